@@ -1,0 +1,35 @@
+import os
+
+import pytest
+
+from tests.support.command import run_patchbay
+from tests.support.venvs import Catalog, Venv
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path_factory, monkeypatch):
+    """No test sees the operator's own catalog or cache, nor any container engine or hub but its own."""
+    home = tmp_path_factory.mktemp("xdg")
+    for kind in ("CONFIG", "DATA", "STATE", "CACHE"):
+        monkeypatch.setenv(f"XDG_{kind}_HOME", os.fspath(home / kind.lower()))
+    monkeypatch.setenv("PATCHBAY_CONTAINERS", "off")
+    monkeypatch.setenv("HF_ENDPOINT", (home / "no-hub").as_uri())
+    for name in ("NO_COLOR", "HF_TOKEN"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def venv(tmp_path):
+    """A small installed vLLM; `venv.ship({...})` replaces its files."""
+    return Venv(tmp_path / "venv")
+
+
+@pytest.fixture
+def catalog(tmp_path):
+    return Catalog(tmp_path / "catalog")
+
+
+@pytest.fixture
+def patchbay(venv, catalog):
+    """Runs the command, in this process, on `venv` with `catalog`."""
+    return lambda *args: run_patchbay("--env", venv.root, "--patches", catalog.root, *args)

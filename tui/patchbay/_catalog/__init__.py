@@ -1,0 +1,1 @@
+"""Patches as they are stored: folders, `patch.toml` and bare diffs."""

@@ -1,0 +1,1 @@
+"""Unified diffs: reading them as people save them, and writing them."""

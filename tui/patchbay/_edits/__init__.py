@@ -1,0 +1,1 @@
+"""Edits: pure, invertible changes to bytes."""

@@ -1,0 +1,109 @@
+"""What every kind of edit can do. Edits are pure: they see bytes, and never the disk or the network."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from enum import Enum
+from typing import NamedTuple, Protocol
+
+Files = Mapping[str, bytes | None]
+
+
+class Form(Enum):
+    BEFORE = "before"  # not made, and fits
+    AFTER = "after"  # made and intact
+    NEITHER = "neither"  # the place exists and holds something else
+    MISSING = "missing"  # this build has no such file, class or function
+
+
+class Finding(NamedTuple):
+    """What an edit's place holds. All but `form` are for NEITHER and MISSING."""
+
+    form: Form
+    path: str = ""
+    line: int | None = None  # where `found` starts
+    place: str = ""  # "DFlashAttention.get_kv_cache_spec", "hunk 2"
+    cause: str = ""  # one sentence
+    expected: str = ""
+    found: str = ""
+    partly_made: bool = False  # some of the edit is there, intact or tampered with
+
+    def describe(self) -> str:
+        where = f"{self.path}:{self.line}" if self.line else self.path
+        return f"{where}, {self.place}: {self.cause}" if self.place else f"{where}: {self.cause}"
+
+
+BEFORE = Finding(Form.BEFORE)
+AFTER = Finding(Form.AFTER)
+
+
+class Download(NamedTuple):
+    url: str
+    sha256: str | None
+    path: str
+
+
+class Layout(Protocol):
+    """The names in one environment, for diffs whose paths do not start with a package."""
+
+    def existing(self, paths: list[str]) -> set[str]:
+        """Those logical paths that are a file or folder there, or that shipped as one."""
+
+    def ending_with(self, tail: str) -> list[str]:
+        """vLLM's files whose path ends with these whole components."""
+
+
+class Bound(NamedTuple):
+    edits: list[Edit]
+    notes: list[str]  # such as the files that were left out
+
+
+class Edit(ABC):
+    """`files` always holds every one of `paths`. Methods that change files return only those that change.
+
+    A `memo` is what `remember` returned when we made the edit, or None if someone else made it.
+    """
+
+    paths: tuple[str, ...]  # one, but for a rename
+    costly = False  # `apply` loads LibCST, so reading a state avoids it; no other method may load it
+    creates = False  # adds `paths[-1]`, so it must never be forced over a file that shipped
+    download: Download | None = None  # `apply` gives a one-line stand-in until `with_payload` is used
+    tree: str | None = None  # the folder that it helps to add, whose name must be free
+    hooked_module: str | None = None  # for a runtime hook: the module whose import fires it
+
+    def bind(self, layout: Layout) -> Bound:
+        """The edits that this is in one environment. Raises PatchbayError if its files cannot be placed."""
+        return Bound([self], [])
+
+    def with_payload(self, payload: bytes) -> Edit:
+        """This edit with its `download` in hand."""
+        return self
+
+    @abstractmethod
+    def inspect(self, files: Files, memo: str | None) -> Finding:
+        """Never raises, whatever the bytes are."""
+
+    def is_made(self, files: Files, memo: str | None) -> bool:
+        """Whether `inspect` would say AFTER. Override it where explaining a misfit is slow."""
+        return self.inspect(files, memo).form is Form.AFTER
+
+    def fits(self, files: Files, memo: str | None) -> bool:
+        """Whether `inspect` would say BEFORE."""
+        return self.inspect(files, memo).form is Form.BEFORE
+
+    @abstractmethod
+    def apply(self, files: Files) -> Files:
+        """Make the edit in files that read BEFORE."""
+
+    def remember(self, files: Files) -> str | None:
+        """What `revert` will need of these BEFORE files and could not work out, such as lost layout."""
+        return None
+
+    @abstractmethod
+    def revert(self, files: Files, memo: str | None) -> Iterator[Files]:
+        """Unmake the edit in files that read AFTER: every plausible result, the likeliest first."""
+
+    def clear(self, files: Files, memo: str | None) -> Files | None:
+        """For --force: make a place that reads NEITHER read BEFORE. None if that would be a guess."""
+        return None

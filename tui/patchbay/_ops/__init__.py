@@ -1,0 +1,1 @@
+"""What an operator can ask for. The app and the command line both call these."""

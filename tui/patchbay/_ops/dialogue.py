@@ -1,0 +1,20 @@
+"""How long or risky work talks to whoever asked for it."""
+
+from __future__ import annotations
+
+from .._writer.errors import PatchbayError
+
+
+class CancelledError(PatchbayError):
+    def __init__(self) -> None:
+        super().__init__("Cancelled; nothing was changed.")
+
+
+class Dialogue:
+    """Silent, and consents to nothing. The app and the command line each have their own."""
+
+    def progress(self, label: str, done: int = 0, total: int | None = None) -> None:
+        """Called often, from any thread, and only where it is safe to stop: it may raise CancelledError."""
+
+    def confirm(self, question: str, details: list[str]) -> bool:
+        return False

@@ -1,0 +1,45 @@
+"""What is known of an installed vLLM, and of the files and processes that belong to it."""
+
+from __future__ import annotations
+
+import hashlib
+from typing import NamedTuple
+
+NOT_SHIPPED = ""
+
+
+def digest(content: bytes | None) -> str:
+    """SHA-256 in hex. No file at all has the digest `NOT_SHIPPED`."""
+    return NOT_SHIPPED if content is None else hashlib.sha256(content).hexdigest()
+
+
+class Install(NamedTuple):
+    site_packages: str
+    package_dir: str  # vLLM's real folder; outside site_packages in an editable install
+    python: str | None  # unresolved, so that it still names its venv; None for a bare folder
+    python_version: str | None  # "3.12"
+    vllm_version: str | None
+    editable: bool
+    writable: bool
+    other_sites: tuple[str, ...] = ()  # further site folders that this Python imports from
+
+
+class Discovery(NamedTuple):
+    installs: list[Install]
+    searched: list[str]  # where we looked, in words for an operator
+
+
+class Process(NamedTuple):
+    pid: int
+    title: str
+    started: float  # on the target's clock, as are all times
+
+
+class Snapshot(NamedTuple):
+    """Files by logical path: a package's name, then the path inside it, as in `vllm/envs.py`."""
+
+    files: dict[str, bytes | None]  # None: no such file
+    shipped: dict[str, str]  # digest by RECORD or git's HEAD, or NOT_SHIPPED; left out with no evidence
+    modified: dict[str, float]  # only to tell whether a process needs a restart
+    unreadable: dict[str, str]  # the cause, for a path that is left out of `files`
+    packages: set[str]  # those first components of the paths that exist
