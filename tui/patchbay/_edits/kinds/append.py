@@ -1,0 +1,68 @@
+"""`append`: lines at the end of a file. Later lines may follow them, so patches come off in any order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..edit import AFTER, BEFORE, Edit, Finding
+from ..likeness import closest
+from ..source_edit import code_of
+from ..table import Table
+from ..text import Span, Splice, Text, unify
+from ..text_edit import TextEdit
+
+TAIL_CHARACTERS = 200
+
+
+class Append(TextEdit):
+    def __init__(self, path: str, code: str) -> None:
+        super().__init__(path, "the end of the file", code)
+        self._code = code
+
+    def judge(self, text: Text, memo: str | None) -> Finding:
+        if self._matches(text):
+            return AFTER
+        if span := self._remains(text, memo):
+            return self.drift(text, span, "the appended lines were edited.", self._code, partly_made=True)
+        return BEFORE
+
+    def make(self, text: Text) -> bytes:
+        # A file with no final line end could not keep that, were blank lines to follow the code.
+        code = self._code.rstrip("\n") + "\n" if text.unterminated else self._code
+        return text.spliced(Splice(len(text.body), len(text.body), code))
+
+    def note(self, text: Text) -> str | None:
+        return text.excerpt(max(0, len(text.body) - TAIL_CHARACTERS), len(text.body))
+
+    def unmake(self, text: Text, memo: str | None) -> Iterator[bytes]:
+        for span in reversed(self._matches(text)):
+            yield text.spliced(Splice(*span))
+
+    def reset(self, text: Text, memo: str | None) -> bytes | None:
+        span = self._remains(text, memo)
+        if span is None:
+            return None
+        start = span[0]
+        for _ in range(len(self._code) - len(self._code.lstrip("\n"))):
+            if start and unify(text.body[max(0, start - 4) : start]).endswith("\n\n"):
+                start = text.line_start(start - (2 if text.body.endswith("\r\n", 0, start) else 1))
+        return text.spliced(Splice(start, span[1]))
+
+    def _matches(self, text: Text) -> list[Span]:
+        """With the blank lines around the code where they are still there."""
+        for code in (self._code, self._code.rstrip("\n") + "\n", self._code.strip("\n") + "\n"):
+            if spans := [span for span in text.find_all(code) if text.line_start(span[0]) == span[0]]:
+                return spans
+        return []
+
+    def _remains(self, text: Text, memo: str | None) -> Span | None:
+        """Lines like ours, after what used to be the end of the file."""
+        if memo is None:
+            return None
+        ends = [end for _, end in text.find_all(memo)] if memo else [0]
+        found = closest(text, self._code, ends[-1]) if ends else None
+        return found[1] if found else None
+
+
+def build(table: Table) -> list[Edit]:
+    return [Append(table.path("file"), code_of(table)[0])]

@@ -1,0 +1,146 @@
+"""`replace`: text that occurs exactly once becomes other text."""
+
+from __future__ import annotations
+
+import json
+from bisect import bisect_right
+from collections.abc import Iterator
+from os.path import commonprefix
+from typing import NamedTuple
+
+from ..edit import AFTER, BEFORE, Edit, Files, Finding, Form
+from ..likeness import closest
+from ..table import Table
+from ..text import Span, Splice, Text, decode, unify
+from ..text_edit import TextEdit
+
+CONTEXT_LINES = 3
+
+
+class Site(NamedTuple):
+    """Where the old text stood, exactly as the file spelled it."""
+
+    above: str
+    old: str
+    below: str
+    twins: int  # how often the new text occurred elsewhere
+
+    def likeness(self, text: Text, span: Span) -> int:
+        start, end = span
+        above = text.body[max(0, start - len(self.above)) : start]
+        below = text.body[end : end + len(self.below)]
+        return len(commonprefix([above[::-1], self.above[::-1]])) + len(commonprefix([below, self.below]))
+
+    def surrounds(self, text: Text, span: Span) -> bool:
+        return self.likeness(text, span) == len(self.above) + len(self.below)
+
+    def between(self, text: Text) -> Span | None:
+        """What now lies between the two contexts, if each is still there, once."""
+        starts = [end for _, end in text.find_all(unify(self.above))] if self.above else [0]
+        ends = [start for start, _ in text.find_all(unify(self.below))] if self.below else [len(text.body)]
+        return (starts[0], ends[0]) if len(starts) == len(ends) == 1 and starts <= ends else None
+
+
+class Replace(TextEdit):
+    def __init__(self, path: str, old: str, new: str) -> None:
+        super().__init__(path, "", new)
+        self._old = old
+        self._new = new
+
+    def judge(self, text: Text, memo: str | None) -> Finding:
+        form = self._form(text, _site(memo))
+        if form is not Form.NEITHER:
+            return AFTER if form is Form.AFTER else BEFORE
+        olds, _ = self._matches(text)
+        if len(olds) > 1:
+            lines = ", ".join(str(text.line_number(start)) for start, _ in olds[:5])
+            cause = f"the text to replace occurs {len(olds)} times (lines {lines}), and must occur once."
+            return self.drift(text, olds[0], cause, self._old)
+        cause = "the text there is neither the old nor the new form."
+        if (site := _site(memo)) and (span := site.between(text)):
+            return self.drift(text, span, cause, self._new, partly_made=True)
+        old, new = (closest(text, form) or (0.0, None) for form in (self._old, self._new))
+        if new[0] > old[0]:
+            return self.drift(text, new[1], cause, self._new, partly_made=site is not None)
+        return self.drift(text, old[1], cause if old[1] else "the text to replace is not there.", self._old)
+
+    def is_made(self, files: Files, memo: str | None) -> bool:
+        content = files[self.path]
+        return content is not None and self._form(decode(content), _site(memo)) is Form.AFTER
+
+    def make(self, text: Text) -> bytes:
+        return text.spliced(Splice(*self._matches(text)[0][0], self._new))
+
+    def note(self, text: Text) -> str | None:
+        olds, news = self._matches(text)
+        start, end = above, below = olds[0]
+        for _ in range(CONTEXT_LINES):
+            above = text.line_start(max(0, above - 2)) if above else 0
+            below = text.next_line(below)
+        return json.dumps([text.body[above:start], text.body[start:end], text.body[end:below], len(news)])
+
+    def unmake(self, text: Text, memo: str | None) -> Iterator[bytes]:
+        site = _site(memo)
+        for span in self._made_at(text, site):
+            if site:
+                yield text.spliced(Splice(*span, site.old, verbatim=True))
+            yield text.spliced(Splice(*span, self._old))
+
+    def reset(self, text: Text, memo: str | None) -> bytes | None:
+        if (site := _site(memo)) and (span := site.between(text)):
+            return text.spliced(Splice(*span, site.old, verbatim=True))
+        return None
+
+    def _form(self, text: Text, site: Site | None) -> Form:
+        olds, news = self._matches(text)
+        if not self._new:
+            return Form.AFTER if not olds else Form.BEFORE if len(olds) == 1 else Form.NEITHER
+        if site and (len(news) > site.twins or any(site.surrounds(text, span) for span in news)):
+            return Form.AFTER
+        if len(olds) == 1:
+            # An insertion that was edited afterwards still holds the old text.
+            edited = site and self._old in self._new and site.between(text) not in (None, olds[0])
+            return Form.NEITHER if edited else Form.BEFORE
+        return Form.AFTER if news and not olds and not site else Form.NEITHER
+
+    def _matches(self, text: Text) -> tuple[list[Span], list[Span]]:
+        olds, news = text.find_all(self._old), text.find_all(self._new) if self._new else []
+        return _outside(olds, news), _outside(news, olds)
+
+    def _made_at(self, text: Text, site: Site | None) -> list[Span]:
+        """The likeliest first. A deletion leaves nothing to find but its remembered neighbours."""
+        spans = self._matches(text)[1]
+        if site is None:
+            return spans
+        if not self._new:
+            starts = [end for _, end in text.find_all(unify(site.above))] if site.above else [0]
+            ends = (
+                [start for start, _ in text.find_all(unify(site.below))] if site.below else [len(text.body)]
+            )
+            spans = [(offset, offset) for offset in starts + ends]
+        return sorted(spans, key=lambda span: -site.likeness(text, span))
+
+
+def _outside(spans: list[Span], others: list[Span]) -> list[Span]:
+    def is_inside(span: Span) -> bool:
+        nearest = bisect_right(others, span[0], key=lambda other: other[0])
+        return nearest > 0 and span[1] <= others[nearest - 1][1]
+
+    return [span for span in spans if not is_inside(span)]
+
+
+def _site(memo: str | None) -> Site | None:
+    try:
+        above, old, below, twins = json.loads(memo or "")
+        return Site(str(above), str(old), str(below), int(twins))
+    except (ValueError, TypeError):
+        return None
+
+
+def build(table: Table) -> list[Edit]:
+    path, old, new = table.path("file"), unify(table.text("old")), unify(table.text("new"))
+    if not old:
+        raise table.error("old", "is empty; use the kind `append` to add text at the end")
+    if old == new:
+        raise table.error("new", "is the same as `old`")
+    return [Replace(path, old, new)]

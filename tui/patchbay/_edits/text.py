@@ -1,0 +1,121 @@
+"""A file's text, decoded so that writing it back keeps its encoding, BOM, line ends and last line."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+LINE_END = r"(?:\r\n|\r(?!\n)|(?<!\r)\n)"
+
+_BOMS = ((codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_LE, "utf-16-le"), (codecs.BOM_UTF16_BE, "utf-16-be"))
+_CODING = rb"(?:[ \t\f]*(?:#[^\r\n]*)?\r?\n)??[ \t\f]*#[^\r\n]*?coding[:=][ \t]*([-\w.]+)"
+
+Span = tuple[int, int]
+
+
+class Splice(NamedTuple):
+    start: int
+    end: int
+    new: str = ""
+    verbatim: bool = False  # `new` already has the line ends that it needs
+
+
+class Text(NamedTuple):
+    body: str  # its last line always has a line end, so that no edit treats that line apart
+    encoding: str
+    bom: bytes
+    unterminated: bool  # that line end is not in the file
+
+    def spliced(self, *splices: Splice) -> bytes:
+        """The file's bytes after splices that do not overlap."""
+        body = self.body
+        for start, end, new, verbatim in sorted(splices, reverse=True):
+            body = body[:start] + (new if verbatim else self.localized(new, start)) + body[end:]
+        if self.unterminated:
+            body = body.removesuffix("\n").removesuffix("\r")
+        return self.bom + body.encode(self.encoding, "surrogateescape")
+
+    def localized(self, new: str, offset: int) -> str:
+        """`new` with the line end that the file has at `offset`."""
+        return new.replace("\n", _line_end_near(self.body, offset))
+
+    def can_hold(self, new: str) -> bool:
+        try:
+            new.encode(self.encoding)
+        except UnicodeError:
+            return False
+        return True
+
+    def find_all(self, wanted: str) -> list[Span]:
+        """Every match, overlapping ones too, whatever its line ends."""
+        if "\r" in self.body:
+            pattern = LINE_END.join(map(re.escape, wanted.split("\n")))
+            return [match.span(1) for match in re.finditer(f"(?=({pattern}))", self.body)]
+        spans = []
+        start = self.body.find(wanted)
+        while start >= 0:
+            spans.append((start, start + len(wanted)))
+            start = self.body.find(wanted, start + 1)
+        return spans
+
+    def line_number(self, offset: int) -> int:
+        return unify(self.body[:offset]).count("\n") + 1
+
+    def line_start(self, offset: int) -> int:
+        start = self.body.rfind("\n", 0, offset) + 1
+        return max(start, self.body.rfind("\r", start, offset) + 1)
+
+    def next_line(self, offset: int) -> int:
+        """Where the line after the one at `offset` starts."""
+        match = re.compile(LINE_END).search(self.body, offset)
+        return match.end() if match else len(self.body)
+
+    def lines(self, start: int, end: int) -> list[Span]:
+        """The whole lines that the range touches."""
+        spans = []
+        start = self.line_start(start)
+        while start < min(end, len(self.body)):
+            spans.append((start, self.next_line(start)))
+            start = spans[-1][1]
+        return spans
+
+    def excerpt(self, start: int, end: int) -> str:
+        """The whole lines that the range touches, fit to show."""
+        lines = self.body[self.line_start(start) : self.next_line(max(start, end - 1))]
+        return unify(lines).encode(errors="replace").decode()
+
+
+def unify(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def whole_lines(code: str) -> str:
+    return unify(code).removesuffix("\n") + "\n"
+
+
+@lru_cache(maxsize=32)
+def decode(content: bytes) -> Text:
+    """Never fails: bytes that the file's encoding does not explain pass through untouched."""
+    bom, encoding = next((pair for pair in _BOMS if content.startswith(pair[0])), (b"", "utf-8"))
+    if not bom and b"coding" in content[:1024] and (declared := re.match(_CODING, content[:1024])):
+        encoding = declared[1].decode()
+    rest = content[len(bom) :]
+    try:
+        body = rest.decode(encoding, "surrogateescape")
+        faithful = body.encode(encoding, "surrogateescape") == rest
+    except (LookupError, ValueError):
+        faithful = False
+    if not faithful:
+        body, encoding = rest.decode("utf-8", "surrogateescape"), "utf-8"
+    unterminated = bool(body) and not body.endswith(("\n", "\r"))
+    return Text(body + _line_end_near(body, len(body)) if unterminated else body, encoding, bom, unterminated)
+
+
+def _line_end_near(body: str, offset: int) -> str:
+    if "\r" not in body:
+        return "\n"
+    if match := re.compile(LINE_END).search(body, offset):
+        return match[0]
+    return str(re.findall(LINE_END, body)[-1])

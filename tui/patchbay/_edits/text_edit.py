@@ -1,0 +1,71 @@
+"""The base of every edit to one text file that already exists."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterator
+
+from .edit import Edit, Files, Finding, Form
+from .text import Span, Text, decode
+
+
+class TextEdit(Edit):
+    def __init__(self, path: str, place: str, adds: str) -> None:
+        self.paths = (path,)
+        self.path = path
+        self.place = place
+        self._adds = adds
+
+    @abstractmethod
+    def judge(self, text: Text, memo: str | None) -> Finding: ...
+
+    @abstractmethod
+    def make(self, text: Text) -> bytes: ...
+
+    @abstractmethod
+    def unmake(self, text: Text, memo: str | None) -> Iterator[bytes]: ...
+
+    def note(self, text: Text) -> str | None:
+        """The memo."""
+        return None
+
+    def reset(self, text: Text, memo: str | None) -> bytes | None:
+        """The file with a drifted place put back, if that takes no guess."""
+        return None
+
+    def inspect(self, files: Files, memo: str | None) -> Finding:
+        content = files[self.path]
+        if content is None:
+            return Finding(Form.MISSING, self.path, cause="this build has no such file.")
+        text = decode(content)
+        finding = self.judge(text, memo)
+        if finding.form is Form.BEFORE and not text.can_hold(self._adds):
+            cause = f"the new text has a character that the file's encoding, {text.encoding}, lacks."
+            return Finding(Form.NEITHER, self.path, place=self.place, cause=cause)
+        return finding
+
+    def apply(self, files: Files) -> Files:
+        return {self.path: self.make(self._text(files))}
+
+    def remember(self, files: Files) -> str | None:
+        return self.note(self._text(files))
+
+    def revert(self, files: Files, memo: str | None) -> Iterator[Files]:
+        seen = set()
+        for content in self.unmake(self._text(files), memo):
+            if content not in seen:
+                seen.add(content)
+                yield {self.path: content}
+
+    def clear(self, files: Files, memo: str | None) -> Files | None:
+        content = None if files[self.path] is None else self.reset(self._text(files), memo)
+        return None if content is None else {self.path: content}
+
+    def drift(
+        self, text: Text, span: Span | None, cause: str, expected: str, partly_made: bool = False
+    ) -> Finding:
+        line, found = (text.line_number(span[0]), text.excerpt(*span)) if span else (None, "")
+        return Finding(Form.NEITHER, self.path, line, self.place, cause, expected, found, partly_made)
+
+    def _text(self, files: Files) -> Text:
+        return decode(files[self.path] or b"")
