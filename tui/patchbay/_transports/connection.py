@@ -1,0 +1,204 @@
+"""One run of the writer on a target, which any number of threads may call at once."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import queue
+import threading
+from typing import Any
+
+from .._writer import wire
+from .._writer.errors import PatchbayError
+from . import shipping
+from .child import Child, SilenceError
+from .route import LinkError, Route, printable, quoted, timeout_seconds
+
+PULSES_PER_TIMEOUT = 8
+# The target outwaits us, so that it gives up on a write only after we have.
+TARGET_PATIENCE_IN_TIMEOUTS = 2
+_LOOK_AGAIN = "Once it can be reached, see where it stands with: patchbay --on {} status"
+
+
+class Connection:
+    """Connects in the background; calls queue until it has."""
+
+    def __init__(self, route: Route, env: str | None) -> None:
+        self.failure: PatchbayError | None = None
+        self.child: Child | None = None
+        self._route = route
+        self._timeout = timeout_seconds()
+        self._user_id = 0
+        self._numbers = itertools.count()
+        self._lock = threading.Lock()
+        self._waiting: dict[int, queue.SimpleQueue[tuple[bool, Any]]] = {}
+        self._outbox: queue.SimpleQueue[tuple[set[str], bytes] | None] = queue.SimpleQueue()
+        self._wrote = False
+        self._greeted = threading.Event()
+        self._reader = threading.Thread(target=self._run, args=(env,), daemon=True)
+        self._reader.start()
+
+    def call(self, name: str, args: object, kwargs: object) -> Any:
+        number, modules = next(self._numbers), {name.partition(".")[0]}
+        try:
+            frame = wire.encode((number, name, args, kwargs), modules)
+        except wire.WireError as error:
+            raise PatchbayError(
+                f"{name} cannot be sent to {self._route.name}.",
+                [str(error)],
+                "Run Patchbay on the target itself.",
+            ) from error
+        reply: queue.SimpleQueue[tuple[bool, Any]] = queue.SimpleQueue()
+        with self._lock:
+            if self.failure:
+                raise _copy(self.failure)
+            self._waiting[number] = reply
+            self._wrote |= name.startswith("transaction.")
+        self._outbox.put((modules, frame))
+        succeeded, result = reply.get()
+        if not succeeded:
+            raise result
+        return result
+
+    def established(self) -> Child | None:
+        self._greeted.wait()
+        return self.child
+
+    def close(self) -> None:
+        """Waits only where the target has something to settle: a reader's exit costs a round trip."""
+        busy = self._wrote or bool(self._waiting)
+        self._fail(LinkError(f"The link to {self._route.name} was closed."))
+        if self._greeted.is_set() and busy:
+            self._reader.join(self._timeout)
+        elif not self._greeted.is_set() and self.child:
+            self.child.kill()
+
+    def _run(self, env: str | None) -> None:
+        failure: PatchbayError = LinkError(f"The link to {self._route.name} failed.")
+        try:
+            child, bytecode = self._start(env)
+            self._greeted.set()
+            threading.Thread(target=self._send, args=(child, bytecode), daemon=True).start()
+            failure = self._listen(child)
+        except PatchbayError as error:
+            failure = error
+        finally:
+            self._fail(failure)
+            self._greeted.set()
+
+    def _start(self, env: str | None) -> tuple[Child, str]:
+        for argv in shipping.start_commands(env):
+            command = self._route.command(argv)
+            try:
+                child = self.child = Child(command, self._timeout)
+            except OSError as error:
+                raise self._unreachable(
+                    f"{command[0]} cannot be run here ({error.strerror})",
+                    "",
+                    f"Install {command[0]}, or put it on PATH.",
+                ) from error
+            try:
+                greeting = child.expect(shipping.GREETING)
+            except (EOFError, SilenceError) as error:
+                child.close_input()
+                child.end(wait=isinstance(error, EOFError))
+                if self._route.lacks(argv[0], child.complaint + child.banner):
+                    continue
+                if shipping.NO_PYTHON in child.complaint:
+                    break
+                raise self._not_greeted(child, isinstance(error, SilenceError)) from error
+            self._user_id = int(greeting[2])
+            return child, greeting[1].decode(errors="replace")
+        raise self._unreachable(
+            "it has no Python 3.9 or later, on PATH or in the usual places",
+            "",
+            "Name the Python that runs vLLM there with: --env /path/to/bin/python",
+        )
+
+    def _not_greeted(self, child: Child, silent: bool) -> LinkError:
+        said = child.complaint or child.banner
+        if silent:
+            fallback = (
+                f"its Python did not answer within {self._timeout:g} s",
+                "Check that it is up and that its login asks for nothing, or raise PATCHBAY_TIMEOUT.",
+            )
+        else:
+            fallback = (
+                f"the connection ended with status {child.status} before Python started",
+                "Check that you can run a command there by hand.",
+            )
+        cause, next_step = self._route.explain(said) or fallback
+        return self._unreachable(cause, said, next_step)
+
+    def _unreachable(self, cause: str, complaint: str, next_step: str) -> LinkError:
+        return LinkError(f"Cannot reach {self._route.name}: {cause}.", quoted(complaint), next_step)
+
+    def _listen(self, child: Child) -> LinkError:
+        next_step = _LOOK_AGAIN.format(self._route.name)
+        try:
+            while True:
+                self._deliver(wire.receive(child.read))
+        except EOFError:
+            child.end(wait=True)
+            killed = child.status in (137, -9)
+            cause = "its process was killed" if killed else f"it dropped (status {child.status})"
+        except SilenceError:
+            child.end(wait=False)
+            cause = f"it was silent for {self._timeout:g} s"
+        except wire.WireError as error:
+            child.end(wait=False)
+            cause = f"it sent something that is no reply ({printable(str(error))})"
+            next_step = "Check that nothing started by its login keeps printing, and try again."
+        return LinkError(f"Lost the link to {self._route.name}: {cause}.", quoted(child.complaint), next_step)
+
+    def _deliver(self, message: Any) -> None:
+        match message:
+            case (int(number), True, result):
+                outcome = (True, result)
+            case (int(number), False, PatchbayError() as error):
+                error = _copy(error)
+                self._route.advise(error, self._user_id)
+                outcome = (False, error)
+            case _:
+                raise wire.WireError("a frame answers no call")
+        with self._lock:
+            reply = self._waiting.pop(number, None)
+        if reply:
+            reply.put(outcome)
+        elif not self.failure:
+            raise wire.WireError("a frame answers no call")
+
+    def _send(self, child: Child, bytecode: str) -> None:
+        shipment = shipping.Shipment(bytecode)
+        pulse = self._timeout / PULSES_PER_TIMEOUT
+        # If the pipe breaks, the reader finds out why.
+        with contextlib.suppress(OSError):
+            try:
+                child.write(shipment.opening(pulse, self._timeout * TARGET_PATIENCE_IN_TIMEOUTS))
+                while True:
+                    try:
+                        item = self._outbox.get(timeout=pulse)
+                    except queue.Empty:
+                        item = (set(), wire.PULSE)
+                    if item is None or self.failure:
+                        return
+                    modules = shipment.missing(item[0])
+                    child.write(wire.encode(modules) + item[1] if modules else item[1])
+            finally:
+                child.close_input()
+
+    def _fail(self, failure: PatchbayError) -> None:
+        with self._lock:
+            self.failure = self.failure or failure
+            waiting, self._waiting = self._waiting, {}
+        self._outbox.put(None)
+        for reply in waiting.values():
+            reply.put((False, _copy(self.failure)))
+
+
+def _copy(error: PatchbayError) -> PatchbayError:
+    """One for each caller, and fit for the terminal."""
+    copy = type(error).__new__(type(error))
+    next_step = printable(error.next_step) if error.next_step else None
+    PatchbayError.__init__(copy, printable(error.title), map(printable, error.details), next_step)
+    return copy

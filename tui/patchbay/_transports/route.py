@@ -1,0 +1,83 @@
+"""The way to a target: how to start a process there, and what its failures mean."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from .._writer.errors import PatchbayError, UsageError
+
+if TYPE_CHECKING:
+    from .child import Child
+
+DEFAULT_TIMEOUT_SECONDS = 20.0
+MAX_TIMEOUT_SECONDS = 86_400
+QUOTED_LINES = 6
+QUOTED_LINE_LENGTH = 300
+
+
+class LinkError(PatchbayError):
+    """The target could not be reached, or the link ended. A call that was under way may or may not have run."""
+
+
+class Route:
+    """This machine. A scheme subclasses it, and reaches its target from the route that it is given."""
+
+    name = "local"
+    read_only = False
+
+    def command(self, argv: list[str]) -> list[str]:
+        """A command for this machine that runs `argv` on the target, with its standard streams."""
+        return argv
+
+    def explain(self, complaint: str) -> tuple[str, str] | None:
+        """The cause and the next step, if this route knows what its client printed."""
+        return None
+
+    def lacks(self, program: str, complaint: str) -> bool:
+        """Whether the target was reached but has no such program, so that another may be tried."""
+        return False
+
+    def advise(self, error: PatchbayError, user_id: int) -> None:
+        """Give a refusal by the writer a next step that suits this kind of target."""
+
+    def is_ephemeral(self, child: Child) -> bool:
+        return False
+
+    def clean_up(self) -> None:
+        """Remove what `command` left behind."""
+
+
+def timeout_seconds() -> float:
+    """How long a target may take to connect, or stay silent once it has."""
+    text = os.environ.get("PATCHBAY_TIMEOUT")
+    try:
+        seconds = float(text or DEFAULT_TIMEOUT_SECONDS)
+    except ValueError:
+        seconds = 0
+    if not 0 < seconds <= MAX_TIMEOUT_SECONDS:
+        raise UsageError(
+            f"PATCHBAY_TIMEOUT is {text!r}, which is no number of seconds above 0 and up to {MAX_TIMEOUT_SECONDS}.",
+            next_step="Correct it or unset it.",
+        )
+    return seconds
+
+
+def first_match(complaint: str, causes: Iterable[tuple[str, str, str]]) -> tuple[str, str] | None:
+    """Of (pattern, cause, next step) rows, the first whose pattern occurs."""
+    import re
+
+    return next(
+        ((cause, step) for pattern, cause, step in causes if re.search(pattern, complaint, re.I)), None
+    )
+
+
+def printable(text: str) -> str:
+    """Text from a target, made unable to drive the terminal."""
+    return "".join(char if char.isprintable() or char in "\n\t" else "\ufffd" for char in text)
+
+
+def quoted(complaint: str) -> list[str]:
+    lines = [printable(line.strip())[:QUOTED_LINE_LENGTH] for line in complaint.splitlines() if line.strip()]
+    return lines[-QUOTED_LINES:]

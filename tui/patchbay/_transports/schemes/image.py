@@ -1,0 +1,79 @@
+"""`image:NAME`: a throw-away container with no network, from an image that is already there."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from ..child import Child, run_briefly
+from ..engines import ENGINES, explain_engine, lacks_program
+from ..route import LinkError, Route, quoted, timeout_seconds
+from ..targets import bad_target
+
+_REFERENCE = re.compile(r"[A-Za-z0-9][\w.:/@+-]*", re.ASCII)
+# It ends when its input does, and --rm then removes it: that holds even if Patchbay is killed.
+_CONFINEMENT = (
+    *("--rm", "--interactive", "--pull=never", "--network=none", "--no-healthcheck", "--log-driver=none"),
+    *("--security-opt=no-new-privileges", "--user=0"),
+)
+
+
+def route(spec: str, rest: str, via: Route) -> Route:
+    if not _REFERENCE.fullmatch(rest):
+        raise bad_target(spec, "an image is named as in vllm/vllm-openai:latest")
+    return ImageRoute(spec, rest, via)
+
+
+class ImageRoute(Route):
+    read_only = True
+
+    def __init__(self, spec: str, image: str, via: Route) -> None:
+        self.name = spec
+        self._image = image
+        self._via = via
+        self._engine = ""
+        self._containers: list[str] = []
+
+    def command(self, argv: list[str]) -> list[str]:
+        self._engine = self._engine or self._engine_with_image()
+        container = f"patchbay-{os.urandom(6).hex()}"
+        self._containers.append(container)
+        keys = ["--detach-keys="] if self._engine == "podman" else []
+        flags = [*_CONFINEMENT, *keys, f"--name={container}", f"--entrypoint={argv[0]}"]
+        return self._via.command([self._engine, "run", *flags, self._image, *argv[1:]])
+
+    def explain(self, complaint: str) -> tuple[str, str] | None:
+        return explain_engine(self._engine, complaint) or self._via.explain(complaint)
+
+    def lacks(self, program: str, complaint: str) -> bool:
+        return lacks_program(program, complaint)
+
+    def is_ephemeral(self, child: Child) -> bool:
+        return True
+
+    def clean_up(self) -> None:
+        containers, self._containers = self._containers, []
+        if containers:
+            at_once = ["--time=0"] if self._engine == "podman" else []
+            self._run([self._engine, "rm", "--force", "--volumes", *at_once, *containers])
+
+    def _run(self, argv: list[str]) -> tuple[bool, str]:
+        return run_briefly(self._via.command(argv), timeout_seconds())
+
+    def _engine_with_image(self) -> str:
+        answers = []
+        for engine in ENGINES:
+            found, complaint = self._run([engine, "image", "inspect", "--format={{.Id}}", self._image])
+            if found:
+                return engine
+            explained = explain_engine(engine, complaint)
+            if not explained and (on_the_way := self._via.explain(complaint)):
+                raise LinkError(
+                    f"Cannot reach {self.name}: {on_the_way[0]}.", quoted(complaint), on_the_way[1]
+                )
+            answers += [f"{explained[0]}. {explained[1]}"] if explained else quoted(f"{engine}: {complaint}")
+        raise LinkError(
+            f"Cannot reach {self.name}: neither docker nor podman offers that image, and Patchbay never pulls one.",
+            answers,
+            f"Check the name, or fetch it with: docker pull {self._image}",
+        )

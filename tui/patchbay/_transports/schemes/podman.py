@@ -1,0 +1,10 @@
+"""`podman:[USER@]NAME`: a running container."""
+
+from __future__ import annotations
+
+from ..engines import ContainerRoute
+from ..route import Route
+
+
+def route(spec: str, rest: str, via: Route) -> Route:
+    return ContainerRoute("podman", spec, rest, via)

@@ -1,0 +1,77 @@
+"""`ssh:[USER@]HOST`, and `ssh:HOST/TARGET` for a container there. Ports, keys and jumps come from ssh's config."""
+
+from __future__ import annotations
+
+import math
+import re
+import shlex
+
+from ..route import Route, first_match, timeout_seconds
+from ..targets import bad_target, route_to
+
+# ssh hands a host's name to the shell of a ProxyCommand, so it may hold nothing that a shell would act on.
+_DESTINATION = re.compile(r"(\w[\w.@-]*@)?[\w:][\w.:%+-]*", re.ASCII)
+_OPTIONS = ("BatchMode=yes", "RemoteCommand=none", "ClearAllForwardings=yes")
+
+
+def route(spec: str, rest: str, via: Route) -> Route:
+    host, slash, inner = rest.partition("/")
+    if not _DESTINATION.fullmatch(host):
+        raise bad_target(spec, "ssh takes HOST or USER@HOST")
+    if re.fullmatch(r"[^:]+:\d+", host):
+        raise bad_target(spec, "a port belongs in ~/.ssh/config, under a Host of its own")
+    if inner.startswith("ssh:"):
+        raise bad_target(spec, "a second hop belongs in ~/.ssh/config, as ProxyJump")
+    to_host = SshRoute(spec, host, via)
+    return route_to(spec, inner, to_host) if slash else to_host
+
+
+class SshRoute(Route):
+    def __init__(self, spec: str, host: str, via: Route) -> None:
+        self.name = spec
+        self._host = host
+        self._via = via
+
+    def command(self, argv: list[str]) -> list[str]:
+        # With these, ssh gives up by itself even if Patchbay is killed.
+        seconds = math.ceil(timeout_seconds())
+        options = (*_OPTIONS, f"ConnectTimeout={math.ceil(seconds * 0.75)}", f"ServerAliveInterval={seconds}")
+        flags = [word for option in options for word in ("-o", option)]
+        return self._via.command(["ssh", "-T", "-x", *flags, "--", self._host, shlex.join(argv)])
+
+    def explain(self, complaint: str) -> tuple[str, str] | None:
+        host = self._host
+        causes = [
+            (
+                "host identification has changed",
+                "its host key has changed",
+                "Find out why. If the new key is right, remove the old one with ssh-keygen -R.",
+            ),
+            (
+                "host key verification failed",
+                "its host key is not known",
+                f"Check the key and accept it, once, with: ssh {host}",
+            ),
+            (
+                r"permission denied \(|too many authentication failures",
+                "it accepted none of your keys, and Patchbay never asks for a password",
+                f"Load your key with ssh-add, or install it with: ssh-copy-id {host}",
+            ),
+            ("could not resolve hostname", "no host has that name", "Check the name, and ~/.ssh/config."),
+            (
+                "connection refused",
+                "it refuses connections",
+                "Check that sshd runs there, and on which port.",
+            ),
+            (
+                "timed out|no route to host|network is unreachable",
+                "it does not answer",
+                "Check that it is up and on the network, or raise PATCHBAY_TIMEOUT.",
+            ),
+            (
+                "connection (closed|reset) by",
+                "it hung up during the login",
+                f"See why with: ssh -v {host} true",
+            ),
+        ]
+        return first_match(complaint, causes)
