@@ -1,0 +1,228 @@
+"""A diff: one edit for each file of each commit in it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..._diffs.parse import FileDiff, parse
+from ..._diffs.prefixes import place
+from ..._writer.hunks import Hunk, Match
+from ..edit import AFTER, BEFORE, Bound, Edit, Files, Finding, Form, Layout
+from ..table import Table
+
+_WAS_EMPTY = "empty"
+
+
+def build(table: Table) -> list[Edit]:
+    origin = f"{table.origin.removesuffix('patch.toml')}{table.text('from')}"
+    return from_bytes(table.file("from"), origin, table.flag("reverse"), table.flag("exact_paths"))
+
+
+def from_bytes(text: bytes, origin: str, reverse: bool = False, exact_paths: bool = False) -> list[Edit]:
+    """With `exact_paths`, each path starts with a package's name, and no prefix is looked for."""
+    files = parse(text, origin, reverse)
+    return [_Unplaced(files, origin, exact_paths)]
+
+
+class _Unplaced(Edit):
+    """A diff whose paths mean nothing until there is an environment to find them in."""
+
+    paths = ()
+
+    def __init__(self, files: list[FileDiff], origin: str, exact_paths: bool) -> None:
+        self._files = files
+        self._origin = origin
+        self._exact_paths = exact_paths
+
+    def bind(self, layout: Layout) -> Bound:
+        placed = place(self._files, self._origin, None if self._exact_paths else layout)
+        return Bound([_edit(file) for file in placed.files], placed.notes)
+
+    def inspect(self, files: Files, memo: str | None) -> Finding:
+        return Finding(Form.MISSING, self._origin, cause="its files have not been found in an environment")
+
+    def apply(self, files: Files) -> Files:
+        return {}
+
+    def revert(self, files: Files, memo: str | None) -> Iterator[Files]:
+        return iter(())
+
+
+def _edit(file: FileDiff) -> Edit:
+    if file.old and file.new and file.old != file.new:
+        return _Move(file.old, file.new, file.hunks, file.how)
+    if file.old and file.new:
+        return _Modify(file.new, file.hunks)
+    content = b"".join(hunk.new if file.new else hunk.old for hunk in file.hunks)
+    return _WholeFile(file.new or file.old or "", content, creates=file.old is None)
+
+
+def _text(content: bytes) -> str:
+    return content.decode(errors="replace")
+
+
+def _no_file(path: str) -> Finding:
+    return Finding(Form.MISSING, path, cause="this build has no such file")
+
+
+class _Modify(Edit):
+    def __init__(self, path: str, hunks: tuple[Hunk, ...]) -> None:
+        self.paths = (path,)
+        self._path = path
+        self._hunks = hunks
+        # As for patch, a lone `@@ -0,0` may fill a file that is not there yet.
+        self._may_create = len(hunks) == 1 and not hunks[0].old and hunks[0].line == 1
+        self._last: tuple[bytes, Match] | None = None
+
+    def match(self, content: bytes | None) -> Match:
+        last = self._last
+        if last is None or last[0] != (content or b""):
+            last = self._last = (content or b"", Match(content or b"", self._hunks))
+        return last[1]
+
+    def is_made(self, files: Files, memo: str | None) -> bool:
+        return files[self._path] is not None and self.match(files[self._path]).is_made
+
+    def fits(self, files: Files, memo: str | None) -> bool:
+        return self._may_create if files[self._path] is None else self.match(files[self._path]).is_unmade
+
+    def inspect(self, files: Files, memo: str | None) -> Finding:
+        if self.fits(files, memo):
+            return BEFORE
+        if files[self._path] is None:
+            return _no_file(self._path)
+        return AFTER if self.is_made(files, memo) else _misfit(self._path, self.match(files[self._path]))
+
+    def apply(self, files: Files) -> Files:
+        return {self._path: self.match(files[self._path]).turned(True)}
+
+    def remember(self, files: Files) -> str | None:
+        return _WAS_EMPTY if self._may_create and files[self._path] == b"" else None
+
+    def revert(self, files: Files, memo: str | None) -> Iterator[Files]:
+        content = self.match(files[self._path]).turned(False)
+        if not content and self._may_create and memo != _WAS_EMPTY:
+            yield {self._path: None}
+        yield {self._path: content}
+
+    def clear(self, files: Files, memo: str | None) -> Files | None:
+        from ..._diffs.misfit import cleared
+
+        content = cleared(self.match(files[self._path]))
+        return {self._path: content} if content is not None and self.match(content).is_unmade else None
+
+
+def _misfit(path: str, match: Match) -> Finding:
+    from ..._diffs.misfit import explain
+
+    made = [len(fits) == 1 and fits[0].made for fits in match.fits]
+    lost = [index for index, fits in enumerate(match.fits) if len(fits) != 1]
+    index = lost[0] if lost else made.index(False)
+    where = f"hunk {index + 1} of {len(made)}" if len(made) > 1 else "hunk 1"
+    if not lost:
+        hunk, line = match.hunks[index], match.line_at(match.fits[index][0].start)
+        cause = f"it is not applied, though hunk {made.index(True) + 1} is"
+        return Finding(Form.NEITHER, path, line, where, cause, _text(hunk.new), _text(hunk.old), True)
+    misfit = explain(match, index)
+    cause = misfit.cause + (f" ({len(lost) - 1} more do not fit)" if len(lost) > 1 else "")
+    expected, found = _text(misfit.expected), _text(misfit.found)
+    return Finding(
+        Form.NEITHER, path, misfit.line, where, cause, expected, found, misfit.partly_made or any(made)
+    )
+
+
+class _WholeFile(Edit):
+    """Adds a file, or deletes one."""
+
+    def __init__(self, path: str, content: bytes, creates: bool) -> None:
+        self.paths = (path,)
+        self.creates = creates
+        self._path = path
+        self._content = content
+        self._before = None if creates else content
+        self._after = content if creates else None
+
+    def inspect(self, files: Files, memo: str | None) -> Finding:
+        found = files[self._path]
+        if found == self._before:
+            return BEFORE
+        if found is None or found == self._after:
+            return AFTER
+        ours = set(self._content.splitlines())
+        resembles = self.creates and 2 * len(ours.intersection(found.splitlines())) > len(ours)
+        cause = (
+            f"the diff {'adds' if self.creates else 'deletes'} this file, but it is there with other contents"
+        )
+        return Finding(Form.NEITHER, self._path, 1, "", cause, _text(self._content), _text(found), resembles)
+
+    def is_made(self, files: Files, memo: str | None) -> bool:
+        return files[self._path] == self._after
+
+    def fits(self, files: Files, memo: str | None) -> bool:
+        return files[self._path] == self._before
+
+    def apply(self, files: Files) -> Files:
+        return {self._path: self._after}
+
+    def revert(self, files: Files, memo: str | None) -> Iterator[Files]:
+        yield {self._path: self._before}
+
+    def clear(self, files: Files, memo: str | None) -> Files | None:
+        return {self._path: self._before}
+
+
+class _Move(Edit):
+    """A rename, a copy, or a copy taken back, with any hunks made on the way."""
+
+    def __init__(self, source: str, target: str, hunks: tuple[Hunk, ...], how: str) -> None:
+        self.paths = (source, target)
+        self.creates = how != "uncopy"
+        self._source, self._target = source, target
+        self._hunks = hunks
+        self._how = how
+
+    def _turned(self, content: bytes | None, made: bool) -> bytes | None:
+        """`content` in the other form; None if it is not wholly in the form to turn from."""
+        if content is None:
+            return None
+        match = Match(content, self._hunks)
+        return match.turned(made) if (match.is_unmade if made else match.is_made) else None
+
+    def fits(self, files: Files, memo: str | None) -> bool:
+        moved = self._turned(files[self._source], True)
+        return moved is not None and files[self._target] == (moved if self._how == "uncopy" else None)
+
+    def is_made(self, files: Files, memo: str | None) -> bool:
+        source_is_right = self._how == "copy" or files[self._source] is None
+        return source_is_right and self._turned(files[self._target], False) is not None
+
+    def inspect(self, files: Files, memo: str | None) -> Finding:
+        if self.fits(files, memo):
+            return BEFORE
+        if self.is_made(files, memo):
+            return AFTER
+        present = [(path, content) for path in self.paths if (content := files[path]) is not None]
+        if not present:
+            return _no_file(self._source)
+        path, content = present[-1]
+        match = Match(content, self._hunks)
+        if not match.is_made and not match.is_unmade:
+            finding = _misfit(path, match)
+            return finding._replace(partly_made=finding.partly_made or path == self._target)
+        cause = f"the diff makes {self._target} from {self._source}, and only part of that is done"
+        return Finding(Form.NEITHER, path, cause=cause, partly_made=True)
+
+    def apply(self, files: Files) -> Files:
+        moved = {self._target: self._turned(files[self._source], True)}
+        return moved if self._how == "copy" else {self._source: None, **moved}
+
+    def revert(self, files: Files, memo: str | None) -> Iterator[Files]:
+        restored = {} if self._how == "copy" else {self._source: self._turned(files[self._target], False)}
+        yield restored if self._how == "uncopy" else {**restored, self._target: None}
+
+    def clear(self, files: Files, memo: str | None) -> Files | None:
+        from ..._diffs.misfit import cleared
+
+        kept = files[self._target] if files[self._source] is None else files[self._source]
+        content = None if kept is None or self._how == "uncopy" else cleared(Match(kept, self._hunks))
+        return None if content is None else {self._source: content, self._target: None}

@@ -1,0 +1,233 @@
+"""Where hunks sit in a file, in which form, and the file with them made or unmade. Context is exact."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from collections.abc import Sequence
+from typing import NamedTuple
+
+BOM = b"\xef\xbb\xbf"
+MAX_FITS = 20_000  # a form that matches more often than this is ambiguous wherever it is
+_CODING = rb"\A(?:[^\n]*\n)??[ \t\f]*#[^\n]*?coding[:=][ \t]*([-\w.]+)"
+
+
+class Hunk(NamedTuple):
+    """Whole lines, context included. A form with no final newline matches only at the end of a file."""
+
+    old: bytes
+    new: bytes
+    line: int | None = None  # where `old` starts, counted from 1
+    at_start: bool = False
+    at_end: bool = False
+
+
+class Fit(NamedTuple):
+    start: int  # offsets into `Match.text`
+    end: int
+    made: bool
+
+
+class Match:
+    """One file, read against one diff's hunks.
+
+    `fits` has a list for each hunk: empty if neither form is there, and longer than one if it is ambiguous.
+    `text` and `hunks` are brought to one spelling; results keep the file's own encoding, BOM and line ends.
+    """
+
+    def __init__(self, content: bytes, hunks: Sequence[Hunk]) -> None:
+        self._bom = self._padding = b""
+        forms = [form for hunk in hunks for form in (hunk.old, hunk.new) if form]
+        if content.startswith(BOM) and not any(form.startswith(BOM) for form in forms):
+            self._bom, content = BOM, content[len(BOM) :]
+        if content[-1:] not in (b"", b"\n") and all(form.endswith(b"\n") for form in forms):
+            self._padding = b"\r\n" if _is_crlf(content) else b"\n"
+        self.text = content + self._padding
+        self.hunks = [_respelled(hunk, self.text) for hunk in hunks]
+        self.fits = self._locate(assume_made=False)
+        # With no context, one form is empty and matches anywhere: such a hunk follows its siblings.
+        if not self.is_made and not self.is_unmade and not all(hunk.old and hunk.new for hunk in hunks):
+            again = self._locate(assume_made=True)
+            if _all_are(again, made=True):
+                self.fits = again
+
+    @property
+    def is_made(self) -> bool:
+        return _all_are(self.fits, made=True)
+
+    @property
+    def is_unmade(self) -> bool:
+        return _all_are(self.fits, made=False)
+
+    def line_at(self, offset: int) -> int:
+        return self.text.count(b"\n", 0, offset) + 1
+
+    def turned(self, made: bool, also: Sequence[tuple[int, int, bytes]] = ()) -> bytes:
+        """The file with every placed hunk in the form asked for, and `also` (start, end, text) put in."""
+        splices = list(also)
+        for hunk, fits in zip(self.hunks, self.fits):
+            if len(fits) == 1 and fits[0].made != made:
+                lead, trail = context_of(hunk)
+                form = hunk.new if made else hunk.old
+                splices.append((fits[0].start + lead, fits[0].end - trail, form[lead : len(form) - trail]))
+        pieces, done = [], 0
+        for start, end, replacement in sorted(splices, key=lambda splice: splice[:2]):
+            pieces += [self.text[done:start], replacement]
+            done = end
+        return self._bom + b"".join([*pieces, self.text[done:]]).removesuffix(self._padding)
+
+    def _locate(self, assume_made: bool) -> list[list[Fit]]:
+        found: list[list[Fit]] = []
+        placed: list[tuple[Hunk, Fit]] = []
+        reach = 0
+        for hunk in self.hunks:
+            fits = fits_of(self.text, hunk)
+            if fits and fits[0].start < reach and len(fits) <= MAX_FITS:
+                fits = _clear_of(hunk, fits, placed)
+            if hunk.line is not None and (len(fits) > 1 or not (hunk.old and hunk.new)):
+                fits = self._nearest(hunk, fits, self._expected_line(hunk.line, placed), assume_made)
+            found.append(fits)
+            if len(fits) == 1:
+                placed.append((hunk, fits[0]))
+                reach = max(reach, fits[0].end)
+        return found
+
+    def _expected_line(self, line: int, placed: list[tuple[Hunk, Fit]]) -> int:
+        """A hunk has moved as far as the one before it did."""
+        if not placed or (previous := placed[-1][0]).line is None:
+            return line
+        return self.line_at(placed[-1][1].end) + line - previous.line - previous.old.count(b"\n")
+
+    def _nearest(self, hunk: Hunk, fits: list[Fit], expected: int, assume_made: bool) -> list[Fit]:
+        if len(fits) > MAX_FITS:
+            return fits
+        distances, line, offset = [], 1, 0
+        for fit in fits:
+            line += self.text.count(b"\n", offset, fit.start)
+            offset = fit.start
+            distances.append(abs(line - expected))
+        least = min(distances, default=None)
+        if not (hunk.old and hunk.new) and least != 0:
+            empty_is_made = not hunk.new
+            if least is None or empty_is_made == assume_made:
+                return self._gap_before(expected, empty_is_made)
+        return [fit for fit, distance in zip(fits, distances) if distance == least]
+
+    def _gap_before(self, line: int, made: bool) -> list[Fit]:
+        if not 1 <= line <= self.line_at(len(self.text)):
+            return []
+        offset = len(self.text) - len(self.text.split(b"\n", line - 1)[-1])
+        return [Fit(offset, offset, made)]
+
+
+def fits_of(text: bytes, hunk: Hunk) -> list[Fit]:
+    """Every match of either form, in order, less those that lie inside a match of the other."""
+    old, new = _starts(text, hunk.old, hunk), _starts(text, hunk.new, hunk)
+    if old and new:
+        if len(hunk.old) < len(hunk.new):
+            old = _outside(old, len(hunk.old), new, len(hunk.new))
+        else:
+            new = _outside(new, len(hunk.new), old, len(hunk.old))
+    return sorted(
+        [Fit(start, start + len(hunk.old), False) for start in old]
+        + [Fit(start, start + len(hunk.new), True) for start in new]
+    )
+
+
+def lines_of(text: bytes) -> list[bytes]:
+    """Split at line feeds alone, as diff does, keeping them."""
+    if b"\r" not in text:
+        return text.splitlines(keepends=True)
+    *whole, rest = text.split(b"\n")
+    return [line + b"\n" for line in whole] + ([rest] if rest else [])
+
+
+def context_of(hunk: Hunk) -> tuple[int, int]:
+    """How many bytes of whole lines both forms start with, and end with."""
+    old, new = lines_of(hunk.old), lines_of(hunk.new)
+    most, lead, trail = min(len(old), len(new)), 0, 0
+    while lead < most and old[lead] == new[lead]:
+        lead += 1
+    while lead + trail < most and old[-1 - trail] == new[-1 - trail]:
+        trail += 1
+    return sum(map(len, old[:lead])), sum(map(len, old[len(old) - trail :]))
+
+
+def _all_are(found: list[list[Fit]], made: bool) -> bool:
+    return all(len(fits) == 1 and fits[0].made == made for fits in found)
+
+
+def _starts(text: bytes, form: bytes, hunk: Hunk) -> list[int]:
+    if not form:
+        return []
+    at_end = hunk.at_end or not form.endswith(b"\n")
+    if at_end or hunk.at_start:
+        start = len(text) - len(form) if at_end else 0
+        on_a_line = start == 0 or (start > 0 and not hunk.at_start and text[start - 1 : start] == b"\n")
+        return [start] if on_a_line and text.startswith(form, start) else []
+    starts = [0] if text.startswith(form) else []
+    needle = b"\n" + form
+    start = text.find(needle) + 1
+    while start and len(starts) <= MAX_FITS:
+        starts.append(start)
+        start = text.find(needle, start) + 1
+    return starts
+
+
+def _outside(starts: list[int], size: int, others: list[int], other_size: int) -> list[int]:
+    def is_inside(start: int) -> bool:
+        index = bisect_right(others, start)
+        return index > 0 and start + size <= others[index - 1] + other_size
+
+    return [start for start in starts if not is_inside(start)]
+
+
+def _clear_of(hunk: Hunk, fits: list[Fit], placed: list[tuple[Hunk, Fit]]) -> list[Fit]:
+    """Hunks may share context but not changed lines, and a numbered one stays in order if it can."""
+    lead, trail = context_of(hunk)
+    previous, last = placed[-1]
+    if hunk.line is not None and previous.line is not None and hunk.line >= previous.line:
+        settled = last.end - context_of(previous)[1]
+        fits = [fit for fit in fits if fit.start + lead >= settled] or fits
+    for other, taken in placed:
+        if fits and fits[0].start < taken.end:
+            other_lead, other_trail = context_of(other)
+            start, end = taken.start + other_lead, taken.end - other_trail
+            fits = [
+                fit for fit in fits if fit != taken and (fit.end - trail <= start or fit.start + lead >= end)
+            ]
+    return fits
+
+
+def _is_crlf(text: bytes) -> bool:
+    return 0 < text.count(b"\r\n") == text.count(b"\n")
+
+
+def _respelled(hunk: Hunk, text: bytes) -> Hunk:
+    """The hunk in the file's encoding and line ends, unless it already matches as it is."""
+    both = hunk.old + hunk.new
+    if not both.isascii() and (declared := re.match(_CODING, text)):
+        hunk = _transcoded(hunk, declared[1].decode())
+    if b"\r" in both:
+        if not _is_crlf(both):
+            return hunk
+        ends = (b"\r\n", b"\n")
+    elif b"\r" in text:
+        ends = (b"\n", b"\r\n")
+    else:
+        return hunk
+    other = hunk._replace(old=hunk.old.replace(*ends), new=hunk.new.replace(*ends))
+    if hunk.old and hunk.new:
+        return other if not fits_of(text, hunk) and (fits_of(text, other) or _suits(other, text)) else hunk
+    return other if _suits(other, text) else hunk
+
+
+def _suits(hunk: Hunk, text: bytes) -> bool:
+    return _is_crlf(text) if b"\r" in hunk.old + hunk.new else b"\n" in text and b"\r" not in text
+
+
+def _transcoded(hunk: Hunk, encoding: str) -> Hunk:
+    try:
+        return hunk._replace(old=hunk.old.decode().encode(encoding), new=hunk.new.decode().encode(encoding))
+    except (UnicodeError, LookupError):
+        return hunk  # not UTF-8, so it was made from the file's own bytes
