@@ -1,0 +1,38 @@
+"""This machine: the writer runs in our own process."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from .._writer import discovery
+from .._writer.errors import PatchbayError
+from .._writer.install import Install, Process
+from .._writer.probing import cause_of
+from .link import Link, Params, Result
+
+
+class LocalLink(Link):
+    name = "local"
+
+    def call(self, function: Callable[Params, Result], *args: Params.args, **kwargs: Params.kwargs) -> Result:
+        try:
+            return function(*args, **kwargs)
+        except OSError as error:
+            raise PatchbayError(
+                f"Cannot use {error.filename or 'the disk'}: {cause_of(error)}.",
+                next_step="Put that right, then try again.",
+            ) from error
+
+    def discover(self, env: str | None) -> tuple[list[Install], list[str]]:
+        if env is not None:
+            return [self.call(discovery.at_path, env)], [env]
+        from .._writer.processes import discover_with
+        from .local_processes import PsutilTable
+
+        return self.call(discover_with, PsutilTable())
+
+    def serving(self, install: Install) -> list[Process]:
+        from .._writer.attribution import Attribution
+        from .local_processes import PsutilTable
+
+        return self.call(Attribution(PsutilTable()).serving, install)

@@ -1,0 +1,69 @@
+"""Reads of a disk that we do not control: they never hang on a pipe, nor swallow a huge file."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+
+MAX_FILE_BYTES = 512 << 20
+MAX_METADATA_BYTES = 64 << 20
+
+
+def open_regular(path: str) -> tuple[int, int]:
+    """A descriptor and the file's size. OSError, whose `strerror` is the cause, for all but a plain file."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    status = os.fstat(descriptor)
+    if not stat.S_ISREG(status.st_mode):
+        os.close(descriptor)
+        kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
+        raise OSError(errno.EINVAL, f"It is {kind}, not a file", path)
+    return descriptor, status.st_size
+
+
+def read_regular(path: str, limit: int = MAX_FILE_BYTES) -> bytes:
+    descriptor, size = open_regular(path)
+    with open(descriptor, "rb", buffering=0) as file:
+        if size > limit:
+            raise OSError(errno.EFBIG, f"It is larger than {limit >> 20} MiB", path)
+        return file.readall()
+
+
+def bytes_or_empty(path: str) -> bytes:
+    try:
+        return read_regular(path, MAX_METADATA_BYTES)
+    except (OSError, ValueError):
+        return b""
+
+
+def text_or_empty(path: str) -> str:
+    return bytes_or_empty(path).decode("utf-8-sig", "surrogateescape")
+
+
+def names_in(folder: str) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except (OSError, ValueError):
+        return []
+
+
+def is_package(folder: str) -> bool:
+    return os.path.isfile(os.path.join(folder, "__init__.py"))
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def file_id(path: str) -> tuple[int, int] | None:
+    """The same for every link and bind mount that leads to one file."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino
+
+
+def cause_of(error: OSError) -> str:
+    cause = error.strerror or str(error)
+    return cause[:1].lower() + cause[1:]
