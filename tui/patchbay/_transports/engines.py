@@ -12,6 +12,7 @@ from .targets import bad_target
 ENGINES = ("docker", "podman")
 LISTING_SECONDS = 3.0
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]*"
+_LISTED = rf"^([0-9a-f]{{12}})\w* (?:\S*,)??({_NAME})(?:,\S*)?$"  # legacy links add names with a slash
 # Asks beside the exec, so that it costs no time and no second ssh connection.
 _INSPECT_AND_EXEC = (
     f'name=$1; shift; echo "{FACT}auto-remove=$("$1" container inspect '
@@ -59,6 +60,11 @@ class ContainerRoute(Route):
                 f"the container has no user {self._user}",
                 "Name the user by number, as in 0@NAME.",
             ),
+            (
+                "unable to upgrade to tcp",
+                "the engine refused to run a command in it",
+                f"Check that it runs, is not paused and has that user, with: {engine} inspect {container}",
+            ),
         ]
         return (
             explain_engine(engine, complaint)
@@ -70,9 +76,10 @@ class ContainerRoute(Route):
         return lacks_program(program, complaint)
 
     def advise(self, error: PatchbayError, user_id: int) -> None:
-        if user_id and re.search("permission|not permitted|not writable", error.one_line(), re.I):
+        if user_id and re.search("as root|permission denied|user who may", error.one_line(), re.I):
             error.details.append(f"The container runs commands as user {user_id}, not as root.")
-            error.next_step = f"Work as root there with: --on {self._as_root}"
+            others = [step for step in (error.next_step or "").splitlines() if "as root" not in step]
+            error.next_step = "\n".join([*others, f"Work as root there with: --on {self._as_root}"])
 
     def is_ephemeral(self, child: Child) -> bool:
         return child.fact("auto-remove") == "true"
@@ -117,8 +124,6 @@ def running() -> list[str]:
     targets: dict[str, str] = {}  # by id, since `docker` may be a front for podman
     with ThreadPoolExecutor() as pool:
         for engine, listing in zip(engines, pool.map(listed, engines), strict=True):
-            for container_id, name in re.findall(
-                rf"^([0-9a-f]{{12}})\w* (?:\S*,)??({_NAME})(?:,\S*)?$", listing, re.M
-            ):
+            for container_id, name in re.findall(_LISTED, listing, re.M):
                 targets.setdefault(container_id, f"{engine}:{name}")
     return sorted(targets.values())

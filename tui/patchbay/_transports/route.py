@@ -18,7 +18,7 @@ QUOTED_LINE_LENGTH = 300
 
 
 class LinkError(PatchbayError):
-    """The target could not be reached, or the link ended. A call that was under way may or may not have run."""
+    """The target cannot be reached, or the link ended. A call under way may or may not have run."""
 
 
 class Route:
@@ -58,7 +58,7 @@ def timeout_seconds() -> float:
         seconds = 0
     if not 0 < seconds <= MAX_TIMEOUT_SECONDS:
         raise UsageError(
-            f"PATCHBAY_TIMEOUT is {text!r}, which is no number of seconds above 0 and up to {MAX_TIMEOUT_SECONDS}.",
+            f"PATCHBAY_TIMEOUT is {text!r}, not a number of seconds from 0 to {MAX_TIMEOUT_SECONDS}.",
             next_step="Correct it or unset it.",
         )
     return seconds

@@ -73,7 +73,7 @@ class ImageRoute(Route):
                 )
             answers += [f"{explained[0]}. {explained[1]}"] if explained else quoted(f"{engine}: {complaint}")
         raise LinkError(
-            f"Cannot reach {self.name}: neither docker nor podman offers that image, and Patchbay never pulls one.",
+            f"Cannot reach {self.name}: no engine offers that image, and Patchbay never pulls one.",
             answers,
             f"Check the name, or fetch it with: docker pull {self._image}",
         )

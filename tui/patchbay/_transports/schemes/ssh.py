@@ -1,4 +1,4 @@
-"""`ssh:[USER@]HOST`, and `ssh:HOST/TARGET` for a container there. Ports, keys and jumps come from ssh's config."""
+"""`ssh:[USER@]HOST`, and `ssh:HOST/TARGET` for a container there. The rest comes from ssh's config."""
 
 from __future__ import annotations
 
