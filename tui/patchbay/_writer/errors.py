@@ -34,3 +34,7 @@ class IncompleteError(PatchbayError):
     """A write stopped part of the way, and `recover` has to settle it."""
 
     exit_status = 3
+
+
+class StaleError(PatchbayError):
+    """The files or the history moved after the plan was made. Planning again may well succeed."""

@@ -21,6 +21,13 @@ class Request(NamedTuple):
     who: str = ""  # the operator; the target's own user if empty
     steps: int | None = None  # for undo and redo: the entry that is stepped over
     relies_on: tuple[tuple[str, str], ...] = ()  # (path, digest) of files that were read and stay as they are
+    after_entry: int | None = None  # refuse unless this is still the newest entry
+    touches: tuple[tuple[str, str], ...] = ()  # (patch id, package); by default, every package of the request
+
+
+class Prepared(NamedTuple):
+    token: str
+    notes: list[str]
 
 
 class Entry(NamedTuple):

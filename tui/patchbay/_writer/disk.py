@@ -1,0 +1,175 @@
+"""The few ways in which the writer touches the disk, and what makes each last through a power cut."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+MAX_OPEN_FILES = 128
+_NOT_ALLOWED = (errno.EPERM, errno.EACCES, errno.EINVAL, errno.ENOTSUP, errno.ENOSYS)
+
+
+class Access(NamedTuple):
+    mode: int
+    uid: int
+    gid: int
+
+
+class NewFile(NamedTuple):
+    path: str
+    content: bytes
+    access: Access
+    replaces: str | None = None  # the file whose owner and extended attributes it has to keep
+
+
+def access_of(path: str) -> Access:
+    """A symlink has its own owner, and the mode of what it points to."""
+    own = os.lstat(path)
+    mode = os.stat(path).st_mode if os.path.exists(path) else 0o644
+    return Access(stat.S_IMODE(mode), own.st_uid, own.st_gid)
+
+
+def file_access_in(folder: str) -> Access:
+    status = os.stat(folder)
+    return Access(0o644, status.st_uid, status.st_gid)
+
+
+def folder_access_in(folder: str) -> Access:
+    """Readable by all, and writable by whoever may write to `folder`."""
+    status = os.stat(folder)
+    return Access(stat.S_IMODE(status.st_mode) | 0o755, status.st_uid, status.st_gid)
+
+
+def read(path: str) -> bytes | None:
+    """None if there is no such file. Never waits on a pipe or reads a device."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    try:
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            raise OSError(errno.EINVAL, "Not a regular file", path)
+        with open(descriptor, "rb", buffering=0, closefd=False) as file:
+            return file.readall()
+    finally:
+        os.close(descriptor)
+
+
+def names_in(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def remove(path: str) -> None:
+    if os.path.lexists(path):
+        with suppress(FileNotFoundError):
+            os.unlink(path)
+
+
+def remove_if_empty(folder: str) -> None:
+    if os.path.isdir(folder) and not os.path.islink(folder) and not os.listdir(folder):
+        os.rmdir(folder)
+
+
+def make_folder(folder: str, access: Access) -> None:
+    os.mkdir(folder, access.mode)
+    grant(folder, access)
+
+
+def grant(target: str | int, access: Access, owner_required: bool = False) -> None:
+    status = os.stat(target)
+    if status.st_uid != access.uid:
+        try:
+            os.chown(target, access.uid, -1)
+        except OSError as error:
+            if owner_required or error.errno not in _NOT_ALLOWED:
+                raise
+    if status.st_gid != access.gid:
+        try:
+            os.chown(target, -1, access.gid)
+        except OSError as error:
+            _raise_unless_not_allowed(error)
+    # After chown, which clears the set-id bits.
+    if stat.S_IMODE(os.stat(target).st_mode) != access.mode:
+        os.chmod(target, access.mode)
+
+
+def write_durably(files: list[NewFile]) -> None:
+    """Create and fsync each file. Their names last only once their folders are synced."""
+    for start in range(0, len(files), MAX_OPEN_FILES):
+        opened: list[tuple[int, NewFile]] = []
+        path = ""
+        try:
+            for file in files[start : start + MAX_OPEN_FILES]:
+                path = file.path
+                descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, file.access.mode & 0o777)
+                opened.append((descriptor, file))
+                _fill(descriptor, file)
+            for descriptor, file in opened:
+                path = file.path
+                os.fsync(descriptor)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, path) from error
+        finally:
+            for descriptor, _ in opened:
+                os.close(descriptor)
+
+
+def sync_folders(folders: Iterable[str]) -> None:
+    for folder in sorted(set(folders)):
+        if not os.path.isdir(folder):
+            continue
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            os.fsync(descriptor)
+        except OSError as error:
+            # Some network and FUSE file systems have no fsync for folders.
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+                raise OSError(error.errno, error.strerror, folder) from error
+        finally:
+            os.close(descriptor)
+
+
+def cause(error: OSError) -> str:
+    path = error.filename2 or error.filename
+    return f"{path}: {error.strerror}" if path else str(error.strerror or error)
+
+
+def _fill(descriptor: int, file: NewFile) -> None:
+    rest = memoryview(file.content)
+    while rest:
+        rest = rest[os.write(descriptor, rest) :]
+    grant(descriptor, file.access, owner_required=file.replaces is not None)
+    if file.replaces is not None and hasattr(os, "listxattr"):
+        _copy_extended_attributes(file.replaces, descriptor)
+    if hasattr(os, "posix_fadvise"):
+        # Starts the write-out now, so that the fsyncs of a batch share one commit of the file system.
+        with suppress(OSError):
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def _copy_extended_attributes(source: str, descriptor: int) -> None:
+    """ACLs and SELinux labels decide who may read a file, as its mode does."""
+    try:
+        names = os.listxattr(source)
+    except OSError as error:
+        _raise_unless_not_allowed(error)
+        return
+    for name in names:
+        if name in ("security.ima", "security.evm"):  # Signatures of the old bytes.
+            continue
+        try:
+            os.setxattr(descriptor, name, os.getxattr(source, name))
+        except OSError as error:
+            _raise_unless_not_allowed(error)
+
+
+def _raise_unless_not_allowed(error: OSError) -> None:
+    if error.errno not in _NOT_ALLOWED:
+        raise error

@@ -1,0 +1,63 @@
+"""A hang-up, Ctrl-C or SIGTERM waits for the step under way, and then leaves no write half done."""
+
+from __future__ import annotations
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+
+before_dying: list[Callable[[], None]] = []
+
+_one_step_at_a_time = threading.RLock()
+_main_thread_steps: list[None] = []
+_postponed: list[int] = []
+_previous: dict[int, Any] = {}
+
+
+def guard() -> None:
+    """Only the main thread can do this, so a program that writes from other threads calls it first."""
+    if not _on_main_thread():
+        return
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+        handler = signal.getsignal(number)
+        if handler not in (_handle, signal.SIG_IGN, None):
+            _previous[number] = handler
+            signal.signal(number, _handle)
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    guard()
+    steps = _main_thread_steps if _on_main_thread() else []
+    steps.append(None)
+    try:
+        with _one_step_at_a_time:
+            yield
+    finally:
+        steps.pop()
+        while _on_main_thread() and not steps and _postponed:
+            _handle(_postponed.pop(0), None)
+
+
+def _on_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+def _handle(number: int, frame: FrameType | None) -> None:
+    if _main_thread_steps:
+        _postponed.append(number)
+    elif callable(_previous[number]):
+        _previous[number](number, frame)
+    else:
+        with uninterrupted():
+            try:
+                for settle in before_dying:
+                    settle()
+            finally:
+                signal.signal(number, signal.SIG_DFL)
+                os.kill(os.getpid(), number)
+                os._exit(128 + number)  # Process 1 of a container outlives its own signal.
