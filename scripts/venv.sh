@@ -14,7 +14,8 @@ is_new_enough() {
 
 create_venv() {
     lacking=
-    for python in ${PYTHON:-python3 python python3.14 python3.13 python3.12 python3.11 python3.10}; do
+    for python in python3 python python3.14 python3.13 python3.12 python3.11 python3.10; do
+        python=${PYTHON:-$python}
         is_new_enough "$python" || continue
         if "$python" -c 'import ensurepip, venv' 2>/dev/null; then
             "$python" -m venv "$venv" >&2 || fail "Could not create $venv; the cause is above."
