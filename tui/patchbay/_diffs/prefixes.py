@@ -66,6 +66,8 @@ def place(files: list[FileDiff], origin: str, names: Names | None) -> Placed:
                 name and _checked(logical, origin) for name, logical in ((file.old, source), (file.new, path))
             )
             placed.append(FileDiff(old, new, file.hunks, file.how))
+            if names and not file.old and "/" not in path:
+                notes.append(f"{path} names no folder, so it goes into site-packages itself, beside vllm/.")
             if file.miscounted:
                 notes.append(f"A hunk of {path} miscounts its lines, so the lines themselves were read.")
     if compiled:
@@ -135,8 +137,8 @@ def _is_compiled(parts: list[str]) -> bool:
 
 
 def _is_repository_only(parts: list[str]) -> bool:
-    if len(parts) == 1:
-        return parts[0] in _REPOSITORY_FILES or parts[0].startswith(".")
+    if len(parts) < 2:
+        return all(name in _REPOSITORY_FILES or name.startswith(".") for name in parts)
     return parts[0] in _REPOSITORY_FOLDERS or parts[0] in _COMPILED_FOLDERS or parts[0].startswith(".")
 
 
@@ -153,12 +155,15 @@ class _Resolver:
             self.existing = names.existing(sorted(asked))
         # One diff is made from one folder, so the paths that are sure settle those that are not.
         self.from_above = any(parts[0] == PACKAGE for parts in written)
-        self.from_inside = not self.from_above and any(
-            f"{PACKAGE}/{parts[0]}" in self.existing
+        inside = [
+            parts
+            for parts in doubtful
+            if f"{PACKAGE}/{parts[0]}" in self.existing
             and parts[0] not in self.existing
             and parts[0] not in _SHARED_FOLDERS
-            for parts in doubtful
-        )
+        ]
+        self.from_inside = bool(inside) and not self.from_above
+        self.has_folder_inside = self.from_inside and any(len(parts) > 1 for parts in inside)
 
     def resolve(self, spellings: list[list[str]], file: FileDiff) -> str | None:
         """None for a file that no wheel has."""
@@ -197,6 +202,8 @@ class _Resolver:
         for index in range(1, len(parts) - 1):  # src/transformers/...
             if "/".join(parts[index:-1]) in self.existing:
                 return "/".join(parts[index:])
+        if (file.new or file.old or "").startswith("/"):
+            return "/" + "/".join(parts)  # to be refused by name
         return "/".join([PACKAGE, *parts] if self.from_inside else parts)
 
     def _readings(self, parts: list[str]) -> list[str]:
@@ -209,7 +216,7 @@ class _Resolver:
         if is_new:  # it must resolve alike before and after it is added
             return []
         tail = "/".join(parts)
-        may_be_deeper = not (self.from_above or (self.from_inside and found) or path_problem(tail))
+        may_be_deeper = not (self.from_above or path_problem(tail))
         if may_be_deeper and (len(parts) == 1 or not (found or parts[0] in self.existing)):
             found += [path for path in names.ending_with(tail) if path not in found]
         suffixes = ["/".join(parts[index:]) for index in range(1, len(parts) - 1)]
@@ -222,12 +229,10 @@ class _Resolver:
         if len(paths) == 1:
             return paths[0]
         contents = names.contents(paths)
-        scores = {
-            path: -1 if content is None else sum(map(bool, Match(content, file.hunks).fits))
-            for path in paths
-            for content in [contents.get(path)]
-        }
+        scores = {path: _score(file, contents.get(path)) for path in paths}
         best = [path for path in paths if scores[path] == max(scores.values())]
+        if self.has_folder_inside:
+            best = [path for path in best if path.count("/") == 1] or best
         if len(best) > 1:
             raise PatchbayError(
                 f"{self.origin}: {file.new or file.old} could be any of {len(best)} files.",
@@ -236,6 +241,14 @@ class _Resolver:
                 "starting with site-packages/ if it is not vLLM's.",
             )
         return best[0]
+
+
+def _score(file: FileDiff, content: bytes | None) -> int:
+    """How many of the hunks are in this file, in either form."""
+    if content is None:
+        return -1 if file.new else len(file.hunks)
+    hunks = file.hunks if file.new and file.old else [hunk._replace(line=None) for hunk in file.hunks]
+    return sum(map(bool, Match(content, hunks).fits))
 
 
 def _home(path: str, written_parts: int) -> str:

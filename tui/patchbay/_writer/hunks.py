@@ -72,7 +72,8 @@ class Match:
                 splices.append((fits[0].start + lead, fits[0].end - trail, form[lead : len(form) - trail]))
         pieces, done = [], 0
         for start, end, replacement in sorted(splices, key=lambda splice: splice[:2]):
-            pieces += [self.text[done:start], replacement]
+            is_open = replacement[-1:] not in (b"", b"\n") and end < len(self.text)
+            pieces += [self.text[done:start], replacement, b"\n" * is_open]
             done = end
         return self._bom + b"".join([*pieces, self.text[done:]]).removesuffix(self._padding)
 
@@ -205,6 +206,8 @@ def _is_crlf(text: bytes) -> bool:
 
 def _respelled(hunk: Hunk, text: bytes) -> Hunk:
     """The hunk in the file's encoding and line ends, unless it already matches as it is."""
+    if hunk.new[-1:] not in (b"", b"\n") and not hunk.at_end and _stops_short(hunk, text):
+        hunk = hunk._replace(new=hunk.new + b"\n")
     both = hunk.old + hunk.new
     if not both.isascii() and (declared := re.match(_CODING, text)):
         hunk = _transcoded(hunk, declared[1].decode())
@@ -220,6 +223,13 @@ def _respelled(hunk: Hunk, text: bytes) -> Hunk:
     if hunk.old and hunk.new:
         return other if not fits_of(text, hunk) and (fits_of(text, other) or _suits(other, text)) else hunk
     return other if _suits(other, text) else hunk
+
+
+def _stops_short(hunk: Hunk, text: bytes) -> bool:
+    """Whether the file goes on after a hunk that was made from its last lines."""
+    if text.endswith(hunk.new):
+        return False
+    return not text.endswith(hunk.old) if hunk.old else (hunk.line or 0) <= text.count(b"\n")
 
 
 def _suits(hunk: Hunk, text: bytes) -> bool:

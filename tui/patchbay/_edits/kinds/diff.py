@@ -124,7 +124,10 @@ def _misfit(path: str, match: Match) -> Finding:
         cause = f"it is not applied, though hunk {made.index(True) + 1} is"
         return Finding(Form.NEITHER, path, line, where, cause, _text(hunk.new), _text(hunk.old), True)
     misfit = explain(match, index)
-    cause = misfit.cause + (f" ({len(lost) - 1} more do not fit)" if len(lost) > 1 else "")
+    others = {1: "", 2: " (1 more hunk does not fit)"}.get(
+        len(lost), f" ({len(lost) - 1} more hunks do not fit)"
+    )
+    cause = misfit.cause + others
     expected, found = _text(misfit.expected), _text(misfit.found)
     return Finding(
         Form.NEITHER, path, misfit.line, where, cause, expected, found, misfit.partly_made or any(made)
