@@ -26,6 +26,9 @@ def mend_index(store: Store) -> list[str]:
         kept = _set_aside(store, store.state_path)
         _replace(store, store.state_path, encode(state))
         notes.append(f"Rebuilt Patchbay's damaged state from its history{kept}.")
+    for path in (store.entry_path(state.last + 1), store.next_state_path, store.next_journal_path):
+        if os.path.isdir(path):
+            notes.append(f"Moved a folder out of the way of {path}{_set_aside(store, path)}.")
     if journal_is_damaged:
         kept = _set_aside(store, store.journal_path)
         number = state.last + 1 if os.path.lexists(store.entry_path(state.last + 1)) else state.last
@@ -82,7 +85,7 @@ def _set_aside(store: Store, path: str) -> str:
         disk.write_durably([store.new_file(kept, disk.read(path) or b"")])
     else:
         os.rename(path, kept)
-    return f" (the damaged file is kept as {kept})"
+    return f" (kept as {kept})"
 
 
 def _replace(store: Store, path: str, content: bytes) -> None:

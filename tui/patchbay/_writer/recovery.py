@@ -17,8 +17,8 @@ def settle(install: Install, store: Store) -> str | None:
     """Finish a write that had committed, or roll back one that had not. Says which."""
     if not store.has_open_write():
         return None
-    journal = store.journal()
     state = store.state()
+    journal = store.journal()
     if journal is None:
         _close(store)
         return "Cleared away an interrupted write that had not changed any file."
