@@ -1,4 +1,4 @@
-"""A container engine of the tests' own: podman with its own storage, which the real docker client reaches too."""
+"""The tests' own container engine: podman with its own storage, and a socket for the docker client."""
 
 import contextlib
 import functools
@@ -26,7 +26,6 @@ UNUSED_STDLIB = re.compile(
 ENGINE_CONFIG = """
 [containers]
 default_ulimits = ["nofile=1024:1024", "nproc=1024:1024"]
-netns = "none"
 [engine]
 runtime = "runc"
 cgroup_manager = "cgroupfs"
@@ -106,7 +105,9 @@ class Engine:
         """A running container that does nothing; `options` are those of `podman run`. Returns its name."""
         name = name or f"node-{next(self._numbers)}"
         idle = [os.path.realpath(sys.executable), "-I", "-S", "-B", "-c", "import signal; signal.pause()"]
-        self.podman("run", "--detach", "--pull=never", f"--name={name}", *options, image, *idle)
+        self.podman(
+            "run", "--detach", "--pull=never", "--network=none", f"--name={name}", *options, image, *idle
+        )
         return name
 
     def read(self, container, path):

@@ -47,7 +47,7 @@ def free_port():
 
 
 class Sshd:
-    """`with Sshd() as sshd`. Whatever runs under `sshd.environment` reaches the hosts that `add_host` names."""
+    """`with Sshd() as sshd`. Whatever runs under `sshd.environment` reaches the hosts of `add_host`."""
 
     def __enter__(self):
         server, client, self._keygen = require("sshd", "ssh", "ssh-keygen")
@@ -113,7 +113,7 @@ class Sshd:
 
 
 class Relay:
-    """A network between ssh and a loopback port: `add_host(name, Port=relay.port)`. It can delay, stall and drop."""
+    """A network that can delay, stall and drop: `add_host(name, Port=relay.port)`."""
 
     def __init__(self, to_port, round_trip_seconds=0.0):
         self._to_port, self._delay = to_port, round_trip_seconds / 2

@@ -68,7 +68,9 @@ class Connection:
         """Waits only where the target has something to settle: a reader's exit costs a round trip."""
         busy = self._wrote or bool(self._waiting)
         self._fail(LinkError(f"The link to {self._route.name} was closed."))
-        if self._greeted.is_set() and busy:
+        if self._route.makes_its_target:
+            self._greeted.wait()  # a container that is half made could not be removed
+        elif self._greeted.is_set() and busy:
             self._reader.join(self._timeout)
         elif not self._greeted.is_set() and self.child:
             self.child.kill()

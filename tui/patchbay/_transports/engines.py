@@ -51,7 +51,12 @@ class ContainerRoute(Route):
             ("is paused", "the container is paused", f"Resume it with: {engine} unpause {container}"),
             ("is restarting", "the container keeps restarting", f"See why with: {engine} logs {container}"),
             (
-                "is not running|state improper|on running containers",
+                "on running containers",
+                "the container is not running: it is paused or stopped",
+                f"Use `{engine} start {container}` or `{engine} unpause {container}`, or --on image:NAME.",
+            ),
+            (
+                "is not running|state improper",
                 "the container is not running",
                 f"Start it with `{engine} start {container}`, or read its image with --on image:NAME.",
             ),
@@ -95,7 +100,7 @@ def explain_engine(engine: str, complaint: str) -> tuple[str, str] | None:
         (
             r"permission denied while trying to connect|connect: permission denied",
             f"this user may not use {engine}'s socket",
-            f"Add the user to the group that owns the socket (usually {engine}) and log in again, or use sudo.",
+            f"Join the group that owns the socket (usually {engine}) and log in again, or use sudo.",
         ),
         (
             "cannot connect to|unable to connect to|error during connect|failed to connect to",

@@ -26,6 +26,7 @@ class Route:
 
     name = "local"
     read_only = False
+    makes_its_target = False
 
     def command(self, argv: list[str]) -> list[str]:
         """A command for this machine that runs `argv` on the target, with its standard streams."""

@@ -19,6 +19,10 @@ _TRANSACTION = __name__.rpartition(".")[0] + ".transaction"
 _HANG_UPS = (signal.SIGALRM, signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 
 
+class _HungUp(BaseException):
+    """Raised into the main thread by a signal."""
+
+
 class Server:
     def __init__(
         self, modules: dict[str, bytes], incoming: io.BufferedReader, pulse: float, patience: float
@@ -42,7 +46,7 @@ class Server:
             signal.signal(number, self._hang_up)
         threading.Thread(target=self._beat, daemon=True).start()
         try:
-            with contextlib.suppress(EOFError):
+            with contextlib.suppress(EOFError, _HungUp):
                 while True:
                     self._accept(wire.receive(self._read))
         finally:
@@ -53,7 +57,7 @@ class Server:
     def _hang_up(self, number: int, frame: object) -> None:
         if self._listening:
             self._listening = False
-            raise EOFError
+            raise _HungUp
 
     def _read(self, size: int) -> bytes:
         # A link that goes silent never closes, and would hold the lock for ever.

@@ -26,6 +26,7 @@ def route(spec: str, rest: str, via: Route) -> Route:
 
 class ImageRoute(Route):
     read_only = True
+    makes_its_target = True
 
     def __init__(self, spec: str, image: str, via: Route) -> None:
         self.name = spec

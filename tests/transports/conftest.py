@@ -1,0 +1,50 @@
+import pytest
+
+from patchbay._transports import targets
+from tests.support.containers import Engine
+from tests.support.sshd import Sshd
+from tests.support.venvs import Venv
+
+
+@pytest.fixture(scope="session")
+def running_engine():
+    with Engine() as engine:
+        yield engine
+
+
+@pytest.fixture
+def engine(running_engine, monkeypatch):
+    running_engine.use(monkeypatch)
+    yield running_engine
+    running_engine.remove_containers()
+
+
+@pytest.fixture(scope="session")
+def small(tmp_path_factory):
+    """What `image` holds."""
+    return Venv(tmp_path_factory.mktemp("small") / "venv")
+
+
+@pytest.fixture(scope="session")
+def image(running_engine, small):
+    return running_engine.image(small)
+
+
+@pytest.fixture
+def sshd(monkeypatch):
+    with Sshd() as sshd:
+        sshd.use(monkeypatch)
+        yield sshd
+
+
+@pytest.fixture
+def connect():
+    links = []
+
+    def make(spec):
+        links.append(targets.connect(spec))
+        return links[-1]
+
+    yield make
+    for link in links:
+        link.close()
