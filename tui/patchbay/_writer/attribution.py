@@ -86,7 +86,7 @@ class Attribution:
         self._known: dict[int, tuple[str, Install] | None] = {}
 
     def running(self) -> list[tuple[Process, Install]]:
-        # Not /proc/stat's boot time, which is cut to a whole second: a restart would seem to precede its cause.
+        # /proc/stat cuts the boot time to a second, so a restart could seem older than the write before it.
         booted = time.time() - time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
         found = []
         for pid in sorted(self._table.pids()):
@@ -136,7 +136,7 @@ class Attribution:
     def _candidates(
         self, pid: int, command: str | None, launch: _Launch, mapped: list[str]
     ) -> Iterator[Install | None]:
-        """The likeliest first. A worker's title hides its command line, and may have overwritten its variables."""
+        """The likeliest first. A worker's title hides its command line, and may overwrite its variables."""
         variables = self._table.variables(pid)
         python = self._interpreter(pid, command, variables) if command else None
         if python:
@@ -185,7 +185,7 @@ def _is_entry_point(script: str) -> bool:
 
 
 def _mapped_files(pid: int) -> list[str]:
-    """Read here for both tables: psutil reads `smaps`, which walks every page of a server that holds 100 GB."""
+    """Not through psutil: it reads `smaps`, which walks every page of a server that holds 100 GB."""
     lines = text_or_empty(f"/proc/{pid}/maps").split("\n")
     paths = (line[line.index("/") :] for line in lines if "/vllm/" in line or "-packages/" in line)
     return list(dict.fromkeys(path.removesuffix(" (deleted)") for path in paths))

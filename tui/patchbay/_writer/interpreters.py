@@ -65,7 +65,7 @@ def sites_of(python: str, home: str | None = None) -> list[str]:
 
 def _system_sites(prefix: str, version: str | None) -> list[str]:
     sites = sites_under(prefix, version)
-    # /usr/local/lib/pythonX.Y/dist-packages is Debian's /usr/bin/python's, not that of one built in /usr/local.
+    # dist-packages under /usr/local belongs to Debian's /usr/bin/python, not to one built in /usr/local.
     if os.path.basename(prefix) == "local":
         return [site for site in sites if not site.endswith("/dist-packages")]
     if any(site.endswith("/dist-packages") for site in sites):

@@ -132,7 +132,7 @@ def real_path(install: Install, path: str) -> str:
 
 
 def identity(install: Install, package: str) -> str:
-    """Changes when a top-level name is replaced by another build, but not when the same is installed again."""
+    """Changes when a top-level name is replaced by another build, and not by the same one again."""
     found = Packages(install).of(package)
     if found.editable:
         lines = [f"{path},{tracked.object_id}" for path, tracked in found.checkout.tracked.items()]

@@ -55,7 +55,7 @@ def _read(path: str, real: str, taken: Snapshot) -> None:
 
 
 def walk(real: str, path: str, unreadable: dict[str, str]) -> Iterator[str]:
-    """The logical path of all but folders and bytecode at or under one place. No link below it is followed."""
+    """The logical path of each file at or under one place, less bytecode. No link below it is followed."""
     if not os.path.isdir(real):
         if os.path.lexists(real):
             yield path
