@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.command import run_patchbay
 from tests.support.venvs import Catalog, Venv
+from tests.support.web import Web
 
 
 @pytest.fixture(autouse=True)
@@ -33,3 +34,9 @@ def catalog(tmp_path):
 def patchbay(venv, catalog):
     """Runs the command, in this process, on `venv` with `catalog`."""
     return lambda *args: run_patchbay("--env", venv.root, "--patches", catalog.root, *args)
+
+
+@pytest.fixture
+def web():
+    with Web() as server:
+        yield server

@@ -53,6 +53,9 @@ class Layout(Protocol):
     def ending_with(self, tail: str) -> list[str]:
         """vLLM's files whose path ends with these whole components."""
 
+    def contents(self, paths: list[str]) -> Files:
+        """Only to choose among several files that a name could mean."""
+
 
 class Bound(NamedTuple):
     edits: list[Edit]
@@ -68,6 +71,7 @@ class Edit(ABC):
     paths: tuple[str, ...]  # one, but for a rename
     costly = False  # `apply` loads LibCST, so reading a state avoids it; no other method may load it
     creates = False  # adds `paths[-1]`, so it must never be forced over a file that shipped
+    may_ship = False  # a file may hold it for reasons of its own, so it can be made even where it reads AFTER
     download: Download | None = None  # `apply` gives a one-line stand-in until `with_payload` is used
     tree: str | None = None  # the folder that it helps to add, whose name must be free
     hooked_module: str | None = None  # for a runtime hook: the module whose import fires it
@@ -102,7 +106,7 @@ class Edit(ABC):
 
     @abstractmethod
     def revert(self, files: Files, memo: str | None) -> Iterator[Files]:
-        """Unmake the edit in files that read AFTER: every plausible result, the likeliest first."""
+        """Unmake the edit in files that read AFTER: every plausible result, the likeliest first, or none."""
 
     def clear(self, files: Files, memo: str | None) -> Files | None:
         """For --force: make a place that reads NEITHER read BEFORE. None if that would be a guess."""

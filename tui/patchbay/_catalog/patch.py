@@ -1,0 +1,125 @@
+"""A patch, built from its manifest."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .._edits.edit import Edit
+from .._edits.registry import build_edits
+from .._edits.table import Table
+from .._writer.errors import UsageError
+from .attachments import FolderAttachments, StoredAttachments
+from .limits import MAX_EDITS, MAX_ID_LENGTH
+
+if TYPE_CHECKING:
+    from .._edits.import_boundary import ImportBoundary
+
+ID_RULE = "letters, digits and . _ + -, starting with a letter, a digit or _"
+
+
+class Definition(NamedTuple):
+    """All that it takes to build a patch again, with no catalog."""
+
+    id: str
+    manifest: dict[str, Any]
+    files: dict[str, bytes]
+
+
+class Condition(NamedTuple):
+    path: str
+    strings: tuple[str, ...]
+    why: str | None
+
+
+class Patch(NamedTuple):
+    id: str
+    title: str
+    about: str
+    versions: str | None
+    needs: tuple[str, ...]
+    conflicts: tuple[str, ...]
+    requires: tuple[Condition, ...]
+    upstream_if: tuple[Condition, ...]
+    edits: tuple[Edit, ...]
+    checks: tuple[ImportBoundary, ...]
+    probe: bytes | None
+    source: str | None  # its file or folder; None when only the journal has it
+    definition: Definition
+
+
+def is_id(text: str) -> bool:
+    return (
+        0 < len(text) <= MAX_ID_LENGTH
+        and text[0] not in ".+-"
+        and all(character.isalnum() or character in "._+-" for character in text)
+    )
+
+
+def require_id(text: str) -> None:
+    if not is_id(text):
+        raise UsageError(f"{text!r} cannot be a patch's id.", next_step=f"Use {ID_RULE}.")
+
+
+def rebuild(definition: Definition, source: str | None = None) -> Patch:
+    origin = source or f"the stored definition of {definition.id}"
+    return build(definition.id, definition.manifest, StoredAttachments(definition.files), origin, source)
+
+
+def build(
+    patch_id: str,
+    manifest: dict[str, Any],
+    attachments: FolderAttachments | StoredAttachments,
+    origin: str,
+    source: str | None,
+) -> Patch:
+    table = Table(manifest, origin, "", patch_id, attachments)
+    edit_tables = table.tables("edit")
+    if len(edit_tables) > MAX_EDITS:
+        raise table.error("edit", f"occurs more than {MAX_EDITS} times")
+    patch = Patch(
+        id=patch_id,
+        title=" ".join((table.optional_text("title") or "").split()),
+        about=(table.optional_text("about") or "").strip(),
+        versions=_versions(table),
+        needs=table.texts("needs"),
+        conflicts=table.texts("conflicts"),
+        requires=tuple(map(_condition, table.tables("require"))),
+        upstream_if=tuple(map(_condition, table.tables("upstream"))),
+        edits=tuple(edit for edit_table in edit_tables for edit in build_edits(edit_table)),
+        checks=tuple(map(_check, table.tables("check"))),
+        probe=table.file("probe") if table.has("probe") else None,
+        source=source,
+        definition=Definition(patch_id, manifest, attachments.used),
+    )
+    table.refuse_unknown_keys()
+    if not patch.edits:
+        raise table.error("edit", "is missing; a patch needs at least one [[edit]]")
+    return patch
+
+
+def _versions(table: Table) -> str | None:
+    versions = table.optional_text("versions")
+    if versions is not None:
+        from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+        try:
+            SpecifierSet(versions)
+        except InvalidSpecifier:
+            raise table.error("versions", 'must be a range such as ">=0.20,<0.30" or "==0.15.0"') from None
+    return versions
+
+
+def _condition(table: Table) -> Condition:
+    condition = Condition(table.path("file"), table.texts("strings"), table.optional_text("why"))
+    table.refuse_unknown_keys()
+    return condition
+
+
+def _check(table: Table) -> ImportBoundary:
+    from .._edits import import_boundary
+
+    if table.text("kind") != "import-boundary":
+        raise table.error("kind", 'must be "import-boundary"')
+    check = import_boundary.build(table)
+    table.refuse_unknown_keys()
+    return check

@@ -1,0 +1,125 @@
+"""Reads the command line. Only the parser of the command in hand is ever built."""
+
+from __future__ import annotations
+
+import argparse
+from importlib import import_module
+from types import ModuleType
+from typing import NamedTuple, NoReturn
+
+from .. import __version__
+from .._writer.errors import UsageError
+from . import commands
+from .commands import COMMANDS, SUMMARIES
+
+OPTIONS_WITH_VALUES = ("--env", "--on", "--patches")
+
+_ABOUT = "See, toggle, prove and undo the patches of an installed vLLM.\nWith no command it opens the app."
+_EXAMPLES = """\
+patchbay                                 open the app
+patchbay --demo                          try it on a throw-away sample
+patchbay --on docker:vllm_node status    what a container really runs
+patchbay apply hybrid-loader --verify    patch, prove, roll back on failure
+patchbay undo                            take back the last write"""
+_EXIT = """\
+exit status: 0 done or already so, 1 refused or a check failed (nothing
+changed), 2 wrong usage, 3 incomplete (run recover)"""
+
+
+class Parsed(NamedTuple):
+    command: ModuleType | None
+    args: argparse.Namespace
+    trailing: list[str] | None
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, prog: str, description: str, examples: str, usage: str | None = None) -> None:
+        indented = "\n".join(f"  {line}" for line in examples.splitlines())
+        super().__init__(
+            prog=prog,
+            usage=usage,
+            description=description,
+            epilog=f"examples:\n{indented}\n\n{_EXIT}".replace("%", "%%"),
+            allow_abbrev=False,
+            # A given width spares argparse the import of shutil.
+            formatter_class=lambda prog: argparse.RawDescriptionHelpFormatter(prog, width=79),
+        )
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{self.prog}: {message}", next_step=f"See: {self.prog} --help")
+
+
+def parse(argv: list[str]) -> Parsed:
+    trailing = argv[argv.index("--") + 1 :] if "--" in argv else None
+    words = argv[: argv.index("--")] if "--" in argv else argv
+    position = command_position(words)
+    if position is not None and words[position] == "help":
+        return parse([*words[position + 1 : position + 2], "--help"])
+    if position is None:
+        return Parsed(None, main_parser().parse_args(argv), None)
+    command = load_command(words[position])
+    rest = words[:position] + words[position + 1 :]
+    if trailing is not None and not getattr(command, "TAKES_COMMAND", False):
+        rest, trailing = rest + trailing, None
+    return Parsed(command, command_parser(words[position]).parse_intermixed_args(rest), trailing)
+
+
+def command_position(words: list[str]) -> int | None:
+    for position, word in enumerate(words):
+        previous = words[position - 1] if position else ""
+        is_value = previous in OPTIONS_WITH_VALUES or (previous == "--demo" and word not in COMMANDS)
+        if not word.startswith("-") and not is_value:
+            return position
+    return None
+
+
+def load_command(name: str) -> ModuleType:
+    if name not in COMMANDS:
+        from difflib import get_close_matches
+
+        guesses = get_close_matches(name, COMMANDS, 1)
+        way = f"Did you mean {guesses[0]}?" if guesses else "See: patchbay --help"
+        raise UsageError(f"There is no command called {name}.", next_step=way)
+    return import_module(f".{name}", commands.__name__)
+
+
+def command_parser(name: str) -> argparse.ArgumentParser:
+    command = load_command(name)
+    parser = _Parser(f"patchbay {name}", (command.__doc__ or "").strip(), command.EXAMPLES)
+    command.configure(parser)
+    _add_shared(parser)
+    return parser
+
+
+def main_parser() -> argparse.ArgumentParser:
+    groups = "\n\n".join(
+        "\n".join([f"{group.lower()}:", *(f"  {name:<12}{summary}" for name, summary in summaries.items())])
+        for group, summaries in SUMMARIES.items()
+    )
+    parser = _Parser("patchbay", f"{_ABOUT}\n\n{groups}", _EXAMPLES, "patchbay [options] [COMMAND ...]")
+    parser.add_argument("--version", action="version", version=f"patchbay {__version__}")
+    parser.add_argument(
+        "--demo",
+        nargs="?",
+        const="",
+        metavar="VERSION",
+        help="work on a throw-away sample, or copy of a release",
+    )
+    _add_shared(parser)
+    return parser
+
+
+def _add_shared(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("options of every command, before or after it").add_argument
+    add("--env", metavar="PATH", help="a venv, interpreter, site-packages or vllm folder")
+    add(
+        "--on",
+        action="append",
+        default=[],
+        metavar="TARGET",
+        help="docker:NAME, podman:NAME, ssh:HOST, ssh:HOST/docker:NAME or image:NAME; repeatable",
+    )
+    add("--patches", action="append", default=[], metavar="DIR", help="a further catalog; repeatable")
+    add("--json", action="store_true", help="print the result as JSON")
+    add("--yes", "-y", action="store_true", help="consent to an unpinned download or a mod's script")
+    add("--read-only", action="store_true", help="refuse every write to an environment")

@@ -1,0 +1,32 @@
+"""Put patches on, with the patches that they need, in one transaction: every
+file compiles and is written, or nothing changes. A repeat changes nothing."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser
+
+from ..._planning.wish import Wish
+from ..._writer.errors import UsageError
+from ..call import Call
+from ..writing import add_dry_run, add_local_files, fulfil
+
+EXAMPLES = """\
+patchbay apply hybrid-loader --dry-run
+patchbay apply hybrid-loader kv-scale-remap --verify
+patchbay apply sarvam-models --file ./sarvam.py
+patchbay apply --wiped"""
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("ids", nargs="*", metavar="ID", help="the patches to put on")
+    parser.add_argument("--wiped", action="store_true", help="put back what a reinstall wiped, where it fits")
+    parser.add_argument("--force", action="store_true", help="overwrite drift; undo brings it back")
+    add_local_files(parser)
+    add_dry_run(parser)
+
+
+def run(call: Call) -> int:
+    args = call.args
+    if not args.ids and not args.wiped:
+        raise UsageError("Name a patch to apply.", next_step="List them with: patchbay status")
+    return fulfil(call, Wish(on=tuple(args.ids), force=args.force, put_back=args.wiped))

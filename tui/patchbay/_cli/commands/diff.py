@@ -1,0 +1,46 @@
+"""Show what applying a patch would change, what an applied one has changed,
+or for a drifted one, what was expected against what is there."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser
+
+from ..._ops.status import read, require_known
+from ..._ops.wording import remarks
+from ..._planning.comparison import of_patch
+from ..._writer.errors import UsageError
+from ..call import Call
+from ..diffs import comparisons_json, print_comparisons
+from .status import status_json
+
+EXAMPLES = """\
+patchbay diff hybrid-loader
+patchbay diff hybrid-loader --context 10"""
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("ids", nargs="+", metavar="ID", help="the patches to show")
+    parser.add_argument("--context", "-U", type=int, default=3, metavar="N", help="lines around each change")
+
+
+def run(call: Call) -> int:
+    catalog, terminal, context = call.scope.catalog(), call.terminal, call.args.context
+    if context < 0:
+        raise UsageError("--context cannot be negative.")
+    readings = [reading for _, reading in call.read_all(lambda environment: read(environment, catalog))]
+    require_known(call.args.ids, readings)
+    for reading in readings:
+        call.heading(reading.environment)
+        patches = []
+        for status in reading.statuses(call.args.ids):
+            comparisons = of_patch(reading.survey, status.id)
+            patches.append({**status_json(status), "diffs": comparisons_json(comparisons, context)})
+            terminal.say(terminal.state(status.state), " ", (status.id, "bold"), f"  {status.title}".rstrip())
+            explained = any(comparison.drift for comparison in comparisons)
+            for remark in remarks(status._replace(reason=None) if explained else status):
+                terminal.paragraph(
+                    remark.removesuffix(f" See the difference with: patchbay diff {status.id}")
+                )
+            print_comparisons(terminal, comparisons, context)
+        call.report(reading.environment, reading.ledger, patches=patches)
+    return 0

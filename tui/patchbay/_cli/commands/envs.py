@@ -1,0 +1,56 @@
+"""List the vLLM environments on this machine and in its running containers,
+and the processes that serve from each."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser
+
+from ..._ops.environments import Environment, combined, nothing_found
+from ..._ops.parallel import attempt_each
+from ..._ops.status import Server, read, servers
+from ..._ops.wording import INTERRUPTED, describe_servers, restart_advice
+from ..._writer.errors import PatchbayError
+from ..._writer.request import Ledger
+from ..call import Call, servers_json
+
+EXAMPLES = """\
+patchbay envs
+patchbay envs --on ssh:spark2 --json"""
+
+
+def configure(parser: ArgumentParser) -> None:
+    """It has no options of its own."""
+
+
+def run(call: Call) -> int:
+    catalog, terminal = call.scope.catalog(), call.terminal
+    found = call.scope.find()
+    environments = found.environments + call.scope.find_in_containers().environments
+    if not environments:
+        if found.failures:
+            raise combined(found.failures)
+        terminal.warn(str(nothing_found(found)))
+    else:
+        for target, error in found.failures.items():
+            call.report_failure(target, error)
+
+    def look(environment: Environment) -> tuple[Ledger, list[Server]]:
+        reading = read(environment, catalog)
+        return reading.ledger, servers(environment, reading.changed_at())
+
+    for environment, result in zip(environments, attempt_each(look, environments), strict=True):
+        if isinstance(result, PatchbayError):
+            call.report_failure(environment.label, result)
+            continue
+        ledger, serving = result
+        call.report(environment, ledger, processes=servers_json(serving))
+        writable = environment.install.writable and not environment.link.read_only
+        call.heading(environment, *(["writable"] if writable else []), describe_servers(serving))
+        terminal.say("  ", (environment.install.package_dir, "dim"))
+        for process, stale in serving:
+            terminal.say(
+                f"  pid {process.pid}  {process.title}", ("  restart needed" if stale else "", "yellow")
+            )
+        for warning in (restart_advice(environment, serving), INTERRUPTED if ledger.interrupted else None):
+            terminal.paragraph(warning or "", style="yellow")
+    return 0

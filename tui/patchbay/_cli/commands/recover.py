@@ -1,0 +1,24 @@
+"""Settle a write that was interrupted, so that all of it stands or none. The
+next write does this by itself."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser
+
+from ..._ops.changes import recover
+from ..call import Call
+
+EXAMPLES = "patchbay recover"
+
+
+def configure(parser: ArgumentParser) -> None:
+    """It has no options of its own."""
+
+
+def run(call: Call) -> int:
+    environments = call.for_writing()
+    for environment, outcome in zip(environments, recover(environments), strict=True):
+        call.report(environment, recovered=outcome)
+        call.heading(environment)
+        call.terminal.paragraph(outcome or "No write was interrupted; nothing to do.", 0)
+    return 0

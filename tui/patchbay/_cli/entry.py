@@ -1,0 +1,66 @@
+"""From arguments to an exit status."""
+
+from __future__ import annotations
+
+import sys
+
+from .._writer.errors import PatchbayError, UsageError
+from .arguments import Parsed, parse
+from .call import SCHEMA, Call, error_json, print_json
+from .terminal import Terminal, emit
+
+INTERRUPTED_STATUS = 130
+
+
+def run(argv: list[str] | None) -> int:
+    status = _run(sys.argv[1:] if argv is None else argv)
+    emit(sys.stdout, "", flush=True)
+    return status
+
+
+def _run(argv: list[str]) -> int:
+    if argv[:1] == ["__complete"]:
+        from .completing import candidates
+
+        print("\n".join(candidates(argv[1:])))
+        return 0
+    try:
+        parsed = parse(argv)
+    except SystemExit:  # --help and --version
+        return 0
+    except UsageError as error:
+        Terminal().warn(str(error))
+        if "--json" in argv:
+            print_json({"schema": SCHEMA, "environments": [], "error": error_json(error)})
+        return error.exit_status
+    return _call(parsed)
+
+
+def _call(parsed: Parsed) -> int:
+    call = Call(parsed.args, parsed.trailing)
+    try:
+        if parsed.command is None:
+            from .opening import open_app
+
+            status = open_app(call)
+        else:
+            status = max(parsed.command.run(call), call.failure_status)
+    except (PatchbayError, OSError) as raised:
+        error = raised if isinstance(raised, PatchbayError) else _from_system(raised)
+        call.terminal.warn((error.title, "bold"), str(error)[len(error.title) :])
+        call.envelope["error"] = error_json(error)
+        status = error.exit_status
+    except KeyboardInterrupt:
+        call.terminal.warn("Interrupted. A write is all there or not at all; see which with: patchbay log")
+        status = INTERRUPTED_STATUS
+    finally:
+        call.scope.close()
+    call.end()
+    return status
+
+
+def _from_system(error: OSError) -> PatchbayError:
+    subject = f"{error.filename}: " if error.filename else ""
+    return PatchbayError(
+        f"{subject}{error.strerror or error}.", next_step="Mend that, and repeat the command."
+    )

@@ -1,0 +1,147 @@
+"""Results on stdout; progress, questions and errors on stderr. All text is made harmless on its way out."""
+
+from __future__ import annotations
+
+import errno
+import os
+import sys
+import time
+from typing import TextIO
+
+from .._ops.dialogue import Dialogue
+from .._ops.wording import ASCII_GLYPHS, GLYPHS, printable
+from .._planning.status import State
+
+Span = str | tuple[str, str]  # text, or text and a key of STYLES
+
+STYLES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "blue": "34", "cyan": "36"}
+STATE_STYLES = {
+    State.PATCHED: "green",
+    State.PRISTINE: "",
+    State.DRIFTED: "yellow",
+    State.UPSTREAM: "blue",
+    State.INAPPLICABLE: "dim",
+    State.INVALID: "red",
+}
+
+
+def speaks_unicode() -> bool:
+    """Python turns the C locale into UTF-8 for itself, so ask what the operator set."""
+    named = os.environ.get("LC_ALL") or os.environ.get("LANG") or os.environ.get("LC_CTYPE") or ""
+    return named not in ("C", "POSIX") and "utf" in (sys.stdout.encoding or "utf").lower()
+
+
+def width_of(stream: TextIO) -> int | None:
+    try:
+        return os.get_terminal_size(stream.fileno()).columns or None
+    except (OSError, ValueError):
+        return None
+
+
+def emit(stream: TextIO, text: str, flush: bool = False) -> None:
+    """A reader that has gone away loses the text, and changes neither the work nor the exit status."""
+    try:
+        stream.write(text)
+        if flush:
+            stream.flush()
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.EIO):
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+class Terminal(Dialogue):
+    def __init__(self, quiet: bool = False, yes: bool = False) -> None:
+        self.quiet = quiet  # stdout is kept for JSON
+        self.unicode = speaks_unicode()
+        self._yes = yes
+        self._progress: tuple[str, float] = ("", 0.0)
+        self._progress_on_screen = False
+        self._started = time.monotonic()
+
+    def say(self, *spans: Span) -> None:
+        if not self.quiet:
+            self._line(sys.stdout, spans)
+
+    def warn(self, *spans: Span) -> None:
+        self._line(sys.stderr, spans)
+
+    def paragraph(self, text: str, indent: int = 2, style: str = "") -> None:
+        """Folded between words on a terminal, and left whole for a pipe."""
+        lines = text.splitlines()
+        if width := width_of(sys.stdout):
+            from textwrap import wrap
+
+            room = max(width - indent - 1, 20)
+            lines = [
+                part
+                for line in lines
+                for part in wrap(line, room, break_long_words=False, break_on_hyphens=False)
+            ]
+        for line in lines:
+            self.say(" " * indent, (line, style))
+
+    def table(self, rows: list[list[Span]]) -> None:
+        lengths = [
+            [len(printable(cell if isinstance(cell, str) else cell[0])) for cell in row] for row in rows
+        ]
+        widths = [max(column) for column in zip(*lengths, strict=True)]
+        for row, row_lengths in zip(rows, lengths, strict=True):
+            padded = zip(row[:-1], row_lengths, widths, strict=False)
+            self.say(
+                *(span for cell, used, width in padded for span in (cell, " " * (width - used + 2))), row[-1]
+            )
+
+    def state(self, state: State) -> tuple[str, str]:
+        return f"{(GLYPHS if self.unicode else ASCII_GLYPHS)[state]} {state.value}", STATE_STYLES[state]
+
+    def joined(self, *facts: str) -> str:
+        return (" · " if self.unicode else " | ").join(facts)
+
+    def progress(self, label: str, done: int = 0, total: int | None = None) -> None:
+        now = time.monotonic()
+        last_label, last_time = self._progress
+        if not sys.stderr.isatty():
+            # A log gets one line for each stage, and none from a command that is over at once.
+            if label != last_label and (total or now - self._started > 2):
+                self._progress = (label, now)
+                self.warn(label)
+            return
+        if label == last_label and now - last_time < 0.1:
+            return
+        self._progress = (label, now)
+        if total:
+            filled = 20 * min(done, total) // total
+            label += f" [{'#' * filled:<20}] {100 * done // total}%"
+        elif done:
+            label += f" {done:,}"
+        shown = printable(" ".join(label.split()))[: (width_of(sys.stderr) or 80) - 1]
+        emit(sys.stderr, f"\r{shown}\x1b[K", flush=True)
+        self._progress_on_screen = True
+
+    def confirm(self, question: str, details: list[str]) -> bool:
+        for detail in details:
+            self.warn("  ", detail)
+        if self._yes or not (sys.stdin and sys.stdin.isatty()):
+            return self._yes
+        self._line(sys.stderr, ((question, "bold"), " [y/N] "), end="")
+        return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+    def clear_progress(self) -> None:
+        if self._progress_on_screen:
+            emit(sys.stderr, "\r\x1b[K", flush=True)
+            self._progress_on_screen = False
+
+    def _line(self, stream: TextIO, spans: tuple[Span, ...], end: str = "\n") -> None:
+        self.clear_progress()
+        colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        pieces = []
+        for span in spans:
+            text, style = (span, "") if isinstance(span, str) else span
+            text = printable(text)
+            pieces.append(f"\x1b[{STYLES[style]}m{text}\x1b[0m" if colour and style else text)
+        encoding = stream.encoding or "utf-8"
+        if stream is sys.stderr:
+            emit(sys.stdout, "", flush=True)
+        line = "".join(pieces).encode(encoding, "backslashreplace").decode(encoding)
+        emit(stream, line + end, flush=stream is sys.stderr)

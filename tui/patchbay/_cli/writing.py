@@ -1,0 +1,106 @@
+"""What every writing command shares: --dry-run, the commit, and the report."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser
+from collections.abc import Callable
+from typing import Any
+
+from .._ops.changes import carry_out
+from .._ops.commit import Done, Gate, rehearse
+from .._ops.environments import Environment
+from .._ops.proposal import Payloads, Write, propose
+from .._ops.wording import EPHEMERAL, count, restart_advice
+from .._planning.wish import Wish
+from .call import Call, servers_json
+
+Planner = Callable[[list[Environment]], list[Write]]
+
+
+def add_dry_run(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--dry-run", "-n", action="store_true", help="show the diff and check it; write nothing"
+    )
+
+
+def add_local_files(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--file",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="a local copy of a file that a patch downloads",
+    )
+
+
+def fulfil(call: Call, wish: Wish, gate: Gate | None = None, action: str = "") -> int:
+    catalog = call.scope.catalog()
+    local_files = getattr(call.args, "file", [])
+    payloads = None if call.args.dry_run and not local_files else Payloads(call.terminal, local_files)
+    return write(call, lambda environments: propose(environments, catalog, wish, payloads, action), gate)
+
+
+def write(call: Call, plan: Planner, gate: Gate | None = None) -> int:
+    environments = call.for_writing()
+    if call.args.dry_run:
+        for each in rehearse(plan(environments)):
+            _report_rehearsal(call, each)
+    else:
+        for done in carry_out(environments, lambda: plan(environments), call.terminal, gate):
+            report_done(call, done)
+    return 0
+
+
+def report_done(call: Call, done: Done) -> None:
+    environment, request = done.write.environment, done.write.request
+    call.report(
+        environment,
+        transaction=_transaction_json(done.write, done.notes, done.entry.number if done.entry else None),
+        processes=servers_json(done.servers),
+    )
+    terminal = call.terminal
+    call.heading(environment)
+    for note in done.notes:
+        terminal.paragraph(note)
+    if done.entry is None:
+        terminal.say("Nothing to change.")
+        return
+    for path, before, after in request.changes:
+        terminal.say(
+            "  ", "added    " if before is None else "removed  " if after is None else "modified ", path
+        )
+    back = "redo" if request.action == "undo" else "undo"
+    terminal.say(("Done: ", "green"), f"{request.summary}. To take it back: patchbay {back}")
+    if advice := restart_advice(environment, done.servers):
+        terminal.paragraph(advice, 0, "yellow")
+    if done.write.plan and done.write.plan.applied and environment.link.is_ephemeral():
+        terminal.paragraph(EPHEMERAL, 0, "yellow")
+
+
+def _report_rehearsal(call: Call, each: Write) -> None:
+    from .._planning.comparison import of_changes
+    from .diffs import comparisons_json, print_comparisons
+
+    comparisons = of_changes(each.request.changes)
+    transaction = {**_transaction_json(each, each.notes, None), "dry_run": True}
+    call.report(each.environment, transaction=transaction, diffs=comparisons_json(comparisons))
+    call.heading(each.environment)
+    print_comparisons(call.terminal, comparisons)
+    for note in each.notes:
+        call.terminal.paragraph(note)
+    files = count(len(comparisons), "file")
+    would = f"Would {each.request.summary}: {files}. The checks pass; nothing was written."
+    call.terminal.say("Nothing to change." if each.is_empty else would)
+
+
+def _transaction_json(each: Write, notes: tuple[str, ...], number: int | None) -> dict[str, Any]:
+    return {
+        "number": number,
+        "action": each.request.action,
+        "changed": not each.is_empty,
+        "dry_run": False,
+        "summary": each.request.summary,
+        "patches": list(each.request.patches),
+        "files": [change.path for change in each.request.changes],
+        "notes": list(notes),
+    }

@@ -1,0 +1,169 @@
+"""Which environments an operator means."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
+
+from .._catalog import catalog as catalogs
+from .._catalog.catalog import Catalog
+from .._transports import targets
+from .._transports.link import Link
+from .._writer.errors import PatchbayError, UsageError
+from .._writer.install import Install
+from .parallel import attempt_each
+from .places import user_catalog
+
+Result = TypeVar("Result")
+
+
+class Environment(NamedTuple):
+    link: Link
+    install: Install
+
+    @property
+    def root(self) -> str:
+        """The shortest path that names it: its venv if it has one."""
+        site, python = self.install.site_packages, self.install.python
+        prefix = os.path.dirname(os.path.dirname(python)) if python else ""
+        own = prefix not in ("", "/", "/usr", "/usr/local") and site.startswith(prefix + "/")
+        return prefix if own else site
+
+    @property
+    def label(self) -> str:
+        return self.root if self.link.name == "local" else f"{self.link.name} {self.root}"
+
+    @property
+    def options(self) -> list[str]:
+        """The command-line options that choose it."""
+        target = [] if self.link.name == "local" else ["--on", self.link.name]
+        return [*target, "--env", self.root]
+
+
+class Found(NamedTuple):
+    environments: list[Environment]
+    searched: list[str]
+    failures: dict[str, PatchbayError]  # by target
+
+
+class Scope:
+    """What --env, --on and --patches name. It owns the links, one for each target."""
+
+    def __init__(self, env: str | None = None, on: Sequence[str] = (), patches: Sequence[str] = ()) -> None:
+        self.env = env
+        self.on = tuple(dict.fromkeys(on))
+        self.patches = tuple(patches)
+        self._links: dict[str, Link] = {}
+
+    def link(self, spec: str) -> Link:
+        if spec not in self._links:
+            self._links.setdefault(spec, targets.connect(spec))
+        return self._links[spec]
+
+    def close(self) -> None:
+        attempt_each(lambda link: link.close(), list(self._links.values()))
+
+    @property
+    def own_catalog(self) -> str:
+        """Where new patches go."""
+        return os.path.abspath(self.patches[0]) if self.patches else user_catalog()
+
+    @property
+    def catalog_folders(self) -> list[str]:
+        return [*self.patches, user_catalog(), catalogs.builtin_folder()]
+
+    def catalog(self, missing_ok: bool = False) -> Catalog:
+        """Read afresh. `missing_ok` is for work that is about to create the first folder."""
+        for folder in self.patches[1 if missing_ok else 0 :]:
+            if not os.path.isdir(folder):
+                way = "A catalog is a folder of ID.patch files and ID/patch.toml folders."
+                raise UsageError(f"--patches {folder} is not a folder.", next_step=way)
+        if self.patches and os.path.exists(os.path.join(self.patches[0], "patch.toml")):
+            parent = os.path.dirname(os.path.abspath(self.patches[0]))
+            raise UsageError(
+                f"{self.patches[0]} is one patch.", next_step=f"Its catalog is: --patches {parent}"
+            )
+        return catalogs.load(self.catalog_folders)
+
+    def find(self) -> Found:
+        """The environments on the named targets, or on this machine."""
+        return self._find_on(self.on or ("local",))
+
+    def find_in_containers(self) -> Found:
+        """Those in this machine's running containers, when no environment or target was named."""
+        return self._find_on([] if self.on or self.env else targets.running_containers())
+
+    def for_reading(self) -> Found:
+        """Like `find`, but finding nothing at all is an error."""
+        found = self.find()
+        if not found.environments:
+            raise combined(found.failures) if found.failures else nothing_found(found)
+        return found
+
+    def for_writing(self) -> list[Environment]:
+        """The only environment of each target. Never a guess, and never some targets without the others."""
+        found = self.for_reading()
+        if found.failures:
+            raise combined(found.failures)
+        for spec in self.on or ("local",):
+            there = [each for each in found.environments if each.link is self.link(spec)]
+            if len(there) > 1:
+                where = "" if spec == "local" else f" on {spec}"
+                choices = [f"--env {each.root}  (vLLM {each.install.vllm_version})" for each in there]
+                title = f"There are {len(there)} vLLM environments{where}, so nothing was written."
+                raise PatchbayError(title, choices, "Name one with --env.")
+        return found.environments
+
+    def _find_on(self, specs: Sequence[str]) -> Found:
+        links = [self.link(spec) for spec in specs]
+        found = Found([], [], {})
+        for link, result in zip(
+            links, attempt_each(lambda link: link.discover(self.env), links), strict=True
+        ):
+            if isinstance(result, PatchbayError):
+                found.failures[link.name] = result
+                continue
+            installs, searched = result
+            found.environments.extend(Environment(link, install) for install in installs)
+            found.searched.extend(place for place in searched if place not in found.searched)
+            if not installs and link.name in self.on:
+                way = "If it is there, name its folder with --env PATH."
+                found.failures[link.name] = PatchbayError(f"No vLLM was found on {link.name}.", searched, way)
+        return found
+
+
+def nothing_found(found: Found) -> PatchbayError:
+    ways = (
+        "Name it:                  patchbay --env /path/to/venv\n"
+        "If it is in a container:  patchbay --on docker:NAME   (patchbay envs lists them)\n"
+        "Try a sample:             patchbay --demo"
+    )
+    return PatchbayError("No vLLM was found. Looked in:", found.searched, ways)
+
+
+def combined(failures: dict[str, PatchbayError]) -> PatchbayError:
+    """One error for several places, with the gravest exit status."""
+    errors = list(failures.values())
+    if len(errors) == 1:
+        return errors[0]
+    details = [line for place, error in failures.items() for line in f"{place}: {error}".splitlines()]
+    error = PatchbayError(f"{len(errors)} targets failed.", details)
+    error.exit_status = max(each.exit_status for each in errors)
+    return error
+
+
+def on_all(work: Callable[[Environment], Result], environments: Sequence[Environment]) -> list[Result]:
+    """Every environment's result, worked out in parallel; or one error that names each that failed."""
+    results = attempt_each(work, environments)
+    failures = {
+        environment.label: result
+        for environment, result in zip(environments, results, strict=True)
+        if isinstance(result, PatchbayError)
+    }
+    if failures:
+        error = combined(failures)
+        if len(failures) == 1 and len(environments) > 1:
+            error.title = f"{next(iter(failures))}: {error.title}"
+        raise error
+    return [result for result in results if not isinstance(result, PatchbayError)]

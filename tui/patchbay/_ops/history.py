@@ -1,0 +1,55 @@
+"""The lasting history: reading it, and stepping back and forth through it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .._planning.comparison import Comparison
+from .._writer import history
+from .._writer.request import Entry
+from .environments import Environment, on_all
+from .proposal import Write
+
+
+def entries(environment: Environment, limit: int | None = None) -> list[Entry]:
+    """The newest first."""
+    return environment.link.call(history.entries, environment.install, limit)
+
+
+def comparisons(environment: Environment, entry: Entry) -> list[Comparison]:
+    """What a past transaction changed, as far as the store has the bytes."""
+    digests = sorted({name for _, *names in entry.files for name in names if name})
+    stored = environment.link.call(history.stored, environment.install, digests)
+    return [
+        Comparison(path, stored.get(before), stored.get(after))
+        for path, before, after in entry.files
+        if all(not name or name in stored for name in (before, after))
+    ]
+
+
+def propose_undo(environments: Sequence[Environment]) -> list[Write]:
+    """Steps back over the latest write, on each node that took part in it."""
+    return _step(environments, undo=True)
+
+
+def propose_redo(environments: Sequence[Environment]) -> list[Write]:
+    return _step(environments, undo=False)
+
+
+def _step(environments: Sequence[Environment], undo: bool) -> list[Write]:
+    build = history.undo_request if undo else history.redo_request
+    nodes = _taking_part(environments, undo) if len(environments) > 1 else environments
+    return on_all(lambda each: Write(each, each.link.call(build, each.install)), nodes)
+
+
+def _taking_part(environments: Sequence[Environment], undo: bool) -> Sequence[Environment]:
+    ledgers = on_all(lambda each: each.link.call(history.ledger, each.install), environments)
+    nexts = {
+        environment: entry
+        for environment, ledger in zip(environments, ledgers, strict=True)
+        if (entry := ledger.next_undo if undo else ledger.next_redo)
+    }
+    if not nexts:
+        return environments
+    chosen = (max if undo else min)(nexts.values(), key=lambda entry: entry.time)
+    return [environment for environment, entry in nexts.items() if entry.group == chosen.group]

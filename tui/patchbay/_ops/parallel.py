@@ -1,0 +1,30 @@
+"""The same work on several targets at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from .._writer.errors import PatchbayError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+MAX_THREADS = 32
+
+
+def attempt_each(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result | PatchbayError]:
+    """Each item's result or error, in order, once all have ended."""
+
+    def attempt(item: Item) -> Result | PatchbayError:
+        try:
+            return work(item)
+        except PatchbayError as error:
+            return error
+
+    if len(items) < 2:
+        return [attempt(item) for item in items]
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(min(len(items), MAX_THREADS)) as pool:
+        return list(pool.map(attempt, items))

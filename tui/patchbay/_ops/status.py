@@ -1,0 +1,111 @@
+"""Reads the state of every patch in an environment. Writes nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from .._catalog.catalog import Catalog
+from .._edits.edit import Files
+from .._planning.status import PatchStatus
+from .._planning.subject import gather
+from .._planning.survey import Survey
+from .._writer import history, reading
+from .._writer.errors import UsageError
+from .._writer.install import Process
+from .._writer.request import Ledger
+from .environments import Environment
+
+
+class Server(NamedTuple):
+    process: Process
+    restart_needed: bool
+
+
+class Reading(NamedTuple):
+    """One environment at one moment."""
+
+    environment: Environment
+    ledger: Ledger
+    survey: Survey
+
+    def statuses(self, ids: Iterable[str] = ()) -> list[PatchStatus]:
+        """Of these patches, or of all, in order of id."""
+        wanted = set(ids)
+        return [self.survey.status(each) for each in self.survey.ids if not wanted or each in wanted]
+
+    def changed_at(self) -> float | None:
+        """When a patch last went on or off, by our history or by the time on a patched file."""
+        modified = self.survey.snapshot.modified
+        times = [
+            modified[path]
+            for status in self.statuses()
+            if status.is_on
+            for path in self.survey.on_disk(status.id).paths
+            if path in modified
+        ]
+        return max([*times, self.ledger.last_change or 0]) or None
+
+
+class _Layout:
+    def __init__(self, environment: Environment) -> None:
+        self._link, self._install = environment
+        self._existing: dict[str, bool] = {}
+
+    def existing(self, paths: list[str]) -> set[str]:
+        if unknown := [path for path in paths if path not in self._existing]:
+            there = self._link.call(reading.existing, self._install, unknown)
+            self._existing.update({path: path in there for path in unknown})
+        return {path for path in paths if self._existing[path]}
+
+    def ending_with(self, tail: str) -> list[str]:
+        return self._link.call(reading.ending_with, self._install, tail)
+
+    def contents(self, paths: list[str]) -> Files:
+        return self._link.call(reading.snapshot, self._install, paths).files
+
+
+def read(environment: Environment, catalog: Catalog) -> Reading:
+    link, install = environment
+    ledger = link.call(history.ledger, install)
+    subjects = gather(catalog, ledger.remembered, _Layout(environment))
+    snapshot = link.call(reading.snapshot, install, subjects.paths(), subjects.trees())
+    return Reading(environment, ledger, Survey(subjects, snapshot, install))
+
+
+def servers(environment: Environment, changed_at: float | None) -> list[Server]:
+    """Scans the target's processes, which is slow next to reading states."""
+    processes = environment.link.serving(environment.install)
+    return [Server(process, changed_at is not None and process.started < changed_at) for process in processes]
+
+
+def require_known(ids: Iterable[str], readings: Sequence[Reading]) -> None:
+    known = {patch_id for each in readings for patch_id in each.survey.ids}
+    unknown = [patch_id for patch_id in ids if patch_id not in known]
+    if unknown:
+        raise unknown_patches(unknown, known)
+
+
+def unknown_patches(unknown: list[str], known: Iterable[str]) -> UsageError:
+    from difflib import get_close_matches
+
+    ids = sorted(known)
+    guesses = [
+        guess
+        for name in unknown
+        for guess in get_close_matches(name, ids, 1)
+        or [each for each in ids if name.lower() in each.lower()][:3]
+    ]
+    if any("/" in name or name.endswith((".patch", ".diff")) for name in unknown) and not guesses:
+        way = "A file becomes a patch with: patchbay add FILE --id ID"
+    elif guesses:
+        way = f"Did you mean {', '.join(dict.fromkeys(guesses))}?"
+    else:
+        way = "List them with: patchbay status. Add a catalog with --patches DIR."
+    return UsageError(f"There is no patch called {', '.join(unknown)}.", next_step=way)
+
+
+def disagreements(readings: Sequence[Reading]) -> set[str]:
+    """The patches whose state is not the same everywhere."""
+    states = [{status.id: (status.state, status.outdated) for status in each.statuses()} for each in readings]
+    return {each for known in states for each in known if len({other.get(each) for other in states}) > 1}

@@ -1,0 +1,66 @@
+"""What there is to show of one patch."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .._edits.edit import Files
+from .._writer.request import Change
+from .plan import make_plan
+from .status import State
+from .survey import Survey
+from .wish import RefusedError, Wish
+
+
+class Comparison(NamedTuple):
+    """Two forms of a file, or for drift, the expected and the found form of one place in it."""
+
+    path: str
+    before: bytes | None
+    after: bytes | None
+    drift: str | None = None  # the place and the cause
+    first_line: int = 1
+
+
+def of_changes(changes: tuple[Change, ...]) -> list[Comparison]:
+    return [Comparison(*change) for change in changes]
+
+
+def of_patch(survey: Survey, patch_id: str) -> list[Comparison]:
+    """What applying would change, what is applied, or what was expected against what is found."""
+    status = survey.status(patch_id)
+    if status.state in (State.INVALID, State.INAPPLICABLE):
+        return []
+    if status.outdated:
+        try:
+            return of_changes(make_plan(survey, Wish(on=(patch_id,))).changes)
+        except RefusedError:
+            pass  # The new text does not fit, so what there is to show is the applied one.
+    key = survey.on_disk(patch_id).key
+    shown = [
+        Comparison(
+            finding.path,
+            finding.expected.encode(errors="replace"),
+            finding.found.encode(errors="replace"),
+            finding.describe(),
+            finding.line or 1,
+        )
+        for finding in survey.verdict(key).findings
+        if finding.expected or finding.found
+    ]
+    for part, stack in survey.stacks.of(key):
+        if part in stack.present or part in stack.upstream:
+            if status.state is State.DRIFTED and not status.outdated:
+                continue
+            covers = stack.covering(part)
+            if not any(step.edit.download for step in part.steps) or part in stack.present:
+                shown += _differences(stack.without([*covers, part])[0], stack.without(covers)[0])
+        elif status.state is not State.UPSTREAM and not stack.taken_names(part):
+            before = survey.beneath(key, stack)
+            if made := part.applied(before):
+                shown += _differences(before, made[0])
+    return shown
+
+
+def _differences(before: Files, after: Files) -> list[Comparison]:
+    return [Comparison(path, before[path], after[path]) for path in before if before[path] != after[path]]
