@@ -6,10 +6,10 @@ import ast
 import sys
 from abc import abstractmethod
 
-from .edit import Finding, Form
+from .edit import Files, Finding, Form
 from .syntax import Source, parse, parse_code
 from .table import Table
-from .text import Text, decode, whole_lines
+from .text import Text, decode, unify, whole_lines
 from .text_edit import TextEdit
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -34,6 +34,13 @@ class SourceEdit(TextEdit):
             return self.compare(text, memo)
         except NoPlaceError as error:
             return error.finding
+
+    def clear(self, files: Files, memo: str | None) -> Files | None:
+        try:
+            cleared = super().clear(files, memo)
+        except NoPlaceError:
+            return None
+        return cleared if cleared and self.fits(cleared, None) else None
 
     def source(self, text: Text) -> Source:
         source = parse(text)
@@ -116,3 +123,21 @@ def statements(table: Table, key: str, code: str) -> list[ast.stmt]:
     if not tree.body:
         raise table.error(key, "holds no code")
     return tree.body
+
+
+def spellings(table: Table, key: str) -> list[str]:
+    """One piece of code, or a list of the ways in which builds write it."""
+    value = table.value(key, object, "")
+    found = [value] if isinstance(value, str) else list(table.texts(key))
+    if not found:
+        raise table.error(key, "is an empty list")
+    return [dedented(each) for each in found]
+
+
+def dedented(code: str) -> str:
+    code = unify(code).strip("\n").rstrip()
+    if code[:1].isspace():
+        from textwrap import dedent
+
+        return dedent(code)
+    return code

@@ -15,6 +15,7 @@ Placed = ast.stmt | ast.expr | ast.keyword
 
 # `catch_warnings`, and `ast.parse` in some 3.11 releases, are not safe across threads.
 _PARSING = _thread.allocate_lock()
+_STRING_OR_COMMENT = r"""(?s)('{3}|"{3}|'|")(?:\\.|[^\\])*?\1|(#[^\r\n]*)"""
 _NOT_MEANING = {"ctx", "kind", "type_comment", "type_ignores"}
 
 
@@ -96,6 +97,21 @@ def has_string(content: bytes, value: str) -> bool:
         if not isinstance(node, ast.expr) or any(node.lineno <= n <= (node.end_lineno or n) for n in lines):
             pending.extend(ast.iter_child_nodes(node))
     return False
+
+
+def indented(code: str, indent: str) -> str:
+    """`code` with every line moved right but the blank ones and those that continue a string."""
+    strings = [match.span() for match in re.finditer(_STRING_OR_COMMENT, code) if not match[2]]
+
+    def prefix(line: re.Match[str]) -> str:
+        return "" if any(start < line.start() < end for start, end in strings) else indent
+
+    return re.sub(r"(?m)^(?=.)", prefix, code)
+
+
+def comments(code: str) -> list[str]:
+    """The comments in whole lines of code, in order."""
+    return [match[2].rstrip() for match in re.finditer(_STRING_OR_COMMENT, code) if match[2]]
 
 
 def is_docstring(node: ast.AST) -> bool:

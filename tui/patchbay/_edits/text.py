@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import re
+from bisect import bisect_right
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -39,7 +40,10 @@ class Text(NamedTuple):
 
     def localized(self, new: str, offset: int) -> str:
         """`new` with the line end that the file has at `offset`."""
-        return new.replace("\n", _line_end_near(self.body, offset))
+        return new.replace("\n", self.line_end(offset))
+
+    def line_end(self, offset: int) -> str:
+        return _line_end_near(self.body, offset)
 
     def can_hold(self, new: str) -> bool:
         try:
@@ -67,6 +71,29 @@ class Text(NamedTuple):
         start = self.body.rfind("\n", 0, offset) + 1
         return max(start, self.body.rfind("\r", start, offset) + 1)
 
+    def previous_line(self, start: int) -> int:
+        """Where the line above the one that starts at `start` starts."""
+        return self.line_start(max(0, start - (2 if self.body.endswith("\r\n", 0, start) else 1)))
+
+    def over_blank_lines(self, span: Span, above: int = 0, below: int = 0) -> Span:
+        """Whole lines, widened by up to so many blank ones."""
+        start, end = span
+        for _ in range(above):
+            if not self.body[self.previous_line(start) : start].strip():
+                start = self.previous_line(start)
+        for _ in range(below):
+            if not self.body[end : self.next_line(end)].strip():
+                end = self.next_line(end)
+        return start, end
+
+    def comments_above(self, start: int) -> list[Span]:
+        """The unbroken run of comment lines above the line that starts at `start`, the nearest first."""
+        lines = []
+        while self.body[self.previous_line(start) : start].lstrip().startswith("#"):
+            lines.append((self.previous_line(start), start))
+            start = lines[-1][0]
+        return lines
+
     def next_line(self, offset: int) -> int:
         """Where the line after the one at `offset` starts."""
         match = re.compile(LINE_END).search(self.body, offset)
@@ -85,6 +112,16 @@ class Text(NamedTuple):
         """The whole lines that the range touches, fit to show."""
         lines = self.body[self.line_start(start) : self.next_line(max(start, end - 1))]
         return unify(lines).encode(errors="replace").decode()
+
+
+def outside(spans: list[Span], others: list[Span]) -> list[Span]:
+    """Those that lie inside none of `others`, which are in order."""
+
+    def is_inside(span: Span) -> bool:
+        nearest = bisect_right(others, span[0], key=lambda other: other[0])
+        return nearest > 0 and span[1] <= others[nearest - 1][1]
+
+    return [span for span in spans if not is_inside(span)]
 
 
 def unify(text: str) -> str:

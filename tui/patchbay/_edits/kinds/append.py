@@ -8,7 +8,7 @@ from ..edit import AFTER, BEFORE, Edit, Finding
 from ..likeness import closest
 from ..source_edit import code_of
 from ..table import Table
-from ..text import Span, Splice, Text, unify
+from ..text import Span, Splice, Text
 from ..text_edit import TextEdit
 
 TAIL_CHARACTERS = 200
@@ -42,11 +42,8 @@ class Append(TextEdit):
         span = self._remains(text, memo)
         if span is None:
             return None
-        start = span[0]
-        for _ in range(len(self._code) - len(self._code.lstrip("\n"))):
-            if start and unify(text.body[max(0, start - 4) : start]).endswith("\n\n"):
-                start = text.line_start(start - (2 if text.body.endswith("\r\n", 0, start) else 1))
-        return text.spliced(Splice(start, span[1]))
+        above, below = (len(self._code) - len(strip(self._code, "\n")) for strip in (str.lstrip, str.rstrip))
+        return text.spliced(Splice(*text.over_blank_lines(span, above, below - 1)))
 
     def _matches(self, text: Text) -> list[Span]:
         """With the blank lines around the code where they are still there."""

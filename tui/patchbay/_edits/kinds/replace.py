@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import json
-from bisect import bisect_right
 from collections.abc import Iterator
-from os.path import commonprefix
 from typing import NamedTuple
 
 from ..edit import AFTER, BEFORE, Edit, Files, Finding, Form
 from ..likeness import closest
 from ..table import Table
-from ..text import Span, Splice, Text, decode, unify
+from ..text import Span, Splice, Text, decode, outside, unify
 from ..text_edit import TextEdit
 
 CONTEXT_LINES = 3
@@ -29,15 +27,20 @@ class Site(NamedTuple):
         start, end = span
         above = text.body[max(0, start - len(self.above)) : start]
         below = text.body[end : end + len(self.below)]
-        return len(commonprefix([above[::-1], self.above[::-1]])) + len(commonprefix([below, self.below]))
+        return _shared_start(above[::-1], self.above[::-1]) + _shared_start(below, self.below)
 
     def surrounds(self, text: Text, span: Span) -> bool:
         return self.likeness(text, span) == len(self.above) + len(self.below)
 
-    def between(self, text: Text) -> Span | None:
-        """What now lies between the two contexts, if each is still there, once."""
+    def edges(self, text: Text) -> tuple[list[int], list[int]]:
+        """Each place where the context above ends, and where the context below starts."""
         starts = [end for _, end in text.find_all(unify(self.above))] if self.above else [0]
         ends = [start for start, _ in text.find_all(unify(self.below))] if self.below else [len(text.body)]
+        return starts, ends
+
+    def between(self, text: Text) -> Span | None:
+        """What now lies between the two contexts, if each is still there, once."""
+        starts, ends = self.edges(text)
         return (starts[0], ends[0]) if len(starts) == len(ends) == 1 and starts <= ends else None
 
 
@@ -75,7 +78,7 @@ class Replace(TextEdit):
         olds, news = self._matches(text)
         start, end = above, below = olds[0]
         for _ in range(CONTEXT_LINES):
-            above = text.line_start(max(0, above - 2)) if above else 0
+            above = text.previous_line(text.line_start(above))
             below = text.next_line(below)
         return json.dumps([text.body[above:start], text.body[start:end], text.body[end:below], len(news)])
 
@@ -105,7 +108,7 @@ class Replace(TextEdit):
 
     def _matches(self, text: Text) -> tuple[list[Span], list[Span]]:
         olds, news = text.find_all(self._old), text.find_all(self._new) if self._new else []
-        return _outside(olds, news), _outside(news, olds)
+        return outside(olds, news), outside(news, olds)
 
     def _made_at(self, text: Text, site: Site | None) -> list[Span]:
         """The likeliest first. A deletion leaves nothing to find but its remembered neighbours."""
@@ -113,20 +116,14 @@ class Replace(TextEdit):
         if site is None:
             return spans
         if not self._new:
-            starts = [end for _, end in text.find_all(unify(site.above))] if site.above else [0]
-            ends = (
-                [start for start, _ in text.find_all(unify(site.below))] if site.below else [len(text.body)]
-            )
+            starts, ends = site.edges(text)
             spans = [(offset, offset) for offset in starts + ends]
         return sorted(spans, key=lambda span: -site.likeness(text, span))
 
 
-def _outside(spans: list[Span], others: list[Span]) -> list[Span]:
-    def is_inside(span: Span) -> bool:
-        nearest = bisect_right(others, span[0], key=lambda other: other[0])
-        return nearest > 0 and span[1] <= others[nearest - 1][1]
-
-    return [span for span in spans if not is_inside(span)]
+def _shared_start(one: str, other: str) -> int:
+    differing = (index for index, pair in enumerate(zip(one, other, strict=False)) if pair[0] != pair[1])
+    return next(differing, min(len(one), len(other)))
 
 
 def _site(memo: str | None) -> Site | None:

@@ -1,0 +1,144 @@
+"""`add-definition`: a new function or class, in a module or inside a class."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from ..edit import AFTER, BEFORE, Edit, Finding
+from ..source_edit import (
+    Definition,
+    NoPlaceError,
+    SourceEdit,
+    code_of,
+    dedented,
+    definitions,
+    dotted_name,
+    statements,
+)
+from ..syntax import fingerprint, indented
+from ..table import Table
+from ..text import Span, Splice, Text, decode
+
+
+class AddDefinition(SourceEdit):
+    costly = True
+
+    def __init__(
+        self, path: str, code: str, name: str, accepted: set[str], inside: str, before: str, marker: str
+    ) -> None:
+        super().__init__(path, f"{inside}.{name}" if inside else name, marker + code)
+        self._code = f"{marker}\n{code}" if marker else code
+        self._name = name
+        self._accepted = accepted
+        self._inside = inside
+        self._before = before
+        self._marker = marker
+        self._gap = 1 if inside else 2
+
+    def compare(self, text: Text, memo: str | None) -> Finding:
+        found = definitions(self._scope(text), self._name)
+        if len(found) == 1 and fingerprint(found[0]) in self._accepted:
+            return AFTER
+        markers = self._markers(text)
+        if found:
+            source = self.source(text)
+            cause = (
+                f"it is defined {len(found)} times."
+                if len(found) > 1
+                else f"its code is not the patch's (its fingerprint is {fingerprint(found[0])})."
+            )
+            span = (
+                min([source.span(found[-1])[0], *(each.start for each in self._heading(text, found[-1]))]),
+                source.span(found[-1])[1],
+            )
+            expected = indented(self._code, source.indent(found[-1]))
+            return self.drift(text, span, cause, expected, partly_made=bool(memo or markers))
+        if markers:
+            return self.drift(
+                text, markers[0], "its marker is there without it.", self._code, partly_made=True
+            )
+        self._landing(text)
+        return BEFORE
+
+    def make(self, text: Text) -> bytes:
+        from ..rewriting import as_block
+
+        offset, indent = self._landing(text)
+        code, gap = as_block(self._code, indent), "\n" * self._gap
+        return text.spliced(Splice(offset, offset, code + gap if self._before else gap + code))
+
+    def note(self, text: Text) -> str | None:
+        return "added"
+
+    def unmake(self, text: Text, memo: str | None) -> Iterator[bytes]:
+        node = definitions(self._scope(text), self._name)[-1]
+        start, end = self.source(text).line_span(node)
+        heading = self._heading(text, node)
+        while heading and heading[0].end == start:
+            start = heading.pop(0).start
+        for above in (not self._before, bool(self._before)):
+            for gap in (self._gap, 3 - self._gap, 0):
+                span = text.over_blank_lines((start, end), gap * above, gap * (not above))
+                yield text.spliced(Splice(*span), *heading)
+
+    def reset(self, text: Text, memo: str | None) -> bytes | None:
+        content = None
+        while definitions(self._scope(text), self._name):
+            content = next(self.unmake(text, memo))
+            text = decode(content)
+        markers = self._markers(text)
+        return text.spliced(*(Splice(*span) for span in markers)) if markers else content
+
+    def _scope(self, text: Text) -> list[ast.stmt]:
+        return (self.definition(text, self._inside) if self._inside else self.source(text).tree).body
+
+    def _landing(self, text: Text) -> tuple[int, str]:
+        """The offset and the indent."""
+        source = self.source(text)
+        if self._before:
+            anchor = self.definition(text, f"{self._inside}.{self._before}".lstrip("."))
+            start = source.line_span(anchor)[0]
+            top = min((line[0] for line in text.comments_above(start)), default=start)
+            return top or start, source.indent(anchor)  # comments that open the file stay first
+        if not self._inside:
+            return len(text.body), ""
+        body = self._scope(text)
+        if text.body[source.line_span(body[0])[0] : source.span(body[0])[0]].strip():
+            cause = f"{self._inside} is written on one line, which leaves no room."
+            raise NoPlaceError(self.drift(text, source.span(body[0]), cause, self._code))
+        return source.line_span(body[-1])[1], source.indent(body[0])
+
+    def _heading(self, text: Text, node: Definition) -> list[Splice]:
+        """The removal of each of the patch's own comments above the definition, the nearest first."""
+        ours = [line.strip() for line in self._code.split("\n")]
+        ours = ours[: next(index for index, line in enumerate(ours) if not line.startswith("#"))]
+        removals = []
+        for start, end in text.comments_above(self.source(text).line_span(node)[0]):
+            if (comment := text.body[start:end].strip()) in ours:
+                ours.remove(comment)
+                removals.append(Splice(start, end))
+        return removals
+
+    def _markers(self, text: Text) -> list[Span]:
+        lines = [text.lines(*span)[0] for span in text.find_all(self._marker)] if self._marker else []
+        return [line for line in lines if text.body[slice(*line)].strip() == self._marker]
+
+
+def build(table: Table) -> list[Edit]:
+    path = table.path("file")
+    code, key = code_of(table)
+    code = dedented(code) + "\n"
+    node, *others = statements(table, key, code)
+    if others or not isinstance(node, Definition):
+        raise table.error(key, "must hold one function or class, and nothing else")
+    # Only the comments that touch the definition go with it.
+    lines = code.split("\n")[: node.end_lineno]
+    head = min(each.lineno for each in (node, *node.decorator_list)) - 1
+    lines = lines[max((index + 1 for index in range(head) if not lines[index].strip()), default=0) :]
+    marker = (table.optional_text("marker") or "").strip()
+    if marker and not (marker.startswith("#") and marker.isprintable()):
+        raise table.error("marker", "must be one line of comment, starting with #")
+    inside, before = (dotted_name(table, each) if table.has(each) else "" for each in ("inside", "before"))
+    accepted = {fingerprint(node), *table.texts("fingerprints")}
+    return [AddDefinition(path, "\n".join(lines) + "\n", node.name, accepted, inside, before, marker)]

@@ -1,0 +1,139 @@
+"""`add-entries`: new keys at the end of a dictionary that is written out under a name."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..brackets import without_item
+from ..edit import AFTER, BEFORE, Edit, Finding
+from ..source_edit import NoPlaceError, SourceEdit, blocks, dedented, dotted_name
+from ..syntax import Source, fingerprint, indented, parse
+from ..table import Table
+from ..text import Span, Splice, Text, decode
+
+
+class Entry(NamedTuple):
+    name: str
+    code: str
+    value: str  # its fingerprint
+
+
+class AddEntries(SourceEdit):
+    costly = True
+
+    def __init__(self, path: str, dictionary: str, entries: dict[str, Entry]) -> None:
+        super().__init__(path, dictionary, "".join(entry.code for entry in entries.values()))
+        self._entries = entries  # by the fingerprint of the key
+
+    def compare(self, text: Text, memo: str | None) -> Finding:
+        node = self._find(text)
+        present = self._present(node)
+        if not present:
+            return BEFORE
+        intact = [
+            key
+            for index, key in present.items()
+            if fingerprint(node.values[index]) == self._entries[key].value
+        ]
+        if len(present) == len(self._entries) and set(intact) == set(self._entries):
+            return AFTER
+        keys = list(present.values())
+        key = next(key for key in self._entries if keys.count(key) != 1 or key not in intact)
+        fault = {0: "is missing", 1: "has another value"}.get(keys.count(key), "is there more than once")
+        source = self.source(text)
+        span = _span(source, node, min(present))[0], _span(source, node, max(present))[1]
+        indent = source.indent(node.values[min(present)])
+        expected = "".join(indented(entry.code, indent) + ",\n" for entry in self._entries.values())
+        return self.drift(text, span, f"{self._entries[key].name} {fault}.", expected, bool(intact or memo))
+
+    def make(self, text: Text) -> bytes:
+        from ..rewriting import with_entries
+
+        source, node = self.source(text), self._find(text)
+        start, end = source.span(node)
+        indent = source.indent((node.keys[-1] or node.values[-1]) if node.keys else node)
+        entries = [
+            text.localized(indented(each.code, indent).lstrip(), start) for each in self._entries.values()
+        ]
+        return text.spliced(
+            Splice(
+                start,
+                end,
+                with_entries(text.body[start:end], entries, indent, text.line_end(start)),
+                verbatim=True,
+            )
+        )
+
+    def note(self, text: Text) -> str | None:
+        return "added"
+
+    def unmake(self, text: Text, memo: str | None) -> Iterator[bytes]:
+        source, node = self.source(text), self._find(text)
+        present = self._present(node)
+        if not present:
+            return
+        # Neighbours come out together, unless a comment lies between them.
+        first = last = max(present)
+        while (
+            first - 1 in present
+            and "#" not in text.body[_span(source, node, first - 1)[1] : _span(source, node, first)[0]]
+        ):
+            first -= 1
+        opening, closing = source.span(node)
+        previous_end = _span(source, node, first - 1)[1] if first else opening + 1
+        next_start = _span(source, node, last + 1)[0] if last + 1 < len(node.keys) else closing - 1
+        span = _span(source, node, first)[0], _span(source, node, last)[1]
+        for content in without_item(text, span, previous_end, next_start):
+            yield from self.unmake(decode(content), memo) if min(present) < first else [content]
+
+    def reset(self, text: Text, memo: str | None) -> bytes | None:
+        return next(self.unmake(text, memo), None)
+
+    def _present(self, node: ast.Dict) -> dict[int, str]:
+        keys = {index: fingerprint(key) for index, key in enumerate(node.keys) if key}
+        return {index: key for index, key in keys.items() if key in self._entries}
+
+    def _find(self, text: Text) -> ast.Dict:
+        scope, _, name = self.place.rpartition(".")
+        owner = self.definition(text, scope) if scope else self.source(text).tree
+        assignments = [
+            node
+            for block in blocks(owner.body)
+            for node in block
+            if isinstance(node, ast.Assign | ast.AnnAssign)
+            for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
+            if isinstance(target, ast.Name) and target.id == name
+        ]
+        if not assignments:
+            raise self.missing(f"this build does not define {self.place}.")
+        found = [node.value for node in assignments if isinstance(node.value, ast.Dict)]
+        if len(found) != 1:
+            cause = f"it is written out as a dictionary {len(found)} times, and must be once."
+            raise NoPlaceError(
+                self.drift(text, self.source(text).span(assignments[-1]), cause, f"{name} = {{...}}\n")
+            )
+        return found[0]
+
+
+def _span(source: Source, node: ast.Dict, index: int) -> Span:
+    return source.span(node.keys[index] or node.values[index])[0], source.span(node.values[index])[1]
+
+
+def build(table: Table) -> list[Edit]:
+    path, dictionary = table.path("file"), dotted_name(table, "dictionary")
+    source = parse(decode(f"{{\n{dedented(table.text('entries'))}\n}}".encode()))
+    statement = source.tree.body[0] if isinstance(source, Source) and len(source.tree.body) == 1 else None
+    node = statement.value if isinstance(statement, ast.Expr) else None
+    if not (isinstance(source, Source) and isinstance(node, ast.Dict) and node.keys and all(node.keys)):
+        raise table.error("entries", 'must be dictionary entries, as in "key": value, "other": value')
+    entries = {}
+    for index, key in enumerate(filter(None, node.keys)):
+        code = source.text.body[slice(*_span(source, node, index))]
+        if isinstance(parse(decode(f"{{{code}}}".encode())), SyntaxError):  # the span cut its parentheses
+            code = f"{ast.unparse(key)}: {ast.unparse(node.values[index])}"
+        entries[fingerprint(key)] = Entry(ast.unparse(key), code, fingerprint(node.values[index]))
+    if len(entries) < len(node.keys):
+        raise table.error("entries", "gives one key twice")
+    return [AddEntries(path, dictionary, entries)]

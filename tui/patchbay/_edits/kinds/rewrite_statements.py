@@ -1,0 +1,207 @@
+"""`rewrite-statements`: a run of statements in a function becomes another run."""
+
+from __future__ import annotations
+
+import ast
+import json
+from collections import Counter
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+from ..edit import AFTER, BEFORE, Edit, Finding
+from ..source_edit import SourceEdit, blocks, dedented, dotted_name, spellings, statements
+from ..syntax import comments, fingerprint, indented, parse_code
+from ..table import Table
+from ..text import Splice, Text, outside, unify
+
+Run = list[ast.stmt]
+
+
+class Wording(NamedTuple):
+    code: str
+    nodes: Run
+    prints: list[str]
+
+    def lines(self, start: int, end: int) -> str:
+        """The code of these statements, with the comments above them."""
+        ends = [0, *(node.end_lineno or node.lineno for node in self.nodes)]
+        return "".join(line + "\n" for line in self.code.split("\n")[ends[start] : ends[end]])
+
+
+class RewriteStatements(SourceEdit):
+    """Statements that both forms have stay as the file spells them. The memo is the run as it was."""
+
+    costly = True
+
+    def __init__(self, path: str, function: str, old: list[Wording], new: Wording) -> None:
+        super().__init__(path, function, new.code)
+        self._old = old
+        self._new = new
+
+    def compare(self, text: Text, memo: str | None) -> Finding:
+        source = self.source(text)
+        olds, news = self._matches(text)
+        if len(olds) + len(news) == 1:
+            run = news[0] if news else olds[0][1]
+            if source.stands_alone(run[0], run[-1]) and all(
+                a.end_lineno != b.lineno for a, b in pairwise(run)
+            ):
+                return AFTER if news else BEFORE
+            cause = "the statements share a line with other code."
+        elif olds or news:
+            run = news[0] if news else olds[0][1]
+            cause = f"the statements are there {len(olds) + len(news)} times, and must be there once."
+        else:
+            run = self._lookalike(text) or self.definition(text, self.place).body
+            cause = "its statements are neither the shipped nor the patched form."
+        only_new = set(self._new.prints).difference(*(old.prints for old in self._old))
+        partly_made = memo is not None or any(fingerprint(node) in only_new for node in run)
+        expected = indented((self._new if partly_made else self._old[0]).code, source.indent(run[0]))
+        return self.drift(text, source.line_span(run[0], run[-1]), cause, expected, partly_made)
+
+    def make(self, text: Text) -> bytes:
+        from ..rewriting import with_statements
+
+        source = self.source(text)
+        old, run = self._matches(text)[0][0]
+        start, end = source.line_span(run[0], run[-1])
+        kept = _kept(old, self._new)
+        code = with_statements(unify(text.body[start:end]), source.indent(run[0]), self._new.code, kept)
+        return text.spliced(Splice(start, end, code))
+
+    def note(self, text: Text) -> str | None:
+        source = self.source(text)
+        run = self._matches(text)[0][0][1]
+        return json.dumps([source.indent(run[0]), text.body[slice(*source.line_span(run[0], run[-1]))]])
+
+    def unmake(self, text: Text, memo: str | None) -> Iterator[bytes]:
+        run = self._matches(text)[1][0]
+        start, end = self._with_own_comments(text, run, self._new.code + (was := self._was(text, run, memo)))
+        # Comments that someone has added or removed since would be undone by the remembered text.
+        ours = Counter(comments(self._new.code))
+        if was and Counter(comments(text.body[start:end])) - ours == Counter(comments(was)) - ours:
+            yield text.spliced(Splice(start, end, was, verbatim=True))
+        remembered = _prints_of(was)
+        for old in sorted(self._old, key=lambda each: each.prints != remembered):
+            yield from self._unmade_as(old, text, run)
+
+    def reset(self, text: Text, memo: str | None) -> bytes | None:
+        run = self._lookalike(text)
+        source = self.source(text)
+        if not run or not source.stands_alone(run[0], run[-1]):
+            return None
+        was = self._was(text, run, memo)
+        span = self._with_own_comments(text, run, self._new.code + was)
+        shipped = indented(self._old[0].code, source.indent(run[0]))
+        return text.spliced(Splice(*span, was or shipped, verbatim=bool(was)))
+
+    def _unmade_as(self, old: Wording, text: Text, run: Run) -> Iterator[bytes]:
+        """Statement by statement, so that the comments between them stay."""
+        source = self.source(text)
+        kept = _kept(old, self._new)
+        spans = []
+        for position, node in enumerate(run):
+            code = self._new.lines(position, position + 1)
+            blank_lines = len(code) - len(code.lstrip("\n"))
+            spans.append(text.over_blank_lines(self._with_own_comments(text, [node], code), blank_lines))
+        removals = [Splice(*span) for position, span in enumerate(spans) if position not in kept]
+        insertions = []
+        for (new_from, old_from), (new_to, old_to) in pairwise(
+            [(-1, -1), *kept.items(), (len(run), len(old.nodes))]
+        ):
+            if code := indented(old.lines(old_from + 1, old_to), source.indent(run[0])):
+                has_next = new_from + 1 < len(run)
+                offset = source.line_span(run[new_from + 1])[0] if has_next else spans[-1][1]
+                insertions.append((spans[new_from + 1][0] if new_from + 1 < new_to else offset, code))
+        yield text.spliced(*removals, *(Splice(offset, offset, code) for offset, code in insertions))
+        tops = [min([offset, *(line[0] for line in text.comments_above(offset))]) for offset, _ in insertions]
+        yield text.spliced(
+            *removals, *(Splice(top, top, code) for top, (_, code) in zip(tops, insertions, strict=True))
+        )
+
+    def _was(self, text: Text, run: Run, memo: str | None) -> str:
+        """The remembered text, if it still suits the block's indent."""
+        try:
+            indent, code = json.loads(memo or "")
+        except (ValueError, TypeError):
+            return ""
+        return str(code) if indent == self.source(text).indent(run[0]) else ""
+
+    def _with_own_comments(self, text: Text, run: Run, code: str) -> tuple[int, int]:
+        """The run's lines, and those just above it that are comments out of `code`."""
+        start, end = self.source(text).line_span(run[0], run[-1])
+        own = comments(code)
+        for line in text.comments_above(start):
+            if (comment := text.body[slice(*line)].strip()) not in own:
+                break
+            own.remove(comment)
+            start = line[0]
+        return start, end
+
+    def _matches(self, text: Text) -> tuple[list[tuple[Wording, Run]], list[Run]]:
+        source = self.source(text)
+        found: dict[bool, dict[tuple[int, int], tuple[Wording, Run]]] = {False: {}, True: {}}
+        for block in blocks(self.definition(text, self.place).body):
+            prints = [fingerprint(node) for node in block]
+            for wording in (*self._old, self._new):
+                for first in range(len(block)):
+                    if prints[first : first + len(wording.prints)] == wording.prints:
+                        run = block[first : first + len(wording.prints)]
+                        span = source.span(run[0])[0], source.span(run[-1])[1]
+                        found[wording is self._new].setdefault(span, (wording, run))
+        olds, news = found[False], found[True]
+        return (
+            [olds[span] for span in outside(sorted(olds), sorted(news))],
+            [news[span][1] for span in outside(sorted(news), sorted(olds))],
+        )
+
+    def _lookalike(self, text: Text) -> Run | None:
+        """The one unbroken run whose statements play the parts of ours: same targets, tests or callees."""
+        roles = {_role(node) for wording in (*self._old, self._new) for node in wording.nodes}
+        for block in blocks(self.definition(text, self.place).body):
+            if hits := [index for index, node in enumerate(block) if _role(node) in roles]:
+                return block[hits[0] : hits[-1] + 1] if hits[-1] - hits[0] + 1 == len(hits) else None
+        return None
+
+
+def _role(node: ast.stmt) -> tuple[str, ...]:
+    value = node.value if isinstance(node, ast.Expr) else None
+    heads = [getattr(node, name, None) for name in ("target", "test")] + getattr(node, "targets", [])
+    heads.append(value.func if isinstance(value, ast.Call) else value)
+    prints = [fingerprint(head) for head in heads if head]
+    return type(node).__name__, *(prints if prints or isinstance(node, ast.Return) else [fingerprint(node)])
+
+
+def _kept(old: Wording, new: Wording) -> dict[int, int]:
+    """For each statement of `new` that `old` has too, in order, its position there."""
+    kept: dict[int, int] = {}
+    start = 0
+    for position, each in enumerate(new.prints):
+        if each in old.prints[start:]:
+            kept[position] = old.prints.index(each, start)
+            start = kept[position] + 1
+    return kept
+
+
+def _prints_of(code: str) -> list[str]:
+    tree = parse_code(f"if 1:\n{code}")
+    block = tree.body[0] if isinstance(tree, ast.Module) else None
+    return [fingerprint(node) for node in block.body] if isinstance(block, ast.If) else []
+
+
+def _wording(table: Table, key: str, code: str) -> Wording:
+    nodes = statements(table, key, code)
+    if any(one.end_lineno == other.lineno for one, other in pairwise(nodes)):
+        raise table.error(key, "must give each statement a line of its own")
+    lines = code.split("\n")[: nodes[-1].end_lineno]
+    return Wording("\n".join(lines) + "\n", nodes, [fingerprint(node) for node in nodes])
+
+
+def build(table: Table) -> list[Edit]:
+    path, function = table.path("file"), dotted_name(table, "function")
+    old = [_wording(table, "old", code) for code in spellings(table, "old")]
+    new = _wording(table, "new", dedented(table.text("new")))
+    if any(each.prints == new.prints for each in old):
+        raise table.error("new", "is the same as `old`")
+    return [RewriteStatements(path, function, old, new)]
