@@ -13,6 +13,7 @@ from .install import Install
 from .inventory import Inventory, Stocktaking
 from .packages import Packages
 from .paths import path_problem
+from .probing import is_within
 
 
 class Audited(NamedTuple):
@@ -27,23 +28,27 @@ class Progress(NamedTuple):
 
 
 class _Job(threading.Thread):
-    def __init__(self, install: Install, names: list[str]) -> None:
+    def __init__(self, install: Install, places: list[str]) -> None:
         super().__init__(daemon=True)
         self._install = install
-        self._names = names
+        self._places = places
         self.hashing = Hashing()
         self.outcome: Audited | Exception | None = None
 
     def run(self) -> None:
         try:
             packages = Packages(self._install)
-            takings = [Stocktaking(packages, name) for name in self._names]
+            names = list(dict.fromkeys(place.partition("/")[0] for place in self._places))
+            takings = [
+                Stocktaking(packages, name, [place for place in self._places if is_within(place, name)])
+                for name in names
+            ]
             results = self.hashing.run(
                 {real: id_ for each in takings for real, id_ in each.to_hash().items()}
             )
             if not self.hashing.stopped:
                 inventories = [each.judge(results) for each in takings]
-                self.outcome = Audited(inventories, influences(self._install, packages, self._names))
+                self.outcome = Audited(inventories, influences(self._install, packages, names))
         except Exception as error:  # Raised again by `poll`, in the caller's thread.
             self.outcome = error
 
@@ -51,10 +56,10 @@ class _Job(threading.Thread):
 _jobs: dict[str, _Job] = {}
 
 
-def begin(install: Install, names: list[str]) -> str:
-    """Starts on these top-level names, and returns a token for `poll` and `stop`."""
+def begin(install: Install, places: list[str]) -> str:
+    """Starts on these packages, folders or files, and returns a token for `poll` and `stop`."""
     token = os.urandom(8).hex()
-    _jobs[token] = _Job(install, names)
+    _jobs[token] = _Job(install, places)
     _jobs[token].start()
     return token
 
@@ -95,3 +100,20 @@ def top_level_names(install: Install, name: str) -> list[str]:
     return sorted(
         top for top in tops if not path_problem(top) and not top.startswith((".", '"', "__pycache__"))
     )
+
+
+def logical_path(install: Install, given: str) -> str:
+    """A path as an operator may have it, from a traceback or a shell: absolute, or inside vLLM's folder."""
+    path = given.rstrip("/").removeprefix("./")
+    packages = Packages(install)
+    if path.startswith("/") and "\0" not in path:
+        folder, name = os.path.split(path)
+        real = os.path.join(os.path.realpath(folder), name)
+        if is_within(real, install.package_dir):
+            return "vllm" + real[len(install.package_dir) :]
+        for site in packages.site_folders:
+            inside = real[len(site) + 1 :]
+            if is_within(real, site) and is_within(real, packages.of(inside).root):
+                path = inside
+    packages.real_path(path)
+    return path

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from .checkout import LINK_MODE, SUBMODULE_MODE
@@ -14,7 +15,7 @@ from .hashing import Hashed, git_hash
 from .install import NOT_SHIPPED, digest
 from .packages import Package, Packages
 from .paths import is_bytecode
-from .probing import cause_of
+from .probing import cause_of, is_within
 from .reading import walk
 
 
@@ -33,7 +34,7 @@ class Inventory(NamedTuple):
     no_evidence: str | None  # why there is none; with neither, no distribution claims the name
     distributions: tuple[str, ...]
     checked: int
-    built: int  # files that git ignores, of which it knows nothing
+    built: set[str]  # files that git ignores, of which it knows nothing
     unchecked: dict[str, str]  # the cause, by path
     differences: list[Difference]
     digests: dict[str, str]  # of every file that could be read
@@ -42,7 +43,7 @@ class Inventory(NamedTuple):
 class Stocktaking:
     """Lists a package, says which files to hash, and judges the hashes."""
 
-    def __init__(self, packages: Packages, name: str) -> None:
+    def __init__(self, packages: Packages, name: str, under: Sequence[str]) -> None:
         self._package: Package = packages.of(name)
         self._unchecked: dict[str, str] = {}
         self._known = shipped_paths(self._package)
@@ -60,7 +61,7 @@ class Stocktaking:
         self._in_submodules = (
             {path for path in present if path.startswith(submodules)} if submodules else set()
         )
-        self._paths = sorted(present)
+        self._paths = sorted(path for path in present if any(is_within(path, each) for each in under))
 
     def _real(self, path: str) -> str:
         return self._package.root + path[len(self._package.name) :]
@@ -91,7 +92,7 @@ class Stocktaking:
             no_evidence=lack,
             distributions=tuple(owner.label for owner in package.owners),
             checked=checked,
-            built=len(built),
+            built=built,
             unchecked=self._unchecked,
             differences=self._completed(differences),
             digests=digests,

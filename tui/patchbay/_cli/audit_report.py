@@ -1,0 +1,114 @@
+"""An audit in words: a tree of what differs, then what acts from outside, then the verdict."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from itertools import groupby
+
+from .._ops.audit import Audit, AuditedFile, describe_file, describe_package
+from .._ops.audit_originals import Changes
+from .._ops.wording import INTERRUPTED, count
+from .terminal import Span, Terminal
+
+MAX_DIFF_LINES_UNASKED = 40
+MAX_LISTED = 40
+_CHANGE_WIDTH = len("modified ")
+
+
+def print_audit(terminal: Terminal, audit: Audit, changes: Changes, in_full: bool) -> None:
+    if audit.reading.ledger.interrupted:
+        terminal.paragraph(INTERRUPTED, style="yellow")
+    for package in audit.packages:
+        files = [file for file in audit.files if file.path.partition("/")[0] == package.name]
+        if package.evidence or package.no_evidence:
+            style = "yellow" if package.no_evidence else "dim"
+            terminal.say((package.name, "bold"), ": ", (describe_package(package), style))
+        for spans in _tree(files, "", ""):
+            terminal.say("  ", *spans)
+        _print_causes(terminal, "Not checked", package.unchecked)
+    _print_outside(terminal, audit)
+    shown = _print_changes(terminal, changes, in_full)
+    terminal.say()
+    terminal.paragraph(audit.summary, 0, "yellow" if audit.faults else "green")
+    if unexplained := audit.unexplained:
+        from shlex import quote
+
+        target = quote(unexplained[0].path) if len(unexplained) == 1 else "PATH"
+        if not in_full and shown < len(unexplained):
+            terminal.say("See what differs:  patchbay audit --diff [--fetch | --wheel FILE]")
+        terminal.say("Keep as a patch:   patchbay capture --id ID")
+        terminal.say(f"Put back:          patchbay restore {target}")
+
+
+def _tree(files: list[AuditedFile], folder: str, indent: str) -> Iterator[list[Span]]:
+    """A folder gets a line of its own only where it holds several differences."""
+    for _, group in groupby(files, lambda file: file.path[len(folder) :].partition("/")[0]):
+        branch = list(group)
+        if len(branch) == 1:
+            file = branch[0]
+            name = " ".join(file.path[len(folder) :].split("\n"))
+            style = "green" if file.explained else "yellow"
+            yield [
+                (f"{file.change:<{_CHANGE_WIDTH}}", style),
+                f"{indent}{name}  ",
+                (describe_file(file), style),
+            ]
+        else:
+            shared = os.path.commonpath([os.path.dirname(file.path) for file in branch]) + "/"
+            if shared in (folder, "/"):  # A file has taken the place of a folder, or the reverse.
+                yield from (line for file in branch for line in _tree([file], folder, indent))
+                continue
+            yield [" " * _CHANGE_WIDTH + indent, (shared[len(folder) :], "bold")]
+            yield from _tree(branch, shared, indent + "  ")
+
+
+def _print_outside(terminal: Terminal, audit: Audit) -> None:
+    if audit.outside:
+        terminal.say(("Outside its files", "bold"), ":")
+    site = audit.reading.environment.install.site_packages
+    for each in audit.outside:
+        kind, name, location, detail = each.influence[:4]
+        shown = name if kind == "plugin" else location.removeprefix(f"{site}/")
+        terminal.say(
+            f"  {kind:<{_CHANGE_WIDTH - 1}} {shown}",
+            ("  " + each.attribution if each.attribution else "", "dim" if each.explained else "yellow"),
+        )
+        if kind in ("plugin", "copy") or not (each.patches or each.influence.owner):
+            terminal.paragraph(detail, 2 + _CHANGE_WIDTH, "dim")
+
+
+def _print_changes(terminal: Terminal, changes: Changes, in_full: bool) -> int:
+    """Returns how many diffs it printed: unasked, only those that fit on a screen together."""
+    if in_full:
+        _print_causes(terminal, "No diff", changes.lacking)
+    if not changes.comparisons:
+        return 0
+    from .diffs import diff_lines, print_comparisons
+
+    if not in_full and sum(len(diff_lines(each)) for each in changes.comparisons) > MAX_DIFF_LINES_UNASKED:
+        return 0
+    terminal.say()
+    print_comparisons(terminal, changes.comparisons)
+    return len(changes.comparisons)
+
+
+def _print_causes(terminal: Terminal, heading: str, causes: dict[str, str]) -> None:
+    for path in sorted(causes)[:MAX_LISTED]:
+        terminal.paragraph(f"{heading}: {path}: {causes[path]}", style="yellow")
+    if len(causes) > MAX_LISTED:
+        terminal.paragraph(f"{heading}: {len(causes) - MAX_LISTED:,} more", style="yellow")
+
+
+def print_node_differences(terminal: Terminal, differing: dict[str, list[str | None]], nodes: int) -> None:
+    terminal.say()
+    if not differing:
+        terminal.say((f"Every file is the same on all {nodes} nodes.", "green"))
+        return
+    terminal.say((f"The nodes differ in {count(len(differing), 'file')}:", "yellow"))
+    rows: list[list[Span]] = [[*((f"[{number}]", "bold") for number in range(1, nodes + 1)), ""]]
+    for path, digests in list(differing.items())[:MAX_LISTED]:
+        rows.append([*(each[:7] if each else "absent" for each in digests), path])
+    terminal.table(rows)
+    if len(differing) > MAX_LISTED:
+        terminal.say(f"and {len(differing) - MAX_LISTED:,} more; --json lists all.")

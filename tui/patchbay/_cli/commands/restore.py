@@ -1,0 +1,32 @@
+"""Put files back as they shipped, in one transaction that undo takes back. A
+file that did not ship is removed; a folder means its unexplained files."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser
+
+from ..._ops.restore import propose_restore
+from ..call import Call
+from ..writing import add_dry_run, write
+from .audit import add_sources, sources_of
+
+EXAMPLES = """\
+patchbay restore vllm/envs.py --fetch
+patchbay restore vllm --wheel vllm-0.35.0-*.whl --dry-run"""
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="as audit names it, or absolute")
+    add_sources(parser)
+    parser.add_argument("--force", action="store_true", help="even if a patch is left half applied")
+    add_dry_run(parser)
+
+
+def run(call: Call) -> int:
+    catalog, args = call.scope.catalog(), call.args
+    return write(
+        call,
+        lambda nodes: propose_restore(
+            nodes, catalog, args.paths, sources_of(args), call.terminal, args.force
+        ),
+    )

@@ -1,0 +1,149 @@
+"""Plans putting files back as they shipped: an ordinary transaction, which `undo` takes back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .._catalog.catalog import Catalog
+from .._planning.status import State
+from .._planning.survey import Survey
+from .._writer import auditing, reading
+from .._writer.errors import IncompleteError, PatchbayError, StaleError
+from .._writer.install import digest
+from .._writer.probing import is_within
+from .._writer.request import Change, Request
+from .audit import Audit, AuditedFile, audit_places
+from .audit_originals import Sources, originals, require_wheels
+from .dialogue import Dialogue
+from .environments import Environment, on_all
+from .proposal import Write
+from .status import read
+from .wording import INTERRUPTED, count
+
+MAX_PATHS_IN_SUMMARY = 3
+
+
+def propose_restore(
+    environments: Sequence[Environment],
+    catalog: Catalog,
+    paths: Sequence[str],
+    sources: Sources,
+    dialogue: Dialogue,
+    force: bool = False,
+) -> list[Write]:
+    """A file goes back whatever it holds, or goes if it did not ship. A folder means its unexplained ones."""
+    require_wheels(sources)
+
+    def look(environment: Environment) -> tuple[Audit, list[str]]:
+        link, install = environment
+        current = read(environment, catalog)
+        if current.ledger.interrupted:
+            raise IncompleteError(INTERRUPTED)
+        places = list(dict.fromkeys(link.call(auditing.logical_path, install, path) for path in paths))
+        return audit_places(current, places, dialogue), places
+
+    looked = dict(zip(environments, on_all(look, environments), strict=True))
+    _require_somewhere(list(looked.values()))
+    return on_all(lambda each: _write(*looked[each], sources, dialogue, force), environments)
+
+
+def _require_somewhere(looked: list[tuple[Audit, list[str]]]) -> None:
+    """A stray file may be on one node only, but a path that is on none is a slip."""
+    known = {
+        place
+        for audit, places in looked
+        for place in places
+        for package in audit.packages
+        if any(
+            is_within(path, place)
+            for path in (*package.digests, *package.unchecked, *(each.path for each in package.differences))
+        )
+    }
+    unknown = sorted({place for _, places in looked for place in places} - known)
+    if unknown:
+        raise PatchbayError(
+            f"There is no {', '.join(unknown)}, and none shipped; nothing was written.",
+            next_step="A path starts with its package, as vllm/envs.py does. List them with: patchbay audit",
+        )
+
+
+def _write(audit: Audit, places: list[str], sources: Sources, dialogue: Dialogue, force: bool) -> Write:
+    environment = audit.reading.environment
+    # The audit covers these places and nothing else.
+    files = [file for file in audit.files if file.path in places or not file.explained]
+    shipped, lacking = originals(audit, files, sources, dialogue)
+    now = environment.link.call(reading.snapshot, environment.install, list(shipped))
+    if problems := {**_unproven(audit, places), **lacking, **now.unreadable}:
+        raise PatchbayError(
+            "Not everything can be put back as it shipped, so nothing was written.",
+            [f"{path}: {cause}" for path, cause in sorted(problems.items())],
+            "Mend that, or name only the other files.",
+        )
+    if moved := [file.path for file in files if digest(now.files[file.path]) != file.sha256]:
+        raise StaleError(
+            "Files changed while they were read, so nothing was written.", moved, "Run it again."
+        )
+    changes = tuple(Change(file.path, now.files[file.path], shipped[file.path]) for file in files)
+    erased, notes = _effect_on_patches(audit.reading.survey, files, changes, force)
+    few = len(files) <= MAX_PATHS_IN_SUMMARY
+    request = Request(
+        action="restore",
+        summary=f"restore {', '.join(file.path for file in files) if few else count(len(files), 'file')}",
+        patches=tuple(erased),
+        changes=changes,
+        records={patch_id: None for patch_id in erased if patch_id in audit.reading.ledger.remembered},
+    )
+    notes += [
+        f"{path} is a program, and comes back without its mode: chmod +x it."
+        for path, before, after in changes
+        if before is None
+        and after
+        and after.startswith((b"\x7fELF", b"#!"))
+        and not path.endswith((".py", ".so"))
+    ]
+    return Write(environment, request, tuple(notes))
+
+
+def _unproven(audit: Audit, places: list[str]) -> dict[str, str]:
+    problems = {}
+    for package in audit.packages:
+        problems.update(package.unchecked)
+        if package.no_evidence:
+            problems[package.name] = f"there is no evidence of what shipped: {package.no_evidence}"
+    for place in places:
+        if any(place in package.built for package in audit.packages):
+            problems[place] = "git ignores it, so nothing says which bytes shipped; build it again"
+    return problems
+
+
+def _effect_on_patches(
+    survey: Survey, files: list[AuditedFile], changes: tuple[Change, ...], force: bool
+) -> tuple[list[str], list[str]]:
+    """The patches that go with these files, and notes. Leaving one half applied takes --force."""
+    restored = {path: after for path, _, after in changes}
+    snapshot = survey.snapshot._replace(files={**survey.snapshot.files, **restored})
+    after = Survey(survey.subjects, snapshot, survey.install)
+    erased, broken = [], []
+    for patch_id in survey.ids:
+        if patch_id in survey.subjects.broken:
+            continue
+        subject = survey.on_disk(patch_id)
+        was, will_be = survey.verdict(subject.key), after.verdict(subject.key)
+        touched = not restored.keys().isdisjoint(subject.paths)
+        if was.state is State.PATCHED and will_be.traces and will_be.state is not State.PATCHED:
+            broken.append(patch_id)
+        elif touched and not will_be.traces and (was.traces or subject.remembered):
+            erased.append(patch_id)
+    if broken and not force:
+        raise PatchbayError(
+            f"That would leave {', '.join(broken)} half applied, so nothing was written.",
+            [
+                f"{file.path} holds part of {each}."
+                for file in files
+                for each in file.patches
+                if each in broken
+            ],
+            f"First take off the whole of it with: patchbay revert {' '.join(broken)}; or add --force.",
+        )
+    notes = [f"This takes off {patch_id} too." for patch_id in erased]
+    return erased, notes + [f"{each} is left half applied. See: patchbay status {each}" for each in broken]
