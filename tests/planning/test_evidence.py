@@ -1,0 +1,106 @@
+"""`upstream` or `patched`, and what a revert needs as proof."""
+
+from itertools import permutations
+
+import pytest
+
+from tests.support.venvs import numbered, unified
+
+A = numbered(40)
+
+
+def test_a_change_that_shipped_is_upstream_and_is_never_written(bench, patchbay, venv):
+    venv.ship({"vllm/a.py": bench.diff("x", A, "= 20\n", "= 0\n")})
+    before = venv.contents(store=True)
+    assert bench.states("x") == ["upstream"]
+    for words in (["apply", "x"], ["revert", "x"], ["revert", "x", "--force"], ["revert", "--all"]):
+        patchbay(*words).ok()
+    assert venv.contents(store=True) == before
+
+
+@pytest.mark.parametrize("names", permutations("abc"))
+def test_upstream_is_told_from_patched_in_one_file_with_no_journal(bench, patchbay, venv, names):
+    shipped = bench.diff(names[0], A, "= 5\n", "= 0\n")
+    venv.ship({"vllm/a.py": shipped})
+    text = bench.diff(names[1], shipped, "= 20\n", "= 0\n")
+    venv.write("vllm/a.py", bench.diff(names[2], text, "= 35\n", "= 0\n"))
+    assert bench.states(*names) == ["upstream", "patched", "patched"]
+    patchbay("revert", "--all").ok()
+    assert venv.read("vllm/a.py") == shipped
+
+
+def test_someone_elses_patch_comes_off_when_the_result_hashes_to_record(bench, patchbay, venv):
+    venv.write("vllm/a.py", bench.diff("x", A, "= 20\n", "= 0\n"))
+    patchbay("revert", "x").ok()
+    assert venv.read("vllm/a.py") == A
+
+
+def test_a_change_that_may_have_shipped_needs_force_to_come_off(bench, patchbay, venv):
+    venv.write("vllm/a.py", bench.diff("x", A, "= 20\n", "= 0\n") + "mine = 1\n")
+    assert bench.states("x") == ["patched"]
+    assert "may have shipped" in bench.refused("revert", "x")
+    patchbay("revert", "x", "--force").ok()
+    assert venv.read("vllm/a.py") == A + "mine = 1\n"
+
+
+@pytest.mark.parametrize("path", ["vllm/gone.py", "flashinfer/jit.py"])
+def test_a_build_without_the_file_or_package_is_inapplicable(bench, catalog, path):
+    catalog.diff("x", unified(path, "a = 1\n", "a = 2\n"))
+    assert bench.states("x") == ["inapplicable"]
+    assert path in bench.refused("apply", "x", "--force")
+
+
+def test_a_file_is_not_added_to_a_package_that_is_not_installed(bench, catalog):
+    catalog.folder("x", '[[edit]]\nkind = "add-file"\nfile = "flashinfer/x.py"\nfrom = "x.py"', {"x.py": ""})
+    assert "flashinfer is not installed" in bench.refused("apply", "x")
+
+
+def test_another_package_can_be_patched(bench, patchbay, venv):
+    venv.ship({"transformers/a.py": A}, "5.0.0", name="transformers")
+    after = bench.diff("x", A, "= 20\n", "= 0\n", path="transformers/a.py")
+    patchbay("apply", "x").ok()
+    assert venv.read("transformers/a.py") == after
+
+
+def test_a_file_that_shipped_is_never_overwritten_or_removed_by_add_file(bench, patchbay, catalog, venv):
+    catalog.folder("x", '[[edit]]\nkind = "add-file"\nfile = "vllm/a.py"\nfrom = "x.py"', {"x.py": "x = 1\n"})
+    assert "taken" in bench.refused("apply", "x", "--force")
+    venv.write("vllm/a.py", "x = 1\n")
+    patchbay("revert", "x", "--force")
+    assert venv.read("vllm/a.py") == "x = 1\n"
+
+
+@pytest.mark.parametrize(
+    ("version", "state"),
+    [
+        ("0.15.0", "pristine"),
+        ("0.15.0+cu130", "pristine"),
+        ("0.1.dev123+gabc", "pristine"),
+        ("0.16.0", "inapplicable"),
+    ],
+)
+def test_versions_rule_out_releases_but_not_source_builds(bench, venv, version, state):
+    venv.ship({"vllm/a.py": A}, version)
+    bench.diff("x", A, "= 20\n", "= 0\n", manifest='versions = "==0.15.0"')
+    assert bench.states("x") == [state]
+    if state == "inapplicable":
+        assert f"{venv.python} -m pip install vllm==0.15.0" in bench.refused("apply", "x")
+
+
+def test_a_requirement_is_a_string_in_the_code_and_not_in_a_comment(bench, venv):
+    bench.diff("x", A, "= 20\n", "= 0\n", manifest='[[require]]\nfile = "vllm/b.py"\nstrings = ["turbo"]')
+    for content, state in (('# "turbo"\n', "inapplicable"), ("modes = ['turbo']\n", "pristine")):
+        venv.ship({"vllm/a.py": A, "vllm/b.py": content})
+        assert bench.states("x") == [state]
+
+
+def test_an_import_that_the_file_already_has_is_not_half_a_patch(bench, patchbay, catalog, venv):
+    venv.ship({"vllm/a.py": A, "vllm/b.py": "import os\n"})
+    edit = '[[edit]]\nkind = "add-import"\nfile = "vllm/b.py"\ncode = "import os"'
+    bench.diff("x", A, "= 20\n", "= 0\n", manifest=edit)
+    shipped = venv.contents()
+    assert bench.states("x") == ["pristine"]
+    patchbay("apply", "x").ok()
+    assert bench.states("x") == ["patched"]
+    patchbay("revert", "x").ok()
+    assert venv.contents() == shipped

@@ -1,0 +1,29 @@
+"""Start a patch: a folder with a working patch.toml and probe, in the first
+--patches folder or else in your own catalog."""
+
+from __future__ import annotations
+
+import shlex
+from argparse import ArgumentParser
+
+from ..._ops.scaffold import scaffold
+from ..call import Call
+
+EXAMPLES = """\
+patchbay new longer-timeout
+patchbay new longer-timeout --patches ./patches"""
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("id", metavar="ID", help="the new patch's id")
+
+
+def run(call: Call) -> int:
+    folder = scaffold(call.scope.own_catalog, call.args.id)
+    call.envelope["patch"] = {"id": call.args.id, "source": folder}
+    catalog = [word for first in call.scope.patches[:1] for word in ("--patches", first)]
+    call.terminal.say(f"Edit {folder}/patch.toml")
+    call.terminal.say(
+        "Then see what it does with: ", shlex.join(["patchbay", "diff", call.args.id, *catalog])
+    )
+    return 0
