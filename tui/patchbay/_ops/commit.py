@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
-from .._writer import history, transaction
-from .._writer.errors import IncompleteError, PatchbayError
+from .._writer import transaction
 from .._writer.request import Entry
 from .dialogue import Dialogue
 from .environments import Environment, on_all
+from .nodes import Nodes
 from .parallel import attempt_each
 from .proposal import Write
 from .status import Server, servers
@@ -41,7 +41,7 @@ def rehearse(writes: Sequence[Write]) -> list[Write]:
 
 
 def commit(writes: Sequence[Write], dialogue: Dialogue, gate: Gate | None = None) -> list[Done]:
-    nodes = _Nodes([write for write in writes if not write.is_empty])
+    nodes = Nodes(writes)
     dialogue.progress("Checking and staging")
     try:
         nodes.prepare()
@@ -67,100 +67,15 @@ def commit(writes: Sequence[Write], dialogue: Dialogue, gate: Gate | None = None
     ]
 
 
-def operator_name() -> str:
-    import getpass
-
+@contextmanager
+def trial(writes: Sequence[Write]) -> Iterator[None]:
+    """The new files are in place inside the block, under the lock. Then the old ones return, unrecorded."""
+    nodes = Nodes(writes)
     try:
-        user = os.environ.get("SUDO_USER") or getpass.getuser()
-    except (KeyError, OSError):
-        user = f"uid {os.getuid()}"
-    return f"{user}@{os.uname().nodename}"
-
-
-class _Nodes:
-    def __init__(self, writes: list[Write]) -> None:
-        self._writes = {write.environment: write for write in writes}
-        self._group = os.urandom(8).hex()
-        self._tokens: dict[Environment, str] = {}
-        self._swapping = False
-        self.notes: dict[Environment, list[str]] = {}
-
-    def prepare(self) -> None:
-        def prepare(environment: Environment) -> None:
-            link, install = environment
-            if link.read_only:
-                way = (
-                    "Bake patches into a new image with: patchbay export ID --format dockerfile --output DIR"
-                )
-                raise PatchbayError(f"{link.name} can only be read.", next_step=way)
-            request = self._writes[environment].request._replace(group=self._group, who=operator_name())
-            self._tokens[environment], self.notes[environment] = link.call(
-                transaction.prepare, install, request
-            )
-
-        on_all(prepare, list(self._writes))
-
-    def swap(self) -> None:
-        self._swapping = True
-        on_all(lambda each: each.link.call(transaction.swap, self._tokens[each]), list(self._tokens))
-        self._swapping = False
-
-    def pass_through(self, gate: Gate) -> None:
-        on_all(lambda each: self.notes[each].extend(gate(self._writes[each])), list(self._tokens))
-
-    def roll_back(self, cause: BaseException) -> None:
-        """Raises in place of `cause` when a node is left unsettled, or one of several failed in mid-write."""
-        nodes = list(self._tokens)
-        results = attempt_each(lambda each: each.link.call(transaction.abort, self._tokens[each]), nodes)
-        lost = {node: result for node, result in zip(nodes, results, strict=True) if result is not None}
-        if lost or (self._swapping and len(self._writes) > 1 and isinstance(cause, PatchbayError)):
-            stands = dict.fromkeys(self._writes, "rolled back; as it was before")
-            stands.update({node: f"not settled: {error.title}" for node, error in lost.items()})
-            raise _incomplete(cause, stands, list(lost))
-
-    def finish(self) -> dict[Environment, Entry]:
-        nodes = list(self._tokens)
-        results = attempt_each(lambda each: each.link.call(transaction.finish, self._tokens[each]), nodes)
-        entries = {
-            node: result for node, result in zip(nodes, results, strict=True) if isinstance(result, Entry)
-        }
-        failed = {
-            node: error
-            for node, error in zip(nodes, results, strict=True)
-            if isinstance(error, PatchbayError)
-        }
-        if not failed:
-            return entries
-        cause = next(iter(failed.values()))
-        if len(nodes) == 1:
-            raise cause
-        stands = {node: f"not settled: {error.title}" for node, error in failed.items()}
-        for node, error in zip(entries, attempt_each(self._take_back, list(entries)), strict=True):
-            stands[node] = (
-                f"still has the change: {error.title}" if error else "rolled back; as it was before"
-            )
-        raise _incomplete(cause, stands, list(failed))
-
-    def _take_back(self, environment: Environment) -> None:
-        link, install = environment
-        inverse = (
-            history.redo_request
-            if self._writes[environment].request.action == "undo"
-            else history.undo_request
-        )
-        request = link.call(inverse, install)._replace(group=self._group, who=operator_name())
-        link.call(transaction.commit, install, request)
-
-
-def _incomplete(
-    cause: BaseException, stands: dict[Environment, str], unsettled: list[Environment]
-) -> IncompleteError:
-    from shlex import join
-
-    details = [str(cause) or "Interrupted.", *(f"{node.label}: {stand}" for node, stand in stands.items())]
-    commands = [
-        f"Once it can be reached: {join(['patchbay', 'recover', *node.options])}" for node in unsettled
-    ]
-    return IncompleteError(
-        "The write did not complete.", details, "\n".join(commands) or "Mend the cause and repeat."
-    )
+        nodes.prepare()
+        nodes.swap()
+        yield
+    except BaseException as error:
+        nodes.roll_back(error)
+        raise
+    nodes.roll_back(None)

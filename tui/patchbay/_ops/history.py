@@ -8,6 +8,7 @@ from .._planning.comparison import Comparison
 from .._writer import history
 from .._writer.request import Entry
 from .environments import Environment, on_all
+from .nodes import RECENT_ENTRIES
 from .proposal import Write
 
 
@@ -51,5 +52,17 @@ def _taking_part(environments: Sequence[Environment], undo: bool) -> Sequence[En
     }
     if not nexts:
         return environments
-    chosen = (max if undo else min)(nexts.values(), key=lambda entry: entry.time)
+    candidates = list(nexts.values())
+    if len({entry.group for entry in candidates}) > 1:
+        # Nodes' clocks differ, so their histories decide first: a write waits its turn on every node.
+        waiting = {
+            entry.group
+            for top, past in zip(
+                candidates, on_all(lambda each: entries(each, RECENT_ENTRIES), list(nexts)), strict=True
+            )
+            for entry in past
+            if (entry.number < top.number if undo else entry.number > top.number)
+        }
+        candidates = [entry for entry in candidates if entry.group not in waiting] or candidates
+    chosen = (max if undo else min)(candidates, key=lambda entry: entry.time)
     return [environment for environment, entry in nexts.items() if entry.group == chosen.group]

@@ -1,0 +1,95 @@
+"""Find the applied patch that makes a command fail, in about log2(n) + 2 runs.
+
+The command runs on this machine and starts its own vLLM. Status 0 passes, 125
+cannot tell, and any other fails. What it leaves running is stopped after each
+run. The files come back byte for byte, and the history gains nothing."""
+
+from __future__ import annotations
+
+import signal
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ..._ops.bisect import Bisection, Run, bisect
+from ..._ops.health_check import HealthCheck
+from ..._ops.wording import count
+from ..._writer.errors import UsageError
+from ..call import Call
+
+TAKES_COMMAND = True
+EXAMPLES = """\
+patchbay bisect -- ./smoke-test.sh
+patchbay bisect --timeout 600 -- python -c 'import vllm.v1.engine.core'
+patchbay --on docker:vllm_node bisect -- docker exec vllm_node /check.sh"""
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.usage = "patchbay bisect [options] -- COMMAND..."
+    parser.add_argument("stray", nargs="*", metavar="COMMAND", help="the health check, after --")
+    parser.add_argument(
+        "--timeout", type=_seconds, metavar="SECONDS", help="a longer run counts as a failure"
+    )
+
+
+def run(call: Call) -> int:
+    if call.args.stray or not call.trailing:
+        raise UsageError(
+            "Give the command after --.", next_step="For example: patchbay bisect -- ./smoke-test.sh"
+        )
+    terminal = call.terminal
+    check = HealthCheck(call.trailing, call.args.timeout, lambda line: terminal.warn((f"  {line}", "dim")))
+    runs: list[dict[str, object]] = []
+    result = call.envelope["bisect"] = {"culprit": None, "suspects": [], "runs": runs}
+
+    def report_run(run: Run) -> None:
+        runs.append({"applied": run.applied, "status": run.status, "verdict": run.verdict})
+        last = f", up to {run.applied[-1]}" if run.applied else ""
+        terminal.warn(f"With {count(len(run.applied), 'patch', 'patches')} on{last}, it {run.verdict}.")
+
+    with _hang_ups_as_interrupts():
+        environments = call.for_writing()
+        try:
+            found = bisect(environments, call.scope.catalog(), check, terminal, report_run)
+        except KeyboardInterrupt:
+            terminal.warn("Interrupted. The files are as they were at the start.")
+            return 128 + signal.SIGINT
+    result.update(culprit=found.culprit, suspects=found.suspects, passes_with=found.passes_with)
+    for environment in environments:
+        call.report(environment)
+    _say(call, found)
+    return 0 if found.culprit else 1
+
+
+def _say(call: Call, found: Bisection) -> None:
+    terminal = call.terminal
+    if found.culprit:
+        terminal.say((found.culprit, "bold"), " makes the command fail.")
+    else:
+        terminal.paragraph(
+            f"One of {', '.join(found.suspects)} makes it fail; they could not be told apart.", 0
+        )
+    terminal.paragraph(f"{count(len(found.runs), 'run')}. The files are as they were at the start.")
+    terminal.say(f"Take it off with: patchbay revert {' '.join(found.revert)}")
+
+
+def _seconds(text: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = 0
+    if not seconds > 0:
+        raise ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
+    return seconds
+
+
+@contextmanager
+def _hang_ups_as_interrupts() -> Iterator[None]:
+    """So that the command is stopped, and every node has rolled back, before we exit."""
+    numbers = [each for each in (signal.SIGHUP, signal.SIGTERM) if signal.getsignal(each) != signal.SIG_IGN]
+    handlers = {number: signal.signal(number, signal.default_int_handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)

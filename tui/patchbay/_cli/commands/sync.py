@@ -1,0 +1,80 @@
+"""Make the applied set equal to a profile, on every target, in one transaction:
+its patches and their needs go on, and all others come off.
+
+A profile is a TOML file: patches = ["hybrid-loader", "draft-page"]"""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser
+
+from ..._ops import profiles
+from ..._ops.environments import on_all
+from ..._ops.proposal import Payloads
+from ..._ops.status import Reading, read, require_known
+from ..._ops.wording import INTERRUPTED, count
+from ..._writer.errors import UsageError
+from ..call import Call
+from ..writing import add_dry_run, add_local_files, write
+
+EXAMPLES = """\
+patchbay sync production.toml --save
+patchbay --on ssh:a/docker:vllm_node --on docker:vllm_node sync production.toml
+patchbay sync production.toml --check && vllm serve ..."""
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("profile", metavar="FILE", help="the profile")
+    parser.add_argument("--check", action="store_true", help="write nothing; fail on any difference")
+    parser.add_argument("--save", action="store_true", help="write what is applied now to FILE")
+    parser.add_argument("--force", action="store_true", help="overwrite drift; undo brings it back")
+    add_local_files(parser)
+    add_dry_run(parser)
+
+
+def run(call: Call) -> int:
+    args = call.args
+    if args.check + args.save + (args.force or args.dry_run) > 1:
+        raise UsageError("--check and --save each stand alone.", next_step="See: patchbay sync --help")
+    if args.save:
+        return _save(call)
+    ids, catalog = profiles.load(args.profile), call.scope.catalog()
+    if args.check:
+        readings = [reading for _, reading in call.read_all(lambda each: read(each, catalog))]
+        if readings:
+            require_known(ids, readings)
+        matches = [_check(call, reading, ids) for reading in readings]
+        return 0 if all(matches) else 1
+    payloads = None if args.dry_run and not args.file else Payloads(call.terminal, args.file)
+    return write(call, lambda nodes: profiles.propose_sync(nodes, catalog, ids, payloads, args.force))
+
+
+def _save(call: Call) -> int:
+    catalog, environments = call.scope.catalog(), call.scope.for_writing()
+    ids = profiles.applied(on_all(lambda each: read(each, catalog), environments))
+    profiles.save(call.args.profile, ids)
+    for environment in environments:
+        call.report(environment, profile=ids)
+    call.terminal.say(f"Saved {count(len(ids), 'patch', 'patches')} to {call.args.profile}.")
+    return 0
+
+
+def _check(call: Call, reading: Reading, ids: tuple[str, ...]) -> bool:
+    terminal, ledger = call.terminal, reading.ledger
+    differences = profiles.differences(reading, ids)
+    in_sync = not (differences or ledger.interrupted or ledger.busy)
+    rows = [
+        {"id": status.id, "state": status.state.value, "wanted": wanted, "reason": status.reason}
+        for status, wanted in differences
+    ]
+    call.report(reading.environment, ledger, in_sync=in_sync, differences=rows)
+    call.heading(reading.environment)
+    if differences:
+        terminal.table(
+            [["", terminal.state(each.status.state), each.status.id, each.describe()] for each in differences]
+        )
+        terminal.say(f"Differs from the profile. Make it match with: patchbay sync {call.args.profile}")
+    if ledger.interrupted or ledger.busy:
+        terminal.say(INTERRUPTED if ledger.interrupted else "A write is under way; check again after it.")
+    if in_sync:
+        terminal.say(("Matches the profile.", "green"))
+    return in_sync

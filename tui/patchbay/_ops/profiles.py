@@ -1,0 +1,144 @@
+"""Profiles: a file that names the patches which should be on, and no others."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from .._catalog.catalog import Catalog
+from .._catalog.entries import read_toml
+from .._catalog.limits import MAX_PATCHES
+from .._catalog.patch import ID_RULE, is_id
+from .._planning.status import PatchStatus, State
+from .._planning.wish import Wish
+from .._writer.errors import PatchbayError
+from .environments import Environment, on_all
+from .places import user_catalog
+from .proposal import Payloads, Write, propose_from
+from .status import Reading, read
+
+_FORM = 'A profile is one line of TOML: patches = ["hybrid-loader", "draft-page"]'
+
+
+class Difference(NamedTuple):
+    status: PatchStatus
+    wanted: bool  # by the profile, or by a patch in it
+
+    def describe(self) -> str:
+        if self.wanted:
+            return "should be applied"
+        return "is not in the profile" if self.status.is_on else "is partly there, and not in the profile"
+
+
+def folder() -> str:
+    """Where the app keeps the profiles that it is given only a name for."""
+    return os.path.join(os.path.dirname(user_catalog()), "profiles")
+
+
+def load(path: str) -> tuple[str, ...]:
+    try:
+        table = read_toml(path)
+    except PatchbayError as error:
+        error.next_step = error.next_step or _FORM
+        raise
+
+    def refusal(cause: str) -> PatchbayError:
+        return PatchbayError(f"{path}: {cause}.", next_step=_FORM)
+
+    # A profile takes off whatever it leaves out, so a slip must never read as an empty one.
+    if unknown := [key for key in table if key != "patches"]:
+        raise refusal(f"{unknown[0]!r} is not a key of a profile")
+    ids = table.get("patches")
+    if ids is None:
+        raise refusal("`patches` is missing; for no patch at all, write patches = []")
+    if not isinstance(ids, list) or not all(isinstance(each, str) for each in ids):
+        raise refusal("`patches` must be a list of ids, each in quotes")
+    if len(ids) > MAX_PATCHES:
+        raise refusal(f"it names more than {MAX_PATCHES:,} patches")
+    ids = [each.strip() for each in ids]
+    if invalid := [each for each in ids if not is_id(each)]:
+        raise refusal(f"{invalid[0][:120]!r} is no patch's id, which is {ID_RULE}")
+    return tuple(dict.fromkeys(ids))
+
+
+def save(path: str, ids: Iterable[str]) -> None:
+    """Replaces an earlier profile whole, and never another kind of file."""
+    from .._writer import disk
+
+    real = os.path.realpath(path)
+    staged = f"{real}.{os.getpid()}.new"
+    text = "patches = [\n" + "".join(f'  "{each}",\n' for each in sorted(set(ids))) + "]\n"
+    try:
+        replacing = os.path.exists(real)
+        if replacing and (os.path.getsize(real) or not os.path.isfile(real)):
+            _require_profile(path)
+        os.makedirs(os.path.dirname(real), exist_ok=True)
+        with open(staged, "x", encoding="utf-8") as file:
+            if replacing:
+                os.chmod(staged, os.stat(real).st_mode & 0o777)
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(staged, real)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            os.remove(staged)
+        raise PatchbayError(f"Cannot save {path}.", [disk.cause(error)], "Choose another place.") from error
+
+
+def applied(readings: Sequence[Reading]) -> tuple[str, ...]:
+    """What a profile of these nodes holds."""
+    sets = [{status.id for status in each.statuses() if status.is_on} for each in readings]
+    if disputed := sorted(set.union(*sets) - set.intersection(*sets)):
+        title = f"The environments disagree on {', '.join(disputed)}, so no one profile describes them."
+        raise PatchbayError(title, next_step="Save it from the one that is right, with one --on or --env.")
+    return tuple(sorted(sets[0]))
+
+
+def differences(reading: Reading, ids: Sequence[str]) -> list[Difference]:
+    """None if the environment runs this profile. A patch that is upstream counts as on."""
+    survey = reading.survey
+    wanted = set(survey.subjects.with_needs(ids))
+    unknown = [PatchStatus(each, State.INVALID, "It is in no catalog.") for each in wanted - set(survey.ids)]
+    statuses = [*reading.statuses(), *unknown]
+    explained = {path for status in statuses if status.is_on for path in status.files}
+
+    def differs(status: PatchStatus) -> bool:
+        if status.id in wanted:
+            return status.state not in (State.PATCHED, State.UPSTREAM)
+        if status.lost or status.state is not State.DRIFTED:
+            return status.is_on or bool(status.lost and status.lost.left_behind)
+        # Traces in a file that an applied patch edits may well be that patch's.
+        has_traces = survey.verdict(status.id).traces and not explained.intersection(status.files)
+        return status.is_on or survey.texts(status.id)[0].journaled or has_traces
+
+    return [Difference(status, status.id in wanted) for status in statuses if differs(status)]
+
+
+def wish_for(readings: Sequence[Reading], ids: Sequence[str], force: bool = False) -> Wish:
+    extra = [each.status.id for reading in readings for each in differences(reading, ids) if not each.wanted]
+    wiped = {s.id for reading in readings for s in reading.statuses() if s.lost and s.lost.fits}
+    wanted = {each for reading in readings for each in reading.survey.subjects.with_needs(ids)}
+    off = tuple(dict.fromkeys(extra))
+    return Wish(tuple(ids), off, force, others_off=True, put_back=bool(wiped) and wiped <= wanted)
+
+
+def propose_sync(
+    environments: Sequence[Environment],
+    catalog: Catalog,
+    ids: Sequence[str],
+    payloads: Payloads | None,
+    force: bool = False,
+) -> list[Write]:
+    readings = on_all(lambda each: read(each, catalog), environments)
+    return propose_from(readings, wish_for(readings, ids, force), payloads, "sync")
+
+
+def _require_profile(path: str) -> None:
+    try:
+        load(path)
+    except PatchbayError as error:
+        title = f"{path} is not a profile, so it was not replaced."
+        raise PatchbayError(title, [error.title], "Choose another name, or remove it first.") from error
