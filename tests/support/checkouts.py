@@ -5,6 +5,8 @@ import os
 import shutil
 import subprocess
 
+from patchbay._writer.install import digest
+
 
 def git(folder, *arguments):
     identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
@@ -34,7 +36,6 @@ def editable(venv, folder, way="finder", name="vllm", tracked=True):
 def link_to(venv, folder, way="finder", name="vllm"):
     shutil.rmtree(venv.site / name, ignore_errors=True)
     [info] = venv.site.glob(f"{name}-*.dist-info")
-    (info / "RECORD").write_text(f"{info.name}/RECORD,,\n")
     if way == "finder":
         module = f"__editable___{name}_finder"
         venv.write(f"__editable__.{name}.pth", f"import {module}; {module}.install()")
@@ -45,3 +46,5 @@ def link_to(venv, folder, way="finder", name="vllm"):
     else:
         origin = {"url": folder.as_uri(), "dir_info": {"editable": True}}
         (info / "direct_url.json").write_text(json.dumps(origin))
+    made = {path.name: digest(path.read_bytes()) for path in venv.site.glob(f"__editable__*{name}*")}
+    (info / "RECORD").write_text("".join(f"{path},sha256={hashed},1\n" for path, hashed in made.items()))
