@@ -1,0 +1,72 @@
+"""Write patches, with those that they need, for use without Patchbay. Every
+edit becomes exact hunks against this environment, which is only read.
+On another build the export fits exactly or refuses."""
+
+from __future__ import annotations
+
+import sys
+from argparse import ArgumentParser
+
+from ..._ops.export.operation import FORMATS, Order, export, render
+from ..._ops.proposal import Payloads
+from ..._ops.wording import count
+from ..._writer.errors import UsageError
+from ..call import Call
+from ..writing import add_local_files
+
+EXAMPLES = """\
+patchbay export hybrid-loader --format mod --output mods/hybrid-loader
+patchbay --on docker:vllm_node export --all --format mod --output mods/mine
+patchbay export hybrid-loader --format dockerfile --base IMAGE --output ctx
+patchbay export hybrid-loader --format ansible --output roles/vllm_patches
+patchbay export hybrid-loader --format diff --output -"""
+
+
+def configure(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("ids", nargs="*", metavar="ID", help="the patches, applied here or not")
+    add("--all", action="store_true", help="every patch that is applied here")
+    add("--format", required=True, choices=FORMATS, help="what to write")
+    add("--output", "-o", required=True, metavar="PATH", help="a new folder or .zip; for a diff, a file or -")
+    add("--base", metavar="IMAGE", help="the image that a Dockerfile starts from by default")
+    add_local_files(parser)
+
+
+def run(call: Call) -> int:
+    args, terminal = call.args, call.terminal
+    if bool(args.ids) == args.all:
+        raise UsageError(
+            "Name the patches to export, or give --all.", next_step="List them with: patchbay status"
+        )
+    if args.base is not None and args.format != "dockerfile":
+        raise UsageError("--base is only for --format dockerfile.")
+    if args.output == "-" and (args.format != "diff" or args.json):
+        raise UsageError("Only a diff, without --json, can go to stdout.", next_step="Give --output a path.")
+    if len(call.scope.on) > 1:
+        raise UsageError("An export is made against one environment.", next_step="Give --on once.")
+    (environment,) = call.scope.for_writing()
+    order = Order(args.ids, args.format, args.output, args.base)
+    payloads = Payloads(terminal, args.file)
+    if args.output == "-":
+        lowered, content = render(environment, call.scope.catalog(), order, payloads)
+        assert isinstance(content, bytes)
+        for note in lowered.notes:
+            terminal.warn(note)
+        _print_diff(call, content)
+        return 0
+    done = export(environment, call.scope.catalog(), order, payloads)
+    facts = {"output": done.output, "patches": done.patches, "files": done.files, "notes": done.notes}
+    call.report(environment, export={"format": args.format, **facts})
+    call.heading(environment)
+    for note in done.notes:
+        terminal.paragraph(note)
+    terminal.say(("Exported: ", "green"), f"{', '.join(done.patches)} ({count(len(done.files), 'file')}).")
+    terminal.say(done.use)
+    return 0
+
+
+def _print_diff(call: Call, content: bytes) -> None:
+    if sys.stdout.isatty() or not hasattr(sys.stdout, "buffer"):
+        call.terminal.say(content.decode(errors="backslashreplace").removesuffix("\n"))
+    else:
+        sys.stdout.buffer.write(content)
