@@ -1,0 +1,1 @@
+"""Patchbay beside its baselines, in one run: `python -m benchmarks --help`."""
