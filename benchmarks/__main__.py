@@ -1,10 +1,12 @@
 """Measures Patchbay beside each baseline, on the whole vLLM 0.35.0 wheel and two cores."""
 
 import argparse
+import compileall
 import os
 import tempfile
 from pathlib import Path
 
+import patchbay
 from tests.support.programs import require
 from tests.support.releases import install_release
 
@@ -34,6 +36,7 @@ def main():
     if unknown := set(options.groups) - set(GROUPS):
         parser.error(f"no such group: {', '.join(unknown)}")
     require("quilt", "patch", "sha256sum")
+    compileall.compile_dir(patchbay.__path__[0], quiet=1)  # as pip does when it installs
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     print(
         "| Work | Patchbay | Baseline | Baseline's figure | Ratio | Goal | |\n|---|--:|---|--:|--:|--:|---|"
