@@ -28,7 +28,7 @@ def loader_for(policy, role, draft_checkpoint):
 
 
 # No weights are read: "loading" a model gives back the config that its loader was made with.
-model_loader.get_model_loader = lambda load_config: SimpleNamespace(load_model=lambda **_: load_config)
+model_loader.get_model_loader = lambda load_config: SimpleNamespace(load_model=lambda *_, **__: load_config)
 
 for policy, role, draft_checkpoint, wanted in [
     ("auto", "draft", "target", "safetensors/lazy"),

@@ -58,7 +58,7 @@ def test_a_hook_fires_on_a_module_that_was_already_loaded(hooked):
 
 
 def test_a_hook_fires_in_a_spawned_worker(hooked):
-    code = "import multiprocessing as m; p = m.get_context('spawn').Process(target=exec, args=({!r},)); p.start()"
+    code = "import multiprocessing as m; m.get_context('spawn').Process(target=exec, args=[{!r}]).start()"
     assert python(hooked, "-c", code.format(f"import vllm.b.c; {SHOW}")).stdout == ONCE
 
 
@@ -81,7 +81,7 @@ def test_a_failing_hook_is_logged_by_id_and_the_import_goes_on(hooked):
     install(hooked, patch_id="faulty", code="def hook(module):\n    raise KeyError('oops')\n")
     ran = python(hooked, "-c", f"import vllm.b.c; {SHOW}")
     assert ran.stdout == ONCE
-    assert "patchbay: faulty: its hook on vllm.b.c failed: KeyError: 'oops'" in ran.stderr
+    assert "patchbay: faulty: Its hook on vllm.b.c failed: KeyError: 'oops'" in ran.stderr
 
 
 def test_starting_python_loads_the_runtime_and_nothing_else(hooked):

@@ -46,7 +46,7 @@ class Hook:
         except Exception as error:
             import logging
 
-            failures.append(f"its hook on {self.module_name} failed: {type(error).__name__}: {error}")
+            failures.append(f"Its hook on {self.module_name} failed: {type(error).__name__}: {error}")
             logging.getLogger("patchbay").exception("patchbay: %s: %s", self.patch_id, failures[-1])
 
 

@@ -8,6 +8,7 @@ from argparse import ArgumentParser
 from ..._planning.wish import Wish
 from ..._writer.errors import UsageError
 from ..call import Call
+from ..proofs import add_timeout, fulfil_and_verify
 from ..writing import add_dry_run, add_local_files, fulfil
 
 EXAMPLES = """\
@@ -21,6 +22,10 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("ids", nargs="*", metavar="ID", help="the patches to put on")
     parser.add_argument("--wiped", action="store_true", help="put back what a reinstall wiped, where it fits")
     parser.add_argument("--force", action="store_true", help="overwrite drift; undo brings it back")
+    parser.add_argument(
+        "--verify", action="store_true", help="import what it touches and run its probe; roll back on failure"
+    )
+    add_timeout(parser)
     add_local_files(parser)
     add_dry_run(parser)
 
@@ -29,4 +34,9 @@ def run(call: Call) -> int:
     args = call.args
     if not args.ids and not args.wiped:
         raise UsageError("Name a patch to apply.", next_step="List them with: patchbay status")
-    return fulfil(call, Wish(on=tuple(args.ids), force=args.force, put_back=args.wiped))
+    if args.verify and args.dry_run:
+        raise UsageError(
+            "--verify runs the patched files, which --dry-run does not write.", next_step="Leave one out."
+        )
+    wish = Wish(on=tuple(args.ids), force=args.force, put_back=args.wiped)
+    return fulfil_and_verify(call, wish) if args.verify else fulfil(call, wish)

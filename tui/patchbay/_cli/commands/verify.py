@@ -1,0 +1,49 @@
+"""Prove patches by running them: in a child process under the environment's
+Python, import each module that a patch touches and run its probe. With no ID,
+every applied patch. Each one passes, fails, or is not verifiable, as when its
+module does not import here without the patch either. Writes nothing."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser
+
+from ..._ops.parallel import attempt_each
+from ..._ops.status import read, require_known
+from ..._ops.verify import Outcome, verify
+from ..._writer.errors import PatchbayError
+from ..call import Call
+from ..proofs import add_timeout, print_proofs, proofs_json
+
+EXAMPLES = """\
+patchbay verify
+patchbay verify hybrid-loader --on docker:vllm_node
+patchbay verify --strict --json"""
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("ids", nargs="*", metavar="ID", help="the patches to prove")
+    parser.add_argument("--strict", action="store_true", help="also fail on a patch that is not verifiable")
+    add_timeout(parser)
+
+
+def run(call: Call) -> int:
+    args, catalog = call.args, call.scope.catalog()
+    readings = dict(call.read_all(lambda environment: read(environment, catalog)))
+    require_known(args.ids, list(readings.values()))
+    results = attempt_each(
+        lambda reading: verify(reading, args.ids, call.terminal, args.timeout), list(readings.values())
+    )
+    failing = {Outcome.FAILED, Outcome.NOT_VERIFIABLE} if args.strict else {Outcome.FAILED}
+    status = 0
+    for environment, proofs in zip(readings, results, strict=True):
+        if isinstance(proofs, PatchbayError):
+            call.report_failure(environment.label, proofs)
+            continue
+        call.report(environment, readings[environment].ledger, verification=proofs_json(proofs))
+        call.heading(environment)
+        print_proofs(call.terminal, proofs)
+        if not proofs:
+            call.terminal.say("No patch is applied here, so there is nothing to verify.")
+        if any(proof.outcome in failing for proof in proofs):
+            status = 1
+    return status

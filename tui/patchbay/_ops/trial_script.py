@@ -1,0 +1,170 @@
+"""The child of `verify`: imports modules, runs a probe, and reports each step as a line of JSON.
+
+It is sent to the target as text and runs under the environment's Python, 3.9 or later, so it stands alone.
+"""
+
+from __future__ import annotations
+
+import builtins
+import importlib
+import importlib.util
+import io
+import json
+import os
+import shutil
+import signal
+import sys
+import threading
+import traceback
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from types import CodeType
+from typing import Any
+
+FOLDER = os.path.dirname(os.path.abspath(__file__))
+PROBE = "probe.py"
+PROBE_STEP = "the probe"  # which no module can be called
+PROBE_STARTS = "\n--- probe.py\n"
+
+
+class Earlier:
+    """Shows this process files as they were before a patch, so that nothing need be written to find out."""
+
+    def __init__(self, copies: dict[str, str | None], modules: dict[str, str]) -> None:
+        self._copies = copies  # by real path; None for a file that was not there
+        self._modules = modules  # real paths by name
+        self._open = builtins.open
+
+    def install(self) -> None:
+        import site
+
+        builtins.open = io.open = self.open
+        sys.meta_path.insert(0, self)
+        add_package = site.addpackage
+
+        def add_unless_new(sitedir: Any, name: Any, known_paths: set[str] | None) -> set[str] | None:
+            is_new = self._copies.get(os.path.realpath(os.path.join(sitedir, name)), "") is None
+            return known_paths if is_new else add_package(sitedir, name, known_paths)
+
+        site.addpackage = add_unless_new
+        site.main()  # Python was started with -S, to leave time for the above.
+
+    def open(self, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+        if isinstance(file, (str, os.PathLike)) and not set(mode) & set("wax+"):
+            file = self._copies.get(os.path.realpath(file), file) or os.path.join(FOLDER, "no-such-file")
+        return self._open(file, mode, *args, **kwargs)
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name not in self._modules:
+            return None
+        if self._copies[self._modules[name]] is None:
+            raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+        loader = _UncachedLoader(name, self._modules[name])
+        return importlib.util.spec_from_file_location(name, loader.path, loader=loader)
+
+
+class _UncachedLoader(SourceFileLoader):
+    def get_code(self, fullname: str) -> CodeType:
+        with open(self.path, "rb") as file:
+            return compile(file.read(), self.path, "exec", dont_inherit=True)
+
+
+def report(step: str, **facts: object) -> None:
+    with open(os.path.join(FOLDER, "reports"), "a") as file:
+        file.write(json.dumps({"step": step, **facts}) + "\n")
+
+
+def failure(error: BaseException) -> dict[str, object]:
+    frames = [
+        (frame, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in ("importlib", "runpy")
+        and frame.f_globals is not globals()
+    ]
+    lines = traceback.StackSummary.extract(iter(frames[-4:])).format()
+    said = traceback.format_exception_only(type(error), error)
+    importing = [frame.f_globals.get("__name__") for frame, _ in frames if frame.f_code.co_name == "<module>"]
+    return {
+        "error": f"{type(error).__name__}: {error}"[:2000],
+        "trace": "".join(lines + said).replace(FOLDER + os.sep, "")[-8000:],
+        "through": [name for name in importing if name not in (None, "__main__")],
+    }
+
+
+def try_import(name: str) -> dict[str, object]:
+    try:
+        importlib.import_module(name)
+    except BaseException as error:  # a module may call sys.exit()
+        return failure(error)
+    return {}
+
+
+def try_probe() -> dict[str, object]:
+    import runpy
+
+    sys.argv = [os.path.join(FOLDER, PROBE)]
+    os.write(1, PROBE_STARTS.encode())
+    try:
+        runpy.run_path(sys.argv[0], run_name="__main__")
+    except SystemExit as ending:
+        if isinstance(ending.code, int) and ending.code:
+            return {"error": f"it exited with status {int(ending.code)}", "status": ending.code}
+        if ending.code not in (None, 0):
+            return {"error": str(ending.code)[:2000]}
+    except BaseException as error:
+        return failure(error)
+    return {}
+
+
+def stray_package(name: str, place: str) -> str | None:
+    """Why importing `name` would not load the files at `place`, as when PYTHONPATH holds another copy."""
+    spec = importlib.util.find_spec(name)
+    found = [*(spec.submodule_search_locations or [spec.origin or ""])] if spec else []
+    if os.path.realpath(place) in map(os.path.realpath, found):
+        return None
+    return f"{sys.executable} finds {name} {'at ' + found[0] if found else 'nowhere'}, not at {place}"
+
+
+def die_with_parent() -> None:
+    lifeline = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+
+    def watch() -> None:
+        os.read(lifeline, 1)
+        shutil.rmtree(FOLDER, ignore_errors=True)
+        os.killpg(0, signal.SIGKILL)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def read_json(name: str) -> Any:
+    with open(os.path.join(FOLDER, name)) as file:
+        return json.load(file)
+
+
+def main() -> None:
+    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != os.path.realpath(FOLDER)]
+    die_with_parent()
+    job = read_json("job.json")
+    places = {path: os.path.realpath(place) for path, place in read_json("places.json").items()}
+    if job["earlier"]:
+        copies = {places[path]: copy and os.path.join(FOLDER, copy) for path, copy in job["earlier"].items()}
+        Earlier(copies, {name: places[path] for name, path in job["earlier_modules"].items()}).install()
+    for top in job["tops"]:
+        if stray := stray_package(top.removesuffix(".py"), places[top]):
+            report("", stray=stray)
+            return
+    sound = True
+    for name in job["modules"]:
+        facts = try_import(name)
+        report(name, **facts)
+        sound = sound and not facts
+    if sound and job["probe"]:
+        report(PROBE_STEP, **try_probe())
+    for hook in job["hooks"]:
+        for cause in getattr(sys.modules.get(hook), "failures", ["Python did not start its hook"]):
+            report("", hook_failure=cause)
+
+
+if __name__ == "__main__":
+    main()
+    os._exit(0)  # Threads and exit handlers of what was imported could hold the process for ever.
