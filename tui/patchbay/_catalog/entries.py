@@ -23,7 +23,7 @@ def read_folder(patch_id: str, folder: str) -> Patch:
 
 def read_diff(patch_id: str, path: str) -> Patch:
     name, text = os.path.basename(path), _read(path, MAX_PATCH_BYTES)
-    manifest = {"title": _subject(text), "edit": [{"kind": "diff", "from": name}]}
+    manifest = {"title": subject_of(text), "edit": [{"kind": "diff", "from": name}]}
     return rebuild(Definition(patch_id, manifest, {name: text}), path)
 
 
@@ -54,7 +54,7 @@ def _read(path: str, limit: int) -> bytes:
         raise PatchbayError(f"Cannot read {path}: {error.strerror or error}.") from None
 
 
-def _subject(diff: bytes) -> str:
+def subject_of(diff: bytes) -> str:
     """A mail's subject, or else the first line of prose before the diff."""
     prose = []
     for line in diff[:4096].decode("utf-8-sig", "replace").splitlines():

@@ -47,7 +47,7 @@ class Reading(NamedTuple):
         return max([*times, self.ledger.last_change or 0]) or None
 
 
-class _Layout:
+class EnvironmentLayout:
     def __init__(self, environment: Environment) -> None:
         self._link, self._install = environment
         self._existing: dict[str, bool] = {}
@@ -68,7 +68,7 @@ class _Layout:
 def read(environment: Environment, catalog: Catalog) -> Reading:
     link, install = environment
     ledger = link.call(history.ledger, install)
-    subjects = gather(catalog, ledger.remembered, _Layout(environment))
+    subjects = gather(catalog, ledger.remembered, EnvironmentLayout(environment))
     snapshot = link.call(reading.snapshot, install, subjects.paths(), subjects.trees())
     return Reading(environment, ledger, Survey(subjects, snapshot, install))
 
