@@ -100,7 +100,7 @@ def test_a_hunk_from_line_zero_fills_an_empty_file_or_adds_one(files):
 
 
 def test_a_file_dated_to_the_epoch_is_no_file():
-    diff = f"--- a/{PATH}\t2026-01-01 00:00:00\n+++ b/{PATH}\t1970-01-01 00:00:00.000000000 +0000\n@@ -1 +0,0 @@\n-a\n"
+    diff = f"--- a/{PATH}\t2026-01-01 00:00:00\n+++ b/{PATH}\t1970-01-01 00:00:00 +0000\n@@ -1 +0,0 @@\n-a\n"
     assert Tree({PATH: "a\n"}).patched(diff) == {}
 
 

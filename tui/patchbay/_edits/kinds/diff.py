@@ -14,7 +14,9 @@ _WAS_EMPTY = "empty"
 
 
 def build(table: Table) -> list[Edit]:
-    origin = f"{table.origin.removesuffix('patch.toml')}{table.text('from')}"
+    origin = table.origin
+    if origin.endswith("/patch.toml"):
+        origin = origin.removesuffix("patch.toml") + table.text("from")
     return from_bytes(table.file("from"), origin, table.flag("reverse"), table.flag("exact_paths"))
 
 
@@ -228,4 +230,5 @@ class _Move(Edit):
 
         kept = files[self._target] if files[self._source] is None else files[self._source]
         content = None if kept is None or self._how == "uncopy" else cleared(Match(kept, self._hunks))
-        return None if content is None else {self._source: content, self._target: None}
+        result = {self._source: content, self._target: None}
+        return result if self.fits(result, memo) else None

@@ -1,0 +1,147 @@
+import os
+import signal
+import subprocess
+import zipfile
+
+import pytest
+
+from tests.support.command import COMMAND
+from tests.support.mods import EDIT
+from tests.support.venvs import numbered, unified
+
+EDITED = numbered(40).replace("line_5 = 5", "line_5 = 500")
+MESS = EDIT + 'cd "$VLLM_ROOT"; echo "x = 1" >> __init__.py; rm b.py; mkdir -p n/e; echo "w = 1" > n/e/w.py\n'
+
+
+@pytest.fixture
+def wheel(venv, tmp_path):
+    with zipfile.ZipFile(tmp_path / "vllm.whl", "w") as archive:
+        for path, content in venv.contents().items():
+            archive.writestr(path, content)
+    return tmp_path / "vllm.whl"
+
+
+def everything(venv):
+    paths = [path for path in venv.site.rglob("*") if ".patchbay" not in path.parts]
+    return venv.contents(), {path: path.lstat().st_mode for path in paths}
+
+
+def test_a_command_becomes_an_applied_patch_and_one_undo_takes_it_back(patchbay, venv):
+    shipped = everything(venv)
+    patchbay("capture", "--id", "mess", "--", "sh", "-c", MESS).ok()
+    assert venv.read("vllm/a.py") == EDITED and venv.read("vllm/n/e/w.py") == "w = 1\n"
+    assert "vllm/b.py" not in venv.contents()
+    assert patchbay("status", "--json").patches["mess"]["state"] == "patched"
+    patchbay("audit", "--check").ok()
+    patchbay("undo").ok()
+    assert everything(venv) == shipped
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        (MESS + "chmod 600 a.py; exit 3", "failed with exit status 3"),
+        (MESS + "kill -9 $$", "failed with signal 9"),
+        ('rm -r "$VLLM_ROOT"; echo > "$VLLM_ROOT"; false', "failed with exit status 1"),
+        (MESS + "mkdir b.py; echo > b.py/x", "links or special files"),
+        (MESS + "rm a.py; ln -s __init__.py a.py", "links or special files: vllm/a.py"),
+        (MESS + "echo return >> a.py", "does not compile"),
+        (MESS + "rm -r ../vllm-0.35.0.dist-info", "installs or removes packages"),
+        ("true", "changed nothing"),
+    ],
+)
+def test_a_command_that_makes_no_sound_patch_is_rolled_back(patchbay, venv, catalog, script, cause):
+    shipped = everything(venv)
+    refused = patchbay("capture", "--id", "mess", "--", "sh", "-c", script)
+    assert refused.status == 1 and cause in refused.err
+    assert everything(venv) == shipped and not list(catalog.root.iterdir())
+
+
+def test_a_change_that_keeps_size_and_time_is_seen(patchbay, venv):
+    script = (
+        "import os, vllm.a as a; was = os.stat(a.__file__); f = open(a.__file__, 'r+'); f.write('L');"
+        "f.close(); os.utime(a.__file__, ns=(was.st_atime_ns, was.st_mtime_ns))"
+    )
+    patchbay("capture", "--id", "quiet", "--", "python3", "-c", script).ok()
+    patchbay("revert", "quiet").ok()
+    assert venv.read("vllm/a.py") == numbered(40)
+
+
+@pytest.mark.parametrize("link", [os.link, os.symlink])
+def test_a_cache_that_the_command_wrote_through_is_mended(patchbay, venv, tmp_path, link):
+    (venv.site / "vllm/a.py").rename(tmp_path / "cached")
+    link(tmp_path / "cached", venv.site / "vllm/a.py")
+    patchbay("capture", "--id", "x", "--", "sh", "-c", 'echo "x = 1" >> "$VLLM_ROOT/a.py"').ok()
+    assert (tmp_path / "cached").read_text() == numbered(40)
+    assert venv.read("vllm/a.py") == numbered(40) + "x = 1\n"
+
+
+def test_a_removed_library_comes_back_and_one_overwritten_in_place_is_named(patchbay, venv):
+    venv.ship({"vllm/_C.so": b"\0C", "vllm/_D.so": b"\0D"})
+    refused = patchbay("capture", "--id", "x", "--", "sh", "-c", 'cd "$VLLM_ROOT"; rm _C.so; echo >> _D.so')
+    assert "could not be taken back" in refused.err and "_D.so" in refused.err and "_C.so" not in refused.err
+    assert venv.read("vllm/_C.so") == "\0C"
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_while_the_command_runs_rolls_it_back(venv, catalog, number):
+    shipped = everything(venv)
+    options = ["--env", venv.root, "--patches", catalog.root, "--id", "x"]
+    command = [*COMMAND, "capture", *options, "--", "sh", "-c", MESS + "echo ready; exec sleep 600"]
+
+    def heed_it():  # a test run in the background inherits signals that are ignored
+        signal.signal(number, signal.SIG_DFL)
+
+    with subprocess.Popen(command, stderr=subprocess.PIPE, preexec_fn=heed_it) as process:
+        assert process.stderr.readline() == b"ready\n"
+        process.send_signal(number)
+        assert b"Traceback" not in process.stderr.read()
+    assert process.returncode != 0 and everything(venv) == shipped
+
+
+@pytest.mark.parametrize("words", [["--read-only", "--id", "x"], ["--id", "taken"]])
+def test_a_refused_capture_never_starts_its_command(patchbay, catalog, tmp_path, words):
+    catalog.diff("taken", "")
+    assert patchbay("capture", *words, "--", "touch", tmp_path / "ran").status == 1
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_command_that_does_not_exist_is_named(patchbay):
+    assert "no-such-tool cannot be run" in patchbay("capture", "--id", "x", "--", "no-such-tool").err
+
+
+def test_unexplained_edits_become_a_patch_that_holds_none_of_another(patchbay, venv, catalog, wheel):
+    shipped = venv.contents()
+    catalog.diff("known", unified("vllm/a.py", numbered(40), numbered(40).replace("line_30", "known")))
+    patchbay("apply", "known").ok()
+    subprocess.run(["sh", "-c", MESS], env={**os.environ, "VLLM_ROOT": venv.site / "vllm"}, check=True)
+    edited = venv.contents(store=True)
+    assert (
+        patchbay("capture", "--id", "mine", "--wheel", wheel, "--json").ok().patches["mine"]["state"]
+        == "patched"
+    )
+    assert venv.contents(store=True) == edited
+    patchbay("audit", "--check").ok()
+    patchbay("revert", "known").ok()
+    assert venv.read("vllm/a.py") == EDITED
+    patchbay("revert", "mine").ok()
+    assert venv.contents() == shipped
+
+
+def test_paths_narrow_what_is_captured(patchbay, venv):
+    venv.write("vllm/new/x.py", "x = 1\n")
+    venv.write("vllm/a.py", EDITED)
+    assert patchbay("capture", "--id", "x", "vllm/new/", "--json").ok().patches["x"]["files"] == [
+        "vllm/new/x.py"
+    ]
+
+
+def test_an_edit_whose_shipped_bytes_are_not_at_hand_asks_for_the_wheel(patchbay, venv, catalog):
+    venv.write("vllm/a.py", EDITED)
+    refused = patchbay("capture", "--id", "x")
+    assert refused.status == 1 and "vllm/a.py" in refused.err and "--wheel" in refused.err
+    assert not list(catalog.root.iterdir())
+
+
+def test_with_nothing_unexplained_there_is_nothing_to_capture(patchbay):
+    assert "no unexplained edit" in patchbay("capture", "--id", "x").err

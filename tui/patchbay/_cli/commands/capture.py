@@ -1,0 +1,63 @@
+"""Turn the edits that `audit` cannot explain into a patch in your catalog.
+With a command after --, run it for real instead: what it changes in the
+environment becomes a patch and one undoable write, or is rolled back if the
+command fails. What it does outside the environment is not watched."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser
+
+from ..._ops.adopting import only_environment
+from ..._ops.audit_originals import Sources
+from ..._ops.capturing import capture_command, capture_edits
+from ..._writer.errors import UsageError
+from ..adopted import report_adopted
+from ..call import Call
+
+TAKES_COMMAND = True
+EXAMPLES = """\
+patchbay capture --id my-edits
+patchbay capture --id attention vllm/v1/attention --wheel ./vllm.whl
+patchbay capture --id hotfix -- bash run.sh"""
+
+
+def configure(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("paths", nargs="*", metavar="PATH", help="only these files or folders, such as vllm/envs.py")
+    add("--id", required=True, help="the new patch's id")
+    add("--title", help="a line to show beside the id")
+    add("--package", action="append", default=[], metavar="NAME", help="a further package; repeatable")
+    add("--wheel", action="append", default=[], metavar="FILE", help="a wheel with the shipped bytes")
+    add("--fetch", action="store_true", help="download the published wheel if the shipped bytes are needed")
+
+
+def run(call: Call) -> int:
+    args, scope = call.args, call.scope
+    if call.trailing is None:
+        adopted = capture_edits(
+            scope,
+            only_environment(scope),
+            args.id,
+            call.terminal,
+            title=args.title,
+            paths=args.paths,
+            packages=args.package,
+            sources=Sources(tuple(args.wheel), args.fetch),
+        )
+    elif not call.trailing:
+        raise UsageError("No command follows --.", next_step="As in: patchbay capture --id ID -- bash run.sh")
+    elif args.paths or args.package or args.wheel or args.fetch:
+        raise UsageError("With a command, all that it changes is captured; leave out the paths and wheels.")
+    else:
+        call.for_writing()
+        adopted = capture_command(
+            scope,
+            only_environment(scope),
+            args.id,
+            call.trailing,
+            call.terminal,
+            title=args.title,
+            attached=True,
+        )
+    report_adopted(call, adopted)
+    return 0

@@ -1,0 +1,140 @@
+"""`capture`: edits that nothing accounts for, or what a command changes, become a catalog patch."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Sequence
+
+from .._planning.status import State
+from .._planning.wish import Wish
+from .._writer import recording
+from .._writer.errors import IncompleteError, PatchbayError
+from .._writer.paths import path_problem
+from .._writer.probing import is_within
+from .._writer.request import Change
+from .adopting import prove, require_usable
+from .audit import Audit, AuditedFile, audit
+from .audit_originals import Sources, require_wheels, unexplained_changes
+from .changes import carry_out, recover
+from .dialogue import Dialogue
+from .environments import Environment, Scope
+from .proposal import propose
+from .shelving import Adopted, Shelf
+from .status import read
+
+MAX_NAMED = 10
+
+
+def capture_edits(
+    scope: Scope,
+    environment: Environment,
+    patch_id: str,
+    dialogue: Dialogue,
+    *,
+    title: str | None = None,
+    paths: Sequence[str] = (),
+    packages: Sequence[str] = (),
+    sources: Sources | None = None,
+) -> Adopted:
+    """Of every unexplained file, or of those at or under `paths`. The environment is only read."""
+    shelf = Shelf(scope, patch_id)
+    require_wheels(sources or Sources())
+    named = [*packages, *(path.partition("/")[0] for path in paths)]
+    report = audit(environment, scope.catalog(missing_ok=True), dialogue, named)
+    files = [
+        file
+        for file in report.unexplained
+        if not paths or any(is_within(file.path, p.rstrip("/")) for p in paths)
+    ]
+    unheld = [
+        f"{file.path!r} is left out: no patch can name it." for file in files if path_problem(file.path)
+    ]
+    files = [file for file in files if not path_problem(file.path)]
+    if not files:
+        raise PatchbayError(
+            f"There is no unexplained edit{' there' if paths else ''}, so nothing was captured.",
+            [report.summary, *unheld],
+            "To capture what a script changes: patchbay capture --id ID -- COMMAND",
+        )
+    changes = _changes(report, files, sources or Sources(), dialogue)
+    about = f"Edits that were found in vLLM {environment.install.vllm_version}."
+    definition = shelf.for_changes(changes, title or f"Captured edits to {_summary(changes)}", about)
+    status = read(environment, shelf.catalog_with(definition)).survey.status(patch_id)
+    if status.state is not State.PATCHED:
+        raise PatchbayError(
+            f"The edits would read as {status.state.value}, so nothing was captured.",
+            [status.reason or ""],
+            "If the files changed meanwhile, try again; or name only some paths.",
+        )
+    shelf.put(definition)
+    return Adopted(patch_id, shelf.folder, [(environment, status)], shelf.notes, unheld)
+
+
+def capture_command(
+    scope: Scope,
+    environment: Environment,
+    patch_id: str,
+    argv: list[str],
+    dialogue: Dialogue,
+    *,
+    title: str | None = None,
+    attached: bool = False,
+) -> Adopted:
+    """The command's changes are taken back as it ends, and then made again as one ordinary write."""
+    link, install = environment
+    shelf = Shelf(scope, patch_id)
+    if link.read_only or not install.writable:
+        raise PatchbayError(
+            f"{environment.label} cannot be written to, so the command was not run.",
+            next_step="Try the script in a sandbox with: patchbay add SCRIPT --id ID",
+        )
+    notes = [said for said in recover([environment]) if said]
+    if not attached:
+        dialogue.progress(f"Running {argv[0]}")
+    effects = link.call(recording.record, install, argv, attached and link.name == "local")
+    command = shlex.join(argv)
+    short = command if len(command) <= 50 and "\n" not in command else os.path.basename(argv[0])
+    require_usable(effects, f"`{short}`", "the environment is as it was")
+    about = f"What this changed in vLLM {install.vllm_version}: {command}"
+    definition = shelf.for_changes(effects.changes, title or f"Captured from {short}", about)
+    catalog = shelf.catalog_with(definition)
+    prove(environment, catalog, patch_id, effects.changes)
+    shelf.put(definition)
+    try:
+        wish = Wish(on=(patch_id,))
+        (done,) = carry_out(
+            [environment], lambda: propose([environment], catalog, wish, None, "capture"), dialogue
+        )
+    except IncompleteError:
+        raise  # `recover` may yet finish it
+    except PatchbayError:
+        shelf.take_back()
+        raise
+    states = [(environment, read(environment, catalog).survey.status(patch_id))]
+    return Adopted(
+        patch_id, shelf.folder, states, [*notes, *shelf.notes], effects.unheld, effects.output, done
+    )
+
+
+def _changes(report: Audit, files: list[AuditedFile], sources: Sources, dialogue: Dialogue) -> list[Change]:
+    found = unexplained_changes(report, files, sources, dialogue)
+    if not sources.fetch and not sources.wheels and any(path.startswith("vllm/") for path in found.lacking):
+        why = f"A patch needs the shipped bytes of {_named(list(found.lacking))[0]}, which are not at hand."
+        if dialogue.confirm("Download the published wheel (200-500 MB)?", [why]):
+            found = unexplained_changes(report, files, sources._replace(fetch=True), dialogue)
+    if found.lacking:
+        raise PatchbayError(
+            "Some edits cannot be told from what shipped, so nothing was captured.",
+            _named([f"{path}: {why}" for path, why in found.lacking.items()]),
+            "Or name the paths to capture, and leave these out.",
+        )
+    return [Change(each.path, each.before, each.after) for each in found.comparisons]
+
+
+def _named(lines: list[str]) -> list[str]:
+    return lines[:MAX_NAMED] + [f"and {len(lines) - MAX_NAMED:,} more"] * (len(lines) > MAX_NAMED)
+
+
+def _summary(changes: list[Change]) -> str:
+    return changes[0].path if len(changes) == 1 else f"{len(changes):,} files"

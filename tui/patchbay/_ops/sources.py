@@ -1,0 +1,164 @@
+"""What `add` is given: a diff or a mod, from a file, a folder, a zip, stdin or an address."""
+
+from __future__ import annotations
+
+import io
+import os
+import re
+import sys
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from .._catalog.attachments import FolderAttachments
+from .._catalog.entries import DIFF_SUFFIXES, MANIFEST
+from .._catalog.limits import MAX_PATCH_BYTES, MAX_PATCH_FILES
+from .._writer.errors import PatchbayError, UsageError
+from .._writer.paths import path_problem
+from .dialogue import Dialogue
+
+ENTRY = "run.sh"
+
+_CHANGE_PAGE = (
+    r"(/.+/(?:(?:pulls?|merge_requests)/\d+|commit/[0-9a-f]{7,40}))(?:/(?:files|changes|commits))?/?"
+)
+_ONE_COMMIT = r"(/.+)/pull/\d+/(?:commits|changes|files)/([0-9a-f]{7,40})/?"
+
+
+class Diff(NamedTuple):
+    origin: str
+    text: bytes
+
+
+class Mod(NamedTuple):
+    origin: str
+    files: dict[str, bytes]
+    entry: str
+
+    @property
+    def argv(self) -> list[str]:
+        if self.entry.endswith(".py"):
+            return ["python3", f"./{self.entry}"]
+        return ["bash", "-c", '"$0" "$@"', f"./{self.entry}"]  # which heeds a #! line, and needs none
+
+
+def read_source(source: str, dialogue: Dialogue) -> Diff | Mod:
+    if source == "-":
+        if sys.stdin is None or sys.stdin.isatty():
+            raise UsageError("Nothing is piped in.", next_step="Try: git diff | patchbay add - --id ID")
+        return _by_content("stdin", "", _limited(sys.stdin.buffer.read(MAX_PATCH_BYTES + 1), "stdin"))
+    if re.match(r"[A-Za-z][\w+.-]*://", source):
+        from .network import fetch, shown
+
+        url = raw_url(source)
+        return _by_content(shown(source), shown(url).rpartition("/")[2], fetch(url, dialogue))
+    source = os.path.expanduser(source)
+    try:
+        if os.path.isdir(source):
+            return _folder(source)
+        if os.path.basename(source) == ENTRY and os.path.isfile(source):
+            return _folder(os.path.dirname(source) or ".")
+        with open(source, "rb") as file:  # a pipe too, for <(git diff)
+            content = _limited(file.read(MAX_PATCH_BYTES + 1), source)
+    except (OSError, ValueError) as error:
+        raise PatchbayError(
+            f"Cannot read {source}: {getattr(error, 'strerror', None) or error}.",
+            next_step="Give a diff, an address, a mod's folder or zip, or a script.",
+        ) from None
+    return _by_content(source, os.path.basename(source), content)
+
+
+def raw_url(url: str) -> str:
+    """The diff behind the page of a pull request or a commit, and the file behind a file's page."""
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return url  # for `fetch` to refuse
+    if commit := re.fullmatch(_ONE_COMMIT, parts.path):
+        path = f"{commit[1]}/commit/{commit[2]}.diff"
+    elif page := re.fullmatch(_CHANGE_PAGE, parts.path):
+        path = f"{page[1]}.diff"
+    elif parts.hostname == "github.com" and (blob := re.fullmatch(r"(/[^/]+/[^/]+)/blob/(.+)", parts.path)):
+        path = f"{blob[1]}/raw/{blob[2]}"
+    else:
+        return url
+    return parts._replace(path=path, query="", fragment="").geturl()
+
+
+def _limited(content: bytes, origin: str) -> bytes:
+    if len(content) > MAX_PATCH_BYTES:
+        raise PatchbayError(f"{origin} is larger than {MAX_PATCH_BYTES >> 20} MiB, the limit for a patch.")
+    return content
+
+
+def _by_content(origin: str, name: str, content: bytes) -> Diff | Mod:
+    if content.startswith(b"PK") and (name.endswith(".zip") or content[2:4] == b"\3\4"):
+        return _mod(origin, _unzipped(origin, content))
+    if name.endswith((".py", ".sh")) or (content.startswith(b"#!") and not name.endswith(DIFF_SUFFIXES)):
+        entry = "script" if path_problem(name) else name
+        return Mod(origin, {entry: content}, entry)
+    return Diff(origin, content)
+
+
+def _folder(folder: str) -> Mod:
+    names = os.listdir(folder)
+    if ENTRY not in names:
+        raise _no_entry(folder, names)
+    return Mod(folder, FolderAttachments(folder).tree("."), ENTRY)
+
+
+def _mod(origin: str, files: dict[str, bytes]) -> Mod:
+    """A zip may hold the mod's files, or its folder."""
+    entries = [name for name in files if os.path.basename(name) == ENTRY]
+    shallowest = [name for name in entries if name.count("/") == min(each.count("/") for each in entries)]
+    if not shallowest:
+        raise _no_entry(origin, list(files))
+    if len(shallowest) > 1:
+        raise PatchbayError(
+            f"{origin} holds several mods.", shallowest[:10], "Unpack it, and add one folder."
+        )
+    folder = shallowest[0].removesuffix(ENTRY)
+    return Mod(origin, {name[len(folder) :]: files[name] for name in files if name.startswith(folder)}, ENTRY)
+
+
+def _no_entry(origin: str, names: list[str]) -> PatchbayError:
+    usable = sorted(name for name in names if name.endswith((*DIFF_SUFFIXES, ".py", ".sh")))
+    if MANIFEST in names:
+        way = "It is a patch already: copy it into a catalog, or name its parent folder with --patches."
+    else:
+        way = (
+            f"Add one of its files: {', '.join(usable[:5])}" if usable else "It has no diff or script either."
+        )
+    return PatchbayError(f"{origin} has no {ENTRY}, so it is no mod.", next_step=way)
+
+
+def _unzipped(origin: str, content: bytes) -> dict[str, bytes]:
+    import lzma
+    import stat
+    import zipfile
+    import zlib
+
+    files: dict[str, bytes] = {}
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            members = [each for each in archive.infolist() if not each.filename.endswith(("/", "\\"))]
+            if len(members) > MAX_PATCH_FILES or sum(each.file_size for each in members) > MAX_PATCH_BYTES:
+                raise ValueError(f"it holds over {MAX_PATCH_FILES:,} files or {MAX_PATCH_BYTES >> 20} MiB")
+            for member in members:
+                name = member.filename.replace("\\", "/").removeprefix("./")
+                is_link = stat.S_ISLNK(member.external_attr >> 16)
+                if problem := "is a symbolic link" if is_link else path_problem(name):
+                    raise ValueError(f"{name!r} {problem}")
+                if not name.startswith("__MACOSX/"):
+                    with archive.open(member) as file:
+                        files[name] = file.read(member.file_size)
+    except (
+        OSError,
+        EOFError,
+        ValueError,
+        RuntimeError,
+        zipfile.BadZipFile,
+        zlib.error,
+        lzma.LZMAError,
+    ) as error:
+        raise PatchbayError(f"Cannot unpack {origin}: {error}.", next_step="Give the mod's folder.") from None
+    return files
