@@ -1,12 +1,14 @@
 import os
 import shutil
+import subprocess
 
 import pytest
 
 from patchbay._writer.install import digest
 from tests.support.checkouts import commit, editable
-from tests.support.command import run_patchbay
+from tests.support.command import COMMAND, run_patchbay
 from tests.support.index import Index, wheel_bytes
+from tests.support.programs import require
 from tests.support.releases import install_release, release_wheel
 from tests.support.sshd import Sshd
 from tests.support.venvs import Venv, numbered, unified
@@ -265,6 +267,18 @@ def test_the_published_wheel_is_fetched_only_on_request_and_need(venv, patchbay,
         patchbay("audit", "--diff").ok()
         assert index.seen == []
         assert "-a = 1\n+a = 2\n" in patchbay("audit", "--fetch").ok().out
+
+
+@pytest.mark.real
+def test_what_this_user_may_not_read_is_neither_missing_nor_clean(venv):
+    venv.ship({"vllm/a.py": "", "vllm/closed/b.py": ""})
+    for name in ("a.py", "closed"):
+        (venv.site / "vllm" / name).chmod(0)
+    powerless = [*require("unshare"), "--user", *COMMAND]
+    ran = subprocess.run([*powerless, "--env", venv.root, "audit", "--check"], capture_output=True, text=True)
+    assert ran.returncode == 1
+    for path in ("vllm/a.py", "vllm/closed", "vllm/closed/b.py"):
+        assert f"Not checked: {path}: permission denied" in ran.stdout
 
 
 @pytest.mark.real

@@ -9,6 +9,7 @@ import pytest
 from patchbay._transports.local import LocalLink
 from patchbay._writer import processes
 from patchbay._writer.discovery import at_path
+from tests.support.programs import require
 from tests.support.servers import (
     LOAD_LIBRARY,
     RETITLE,
@@ -137,6 +138,7 @@ def test_an_environment_in_no_usual_place_is_found_while_it_serves(venv, find):
 
 
 def in_own_mounts(script, venv):
+    require("unshare")
     user = [] if os.geteuid() == 0 else ["--map-root-user"]
     return started("unshare", *user, "--mount", "sh", "-c", f"{script}; exec {console_script(venv)}")
 

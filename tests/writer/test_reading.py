@@ -97,3 +97,12 @@ def test_a_tail_matches_whole_components(venv):
     venv.ship({"vllm/one/x.py": "", "vllm/two/x.py": "", "vllm/two/max.py": ""})
     assert ending_with(venv.install, "x.py") == ["vllm/one/x.py", "vllm/two/x.py"]
     assert ending_with(venv.install, "vllm/one/x.py") == ["vllm/one/x.py"]
+
+
+def test_few_paths_and_many_get_the_same_evidence(venv):
+    venv.ship({f"vllm/m{number}.py": str(number) for number in range(100)})
+    venv.write(RECORD, venv.read(RECORD) + "vllm/unhashed.py,,\n")
+    few = ["vllm/__init__.py", "vllm/m1.py", "vllm/m1", "vllm/new.py", "vllm/unhashed.py"]
+    many = snapshot(venv.install, few, ["vllm"]).shipped
+    assert snapshot(venv.install, few).shipped == {path: many[path] for path in few[:-1]}
+    assert few[-1] not in many

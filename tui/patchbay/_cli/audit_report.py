@@ -69,12 +69,13 @@ def _print_outside(terminal: Terminal, audit: Audit) -> None:
     site = audit.reading.environment.install.site_packages
     for each in audit.outside:
         kind, name, location, detail = each.influence[:4]
+        label = kind if kind in ("plugin", "copy") else "hook"
         shown = name if kind == "plugin" else location.removeprefix(f"{site}/")
         terminal.say(
-            f"  {kind:<{_CHANGE_WIDTH - 1}} {shown}",
+            f"  {label:<{_CHANGE_WIDTH - 1}} {shown}",
             ("  " + each.attribution if each.attribution else "", "dim" if each.explained else "yellow"),
         )
-        if kind in ("plugin", "copy") or not (each.patches or each.influence.owner):
+        if kind in ("plugin", "copy") or not each.explained:
             terminal.paragraph(detail, 2 + _CHANGE_WIDTH, "dim")
 
 

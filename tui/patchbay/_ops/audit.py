@@ -45,7 +45,8 @@ class Outside(NamedTuple):
     @property
     def attribution(self) -> str:
         vouched = self.influence.owner and f"installed by {self.influence.owner}"
-        return ", ".join(self.patches) or vouched or ("" if self.explained else "unexplained")
+        harmless = "" if self.influence.kind == "copy" else "does not name vLLM"
+        return ", ".join(self.patches) or vouched or (harmless if self.explained else "unexplained")
 
 
 class Audit(NamedTuple):
@@ -173,9 +174,13 @@ def _hash_everything(environment: Environment, places: list[str], dialogue: Dial
         raise
 
 
+def _is_hook(name: str) -> bool:
+    return name.endswith(".pth") or name in ("sitecustomize.py", "usercustomize.py")
+
+
 def _with_claims(package: Inventory, survey: Survey) -> Inventory:
     """A name that no distribution owns was added whole only if it is a hook, or if a patch brings it."""
-    if package.evidence or package.no_evidence or package.name.endswith((".pth", "customize.py")):
+    if package.evidence or package.no_evidence or _is_hook(package.name):
         return package
     for subject in survey.subjects.by_key.values():
         edits = [edit for edit in subject.edits if edit.paths[-1].partition("/")[0] == package.name]

@@ -103,7 +103,7 @@ def top_level_names(install: Install, name: str) -> list[str]:
 
 
 def logical_path(install: Install, given: str) -> str:
-    """A path as an operator may have it, from a traceback or a shell: absolute, or inside vLLM's folder."""
+    """From a path as an operator may have it: logical, or absolute as in a traceback."""
     path = given.rstrip("/").removeprefix("./")
     packages = Packages(install)
     if path.startswith("/") and "\0" not in path:

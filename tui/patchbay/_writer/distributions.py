@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from .install import digest
 from .probing import bytes_or_empty, is_package, names_in, text_or_empty
 
+OWN_PREFIX = "_patchbay_"  # of the top-level names that runtime hooks add
 _FROM_URLSAFE = bytes.maketrans(b"-_", b"+/")
 _FILES_THAT_TELL_BUILDS_APART = 40
 
@@ -31,19 +32,31 @@ def recorded_digest(field: str) -> str | None:
     return raw.hex() if len(raw) == 32 else None
 
 
-def record_rows(record: str, top: str) -> dict[str, str]:
-    """The hash field of each path in a RECORD that is `top` or lies under it, less bytecode."""
-    rows = {}
+def record_lines(record: str, top: str) -> list[str]:
+    """The lines of a RECORD for `top` and what lies under it, less bytecode."""
     starts = (f"{top}/", f"{top},", f'"{top}/')
-    for line in record.split("\n"):
-        if line.startswith(starts):
-            fields = line.rsplit(",", 2)
-            path = fields[0]
-            if path[0] == '"':
-                path = path[1:-1].replace('""', '"')
-            if len(fields) == 3 and not path.endswith((".pyc", ".pyo", "/")) and "/../" not in path:
-                rows[path] = fields[1]
+    return [line for line in record.splitlines() if line.startswith(starts) and ".pyc," not in line]
+
+
+def record_rows(record: str, top: str) -> dict[str, str]:
+    """The hash field of each of those lines, by path."""
+    rows = {}
+    for line in record_lines(record, top):
+        fields = line.rsplit(",", 2)
+        path = fields[0]
+        if path[0] == '"':
+            path = path[1:-1].replace('""', '"')
+        if len(fields) == 3 and not path.endswith((".pyo", "/")) and "/../" not in path and "\0" not in path:
+            rows[path] = fields[1]
     return rows
+
+
+def record_field(record: str, path: str) -> str | None:
+    """One path's hash field, without taking thousands of lines apart. The path holds no comma or quote."""
+    start = record.rfind(f"\n{path},") + 1
+    if not record.startswith(f"{path},", start):
+        return None
+    return record[start + len(path) + 1 : start + len(path) + 200].partition(",")[0]
 
 
 class Distribution:
@@ -77,7 +90,7 @@ class Distribution:
         record = self.record
         if top not in record:
             return False
-        return any(record.startswith(start) or f"\n{start}" in record for start in (f"{top}/", f"{top},"))
+        return record.startswith((f"{top}/", f"{top},")) or f"\n{top}/" in record or f"\n{top}," in record
 
 
 class Site:
@@ -98,6 +111,8 @@ class Site:
 
     def owners(self, top: str) -> list[Distribution]:
         """The distributions that installed a top-level name. A namespace package has several."""
+        if top.startswith(OWN_PREFIX):
+            return []  # Spares every `status` a read of every RECORD.
         owners = [found for found in self.named(top) if found.ships(top)]
         if not owners or not is_package(f"{self.folder}/{top}"):
             owners = [found for found in self.distributions if found.ships(top)]

@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Collection
 
-from .distributions import recorded_digest
+from .distributions import OWN_PREFIX, record_field, recorded_digest
 from .install import NOT_SHIPPED, Install, digest
 from .packages import Package, Packages
+
+FEW_PATHS = 30  # below this, searching RECORD for each is quicker than parsing it
 
 
 def shipped_paths(package: Package) -> Collection[str]:
@@ -28,7 +30,7 @@ def lack_of_evidence(package: Package) -> str | None:
 def _is_claimed(package: Package) -> bool:
     """Debian's packages and old eggs keep no RECORD, only their top-level names."""
     module = package.name.removesuffix(".py")
-    return any(
+    return not module.startswith(OWN_PREFIX) and any(
         module in distribution.text("top_level.txt").split()
         for distribution in package.site.distributions
         if not distribution.record
@@ -37,6 +39,16 @@ def _is_claimed(package: Package) -> bool:
 
 def shipped_digests(package: Package, paths: list[str]) -> dict[str, str]:
     """A path is left out where there is no evidence either way."""
+    if not os.path.lexists(package.root) and not package.site.named(package.name):
+        return dict.fromkeys(paths, NOT_SHIPPED)
+    if len(paths) <= FEW_PATHS and len(package.owners) == 1:
+        record = package.owners[0].record
+        fields = {path: record_field(record, path) for path in paths}
+        few = {
+            path: NOT_SHIPPED if field is None else recorded_digest(field) for path, field in fields.items()
+        }
+        if any(few.values()) and not any("," in path or '"' in path for path in paths):
+            return {path: found for path, found in few.items() if found is not None}
     if lack_of_evidence(package):
         return {}
     known = shipped_paths(package)

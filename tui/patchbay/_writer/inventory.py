@@ -15,7 +15,7 @@ from .hashing import Hashed, git_hash
 from .install import NOT_SHIPPED, digest
 from .packages import Package, Packages
 from .paths import is_bytecode
-from .probing import cause_of, is_within
+from .probing import cause_of
 from .reading import walk
 
 
@@ -61,7 +61,8 @@ class Stocktaking:
         self._in_submodules = (
             {path for path in present if path.startswith(submodules)} if submodules else set()
         )
-        self._paths = sorted(path for path in present if any(is_within(path, each) for each in under))
+        folders = tuple(f"{place}/" for place in under)
+        self._paths = sorted(path for path in present if f"{path}/".startswith(folders))
 
     def _real(self, path: str) -> str:
         return self._package.root + path[len(self._package.name) :]

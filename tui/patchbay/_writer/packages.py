@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from .checkout import Checkout
-from .distributions import Distribution, Site, rows_of
+from .distributions import Distribution, Site, record_lines, rows_of
 from .editables import Redirects
 from .errors import PatchbayError
 from .install import Install, digest
@@ -137,7 +137,7 @@ def identity(install: Install, package: str) -> str:
     if found.editable:
         lines = [f"{path},{tracked.object_id}" for path, tracked in found.checkout.tracked.items()]
     else:
-        lines = [f"{path},{field}" for path, field in found.rows.items()]
+        lines = [line for owner in found.owners for line in record_lines(owner.record, package)]
     owners = found.owners or ([] if lines else found.site.named(package))
     lines += [os.path.basename(owner.folder) for owner in owners]
     return digest(os.fsencode("\n".join(sorted(lines)))) if lines else ""

@@ -121,14 +121,14 @@ def _subfolders(folder: str) -> tuple[list[str], bool]:
     try:
         with os.scandir(folder) as scan:
             entries = list(islice(scan, MAX_ENTRIES + 1))
+        names = {
+            entry.name
+            for entry in entries
+            if entry.name not in _NEVER_HOLD_ONE and (entry.name[0] != "." or "env" in entry.name)
+            if (os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir())
+        }
     except OSError:
         return [], True
-    names = {
-        entry.name
-        for entry in entries
-        if entry.name not in _NEVER_HOLD_ONE and (entry.name[0] != "." or "env" in entry.name)
-        if (os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir())
-    }
     if "__init__.py" in (entry.name for entry in entries):
         return [], True
     whole = len(entries) <= MAX_ENTRIES
