@@ -119,7 +119,7 @@ class _Search:
             details = [command, *([f"Its exit status was {run.status}."] if run.status else [])]
             for environment in (each.environment for each in self._readings):
                 details += [
-                    f"{environment.label}: pid {process.pid} is serving, and keeps the code that it started with."
+                    f"{environment.label}: pid {process.pid} is serving, with the code that it began with."
                     for process in environment.link.serving(environment.install)[:1]
                 ]
             raise PatchbayError(
@@ -163,7 +163,7 @@ def _confirm_undisturbed(writes: list[Write]) -> None:
             raise PatchbayError(
                 "Files changed while the command ran, so its result means nothing.",
                 moved,
-                "The command must not patch or reinstall vLLM, replace its container, or stop Patchbay's link.",
+                "It must not patch or reinstall vLLM, replace its container, or stop Patchbay's link.",
             )
 
     on_all(confirm, list(changes))

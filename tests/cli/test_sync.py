@@ -1,0 +1,155 @@
+from pathlib import Path
+
+import pytest
+
+from tests.support.cluster import Cluster, changing_line
+from tests.support.venvs import numbered
+
+SAMPLE = Path(__file__).with_name("samples") / "profile-1.toml"
+
+
+@pytest.fixture(autouse=True)
+def patches(catalog):
+    catalog.diff("one", changing_line(10))
+    catalog.diff("two", changing_line(20) + changing_line(20, "vllm/b.py"))
+    manifest = 'needs = ["one"]\n[[edit]]\nkind = "diff"\nfrom = "x.diff"'
+    catalog.folder("three", manifest, {"x.diff": changing_line(30)})
+
+
+@pytest.fixture
+def profile(tmp_path):
+    def write(content):
+        (tmp_path / "profile.toml").write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / "profile.toml"
+
+    return write
+
+
+def applied(patchbay):
+    return {
+        name for name, patch in patchbay("status", "--json").patches.items() if patch["state"] == "patched"
+    }
+
+
+def differing(ran):
+    return [[(row["id"], row["wanted"]) for row in each["differences"]] for each in ran.json["environments"]]
+
+
+def test_sync_is_one_transaction_that_one_undo_takes_back(patchbay, venv, profile):
+    patchbay("apply", "two").ok()
+    before = venv.contents()
+    patchbay("sync", profile('patches = ["three"]')).ok()
+    assert applied(patchbay) == {"one", "three"}
+    patchbay("sync", profile('patches = ["three"]'), "--check").ok()
+    assert "Nothing to change" in patchbay("sync", profile('patches = ["three"]')).ok().out
+    patchbay("undo").ok()
+    assert venv.contents() == before
+
+
+def test_an_empty_list_takes_everything_off(patchbay, venv, profile):
+    shipped = venv.contents()
+    patchbay("apply", "two", "three").ok()
+    patchbay("sync", profile("patches = []")).ok()
+    assert venv.contents() == shipped
+
+
+def test_check_names_what_is_missing_and_what_is_extra_and_writes_nothing(patchbay, venv, profile):
+    patchbay("apply", "two").ok()
+    before = venv.contents(store=True)
+    ran = patchbay("sync", profile('patches = ["three"]'), "--check", "--json")
+    assert ran.status == 1 and differing(ran) == [[("one", True), ("three", True), ("two", False)]]
+    assert "is not in the profile" in patchbay("sync", profile("patches = []"), "--check").out
+    patchbay("sync", profile("patches = []"), "--dry-run").ok()
+    assert venv.contents(store=True) == before
+
+
+def test_a_patch_that_is_upstream_satisfies_the_profile(patchbay, venv, profile):
+    venv.ship({"vllm/a.py": numbered(40).replace("line_10 = ", "line_10 = 1000 + "), "vllm/b.py": ""})
+    patchbay("sync", profile('patches = ["one"]'), "--check").ok()
+
+
+def test_half_of_an_unwanted_patch_fails_the_check_and_takes_force(patchbay, venv, profile):
+    shipped, empty = venv.contents(), profile("patches = []")
+    venv.edit("vllm/b.py", "other_20 = ", "other_20 = 1000 + ")
+    assert differing(patchbay("sync", empty, "--check", "--json")) == [[("two", False)]]
+    assert patchbay("sync", empty).status == 1
+    patchbay("sync", empty, "--force").ok()
+    assert venv.contents() == shipped
+
+
+def test_sync_puts_back_what_a_reinstall_wiped(patchbay, venv):
+    shipped = {path: venv.read(path) for path in ("vllm/a.py", "vllm/b.py")}
+    patchbay("apply", "two", "three").ok()
+    venv.ship(shipped, "0.36.0")
+    assert patchbay("sync", SAMPLE, "--check").status == 1
+    patchbay("sync", SAMPLE).ok()
+    assert applied(patchbay) == {"one", "two"}
+    patchbay("sync", SAMPLE, "--check").ok()
+
+
+def test_nodes_that_differ_are_brought_together(tmp_path, catalog, monkeypatch):
+    cluster = Cluster(tmp_path, catalog, monkeypatch, "ab")
+    cluster.patchbay("apply", "three", on="a").ok()
+    refused = cluster.patchbay("sync", tmp_path / "new.toml", "--save")
+    assert refused.status == 1 and "disagree on one, three" in refused.err
+    checked = cluster.patchbay("sync", SAMPLE, "--check", "--json")
+    assert differing(checked) == [[("three", False), ("two", True)], [("one", True), ("two", True)]]
+    cluster.patchbay("sync", SAMPLE).ok()
+    assert cluster.contents()["a"] == cluster.contents()["b"]
+    cluster.patchbay("sync", SAMPLE, "--check").ok()
+    cluster.set_reachable("b", False)
+    assert cluster.patchbay("sync", SAMPLE, "--check").status == 1
+
+
+def test_a_saved_profile_has_the_stored_form(patchbay, profile):
+    patchbay("apply", "two", "one").ok()
+    path = profile("patches = []")
+    patchbay("sync", path, "--save").ok()
+    assert path.read_bytes() == SAMPLE.read_bytes()
+
+
+def test_saving_never_replaces_another_kind_of_file(patchbay, profile):
+    path = profile('[project]\nname = "mine"\n')
+    ran = patchbay("sync", path, "--save")
+    assert ran.status == 1 and "is not a profile" in ran.err and "mine" in path.read_text()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        SAMPLE.read_text().replace("\n", "\r\n").encode("utf-8-sig"),
+        SAMPLE.read_text().encode("utf-16"),
+        "# for production\npatches=['two', ' one ', 'two'] # again",
+    ],
+)
+def test_a_profile_reads_the_same_however_it_was_saved(patchbay, profile, content):
+    patchbay("sync", profile(content)).ok()
+    assert applied(patchbay) == {"one", "two"}
+
+
+@pytest.mark.parametrize(
+    ("content", "status", "message"),
+    [
+        ("", 1, "`patches` is missing"),
+        ('patchs = ["one"]', 1, "'patchs' is not a key"),
+        ('[profile]\npatches = ["one"]', 1, "'profile' is not a key"),
+        ('patches = "one"', 1, "must be a list"),
+        ("patches = [1]", 1, "must be a list"),
+        ('patches = ["one, two"]', 1, "no patch's id"),
+        ("one\ntwo\n", 1, "A profile is one line of TOML"),
+        ('patches = ["twoo"]', 2, "Did you mean two?"),
+        ("patches = [" + '"a",' * 10_001 + "]", 1, "more than 10,000"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_bad_profile_takes_nothing_off(patchbay, profile, content, status, message):
+    patchbay("apply", "one").ok()
+    for options in ([], ["--check"]):
+        ran = patchbay("sync", profile(content), *options)
+        assert ran.status == status and message in ran.err
+    assert applied(patchbay) == {"one"}
+
+
+def test_a_missing_profile_and_clashing_options_are_refused(patchbay, tmp_path):
+    assert "Cannot read" in patchbay("sync", tmp_path / "absent.toml").err
+    assert patchbay("sync", SAMPLE, "--check", "--save").status == 2
