@@ -99,6 +99,7 @@ def _members(wheel: str, paths: list[str], dialogue: Dialogue) -> dict[str, byte
     import zipfile
     import zlib
 
+    unreadable = (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
     try:
         with open(open_regular(wheel)[0], "rb") as file, zipfile.ZipFile(file) as archive:
             members = {}
@@ -106,15 +107,7 @@ def _members(wheel: str, paths: list[str], dialogue: Dialogue) -> dict[str, byte
                 dialogue.progress("Reading the wheel", number, len(paths) if len(paths) > 100 else None)
                 members[path] = _member(archive, path)
             return members
-    except (
-        OSError,
-        EOFError,
-        ValueError,
-        RuntimeError,
-        zipfile.BadZipFile,
-        zlib.error,
-        lzma.LZMAError,
-    ) as error:
+    except unreadable as error:
         raise PatchbayError(
             f"Cannot read the wheel {wheel}: {getattr(error, 'strerror', None) or error}.",
             next_step="Give the .whl file that this build was installed from, or use --fetch.",
