@@ -1,0 +1,1 @@
+"""Asks another machine for draft tokens."""
