@@ -1,0 +1,86 @@
+"""Each patch's state on releases that are not installed: can I upgrade?"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from .._catalog.catalog import Catalog
+from .._planning import conditions
+from .._planning.status import State
+from .._planning.survey import Survey
+from .._transports.local import LocalLink
+from .._writer import discovery
+from .._writer.errors import PatchbayError, UsageError
+from . import releases
+from .dialogue import CancelledError, Dialogue
+from .environments import Environment
+from .status import Reading, read, unknown_patches
+
+MAX_RELEASES = 100
+
+
+class Cell(NamedTuple):
+    state: State | None  # None: the release's wheel alone cannot tell
+    reason: str | None
+
+    @property
+    def survives(self) -> bool:
+        """Whether the patch's change can be had on that release."""
+        return self.state in (State.PRISTINE, State.UPSTREAM)
+
+
+class Column(NamedTuple):
+    release: str
+    cells: dict[str, Cell]  # by patch id; empty after an error
+    environment: Environment | None = None  # the cached copy, only to be read
+    error: PatchbayError | None = None
+
+
+def columns(
+    catalog: Catalog, ids: Sequence[str], versions: Sequence[str], dialogue: Dialogue
+) -> Iterator[Column]:
+    """One for each release, as it is ready; for every patch if `ids` is empty. One failure stops no other."""
+    known = sorted({*catalog.patches, *catalog.broken})
+    if unknown := [patch_id for patch_id in ids if patch_id not in known]:
+        raise unknown_patches(unknown, known)
+    wanted = list(dict.fromkeys(map(releases.normal_version, versions)))
+    if len(wanted) > MAX_RELEASES:
+        raise UsageError(f"A matrix has at most {MAX_RELEASES} releases.", next_step="Name fewer.")
+    return (_column(catalog, ids or known, version, dialogue) for version in wanted)
+
+
+def applied_in(reading: Reading, catalog: Catalog) -> tuple[Catalog, list[str]]:
+    """The patches that are on, and a catalog that also has those of them that only the journal keeps."""
+    ids = [status.id for status in reading.statuses() if status.is_on]
+    kept = {patch_id: reading.survey.on_disk(patch_id).patch for patch_id in ids}
+    return catalog._replace(patches={**kept, **catalog.patches}), ids
+
+
+def _column(catalog: Catalog, ids: Sequence[str], version: str, dialogue: Dialogue) -> Column:
+    try:
+        link = LocalLink()
+        install = link.call(discovery.at_path, releases.unpacked(version, dialogue))
+        environment = Environment(link, install._replace(writable=False))
+        survey = read(environment, catalog).survey
+    except CancelledError:
+        raise
+    except PatchbayError as error:
+        return Column(version, {}, error=error)
+    return Column(version, {patch_id: _cell(survey, patch_id) for patch_id in ids}, environment)
+
+
+def _cell(survey: Survey, patch_id: str) -> Cell:
+    status, subjects = survey.status(patch_id), survey.subjects
+    if status.state is State.INAPPLICABLE:
+        involved = [
+            subjects.by_key[each] for each in subjects.with_needs([patch_id]) if each in subjects.by_key
+        ]
+        for subject in involved:
+            lacking = conditions.missing_package(subject, survey.snapshot)
+            if lacking and not conditions.ruled_out_by_version(subject, survey.install):
+                package = lacking.partition("/")[0]
+                return Cell(None, f"It rests on {package}, which is no part of vLLM's wheel.")
+    # That advice would show the installed release, and not this one.
+    advice = f" See the difference with: patchbay diff {patch_id}"
+    return Cell(status.state, status.reason and status.reason.removesuffix(advice))
