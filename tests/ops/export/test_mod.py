@@ -1,5 +1,6 @@
 import hashlib
 import os
+import subprocess
 import zipfile
 
 import pytest
@@ -203,6 +204,16 @@ def test_a_rename_moves_the_file_of_that_build(patchbay, catalog, other, tmp_pat
     other.ship({"vllm/a.py": "theirs = 1\n"}, "0.36.0")
     assert [succeeds(run_mod(mod, other)) for _ in range(2)] == ["changed", "unchanged"]
     assert (other.read("vllm/z.py"), "vllm/a.py" in other.contents()) == ("theirs = 1\n", False)
+
+
+@pytest.mark.parametrize("variable", ["PATH", "VLLM_ROOT", "SITE_PACKAGES"])
+def test_a_mod_patches_the_vllm_that_the_launcher_means(mod, venv, other, variable):
+    for each in (venv, other):
+        (each.root / "bin/vllm").touch(0o755)
+    named = {"PATH": other.root / "bin", "VLLM_ROOT": other.site / "vllm", "SITE_PACKAGES": other.site}
+    variables = {"PATH": venv.root / "bin", variable: named[variable]}
+    succeeds(subprocess.run([mod / "run.sh"], env=variables, capture_output=True, text=True))
+    assert (venv.read("vllm/a.py"), other.read("vllm/a.py")) == (A, changing(A, 5, 30))
 
 
 def test_a_zip_holds_the_same_mod(mod, patchbay, tmp_path):

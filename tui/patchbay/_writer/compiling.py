@@ -5,13 +5,13 @@ from __future__ import annotations
 import marshal
 import os
 import sys
-import threading
 import warnings
 from collections.abc import Callable
 from functools import partial
 
 from .errors import PatchbayError
 from .install import Install
+from .together import run_together
 
 MAX_SECONDS = 120
 MAX_WORKERS = 4
@@ -41,7 +41,7 @@ def compile_problems(install: Install, files: dict[str, bytes]) -> list[str]:
     # compile() holds the GIL, so beside children it would starve the threads that feed them.
     if len(shares) == 1 and os.path.realpath(python) == os.path.realpath(sys.executable):
         jobs[0] = partial(_compile_here, shares[0])
-    return sorted(_run_together(jobs))
+    return sorted(problem for problems in run_together(jobs, threads=len(jobs)) for problem in problems)
 
 
 def usable_python(install: Install) -> str | None:
@@ -54,27 +54,6 @@ def _share_out(sources: Sources) -> list[Sources]:
     count = max(1, min(cores, MAX_WORKERS, worthwhile, len(sources)))
     by_size = sorted(sources, key=lambda item: -len(item[1]))
     return [by_size[start::count] for start in range(count)]
-
-
-def _run_together(jobs: list[Callable[[], list[str]]]) -> list[str]:
-    problems: list[str] = []
-    failures: list[Exception] = []
-
-    def run(job: Callable[[], list[str]]) -> None:
-        try:
-            problems.extend(job())
-        except Exception as error:
-            failures.append(error)
-
-    threads = [threading.Thread(target=run, args=(job,), daemon=True) for job in jobs[1:]]
-    for thread in threads:
-        thread.start()
-    run(jobs[0])
-    for thread in threads:
-        thread.join()
-    if failures:
-        raise failures[0]
-    return problems
 
 
 def _compile_here(sources: Sources) -> list[str]:

@@ -5,11 +5,14 @@ from __future__ import annotations
 import errno
 import os
 import stat
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import NamedTuple
 
 MAX_OPEN_FILES = 128
+MAX_SYNC_THREADS = 16
+_SYNCS_WORTH_A_THREAD = 6
 _NOT_ALLOWED = (errno.EPERM, errno.EACCES, errno.EINVAL, errno.ENOTSUP, errno.ENOSYS)
 
 
@@ -103,42 +106,58 @@ def grant(target: str | int, access: Access, owner_required: bool = False) -> No
 def write_durably(files: list[NewFile]) -> None:
     """Create and fsync each file. Their names last only once their folders are synced."""
     for start in range(0, len(files), MAX_OPEN_FILES):
-        opened: list[tuple[int, NewFile]] = []
-        path = ""
-        try:
+        with ExitStack() as closing:
+            opened = {}
             for file in files[start : start + MAX_OPEN_FILES]:
-                path = file.path
-                descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, file.access.mode & 0o777)
-                opened.append((descriptor, file))
-                _fill(descriptor, file)
-            for descriptor, file in opened:
-                path = file.path
-                os.fsync(descriptor)
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, path) from error
-        finally:
-            for descriptor, _ in opened:
-                os.close(descriptor)
+                descriptor = os.open(
+                    file.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, file.access.mode & 0o777
+                )
+                closing.callback(os.close, descriptor)
+                with _naming(file.path):
+                    _fill(descriptor, file)
+                opened[file.path] = descriptor
+            _together([partial(_sync_file, *item) for item in opened.items()])
 
 
 def sync_folders(folders: Iterable[str]) -> None:
-    for folder in sorted(set(folders)):
-        if not os.path.isdir(folder):
-            continue
-        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            os.fsync(descriptor)
-        except OSError as error:
-            # Some network and FUSE file systems have no fsync for folders.
-            if error.errno not in (errno.EINVAL, errno.ENOTSUP):
-                raise OSError(error.errno, error.strerror, folder) from error
-        finally:
-            os.close(descriptor)
+    _together([partial(_sync_folder, folder) for folder in sorted(set(folders)) if os.path.isdir(folder)])
 
 
 def cause(error: OSError) -> str:
     path = error.filename2 or error.filename
     return f"{path}: {error.strerror}" if path else str(error.strerror or error)
+
+
+@contextmanager
+def _naming(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from error
+
+
+def _sync_file(path: str, descriptor: int) -> None:
+    with _naming(path):
+        os.fsync(descriptor)
+
+
+def _sync_folder(folder: str) -> None:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        _sync_file(folder, descriptor)
+    except OSError as error:
+        # Some network and FUSE file systems have no fsync for folders.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def _together(syncs: list[Callable[[], None]]) -> None:
+    """Each fsync waits for the device to flush its cache, and those that wait together share one flush."""
+    from .together import run_together
+
+    run_together(syncs, threads=min(MAX_SYNC_THREADS, len(syncs) // _SYNCS_WORTH_A_THREAD))
 
 
 def _fill(descriptor: int, file: NewFile) -> None:

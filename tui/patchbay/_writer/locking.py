@@ -53,7 +53,7 @@ def _wait(descriptor: int, site_packages: str) -> None:
         if time.monotonic() > deadline:
             raise PatchbayError(
                 "Another write is under way, so nothing was written.",
-                [f"{_holder(descriptor)} has held the lock on {site_packages} for {MAX_WAIT_SECONDS:g} s."],
+                [f"{_holder(descriptor)} still locks {site_packages} after {MAX_WAIT_SECONDS:g} s."],
                 "Try again when it has finished. The lock ends with that process.",
             )
         time.sleep(_RETRY_SECONDS)

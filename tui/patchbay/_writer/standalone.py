@@ -39,6 +39,9 @@ def main(patches: bytes, argv: list[str]) -> int:
     except PatchbayError as error:
         print(_printable(str(error)), file=sys.stderr)
         return error.exit_status
+    except KeyboardInterrupt:
+        print("Interrupted. The patches are all there or not at all; run it again.", file=sys.stderr)
+        return 130
     return 0
 
 

@@ -20,7 +20,8 @@ _RUN = """\
 # Applies the patches in mod/patches.json to the installed vLLM: all of them or none. Safe to run twice.
 case $0 in */*) here=${0%/*} ;; *) here=. ;; esac
 case $here in /*) ;; *) here=./$here ;; esac
-for python in python3 python "$VIRTUAL_ENV/bin/python3" /opt/*/bin/python3 /usr/local/bin/python3 \\
+for python in python3 python "$VIRTUAL_ENV/bin/python" /opt/*/bin/python /opt/*/bin/python3 \\
+    /venv/bin/python /app/.venv/bin/python /workspace/.venv/bin/python /usr/local/bin/python3 \\
     /usr/bin/python3 /usr/local/bin/python3.*[0-9] /usr/bin/python3.*[0-9]; do
     if "$python" -I -S -B -c 'import sys; sys.exit(sys.version_info < (3, 9))' 2>/dev/null; then
         exec "$python" -I -S -B "$here/mod" "$@"
