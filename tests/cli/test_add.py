@@ -50,6 +50,13 @@ def test_reverse_makes_a_patch_that_takes_the_diff_out(patchbay, venv, saved):
     assert venv.read("vllm/a.py") == BEFORE
 
 
+def test_exclude_takes_files_out_of_a_diff(patchbay, venv, saved):
+    source = saved(DIFF + unified("cmake/x.cmake", "a\n", "b\n") + unified("vllm/new.py", None, "n = 1\n"))
+    added = patchbay("add", source, "--id", "fix", "--exclude", "cmake", "--exclude", "*/new.py").ok()
+    assert "Left out on request: cmake/x.cmake, vllm/new.py." in added.out
+    assert patchbay("status", "--json").patches["fix"]["files"] == ["vllm/a.py"]
+
+
 def test_a_diff_is_read_from_stdin(venv, catalog):
     command = [*COMMAND, "add", "-", "--id", "fix", "--env", venv.root, "--patches", catalog.root]
     subprocess.run(command, input=DIFF.encode(), check=True, capture_output=True)
@@ -111,7 +118,7 @@ def test_a_refusal_names_its_cause_and_leaves_the_catalog_empty(
 
 def test_a_taken_id_is_never_overwritten(patchbay, catalog, saved):
     catalog.diff("fix", "mine")
-    assert "is taken" in patchbay("add", saved(DIFF), "--id", "fix").err
+    assert "is there already" in patchbay("add", saved(DIFF), "--id", "fix").err
     assert [path.read_text() for path in catalog.root.iterdir()] == ["mine"]
 
 

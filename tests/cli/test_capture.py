@@ -87,7 +87,7 @@ def test_a_removed_library_comes_back_and_one_overwritten_in_place_is_named(patc
 def test_a_signal_while_the_command_runs_rolls_it_back(venv, catalog, number):
     shipped = everything(venv)
     options = ["--env", venv.root, "--patches", catalog.root, "--id", "x"]
-    command = [*COMMAND, "capture", *options, "--", "sh", "-c", MESS + "echo ready; exec sleep 600"]
+    command = [*COMMAND, "capture", *options, "--", "sh", "-c", MESS + "(echo ready; exec sleep 600); true"]
 
     def heed_it():  # a test run in the background inherits signals that are ignored
         signal.signal(number, signal.SIG_DFL)

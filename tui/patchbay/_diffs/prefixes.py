@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from .._writer.errors import PatchbayError
@@ -38,10 +38,13 @@ class Placed(NamedTuple):
     notes: list[str]
 
 
-def place(files: list[FileDiff], origin: str, names: Names | None) -> Placed:
+def place(files: list[FileDiff], origin: str, names: Names | None, exclude: Sequence[str] = ()) -> Placed:
     """Without `names`, paths are taken at their word, less git's a/ and b/."""
-    resolver = _Resolver(files, origin, names)
     placed, notes = [], []
+    if exclude and (unwanted := [path for path in map(_written, files) if _is_excluded(path, exclude)]):
+        files = [file for file in files if not _is_excluded(_written(file), exclude)]
+        notes.append(f"Left out on request: {', '.join(_listed(unwanted))}.")
+    resolver = _Resolver(files, origin, names)
     left_out: list[str] = []
     compiled: list[str] = []
     for file in files:
@@ -62,6 +65,8 @@ def place(files: list[FileDiff], origin: str, names: Names | None) -> Placed:
             source = resolver.resolve(spellings[1:], file) if file.how and file.old and file.new else path
             if source is None:
                 raise PatchbayError(f"{origin}: {written} comes from {file.old}, which no wheel has.")
+            if source == path and file.old and file.new and not file.hunks:
+                continue
             old, new = (
                 name and _checked(logical, origin) for name, logical in ((file.old, source), (file.new, path))
             )
@@ -74,13 +79,23 @@ def place(files: list[FileDiff], origin: str, names: Names | None) -> Placed:
         raise PatchbayError(
             f"{origin} changes compiled sources, which cannot take effect in an installed vLLM.",
             _listed(compiled),
-            "Build vLLM with this diff, or take those files out of it if its Python part stands alone.",
+            "Build vLLM with this diff. If its Python part stands alone: patchbay add --exclude PATH",
         )
     if not placed:
         raise PatchbayError(f"{origin} changes no file that a wheel installs.", _listed(left_out) + notes)
     if left_out:
         notes.insert(0, f"Left out, because no wheel has them: {', '.join(_listed(left_out))}.")
     return Placed(placed, list(dict.fromkeys(notes)))
+
+
+def _written(file: FileDiff) -> str:
+    return "/".join(_parts(file)[0])
+
+
+def _is_excluded(path: str, patterns: Sequence[str]) -> bool:
+    from fnmatch import fnmatchcase
+
+    return any(fnmatchcase(path, each) or path.startswith(each.rstrip("/") + "/") for each in patterns)
 
 
 def _listed(paths: list[str]) -> list[str]:

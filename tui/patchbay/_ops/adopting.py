@@ -25,6 +25,8 @@ from .wording import count
 MOD_SECONDS = 600.0  # what launchers allow a mod
 QUOTED_LINES = 12
 
+_WITH_NETWORK = "Add what it downloads instead, or run it for real: patchbay capture --id ID -- COMMAND"
+
 
 def add(
     scope: Scope,
@@ -34,6 +36,7 @@ def add(
     *,
     environment: Environment | None = None,
     reverse: bool = False,
+    exclude: Sequence[str] = (),
     title: str | None = None,
     arguments: Sequence[str] = (),
     settings: Mapping[str, str] | None = None,
@@ -46,9 +49,10 @@ def add(
         if arguments or settings:
             raise UsageError(f"{found.origin} is a diff, and only a script takes arguments or --set.")
         named = scope.for_reading if scope.env or scope.on else scope.find
-        return _add_diff(shelf, found, [environment] if environment else named().environments, reverse, title)
-    if reverse:
-        raise UsageError(f"{found.origin} is a script, and only a diff can be reversed.")
+        environments = [environment] if environment else named().environments
+        return _add_diff(shelf, found, environments, reverse, exclude, title)
+    if reverse or exclude:
+        raise UsageError(f"{found.origin} is a script, and only a diff takes --reverse or --exclude.")
     environment = environment or only_environment(scope)
     effects = _run(environment, found, dialogue, arguments, dict(settings or {}), seconds)
     require_usable(effects, found.origin, "nothing was added", seconds)
@@ -77,14 +81,13 @@ def last_lines(output: str) -> list[str]:
 def require_usable(effects: Effects, script: str, outcome: str, seconds: float | None = None) -> None:
     """Refuses a script that failed, changed nothing, or did what would make its patch wrong."""
     said = [f"| {line}" for line in last_lines(effects.output)]
+    offline = f"{sandbox.NETWORK_TRIED}." in effects.unheld
     if effects.status is None:
         title = f"{script} was stopped after {seconds:g} s, so {outcome}."
         raise PatchbayError(title, [*said, *effects.unheld], "Allow it longer with --timeout.")
     if effects.status != 0:
         how = f"exit status {effects.status}" if effects.status > 0 else f"signal {-effects.status}"
-        way = "Check that it is written for this release."
-        if sandbox.NETWORK_TRIED + "." in effects.unheld:
-            way = "Add what it downloads instead, or run it for real: patchbay capture --id ID -- COMMAND"
+        way = _WITH_NETWORK if offline else "Check that it is written for this release."
         raise PatchbayError(f"{script} failed with {how}, so {outcome}.", [*said, *effects.unheld], way)
     if effects.obstacles:
         raise PatchbayError(
@@ -93,12 +96,15 @@ def require_usable(effects: Effects, script: str, outcome: str, seconds: float |
             "Do that part in the image's build, and make a patch of the rest.",
         )
     if not effects.changes:
+        way = "Is it for another release? If it has already run here: patchbay capture --id ID"
+        if effects.unheld:
+            way = "It is no patch to vLLM's files, so keep it as a mod."
         raise PatchbayError(
             f"{script} changed nothing that a patch can hold, so {outcome}."
             if effects.unheld
             else f"{script} changed nothing, so {outcome}.",
             [*said, *effects.unheld],
-            "If it has already run here, keep its edits with: patchbay capture --id ID",
+            _WITH_NETWORK if offline else way,
         )
 
 
@@ -136,16 +142,21 @@ class _NoEnvironment:
 
 
 def _add_diff(
-    shelf: Shelf, diff: Diff, environments: list[Environment], reverse: bool, title: str | None
+    shelf: Shelf,
+    diff: Diff,
+    environments: list[Environment],
+    reverse: bool,
+    exclude: Sequence[str],
+    title: str | None,
 ) -> Adopted:
-    (edit,) = from_bytes(diff.text, diff.origin, reverse)
+    (edit,) = from_bytes(diff.text, diff.origin, reverse, exclude=exclude)
     bound = on_all(lambda each: edit.bind(EnvironmentLayout(each)), environments) or [
         edit.bind(_NoEnvironment())
     ]
     subject = subject_of(diff.text).strip() or _name(diff.origin)
     about = f"{'The reverse of' if reverse else 'From'} {_name(diff.origin)}."
     definition = shelf.for_diff(
-        diff.text, reverse, title or (f"Undo: {subject}" if reverse else subject), about
+        diff.text, reverse, exclude, title or (f"Undo: {subject}" if reverse else subject), about
     )
     catalog = shelf.catalog_with(definition)
     states = on_all(lambda each: (each, read(each, catalog).survey.status(shelf.id)), environments)

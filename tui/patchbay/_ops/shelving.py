@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import shutil
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from .._catalog.catalog import Catalog, listing
+from .._catalog.catalog import Catalog
 from .._catalog.entries import MANIFEST
 from .._catalog.limits import MAX_PATCH_BYTES, MAX_PATCH_FILES
 from .._catalog.patch import Definition, rebuild, require_id
+from .._catalog.saving import require_free, save
 from .._diffs.compare import unified
 from .._planning.status import PatchStatus
 from .._writer.errors import PatchbayError
@@ -45,19 +44,17 @@ class Shelf:
         self._catalog = scope.catalog(missing_ok=True)
         is_source = source is not None and os.path.realpath(source) == os.path.realpath(self.folder)
         self._is_mod = is_source and not os.path.lexists(os.path.join(self.folder, MANIFEST))
-        taken = [path for each, path in listing(scope.own_catalog) if each == patch_id]
-        taken += [self.folder] if os.path.lexists(self.folder) else []
-        if others := [path for path in taken if not (self._is_mod and path == self.folder)]:
-            raise PatchbayError(
-                f"The id {patch_id} is taken by {others[0]}, so nothing was added.",
-                next_step="Choose another --id, or remove that first.",
-            )
+        if not self._is_mod:
+            require_free(scope.own_catalog, patch_id)
         hidden = self._catalog.patches.get(patch_id)
         self.notes = [f"It hides the patch of the same id at {hidden.source}."] if hidden else []
 
-    def for_diff(self, text: bytes, reverse: bool, title: str, about: str) -> Definition:
+    def for_diff(
+        self, text: bytes, reverse: bool, exclude: Sequence[str], title: str, about: str
+    ) -> Definition:
         name = self._named("changes.patch")
-        edit = {"kind": "diff", "from": name, **({"reverse": True} if reverse else {})}
+        options = {"reverse": reverse, "exclude": [printable(pattern) for pattern in exclude]}
+        edit = {"kind": "diff", "from": name, **{key: value for key, value in options.items() if value}}
         return self._definition(title, about, [edit], {name: text})
 
     def for_changes(self, changes: Sequence[Change], title: str, about: str) -> Definition:
@@ -86,26 +83,17 @@ class Shelf:
         return self._catalog._replace(patches=patches, broken=broken)
 
     def put(self, definition: Definition) -> None:
-        with self._explaining(), contextlib.ExitStack() as stack:
-            os.makedirs(os.path.dirname(self.folder), exist_ok=True)
-            scratch = tempfile.TemporaryDirectory(prefix=".adding-", dir=os.path.dirname(self.folder))
-            staged = os.path.join(stack.enter_context(scratch), self.id)
-            for name, content in {**definition.files, MANIFEST: _toml(definition.manifest)}.items():
-                os.makedirs(os.path.dirname(os.path.join(staged, name)), exist_ok=True)
-                with open(os.path.join(staged, name), "xb") as file:
-                    file.write(content)
-                    file.flush()
-                    os.fsync(file.fileno())
-            if self._is_mod:
-                for name in (_BESIDE_A_MOD, MANIFEST):
-                    os.rename(os.path.join(staged, name), os.path.join(self.folder, name))
-            else:
-                os.rename(staged, self.folder)
+        files = {**definition.files, MANIFEST: _toml(definition.manifest)}
+        if not self._is_mod:
+            save(os.path.dirname(self.folder), self.id, files)
+            return
+        inside = {name.removeprefix(f"{_BESIDE_A_MOD}/"): content for name, content in files.items()}
+        saved = save(self.folder, _BESIDE_A_MOD, inside)
+        os.rename(os.path.join(saved, MANIFEST), os.path.join(self.folder, MANIFEST))
 
     def take_back(self) -> None:
         """Only after `put`, and never for a patch that was put beside a mod."""
-        with self._explaining():
-            shutil.rmtree(self.folder)
+        shutil.rmtree(self.folder, ignore_errors=True)
 
     def _named(self, name: str) -> str:
         return f"{_BESIDE_A_MOD}/{name}" if self._is_mod else name
@@ -117,19 +105,9 @@ class Shelf:
             self.id, {"title": printable(title), "about": printable(about), "edit": edits}, files
         )
 
-    @contextlib.contextmanager
-    def _explaining(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise PatchbayError(
-                f"Cannot write the patch to {self.folder}: {error.strerror}.",
-                next_step="Name a catalog that you can write to with --patches DIR.",
-            ) from error
-
 
 def _toml(manifest: dict[str, Any]) -> bytes:
-    """Of printable strings and booleans, which JSON spells as TOML does."""
+    """Of printable strings, lists of them and booleans, which JSON spells as TOML does."""
 
     def keys(table: dict[str, Any]) -> str:
         pairs = ((key, value) for key, value in table.items() if key != "edit")

@@ -23,6 +23,7 @@ USUAL_SITES = (
     "/opt/venv/lib/python3.12/site-packages",
     "/opt/env/lib/python3.12/site-packages",
 )
+_PROGRAM_STARTS = (b"#!", b"\x7fELF")
 
 
 class Effects(NamedTuple):
@@ -119,7 +120,8 @@ class Tally:
             self._room -= max(len(before or b""), len(after or b""))
 
     def note_mode(self, real: str, before: int | None, after: int) -> None:
-        if after & 0o111 and before is None:
+        added = self._changes.get(self.logical(real) or "") if before is None else None
+        if after & 0o111 and added and (added.after or b"").startswith(_PROGRAM_STARTS):
             self.leave_out("It added executable files, which the patch adds as plain ones", self._name(real))
         elif before is not None and before & 0o7777 != after & 0o7777:
             self.leave_out("It changed permissions", self._name(real))

@@ -24,7 +24,7 @@ from .effects import (
 )
 from .errors import PatchbayError
 from .install import Install
-from .probing import read_regular
+from .probing import names_in, read_regular, text_or_empty
 from .sandbox import NETWORK_TRIED
 
 _NO_LASTING_EFFECT = ("/proc", "/sys", "/dev", "/run", "/tmp", "/var/tmp")
@@ -139,10 +139,20 @@ def _end(process: subprocess.Popen[bytes], with_its_group: bool) -> None:
         if with_its_group:
             os.killpg(process.pid, signal.SIGKILL)
         elif process.returncode is None:
-            os.kill(process.pid, signal.SIGKILL)
+            _kill_with_descendants(process.pid)
     if process.returncode is None:
         with suppress(ChildProcessError):  # not `wait`, whose lock a signal may have interrupted
             process.returncode = os.waitstatus_to_exitcode(os.waitpid(process.pid, 0)[1])
+
+
+def _kill_with_descendants(pid: int) -> None:
+    """Left running, a script's child would write after the roll-back."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.kill(pid, signal.SIGSTOP)
+        for task in names_in(f"/proc/{pid}/task"):
+            for child in text_or_empty(f"/proc/{pid}/task/{task}/children").split():
+                _kill_with_descendants(int(child))
+        os.kill(pid, signal.SIGKILL)
 
 
 def _compare(baseline: Baseline, tally: Tally) -> None:

@@ -103,8 +103,8 @@ def _as_process_one(
     from . import kernel
     from .view import MOD_FOLDER, SHIMS, WORKSPACE, View
 
-    kernel.die_with_parent()
     kernel.isolate()
+    kernel.die_with_parent()
     if first := os.fork():
         os.close(3)
         os.waitpid(first, 0)

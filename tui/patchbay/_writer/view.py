@@ -69,7 +69,7 @@ class View:
         for folder, upper in self._uppers.items():
             self._compare(folder, upper)
         for path in _entries(
-            self.root, skipped={self.root + path for path in (*self._uppers, *self._aliases)}
+            self.root, skipped={self.root + path for path in (*self._uppers, *self._aliases, "/proc")}
         ):
             real = path[len(self.root) :]
             is_scratch = any(is_within(real, folder) for folder in _SCRATCH)
@@ -177,7 +177,7 @@ class View:
         os.makedirs(os.path.dirname(self.root + path), exist_ok=True)
         with open(self.root + path, "xb") as file:
             file.write(content)
-        os.chmod(self.root + path, 0o755)
+        os.chmod(self.root + path, 0o755 if content.startswith(b"#!") or path.endswith(".sh") else 0o644)
         self._furniture.add(path)
 
     def _compare(self, top: str, top_upper: str) -> None:
@@ -224,7 +224,7 @@ def _entries(top: str, skipped: set[str] | None = None) -> Iterator[str]:
             for entry in entries:
                 if not entry.is_dir(follow_symlinks=False):
                     yield entry.path
-                elif entry.path not in (skipped or ()) and entry.path != f"{_STAGE}/root/proc":
+                elif entry.path not in (skipped or ()):
                     folders.append(entry.path)
 
 

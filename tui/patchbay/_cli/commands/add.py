@@ -31,6 +31,13 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--title", help="a line to show beside the id")
     parser.add_argument("--reverse", "-R", action="store_true", help="the patch takes the diff out")
     parser.add_argument(
+        "--exclude",
+        action="append",
+        default=[],
+        metavar="GLOB",
+        help="leave these files out of a diff; repeatable",
+    )
+    parser.add_argument(
         "--set",
         action="append",
         default=[],
@@ -55,6 +62,7 @@ def run(call: Call) -> int:
         args.id,
         call.terminal,
         reverse=args.reverse,
+        exclude=args.exclude,
         title=args.title,
         arguments=call.trailing or (),
         settings=dict(args.set),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ..._diffs.parse import FileDiff, parse
 from ..._diffs.prefixes import place
@@ -17,13 +17,17 @@ def build(table: Table) -> list[Edit]:
     origin = table.origin
     if origin.endswith("/patch.toml"):
         origin = origin.removesuffix("patch.toml") + table.text("from")
-    return from_bytes(table.file("from"), origin, table.flag("reverse"), table.flag("exact_paths"))
+    return from_bytes(
+        table.file("from"), origin, table.flag("reverse"), table.flag("exact_paths"), table.texts("exclude")
+    )
 
 
-def from_bytes(text: bytes, origin: str, reverse: bool = False, exact_paths: bool = False) -> list[Edit]:
+def from_bytes(
+    text: bytes, origin: str, reverse: bool = False, exact_paths: bool = False, exclude: Sequence[str] = ()
+) -> list[Edit]:
     """With `exact_paths`, each path starts with a package's name, and no prefix is looked for."""
     files = parse(text, origin, reverse)
-    return [_Unplaced(files, origin, exact_paths)]
+    return [_Unplaced(files, origin, exact_paths, exclude)]
 
 
 class _Unplaced(Edit):
@@ -31,13 +35,14 @@ class _Unplaced(Edit):
 
     paths = ()
 
-    def __init__(self, files: list[FileDiff], origin: str, exact_paths: bool) -> None:
+    def __init__(self, files: list[FileDiff], origin: str, exact_paths: bool, exclude: Sequence[str]) -> None:
+        self._exclude = exclude
         self._files = files
         self._origin = origin
         self._exact_paths = exact_paths
 
     def bind(self, layout: Layout) -> Bound:
-        placed = place(self._files, self._origin, None if self._exact_paths else layout)
+        placed = place(self._files, self._origin, None if self._exact_paths else layout, self._exclude)
         return Bound([_edit(file) for file in placed.files], placed.notes)
 
     def inspect(self, files: Files, memo: str | None) -> Finding:
