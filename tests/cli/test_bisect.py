@@ -73,6 +73,24 @@ def test_no_run_has_a_patch_without_what_it_needs_or_rests_on(patchbay, catalog,
     assert venv.read("vllm/a.py") == base
 
 
+def test_the_command_can_ask_patchbay_what_is_on(nine, patchbay, venv, catalog):
+    status = shlex.join(
+        [*COMMAND, f"--env={venv.root}", f"--patches={catalog.root}", "status", "p12", "--json"]
+    )
+    assert search(patchbay, f"{status} | grep -q pristine").ok().json["bisect"]["culprit"] == "p12"
+
+
+def test_python_never_runs_the_bytecode_of_another_trial(patchbay, catalog, venv, monkeypatch):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    shipped = numbered(40)
+    for line in (10, 20, 30):  # Each keeps the file's size, which is all that a .pyc checks within a second.
+        catalog.diff(f"p{line}", unified("vllm/a.py", shipped, shipped.replace(f"= {line}\n", "= 99\n")))
+    patchbay("apply", "p10", "p20", "p30").ok()
+    check = [venv.python, "-c", "import vllm.a; assert vllm.a.line_20 == 20"]
+    assert patchbay("bisect", "--json", "--", *check).ok().json["bisect"]["culprit"] == "p20"
+    assert subprocess.run(check, capture_output=True).returncode == 1
+
+
 def test_a_patch_that_someone_else_applied_is_tried_too(patchbay, catalog, venv):
     catalog.diff("theirs", changing_line(8))
     venv.edit("vllm/a.py", "line_8 = ", "line_8 = 1000 + ")

@@ -119,7 +119,8 @@ def test_a_host_that_dies_between_two_renames_is_reported_and_recovers(sshd, cat
     renames = "rename,renameat,renameat2"
     dying = (
         "[ -e dead ] && exit 255; [ -e mended ] || { touch dead; "
-        f'exec {strace} -fqq -o /dev/null -e inject={renames}:signal=KILL:when=2 sh -c "$SSH_ORIGINAL_COMMAND"; }}'
+        f"exec {strace} -fqq -o /dev/null -e inject={renames}:signal=KILL:when=2 "
+        'sh -c "$SSH_ORIGINAL_COMMAND"; }'
     )
     nodes = {name: Venv(sshd.add_host(name, before=dying if name == "b" else "") / "venv") for name in "abc"}
     shipped = nodes["a"].contents()

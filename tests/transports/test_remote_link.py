@@ -13,7 +13,7 @@ from patchbay import _writer
 from patchbay._transports import shipping
 from patchbay._transports.remote import RemoteLink
 from patchbay._transports.route import LinkError, Route
-from patchbay._writer import commands, history, install, reading, transaction, wire
+from patchbay._writer import commands, history, install, reading, recording, transaction, wire
 from patchbay._writer.errors import PatchbayError
 from patchbay._writer.request import Change, Request
 from tests.support.interpreters import real_python
@@ -139,6 +139,16 @@ def test_closing_the_link_rolls_back_an_open_write(link_through, venv):
     swapped(link, venv)
     link.close()
     assert venv.contents(store=True) == before
+
+
+def test_closing_the_link_stops_a_captured_command_and_takes_its_changes_back(link_through, venv, tmp_path):
+    link, before = link_through(), venv.contents()
+    script = f"echo 'x = 1' >>{venv.site}/vllm/a.py; touch {tmp_path}/edited; exec sleep 600"
+    with ThreadPoolExecutor() as pool:
+        recorded = pool.submit(link.call, recording.record, venv.install, ["sh", "-c", script], False)
+        wait_until((tmp_path / "edited").exists)
+        link.close()
+    assert isinstance(recorded.exception(), LinkError) and venv.contents() == before
 
 
 @pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGTERM])

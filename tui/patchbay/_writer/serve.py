@@ -14,8 +14,8 @@ from typing import Any
 from . import wire
 from .errors import PatchbayError
 
-GRACE_SECONDS = 3.0
-_TRANSACTION = __name__.rpartition(".")[0] + ".transaction"
+GRACE_SECONDS = 1.0
+_SIGNALS = __name__.rpartition(".")[0] + ".signals"
 _HANG_UPS = (signal.SIGALRM, signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 
 
@@ -109,11 +109,20 @@ class Server:
             time.sleep(0.01)
         if self._running:
             os.killpg(0, signal.SIGTERM)
+            _take_back_unfinished_work()
             deadline = time.monotonic() + GRACE_SECONDS
             while self._running and time.monotonic() < deadline:
                 time.sleep(0.01)
-        if _TRANSACTION in sys.modules:
-            sys.modules[_TRANSACTION].abort_all()
+        _take_back_unfinished_work()
+
+
+def _take_back_unfinished_work() -> None:
+    """`transaction.abort_all`, and whatever else has asked to be settled. A mere reader has loaded none."""
+    if signals := sys.modules.get(_SIGNALS):
+        with signals.uninterrupted():
+            for settle in list(signals.before_dying):
+                with contextlib.suppress(PatchbayError):  # Nobody is left to tell; `status` will show it.
+                    settle()
 
 
 def _unexpected(name: str, error: BaseException) -> PatchbayError:
