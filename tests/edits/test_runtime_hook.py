@@ -84,12 +84,12 @@ def test_a_failing_hook_is_logged_by_id_and_the_import_goes_on(hooked):
     assert "patchbay: faulty: Its hook on vllm.b.c failed: KeyError: 'oops'" in ran.stderr
 
 
-def test_starting_python_loads_the_runtime_and_nothing_else(hooked):
+def test_starting_python_loads_no_further_module(hooked):
     code = "import sys; print(*sys.modules)"
     with_hook = set(python(hooked, "-c", code).stdout.split())
     (pth,) = hooked.site.glob("*.pth")
     pth.unlink()
-    assert with_hook - set(python(hooked, "-c", code).stdout.split()) == {pth.stem}
+    assert with_hook - set(python(hooked, "-c", code).stdout.split()) == set()
 
 
 def test_the_runtime_that_an_earlier_patchbay_wrote_is_still_intact():
@@ -102,3 +102,11 @@ def test_the_runtime_that_an_earlier_patchbay_wrote_is_still_intact():
 def test_a_function_that_the_code_lacks_is_refused():
     with pytest.raises(PatchbayError, match="names other, which `code` does not define"):
         hook_edits(function="other")
+
+
+def test_status_says_when_the_hooked_module_is_not_there(patchbay, catalog, venv):
+    manifest = '[[edit]]\nkind = "runtime-hook"\nmodule = "vllm.c"\nfunction = "hook"\nfrom = "hook.py"'
+    catalog.folder("mine", manifest, {"hook.py": COUNTING})
+    assert "no module vllm.c" in patchbay("status", "mine").out
+    venv.ship({"vllm/c.py": ""})
+    assert "no module vllm.c" not in patchbay("status", "mine").out

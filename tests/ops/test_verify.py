@@ -1,3 +1,5 @@
+import os
+import shutil
 import subprocess
 import time
 
@@ -9,6 +11,9 @@ from patchbay._ops.environments import Scope
 from patchbay._ops.status import read
 from patchbay._ops.verify import verify
 from tests.support.command import COMMAND, run_patchbay
+from tests.support.interpreters import real_python
+from tests.support.releases import Release
+from tests.support.sshd import Sshd
 
 BROKEN = "from os import no_such_name"
 
@@ -118,6 +123,10 @@ def test_apply_proves_a_patch_that_was_on_already(patchbay, patch):
         {"file": "vllm/gpu/kernel.py"},
         {"edit": 'kind = "add-file"\nfile = "vllm/gpu/new.py"'},
         {"edit": 'kind = "add-file"\nfile = "vllm/new.py"', "code": "import vllm.gpu"},
+        {
+            "edit": 'kind = "runtime-hook"\nmodule = "vllm.gpu.kernel"\nfunction = "f"',
+            "code": "def f(m): ...",
+        },
         {"probe": "import vllm.gpu"},
         {"probe": "raise SystemExit(77)"},
         {"file": "vllm/sizes.json"},
@@ -260,3 +269,24 @@ def test_a_signal_during_apply_leaves_no_child_and_no_unproved_patch(
     if number == 9:
         patchbay("recover").ok()
     assert venv.contents() == before
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("version", ["3.9", "3.13"])
+def test_it_works_over_ssh_under_the_targets_own_python(patch, catalog, venv, tmp_path, monkeypatch, version):
+    target = Release(tmp_path / "target", venv.version, version)
+    shutil.copytree(venv.site, target.site)
+    target.link_interpreter(os.path.realpath(real_python(version)))
+    patch(BROKEN, patch_id="broken")
+    patch(
+        "def f(module):\n    module.value = 3\n",
+        edit='kind = "runtime-hook"\nmodule = "vllm.a"\nfunction = "f"',
+        probe=f"import sys, vllm.a\nassert vllm.a.value == 3 and sys.version.startswith('{version}.')",
+    )
+    with Sshd() as sshd:
+        sshd.add_host("node")
+        sshd.use(monkeypatch)
+        options = ["--on", "ssh:node", "--env", target.root, "--patches", catalog.root, "--verify"]
+        assert "p: passed" in run_patchbay("apply", "p", *options).ok().out
+        assert "broken failed verification" in run_patchbay("apply", "broken", *options).err
+    assert target.read("vllm/a.py") == "value = 1\n"

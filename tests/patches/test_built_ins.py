@@ -134,10 +134,13 @@ for module in [import_module("vllm.model_executor." + name) for name in ({order}
     assert python(venv, code).stdout == "a.mla_attn.mla_attn.fa_k.scale\na.fa_v.offset None a.weight\n" * 2
 
 
-@pytest.mark.parametrize("applied", [(), ("hybrid-loader", "draft-page")])
-def test_status_never_loads_libcst(patchbay, venv, applied):
-    for patch_id in applied:
-        patchbay("apply", patch_id).ok()
+@pytest.mark.parametrize("state", ["pristine", "patched", "drifted"])
+def test_status_does_not_load_libcst(patchbay, venv, state):
+    if state == "patched":
+        patchbay("apply", "hybrid-loader", "draft-page").ok()
+    if state == "drifted":
+        venv.edit(LOADER, "(load_config or vllm_config.load_config)", "(vllm_config.load_config)")
+    assert status(patchbay, "hybrid-loader")["state"] == state
     code = (
         f"import patchbay, sys; patchbay.main(['status', '--env', {str(venv.root)!r}]); print(*sys.modules)"
     )

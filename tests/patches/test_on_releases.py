@@ -38,6 +38,19 @@ def scratch(tmp_path):
     shutil.rmtree(tmp_path / "release")
 
 
+@pytest.fixture(scope="module")
+def importable(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cpu")
+    yield cpu_vllm(folder / "release")
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def release(importable):
+    yield importable
+    run_patchbay("--env", importable.root, "revert", "--all").ok()
+
+
 def states(release):
     patches = run_patchbay("--env", release.root, "status", "--json").ok().patches
     return {patch_id: each["state"] for patch_id, each in patches.items()}
@@ -70,9 +83,7 @@ def test_the_states_are_right_and_every_byte_comes_back(version, scratch, web, m
     assert release.contents() == shipped
 
 
-def test_the_real_get_model_follows_apply_and_undo(scratch):
-    release = cpu_vllm(scratch)
-
+def test_the_real_get_model_follows_apply_and_undo(release):
     def loaders():
         return json.loads(subprocess.check_output([release.python, "-c", ASK_GET_MODEL]).splitlines()[-1])
 
@@ -86,8 +97,7 @@ def test_the_real_get_model_follows_apply_and_undo(scratch):
     ("patch_id", "complaint"),
     [("hybrid-loader", "the draft loads with instanttensor"), ("kv-scale-remap", "maps fa_q.scale to")],
 )
-def test_a_probe_fails_until_its_patch_is_applied(scratch, patch_id, complaint):
-    release = cpu_vllm(scratch)
+def test_a_probe_fails_until_its_patch_is_applied(release, patch_id, complaint):
     before = run_patchbay("--env", release.root, "verify", patch_id)
     assert before.status == 1
     assert complaint in before.out
@@ -95,8 +105,7 @@ def test_a_probe_fails_until_its_patch_is_applied(scratch, patch_id, complaint):
     assert f"{patch_id}: passed. Imported 1 module, and its probe passed." in after.out
 
 
-def test_a_diff_that_imports_a_missing_name_is_rolled_back(scratch, catalog):
-    release = cpu_vllm(scratch)
+def test_a_diff_that_imports_a_missing_name_is_rolled_back(release, catalog):
     shipped = release.read(LOADER)
     catalog.diff("typo", unified(LOADER, shipped, shipped + "from vllm.config import NoSuchConfig\n"))
     ran = run_patchbay("--env", release.root, "--patches", catalog.root, "apply", "typo", "--verify")

@@ -9,28 +9,31 @@ from .text import Span, Text
 
 MIN_LIKENESS = 0.5
 
+_WORD = re.compile(r"\w+|[^\w\s]")
+
 
 def closest(text: Text, wanted: str, start: int = 0) -> tuple[float, Span] | None:
     """The run of lines from `start` on that shares the most words with `wanted`, and how much, up to 1."""
-    words = _words(wanted)
-    lines = text.lines(start, len(text.body))
+    unmatched = Counter(
+        _WORD.findall(wanted)
+    )  # below zero where the window has more of a word than is wanted
     height = len(wanted.strip("\n").split("\n"))
-    counts = [_words(text.body[begin:end]) for begin, end in lines]
-    window: Counter[str] = Counter()
-    shared, size, total = 0, 0, words.total()
-    best = None
-    for last, entering in enumerate(counts):
-        for step, line in ((1, entering), (-1, counts[last - height] if last >= height else Counter())):
-            for word, count in line.items():
-                shared -= min(window[word], words[word])
-                window[word] += step * count
-                shared += min(window[word], words[word])
-                size += step * count
-        likeness = 2 * shared / max(size + total, 1)
-        if likeness >= MIN_LIKENESS and (best is None or likeness > best[0]):
-            best = likeness, (lines[max(0, last - height + 1)][0], lines[last][1])
-    return best
-
-
-def _words(text: str) -> Counter[str]:
-    return Counter(re.findall(r"\w+|[^\w\s]", text))
+    lines = re.findall(r"[^\r\n]*(?:\r\n|\r|\n)", text.body[start:])
+    words = list(map(_WORD.findall, lines))
+    shared, size = 0, unmatched.total()
+    best, last_of_best = 0.0, 0
+    for last, entering in enumerate(words):
+        leaving = words[last - height] if last >= height else []
+        for word in filter(unmatched.__contains__, entering):
+            shared += unmatched[word] > 0
+            unmatched[word] -= 1
+        for word in filter(unmatched.__contains__, leaving):
+            unmatched[word] += 1
+            shared -= unmatched[word] > 0
+        size += len(entering) - len(leaving)
+        if size and 2 * shared / size > best:
+            best, last_of_best = 2 * shared / size, last
+    if best < MIN_LIKENESS:
+        return None
+    first = max(0, last_of_best - height + 1)
+    return best, (start + sum(map(len, lines[:first])), start + sum(map(len, lines[: last_of_best + 1])))

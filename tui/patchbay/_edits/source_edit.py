@@ -90,7 +90,9 @@ def definitions(body: list[ast.stmt], name: str) -> list[Definition]:
         for node in block
         if isinstance(node, Definition)
         and node.name == name
-        and not any(ast.unparse(each).endswith("overload") for each in node.decorator_list)
+        and not any(
+            getattr(each, "attr", getattr(each, "id", "")) == "overload" for each in node.decorator_list
+        )
     ]
 
 

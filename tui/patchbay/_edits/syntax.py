@@ -82,21 +82,16 @@ def parse(text: Text) -> Source | SyntaxError:
 def has_string(content: bytes, value: str) -> bool:
     """Whether the module has a string literal with this value, written out in one piece."""
     text = decode(content)
-    lines = {text.line_number(start) for start, _ in text.find_all(value)} if value else set()
-    if not lines:
+    if value not in text.body:
         return False
     source = parse(text)
     if isinstance(source, SyntaxError):
         # Judged by its quotes, so that a broken file reads as drifted and not as another build.
         return any(quote + value + quote in text.body for quote in "'\"")
-    pending: list[ast.AST] = [source.tree]
-    while pending:
-        node = pending.pop()
-        if isinstance(node, ast.Constant) and node.value == value:
-            return True
-        if not isinstance(node, ast.expr) or any(node.lineno <= n <= (node.end_lineno or n) for n in lines):
-            pending.extend(ast.iter_child_nodes(node))
-    return False
+    likely = (node for node in source.tree.body if value in text.body[slice(*source.span(node))])
+    return any(
+        isinstance(node, ast.Constant) and node.value == value for top in likely for node in ast.walk(top)
+    )
 
 
 def indented(code: str, indent: str) -> str:

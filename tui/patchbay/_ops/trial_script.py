@@ -161,7 +161,7 @@ def main() -> None:
     if sound and job["probe"]:
         report(PROBE_STEP, **try_probe())
     for hook in job["hooks"]:
-        for cause in getattr(sys.modules.get(hook), "failures", ["Python did not start its hook"]):
+        for cause in getattr(sys.modules.get(hook), "failures", ["Its hook did not run."] if sound else []):
             report("", hook_failure=cause)
 
 

@@ -4,7 +4,7 @@ Each hook is three added files of its own, so no two patches share anything:
 
     _patchbay_hook_NAME/__init__.py    a copy of `hook_runtime`
     _patchbay_hook_NAME/hook.py        the patch's code, which is not loaded until the hook fires
-    _patchbay_hook_NAME.pth            starts the runtime
+    _patchbay_hook_NAME.pth            a finder that loads the runtime when the module is asked for
 """
 
 from __future__ import annotations
@@ -13,12 +13,28 @@ import os
 import re
 
 from ..._writer.install import digest
-from ..edit import Edit
+from ..edit import Bound, Edit, Layout
 from ..source_edit import code_of, definitions, dotted_name, statements
 from ..table import Table
 from .add_file import AddFile
 
 PREFIX = "_patchbay_hook_"
+
+# All that runs at each start of that Python. Importing even a small module there costs 4 ms where no .pyc
+# can be written. `site` reads the .pth files of a venv twice, hence the look at `sys.meta_path`.
+_START = """\
+import os, sys
+class Finder:
+    package = {package!a}
+    def find_spec(self, name, path=None, target=None):
+        if name == {module!a}:
+            return __import__(self.package).find_spec({patch_id!a}, {function!a}, name, path, target)
+if os.environ.get('PATCHBAY_HOOKS', '').lower() not in ('off', '0'):
+    if Finder.package not in [getattr(finder, 'package', None) for finder in sys.meta_path]:
+        sys.meta_path.insert(0, Finder())
+        if {module!a} in sys.modules:
+            __import__(Finder.package).fire({patch_id!a}, {function!a}, {module!a})
+"""
 
 
 class Rendered(AddFile):
@@ -26,6 +42,15 @@ class Rendered(AddFile):
 
     def accepts(self, content: bytes, memo: str | None) -> bool:
         return content == self.content or digest(content) == memo
+
+
+class Starter(Rendered):
+    def bind(self, layout: Layout) -> Bound:
+        """A note and no refusal, since another patch may add the module."""
+        stem = (self.hooked_module or "").replace(".", "/")
+        if stem.startswith("vllm/") and not layout.existing([f"{stem}.py", stem, f"{stem}.abi3.so"]):
+            return Bound([self], [f"This build has no module {self.hooked_module} for its hook to fire on."])
+        return Bound([self], [])
 
 
 def build(table: Table) -> list[Edit]:
@@ -37,11 +62,12 @@ def build(table: Table) -> list[Edit]:
     package = f"{PREFIX}{re.sub('[^A-Za-z0-9]', '_', table.patch_id)[:80]}_{unique}"
     with open(os.path.join(os.path.dirname(os.path.dirname(__file__)), "hook_runtime.py"), "rb") as file:
         runtime = file.read()
-    start = f"import {package}; {package}.install({table.patch_id!a}, {module!a}, {function!a})\n"
+    finder = _START.format(package=package, patch_id=table.patch_id, module=module, function=function)
+    start = f"# A runtime patch, added by Patchbay: see {package}/\nimport sys; exec({finder!a}, {{}})\n"
     edits: list[Edit] = [
         Rendered(f"{package}/__init__.py", runtime),
         AddFile(f"{package}/hook.py", table.file("from") if key == "from" else code.encode()),
-        Rendered(f"{package}.pth", start.encode()),
+        Starter(f"{package}.pth", start.encode()),
     ]
     for edit in edits:
         edit.hooked_module = module

@@ -44,7 +44,7 @@ class SetArgument(SourceEdit):
             return AFTER
         if value in self._old.values():
             return BEFORE
-        found = _quoted(argument.value)
+        found = _quoted(argument.value, text.body[slice(*self.source(text).span(argument.value))])
         cause = f"{self._keyword} is {found}, which is neither the shipped nor the patched form."
         start, end = span = self.source(text).span(argument)
         expected = text.body[text.line_start(start) : start] + expected + text.body[end : text.next_line(end)]
@@ -143,10 +143,10 @@ def _name(node: ast.expr) -> str:
     return ".".join([node.id if isinstance(node, ast.Name) else "?", *reversed(names)])
 
 
-def _quoted(value: ast.expr) -> str:
+def _quoted(value: ast.expr, code: str) -> str:
     if isinstance(value, ast.Call):
         return f"{_name(value.func)}(...)"
-    code = ast.unparse(value)
+    code = " ".join(code.split())
     return code if len(code) <= MAX_QUOTED else code[:MAX_QUOTED] + "..."
 
 
