@@ -1,0 +1,38 @@
+"""What can be done on a page. Keys, the footer, the palette and help are all drawn from this one list."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Coroutine
+from typing import NamedTuple
+
+_SHOWN = {
+    "escape": "esc",
+    "up": "↑",
+    "down": "↓",
+    "left": "←",
+    "right": "→",
+    "pageup": "pgup",
+    "pagedown": "pgdn",
+}
+
+
+class Action(NamedTuple):
+    keys: str  # separated by spaces; empty for one that only the palette has
+    description: str
+    run: Callable[[], object]  # awaited, if it returns something to await
+    label: str = ""  # with one, it is in the footer while it can act
+    why_not: str | None = None
+    group: str = ""
+
+    @property
+    def shown_keys(self) -> list[str]:
+        return [_SHOWN.get(key, key) for key in self.keys.split()]
+
+
+def grouped(group: str, *actions: Action) -> list[Action]:
+    return [action._replace(group=group) for action in actions]
+
+
+async def perform(act: Callable[[], object]) -> None:
+    if isinstance(outcome := act(), Coroutine):
+        await outcome

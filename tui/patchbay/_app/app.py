@@ -1,0 +1,179 @@
+"""The shell around the pages: it queues input, shows one page over another, and waits for work."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, ClassVar, TypeVar
+
+from textual import events
+from textual.app import App
+from textual.binding import BindingType
+from textual.filter import LineFilter
+
+from .._ops.dialogue import CancelledError, Dialogue
+from .._writer.errors import PatchbayError
+from .actions import perform
+from .ascii_only import AsciiOnly
+from .head_start import Start
+from .jobs import Job, in_thread
+from .keyboard import Keyboard, Pointed, Press, presses_of
+from .looks import NAMES, Look, fitting_look
+from .pages.page import Page
+from .pages.patches import PatchesPage
+from .session import Session
+
+Result = TypeVar("Result")
+
+PROGRESS_AFTER_SECONDS = 0.3
+PROGRESS_EVERY_SECONDS = 0.1
+
+
+class PatchbayApp(App[None], inherit_bindings=False):
+    TITLE = "patchbay"
+    CSS_PATH = "styles.tcss"
+    BINDINGS: ClassVar[list[BindingType]] = []
+    ENABLE_COMMAND_PALETTE = False  # Textual's runs outside the queue of keys; pages/palette.py is ours.
+    ALLOW_SELECT = False
+    AUTO_FOCUS = None
+
+    def __init__(self, session: Session, start: Start, resources: ExitStack, unicode: bool = True) -> None:
+        super().__init__()
+        self.session = session
+        self.keyboard = Keyboard()
+        self.jobs: list[Job] = []  # those whose threads may still run
+        self.job: Job | None = None  # the one that is being waited for
+        self.resources = resources
+        self.start = start
+        self._running_loop: asyncio.AbstractEventLoop | None = None
+        self._ended_with: int | None = None
+        self._own_filters = [] if unicode else [AsciiOnly()]
+        self.animation_level = "none"
+        self.wear(fitting_look(self.console.color_system))
+
+    def get_default_screen(self) -> PatchesPage:
+        self.home = PatchesPage()
+        return self.home
+
+    def get_line_filters(self) -> Sequence[LineFilter]:
+        return [*super().get_line_filters(), *self._own_filters]
+
+    def on_mount(self) -> None:
+        self._running_loop = asyncio.get_running_loop()
+        if self._ended_with is not None:
+            self._end()
+
+    def wear(self, name: str) -> None:
+        self.look = Look(name, self.console.color_system)
+        self.register_theme(self.look.theme)
+        self.theme = name
+
+    def wear_next(self) -> None:
+        self.wear(NAMES[(NAMES.index(self.look.name) + 1) % len(NAMES)])
+        self.say(f"Colours: {self.look.name}. To keep them: export PATCHBAY_THEME={self.look.name}")
+
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key):
+            for press in presses_of(event):
+                self._take(press)
+        elif isinstance(event, events.Paste):
+            self.keyboard.put(Press("paste", " ".join(event.text.splitlines())))
+        elif not isinstance(event, events.AppBlur):  # It would take the cursor out of a field.
+            await super().on_event(event)
+
+    def _take(self, press: Press) -> None:
+        job = self.job
+        stops = ("ctrl+c", "escape", "q") if job and job.shown else ("ctrl+c",)
+        if job and press.key in stops and not (press.key == "q" and job.writes):
+            job.cancel()
+            if press.key != "q":
+                return
+        self.keyboard.put(press)
+
+    @property
+    def page(self) -> Page[Any]:
+        return self.screen if isinstance(self.screen, Page) else self.home
+
+    def say(self, text: str, role: str = "") -> None:
+        self.page.say([[(text, role)]])
+
+    async def ask(self, page: Page[Result]) -> Result | None:
+        """Shows a page and gives it the keys until it is finished. None if it was left with esc."""
+        await self.push_screen(page)
+        await self.serve(page)
+        await self.pop_screen()
+        return page.answer
+
+    async def serve(self, page: Page[Any]) -> None:
+        await self._attempt(page.begin)
+        while not page.finished:
+            page.offer_keys()
+            item = await self.keyboard.next()
+            if isinstance(item, Pointed):
+                if item.page is page:
+                    await self._attempt(item.act)
+            else:
+                page.say([])
+                await self._attempt(partial(page.press, item))
+
+    async def _attempt(self, act: Callable[[], object]) -> None:
+        try:
+            await perform(act)
+        except CancelledError as error:
+            self.say(error.title, "warning")
+        except PatchbayError as error:
+            from .pages.question import complain
+
+            await complain(self, error)
+
+    async def work(self, label: str, task: Callable[[Dialogue], Result], writes: bool = False) -> Result:
+        """Runs a task on a thread. Keys wait meanwhile; if it lasts, it shows progress and can be stopped."""
+        job = self.job = Job(label, writes)
+        self.jobs = [*(each for each in self.jobs if each.running), job]
+        page, started = self.page, time.monotonic()
+        outcome = in_thread(lambda: task(job), job.threads)
+        try:
+            while not (await asyncio.wait([outcome], timeout=PROGRESS_EVERY_SECONDS))[0]:
+                if job.cancelled and not writes:
+                    outcome.cancel()
+                    raise CancelledError
+                if job.asked:
+                    from .pages.question import consent
+
+                    self.job = None
+                    job.answer(await consent(self, *job.asked))
+                    self.job = job
+                elif time.monotonic() - started > PROGRESS_AFTER_SECONDS:
+                    job.shown = True
+                    page.show_progress(job, time.monotonic() - started)
+            return outcome.result()
+        except CancelledError:
+            self.keyboard.forget_typed_ahead(but="q")
+            raise
+        finally:
+            self.job = None
+            if job.shown and page.is_attached:
+                page.say([])
+
+    async def leave(self) -> None:
+        """It is a key like any other, so every write that was asked for before it has ended."""
+        if self.session.staged:
+            from .pages.question import may_drop_staged
+
+            if not await may_drop_staged(self, "Quit"):
+                return
+        self.exit()
+        await asyncio.Future()  # Keys typed after it must not act.
+
+    def end_soon(self, status: int) -> None:
+        """For a signal handler. A write under way is waited for once the terminal has been given back."""
+        self._ended_with = status
+        if self._running_loop and not self._running_loop.is_closed():
+            self._running_loop.call_soon_threadsafe(self.call_later, self._end)
+
+    def _end(self) -> None:
+        self.workers.cancel_all()
+        self.exit(return_code=self._ended_with or 0)

@@ -1,0 +1,44 @@
+"""To the clipboard by OSC 52, and onto the screen, since a default tmux drops that."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ..._planning.wish import Wish
+from ..document import Document
+from ..pages.reader import Reader
+from ..spans import paragraphs
+
+if TYPE_CHECKING:
+    from ..app import PatchbayApp
+
+
+class Copied(Reader[None]):
+    def __init__(self, what: str, text: str) -> None:
+        super().__init__("", Document(paragraphs([text.removesuffix("\n")])))
+        self.pane.remove_class("framed")  # A border would be selected along with the text.
+        self._what = what
+
+    async def begin(self) -> None:
+        sent = f"✓ {self._what} was sent to the clipboard."
+        otherwise = " If it did not arrive (tmux needs set-clipboard on), select it here with shift held."
+        self.say([[(sent, "good"), (otherwise, "faint")]])
+
+
+async def copy(app: PatchbayApp, what: str, text: str) -> None:
+    app.copy_to_clipboard(text)
+    await app.ask(Copied(what, text))
+
+
+async def copy_command(app: PatchbayApp) -> None:
+    """For what is staged; else for the last action; else for toggling the selected patch."""
+    session, patch_id = app.session, app.home.selected
+    if session.staged:
+        await copy(app, "The command for what is staged", session.command_for(session.staged_wish))
+    elif session.last_command:
+        await copy(app, "The command for the last action", session.last_command)
+    elif patch_id:
+        wish = Wish(off=(patch_id,)) if patch_id in session.view.applied else Wish(on=(patch_id,))
+        await copy(app, "The command that toggles the patch", session.command_for(wish))
+    else:
+        await copy(app, "The command for these states", session.command("status"))

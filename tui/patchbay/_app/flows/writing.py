@@ -1,0 +1,125 @@
+"""Reviewing, committing and reporting a write."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
+
+from ..._ops import changes, history
+from ..._ops.commit import Done, commit, rehearse
+from ..._ops.dialogue import Dialogue
+from ..._ops.proposal import Write
+from ..._writer.errors import StaleError
+from ..document import Document
+from ..heading import node_names
+from ..pages.review import Review, review_document
+from ..spans import Line, paragraphs
+from ..view import View, next_view
+
+if TYPE_CHECKING:
+    from ..app import PatchbayApp
+
+Result = TypeVar("Result")
+Planner = Callable[[Dialogue], list[Write]]
+
+STALE = "The files changed during the review, so nothing was written. This is the plan as it stands now."
+
+
+async def change(app: PatchbayApp, label: str, task: Callable[[Dialogue], Result]) -> Result:
+    """Runs work that writes, and shows the disk as it then is, whether the work succeeded or not."""
+    scope, earlier = app.session.scope, app.session.view
+    after: list[View] = []
+
+    def run(dialogue: Dialogue) -> Result:
+        try:
+            return task(dialogue)
+        finally:
+            after.append(next_view(scope, earlier))
+
+    try:
+        return await app.work(label, run, writes=True)
+    finally:
+        if after and app.home.is_attached:
+            app.home.see(after[0])
+
+
+async def review(
+    app: PatchbayApp, title: str, plan: Planner, command: Callable[[bool], str], warnings: Sequence[str] = ()
+) -> bool:
+    """Whether it was written. `command` gives the command line, with or without verifying."""
+    shown = list(warnings)
+
+    def prepare(dialogue: Dialogue) -> tuple[list[Write], Document]:
+        writes = rehearse(plan(dialogue))
+        return writes, review_document(writes, shown)
+
+    while True:
+        writes, document = await app.work("Planning and checking", prepare)
+        if all(write.is_empty for write in writes):
+            notes = dict.fromkeys(note for write in writes for note in write.notes)
+            app.say(" ".join(["Nothing to change.", *notes]))
+            return False
+        verifiable = any(write.plan and write.plan.applied for write in writes)
+        approval = await app.ask(Review(title, document, verifiable, command))
+        if approval is None:
+            return False
+        try:
+            done = await change(app, "Writing", partial(_commit, writes, approval.verify))
+        except StaleError:
+            app.keyboard.forget_typed_ahead()
+            shown = [STALE, *warnings]
+        else:
+            report(app, done, command(approval.verify))
+            return True
+
+
+def _commit(writes: list[Write], verify: bool, dialogue: Dialogue) -> list[Done]:
+    if not verify:
+        return commit(writes, dialogue)
+    from ..._ops.verify import VerifyingGate
+
+    return commit(writes, dialogue, VerifyingGate(dialogue))
+
+
+async def write_now(app: PatchbayApp, label: str, plan: Planner, command: str) -> None:
+    environments = app.session.view.environments
+    done = await change(
+        app, label, lambda dialogue: changes.carry_out(environments, lambda: plan(dialogue), dialogue)
+    )
+    report(app, done, command)
+
+
+async def step(app: PatchbayApp, direction: str) -> None:
+    propose = history.propose_undo if direction == "undo" else history.propose_redo
+    environments = app.session.view.environments
+    await write_now(
+        app, f"{direction.capitalize()}ing", lambda _: propose(environments), app.session.command(direction)
+    )
+
+
+async def settle(app: PatchbayApp) -> None:
+    environments = app.session.view.environments
+    outcomes = await change(app, "Recovering", lambda _: changes.recover(environments))
+    app.session.last_command = app.session.command("recover")
+    app.page.say(paragraphs(dict.fromkeys(filter(None, outcomes)) or ["No write was interrupted."], "good"))
+
+
+def report(app: PatchbayApp, done: Sequence[Done], command: str) -> None:
+    app.session.last_command = command
+    written = [each.write for each in done if each.entry]
+    lines: list[Line] = [[("Nothing to change.", "")]]
+    if written:
+        summary = "; ".join(dict.fromkeys(write.request.summary for write in written))
+        everywhere = app.session.view.environments
+        names = dict(zip((each.label for each in everywhere), node_names(everywhere), strict=True))
+        where = (
+            f" on {', '.join(names[write.environment.label] for write in written)}"
+            if names.keys() - {written[0].environment.label}
+            else ""
+        )
+        back = "Z" if written[0].request.action == "undo" else "z"
+        lines = [
+            [("✓ ", "good"), (f"Done: {summary}{where}. ", "good"), (back, "key"), (" takes it back.", "")]
+        ]
+    app.page.say([*lines, *paragraphs(dict.fromkeys(note for each in done for note in each.notes))])

@@ -1,0 +1,92 @@
+"""Work on other threads: its progress, its questions, and stopping it."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from queue import SimpleQueue
+from typing import NamedTuple, TypeVar
+
+from .._ops.dialogue import CancelledError, Dialogue
+from .._writer.errors import PatchbayError
+
+Result = TypeVar("Result")
+
+CLEAN_UP_SECONDS = 3
+
+
+def in_thread(
+    work: Callable[[], Result], threads: list[threading.Thread] | None = None
+) -> asyncio.Future[Result]:
+    """On a daemon thread, so that a read from a dead link never holds up the end of the program."""
+    outcome: Future[Result] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except OSError as error:
+            cause = f"{error.filename or 'The system'}: {error.strerror or error}."
+            outcome.set_exception(PatchbayError(cause, next_step="Mend that, and try again."))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    if threads is not None:
+        threads.append(thread)
+    return asyncio.wrap_future(outcome)
+
+
+class Asked(NamedTuple):
+    question: str
+    details: list[str]
+
+
+class Job(Dialogue):
+    """One piece of work that the operator waits for."""
+
+    def __init__(self, label: str, writes: bool) -> None:
+        self.writes = writes  # then it is never abandoned, only asked to stop
+        self.stage: tuple[str, int, int | None] = (label, 0, None)
+        self.cancelled = False
+        self.shown = False
+        self.asked: Asked | None = None
+        self.threads: list[threading.Thread] = []
+        self._answers: SimpleQueue[bool] = SimpleQueue()
+        self._one_question = threading.Lock()
+
+    def progress(self, label: str, done: int = 0, total: int | None = None) -> None:
+        if self.cancelled:
+            raise CancelledError
+        self.stage = (label, done, total)
+
+    def confirm(self, question: str, details: list[str]) -> bool:
+        with self._one_question:
+            self.asked = Asked(question, details)
+            if not self.cancelled and self._answers.get():
+                return True
+        self.cancelled = True
+        raise CancelledError
+
+    def answer(self, consent: bool) -> None:
+        self.asked = None
+        self._answers.put(consent)
+
+    def cancel(self) -> None:
+        self.cancelled = True
+        self.answer(False)
+
+    @property
+    def running(self) -> bool:
+        return any(thread.is_alive() for thread in self.threads)
+
+    def wind_up(self) -> None:
+        """Blocks until a write has ended, or other work has had time to end its children."""
+        self.cancel()
+        for thread in self.threads:
+            with contextlib.suppress(KeyboardInterrupt):
+                thread.join(None if self.writes else CLEAN_UP_SECONDS)

@@ -1,0 +1,58 @@
+"""Keys, pastes and clicks wait in one queue, and each is acted on only once the one before it is done."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+from textual import events
+
+
+class Press(NamedTuple):
+    key: str  # the character itself where it prints one, else Textual's name
+    text: str = ""  # what it types into a field
+
+
+class Pointed(NamedTuple):
+    """A click, which means something only on the page where it was made."""
+
+    page: object
+    act: Callable[[], object]
+
+
+def presses_of(event: events.Key) -> list[Press]:
+    # Esc and the next key, sent together, arrive as one key with alt. Nothing here is bound to alt.
+    before = [Press("escape")] if "alt+" in event.key else []
+    key = event.key.replace("alt+", "")
+    typed = (
+        event.character if event.character and event.character.isprintable() and "ctrl+" not in key else ""
+    )
+    return [*before, Press(typed if typed.strip() else key, typed)]
+
+
+class Keyboard:
+    def __init__(self) -> None:
+        self._waiting: deque[Press | Pointed] = deque()
+        self._arrived = asyncio.Event()
+        self.idle = asyncio.Event()  # every input so far has been dealt with
+        self.last_used = 0.0
+
+    def put(self, item: Press | Pointed) -> None:
+        self._waiting.append(item)
+        self.last_used = time.monotonic()
+        self.idle.clear()
+        self._arrived.set()
+
+    async def next(self) -> Press | Pointed:
+        while not self._waiting:
+            self._arrived.clear()
+            self.idle.set()
+            await self._arrived.wait()
+        return self._waiting.popleft()
+
+    def forget_typed_ahead(self, but: str = "") -> None:
+        """Keys typed before a surprise were meant for something else, and must not answer it."""
+        self._waiting = deque(item for item in self._waiting if isinstance(item, Press) and item.key == but)

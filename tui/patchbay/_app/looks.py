@@ -1,0 +1,112 @@
+"""The colours: dark, light, and the terminal's own sixteen. styles.tcss takes its variables from here."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+
+from rich.style import Style
+from textual.theme import BUILTIN_THEMES, Theme
+
+NAMES = ("dark", "light", "terminal")
+
+# role: dark, light, terminal
+_ROLES = {
+    "strong": ("bold", "bold", "bold"),
+    "faint": ("#8b93a5", "#667080", "dim"),
+    "rule": ("#4a5163", "#b4bbc7", "dim"),
+    "accent": ("#7ab0ff", "#0b5cc4", "cyan"),
+    "key": ("bold #7ab0ff", "bold #0b5cc4", "bold cyan"),
+    "good": ("#7fd88f", "#14732f", "green"),
+    "warning": ("#f2c261", "#8f5c00", "yellow"),
+    "bad": ("#ff8585", "#c01c28", "red"),
+    "staged": ("bold #d7a3ff", "bold #7d35c9", "bold magenta"),
+    "bar": ("on #232734", "on #e8ebf0", "none"),
+    "brand": ("bold #14161d on #7ab0ff", "bold #ffffff on #0b5cc4", "bold reverse"),
+    "badge": ("bold #14161d on #f2c261", "bold #1c2128 on #ffd75f", "bold reverse yellow"),
+    "cursor": ("bold on #2c3a57", "bold on #d3e3fd", "none"),
+    "over-cursor": ("none", "none", "bold not dim reverse default"),
+    "added": ("on #17301f", "on #dcfbe2", "green"),
+    "removed": ("on #3a1c22", "on #ffe3e1", "red"),
+    "added-word": ("bold on #245c35", "bold on #a5f0b5", "reverse"),
+    "removed-word": ("bold on #752b35", "bold on #ffb9b5", "reverse"),
+    "match": ("#14161d on #f2c261", "#1c2128 on #ffd75f", "reverse underline yellow"),
+    "keyword": ("#d7a3ff", "#a0209a", "bold"),
+    "string": ("#a8d8a0", "#0a5f3c", "none"),
+    "number": ("#ffab70", "#a04a00", "none"),
+    "comment": ("italic #8b93a5", "italic #667080", "dim"),
+    "function": ("#7ab0ff", "#0b5cc4", "bold"),
+    "builtin": ("#6fd3dd", "#056a78", "none"),
+}
+# Sixteen colours cannot tint a line, so its text takes the colour, and syntax has it only in the context.
+_CONTEXT_SYNTAX = {"keyword": "magenta", "string": "yellow", "number": "cyan", "builtin": "cyan"}
+# Of 256 colours, the nearest to each dark tint is a grey.
+_DARK_256 = {
+    "added": "on color(22)",
+    "removed": "on color(52)",
+    "added-word": "bold color(231) on color(28)",
+    "removed-word": "bold color(231) on color(124)",
+    "cursor": "bold on color(238)",
+    "bar": "on color(235)",
+    "comment": "italic color(248)",
+}
+_STATES = {
+    "patched": "good",
+    "drifted": "warning",
+    "upstream": "accent",
+    "inapplicable": "faint",
+    "invalid": "bad",
+}
+
+
+class Look:
+    def __init__(self, name: str, colour_system: str | None) -> None:
+        self.name = name
+        roles = {role: styles[NAMES.index(name)] for role, styles in _ROLES.items()}
+        if name == "dark" and colour_system == "256":
+            roles |= _DARK_256
+        if name == "terminal":
+            roles |= {f"context-{role}": style for role, style in _CONTEXT_SYNTAX.items()}
+        self._roles = roles | {state: roles[role] for state, role in _STATES.items()}
+        self._styles: dict[str, Style] = {}
+
+    def style(self, roles: str) -> Style:
+        """Later roles win; one that this look does not know is plain."""
+        if roles not in self._styles:
+            self._styles[roles] = sum(
+                (Style.parse(self._roles.get(role, "none")) for role in roles.split()), Style()
+            )
+        return self._styles[roles]
+
+    @property
+    def theme(self) -> Theme:
+        if self.name == "terminal":
+            own = BUILTIN_THEMES["ansi-dark"]
+            cursor = {f"input-cursor-{part}": "ansi_default" for part in ("background", "foreground")}
+            variables = {**own.variables, **cursor, "input-cursor-text-style": "reverse"}
+            return replace(
+                own, name=self.name, primary="ansi_cyan", secondary="ansi_default", variables=variables
+            )
+        dark = self.name == "dark"
+        return Theme(
+            name=self.name,
+            dark=dark,
+            primary=self._roles["accent"],
+            secondary=self._roles["rule"],
+            warning=self._roles["warning"],
+            error=self._roles["bad"],
+            foreground="#d8dce6" if dark else "#1c2128",
+            background="#17181c" if dark else "#ffffff",
+            surface="#232734" if dark else "#e8ebf0",
+        )
+
+
+def fitting_look(colour_system: str | None, variables: Mapping[str, str] = os.environ) -> str:
+    if "NO_COLOR" in variables:
+        return "terminal"
+    if variables.get("PATCHBAY_THEME") in NAMES:
+        return variables["PATCHBAY_THEME"]
+    if colour_system not in ("truecolor", "256"):
+        return "terminal"
+    return "light" if variables.get("COLORFGBG", "").rpartition(";")[2] in ("7", "15") else "dark"

@@ -1,0 +1,183 @@
+"""Every file against what shipped: what differs, who accounts for it, and the way back."""
+
+from __future__ import annotations
+
+import os
+from functools import partial
+from typing import TYPE_CHECKING
+
+from textual.app import ComposeResult
+
+from ..._ops.audit import Audit, audit, differences_between
+from ..._ops.audit_originals import Sources, originals, require_wheels, unexplained_changes
+from ..._ops.dialogue import Dialogue
+from ..._ops.environments import on_all
+from ..._ops.restore import propose_restore
+from ..._planning.comparison import of_patch
+from ..._writer.errors import PatchbayError
+from ..actions import Action, grouped
+from ..audit_tree import Branch, branches
+from ..document import Part
+from ..flows import later
+from ..flows.writing import review
+from ..heading import node_names
+from ..menu import borrowed
+from ..spans import Line, column, harmless, shortened
+from ..widgets.pane import Pane
+from .browser import Browser, Detail
+from .form import Blank, Form
+
+if TYPE_CHECKING:
+    from ..app import PatchbayApp
+
+MAX_FILES_AT_ONCE = 20
+
+
+class AuditPage(Browser[None]):
+    def __init__(self) -> None:
+        super().__init__()
+        self._summary = Pane(classes="note")
+        self._audits: list[Audit] = []
+        self._branches: list[Branch] = []
+        self._name_width = 0
+        self._packages: list[str] = []
+        self._sources = Sources()
+
+    def body(self) -> ComposeResult:
+        yield self._summary
+        yield from super().body()
+
+    async def begin(self) -> None:
+        self.rows.entitle("Audit")
+        try:
+            await self._run()
+        except PatchbayError:
+            self.finish()
+            raise
+
+    async def _run(self, packages: list[str] | None = None) -> None:
+        session, named = self.app.session, self._packages if packages is None else packages
+
+        def check(dialogue: Dialogue) -> list[Audit]:
+            catalog = session.scope.catalog()
+            return on_all(lambda each: audit(each, catalog, dialogue, named), session.view.environments)
+
+        self._audits, self._packages = await self.app.work("Auditing", check), named
+        await self._show()
+
+    async def _show(self) -> None:
+        session = self.app.session
+        found, names = self._audits[session.node], node_names(session.view.environments)
+        first_time = not self._branches
+        self._branches = branches(found, differences_between(self._audits) if names[1:] else {}, names)
+        self._name_width = max((len(each.lead[0] + each.name[0]) for each in self._branches), default=0)
+        worst = (at for at, each in enumerate(self._branches) if each.is_file and not each.files[0].explained)
+        self.rows.fill(len(self._branches), next(worst, 0) if first_time else self.rows.cursor)
+        self.rows.entitle(f"Audit of {names[session.node]}" if names[1:] else "Audit")
+        role = "warning" if found.faults else "good"
+        self._summary.tell([[("▲ " if found.faults else "✓ ", role), (found.summary, role)]])
+        self.show_detail()
+
+    def row(self, index: int, width: int) -> Line:
+        lead, (name, role), (verdict, verdict_role), *_ = self._branches[index]
+        room = min(self._name_width, width * 3 // 5) - len(lead[0]) if lead[0] else len(name)
+        name = column(shortened(harmless(name), room, keep_end=True), room) if verdict else name
+        verdict = shortened(harmless(verdict), width - len(lead[0]) - room - 2)
+        return [lead, (name, role), ("  ", ""), (verdict, verdict_role)]
+
+    def detail(self) -> Detail:
+        branch, found = self._branches[self.rows.cursor], self._audits[self.app.session.node]
+        load = partial(_differences, found, branch, self._sources) if branch.files else None
+        key = (found.reading.survey, branch.path, self._sources)
+        return Detail(branch.path or branch.name[0], branch.about, key, load)
+
+    def own_actions(self) -> list[Action]:
+        if not self._branches:
+            return []
+        app, branch = self.app, self._branches[self.rows.cursor]
+        unexplained = any(not file.explained for file in branch.files)
+        no_edit = None if unexplained else "There is no unexplained file at this row."
+        no_restore = app.session.why_not_write or (None if branch.is_file else no_edit)
+        capture = later(app, "flows.adopting.capture", [branch.path], self._sources)
+
+        async def capture_here() -> None:
+            if await capture():
+                self.finish()
+
+        return [
+            *grouped(
+                "Audit",
+                Action(
+                    "x", "Restore the shipped bytes, after a review", self._restore, "restore", no_restore
+                ),
+                Action("c", "Capture this as a patch", capture_here, "capture", no_edit),
+                Action("f", "Fetch the published wheel, for the shipped bytes", self._fetch, "", no_edit),
+                Action("W", "Take the shipped bytes from a wheel file", self._use_wheel),
+                Action("p", "Audit further packages too", self._add_packages),
+                Action("R", "Audit again", self._run),
+            ),
+            *borrowed(app, ("z", "Z"), then=self._run),
+            *borrowed(app, ("o",), then=self._show),
+            *self.browsing("full width"),
+        ]
+
+    async def _restore(self) -> None:
+        session, path, sources = self.app.session, self._branches[self.rows.cursor].path, self._sources
+        flags = [*(["--fetch"] if sources.fetch else []), *(f"--wheel={each}" for each in sources.wheels)]
+        here = [session.environment]
+        written = await review(
+            self.app,
+            "Restore",
+            lambda dialogue: propose_restore(here, session.scope.catalog(), [path], sources, dialogue),
+            lambda _: session.command("restore", path, *flags, environments=here),
+        )
+        if written:
+            await self.keeping_message(self._run)
+
+    async def _fetch(self) -> None:
+        await self._take_from(self._sources._replace(fetch=True))
+
+    async def _use_wheel(self) -> None:
+        async def take(values: dict[str, str]) -> None:
+            wheel = os.path.abspath(os.path.expanduser(values["Wheel"]))
+            await self._take_from(self._sources._replace(wheels=(*self._sources.wheels, wheel)))
+
+        about = "A wheel of this build, on this machine. Its files are trusted only where their hashes agree."
+        await self.app.ask(Form("Shipped bytes", about, [Blank("Wheel", hint="./vllm.whl")], take))
+
+    async def _take_from(self, sources: Sources) -> None:
+        found = self._audits[self.app.session.node]
+
+        def obtain(dialogue: Dialogue) -> None:
+            require_wheels(sources)
+            originals(found, found.unexplained, sources, dialogue)
+
+        await self.app.work("Getting the shipped bytes", obtain)
+        self._sources = sources
+        self.show_detail()
+
+    async def _add_packages(self) -> None:
+        about = "vLLM, and every package that a patch touches, is always audited."
+        blanks = [Blank("Packages", " ".join(self._packages), "flashinfer transformers", optional=True)]
+        await self.app.ask(
+            Form("Audit more", about, blanks, lambda given: self._run(given["Packages"].split()))
+        )
+
+
+def _differences(found: Audit, branch: Branch, sources: Sources) -> list[Part]:
+    files, survey = branch.files[:MAX_FILES_AT_ONCE], found.reading.survey
+    changes = unexplained_changes(found, [each for each in files if not each.explained], sources, Dialogue())
+    parts: list[Part] = [[(f"{path}: {why}", "warning")] for path, why in changes.lacking.items()]
+    if changes.lacking:
+        parts += [[("f", "key"), (" fetches the published wheel; ", ""), ("W", "key"), (" names one.", "")]]
+    parts += changes.comparisons
+    for file in files:
+        for patch_id in file.patches if file.explained else ():
+            parts += [each for each in of_patch(survey, patch_id) if each.path == file.path]
+    if len(branch.files) > len(files):
+        parts += [[], [(f"And {len(branch.files) - len(files):,} more; each has its own row.", "faint")]]
+    return parts
+
+
+async def show(app: PatchbayApp) -> None:
+    await app.ask(AuditPage())

@@ -1,0 +1,171 @@
+"""The environments that can be opened. Containers join the list as they answer."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from ..._ops import status
+from ..._ops.environments import Environment, Found
+from ..._ops.parallel import attempt_each
+from ..._ops.status import Server
+from ..._ops.wording import count, describe_install, describe_servers
+from ..._writer.errors import PatchbayError
+from ..actions import Action, grouped
+from ..flows import later
+from ..jobs import in_thread
+from ..spans import Line, column, error_lines, harmless, paragraphs, shortened, width_of
+from .browser import Browser, Detail
+
+
+class Picker(Browser[bool]):
+    def __init__(self, found: Found | None) -> None:
+        """With None, it searches afresh."""
+        super().__init__()
+        self._first = found
+        self._environments: dict[str, Environment] = {}  # by label
+        self._failures: dict[str, PatchbayError] = {}
+        self._searched: list[str] = []
+        self._serving: dict[str, list[Server]] = {}
+        self._marked: list[str] = []
+        self._labels: list[str] = []
+        self._searching = True
+
+    async def begin(self) -> None:
+        session = self.app.session
+        open_now = session.view.environments
+        self._marked = [each.label for each in open_now] if len(open_now) > 1 else []
+        self._add(Found([*open_now, *session.connected], [], {}))
+        self._add(self._first or await self.app.work("Looking for vLLM", lambda _: session.named.find()))
+        self.run_worker(self._look_further(), group="containers")
+
+    async def _look_further(self) -> None:
+        await self._look_at_processes()
+        self._add(await in_thread(self.app.session.named.find_in_containers))
+        self._searching = False
+        self._add(Found([], [], {}))
+        await self._look_at_processes()
+
+    async def _look_at_processes(self) -> None:
+        new = [each for label, each in self._environments.items() if label not in self._serving]
+        results = await in_thread(lambda: attempt_each(lambda each: status.servers(each, None), new))
+        for environment, servers in zip(new, results, strict=True):
+            if isinstance(servers, list):
+                self._serving[environment.label] = servers
+        self._add(Found([], [], {}))
+
+    def _add(self, found: Found) -> None:
+        selected = self._labels[self.rows.cursor] if self._labels else None
+        for environment in found.environments:
+            self._environments.setdefault(environment.label, environment)
+        self._failures.update(found.failures)
+        self._searched += [place for place in found.searched if place not in self._searched]
+        self._labels = [
+            *self._environments,
+            *(each for each in self._failures if each not in self._environments),
+        ]
+        self.rows.fill(len(self._labels), self._labels.index(selected) if selected else 0)
+        self.rows.entitle("Environments", "looking in containers…" if self._searching else "")
+        self.lists.display = bool(self._labels)
+        self.show_detail()
+        if not self.app.job:
+            self.offer_keys()
+
+    @property
+    def _selected(self) -> Environment | None:
+        return self._environments.get(self._labels[self.rows.cursor]) if self._labels else None
+
+    def row(self, index: int, width: int) -> Line:
+        label = self._labels[index]
+        environment = self._environments.get(label)
+        if environment is None:
+            return [("✗ ", "bad"), (f"{label}  ", ""), (self._failures[label].title, "bad")]
+        facts = [(f"  {' · '.join(describe_install(environment))}", "faint")]
+        if self._serving.get(label):
+            facts.insert(0, ("  serving", "good"))
+        room = max(width - width_of(facts) - 2, 12)
+        name = shortened(harmless(label), room, keep_end=environment.link.name == "local")
+        return [("✓ " if label in self._marked else "  ", "staged"), (column(name, room), ""), *facts]
+
+    def detail(self) -> Detail:
+        environment = self._selected
+        if environment:
+            return Detail("Details", self._about(environment))
+        if self._labels:
+            label = self._labels[self.rows.cursor]
+            return Detail(label, [*error_lines(self._failures[label]), [], *_ways_in()])
+        looked = [[], [("Looked in:", "strong")], *paragraphs(self._searched, "faint", "  ")]
+        verdict = "No vLLM was found on this machine" + (
+            "; looking in containers…" if self._searching else "."
+        )
+        return Detail("No vLLM", [[(verdict, "warning strong")], [], *_ways_in(), *looked])
+
+    def _about(self, environment: Environment) -> list[Line]:
+        link, install = environment
+        servers = self._serving.get(environment.label)
+        facts = {
+            "Target": "this machine" if link.name == "local" else link.name,
+            "Build": ", ".join(describe_install(environment)),
+            "Package": install.package_dir,
+            "Python": f"{install.python_version}, {install.python}" if install.python else "none was found",
+            "Writable": "yes" if install.writable and not link.read_only else "no",
+            "Processes": "" if servers is None else describe_servers(servers),
+        }
+        return [
+            *([(f"{name:<11}", "faint"), (fact, "")] for name, fact in facts.items()),
+            *paragraphs(
+                (f"pid {each.process.pid}  {each.process.title}" for each in servers or ()), "", " " * 11
+            ),
+        ]
+
+    def own_actions(self) -> list[Action]:
+        none = (
+            None if self._selected else "There is no environment here. c connects to one, d tries the sample."
+        )
+        label = f"open {count(len(self._marked), 'node')}" if len(self._marked) > 1 else "open"
+        return [
+            *grouped(
+                "Environments",
+                Action("enter", "Open the environment, or those marked", self._open, label, none),
+                Action("space", "Mark as one of several nodes", self._mark, "mark node", none),
+                Action("c", "Connect to a container or SSH host", partial(self._try, "connect"), "connect"),
+                Action("d", "Demo: try the sample build", partial(self._try, "open_demo"), "demo"),
+                Action("R", "Search again", self._search_again),
+            ),
+            *self.rows.movements(),
+            Action("J ctrl+d", "Scroll the details down", partial(self.pane.scroll_lines, 5), group="Move"),
+            Action("K ctrl+u", "Scroll the details up", partial(self.pane.scroll_lines, -5), group="Move"),
+        ]
+
+    def going_back(self) -> Action:
+        nowhere = None if self.app.session.view.nodes else "No environment is open yet. q quits."
+        return super().going_back()._replace(why_not=nowhere)
+
+    def _mark(self) -> None:
+        label = self._labels[self.rows.cursor]
+        self._marked = [each for each in self._labels if (each in self._marked) != (each == label)]
+        self.rows.refresh()
+
+    async def _open(self) -> None:
+        labels = self._marked or [self._labels[self.rows.cursor]]
+        await self._try("open_on", [self._environments[label] for label in labels])
+
+    async def _try(self, flow: str, *args: object) -> None:
+        if await later(self.app, f"flows.opening.{flow}", *args)():
+            self.finish(True)
+
+    async def _search_again(self) -> None:
+        self.workers.cancel_group(self, "containers")
+        self._first, self._failures, self._serving, self._labels, self._searching = None, {}, {}, [], True
+        await self.begin()
+
+
+def _ways_in() -> list[Line]:
+    return [
+        [("  d  ", "key"), ("Try Patchbay on a throw-away sample build", "")],
+        [("  c  ", "key"), ("Connect to a container or an SSH host, or name a folder", "")],
+        [],
+        [("If vLLM is in a container, reach it from the host, with nothing installed there:", "")],
+        [("  patchbay --on docker:NAME", "accent")],
+        [("Or install Patchbay in the container, and run it there:", "")],
+        [("  docker exec -it NAME patchbay", "accent")],
+    ]

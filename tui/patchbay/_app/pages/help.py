@@ -1,0 +1,48 @@
+"""The keys of the page beneath, and what the states mean."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ..._planning.status import State
+from ..actions import Action
+from ..document import Document
+from ..spans import Line, state_span
+from .reader import Reader
+
+if TYPE_CHECKING:
+    from ..app import PatchbayApp
+
+KEYS_WIDTH = 15
+
+_MEANINGS = {
+    State.PRISTINE: "not applied, and applies cleanly",
+    State.PATCHED: "every edit is present and intact, whoever made it",
+    State.DRIFTED: "the place holds neither form: half applied, edited, or moved on",
+    State.UPSTREAM: "the release as shipped already has the change",
+    State.INAPPLICABLE: "this build lacks what the patch is for",
+    State.INVALID: "the patch itself cannot be read",
+}
+
+
+class Help(Reader[None]):
+    def own_actions(self) -> list[Action]:
+        return [*super().own_actions(), Action("? f1 enter", "Close help", self.finish)]
+
+    def actions(self) -> list[Action]:
+        return [action for action in super().actions() if action.label != "help"]
+
+
+async def show(app: PatchbayApp) -> None:
+    groups: dict[str, list[Line]] = {}
+    for action in app.page.actions():
+        keys = " ".join(action.shown_keys[:2]) or ":"
+        groups.setdefault(action.group, []).append(
+            [(f"  {keys:<{KEYS_WIDTH}}  ", "key"), (action.description, "")]
+        )
+    groups["States"] = [
+        [("  ", ""), state_span(state, KEYS_WIDTH + 2), (meaning, "")] for state, meaning in _MEANINGS.items()
+    ]
+    groups["Mouse"] = [[("  Click a row or a key in the footer, and scroll. Hold shift to select text.", "")]]
+    lines = [line for group, its in groups.items() for line in ([(group, "strong")], *its, [])]
+    await app.ask(Help("Help", Document(lines[:-1])))

@@ -1,0 +1,172 @@
+"""What all pages share: a heading, a line for messages, a footer, and keys that come from its actions."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+
+from textual.app import ComposeResult
+from textual.content import Content
+from textual.screen import Screen
+from textual.widget import Widget
+
+from ..actions import Action, grouped, perform
+from ..flows import later
+from ..heading import heading
+from ..jobs import Job
+from ..keyboard import Press
+from ..spans import Line, harmless, shortened
+from ..widgets.bars import Bar, KeyBar
+from ..widgets.field import Field
+from ..widgets.pane import Pane
+
+if TYPE_CHECKING:
+    from ..app import PatchbayApp
+
+Answer = TypeVar("Answer")
+
+PROGRESS_CELLS = 20
+
+
+class _Prompt(NamedTuple):
+    row: Widget
+    field: Field
+    changed: Callable[[str], object]
+
+
+class Page(Screen[None], Generic[Answer], inherit_bindings=False):
+    app: PatchbayApp
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.finished = False
+        self.answer: Answer | None = None
+        self.top_bar = Bar(lambda width: heading(self.app.session, width), "bar")
+        self.message = Pane(classes="note")
+        self.key_bar = KeyBar()
+        self._prompt: _Prompt | None = None
+
+    def compose(self) -> ComposeResult:
+        yield self.top_bar
+        yield from self.body()
+        yield self.message
+        yield self.key_bar
+
+    def body(self) -> ComposeResult:
+        raise NotImplementedError
+
+    async def begin(self) -> None:
+        """Runs once the page shows, before its first key."""
+
+    def own_actions(self) -> list[Action]:
+        return []
+
+    def actions(self) -> list[Action]:
+        app = self.app
+        return self.own_actions() + grouped(
+            "Anywhere",
+            self.going_back(),
+            Action(": ctrl+p", "Find any action by name", later(app, "pages.palette.choose"), "commands"),
+            Action("T", "Switch colours: dark, light, the terminal's own", app.wear_next),
+            Action("q ctrl+c", "Quit", app.leave, "quit"),
+            Action("? f1", "Help", later(app, "pages.help.show"), "help"),
+        )
+
+    def going_back(self) -> Action:
+        return Action("escape", "Go back", self.finish, "back")
+
+    def lead(self) -> Line:
+        """What the footer says before its keys."""
+        return []
+
+    def finish(self, answer: Answer | None = None) -> None:
+        self.finished, self.answer = True, answer
+
+    def say(self, lines: list[Line]) -> None:
+        self.message.tell(lines)
+
+    async def keeping_message(self, work: Callable[[], Awaitable[None]]) -> None:
+        said = self.message.document
+        await work()
+        self.message.show(said)
+
+    def offer_keys(self) -> None:
+        self.key_bar.offer(
+            self.lead(), self._prompt_actions(self._prompt) if self._prompt else self.actions()
+        )
+
+    async def press(self, press: Press) -> None:
+        prompt = self._prompt
+        for action in self._prompt_actions(prompt) if prompt else self.actions():
+            if press.key in action.keys.split():
+                await self.take(action)
+                return
+        if prompt:
+            await prompt.field.take(press)
+            await perform(lambda: prompt.changed(prompt.field.value))
+        else:
+            await self.type(press)
+
+    async def type(self, press: Press) -> None:
+        """A key that no action has."""
+
+    async def take(self, action: Action) -> None:
+        if action.why_not:
+            self.say([[(action.why_not, "warning")]])
+        else:
+            await perform(action.run)
+
+    async def prompt(self, label: str, value: str, changed: Callable[[str], object]) -> None:
+        """Takes the keys for a line of text, until enter keeps it or esc clears it."""
+        field = Field(value)
+        row = Widget(Bar(lambda _: [(f" {label}", "key")], classes="label"), field, classes="entry prompt")
+        await self.mount(row, before=self.key_bar)
+        self.set_focus(field)
+        self._prompt = _Prompt(row, field, changed)
+
+    def while_prompting(self) -> list[Action]:
+        return []
+
+    def _prompt_actions(self, prompt: _Prompt) -> list[Action]:
+        async def close(value: str) -> None:
+            self._prompt = None
+            await prompt.row.remove()
+            await perform(lambda: prompt.changed(value))
+
+        return [
+            Action("enter", "", lambda: close(prompt.field.value), "keep"),
+            *self.while_prompting(),
+            Action("escape ctrl+c", "", lambda: close(""), "clear"),
+        ]
+
+    def show_progress(self, job: Job, seconds: float) -> None:
+        label, done, total = job.stage
+        if total:
+            filled = PROGRESS_CELLS * min(done, total) // total
+            figure = f" {100 * min(done, total) // total:3}% "
+            meter = [("█" * filled, "accent"), ("░" * (PROGRESS_CELLS - filled), "rule"), (figure, "strong")]
+        else:
+            meter = [(f"{seconds:.0f} s  ", "accent")]
+        label = "Stopping; a write is never left half done" if job.cancelled else label
+        self.say([[*meter, (shortened(label, self.size.width - PROGRESS_CELLS - 9), "")]])
+        self.key_bar.offer([], [] if job.cancelled else [Action("escape", "", job.cancel, "cancel")])
+
+
+class Dialog(Page[Answer]):
+    """A box over the page that asked."""
+
+    def __init__(self, title: str, grave: bool = False) -> None:
+        super().__init__()
+        self._title = title
+        self._grave = grave
+
+    def contents(self) -> list[Widget]:
+        raise NotImplementedError
+
+    def body(self) -> ComposeResult:
+        box = Widget(*self.contents(), id="box", classes="framed grave" if self._grave else "framed active")
+        box.border_title = Content(shortened(harmless(self._title), 68))
+        yield Widget(box, id="body")
+
+    def actions(self) -> list[Action]:
+        return self.own_actions()

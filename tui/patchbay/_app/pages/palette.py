@@ -1,0 +1,68 @@
+"""Every action of a page, found by name."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from textual.widget import Widget
+
+from ..actions import Action
+from ..keyboard import Press
+from ..spans import Line, column
+from ..widgets.field import Field
+from ..widgets.rows import Rows
+from .page import Dialog
+
+if TYPE_CHECKING:
+    from ..app import PatchbayApp
+
+KEY_WIDTH = 8
+
+
+class Palette(Dialog[Action]):
+    def __init__(self, actions: list[Action]) -> None:
+        super().__init__("Commands")
+        self._all = sorted(
+            actions, key=lambda action: (bool(action.why_not), action.group in ("Move", "Diff"))
+        )
+        self._matching = self._all
+        self._field = Field(placeholder="Type to find an action")
+        self._rows = Rows(self._row, chosen=self._run)
+
+    def contents(self) -> list[Widget]:
+        return [Widget(self._field, classes="entry"), self._rows]
+
+    async def begin(self) -> None:
+        self.set_focus(self._field)
+        self._rows.fill(len(self._all))
+
+    def own_actions(self) -> list[Action]:
+        rows = self._rows
+        return [
+            Action("enter", "", self._run, "run", None if rows.count else "No action has those words."),
+            Action("down ctrl+n tab", "", lambda: rows.move_to(rows.cursor + 1), "next"),
+            Action("up ctrl+p shift+tab", "", lambda: rows.move_to(rows.cursor - 1)),
+            Action("escape ctrl+c", "", self.finish, "close"),
+        ]
+
+    async def type(self, press: Press) -> None:
+        await self._field.take(press)
+        typed = self._field.value.lower().strip()
+        matching = [each for each in self._all if all(w in each.description.lower() for w in typed.split())]
+        self._matching = sorted(matching, key=lambda each: not each.description.lower().startswith(typed))
+        self._rows.fill(len(matching))
+
+    def _row(self, index: int, width: int) -> Line:
+        action = self._matching[index]
+        key = action.shown_keys[0] if action.keys else ""
+        description = column(action.description, width - KEY_WIDTH - 1)
+        return [(description, "faint" if action.why_not else ""), (f"{key:>{KEY_WIDTH}}", "key")]
+
+    def _run(self) -> None:
+        self.finish(self._matching[self._rows.cursor])
+
+
+async def choose(app: PatchbayApp) -> None:
+    page = app.page
+    if action := await app.ask(Palette([each for each in page.actions() if not each.keys.startswith(":")])):
+        await page.take(action)

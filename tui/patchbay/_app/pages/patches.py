@@ -1,0 +1,199 @@
+"""The main page: each patch's state, and the diff of the one under the cursor."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from textual.app import ComposeResult
+
+from ..._ops.wording import count
+from ..._planning.comparison import of_patch
+from ..._planning.survey import Survey
+from ..actions import Action
+from ..document import Part
+from ..flows import later
+from ..heading import banners, node_names
+from ..menu import menu
+from ..patch_words import about_patch, entry_line, why_it_exists
+from ..spans import Line, column, error_lines, state_span
+from ..view import View
+from ..watching import watch
+from ..widgets.pane import Pane
+from .browser import BESIDE_FROM, Browser, Detail
+
+STAGE_WIDTH = 6
+MAX_ID_WIDTH = 36
+MAX_NODE_WIDTH = 18
+RECENT_FROM = 32  # rows
+
+
+class PatchesPage(Browser[None]):
+    def __init__(self) -> None:
+        super().__init__()
+        self.banners = Pane(classes="note")
+        self.recent = Pane(classes="framed recent")
+        self.recent.entitle("Recent")
+        self.ids: list[str] = []
+        self.wanted = ""  # the filter
+        self._names: list[str] = []
+
+    def body(self) -> ComposeResult:
+        self.lists.compose_add_child(self.recent)
+        yield self.banners
+        yield from super().body()
+
+    def on_mount(self) -> None:
+        self.see(self.app.session.view)
+        self.app.run_worker(self.app.serve(self), group="keys")
+
+    async def begin(self) -> None:
+        self.run_worker(watch(self.app), group="watch")
+        if not self.app.session.view.nodes:
+            await self.take(Action("", "", later(self.app, "flows.opening.open_first")))
+
+    @property
+    def selected(self) -> str | None:
+        return self.ids[self.rows.cursor] if self.ids else None
+
+    def see(self, view: View) -> None:
+        self.app.session.see(view)
+        self._names = node_names(view.environments)
+        self.rows.pinned = int(len(view.nodes) > 1)
+        self.banners.tell(banners(view))
+        self.app.page.top_bar.refresh()
+        self.top_bar.refresh()
+        self.fit_layout()
+        self.narrow(self.wanted)
+
+    def narrow(self, wanted: str, select: str | None = None) -> None:
+        session, view = self.app.session, self.app.session.view
+        select = select or (self.selected if wanted == self.wanted or not wanted else None)
+        self.wanted, words = wanted, wanted.lower().split()
+
+        def matches(patch_id: str) -> bool:
+            facts = (fact for each in view.known(patch_id) for fact in (each.title, each.state.value))
+            text = " ".join([patch_id, *facts]).lower()
+            return all(word in text for word in words)
+
+        self.ids = list(filter(matches, view.ids)) if words else view.ids
+        named = [each for each in self.ids if wanted and each.startswith(wanted)]
+        select = select if select in self.ids else min(named, key=len, default=None)
+        self.rows.fill(len(self.ids), self.ids.index(select) if select else 0 if words else self.rows.cursor)
+        tally = (
+            f"{len(self.ids)} of {len(view.ids)}" if words else f"{len(view.applied)} of {len(view.ids)} on"
+        )
+        self.rows.entitle(f"Patches /{wanted}" if words else "Patches", tally if view.ids else "")
+        entries = view.nodes[session.node].recent if view.nodes else ()
+        self.recent.tell(list(map(entry_line, entries)) or [[(" Nothing was written here yet.", "faint")]])
+        self.show_detail()
+
+    def fit_layout(self) -> None:
+        super().fit_layout()
+        self.recent.display = self.split.has_class("beside") and self.app.size.height >= RECENT_FROM
+
+    def list_width(self, width: int) -> int | None:
+        view = self.app.session.view
+        states = max(len(view.nodes), 1) * (self._node_width() + 1) + (2 if len(view.nodes) > 1 else 0)
+        needed = states + min(max(view.id_width, 8), MAX_ID_WIDTH) + STAGE_WIDTH + 4
+        if len(view.nodes) > 1:
+            return needed + 2 if needed < width // 2 else None
+        if width >= BESIDE_FROM:
+            return max(needed, width * 2 // 5 - 4)
+        return min(needed, width * 17 // 40) if width >= 70 else None
+
+    def _node_width(self) -> int:
+        view = self.app.session.view
+        names = min(max(map(len, self._names)) + 1, MAX_NODE_WIDTH) if len(self._names) > 1 else 0
+        return max(view.state_width, names, len("● pristine"))
+
+    def row(self, index: int, width: int) -> Line:
+        session, view = self.app.session, self.app.session.view
+        if len(view.nodes) > 1:
+            return self._nodes_row(index, width)
+        status = view.known(self.ids[index])[0]
+        staged = self._staged(status.id)
+        room = width - self._node_width() - 1
+        name_width = min(view.id_width, MAX_ID_WIDTH)
+        titled = room > name_width + STAGE_WIDTH + 12
+        if not titled:
+            name_width = room - len(staged.rstrip())
+        faint = "faint" if view.is_out_of_play(status.id) and status.id not in session.staged else ""
+        return [
+            state_span(status.state, self._node_width() + 1),
+            (column(status.id, name_width), faint),
+            (staged, "staged"),
+            (" " + column(status.title, room - name_width - STAGE_WIDTH - 1) if titled else "", "faint"),
+        ]
+
+    def _nodes_row(self, index: int, width: int) -> Line:
+        session, view = self.app.session, self.app.session.view
+        name_width = max(min(view.id_width, MAX_ID_WIDTH, width // 3), 5)
+        cell = min(self._node_width() + 1, max((width - name_width - STAGE_WIDTH - 3) // len(view.nodes), 2))
+        if index < 0:
+            heads = [
+                (column(name, cell - 1) + " ", "key" if number == session.node else "faint")
+                for number, name in enumerate(self._names)
+            ]
+            return [(" " * (name_width + STAGE_WIDTH + 3), ""), *heads]
+        patch_id = self.ids[index]
+        spans = [
+            state_span(each.state) if each else ("? unknown", "faint") for each in view.statuses[patch_id]
+        ]
+        return [
+            (column(patch_id, name_width), "faint" if view.is_out_of_play(patch_id) else ""),
+            (self._staged(patch_id), "staged"),
+            (" ≠ " if patch_id in view.differing else "   ", "warning strong"),
+            *((text[: cell - 1].ljust(cell), role) for text, role in spans),
+        ]
+
+    def _staged(self, patch_id: str) -> str:
+        return {True: " → on ", False: " → off", None: " " * STAGE_WIDTH}[
+            self.app.session.staged.get(patch_id)
+        ]
+
+    def detail(self) -> Detail:
+        session, patch_id = self.app.session, self.selected
+        view = session.view
+        if not view.nodes:
+            return Detail("", [[("No environment is open. ", ""), ("e", "key"), (" chooses one.", "")]])
+        node = view.nodes[session.node]
+        name = self._names[session.node] if len(view.nodes) > 1 else ""
+        if node.failure:
+            return Detail(name, [*error_lines(node.failure), [], [("R", "key"), (" tries again.", "")]])
+        if patch_id is None or node.reading is None:
+            nothing = [("No patch matches. ", ""), ("esc", "key"), (" clears the filter.", "")]
+            return Detail("", [nothing if view.ids else [("A", "key"), (" adds a first patch.", "")]])
+        survey = node.reading.survey
+        head = about_patch(view, patch_id, session.node, self._names)
+        load = partial(self._compare, survey, patch_id) if patch_id in survey.ids else None
+        return Detail(f"{patch_id} on {name}" if name else patch_id, head, (survey, patch_id), load)
+
+    def _compare(self, survey: Survey, patch_id: str) -> list[Part]:
+        start, compare = self.app.start, None
+        if start.first == (survey, patch_id):
+            self.app.start, compare = start._replace(first=None, first_diff=None), start.first_diff
+        comparisons = compare() if compare else of_patch(survey, patch_id)
+        return [*comparisons, *why_it_exists(survey.status(patch_id))[0 if comparisons else 1 :]]
+
+    def lead(self) -> Line:
+        staged = len(self.app.session.staged)
+        return [(f" {staged} staged ", "staged")] if staged else []
+
+    def own_actions(self) -> list[Action]:
+        return [*menu(self.app), *self.browsing()]
+
+    def while_prompting(self) -> list[Action]:
+        return [each._replace(keys=each.keys.split()[-1]) for each in self.rows.movements()[:4]]
+
+    def going_back(self) -> Action:
+        staged = self.app.session.staged
+        advice = (
+            f"{count(len(staged), 'toggle')} staged: w writes, u drops. q quits." if staged else "q quits."
+        )
+        return Action(
+            "escape",
+            "Go back, or clear the filter",
+            lambda: self.narrow(""),
+            "clear filter",
+            None if self.wanted else f"This is the first page. {advice}",
+        )

@@ -1,0 +1,81 @@
+"""A box with some words and a few keys to answer by."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+from textual.widget import Widget
+
+from ..._ops.wording import count
+from ..._writer.errors import PatchbayError
+from ..actions import Action
+from ..spans import Line, error_lines, paragraphs
+from ..widgets.pane import Pane
+from .page import Dialog
+
+if TYPE_CHECKING:
+    from ..app import PatchbayApp
+
+
+class Choice(NamedTuple):
+    keys: str
+    label: str  # also the answer
+
+
+class Question(Dialog[str]):
+    def __init__(
+        self,
+        title: str,
+        lines: Sequence[Line],
+        choices: Sequence[Choice] = (),
+        way_out: Choice = Choice("escape enter", "close"),  # noqa: B008 - immutable
+        grave: bool = False,
+    ) -> None:
+        super().__init__(title, grave)
+        self._choices = choices
+        self._way_out = way_out
+        offers = [
+            span
+            for keys, label in (*choices, way_out)
+            for span in ((Action(keys, "", self.finish).shown_keys[0], "key"), (f" {label}   ", ""))
+        ]
+        self._pane = Pane([*lines, [], offers])
+
+    def contents(self) -> list[Widget]:
+        return [self._pane]
+
+    def own_actions(self) -> list[Action]:
+        return [
+            *(Action(keys, "", partial(self.finish, label), label) for keys, label in self._choices),
+            Action(f"{self._way_out.keys} ctrl+c", "", self.finish, self._way_out.label),
+            Action("j down", "", partial(self._pane.scroll_lines, 1)),
+            Action("k up", "", partial(self._pane.scroll_lines, -1)),
+            Action("q", "", self.app.leave),
+        ]
+
+
+async def complain(app: PatchbayApp, error: PatchbayError, choices: Sequence[Choice] = ()) -> str | None:
+    app.keyboard.forget_typed_ahead()
+    title = "Incomplete" if error.exit_status == 3 else "Not done"
+    return await app.ask(Question(title, error_lines(error), choices, grave=True))
+
+
+async def consent(app: PatchbayApp, question: str, details: list[str]) -> bool:
+    """Only a y that was typed after the question was asked consents."""
+    app.keyboard.forget_typed_ahead()
+    lines = [*paragraphs([question], "strong"), *paragraphs(details, indent="  ")]
+    return bool(
+        await app.ask(Question("Your consent", lines, [Choice("y", "yes")], Choice("n escape", "no")))
+    )
+
+
+async def may_drop_staged(app: PatchbayApp, verb: str) -> bool:
+    staged = app.session.staged
+    lines = [
+        [(f"{count(len(staged), 'toggle')} staged, and not yet written:", "strong")],
+        *([(f"  {each} ", ""), ("→ on" if on else "→ off", "staged")] for each, on in staged.items()),
+    ]
+    leave = Choice("y q" if verb == "Quit" else "y", f"{verb.lower()} without writing")
+    return bool(await app.ask(Question(f"{verb}?", lines, [leave], Choice("n escape", "stay"))))

@@ -1,0 +1,89 @@
+"""The combined diff of a write and the checks that it has passed. `enter` commits exactly this."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from ..._ops.proposal import Write
+from ..._ops.wording import count
+from ..._planning.comparison import of_changes
+from ..._writer.request import Change
+from ..actions import Action, grouped
+from ..document import Document, Part
+from ..flows import later
+from ..heading import node_names
+from ..spans import Line, paragraphs
+from .reader import Reader
+
+
+class Approval(NamedTuple):
+    verify: bool
+
+
+class Review(Reader[Approval]):
+    def __init__(
+        self, title: str, document: Document, verifiable: bool, command: Callable[[bool], str]
+    ) -> None:
+        super().__init__(title, document)
+        self._verifiable = verifiable
+        self._command = command
+
+    def own_actions(self) -> list[Action]:
+        unverifiable = None if self._verifiable else "This puts no patch on, so there is none to verify."
+        copy = later(self.app, "flows.copying.copy", "The command", self._command(False))
+        return [
+            *grouped(
+                "Review",
+                Action("enter", "Write this", partial(self.finish, Approval(False)), "write"),
+                Action(
+                    "v",
+                    "Write and verify; roll back if that fails",
+                    partial(self.finish, Approval(True)),
+                    "write and verify",
+                    unverifiable,
+                ),
+                Action("Y", "Copy the command that does the same", copy),
+            ),
+            *super().own_actions(),
+        ]
+
+
+def review_document(writes: Sequence[Write], warnings: Sequence[str]) -> Document:
+    """Nodes that get the same bytes share one diff."""
+    names = node_names([write.environment for write in writes])
+    alike: dict[tuple[str, tuple[Change, ...]], list[int]] = {}
+    for number, write in enumerate(writes):
+        alike.setdefault((write.request.summary, write.request.changes), []).append(number)
+    head: list[Part] = [[("▲ ", "warning"), (warning, "warning")] for warning in warnings]
+    diffs: list[Part] = []
+    for (summary, changes), numbers in alike.items():
+        where = f" on {', '.join(names[number] for number in numbers)}" if len(writes) > 1 else ""
+        title: Line = [
+            (summary[:1].upper() + summary[1:] or "Nothing to change", "strong"),
+            (where, "accent"),
+        ]
+        head.append(title)
+        notes = dict.fromkeys(note for number in numbers for note in writes[number].notes)
+        head += paragraphs(notes, "warning", "  ")
+        if changes:
+            diffs += [[], *([title] if len(alike) > 1 else []), *of_changes(changes)]
+    return Document([*head, *_checks(writes), *diffs]).warmed()
+
+
+def _checks(writes: Sequence[Write]) -> list[Line]:
+    """What planning and the rehearsal hold; without them there would be no review."""
+    changes = [change for write in writes for change in write.request.changes]
+    compiled = {change.path for change in changes if change.path.endswith(".py") and change.after is not None}
+    installs = [write.environment.install for write in writes]
+    pythons = sorted({each.python_version for each in installs if each.python and each.python_version})
+    under = f" under Python {', '.join(pythons)}" if pythons else ""
+    passed = [
+        f"{count(len({change.path for change in changes}), 'file')} unchanged since planning, and writable"
+        if changes
+        else "",
+        f"{count(len(compiled), 'Python file')} compiled{under}" if compiled else "",
+        "Each patch reads back as it should" if any(write.plan for write in writes) else "",
+    ]
+    return [[("✓ ", "good"), (check, "")] for check in passed if check]

@@ -1,0 +1,59 @@
+"""What the app says of a patch above its diff, and of an entry in the history."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+
+from .._ops.wording import remarks
+from .._planning.status import PatchStatus, State
+from .._writer.request import Entry
+from .spans import Line, paragraphs, state_span
+from .view import View
+
+_ROLES = {State.DRIFTED: "warning", State.INVALID: "bad"}
+
+
+def about_patch(view: View, patch_id: str, node: int, names: Sequence[str]) -> list[Line]:
+    statuses = view.statuses[patch_id]
+    status = statuses[node] or view.known(patch_id)[0]
+    lines = paragraphs([status.title], "strong") if status.title else []
+    if patch_id in view.differing:
+        lines += [
+            [("  ", ""), state_span(each.state, view.state_width + 2), (name, "")]
+            for name, each in zip(names, statuses, strict=True)
+            if each
+        ]
+    lines += paragraphs(_remarks(status), _ROLES.get(status.state, "accent"))
+    if status.needs:
+        lines.append([(f"Needs {', '.join(status.needs)}.", "faint")])
+    if status.state is State.DRIFTED and not status.outdated and not status.lost:
+        lines.append([("x", "key"), (" forces it off, ", ""), ("F", "key"), (" on; both show first.", "")])
+    return [*lines, []] if lines else []
+
+
+def why_it_exists(status: PatchStatus) -> list[Line]:
+    about = [" ".join(block.split()) for block in status.about.split("\n\n") if block.strip()]
+    return [line for block in about for line in ([], [(block, "faint")])]
+
+
+def _remarks(status: PatchStatus) -> list[str]:
+    """With this app's keys in place of the commands that they stand for."""
+    keys = {
+        f" See the difference with: patchbay diff {status.id}": "",
+        "with: patchbay apply --wiped": "with P",
+        f"with: patchbay apply {status.id}": "with space, then w.",
+        f"with: patchbay revert {status.id}": "with x.",
+    }
+    said = remarks(status)
+    for command, key in keys.items():
+        said = [remark.replace(command, key) for remark in said]
+    return said
+
+
+def when(entry: Entry, form: str = "%b %d %H:%M") -> str:
+    return time.strftime(form, time.localtime(entry.time))
+
+
+def entry_line(entry: Entry) -> Line:
+    return [(f" #{entry.number:<3} ", "accent"), (f"{when(entry)}  ", "faint"), (entry.summary, "")]

@@ -1,0 +1,84 @@
+"""Text with roles. All that the app shows takes this form, and a role is never read out of the text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from rich.cells import cell_len, chop_cells, set_cell_size
+
+from .._ops.wording import GLYPHS, printable
+from .._planning.status import State
+from .._writer.errors import PatchbayError
+
+Span = tuple[str, str]  # text, and the names of its roles in the current look
+Line = list[Span]
+
+_WORD = re.compile(r"\s*\S+\s*")
+_CODE_WORD = re.compile(r"\s*(?:[^\s(\[=.,]+[(\[=.,]*|[(\[=.,]+)\s*")
+
+
+def harmless(text: str) -> str:
+    return text if text.isprintable() else printable(text).replace("\n", "\\n").expandtabs(4)
+
+
+def width_of(line: Line) -> int:
+    return sum(cell_len(harmless(text)) for text, _ in line)
+
+
+def column(text: str, width: int) -> str:
+    """Padded or cut to exactly this width."""
+    text = harmless(text)
+    return set_cell_size(shortened(text, width), width)
+
+
+def shortened(text: str, width: int, keep_end: bool = False) -> str:
+    if cell_len(text) <= width:
+        return text
+    if width < 1:
+        return ""
+    if keep_end:
+        return "…" + set_cell_size(text[::-1], width - 1)[::-1]
+    return set_cell_size(text, width - 1) + "…"
+
+
+def _pieces(text: str, width: int, start: int = 0) -> list[tuple[int, int]]:
+    """Where to cut text, anywhere, so that each piece fits."""
+    if cell_len(text) <= width:
+        return [(start, start + len(text))]
+    cuts = []
+    for piece in chop_cells(text, width):
+        cuts.append((start, start + len(piece)))
+        start += len(piece)
+    return cuts
+
+
+def folds(text: str, width: int, hang: int = 0, code: bool = False) -> list[tuple[int, int]]:
+    """Where to cut text between words. Every piece but the first leaves room for an indent of `hang`."""
+    cuts: list[tuple[int, int]] = []
+    start = 0
+    for word in (_CODE_WORD if code else _WORD).finditer(text):
+        end = word.start() + len(word.group().rstrip())
+        if cell_len(text[start:end]) <= width - (hang if cuts else 0):
+            continue
+        if word.start() > start:
+            cuts.append((start, word.start()))
+        *whole, (start, _) = _pieces(text[word.start() : end], max(width - hang, 2), word.start())
+        cuts += whole
+    return [*cuts, (start, len(text))]
+
+
+def paragraphs(texts: Iterable[str], role: str = "", indent: str = "") -> list[Line]:
+    return [[(indent + line, role)] for text in texts for line in text.split("\n")]
+
+
+def state_span(state: State, width: int = 0) -> Span:
+    return f"{GLYPHS[state]} {state.value}".ljust(width), state.value
+
+
+def error_lines(error: PatchbayError) -> list[Line]:
+    return [
+        *paragraphs([error.title], "bad strong"),
+        *paragraphs(error.details, indent="  "),
+        *([[], *paragraphs([error.next_step])] if error.next_step else []),
+    ]

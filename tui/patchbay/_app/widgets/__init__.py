@@ -1,0 +1,1 @@
+"""Widgets that draw spans line by line, so that no text is ever read as markup."""
