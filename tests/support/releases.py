@@ -48,8 +48,10 @@ class Release(Venv):
         self.site.mkdir(parents=True, exist_ok=True)
         self.python.parent.mkdir()
         self.python.symlink_to(python)
-        home = os.path.dirname(python)
-        (self.root / "pyvenv.cfg").write_text(f"home = {home}\nversion = {self.python_version}.0\n")
+        (self.root / "pyvenv.cfg").write_text(
+            f"home = {os.path.dirname(python)}\nversion = {self.python_version}.0\n"
+            "include-system-site-packages = false\n"
+        )
 
 
 def release_wheel(version):
