@@ -161,7 +161,7 @@ def test_a_patch_may_edit_a_file_that_it_adds(bench, patchbay, catalog, venv):
 
 
 def test_a_renamed_file_can_be_patched_under_its_new_name(bench, patchbay, catalog, venv):
-    rename = "diff --git a/vllm/a.py b/vllm/c.py\nsimilarity index 100%\nrename from vllm/a.py\nrename to vllm/c.py\n"
+    rename = "diff --git a/vllm/a.py b/vllm/c.py\nrename from vllm/a.py\nrename to vllm/c.py\n"
     catalog.diff("rename", rename)
     after = bench.diff("edit", A, "= 20\n", "= 0\n", path="vllm/c.py", manifest='needs = ["rename"]')
     shipped = venv.contents()

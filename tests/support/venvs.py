@@ -39,7 +39,9 @@ class Venv:
         self.python.parent.mkdir()
         base = os.path.realpath(sys.executable)
         self.python.symlink_to(base)
-        (root / "pyvenv.cfg").write_text(f"home = {os.path.dirname(base)}\nversion = {PYTHON_VERSION}.0\n")
+        (root / "pyvenv.cfg").write_text(
+            f"home = {os.path.dirname(base)}\nversion = {PYTHON_VERSION}.0\ninclude-system-site-packages = false\n"
+        )
         self.ship({"vllm/a.py": numbered(40), "vllm/b.py": numbered(40, "other")})
 
     def ship(self, files, version="0.35.0", name="vllm"):

@@ -38,7 +38,7 @@ class Call:
             self.report_failure(target, error)
         results = []
         for environment, result in zip(
-            found.environments, attempt_each(work, found.environments), strict=True
+            found.environments, attempt_each(work, found.environments, self.scope.close), strict=True
         ):
             if not isinstance(result, PatchbayError):
                 results.append((environment, result))

@@ -119,7 +119,7 @@ class Scope:
         links = [self.link(spec) for spec in specs]
         found = Found([], [], {})
         for link, result in zip(
-            links, attempt_each(lambda link: link.discover(self.env), links), strict=True
+            links, attempt_each(lambda link: link.discover(self.env), links, self.close), strict=True
         ):
             if isinstance(result, PatchbayError):
                 found.failures[link.name] = result
@@ -153,9 +153,13 @@ def combined(failures: dict[str, PatchbayError]) -> PatchbayError:
     return error
 
 
-def on_all(work: Callable[[Environment], Result], environments: Sequence[Environment]) -> list[Result]:
+def on_all(
+    work: Callable[[Environment], Result],
+    environments: Sequence[Environment],
+    stop: Callable[[], None] | None = None,
+) -> list[Result]:
     """Every environment's result, worked out in parallel; or one error that names each that failed."""
-    results = attempt_each(work, environments)
+    results = attempt_each(work, environments, stop)
     failures = {
         environment.label: result
         for environment, result in zip(environments, results, strict=True)

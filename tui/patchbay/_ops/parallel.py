@@ -13,8 +13,10 @@ Result = TypeVar("Result")
 MAX_THREADS = 32
 
 
-def attempt_each(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result | PatchbayError]:
-    """Each item's result or error, in order, once all have ended."""
+def attempt_each(
+    work: Callable[[Item], Result], items: Sequence[Item], stop: Callable[[], None] | None = None
+) -> list[Result | PatchbayError]:
+    """Each item's result or error, in order, once all have ended. On Ctrl-C, `stop` hurries their end."""
 
     def attempt(item: Item) -> Result | PatchbayError:
         try:
@@ -27,4 +29,9 @@ def attempt_each(work: Callable[[Item], Result], items: Sequence[Item]) -> list[
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(min(len(items), MAX_THREADS)) as pool:
-        return list(pool.map(attempt, items))
+        try:
+            return list(pool.map(attempt, items))
+        except KeyboardInterrupt:
+            if stop:
+                stop()
+            raise
