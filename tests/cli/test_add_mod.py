@@ -10,6 +10,7 @@ import pytest
 from tests.support.command import COMMAND, run_patchbay
 from tests.support.containers import TOOLS, Engine
 from tests.support.mods import EDIT, make_mod
+from tests.support.sshd import wait_until
 from tests.support.venvs import numbered
 
 pytestmark = pytest.mark.real
@@ -225,3 +226,21 @@ def test_an_image_is_its_own_sandbox(patchbay, venv, catalog, tmp_path, monkeypa
     assert "pristine" in added.out and "outside the packages: /opt/note." in added.out
     patchbay("apply", "mod").ok()
     assert venv.read("vllm/a.py") == EDITED
+
+
+def test_the_sandbox_dies_with_patchbay(venv, catalog, tmp_path):
+    mod = make_mod(tmp_path / "mod", "sleep 600")
+    options = ["--id", "mod", "--yes", "--env", venv.root, "--patches", catalog.root]
+    with subprocess.Popen([*COMMAND, "add", mod, *options]) as process:
+        family = psutil.Process(process.pid).children
+        wait_until(lambda: any(each.name() == "sleep" for each in family(recursive=True)))
+        started = family(recursive=True)
+        process.kill()
+    wait_until(lambda: not any(map(is_alive, started)))
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

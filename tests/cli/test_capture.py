@@ -93,7 +93,7 @@ def test_a_signal_while_the_command_runs_rolls_it_back(venv, catalog, number):
         signal.signal(number, signal.SIG_DFL)
 
     with subprocess.Popen(command, stderr=subprocess.PIPE, preexec_fn=heed_it) as process:
-        assert process.stderr.readline() == b"ready\n"
+        assert b"ready\n" in iter(process.stderr.readline, b"")
         process.send_signal(number)
         assert b"Traceback" not in process.stderr.read()
     assert process.returncode != 0 and everything(venv) == shipped

@@ -44,6 +44,7 @@ FORMS = {
     "timestamps": DIFF.replace("a.py\n", "a.py\t2026-01-02 03:04:05.000000000 +0000\n"),
     "timestamps after spaces": DIFF.replace("a.py\n", "a.py    2026-01-02 03:04:05 +0000\n"),
     "CRLF": DIFF.replace("\n", "\r\n"),
+    "CR": DIFF.replace("\n", "\r"),
     "BOM": "\ufeff" + DIFF,
     "UTF-16": DIFF.replace("\n", "\r\n").encode("utf-16"),
     "UTF-16, big-endian": ("\ufeff" + DIFF).encode("utf-16-be"),
@@ -119,6 +120,10 @@ def test_a_diff_past_a_limit_is_refused():
         parse.parse(OTHER.encode() + b"@@\n-a\n+b\n" * parse.MAX_HUNKS_PER_FILE, "x")
     with pytest.raises(PatchbayError, match="at most 20,000 files"):
         parse.parse(OTHER.encode() * (parse.MAX_FILES + 1), "x")
+    with pytest.raises(PatchbayError, match="more than 2,000,000 lines"):
+        parse.parse(b"\n" * (parse.MAX_LINES + 1), "x")
+    with pytest.raises(PatchbayError, match="name is longer than 8,192"):
+        parse.parse(OTHER.replace("vllm", "q/" * parse.MAX_NAME_BYTES).encode(), "x")
     with pytest.raises(PatchbayError, match="larger than 64 MiB"):
         parse.parse(bytes(parse.MAX_DIFF_BYTES + 1), "x")
 

@@ -108,6 +108,10 @@ def test_a_rename_carries_its_hunks():
     assert Tree({PATH: BEFORE}).patched(RENAME) == {"vllm/z.py": AFTER.encode()}
 
 
+def test_a_rename_to_the_same_name_is_only_its_hunks():
+    assert Tree({PATH: BEFORE}).patched(RENAME.replace("z.py", "a.py")) == {PATH: AFTER.encode()}
+
+
 def test_half_a_rename_is_drift_that_force_clears():
     files = {PATH: BEFORE, "vllm/z.py": AFTER}
     assert Tree(files).inspect(RENAME).form is Form.NEITHER

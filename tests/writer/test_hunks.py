@@ -1,6 +1,6 @@
 import pytest
 
-from patchbay._writer.hunks import BOM, MAX_FITS, Hunk, Match
+from patchbay._writer.hunks import BOM, MAX_FITS, MAX_FITS_IN_ALL, Hunk, Match
 
 CHANGE = Hunk(b"a\nb\nc\n", b"a\nB\nc\n", 1)
 
@@ -48,6 +48,11 @@ def test_a_tie_or_several_fits_with_no_number_is_neither_form(line):
 
 def test_a_form_that_matches_past_the_limit_is_ambiguous():
     assert not Match(b"a\n" * (MAX_FITS + 9), [Hunk(b"a\n", b"b\n", 1)]).is_unmade
+
+
+def test_hunks_that_together_match_past_the_limit_are_ambiguous():
+    hunks = [Hunk(b"a\n", b"b\n", line) for line in range(1, MAX_FITS_IN_ALL // MAX_FITS + 3)]
+    assert Match(b"a\n" * 50, hunks).is_unmade and not Match(b"a\n" * MAX_FITS, hunks).is_unmade
 
 
 def test_an_anchored_hunk_fits_only_at_its_edge():

@@ -11,12 +11,15 @@ from .bodies import MalformedError, read_context, read_unified, starts_file
 from .saved import plain_lines
 
 MAX_DIFF_BYTES = 64 * 1024 * 1024
+MAX_LINES = 2_000_000
+MAX_NAME_BYTES = 8192
 MAX_FILES = 20_000
 MAX_HUNKS_PER_FILE = 5_000
 
 _TIMESTAMP = r" +(?:\d{4}-\d\d-\d\d[ T]\d\d:\d\d|\w{3} \w{3} [ \d]\d \d\d:\d\d).*"
 _EPOCH = ("1970-01-01", "1969-12-31", "Thu Jan  1 00:00:00 1970")
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
+_OPENINGS = (b"diff --git ", b"--- ", b"*** ", b"@@", b"Binary files ")
 _STARS = b"*" * 15
 
 
@@ -32,6 +35,8 @@ def parse(saved: bytes, origin: str, reverse: bool = False) -> list[FileDiff]:
     """In the order to apply them. A file comes once for each commit that touches it."""
     if len(saved) > MAX_DIFF_BYTES:
         raise PatchbayError(f"{origin} is larger than {MAX_DIFF_BYTES >> 20} MiB, the limit for a diff.")
+    if saved.count(b"\n") > MAX_LINES:
+        raise PatchbayError(f"{origin} has more than {MAX_LINES:,} lines, the limit for a diff.")
     try:
         files = _Reader(plain_lines(saved), reverse).files()
     except MalformedError as error:
@@ -61,7 +66,9 @@ class _Reader:
         files: list[FileDiff] = []
         while self.at < len(self.lines):
             line = self.lines[self.at]
-            if line.startswith(b"diff --git "):
+            if not line.startswith(_OPENINGS):
+                self.at += 1
+            elif line.startswith(b"diff --git "):
                 files += self._git_file()
             elif self._at_names():
                 files.append(self._with_hunks(FileDiff(*self._names(), ())))
@@ -75,6 +82,8 @@ class _Reader:
                 self.at += 1
             else:
                 self.at += 1
+            if files and max(len(files[-1].old or ""), len(files[-1].new or "")) > MAX_NAME_BYTES:
+                raise MalformedError(self.at - 1, f"a file's name is longer than {MAX_NAME_BYTES:,} bytes")
             if len(files) > MAX_FILES:
                 raise MalformedError(self.at - 1, f"a diff may change at most {MAX_FILES:,} files")
         return files

@@ -62,7 +62,7 @@ def place(files: list[FileDiff], origin: str, names: Names | None, exclude: Sequ
         elif file.how == "mode" or (file.old and file.new and not file.hunks and not file.how):
             notes.append(f"Left out {written}: the diff changes none of its lines.")
         else:
-            source = resolver.resolve(spellings[1:], file) if file.how and file.old and file.new else path
+            source = resolver.resolve(spellings[-1:], file) if file.how and file.old and file.new else path
             if source is None:
                 raise PatchbayError(f"{origin}: {written} comes from {file.old}, which no wheel has.")
             if source == path and file.old and file.new and not file.hunks:

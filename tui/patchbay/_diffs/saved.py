@@ -14,6 +14,8 @@ _ENCODED_MAIL = rb"(?mi)^Content-Transfer-Encoding: *(?:quoted-printable|base64)
 def plain_lines(saved: bytes) -> list[bytes]:
     """The diff's lines, without their line feeds."""
     text = _as_utf8(saved)
+    if b"\n" not in text:
+        text = text.replace(b"\r", b"\n")
     if b"\x1b[" in text and re.search(rb"(?m)^\x1b\[[0-9;]*m@@", text):
         text = re.sub(_COLOUR, b"", text)
     if b"ncoding:" in text and re.search(_ENCODED_MAIL, text.partition(b"\n@@")[0]):

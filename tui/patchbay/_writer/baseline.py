@@ -15,7 +15,7 @@ from .paths import STORE_NAME
 from .probing import open_regular, read_regular
 
 MAX_COPIED_FILE_BYTES = 16 << 20
-MAX_COPIED_BYTES = 2 << 30  # vLLM's own files come first, then other Python sources
+MAX_COPIED_BYTES = 1 << 30  # vLLM's own files come first, then other Python sources
 MAX_HELD_FILES = 512
 
 _COMPILED = (".so", ".a", ".cubin", ".fatbin")

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 BOM = b"\xef\xbb\xbf"
 MAX_FITS = 20_000  # a form that matches more often than this is ambiguous wherever it is
+MAX_FITS_IN_ALL = 200_000  # likewise for the hunks of one file together
 _CODING = rb"\A(?:[^\n]*\n)??[ \t\f]*#[^\n]*?coding[:=][ \t]*([-\w.]+)"
 
 
@@ -80,9 +81,12 @@ class Match:
     def _locate(self, assume_made: bool) -> list[list[Fit]]:
         found: list[list[Fit]] = []
         placed: list[tuple[Hunk, Fit]] = []
-        reach = 0
+        reach = weighed = 0
         for hunk in self.hunks:
             fits = fits_of(self.text, hunk)
+            weighed += len(fits)
+            if weighed > MAX_FITS_IN_ALL and len(fits) > 1:
+                return found + [fits] * (len(self.hunks) - len(found))
             if fits and fits[0].start < reach and len(fits) <= MAX_FITS:
                 fits = _clear_of(hunk, fits, placed)
             if hunk.line is not None and (len(fits) > 1 or not (hunk.old and hunk.new)):
@@ -191,7 +195,7 @@ def _clear_of(hunk: Hunk, fits: list[Fit], placed: list[tuple[Hunk, Fit]]) -> li
         settled = last.end - context_of(previous)[1]
         fits = [fit for fit in fits if fit.start + lead >= settled] or fits
     for other, taken in placed:
-        if fits and fits[0].start < taken.end:
+        if fits and fits[0].start < taken.end and taken.start < fits[-1].end:
             other_lead, other_trail = context_of(other)
             start, end = taken.start + other_lead, taken.end - other_trail
             fits = [

@@ -8,7 +8,6 @@ import stat
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from . import commands, disk, locking, signals
@@ -44,9 +43,11 @@ def record(install: Install, argv: list[str], attached: bool) -> Effects:
         output = stack.enter_context(tempfile.TemporaryFile())
         process = _start(argv, {**os.environ, **environment}, None if attached else output.fileno())
 
+        changed: list[str] | None = None
+
         def put_back() -> None:
             _end(process, with_its_group=not attached)
-            if failures := baseline.put_back(baseline.changed()):
+            if failures := baseline.put_back(baseline.changed() if changed is None else changed):
                 raise PatchbayError(
                     f"{argv[0]} made changes that could not be taken back.",
                     failures[:20],
@@ -58,7 +59,8 @@ def record(install: Install, argv: list[str], attached: bool) -> Effects:
         try:
             status = process.wait()
             _end(process, with_its_group=not attached)
-            _compare(baseline, tally)
+            changed = baseline.changed()
+            _compare(baseline, changed, tally)
         finally:
             with signals.uninterrupted():
                 signals.before_dying.remove(put_back)
@@ -87,9 +89,10 @@ def in_throwaway_container(
             status, output = commands.run_beside(argv, files, environment, seconds)
         if failed_connections() > failed_before:
             tally.leave_out(NETWORK_TRIED)
-        _compare(baseline, tally)
-        _note_writes_elsewhere(tally, lambda status: status.st_ctime_ns > started)
-        baseline.put_back(baseline.changed())  # so that the patch's state reads as it does in the image
+        changed = baseline.changed()
+        _compare(baseline, changed, tally)
+        _note_writes_elsewhere(tally, started)
+        baseline.put_back(changed)  # so that the patch's state reads as it does in the image
         return tally.effects(status, output)
     finally:
         baseline.close()
@@ -155,8 +158,8 @@ def _kill_with_descendants(pid: int) -> None:
         os.kill(pid, signal.SIGKILL)
 
 
-def _compare(baseline: Baseline, tally: Tally) -> None:
-    for path in baseline.changed():
+def _compare(baseline: Baseline, changed: list[str], tally: Tally) -> None:
+    for path in changed:
         before = baseline.mode(path)
         after = os.stat(path) if os.path.exists(path) else None
         kinds = {stat.S_IFMT(mode) for mode in (before, after.st_mode if after else None) if mode}
@@ -176,13 +179,13 @@ def _compare(baseline: Baseline, tally: Tally) -> None:
                 tally.note_mode(path, before, after.st_mode)
 
 
-def _note_writes_elsewhere(tally: Tally, is_new: Callable[[os.stat_result], bool]) -> None:
+def _note_writes_elsewhere(tally: Tally, since_ns: int) -> None:
     folders = ["/"]
     while folders:
         with suppress(OSError), os.scandir(folders.pop()) as entries:
             for entry in entries:
                 if not entry.is_dir(follow_symlinks=False):
-                    if is_new(entry.stat(follow_symlinks=False)):
+                    if entry.stat(follow_symlinks=False).st_ctime_ns > since_ns:
                         tally.is_wanted(entry.path, "wrote", 0)
                 elif entry.path not in _NO_LASTING_EFFECT and entry.path not in tally.roots:
                     folders.append(entry.path)

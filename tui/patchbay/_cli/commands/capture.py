@@ -50,6 +50,7 @@ def run(call: Call) -> int:
         raise UsageError("With a command, all that it changes is captured; leave out the paths and wheels.")
     else:
         call.for_writing()
+        call.terminal.warn(("Saving the packages' files first, to be able to roll back.", "dim"))
         adopted = capture_command(
             scope,
             only_environment(scope),
