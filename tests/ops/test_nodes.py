@@ -1,12 +1,20 @@
 import os
 import re
 import signal
+import subprocess
 
 import pytest
 
-from patchbay._writer import history, transaction
+from patchbay._ops.commit import commit
+from patchbay._ops.dialogue import Dialogue
+from patchbay._ops.environments import Scope
+from patchbay._ops.proposal import propose
+from patchbay._planning.wish import Wish
+from patchbay._writer import commands, history, transaction
 from patchbay._writer.store import Store, encode
 from tests.support.cluster import Cluster, changing_line
+from tests.support.command import COMMAND
+from tests.support.programs import PATIENCE_SECONDS, wait_until
 
 AS_BEFORE = "rolled back; as it was before"
 
@@ -150,3 +158,28 @@ def test_ctrl_c_never_splits_the_nodes(cluster, step, expected):
     cluster.instead_of("b", step, interrupted)
     assert cluster.patchbay("apply", "one").status == 130
     assert applied(cluster) == [expected] * 3
+
+
+def test_ctrl_c_does_not_wait_for_a_host_that_never_answers(cluster, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATCHBAY_TIMEOUT", "500")
+    (tmp_path / "b/mute").touch()
+    process = subprocess.Popen([*COMMAND, *cluster.options(), "status"], stderr=subprocess.DEVNULL)
+    wait_until((tmp_path / "b/called").exists)
+    process.send_signal(signal.SIGINT)
+    assert process.wait(PATIENCE_SECONDS) == 130
+
+
+def test_ctrl_c_ends_a_long_gate_and_rolls_every_node_back(cluster, catalog, tmp_path):
+    before, scope = cluster.contents(), Scope("venv", ["ssh:a", "ssh:b"], [str(catalog.root)])
+
+    def gate(write):
+        link = write.environment.link
+        interrupt = f"until [ -e {tmp_path}/begun ]; do sleep .05; done; kill -INT {os.getpid()}"
+        first = interrupt if link.name == "ssh:a" else f"touch {tmp_path}/begun"
+        link.call(commands.run_beside, ["sh", "-c", f"{first}; sleep 50; touch {tmp_path}/ended"], {}, {}, 60)
+        return []
+
+    with pytest.raises(KeyboardInterrupt):
+        commit(propose(scope.for_writing(), scope.catalog(), Wish(on=("one",)), None), Dialogue(), gate)
+    scope.close()
+    assert cluster.contents() == before and not (tmp_path / "ended").exists()

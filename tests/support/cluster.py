@@ -10,6 +10,7 @@ from tests.support.venvs import Venv, numbered, unified
 SSH = """#!/bin/sh
 while [ "$1" != -- ]; do shift; done
 cd "$(dirname "$0")/$2" && [ ! -e down ] || { echo "ssh: No route to host" >&2; exit 255; }
+[ ! -e mute ] || { : >called; exec sleep 600; }
 exec sh -c "$3"
 """
 

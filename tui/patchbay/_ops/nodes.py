@@ -58,7 +58,10 @@ class Nodes:
         self._failed_to_swap = False
 
     def pass_through(self, gate: Callable[[Write], list[str]]) -> None:
-        self._on_all(lambda node: self.notes[node].extend(gate(self._writes[node])))
+        def hang_up() -> None:  # A gate may take minutes; a node that loses its link rolls back at once.
+            attempt_each(lambda node: node.link.close(), list(self._writes))
+
+        self._on_all(lambda node: self.notes[node].extend(gate(self._writes[node])), hang_up)
 
     def roll_back(self, cause: BaseException | None) -> None:
         """Raises in place of `cause` when a node is left unsettled, or one of several failed in mid-write."""
@@ -71,7 +74,7 @@ class Nodes:
     def _signed(self, request: Request) -> Request:
         return request._replace(group=self._group, who=operator_name())
 
-    def _on_all(self, work: Callable[[Environment], None]) -> None:
+    def _on_all(self, work: Callable[[Environment], None], stop: Callable[[], None] | None = None) -> None:
         def noting_failure(node: Environment) -> None:
             try:
                 work(node)
@@ -79,7 +82,7 @@ class Nodes:
                 self._failed[node] = error
                 raise
 
-        on_all(noting_failure, list(self._writes))
+        on_all(noting_failure, list(self._writes), stop)
 
     def _to_the_end(self, work: Callable[[], Result]) -> Result:
         # On this machine the writer holds signals off by itself.

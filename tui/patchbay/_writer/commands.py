@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 from typing import NamedTuple
 
+from . import signals
 from .errors import PatchbayError
 from .paths import path_problem
 
@@ -48,11 +49,19 @@ def run_beside(
                 f"{argv[0]} cannot be run on the target: {error.strerror}.",
                 next_step="Use an image that has it.",
             ) from error
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(seconds)
-        status = process.returncode
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
+
+        def stop() -> None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+        signals.before_dying.append(stop)
+        try:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(seconds)
+            status = process.returncode
+        finally:
+            signals.before_dying.remove(stop)
+            stop()
         process.wait()
         output.seek(max(0, output.seek(0, os.SEEK_END) - KEPT_OUTPUT_BYTES))
         return Finished(status, output.read().decode(errors="replace"))
