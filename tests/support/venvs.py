@@ -40,7 +40,8 @@ class Venv:
         base = os.path.realpath(sys.executable)
         self.python.symlink_to(base)
         (root / "pyvenv.cfg").write_text(
-            f"home = {os.path.dirname(base)}\nversion = {PYTHON_VERSION}.0\ninclude-system-site-packages = false\n"
+            f"home = {os.path.dirname(base)}\nversion = {PYTHON_VERSION}.0\n"
+            "include-system-site-packages = false\n"
         )
         self.ship({"vllm/a.py": numbered(40), "vllm/b.py": numbered(40, "other")})
 
