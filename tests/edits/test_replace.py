@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import assume, given
+from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
 from patchbay._edits.edit import Form
@@ -105,6 +105,7 @@ def test_a_pointless_replace_is_refused(old, new, message):
 LINES = st.lists(st.sampled_from(["a\n", "b\n", "c\n", "\n"]), max_size=6).map("".join)
 
 
+@example("a\na\na\na\n", "", "", False)
 @given(LINES, LINES, LINES, st.booleans())
 def test_any_replacement_reverts_to_its_input(above, below, new, crlf):
     before = above + "old\n" + below

@@ -22,6 +22,7 @@ class Site(NamedTuple):
     old: str
     below: str
     twins: int  # how often the new text occurred elsewhere
+    offset: int  # decides between places whose contexts are alike
 
     def likeness(self, text: Text, span: Span) -> int:
         start, end = span
@@ -80,7 +81,9 @@ class Replace(TextEdit):
         for _ in range(CONTEXT_LINES):
             above = text.previous_line(text.line_start(above))
             below = text.next_line(below)
-        return json.dumps([text.body[above:start], text.body[start:end], text.body[end:below], len(news)])
+        return json.dumps(
+            [text.body[above:start], text.body[start:end], text.body[end:below], len(news), start]
+        )
 
     def unmake(self, text: Text, memo: str | None) -> Iterator[bytes]:
         site = _site(memo)
@@ -118,7 +121,7 @@ class Replace(TextEdit):
         if not self._new:
             starts, ends = site.edges(text)
             spans = [(offset, offset) for offset in starts + ends]
-        return sorted(spans, key=lambda span: -site.likeness(text, span))
+        return sorted(spans, key=lambda span: (-site.likeness(text, span), abs(span[0] - site.offset)))
 
 
 def _shared_start(one: str, other: str) -> int:
@@ -128,8 +131,8 @@ def _shared_start(one: str, other: str) -> int:
 
 def _site(memo: str | None) -> Site | None:
     try:
-        above, old, below, twins = json.loads(memo or "")
-        return Site(str(above), str(old), str(below), int(twins))
+        above, old, below, twins, offset = json.loads(memo or "")
+        return Site(str(above), str(old), str(below), int(twins), int(offset))
     except (ValueError, TypeError):
         return None
 
