@@ -12,7 +12,10 @@ import sys
 import sysconfig
 import tarfile
 import tempfile
+import time
 from pathlib import Path
+
+import psutil
 
 from tests.support.programs import require, wait_until
 from tests.support.venvs import PYTHON_VERSION
@@ -133,7 +136,15 @@ class Engine:
         driver = "vfs" if "overlay" in below else "overlay"
         (self.folder / "storage.conf").write_text(STORAGE_CONFIG.format(driver=driver, folder=self.folder))
 
+    def _is_in_use(self):
+        commands = (process.info["cmdline"] or [] for process in psutil.process_iter(["cmdline"]))
+        return any(word.startswith(f"{self.folder}/") for command in commands for word in command)
+
     def _remove_folder(self):
+        # Each container's monitor runs podman once more as it ends, which would make the folder again.
+        deadline = time.monotonic() + 10
+        while self._is_in_use() and time.monotonic() < deadline:
+            time.sleep(0.1)
         mounts = [line.split()[1] for line in Path("/proc/self/mounts").read_text().splitlines()]
         for mount in sorted((each for each in mounts if each.startswith(f"{self.folder}/")), reverse=True):
             subprocess.run(["umount", "--lazy", mount], check=False)
