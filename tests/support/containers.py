@@ -12,7 +12,6 @@ import sys
 import sysconfig
 import tarfile
 import tempfile
-import time
 from pathlib import Path
 
 import psutil
@@ -136,15 +135,16 @@ class Engine:
         driver = "vfs" if "overlay" in below else "overlay"
         (self.folder / "storage.conf").write_text(STORAGE_CONFIG.format(driver=driver, folder=self.folder))
 
-    def _is_in_use(self):
-        commands = (process.info["cmdline"] or [] for process in psutil.process_iter(["cmdline"]))
-        return any(word.startswith(f"{self.folder}/") for command in commands for word in command)
+    def _end_monitors(self):
+        """This engine's own: one lingers for five minutes after each exec, then makes the folder again."""
+        for process in psutil.process_iter(["name", "cmdline"]):
+            is_ours = any(word.startswith(f"{self.folder}/") for word in process.info["cmdline"] or [])
+            if is_ours and process.info["name"] == "conmon":
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
 
     def _remove_folder(self):
-        # Each container's monitor runs podman once more as it ends, which would make the folder again.
-        deadline = time.monotonic() + 10
-        while self._is_in_use() and time.monotonic() < deadline:
-            time.sleep(0.1)
+        self._end_monitors()
         mounts = [line.split()[1] for line in Path("/proc/self/mounts").read_text().splitlines()]
         for mount in sorted((each for each in mounts if each.startswith(f"{self.folder}/")), reverse=True):
             subprocess.run(["umount", "--lazy", mount], check=False)
