@@ -135,4 +135,6 @@ def test_a_real_release_comes_through_the_machines_own_index(monkeypatch):
     watcher = Watcher()
     site = Path(releases.unpacked("0.35.0", watcher))
     assert "def get_model(" in (site / "vllm/model_executor/model_loader/__init__.py").read_text()
-    assert any(label == "Downloading vLLM 0.35.0" and done > 200e6 for label, done, _ in watcher.steps)
+    counted = [done for label, done, _ in watcher.steps if label == "Downloading vLLM 0.35.0"]
+    assert counted == sorted(counted)
+    assert counted[-1] > 200e6

@@ -13,7 +13,6 @@ from email.message import Message
 from typing import IO
 from urllib.parse import quote, urlsplit
 
-from .. import __version__
 from .._writer.errors import PatchbayError
 from .dialogue import Dialogue
 
@@ -81,7 +80,7 @@ def _request(url: str) -> urllib.request.Request:
     parts = urlsplit(url)
     path, query = (quote(part, safe="%/:=&?~+!$,;'@()*[]") for part in (parts.path, parts.query))
     request = urllib.request.Request(
-        parts._replace(path=path, query=query).geturl(), headers={"User-Agent": f"patchbay/{__version__}"}
+        parts._replace(path=path, query=query).geturl(), headers={"User-Agent": "patchbay"}
     )
     token = os.environ.get("HF_TOKEN", "").strip()
     if on_hub and token:

@@ -43,9 +43,11 @@ def download_wheel(version: str, scratch: str, dialogue: Dialogue) -> str:
             stdout=output,
             stderr=subprocess.STDOUT,
         )
+    done = 0
     try:
         while pip.poll() is None:
-            dialogue.progress(label, *_progress(scratch, log))
+            done, total = _progress(scratch, log, done)
+            dialogue.progress(label, done, total)
             with contextlib.suppress(subprocess.TimeoutExpired):
                 pip.wait(0.1)
     finally:
@@ -82,9 +84,8 @@ def _command(version: str, scratch: str) -> list[str]:
     ]
 
 
-def _progress(scratch: str, log: str) -> tuple[int, int | None]:
+def _progress(scratch: str, log: str, done: int) -> tuple[int, int | None]:
     """By the size of pip's growing file, which every version of pip has; only new ones report progress."""
-    done = 0
     for path in glob.glob(f"{glob.escape(scratch)}/pip-*/*.whl"):
         with contextlib.suppress(FileNotFoundError):
             done = max(done, os.path.getsize(path))
