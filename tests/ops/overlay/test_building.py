@@ -15,6 +15,7 @@ from patchbay._ops.overlay import building
 from patchbay._ops.sample import build_sample
 from tests.support.command import run_patchbay
 from tests.support.containers import SITE, VENV, Engine
+from tests.support.sshd import Sshd
 from tests.support.venvs import numbered, unified
 from tests.support.watching import Watcher
 
@@ -256,3 +257,14 @@ def test_an_overlay_of_an_image_works_in_its_containers(venv, catalog, tmp_path,
         overlay("--check", folder, "--on", f"podman:{node}", "--env", VENV).ok()
         engine.podman("exec", node, "sh", "-c", f"echo '# more' >> {SITE}/vllm/b.py")
         assert "vllm/b.py has changed" in overlay("--check", tmp_path / "full").out
+
+
+@pytest.mark.real
+def test_an_overlay_from_an_ssh_host_is_made_here_and_says_so(patchbay, output, monkeypatch):
+    with Sshd() as sshd:
+        sshd.use(monkeypatch)
+        sshd.add_host("spark")
+        said = patchbay("overlay", "five", "--full", "--on", "ssh:spark", "--output", output).ok().out
+        assert f"copy it to {output} on the host" in said
+        assert "line_5 = 'five'" in (output / "vllm/a.py").read_text()
+        assert "ssh:spark" in run_patchbay("overlay", "--check", output).ok().out
