@@ -83,14 +83,15 @@ def test_a_removed_library_comes_back_and_one_overwritten_in_place_is_named(patc
     assert venv.read("vllm/_C.so") == "\0C"
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_a_signal_while_the_command_runs_rolls_it_back(venv, catalog, number):
     shipped = everything(venv)
     options = ["--env", venv.root, "--patches", catalog.root, "--id", "x"]
     command = [*COMMAND, "capture", *options, "--", "sh", "-c", MESS + "(echo ready; exec sleep 600); true"]
 
     def heed_it():  # a test run in the background inherits signals that are ignored
-        signal.signal(number, signal.SIG_DFL)
+        for each in (signal.SIGINT, signal.SIGHUP):
+            signal.signal(each, signal.SIG_DFL)
 
     with subprocess.Popen(command, stderr=subprocess.PIPE, preexec_fn=heed_it) as process:
         assert b"ready\n" in iter(process.stderr.readline, b"")

@@ -25,6 +25,7 @@ from .errors import PatchbayError
 from .install import Install
 from .probing import names_in, read_regular, text_or_empty
 from .sandbox import NETWORK_TRIED
+from .watchdog import Watchdog
 
 _NO_LASTING_EFFECT = ("/proc", "/sys", "/dev", "/run", "/tmp", "/var/tmp")
 
@@ -41,7 +42,16 @@ def record(install: Install, argv: list[str], attached: bool) -> Effects:
         stack.callback(baseline.close)
         environment = _environment(install, stack.enter_context(tempfile.TemporaryDirectory()))
         output = stack.enter_context(tempfile.TemporaryFile())
+
+        def after_a_kill(command: int) -> None:
+            if command:
+                _kill_with_descendants(command)
+            baseline.put_back(baseline.changed())
+
+        watchdog = Watchdog(after_a_kill)
+        stack.callback(watchdog.dismiss)
         process = _start(argv, {**os.environ, **environment}, None if attached else output.fileno())
+        watchdog.tell(process.pid)
 
         changed: list[str] | None = None
 
@@ -58,6 +68,7 @@ def record(install: Install, argv: list[str], attached: bool) -> Effects:
         signals.before_dying.append(put_back)
         try:
             status = process.wait()
+            watchdog.tell(0)  # the pid may be another's from now on
             _end(process, with_its_group=not attached)
             changed = baseline.changed()
             _compare(baseline, changed, tally)

@@ -8,7 +8,6 @@ import os
 import select
 import signal
 import time
-import warnings
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -17,6 +16,7 @@ from .errors import PatchbayError
 from .install import Install
 from .paths import path_problem
 from .request import Change
+from .watchdog import fork
 
 NETWORK_TRIED = "It tried to use the network, which it does not have here; what it would fetch is missing"
 
@@ -36,9 +36,7 @@ def run(
     if os.geteuid() not in (0, os.stat(install.package_dir).st_uid):
         raise _no_sandbox(f"{install.package_dir} belongs to another user, so the script could not edit it")
     reader, writer = os.pipe()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # of threads: the child needs none of their locks
-        child = os.fork()
+    child = fork()
     if child == 0:
         _supervise(writer, install, argv, files, settings, seconds)
     os.close(writer)

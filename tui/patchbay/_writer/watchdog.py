@@ -1,0 +1,45 @@
+"""A process that clears up after us if we are killed outright, which no signal handler can."""
+
+from __future__ import annotations
+
+import os
+import signal
+import warnings
+from collections.abc import Callable
+
+
+def fork() -> int:
+    with warnings.catch_warnings():
+        warnings.simplefilter(
+            "ignore", DeprecationWarning
+        )  # of threads: our children take none of their locks
+        return os.fork()
+
+
+class Watchdog:
+    """Unless it is dismissed first, it calls `clear_up` with the last number told, or 0, once we are gone.
+
+    It shares our open files, so a lock that we hold lasts until it is done.
+    """
+
+    def __init__(self, clear_up: Callable[[int], object]) -> None:
+        reader, self._writer = os.pipe()
+        self._pid = fork()
+        if self._pid == 0:
+            try:
+                os.setsid()  # out of reach of what is sent to our group or terminal
+                os.close(self._writer)
+                with open(reader, "rb") as pipe:
+                    told = pipe.read().split()
+                clear_up(int(told[-1]) if told else 0)
+            finally:
+                os._exit(0)
+        os.close(reader)
+
+    def tell(self, number: int) -> None:
+        os.write(self._writer, b"%d " % number)
+
+    def dismiss(self) -> None:
+        os.kill(self._pid, signal.SIGKILL)
+        os.waitpid(self._pid, 0)
+        os.close(self._writer)
