@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -18,6 +19,7 @@ from .._ops.dialogue import CancelledError, Dialogue
 from .._writer.errors import PatchbayError
 from .actions import perform
 from .ascii_only import AsciiOnly
+from .driver import Driver
 from .head_start import Start
 from .jobs import Job, in_thread
 from .keyboard import Keyboard, Pointed, Press, presses_of
@@ -41,7 +43,8 @@ class PatchbayApp(App[None], inherit_bindings=False):
     AUTO_FOCUS = None
 
     def __init__(self, session: Session, start: Start, resources: ExitStack, unicode: bool = True) -> None:
-        super().__init__()
+        # With NO_COLOR, ansi_color gives the terminal its own two colours in place of greys.
+        super().__init__(driver_class=Driver, ansi_color=True if "NO_COLOR" in os.environ else None)
         self.session = session
         self.keyboard = Keyboard()
         self.jobs: list[Job] = []  # those whose threads may still run

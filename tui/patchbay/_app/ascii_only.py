@@ -12,7 +12,7 @@ from .._ops.wording import ASCII_GLYPHS, GLYPHS
 _STAND_INS = str.maketrans(
     {
         **{GLYPHS[state]: glyph for state, glyph in ASCII_GLYPHS.items()},
-        **dict(zip("╭╮╰╯─│┃·…→←↑↓›✓✗≠█░▸", "++++-|#|~><^v>+x!#.>", strict=True)),
+        **dict(zip("╭╮╰╯─│┃·…→←↑↓›✓✗≠█░▸▌", "++++-|#|~><^v>+x!#.>>", strict=True)),
     }
 )
 

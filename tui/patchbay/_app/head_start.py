@@ -49,9 +49,12 @@ def head_start(session: Session, demo: str | None, resources: ExitStack, fork: b
 
 def enter_demo(session: Session, version: str, resources: ExitStack, dialogue: Dialogue) -> None:
     from .._ops.demo import demo_scope
+    from .._ops.sample_wheel import write_sample_wheel
 
     session.scope = resources.enter_context(demo_scope(version, session.named.patches, dialogue))
     session.demo = version
+    if not version:
+        session.wheels += (write_sample_wheel(os.path.dirname(session.scope.own_catalog)),)
 
 
 def _on_another_core(compare: Compare) -> Compare:

@@ -19,7 +19,7 @@ def node_names(environments: Sequence[Environment]) -> list[str]:
     """As short as tells them apart."""
     short = [
         os.path.basename(each.root)
-        if each.link.name == "local" and len({other.link for other in environments}) == 1
+        if all(other.link.name == "local" for other in environments)
         else each.link.name.partition("/")[0].rpartition(":")[2]
         for each in environments
     ]

@@ -24,9 +24,9 @@ class Pointed(NamedTuple):
 
 
 def presses_of(event: events.Key) -> list[Press]:
-    # Esc and the next key, sent together, arrive as one key with alt. Nothing here is bound to alt.
+    # Nothing here is bound to alt, so it is an esc that came just before the key.
     before = [Press("escape")] if "alt+" in event.key else []
-    key = event.key.replace("alt+", "")
+    key = event.key.replace("alt+", "").replace("ctrl+j", "enter")  # as typed before the app was up
     typed = (
         event.character if event.character and event.character.isprintable() and "ctrl+" not in key else ""
     )

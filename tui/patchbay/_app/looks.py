@@ -22,7 +22,7 @@ _ROLES = {
     "warning": ("#f2c261", "#8f5c00", "yellow"),
     "bad": ("#ff8585", "#c01c28", "red"),
     "staged": ("bold #d7a3ff", "bold #7d35c9", "bold magenta"),
-    "bar": ("on #232734", "on #e8ebf0", "none"),
+    "bar": ("on #232734", "on #e9eaec", "none"),
     "brand": ("bold #14161d on #7ab0ff", "bold #ffffff on #0b5cc4", "bold reverse"),
     "badge": ("bold #14161d on #f2c261", "bold #1c2128 on #ffd75f", "bold reverse yellow"),
     "cursor": ("bold on #2c3a57", "bold on #d3e3fd", "none"),
@@ -98,7 +98,7 @@ class Look:
             error=self._roles["bad"],
             foreground="#d8dce6" if dark else "#1c2128",
             background="#17181c" if dark else "#ffffff",
-            surface="#232734" if dark else "#e8ebf0",
+            surface="#2a2b2e" if dark else "#e9eaec",
         )
 
 

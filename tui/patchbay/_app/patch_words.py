@@ -11,6 +11,8 @@ from .._writer.request import Entry
 from .spans import Line, paragraphs, state_span
 from .view import View
 
+MAX_PLAIN_NODES = 4  # with more, the table has to cut their names
+
 _ROLES = {State.DRIFTED: "warning", State.INVALID: "bad"}
 
 
@@ -18,7 +20,7 @@ def about_patch(view: View, patch_id: str, node: int, names: Sequence[str]) -> l
     statuses = view.statuses[patch_id]
     status = statuses[node] or view.known(patch_id)[0]
     lines = paragraphs([status.title], "strong") if status.title else []
-    if patch_id in view.differing:
+    if patch_id in view.differing and len(names) > MAX_PLAIN_NODES:
         lines += [
             [("  ", ""), state_span(each.state, view.state_width + 2), (name, "")]
             for name, each in zip(names, statuses, strict=True)
@@ -56,4 +58,5 @@ def when(entry: Entry, form: str = "%b %d %H:%M") -> str:
 
 
 def entry_line(entry: Entry) -> Line:
-    return [(f" #{entry.number:<3} ", "accent"), (f"{when(entry)}  ", "faint"), (entry.summary, "")]
+    today = time.localtime(entry.time)[:3] == time.localtime()[:3]
+    return [(f" {when(entry, '%H:%M' if today else '%b %d')}  ", "faint"), (entry.summary, "")]

@@ -21,6 +21,7 @@ class Session:
         self.view = View()
         self.node = 0  # whose diff, audit and history are shown
         self.staged: dict[str, bool] = {}  # by patch id: whether it is to be on
+        self.wheels: tuple[str, ...] = ()  # where shipped bytes may be had
         self.last_command: str | None = None
 
     def see(self, view: View) -> None:

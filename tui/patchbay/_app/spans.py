@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from rich.cells import cell_len, chop_cells, set_cell_size
+from rich.cells import cell_len, set_cell_size
 
 from .._ops.wording import GLYPHS, printable
 from .._planning.status import State
@@ -42,15 +42,12 @@ def shortened(text: str, width: int, keep_end: bool = False) -> str:
     return set_cell_size(text, width - 1) + "…"
 
 
-def _pieces(text: str, width: int, start: int = 0) -> list[tuple[int, int]]:
-    """Where to cut text, anywhere, so that each piece fits."""
-    if cell_len(text) <= width:
-        return [(start, start + len(text))]
-    cuts = []
-    for piece in chop_cells(text, width):
-        cuts.append((start, start + len(piece)))
-        start += len(piece)
-    return cuts
+def _fitting(text: str, start: int, width: int) -> int:
+    """The end of as much as fits, and never less than one character."""
+    end = start + max(width, 1)
+    while end > start + 1 and cell_len(text[start:end]) > width:
+        end -= 1
+    return end
 
 
 def folds(text: str, width: int, hang: int = 0, code: bool = False) -> list[tuple[int, int]]:
@@ -61,10 +58,13 @@ def folds(text: str, width: int, hang: int = 0, code: bool = False) -> list[tupl
         end = word.start() + len(word.group().rstrip())
         if cell_len(text[start:end]) <= width - (hang if cuts else 0):
             continue
-        if word.start() > start:
+        if word.start() > start and cell_len(text[word.start() : end]) <= width - hang:
             cuts.append((start, word.start()))
-        *whole, (start, _) = _pieces(text[word.start() : end], max(width - hang, 2), word.start())
-        cuts += whole
+            start = word.start()
+            continue
+        while (fitting := _fitting(text, start, width - (hang if cuts else 0))) < end:
+            cuts.append((start, fitting))
+            start = fitting
     return [*cuts, (start, len(text))]
 
 

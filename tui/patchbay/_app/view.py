@@ -15,7 +15,7 @@ from .._writer import discovery
 from .._writer.errors import PatchbayError
 from .._writer.request import Entry
 
-RECENT_ENTRIES = 8
+RECENT_ENTRIES = 15
 
 _OUT_OF_PLAY = (State.UPSTREAM, State.INAPPLICABLE)
 

@@ -72,7 +72,7 @@ async def add(app: PatchbayApp) -> None:
 
 
 async def capture(app: PatchbayApp, paths: Sequence[str] = (), known: Sources | None = None) -> bool:
-    session, sources = app.session, known or Sources()
+    session, sources = app.session, known or Sources(app.session.wheels)
 
     async def adopt(values: dict[str, str]) -> tuple[Adopted, str]:
         chosen, fetch = _words(values["Only"]), values["Fetch wheel"] == "yes"

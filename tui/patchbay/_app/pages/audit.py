@@ -22,10 +22,11 @@ from ..flows import later
 from ..flows.writing import review
 from ..heading import node_names
 from ..menu import borrowed
-from ..spans import Line, column, harmless, shortened
+from ..spans import Line, column, harmless, shortened, width_of
 from ..widgets.pane import Pane
 from .browser import Browser, Detail
 from .form import Blank, Form
+from .question import Choice, complain
 
 if TYPE_CHECKING:
     from ..app import PatchbayApp
@@ -49,6 +50,7 @@ class AuditPage(Browser[None]):
 
     async def begin(self) -> None:
         self.rows.entitle("Audit")
+        self._sources = Sources(self.app.session.wheels)
         try:
             await self._run()
         except PatchbayError:
@@ -70,7 +72,7 @@ class AuditPage(Browser[None]):
         found, names = self._audits[session.node], node_names(session.view.environments)
         first_time = not self._branches
         self._branches = branches(found, differences_between(self._audits) if names[1:] else {}, names)
-        self._name_width = max((len(each.lead[0] + each.name[0]) for each in self._branches), default=0)
+        self._name_width = max((width_of([each.lead, each.name]) for each in self._branches), default=0)
         worst = (at for at, each in enumerate(self._branches) if each.is_file and not each.files[0].explained)
         self.rows.fill(len(self._branches), next(worst, 0) if first_time else self.rows.cursor)
         self.rows.entitle(f"Audit of {names[session.node]}" if names[1:] else "Audit")
@@ -122,9 +124,26 @@ class AuditPage(Browser[None]):
         ]
 
     async def _restore(self) -> None:
-        session, path, sources = self.app.session, self._branches[self.rows.cursor].path, self._sources
+        session, branch, sources = self.app.session, self._branches[self.rows.cursor], self._sources
+        path = branch.path
         flags = [*(["--fetch"] if sources.fetch else []), *(f"--wheel={each}" for each in sources.wheels)]
-        here = [session.environment]
+        here, found = [session.environment], self._audits[session.node]
+        files = [file for file in branch.files if branch.is_file or not file.explained]
+        lacking = (await self.app.work("Looking", partial(originals, found, files, sources))).lacking
+        if lacking and not sources.fetch:
+            ways = {
+                Choice("f", "fetch the published wheel"): self._fetch,
+                Choice("W", "name a wheel"): self._use_wheel,
+            }
+            answer = await complain(
+                self.app, PatchbayError("The shipped bytes are not at hand.", lacking), list(ways)
+            )
+            for choice, obtain in ways.items():
+                if choice.label == answer:
+                    await obtain()
+            if self._sources != sources:
+                await self._restore()
+            return
         written = await review(
             self.app,
             "Restore",
@@ -153,7 +172,7 @@ class AuditPage(Browser[None]):
             originals(found, found.unexplained, sources, dialogue)
 
         await self.app.work("Getting the shipped bytes", obtain)
-        self._sources = sources
+        self._sources, self.app.session.wheels = sources, tuple(sources.wheels)
         self.show_detail()
 
     async def _add_packages(self) -> None:
@@ -167,7 +186,9 @@ class AuditPage(Browser[None]):
 def _differences(found: Audit, branch: Branch, sources: Sources) -> list[Part]:
     files, survey = branch.files[:MAX_FILES_AT_ONCE], found.reading.survey
     changes = unexplained_changes(found, [each for each in files if not each.explained], sources, Dialogue())
-    parts: list[Part] = [[(f"{path}: {why}", "warning")] for path, why in changes.lacking.items()]
+    parts: list[Part] = [
+        [(f"{path}: {why.partition('; add --')[0]}", "warning")] for path, why in changes.lacking.items()
+    ]
     if changes.lacking:
         parts += [[("f", "key"), (" fetches the published wheel; ", ""), ("W", "key"), (" names one.", "")]]
     parts += changes.comparisons

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from textual.app import ComposeResult
@@ -86,7 +87,7 @@ class Browser(Page[Answer]):
         if not same_row:
             self.pane.show(Document(detail.head))
         self.loaded.clear()
-        self.run_worker(self._load(detail), group="detail")
+        self.in_background("detail", partial(self._load, detail))
 
     async def _load(self, detail: Detail) -> None:
         context = self.pane.document.context

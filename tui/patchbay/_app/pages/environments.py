@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import partial
 
 from ..._ops import status
 from ..._ops.environments import Environment, Found
-from ..._ops.parallel import attempt_each
 from ..._ops.status import Server
 from ..._ops.wording import count, describe_install, describe_servers
 from ..._writer.errors import PatchbayError
@@ -36,22 +36,21 @@ class Picker(Browser[bool]):
         self._marked = [each.label for each in open_now] if len(open_now) > 1 else []
         self._add(Found([*open_now, *session.connected], [], {}))
         self._add(self._first or await self.app.work("Looking for vLLM", lambda _: session.named.find()))
-        self.run_worker(self._look_further(), group="containers")
+        look = partial(self._look_at_processes, list(self._environments.values()))
+        self.in_background("containers", look)
+        self.in_background("containers", self._look_in_containers)
 
-    async def _look_further(self) -> None:
-        await self._look_at_processes()
-        self._add(await in_thread(self.app.session.named.find_in_containers))
+    async def _look_in_containers(self) -> None:
+        found = await in_thread(self.app.session.named.find_in_containers)
         self._searching = False
-        self._add(Found([], [], {}))
-        await self._look_at_processes()
+        self._add(found)
+        await self._look_at_processes(found.environments)
 
-    async def _look_at_processes(self) -> None:
-        new = [each for label, each in self._environments.items() if label not in self._serving]
-        results = await in_thread(lambda: attempt_each(lambda each: status.servers(each, None), new))
-        for environment, servers in zip(new, results, strict=True):
-            if isinstance(servers, list):
-                self._serving[environment.label] = servers
-        self._add(Found([], [], {}))
+    async def _look_at_processes(self, environments: list[Environment]) -> None:
+        for environment in environments:
+            with suppress(PatchbayError):  # Opening it will say what is wrong.
+                self._serving[environment.label] = await in_thread(partial(status.servers, environment, None))
+                self._add(Found([], [], {}))
 
     def _add(self, found: Found) -> None:
         selected = self._labels[self.rows.cursor] if self._labels else None
@@ -108,7 +107,7 @@ class Picker(Browser[bool]):
             "Package": install.package_dir,
             "Python": f"{install.python_version}, {install.python}" if install.python else "none was found",
             "Writable": "yes" if install.writable and not link.read_only else "no",
-            "Processes": "" if servers is None else describe_servers(servers),
+            "Processes": "looking…" if servers is None else describe_servers(servers),
         }
         return [
             *([(f"{name:<11}", "faint"), (fact, "")] for name, fact in facts.items()),

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from textual.app import ComposeResult
 from textual.content import Content
 from textual.screen import Screen
 from textual.widget import Widget
+from textual.worker import Worker
 
 from ..actions import Action, grouped, perform
 from ..flows import later
@@ -84,6 +85,10 @@ class Page(Screen[None], Generic[Answer], inherit_bindings=False):
 
     def say(self, lines: list[Line]) -> None:
         self.message.tell(lines)
+
+    def in_background(self, group: str, work: Callable[[], Coroutine[None, None, None]]) -> Worker[None]:
+        """Cancelling the group, or leaving the page, keeps a stale result from being drawn."""
+        return self.run_worker(work, name=group, group=group)
 
     async def keeping_message(self, work: Callable[[], Awaitable[None]]) -> None:
         said = self.message.document
@@ -163,10 +168,11 @@ class Dialog(Page[Answer]):
     def contents(self) -> list[Widget]:
         raise NotImplementedError
 
-    def body(self) -> ComposeResult:
+    def compose(self) -> ComposeResult:
         box = Widget(*self.contents(), id="box", classes="framed grave" if self._grave else "framed active")
         box.border_title = Content(shortened(harmless(self._title), 68))
-        yield Widget(box, id="body")
+        yield box
+        yield Widget(self.message, self.key_bar, id="foot")
 
     def actions(self) -> list[Action]:
         return self.own_actions()

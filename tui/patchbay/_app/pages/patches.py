@@ -24,7 +24,8 @@ from .browser import BESIDE_FROM, Browser, Detail
 STAGE_WIDTH = 6
 MAX_ID_WIDTH = 36
 MAX_NODE_WIDTH = 18
-RECENT_FROM = 32  # rows
+RECENT_FROM = 32  # rows; or fewer, where the list leaves this many to spare:
+ROWS_TO_SPARE = 15
 
 
 class PatchesPage(Browser[None]):
@@ -47,7 +48,7 @@ class PatchesPage(Browser[None]):
         self.app.run_worker(self.app.serve(self), group="keys")
 
     async def begin(self) -> None:
-        self.run_worker(watch(self.app), group="watch")
+        self.in_background("watch", partial(watch, self.app))
         if not self.app.session.view.nodes:
             await self.take(Action("", "", later(self.app, "flows.opening.open_first")))
 
@@ -84,12 +85,14 @@ class PatchesPage(Browser[None]):
         )
         self.rows.entitle(f"Patches /{wanted}" if words else "Patches", tally if view.ids else "")
         entries = view.nodes[session.node].recent if view.nodes else ()
-        self.recent.tell(list(map(entry_line, entries)) or [[(" Nothing was written here yet.", "faint")]])
+        self.recent.tell(list(map(entry_line, entries)) or [[(" No writes here yet.", "faint")]])
         self.show_detail()
 
     def fit_layout(self) -> None:
         super().fit_layout()
-        self.recent.display = self.split.has_class("beside") and self.app.size.height >= RECENT_FROM
+        height, listed = self.app.size.height, len(self.app.session.view.ids)
+        roomy = height >= min(RECENT_FROM, listed + ROWS_TO_SPARE)
+        self.recent.display = roomy and self.split.has_class("beside")
 
     def list_width(self, width: int) -> int | None:
         view = self.app.session.view

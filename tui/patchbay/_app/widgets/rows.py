@@ -56,7 +56,7 @@ class Rows(Lines):
     def draw(self, index: int, width: int) -> Strip:
         line = self._row(index, width - 1)
         if index == self.cursor:
-            return self.strip([("▸", "accent"), *line], width, "cursor", "over-cursor")
+            return self.strip([("▌", "accent"), *line], width, "cursor", "over-cursor")
         return self.strip([(" ", ""), *line], width)
 
     def clicked(self, index: int, times: int) -> None:

@@ -1,0 +1,100 @@
+import shutil
+
+import pytest
+
+from tests.support.app import opened
+from tests.support.command import run_patchbay
+from tests.support.containers import SITE, Engine
+from tests.support.venvs import Venv
+
+MARK_BOTH = ("space", "j", "space", "enter")
+
+
+@pytest.fixture
+def nodes(tmp_path):
+    return [Venv(tmp_path / name) for name in ("head", "worker")]
+
+
+@pytest.fixture
+def cluster(nodes, two_patches):
+    return lambda: opened(among=[node.root for node in nodes], patches=[two_patches.root])
+
+
+@pytest.fixture
+def engine(monkeypatch):
+    with Engine() as engine:
+        engine.use(monkeypatch)
+        monkeypatch.delenv("PATCHBAY_CONTAINERS")
+        yield engine
+        engine.remove_containers()
+
+
+def has_alpha(nodes):
+    return ["five" in node.read("vllm/a.py") for node in nodes]
+
+
+async def test_with_no_vllm_it_says_where_it_looked_and_offers_the_demo():
+    async with opened(among=[]) as operator:
+        for said in ("No vLLM was found", "the usual places", "--on docker:NAME", "d demo"):
+            assert said in operator.screen
+        assert "SAMPLE" in await operator.press("d") and "hybrid-loader" in operator.screen
+
+
+async def test_a_path_with_no_vllm_is_a_message_and_another_can_be_named(tmp_path, venv):
+    (tmp_path / "empty").mkdir()
+    async with opened(tmp_path / "empty") as operator:
+        assert "✗ local" in operator.screen
+        await operator.press("c")
+        assert "is no target" in await operator.fill_in("nonsense")
+        await operator.press("escape", "shift+tab")
+        assert "hybrid-loader" in await operator.fill_in("local", venv.root)
+
+
+async def test_among_several_environments_only_the_chosen_one_is_written(cluster, nodes):
+    async with cluster() as operator:
+        assert "Environments" in operator.screen
+        await operator.press("j", "enter", "space", "w", "enter")
+    assert has_alpha(nodes) == [False, True]
+
+
+async def test_one_write_and_one_undo_reach_every_node(cluster, nodes):
+    async with cluster() as operator:
+        assert "Apply alpha on head, worker" in await operator.press(*MARK_BOTH, "space", "w")
+        await operator.press("enter")
+        assert has_alpha(nodes) == [True, True]
+        await operator.press("z")
+        assert has_alpha(nodes) == [False, False]
+
+
+async def test_nodes_that_disagree_are_marked_and_a_toggle_brings_them_together(cluster, nodes, two_patches):
+    run_patchbay("--env", nodes[1].root, "--patches", two_patches.root, "apply", "alpha").ok()
+    async with cluster() as operator:
+        assert "≠ ○ pristine     ● patched" in await operator.press(*MARK_BOTH)
+        assert "alpha on worker" in await operator.press("o")
+        assert "≠ vllm/a.py" in await operator.press("a")
+        assert "→ off" in await operator.press("escape", "space", "space")
+        assert "≠" not in await operator.press("w", "enter")
+    assert has_alpha(nodes) == [False, False]
+
+
+async def test_a_node_that_cannot_be_read_is_a_message_and_no_other_is_written(cluster, nodes):
+    async with cluster() as operator:
+        await operator.press(*MARK_BOTH)
+        shutil.rmtree(nodes[1].root)
+        assert "worker cannot be read" in await operator.press("R")
+        assert "Not done" in await operator.press("space", "w", "enter")
+    assert has_alpha(nodes[:1]) == [False]
+
+
+@pytest.mark.real
+async def test_a_container_appears_unasked_warns_that_changes_die_and_may_go_away(engine, venv, two_patches):
+    name = engine.start(engine.image(venv), "--rm")
+    async with opened(among=[], patches=[two_patches.root]) as operator:
+        await operator.sees(name)
+        assert "dies with its container" in await operator.press("enter", "space", "w")
+        assert "die with the container. E exports" in await operator.press("enter")
+        assert "five" in str(engine.read(name, f"{SITE}/vllm/a.py"))
+
+        engine.remove_containers()
+        await operator.sees("cannot be read")
+        assert "Not done" in await operator.press("z")

@@ -1,0 +1,41 @@
+"""Whole screens of the sample build. After a change that is meant: ./test tests/app --snapshot-update"""
+
+import pytest
+
+from tests.support.app import opened
+from tests.support.venvs import PYTHON_VERSION
+
+SCENES = {
+    "states": ["space"],
+    "drift": ["j", "j", "j"],
+    "review": ["space", "j", "space", "w"],
+    "audit": ["a", "j"],
+    "quit": ["space", "q"],
+}
+
+
+async def screen_after(keys, **options):
+    async with opened(demo="", **options) as operator:
+        return (await operator.press(*keys)).replace(PYTHON_VERSION, "3.xx")
+
+
+@pytest.mark.parametrize("scene", SCENES)
+async def test_at_80_by_24(scene, snapshot):
+    assert await screen_after(SCENES[scene]) == snapshot
+
+
+async def test_at_200_by_60(snapshot):
+    assert await screen_after(SCENES["drift"], size=(200, 60)) == snapshot
+
+
+async def test_in_ascii(snapshot):
+    assert await screen_after(SCENES["states"], unicode=False) == snapshot
+
+
+@pytest.mark.parametrize("look", ["dark", "light", "terminal"])
+async def test_the_colours_of_a_changed_line(look, snapshot, monkeypatch):
+    monkeypatch.setenv("PATCHBAY_THEME", look)
+    async with opened(demo="") as operator:
+        await operator.press("enter")
+        line = next(strip for strip in operator.strips if "page_size_padded=None" in strip.text)
+    assert [f"{each.text.strip()}: {each.style}" for each in line.simplify()] == snapshot

@@ -1,0 +1,135 @@
+"""The installed command in tmux at 80x24."""
+
+import os
+import signal
+import time
+
+import psutil
+import pytest
+
+from tests.support.command import run_patchbay
+from tests.support.programs import wait_until
+from tests.support.releases import install_release
+from tests.support.tmux import Tmux
+
+pytestmark = pytest.mark.real
+
+LOADER = "vllm/model_executor/model_loader/__init__.py"
+SLOW_IMPORT = '[[edit]]\nkind = "append"\nfile = "vllm/a.py"\ncode = "import time; time.sleep({})"\n'
+
+
+@pytest.fixture
+def tmux():
+    with Tmux() as tmux:
+        yield tmux
+
+
+@pytest.fixture
+def start(tmux, venv, two_patches):
+    def start(**variables):
+        tmux.start("--env", venv.root, "--patches", two_patches.root, **variables)
+        return tmux.sees("space toggle")
+
+    return start
+
+
+def actions(root):
+    history = run_patchbay("--env", root, "log", "--json").json["environments"][0]["history"]
+    return [entry["action"] for entry in reversed(history)]
+
+
+def test_the_whole_job_on_a_real_release(tmux, tmp_path):
+    release = install_release("0.35.0", tmp_path / "venv")
+    shipped = release.read(LOADER)
+    tmux.start("--env", release.root)
+    assert "○ pristine     hybrid-loader" in tmux.sees("model_loader/__init__.py")
+    tmux.send("Space", "w")
+    tmux.sees("1 Python file compiled")
+    tmux.send("Enter")
+    tmux.sees("● patched      hybrid-loader")
+    assert "resolved_load_config" in release.read(LOADER)
+    tmux.send("a")
+    tmux.sees("Patches account for every difference")
+    tmux.send("Escape", "x", "z", "Z", "q")
+    assert tmux.ended() == 0
+    assert release.read(LOADER) == shipped
+    assert actions(release.root) == ["apply", "revert", "undo", "redo"]
+
+
+def test_keys_typed_before_the_first_frame_all_act(tmux, venv, two_patches):
+    tmux.start("--env", venv.root, "--patches", two_patches.root)
+    tmux.send("Space", "w", "Enter", "z", "q")
+    assert tmux.ended() == 0
+    assert actions(venv.root) == ["apply", "undo"]
+
+
+def test_escape_sent_together_with_enter_still_turns_the_review_down(tmux, start, venv):
+    start()
+    tmux.send("Space", "w", "Escape", "Enter", "Escape", "u", "q")
+    assert tmux.ended() == 0
+    assert actions(venv.root) == []
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGINT])
+def test_a_signal_in_mid_write_rolls_it_back_and_restores_the_terminal(tmux, start, venv, catalog, number):
+    catalog.folder("aaa", SLOW_IMPORT.format(600))
+    before = venv.contents()
+    start()
+    tmux.send("Space", "w", "v")
+    tmux.sees("Verifying")
+    os.kill(tmux.pid, number)
+    assert tmux.ended() == 128 + number
+    assert venv.contents() == before
+    run_patchbay("--env", venv.root, "status", "--check").ok()
+
+
+def test_a_terminal_that_goes_away_in_mid_write_leaves_no_process_and_no_half_write(
+    tmux, start, venv, catalog
+):
+    catalog.folder("aaa", SLOW_IMPORT.format(600))
+    before = venv.contents()
+    start()
+    tmux.send("Space", "w", "v")
+    tmux.sees("Verifying")
+    app = psutil.Process(tmux.pid)
+    tmux.run("kill-server")
+    wait_until(lambda: not app.is_running() or app.status() == psutil.STATUS_ZOMBIE)
+    assert venv.contents() == before
+    run_patchbay("--env", venv.root, "status", "--check").ok()
+
+
+def test_q_waits_for_the_write_under_way(tmux, start, venv, catalog):
+    catalog.folder("aaa", SLOW_IMPORT.format(2))
+    start()
+    tmux.send("Space", "w", "v")
+    tmux.sees("Verifying")
+    tmux.send("q")
+    assert tmux.ended() == 0
+    assert actions(venv.root) == ["apply"]
+
+
+def test_a_crash_restores_the_terminal(tmux, start, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys\nsys.modules['patchbay._app.pages.help'] = None\n")
+    start(PYTHONPATH=tmp_path)
+    tmux.send("?")
+    assert tmux.ended() == 1
+
+
+@pytest.mark.parametrize("keys", [[], ["/"], [":"]])
+def test_nothing_is_sent_while_idle(tmux, start, tmp_path, keys):
+    start()
+    tmux.send("j", *keys)
+    tmux.sees("esc" if keys else "thirty")
+    time.sleep(1)
+    tmux.run("pipe-pane", f"cat > {tmp_path}/sent")
+    time.sleep(3)
+    assert (tmp_path / "sent").read_bytes() == b""
+
+
+def test_in_the_c_locale_with_sixteen_colours_only_ascii_and_those_colours_are_sent(tmux, start):
+    start(LC_ALL="C", TERM="screen", COLORTERM="", PATCHBAY_THEME="")
+    tmux.send("Space", "q")
+    tmux.sees("not yet written")
+    screen = tmux.run("capture-pane", "-p", "-e")
+    assert screen.isascii() and "\x1b[36m" in screen
+    assert "8;5;" not in screen and "8;2;" not in screen
