@@ -71,6 +71,13 @@ def test_a_redirect_is_followed_without_the_token(hub, web, status):
     assert "authorization" not in web.seen[0].headers
 
 
+def test_a_redirect_within_the_hub_keeps_the_token(hub):
+    hub.serve(HUB_PATH, "", 307, {"Location": hub.serve("/renamed", "x")})
+    assert network.fetch(HUB_URL, Dialogue()) == b"x"
+    first, second = (request.headers["authorization"] for request in hub.seen)
+    assert first == second
+
+
 def test_a_malformed_token_is_refused_without_being_shown(hub, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_secret\nX-More: 1")
     assert "hf_secret" not in refusal(HUB_URL)

@@ -128,7 +128,11 @@ class _SafeRedirects(urllib.request.HTTPRedirectHandler):
         if urlsplit(newurl).scheme not in ("https", urlsplit(req.full_url).scheme):
             raise urllib.error.URLError(f"it redirects to {shown(newurl)}, which is less secure")
         # For a GET all redirects are alike, and Python 3.10 does not know 308.
-        return super().redirect_request(req, fp, 302, msg, headers, newurl)
+        following = super().redirect_request(req, fp, 302, msg, headers, newurl)
+        token = req.get_header("Authorization")
+        if following and token and urlsplit(newurl)[:2] == urlsplit(req.full_url)[:2]:
+            following.add_unredirected_header("Authorization", token)  # The hub redirects within itself.
+        return following
 
     http_error_308 = urllib.request.HTTPRedirectHandler.http_error_302
 
