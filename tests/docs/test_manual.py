@@ -1,0 +1,114 @@
+"""The manual's examples, run as they are written."""
+
+import os
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from patchbay._cli.arguments import load_command, parse
+from patchbay._cli.commands import COMMANDS
+from tests.support.command import COMMAND, run_patchbay
+from tests.support.containers import Engine
+from tests.support.releases import WHEELS, install_release, release_wheel
+from tests.support.sshd import Sshd
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+CLUSTER_PAGE = ROOT / "docs/containers.md"
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def transcript(page):
+    """Each `$` line of the page, with the lines that it has to print."""
+    steps = [
+        step.splitlines() for block in blocks(page, "console") for step in re.split(r"(?m)^\$ ", block)[1:]
+    ]
+    return [(command, shown) for command, *shown in steps]
+
+
+def play(page, folder, preamble, variables):
+    (folder / "docs").symlink_to(ROOT / "docs")
+    (folder / "patches").mkdir()
+    variables = {**os.environ, **variables, "LC_ALL": "C.UTF-8"}
+    for command, shown in transcript(page):
+        script = f"set -e\n{preamble}\n{command}"
+        ran = subprocess.run(
+            ["bash", "-c", script], cwd=folder, env=variables, capture_output=True, text=True
+        )
+        assert ran.returncode == 0, f"{command}\n{ran.stdout}{ran.stderr}"
+        for line in shown:
+            assert line in ran.stdout, f"{command}\n{ran.stdout}"
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", re.sub(r"(?ms)^```.*?^```", "", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        assert not anchor or anchor in anchors(linked), f"{target}#{anchor}"
+
+
+def test_commands_quoted_in_the_manual_and_the_help_are_valid():
+    quoted = [line for page in PAGES for line in re.findall(r"`patchbay ([^`\n[|…]*)`", page.read_text())]
+    examples = "\n".join(load_command(name).EXAMPLES for name in COMMANDS)
+    quoted += re.findall(r"(?m)^patchbay ([^|&#\n]*)", examples)
+    assert len(quoted) > 50
+    for line in quoted:
+        if not line.startswith("COMMAND"):
+            parse(shlex.split(line))
+
+
+def test_manifests_in_the_manual_are_valid(patchbay, catalog):
+    manifests = [block for page in PAGES for block in blocks(page, "toml") if "[[edit]]" in block]
+    for number, manifest in enumerate(manifests):
+        catalog.folder(f"example-{number}", manifest, {"hook.py": "def wrap_remap(module): ...\n"})
+    patches = patchbay("status", "--json").ok().patches
+    assert {patches[f"example-{number}"]["state"] for number in range(len(manifests))} <= {
+        "pristine",
+        "inapplicable",
+    }
+    assert manifests
+
+
+@pytest.mark.real
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if transcript(page) and page != CLUSTER_PAGE], ids=lambda page: page.name
+)
+def test_examples_run_on_a_real_release(page, tmp_path):
+    release = install_release("0.35.0", tmp_path / "venv")
+    for wheel in map(release_wheel, ("0.15.0", "0.35.0")):
+        (tmp_path / wheel.name).symlink_to(wheel)
+    preamble = f'patchbay() {{ {shlex.join([*COMMAND, "--env", str(release.root)])} "$@"; }}'
+    offline = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(WHEELS)}
+    play(page, tmp_path, preamble, {"VLLM_ROOT": str(release.site / "vllm"), **offline})
+
+
+@pytest.mark.real
+def test_cluster_examples_run_on_real_containers_over_a_real_sshd(tmp_path):
+    release = install_release("0.35.0", tmp_path / "venv")
+    with Engine() as head, Engine() as worker, Sshd() as sshd:
+        for engine in (head, worker):
+            image = engine.image(release)
+            engine.podman("tag", image, "vllm-node")
+            engine.start(image, name="vllm_node")
+        sshd.add_host("spark2", environment=worker.environment)
+        preamble = f'patchbay() {{ {shlex.join(COMMAND)} "$@"; }}'
+        play(CLUSTER_PAGE, tmp_path, preamble, {**head.environment, **sshd.environment})
+
+
+@pytest.mark.real
+def test_the_first_manifest_applies_to_a_real_release(catalog, tmp_path):
+    release = install_release("0.35.0", tmp_path / "venv")
+    catalog.folder("example", blocks(ROOT / "docs/writing-a-patch.md", "toml")[0])
+    run_patchbay("apply", "example", "--env", release.root, "--patches", catalog.root).ok()
