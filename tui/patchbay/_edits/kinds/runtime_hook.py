@@ -48,7 +48,9 @@ class Starter(Rendered):
     def bind(self, layout: Layout) -> Bound:
         """A note and no refusal, since another patch may add the module."""
         stem = (self.hooked_module or "").replace(".", "/")
-        if stem.startswith("vllm/") and not layout.existing([f"{stem}.py", stem, f"{stem}.abi3.so"]):
+        # One at a time: each that is absent costs a search of RECORD.
+        forms = (f"{stem}.py", stem, f"{stem}.abi3.so")
+        if stem.startswith("vllm/") and not any(layout.existing([form]) for form in forms):
             return Bound([self], [f"This build has no module {self.hooked_module} for its hook to fire on."])
         return Bound([self], [])
 
