@@ -7,7 +7,9 @@ import time
 import pytest
 
 from patchbay._transports.local import LocalLink
+from patchbay._transports.local_processes import PsutilTable
 from patchbay._writer import processes
+from patchbay._writer.attribution import Attribution
 from patchbay._writer.discovery import at_path
 from tests.support.programs import require
 from tests.support.servers import (
@@ -24,7 +26,10 @@ from tests.support.venvs import Venv
 ORPHAN = "import os, sys\nif os.fork(): os._exit(0)\n"
 
 
-@pytest.fixture(params=[processes.serving, LocalLink().serving], ids=["proc", "psutil"])
+@pytest.fixture(
+    params=[processes.serving, lambda install: Attribution(PsutilTable()).serving(install)],
+    ids=["proc", "psutil"],
+)
 def running(request):
     return lambda venv: request.param(at_path(os.fspath(venv.root)))
 

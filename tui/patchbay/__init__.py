@@ -8,6 +8,15 @@ __version__ = "0.1.0"
 
 def main(argv: list[str] | None = None) -> int:
     """Run the `patchbay` command and return its exit status."""
+    import gc
+
+    is_whole_process = argv is None
+    if is_whole_process:
+        # A command makes many objects and few cycles, so collect seldom, and not once more at exit.
+        gc.set_threshold(100_000)
     from ._cli.entry import run
 
-    return run(argv)
+    status = run(argv)
+    if is_whole_process:
+        gc.freeze()
+    return status

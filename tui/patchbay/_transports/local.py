@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 
 from .._writer import discovery
@@ -32,6 +33,10 @@ class LocalLink(Link):
         return self.call(discover_with, PsutilTable())
 
     def serving(self, install: Install) -> list[Process]:
+        if os.path.isdir("/proc/self"):  # `status` asks this, and importing psutil would slow it by a sixth.
+            from .._writer.processes import serving
+
+            return self.call(serving, install)
         from .._writer.attribution import Attribution
         from .local_processes import PsutilTable
 
