@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.app import opened
 from tests.support.command import run_patchbay
-from tests.support.containers import SITE, Engine
+from tests.support.containers import Engine
 from tests.support.venvs import Venv
 
 MARK_BOTH = ("space", "j", "space", "enter")
@@ -93,7 +93,7 @@ async def test_a_container_appears_unasked_warns_that_changes_die_and_may_go_awa
         await operator.sees(name)
         assert "dies with its container" in await operator.press("enter", "space", "w")
         assert "die with the container. E exports" in await operator.press("enter")
-        assert "five" in str(engine.read(name, f"{SITE}/vllm/a.py"))
+        assert "five" in engine.read(name, "vllm/a.py")
 
         engine.remove_containers()
         await operator.sees("cannot be read")

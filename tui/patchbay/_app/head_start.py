@@ -5,27 +5,25 @@ from __future__ import annotations
 import os
 import pickle
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from .._ops.dialogue import Dialogue
 from .._ops.environments import Found
-from .._planning.comparison import Comparison, of_patch
-from .._planning.status import State
 from .._planning.survey import Survey
 from .session import Session
-from .view import first_view
+from .view import View, first_view
 
-Compare = Callable[[], Sequence[Comparison]]
+if TYPE_CHECKING:
+    from .document import Document
 
 
 class Start(NamedTuple):
     release: str | None = None  # to fetch for the demo
     found: Found | None = None  # None where finding takes a connection, and so needs a screen to wait on
     first: tuple[Survey, str] | None = None  # the patch that is selected at the start
-    first_diff: Compare | None = None
+    first_document: Callable[[], Document | None] | None = None  # waits for it; to be called once
 
 
 def head_start(session: Session, demo: str | None, resources: ExitStack, fork: bool = False) -> Start:
@@ -39,12 +37,10 @@ def head_start(session: Session, demo: str | None, resources: ExitStack, fork: b
     found = session.scope.find()
     alone = len(found.environments) == 1
     session.see(first_view(session.scope, found.environments if alone else []))
-    if not (fork and session.view.ids):
+    if not (fork and session.view.ids and session.view.readings):
         return Start(found=found)
-    survey, first = session.view.readings[0].survey, session.view.ids[0]
-    if survey.status(first).state is not State.PRISTINE:
-        return Start(found=found)
-    return Start(None, found, (survey, first), _on_another_core(partial(of_patch, survey, first)))
+    first = (session.view.readings[0].survey, session.view.ids[0])
+    return Start(None, found, first, _on_another_core(session.view))
 
 
 def enter_demo(session: Session, version: str, resources: ExitStack, dialogue: Dialogue) -> None:
@@ -57,30 +53,38 @@ def enter_demo(session: Session, version: str, resources: ExitStack, dialogue: D
         session.wheels += (write_sample_wheel(os.path.dirname(session.scope.own_catalog)),)
 
 
-def _on_another_core(compare: Compare) -> Compare:
-    """A structural patch's diff needs LibCST, which takes as long to import as Textual: do both at once."""
+def _on_another_core(view: View) -> Callable[[], Document | None] | None:
+    """The first diff needs Pygments and perhaps LibCST, which load as slowly as Textual: do both at once."""
     if threading.active_count() > 1:
-        return compare
+        return None
     source, sink = os.pipe()
     try:
         child = os.fork()
     except OSError:
         os.close(source)
         os.close(sink)
-        return compare
+        return None
     if child == 0:
         try:
             os.close(source)
             with open(sink, "wb") as pipe:
-                pipe.write(pickle.dumps(compare()))
-        finally:
+                pipe.write(pickle.dumps(_first_document(view)))
             os._exit(0)
+        finally:
+            os._exit(1)  # The app then works it out itself, and shows what went wrong.
     os.close(sink)
 
-    def collect() -> Sequence[Comparison]:
+    def collect() -> Document | None:
         with open(source, "rb") as pipe:
             sent = pipe.read()
-        whole = os.waitpid(child, 0)[1] == 0 and sent
-        return list(pickle.loads(sent)) if whole else compare()
+        return pickle.loads(sent) if os.waitpid(child, 0)[1] == 0 else None
 
     return collect
+
+
+def _first_document(view: View) -> Document:
+    from .document import Document
+    from .patch_words import about_patch, diff_of_patch
+
+    head = about_patch(view, view.ids[0], 0, [])
+    return Document([*head, *diff_of_patch(view.readings[0].survey, view.ids[0])]).warmed()

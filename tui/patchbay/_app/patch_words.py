@@ -6,8 +6,11 @@ import time
 from collections.abc import Sequence
 
 from .._ops.wording import remarks
+from .._planning.comparison import of_patch
 from .._planning.status import PatchStatus, State
+from .._planning.survey import Survey
 from .._writer.request import Entry
+from .document import Part
 from .spans import Line, paragraphs, state_span
 from .view import View
 
@@ -34,9 +37,13 @@ def about_patch(view: View, patch_id: str, node: int, names: Sequence[str]) -> l
     return [*lines, []] if lines else []
 
 
-def why_it_exists(status: PatchStatus) -> list[Line]:
-    about = [" ".join(block.split()) for block in status.about.split("\n\n") if block.strip()]
-    return [line for block in about for line in ([], [(block, "faint")])]
+def diff_of_patch(survey: Survey, patch_id: str) -> list[Part]:
+    """And beneath it, why the patch exists."""
+    parts: list[Part] = [*of_patch(survey, patch_id)]
+    for block in filter(str.strip, survey.status(patch_id).about.split("\n\n")):
+        parts += [[]] if parts else []
+        parts.append([(" ".join(block.split()), "faint")])
+    return parts
 
 
 def _remarks(status: PatchStatus) -> list[str]:

@@ -52,6 +52,8 @@ def _fitting(text: str, start: int, width: int) -> int:
 
 def folds(text: str, width: int, hang: int = 0, code: bool = False) -> list[tuple[int, int]]:
     """Where to cut text between words. Every piece but the first leaves room for an indent of `hang`."""
+    if cell_len(text) <= width:
+        return [(0, len(text))]
     cuts: list[tuple[int, int]] = []
     start = 0
     for word in (_CODE_WORD if code else _WORD).finditer(text):

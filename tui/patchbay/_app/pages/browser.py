@@ -55,6 +55,10 @@ class Browser(Page[Answer]):
     def detail(self) -> Detail:
         raise NotImplementedError
 
+    def prepared(self, detail: Detail) -> Document | None:
+        """On a worker's thread: the document, if it was begun elsewhere."""
+        return None
+
     def list_width(self, width: int) -> int | None:
         """None puts the list above the document."""
         return width * 2 // 5 if width >= BESIDE_FROM else None
@@ -95,8 +99,9 @@ class Browser(Page[Answer]):
         def build() -> Document:
             with self._one_load:
                 # Rows that the cursor only passed over are never worked out.
-                wanted = detail.load if self._shown.key == detail.key else None
-                return Document([*detail.head, *(wanted() if wanted else ())], context).warmed()
+                if detail.load is None or self._shown.key != detail.key:
+                    return Document(detail.head)
+                return self.prepared(detail) or Document([*detail.head, *detail.load()], context).warmed()
 
         try:
             document = self._documents[detail.key] = await in_thread(build)

@@ -7,14 +7,12 @@ from functools import partial
 from textual.app import ComposeResult
 
 from ..._ops.wording import count
-from ..._planning.comparison import of_patch
-from ..._planning.survey import Survey
 from ..actions import Action
-from ..document import Part
+from ..document import Document
 from ..flows import later
 from ..heading import banners, node_names
 from ..menu import menu
-from ..patch_words import about_patch, entry_line, why_it_exists
+from ..patch_words import about_patch, diff_of_patch, entry_line
 from ..spans import Line, column, error_lines, state_span
 from ..view import View
 from ..watching import watch
@@ -168,15 +166,15 @@ class PatchesPage(Browser[None]):
             return Detail("", [nothing if view.ids else [("A", "key"), (" adds a first patch.", "")]])
         survey = node.reading.survey
         head = about_patch(view, patch_id, session.node, self._names)
-        load = partial(self._compare, survey, patch_id) if patch_id in survey.ids else None
+        load = partial(diff_of_patch, survey, patch_id) if patch_id in survey.ids else None
         return Detail(f"{patch_id} on {name}" if name else patch_id, head, (survey, patch_id), load)
 
-    def _compare(self, survey: Survey, patch_id: str) -> list[Part]:
-        start, compare = self.app.start, None
-        if start.first == (survey, patch_id):
-            self.app.start, compare = start._replace(first=None, first_diff=None), start.first_diff
-        comparisons = compare() if compare else of_patch(survey, patch_id)
-        return [*comparisons, *why_it_exists(survey.status(patch_id))[0 if comparisons else 1 :]]
+    def prepared(self, detail: Detail) -> Document | None:
+        start = self.app.start
+        if start.first != detail.key or start.first_document is None:
+            return None
+        self.app.start = start._replace(first=None, first_document=None)
+        return start.first_document()
 
     def lead(self) -> Line:
         staged = len(self.app.session.staged)

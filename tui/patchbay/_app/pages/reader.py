@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -91,7 +92,7 @@ class Reader(Page[Answer]):
                 Action("pagedown ctrl+d J", "Next page", lambda: pane.scroll_lines(pane.page_height - 1)),
                 Action("pageup ctrl+u K", "Previous page", lambda: pane.scroll_lines(1 - pane.page_height)),
                 Action("g home", "To the top", lambda: pane.scroll_to_line(0)),
-                Action("G end", "To the end", lambda: pane.scroll_to_line(pane.last_top)),
+                Action("G end", "To the end", lambda: pane.scroll_to_line(sys.maxsize)),
                 Action("/ ctrl+f", "Search", self._search, "search"),
                 Action("n", "Next match", lambda: self._find(True), "next", no_search),
                 Action("N", "Previous match", lambda: self._find(False), "", no_search),

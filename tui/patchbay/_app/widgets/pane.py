@@ -9,12 +9,10 @@ from itertools import groupby
 
 from textual.strip import Strip
 
-from ..document import CODE, Document, Entry, Part
-from ..spans import Line, folds, shortened, width_of
+from ..document import Document, Entry, Part
+from ..layout import Layout, Stretch
+from ..spans import Line, shortened, width_of
 from .lines import Lines
-
-BOTH_NUMBERS_FROM = 100  # columns
-FULL_INDENT_FROM = 70
 
 _SIGNS = {"context": (" ", ""), "removed": ("-", "bad strong"), "added": ("+", "good strong")}
 
@@ -23,15 +21,13 @@ class Pane(Lines):
     def __init__(self, parts: Sequence[Part] = (), compact: bool = False, classes: str = "") -> None:
         super().__init__(classes=classes)
         self.document = Document(parts)
-        # A changed line is always shown whole. To make room, this cuts context and drops a hunk's own indent.
-        self.compact = compact
         self.sought: re.Pattern[str] | None = None
+        self._compact = compact
         self._mark: tuple[int, int] | None = None  # the entry last jumped to, and the top line then
-        self._rows: list[tuple[int, int, int]] = []  # an entry, and the characters of it on this row
-        self._laid_out_at = 0
+        self._folded: Layout | None = None
 
     def show(self, document: Document, keep_place: bool = False) -> None:
-        self.document, self._laid_out_at, self._rows, self._mark = document, 0, [], None
+        self.document, self._folded, self._mark = document, None, None
         if not keep_place:
             self.top = 0
         self.refresh(layout=self.styles.is_auto_height)
@@ -46,77 +42,53 @@ class Pane(Lines):
 
     def jump(self, targets: list[int], forward: bool, inclusive: bool = False) -> int:
         """Goes to the next of these entries, round the end if need be, and returns which it was."""
-        self.line_count(self.line_width)
-        if self._mark and self._mark[1] == self.top:
-            here = self._mark[0]
-        else:
-            here = self._rows[min(self.top, self.last_top)][0]
+        layout, top = self._folded_to(self.line_width), min(self.top, self.last_top)
+        here = self._mark[0] if self._mark and self._mark[1] == self.top else layout.rows[top].entry
         after = bisect_left(targets, here + (forward and not inclusive))
         number = (after if forward else after - 1) % len(targets)
-        self.scroll_to_line(bisect_left(self._rows, (targets[number],)))
+        self.scroll_to_line(layout.row_of(targets[number]))
         self._mark = (targets[number], self.top)
         return number
 
+    def scroll_to_line(self, top: int) -> None:
+        self._folded_to(self.line_width).count(top + self.page_height)
+        super().scroll_to_line(top)
+
     def line_count(self, width: int) -> int:
-        if width != self._laid_out_at:
-            first = self._rows[self.top][0] if self.top < len(self._rows) else None
-            self._laid_out_at, self._rows = width, self._lay_out(width)
-            if first is not None:
-                self.top = bisect_left(self._rows, (first,))
-        return len(self._rows)
+        return self._folded_to(width).count(self.top + 3 * self.app.size.height)
 
-    def _lay_out(self, width: int) -> list[tuple[int, int, int]]:
-        room = max(width - self._gutter_width(width), 4)
-        rows: list[tuple[int, int, int]] = []
-        for index, entry in enumerate(self.document.entries):
-            start = self._first_column(entry, width)
-            if entry.kind == "prose":
-                rows += [(index, *cut) for cut in folds(entry.text, width, _hang(entry, width))]
-            elif (
-                entry.kind not in CODE
-                or (len(entry.text) - start <= room and entry.text.isascii())
-                or (self.compact and entry.kind == "context")
-            ):
-                rows.append((index, start, len(entry.text)))
-            else:
-                cuts = folds(entry.text[start:], room, _code_hang(entry, start, room), code=True)
-                rows += [(index, start + first, start + last) for first, last in cuts]
-        return rows
-
-    def _first_column(self, entry: Entry, width: int) -> int:
-        return entry.margin if self.compact and width < FULL_INDENT_FROM else 0
-
-    def _gutter_width(self, width: int) -> int:
-        return (self.document.digits + 1) * (2 if width >= BOTH_NUMBERS_FROM else 1) + 2
+    def _folded_to(self, width: int) -> Layout:
+        earlier = self._folded
+        if earlier and earlier.width == width:
+            return earlier
+        layout = self._folded = Layout(self.document, width, self._compact)
+        if earlier and 0 < self.top < len(earlier.rows):
+            self.top = layout.row_of(earlier.rows[self.top].entry)
+        return layout
 
     def draw(self, index: int, width: int) -> Strip:
-        at, start, end = self._rows[index]
-        entry = self.document.entries[at]
+        layout = self._folded_to(width)
+        row = layout.rows[index]
+        entry = self.document.entries[row.entry]
         if entry.kind == "prose":
-            indent = " " * _hang(entry, width) if start else ""
-            return self.strip([(indent, ""), *self._spans(entry, start, end)], width)
+            return self.strip([(" " * (row.indent or 0), ""), *self._spans(entry, row.start, row.end)], width)
         if entry.kind == "file":
             name = shortened(entry.text, width - width_of(list(entry.spans)), keep_end=True)
             found = "match" if self.sought and self.sought.search(entry.text) else ""
             return self.strip([(name, f"accent strong {found}"), *entry.spans], width, "bar")
         if entry.kind == "hunk":
             return self.strip([(f"{entry.text} ", "faint"), ("─" * width, "rule")], width)
-        return self._code(entry, start, end, width)
+        return self._code(entry, row, layout)
 
-    def _code(self, entry: Entry, start: int, end: int, width: int) -> Strip:
-        first = self._first_column(entry, width)
-        numbers = (entry.old, entry.new) if width >= BOTH_NUMBERS_FROM else (entry.new or entry.old,)
-        digits = self.document.digits
-        gutter = "".join(f"{'' if start > first else number or '':>{digits}} " for number in numbers)
-        sign, role = _SIGNS[entry.kind]
-        indent = " " * _code_hang(entry, first, width - len(gutter) - 2) if start > first else ""
-        line = [(gutter, "faint"), (sign, role), ("›" if start > first else " ", "faint"), (indent, "")]
-        line += self._spans(entry, start, min(end, start + width))
-        if width_of(line) <= width or not (self.compact and entry.kind == "context"):
-            return self.strip(line, width, entry.kind)
-        return Strip.join(
-            [self.strip(line, width - 1, entry.kind), self.strip([("…", "faint")], 1, entry.kind)]
-        )
+    def _code(self, entry: Entry, row: Stretch, layout: Layout) -> Strip:
+        width, goes_on = layout.width, row.indent is not None
+        numbers = (entry.old, entry.new) if layout.both_numbers else (entry.new or entry.old,)
+        gutter = "".join(f"{'' if goes_on else number or '':>{self.document.digits}} " for number in numbers)
+        line = [(gutter, "faint"), _SIGNS[entry.kind], ("›" if goes_on else " ", "faint")]
+        line += [(" " * (row.indent or 0), ""), *self._spans(entry, row.start, row.end)]
+        if self._compact and entry.kind == "context" and width_of(line) > width:
+            return Strip.join([self.strip(line, width - 1), self.strip([("…", "faint")], 1)])
+        return self.strip(line, width, entry.kind)
 
     def _spans(self, entry: Entry, start: int, end: int) -> Line:
         roles = entry.roles()
@@ -128,13 +100,3 @@ class Pane(Lines):
             spans.append((entry.text[start : start + length], role))
             start += length
         return spans
-
-
-def _code_hang(entry: Entry, start: int, room: int) -> int:
-    return min(len(entry.text) - len(entry.text.lstrip()) - start + 2, room // 3)
-
-
-def _hang(entry: Entry, width: int) -> int:
-    """Folded prose lines up under its own indent, or under its last column if it is a table's row."""
-    columns = list(re.finditer(r"^ +|^[✓✗▲] | {2,}(?=\S)", entry.text[: width // 2]))
-    return columns[-1].end() if columns else 0
