@@ -213,6 +213,27 @@ def test_a_target_that_stops_making_sense_is_dropped(link_through, content, caus
         link_through(greets_then_sends(content)).discover(None)
 
 
+@pytest.mark.parametrize(
+    ("ask", "reply"),
+    [
+        (lambda link, _: link.discover(None), 7),
+        (lambda link, _: link.discover(None), install.Discovery(["/venv"], [])),
+        (lambda link, _: link.discover("/venv"), install.Install(*[None] * 7)),
+        (lambda link, found: link.serving(found), [install.Process(1, "vllm", "noon")]),
+        (lambda link, found: link.call(history.ledger, found), None),
+        (lambda link, found: link.call(history.stored, found, []), {"digest": "text"}),
+        (lambda link, found: link.call(reading.existing, found, []), {1}),
+    ],
+)
+def test_a_reply_of_the_wrong_shape_is_an_error_that_names_the_target(link_through, venv, ask, reply):
+    greeting, frame = b"\x01patchbay none 0\n", wire.encode((0, True, reply))
+    # It answers only once it has been written to, by when the call is waiting.
+    program = f"import os; os.write(1, {greeting!r}); os.read(0, 1); os.write(1, {frame!r})"
+    link = link_through(shlex.join([sys.executable, "-c", program]) + "; exec cat >/dev/null")
+    with pytest.raises(LinkError, match="test:node sent a reply that makes no sense"):
+        ask(link, venv.install)
+
+
 def test_a_python_that_does_not_work_is_passed_over_for_the_environments_own(link_through, venv, tmp_path):
     (tmp_path / "sh").symlink_to("/bin/sh")
     (tmp_path / "python3").symlink_to("/bin/false")

@@ -5,11 +5,12 @@ from __future__ import annotations
 import atexit
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
-from .._writer.install import Install, Process
+from .._writer.install import Discovery, Install, Process
 from .link import Link, Params, Result
-from .route import Route
+from .route import LinkError, Route
+from .shapes import has_shape, hints_of
 
 if TYPE_CHECKING:
     from .connection import Connection
@@ -29,18 +30,18 @@ class RemoteLink(Link):
     def call(self, function: Callable[Params, Result], *args: Params.args, **kwargs: Params.kwargs) -> Result:
         from .._writer.wire import name_of
 
-        return cast(Result, self._connected().call(name_of(function), args, kwargs))
+        return cast(Result, self._ask(name_of(function), hints_of(function)["return"], args, kwargs))
 
     def discover(self, env: str | None) -> tuple[list[Install], list[str]]:
         # By name, so that this side need not import them.
         if env is None:
-            installs, searched = self._connected().call("processes.discover_all", (), {})
+            installs, searched = self._ask("processes.discover_all", Discovery, (), {})
             return installs, searched
         self._env = env
-        return [self._connected().call("discovery.at_path", (env,), {})], [env]
+        return [self._ask("discovery.at_path", Install, (env,), {})], [env]
 
     def serving(self, install: Install) -> list[Process]:
-        return cast("list[Process]", self._connected().call("processes.serving", (install,), {}))
+        return cast("list[Process]", self._ask("processes.serving", list[Process], (install,), {}))
 
     def is_ephemeral(self) -> bool:
         child = self._connected().established()
@@ -53,6 +54,16 @@ class RemoteLink(Link):
             atexit.unregister(self.close)
             connection.close()
             self._route.clean_up()
+
+    def _ask(self, name: str, shape: Any, args: object, kwargs: object) -> Any:
+        reply = self._connected().call(name, args, kwargs)
+        if not has_shape(reply, shape):
+            raise LinkError(
+                f"{self.name} sent a reply that makes no sense.",
+                [f"It is not what {name} returns."],
+                "Check its Python, or name another with: --env /path/to/bin/python",
+            )
+        return reply
 
     def _connected(self) -> Connection:
         from .connection import Connection
