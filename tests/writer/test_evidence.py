@@ -6,7 +6,7 @@ import pytest
 
 from patchbay._writer import auditing
 from patchbay._writer.discovery import at_path
-from patchbay._writer.evidence import git_bytes
+from patchbay._writer.evidence import git_contents
 from patchbay._writer.install import NOT_SHIPPED, digest
 from patchbay._writer.reading import snapshot
 from tests.support.checkouts import commit, editable, git, link_to
@@ -21,7 +21,7 @@ def package(venv, tmp_path):
 
 
 def head(venv):
-    return git_bytes(at_path(os.fspath(venv.root)), "vllm/a.py")
+    return git_contents(at_path(os.fspath(venv.root)), ["vllm/a.py"]).get("vllm/a.py")
 
 
 def audit(venv):

@@ -5,9 +5,13 @@ import pytest
 
 from patchbay._writer.discovery import at_path
 from patchbay._writer.errors import PatchbayError
-from patchbay._writer.packages import identity, real_path
+from patchbay._writer.packages import Packages, identity
 from tests.support.checkouts import commit, editable
 from tests.support.venvs import Venv
+
+
+def real_path(install, path):
+    return Packages(install).real_path(path)
 
 
 @pytest.mark.parametrize("path", ["vllm/a.py", "vllm/new/deep.py", "new_package/x.py", "hook.pth"])

@@ -106,3 +106,8 @@ def test_few_paths_and_many_get_the_same_evidence(venv):
     many = snapshot(venv.install, few, ["vllm"]).shipped
     assert snapshot(venv.install, few).shipped == {path: many[path] for path in few[:-1]}
     assert few[-1] not in many
+
+
+def test_a_mount_point_may_hold_any_character():
+    table = b"36 35 98:0 /a\\040b /mnt/c\\011d\\134040\re\x0cf rw - ext4 /dev/x rw\n"
+    assert probing.mounts_in(table) == [("98:0", "/a b", "/mnt/c\td\\040\re\x0cf")]

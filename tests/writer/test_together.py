@@ -2,6 +2,8 @@ import threading
 
 import pytest
 
+from patchbay._writer.hashing import Hashing
+from patchbay._writer.install import digest
 from patchbay._writer.together import run_together
 
 
@@ -20,3 +22,13 @@ def test_a_failure_on_another_thread_is_raised():
 
     with pytest.raises(OSError, match="fsync failed"):
         run_together([job, job], 2)
+
+
+def test_files_are_hashed_where_no_further_thread_can_start(tmp_path, monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    (tmp_path / "a").write_bytes(b"a")
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    (hashed,) = Hashing().run({str(tmp_path / "a"): ""}).values()
+    assert hashed.digest == digest(b"a")

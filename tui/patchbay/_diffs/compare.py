@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from .._writer import errors
 from .._writer.hunks import Hunk, fits_of, lines_of
 
 Region = tuple[int, int, int, int]  # old start, old end, new start, new end; lines from 0, ends exclusive
@@ -60,10 +61,7 @@ def rows(before: bytes | None, after: bytes | None, context: int = 3, first_line
 
 
 def printable(line: bytes) -> str:
-    text = line.removesuffix(b"\n").decode(errors="backslashreplace")
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() or char == "\t" else ascii(char)[1:-1] for char in text)
+    return errors.printable(line.removesuffix(b"\n").decode(errors="backslashreplace"))
 
 
 def is_binary(content: bytes | None) -> bool:

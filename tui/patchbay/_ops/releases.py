@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from packaging.version import InvalidVersion, Version
 
 from .._writer.errors import PatchbayError, UsageError
+from .._writer.locking import try_to_take
 from .dialogue import Dialogue
 from .package_index import download_wheel
 from .places import cache_dir
@@ -99,7 +100,7 @@ def _workspace(version: str, dialogue: Dialogue) -> Iterator[str]:
     try:
         os.makedirs(_folder(version), exist_ok=True)
         with open(os.path.join(_folder(version), "lock"), "a") as lock:
-            while not _try_lock(lock.fileno()):
+            while not try_to_take(lock.fileno(), fcntl.LOCK_EX):
                 dialogue.progress(f"Waiting for another Patchbay to fetch vLLM {version}")
                 time.sleep(0.1)
             # What a kill or a power cut left behind.
@@ -117,11 +118,3 @@ def _workspace(version: str, dialogue: Dialogue) -> Iterator[str]:
             f"Cannot keep vLLM {version} in {_folder(version)}: {error.strerror}.",
             next_step="Free some space, or point XDG_CACHE_HOME at a writable folder.",
         ) from error
-
-
-def _try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

@@ -12,7 +12,7 @@ from .._writer import wire
 from .._writer.errors import PatchbayError
 from . import shipping
 from .child import Child, SilenceError
-from .route import LinkError, Route, printable, quoted, timeout_seconds
+from .route import LinkError, Route, masked, quoted, timeout_seconds
 
 PULSES_PER_TIMEOUT = 8
 # The target outwaits us, so that it gives up on a write only after we have.
@@ -149,7 +149,7 @@ class Connection:
             cause = f"it was silent for {self._timeout:g} s"
         except wire.WireError as error:
             child.end(wait=False)
-            cause = f"it sent something that is no reply ({printable(str(error))})"
+            cause = f"it sent something that is no reply ({masked(str(error))})"
             next_step = "Check that nothing started by its login keeps printing, and try again."
         return LinkError(f"Lost the link to {self._route.name}: {cause}.", quoted(child.complaint), next_step)
 
@@ -201,6 +201,6 @@ class Connection:
 def _copy(error: PatchbayError) -> PatchbayError:
     """One for each caller, and fit for the terminal."""
     copy = type(error).__new__(type(error))
-    next_step = printable(error.next_step) if error.next_step else None
-    PatchbayError.__init__(copy, printable(error.title), map(printable, error.details), next_step)
+    next_step = masked(error.next_step) if error.next_step else None
+    PatchbayError.__init__(copy, masked(error.title), map(masked, error.details), next_step)
     return copy

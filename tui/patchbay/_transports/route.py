@@ -74,11 +74,11 @@ def first_match(complaint: str, causes: Iterable[tuple[str, str, str]]) -> tuple
     )
 
 
-def printable(text: str) -> str:
+def masked(text: str) -> str:
     """Text from a target, made unable to drive the terminal."""
     return "".join(char if char.isprintable() or char in "\n\t" else "\ufffd" for char in text)
 
 
 def quoted(complaint: str) -> list[str]:
-    lines = [printable(line.strip())[:QUOTED_LINE_LENGTH] for line in complaint.splitlines() if line.strip()]
+    lines = [masked(line.strip())[:QUOTED_LINE_LENGTH] for line in complaint.splitlines() if line.strip()]
     return lines[-QUOTED_LINES:]

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from .discovery import first_install, install_in
 from .install import Install, Process
 from .interpreters import SITE_NAMES, is_python_name, python_in, sites_of
-from .probing import file_id, is_package, is_within, text_or_empty
+from .probing import bytes_or_empty, file_id, is_package, is_within, mounts_in, text_or_empty
 
 WORKER_PREFIX = "VLLM::"
 MAX_TITLE = 120
@@ -215,8 +215,7 @@ def _sees_our_folder(pid: int, folder: str) -> bool:
 def _mounted_from(process: str, folder: str) -> tuple[str, str] | None:
     """The device and the path on it. Unlike its root, another user's table of mounts is open to us."""
     source, longest = None, ""
-    for line in text_or_empty(f"/proc/{process}/mountinfo").splitlines():
-        device, root, point = (field.replace("\\040", " ") for field in line.split(" ")[2:5])
+    for device, root, point in mounts_in(bytes_or_empty(f"/proc/{process}/mountinfo")):
         if is_within(folder, point) and len(point) >= len(longest):
             source, longest = (device, os.path.normpath(f"{root}/{os.path.relpath(folder, point)}")), point
     return source and (source[0], source[1].lstrip("/"))

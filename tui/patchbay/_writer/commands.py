@@ -1,4 +1,4 @@
-"""Running a command on the target, beside files that were sent with it."""
+"""Running a command on the target, so that nothing it starts is left behind."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ import os
 import signal
 import subprocess
 import tempfile
-from typing import NamedTuple
+from functools import partial
+from typing import IO, NamedTuple
 
-from . import signals
+from . import disk, signals
 from .errors import PatchbayError
 from .paths import path_problem
 
@@ -29,31 +30,16 @@ def run_beside(
         for path, content in files.items():
             if problem := path_problem(path):
                 raise PatchbayError(f"{path!r} {problem}, so the command was not run.")
-            real = os.path.join(folder, path)
-            os.makedirs(os.path.dirname(real), exist_ok=True)
-            with open(real, "wb") as file:
-                file.write(content)
-            os.chmod(real, 0o755)
+            disk.create_file(os.path.join(folder, path), content, 0o755)
         try:
-            process = subprocess.Popen(
-                argv,
-                cwd=folder,
-                env={**os.environ, **environment},
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
+            process = start_apart(argv, {**os.environ, **environment}, output.fileno(), folder)
         except OSError as error:
             raise PatchbayError(
                 f"{argv[0]} cannot be run on the target: {error.strerror}.",
                 next_step="Use an image that has it.",
             ) from error
 
-        def stop() -> None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-
+        stop = partial(kill_group, process)
         signals.before_dying.append(stop)
         try:
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -63,5 +49,27 @@ def run_beside(
             signals.before_dying.remove(stop)
             stop()
         process.wait()
-        output.seek(max(0, output.seek(0, os.SEEK_END) - KEPT_OUTPUT_BYTES))
-        return Finished(status, output.read().decode(errors="replace"))
+        return Finished(status, tail_of(output))
+
+
+def start_apart(
+    argv: list[str],
+    environment: dict[str, str],
+    output: int,
+    folder: str | None = None,
+    stdin: int = subprocess.DEVNULL,
+) -> subprocess.Popen[bytes]:
+    """In a session of its own, for `kill_group`. Both its streams go to `output`."""
+    return subprocess.Popen(
+        argv, cwd=folder, env=environment, stdin=stdin, stdout=output, stderr=output, start_new_session=True
+    )
+
+
+def kill_group(process: subprocess.Popen[bytes]) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+def tail_of(output: IO[bytes], size: int = KEPT_OUTPUT_BYTES) -> str:
+    output.seek(max(0, output.seek(0, os.SEEK_END) - size))
+    return output.read(size).decode(errors="replace")

@@ -11,7 +11,7 @@ from functools import partial
 
 from .errors import PatchbayError
 from .install import Install
-from .together import run_together
+from .together import run_together, usable_cores
 
 MAX_SECONDS = 120
 MAX_WORKERS = 4
@@ -49,9 +49,8 @@ def usable_python(install: Install) -> str | None:
 
 
 def _share_out(sources: Sources) -> list[Sources]:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
     worthwhile = sum(len(source) for _, source in sources) // _BYTES_WORTH_A_PROCESS
-    count = max(1, min(cores, MAX_WORKERS, worthwhile, len(sources)))
+    count = max(1, min(usable_cores(), MAX_WORKERS, worthwhile, len(sources)))
     by_size = sorted(sources, key=lambda item: -len(item[1]))
     return [by_size[start::count] for start in range(count)]
 

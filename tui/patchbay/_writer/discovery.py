@@ -11,6 +11,7 @@ from .errors import PatchbayError
 from .install import Discovery, Install
 from .interpreters import (
     is_python_name,
+    is_venv,
     prefix_of,
     python_for,
     python_in,
@@ -145,7 +146,7 @@ def _of_interpreter(python: str) -> tuple[Install | None, list[str]]:
             if install:
                 return install, []
             looked.update(dict.fromkeys(sites or [f"{prefix_of(python)}/lib/python3*/site-packages"]))
-        if not os.path.islink(python) or os.path.isfile(f"{prefix_of(python)}/pyvenv.cfg"):
+        if not os.path.islink(python) or is_venv(prefix_of(python)):
             break
         python = os.path.normpath(
             os.path.join(os.path.realpath(os.path.dirname(python)), os.readlink(python))

@@ -80,6 +80,15 @@ def remove_if_empty(folder: str) -> None:
         os.rmdir(folder)
 
 
+def create_file(path: str, content: bytes, mode: int | None = None) -> None:
+    """With its folders, and with no fsync. Always a new file, so never one written through a link."""
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(path, "xb") as file:
+        file.write(content)
+        if mode is not None:
+            os.fchmod(file.fileno(), mode)
+
+
 def make_folder(folder: str, access: Access) -> None:
     os.mkdir(folder, access.mode)
     grant(folder, access)

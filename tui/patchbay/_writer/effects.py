@@ -15,7 +15,6 @@ from .request import Change
 MAX_CHANGED_BYTES = 256 << 20
 MAX_CHANGED_FILES = 10_000
 MAX_NAMED = 5
-KEPT_OUTPUT_BYTES = 64 << 10
 
 # Where the images that mods are written for keep vLLM.
 USUAL_SITES = (

@@ -38,3 +38,10 @@ class IncompleteError(PatchbayError):
 
 class StaleError(PatchbayError):
     """The files or the history moved after the plan was made. Planning again may well succeed."""
+
+
+def printable(text: str) -> str:
+    """With control characters, escape sequences among them, spelled out. Newlines and tabs stay."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() or char in "\n\t" else ascii(char)[1:-1] for char in text)

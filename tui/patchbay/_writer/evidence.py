@@ -74,7 +74,3 @@ def git_contents(install: Install, paths: list[str]) -> dict[str, bytes]:
         if package.editable:
             contents.update(package.checkout.contents(paths))
     return contents
-
-
-def git_bytes(install: Install, path: str) -> bytes | None:
-    return git_contents(install, [path]).get(path)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import os
-import threading
 from collections import deque
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
 from .probing import open_regular
+from .together import run_together, usable_cores
 
 MAX_THREADS = 8
 _CHUNK_BYTES = 256 << 10  # stays in the processor's cache between the read and the hash
@@ -58,12 +59,8 @@ class Hashing:
                     results[path] = error
 
         # Small files are mostly Python's own work, and threads that share them only fight for its lock.
-        helpers = [threading.Thread(target=work, args=(True,), daemon=True) for _ in range(_helper_count())]
-        for helper in helpers:
-            helper.start()
-        work(largest_first=False)
-        for helper in helpers:
-            helper.join()
+        threads = max(2, min(usable_cores(), MAX_THREADS))
+        run_together([partial(work, largest_first=number > 0) for number in range(threads)], threads)
         return results
 
     def _hash(self, path: str, object_id: str, buffer: memoryview) -> Hashed:
@@ -79,8 +76,3 @@ class Hashing:
         finally:
             os.close(descriptor)
         return Hashed(content.hexdigest(), blob.hexdigest() if blob else "")
-
-
-def _helper_count() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(cores, MAX_THREADS) - 1)

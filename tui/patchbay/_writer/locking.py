@@ -34,12 +34,12 @@ def acquire(site_packages: str) -> int:
 def is_held(site_packages: str) -> bool:
     descriptor = os.open(site_packages, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        return not _take(descriptor, fcntl.LOCK_SH)
+        return not try_to_take(descriptor, fcntl.LOCK_SH)
     finally:
         os.close(descriptor)
 
 
-def _take(descriptor: int, kind: int) -> bool:
+def try_to_take(descriptor: int, kind: int) -> bool:
     try:
         fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -49,7 +49,7 @@ def _take(descriptor: int, kind: int) -> bool:
 
 def _wait(descriptor: int, site_packages: str) -> None:
     deadline = time.monotonic() + MAX_WAIT_SECONDS
-    while not _take(descriptor, fcntl.LOCK_EX):
+    while not try_to_take(descriptor, fcntl.LOCK_EX):
         if time.monotonic() > deadline:
             raise PatchbayError(
                 "Another write is under way, so nothing was written.",

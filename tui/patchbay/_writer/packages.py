@@ -97,6 +97,7 @@ class Packages:
         return f"{install.site_packages}/{name}", install.site_packages, False
 
     def real_path(self, path: str) -> str:
+        """The last component may be a symbolic link, and is not followed."""
         problem = path_problem(path) or (path.startswith(".") and "does not start with a package's name")
         if problem:
             raise PatchbayError(
@@ -124,11 +125,6 @@ class Packages:
         if folder not in self._real_folders:
             self._real_folders[folder] = os.path.realpath(folder)
         return self._real_folders[folder]
-
-
-def real_path(install: Install, path: str) -> str:
-    """The last component may be a symbolic link, and is not followed."""
-    return Packages(install).real_path(path)
 
 
 def identity(install: Install, package: str) -> str:

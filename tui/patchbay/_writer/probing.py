@@ -67,3 +67,15 @@ def file_id(path: str) -> tuple[int, int] | None:
 def cause_of(error: OSError) -> str:
     cause = error.strerror or str(error)
     return cause[:1].lower() + cause[1:]
+
+
+def mounts_in(mountinfo: bytes) -> list[tuple[str, str, str]]:
+    """Each mount's device, its root on that device, and its mount point."""
+    rows = (line.split(" ") for line in os.fsdecode(mountinfo).split("\n") if line)
+    return [(row[2], _unescaped(row[3]), _unescaped(row[4])) for row in rows]
+
+
+def _unescaped(field: str) -> str:
+    """The kernel writes a space, a tab, a newline and a backslash as three octal digits."""
+    start, *escapes = field.split("\\")
+    return start + "".join(chr(int(each[:3], 8)) + each[3:] for each in escapes)

@@ -13,7 +13,6 @@ from contextlib import ExitStack, suppress
 from . import commands, disk, locking, signals
 from .baseline import Baseline
 from .effects import (
-    KEPT_OUTPUT_BYTES,
     USUAL_SITES,
     Effects,
     Tally,
@@ -76,8 +75,7 @@ def record(install: Install, argv: list[str], attached: bool) -> Effects:
             with signals.uninterrupted():
                 signals.before_dying.remove(put_back)
                 put_back()
-        output.seek(max(0, output.seek(0, os.SEEK_END) - KEPT_OUTPUT_BYTES))
-        return tally.effects(status, output.read().decode(errors="replace"))
+        return tally.effects(status, commands.tail_of(output))
 
 
 def in_throwaway_container(
@@ -122,9 +120,7 @@ def _baseline(install: Install, tally: Tally) -> Baseline:
 
 def _environment(install: Install, shims: str) -> dict[str, str]:
     for name in ("python", "python3"):
-        with open(f"{shims}/{name}", "wb") as file:
-            file.write(python_shim(install))
-        os.chmod(f"{shims}/{name}", 0o755)
+        disk.create_file(f"{shims}/{name}", python_shim(install), 0o755)
     programs = [shims, *([os.path.dirname(install.python)] if install.python else [])]
     path = os.pathsep.join([*programs, os.environ.get("PATH", os.defpath)])
     return {**variables(install, install.site_packages), "PATH": path}
@@ -134,14 +130,7 @@ def _start(argv: list[str], environment: dict[str, str], output: int | None) -> 
     try:
         if output is None:
             return subprocess.Popen(argv, env=environment, stdout=2)
-        return subprocess.Popen(
-            argv,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
+        return commands.start_apart(argv, environment, output)
     except OSError as error:
         raise PatchbayError(
             f"{argv[0]} cannot be run: {error.strerror}.", next_step="For a script, write: -- bash SCRIPT"
@@ -149,11 +138,10 @@ def _start(argv: list[str], environment: dict[str, str], output: int | None) -> 
 
 
 def _end(process: subprocess.Popen[bytes], with_its_group: bool) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        if with_its_group:
-            os.killpg(process.pid, signal.SIGKILL)
-        elif process.returncode is None:
-            _kill_with_descendants(process.pid)
+    if with_its_group:
+        commands.kill_group(process)
+    elif process.returncode is None:
+        _kill_with_descendants(process.pid)
     if process.returncode is None:
         with suppress(ChildProcessError):  # not `wait`, whose lock a signal may have interrupted
             process.returncode = os.waitstatus_to_exitcode(os.waitpid(process.pid, 0)[1])

@@ -11,7 +11,8 @@ import time
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from .effects import KEPT_OUTPUT_BYTES, USUAL_SITES, Effects, Tally, failed_connections, python_of, variables
+from .commands import KEPT_OUTPUT_BYTES
+from .effects import USUAL_SITES, Effects, Tally, failed_connections, python_of, variables
 from .errors import PatchbayError
 from .install import Install
 from .paths import path_problem

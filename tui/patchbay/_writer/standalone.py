@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from . import discovery, history, reading, transaction
 from .bundle import Bundle, Step, decode
-from .errors import IncompleteError, PatchbayError, StaleError
+from .errors import IncompleteError, PatchbayError, StaleError, printable
 from .fitting import Fitted, fit
 from .install import Install, Snapshot, digest
 from .request import Change, Ledger, Request
@@ -37,7 +37,7 @@ def main(patches: bytes, argv: list[str]) -> int:
                 if not attempts_left:
                     raise
     except PatchbayError as error:
-        print(_printable(str(error)), file=sys.stderr)
+        print(printable(str(error)), file=sys.stderr)
         return error.exit_status
     except KeyboardInterrupt:
         print("Interrupted. The patches are all there or not at all; run it again.", file=sys.stderr)
@@ -45,12 +45,8 @@ def main(patches: bytes, argv: list[str]) -> int:
     return 0
 
 
-def _printable(text: str) -> str:
-    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
-
-
 def _say(text: str) -> None:
-    print(_printable(text), flush=True)
+    print(printable(text), flush=True)
 
 
 def _find(env: str | None) -> Install:

@@ -1,7 +1,8 @@
-"""Jobs that mostly wait, run side by side. concurrent.futures costs more to import than this saves."""
+"""Jobs run side by side. concurrent.futures costs more to import than this saves."""
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -35,3 +36,7 @@ def run_together(jobs: Sequence[Callable[[], Result]], threads: int) -> list[Res
     if failures:
         raise failures[0]
     return results
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

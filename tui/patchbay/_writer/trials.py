@@ -11,6 +11,7 @@ import subprocess
 import tempfile
 from typing import NamedTuple
 
+from .commands import kill_group, start_apart, tail_of
 from .compiling import usable_python
 from .errors import PatchbayError
 from .install import Install
@@ -51,14 +52,12 @@ def start(install: Install, files: dict[str, bytes], paths: list[str], flags: li
             with open(os.path.join(folder, os.path.basename(name)), "wb") as file:
                 file.write(content)
         with open(os.path.join(folder, "output"), "ab") as output:
-            _running[folder] = subprocess.Popen(
+            _running[folder] = start_apart(
                 [python, "-B", "-u", *flags, os.path.join(folder, "trial.py")],
-                cwd=folder,
-                env={**variables, "PYTHONDONTWRITEBYTECODE": "1"},
+                {**variables, "PYTHONDONTWRITEBYTECODE": "1"},
+                output.fileno(),
+                folder,
                 stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
             )
     except OSError as error:
         if folder:
@@ -76,9 +75,7 @@ def wait(token: str, seconds: float) -> Progress:
         with open(os.path.join(token, "reports"), encoding="ascii", errors="replace") as file:
             reports = file.read().split("\n")[:-1]
         with open(os.path.join(token, "output"), "rb") as output:
-            size = output.seek(0, os.SEEK_END)
-            output.seek(max(0, size - KEPT_OUTPUT_BYTES))
-            tail = output.read(KEPT_OUTPUT_BYTES).decode(errors="replace")
+            tail, size = tail_of(output, KEPT_OUTPUT_BYTES), output.seek(0, os.SEEK_END)
     except OSError as error:
         raise PatchbayError(f"The results of the trial were lost: {error}.") from error
     if size > MAX_OUTPUT_BYTES:
@@ -94,8 +91,7 @@ def wait(token: str, seconds: float) -> Progress:
 def stop(token: str) -> None:
     """Ends it, with all that it started, and removes its folder."""
     process = _process(token)
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGKILL)
+    kill_group(process)
     process.communicate()
     del _running[token]
     shutil.rmtree(token, ignore_errors=True)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
 
 from . import bytecode, compiling, disk, history, reading
 from .errors import PatchbayError, StaleError
 from .install import Install, digest
 from .packages import Packages
+from .probing import mounts_in
 from .request import Change, Request
 from .store import State, Store
 
@@ -143,9 +143,8 @@ def _resolve_folder(file: str) -> str:
 def _mount_points() -> dict[str, set[str]]:
     """The folders in which each name is mounted. A bind mount can share its parent's device number."""
     mounts: dict[str, set[str]] = {}
-    for line in (disk.read("/proc/self/mountinfo") or b"").splitlines():
-        point = re.sub(rb"\\([0-7]{3})", lambda escape: bytes([int(escape[1], 8)]), line.split(b" ")[4])
-        folder, name = os.path.split(os.fsdecode(point))
+    for _, _, point in mounts_in(disk.read("/proc/self/mountinfo") or b""):
+        folder, name = os.path.split(point)
         mounts.setdefault(name, set()).add(folder)
     return mounts
 

@@ -7,14 +7,13 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import stat
 from collections.abc import Iterator
 
-from . import kernel
+from . import disk, kernel
 from .effects import USUAL_SITES, Tally, python_of, python_shim
 from .install import Install
-from .probing import is_within, names_in, read_regular, text_or_empty
+from .probing import bytes_or_empty, is_within, mounts_in, names_in, read_regular
 
 MAX_WRITTEN_BYTES = 2 << 30
 MAX_WRITTEN_FILES = 200_000
@@ -38,7 +37,7 @@ class View:
         self._uppers: dict[str, str] = {}  # by the folder that each lies over
         self._furniture: set[str] = set()  # what we put there ourselves
         self._shown: list[str] = []
-        self._mounts = _mount_points()
+        self._mounts = sorted({point for _, _, point in mounts_in(bytes_or_empty("/proc/self/mountinfo"))})
         self._linked = _linked_files(tally)
         site = os.path.realpath(install.site_packages)
         self._aliases = [alias for alias in USUAL_SITES if os.path.realpath(alias) != site]
@@ -174,10 +173,8 @@ class View:
                     self._furnish(f"{programs}/{name}", python_shim(self._install))
 
     def _furnish(self, path: str, content: bytes) -> None:
-        os.makedirs(os.path.dirname(self.root + path), exist_ok=True)
-        with open(self.root + path, "xb") as file:
-            file.write(content)
-        os.chmod(self.root + path, 0o755 if content.startswith(b"#!") or path.endswith(".sh") else 0o644)
+        is_program = content.startswith(b"#!") or path.endswith(".sh")
+        disk.create_file(self.root + path, content, 0o755 if is_program else 0o644)
         self._furniture.add(path)
 
     def _compare(self, top: str, top_upper: str) -> None:
@@ -233,8 +230,3 @@ def _linked_files(tally: Tally) -> dict[str, str]:
     links = (path for root in tally.roots for path in _entries(root) if os.path.islink(path))
     targets = {os.path.realpath(link): link for link in links if os.path.isfile(link)}
     return {target: link for target, link in targets.items() if tally.logical(target) is None}
-
-
-def _mount_points() -> list[str]:
-    points = (line.split(" ")[4] for line in text_or_empty("/proc/self/mountinfo").splitlines())
-    return sorted({re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), point) for point in points})
