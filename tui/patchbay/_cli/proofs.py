@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +10,7 @@ from .._ops.proof import DEFAULT_SECONDS, Outcome, Proof
 from .._ops.status import read
 from .._planning.wish import Wish
 from .call import Call
+from .options import seconds
 from .terminal import Terminal
 from .writing import fulfil
 
@@ -19,7 +20,7 @@ _STYLES = {Outcome.PASSED: "green", Outcome.FAILED: "red", Outcome.NOT_VERIFIABL
 def add_timeout(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--timeout",
-        type=_seconds,
+        type=seconds,
         default=DEFAULT_SECONDS,
         metavar="SECONDS",
         help=f"for one patch's imports and probe (default {DEFAULT_SECONDS:g})",
@@ -61,9 +62,3 @@ def print_proofs(terminal: Terminal, proofs: Sequence[Proof]) -> None:
 
 def proofs_json(proofs: Sequence[Proof]) -> list[dict[str, Any]]:
     return [{**proof._asdict(), "outcome": proof.outcome.value} for proof in proofs]
-
-
-def _seconds(text: str) -> float:
-    if not text.replace(".", "", 1).isdecimal() or not float(text):
-        raise ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
-    return float(text)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from argparse import ArgumentParser
 from collections.abc import Callable
 from typing import Any
 
@@ -15,22 +14,6 @@ from .._planning.wish import Wish
 from .call import Call, servers_json
 
 Planner = Callable[[list[Environment]], list[Write]]
-
-
-def add_dry_run(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--dry-run", "-n", action="store_true", help="show the diff and check it; write nothing"
-    )
-
-
-def add_local_files(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--file",
-        action="append",
-        default=[],
-        metavar="PATH",
-        help="a local copy of a file that a patch downloads",
-    )
 
 
 def fulfil(call: Call, wish: Wish, gate: Gate | None = None, action: str = "") -> int:

@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from .._planning.comparison import Comparison
 from .._writer import evidence, history, reading
 from .._writer.errors import PatchbayError
 from .._writer.install import digest
-from .._writer.probing import MAX_FILE_BYTES, open_regular
 from .audit import Audit, AuditedFile
 from .dialogue import Dialogue
-
-if TYPE_CHECKING:
-    from zipfile import ZipFile
 
 
 class Sources(NamedTuple):
@@ -95,34 +91,9 @@ def _published(version: str | None, dialogue: Dialogue) -> str:
 
 
 def _members(wheel: str, paths: list[str], dialogue: Dialogue) -> dict[str, bytes | None]:
-    import lzma
-    import zipfile
-    import zlib
+    from .zips import wheel_files  # Most audits open no wheel.
 
-    unreadable = (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
-    try:
-        with open(open_regular(wheel)[0], "rb") as file, zipfile.ZipFile(file) as archive:
-            members = {}
-            for number, path in enumerate(paths):
-                dialogue.progress("Reading the wheel", number, len(paths) if len(paths) > 100 else None)
-                members[path] = _member(archive, path)
-            return members
-    except unreadable as error:
-        raise PatchbayError(
-            f"Cannot read the wheel {wheel}: {getattr(error, 'strerror', None) or error}.",
-            next_step="Give the .whl file that this build was installed from, or use --fetch.",
-        ) from error
-
-
-def _member(archive: ZipFile, path: str) -> bytes | None:
-    try:
-        member = archive.getinfo(path)
-    except KeyError:
-        return None
-    if member.file_size > MAX_FILE_BYTES:
-        return None
-    with archive.open(member) as file:
-        return file.read(member.file_size + 1)
+    return wheel_files(wheel, paths, dialogue)
 
 
 def _why_lacking(path: str, shipped: str, wheels: list[str]) -> str:

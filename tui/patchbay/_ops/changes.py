@@ -5,12 +5,13 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 
-from .._writer import history, transaction
+from .._writer import transaction
 from .._writer.errors import PatchbayError, StaleError
 from .._writer.request import Ledger
 from .commit import Done, Gate, commit
 from .dialogue import Dialogue
 from .environments import Environment, on_all
+from .history import read_ledgers
 from .proposal import Write
 
 MAX_ATTEMPTS = 200
@@ -58,13 +59,9 @@ def carry_out(
         attempts += 1
 
 
-def _ledgers(environments: Sequence[Environment]) -> list[Ledger]:
-    return on_all(lambda each: each.link.call(history.ledger, each.install), environments)
-
-
 def _moved(environments: Sequence[Environment], before: list[Ledger]) -> bool:
     try:
-        now = _ledgers(environments)
+        now = read_ledgers(environments)
     except PatchbayError:
         return False
     return any(new.busy or new.last_change != old.last_change for old, new in zip(before, now, strict=True))
@@ -73,7 +70,7 @@ def _moved(environments: Sequence[Environment], before: list[Ledger]) -> bool:
 def _quiet_ledgers(environments: Sequence[Environment], dialogue: Dialogue) -> list[Ledger]:
     deadline = time.monotonic() + MAX_WAIT_SECONDS
     while True:
-        ledgers = _ledgers(environments)
+        ledgers = read_ledgers(environments)
         if not any(ledger.busy for ledger in ledgers):
             return ledgers
         if time.monotonic() > deadline:

@@ -6,10 +6,14 @@ from collections.abc import Sequence
 
 from .._planning.comparison import Comparison
 from .._writer import history
-from .._writer.request import Entry
+from .._writer.request import Entry, Ledger
 from .environments import Environment, on_all
 from .nodes import RECENT_ENTRIES
 from .proposal import Write
+
+
+def read_ledgers(environments: Sequence[Environment]) -> list[Ledger]:
+    return on_all(lambda each: each.link.call(history.ledger, each.install), environments)
 
 
 def entries(environment: Environment, limit: int | None = None) -> list[Entry]:
@@ -44,7 +48,7 @@ def _step(environments: Sequence[Environment], undo: bool) -> list[Write]:
 
 
 def _taking_part(environments: Sequence[Environment], undo: bool) -> Sequence[Environment]:
-    ledgers = on_all(lambda each: each.link.call(history.ledger, each.install), environments)
+    ledgers = read_ledgers(environments)
     nexts = {
         environment: entry
         for environment, ledger in zip(environments, ledgers, strict=True)

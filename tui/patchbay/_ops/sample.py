@@ -9,6 +9,7 @@ import sys
 from typing import NamedTuple
 
 from .._diffs.compare import unified
+from .._writer.disk import create_file
 from .sample_sources import SHIPPED
 
 SAMPLE_VERSION = "0.0+sample"
@@ -94,7 +95,4 @@ def _record_row(path: str, content: bytes) -> str:
 
 def _write(folder: str, files: dict[str, str]) -> None:
     for name, text in files.items():
-        path = os.path.join(folder, name)
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        with open(path, "xb") as file:
-            file.write(text.encode())
+        create_file(os.path.join(folder, name), text.encode())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import os
 import re
 import sys
@@ -11,7 +10,7 @@ from urllib.parse import urlsplit
 
 from .._catalog.attachments import FolderAttachments
 from .._catalog.entries import DIFF_SUFFIXES, MANIFEST
-from .._catalog.limits import MAX_PATCH_BYTES, MAX_PATCH_FILES
+from .._catalog.limits import MAX_PATCH_BYTES
 from .._writer.errors import PatchbayError, UsageError
 from .._writer.paths import path_problem
 from .dialogue import Dialogue
@@ -92,7 +91,9 @@ def _limited(content: bytes, origin: str) -> bytes:
 
 def _by_content(origin: str, name: str, content: bytes) -> Diff | Mod:
     if content.startswith(b"PK") and (name.endswith(".zip") or content[2:4] == b"\3\4"):
-        return _mod(origin, _unzipped(origin, content))
+        from .zips import mod_files
+
+        return _mod(origin, mod_files(origin, content))
     if name.endswith((".py", ".sh")) or (content.startswith(b"#!") and not name.endswith(DIFF_SUFFIXES)):
         entry = "script" if path_problem(name) else name
         return Mod(origin, {entry: content}, entry)
@@ -129,36 +130,3 @@ def _no_entry(origin: str, names: list[str]) -> PatchbayError:
             f"Add one of its files: {', '.join(usable[:5])}" if usable else "It has no diff or script either."
         )
     return PatchbayError(f"{origin} has no {ENTRY}, so it is no mod.", next_step=way)
-
-
-def _unzipped(origin: str, content: bytes) -> dict[str, bytes]:
-    import lzma
-    import stat
-    import zipfile
-    import zlib
-
-    files: dict[str, bytes] = {}
-    try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            members = [each for each in archive.infolist() if not each.filename.endswith(("/", "\\"))]
-            if len(members) > MAX_PATCH_FILES or sum(each.file_size for each in members) > MAX_PATCH_BYTES:
-                raise ValueError(f"it holds over {MAX_PATCH_FILES:,} files or {MAX_PATCH_BYTES >> 20} MiB")
-            for member in members:
-                name = member.filename.replace("\\", "/").removeprefix("./")
-                is_link = stat.S_ISLNK(member.external_attr >> 16)
-                if problem := "is a symbolic link" if is_link else path_problem(name):
-                    raise ValueError(f"{name!r} {problem}")
-                if not name.startswith("__MACOSX/"):
-                    with archive.open(member) as file:
-                        files[name] = file.read(member.file_size)
-    except (
-        OSError,
-        EOFError,
-        ValueError,
-        RuntimeError,
-        zipfile.BadZipFile,
-        zlib.error,
-        lzma.LZMAError,
-    ) as error:
-        raise PatchbayError(f"Cannot unpack {origin}: {error}.", next_step="Give the mod's folder.") from None
-    return files

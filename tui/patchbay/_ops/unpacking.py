@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import base64
 import csv
-import hashlib
 import io
 import os
 import re
 import zipfile
-import zlib
 
+from .._writer.disk import create_file
+from .._writer.distributions import recorded_digest
 from .._writer.errors import PatchbayError
+from .._writer.install import digest
 from .._writer.paths import path_problem
 from .dialogue import Dialogue
+from .zips import DAMAGE
 
 MAX_MEMBERS = 200_000
 MAX_SOURCE_BYTES = 16 << 20  # Anything larger is a compiled program.
@@ -21,7 +22,7 @@ MAX_UNPACKED_BYTES = 2 << 30
 
 _LIBRARY = re.compile(r"\.so(\.\d+)*$")
 _RECORD = re.compile(r"[^/]+\.dist-info/RECORD")
-_DAMAGE = (zipfile.BadZipFile, zlib.error, csv.Error, EOFError, ValueError, RuntimeError)
+_UNSOUND: tuple[type[Exception], ...] = (*DAMAGE, csv.Error, FileExistsError, NotADirectoryError)
 
 
 def unpack_sources(wheel: str, folder: str, dialogue: Dialogue, label: str) -> None:
@@ -35,8 +36,8 @@ def unpack_sources(wheel: str, folder: str, dialogue: Dialogue, label: str) -> N
                 if member.filename != record:
                     content = archive.read(member)
                     _check(member.filename, content, rows)
-                    _write(folder, member.filename, content)
-    except (*_DAMAGE, FileExistsError, NotADirectoryError) as error:
+                    create_file(os.path.join(folder, member.filename), content)
+    except _UNSOUND as error:
         raise PatchbayError(
             f"{os.path.basename(wheel)} is not a sound wheel.",
             [str(error)],
@@ -44,7 +45,7 @@ def unpack_sources(wheel: str, folder: str, dialogue: Dialogue, label: str) -> N
         ) from error
     kept = io.StringIO()
     csv.writer(kept).writerows(rows[member.filename] for member in members if member.filename in rows)
-    _write(folder, record, kept.getvalue().encode())
+    create_file(os.path.join(folder, record), kept.getvalue().encode())
 
 
 def _sources(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
@@ -70,16 +71,6 @@ def _record(archive: zipfile.ZipFile, members: list[zipfile.ZipInfo]) -> tuple[s
 
 
 def _check(name: str, content: bytes, rows: dict[str, list[str]]) -> None:
-    algorithm, _, recorded = rows[name][1].partition("=") if name in rows else ("", "", "")
-    if algorithm == "sha256":
-        found = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode()
-        if found.rstrip("=") != recorded.rstrip("="):
-            raise ValueError(f"{name} does not have the digest that its RECORD gives.")
-
-
-def _write(folder: str, name: str, content: bytes) -> None:
-    """Always a new plain file, so that no member can be a link or be written through one."""
-    path = os.path.join(folder, name)
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    with open(path, "xb") as file:
-        file.write(content)
+    field = rows[name][1] if name in rows else ""
+    if field.partition("=")[0] == "sha256" and recorded_digest(field) != digest(content):
+        raise ValueError(f"{name} does not have the digest that its RECORD gives.")

@@ -10,6 +10,7 @@ from argparse import ArgumentParser, ArgumentTypeError
 from ..._ops.adopting import MOD_SECONDS, add
 from ..adopted import report_adopted
 from ..call import Call
+from ..options import seconds
 
 TAKES_COMMAND = True
 EXAMPLES = """\
@@ -47,7 +48,7 @@ def configure(parser: ArgumentParser) -> None:
     )
     parser.add_argument(
         "--timeout",
-        type=_seconds,
+        type=seconds,
         default=MOD_SECONDS,
         metavar="SECONDS",
         help=f"how long the script may run (default {MOD_SECONDS:g})",
@@ -77,9 +78,3 @@ def _variable(text: str) -> tuple[str, str]:
     if not equals or not name.isidentifier():
         raise ArgumentTypeError(f"{text!r} is not NAME=VALUE")
     return name, value
-
-
-def _seconds(text: str) -> float:
-    if not text.replace(".", "", 1).isdecimal() or not 0 < float(text) < 1e6:
-        raise ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
-    return float(text)

@@ -8,8 +8,9 @@ from argparse import ArgumentParser
 from ..._planning.wish import Wish
 from ..._writer.errors import UsageError
 from ..call import Call
+from ..options import add_dry_run, add_force, add_local_files
 from ..proofs import add_timeout, fulfil_and_verify
-from ..writing import add_dry_run, add_local_files, fulfil
+from ..writing import fulfil
 
 EXAMPLES = """\
 patchbay apply hybrid-loader --dry-run
@@ -21,7 +22,7 @@ patchbay apply --wiped"""
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("ids", nargs="*", metavar="ID", help="the patches to put on")
     parser.add_argument("--wiped", action="store_true", help="put back what a reinstall wiped, where it fits")
-    parser.add_argument("--force", action="store_true", help="overwrite drift; undo brings it back")
+    add_force(parser)
     parser.add_argument(
         "--verify", action="store_true", help="import what it touches and run its probe; roll back on failure"
     )

@@ -7,7 +7,7 @@ run. The files come back byte for byte, and the history gains nothing."""
 from __future__ import annotations
 
 import signal
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -16,6 +16,7 @@ from ..._ops.health_check import HealthCheck
 from ..._ops.wording import count
 from ..._writer.errors import UsageError
 from ..call import Call
+from ..options import seconds
 
 TAKES_COMMAND = True
 EXAMPLES = """\
@@ -27,9 +28,7 @@ patchbay --on docker:vllm_node bisect -- docker exec vllm_node /check.sh"""
 def configure(parser: ArgumentParser) -> None:
     parser.usage = "patchbay bisect [options] -- COMMAND..."
     parser.add_argument("stray", nargs="*", metavar="COMMAND", help="the health check, after --")
-    parser.add_argument(
-        "--timeout", type=_seconds, metavar="SECONDS", help="a longer run counts as a failure"
-    )
+    parser.add_argument("--timeout", type=seconds, metavar="SECONDS", help="a longer run counts as a failure")
 
 
 def run(call: Call) -> int:
@@ -71,16 +70,6 @@ def _say(call: Call, found: Bisection) -> None:
         )
     terminal.paragraph(f"{count(len(found.runs), 'run')}. The files are as they were at the start.")
     terminal.say(f"Take it off with: patchbay revert {' '.join(found.revert)}")
-
-
-def _seconds(text: str) -> float:
-    try:
-        seconds = float(text)
-    except ValueError:
-        seconds = 0
-    if not seconds > 0:
-        raise ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
-    return seconds
 
 
 @contextmanager

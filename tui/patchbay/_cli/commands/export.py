@@ -12,7 +12,7 @@ from ..._ops.proposal import Payloads
 from ..._ops.wording import count
 from ..._writer.errors import UsageError
 from ..call import Call
-from ..writing import add_local_files
+from ..options import add_local_files
 
 EXAMPLES = """\
 patchbay export hybrid-loader --format mod --output mods/hybrid-loader

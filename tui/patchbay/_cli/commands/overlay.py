@@ -11,7 +11,7 @@ from ..._ops.wording import count
 from ..._writer import signals
 from ..._writer.errors import UsageError
 from ..call import Call
-from ..writing import add_local_files
+from ..options import add_local_files
 
 EXAMPLES = """\
 patchbay overlay hybrid-loader --on image:vllm-node --output overlay

@@ -6,7 +6,8 @@ from argparse import ArgumentParser
 
 from ..._ops.history import propose_redo
 from ..call import Call
-from ..writing import add_dry_run, write
+from ..options import add_dry_run
+from ..writing import write
 
 EXAMPLES = """\
 patchbay redo --dry-run

@@ -7,7 +7,8 @@ from argparse import ArgumentParser
 
 from ..._ops.restore import propose_restore
 from ..call import Call
-from ..writing import add_dry_run, write
+from ..options import add_dry_run
+from ..writing import write
 from .audit import add_sources, sources_of
 
 EXAMPLES = """\

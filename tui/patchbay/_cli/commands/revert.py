@@ -8,7 +8,8 @@ from argparse import ArgumentParser
 from ..._planning.wish import Wish
 from ..._writer.errors import UsageError
 from ..call import Call
-from ..writing import add_dry_run, fulfil
+from ..options import add_dry_run, add_force
+from ..writing import fulfil
 
 EXAMPLES = """\
 patchbay revert hybrid-loader
@@ -19,7 +20,7 @@ patchbay revert draft-page --force"""
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("ids", nargs="*", metavar="ID", help="the patches to take off")
     parser.add_argument("--all", action="store_true", help="take off every applied patch")
-    parser.add_argument("--force", action="store_true", help="overwrite drift; undo brings it back")
+    add_force(parser)
     add_dry_run(parser)
 
 

@@ -14,7 +14,8 @@ from ..._ops.status import Reading, read, require_known
 from ..._ops.wording import INTERRUPTED, count
 from ..._writer.errors import UsageError
 from ..call import Call
-from ..writing import add_dry_run, add_local_files, write
+from ..options import add_dry_run, add_force, add_local_files
+from ..writing import write
 
 EXAMPLES = """\
 patchbay sync production.toml --save
@@ -26,7 +27,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("profile", metavar="FILE", help="the profile")
     parser.add_argument("--check", action="store_true", help="write nothing; fail on any difference")
     parser.add_argument("--save", action="store_true", help="write what is applied now to FILE")
-    parser.add_argument("--force", action="store_true", help="overwrite drift; undo brings it back")
+    add_force(parser)
     add_local_files(parser)
     add_dry_run(parser)
 

@@ -7,7 +7,8 @@ from argparse import ArgumentParser
 
 from ..._ops.history import propose_undo
 from ..call import Call
-from ..writing import add_dry_run, write
+from ..options import add_dry_run
+from ..writing import write
 
 EXAMPLES = """\
 patchbay undo --dry-run

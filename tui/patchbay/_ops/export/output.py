@@ -4,25 +4,23 @@ from __future__ import annotations
 
 import io
 import os
-import tempfile
 import zipfile
 
+from ..._writer.disk import create_file
 from ..._writer.errors import PatchbayError, UsageError
-from ..._writer.probing import is_within
 from ..environments import Environment
+from ..output import refuse_inside, staged
 
 
 def confirm_free(output: str, environment: Environment) -> None:
     if not output:
         raise UsageError("--output is empty.", next_step="Name a new file or folder.")
-    install = environment.install
-    inside = any(
-        is_within(os.path.realpath(output), root) for root in (install.site_packages, install.package_dir)
-    )
-    if inside and environment.link.name == "local":
-        raise PatchbayError(
-            f"{output} is inside the environment.", next_step="Give --output a place outside it."
-        )
+    refuse_inside(output, environment)
+    _refuse_taken(output)
+
+
+def _refuse_taken(output: str) -> None:
+    """An empty folder is free."""
     path = os.path.abspath(output)
     if os.path.lexists(path) and (os.path.islink(path) or not os.path.isdir(path) or os.listdir(path)):
         raise PatchbayError(
@@ -35,26 +33,12 @@ def publish(output: str, content: bytes | dict[str, bytes]) -> None:
     """A folder becomes an archive if `output` ends in .zip."""
     if isinstance(content, dict) and output.endswith(".zip"):
         content = zipped(content)
-    files = (
-        {"export": content} if isinstance(content, bytes) else {f"export/{n}": c for n, c in content.items()}
-    )
-    try:
-        os.makedirs(os.path.dirname(output), exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".patchbay-", dir=os.path.dirname(output)) as scratch:
-            for name, data in files.items():
-                path = os.path.join(scratch, name)
-                os.makedirs(os.path.dirname(path), exist_ok=True)
-                with open(path, "xb") as file:
-                    file.write(data)
-                os.chmod(path, _mode(name))
-            # Whatever the umask: the user in a container is seldom the one who exported.
-            for folder, _, _ in os.walk(os.path.join(scratch, "export")):
-                os.chmod(folder, 0o755)
-            os.rename(os.path.join(scratch, "export"), output)
-    except OSError as error:
-        raise PatchbayError(
-            f"Cannot write {output}: {error.strerror}.", next_step="Give --output another place."
-        ) from error
+    with staged(output, _refuse_taken) as path:
+        if isinstance(content, bytes):
+            create_file(path, content, 0o644)
+        else:
+            for name, data in content.items():
+                create_file(os.path.join(path, name), data, _mode(name))
 
 
 def zipped(files: dict[str, bytes]) -> bytes:

@@ -18,14 +18,14 @@ from ..._writer import compiling, copying, packages
 from ..._writer.copying import Listed, Piece
 from ..._writer.errors import PatchbayError, UsageError
 from ..._writer.install import digest
-from ..._writer.probing import is_within
 from ..._writer.request import Change
 from ..dialogue import Dialogue
 from ..environments import Environment
+from ..output import refuse_inside, staged
 from ..proposal import Payloads, propose_from
 from ..status import read
 from . import receipt as receipts
-from .folder import Folder, new_folder, refuse_existing
+from .folder import Folder, refuse_existing
 from .receipt import Receipt
 
 BATCH_BYTES = 8 << 20
@@ -72,8 +72,8 @@ def build(
         changes = _changes(write.plan, patches)
         _refuse_unfit(after, patches, changes, full)
     _compile(environment, changes)
-    with new_folder(output) as folder:
-        receipt = _fill(folder, environment, patches, changes, full, dialogue)
+    with staged(output, refuse_existing) as root:
+        receipt = _fill(Folder(root), environment, patches, changes, full, dialogue)
     notes = [*write.notes, *_carried_along(after, patches, changes)]
     if full:
         notes.append("It is a copy of this install, with whatever else is applied there.")
@@ -87,12 +87,7 @@ def _vetted(output: str, environment: Environment, full: bool) -> str:
         raise UsageError(f"--output {output!r} is no name for a folder.", next_step="Name a new folder.")
     output = os.path.abspath(output)
     refuse_existing(output)
-    link, install = environment
-    sources = (install.site_packages, install.package_dir, *install.other_sites)
-    if link.name == "local" and any(
-        is_within(os.path.realpath(output), os.path.realpath(s)) for s in sources
-    ):
-        raise PatchbayError(f"{output} is inside the environment.", [], "Give --output a place outside it.")
+    refuse_inside(output, environment)
     if full and os.pathsep in output:
         raise UsageError(f"PYTHONPATH cannot name {output}.", [], "Give --output a path without a colon.")
     return output

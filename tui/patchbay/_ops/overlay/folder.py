@@ -1,16 +1,10 @@
-"""A new folder that appears whole or not at all."""
+"""An overlay's folder as it is filled, with the digest of each file."""
 
 from __future__ import annotations
 
 import hashlib
 import os
-import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
 
-from ..._writer import signals
 from ..._writer.errors import PatchbayError
 
 
@@ -39,29 +33,3 @@ def refuse_existing(output: str) -> None:
             f"{output} already exists, so nothing was written.",
             next_step="Remove it, or give --output a new name.",
         )
-
-
-@contextmanager
-def new_folder(output: str) -> Iterator[Folder]:
-    """Built out of sight, and given its name only if the block ends well."""
-    nearest = os.path.dirname(output)
-    while not os.path.lexists(nearest):
-        nearest = os.path.dirname(nearest)
-    try:
-        scratch = tempfile.mkdtemp(prefix=".patchbay-", dir=nearest)
-        remove = partial(shutil.rmtree, scratch, ignore_errors=True)
-        signals.before_dying.append(remove)
-        try:
-            yield Folder(scratch)
-            for folder, _, _ in os.walk(scratch):
-                os.chmod(folder, 0o755)
-            refuse_existing(output)
-            os.makedirs(os.path.dirname(output), exist_ok=True)
-            os.rename(scratch, output)
-        finally:
-            remove()
-            signals.before_dying.remove(remove)
-    except OSError as error:
-        raise PatchbayError(
-            f"Cannot write {output}: {error.strerror}.", next_step="Give --output another place."
-        ) from error
