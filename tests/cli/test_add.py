@@ -4,7 +4,7 @@ import zipfile
 
 import pytest
 
-from patchbay._ops.sources import Mod, raw_url, read_source
+from patchbay._ops.add_source import Mod, raw_url, read_source
 from tests.support.command import COMMAND, run_patchbay
 from tests.support.mods import EDIT, make_mod
 from tests.support.venvs import numbered, unified

@@ -6,7 +6,7 @@ import zipfile
 import pytest
 
 from patchbay._ops.dialogue import Dialogue
-from patchbay._ops.unpacking import unpack_sources
+from patchbay._ops.release_unpacking import unpack_sources
 from patchbay._writer.errors import PatchbayError
 
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from patchbay._writer import places
+from patchbay._writer import usual_places
 from patchbay._writer.discovery import at_path, discover
 from patchbay._writer.errors import PatchbayError
 from tests.support.checkouts import editable, link_to
@@ -223,13 +223,13 @@ def test_finding_runs_nothing_and_writes_nothing(home, found):
 
 
 def test_a_crowded_home_is_searched_in_part_and_says_so(home, found, monkeypatch):
-    for number in range(places.MAX_ENTRIES + 200):
+    for number in range(usual_places.MAX_ENTRIES + 200):
         (home / f"data{number}/inner").mkdir(parents=True)
     venv = Venv(home / ".venv")
     listed, scandir = [], os.scandir
     monkeypatch.setattr(os, "scandir", lambda path: listed.append(path) or scandir(path))
     assert found() == [venv.install]
-    assert 0 < len([path for path in listed if path.startswith(os.fspath(home))]) <= places.MAX_FOLDERS
+    assert 0 < len([path for path in listed if path.startswith(os.fspath(home))]) <= usual_places.MAX_FOLDERS
     assert f"{home}, 3 folders deep (too large: in part)" in discover().searched
 
 

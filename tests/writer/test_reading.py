@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from patchbay._writer import probing
+from patchbay._writer import safe_reads
 from patchbay._writer.install import NOT_SHIPPED, digest
 from patchbay._writer.reading import ending_with, existing, snapshot
 
@@ -38,7 +38,7 @@ def test_one_bad_file_does_not_spoil_the_rest(venv):
     (venv.site / "vllm/folder.py").mkdir()
     (venv.site / "vllm/dangling.py").symlink_to("gone")
     with open(venv.site / "vllm/huge.py", "wb") as huge:
-        huge.truncate(probing.MAX_FILE_BYTES + 1)
+        huge.truncate(safe_reads.MAX_FILE_BYTES + 1)
     causes = {
         "pipe": "a pipe",
         "folder": "a folder",
@@ -110,4 +110,4 @@ def test_few_paths_and_many_get_the_same_evidence(venv):
 
 def test_a_mount_point_may_hold_any_character():
     table = b"36 35 98:0 /a\\040b /mnt/c\\011d\\134040\re\x0cf rw - ext4 /dev/x rw\n"
-    assert probing.mounts_in(table) == [("98:0", "/a b", "/mnt/c\td\\040\re\x0cf")]
+    assert safe_reads.mounts_in(table) == [("98:0", "/a b", "/mnt/c\td\\040\re\x0cf")]

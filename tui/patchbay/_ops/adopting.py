@@ -14,11 +14,11 @@ from .._writer import compiling, recording, sandbox
 from .._writer.effects import Effects
 from .._writer.errors import PatchbayError, UsageError
 from .._writer.request import Change
+from .add_source import Diff, Mod, read_source
 from .dialogue import Dialogue
 from .environments import Environment, Scope, on_all
 from .proposal import propose_from
 from .shelving import Adopted, Shelf
-from .sources import Diff, Mod, read_source
 from .status import EnvironmentLayout, Reading, read
 from .wording import count
 

@@ -11,8 +11,8 @@ from .._planning.wish import Wish
 from .._writer import recording
 from .._writer.errors import IncompleteError, PatchbayError
 from .._writer.paths import path_problem
-from .._writer.probing import is_within
 from .._writer.request import Change
+from .._writer.safe_reads import is_within
 from .adopting import prove, require_usable
 from .audit import Audit, AuditedFile, audit
 from .audit_originals import Sources, require_wheels, unexplained_changes

@@ -11,7 +11,7 @@ from functools import partial
 
 from .._writer import signals
 from .._writer.errors import PatchbayError
-from .._writer.probing import is_within
+from .._writer.safe_reads import is_within
 from .environments import Environment
 
 

@@ -18,7 +18,7 @@ from .._writer.locking import try_to_take
 from .dialogue import Dialogue
 from .package_index import download_wheel
 from .places import cache_dir
-from .unpacking import unpack_sources
+from .release_unpacking import unpack_sources
 
 MAX_VERSION_LENGTH = 100
 

@@ -10,8 +10,8 @@ from .._planning.survey import Survey
 from .._writer import auditing, reading
 from .._writer.errors import IncompleteError, PatchbayError, StaleError
 from .._writer.install import digest
-from .._writer.probing import is_within
 from .._writer.request import Change, Request
+from .._writer.safe_reads import is_within
 from .audit import Audit, AuditedFile, audit_places
 from .audit_originals import Sources, originals, require_wheels
 from .dialogue import Dialogue

@@ -13,8 +13,8 @@ from .environments import Environment
 from .proof import DEFAULT_SECONDS, Outcome, Proof
 from .proposal import Write
 from .status import Reading
-from .trial import Fault, Runner, Trial, module_name
-from .trial_script import PROBE_STEP
+from .verify_child import PROBE_STEP
+from .verify_runner import Fault, Runner, Trial, module_name
 from .wording import INTERRUPTED, count
 
 __all__ = ["Outcome", "Proof", "VerifyingGate", "verify"]

@@ -11,7 +11,7 @@ import zlib
 from .._catalog.limits import MAX_PATCH_BYTES, MAX_PATCH_FILES
 from .._writer.errors import PatchbayError
 from .._writer.paths import path_problem
-from .._writer.probing import MAX_FILE_BYTES, open_regular
+from .._writer.safe_reads import MAX_FILE_BYTES, open_regular
 from .dialogue import Dialogue
 
 # What zipfile raises for an unsound archive, beside OSError.

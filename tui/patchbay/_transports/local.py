@@ -8,7 +8,7 @@ from collections.abc import Callable
 from .._writer import discovery
 from .._writer.errors import PatchbayError
 from .._writer.install import Install, Process
-from .._writer.probing import cause_of
+from .._writer.safe_reads import cause_of
 from .link import Link, Params, Result
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from .discovery import first_install, install_in
 from .install import Install, Process
 from .interpreters import SITE_NAMES, is_python_name, python_in, sites_of
-from .probing import bytes_or_empty, file_id, is_package, is_within, mounts_in, text_or_empty
+from .safe_reads import bytes_or_empty, file_id, is_package, is_within, mounts_in, text_or_empty
 
 WORKER_PREFIX = "VLLM::"
 MAX_TITLE = 120

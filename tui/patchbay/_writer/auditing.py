@@ -13,7 +13,7 @@ from .install import Install
 from .inventory import Inventory, Stocktaking
 from .packages import Packages
 from .paths import path_problem
-from .probing import is_within
+from .safe_reads import is_within
 
 
 class Audited(NamedTuple):

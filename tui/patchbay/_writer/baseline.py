@@ -12,7 +12,7 @@ from typing import IO, NamedTuple
 
 from . import bytecode, disk
 from .paths import STORE_NAME
-from .probing import open_regular, read_regular
+from .safe_reads import open_regular, read_regular
 
 MAX_COPIED_FILE_BYTES = 16 << 20
 MAX_COPIED_BYTES = 1 << 30  # vLLM's own files come first, then other Python sources

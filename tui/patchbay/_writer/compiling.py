@@ -11,7 +11,7 @@ from functools import partial
 
 from .errors import PatchbayError
 from .install import Install
-from .together import run_together, usable_cores
+from .threads import run_together, usable_cores
 
 MAX_SECONDS = 120
 MAX_WORKERS = 4

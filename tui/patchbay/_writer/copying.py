@@ -12,8 +12,8 @@ from typing import BinaryIO, NamedTuple
 from .errors import PatchbayError
 from .install import Install
 from .packages import Packages
-from .probing import cause_of, open_regular
 from .reading import walk
+from .safe_reads import cause_of, open_regular
 
 
 class Listed(NamedTuple):

@@ -20,14 +20,14 @@ from .interpreters import (
     version_in,
     version_of,
 )
-from .probing import file_id, is_package, names_in, text_or_empty
+from .safe_reads import file_id, is_package, names_or_empty, text_or_empty
 
 MAX_LINK_HOPS = 40
 
 
 def discover(extra_hints: Sequence[str] = ()) -> Discovery:
     """Every install in the usual places and in the site folders of `extra_hints`, each once."""
-    from .places import usual_sites
+    from .usual_places import usual_sites
 
     sites, searched = usual_sites()
     installs: dict[object, Install] = {}
@@ -74,7 +74,7 @@ def install_in(site: str, python: str | None = None) -> Install | None:
 
 
 def _is_site(folder: str) -> bool:
-    return any(name.endswith(".dist-info") for name in names_in(folder))
+    return any(name.endswith(".dist-info") for name in names_or_empty(folder))
 
 
 def _with_linked_sites(site: str, python: str | None) -> list[str]:

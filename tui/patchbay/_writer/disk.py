@@ -164,7 +164,7 @@ def _sync_folder(folder: str) -> None:
 
 def _together(syncs: list[Callable[[], None]]) -> None:
     """Each fsync waits for the device to flush its cache, and those that wait together share one flush."""
-    from .together import run_together
+    from .threads import run_together
 
     run_together(syncs, threads=min(MAX_SYNC_THREADS, len(syncs) // _SYNCS_WORTH_A_THREAD))
 

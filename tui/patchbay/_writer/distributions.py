@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable
 
 from .install import digest
-from .probing import bytes_or_empty, is_package, names_in, text_or_empty
+from .safe_reads import bytes_or_empty, is_package, names_or_empty, text_or_empty
 
 OWN_PREFIX = "_patchbay_"  # of the top-level names that runtime hooks add
 _FROM_URLSAFE = bytes.maketrans(b"-_", b"+/")
@@ -98,7 +98,7 @@ class Site:
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
-        self.names = names_in(folder)
+        self.names = names_or_empty(folder)
         self.distributions = [
             Distribution(f"{folder}/{name}")
             for name in self.names

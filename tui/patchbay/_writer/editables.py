@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from .distributions import Distribution, Site
-from .probing import is_package, text_or_empty
+from .safe_reads import is_package, text_or_empty
 
 _SOURCE_FOLDERS = ("", "src", "python")
 

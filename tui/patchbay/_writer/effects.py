@@ -9,8 +9,8 @@ from typing import NamedTuple
 from .install import Install
 from .packages import Packages
 from .paths import STORE_NAME, is_bytecode, path_problem
-from .probing import is_within, names_in, text_or_empty
 from .request import Change
+from .safe_reads import is_within, names_or_empty, text_or_empty
 
 MAX_CHANGED_BYTES = 256 << 20
 MAX_CHANGED_FILES = 10_000
@@ -61,8 +61,8 @@ def package_roots(install: Install) -> dict[str, str]:
     names: set[str] = set()
     for folder in packages.site_folders:
         redirects = packages.redirects(folder)
-        names.update(redirects.mapping, *map(names_in, redirects.folders))
-        names.update(name for name in names_in(folder) if os.path.islink(f"{folder}/{name}"))
+        names.update(redirects.mapping, *map(names_or_empty, redirects.folders))
+        names.update(name for name in names_or_empty(folder) if os.path.islink(f"{folder}/{name}"))
     for name in ("vllm", *sorted(filter(str.isidentifier, names))):
         real = os.path.realpath(packages.of(name).root)
         if os.path.isdir(real) and not any(is_within(real, root) for root in roots):

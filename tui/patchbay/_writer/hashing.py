@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
 
-from .probing import open_regular
-from .together import run_together, usable_cores
+from .safe_reads import open_regular
+from .threads import run_together, usable_cores
 
 MAX_THREADS = 8
 _CHUNK_BYTES = 256 << 10  # stays in the processor's cache between the read and the hash

@@ -10,7 +10,7 @@ from .distributions import Distribution, Site, record_rows, recorded_digest
 from .install import Install, digest
 from .interpreters import sites_of
 from .packages import Packages
-from .probing import bytes_or_empty, file_id, is_package, text_or_empty
+from .safe_reads import bytes_or_empty, file_id, is_package, text_or_empty
 
 MAX_DETAIL = 200
 

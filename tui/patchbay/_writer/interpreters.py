@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 
-from .probing import names_in, text_or_empty
+from .safe_reads import names_or_empty, text_or_empty
 
 SITE_NAMES = ("site-packages", "dist-packages")
 
@@ -44,7 +44,7 @@ def sites_under(prefix: str, version: str | None = None) -> list[str]:
         if version:
             names = [f"python{version}", f"python{version}t", "python3"]
         else:
-            names = [name for name in names_in(folder) if name.startswith("python3")]
+            names = [name for name in names_or_empty(folder) if name.startswith("python3")]
         sites += [f"{folder}/{name}/{kind}" for name in names for kind in SITE_NAMES]
     return _real_folders(sites)
 

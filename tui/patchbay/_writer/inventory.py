@@ -15,8 +15,8 @@ from .hashing import Hashed, git_hash
 from .install import NOT_SHIPPED, digest
 from .packages import Package, Packages
 from .paths import is_bytecode
-from .probing import cause_of
 from .reading import walk
+from .safe_reads import cause_of
 
 
 class Difference(NamedTuple):

@@ -10,7 +10,7 @@ from .editables import Redirects
 from .errors import PatchbayError
 from .install import Install, digest
 from .paths import path_problem
-from .probing import is_package, is_within
+from .safe_reads import is_package, is_within
 
 
 class Package:

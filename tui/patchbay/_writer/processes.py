@@ -7,12 +7,12 @@ import os
 from .attribution import Attribution, ProcessTable
 from .discovery import discover
 from .install import Discovery, Install, Process
-from .probing import bytes_or_empty, names_in
+from .safe_reads import bytes_or_empty, names_or_empty
 
 
 class ProcFiles(ProcessTable):
     def pids(self) -> list[int]:
-        return [int(name) for name in names_in("/proc") if name.isdigit()]
+        return [int(name) for name in names_or_empty("/proc") if name.isdigit()]
 
     def arguments(self, pid: int) -> list[str]:
         return _words(pid, "cmdline")

@@ -9,7 +9,7 @@ from .errors import PatchbayError
 from .evidence import shipped_digests, shipped_paths
 from .install import Install, Snapshot
 from .packages import Package, Packages
-from .probing import cause_of, read_regular
+from .safe_reads import cause_of, read_regular
 
 MAX_TREE_FILES = 200_000
 

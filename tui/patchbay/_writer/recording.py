@@ -22,7 +22,7 @@ from .effects import (
 )
 from .errors import PatchbayError
 from .install import Install
-from .probing import names_in, read_regular, text_or_empty
+from .safe_reads import names_or_empty, read_regular, text_or_empty
 from .sandbox import NETWORK_TRIED
 from .watchdog import Watchdog
 
@@ -151,7 +151,7 @@ def _kill_with_descendants(pid: int) -> None:
     """Left running, a script's child would write after the roll-back."""
     with suppress(ProcessLookupError, PermissionError):
         os.kill(pid, signal.SIGSTOP)
-        for task in names_in(f"/proc/{pid}/task"):
+        for task in names_or_empty(f"/proc/{pid}/task"):
             for child in text_or_empty(f"/proc/{pid}/task/{task}/children").split():
                 _kill_with_descendants(int(child))
         os.kill(pid, signal.SIGKILL)

@@ -99,18 +99,18 @@ def _supervise(
 def _as_process_one(
     install: Install, argv: list[str], files: dict[str, bytes], settings: dict[str, str], seconds: float
 ) -> Effects:
-    from . import kernel
-    from .view import MOD_FOLDER, SHIMS, WORKSPACE, View
+    from . import sandbox_kernel
+    from .sandbox_view import MOD_FOLDER, SHIMS, WORKSPACE, View
 
-    kernel.isolate()
-    kernel.die_with_parent()
+    sandbox_kernel.isolate()
+    sandbox_kernel.die_with_parent()
     if first := os.fork():
         os.close(3)
         os.waitpid(first, 0)
         os._exit(0)
     # Every other process of the namespace ends with this one. It alone still sees the real files.
-    kernel.die_with_parent()
-    kernel.forbid_tracing()
+    sandbox_kernel.die_with_parent()
+    sandbox_kernel.forbid_tracing()
     os.setsid()
     os.umask(0o022)
     tally = Tally(install)
@@ -131,12 +131,12 @@ def _as_process_one(
     script = os.fork()
     if script == 0:
         try:
-            kernel.enter(view.root)
+            sandbox_kernel.enter(view.root)
             os.chdir(MOD_FOLDER)
             for number, descriptor in enumerate((os.open(os.devnull, os.O_RDONLY), writer, writer)):
                 os.dup2(descriptor, number)
             signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-            kernel.drop_privileges()
+            sandbox_kernel.drop_privileges()
             os.execvpe(argv[0], argv, environment)
         except BaseException as error:
             os.write(complain, _cause(error).encode())

@@ -9,8 +9,8 @@ from . import bytecode, compiling, disk, history, reading
 from .errors import PatchbayError, StaleError
 from .install import Install, digest
 from .packages import Packages
-from .probing import mounts_in
 from .request import Change, Request
+from .safe_reads import mounts_in
 from .store import State, Store
 
 _PLAN_AGAIN = "Run it again, to plan from what is there now."

@@ -12,10 +12,10 @@ from ..._planning.subject import Subject
 from ..._planning.survey import Survey
 from ..._planning.wish import RefusedError, Wish
 from ..._writer import compiling
-from ..._writer.bundle import Bundle, Clue, FileEdit, Step
 from ..._writer.errors import PatchbayError
-from ..._writer.fitting import fit
 from ..._writer.install import digest
+from ..._writer.mod_bundle import Bundle, Clue, FileEdit, Step
+from ..._writer.mod_fitting import fit
 from ..._writer.request import Change
 from ..proposal import Payloads, Write, propose_from
 from ..status import Reading, require_known

@@ -7,7 +7,7 @@ from importlib import resources
 from typing import TYPE_CHECKING
 
 from ... import __version__, _writer
-from ..._writer.bundle import encode
+from ..._writer.mod_bundle import encode
 from .lowering import Lowered
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ _MAIN = """\
 import os
 import sys
 
-from patchbay_writer.standalone import main
+from patchbay_writer.mod_main import main
 
 sys.exit(main(__loader__.get_data(os.path.join(os.path.dirname(__file__), "patches.json")), sys.argv[1:]))
 """
@@ -76,7 +76,7 @@ def program(lowered: Lowered) -> dict[str, bytes]:
 
 def _writer_sources() -> dict[str, bytes]:
     sources: dict[str, bytes] = {}
-    waiting = ["__init__", "standalone"]
+    waiting = ["__init__", "mod_main"]
     while waiting:
         name = waiting.pop()
         if name not in sources:

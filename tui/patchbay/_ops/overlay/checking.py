@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from ..._writer import copying, packages
 from ..._writer.errors import PatchbayError
-from ..._writer.probing import cause_of, open_regular
 from ..._writer.reading import walk
+from ..._writer.safe_reads import cause_of, open_regular
 from ..dialogue import Dialogue
 from ..environments import Environment, Scope, on_all
 from . import receipt as receipts

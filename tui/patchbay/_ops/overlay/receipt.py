@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ..._writer.errors import PatchbayError
 from ..._writer.paths import path_problem
-from ..._writer.probing import MAX_METADATA_BYTES, cause_of, read_regular
+from ..._writer.safe_reads import MAX_METADATA_BYTES, cause_of, read_regular
 
 NAME = "receipt.json"
 SCHEMA = 1

@@ -1,7 +1,7 @@
 import pytest
 from packaging.specifiers import SpecifierSet
 
-from patchbay._writer.fitting import admits
+from patchbay._writer.mod_fitting import admits
 
 
 @pytest.mark.parametrize(

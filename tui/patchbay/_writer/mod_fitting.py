@@ -8,9 +8,9 @@ import warnings
 from collections.abc import Sequence
 from typing import NamedTuple, Optional
 
-from .bundle import Clue, FileEdit, Step
 from .hunks import Match
 from .install import Snapshot, digest
+from .mod_bundle import Clue, FileEdit, Step
 
 Files = dict[str, Optional[bytes]]
 

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._edits.edit import Files
-from .._writer import trials
-from . import trial_script
+from .._writer import verifying
+from . import verify_child
 from .dialogue import Dialogue
 from .environments import Environment
-from .trial_script import PROBE, PROBE_STARTS, PROBE_STEP
+from .verify_child import PROBE, PROBE_STARTS, PROBE_STEP
 
 POLL_SECONDS = 0.25
 
@@ -58,17 +58,17 @@ class Runner(NamedTuple):
             "earlier": copies,
             "earlier_modules": {name: path for path in earlier if (name := module_name(path))},
         }
-        with open(trial_script.__file__, "rb") as script:
+        with open(verify_child.__file__, "rb") as script:
             files = {"trial.py": script.read(), "job.json": json.dumps(job).encode(), PROBE: probe or b""}
         files.update({copy: earlier[path] or b"" for path, copy in copies.items() if copy})
         link, install = self.environment
-        token = link.call(trials.start, install, files, [*earlier, *tops], ["-S"] if earlier else [])
+        token = link.call(verifying.start, install, files, [*earlier, *tops], ["-S"] if earlier else [])
         if token is None:
             return Trial({}, [], "This environment has no Python of its own; name its venv with --env", "")
         try:
             progress, timed_out = self._wait(token, label)
         finally:
-            link.call(trials.stop, token)
+            link.call(verifying.stop, token)
         trial = _read(progress)
         unreached = [name for name in modules if name not in trial.steps]
         probe_was_due = probe is not None and PROBE_STEP not in trial.steps and not any(trial.steps.values())
@@ -83,11 +83,11 @@ class Runner(NamedTuple):
             trial.steps.update(self.run(label, unreached[1:], earlier=earlier).steps)
         return trial
 
-    def _wait(self, token: str, label: str) -> tuple[trials.Progress, bool]:
+    def _wait(self, token: str, label: str) -> tuple[verifying.Progress, bool]:
         deadline = time.monotonic() + self.seconds
         while True:
             self.dialogue.progress(label)
-            progress = self.environment.link.call(trials.wait, token, POLL_SECONDS)
+            progress = self.environment.link.call(verifying.wait, token, POLL_SECONDS)
             if progress.ending is not None:
                 return progress, False
             if time.monotonic() > deadline:
@@ -101,7 +101,7 @@ def module_name(path: str) -> str | None:
     return ".".join(parts) if importable and parts[-1] != "__main__" else None
 
 
-def _read(progress: trials.Progress) -> Trial:
+def _read(progress: verifying.Progress) -> Trial:
     steps: dict[str, Fault | None] = {}
     hook_failures, stray = [], None
     for facts in map(json.loads, progress.reports):

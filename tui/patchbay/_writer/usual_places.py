@@ -9,7 +9,7 @@ from collections import deque
 from itertools import islice
 
 from .interpreters import prefix_of, sites_under, user_base
-from .probing import names_in, text_or_empty
+from .safe_reads import names_or_empty, text_or_empty
 
 MAX_DEPTH = 3
 MAX_FOLDERS = 400  # listed under each root
@@ -86,7 +86,7 @@ def _managed_prefixes(home: str) -> list[str]:
         f"{cache}/pypoetry/virtualenvs",
     ]
     registered = text_or_empty(f"{home}/.conda/environments.txt").splitlines()[:MAX_FOLDERS]
-    shelved = [f"{shelf}/{name}" for shelf in shelves for name in names_in(shelf)[:MAX_FOLDERS]]
+    shelved = [f"{shelf}/{name}" for shelf in shelves for name in names_or_empty(shelf)[:MAX_FOLDERS]]
     return list(filter(os.path.isabs, [*condas, *registered, *shelved]))
 
 

@@ -9,10 +9,10 @@ import sys
 from contextlib import suppress
 
 from . import discovery, history, reading, transaction
-from .bundle import Bundle, Step, decode
 from .errors import IncompleteError, PatchbayError, StaleError, printable
-from .fitting import Fitted, fit
 from .install import Install, Snapshot, digest
+from .mod_bundle import Bundle, Step, decode
+from .mod_fitting import Fitted, fit
 from .request import Change, Ledger, Request
 
 MAX_ATTEMPTS = 20

@@ -4,7 +4,7 @@ import pytest
 
 from patchbay._writer.hashing import Hashing
 from patchbay._writer.install import digest
-from patchbay._writer.together import run_together
+from patchbay._writer.threads import run_together
 
 
 @pytest.mark.parametrize("threads", [0, 1, 8])

@@ -40,7 +40,7 @@ def text_or_empty(path: str) -> str:
     return bytes_or_empty(path).decode("utf-8-sig", "surrogateescape")
 
 
-def names_in(folder: str) -> list[str]:
+def names_or_empty(folder: str) -> list[str]:
     try:
         return sorted(os.listdir(folder))
     except (OSError, ValueError):

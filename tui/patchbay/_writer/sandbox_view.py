@@ -10,10 +10,10 @@ import os
 import stat
 from collections.abc import Iterator
 
-from . import disk, kernel
+from . import disk, sandbox_kernel
 from .effects import USUAL_SITES, Tally, python_of, python_shim
 from .install import Install
-from .probing import bytes_or_empty, is_within, mounts_in, names_in, read_regular
+from .safe_reads import bytes_or_empty, is_within, mounts_in, names_or_empty, read_regular
 
 MAX_WRITTEN_BYTES = 2 << 30
 MAX_WRITTEN_FILES = 200_000
@@ -43,9 +43,11 @@ class View:
         self._aliases = [alias for alias in USUAL_SITES if os.path.realpath(alias) != site]
 
     def build(self, files: dict[str, bytes]) -> None:
-        kernel.mount("tmpfs", _STAGE, options=f"size={MAX_WRITTEN_BYTES},nr_inodes={MAX_WRITTEN_FILES}")
+        sandbox_kernel.mount(
+            "tmpfs", _STAGE, options=f"size={MAX_WRITTEN_BYTES},nr_inodes={MAX_WRITTEN_FILES}"
+        )
         os.mkdir(self.root)
-        kernel.bind(self.root, self.root)
+        sandbox_kernel.bind(self.root, self.root)
         for folder in (*_SCRATCH, "/root", WORKSPACE, "/dev/shm"):
             os.makedirs(self.root + folder, exist_ok=True)
         self._add_devices()
@@ -98,7 +100,7 @@ class View:
         elif stat.S_ISREG(mode):
             if not os.path.lexists(target):
                 self._furnish(real, b"")
-            kernel.bind(real, target, read_only=True)
+            sandbox_kernel.bind(real, target, read_only=True)
         elif stat.S_ISDIR(mode):
             os.makedirs(target, exist_ok=True)
             below = [point for point in self._mounts if point.startswith(f"{real}/")]
@@ -108,7 +110,7 @@ class View:
                     point for point in below if not any(point.startswith(f"{other}/") for other in below)
                 ]
             else:
-                inner = [f"{real}/{name}" for name in names_in(real)]
+                inner = [f"{real}/{name}" for name in names_or_empty(real)]
             for path in filter(os.path.lexists, inner):
                 self._show(path)
 
@@ -122,7 +124,7 @@ class View:
         options += ",index=off,metacopy=off,redirect_dir=nofollow"
         for attributes in (",userxattr", ""):
             try:
-                kernel.mount("overlay", self.root + real, options=options + attributes)
+                sandbox_kernel.mount("overlay", self.root + real, options=options + attributes)
             except OSError as error:
                 failure = error
             else:
@@ -150,23 +152,27 @@ class View:
     def _add_devices(self) -> None:
         for name in _DEVICES:
             self._furnish(f"/dev/{name}", b"")
-            kernel.bind(f"/dev/{name}", f"{self.root}/dev/{name}", read_only=True)
+            sandbox_kernel.bind(f"/dev/{name}", f"{self.root}/dev/{name}", read_only=True)
         for name, target in (("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")):
             os.symlink(f"/proc/self/fd{target}", f"{self.root}/dev/{name}")
         with contextlib.suppress(PermissionError):  # some containers allow none, and few mods need one
-            kernel.mount("proc", f"{self.root}/proc", kernel.READ_ONLY | kernel.NO_SUID | kernel.NO_DEVICES)
+            sandbox_kernel.mount(
+                "proc",
+                f"{self.root}/proc",
+                sandbox_kernel.READ_ONLY | sandbox_kernel.NO_SUID | sandbox_kernel.NO_DEVICES,
+            )
 
     def _add_aliases(self) -> None:
         site = self.root + os.path.realpath(self._install.site_packages)
         package = self.root + os.path.realpath(self._install.package_dir)
         if not os.path.lexists(f"{site}/vllm"):  # an editable install
             os.mkdir(f"{site}/vllm")
-            kernel.bind(package, f"{site}/vllm")
+            sandbox_kernel.bind(package, f"{site}/vllm")
         for alias in self._aliases:
             if os.path.realpath(alias) != alias:
                 continue  # a link on the way would lead our own writes out of the view
             os.makedirs(self.root + alias, exist_ok=True)
-            kernel.bind(site, self.root + alias)
+            sandbox_kernel.bind(site, self.root + alias)
             programs = alias.partition("/lib/")[0] + "/bin"
             if not os.path.lexists(self.root + programs):
                 for name in ("python", "python3"):
@@ -182,7 +188,9 @@ class View:
         while folders:
             real, upper = folders.pop()
             was_folder = os.path.isdir(real) and os.path.realpath(real) == real
-            for name in set(names_in(real) if was_folder else ()) - set(names_in(self.root + real)):
+            for name in set(names_or_empty(real) if was_folder else ()) - set(
+                names_or_empty(self.root + real)
+            ):
                 self._removed(f"{real}/{name}")
             for name in os.listdir(upper):
                 path, written = f"{real}/{name}", f"{upper}/{name}"

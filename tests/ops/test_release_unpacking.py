@@ -3,7 +3,7 @@ import zipfile
 
 import pytest
 
-from patchbay._ops import unpacking
+from patchbay._ops import release_unpacking
 from patchbay._ops.dialogue import Dialogue
 from patchbay._writer.errors import PatchbayError
 from tests.support.index import wheel_bytes
@@ -13,14 +13,14 @@ from tests.support.index import wheel_bytes
 def unpack(tmp_path):
     def run(content):
         (tmp_path / "vllm.whl").write_bytes(content)
-        unpacking.unpack_sources(str(tmp_path / "vllm.whl"), str(tmp_path / "site"), Dialogue(), "")
+        release_unpacking.unpack_sources(str(tmp_path / "vllm.whl"), str(tmp_path / "site"), Dialogue(), "")
         return tmp_path / "site"
 
     return run
 
 
 def test_compiled_files_are_left_out_of_the_folder_and_of_record(unpack, monkeypatch):
-    monkeypatch.setattr(unpacking, "MAX_SOURCE_BYTES", 1000)
+    monkeypatch.setattr(release_unpacking, "MAX_SOURCE_BYTES", 1000)
     files = {"vllm/a.py": "a", "vllm/_C.abi3.so": "x", "vllm/lib.so.1": "x", "vllm/program": "x" * 1001}
     site = unpack(wheel_bytes("1.0", files))
     on_disk = {str(path.relative_to(site)) for path in site.rglob("*") if path.is_file()}
@@ -56,7 +56,7 @@ def test_a_truncated_wheel_is_refused(unpack):
 
 @pytest.mark.parametrize("limit", ["MAX_MEMBERS", "MAX_UNPACKED_BYTES"])
 def test_a_wheel_past_a_limit_is_refused_before_anything_is_written(unpack, tmp_path, monkeypatch, limit):
-    monkeypatch.setattr(unpacking, limit, 3)
+    monkeypatch.setattr(release_unpacking, limit, 3)
     with pytest.raises(PatchbayError, match="more than 3 "):
         unpack(wheel_bytes("1.0", {}))
     assert not (tmp_path / "site").exists()
