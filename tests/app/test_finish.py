@@ -1,8 +1,10 @@
 import json
-from shlex import split
+import subprocess
+from shlex import join, split
 
 import pytest
 
+from patchbay._app.flows.copying import continued
 from patchbay._app.looks import fitting_look
 from tests.support.app import opened
 from tests.support.command import run_patchbay
@@ -136,6 +138,14 @@ async def test_the_copied_command_repeats_what_is_staged(app, venv):
         await operator.press("space", "Y")
         run_patchbay(*split(operator.app.clipboard)[1:]).ok()
     assert "five" in venv.read("vllm/a.py")
+
+
+@pytest.mark.parametrize("width", [9, 20, 75])
+def test_a_command_that_is_folded_on_the_screen_is_the_same_to_a_shell(width):
+    words = ["a b  c", "it's", "/long" * 30, "--env", 'say "so" $HOME ' * 9]
+    shown = continued(join(["printf", "%s\\n", *words]), width)
+    assert max(map(len, shown.split("\n"))) <= width + 4
+    assert subprocess.run(["sh", "-c", shown], capture_output=True, text=True).stdout.splitlines() == words
 
 
 async def test_foreign_text_is_never_markup_or_an_escape_sequence(app, venv, catalog):

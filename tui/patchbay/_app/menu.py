@@ -120,7 +120,10 @@ def _looking(app: PatchbayApp) -> list[Action]:
     session, home = app.session, app.home
     closed = session.why_not_read
     alone = None if len(session.view.nodes) > 1 else "There is only one node. e chooses more."
-    unselected = closed or (None if home.selected else _NO_PATCH)
+    not_on = f"{home.selected} is not applied. In a review, v applies and verifies in one step."
+    unproved = closed or (
+        None if home.selected in session.view.applied else not_on if home.selected else _NO_PATCH
+    )
     none_on = closed or (None if session.view.applied else "No patch is applied.")
     return grouped(
         "Look",
@@ -140,7 +143,7 @@ def _looking(app: PatchbayApp) -> list[Action]:
             "Verify the patch: import it, run its probe",
             later(app, "flows.proving.verify", home.selected),
             "verify",
-            unselected,
+            unproved,
         ),
         Action("V", "Verify every applied patch", later(app, "flows.proving.verify", None), "", none_on),
         Action(

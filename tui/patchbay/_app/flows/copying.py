@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from ..._planning.wish import Wish
 from ..document import Document
 from ..pages.reader import Reader
-from ..spans import paragraphs
+from ..spans import folds, paragraphs
 
 if TYPE_CHECKING:
     from ..app import PatchbayApp
@@ -30,15 +30,32 @@ async def copy(app: PatchbayApp, what: str, text: str) -> None:
     await app.ask(Copied(what, text))
 
 
+async def copy_shell_line(app: PatchbayApp, what: str, command: str) -> None:
+    app.copy_to_clipboard(command)
+    await app.ask(Copied(what, continued(command, app.size.width - 5)))
+
+
+def continued(command: str, width: int) -> str:
+    """Folded as a shell reads it. Pasted with plain line breaks, its first line would run without --env."""
+    lines, quote = [], ""
+    for start, end in folds(command, max(width, 8)):
+        line = "'" if quote == "'" else ""
+        for char in command[start:end]:
+            if char in "'\"" and quote in ("", char):
+                quote = "" if quote else char
+        lines.append(line + command[start:end] + ("'" if quote == "'" else ""))
+    return "\\\n".join(lines)
+
+
 async def copy_command(app: PatchbayApp) -> None:
     """For what is staged; else for the last action; else for toggling the selected patch."""
     session, patch_id = app.session, app.home.selected
     if session.staged:
-        await copy(app, "The command for what is staged", session.command_for(session.staged_wish))
+        await copy_shell_line(app, "The command for what is staged", session.command_for(session.staged_wish))
     elif session.last_command:
-        await copy(app, "The command for the last action", session.last_command)
+        await copy_shell_line(app, "The command for the last action", session.last_command)
     elif patch_id:
         wish = Wish(off=(patch_id,)) if patch_id in session.view.applied else Wish(on=(patch_id,))
-        await copy(app, "The command that toggles the patch", session.command_for(wish))
+        await copy_shell_line(app, "The command that toggles the patch", session.command_for(wish))
     else:
-        await copy(app, "The command for these states", session.command("status"))
+        await copy_shell_line(app, "The command for these states", session.command("status"))

@@ -9,7 +9,7 @@ from ..actions import Action
 from ..document import Document
 from ..pages.reader import Reader
 from ..spans import Line
-from .copying import copy
+from .copying import copy, copy_shell_line
 
 if TYPE_CHECKING:
     from ..app import PatchbayApp
@@ -30,7 +30,7 @@ class Report(Reader[None]):
             Action(
                 "Y",
                 "Copy the command that does the same",
-                lambda: copy(app, "The command", self._command),
+                lambda: copy_shell_line(app, "The command", self._command),
                 "copy command",
             ),
         ]

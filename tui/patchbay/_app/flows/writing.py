@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
@@ -10,7 +11,7 @@ from ..._ops import changes, history
 from ..._ops.commit import Done, commit, rehearse
 from ..._ops.dialogue import Dialogue
 from ..._ops.proposal import Write
-from ..._writer.errors import StaleError
+from ..._writer.errors import PatchbayError, StaleError
 from ..document import Document
 from ..heading import node_names
 from ..pages.review import Review, review_document
@@ -35,7 +36,9 @@ async def change(app: PatchbayApp, label: str, task: Callable[[Dialogue], Result
         try:
             return task(dialogue)
         finally:
-            after.append(next_view(scope, earlier))
+            # A catalog that cannot be listed is the watcher's to report; it must not pass for a failed write.
+            with suppress(PatchbayError):
+                after.append(next_view(scope, earlier))
 
     try:
         return await app.work(label, run, writes=True)

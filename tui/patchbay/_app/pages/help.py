@@ -36,7 +36,7 @@ class Help(Reader[None]):
 async def show(app: PatchbayApp) -> None:
     groups: dict[str, list[Line]] = {}
     for action in app.page.actions():
-        keys = " ".join(action.shown_keys[:2]) or ":"
+        keys = " ".join(action.shown_keys[:2]) or "palette"
         groups.setdefault(action.group, []).append(
             [(f"  {keys:<{KEYS_WIDTH}}  ", "key"), (action.description, "")]
         )

@@ -32,7 +32,7 @@ class Review(Reader[Approval]):
 
     def own_actions(self) -> list[Action]:
         unverifiable = None if self._verifiable else "This puts no patch on, so there is none to verify."
-        copy = later(self.app, "flows.copying.copy", "The command", self._command(False))
+        copy = later(self.app, "flows.copying.copy_shell_line", "The command", self._command(False))
         return [
             *grouped(
                 "Review",
