@@ -125,6 +125,7 @@ def test_a_server_that_a_run_leaves_behind_is_stopped(nine, patchbay, tmp_path):
         (["--"], 2, "after --"),
         (["true"], 2, "after --"),
         (["--timeout=soon", "--", "true"], 2, "number of seconds"),
+        (["--timeout=1000000", "--", "true"], 2, "below 1,000,000"),
         (["--read-only", "--", "false"], 1, "--read-only"),
     ],
 )

@@ -19,7 +19,7 @@ from ..writing import write
 
 EXAMPLES = """\
 patchbay sync production.toml --save
-patchbay --on ssh:a/docker:vllm_node --on docker:vllm_node sync production.toml
+patchbay --on ssh:a/docker:vllm_node --on docker:vllm_node sync prod.toml
 patchbay sync production.toml --check && vllm serve ..."""
 
 
