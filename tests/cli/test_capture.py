@@ -116,17 +116,32 @@ def test_unexplained_edits_become_a_patch_that_holds_none_of_another(patchbay, v
     catalog.diff("known", unified("vllm/a.py", numbered(40), numbered(40).replace("line_30", "known")))
     patchbay("apply", "known").ok()
     subprocess.run(["sh", "-c", MESS], env={**os.environ, "VLLM_ROOT": venv.site / "vllm"}, check=True)
-    edited = venv.contents(store=True)
+    edited = venv.contents()
     assert (
         patchbay("capture", "--id", "mine", "--wheel", wheel, "--json").ok().patches["mine"]["state"]
         == "patched"
     )
-    assert venv.contents(store=True) == edited
+    assert venv.contents() == edited
     patchbay("audit", "--check").ok()
     patchbay("revert", "known").ok()
     assert venv.read("vllm/a.py") == EDITED
     patchbay("revert", "mine").ok()
     assert venv.contents() == shipped
+
+
+def test_captured_edits_that_a_reinstall_wipes_can_be_put_back(patchbay, venv):
+    venv.write("vllm/mine.py", "mine = 1\n")
+    patchbay("capture", "--id", "mine").ok()
+    (venv.site / "vllm/mine.py").unlink()
+    patchbay("apply", "--wiped").ok()
+    assert venv.read("vllm/mine.py") == "mine = 1\n"
+
+
+def test_a_read_only_capture_leaves_the_history_alone(patchbay, venv):
+    venv.write("vllm/mine.py", "mine = 1\n")
+    before = venv.contents(store=True)
+    patchbay("capture", "--id", "mine", "--read-only").ok()
+    assert venv.contents(store=True) == before
 
 
 def test_paths_narrow_what_is_captured(patchbay, venv):

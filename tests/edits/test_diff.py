@@ -29,7 +29,7 @@ def test_a_missing_file_is_missing_not_drifted():
 
 def test_a_half_applied_diff_names_the_hunk_that_is_not():
     finding = Tree({PATH: HALF}).inspect(DIFF)
-    assert finding.describe() == "vllm/a.py:27, hunk 2 of 2: it is not applied, though hunk 1 is"
+    assert finding.describe() == "vllm/a.py:27, hunk 2 of 2: it is not applied, though hunk 1 is."
     assert finding.partly_made
 
 

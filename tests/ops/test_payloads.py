@@ -35,6 +35,24 @@ def test_without_consent_the_digest_is_shown_and_not_remembered(unpinned):
             obtain(unpinned, Watcher())
 
 
+@pytest.mark.parametrize(
+    "body", ['{"error": "Invalid credentials"}', "version https://git-lfs.example/spec\n"]
+)
+def test_what_a_server_sends_instead_of_a_module_is_refused(web, unpinned, tmp_path, body):
+    web.serve("/model.py", body)
+    (tmp_path / "saved.py").write_text(body)
+    for local_file in (None, str(tmp_path / "saved.py")):
+        with pytest.raises(PatchbayError, match="not Python"):
+            obtain(unpinned, Watcher(consents=True), local_file)
+
+
+def test_bytes_that_do_not_compile_do_not_lock_out_the_right_ones(web, unpinned):
+    web.serve("/model.py", "class Model(")
+    obtain(unpinned, Watcher(consents=True))
+    web.serve("/model.py", MODEL)
+    assert obtain(unpinned, Watcher(consents=True)) == MODEL
+
+
 def test_consent_is_asked_once_with_the_digest(unpinned):
     watcher = Watcher(consents=True)
     assert obtain(unpinned, watcher) == obtain(unpinned, watcher) == MODEL

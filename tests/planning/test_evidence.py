@@ -1,5 +1,6 @@
 """`upstream` or `patched`, and what a revert needs as proof."""
 
+import shutil
 from itertools import permutations
 
 import pytest
@@ -104,3 +105,68 @@ def test_an_import_that_the_file_already_has_is_not_half_a_patch(bench, patchbay
     assert bench.states("x") == ["patched"]
     patchbay("revert", "x").ok()
     assert venv.contents() == shipped
+
+
+def edit(kind, **keys):
+    return f'[[edit]]\nkind = "{kind}"\nfile = "vllm/a.py"\n' + "".join(
+        f"{k} = {v!r}\n" for k, v in keys.items()
+    )
+
+
+@pytest.mark.parametrize("journal", [True, False])
+@pytest.mark.parametrize("before", ["", "x = 1"])
+def test_appending_a_line_that_the_file_has_further_up_appends_it(
+    bench, patchbay, catalog, venv, before, journal
+):
+    catalog.folder("x", (before and edit("append", code=before)) + edit("append", code="line_5 = 5"))
+    assert bench.states("x") == ["pristine"]
+    patchbay("apply", "x").ok()
+    assert venv.read("vllm/a.py") == A + (before and before + "\n") + "line_5 = 5\n"
+    if not journal:
+        shutil.rmtree(venv.site / ".patchbay")
+    patchbay("revert", "x").ok()
+    assert venv.read("vllm/a.py") == A
+
+
+def test_appended_code_that_the_release_ends_with_is_upstream(bench, catalog):
+    catalog.folder("x", edit("append", code="line_40 = 40"))
+    assert bench.states("x") == ["upstream"]
+
+
+def test_a_replacement_is_not_upstream_because_its_new_text_is_common(bench, catalog):
+    catalog.folder("x", edit("replace", old="mistyped", new="line_1"))
+    assert bench.states("x") == ["drifted"]
+    assert "the text to replace is not there" in bench.refused("apply", "x")
+
+
+def test_patches_that_name_a_shipped_line_do_not_block_anothers_revert(bench, patchbay, catalog, venv):
+    shipped = "import os\n" + A
+    venv.ship({"vllm/a.py": shipped})
+    catalog.folder("y", edit("append", code="import os"))
+    catalog.folder("z", edit("add-import", code="import os"))
+    venv.write("vllm/a.py", bench.diff("x", shipped, "= 20\n", "= 0\n"))
+    assert bench.states("x", "y", "z") == ["patched", "pristine", "upstream"]
+    patchbay("revert", "x").ok()
+    assert venv.read("vllm/a.py") == shipped
+
+
+def test_half_of_someone_elses_patch_stops_revert_all_and_fails_the_audit(bench, patchbay, catalog, venv):
+    catalog.diff("x", unified("vllm/a.py", A, A + "a = 1\n") + unified("vllm/new.py", None, "n = 1\n"))
+    venv.write("vllm/a.py", A + "a = 1\n")
+    assert "x is drifted" in bench.refused("revert", "--all")
+    audited = patchbay("audit", "--check")
+    assert audited.status == 1
+    assert "x half applied" in audited.out + audited.err
+    patchbay("revert", "--all", "--force").ok()
+    assert venv.read("vllm/a.py") == A
+
+
+def test_a_patch_that_only_shares_an_edit_with_an_applied_one_is_not_half_applied(patchbay, catalog, venv):
+    shared = unified("vllm/a.py", A, A + "a = 1\n")
+    catalog.diff("small", shared)
+    catalog.diff("wide", shared + unified("vllm/new.py", None, "n = 1\n"))
+    patchbay("apply", "small").ok()
+    [file] = patchbay("audit", "--check", "--json").ok().json["environments"][0]["files"]
+    assert file["patches"] == ["small"]
+    patchbay("revert", "--all").ok()
+    assert venv.read("vllm/a.py") == A

@@ -31,7 +31,8 @@ class Finding(NamedTuple):
 
     def describe(self) -> str:
         where = f"{self.path}:{self.line}" if self.line else self.path
-        return f"{where}, {self.place}: {self.cause}" if self.place else f"{where}: {self.cause}"
+        cause = self.cause.removesuffix(".") + "."
+        return f"{where}, {self.place}: {cause}" if self.place else f"{where}: {cause}"
 
 
 BEFORE = Finding(Form.BEFORE)
@@ -95,6 +96,10 @@ class Edit(ABC):
     def fits(self, files: Files, memo: str | None) -> bool:
         """Whether `inspect` would say BEFORE."""
         return self.inspect(files, memo).form is Form.BEFORE
+
+    def is_chance(self, files: Files) -> bool:
+        """Of shipped files that read AFTER: whether they merely hold the same text, and lack the change."""
+        return False
 
     @abstractmethod
     def apply(self, files: Files) -> Files:

@@ -60,6 +60,12 @@ class Audit(NamedTuple):
         return [file for file in self.files if not file.explained]
 
     @property
+    def half_applied(self) -> list[str]:
+        survey = self.reading.survey
+        named = {patch_id for file in self.files for patch_id in file.patches}
+        return [each for each in sorted(named) if not survey.status(each).is_on]
+
+    @property
     def faults(self) -> list[str]:
         """Why this install cannot be vouched for. Empty if it can."""
         unchecked = sum(len(package.unchecked) for package in self.packages)
@@ -75,6 +81,7 @@ class Audit(NamedTuple):
         return [
             *(count(*each) for each in counted if each[0]),
             *(f"no evidence for {package.name}" for package in self.packages if package.no_evidence),
+            *(f"{patch_id} half applied" for patch_id in self.half_applied),
             *(["an interrupted write"] if self.reading.ledger.interrupted else []),
         ]
 
@@ -204,8 +211,9 @@ def _attributed(difference: Difference, survey: Survey) -> AuditedFile:
     stack = survey.stacks.at(path)
     if stack is None:
         return AuditedFile(path, change, (), False, note, found, shipped)
-    present = [part for part in stack.present if not part.incidental or survey.verdict(part.key).traces]
-    patches = tuple(sorted(ids_of(present)))
+    whole = [part for part in stack.present if survey.verdict(part.key).state is State.PATCHED]
+    halves = [part for part in stack.present if part in survey.remnants(part.key)]
+    patches = tuple(sorted(ids_of(whole + halves or [part for part in stack.present if not part.incidental])))
     # The states were read a moment before the hashing, and speak only for the same bytes.
     explained = bool(patches) and stack.reaches_shipped and digest(stack.top[path]) == found
     if not explained and not note:

@@ -6,20 +6,23 @@ import os
 import shlex
 from collections.abc import Sequence
 
+from .._catalog.patch import Definition
+from .._catalog.record import Record, encode
 from .._planning.status import State
 from .._planning.wish import Wish
 from .._writer import recording
 from .._writer.errors import IncompleteError, PatchbayError
 from .._writer.paths import path_problem
-from .._writer.request import Change
+from .._writer.request import Change, Request
 from .._writer.safe_reads import is_within
 from .adopting import prove, require_usable
 from .audit import Audit, AuditedFile, audit
 from .audit_originals import Sources, require_wheels, unexplained_changes
 from .changes import carry_out, recover
+from .commit import commit
 from .dialogue import Dialogue
 from .environments import Environment, Scope
-from .proposal import propose
+from .proposal import Write, propose
 from .shelving import Adopted, Shelf
 from .status import read
 
@@ -36,8 +39,9 @@ def capture_edits(
     paths: Sequence[str] = (),
     packages: Sequence[str] = (),
     sources: Sources | None = None,
+    read_only: bool = False,
 ) -> Adopted:
-    """Of every unexplained file, or of those at or under `paths`. The environment is only read."""
+    """Of every unexplained file, or of those at or under `paths`. No file of the environment changes."""
     shelf = Shelf(scope, patch_id)
     require_wheels(sources or Sources())
     named = [*packages, *(path.partition("/")[0] for path in paths)]
@@ -68,7 +72,33 @@ def capture_edits(
             "If the files changed meanwhile, try again; or name only some paths.",
         )
     shelf.put(definition)
-    return Adopted(patch_id, shelf.folder, [(environment, status)], shelf.notes, unheld)
+    remembered = not read_only and _remember(environment, definition, changes, dialogue)
+    forgetful = "The environment's history was not written to, so it will not tell if an upgrade wipes this."
+    notes = [*shelf.notes, *([] if remembered else [forgetful])]
+    return Adopted(patch_id, shelf.folder, [(environment, status)], notes, unheld)
+
+
+def _remember(
+    environment: Environment, definition: Definition, changes: list[Change], dialogue: Dialogue
+) -> bool:
+    """Enters a patch that is already on the disk in the journal. False where that cannot be written."""
+    patch_id = definition.id
+    request = Request(
+        action="capture",
+        summary=f"capture {patch_id}",
+        patches=(patch_id,),
+        changes=tuple(
+            Change(change.path, change.after, change.after) for change in changes if change.after is not None
+        ),
+        records={patch_id: encode(Record(definition, {}, {}, {}))},
+    )
+    try:
+        commit([Write(environment, request)], dialogue)
+    except IncompleteError:
+        raise
+    except PatchbayError:
+        return False
+    return True
 
 
 def capture_command(

@@ -69,15 +69,20 @@ def shown(url: str) -> str:
     return re.sub(r"(?<=//)[^/]*@", "", re.split("[?#]", url)[0])
 
 
-def _request(url: str) -> urllib.request.Request:
+def resolved(url: str) -> str:
+    """Where `url` is really fetched from."""
     _refuse_unusable(url, shown(url))
     parts = urlsplit(url)
-    on_hub = parts.hostname in _HUB_HOSTS
-    if on_hub:
-        endpoint = os.environ.get("HF_ENDPOINT", "").strip().rstrip("/") or _HUB
-        _refuse_unusable(endpoint, f"HF_ENDPOINT ({shown(endpoint)})")
-        url = endpoint + parts._replace(scheme="", netloc="").geturl()
-    parts = urlsplit(url)
+    if parts.hostname not in _HUB_HOSTS:
+        return url
+    endpoint = os.environ.get("HF_ENDPOINT", "").strip().rstrip("/") or _HUB
+    _refuse_unusable(endpoint, f"HF_ENDPOINT ({shown(endpoint)})")
+    return endpoint + parts._replace(scheme="", netloc="").geturl()
+
+
+def _request(url: str) -> urllib.request.Request:
+    parts = urlsplit(resolved(url))
+    on_hub = urlsplit(url).hostname in _HUB_HOSTS
     path, query = (quote(part, safe="%/:=&?~+!$,;'@()*[]") for part in (parts.path, parts.query))
     request = urllib.request.Request(
         parts._replace(path=path, query=query).geturl(), headers={"User-Agent": "patchbay"}

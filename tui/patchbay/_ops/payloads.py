@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import os
 import re
 import shlex
@@ -19,11 +20,13 @@ def obtain(download: Download, dialogue: Dialogue, local_file: str | None = None
     """The bytes for `download`. A `local_file` is the operator's own choice, and only a pin overrules it."""
     allow_page = download.path.endswith((".html", ".htm"))
     if local_file is None:
-        source = network.shown(download.url)
+        source = network.shown(network.resolved(download.url))
         label = f"Downloading {os.path.basename(download.path)}"
         content = network.fetch(download.url, dialogue, label=label, allow_page=allow_page)
     else:
         source, content = local_file, _read_local(local_file, allow_page)
+    if download.path.endswith(".py") and not download.sha256:
+        _refuse_what_is_no_module(source, content)
     if download.sha256:
         if digest(content) != download.sha256.lower():
             raise PatchbayError(
@@ -34,6 +37,22 @@ def obtain(download: Download, dialogue: Dialogue, local_file: str | None = None
     elif local_file is None:
         _hold_to_first(download, content, dialogue)
     return content
+
+
+def _refuse_what_is_no_module(source: str, content: bytes) -> None:
+    """What a server sends in a file's stead. A JSON error is valid Python, and would compile."""
+    for pattern, kind in ((rb'\s*\{\s*"', "JSON"), (rb"version https://git-lfs", "a Git LFS pointer")):
+        if re.match(pattern, content):
+            title = f"{source} is {kind} and not Python, so nothing was written."
+            raise PatchbayError(title, [content[:200].decode(errors="replace")], "Get the file itself.")
+
+
+def _parses(content: bytes) -> bool:
+    try:
+        ast.parse(content)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+    return True
 
 
 def _read_local(path: str, allow_page: bool) -> bytes:
@@ -55,7 +74,7 @@ def _read_local(path: str, allow_page: bool) -> bytes:
 def _hold_to_first(download: Download, content: bytes, dialogue: Dialogue) -> None:
     """Ask once for an unpinned address. Consent given later, as by --yes, does not cover other bytes."""
     note = os.path.join(state_dir(), "accepted", digest(download.url.encode())[:16])
-    source, found = network.shown(download.url), digest(content)
+    source, found = network.shown(network.resolved(download.url)), digest(content)
     accepted = _accepted(note)
     if accepted is None:
         details = [source, f"sha256 {found}", f"{len(content):,} bytes, to become {download.path}"]
@@ -65,7 +84,9 @@ def _hold_to_first(download: Download, content: bytes, dialogue: Dialogue) -> No
                 details,
                 "Accept it with --yes, or pin it with sha256 in patch.toml.",
             )
-        _record(note, f"{found}  {source}\n")
+        # Held to bytes that the compile check is about to refuse, it would then refuse the right ones too.
+        if not download.path.endswith(".py") or _parses(content):
+            _record(note, f"{found}  {source}\n")
     elif accepted != found:
         raise PatchbayError(
             f"{source} has changed since you accepted it, so nothing was written.",

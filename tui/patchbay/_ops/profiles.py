@@ -112,6 +112,7 @@ def differences(reading: Reading, ids: Sequence[str]) -> list[Difference]:
             return status.is_on or bool(status.lost and status.lost.left_behind)
         # Traces in a file that an applied patch edits may well be that patch's.
         has_traces = survey.verdict(status.id).traces and not explained.intersection(status.files)
+        has_traces = has_traces or bool(survey.remnants(status.id))
         return status.is_on or survey.texts(status.id)[0].journaled or has_traces
 
     return [Difference(status, status.id in wanted) for status in statuses if differs(status)]

@@ -62,9 +62,8 @@ class Draft:
         changed: dict[str, bytes | None] = {}
         for part, stack in self._survey.stacks.of(patch_id):
             before = ready = self._now(stack)
-            if part in stack.upstream or (
-                not part.incidental and not stack.taken_names(part) and part.reversals(before)
-            ):
+            can_be_there = not (part.incidental or part in stack.by_chance or stack.taken_names(part))
+            if part in stack.upstream or (can_be_there and part.reversals(before)):
                 record.memos.update(_memos(part))
                 continue
             if force and not stack.taken_names(part):
@@ -92,7 +91,8 @@ class Draft:
         misfits = [
             (part, stack)
             for part, stack in survey.stacks.of(patch_id)
-            if not part.fits(self._now(stack)) and not part.reversals(self._now(stack))
+            if not part.fits(self._now(stack))
+            if part in stack.by_chance or not part.reversals(self._now(stack))
         ]
         rivals = [
             rival
@@ -141,10 +141,9 @@ class Draft:
             return
         path = part.paths[0]
         if not self._force:
-            evidence = (
-                "it would not hash to RECORD" if path in self._survey.snapshot.shipped else "no RECORD says"
-            )
-            cause = f"{path}: Patchbay did not apply it here, and without it {evidence}."
+            recorded = path in self._survey.snapshot.shipped
+            doubt = "other edits keep it from matching RECORD" if recorded else "no RECORD tells what shipped"
+            cause = f"{path}: Patchbay did not apply it, and {doubt}."
             way = f"Take it off anyway with: patchbay revert {patch_id} --force"
             self.problems.append(
                 Problem(patch_id, "may have shipped this way", (cause,), way, forceable=True)

@@ -45,6 +45,9 @@ class Part:
             options = list(islice(unmade, MAX_SPELLINGS))
         return options
 
+    def is_chance(self, files: Files) -> bool:
+        return any(step.edit.is_chance(files) for step in self.steps)
+
     def fits(self, files: Files) -> bool:
         walk = _Walk(files)
         return all(walk.advance(step) for step in self.steps)
@@ -59,7 +62,7 @@ class Part:
             cause = (
                 f"only {len(found)} of its {len(self.steps)} edits here are made."
                 if len(found) < len(self.steps)
-                else "the text that it removes is gone, and nothing tells where it stood."
+                else "the text to replace is not there, and nothing shows where it stood."
             )
             wrong = [Finding(Form.NEITHER, self.paths[0], cause=cause)]
         return [finding._replace(partly_made=made or finding.partly_made) for finding in wrong]

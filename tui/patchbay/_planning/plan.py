@@ -59,7 +59,12 @@ def _counts_as_applied(survey: Survey, patch_id: str, force: bool) -> bool:
     if status.state is State.INVALID:
         return False
     ours = survey.texts(patch_id)[0].record is not None
-    return status.is_on or ours or (force and survey.verdict(patch_id).traces)
+    if status.is_on or ours:
+        return True
+    verdict = survey.verdict(patch_id)
+    if verdict.state is not State.DRIFTED or not verdict.traces:
+        return False
+    return bool(survey.remnants(patch_id)) or (force and any(each.partly_made for each in verdict.findings))
 
 
 class _Planner:

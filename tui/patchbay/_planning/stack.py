@@ -45,7 +45,7 @@ class Stack:
         wanted = {*visible, *hidden}
         self._candidates = [part for part in parts if part in wanted and not self.taken_names(part)]
         self._layers, self.base, self.reaches_shipped = self._search()
-        self.upstream = {
+        as_shipped = {
             part
             for part in wanted
             if self.reaches_shipped and part not in self._layers and self._reversals(part, self.base)
@@ -53,7 +53,9 @@ class Stack:
         self.present = {
             part for part in self._candidates if part in self._layers or self._top_reversals[part]
         }
-        self.present -= self.upstream
+        self.present -= as_shipped
+        self.by_chance = {part for part in as_shipped if part.is_chance(self.base)}
+        self.upstream = as_shipped - self.by_chance
 
     def taken_names(self, part: Part) -> list[str]:
         """Files that the part would add, and that the release itself ships."""
@@ -130,12 +132,13 @@ class Stack:
         return None
 
     def _variations(self, best: _Peeling, strategy: _Strategy) -> Iterator[_Strategy]:
-        if len(best.layers) < 2:
+        if len(self._candidates) < 2:
             return
         for part in best.layers:
             for spelling in range(1, len(self._top_reversals[part])):
                 yield strategy._replace(respelled=(part, spelling))
-        doubtful = [part for part in best.layers if not part.journaled]
+        there = [part for part in self._candidates if part in best.layers or self._top_reversals[part]]
+        doubtful = [part for part in there if not part.journaled]
         count = len(doubtful)
         for size in sorted(range(1, count + 1), key=lambda size: min(size, count - size)):
             for kept in combinations(doubtful, size):

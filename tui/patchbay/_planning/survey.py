@@ -52,6 +52,18 @@ class Survey:
         texts = self.texts(patch_id)
         return texts[0] if self.verdict(texts[0].key).state is State.PATCHED else texts[-1]
 
+    def remnants(self, key: str) -> list[Part]:
+        """What is on the disk of a patch that is not whole, less what whole patches account for."""
+        if self.verdict(key).state is State.PATCHED:
+            return []
+        left = []
+        for part, stack in self.stacks.of(key):
+            if part in stack.present and not part.incidental:
+                whole = [other for other in stack.present if self.verdict(other.key).state is State.PATCHED]
+                if part.reversals(stack.without([*stack.covering(part), *whole])[0]):
+                    left.append(part)
+        return left
+
     def beneath(self, key: str, stack: Stack) -> Files:
         """A stack as it will be once the patch's needs are applied."""
         files = stack.top
@@ -74,7 +86,7 @@ class Survey:
             verdict = verdict._replace(state=State.DRIFTED, reason=reason)
         lost = None if outdated or verdict.state is State.PATCHED else self._lost(patch_id)
         if lost and lost.fits and verdict.state is State.DRIFTED:
-            reason = f"Only {lost.left_behind[0]} is left of it. Put it back with: patchbay apply --wiped"
+            reason = "Only part of it is left."
             verdict = verdict._replace(reason=reason)
         return PatchStatus(
             id=patch_id,
@@ -178,7 +190,7 @@ class Survey:
             return Verdict(State.PRISTINE)
         rivals = ids_of(rival for part, stack, found in misfits if found for rival in stack.colliding(part))
         rivals = tuple(rival for rival in rivals if rival != subject.patch.id)
-        more = f" ({len(findings) - 1} more like it)" if len(findings) > 1 else ""
+        more = f" In all, {len(findings)} places differ." if len(findings) > 1 else ""
         advice = (
             f"It collides with {', '.join(rivals)}; revert that first."
             if rivals

@@ -43,6 +43,7 @@ def run(call: Call) -> int:
             paths=args.paths,
             packages=args.package,
             sources=Sources(tuple(args.wheel), args.fetch),
+            read_only=args.read_only,
         )
     elif not call.trailing:
         raise UsageError("No command follows --.", next_step="As in: patchbay capture --id ID -- bash run.sh")

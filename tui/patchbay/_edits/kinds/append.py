@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..edit import AFTER, BEFORE, Edit, Finding
+from ..edit import AFTER, BEFORE, Edit, Files, Finding
 from ..likeness import closest
 from ..source_edit import code_of
 from ..table import Table
-from ..text import Span, Splice, Text
+from ..text import Span, Splice, Text, outside
 from ..text_edit import TextEdit
 
 TAIL_CHARACTERS = 200
@@ -20,11 +20,20 @@ class Append(TextEdit):
         self._code = code
 
     def judge(self, text: Text, memo: str | None) -> Finding:
-        if self._matches(text):
+        if len(self._matches(text)) > _recalled(memo)[0]:
             return AFTER
         if span := self._remains(text, memo):
             return self.drift(text, span, "the appended lines were edited.", self._code, partly_made=True)
         return BEFORE
+
+    def fits(self, files: Files, memo: str | None) -> bool:
+        return super().fits(files, memo) or (
+            memo is None and self.is_made(files, None) and self.is_chance(files)
+        )
+
+    def is_chance(self, files: Files) -> bool:
+        text = self._text(files)
+        return all(text.body[end:].strip() for _, end in self._matches(text))
 
     def make(self, text: Text) -> bytes:
         # A file with no final line end could not keep that, were blank lines to follow the code.
@@ -32,7 +41,8 @@ class Append(TextEdit):
         return text.spliced(Splice(len(text.body), len(text.body), code))
 
     def note(self, text: Text) -> str | None:
-        return text.excerpt(max(0, len(text.body) - TAIL_CHARACTERS), len(text.body))
+        tail = text.excerpt(max(0, len(text.body) - TAIL_CHARACTERS), len(text.body))
+        return f"{len(self._matches(text))}:{tail}"
 
     def unmake(self, text: Text, memo: str | None) -> Iterator[bytes]:
         for span in reversed(self._matches(text)):
@@ -46,19 +56,28 @@ class Append(TextEdit):
         return text.spliced(Splice(*text.over_blank_lines(span, above, below - 1)))
 
     def _matches(self, text: Text) -> list[Span]:
-        """With the blank lines around the code where they are still there."""
+        """Each with the blank lines around the code, where they are still there."""
+        spans: list[Span] = []
         for code in (self._code, self._code.rstrip("\n") + "\n", self._code.strip("\n") + "\n"):
-            if spans := [span for span in text.find_all(code) if text.line_start(span[0]) == span[0]]:
-                return spans
-        return []
+            spans += outside(
+                [span for span in text.find_all(code) if text.line_start(span[0]) == span[0]], spans
+            )
+        return sorted(set(spans))
 
     def _remains(self, text: Text, memo: str | None) -> Span | None:
         """Lines like ours, after what used to be the end of the file."""
         if memo is None:
             return None
-        ends = [end for _, end in text.find_all(memo)] if memo else [0]
+        tail = _recalled(memo)[1]
+        ends = [end for _, end in text.find_all(tail)] if tail else [0]
         found = closest(text, self._code, ends[-1]) if ends else None
         return found[1] if found else None
+
+
+def _recalled(memo: str | None) -> tuple[int, str]:
+    """How often the file held the code already, and how it ended."""
+    count, _, tail = (memo or "").partition(":")
+    return int(count) if count.isdecimal() else 0, tail
 
 
 def build(table: Table) -> list[Edit]:

@@ -72,6 +72,9 @@ class Replace(TextEdit):
         content = files[self.path]
         return content is not None and self._form(decode(content), _site(memo)) is Form.AFTER
 
+    def is_chance(self, files: Files) -> bool:
+        return len(self._matches(self._text(files))[1]) > 1
+
     def make(self, text: Text) -> bytes:
         return text.spliced(Splice(*self._matches(text)[0][0], self._new))
 
