@@ -5,6 +5,7 @@ import pytest
 from tests.support.app import opened
 from tests.support.command import run_patchbay
 from tests.support.containers import Engine
+from tests.support.sshd import Relay, Sshd
 from tests.support.venvs import Venv
 
 MARK_BOTH = ("space", "j", "space", "enter")
@@ -69,11 +70,34 @@ async def test_one_write_and_one_undo_reach_every_node(cluster, nodes):
 async def test_nodes_that_disagree_are_marked_and_a_toggle_brings_them_together(cluster, nodes, two_patches):
     run_patchbay("--env", nodes[1].root, "--patches", two_patches.root, "apply", "alpha").ok()
     async with cluster() as operator:
-        assert "≠ ○ pristine     ● patched" in await operator.press(*MARK_BOTH)
+        assert "≠ ○ pristine      ● patched" in await operator.press(*MARK_BOTH)
         assert "alpha on worker" in await operator.press("o")
         assert "≠ vllm/a.py" in await operator.press("a")
         assert "→ off" in await operator.press("escape", "space", "space")
         assert "≠" not in await operator.press("w", "enter")
+    assert has_alpha(nodes) == [False, False]
+
+
+async def test_drift_on_every_node_can_be_forced_either_way(cluster, nodes):
+    for node in nodes:
+        node.edit("vllm/a.py", "line_5 = 5", "line_5 = 'mine'")
+    async with cluster() as operator:
+        assert "f force" in await operator.press(*MARK_BOTH, "space", "w")
+        await operator.press("f", "enter")
+        assert has_alpha(nodes) == [True, True]
+        for node in nodes:
+            node.edit("vllm/a.py", "'five'", "'mine'")
+        assert "- line_5 = 'mine'" in await operator.press("R", "x")
+        await operator.press("enter")
+    assert all("line_5 = 5" in node.read("vllm/a.py") for node in nodes)
+
+
+async def test_files_edited_on_every_node_during_the_review_get_a_new_review(cluster, nodes):
+    async with cluster() as operator:
+        await operator.press(*MARK_BOTH, "space", "w")
+        for node in nodes:
+            node.edit("vllm/a.py", "line_35 = 35", "line_35 = 0")
+        assert "changed during the review" in await operator.press("enter")
     assert has_alpha(nodes) == [False, False]
 
 
@@ -98,3 +122,18 @@ async def test_a_container_appears_unasked_warns_that_changes_die_and_may_go_awa
         engine.remove_containers()
         await operator.sees("cannot be read")
         assert "Not done" in await operator.press("z")
+
+
+@pytest.mark.real
+async def test_two_ssh_hosts_open_as_nodes_and_a_dropped_link_is_a_message(two_patches, monkeypatch):
+    with Sshd() as sshd, Relay(sshd.port) as relay:
+        sshd.use(monkeypatch)
+        homes = [sshd.add_host("spark1"), sshd.add_host("spark2", Port=relay.port)]
+        nodes = [Venv(home / "venv") for home in homes]
+        async with opened("venv", on=["ssh:spark1", "ssh:spark2"], patches=[two_patches.root]) as operator:
+            assert "apply alpha on spark1, spark2" in await operator.press("space", "w", "enter")
+            assert has_alpha(nodes) == [True, True]
+            relay.unplug()
+            await operator.sees("spark2 cannot be read")
+            assert "Not done" in await operator.press("z")
+            assert has_alpha(nodes) == [True, True]

@@ -33,7 +33,7 @@ def about_patch(view: View, patch_id: str, node: int, names: Sequence[str]) -> l
     if status.needs:
         lines.append([(f"Needs {', '.join(status.needs)}.", "faint")])
     if status.state is State.DRIFTED and not status.outdated and not status.lost:
-        lines.append([("x", "key"), (" forces it off, ", ""), ("F", "key"), (" on; both show first.", "")])
+        lines.append([("x", "key"), (" forces it off, ", ""), ("F", "key"), (" on, after a review.", "")])
     return [*lines, []] if lines else []
 
 

@@ -94,7 +94,7 @@ class PatchesPage(Browser[None]):
 
     def list_width(self, width: int) -> int | None:
         view = self.app.session.view
-        states = max(len(view.nodes), 1) * (self._node_width() + 1) + (2 if len(view.nodes) > 1 else 0)
+        states = max(len(view.nodes), 1) * (self._node_width() + (2 if len(view.nodes) > 1 else 1))
         needed = states + min(max(view.id_width, 8), MAX_ID_WIDTH) + STAGE_WIDTH + 4
         if len(view.nodes) > 1:
             return needed + 2 if needed < width // 2 else None
@@ -129,7 +129,7 @@ class PatchesPage(Browser[None]):
     def _nodes_row(self, index: int, width: int) -> Line:
         session, view = self.app.session, self.app.session.view
         name_width = max(min(view.id_width, MAX_ID_WIDTH, width // 3), 5)
-        cell = min(self._node_width() + 1, max((width - name_width - STAGE_WIDTH - 3) // len(view.nodes), 2))
+        cell = min(self._node_width() + 2, max((width - name_width - STAGE_WIDTH - 3) // len(view.nodes), 2))
         if index < 0:
             heads = [
                 (column(name, cell - 1) + " ", "key" if number == session.node else "faint")
