@@ -135,6 +135,8 @@ def test_a_write_does_not_guess_among_environments(tmp_path, venv, catalog, monk
         (["status", "onr"], "Did you mean one?"),
         (["aply", "one"], "Did you mean apply?"),
         (["apply"], "patchbay status"),
+        (["apply", "one", "--env", "another"], "once for each"),
+        (["--demo", "status"], "takes no command"),
         (["revert", "one", "--all"], "--all"),
         (["status", "--frob"], "patchbay status --help"),
         (["status", "--patches", "no-such-folder"], "not a folder"),
@@ -162,3 +164,14 @@ def test_a_closed_pipe_ends_quietly(venv):
     ended = subprocess.run([*COMMAND, "status", "--env", venv.root], stdout=write_end, stderr=subprocess.PIPE)
     os.close(write_end)
     assert (ended.returncode, ended.stderr) == (0, b"")
+
+
+@pytest.mark.parametrize(
+    ("words", "redirection", "status"),
+    [("apply one", ">/dev/full", 0), ("apply one", ">&-", 0), ("status", ">/dev/full", 1)],
+)
+def test_lost_output_leaves_the_exit_status_true(patchbay, venv, catalog, words, redirection, status):
+    argv = [*COMMAND, *words.split(), "--env", venv.root, "--patches", catalog.root]
+    ended = subprocess.run(["sh", "-c", f'"$@" {redirection}', "sh", *argv], capture_output=True, text=True)
+    assert (ended.returncode, state(patchbay)) == (status, "pristine" if status else "patched")
+    assert "Traceback" not in ended.stderr

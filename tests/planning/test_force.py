@@ -68,3 +68,39 @@ def test_force_spares_a_healthy_patch_in_the_same_file(bench, patchbay, venv):
     assert "x is drifted" in bench.refused("revert", "--all")
     patchbay("revert", "x", "--force").ok()
     assert venv.read("vllm/a.py") == only_y
+
+
+@pytest.mark.parametrize("content", [None, "", "rewritten = True\n"])
+def test_a_patched_file_that_was_destroyed_is_drift_and_not_another_build(bench, patchbay, venv, content):
+    requirement = '[[require]]\nfile = "vllm/a.py"\nstrings = ["turbo"]'
+    shipped = A + "mode = 'turbo'\n"
+    venv.ship({"vllm/a.py": shipped})
+    bench.diff("x", shipped, "= 20\n", "= 'x'\n", manifest=requirement)
+    patchbay("apply", "x").ok()
+    (venv.site / "vllm/a.py").unlink() if content is None else venv.write("vllm/a.py", content)
+    assert "x is drifted" in bench.refused("status", "--check")
+    assert "x is drifted" in bench.refused("revert", "x")
+    patchbay("revert", "x", "--force").ok()
+    assert venv.read("vllm/a.py") == shipped
+
+
+def test_a_replaced_number_that_has_grown_is_drift(bench, patchbay, catalog, venv):
+    catalog.folder(
+        "x", '[[edit]]\nkind = "replace"\nfile = "vllm/a.py"\nold = "e_20 = 20"\nnew = "e_20 = 200"'
+    )
+    patchbay("apply", "x").ok()
+    venv.edit("vllm/a.py", "= 200", "= 2000")
+    assert bench.states("x") == ["drifted"]
+    patchbay("revert", "x", "--force").ok()
+    assert venv.read("vllm/a.py") == A
+
+
+def test_revert_all_does_not_pass_over_a_tampered_patch_that_someone_else_applied(
+    bench, patchbay, catalog, venv
+):
+    patched = A.replace("= 5\n", "= 'x'\n").replace("= 30\n", "= 'y'\n")
+    catalog.diff("x", unified("vllm/a.py", A, patched))
+    venv.write("vllm/a.py", patched.replace("'y'", "'tampered'"))
+    assert "x is drifted" in bench.refused("revert", "--all")
+    patchbay("revert", "--all", "--force").ok()
+    assert venv.read("vllm/a.py") == A

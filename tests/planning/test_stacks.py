@@ -170,3 +170,21 @@ def test_a_renamed_file_can_be_patched_under_its_new_name(bench, patchbay, catal
     assert "vllm/a.py" not in venv.contents()
     patchbay("revert", "--all").ok()
     assert venv.contents() == shipped
+
+
+@pytest.mark.parametrize("order", permutations(["wide", "narrow"]))
+def test_two_that_fit_in_one_order_only_go_on_in_that_order(bench, patchbay, venv, order):
+    wide = bench.diff("wide", A, "= 20\n", "= 'wide'\n")
+    bench.diff("narrow", A, "= 23\n", "= 'narrow'\n", context=1)
+    patchbay("apply", *order).ok()
+    assert venv.read("vllm/a.py") == wide.replace("= 23\n", "= 'narrow'\n")
+
+
+def test_a_comment_beside_a_rewritten_statement_outlives_the_revert(patchbay, catalog, venv):
+    venv.ship({"vllm/a.py": "def f():\n    x = 1\n    return x\n"})
+    edit = 'kind = "rewrite-statements"\nfile = "vllm/a.py"\nfunction = "f"\nold = "x = 1"\nnew = "x = 2"'
+    catalog.folder("x", f"[[edit]]\n{edit}")
+    patchbay("apply", "x").ok()
+    venv.edit("vllm/a.py", "x = 2", "x = 2  # mine")
+    patchbay("revert", "x").ok()
+    assert venv.read("vllm/a.py") == "def f():\n    x = 1\n    # mine\n    return x\n"

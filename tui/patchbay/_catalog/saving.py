@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 
+from .._writer.disk import create_file
 from .._writer.errors import PatchbayError
 from .catalog import listing
 from .patch import require_id
@@ -27,10 +28,7 @@ def save(folder: str, patch_id: str, files: dict[str, bytes]) -> str:
     staging = os.path.join(folder, f".{patch_id}.{os.urandom(4).hex()}")  # A catalog skips dot names.
     try:
         for name, content in files.items():
-            path = os.path.join(staging, name)
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            with open(path, "xb") as file:
-                file.write(content)
+            create_file(os.path.join(staging, name), content)
         os.rename(staging, target)
     except OSError as error:
         way = "Name a catalog that you can write to with --patches DIR."

@@ -49,6 +49,19 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{self.prog}: {message}", next_step=f"See: {self.prog} --help")
 
 
+class _Once(argparse.Action):
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        args: argparse.Namespace,
+        value: object,
+        option: str | None = None,
+    ) -> None:
+        if getattr(args, self.dest) not in (None, value):
+            parser.error(f"{option} names one environment; run the command once for each")
+        setattr(args, self.dest, value)
+
+
 def parse(argv: list[str]) -> Parsed:
     trailing = argv[argv.index("--") + 1 :] if "--" in argv else None
     words = argv[: argv.index("--")] if "--" in argv else argv
@@ -58,6 +71,8 @@ def parse(argv: list[str]) -> Parsed:
     if position is None:
         return Parsed(None, main_parser().parse_args(argv), None)
     command = load_command(words[position])
+    if "--demo" in words:
+        raise UsageError("--demo opens the app, and takes no command.", next_step="Run: patchbay --demo")
     rest = words[:position] + words[position + 1 :]
     if trailing is not None and not getattr(command, "TAKES_COMMAND", False):
         rest, trailing = rest + trailing, None
@@ -111,7 +126,7 @@ def main_parser() -> argparse.ArgumentParser:
 
 def _add_shared(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("options of every command, before or after it").add_argument
-    add("--env", metavar="PATH", help="a venv, interpreter, site-packages or vllm folder")
+    add("--env", action=_Once, metavar="PATH", help="a venv, interpreter, site-packages or vllm folder")
     add(
         "--on",
         action="append",

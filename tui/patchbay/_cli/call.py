@@ -29,6 +29,7 @@ class Call:
         self.scope = Scope(args.env, args.on, args.patches)
         self.terminal = Terminal(quiet=args.json, yes=args.yes)
         self.envelope: dict[str, Any] = {"schema": SCHEMA, "environments": []}
+        self.writes = False
         self.failure_status = 0  # of targets that could not be read while others could
 
     def read_all(self, work: Callable[[Environment], Result]) -> list[tuple[Environment, Result]]:
@@ -54,6 +55,7 @@ class Call:
                 "--read-only is set, so nothing was written.", next_step="Leave it out to write."
             )
         signals.guard()
+        self.writes = True
         return self.scope.for_writing()
 
     def report_failure(self, place: str, error: PatchbayError) -> None:
@@ -88,6 +90,7 @@ class Call:
         self.terminal.clear_progress()
         if self.args.json:
             print_json(self.envelope)
+        emit(sys.stdout, "", flush=True)
 
 
 def print_json(document: dict[str, Any]) -> None:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import os
 import sys
 
 from .._writer.errors import PatchbayError, UsageError
 from .arguments import Parsed, parse
 from .call import SCHEMA, Call, error_json, print_json
-from .terminal import Terminal, emit
+from .terminal import Terminal, emit, lost_output
 
 INTERRUPTED_STATUS = 130
 
 
 def run(argv: list[str] | None) -> int:
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed by the shell
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115 - for the life of the process
     status = _run(sys.argv[1:] if argv is None else argv)
     emit(sys.stdout, "", flush=True)
     return status
@@ -56,6 +60,9 @@ def _call(parsed: Parsed) -> int:
     finally:
         call.scope.close()
     call.end()
+    if lost_output:
+        call.terminal.warn(f"The output could not be written: {lost_output.pop().strerror}.")
+        return status if call.writes else max(status, 1)  # 1 would say that nothing changed.
     return status
 
 

@@ -25,6 +25,9 @@ STATE_STYLES = {
 }
 
 
+lost_output: list[OSError] = []
+
+
 def speaks_unicode() -> bool:
     """Python turns the C locale into UTF-8 for itself, so ask what the operator set."""
     named = os.environ.get("LC_ALL") or os.environ.get("LANG") or os.environ.get("LC_CTYPE") or ""
@@ -39,14 +42,14 @@ def width_of(stream: TextIO) -> int | None:
 
 
 def emit(stream: TextIO, text: str, flush: bool = False) -> None:
-    """A reader that has gone away loses the text, and changes neither the work nor the exit status."""
+    """Output that cannot be written never stops the work. A reader that has gone away is not even news."""
     try:
         stream.write(text)
         if flush:
             stream.flush()
     except OSError as error:
         if error.errno not in (errno.EPIPE, errno.EIO):
-            raise
+            lost_output.append(error)
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 

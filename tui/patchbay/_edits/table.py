@@ -39,7 +39,7 @@ class Table:
     def value(self, key: str, kind: type[Any], wanted: str) -> Any:
         if not self.has(key):
             guess = _closest(key, set(self._values) - self._known)
-            raise self.error(key, f"is missing; is `{guess}` meant to be it" if guess else "is missing")
+            raise self.error(key, f"is missing; `{guess}` may be it, misspelt" if guess else "is missing")
         if not isinstance(self._values[key], kind):
             raise self.error(key, f"must be {wanted}")
         return self._values[key]

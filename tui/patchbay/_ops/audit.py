@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._catalog.catalog import Catalog
+from .._planning.judge import ids_of
 from .._planning.status import State
-from .._planning.survey import Survey, ids_of
+from .._planning.survey import Survey
 from .._writer import auditing
 from .._writer.errors import PatchbayError
 from .._writer.influences import Influence

@@ -8,9 +8,10 @@ from typing import NamedTuple, TypeVar
 
 from .._catalog import catalog as catalogs
 from .._catalog.catalog import Catalog
+from .._planning.wish import RefusedError
 from .._transports import targets
 from .._transports.link import Link
-from .._writer.errors import PatchbayError, UsageError
+from .._writer.errors import PatchbayError, StaleError, UsageError
 from .._writer.install import Install
 from .parallel import attempt_each
 from .places import user_catalog
@@ -148,7 +149,13 @@ def combined(failures: dict[str, PatchbayError]) -> PatchbayError:
     if len(errors) == 1:
         return errors[0]
     details = [line for place, error in failures.items() for line in f"{place}: {error}".splitlines()]
-    error = PatchbayError(f"{len(errors)} targets failed.", details)
+    error = PatchbayError("")
+    # A kind that they share is kept, since it tells the ways forward.
+    if all(isinstance(each, StaleError) for each in errors):
+        error = StaleError("")
+    elif len(refusals := [each for each in errors if isinstance(each, RefusedError)]) == len(errors):
+        error = RefusedError(problem for refusal in refusals for problem in refusal.problems)
+    error.title, error.details, error.next_step = f"{len(errors)} targets failed.", details, None
     error.exit_status = max(each.exit_status for each in errors)
     return error
 

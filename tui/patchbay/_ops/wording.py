@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .._planning.status import PatchStatus, State
+from .._writer.errors import printable as printable
 from .environments import Environment
 from .status import Server
 
@@ -20,13 +21,6 @@ ASCII_GLYPHS = {**GLYPHS, State.PATCHED: "*", State.PRISTINE: "o", State.DRIFTED
 
 INTERRUPTED = "A write was interrupted here. Settle it with: patchbay recover"
 EPHEMERAL = "This change dies with the container. To keep it: patchbay export ID --format mod --output DIR"
-
-
-def printable(text: str) -> str:
-    """With control characters, escape sequences among them, spelled out. Newlines and tabs stay."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() or char in "\n\t" else ascii(char)[1:-1] for char in text)
 
 
 def count(number: int, noun: str, plural: str | None = None) -> str:

@@ -7,13 +7,14 @@ from collections.abc import Iterator, Mapping
 from .._catalog.record import Record
 from .._edits.edit import Files
 from .._writer.install import NOT_SHIPPED, digest
+from .judge import ids_of
 from .part import Part
 from .scrubbing import scrubbed
 from .stack import Stack
 from .stacks import only
 from .status import State
 from .subject import Subject
-from .survey import Survey, ids_of
+from .survey import Survey
 from .wish import Problem
 
 
@@ -105,7 +106,9 @@ class Draft:
         )
         if rivals:
             names = ", ".join(dict.fromkeys(rivals))
-            return Problem(patch_id, f"collides with {names}", details, "Apply only one of them.")
+            return Problem(
+                patch_id, f"collides with {names}", details, "Apply only one of them.", may_go_first=True
+            )
         if survey.status(patch_id).outdated:
             return Problem(
                 patch_id, "does not fit in its new text", details, "Its earlier text stays applied."
@@ -144,12 +147,13 @@ class Draft:
             recorded = path in self._survey.snapshot.shipped
             doubt = "other edits keep it from matching RECORD" if recorded else "no RECORD tells what shipped"
             cause = f"{path}: Patchbay did not apply it, and {doubt}."
-            way = f"Take it off anyway with: patchbay revert {patch_id} --force"
+            way = "Leave it out, or see those edits with: patchbay audit\n"
+            way += f"Take it off anyway with: patchbay revert {patch_id} --force"
             self.problems.append(
                 Problem(patch_id, "may have shipped this way", (cause,), way, forceable=True)
             )
         elif any(step.edit.costly for step in part.steps):
-            self.notes.append(f"{path} gets equivalent code; its bytes may differ from those that shipped.")
+            self.notes.append(f"{path} gets equivalent code, whose layout may differ from what shipped.")
 
     def _scrubbed(self, subject: Subject, part: Part, files: Files) -> Files | None:
         return scrubbed(part, files, self._references(subject, files))

@@ -71,7 +71,8 @@ class Part:
         """The result, and this part with the memos of making it. None if it does not fit."""
         steps = []
         for step in self.steps:
-            if not step.fits(files):
+            # The memo tells of tampering since the last time; making it again goes by the files alone.
+            if not (step.fits(files) and step._replace(memo=None).fits(files)):
                 return None
             steps.append(step._replace(memo=step.edit.remember(files)))
             files = {**files, **step.edit.apply(files)}

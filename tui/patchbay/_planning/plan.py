@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from .._catalog.record import Record
@@ -29,7 +30,7 @@ def make_plan(survey: Survey, wish: Wish, stored: Mapping[str, bytes] | None = N
     erased: list[str] = []
     while True:
         try:
-            plan = _Planner(survey, wish._replace(off=(*wish.off, *erased)), stored or {}).plan()
+            plan = _in_a_working_order(survey, wish._replace(off=(*wish.off, *erased)), stored or {})
         except RefusedError as refusal:
             more = [other for other in refusal.blockers if other not in (*wish.on, *wish.off, *erased)]
             if not wish.force or not more:
@@ -40,6 +41,20 @@ def make_plan(survey: Survey, wish: Wish, stored: Mapping[str, bytes] | None = N
             return plan._replace(notes=(*notes, *plan.notes))
 
 
+def _in_a_working_order(survey: Survey, wish: Wish, stored: Mapping[str, bytes]) -> Plan:
+    """One patch may edit another's context, and then the two go on in one order only."""
+    try:
+        return _Planner(survey, wish, stored).plan()
+    except RefusedError as refusal:
+        if all(problem.may_go_first for problem in refusal.problems):
+            first = [problem.patch for problem in reversed(refusal.problems)]
+            with suppress(RefusedError):
+                return _Planner(
+                    survey, spelled_out(survey, wish._replace(on=(*first, *wish.on))), stored
+                ).plan()
+        raise
+
+
 def spelled_out(survey: Survey, wish: Wish) -> Wish:
     """The same wish with every patch named, and each of `on` after its needs."""
     on = list(wish.on)
@@ -48,23 +63,16 @@ def spelled_out(survey: Survey, wish: Wish) -> Wish:
     on = [patch_id for patch_id in survey.subjects.with_needs(on) if patch_id in survey.ids]
     off = list(wish.off)
     if wish.others_off:
-        off += [
-            other for other in survey.ids if other not in on and _counts_as_applied(survey, other, wish.force)
-        ]
+        off += [other for other in survey.ids if other not in on and _counts_as_applied(survey, other)]
     return wish._replace(on=tuple(on), off=tuple(dict.fromkeys(off)), others_off=False)
 
 
-def _counts_as_applied(survey: Survey, patch_id: str, force: bool) -> bool:
+def _counts_as_applied(survey: Survey, patch_id: str) -> bool:
     status = survey.status(patch_id)
     if status.state is State.INVALID:
         return False
     ours = survey.texts(patch_id)[0].record is not None
-    if status.is_on or ours:
-        return True
-    verdict = survey.verdict(patch_id)
-    if verdict.state is not State.DRIFTED or not verdict.traces:
-        return False
-    return bool(survey.remnants(patch_id)) or (force and any(each.partly_made for each in verdict.findings))
+    return status.is_on or ours or (status.state is State.DRIFTED and bool(survey.remnants(patch_id)))
 
 
 class _Planner:
@@ -101,6 +109,8 @@ class _Planner:
         if status.state is State.INVALID:
             self.problems.append(Problem(patch_id, "cannot be read", (status.reason or "",)))
             return False
+        if status.lost and not status.lost.left_behind:
+            self.notes.append(f"{patch_id} was wiped already, so it is only forgotten.")
         if status.is_on or status.lost:
             return True
         ours = self.survey.texts(patch_id)[0].record is not None
@@ -113,6 +123,8 @@ class _Planner:
                 "ships with this release, so it stays" if status.state is State.UPSTREAM else "is not applied"
             )
             self.notes.append(f"{patch_id} {how}.")
+        else:
+            self.notes.append(f"{patch_id} is not on the disk, so it is only forgotten.")
         return ours
 
     def _differs_from_shipped(self, patch_id: str) -> bool:

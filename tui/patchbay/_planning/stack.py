@@ -44,15 +44,14 @@ class Stack:
         ]
         wanted = {*visible, *hidden}
         self._candidates = [part for part in parts if part in wanted and not self.taken_names(part)]
+        self._fitting = [part for part in parts if part not in wanted and not self.taken_names(part)]
         self._layers, self.base, self.reaches_shipped = self._search()
         as_shipped = {
             part
             for part in wanted
             if self.reaches_shipped and part not in self._layers and self._reversals(part, self.base)
         }
-        self.present = {
-            part for part in self._candidates if part in self._layers or self._top_reversals[part]
-        }
+        self.present = {*self._layers, *(part for part in self._candidates if self._top_reversals[part])}
         self.present -= as_shipped
         self.by_chance = {part for part in as_shipped if part.is_chance(self.base)}
         self.upstream = as_shipped - self.by_chance
@@ -79,7 +78,7 @@ class Stack:
         for part in in_order + [part for part in parts if part not in self._layers]:
             if options := self._reversals(part, files):
                 files = options[min(self._layers.get(part, 0), len(options) - 1)]
-            elif not part.fits(files):  # else a patch with the same change took it along
+            elif not (self._top_reversals[part] and part.fits(files)):  # else its twin took it along
                 stuck.append(part)
         return files, stuck
 
@@ -132,6 +131,9 @@ class Stack:
         return None
 
     def _variations(self, best: _Peeling, strategy: _Strategy) -> Iterator[_Strategy]:
+        if best.layers and self._fitting:
+            # A layer may have moved a patch's lines, so that its hunk now points at a twin of its place.
+            yield strategy._replace(last=(*strategy.last, *self._fitting))
         if len(self._candidates) < 2:
             return
         for part in best.layers:

@@ -40,7 +40,7 @@ class Stacks:
         return self._stacks[place]
 
     def _split(self, subject: Subject) -> dict[Place, Part]:
-        memos = subject.record.memos if subject.record else {}
+        memos = subject.record.memos if subject.record and subject.journaled else {}
         steps: dict[Place, list[Step]] = {}
         counts: dict[str, int] = {}
         for edit in subject.edits:

@@ -23,6 +23,7 @@ class Problem(NamedTuple):
     next_step: str | None = None
     blockers: tuple[str, ...] = ()  # taking these off as well would solve it
     forceable: bool = False
+    may_go_first: bool = False  # it collides with a patch that the same plan puts on before it
 
 
 class RefusedError(PatchbayError):

@@ -29,6 +29,15 @@ class Fit(NamedTuple):
     made: bool
 
 
+class Seat(NamedTuple):
+    """Which of a hunk's fits we patched. Lines move, so afterwards its number may point at a twin."""
+
+    position: int
+    total: int
+    made_elsewhere: int
+    least: int  # fewer fits than this, and ours was damaged
+
+
 class Match:
     """One file, read against one diff's hunks.
 
@@ -36,7 +45,8 @@ class Match:
     `text` and `hunks` are brought to one spelling; results keep the file's own encoding, BOM and line ends.
     """
 
-    def __init__(self, content: bytes, hunks: Sequence[Hunk]) -> None:
+    def __init__(self, content: bytes, hunks: Sequence[Hunk], seats: Sequence[Seat | None] = ()) -> None:
+        self._seats = dict(enumerate(seats))
         self._bom = self._padding = b""
         forms = [form for hunk in hunks for form in (hunk.old, hunk.new) if form]
         if content.startswith(BOM) and not any(form.startswith(BOM) for form in forms):
@@ -60,6 +70,18 @@ class Match:
     def is_unmade(self) -> bool:
         return _all_are(self.fits, made=False)
 
+    def seats(self, before: Match) -> list[Seat | None]:
+        """Of a file that has just been patched."""
+        seats: list[Seat | None] = []
+        for hunk, chosen in zip(self.hunks, self.fits):
+            fits = fits_of(self.text, hunk)
+            if len(chosen) == 1 and chosen[0] in fits and hunk.old and hunk.new:
+                least = min(len(fits), len(fits_of(before.text, hunk)))
+                seats.append(Seat(fits.index(chosen[0]), len(fits), sum(fit.made for fit in fits) - 1, least))
+            else:
+                seats.append(None)
+        return seats
+
     def line_at(self, offset: int) -> int:
         return self.text.count(b"\n", 0, offset) + 1
 
@@ -82,9 +104,11 @@ class Match:
         found: list[list[Fit]] = []
         placed: list[tuple[Hunk, Fit]] = []
         reach = weighed = 0
-        for hunk in self.hunks:
+        for number, hunk in enumerate(self.hunks):
             fits = fits_of(self.text, hunk)
             weighed += len(fits)
+            if seat := self._seats.get(number):
+                fits = _seated(fits, seat)
             if weighed > MAX_FITS_IN_ALL and len(fits) > 1:
                 return found + [fits] * (len(self.hunks) - len(found))
             if fits and fits[0].start < reach and len(fits) <= MAX_FITS:
@@ -156,6 +180,14 @@ def context_of(hunk: Hunk) -> tuple[int, int]:
     while lead + trail < most and old[-1 - trail] == new[-1 - trail]:
         trail += 1
     return sum(map(len, old[:lead])), sum(map(len, old[len(old) - trail :]))
+
+
+def _seated(fits: list[Fit], seat: Seat) -> list[Fit]:
+    made = [fit for fit in fits if fit.made]
+    is_on = len(made) > seat.made_elsewhere
+    if len(fits) == seat.total and fits[seat.position].made == is_on:
+        return [fits[seat.position]]
+    return made if is_on else [] if len(fits) < seat.least else fits
 
 
 def _all_are(found: list[list[Fit]], made: bool) -> bool:

@@ -25,4 +25,4 @@ def path_problem(path: str) -> str | None:
 
 
 def is_bytecode(path: str) -> bool:
-    return path.endswith((".pyc", ".pyo")) or "__pycache__" in path.split("/")
+    return path.endswith((".pyc", ".pyo")) or "/__pycache__/" in f"/{path}/"

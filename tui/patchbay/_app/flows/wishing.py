@@ -8,7 +8,6 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from ..._ops.dialogue import CancelledError, Dialogue
-from ..._ops.parallel import attempt_each
 from ..._ops.proposal import Payloads, Write, propose
 from ..._planning.status import State
 from ..._planning.wish import RefusedError, Wish
@@ -26,18 +25,7 @@ DYING = "This change dies with its container. Afterwards, E exports it, to last.
 
 def _plan(app: PatchbayApp, wish: Wish, files: Sequence[str], dialogue: Dialogue) -> list[Write]:
     environments, catalog = app.session.view.environments, app.session.scope.catalog()
-    try:
-        return propose(environments, catalog, wish, Payloads(dialogue, files))
-    except PatchbayError as error:
-        if len(environments) == 1 or type(error) is not PatchbayError:
-            raise
-        # One error for several nodes has lost their ways out, so ask each node alone.
-        results = attempt_each(lambda each: propose([each], catalog, wish, None), environments)
-        failures = [each for each in results if isinstance(each, PatchbayError)]
-        refusals = [each for each in failures if isinstance(each, RefusedError)]
-        if not refusals or len(refusals) < len(failures):
-            raise
-        raise RefusedError(problem for each in refusals for problem in each.problems) from error
+    return propose(environments, catalog, wish, Payloads(dialogue, files))
 
 
 async def review_staged(app: PatchbayApp) -> None:

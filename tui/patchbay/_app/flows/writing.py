@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, TypeVar
 from ..._ops import changes, history
 from ..._ops.commit import Done, commit, rehearse
 from ..._ops.dialogue import Dialogue
-from ..._ops.parallel import attempt_each
 from ..._ops.proposal import Write
 from ..._writer.errors import PatchbayError, StaleError
 from ..document import Document
@@ -84,15 +83,7 @@ def _commit(writes: list[Write], verify: bool, dialogue: Dialogue) -> list[Done]
         from ..._ops.verify import VerifyingGate
 
         gate = VerifyingGate(dialogue)
-    try:
-        return commit(writes, dialogue, gate)
-    except PatchbayError as error:
-        # One error for several nodes does not say whether they were stale, so ask each node alone.
-        several = len(writes) > 1 and type(error) is PatchbayError
-        for result in attempt_each(lambda write: rehearse([write]), writes) if several else ():
-            if isinstance(result, StaleError):
-                raise result from error
-        raise
+    return commit(writes, dialogue, gate)
 
 
 async def write_now(app: PatchbayApp, label: str, plan: Planner, command: str) -> None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator, Sequence
 
 from ..._diffs.parse import FileDiff, parse
 from ..._diffs.prefixes import place
-from ..._writer.hunks import Hunk, Match
+from ..._writer.hunks import Hunk, Match, Seat
 from ..edit import AFTER, BEFORE, Bound, Edit, Files, Finding, Form, Layout
 from ..table import Table
 
@@ -79,35 +80,38 @@ class _Modify(Edit):
         self._hunks = hunks
         # As for patch, a lone `@@ -0,0` may fill a file that is not there yet.
         self._may_create = len(hunks) == 1 and not hunks[0].old and hunks[0].line == 1
-        self._last: tuple[bytes, Match] | None = None
+        self._last: tuple[bytes, str | None, Match] | None = None
 
-    def match(self, content: bytes | None) -> Match:
-        last = self._last
-        if last is None or last[0] != (content or b""):
-            last = self._last = (content or b"", Match(content or b"", self._hunks))
-        return last[1]
+    def match(self, files: Files, memo: str | None) -> Match:
+        content, last = files[self._path] or b"", self._last
+        if last is None or last[:2] != (content, memo):
+            last = self._last = (content, memo, Match(content, self._hunks, _seats(memo)))
+        return last[2]
 
     def is_made(self, files: Files, memo: str | None) -> bool:
-        return files[self._path] is not None and self.match(files[self._path]).is_made
+        return files[self._path] is not None and self.match(files, memo).is_made
 
     def fits(self, files: Files, memo: str | None) -> bool:
-        return self._may_create if files[self._path] is None else self.match(files[self._path]).is_unmade
+        return self._may_create if files[self._path] is None else self.match(files, memo).is_unmade
 
     def inspect(self, files: Files, memo: str | None) -> Finding:
         if self.fits(files, memo):
             return BEFORE
         if files[self._path] is None:
             return _no_file(self._path)
-        return AFTER if self.is_made(files, memo) else _misfit(self._path, self.match(files[self._path]))
+        return AFTER if self.is_made(files, memo) else _misfit(self._path, self.match(files, memo))
 
     def apply(self, files: Files) -> Files:
-        return {self._path: self.match(files[self._path]).turned(True)}
+        return {self._path: self.match(files, None).turned(True)}
 
     def remember(self, files: Files) -> str | None:
-        return _WAS_EMPTY if self._may_create and files[self._path] == b"" else None
+        if self._may_create:
+            return _WAS_EMPTY if files[self._path] == b"" else None
+        before = self.match(files, None)
+        return json.dumps(Match(before.turned(True), self._hunks).seats(before))
 
     def revert(self, files: Files, memo: str | None) -> Iterator[Files]:
-        content = self.match(files[self._path]).turned(False)
+        content = self.match(files, memo).turned(False)
         if not content and self._may_create and memo != _WAS_EMPTY:
             yield {self._path: None}
         yield {self._path: content}
@@ -115,8 +119,18 @@ class _Modify(Edit):
     def clear(self, files: Files, memo: str | None) -> Files | None:
         from ..._diffs.misfit import cleared
 
-        content = cleared(self.match(files[self._path]))
-        return {self._path: content} if content is not None and self.match(content).is_unmade else None
+        content = cleared(self.match(files, memo))
+        return (
+            {self._path: content} if content is not None and Match(content, self._hunks).is_unmade else None
+        )
+
+
+def _seats(memo: str | None) -> list[Seat | None]:
+    try:
+        seats = [Seat(*map(int, seat)) if seat else None for seat in json.loads(memo)] if memo else []
+    except (ValueError, TypeError):
+        return []
+    return [seat if seat and 0 <= seat.position < seat.total else None for seat in seats]
 
 
 def _misfit(path: str, match: Match) -> Finding:

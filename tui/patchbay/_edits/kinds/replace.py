@@ -33,6 +33,21 @@ class Site(NamedTuple):
     def surrounds(self, text: Text, span: Span) -> bool:
         return self.likeness(text, span) == len(self.above) + len(self.below)
 
+    def is_extended(self, text: Text, span: Span) -> bool:
+        """Whether a name or number at an end of our text has grown, as 6000 does into 60000."""
+        start, end = span
+        body = text.body
+        ends = (
+            (body[start - 1 : start], self.above[-1:], body[start]),
+            (body[end : end + 1], self.below[:1], body[end - 1]),
+        )
+        is_here = self.above.endswith(body[max(0, start - len(self.above)) : start]) or self.below.startswith(
+            body[end : end + len(self.below)]
+        )
+        return is_here and any(
+            _is_word(now) and _is_word(own) and not _is_word(was) for now, was, own in ends
+        )
+
     def edges(self, text: Text) -> tuple[list[int], list[int]]:
         """Each place where the context above ends, and where the context below starts."""
         starts = [end for _, end in text.find_all(unify(self.above))] if self.above else [0]
@@ -104,6 +119,8 @@ class Replace(TextEdit):
         olds, news = self._matches(text)
         if not self._new:
             return Form.AFTER if not olds else Form.BEFORE if len(olds) == 1 else Form.NEITHER
+        if site:
+            news = [span for span in news if not site.is_extended(text, span)]
         if site and (len(news) > site.twins or any(site.surrounds(text, span) for span in news)):
             return Form.AFTER
         if len(olds) == 1:
@@ -125,6 +142,10 @@ class Replace(TextEdit):
             starts, ends = site.edges(text)
             spans = [(offset, offset) for offset in starts + ends]
         return sorted(spans, key=lambda span: (-site.likeness(text, span), abs(span[0] - site.offset)))
+
+
+def _is_word(character: str) -> bool:
+    return character.isalnum() or character == "_"
 
 
 def _shared_start(one: str, other: str) -> int:

@@ -105,7 +105,11 @@ class RewriteStatements(SourceEdit):
             code = self._new.lines(position, position + 1)
             blank_lines = len(code) - len(code.lstrip("\n"))
             spans.append(text.over_blank_lines(self._with_own_comments(text, [node], code), blank_lines))
-        removals = [Splice(*span) for position, span in enumerate(spans) if position not in kept]
+        removals = [
+            Splice(*span, indented(self._others_comments(text.body[slice(*span)]), source.indent(run[0])))
+            for position, span in enumerate(spans)
+            if position not in kept
+        ]
         insertions = []
         for (new_from, old_from), (new_to, old_to) in pairwise(
             [(-1, -1), *kept.items(), (len(run), len(old.nodes))]
@@ -119,6 +123,11 @@ class RewriteStatements(SourceEdit):
         yield text.spliced(
             *removals, *(Splice(top, top, code) for top, (_, code) in zip(tops, insertions, strict=True))
         )
+
+    def _others_comments(self, code: str) -> str:
+        """Those beside or inside a statement that goes, each on a line of its own."""
+        theirs = Counter(comments(code)) - Counter(comments(self._new.code))
+        return "".join(f"{comment}\n" for comment in theirs.elements())
 
     def _was(self, text: Text, run: Run, memo: str | None) -> str:
         """The remembered text, if it still suits the block's indent."""

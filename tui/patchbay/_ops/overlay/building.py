@@ -11,8 +11,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ..._catalog.catalog import Catalog
+from ..._planning.judge import ids_of
 from ..._planning.plan import Plan
-from ..._planning.survey import Survey, ids_of
+from ..._planning.survey import Survey
 from ..._planning.wish import Wish
 from ..._writer import compiling, copying, packages
 from ..._writer.copying import Listed, Piece
