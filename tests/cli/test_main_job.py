@@ -1,4 +1,5 @@
 import os
+import shlex
 import subprocess
 
 import pytest
@@ -175,3 +176,20 @@ def test_lost_output_leaves_the_exit_status_true(patchbay, venv, catalog, words,
     ended = subprocess.run(["sh", "-c", f'"$@" {redirection}', "sh", *argv], capture_output=True, text=True)
     assert (ended.returncode, state(patchbay)) == (status, "pristine" if status else "patched")
     assert "Traceback" not in ended.stderr
+
+
+def test_a_suggested_command_can_be_pasted_and_means_the_same_environment(patchbay, venv):
+    def paste(ran, after):
+        [words] = [line.partition(after)[2] for line in (ran.out + ran.err).splitlines() if after in line]
+        return run_patchbay(*shlex.split(words)[1:]).ok()
+
+    paste(patchbay("apply", "one"), "To take it back: ")
+    assert state(patchbay) == "pristine"
+    venv.edit("vllm/a.py", "= 10\n", "= 7\n")
+    paste(patchbay("apply", "one"), "undoably, with: ")
+    assert state(patchbay) == "patched"
+
+
+def test_a_command_in_a_files_own_text_is_shown_as_it_is(patchbay, catalog):
+    catalog.diff("note", unified("vllm/a.py", A, A + "# To remove: patchbay undo\n"))
+    assert "+# To remove: patchbay undo\n" in patchbay("diff", "note").out

@@ -188,3 +188,18 @@ def test_a_comment_beside_a_rewritten_statement_outlives_the_revert(patchbay, ca
     venv.edit("vllm/a.py", "x = 2", "x = 2  # mine")
     patchbay("revert", "x").ok()
     assert venv.read("vllm/a.py") == "def f():\n    x = 1\n    # mine\n    return x\n"
+
+
+@pytest.mark.parametrize("applied", "xy")
+def test_a_profile_holds_one_of_two_ids_for_one_change_and_either_satisfies_it(
+    bench, patchbay, tmp_path, applied
+):
+    profile = tmp_path / "profile.toml"
+    for name in "xy":
+        bench.diff(name, A, "= 20\n", "= 0\n")
+    patchbay("apply", applied).ok()
+    assert patchbay("sync", profile, "--save", "--json").json["environments"][0]["profile"] == [applied]
+    for name in "xy":
+        profile.write_text(f'patches = ["{name}"]')
+        patchbay("sync", profile, "--check").ok()
+        assert "Nothing to change" in patchbay("sync", profile).ok().out

@@ -32,16 +32,13 @@ def print_audit(terminal: Terminal, audit: Audit, changes: Changes, in_full: boo
     terminal.say()
     terminal.paragraph(audit.summary, 0, "yellow" if audit.faults else "green")
     if unexplained := audit.unexplained:
-        from shlex import join, quote
+        from shlex import quote
 
-        link = audit.reading.environment.link
-        # Pasted without its target, a write would go to this machine's vLLM.
-        command = join(["patchbay", *([] if link.name == "local" else ["--on", link.name])])
         target = quote(unexplained[0].path) if len(unexplained) == 1 else "PATH"
         if not in_full and shown < len(unexplained):
-            terminal.say(f"See what differs:  {command} audit --diff [--fetch | --wheel FILE]")
-        terminal.say(f"Keep as a patch:   {command} capture --id ID")
-        terminal.say(f"Put back:          {command} restore {target}")
+            terminal.say("See what differs:  patchbay audit --diff [--fetch | --wheel FILE]")
+        terminal.say("Keep as a patch:   patchbay capture --id ID")
+        terminal.say(f"Put back:          patchbay restore {target}")
 
 
 def _tree(files: list[AuditedFile], folder: str, indent: str) -> Iterator[list[Span]]:

@@ -27,7 +27,7 @@ class Call:
         self.args = args
         self.trailing = trailing  # what follows --, or None without one
         self.scope = Scope(args.env, args.on, args.patches)
-        self.terminal = Terminal(quiet=args.json, yes=args.yes)
+        self.terminal = Terminal(quiet=args.json, yes=args.yes, scope=self.scope)
         self.envelope: dict[str, Any] = {"schema": SCHEMA, "environments": []}
         self.writes = False
         self.failure_status = 0  # of targets that could not be read while others could

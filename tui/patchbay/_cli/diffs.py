@@ -27,7 +27,7 @@ def print_comparisons(terminal: Terminal, comparisons: list[Comparison], context
         in_head = True
         for line in diff_lines(comparison, context):
             in_head = in_head and not line.startswith("@@")
-            terminal.say((line.removesuffix("\r"), "bold" if in_head else _STYLES.get(line[:1], "")))
+            terminal.quote((line.removesuffix("\r"), "bold" if in_head else _STYLES.get(line[:1], "")))
 
 
 def comparisons_json(comparisons: list[Comparison], context: int = 3) -> list[dict[str, Any]]:

@@ -9,8 +9,10 @@ import time
 from typing import TextIO
 
 from .._ops.dialogue import Dialogue
+from .._ops.environments import Scope
 from .._ops.wording import ASCII_GLYPHS, GLYPHS, printable
 from .._planning.status import State
+from .hints import aimed
 
 Span = str | tuple[str, str]  # text, or text and a key of STYLES
 
@@ -41,6 +43,20 @@ def width_of(stream: TextIO) -> int | None:
         return None
 
 
+def _folded(text: str, room: int) -> list[str]:
+    """A command at the end stays on one line, to be pasted."""
+    from textwrap import wrap
+
+    if len(text) <= room:
+        return [text]
+    prose, colon, command = text.rpartition(": patchbay ")
+    lines = wrap(f"{prose}:" if colon else text, room, break_long_words=False, break_on_hyphens=False)
+    if not colon:
+        return lines
+    last = f"{lines[-1]} patchbay {command}"
+    return [*lines[:-1], last] if len(last) <= room else [*lines, f"patchbay {command}"]
+
+
 def emit(stream: TextIO, text: str, flush: bool = False) -> None:
     """Output that cannot be written never stops the work. A reader that has gone away is not even news."""
     try:
@@ -54,7 +70,8 @@ def emit(stream: TextIO, text: str, flush: bool = False) -> None:
 
 
 class Terminal(Dialogue):
-    def __init__(self, quiet: bool = False, yes: bool = False) -> None:
+    def __init__(self, quiet: bool = False, yes: bool = False, scope: Scope | None = None) -> None:
+        self._scope = scope or Scope()
         self.quiet = quiet  # stdout is kept for JSON
         self.unicode = speaks_unicode()
         self._yes = yes
@@ -63,26 +80,22 @@ class Terminal(Dialogue):
         self._started = time.monotonic()
 
     def say(self, *spans: Span) -> None:
+        self.quote(*map(self._aimed, spans))
+
+    def quote(self, *spans: Span) -> None:
+        """For the contents of files, where nothing is a suggested command."""
         if not self.quiet:
             self._line(sys.stdout, spans)
 
     def warn(self, *spans: Span) -> None:
-        self._line(sys.stderr, spans)
+        self._line(sys.stderr, tuple(map(self._aimed, spans)))
 
     def paragraph(self, text: str, indent: int = 2, style: str = "") -> None:
         """Folded between words on a terminal, and left whole for a pipe."""
-        lines = text.splitlines()
-        if width := width_of(sys.stdout):
-            from textwrap import wrap
-
-            room = max(width - indent - 1, 20)
-            lines = [
-                part
-                for line in lines
-                for part in wrap(line, room, break_long_words=False, break_on_hyphens=False)
-            ]
-        for line in lines:
-            self.say(" " * indent, (line, style))
+        width = width_of(sys.stdout)
+        for whole in aimed(text, self._scope).splitlines():
+            for line in _folded(whole, max(width - indent - 1, 20)) if width else [whole]:
+                self.quote(" " * indent, (line, style))
 
     def table(self, rows: list[list[Span]]) -> None:
         lengths = [
@@ -134,6 +147,9 @@ class Terminal(Dialogue):
         if self._progress_on_screen:
             emit(sys.stderr, "\r\x1b[K", flush=True)
             self._progress_on_screen = False
+
+    def _aimed(self, span: Span) -> Span:
+        return aimed(span, self._scope) if isinstance(span, str) else (aimed(span[0], self._scope), span[1])
 
     def _line(self, stream: TextIO, spans: tuple[Span, ...], end: str = "\n") -> None:
         self.clear_progress()

@@ -12,6 +12,7 @@ from .._catalog.entries import read_toml
 from .._catalog.limits import MAX_PATCHES
 from .._catalog.patch import ID_RULE, is_id
 from .._planning.status import PatchStatus, State
+from .._planning.survey import Survey
 from .._planning.wish import Wish
 from .._writer.errors import PatchbayError
 from .environments import Environment, on_all
@@ -90,11 +91,20 @@ def save(path: str, ids: Iterable[str]) -> None:
 
 def applied(readings: Sequence[Reading]) -> tuple[str, ...]:
     """What a profile of these nodes holds."""
-    sets = [{status.id for status in each.statuses() if status.is_on} for each in readings]
+    sets = [_applied_once(each.survey) for each in readings]
     if disputed := sorted(set.union(*sets) - set.intersection(*sets)):
         title = f"The environments disagree on {', '.join(disputed)}, so no one profile describes them."
         raise PatchbayError(title, next_step="Save it from the one that is right, with one --on or --env.")
     return tuple(sorted(sets[0]))
+
+
+def _applied_once(survey: Survey) -> set[str]:
+    """Of two ids for one change, the one that was applied."""
+    on = {patch_id for patch_id in survey.ids if survey.status(patch_id).is_on}
+    for patch_id in sorted(on, key=lambda each: (survey.on_disk(each).journaled, each)):
+        if survey.echoes(patch_id, on):
+            on.remove(patch_id)
+    return on
 
 
 def differences(reading: Reading, ids: Sequence[str]) -> list[Difference]:
@@ -108,6 +118,8 @@ def differences(reading: Reading, ids: Sequence[str]) -> list[Difference]:
     def differs(status: PatchStatus) -> bool:
         if status.id in wanted:
             return status.state not in (State.PATCHED, State.UPSTREAM)
+        if status.is_on and survey.echoes(status.id, wanted):
+            return False
         if status.lost or status.state is not State.DRIFTED:
             return status.is_on or bool(status.lost and status.lost.left_behind)
         # Traces in a file that an applied patch edits may well be that patch's.

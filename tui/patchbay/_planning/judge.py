@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from .._edits.edit import Files, Finding, Form
 from .._writer.install import Install, Snapshot
@@ -44,6 +44,16 @@ class Judge:
         """The text of a patch that the files hold, or else the catalog's."""
         texts = self.texts(patch_id)
         return texts[0] if self.verdict(texts[0].key).state is State.PATCHED else texts[-1]
+
+    def echoes(self, patch_id: str, others: Collection[str]) -> bool:
+        """Whether a patch reads as on only because these others make its change, as a mod and its twin do."""
+        key = self.on_disk(patch_id).key
+        parts = [(part, stack) for part, stack in self.stacks.of(key) if part in stack.present]
+        for part, stack in parts:
+            theirs = [each for each in stack.present if each is not part and ids_of([each])[0] in others]
+            if not theirs or not part.fits(stack.without(theirs)[0]) or stack.covering(part):
+                return False
+        return bool(parts) and not all(part.incidental for part, _ in parts)
 
     def remnants(self, key: str) -> list[Part]:
         """What is on the disk of a patch that is not whole, less what whole patches account for."""

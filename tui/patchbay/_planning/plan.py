@@ -63,13 +63,13 @@ def spelled_out(survey: Survey, wish: Wish) -> Wish:
     on = [patch_id for patch_id in survey.subjects.with_needs(on) if patch_id in survey.ids]
     off = list(wish.off)
     if wish.others_off:
-        off += [other for other in survey.ids if other not in on and _counts_as_applied(survey, other)]
+        off += [other for other in survey.ids if other not in on and _counts_as_applied(survey, other, on)]
     return wish._replace(on=tuple(on), off=tuple(dict.fromkeys(off)), others_off=False)
 
 
-def _counts_as_applied(survey: Survey, patch_id: str) -> bool:
+def _counts_as_applied(survey: Survey, patch_id: str, staying: list[str]) -> bool:
     status = survey.status(patch_id)
-    if status.state is State.INVALID:
+    if status.state is State.INVALID or (status.is_on and survey.echoes(patch_id, staying)):
         return False
     ours = survey.texts(patch_id)[0].record is not None
     return status.is_on or ours or (status.state is State.DRIFTED and bool(survey.remnants(patch_id)))

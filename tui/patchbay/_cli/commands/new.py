@@ -3,7 +3,6 @@
 
 from __future__ import annotations
 
-import shlex
 from argparse import ArgumentParser
 
 from ..._ops.scaffold import scaffold
@@ -21,9 +20,6 @@ def configure(parser: ArgumentParser) -> None:
 def run(call: Call) -> int:
     folder = scaffold(call.scope.own_catalog, call.args.id)
     call.envelope["patch"] = {"id": call.args.id, "source": folder}
-    catalog = [word for first in call.scope.patches[:1] for word in ("--patches", first)]
     call.terminal.say(f"Edit {folder}/patch.toml")
-    call.terminal.say(
-        "Then see what it does with: ", shlex.join(["patchbay", "diff", call.args.id, *catalog])
-    )
+    call.terminal.say(f"Then see what it does with: patchbay diff {call.args.id}")
     return 0
