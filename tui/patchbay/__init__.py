@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from ._version import __version__
+
 __all__ = ["__version__", "main"]
-__version__ = "0.1.0"
 
 
 def main(argv: list[str] | None = None) -> int:

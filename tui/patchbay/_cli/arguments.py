@@ -7,7 +7,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import NamedTuple, NoReturn
 
-from .. import __version__
+from .._version import __version__
 from .._writer.errors import UsageError
 from . import commands
 from .commands import COMMANDS, SUMMARIES

@@ -6,7 +6,8 @@ import ast
 from importlib import resources
 from typing import TYPE_CHECKING
 
-from ... import __version__, _writer
+from ... import _writer
+from ..._version import __version__
 from ..._writer.mod_bundle import encode
 from .lowering import Lowered
 
