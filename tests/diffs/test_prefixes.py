@@ -182,3 +182,13 @@ def test_exact_paths_are_taken_at_their_word():
 def test_plain_paths_ask_the_environment_nothing():
     (diff,) = from_bytes((changing("vllm/envs.py") + adding("vllm/new.py")).encode(), "x")
     assert len(diff.bind(object()).edits) == 2
+
+
+def test_a_file_deleted_against_a_tree_elsewhere_is_the_installed_one():
+    diff = "--- ../o/vllm/envs.py\n+++ vllm/envs.py\t1970-01-01 00:00:00 +0000\n@@ -1 +0,0 @@\n-x = 1\n"
+    assert paths_of(diff) == ["vllm/envs.py"]
+
+
+def test_an_ambiguous_name_is_quoted_without_gits_label():
+    with pytest.raises(PatchbayError, match=r": utils\.py could be any"):
+        paths_of(changing("utils.py"))

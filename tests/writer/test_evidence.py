@@ -1,3 +1,4 @@
+import csv
 import os
 import shutil
 import subprocess
@@ -110,3 +111,13 @@ def test_a_checkout_that_another_user_owns_is_read(venv, package):
     with pytest.raises(subprocess.CalledProcessError):
         git(package, "status")
     assert head(venv) == b"shipped\n"
+
+
+def test_a_record_with_every_field_in_quotes_is_evidence(venv):
+    venv.ship({"vllm/a.py": "a = 1\n", "vllm/b,c.py": "b = 1\n"})
+    (record,) = venv.site.glob("vllm-*.dist-info/RECORD")
+    rows = [line.rsplit(",", 2) for line in record.read_text().splitlines()]
+    with record.open("w", newline="") as file:
+        csv.writer(file, quoting=csv.QUOTE_ALL).writerows([path.strip('"'), *rest] for path, *rest in rows)
+    shipped = snapshot(venv.install, ["vllm/a.py", "vllm/b,c.py"]).shipped
+    assert shipped == {"vllm/a.py": digest(b"a = 1\n"), "vllm/b,c.py": digest(b"b = 1\n")}

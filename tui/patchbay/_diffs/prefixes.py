@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import dropwhile
 from typing import NamedTuple, Protocol
 
 from .._writer.errors import PatchbayError
@@ -115,7 +116,7 @@ def _checked(path: str, origin: str) -> str:
 def _parts(file: FileDiff) -> list[list[str]]:
     """The components of the file's names, the likelier first, less the label of each side's tree."""
     sides = [
-        [part for part in name.split("/") if part not in ("", ".")] or [""]
+        _less_way_up([part for part in name.split("/") if part not in ("", ".")] or [""])
         for name in (file.new, file.old)
         if name
     ]
@@ -129,6 +130,14 @@ def _parts(file: FileDiff) -> list[list[str]]:
     if sides[0] == sides[1]:
         return sides[:1]
     return sorted(sides, key=lambda side: (side[-1].endswith(_BACKUP_ENDINGS), PACKAGE not in side))
+
+
+def _less_way_up(parts: list[str]) -> list[str]:
+    """`diff -ruN ../old/vllm vllm` names a deleted file only by its way to the other tree."""
+    rest = list(dropwhile(lambda part: part == "..", parts))
+    if len(rest) < len(parts) and ".." not in rest and PACKAGE in rest[:-1]:
+        return rest[rest.index(PACKAGE) :]
+    return parts
 
 
 def _outright(parts: list[str]) -> str | None:
@@ -250,7 +259,7 @@ class _Resolver:
             best = [path for path in best if path.count("/") == 1] or best
         if len(best) > 1:
             raise PatchbayError(
-                f"{self.origin}: {file.new or file.old} could be any of {len(best)} files.",
+                f"{self.origin}: {_written(file)} could be any of {len(best)} files.",
                 _listed(sorted(best)),
                 "Write the whole path of the one you mean in the diff's `---` and `+++` lines, "
                 "starting with site-packages/ if it is not vLLM's.",

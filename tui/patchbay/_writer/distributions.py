@@ -32,6 +32,15 @@ def recorded_digest(field: str) -> str | None:
     return raw.hex() if len(raw) == 32 else None
 
 
+def _least_quoted(record: str) -> str:
+    """CSV may quote any field. What follows expects quotes only around a path that needs them."""
+    if '"' not in record:
+        return record
+    import re
+
+    return re.sub(r'(?m)^(?:"([^",\n]*)"|(.*)),"?([^",\n]*)"?,"?(\d*)"?\r?$', r"\1\2,\3,\4", record)
+
+
 def record_lines(record: str, top: str) -> list[str]:
     """The lines of a RECORD for `top` and what lies under it, less bytecode."""
     starts = (f"{top}/", f"{top},", f'"{top}/')
@@ -71,7 +80,7 @@ class Distribution:
     @property
     def record(self) -> str:
         if self._record is None:
-            self._record = self.text("RECORD")
+            self._record = _least_quoted(self.text("RECORD"))
         return self._record
 
     @property
