@@ -166,3 +166,13 @@ def test_an_images_container_goes_even_when_we_are_killed(engine, image):
 def test_a_missing_image_is_not_pulled(engine, connect):
     with pytest.raises(LinkError, match="never pulls"):
         found(connect("image:localhost/absent"))
+
+
+@both_clients
+def test_a_stopped_container_names_its_image_and_a_paused_one_is_told_apart(engine, image, connect, client):
+    for action, step in (("kill", f"--on image:{image}"), ("pause", f"{client} unpause")):
+        name = engine.start(image)
+        engine.podman(action, name)
+        with pytest.raises(LinkError) as raised:
+            found(connect(f"{client}:{name}"))
+        assert step in raised.value.next_step

@@ -166,7 +166,8 @@ def test_the_dockerfile_bakes_the_patches_into_an_image(patchbay, venv, catalog,
         context = export(
             lambda *args: run_patchbay(*on_image, *args), "dockerfile", tmp_path / "ctx", "several"
         )
-        engine.podman("build", "--pull=never", "--network=none", "--tag=localhost/baked", context)
+        build = ["podman", "build", "--pull=never", "--network=none", "--tag=localhost/baked", context]
+        assert "missing" not in subprocess.run(build, capture_output=True, text=True, check=True).stderr
         name = engine.start("localhost/baked")
         assert engine.read(name, "vllm/a.py") == changing(A, 5, 30)
         run_patchbay("--on", f"podman:{name}", "revert", "several").ok()

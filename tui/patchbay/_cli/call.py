@@ -63,9 +63,9 @@ class Call:
         self.envelope.setdefault("failures", []).append({"target": place, **error_json(error)})
         self.failure_status = max(self.failure_status, error.exit_status)
 
-    def heading(self, environment: Environment, *facts: str) -> None:
+    def heading(self, environment: Environment, *facts: str, node: int | None = None) -> None:
         rest = self.terminal.joined("", *describe_install(environment), *facts)
-        self.terminal.say((environment.label, "bold"), rest)
+        self.terminal.say((f"[{node}] {environment.label}" if node else environment.label, "bold"), rest)
 
     def report(self, environment: Environment, ledger: Ledger | None = None, **keys: Any) -> None:
         """Adds an environment to the envelope, with the command's own keys."""

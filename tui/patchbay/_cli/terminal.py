@@ -76,6 +76,7 @@ class Terminal(Dialogue):
         self.unicode = speaks_unicode()
         self._yes = yes
         self._progress: tuple[str, float] = ("", 0.0)
+        self._logged: set[str] = set()
         self._progress_on_screen = False
         self._started = time.monotonic()
 
@@ -119,8 +120,8 @@ class Terminal(Dialogue):
         last_label, last_time = self._progress
         if not sys.stderr.isatty():
             # A log gets one line for each stage, and none from a command that is over at once.
-            if label != last_label and (total or now - self._started > 2):
-                self._progress = (label, now)
+            if label not in self._logged and (total or now - self._started > 2):
+                self._logged.add(label)
                 self.warn(label)
             return
         if label == last_label and now - last_time < 0.1:

@@ -26,11 +26,18 @@ def fulfil(call: Call, wish: Wish, gate: Gate | None = None, action: str = "") -
 def write(call: Call, plan: Planner, gate: Gate | None = None) -> int:
     environments = call.for_writing()
     if call.args.dry_run:
-        for each in rehearse(plan(environments)):
+        writes = rehearse(plan(environments))
+        for each in writes:
             _report_rehearsal(call, each)
     else:
-        for done in carry_out(environments, lambda: plan(environments), call.terminal, gate):
+        results = carry_out(environments, lambda: plan(environments), call.terminal, gate)
+        writes = [done.write for done in results]
+        for done in results:
             report_done(call, done)
+    for environment in environments:
+        if all(each.environment != environment for each in writes):
+            call.heading(environment)
+            call.terminal.say("Nothing to change: it took no part in that write.")
     return 0
 
 

@@ -137,7 +137,7 @@ class _Search:
             (write,) = propose_from([each], Wish(off=off, force=True), None, "bisect")
             if set(write.request.patches) - set(off):
                 propose_from([each], Wish(off=off), None)  # Raises, naming what force would have erased.
-            writes.append(write._replace(request=write.request._replace(summary="a trial of bisect")))
+            writes.append(write._replace(request=write.request._replace(summary="bisect trial")))
         return writes
 
     def _try(self, size: int, writes: list[Write]) -> Run:

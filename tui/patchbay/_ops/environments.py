@@ -148,7 +148,10 @@ def combined(failures: dict[str, PatchbayError]) -> PatchbayError:
     errors = list(failures.values())
     if len(errors) == 1:
         return errors[0]
-    details = [line for place, error in failures.items() for line in f"{place}: {error}".splitlines()]
+    places: dict[str, list[str]] = {}
+    for place, failure in failures.items():
+        places.setdefault(str(failure), []).append(place)
+    details = [line for said, alike in places.items() for line in f"{', '.join(alike)}: {said}".splitlines()]
     error = PatchbayError("")
     # A kind that they share is kept, since it tells the ways forward.
     if all(isinstance(each, StaleError) for each in errors):

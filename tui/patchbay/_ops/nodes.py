@@ -168,8 +168,9 @@ class Nodes:
         causes = [cause.title, *cause.details] if isinstance(cause, PatchbayError) else []
         steps = [f"When it is mended: {join(['patchbay', 'recover', *node.options])}" for node in unsettled]
         steps += [f"See what it holds: {join(['patchbay', 'log', *node.options])}" for node in kept]
+        is_trial = any(write.request.action == "bisect" for write in self._writes.values())
         return IncompleteError(
-            "The write did not complete.",
+            "The bisect stopped, as a node failed in a trial." if is_trial else "The write did not complete.",
             [*causes, *remarks, *(f"{node.label}: {stand}" for node, stand in stands.items())],
             "\n".join(steps) or "Every node is as it was. Mend the cause and repeat.",
         )

@@ -86,7 +86,8 @@ class Runner(NamedTuple):
     def _wait(self, token: str, label: str) -> tuple[verifying.Progress, bool]:
         deadline = time.monotonic() + self.seconds
         while True:
-            self.dialogue.progress(label)
+            target = self.environment.link.name
+            self.dialogue.progress(label if target == "local" else f"{target}: {label}")
             progress = self.environment.link.call(verifying.wait, token, POLL_SECONDS)
             if progress.ending is not None:
                 return progress, False

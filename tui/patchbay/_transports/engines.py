@@ -6,7 +6,7 @@ import re
 
 from .._writer.errors import PatchbayError
 from .child import FACT, Child, run_briefly
-from .route import Route, first_match
+from .route import Route, first_match, masked
 from .targets import bad_target
 
 ENGINES = ("docker", "podman")
@@ -29,6 +29,7 @@ class ContainerRoute(Route):
             )
         self.name = spec
         self._user, self._container = parts.groups()
+        self._host = spec.removesuffix(f"{engine}:{rest}")
         self._as_root = f"{spec.removesuffix(rest)}root@{self._container}"
         self._engine = engine
         self._via = via
@@ -41,7 +42,9 @@ class ContainerRoute(Route):
         return self._via.command(["sh", "-c", _INSPECT_AND_EXEC, "sh", self._container, *execute])
 
     def explain(self, complaint: str) -> tuple[str, str] | None:
-        engine, container = self._engine, self._container
+        engine, container = self._via.login + self._engine, self._container
+        if re.search("on running containers|is not running|state improper", complaint, re.I):
+            return self._not_running()
         causes = [
             (
                 "no such container|no container with name",
@@ -50,16 +53,6 @@ class ContainerRoute(Route):
             ),
             ("is paused", "the container is paused", f"Resume it with: {engine} unpause {container}"),
             ("is restarting", "the container keeps restarting", f"See why with: {engine} logs {container}"),
-            (
-                "on running containers",
-                "the container is not running: it is paused or stopped",
-                f"Use `{engine} start {container}` or `{engine} unpause {container}`, or --on image:NAME.",
-            ),
-            (
-                "is not running|state improper",
-                "the container is not running",
-                f"Start it with `{engine} start {container}`, or read its image with --on image:NAME.",
-            ),
             (
                 "unable to find user",
                 f"the container has no user {self._user}",
@@ -72,9 +65,24 @@ class ContainerRoute(Route):
             ),
         ]
         return (
-            explain_engine(engine, complaint)
+            explain_engine(self._engine, complaint)
             or first_match(complaint, causes)
             or self._via.explain(complaint)
+        )
+
+    def _not_running(self) -> tuple[str, str]:
+        """podman has the same words for paused and stopped, so ask which."""
+        inspect = [self._engine, "container", "inspect", "--format={{.State.Status}} {{.Config.Image}}"]
+        answered, said = run_briefly(self._via.command([*inspect, self._container]), LISTING_SECONDS)
+        facts = re.search(r"(?m)^([a-z]+) (\S+)$", masked(said)) if answered else None
+        state, image = facts.groups() if facts else ("", "NAME")
+        engine = self._via.login + self._engine
+        if state == "paused":
+            return "the container is paused", f"Resume it with: {engine} unpause {self._container}"
+        return (
+            "the container is not running",
+            f"Start it with `{engine} start {self._container}`, "
+            f"or read its image with --on {self._host}image:{image}",
         )
 
     def lacks(self, program: str, complaint: str) -> bool:

@@ -27,6 +27,7 @@ class Route:
     name = "local"
     read_only = False
     makes_its_target = False
+    login = ""  # what an operator types before a command to run it there
 
     def command(self, argv: list[str]) -> list[str]:
         """A command for this machine that runs `argv` on the target, with its standard streams."""

@@ -66,7 +66,7 @@ def run(call: Call) -> int:
             continue
         if number > 1:
             call.terminal.say()
-        call.heading(found.reading.environment, *([f"[{number}]"] if as_nodes else []))
+        call.heading(found.reading.environment, node=number if as_nodes else None)
         print_audit(call.terminal, found, changes, in_full)
     faults = [fault for found, _ in results for fault in found.faults]
     if as_nodes:

@@ -48,11 +48,9 @@ def show(call: Call, ids: Sequence[str] = (), check: bool = False) -> int:
     for number, (reading, serving) in enumerate(results, 1):
         patches = [status_json(status) for status in reading.statuses(ids)] if call.args.json else []
         call.report(reading.environment, reading.ledger, patches=patches, processes=servers_json(serving))
-        if as_nodes:
-            call.terminal.say((f"[{number}]", "bold"), " ", reading.environment.link.name)
-        elif number > 1:
+        if number > 1 and not as_nodes:
             call.terminal.say()
-        _print_environment(call, reading, serving)
+        _print_environment(call, reading, serving, number if as_nodes else None)
         if not as_nodes:
             _print_list(call, reading.statuses(ids))
     if as_nodes:
@@ -73,10 +71,10 @@ def _faults(reading: Reading, ids: Sequence[str]) -> list[str]:
     return interrupted + [f"{status.id} is {status.state.value}" for status in wrong]
 
 
-def _print_environment(call: Call, reading: Reading, serving: list[Server]) -> None:
+def _print_environment(call: Call, reading: Reading, serving: list[Server], node: int | None) -> None:
     ledger = reading.ledger
     facts = [describe_servers(serving)] if serving else []
-    call.heading(reading.environment, *facts, *(["interrupted"] if ledger.interrupted else []))
+    call.heading(reading.environment, *facts, *(["interrupted"] if ledger.interrupted else []), node=node)
     warnings = [
         INTERRUPTED if ledger.interrupted else None,
         "A write is under way, so these states may be about to change." if ledger.busy else None,

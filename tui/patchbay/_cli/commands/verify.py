@@ -35,13 +35,17 @@ def run(call: Call) -> int:
     )
     failing = {Outcome.FAILED, Outcome.NOT_VERIFIABLE} if args.strict else {Outcome.FAILED}
     status = 0
+    first_on: dict[tuple[str, str], str] = {}
     for environment, proofs in zip(readings, results, strict=True):
         if isinstance(proofs, PatchbayError):
             call.report_failure(environment.label, proofs)
             continue
         call.report(environment, readings[environment].ledger, verification=proofs_json(proofs))
         call.heading(environment)
-        print_proofs(call.terminal, proofs)
+        for proof in proofs:
+            first = first_on.setdefault((proof.id, proof.detail), environment.label)
+            is_repeat = proof.detail and first != environment.label
+            print_proofs(call.terminal, [proof._replace(detail=f"As on {first}.") if is_repeat else proof])
         if not proofs:
             call.terminal.say("No patch is applied here, so there is nothing to verify.")
         if any(proof.outcome in failing for proof in proofs):

@@ -21,7 +21,7 @@ _DOCKERFILE = """\
 ARG BASE_IMAGE{default}
 FROM ${{BASE_IMAGE}}
 # Name one vLLM among several with --build-arg PATCHBAY_ENV=PATH.
-ARG PATCHBAY_ENV
+ARG PATCHBAY_ENV=""
 # If the base image's USER may not write to vLLM, add `USER root` here and its own USER at the end.
 COPY patches {folder}
 RUN ["/bin/sh", "{folder}/run.sh"]

@@ -76,5 +76,5 @@ class ImageRoute(Route):
         raise LinkError(
             f"Cannot reach {self.name}: no engine offers that image, and Patchbay never pulls one.",
             answers,
-            f"Check the name, or fetch it with: docker pull {self._image}",
+            f"Check the name, or fetch it with: {self._via.login}docker pull {self._image}",
         )

@@ -29,6 +29,7 @@ def route(spec: str, rest: str, via: Route) -> Route:
 class SshRoute(Route):
     def __init__(self, spec: str, host: str, via: Route) -> None:
         self.name = spec
+        self.login = f"{via.login}ssh {host} "
         self._host = host
         self._via = via
 
