@@ -12,6 +12,7 @@ from patchbay._cli.arguments import load_command, parse
 from patchbay._cli.commands import COMMANDS
 from tests.support.command import COMMAND, run_patchbay
 from tests.support.containers import Engine
+from tests.support.mods import make_mod
 from tests.support.releases import WHEELS, install_release, release_wheel
 from tests.support.sshd import Sshd
 
@@ -24,19 +25,18 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-def transcript(page):
-    """Each `$` line of the page, with the lines that it has to print."""
-    steps = [
-        step.splitlines() for block in blocks(page, "console") for step in re.split(r"(?m)^\$ ", block)[1:]
-    ]
+def transcript(page, upgrade=False):
+    """Each `$` line of the page, with the lines that it has to print. The upgrade has a stage of its own."""
+    chosen = [block for block in blocks(page, "console") if ("image:vllm-old" in block) == upgrade]
+    steps = [step.splitlines() for block in chosen for step in re.split(r"(?m)^\$ ", block)[1:]]
     return [(command, shown) for command, *shown in steps]
 
 
-def play(page, folder, preamble, variables):
+def play(page, folder, preamble, variables, upgrade=False):
     (folder / "docs").symlink_to(ROOT / "docs")
     (folder / "patches").mkdir()
     variables = {**os.environ, **variables, "LC_ALL": "C.UTF-8"}
-    for command, shown in transcript(page):
+    for command, shown in transcript(page, upgrade):
         script = f"set -e\n{preamble}\n{command}"
         ran = subprocess.run(
             ["bash", "-c", script], cwd=folder, env=variables, capture_output=True, text=True
@@ -105,6 +105,29 @@ def test_cluster_examples_run_on_real_containers_over_a_real_sshd(tmp_path):
         sshd.add_host("spark2", environment=worker.environment)
         preamble = f'patchbay() {{ {shlex.join(COMMAND)} "$@"; }}'
         play(CLUSTER_PAGE, tmp_path, preamble, {**head.environment, **sshd.environment})
+
+
+@pytest.mark.real
+def test_the_upgrade_recipe_moves_a_folder_of_mods_to_two_nodes(tmp_path):
+    old, new = (install_release(version, tmp_path / version) for version in ("0.34.0", "0.35.0"))
+    make_mod(tmp_path / "mods/gpu-mem", 'echo "GB = 100" > "$VLLM_ROOT/gpu_mem.py"')
+    # Its context is the version's own line, so that its hunk drifts while its script still works.
+    make_mod(
+        tmp_path / "mods/kv-cleanup", """sed -i '/^__version__ =/a CLEAN = 1' "$VLLM_ROOT/_version.py" """
+    )
+    with Engine() as head, Engine() as worker, Sshd() as sshd:
+        head.podman("tag", head.image(old), "vllm-old")
+        for engine in (head, worker):
+            engine.podman("tag", engine.image(new), "vllm-new")
+            engine.start("vllm-new", name="vllm_node")
+        sshd.add_host("spark2", environment=worker.environment)
+        preamble = f'patchbay() {{ {shlex.join(COMMAND)} "$@"; }}'
+        offline = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(WHEELS)}
+        variables = {**head.environment, **sshd.environment, **offline}
+        play(ROOT / "docs/adopting.md", tmp_path, preamble, variables, upgrade=True)
+        for engine in (head, worker):
+            assert "CLEAN = 1" in engine.read("vllm_node", "vllm/_version.py")
+            assert engine.read("vllm_node", "vllm/gpu_mem.py") == "GB = 100\n"
 
 
 @pytest.mark.real

@@ -66,3 +66,10 @@ def test_a_tree_is_its_files_without_bytecode():
         (("extra/__init__.py",), "extra"),
         (("extra/sub/a.py",), "extra"),
     ]
+
+
+def test_a_program_is_named_as_it_loses_its_execute_bit(patchbay, catalog):
+    manifest = '[[edit]]\nkind = "add-tree"\nfile = "tools"\nfrom = "tools"\n'
+    catalog.folder("tools", manifest, {"tools/t.sh": "#!/bin/sh\n", "tools/notes.txt": "a\n"})
+    said = patchbay("apply", "tools").ok().out
+    assert "tools/t.sh is a program" in said and said.count("execute bit") == 1

@@ -4,6 +4,7 @@ from patchbay._cli.commands import matrix as command
 from patchbay._ops import matrix, releases
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Scope
+from tests.support.cluster import Cluster, changing_line
 from tests.support.command import run_patchbay
 from tests.support.index import Index
 from tests.support.releases import release_wheel
@@ -135,3 +136,37 @@ def test_the_built_in_patches_on_real_releases(monkeypatch, tmp_path):
         "0.15.0": {"hybrid-loader": "inapplicable", "sarvam-models": "pristine"},
         "0.35.0": {"hybrid-loader": "pristine", "sarvam-models": "upstream"},
     }
+
+
+def adopted(catalog, keys):
+    manifest = f'{keys}\n[[edit]]\nkind = "diff"\nfrom = "d"\n'
+    catalog.folder("mod", manifest, {"d": unified("vllm/a.py", OLD, NEW)})
+
+
+def test_a_partly_adopted_mod_does_not_pass_for_one_that_survives(patchbay, catalog):
+    adopted(catalog, 'partly = "a download failed"')
+    ran = patchbay("matrix", "mod", "--release", "2.0", "--check")
+    assert ran.status == 1 and "only partly adopted" in ran.out and "a download failed" in ran.out
+
+
+def test_a_drifted_mod_comes_with_the_command_that_adopts_it_anew(patchbay, catalog):
+    adopted(catalog, 'mod = "/mods/other"')
+    assert "--replace" not in patchbay("matrix", "mod", "--release", "2.0").ok().out
+    said = patchbay("matrix", "mod", "--release", "3.0").ok().out
+    assert f"add /mods/other --id mod --replace --on image:NEW_IMAGE --patches {catalog.root}" in said
+
+
+def test_applied_covers_what_is_on_any_node(tmp_path, catalog, monkeypatch):
+    catalog.diff("other", changing_line(30))
+    cluster = Cluster(tmp_path, catalog, monkeypatch, "ab")
+    cluster.patchbay("apply", "five", on="a").ok()
+    cluster.patchbay("apply", "other", on="b").ok()
+    ran = cluster.patchbay("matrix", "--applied", "--release", "4.0", "--json").ok()
+    assert states(ran) == {"4.0": {"five": "upstream", "other": "pristine"}}
+
+
+def test_applied_leaves_out_a_twin_that_only_reads_as_on(patchbay, catalog):
+    catalog.diff("twin", unified("vllm/a.py", OLD, NEW))
+    patchbay("apply", "five").ok()
+    ran = patchbay("matrix", "--applied", "--release", "2.0", "--json").ok()
+    assert states(ran) == {"2.0": {"five": "pristine"}}

@@ -75,6 +75,6 @@ def _read(patch_id: str, source: str) -> Patch:
     if not os.path.isdir(source):
         return read_diff(patch_id, source)
     if not os.path.lexists(os.path.join(source, MANIFEST)):
-        adopt = f"Adopt it with: patchbay add {source} --id {patch_id}"
+        adopt = f"Adopt it with: patchbay add {source}"
         raise PatchbayError(f"{source} is a mod, and has no {MANIFEST}.", next_step=adopt)
     return read_folder(patch_id, source)

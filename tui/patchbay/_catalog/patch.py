@@ -45,6 +45,13 @@ class Patch(NamedTuple):
     probe: bytes | None
     source: str | None  # its file or folder; None when only the journal has it
     definition: Definition
+    mod: str | None = None  # the script that it was adopted from
+    partly: str | None = None  # why it holds only part of what that script was to do
+
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        """To be said wherever its state is."""
+        return (f"Only partly adopted: {self.partly} when its script ran.",) if self.partly else ()
 
 
 def is_id(text: str) -> bool:
@@ -90,6 +97,8 @@ def build(
         probe=table.file("probe") if table.has("probe") else None,
         source=source,
         definition=Definition(patch_id, manifest, attachments.used),
+        mod=table.optional_text("mod"),
+        partly=table.optional_text("partly"),
     )
     table.refuse_unknown_keys()
     if not patch.edits:

@@ -21,9 +21,10 @@ def require_free(folder: str, patch_id: str) -> None:
         )
 
 
-def save(folder: str, patch_id: str, files: dict[str, bytes]) -> str:
+def save(folder: str, patch_id: str, files: dict[str, bytes], beside_diff: bool = False) -> str:
     """`files` are the patch folder's, `patch.toml` among them. Returns the patch's folder."""
-    require_free(folder, patch_id)
+    if not beside_diff:  # a bare diff of the same id, which the caller is replacing
+        require_free(folder, patch_id)
     target = os.path.join(folder, patch_id)
     staging = os.path.join(folder, f".{patch_id}.{os.urandom(4).hex()}")  # A catalog skips dot names.
     try:

@@ -3,33 +3,31 @@
 from __future__ import annotations
 
 import shlex
+from typing import Any
 
+from .._ops.adding import ADOPTED, PARTLY_ADOPTED, REFUSED, Attempt, tally
 from .._ops.adopting import last_lines
+from .._ops.environments import Environment
 from .._ops.shelving import Adopted
 from .._ops.wording import count
-from .._planning.status import State
-from .call import Call
+from .._planning.status import PatchStatus, State
+from .call import Call, error_json
 from .writing import report_done
 
 MAX_LISTED_FILES = 10
 
+_STYLES = {ADOPTED: "green", PARTLY_ADOPTED: "yellow", REFUSED: "red"}
+
 
 def report_adopted(call: Call, adopted: Adopted) -> None:
     terminal = call.terminal
-    call.envelope["patch"] = {
-        "id": adopted.id,
-        "folder": adopted.folder,
-        "notes": adopted.notes,
-        "unheld": adopted.unheld,
-        "output": adopted.output,
-    }
+    call.envelope["patch"] = _patch_json(adopted)
     for line in last_lines(adopted.output):
         terminal.warn((f"| {line}", "dim"))
     if adopted.done:
         report_done(call, adopted.done)
     for environment, status in [] if adopted.done else adopted.states:
-        patch = {"id": status.id, "state": status.state.value, "reason": status.reason, "files": status.files}
-        call.report(environment, patches=[patch])
+        call.report(environment, patches=[_state_json(status)])
         call.heading(environment)
         terminal.say("  ", terminal.state(status.state), "  ", (adopted.id, "bold"))
         for path in status.files[:MAX_LISTED_FILES]:
@@ -44,10 +42,71 @@ def report_adopted(call: Call, adopted: Adopted) -> None:
         terminal.say(("The patch does not hold all that was done:", "yellow"))
         for effect in adopted.unheld:
             terminal.paragraph(effect, 2, "yellow")
-    terminal.say(("Added: ", "green"), adopted.folder)
-    fitting = [environment for environment, status in adopted.states if status.state is State.PRISTINE]
-    if fitting:
-        is_only_choice = len(adopted.states) == 1 and not (call.scope.env or call.scope.on)
-        options = [] if is_only_choice else fitting[0].options
-        options += ["--patches", call.scope.patches[0]] if call.scope.patches else []
-        terminal.say("Put it on with: ", shlex.join(["patchbay", "apply", adopted.id, *options]))
+    if adopted.partly:
+        terminal.say(("Only partly adopted: ", "yellow"), adopted.folder)
+    else:
+        terminal.say(("Added: ", "green"), adopted.folder)
+    _suggest_apply(call, [adopted], "Put that part" if adopted.partly else "Put it")
+
+
+def report_attempts(call: Call, attempts: list[Attempt]) -> None:
+    terminal = call.terminal
+    call.envelope["sources"] = list(map(_attempt_json, attempts))
+    adopted = [attempt.result for attempt in attempts if isinstance(attempt.result, Adopted)]
+    states: dict[Environment, list[PatchStatus]] = {}
+    for environment, status in (state for each in adopted for state in each.states):
+        states.setdefault(environment, []).append(status)
+    for environment, statuses in states.items():
+        call.report(environment, patches=list(map(_state_json, statuses)))
+        call.heading(environment)
+    for attempt in attempts:
+        terminal.say(
+            (f"{attempt.outcome:<16}", _STYLES[attempt.outcome]), (attempt.id or attempt.source, "bold")
+        )
+        for remark in attempt.remarks:
+            terminal.paragraph(remark, 4)
+    terminal.say((tally(attempts), "bold"), f". The catalog is {call.scope.own_catalog}" if adopted else ".")
+    _suggest_apply(call, [each for each in adopted if not each.partly], "Put the adopted ones")
+
+
+def _suggest_apply(call: Call, adopted: list[Adopted], put: str) -> None:
+    scope = call.scope
+    fitting = {
+        each.id: [
+            environment
+            for environment, status in each.states
+            if status.state is State.PRISTINE or status.outdated
+        ]
+        for each in adopted
+        if not each.blocked
+    }
+    # Named targets are written to together, so a patch has to fit them all.
+    ids = [patch_id for patch_id, places in fitting.items() if len(places) >= max(len(scope.on), 1)]
+    if not ids:
+        return
+    places = fitting[ids[0]]
+    where, options = "on", []
+    if any(each.link.read_only for each in places):
+        targets = [each.link.name for each in places if not each.link.read_only]
+        if not targets:
+            where = "on a container of that image"
+            targets = [f"{places[0].link.name.partition('image:')[0]}docker:CONTAINER"]
+        options = [word for target in targets for word in ("--on", target)]
+        options += ["--env", scope.env] if scope.env else []
+    elif len(adopted[0].states) > max(len(scope.on), 1):
+        options = places[0].options
+    call.terminal.say(f"{put} {where} with: {shlex.join(['patchbay', 'apply', *ids, *options])}")
+
+
+def _patch_json(adopted: Adopted) -> dict[str, Any]:
+    return {key: getattr(adopted, key) for key in ("id", "folder", "notes", "unheld", "output")}
+
+
+def _state_json(status: PatchStatus) -> dict[str, Any]:
+    return {"id": status.id, "state": status.state.value, "reason": status.reason, "files": status.files}
+
+
+def _attempt_json(attempt: Attempt) -> dict[str, Any]:
+    result = attempt.result
+    found = {"patch": _patch_json(result)} if isinstance(result, Adopted) else {"error": error_json(result)}
+    return {"source": attempt.source, "id": attempt.id, "outcome": attempt.outcome, **found}

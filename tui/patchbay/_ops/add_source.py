@@ -10,13 +10,14 @@ from urllib.parse import urlsplit
 
 from .._catalog.attachments import FolderAttachments
 from .._catalog.entries import DIFF_SUFFIXES, MANIFEST
-from .._catalog.limits import MAX_PATCH_BYTES
+from .._catalog.limits import MAX_ID_LENGTH, MAX_PATCH_BYTES
 from .._writer.errors import PatchbayError, UsageError
 from .._writer.paths import path_problem
 from .dialogue import Dialogue
 
 ENTRY = "run.sh"
 
+_ADDRESS = r"[A-Za-z][\w+.-]*://"
 _CHANGE_PAGE = (
     r"(/.+/(?:(?:pulls?|merge_requests)/\d+|commit/[0-9a-f]{7,40}))(?:/(?:files|changes|commits))?/?"
 )
@@ -40,12 +41,42 @@ class Mod(NamedTuple):
         return ["bash", "-c", '"$0" "$@"', f"./{self.entry}"]  # which heeds a #! line, and needs none
 
 
+def sources_in(source: str) -> list[str]:
+    """What a folder of mods holds: its folders, zips and diffs. Any other source stands for itself."""
+    folder = os.path.expanduser(source)
+    try:
+        names = sorted(name for name in os.listdir(folder) if not name.startswith((".", "__")))
+    except (OSError, ValueError):
+        return [source]  # for `read_source` to read or refuse
+    paths = [os.path.join(folder, name) for name in names]
+    has_mods = any(path.endswith(".zip") or os.path.isfile(os.path.join(path, ENTRY)) for path in paths)
+    if ENTRY in names or MANIFEST in names or not has_mods:
+        return [source]
+    return [path for path in paths if os.path.isdir(path) or path.endswith((".zip", *DIFF_SUFFIXES))]
+
+
+def default_id(source: str) -> str:
+    """The source's name, less its suffix and whatever an id cannot hold. Empty if it has none."""
+    if re.match(_ADDRESS, source):
+        path = re.sub(r"^[^/]*//[^/]*|[?#].*", "", raw_url(source)).rstrip("/")
+        path = re.sub(r"/(?:pulls?|merge_requests)/(\d+)(\.\w+)$", r"/pr-\1\2", path)
+        path = re.sub(r"/commit/([0-9a-f]{7})[0-9a-f]*(\.\w+)$", r"/commit-\1\2", path)
+    elif source == "-" or source.startswith(("/dev/", "/proc/self/fd/")):
+        return ""
+    else:
+        path = os.path.abspath(os.path.expanduser(source))
+    name = os.path.basename(path.removesuffix(f"/{ENTRY}"))
+    stem, suffix = os.path.splitext(name)
+    name = stem if suffix.lower() in (*DIFF_SUFFIXES, ".zip", ".py", ".sh") else name
+    return re.sub(r"[^\w.+-]+", "-", name).lstrip(".+-").rstrip("-")[:MAX_ID_LENGTH]
+
+
 def read_source(source: str, dialogue: Dialogue) -> Diff | Mod:
     if source == "-":
         if sys.stdin is None or sys.stdin.isatty():
             raise UsageError("Nothing is piped in.", next_step="Try: git diff | patchbay add - --id ID")
         return _by_content("stdin", "", _limited(sys.stdin.buffer.read(MAX_PATCH_BYTES + 1), "stdin"))
-    if re.match(r"[A-Za-z][\w+.-]*://", source):
+    if re.match(_ADDRESS, source):
         from .network import fetch, shown
 
         url = raw_url(source)

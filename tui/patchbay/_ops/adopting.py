@@ -1,68 +1,100 @@
-"""`add`: a diff or a mod becomes a catalog patch. No environment is written to."""
+"""One diff or mod becomes a catalog patch. No environment is written to."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from .._catalog.catalog import Catalog
 from .._catalog.entries import subject_of
+from .._catalog.patch import Definition
 from .._edits.edit import Files
 from .._edits.kinds.diff import from_bytes
 from .._planning.wish import Wish
 from .._writer import compiling, recording, sandbox
-from .._writer.effects import Effects
+from .._writer.effects import HUNKS_REJECTED, Effects
 from .._writer.errors import PatchbayError, UsageError
 from .._writer.request import Change
-from .add_source import Diff, Mod, read_source
+from .add_source import Diff, Mod
 from .dialogue import Dialogue
 from .environments import Environment, Scope, on_all
+from .forecast import forecast
 from .proposal import propose_from
 from .shelving import Adopted, Shelf
 from .status import EnvironmentLayout, Reading, read
-from .wording import count
 
 MOD_SECONDS = 600.0  # what launchers allow a mod
 QUOTED_LINES = 12
 
 _WITH_NETWORK = "Add what it downloads instead, or run it for real: patchbay capture --id ID -- COMMAND"
+_CANNOT_RUN = {  # a shell's own exit statuses
+    126: "A program that it calls could not be run; check that program's mode.",
+    127: "A program that it calls was not found; install it there, or correct its name.",
+}
 
 
-def add(
-    scope: Scope,
-    source: str,
-    patch_id: str,
-    dialogue: Dialogue,
-    *,
-    environment: Environment | None = None,
-    reverse: bool = False,
-    exclude: Sequence[str] = (),
-    title: str | None = None,
-    arguments: Sequence[str] = (),
-    settings: Mapping[str, str] | None = None,
-    seconds: float = MOD_SECONDS,
-) -> Adopted:
-    """`arguments`, `settings` (variables) and `seconds` are for a script."""
-    shelf = Shelf(scope, patch_id, source)
-    found = read_source(source, dialogue)
-    if isinstance(found, Diff):
-        if arguments or settings:
-            raise UsageError(f"{found.origin} is a diff, and only a script takes arguments or --set.")
-        named = scope.for_reading if scope.env or scope.on else scope.find
-        environments = [environment] if environment else named().environments
-        return _add_diff(shelf, found, environments, reverse, exclude, title)
-    if reverse or exclude:
+class Terms(NamedTuple):
+    """How a source is to be adopted."""
+
+    id: str | None = None
+    title: str | None = None
+    replace: bool = False
+    reverse: bool = False
+    exclude: Sequence[str] = ()
+    arguments: Sequence[str] = ()  # this and the rest are for a script
+    variables: Sequence[tuple[str, str]] = ()
+    seconds: float = MOD_SECONDS
+
+
+def require_suited(found: Diff | Mod, terms: Terms) -> None:
+    if isinstance(found, Diff) and (terms.arguments or terms.variables):
+        raise UsageError(f"{found.origin} is a diff, and only a script takes arguments or --set.")
+    if isinstance(found, Mod) and (terms.reverse or terms.exclude):
         raise UsageError(f"{found.origin} is a script, and only a diff takes --reverse or --exclude.")
-    environment = environment or only_environment(scope)
-    effects = _run(environment, found, dialogue, arguments, dict(settings or {}), seconds)
-    require_usable(effects, found.origin, "nothing was added", seconds)
-    made_by = f"What {_name(found.origin)} changed in vLLM {environment.install.vllm_version}."
+
+
+def sandbox_of(environments: Sequence[Environment]) -> Environment:
+    """Where a script runs. An image comes first, since it needs no namespaces."""
+    return next((each for each in environments if each.link.read_only), environments[0])
+
+
+def adopt_mod(
+    shelf: Shelf, mod: Mod, environments: Sequence[Environment], terms: Terms, dialogue: Dialogue
+) -> Adopted:
+    environment, name = sandbox_of(environments), _name(mod.origin)
+    link, install = environment
+    if terms.replace and shelf.is_applied_in(environment):
+        raise PatchbayError(
+            f"{shelf.id} is applied in {environment.label}, so its script would run on its own result.",
+            next_step=f"Run it on the image, with --on image:NAME. Or first: patchbay revert {shelf.id}",
+        )
+    dialogue.progress(f"Running {name}")
+    run = recording.in_throwaway_container if link.read_only else sandbox.run
+    argv = [*mod.argv, *terms.arguments]
+    try:
+        effects = link.call(run, install, argv, mod.files, dict(terms.variables), terms.seconds)
+    finally:
+        if link.read_only:
+            link.close()  # The next script gets a container that this one has not touched.
+    require_usable(effects, mod.origin, "nothing was added", terms.seconds)
+    made_by = f"What {name} changed in vLLM {install.vllm_version}."
     about = " ".join([made_by, *(["Not in the patch:", *effects.unheld] if effects.unheld else [])])
-    definition = shelf.for_changes(effects.changes, title or f"Adopted from {_name(found.origin)}", about)
-    reading = prove(environment, shelf.catalog_with(definition), shelf.id, effects.changes)
-    shelf.put(definition)
-    states = [(environment, reading.survey.status(shelf.id))]
-    return Adopted(shelf.id, shelf.folder, states, shelf.notes, effects.unheld, effects.output)
+    source = mod.origin if name == mod.origin and not os.path.exists(name) else os.path.abspath(mod.origin)
+    partly = shortfall(effects)
+    definition = shelf.for_changes(
+        effects.changes, terms.title or f"Adopted from {name}", about, partly=partly, mod=source
+    )
+    prove(environment, shelf.catalog_with(definition), shelf.id, effects.changes)
+    adopted = _shelve(shelf, definition, environments, [])
+    return adopted._replace(unheld=effects.unheld, output=effects.output, partly=partly)
+
+
+def shortfall(effects: Effects) -> str | None:
+    """Why a script that reported success did only part of its work."""
+    causes = {HUNKS_REJECTED: "`patch` rejected hunks", sandbox.NETWORK_TRIED: "a download failed"}
+    found = [cause for sign, cause in causes.items() if any(each.startswith(sign) for each in effects.unheld)]
+    return " and ".join(found) or None
 
 
 def only_environment(scope: Scope) -> Environment:
@@ -87,7 +119,8 @@ def require_usable(effects: Effects, script: str, outcome: str, seconds: float |
         raise PatchbayError(title, [*said, *effects.unheld], "Allow it longer with --timeout.")
     if effects.status != 0:
         how = f"exit status {effects.status}" if effects.status > 0 else f"signal {-effects.status}"
-        way = _WITH_NETWORK if offline else "Check that it is written for this release."
+        usual = "If its edits did not fit, it is for another release."
+        way = _WITH_NETWORK if offline else _CANNOT_RUN.get(effects.status, usual)
         raise PatchbayError(f"{script} failed with {how}, so {outcome}.", [*said, *effects.unheld], way)
     if effects.obstacles:
         raise PatchbayError(
@@ -141,49 +174,28 @@ class _NoEnvironment:
         return dict.fromkeys(paths)
 
 
-def _add_diff(
-    shelf: Shelf,
-    diff: Diff,
-    environments: list[Environment],
-    reverse: bool,
-    exclude: Sequence[str],
-    title: str | None,
-) -> Adopted:
-    (edit,) = from_bytes(diff.text, diff.origin, reverse, exclude=exclude)
+def adopt_diff(shelf: Shelf, diff: Diff, environments: Sequence[Environment], terms: Terms) -> Adopted:
+    (edit,) = from_bytes(diff.text, diff.origin, terms.reverse, exclude=terms.exclude)
     bound = on_all(lambda each: edit.bind(EnvironmentLayout(each)), environments) or [
         edit.bind(_NoEnvironment())
     ]
     subject = subject_of(diff.text).strip() or _name(diff.origin)
-    about = f"{'The reverse of' if reverse else 'From'} {_name(diff.origin)}."
-    definition = shelf.for_diff(
-        diff.text, reverse, exclude, title or (f"Undo: {subject}" if reverse else subject), about
-    )
+    title = terms.title or (f"Undo: {subject}" if terms.reverse else subject)
+    about = f"{'The reverse of' if terms.reverse else 'From'} {_name(diff.origin)}."
+    definition = shelf.for_diff(diff.text, terms.reverse, terms.exclude, title, about)
+    return _shelve(shelf, definition, environments, [note for each in bound for note in each.notes])
+
+
+def _shelve(
+    shelf: Shelf, definition: Definition, environments: Sequence[Environment], notes: list[str]
+) -> Adopted:
     catalog = shelf.catalog_with(definition)
-    states = on_all(lambda each: (each, read(each, catalog).survey.status(shelf.id)), environments)
+    readings = dict(zip(environments, on_all(lambda each: read(each, catalog), environments), strict=True))
+    forecasts = on_all(lambda each: forecast(readings[each], shelf.id), environments)
+    states = [(each, reading.survey.status(shelf.id)) for each, reading in readings.items()]
     shelf.put(definition)
-    notes = list(dict.fromkeys(note for each in bound for note in each.notes))
-    return Adopted(shelf.id, shelf.folder, states, [*notes, *shelf.notes], [])
-
-
-def _run(
-    environment: Environment,
-    mod: Mod,
-    dialogue: Dialogue,
-    arguments: Sequence[str],
-    settings: dict[str, str],
-    seconds: float,
-) -> Effects:
-    link, install = environment
-    place = "a throw-away container" if link.read_only else "a sandbox"
-    details = [
-        f"{mod.origin} ({count(len(mod.files), 'file')}) will run in {place}, with no network.",
-        f"It sees a copy of {environment.label}; nothing that it writes is kept but as a patch.",
-    ]
-    if not dialogue.confirm(f"Run {mod.entry}?", details):
-        raise PatchbayError(
-            f"{mod.origin} is a script, and was not run without consent.",
-            next_step="Read it, then repeat with --yes.",
-        )
-    dialogue.progress(f"Running {mod.entry} in {place}")
-    run = recording.in_throwaway_container if link.read_only else sandbox.run
-    return link.call(run, install, [*mod.argv, *arguments], mod.files, settings, seconds)
+    foreseen = [said for each in forecasts for said in (*each.obstacles, *each.twins)]
+    notes = list(dict.fromkeys([*foreseen, *notes, *shelf.notes]))
+    return Adopted(
+        shelf.id, shelf.folder, states, notes, [], blocked=any(each.obstacles for each in forecasts)
+    )

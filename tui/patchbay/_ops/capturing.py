@@ -15,7 +15,7 @@ from .._writer.errors import IncompleteError, PatchbayError
 from .._writer.paths import path_problem
 from .._writer.request import Change, Request
 from .._writer.safe_reads import is_within
-from .adopting import prove, require_usable
+from .adopting import prove, require_usable, shortfall
 from .audit import Audit, AuditedFile, audit
 from .audit_originals import Sources, require_wheels, unexplained_changes
 from .changes import carry_out, recover
@@ -127,7 +127,8 @@ def capture_command(
     short = command if len(command) <= 50 and "\n" not in command else os.path.basename(argv[0])
     require_usable(effects, f"`{short}`", "the environment is as it was")
     about = f"What this changed in vLLM {install.vllm_version}: {command}"
-    definition = shelf.for_changes(effects.changes, title or f"Captured from {short}", about)
+    partly = shortfall(effects)
+    definition = shelf.for_changes(effects.changes, title or f"Captured from {short}", about, partly=partly)
     catalog = shelf.catalog_with(definition)
     prove(environment, catalog, patch_id, effects.changes)
     shelf.put(definition)
@@ -143,7 +144,7 @@ def capture_command(
         raise
     states = [(environment, read(environment, catalog).survey.status(patch_id))]
     return Adopted(
-        patch_id, shelf.folder, states, [*notes, *shelf.notes], effects.unheld, effects.output, done
+        patch_id, shelf.folder, states, [*notes, *shelf.notes], effects.unheld, effects.output, done, partly
     )
 
 

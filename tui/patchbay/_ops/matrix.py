@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -13,8 +14,10 @@ from .._transports.local import LocalLink
 from .._writer import discovery
 from .._writer.errors import PatchbayError, UsageError
 from . import releases
+from .add_source import default_id
 from .dialogue import CancelledError, Dialogue
 from .environments import Environment
+from .profiles import applied_once
 from .status import Reading, read, unknown_patches
 
 MAX_RELEASES = 100
@@ -23,11 +26,12 @@ MAX_RELEASES = 100
 class Cell(NamedTuple):
     state: State | None  # None: the release's wheel alone cannot tell
     reason: str | None
+    partly: bool = False  # the patch holds only part of its mod
 
     @property
     def survives(self) -> bool:
-        """Whether the patch's change can be had on that release."""
-        return self.state in (State.PRISTINE, State.UPSTREAM)
+        """Whether the patch's whole change can be had on that release."""
+        return self.state in (State.PRISTINE, State.UPSTREAM) and not self.partly
 
 
 class Column(NamedTuple):
@@ -52,7 +56,7 @@ def columns(
 
 def applied_in(reading: Reading, catalog: Catalog) -> tuple[Catalog, list[str]]:
     """The patches that are on, and a catalog that also has those of them that only the journal keeps."""
-    ids = [status.id for status in reading.statuses() if status.is_on]
+    ids = sorted(applied_once(reading.survey))
     kept = {patch_id: reading.survey.on_disk(patch_id).patch for patch_id in ids}
     return catalog._replace(patches={**kept, **catalog.patches}), ids
 
@@ -83,4 +87,13 @@ def _cell(survey: Survey, patch_id: str) -> Cell:
                 return Cell(None, f"It rests on {package}, which is no part of vLLM's wheel.")
     # That advice would show the installed release, and not this one.
     advice = f" See the difference with: patchbay diff {patch_id}"
-    return Cell(status.state, status.reason and status.reason.removesuffix(advice))
+    said = [status.reason.removesuffix(advice)] if status.reason else []
+    if patch_id not in subjects.by_key:
+        return Cell(status.state, " ".join(said) or None)
+    patch = subjects.by_key[patch_id].patch
+    said += patch.caveats
+    if patch.mod and status.state in (State.DRIFTED, State.INAPPLICABLE):
+        named = [] if default_id(patch.mod) == patch_id else ["--id", patch_id]
+        again = shlex.join(["patchbay", "add", patch.mod, *named, "--replace", "--on", "image:NEW_IMAGE"])
+        said.append(f"Its mod may fit; adopt it anew from that release's image with: {again}")
+    return Cell(status.state, " ".join(said) or None, bool(patch.partly))

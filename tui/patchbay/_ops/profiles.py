@@ -91,14 +91,14 @@ def save(path: str, ids: Iterable[str]) -> None:
 
 def applied(readings: Sequence[Reading]) -> tuple[str, ...]:
     """What a profile of these nodes holds."""
-    sets = [_applied_once(each.survey) for each in readings]
+    sets = [applied_once(each.survey) for each in readings]
     if disputed := sorted(set.union(*sets) - set.intersection(*sets)):
         title = f"The environments disagree on {', '.join(disputed)}, so no one profile describes them."
         raise PatchbayError(title, next_step="Save it from the one that is right, with one --on or --env.")
     return tuple(sorted(sets[0]))
 
 
-def _applied_once(survey: Survey) -> set[str]:
+def applied_once(survey: Survey) -> set[str]:
     """Of two ids for one change, the one that was applied."""
     on = {patch_id for patch_id in survey.ids if survey.status(patch_id).is_on}
     for patch_id in sorted(on, key=lambda each: (survey.on_disk(each).journaled, each)):

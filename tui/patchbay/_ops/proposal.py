@@ -131,7 +131,16 @@ def _write(current: Reading, wish: Wish, fetched: Mapping[Download, bytes], acti
             if path in survey.snapshot.files
         ),
     )
-    return Write(current.environment, request, plan.notes, plan)
+    patches = [survey.subjects.by_key[each].patch for each in plan.applied]
+    caveats = [f"{patch.id}: {caveat}" for patch in patches for caveat in patch.caveats]
+    caveats += [
+        f"{path} is a program, and is added without the execute bit: chmod +x it, if it is run by name."
+        for path, before, after in plan.changes
+        if before is None
+        and (after or b"").startswith((b"#!", b"\x7fELF"))
+        and not path.endswith((".py", ".so"))
+    ]
+    return Write(current.environment, request, (*plan.notes, *caveats), plan)
 
 
 def _with_payloads(survey: Survey, fetched: Mapping[Download, bytes]) -> Survey:

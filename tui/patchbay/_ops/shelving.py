@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import chain, count
 from typing import Any, NamedTuple
 
-from .._catalog.catalog import Catalog
+from .._catalog.catalog import Catalog, listing
 from .._catalog.entries import MANIFEST
 from .._catalog.limits import MAX_PATCH_BYTES, MAX_PATCH_FILES
 from .._catalog.patch import Definition, rebuild, require_id
@@ -17,11 +20,14 @@ from .._diffs.compare import unified
 from .._planning.status import PatchStatus
 from .._writer.errors import PatchbayError
 from .._writer.request import Change
+from .._writer.safe_reads import is_within
+from .add_source import ENTRY
 from .commit import Done
 from .environments import Environment, Scope
+from .status import read
 from .wording import printable
 
-_BESIDE_A_MOD = "adopted"  # the folder for a patch's files where the mod's own are beside its patch.toml
+_BESIDE = "adopted"  # the folder for a patch's files where others are beside its patch.toml
 
 
 class Adopted(NamedTuple):
@@ -32,22 +38,39 @@ class Adopted(NamedTuple):
     unheld: list[str]  # effects that the patch does not hold
     output: str = ""  # the end of what the script printed
     done: Done | None = None  # the write, where the patch was applied as well
+    partly: str | None = None  # why the script did only part of its work
+    blocked: bool = False  # `apply` would refuse it, whatever its state; `notes` says why
 
 
 class Shelf:
-    """The place for one id. Making it checks that the place is free."""
+    """The place for one id. Making it checks that the place is free, or holds a patch to replace."""
 
-    def __init__(self, scope: Scope, patch_id: str, source: str | None = None) -> None:
+    def __init__(self, scope: Scope, patch_id: str, source: str | None = None, replace: bool = False) -> None:
         require_id(patch_id)
         self.id = patch_id
         self.folder = os.path.join(scope.own_catalog, patch_id)
         self._catalog = scope.catalog(missing_ok=True)
-        is_source = source is not None and os.path.realpath(source) == os.path.realpath(self.folder)
-        self._is_mod = is_source and not os.path.lexists(os.path.join(self.folder, MANIFEST))
-        if not self._is_mod:
+        entries = [path for each, path in listing(scope.own_catalog) if each == patch_id]
+        self._replaced = entries if replace else []
+        real = os.path.realpath(self.folder)
+        holds_source = source is not None and is_within(os.path.realpath(source), real)
+        is_patch = os.path.lexists(os.path.join(real, MANIFEST))
+        self._is_mod = holds_source or os.path.lexists(os.path.join(real, ENTRY))
+        # New files go in beside what a folder has, and one rename of patch.toml then swaps the patch whole.
+        is_shared = self.folder in self._replaced or (holds_source and os.path.isdir(real) and not is_patch)
+        self._beside = _free_name(real) if is_shared else None
+        if entries and source is not None and not (is_shared or replace):
+            way = "Choose another id with --id, or adopt it anew with --replace."
+            raise PatchbayError(f"{entries[0]} is there already.", next_step=way)
+        if not is_shared and (os.path.lexists(self.folder) or not self._replaced):
             require_free(scope.own_catalog, patch_id)
         hidden = self._catalog.patches.get(patch_id)
         self.notes = [f"It hides the patch of the same id at {hidden.source}."] if hidden else []
+        if self._replaced:
+            self.notes = ["It replaces the earlier patch of this id."] if hidden else []
+
+    def is_applied_in(self, environment: Environment) -> bool:
+        return any(status.is_on for status in read(environment, self._catalog).statuses([self.id]))
 
     def for_diff(
         self, text: bytes, reverse: bool, exclude: Sequence[str], title: str, about: str
@@ -57,7 +80,15 @@ class Shelf:
         edit = {"kind": "diff", "from": name, **{key: value for key, value in options.items() if value}}
         return self._definition(title, about, [edit], {name: text})
 
-    def for_changes(self, changes: Sequence[Change], title: str, about: str) -> Definition:
+    def for_changes(
+        self,
+        changes: Sequence[Change],
+        title: str,
+        about: str,
+        *,
+        partly: str | None = None,
+        mod: str | None = None,
+    ) -> Definition:
         """New files stay files; the rest becomes hunks, never whole copies of what shipped."""
         edits: list[dict[str, Any]] = []
         files = {}
@@ -74,7 +105,10 @@ class Shelf:
         if len(files) > MAX_PATCH_FILES or sum(map(len, files.values())) > MAX_PATCH_BYTES:
             limit = f"{MAX_PATCH_FILES:,} files or {MAX_PATCH_BYTES >> 20} MiB"
             raise PatchbayError(f"The changes come to more than {limit}, the limit for a patch.")
-        return self._definition(title, about, edits, files)
+        definition = self._definition(title, about, edits, files)
+        origin = {"mod": mod, "partly": partly}
+        definition.manifest.update({key: printable(value) for key, value in origin.items() if value})
+        return definition
 
     def catalog_with(self, definition: Definition) -> Catalog:
         """The catalog as it will be."""
@@ -84,19 +118,36 @@ class Shelf:
 
     def put(self, definition: Definition) -> None:
         files = {**definition.files, MANIFEST: _toml(definition.manifest)}
-        if not self._is_mod:
-            save(os.path.dirname(self.folder), self.id, files)
-            return
-        inside = {name.removeprefix(f"{_BESIDE_A_MOD}/"): content for name, content in files.items()}
-        saved = save(self.folder, _BESIDE_A_MOD, inside)
-        os.rename(os.path.join(saved, MANIFEST), os.path.join(self.folder, MANIFEST))
+        if self._beside:
+            inside = {name.removeprefix(f"{self._beside}/"): content for name, content in files.items()}
+            saved = save(self.folder, self._beside, inside)
+            try:
+                os.replace(os.path.join(saved, MANIFEST), os.path.join(self.folder, MANIFEST))
+            except OSError:
+                shutil.rmtree(saved, ignore_errors=True)
+                raise
+            self._remove_earlier_files()
+        else:
+            save(os.path.dirname(self.folder), self.id, files, beside_diff=bool(self._replaced))
+        for bare_diff in set(self._replaced) - {self.folder}:
+            os.remove(bare_diff)  # The folder sorts first, and so has hidden it already.
 
     def take_back(self) -> None:
         """Only after `put`, and never for a patch that was put beside a mod."""
         shutil.rmtree(self.folder, ignore_errors=True)
 
+    def _remove_earlier_files(self) -> None:
+        """Only those that `add` wrote: a mod's own files and a hand-written probe stay."""
+        earlier = self._catalog.patches.get(self.id)
+        ours = rf"{_BESIDE}(-\d+)?/.*" + ("" if self._is_mod else r"|changes\.patch|files/.*")
+        for name in earlier.definition.files if earlier and earlier.source == self.folder else ():
+            if re.fullmatch(ours, name):
+                with suppress(OSError):  # What stays is unused, and harmless.
+                    os.remove(os.path.join(self.folder, name))
+                    os.removedirs(os.path.dirname(os.path.join(self.folder, name)))
+
     def _named(self, name: str) -> str:
-        return f"{_BESIDE_A_MOD}/{name}" if self._is_mod else name
+        return f"{self._beside}/{name}" if self._beside else name
 
     def _definition(
         self, title: str, about: str, edits: list[dict[str, Any]], files: dict[str, bytes]
@@ -104,6 +155,11 @@ class Shelf:
         return Definition(
             self.id, {"title": printable(title), "about": printable(about), "edit": edits}, files
         )
+
+
+def _free_name(folder: str) -> str:
+    names = chain([_BESIDE], (f"{_BESIDE}-{number}" for number in count(2)))
+    return next(name for name in names if not os.path.lexists(os.path.join(folder, name)))
 
 
 def _toml(manifest: dict[str, Any]) -> bytes:

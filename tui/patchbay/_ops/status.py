@@ -32,7 +32,11 @@ class Reading(NamedTuple):
     def statuses(self, ids: Iterable[str] = ()) -> list[PatchStatus]:
         """Of these patches, or of all, in order of id."""
         wanted = set(ids)
-        return [self.survey.status(each) for each in self.survey.ids if not wanted or each in wanted]
+        return [self._status(each) for each in self.survey.ids if not wanted or each in wanted]
+
+    def _status(self, patch_id: str) -> PatchStatus:
+        status, subject = self.survey.status(patch_id), self.survey.subjects.by_key.get(patch_id)
+        return status._replace(notes=(*subject.patch.caveats, *status.notes)) if subject else status
 
     def changed_at(self) -> float | None:
         """When a patch last went on or off, by our history or by the time on a patched file."""
@@ -97,7 +101,7 @@ def unknown_patches(unknown: list[str], known: Iterable[str]) -> UsageError:
         or [each for each in ids if name.lower() in each.lower()][:3]
     ]
     if any("/" in name or name.endswith((".patch", ".diff")) for name in unknown) and not guesses:
-        way = "A file becomes a patch with: patchbay add FILE --id ID"
+        way = "A file becomes a patch with: patchbay add FILE"
     elif guesses:
         way = f"Did you mean {', '.join(dict.fromkeys(guesses))}?"
     else:

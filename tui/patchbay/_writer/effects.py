@@ -15,6 +15,7 @@ from .safe_reads import is_within, names_or_empty, text_or_empty
 MAX_CHANGED_BYTES = 256 << 20
 MAX_CHANGED_FILES = 10_000
 MAX_NAMED = 5
+HUNKS_REJECTED = "Part of it failed, as `patch` rejected hunks"
 
 # Where the images that mods are written for keep vLLM.
 USUAL_SITES = (
@@ -99,7 +100,7 @@ class Tally:
         if path is None or path.startswith("."):
             self.leave_out(f"It {verb} files outside the packages", real)
         elif path.endswith(".rej"):
-            self.leave_out("Part of it failed, as `patch` rejected hunks", path)
+            self.leave_out(HUNKS_REJECTED, path)
         elif path.endswith(".orig") and verb == "added":
             self.leave_out("It left backups", path)
         elif path.partition("/")[0].endswith((".dist-info", ".egg-info")):

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from contextlib import closing
+from glob import glob
 from shlex import join, split
 from typing import TYPE_CHECKING
 
-from ..._ops import adopting, capturing
+from ..._ops import adding, adopting, capturing
 from ..._ops.audit_originals import Sources
+from ..._ops.dialogue import Dialogue
+from ..._ops.environments import Scope
 from ..._ops.scaffold import scaffold
 from ..._ops.shelving import Adopted
 from ..._writer.errors import UsageError
@@ -22,53 +26,62 @@ if TYPE_CHECKING:
 
 _ID = Blank("Id", hint="the new patch's name")
 _TITLE = Blank("Title", hint="a line to show beside it", optional=True)
+_ROLES = {adding.ADOPTED: "good", adding.PARTLY_ADOPTED: "warning", adding.REFUSED: "bad"}
 
 
 async def add(app: PatchbayApp) -> None:
     session = app.session
 
-    async def adopt(values: dict[str, str]) -> tuple[Adopted, str]:
-        source, reverse = os.path.expanduser(values["Source"]), values["Reverse"] == "yes"
-        if source == "-":
-            raise UsageError("The app cannot read a diff from its input.", next_step="Save it to a file.")
-        excluded, arguments = _words(values["Leave out"]), _words(values["Arguments"])
-        settings = dict(word.partition("=")[::2] for word in _words(values["Variables"]))
-        adopted = await change(
-            app,
-            "Adding",
-            lambda dialogue: adopting.add(
-                session.scope,
-                source,
-                values["Id"],
-                dialogue,
-                environment=session.environment,
-                reverse=reverse,
-                exclude=excluded,
-                title=values["Title"] or None,
-                arguments=arguments,
-                settings=settings,
-            ),
+    async def adopt(values: dict[str, str]) -> tuple[Adopted | list[adding.Attempt], str]:
+        sources, image = _sources(values["Source"]), values["Image"]
+        target = image if not image or "image:" in image else f"image:{image}"
+        terms = adopting.Terms(
+            id=values["Id"] or None,
+            title=values["Title"] or None,
+            replace=values["Replace"] == "yes",
+            reverse=values["Reverse"] == "yes",
+            exclude=_words(values["Leave out"]),
+            arguments=_words(values["Arguments"]),
+            variables=[word.partition("=")[::2] for word in _words(values["Variables"])],
         )
-        flags = [
-            *(f"--exclude={each}" for each in excluded),
-            *(f"--set={k}={v}" for k, v in settings.items()),
+        here = list(dict.fromkeys([session.environment, *session.view.environments]))
+
+        def run(dialogue: Dialogue) -> Adopted | list[adding.Attempt]:
+            with closing(Scope(on=[target] if target else [])) as of_image:
+                images = of_image.for_writing() if target else []
+                return adding.add(session.scope, sources, terms, dialogue, [*images, *here])
+
+        added = await change(app, "Adding", run)
+        words = [
+            *("add", *sources),
+            *(f"--exclude={each}" for each in terms.exclude),
+            *(f"--set={name}={value}" for name, value in terms.variables),
+            *["--reverse"] * terms.reverse,
+            *["--replace"] * terms.replace,
         ]
-        return adopted, _command(app, values, ["add", source, *flags, *["--reverse"] * reverse], arguments)
+        return added, _command(app, values, words, terms.arguments, target)
 
     about = (
-        "A diff, a pull request's URL, a mod's folder or zip, or a script. A script runs once, in a sandbox, "
-        "after you agree. The environment is untouched until you apply the patch."
+        "Diffs, pull requests' URLs, scripts, mods, or a folder of mods. A script runs once, in a sandbox, "
+        "after you agree. The environment is untouched until you apply."
     )
     blanks = [
-        Blank("Source", hint="fix.patch, mods/gpu-mem, https://…"),
-        _ID,
+        Blank("Source", hint="fix.patch, mods, mods/gpu-*, https://…"),
+        Blank("Id", hint="by default, the source's name", optional=True),
         _TITLE,
+        Blank("Image", hint="to run scripts in; a container needs one", optional=True),
+        Blank("Replace", options=NO_OR_YES),
         Blank("Reverse", options=NO_OR_YES),
         Blank("Leave out", hint="a diff's files, as globs", optional=True),
         Blank("Arguments", hint="for a script", optional=True),
         Blank("Variables", hint="for a script: NAME=VALUE", optional=True),
     ]
-    await _report(app, await app.ask(Form("Add a patch", about, blanks, adopt)))
+    if answer := await app.ask(Form("Add a patch", about, blanks, adopt)):
+        added, command = answer
+        if isinstance(added, Adopted):
+            await _report(app, (added, command))
+        else:
+            await show_report(app, "Added", _attempt_lines(added), command)
 
 
 async def capture(app: PatchbayApp, paths: Sequence[str] = (), known: Sources | None = None) -> bool:
@@ -148,10 +161,36 @@ def _words(text: str) -> list[str]:
         raise UsageError(f"Cannot split {text} into words: {error}.") from None
 
 
-def _command(app: PatchbayApp, values: dict[str, str], words: list[str], trailing: Sequence[str] = ()) -> str:
-    title = ["--title", values["Title"]] if values["Title"] else []
-    here = [app.session.environment]
-    return app.session.command(*words, "--id", values["Id"], *title, environments=here, trailing=trailing)
+def _sources(text: str) -> list[str]:
+    """As a shell would read it, except that one path may have spaces."""
+    is_one_path = os.path.lexists(os.path.expanduser(text))
+    words = [os.path.expanduser(word) for word in ([text] if is_one_path else _words(text))]
+    if "-" in words:
+        raise UsageError("The app cannot read a diff from its input.", next_step="Save it to a file.")
+    return words if is_one_path else [path for word in words for path in sorted(glob(word)) or [word]]
+
+
+def _command(
+    app: PatchbayApp, values: dict[str, str], words: list[str], trailing: Sequence[str] = (), image: str = ""
+) -> str:
+    session = app.session
+    names = [word for key in ("Id", "Title") if values[key] for word in (f"--{key.lower()}", values[key])]
+    if not image:
+        return session.command(*words, *names, environments=[session.environment], trailing=trailing)
+    catalogs = [f"--patches={os.path.abspath(folder)}" for folder in session.scope.patches]
+    return join(
+        ["patchbay", *words, *names, "--on", image, *catalogs, *(["--", *trailing] if trailing else [])]
+    )
+
+
+def _attempt_lines(attempts: list[adding.Attempt]) -> list[Line]:
+    lines: list[Line] = [[(adding.tally(attempts), "strong")], []]
+    for attempt in attempts:
+        lines.append(
+            [(f"{attempt.outcome:<16}", _ROLES[attempt.outcome]), (attempt.id or attempt.source, "strong")]
+        )
+        lines += paragraphs(attempt.remarks, "faint", "    ")
+    return lines
 
 
 async def _report(app: PatchbayApp, answer: tuple[Adopted, str] | None) -> bool:
@@ -159,9 +198,11 @@ async def _report(app: PatchbayApp, answer: tuple[Adopted, str] | None) -> bool:
         return False
     adopted, command = answer
     app.home.narrow("", adopted.id)
-    lines: list[Line] = [[("✓ Added ", "good"), (adopted.id, "strong")], [(f"  {adopted.folder}", "faint")]]
-    for _, status in adopted.states:
-        lines += [[], [state_span(status.state), (f" {status.reason or ''}", "")]]
+    verdict = ("▲ Only partly adopted: ", "warning") if adopted.partly else ("✓ Added ", "good")
+    lines: list[Line] = [[verdict, (adopted.id, "strong")], [(f"  {adopted.folder}", "faint")]]
+    for environment, status in adopted.states:
+        lines += [[], *([[(environment.label, "faint")]] if adopted.states[1:] else [])]
+        lines += [[state_span(status.state), (f" {status.reason or ''}", "")]]
         lines += paragraphs(status.files, indent="  ")
     if adopted.unheld:
         lines += [[], [("▲ The patch does not hold all that was done:", "warning strong")]]

@@ -1,4 +1,4 @@
-"""Turn a diff or a mod into a patch in your catalog (the first --patches, else
+"""Turn diffs and mods into patches in your catalog (the first --patches, else
 your own). A mod's script runs once, in a sandbox with no network, and what it
 changes there becomes the patch. The environment is untouched until `apply`.
 Arguments after -- go to the script."""
@@ -7,8 +7,10 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, ArgumentTypeError
 
-from ..._ops.adopting import MOD_SECONDS, add
-from ..adopted import report_adopted
+from ..._ops.adding import REFUSED, add
+from ..._ops.adopting import MOD_SECONDS, Terms
+from ..._ops.shelving import Adopted
+from ..adopted import report_adopted, report_attempts
 from ..call import Call
 from ..options import seconds
 
@@ -16,19 +18,21 @@ TAKES_COMMAND = True
 EXAMPLES = """\
 patchbay add fix.patch --id kv-fix
 git diff | patchbay add - --id my-change
-patchbay add https://github.com/vllm-project/vllm/pull/123 --id pr-123
+patchbay add https://github.com/vllm-project/vllm/pull/123
 patchbay add slow.diff --reverse --id undo-slow
-patchbay add mods/gpu-mem --id gpu-mem --yes
-patchbay add mod.zip --id my-mod --on image:vllm-node"""
+patchbay add mods --on image:vllm-node --yes
+patchbay add mods/gpu-mem --replace --on image:vllm-next"""
 
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "source",
+        "sources",
+        nargs="+",
         metavar="SOURCE",
-        help="a diff, - for stdin, a URL, a folder or zip with run.sh, or a script",
+        help="a diff, - for stdin, a URL, a folder or zip with run.sh, a script, or a folder of mods",
     )
-    parser.add_argument("--id", required=True, help="the new patch's id")
+    parser.add_argument("--id", help="the new patch's id; by default its source's name")
+    parser.add_argument("--replace", action="store_true", help="take the place of your patch of that id")
     parser.add_argument("--title", help="a line to show beside the id")
     parser.add_argument("--reverse", "-R", action="store_true", help="the patch takes the diff out")
     parser.add_argument(
@@ -57,20 +61,22 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(call: Call) -> int:
     args = call.args
-    adopted = add(
-        call.scope,
-        args.source,
-        args.id,
-        call.terminal,
+    terms = Terms(
+        id=args.id,
+        title=args.title,
+        replace=args.replace,
         reverse=args.reverse,
         exclude=args.exclude,
-        title=args.title,
         arguments=call.trailing or (),
-        settings=dict(args.set),
+        variables=args.set,
         seconds=args.timeout,
     )
-    report_adopted(call, adopted)
-    return 0
+    added = add(call.scope, args.sources, terms, call.terminal)
+    if isinstance(added, Adopted):
+        report_adopted(call, added)
+        return 0
+    report_attempts(call, added)
+    return 1 if any(attempt.outcome == REFUSED for attempt in added) else 0
 
 
 def _variable(text: str) -> tuple[str, str]:

@@ -5,7 +5,9 @@ from __future__ import annotations
 
 import sys
 from argparse import ArgumentParser
+from functools import partial
 
+from ..._ops.environments import on_all
 from ..._ops.matrix import Cell, Column, applied_in, columns
 from ..._ops.status import read
 from ..._planning.status import State
@@ -26,7 +28,7 @@ def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("ids", nargs="*", metavar="ID", help="the patches to judge; all by default")
     add("--release", nargs="+", action="extend", required=True, metavar="VERSION", help="the vLLM releases")
-    add("--applied", action="store_true", help="judge the patches that are applied in the environment")
+    add("--applied", action="store_true", help="judge the patches that are applied, on any of the targets")
     add("--check", action="store_true", help="fail unless every one is pristine or upstream")
 
 
@@ -34,14 +36,16 @@ def run(call: Call) -> int:
     args, catalog = call.args, call.scope.catalog()
     ids = list(dict.fromkeys(args.ids))
     if args.applied:
-        if ids or len(call.scope.on) > 1:
-            raise UsageError(
-                "--applied takes its patches from one environment.", [], "Name no ID, and one target."
-            )
-        (environment,) = call.scope.for_writing()
-        catalog, ids = applied_in(read(environment, catalog), catalog)
+        if ids:
+            raise UsageError("--applied takes its patches from the environment.", [], "Name no ID.")
+        environments = call.scope.for_writing()
+        for reading in on_all(partial(read, catalog=catalog), environments):
+            catalog, applied = applied_in(reading, catalog)
+            ids = sorted({*ids, *applied})
         if not ids:
-            call.terminal.say(f"No patch is applied in {environment.label}.")
+            labels = ", ".join(each.label for each in environments)
+            call.terminal.say(f"No patch is applied in {labels}.")
+            call.terminal.say("A mod has to be a patch first; see: patchbay add --help")
             return 0
     judged = []
     for column in columns(catalog, ids, args.release, call.terminal):
@@ -76,6 +80,8 @@ def _print_table(call: Call, judged: list[Column]) -> None:
         for name in ids:
             states = [column.cells[name].state for column in block]
             rows.append([name, *(terminal.state(state) if state else f"? {UNKNOWN}" for state in states)])
+            if any(column.cells[name].partly for column in block):
+                rows.append([("  only partly adopted", "yellow"), *[""] * len(block)])
         if start:
             terminal.say()
         terminal.table(rows)

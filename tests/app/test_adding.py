@@ -1,0 +1,36 @@
+import pytest
+
+from tests.support.cluster import changing_line
+from tests.support.containers import Engine
+from tests.support.mods import make_mod
+
+
+async def test_several_sources_end_in_a_table(app, tmp_path):
+    (tmp_path / "good.diff").write_text(changing_line(20))
+    (tmp_path / "junk.diff").write_text("hello")
+    async with app() as operator:
+        await operator.press("A")
+        assert "1 adopted, 1 refused" in await operator.fill_in(tmp_path / "*.diff")
+        assert "good" in await operator.press("escape")
+
+
+async def test_replace_adopts_a_taken_id_anew(app, tmp_path):
+    (source := tmp_path / "alpha.diff").write_text(changing_line(20))
+    async with app() as operator:
+        await operator.press("A")
+        assert "already" in await operator.fill_in(source)
+        assert "✓ Added alpha" in await operator.press("escape", "tab", "tab", "tab", "right", "enter")
+        assert "+ line_20 = 1000" in await operator.press("escape")
+
+
+@pytest.mark.real
+async def test_a_folder_of_mods_runs_in_the_named_image_after_one_consent(app, venv, tmp_path, monkeypatch):
+    for name in "ab":
+        make_mod(tmp_path / "mods" / name, f'[ -e /opt/venv/bin ]; echo x=1 >> "$VLLM_ROOT/{name}.py"')
+    with Engine() as engine:
+        engine.use(monkeypatch)
+        image = engine.image(venv)
+        async with app() as operator:
+            await operator.press("A")
+            assert "Run 2 scripts?" in await operator.fill_in(tmp_path / "mods", None, None, image)
+            assert "2 adopted" in await operator.press("y")
