@@ -69,7 +69,7 @@ async def add(app: PatchbayApp) -> None:
         Blank("Source", hint="fix.patch, mods, mods/gpu-*, https://…"),
         Blank("Id", hint="by default, the source's name", optional=True),
         _TITLE,
-        Blank("Image", hint="to run scripts in; a container needs one", optional=True),
+        Blank("Image", hint="to run scripts in, such as vllm-node", optional=True),
         Blank("Replace", options=NO_OR_YES),
         Blank("Reverse", options=NO_OR_YES),
         Blank("Leave out", hint="a diff's files, as globs", optional=True),
