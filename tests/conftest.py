@@ -1,10 +1,18 @@
 import os
+import signal
 
 import pytest
 
 from tests.support.command import run_patchbay
 from tests.support.venvs import Catalog, Venv
 from tests.support.web import Web
+
+
+def pytest_configure():
+    """Under nohup or `&` these are ignored, and the children that tests signal would inherit that."""
+    for number, handler in ((signal.SIGHUP, signal.SIG_DFL), (signal.SIGINT, signal.default_int_handler)):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, handler)
 
 
 @pytest.fixture(autouse=True)
