@@ -1,5 +1,7 @@
 """Whole screens of the sample build. After a change that is meant: ./test tests/app --snapshot-update"""
 
+import re
+
 import pytest
 
 from tests.support.app import opened
@@ -16,7 +18,8 @@ SCENES = {
 
 async def screen_after(keys, **options):
     async with opened(demo="", **options) as operator:
-        return (await operator.press(*keys)).replace(PYTHON_VERSION, "3.xx")
+        screen = await operator.press(*keys)
+    return re.sub(r"\d\d:\d\d:\d\d", "hh:mm:ss", screen.replace(PYTHON_VERSION, "3.xx"))
 
 
 @pytest.mark.parametrize("scene", SCENES)

@@ -97,7 +97,7 @@ async def test_a_failed_download_offers_a_local_file(app, venv, catalog, tmp_pat
 async def test_a_form_keeps_what_was_typed_when_it_is_refused(app, tmp_path):
     source = tmp_path / "fix.diff"
     async with app() as operator:
-        assert "Source is needed" in await operator.press("A", "enter")
+        assert "Fill in Source" in await operator.press("A", "enter")
         assert "Not done" in await operator.fill_in(source, "my-fix")
         source.write_text(unified("vllm/b.py", B, "first = 1\n" + B))
         assert "✓ Added my-fix" in await operator.press("escape", "enter")

@@ -91,7 +91,7 @@ class Operator:
                     await drawn.wait()
 
     def _is_at_rest(self):
-        loading = any(worker.group in ("detail", "containers") for worker in self.app.workers)
+        loading = any(worker.group in ("detail", "containers", "history") for worker in self.app.workers)
         return self.app.return_code is not None or (self.app.keyboard.idle.is_set() and not loading)
 
     async def sees(self, text):

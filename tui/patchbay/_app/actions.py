@@ -23,6 +23,7 @@ class Action(NamedTuple):
     label: str = ""  # with one, it is in the footer while it can act
     why_not: str | None = None
     group: str = ""
+    aliases: str = ""  # further words that find it in the palette: the command line's, above all
 
     @property
     def shown_keys(self) -> list[str]:

@@ -147,6 +147,7 @@ class PatchbayApp(App[None], inherit_bindings=False):
                     from .pages.question import consent
 
                     self.job = None
+                    page.say([])  # The last progress that was drawn is not where the work stands.
                     job.answer(await consent(self, *job.asked))
                     self.job = job
                 elif time.monotonic() - started > PROGRESS_AFTER_SECONDS:

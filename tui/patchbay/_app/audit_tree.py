@@ -10,6 +10,10 @@ from .._ops.audit import Audit, AuditedFile, describe_file, describe_package
 from .spans import Line, Span, paragraphs
 
 _CHANGES = {"modified": "accent", "added": "good", "missing": "bad"}
+_BY_HAND = {
+    "plugin": "Its package's entry points were edited: reinstall that package.",
+    "copy": "Move this copy away, or take its folder off PYTHONPATH.",
+}
 
 
 class Branch(NamedTuple):
@@ -20,10 +24,16 @@ class Branch(NamedTuple):
     path: str = ""  # what restoring or capturing it would name
     files: Sequence[AuditedFile] = ()
     is_file: bool = False
+    beyond_reach: str = ""  # what to do about something unexplained that Patchbay cannot write
+
+    @property
+    def unexplained(self) -> bool:
+        """A hook is a file too, though the audit of the packages has not listed it."""
+        return any(not file.explained for file in self.files) if self.files else self.is_file
 
 
 def branches(found: Audit, differing: Mapping[str, list[str | None]], nodes: Sequence[str]) -> list[Branch]:
-    return [*_packages(found), *_outside(found), *_between_nodes(differing, nodes)]
+    return [*_between_nodes(differing, nodes), *_packages(found), *_outside(found)]
 
 
 def _packages(found: Audit) -> Iterator[Branch]:
@@ -62,6 +72,7 @@ def _file(file: AuditedFile, indent: str) -> Branch:
 
 
 def _outside(found: Audit) -> Iterator[Branch]:
+    site = found.reading.environment.install.site_packages
     if found.outside:
         about = paragraphs(["Hooks, plugins and second copies change vLLM without touching its files."])
         yield Branch(("", ""), ("Outside vLLM's files", "strong"), ("", ""), about)
@@ -69,7 +80,20 @@ def _outside(found: Audit) -> Iterator[Branch]:
         kind, name, location, detail = each.influence[:4]
         verdict = (each.attribution, "faint") if each.explained else (f"▲ {each.attribution}", "warning")
         about = [[verdict], [(location, "strong")], *paragraphs([detail])]
-        yield Branch((f"  {kind:<8} ", "accent"), (name, ""), verdict, about)
+        branch = Branch((f"  {kind:<8} ", "accent"), (name, ""), verdict, about)
+        if each.explained:
+            yield branch
+        elif kind in ("pth", "sitecustomize") and location == f"{site}/{name}":
+            ways = [
+                ("x", "key"),
+                (" removes it, after a review; ", ""),
+                ("c", "key"),
+                (" makes it a patch.", ""),
+            ]
+            yield branch._replace(about=[*about, [], ways], path=name, is_file=True)
+        else:
+            way = _BY_HAND.get(kind, "It lies outside this install's own folder: move it away by hand.")
+            yield branch._replace(about=[*about, [], [(way, "")]], beyond_reach=way)
 
 
 def _between_nodes(differing: Mapping[str, list[str | None]], nodes: Sequence[str]) -> Iterator[Branch]:

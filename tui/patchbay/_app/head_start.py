@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from .._ops.dialogue import Dialogue
 from .._ops.environments import Found
+from .._planning.status import State
 from .._planning.survey import Survey
 from .session import Session
 from .view import View, first_view
@@ -39,6 +40,8 @@ def head_start(session: Session, demo: str | None, resources: ExitStack, fork: b
     session.see(first_view(session.scope, found.environments if alone else []))
     if not (fork and session.view.ids and session.view.readings):
         return Start(found=found)
+    if session.view.known(session.view.ids[0])[0].state is State.DRIFTED:
+        return Start(found=found)  # What is said of drift takes the link, which a child must not use.
     first = (session.view.readings[0].survey, session.view.ids[0])
     return Start(None, found, first, _on_another_core(session.view))
 

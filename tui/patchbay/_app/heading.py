@@ -6,10 +6,10 @@ import os
 from collections.abc import Sequence
 
 from .._ops.environments import Environment
+from .._ops.status import Reading
 from .._ops.wording import count, describe_install, describe_servers
 from .session import Session
-from .spans import Line, harmless, shortened, width_of
-from .view import View
+from .spans import Line, advice, harmless, shortened, width_of
 
 MIN_PLACE_WIDTH = 14
 MAX_NAMED = 3
@@ -40,6 +40,7 @@ def heading(session: Session, width: int) -> Line:
     nodes = session.view.nodes
     if not nodes:
         return line
+    spare = width - width_of(line) - MIN_PLACE_WIDTH - 2
     servers = [server for node in nodes for server in node.servers]
     serving_role = "warning" if any(server.restart_needed for server in servers) else "good"
     if len(nodes) > 1:
@@ -54,14 +55,23 @@ def heading(session: Session, width: int) -> Line:
         facts = [(fact, "") for fact in describe_install(environment)]
         if servers:
             words = describe_servers(servers)
-            facts.append((words if len(servers) <= MAX_NAMED else "serving", serving_role))
-    rest = [span for fact in facts for span in ((" · ", "faint"), fact)]
+            if len(servers) > MAX_NAMED or width_of(_dotted([*facts, (words, "")])) > spare:
+                words = "serving" if serving_role == "good" else "restart needed"
+            facts.append((words, serving_role))
+    while width_of(_dotted(facts)) > spare and facts:
+        del facts[1 if len(facts) > 2 else 0]  # whole, and Python's version first
+    rest = _dotted(facts)
     room = max(width - width_of(line) - width_of(rest) - 2, MIN_PLACE_WIDTH)
     by_path = len(nodes) == 1 and nodes[0].environment.link.name == "local" and session.demo is None
     return [*line, (" ", ""), (shortened(harmless(place), room, keep_end=by_path), "strong"), *rest]
 
 
-def banners(view: View) -> list[Line]:
+def _dotted(facts: Line) -> Line:
+    return [span for fact in facts for span in ((" · ", "faint"), fact)]
+
+
+def banners(session: Session) -> list[Line]:
+    view = session.view
     names = node_names(view.environments)
     lines: list[Line] = []
 
@@ -75,14 +85,15 @@ def banners(view: View) -> list[Line]:
     ledgers = [node.reading.ledger if node.reading else None for node in view.nodes]
     for name, node in zip(names, view.nodes, strict=True):
         if node.failure:
-            banner(f"{name} cannot be read: {node.failure.title}", "R", "tries again", "bad")
+            cause = node.failure.title.removeprefix(f"Cannot reach {node.environment.link.name}: ")
+            banner(f"{name} cannot be read: {cause}", "R", "tries again", "bad")
     if view.interrupted:
         broken_off = [each and each.interrupted for each in ledgers]
         banner(f"A write was interrupted{where(broken_off)}.", "r", "recovers: all of it or none", "bad")
     if any(busy := [each and each.busy for each in ledgers]):
         banner(f"Another write is under way{where(busy)}; these states may be about to change.")
     for damage in dict.fromkeys(each.damage for each in ledgers if each and each.damage):
-        banner(damage, role="bad")
+        lines += advice([f"▲ {damage}"], "bad")
     if view.wiped:
         wiped = ", ".join(view.wiped) if len(view.wiped) <= 2 else count(len(view.wiped), "patch", "patches")
         if view.wiped_that_fit:
@@ -99,4 +110,16 @@ def banners(view: View) -> list[Line]:
         banner("Changes here die with the container.", "E", "exports them, to last")
     if view.differing:
         banner(f"The nodes disagree on {count(len(view.differing), 'patch', 'patches')}, marked ≠.")
+    if not session.audited and not lines and any(map(_has_other_hands, view.readings)):
+        lines.append(
+            [("Only known patches are listed. ", "faint"), ("a", "key"), (" audits every file.", "faint")]
+        )
     return lines
+
+
+def _has_other_hands(reading: Reading) -> bool:
+    """Whether it is likely to hold changes that Patchbay did not make."""
+    remembered, survey = reading.ledger.remembered, reading.survey
+    if reading.environment.link.name != "local" and not remembered:
+        return True
+    return any(survey.status(each).is_on and each not in remembered for each in survey.ids)

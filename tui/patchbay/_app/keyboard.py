@@ -46,6 +46,10 @@ class Keyboard:
         self.idle.clear()
         self._arrived.set()
 
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
+
     async def next(self) -> Press | Pointed:
         while not self._waiting:
             self._arrived.clear()

@@ -10,23 +10,37 @@ from .._planning.status import State
 from .._planning.wish import Wish
 from .actions import Action, grouped, perform
 from .flows import later
+from .patch_words import needs_force
 
 if TYPE_CHECKING:
     from .app import PatchbayApp
 
 _NO_PATCH = "No patch is selected."
+_ALIASES = {
+    "space": "apply enable disable",
+    "w": "apply commit",
+    "x": "revert rollback remove",
+    "L": "sync",
+    "h": "log",
+    "e": "envs",
+    "R": "status refresh reload",
+}
 
 
 def menu(app: PatchbayApp) -> list[Action]:
-    return [*_changing(app), *_looking(app), *_making(app)]
+    actions = [*_changing(app), *_looking(app), *_making(app)]
+    return [each._replace(aliases=_ALIASES.get(each.keys, "")) for each in actions]
 
 
-def borrowed(app: PatchbayApp, keys: Sequence[str], then: Callable[[], Awaitable[None]]) -> list[Action]:
-    """Some of these actions for another page, which brings itself up to date after each."""
+def borrowed(
+    app: PatchbayApp, keys: Sequence[str], then: Callable[[], Awaitable[None]] | None = None
+) -> list[Action]:
+    """Some of these actions for another page, which may bring itself up to date after each."""
 
     async def run(action: Action) -> None:
         await perform(action.run)
-        await app.page.keeping_message(then)
+        if then:
+            await app.page.keeping_message(then)
 
     return [action._replace(run=partial(run, action)) for action in menu(app) if action.keys in keys]
 
@@ -38,6 +52,9 @@ def _changing(app: PatchbayApp) -> list[Action]:
     blind = len(ledgers) < len(view.nodes)  # then only trying can tell
     unsettled = locked or ("A write was interrupted. r recovers first." if view.interrupted else None)
     drifted = any(each.state is State.DRIFTED for each in statuses)
+    # Drift's two keys are offered once they are known to work. Pressed before, they try.
+    tried = (view.nodes[session.node].forcing if view.nodes else None) or {}
+    forcing = tried.get(patch_id, "") if statuses and all(map(needs_force, statuses)) else "xF"
     is_it = f"{patch_id} is {statuses[0].state.value}" if statuses else ""
 
     def unless(possible: object, reason: str) -> str | None:
@@ -65,15 +82,12 @@ def _changing(app: PatchbayApp) -> list[Action]:
 
     flow = partial(later, app)
     review = partial(flow, "flows.wishing.review_wish")
+    recover = Action(
+        "r", "Recover an interrupted write", flow("flows.writing.settle"), "recover", locked or no_recovery
+    )
     return grouped(
         "Change",
-        Action(
-            "r",
-            "Recover an interrupted write",
-            flow("flows.writing.settle"),
-            "recover",
-            locked or no_recovery,
-        ),
+        *([recover] if view.interrupted else []),
         Action(
             "space", "Toggle: stage the patch on or off", partial(_toggle, app), "toggle", locked or no_toggle
         ),
@@ -88,14 +102,14 @@ def _changing(app: PatchbayApp) -> list[Action]:
             "x",
             "Roll back the patch now",
             flow("flows.wishing.roll_back", patch_id),
-            "roll back",
+            "roll back" if "x" in forcing else "",
             locked or no_roll_back,
         ),
         Action(
             "F",
             "Force the patch on, over drift",
             review(Wish(on=(patch_id,), force=True)),
-            "force on",
+            "force on" if "F" in forcing else "",
             unsettled or no_force,
         ),
         Action("z", "Undo the last write", flow("flows.writing.step", "undo"), "undo", locked or no_undo),
@@ -105,6 +119,8 @@ def _changing(app: PatchbayApp) -> list[Action]:
         Action(
             "P", "Put back what a reinstall wiped", review(Wish(put_back=True)), "", unsettled or no_wiped
         ),
+        *([] if view.interrupted else [recover]),
+        Action("", "Restore a file as it shipped, from the audit", flow("pages.audit.show"), "", locked),
         Action("L", "Load a profile, and stage what differs", flow("flows.profiles.load"), "", locked),
         Action(
             "",
@@ -128,6 +144,13 @@ def _looking(app: PatchbayApp) -> list[Action]:
     return grouped(
         "Look",
         Action("o", "Show the next node", partial(_next_node, app), "node", alone),
+        Action(
+            "v",
+            "Verify the patch: import it, run its probe",
+            later(app, "flows.proving.verify", home.selected),
+            "verify",
+            unproved,
+        ),
         Action("a", "Audit every installed file", later(app, "pages.audit.show"), "audit", closed),
         Action("e", "Environments: switch, or connect", later(app, "flows.opening.switch"), "envs"),
         Action(
@@ -139,13 +162,8 @@ def _looking(app: PatchbayApp) -> list[Action]:
         ),
         Action("h", "History, with diffs", later(app, "pages.history.show"), "history", closed),
         Action(
-            "v",
-            "Verify the patch: import it, run its probe",
-            later(app, "flows.proving.verify", home.selected),
-            "verify",
-            unproved,
+            "V", "Verify every applied patch", later(app, "flows.proving.verify", None), "verify all", none_on
         ),
-        Action("V", "Verify every applied patch", later(app, "flows.proving.verify", None), "", none_on),
         Action(
             "B",
             "Bisect: find the patch that breaks a command",
@@ -167,11 +185,15 @@ def _making(app: PatchbayApp) -> list[Action]:
     return grouped(
         "Make",
         Action(
-            "A", "Add a diff, URL, mod or script as a patch", later(app, "flows.adopting.add"), "", closed
+            "A", "Add a diff, URL, mod or script as a patch", later(app, "flows.adopting.add"), "add", closed
         ),
         Action("C", "Capture unexplained edits as a patch", later(app, "flows.adopting.capture"), "", closed),
         Action(
-            "E", "Export as a mod, diff, Dockerfile or role", later(app, "flows.exporting.export"), "", closed
+            "E",
+            "Export as a mod, diff, Dockerfile or role",
+            later(app, "flows.exporting.export"),
+            "export",
+            closed,
         ),
         Action(
             "O",

@@ -11,7 +11,7 @@ from .._planning.status import PatchStatus, State
 from .._planning.survey import Survey
 from .._writer.request import Entry
 from .document import Part
-from .spans import Line, paragraphs, state_span
+from .spans import Line, advice, paragraphs, state_span
 from .view import View
 
 MAX_PLAIN_NODES = 4  # with more, the table has to cut their names
@@ -29,12 +29,14 @@ def about_patch(view: View, patch_id: str, node: int, names: Sequence[str]) -> l
             for name, each in zip(names, statuses, strict=True)
             if each
         ]
-    lines += paragraphs(_remarks(status), _ROLES.get(status.state, "accent"))
+    lines += advice(remarks(status), _ROLES.get(status.state, "accent"))
     if status.needs:
         lines.append([(f"Needs {', '.join(status.needs)}.", "faint")])
-    if status.state is State.DRIFTED and not status.outdated and not status.lost:
-        lines.append([("x", "key"), (" forces it off, ", ""), ("F", "key"), (" on, after a review.", "")])
     return [*lines, []] if lines else []
+
+
+def needs_force(status: PatchStatus) -> bool:
+    return status.state is State.DRIFTED and not status.outdated and not status.lost
 
 
 def diff_of_patch(survey: Survey, patch_id: str) -> list[Part]:
@@ -44,20 +46,6 @@ def diff_of_patch(survey: Survey, patch_id: str) -> list[Part]:
         parts += [[]] if parts else []
         parts.append([(" ".join(block.split()), "faint")])
     return parts
-
-
-def _remarks(status: PatchStatus) -> list[str]:
-    """With this app's keys in place of the commands that they stand for."""
-    keys = {
-        f" See the difference with: patchbay diff {status.id}": "",
-        "with: patchbay apply --wiped": "with P",
-        f"with: patchbay apply {status.id}": "with space, then w.",
-        f"with: patchbay revert {status.id}": "with x.",
-    }
-    said = remarks(status)
-    for command, key in keys.items():
-        said = [remark.replace(command, key) for remark in said]
-    return said
 
 
 def when(entry: Entry, form: str = "%b %d %H:%M") -> str:

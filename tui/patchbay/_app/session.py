@@ -8,6 +8,7 @@ from shlex import join
 
 from .._ops.environments import Environment, Scope
 from .._planning.wish import Wish
+from .._writer.request import Ledger
 from .view import View
 
 
@@ -23,9 +24,13 @@ class Session:
         self.staged: dict[str, bool] = {}  # by patch id: whether it is to be on
         self.wheels: tuple[str, ...] = ()  # where shipped bytes may be had
         self.last_command: str | None = None
+        self.audited = False
+        # By label: the history as at opening, at our last write, or as last shown. z and Z keep to it.
+        self.known_ledgers: dict[str, Ledger] = {}
 
     def see(self, view: View) -> None:
         self.view = view
+        self.known_ledgers = view.ledgers | self.known_ledgers
         self.node = self.node if self.node < len(view.nodes) else 0
         if len(view.readings) == len(view.nodes):
             self.staged = {each: on for each, on in self.staged.items() if view.would_change(each, on)}

@@ -78,9 +78,19 @@ def state_span(state: State, width: int = 0) -> Span:
     return f"{GLYPHS[state]} {state.value}".ljust(width), state.value
 
 
+def advice(texts: Iterable[str], role: str = "", indent: str = "") -> list[Line]:
+    """Paragraphs of an operation's own words, with keys in place of the commands that they suggest."""
+    said = list(texts)
+    if any("patchbay " in text for text in said):
+        from .advice import with_keys
+
+        said = list(map(with_keys, said))
+    return paragraphs(said, role, indent)
+
+
 def error_lines(error: PatchbayError) -> list[Line]:
     return [
-        *paragraphs([error.title], "bad strong"),
-        *paragraphs(error.details, indent="  "),
-        *([[], *paragraphs([error.next_step])] if error.next_step else []),
+        *advice([error.title], "bad strong"),
+        *advice(error.details, indent="  "),
+        *([[], *advice([error.next_step])] if error.next_step else []),
     ]

@@ -13,7 +13,7 @@ from .._ops.status import Reading, Server
 from .._planning.status import PatchStatus, State
 from .._writer import discovery
 from .._writer.errors import PatchbayError
-from .._writer.request import Entry
+from .._writer.request import Entry, Ledger
 
 RECENT_ENTRIES = 15
 
@@ -27,6 +27,7 @@ class Node(NamedTuple):
     servers: Sequence[Server] = ()
     ephemeral: bool = False
     recent: Sequence[Entry] = ()
+    forcing: dict[str, str] | None = None  # by drifted patch, once its diff has shown: the keys that work
 
 
 class View:
@@ -34,6 +35,7 @@ class View:
         self.nodes = list(nodes)
         self.catalog = catalog
         self.readings = [node.reading for node in nodes if node.reading]
+        self.ledgers: dict[str, Ledger] = {each.environment.label: each.ledger for each in self.readings}
         each = [{s.id: s for s in node.reading.statuses()} if node.reading else {} for node in nodes]
         self.statuses: dict[str, list[PatchStatus | None]] = {
             patch_id: [known.get(patch_id) for known in each] for known in each for patch_id in known
@@ -52,6 +54,9 @@ class View:
     @property
     def environments(self) -> list[Environment]:
         return [node.environment for node in self.nodes]
+
+    def differs_from(self, readings: Sequence[Reading]) -> bool:
+        return list(map(_evidence, self.readings)) != list(map(_evidence, readings))
 
     def known(self, patch_id: str) -> list[PatchStatus]:
         return [each for each in self.statuses.get(patch_id, ()) if each]
@@ -100,7 +105,7 @@ def _read(node: Node, catalog: Catalog, same_catalog: bool = False) -> Node:
         if reading.ledger.next_undo or reading.ledger.next_redo
         else []
     )
-    return node._replace(reading=reading, failure=None, recent=recent)
+    return node._replace(reading=reading, failure=None, recent=recent, forcing={})
 
 
 def _or_failures(nodes: Sequence[Node], results: Sequence[Node | PatchbayError]) -> list[Node]:

@@ -10,7 +10,7 @@ from .._writer import evidence, history, reading
 from .._writer.errors import PatchbayError
 from .._writer.install import digest
 from .audit import Audit, AuditedFile
-from .dialogue import Dialogue
+from .dialogue import CancelledError, Dialogue
 
 
 class Sources(NamedTuple):
@@ -50,6 +50,8 @@ def originals(audit: Audit, files: Sequence[AuditedFile], sources: Sources, dial
     wheels = list(sources.wheels)
     for wheel in wheels:
         take(_members(wheel, list(wanted), dialogue))
+    if not sources.fetch and install.vllm_version and any(path.startswith("vllm/") for path in wanted):
+        take(_fetched_before(install.vllm_version, list(wanted), dialogue))
     if sources.fetch and any(path.startswith("vllm/") for path in wanted):
         wheels.append(_published(install.vllm_version, dialogue))
         take(_members(wheels[-1], list(wanted), dialogue))
@@ -88,6 +90,18 @@ def _published(version: str | None, dialogue: Dialogue) -> str:
 
     # A build for another CUDA, such as 0.35.0+cu130, has the release's Python files.
     return wheel(version.partition("+")[0], dialogue)
+
+
+def _fetched_before(version: str, paths: list[str], dialogue: Dialogue) -> dict[str, bytes | None]:
+    from .releases import wheel_at_hand
+
+    try:
+        wheel = wheel_at_hand(version.partition("+")[0])
+        return _members(wheel, paths, dialogue) if wheel else {}
+    except CancelledError:
+        raise
+    except PatchbayError:
+        return {}  # Nobody asked for it, so a fault in it stops nothing.
 
 
 def _members(wheel: str, paths: list[str], dialogue: Dialogue) -> dict[str, bytes | None]:

@@ -6,22 +6,37 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
+from .._catalog.catalog import builtin_folder
 from .dialogue import Dialogue
 from .environments import Scope
+from .places import user_catalog
+from .sample import add_drift, build_sample
+
+
+class _DemoScope(Scope):
+    def __init__(self, env: str, patches: Sequence[str], further: Sequence[str]) -> None:
+        super().__init__(env, patches=patches)
+        self._further = further
+
+    @property
+    def catalog_folders(self) -> list[str]:
+        return [*self.patches, *self._further, builtin_folder()]
 
 
 @contextmanager
 def demo_scope(version: str, patches: Sequence[str], dialogue: Dialogue) -> Iterator[Scope]:
-    """On a copy of that release, or with an empty `version` on our own sample. Removed afterwards."""
+    """On a copy of that release, or with an empty `version` on our own sample. Removed afterwards.
+
+    The operator's own catalog is for real releases, so the sample goes without it.
+    """
     with tempfile.TemporaryDirectory(prefix="patchbay-demo-") as folder:
         if version:
             from .releases import throwaway
 
-            scope = Scope(throwaway(version, folder, dialogue), patches=patches)
+            site = throwaway(version, folder, dialogue)
+            scope = _DemoScope(site, patches, [user_catalog(), add_drift(site, folder)])
         else:
-            from .sample import build_sample
-
             sample = build_sample(folder)
-            scope = Scope(sample.env, patches=(sample.catalog, *patches))
+            scope = _DemoScope(sample.env, (sample.catalog, *patches), [])
         with closing(scope):
             yield scope

@@ -44,6 +44,11 @@ def wheel(version: str, dialogue: Dialogue) -> str:
         )
 
 
+def wheel_at_hand(version: str) -> str | None:
+    """Only if it has been fetched before."""
+    return _cached_wheel(normal_version(version))
+
+
 def unpacked(version: str, dialogue: Dialogue) -> str:
     """A site folder with that release, less its compiled files. It is shared: never write there."""
     version = normal_version(version)

@@ -13,6 +13,7 @@ from .._writer.disk import create_file
 from .sample_sources import SHIPPED
 
 SAMPLE_VERSION = "0.0+sample"
+_DRIFTING_FILE = "vllm/version.py"  # every release has it, and no real patch wants it
 
 
 class Sample(NamedTuple):
@@ -67,10 +68,7 @@ def build_sample(folder: str) -> Sample:
 
     for patch_id, diff in _DIFFS.items():
         before = shipped[diff.path].replace(diff.new, diff.old)
-        change = unified(diff.path, before.encode(), before.replace(diff.old, diff.new).encode()).decode()
-        manifest = f'title = "{diff.title}"\nabout = "{diff.about}"\n\n'
-        manifest += '[[edit]]\nkind = "diff"\nfrom = "change.diff"\n'
-        _write(os.path.join(sample.catalog, patch_id), {"patch.toml": manifest, "change.diff": change})
+        _write_patch(sample.catalog, patch_id, diff, before)
         if diff.installed:
             installed[diff.path] = before.replace(diff.old, diff.installed)
 
@@ -86,6 +84,28 @@ def build_sample(folder: str) -> Sample:
     os.mkdir(os.path.join(sample.env, "bin"))
     os.symlink(python, os.path.join(sample.env, "bin", "python"))
     return sample
+
+
+def add_drift(site: str, folder: str) -> str:
+    """Edits a comment in a copy of a release, and returns a catalog whose one patch has drifted there."""
+    catalog, path = os.path.join(folder, "sample-patches"), os.path.join(site, _DRIFTING_FILE)
+    if os.path.isfile(path):
+        with open(path, encoding="utf-8", errors="replace", newline="") as file:
+            before = file.read()
+        line = before.partition("\n")[0]
+        about = "A sample of drift: someone has since edited the line that this patch changes."
+        diff = SampleDiff("Add a comment", about, _DRIFTING_FILE, line, f"{line}  # patched")
+        _write_patch(catalog, "sample-drift", diff, before)
+        with open(path, "w", encoding="utf-8", newline="") as file:
+            file.write(before.replace(line, f"{line}  # edited by hand", 1))
+    return catalog
+
+
+def _write_patch(catalog: str, patch_id: str, diff: SampleDiff, before: str) -> None:
+    change = unified(diff.path, before.encode(), before.replace(diff.old, diff.new, 1).encode()).decode()
+    manifest = f'title = "{diff.title}"\nabout = "{diff.about}"\n\n'
+    manifest += '[[edit]]\nkind = "diff"\nfrom = "change.diff"\n'
+    _write(os.path.join(catalog, patch_id), {"patch.toml": manifest, "change.diff": change})
 
 
 def _record_row(path: str, content: bytes) -> str:

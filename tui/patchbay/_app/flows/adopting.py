@@ -15,9 +15,10 @@ from ..._ops.dialogue import Dialogue
 from ..._ops.environments import Scope
 from ..._ops.scaffold import scaffold
 from ..._ops.shelving import Adopted
+from ..._planning.status import State
 from ..._writer.errors import UsageError
 from ..pages.form import NO_OR_YES, Blank, Form
-from ..spans import Line, paragraphs, state_span
+from ..spans import Line, advice, paragraphs, state_span
 from .reports import show_report
 from .writing import change
 
@@ -66,7 +67,7 @@ async def add(app: PatchbayApp) -> None:
         "after you agree. The environment is untouched until you apply."
     )
     blanks = [
-        Blank("Source", hint="fix.patch, mods, mods/gpu-*, https://…"),
+        Blank("Source", hint="e.g. fix.patch, mods, mods/gpu-*, https://…"),
         Blank("Id", hint="by default, the source's name", optional=True),
         _TITLE,
         Blank("Image", hint="to run scripts in, such as vllm-node", optional=True),
@@ -134,13 +135,14 @@ async def capture_command(app: PatchbayApp) -> None:
                 title=values["Title"] or None,
             ),
         )
+        session.known_ledgers |= session.view.ledgers
         return adopted, _command(app, values, ["capture"], argv)
 
     about = (
         f"Runs a command for real, with no sandbox, where {session.environment.label} is. What it changes in "
         "the environment becomes a patch and one undoable write, or is rolled back if the command fails."
     )
-    blanks = [Blank("Command", hint="bash run.sh"), _ID, _TITLE]
+    blanks = [Blank("Command", hint="e.g. bash run.sh"), _ID, _TITLE]
     await _report(app, await app.ask(Form("Capture a command", about, blanks, adopt)))
 
 
@@ -189,7 +191,7 @@ def _attempt_lines(attempts: list[adding.Attempt]) -> list[Line]:
         lines.append(
             [(f"{attempt.outcome:<16}", _ROLES[attempt.outcome]), (attempt.id or attempt.source, "strong")]
         )
-        lines += paragraphs(attempt.remarks, "faint", "    ")
+        lines += advice(attempt.remarks, "faint", "    ")
     return lines
 
 
@@ -202,13 +204,18 @@ async def _report(app: PatchbayApp, answer: tuple[Adopted, str] | None) -> bool:
     lines: list[Line] = [[verdict, (adopted.id, "strong")], [(f"  {adopted.folder}", "faint")]]
     for environment, status in adopted.states:
         lines += [[], *([[(environment.label, "faint")]] if adopted.states[1:] else [])]
-        lines += [[state_span(status.state), (f" {status.reason or ''}", "")]]
+        lines += [[state_span(status.state)], *advice(filter(None, [status.reason]), indent="  ")]
         lines += paragraphs(status.files, indent="  ")
+    if any(status.state is State.PRISTINE for _, status in adopted.states):
+        lines += [
+            [],
+            [("esc", "key"), (" shows its diff; ", ""), ("space w", "key"), (" then puts it on.", "")],
+        ]
     if adopted.unheld:
         lines += [[], [("▲ The patch does not hold all that was done:", "warning strong")]]
         lines += paragraphs(adopted.unheld, "warning", "  ")
     if adopted.notes:
-        lines += [[], *paragraphs(adopted.notes)]
+        lines += [[], *advice(adopted.notes)]
     if adopted.output.strip():
         lines += [
             [],

@@ -11,7 +11,7 @@ from ..._ops.overlay import building, checking
 from ..._ops.proposal import Payloads
 from ..._ops.wording import count
 from ..pages.form import NO_OR_YES, Blank, Form
-from ..spans import Line, paragraphs
+from ..spans import Line, advice, paragraphs
 from .reports import show_report
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def _path(text: str) -> str:
 
 
 def _made(title: str, notes: list[str], usage: str) -> list[Line]:
-    return [[("✓ ", "good"), (title, "good")], *paragraphs(notes), [], *paragraphs([usage], "strong")]
+    return [[("✓ ", "good"), (title, "good")], *advice(notes, "faint"), [], *paragraphs([usage], "strong")]
 
 
 async def export(app: PatchbayApp) -> None:

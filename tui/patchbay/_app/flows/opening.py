@@ -69,6 +69,8 @@ async def open_demo(app: PatchbayApp, version: str = "") -> bool:
 def _show(app: PatchbayApp, view: View) -> None:
     app.session.staged.clear()
     app.session.last_command = None
+    app.session.audited = False
+    app.session.known_ledgers.clear()
     app.home.wanted = ""
     app.home.rows.fill(0)
     app.home.ids = []
@@ -98,7 +100,7 @@ async def connect(app: PatchbayApp) -> bool:
         "Name several, with spaces between, to work on them as nodes."
     )
     blanks = [
-        Blank("Targets", hint="docker:vllm_node ssh:spark2/docker:vllm_node"),
+        Blank("Targets", hint="e.g. docker:vllm_node ssh:spark2/docker:vllm_node"),
         Blank("Path there", hint="a venv or site-packages; empty to search", optional=True),
     ]
     found = await app.ask(Form("Connect", about, blanks, find))

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 from ..._ops import status
 from ..._ops.dialogue import Dialogue
 from ..._ops.environments import on_all
+from ..._ops.proof import Proof
 from ..._ops.wording import count
 from ..._writer.errors import UsageError
-from ..heading import node_names
 from ..pages.form import Blank, Form
-from ..spans import Line, column, error_lines, paragraphs, state_span
+from ..pages.verification import Verification
+from ..spans import Line, advice, column, error_lines, paragraphs, state_span
 from .reports import show_report
 from .writing import change
 
@@ -22,29 +23,24 @@ if TYPE_CHECKING:
 
 CELL_WIDTH = 16
 
-_OUTCOMES = {"passed": ("✓", "good"), "failed": ("✗", "bad"), "not verifiable": ("▲", "warning")}
-
 
 async def verify(app: PatchbayApp, patch_id: str | None) -> None:
     """With no id, every applied patch."""
     session, ids = app.session, [patch_id] if patch_id else []
-    environments = session.view.environments
 
-    def prove(dialogue: Dialogue) -> list[Line]:
+    def prove(dialogue: Dialogue) -> list[tuple[status.Reading, list[Proof]]]:
         from ..._ops.verify import verify
 
-        catalog, lines = session.scope.catalog(), list[Line]()
-        results = on_all(lambda each: verify(status.read(each, catalog), ids, dialogue), environments)
-        for name, proofs in zip(node_names(environments), results, strict=True):
-            for proof in proofs:
-                glyph, role = _OUTCOMES[proof.outcome.value]
-                where = f" on {name}" if len(environments) > 1 else ""
-                lines.append([(f"{glyph} {proof.outcome.value} ", role), (proof.id, "strong"), (where, "")])
-                lines += paragraphs([proof.summary], indent="  ")
-                lines += [*paragraphs(filter(None, [proof.detail.rstrip()]), "faint", "    "), []]
-        return lines or paragraphs(["No patch is applied, so there is nothing to verify."])
+        catalog = session.scope.catalog()
+        readings = {each: status.read(each, catalog) for each in session.view.environments}
+        return on_all(lambda each: (readings[each], verify(readings[each], ids, dialogue)), list(readings))
 
-    await show_report(app, "Verify", await app.work("Verifying", prove), session.command("verify", *ids))
+    results = await app.work("Verifying", prove)
+    session.last_command = session.command("verify", *ids)
+    if not any(proofs for _, proofs in results):
+        app.say("No patch is applied, so there is nothing to verify.", "warning")
+    elif await app.ask(Verification(results)):
+        await verify(app, None)
 
 
 async def bisect(app: PatchbayApp) -> None:
@@ -69,7 +65,12 @@ async def bisect(app: PatchbayApp) -> None:
         "Runs a command on this machine with fewer and fewer of the applied patches, to find the one that "
         "makes it fail. The command starts its own vLLM. The files come back as they are now."
     )
-    blanks = [Blank("Command", hint="./smoke-test.sh"), Blank("Timeout", hint="seconds a run", optional=True)]
+    if any(each.link.name != "local" for each in session.view.environments):
+        about += " To reach vLLM where it is, the command needs its own docker exec or ssh."
+    blanks = [
+        Blank("Command", hint="e.g. ./smoke-test.sh"),
+        Blank("Timeout", hint="seconds a run", optional=True),
+    ]
     if answer := await app.ask(Form("Bisect", about, blanks, search)):
         found, command = answer
         session.staged = dict.fromkeys(found.revert, False) | session.staged
@@ -121,7 +122,7 @@ async def matrix(app: PatchbayApp) -> None:
 
     about = "Can I upgrade? Each release is fetched once, through your own package index: 200 to 500 MB each."
     blanks = [
-        Blank("Releases", hint="0.34.0 0.35.0"),
+        Blank("Releases", hint="e.g. 0.34.0 0.35.0"),
         Blank("Patches", options=("all", "applied") if session.view.applied else ("all",)),
     ]
     if answer := await app.ask(Form("Matrix", about, blanks, judge)):
@@ -153,9 +154,9 @@ def _table(columns: list[Column], width: int) -> list[Line]:
         for patch_id, cell in each.cells.items():
             if cell.reason and not cell.survives:
                 reasons.setdefault((patch_id, cell.reason), []).append(each.release)
-    for (patch_id, reason), releases in sorted(reasons.items()):
+    for (patch_id, reason), releases in sorted(reasons.items(), key=lambda each: each[0][0]):
         lines += [
             [(patch_id, "strong"), (f" on {', '.join(releases)}", "")],
-            *paragraphs([reason], "faint", "  "),
+            *advice([reason], "faint", "  "),
         ]
     return [*(line for each in columns if each.error for line in (*error_lines(each.error), [])), *lines]

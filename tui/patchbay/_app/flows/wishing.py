@@ -103,5 +103,7 @@ async def _with_file(app: PatchbayApp, wish: Wish) -> None:
         return os.path.abspath(os.path.expanduser(values["File"]))
 
     about = "A copy, on this machine, of the file that the patch would download."
-    if file := await app.ask(Form("Use a local file", about, [Blank("File", hint="./sarvam.py")], chosen)):
+    if file := await app.ask(
+        Form("Use a local file", about, [Blank("File", hint="e.g. ./sarvam.py")], chosen)
+    ):
         await review_wish(app, wish, [file])

@@ -12,10 +12,11 @@ from ..._ops.commit import Done, commit, rehearse
 from ..._ops.dialogue import Dialogue
 from ..._ops.proposal import Write
 from ..._writer.errors import PatchbayError, StaleError
+from ..._writer.request import Ledger
 from ..document import Document
 from ..heading import node_names
 from ..pages.review import Review, review_document
-from ..spans import Line, paragraphs
+from ..spans import Line, advice
 from ..view import View, next_view
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ async def review(
         writes, document = await app.work("Planning and checking", prepare)
         if all(write.is_empty for write in writes):
             notes = dict.fromkeys(note for write in writes for note in write.notes)
-            app.say(" ".join(["Nothing to change.", *notes]))
+            app.page.say(advice([" ".join(["Nothing to change.", *notes])]))
             return False
         verifiable = any(write.plan and write.plan.applied for write in writes)
         approval = await app.ask(Review(title, document, verifiable, command))
@@ -94,19 +95,48 @@ async def write_now(app: PatchbayApp, label: str, plan: Planner, command: str) -
     report(app, done, command)
 
 
+class _UnseenStepError(PatchbayError):
+    """Undo or redo would step over another entry than the operator has reason to expect."""
+
+
 async def step(app: PatchbayApp, direction: str) -> None:
-    propose = history.propose_undo if direction == "undo" else history.propose_redo
-    environments = app.session.view.environments
-    await write_now(
-        app, f"{direction.capitalize()}ing", lambda _: propose(environments), app.session.command(direction)
-    )
+    session, undo = app.session, direction == "undo"
+    environments, known = session.view.environments, dict(session.known_ledgers)
+
+    def plan(_: Dialogue) -> list[Write]:
+        writes = (history.propose_undo if undo else history.propose_redo)(environments)
+        for write in writes:
+            ledger = known.get(write.environment.label)
+            expected = ledger and (ledger.next_undo if undo else ledger.next_redo)
+            if not expected or expected.number != write.request.steps:
+                raise _UnseenStepError(write.environment.label)
+        return writes
+
+    try:
+        await write_now(app, f"{direction.capitalize()}ing", plan, session.command(direction))
+    except _UnseenStepError as error:
+        app.keyboard.forget_typed_ahead(but="q")
+        session.known_ledgers |= session.view.ledgers
+        refusal = f"▲ Nothing was {direction}ne: another write has changed the history."
+        app.page.say([[(refusal, "warning")], *_next_step(session.view.ledgers.get(error.title), undo)])
+
+
+def _next_step(ledger: Ledger | None, undo: bool) -> list[Line]:
+    entry = ledger and (ledger.next_undo if undo else ledger.next_redo)
+    if not entry:
+        return []
+    key, does = ("z", "undoes") if undo else ("Z", "redoes")
+    return [
+        [(key, "key"), (f" now {does} #{entry.number} {entry.summary}", ""), (f", by {entry.who}.", "faint")]
+    ]
 
 
 async def settle(app: PatchbayApp) -> None:
     environments = app.session.view.environments
     outcomes = await change(app, "Recovering", lambda _: changes.recover(environments))
     app.session.last_command = app.session.command("recover")
-    app.page.say(paragraphs(dict.fromkeys(filter(None, outcomes)) or ["No write was interrupted."], "good"))
+    app.session.known_ledgers |= app.session.view.ledgers
+    app.page.say(advice(dict.fromkeys(filter(None, outcomes)) or ["No write was interrupted."], "good"))
 
 
 def report(app: PatchbayApp, done: Sequence[Done], command: str) -> None:
@@ -122,8 +152,13 @@ def report(app: PatchbayApp, done: Sequence[Done], command: str) -> None:
             if names.keys() - {written[0].environment.label}
             else ""
         )
-        back = "Z" if written[0].request.action == "undo" else "z"
-        lines = [
-            [("✓ ", "good"), (f"Done: {summary}{where}. ", "good"), (back, "key"), (" takes it back.", "")]
-        ]
-    app.page.say([*lines, *paragraphs(dict.fromkeys(note for each in done for note in each.notes))])
+        undone = written[0].request.action == "undo"
+        key, does = ("Z", " redoes it.") if undone else ("z", " takes it back.")
+        lines = [[("✓ ", "good"), (f"Done: {summary}{where}. ", "good"), (key, "key"), (does, "")]]
+        view, ours = app.session.view, [each.entry for each in done]
+        for node in view.nodes:
+            if node.reading and node.recent and node.recent[0] in ours:
+                app.session.known_ledgers[node.environment.label] = node.reading.ledger
+        if undone:
+            lines += _next_step(view.ledgers.get(written[0].environment.label), undo=True)
+    app.page.say([*lines, *advice(dict.fromkeys(note for each in done for note in each.notes))])

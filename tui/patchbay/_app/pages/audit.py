@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ from ..._ops.audit_originals import Sources, originals, require_wheels, unexplai
 from ..._ops.dialogue import Dialogue
 from ..._ops.environments import on_all
 from ..._ops.restore import propose_restore
+from ..._ops.wording import count
 from ..._planning.comparison import of_patch
 from ..._writer.errors import PatchbayError
 from ..actions import Action, grouped
@@ -20,7 +22,7 @@ from ..audit_tree import Branch, branches
 from ..document import Part
 from ..flows import later
 from ..flows.writing import review
-from ..heading import node_names
+from ..heading import banners, node_names
 from ..menu import borrowed
 from ..spans import Line, column, harmless, shortened, width_of
 from ..widgets.pane import Pane
@@ -43,6 +45,9 @@ class AuditPage(Browser[None]):
         self._name_width = 0
         self._packages: list[str] = []
         self._sources = Sources()
+        self._taken = ""
+        self._outdated = False
+        self._differing = 0  # files, between the nodes
 
     def body(self) -> ComposeResult:
         yield self._summary
@@ -64,20 +69,39 @@ class AuditPage(Browser[None]):
             catalog = session.scope.catalog()
             return on_all(lambda each: audit(each, catalog, dialogue, named), session.view.environments)
 
+        taken = time.strftime("%H:%M:%S")
         self._audits, self._packages = await self.app.work("Auditing", check), named
+        self._taken, self._outdated, session.audited = taken, False, True
+        self.app.home.banners.tell(banners(session))
         await self._show()
+
+    def follow_disk(self) -> None:
+        if self._audits and self.app.session.view.differs_from([each.reading for each in self._audits]):
+            self._outdated = True
+            self._sum_up()
+
+    def _sum_up(self) -> None:
+        found = self._audits[self.app.session.node]
+        role = "warning" if found.faults else "good"
+        lines = [[("▲ " if found.faults else "✓ ", role), (found.summary, role)]]
+        if self._differing:
+            lines.append([(f"▲ The nodes differ in {count(self._differing, 'file')}, marked ≠.", "warning")])
+        if self._outdated:
+            said = f"▲ Out of date: files have changed since {self._taken}. "
+            lines = [[(said, "warning"), ("R", "key"), (" audits again.", "")]]
+        self._summary.tell(lines)
 
     async def _show(self) -> None:
         session = self.app.session
         found, names = self._audits[session.node], node_names(session.view.environments)
         first_time = not self._branches
-        self._branches = branches(found, differences_between(self._audits) if names[1:] else {}, names)
+        differing = differences_between(self._audits) if names[1:] else {}
+        self._branches, self._differing = branches(found, differing, names), len(differing)
         self._name_width = max((width_of([each.lead, each.name]) for each in self._branches), default=0)
-        worst = (at for at, each in enumerate(self._branches) if each.is_file and not each.files[0].explained)
+        worst = (at for at, each in enumerate(self._branches) if each.is_file and each.unexplained)
         self.rows.fill(len(self._branches), next(worst, 0) if first_time else self.rows.cursor)
-        self.rows.entitle(f"Audit of {names[session.node]}" if names[1:] else "Audit")
-        role = "warning" if found.faults else "good"
-        self._summary.tell([[("▲ " if found.faults else "✓ ", role), (found.summary, role)]])
+        self.rows.entitle(f"Audit of {names[session.node]}" if names[1:] else "Audit", f"as of {self._taken}")
+        self._sum_up()
         self.show_detail()
 
     def row(self, index: int, width: int) -> Line:
@@ -97,8 +121,9 @@ class AuditPage(Browser[None]):
         if not self._branches:
             return []
         app, branch = self.app, self._branches[self.rows.cursor]
-        unexplained = any(not file.explained for file in branch.files)
-        no_edit = None if unexplained else "There is no unexplained file at this row."
+        no_edit = None if branch.unexplained else branch.beyond_reach or "Nothing at this row is unexplained."
+        needs_bytes = any(not file.explained and file.change != "added" for file in branch.files)
+        fetch = "fetch" if needs_bytes and not self._sources.fetch and not self._sources.wheels else ""
         no_restore = app.session.why_not_write or (None if branch.is_file else no_edit)
         capture = later(app, "flows.adopting.capture", [branch.path], self._sources)
 
@@ -113,10 +138,10 @@ class AuditPage(Browser[None]):
                     "x", "Restore the shipped bytes, after a review", self._restore, "restore", no_restore
                 ),
                 Action("c", "Capture this as a patch", capture_here, "capture", no_edit),
-                Action("f", "Fetch the published wheel, for the shipped bytes", self._fetch, "", no_edit),
+                Action("f", "Fetch the published wheel, for the shipped bytes", self._fetch, fetch, no_edit),
                 Action("W", "Take the shipped bytes from a wheel file", self._use_wheel),
                 Action("p", "Audit further packages too", self._add_packages),
-                Action("R", "Audit again", self._run),
+                Action("R", "Audit again", self._run, "again"),
             ),
             *borrowed(app, ("z", "Z"), then=self._run),
             *borrowed(app, ("o",), then=self._show),
@@ -162,7 +187,7 @@ class AuditPage(Browser[None]):
             await self._take_from(self._sources._replace(wheels=(*self._sources.wheels, wheel)))
 
         about = "A wheel of this build, on this machine. Its files are trusted only where their hashes agree."
-        await self.app.ask(Form("Shipped bytes", about, [Blank("Wheel", hint="./vllm.whl")], take))
+        await self.app.ask(Form("Shipped bytes", about, [Blank("Wheel", hint="e.g. ./vllm.whl")], take))
 
     async def _take_from(self, sources: Sources) -> None:
         found = self._audits[self.app.session.node]
@@ -177,7 +202,7 @@ class AuditPage(Browser[None]):
 
     async def _add_packages(self) -> None:
         about = "vLLM, and every package that a patch touches, is always audited."
-        blanks = [Blank("Packages", " ".join(self._packages), "flashinfer transformers", optional=True)]
+        blanks = [Blank("Packages", " ".join(self._packages), "e.g. flashinfer transformers", optional=True)]
         await self.app.ask(
             Form("Audit more", about, blanks, lambda given: self._run(given["Packages"].split()))
         )

@@ -111,6 +111,8 @@ class Browser(Page[Answer]):
             del self._documents[next(iter(self._documents))]
         self.pane.show(document, keep_place=True)
         self.loaded.set()
+        if not self.app.job:
+            self.offer_keys()
 
     def browsing(self, open_label: str = "") -> list[Action]:
         pane = self.pane
@@ -119,7 +121,7 @@ class Browser(Page[Answer]):
             *self.rows.movements(),
             *grouped(
                 "Diff",
-                Action("enter tab right", "Read at full width", self.zoom, open_label),
+                Action("enter tab right", "Read at full width", self.zoom, open_label, aliases="diff"),
                 Action("ctrl+f", "Search in the diff", lambda: self.zoom(searching=True)),
                 Action("J ctrl+d", "Scroll the diff down", lambda: pane.scroll_lines(half)),
                 Action("K ctrl+u", "Scroll the diff up", lambda: pane.scroll_lines(-half)),

@@ -115,6 +115,6 @@ class Form(Dialog[Answer]):
         for index, blank in enumerate(self._blanks):
             if not values[blank.label] and not blank.optional:
                 self._go_to(index)
-                self.say([[(f"{blank.label} is needed.", "warning")]])
+                self.say([[(f"Fill in {blank.label}; grey text is only a hint.", "warning")]])
                 return
         self.finish(await self._submit(values))

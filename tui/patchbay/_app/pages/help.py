@@ -13,7 +13,7 @@ from .reader import Reader
 if TYPE_CHECKING:
     from ..app import PatchbayApp
 
-KEYS_WIDTH = 15
+KEYS_WIDTH = 13
 
 _MEANINGS = {
     State.PRISTINE: "not applied, and applies cleanly",
@@ -27,7 +27,9 @@ _MEANINGS = {
 
 class Help(Reader[None]):
     def own_actions(self) -> list[Action]:
-        return [*super().own_actions(), Action("? f1 enter", "Close help", self.finish)]
+        labels = {"j down": "down", "k up": "up"}
+        reading = [each._replace(label=labels.get(each.keys, each.label)) for each in super().own_actions()]
+        return [*reading, Action("? f1 enter", "Close help", self.finish)]
 
     def actions(self) -> list[Action]:
         return [action for action in super().actions() if action.label != "help"]

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 from ..._ops import history
 from ..._ops.wording import count
-from ..._writer.request import Entry
+from ..._writer.errors import PatchbayError
+from ..._writer.request import Entry, Ledger
 from ..actions import Action
 from ..document import Part
 from ..heading import node_names
+from ..jobs import in_thread
 from ..menu import borrowed
 from ..patch_words import when
 from ..spans import Line, column
+from ..view import Node
 from .browser import Browser, Detail
 
 if TYPE_CHECKING:
@@ -25,23 +30,42 @@ class History(Browser[None]):
     def __init__(self) -> None:
         super().__init__()
         self._entries: list[Entry] = []
+        self._ledger: Ledger | None = None
 
     async def begin(self) -> None:
-        session = self.app.session
-        environment, environments = session.environment, session.view.environments
-        self._entries = await self.app.work("Reading", lambda _: history.entries(environment, MAX_ENTRIES))
+        self.workers.cancel_group(self, "history")
+        node = self._node
+        self._show(node, await self.app.work("Reading", lambda _: _read(node)))
+
+    def follow_disk(self) -> None:
+        async def reload() -> None:
+            node = self._node
+            with suppress(PatchbayError):  # The patch list reports a node that cannot be read.
+                self._show(node, await in_thread(partial(_read, node)))
+
+        self.workers.cancel_group(self, "history")
+        self.in_background("history", reload)
+
+    @property
+    def _node(self) -> Node:
+        return self.app.session.view.nodes[self.app.session.node]
+
+    def _show(self, node: Node, entries: list[Entry]) -> None:
+        session, environments = self.app.session, self.app.session.view.environments
+        selected = self._entries[self.rows.cursor] if self.rows.cursor else None
+        self._entries, self._ledger = entries, node.reading.ledger if node.reading else None
+        if self._ledger:
+            session.known_ledgers[node.environment.label] = self._ledger
         where = f" of {node_names(environments)[session.node]}" if len(environments) > 1 else ""
-        some = "the newest " if len(self._entries) == MAX_ENTRIES else ""
-        self.rows.entitle(f"History{where}", some + count(len(self._entries), "write"))
-        self.rows.fill(len(self._entries))
+        some = "the newest " if len(entries) == MAX_ENTRIES else ""
+        self.rows.entitle(f"History{where}", some + count(len(entries), "write"))
+        self.rows.fill(len(entries), entries.index(selected) if selected and selected in entries else 0)
         self.show_detail()
 
     def row(self, index: int, width: int) -> Line:
-        entry, reading = self._entries[index], self.app.session.view.nodes[self.app.session.node].reading
-        steps = {"z": reading.ledger.next_undo, "Z": reading.ledger.next_redo} if reading else {}
-        marks = [
-            f" {key} {'undoes' if key == 'z' else 'redoes'}" for key, each in steps.items() if each == entry
-        ]
+        entry, ledger = self._entries[index], self._ledger
+        steps = {" z undoes": ledger.next_undo, " Z redoes": ledger.next_redo} if ledger else {}
+        marks = [mark for mark, each in steps.items() if each == entry]
         number = f"#{entry.number}".ljust(len(str(self._entries[0].number)) + 2)
         lead = [(number, "accent"), (f"{when(entry)}  ", "faint")]
         room = width - sum(len(text) for text, _ in lead) - len("".join(marks))
@@ -68,7 +92,12 @@ class History(Browser[None]):
         return Detail(f"#{entry.number}", head, (environment, entry), load)
 
     def own_actions(self) -> list[Action]:
-        return [*borrowed(self.app, ("z", "Z", "o", "R"), then=self.begin), *self.browsing("full width")]
+        reading = self.browsing("full width" if self._entries else "")
+        return [*borrowed(self.app, ("z", "Z", "o", "R"), then=self.begin), *reading]
+
+
+def _read(node: Node) -> list[Entry]:
+    return history.entries(node.environment, MAX_ENTRIES)
 
 
 async def show(app: PatchbayApp) -> None:

@@ -11,11 +11,13 @@ from textual.screen import Screen
 from textual.widget import Widget
 from textual.worker import Worker
 
+from ..._ops.wording import count
 from ..actions import Action, grouped, perform
 from ..flows import later
 from ..heading import heading
 from ..jobs import Job
 from ..keyboard import Press
+from ..menu import menu
 from ..spans import Line, harmless, shortened
 from ..widgets.bars import Bar, KeyBar
 from ..widgets.field import Field
@@ -58,6 +60,9 @@ class Page(Screen[None], Generic[Answer], inherit_bindings=False):
 
     async def begin(self) -> None:
         """Runs once the page shows, before its first key."""
+
+    def follow_disk(self) -> None:
+        """The session has a new view, by a write of our own or of another's."""
 
     def own_actions(self) -> list[Action]:
         return []
@@ -114,6 +119,10 @@ class Page(Screen[None], Generic[Answer], inherit_bindings=False):
 
     async def type(self, press: Press) -> None:
         """A key that no action has."""
+        for action in menu(self.app):
+            if press.key in action.keys.split():
+                elsewhere = f"{press.key} acts on the patch list, and esc leads back there."
+                self.say([[(self.app.session.why_not_read or elsewhere, "warning")]])
 
     async def take(self, action: Action) -> None:
         if action.why_not:
@@ -154,7 +163,9 @@ class Page(Screen[None], Generic[Answer], inherit_bindings=False):
             meter = [(f"{seconds:.0f} s  ", "accent")]
         label = "Stopping; a write is never left half done" if job.cancelled else label
         self.say([[*meter, (shortened(label, self.size.width - PROGRESS_CELLS - 9), "")]])
-        self.key_bar.offer([], [] if job.cancelled else [Action("escape", "", job.cancel, "cancel")])
+        waiting = self.app.keyboard.waiting
+        lead = [(f" {count(waiting, 'key')} waiting ", "staged")] if waiting else []
+        self.key_bar.offer(lead, [] if job.cancelled else [Action("escape", "", job.cancel, "cancel")])
 
 
 class Dialog(Page[Answer]):

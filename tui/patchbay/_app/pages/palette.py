@@ -10,6 +10,7 @@ from ..actions import Action
 from ..keyboard import Press
 from ..spans import Line, column
 from ..widgets.field import Field
+from ..widgets.pane import Pane
 from ..widgets.rows import Rows
 from .page import Dialog
 
@@ -20,7 +21,7 @@ KEY_WIDTH = 8
 
 
 class Palette(Dialog[Action]):
-    def __init__(self, actions: list[Action]) -> None:
+    def __init__(self, actions: list[Action], at_home: bool) -> None:
         super().__init__("Commands")
         self._all = sorted(
             actions, key=lambda action: (bool(action.why_not), action.group in ("Move", "Diff"))
@@ -28,9 +29,11 @@ class Palette(Dialog[Action]):
         self._matching = self._all
         self._field = Field(placeholder="Type to find an action")
         self._rows = Rows(self._row, chosen=self._run)
+        self._nothing = Pane()
+        self._no_match = "Nothing matches." + ("" if at_home else " The patch list has more commands.")
 
     def contents(self) -> list[Widget]:
-        return [Widget(self._field, classes="entry"), self._rows]
+        return [Widget(self._field, classes="entry"), self._nothing, self._rows]
 
     async def begin(self) -> None:
         self.set_focus(self._field)
@@ -39,7 +42,7 @@ class Palette(Dialog[Action]):
     def own_actions(self) -> list[Action]:
         rows = self._rows
         return [
-            Action("enter", "", self._run, "run", None if rows.count else "No action has those words."),
+            Action("enter", "", self._run, "run", None if rows.count else self._no_match),
             Action("down ctrl+n tab", "", lambda: rows.move_to(rows.cursor + 1), "next"),
             Action("up ctrl+p shift+tab", "", lambda: rows.move_to(rows.cursor - 1)),
             Action("escape ctrl+c", "", self.finish, "close"),
@@ -48,9 +51,20 @@ class Palette(Dialog[Action]):
     async def type(self, press: Press) -> None:
         await self._field.take(press)
         typed = self._field.value.lower().strip()
-        matching = [each for each in self._all if all(w in each.description.lower() for w in typed.split())]
-        self._matching = sorted(matching, key=lambda each: not each.description.lower().startswith(typed))
+        matching = [
+            each
+            for each in self._all
+            if all(word in f"{each.description} {each.aliases}".lower() for word in typed.split())
+        ]
+        self._matching = sorted(
+            matching,
+            key=lambda each: (
+                typed not in each.aliases.split(),
+                not each.description.lower().startswith(typed),
+            ),
+        )
         self._rows.fill(len(matching))
+        self._nothing.tell([] if matching else [[(self._no_match, "warning")]])
 
     def _row(self, index: int, width: int) -> Line:
         action = self._matching[index]
@@ -64,5 +78,6 @@ class Palette(Dialog[Action]):
 
 async def choose(app: PatchbayApp) -> None:
     page = app.page
-    if action := await app.ask(Palette([each for each in page.actions() if not each.keys.startswith(":")])):
+    actions = [each for each in page.actions() if not each.keys.startswith(":")]
+    if action := await app.ask(Palette(actions, page is app.home)):
         await page.take(action)

@@ -8,16 +8,18 @@ from textual.app import ComposeResult
 
 from ..._ops.wording import count
 from ..actions import Action
-from ..document import Document
+from ..document import Document, Part
 from ..flows import later
 from ..heading import banners, node_names
 from ..menu import menu
-from ..patch_words import about_patch, diff_of_patch, entry_line
+from ..patch_words import about_patch, diff_of_patch, entry_line, needs_force
+from ..session import Session
 from ..spans import Line, column, error_lines, state_span
-from ..view import View
+from ..view import Node, View
 from ..watching import watch
 from ..widgets.pane import Pane
 from .browser import BESIDE_FROM, Browser, Detail
+from .page import Page
 
 STAGE_WIDTH = 6
 MAX_ID_WIDTH = 36
@@ -35,6 +37,7 @@ class PatchesPage(Browser[None]):
         self.ids: list[str] = []
         self.wanted = ""  # the filter
         self._names: list[str] = []
+        self._opening = True
 
     def body(self) -> ComposeResult:
         self.lists.compose_add_child(self.recent)
@@ -48,7 +51,12 @@ class PatchesPage(Browser[None]):
     async def begin(self) -> None:
         self.in_background("watch", partial(watch, self.app))
         if not self.app.session.view.nodes:
-            await self.take(Action("", "", later(self.app, "flows.opening.open_first")))
+            try:
+                await later(self.app, "flows.opening.open_first")()
+            finally:
+                self._opening = False
+                if self.is_attached:
+                    self.show_detail()
 
     @property
     def selected(self) -> str | None:
@@ -58,11 +66,17 @@ class PatchesPage(Browser[None]):
         self.app.session.see(view)
         self._names = node_names(view.environments)
         self.rows.pinned = int(len(view.nodes) > 1)
-        self.banners.tell(banners(view))
+        self.banners.tell(banners(self.app.session))
         self.app.page.top_bar.refresh()
         self.top_bar.refresh()
         self.fit_layout()
         self.narrow(self.wanted)
+        for page in self.app.screen_stack:
+            if isinstance(page, Page):
+                page.follow_disk()
+
+    def select(self, patch_id: str) -> None:
+        self.narrow(self.wanted if patch_id in self.ids else "", patch_id)
 
     def narrow(self, wanted: str, select: str | None = None) -> None:
         session, view = self.app.session, self.app.session.view
@@ -83,7 +97,8 @@ class PatchesPage(Browser[None]):
         )
         self.rows.entitle(f"Patches /{wanted}" if words else "Patches", tally if view.ids else "")
         entries = view.nodes[session.node].recent if view.nodes else ()
-        self.recent.tell(list(map(entry_line, entries)) or [[(" No writes here yet.", "faint")]])
+        none = [[(" No writes here yet.", "faint")]] if view.nodes else []
+        self.recent.tell(list(map(entry_line, entries)) or none)
         self.show_detail()
 
     def fit_layout(self) -> None:
@@ -156,17 +171,21 @@ class PatchesPage(Browser[None]):
         session, patch_id = self.app.session, self.selected
         view = session.view
         if not view.nodes:
+            if self._opening:
+                return Detail("", [[("Opening…", "faint")]])
             return Detail("", [[("No environment is open. ", ""), ("e", "key"), (" chooses one.", "")]])
         node = view.nodes[session.node]
         name = self._names[session.node] if len(view.nodes) > 1 else ""
         if node.failure:
-            return Detail(name, [*error_lines(node.failure), [], [("R", "key"), (" tries again.", "")]])
+            others = [(" e", "key"), (" chooses the nodes to go on with.", "")] if name else []
+            ways = [("R", "key"), (" tries again.", ""), *others]
+            return Detail(name, [*error_lines(node.failure), [], ways])
         if patch_id is None or node.reading is None:
             nothing = [("No patch matches. ", ""), ("esc", "key"), (" clears the filter.", "")]
             return Detail("", [nothing if view.ids else [("A", "key"), (" adds a first patch.", "")]])
         survey = node.reading.survey
         head = about_patch(view, patch_id, session.node, self._names)
-        load = partial(diff_of_patch, survey, patch_id) if patch_id in survey.ids else None
+        load = partial(_beneath_head, session, node, patch_id) if patch_id in survey.ids else None
         return Detail(f"{patch_id} on {name}" if name else patch_id, head, (survey, patch_id), load)
 
     def prepared(self, detail: Detail) -> Document | None:
@@ -198,3 +217,15 @@ class PatchesPage(Browser[None]):
             "clear filter",
             None if self.wanted else f"This is the first page. {advice}",
         )
+
+
+def _beneath_head(session: Session, node: Node, patch_id: str) -> list[Part]:
+    assert node.reading and node.forcing is not None
+    survey, catalog = node.reading.survey, session.view.catalog
+    parts = diff_of_patch(survey, patch_id)
+    if not catalog or session.why_not_write or not needs_force(survey.status(patch_id)):
+        return parts
+    from ..forcing import forcing_keys, ways_out
+
+    keys = node.forcing[patch_id] = forcing_keys(node.reading, catalog, patch_id)
+    return [ways_out(keys), [], *parts]

@@ -59,7 +59,10 @@ class Question(Dialog[str]):
 async def complain(app: PatchbayApp, error: PatchbayError, choices: Sequence[Choice] = ()) -> str | None:
     app.keyboard.forget_typed_ahead()
     title = "Incomplete" if error.exit_status == 3 else "Not done"
-    return await app.ask(Question(title, error_lines(error), choices, grave=True))
+    lines, nodes = error_lines(error), app.session.view.nodes
+    if 0 < sum(bool(node.failure) for node in nodes) < len(nodes):
+        lines += [[], [("To go on without a node: press e, and unmark it with space.", "")]]
+    return await app.ask(Question(title, lines, choices, grave=True))
 
 
 async def consent(app: PatchbayApp, question: str, details: list[str]) -> bool:

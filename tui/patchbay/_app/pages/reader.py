@@ -100,12 +100,6 @@ class Reader(Page[Answer]):
             *(action._replace(label=labels.get(action.keys, "")) for action in diffs),
         ]
 
-    def actions(self) -> list[Action]:
-        """In the footer, the way back comes before the finer points of reading."""
-        return sorted(
-            super().actions(), key=lambda action: action.group in ("Move", "Diff") or action.keys[:1] in ":q?"
-        )
-
     def going_back(self) -> Action:
         return super().going_back()._replace(keys="escape left")
 

@@ -14,7 +14,7 @@ from ..actions import Action, grouped
 from ..document import Document, Part
 from ..flows import later
 from ..heading import node_names
-from ..spans import Line, paragraphs
+from ..spans import Line, advice
 from .reader import Reader
 
 
@@ -66,7 +66,7 @@ def review_document(writes: Sequence[Write], warnings: Sequence[str]) -> Documen
         ]
         head.append(title)
         notes = dict.fromkeys(note for number in numbers for note in writes[number].notes)
-        head += paragraphs(notes, "warning", "  ")
+        head += advice(notes, "warning", "  ")
         if changes:
             diffs += [[], *([title] if len(alike) > 1 else []), *of_changes(changes)]
     return Document([*head, *_checks(writes), *diffs]).warmed()

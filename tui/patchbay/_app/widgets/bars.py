@@ -12,6 +12,8 @@ from ..keyboard import Press
 from ..spans import Line, width_of
 from .lines import Lines
 
+ALWAYS_SHOWN = {"escape", ":", "q", "?"}
+
 
 class Bar(Lines):
     def __init__(self, line: Callable[[int], Line], role: str = "", classes: str = "") -> None:
@@ -24,16 +26,20 @@ class Bar(Lines):
 
 
 class KeyBar(Bar):
-    """The keys that act just now, as many as fit. The last one always shows, and each can be clicked."""
+    """The keys that act just now, as many as fit. The ways out always show, and each can be clicked."""
 
     def __init__(self) -> None:
         super().__init__(self._fitted, "bar")
-        self._shown: tuple[Line, list[tuple[str, Line]]] = ([], [])
+        self._shown: tuple[Line, list[tuple[str, Line, bool]]] = ([], [])
         self._ends: list[tuple[range, str]] = []
 
     def offer(self, lead: Line, actions: list[Action]) -> None:
         offers = [
-            (action.keys.split()[0], [(f" {action.shown_keys[0]}", "key"), (f" {action.label} ", "")])
+            (
+                action.keys.split()[0],
+                [(f" {action.shown_keys[0]}", "key"), (f" {action.label} ", "")],
+                not ALWAYS_SHOWN.isdisjoint(action.keys.split()),
+            )
             for action in actions
             if action.label and action.why_not is None
         ]
@@ -44,11 +50,12 @@ class KeyBar(Bar):
     def _fitted(self, width: int) -> Line:
         lead, offers = self._shown
         line, self._ends = list(lead), []
-        for offer in offers:
-            key, spans = offer
+        for number, (key, spans, always) in enumerate(offers):
             used = width_of(line)
-            kept = 0 if offer is offers[-1] else width_of(offers[-1][1])
-            if used + width_of(spans) + kept <= width + 1:
+            # On a narrow screen the first key and the last matter most.
+            later = offers[number + 1 :]
+            kept = later[-1:] if always or number == 0 else [each for each in later if each[2]]
+            if used + width_of(spans) + sum(width_of(each[1]) for each in kept) <= width + 1:
                 line += spans
                 self._ends.append((range(used, used + width_of(spans)), key))
         return line
