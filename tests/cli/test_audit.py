@@ -298,7 +298,8 @@ def test_files_that_differ_between_nodes_are_named_though_each_node_is_clean(mon
         ]
         assert "absent   vllm/b.py" in run_patchbay(*nodes, "audit").ok().out
         two.write("vllm/stray.py", "")
-        assert "patchbay --on ssh:two restore vllm/stray.py" in run_patchbay(*nodes, "audit").out
+        hint = f"patchbay restore vllm/stray.py --on ssh:two --env {two.root}\n"
+        assert hint in run_patchbay(*nodes, "audit").out
         run_patchbay(*nodes, "restore", "vllm/stray.py").ok()
         assert "vllm/stray.py" not in two.contents()
 

@@ -32,13 +32,14 @@ def print_audit(terminal: Terminal, audit: Audit, changes: Changes, in_full: boo
     terminal.say()
     terminal.paragraph(audit.summary, 0, "yellow" if audit.faults else "green")
     if unexplained := audit.unexplained:
-        from shlex import quote
+        from shlex import join, quote
 
+        here = join(audit.reading.environment.options)  # of several, this one alone
         target = quote(unexplained[0].path) if len(unexplained) == 1 else "PATH"
         if not in_full and shown < len(unexplained):
-            terminal.say("See what differs:  patchbay audit --diff [--fetch | --wheel FILE]")
-        terminal.say("Keep as a patch:   patchbay capture --id ID")
-        terminal.say(f"Put back:          patchbay restore {target}")
+            terminal.say(f"See what differs:  patchbay audit --diff {here}")
+        terminal.say(f"Keep as a patch:   patchbay capture --id ID {here}")
+        terminal.say(f"Put back:          patchbay restore {target} {here}")
 
 
 def _tree(files: list[AuditedFile], folder: str, indent: str) -> Iterator[list[Span]]:
