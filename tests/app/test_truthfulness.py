@@ -177,8 +177,8 @@ async def test_banners_leave_the_nodes_table_whole_and_a_lost_node_can_be_left_o
         nodes[1].root.rename(tmp_path / "gone")
         screen = await operator.press("R")
         assert re.search(r"1 of \d+ on ─╯", screen)
-        assert "To go on without a node" in await operator.press("x")
-        await operator.press("escape", "e", "j", "space", "enter", "x")
+        assert "To go on without a node" in await operator.press("j", "space", "w")
+        await operator.press("escape", "u", "e", "j", "space", "enter", "x")
     assert nodes[0].read("vllm/a.py") == A
 
 
@@ -207,3 +207,26 @@ async def test_a_wheel_that_was_fetched_once_serves_the_next_audit_unasked(app, 
             await operator.press("a")
             assert "f fetch" in operator.footer and "not at hand" in operator.screen
             assert "- other_2 = 2" in await operator.press("f", "escape", "a")
+
+
+async def test_a_script_can_be_read_before_consenting_and_its_form_steps_aside(app, tmp_path):
+    (script := tmp_path / "mod.sh").write_text("echo the-whole-script\n")
+    async with app() as operator:
+        await operator.press("A")
+        screen = await operator.fill_in(script)
+        assert "Your consent" in screen and "Add a patch" not in screen
+        assert "echo the-whole-script" in await operator.press("s")
+        assert "Your consent" in await operator.press("escape", "y")
+        assert "Add a patch" in await operator.press("n")
+
+
+async def test_progress_counts_the_patches_and_the_keys_that_wait(app, catalog, patchbay):
+    catalog.folder(
+        "slow", '[[edit]]\nkind = "append"\nfile = "vllm/b.py"\ncode = "import time; time.sleep(600)"\n'
+    )
+    patchbay("apply", "alpha", "slow").ok()
+    async with app() as operator:
+        operator.send("V", "j")
+        await operator.sees("Verifying slow (2 of 2)")
+        await operator.sees("1 key waiting")
+        assert "Cancelled" in await operator.press("escape")

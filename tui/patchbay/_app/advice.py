@@ -8,7 +8,6 @@ _KEYS = {
     "add": "A",
     "audit": "a to audit",
     "bisect": "B",
-    "envs": "e",
     "export": "E",
     "log": "h",
     "overlay": "O",

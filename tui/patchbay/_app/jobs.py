@@ -44,6 +44,7 @@ def in_thread(
 class Asked(NamedTuple):
     question: str
     details: list[str]
+    exhibits: dict[str, bytes]
 
 
 class Job(Dialogue):
@@ -58,15 +59,19 @@ class Job(Dialogue):
         self.threads: list[threading.Thread] = []
         self._answers: SimpleQueue[bool] = SimpleQueue()
         self._one_question = threading.Lock()
+        self._exhibits: dict[int, dict[str, bytes]] = {}  # by thread, as several may ask
 
     def progress(self, label: str, done: int = 0, total: int | None = None) -> None:
         if self.cancelled:
             raise CancelledError
         self.stage = (label, done, total)
 
+    def exhibit(self, texts: dict[str, bytes]) -> None:
+        self._exhibits[threading.get_ident()] = texts
+
     def confirm(self, question: str, details: list[str]) -> bool:
         with self._one_question:
-            self.asked = Asked(question, details)
+            self.asked = Asked(question, details, self._exhibits.pop(threading.get_ident(), {}))
             if not self.cancelled and self._answers.get():
                 return True
         self.cancelled = True

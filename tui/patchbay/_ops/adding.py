@@ -129,6 +129,7 @@ def _require_consent(mods: list[Mod], environment: Environment, dialogue: Dialog
     named = [f"{mod.origin} ({count(len(mod.files), 'file')})" for mod in mods]
     runs = f"will run in {place}, with no network."
     sees = f"It sees a copy of {environment.label}; nothing that it writes is kept but as a patch."
+    dialogue.exhibit({f"{mod.origin}: {mod.entry}": mod.files[mod.entry] for mod in mods})
     if len(mods) == 1:
         if not dialogue.confirm(f"Run {mods[0].entry}?", [f"{named[0]} {runs}", sees]):
             title = f"{mods[0].origin} is a script, and was not run without consent."

@@ -16,5 +16,8 @@ class Dialogue:
     def progress(self, label: str, done: int = 0, total: int | None = None) -> None:
         """Called often, from any thread, and only where it is safe to stop: it may raise CancelledError."""
 
+    def exhibit(self, texts: dict[str, bytes]) -> None:
+        """By name: what the next question is about, for one who wants to read it before answering."""
+
     def confirm(self, question: str, details: list[str]) -> bool:
         return False

@@ -78,6 +78,7 @@ def _hold_to_first(download: Download, content: bytes, dialogue: Dialogue) -> No
     accepted = _accepted(note)
     if accepted is None:
         details = [source, f"sha256 {found}", f"{len(content):,} bytes, to become {download.path}"]
+        dialogue.exhibit({source: content})
         if not dialogue.confirm("The patch names no digest for this download. Trust it?", details):
             raise PatchbayError(
                 "The download has no pinned digest and was not accepted, so nothing was written.",

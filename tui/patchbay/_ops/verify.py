@@ -74,13 +74,16 @@ class _Judge:
         self._excused: dict[str, dict[str, Fault]] = {}  # the faults that are there without that patch too
 
     def all(self, ids: Sequence[str]) -> list[Proof]:
-        proofs = [self._one(each) for each in ids]
+        proofs = [
+            self._one(each, f" ({number} of {len(ids)})" if ids[1:] else "")
+            for number, each in enumerate(ids, 1)
+        ]
         if any(proof.outcome is Outcome.FAILED for proof in proofs):
             return proofs
         # Two patches that each break a module would otherwise excuse each other.
         return [self._jointly(proof) if self._excused.get(proof.id) else proof for proof in proofs]
 
-    def _one(self, patch_id: str) -> Proof:
+    def _one(self, patch_id: str, how_far: str) -> Proof:
         status = self._survey.status(patch_id)
         if status.state in (State.INVALID, State.INAPPLICABLE):
             return Proof(patch_id, Outcome.FAILED, f"It is {status.state.value}.", status.reason or "")
@@ -99,7 +102,7 @@ class _Judge:
             return Proof(patch_id, Outcome.NOT_VERIFIABLE, "It touches no Python module, and has no probe.")
         started = [path.removesuffix(".pth") for path in hook_files if status.is_on and path.endswith(".pth")]
         tops = {path.partition("/")[0] for path in paths} | {"vllm"}
-        trial = self._runner.run(f"Verifying {patch_id}", modules, probe, started, sorted(tops))
+        trial = self._runner.run(f"Verifying {patch_id}{how_far}", modules, probe, started, sorted(tops))
         outcome, summary, detail = self._weigh(patch_id, trial, len(modules))
         if not in_effect:
             summary = f"It is {status.state.value}, not applied. {summary}"

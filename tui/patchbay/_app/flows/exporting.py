@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import TYPE_CHECKING
 
 from ..._ops.environments import Scope
@@ -10,7 +9,7 @@ from ..._ops.export import operation
 from ..._ops.overlay import building, checking
 from ..._ops.proposal import Payloads
 from ..._ops.wording import count
-from ..pages.form import NO_OR_YES, Blank, Form
+from ..pages.form import NO_OR_YES, Blank, Form, as_path
 from ..spans import Line, advice, paragraphs
 from .reports import show_report
 
@@ -30,10 +29,6 @@ def _patches(app: PatchbayApp) -> Blank:
     return Blank("Patches", " ".join(ids), "ids, with spaces between")
 
 
-def _path(text: str) -> str:
-    return os.path.abspath(os.path.expanduser(text))
-
-
 def _made(title: str, notes: list[str], usage: str) -> list[Line]:
     return [[("✓ ", "good"), (title, "good")], *advice(notes, "faint"), [], *paragraphs([usage], "strong")]
 
@@ -44,9 +39,9 @@ async def export(app: PatchbayApp) -> None:
     async def write(values: dict[str, str]) -> Made:
         base = values["Base image"] if values["Format"] == "dockerfile" else ""
         order = operation.Order(
-            values["Patches"].split(), values["Format"], _path(values["Output"]), base or None
+            values["Patches"].split(), values["Format"], as_path(values["Output"]), base or None
         )
-        files = [_path(values["Local file"])] if values["Local file"] else []
+        files = [as_path(values["Local file"])] if values["Local file"] else []
         done = await app.work(
             "Exporting",
             lambda dialogue: operation.export(
@@ -78,10 +73,10 @@ async def overlay(app: PatchbayApp) -> None:
     async def write(values: dict[str, str]) -> Made:
         ids, output, full = (
             values["Patches"].split(),
-            _path(values["Output"]),
+            as_path(values["Output"]),
             values["Whole package"] == "yes",
         )
-        files = [_path(values["Local file"])] if values["Local file"] else []
+        files = [as_path(values["Local file"])] if values["Local file"] else []
         built = await app.work(
             "Building the overlay",
             lambda dialogue: building.build(
@@ -110,7 +105,7 @@ async def check_overlay(app: PatchbayApp) -> None:
     session, environment = app.session, app.session.environment
 
     async def check(values: dict[str, str]) -> Made:
-        folder = _path(values["Overlay"])
+        folder = as_path(values["Overlay"])
         scope = Scope(environment.root, [environment.link.name])
         app.resources.callback(scope.close)
         checked = await app.work(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from ..._ops import profiles
 from ..._ops.status import require_known
 from ..._ops.wording import count
-from ..pages.form import Blank, Form
+from ..pages.form import Blank, Form, as_path
 
 if TYPE_CHECKING:
     from ..app import PatchbayApp
@@ -18,7 +18,7 @@ _HINT = "a name, or a path to a .toml file"
 
 def _path(given: str) -> str:
     if "/" in given or given.endswith(".toml"):
-        return os.path.abspath(os.path.expanduser(given))
+        return as_path(given)
     return os.path.join(profiles.folder(), f"{given}.toml")
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
@@ -12,7 +11,7 @@ from ..._ops.proposal import Payloads, Write, propose
 from ..._planning.status import State
 from ..._planning.wish import RefusedError, Wish
 from ..._writer.errors import PatchbayError
-from ..pages.form import Blank, Form
+from ..pages.form import Blank, Form, as_path
 from ..pages.question import Choice, complain
 from .writing import review, write_now
 
@@ -100,7 +99,7 @@ async def with_local_file(app: PatchbayApp, patch_id: str) -> None:
 
 async def _with_file(app: PatchbayApp, wish: Wish) -> None:
     async def chosen(values: dict[str, str]) -> str:
-        return os.path.abspath(os.path.expanduser(values["File"]))
+        return as_path(values["File"])
 
     about = "A copy, on this machine, of the file that the patch would download."
     if file := await app.ask(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 from functools import partial
 from typing import TYPE_CHECKING
@@ -27,7 +26,7 @@ from ..menu import borrowed
 from ..spans import Line, column, harmless, shortened, width_of
 from ..widgets.pane import Pane
 from .browser import Browser, Detail
-from .form import Blank, Form
+from .form import Blank, Form, as_path
 from .question import Choice, complain
 
 if TYPE_CHECKING:
@@ -183,7 +182,7 @@ class AuditPage(Browser[None]):
 
     async def _use_wheel(self) -> None:
         async def take(values: dict[str, str]) -> None:
-            wheel = os.path.abspath(os.path.expanduser(values["Wheel"]))
+            wheel = as_path(values["Wheel"])
             await self._take_from(self._sources._replace(wheels=(*self._sources.wheels, wheel)))
 
         about = "A wheel of this build, on this machine. Its files are trusted only where their hashes agree."

@@ -163,8 +163,9 @@ def _ways_in() -> list[Line]:
         [("  d  ", "key"), ("Try Patchbay on a throw-away sample build", "")],
         [("  c  ", "key"), ("Connect to a container or an SSH host, or name a folder", "")],
         [],
-        [("If vLLM is in a container, reach it from the host, with nothing installed there:", "")],
+        [("If vLLM is in a container, reach it from the host; it needs nothing there:", "")],
         [("  patchbay --on docker:NAME", "accent")],
-        [("Or install Patchbay in the container, and run it there:", "")],
-        [("  docker exec -it NAME patchbay", "accent")],
+        [("Or copy in a fresh clone, which installs itself in a venv of its own:", "")],
+        [("  docker cp CLONE NAME:/opt/patchbay", "accent")],
+        [("  docker exec -it NAME /opt/patchbay/run", "accent")],
     ]

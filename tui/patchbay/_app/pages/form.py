@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -20,6 +21,10 @@ from .page import Dialog
 Answer = TypeVar("Answer")
 
 NO_OR_YES = ("no", "yes")
+
+
+def as_path(typed: str) -> str:
+    return os.path.abspath(os.path.expanduser(typed))
 
 
 class Blank(NamedTuple):
@@ -117,4 +122,10 @@ class Form(Dialog[Answer]):
                 self._go_to(index)
                 self.say([[(f"Fill in {blank.label}; grey text is only a hint.", "warning")]])
                 return
-        self.finish(await self._submit(values))
+        self.add_class("working")
+        try:
+            self.finish(await self._submit(values))
+        finally:
+            self.remove_class("working")
+            if self.is_attached and not self.finished:
+                self._go_to(self._at)

@@ -18,7 +18,7 @@ from ..heading import heading
 from ..jobs import Job
 from ..keyboard import Press
 from ..menu import menu
-from ..spans import Line, harmless, shortened
+from ..spans import Line, advice, harmless, shortened
 from ..widgets.bars import Bar, KeyBar
 from ..widgets.field import Field
 from ..widgets.pane import Pane
@@ -126,7 +126,7 @@ class Page(Screen[None], Generic[Answer], inherit_bindings=False):
 
     async def take(self, action: Action) -> None:
         if action.why_not:
-            self.say([[(action.why_not, "warning")]])
+            self.say(advice([action.why_not], "warning"))
         else:
             await perform(action.run)
 

@@ -11,12 +11,16 @@ from textual.widget import Widget
 from ..._ops.wording import count
 from ..._writer.errors import PatchbayError
 from ..actions import Action
+from ..document import Document
 from ..spans import Line, error_lines, paragraphs
 from ..widgets.pane import Pane
 from .page import Dialog
+from .reader import Reader
 
 if TYPE_CHECKING:
     from ..app import PatchbayApp
+
+MAX_SHOWN_BYTES = 256 * 1024
 
 
 class Choice(NamedTuple):
@@ -65,13 +69,29 @@ async def complain(app: PatchbayApp, error: PatchbayError, choices: Sequence[Cho
     return await app.ask(Question(title, lines, choices, grave=True))
 
 
-async def consent(app: PatchbayApp, question: str, details: list[str]) -> bool:
+async def consent(app: PatchbayApp, question: str, details: list[str], exhibits: dict[str, bytes]) -> bool:
     """Only a y that was typed after the question was asked consents."""
-    app.keyboard.forget_typed_ahead()
-    lines = [*paragraphs([question], "strong"), *paragraphs(details, indent="  ")]
-    return bool(
-        await app.ask(Question("Your consent", lines, [Choice("y", "yes")], Choice("n escape", "no")))
-    )
+    lines = [*paragraphs([question], "strong"), *paragraphs(details)]
+    yes, read = Choice("y", "yes"), Choice("s", "show it")
+    while True:
+        app.keyboard.forget_typed_ahead()
+        choices = [yes, read] if exhibits else [yes]
+        answer = await app.ask(Question("Your consent", lines, choices, Choice("n escape", "no")))
+        if answer != read.label:
+            return answer == yes.label
+        await app.ask(Reader(question, Document(_exhibited(exhibits))))
+
+
+def _exhibited(exhibits: dict[str, bytes]) -> list[Line]:
+    lines: list[Line] = []
+    for name, content in exhibits.items():
+        lines += [
+            [(name, "accent strong")],
+            *paragraphs([content[:MAX_SHOWN_BYTES].decode(errors="replace")]),
+        ]
+        if len(content) > MAX_SHOWN_BYTES:
+            lines.append([(f"▲ {len(content) - MAX_SHOWN_BYTES:,} more bytes are not shown.", "warning")])
+    return lines
 
 
 async def may_drop_staged(app: PatchbayApp, verb: str) -> bool:
