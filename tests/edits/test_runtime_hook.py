@@ -88,7 +88,7 @@ def test_starting_python_loads_no_further_module(hooked):
     code = "import sys; print(*sys.modules)"
     with_hook = set(python(hooked, "-c", code).stdout.split())
     (pth,) = hooked.site.glob("*.pth")
-    pth.write_text("")  # From 3.13, reading any .pth at all loads a codec.
+    pth.write_text("# nothing\n")  # From 3.13, reading any .pth at all loads a codec.
     assert with_hook - set(python(hooked, "-c", code).stdout.split()) == set()
 
 
