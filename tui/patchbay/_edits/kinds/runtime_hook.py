@@ -67,8 +67,8 @@ def build(table: Table) -> list[Edit]:
     finder = _START.format(package=package, patch_id=table.patch_id, module=module, function=function)
     start = f"# A runtime patch, added by Patchbay: see {package}/\nimport sys; exec({finder!a}, {{}})\n"
     edits: list[Edit] = [
-        Rendered(f"{package}/__init__.py", runtime),
         AddFile(f"{package}/hook.py", table.file("from") if key == "from" else code.encode()),
+        Rendered(f"{package}/__init__.py", runtime),
         Starter(f"{package}.pth", start.encode()),
     ]
     for edit in edits:
