@@ -93,7 +93,7 @@ def test_starting_python_loads_no_further_module(hooked):
 
 
 def test_the_runtime_that_an_earlier_patchbay_wrote_is_still_intact():
-    runtime = hook_edits()[0]
+    runtime = hook_edits()[1]
     files = {runtime.paths[0]: b"# an earlier runtime\n"}
     assert runtime.inspect(files, digest(b"# an earlier runtime\n")).form is Form.AFTER
     assert runtime.inspect(files, runtime.remember({})).form is Form.NEITHER

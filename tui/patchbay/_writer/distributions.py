@@ -34,7 +34,7 @@ def recorded_digest(field: str) -> str | None:
 
 def _least_quoted(record: str) -> str:
     """CSV may quote any field. What follows expects quotes only around a path that needs them."""
-    if '"' not in record:
+    if ',"sha256=' not in record:  # vLLM's own quotes hundreds of paths, and rewriting it is slow.
         return record
     import re
 

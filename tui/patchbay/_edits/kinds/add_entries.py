@@ -92,7 +92,13 @@ class AddEntries(SourceEdit):
         return next(self.unmake(text, memo), None)
 
     def _present(self, node: ast.Dict) -> dict[int, str]:
-        keys = {index: fingerprint(key) for index, key in enumerate(node.keys) if key}
+        # A registry has hundreds of keys, so fingerprint only those that could be ours.
+        names = {entry.name for entry in self._entries.values()}
+        keys = {
+            index: fingerprint(key)
+            for index, key in enumerate(node.keys)
+            if key and not (isinstance(key, ast.Constant) and repr(key.value) not in names)
+        }
         return {index: key for index, key in keys.items() if key in self._entries}
 
     def _find(self, text: Text) -> ast.Dict:
@@ -133,7 +139,8 @@ def build(table: Table) -> list[Edit]:
         code = source.text.body[slice(*_span(source, node, index))]
         if isinstance(parse(decode(f"{{{code}}}".encode())), SyntaxError):  # the span cut its parentheses
             code = f"{ast.unparse(key)}: {ast.unparse(node.values[index])}"
-        entries[fingerprint(key)] = Entry(ast.unparse(key), code, fingerprint(node.values[index]))
+        name = repr(key.value) if isinstance(key, ast.Constant) else ast.unparse(key)
+        entries[fingerprint(key)] = Entry(name, code, fingerprint(node.values[index]))
     if len(entries) < len(node.keys):
         raise table.error("entries", "gives one key twice")
     return [AddEntries(path, dictionary, entries)]
