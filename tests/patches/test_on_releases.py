@@ -56,6 +56,14 @@ def states(release):
     return {patch_id: each["state"] for patch_id, each in patches.items()}
 
 
+@pytest.mark.parametrize("version", ["0.18.1", "0.26.0", "0.35.0"])
+def test_the_diff_on_screen_is_the_diff_that_is_written(version, scratch):
+    options = ["hybrid-loader", "--json", "--env", install_release(version, scratch).root]
+    shown = run_patchbay("diff", *options).ok().patches["hybrid-loader"]["diffs"]
+    assert shown
+    assert shown == run_patchbay("apply", "--dry-run", *options).ok().json["environments"][0]["diffs"]
+
+
 @pytest.mark.parametrize("version", RELEASES)
 def test_the_states_are_right_and_every_byte_comes_back(version, scratch, web, monkeypatch):
     release = install_release(version, scratch)

@@ -57,7 +57,7 @@ def enter_demo(session: Session, version: str, resources: ExitStack, dialogue: D
 
 
 def _on_another_core(view: View) -> Callable[[], Document | None] | None:
-    """The first diff needs Pygments and perhaps LibCST, which load as slowly as Textual: do both at once."""
+    """The first diff needs Pygments and perhaps LibCST, which are slow to load: do so while Textual loads."""
     if threading.active_count() > 1:
         return None
     source, sink = os.pipe()

@@ -105,6 +105,10 @@ class Edit(ABC):
     def apply(self, files: Files) -> Files:
         """Make the edit in files that read BEFORE."""
 
+    def preview(self, files: Files) -> Files:
+        """The same bytes as `apply`, to show. A costly edit may know them without LibCST."""
+        return self.apply(files)
+
     def remember(self, files: Files) -> str | None:
         """What `revert` will need of these BEFORE files and could not work out, such as lost layout."""
         return None

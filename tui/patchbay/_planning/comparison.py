@@ -57,8 +57,8 @@ def of_patch(survey: Survey, patch_id: str) -> list[Comparison]:
                 shown += _differences(stack.without([*covers, part])[0], stack.without(covers)[0])
         elif status.state is not State.UPSTREAM and not stack.taken_names(part):
             before = survey.beneath(key, stack)
-            if made := part.applied(before):
-                shown += _differences(before, made[0])
+            if after := part.previewed(before):
+                shown += _differences(before, after)
     return shown
 
 

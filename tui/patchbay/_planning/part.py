@@ -19,6 +19,10 @@ class Step(NamedTuple):
         edit = self.edit
         return edit.fits(files, self.memo) or (edit.may_ship and edit.is_made(files, self.memo))
 
+    def fits_afresh(self, files: Files) -> bool:
+        """The memo tells of tampering since the last time; making it again goes by the files alone."""
+        return self.fits(files) and self._replace(memo=None).fits(files)
+
 
 class Part:
     """`files` is always the whole of one stack: a file, or the few files that renames join."""
@@ -71,12 +75,19 @@ class Part:
         """The result, and this part with the memos of making it. None if it does not fit."""
         steps = []
         for step in self.steps:
-            # The memo tells of tampering since the last time; making it again goes by the files alone.
-            if not (step.fits(files) and step._replace(memo=None).fits(files)):
+            if not step.fits_afresh(files):
                 return None
             steps.append(step._replace(memo=step.edit.remember(files)))
             files = {**files, **step.edit.apply(files)}
         return files, Part(self.key, steps, journaled=True)
+
+    def previewed(self, files: Files) -> Files | None:
+        """The files of `applied`, sooner."""
+        for step in self.steps:
+            if not step.fits_afresh(files):
+                return None
+            files = {**files, **step.edit.preview(files)}
+        return files
 
     def cleared(self, files: Files) -> Files | None:
         """`files` with whatever is in this part's places put back as unpatched, if that is certain."""
