@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import NamedTuple
 
 from .._edits.edit import Files
@@ -32,10 +33,8 @@ def of_patch(survey: Survey, patch_id: str) -> list[Comparison]:
     if status.state in (State.INVALID, State.INAPPLICABLE):
         return []
     if status.outdated:
-        try:
+        with suppress(RefusedError):  # If the new text does not fit, the applied one is shown.
             return of_changes(make_plan(survey, Wish(on=(patch_id,))).changes)
-        except RefusedError:
-            pass  # The new text does not fit, so what there is to show is the applied one.
     key = survey.on_disk(patch_id).key
     shown = [
         Comparison(

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from .._diffs.compare import edited_regions
 from .._edits.edit import Files
+from .._writer.hunks import lines_of
 from .part import Part
 
 _MARGIN = 3  # lines of context that a hunk needs on each side
@@ -36,13 +37,8 @@ def _outside_edits_only(
     if reference is None or patched is None or current is None:
         return reference
     zones = [(start - _MARGIN, end + _MARGIN) for start, end, _, _ in edited_regions(reference, patched)]
-    lines, current_lines = _lines(reference), _lines(current)
+    lines, current_lines = lines_of(reference), lines_of(current)
     for start, end, new_start, new_end in reversed(edited_regions(reference, current)):
         if not any(start < zone_end and end > zone_start for zone_start, zone_end in zones):
             lines[start:end] = current_lines[new_start:new_end]
     return b"".join(lines)
-
-
-def _lines(content: bytes) -> list[bytes]:
-    *whole, rest = content.split(b"\n")
-    return [line + b"\n" for line in whole] + [rest]
