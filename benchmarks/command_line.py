@@ -7,8 +7,8 @@ import subprocess
 import sys
 import time
 
-from patchbay._writer import transaction
-from patchbay._writer.request import Change, Request
+from patchbay._target.core.requests import Change, Request
+from patchbay._target.transaction import phases
 from tests.support.sshd import Relay, Sshd
 
 from .timing import PATCHBAY, Row, commands, medians
@@ -92,7 +92,7 @@ def growth(release, scratch, options):
                 Change("vllm/bench.py", None, b"x = 1\n"),
                 Change("vllm/bench.py", b"x = 1\n", None),
             ):
-                transaction.commit(release.install, Request("apply", "apply bench", (), (change,), {}))
+                phases.commit(release.install, Request("apply", "apply bench", (), (change,), {}))
         time.sleep(1)
         figures.append([*medians(commands(log), commands(look), 5), _peak_megabytes(log)])
     (log_1k, look_1k, peak_1k), (log_10k, look_10k, peak_10k) = figures

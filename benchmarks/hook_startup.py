@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 
 import patchbay
-from patchbay._ops.sample import build_sample
+from patchbay._ops.demo.sample import build_sample
 
 RUNS = 300
 

@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from patchbay._ops.sample import build_sample
+from patchbay._ops.demo.sample import build_sample
 from screenshots.picture import png, require_font
 from tests.support.app import opened
 from tests.support.command import run_patchbay

@@ -4,8 +4,8 @@ from shlex import join, split
 
 import pytest
 
-from patchbay._app.flows.copying import continued
-from patchbay._app.looks import fitting_look
+from patchbay._app.flows.clipboard import continued
+from patchbay._app.render.themes import fitting_look
 from tests.support.app import opened
 from tests.support.command import run_patchbay
 from tests.support.venvs import numbered, unified

@@ -6,7 +6,7 @@ import pytest
 
 from patchbay._app.advice import with_keys
 from patchbay._cli.commands import COMMANDS
-from patchbay._ops.places import user_catalog
+from patchbay._ops.user_folders import user_catalog
 from tests.support.app import opened
 from tests.support.index import Index
 from tests.support.servers import serving
@@ -18,7 +18,7 @@ BREAKING = '[[edit]]\nkind = "append"\nfile = "vllm/c.py"\ncode = "from os impor
 
 @pytest.fixture
 def unwatched(monkeypatch):
-    monkeypatch.setattr("patchbay._app.watching.FIRST_LOOK_SECONDS", 3600)
+    monkeypatch.setattr("patchbay._app.state.poller.FIRST_LOOK_SECONDS", 3600)
 
 
 @pytest.fixture

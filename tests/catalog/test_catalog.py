@@ -3,7 +3,7 @@ import os
 import pytest
 
 from patchbay._catalog import limits
-from patchbay._ops.places import user_catalog
+from patchbay._ops.user_folders import user_catalog
 from tests.support.venvs import numbered, unified
 
 A = numbered(40)

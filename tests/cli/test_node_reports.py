@@ -3,9 +3,9 @@
 import pytest
 
 from patchbay._cli.terminal import Terminal
+from patchbay._target.transaction import phases
 from patchbay._transports.route import Route
 from patchbay._transports.targets import route_to
-from patchbay._writer import transaction
 from tests.support.cluster import Cluster, changing_line
 
 
@@ -43,7 +43,7 @@ def test_a_traceback_that_nodes_share_is_given_once(cluster, catalog):
 
 def test_a_node_that_dies_in_a_bisect_is_not_called_a_failed_write(cluster):
     cluster.patchbay("apply", "one").ok()
-    cluster.instead_of("b", transaction.swap, lambda link, _: cluster.kill(link, True))
+    cluster.instead_of("b", phases.swap, lambda link, _: cluster.kill(link, True))
     assert "The bisect stopped" in cluster.patchbay("bisect", "--", "false").err
 
 

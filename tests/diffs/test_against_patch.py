@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from patchbay._diffs.parse import parse
-from patchbay._writer.hunks import Match, fits_of
+from patchbay._diffs.parser import parse
+from patchbay._target.core.hunks import Match, fits_of
 
 pytestmark = pytest.mark.real
 

@@ -8,10 +8,10 @@ import sys
 import atheris
 
 with atheris.instrument_imports(include=["patchbay"]):
-    from patchbay._diffs import misfit  # noqa: F401 - loaded here so that it is instrumented
+    from patchbay._diffs import mismatch  # noqa: F401 - loaded here so that it is instrumented
     from patchbay._edits.edit import Form
-    from patchbay._writer.errors import PatchbayError
-    from patchbay._writer.paths import path_problem
+    from patchbay._target.core.errors import PatchbayError
+    from patchbay._target.core.paths import path_problem
     from tests.support.diffs import Tree
 
 PATHS = ["vllm/a.py", "vllm/b/a.py", "b/a.py"]

@@ -1,9 +1,10 @@
 import pytest
 
 from patchbay._cli.commands import matrix as command
-from patchbay._ops import matrix, releases
+from patchbay._ops import matrix
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Scope
+from patchbay._ops.fetch import releases
 from tests.support.cluster import Cluster, changing_line
 from tests.support.command import run_patchbay
 from tests.support.index import Index

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from patchbay._ops.sample_sources import SHIPPED
+from patchbay._ops.demo.sample_sources import SHIPPED
 
 LOADER = "vllm/model_executor/model_loader/__init__.py"
 DFLASH = "vllm/model_executor/models/qwen3_dflash.py"

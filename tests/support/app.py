@@ -8,8 +8,8 @@ import time
 from textual import events
 
 from patchbay._app.app import PatchbayApp
-from patchbay._app.head_start import Start, head_start
-from patchbay._app.session import Session
+from patchbay._app.startup import Start, head_start
+from patchbay._app.state.session import Session
 from patchbay._ops.environments import Found, Scope
 
 PATIENCE_SECONDS = 60

@@ -2,8 +2,8 @@
 
 import os
 
+from patchbay._target.system import subprocesses
 from patchbay._transports.remote import RemoteLink
-from patchbay._writer import commands
 from tests.support.command import run_patchbay
 from tests.support.venvs import Venv, numbered, unified
 
@@ -47,7 +47,7 @@ class Cluster:
         """SIGKILL for the writer behind `link`, which raises as the link drops."""
         if for_good:
             self.set_reachable(link.name.removeprefix("ssh:"), False)
-        link.call(commands.run_beside, ["sh", "-c", "kill -KILL $PPID"], {}, {}, 60)
+        link.call(subprocesses.run_beside, ["sh", "-c", "kill -KILL $PPID"], {}, {}, 60)
 
     def instead_of(self, name, function, fault):
         """The first call of `function` on that node becomes `fault(link, proceed)`."""

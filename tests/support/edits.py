@@ -2,8 +2,8 @@
 
 from patchbay._catalog.attachments import StoredAttachments
 from patchbay._edits.edit import Form
+from patchbay._edits.manifest_table import Table
 from patchbay._edits.registry import build_edits
-from patchbay._edits.table import Table
 from tests.support.venvs import as_bytes
 
 PATH = "vllm/a.py"

@@ -7,7 +7,7 @@ import os
 import shutil
 import sys
 
-from patchbay._writer.install import Install
+from patchbay._target.core.install import Install
 
 PYTHON_VERSION = "{}.{}".format(*sys.version_info)
 

@@ -4,8 +4,9 @@ import os
 import subprocess
 import sys
 
-from patchbay._writer import history, transaction
-from patchbay._writer.request import Change, Request
+from patchbay._target.core.requests import Change, Request
+from patchbay._target.store import history
+from patchbay._target.transaction import phases
 
 from .venvs import as_bytes
 
@@ -22,15 +23,15 @@ def request(venv, files, records=None, **fields):
 
 
 def commit(venv, files, records=None, **fields):
-    return transaction.commit(venv.install, request(venv, files, records, **fields))
+    return phases.commit(venv.install, request(venv, files, records, **fields))
 
 
 def undo(venv):
-    return transaction.commit(venv.install, history.undo_request(venv.install))
+    return phases.commit(venv.install, history.undo_request(venv.install))
 
 
 def redo(venv):
-    return transaction.commit(venv.install, history.redo_request(venv.install))
+    return phases.commit(venv.install, history.redo_request(venv.install))
 
 
 def tree(folder, times=False):
@@ -52,10 +53,12 @@ def writer_script(venv, wanted, body):
     """A command that runs `body` in a new process, with `install` and `request` at hand."""
     head = (
         "import os, signal, sys\n"
-        "from patchbay._writer import history, mending, signals, transaction\n"
-        "from patchbay._writer.errors import PatchbayError\n"
-        "from patchbay._writer.install import Install\n"
-        "from patchbay._writer.request import Change, Request\n"
+        "from patchbay._target.store import history\n"
+        "from patchbay._target.system import signals\n"
+        "from patchbay._target.transaction import phases\n"
+        "from patchbay._target.core.errors import PatchbayError\n"
+        "from patchbay._target.core.install import Install\n"
+        "from patchbay._target.core.requests import Change, Request\n"
         f"install, request = {venv.install!r}, {wanted!r}\n"
     )
     return [sys.executable, "-c", head + body]
@@ -63,6 +66,6 @@ def writer_script(venv, wanted, body):
 
 def crash(venv, files, swapped=True, records=None):
     """Leave a write as a kill does, after `prepare` or after `swap`."""
-    body = "token = transaction.prepare(install, request).token\n"
-    body += "transaction.swap(token)\n" * swapped + "os.kill(os.getpid(), signal.SIGKILL)"
+    body = "token = phases.prepare(install, request).token\n"
+    body += "phases.swap(token)\n" * swapped + "os.kill(os.getpid(), signal.SIGKILL)"
     assert subprocess.run(writer_script(venv, request(venv, files, records), body)).returncode == -9

@@ -5,11 +5,14 @@ import sys
 
 import pytest
 
+from patchbay._target.core import install
+from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.requests import Change, Request
+from patchbay._target.packages import snapshots
+from patchbay._target.system import subprocesses
+from patchbay._target.transaction import phases
 from patchbay._transports import targets
 from patchbay._transports.route import LinkError
-from patchbay._writer import commands, install, reading, transaction
-from patchbay._writer.errors import PatchbayError
-from patchbay._writer.request import Change, Request
 from tests.support.containers import SITE, VENV
 from tests.support.programs import wait_until
 
@@ -26,9 +29,9 @@ def found(link):
 def write(link):
     there = found(link)
     change = Change(
-        "vllm/a.py", link.call(reading.snapshot, there, ["vllm/a.py"]).files["vllm/a.py"], b"a = 1\n"
+        "vllm/a.py", link.call(snapshots.snapshot, there, ["vllm/a.py"]).files["vllm/a.py"], b"a = 1\n"
     )
-    link.call(transaction.commit, there, Request("apply", "apply x", (), (change,), {}))
+    link.call(phases.commit, there, Request("apply", "apply x", (), (change,), {}))
 
 
 @both_clients
@@ -105,7 +108,7 @@ def test_a_container_that_stops_drops_its_link(engine, image, connect, client):
     name = engine.start(image)
     link = connect(f"{client}:{name}")
     with pytest.raises(LinkError, match=f"Lost the link to {client}:{name}"):
-        link.call(commands.run_beside, ["sh", "-c", "kill -INT 1; sleep 60"], {}, {}, 60)
+        link.call(subprocesses.run_beside, ["sh", "-c", "kill -INT 1; sleep 60"], {}, {}, 60)
 
 
 @both_clients
@@ -151,7 +154,7 @@ def test_an_image_is_read_in_a_container_without_network_that_is_then_gone(
     write(link)
     link.close()
     assert engine.containers() == []
-    assert link.call(reading.snapshot, found(link), ["vllm/a.py"]).files["vllm/a.py"] != b"a = 1\n"
+    assert link.call(snapshots.snapshot, found(link), ["vllm/a.py"]).files["vllm/a.py"] != b"a = 1\n"
 
 
 def test_an_images_container_goes_even_when_we_are_killed(engine, image):

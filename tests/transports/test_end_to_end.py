@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from patchbay._writer import transaction
+from patchbay._target.transaction import phases
 from tests.support.cluster import changing_line, intercept_once
 from tests.support.command import COMMAND, run_patchbay
 from tests.support.containers import SITE
@@ -95,7 +95,7 @@ def test_when_one_of_three_containers_is_killed_in_mid_write_the_others_roll_bac
         engine.podman("kill", names[1])
         return proceed()
 
-    intercept_once(monkeypatch, targets[1], transaction.swap, killed)
+    intercept_once(monkeypatch, targets[1], phases.swap, killed)
     ran = run_patchbay(*on, "apply", PATCH)
     assert ran.status == 3 and f"patchbay recover --on {targets[1]}" in ran.err
     for target, stand in zip(targets, ("rolled back", "NOT SETTLED", "rolled back"), strict=True):

@@ -1,21 +1,28 @@
 """The whole link, to a second Python on this machine."""
 
+import ast
 import os
-import pkgutil
 import shlex
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
-from patchbay import _writer
-from patchbay._transports import shipping
+from patchbay import _target
+from patchbay._target.core import install
+from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.requests import Change, Request
+from patchbay._target.packages import snapshots
+from patchbay._target.rpc import wire
+from patchbay._target.scripts import command_capture
+from patchbay._target.store import history
+from patchbay._target.system import subprocesses
+from patchbay._target.transaction import phases
+from patchbay._transports import bootstrap
 from patchbay._transports.remote import RemoteLink
 from patchbay._transports.route import LinkError, Route
-from patchbay._writer import commands, history, install, reading, recording, transaction, wire
-from patchbay._writer.errors import PatchbayError
-from patchbay._writer.request import Change, Request
 from tests.support.interpreters import real_python
 from tests.support.programs import wait_until
 
@@ -46,7 +53,7 @@ def link_through():
 
 
 def run(link, script):
-    return link.call(commands.run_beside, ["/bin/sh", "-c", script], {}, {}, 60)
+    return link.call(subprocesses.run_beside, ["/bin/sh", "-c", script], {}, {}, 60)
 
 
 def far_pid(link):
@@ -55,10 +62,8 @@ def far_pid(link):
 
 def swapped(link, venv):
     change = Change("vllm/a.py", venv.read("vllm/a.py").encode(), b"changed = True\n")
-    token = link.call(
-        transaction.prepare, venv.install, Request("apply", "apply x", ("x",), (change,), {})
-    ).token
-    link.call(transaction.swap, token)
+    token = link.call(phases.prepare, venv.install, Request("apply", "apply x", ("x",), (change,), {})).token
+    link.call(phases.swap, token)
     assert venv.read("vllm/a.py") == "changed = True\n"
     return token
 
@@ -73,23 +78,30 @@ def test_the_target_answers_as_this_process_would_and_is_left_untouched(link_thr
     link, before = link_through(), set(venv.root.rglob("*"))
     (found,), _ = link.discover(str(venv.root))
     assert found == venv.install
-    assert link.call(reading.snapshot, found, paths=["vllm/a.py"]) == reading.snapshot(found, ["vllm/a.py"])
+    assert link.call(snapshots.snapshot, found, paths=["vllm/a.py"]) == snapshots.snapshot(
+        found, ["vllm/a.py"]
+    )
     assert link.serving(found) == [] and not link.is_ephemeral()
     assert set(venv.root.rglob("*")) == before
 
 
 def test_every_module_is_sent_with_all_that_it_imports():
-    for module in pkgutil.iter_modules(_writer.__path__):
-        with open(f"{_writer.__path__[0]}/{module.name}.py") as source:
-            lines = [line.split() for line in source if line.lstrip().startswith("from .")]
-        imported = {words[1][1:] or words[3].rstrip(",") for words in lines} - {"("}
-        assert imported <= set(shipping.Shipment("other").missing([module.name]))
+    root = Path(_target.__path__[0])
+    for path in root.glob("*/[!_]*.py"):
+        module = f"{path.parent.name}.{path.stem}"
+        imported = set()
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.level:
+                origin = path.parents[node.level - 1].joinpath(*(node.module or "").split("."))
+                imported |= {origin / each.name for each in node.names} if origin.is_dir() else {origin}
+        sent = bootstrap.Shipment("other").missing([module])
+        assert {".".join(each.relative_to(root).parts) for each in imported} <= set(sent)
 
 
 def test_a_module_is_sent_once_and_only_when_it_may_be_used():
-    shipment = shipping.Shipment("other")
-    assert set(shipment.missing(["serve"])) == {"serve", "wire", "errors"}
-    assert set(shipment.missing(["wire", "install"])) == {"install"}
+    shipment = bootstrap.Shipment("other")
+    assert set(shipment.missing(["rpc.wire"])) == {"rpc.wire", "core.errors"}
+    assert set(shipment.missing(["rpc.wire", "core.install"])) == {"core.install"}
 
 
 def test_a_refusal_arrives_as_itself_and_cannot_drive_the_terminal(link_through):
@@ -111,7 +123,7 @@ def test_large_files_cross_both_ways_at_once(link_through, venv):
     venv.write("vllm/big.bin", content)
     link = link_through()
     with ThreadPoolExecutor() as pool:
-        down = [pool.submit(link.call, reading.snapshot, venv.install, ["vllm/big.bin"]) for _ in range(2)]
+        down = [pool.submit(link.call, snapshots.snapshot, venv.install, ["vllm/big.bin"]) for _ in range(2)]
         up = [pool.submit(link.call, install.digest, content) for _ in range(2)]
     assert all(each.result().files["vllm/big.bin"] == content for each in down)
     assert {each.result() for each in up} == {install.digest(content)}
@@ -145,7 +157,7 @@ def test_closing_the_link_stops_a_captured_command_and_takes_its_changes_back(li
     link, before = link_through(), venv.contents()
     script = f"echo 'x = 1' >>{venv.site}/vllm/a.py; touch {tmp_path}/edited; exec sleep 600"
     with ThreadPoolExecutor() as pool:
-        recorded = pool.submit(link.call, recording.record, venv.install, ["sh", "-c", script], False)
+        recorded = pool.submit(link.call, command_capture.record, venv.install, ["sh", "-c", script], False)
         wait_until((tmp_path / "edited").exists)
         link.close()
     assert isinstance(recorded.exception(), LinkError) and venv.contents() == before
@@ -222,7 +234,7 @@ def test_a_target_that_stops_making_sense_is_dropped(link_through, content, caus
         (lambda link, found: link.serving(found), [install.Process(1, "vllm", "noon")]),
         (lambda link, found: link.call(history.ledger, found), None),
         (lambda link, found: link.call(history.stored, found, []), {"digest": "text"}),
-        (lambda link, found: link.call(reading.existing, found, []), {1}),
+        (lambda link, found: link.call(snapshots.existing, found, []), {1}),
     ],
 )
 def test_a_reply_of_the_wrong_shape_is_an_error_that_names_the_target(link_through, venv, ask, reply):
@@ -248,6 +260,6 @@ def test_a_python_that_does_not_work_is_passed_over_for_the_environments_own(lin
 def test_another_python_gets_source_and_writes(link_through, venv, version):
     python = real_python(version)
     link = link_through(f'PATH={os.path.dirname(python)}:$PATH; exec "$@"')
-    link.call(transaction.finish, swapped(link, venv))
+    link.call(phases.finish, swapped(link, venv))
     assert os.path.samefile(f"/proc/{far_pid(link)}/exe", python)
     assert link.call(history.ledger, venv.install).next_undo.summary == "apply x"

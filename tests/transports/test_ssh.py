@@ -4,9 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from patchbay._target.core import install
+from patchbay._target.core.requests import Change, Request
+from patchbay._target.store import history
+from patchbay._target.transaction import phases
 from patchbay._transports.route import LinkError
-from patchbay._writer import history, install, transaction
-from patchbay._writer.request import Change, Request
 from tests.support.programs import wait_until
 from tests.support.sshd import Relay, free_port
 from tests.support.venvs import Venv
@@ -105,11 +107,11 @@ def test_when_the_network_fails_in_mid_write_the_host_rolls_back(sshd, connect, 
     with Relay(sshd.port) as relay:
         sshd.add_host("spark", Port=relay.port)
         link = connect("ssh:spark")
-        token = link.call(transaction.prepare, venv.install, request).token
-        link.call(transaction.swap, token)
+        token = link.call(phases.prepare, venv.install, request).token
+        link.call(phases.swap, token)
         relay.silent = True
         with ThreadPoolExecutor() as pool:
-            finishing = pool.submit(link.call, transaction.finish, token)
+            finishing = pool.submit(link.call, phases.finish, token)
             if fault == "dropped":
                 wait_until(finishing.running)
                 relay.drop()

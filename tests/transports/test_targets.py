@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
+from patchbay._target.core.errors import PatchbayError, UsageError
 from patchbay._transports import targets
-from patchbay._writer.errors import PatchbayError, UsageError
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,7 @@ def test_a_container_that_both_clients_list_appears_once(engines):
 
 
 def test_an_engine_that_hangs_or_fails_lists_nothing(engines, monkeypatch):
-    monkeypatch.setattr("patchbay._transports.engines.LISTING_SECONDS", 0.2)
+    monkeypatch.setattr("patchbay._transports.containers.LISTING_SECONDS", 0.2)
     engines(docker="exec /bin/sleep 600", podman="echo 0123456789ab node; exit 1")
     assert targets.running_containers() == []
 
@@ -115,4 +115,4 @@ def test_listing_can_be_turned_off(engines, monkeypatch):
 def test_the_local_target_loads_nothing_that_only_remote_ones_need():
     code = "import sys, patchbay._transports.targets as t; t.connect('local'); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"subprocess", "patchbay._transports.remote", "patchbay._writer.wire"} & set(loaded)
+    assert not {"subprocess", "patchbay._transports.remote", "patchbay._target.rpc.wire"} & set(loaded)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ._version import __version__
+from patchbay._version import __version__
 
 __all__ = ["__version__", "main"]
 
@@ -15,7 +15,7 @@ def main(argv: list[str] | None = None) -> int:
     if is_whole_process:
         # A command makes many objects and few cycles, so collect seldom, and not once more at exit.
         gc.set_threshold(100_000)
-    from ._cli.entry import run
+    from patchbay._cli.main import run
 
     status = run(argv)
     if is_whole_process:

@@ -1,3 +1,3 @@
-from . import main
+from patchbay import main
 
 raise SystemExit(main())

@@ -15,18 +15,18 @@ from textual.app import App
 from textual.binding import BindingType
 from textual.filter import LineFilter
 
-from .._ops.dialogue import CancelledError, Dialogue
-from .._writer.errors import PatchbayError
-from .actions import perform
-from .ascii_only import AsciiOnly
-from .driver import Driver
-from .head_start import Start
-from .jobs import Job, in_thread
-from .keyboard import Keyboard, Pointed, Press, presses_of
-from .looks import NAMES, Look, fitting_look
-from .pages.page import Page
-from .pages.patches import PatchesPage
-from .session import Session
+from patchbay._app.input.actions import perform
+from patchbay._app.input.driver import Driver
+from patchbay._app.input.key_queue import Keyboard, Pointed, Press, presses_of
+from patchbay._app.jobs import Job, in_thread
+from patchbay._app.pages.page import Page
+from patchbay._app.pages.patches import PatchesPage
+from patchbay._app.render.ascii_filter import AsciiOnly
+from patchbay._app.render.themes import NAMES, Look, fitting_look
+from patchbay._app.startup import Start
+from patchbay._app.state.session import Session
+from patchbay._ops.dialogue import CancelledError, Dialogue
+from patchbay._target.core.errors import PatchbayError
 
 Result = TypeVar("Result")
 
@@ -128,7 +128,7 @@ class PatchbayApp(App[None], inherit_bindings=False):
         except CancelledError as error:
             self.say(error.title, "warning")
         except PatchbayError as error:
-            from .pages.question import complain
+            from patchbay._app.dialogs.question import complain
 
             await complain(self, error)
 
@@ -144,7 +144,7 @@ class PatchbayApp(App[None], inherit_bindings=False):
                     outcome.cancel()
                     raise CancelledError
                 if job.asked:
-                    from .pages.question import consent
+                    from patchbay._app.dialogs.question import consent
 
                     self.job = None
                     page.say([])  # The last progress that was drawn is not where the work stands.
@@ -165,7 +165,7 @@ class PatchbayApp(App[None], inherit_bindings=False):
     async def leave(self) -> None:
         """It is a key like any other, so every write that was asked for before it has ended."""
         if self.session.staged:
-            from .pages.question import may_drop_staged
+            from patchbay._app.dialogs.question import may_drop_staged
 
             if not await may_drop_staged(self, "Quit"):
                 return

@@ -10,8 +10,8 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import NamedTuple, TypeVar
 
-from .._ops.dialogue import CancelledError, Dialogue
-from .._writer.errors import PatchbayError
+from patchbay._ops.dialogue import CancelledError, Dialogue
+from patchbay._target.core.errors import PatchbayError
 
 Result = TypeVar("Result")
 

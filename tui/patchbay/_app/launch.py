@@ -13,13 +13,13 @@ from contextlib import ExitStack
 from types import FrameType
 from typing import TYPE_CHECKING
 
-from .._ops.environments import Scope
-from .._writer import signals
-from .head_start import head_start
-from .session import Session
+from patchbay._app.startup import head_start
+from patchbay._app.state.session import Session
+from patchbay._ops.environments import Scope
+from patchbay._target.system import signals
 
 if TYPE_CHECKING:
-    from .app import PatchbayApp
+    from patchbay._app.app import PatchbayApp
 
 GRACE_SECONDS = 3
 SWITCH_SECONDS = 0.001
@@ -32,7 +32,7 @@ def launch(scope: Scope, read_only: bool, demo: str | None, unicode: bool) -> in
         session = Session(scope, read_only)
         start = head_start(session, demo, resources, fork=True)
 
-        from .app import PatchbayApp
+        from patchbay._app.app import PatchbayApp
 
         app = PatchbayApp(session, start, resources, unicode)
         gc.freeze()

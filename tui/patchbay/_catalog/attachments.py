@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import stat
 
-from .._writer.paths import is_bytecode
-from .limits import MAX_PATCH_BYTES, MAX_PATCH_FILES, MAX_TREE_DEPTH
+from patchbay._catalog.limits import MAX_PATCH_BYTES, MAX_PATCH_FILES, MAX_TREE_DEPTH
+from patchbay._target.core.paths import is_bytecode
 
 
 def read_limited(path: str, limit: int) -> bytes:

@@ -6,10 +6,10 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from .._writer.errors import PatchbayError, UsageError
-from .entries import DIFF_SUFFIXES, MANIFEST, read_diff, read_folder
-from .limits import MAX_PATCHES
-from .patch import ID_RULE, Patch, is_id
+from patchbay._catalog.limits import MAX_PATCHES
+from patchbay._catalog.patch import ID_RULE, Patch, is_id
+from patchbay._catalog.reader import DIFF_SUFFIXES, MANIFEST, read_diff, read_folder
+from patchbay._target.core.errors import PatchbayError, UsageError
 
 
 class Broken(NamedTuple):

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._edits.edit import Edit
-from .._edits.registry import build_edits
-from .._edits.table import Table
-from .._writer.errors import UsageError
-from .attachments import FolderAttachments, StoredAttachments
-from .limits import MAX_EDITS, MAX_ID_LENGTH
+from patchbay._catalog.attachments import FolderAttachments, StoredAttachments
+from patchbay._catalog.limits import MAX_EDITS, MAX_ID_LENGTH
+from patchbay._edits.edit import Edit
+from patchbay._edits.manifest_table import Table
+from patchbay._edits.registry import build_edits
+from patchbay._target.core.errors import UsageError
 
 if TYPE_CHECKING:
-    from .._edits.import_boundary import ImportBoundary
+    from patchbay._edits.python.import_boundary import ImportBoundary
 
 ID_RULE = "letters, digits and . _ + -, starting with a letter, a digit or _"
 
@@ -125,7 +125,7 @@ def _condition(table: Table) -> Condition:
 
 
 def _check(table: Table) -> ImportBoundary:
-    from .._edits import import_boundary
+    from patchbay._edits.python import import_boundary
 
     if table.text("kind") != "import-boundary":
         raise table.error("kind", 'must be "import-boundary"')

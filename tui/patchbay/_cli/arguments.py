@@ -7,10 +7,10 @@ from importlib import import_module
 from types import ModuleType
 from typing import NamedTuple, NoReturn
 
-from .._version import __version__
-from .._writer.errors import UsageError
-from . import commands
-from .commands import COMMANDS, SUMMARIES
+from patchbay._cli import commands
+from patchbay._cli.commands import COMMANDS, SUMMARIES
+from patchbay._target.core.errors import UsageError
+from patchbay._version import __version__
 
 OPTIONS_WITH_VALUES = ("--env", "--on", "--patches")
 

@@ -6,10 +6,11 @@ import os
 from collections.abc import Iterator
 from itertools import groupby
 
-from .._ops.audit import Audit, AuditedFile, describe_file, describe_package
-from .._ops.audit_originals import Changes
-from .._ops.wording import INTERRUPTED, count
-from .terminal import Span, Terminal
+from patchbay._cli.terminal import Span, Terminal
+from patchbay._ops.audit.audit import Audit, AuditedFile, describe_file, describe_package
+from patchbay._ops.audit.shipped_bytes import Changes
+from patchbay._ops.status import INTERRUPTED
+from patchbay._target.core.text import count
 
 MAX_DIFF_LINES_UNASKED = 40
 MAX_LISTED = 40
@@ -86,7 +87,7 @@ def _print_changes(terminal: Terminal, changes: Changes, in_full: bool) -> int:
         _print_causes(terminal, "No diff", changes.lacking)
     if not changes.comparisons:
         return 0
-    from .diffs import diff_lines, print_comparisons
+    from patchbay._cli.diff_report import diff_lines, print_comparisons
 
     if not in_full and sum(len(diff_lines(each)) for each in changes.comparisons) > MAX_DIFF_LINES_UNASKED:
         return 0

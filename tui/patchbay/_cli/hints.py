@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from .._ops.environments import Scope
-from .commands import COMMANDS
+from patchbay._cli.commands import COMMANDS
+from patchbay._ops.environments import Scope
 
 # A suggestion follows a colon, and runs to a semicolon, a `--` or the end of the line.
 HINT = rf"(?m)(?<=: ) *(patchbay (?:{'|'.join(COMMANDS)})\b(?:(?!; | -- ).)*)"

@@ -8,11 +8,12 @@ import sys
 import time
 from typing import TextIO
 
-from .._ops.dialogue import Dialogue
-from .._ops.environments import Scope
-from .._ops.wording import ASCII_GLYPHS, GLYPHS, printable
-from .._planning.status import State
-from .hints import aimed
+from patchbay._cli.hints import aimed
+from patchbay._ops.dialogue import Dialogue
+from patchbay._ops.environments import Scope
+from patchbay._planning.state.status import State
+from patchbay._reports.wording import ASCII_GLYPHS, GLYPHS
+from patchbay._target.core.text import printable
 
 Span = str | tuple[str, str]  # text, or text and a key of STYLES
 

@@ -45,7 +45,7 @@ class Download(NamedTuple):
     path: str
 
 
-class Layout(Protocol):
+class PackageLayout(Protocol):
     """The names in one environment, for diffs whose paths do not start with a package."""
 
     def existing(self, paths: list[str]) -> set[str]:
@@ -77,7 +77,7 @@ class Edit(ABC):
     tree: str | None = None  # the folder that it helps to add, whose name must be free
     hooked_module: str | None = None  # for a runtime hook: the module whose import fires it
 
-    def bind(self, layout: Layout) -> Bound:
+    def bind(self, layout: PackageLayout) -> Bound:
         """The edits that this is in one environment. Raises PatchbayError if its files cannot be placed."""
         return Bound([self], [])
 

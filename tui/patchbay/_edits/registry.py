@@ -6,9 +6,9 @@ import os
 from functools import cache
 from importlib import import_module
 
-from . import kinds
-from .edit import Edit
-from .table import Table
+from patchbay._edits import kinds
+from patchbay._edits.edit import Edit
+from patchbay._edits.manifest_table import Table
 
 
 @cache

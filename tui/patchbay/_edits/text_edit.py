@@ -5,8 +5,8 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Iterator
 
-from .edit import Edit, Files, Finding, Form
-from .text import Span, Text, decode
+from patchbay._edits.edit import Edit, Files, Finding, Form
+from patchbay._edits.text import Span, Text, decode
 
 
 class TextEdit(Edit):

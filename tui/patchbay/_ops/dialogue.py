@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._writer.errors import PatchbayError
+from patchbay._target.core.errors import PatchbayError
 
 
 class CancelledError(PatchbayError):

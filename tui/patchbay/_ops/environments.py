@@ -6,15 +6,15 @@ import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
-from .._catalog import catalog as catalogs
-from .._catalog.catalog import Catalog
-from .._planning.wish import RefusedError
-from .._transports import targets
-from .._transports.link import Link
-from .._writer.errors import PatchbayError, StaleError, UsageError
-from .._writer.install import Install
-from .parallel import attempt_each
-from .places import user_catalog
+from patchbay._catalog import catalog as catalogs
+from patchbay._catalog.catalog import Catalog
+from patchbay._ops.parallel import attempt_each
+from patchbay._ops.user_folders import user_catalog
+from patchbay._planning.change.intent import RefusedError
+from patchbay._target.core.errors import PatchbayError, StaleError, UsageError
+from patchbay._target.core.install import Install
+from patchbay._transports import targets
+from patchbay._transports.link import Link
 
 Result = TypeVar("Result")
 

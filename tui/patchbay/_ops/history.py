@@ -4,24 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .._planning.comparison import Comparison
-from .._writer import history
-from .._writer.request import Entry, Ledger
-from .environments import Environment, on_all
-from .nodes import RECENT_ENTRIES
-from .proposal import Write
+from patchbay._ops.environments import Environment, on_all
+from patchbay._ops.write.nodes import RECENT_ENTRIES
+from patchbay._ops.write.proposal import Write
+from patchbay._planning.comparison import Comparison
+from patchbay._target.core.requests import HistoryEntry, Ledger
+from patchbay._target.store import history
 
 
 def read_ledgers(environments: Sequence[Environment]) -> list[Ledger]:
     return on_all(lambda each: each.link.call(history.ledger, each.install), environments)
 
 
-def entries(environment: Environment, limit: int | None = None) -> list[Entry]:
+def entries(environment: Environment, limit: int | None = None) -> list[HistoryEntry]:
     """The newest first."""
     return environment.link.call(history.entries, environment.install, limit)
 
 
-def comparisons(environment: Environment, entry: Entry) -> list[Comparison]:
+def comparisons(environment: Environment, entry: HistoryEntry) -> list[Comparison]:
     """What a past transaction changed, as far as the store has the bytes."""
     digests = sorted({name for _, *names in entry.files for name in names if name})
     stored = environment.link.call(history.stored, environment.install, digests)

@@ -6,19 +6,19 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from .._catalog.catalog import Catalog
-from .._planning import conditions
-from .._planning.status import State
-from .._planning.survey import Survey
-from .._transports.local import LocalLink
-from .._writer import discovery
-from .._writer.errors import PatchbayError, UsageError
-from . import releases
-from .add_source import default_id
-from .dialogue import CancelledError, Dialogue
-from .environments import Environment
-from .profiles import applied_once
-from .status import Reading, read, unknown_patches
+from patchbay._catalog.catalog import Catalog
+from patchbay._ops.adopt.sources import default_id
+from patchbay._ops.dialogue import CancelledError, Dialogue
+from patchbay._ops.environments import Environment
+from patchbay._ops.fetch import releases
+from patchbay._ops.profiles import applied_once
+from patchbay._ops.status import Reading, read, unknown_patches
+from patchbay._planning.state import conditions
+from patchbay._planning.state.status import State
+from patchbay._planning.state.survey import Survey
+from patchbay._target.core.errors import PatchbayError, UsageError
+from patchbay._target.discovery import install_finder
+from patchbay._transports.local import LocalLink
 
 MAX_RELEASES = 100
 
@@ -64,7 +64,7 @@ def applied_in(reading: Reading, catalog: Catalog) -> tuple[Catalog, list[str]]:
 def _column(catalog: Catalog, ids: Sequence[str], version: str, dialogue: Dialogue) -> Column:
     try:
         link = LocalLink()
-        install = link.call(discovery.at_path, releases.unpacked(version, dialogue))
+        install = link.call(install_finder.at_path, releases.unpacked(version, dialogue))
         environment = Environment(link, install._replace(writable=False))
         survey = read(environment, catalog).survey
     except CancelledError:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from .._writer.errors import PatchbayError
+from patchbay._target.core.errors import PatchbayError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -7,23 +7,23 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from .._catalog.catalog import Catalog
-from .._catalog.entries import read_toml
-from .._catalog.limits import MAX_PATCHES
-from .._catalog.patch import ID_RULE, is_id
-from .._planning.status import PatchStatus, State
-from .._planning.survey import Survey
-from .._planning.wish import Wish
-from .._writer.errors import PatchbayError
-from .environments import Environment, on_all
-from .places import user_catalog
-from .proposal import Payloads, Write, propose_from
-from .status import Reading, read
+from patchbay._catalog.catalog import Catalog
+from patchbay._catalog.limits import MAX_PATCHES
+from patchbay._catalog.patch import ID_RULE, is_id
+from patchbay._catalog.reader import read_toml
+from patchbay._ops.environments import Environment, on_all
+from patchbay._ops.status import Reading, read
+from patchbay._ops.user_folders import user_catalog
+from patchbay._ops.write.proposal import Payloads, Write, propose_from
+from patchbay._planning.change.intent import Intent
+from patchbay._planning.state.status import PatchStatus, State
+from patchbay._planning.state.survey import Survey
+from patchbay._target.core.errors import PatchbayError
 
 _FORM = 'A profile is one line of TOML: patches = ["hybrid-loader", "draft-page"]'
 
 
-class Difference(NamedTuple):
+class ProfileDifference(NamedTuple):
     status: PatchStatus
     wanted: bool  # by the profile, or by a patch in it
 
@@ -66,7 +66,7 @@ def load(path: str) -> tuple[str, ...]:
 
 def save(path: str, ids: Iterable[str]) -> None:
     """Replaces an earlier profile whole, and never another kind of file."""
-    from .._writer import disk
+    from patchbay._target.system import durable_writes
 
     real = os.path.realpath(path)
     staged = f"{real}.{os.getpid()}.new"
@@ -86,7 +86,9 @@ def save(path: str, ids: Iterable[str]) -> None:
     except OSError as error:
         with contextlib.suppress(OSError):
             os.remove(staged)
-        raise PatchbayError(f"Cannot save {path}.", [disk.cause(error)], "Choose another place.") from error
+        raise PatchbayError(
+            f"Cannot save {path}.", [durable_writes.cause(error)], "Choose another place."
+        ) from error
 
 
 def applied(readings: Sequence[Reading]) -> tuple[str, ...]:
@@ -107,7 +109,7 @@ def applied_once(survey: Survey) -> set[str]:
     return on
 
 
-def differences(reading: Reading, ids: Sequence[str]) -> list[Difference]:
+def differences(reading: Reading, ids: Sequence[str]) -> list[ProfileDifference]:
     """None if the environment runs this profile. A patch that is upstream counts as on."""
     survey = reading.survey
     wanted = set(survey.subjects.with_needs(ids))
@@ -127,15 +129,15 @@ def differences(reading: Reading, ids: Sequence[str]) -> list[Difference]:
         has_traces = has_traces or bool(survey.remnants(status.id))
         return status.is_on or survey.texts(status.id)[0].journaled or has_traces
 
-    return [Difference(status, status.id in wanted) for status in statuses if differs(status)]
+    return [ProfileDifference(status, status.id in wanted) for status in statuses if differs(status)]
 
 
-def wish_for(readings: Sequence[Reading], ids: Sequence[str], force: bool = False) -> Wish:
+def intent_for(readings: Sequence[Reading], ids: Sequence[str], force: bool = False) -> Intent:
     extra = [each.status.id for reading in readings for each in differences(reading, ids) if not each.wanted]
     wiped = {s.id for reading in readings for s in reading.statuses() if s.lost and s.lost.fits}
     wanted = {each for reading in readings for each in reading.survey.subjects.with_needs(ids)}
     off = tuple(dict.fromkeys(extra))
-    return Wish(tuple(ids), off, force, others_off=True, put_back=bool(wiped) and wiped <= wanted)
+    return Intent(tuple(ids), off, force, others_off=True, put_back=bool(wiped) and wiped <= wanted)
 
 
 def propose_sync(
@@ -146,7 +148,7 @@ def propose_sync(
     force: bool = False,
 ) -> list[Write]:
     readings = on_all(lambda each: read(each, catalog), environments)
-    return propose_from(readings, wish_for(readings, ids, force), payloads, "sync")
+    return propose_from(readings, intent_for(readings, ids, force), payloads, "sync")
 
 
 def _require_profile(path: str) -> None:

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .._catalog.catalog import Catalog
-from .._planning.status import State
-from .._planning.survey import Survey
-from .._writer import auditing, reading
-from .._writer.errors import IncompleteError, PatchbayError, StaleError
-from .._writer.install import digest
-from .._writer.request import Change, Request
-from .._writer.safe_reads import is_within
-from .audit import Audit, AuditedFile, audit_places
-from .audit_originals import Sources, originals, require_wheels
-from .dialogue import Dialogue
-from .environments import Environment, on_all
-from .proposal import Write
-from .status import read
-from .wording import INTERRUPTED, count
+from patchbay._catalog.catalog import Catalog
+from patchbay._ops.audit.audit import Audit, AuditedFile, audit_places
+from patchbay._ops.audit.shipped_bytes import Sources, originals, require_wheels
+from patchbay._ops.dialogue import Dialogue
+from patchbay._ops.environments import Environment, on_all
+from patchbay._ops.status import INTERRUPTED, read
+from patchbay._ops.write.proposal import Write
+from patchbay._planning.state.status import State
+from patchbay._planning.state.survey import Survey
+from patchbay._target.audit import audit_job
+from patchbay._target.core.errors import IncompleteError, PatchbayError, StaleError
+from patchbay._target.core.install import digest
+from patchbay._target.core.requests import Change, Request
+from patchbay._target.core.text import count
+from patchbay._target.packages import snapshots
+from patchbay._target.system.safe_reads import is_within
 
 MAX_PATHS_IN_SUMMARY = 3
 
@@ -39,7 +40,7 @@ def propose_restore(
         current = read(environment, catalog)
         if current.ledger.interrupted:
             raise IncompleteError(INTERRUPTED)
-        places = list(dict.fromkeys(link.call(auditing.logical_path, install, path) for path in paths))
+        places = list(dict.fromkeys(link.call(audit_job.logical_path, install, path) for path in paths))
         return audit_places(current, places, dialogue), places
 
     looked = dict(zip(environments, on_all(look, environments), strict=True))
@@ -72,7 +73,7 @@ def _write(audit: Audit, places: list[str], sources: Sources, dialogue: Dialogue
     # The audit covers these places and nothing else.
     files = [file for file in audit.files if file.path in places or not file.explained]
     shipped, lacking = originals(audit, files, sources, dialogue)
-    now = environment.link.call(reading.snapshot, environment.install, list(shipped))
+    now = environment.link.call(snapshots.snapshot, environment.install, list(shipped))
     if problems := {**_unproven(audit, places), **lacking, **now.unreadable}:
         raise PatchbayError(
             "Not everything can be put back as it shipped, so nothing was written.",

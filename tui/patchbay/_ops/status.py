@@ -5,16 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from .._catalog.catalog import Catalog
-from .._edits.edit import Files
-from .._planning.status import PatchStatus
-from .._planning.subject import gather
-from .._planning.survey import Survey
-from .._writer import history, reading
-from .._writer.errors import UsageError
-from .._writer.install import Process
-from .._writer.request import Ledger
-from .environments import Environment
+from patchbay._catalog.catalog import Catalog
+from patchbay._edits.edit import Files
+from patchbay._ops.environments import Environment
+from patchbay._planning.state.bound_patch import gather
+from patchbay._planning.state.status import PatchStatus
+from patchbay._planning.state.survey import Survey
+from patchbay._target.core.errors import UsageError
+from patchbay._target.core.install import Process
+from patchbay._target.core.requests import Ledger
+from patchbay._target.packages import snapshots
+from patchbay._target.store import history
+
+INTERRUPTED = "A write was interrupted here. Settle it with: patchbay recover"
 
 
 class Server(NamedTuple):
@@ -58,22 +61,22 @@ class EnvironmentLayout:
 
     def existing(self, paths: list[str]) -> set[str]:
         if unknown := [path for path in paths if path not in self._existing]:
-            there = self._link.call(reading.existing, self._install, unknown)
+            there = self._link.call(snapshots.existing, self._install, unknown)
             self._existing.update({path: path in there for path in unknown})
         return {path for path in paths if self._existing[path]}
 
     def ending_with(self, tail: str) -> list[str]:
-        return self._link.call(reading.ending_with, self._install, tail)
+        return self._link.call(snapshots.ending_with, self._install, tail)
 
     def contents(self, paths: list[str]) -> Files:
-        return self._link.call(reading.snapshot, self._install, paths).files
+        return self._link.call(snapshots.snapshot, self._install, paths).files
 
 
 def read(environment: Environment, catalog: Catalog) -> Reading:
     link, install = environment
     ledger = link.call(history.ledger, install)
     subjects = gather(catalog, ledger.remembered, EnvironmentLayout(environment))
-    snapshot = link.call(reading.snapshot, install, subjects.paths(), subjects.trees())
+    snapshot = link.call(snapshots.snapshot, install, subjects.paths(), subjects.trees())
     return Reading(environment, ledger, Survey(subjects, snapshot, install))
 
 

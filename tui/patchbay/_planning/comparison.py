@@ -5,12 +5,12 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import NamedTuple
 
-from .._edits.edit import Files
-from .._writer.request import Change
-from .plan import make_plan
-from .status import State
-from .survey import Survey
-from .wish import RefusedError, Wish
+from patchbay._edits.edit import Files
+from patchbay._planning.change.intent import Intent, RefusedError
+from patchbay._planning.change.planner import make_plan
+from patchbay._planning.state.status import State
+from patchbay._planning.state.survey import Survey
+from patchbay._target.core.requests import Change
 
 
 class Comparison(NamedTuple):
@@ -34,7 +34,7 @@ def of_patch(survey: Survey, patch_id: str) -> list[Comparison]:
         return []
     if status.outdated:
         with suppress(RefusedError):  # If the new text does not fit, the applied one is shown.
-            return of_changes(make_plan(survey, Wish(on=(patch_id,))).changes)
+            return of_changes(make_plan(survey, Intent(on=(patch_id,))).changes)
     key = survey.on_disk(patch_id).key
     shown = [
         Comparison(

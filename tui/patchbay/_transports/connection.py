@@ -1,4 +1,4 @@
-"""One run of the writer on a target, which any number of threads may call at once."""
+"""One run of our code on a target, which any number of threads may call at once."""
 
 from __future__ import annotations
 
@@ -6,13 +6,15 @@ import contextlib
 import itertools
 import queue
 import threading
+from collections.abc import Callable
 from typing import Any
 
-from .._writer import wire
-from .._writer.errors import PatchbayError
-from . import shipping
-from .child import Child, SilenceError
-from .route import LinkError, Route, masked, quoted, timeout_seconds
+from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.write_steps import is_write_step
+from patchbay._target.rpc import wire
+from patchbay._transports import bootstrap
+from patchbay._transports.client_process import ClientProcess, SilenceError
+from patchbay._transports.route import LinkError, Route, masked, quoted, timeout_seconds
 
 PULSES_PER_TIMEOUT = 8
 # The target outwaits us, so that it gives up on a write only after we have.
@@ -25,7 +27,7 @@ class Connection:
 
     def __init__(self, route: Route, env: str | None) -> None:
         self.failure: PatchbayError | None = None
-        self.child: Child | None = None
+        self.child: ClientProcess | None = None
         self._route = route
         self._timeout = timeout_seconds()
         self._user_id = 0
@@ -38,8 +40,8 @@ class Connection:
         self._reader = threading.Thread(target=self._run, args=(env,), daemon=True)
         self._reader.start()
 
-    def call(self, name: str, args: object, kwargs: object) -> Any:
-        number, modules = next(self._numbers), {name.partition(".")[0]}
+    def call(self, function: Callable[..., object], args: object, kwargs: object) -> Any:
+        number, name, modules = next(self._numbers), wire.name_of(function), {wire.module_of(function)}
         try:
             frame = wire.encode((number, name, args, kwargs), modules)
         except wire.WireError as error:
@@ -53,14 +55,14 @@ class Connection:
             if self.failure:
                 raise _copy(self.failure)
             self._waiting[number] = reply
-            self._wrote |= name.startswith("transaction.")
+            self._wrote |= is_write_step(function)
         self._outbox.put((modules, frame))
         succeeded, result = reply.get()
         if not succeeded:
             raise result
         return result
 
-    def established(self) -> Child | None:
+    def established(self) -> ClientProcess | None:
         self._greeted.wait()
         return self.child
 
@@ -88,11 +90,11 @@ class Connection:
             self._fail(failure)
             self._greeted.set()
 
-    def _start(self, env: str | None) -> tuple[Child, str]:
-        for argv in shipping.start_commands(env):
+    def _start(self, env: str | None) -> tuple[ClientProcess, str]:
+        for argv in bootstrap.start_commands(env):
             command = self._route.command(argv)
             try:
-                child = self.child = Child(command, self._timeout)
+                child = self.child = ClientProcess(command, self._timeout)
             except OSError as error:
                 raise self._unreachable(
                     f"{command[0]} cannot be run here ({error.strerror})",
@@ -100,13 +102,13 @@ class Connection:
                     f"Install {command[0]}, or put it on PATH.",
                 ) from error
             try:
-                greeting = child.expect(shipping.GREETING)
+                greeting = child.expect(bootstrap.GREETING)
             except (EOFError, SilenceError) as error:
                 child.close_input()
                 child.end(wait=isinstance(error, EOFError))
                 if self._route.lacks(argv[0], child.complaint + child.banner):
                     continue
-                if shipping.NO_PYTHON in child.complaint:
+                if bootstrap.NO_PYTHON in child.complaint:
                     break
                 raise self._not_greeted(child, isinstance(error, SilenceError)) from error
             self._user_id = int(greeting[2])
@@ -117,7 +119,7 @@ class Connection:
             "Name the Python that runs vLLM there with: --env /path/to/bin/python",
         )
 
-    def _not_greeted(self, child: Child, silent: bool) -> LinkError:
+    def _not_greeted(self, child: ClientProcess, silent: bool) -> LinkError:
         said = child.complaint or child.banner
         if silent:
             fallback = (
@@ -135,7 +137,7 @@ class Connection:
     def _unreachable(self, cause: str, complaint: str, next_step: str) -> LinkError:
         return LinkError(f"Cannot reach {self._route.name}: {cause}.", quoted(complaint), next_step)
 
-    def _listen(self, child: Child) -> LinkError:
+    def _listen(self, child: ClientProcess) -> LinkError:
         next_step = _LOOK_AGAIN.format(self._route.name)
         try:
             while True:
@@ -170,8 +172,8 @@ class Connection:
         elif not self.failure:
             raise wire.WireError("a frame answers no call")
 
-    def _send(self, child: Child, bytecode: str) -> None:
-        shipment = shipping.Shipment(bytecode)
+    def _send(self, child: ClientProcess, bytecode: str) -> None:
+        shipment = bootstrap.Shipment(bytecode)
         pulse = self._timeout / PULSES_PER_TIMEOUT
         # If the pipe breaks, the reader finds out why.
         with contextlib.suppress(OSError):

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
-from .._writer.install import Install, Process
+from patchbay._target.core.install import Install, Process
 
 Params = ParamSpec("Params")
 Result = TypeVar("Result")

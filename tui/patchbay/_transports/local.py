@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 
-from .._writer import discovery
-from .._writer.errors import PatchbayError
-from .._writer.install import Install, Process
-from .._writer.safe_reads import cause_of
-from .link import Link, Params, Result
+from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.install import Install, Process
+from patchbay._target.discovery import install_finder
+from patchbay._target.system.safe_reads import cause_of
+from patchbay._transports.link import Link, Params, Result
 
 
 class LocalLink(Link):
@@ -26,18 +26,18 @@ class LocalLink(Link):
 
     def discover(self, env: str | None) -> tuple[list[Install], list[str]]:
         if env is not None:
-            return [self.call(discovery.at_path, env)], [env]
-        from .._writer.processes import discover_with
-        from .local_processes import PsutilTable
+            return [self.call(install_finder.at_path, env)], [env]
+        from patchbay._target.discovery.proc_table import discover_with
+        from patchbay._transports.psutil_table import PsutilTable
 
         return self.call(discover_with, PsutilTable())
 
     def serving(self, install: Install) -> list[Process]:
         if os.path.isdir("/proc/self"):  # `status` asks this, and importing psutil would slow it by a sixth.
-            from .._writer.processes import serving
+            from patchbay._target.discovery.proc_table import serving
 
             return self.call(serving, install)
-        from .._writer.attribution import Attribution
-        from .local_processes import PsutilTable
+        from patchbay._target.discovery.vllm_processes import Attribution
+        from patchbay._transports.psutil_table import PsutilTable
 
         return self.call(Attribution(PsutilTable()).serving, install)

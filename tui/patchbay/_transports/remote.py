@@ -5,15 +5,16 @@ from __future__ import annotations
 import atexit
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
-from .._writer.install import Discovery, Install, Process
-from .link import Link, Params, Result
-from .route import LinkError, Route
-from .shapes import has_shape, hints_of
+from patchbay._target.core.install import Install, Process
+from patchbay._target.discovery import install_finder, proc_table
+from patchbay._transports.link import Link, Params, Result
+from patchbay._transports.reply_types import has_shape, hints_of
+from patchbay._transports.route import LinkError, Route
 
 if TYPE_CHECKING:
-    from .connection import Connection
+    from patchbay._transports.connection import Connection
 
 
 class RemoteLink(Link):
@@ -28,20 +29,23 @@ class RemoteLink(Link):
         self._connection: Connection | None = None
 
     def call(self, function: Callable[Params, Result], *args: Params.args, **kwargs: Params.kwargs) -> Result:
-        from .._writer.wire import name_of
-
-        return cast(Result, self._ask(name_of(function), hints_of(function)["return"], args, kwargs))
+        reply = self._connected().call(function, args, kwargs)
+        if not has_shape(reply, hints_of(function)["return"]):
+            raise LinkError(
+                f"{self.name} sent a reply that makes no sense.",
+                [f"It is not what {function.__name__} returns."],
+                "Check its Python, or name another with: --env /path/to/bin/python",
+            )
+        return cast(Result, reply)
 
     def discover(self, env: str | None) -> tuple[list[Install], list[str]]:
-        # By name, so that this side need not import them.
         if env is None:
-            installs, searched = self._ask("processes.discover_all", Discovery, (), {})
-            return installs, searched
+            return self.call(proc_table.discover_all)
         self._env = env
-        return [self._ask("discovery.at_path", Install, (env,), {})], [env]
+        return [self.call(install_finder.at_path, env)], [env]
 
     def serving(self, install: Install) -> list[Process]:
-        return cast("list[Process]", self._ask("processes.serving", list[Process], (install,), {}))
+        return self.call(proc_table.serving, install)
 
     def is_ephemeral(self) -> bool:
         child = self._connected().established()
@@ -55,18 +59,8 @@ class RemoteLink(Link):
             connection.close()
             self._route.clean_up()
 
-    def _ask(self, name: str, shape: Any, args: object, kwargs: object) -> Any:
-        reply = self._connected().call(name, args, kwargs)
-        if not has_shape(reply, shape):
-            raise LinkError(
-                f"{self.name} sent a reply that makes no sense.",
-                [f"It is not what {name} returns."],
-                "Check its Python, or name another with: --env /path/to/bin/python",
-            )
-        return reply
-
     def _connected(self) -> Connection:
-        from .connection import Connection
+        from patchbay._transports.connection import Connection
 
         with self._lock:
             if self._connection is None:

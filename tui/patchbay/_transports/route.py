@@ -6,10 +6,10 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from .._writer.errors import PatchbayError, UsageError
+from patchbay._target.core.errors import PatchbayError, UsageError
 
 if TYPE_CHECKING:
-    from .child import Child
+    from patchbay._transports.client_process import ClientProcess
 
 DEFAULT_TIMEOUT_SECONDS = 20.0
 MAX_TIMEOUT_SECONDS = 86_400
@@ -44,7 +44,7 @@ class Route:
     def advise(self, error: PatchbayError, user_id: int) -> None:
         """Give a refusal by the writer a next step that suits this kind of target."""
 
-    def is_ephemeral(self, child: Child) -> bool:
+    def is_ephemeral(self, child: ClientProcess) -> bool:
         return False
 
     def clean_up(self) -> None:

@@ -6,11 +6,11 @@ import importlib
 import os
 from typing import TYPE_CHECKING
 
-from .._writer.errors import UsageError
-from .link import Link
+from patchbay._target.core.errors import UsageError
+from patchbay._transports.link import Link
 
 if TYPE_CHECKING:
-    from .route import Route
+    from patchbay._transports.route import Route
 
 MAX_TARGET_LENGTH = 1024
 _FORMS = "Use docker:NAME, podman:NAME, ssh:HOST, ssh:HOST/docker:NAME or image:NAME."
@@ -19,11 +19,11 @@ _FORMS = "Use docker:NAME, podman:NAME, ssh:HOST, ssh:HOST/docker:NAME or image:
 def connect(spec: str) -> Link:
     """Nothing is started until the link is used."""
     if spec == "local":
-        from .local import LocalLink
+        from patchbay._transports.local import LocalLink
 
         return LocalLink()
-    from .remote import RemoteLink
-    from .route import Route
+    from patchbay._transports.remote import RemoteLink
+    from patchbay._transports.route import Route
 
     if len(spec) > MAX_TARGET_LENGTH:
         raise UsageError(f"A target's name is longer than {MAX_TARGET_LENGTH} characters.", next_step=_FORMS)
@@ -48,6 +48,6 @@ def running_containers() -> list[str]:
     """A target for each container that runs on this machine. An engine that is absent or slow has none."""
     if os.environ.get("PATCHBAY_CONTAINERS") == "off":
         return []
-    from .engines import running
+    from patchbay._transports.containers import running
 
     return running()

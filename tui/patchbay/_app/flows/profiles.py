@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from ..._ops import profiles
-from ..._ops.status import require_known
-from ..._ops.wording import count
-from ..pages.form import Blank, Form, as_path
+from patchbay._app.dialogs.form import FormDialog, FormField, as_path
+from patchbay._ops import profiles
+from patchbay._ops.status import require_known
+from patchbay._target.core.text import count
 
 if TYPE_CHECKING:
-    from ..app import PatchbayApp
+    from patchbay._app.app import PatchbayApp
 
 _HINT = "a name, or a path to a .toml file"
 
@@ -39,7 +39,7 @@ async def save(app: PatchbayApp) -> None:
     about = f"Saves what is applied now: {', '.join(ids) or 'nothing'}."
     if names := await _saved_names(app):
         about += f"\nA name in use is replaced: {', '.join(names)}."
-    if path := await app.ask(Form("Save a profile", about, [Blank("Profile", hint=_HINT)], write)):
+    if path := await app.ask(FormDialog("Save a profile", about, [FormField("Profile", hint=_HINT)], write)):
         app.session.last_command = app.session.command("sync", path)
         app.say(f"✓ Saved {count(len(ids), 'patch', 'patches')} to {path}", "good")
 
@@ -58,8 +58,8 @@ async def load(app: PatchbayApp) -> None:
     names = await _saved_names(app)
     about = "Stages what makes the applied set equal to a profile; w then reviews it."
     about += f"\nSaved: {', '.join(names)}." if names else "\nNone is saved yet: S saves one."
-    blank = Blank("Profile", names[0] if len(names) == 1 else "", _HINT)
-    staged = await app.ask(Form("Load a profile", about, [blank], read))
+    blank = FormField("Profile", names[0] if len(names) == 1 else "", _HINT)
+    staged = await app.ask(FormDialog("Load a profile", about, [blank], read))
     if staged is not None:
         session.staged = staged
         app.home.narrow("")

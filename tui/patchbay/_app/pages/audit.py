@@ -8,29 +8,29 @@ from typing import TYPE_CHECKING
 
 from textual.app import ComposeResult
 
-from ..._ops.audit import Audit, audit, differences_between
-from ..._ops.audit_originals import Sources, originals, require_wheels, unexplained_changes
-from ..._ops.dialogue import Dialogue
-from ..._ops.environments import on_all
-from ..._ops.restore import propose_restore
-from ..._ops.wording import count
-from ..._planning.comparison import of_patch
-from ..._writer.errors import PatchbayError
-from ..actions import Action, grouped
-from ..audit_tree import Branch, branches
-from ..document import Part
-from ..flows import later
-from ..flows.writing import review
-from ..heading import banners, node_names
-from ..menu import borrowed
-from ..spans import Line, column, harmless, shortened, width_of
-from ..widgets.pane import Pane
-from .browser import Browser, Detail
-from .form import Blank, Form, as_path
-from .question import Choice, complain
+from patchbay._app.dialogs.form import FormDialog, FormField, as_path
+from patchbay._app.dialogs.question import Choice, complain
+from patchbay._app.flows import later
+from patchbay._app.flows.commit import review
+from patchbay._app.input.actions import Action, grouped
+from patchbay._app.pages.list_page import Browser, Detail
+from patchbay._app.pages.patches_actions import borrowed
+from patchbay._app.render.audit_rows import Branch, branches
+from patchbay._app.render.document import Part
+from patchbay._app.render.header import banners, node_names
+from patchbay._app.render.spans import Line, column, harmless, shortened, width_of
+from patchbay._app.widgets.document_pane import Pane
+from patchbay._ops.audit.audit import Audit, audit, differences_between
+from patchbay._ops.audit.shipped_bytes import Sources, originals, require_wheels, unexplained_changes
+from patchbay._ops.dialogue import Dialogue
+from patchbay._ops.environments import on_all
+from patchbay._ops.restore import propose_restore
+from patchbay._planning.comparison import of_patch
+from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.text import count
 
 if TYPE_CHECKING:
-    from ..app import PatchbayApp
+    from patchbay._app.app import PatchbayApp
 
 MAX_FILES_AT_ONCE = 20
 
@@ -124,7 +124,7 @@ class AuditPage(Browser[None]):
         needs_bytes = any(not file.explained and file.change != "added" for file in branch.files)
         fetch = "fetch" if needs_bytes and not self._sources.fetch and not self._sources.wheels else ""
         no_restore = app.session.why_not_write or (None if branch.is_file else no_edit)
-        capture = later(app, "flows.adopting.capture", [branch.path], self._sources)
+        capture = later(app, "flows.add_capture.capture", [branch.path], self._sources)
 
         async def capture_here() -> None:
             if await capture():
@@ -186,7 +186,9 @@ class AuditPage(Browser[None]):
             await self._take_from(self._sources._replace(wheels=(*self._sources.wheels, wheel)))
 
         about = "A wheel of this build, on this machine. Its files are trusted only where their hashes agree."
-        await self.app.ask(Form("Shipped bytes", about, [Blank("Wheel", hint="e.g. ./vllm.whl")], take))
+        await self.app.ask(
+            FormDialog("Shipped bytes", about, [FormField("Wheel", hint="e.g. ./vllm.whl")], take)
+        )
 
     async def _take_from(self, sources: Sources) -> None:
         found = self._audits[self.app.session.node]
@@ -201,9 +203,11 @@ class AuditPage(Browser[None]):
 
     async def _add_packages(self) -> None:
         about = "vLLM, and every package that a patch touches, is always audited."
-        blanks = [Blank("Packages", " ".join(self._packages), "e.g. flashinfer transformers", optional=True)]
+        blanks = [
+            FormField("Packages", " ".join(self._packages), "e.g. flashinfer transformers", optional=True)
+        ]
         await self.app.ask(
-            Form("Audit more", about, blanks, lambda given: self._run(given["Packages"].split()))
+            FormDialog("Audit more", about, blanks, lambda given: self._run(given["Packages"].split()))
         )
 
 

@@ -5,16 +5,17 @@ from __future__ import annotations
 from contextlib import suppress
 from functools import partial
 
-from ..._ops import status
-from ..._ops.environments import Environment, Found
-from ..._ops.status import Server
-from ..._ops.wording import count, describe_install, describe_servers
-from ..._writer.errors import PatchbayError
-from ..actions import Action, grouped
-from ..flows import later
-from ..jobs import in_thread
-from ..spans import Line, column, error_lines, harmless, paragraphs, shortened, width_of
-from .browser import Browser, Detail
+from patchbay._app.flows import later
+from patchbay._app.input.actions import Action, grouped
+from patchbay._app.jobs import in_thread
+from patchbay._app.pages.list_page import Browser, Detail
+from patchbay._app.render.spans import Line, column, error_lines, harmless, paragraphs, shortened, width_of
+from patchbay._ops import status
+from patchbay._ops.environments import Environment, Found
+from patchbay._ops.status import Server
+from patchbay._reports.wording import describe_install, describe_servers
+from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.text import count
 
 
 class Picker(Browser[bool]):
@@ -149,7 +150,7 @@ class Picker(Browser[bool]):
         await self._try("open_on", [self._environments[label] for label in labels])
 
     async def _try(self, flow: str, *args: object) -> None:
-        if await later(self.app, f"flows.opening.{flow}", *args)():
+        if await later(self.app, f"flows.environments.{flow}", *args)():
             self.finish(True)
 
     async def _search_again(self) -> None:

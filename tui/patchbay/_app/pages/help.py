@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ..._planning.status import State
-from ..actions import Action
-from ..document import Document
-from ..spans import Line, state_span
-from .reader import Reader
+from patchbay._app.input.actions import Action
+from patchbay._app.pages.document_page import Reader
+from patchbay._app.render.document import Document
+from patchbay._app.render.spans import Line, state_span
+from patchbay._planning.state.status import State
 
 if TYPE_CHECKING:
-    from ..app import PatchbayApp
+    from patchbay._app.app import PatchbayApp
 
 KEYS_WIDTH = 13
 

@@ -6,22 +6,22 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ..._ops import history
-from ..._ops.wording import count
-from ..._writer.errors import PatchbayError
-from ..._writer.request import Entry, Ledger
-from ..actions import Action
-from ..document import Part
-from ..heading import node_names
-from ..jobs import in_thread
-from ..menu import borrowed
-from ..patch_words import when
-from ..spans import Line, column
-from ..view import Node
-from .browser import Browser, Detail
+from patchbay._app.input.actions import Action
+from patchbay._app.jobs import in_thread
+from patchbay._app.pages.list_page import Browser, Detail
+from patchbay._app.pages.patches_actions import borrowed
+from patchbay._app.render.document import Part
+from patchbay._app.render.header import node_names
+from patchbay._app.render.patch_details import when
+from patchbay._app.render.spans import Line, column
+from patchbay._app.state.cluster import Node
+from patchbay._ops import history
+from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.requests import HistoryEntry, Ledger
+from patchbay._target.core.text import count
 
 if TYPE_CHECKING:
-    from ..app import PatchbayApp
+    from patchbay._app.app import PatchbayApp
 
 MAX_ENTRIES = 2000
 
@@ -29,7 +29,7 @@ MAX_ENTRIES = 2000
 class History(Browser[None]):
     def __init__(self) -> None:
         super().__init__()
-        self._entries: list[Entry] = []
+        self._entries: list[HistoryEntry] = []
         self._ledger: Ledger | None = None
 
     async def begin(self) -> None:
@@ -50,7 +50,7 @@ class History(Browser[None]):
     def _node(self) -> Node:
         return self.app.session.view.nodes[self.app.session.node]
 
-    def _show(self, node: Node, entries: list[Entry]) -> None:
+    def _show(self, node: Node, entries: list[HistoryEntry]) -> None:
         session, environments = self.app.session, self.app.session.view.environments
         selected = self._entries[self.rows.cursor] if self.rows.cursor else None
         self._entries, self._ledger = entries, node.reading.ledger if node.reading else None
@@ -96,7 +96,7 @@ class History(Browser[None]):
         return [*borrowed(self.app, ("z", "Z", "o", "R"), then=self.begin), *reading]
 
 
-def _read(node: Node) -> list[Entry]:
+def _read(node: Node) -> list[HistoryEntry]:
     return history.entries(node.environment, MAX_ENTRIES)
 
 

@@ -11,20 +11,20 @@ from textual.screen import Screen
 from textual.widget import Widget
 from textual.worker import Worker
 
-from ..._ops.wording import count
-from ..actions import Action, grouped, perform
-from ..flows import later
-from ..heading import heading
-from ..jobs import Job
-from ..keyboard import Press
-from ..menu import menu
-from ..spans import Line, advice, harmless, shortened
-from ..widgets.bars import Bar, KeyBar
-from ..widgets.field import Field
-from ..widgets.pane import Pane
+from patchbay._app.flows import later
+from patchbay._app.input.actions import Action, grouped, perform
+from patchbay._app.input.key_queue import Press
+from patchbay._app.jobs import Job
+from patchbay._app.pages.patches_actions import menu
+from patchbay._app.render.header import heading
+from patchbay._app.render.spans import Line, advice, harmless, shortened
+from patchbay._app.widgets.bars import Bar, KeyBar
+from patchbay._app.widgets.document_pane import Pane
+from patchbay._app.widgets.field import Field
+from patchbay._target.core.text import count
 
 if TYPE_CHECKING:
-    from ..app import PatchbayApp
+    from patchbay._app.app import PatchbayApp
 
 Answer = TypeVar("Answer")
 
@@ -72,7 +72,7 @@ class Page(Screen[None], Generic[Answer], inherit_bindings=False):
         return self.own_actions() + grouped(
             "Anywhere",
             self.going_back(),
-            Action(": ctrl+p", "Find any action by name", later(app, "pages.palette.choose"), "commands"),
+            Action(": ctrl+p", "Find any action by name", later(app, "dialogs.palette.choose"), "commands"),
             Action("T", "Switch colours: dark, light, the terminal's own", app.wear_next),
             Action("q ctrl+c", "Quit", app.leave, "quit"),
             Action("? f1", "Help", later(app, "pages.help.show"), "help"),

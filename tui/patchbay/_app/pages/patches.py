@@ -6,20 +6,20 @@ from functools import partial
 
 from textual.app import ComposeResult
 
-from ..._ops.wording import count
-from ..actions import Action
-from ..document import Document, Part
-from ..flows import later
-from ..heading import banners, node_names
-from ..menu import menu
-from ..patch_words import about_patch, diff_of_patch, entry_line, needs_force
-from ..session import Session
-from ..spans import Line, column, error_lines, state_span
-from ..view import Node, View
-from ..watching import watch
-from ..widgets.pane import Pane
-from .browser import BESIDE_FROM, Browser, Detail
-from .page import Page
+from patchbay._app.flows import later
+from patchbay._app.input.actions import Action
+from patchbay._app.pages.list_page import BESIDE_FROM, Browser, Detail
+from patchbay._app.pages.page import Page
+from patchbay._app.pages.patches_actions import menu
+from patchbay._app.render.document import Document, Part
+from patchbay._app.render.header import banners, node_names
+from patchbay._app.render.patch_details import about_patch, diff_of_patch, entry_line, needs_force
+from patchbay._app.render.spans import Line, column, error_lines, state_span
+from patchbay._app.state.cluster import Cluster, Node
+from patchbay._app.state.poller import watch
+from patchbay._app.state.session import Session
+from patchbay._app.widgets.document_pane import Pane
+from patchbay._target.core.text import count
 
 STAGE_WIDTH = 6
 MAX_ID_WIDTH = 36
@@ -52,7 +52,7 @@ class PatchesPage(Browser[None]):
         self.in_background("watch", partial(watch, self.app))
         if not self.app.session.view.nodes:
             try:
-                await later(self.app, "flows.opening.open_first")()
+                await later(self.app, "flows.environments.open_first")()
             finally:
                 self._opening = False
                 if self.is_attached:
@@ -62,7 +62,7 @@ class PatchesPage(Browser[None]):
     def selected(self) -> str | None:
         return self.ids[self.rows.cursor] if self.ids else None
 
-    def see(self, view: View) -> None:
+    def see(self, view: Cluster) -> None:
         self.app.session.see(view)
         self._names = node_names(view.environments)
         self.rows.pinned = int(len(view.nodes) > 1)
@@ -225,7 +225,7 @@ def _beneath_head(session: Session, node: Node, patch_id: str) -> list[Part]:
     parts = diff_of_patch(survey, patch_id)
     if not catalog or session.why_not_write or not needs_force(survey.status(patch_id)):
         return parts
-    from ..forcing import forcing_keys, ways_out
+    from patchbay._app.state.force_options import forcing_keys, ways_out
 
     keys = node.forcing[patch_id] = forcing_keys(node.reading, catalog, patch_id)
     return [ways_out(keys), [], *parts]

@@ -6,16 +6,16 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from ..._ops.proposal import Write
-from ..._ops.wording import count
-from ..._planning.comparison import of_changes
-from ..._writer.request import Change
-from ..actions import Action, grouped
-from ..document import Document, Part
-from ..flows import later
-from ..heading import node_names
-from ..spans import Line, advice
-from .reader import Reader
+from patchbay._app.flows import later
+from patchbay._app.input.actions import Action, grouped
+from patchbay._app.pages.document_page import Reader
+from patchbay._app.render.document import Document, Part
+from patchbay._app.render.header import node_names
+from patchbay._app.render.spans import Line, advice
+from patchbay._ops.write.proposal import Write
+from patchbay._planning.comparison import of_changes
+from patchbay._target.core.requests import Change
+from patchbay._target.core.text import count
 
 
 class Approval(NamedTuple):
@@ -32,7 +32,7 @@ class Review(Reader[Approval]):
 
     def own_actions(self) -> list[Action]:
         unverifiable = None if self._verifiable else "This puts no patch on, so there is none to verify."
-        copy = later(self.app, "flows.copying.copy_shell_line", "The command", self._command(False))
+        copy = later(self.app, "flows.clipboard.copy_shell_line", "The command", self._command(False))
         return [
             *grouped(
                 "Review",

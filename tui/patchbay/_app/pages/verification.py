@@ -7,19 +7,19 @@ from collections.abc import Sequence
 
 from textual.app import ComposeResult
 
-from ..._ops.proof import Outcome, Proof
-from ..._ops.status import Reading
-from ..actions import Action
-from ..heading import node_names
-from ..menu import borrowed
-from ..spans import Line, paragraphs
-from ..widgets.pane import Pane
-from .browser import Browser, Detail
+from patchbay._app.input.actions import Action
+from patchbay._app.pages.list_page import Browser, Detail
+from patchbay._app.pages.patches_actions import borrowed
+from patchbay._app.render.header import node_names
+from patchbay._app.render.spans import Line, paragraphs
+from patchbay._app.widgets.document_pane import Pane
+from patchbay._ops.status import Reading
+from patchbay._ops.verify.result import Proof, VerifyOutcome
 
 _LOOKS = {
-    Outcome.FAILED: ("✗", "bad"),
-    Outcome.NOT_VERIFIABLE: ("▲", "warning"),
-    Outcome.PASSED: ("✓", "good"),
+    VerifyOutcome.FAILED: ("✗", "bad"),
+    VerifyOutcome.NOT_VERIFIABLE: ("▲", "warning"),
+    VerifyOutcome.PASSED: ("✓", "good"),
 }
 
 
@@ -47,7 +47,7 @@ class Verification(Browser[bool]):
         glyph, role = _LOOKS[self._proofs[0][0].outcome]
         said = ", ".join(f"{number} {outcome.value}" for outcome, number in tally.items())
         advice = [(" x", "key"), (" rolls back the selected patch.", "")]
-        can_act = Outcome.FAILED in tally and not self.app.session.why_not_write
+        can_act = VerifyOutcome.FAILED in tally and not self.app.session.why_not_write
         self._summary.tell([[(f"{glyph} {said}.", role), *(advice if can_act else [])]])
         self.rows.entitle("Verify")
         self.rows.fill(len(self._proofs))

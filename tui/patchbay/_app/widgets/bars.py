@@ -7,10 +7,10 @@ from collections.abc import Callable
 from textual import events
 from textual.strip import Strip
 
-from ..actions import Action
-from ..keyboard import Press
-from ..spans import Line, width_of
-from .lines import Lines
+from patchbay._app.input.actions import Action
+from patchbay._app.input.key_queue import Press
+from patchbay._app.render.spans import Line, width_of
+from patchbay._app.widgets.line_view import Lines
 
 ALWAYS_SHOWN = {"escape", ":", "q", "?"}
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from textual.binding import Binding
 from textual.widgets import Input
 
-from ..keyboard import Press
-from ..spans import harmless
+from patchbay._app.input.key_queue import Press
+from patchbay._app.render.spans import harmless
 
 MAX_LENGTH = 4096
 

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, ArgumentTypeError
 
-from ..._ops.adding import REFUSED, add
-from ..._ops.adopting import MOD_SECONDS, Terms
-from ..._ops.shelving import Adopted
-from ..adopted import report_adopted, report_attempts
-from ..call import Call
-from ..options import seconds
+from patchbay._cli.adoption_report import report_adopted, report_attempts
+from patchbay._cli.invocation import Invocation
+from patchbay._cli.options import seconds
+from patchbay._ops.adopt.add import REFUSED, add
+from patchbay._ops.adopt.convert import MOD_SECONDS, AddOptions
+from patchbay._ops.adopt.new_patch import Adopted
 
 TAKES_COMMAND = True
 EXAMPLES = """\
@@ -59,9 +59,9 @@ def configure(parser: ArgumentParser) -> None:
     )
 
 
-def run(call: Call) -> int:
+def run(call: Invocation) -> int:
     args = call.args
-    terms = Terms(
+    terms = AddOptions(
         id=args.id,
         title=args.title,
         replace=args.replace,

@@ -5,12 +5,12 @@ from __future__ import annotations
 
 from argparse import ArgumentParser
 
-from ..._planning.wish import Wish
-from ..._writer.errors import UsageError
-from ..call import Call
-from ..options import add_dry_run, add_force, add_local_files
-from ..proofs import add_timeout, fulfil_and_verify
-from ..writing import fulfil
+from patchbay._cli.invocation import Invocation
+from patchbay._cli.options import add_dry_run, add_force, add_local_files
+from patchbay._cli.verify_report import add_timeout, fulfil_and_verify
+from patchbay._cli.write_command import run_write
+from patchbay._planning.change.intent import Intent
+from patchbay._target.core.errors import UsageError
 
 EXAMPLES = """\
 patchbay apply hybrid-loader --dry-run
@@ -31,7 +31,7 @@ def configure(parser: ArgumentParser) -> None:
     add_dry_run(parser)
 
 
-def run(call: Call) -> int:
+def run(call: Invocation) -> int:
     args = call.args
     if not args.ids and not args.wiped:
         raise UsageError("Name a patch to apply.", next_step="List them with: patchbay status")
@@ -39,5 +39,5 @@ def run(call: Call) -> int:
         raise UsageError(
             "--verify runs the patched files, which --dry-run does not write.", next_step="Leave one out."
         )
-    wish = Wish(on=tuple(args.ids), force=args.force, put_back=args.wiped)
-    return fulfil_and_verify(call, wish) if args.verify else fulfil(call, wish)
+    intent = Intent(on=tuple(args.ids), force=args.force, put_back=args.wiped)
+    return fulfil_and_verify(call, intent) if args.verify else run_write(call, intent)

@@ -7,11 +7,11 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from ..._ops.audit import Audit, audit, differences_between
-from ..._ops.audit_originals import Changes, Sources, require_wheels, unexplained_changes
-from ..._ops.environments import Environment
-from ..audit_report import print_audit, print_node_differences
-from ..call import Call
+from patchbay._cli.audit_report import print_audit, print_node_differences
+from patchbay._cli.invocation import Invocation
+from patchbay._ops.audit.audit import Audit, audit, differences_between
+from patchbay._ops.audit.shipped_bytes import Changes, Sources, require_wheels, unexplained_changes
+from patchbay._ops.environments import Environment
 
 EXAMPLES = """\
 patchbay audit
@@ -44,7 +44,7 @@ def sources_of(args: Namespace) -> Sources:
     return Sources(tuple(args.wheel), args.fetch)
 
 
-def run(call: Call) -> int:
+def run(call: Invocation) -> int:
     args, catalog = call.args, call.scope.catalog()
     sources = sources_of(args)
     require_wheels(sources)
@@ -82,7 +82,7 @@ def run(call: Call) -> int:
 def _audit_json(found: Audit, changes: Changes) -> dict[str, Any]:
     diffs = {}
     if changes.comparisons:
-        from ..diffs import comparisons_json
+        from patchbay._cli.diff_report import comparisons_json
 
         diffs = {each["path"]: each["diff"] for each in comparisons_json(changes.comparisons)}
     return {

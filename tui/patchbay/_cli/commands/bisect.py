@@ -11,12 +11,12 @@ from argparse import ArgumentParser
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..._ops.bisect import Bisection, Run, bisect
-from ..._ops.health_check import HealthCheck
-from ..._ops.wording import count
-from ..._writer.errors import UsageError
-from ..call import Call
-from ..options import seconds
+from patchbay._cli.invocation import Invocation
+from patchbay._cli.options import seconds
+from patchbay._ops.bisect.health_check import HealthCheck
+from patchbay._ops.bisect.search import Bisection, Run, bisect
+from patchbay._target.core.errors import UsageError
+from patchbay._target.core.text import count
 
 TAKES_COMMAND = True
 EXAMPLES = """\
@@ -31,7 +31,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--timeout", type=seconds, metavar="SECONDS", help="a longer run counts as a failure")
 
 
-def run(call: Call) -> int:
+def run(call: Invocation) -> int:
     if call.args.stray or not call.trailing:
         raise UsageError(
             "Give the command after --.", next_step="For example: patchbay bisect -- ./smoke-test.sh"
@@ -60,7 +60,7 @@ def run(call: Call) -> int:
     return 0 if found.culprit else 1
 
 
-def _say(call: Call, found: Bisection) -> None:
+def _say(call: Invocation, found: Bisection) -> None:
     terminal = call.terminal
     if found.culprit:
         terminal.say((found.culprit, "bold"), " makes the command fail.")

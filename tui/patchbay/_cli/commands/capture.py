@@ -7,12 +7,12 @@ from __future__ import annotations
 
 from argparse import ArgumentParser
 
-from ..._ops.adopting import only_environment
-from ..._ops.audit_originals import Sources
-from ..._ops.capturing import capture_command, capture_edits
-from ..._writer.errors import UsageError
-from ..adopted import report_adopted
-from ..call import Call
+from patchbay._cli.adoption_report import report_adopted
+from patchbay._cli.invocation import Invocation
+from patchbay._ops.adopt.capture import capture_command, capture_edits
+from patchbay._ops.adopt.convert import only_environment
+from patchbay._ops.audit.shipped_bytes import Sources
+from patchbay._target.core.errors import UsageError
 
 TAKES_COMMAND = True
 EXAMPLES = """\
@@ -31,7 +31,7 @@ def configure(parser: ArgumentParser) -> None:
     add("--fetch", action="store_true", help="download the published wheel if the shipped bytes are needed")
 
 
-def run(call: Call) -> int:
+def run(call: Invocation) -> int:
     args, scope = call.args, call.scope
     if call.trailing is None:
         adopted = capture_edits(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from argparse import ArgumentParser
 
-from ..call import Call
+from patchbay._cli.invocation import Invocation
 
 EXAMPLES = """\
 eval "$(patchbay completion bash)"    # in ~/.bashrc
@@ -40,7 +40,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("shell", choices=list(_SCRIPTS), help="the shell to complete in")
 
 
-def run(call: Call) -> int:
+def run(call: Invocation) -> int:
     call.envelope["script"] = _SCRIPTS[call.args.shell]
     call.terminal.say(_SCRIPTS[call.args.shell])
     return 0

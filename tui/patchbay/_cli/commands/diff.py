@@ -5,13 +5,13 @@ from __future__ import annotations
 
 from argparse import ArgumentParser
 
-from ..._ops.status import read, require_known
-from ..._ops.wording import remarks
-from ..._planning.comparison import of_patch
-from ..._writer.errors import UsageError
-from ..call import Call
-from ..diffs import comparisons_json, print_comparisons
-from .status import status_json
+from patchbay._cli.commands.status import status_json
+from patchbay._cli.diff_report import comparisons_json, print_comparisons
+from patchbay._cli.invocation import Invocation
+from patchbay._ops.status import read, require_known
+from patchbay._planning.comparison import of_patch
+from patchbay._reports.wording import remarks
+from patchbay._target.core.errors import UsageError
 
 EXAMPLES = """\
 patchbay diff hybrid-loader
@@ -23,7 +23,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--context", "-U", type=int, default=3, metavar="N", help="lines around each change")
 
 
-def run(call: Call) -> int:
+def run(call: Invocation) -> int:
     catalog, terminal, context = call.scope.catalog(), call.terminal, call.args.context
     if context < 0:
         raise UsageError("--context cannot be negative.")

@@ -5,13 +5,13 @@ from __future__ import annotations
 
 from argparse import ArgumentParser
 
-from ..._ops.environments import Environment, combined, nothing_found
-from ..._ops.parallel import attempt_each
-from ..._ops.status import Server, read, servers
-from ..._ops.wording import INTERRUPTED, describe_servers, restart_advice
-from ..._writer.errors import PatchbayError
-from ..._writer.request import Ledger
-from ..call import Call, servers_json
+from patchbay._cli.invocation import Invocation, servers_json
+from patchbay._ops.environments import Environment, combined, nothing_found
+from patchbay._ops.parallel import attempt_each
+from patchbay._ops.status import INTERRUPTED, Server, read, servers
+from patchbay._reports.wording import describe_servers, restart_advice
+from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.requests import Ledger
 
 EXAMPLES = """\
 patchbay envs
@@ -22,7 +22,7 @@ def configure(parser: ArgumentParser) -> None:
     """It has no options of its own."""
 
 
-def run(call: Call) -> int:
+def run(call: Invocation) -> int:
     catalog, terminal = call.scope.catalog(), call.terminal
     found = call.scope.find()
     environments = found.environments + call.scope.find_in_containers().environments

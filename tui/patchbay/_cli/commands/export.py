@@ -7,12 +7,12 @@ from __future__ import annotations
 import sys
 from argparse import ArgumentParser
 
-from ..._ops.export.operation import FORMATS, Order, export, render
-from ..._ops.proposal import Payloads
-from ..._ops.wording import count
-from ..._writer.errors import UsageError
-from ..call import Call
-from ..options import add_local_files
+from patchbay._cli.invocation import Invocation
+from patchbay._cli.options import add_local_files
+from patchbay._ops.export.export import FORMATS, ExportOptions, export, render
+from patchbay._ops.write.proposal import Payloads
+from patchbay._target.core.errors import UsageError
+from patchbay._target.core.text import count
 
 EXAMPLES = """\
 patchbay export hybrid-loader --format mod --output mods/hybrid-loader
@@ -32,7 +32,7 @@ def configure(parser: ArgumentParser) -> None:
     add_local_files(parser)
 
 
-def run(call: Call) -> int:
+def run(call: Invocation) -> int:
     args, terminal = call.args, call.terminal
     if bool(args.ids) == args.all:
         raise UsageError(
@@ -45,7 +45,7 @@ def run(call: Call) -> int:
     if len(call.scope.on) > 1:
         raise UsageError("An export is made against one environment.", next_step="Give --on once.")
     (environment,) = call.scope.for_writing()
-    order = Order(args.ids, args.format, args.output, args.base)
+    order = ExportOptions(args.ids, args.format, args.output, args.base)
     payloads = Payloads(terminal, args.file)
     if args.output == "-":
         lowered, content = render(environment, call.scope.catalog(), order, payloads)
@@ -65,7 +65,7 @@ def run(call: Call) -> int:
     return 0
 
 
-def _print_diff(call: Call, content: bytes) -> None:
+def _print_diff(call: Invocation, content: bytes) -> None:
     if sys.stdout.isatty() or not hasattr(sys.stdout, "buffer"):
         call.terminal.say(content.decode(errors="backslashreplace").removesuffix("\n"))
     else:

@@ -6,11 +6,11 @@ import time
 from argparse import ArgumentParser
 from typing import Any
 
-from ..._ops.history import entries
-from ..._ops.wording import count
-from ..._writer.errors import UsageError
-from ..._writer.request import Entry
-from ..call import Call
+from patchbay._cli.invocation import Invocation
+from patchbay._ops.history import entries
+from patchbay._target.core.errors import UsageError
+from patchbay._target.core.requests import HistoryEntry
+from patchbay._target.core.text import count
 
 EXAMPLES = """\
 patchbay log
@@ -21,7 +21,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--limit", "-n", type=int, metavar="N", help="show only the newest N")
 
 
-def run(call: Call) -> int:
+def run(call: Invocation) -> int:
     if call.args.limit is not None and call.args.limit < 1:
         raise UsageError("--limit must be 1 or more.")
     for environment, history in call.read_all(lambda environment: entries(environment, call.args.limit)):
@@ -43,7 +43,7 @@ def run(call: Call) -> int:
     return 0
 
 
-def _entry_json(entry: Entry) -> dict[str, Any]:
+def _entry_json(entry: HistoryEntry) -> dict[str, Any]:
     return {
         "number": entry.number,
         "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(entry.time)),

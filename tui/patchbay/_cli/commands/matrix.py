@@ -7,13 +7,13 @@ import sys
 from argparse import ArgumentParser
 from functools import partial
 
-from ..._ops.environments import on_all
-from ..._ops.matrix import Cell, Column, applied_in, columns
-from ..._ops.status import read
-from ..._planning.status import State
-from ..._writer.errors import UsageError
-from ..call import Call
-from ..terminal import Span, width_of
+from patchbay._cli.invocation import Invocation
+from patchbay._cli.terminal import Span, width_of
+from patchbay._ops.environments import on_all
+from patchbay._ops.matrix import Cell, Column, applied_in, columns
+from patchbay._ops.status import read
+from patchbay._planning.state.status import State
+from patchbay._target.core.errors import UsageError
 
 EXAMPLES = """\
 patchbay matrix --release 0.34.0 0.35.0
@@ -32,7 +32,7 @@ def configure(parser: ArgumentParser) -> None:
     add("--check", action="store_true", help="fail unless every one is pristine or upstream")
 
 
-def run(call: Call) -> int:
+def run(call: Invocation) -> int:
     args, catalog = call.args, call.scope.catalog()
     ids = list(dict.fromkeys(args.ids))
     if args.applied:
@@ -69,7 +69,7 @@ def _cell_json(cell: Cell) -> dict[str, str | None]:
     return {"state": cell.state.value if cell.state else UNKNOWN, "reason": cell.reason}
 
 
-def _print_table(call: Call, judged: list[Column]) -> None:
+def _print_table(call: Invocation, judged: list[Column]) -> None:
     """In several blocks, where one would be wider than the terminal."""
     terminal, ids = call.terminal, list(judged[0].cells)
     width = width_of(sys.stdout)
@@ -87,7 +87,7 @@ def _print_table(call: Call, judged: list[Column]) -> None:
         terminal.table(rows)
 
 
-def _print_reasons(call: Call, judged: list[Column]) -> None:
+def _print_reasons(call: Invocation, judged: list[Column]) -> None:
     releases_by_reason: dict[tuple[str, str], list[str]] = {}
     for name in judged[0].cells:
         for column in judged:

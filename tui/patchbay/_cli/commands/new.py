@@ -5,8 +5,8 @@ from __future__ import annotations
 
 from argparse import ArgumentParser
 
-from ..._ops.scaffold import scaffold
-from ..call import Call
+from patchbay._cli.invocation import Invocation
+from patchbay._ops.adopt.scaffold import scaffold
 
 EXAMPLES = """\
 patchbay new longer-timeout
@@ -17,7 +17,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("id", metavar="ID", help="the new patch's id")
 
 
-def run(call: Call) -> int:
+def run(call: Invocation) -> int:
     folder = scaffold(call.scope.own_catalog, call.args.id)
     call.envelope["patch"] = {"id": call.args.id, "source": folder}
     call.terminal.say(f"Edit {folder}/patch.toml")

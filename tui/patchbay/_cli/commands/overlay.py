@@ -5,13 +5,13 @@ from __future__ import annotations
 
 from argparse import ArgumentParser
 
-from ..._ops.overlay.building import build
-from ..._ops.overlay.checking import check
-from ..._ops.wording import count
-from ..._writer import signals
-from ..._writer.errors import UsageError
-from ..call import Call
-from ..options import add_local_files
+from patchbay._cli.invocation import Invocation
+from patchbay._cli.options import add_local_files
+from patchbay._ops.overlay.build import build
+from patchbay._ops.overlay.check import check
+from patchbay._target.core.errors import UsageError
+from patchbay._target.core.text import count
+from patchbay._target.system import signals
 
 EXAMPLES = """\
 patchbay overlay hybrid-loader --on image:vllm-node --output overlay
@@ -30,7 +30,7 @@ def configure(parser: ArgumentParser) -> None:
     add_local_files(parser)
 
 
-def run(call: Call) -> int:
+def run(call: Invocation) -> int:
     args = call.args
     if args.check is None:
         return _build(call)
@@ -41,7 +41,7 @@ def run(call: Call) -> int:
     return _check(call)
 
 
-def _build(call: Call) -> int:
+def _build(call: Invocation) -> int:
     args, terminal = call.args, call.terminal
     if not args.ids or args.output is None:
         raise UsageError("Name the patches and a new folder.", [], "As in: patchbay overlay ID --output DIR")
@@ -71,7 +71,7 @@ def _build(call: Call) -> int:
     return 0
 
 
-def _check(call: Call) -> int:
+def _check(call: Invocation) -> int:
     folder = call.args.check
     checked = check(folder, call.scope, call.terminal)
     call.envelope["overlay"] = {"folder": folder, "holds": checked.holds, "altered": checked.altered}
@@ -88,7 +88,7 @@ def _check(call: Call) -> int:
     return 1
 
 
-def _print_findings(call: Call, findings: list[str], otherwise: str) -> None:
+def _print_findings(call: Invocation, findings: list[str], otherwise: str) -> None:
     for finding in findings[:MAX_LINES]:
         call.terminal.paragraph(finding, style="yellow")
     if len(findings) > MAX_LINES:

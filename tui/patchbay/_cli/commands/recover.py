@@ -5,8 +5,8 @@ from __future__ import annotations
 
 from argparse import ArgumentParser
 
-from ..._ops.changes import recover
-from ..call import Call
+from patchbay._cli.invocation import Invocation
+from patchbay._ops.write.retry import recover
 
 EXAMPLES = "patchbay recover"
 
@@ -15,7 +15,7 @@ def configure(parser: ArgumentParser) -> None:
     """It has no options of its own."""
 
 
-def run(call: Call) -> int:
+def run(call: Invocation) -> int:
     environments = call.for_writing()
     for environment, outcome in zip(environments, recover(environments), strict=True):
         call.report(environment, recovered=outcome)

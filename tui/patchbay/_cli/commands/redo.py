@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from argparse import ArgumentParser
 
-from ..._ops.history import propose_redo
-from ..call import Call
-from ..options import add_dry_run
-from ..writing import write
+from patchbay._cli.invocation import Invocation
+from patchbay._cli.options import add_dry_run
+from patchbay._cli.write_command import write
+from patchbay._ops.history import propose_redo
 
 EXAMPLES = """\
 patchbay redo --dry-run
@@ -18,5 +18,5 @@ def configure(parser: ArgumentParser) -> None:
     add_dry_run(parser)
 
 
-def run(call: Call) -> int:
+def run(call: Invocation) -> int:
     return write(call, propose_redo)

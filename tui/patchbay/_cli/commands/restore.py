@@ -5,11 +5,11 @@ from __future__ import annotations
 
 from argparse import ArgumentParser
 
-from ..._ops.restore import propose_restore
-from ..call import Call
-from ..options import add_dry_run
-from ..writing import write
-from .audit import add_sources, sources_of
+from patchbay._cli.commands.audit import add_sources, sources_of
+from patchbay._cli.invocation import Invocation
+from patchbay._cli.options import add_dry_run
+from patchbay._cli.write_command import write
+from patchbay._ops.restore import propose_restore
 
 EXAMPLES = """\
 patchbay restore vllm/envs.py --fetch
@@ -23,7 +23,7 @@ def configure(parser: ArgumentParser) -> None:
     add_dry_run(parser)
 
 
-def run(call: Call) -> int:
+def run(call: Invocation) -> int:
     catalog, args = call.scope.catalog(), call.args
     return write(
         call,

@@ -5,11 +5,11 @@ from __future__ import annotations
 
 from argparse import ArgumentParser
 
-from ..._planning.wish import Wish
-from ..._writer.errors import UsageError
-from ..call import Call
-from ..options import add_dry_run, add_force
-from ..writing import fulfil
+from patchbay._cli.invocation import Invocation
+from patchbay._cli.options import add_dry_run, add_force
+from patchbay._cli.write_command import run_write
+from patchbay._planning.change.intent import Intent
+from patchbay._target.core.errors import UsageError
 
 EXAMPLES = """\
 patchbay revert hybrid-loader
@@ -24,8 +24,8 @@ def configure(parser: ArgumentParser) -> None:
     add_dry_run(parser)
 
 
-def run(call: Call) -> int:
+def run(call: Invocation) -> int:
     args = call.args
     if bool(args.ids) == args.all:
         raise UsageError("Either name the patches to revert or give --all.", next_step="See: patchbay status")
-    return fulfil(call, Wish(off=tuple(args.ids), force=args.force, others_off=args.all))
+    return run_write(call, Intent(off=tuple(args.ids), force=args.force, others_off=args.all))

@@ -7,12 +7,12 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 from typing import Any
 
-from ..._ops.environments import Environment
-from ..._ops.status import Reading, Server, disagreements, read, require_known, servers
-from ..._ops.wording import INTERRUPTED, describe_servers, remarks, restart_advice
-from ..._planning.status import PatchStatus, State
-from ..call import Call, servers_json
-from ..terminal import Span
+from patchbay._cli.invocation import Invocation, servers_json
+from patchbay._cli.terminal import Span
+from patchbay._ops.environments import Environment
+from patchbay._ops.status import INTERRUPTED, Reading, Server, disagreements, read, require_known, servers
+from patchbay._planning.state.status import PatchStatus, State
+from patchbay._reports.wording import describe_servers, remarks, restart_advice
 
 EXAMPLES = """\
 patchbay status
@@ -27,11 +27,11 @@ def configure(parser: ArgumentParser) -> None:
     )
 
 
-def run(call: Call) -> int:
+def run(call: Invocation) -> int:
     return show(call, call.args.ids, call.args.check)
 
 
-def show(call: Call, ids: Sequence[str] = (), check: bool = False) -> int:
+def show(call: Invocation, ids: Sequence[str] = (), check: bool = False) -> int:
     catalog = call.scope.catalog()
 
     def look(environment: Environment) -> tuple[Reading, list[Server]]:
@@ -71,7 +71,7 @@ def _faults(reading: Reading, ids: Sequence[str]) -> list[str]:
     return interrupted + [f"{status.id} is {status.state.value}" for status in wrong]
 
 
-def _print_environment(call: Call, reading: Reading, serving: list[Server], node: int | None) -> None:
+def _print_environment(call: Invocation, reading: Reading, serving: list[Server], node: int | None) -> None:
     ledger = reading.ledger
     facts = [describe_servers(serving)] if serving else []
     call.heading(reading.environment, *facts, *(["interrupted"] if ledger.interrupted else []), node=node)
@@ -85,7 +85,7 @@ def _print_environment(call: Call, reading: Reading, serving: list[Server], node
         call.terminal.paragraph(warning, style="yellow")
 
 
-def _print_list(call: Call, statuses: list[PatchStatus]) -> None:
+def _print_list(call: Invocation, statuses: list[PatchStatus]) -> None:
     terminal = call.terminal
     width = min(max((len(status.id) for status in statuses), default=0), 30)
     for status in statuses:
@@ -96,7 +96,7 @@ def _print_list(call: Call, statuses: list[PatchStatus]) -> None:
             terminal.paragraph(remark, 4)
 
 
-def _print_nodes(call: Call, readings: list[Reading], ids: Sequence[str]) -> None:
+def _print_nodes(call: Invocation, readings: list[Reading], ids: Sequence[str]) -> None:
     terminal = call.terminal
     differing = disagreements(readings)
     nodes = [{status.id: status for status in reading.statuses(ids)} for reading in readings]

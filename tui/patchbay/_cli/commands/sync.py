@@ -7,15 +7,15 @@ from __future__ import annotations
 
 from argparse import ArgumentParser
 
-from ..._ops import profiles
-from ..._ops.environments import on_all
-from ..._ops.proposal import Payloads
-from ..._ops.status import Reading, read, require_known
-from ..._ops.wording import INTERRUPTED, count
-from ..._writer.errors import UsageError
-from ..call import Call
-from ..options import add_dry_run, add_force, add_local_files
-from ..writing import write
+from patchbay._cli.invocation import Invocation
+from patchbay._cli.options import add_dry_run, add_force, add_local_files
+from patchbay._cli.write_command import write
+from patchbay._ops import profiles
+from patchbay._ops.environments import on_all
+from patchbay._ops.status import INTERRUPTED, Reading, read, require_known
+from patchbay._ops.write.proposal import Payloads
+from patchbay._target.core.errors import UsageError
+from patchbay._target.core.text import count
 
 EXAMPLES = """\
 patchbay sync production.toml --save
@@ -32,7 +32,7 @@ def configure(parser: ArgumentParser) -> None:
     add_dry_run(parser)
 
 
-def run(call: Call) -> int:
+def run(call: Invocation) -> int:
     args = call.args
     if args.check + args.save + (args.force or args.dry_run) > 1:
         raise UsageError("--check and --save each stand alone.", next_step="See: patchbay sync --help")
@@ -49,7 +49,7 @@ def run(call: Call) -> int:
     return write(call, lambda nodes: profiles.propose_sync(nodes, catalog, ids, payloads, args.force))
 
 
-def _save(call: Call) -> int:
+def _save(call: Invocation) -> int:
     catalog, environments = call.scope.catalog(), call.scope.for_writing()
     ids = profiles.applied(on_all(lambda each: read(each, catalog), environments))
     profiles.save(call.args.profile, ids)
@@ -59,7 +59,7 @@ def _save(call: Call) -> int:
     return 0
 
 
-def _check(call: Call, reading: Reading, ids: tuple[str, ...]) -> bool:
+def _check(call: Invocation, reading: Reading, ids: tuple[str, ...]) -> bool:
     terminal, ledger = call.terminal, reading.ledger
     differences = profiles.differences(reading, ids)
     in_sync = not (differences or ledger.interrupted or ledger.busy)

@@ -5,10 +5,10 @@ from __future__ import annotations
 
 from argparse import ArgumentParser
 
-from ..._ops.history import propose_undo
-from ..call import Call
-from ..options import add_dry_run
-from ..writing import write
+from patchbay._cli.invocation import Invocation
+from patchbay._cli.options import add_dry_run
+from patchbay._cli.write_command import write
+from patchbay._ops.history import propose_undo
 
 EXAMPLES = """\
 patchbay undo --dry-run
@@ -19,5 +19,5 @@ def configure(parser: ArgumentParser) -> None:
     add_dry_run(parser)
 
 
-def run(call: Call) -> int:
+def run(call: Invocation) -> int:
     return write(call, propose_undo)

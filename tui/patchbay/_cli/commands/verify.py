@@ -7,12 +7,13 @@ from __future__ import annotations
 
 from argparse import ArgumentParser
 
-from ..._ops.parallel import attempt_each
-from ..._ops.status import read, require_known
-from ..._ops.verify import Outcome, verify
-from ..._writer.errors import PatchbayError
-from ..call import Call
-from ..proofs import add_timeout, print_proofs, proofs_json
+from patchbay._cli.invocation import Invocation
+from patchbay._cli.verify_report import add_timeout, print_proofs, proofs_json
+from patchbay._ops.parallel import attempt_each
+from patchbay._ops.status import read, require_known
+from patchbay._ops.verify.result import VerifyOutcome
+from patchbay._ops.verify.verify import verify
+from patchbay._target.core.errors import PatchbayError
 
 EXAMPLES = """\
 patchbay verify
@@ -26,14 +27,14 @@ def configure(parser: ArgumentParser) -> None:
     add_timeout(parser)
 
 
-def run(call: Call) -> int:
+def run(call: Invocation) -> int:
     args, catalog = call.args, call.scope.catalog()
     readings = dict(call.read_all(lambda environment: read(environment, catalog)))
     require_known(args.ids, list(readings.values()))
     results = attempt_each(
         lambda reading: verify(reading, args.ids, call.terminal, args.timeout), list(readings.values())
     )
-    failing = {Outcome.FAILED, Outcome.NOT_VERIFIABLE} if args.strict else {Outcome.FAILED}
+    failing = {VerifyOutcome.FAILED, VerifyOutcome.NOT_VERIFIABLE} if args.strict else {VerifyOutcome.FAILED}
     status = 0
     first_on: dict[tuple[str, str], str] = {}
     for environment, proofs in zip(readings, results, strict=True):

@@ -5,8 +5,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from ..edit import AFTER, BEFORE, Edit, Files, Finding
-from ..source_edit import (
+from patchbay._edits.edit import AFTER, BEFORE, Edit, Files, Finding
+from patchbay._edits.manifest_table import Table
+from patchbay._edits.python.source_edit import (
     Definition,
     NoPlaceError,
     SourceEdit,
@@ -16,9 +17,8 @@ from ..source_edit import (
     dotted_name,
     statements,
 )
-from ..syntax import fingerprint, indented
-from ..table import Table
-from ..text import Span, Splice, Text, decode
+from patchbay._edits.python.syntax import fingerprint, indented
+from patchbay._edits.text import Span, Splice, Text, decode
 
 
 class AddDefinition(SourceEdit):
@@ -62,7 +62,7 @@ class AddDefinition(SourceEdit):
         return BEFORE
 
     def make(self, text: Text) -> bytes:
-        from ..rewriting import as_block
+        from patchbay._edits.python.libcst_rewrites import as_block
 
         offset, indent = self._landing(text)
         return self._inserted(text, offset, as_block(self._code, indent))

@@ -6,15 +6,15 @@ import ast
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..brackets import without_item
-from ..edit import AFTER, BEFORE, Edit, Finding
-from ..source_edit import NoPlaceError, SourceEdit, blocks, dedented, dotted_name
-from ..syntax import Source, fingerprint, indented, parse
-from ..table import Table
-from ..text import Span, Splice, Text, decode
+from patchbay._edits.edit import AFTER, BEFORE, Edit, Finding
+from patchbay._edits.manifest_table import Table
+from patchbay._edits.python.item_removal import without_item
+from patchbay._edits.python.source_edit import NoPlaceError, SourceEdit, blocks, dedented, dotted_name
+from patchbay._edits.python.syntax import ParsedModule, fingerprint, indented, parse
+from patchbay._edits.text import Span, Splice, Text, decode
 
 
-class Entry(NamedTuple):
+class CollectionEntry(NamedTuple):
     name: str
     code: str
     value: str  # its fingerprint
@@ -23,7 +23,7 @@ class Entry(NamedTuple):
 class AddEntries(SourceEdit):
     costly = True
 
-    def __init__(self, path: str, dictionary: str, entries: dict[str, Entry]) -> None:
+    def __init__(self, path: str, dictionary: str, entries: dict[str, CollectionEntry]) -> None:
         super().__init__(path, dictionary, "".join(entry.code for entry in entries.values()))
         self._entries = entries  # by the fingerprint of the key
 
@@ -49,7 +49,7 @@ class AddEntries(SourceEdit):
         return self.drift(text, span, f"{self._entries[key].name} {fault}.", expected, bool(intact or memo))
 
     def make(self, text: Text) -> bytes:
-        from ..rewriting import with_entries
+        from patchbay._edits.python.libcst_rewrites import with_entries
 
         source, node = self.source(text), self._find(text)
         start, end = source.span(node)
@@ -123,16 +123,18 @@ class AddEntries(SourceEdit):
         return found[0]
 
 
-def _span(source: Source, node: ast.Dict, index: int) -> Span:
+def _span(source: ParsedModule, node: ast.Dict, index: int) -> Span:
     return source.span(node.keys[index] or node.values[index])[0], source.span(node.values[index])[1]
 
 
 def build(table: Table) -> list[Edit]:
     path, dictionary = table.path("file"), dotted_name(table, "dictionary")
     source = parse(decode(f"{{\n{dedented(table.text('entries'))}\n}}".encode()))
-    statement = source.tree.body[0] if isinstance(source, Source) and len(source.tree.body) == 1 else None
+    statement = (
+        source.tree.body[0] if isinstance(source, ParsedModule) and len(source.tree.body) == 1 else None
+    )
     node = statement.value if isinstance(statement, ast.Expr) else None
-    if not (isinstance(source, Source) and isinstance(node, ast.Dict) and node.keys and all(node.keys)):
+    if not (isinstance(source, ParsedModule) and isinstance(node, ast.Dict) and node.keys and all(node.keys)):
         raise table.error("entries", 'must be dictionary entries, as in "key": value, "other": value')
     entries = {}
     for index, key in enumerate(filter(None, node.keys)):
@@ -140,7 +142,7 @@ def build(table: Table) -> list[Edit]:
         if isinstance(parse(decode(f"{{{code}}}".encode())), SyntaxError):  # the span cut its parentheses
             code = f"{ast.unparse(key)}: {ast.unparse(node.values[index])}"
         name = repr(key.value) if isinstance(key, ast.Constant) else ast.unparse(key)
-        entries[fingerprint(key)] = Entry(name, code, fingerprint(node.values[index]))
+        entries[fingerprint(key)] = CollectionEntry(name, code, fingerprint(node.values[index]))
     if len(entries) < len(node.keys):
         raise table.error("entries", "gives one key twice")
     return [AddEntries(path, dictionary, entries)]

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from ..._writer.install import digest
-from ..._writer.paths import is_bytecode
-from ..edit import AFTER, BEFORE, Download, Edit, Files, Finding, Form
-from ..table import Table
+from patchbay._edits.edit import AFTER, BEFORE, Download, Edit, Files, Finding, Form
+from patchbay._edits.manifest_table import Table
+from patchbay._target.core.install import digest
+from patchbay._target.core.paths import is_bytecode
 
 
 class AddFile(Edit):

@@ -6,11 +6,11 @@ import ast
 import re
 from collections.abc import Iterator
 
-from ..edit import AFTER, BEFORE, Edit, Finding
-from ..source_edit import SourceEdit, code_of, statements
-from ..syntax import Source, fingerprint, is_docstring
-from ..table import Table
-from ..text import Splice, Text
+from patchbay._edits.edit import AFTER, BEFORE, Edit, Finding
+from patchbay._edits.manifest_table import Table
+from patchbay._edits.python.source_edit import SourceEdit, code_of, statements
+from patchbay._edits.python.syntax import ParsedModule, fingerprint, is_docstring
+from patchbay._edits.text import Splice, Text
 
 _OWNER = "  # patchbay: "
 
@@ -50,10 +50,10 @@ class AddImport(SourceEdit):
                 yield text.spliced(Splice(start, end))
         yield text.spliced(*(Splice(*span) for span in lines))
 
-    def _is_taken(self, source: Source) -> bool:
+    def _is_taken(self, source: ParsedModule) -> bool:
         return any(self._present(source, None))
 
-    def _present(self, source: Source, memo: str | None) -> list[ast.stmt | None]:
+    def _present(self, source: ParsedModule, memo: str | None) -> list[ast.stmt | None]:
         """For each import, our signed copy, or else an unsigned one."""
         signed: dict[str, ast.stmt] = {}
         plain: dict[str, ast.stmt] = {}
@@ -69,7 +69,7 @@ class AddImport(SourceEdit):
         return [found.get(each) for each in self._wanted]
 
 
-def _landing(source: Source) -> int:
+def _landing(source: ParsedModule) -> int:
     last = None
     for index, node in enumerate(source.tree.body):
         is_future = isinstance(node, ast.ImportFrom) and node.module == "__future__"

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..edit import AFTER, BEFORE, Edit, Files, Finding
-from ..likeness import closest
-from ..source_edit import code_of
-from ..table import Table
-from ..text import Span, Splice, Text, outside
-from ..text_edit import TextEdit
+from patchbay._edits.closest_text import closest
+from patchbay._edits.edit import AFTER, BEFORE, Edit, Files, Finding
+from patchbay._edits.manifest_table import Table
+from patchbay._edits.python.source_edit import code_of
+from patchbay._edits.text import Span, Splice, Text, outside
+from patchbay._edits.text_edit import TextEdit
 
 TAIL_CHARACTERS = 200
 

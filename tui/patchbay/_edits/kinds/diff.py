@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Sequence
 
-from ..._diffs.parse import FileDiff, parse
-from ..._diffs.prefixes import place
-from ..._writer.hunks import Hunk, Match, Seat
-from ..edit import AFTER, BEFORE, Bound, Edit, Files, Finding, Form, Layout
-from ..table import Table
+from patchbay._diffs.parser import FileDiff, parse
+from patchbay._diffs.path_resolver import place
+from patchbay._edits.edit import AFTER, BEFORE, Bound, Edit, Files, Finding, Form, PackageLayout
+from patchbay._edits.manifest_table import Table
+from patchbay._target.core.hunks import Hunk, Match, Seat
 
 _WAS_EMPTY = "empty"
 
@@ -42,7 +42,7 @@ class _Unplaced(Edit):
         self._origin = origin
         self._exact_paths = exact_paths
 
-    def bind(self, layout: Layout) -> Bound:
+    def bind(self, layout: PackageLayout) -> Bound:
         placed = place(self._files, self._origin, None if self._exact_paths else layout, self._exclude)
         return Bound([_edit(file) for file in placed.files], placed.notes)
 
@@ -117,7 +117,7 @@ class _Modify(Edit):
         yield {self._path: content}
 
     def clear(self, files: Files, memo: str | None) -> Files | None:
-        from ..._diffs.misfit import cleared
+        from patchbay._diffs.mismatch import cleared
 
         content = cleared(self.match(files, memo))
         return (
@@ -134,7 +134,7 @@ def _seats(memo: str | None) -> list[Seat | None]:
 
 
 def _misfit(path: str, match: Match) -> Finding:
-    from ..._diffs.misfit import explain
+    from patchbay._diffs.mismatch import explain
 
     made = [len(fits) == 1 and fits[0].made for fits in match.fits]
     lost = [index for index, fits in enumerate(match.fits) if len(fits) != 1]
@@ -245,7 +245,7 @@ class _Move(Edit):
         yield restored if self._how == "uncopy" else {**restored, self._target: None}
 
     def clear(self, files: Files, memo: str | None) -> Files | None:
-        from ..._diffs.misfit import cleared
+        from patchbay._diffs.mismatch import cleared
 
         kept = files[self._target] if files[self._source] is None else files[self._source]
         content = None if kept is None or self._how == "uncopy" else cleared(Match(kept, self._hunks))

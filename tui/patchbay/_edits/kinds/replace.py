@@ -6,16 +6,16 @@ import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..edit import AFTER, BEFORE, Edit, Files, Finding, Form
-from ..likeness import closest
-from ..table import Table
-from ..text import Span, Splice, Text, decode, outside, unify
-from ..text_edit import TextEdit
+from patchbay._edits.closest_text import closest
+from patchbay._edits.edit import AFTER, BEFORE, Edit, Files, Finding, Form
+from patchbay._edits.manifest_table import Table
+from patchbay._edits.text import Span, Splice, Text, decode, outside, unify
+from patchbay._edits.text_edit import TextEdit
 
 CONTEXT_LINES = 3
 
 
-class Site(NamedTuple):
+class Occurrence(NamedTuple):
     """Where the old text stood, exactly as the file spelled it."""
 
     above: str
@@ -115,7 +115,7 @@ class Replace(TextEdit):
             return text.spliced(Splice(*span, site.old, verbatim=True))
         return None
 
-    def _form(self, text: Text, site: Site | None) -> Form:
+    def _form(self, text: Text, site: Occurrence | None) -> Form:
         olds, news = self._matches(text)
         if not self._new:
             return Form.AFTER if not olds else Form.BEFORE if len(olds) == 1 else Form.NEITHER
@@ -133,7 +133,7 @@ class Replace(TextEdit):
         olds, news = text.find_all(self._old), text.find_all(self._new) if self._new else []
         return outside(olds, news), outside(news, olds)
 
-    def _made_at(self, text: Text, site: Site | None) -> list[Span]:
+    def _made_at(self, text: Text, site: Occurrence | None) -> list[Span]:
         """The likeliest first. A deletion leaves nothing to find but its remembered neighbours."""
         spans = self._matches(text)[1]
         if site is None:
@@ -153,10 +153,10 @@ def _shared_start(one: str, other: str) -> int:
     return next(differing, min(len(one), len(other)))
 
 
-def _site(memo: str | None) -> Site | None:
+def _site(memo: str | None) -> Occurrence | None:
     try:
         above, old, below, twins, offset = json.loads(memo or "")
-        return Site(str(above), str(old), str(below), int(twins), int(offset))
+        return Occurrence(str(above), str(old), str(below), int(twins), int(offset))
     except (ValueError, TypeError):
         return None
 

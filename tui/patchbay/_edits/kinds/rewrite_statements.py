@@ -9,11 +9,18 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from ..edit import AFTER, BEFORE, Edit, Files, Finding
-from ..source_edit import SourceEdit, blocks, dedented, dotted_name, spellings, statements
-from ..syntax import comments, fingerprint, indented, parse_code
-from ..table import Table
-from ..text import Splice, Text, outside, unify
+from patchbay._edits.edit import AFTER, BEFORE, Edit, Files, Finding
+from patchbay._edits.manifest_table import Table
+from patchbay._edits.python.source_edit import (
+    SourceEdit,
+    blocks,
+    dedented,
+    dotted_name,
+    spellings,
+    statements,
+)
+from patchbay._edits.python.syntax import comments, fingerprint, indented, parse_code
+from patchbay._edits.text import Splice, Text, outside, unify
 
 Run = list[ast.stmt]
 
@@ -61,7 +68,7 @@ class RewriteStatements(SourceEdit):
         return self.drift(text, source.line_span(run[0], run[-1]), cause, expected, partly_made)
 
     def make(self, text: Text) -> bytes:
-        from ..rewriting import with_statements
+        from patchbay._edits.python.libcst_rewrites import with_statements
 
         source = self.source(text)
         old, run = self._matches(text)[0][0]

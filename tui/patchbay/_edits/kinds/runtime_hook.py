@@ -12,11 +12,11 @@ from __future__ import annotations
 import os
 import re
 
-from ..._writer.install import digest
-from ..edit import Bound, Edit, Layout
-from ..source_edit import code_of, definitions, dotted_name, statements
-from ..table import Table
-from .add_file import AddFile
+from patchbay._edits.edit import Bound, Edit, PackageLayout
+from patchbay._edits.kinds.add_file import AddFile
+from patchbay._edits.manifest_table import Table
+from patchbay._edits.python.source_edit import code_of, definitions, dotted_name, statements
+from patchbay._target.core.install import digest
 
 PREFIX = "_patchbay_hook_"
 
@@ -45,7 +45,7 @@ class Rendered(AddFile):
 
 
 class Starter(Rendered):
-    def bind(self, layout: Layout) -> Bound:
+    def bind(self, layout: PackageLayout) -> Bound:
         """A note and no refusal, since another patch may add the module."""
         stem = (self.hooked_module or "").replace(".", "/")
         # One at a time: each that is absent costs a search of RECORD.

@@ -6,12 +6,12 @@ import ast
 import re
 from collections.abc import Iterator
 
-from ..brackets import without_item
-from ..edit import AFTER, BEFORE, Edit, Finding
-from ..source_edit import NoPlaceError, SourceEdit, dedented, dotted_name, spellings
-from ..syntax import fingerprint, indented, parse_code
-from ..table import Table
-from ..text import Span, Splice, Text
+from patchbay._edits.edit import AFTER, BEFORE, Edit, Finding
+from patchbay._edits.manifest_table import Table
+from patchbay._edits.python.item_removal import without_item
+from patchbay._edits.python.source_edit import NoPlaceError, SourceEdit, dedented, dotted_name, spellings
+from patchbay._edits.python.syntax import fingerprint, indented, parse_code
+from patchbay._edits.text import Span, Splice, Text
 
 MAX_QUOTED = 40
 
@@ -51,7 +51,7 @@ class SetArgument(SourceEdit):
         return self.drift(text, span, cause, expected, partly_made=memo is not None)
 
     def make(self, text: Text) -> bytes:
-        from ..rewriting import with_argument
+        from patchbay._edits.python.libcst_rewrites import with_argument
 
         source = self.source(text)
         call, argument = self._find(text)

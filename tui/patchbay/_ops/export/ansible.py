@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from . import mod
-from .lowering import Lowered
-from .output import zipped
+from patchbay._ops.export import mod
+from patchbay._ops.export.exact_hunks import ExactPatches
+from patchbay._ops.export.output import zipped
 
 if TYPE_CHECKING:
-    from .operation import Order
+    from patchbay._ops.export.export import ExportOptions
 
 USE = "List it under a play's roles; it honours --check: {output}"
 
@@ -51,7 +51,7 @@ The variables are in `defaults/main.yml`. `files/patches.pyz` is a zip; its `pat
 """
 
 
-def render(lowered: Lowered, order: Order) -> dict[str, bytes]:
+def render(lowered: ExactPatches, order: ExportOptions) -> dict[str, bytes]:
     about = mod.describe(lowered)
     return {
         "README.md": _README.format(about=about).encode(),

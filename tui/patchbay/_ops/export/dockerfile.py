@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
-from ..._writer.errors import UsageError
-from ..._writer.install import digest
-from . import mod
-from .lowering import Lowered
+from patchbay._ops.export import mod
+from patchbay._ops.export.exact_hunks import ExactPatches
+from patchbay._target.core.errors import UsageError
+from patchbay._target.core.install import digest
 
 if TYPE_CHECKING:
-    from .operation import Order
+    from patchbay._ops.export.export import ExportOptions
 
 USE = "Build it with: docker build --build-arg BASE_IMAGE=IMAGE --tag NAME {output}"
 
@@ -28,7 +28,7 @@ RUN ["/bin/sh", "{folder}/run.sh"]
 """
 
 
-def render(lowered: Lowered, order: Order) -> dict[str, bytes]:
+def render(lowered: ExactPatches, order: ExportOptions) -> dict[str, bytes]:
     image = order.base_image
     if image is not None and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._:/@-]*", image):
         raise UsageError(

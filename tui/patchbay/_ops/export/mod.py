@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-import ast
-from importlib import resources
+import posixpath
 from typing import TYPE_CHECKING
 
-from ... import _writer
-from ..._version import __version__
-from ..._writer.mod_bundle import encode
-from .lowering import Lowered
+from patchbay._ops.export.exact_hunks import ExactPatches
+from patchbay._target.mod.bundle import encode
+from patchbay._target.mod.main import main
+from patchbay._target.rpc.boot import PACKAGE
+from patchbay._target.rpc.wire import module_of
+from patchbay._transports import sources
+from patchbay._version import __version__
 
 if TYPE_CHECKING:
-    from .operation import Order
+    from patchbay._ops.export.export import ExportOptions
 
 USE = "Give it to your launcher as a mod, or run its run.sh where vLLM is: {output}"
 
@@ -32,11 +34,11 @@ echo "This mod needs Python 3.9 or later, and found none. Put one on PATH." >&2
 exit 1
 """
 
-_MAIN = """\
+_MAIN = f"""\
 import os
 import sys
 
-from patchbay_writer.mod_main import main
+from {PACKAGE}.{module_of(main)} import main
 
 sys.exit(main(__loader__.get_data(os.path.join(os.path.dirname(__file__), "patches.json")), sys.argv[1:]))
 """
@@ -54,7 +56,7 @@ nothing. Patchbay can later show, undo or revert what it did. The hunks are in `
 """
 
 
-def render(lowered: Lowered, order: Order) -> dict[str, bytes]:
+def render(lowered: ExactPatches, order: ExportOptions) -> dict[str, bytes]:
     return {
         "README.md": _README.format(about=describe(lowered)).encode(),
         "run.sh": _RUN.encode(),
@@ -62,27 +64,16 @@ def render(lowered: Lowered, order: Order) -> dict[str, bytes]:
     }
 
 
-def describe(lowered: Lowered) -> str:
+def describe(lowered: ExactPatches) -> str:
     """One line that is safe in any comment: ids and versions are cut down to plain characters."""
     names = [*lowered.ids, lowered.bundle.vllm_version or "unknown"]
     *ids, version = ("".join(c if c.isalnum() or c in "._+-" else "?" for c in name) for name in names)
     return f"Exported by Patchbay {__version__} from vLLM {version}: {', '.join(ids)}."
 
 
-def program(lowered: Lowered) -> dict[str, bytes]:
+def program(lowered: ExactPatches) -> dict[str, bytes]:
     """What Python runs, as a folder or a zip."""
-    sources = {f"patchbay_writer/{name}.py": source for name, source in _writer_sources().items()}
-    return {"__main__.py": _MAIN.encode(), "patches.json": encode(lowered.bundle), **sources}
-
-
-def _writer_sources() -> dict[str, bytes]:
-    sources: dict[str, bytes] = {}
-    waiting = ["__init__", "mod_main"]
-    while waiting:
-        name = waiting.pop()
-        if name not in sources:
-            sources[name] = resources.files(_writer).joinpath(f"{name}.py").read_bytes()
-            for node in ast.walk(ast.parse(sources[name])):
-                if isinstance(node, ast.ImportFrom) and node.level:
-                    waiting += [node.module] if node.module else [alias.name for alias in node.names]
-    return sources
+    modules = sorted(sources.with_imports([module_of(main)]))
+    code = {f"{PACKAGE}/{sources.file_name(module)}": sources.source(module) for module in modules}
+    folders = {f"{posixpath.dirname(path)}/__init__.py": b"" for path in (f"{PACKAGE}/", *code)}
+    return {"__main__.py": _MAIN.encode(), "patches.json": encode(lowered.bundle), **folders, **code}

@@ -6,10 +6,10 @@ import io
 import os
 import zipfile
 
-from ..._writer.disk import create_file
-from ..._writer.errors import PatchbayError, UsageError
-from ..environments import Environment
-from ..output import refuse_inside, staged
+from patchbay._ops.destination import refuse_inside, staged
+from patchbay._ops.environments import Environment
+from patchbay._target.core.errors import PatchbayError, UsageError
+from patchbay._target.system.durable_writes import create_file
 
 
 def confirm_free(output: str, environment: Environment) -> None:

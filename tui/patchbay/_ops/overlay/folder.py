@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 
-from ..._writer.errors import PatchbayError
+from patchbay._target.core.errors import PatchbayError
 
 
 class Folder:

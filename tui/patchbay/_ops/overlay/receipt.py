@@ -6,9 +6,9 @@ import json
 import os
 from typing import Any, NamedTuple
 
-from ..._writer.errors import PatchbayError
-from ..._writer.paths import path_problem
-from ..._writer.safe_reads import MAX_METADATA_BYTES, cause_of, read_regular
+from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.paths import path_problem
+from patchbay._target.system.safe_reads import MAX_METADATA_BYTES, cause_of, read_regular
 
 NAME = "receipt.json"
 SCHEMA = 1

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import re
 
-from ..child import Child, run_briefly
-from ..engines import ENGINES, explain_engine, lacks_program
-from ..route import LinkError, Route, quoted, timeout_seconds
-from ..targets import bad_target
+from patchbay._transports.client_process import ClientProcess, run_briefly
+from patchbay._transports.containers import ENGINES, explain_engine, lacks_program
+from patchbay._transports.route import LinkError, Route, quoted, timeout_seconds
+from patchbay._transports.targets import bad_target
 
 _REFERENCE = re.compile(r"[A-Za-z0-9][\w.:/@+-]*", re.ASCII)
 # It ends when its input does, and --rm then removes it: that holds even if Patchbay is killed.
@@ -49,7 +49,7 @@ class ImageRoute(Route):
     def lacks(self, program: str, complaint: str) -> bool:
         return lacks_program(program, complaint)
 
-    def is_ephemeral(self, child: Child) -> bool:
+    def is_ephemeral(self, child: ClientProcess) -> bool:
         return True
 
     def clean_up(self) -> None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..engines import ContainerRoute
-from ..route import Route
+from patchbay._transports.containers import ContainerRoute
+from patchbay._transports.route import Route
 
 
 def route(spec: str, rest: str, via: Route) -> Route:

@@ -6,8 +6,8 @@ import math
 import re
 import shlex
 
-from ..route import Route, first_match, timeout_seconds
-from ..targets import bad_target, route_to
+from patchbay._transports.route import Route, first_match, timeout_seconds
+from patchbay._transports.targets import bad_target, route_to
 
 # ssh hands a host's name to the shell of a ProxyCommand, so it may hold nothing that a shell would act on.
 _DESTINATION = re.compile(r"(\w[\w.@-]*@)?[\w:][\w.:%+-]*", re.ASCII)

@@ -1,0 +1,178 @@
+import base64
+import quopri
+import re
+import subprocess
+
+import pytest
+
+from patchbay._diffs import parser
+from patchbay._target.core.errors import PatchbayError
+from tests.support.diffs import Tree
+from tests.support.venvs import numbered, unified
+
+BEFORE = numbered(9) + "\n" + numbered(20, "more") + "\n" + numbered(9, "last")
+AFTER = BEFORE.replace("line_8 = 8", "line_8 = 'é'").replace("more_18 = 18\n", "more_18 = 18\nadded = 1\n")
+DIFF = unified("vllm/a.py", BEFORE, AFTER)
+OTHER = unified("vllm/b.py", "x = 1\n", "x = 2\n")
+MAIL = "From 1234 Mon Sep 17 00:00:00 2001\nFrom: A <a@example.org>\nSubject: [PATCH] Fix\n"
+
+
+def counts(header):
+    return re.sub(r"@@ -(\d+),\d+ \+(\d+),\d+ @@", header, DIFF)
+
+
+def encoded_mail(name, encode):
+    return f"{MAIL}Content-Transfer-Encoding: {name}\n\n".encode() + encode(DIFF.encode())
+
+
+FORMS = {
+    "plain": DIFF,
+    "git": "diff --git a/vllm/a.py b/vllm/a.py\nindex 12..34 100644\n" + DIFF,
+    "mail": f"{MAIL}\n- one\n+ two\n---\n vllm/a.py | 3 ++-\n\n{DIFF}-- \n2.43.0\n\n",
+    "prose": f"Apply this:\n--- why ---\n```diff\n{DIFF}```\nThanks\n",
+    "a list after it": DIFF + "\n- tested on two nodes\n- needs a restart\n",
+    "stripped blank context": DIFF.replace("\n \n", "\n\n"),
+    "no final newline": DIFF.rstrip("\n"),
+    "blank lines after it": DIFF + "\n\n\n",
+    "counts too low": counts(r"@@ -\1,2 +\2,2 @@"),
+    "counts a little low": counts(r"@@ -\1,4 +\2,3 @@"),
+    "counts too high": counts(r"@@ -\1,40 +\2,50 @@"),
+    "counts too high, then a signature": counts(r"@@ -\1,40 +\2,50 @@") + "-- \n2.43.0\n",
+    "wrong line numbers": re.sub(r"-\d+,(\d+) \+\d+", r"-900,\1 +900", DIFF),
+    "bare @@": counts("@@"),
+    "bare @@ with a name": counts("@@ def main():"),
+    "timestamps": DIFF.replace("a.py\n", "a.py\t2026-01-02 03:04:05.000000000 +0000\n"),
+    "timestamps after spaces": DIFF.replace("a.py\n", "a.py    2026-01-02 03:04:05 +0000\n"),
+    "CRLF": DIFF.replace("\n", "\r\n"),
+    "CR": DIFF.replace("\n", "\r"),
+    "BOM": "\ufeff" + DIFF,
+    "UTF-16": DIFF.replace("\n", "\r\n").encode("utf-16"),
+    "UTF-16, big-endian": ("\ufeff" + DIFF).encode("utf-16-be"),
+    "colour": "".join(f"\x1b[36m{line}\x1b[m\n" for line in DIFF.splitlines()),
+    "indented": "".join(f"    {line}\n" for line in DIFF.splitlines()),
+    "quoted in a reply": "".join(f"> {line}".rstrip() + "\n" for line in DIFF.splitlines()),
+    "quoted-printable": encoded_mail("quoted-printable", quopri.encodestring),
+    "base64": encoded_mail("base64", base64.encodebytes),
+    "a gap between hunks": DIFF.replace("\n@@ -26", "\n\n\n@@ -26"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_way_of_saving_a_diff_gives_the_same_bytes(form):
+    assert Tree({"vllm/a.py": BEFORE}).patched(FORMS[form]) == {"vllm/a.py": AFTER.encode()}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_way_of_saving_a_diff_reverses(form):
+    assert Tree({"vllm/a.py": AFTER}).patched(FORMS[form], reverse=True) == {"vllm/a.py": BEFORE.encode()}
+
+
+def test_counts_that_are_too_high_do_not_swallow_the_next_file():
+    tree = Tree({"vllm/a.py": BEFORE, "vllm/b.py": "x = 1\n"})
+    diff = counts(r"@@ -\1,7 +\2,8 @@") + OTHER
+    assert tree.patched(diff) == {"vllm/a.py": AFTER.encode(), "vllm/b.py": b"x = 2\n"}
+    assert "miscounts" in tree.bind(diff).notes[0]
+
+
+def test_a_new_file_with_a_low_count_keeps_all_its_lines():
+    diff = "--- /dev/null\n+++ b/vllm/n.py\n@@ -0,0 +1,2 @@\n+a\n+b\n+c\n"
+    assert Tree({}).patched(diff) == {"vllm/n.py": b"a\nb\nc\n"}
+
+
+def test_blank_context_trimmed_from_the_end_does_not_tie_a_hunk_to_the_end_of_the_file():
+    before = "a\nb\nc\nd\n\n\n\ne\n"
+    diff = unified("vllm/a.py", before, before.replace("d", "D")).rstrip()
+    assert Tree({"vllm/a.py": before}).patched(diff) == {"vllm/a.py": before.replace("d", "D").encode()}
+
+
+def test_changed_lines_that_look_like_headers_are_lines():
+    before, after = "a\n-- x\n- \nz\n", "a\n++ y\nz\n"
+    assert (
+        Tree({"vllm/a.py": before}).patched(unified("vllm/a.py", before, after))["vllm/a.py"]
+        == after.encode()
+    )
+
+
+@pytest.mark.parametrize(
+    ("diff", "cause"),
+    [
+        ("", "holds no diff"),
+        ("\0\1\2", "holds no diff"),
+        ("<!DOCTYPE html><p>Sign in", "is a web page"),
+        ("@@ -1 +1 @@\n-a\n+b\n", "line 1: this hunk has no `---`"),
+        ("--- a/vllm/a.py\n+++ b/vllm/a.py\n", "no hunk follows"),
+        ("--- a/vllm/a.py\n+++ b/vllm/a.py\n@@ -1 +1 @@\n", "line 3: this hunk is empty"),
+        ("--- /dev/null\n+++ /dev/null\n@@ -1 +1 @@\n-a\n+b\n", "neither side names a file"),
+        ("--- a/vllm/a.py\n+++ b/vllm/a.py\n@@@ -1 -1 +1 @@@\n- a\n", "combined diff"),
+        (DIFF[: DIFF.index("+line_8")], "cut short"),
+        (DIFF[: DIFF.index(" more_19")] + "+more\n", "cut short"),
+        (DIFF + "diff --git a/vllm/b.py b/vllm/b.py\nindex 1..2 100644\n", "cut short"),
+        (DIFF.replace("-line_8 = 8", "-line_8 =\n8"), "line 8: this line is inside a hunk"),
+    ],
+)
+def test_what_is_no_whole_diff_is_refused_by_name(diff, cause):
+    with pytest.raises(PatchbayError, match=f"x.patch.*{cause}"):
+        parser.parse(diff.encode(), "x.patch")
+
+
+def test_a_diff_past_a_limit_is_refused():
+    with pytest.raises(PatchbayError, match="at most 5,000 hunks"):
+        parser.parse(OTHER.encode() + b"@@\n-a\n+b\n" * parser.MAX_HUNKS_PER_FILE, "x")
+    with pytest.raises(PatchbayError, match="at most 20,000 files"):
+        parser.parse(OTHER.encode() * (parser.MAX_FILES + 1), "x")
+    with pytest.raises(PatchbayError, match="more than 2,000,000 lines"):
+        parser.parse(b"\n" * (parser.MAX_LINES + 1), "x")
+    with pytest.raises(PatchbayError, match="name is longer than 8,192"):
+        parser.parse(OTHER.replace("vllm", "q/" * parser.MAX_NAME_BYTES).encode(), "x")
+    with pytest.raises(PatchbayError, match="larger than 64 MiB"):
+        parser.parse(bytes(parser.MAX_DIFF_BYTES + 1), "x")
+
+
+@pytest.fixture
+def repository(tmp_path):
+    def git(*args):
+        identity = ["-c", "user.name=A", "-c", "user.email=a@example.org"]
+        return subprocess.run(["git", *identity, *args], cwd=tmp_path, check=True, capture_output=True).stdout
+
+    def commit(files):
+        for path in (tmp_path / "vllm").glob("*"):
+            path.unlink()
+        for name, content in files.items():
+            (tmp_path / name).write_bytes(content)
+        git("add", ".")
+        git("commit", "-m", "Change\n\n- a list\n- in the message")
+
+    (tmp_path / "vllm").mkdir()
+    git("init")
+    return git, commit
+
+
+def test_what_git_writes_applies_and_reverses(repository):
+    git, commit = repository
+    kept, moved = numbered(30, "kept").encode(), numbered(30, "moved").encode()
+    first = {"vllm/a.py": BEFORE.encode(), "vllm/kept.py": kept, "vllm/m.py": moved, "vllm/gone.py": b"x\n"}
+    first |= {"vllm/empty.py": b"", "vllm/filled.py": b"", "vllm/same name.py": b"1\n2\n3\n"}
+    second = {"vllm/a.py": AFTER.encode(), "vllm/kept.py": kept, "vllm/copy.py": kept + b"c = 1\n"}
+    second |= {"vllm/né w.py": moved + b"m = 1", "vllm/filled.py": b"f\n", "vllm/renamed to.py": b"1\n2\n3\n"}
+    third = second | {"vllm/a.py": AFTER.replace("added = 1", "added = 2").encode(), "vllm/__init__.py": b""}
+    for files in (first, second, third):
+        commit(files)
+    for command in (["format-patch", "--stdout", "-C", "-C", "-2"], ["log", "-p", "--reverse", "-2"]):
+        assert Tree(first).patched(git(*command)) == third
+        assert Tree(third).patched(git(*command), reverse=True) == first
+    for options in ([], ["--no-prefix"], ["--no-renames"], ["--color"], ["-U0"], ["-W"]):
+        assert Tree(first).patched(git("diff", *options, "HEAD~2")) == third
+
+
+@pytest.mark.parametrize(
+    ("header", "cause"),
+    [
+        ("index 1..2 100644\nBinary files a/vllm/x and b/vllm/x differ\n", "vllm/x is binary"),
+        ("new file mode 100644\nGIT binary patch\nliteral 1\nIcmZPo000310RR91\n", "vllm/x is binary"),
+        ("new file mode 120000\n--- /dev/null\n+++ b/vllm/x\n@@ -0,0 +1 @@\n+/etc\n", "symbolic link"),
+        ("old mode 100644\nnew mode 100755\n", "changes none of its lines"),
+    ],
+)
+def test_a_change_that_is_not_of_lines_is_refused(header, cause):
+    with pytest.raises(PatchbayError, match=cause):
+        Tree({}).bind("diff --git a/vllm/x b/vllm/x\n" + header)

@@ -1,0 +1,180 @@
+import os
+
+import pytest
+
+from patchbay._ops.dialogue import CancelledError, Dialogue
+from patchbay._ops.fetch import http_client
+from patchbay._target.core.errors import PatchbayError
+from tests.support.watching import Watcher
+from tests.support.web import Web
+
+HUB_PATH = "/org/model/resolve/main/model.py"
+HUB_URL = f"https://huggingface.co{HUB_PATH}"
+
+
+@pytest.fixture(autouse=True)
+def no_proxies(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    with Web() as server:
+        monkeypatch.setenv("HF_ENDPOINT", f"{server.url}/")
+        monkeypatch.setenv("HF_TOKEN", "hf_secret\n")
+        yield server
+
+
+def refusal(url, **options):
+    with pytest.raises(PatchbayError) as caught:
+        http_client.fetch(url, Dialogue(), **options)
+    assert caught.value.next_step
+    return str(caught.value)
+
+
+def half_then_silence(web):
+    def answer(request):
+        request.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: 10\r\n\r\n12345")
+        web.closing.wait()
+
+    return web.route("/half", answer)
+
+
+def test_the_body_arrives_with_progress_up_to_its_size(web):
+    watcher, body = Watcher(), os.urandom(300_000)
+    assert http_client.fetch(web.serve("/a.py", body), watcher) == body
+    assert watcher.steps[-1] == ("Downloading a.py", len(body), len(body))
+
+
+def test_a_name_with_spaces_and_accents_is_quoted_once(web):
+    web.serve("/caf%C3%A9%20a%2Bb.py", "x")
+    assert http_client.fetch(f"{web.url}/café a%2Bb.py#top", Dialogue()) == b"x"
+
+
+def test_a_hub_address_goes_to_the_endpoint_with_the_token(hub):
+    hub.serve(f"{HUB_PATH}?download=true", "x")
+    assert http_client.fetch(f"{HUB_URL}?download=true", Dialogue()) == b"x"
+    assert hub.seen[0].headers["authorization"] == "Bearer hf_secret"
+
+
+def test_another_host_never_sees_the_token(hub, web):
+    http_client.fetch(web.serve("/huggingface.co/a.py", "x"), Dialogue())
+    assert "authorization" not in web.seen[0].headers
+    assert hub.seen == []
+
+
+@pytest.mark.parametrize("status", [301, 302, 303, 307, 308])
+def test_a_redirect_is_followed_without_the_token(hub, web, status):
+    hub.serve(HUB_PATH, "", status, {"Location": web.serve("/blob", "x")})
+    assert http_client.fetch(HUB_URL, Dialogue()) == b"x"
+    assert "authorization" not in web.seen[0].headers
+
+
+def test_a_redirect_within_the_hub_keeps_the_token(hub):
+    hub.serve(HUB_PATH, "", 307, {"Location": hub.serve("/renamed", "x")})
+    assert http_client.fetch(HUB_URL, Dialogue()) == b"x"
+    first, second = (request.headers["authorization"] for request in hub.seen)
+    assert first == second
+
+
+def test_a_malformed_token_is_refused_without_being_shown(hub, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_secret\nX-More: 1")
+    assert "hf_secret" not in refusal(HUB_URL)
+    assert hub.seen == []
+
+
+def test_an_endpoint_that_is_no_web_address_is_named():
+    assert "HF_ENDPOINT" in refusal(HUB_URL)
+
+
+def test_a_proxy_is_used_unless_no_proxy_names_the_host(web, monkeypatch):
+    url = web.serve("/a.py", "direct")
+    with Web() as proxy:
+        proxy.serve(url, "proxied")
+        monkeypatch.setenv("http_proxy", proxy.url)
+        assert http_client.fetch(url, Dialogue()) == b"proxied"
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        assert http_client.fetch(url, Dialogue()) == b"direct"
+
+
+def test_an_https_proxy_is_asked_for_a_tunnel_and_not_given_the_token(hub, web, monkeypatch):
+    monkeypatch.setenv("HF_ENDPOINT", hub.url.replace("http:", "https:"))
+    monkeypatch.setenv("https_proxy", web.url)
+    assert "Tunnel connection failed" in refusal(HUB_URL)
+    assert [seen.path for seen in web.seen] == [hub.url.removeprefix("http://")]
+    assert "authorization" not in web.seen[0].headers
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "headers", "cause"),
+    [
+        ("no", 404, {}, "404 Not Found"),
+        ("no", 401, {}, "HF_TOKEN"),
+        ("no", 503, {}, "Try again later"),
+        ("part", 206, {}, "not the whole file"),
+        ("12345", 200, {"Content-Length": 10}, "5 of 10 bytes"),
+        ("5\r\n12345\r\n", 200, {"Content-Length": None, "Transfer-Encoding": "chunked"}, "broke off"),
+        ("", 200, {}, "sent nothing"),
+        ("Please log in", 200, {"Content-Type": "text/html; charset=utf-8"}, "web page"),
+        ("\ufeff\n<!DOCTYPE html><p>", 200, {"Content-Type": "text/plain"}, "web page"),
+        ("x", 200, {"Content-Encoding": "gzip"}, "encoded"),
+        ("x", 200, {"Content-Length": 101}, "limit of 100 bytes"),
+        ("x" * 101, 200, {"Content-Length": None}, "limit of 100 bytes"),
+        ("", 302, {"Location": "/a.py"}, "302"),
+        ("", 302, {"Location": "file:///dev/null"}, "302"),
+        ("", 302, {"Location": "ftp://127.0.0.1:1/a.py"}, "less secure"),
+    ],
+)
+def test_a_bad_answer_is_refused_with_its_cause(web, body, status, headers, cause):
+    assert cause in refusal(web.serve("/a.py", body, status, headers), limit=100)
+
+
+def test_an_answer_that_is_not_http_is_refused(web):
+    assert "malformed" in refusal(web.route("/a", lambda request: request.wfile.write(b"SSH-2.0\r\n")))
+
+
+def test_a_closed_port_is_refused_and_the_query_is_not_shown():
+    with Web() as gone:
+        url = f"{gone.url}/a.py?signature=secret"
+    message = refusal(url)
+    assert "Connection refused" in message
+    assert "secret" not in message
+
+
+@pytest.mark.parametrize("url", ["file:///dev/null", "a.py", "http://", "http://[", "http://127.0.0.1:x/"])
+def test_only_a_web_address_is_fetched(url):
+    assert "not an http or https address" in refusal(url)
+
+
+def test_a_password_in_the_address_is_neither_sent_nor_shown(web):
+    assert "hunter2" not in refusal(web.serve("/a.py", "x").replace("//", "//ada:hunter2@"))
+    assert web.seen == []
+
+
+def test_a_silent_server_times_out(web, monkeypatch):
+    monkeypatch.setenv(http_client.TIMEOUT_VARIABLE, "0.3")
+    assert "silent for 0.3 seconds" in refusal(half_then_silence(web))
+
+
+def test_a_trickle_does_not_hold_the_download_for_ever(web, monkeypatch):
+    def trickle(request):
+        request.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n")
+        while not web.closing.wait(0.01):
+            request.wfile.write(b"x")
+
+    monkeypatch.setattr(http_client, "PATIENCE", 0.01)
+    assert "not done after" in refusal(web.route("/slow", trickle))
+
+
+@pytest.mark.parametrize("value", ["soon", "0", "-1", "inf"])
+def test_a_timeout_that_is_no_duration_is_named(web, monkeypatch, value):
+    monkeypatch.setenv(http_client.TIMEOUT_VARIABLE, value)
+    assert http_client.TIMEOUT_VARIABLE in refusal(web.serve("/a.py", "x"))
+
+
+def test_a_download_can_be_cancelled_while_the_server_is_silent(web):
+    watcher = Watcher(cancel_when=lambda label, done: done == 5)
+    with pytest.raises(CancelledError):
+        http_client.fetch(half_then_silence(web), watcher)
+    assert watcher.steps[-1][1:] == (5, 10)

@@ -1,0 +1,226 @@
+"""Stops the real command at every call that changes the disk."""
+
+import os
+import shutil
+import signal
+import subprocess
+
+import pytest
+
+from patchbay._target.store import history
+from tests.support.command import COMMAND
+from tests.support.faults import traced
+from tests.support.venvs import numbered, unified
+from tests.support.writes import tree, without_store
+
+pytestmark = pytest.mark.real
+
+SCENARIOS = {
+    # What comes first, where it is killed if anywhere, and the command under test.
+    "apply": ([], None, ["apply", "several"]),
+    "revert": (["apply", "several"], None, ["revert", "several"]),
+    "undo": (["apply", "several"], None, ["undo"]),
+    "recover that rolls back": (["apply", "several"], ("rename", "state.json"), ["recover"]),
+    "recover that finishes": (["apply", "several"], ("unlink", ".old"), ["recover"]),
+}
+
+
+class Rig:
+    """One scenario, which can be run again and again from the same start."""
+
+    def __init__(self, venv, catalog, patchbay, folder, scenario):
+        self.venv, self.patchbay, self.log = venv, patchbay, folder / "trace"
+        self.prefix = [*COMMAND, "--env", venv.root, "--patches", catalog.root]
+        self.start = folder / "start"
+        edited = numbered(40).replace("line_5 = 5", "line_5 = 'five'")
+        catalog.diff(
+            "several",
+            unified("vllm/a.py", numbered(40), edited)
+            + unified("vllm/new/c.py", None, "c = 1\n")
+            + unified("vllm/old/b.py", "b = 1\n", None),
+        )
+        venv.ship({"vllm/a.py": numbered(40), "vllm/old/b.py": "b = 1\n"})
+        (venv.site / "vllm/a.py").chmod(0o664)
+        self.outcomes = {"pristine": self.files()}
+        patchbay("apply", "several").ok()
+        self.outcomes["patched"] = self.files()
+        patchbay("undo").ok()
+        shutil.rmtree(venv.site / ".patchbay")
+        first, killed_at, self.arguments = SCENARIOS[scenario]
+        venv.write("vllm/__pycache__/a.cpython-39.pyc", "stale")
+        if killed_at:
+            self.save()
+            _, calls = self.run(arguments=first)
+            call = next(c for c in calls if c.kind == killed_at[0] and c.paths[-1].endswith(killed_at[1]))
+            self.run(f"{call.name}:signal=KILL:when={call.ordinal}", first)
+            assert self.status()[1]
+        elif first:
+            patchbay(*first).ok()
+        self.save()
+        self.before = None if killed_at else self.status()[0]
+        ran, self.calls = self.run()
+        assert ran.returncode == 0, ran.stderr
+        self.after = self.status()[0]
+        assert self.after != self.before
+
+    def save(self):
+        shutil.rmtree(self.start, ignore_errors=True)
+        subprocess.run(["cp", "-a", self.venv.site, self.start], check=True)
+
+    def run(self, inject=None, arguments=None):
+        shutil.rmtree(self.venv.site)
+        subprocess.run(["cp", "-a", self.start, self.venv.site], check=True)
+        return traced([*self.prefix, *(arguments or self.arguments)], self.venv.site, self.log, inject)
+
+    def files(self):
+        found = without_store(tree(self.venv.site))
+        return {path: facts for path, facts in found.items() if "__pycache__" not in path}
+
+    def status(self):
+        ran = self.patchbay("status", "several", "--json")
+        return ran.patches["several"]["state"], ran.json["environments"][0]["interrupted"]
+
+    def check(self, ran):
+        """What must hold however the command ended."""
+        assert "Traceback" not in ran.stderr or ran.returncode == -signal.SIGINT
+        found = self.files()
+        for path in ("vllm/a.py", "vllm/new/c.py", "vllm/old/b.py"):
+            assert found.get(path) in [files.get(path) for files in self.outcomes.values()], "a torn file"
+        state, interrupted = self.status()
+        if interrupted:
+            assert ran.returncode in (3, -signal.SIGKILL), ran.stderr
+            assert self.patchbay("status", "--check").status == 1
+        else:
+            assert found == self.outcomes[state]
+            assert ran.returncode != 3, ran.stderr
+        if ran.returncode in (0, 1):
+            assert state == (self.before if ran.returncode else self.after), ran.stderr
+        self.patchbay("recover").ok()
+        settled, still_interrupted = self.status()
+        assert not still_interrupted
+        assert settled in (self.before, self.after)
+        assert self.files() == self.outcomes[settled]
+        assert not list(self.venv.site.rglob("*.new"))
+        assert not (self.venv.site / ".patchbay/rescued").exists()
+        assert settled == "pristine" or not list(self.venv.site.rglob("*.pyc"))
+        ledger = history.ledger(self.venv.install)
+        assert (ledger.damage, "several" in ledger.remembered) == (None, settled == "patched")
+        if settled == "patched":
+            self.patchbay("undo").ok()
+            assert self.files() == self.outcomes["pristine"]
+        return interrupted
+
+    def sweep(self, faults_at):
+        count = 0
+        for call in self.calls:
+            for fault in faults_at(call):
+                try:
+                    ran, calls = self.run(f"{call.name}:{fault}")
+                    (hit,) = [one for one in calls if one[:2] == call[:2]]
+                    assert "INJECTED" in hit.text or "signal" in fault, "the fault missed its call"
+                    assert "KILL" not in fault or (ran.returncode, calls[-1]) == (-signal.SIGKILL, hit)
+                    self.check(ran)
+                except (AssertionError, ValueError) as error:
+                    raise AssertionError(f"{fault} at {call}") from error
+                count += 1
+        return count
+
+
+@pytest.fixture
+def rig(venv, catalog, patchbay, tmp_path):
+    return lambda scenario: Rig(venv, catalog, patchbay, tmp_path, scenario)
+
+
+@pytest.fixture
+def report(capsys, record_property):
+    def say(what, count):
+        record_property("fault_points", count)
+        with capsys.disabled():
+            print(f"\n{what}: survived {count} fault points")
+
+    return say
+
+
+@pytest.mark.parametrize("fault", ["signal=KILL", "error=ENOSPC", "error=EIO"])
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_a_fault_at_any_call_leaves_all_or_none(rig, report, scenario, fault):
+    count = rig(scenario).sweep(lambda call: [f"{fault}:when={call.ordinal}"])
+    assert count >= 5
+    report(f"{scenario}, {fault}", count)
+
+
+def test_a_disk_that_stays_broken_is_recovered_from_later(rig, report):
+    def from_here_on(call):
+        return [f"error=EIO:when={call.ordinal}+"] if call.kind in ("rename", "unlink", "fsync") else []
+
+    report("undo, lasting EIO", rig("undo").sweep(from_here_on))
+
+
+@pytest.mark.parametrize("name", ["HUP", "INT", "TERM"])
+def test_a_signal_in_mid_write_needs_no_recovery(rig, report, name):
+    apply = rig("apply")
+    points = [call for call in apply.calls if call.kind in ("rename", "link", "unlink")]
+    for call in points:
+        ran, _ = apply.run(f"{call.name}:signal={name}:when={call.ordinal}")
+        assert ran.returncode in (-signal.Signals[f"SIG{name}"], 128 + signal.Signals[f"SIG{name}"]), call
+        assert not apply.check(ran), call
+    report(f"apply, SIG{name}", len(points))
+
+
+@pytest.mark.parametrize("scenario", ["apply", "revert", "undo", "recover that rolls back"])
+def test_each_step_is_durable_before_the_next_relies_on_it(rig, venv, scenario):
+    """Replays the trace, keeping what a power cut could still lose."""
+    store = os.fspath(venv.site / ".patchbay")
+    bytes_at_risk, names_at_risk = set(), set()
+    barriers = []
+
+    def lasts(path):
+        return path not in bytes_at_risk and not any(f"{path}/".startswith(f"{n}/") for n in names_at_risk)
+
+    for call in rig(scenario).calls:
+        path = call.paths[-1]
+        in_package = not path.startswith(store) and path != os.fspath(venv.site)
+        if call.kind == "fsync":
+            bytes_at_risk.discard(path)
+            names_at_risk -= {name for name in names_at_risk if os.path.dirname(name) == path}
+            continue
+        if in_package:
+            assert lasts(f"{store}/journal.json"), call
+        if call.kind == "rename":
+            assert call.paths[0] not in bytes_at_risk, call
+            if in_package:
+                saved = (f"{store}/objects", f"{store}/history")
+                assert not [name for name in bytes_at_risk | names_at_risk if name.startswith(saved)], call
+                barriers.append("swap")
+            elif path.endswith("state.json"):
+                assert (bytes_at_risk, names_at_risk - {call.paths[0]}) == (set(), set()), call
+                barriers.append("commit")
+        if call.kind == "unlink" and path.endswith(".old"):
+            assert lasts(f"{store}/state.json"), call
+        if call.kind == "unlink" and path.endswith("journal.json"):
+            assert names_at_risk <= {f"{store}/state.json.new"}, call
+            barriers.append("close")
+        if call.kind == "rmdir":
+            names_at_risk = {name for name in names_at_risk if not name.startswith(f"{path}/")}
+        if call.kind in ("open", "write", "fchmod", "fchown"):
+            bytes_at_risk.add(path)
+        if call.kind in ("open", "rename", "link", "unlink", "mkdir", "rmdir"):
+            names_at_risk.add(path)
+    expected = ["swap"] * 2 if scenario.startswith("recover") else ["swap"] * 3 + ["commit"]
+    assert barriers == [*expected, "close"]
+
+
+def test_a_write_large_enough_for_threads_syncs_every_file_before_it_swaps_one(venv, catalog, tmp_path):
+    catalog.diff("many", "".join(unified(f"vllm/d{n}/m.py", None, f"n = {n}\n") for n in range(150)))
+    command = [*COMMAND, "--env", venv.root, "--patches", catalog.root, "apply", "many"]
+    ran, calls = traced(command, venv.site, tmp_path / "trace")
+    assert ran.returncode == 0, ran.stderr
+    _, first_swap, *_, commit = (index for index, call in enumerate(calls) if call.kind == "rename")
+
+    def paths(kind, stretch):
+        return {call.paths[-1] for call in stretch if call.kind == kind}
+
+    assert len(paths("open", calls)) > 300
+    assert paths("open", calls) <= paths("fsync", calls[:first_swap])
+    swapped = calls[first_swap:commit]
+    assert set(map(os.path.dirname, paths("rename", swapped))) <= paths("fsync", swapped)

@@ -1,0 +1,104 @@
+"""A box with some words and a few keys to answer by."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+from textual.widget import Widget
+
+from patchbay._app.input.actions import Action
+from patchbay._app.pages.document_page import Reader
+from patchbay._app.pages.page import Dialog
+from patchbay._app.render.document import Document
+from patchbay._app.render.spans import Line, error_lines, paragraphs
+from patchbay._app.widgets.document_pane import Pane
+from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.text import count
+
+if TYPE_CHECKING:
+    from patchbay._app.app import PatchbayApp
+
+MAX_SHOWN_BYTES = 256 * 1024
+
+
+class Choice(NamedTuple):
+    keys: str
+    label: str  # also the answer
+
+
+class Question(Dialog[str]):
+    def __init__(
+        self,
+        title: str,
+        lines: Sequence[Line],
+        choices: Sequence[Choice] = (),
+        way_out: Choice = Choice("escape enter", "close"),  # noqa: B008 - immutable
+        grave: bool = False,
+    ) -> None:
+        super().__init__(title, grave)
+        self._choices = choices
+        self._way_out = way_out
+        offers = [
+            span
+            for keys, label in (*choices, way_out)
+            for span in ((Action(keys, "", self.finish).shown_keys[0], "key"), (f" {label}   ", ""))
+        ]
+        self._pane = Pane([*lines, [], offers])
+
+    def contents(self) -> list[Widget]:
+        return [self._pane]
+
+    def own_actions(self) -> list[Action]:
+        return [
+            *(Action(keys, "", partial(self.finish, label), label) for keys, label in self._choices),
+            Action(f"{self._way_out.keys} ctrl+c", "", self.finish, self._way_out.label),
+            Action("j down", "", partial(self._pane.scroll_lines, 1)),
+            Action("k up", "", partial(self._pane.scroll_lines, -1)),
+            Action("q", "", self.app.leave),
+        ]
+
+
+async def complain(app: PatchbayApp, error: PatchbayError, choices: Sequence[Choice] = ()) -> str | None:
+    app.keyboard.forget_typed_ahead()
+    title = "Incomplete" if error.exit_status == 3 else "Not done"
+    lines, nodes = error_lines(error), app.session.view.nodes
+    if 0 < sum(bool(node.failure) for node in nodes) < len(nodes):
+        lines += [[], [("To go on without a node: press e, and unmark it with space.", "")]]
+    return await app.ask(Question(title, lines, choices, grave=True))
+
+
+async def consent(app: PatchbayApp, question: str, details: list[str], exhibits: dict[str, bytes]) -> bool:
+    """Only a y that was typed after the question was asked consents."""
+    lines = [*paragraphs([question], "strong"), *paragraphs(details)]
+    yes, read = Choice("y", "yes"), Choice("s", "show it")
+    while True:
+        app.keyboard.forget_typed_ahead()
+        choices = [yes, read] if exhibits else [yes]
+        answer = await app.ask(Question("Your consent", lines, choices, Choice("n escape", "no")))
+        if answer != read.label:
+            return answer == yes.label
+        await app.ask(Reader(question, Document(_exhibited(exhibits))))
+
+
+def _exhibited(exhibits: dict[str, bytes]) -> list[Line]:
+    lines: list[Line] = []
+    for name, content in exhibits.items():
+        lines += [
+            [(name, "accent strong")],
+            *paragraphs([content[:MAX_SHOWN_BYTES].decode(errors="replace")]),
+        ]
+        if len(content) > MAX_SHOWN_BYTES:
+            lines.append([(f"▲ {len(content) - MAX_SHOWN_BYTES:,} more bytes are not shown.", "warning")])
+    return lines
+
+
+async def may_drop_staged(app: PatchbayApp, verb: str) -> bool:
+    staged = app.session.staged
+    lines = [
+        [(f"{count(len(staged), 'toggle')} staged, and not yet written:", "strong")],
+        *([(f"  {each} ", ""), ("→ on" if on else "→ off", "staged")] for each, on in staged.items()),
+    ]
+    leave = Choice("y q" if verb == "Quit" else "y", f"{verb.lower()} without writing")
+    return bool(await app.ask(Question(f"{verb}?", lines, [leave], Choice("n escape", "stay"))))

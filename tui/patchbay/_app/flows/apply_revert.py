@@ -1,0 +1,112 @@
+"""Putting patches on and taking them off, and the ways on from a refusal."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from patchbay._app.dialogs.form import FormDialog, FormField, as_path
+from patchbay._app.dialogs.question import Choice, complain
+from patchbay._app.flows.commit import review, write_now
+from patchbay._ops.dialogue import CancelledError, Dialogue
+from patchbay._ops.write.proposal import Payloads, Write, propose
+from patchbay._planning.change.intent import Intent, RefusedError
+from patchbay._planning.state.status import State
+from patchbay._target.core.errors import PatchbayError
+
+if TYPE_CHECKING:
+    from patchbay._app.app import PatchbayApp
+
+FORCING = "Forced: the lines marked - are overwritten. z brings them back."
+DYING = "This change dies with its container. Afterwards, E exports it, to last."
+
+
+def _plan(app: PatchbayApp, intent: Intent, files: Sequence[str], dialogue: Dialogue) -> list[Write]:
+    environments, catalog = app.session.view.environments, app.session.scope.catalog()
+    return propose(environments, catalog, intent, Payloads(dialogue, files))
+
+
+async def review_staged(app: PatchbayApp) -> None:
+    await review_intent(app, app.session.staged_intent)
+
+
+async def review_intent(app: PatchbayApp, intent: Intent, files: Sequence[str] = (), why: str = "") -> None:
+    session = app.session
+    dies = (intent.on or intent.put_back) and any(node.ephemeral for node in session.view.nodes)
+    warnings = list(filter(None, [why, FORCING if intent.force else "", DYING if dies else ""]))
+    command = partial(session.command_for, intent, files=files)
+    try:
+        await review(app, "Review", partial(_plan, app, intent, files), command, warnings)
+    except CancelledError:
+        raise
+    except PatchbayError as error:
+        await _find_a_way(app, intent, files, error)
+
+
+async def _find_a_way(app: PatchbayApp, intent: Intent, files: Sequence[str], error: PatchbayError) -> None:
+    ways: dict[Choice, Intent] = {}
+    if isinstance(error, RefusedError):
+        if blockers := [each for each in error.blockers if each not in (*intent.on, *intent.off)]:
+            ways[Choice("t", f"take {', '.join(blockers)} off too")] = intent._replace(
+                off=(*intent.off, *blockers)
+            )
+        if error.forceable and not intent.force:
+            ways[Choice("f F", "force, after a review")] = intent._replace(force=True)
+    local = Choice("l", "use a local file")
+    downloads = error.exit_status == 1 and not isinstance(error, RefusedError) and _downloads(app, intent)
+    answer = await complain(app, error, [*ways, *([local] if downloads else [])])
+    for choice, way in ways.items():
+        if answer == choice.label:
+            await review_intent(app, way, files)
+    if answer == local.label:
+        await _with_file(app, intent)
+
+
+def _downloads(app: PatchbayApp, intent: Intent) -> bool:
+    subjects = [reading.survey.subjects for reading in app.session.view.readings]
+    edits = (
+        edit
+        for each in subjects
+        for key in intent.on
+        if key in each.by_key
+        for edit in each.by_key[key].edits
+    )
+    return any(edit.download for edit in edits)
+
+
+async def roll_back(app: PatchbayApp, patch_id: str) -> None:
+    """At once, unless it would overwrite drift or take another patch with it."""
+    intent = Intent(off=(patch_id,))
+    try:
+        await write_now(app, "Rolling back", partial(_plan, app, intent, ()), app.session.command_for(intent))
+    except RefusedError as refusal:
+        if not refusal.forceable:
+            raise
+        statuses = app.session.view.known(patch_id)
+        if refusal.blockers and not any(
+            each.state is State.DRIFTED and not each.outdated for each in statuses
+        ):
+            why = f"{patch_id} {refusal.problems[0].headline}. This takes them off together."
+            await review_intent(app, intent._replace(off=(*refusal.blockers, patch_id)), why=why)
+        else:
+            await review_intent(app, intent._replace(force=True), why=f"{patch_id} is drifted.")
+
+
+async def with_local_file(app: PatchbayApp, patch_id: str) -> None:
+    intent = Intent(on=(patch_id,))
+    if _downloads(app, intent):
+        await _with_file(app, intent)
+    else:
+        app.say(f"{patch_id} downloads nothing.", "warning")
+
+
+async def _with_file(app: PatchbayApp, intent: Intent) -> None:
+    async def chosen(values: dict[str, str]) -> str:
+        return as_path(values["File"])
+
+    about = "A copy, on this machine, of the file that the patch would download."
+    if file := await app.ask(
+        FormDialog("Use a local file", about, [FormField("File", hint="e.g. ./sarvam.py")], chosen)
+    ):
+        await review_intent(app, intent, [file])

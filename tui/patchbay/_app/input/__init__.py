@@ -1,0 +1,1 @@
+"""Keys, strictly in order."""

@@ -1,0 +1,122 @@
+"""A page that is one document: a diff at full width, a report, help."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from textual.app import ComposeResult
+from textual.widget import Widget
+
+from patchbay._app.flows import later
+from patchbay._app.input.actions import Action, grouped
+from patchbay._app.pages.page import Page
+from patchbay._app.render.document import Document
+from patchbay._app.render.spans import Line
+from patchbay._app.widgets.document_pane import Pane
+from patchbay._target.core.text import count
+
+Answer = TypeVar("Answer")
+
+CONTEXTS = (0, 1, 3, 6, 12, 25, 50, 100, 1_000_000)
+
+
+def diff_actions(page: Page[Any], pane: Pane, ready: Callable[[], Awaitable[None]]) -> list[Action]:
+    """`ready` waits for a diff that is still being worked out."""
+    app = page.app
+
+    def on_diff(act: Callable[..., object], *args: object) -> Callable[[], Awaitable[None]]:
+        async def run() -> None:
+            await ready()
+            if not pane.document.comparisons:
+                app.say("There is no diff here.", "warning")
+            elif isinstance(outcome := act(*args), Awaitable):
+                await outcome
+
+        return run
+
+    def jump(kind: str, forward: bool) -> None:
+        if targets := pane.document.starts(kind):
+            app.say(f"{kind.capitalize()} {pane.jump(targets, forward) + 1} of {len(targets)}", "faint")
+
+    async def widen(steps: int) -> None:
+        document = pane.document
+        context = CONTEXTS[max(min(CONTEXTS.index(document.context) + steps, len(CONTEXTS) - 1), 0)]
+        pane.show(await app.work("Comparing", lambda _: Document(document.parts, context)), keep_place=True)
+        app.say(
+            "The whole file" if context == CONTEXTS[-1] else f"{count(context, 'line')} of context", "faint"
+        )
+
+    def copy() -> object:
+        return later(app, "flows.clipboard.copy", "The diff", pane.document.as_diff())()
+
+    return grouped(
+        "Diff",
+        Action("]", "Next hunk", on_diff(jump, "hunk", True)),
+        Action("[", "Previous hunk", on_diff(jump, "hunk", False)),
+        Action("}", "Next file", on_diff(jump, "file", True)),
+        Action("{", "Previous file", on_diff(jump, "file", False)),
+        Action("+ =", "More context", on_diff(widen, 1)),
+        Action("-", "Less context", on_diff(widen, -1)),
+        Action("y", "Copy the diff", on_diff(copy)),
+    )
+
+
+class Reader(Page[Answer]):
+    def __init__(self, title: str, document: Document, searching: bool = False) -> None:
+        super().__init__()
+        self.pane = Pane(classes="framed active")
+        self.pane.show(document)
+        self.pane.entitle(title)
+        self._searching = searching
+
+    def body(self) -> ComposeResult:
+        yield Widget(self.pane, id="body")
+
+    async def begin(self) -> None:
+        if self._searching:
+            await self._search()
+
+    def own_actions(self) -> list[Action]:
+        pane = self.pane
+        no_search = None if pane.sought else "Nothing is being searched for. / starts a search."
+        labels = {"]": "hunk", "+ =": "context", "y": "copy"}
+        diffs = diff_actions(self, pane, self._at_once) if pane.document.comparisons else []
+        return [
+            *grouped(
+                "Move",
+                Action("j down", "Scroll down", lambda: pane.scroll_lines(1)),
+                Action("k up", "Scroll up", lambda: pane.scroll_lines(-1)),
+                Action("pagedown ctrl+d J", "Next page", lambda: pane.scroll_lines(pane.page_height - 1)),
+                Action("pageup ctrl+u K", "Previous page", lambda: pane.scroll_lines(1 - pane.page_height)),
+                Action("g home", "To the top", lambda: pane.scroll_to_line(0)),
+                Action("G end", "To the end", lambda: pane.scroll_to_line(sys.maxsize)),
+                Action("/ ctrl+f", "Search", self._search, "search"),
+                Action("n", "Next match", lambda: self._find(True), "next", no_search),
+                Action("N", "Previous match", lambda: self._find(False), "", no_search),
+            ),
+            *(action._replace(label=labels.get(action.keys, "")) for action in diffs),
+        ]
+
+    def going_back(self) -> Action:
+        return super().going_back()._replace(keys="escape left")
+
+    async def _at_once(self) -> None:
+        """Its document is there from the start."""
+
+    async def _search(self) -> None:
+        await self.prompt("Search", "", self._seek)
+
+    def _seek(self, text: str) -> None:
+        self.pane.sought = re.compile(re.escape(text), re.IGNORECASE) if text else None
+        self.pane.refresh()
+        if text:
+            self._find(True, inclusive=True)
+
+    def _find(self, forward: bool, inclusive: bool = False) -> None:
+        said: Line = [("No line matches.", "warning")]
+        if matches := self.pane.matches():
+            said = [(f"Match {self.pane.jump(matches, forward, inclusive) + 1} of {len(matches)}", "faint")]
+        self.say([said])

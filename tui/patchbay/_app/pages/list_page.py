@@ -1,0 +1,137 @@
+"""A page that is a list, and a document for the row under its cursor."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+from textual.app import ComposeResult
+from textual.widget import Widget
+
+from patchbay._app.input.actions import Action, grouped
+from patchbay._app.input.key_queue import Press
+from patchbay._app.jobs import in_thread
+from patchbay._app.pages.document_page import Reader, diff_actions
+from patchbay._app.pages.page import Page
+from patchbay._app.render.document import Document, Part
+from patchbay._app.render.spans import Line, error_lines
+from patchbay._app.widgets.document_pane import Pane
+from patchbay._app.widgets.row_list import Rows
+from patchbay._target.core.errors import PatchbayError
+
+Answer = TypeVar("Answer")
+
+BESIDE_FROM = 130  # columns
+KEPT_DOCUMENTS = 12
+
+
+class Detail(NamedTuple):
+    title: str
+    head: Sequence[Line]  # shown at once
+    key: Hashable = None  # equal while the document stays the same
+    load: Callable[[], Sequence[Part]] | None = None  # the rest, on a worker's thread
+    subtitle: str = ""
+
+
+class Browser(Page[Answer]):
+    def __init__(self) -> None:
+        super().__init__()
+        self.rows = Rows(self.row, self.show_detail, lambda: self.press(Press("enter")))
+        self.rows.add_class("framed", "active")
+        self.pane = Pane(compact=True, classes="framed")
+        self.lists = Widget(self.rows, id="lists")
+        self.split = Widget(self.lists, self.pane, id="body")
+        self.loaded = asyncio.Event()
+        self._shown = Detail("", [])
+        self._documents: dict[Hashable, Document] = {}
+        self._one_load = threading.Lock()
+
+    def row(self, index: int, width: int) -> Line:
+        raise NotImplementedError
+
+    def detail(self) -> Detail:
+        raise NotImplementedError
+
+    def prepared(self, detail: Detail) -> Document | None:
+        """On a worker's thread: the document, if it was begun elsewhere."""
+        return None
+
+    def list_width(self, width: int) -> int | None:
+        """None puts the list above the document."""
+        return width * 2 // 5 if width >= BESIDE_FROM else None
+
+    def body(self) -> ComposeResult:
+        self.fit_layout()
+        yield self.split
+
+    def on_resize(self) -> None:
+        self.fit_layout()
+
+    def fit_layout(self) -> None:
+        width = self.list_width(self.app.size.width)
+        self.split.set_class(width is not None, "beside")
+        self.lists.styles.width = width or "1fr"
+
+    def show_detail(self) -> None:
+        detail, earlier = self.detail(), self._shown
+        self._shown = detail
+        self.pane.entitle(detail.title, detail.subtitle)
+        if detail.load and (detail.key, detail.head) == (earlier.key, earlier.head):
+            return
+        self.workers.cancel_group(self, "detail")
+        same_row = detail.title == earlier.title
+        known = self._documents.get(detail.key) if detail.load else Document(detail.head)
+        if known and known.parts[: len(detail.head)] == list(detail.head):
+            self.pane.show(known, same_row)
+            self.loaded.set()
+            return
+        if not same_row:
+            self.pane.show(Document(detail.head))
+        self.loaded.clear()
+        self.in_background("detail", partial(self._load, detail))
+
+    async def _load(self, detail: Detail) -> None:
+        context = self.pane.document.context
+
+        def build() -> Document:
+            with self._one_load:
+                # Rows that the cursor only passed over are never worked out.
+                if detail.load is None or self._shown.key != detail.key:
+                    return Document(detail.head)
+                return self.prepared(detail) or Document([*detail.head, *detail.load()], context).warmed()
+
+        try:
+            document = self._documents[detail.key] = await in_thread(build)
+        except PatchbayError as error:
+            document = Document([*detail.head, *error_lines(error)])
+        if len(self._documents) > KEPT_DOCUMENTS:
+            del self._documents[next(iter(self._documents))]
+        self.pane.show(document, keep_place=True)
+        self.loaded.set()
+        if not self.app.job:
+            self.offer_keys()
+
+    def browsing(self, open_label: str = "") -> list[Action]:
+        pane = self.pane
+        half = max(pane.page_height // 2, 1)
+        return [
+            *self.rows.movements(),
+            *grouped(
+                "Diff",
+                Action("enter tab right", "Read at full width", self.zoom, open_label, aliases="diff"),
+                Action("ctrl+f", "Search in the diff", lambda: self.zoom(searching=True)),
+                Action("J ctrl+d", "Scroll the diff down", lambda: pane.scroll_lines(half)),
+                Action("K ctrl+u", "Scroll the diff up", lambda: pane.scroll_lines(-half)),
+            ),
+            *diff_actions(self, pane, self._ready),
+        ]
+
+    async def _ready(self) -> None:
+        await self.loaded.wait()
+
+    async def zoom(self, searching: bool = False) -> None:
+        await self._ready()
+        await self.app.ask(Reader(self._shown.title, self.pane.document, searching))

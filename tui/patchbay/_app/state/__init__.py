@@ -1,0 +1,1 @@
+"""What the app knows. Nothing here imports Textual."""

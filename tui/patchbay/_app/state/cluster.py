@@ -1,0 +1,137 @@
+"""All that the main page shows of the chosen environments, read in one go on a worker's thread."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from patchbay._catalog.catalog import Catalog
+from patchbay._ops import history, status
+from patchbay._ops.environments import Environment, Scope
+from patchbay._ops.parallel import attempt_each
+from patchbay._ops.status import Reading, Server
+from patchbay._planning.state.status import PatchStatus, State
+from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.requests import HistoryEntry, Ledger
+from patchbay._target.discovery import install_finder
+
+RECENT_ENTRIES = 15
+
+_OUT_OF_PLAY = (State.UPSTREAM, State.INAPPLICABLE)
+
+
+class Node(NamedTuple):
+    environment: Environment
+    reading: Reading | None = None
+    failure: PatchbayError | None = None  # why there is no reading
+    servers: Sequence[Server] = ()
+    ephemeral: bool = False
+    recent: Sequence[HistoryEntry] = ()
+    forcing: dict[str, str] | None = None  # by drifted patch, once its diff has shown: the keys that work
+
+
+class Cluster:
+    def __init__(self, nodes: Sequence[Node] = (), catalog: Catalog | None = None) -> None:
+        self.nodes = list(nodes)
+        self.catalog = catalog
+        self.readings = [node.reading for node in nodes if node.reading]
+        self.ledgers: dict[str, Ledger] = {each.environment.label: each.ledger for each in self.readings}
+        each = [{s.id: s for s in node.reading.statuses()} if node.reading else {} for node in nodes]
+        self.statuses: dict[str, list[PatchStatus | None]] = {
+            patch_id: [known.get(patch_id) for known in each] for known in each for patch_id in known
+        }
+        # Toggling never moves a row: only what cannot be toggled sinks.
+        self.ids = sorted(self.statuses, key=lambda patch_id: (self.is_out_of_play(patch_id), patch_id))
+        every = [one for known in each for one in known.values()]
+        self.differing = status.disagreements(self.readings) if len(nodes) > 1 else set()
+        self.applied = sorted({one.id for one in every if one.is_on})
+        self.wiped = sorted({one.id for one in every if one.lost})
+        self.wiped_that_fit = sorted({one.id for one in every if one.lost and one.lost.fits})
+        self.interrupted = any(reading.ledger.interrupted for reading in self.readings)
+        self.state_width = 2 + max((len(one.state.value) for one in every), default=0)
+        self.id_width = max(map(len, self.ids), default=0)
+
+    @property
+    def environments(self) -> list[Environment]:
+        return [node.environment for node in self.nodes]
+
+    def differs_from(self, readings: Sequence[Reading]) -> bool:
+        return list(map(_evidence, self.readings)) != list(map(_evidence, readings))
+
+    def known(self, patch_id: str) -> list[PatchStatus]:
+        return [each for each in self.statuses.get(patch_id, ()) if each]
+
+    def is_out_of_play(self, patch_id: str) -> bool:
+        return all(each.state in _OUT_OF_PLAY for each in self.known(patch_id))
+
+    def would_change(self, patch_id: str, on: bool) -> bool:
+        if on:
+            return any(each.state not in (State.PATCHED, *_OUT_OF_PLAY) for each in self.known(patch_id))
+        return any(each.is_on for each in self.known(patch_id))
+
+
+def first_view(scope: Scope, environments: Sequence[Environment]) -> Cluster:
+    """Without the scan of processes, which the first frame need not wait for."""
+    catalog = scope.catalog()
+    nodes = [Node(environment) for environment in environments]
+    return Cluster(_or_failures(nodes, attempt_each(lambda node: _read(node, catalog), nodes)), catalog)
+
+
+def next_view(scope: Scope, earlier: Cluster, reconnect: bool = True) -> Cluster:
+    """`earlier` itself, if not a byte differs. Only with `reconnect` is a lost link tried again."""
+    catalog = scope.catalog()
+    same_catalog = earlier.catalog is not None and _texts(catalog) == _texts(earlier.catalog)
+
+    def look(node: Node) -> Node:
+        if node.failure and not reconnect and node.environment.link.name != "local":
+            return node
+        fresh = _read(node._replace(environment=_upgraded(node.environment)), catalog, same_catalog)
+        changed_at = fresh.reading.changed_at() if fresh.reading else None
+        return fresh._replace(
+            servers=status.servers(fresh.environment, changed_at),
+            ephemeral=fresh.environment.link.is_ephemeral(),
+        )
+
+    nodes = _or_failures(earlier.nodes, attempt_each(look, earlier.nodes))
+    return earlier if list(map(_gist, nodes)) == list(map(_gist, earlier.nodes)) else Cluster(nodes, catalog)
+
+
+def _read(node: Node, catalog: Catalog, same_catalog: bool = False) -> Node:
+    reading = status.read(node.environment, catalog)
+    if same_catalog and node.reading and _evidence(reading) == _evidence(node.reading):
+        return node
+    recent = (
+        history.entries(node.environment, RECENT_ENTRIES)
+        if reading.ledger.next_undo or reading.ledger.next_redo
+        else []
+    )
+    return node._replace(reading=reading, failure=None, recent=recent, forcing={})
+
+
+def _or_failures(nodes: Sequence[Node], results: Sequence[Node | PatchbayError]) -> list[Node]:
+    return [
+        result if isinstance(result, Node) else Node(node.environment, failure=result)
+        for node, result in zip(nodes, results, strict=True)
+    ]
+
+
+def _upgraded(environment: Environment) -> Environment:
+    """vLLM may be reinstalled while the app is open."""
+    link, install = environment
+    now = link.call(install_finder.at_path, install.site_packages)
+    if now.vllm_version == install.vllm_version:
+        return environment
+    return Environment(link, now._replace(python=install.python, python_version=install.python_version))
+
+
+def _texts(catalog: Catalog) -> object:
+    return {each.id: each.definition for each in catalog.patches.values()}, catalog.broken, catalog.shadowed
+
+
+def _evidence(reading: Reading) -> object:
+    return reading.environment, reading.ledger, reading.survey.snapshot
+
+
+def _gist(node: Node) -> object:
+    serving = [(each.process.pid, each.restart_needed) for each in node.servers]
+    return id(node.reading), str(node.failure), serving, node.ephemeral

@@ -1,0 +1,83 @@
+"""What one run of the app remembers."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from shlex import join
+
+from patchbay._app.state.cluster import Cluster
+from patchbay._ops.environments import Environment, Scope
+from patchbay._planning.change.intent import Intent
+from patchbay._target.core.requests import Ledger
+
+
+class Session:
+    def __init__(self, scope: Scope, read_only: bool) -> None:
+        self.named = scope  # on the command line
+        self.scope = scope  # the same, or the demo's
+        self.connected: list[Environment] = []  # from within the app
+        self.read_only = read_only
+        self.demo: str | None = None  # "" on the sample, or the release that was copied
+        self.view = Cluster()
+        self.node = 0  # whose diff, audit and history are shown
+        self.staged: dict[str, bool] = {}  # by patch id: whether it is to be on
+        self.wheels: tuple[str, ...] = ()  # where shipped bytes may be had
+        self.last_command: str | None = None
+        self.audited = False
+        # By label: the history as at opening, at our last write, or as last shown. z and Z keep to it.
+        self.known_ledgers: dict[str, Ledger] = {}
+
+    def see(self, view: Cluster) -> None:
+        self.view = view
+        self.known_ledgers = view.ledgers | self.known_ledgers
+        self.node = self.node if self.node < len(view.nodes) else 0
+        if len(view.readings) == len(view.nodes):
+            self.staged = {each: on for each, on in self.staged.items() if view.would_change(each, on)}
+
+    @property
+    def environment(self) -> Environment:
+        return self.view.nodes[self.node].environment
+
+    @property
+    def staged_intent(self) -> Intent:
+        on, off = (tuple(each for each, on in self.staged.items() if on is side) for side in (True, False))
+        return Intent(on=on, off=off)
+
+    @property
+    def why_not_read(self) -> str | None:
+        return None if self.view.nodes else "No environment is open. Choose one with e."
+
+    @property
+    def why_not_write(self) -> str | None:
+        if self.read_only:
+            return "Opened with --read-only, so nothing can be written."
+        for environment in self.view.environments:
+            if environment.link.read_only:
+                return f"{environment.link.name} can only be read. E exports patches for a new image."
+        return self.why_not_read
+
+    def command(
+        self, *words: str, environments: Sequence[Environment] = (), trailing: Sequence[str] = ()
+    ) -> str:
+        """The command line that does this to the open environments."""
+        chosen = environments or self.view.environments
+        catalogs = [word for folder in self.scope.patches for word in ("--patches", os.path.abspath(folder))]
+        by_root: dict[str, list[str]] = {}
+        for each in chosen:
+            named = each.link.name != "local" or len(chosen) > 1
+            by_root.setdefault(each.root, []).extend(["--on", each.link.name] if named else [])
+        options = [[*targets, "--env", root] for root, targets in by_root.items()]
+        last = ["--", *trailing] if trailing else []
+        return " && ".join(join(["patchbay", *words, *each, *catalogs, *last]) for each in options or [[]])
+
+    def command_for(self, intent: Intent, verify: bool = False, files: Sequence[str] = ()) -> str:
+        force = ["--force"] if intent.force else []
+        revert = ["--all"] if intent.others_off else list(intent.off)
+        apply = [*intent.on, *(["--wiped"] if intent.put_back else [])]
+        flags = [*(["--verify"] if verify else []), *(word for file in files for word in ("--file", file))]
+        commands = [
+            self.command("revert", *revert, *force) if revert else "",
+            self.command("apply", *apply, *force, *flags) if apply else "",
+        ]
+        return " && ".join(filter(None, commands))

@@ -1,0 +1,68 @@
+"""Reads one entry of a catalog: a bare diff, or a folder with a `patch.toml`."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import sys
+from typing import Any
+
+from patchbay._catalog.attachments import FolderAttachments, read_limited
+from patchbay._catalog.limits import MAX_MANIFEST_BYTES, MAX_PATCH_BYTES
+from patchbay._catalog.patch import Definition, Patch, build, rebuild
+from patchbay._target.core.errors import PatchbayError
+
+MANIFEST = "patch.toml"
+DIFF_SUFFIXES = (".patch", ".diff")
+
+
+def read_folder(patch_id: str, folder: str) -> Patch:
+    path = os.path.join(folder, MANIFEST)
+    return build(patch_id, read_toml(path), FolderAttachments(folder), path, folder)
+
+
+def read_diff(patch_id: str, path: str) -> Patch:
+    name, text = os.path.basename(path), _read(path, MAX_PATCH_BYTES)
+    manifest = {"title": subject_of(text), "edit": [{"kind": "diff", "from": name}]}
+    return rebuild(Definition(patch_id, manifest, {name: text}), path)
+
+
+def read_toml(path: str) -> dict[str, Any]:
+    """Also takes what Windows editors save: a BOM, or UTF-16."""
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+
+    data = _read(path, MAX_MANIFEST_BYTES)
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return tomllib.loads(data.decode("utf-16" if wide else "utf-8-sig"))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise PatchbayError(f"{path}:{line}: this is not UTF-8.", next_step="Save it as UTF-8.") from None
+    except ValueError as error:
+        raise PatchbayError(f"{path} is not valid TOML: {error}.") from None
+    except RecursionError:
+        raise PatchbayError(f"{path} is nested too deeply to read.") from None
+
+
+def _read(path: str, limit: int) -> bytes:
+    try:
+        return read_limited(path, limit)
+    except OSError as error:
+        raise PatchbayError(f"Cannot read {path}: {error.strerror or error}.") from None
+
+
+def subject_of(diff: bytes) -> str:
+    """A mail's subject, or else the first line of prose before the diff."""
+    prose = []
+    for line in diff[:4096].decode("utf-8-sig", "replace").splitlines():
+        if line.startswith("Subject:"):
+            subject = line.removeprefix("Subject:").strip()
+            return subject.partition("]")[2] if subject.startswith("[PATCH") else subject
+        if line.startswith(("diff ", "--- ", "Index: ", "@@")) or "\0" in line:
+            break
+        if line.strip("#=- \t") and not line.startswith(("From", "Date:", "commit ", "Author:")):
+            prose.append(line.strip("# \t"))
+    return prose[0] if prose else ""

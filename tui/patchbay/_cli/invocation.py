@@ -1,0 +1,106 @@
+"""One run of a command: its arguments, its environments, and the JSON envelope that it fills."""
+
+from __future__ import annotations
+
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from patchbay._cli.terminal import Terminal, emit
+from patchbay._ops.environments import Environment, Scope
+from patchbay._ops.parallel import attempt_each
+from patchbay._ops.status import Server
+from patchbay._reports.wording import describe_install
+from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.requests import Ledger
+from patchbay._target.store import history
+from patchbay._target.system import signals
+
+Result = TypeVar("Result")
+
+SCHEMA = 1
+
+
+class Invocation:
+    def __init__(self, args: Namespace, trailing: list[str] | None) -> None:
+        self.args = args
+        self.trailing = trailing  # what follows --, or None without one
+        self.scope = Scope(args.env, args.on, args.patches)
+        self.terminal = Terminal(quiet=args.json, yes=args.yes, scope=self.scope)
+        self.envelope: dict[str, Any] = {"schema": SCHEMA, "environments": []}
+        self.writes = False
+        self.failure_status = 0  # of targets that could not be read while others could
+
+    def read_all(self, work: Callable[[Environment], Result]) -> list[tuple[Environment, Result]]:
+        """For reading commands: covers every environment, and reports those that fail without stopping."""
+        found = self.scope.for_reading()
+        for target, error in found.failures.items():
+            self.report_failure(target, error)
+        results = []
+        for environment, result in zip(
+            found.environments, attempt_each(work, found.environments, self.scope.close), strict=True
+        ):
+            if not isinstance(result, PatchbayError):
+                results.append((environment, result))
+            elif len(found.environments) == 1:
+                raise result
+            else:
+                self.report_failure(environment.label, result)
+        return results
+
+    def for_writing(self) -> list[Environment]:
+        if self.args.read_only and not getattr(self.args, "dry_run", False):
+            raise PatchbayError(
+                "--read-only is set, so nothing was written.", next_step="Leave it out to write."
+            )
+        signals.guard()
+        self.writes = True
+        return self.scope.for_writing()
+
+    def report_failure(self, place: str, error: PatchbayError) -> None:
+        self.terminal.warn(str(error) if place in error.title else f"{place}: {error}")
+        self.envelope.setdefault("failures", []).append({"target": place, **error_json(error)})
+        self.failure_status = max(self.failure_status, error.exit_status)
+
+    def heading(self, environment: Environment, *facts: str, node: int | None = None) -> None:
+        rest = self.terminal.joined("", *describe_install(environment), *facts)
+        self.terminal.say((f"[{node}] {environment.label}" if node else environment.label, "bold"), rest)
+
+    def report(self, environment: Environment, ledger: Ledger | None = None, **keys: Any) -> None:
+        """Adds an environment to the envelope, with the command's own keys."""
+        if not self.args.json:
+            return
+        link, install = environment
+        self.envelope["environments"].append(
+            {
+                "target": link.name,
+                "site_packages": install.site_packages,
+                "python": install.python,
+                "python_version": install.python_version,
+                "vllm_version": install.vllm_version,
+                "editable": install.editable,
+                "writable": install.writable and not link.read_only,
+                "interrupted": (ledger or link.call(history.ledger, install)).interrupted,
+                **keys,
+            }
+        )
+
+    def end(self) -> None:
+        self.terminal.clear_progress()
+        if self.args.json:
+            print_json(self.envelope)
+        emit(sys.stdout, "", flush=True)
+
+
+def print_json(document: dict[str, Any]) -> None:
+    emit(sys.stdout, json.dumps(document, indent=2) + "\n")
+
+
+def error_json(error: PatchbayError) -> dict[str, Any]:
+    return {"title": error.title, "details": error.details, "next_step": error.next_step}
+
+
+def servers_json(servers: list[Server]) -> list[dict[str, Any]]:
+    return [{**server.process._asdict(), "restart_needed": server.restart_needed} for server in servers]

@@ -1,0 +1,73 @@
+"""From arguments to an exit status."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from patchbay._cli.arguments import Parsed, parse
+from patchbay._cli.invocation import SCHEMA, Invocation, error_json, print_json
+from patchbay._cli.terminal import Terminal, emit, lost_output
+from patchbay._target.core.errors import PatchbayError, UsageError
+
+INTERRUPTED_STATUS = 130
+
+
+def run(argv: list[str] | None) -> int:
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed by the shell
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115 - for the life of the process
+    status = _run(sys.argv[1:] if argv is None else argv)
+    emit(sys.stdout, "", flush=True)
+    return status
+
+
+def _run(argv: list[str]) -> int:
+    if argv[:1] == ["__complete"]:
+        from patchbay._cli.completion import candidates
+
+        print("\n".join(candidates(argv[1:])))
+        return 0
+    try:
+        parsed = parse(argv)
+    except SystemExit:  # --help and --version
+        return 0
+    except UsageError as error:
+        Terminal().warn(str(error))
+        if "--json" in argv:
+            print_json({"schema": SCHEMA, "environments": [], "error": error_json(error)})
+        return error.exit_status
+    return _call(parsed)
+
+
+def _call(parsed: Parsed) -> int:
+    call = Invocation(parsed.args, parsed.trailing)
+    try:
+        if parsed.command is None:
+            from patchbay._cli.default_command import open_app
+
+            status = open_app(call)
+        else:
+            status = max(parsed.command.run(call), call.failure_status)
+    except (PatchbayError, OSError) as raised:
+        error = raised if isinstance(raised, PatchbayError) else _from_system(raised)
+        call.terminal.warn((error.title, "bold"), str(error)[len(error.title) :])
+        call.envelope["error"] = error_json(error)
+        status = error.exit_status
+    except KeyboardInterrupt:
+        call.terminal.warn("Interrupted. A write is all there or not at all; see which with: patchbay log")
+        status = INTERRUPTED_STATUS
+    finally:
+        call.scope.close()
+    call.end()
+    if lost_output:
+        call.terminal.warn(f"The output could not be written: {lost_output.pop().strerror}.")
+        return status if call.writes else max(status, 1)  # 1 would say that nothing changed.
+    return status
+
+
+def _from_system(error: OSError) -> PatchbayError:
+    subject = f"{error.filename}: " if error.filename else ""
+    return PatchbayError(
+        f"{subject}{error.strerror or error}.", next_step="Mend that, and repeat the command."
+    )

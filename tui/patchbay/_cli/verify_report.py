@@ -1,0 +1,64 @@
+"""What `verify` and `apply --verify` share: their timeout, and how they show results."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser
+from collections.abc import Sequence
+from typing import Any
+
+from patchbay._cli.invocation import Invocation
+from patchbay._cli.options import seconds
+from patchbay._cli.terminal import Terminal
+from patchbay._cli.write_command import run_write
+from patchbay._ops.status import read
+from patchbay._ops.verify.result import DEFAULT_SECONDS, Proof, VerifyOutcome
+from patchbay._planning.change.intent import Intent
+
+_STYLES = {VerifyOutcome.PASSED: "green", VerifyOutcome.FAILED: "red", VerifyOutcome.NOT_VERIFIABLE: "yellow"}
+
+
+def add_timeout(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--timeout",
+        type=seconds,
+        default=DEFAULT_SECONDS,
+        metavar="SECONDS",
+        help=f"for one patch's imports and probe (default {DEFAULT_SECONDS:g})",
+    )
+
+
+def fulfil_and_verify(call: Invocation, intent: Intent) -> int:
+    """A patch that was applied already is proved too, though there is then nothing to roll back."""
+    from patchbay._ops.verify.verify import VerifyingGate, verify
+
+    gate = VerifyingGate(call.terminal, call.args.timeout)
+    status = run_write(call, intent, gate)
+    for number, environment in enumerate(call.scope.for_writing()):
+        proofs = gate.proofs.get(environment, [])
+        if others := set(intent.on) - {proof.id for proof in proofs}:
+            reading = read(environment, call.scope.catalog())
+            applied = [each.id for each in reading.statuses(others) if each.is_on]
+            late = verify(reading, applied, call.terminal, call.args.timeout) if applied else []
+            print_proofs(call.terminal, late)
+            proofs = [*proofs, *late]
+        if call.args.json:
+            call.envelope["environments"][number]["verification"] = proofs_json(proofs)
+        for proof in proofs:
+            if proof.outcome is VerifyOutcome.FAILED:
+                status = 1
+                call.terminal.warn(
+                    f"{proof.id} was applied before. Take it off with: patchbay revert {proof.id}"
+                )
+    return status
+
+
+def print_proofs(terminal: Terminal, proofs: Sequence[Proof]) -> None:
+    for proof in proofs:
+        terminal.say((f"{proof.outcome.value:<16}", _STYLES[proof.outcome]), (proof.id, "bold"))
+        terminal.paragraph(proof.summary)
+        for line in proof.detail.splitlines():
+            terminal.say("    ", (line, "dim"))
+
+
+def proofs_json(proofs: Sequence[Proof]) -> list[dict[str, Any]]:
+    return [{**proof._asdict(), "outcome": proof.outcome.value} for proof in proofs]

@@ -1,0 +1,97 @@
+"""What every writing command shares: --dry-run, the commit, and the report."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from patchbay._cli.invocation import Invocation, servers_json
+from patchbay._ops.environments import Environment
+from patchbay._ops.write.commit import Done, Gate, dry_run_writes
+from patchbay._ops.write.proposal import Payloads, Write, propose
+from patchbay._ops.write.retry import carry_out
+from patchbay._planning.change.intent import Intent
+from patchbay._reports.wording import EPHEMERAL, restart_advice
+from patchbay._target.core.text import count
+
+Planner = Callable[[list[Environment]], list[Write]]
+
+
+def run_write(call: Invocation, intent: Intent, gate: Gate | None = None, action: str = "") -> int:
+    catalog = call.scope.catalog()
+    local_files = getattr(call.args, "file", [])
+    payloads = None if call.args.dry_run and not local_files else Payloads(call.terminal, local_files)
+    return write(call, lambda environments: propose(environments, catalog, intent, payloads, action), gate)
+
+
+def write(call: Invocation, plan: Planner, gate: Gate | None = None) -> int:
+    environments = call.for_writing()
+    if call.args.dry_run:
+        writes = dry_run_writes(plan(environments))
+        for each in writes:
+            _report_rehearsal(call, each)
+    else:
+        results = carry_out(environments, lambda: plan(environments), call.terminal, gate)
+        writes = [done.write for done in results]
+        for done in results:
+            report_done(call, done)
+    for environment in environments:
+        if all(each.environment != environment for each in writes):
+            call.heading(environment)
+            call.terminal.say("Nothing to change: it took no part in that write.")
+    return 0
+
+
+def report_done(call: Invocation, done: Done) -> None:
+    environment, request = done.write.environment, done.write.request
+    call.report(
+        environment,
+        transaction=_transaction_json(done.write, done.notes, done.entry.number if done.entry else None),
+        processes=servers_json(done.servers),
+    )
+    terminal = call.terminal
+    call.heading(environment)
+    for note in done.notes:
+        terminal.paragraph(note)
+    if done.entry is None:
+        terminal.say("Nothing to change.")
+        return
+    for path, before, after in request.changes:
+        terminal.say(
+            "  ", "added    " if before is None else "removed  " if after is None else "modified ", path
+        )
+    back = "redo" if request.action == "undo" else "undo"
+    terminal.say(("Done: ", "green"), f"{request.summary}. To take it back: patchbay {back}")
+    if advice := restart_advice(environment, done.servers):
+        terminal.paragraph(advice, 0, "yellow")
+    if done.write.plan and done.write.plan.applied and environment.link.is_ephemeral():
+        terminal.paragraph(EPHEMERAL, 0, "yellow")
+
+
+def _report_rehearsal(call: Invocation, each: Write) -> None:
+    from patchbay._cli.diff_report import comparisons_json, print_comparisons
+    from patchbay._planning.comparison import of_changes
+
+    comparisons = of_changes(each.request.changes)
+    transaction = {**_transaction_json(each, each.notes, None), "dry_run": True}
+    call.report(each.environment, transaction=transaction, diffs=comparisons_json(comparisons))
+    call.heading(each.environment)
+    print_comparisons(call.terminal, comparisons)
+    for note in each.notes:
+        call.terminal.paragraph(note)
+    files = count(len(comparisons), "file")
+    would = f"Would {each.request.summary}: {files}. The checks pass; nothing was written."
+    call.terminal.say("Nothing to change." if each.is_empty else would)
+
+
+def _transaction_json(each: Write, notes: tuple[str, ...], number: int | None) -> dict[str, Any]:
+    return {
+        "number": number,
+        "action": each.request.action,
+        "changed": not each.is_empty,
+        "dry_run": False,
+        "summary": each.request.summary,
+        "patches": list(each.request.patches),
+        "files": [change.path for change in each.request.changes],
+        "notes": list(notes),
+    }

@@ -1,0 +1,179 @@
+"""Reads one hunk, whether or not its header tells the truth."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from patchbay._target.core.hunks import Hunk
+
+_HEADER = re.compile(rb"@@+ *-(\d{1,9})(?:,(\d{1,9}))? +\+(\d{1,9})(?:,(\d{1,9}))? *@@")
+_CONTEXT_RANGE = rb"(?:\*\*\*|---) (\d{1,9})(?:,\d{1,9})? (?:\*\*\*\*|----)"
+_MARKS = frozenset((b" ", b"-", b"+", b"\\", b"\t", b""))
+_BLANK = (b"", b"\r")
+_SEPARATORS = (b"-- ", b"--", b"---")  # before git's version, or a commit's summary
+MAX_CHOPPED = 3  # blank context lines that an editor may have trimmed from a hunk's end
+
+
+class MalformedError(Exception):
+    def __init__(self, index: int, cause: str) -> None:
+        super().__init__(f"line {index + 1}: {cause}")
+
+
+class Body(NamedTuple):
+    hunk: Hunk
+    end: int  # index of the first line after it
+    miscounted: bool
+
+
+def starts_file(lines: list[bytes], index: int) -> bool:
+    return (
+        lines[index].startswith(b"--- ")
+        and index + 2 < len(lines)
+        and lines[index + 1].startswith(b"+++ ")
+        and lines[index + 2].startswith(b"@@")
+    )
+
+
+def read_unified(lines: list[bytes], at: int, reverse: bool) -> Body:
+    """`lines[at]` is the `@@` line."""
+    if lines[at].startswith(b"@@@"):
+        raise MalformedError(at, "this is a merge's combined diff; save one against a single parent")
+    header = _HEADER.match(lines[at])
+    counts = (int(header[2] or 1), int(header[4] or 1)) if header else None
+    end, counted_end, old, new = at + 1, None, 0, 0
+    while end < len(lines):
+        line = lines[end]
+        mark = line[:1]
+        if counted_end is None and (old, new) == counts and mark != b"\\":
+            counted_end = end
+        if (mark not in _MARKS and line != b"\r") or (mark == b"-" and starts_file(lines, end)):
+            break
+        if mark != b"\\":
+            old += mark != b"+"
+            new += mark != b"-"
+        end += 1
+    if counted_end is None and (old, new) == counts:
+        counted_end = end
+    trusted = counted_end is not None and not _goes_on(lines, counted_end, end)
+    body = lines[at + 1 : counted_end] if trusted else _trimmed(lines[at + 1 : end])
+    hunk, lead, trail = _forms(body, at)
+    if header and counts:
+        start, count = (int(header[3]), counts[1]) if reverse else (int(header[1]), counts[0])
+        chopped = 0 if trusted else _chopped(lines, at, end, body, counts, lead > 0 and trail == 0)
+        hunk = hunk._replace(line=max(1, start + (count == 0)))
+        if chopped is not None:
+            hunk = _anchored(hunk, lead, trail + chopped)
+    if reverse:
+        hunk = hunk._replace(old=hunk.new, new=hunk.old)
+    return Body(hunk, at + 1 + len(body), header is not None and not trusted)
+
+
+def read_context(lines: list[bytes], at: int, reverse: bool) -> Body:
+    """A hunk of `diff -c`, where `lines[at]` is its row of stars."""
+    starts, sides, end = [], [], at + 1
+    for marks in ((b"  ", b"- ", b"! "), (b"  ", b"+ ", b"! ")):
+        header = re.match(_CONTEXT_RANGE, lines[end]) if end < len(lines) else None
+        if not header:
+            raise MalformedError(min(end, len(lines) - 1), "a context hunk lacks its range of lines")
+        first = end = end + 1
+        while end < len(lines) and lines[end].ljust(2).startswith((*marks, b"\\ ")):
+            end += 1
+        starts.append(int(header[1]))
+        sides.append([line.ljust(2) for line in _trimmed(lines[first:end])])
+    if not any(sides):
+        raise MalformedError(at, "this hunk is empty")
+    shown = sides[0] or sides[1]
+    forms, leads, trails = [], [], []
+    for side in sides:
+        # A side with no changes of its own is left out; it is the other's context.
+        kept = side or [
+            line for line in shown if line[:1] == b" " or (line[:1] == b"\\" and _ends_plain(shown))
+        ]
+        forms.append(_joined([line[:1] + line[2:] for line in kept]))
+        changed = [index for index, line in enumerate(side) if line[:1] in b"+-!"]
+        if changed:
+            leads.append(changed[0])
+            trails.append(sum(line[:1] == b" " for line in side[changed[-1] :]))
+    old, new = forms[::-1] if reverse else forms
+    hunk = Hunk(old, new, max(1, starts[reverse] + (not old)))
+    return Body(_anchored(hunk, min(leads, default=0), min(trails, default=0)), end, False)
+
+
+def _ends_plain(side: list[bytes]) -> bool:
+    return len(side) > 1 and side[-2][:1] == b" "
+
+
+def _joined(marked: list[bytes]) -> bytes:
+    text = b"".join(line[1:] + b"\n" for line in marked if line[:1] != b"\\")
+    return text[:-1] if marked and marked[-1][:1] == b"\\" else text
+
+
+def _anchored(hunk: Hunk, lead: int, trail: int) -> Hunk:
+    """Context is short only where the file ends."""
+    return hunk._replace(at_start=lead < trail and hunk.line == 1, at_end=trail < lead)
+
+
+def _goes_on(lines: list[bytes], counted_end: int, end: int) -> bool:
+    """Whether changes follow the lines that the header counts. Dropping them would apply half a hunk."""
+    if counted_end == end or lines[counted_end] in _SEPARATORS:
+        return False
+    marks = {line[:1] for line in _trimmed(lines[counted_end:end])}
+    if lines[counted_end] in _BLANK:  # after a gap, dashes alone are a list in prose
+        return b"+" in marks or (b"-" in marks and b" " in marks)
+    return b"+" in marks or b"-" in marks
+
+
+def _trimmed(body: list[bytes]) -> list[bytes]:
+    end = len(body)
+    while end and (body[end - 1] in _BLANK or body[end - 1] in _SEPARATORS):
+        end -= 1
+    return body[:end]
+
+
+def _chopped(
+    lines: list[bytes], at: int, end: int, body: list[bytes], counts: tuple[int, int], ends_in_a_change: bool
+) -> int | None:
+    """How many context lines the hunk has lost from its end; None if its counts are simply wrong."""
+    old_short = counts[0] - sum(line[:1] not in (b"+", b"\\") for line in body)
+    new_short = counts[1] - sum(line[:1] not in (b"-", b"\\") for line in body)
+    if 0 < old_short == new_short <= MAX_CHOPPED:
+        return old_short
+    if end == len(lines) and ends_in_a_change and old_short > 0 and new_short > 0:
+        raise MalformedError(at, "the diff ends in the middle of this hunk, so it was probably cut short")
+    if end + 1 < len(lines) and old_short > 0 and new_short > 0 and _is_stray(lines, end):
+        raise MalformedError(end, "this line is inside a hunk but starts with none of ' ', '+' and '-'")
+    return None
+
+
+def _is_stray(lines: list[bytes], index: int) -> bool:
+    """A line that was wrapped, or lost its mark, with more of the hunk after it."""
+    if lines[index].startswith((b"@@", b"diff ", b"--- ", b"From ", b"Index: ")):
+        return False
+    return lines[index + 1][:1] in (b" ", b"+", b"-") and not starts_file(lines, index + 1)
+
+
+def _forms(body: list[bytes], at: int) -> tuple[Hunk, int, int]:
+    """Both forms, and how many lines of context come first and last."""
+    old: list[bytes] = []
+    new: list[bytes] = []
+    lead, trail, last = None, 0, b""
+    old_end = new_end = b"\n"
+    for line in body:
+        mark = line[:1]
+        if mark == b"\\":
+            old_end, new_end = old_end if last == b"+" else b"", new_end if last == b"-" else b""
+            continue
+        if mark == b"+" or mark == b"-":
+            lead, trail = len(old) if lead is None else lead, 0
+            (new if mark == b"+" else old).append(line[1:])
+        else:
+            text = line[1:] if mark == b" " else line
+            old.append(text)
+            new.append(text)
+            trail += 1
+        last = mark
+    if not old and not new:
+        raise MalformedError(at, "this hunk is empty")
+    hunk = Hunk(b"\n".join(old) + old_end if old else b"", b"\n".join(new) + new_end if new else b"")
+    return hunk, trail if lead is None else lead, trail

@@ -1,0 +1,142 @@
+"""For a hunk that fits nowhere: the nearest place, how it differs, and whether it can be put right."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import NamedTuple
+
+from patchbay._diffs.differ import edited_regions, printable_line
+from patchbay._target.core.hunks import Hunk, Match, context_of, fits_of, lines_of
+
+MAX_REPEATS = 50  # a line that is in the file more often than this says nothing about where a hunk belongs
+MAX_STRAY_LINES = 40  # how much longer than the hunk its place may have grown, for --force to overwrite it
+MAX_QUOTE = 60
+
+
+class Misfit(NamedTuple):
+    line: int | None
+    cause: str
+    expected: bytes
+    found: bytes
+    partly_made: bool
+
+
+def explain(match: Match, index: int) -> Misfit:
+    hunk, fits = match.hunks[index], match.fits[index]
+    if fits:
+        places = ", ".join(str(match.line_at(fit.start)) for fit in fits[:5]) + ", ..." * (len(fits) > 5)
+        cause = f"it fits equally well at lines {places}, so it needs more context"
+        return Misfit(match.line_at(fits[0].start), cause, hunk.old, b"", False)
+    if loose := fits_of(match.text, hunk._replace(at_start=False, at_end=False)):
+        start, end, made = loose[0]
+        edge = "start" if hunk.at_start else "end"
+        cause = f"its short context ties it to the {edge} of the file, and its lines are not there"
+        if not hunk.at_start and not hunk.at_end:
+            cause = "it changes lines that another hunk of this diff changes"
+        extra = b"".join(lines_of(match.text[end:])[:3]) if hunk.at_end else b""
+        found = match.text[start:end]
+        return Misfit(match.line_at(start), cause, found, found + extra, made)
+    lines = lines_of(match.text)
+    place = _nearest(lines, hunk)
+    if place is None:
+        return Misfit(None, "none of its lines is in the file", hunk.old, b"", False)
+    found = b"".join(lines[place[0] : place[1]])
+    partly_made = _is_partly_made(hunk, found)
+    expected = hunk.new if partly_made else hunk.old
+    return Misfit(place[0] + 1, _difference(expected, found, place[0] + 1), expected, found, partly_made)
+
+
+def cleared(match: Match) -> bytes | None:
+    """The file with intact hunks unmade, and the old text put back between the context of the others."""
+    splices = []
+    taken = [
+        _changed_part(hunk, *fits[0][:2])
+        for hunk, fits in zip(match.hunks, match.fits, strict=True)
+        if len(fits) == 1
+    ]
+    for hunk, fits in zip(match.hunks, match.fits, strict=True):
+        if len(fits) == 1:
+            continue
+        splice = None if fits else _between_context(match.text, hunk)
+        if splice is None or any(start < splice[1] and splice[0] < end for start, end in taken):
+            return None
+        splices.append(splice)
+        taken.append(splice[:2])
+    return match.turned(False, splices)
+
+
+def _changed_part(hunk: Hunk, start: int, end: int) -> tuple[int, int]:
+    lead, trail = context_of(hunk)
+    return start + lead, end - trail
+
+
+def _between_context(text: bytes, hunk: Hunk) -> tuple[int, int, bytes] | None:
+    lead, trail = context_of(hunk)
+    opening, closing = hunk.old[:lead], hunk.old[len(hunk.old) - trail :]
+    if (not opening and not hunk.at_start) or (not closing and not hunk.at_end):
+        return None
+    starts = [fit.end for fit in fits_of(text, Hunk(opening, b"", None, hunk.at_start))] if opening else [0]
+    ends = [fit.start for fit in fits_of(text, Hunk(closing, b"", None, False, hunk.at_end))]
+    ends = ends if closing else [len(text)]
+    if len(starts) > MAX_REPEATS or len(ends) > MAX_REPEATS:
+        return None
+    longest = max(hunk.old.count(b"\n"), hunk.new.count(b"\n")) + MAX_STRAY_LINES
+    spans = [(a, b) for a in starts for b in ends if a <= b and text.count(b"\n", a, b) <= longest]
+    return (*spans[0], hunk.old[lead : len(hunk.old) - trail]) if len(spans) == 1 else None
+
+
+def _nearest(lines: list[bytes], hunk: Hunk) -> tuple[int, int] | None:
+    """Each line of either form votes for where the hunk starts; a rarer line has the louder voice."""
+    where: dict[bytes, list[int]] = {}
+    for number, line in enumerate(lines):
+        where.setdefault(line.strip(), []).append(number)
+    best: tuple[float, int, int, list[bytes]] | None = None
+    for form in (lines_of(hunk.old), lines_of(hunk.new)):
+        votes: dict[int, float] = {}
+        for offset, line in enumerate(form):
+            numbers = where.get(line.strip(), [])
+            for number in numbers if line.strip() and len(numbers) <= MAX_REPEATS else []:
+                votes[number - offset] = votes.get(number - offset, 0) + 1 / len(numbers)
+        for start, weight in votes.items():
+            candidate = (weight, -abs(start + 1 - (hunk.line or 1)), start, form)
+            best = max(best or candidate, candidate)
+    return _stretched(lines, best[2], best[3]) if best else None
+
+
+def _stretched(lines: list[bytes], start: int, form: list[bytes]) -> tuple[int, int]:
+    """From the form's first line to its last, if they are close by: lines may have come or gone between."""
+
+    def closest(line: bytes, guess: int, low: int) -> int:
+        nearby = range(max(low, guess - MAX_STRAY_LINES), min(len(lines), guess + MAX_STRAY_LINES))
+        same = [number for number in nearby if line.strip() and lines[number] == line]
+        return min(same, key=lambda number: abs(number - guess), default=max(low, guess))
+
+    first = min(closest(form[0], start, 0), max(0, start + len(form) - 1))
+    return first, closest(form[-1], start + len(form) - 1, first) + 1
+
+
+def _is_partly_made(hunk: Hunk, found: bytes) -> bool:
+    old, new, there = (Counter(text.split()) for text in (hunk.old, hunk.new, found))
+    added, removed = new - old, old - new
+    if added:
+        return 2 * (added & (there - old)).total() >= added.total()
+    return 2 * (removed & (old - there)).total() > removed.total()
+
+
+def _difference(expected: bytes, found: bytes, first_line: int) -> str:
+    if expected.split() == found.split():
+        return "the nearest place differs only in white space"
+    i1, i2, j1, j2 = edited_regions(expected, found)[0]
+    wanted, there = lines_of(expected)[i1:i2], lines_of(found)[j1:j2]
+    if wanted and there:
+        return f"line {first_line + j1} is {_quote(there)} where the diff has {_quote(wanted)}"
+    if there:
+        return f"line {first_line + j1}, {_quote(there)}, is not in the diff"
+    return f"{_quote(wanted)} is missing before line {first_line + j1}"
+
+
+def _quote(lines: list[bytes]) -> str:
+    text = printable_line(lines[0].strip())
+    if not text:
+        return "a blank line"
+    return f"`{text[: MAX_QUOTE - 3]}...`" if len(text) > MAX_QUOTE else f"`{text}`"

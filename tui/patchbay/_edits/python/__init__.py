@@ -1,0 +1,1 @@
+"""Support for structural edits of Python files."""

@@ -1,0 +1,1 @@
+"""Making a patch: `add`, `capture` and `new`."""

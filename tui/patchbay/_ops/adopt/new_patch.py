@@ -1,0 +1,172 @@
+"""A new patch: defined in memory, tried there, and only then put in the operator's catalog, whole."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import chain, count
+from typing import Any, NamedTuple
+
+from patchbay._catalog.catalog import Catalog, listing
+from patchbay._catalog.limits import MAX_PATCH_BYTES, MAX_PATCH_FILES
+from patchbay._catalog.patch import Definition, rebuild, require_id
+from patchbay._catalog.reader import MANIFEST
+from patchbay._catalog.storage import require_free, save
+from patchbay._diffs.differ import unified
+from patchbay._ops.adopt.sources import ENTRY
+from patchbay._ops.environments import Environment, Scope
+from patchbay._ops.status import read
+from patchbay._ops.write.commit import Done
+from patchbay._planning.state.status import PatchStatus
+from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.requests import Change
+from patchbay._target.core.text import printable
+from patchbay._target.system.safe_reads import is_within
+
+_BESIDE = "adopted"  # the folder for a patch's files where others are beside its patch.toml
+
+
+class Adopted(NamedTuple):
+    id: str
+    folder: str
+    states: list[tuple[Environment, PatchStatus]]
+    notes: list[str]
+    unheld: list[str]  # effects that the patch does not hold
+    output: str = ""  # the end of what the script printed
+    done: Done | None = None  # the write, where the patch was applied as well
+    partly: str | None = None  # why the script did only part of its work
+    blocked: bool = False  # `apply` would refuse it, whatever its state; `notes` says why
+
+
+class NewPatch:
+    """The place for one id. Making it checks that the place is free, or holds a patch to replace."""
+
+    def __init__(self, scope: Scope, patch_id: str, source: str | None = None, replace: bool = False) -> None:
+        require_id(patch_id)
+        self.id = patch_id
+        self.folder = os.path.join(scope.own_catalog, patch_id)
+        self._catalog = scope.catalog(missing_ok=True)
+        entries = [path for each, path in listing(scope.own_catalog) if each == patch_id]
+        self._replaced = entries if replace else []
+        real = os.path.realpath(self.folder)
+        holds_source = source is not None and is_within(os.path.realpath(source), real)
+        is_patch = os.path.lexists(os.path.join(real, MANIFEST))
+        self._is_mod = holds_source or os.path.lexists(os.path.join(real, ENTRY))
+        # New files go in beside what a folder has, and one rename of patch.toml then swaps the patch whole.
+        is_shared = self.folder in self._replaced or (holds_source and os.path.isdir(real) and not is_patch)
+        self._beside = _free_name(real) if is_shared else None
+        if entries and source is not None and not (is_shared or replace):
+            way = "Choose another id with --id, or adopt it anew with --replace."
+            raise PatchbayError(f"{entries[0]} is there already.", next_step=way)
+        if not is_shared and (os.path.lexists(self.folder) or not self._replaced):
+            require_free(scope.own_catalog, patch_id)
+        hidden = self._catalog.patches.get(patch_id)
+        self.notes = [f"It hides the patch of the same id at {hidden.source}."] if hidden else []
+        if self._replaced:
+            self.notes = ["It replaces the earlier patch of this id."] if hidden else []
+
+    def is_applied_in(self, environment: Environment) -> bool:
+        return any(status.is_on for status in read(environment, self._catalog).statuses([self.id]))
+
+    def for_diff(
+        self, text: bytes, reverse: bool, exclude: Sequence[str], title: str, about: str
+    ) -> Definition:
+        name = self._named("changes.patch")
+        options = {"reverse": reverse, "exclude": [printable(pattern) for pattern in exclude]}
+        edit = {"kind": "diff", "from": name, **{key: value for key, value in options.items() if value}}
+        return self._definition(title, about, [edit], {name: text})
+
+    def for_changes(
+        self,
+        changes: Sequence[Change],
+        title: str,
+        about: str,
+        *,
+        partly: str | None = None,
+        mod: str | None = None,
+    ) -> Definition:
+        """New files stay files; the rest becomes hunks, never whole copies of what shipped."""
+        edits: list[dict[str, Any]] = []
+        files = {}
+        edited = [change for change in changes if change.before is not None]
+        if edited:
+            name = self._named("changes.patch")
+            files[name] = b"".join(unified(*change, exact=True) for change in edited)
+            edits.append({"kind": "diff", "from": name, "exact_paths": True})
+        for path, before, after in changes:
+            if before is None and after is not None:
+                name = self._named(f"files/{path}")
+                files[name] = after
+                edits.append({"kind": "add-file", "file": path, "from": name})
+        if len(files) > MAX_PATCH_FILES or sum(map(len, files.values())) > MAX_PATCH_BYTES:
+            limit = f"{MAX_PATCH_FILES:,} files or {MAX_PATCH_BYTES >> 20} MiB"
+            raise PatchbayError(f"The changes come to more than {limit}, the limit for a patch.")
+        definition = self._definition(title, about, edits, files)
+        origin = {"mod": mod, "partly": partly}
+        definition.manifest.update({key: printable(value) for key, value in origin.items() if value})
+        return definition
+
+    def catalog_with(self, definition: Definition) -> Catalog:
+        """The catalog as it will be."""
+        patches = {**self._catalog.patches, self.id: rebuild(definition, self.folder)}
+        broken = {each: entry for each, entry in self._catalog.broken.items() if each != self.id}
+        return self._catalog._replace(patches=patches, broken=broken)
+
+    def put(self, definition: Definition) -> None:
+        files = {**definition.files, MANIFEST: _toml(definition.manifest)}
+        if self._beside:
+            inside = {name.removeprefix(f"{self._beside}/"): content for name, content in files.items()}
+            saved = save(self.folder, self._beside, inside)
+            try:
+                os.replace(os.path.join(saved, MANIFEST), os.path.join(self.folder, MANIFEST))
+            except OSError:
+                shutil.rmtree(saved, ignore_errors=True)
+                raise
+            self._remove_earlier_files()
+        else:
+            save(os.path.dirname(self.folder), self.id, files, beside_diff=bool(self._replaced))
+        for bare_diff in set(self._replaced) - {self.folder}:
+            os.remove(bare_diff)  # The folder sorts first, and so has hidden it already.
+
+    def take_back(self) -> None:
+        """Only after `put`, and never for a patch that was put beside a mod."""
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _remove_earlier_files(self) -> None:
+        """Only those that `add` wrote: a mod's own files and a hand-written probe stay."""
+        earlier = self._catalog.patches.get(self.id)
+        ours = rf"{_BESIDE}(-\d+)?/.*" + ("" if self._is_mod else r"|changes\.patch|files/.*")
+        for name in earlier.definition.files if earlier and earlier.source == self.folder else ():
+            if re.fullmatch(ours, name):
+                with suppress(OSError):  # What stays is unused, and harmless.
+                    os.remove(os.path.join(self.folder, name))
+                    os.removedirs(os.path.dirname(os.path.join(self.folder, name)))
+
+    def _named(self, name: str) -> str:
+        return f"{self._beside}/{name}" if self._beside else name
+
+    def _definition(
+        self, title: str, about: str, edits: list[dict[str, Any]], files: dict[str, bytes]
+    ) -> Definition:
+        return Definition(
+            self.id, {"title": printable(title), "about": printable(about), "edit": edits}, files
+        )
+
+
+def _free_name(folder: str) -> str:
+    names = chain([_BESIDE], (f"{_BESIDE}-{number}" for number in count(2)))
+    return next(name for name in names if not os.path.lexists(os.path.join(folder, name)))
+
+
+def _toml(manifest: dict[str, Any]) -> bytes:
+    """Of printable strings, lists of them and booleans, which JSON spells as TOML does."""
+
+    def keys(table: dict[str, Any]) -> str:
+        pairs = ((key, value) for key, value in table.items() if key != "edit")
+        return "".join(f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in pairs)
+
+    return "\n".join([keys(manifest), *(f"[[edit]]\n{keys(edit)}" for edit in manifest["edit"])]).encode()

@@ -1,0 +1,51 @@
+"""What applying a new patch would come to, worked out before it is put in the catalog."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from patchbay._ops.status import Reading
+from patchbay._ops.write.proposal import propose_from
+from patchbay._planning.change.intent import Intent
+from patchbay._planning.state.status import State
+from patchbay._planning.state.survey import Survey
+from patchbay._target.core.errors import PatchbayError
+from patchbay._target.transaction import compile_check
+
+
+class Forecast(NamedTuple):
+    twins: list[str]  # a sentence for each patch of the catalog that makes its change
+    obstacles: list[str]  # why `apply` would refuse it, though it fits
+
+
+def forecast(reading: Reading, patch_id: str) -> Forecast:
+    if reading.survey.status(patch_id).state is not State.PRISTINE:
+        return Forecast(_twins(reading.survey, patch_id), [])
+    try:
+        (write,) = propose_from([reading], Intent(on=(patch_id,)), None)
+    except PatchbayError as error:
+        return Forecast([], [" ".join(["It cannot go on as things are:", *(error.details or [error.title])])])
+    link, install = reading.environment
+    changes = write.request.changes
+    sources = {path: after for path, _, after in changes if after is not None and path.endswith(".py")}
+    problems = link.call(compile_check.compile_problems, install, sources)
+    return Forecast(
+        _twins(write.plan.after, patch_id) if write.plan else [],
+        [f"Its result would not compile, so apply will refuse it: {problem}" for problem in problems],
+    )
+
+
+def _twins(survey: Survey, patch_id: str) -> list[str]:
+    """`survey` is of files that hold the patch."""
+    files = set(survey.status(patch_id).files)
+    said = []
+    for other in survey.ids:
+        status = survey.status(other)
+        if other == patch_id or not status.is_on or files.isdisjoint(status.files):
+            continue
+        within, covers = survey.echoes(patch_id, [other]), survey.echoes(other, [patch_id])
+        if within and covers:
+            said.append(f"It makes the same change as {other}; apply only one of them.")
+        elif within or covers:
+            said.append(f"It {'is part of' if within else 'includes'} the change that {other} makes.")
+    return said

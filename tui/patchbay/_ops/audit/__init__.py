@@ -1,0 +1,1 @@
+"""Comparing every installed file with its original."""

@@ -1,0 +1,1 @@
+"""Finding the patch that makes a command fail."""

@@ -1,0 +1,1 @@
+"""Bytes from elsewhere: URLs, zips and published releases."""

@@ -1,0 +1,126 @@
+"""The files that patches download, each held to a digest."""
+
+from __future__ import annotations
+
+import ast
+import os
+import re
+import shlex
+import tempfile
+
+from patchbay._edits.edit import Download
+from patchbay._ops.dialogue import Dialogue
+from patchbay._ops.fetch import http_client
+from patchbay._ops.user_folders import state_dir
+from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.install import digest
+
+
+def obtain(download: Download, dialogue: Dialogue, local_file: str | None = None) -> bytes:
+    """The bytes for `download`. A `local_file` is the operator's own choice, and only a pin overrules it."""
+    allow_page = download.path.endswith((".html", ".htm"))
+    if local_file is None:
+        source = http_client.shown(http_client.resolved(download.url))
+        label = f"Downloading {os.path.basename(download.path)}"
+        content = http_client.fetch(download.url, dialogue, label=label, allow_page=allow_page)
+    else:
+        source, content = local_file, _read_local(local_file, allow_page)
+    if download.path.endswith(".py") and not download.sha256:
+        _refuse_what_is_no_module(source, content)
+    if download.sha256:
+        if digest(content) != download.sha256.lower():
+            raise PatchbayError(
+                f"{source} is not the file that the patch names, so nothing was written.",
+                [f"expected sha256 {download.sha256}", f"found    sha256 {digest(content)}"],
+                "Get the right file, or review this one and change sha256 in patch.toml.",
+            )
+    elif local_file is None:
+        _hold_to_first(download, content, dialogue)
+    return content
+
+
+def _refuse_what_is_no_module(source: str, content: bytes) -> None:
+    """What a server sends in a file's stead. A JSON error is valid Python, and would compile."""
+    for pattern, kind in ((rb'\s*\{\s*"', "JSON"), (rb"version https://git-lfs", "a Git LFS pointer")):
+        if re.match(pattern, content):
+            title = f"{source} is {kind} and not Python, so nothing was written."
+            raise PatchbayError(title, [content[:200].decode(errors="replace")], "Get the file itself.")
+
+
+def _parses(content: bytes) -> bool:
+    try:
+        ast.parse(content)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+    return True
+
+
+def _read_local(path: str, allow_page: bool) -> bytes:
+    advice = "Name a copy of the file that the patch would download."
+    try:
+        with open(path, "rb") as file:
+            content = file.read(http_client.MAX_DOWNLOAD_BYTES + 1)
+    except OSError as error:
+        raise PatchbayError(f"Cannot read {path}: {error.strerror}.", [], advice) from error
+    if len(content) > http_client.MAX_DOWNLOAD_BYTES:
+        raise PatchbayError(
+            f"{path} is over the limit of {http_client.MAX_DOWNLOAD_BYTES:,} bytes.", [], advice
+        )
+    if not content:
+        raise PatchbayError(f"{path} is empty.", [], advice)
+    if http_client.is_page(content) and not allow_page:
+        raise PatchbayError(f"{path} is a saved web page and not the file itself.", [], advice)
+    return content
+
+
+def _hold_to_first(download: Download, content: bytes, dialogue: Dialogue) -> None:
+    """Ask once for an unpinned address. Consent given later, as by --yes, does not cover other bytes."""
+    note = os.path.join(state_dir(), "accepted", digest(download.url.encode())[:16])
+    source, found = http_client.shown(http_client.resolved(download.url)), digest(content)
+    accepted = _accepted(note)
+    if accepted is None:
+        details = [source, f"sha256 {found}", f"{len(content):,} bytes, to become {download.path}"]
+        dialogue.exhibit({source: content})
+        if not dialogue.confirm("The patch names no digest for this download. Trust it?", details):
+            raise PatchbayError(
+                "The download has no pinned digest and was not accepted, so nothing was written.",
+                details,
+                "Accept it with --yes, or pin it with sha256 in patch.toml.",
+            )
+        # Held to bytes that the compile check is about to refuse, it would then refuse the right ones too.
+        if not download.path.endswith(".py") or _parses(content):
+            _record(note, f"{found}  {source}\n")
+    elif accepted != found:
+        raise PatchbayError(
+            f"{source} has changed since you accepted it, so nothing was written.",
+            [f"accepted sha256 {accepted}", f"found    sha256 {found}"],
+            f"To be asked about the new file, forget the old digest with: rm {shlex.quote(note)}",
+        )
+
+
+def _accepted(note: str) -> str | None:
+    advice = f"To be asked again, remove it with: rm {shlex.quote(note)}"
+    try:
+        with open(note, "rb") as file:
+            start = file.read(64)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise PatchbayError(f"Cannot read the accepted digest: {error.strerror}.", [note], advice) from error
+    if not re.fullmatch(rb"[0-9a-f]{64}", start):
+        raise PatchbayError("The record of the accepted digest is damaged.", [note], advice)
+    return start.decode()
+
+
+def _record(note: str, line: str) -> None:
+    folder = os.path.dirname(note)
+    try:
+        os.makedirs(folder, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
+            file.write(line.encode())
+        os.replace(file.name, note)
+    except OSError as error:
+        raise PatchbayError(
+            f"Cannot record the accepted digest in {folder}: {error.strerror}.",
+            next_step="Point XDG_STATE_HOME at a writable folder, or pin the file with sha256 in patch.toml.",
+        ) from error

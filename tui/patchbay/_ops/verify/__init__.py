@@ -1,0 +1,1 @@
+"""Importing what patches touch, and running their probes."""

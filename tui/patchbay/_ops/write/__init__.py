@@ -1,0 +1,1 @@
+"""Proposing a write, and committing it on every node."""

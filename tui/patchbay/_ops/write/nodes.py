@@ -1,0 +1,222 @@
+"""One transaction on several nodes. After any failure, each node's own disk says where it stands."""
+
+from __future__ import annotations
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
+
+from patchbay._ops.environments import Environment, on_all
+from patchbay._ops.parallel import attempt_each
+from patchbay._ops.write.proposal import Write
+from patchbay._target.core.errors import IncompleteError, PatchbayError
+from patchbay._target.core.requests import HistoryEntry, Request
+from patchbay._target.store import history
+from patchbay._target.transaction import phases
+from patchbay._transports.route import LinkError
+
+Result = TypeVar("Result")
+
+RECENT_ENTRIES = 100  # how far back a node's history is searched for its share of a write
+_LEAVE_DOUBT = (LinkError, IncompleteError)
+_AS_BEFORE = "rolled back; as it was before"
+_UNKNOWN = {
+    "prepare": "its files were not changed, but staged copies may be left",
+    "swap": "it may hold the new files, which are not final; recover rolls them back",
+    "finish": "it may have kept the change; after recover, look at its log, and undo it there if so",
+}
+
+
+class _Settled(NamedTuple):
+    entry: HistoryEntry | None  # ours, if the write had committed there
+    remarks: list[str]
+
+
+class Nodes:
+    def __init__(self, writes: Sequence[Write]) -> None:
+        self._writes = {write.environment: write for write in writes if not write.is_empty}
+        self._unchanged = [write.environment for write in writes if write.is_empty]
+        self._group = os.urandom(8).hex()
+        self._tokens: dict[Environment, str] = {}
+        self._failed: dict[Environment, PatchbayError] = {}
+        self._phase = "prepare"
+        self._failed_to_swap = False
+        self.notes: dict[Environment, list[str]] = {}
+
+    def prepare(self) -> None:
+        def prepare(node: Environment) -> None:
+            request = self._signed(self._writes[node].request)
+            self._tokens[node], self.notes[node] = node.link.call(phases.prepare, node.install, request)
+
+        refuse_images(list(self._writes))
+        self._on_all(prepare)
+
+    def swap(self) -> None:
+        self._phase, self._failed_to_swap = "swap", True
+        self._on_all(lambda node: node.link.call(phases.swap, self._tokens[node]))
+        self._failed_to_swap = False
+
+    def pass_through(self, gate: Callable[[Write], list[str]]) -> None:
+        def hang_up() -> None:  # A gate may take minutes; a node that loses its link rolls back at once.
+            attempt_each(lambda node: node.link.close(), list(self._writes))
+
+        self._on_all(lambda node: self.notes[node].extend(gate(self._writes[node])), hang_up)
+
+    def roll_back(self, cause: BaseException | None) -> None:
+        """Raises in place of `cause` when a node is left unsettled, or one of several failed in mid-write."""
+        self._to_the_end(lambda: self._roll_back(cause))
+
+    def finish(self) -> dict[Environment, HistoryEntry]:
+        self._phase = "finish"
+        return self._to_the_end(self._finish)
+
+    def _signed(self, request: Request) -> Request:
+        return request._replace(group=self._group, who=operator_name())
+
+    def _on_all(self, work: Callable[[Environment], None], stop: Callable[[], None] | None = None) -> None:
+        def noting_failure(node: Environment) -> None:
+            try:
+                work(node)
+            except PatchbayError as error:
+                self._failed[node] = error
+                raise
+
+        on_all(noting_failure, list(self._writes), stop)
+
+    def _to_the_end(self, work: Callable[[], Result]) -> Result:
+        # On this machine the writer holds signals off by itself.
+        is_local = [node.link.name for node in self._writes] in ([], ["local"])
+        return work() if is_local else _despite_signals(work)
+
+    def _roll_back(self, cause: BaseException | None) -> None:
+        in_doubt = [node for node, error in self._failed.items() if isinstance(error, _LEAVE_DOUBT)]
+        nodes = [node for node in self._writes if node in self._tokens or node in in_doubt]
+        results = dict(zip(nodes, attempt_each(self._settle, nodes), strict=True))
+        unsettled = {node: error for node, error in results.items() if isinstance(error, PatchbayError)}
+        remarks = [line for each in results.values() if isinstance(each, _Settled) for line in each.remarks]
+        in_mid_write = isinstance(cause, PatchbayError) and (self._failed_to_swap or in_doubt)
+        if unsettled or (in_mid_write and len(self._writes) > 1):
+            raise self._incomplete(cause, unsettled, {}, remarks)
+        if isinstance(cause, PatchbayError):
+            cause.details += remarks
+            if in_doubt:
+                raise _rolled_back(cause)
+        elif remarks and cause is None:
+            raise PatchbayError(remarks[0], remarks[1:])
+
+    def _settle(self, node: Environment) -> _Settled:
+        """End our write there. A link that dropped comes back knowing nothing of it, so ask the disk."""
+        link, install = node
+        remarks = []
+        try:
+            if node in self._tokens:
+                link.call(phases.abort, self._tokens[node])
+        except LinkError:
+            if isinstance(self._failed.get(node), LinkError):
+                raise  # That was already the second try.
+        except PatchbayError as error:
+            remarks = [] if isinstance(error, IncompleteError) else [error.title, *error.details]
+        ledger = link.call(history.ledger, install)
+        # Behind a link, the lock's holder may be our own earlier connection, still rolling back.
+        if ledger.interrupted or (ledger.busy and link.name != "local"):
+            link.call(phases.recover, install)
+        recent = link.call(history.entries, install, RECENT_ENTRIES) if self._phase == "finish" else []
+        return _Settled(next((entry for entry in recent if entry.group == self._group), None), remarks)
+
+    def _finish(self) -> dict[Environment, HistoryEntry]:
+        def finish(node: Environment) -> HistoryEntry | None:
+            try:
+                return node.link.call(phases.finish, self._tokens[node])
+            except PatchbayError as error:
+                self._failed[node] = error
+            return self._settle(node).entry  # Perhaps only the reply was lost.
+
+        nodes = list(self._tokens)
+        results = dict(zip(nodes, attempt_each(finish, nodes), strict=True))
+        entries = {node: entry for node, entry in results.items() if isinstance(entry, HistoryEntry)}
+        if len(entries) == len(nodes):
+            return entries
+        cause = next(self._failed[node] for node in nodes if node not in entries)
+        unsettled = {node: error for node, error in results.items() if isinstance(error, PatchbayError)}
+        if len(nodes) == 1 and not unsettled:
+            raise _rolled_back(cause) if isinstance(cause, _LEAVE_DOUBT) else cause
+        refusals = attempt_each(lambda node: self._take_back(node, entries[node]), list(entries))
+        kept = {node: error for node, error in zip(entries, refusals, strict=True) if error}
+        raise self._incomplete(cause, unsettled, kept, [])
+
+    def _take_back(self, node: Environment, entry: HistoryEntry) -> None:
+        link, install = node
+        inverse = history.redo_request if entry.action == "undo" else history.undo_request
+        request = self._signed(link.call(inverse, install))._replace(after_entry=entry.number)
+        link.call(phases.commit, install, request)
+
+    def _incomplete(
+        self,
+        cause: BaseException | None,
+        unsettled: dict[Environment, PatchbayError],
+        kept: dict[Environment, PatchbayError],
+        remarks: list[str],
+    ) -> IncompleteError:
+        from shlex import join
+
+        stands = dict.fromkeys(self._writes, _AS_BEFORE) | dict.fromkeys(self._unchanged, "needed no change")
+        stands |= {
+            node: f"NOT SETTLED: {_UNKNOWN[self._phase]}. {why.title}" for node, why in unsettled.items()
+        }
+        stands |= {node: f"STILL HAS THE CHANGE. {why.title}" for node, why in kept.items()}
+        causes = [cause.title, *cause.details] if isinstance(cause, PatchbayError) else []
+        steps = [f"When it is mended: {join(['patchbay', 'recover', *node.options])}" for node in unsettled]
+        steps += [f"See what it holds: {join(['patchbay', 'log', *node.options])}" for node in kept]
+        is_trial = any(write.request.action == "bisect" for write in self._writes.values())
+        return IncompleteError(
+            "The bisect stopped, as a node failed in a trial." if is_trial else "The write did not complete.",
+            [*causes, *remarks, *(f"{node.label}: {stand}" for node, stand in stands.items())],
+            "\n".join(steps) or "Every node is as it was. Mend the cause and repeat.",
+        )
+
+
+def _rolled_back(cause: PatchbayError) -> PatchbayError:
+    title = "The write failed, and has since been rolled back, so nothing was changed."
+    return PatchbayError(title, [cause.title, *cause.details], "Mend the cause and repeat.")
+
+
+def refuse_images(environments: Sequence[Environment]) -> None:
+    for link, _ in environments:
+        if link.read_only:
+            way = "Bake patches into a new image with: patchbay export ID --format dockerfile --output DIR"
+            raise PatchbayError(f"{link.name} can only be read.", next_step=way)
+
+
+def operator_name() -> str:
+    import getpass
+
+    try:
+        user = os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):
+        user = f"uid {os.getuid()}"
+    return f"{user}@{os.uname().nodename}"
+
+
+def _despite_signals(work: Callable[[], Result]) -> Result:
+    """Stopping between two nodes would split them, so a signal waits. A failure's report outranks it."""
+    if threading.current_thread() is not threading.main_thread():
+        return work()
+    from concurrent.futures import ThreadPoolExecutor
+
+    postponed: list[int] = []
+    handlers = {
+        number: signal.signal(number, lambda number, _: postponed.append(number))
+        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
+    }
+    try:
+        # Not on this thread, where the writer would put its own handlers over ours.
+        with ThreadPoolExecutor(1) as pool:
+            result = pool.submit(work).result()
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    for received in postponed:
+        signal.raise_signal(received)
+    return result

@@ -1,0 +1,82 @@
+"""Plans and commits in one go, for requests that nobody reviews in between."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+
+from patchbay._ops.dialogue import Dialogue
+from patchbay._ops.environments import Environment, on_all
+from patchbay._ops.history import read_ledgers
+from patchbay._ops.write.commit import Done, Gate, commit
+from patchbay._ops.write.proposal import Write
+from patchbay._target.core.errors import PatchbayError, StaleError
+from patchbay._target.core.requests import Ledger
+from patchbay._target.transaction import phases
+
+MAX_ATTEMPTS = 200
+MAX_WAIT_SECONDS = 60
+
+
+def recover(environments: Sequence[Environment]) -> list[str | None]:
+    """What was done on each, or None where nothing was interrupted."""
+    return on_all(lambda each: each.link.call(phases.recover, each.install), environments)
+
+
+def carry_out(
+    environments: Sequence[Environment],
+    plan: Callable[[], list[Write]],
+    dialogue: Dialogue,
+    gate: Gate | None = None,
+) -> list[Done]:
+    """Settles any interrupted write first, and plans again if another writer gets in between."""
+    recovered: dict[Environment, str] = {}
+    attempts = 0
+    while True:
+        ledgers = _quiet_ledgers(environments, dialogue)
+        broken_off = [each for each, ledger in zip(environments, ledgers, strict=True) if ledger.interrupted]
+        recovered.update(
+            {each: said for each, said in zip(broken_off, recover(broken_off), strict=True) if said}
+        )
+        try:
+            writes = [
+                write._replace(notes=(recovered[write.environment], *write.notes))
+                if write.environment in recovered
+                else write
+                for write in plan()
+            ]
+            done = commit(writes, dialogue, gate)
+            # "Already so" takes no lock, so it may have been read in the middle of a write that then failed.
+            if any(each.entry for each in done) or not _moved(environments, ledgers):
+                return done
+        except PatchbayError as error:
+            error.details += recovered.values()
+            overtaken = error.exit_status == 1 and (
+                isinstance(error, StaleError) or _moved(environments, ledgers)
+            )
+            if attempts >= MAX_ATTEMPTS or not overtaken:
+                raise
+        attempts += 1
+
+
+def _moved(environments: Sequence[Environment], before: list[Ledger]) -> bool:
+    try:
+        now = read_ledgers(environments)
+    except PatchbayError:
+        return False
+    return any(new.busy or new.last_change != old.last_change for old, new in zip(before, now, strict=True))
+
+
+def _quiet_ledgers(environments: Sequence[Environment], dialogue: Dialogue) -> list[Ledger]:
+    deadline = time.monotonic() + MAX_WAIT_SECONDS
+    while True:
+        ledgers = read_ledgers(environments)
+        if not any(ledger.busy for ledger in ledgers):
+            return ledgers
+        if time.monotonic() > deadline:
+            title = f"Another write has been under way for over {MAX_WAIT_SECONDS} s, so nothing was written."
+            raise PatchbayError(
+                title, next_step="Let it end, or stop the Patchbay that runs it; then repeat."
+            )
+        dialogue.progress("Waiting for another write to end")
+        time.sleep(0.05)

@@ -1,0 +1,259 @@
+"""Turns a intent into new bytes, or into all that stands in its way."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from patchbay._catalog.journal_record import Record
+from patchbay._planning.change.draft import Draft, covered, drifted
+from patchbay._planning.change.intent import Intent, Problem, RefusedError
+from patchbay._planning.state.bound_patch import earlier_key
+from patchbay._planning.state.status import State
+from patchbay._planning.state.survey import Survey
+from patchbay._target.core.requests import Change, Remembered
+
+
+class Plan(NamedTuple):
+    applied: tuple[str, ...]
+    reverted: tuple[str, ...]
+    changes: tuple[Change, ...]
+    records: dict[str, Record | None]
+    notes: tuple[str, ...]
+    after: Survey  # the environment as it will read
+
+
+def make_plan(survey: Survey, intent: Intent, stored: Mapping[str, bytes] | None = None) -> Plan:
+    """`stored` holds earlier bytes by digest, for --force. Raises RefusedError."""
+    intent = with_dependencies(survey, intent)
+    erased: list[str] = []
+    while True:
+        try:
+            plan = _in_a_working_order(survey, intent._replace(off=(*intent.off, *erased)), stored or {})
+        except RefusedError as refusal:
+            more = [other for other in refusal.blockers if other not in (*intent.on, *intent.off, *erased)]
+            if not intent.force or not more:
+                raise
+            erased += more
+        else:
+            notes = (f"--force erases {other}, which was in the way." for other in erased)
+            return plan._replace(notes=(*notes, *plan.notes))
+
+
+def _in_a_working_order(survey: Survey, intent: Intent, stored: Mapping[str, bytes]) -> Plan:
+    """One patch may edit another's context, and then the two go on in one order only."""
+    try:
+        return _Planner(survey, intent, stored).plan()
+    except RefusedError as refusal:
+        if all(problem.may_go_first for problem in refusal.problems):
+            first = [problem.patch for problem in reversed(refusal.problems)]
+            with suppress(RefusedError):
+                return _Planner(
+                    survey, with_dependencies(survey, intent._replace(on=(*first, *intent.on))), stored
+                ).plan()
+        raise
+
+
+def with_dependencies(survey: Survey, intent: Intent) -> Intent:
+    """The same intent with every patch named, and each of `on` after its needs."""
+    on = list(intent.on)
+    if intent.put_back:
+        on += [status.id for status in map(survey.status, survey.ids) if status.lost and status.lost.fits]
+    on = [patch_id for patch_id in survey.subjects.with_needs(on) if patch_id in survey.ids]
+    off = list(intent.off)
+    if intent.others_off:
+        off += [other for other in survey.ids if other not in on and _counts_as_applied(survey, other, on)]
+    return intent._replace(on=tuple(on), off=tuple(dict.fromkeys(off)), others_off=False)
+
+
+def _counts_as_applied(survey: Survey, patch_id: str, staying: list[str]) -> bool:
+    status = survey.status(patch_id)
+    if status.state is State.INVALID or (status.is_on and survey.echoes(patch_id, staying)):
+        return False
+    ours = survey.texts(patch_id)[0].record is not None
+    return status.is_on or ours or (status.state is State.DRIFTED and bool(survey.remnants(patch_id)))
+
+
+class _Planner:
+    def __init__(self, survey: Survey, intent: Intent, stored: Mapping[str, bytes]) -> None:
+        self.survey = survey
+        self.intent = intent
+        self.draft = Draft(survey, intent.force, stored)
+        self.problems = self.draft.problems
+        self.notes = self.draft.notes
+
+    def plan(self) -> Plan:
+        survey, draft = self.survey, self.draft
+        off = [patch_id for patch_id in self.intent.off if self._has_to_come_off(patch_id)]
+        on = [patch_id for patch_id in self.intent.on if self._has_to_go_on(patch_id)]
+        self._check_declared(on, off)
+        draft.take_off(off + [patch_id for patch_id in on if survey.status(patch_id).outdated])
+        for patch_id in off:
+            if self.intent.force and not survey.status(patch_id).is_on:
+                draft.scrub(patch_id)
+        self._put_on(on)
+        if self.problems:
+            raise RefusedError(self.problems)
+        before = survey.snapshot.files
+        changes = [
+            Change(path, before[path], new) for path, new in draft.files.items() if new != before[path]
+        ]
+        after = self._read_back(on, off, {change.path for change in changes})
+        if self.problems:
+            raise RefusedError(self.problems)
+        return Plan(tuple(on), tuple(off), tuple(sorted(changes)), draft.records, tuple(self.notes), after)
+
+    def _has_to_come_off(self, patch_id: str) -> bool:
+        status = self.survey.status(patch_id)
+        if status.state is State.INVALID:
+            self.problems.append(Problem(patch_id, "cannot be read", (status.reason or "",)))
+            return False
+        if status.lost and not status.lost.left_behind:
+            self.notes.append(f"{patch_id} was wiped already, so it is only forgotten.")
+        if status.is_on or status.lost:
+            return True
+        ours = self.survey.texts(patch_id)[0].record is not None
+        if status.state is State.DRIFTED and (ours or self._differs_from_shipped(patch_id)):
+            if not self.intent.force:
+                self.problems.append(drifted(self.survey, patch_id, "revert"))
+            return self.intent.force
+        if not ours:
+            how = (
+                "ships with this release, so it stays" if status.state is State.UPSTREAM else "is not applied"
+            )
+            self.notes.append(f"{patch_id} {how}.")
+        else:
+            self.notes.append(f"{patch_id} is not on the disk, so it is only forgotten.")
+        return ours
+
+    def _differs_from_shipped(self, patch_id: str) -> bool:
+        """False for a patch that is drifted only because the code moved on, or another patch is there."""
+        parts = self.survey.stacks.of(patch_id)
+        readable = not self.survey.snapshot.unreadable.keys() & self.survey.status(patch_id).files
+        return not readable or any(
+            part in stack.present or not stack.reaches_shipped for part, stack in parts
+        )
+
+    def _has_to_go_on(self, patch_id: str) -> bool:
+        status = self.survey.status(patch_id)
+        if patch_id in self.intent.off:
+            needing = [other for other in self.intent.on if patch_id in self.survey.status(other).needs]
+            cause = f"is needed by {', '.join(needing)}" if needing else "is asked to go both on and off"
+            self.problems.append(Problem(patch_id, cause, next_step="Leave it out of one of the two."))
+        elif status.state is State.PATCHED:
+            self.notes.append(f"{patch_id} is already applied.")
+        elif status.state is State.UPSTREAM:
+            self.notes.append(f"{patch_id} is upstream: this release already has it.")
+        elif status.state is State.INVALID:
+            self.problems.append(Problem(patch_id, "cannot be read", (status.reason or "",)))
+        else:
+            return True
+        return False
+
+    def _check_declared(self, on: list[str], off: list[str]) -> None:
+        """What the patches say of one another, in `needs` and `conflicts`."""
+        survey = self.survey
+        subjects = survey.subjects.by_key
+
+        def stays(patch_id: str) -> bool:
+            return patch_id in subjects and patch_id not in off and survey.status(patch_id).is_on
+
+        needed_by: dict[str, list[str]] = {}
+        for subject in subjects.values():
+            patch = subject.patch
+            for need in patch.needs:
+                if need in off and survey.status(need).is_on and stays(patch.id):
+                    needed_by.setdefault(need, []).append(patch.id)
+            for rival in patch.conflicts if subject.key == patch.id else ():
+                for new, other in ((patch.id, rival), (rival, patch.id)):
+                    if new in on and (stays(other) or other in on[: on.index(new)]):
+                        way = "Apply only one of them." if other in on else f"First: patchbay revert {other}"
+                        blockers = () if other in on else (other,)
+                        self.problems.append(Problem(new, f"conflicts with {other}", (), way, blockers))
+        for need, others in needed_by.items():
+            way = f"Take them off together with: patchbay revert {' '.join([*others, need])}"
+            self.problems.append(Problem(need, f"is needed by {', '.join(others)}", (), way, tuple(others)))
+
+    def _put_on(self, ids: list[str]) -> None:
+        """A patch that does not fit yet may fit on top of another, so go round until none goes on."""
+        waiting = [patch_id for patch_id in ids if self._is_admitted(patch_id)]
+        while waiting:
+            left = [patch_id for patch_id in waiting if not self.draft.put_on(patch_id)]
+            if len(left) == len(waiting):
+                break
+            waiting = left
+        for patch_id in waiting:
+            status = self.survey.status(patch_id)
+            in_the_way = set(status.collides_with) - set(self.intent.off)
+            if status.state is State.INAPPLICABLE:
+                self.problems.append(Problem(patch_id, "is inapplicable", (status.reason or "",)))
+            elif in_the_way:
+                self.problems.append(drifted(self.survey, patch_id, "apply"))
+            elif not (
+                self.intent.force
+                and status.state is State.DRIFTED
+                and self.draft.put_on(patch_id, force=True)
+            ):
+                self.problems.append(self.draft.obstacles(patch_id))
+
+    def _is_admitted(self, patch_id: str) -> bool:
+        """Refuses what no other patch of this plan can put right."""
+        status, verdict = self.survey.status(patch_id), self.survey.verdict(patch_id)
+        if verdict.state is State.PRISTINE or (verdict.state is State.PATCHED and status.outdated):
+            return True
+        if verdict.state is State.INAPPLICABLE:
+            if not verdict.findings:
+                self.problems.append(Problem(patch_id, "is inapplicable", (verdict.reason or "",)))
+            return bool(verdict.findings)
+        wiped = self.intent.put_back and status.lost is not None and status.lost.fits
+        if verdict.final or (verdict.incomplete and not (self.intent.force or wiped or status.outdated)):
+            self.problems.append(drifted(self.survey, patch_id, "apply"))
+            return False
+        return True
+
+    def _read_back(self, on: list[str], off: list[str], changed: set[str]) -> Survey:
+        survey = self.survey
+        after = self._survey_after(changed)
+        for patch_id in on:
+            if (status := after.status(patch_id)).state not in (State.PATCHED, State.UPSTREAM):
+                way = "Give its edits more context, or apply it without the others."
+                self.problems.append(
+                    Problem(patch_id, "would not read as patched", (status.reason or "",), way)
+                )
+        for patch_id in off:
+            if survey.status(patch_id).is_on and after.status(patch_id).is_on:
+                way = "Its change is there twice; see: patchbay audit"
+                self.problems.append(Problem(patch_id, "would still read as patched", (), way))
+        for other in survey.ids:
+            if other in on or other in off or other in survey.subjects.broken:
+                continue
+            shared = sorted(changed.intersection(survey.on_disk(other).paths))
+            if shared and survey.status(other).is_on and not after.status(other).is_on:
+                self._erases(other, after.status(other).state, on, off, shared)
+        return after
+
+    def _erases(self, other: str, state: State, on: list[str], off: list[str], paths: list[str]) -> None:
+        def touching(ids: list[str]) -> list[str]:
+            return [patch_id for patch_id in ids if set(paths) & set(self.survey.on_disk(patch_id).paths)]
+
+        if culprits := touching(on):
+            way = f"Take that off first with: patchbay revert {other}"
+            cause = f"{paths[0]}: it would leave {other} {state.value}."
+            self.problems.append(Problem(culprits[0], f"collides with {other}", (cause,), way, (other,)))
+        elif state is State.PRISTINE and not self.survey.on_disk(other).journaled:
+            self.notes.append(f"{other} makes the same change, so it comes off too.")
+        else:
+            self.problems.append(covered((touching(off) or off)[0], (other,), paths[0]))
+
+    def _survey_after(self, changed: set[str]) -> Survey:
+        survey = self.survey
+        by_key = dict(survey.subjects.by_key)
+        newest = max((text.remembered.number for text in by_key.values() if text.remembered), default=0)
+        for number, (patch_id, record) in enumerate(self.draft.records.items(), newest + 1):
+            by_key.pop(earlier_key(patch_id), None)
+            memory = Remembered(b"", number, survey.install.vllm_version, True) if record else None
+            by_key[patch_id] = by_key[patch_id]._replace(record=record, remembered=memory)
+        packages = survey.snapshot.packages | {path.partition("/")[0] for path in changed}
+        snapshot = survey.snapshot._replace(files=self.draft.files, packages=packages)
+        return Survey(survey.subjects._replace(by_key=by_key), snapshot, survey.install)

@@ -1,0 +1,119 @@
+"""The patches to judge in one environment: the catalog's, and those that only its journal still has."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from patchbay._catalog.catalog import Broken, Catalog
+from patchbay._catalog.journal_record import Record, decode
+from patchbay._catalog.patch import Patch, rebuild
+from patchbay._edits.edit import Edit, PackageLayout
+from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.requests import Remembered
+
+
+def earlier_key(patch_id: str) -> str:
+    """The key of the text that was applied, once the catalog's differs. No id can hold an @."""
+    return f"{patch_id}@applied"
+
+
+class BoundPatch(NamedTuple):
+    key: str
+    patch: Patch
+    edits: tuple[Edit, ...]  # bound to this environment
+    notes: tuple[str, ...]
+    unplaced: str | None  # why its files cannot be placed here
+    record: Record | None
+    remembered: Remembered | None
+
+    @property
+    def paths(self) -> list[str]:
+        return list(dict.fromkeys(path for edit in self.edits for path in edit.paths))
+
+    @property
+    def trees(self) -> list[str]:
+        return sorted({edit.tree for edit in self.edits if edit.tree})
+
+    @property
+    def journaled(self) -> bool:
+        return self.remembered is not None and self.remembered.same_install
+
+
+class BoundPatches(NamedTuple):
+    by_key: dict[str, BoundPatch]
+    broken: dict[str, Broken]
+    shadowed: dict[str, list[str]]
+
+    def paths(self) -> list[str]:
+        """Every file that judging them reads."""
+        paths = set()
+        for subject in self.by_key.values():
+            paths.update(subject.paths)
+            paths.update(condition.path for condition in subject.patch.requires + subject.patch.upstream_if)
+        return sorted(paths)
+
+    def trees(self) -> list[str]:
+        return sorted({tree for subject in self.by_key.values() for tree in subject.trees})
+
+    def with_needs(self, ids: Iterable[str]) -> list[str]:
+        """These and all that they need, each after its needs."""
+        ordered: list[str] = []
+        seen = set()
+        todo = [(patch_id, False) for patch_id in reversed(list(ids))]
+        while todo:
+            patch_id, ready = todo.pop()
+            if ready:
+                ordered.append(patch_id)
+            elif patch_id not in seen:
+                seen.add(patch_id)
+                needs = self.by_key[patch_id].patch.needs if patch_id in self.by_key else ()
+                todo += [(patch_id, True), *((need, False) for need in reversed(needs))]
+        return ordered
+
+
+def gather(catalog: Catalog, remembered: Mapping[str, Remembered], layout: PackageLayout) -> BoundPatches:
+    by_key = {patch.id: _bind(patch, layout) for patch in catalog.patches.values()}
+    broken = dict(catalog.broken)
+    for patch_id, memory in remembered.items():
+        current = by_key.get(patch_id)
+        try:
+            record = decode(patch_id, memory.record)
+            same = current is not None and current.patch.definition == record.definition
+            applied = current if current and same else _bind(rebuild(record.definition), layout)
+        except PatchbayError as error:
+            if current:
+                by_key[patch_id] = current._replace(notes=(*current.notes, error.one_line()))
+            else:
+                broken.setdefault(patch_id, Broken("", error.one_line()))
+            continue
+        if not current:
+            note = broken.pop(patch_id).error if patch_id in broken else "It is in no catalog now."
+            applied = applied._replace(notes=(*applied.notes, f"{note} The journal keeps what was applied."))
+        key = patch_id if same or not current else earlier_key(patch_id)
+        by_key[key] = applied._replace(key=key, record=record, remembered=memory)
+    subjects = BoundPatches(by_key, broken, catalog.shadowed)
+    _break_circles(subjects)
+    return subjects
+
+
+def _bind(patch: Patch, layout: PackageLayout) -> BoundPatch:
+    try:
+        bound = [edit.bind(layout) for edit in patch.edits]
+    except PatchbayError as error:
+        return BoundPatch(patch.id, patch, (), (), error.one_line(), None, None)
+    edits = tuple(edit for one in bound for edit in one.edits)
+    notes = tuple(note for one in bound for note in one.notes)
+    unplaced = None if edits else " ".join(["It changes no file that is installed.", *notes])
+    return BoundPatch(patch.id, patch, edits, notes, unplaced, None, None)
+
+
+def _break_circles(subjects: BoundPatches) -> None:
+    position = {key: number for number, key in enumerate(subjects.with_needs(subjects.by_key))}
+    for key, subject in subjects.by_key.items():
+        for need in subject.patch.needs:
+            if position[need] >= position[key]:
+                cause = f"Its needs go in a circle through {need}. Take one out of `needs` in patch.toml."
+                subjects.by_key[key] = subject._replace(
+                    unplaced=cause, patch=subject.patch._replace(needs=())
+                )

@@ -1,0 +1,128 @@
+"""One patch's edits of one file, composed in order."""
+
+from __future__ import annotations
+
+from itertools import islice
+from typing import NamedTuple
+
+from patchbay._edits.edit import Edit, Files, Finding, Form
+
+MAX_SPELLINGS = 12
+
+
+class EditStep(NamedTuple):
+    edit: Edit
+    slot: str  # names its memo in the record
+    memo: str | None
+
+    def fits(self, files: Files) -> bool:
+        edit = self.edit
+        return edit.fits(files, self.memo) or (edit.may_ship and edit.is_made(files, self.memo))
+
+    def fits_afresh(self, files: Files) -> bool:
+        """The memo tells of tampering since the last time; making it again goes by the files alone."""
+        return self.fits(files) and self._replace(memo=None).fits(files)
+
+
+class Part:
+    """`files` is always the whole of one stack: a file, or the few files that renames join."""
+
+    def __init__(self, key: str, steps: list[EditStep], journaled: bool) -> None:
+        self.key = key
+        self.steps = steps
+        self.journaled = journaled
+        self.incidental = all(step.edit.may_ship for step in steps)  # being there proves nothing
+        first_edits = {path: step.edit for step in reversed(steps) for path in step.edit.paths}
+        self.paths = sorted(first_edits)
+        self.created = [path for path, edit in first_edits.items() if edit.creates and path == edit.paths[-1]]
+
+    def reversals(self, files: Files) -> list[Files]:
+        """`files` without this part, the likeliest spelling first. Empty if it is not there, intact."""
+        options = [files]
+        for edit, _, memo in reversed(self.steps):
+            unmade = (
+                {**option, **change}
+                for option in options
+                if edit.is_made(option, memo)
+                for change in edit.revert(option, memo)
+            )
+            options = list(islice(unmade, MAX_SPELLINGS))
+        return options
+
+    def is_chance(self, files: Files) -> bool:
+        return any(step.edit.is_chance(files) for step in self.steps)
+
+    def fits(self, files: Files) -> bool:
+        walk = _Walk(files)
+        return all(walk.advance(step) for step in self.steps)
+
+    def misfits(self, files: Files) -> list[Finding]:
+        """Why the part does not fit. Empty if it does."""
+        walk = _Walk(files)
+        found = [step.edit.inspect(walk.files, step.memo) for step in self.steps if not walk.advance(step)]
+        made = any(finding.form is Form.AFTER for finding in found)
+        wrong = [finding for finding in found if finding.form is not Form.AFTER]
+        if made and not wrong:
+            cause = (
+                f"only {len(found)} of its {len(self.steps)} edits here are made."
+                if len(found) < len(self.steps)
+                else "the text to replace is not there, and nothing shows where it stood."
+            )
+            wrong = [Finding(Form.NEITHER, self.paths[0], cause=cause)]
+        return [finding._replace(partly_made=made or finding.partly_made) for finding in wrong]
+
+    def applied(self, files: Files) -> tuple[Files, Part] | None:
+        """The result, and this part with the memos of making it. None if it does not fit."""
+        steps = []
+        for step in self.steps:
+            if not step.fits_afresh(files):
+                return None
+            steps.append(step._replace(memo=step.edit.remember(files)))
+            files = {**files, **step.edit.apply(files)}
+        return files, Part(self.key, steps, journaled=True)
+
+    def previewed(self, files: Files) -> Files | None:
+        """The files of `applied`, sooner."""
+        for step in self.steps:
+            if not step.fits_afresh(files):
+                return None
+            files = {**files, **step.edit.preview(files)}
+        return files
+
+    def cleared(self, files: Files) -> Files | None:
+        """`files` with whatever is in this part's places put back as unpatched, if that is certain."""
+        for edit, _, memo in reversed(self.steps):
+            form = edit.inspect(files, memo).form
+            if form is Form.AFTER:
+                files = {**files, **next(edit.revert(files, memo), {})}
+            elif form is Form.NEITHER:
+                files = {**files, **(edit.clear(files, memo) or {})}
+            if self.fits(files) and not any(step.edit.may_ship for step in self.steps):
+                break
+        return files if self.fits(files) else None
+
+
+class _Walk:
+    """Goes through a part's edits, making one only when a later one has to see it."""
+
+    def __init__(self, files: Files) -> None:
+        self.files = files
+        self._owed: list[EditStep] = []
+
+    def advance(self, step: EditStep) -> bool:
+        # Making a costly edit loads LibCST, so first see whether this one fits without it.
+        if not all(owed.edit.costly for owed in self._owed):
+            self._settle()
+        fits = step.fits(self.files)
+        if not fits and self._owed:
+            self._settle()
+            fits = step.fits(self.files)
+        if fits:
+            self._owed.append(step)
+        return fits
+
+    def _settle(self) -> None:
+        for step in self._owed:
+            if step.fits(self.files):
+                self.files = {**self.files, **step.edit.apply(self.files)}
+        self._owed = []

@@ -1,0 +1,75 @@
+"""Splits every patch by file, and reads each file's stack."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from patchbay._edits.edit import Files
+from patchbay._planning.state.bound_patch import BoundPatch, BoundPatches
+from patchbay._planning.state.part import EditStep, Part
+from patchbay._planning.state.peeling import Stack
+from patchbay._target.core.install import Snapshot
+
+Place = tuple[str, ...]
+
+
+class StackIndex:
+    def __init__(self, subjects: BoundPatches, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        readable = [s for s in subjects.by_key.values() if not snapshot.unreadable.keys() & s.paths]
+        self._place_of = _places(readable)
+        self._parts = {subject.key: self._split(subject) for subject in readable}
+        self._members: dict[Place, list[Part]] = {}
+        for key in _likely_order(subjects):
+            for place, part in self._parts.get(key, {}).items():
+                self._members.setdefault(place, []).append(part)
+        self._stacks: dict[Place, Stack] = {}
+
+    def of(self, key: str) -> Iterator[tuple[Part, Stack]]:
+        for place, part in self._parts.get(key, {}).items():
+            yield part, self._stack(place)
+
+    def at(self, path: str) -> Stack | None:
+        return self._stack(self._place_of[path]) if path in self._place_of else None
+
+    def _stack(self, place: Place) -> Stack:
+        if place not in self._stacks:
+            self._stacks[place] = Stack(
+                only(self._snapshot.files, place), self._snapshot.shipped, self._members[place]
+            )
+        return self._stacks[place]
+
+    def _split(self, subject: BoundPatch) -> dict[Place, Part]:
+        memos = subject.record.memos if subject.record and subject.journaled else {}
+        steps: dict[Place, list[EditStep]] = {}
+        counts: dict[str, int] = {}
+        for edit in subject.edits:
+            path = edit.paths[0]
+            counts[path] = counts.get(path, 0) + 1
+            slot = f"{path}#{counts[path]}"
+            steps.setdefault(self._place_of[path], []).append(EditStep(edit, slot, memos.get(slot)))
+        return {place: Part(subject.key, found, subject.journaled) for place, found in steps.items()}
+
+
+def only(files: Files, paths: Iterable[str]) -> Files:
+    return {path: files[path] for path in paths}
+
+
+def _places(subjects: list[BoundPatch]) -> dict[str, Place]:
+    """Each path with all the paths that renames join it to."""
+    place_of: dict[str, Place] = {}
+    for edit in (edit for subject in subjects for edit in subject.edits):
+        joined = tuple(sorted({member for path in edit.paths for member in place_of.get(path, (path,))}))
+        place_of.update(dict.fromkeys(joined, joined))
+    return place_of
+
+
+def _likely_order(subjects: BoundPatches) -> list[str]:
+    """Ours before other people's, the newest first, and a patch before what it needs."""
+
+    def applied_at(key: str) -> int:
+        subject = subjects.by_key[key]
+        return subject.remembered.number if subject.remembered and subject.journaled else -1
+
+    keys = [key for key in subjects.with_needs(subjects.by_key) if key in subjects.by_key]
+    return sorted(keys, key=applied_at)[::-1]

@@ -1,0 +1,57 @@
+"""What is reported of a patch."""
+
+from __future__ import annotations
+
+from enum import Enum
+from typing import NamedTuple
+
+from patchbay._edits.edit import Finding
+
+
+class State(Enum):
+    PRISTINE = "pristine"
+    PATCHED = "patched"
+    DRIFTED = "drifted"
+    UPSTREAM = "upstream"
+    INAPPLICABLE = "inapplicable"
+    INVALID = "invalid"  # the patch itself cannot be read
+
+
+class Verdict(NamedTuple):
+    state: State
+    reason: str | None = None
+    findings: tuple[Finding, ...] = ()
+    covered_by: tuple[str, ...] = ()
+    collides_with: tuple[str, ...] = ()
+    traces: bool = False  # some of it is on the disk, and did not ship
+    incomplete: bool = False  # some of its files have the change, and others do not
+    final: bool = False  # drift that --force does not overwrite
+
+
+class Lost(NamedTuple):
+    """We applied the patch, and a reinstall or upgrade took it away."""
+
+    applied_on: str | None  # the vLLM version
+    left_behind: tuple[str, ...]
+    fits: bool  # `apply --wiped` would put it back
+
+
+class PatchStatus(NamedTuple):
+    id: str
+    state: State
+    reason: str | None
+    title: str = ""
+    about: str = ""
+    files: tuple[str, ...] = ()
+    source: str | None = None
+    needs: tuple[str, ...] = ()
+    covered_by: tuple[str, ...] = ()
+    collides_with: tuple[str, ...] = ()
+    outdated: bool = False  # an earlier text of the patch is applied
+    lost: Lost | None = None
+    shadows: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def is_on(self) -> bool:
+        return self.state is State.PATCHED or self.outdated

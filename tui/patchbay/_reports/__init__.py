@@ -1,0 +1,1 @@
+"""Results as lines, hints and JSON, for both front ends."""

@@ -1,0 +1,71 @@
+"""Words that the app and the command line share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from patchbay._ops.environments import Environment
+from patchbay._ops.status import Server
+from patchbay._planning.state.status import PatchStatus, State
+
+GLYPHS = {
+    State.PATCHED: "●",
+    State.PRISTINE: "○",
+    State.DRIFTED: "▲",
+    State.UPSTREAM: "=",
+    State.INAPPLICABLE: "-",
+    State.INVALID: "!",
+}
+ASCII_GLYPHS = {**GLYPHS, State.PATCHED: "*", State.PRISTINE: "o", State.DRIFTED: "^"}
+
+EPHEMERAL = "This change dies with the container. To keep it: patchbay export ID --format mod --output DIR"
+
+
+def describe_install(environment: Environment) -> list[str]:
+    install = environment.install
+    return [
+        f"vLLM {install.vllm_version or 'of unknown version'}",
+        f"py{install.python_version}" if install.python and install.python_version else "no interpreter",
+        *(["editable"] if install.editable else []),
+        *([] if install.writable and not environment.link.read_only else ["read-only"]),
+    ]
+
+
+def describe_servers(servers: Sequence[Server]) -> str:
+    if not servers:
+        return "not serving"
+    stale = ", restart needed" if any(server.restart_needed for server in servers) else ""
+    return f"serving ({_pids(servers)}{stale})"
+
+
+def restart_advice(environment: Environment, servers: Sequence[Server]) -> str | None:
+    stale = [server for server in servers if server.restart_needed]
+    if not stale:
+        return None
+    advice = f"Restart needed: vLLM ({_pids(stale)}) started before the change."
+    if environment.link.is_ephemeral():
+        advice += " Restart the server, not the container, which would lose it; see: patchbay export --help"
+    return advice
+
+
+def remarks(status: PatchStatus) -> list[str]:
+    """All that there is to say of a patch beside its state."""
+    said = [status.reason] if status.reason else []
+    if status.covered_by:
+        said.append(f"Covered by {', '.join(status.covered_by)}, which has to come off first.")
+    if lost := status.lost:
+        said.append(f"Was applied on vLLM {lost.applied_on}; a reinstall or upgrade wiped it.")
+        if lost.left_behind:
+            said.append(f"Left behind: {', '.join(lost.left_behind)}")
+        forget = f"{'clear up' if lost.left_behind else 'forget it'} with: patchbay revert {status.id}"
+        said.append(
+            f"Put it back with: patchbay apply --wiped; or {forget}"
+            if lost.fits
+            else forget.capitalize()[0] + forget[1:]
+        )
+    said += [f"Hides the patch of the same id at {source}" for source in status.shadows]
+    return [*said, *status.notes]
+
+
+def _pids(servers: Sequence[Server]) -> str:
+    return f"pid{'s' if len(servers) > 1 else ''} {', '.join(str(server.process.pid) for server in servers)}"

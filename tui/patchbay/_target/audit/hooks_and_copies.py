@@ -1,0 +1,131 @@
+"""What changes vLLM without touching its files: start-up hooks, plugins, and other copies of a package."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..core.install import Install, digest
+from ..discovery.interpreters import sites_of
+from ..packages.distributions import Distribution, SiteFolder, record_rows, recorded_digest
+from ..packages.resolver import Packages
+from ..system.safe_reads import bytes_or_empty, file_id, is_package, text_or_empty
+
+MAX_DETAIL = 200
+
+
+class Influence(NamedTuple):
+    kind: str  # "pth", "sitecustomize", "plugin" or "copy"
+    name: str  # the file's name in its folder, the entry point, or the package
+    location: str
+    detail: str
+    owner: str | None  # the distribution whose RECORD vouches for it
+    alarming: bool  # a hook that names vLLM and that nothing vouches for, or a copy that is imported instead
+
+
+def influences(install: Install, packages: Packages, names: list[str]) -> list[Influence]:
+    order = _import_order(install, packages)
+    found = [each for folder in packages.site_folders for each in _pth_hooks(packages, folder)]
+    for folder in dict.fromkeys([*order, *_standard_library(install)]):
+        found += _customizers(packages, folder)
+    vllm = packages.site(install.site_packages)
+    own = {*packages.of("vllm").owners, *vllm.named("vllm")}
+    for folder in order:
+        for distribution in packages.site(folder).distributions:
+            if distribution.name != "vllm" or distribution in own:
+                found += _plugins(distribution, is_vllm=distribution in own)
+    return found + [each for name in names for each in _copies(packages, name, order)]
+
+
+def _import_order(install: Install, packages: Packages) -> list[str]:
+    """sys.path, less the standard library, for a Python started with our own variables."""
+    folders = [os.path.realpath(each) for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
+    for site in dict.fromkeys(
+        [*(sites_of(install.python) if install.python else []), *packages.site_folders]
+    ):
+        folders += [site, *packages.redirects(site).folders]
+    return list(dict.fromkeys(folders))
+
+
+def _standard_library(install: Install) -> list[str]:
+    if not install.python or not install.python_version:
+        return []
+    prefix = os.path.dirname(os.path.dirname(os.path.realpath(install.python)))
+    return [f"{prefix}/lib/python{install.python_version}"]
+
+
+def _pth_hooks(packages: Packages, folder: str) -> Iterator[Influence]:
+    redirects = packages.redirects(folder)
+    for name, lines in redirects.code.items():
+        code = "; ".join(line.strip() for line in lines)
+        # The usual hook is one line that imports the module with the real work.
+        words = code.replace(";", " ").replace(",", " ").split()
+        imported = [
+            text_or_empty(f"{folder}/{word}.py") or text_or_empty(f"{folder}/{word}/__init__.py")
+            for word in dict.fromkeys(word.partition(".")[0] for word in words[:MAX_DETAIL])
+            if word.isidentifier()
+        ]
+        yield _hook("pth", packages.site(folder), name, f"runs: {code}", [code, *imported])
+
+
+def _customizers(packages: Packages, folder: str) -> Iterator[Influence]:
+    for module in ("sitecustomize", "usercustomize"):
+        for name in (f"{module}.py", f"{module}/__init__.py"):
+            if os.path.isfile(f"{folder}/{name}"):
+                code = text_or_empty(f"{folder}/{name}")
+                yield _hook("sitecustomize", packages.site(folder), name, "runs as Python starts", [code])
+
+
+def _hook(kind: str, site: SiteFolder, name: str, detail: str, sources: list[str]) -> Influence:
+    top = name.partition("/")[0]
+    owner = next((each for each in site.owners(top) if _vouches(each, top, name)), None)
+    alarming = owner is None and any("vllm" in source.lower() for source in sources)
+    return Influence(
+        kind, name, f"{site.folder}/{name}", detail[:MAX_DETAIL], owner.label if owner else None, alarming
+    )
+
+
+def _vouches(distribution: Distribution, top: str, path: str) -> bool:
+    recorded = recorded_digest(record_rows(distribution.record, top).get(path, ""))
+    return recorded == digest(bytes_or_empty(f"{os.path.dirname(distribution.folder)}/{path}"))
+
+
+def _plugins(distribution: Distribution, is_vllm: bool) -> Iterator[Influence]:
+    text = distribution.text("entry_points.txt")
+    if "[vllm" not in text:
+        return
+    info = os.path.basename(distribution.folder)
+    edited = bool(distribution.record) and not _vouches(distribution, info, f"{info}/entry_points.txt")
+    if is_vllm and not edited:
+        return
+    group = ""
+    for line in map(str.strip, text.splitlines()):
+        name, equals, target = line.partition("=")
+        if line.startswith("["):
+            group = line.strip("[]")
+        elif equals and group.startswith("vllm.") and not line.startswith(("#", ";")):
+            detail = f"{group}: {target.strip()}"[:MAX_DETAIL]
+            owner = None if edited else distribution.label
+            yield Influence("plugin", name.strip(), distribution.folder, detail, owner, alarming=edited)
+
+
+def _copies(packages: Packages, name: str, order: list[str]) -> Iterator[Influence]:
+    package = packages.of(name)
+    if not is_package(package.root):
+        return
+    ours = file_id(package.root)
+    # A finder is asked only after all of sys.path, where even a folder with no __init__.py wins.
+    on_path = any(file_id(f"{folder}/{name}") == ours for folder in order)
+    first = True
+    seen = {ours}
+    for folder in order:
+        first = first and file_id(f"{folder}/{name}") != ours
+        for copy in (f"{folder}/{name}", f"{folder}/{name}.py"):
+            counts = is_package(copy) or os.path.isfile(copy) if on_path else os.path.exists(copy)
+            if counts and file_id(copy) not in seen and (copy.endswith(".py") or os.path.isdir(copy)):
+                seen.add(file_id(copy))
+                detail = (
+                    f"Python imports this, not {package.root}" if first else "a second copy, not imported"
+                )
+                yield Influence("copy", name, copy, detail, None, alarming=first)

@@ -1,0 +1,1 @@
+"""Pure values and functions that both ends of a link use."""

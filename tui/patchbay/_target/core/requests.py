@@ -1,0 +1,66 @@
+"""What a transaction is asked to do, and what the store remembers of it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Change(NamedTuple):
+    path: str
+    before: bytes | None  # None: no such file
+    after: bytes | None
+
+
+class Request(NamedTuple):
+    action: str  # "apply", "revert", "sync", "restore", "capture", "undo", "redo", ...
+    summary: str  # "apply hybrid-loader, revert draft-page"
+    patches: tuple[str, ...]
+    changes: tuple[Change, ...]
+    records: dict[str, bytes | None]  # by patch id: what to remember of it from now on; None forgets
+    group: str = ""  # shared by the nodes of one write
+    who: str = ""  # the operator; the target's own user if empty
+    steps: int | None = None  # for undo and redo: the entry that is stepped over
+    relies_on: tuple[tuple[str, str], ...] = ()  # (path, digest) of files that were read and stay as they are
+    after_entry: int | None = None  # refuse unless this is still the newest entry
+    touches: tuple[tuple[str, str], ...] = ()  # (patch id, package); by default, every package of the request
+
+
+class Prepared(NamedTuple):
+    token: str
+    notes: list[str]
+
+
+class HistoryEntry(NamedTuple):
+    """One finished transaction."""
+
+    number: int
+    time: float
+    who: str
+    action: str
+    summary: str
+    patches: tuple[str, ...]
+    files: tuple[tuple[str, str, str], ...]  # path, digest before, digest after
+    vllm_version: str | None
+    group: str
+    steps: int | None
+
+
+class Remembered(NamedTuple):
+    """A patch that the store believes to be applied. The disk decides whether it is."""
+
+    record: bytes
+    number: int  # of the entry that applied it
+    vllm_version: str | None
+    same_install: bool  # False once a package that it touches was replaced by another build
+
+
+class Ledger(NamedTuple):
+    """The store's present, read in time that does not grow with the history."""
+
+    remembered: dict[str, Remembered]
+    interrupted: bool  # a write stopped part of the way, and its writer is gone
+    busy: bool  # a write is under way
+    last_change: float | None
+    next_undo: HistoryEntry | None
+    next_redo: HistoryEntry | None
+    damage: str | None  # why the store cannot be read, with the next step; states still read from the disk

@@ -1,0 +1,1 @@
+"""Finding installs, and the processes that serve from them."""

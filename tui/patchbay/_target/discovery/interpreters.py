@@ -1,0 +1,113 @@
+"""Which site folders belong to which Python, worked out from the layout on disk. No Python is started."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+from ..system.safe_reads import names_or_empty, text_or_empty
+
+SITE_NAMES = ("site-packages", "dist-packages")
+
+
+def version_in(name: str) -> str | None:
+    """`python3.13t` gives `3.13`."""
+    major, _, minor = name.removeprefix("python").rstrip("tdm").partition(".")
+    return f"{major}.{minor}" if major.isdigit() and minor.isdigit() else None
+
+
+def is_python_name(name: str) -> bool:
+    return name.startswith("python") and not name[6:].rstrip("tdm").strip("0123456789.")
+
+
+def is_venv(prefix: str) -> bool:
+    return os.path.isfile(f"{prefix}/pyvenv.cfg")
+
+
+def prefix_of(python: str) -> str:
+    """As Python decides it: a venv by the path as given, any other install by where the links lead."""
+    prefix = os.path.dirname(os.path.dirname(python))
+    return prefix if is_venv(prefix) else os.path.dirname(os.path.dirname(os.path.realpath(python)))
+
+
+def version_of(python: str) -> str | None:
+    settings = _venv_settings(prefix_of(python))
+    declared = ".".join((settings.get("version") or settings.get("version_info", "")).split(".")[:2])
+    return version_in(os.path.basename(os.path.realpath(python))) or version_in(declared)
+
+
+def sites_under(prefix: str, version: str | None = None) -> list[str]:
+    """The real site folders of a venv, a conda environment or /usr, in the order of import."""
+    sites = []
+    for library in ("local/lib64", "local/lib", "lib64", "lib"):
+        folder = os.path.join(prefix, library)
+        if version:
+            names = [f"python{version}", f"python{version}t", "python3"]
+        else:
+            names = [name for name in names_or_empty(folder) if name.startswith("python3")]
+        sites += [f"{folder}/{name}/{kind}" for name in names for kind in SITE_NAMES]
+    return _real_folders(sites)
+
+
+def sites_of(python: str, home: str | None = None) -> list[str]:
+    """Every site folder that an interpreter imports from, in order. `home` is its user's, if not ours."""
+    prefix, version = prefix_of(python), version_of(python)
+    own = []
+    if is_venv(prefix):
+        own = sites_under(prefix, version) or sites_under(prefix)
+        settings = _venv_settings(prefix)
+        if settings.get("include-system-site-packages", "").lower() != "true" or "home" not in settings:
+            return own
+        prefix = os.path.dirname(os.path.realpath(settings["home"]))
+    user = sites_under(user_base(home), version) if version else []
+    return list(dict.fromkeys([*own, *user, *_system_sites(prefix, version)]))
+
+
+def _system_sites(prefix: str, version: str | None) -> list[str]:
+    sites = sites_under(prefix, version)
+    # dist-packages under /usr/local belongs to Debian's /usr/bin/python, not to one built in /usr/local.
+    if os.path.basename(prefix) == "local":
+        return [site for site in sites if not site.endswith("/dist-packages")]
+    if any(site.endswith("/dist-packages") for site in sites):
+        return [site for site in sites if site.endswith("/dist-packages")]
+    return sites
+
+
+def user_base(home: str | None = None) -> str:
+    if home:
+        return f"{home}/.local"
+    return os.environ.get("PYTHONUSERBASE") or os.path.expanduser("~/.local")
+
+
+def python_in(prefix: str, name: str = "python3") -> str | None:
+    names = ("python", "python3", name) if is_venv(prefix) else (name,)
+    return next(filter(os.path.isfile, (os.path.join(prefix, "bin", each) for each in names)), None)
+
+
+def python_for(site: str) -> str | None:
+    """The interpreter that a site folder was made for; None for a bare folder."""
+    versioned, kind = os.path.split(site)
+    library, name = os.path.split(versioned)
+    prefix = os.path.dirname(library)
+    if kind not in SITE_NAMES or not is_python_name(name):
+        return None
+    prefixes = [prefix]
+    if os.path.basename(prefix) == "local":
+        prefixes.insert(0 if kind == "dist-packages" else 1, os.path.dirname(prefix))
+    if os.path.basename(prefix) == ".local" or prefix == os.path.realpath(user_base()):
+        on_path = [os.path.dirname(folder) for folder in os.get_exec_path() if os.path.isabs(folder)]
+        prefixes = [each for each in ("/usr/local", "/usr", *on_path) if not is_venv(each)]
+    for each in prefixes:
+        python = python_in(each, name)
+        if python and (version_in(name) is None or version_of(python) in (None, version_in(name))):
+            return python
+    return None
+
+
+def _venv_settings(prefix: str) -> dict[str, str]:
+    pairs = (line.partition("=") for line in text_or_empty(f"{prefix}/pyvenv.cfg").splitlines())
+    return {key.strip().lower(): value.strip() for key, _, value in pairs if "\0" not in value}
+
+
+def _real_folders(paths: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(os.path.realpath(path) for path in paths if os.path.isdir(path)))

@@ -1,0 +1,221 @@
+"""Which processes are vLLM, and which install each runs from. One rule, whatever reads the process table."""
+
+from __future__ import annotations
+
+import os
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+from ..core.install import Install, Process
+from ..system.safe_reads import bytes_or_empty, file_id, is_package, is_within, mounts_in, text_or_empty
+from .install_finder import first_install, install_in
+from .interpreters import SITE_NAMES, is_python_name, python_in, sites_of
+
+WORKER_PREFIX = "VLLM::"
+MAX_TITLE = 120
+_SITE_MARKS = tuple(f"/{name}/" for name in SITE_NAMES)
+
+
+class ProcessTable(ABC):
+    """What is hidden from this user, or gone, is empty: no method raises."""
+
+    @abstractmethod
+    def pids(self) -> list[int]: ...
+
+    @abstractmethod
+    def arguments(self, pid: int) -> list[str]: ...
+
+    @abstractmethod
+    def executable(self, pid: int) -> str: ...
+
+    @abstractmethod
+    def folder(self, pid: int) -> str: ...
+
+    @abstractmethod
+    def variables(self, pid: int) -> dict[str, str]: ...
+
+    @abstractmethod
+    def parent(self, pid: int) -> int | None: ...
+
+    @abstractmethod
+    def seconds_after_boot(self, pid: int) -> float | None: ...
+
+
+class _Launch:
+    """A Python command line, taken apart."""
+
+    def __init__(self, arguments: list[str]) -> None:
+        self.flags = self.module = self.script = ""
+        rest = arguments[1:]
+        while rest and not (self.module or self.script):
+            word = rest.pop(0)
+            if not word.startswith("-") or word == "-":
+                self.script = word
+            elif not word.startswith("--"):
+                self._take_options(word[1:], rest)
+        self.words = rest
+
+    def _take_options(self, letters: str, rest: list[str]) -> None:
+        for index, letter in enumerate(letters):
+            if letter in "cmWX":
+                value = letters[index + 1 :] or (rest.pop(0) if rest else "")
+                self.module = value if letter == "m" else ""
+                self.script = "-c" if letter == "c" else ""
+                return
+            self.flags += letter
+
+    @property
+    def program(self) -> str:
+        return self.module.partition(".")[0] or os.path.basename(self.script)
+
+    @property
+    def title(self) -> str:
+        """It stops at the first option, since one may be an API key."""
+        words = [self.module or os.path.basename(self.script) or "python"]
+        for word in self.words[:2]:
+            if word.startswith("-"):
+                break
+            words.append(word)
+        return " ".join(words)
+
+
+class Attribution:
+    def __init__(self, table: ProcessTable) -> None:
+        self._table = table
+        self._known: dict[int, tuple[str, Install] | None] = {}
+
+    def running(self) -> list[tuple[Process, Install]]:
+        # /proc/stat cuts the boot time to a second, so a restart could seem older than the write before it.
+        booted = time.time() - time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+        found = []
+        for pid in sorted(self._table.pids()):
+            known = self._identify(pid)
+            started = self._table.seconds_after_boot(pid) if known else None
+            if known and started is not None and _sees_our_folder(pid, known[1].package_dir):
+                title = "".join(c if c.isprintable() else " " for c in known[0][:MAX_TITLE]).strip()
+                found.append((Process(pid, title, booted + started), known[1]))
+        return found
+
+    def serving(self, install: Install) -> list[Process]:
+        ours = file_id(install.package_dir)
+        return [process for process, used in self.running() if file_id(used.package_dir) == ours]
+
+    def _identify(self, pid: int) -> tuple[str, Install] | None:
+        if pid not in self._known:
+            self._known[pid] = None
+            if pid != os.getpid():
+                self._known[pid] = self._examine(pid)
+        return self._known[pid]
+
+    def _examine(self, pid: int) -> tuple[str, Install] | None:
+        arguments = self._table.arguments(pid)
+        if not arguments:
+            return None
+        retitled = not is_python_name(os.path.basename(arguments[0]))
+        worker = arguments[0].startswith(WORKER_PREFIX)
+        if retitled and not worker and not is_python_name(os.path.basename(self._table.executable(pid))):
+            return None
+        launch = _Launch([] if retitled else arguments)
+        if launch.program == "patchbay":
+            return None
+        mapped = _mapped_files(pid)
+        library = next(filter(None, map(_vllm_library, mapped)), None)
+        if not (worker or library or launch.program == "vllm" or _is_entry_point(launch.script)):
+            return None
+        title = " ".join(arguments).partition(" -")[0] if retitled else launch.title
+        for install in self._candidates(pid, None if retitled else arguments[0], launch, mapped):
+            # The library that it has loaded overrules any guess. Under uv's links it is a file in the cache.
+            if install and (not library or _holds(install, *library)):
+                return title, install
+        if library and "/archive-v" not in library[0]:
+            install = install_in(os.path.dirname(library[0]))
+            return (title, install) if install else None
+        return None
+
+    def _candidates(
+        self, pid: int, command: str | None, launch: _Launch, mapped: list[str]
+    ) -> Iterator[Install | None]:
+        """The likeliest first. A worker's title hides its command line, and may overwrite its variables."""
+        variables = self._table.variables(pid)
+        python = self._interpreter(pid, command, variables) if command else None
+        if python:
+            yield self._imported_by(pid, python, launch, variables)
+            return
+        parent = self._table.parent(pid)
+        inherited = self._identify(parent) if parent else None
+        if inherited:
+            yield inherited[1]
+        sites = [
+            path[: path.index(mark) + len(mark)] for path in mapped for mark in _SITE_MARKS if mark in path
+        ]
+        yield from (first_install([site]) for site in dict.fromkeys(sites))
+        active = python_in(variables["VIRTUAL_ENV"]) if variables.get("VIRTUAL_ENV") else None
+        executable = self._table.executable(pid)
+        if active and os.path.realpath(active) == executable:
+            yield self._imported_by(pid, active, launch, variables)
+        elif executable and not sites:
+            yield self._imported_by(pid, executable, launch, variables)
+
+    def _interpreter(self, pid: int, command: str, variables: dict[str, str]) -> str | None:
+        """The path that it was started by. The executable will not do: a venv's leads to the base Python."""
+        folders = [""] if "/" in command else variables.get("PATH", "").split(os.pathsep)
+        paths = (os.path.join(self._table.folder(pid), folder, command) for folder in folders)
+        return next((os.path.normpath(p) for p in paths if os.path.isabs(p) and os.path.isfile(p)), None)
+
+    def _imported_by(
+        self, pid: int, python: str, launch: _Launch, variables: dict[str, str]
+    ) -> Install | None:
+        ahead = []
+        if not set(launch.flags) & set("IP") and (launch.module or launch.script == "-c"):
+            ahead.append("")
+        if not set(launch.flags) & set("IE") and variables.get("PYTHONPATH"):
+            ahead += variables["PYTHONPATH"].split(os.pathsep)
+        installed = first_install(sites_of(python, variables.get("HOME")), python)
+        for entry in ahead:
+            folder = os.path.join(self._table.folder(pid), entry)
+            if os.path.isabs(folder) and is_package(f"{folder}/vllm"):
+                same = installed and file_id(installed.package_dir) == file_id(f"{folder}/vllm")
+                return installed if same else first_install([folder])
+        return installed
+
+
+def _is_entry_point(script: str) -> bool:
+    return "/vllm/entrypoints/" in f"/{script}"
+
+
+def _mapped_files(pid: int) -> list[str]:
+    """Not through psutil: it reads `smaps`, which walks every page of a server that holds 100 GB."""
+    lines = text_or_empty(f"/proc/{pid}/maps").split("\n")
+    paths = (line[line.index("/") :] for line in lines if "/vllm/" in line or "-packages/" in line)
+    return list(dict.fromkeys(path.removesuffix(" (deleted)") for path in paths))
+
+
+def _vllm_library(path: str) -> tuple[str, str] | None:
+    """The package's folder and the path inside it, for a compiled module of vLLM."""
+    before, mark, inside = path.rpartition("/vllm/")
+    if mark and inside.endswith(".so") and "-packages/" not in inside and is_package(f"{before}/vllm"):
+        return f"{before}/vllm", inside
+    return None
+
+
+def _holds(install: Install, folder: str, inside: str) -> bool:
+    return folder == install.package_dir or os.path.realpath(f"{install.package_dir}/{inside}") == (
+        f"{folder}/{inside}"
+    )
+
+
+def _sees_our_folder(pid: int, folder: str) -> bool:
+    """A process in a container may have another folder at the very same path."""
+    if os.path.isdir(f"/proc/{pid}/root/"):
+        return file_id(f"/proc/{pid}/root{folder}") == file_id(folder)
+    return _mounted_from(str(pid), folder) == _mounted_from("self", folder)
+
+
+def _mounted_from(process: str, folder: str) -> tuple[str, str] | None:
+    """The device and the path on it. Unlike its root, another user's table of mounts is open to us."""
+    source, longest = None, ""
+    for device, root, point in mounts_in(bytes_or_empty(f"/proc/{process}/mountinfo")):
+        if is_within(folder, point) and len(point) >= len(longest):
+            source, longest = (device, os.path.normpath(f"{root}/{os.path.relpath(folder, point)}")), point
+    return source and (source[0], source[1].lstrip("/"))

@@ -1,0 +1,1 @@
+"""From logical paths to files, and what each package shipped."""

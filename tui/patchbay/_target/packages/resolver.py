@@ -1,0 +1,139 @@
+"""From a logical path to the real one: where each top-level name of an environment lives."""
+
+from __future__ import annotations
+
+import os
+
+from ..core.errors import PatchbayError
+from ..core.install import Install, digest
+from ..core.paths import path_problem
+from ..discovery.editables import Redirects
+from ..system.safe_reads import is_package, is_within
+from .distributions import Distribution, SiteFolder, record_lines, rows_of
+from .git_checkout import Checkout
+
+
+class Package:
+    """A top-level folder or file, which need not exist."""
+
+    def __init__(self, name: str, root: str, site: SiteFolder, editable: bool) -> None:
+        self.name = name
+        self.root = root
+        self.site = site
+        self.editable = editable
+        self._owners: list[Distribution] | None = None
+        self._rows: dict[str, str] | None = None
+        self._checkout: Checkout | None = None
+
+    @property
+    def owners(self) -> list[Distribution]:
+        if self._owners is None:
+            self._owners = [] if self.editable else self.site.owners(self.name)
+        return self._owners
+
+    @property
+    def rows(self) -> dict[str, str]:
+        """RECORD's hash field, by path."""
+        if self._rows is None:
+            self._rows = rows_of(self.owners, self.name)
+        return self._rows
+
+    @property
+    def checkout(self) -> Checkout:
+        if self._checkout is None:
+            self._checkout = Checkout(self.name, self.root)
+        return self._checkout
+
+
+class Packages:
+    """One environment's names, each looked up once. It goes stale, so keep it for one question only."""
+
+    def __init__(self, install: Install) -> None:
+        self._install = install
+        self._sites: dict[str, SiteFolder] = {}
+        self._redirects: dict[str, Redirects] = {}
+        self._packages: dict[str, Package] = {}
+        self._real_folders: dict[str, str] = {}
+
+    @property
+    def site_folders(self) -> tuple[str, ...]:
+        return (self._install.site_packages, *self._install.other_sites)
+
+    def site(self, folder: str) -> SiteFolder:
+        if folder not in self._sites:
+            self._sites[folder] = SiteFolder(folder)
+        return self._sites[folder]
+
+    def redirects(self, folder: str) -> Redirects:
+        if folder not in self._redirects:
+            self._redirects[folder] = Redirects(self.site(folder))
+        return self._redirects[folder]
+
+    def of(self, path: str) -> Package:
+        name = path.partition("/")[0]
+        if name not in self._packages:
+            root, folder, editable = self._locate(name)
+            self._packages[name] = Package(name, root, self.site(folder), editable)
+        return self._packages[name]
+
+    def _locate(self, name: str) -> tuple[str, str, bool]:
+        install = self._install
+        if name == "vllm":
+            return install.package_dir, install.site_packages, install.editable
+        # Of a package name only: a .pth or a sitecustomize.py of ours must never land in another site.
+        if name.removesuffix(".py").isidentifier() and name != "sitecustomize.py":
+            # vLLM's checkout may be on sys.path, but its tests and tools are no packages of the environment.
+            beside_vllm = os.path.dirname(install.package_dir) if install.editable else None
+            for folder in self.site_folders:
+                root = f"{folder}/{name}"
+                if is_package(root) or os.path.isfile(root):
+                    return root, folder, False
+                source = self.redirects(folder).source_of(name, beside_vllm)
+                if source and os.path.dirname(source) not in self.site_folders:
+                    return os.path.realpath(source), folder, True
+            for folder in self.site_folders:
+                if os.path.isdir(f"{folder}/{name}"):
+                    return f"{folder}/{name}", folder, False
+        return f"{install.site_packages}/{name}", install.site_packages, False
+
+    def real_path(self, path: str) -> str:
+        """The last component may be a symbolic link, and is not followed."""
+        problem = path_problem(path) or (path.startswith(".") and "does not start with a package's name")
+        if problem:
+            raise PatchbayError(
+                f"The path {path!r} {problem}.",
+                next_step="A path starts with a package's name, as vllm/envs.py does.",
+            )
+        package = self.of(path)
+        if path == package.name:
+            return package.root
+        root = self._real(package.root)
+        folder, name = os.path.split(root + path[len(package.name) :])
+        folder = self._real(folder)
+        # A link to a package elsewhere is a way to install one; a link to any other folder is a way out.
+        rooted = (
+            package.name == "vllm" or is_within(root, self._real(package.site.folder)) or is_package(root)
+        )
+        if not rooted or not is_within(folder, root):
+            raise PatchbayError(
+                f"The path {path} leads out of its package, through a symbolic link, to {folder}.",
+                next_step="Replace the link with a real folder, or reinstall the package.",
+            )
+        return f"{folder}/{name}"
+
+    def _real(self, folder: str) -> str:
+        if folder not in self._real_folders:
+            self._real_folders[folder] = os.path.realpath(folder)
+        return self._real_folders[folder]
+
+
+def identity(install: Install, package: str) -> str:
+    """Changes when a top-level name is replaced by another build, and not by the same one again."""
+    found = Packages(install).of(package)
+    if found.editable:
+        lines = [f"{path},{tracked.object_id}" for path, tracked in found.checkout.tracked.items()]
+    else:
+        lines = [line for owner in found.owners for line in record_lines(owner.record, package)]
+    owners = found.owners or ([] if lines else found.site.named(package))
+    lines += [os.path.basename(owner.folder) for owner in owners]
+    return digest(os.fsencode("\n".join(sorted(lines)))) if lines else ""

@@ -1,0 +1,76 @@
+"""What shipped: by RECORD, or in an editable install by git's HEAD."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection
+
+from ..core.install import NOT_SHIPPED, Install, digest
+from .distributions import OWN_PREFIX, record_field, recorded_digest
+from .resolver import Package, Packages
+
+FEW_PATHS = 30  # below this, searching RECORD for each is quicker than parsing it
+
+
+def shipped_paths(package: Package) -> Collection[str]:
+    return package.checkout.tracked if package.editable else package.rows
+
+
+def lack_of_evidence(package: Package) -> str | None:
+    """Why nothing says what shipped of a package. None if something does, or if nobody installed the name."""
+    if shipped_paths(package):
+        return None
+    if package.editable:
+        return f"it runs from the sources in {package.root}, and {package.checkout.failure}"
+    if package.name == "vllm" or package.site.named(package.name) or _is_claimed(package):
+        return f"no readable RECORD in {package.site.folder} names it"
+    return None
+
+
+def _is_claimed(package: Package) -> bool:
+    """Debian's packages and old eggs keep no RECORD, only their top-level names."""
+    module = package.name.removesuffix(".py")
+    return not module.startswith(OWN_PREFIX) and any(
+        module in distribution.text("top_level.txt").split()
+        for distribution in package.site.distributions
+        if not distribution.record
+    )
+
+
+def shipped_digests(package: Package, paths: list[str]) -> dict[str, str]:
+    """A path is left out where there is no evidence either way."""
+    if not os.path.lexists(package.root) and not package.site.named(package.name):
+        return dict.fromkeys(paths, NOT_SHIPPED)
+    if len(paths) <= FEW_PATHS and len(package.owners) == 1:
+        record = package.owners[0].record
+        fields = {path: record_field(record, path) for path in paths}
+        few = {
+            path: NOT_SHIPPED if field is None else recorded_digest(field) for path, field in fields.items()
+        }
+        if any(few.values()) and not any("," in path or '"' in path for path in paths):
+            return {path: found for path, found in few.items() if found is not None}
+    if lack_of_evidence(package):
+        return {}
+    known = shipped_paths(package)
+    digests = {path: NOT_SHIPPED for path in paths if path not in known}
+    if package.editable:
+        present = [path for path in digests if os.path.lexists(package.root + path[len(package.name) :])]
+        for built in package.checkout.ignored(present):
+            del digests[built]
+        digests.update({path: digest(content) for path, content in package.checkout.contents(paths).items()})
+        return digests
+    for path in paths:
+        recorded = recorded_digest(package.rows.get(path, ""))
+        if recorded:
+            digests[path] = recorded
+    return digests
+
+
+def git_contents(install: Install, paths: list[str]) -> dict[str, bytes]:
+    """HEAD's bytes, for those of the paths that are in an editable package."""
+    packages = Packages(install)
+    contents = {}
+    for package in dict.fromkeys(map(packages.of, paths)):
+        if package.editable:
+            contents.update(package.checkout.contents(paths))
+    return contents

@@ -1,0 +1,1 @@
+"""Running someone's script and learning what it changed."""

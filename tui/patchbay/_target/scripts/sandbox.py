@@ -1,0 +1,187 @@
+"""Runs a mod against a throw-away view of an environment, with no network and no other process in reach."""
+
+from __future__ import annotations
+
+import gc
+import marshal
+import os
+import select
+import signal
+import time
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from ..core.errors import PatchbayError
+from ..core.install import Install
+from ..core.paths import path_problem
+from ..core.requests import Change
+from ..system.subprocesses import KEPT_OUTPUT_BYTES
+from .effects import USUAL_SITES, Effects, Tally, failed_connections, python_of, variables
+from .watchdog import fork
+
+NETWORK_TRIED = "It tried to use the network, which it does not have here; what it would fetch is missing"
+
+_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_WAYS_ON = (
+    "Run it as root, or against an image with --on image:NAME.\n"
+    "Or run the script for real, as one undoable write: patchbay capture --id ID -- bash run.sh"
+)
+
+
+def run(
+    install: Install, argv: list[str], files: dict[str, bytes], settings: dict[str, str], seconds: float
+) -> Effects:
+    """`argv` starts in a folder of `files`. Nothing on the machine changes, and nothing outlives the call."""
+    if bad := next((name for name in files if path_problem(name)), None):
+        raise PatchbayError(f"The mod's file {bad!r} {path_problem(bad)}, so the mod was not run.")
+    if os.geteuid() not in (0, os.stat(install.package_dir).st_uid):
+        raise _no_sandbox(f"{install.package_dir} belongs to another user, so the script could not edit it")
+    reader, writer = os.pipe()
+    child = fork()
+    if child == 0:
+        _supervise(writer, install, argv, files, settings, seconds)
+    os.close(writer)
+    try:
+        with open(reader, "rb") as pipe:
+            answer = pipe.read()
+    finally:
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
+    if not answer:
+        raise PatchbayError("The sandbox was killed, so nothing was adopted.", next_step="Is memory short?")
+    result = marshal.loads(answer)
+    if len(result) == 2:
+        raise PatchbayError(result[0], next_step=result[1])
+    status, output, changes, unheld, obstacles = result
+    return Effects(status, output, [Change(*change) for change in changes], unheld, obstacles)
+
+
+def _no_sandbox(cause: str) -> PatchbayError:
+    return PatchbayError(f"There is no sandbox to be had, so the mod was not run: {cause}.", [], _WAYS_ON)
+
+
+def _cause(error: BaseException) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(error) or type(error).__name__
+
+
+def _supervise(
+    answer: int,
+    install: Install,
+    argv: list[str],
+    files: dict[str, bytes],
+    settings: dict[str, str],
+    seconds: float,
+) -> NoReturn:
+    """The forked child. It must never return into its parent's code, whatever is raised."""
+    result: tuple[Any, ...] = ()
+    try:
+        gc.disable()  # the parent's objects would close descriptors that are ours by now
+        os.dup2(answer, 3, inheritable=False)
+        os.closerange(4, os.sysconf("SC_OPEN_MAX"))
+        signal.set_wakeup_fd(-1)
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGCHLD):
+            signal.signal(number, signal.SIG_DFL)
+        status, output, changes, *rest = _as_process_one(install, argv, files, settings, seconds)
+        result = (status, output, [tuple(change) for change in changes], *rest)
+    except PatchbayError as error:
+        result = (error.title, error.next_step)
+    except BaseException as error:
+        refusal = _no_sandbox(_cause(error))
+        result = (refusal.title, refusal.next_step)
+    finally:
+        with suppress(BaseException), open(3, "wb") as pipe:
+            pipe.write(marshal.dumps(result))
+        os._exit(0)
+
+
+def _as_process_one(
+    install: Install, argv: list[str], files: dict[str, bytes], settings: dict[str, str], seconds: float
+) -> Effects:
+    from . import sandbox_syscalls
+    from .sandbox_root import MOD_FOLDER, SHIMS, WORKSPACE, SandboxRoot
+
+    sandbox_syscalls.isolate()
+    sandbox_syscalls.die_with_parent()
+    if first := os.fork():
+        os.close(3)
+        os.waitpid(first, 0)
+        os._exit(0)
+    # Every other process of the namespace ends with this one. It alone still sees the real files.
+    sandbox_syscalls.die_with_parent()
+    sandbox_syscalls.forbid_tracing()
+    os.setsid()
+    os.umask(0o022)
+    tally = Tally(install)
+    view = SandboxRoot(install, tally)
+    view.build(files)
+    environment = {
+        **variables(
+            install, USUAL_SITES[0] if os.path.isdir(view.root + USUAL_SITES[0]) else install.site_packages
+        ),
+        "PATH": f"{SHIMS}:{os.path.dirname(python_of(install))}:{_SYSTEM_PATH}",
+        "HOME": "/root",
+        "LANG": "C.UTF-8",
+        "WORKSPACE_DIR": WORKSPACE,
+        **settings,
+    }
+    reader, writer = os.pipe()
+    complaints, complain = os.pipe()
+    script = os.fork()
+    if script == 0:
+        try:
+            sandbox_syscalls.enter(view.root)
+            os.chdir(MOD_FOLDER)
+            for number, descriptor in enumerate((os.open(os.devnull, os.O_RDONLY), writer, writer)):
+                os.dup2(descriptor, number)
+            signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+            sandbox_syscalls.drop_privileges()
+            os.execvpe(argv[0], argv, environment)
+        except BaseException as error:
+            os.write(complain, _cause(error).encode())
+        finally:
+            os._exit(127)
+    os.close(writer)
+    os.close(complain)
+    if complaint := os.read(complaints, 4096):
+        raise _no_sandbox(complaint.decode())
+    status, output = _follow(script, reader, seconds)
+    if _end_the_rest() and status is not None:
+        tally.leave_out("It left a process running")
+    if failed_connections():
+        tally.leave_out(NETWORK_TRIED)
+    try:
+        view.tally_differences()
+    except OSError as error:
+        raise PatchbayError(f"What the mod changed cannot be read: {_cause(error)}.") from error
+    return tally.effects(status, output)
+
+
+def _follow(script: int, reader: int, seconds: float) -> tuple[int | None, str]:
+    """Until the script ends; not until its output does, which a background process may keep open."""
+    deadline, output, status, watched = time.monotonic() + seconds, b"", None, [reader]
+    while time.monotonic() < deadline:
+        if select.select(watched, [], [], 0.01 if status is None else 0)[0]:
+            chunk = os.read(reader, KEPT_OUTPUT_BYTES)
+            output = (output + chunk)[-KEPT_OUTPUT_BYTES:]
+            watched = watched if chunk else []
+        if status is not None:
+            break
+        ended, code = os.waitpid(script, os.WNOHANG)
+        status = os.waitstatus_to_exitcode(code) if ended else None
+    return status, output.decode(errors="replace")
+
+
+def _end_the_rest() -> bool:
+    """Whether anything in the namespace was still running."""
+    was_running = False
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            continue
+        was_running = True
+        if os.getpid() == 1:  # only there does -1 mean this namespace alone
+            os.kill(-1, signal.SIGKILL)
+        while True:
+            os.wait()
+    return was_running

@@ -1,0 +1,1 @@
+"""The history and old bytes kept in `.patchbay/`."""

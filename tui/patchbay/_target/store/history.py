@@ -1,0 +1,186 @@
+"""Reading the store: the present, the log, and the requests that step back and forth through it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+
+from ..core.errors import PatchbayError
+from ..core.install import NOT_SHIPPED, Install, digest
+from ..core.requests import Change, HistoryEntry, Ledger, Remembered, Request
+from ..packages import resolver
+from ..system import durable_writes
+from ..transaction import write_lock
+from .store_files import EMPTY, DamageError, Journal, Store, StoreState
+
+
+@contextmanager
+def explaining_read_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise PatchbayError(
+            "A file cannot be read, so nothing was written.",
+            [durable_writes.cause(error)],
+            "Run this as a user who may read it, or check the disk.",
+        ) from error
+
+
+def ledger(install: Install) -> Ledger:
+    store = Store(install.site_packages)
+    damage: list[str] = []
+
+    @contextmanager
+    def noting_damage() -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            damage.append(
+                f"Patchbay's history cannot be read: {durable_writes.cause(error)}. Try it as its owner."
+            )
+        except PatchbayError as error:
+            damage.append(error.one_line())
+
+    state, busy, interrupted, next_undo, next_redo = EMPTY, False, False, None, None
+    with noting_damage():
+        if store.has_open_write():
+            busy = write_lock.is_held(install.site_packages)
+            # Look again: one writer may have just finished, and the next begun.
+            interrupted = (
+                not busy and store.has_open_write() and not write_lock.is_held(install.site_packages)
+            )
+    with noting_damage():
+        state = store.state()
+    identity = cache(lambda package: resolver.identity(install, package))
+    remembered = {}
+    for patch, kept in state.remembered.items():
+        with noting_damage():
+            same_install = all(identity(package) == was for package, was in kept.identities.items())
+            record = _required(store, kept.record)
+            remembered[patch] = Remembered(record, kept.number, kept.vllm_version, same_install)
+    with noting_damage():
+        next_undo = store.finished(state.stacks.undo).entry if state.stacks.undo else None
+    with noting_damage():
+        next_redo = next_to_redo(store, state).entry if state.stacks.redo else None
+    return Ledger(remembered, interrupted, busy, state.time, next_undo, next_redo, next(iter(damage), None))
+
+
+def entries(install: Install, limit: int | None) -> list[HistoryEntry]:
+    """Newest first, leaving out any that is damaged."""
+    store = Store(install.site_packages)
+    found: list[HistoryEntry] = []
+    with explaining_read_errors():
+        for number in range(store.state().last, 0, -1):
+            if limit is not None and len(found) >= limit:
+                break
+            with suppress(DamageError):
+                found.append(store.finished(number).entry)
+    return found
+
+
+def stored(install: Install, digests: list[str]) -> dict[str, bytes]:
+    store = Store(install.site_packages)
+    found = {}
+    for name in digests:
+        with suppress(OSError):
+            content = store.content(name)
+            if content is not None:
+                found[name] = content
+    return found
+
+
+def undo_request(install: Install) -> Request:
+    store = Store(install.site_packages)
+    with explaining_read_errors():
+        state = store.state()
+        if state.stacks.undo is None:
+            raise PatchbayError("There is nothing to undo.", next_step="See the history with: patchbay log")
+        return _step(install, store, state, store.finished(state.stacks.undo), "undo")
+
+
+def redo_request(install: Install) -> Request:
+    store = Store(install.site_packages)
+    with explaining_read_errors():
+        state = store.state()
+        if state.stacks.redo is None:
+            raise PatchbayError("There is nothing to redo.", next_step="See the history with: patchbay log")
+        return _step(install, store, state, next_to_redo(store, state), "redo")
+
+
+def next_to_redo(store: Store, state: StoreState) -> Journal:
+    undo = store.finished(state.stacks.redo or 0)
+    return store.finished(undo.entry.steps or 0)
+
+
+def replaced_packages(install: Install, journal: Journal) -> list[str]:
+    return [name for name, was in journal.identities.items() if resolver.identity(install, name) != was]
+
+
+def refuse_another_build(install: Install, journal: Journal, action: str) -> None:
+    entry = journal.entry
+    details = [
+        f"vLLM was {entry.vllm_version} then, and is {install.vllm_version} now."
+        if name == "vllm" and entry.vllm_version != install.vllm_version
+        else f"{name} has been replaced by another build since."
+        for name in replaced_packages(install, journal)
+    ]
+    if details:
+        raise PatchbayError(
+            f"Cannot {action} '{entry.summary}': it would put one build's bytes into another.",
+            details,
+            "Nothing was written. See what fits this build with: patchbay status",
+        )
+
+
+def _step(install: Install, store: Store, state: StoreState, journal: Journal, action: str) -> Request:
+    entry = journal.entry
+    refuse_another_build(install, journal, action)
+    changes, edited = [], []
+    places = resolver.Packages(install)
+    for path, before, after in entry.files:
+        expected, wanted = (after, before) if action == "undo" else (before, after)
+        found = durable_writes.read(places.real_path(path))
+        if digest(found) == wanted:
+            changes.append(Change(path, found, found))
+        elif digest(found) == expected:
+            changes.append(Change(path, found, None if wanted == NOT_SHIPPED else _old_bytes(store, wanted)))
+        else:
+            edited.append(f"{path} was {'removed' if found is None else 'edited'} afterwards.")
+    if edited:
+        instead = "revert" if (action == "undo") == (entry.action != "revert") else "apply"
+        raise PatchbayError(
+            f"Cannot {action} '{entry.summary}': it would erase a change made since.",
+            edited,
+            f"Nothing was written. To keep that change, use: patchbay {instead} {' '.join(entry.patches)}"
+            if entry.patches and entry.action in ("apply", "revert")
+            else "Nothing was written. See what differs with: patchbay audit",
+        )
+    kept = journal.records_before if action == "undo" else journal.records_after
+    return Request(
+        action,
+        f"{action} {entry.summary}",
+        entry.patches,
+        tuple(changes),
+        {patch: _old_bytes(store, one.record) if one else None for patch, one in kept.items()},
+        steps=entry.number,
+        after_entry=state.last,
+    )
+
+
+def _required(store: Store, name: str) -> bytes:
+    content = store.content(name)
+    if content is None:
+        raise DamageError(store.object_path(name), "is missing or damaged")
+    return content
+
+
+def _old_bytes(store: Store, name: str) -> bytes:
+    try:
+        return _required(store, name)
+    except DamageError as error:
+        raise PatchbayError(
+            "The saved bytes for this step are lost, so nothing was written.",
+            error.details,
+            "Use patchbay apply, revert or restore instead; they work from the files themselves.",
+        ) from error

@@ -1,0 +1,218 @@
+"""The layout and format of `.patchbay/`.
+
+state.json       the present; replacing it is what commits a write
+journal.json     the write that is under way or was interrupted
+history/N.json   each finished write, a copy of its journal
+objects/SHA256   the bytes of files and of patch records
+rescued/         what recovery would otherwise have erased
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from ..core.errors import PatchbayError
+from ..core.install import digest
+from ..core.paths import STORE_NAME
+from ..core.requests import HistoryEntry
+from ..system import durable_writes
+from ..system.durable_writes import Access
+
+FORMAT = 1
+Decoded = TypeVar("Decoded")
+
+
+class DamageError(PatchbayError):
+    """Part of the store is unreadable in a way that `recover` can mend."""
+
+    def __init__(self, path: str, fault: str = "is damaged") -> None:
+        super().__init__(
+            "Patchbay's history of this environment is damaged.",
+            [f"{path} {fault}."],
+            "Mend it, keeping all that can still be read, with: patchbay recover",
+        )
+
+
+class Kept(NamedTuple):
+    """What is remembered of one applied patch."""
+
+    record: str  # a digest
+    number: int
+    vllm_version: str | None
+    identities: dict[str, str]
+
+
+class UndoTops(NamedTuple):
+    """The tops of two linked lists: each entry holds the tops as they were before it."""
+
+    undo: int | None = None
+    redo: int | None = None  # an undo's own entry
+
+
+class StoreState(NamedTuple):
+    last: int
+    time: float | None
+    stacks: UndoTops
+    remembered: dict[str, Kept]
+
+    def after(self, journal: Journal) -> StoreState:
+        merged = {**self.remembered, **journal.records_after}
+        remembered = {patch: kept for patch, kept in merged.items() if kept}
+        return StoreState(journal.entry.number, journal.entry.time, journal.stacks_after, remembered)
+
+
+EMPTY = StoreState(0, None, UndoTops(), {})
+
+
+class Journal(NamedTuple):
+    """All that it takes to roll a write back, to finish it, or to undo it later."""
+
+    entry: HistoryEntry
+    token: str
+    identities: dict[str, str]
+    access: dict[str, Access]  # of the files that it replaces or removes, and the folders that may go too
+    new_folders: list[str]
+    new_objects: list[str]
+    records_before: dict[str, Kept | None]
+    records_after: dict[str, Kept | None]
+    stacks_before: UndoTops
+    stacks_after: UndoTops
+
+
+class Store:
+    """Reading raises DamageError, PatchbayError for what `recover` cannot mend, or OSError."""
+
+    def __init__(self, site_packages: str) -> None:
+        self.site_packages = site_packages
+        self.folder = os.path.join(site_packages, STORE_NAME)
+        self.objects = os.path.join(self.folder, "objects")
+        self.history = os.path.join(self.folder, "history")
+        self.rescued = os.path.join(self.folder, "rescued")
+        self.state_path = os.path.join(self.folder, "state.json")
+        self.journal_path = os.path.join(self.folder, "journal.json")
+        self.next_state_path = self.state_path + ".new"
+        self.next_journal_path = self.journal_path + ".new"
+
+    def entry_path(self, number: int) -> str:
+        return os.path.join(self.history, f"{number:d}.json")
+
+    def object_path(self, name: str) -> str:
+        return os.path.join(self.objects, os.path.basename(name))
+
+    def has_open_write(self) -> bool:
+        return os.path.lexists(self.next_journal_path) or os.path.lexists(self.journal_path)
+
+    def state(self) -> StoreState:
+        for folder in (self.folder, self.objects, self.history, self.rescued):
+            if os.path.islink(folder) or (os.path.exists(folder) and not os.path.isdir(folder)):
+                raise PatchbayError(
+                    "Patchbay's history of this environment cannot be used.",
+                    [f"{folder} is a link or a file, and has to be a folder."],
+                    "Move it aside; the next write starts a new history.",
+                )
+        state = _load(self.state_path, _state)
+        if state is None and self.numbers() not in ([], [1] if self.has_open_write() else []):
+            # The very first write may have committed since we looked.
+            state = _load(self.state_path, _state)
+            if state is None:
+                raise DamageError(self.state_path, "is missing")
+        return state or EMPTY
+
+    def journal(self) -> Journal | None:
+        return _load(self.journal_path, _journal)
+
+    def finished(self, number: int) -> Journal:
+        journal = _load(self.entry_path(number), _journal)
+        if journal is None:
+            raise DamageError(self.entry_path(number), "is missing")
+        if journal.entry.number != number:
+            raise DamageError(self.entry_path(number))
+        return journal
+
+    def numbers(self) -> list[int]:
+        stems = (name.removesuffix(".json") for name in durable_writes.names_in(self.history))
+        return sorted(int(stem) for stem in stems if stem.isdecimal())
+
+    def content(self, name: str) -> bytes | None:
+        """The bytes with this digest, or None if they are missing or damaged."""
+        path = self.object_path(name)
+        content = durable_writes.read(path) if os.path.isfile(path) else None
+        return content if digest(content) == name else None
+
+    def create(self, *folders: str) -> None:
+        """Whoever may write to site-packages may write to the store, whatever its maker's umask was."""
+        access = durable_writes.folder_access_in(self.site_packages)
+        for folder in (self.folder, *folders):
+            if not os.path.isdir(folder):
+                durable_writes.make_folder(folder, access)
+                durable_writes.sync_folders([os.path.dirname(folder)])
+            elif not os.path.exists(self.state_path) and os.stat(folder).st_uid == os.geteuid():
+                durable_writes.grant(folder, access)  # Its maker may have been killed just after mkdir.
+
+    def new_file(self, path: str, content: bytes, like: Access | None = None) -> durable_writes.NewFile:
+        """Readable by all, unless it holds the bytes of a file that was not."""
+        durable_writes.remove(path)
+        if like is not None and not like.mode & 0o004:
+            return durable_writes.NewFile(path, content, like._replace(mode=like.mode & 0o640))
+        return durable_writes.NewFile(path, content, durable_writes.file_access_in(self.site_packages))
+
+
+def encode(document: StoreState | Journal) -> bytes:
+    body = _canonical(_plain(document))
+    return b'{"format":%d,"sha256":"%s","body":%s}\n' % (FORMAT, digest(body).encode(), body)
+
+
+def _canonical(body: object) -> bytes:
+    return json.dumps(body, sort_keys=True, separators=(",", ":")).encode()
+
+
+def _plain(value: Any) -> object:
+    fields = value._asdict() if hasattr(value, "_asdict") else value
+    return {key: _plain(item) for key, item in fields.items()} if isinstance(fields, dict) else value
+
+
+def _load(path: str, decode: Callable[[Any], Decoded]) -> Decoded | None:
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise DamageError(path, "is not a file")
+    content = durable_writes.read(path)
+    if content is None:
+        return None
+    try:
+        document = json.loads(content)
+        if document["format"] > FORMAT:
+            raise PatchbayError(
+                "A newer Patchbay wrote the history of this environment.",
+                [f"{path} has format {document['format']}; this Patchbay knows format {FORMAT}."],
+                f"Upgrade Patchbay, or move {STORE_NAME} aside to start a new history.",
+            )
+        if digest(_canonical(document["body"])) != document["sha256"]:
+            raise DamageError(path, "does not match its checksum")
+        return decode(document["body"])
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise DamageError(path) from error
+
+
+def _state(body: Any) -> StoreState:
+    remembered = {patch: Kept(**kept) for patch, kept in body["remembered"].items()}
+    return StoreState(body["last"], body["time"], UndoTops(**body["stacks"]), remembered)
+
+
+def _journal(body: Any) -> Journal:
+    entry = HistoryEntry(**body["entry"])
+    if not body["token"].isalnum():
+        raise ValueError("The token is part of file names.")
+    return Journal(
+        entry._replace(patches=tuple(entry.patches), files=tuple((p, b, a) for p, b, a in entry.files)),
+        body["token"],
+        body["identities"],
+        {path: Access(**access) for path, access in body["access"].items()},
+        body["new_folders"],
+        body["new_objects"],
+        {patch: kept and Kept(**kept) for patch, kept in body["records_before"].items()},
+        {patch: kept and Kept(**kept) for patch, kept in body["records_after"].items()},
+        UndoTops(**body["stacks_before"]),
+        UndoTops(**body["stacks_after"]),
+    )

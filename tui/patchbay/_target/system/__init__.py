@@ -1,0 +1,1 @@
+"""The operating system: reads, durable writes, child processes, signals and threads."""

@@ -1,0 +1,99 @@
+"""Whether new sources compile under the Python that will run them."""
+
+from __future__ import annotations
+
+import marshal
+import os
+import sys
+import warnings
+from collections.abc import Callable
+from functools import partial
+
+from ..core.errors import PatchbayError
+from ..core.install import Install
+from ..system.threads import run_together, usable_cores
+
+MAX_SECONDS = 120
+MAX_WORKERS = 4
+_BYTES_WORTH_A_PROCESS = 200_000
+
+_CHILD = """
+import marshal, sys
+for path, source in marshal.loads(sys.stdin.buffer.read()):
+    try:
+        compile(source, path, "exec", dont_inherit=True)
+    except Exception as error:
+        print(ascii((path, getattr(error, "lineno", 0), getattr(error, "msg", "") or repr(error))))
+print("compiled")
+"""
+
+Sources = list[tuple[str, bytes]]
+
+
+def compile_problems(install: Install, files: dict[str, bytes]) -> list[str]:
+    """One `file:line: cause` for each Python source among `files` that does not compile."""
+    sources = [(path, content) for path, content in files.items() if path.endswith(".py")]
+    if not sources:
+        return []
+    python = usable_python(install) or sys.executable
+    shares = _share_out(sources)
+    jobs: list[Callable[[], list[str]]] = [partial(_compile_in_child, python, share) for share in shares]
+    # compile() holds the GIL, so beside children it would starve the threads that feed them.
+    if len(shares) == 1 and os.path.realpath(python) == os.path.realpath(sys.executable):
+        jobs[0] = partial(_compile_here, shares[0])
+    return sorted(problem for problems in run_together(jobs, threads=len(jobs)) for problem in problems)
+
+
+def usable_python(install: Install) -> str | None:
+    return install.python if install.python and os.access(install.python, os.X_OK) else None
+
+
+def _share_out(sources: Sources) -> list[Sources]:
+    worthwhile = sum(len(source) for _, source in sources) // _BYTES_WORTH_A_PROCESS
+    count = max(1, min(usable_cores(), MAX_WORKERS, worthwhile, len(sources)))
+    by_size = sorted(sources, key=lambda item: -len(item[1]))
+    return [by_size[start::count] for start in range(count)]
+
+
+def _compile_here(sources: Sources) -> list[str]:
+    problems = []
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for path, source in sources:
+            try:
+                compile(source, path, "exec", dont_inherit=True, optimize=0)
+            except SyntaxError as error:
+                problems.append(_problem(path, error.lineno, error.msg))
+            except (ValueError, RecursionError, MemoryError, OverflowError) as error:
+                problems.append(_problem(path, None, repr(error)))
+    return problems
+
+
+def _compile_in_child(python: str, sources: Sources) -> list[str]:
+    import ast
+    import subprocess
+
+    try:
+        child = subprocess.run(
+            [python, "-I", "-S", "-B", "-W", "ignore", "-c", _CHILD],
+            input=marshal.dumps(sources, 2),
+            capture_output=True,
+            timeout=MAX_SECONDS,
+        )
+        lines = child.stdout.decode(errors="replace").splitlines()
+        if child.returncode == 0 and lines[-1:] == ["compiled"]:
+            return [_problem(*ast.literal_eval(line)) for line in lines if line.startswith(("('", '("'))]
+        cause = child.stderr.decode(errors="replace").strip()[-500:] or f"exit status {child.returncode}"
+    except subprocess.TimeoutExpired:
+        cause = f"no answer in {MAX_SECONDS} s"
+    except OSError as error:
+        cause = str(error.strerror)
+    raise PatchbayError(
+        "The environment's Python could not check the new code, so nothing was written.",
+        [f"{python}: {cause}"],
+        "Mend that interpreter, or run Patchbay where it works (see --on).",
+    )
+
+
+def _problem(path: str, line: int | None, message: str) -> str:
+    return f"{path}:{line}: {message}" if line and line > 0 else f"{path}: {message}"

@@ -1,0 +1,206 @@
+"""A write is all there or all gone. It has three phases, so that several nodes can commit together."""
+
+from __future__ import annotations
+
+import atexit
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from ..core.errors import IncompleteError, PatchbayError
+from ..core.install import Install
+from ..core.requests import HistoryEntry, Prepared, Request
+from ..core.write_steps import write_step
+from ..store.history import explaining_read_errors
+from ..store.store_files import Store
+from ..system import durable_writes, signals
+from . import preflight, recovery, write_lock
+from .staging import StagedWrite
+
+_RECOVER = "Remove the cause, then run: patchbay recover"
+
+
+class _Open:
+    def __init__(self, write: StagedWrite, lock: int) -> None:
+        self.write = write
+        self.lock = lock
+        self.swapped = False
+
+
+_open: dict[str, _Open] = {}
+
+
+@write_step
+def check(install: Install, request: Request) -> list[str]:
+    """Raise what `prepare` would, or return its notes, without locking or writing."""
+    store = Store(install.site_packages)
+    with explaining_read_errors():
+        return preflight.vet(install, store, store.state(), request)
+
+
+@write_step
+def prepare(install: Install, request: Request) -> Prepared:
+    """Do all but the renames. The lock stays held until `finish` or `abort`."""
+    store = Store(install.site_packages)
+    lock = write_lock.acquire(install.site_packages)
+    token = None
+    try:
+        with _settling():
+            settled = recovery.settle(install, store)
+        try:
+            with explaining_read_errors():
+                state = store.state()
+                notes = preflight.vet(install, store, state, request)
+                write = StagedWrite(install, store, state, request)
+        except PatchbayError as error:
+            error.details += [f"Before that: {settled}"] if settled else []
+            raise
+        with signals.uninterrupted():
+            token = write.journal.token
+            _open[token] = _Open(write, lock)
+            with _rolling_back_on_failure(token):
+                write.stage()
+    except BaseException:
+        if token is None:
+            os.close(lock)
+        else:
+            abort(token)
+        raise
+    return Prepared(token, [settled, *notes] if settled else notes)
+
+
+@write_step
+def swap(token: str) -> None:
+    """Put the new files in place. Until `finish`, they can still be rolled back."""
+    with signals.uninterrupted():
+        opened = _find(token)
+        if not opened.swapped:
+            with _rolling_back_on_failure(token):
+                preflight.confirm_files(opened.write.install, opened.write.request)
+                opened.write.swap()
+            opened.swapped = True
+
+
+@write_step
+def finish(token: str) -> HistoryEntry:
+    with signals.uninterrupted():
+        swap(token)
+        write = _find(token).write
+        with _rolling_back_on_failure(token):
+            os.rename(write.store.next_state_path, write.store.state_path)
+        try:
+            recovery.tidy(write.store, write.slots)
+        except OSError as error:
+            title = f"'{write.request.summary}' is written, but clearing up after it failed."
+            raise IncompleteError(title, [durable_writes.cause(error)], _RECOVER) from error
+        finally:
+            os.close(_open.pop(token).lock)
+        return write.journal.entry
+
+
+@write_step
+def abort(token: str) -> None:
+    notes = _roll_back(token, [])
+    if notes:
+        raise PatchbayError("The write was rolled back, but its files had been edited meanwhile.", notes)
+
+
+@write_step
+def abort_all() -> None:
+    failures = []
+    for token in list(_open):
+        try:
+            abort(token)
+        except PatchbayError as error:
+            failures.append(error)
+    if failures:
+        raise max(failures, key=lambda error: error.exit_status)
+
+
+@write_step
+def commit(install: Install, request: Request) -> HistoryEntry:
+    token = prepare(install, request).token
+    try:
+        return finish(token)
+    finally:
+        abort(token)
+
+
+@write_step
+def recover(install: Install) -> str | None:
+    """Settle an interrupted write and mend a damaged store. Says what it did; None if all was well."""
+    from ..store import store_repair
+
+    store = Store(install.site_packages)
+    lock = write_lock.acquire(install.site_packages)
+    try:
+        with _settling():
+            notes = store_repair.mend_index(store)
+            settled = recovery.settle(install, store)
+            notes += [settled] if settled else []
+            notes += store_repair.forget_what_is_lost(store)
+    finally:
+        os.close(lock)
+    return " ".join(notes) or None
+
+
+def _find(token: str) -> _Open:
+    if token not in _open:
+        raise PatchbayError("That write has already ended.", next_step="See how with: patchbay status")
+    return _open[token]
+
+
+@contextmanager
+def _settling() -> Iterator[None]:
+    try:
+        with signals.uninterrupted():
+            yield
+    except OSError as error:
+        raise IncompleteError(
+            "An earlier write could not be settled.", [durable_writes.cause(error)], _RECOVER
+        ) from error
+
+
+@contextmanager
+def _rolling_back_on_failure(token: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        causes = [durable_writes.cause(error)]
+        raise PatchbayError(
+            "The write failed and was rolled back, so nothing was changed.",
+            causes + _roll_back(token, causes),
+            "Remove the cause, then run it again.",
+        ) from error
+    except BaseException:
+        abort(token)
+        raise
+
+
+def _roll_back(token: str, causes: list[str]) -> list[str]:
+    with signals.uninterrupted():
+        opened = _open.pop(token, None)
+        if opened is None:
+            return []
+        write = opened.write
+        try:
+            # A rename that reports failure may still have happened, as over NFS.
+            if write.store.state().last >= write.journal.entry.number:
+                raise IncompleteError(
+                    f"'{write.request.summary}' is written, but not cleared up.", causes, _RECOVER
+                )
+            return recovery.roll_back(write.store, write.journal, write.slots, replaced=[])
+        except OSError as error:
+            title = f"'{write.request.summary}' stopped part of the way, and could not be rolled back."
+            raise IncompleteError(title, [*causes, durable_writes.cause(error)], _RECOVER) from error
+        finally:
+            os.close(opened.lock)
+
+
+def _leave_nothing_open() -> None:
+    with signals.uninterrupted(), suppress(PatchbayError):  # What is left shows as interrupted.
+        abort_all()
+
+
+signals.before_dying.append(_leave_nothing_open)
+atexit.register(_leave_nothing_open)

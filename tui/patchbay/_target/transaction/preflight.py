@@ -1,0 +1,171 @@
+"""Every reason to refuse a write, found before the first byte of it."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from ..core.errors import PatchbayError, StaleError
+from ..core.install import Install, digest
+from ..core.requests import Change, Request
+from ..packages import snapshots
+from ..packages.resolver import Packages
+from ..store import history
+from ..store.store_files import Store, StoreState
+from ..system import durable_writes
+from ..system.safe_reads import mounts_in
+from . import bytecode, compile_check
+
+_PLAN_AGAIN = "Run it again, to plan from what is there now."
+
+
+def vet(install: Install, store: Store, state: StoreState, request: Request) -> list[str]:
+    """Raises PatchbayError, or returns notes for the operator."""
+    _confirm_history(install, store, state, request)
+    places = Packages(install)
+    real = {change.path: places.real_path(change.path) for change in request.changes}
+    _refuse_collisions(request, real)
+    confirm_files(install, request)
+    changes = [change for change in request.changes if change.before != change.after]
+    notes = _confirm_writable(store, {change.path: real[change.path] for change in changes})
+    return notes + ([] if request.steps is not None else _confirm_compiles(install, changes))
+
+
+def confirm_files(install: Install, request: Request) -> None:
+    places = Packages(install)
+
+    def found(path: str) -> bytes | None:
+        return durable_writes.read(places.real_path(path))
+
+    moved = {change.path for change in request.changes if found(change.path) != change.before}
+    moved |= {path for path, planned in request.relies_on if digest(found(path)) != planned}
+    if moved:
+        raise StaleError(
+            "Files changed after this was planned, so nothing was written.", sorted(moved), _PLAN_AGAIN
+        )
+
+
+def user_name(uid: int) -> str:
+    import pwd
+
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return f"uid {uid}"
+
+
+def _confirm_history(install: Install, store: Store, state: StoreState, request: Request) -> None:
+    moved = request.after_entry not in (None, state.last)
+    if request.steps is not None and not moved:
+        if request.action == "redo":
+            top = history.next_to_redo(store, state) if state.stacks.redo else None
+        else:
+            top = store.finished(state.stacks.undo) if state.stacks.undo else None
+        moved = top is None or top.entry.number != request.steps
+        if top and not moved:
+            history.refuse_another_build(install, top, request.action)
+    if moved:
+        # Not a StaleError: planned again, an undo would take back the other operator's write.
+        raise PatchbayError(
+            "Another write finished after this was planned, so nothing was written.",
+            next_step="See what it did with: patchbay log",
+        )
+
+
+def _refuse_collisions(request: Request, real: dict[str, str]) -> None:
+    resolved = {folder: os.path.realpath(folder) for folder in map(os.path.dirname, real.values())}
+    seen: dict[tuple[str, str], str] = {}
+    problems = []
+    for change in request.changes:
+        folder, name = os.path.split(real[change.path])
+        if (resolved[folder], name) in seen:
+            problems.append(f"{change.path} and {seen[resolved[folder], name]} are one file.")
+        seen[resolved[folder], name] = change.path
+        if os.path.exists(real[change.path]) and not os.path.isfile(real[change.path]):
+            problems.append(f"{change.path} is a folder or a special file.")
+        parent = change.path
+        while parent := os.path.dirname(parent):
+            if parent in real or (os.path.lexists(folder) and not os.path.isdir(folder)):
+                problems.append(f"{change.path} needs {parent} to be a folder, and it is a file.")
+            folder = os.path.dirname(folder)
+    if problems:
+        raise PatchbayError(
+            "These paths cannot hold the files, so nothing was written.",
+            problems,
+            "Move aside what is in the way, or correct the paths in the patch.",
+        )
+
+
+def _confirm_writable(store: Store, real: dict[str, str]) -> list[str]:
+    me = os.geteuid()
+    folders = {store.objects, store.history, store.folder}
+    folders |= {os.path.dirname(path) for path in (*real.values(), *bytecode.cached(real.values()))}
+    obstacles: dict[str, list[str]] = {}  # by the way forward
+    become = "Run it as root or as the owner (in a container: docker exec -u 0)."
+    for folder in sorted({_nearest_existing(folder) for folder in folders}):
+        if os.statvfs(folder).f_flag & os.ST_RDONLY:
+            way = "Mount it writable, or leave it as it is and use: patchbay overlay, or patchbay export"
+            obstacles.setdefault(way, []).append(f"{folder} is on a read-only file system.")
+        elif not os.access(folder, os.R_OK | os.W_OK | os.X_OK, effective_ids=True):
+            owner = user_name(os.stat(folder).st_uid)
+            problem = f"{folder} belongs to {owner}, and {user_name(me)} may not write to it."
+            obstacles.setdefault(become, []).append(problem)
+    notes = []
+    mounts = _mount_points()
+    for path, file in real.items():
+        if not os.path.lexists(file):
+            continue
+        status = os.lstat(file)
+        if os.path.basename(file) in mounts and _resolve_folder(file) in mounts[os.path.basename(file)]:
+            way = "Change the file that is mounted there, or start the container without that mount."
+            obstacles.setdefault(way, []).append(f"{path} is bind-mounted, so it cannot be replaced.")
+        elif me not in (0, status.st_uid) and not obstacles:
+            problem = f"{path} belongs to {user_name(status.st_uid)}; {user_name(me)} could not keep that."
+            obstacles[become] = [problem]
+        elif me != 0 and status.st_gid not in (os.getegid(), *os.getgroups()):
+            notes.append(f"{path} may lose its group {status.st_gid}, which {user_name(me)} is not in.")
+    if obstacles:
+        raise PatchbayError(
+            "This environment cannot be written to, so nothing was written.",
+            [problem for problems in obstacles.values() for problem in problems],
+            "\n".join(obstacles),
+        )
+    return notes
+
+
+def _nearest_existing(folder: str) -> str:
+    while not os.path.isdir(folder):
+        folder = os.path.dirname(folder)
+    return folder
+
+
+def _resolve_folder(file: str) -> str:
+    return os.path.realpath(os.path.dirname(file))
+
+
+def _mount_points() -> dict[str, set[str]]:
+    """The folders in which each name is mounted. A bind mount can share its parent's device number."""
+    mounts: dict[str, set[str]] = {}
+    for _, _, point in mounts_in(durable_writes.read("/proc/self/mountinfo") or b""):
+        folder, name = os.path.split(point)
+        mounts.setdefault(name, set()).add(folder)
+    return mounts
+
+
+def _confirm_compiles(install: Install, changes: list[Change]) -> list[str]:
+    sources = {c.path: c.after for c in changes if c.after is not None and c.path.endswith(".py")}
+    shipped = snapshots.snapshot(install, list(sources)).shipped if sources else {}
+    new = {path: source for path, source in sources.items() if digest(source) != shipped.get(path)}
+    problems = compile_check.compile_problems(install, new)
+    is_theirs = compile_check.usable_python(install) is not None
+    version = install.python_version if is_theirs else "{}.{}".format(*sys.version_info)
+    if problems:
+        python = f"Python {version}" if version else "its Python"
+        raise PatchbayError(
+            f"The result does not compile under {python}, so nothing was written.",
+            problems,
+            "Correct the patch; the line numbers are those of the patched files.",
+        )
+    if new and not is_theirs:
+        return [f"This folder has no interpreter, so the code was compiled with Patchbay's Python {version}."]
+    return []

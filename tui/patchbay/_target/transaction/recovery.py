@@ -1,0 +1,148 @@
+"""Settling a write from its journal. Every step may be cut short and run again. The lock is held."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+
+from ..core.errors import PatchbayError
+from ..core.install import NOT_SHIPPED, Install, digest
+from ..packages.resolver import Packages
+from ..store import history
+from ..store.store_files import Journal, Store
+from ..system import durable_writes
+from . import bytecode
+from .staged_files import Slot, folders_above, slot_for
+
+
+def settle(install: Install, store: Store) -> str | None:
+    """Finish a write that had committed, or roll back one that had not. Says which."""
+    if not store.has_open_write():
+        return None
+    state = store.state()
+    journal = store.journal()
+    if journal is None:
+        _close(store)
+        return "Cleared away an interrupted write that had not changed any file."
+    slots, notes = locate(install, journal)
+    if state.last >= journal.entry.number:
+        tidy(store, slots)
+        return " ".join([f"Finished the interrupted '{journal.entry.summary}'.", *notes])
+    notes += roll_back(store, journal, slots, history.replaced_packages(install, journal))
+    return " ".join([f"Rolled back the interrupted '{journal.entry.summary}'.", *notes])
+
+
+def locate(install: Install, journal: Journal) -> tuple[list[Slot], list[str]]:
+    slots, notes = [], []
+    places = Packages(install)
+    for index, file in enumerate(journal.entry.files):
+        try:
+            slots.append(slot_for(places, journal.token, index, file))
+        except PatchbayError as error:
+            notes.append(f"{file[0]} was left alone: {error.title}")
+    return slots, notes
+
+
+def tidy(store: Store, slots: list[Slot]) -> None:
+    """What follows the commit."""
+    durable_writes.sync_folders([store.folder])
+    for slot in slots:
+        durable_writes.remove(slot.spare)
+    emptied = folders_above([slot for slot in slots if slot.after == NOT_SHIPPED])
+    _prune(store, slots, emptied)
+    _close(store)
+
+
+def roll_back(store: Store, journal: Journal, slots: list[Slot], replaced: list[str]) -> list[str]:
+    """Returns what the operator has to know beyond that."""
+    notes = [
+        f"{name} has been replaced by another build since, so its files were left alone." for name in replaced
+    ]
+    swapped = [s for s in slots if not os.path.lexists(s.staged) and s.path.partition("/")[0] not in replaced]
+    for slot in swapped:
+        if not _put_back(store, journal, slot):
+            notes.append(
+                f"The old bytes of {slot.path} are lost; get them with: patchbay restore {slot.path}"
+            )
+    durable_writes.sync_folders(
+        bytecode.drop(slot.real for slot in swapped) | {slot.folder for slot in swapped}
+    )
+    for slot in slots:
+        durable_writes.remove(
+            slot.spare
+        )  # First: a spare without its staged file would mean that they were swapped.
+        durable_writes.remove(slot.staged)
+    _prune(store, slots, {p: real for p, real in folders_above(slots).items() if p in journal.new_folders})
+    rescued = durable_writes.names_in(store.rescued)
+    for slot in slots:
+        notes += [
+            f"{slot.path} had been edited since; that version is kept as {os.path.join(store.rescued, name)}."
+            for name in sorted(rescued)
+            if name.startswith(_rescue_prefix(slot))
+        ]
+    for path in (store.entry_path(journal.entry.number), *map(store.object_path, journal.new_objects)):
+        durable_writes.remove(path)
+    durable_writes.sync_folders([store.history, store.objects])
+    _close(store)
+    return notes
+
+
+def _put_back(store: Store, journal: Journal, slot: Slot) -> bool:
+    if os.path.isdir(slot.real):
+        return slot.before == NOT_SHIPPED
+    found = durable_writes.read(slot.real)
+    has_spare = os.path.lexists(slot.spare)
+    if digest(found) == slot.before:
+        return True
+    is_foreign = digest(found) != slot.after
+    if is_foreign and not has_spare and slot.before != NOT_SHIPPED:
+        return True  # The write never reached this file, so the edit is all that it holds.
+    spare = durable_writes.read(slot.spare)
+    if digest(spare) != slot.before:
+        old = store.content(slot.before)
+        if old is None or not os.path.isdir(slot.folder):
+            return False
+        # Edited through a hard link, unless it is our own copy cut short.
+        if spare is not None and not old.startswith(spare):
+            _rescue(store, slot, slot.spare, spare)
+        durable_writes.remove(slot.spare)
+        durable_writes.write_durably([durable_writes.NewFile(slot.spare, old, journal.access[slot.path])])
+    if is_foreign and found is not None:
+        _rescue(store, slot, slot.real, found)
+    if os.path.lexists(slot.spare):
+        os.rename(slot.spare, slot.real)
+    else:
+        durable_writes.remove(slot.real)
+    return True
+
+
+def _rescue_prefix(slot: Slot) -> str:
+    return os.path.basename(slot.spare).partition("-")[2].removesuffix("old")
+
+
+def _rescue(store: Store, slot: Slot, source: str, content: bytes) -> None:
+    store.create(store.rescued)
+    name = f"{_rescue_prefix(slot)}{digest(content)[:8]}.{os.path.basename(slot.path)[-50:]}"
+    durable_writes.write_durably(
+        [store.new_file(os.path.join(store.rescued, name), content, durable_writes.access_of(source))]
+    )
+    durable_writes.sync_folders([store.rescued])
+
+
+def _prune(store: Store, slots: list[Slot], folders: dict[str, str]) -> None:
+    for path, real in reversed(folders.items()):
+        # The root of a package that lies elsewhere is how that package is found.
+        if "/" in path or os.path.dirname(real) == os.path.realpath(store.site_packages):
+            bytecode.remove_if_only_bytecode(real)
+    gone = [real for real in folders.values() if not os.path.isdir(real)]
+    durable_writes.sync_folders([*(slot.folder for slot in slots), *map(os.path.dirname, gone)])
+
+
+def _close(store: Store) -> None:
+    """Needs no fsync: a journal that comes back after a power cut is settled again, to the same end."""
+    for path in (store.next_state_path, store.next_journal_path, store.journal_path):
+        durable_writes.remove(path)
+    if not os.path.exists(store.state_path):
+        with suppress(OSError):  # An empty store does no harm.
+            for folder in (store.objects, store.history, store.folder):
+                durable_writes.remove_if_empty(folder)

@@ -1,0 +1,158 @@
+"""The `ssh`, `docker` or `podman` process behind a link."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import select
+import signal
+import subprocess
+import threading
+import time
+
+KEPT_STDERR_BYTES = 16 << 10
+MAX_BANNER_BYTES = 1 << 20
+EXIT_SECONDS = 2.0
+FACT = "patchbay-fact "
+_FACT_LINE = re.compile(FACT.encode() + rb"(auto-remove)=(\w*)\n")
+
+
+class SilenceError(Exception):
+    """Nothing arrived in time."""
+
+
+def spawn(command: list[str], stdin: int = subprocess.PIPE) -> subprocess.Popen[bytes]:
+    """In a session of its own: Ctrl-C does not reach it in mid-write, and it has no terminal to prompt on."""
+    return subprocess.Popen(
+        command,
+        stdin=stdin,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        bufsize=0,
+        start_new_session=True,
+        env={**os.environ, "SSH_ASKPASS_REQUIRE": "never"},
+    )
+
+
+def kill(process: subprocess.Popen[bytes]) -> None:
+    if process.returncode is None:  # not yet reaped, so the group is still ours
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(EXIT_SECONDS)
+
+
+def run_briefly(command: list[str], seconds: float) -> tuple[bool, str]:
+    """Whether it succeeded in time, with its output if so and else its complaint."""
+    try:
+        process = spawn(command, subprocess.DEVNULL)
+    except OSError as error:
+        return False, f"{command[0]}: {error.strerror}"
+    try:
+        output, complaint = process.communicate(timeout=seconds)
+    except subprocess.TimeoutExpired:
+        kill(process)
+        return False, f"{command[0]} did not answer within {seconds:g} s"
+    succeeded = process.returncode == 0
+    return succeeded, (output if succeeded else complaint).decode(errors="replace")
+
+
+class ClientProcess:
+    """One thread reads, and one writes."""
+
+    def __init__(self, command: list[str], timeout: float) -> None:
+        self._process = process = spawn(command)
+        assert process.stdin and process.stdout and process.stderr
+        self._stdin, self._stdout, self._stderr = process.stdin, process.stdout, process.stderr
+        self._timeout = timeout
+        self._poll = select.poll()
+        self._poll.register(self._stdout, select.POLLIN)
+        self._poll.register(self._stderr, select.POLLIN)
+        self.banner = ""  # what came in place of a greeting: docker prints some errors there
+        self._unread = b""
+        self._complaint = b""
+        self._facts: dict[str, str] = {}
+        self._learned = threading.Condition()
+
+    @property
+    def complaint(self) -> str:
+        return self._complaint.decode(errors="replace")
+
+    @property
+    def status(self) -> int | None:
+        return self._process.returncode
+
+    def fact(self, key: str) -> str | None:
+        """What the route's own command reported on stderr, beside the link."""
+        with self._learned:
+            self._learned.wait_for(lambda: key in self._facts or self._stderr.closed, self._timeout)
+            return self._facts.get(key)
+
+    def expect(self, pattern: re.Pattern[bytes]) -> re.Match[bytes]:
+        """Read past whatever a login prints."""
+        deadline = time.monotonic() + self._timeout
+        seen = b""
+        while not (match := pattern.search(seen)):
+            if len(seen) > MAX_BANNER_BYTES or time.monotonic() > deadline:
+                raise SilenceError
+            chunk = self._read(1 << 16, deadline)
+            if not chunk:
+                self.banner = seen[-KEPT_STDERR_BYTES:].decode(errors="replace")
+                raise EOFError
+            seen += chunk
+        self._unread = seen[match.end() :]
+        return match
+
+    def read(self, size: int) -> bytes:
+        if self._unread:
+            chunk, self._unread = self._unread[:size], self._unread[size:]
+            return chunk
+        return self._read(size, time.monotonic() + self._timeout)
+
+    def write(self, content: bytes) -> None:
+        rest = memoryview(content)
+        while rest:
+            rest = rest[self._stdin.write(rest) :]
+
+    def close_input(self) -> None:
+        self._stdin.close()
+
+    def kill(self) -> None:
+        kill(self._process)
+
+    def end(self, wait: bool) -> None:
+        """Collect its last words, and leave no process behind."""
+        self._poll.unregister(self._stdout)
+        deadline = time.monotonic() + (EXIT_SECONDS if wait else 0)
+        # Not until stderr ends: an ssh ControlPersist master may keep it open.
+        while self._process.poll() is None and time.monotonic() < deadline:
+            if self._poll.poll(2):
+                self._hear()
+        kill(self._process)
+        if self._poll.poll(0):
+            self._hear()
+        self._stdout.close()
+        with self._learned:
+            self._stderr.close()
+            self._learned.notify_all()
+
+    def _read(self, size: int, deadline: float) -> bytes:
+        while True:
+            ready = dict(self._poll.poll(max(0, deadline - time.monotonic()) * 1000))
+            if self._stderr.fileno() in ready:
+                self._hear()
+            if self._stdout.fileno() in ready:
+                return self._stdout.read(size)
+            if time.monotonic() >= deadline:
+                raise SilenceError
+
+    def _hear(self) -> None:
+        chunk = self._stderr.read(1 << 16)
+        if not chunk:
+            self._poll.unregister(self._stderr)
+        heard = self._complaint + chunk
+        with self._learned:
+            self._facts.update((key.decode(), value.decode()) for key, value in _FACT_LINE.findall(heard))
+            self._learned.notify_all()
+        self._complaint = _FACT_LINE.sub(b"", heard)[-KEPT_STDERR_BYTES:]
