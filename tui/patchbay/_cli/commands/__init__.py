@@ -1,11 +1,14 @@
 """One module for each command, imported only when it runs: `EXAMPLES`, `configure(parser)`, `run(call)`."""
 
+import os
+
 SUMMARIES = {
     "Look": {
         "envs": "list environments and their running vLLM processes",
         "status": "show each patch's state",
         "diff": "show what a patch would change, has changed, or expected",
         "audit": "check every installed file against what shipped",
+        "blame": "name the patch behind a crash, from the server's log",
         "log": "show who changed what, and when",
         "matrix": "show each patch's state on releases that are not installed",
     },
@@ -16,7 +19,8 @@ SUMMARIES = {
         "restore": "put files back as they shipped",
         "undo": "step back over the last write",
         "redo": "repeat the write that was undone",
-        "recover": "settle a write that was interrupted",
+        "recover": "finish or cancel an interrupted change",
+        "caches": "set aside vLLM caches that may hold old code",
     },
     "Prove": {
         "verify": "import the modules that patches touch, and run their probes",
@@ -26,9 +30,17 @@ SUMMARIES = {
         "new": "start a patch of your own",
         "add": "turn a diff, URL, mod or script into a patch",
         "capture": "turn unexplained edits, or what a command does, into a patch",
+        "edit": "change a patch, or start one, in your editor",
+        "port": "carry a drifted patch over to this release",
+        "remove": "delete one of your own patches",
         "export": "write patches as a mod, diff, Dockerfile or Ansible role",
         "overlay": "build the patched files in a new folder",
+        "targets": "name a set of nodes, for --on @NAME",
         "completion": "print the completion script for a shell",
     },
+}
+SUMMARIES = {
+    group: {name: text for name, text in summaries.items() if os.path.exists(f"{__path__[0]}/{name}.py")}
+    for group, summaries in SUMMARIES.items()
 }
 COMMANDS = {name: summary for group in SUMMARIES.values() for name, summary in group.items()}
