@@ -41,6 +41,20 @@ class Reading(NamedTuple):
         status, subject = self.survey.status(patch_id), self.survey.subjects.by_key.get(patch_id)
         return status._replace(notes=(*subject.patch.caveats, *status.notes)) if subject else status
 
+    def including(self, paths: Iterable[str]) -> Reading:
+        """This reading, with files that no patch touches added to its snapshot."""
+        (link, install), known = self.environment, self.survey.snapshot
+        wanted = [path for path in dict.fromkeys(paths) if path not in known.files]
+        if not wanted:
+            return self
+        more = link.call(snapshots.snapshot, install, wanted)
+        snapshot = known._replace(
+            files={**known.files, **more.files},
+            shipped={**known.shipped, **more.shipped},
+            unreadable={**known.unreadable, **more.unreadable},
+        )
+        return self._replace(survey=Survey(self.survey.subjects, snapshot, install))
+
     def changed_at(self) -> float | None:
         """When a patch last went on or off, by our history or by the time on a patched file."""
         modified = self.survey.snapshot.modified

@@ -60,6 +60,14 @@ class Stack:
         """Files that the part would add, and that the release itself ships."""
         return [path for path in part.created if self._shipped.get(path)]
 
+    def history(self) -> list[tuple[Part, Files]]:
+        """Each part that is on, innermost first, with the files once it is."""
+        steps, files = [], self.top
+        for part, spelling in self._layers.items():
+            steps.append((part, files))
+            files = self._reversals(part, files)[spelling]
+        return steps[::-1]
+
     def covering(self, part: Part) -> list[Part]:
         """What has to come off before this present part can."""
         return (
