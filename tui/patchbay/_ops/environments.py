@@ -33,12 +33,12 @@ class Environment(NamedTuple):
 
     @property
     def label(self) -> str:
-        return self.root if self.link.name == "local" else f"{self.link.name} {self.root}"
+        return self.root if self.link.is_local else f"{self.link.name} {self.root}"
 
     @property
     def options(self) -> list[str]:
         """The command-line options that choose it."""
-        target = [] if self.link.name == "local" else ["--on", self.link.name]
+        target = [] if self.link.is_local else ["--on", self.link.name]
         return [*target, "--env", self.root]
 
 

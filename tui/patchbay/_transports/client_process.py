@@ -15,7 +15,7 @@ KEPT_STDERR_BYTES = 16 << 10
 MAX_BANNER_BYTES = 1 << 20
 EXIT_SECONDS = 2.0
 FACT = "patchbay-fact "
-_FACT_LINE = re.compile(FACT.encode() + rb"(auto-remove)=(\w*)\n")
+_FACT_LINE = re.compile(FACT.encode() + rb"([a-z-]+)=([!-~]*)\n")
 
 
 class SilenceError(Exception):

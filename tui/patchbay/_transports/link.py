@@ -15,12 +15,25 @@ Result = TypeVar("Result")
 class Link(ABC):
     """Safe to share between threads. Connects on first use."""
 
-    name: str  # as given to --on, or "local"
+    name: str  # as given to --on, or "local"; for showing, never for parsing
+    short_name: str  # the host, else the container or image
+    is_local = False  # in Patchbay's own process
+    host = ""  # "ssh:HOST/" where ssh leads there: what goes before docker:NAME to name a neighbour
     read_only = False  # an image
+
+    @property
+    def image(self) -> str | None:
+        """The name of an image: target, or of the image that a running container was started from."""
+        return None
+
+    @property
+    def image_target(self) -> str | None:
+        """The `--on` that reads that image. A container's is named by id, since its tag may have moved."""
+        return None
 
     @abstractmethod
     def call(self, function: Callable[Params, Result], *args: Params.args, **kwargs: Params.kwargs) -> Result:
-        """Run a public function of the writer on the target. Every failure is a PatchbayError."""
+        """Run a public function of `_target` on the target. Every failure is a PatchbayError."""
 
     @abstractmethod
     def discover(self, env: str | None) -> tuple[list[Install], list[str]]:

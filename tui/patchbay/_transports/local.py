@@ -1,4 +1,4 @@
-"""This machine: the writer runs in our own process."""
+"""This machine: `_target` runs in our own process."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ from patchbay._transports.link import Link, Params, Result
 
 
 class LocalLink(Link):
-    name = "local"
+    name = short_name = "local"
+    is_local = True
 
     def call(self, function: Callable[Params, Result], *args: Params.args, **kwargs: Params.kwargs) -> Result:
         try:

@@ -5,16 +5,14 @@ from __future__ import annotations
 import atexit
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from patchbay._target.core.install import Install, Process
 from patchbay._target.discovery import install_finder, proc_table
+from patchbay._transports.connection import Connection
 from patchbay._transports.link import Link, Params, Result
 from patchbay._transports.reply_types import has_shape, hints_of
 from patchbay._transports.route import LinkError, Route
-
-if TYPE_CHECKING:
-    from patchbay._transports.connection import Connection
 
 
 class RemoteLink(Link):
@@ -22,6 +20,8 @@ class RemoteLink(Link):
 
     def __init__(self, route: Route) -> None:
         self.name = route.name
+        self.short_name = route.short_name
+        self.host = route.host
         self.read_only = route.read_only
         self._route = route
         self._env: str | None = None
@@ -48,8 +48,20 @@ class RemoteLink(Link):
         return self.call(proc_table.serving, install)
 
     def is_ephemeral(self) -> bool:
+        return self._route.is_ephemeral(self._fact)
+
+    @property
+    def image(self) -> str | None:
+        return self._route.image(self._fact)
+
+    @property
+    def image_target(self) -> str | None:
+        image = self._route.image_id(self._fact)
+        return image and f"{self.host}image:{image}"
+
+    def _fact(self, key: str) -> str | None:
         child = self._connected().established()
-        return child is not None and self._route.is_ephemeral(child)
+        return child.fact(key) if child else None
 
     def close(self) -> None:
         with self._lock:
@@ -60,8 +72,6 @@ class RemoteLink(Link):
             self._route.clean_up()
 
     def _connected(self) -> Connection:
-        from patchbay._transports.connection import Connection
-
         with self._lock:
             if self._connection is None:
                 atexit.register(self.close)

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable
 
 from patchbay._target.core.errors import PatchbayError, UsageError
-
-if TYPE_CHECKING:
-    from patchbay._transports.client_process import ClientProcess
 
 DEFAULT_TIMEOUT_SECONDS = 20.0
 MAX_TIMEOUT_SECONDS = 86_400
 QUOTED_LINES = 6
 QUOTED_LINE_LENGTH = 300
+TARGET_FORMS = "Use docker:NAME, podman:NAME, ssh:HOST, ssh:HOST/docker:NAME or image:NAME."
+
+Facts = Callable[[str], str | None]  # by key: what a route's command reported when the link connected
 
 
 class LinkError(PatchbayError):
@@ -24,7 +23,8 @@ class LinkError(PatchbayError):
 class Route:
     """This machine. A scheme subclasses it, and reaches its target from the route that it is given."""
 
-    name = "local"
+    name = short_name = "local"
+    host = ""
     read_only = False
     makes_its_target = False
     login = ""  # what an operator types before a command to run it there
@@ -42,13 +42,23 @@ class Route:
         return False
 
     def advise(self, error: PatchbayError, user_id: int) -> None:
-        """Give a refusal by the writer a next step that suits this kind of target."""
+        """Give a refusal from the target a next step that suits this kind of target."""
 
-    def is_ephemeral(self, child: ClientProcess) -> bool:
+    def is_ephemeral(self, facts: Facts) -> bool:
         return False
+
+    def image(self, facts: Facts) -> str | None:
+        return None
+
+    def image_id(self, facts: Facts) -> str | None:
+        return self.image(facts)
 
     def clean_up(self) -> None:
         """Remove what `command` left behind."""
+
+
+def bad_target(spec: str, cause: str) -> UsageError:
+    return UsageError(f"{spec!r} is not a target: {cause}.", next_step=TARGET_FORMS)
 
 
 def timeout_seconds() -> float:

@@ -1,1 +1,1 @@
-"""One file for each kind of `--on`, named as its prefix is. Each has `route(spec, rest, via)`."""
+"""One file for each kind of `--on`, with its `Route`. `targets.py` lists them."""

@@ -5,10 +5,9 @@ from __future__ import annotations
 import os
 import re
 
-from patchbay._transports.client_process import ClientProcess, run_briefly
-from patchbay._transports.containers import ENGINES, explain_engine, lacks_program
-from patchbay._transports.route import LinkError, Route, quoted, timeout_seconds
-from patchbay._transports.targets import bad_target
+from patchbay._transports.client_process import run_briefly
+from patchbay._transports.route import Facts, LinkError, Route, bad_target, quoted, timeout_seconds
+from patchbay._transports.schemes.container import ENGINES, explain_engine, lacks_program
 
 _REFERENCE = re.compile(r"[A-Za-z0-9][\w.:/@+-]*", re.ASCII)
 # It ends when its input does, and --rm then removes it: that holds even if Patchbay is killed.
@@ -18,18 +17,16 @@ _CONFINEMENT = (
 )
 
 
-def route(spec: str, rest: str, via: Route) -> Route:
-    if not _REFERENCE.fullmatch(rest):
-        raise bad_target(spec, "an image is named as in vllm/vllm-openai:latest")
-    return ImageRoute(spec, rest, via)
-
-
 class ImageRoute(Route):
     read_only = True
     makes_its_target = True
 
     def __init__(self, spec: str, image: str, via: Route) -> None:
+        if not _REFERENCE.fullmatch(image):
+            raise bad_target(spec, "an image is named as in vllm/vllm-openai:latest")
         self.name = spec
+        self.host = via.host
+        self.short_name = via.short_name if via.host else image
         self._image = image
         self._via = via
         self._engine = ""
@@ -49,8 +46,11 @@ class ImageRoute(Route):
     def lacks(self, program: str, complaint: str) -> bool:
         return lacks_program(program, complaint)
 
-    def is_ephemeral(self, child: ClientProcess) -> bool:
+    def is_ephemeral(self, facts: Facts) -> bool:
         return True
+
+    def image(self, facts: Facts) -> str | None:
+        return self._image
 
     def clean_up(self) -> None:
         containers, self._containers = self._containers, []

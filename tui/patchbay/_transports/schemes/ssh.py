@@ -6,31 +6,25 @@ import math
 import re
 import shlex
 
-from patchbay._transports.route import Route, first_match, timeout_seconds
-from patchbay._transports.targets import bad_target, route_to
+from patchbay._transports.route import Route, bad_target, first_match, timeout_seconds
 
 # ssh hands a host's name to the shell of a ProxyCommand, so it may hold nothing that a shell would act on.
 _DESTINATION = re.compile(r"(\w[\w.@-]*@)?[\w:][\w.:%+-]*", re.ASCII)
 _OPTIONS = ("BatchMode=yes", "RemoteCommand=none", "ClearAllForwardings=yes")
 
 
-def route(spec: str, rest: str, via: Route) -> Route:
-    host, slash, inner = rest.partition("/")
-    if not _DESTINATION.fullmatch(host):
-        raise bad_target(spec, "ssh takes HOST or USER@HOST")
-    if re.fullmatch(r"[^:]+:\d+", host):
-        raise bad_target(spec, "a port belongs in ~/.ssh/config, under a Host of its own")
-    if inner.startswith("ssh:"):
-        raise bad_target(spec, "a second hop belongs in ~/.ssh/config, as ProxyJump")
-    to_host = SshRoute(spec, host, via)
-    return route_to(spec, inner, to_host) if slash else to_host
-
-
 class SshRoute(Route):
     def __init__(self, spec: str, host: str, via: Route) -> None:
+        if not _DESTINATION.fullmatch(host):
+            raise bad_target(spec, "ssh takes HOST or USER@HOST")
+        if re.fullmatch(r"[^:]+:\d+", host):
+            raise bad_target(spec, "a port belongs in ~/.ssh/config, under a Host of its own")
+        if via.host:
+            raise bad_target(spec, "a second hop belongs in ~/.ssh/config, as ProxyJump")
         self.name = spec
+        self.host = f"ssh:{host}/"
+        self.short_name = host
         self.login = f"{via.login}ssh {host} "
-        self._host = host
         self._via = via
 
     def command(self, argv: list[str]) -> list[str]:
@@ -38,10 +32,10 @@ class SshRoute(Route):
         seconds = math.ceil(timeout_seconds())
         options = (*_OPTIONS, f"ConnectTimeout={math.ceil(seconds * 0.75)}", f"ServerAliveInterval={seconds}")
         flags = [word for option in options for word in ("-o", option)]
-        return self._via.command(["ssh", "-T", "-x", *flags, "--", self._host, shlex.join(argv)])
+        return self._via.command(["ssh", "-T", "-x", *flags, "--", self.short_name, shlex.join(argv)])
 
     def explain(self, complaint: str) -> tuple[str, str] | None:
-        host = self._host
+        host = self.short_name
         causes = [
             (
                 "host identification has changed",

@@ -1,13 +1,12 @@
-"""What docker and podman have in common."""
+"""`docker:[USER@]NAME` and `podman:[USER@]NAME`: a running container."""
 
 from __future__ import annotations
 
 import re
 
 from patchbay._target.core.errors import PatchbayError
-from patchbay._transports.client_process import FACT, ClientProcess, run_briefly
-from patchbay._transports.route import Route, first_match, masked
-from patchbay._transports.targets import bad_target
+from patchbay._transports.client_process import FACT, run_briefly
+from patchbay._transports.route import Facts, Route, bad_target, first_match, masked
 
 ENGINES = ("docker", "podman")
 LISTING_SECONDS = 3.0
@@ -15,8 +14,10 @@ _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]*"
 _LISTED = rf"^([0-9a-f]{{12}})\w* (?:\S*,)??({_NAME})(?:,\S*)?$"  # legacy links add names with a slash
 # Asks beside the exec, so that it costs no time and no second ssh connection.
 _INSPECT_AND_EXEC = (
-    f'name=$1; shift; echo "{FACT}auto-remove=$("$1" container inspect '
-    '--format "{{.HostConfig.AutoRemove}}" "$name" 2>/dev/null)" >&2 </dev/null & exec "$@"'
+    'name=$1; shift; (set -f; set -- $("$1" container inspect '
+    '--format "{{.HostConfig.AutoRemove}} {{.Image}} {{.Config.Image}}" "$name" 2>/dev/null); '
+    f'for key in auto-remove image-id image; do echo "{FACT}$key=$1"; [ $# = 0 ] || shift; done) '
+    '>&2 </dev/null & exec "$@"'
 )
 
 
@@ -29,7 +30,8 @@ class ContainerRoute(Route):
             )
         self.name = spec
         self._user, self._container = parts.groups()
-        self._host = spec.removesuffix(f"{engine}:{rest}")
+        self.host = via.host
+        self.short_name = via.short_name if via.host else self._container
         self._as_root = f"{spec.removesuffix(rest)}root@{self._container}"
         self._engine = engine
         self._via = via
@@ -82,7 +84,7 @@ class ContainerRoute(Route):
         return (
             "the container is not running",
             f"Start it with `{engine} start {self._container}`, "
-            f"or read its image with --on {self._host}image:{image}",
+            f"or read its image with --on {self.host}image:{image}",
         )
 
     def lacks(self, program: str, complaint: str) -> bool:
@@ -94,8 +96,14 @@ class ContainerRoute(Route):
             others = [step for step in (error.next_step or "").splitlines() if "as root" not in step]
             error.next_step = "\n".join([*others, f"Work as root there with: --on {self._as_root}"])
 
-    def is_ephemeral(self, child: ClientProcess) -> bool:
-        return child.fact("auto-remove") == "true"
+    def is_ephemeral(self, facts: Facts) -> bool:
+        return facts("auto-remove") == "true"
+
+    def image(self, facts: Facts) -> str | None:
+        return facts("image") or None
+
+    def image_id(self, facts: Facts) -> str | None:
+        return (facts("image-id") or "").removeprefix("sha256:")[:12] or None
 
 
 def explain_engine(engine: str, complaint: str) -> tuple[str, str] | None:
