@@ -18,7 +18,7 @@ ID_RULE = "letters, digits and . _ + -, starting with a letter, a digit or _"
 
 
 class Definition(NamedTuple):
-    """All that it takes to build a patch again, with no catalog."""
+    """Enough to build one form of a patch again, with no catalog."""
 
     id: str
     manifest: dict[str, Any]
@@ -32,6 +32,8 @@ class Condition(NamedTuple):
 
 
 class Patch(NamedTuple):
+    """One form of a patch. A form is a whole set of edits, written for some builds of vLLM."""
+
     id: str
     title: str
     about: str
@@ -47,10 +49,23 @@ class Patch(NamedTuple):
     definition: Definition
     mod: str | None = None  # the script that it was adopted from
     partly: str | None = None  # why it holds only part of what that script was to do
+    base: str | None = None  # the vLLM version that this form was made for
+    form_folder: str = ""  # "forms/0.32.0"; empty for the form in patch.toml
+    other_forms: tuple[Patch, ...] = ()
+
+    @property
+    def forms(self) -> list[Patch]:
+        """This form and then the others. Each can take this one's place in a catalog."""
+        if not self.other_forms:
+            return [self]
+        alone = [self._replace(other_forms=()), *self.other_forms]
+        return [
+            form._replace(other_forms=tuple(other for other in alone if other is not form)) for form in alone
+        ]
 
     @property
     def caveats(self) -> tuple[str, ...]:
-        """To be said wherever its state is."""
+        """Warnings to show beside its state."""
         return (f"Only partly adopted: {self.partly} when its script ran.",) if self.partly else ()
 
 
@@ -99,6 +114,7 @@ def build(
         definition=Definition(patch_id, manifest, attachments.used),
         mod=table.optional_text("mod"),
         partly=table.optional_text("partly"),
+        base=table.optional_text("base"),
     )
     table.refuse_unknown_keys()
     if not patch.edits:

@@ -1,4 +1,4 @@
-"""Reads one entry of a catalog: a bare diff, or a folder with a `patch.toml`."""
+"""Reads one entry of a catalog: a bare diff, or a folder with a `patch.toml` and any further forms."""
 
 from __future__ import annotations
 
@@ -8,17 +8,48 @@ import sys
 from typing import Any
 
 from patchbay._catalog.attachments import FolderAttachments, read_limited
-from patchbay._catalog.limits import MAX_MANIFEST_BYTES, MAX_PATCH_BYTES
+from patchbay._catalog.limits import MAX_FORMS, MAX_MANIFEST_BYTES, MAX_PATCH_BYTES
 from patchbay._catalog.patch import Definition, Patch, build, rebuild
 from patchbay._target.core.errors import PatchbayError
 
 MANIFEST = "patch.toml"
+FORMS = "forms"
+FORM_MANIFEST = "form.toml"
 DIFF_SUFFIXES = (".patch", ".diff")
 
 
 def read_folder(patch_id: str, folder: str) -> Patch:
     path = os.path.join(folder, MANIFEST)
-    return build(patch_id, read_toml(path), FolderAttachments(folder), path, folder)
+    manifest = read_toml(path)
+    patch = build(patch_id, manifest, FolderAttachments(folder), path, folder)
+    forms = []
+    for name in form_folders(folder):
+        path = os.path.join(folder, name, FORM_MANIFEST)
+        keys = form_manifest(manifest, read_toml(path))
+        form = build(patch_id, keys, FolderAttachments(folder), path, folder)
+        forms.append(form._replace(form_folder=name))
+    return patch._replace(other_forms=tuple(forms))
+
+
+def form_folders(folder: str) -> list[str]:
+    """Those of a patch's folder, as in `forms/0.32.0`."""
+    try:
+        names = sorted(os.listdir(os.path.join(folder, FORMS)))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise PatchbayError(f"Cannot list {folder}/{FORMS}: {error.strerror}.") from None
+    inside = [f"{FORMS}/{name}" for name in names if not name.startswith(".")]
+    found = [name for name in inside if os.path.lexists(os.path.join(folder, name, FORM_MANIFEST))]
+    if len(found) > MAX_FORMS:
+        way = f"Delete the folders in {FORMS}/ that are for builds you no longer run."
+        raise PatchbayError(f"{folder} has more than {MAX_FORMS} forms.", next_step=way)
+    return found
+
+
+def form_manifest(first: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """A form has its own edits and base. Any other key that it leaves out comes from `patch.toml`."""
+    return {**{key: value for key, value in first.items() if key not in ("edit", "base")}, **own}
 
 
 def read_diff(patch_id: str, path: str) -> Patch:

@@ -32,8 +32,12 @@ def save(folder: str, patch_id: str, files: dict[str, bytes], beside_diff: bool 
             create_file(os.path.join(staging, name), content)
         os.rename(staging, target)
     except OSError as error:
-        way = "Name a catalog that you can write to with --patches DIR."
-        raise PatchbayError(f"Cannot write {target}: {error.strerror}.", next_step=way) from None
+        raise cannot_write(target, error) from None
     finally:
         shutil.rmtree(staging, ignore_errors=True)
     return target
+
+
+def cannot_write(path: str, error: OSError) -> PatchbayError:
+    way = "Name a catalog that you can write to with --patches DIR."
+    return PatchbayError(f"Cannot write {path}: {error.strerror}.", next_step=way)

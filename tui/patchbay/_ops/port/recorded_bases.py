@@ -1,0 +1,91 @@
+"""Keeps the unpatched files that each form of a patch last fitted, so that `port` can merge from them.
+
+They are kept on the operator's machine: a nightly build is on no index, and its container may be gone.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import zlib
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+from patchbay._catalog.patch import Patch
+from patchbay._edits.edit import Files
+from patchbay._ops.user_folders import state_dir
+from patchbay._planning.state.status import State
+from patchbay._planning.state.survey import Survey
+from patchbay._target.core.install import NOT_SHIPPED, digest
+from patchbay._target.system.durable_writes import create_file
+
+
+class Base(NamedTuple):
+    version: str | None
+    files: Files  # with every patch off
+
+
+def record_bases(survey: Survey, ids: Iterable[str]) -> None:
+    """For those of the patches that fit or are on. Never fails: `port` has other ways to find a base."""
+    for patch_id in ids:
+        subject = survey.subjects.by_key.get(patch_id)
+        if subject and survey.verdict(patch_id).state in (State.PRISTINE, State.PATCHED):
+            files = {path: stack.base[path] for path in subject.paths if (stack := survey.stacks.at(path))}
+            record_base(subject.patch, Base(survey.install.vllm_version, files))
+
+
+def record_base(form: Patch, base: Base) -> None:
+    digests = {path: digest(content) for path, content in base.files.items()}
+    with suppress(OSError):
+        for path, content in base.files.items():
+            if content is not None and not os.path.exists(_content_path(digests[path])):
+                _write(_content_path(digests[path]), zlib.compress(content, 1))
+        _write(_index_path(form), json.dumps({"version": base.version, "files": digests}).encode())
+
+
+def recorded_base(form: Patch) -> Base | None:
+    """None if there is none, or it is damaged."""
+    try:
+        with open(_index_path(form), "rb") as file:
+            index = json.load(file)
+        files = {str(path): _content(name) for path, name in index["files"].items()}
+        return Base(index["version"] and str(index["version"]), files)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError, zlib.error):
+        return None
+
+
+def form_digest(form: Patch) -> str:
+    """Of what the form does: a new title or probe leaves it the same."""
+    edits, files = form.definition.manifest["edit"], form.definition.files
+    sources = tuple(os.path.normpath(edit["from"]) + "/" for edit in edits if "from" in edit)
+    named = {name: digest(content) for name, content in files.items() if f"{name}/".startswith(sources)}
+    return digest(json.dumps([edits, named], sort_keys=True).encode())
+
+
+def _content(name: str) -> bytes | None:
+    if name == NOT_SHIPPED:
+        return None
+    with open(_content_path(name), "rb") as file:
+        content = zlib.decompress(file.read())
+    if digest(content) != name:
+        raise ValueError(name)
+    return content
+
+
+def _index_path(form: Patch) -> str:
+    return os.path.join(state_dir(), "bases", form_digest(form) + ".json")
+
+
+def _content_path(name: str) -> str:
+    return os.path.join(state_dir(), "bases", "files", os.path.basename(name))
+
+
+def _write(path: str, content: bytes) -> None:
+    staged = f"{path}.{os.urandom(4).hex()}"
+    try:
+        create_file(staged, content)
+        os.replace(staged, path)
+    finally:
+        with suppress(FileNotFoundError):
+            os.remove(staged)
