@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import select
-import signal
-import subprocess
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from patchbay._target.core.errors import UsageError
+from patchbay._target.system.subprocesses import PIPE, TICK_SECONDS, Child
 
 KEPT_LINES = 20
 MAX_LINE_BYTES = 4096
 GRACE_SECONDS = 10.0  # for a server to free its GPU
-_TICK_SECONDS = 0.05
 
 
 class HealthResult(NamedTuple):
@@ -33,27 +30,21 @@ class HealthCheck(NamedTuple):
     def run(self, tick: Callable[[], None]) -> HealthResult:
         """`tick` is called often, and may raise to stop it."""
         try:
-            process = subprocess.Popen(
-                self.command,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                bufsize=0,
-                start_new_session=True,
-            )
+            child = Child(self.command, stdout=PIPE, grace=GRACE_SECONDS)
         except OSError as error:
             way = "For a pipeline or a list of commands, use: patchbay bisect -- sh -c '...'"
             raise UsageError(f"Cannot run {self.command[0]}: {error.strerror}.", next_step=way) from None
-        assert process.stdout
-        with process.stdout:
-            output = _Output(process.stdout.fileno(), self.echo)
+        with child:
+            assert child.stdout
+            output = _Output(child.stdout.fileno(), self.echo)
             deadline = time.monotonic() + (self.seconds or float("inf"))
             try:
-                while (status := process.poll()) is None and time.monotonic() < deadline:
+                while (status := child.status) is None and time.monotonic() < deadline:
                     tick()
-                    output.follow(_TICK_SECONDS)
+                    output.follow(TICK_SECONDS)
             finally:
-                _stop_group(process, output)
+                # A server left over from one run would answer the next with the wrong code.
+                child.stop(pause=output.hold)
             return HealthResult(status, output.ending())
 
 
@@ -92,29 +83,3 @@ class _Output:
             text = line.rstrip(b"\r").rpartition(b"\r")[2][:MAX_LINE_BYTES].decode(errors="replace")
             self._lines.append(text)
             self._echo(text)
-
-
-def _stop_group(process: subprocess.Popen[bytes], output: _Output) -> None:
-    """A server left over from one run would answer the next with the wrong code."""
-    deadline = time.monotonic() + GRACE_SECONDS
-    try:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGTERM)
-            while _group_is_alive(process.pid) and time.monotonic() < deadline:
-                output.hold(_TICK_SECONDS)
-    finally:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(GRACE_SECONDS)
-
-
-def _group_is_alive(group: int) -> bool:
-    """Not by signal 0, which also reaches the zombies that a container's first process never reaps."""
-    import psutil
-
-    for pid in psutil.pids():
-        with contextlib.suppress(OSError, psutil.Error):
-            if os.getpgid(pid) == group and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
-                return True
-    return False

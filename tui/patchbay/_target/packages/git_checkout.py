@@ -78,27 +78,27 @@ class Checkout:
         return {inside[path] for path in os.fsdecode(output or b"").split("\0") if path in inside}
 
     def _git(self, *arguments: str, feed: bytes = b"") -> bytes | None:
-        import subprocess
+        from ..system import subprocesses
 
         place = [f"--git-dir={self._work_tree}/.git", f"--work-tree={self._work_tree}"]
         # A relative entry of PATH would find a `git` that the checkout brings.
         search = os.pathsep.join(filter(os.path.isabs, os.get_exec_path()))
         try:
-            ran = subprocess.run(
+            ran = subprocesses.run(
                 ["git", "--no-pager", *place, "-c", "core.fsmonitor=", *arguments],
-                input=feed,
-                capture_output=True,
-                cwd=self._work_tree,
-                env={"PATH": search or os.defpath, **_ENVIRONMENT},
-                timeout=GIT_SECONDS,
+                GIT_SECONDS,
+                feed=feed,
+                folder=self._work_tree,
+                environment={"PATH": search or os.defpath, **_ENVIRONMENT},
             )
         except FileNotFoundError:
             self.failure = "git is not installed"
-        except (OSError, subprocess.TimeoutExpired) as error:
-            self.failure = f"git did not answer ({error})"
+        except OSError as error:
+            self.failure = f"git could not be started ({error})"
         else:
-            if ran.returncode in (0, 1):  # 1: check-ignore matched nothing.
+            if ran.status in (0, 1):  # 1: check-ignore matched nothing.
                 return ran.stdout
             said = ran.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            said = f"no answer in {GIT_SECONDS} s" if ran.status is None else said
             self.failure = f"git cannot read {self._work_tree} ({said})"
         return None

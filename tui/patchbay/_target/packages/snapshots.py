@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 from ..core.errors import PatchbayError
 from ..core.install import Install, Snapshot
 from ..system.safe_reads import cause_of, read_regular
+from ..system.trees import is_folder
+from ..system.trees import walk as walk_tree
 from .resolver import Package, Packages
 from .shipped_digests import shipped_digests, shipped_paths
 
@@ -60,20 +62,15 @@ def walk(real: str, path: str, unreadable: dict[str, str]) -> Iterator[str]:
         if os.path.lexists(real):
             yield path
         return
-    folders, count = [(real, path)], 0
-    while folders:
-        folder, logical = folders.pop()
-        try:
-            with os.scandir(folder) as entries:
-                for entry in entries:
-                    if entry.is_dir(follow_symlinks=False):
-                        if entry.name != "__pycache__":
-                            folders.append((entry.path, f"{logical}/{entry.name}"))
-                    elif not entry.name.endswith((".pyc", ".pyo")):
-                        count += 1
-                        yield f"{logical}/{entry.name}"
-        except OSError as error:
-            unreadable[logical] = cause_of(error)
+
+    def note(folder: str, error: OSError) -> None:
+        unreadable[path + folder[len(real) :]] = cause_of(error)
+
+    count = 0
+    for entry in walk_tree(real, lambda entry: entry.name == "__pycache__", note):
+        if not is_folder(entry) and not entry.name.endswith((".pyc", ".pyo")):
+            count += 1
+            yield path + entry.path[len(real) :]
         if count > MAX_TREE_FILES:
             raise PatchbayError(
                 f"{real} holds more than {MAX_TREE_FILES:,} files, which no package does.",

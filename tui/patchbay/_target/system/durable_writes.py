@@ -1,4 +1,4 @@
-"""The few ways in which the writer touches the disk, and what makes each last through a power cut."""
+"""Creating and removing files, with their owner and mode, in ways that last through a power cut."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
+
+from .safe_reads import names_if_present, path_and_cause, read_if_present
 
 MAX_OPEN_FILES = 128
 MAX_SYNC_THREADS = 16
@@ -47,26 +49,7 @@ def folder_access_in(folder: str) -> Access:
     return Access(stat.S_IMODE(status.st_mode) | 0o755, status.st_uid, status.st_gid)
 
 
-def read(path: str) -> bytes | None:
-    """None if there is no such file. Never waits on a pipe or reads a device."""
-    try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    try:
-        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-            raise OSError(errno.EINVAL, "Not a regular file", path)
-        with open(descriptor, "rb", buffering=0, closefd=False) as file:
-            return file.readall()
-    finally:
-        os.close(descriptor)
-
-
-def names_in(folder: str) -> list[str]:
-    try:
-        return os.listdir(folder)
-    except (FileNotFoundError, NotADirectoryError):
-        return []
+read, names_in, cause = read_if_present, names_if_present, path_and_cause
 
 
 def remove(path: str) -> None:
@@ -130,11 +113,6 @@ def write_durably(files: list[NewFile]) -> None:
 
 def sync_folders(folders: Iterable[str]) -> None:
     _together([partial(_sync_folder, folder) for folder in sorted(set(folders)) if os.path.isdir(folder)])
-
-
-def cause(error: OSError) -> str:
-    path = error.filename2 or error.filename
-    return f"{path}: {error.strerror}" if path else str(error.strerror or error)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Reads of a disk that we do not control: they never hang on a pipe, nor swallow a huge file."""
+"""The one way to read a file. It never hangs on a pipe, and never loads a huge file."""
 
 from __future__ import annotations
 
@@ -25,8 +25,24 @@ def read_regular(path: str, limit: int = MAX_FILE_BYTES) -> bytes:
     descriptor, size = open_regular(path)
     with open(descriptor, "rb", buffering=0) as file:
         if size > limit:
-            raise OSError(errno.EFBIG, f"It is larger than {limit >> 20} MiB", path)
+            raise OSError(errno.EFBIG, f"It is larger than {limit / 2**20:.0f} MiB", path)
         return file.readall()
+
+
+def read_if_present(path: str) -> bytes | None:
+    """None if there is no such file. Any other failure raises OSError."""
+    try:
+        return read_regular(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def names_if_present(folder: str) -> list[str]:
+    """Empty if there is no such folder. Any other failure raises OSError."""
+    try:
+        return sorted(os.listdir(folder))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
 
 
 def bytes_or_empty(path: str) -> bytes:
@@ -67,6 +83,11 @@ def file_id(path: str) -> tuple[int, int] | None:
 def cause_of(error: OSError) -> str:
     cause = error.strerror or str(error)
     return cause[:1].lower() + cause[1:]
+
+
+def path_and_cause(error: OSError) -> str:
+    path = error.filename2 or error.filename
+    return f"{path}: {error.strerror}" if path else str(error.strerror or error)
 
 
 def mounts_in(mountinfo: bytes) -> list[tuple[str, str, str]]:

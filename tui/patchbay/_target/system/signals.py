@@ -55,7 +55,7 @@ def _handle(number: int, frame: FrameType | None) -> None:
     else:
         with uninterrupted():
             try:
-                for settle in before_dying:
+                for settle in list(before_dying):
                     settle()
             finally:
                 signal.signal(number, signal.SIG_DFL)

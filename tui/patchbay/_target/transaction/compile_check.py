@@ -71,21 +71,17 @@ def _compile_here(sources: Sources) -> list[str]:
 
 def _compile_in_child(python: str, sources: Sources) -> list[str]:
     import ast
-    import subprocess
+
+    from ..system import subprocesses
 
     try:
-        child = subprocess.run(
-            [python, "-I", "-S", "-B", "-W", "ignore", "-c", _CHILD],
-            input=marshal.dumps(sources, 2),
-            capture_output=True,
-            timeout=MAX_SECONDS,
-        )
+        argv = [python, "-I", "-S", "-B", "-W", "ignore", "-c", _CHILD]
+        child = subprocesses.run(argv, MAX_SECONDS, feed=marshal.dumps(sources, 2))
         lines = child.stdout.decode(errors="replace").splitlines()
-        if child.returncode == 0 and lines[-1:] == ["compiled"]:
+        if child.status == 0 and lines[-1:] == ["compiled"]:
             return [_problem(*ast.literal_eval(line)) for line in lines if line.startswith(("('", '("'))]
-        cause = child.stderr.decode(errors="replace").strip()[-500:] or f"exit status {child.returncode}"
-    except subprocess.TimeoutExpired:
-        cause = f"no answer in {MAX_SECONDS} s"
+        cause = child.stderr.decode(errors="replace").strip()[-500:] or f"exit status {child.status}"
+        cause = f"no answer in {MAX_SECONDS} s" if child.status is None else cause
     except OSError as error:
         cause = str(error.strerror)
     raise PatchbayError(
