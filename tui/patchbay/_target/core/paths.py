@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 STORE_NAME = ".patchbay"
+WORKSPACE = "@workspace"  # starts the path of a file in the folder that the server is started from
 MAX_PATH_BYTES = 1024
 
 
@@ -21,7 +22,13 @@ def path_problem(path: str) -> str | None:
         return "is too long"
     if parts[0] == STORE_NAME or parts[0].endswith((".dist-info", ".egg-info")):
         return "is the record of what was installed or written, which no patch may change"
+    if parts[0] == WORKSPACE and any(part.startswith(".") for part in parts):
+        return "is hidden, and a patch holds only the workspace's visible files"
     return None
+
+
+def in_workspace(path: str) -> bool:
+    return path.partition("/")[0] == WORKSPACE
 
 
 def is_bytecode(path: str) -> bool:

@@ -118,6 +118,11 @@ class SiteFolder:
         wanted = normalized(name)
         return [found for found in self.distributions if found.name == wanted]
 
+    def installed(self, path: str) -> bool:
+        """Whether `path` is inside this folder, and some RECORD lists it."""
+        inner = os.path.relpath(os.path.realpath(path), os.path.realpath(self.folder))
+        return not inner.startswith("../") and any(found.ships(inner) for found in self.distributions)
+
     def owners(self, top: str) -> list[Distribution]:
         """The distributions that installed a top-level name. A namespace package has several."""
         if top.startswith(OWN_PREFIX):

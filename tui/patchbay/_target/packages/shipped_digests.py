@@ -6,6 +6,7 @@ import os
 from collections.abc import Collection
 
 from ..core.install import NOT_SHIPPED, Install, digest
+from ..core.paths import WORKSPACE
 from .distributions import OWN_PREFIX, record_field, recorded_digest
 from .resolver import Package, Packages
 
@@ -20,6 +21,8 @@ def lack_of_evidence(package: Package) -> str | None:
     """Why nothing says what shipped of a package. None if something does, or if nobody installed the name."""
     if shipped_paths(package):
         return None
+    if package.name == WORKSPACE:
+        return "it is the workspace, and no installer keeps checksums for that"
     if package.editable:
         return f"it runs from the sources in {package.root}, and {package.checkout.failure}"
     if package.name == "vllm" or package.site.named(package.name) or _is_claimed(package):
@@ -39,9 +42,10 @@ def _is_claimed(package: Package) -> bool:
 
 def shipped_digests(package: Package, paths: list[str]) -> dict[str, str]:
     """A path is left out where there is no evidence either way."""
-    if not os.path.lexists(package.root) and not package.site.named(package.name):
+    is_absent = not os.path.lexists(package.root) and not package.site.named(package.name)
+    if is_absent or package.name == WORKSPACE:
         return dict.fromkeys(paths, NOT_SHIPPED)
-    if len(paths) <= FEW_PATHS and len(package.owners) == 1:
+    if len(paths) <= FEW_PATHS and len(package.owners) == 1 and package.recorded_as == package.name:
         record = package.owners[0].record
         fields = {path: record_field(record, path) for path in paths}
         few = {

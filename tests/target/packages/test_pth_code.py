@@ -1,0 +1,39 @@
+import subprocess
+
+import pytest
+
+from tests.support.venvs import numbered, unified
+
+INNER = "dsl/packages/cutlass"
+EDITED = numbered(9).replace("= 5", "= 50")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "import sys, os, dsl; sys.path.insert(0, os.path.join(dsl.__path__[0], 'packages'))",
+        "import sys, os, dsl; p = os.path.dirname(dsl.__file__) + '/packages'; sys.path.append(p)",
+        "import sys, pathlib, dsl; sys.path.insert(0, str(pathlib.Path(dsl.__file__).parent / 'packages'))",
+        "import sys, os; sys.path.insert(0, os.path.join(sitedir, 'dsl', 'packages'))",
+        "import sys; sys.path.insert(0, '{site}/dsl/packages')",
+        "dsl/packages",
+    ],
+)
+def test_a_package_that_a_pth_adds_is_patched_where_python_imports_it(patchbay, venv, catalog, line):
+    files = {f"{INNER}/__init__.py": numbered(9), "dsl.pth": line.format(site=venv.site) + "\n"}
+    venv.ship(files, name="dsl")
+    catalog.diff("fix", unified("cutlass/__init__.py", numbered(9), EDITED))
+    patchbay("apply", "fix").ok()
+    probe = [venv.python, "-B", "-c", "import cutlass; print(cutlass.line_5)"]
+    assert subprocess.check_output(probe, text=True) == "50\n"
+    patchbay("revert", "fix").ok()
+    # RECORD vouches for it, so a release that ships the change is told from a patched one.
+    venv.ship({**files, f"{INNER}/__init__.py": EDITED}, "0.36.0", name="dsl")
+    assert patchbay("status", "--json").patches["fix"]["state"] == "upstream"
+
+
+def test_the_code_in_a_pth_is_never_run(patchbay, venv, catalog, tmp_path):
+    venv.write("x.pth", f"import sys; sys.path.insert(0, open('{tmp_path}/ran', 'w').name)\nimport (\n")
+    catalog.diff("fix", unified("cutlass/__init__.py", numbered(9), EDITED))
+    assert patchbay("status", "--json").patches["fix"]["state"] == "inapplicable"
+    assert not (tmp_path / "ran").exists()
