@@ -13,6 +13,14 @@ def add_dry_run(parser: ArgumentParser) -> None:
     )
 
 
+def add_keep_caches(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--keep-caches",
+        action="store_true",
+        help="leave vLLM's compile cache as it is, though the next start may then run the old code",
+    )
+
+
 def add_local_files(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--file",
@@ -24,7 +32,7 @@ def add_local_files(parser: ArgumentParser) -> None:
 
 
 def add_force(parser: ArgumentParser) -> None:
-    parser.add_argument("--force", action="store_true", help="overwrite drift; undo brings it back")
+    parser.add_argument("--force", action="store_true", help="overwrite other edits to the same code; undo brings them back")
 
 
 def seconds(text: str) -> float:
