@@ -93,9 +93,17 @@ def cpu_vllm(folder=None):
     With `folder`, the test's own writable copy there. Without, the shared one, which is only to be read.
     """
     shared = Release(built_once(f"cpu-vllm-{CPU_RELEASE}", _build_cpu_vllm), CPU_RELEASE, CPU_PYTHON)
-    if folder is None:
-        return shared
-    own = Release(folder, CPU_RELEASE, CPU_PYTHON)
+    return shared if folder is None else copy_of(shared, folder)
+
+
+def cpu_dependencies():
+    """A shared venv with all that vLLM needs on the CPU, and no vLLM."""
+    folder = built_once(f"cpu-dependencies-{CPU_RELEASE}", _build_cpu_dependencies)
+    return Release(folder, CPU_RELEASE, CPU_PYTHON)
+
+
+def copy_of(shared, folder):
+    own = Release(folder, shared.version, shared.python_version)
     shutil.copytree(shared.site, own.site, copy_function=_copy_or_link)
     own.link_interpreter(os.path.realpath(shared.python))
     return own
@@ -127,11 +135,11 @@ def _build_cpu_dependencies(folder):
 
 def _build_cpu_vllm(folder):
     """vLLM alone, with a .pth that leads to its dependencies, so that a copy of it is small."""
-    dependencies = built_once(f"cpu-dependencies-{CPU_RELEASE}", _build_cpu_dependencies)
+    dependencies = cpu_dependencies()
     release = Release(folder, CPU_RELEASE, CPU_PYTHON)
-    release.link_interpreter(os.path.realpath(dependencies / "bin/python"))
+    release.link_interpreter(os.path.realpath(dependencies.python))
     _unpack(release, whole=True)
-    release.write("dependencies.pth", f"{Release(dependencies, CPU_RELEASE, CPU_PYTHON).site}\n")
+    release.write("dependencies.pth", f"{dependencies.site}\n")
     # Proves the build, and leaves the bytecode that makes every copy import quickly.
     run_as_operator(release.python, "-I", "-c", CPU_IMPORTS)
 

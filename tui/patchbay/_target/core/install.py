@@ -43,3 +43,4 @@ class Snapshot(NamedTuple):
     modified: dict[str, float]  # only to tell whether a process needs a restart
     unreadable: dict[str, str]  # the cause, for a path that is left out of `files`
     packages: set[str]  # those first components of the paths that exist
+    executable: tuple[str, ...] = ()  # those of `files` that have the execute bit
