@@ -23,7 +23,8 @@ def isolated(tmp_path_factory, monkeypatch):
         monkeypatch.setenv(f"XDG_{kind}_HOME", os.fspath(home / kind.lower()))
     monkeypatch.setenv("PATCHBAY_CONTAINERS", "off")
     monkeypatch.setenv("HF_ENDPOINT", (home / "no-hub").as_uri())
-    for name in ("NO_COLOR", "HF_TOKEN"):
+    monkeypatch.setenv("VLLM_CACHE_ROOT", os.fspath(home / "cache/vllm"))
+    for name in ("NO_COLOR", "HF_TOKEN", "SUDO_USER", "PATCHBAY_CACHES"):
         monkeypatch.delenv(name, raising=False)
 
 

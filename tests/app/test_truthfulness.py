@@ -4,7 +4,6 @@ import re
 
 import pytest
 
-from patchbay._app.advice import with_keys
 from patchbay._cli.commands import COMMANDS
 from patchbay._ops.user_folders import user_catalog
 from tests.support.app import opened
@@ -121,21 +120,6 @@ async def test_drift_offers_force_only_where_it_can_work(app, venv):
         assert "press a, then x on vllm/a.py" in operator.words and "patchbay restore" not in operator.words
         await operator.press("escape", "j")
         assert "x forces it off, F on" in operator.words and "F force on" in operator.footer
-
-
-@pytest.mark.parametrize(
-    ("said", "shown"),
-    [
-        ("Remove the cause, then run: patchbay recover", "Remove the cause: press r."),
-        ("It is there twice; see: patchbay audit", "It is there twice; press a to audit."),
-        ("Take them off with: patchbay revert a b", "Take them off: press space on a, b, then w."),
-        ("Overwrite it with: patchbay apply a --force", "Overwrite it: press F on a."),
-        ("Off with: patchbay revert a; or not.", "Off: press x on a; or not."),
-        ("When it is mended: patchbay recover --env /v", "When it is mended: patchbay recover --env /v"),
-    ],
-)
-def test_a_suggested_command_becomes_its_key_unless_it_names_its_environment(said, shown):
-    assert with_keys(said) == shown
 
 
 async def test_the_sample_goes_without_the_operators_own_catalog(own_catalog):

@@ -129,4 +129,6 @@ def _build(folder):
     record = f"vllm-{VERSION}.dist-info/RECORD"
     release.write(record, re.sub(r"(?m)^(.*,.*)(,sha256=)", r'"\1"\2', release.read(record)))
     release.write("dependencies.pth", f"{dependencies.site}\n")
-    run_as_operator(release.python, "-I", "-c", "import vllm.entrypoints.cli.serve, vllm.v1.worker.cpu_worker")
+    run_as_operator(
+        release.python, "-I", "-c", "import vllm.entrypoints.cli.serve, vllm.v1.worker.cpu_worker"
+    )

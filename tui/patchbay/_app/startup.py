@@ -50,7 +50,9 @@ def enter_demo(session: Session, version: str, resources: ExitStack, dialogue: D
     from patchbay._ops.demo.sample_wheel import write_sample_wheel
     from patchbay._ops.demo.scope import demo_scope
 
-    session.scope = resources.enter_context(demo_scope(version, session.named.patches, dialogue))
+    session.scope = resources.enter_context(
+        demo_scope(version, session.named.patches, dialogue, session.read_only)
+    )
     session.demo = version
     if not version:
         session.wheels += (write_sample_wheel(os.path.dirname(session.scope.own_catalog)),)

@@ -10,11 +10,13 @@ from patchbay._catalog.limits import MAX_PATCHES
 from patchbay._catalog.patch import ID_RULE, Patch, is_id
 from patchbay._catalog.reader import DIFF_SUFFIXES, MANIFEST, read_diff, read_folder
 from patchbay._target.core.errors import PatchbayError, UsageError
+from patchbay._target.core.hints import Hint
 
 
 class Broken(NamedTuple):
     source: str
     error: str
+    hint: Hint | None = None
 
 
 class Catalog(NamedTuple):
@@ -42,7 +44,7 @@ def load(folders: Iterable[str]) -> Catalog:
             try:
                 catalog.patches[patch_id] = _read(patch_id, source)
             except PatchbayError as error:
-                catalog.broken[patch_id] = Broken(source, error.one_line())
+                catalog.broken[patch_id] = Broken(source, error.one_line(), error.hint)
     return catalog
 
 
@@ -75,6 +77,6 @@ def _read(patch_id: str, source: str) -> Patch:
     if not os.path.isdir(source):
         return read_diff(patch_id, source)
     if not os.path.lexists(os.path.join(source, MANIFEST)):
-        adopt = f"Adopt it with: patchbay add {source}"
+        adopt = Hint("Adopt it", "add", (source,))
         raise PatchbayError(f"{source} is a mod, and has no {MANIFEST}.", next_step=adopt)
     return read_folder(patch_id, source)

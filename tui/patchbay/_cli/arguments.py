@@ -10,6 +10,7 @@ from typing import NamedTuple, NoReturn
 from patchbay._cli import commands
 from patchbay._cli.commands import COMMANDS, SUMMARIES
 from patchbay._target.core.errors import UsageError
+from patchbay._target.core.hints import Hint
 from patchbay._version import __version__
 
 OPTIONS_WITH_VALUES = ("--env", "--on", "--patches")
@@ -33,10 +34,11 @@ class Parsed(NamedTuple):
 
 
 class _Parser(argparse.ArgumentParser):
-    def __init__(self, prog: str, description: str, examples: str, usage: str | None = None) -> None:
+    def __init__(self, verb: str, description: str, examples: str, usage: str | None = None) -> None:
+        self.verb = verb
         indented = "\n".join(f"  {line}" for line in examples.splitlines())
         super().__init__(
-            prog=prog,
+            prog=f"patchbay {verb}".strip(),
             usage=usage,
             description=description,
             epilog=f"examples:\n{indented}\n\n{_EXIT}".replace("%", "%%"),
@@ -46,7 +48,9 @@ class _Parser(argparse.ArgumentParser):
         )
 
     def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{self.prog}: {message}", next_step=f"See: {self.prog} --help")
+        raise UsageError(
+            f"{self.prog}: {message}", next_step=Hint("See the options", self.verb, flags=("--help",))
+        )
 
 
 class _Once(argparse.Action):
@@ -72,7 +76,9 @@ def parse(argv: list[str]) -> Parsed:
         return Parsed(None, main_parser().parse_args(argv), None)
     command = load_command(words[position])
     if "--demo" in words:
-        raise UsageError("--demo opens the app, and takes no command.", next_step="Run: patchbay --demo")
+        raise UsageError(
+            "--demo opens the app, and takes no command.", next_step=Hint("Open it", "", flags=("--demo",))
+        )
     rest = words[:position] + words[position + 1 :]
     if trailing is not None and not getattr(command, "TAKES_COMMAND", False):
         rest, trailing = rest + trailing, None
@@ -93,14 +99,14 @@ def load_command(name: str) -> ModuleType:
         from difflib import get_close_matches
 
         guesses = get_close_matches(name, COMMANDS, 1)
-        way = f"Did you mean {guesses[0]}?" if guesses else "See: patchbay --help"
+        way = f"Did you mean {guesses[0]}?" if guesses else Hint("List the commands", "", flags=("--help",))
         raise UsageError(f"There is no command called {name}.", next_step=way)
     return import_module(f".{name}", commands.__name__)
 
 
 def command_parser(name: str) -> argparse.ArgumentParser:
     command = load_command(name)
-    parser = _Parser(f"patchbay {name}", (command.__doc__ or "").strip(), command.EXAMPLES)
+    parser = _Parser(name, (command.__doc__ or "").strip(), command.EXAMPLES)
     command.configure(parser)
     _add_shared(parser)
     return parser
@@ -111,7 +117,7 @@ def main_parser() -> argparse.ArgumentParser:
         "\n".join([f"{group.lower()}:", *(f"  {name:<12}{summary}" for name, summary in summaries.items())])
         for group, summaries in SUMMARIES.items()
     )
-    parser = _Parser("patchbay", f"{_ABOUT}\n\n{groups}", _EXAMPLES, "patchbay [options] [COMMAND ...]")
+    parser = _Parser("", f"{_ABOUT}\n\n{groups}", _EXAMPLES, "patchbay [options] [COMMAND ...]")
     parser.add_argument("--version", action="version", version=f"patchbay {__version__}")
     parser.add_argument(
         "--demo",
@@ -134,7 +140,7 @@ def _add_shared(parser: argparse.ArgumentParser) -> None:
         metavar="TARGET",
         help="docker:NAME, podman:NAME, ssh:HOST, ssh:HOST/docker:NAME or image:NAME; repeatable",
     )
-    add("--patches", action="append", default=[], metavar="DIR", help="a further catalog; repeatable")
+    add("--patches", action="append", default=[], metavar="DIR", help="another folder of patches; repeatable")
     add("--json", action="store_true", help="print the result as JSON")
-    add("--yes", "-y", action="store_true", help="consent to an unpinned download or a mod's script")
+    add("--yes", "-y", action="store_true", help="allow a mod's script, or a download with no checksum")
     add("--read-only", action="store_true", help="refuse every write to an environment")

@@ -6,10 +6,11 @@ import os
 from collections.abc import Iterator
 from itertools import groupby
 
-from patchbay._cli.terminal import Span, Terminal
+from patchbay._cli.terminal import Cell, Terminal
 from patchbay._ops.audit.audit import Audit, AuditedFile, describe_file, describe_package
 from patchbay._ops.audit.shipped_bytes import Changes
 from patchbay._ops.status import INTERRUPTED
+from patchbay._target.core.hints import Hint
 from patchbay._target.core.text import count
 
 MAX_DIFF_LINES_UNASKED = 40
@@ -19,38 +20,36 @@ _CHANGE_WIDTH = len("modified ")
 
 def print_audit(terminal: Terminal, audit: Audit, changes: Changes, in_full: bool) -> None:
     if audit.reading.ledger.interrupted:
-        terminal.paragraph(INTERRUPTED, style="yellow")
+        terminal.paragraph(INTERRUPTED, style="warning")
     for package in audit.packages:
         files = [file for file in audit.files if file.path.partition("/")[0] == package.name]
         if package.evidence or package.no_evidence:
-            style = "yellow" if package.no_evidence else "dim"
-            terminal.say((package.name, "bold"), ": ", (describe_package(package), style))
+            style = "warning" if package.no_evidence else "faint"
+            terminal.say((package.name, "strong"), ": ", (describe_package(package), style))
         for spans in _tree(files, "", ""):
             terminal.say("  ", *spans)
         _print_causes(terminal, "Not checked", package.unchecked)
     _print_outside(terminal, audit)
     shown = _print_changes(terminal, changes, in_full)
     terminal.say()
-    terminal.paragraph(audit.summary, 0, "yellow" if audit.faults else "green")
+    terminal.paragraph(audit.summary, 0, "warning" if audit.faults else "good")
     if unexplained := audit.unexplained:
-        from shlex import join, quote
-
-        here = join(audit.reading.environment.options)  # of several, this one alone
-        target = quote(unexplained[0].path) if len(unexplained) == 1 else "PATH"
+        here = audit.reading.environment.options  # of several, this one alone
+        target = unexplained[0].path if len(unexplained) == 1 else "PATH"
         if not in_full and shown < len(unexplained):
-            terminal.say(f"See what differs:  patchbay audit --diff {here}")
-        terminal.say(f"Keep as a patch:   patchbay capture --id ID {here}")
-        terminal.say(f"Put back:          patchbay restore {target} {here}")
+            terminal.paragraph(Hint("See what differs", "audit", (), ("--diff",), here), 0)
+        terminal.paragraph(Hint("Keep it as a patch", "capture", (), ("--id", "ID"), here), 0)
+        terminal.paragraph(Hint("Put the original back", "restore", (target,), (), here), 0)
 
 
-def _tree(files: list[AuditedFile], folder: str, indent: str) -> Iterator[list[Span]]:
+def _tree(files: list[AuditedFile], folder: str, indent: str) -> Iterator[list[Cell]]:
     """A folder gets a line of its own only where it holds several differences."""
     for _, group in groupby(files, lambda file: file.path[len(folder) :].partition("/")[0]):
         branch = list(group)
         if len(branch) == 1:
             file = branch[0]
             name = " ".join(file.path[len(folder) :].split("\n"))
-            style = "green" if file.explained else "yellow"
+            style = "good" if file.explained else "warning"
             yield [
                 (f"{file.change:<{_CHANGE_WIDTH}}", style),
                 f"{indent}{name}  ",
@@ -61,13 +60,13 @@ def _tree(files: list[AuditedFile], folder: str, indent: str) -> Iterator[list[S
             if shared in (folder, "/"):  # A file has taken the place of a folder, or the reverse.
                 yield from (line for file in branch for line in _tree([file], folder, indent))
                 continue
-            yield [" " * _CHANGE_WIDTH + indent, (shared[len(folder) :], "bold")]
+            yield [" " * _CHANGE_WIDTH + indent, (shared[len(folder) :], "strong")]
             yield from _tree(branch, shared, indent + "  ")
 
 
 def _print_outside(terminal: Terminal, audit: Audit) -> None:
     if audit.outside:
-        terminal.say(("Outside its files", "bold"), ":")
+        terminal.say(("Outside its files", "strong"), ":")
     site = audit.reading.environment.install.site_packages
     for each in audit.outside:
         kind, name, location, detail = each.influence[:4]
@@ -75,10 +74,10 @@ def _print_outside(terminal: Terminal, audit: Audit) -> None:
         shown = name if kind == "plugin" else location.removeprefix(f"{site}/")
         terminal.say(
             f"  {label:<{_CHANGE_WIDTH - 1}} {shown}",
-            ("  " + each.attribution if each.attribution else "", "dim" if each.explained else "yellow"),
+            ("  " + each.attribution if each.attribution else "", "faint" if each.explained else "warning"),
         )
         if kind in ("plugin", "copy") or not each.explained:
-            terminal.paragraph(detail, 2 + _CHANGE_WIDTH, "dim")
+            terminal.paragraph(detail, 2 + _CHANGE_WIDTH, "faint")
 
 
 def _print_changes(terminal: Terminal, changes: Changes, in_full: bool) -> int:
@@ -98,18 +97,18 @@ def _print_changes(terminal: Terminal, changes: Changes, in_full: bool) -> int:
 
 def _print_causes(terminal: Terminal, heading: str, causes: dict[str, str]) -> None:
     for path in sorted(causes)[:MAX_LISTED]:
-        terminal.paragraph(f"{heading}: {path}: {causes[path]}", style="yellow")
+        terminal.paragraph(f"{heading}: {path}: {causes[path]}", style="warning")
     if len(causes) > MAX_LISTED:
-        terminal.paragraph(f"{heading}: {len(causes) - MAX_LISTED:,} more", style="yellow")
+        terminal.paragraph(f"{heading}: {len(causes) - MAX_LISTED:,} more", style="warning")
 
 
 def print_node_differences(terminal: Terminal, differing: dict[str, list[str | None]], nodes: int) -> None:
     terminal.say()
     if not differing:
-        terminal.say((f"Every file is the same on all {nodes} nodes.", "green"))
+        terminal.say((f"Every file is the same on all {nodes} nodes.", "good"))
         return
-    terminal.say((f"The nodes differ in {count(len(differing), 'file')}:", "yellow"))
-    rows: list[list[Span]] = [[*((f"[{number}]", "bold") for number in range(1, nodes + 1)), ""]]
+    terminal.say((f"The nodes differ in {count(len(differing), 'file')}:", "warning"))
+    rows: list[list[Cell]] = [[*((f"[{number}]", "strong") for number in range(1, nodes + 1)), ""]]
     for path, digests in list(differing.items())[:MAX_LISTED]:
         rows.append([*(each[:7] if each else "absent" for each in digests), path])
     terminal.table(rows)

@@ -9,7 +9,7 @@ from patchbay._diffs.differ import is_binary, rows, unified
 from patchbay._planning.comparison import Comparison
 
 _MARKS = {"context": " ", "removed": "-", "added": "+", "hunk": ""}
-_STYLES = {"-": "red", "+": "green", "@": "cyan"}
+_STYLES = {"-": "bad", "+": "good", "@": "accent"}
 
 
 def diff_lines(comparison: Comparison, context: int = 3) -> list[str]:
@@ -23,11 +23,11 @@ def diff_lines(comparison: Comparison, context: int = 3) -> list[str]:
 def print_comparisons(terminal: Terminal, comparisons: list[Comparison], context: int = 3) -> None:
     for comparison in comparisons:
         if comparison.drift:
-            terminal.say((comparison.drift, "yellow"))
+            terminal.say((comparison.drift, "warning"))
         in_head = True
         for line in diff_lines(comparison, context):
             in_head = in_head and not line.startswith("@@")
-            terminal.quote((line.removesuffix("\r"), "bold" if in_head else _STYLES.get(line[:1], "")))
+            terminal.say((line.removesuffix("\r"), "strong" if in_head else _STYLES.get(line[:1], "")))
 
 
 def comparisons_json(comparisons: list[Comparison], context: int = 3) -> list[dict[str, Any]]:

@@ -9,9 +9,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from patchbay._cli.terminal import Terminal, emit
-from patchbay._ops.environments import Environment, Scope
+from patchbay._ops.environments import Environment, Scope, require_writable
 from patchbay._ops.parallel import attempt_each
-from patchbay._ops.status import Server
+from patchbay._reports.json_schema import SCHEMA, environment_json, error_json
+from patchbay._reports.lines import Paragraph, error_report
 from patchbay._reports.wording import describe_install
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.requests import Ledger
@@ -20,14 +21,12 @@ from patchbay._target.system import signals
 
 Result = TypeVar("Result")
 
-SCHEMA = 1
-
 
 class Invocation:
     def __init__(self, args: Namespace, trailing: list[str] | None) -> None:
         self.args = args
         self.trailing = trailing  # what follows --, or None without one
-        self.scope = Scope(args.env, args.on, args.patches)
+        self.scope = Scope(args.env, args.on, args.patches, args.read_only)
         self.terminal = Terminal(quiet=args.json, yes=args.yes, scope=self.scope)
         self.envelope: dict[str, Any] = {"schema": SCHEMA, "environments": []}
         self.writes = False
@@ -51,41 +50,29 @@ class Invocation:
         return results
 
     def for_writing(self) -> list[Environment]:
-        if self.args.read_only and not getattr(self.args, "dry_run", False):
-            raise PatchbayError(
-                "--read-only is set, so nothing was written.", next_step="Leave it out to write."
-            )
         signals.guard()
         self.writes = True
-        return self.scope.for_writing()
+        environments = self.scope.for_writing()
+        if self.scope.read_only and not getattr(self.args, "dry_run", False):
+            require_writable(environments)  # The commit would refuse too, but only after any download.
+        return environments
 
     def report_failure(self, place: str, error: PatchbayError) -> None:
-        self.terminal.warn(str(error) if place in error.title else f"{place}: {error}")
+        title = error.title if place in error.title else f"{place}: {error.title}"
+        self.terminal.complain([Paragraph(title, "bad strong"), *error_report(error)[1:]])
         self.envelope.setdefault("failures", []).append({"target": place, **error_json(error)})
         self.failure_status = max(self.failure_status, error.exit_status)
 
     def heading(self, environment: Environment, *facts: str, node: int | None = None) -> None:
         rest = self.terminal.joined("", *describe_install(environment), *facts)
-        self.terminal.say((f"[{node}] {environment.label}" if node else environment.label, "bold"), rest)
+        self.terminal.say((f"[{node}] {environment.label}" if node else environment.label, "strong"), rest)
 
     def report(self, environment: Environment, ledger: Ledger | None = None, **keys: Any) -> None:
         """Adds an environment to the envelope, with the command's own keys."""
         if not self.args.json:
             return
-        link, install = environment
-        self.envelope["environments"].append(
-            {
-                "target": link.name,
-                "site_packages": install.site_packages,
-                "python": install.python,
-                "python_version": install.python_version,
-                "vllm_version": install.vllm_version,
-                "editable": install.editable,
-                "writable": install.writable and not link.read_only,
-                "interrupted": (ledger or link.call(history.ledger, install)).interrupted,
-                **keys,
-            }
-        )
+        ledger = ledger or environment.link.call(history.ledger, environment.install)
+        self.envelope["environments"].append({**environment_json(environment, ledger), **keys})
 
     def end(self) -> None:
         self.terminal.clear_progress()
@@ -96,11 +83,3 @@ class Invocation:
 
 def print_json(document: dict[str, Any]) -> None:
     emit(sys.stdout, json.dumps(document, indent=2) + "\n")
-
-
-def error_json(error: PatchbayError) -> dict[str, Any]:
-    return {"title": error.title, "details": error.details, "next_step": error.next_step}
-
-
-def servers_json(servers: list[Server]) -> list[dict[str, Any]]:
-    return [{**server.process._asdict(), "restart_needed": server.restart_needed} for server in servers]

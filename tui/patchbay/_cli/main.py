@@ -6,9 +6,12 @@ import os
 import sys
 
 from patchbay._cli.arguments import Parsed, parse
-from patchbay._cli.invocation import SCHEMA, Invocation, error_json, print_json
+from patchbay._cli.invocation import Invocation, print_json
 from patchbay._cli.terminal import Terminal, emit, lost_output
-from patchbay._target.core.errors import PatchbayError, UsageError
+from patchbay._reports.json_schema import SCHEMA, error_json
+from patchbay._reports.lines import error_report, prose
+from patchbay._target.core.errors import PatchbayError, UsageError, from_os_error
+from patchbay._target.core.hints import Hint
 
 INTERRUPTED_STATUS = 130
 
@@ -33,7 +36,7 @@ def _run(argv: list[str]) -> int:
     except SystemExit:  # --help and --version
         return 0
     except UsageError as error:
-        Terminal().warn(str(error))
+        Terminal().complain(error_report(error))
         if "--json" in argv:
             print_json({"schema": SCHEMA, "environments": [], "error": error_json(error)})
         return error.exit_status
@@ -50,12 +53,14 @@ def _call(parsed: Parsed) -> int:
         else:
             status = max(parsed.command.run(call), call.failure_status)
     except (PatchbayError, OSError) as raised:
-        error = raised if isinstance(raised, PatchbayError) else _from_system(raised)
-        call.terminal.warn((error.title, "bold"), str(error)[len(error.title) :])
+        error = raised if isinstance(raised, PatchbayError) else from_os_error(raised)
+        call.terminal.complain(error_report(error))
         call.envelope["error"] = error_json(error)
         status = error.exit_status
     except KeyboardInterrupt:
-        call.terminal.warn("Interrupted. A write is all there or not at all; see which with: patchbay log")
+        call.terminal.complain(
+            prose([Hint("Interrupted. A write is all there or not at all; see which", "log")])
+        )
         status = INTERRUPTED_STATUS
     finally:
         call.scope.close()
@@ -64,10 +69,3 @@ def _call(parsed: Parsed) -> int:
         call.terminal.warn(f"The output could not be written: {lost_output.pop().strerror}.")
         return status if call.writes else max(status, 1)  # 1 would say that nothing changed.
     return status
-
-
-def _from_system(error: OSError) -> PatchbayError:
-    subject = f"{error.filename}: " if error.filename else ""
-    return PatchbayError(
-        f"{subject}{error.strerror or error}.", next_step="Mend that, and repeat the command."
-    )

@@ -32,7 +32,9 @@ def add_local_files(parser: ArgumentParser) -> None:
 
 
 def add_force(parser: ArgumentParser) -> None:
-    parser.add_argument("--force", action="store_true", help="overwrite other edits to the same code; undo brings them back")
+    parser.add_argument(
+        "--force", action="store_true", help="overwrite other edits to the same code; undo brings them back"
+    )
 
 
 def seconds(text: str) -> float:

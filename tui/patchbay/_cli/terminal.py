@@ -6,27 +6,33 @@ import errno
 import os
 import sys
 import time
+from collections.abc import Iterator, Sequence
 from typing import TextIO
 
-from patchbay._cli.hints import aimed
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Scope
 from patchbay._planning.state.status import State
-from patchbay._reports.wording import ASCII_GLYPHS, GLYPHS
+from patchbay._reports.command_lines import pasteable
+from patchbay._reports.lines import ASCII_GLYPHS, GLYPHS, Line, Paragraph, Report, Span
+from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.text import printable
 
-Span = str | tuple[str, str]  # text, or text and a key of STYLES
+Cell = str | Span
 
-STYLES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "blue": "34", "cyan": "36"}
-STATE_STYLES = {
-    State.PATCHED: "green",
-    State.PRISTINE: "",
-    State.DRIFTED: "yellow",
-    State.UPSTREAM: "blue",
-    State.INAPPLICABLE: "dim",
-    State.INVALID: "red",
+_COLOURS = {
+    "strong": "1",
+    "faint": "2",
+    "bad": "31",
+    "good": "32",
+    "warning": "33",
+    "accent": "36",
+    State.PATCHED.value: "32",
+    State.DRIFTED.value: "33",
+    State.UPSTREAM.value: "34",
+    State.INAPPLICABLE.value: "2",
+    State.INVALID.value: "31",
 }
-
+_STATES = {state.value: state for state in State}
 
 lost_output: list[OSError] = []
 
@@ -44,18 +50,16 @@ def width_of(stream: TextIO) -> int | None:
         return None
 
 
-def _folded(text: str, room: int) -> list[str]:
-    """A command at the end stays on one line, to be pasted."""
+def _folded(prose: str, command: str, room: int | None) -> list[str]:
+    """The command stays on one line, to be pasted."""
+    whole = f"{prose} {command}" if command else prose
+    if room is None or len(whole) <= room:
+        return [whole]
     from textwrap import wrap
 
-    if len(text) <= room:
-        return [text]
-    prose, colon, command = text.rpartition(": patchbay ")
-    lines = wrap(f"{prose}:" if colon else text, room, break_long_words=False, break_on_hyphens=False)
-    if not colon:
-        return lines
-    last = f"{lines[-1]} patchbay {command}"
-    return [*lines[:-1], last] if len(last) <= room else [*lines, f"patchbay {command}"]
+    lines = wrap(prose, room, break_long_words=False, break_on_hyphens=False) or [""]
+    last = f"{lines[-1]} {command}".rstrip()
+    return [*lines[:-1], last] if len(last) <= room or not command else [*lines, command]
 
 
 def emit(stream: TextIO, text: str, flush: bool = False) -> None:
@@ -81,25 +85,40 @@ class Terminal(Dialogue):
         self._progress_on_screen = False
         self._started = time.monotonic()
 
-    def say(self, *spans: Span) -> None:
-        self.quote(*map(self._aimed, spans))
-
-    def quote(self, *spans: Span) -> None:
-        """For the contents of files, where nothing is a suggested command."""
+    def say(self, *cells: Cell) -> None:
         if not self.quiet:
-            self._line(sys.stdout, spans)
+            self._line(sys.stdout, cells)
 
-    def warn(self, *spans: Span) -> None:
-        self._line(sys.stderr, tuple(map(self._aimed, spans)))
+    def warn(self, *cells: Cell) -> None:
+        self._line(sys.stderr, cells)
 
-    def paragraph(self, text: str, indent: int = 2, style: str = "") -> None:
-        """Folded between words on a terminal, and left whole for a pipe."""
-        width = width_of(sys.stdout)
-        for whole in aimed(text, self._scope).splitlines():
-            for line in _folded(whole, max(width - indent - 1, 20)) if width else [whole]:
-                self.quote(" " * indent, (line, style))
+    def paragraph(self, message: Message, indent: int = 2, style: str = "") -> None:
+        self.show([Paragraph(message, style, indent)])
 
-    def table(self, rows: list[list[Span]]) -> None:
+    def show(self, report: Report) -> None:
+        """Paragraphs are folded between words on a terminal, and left whole for a pipe."""
+        for line in self._lines(report, width_of(sys.stdout)):
+            self.say(*line)
+
+    def complain(self, report: Report) -> None:
+        """As `show`, on stderr. Nothing is folded, since an error may quote code."""
+        for line in self._lines(report, None):
+            self.warn(*line)
+
+    def _lines(self, report: Report, width: int | None) -> Iterator[Line]:
+        for item in report:
+            if not isinstance(item, Paragraph):
+                yield item
+                continue
+            message, role, indent = item
+            room = max(width - indent - 1, 20) if width else None
+            if isinstance(message, Hint):
+                texts = _folded(f"{message.lead} with:", pasteable(message, self._scope), room)
+            else:
+                texts = [text for whole in message.splitlines() for text in _folded(whole, "", room)]
+            yield from ([(" " * indent, ""), (text, role)] for text in texts)
+
+    def table(self, rows: list[list[Cell]]) -> None:
         lengths = [
             [len(printable(cell if isinstance(cell, str) else cell[0])) for cell in row] for row in rows
         ]
@@ -109,9 +128,6 @@ class Terminal(Dialogue):
             self.say(
                 *(span for cell, used, width in padded for span in (cell, " " * (width - used + 2))), row[-1]
             )
-
-    def state(self, state: State) -> tuple[str, str]:
-        return f"{(GLYPHS if self.unicode else ASCII_GLYPHS)[state]} {state.value}", STATE_STYLES[state]
 
     def joined(self, *facts: str) -> str:
         return (" · " if self.unicode else " | ").join(facts)
@@ -142,7 +158,7 @@ class Terminal(Dialogue):
             self.warn("  ", detail)
         if self._yes or not (sys.stdin and sys.stdin.isatty()):
             return self._yes
-        self._line(sys.stderr, ((question, "bold"), " [y/N] "), end="")
+        self._line(sys.stderr, ((question, "strong"), " [y/N] "), end="")
         return sys.stdin.readline().strip().lower() in ("y", "yes")
 
     def clear_progress(self) -> None:
@@ -150,17 +166,17 @@ class Terminal(Dialogue):
             emit(sys.stderr, "\r\x1b[K", flush=True)
             self._progress_on_screen = False
 
-    def _aimed(self, span: Span) -> Span:
-        return aimed(span, self._scope) if isinstance(span, str) else (aimed(span[0], self._scope), span[1])
-
-    def _line(self, stream: TextIO, spans: tuple[Span, ...], end: str = "\n") -> None:
+    def _line(self, stream: TextIO, spans: Sequence[Cell], end: str = "\n") -> None:
         self.clear_progress()
         colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
         pieces = []
         for span in spans:
             text, style = (span, "") if isinstance(span, str) else span
+            if not self.unicode and (state := _STATES.get(style)):
+                text = text.replace(GLYPHS[state], ASCII_GLYPHS[state])
             text = printable(text)
-            pieces.append(f"\x1b[{STYLES[style]}m{text}\x1b[0m" if colour and style else text)
+            codes = ";".join(_COLOURS[role] for role in style.split() if role in _COLOURS)
+            pieces.append(f"\x1b[{codes}m{text}\x1b[0m" if colour and codes else text)
         encoding = stream.encoding or "utf-8"
         if stream is sys.stderr:
             emit(sys.stdout, "", flush=True)

@@ -13,8 +13,10 @@ from patchbay._cli.write_command import run_write
 from patchbay._ops.status import read
 from patchbay._ops.verify.result import DEFAULT_SECONDS, Proof, VerifyOutcome
 from patchbay._planning.change.intent import Intent
+from patchbay._reports.lines import prose
+from patchbay._target.core.hints import Hint
 
-_STYLES = {VerifyOutcome.PASSED: "green", VerifyOutcome.FAILED: "red", VerifyOutcome.NOT_VERIFIABLE: "yellow"}
+_STYLES = {VerifyOutcome.PASSED: "good", VerifyOutcome.FAILED: "bad", VerifyOutcome.NOT_VERIFIABLE: "warning"}
 
 
 def add_timeout(parser: ArgumentParser) -> None:
@@ -27,7 +29,7 @@ def add_timeout(parser: ArgumentParser) -> None:
     )
 
 
-def fulfil_and_verify(call: Invocation, intent: Intent) -> int:
+def write_and_verify(call: Invocation, intent: Intent) -> int:
     """A patch that was applied already is proved too, though there is then nothing to roll back."""
     from patchbay._ops.verify.verify import VerifyingGate, verify
 
@@ -46,18 +48,18 @@ def fulfil_and_verify(call: Invocation, intent: Intent) -> int:
         for proof in proofs:
             if proof.outcome is VerifyOutcome.FAILED:
                 status = 1
-                call.terminal.warn(
-                    f"{proof.id} was applied before. Take it off with: patchbay revert {proof.id}"
+                call.terminal.complain(
+                    prose([Hint(f"{proof.id} was applied before. Take it off", "revert", (proof.id,))])
                 )
     return status
 
 
 def print_proofs(terminal: Terminal, proofs: Sequence[Proof]) -> None:
     for proof in proofs:
-        terminal.say((f"{proof.outcome.value:<16}", _STYLES[proof.outcome]), (proof.id, "bold"))
+        terminal.say((f"{proof.outcome.value:<16}", _STYLES[proof.outcome]), (proof.id, "strong"))
         terminal.paragraph(proof.summary)
         for line in proof.detail.splitlines():
-            terminal.say("    ", (line, "dim"))
+            terminal.say("    ", (line, "faint"))
 
 
 def proofs_json(proofs: Sequence[Proof]) -> list[dict[str, Any]]:

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from patchbay._cli.invocation import Invocation, servers_json
+from patchbay._cli.invocation import Invocation
 from patchbay._ops.environments import Environment
 from patchbay._ops.write.commit import Done, Gate, dry_run_writes
 from patchbay._ops.write.proposal import Payloads, Write, propose
 from patchbay._ops.write.retry import carry_out
 from patchbay._planning.change.intent import Intent
+from patchbay._reports.json_schema import messages_json, servers_json
 from patchbay._reports.wording import EPHEMERAL, restart_advice
+from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.text import count
 
 Planner = Callable[[list[Environment]], list[Write]]
@@ -61,11 +63,12 @@ def report_done(call: Invocation, done: Done) -> None:
             "  ", "added    " if before is None else "removed  " if after is None else "modified ", path
         )
     back = "redo" if request.action == "undo" else "undo"
-    terminal.say(("Done: ", "green"), f"{request.summary}. To take it back: patchbay {back}")
+    terminal.say(("Done: ", "good"), f"{request.summary}.")
+    terminal.paragraph(Hint("Take it back", back), 0)
     if advice := restart_advice(environment, done.servers):
-        terminal.paragraph(advice, 0, "yellow")
+        terminal.paragraph(advice, 0, "warning")
     if done.write.plan and done.write.plan.applied and environment.link.is_ephemeral():
-        terminal.paragraph(EPHEMERAL, 0, "yellow")
+        terminal.paragraph(EPHEMERAL, 0, "warning")
 
 
 def _report_rehearsal(call: Invocation, each: Write) -> None:
@@ -84,7 +87,7 @@ def _report_rehearsal(call: Invocation, each: Write) -> None:
     call.terminal.say("Nothing to change." if each.is_empty else would)
 
 
-def _transaction_json(each: Write, notes: tuple[str, ...], number: int | None) -> dict[str, Any]:
+def _transaction_json(each: Write, notes: tuple[Message, ...], number: int | None) -> dict[str, Any]:
     return {
         "number": number,
         "action": each.request.action,
@@ -93,5 +96,5 @@ def _transaction_json(each: Write, notes: tuple[str, ...], number: int | None) -
         "summary": each.request.summary,
         "patches": list(each.request.patches),
         "files": [change.path for change in each.request.changes],
-        "notes": list(notes),
+        "notes": messages_json(notes),
     }

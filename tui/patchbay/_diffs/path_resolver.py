@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 
 from patchbay._diffs.parser import FileDiff
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.hints import Hint
 from patchbay._target.core.hunks import Match
 from patchbay._target.core.paths import is_bytecode, path_problem
 
@@ -80,7 +81,10 @@ def place(files: list[FileDiff], origin: str, names: Names | None, exclude: Sequ
         raise PatchbayError(
             f"{origin} changes compiled sources, which cannot take effect in an installed vLLM.",
             _listed(compiled),
-            "Build vLLM with this diff. If its Python part stands alone: patchbay add --exclude PATH",
+            [
+                "Build vLLM with this diff.",
+                Hint("If its Python part stands alone, add that", "add", (origin,), ("--exclude", "PATH")),
+            ],
         )
     if not placed:
         raise PatchbayError(f"{origin} changes no file that a wheel installs.", _listed(left_out) + notes)

@@ -12,6 +12,7 @@ from patchbay._ops.parallel import attempt_each
 from patchbay._ops.user_folders import user_catalog
 from patchbay._planning.change.intent import RefusedError
 from patchbay._target.core.errors import PatchbayError, StaleError, UsageError
+from patchbay._target.core.hints import Hint, Message, prefixed
 from patchbay._target.core.install import Install
 from patchbay._transports import targets
 from patchbay._transports.link import Link
@@ -36,10 +37,10 @@ class Environment(NamedTuple):
         return self.root if self.link.is_local else f"{self.link.name} {self.root}"
 
     @property
-    def options(self) -> list[str]:
+    def options(self) -> tuple[str, ...]:
         """The command-line options that choose it."""
         target = [] if self.link.is_local else ["--on", self.link.name]
-        return [*target, "--env", self.root]
+        return (*target, "--env", self.root)
 
 
 class Found(NamedTuple):
@@ -51,15 +52,24 @@ class Found(NamedTuple):
 class Scope:
     """What --env, --on and --patches name. It owns the links, one for each target."""
 
-    def __init__(self, env: str | None = None, on: Sequence[str] = (), patches: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        env: str | None = None,
+        on: Sequence[str] = (),
+        patches: Sequence[str] = (),
+        read_only: bool = False,
+    ) -> None:
         self.env = env
         self.on = tuple(dict.fromkeys(on))
         self.patches = tuple(patches)
+        self.read_only = read_only
         self._links: dict[str, Link] = {}
 
     def link(self, spec: str) -> Link:
         if spec not in self._links:
-            self._links.setdefault(spec, targets.connect(spec))
+            link = targets.connect(spec)
+            link.writes_forbidden = self.read_only
+            self._links.setdefault(spec, link)
         return self._links[spec]
 
     def close(self) -> None:
@@ -134,12 +144,30 @@ class Scope:
         return found
 
 
+def require_writable(environments: Sequence[Environment]) -> None:
+    """Every write passes through here, whichever front end asked for it."""
+    for link, _ in environments:
+        if link.writes_forbidden:
+            raise PatchbayError(
+                "--read-only is set, so nothing was written.", next_step="Leave it out to write."
+            )
+        if link.read_only:
+            way = Hint(
+                "Bake patches into a new image",
+                "export",
+                ("ID",),
+                flags=("--format", "dockerfile", "--output", "DIR"),
+            )
+            raise PatchbayError(f"{link.name} can only be read.", next_step=way)
+
+
 def nothing_found(found: Found) -> PatchbayError:
-    ways = (
-        "Name it:                  patchbay --env /path/to/venv\n"
-        "If it is in a container:  patchbay --on docker:NAME   (patchbay envs lists them)\n"
-        "Try a sample:             patchbay --demo"
-    )
+    ways: list[Message] = [
+        Hint("Name it", "", scope=("--env", "/path/to/venv")),
+        Hint("If it is in a container, open that", "", scope=("--on", "docker:NAME")),
+        Hint("List the containers", "envs"),
+        Hint("Try a sample", "", flags=("--demo",)),
+    ]
     return PatchbayError("No vLLM was found. Looked in:", found.searched, ways)
 
 
@@ -151,14 +179,21 @@ def combined(failures: dict[str, PatchbayError]) -> PatchbayError:
     places: dict[str, list[str]] = {}
     for place, failure in failures.items():
         places.setdefault(str(failure), []).append(place)
-    details = [line for said, alike in places.items() for line in f"{', '.join(alike)}: {said}".splitlines()]
+    details: list[Message] = []
+    for alike in places.values():
+        first = failures[alike[0]]
+        details += [
+            f"{', '.join(alike)}: {first.title}",
+            *(prefixed("  ", each) for each in first.details),
+            *first.steps,
+        ]
     error = PatchbayError("")
     # A kind that they share is kept, since it tells the ways forward.
     if all(isinstance(each, StaleError) for each in errors):
         error = StaleError("")
     elif len(refusals := [each for each in errors if isinstance(each, RefusedError)]) == len(errors):
         error = RefusedError(problem for refusal in refusals for problem in refusal.problems)
-    error.title, error.details, error.next_step = f"{len(errors)} targets failed.", details, None
+    error.title, error.details, error.steps = f"{len(errors)} targets failed.", details, []
     error.exit_status = max(each.exit_status for each in errors)
     return error
 

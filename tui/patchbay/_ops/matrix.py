@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog
 from patchbay._ops.adopt.sources import default_id
 from patchbay._ops.dialogue import CancelledError, Dialogue
-from patchbay._ops.environments import Environment
+from patchbay._ops.environments import Environment, on_all
 from patchbay._ops.fetch import releases
 from patchbay._ops.profiles import applied_once
-from patchbay._ops.status import Reading, read, unknown_patches
+from patchbay._ops.status import read, unknown_patches
 from patchbay._planning.state import conditions
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import PatchbayError, UsageError
+from patchbay._target.core.hints import Hint, sentence
 from patchbay._target.discovery import install_finder
 from patchbay._transports.local import LocalLink
 
@@ -27,6 +27,7 @@ class Cell(NamedTuple):
     state: State | None  # None: the release's wheel alone cannot tell
     reason: str | None
     partly: bool = False  # the patch holds only part of its mod
+    hint: Hint | None = None
 
     @property
     def survives(self) -> bool:
@@ -54,11 +55,14 @@ def columns(
     return (_column(catalog, ids or known, version, dialogue) for version in wanted)
 
 
-def applied_in(reading: Reading, catalog: Catalog) -> tuple[Catalog, list[str]]:
-    """The patches that are on, and a catalog that also has those of them that only the journal keeps."""
-    ids = sorted(applied_once(reading.survey))
-    kept = {patch_id: reading.survey.on_disk(patch_id).patch for patch_id in ids}
-    return catalog._replace(patches={**kept, **catalog.patches}), ids
+def applied_in(environments: Sequence[Environment], catalog: Catalog) -> tuple[Catalog, list[str]]:
+    """The patches that are on in any of them, and a catalog that also has those whose files are gone."""
+    kept = {
+        patch_id: reading.survey.on_disk(patch_id).patch
+        for reading in on_all(lambda each: read(each, catalog), environments)
+        for patch_id in applied_once(reading.survey)
+    }
+    return catalog._replace(patches={**kept, **catalog.patches}), sorted(kept)
 
 
 def _column(catalog: Catalog, ids: Sequence[str], version: str, dialogue: Dialogue) -> Column:
@@ -85,15 +89,12 @@ def _cell(survey: Survey, patch_id: str) -> Cell:
             if lacking and not conditions.ruled_out_by_version(subject, survey.install):
                 package = lacking.partition("/")[0]
                 return Cell(None, f"It rests on {package}, which is no part of vLLM's wheel.")
-    # That advice would show the installed release, and not this one.
-    advice = f" See the difference with: patchbay diff {patch_id}"
-    said = [status.reason.removesuffix(advice)] if status.reason else []
+    # The status's own hint is left out: it would act on the installed release, and not on this one.
     if patch_id not in subjects.by_key:
-        return Cell(status.state, " ".join(said) or None)
-    patch = subjects.by_key[patch_id].patch
-    said += patch.caveats
+        return Cell(status.state, status.reason)
+    patch, again = subjects.by_key[patch_id].patch, None
     if patch.mod and status.state in (State.DRIFTED, State.INAPPLICABLE):
-        named = [] if default_id(patch.mod) == patch_id else ["--id", patch_id]
-        again = shlex.join(["patchbay", "add", patch.mod, *named, "--replace", "--on", "image:NEW_IMAGE"])
-        said.append(f"Its mod may fit; adopt it anew from that release's image with: {again}")
-    return Cell(status.state, " ".join(said) or None, bool(patch.partly))
+        named = () if default_id(patch.mod) == patch_id else ("--id", patch_id)
+        lead = "Its mod may fit; adopt it anew from that release's image"
+        again = Hint(lead, "add", (patch.mod,), (*named, "--replace"), ("--on", "image:NEW_IMAGE"))
+    return Cell(status.state, sentence([status.reason, *patch.caveats]), bool(patch.partly), again)

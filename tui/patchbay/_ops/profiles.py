@@ -42,7 +42,7 @@ def load(path: str) -> tuple[str, ...]:
     try:
         table = read_toml(path)
     except PatchbayError as error:
-        error.next_step = error.next_step or _FORM
+        error.steps = error.steps or [_FORM]
         raise
 
     def refusal(cause: str) -> PatchbayError:

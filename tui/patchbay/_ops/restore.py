@@ -9,12 +9,13 @@ from patchbay._ops.audit.audit import Audit, AuditedFile, audit_places
 from patchbay._ops.audit.shipped_bytes import Sources, originals, require_wheels
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment, on_all
-from patchbay._ops.status import INTERRUPTED, read
+from patchbay._ops.status import interrupted_error, read
 from patchbay._ops.write.proposal import Write
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
 from patchbay._target.audit import audit_job
-from patchbay._target.core.errors import IncompleteError, PatchbayError, StaleError
+from patchbay._target.core.errors import PatchbayError, StaleError
+from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.install import digest
 from patchbay._target.core.requests import Change, Request
 from patchbay._target.core.text import count
@@ -39,7 +40,7 @@ def propose_restore(
         link, install = environment
         current = read(environment, catalog)
         if current.ledger.interrupted:
-            raise IncompleteError(INTERRUPTED)
+            raise interrupted_error()
         places = list(dict.fromkeys(link.call(audit_job.logical_path, install, path) for path in paths))
         return audit_places(current, places, dialogue), places
 
@@ -64,7 +65,7 @@ def _require_somewhere(looked: list[tuple[Audit, list[str]]]) -> None:
     if unknown:
         raise PatchbayError(
             f"There is no {', '.join(unknown)}, and none shipped; nothing was written.",
-            next_step="A path starts with its package, as vllm/envs.py does. List them with: patchbay audit",
+            next_step=["A path starts with its package, as vllm/envs.py does.", Hint("List them", "audit")],
         )
 
 
@@ -119,7 +120,7 @@ def _unproven(audit: Audit, places: list[str]) -> dict[str, str]:
 
 def _effect_on_patches(
     survey: Survey, files: list[AuditedFile], changes: tuple[Change, ...], force: bool
-) -> tuple[list[str], list[str]]:
+) -> tuple[list[str], list[Message]]:
     """The patches that go with these files, and notes. Leaving one half applied takes --force."""
     restored = {path: after for path, _, after in changes}
     snapshot = survey.snapshot._replace(files={**survey.snapshot.files, **restored})
@@ -144,7 +145,9 @@ def _effect_on_patches(
                 for each in file.patches
                 if each in broken
             ],
-            f"First take off the whole of it with: patchbay revert {' '.join(broken)}; or add --force.",
+            [Hint("First take off the whole of it", "revert", tuple(broken)), "Or add --force."],
         )
-    notes = [f"This takes off {patch_id} too." for patch_id in erased]
-    return erased, notes + [f"{each} is left half applied. See: patchbay status {each}" for each in broken]
+    notes: list[Message] = [f"This takes off {patch_id} too." for patch_id in erased]
+    return erased, notes + [
+        Hint(f"{each} is left half applied; see it", "status", (each,)) for each in broken
+    ]

@@ -11,13 +11,18 @@ from patchbay._ops.environments import Environment
 from patchbay._planning.state.bound_patch import gather
 from patchbay._planning.state.status import PatchStatus
 from patchbay._planning.state.survey import Survey
-from patchbay._target.core.errors import UsageError
+from patchbay._target.core.errors import IncompleteError, UsageError
+from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.install import Process
 from patchbay._target.core.requests import Ledger
 from patchbay._target.packages import snapshots
 from patchbay._target.store import history
 
-INTERRUPTED = "A write was interrupted here. Settle it with: patchbay recover"
+INTERRUPTED = Hint("A write was interrupted here. Finish or cancel it", "recover")
+
+
+def interrupted_error() -> IncompleteError:
+    return IncompleteError("A write was interrupted here.", next_step=Hint("Finish or cancel it", "recover"))
 
 
 class Server(NamedTuple):
@@ -118,12 +123,12 @@ def unknown_patches(unknown: list[str], known: Iterable[str]) -> UsageError:
         or [each for each in ids if name.lower() in each.lower()][:3]
     ]
     if any("/" in name or name.endswith((".patch", ".diff")) for name in unknown) and not guesses:
-        way = "A file becomes a patch with: patchbay add FILE"
+        ways: list[Message] = [Hint("A file becomes a patch", "add", (unknown[0],))]
     elif guesses:
-        way = f"Did you mean {', '.join(dict.fromkeys(guesses))}?"
+        ways = [f"Did you mean {', '.join(dict.fromkeys(guesses))}?"]
     else:
-        way = "List them with: patchbay status. Add a catalog with --patches DIR."
-    return UsageError(f"There is no patch called {', '.join(unknown)}.", next_step=way)
+        ways = [Hint("List them", "status"), "Name another folder of patches with --patches DIR."]
+    return UsageError(f"There is no patch called {', '.join(unknown)}.", next_step=ways)
 
 
 def disagreements(readings: Sequence[Reading]) -> set[str]:

@@ -6,19 +6,15 @@ from collections.abc import Sequence
 
 from patchbay._ops.environments import Environment
 from patchbay._ops.status import Server
-from patchbay._planning.state.status import PatchStatus, State
+from patchbay._planning.state.status import PatchStatus
+from patchbay._target.core.hints import Hint, Message
 
-GLYPHS = {
-    State.PATCHED: "●",
-    State.PRISTINE: "○",
-    State.DRIFTED: "▲",
-    State.UPSTREAM: "=",
-    State.INAPPLICABLE: "-",
-    State.INVALID: "!",
-}
-ASCII_GLYPHS = {**GLYPHS, State.PATCHED: "*", State.PRISTINE: "o", State.DRIFTED: "^"}
-
-EPHEMERAL = "This change dies with the container. To keep it: patchbay export ID --format mod --output DIR"
+EPHEMERAL = Hint(
+    "This change dies with the container. Keep it",
+    "export",
+    ("ID",),
+    flags=("--format", "mod", "--output", "DIR"),
+)
 
 
 def describe_install(environment: Environment) -> list[str]:
@@ -44,25 +40,23 @@ def restart_advice(environment: Environment, servers: Sequence[Server]) -> str |
         return None
     advice = f"Restart needed: vLLM ({_pids(stale)}) started before the change."
     if environment.link.is_ephemeral():
-        advice += " Restart the server, not the container, which would lose it; see: patchbay export --help"
+        advice += " Restart the server, not the container, which would lose it."
     return advice
 
 
-def remarks(status: PatchStatus) -> list[str]:
+def remarks(status: PatchStatus) -> list[Message]:
     """All that there is to say of a patch beside its state."""
-    said = [status.reason] if status.reason else []
+    said: list[Message] = [each for each in (status.reason, status.hint) if each]
     if status.covered_by:
         said.append(f"Covered by {', '.join(status.covered_by)}, which has to come off first.")
     if lost := status.lost:
         said.append(f"Was applied on vLLM {lost.applied_on}; a reinstall or upgrade wiped it.")
         if lost.left_behind:
             said.append(f"Left behind: {', '.join(lost.left_behind)}")
-        forget = f"{'clear up' if lost.left_behind else 'forget it'} with: patchbay revert {status.id}"
-        said.append(
-            f"Put it back with: patchbay apply --wiped; or {forget}"
-            if lost.fits
-            else forget.capitalize()[0] + forget[1:]
-        )
+        forget = "clear up" if lost.left_behind else "forget it"
+        if lost.fits:
+            said.append(Hint("Put it back", "apply", flags=("--wiped",)))
+        said.append(Hint(f"Or {forget}" if lost.fits else forget.capitalize(), "revert", (status.id,)))
     said += [f"Hides the patch of the same id at {source}" for source in status.shadows]
     return [*said, *status.notes]
 

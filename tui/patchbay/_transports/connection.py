@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.write_steps import is_write_step
 from patchbay._target.rpc import wire
 from patchbay._transports import bootstrap
@@ -19,7 +20,6 @@ from patchbay._transports.route import LinkError, Route, masked, quoted, timeout
 PULSES_PER_TIMEOUT = 8
 # The target outwaits us, so that it gives up on a write only after we have.
 TARGET_PATIENCE_IN_TIMEOUTS = 2
-_LOOK_AGAIN = "Once it can be reached, see where it stands with: patchbay --on {} status"
 
 
 class Connection:
@@ -138,7 +138,9 @@ class Connection:
         return LinkError(f"Cannot reach {self._route.name}: {cause}.", quoted(complaint), next_step)
 
     def _listen(self, child: ClientProcess) -> LinkError:
-        next_step = _LOOK_AGAIN.format(self._route.name)
+        next_step: Message = Hint(
+            "Once it can be reached, see where it stands", "status", scope=("--on", self._route.name)
+        )
         try:
             while True:
                 self._deliver(wire.receive(child.read))
@@ -203,6 +205,9 @@ class Connection:
 def _copy(error: PatchbayError) -> PatchbayError:
     """One for each caller, and fit for the terminal."""
     copy = type(error).__new__(type(error))
-    next_step = masked(error.next_step) if error.next_step else None
-    PatchbayError.__init__(copy, masked(error.title), map(masked, error.details), next_step)
+    details, steps = (
+        [masked(each) if isinstance(each, str) else each for each in said]
+        for said in (error.details, error.steps)
+    )
+    PatchbayError.__init__(copy, masked(error.title), details, steps)
     return copy

@@ -20,6 +20,7 @@ class Link(ABC):
     is_local = False  # in Patchbay's own process
     host = ""  # "ssh:HOST/" where ssh leads there: what goes before docker:NAME to name a neighbour
     read_only = False  # an image
+    writes_forbidden = False  # by --read-only
 
     @property
     def image(self) -> str | None:

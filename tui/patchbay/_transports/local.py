@@ -5,10 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 
-from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.errors import from_os_error
 from patchbay._target.core.install import Install, Process
 from patchbay._target.discovery import install_finder
-from patchbay._target.system.safe_reads import cause_of
 from patchbay._transports.link import Link, Params, Result
 
 
@@ -20,10 +19,7 @@ class LocalLink(Link):
         try:
             return function(*args, **kwargs)
         except OSError as error:
-            raise PatchbayError(
-                f"Cannot use {error.filename or 'the disk'}: {cause_of(error)}.",
-                next_step="Put that right, then try again.",
-            ) from error
+            raise from_os_error(error) from error
 
     def discover(self, env: str | None) -> tuple[list[Install], list[str]]:
         if env is not None:

@@ -13,10 +13,11 @@ from textual.widget import Widget
 from patchbay._app.input.actions import Action
 from patchbay._app.input.key_queue import Press
 from patchbay._app.pages.page import Dialog
-from patchbay._app.render.spans import Line, paragraphs
+from patchbay._app.render.spans import paragraphs
 from patchbay._app.widgets.bars import Bar
 from patchbay._app.widgets.document_pane import Pane
 from patchbay._app.widgets.field import Field
+from patchbay._reports.lines import Line
 
 Answer = TypeVar("Answer")
 

@@ -9,10 +9,11 @@ from textual.widget import Widget
 from patchbay._app.input.actions import Action
 from patchbay._app.input.key_queue import Press
 from patchbay._app.pages.page import Dialog
-from patchbay._app.render.spans import Line, column
+from patchbay._app.render.spans import column
 from patchbay._app.widgets.document_pane import Pane
 from patchbay._app.widgets.field import Field
 from patchbay._app.widgets.row_list import Rows
+from patchbay._reports.lines import Line
 
 if TYPE_CHECKING:
     from patchbay._app.app import PatchbayApp

@@ -12,8 +12,9 @@ from patchbay._app.input.actions import Action
 from patchbay._app.pages.document_page import Reader
 from patchbay._app.pages.page import Dialog
 from patchbay._app.render.document import Document
-from patchbay._app.render.spans import Line, error_lines, paragraphs
+from patchbay._app.render.spans import error_lines, paragraphs
 from patchbay._app.widgets.document_pane import Pane
+from patchbay._reports.lines import Line
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.text import count
 

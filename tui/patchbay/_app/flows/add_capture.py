@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 from patchbay._app.dialogs.form import NO_OR_YES, FormDialog, FormField
 from patchbay._app.flows.commit import change
 from patchbay._app.pages.report import show_report
-from patchbay._app.render.spans import Line, advice, paragraphs, state_span
+from patchbay._app.render.spans import paragraphs, report_lines
 from patchbay._ops.adopt import convert
-from patchbay._ops.adopt.add import ADOPTED, PARTLY_ADOPTED, REFUSED, Attempt, tally
+from patchbay._ops.adopt.add import Attempt
 from patchbay._ops.adopt.add import add as add_sources
 from patchbay._ops.adopt.capture import capture_command as record_command
 from patchbay._ops.adopt.capture import capture_edits
@@ -23,7 +23,8 @@ from patchbay._ops.adopt.scaffold import scaffold
 from patchbay._ops.audit.shipped_bytes import Sources
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Scope
-from patchbay._planning.state.status import State
+from patchbay._reports.adoption import adopted_report, apply_hint, attempts_report, state_report
+from patchbay._reports.lines import Report, prose
 from patchbay._target.core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
 
 _ID = FormField("Id", hint="the new patch's name")
 _TITLE = FormField("Title", hint="a line to show beside it", optional=True)
-_ROLES = {ADOPTED: "good", PARTLY_ADOPTED: "warning", REFUSED: "bad"}
 
 
 async def add(app: PatchbayApp) -> None:
@@ -86,7 +86,8 @@ async def add(app: PatchbayApp) -> None:
         if isinstance(added, Adopted):
             await _report(app, (added, command))
         else:
-            await show_report(app, "Added", _attempt_lines(added), command)
+            report = [*attempts_report(added, session.scope), *prose([apply_hint(added, session.scope)])]
+            await show_report(app, "Added", report_lines(report), command)
 
 
 async def capture(app: PatchbayApp, paths: Sequence[str] = (), known: Sources | None = None) -> bool:
@@ -189,37 +190,17 @@ def _command(
     )
 
 
-def _attempt_lines(attempts: list[Attempt]) -> list[Line]:
-    lines: list[Line] = [[(tally(attempts), "strong")], []]
-    for attempt in attempts:
-        lines.append(
-            [(f"{attempt.outcome:<16}", _ROLES[attempt.outcome]), (attempt.id or attempt.source, "strong")]
-        )
-        lines += advice(attempt.remarks, "faint", "    ")
-    return lines
-
-
 async def _report(app: PatchbayApp, answer: tuple[Adopted, str] | None) -> bool:
     if answer is None:
         return False
     adopted, command = answer
     app.home.narrow("", adopted.id)
-    verdict = ("▲ Only partly adopted: ", "warning") if adopted.partly else ("✓ Added ", "good")
-    lines: list[Line] = [[verdict, (adopted.id, "strong")], [(f"  {adopted.folder}", "faint")]]
+    report: Report = []
     for environment, status in adopted.states:
-        lines += [[], *([[(environment.label, "faint")]] if adopted.states[1:] else [])]
-        lines += [[state_span(status.state)], *advice(filter(None, [status.reason]), indent="  ")]
-        lines += paragraphs(status.files, indent="  ")
-    if any(status.state is State.PRISTINE for _, status in adopted.states):
-        lines += [
-            [],
-            [("esc", "key"), (" shows its diff; ", ""), ("space w", "key"), (" then puts it on.", "")],
-        ]
-    if adopted.unheld:
-        lines += [[], [("▲ The patch does not hold all that was done:", "warning strong")]]
-        lines += paragraphs(adopted.unheld, "warning", "  ")
-    if adopted.notes:
-        lines += [[], *advice(adopted.notes)]
+        report += [[(environment.label, "faint")]] if adopted.states[1:] else []
+        report += state_report(status)
+    report += [*adopted_report(adopted), *prose([apply_hint(adopted, app.session.scope)])]
+    lines = report_lines(report)
     if adopted.output.strip():
         lines += [
             [],

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, TypeVar
 from patchbay._app.pages.review import Review, review_document
 from patchbay._app.render.document import Document
 from patchbay._app.render.header import node_names
-from patchbay._app.render.spans import Line, advice
+from patchbay._app.render.spans import advice
 from patchbay._app.state.cluster import Cluster, next_view
 from patchbay._ops import history
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.write import retry
 from patchbay._ops.write.commit import Done, commit, dry_run_writes
 from patchbay._ops.write.proposal import Write
+from patchbay._reports.lines import Line
 from patchbay._target.core.errors import PatchbayError, StaleError
 from patchbay._target.core.requests import Ledger
 
@@ -63,7 +64,7 @@ async def review(
         writes, document = await app.work("Planning and checking", prepare)
         if all(write.is_empty for write in writes):
             notes = dict.fromkeys(note for write in writes for note in write.notes)
-            app.page.say(advice([" ".join(["Nothing to change.", *notes])]))
+            app.page.say(advice(["Nothing to change.", *notes]))
             return False
         verifiable = any(write.plan and write.plan.applied for write in writes)
         approval = await app.ask(Review(title, document, verifiable, command))
@@ -137,7 +138,12 @@ async def settle(app: PatchbayApp) -> None:
     outcomes = await change(app, "Recovering", lambda _: retry.recover(environments))
     app.session.last_command = app.session.command("recover")
     app.session.known_ledgers |= app.session.view.ledgers
-    app.page.say(advice(dict.fromkeys(filter(None, outcomes)) or ["No write was interrupted."], "good"))
+    app.page.say(
+        advice(
+            dict.fromkeys(note for notes in outcomes for note in notes) or ["No write was interrupted."],
+            "good",
+        )
+    )
 
 
 def report(app: PatchbayApp, done: Sequence[Done], command: str) -> None:

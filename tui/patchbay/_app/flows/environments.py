@@ -88,7 +88,9 @@ async def connect(app: PatchbayApp) -> bool:
     """Whether an environment was opened."""
 
     async def find(values: dict[str, str]) -> Found:
-        scope = Scope(values["Path there"] or None, values["Targets"].split())
+        scope = Scope(
+            values["Path there"] or None, values["Targets"].split(), read_only=app.session.read_only
+        )
         app.resources.callback(scope.close)
         found = await app.work(f"Connecting to {', '.join(scope.on)}", lambda _: scope.find())
         if found.failures:

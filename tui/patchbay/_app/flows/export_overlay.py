@@ -6,14 +6,20 @@ from typing import TYPE_CHECKING
 
 from patchbay._app.dialogs.form import NO_OR_YES, FormDialog, FormField, as_path
 from patchbay._app.pages.report import show_report
-from patchbay._app.render.spans import Line, advice, paragraphs
+from patchbay._app.render.spans import report_lines
 from patchbay._ops.environments import Scope
 from patchbay._ops.export.export import FORMATS, ExportOptions
 from patchbay._ops.export.export import export as write_export
 from patchbay._ops.overlay import build
 from patchbay._ops.overlay import check as checking
 from patchbay._ops.write.proposal import Payloads
-from patchbay._target.core.text import count
+from patchbay._reports.lines import Line, prose
+from patchbay._reports.outputs import (
+    export_report,
+    overlay_check_failure,
+    overlay_check_report,
+    overlay_report,
+)
 
 if TYPE_CHECKING:
     from patchbay._app.app import PatchbayApp
@@ -29,10 +35,6 @@ def _patches(app: PatchbayApp) -> FormField:
     wanted = dict.fromkeys(session.view.applied, True) | session.staged
     ids = [each for each, on in wanted.items() if on] or [app.home.selected or ""]
     return FormField("Patches", " ".join(ids), "ids, with spaces between")
-
-
-def _made(title: str, notes: list[str], usage: str) -> list[Line]:
-    return [[("✓ ", "good"), (title, "good")], *advice(notes, "faint"), [], *paragraphs([usage], "strong")]
 
 
 async def export(app: PatchbayApp) -> None:
@@ -53,9 +55,8 @@ async def export(app: PatchbayApp) -> None:
         )
         flags = ["--format", order.format, "--output", order.output, *([f"--base={base}"] if base else [])]
         flags += [f"--file={file}" for file in files]
-        title = f"Exported {', '.join(done.patches)} ({count(len(done.files), 'file')}) to {done.output}"
         command = session.command("export", *order.ids, *flags, environments=[environment])
-        return _made(title, list(done.notes), done.use), command, done.use
+        return report_lines(export_report(done)), command, done.use
 
     about = "Patches for use without Patchbay, on this machine. A mod or an image layer outlasts a container."
     blanks = [
@@ -87,10 +88,8 @@ async def overlay(app: PatchbayApp) -> None:
             writes=True,
         )
         flags = ["--output", output, *["--full"] * full, *(f"--file={file}" for file in files)]
-        how = "Start vLLM with:" if full else "Add to docker run or podman run:"
-        title = f"Built {built.folder} ({count(len(built.files), 'patched file')})"
         command = session.command("overlay", *ids, *flags, environments=[environment])
-        return _made(title, [*built.notes, *([how] if built.use else [])], built.use), command, built.use
+        return report_lines(overlay_report(built, full)), command, built.use
 
     about = "The patched files in a new folder, with a receipt, to mount over an install that stays as it is."
     blanks = [
@@ -113,15 +112,8 @@ async def check_overlay(app: PatchbayApp) -> None:
         checked = await app.work(
             "Checking the overlay", lambda dialogue: checking.check(folder, scope, dialogue)
         )
-        lines = [[(folder, "strong")], *_findings(checked.altered, "The overlay is as it was built.")]
-        for beneath, changes in checked.beneath:
-            lines += [
-                [],
-                [(beneath.label, "strong")],
-                *_findings(changes, "It is what the overlay was built on."),
-            ]
-        if not checked.holds:
-            lines += [[], [("The check failed. ", "bad strong"), ("O builds the overlay again.", "")]]
+        failure = None if checked.holds else overlay_check_failure(checked)
+        lines = report_lines([*overlay_check_report(folder, checked), *prose([failure], "bad strong")])
         return lines, session.command("overlay", "--check", folder, environments=[environment]), ""
 
     about = "Whether an overlay was altered, or the open install is no longer what it was built on."
@@ -129,7 +121,3 @@ async def check_overlay(app: PatchbayApp) -> None:
         FormDialog("Check an overlay", about, [FormField("Overlay", hint="its folder")], check)
     ):
         await show_report(app, "Overlay check", *made)
-
-
-def _findings(findings: list[str], otherwise: str) -> list[Line]:
-    return [[("✗ ", "bad"), (each, "")] for each in findings] or [[("✓ ", "good"), (otherwise, "")]]

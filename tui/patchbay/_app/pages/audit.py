@@ -18,7 +18,7 @@ from patchbay._app.pages.patches_actions import borrowed
 from patchbay._app.render.audit_rows import Branch, branches
 from patchbay._app.render.document import Part
 from patchbay._app.render.header import banners, node_names
-from patchbay._app.render.spans import Line, column, harmless, shortened, width_of
+from patchbay._app.render.spans import column, harmless, shortened, width_of
 from patchbay._app.widgets.document_pane import Pane
 from patchbay._ops.audit.audit import Audit, audit, differences_between
 from patchbay._ops.audit.shipped_bytes import Sources, originals, require_wheels, unexplained_changes
@@ -26,6 +26,7 @@ from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import on_all
 from patchbay._ops.restore import propose_restore
 from patchbay._planning.comparison import of_patch
+from patchbay._reports.lines import Line
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.text import count
 

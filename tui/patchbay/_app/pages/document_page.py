@@ -14,8 +14,8 @@ from patchbay._app.flows import later
 from patchbay._app.input.actions import Action, grouped
 from patchbay._app.pages.page import Page
 from patchbay._app.render.document import Document
-from patchbay._app.render.spans import Line
 from patchbay._app.widgets.document_pane import Pane
+from patchbay._reports.lines import Line
 from patchbay._target.core.text import count
 
 Answer = TypeVar("Answer")

@@ -9,10 +9,11 @@ from patchbay._app.flows import later
 from patchbay._app.input.actions import Action, grouped
 from patchbay._app.jobs import in_thread
 from patchbay._app.pages.list_page import Browser, Detail
-from patchbay._app.render.spans import Line, column, error_lines, harmless, paragraphs, shortened, width_of
+from patchbay._app.render.spans import column, error_lines, harmless, paragraphs, shortened, width_of
 from patchbay._ops import status
 from patchbay._ops.environments import Environment, Found
 from patchbay._ops.status import Server
+from patchbay._reports.lines import Line
 from patchbay._reports.wording import describe_install, describe_servers
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.text import count

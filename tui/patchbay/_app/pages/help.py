@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from patchbay._app.input.actions import Action
 from patchbay._app.pages.document_page import Reader
 from patchbay._app.render.document import Document
-from patchbay._app.render.spans import Line, state_span
 from patchbay._planning.state.status import State
+from patchbay._reports.lines import Line, state_span
 
 if TYPE_CHECKING:
     from patchbay._app.app import PatchbayApp

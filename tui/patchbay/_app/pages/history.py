@@ -13,9 +13,10 @@ from patchbay._app.pages.patches_actions import borrowed
 from patchbay._app.render.document import Part
 from patchbay._app.render.header import node_names
 from patchbay._app.render.patch_details import when
-from patchbay._app.render.spans import Line, column
+from patchbay._app.render.spans import column
 from patchbay._app.state.cluster import Node
 from patchbay._ops import history
+from patchbay._reports.lines import Line
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.requests import HistoryEntry, Ledger
 from patchbay._target.core.text import count

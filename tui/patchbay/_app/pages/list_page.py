@@ -17,9 +17,10 @@ from patchbay._app.jobs import in_thread
 from patchbay._app.pages.document_page import Reader, diff_actions
 from patchbay._app.pages.page import Page
 from patchbay._app.render.document import Document, Part
-from patchbay._app.render.spans import Line, error_lines
+from patchbay._app.render.spans import error_lines
 from patchbay._app.widgets.document_pane import Pane
 from patchbay._app.widgets.row_list import Rows
+from patchbay._reports.lines import Line
 from patchbay._target.core.errors import PatchbayError
 
 Answer = TypeVar("Answer")

@@ -17,10 +17,11 @@ from patchbay._app.input.key_queue import Press
 from patchbay._app.jobs import Job
 from patchbay._app.pages.patches_actions import menu
 from patchbay._app.render.header import heading
-from patchbay._app.render.spans import Line, advice, harmless, shortened
+from patchbay._app.render.spans import advice, harmless, shortened
 from patchbay._app.widgets.bars import Bar, KeyBar
 from patchbay._app.widgets.document_pane import Pane
 from patchbay._app.widgets.field import Field
+from patchbay._reports.lines import Line
 from patchbay._target.core.text import count
 
 if TYPE_CHECKING:

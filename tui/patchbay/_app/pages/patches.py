@@ -14,11 +14,12 @@ from patchbay._app.pages.patches_actions import menu
 from patchbay._app.render.document import Document, Part
 from patchbay._app.render.header import banners, node_names
 from patchbay._app.render.patch_details import about_patch, diff_of_patch, entry_line, needs_force
-from patchbay._app.render.spans import Line, column, error_lines, state_span
+from patchbay._app.render.spans import column, error_lines
 from patchbay._app.state.cluster import Cluster, Node
 from patchbay._app.state.poller import watch
 from patchbay._app.state.session import Session
 from patchbay._app.widgets.document_pane import Pane
+from patchbay._reports.lines import Line, state_span
 from patchbay._target.core.text import count
 
 STAGE_WIDTH = 6

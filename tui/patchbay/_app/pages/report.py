@@ -9,7 +9,7 @@ from patchbay._app.flows.clipboard import copy, copy_shell_line
 from patchbay._app.input.actions import Action
 from patchbay._app.pages.document_page import Reader
 from patchbay._app.render.document import Document
-from patchbay._app.render.spans import Line
+from patchbay._reports.lines import Line
 
 if TYPE_CHECKING:
     from patchbay._app.app import PatchbayApp

@@ -11,9 +11,10 @@ from patchbay._app.input.actions import Action, grouped
 from patchbay._app.pages.document_page import Reader
 from patchbay._app.render.document import Document, Part
 from patchbay._app.render.header import node_names
-from patchbay._app.render.spans import Line, advice
+from patchbay._app.render.spans import advice
 from patchbay._ops.write.proposal import Write
 from patchbay._planning.comparison import of_changes
+from patchbay._reports.lines import Line
 from patchbay._target.core.requests import Change
 from patchbay._target.core.text import count
 

@@ -11,10 +11,11 @@ from patchbay._app.input.actions import Action
 from patchbay._app.pages.list_page import Browser, Detail
 from patchbay._app.pages.patches_actions import borrowed
 from patchbay._app.render.header import node_names
-from patchbay._app.render.spans import Line, paragraphs
+from patchbay._app.render.spans import paragraphs
 from patchbay._app.widgets.document_pane import Pane
 from patchbay._ops.status import Reading
 from patchbay._ops.verify.result import Proof, VerifyOutcome
+from patchbay._reports.lines import Line
 
 _LOOKS = {
     VerifyOutcome.FAILED: ("✗", "bad"),

@@ -7,7 +7,7 @@ from rich.segment import Segment
 from textual.color import Color
 from textual.filter import LineFilter
 
-from patchbay._reports.wording import ASCII_GLYPHS, GLYPHS
+from patchbay._reports.lines import ASCII_GLYPHS, GLYPHS
 
 _STAND_INS = str.maketrans(
     {

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from patchbay._app.render.spans import Line, Span, paragraphs
+from patchbay._app.render.spans import paragraphs
 from patchbay._ops.audit.audit import Audit, AuditedFile, describe_file, describe_package
+from patchbay._reports.lines import Line, Span
 
 _CHANGES = {"modified": "accent", "added": "good", "missing": "bad"}
 _BY_HAND = {

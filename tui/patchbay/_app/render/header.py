@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from patchbay._app.render.spans import Line, advice, harmless, shortened, width_of
+from patchbay._app.render.spans import advice, harmless, shortened, width_of
 from patchbay._app.state.session import Session
 from patchbay._ops.environments import Environment
 from patchbay._ops.status import Reading
+from patchbay._reports.lines import Line
 from patchbay._reports.wording import describe_install, describe_servers
+from patchbay._target.core.hints import prefixed
 from patchbay._target.core.text import count
 
 MIN_PLACE_WIDTH = 14
@@ -94,7 +96,7 @@ def banners(session: Session) -> list[Line]:
     if any(busy := [each and each.busy for each in ledgers]):
         banner(f"Another write is under way{where(busy)}; these states may be about to change.")
     for damage in dict.fromkeys(each.damage for each in ledgers if each and each.damage):
-        lines += advice([f"▲ {damage}"], "bad")
+        lines += advice([prefixed("▲ ", damage[0]), *damage[1:]], "bad")
     if view.wiped:
         wiped = ", ".join(view.wiped) if len(view.wiped) <= 2 else count(len(view.wiped), "patch", "patches")
         if view.wiped_that_fit:

@@ -6,11 +6,12 @@ import time
 from collections.abc import Sequence
 
 from patchbay._app.render.document import Part
-from patchbay._app.render.spans import Line, advice, paragraphs, state_span
+from patchbay._app.render.spans import advice, paragraphs
 from patchbay._app.state.cluster import Cluster
 from patchbay._planning.comparison import of_patch
 from patchbay._planning.state.status import PatchStatus, State
 from patchbay._planning.state.survey import Survey
+from patchbay._reports.lines import Line, state_span
 from patchbay._reports.wording import remarks
 from patchbay._target.core.requests import HistoryEntry
 
@@ -29,6 +30,8 @@ def about_patch(view: Cluster, patch_id: str, node: int, names: Sequence[str]) -
             for name, each in zip(names, statuses, strict=True)
             if each
         ]
+    if status.hint and status.hint.verb == "diff":  # It is on the screen.
+        status = status._replace(hint=None)
     lines += advice(remarks(status), _ROLES.get(status.state, "accent"))
     if status.needs:
         lines.append([(f"Needs {', '.join(status.needs)}.", "faint")])

@@ -7,13 +7,11 @@ from collections.abc import Iterable
 
 from rich.cells import cell_len, set_cell_size
 
-from patchbay._planning.state.status import State
-from patchbay._reports.wording import GLYPHS
+from patchbay._app.render.hint_keys import with_key
+from patchbay._reports.lines import Line, Paragraph, Report, error_report
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.text import printable
-
-Span = tuple[str, str]  # text, and the names of its roles in the current look
-Line = list[Span]
 
 _WORD = re.compile(r"\s*\S+\s*")
 _CODE_WORD = re.compile(r"\s*(?:[^\s(\[=.,]+[(\[=.,]*|[(\[=.,]+)\s*")
@@ -75,23 +73,19 @@ def paragraphs(texts: Iterable[str], role: str = "", indent: str = "") -> list[L
     return [[(indent + line, role)] for text in texts for line in text.split("\n")]
 
 
-def state_span(state: State, width: int = 0) -> Span:
-    return f"{GLYPHS[state]} {state.value}".ljust(width), state.value
+def advice(messages: Iterable[Message], role: str = "", indent: str = "") -> list[Line]:
+    """Paragraphs of an operation's own words, with keys for its hints."""
+    return paragraphs((with_key(each) if isinstance(each, Hint) else each for each in messages), role, indent)
 
 
-def advice(texts: Iterable[str], role: str = "", indent: str = "") -> list[Line]:
-    """Paragraphs of an operation's own words, with keys in place of the commands that they suggest."""
-    said = list(texts)
-    if any("patchbay " in text for text in said):
-        from patchbay._app.advice import with_keys
-
-        said = list(map(with_keys, said))
-    return paragraphs(said, role, indent)
+def report_lines(report: Report) -> list[Line]:
+    lines: list[Line] = []
+    for item in report:
+        lines += (
+            advice([item.message], item.role, " " * item.indent) if isinstance(item, Paragraph) else [item]
+        )
+    return lines
 
 
 def error_lines(error: PatchbayError) -> list[Line]:
-    return [
-        *advice([error.title], "bad strong"),
-        *advice(error.details, indent="  "),
-        *([[], *advice([error.next_step])] if error.next_step else []),
-    ]
+    return report_lines(error_report(error))

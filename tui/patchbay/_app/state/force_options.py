@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from patchbay._app.render.spans import Line
 from patchbay._catalog.catalog import Catalog
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.status import Reading
 from patchbay._ops.write.proposal import Payloads, propose
 from patchbay._planning.change.intent import Intent
+from patchbay._reports.lines import Line
 from patchbay._target.core.errors import PatchbayError
 
 

@@ -9,8 +9,9 @@ from textual.strip import Strip
 
 from patchbay._app.input.actions import Action
 from patchbay._app.input.key_queue import Press
-from patchbay._app.render.spans import Line, width_of
+from patchbay._app.render.spans import width_of
 from patchbay._app.widgets.line_view import Lines
+from patchbay._reports.lines import Line
 
 ALWAYS_SHOWN = {"escape", ":", "q", "?"}
 

@@ -10,9 +10,10 @@ from itertools import groupby
 from textual.strip import Strip
 
 from patchbay._app.render.document import Document, DocumentLine, Part
-from patchbay._app.render.spans import Line, shortened, width_of
+from patchbay._app.render.spans import shortened, width_of
 from patchbay._app.render.wrapping import Stretch, WrappedDocument
 from patchbay._app.widgets.line_view import Lines
+from patchbay._reports.lines import Line
 
 _SIGNS = {"context": (" ", ""), "removed": ("-", "bad strong"), "added": ("+", "good strong")}
 

@@ -13,7 +13,8 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from patchbay._app.input.key_queue import Pointed
-from patchbay._app.render.spans import Line, harmless
+from patchbay._app.render.spans import harmless
+from patchbay._reports.lines import Line
 
 if TYPE_CHECKING:
     from patchbay._app.app import PatchbayApp

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from textual.strip import Strip
 
 from patchbay._app.input.actions import Action, grouped
-from patchbay._app.render.spans import Line
 from patchbay._app.widgets.line_view import Lines
+from patchbay._reports.lines import Line
 
 
 class Rows(Lines):

@@ -7,10 +7,11 @@ from argparse import ArgumentParser
 
 from patchbay._cli.invocation import Invocation
 from patchbay._cli.options import add_dry_run, add_force, add_local_files
-from patchbay._cli.verify_report import add_timeout, fulfil_and_verify
+from patchbay._cli.verify_report import add_timeout, write_and_verify
 from patchbay._cli.write_command import run_write
 from patchbay._planning.change.intent import Intent
 from patchbay._target.core.errors import UsageError
+from patchbay._target.core.hints import Hint
 
 EXAMPLES = """\
 patchbay apply hybrid-loader --dry-run
@@ -34,10 +35,10 @@ def configure(parser: ArgumentParser) -> None:
 def run(call: Invocation) -> int:
     args = call.args
     if not args.ids and not args.wiped:
-        raise UsageError("Name a patch to apply.", next_step="List them with: patchbay status")
+        raise UsageError("Name a patch to apply.", next_step=Hint("List them", "status"))
     if args.verify and args.dry_run:
         raise UsageError(
             "--verify runs the patched files, which --dry-run does not write.", next_step="Leave one out."
         )
     intent = Intent(on=tuple(args.ids), force=args.force, put_back=args.wiped)
-    return fulfil_and_verify(call, intent) if args.verify else run_write(call, intent)
+    return write_and_verify(call, intent) if args.verify else run_write(call, intent)

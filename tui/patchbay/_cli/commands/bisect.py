@@ -14,9 +14,11 @@ from contextlib import contextmanager
 from patchbay._cli.invocation import Invocation
 from patchbay._cli.options import seconds
 from patchbay._ops.bisect.health_check import HealthCheck
-from patchbay._ops.bisect.search import Bisection, Run, bisect
+from patchbay._ops.bisect.search import Run, bisect
+from patchbay._reports.bisect import run_sentence, verdict_report
+from patchbay._reports.lines import Paragraph
 from patchbay._target.core.errors import UsageError
-from patchbay._target.core.text import count
+from patchbay._target.core.hints import Hint
 
 TAKES_COMMAND = True
 EXAMPLES = """\
@@ -34,17 +36,17 @@ def configure(parser: ArgumentParser) -> None:
 def run(call: Invocation) -> int:
     if call.args.stray or not call.trailing:
         raise UsageError(
-            "Give the command after --.", next_step="For example: patchbay bisect -- ./smoke-test.sh"
+            "Give the command after --.",
+            next_step=Hint("For example, test a script", "bisect", flags=("--", "./smoke-test.sh")),
         )
     terminal = call.terminal
-    check = HealthCheck(call.trailing, call.args.timeout, lambda line: terminal.warn((f"  {line}", "dim")))
+    check = HealthCheck(call.trailing, call.args.timeout, lambda line: terminal.warn((f"  {line}", "faint")))
     runs: list[dict[str, object]] = []
     result = call.envelope["bisect"] = {"culprit": None, "suspects": [], "runs": runs}
 
     def report_run(run: Run) -> None:
         runs.append({"applied": run.applied, "status": run.status, "verdict": run.verdict})
-        last = f", up to {run.applied[-1]}" if run.applied else ""
-        terminal.warn(f"With {count(len(run.applied), 'patch', 'patches')} on{last}, it {run.verdict}.")
+        terminal.warn(run_sentence(run))
 
     with _hang_ups_as_interrupts():
         environments = call.for_writing()
@@ -56,20 +58,8 @@ def run(call: Invocation) -> int:
     result.update(culprit=found.culprit, suspects=found.suspects, passes_with=found.passes_with)
     for environment in environments:
         call.report(environment)
-    _say(call, found)
+    terminal.show([*verdict_report(found), Paragraph(Hint("Take it off", "revert", found.revert))])
     return 0 if found.culprit else 1
-
-
-def _say(call: Invocation, found: Bisection) -> None:
-    terminal = call.terminal
-    if found.culprit:
-        terminal.say((found.culprit, "bold"), " makes the command fail.")
-    else:
-        terminal.paragraph(
-            f"One of {', '.join(found.suspects)} makes it fail; they could not be told apart.", 0
-        )
-    terminal.paragraph(f"{count(len(found.runs), 'run')}. The files are as they were at the start.")
-    terminal.say(f"Take it off with: patchbay revert {' '.join(found.revert)}")
 
 
 @contextmanager

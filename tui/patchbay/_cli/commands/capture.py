@@ -13,6 +13,7 @@ from patchbay._ops.adopt.capture import capture_command, capture_edits
 from patchbay._ops.adopt.convert import only_environment
 from patchbay._ops.audit.shipped_bytes import Sources
 from patchbay._target.core.errors import UsageError
+from patchbay._target.core.hints import Hint
 
 TAKES_COMMAND = True
 EXAMPLES = """\
@@ -43,15 +44,17 @@ def run(call: Invocation) -> int:
             paths=args.paths,
             packages=args.package,
             sources=Sources(tuple(args.wheel), args.fetch),
-            read_only=args.read_only,
         )
     elif not call.trailing:
-        raise UsageError("No command follows --.", next_step="As in: patchbay capture --id ID -- bash run.sh")
+        raise UsageError(
+            "No command follows --.",
+            next_step=Hint("Capture a script", "capture", flags=("--id", "ID", "--", "bash", "run.sh")),
+        )
     elif args.paths or args.package or args.wheel or args.fetch:
         raise UsageError("With a command, all that it changes is captured; leave out the paths and wheels.")
     else:
         call.for_writing()
-        call.terminal.warn(("Saving the packages' files first, to be able to roll back.", "dim"))
+        call.terminal.warn(("Saving the packages' files first, to be able to roll back.", "faint"))
         adopted = capture_command(
             scope,
             only_environment(scope),

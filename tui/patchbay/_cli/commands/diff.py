@@ -5,11 +5,12 @@ from __future__ import annotations
 
 from argparse import ArgumentParser
 
-from patchbay._cli.commands.status import status_json
 from patchbay._cli.diff_report import comparisons_json, print_comparisons
 from patchbay._cli.invocation import Invocation
 from patchbay._ops.status import read, require_known
 from patchbay._planning.comparison import of_patch
+from patchbay._reports.json_schema import status_json
+from patchbay._reports.lines import prose, state_span
 from patchbay._reports.wording import remarks
 from patchbay._target.core.errors import UsageError
 
@@ -35,12 +36,11 @@ def run(call: Invocation) -> int:
         for status in reading.statuses(call.args.ids):
             comparisons = of_patch(reading.survey, status.id)
             patches.append({**status_json(status), "diffs": comparisons_json(comparisons, context)})
-            terminal.say(terminal.state(status.state), " ", (status.id, "bold"), f"  {status.title}".rstrip())
+            terminal.say(state_span(status.state), " ", (status.id, "strong"), f"  {status.title}".rstrip())
             explained = any(comparison.drift for comparison in comparisons)
-            for remark in remarks(status._replace(reason=None) if explained else status):
-                terminal.paragraph(
-                    remark.removesuffix(f" See the difference with: patchbay diff {status.id}")
-                )
+            if status.hint and status.hint.verb == "diff":
+                status = status._replace(hint=None)
+            terminal.show(prose(remarks(status._replace(reason=None) if explained else status), indent=2))
             print_comparisons(terminal, comparisons, context)
         call.report(reading.environment, reading.ledger, patches=patches)
     return 0

@@ -5,10 +5,12 @@ from __future__ import annotations
 
 from argparse import ArgumentParser
 
-from patchbay._cli.invocation import Invocation, servers_json
+from patchbay._cli.invocation import Invocation
 from patchbay._ops.environments import Environment, combined, nothing_found
 from patchbay._ops.parallel import attempt_each
 from patchbay._ops.status import INTERRUPTED, Server, read, servers
+from patchbay._reports.json_schema import servers_json
+from patchbay._reports.lines import error_report
 from patchbay._reports.wording import describe_servers, restart_advice
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.requests import Ledger
@@ -29,7 +31,7 @@ def run(call: Invocation) -> int:
     if not environments:
         if found.failures:
             raise combined(found.failures)
-        terminal.warn(str(nothing_found(found)))
+        terminal.complain(error_report(nothing_found(found)))
     else:
         for target, error in found.failures.items():
             call.report_failure(target, error)
@@ -46,11 +48,11 @@ def run(call: Invocation) -> int:
         call.report(environment, ledger, processes=servers_json(serving))
         writable = environment.install.writable and not environment.link.read_only
         call.heading(environment, *(["writable"] if writable else []), describe_servers(serving))
-        terminal.say("  ", (environment.install.package_dir, "dim"))
+        terminal.say("  ", (environment.install.package_dir, "faint"))
         for process, stale in serving:
             terminal.say(
-                f"  pid {process.pid}  {process.title}", ("  restart needed" if stale else "", "yellow")
+                f"  pid {process.pid}  {process.title}", ("  restart needed" if stale else "", "warning")
             )
         for warning in (restart_advice(environment, serving), INTERRUPTED if ledger.interrupted else None):
-            terminal.paragraph(warning or "", style="yellow")
+            terminal.paragraph(warning or "", style="warning")
     return 0

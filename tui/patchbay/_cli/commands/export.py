@@ -11,8 +11,11 @@ from patchbay._cli.invocation import Invocation
 from patchbay._cli.options import add_local_files
 from patchbay._ops.export.export import FORMATS, ExportOptions, export, render
 from patchbay._ops.write.proposal import Payloads
+from patchbay._reports.json_schema import messages_json
+from patchbay._reports.lines import prose
+from patchbay._reports.outputs import export_report
 from patchbay._target.core.errors import UsageError
-from patchbay._target.core.text import count
+from patchbay._target.core.hints import Hint
 
 EXAMPLES = """\
 patchbay export hybrid-loader --format mod --output mods/hybrid-loader
@@ -35,9 +38,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(call: Invocation) -> int:
     args, terminal = call.args, call.terminal
     if bool(args.ids) == args.all:
-        raise UsageError(
-            "Name the patches to export, or give --all.", next_step="List them with: patchbay status"
-        )
+        raise UsageError("Name the patches to export, or give --all.", next_step=Hint("List them", "status"))
     if args.base is not None and args.format != "dockerfile":
         raise UsageError("--base is only for --format dockerfile.")
     if args.output == "-" and (args.format != "diff" or args.json):
@@ -50,18 +51,19 @@ def run(call: Invocation) -> int:
     if args.output == "-":
         lowered, content = render(environment, call.scope.catalog(), order, payloads)
         assert isinstance(content, bytes)
-        for note in lowered.notes:
-            terminal.warn(note)
+        terminal.complain(prose(lowered.notes))
         _print_diff(call, content)
         return 0
     done = export(environment, call.scope.catalog(), order, payloads)
-    facts = {"output": done.output, "patches": done.patches, "files": done.files, "notes": done.notes}
+    facts = {
+        "output": done.output,
+        "patches": done.patches,
+        "files": done.files,
+        "notes": messages_json(done.notes),
+    }
     call.report(environment, export={"format": args.format, **facts})
     call.heading(environment)
-    for note in done.notes:
-        terminal.paragraph(note)
-    terminal.say(("Exported: ", "green"), f"{', '.join(done.patches)} ({count(len(done.files), 'file')}).")
-    terminal.say(done.use)
+    terminal.show(export_report(done))
     return 0
 
 

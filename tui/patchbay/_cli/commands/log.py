@@ -32,7 +32,7 @@ def run(call: Invocation) -> int:
         call.terminal.table(
             [
                 [
-                    (f"#{entry.number}", "bold"),
+                    (f"#{entry.number}", "strong"),
                     time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(entry.time)),
                     entry.who,
                     f"{entry.summary} ({count(len(entry.files), 'file')})",

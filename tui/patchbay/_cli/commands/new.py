@@ -7,6 +7,7 @@ from argparse import ArgumentParser
 
 from patchbay._cli.invocation import Invocation
 from patchbay._ops.adopt.scaffold import scaffold
+from patchbay._target.core.hints import Hint
 
 EXAMPLES = """\
 patchbay new longer-timeout
@@ -21,5 +22,5 @@ def run(call: Invocation) -> int:
     folder = scaffold(call.scope.own_catalog, call.args.id)
     call.envelope["patch"] = {"id": call.args.id, "source": folder}
     call.terminal.say(f"Edit {folder}/patch.toml")
-    call.terminal.say(f"Then see what it does with: patchbay diff {call.args.id}")
+    call.terminal.paragraph(Hint("Then see what it does", "diff", (call.args.id,)), 0)
     return 0

@@ -1,5 +1,5 @@
-"""Settle a write that was interrupted, so that all of it stands or none. The
-next write does this by itself."""
+"""Finish or cancel a write that was interrupted, so that all of it stands or
+none. The next write does this by itself."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from argparse import ArgumentParser
 
 from patchbay._cli.invocation import Invocation
 from patchbay._ops.write.retry import recover
+from patchbay._reports.lines import prose
+from patchbay._target.core.hints import sentence
 
 EXAMPLES = "patchbay recover"
 
@@ -18,7 +20,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(call: Invocation) -> int:
     environments = call.for_writing()
     for environment, outcome in zip(environments, recover(environments), strict=True):
-        call.report(environment, recovered=outcome)
+        call.report(environment, recovered=sentence(outcome))
         call.heading(environment)
-        call.terminal.paragraph(outcome or "No write was interrupted; nothing to do.", 0)
+        call.terminal.show(prose(outcome or ["No write was interrupted; nothing to do."]))
     return 0

@@ -10,6 +10,7 @@ from patchbay._cli.options import add_dry_run, add_force
 from patchbay._cli.write_command import run_write
 from patchbay._planning.change.intent import Intent
 from patchbay._target.core.errors import UsageError
+from patchbay._target.core.hints import Hint
 
 EXAMPLES = """\
 patchbay revert hybrid-loader
@@ -27,5 +28,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(call: Invocation) -> int:
     args = call.args
     if bool(args.ids) == args.all:
-        raise UsageError("Either name the patches to revert or give --all.", next_step="See: patchbay status")
+        raise UsageError(
+            "Either name the patches to revert or give --all.", next_step=Hint("List them", "status")
+        )
     return run_write(call, Intent(off=tuple(args.ids), force=args.force, others_off=args.all))

@@ -5,14 +5,16 @@ from __future__ import annotations
 
 from argparse import ArgumentParser
 from collections.abc import Sequence
-from typing import Any
 
-from patchbay._cli.invocation import Invocation, servers_json
-from patchbay._cli.terminal import Span
+from patchbay._cli.invocation import Invocation
+from patchbay._cli.terminal import Cell
 from patchbay._ops.environments import Environment
 from patchbay._ops.status import INTERRUPTED, Reading, Server, disagreements, read, require_known, servers
 from patchbay._planning.state.status import PatchStatus, State
+from patchbay._reports.json_schema import servers_json, status_json
+from patchbay._reports.lines import state_span
 from patchbay._reports.wording import describe_servers, remarks, restart_advice
+from patchbay._target.core.hints import Message, prefixed
 
 EXAMPLES = """\
 patchbay status
@@ -61,10 +63,6 @@ def show(call: Invocation, ids: Sequence[str] = (), check: bool = False) -> int:
     return 1 if faults else 0
 
 
-def status_json(status: PatchStatus) -> dict[str, Any]:
-    return {**status._asdict(), "state": status.state.value, "lost": status.lost and status.lost._asdict()}
-
-
 def _faults(reading: Reading, ids: Sequence[str]) -> list[str]:
     wrong = [status for status in reading.statuses(ids) if status.state in (State.DRIFTED, State.INVALID)]
     interrupted = ["a write was interrupted"] if reading.ledger.interrupted else []
@@ -78,20 +76,19 @@ def _print_environment(call: Invocation, reading: Reading, serving: list[Server]
     warnings = [
         INTERRUPTED if ledger.interrupted else None,
         "A write is under way, so these states may be about to change." if ledger.busy else None,
-        ledger.damage,
+        *ledger.damage,
         restart_advice(reading.environment, serving),
     ]
     for warning in filter(None, warnings):
-        call.terminal.paragraph(warning, style="yellow")
+        call.terminal.paragraph(warning, style="warning")
 
 
 def _print_list(call: Invocation, statuses: list[PatchStatus]) -> None:
     terminal = call.terminal
     width = min(max((len(status.id) for status in statuses), default=0), 30)
     for status in statuses:
-        text, style = terminal.state(status.state)
         name = f"{status.id:<{width}}  " if status.title else status.id
-        terminal.say((f"{text:<15}", style), name, (status.title, "dim"))
+        terminal.say(state_span(status.state, 15), name, (status.title, "faint"))
         for remark in remarks(status):
             terminal.paragraph(remark, 4)
 
@@ -102,16 +99,16 @@ def _print_nodes(call: Invocation, readings: list[Reading], ids: Sequence[str]) 
     nodes = [{status.id: status for status in reading.statuses(ids)} for reading in readings]
     shown = sorted({patch_id for node in nodes for patch_id in node})
     call.envelope["disagreements"] = [patch_id for patch_id in shown if patch_id in differing]
-    rows: list[list[Span]] = [["", *((f"[{number}]", "bold") for number in range(1, len(nodes) + 1)), ""]]
+    rows: list[list[Cell]] = [["", *((f"[{number}]", "strong") for number in range(1, len(nodes) + 1)), ""]]
     for patch_id in shown:
-        states = [terminal.state(node[patch_id].state) if patch_id in node else "unknown" for node in nodes]
-        rows.append([patch_id, *states, ("nodes disagree" if patch_id in differing else "", "yellow")])
+        states = [state_span(node[patch_id].state) if patch_id in node else "unknown" for node in nodes]
+        rows.append([patch_id, *states, ("nodes disagree" if patch_id in differing else "", "warning")])
     terminal.say()
     terminal.table(rows)
     for patch_id in shown:
-        said: dict[str, list[str]] = {}
+        said: dict[Message, list[str]] = {}
         for number, node in enumerate(nodes, 1):
             for remark in remarks(node[patch_id]) if patch_id in node else ():
                 said.setdefault(remark, []).append(f"[{number}]")
         for remark, numbers in said.items():
-            terminal.paragraph(f"{patch_id} on {' '.join(numbers)}: {remark}", 0, "dim")
+            terminal.paragraph(prefixed(f"{patch_id} on {' '.join(numbers)}: ", remark), 0, "faint")

@@ -14,7 +14,9 @@ from patchbay._ops import profiles
 from patchbay._ops.environments import on_all
 from patchbay._ops.status import INTERRUPTED, Reading, read, require_known
 from patchbay._ops.write.proposal import Payloads
+from patchbay._reports.lines import state_span
 from patchbay._target.core.errors import UsageError
+from patchbay._target.core.hints import Hint
 from patchbay._target.core.text import count
 
 EXAMPLES = """\
@@ -35,7 +37,10 @@ def configure(parser: ArgumentParser) -> None:
 def run(call: Invocation) -> int:
     args = call.args
     if args.check + args.save + (args.force or args.dry_run) > 1:
-        raise UsageError("--check and --save each stand alone.", next_step="See: patchbay sync --help")
+        raise UsageError(
+            "--check and --save each stand alone.",
+            next_step=Hint("See the options", "sync", flags=("--help",)),
+        )
     if args.save:
         return _save(call)
     ids, catalog = profiles.load(args.profile), call.scope.catalog()
@@ -64,18 +69,20 @@ def _check(call: Invocation, reading: Reading, ids: tuple[str, ...]) -> bool:
     differences = profiles.differences(reading, ids)
     in_sync = not (differences or ledger.interrupted or ledger.busy)
     rows = [
-        {"id": status.id, "state": status.state.value, "wanted": wanted, "reason": status.reason}
+        {"id": status.id, "state": status.state.value, "wanted": wanted, "reason": status.explanation}
         for status, wanted in differences
     ]
     call.report(reading.environment, ledger, in_sync=in_sync, differences=rows)
     call.heading(reading.environment)
     if differences:
         terminal.table(
-            [["", terminal.state(each.status.state), each.status.id, each.describe()] for each in differences]
+            [["", state_span(each.status.state), each.status.id, each.describe()] for each in differences]
         )
-        terminal.say(f"Differs from the profile. Make it match with: patchbay sync {call.args.profile}")
+        terminal.paragraph(Hint("Differs from the profile. Make it match", "sync", (call.args.profile,)), 0)
     if ledger.interrupted or ledger.busy:
-        terminal.say(INTERRUPTED if ledger.interrupted else "A write is under way; check again after it.")
+        terminal.paragraph(
+            INTERRUPTED if ledger.interrupted else "A write is under way; check again after it.", 0
+        )
     if in_sync:
-        terminal.say(("Matches the profile.", "green"))
+        terminal.say(("Matches the profile.", "good"))
     return in_sync

@@ -10,7 +10,8 @@ from patchbay._ops.adopt.new_patch import Adopted, NewPatch
 from patchbay._ops.adopt.sources import Diff, Mod, default_id, read_source, sources_in
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Environment, Scope
-from patchbay._target.core.errors import PatchbayError, UsageError
+from patchbay._target.core.errors import PatchbayError, UsageError, from_os_error
+from patchbay._target.core.hints import Message
 from patchbay._target.core.text import count
 
 MAX_SOURCES = 500
@@ -30,15 +31,17 @@ class Attempt(NamedTuple):
         return PARTLY_ADOPTED if self.result.partly else ADOPTED
 
     @property
-    def remarks(self) -> list[str]:
+    def remarks(self) -> list[Message]:
         """The cause of its outcome, and all else that stands between it and `apply`."""
         result = self.result
         if isinstance(result, PatchbayError):
-            return [result.title, *result.details[-2:], *filter(None, [result.next_step])]
+            return [result.title, *result.details[-2:], *result.steps]
         misfits = [
-            f"It is {status.state.value} on {environment.label}. {status.reason}"
+            said
             for environment, status in result.states
             if status.reason
+            for said in (f"It is {status.state.value} on {environment.label}. {status.reason}", status.hint)
+            if said
         ]
         return [*result.unheld, *misfits, *result.notes]
 
@@ -86,7 +89,7 @@ def add(
         except PatchbayError as error:
             result = error
         except OSError as error:
-            result = PatchbayError(f"{error.filename or source}: {error.strerror}.")
+            result = from_os_error(error)
         if is_one:
             if isinstance(result, PatchbayError):
                 raise result

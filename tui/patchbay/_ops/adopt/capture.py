@@ -21,6 +21,7 @@ from patchbay._ops.write.retry import carry_out, recover
 from patchbay._planning.change.intent import Intent
 from patchbay._planning.state.status import State
 from patchbay._target.core.errors import IncompleteError, PatchbayError
+from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.paths import path_problem
 from patchbay._target.core.requests import Change, Request
 from patchbay._target.scripts import command_capture
@@ -39,7 +40,6 @@ def capture_edits(
     paths: Sequence[str] = (),
     packages: Sequence[str] = (),
     sources: Sources | None = None,
-    read_only: bool = False,
 ) -> Adopted:
     """Of every unexplained file, or of those at or under `paths`. No file of the environment changes."""
     shelf = NewPatch(scope, patch_id)
@@ -59,7 +59,7 @@ def capture_edits(
         raise PatchbayError(
             f"There is no unexplained edit{' there' if paths else ''}, so nothing was captured.",
             [report.summary, *unheld],
-            "To capture what a script changes: patchbay capture --id ID -- COMMAND",
+            Hint("Capture what a script changes", "capture", flags=("--id", "ID", "--", "COMMAND")),
         )
     changes = _changes(report, files, sources or Sources(), dialogue)
     about = f"Edits that were found in vLLM {environment.install.vllm_version}."
@@ -72,9 +72,11 @@ def capture_edits(
             "If the files changed meanwhile, try again; or name only some paths.",
         )
     shelf.put(definition)
-    remembered = not read_only and _remember(environment, definition, changes, dialogue)
+    remembered = not environment.link.writes_forbidden and _remember(
+        environment, definition, changes, dialogue
+    )
     forgetful = "The environment's history was not written to, so it will not tell if an upgrade wipes this."
-    notes = [*shelf.notes, *([] if remembered else [forgetful])]
+    notes: list[Message] = [*shelf.notes, *([] if remembered else [forgetful])]
     return Adopted(patch_id, shelf.folder, [(environment, status)], notes, unheld)
 
 
@@ -117,9 +119,9 @@ def capture_command(
     if link.read_only or not install.writable:
         raise PatchbayError(
             f"{environment.label} cannot be written to, so the command was not run.",
-            next_step="Try the script in a sandbox with: patchbay add SCRIPT --id ID",
+            next_step=Hint("Try the script in a sandbox", "add", ("SCRIPT",), flags=("--id", "ID")),
         )
-    notes = [said for said in recover([environment]) if said]
+    (notes,) = recover([environment])
     if not attached:
         dialogue.progress(f"Running {argv[0]}")
     effects = link.call(command_capture.record, install, argv, attached and link.name == "local")

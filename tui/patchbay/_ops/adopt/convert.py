@@ -20,6 +20,7 @@ from patchbay._ops.status import EnvironmentLayout, Reading, read
 from patchbay._ops.write.proposal import propose_from
 from patchbay._planning.change.intent import Intent
 from patchbay._target.core.errors import PatchbayError, UsageError
+from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.requests import Change
 from patchbay._target.scripts import command_capture, sandbox
 from patchbay._target.scripts.effects import HUNKS_REJECTED, Effects
@@ -28,7 +29,9 @@ from patchbay._target.transaction import compile_check
 MOD_SECONDS = 600.0  # what launchers allow a mod
 QUOTED_LINES = 12
 
-_WITH_NETWORK = "Add what it downloads instead, or run it for real: patchbay capture --id ID -- COMMAND"
+_WITH_NETWORK = Hint(
+    "Add what it downloads instead, or run it for real", "capture", flags=("--id", "ID", "--", "COMMAND")
+)
 _CANNOT_RUN = {  # a shell's own exit statuses
     126: "A program that it calls could not be run; check that program's mode.",
     127: "A program that it calls was not found; install it there, or correct its name.",
@@ -68,7 +71,10 @@ def adopt_mod(
     if terms.replace and shelf.is_applied_in(environment):
         raise PatchbayError(
             f"{shelf.id} is applied in {environment.label}, so its script would run on its own result.",
-            next_step=f"Run it on the image, with --on image:NAME. Or first: patchbay revert {shelf.id}",
+            next_step=[
+                "Run it on the image, with --on image:NAME.",
+                Hint("Or first take it off", "revert", (shelf.id,)),
+            ],
         )
     dialogue.progress(f"Running {name}")
     run = command_capture.in_throwaway_container if link.read_only else sandbox.run
@@ -130,15 +136,19 @@ def require_usable(effects: Effects, script: str, outcome: str, seconds: float |
             "Do that part in the image's build, and make a patch of the rest.",
         )
     if not effects.changes:
-        way = "Is it for another release? If it has already run here: patchbay capture --id ID"
+        step: Message = Hint(
+            "Is it for another release? If it has already run here, keep its edits",
+            "capture",
+            flags=("--id", "ID"),
+        )
         if effects.unheld:
-            way = "It is no patch to vLLM's files, so keep it as a mod."
+            step = "It is no patch to vLLM's files, so keep it as a mod."
         raise PatchbayError(
             f"{script} changed nothing that a patch can hold, so {outcome}."
             if effects.unheld
             else f"{script} changed nothing, so {outcome}.",
             [*said, *effects.unheld],
-            _WITH_NETWORK if offline else way,
+            _WITH_NETWORK if offline else step,
         )
 
 

@@ -23,6 +23,7 @@ from patchbay._ops.status import read
 from patchbay._ops.write.commit import Done
 from patchbay._planning.state.status import PatchStatus
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.hints import Message
 from patchbay._target.core.requests import Change
 from patchbay._target.core.text import printable
 from patchbay._target.system.safe_reads import is_within
@@ -34,7 +35,7 @@ class Adopted(NamedTuple):
     id: str
     folder: str
     states: list[tuple[Environment, PatchStatus]]
-    notes: list[str]
+    notes: Sequence[Message]
     unheld: list[str]  # effects that the patch does not hold
     output: str = ""  # the end of what the script printed
     done: Done | None = None  # the write, where the patch was applied as well

@@ -74,7 +74,9 @@ def default_id(source: str) -> str:
 def read_source(source: str, dialogue: Dialogue) -> Diff | Mod:
     if source == "-":
         if sys.stdin is None or sys.stdin.isatty():
-            raise UsageError("Nothing is piped in.", next_step="Try: git diff | patchbay add - --id ID")
+            raise UsageError(
+                "Nothing is piped in.", next_step="Pipe a diff into this command, or name its file."
+            )
         return _by_content("stdin", "", _limited(sys.stdin.buffer.read(MAX_PATCH_BYTES + 1), "stdin"))
     if re.match(_ADDRESS, source):
         from patchbay._ops.fetch.http_client import fetch, shown

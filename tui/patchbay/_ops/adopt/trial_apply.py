@@ -24,7 +24,17 @@ def forecast(reading: Reading, patch_id: str) -> Forecast:
     try:
         (write,) = propose_from([reading], Intent(on=(patch_id,)), None)
     except PatchbayError as error:
-        return Forecast([], [" ".join(["It cannot go on as things are:", *(error.details or [error.title])])])
+        return Forecast(
+            [],
+            [
+                " ".join(
+                    [
+                        "It cannot go on as things are:",
+                        *([each for each in error.details if isinstance(each, str)] or [error.title]),
+                    ]
+                )
+            ],
+        )
     link, install = reading.environment
     changes = write.request.changes
     sources = {path: after for path, _, after in changes if after is not None and path.endswith(".py")}

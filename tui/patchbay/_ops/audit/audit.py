@@ -161,7 +161,7 @@ def _top_level_names(environment: Environment, name: str) -> list[str]:
     if not names:
         raise PatchbayError(
             f"No package called {name!r} is installed in {environment.label}.",
-            next_step="Give the name that it is imported by, as in: patchbay audit flashinfer",
+            next_step="Give the name that it is imported by, such as flashinfer.",
         )
     return names
 

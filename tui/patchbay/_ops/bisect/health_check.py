@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from patchbay._target.core.errors import UsageError
+from patchbay._target.core.hints import Hint
 from patchbay._target.system.subprocesses import PIPE, TICK_SECONDS, Child
 
 KEPT_LINES = 20
@@ -32,7 +33,7 @@ class HealthCheck(NamedTuple):
         try:
             child = Child(self.command, stdout=PIPE, grace=GRACE_SECONDS)
         except OSError as error:
-            way = "For a pipeline or a list of commands, use: patchbay bisect -- sh -c '...'"
+            way = Hint("Run a pipeline or a list of commands", "bisect", flags=("--", "sh", "-c", "COMMANDS"))
             raise UsageError(f"Cannot run {self.command[0]}: {error.strerror}.", next_step=way) from None
         with child:
             assert child.stdout

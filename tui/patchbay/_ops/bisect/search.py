@@ -13,14 +13,14 @@ from typing import NamedTuple
 from patchbay._catalog.catalog import Catalog
 from patchbay._ops.bisect.health_check import HealthCheck
 from patchbay._ops.dialogue import Dialogue
-from patchbay._ops.environments import Environment, on_all
+from patchbay._ops.environments import Environment, on_all, require_writable
 from patchbay._ops.status import Reading, read
 from patchbay._ops.write.commit import dry_run_writes, trial
-from patchbay._ops.write.nodes import refuse_images
 from patchbay._ops.write.proposal import Write, propose_from
 from patchbay._ops.write.retry import recover
 from patchbay._planning.change.intent import Intent, RefusedError
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.hints import Hint
 from patchbay._target.core.text import count
 from patchbay._target.packages import snapshots
 
@@ -56,7 +56,7 @@ def bisect(
     on_run: Callable[[Run], None] = lambda run: None,
 ) -> Bisection:
     """Raises PatchbayError when no patch is to blame. However it ends, the files are as they were."""
-    refuse_images(environments)
+    require_writable(environments)
     readings = on_all(lambda each: read(each, catalog), environments)
     if broken_off := [each.environment for each in readings if each.ledger.interrupted]:
         recover(broken_off)
@@ -103,7 +103,7 @@ class _Search:
 
     def _check_ends(self) -> None:
         if not self._order:
-            way = "Look for other changes with: patchbay audit"
+            way = Hint("Look for other changes", "audit")
             raise PatchbayError("No patch is applied, so there is nothing to bisect.", next_step=way)
         all_off = dry_run_writes(self._plan(0))  # A refusal should not have to wait for a slow command.
         command, patches = shlex.join(self._check.command), count(len(self._order), "patch", "patches")
@@ -125,7 +125,7 @@ class _Search:
             raise PatchbayError(
                 f"The command {run.verdict} even with every patch off, so none of them can be blamed.",
                 details,
-                "It has to start its own vLLM. Look for other changes with: patchbay audit",
+                ["It has to start its own vLLM.", Hint("Look for other changes", "audit")],
             )
 
     def _plan(self, size: int) -> list[Write]:

@@ -24,7 +24,9 @@ class _DemoScope(Scope):
 
 
 @contextmanager
-def demo_scope(version: str, patches: Sequence[str], dialogue: Dialogue) -> Iterator[Scope]:
+def demo_scope(
+    version: str, patches: Sequence[str], dialogue: Dialogue, read_only: bool = False
+) -> Iterator[Scope]:
     """On a copy of that release, or with an empty `version` on our own sample. Removed afterwards.
 
     The operator's own catalog is for real releases, so the sample goes without it.
@@ -39,4 +41,5 @@ def demo_scope(version: str, patches: Sequence[str], dialogue: Dialogue) -> Iter
             sample = build_sample(folder)
             scope = _DemoScope(sample.env, (sample.catalog, *patches), [])
         with closing(scope):
+            scope.read_only = read_only
             yield scope

@@ -14,6 +14,7 @@ from patchbay._planning.state.bound_patch import BoundPatch
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.hints import Message
 from patchbay._target.core.install import digest
 from patchbay._target.core.requests import Change
 from patchbay._target.mod.bundle import Bundle, BundledPatch, Clue, FileEdit
@@ -24,7 +25,7 @@ from patchbay._target.transaction import compile_check
 class ExactPatches(NamedTuple):
     bundle: Bundle
     changes: tuple[Change, ...]  # of all the patches together
-    notes: tuple[str, ...]
+    notes: tuple[Message, ...]
 
     @property
     def ids(self) -> list[str]:

@@ -15,6 +15,7 @@ from patchbay._ops.export.output import confirm_free, publish
 from patchbay._ops.status import read
 from patchbay._ops.write.proposal import Payloads
 from patchbay._target.core.errors import PatchbayError, UsageError
+from patchbay._target.core.hints import Message
 
 FORMATS = ("mod", "diff", "dockerfile", "ansible")
 
@@ -30,7 +31,7 @@ class Exported(NamedTuple):
     output: str
     patches: list[str]
     files: list[str]  # that the patches change
-    notes: tuple[str, ...]
+    notes: tuple[Message, ...]
     use: str  # the next step
 
 

@@ -24,6 +24,7 @@ from patchbay._planning.change.planner import Plan
 from patchbay._planning.state.survey import Survey
 from patchbay._planning.state.verdicts import ids_of
 from patchbay._target.core.errors import PatchbayError, UsageError
+from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.install import digest
 from patchbay._target.core.requests import Change
 from patchbay._target.packages import bulk_reads, resolver
@@ -37,7 +38,7 @@ class Overlay(NamedTuple):
     folder: str
     receipt: Receipt
     files: list[str]  # those that the patches touch
-    notes: list[str]
+    notes: list[Message]
 
     @property
     def mounts(self) -> list[list[str]]:
@@ -115,7 +116,7 @@ def _refuse_unfit(after: Survey, patches: list[str], changes: list[Change], full
     removed = [change.path for change in changes if change.after is None]
     if outside := [path for path in removed if "/" not in path]:
         title = "No overlay can remove a file that is outside every package, so nothing was written."
-        raise PatchbayError(title, outside, "Use patchbay apply or patchbay export for this patch.")
+        raise PatchbayError(title, outside, "Apply or export this patch instead.")
     if removed and not full:
         raise PatchbayError(
             "A bind mount cannot remove a file, so nothing was written. The patches remove:",
@@ -199,7 +200,7 @@ def _batches(files: list[Listed]) -> Iterator[list[Piece]]:
         yield batch
 
 
-def _carried_along(after: Survey, patches: list[str], changes: list[Change]) -> Iterator[str]:
+def _carried_along(after: Survey, patches: list[str], changes: list[Change]) -> Iterator[Message]:
     for change in changes:
         stack = after.stacks.at(change.path)
         if stack is None or change.before is None:
@@ -210,7 +211,7 @@ def _carried_along(after: Survey, patches: list[str], changes: list[Change]) -> 
         if others:
             yield f"{change.path} also carries {', '.join(others)}, as the install does."
         if change.path in after.snapshot.shipped and not stack.reaches_shipped:
-            yield f"{change.path} also carries edits that no patch explains; see: patchbay audit"
+            yield Hint(f"{change.path} also carries edits that no patch explains; see them", "audit")
 
 
 def _mount(source: str, target: str) -> list[str]:

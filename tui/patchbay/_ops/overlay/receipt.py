@@ -7,6 +7,7 @@ import os
 from typing import Any, NamedTuple
 
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.hints import Hint
 from patchbay._target.core.paths import path_problem
 from patchbay._target.system.safe_reads import MAX_METADATA_BYTES, cause_of, read_regular
 
@@ -34,7 +35,7 @@ def read(folder: str) -> Receipt:
     try:
         document = json.loads(read_regular(path, MAX_METADATA_BYTES))
     except OSError as error:
-        way = "Name a folder that was made by: patchbay overlay ID --output DIR"
+        way = Hint("Name an overlay's folder, or make one", "overlay", ("ID",), flags=("--output", "DIR"))
         raise PatchbayError(f"Cannot read {path}: {cause_of(error)}.", next_step=way) from error
     except (ValueError, RecursionError) as error:
         raise _damaged(path, "it is not JSON") from error

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from patchbay._edits.edit import Files
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment
-from patchbay._ops.status import INTERRUPTED, Reading
+from patchbay._ops.status import Reading, interrupted_error
 from patchbay._ops.verify.result import DEFAULT_SECONDS, Proof, VerifyOutcome
 from patchbay._ops.verify.runner import Fault, Runner, Trial, module_name
 from patchbay._ops.write.proposal import Write
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
-from patchbay._target.core.errors import IncompleteError, PatchbayError
+from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.hints import Hint
 from patchbay._target.core.text import count
 from patchbay._target.verify.child_script import PROBE_STEP
 
@@ -25,7 +26,7 @@ def verify(
 ) -> list[Proof]:
     """Of these patches, or of all that are on the disk, whole or in part. Writes nothing there."""
     if reading.ledger.interrupted:
-        raise IncompleteError(INTERRUPTED)
+        raise interrupted_error()
     survey = reading.survey
     chosen = [
         status.id
@@ -57,7 +58,7 @@ class VerifyingGate:
             raise PatchbayError(
                 f"{names} failed verification, so the write was rolled back.",
                 [line for proof in failed for line in (f"{proof.id}: {proof.summary}", proof.detail) if line],
-                f"Mend the patch, or see what it changes with: patchbay diff {failed[0].id}",
+                Hint("Mend the patch, or see what it changes", "diff", (failed[0].id,)),
             )
         return [proof.describe() for proof in proofs]
 

@@ -12,17 +12,18 @@ from patchbay._ops.parallel import attempt_each
 from patchbay._ops.status import Server, servers
 from patchbay._ops.write.nodes import Nodes
 from patchbay._ops.write.proposal import Write
+from patchbay._target.core.hints import Message
 from patchbay._target.core.requests import HistoryEntry
 from patchbay._target.transaction import phases
 
 # Runs while a node's new files are in place but not yet final. Returns notes, or raises to roll all back.
-Gate = Callable[[Write], list[str]]
+Gate = Callable[[Write], Sequence[Message]]
 
 
 class Done(NamedTuple):
     write: Write
     entry: HistoryEntry | None  # None where there was nothing to change
-    notes: tuple[str, ...]
+    notes: tuple[Message, ...]
     servers: list[Server]
 
 

@@ -8,10 +8,11 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
-from patchbay._ops.environments import Environment, on_all
+from patchbay._ops.environments import Environment, on_all, require_writable
 from patchbay._ops.parallel import attempt_each
 from patchbay._ops.write.proposal import Write
 from patchbay._target.core.errors import IncompleteError, PatchbayError
+from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.requests import HistoryEntry, Request
 from patchbay._target.store import history
 from patchbay._target.transaction import phases
@@ -31,7 +32,7 @@ _UNKNOWN = {
 
 class _Settled(NamedTuple):
     entry: HistoryEntry | None  # ours, if the write had committed there
-    remarks: list[str]
+    remarks: list[Message]
 
 
 class Nodes:
@@ -43,14 +44,14 @@ class Nodes:
         self._failed: dict[Environment, PatchbayError] = {}
         self._phase = "prepare"
         self._failed_to_swap = False
-        self.notes: dict[Environment, list[str]] = {}
+        self.notes: dict[Environment, list[Message]] = {}
 
     def prepare(self) -> None:
         def prepare(node: Environment) -> None:
             request = self._signed(self._writes[node].request)
             self._tokens[node], self.notes[node] = node.link.call(phases.prepare, node.install, request)
 
-        refuse_images(list(self._writes))
+        require_writable(list(self._writes))
         self._on_all(prepare)
 
     def swap(self) -> None:
@@ -58,7 +59,7 @@ class Nodes:
         self._on_all(lambda node: node.link.call(phases.swap, self._tokens[node]))
         self._failed_to_swap = False
 
-    def pass_through(self, gate: Callable[[Write], list[str]]) -> None:
+    def pass_through(self, gate: Callable[[Write], Sequence[Message]]) -> None:
         def hang_up() -> None:  # A gate may take minutes; a node that loses its link rolls back at once.
             attempt_each(lambda node: node.link.close(), list(self._writes))
 
@@ -104,12 +105,12 @@ class Nodes:
             if in_doubt:
                 raise _rolled_back(cause)
         elif remarks and cause is None:
-            raise PatchbayError(remarks[0], remarks[1:])
+            raise PatchbayError(str(remarks[0]), remarks[1:])
 
     def _settle(self, node: Environment) -> _Settled:
         """End our write there. A link that dropped comes back knowing nothing of it, so ask the disk."""
         link, install = node
-        remarks = []
+        remarks: list[Message] = []
         try:
             if node in self._tokens:
                 link.call(phases.abort, self._tokens[node])
@@ -157,36 +158,30 @@ class Nodes:
         cause: BaseException | None,
         unsettled: dict[Environment, PatchbayError],
         kept: dict[Environment, PatchbayError],
-        remarks: list[str],
+        remarks: list[Message],
     ) -> IncompleteError:
-        from shlex import join
-
         stands = dict.fromkeys(self._writes, _AS_BEFORE) | dict.fromkeys(self._unchanged, "needed no change")
         stands |= {
             node: f"NOT SETTLED: {_UNKNOWN[self._phase]}. {why.title}" for node, why in unsettled.items()
         }
         stands |= {node: f"STILL HAS THE CHANGE. {why.title}" for node, why in kept.items()}
         causes = [cause.title, *cause.details] if isinstance(cause, PatchbayError) else []
-        steps = [f"When it is mended: {join(['patchbay', 'recover', *node.options])}" for node in unsettled]
-        steps += [f"See what it holds: {join(['patchbay', 'log', *node.options])}" for node in kept]
+        steps: list[Message] = [
+            Hint("When it is mended, finish or cancel the write", "recover", scope=node.options)
+            for node in unsettled
+        ]
+        steps += [Hint("See what it holds", "log", scope=node.options) for node in kept]
         is_trial = any(write.request.action == "bisect" for write in self._writes.values())
         return IncompleteError(
             "The bisect stopped, as a node failed in a trial." if is_trial else "The write did not complete.",
             [*causes, *remarks, *(f"{node.label}: {stand}" for node, stand in stands.items())],
-            "\n".join(steps) or "Every node is as it was. Mend the cause and repeat.",
+            steps or "Every node is as it was. Mend the cause and repeat.",
         )
 
 
 def _rolled_back(cause: PatchbayError) -> PatchbayError:
     title = "The write failed, and has since been rolled back, so nothing was changed."
     return PatchbayError(title, [cause.title, *cause.details], "Mend the cause and repeat.")
-
-
-def refuse_images(environments: Sequence[Environment]) -> None:
-    for link, _ in environments:
-        if link.read_only:
-            way = "Bake patches into a new image with: patchbay export ID --format dockerfile --output DIR"
-            raise PatchbayError(f"{link.name} can only be read.", next_step=way)
 
 
 def operator_name() -> str:

@@ -10,11 +10,12 @@ from patchbay._catalog.journal_record import encode
 from patchbay._edits.edit import Download
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment, on_all
-from patchbay._ops.status import INTERRUPTED, Reading, read, require_known
+from patchbay._ops.status import Reading, interrupted_error, read, require_known
 from patchbay._planning.change.intent import Intent, Problem, RefusedError
 from patchbay._planning.change.planner import Plan, make_plan, with_dependencies
 from patchbay._planning.state.survey import Survey
-from patchbay._target.core.errors import IncompleteError, PatchbayError, UsageError
+from patchbay._target.core.errors import PatchbayError, UsageError
+from patchbay._target.core.hints import Message
 from patchbay._target.core.install import digest
 from patchbay._target.core.requests import Request
 from patchbay._target.packages import snapshots
@@ -26,7 +27,7 @@ class Write(NamedTuple):
 
     environment: Environment
     request: Request
-    notes: tuple[str, ...] = ()
+    notes: tuple[Message, ...] = ()
     plan: Plan | None = None  # None for a write that no intent led to, such as an undo
 
     @property
@@ -100,7 +101,7 @@ def _downloads(write: Write) -> list[Download]:
 
 def _write(current: Reading, intent: Intent, fetched: Mapping[Download, bytes], action: str) -> Write:
     if current.ledger.interrupted:
-        raise IncompleteError(INTERRUPTED)
+        raise interrupted_error()
     survey = _with_payloads(current.survey, fetched) if fetched else current.survey
     if missing := [patch_id for patch_id in intent.on if patch_id not in survey.ids]:
         raise PatchbayError(

@@ -6,11 +6,12 @@ import time
 from collections.abc import Callable, Sequence
 
 from patchbay._ops.dialogue import Dialogue
-from patchbay._ops.environments import Environment, on_all
+from patchbay._ops.environments import Environment, on_all, require_writable
 from patchbay._ops.history import read_ledgers
 from patchbay._ops.write.commit import Done, Gate, commit
 from patchbay._ops.write.proposal import Write
 from patchbay._target.core.errors import PatchbayError, StaleError
+from patchbay._target.core.hints import Message
 from patchbay._target.core.requests import Ledger
 from patchbay._target.transaction import phases
 
@@ -18,8 +19,9 @@ MAX_ATTEMPTS = 200
 MAX_WAIT_SECONDS = 60
 
 
-def recover(environments: Sequence[Environment]) -> list[str | None]:
-    """What was done on each, or None where nothing was interrupted."""
+def recover(environments: Sequence[Environment]) -> list[list[Message]]:
+    """What was done on each, which is nothing where nothing was interrupted."""
+    require_writable(environments)
     return on_all(lambda each: each.link.call(phases.recover, each.install), environments)
 
 
@@ -30,7 +32,7 @@ def carry_out(
     gate: Gate | None = None,
 ) -> list[Done]:
     """Settles any interrupted write first, and plans again if another writer gets in between."""
-    recovered: dict[Environment, str] = {}
+    recovered: dict[Environment, list[Message]] = {}
     attempts = 0
     while True:
         ledgers = _quiet_ledgers(environments, dialogue)
@@ -40,7 +42,7 @@ def carry_out(
         )
         try:
             writes = [
-                write._replace(notes=(recovered[write.environment], *write.notes))
+                write._replace(notes=(*recovered[write.environment], *write.notes))
                 if write.environment in recovered
                 else write
                 for write in plan()
@@ -50,7 +52,7 @@ def carry_out(
             if any(each.entry for each in done) or not _moved(environments, ledgers):
                 return done
         except PatchbayError as error:
-            error.details += recovered.values()
+            error.details += [note for notes in recovered.values() for note in notes]
             overtaken = error.exit_status == 1 and (
                 isinstance(error, StaleError) or _moved(environments, ledgers)
             )

@@ -15,6 +15,7 @@ from patchbay._planning.state.stack_index import only
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
 from patchbay._planning.state.verdicts import ids_of
+from patchbay._target.core.hints import Hint
 from patchbay._target.core.install import NOT_SHIPPED, digest
 
 
@@ -147,10 +148,12 @@ class Draft:
             recorded = path in self._survey.snapshot.shipped
             doubt = "other edits keep it from matching RECORD" if recorded else "no RECORD tells what shipped"
             cause = f"{path}: Patchbay did not apply it, and {doubt}."
-            way = "Leave it out, or see those edits with: patchbay audit\n"
-            way += f"Take it off anyway with: patchbay revert {patch_id} --force"
+            way = Hint("Leave it out, or see those edits", "audit")
+            anyway = Hint("Take it off anyway", "revert", (patch_id,), ("--force",))
             self.problems.append(
-                Problem(patch_id, "may have shipped this way", (cause,), way, forceable=True)
+                Problem(
+                    patch_id, "may have shipped this way", (cause,), way, forceable=True, last_resort=anyway
+                )
             )
         elif any(step.edit.costly for step in part.steps):
             self.notes.append(f"{path} gets equivalent code, whose layout may differ from what shipped.")
@@ -177,7 +180,7 @@ def _memos(part: Part) -> dict[str, str]:
 def covered(patch_id: str, covers: tuple[str, ...], path: str) -> Problem:
     names = ", ".join(covers) or "another patch"
     cause = f"{path}: {names} rests on its lines."
-    way = f"Take them off together with: patchbay revert {' '.join([*covers, patch_id])}"
+    way = Hint("Take them off together", "revert", (*covers, patch_id))
     return Problem(patch_id, f"is covered by {names}", (cause,), way, blockers=covers)
 
 
@@ -186,16 +189,17 @@ def drifted(survey: Survey, patch_id: str, verb: str, details: tuple[str, ...] =
     details = tuple(finding.describe() for finding in verdict.findings) or details or (verdict.reason or "",)
     if verdict.collides_with and verb == "apply":
         rivals = verdict.collides_with
-        way = f"Take that off first with: patchbay revert {' '.join(rivals)}"
+        way = Hint("Take that off first", "revert", rivals)
         return Problem(patch_id, f"collides with {', '.join(rivals)}", details, way, blockers=rivals)
-    way = f"See the difference with: patchbay diff {patch_id}"
-    if not verdict.final:
-        way += f"\nOverwrite it, undoably, with: patchbay {verb} {patch_id} --force"
-    return Problem(patch_id, "is drifted", details, way, forceable=not verdict.final)
+    way = Hint("See the difference", "diff", (patch_id,))
+    overwrite = (
+        None if verdict.final else Hint("Overwrite it (you can undo that)", verb, (patch_id,), ("--force",))
+    )
+    return Problem(patch_id, "is drifted", details, way, forceable=not verdict.final, last_resort=overwrite)
 
 
 def _unforceable(patch_id: str, part: Part) -> Problem:
     path = part.paths[0]
     cause = f"{path} has changed too much to tell where the patch's place is."
-    way = f"Put the shipped file back with: patchbay restore {path}"
+    way = Hint("Put the original file back", "restore", (path,))
     return Problem(patch_id, "cannot be forced", (cause,), way)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.hints import Hint, Message, prefixed
 
 
 class Intent(NamedTuple):
@@ -20,10 +21,15 @@ class Problem(NamedTuple):
     patch: str
     headline: str  # completes a sentence that starts with the patch's id
     details: tuple[str, ...] = ()
-    next_step: str | None = None
+    next_step: Message | None = None
     blockers: tuple[str, ...] = ()  # taking these off as well would solve it
     forceable: bool = False
     may_go_first: bool = False  # it collides with a patch that the same plan puts on before it
+    last_resort: Hint | None = None
+
+    @property
+    def steps(self) -> list[Message]:
+        return [step for step in (self.next_step, self.last_resort) if step]
 
 
 class RefusedError(PatchbayError):
@@ -34,12 +40,12 @@ class RefusedError(PatchbayError):
         first = self.problems[0]
         if len(self.problems) == 1:
             title = f"{first.patch} {first.headline}, so nothing was written."
-            super().__init__(title, first.details, first.next_step)
+            super().__init__(title, first.details, first.steps)
             return
-        details = []
+        details: list[Message] = []
         for problem in self.problems:
             details.append(f"{problem.patch} {problem.headline}.")
-            details += [f"  {line}" for line in (*problem.details, problem.next_step) if line]
+            details += [prefixed("  ", line) for line in (*problem.details, *problem.steps) if line]
         super().__init__(f"{len(self.problems)} problems, so nothing was written.", details)
 
     @property

@@ -12,6 +12,7 @@ from patchbay._planning.change.intent import Intent, Problem, RefusedError
 from patchbay._planning.state.bound_patch import earlier_key
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
+from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.requests import Change, Remembered
 
 
@@ -107,7 +108,7 @@ class _Planner:
     def _has_to_come_off(self, patch_id: str) -> bool:
         status = self.survey.status(patch_id)
         if status.state is State.INVALID:
-            self.problems.append(Problem(patch_id, "cannot be read", (status.reason or "",)))
+            self.problems.append(Problem(patch_id, "cannot be read", (status.reason or "",), status.hint))
             return False
         if status.lost and not status.lost.left_behind:
             self.notes.append(f"{patch_id} was wiped already, so it is only forgotten.")
@@ -146,7 +147,7 @@ class _Planner:
         elif status.state is State.UPSTREAM:
             self.notes.append(f"{patch_id} is upstream: this release already has it.")
         elif status.state is State.INVALID:
-            self.problems.append(Problem(patch_id, "cannot be read", (status.reason or "",)))
+            self.problems.append(Problem(patch_id, "cannot be read", (status.reason or "",), status.hint))
         else:
             return True
         return False
@@ -168,11 +169,15 @@ class _Planner:
             for rival in patch.conflicts if subject.key == patch.id else ():
                 for new, other in ((patch.id, rival), (rival, patch.id)):
                     if new in on and (stays(other) or other in on[: on.index(new)]):
-                        way = "Apply only one of them." if other in on else f"First: patchbay revert {other}"
+                        way: Message = (
+                            "Apply only one of them."
+                            if other in on
+                            else Hint("Take that off first", "revert", (other,))
+                        )
                         blockers = () if other in on else (other,)
                         self.problems.append(Problem(new, f"conflicts with {other}", (), way, blockers))
         for need, others in needed_by.items():
-            way = f"Take them off together with: patchbay revert {' '.join([*others, need])}"
+            way = Hint("Take them off together", "revert", (*others, need))
             self.problems.append(Problem(need, f"is needed by {', '.join(others)}", (), way, tuple(others)))
 
     def _put_on(self, ids: list[str]) -> None:
@@ -187,7 +192,9 @@ class _Planner:
             status = self.survey.status(patch_id)
             in_the_way = set(status.collides_with) - set(self.intent.off)
             if status.state is State.INAPPLICABLE:
-                self.problems.append(Problem(patch_id, "is inapplicable", (status.reason or "",)))
+                self.problems.append(
+                    Problem(patch_id, "is inapplicable", (status.reason or "",), status.hint)
+                )
             elif in_the_way:
                 self.problems.append(drifted(self.survey, patch_id, "apply"))
             elif not (
@@ -204,7 +211,9 @@ class _Planner:
             return True
         if verdict.state is State.INAPPLICABLE:
             if not verdict.findings:
-                self.problems.append(Problem(patch_id, "is inapplicable", (verdict.reason or "",)))
+                self.problems.append(
+                    Problem(patch_id, "is inapplicable", (verdict.reason or "",), verdict.hint)
+                )
             return bool(verdict.findings)
         wiped = self.intent.put_back and status.lost is not None and status.lost.fits
         if verdict.final or (verdict.incomplete and not (self.intent.force or wiped or status.outdated)):
@@ -223,8 +232,8 @@ class _Planner:
                 )
         for patch_id in off:
             if survey.status(patch_id).is_on and after.status(patch_id).is_on:
-                way = "Its change is there twice; see: patchbay audit"
-                self.problems.append(Problem(patch_id, "would still read as patched", (), way))
+                twice = Hint("Its change is there twice; see where", "audit")
+                self.problems.append(Problem(patch_id, "would still read as patched", (), twice))
         for other in survey.ids:
             if other in on or other in off or other in survey.subjects.broken:
                 continue
@@ -238,7 +247,7 @@ class _Planner:
             return [patch_id for patch_id in ids if set(paths) & set(self.survey.on_disk(patch_id).paths)]
 
         if culprits := touching(on):
-            way = f"Take that off first with: patchbay revert {other}"
+            way = Hint("Take that off first", "revert", (other,))
             cause = f"{paths[0]}: it would leave {other} {state.value}."
             self.problems.append(Problem(culprits[0], f"collides with {other}", (cause,), way, (other,)))
         elif state is State.PRISTINE and not self.survey.on_disk(other).journaled:

@@ -6,6 +6,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from patchbay._edits.edit import Finding
+from patchbay._target.core.hints import Hint, Message, sentence
 
 
 class State(Enum):
@@ -26,6 +27,7 @@ class Verdict(NamedTuple):
     traces: bool = False  # some of it is on the disk, and did not ship
     incomplete: bool = False  # some of its files have the change, and others do not
     final: bool = False  # drift that --force does not overwrite
+    hint: Hint | None = None
 
 
 class Lost(NamedTuple):
@@ -50,7 +52,13 @@ class PatchStatus(NamedTuple):
     outdated: bool = False  # an earlier text of the patch is applied
     lost: Lost | None = None
     shadows: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
+    notes: tuple[Message, ...] = ()
+    hint: Hint | None = None  # the next step that `reason` calls for
+
+    @property
+    def explanation(self) -> str | None:
+        """The reason and its hint as plain text, for JSON."""
+        return sentence([self.reason, self.hint])
 
     @property
     def is_on(self) -> bool:

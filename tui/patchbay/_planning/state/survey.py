@@ -6,6 +6,7 @@ from patchbay._edits.edit import Files
 from patchbay._planning.state.bound_patch import BoundPatches
 from patchbay._planning.state.status import Lost, PatchStatus, State
 from patchbay._planning.state.verdicts import Judge
+from patchbay._target.core.hints import Hint
 from patchbay._target.core.install import Install, Snapshot
 
 
@@ -23,17 +24,19 @@ class Survey(Judge):
     def _status(self, patch_id: str) -> PatchStatus:
         shadows = tuple(self.subjects.shadowed.get(patch_id, ()))
         if broken := self.subjects.broken.get(patch_id):
-            return PatchStatus(patch_id, State.INVALID, broken.error, source=broken.source, shadows=shadows)
+            return PatchStatus(
+                patch_id, State.INVALID, broken.error, source=broken.source, shadows=shadows, hint=broken.hint
+            )
         subject, applied = self.subjects.by_key[patch_id], self.on_disk(patch_id)
         verdict = self.verdict(applied.key)
         outdated = applied is not subject and self._effect(applied.key) != self._effect(patch_id)
         if outdated:
-            reason = f"An earlier text of it is applied. Swap in today's with: patchbay apply {patch_id}"
-            verdict = verdict._replace(state=State.DRIFTED, reason=reason)
+            reason, hint = "An earlier text of it is applied.", Hint("Swap in today's", "apply", (patch_id,))
+            verdict = verdict._replace(state=State.DRIFTED, reason=reason, hint=hint)
         lost = None if outdated or verdict.state is State.PATCHED else self._lost(patch_id)
         if lost and lost.fits and verdict.state is State.DRIFTED:
             reason = "Only part of it is left."
-            verdict = verdict._replace(reason=reason)
+            verdict = verdict._replace(reason=reason, hint=None)
         return PatchStatus(
             id=patch_id,
             state=verdict.state,
@@ -49,6 +52,7 @@ class Survey(Judge):
             lost=lost,
             shadows=shadows,
             notes=subject.notes,
+            hint=verdict.hint,
         )
 
     def _effect(self, key: str) -> list[Files] | None:

@@ -11,6 +11,7 @@ from patchbay._planning.state.part import Part
 from patchbay._planning.state.peeling import Stack
 from patchbay._planning.state.stack_index import StackIndex
 from patchbay._planning.state.status import State, Verdict
+from patchbay._target.core.hints import Hint
 from patchbay._target.core.install import Install, Snapshot
 
 
@@ -132,14 +133,14 @@ class Judge:
         ]
         if gone := [path for path in damaged if not self.snapshot.files[path]]:
             cause = f"it shipped, and is now {'missing' if self.snapshot.files[gone[0]] is None else 'empty'}"
-            way = f"Put it back with: patchbay restore {gone[0]}"
             findings = (Finding(Form.NEITHER, gone[0], cause=cause),)
             return Verdict(
                 State.DRIFTED,
-                f"{findings[0].describe()} {way}",
+                findings[0].describe(),
                 findings,
                 traces=traces,
                 incomplete=not whole,
+                hint=Hint("Put it back", "restore", (gone[0],)),
             )
         if not traces and not (damaged and findings) and (verdict := self._ruled_out(subject, findings)):
             return verdict
@@ -159,14 +160,13 @@ class Judge:
         rivals = ids_of(rival for part, stack, found in misfits if found for rival in stack.colliding(part))
         rivals = tuple(rival for rival in rivals if rival != subject.patch.id)
         more = f" In all, {len(findings)} places differ." if len(findings) > 1 else ""
-        advice = (
-            f"It collides with {', '.join(rivals)}; revert that first."
-            if rivals
-            else f"See the difference with: patchbay diff {subject.patch.id}"
-        )
-        reason = f"{findings[0].describe()}{more} {advice}"
+        collision = f" It collides with {', '.join(rivals)}; revert that first." if rivals else ""
+        hint = None if rivals else Hint("See the difference", "diff", (subject.patch.id,))
+        reason = f"{findings[0].describe()}{more}{collision}"
         final = bool(taken) or any(stack.taken_names(part) for part, stack in absent)
-        return Verdict(State.DRIFTED, reason, findings, (), rivals, traces, incomplete=not whole, final=final)
+        return Verdict(
+            State.DRIFTED, reason, findings, (), rivals, traces, incomplete=not whole, final=final, hint=hint
+        )
 
     def _misfits(self, part: Part, stack: Stack) -> list[Finding]:
         files = self.beneath(part.key, stack)
@@ -190,7 +190,11 @@ class Judge:
                     State.INAPPLICABLE, f"It needs {need}, which {cause}. Add it with --patches DIR."
                 )
             if state in (State.INAPPLICABLE, State.DRIFTED):
-                return Verdict(state, f"It needs {need}, which is {state.value}. See: patchbay status {need}")
+                return Verdict(
+                    state,
+                    f"It needs {need}, which is {state.value}.",
+                    hint=Hint("See why", "status", (need,)),
+                )
         for finding in findings:
             if finding.form is Form.MISSING:
                 reason = f"{finding.describe()} It is for another build; leave it off."

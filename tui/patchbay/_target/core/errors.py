@@ -4,24 +4,38 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from .hints import Hint, Message
+
 
 class PatchbayError(Exception):
     """Refused or failed, with nothing changed."""
 
     exit_status = 1
 
-    def __init__(self, title: str, details: Iterable[str] = (), next_step: str | None = None) -> None:
+    def __init__(
+        self, title: str, details: Iterable[Message] = (), next_step: Message | list[Message] | None = None
+    ) -> None:
         super().__init__(title)
         self.title = title
         self.details = list(details)
-        self.next_step = next_step
+        self.steps = next_step if isinstance(next_step, list) else [next_step] if next_step else []
 
     def __str__(self) -> str:
-        details = [f"  {line}" for detail in self.details for line in detail.splitlines()]
-        return "\n".join([self.title, *details, *([self.next_step] if self.next_step else [])])
+        details = [f"  {line}" for detail in self.details for line in str(detail).splitlines()]
+        return "\n".join([self.title, *details, *map(str, self.steps)])
+
+    @property
+    def next_step(self) -> str | None:
+        """The steps as plain text, for JSON."""
+        return "\n".join(map(str, self.steps)) or None
+
+    @property
+    def hint(self) -> Hint | None:
+        return next((step for step in self.steps if isinstance(step, Hint)), None)
 
     def one_line(self) -> str:
-        return " ".join([self.title, *self.details, *([self.next_step] if self.next_step else [])])
+        """All but its hints, which `hint` gives."""
+        return " ".join(each for each in (self.title, *self.details, *self.steps) if isinstance(each, str))
 
 
 class UsageError(PatchbayError):
@@ -31,10 +45,23 @@ class UsageError(PatchbayError):
 
 
 class IncompleteError(PatchbayError):
-    """A write stopped part of the way, and `recover` has to settle it."""
+    """A write stopped part of the way, and `recover` has to finish or cancel it."""
 
     exit_status = 3
 
 
 class StaleError(PatchbayError):
     """The files or the history moved after the plan was made. Planning again may well succeed."""
+
+
+class DeniedError(PatchbayError):
+    """This user may not do it, and root could."""
+
+
+def kind_for(error: OSError) -> type[PatchbayError]:
+    return DeniedError if isinstance(error, PermissionError) else PatchbayError
+
+
+def from_os_error(error: OSError) -> PatchbayError:
+    subject = f"{error.filename}: " if error.filename else ""
+    return kind_for(error)(f"{subject}{error.strerror or error}.", next_step="Fix that, then try again.")

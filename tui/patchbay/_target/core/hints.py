@@ -31,3 +31,12 @@ class Hint(NamedTuple):
 
 # What an operator reads. `str` gives its plain form, for JSON and logs.
 Message = Union[str, Hint]
+
+
+def prefixed(prefix: str, message: Message) -> Message:
+    return message._replace(lead=prefix + message.lead) if isinstance(message, Hint) else prefix + message
+
+
+def sentence(messages: Iterable[Message | None]) -> str | None:
+    """All of them as one plain text, for JSON."""
+    return " ".join(str(each) for each in messages if each) or None

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from .hints import Message
+
 
 class Change(NamedTuple):
     path: str
@@ -27,7 +29,7 @@ class Request(NamedTuple):
 
 class Prepared(NamedTuple):
     token: str
-    notes: list[str]
+    notes: list[Message]
 
 
 class HistoryEntry(NamedTuple):
@@ -63,4 +65,6 @@ class Ledger(NamedTuple):
     last_change: float | None
     next_undo: HistoryEntry | None
     next_redo: HistoryEntry | None
-    damage: str | None  # why the store cannot be read, with the next step; states still read from the disk
+    damage: tuple[
+        Message, ...
+    ]  # why the store cannot be read, and the next step; states still read from disk

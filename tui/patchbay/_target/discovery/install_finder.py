@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Sequence
 
 from ..core.errors import PatchbayError
+from ..core.hints import Hint
 from ..core.install import Discovery, Install
 from ..packages.distributions import SiteFolder
 from ..system.safe_reads import file_id, is_package, names_or_empty, text_or_empty
@@ -126,8 +127,10 @@ def _not_found(title: str, looked: list[str]) -> PatchbayError:
     return PatchbayError(
         title,
         looked,
-        "--env takes a venv, an interpreter, a site-packages folder or a vllm folder. "
-        "List those that were found with: patchbay envs",
+        [
+            "--env takes a venv, an interpreter, a site-packages folder or a vllm folder.",
+            Hint("List those that were found", "envs"),
+        ],
     )
 
 

@@ -9,6 +9,7 @@ import sys
 from contextlib import suppress
 
 from ..core.errors import IncompleteError, PatchbayError, StaleError
+from ..core.hints import Message, sentence
 from ..core.install import Install, Snapshot, digest
 from ..core.requests import Change, Ledger, Request
 from ..core.text import printable
@@ -71,7 +72,7 @@ def _find(env: str | None) -> Install:
 
 
 def _apply(bundle: Bundle, install: Install, dry_run: bool) -> str:
-    recovered = None if dry_run else phases.recover(install)
+    recovered = None if dry_run else sentence(phases.recover(install))
     if recovered:
         _say(recovered)
     ledger = history.ledger(install)
@@ -91,12 +92,14 @@ def _apply(bundle: Bundle, install: Install, dry_run: bool) -> str:
         return f"changed: {recovered}" if recovered else "unchanged: nothing to do."
     request = _request(fitted, snapshot)
     if dry_run:
-        notes = phases.check(install, request)
+        notes: list[Message] = [*phases.check(install, request)]
     else:
         token, notes = phases.prepare(install, request)
         phases.finish(token)
     files = [f"  {change.path}" for change in request.changes]
-    return "\n".join([*notes, *files, f"{'would change' if dry_run else 'changed'}: {request.summary}."])
+    return "\n".join(
+        [*map(str, notes), *files, f"{'would change' if dry_run else 'changed'}: {request.summary}."]
+    )
 
 
 def _first_that_fits(bundle: Bundle, install: Install, ledger: Ledger, snapshot: Snapshot) -> Fitted:

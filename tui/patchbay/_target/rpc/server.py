@@ -10,7 +10,8 @@ import threading
 import time
 from typing import Any
 
-from ..core.errors import PatchbayError
+from ..core.errors import PatchbayError, from_os_error
+from ..core.hints import Hint
 from ..core.write_steps import is_write_step
 from ..system import signals
 from . import wire
@@ -88,6 +89,8 @@ class RpcServer:
             frame = wire.encode((number, True, function(*args, **kwargs)))
         except PatchbayError as error:
             frame = wire.encode((number, False, error))
+        except OSError as error:
+            frame = wire.encode((number, False, from_os_error(error)))
         except BaseException as error:  # unanswered, the caller would wait for ever
             frame = wire.encode((number, False, _unexpected(name, error)))
         del self._running[threading.current_thread()]
@@ -129,5 +132,5 @@ def _unexpected(name: str, error: BaseException) -> PatchbayError:
     return PatchbayError(
         f"{name} failed on the target.",
         [f"{type(error).__name__}: {error}"],
-        "See where the target stands with: patchbay status",
+        Hint("See where the target stands", "status"),
     )

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..core.errors import PatchbayError
+from ..core.hints import Hint
 
 MAX_TEXT_BYTES = 64 << 20
 MAX_BINARY_BYTES = 1 << 30
@@ -74,7 +75,7 @@ def encode(value: object, modules: set[str] | None = None) -> bytes:
         if isinstance(item, dict):
             tag, parts = "dict", [part for pair in item.items() for part in pair]
         elif isinstance(item, PatchbayError):
-            tag, parts = tag_of(type(item)), [item.title, item.next_step, *item.details]
+            tag, parts = tag_of(type(item)), [item.title, item.details, item.steps]
         elif type(item) in _COLLECTIONS.values():
             tag, parts = type(item).__name__, item
         elif isinstance(item, tuple):
@@ -147,9 +148,18 @@ def _rebuild(item: Any, binary: io.BytesIO, depth: int) -> Any:
     if isinstance(kind, type) and issubclass(kind, tuple) and hasattr(kind, "_fields"):
         return kind(*parts)
     if isinstance(kind, type) and issubclass(kind, PatchbayError):
-        title, next_step, *details = parts
-        if all(isinstance(line, str) for line in (title, next_step or "", *details)):
+        title, details, steps = parts
+        if isinstance(title, str) and _are_messages(details) and _are_messages(steps):
             error = kind.__new__(kind)  # a subclass may take other arguments
-            PatchbayError.__init__(error, title, details, next_step)
+            PatchbayError.__init__(error, title, details, steps)
             return error
     raise WireError(f"{tag[:80]!r} is no value that may cross a link")
+
+
+def _are_messages(items: object) -> bool:
+    def is_hint(item: object) -> bool:
+        if not isinstance(item, Hint) or not all(type(words) is tuple for words in item[2:]):
+            return False
+        return all(isinstance(word, str) for word in (*item[:2], *item.subjects, *item.flags, *item.scope))
+
+    return isinstance(items, list) and all(isinstance(item, str) or is_hint(item) for item in items)

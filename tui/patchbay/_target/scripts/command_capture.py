@@ -11,6 +11,7 @@ import time
 from contextlib import ExitStack, suppress
 
 from ..core.errors import PatchbayError
+from ..core.hints import Hint
 from ..core.install import Install
 from ..system import durable_writes, signals, subprocesses
 from ..system.safe_reads import names_or_empty, read_regular, text_or_empty
@@ -54,7 +55,7 @@ def record(install: Install, argv: list[str], attached: bool) -> Effects:
                 raise PatchbayError(
                     f"{argv[0]} made changes that could not be taken back.",
                     failures[:20],
-                    "See them with `patchbay audit`, and reinstall those packages.",
+                    [Hint("See them", "audit"), "Then reinstall those packages."],
                 )
 
         signals.guard()

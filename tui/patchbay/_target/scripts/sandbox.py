@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from ..core.errors import PatchbayError
+from ..core.hints import Hint, Message
 from ..core.install import Install
 from ..core.paths import path_problem
 from ..core.requests import Change
@@ -22,10 +23,14 @@ from .watchdog import fork
 NETWORK_TRIED = "It tried to use the network, which it does not have here; what it would fetch is missing"
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_WAYS_ON = (
-    "Run it as root, or against an image with --on image:NAME.\n"
-    "Or run the script for real, as one undoable write: patchbay capture --id ID -- bash run.sh"
-)
+_WAYS_ON: list[Message] = [
+    "Run it as root, or against an image with --on image:NAME.",
+    Hint(
+        "Or run the script for real, as one undoable write,",
+        "capture",
+        flags=("--id", "ID", "--", "bash", "run.sh"),
+    ),
+]
 
 
 def run(
@@ -51,7 +56,8 @@ def run(
         raise PatchbayError("The sandbox was killed, so nothing was adopted.", next_step="Is memory short?")
     result = marshal.loads(answer)
     if len(result) == 2:
-        raise PatchbayError(result[0], next_step=result[1])
+        steps = [step if isinstance(step, str) else Hint(*step) for step in result[1]]
+        raise PatchbayError(result[0], next_step=steps)
     status, output, changes, unheld, obstacles = result
     return Effects(status, output, [Change(*change) for change in changes], unheld, obstacles)
 
@@ -64,6 +70,11 @@ def _cause(error: BaseException) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     return str(error) or type(error).__name__
+
+
+def _plain_steps(error: PatchbayError) -> list[object]:
+    """marshal takes no named tuples."""
+    return [tuple(step) if isinstance(step, Hint) else step for step in error.steps]
 
 
 def _supervise(
@@ -86,10 +97,10 @@ def _supervise(
         status, output, changes, *rest = _as_process_one(install, argv, files, settings, seconds)
         result = (status, output, [tuple(change) for change in changes], *rest)
     except PatchbayError as error:
-        result = (error.title, error.next_step)
+        result = (error.title, _plain_steps(error))
     except BaseException as error:
         refusal = _no_sandbox(_cause(error))
-        result = (refusal.title, refusal.next_step)
+        result = (refusal.title, _plain_steps(refusal))
     finally:
         with suppress(BaseException), open(3, "wb") as pipe:
             pipe.write(marshal.dumps(result))

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 
-from ..core.errors import PatchbayError
+from ..core.errors import PatchbayError, kind_for
+from ..core.hints import Hint, Message
 from ..core.install import NOT_SHIPPED, Install, digest
 from ..core.requests import Change, HistoryEntry, Ledger, Remembered, Request
 from ..packages import resolver
@@ -20,7 +21,7 @@ def explaining_read_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise PatchbayError(
+        raise kind_for(error)(
             "A file cannot be read, so nothing was written.",
             [durable_writes.cause(error)],
             "Run this as a user who may read it, or check the disk.",
@@ -29,7 +30,7 @@ def explaining_read_errors() -> Iterator[None]:
 
 def ledger(install: Install) -> Ledger:
     store = Store(install.site_packages)
-    damage: list[str] = []
+    damage: list[tuple[Message, ...]] = []
 
     @contextmanager
     def noting_damage() -> Iterator[None]:
@@ -37,10 +38,10 @@ def ledger(install: Install) -> Ledger:
             yield
         except OSError as error:
             damage.append(
-                f"Patchbay's history cannot be read: {durable_writes.cause(error)}. Try it as its owner."
+                (f"Patchbay's history cannot be read: {durable_writes.cause(error)}. Try it as its owner.",)
             )
         except PatchbayError as error:
-            damage.append(error.one_line())
+            damage.append((error.one_line(), *filter(None, [error.hint])))
 
     state, busy, interrupted, next_undo, next_redo = EMPTY, False, False, None, None
     with noting_damage():
@@ -63,7 +64,7 @@ def ledger(install: Install) -> Ledger:
         next_undo = store.finished(state.stacks.undo).entry if state.stacks.undo else None
     with noting_damage():
         next_redo = next_to_redo(store, state).entry if state.stacks.redo else None
-    return Ledger(remembered, interrupted, busy, state.time, next_undo, next_redo, next(iter(damage), None))
+    return Ledger(remembered, interrupted, busy, state.time, next_undo, next_redo, next(iter(damage), ()))
 
 
 def entries(install: Install, limit: int | None) -> list[HistoryEntry]:
@@ -95,7 +96,7 @@ def undo_request(install: Install) -> Request:
     with explaining_read_errors():
         state = store.state()
         if state.stacks.undo is None:
-            raise PatchbayError("There is nothing to undo.", next_step="See the history with: patchbay log")
+            raise PatchbayError("There is nothing to undo.", next_step=Hint("See the history", "log"))
         return _step(install, store, state, store.finished(state.stacks.undo), "undo")
 
 
@@ -104,7 +105,7 @@ def redo_request(install: Install) -> Request:
     with explaining_read_errors():
         state = store.state()
         if state.stacks.redo is None:
-            raise PatchbayError("There is nothing to redo.", next_step="See the history with: patchbay log")
+            raise PatchbayError("There is nothing to redo.", next_step=Hint("See the history", "log"))
         return _step(install, store, state, next_to_redo(store, state), "redo")
 
 
@@ -129,7 +130,7 @@ def refuse_another_build(install: Install, journal: Journal, action: str) -> Non
         raise PatchbayError(
             f"Cannot {action} '{entry.summary}': it would put one build's bytes into another.",
             details,
-            "Nothing was written. See what fits this build with: patchbay status",
+            ["Nothing was written.", Hint("See what fits this build", "status")],
         )
 
 
@@ -152,9 +153,12 @@ def _step(install: Install, store: Store, state: StoreState, journal: Journal, a
         raise PatchbayError(
             f"Cannot {action} '{entry.summary}': it would erase a change made since.",
             edited,
-            f"Nothing was written. To keep that change, use: patchbay {instead} {' '.join(entry.patches)}"
-            if entry.patches and entry.action in ("apply", "revert")
-            else "Nothing was written. See what differs with: patchbay audit",
+            [
+                "Nothing was written.",
+                Hint(f"Keep that change, and {instead} the patch,", instead, entry.patches)
+                if entry.patches and entry.action in ("apply", "revert")
+                else Hint("See what differs", "audit"),
+            ],
         )
     kept = journal.records_before if action == "undo" else journal.records_after
     return Request(
@@ -182,5 +186,5 @@ def _old_bytes(store: Store, name: str) -> bytes:
         raise PatchbayError(
             "The saved bytes for this step are lost, so nothing was written.",
             error.details,
-            "Use patchbay apply, revert or restore instead; they work from the files themselves.",
+            "Apply, revert or restore instead; they work from the files themselves.",
         ) from error

@@ -15,6 +15,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from ..core.errors import PatchbayError
+from ..core.hints import Hint
 from ..core.install import digest
 from ..core.paths import STORE_NAME
 from ..core.requests import HistoryEntry
@@ -32,7 +33,7 @@ class DamageError(PatchbayError):
         super().__init__(
             "Patchbay's history of this environment is damaged.",
             [f"{path} {fault}."],
-            "Mend it, keeping all that can still be read, with: patchbay recover",
+            Hint("Mend it, keeping all that can still be read,", "recover"),
         )
 
 

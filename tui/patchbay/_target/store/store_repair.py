@@ -5,14 +5,15 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 
+from ..core.hints import Hint, Message
 from ..system import durable_writes
 from . import history
 from .store_files import EMPTY, DamageError, Store, StoreState, UndoTops, encode
 
 
-def mend_index(store: Store) -> list[str]:
+def mend_index(store: Store) -> list[Message]:
     """Mend the two files that a write cannot do without, and say what was done."""
-    notes = []
+    notes: list[Message] = []
     journal, journal_is_damaged = None, False
     try:
         journal = store.journal()
@@ -38,7 +39,7 @@ def mend_index(store: Store) -> list[str]:
             notes.append(f"Replaced a damaged journal by its copy{kept}.")
         except DamageError:
             durable_writes.remove(store.journal_path)
-            notes.append(f"Gave up a damaged journal{kept}. Check the files with: patchbay audit")
+            notes += [f"Gave up a damaged journal{kept}.", Hint("Check the files", "audit")]
     return notes
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from ..core.errors import IncompleteError, PatchbayError
+from ..core.hints import Hint, Message, prefixed
 from ..core.install import Install
 from ..core.requests import HistoryEntry, Prepared, Request
 from ..core.write_steps import write_step
@@ -17,7 +18,7 @@ from ..system import durable_writes, signals
 from . import preflight, recovery, write_lock
 from .staging import StagedWrite
 
-_RECOVER = "Remove the cause, then run: patchbay recover"
+_RECOVER = Hint("Remove the cause, then finish or cancel the write", "recover")
 
 
 class _Open:
@@ -53,7 +54,7 @@ def prepare(install: Install, request: Request) -> Prepared:
                 notes = preflight.vet(install, store, state, request)
                 write = StagedWrite(install, store, state, request)
         except PatchbayError as error:
-            error.details += [f"Before that: {settled}"] if settled else []
+            error.details += [prefixed("Before that: ", note) for note in settled]
             raise
         with signals.uninterrupted():
             token = write.journal.token
@@ -66,7 +67,7 @@ def prepare(install: Install, request: Request) -> Prepared:
         else:
             abort(token)
         raise
-    return Prepared(token, [settled, *notes] if settled else notes)
+    return Prepared(token, [*settled, *notes])
 
 
 @write_step
@@ -127,8 +128,8 @@ def commit(install: Install, request: Request) -> HistoryEntry:
 
 
 @write_step
-def recover(install: Install) -> str | None:
-    """Settle an interrupted write and mend a damaged store. Says what it did; None if all was well."""
+def recover(install: Install) -> list[Message]:
+    """Settle an interrupted write and mend a damaged store. Says what it did; nothing if all was well."""
     from ..store import store_repair
 
     store = Store(install.site_packages)
@@ -136,17 +137,16 @@ def recover(install: Install) -> str | None:
     try:
         with _settling():
             notes = store_repair.mend_index(store)
-            settled = recovery.settle(install, store)
-            notes += [settled] if settled else []
+            notes += recovery.settle(install, store)
             notes += store_repair.forget_what_is_lost(store)
     finally:
         os.close(lock)
-    return " ".join(notes) or None
+    return notes
 
 
 def _find(token: str) -> _Open:
     if token not in _open:
-        raise PatchbayError("That write has already ended.", next_step="See how with: patchbay status")
+        raise PatchbayError("That write has already ended.", next_step=Hint("See how", "status"))
     return _open[token]
 
 
@@ -177,7 +177,7 @@ def _rolling_back_on_failure(token: str) -> Iterator[None]:
         raise
 
 
-def _roll_back(token: str, causes: list[str]) -> list[str]:
+def _roll_back(token: str, causes: list[str]) -> list[Message]:
     with signals.uninterrupted():
         opened = _open.pop(token, None)
         if opened is None:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
-from ..core.errors import PatchbayError, StaleError
+from ..core.errors import DeniedError, PatchbayError, StaleError
+from ..core.hints import Hint, Message
 from ..core.install import Install, digest
 from ..core.requests import Change, Request
 from ..packages import snapshots
@@ -17,6 +18,10 @@ from ..system.safe_reads import mounts_in
 from . import bytecode, compile_check
 
 _PLAN_AGAIN = "Run it again, to plan from what is there now."
+
+_ELSEWHERE = Hint(
+    "Mount it writable, or build the patched files elsewhere", "overlay", ("ID",), flags=("--output", "DIR")
+)
 
 
 def vet(install: Install, store: Store, state: StoreState, request: Request) -> list[str]:
@@ -68,7 +73,7 @@ def _confirm_history(install: Install, store: Store, state: StoreState, request:
         # Not a StaleError: planned again, an undo would take back the other operator's write.
         raise PatchbayError(
             "Another write finished after this was planned, so nothing was written.",
-            next_step="See what it did with: patchbay log",
+            next_step=Hint("See what it did", "log"),
         )
 
 
@@ -100,12 +105,11 @@ def _confirm_writable(store: Store, real: dict[str, str]) -> list[str]:
     me = os.geteuid()
     folders = {store.objects, store.history, store.folder}
     folders |= {os.path.dirname(path) for path in (*real.values(), *bytecode.cached(real.values()))}
-    obstacles: dict[str, list[str]] = {}  # by the way forward
-    become = "Run it as root or as the owner (in a container: docker exec -u 0)."
+    obstacles: dict[Message, list[str]] = {}  # by the way forward
+    become = "Run it as root or as the owner."
     for folder in sorted({_nearest_existing(folder) for folder in folders}):
         if os.statvfs(folder).f_flag & os.ST_RDONLY:
-            way = "Mount it writable, or leave it as it is and use: patchbay overlay, or patchbay export"
-            obstacles.setdefault(way, []).append(f"{folder} is on a read-only file system.")
+            obstacles.setdefault(_ELSEWHERE, []).append(f"{folder} is on a read-only file system.")
         elif not os.access(folder, os.R_OK | os.W_OK | os.X_OK, effective_ids=True):
             owner = user_name(os.stat(folder).st_uid)
             problem = f"{folder} belongs to {owner}, and {user_name(me)} may not write to it."
@@ -125,10 +129,10 @@ def _confirm_writable(store: Store, real: dict[str, str]) -> list[str]:
         elif me != 0 and status.st_gid not in (os.getegid(), *os.getgroups()):
             notes.append(f"{path} may lose its group {status.st_gid}, which {user_name(me)} is not in.")
     if obstacles:
-        raise PatchbayError(
+        raise (DeniedError if become in obstacles else PatchbayError)(
             "This environment cannot be written to, so nothing was written.",
             [problem for problems in obstacles.values() for problem in problems],
-            "\n".join(obstacles),
+            list(obstacles),
         )
     return notes
 

@@ -6,6 +6,7 @@ import os
 from contextlib import suppress
 
 from ..core.errors import PatchbayError
+from ..core.hints import Hint, Message
 from ..core.install import NOT_SHIPPED, Install, digest
 from ..packages.resolver import Packages
 from ..store import history
@@ -15,21 +16,21 @@ from . import bytecode
 from .staged_files import Slot, folders_above, slot_for
 
 
-def settle(install: Install, store: Store) -> str | None:
+def settle(install: Install, store: Store) -> list[Message]:
     """Finish a write that had committed, or roll back one that had not. Says which."""
     if not store.has_open_write():
-        return None
+        return []
     state = store.state()
     journal = store.journal()
     if journal is None:
         _close(store)
-        return "Cleared away an interrupted write that had not changed any file."
+        return ["Cleared away an interrupted write that had not changed any file."]
     slots, notes = locate(install, journal)
     if state.last >= journal.entry.number:
         tidy(store, slots)
-        return " ".join([f"Finished the interrupted '{journal.entry.summary}'.", *notes])
-    notes += roll_back(store, journal, slots, history.replaced_packages(install, journal))
-    return " ".join([f"Rolled back the interrupted '{journal.entry.summary}'.", *notes])
+        return [f"Finished the interrupted '{journal.entry.summary}'.", *notes]
+    losses = roll_back(store, journal, slots, history.replaced_packages(install, journal))
+    return [f"Rolled back the interrupted '{journal.entry.summary}'.", *notes, *losses]
 
 
 def locate(install: Install, journal: Journal) -> tuple[list[Slot], list[str]]:
@@ -53,17 +54,15 @@ def tidy(store: Store, slots: list[Slot]) -> None:
     _close(store)
 
 
-def roll_back(store: Store, journal: Journal, slots: list[Slot], replaced: list[str]) -> list[str]:
+def roll_back(store: Store, journal: Journal, slots: list[Slot], replaced: list[str]) -> list[Message]:
     """Returns what the operator has to know beyond that."""
-    notes = [
+    notes: list[Message] = [
         f"{name} has been replaced by another build since, so its files were left alone." for name in replaced
     ]
     swapped = [s for s in slots if not os.path.lexists(s.staged) and s.path.partition("/")[0] not in replaced]
     for slot in swapped:
         if not _put_back(store, journal, slot):
-            notes.append(
-                f"The old bytes of {slot.path} are lost; get them with: patchbay restore {slot.path}"
-            )
+            notes.append(Hint(f"The old bytes of {slot.path} are lost; get them", "restore", (slot.path,)))
     durable_writes.sync_folders(
         bytecode.drop(slot.real for slot in swapped) | {slot.folder for slot in swapped}
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.errors import DeniedError, PatchbayError
 from patchbay._transports.client_process import FACT, run_briefly
 from patchbay._transports.route import Facts, Route, bad_target, first_match, masked
 
@@ -91,10 +91,9 @@ class ContainerRoute(Route):
         return lacks_program(program, complaint)
 
     def advise(self, error: PatchbayError, user_id: int) -> None:
-        if user_id and re.search("as root|permission denied|user who may", error.one_line(), re.I):
+        if user_id and isinstance(error, DeniedError):
             error.details.append(f"The container runs commands as user {user_id}, not as root.")
-            others = [step for step in (error.next_step or "").splitlines() if "as root" not in step]
-            error.next_step = "\n".join([*others, f"Work as root there with: --on {self._as_root}"])
+            error.steps.append(f"Work as root there with: --on {self._as_root}")
 
     def is_ephemeral(self, facts: Facts) -> bool:
         return facts("auto-remove") == "true"

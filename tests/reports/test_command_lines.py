@@ -1,0 +1,57 @@
+import ast
+import re
+import shlex
+from pathlib import Path
+
+import patchbay
+from patchbay._cli.commands import COMMANDS
+from patchbay._ops.environments import Scope
+from patchbay._reports.command_lines import pasteable
+from patchbay._target.core.hints import Hint
+
+SCOPE = Scope("/my venv", ["ssh:a"], ["it's"])
+
+
+def source_nodes():
+    for path in Path(patchbay.__file__).parent.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            yield path, node
+
+
+def test_a_hint_is_quoted_and_aimed_before_its_trailing_command():
+    hint = Hint("Run it", "capture", ("a b",), ("--id", "x", "--", "sh", "-c", "a; b"))
+    assert shlex.split(pasteable(hint, SCOPE)) == [
+        *("patchbay", "capture", "a b", "--id", "x"),
+        *("--on", "ssh:a", "--env", "/my venv", "--patches", "it's"),
+        *("--", "sh", "-c", "a; b"),
+    ]
+
+
+def test_a_hint_with_its_own_environment_keeps_it():
+    assert pasteable(Hint("Look", "log", scope=("--env", "/other")), SCOPE) == "patchbay log --env /other"
+
+
+def test_a_title_that_looks_like_advice_is_left_alone(patchbay, catalog):
+    edit = '[[edit]]\nkind = "append"\nfile = "vllm/a.py"\ncode = "X = 1"\n'
+    catalog.folder("p", f'title = "Help: patchbay status"\n{edit}')
+    assert "Help: patchbay status\n" in patchbay("status", "p").ok().out
+
+
+def test_no_message_spells_out_a_command():
+    spelled = re.compile(rf": +patchbay (?:{'|'.join(COMMANDS)})\b")
+    found = [
+        f"{path.name}:{node.lineno}"
+        for path, node in source_nodes()
+        if isinstance(node, ast.Constant) and isinstance(node.value, str) and spelled.search(node.value)
+    ]
+    assert found == []
+
+
+def test_every_hint_names_a_command():
+    verbs = {
+        node.args[1].value
+        for _, node in source_nodes()
+        if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "Hint" and node.args[1:]
+        if isinstance(node.args[1], ast.Constant)
+    }
+    assert "revert" in verbs and verbs <= {"", *COMMANDS}

@@ -1,0 +1,71 @@
+"""The JSON of values that several commands print. Keys are spelled out, because they are a contract."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from patchbay._ops.environments import Environment
+from patchbay._ops.status import Server
+from patchbay._planning.state.status import PatchStatus
+from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.hints import Message
+from patchbay._target.core.requests import Ledger
+
+SCHEMA = 1
+
+Json = dict[str, Any]
+
+
+def messages_json(messages: Iterable[Message]) -> list[str]:
+    return [str(message) for message in messages]
+
+
+def error_json(error: PatchbayError) -> Json:
+    return {"title": error.title, "details": messages_json(error.details), "next_step": error.next_step}
+
+
+def environment_json(environment: Environment, ledger: Ledger) -> Json:
+    link, install = environment
+    return {
+        "target": link.name,
+        "site_packages": install.site_packages,
+        "python": install.python,
+        "python_version": install.python_version,
+        "vllm_version": install.vllm_version,
+        "editable": install.editable,
+        "writable": install.writable and not link.read_only,
+        "interrupted": ledger.interrupted,
+    }
+
+
+def status_json(status: PatchStatus) -> Json:
+    lost = status.lost
+    return {
+        "id": status.id,
+        "state": status.state.value,
+        "reason": status.explanation,
+        "title": status.title,
+        "about": status.about,
+        "files": status.files,
+        "source": status.source,
+        "needs": status.needs,
+        "covered_by": status.covered_by,
+        "collides_with": status.collides_with,
+        "outdated": status.outdated,
+        "lost": lost and {"applied_on": lost.applied_on, "left_behind": lost.left_behind, "fits": lost.fits},
+        "shadows": status.shadows,
+        "notes": messages_json(status.notes),
+    }
+
+
+def servers_json(servers: Iterable[Server]) -> list[Json]:
+    return [
+        {
+            "pid": server.process.pid,
+            "title": server.process.title,
+            "started": server.process.started,
+            "restart_needed": server.restart_needed,
+        }
+        for server in servers
+    ]

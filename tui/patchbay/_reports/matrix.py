@@ -1,0 +1,68 @@
+"""The table of patches by releases, and why a patch does not survive."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from patchbay._ops.matrix import Cell, Column
+from patchbay._planning.state.status import State
+from patchbay._reports.json_schema import Json
+from patchbay._reports.lines import Line, Paragraph, Report, Span, prose, state_span
+from patchbay._target.core.hints import Hint, sentence
+
+UNKNOWN = "unknown"
+COLUMN_WIDTH = len("- inapplicable  ")
+
+
+def cell_json(cell: Cell) -> Json:
+    return {
+        "state": cell.state.value if cell.state else UNKNOWN,
+        "reason": sentence([cell.reason, cell.hint]),
+    }
+
+
+def matrix_report(columns: Sequence[Column], width: int | None) -> Report:
+    """Of the releases that could be read. A table wider than `width` comes in several blocks."""
+    judged = [column for column in columns if not column.error]
+    return [*_table(judged, width), *_reasons(judged)] if judged else []
+
+
+def _table(judged: list[Column], width: int | None) -> list[Line]:
+    ids = list(judged[0].cells)
+    name_width = max(map(len, ids), default=0) + 2
+    at_once = max(1, (width - name_width) // COLUMN_WIDTH) if width else len(judged)
+    lines: list[Line] = []
+    for start in range(0, len(judged), at_once):
+        block = judged[start : start + at_once]
+        lines += [[]] if start else []
+        lines.append(_row("", name_width, [(column.release, "strong") for column in block]))
+        for name in ids:
+            cells = [column.cells[name] for column in block]
+            states = [state_span(cell.state) if cell.state else (f"? {UNKNOWN}", "faint") for cell in cells]
+            lines.append(_row(name, name_width, states))
+            if any(cell.partly for cell in cells):
+                lines.append([("  only partly adopted", "warning")])
+    return lines
+
+
+def _row(name: str, name_width: int, cells: list[Span]) -> Line:
+    padded = [(text.ljust(COLUMN_WIDTH), role) for text, role in cells[:-1]]
+    return [(name.ljust(name_width), ""), *padded, cells[-1]]
+
+
+def _reasons(judged: list[Column]) -> Report:
+    releases_by_reason: dict[tuple[str, str, Hint | None], list[str]] = {}
+    for name in judged[0].cells:
+        for column in judged:
+            cell = column.cells[name]
+            if cell.reason and not cell.survives:
+                releases_by_reason.setdefault((name, cell.reason, cell.hint), []).append(column.release)
+    report: Report = [[]] if releases_by_reason else []
+    for (name, reason, hint), releases in releases_by_reason.items():
+        where = "every release" if len(releases) == len(judged) > 1 else ", ".join(releases)
+        report += [Paragraph(f"{name} on {where}:"), *prose([reason, hint], "faint", 2)]
+    drifted = [each for each in judged if any(cell.state is State.DRIFTED for cell in each.cells.values())]
+    if drifted:
+        lead = "See what drifted, on a copy of the release,"
+        report.append(Paragraph(Hint(lead, "", flags=("--demo", drifted[-1].release))))
+    return report
