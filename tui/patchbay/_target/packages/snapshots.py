@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from ..core.errors import PatchbayError
 from ..core.install import Install, Snapshot
-from ..system.safe_reads import cause_of, read_regular
+from ..system.safe_reads import bytes_or_empty, cause_of, read_regular
 from ..system.trees import is_folder
 from ..system.trees import walk as walk_tree
 from .resolver import Package, Packages
@@ -101,3 +101,20 @@ def ending_with(install: Install, tail: str) -> list[str]:
     """vLLM's files whose path ends with these whole components."""
     paths = walk(install.package_dir, "vllm", {})
     return sorted(path for path in paths if f"/{path}".endswith(f"/{tail}"))
+
+
+def mentioning(install: Install, words: list[str]) -> list[str]:
+    """vLLM's Python files that may import one of these names. A quick look that errs towards too many."""
+    import re
+
+    either = b"|".join(re.escape(word.encode()) for word in words)
+    naming = re.compile(rb"\b(?:%b)\b" % either)
+    statements = re.compile(rb"(?:from|import) [\w. ,]*(?:\([^)]*\))?")
+    found = []
+    for path in walk(install.package_dir, "vllm", {}):
+        source = bytes_or_empty(install.package_dir + path[len("vllm") :]) if path.endswith(".py") else b""
+        if any(word.encode() in source for word in words) and any(
+            map(naming.search, statements.findall(source))
+        ):
+            found.append(path)
+    return found

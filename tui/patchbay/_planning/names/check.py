@@ -1,0 +1,134 @@
+"""The name problems that a change brings. Those that the files had before are not counted."""
+
+from __future__ import annotations
+
+import ast
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+
+from patchbay._diffs.differ import edited_regions
+from patchbay._edits.edit import PackageLayout
+from patchbay._planning.names.modules import (
+    FUNCTIONS,
+    Import,
+    Modules,
+    blocks_of,
+    imports_of,
+    names_of,
+    parse,
+)
+from patchbay._planning.names.within_file import NameProblem, problems_in
+from patchbay._target.core.hunks import lines_of
+
+
+def new_name_problems(
+    changes: Iterable[tuple[str, bytes | None, bytes | None]],
+    layout: PackageLayout,
+    mentioning: Callable[[list[str]], list[str]] | None = None,
+) -> list[NameProblem]:
+    """`changes` holds each path with its bytes before and after, and `layout` gives all other files.
+
+    `mentioning` lists the files that hold any of some words. With it, a name that the change removes is also
+    looked for in the imports of the files that stay as they are.
+    """
+    files = {
+        path: (before, after) for path, before, after in changes if path.endswith(".py") and before != after
+    }
+    edits = [_EditedFile(path, *versions) for path, versions in files.items()]
+    problems = [problem for edit in edits for problem in edit.problems]
+    lost = {name for edit in edits for name in edit.lost}
+    if lost and mentioning and (others := [path for path in mentioning(sorted(lost)) if path not in files]):
+        edits += [_EditedFile(path, source, source) for path, source in layout.contents(others).items()]
+    imports = {edit: edit.imports_at_risk(lost) for edit in edits}
+    after = Modules(layout, {path: versions[1] for path, versions in files.items()})
+    before = Modules(layout, {path: versions[0] for path, versions in files.items()})
+    failing = after.lacking(each for its in imports.values() for each in its)
+    for edit, its in imports.items():
+        if broken := {each[:2] for each in its if each in failing}:
+            known = {
+                each[:2] for each in before.lacking(each for each in edit.old_imports() if each[:2] in broken)
+            }
+            problems += [
+                NameProblem(edit.path, each.line, "import", each.name or each.module, failing[each])
+                for each in its
+                if each[:2] in broken - known
+            ]
+    # Once for each file, at its first line.
+    firsts = {(each.path, each.text): each for each in sorted(problems, reverse=True)}
+    return sorted(firsts.values())
+
+
+class _EditedFile:
+    def __init__(self, path: str, before: bytes | None, after: bytes | None) -> None:
+        self.path = path
+        self._before, self._after = before, after
+        tree = parse(after)  # Not kept: the garbage collector would scan every tree again and again.
+        self._regions = edited_regions(before or b"", after or b"") if before != after else []
+        self._imports = list(imports_of(path, tree)) if tree else []
+        self.lost = self._lost_names(tree)  # names that it defined, or its own name if it is deleted
+        self.problems = self._own_problems(tree) if tree and self._regions else []
+
+    def _own_problems(self, tree: ast.Module) -> list[NameProblem]:
+        if not problems_in(self.path, self._without_unaffected_functions(tree)):
+            return []
+        old, new = (
+            problems_in(self.path, whole) if (whole := parse(source)) else []
+            for source in (self._before, self._after)
+        )
+        more = Counter(each.text for each in new) - Counter(each.text for each in old)
+        added = [each for each in new if each.text in more]
+        on_new_lines = {each.text for each in added if self._is_edited(each.line, each.line)}
+        return [
+            each for each in added if each.text not in on_new_lines or self._is_edited(each.line, each.line)
+        ]
+
+    def imports_at_risk(self, lost: set[str]) -> list[Import]:
+        return [
+            each
+            for each in self._imports
+            if self._is_edited(each.first_line, each.line) or lost & {each.name, *each.module.split(".")}
+        ]
+
+    def old_imports(self) -> list[Import]:
+        tree = parse(self._before)
+        return list(imports_of(self.path, tree)) if tree else []
+
+    def _is_edited(self, first: int, last: int) -> bool:
+        return any(start < last and end >= first for _, _, start, end in self._regions)
+
+    def _lost_names(self, tree: ast.Module | None) -> set[str]:
+        if self._after is None:
+            return {self.path.removesuffix(".py").removesuffix("/__init__").rpartition("/")[2]}
+        if tree is None or self._before is None:
+            return set()
+        # Most changes stay inside functions, and parsing is the main cost here.
+        bodies = [(each.lineno, each.end_lineno or 0) for each in _functions(tree)]
+        old_lines = lines_of(self._before)
+        if all(
+            any(first <= start and end <= last for first, last in bodies)
+            and all(line[:1].isspace() for line in old_lines[old_start:old_end])
+            for old_start, old_end, start, end in self._regions
+        ):
+            return set()
+        old = parse(self._before)
+        return names_of(old) - names_of(tree) - {"*"} if old else set()
+
+    def _without_unaffected_functions(self, tree: ast.Module) -> ast.Module:
+        """pyflakes takes ten times as long as parsing, so it first sees only what the change can affect."""
+        lines = lines_of(self._after or b"")
+        words = [b"global ", *(name.encode() for name in self.lost)]
+        for function in _functions(tree):
+            first, last = function.lineno, function.end_lineno or len(lines)
+            text = b"".join(lines[first - 1 : last])
+            if not self._is_edited(first, last + 1) and not any(word in text for word in words):
+                function.body = [ast.copy_location(ast.Pass(), function.body[0])]
+        return tree
+
+
+def _functions(node: ast.AST) -> Iterator[ast.FunctionDef | ast.AsyncFunctionDef]:
+    """Those that lie in no other function."""
+    for each in blocks_of(node):
+        if isinstance(each, FUNCTIONS):
+            yield each
+        else:
+            yield from _functions(each)

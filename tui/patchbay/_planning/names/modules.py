@@ -1,0 +1,158 @@
+"""What a module offers and what it imports, read from its source."""
+
+from __future__ import annotations
+
+import ast
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from patchbay._edits.edit import Files, PackageLayout
+
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_CATCH_IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
+_COMPILED = (".abi3.so", ".so")
+
+
+class Import(NamedTuple):
+    module: str
+    name: str | None  # None for `import module`
+    line: int
+    first_line: int  # of its statement
+
+
+def parse(source: bytes | None) -> ast.Module | None:
+    """None for no file, and for one that does not parse: the compile check reports that."""
+    if source is None:
+        return None
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+
+
+def blocks_of(node: ast.AST) -> list[ast.AST]:
+    """The statements, handlers and cases that lie directly in this one."""
+    fields = ("body", "handlers", "cases", "orelse", "finalbody")
+    return [each for field in fields for each in getattr(node, field, ())]
+
+
+def names_of(tree: ast.Module) -> set[str]:
+    """The names that running the module may define; "*" stands for those of a star import."""
+    names: set[str] = set()
+    waiting = blocks_of(tree)
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, (*FUNCTIONS, ast.ClassDef)):
+            names.add(node.name)
+            for inner in blocks_of(node):
+                names.update(inner.names if isinstance(inner, ast.Global) else ())
+        elif isinstance(node, (ast.Import, ast.ImportFrom)):
+            names.update(each.asname or each.name.partition(".")[0] for each in node.names)
+        elif isinstance(node, ast.If) and ast.unparse(node.test).removeprefix("typing.") == "TYPE_CHECKING":
+            waiting += node.orelse
+        elif not isinstance(node, ast.AnnAssign) or node.value:
+            blocks = blocks_of(node)
+            waiting += blocks
+            inside = [
+                each for part in ast.iter_child_nodes(node) if part not in blocks for each in ast.walk(part)
+            ]
+            names.update(
+                each.id for each in inside if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)
+            )
+    return names
+
+
+def imports_of(path: str, tree: ast.Module) -> Iterator[Import]:
+    """From vLLM or from the file's own package, less those whose failure is caught."""
+    packages = ("vllm", path.partition("/")[0])
+    waiting = blocks_of(tree)
+    while waiting:
+        node = waiting.pop()
+        found = []
+        if isinstance(node, ast.Import):
+            found = [Import(each.name, None, each.lineno, node.lineno) for each in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            above = path.split("/")[: -node.level] if node.level else []
+            module = ".".join([*above, *filter(None, [node.module])])
+            found = [
+                Import(module, None if each.name == "*" else each.name, each.lineno, node.lineno)
+                for each in node.names
+            ]
+        yield from (each for each in found if each.module.partition(".")[0] in packages)
+        guarded = node.body if isinstance(node, (ast.Try, ast.With)) and _catches_import_errors(node) else []
+        waiting += [each for each in blocks_of(node) if each not in guarded]
+
+
+def _catches_import_errors(node: ast.Try | ast.With) -> bool:
+    caught = [each.type for each in node.handlers] if isinstance(node, ast.Try) else node.items
+    return any(
+        each is None
+        or any(isinstance(part, ast.Name) and part.id in _CATCH_IMPORT_ERRORS for part in ast.walk(each))
+        for each in caught
+    )
+
+
+class Modules:
+    """An environment's modules, with `changed` in place of those files."""
+
+    def __init__(self, layout: PackageLayout, changed: Files) -> None:
+        self._layout = layout
+        self._files = dict(changed)
+        self._names: dict[str, set[str] | None] = {}
+
+    def lacking(self, imports: Iterable[Import]) -> dict[Import, str]:
+        """Each import that is sure to fail, with the reason."""
+        imports = list(imports)
+        self._read(each.module for each in imports)
+        doubtful = {
+            each: f"{each.module}.{each.name}" if self._source(each.module) is not None else each.module
+            for each in imports
+            if not self._may_offer(each.module, each.name)
+        }
+        present = self._present(set(doubtful.values()))
+        return {
+            each: f"there is no module {each.module}"
+            if module == each.module
+            else f"{each.name} is imported from {each.module}, which does not define it"
+            for each, module in doubtful.items()
+            if module not in present
+        }
+
+    def _may_offer(self, module: str, name: str | None) -> bool:
+        source = self._source(module)
+        if source is None or name is None:
+            return source is not None
+        if module not in self._names:
+            tree = None if b"globals()" in source or b"sys.modules[" in source else parse(source)
+            self._names[module] = names_of(tree) if tree else None
+        names = self._names[module]
+        return names is None or name.startswith("__") or bool(names & {name, "*", "__getattr__"})
+
+    def _present(self, modules: set[str]) -> set[str]:
+        """Those that are a source file, a compiled module or a folder."""
+        self._read(modules)
+        stems = {module: module.replace(".", "/") for module in modules if self._source(module) is None}
+        forms = [stem + ending for stem in stems.values() for ending in ("", *_COMPILED)]
+        there = self._layout.existing(forms) if forms else set()
+        there |= {path for path, content in self._files.items() if content is not None}
+        return modules - {
+            module
+            for module, stem in stems.items()
+            if not any(stem + ending in there for ending in ("", *_COMPILED))
+            and not any(path.startswith(f"{stem}/") for path in there)
+        }
+
+    def _read(self, modules: Iterable[str]) -> None:
+        if unread := sorted({path for module in modules for path in _paths(module)} - self._files.keys()):
+            self._files.update({**dict.fromkeys(unread), **self._layout.contents(unread)})
+
+    def _source(self, module: str) -> bytes | None:
+        return next((self._files[path] for path in _paths(module) if self._files[path] is not None), None)
+
+
+def _paths(module: str) -> tuple[str, str]:
+    stem = module.replace(".", "/")
+    return f"{stem}/__init__.py", f"{stem}.py"

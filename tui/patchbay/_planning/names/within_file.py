@@ -1,0 +1,92 @@
+"""What one file's syntax tree shows by itself: undefined names, and things that are given twice."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+
+class NameProblem(NamedTuple):
+    path: str
+    line: int
+    kind: str  # "undefined", "import" or "repeated"
+    name: str
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line}: {self.text}"
+
+
+def problems_in(path: str, tree: ast.Module) -> list[NameProblem]:
+    repeats = [
+        NameProblem(path, line, "repeated", name, f"the {what} {name} is given twice{where}")
+        for node in ast.walk(tree)
+        for what, where, given in _lists_in(node)
+        for line, name in _repeats(given)
+    ]
+    return sorted([*repeats, *_undefined(path, tree)])
+
+
+def _undefined(path: str, tree: ast.Module) -> Iterator[NameProblem]:
+    from pyflakes import checker, messages
+
+    try:
+        found = checker.Checker(tree, path).messages
+    except RecursionError:
+        return
+    for each in found:
+        if isinstance(each, (messages.UndefinedName, messages.UndefinedExport, messages.UndefinedLocal)):
+            name = str(each.message_args[0])
+            how = (
+                "is used before it is set" if isinstance(each, messages.UndefinedLocal) else "is not defined"
+            )
+            yield NameProblem(path, each.lineno, "undefined", name, f"{name} {how}")
+
+
+def _lists_in(node: ast.AST) -> Iterator[tuple[str, str, list[tuple[int, str]]]]:
+    """What the items are, where they are, and each one's line and text: lists that should hold no repeat."""
+    if isinstance(node, ast.Call):
+        yield "keyword", "", [(each.lineno, each.arg) for each in node.keywords if each.arg]
+    elif isinstance(node, ast.arguments):
+        yield (
+            "parameter",
+            "",
+            [(each.lineno, each.arg) for each in node.posonlyargs + node.args + node.kwonlyargs],
+        )
+    elif isinstance(node, ast.Dict):
+        keys = [key for key in node.keys if isinstance(key, (ast.Name, ast.Attribute)) or _is_literal(key)]
+        yield "dictionary key", "", [(key.lineno, ast.unparse(key)) for key in keys if key]
+    elif isinstance(node, ast.ClassDef) and any(
+        ast.unparse(each).endswith(("Enum", "Flag")) for each in node.bases
+    ):
+        members = [
+            (each.lineno, target.id, each.value)
+            for each in node.body
+            if isinstance(each, ast.Assign)
+            for target in each.targets[:1]
+            if isinstance(target, ast.Name) and not target.id.startswith("_")
+        ]
+        where = f" in {node.name}"
+        yield "enum member", where, [(line, name) for line, name, _ in members]
+        yield (
+            "enum value",
+            where,
+            [(line, ast.unparse(value)) for line, _, value in members if _is_literal(value)],
+        )
+
+
+def _is_literal(node: ast.expr | None) -> bool:
+    if isinstance(node, ast.Tuple):
+        return all(map(_is_literal, node.elts))
+    if isinstance(node, ast.BinOp):
+        return _is_literal(node.left) and _is_literal(node.right)
+    return _is_literal(node.operand) if isinstance(node, ast.UnaryOp) else isinstance(node, ast.Constant)
+
+
+def _repeats(given: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    seen = set()
+    for line, name in given:
+        if name in seen:
+            yield line, name
+        seen.add(name)
