@@ -21,6 +21,7 @@ class Hunk(NamedTuple):
     line: int | None = None  # where `old` starts, counted from 1
     at_start: bool = False
     at_end: bool = False
+    marks: str = ""  # " ", "-" or "+" for each line as the diff has it; without them, worked out
 
 
 class Fit(NamedTuple):
