@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+import stat
+from collections.abc import Iterable, Iterator, Sequence
 
 from ..core.errors import PatchbayError
 from ..core.install import Install, Snapshot
@@ -27,6 +28,7 @@ def snapshot(install: Install, paths: list[str], trees: Sequence[str] = ()) -> S
         except PatchbayError as error:
             taken.unreadable[tree] = error.title
     by_package: dict[Package, list[str]] = {}
+    programs = []
     for path in wanted:
         try:
             real = packages.real_path(path)
@@ -34,19 +36,36 @@ def snapshot(install: Install, paths: list[str], trees: Sequence[str] = ()) -> S
             taken.unreadable[path] = error.title
             continue
         by_package.setdefault(packages.of(path), []).append(path)
-        _read(path, real, taken)
+        mode = _read(path, real, taken)
+        if mode & stat.S_IXUSR:
+            programs.append(path)
+        # A patch may put a folder in a file's place; the file is then simply not there.
+        elif path in taken.unreadable and _is_real_folder(real) and _holds_any(path, wanted):
+            del taken.unreadable[path]
+            taken.files[path] = None
     for package, its_paths in by_package.items():
         taken.shipped.update(shipped_digests(package, its_paths))
-        if os.path.lexists(package.root):
+        if package.exists:
             taken.packages.add(package.name)
-    return taken
+    return taken._replace(executable=tuple(sorted(programs)))
 
 
-def _read(path: str, real: str, taken: Snapshot) -> None:
+def _is_real_folder(real: str) -> bool:
+    return os.path.isdir(real) and not os.path.islink(real)
+
+
+def _holds_any(folder: str, paths: Iterable[str]) -> bool:
+    return any(path.startswith(f"{folder}/") for path in paths)
+
+
+def _read(path: str, real: str, taken: Snapshot) -> int:
+    """Returns the file's mode, or 0 if it was not read."""
     try:
         content = read_regular(real)
-        taken.modified[path] = os.lstat(real).st_mtime
-        taken.files[path] = content
+        status = os.lstat(real)
+        mode = (os.stat(real) if stat.S_ISLNK(status.st_mode) else status).st_mode
+        taken.modified[path], taken.files[path] = status.st_mtime, content
+        return mode
     except (FileNotFoundError, NotADirectoryError):
         if os.path.islink(real):
             taken.unreadable[path] = f"it is a link to {os.readlink(real)}, which is gone"
@@ -54,6 +73,7 @@ def _read(path: str, real: str, taken: Snapshot) -> None:
             taken.files[path] = None
     except OSError as error:
         taken.unreadable[path] = cause_of(error)
+    return 0
 
 
 def walk(real: str, path: str, unreadable: dict[str, str]) -> Iterator[str]:
