@@ -19,7 +19,7 @@ async def test_replace_adopts_a_taken_id_anew(app, tmp_path):
     async with app() as operator:
         await operator.press("A")
         assert "already" in await operator.fill_in(source)
-        assert "✓ Added alpha" in await operator.press("escape", "tab", "tab", "tab", "right", "enter")
+        assert "Added: " in await operator.press("escape", "tab", "tab", "tab", "right", "enter")
         assert "+ line_20 = 1000" in await operator.press("escape")
 
 

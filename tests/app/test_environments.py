@@ -46,7 +46,7 @@ async def test_a_path_with_no_vllm_is_a_message_and_another_can_be_named(tmp_pat
     async with opened(tmp_path / "empty") as operator:
         assert "✗ local" in operator.screen
         await operator.press("c")
-        assert "is no target" in await operator.fill_in("nonsense")
+        assert "is not a target" in await operator.fill_in("nonsense")
         await operator.press("escape", "shift+tab")
         assert "hybrid-loader" in await operator.fill_in("local", venv.root)
 

@@ -43,7 +43,7 @@ async def test_an_unexplained_edit_of_the_sample_is_shown_and_captured():
     async with opened(demo="") as operator:
         assert '"3600"' in await operator.press("a", "j")
         await operator.press("c")
-        assert "✓ Added timeout" in await operator.fill_in("timeout")
+        assert "Added: " in await operator.fill_in("timeout")
         assert "▌● patched  timeout" in await operator.press("escape")
 
 
@@ -100,7 +100,7 @@ async def test_a_form_keeps_what_was_typed_when_it_is_refused(app, tmp_path):
         assert "Fill in Source" in await operator.press("A", "enter")
         assert "Not done" in await operator.fill_in(source, "my-fix")
         source.write_text(unified("vllm/b.py", B, "first = 1\n" + B))
-        assert "✓ Added my-fix" in await operator.press("escape", "enter")
+        assert "Added: " in await operator.press("escape", "enter")
         assert "+ first = 1" in await operator.press("escape")
 
 
@@ -124,20 +124,20 @@ async def test_export_writes_the_applied_patches_in_the_chosen_format(app, patch
     patchbay("apply", "beta").ok()
     async with app() as operator:
         screen = await operator.press("E", *str(tmp_path / "out.diff"), "tab", "right", "enter")
-        assert "Exported beta" in screen
+        assert "Exported: beta" in screen
     assert "+other_30 = 'thirty'" in (tmp_path / "out.diff").read_text()
 
 
 async def test_an_overlay_is_built_and_its_check_sees_the_install_change(app, venv, tmp_path):
     async with app() as operator:
         await operator.press("O")
-        assert "✓ Built" in await operator.fill_in(tmp_path / "overlay")
+        assert "Built: " in await operator.fill_in(tmp_path / "overlay")
         assert venv.read("vllm/a.py") == A
         venv.edit("vllm/a.py", "line_35 = 35", "line_35 = 0")
         await operator.press("escape")
         await operator.command("check an overlay")
         screen = await operator.fill_in(tmp_path / "overlay")
-        assert "as it was built" in screen and "The check failed" in screen
+        assert "as it was built" in screen and "Check failed" in screen
 
 
 async def test_loading_a_saved_profile_stages_what_differs(app, venv, patchbay):

@@ -173,7 +173,7 @@ async def test_an_unexplained_hook_can_be_removed_and_brought_back(app, venv):
         assert "Clean" in await operator.press("x", "enter")
         assert "zz_hack.pth" not in venv.contents()
         await operator.press("z", "G", "c")
-        assert "✓ Added hack" in await operator.fill_in("hack")
+        assert "Added: " in await operator.fill_in("hack")
 
 
 async def test_a_patch_that_another_tool_applied_hints_at_the_audit_until_it_is_taken(app, venv):

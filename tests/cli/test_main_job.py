@@ -183,10 +183,10 @@ def test_a_suggested_command_can_be_pasted_and_means_the_same_environment(patchb
         [words] = [line.partition(after)[2] for line in (ran.out + ran.err).splitlines() if after in line]
         return run_patchbay(*shlex.split(words)[1:]).ok()
 
-    paste(patchbay("apply", "one"), "To take it back: ")
+    paste(patchbay("apply", "one"), "Take it back with: ")
     assert state(patchbay) == "pristine"
     venv.edit("vllm/a.py", "= 10\n", "= 7\n")
-    paste(patchbay("apply", "one"), "undoably, with: ")
+    paste(patchbay("apply", "one"), "(you can undo that) with: ")
     assert state(patchbay) == "patched"
 
 

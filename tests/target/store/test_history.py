@@ -17,9 +17,9 @@ def records(venv):
 
 def test_reading_an_environment_with_no_history_writes_nothing(venv):
     before = tree(venv.site, times=True)
-    assert history.ledger(venv.install) == Ledger({}, False, False, None, None, None, None)
+    assert history.ledger(venv.install) == Ledger({}, False, False, None, None, None, ())
     assert history.entries(venv.install, None) == []
-    assert phases.recover(venv.install) is None
+    assert phases.recover(venv.install) == []
     for step in (undo, redo):
         with pytest.raises(PatchbayError, match=f"nothing to {step.__name__}"):
             step(venv)

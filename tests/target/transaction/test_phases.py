@@ -131,7 +131,7 @@ def test_waiting_for_the_lock_ends_and_says_why(venv, monkeypatch):
     with pytest.raises(PatchbayError, match="Another write is under way"):
         commit(venv, {"vllm/b.py": "b = 2\n"})
     phases.finish(token)
-    assert (ledger.busy, ledger.interrupted, ledger.damage) == (True, False, None)
+    assert (ledger.busy, ledger.interrupted, ledger.damage) == (True, False, ())
 
 
 def test_mode_and_a_hard_linked_twin_are_kept(venv, tmp_path):

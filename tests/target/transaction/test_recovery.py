@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.hints import sentence
 from patchbay._target.core.requests import Change
 from patchbay._target.store import history
 from patchbay._target.transaction import phases
@@ -20,9 +21,9 @@ def test_a_killed_write_reads_interrupted_and_is_rolled_back(venv, swapped):
     before = tree(venv.site)
     crash(venv, SEVERAL, swapped, {"demo": b"record"})
     ledger = history.ledger(venv.install)
-    assert (ledger.interrupted, ledger.busy, ledger.remembered, ledger.damage) == (True, False, {}, None)
+    assert (ledger.interrupted, ledger.busy, ledger.remembered, ledger.damage) == (True, False, {}, ())
     assert history.entries(venv.install, None) == []
-    assert phases.recover(venv.install) == "Rolled back the interrupted 'apply demo'."
+    assert phases.recover(venv.install) == ["Rolled back the interrupted 'apply demo'."]
     assert tree(venv.site) == before
 
 
@@ -47,7 +48,7 @@ def test_an_edit_made_after_the_crash_is_kept_and_named(venv, path):
     before = venv.contents()
     crash(venv, SEVERAL)
     venv.write(path, "mine = 1\n")
-    said = phases.recover(venv.install)
+    said = sentence(phases.recover(venv.install))
     assert venv.contents() == before
     assert f"{path} had been edited since" in said
     assert str(rescued(venv)[b"mine = 1\n"]) in said
@@ -76,14 +77,14 @@ def test_recovery_names_a_file_whose_old_bytes_are_gone(venv):
     crash(venv, {"vllm/a.py": "a = 2\n"})
     next(venv.site.rglob(".patchbay-*")).unlink()
     shutil.rmtree(venv.site / ".patchbay/objects")
-    assert "patchbay restore vllm/a.py" in phases.recover(venv.install)
+    assert "patchbay restore vllm/a.py" in sentence(phases.recover(venv.install))
     assert venv.read("vllm/a.py") == "a = 2\n"
 
 
 def test_recovery_puts_no_old_bytes_into_an_upgraded_package(venv):
     crash(venv, {"vllm/a.py": "a = 2\n", "vllm/b.py": None})
     venv.ship({"vllm/a.py": "a = 2\n"}, version="0.36.0")
-    assert "replaced by another build" in phases.recover(venv.install)
+    assert "replaced by another build" in sentence(phases.recover(venv.install))
     assert {path: data for path, data in venv.contents().items() if path.startswith("vllm/")} == {
         "vllm/__init__.py": b"",
         "vllm/a.py": b"a = 2\n",
@@ -123,11 +124,11 @@ def test_a_damaged_state_is_rebuilt_with_undo_intact(venv, damage):
     healthy = history.ledger(venv.install)
     DAMAGES[damage](venv.site / ".patchbay/state.json")
     damaged = tree(venv.site)
-    assert "patchbay recover" in history.ledger(venv.install).damage
+    assert "patchbay recover" in sentence(history.ledger(venv.install).damage)
     with pytest.raises(PatchbayError, match="patchbay recover"):
         commit(venv, {"vllm/c.py": ""})
     assert tree(venv.site) == damaged
-    assert "Rebuilt" in phases.recover(venv.install)
+    assert "Rebuilt" in sentence(phases.recover(venv.install))
     assert history.ledger(venv.install) == healthy
     undo(venv)
     assert venv.contents() == before
@@ -141,7 +142,7 @@ def test_a_crash_is_rolled_back_though_a_file_of_the_store_is_damaged(venv, name
     crash(venv, SEVERAL)
     DAMAGES[damage](venv.site / ".patchbay" / name)
     assert history.ledger(venv.install).interrupted
-    assert "Rolled back" in phases.recover(venv.install)
+    assert "Rolled back" in sentence(phases.recover(venv.install))
     assert without_store(tree(venv.site)) == before
     assert commit(venv, SEVERAL).number == 2
 
@@ -154,9 +155,9 @@ def test_a_store_of_nothing_but_garbage_is_made_usable(venv, crashed):
     for path in (venv.site / ".patchbay").rglob("*"):
         if path.is_file():
             path.write_text("garbage")
-    said = phases.recover(venv.install)
+    said = sentence(phases.recover(venv.install))
     assert ("patchbay audit" in said) == crashed
-    assert history.ledger(venv.install).damage is None
+    assert history.ledger(venv.install).damage == ()
     commit(venv, {"vllm/a.py": "a = 3\n"})
     assert [entry.files[0][0] for entry in history.entries(venv.install, None)] == ["vllm/a.py"]
 
@@ -167,16 +168,16 @@ def test_a_damaged_record_or_entry_hides_nothing_else(venv):
     venv.write(".patchbay/history/1.json", "{")
     ledger = history.ledger(venv.install)
     assert list(ledger.remembered) == ["two"]
-    assert "patchbay recover" in ledger.damage
-    assert "record of one" in phases.recover(venv.install)
-    assert history.ledger(venv.install) == ledger._replace(damage=None)
+    assert "patchbay recover" in sentence(ledger.damage)
+    assert "record of one" in sentence(phases.recover(venv.install))
+    assert history.ledger(venv.install) == ledger._replace(damage=())
 
 
 def test_a_newer_format_is_neither_misread_nor_touched(venv):
     commit(venv, {"vllm/a.py": "a = 1\n"})
     venv.edit(".patchbay/state.json", '"format":1', '"format":2')
     before = tree(venv.site, times=True)
-    assert "Upgrade Patchbay" in history.ledger(venv.install).damage
+    assert "Upgrade Patchbay" in sentence(history.ledger(venv.install).damage)
     for attempt in (undo, lambda venv: commit(venv, SEVERAL), lambda venv: phases.recover(venv.install)):
         with pytest.raises(PatchbayError, match="Upgrade Patchbay"):
             attempt(venv)
