@@ -15,6 +15,16 @@ from patchbay._version import __version__
 
 OPTIONS_WITH_VALUES = ("--env", "--on", "--patches")
 
+# What other tools call it: our command when it stands alone, and when it is given ids.
+_SYNONYMS = {
+    "list": ("status", "status"),
+    "ls": ("status", "status"),
+    "show": ("status", "diff"),
+    "rollback": ("undo", "revert"),
+    "unapply": ("undo", "revert"),
+    "history": ("log", "log"),
+}
+
 _ABOUT = "See, toggle, prove and undo the patches of an installed vLLM.\nWith no command it opens the app."
 _EXAMPLES = """\
 patchbay                                 open the app
@@ -74,6 +84,7 @@ def parse(argv: list[str]) -> Parsed:
         return parse([*words[position + 1 : position + 2], "--help"])
     if position is None:
         return Parsed(None, main_parser().parse_args(argv), None)
+    _refuse_synonym(words[position], words[:position], words[position + 1 :])
     command = load_command(words[position])
     if "--demo" in words:
         raise UsageError(
@@ -83,6 +94,15 @@ def parse(argv: list[str]) -> Parsed:
     if trailing is not None and not getattr(command, "TAKES_COMMAND", False):
         rest, trailing = rest + trailing, None
     return Parsed(command, command_parser(words[position]).parse_intermixed_args(rest), trailing)
+
+
+def _refuse_synonym(name: str, before: list[str], after: list[str]) -> None:
+    """Names the right command and keeps the options, but runs nothing on a guess."""
+    if name in _SYNONYMS:
+        alone, with_ids = _SYNONYMS[name]
+        verb = alone if command_position(after) is None else with_ids
+        way = Hint("Do that", verb, flags=(*after, *before))
+        raise UsageError(f"There is no command called {name}.", next_step=way)
 
 
 def command_position(words: list[str]) -> int | None:

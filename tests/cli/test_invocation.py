@@ -1,0 +1,79 @@
+import os
+
+import pytest
+
+from tests.support.command import run_patchbay
+from tests.support.venvs import Venv, numbered, unified
+
+A = numbered(40)
+
+
+@pytest.fixture(autouse=True)
+def one(catalog):
+    catalog.diff("one", "Make line ten larger\n\n" + unified("vllm/a.py", A, A.replace("= 10\n", "= 1000\n")))
+
+
+def state(patchbay, patch_id="one"):
+    return patchbay("status", "--json").ok().patches[patch_id]["state"]
+
+
+@pytest.mark.parametrize(
+    "words", [["status"], ["diff", "one"], ["envs"], ["log"], ["apply", "one", "--dry-run"], ["recover"], []]
+)
+def test_looking_writes_nothing(patchbay, venv, words):
+    before = sorted(venv.root.rglob("*")), venv.contents(store=True)
+    patchbay(*words).ok()
+    assert (sorted(venv.root.rglob("*")), venv.contents(store=True)) == before
+
+
+def test_the_envelope_has_the_contracts_keys(patchbay, venv):
+    document = patchbay("--json", "status", "one").ok().json
+    [environment] = document["environments"]
+    assert document["schema"] == 1
+    expected = {
+        "target": "local",
+        "site_packages": os.fspath(venv.site),
+        "python": os.fspath(venv.python),
+        "vllm_version": "0.35.0",
+        "interrupted": False,
+    }
+    assert expected.items() <= environment.items()
+    [patch] = environment["patches"]
+    assert {"id": "one", "state": "pristine", "reason": None, "files": ["vllm/a.py"]}.items() <= patch.items()
+    assert patch["title"] == "Make line ten larger"
+
+
+def test_read_only_refuses_a_write(patchbay):
+    assert patchbay("--read-only", "apply", "one").status == 1
+    assert state(patchbay) == "pristine"
+
+
+def test_a_write_does_not_guess_among_environments(tmp_path, venv, catalog, monkeypatch):
+    other = Venv(tmp_path / "other")
+    monkeypatch.chdir(tmp_path)
+    refused = run_patchbay("apply", "one", "--patches", catalog.root)
+    assert refused.status == 1
+    assert f"--env {venv.root}" in refused.err
+    assert f"--env {other.root}" in refused.err
+    assert venv.read("vllm/a.py") == other.read("vllm/a.py") == A
+
+
+@pytest.mark.parametrize(
+    ("words", "hint"),
+    [
+        (["apply", "onr"], "Did you mean one?"),
+        (["status", "onr"], "Did you mean one?"),
+        (["aply", "one"], "Did you mean apply?"),
+        (["apply"], "patchbay status"),
+        (["apply", "one", "--env", "another"], "once for each"),
+        (["--demo", "status"], "takes no command"),
+        (["revert", "one", "--all"], "--all"),
+        (["status", "--frob"], "patchbay status --help"),
+        (["status", "--patches", "no-such-folder"], "not a folder"),
+    ],
+)
+def test_wrong_usage_exits_2_with_a_way_forward(patchbay, words, hint):
+    refused = patchbay(*words, "--json")
+    assert refused.status == 2
+    assert hint in refused.err
+    assert refused.json["error"]["title"]
