@@ -13,6 +13,14 @@ class Change(NamedTuple):
     after: bytes | None
 
 
+class ExecuteBit(NamedTuple):
+    """Whether a file is to be a program. Its path is among the changes too, even if its bytes stay."""
+
+    path: str
+    on: bool
+    as_before: str | None = None  # a patch that comes off: the bit from before it went on wins, if known
+
+
 class Request(NamedTuple):
     action: str  # "apply", "revert", "sync", "restore", "capture", "undo", "redo", ...
     summary: str  # "apply hybrid-loader, revert draft-page"
@@ -25,6 +33,8 @@ class Request(NamedTuple):
     relies_on: tuple[tuple[str, str], ...] = ()  # (path, digest) of files that were read and stay as they are
     after_entry: int | None = None  # refuse unless this is still the newest entry
     touches: tuple[tuple[str, str], ...] = ()  # (patch id, package); by default, every package of the request
+    bits: tuple[ExecuteBit, ...] = ()  # any other file keeps its mode
+    nodes: tuple[tuple[str, str], ...] = ()  # (target, --env) of each node of the write, this one first
 
 
 class Prepared(NamedTuple):

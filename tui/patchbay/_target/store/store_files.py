@@ -19,7 +19,7 @@ from ..core.hints import Hint
 from ..core.install import digest
 from ..core.paths import STORE_NAME
 from ..core.requests import HistoryEntry
-from ..system import durable_writes
+from ..system import durable_writes, safe_reads
 from ..system.durable_writes import Access
 
 FORMAT = 1
@@ -81,6 +81,8 @@ class Journal(NamedTuple):
     records_after: dict[str, Kept | None]
     stacks_before: UndoTops
     stacks_after: UndoTops
+    modes: dict[str, int]  # the new mode of each file that stays and gets another
+    nodes: tuple[tuple[str, str], ...]  # as in its Request
 
 
 class Store:
@@ -134,13 +136,13 @@ class Store:
         return journal
 
     def numbers(self) -> list[int]:
-        stems = (name.removesuffix(".json") for name in durable_writes.names_in(self.history))
+        stems = (name.removesuffix(".json") for name in safe_reads.names_if_present(self.history))
         return sorted(int(stem) for stem in stems if stem.isdecimal())
 
     def content(self, name: str) -> bytes | None:
         """The bytes with this digest, or None if they are missing or damaged."""
         path = self.object_path(name)
-        content = durable_writes.read(path) if os.path.isfile(path) else None
+        content = safe_reads.read_if_present(path) if os.path.isfile(path) else None
         return content if digest(content) == name else None
 
     def create(self, *folders: str) -> None:
@@ -178,7 +180,7 @@ def _plain(value: Any) -> object:
 def _load(path: str, decode: Callable[[Any], Decoded]) -> Decoded | None:
     if os.path.exists(path) and not os.path.isfile(path):
         raise DamageError(path, "is not a file")
-    content = durable_writes.read(path)
+    content = safe_reads.read_if_present(path)
     if content is None:
         return None
     try:
@@ -216,4 +218,6 @@ def _journal(body: Any) -> Journal:
         {patch: kept and Kept(**kept) for patch, kept in body["records_after"].items()},
         UndoTops(**body["stacks_before"]),
         UndoTops(**body["stacks_after"]),
+        body.get("modes", {}),
+        tuple((target, env) for target, env in body.get("nodes", ())),
     )

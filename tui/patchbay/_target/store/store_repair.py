@@ -6,7 +6,7 @@ import os
 from contextlib import suppress
 
 from ..core.hints import Hint, Message
-from ..system import durable_writes
+from ..system import durable_writes, safe_reads
 from . import history
 from .store_files import EMPTY, DamageError, Store, StoreState, UndoTops, encode
 
@@ -86,7 +86,7 @@ def _set_aside(store: Store, path: str) -> str:
     store.create(store.rescued)
     kept = os.path.join(store.rescued, f"{os.urandom(4).hex()}.{os.path.basename(path)}")
     if os.path.isfile(path):
-        durable_writes.write_durably([store.new_file(kept, durable_writes.read(path) or b"")])
+        durable_writes.write_durably([store.new_file(kept, safe_reads.read_if_present(path) or b"")])
     else:
         os.rename(path, kept)
     return f" (kept as {kept})"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 
-from ..system import durable_writes
+from ..system import durable_writes, safe_reads
 
 CACHE = "__pycache__"
 
@@ -21,7 +21,7 @@ def cached(sources: Iterable[str]) -> list[str]:
         os.path.join(cache, name)
         for cache, prefixes in stems.items()
         if not os.path.islink(cache)
-        for name in durable_writes.names_in(cache)
+        for name in safe_reads.names_if_present(cache)
         if name.endswith(".pyc") and name.startswith(tuple(prefixes))
     ]
 
@@ -39,8 +39,8 @@ def remove_if_only_bytecode(folder: str) -> None:
     cache = os.path.join(folder, CACHE)
     if os.path.islink(folder) or os.path.islink(cache):
         return
-    if durable_writes.names_in(folder) == [CACHE] and os.access(cache, os.W_OK):
-        for name in durable_writes.names_in(cache):
+    if safe_reads.names_if_present(folder) == [CACHE] and os.access(cache, os.W_OK):
+        for name in safe_reads.names_if_present(cache):
             if os.path.isfile(os.path.join(cache, name)):
                 durable_writes.remove(os.path.join(cache, name))
         durable_writes.remove_if_empty(cache)

@@ -14,7 +14,7 @@ from ..core.requests import HistoryEntry, Prepared, Request
 from ..core.write_steps import write_step
 from ..store.history import explaining_read_errors
 from ..store.store_files import Store
-from ..system import durable_writes, signals
+from ..system import safe_reads, signals
 from . import preflight, recovery, write_lock
 from .staging import StagedWrite
 
@@ -93,7 +93,7 @@ def finish(token: str) -> HistoryEntry:
             recovery.tidy(write.store, write.slots)
         except OSError as error:
             title = f"'{write.request.summary}' is written, but clearing up after it failed."
-            raise IncompleteError(title, [durable_writes.cause(error)], _RECOVER) from error
+            raise IncompleteError(title, [safe_reads.path_and_cause(error)], _RECOVER) from error
         finally:
             os.close(_open.pop(token).lock)
         return write.journal.entry
@@ -157,7 +157,7 @@ def _settling() -> Iterator[None]:
             yield
     except OSError as error:
         raise IncompleteError(
-            "An earlier write could not be settled.", [durable_writes.cause(error)], _RECOVER
+            "An earlier write could not be settled.", [safe_reads.path_and_cause(error)], _RECOVER
         ) from error
 
 
@@ -166,7 +166,7 @@ def _rolling_back_on_failure(token: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        causes = [durable_writes.cause(error)]
+        causes = [safe_reads.path_and_cause(error)]
         raise PatchbayError(
             "The write failed and was rolled back, so nothing was changed.",
             causes + _roll_back(token, causes),
@@ -192,7 +192,7 @@ def _roll_back(token: str, causes: list[str]) -> list[Message]:
             return recovery.roll_back(write.store, write.journal, write.slots, replaced=[])
         except OSError as error:
             title = f"'{write.request.summary}' stopped part of the way, and could not be rolled back."
-            raise IncompleteError(title, [*causes, durable_writes.cause(error)], _RECOVER) from error
+            raise IncompleteError(title, [*causes, safe_reads.path_and_cause(error)], _RECOVER) from error
         finally:
             os.close(opened.lock)
 

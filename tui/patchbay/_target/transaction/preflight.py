@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Iterator
 
 from ..core.errors import DeniedError, PatchbayError, StaleError
 from ..core.hints import Hint, Message
@@ -13,9 +14,11 @@ from ..packages import snapshots
 from ..packages.resolver import Packages
 from ..store import history
 from ..store.store_files import Store, StoreState
-from ..system import durable_writes
+from ..system import safe_reads
 from ..system.safe_reads import mounts_in
 from . import bytecode, compile_check
+from .permissions import Permissions
+from .staged_files import file_at, parents
 
 _PLAN_AGAIN = "Run it again, to plan from what is there now."
 
@@ -32,7 +35,8 @@ def vet(install: Install, store: Store, state: StoreState, request: Request) -> 
     _refuse_collisions(request, real)
     confirm_files(install, request)
     changes = [change for change in request.changes if change.before != change.after]
-    notes = _confirm_writable(store, {change.path: real[change.path] for change in changes})
+    written = [*(change.path for change in changes), *Permissions(places, store, state, request).new_modes]
+    notes = _confirm_writable(store, {path: real[path] for path in written})
     return notes + ([] if request.steps is not None else _confirm_compiles(install, changes))
 
 
@@ -40,7 +44,7 @@ def confirm_files(install: Install, request: Request) -> None:
     places = Packages(install)
 
     def found(path: str) -> bytes | None:
-        return durable_writes.read(places.real_path(path))
+        return file_at(places.real_path(path))
 
     moved = {change.path for change in request.changes if found(change.path) != change.before}
     moved |= {path for path, planned in request.relies_on if digest(found(path)) != planned}
@@ -80,17 +84,30 @@ def _confirm_history(install: Install, store: Store, state: StoreState, request:
 def _refuse_collisions(request: Request, real: dict[str, str]) -> None:
     resolved = {folder: os.path.realpath(folder) for folder in map(os.path.dirname, real.values())}
     seen: dict[tuple[str, str], str] = {}
+    after = {change.path: change.after for change in request.changes}
+    leaving = {path for path, content in after.items() if content is None}
+    emptied = {parent for path in leaving for parent in parents(path)}
+    filled = {parent for path in after.keys() - leaving for parent in parents(path)}
     problems = []
     for change in request.changes:
         folder, name = os.path.split(real[change.path])
         if (resolved[folder], name) in seen:
             problems.append(f"{change.path} and {seen[resolved[folder], name]} are one file.")
         seen[resolved[folder], name] = change.path
-        if os.path.exists(real[change.path]) and not os.path.isfile(real[change.path]):
+        place = real[change.path]
+        is_folder = os.path.isdir(place) and not os.path.islink(place)
+        if is_folder and change.path in emptied and change.after is not None:
+            problems += [
+                f"{change.path} is to become a file, and that folder also holds {path}."
+                for path in _staying(change.path, place, leaving, emptied)
+            ]
+        elif is_folder and change.path in leaving and (change.path in emptied or change.path in filled):
+            continue  # It has become a folder already.
+        elif os.path.exists(place) and not os.path.isfile(place):
             problems.append(f"{change.path} is a folder or a special file.")
-        parent = change.path
-        while parent := os.path.dirname(parent):
-            if parent in real or (os.path.lexists(folder) and not os.path.isdir(folder)):
+        for parent in reversed(parents(change.path)):
+            is_file = os.path.lexists(folder) and not os.path.isdir(folder)
+            if (parent not in leaving and change.after is not None) if parent in real else is_file:
                 problems.append(f"{change.path} needs {parent} to be a folder, and it is a file.")
             folder = os.path.dirname(folder)
     if problems:
@@ -99,6 +116,16 @@ def _refuse_collisions(request: Request, real: dict[str, str]) -> None:
             problems,
             "Move aside what is in the way, or correct the paths in the patch.",
         )
+
+
+def _staying(path: str, folder: str, leaving: set[str], emptied: set[str]) -> Iterator[str]:
+    """What would be left in a folder, bytecode aside, once the write has removed its files."""
+    for name in sorted(safe_reads.names_if_present(folder)):
+        inner, real = f"{path}/{name}", os.path.join(folder, name)
+        if inner in emptied and not os.path.islink(real):
+            yield from _staying(inner, real, leaving, emptied)
+        elif inner not in leaving and name != bytecode.CACHE:
+            yield inner
 
 
 def _confirm_writable(store: Store, real: dict[str, str]) -> list[str]:
@@ -150,7 +177,7 @@ def _resolve_folder(file: str) -> str:
 def _mount_points() -> dict[str, set[str]]:
     """The folders in which each name is mounted. A bind mount can share its parent's device number."""
     mounts: dict[str, set[str]] = {}
-    for _, _, point in mounts_in(durable_writes.read("/proc/self/mountinfo") or b""):
+    for _, _, point in mounts_in(safe_reads.read_if_present("/proc/self/mountinfo") or b""):
         folder, name = os.path.split(point)
         mounts.setdefault(name, set()).add(folder)
     return mounts

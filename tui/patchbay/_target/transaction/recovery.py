@@ -11,9 +11,9 @@ from ..core.install import NOT_SHIPPED, Install, digest
 from ..packages.resolver import Packages
 from ..store import history
 from ..store.store_files import Journal, Store
-from ..system import durable_writes
+from ..system import durable_writes, safe_reads
 from . import bytecode
-from .staged_files import Slot, folders_above, slot_for
+from .staged_files import Slot, converted_folders, folders_above, slot_for
 
 
 def settle(install: Install, store: Store) -> list[Message]:
@@ -36,9 +36,10 @@ def settle(install: Install, store: Store) -> list[Message]:
 def locate(install: Install, journal: Journal) -> tuple[list[Slot], list[str]]:
     slots, notes = [], []
     places = Packages(install)
+    written = {path for path, _, _ in journal.entry.files}
     for index, file in enumerate(journal.entry.files):
         try:
-            slots.append(slot_for(places, journal.token, index, file))
+            slots.append(slot_for(places, journal.token, index, file, written))
         except PatchbayError as error:
             notes.append(f"{file[0]} was left alone: {error.title}")
     return slots, notes
@@ -60,19 +61,22 @@ def roll_back(store: Store, journal: Journal, slots: list[Slot], replaced: list[
         f"{name} has been replaced by another build since, so its files were left alone." for name in replaced
     ]
     swapped = [s for s in slots if not os.path.lexists(s.staged) and s.path.partition("/")[0] not in replaced]
-    for slot in swapped:
+    added = [slot for slot in swapped if slot.before == NOT_SHIPPED]
+    others = [slot for slot in swapped if slot.before != NOT_SHIPPED]
+    for slot in added:
+        _put_back(store, journal, slot)
+    remade = _convert_back(journal, added, others)
+    for slot in others:
         if not _put_back(store, journal, slot):
             notes.append(Hint(f"The old bytes of {slot.path} are lost; get them", "restore", (slot.path,)))
-    durable_writes.sync_folders(
-        bytecode.drop(slot.real for slot in swapped) | {slot.folder for slot in swapped}
-    )
+    changed = {folder for slot in swapped for folder in (slot.folder, slot.staging_folder)}
+    durable_writes.sync_folders(bytecode.drop(slot.real for slot in swapped) | changed | remade)
     for slot in slots:
-        durable_writes.remove(
-            slot.spare
-        )  # First: a spare without its staged file would mean that they were swapped.
+        # The spare first: without its staged file, it would mean that the two were swapped.
+        durable_writes.remove(slot.spare)
         durable_writes.remove(slot.staged)
     _prune(store, slots, {p: real for p, real in folders_above(slots).items() if p in journal.new_folders})
-    rescued = durable_writes.names_in(store.rescued)
+    rescued = safe_reads.names_if_present(store.rescued)
     for slot in slots:
         notes += [
             f"{slot.path} had been edited since; that version is kept as {os.path.join(store.rescued, name)}."
@@ -86,17 +90,30 @@ def roll_back(store: Store, journal: Journal, slots: list[Slot], replaced: list[
     return notes
 
 
+def _convert_back(journal: Journal, added: list[Slot], others: list[Slot]) -> set[str]:
+    """Removes the folders that replaced a file, and makes again those that a file replaced."""
+    for real in reversed(converted_folders(added).values()):
+        bytecode.remove_if_only_bytecode(real)
+    remade = converted_folders(others)
+    for path, real in remade.items():
+        if not os.path.isdir(real):
+            os.mkdir(real)
+        durable_writes.grant(real, journal.access[path])
+    return set(remade.values())
+
+
 def _put_back(store: Store, journal: Journal, slot: Slot) -> bool:
     if os.path.isdir(slot.real):
         return slot.before == NOT_SHIPPED
-    found = durable_writes.read(slot.real)
+    found = safe_reads.read_if_present(slot.real)
     has_spare = os.path.lexists(slot.spare)
-    if digest(found) == slot.before:
+    only_its_mode_changed = slot.before == slot.after and has_spare
+    if digest(found) == slot.before and not only_its_mode_changed:
         return True
     is_foreign = digest(found) != slot.after
     if is_foreign and not has_spare and slot.before != NOT_SHIPPED:
         return True  # The write never reached this file, so the edit is all that it holds.
-    spare = durable_writes.read(slot.spare)
+    spare = safe_reads.read_if_present(slot.spare)
     if digest(spare) != slot.before:
         old = store.content(slot.before)
         if old is None or not os.path.isdir(slot.folder):
@@ -134,7 +151,7 @@ def _prune(store: Store, slots: list[Slot], folders: dict[str, str]) -> None:
         if "/" in path or os.path.dirname(real) == os.path.realpath(store.site_packages):
             bytecode.remove_if_only_bytecode(real)
     gone = [real for real in folders.values() if not os.path.isdir(real)]
-    durable_writes.sync_folders([*(slot.folder for slot in slots), *map(os.path.dirname, gone)])
+    durable_writes.sync_folders([*(slot.staging_folder for slot in slots), *map(os.path.dirname, gone)])
 
 
 def _close(store: Store) -> None:

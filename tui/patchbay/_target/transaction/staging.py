@@ -14,8 +14,9 @@ from ..store.store_files import Journal, Kept, Store, StoreState, UndoTops, enco
 from ..system import durable_writes
 from ..system.durable_writes import Access, NewFile
 from . import bytecode
+from .permissions import Permissions, reversed_entry
 from .preflight import user_name
-from .staged_files import Slot, folders_above, slot_for
+from .staged_files import Slot, converted_folders, file_at, folders_above, slot_for
 
 _NO_HARD_LINK = (errno.EPERM, errno.EMLINK, errno.ENOTSUP, errno.EXDEV, errno.ENOSYS)
 
@@ -27,17 +28,17 @@ class StagedWrite:
         self.install, self.store, self.state, self.request = install, store, state, request
         self._contents: dict[str, bytes] = {}
         token = os.urandom(6).hex()
+        places = resolver.Packages(install)
+        self._permissions = Permissions(places, store, state, request)
         files = tuple(
             (change.path, self._keep(change.before), self._keep(change.after))
             for change in request.changes
-            if change.before != change.after
+            if change.before != change.after or change.path in self._permissions.new_modes
         )
-        places = resolver.Packages(install)
-        self.slots = [slot_for(places, token, index, file) for index, file in enumerate(files)]
+        written = {path for path, _, _ in files}
+        self.slots = [slot_for(places, token, index, file, written) for index, file in enumerate(files)]
         self._folders = folders_above(self.slots)
-        # An undo or a redo reverses the entry on top of its stack, which knows how things were.
-        top = state.stacks.redo if request.action == "redo" else state.stacks.undo
-        self._reversed = store.finished(top) if top and request.steps is not None else None
+        self._reversed = reversed_entry(store, state, request)
         entry = HistoryEntry(
             state.last + 1,
             time.time(),
@@ -65,6 +66,8 @@ class StagedWrite:
             records,
             state.stacks,
             self._stacks(entry.number),
+            self._permissions.new_modes,
+            request.nodes,
         )
 
     def stage(self) -> None:
@@ -82,35 +85,51 @@ class StagedWrite:
             ]
         )
         durable_writes.sync_folders([store.objects, store.history])
-        earlier = self._reversed.access if self._reversed else {}
-        for path in self.journal.new_folders:
-            real = self._folders[path]
-            durable_writes.make_folder(
-                real, earlier.get(path) or durable_writes.folder_access_in(os.path.dirname(real))
-            )
+        converted = converted_folders(self.slots)
+        self._make_folders([path for path in self.journal.new_folders if path not in converted])
         durable_writes.write_durably(
-            [self._new_file(slot, earlier) for slot in self.slots if slot.after != NOT_SHIPPED]
+            [self._new_file(slot) for slot in self.slots if slot.after != NOT_SHIPPED]
         )
         for slot in self.slots:
-            if slot.after != NOT_SHIPPED and os.path.lexists(slot.real):
+            mode = self.journal.modes.get(slot.path)
+            if mode is not None and durable_writes.access_of(slot.staged).mode != mode:
+                os.chmod(slot.staged, mode)  # The old file's ACL brought the old mode with it.
+            if NOT_SHIPPED not in (slot.before, slot.after):
                 self._keep_spare(slot)
 
     def swap(self) -> None:
+        rest = self._make_way()
         # New files first and removals last, so that a server that starts meanwhile finds what it imports.
-        for slot in sorted(
-            self.slots, key=lambda slot: (slot.after == NOT_SHIPPED, slot.before != NOT_SHIPPED)
-        ):
+        for slot in sorted(rest, key=lambda slot: (slot.after == NOT_SHIPPED, slot.before != NOT_SHIPPED)):
             if slot.after == NOT_SHIPPED:
                 os.rename(slot.real, slot.spare)
             else:
                 os.rename(slot.staged, slot.real)
         changed = bytecode.drop(slot.real for slot in self.slots)
-        changed |= {slot.folder for slot in self.slots}
+        changed |= {folder for slot in self.slots for folder in (slot.folder, slot.staging_folder)}
         changed |= {os.path.dirname(self._folders[path]) for path in self.journal.new_folders}
         durable_writes.sync_folders(changed)
         for slot in self.slots:
-            if digest(durable_writes.read(slot.real)) != slot.after:
+            if digest(file_at(slot.real)) != slot.after:
                 raise OSError(errno.EIO, "Reads back different from what was written", slot.real)
+
+    def _make_way(self) -> list[Slot]:
+        """Clears each name that turns from a file into a folder, or back. Returns the slots left to swap."""
+        converted, rest = converted_folders(self.slots), []
+        for slot in self.slots:
+            if slot.after == NOT_SHIPPED and (slot.inside or slot.path in converted):
+                os.rename(slot.real, slot.spare)
+            else:
+                rest.append(slot)
+        for real in reversed(converted.values()):
+            bytecode.remove_if_only_bytecode(real)
+        self._make_folders([path for path in self.journal.new_folders if path in converted])
+        return rest
+
+    def _make_folders(self, paths: list[str]) -> None:
+        for path in paths:
+            real = self._folders[path]
+            durable_writes.make_folder(real, self._permissions.of_new_folder(path, real))
 
     def _keep(self, content: bytes | None) -> str:
         name = digest(content)
@@ -152,13 +171,12 @@ class StagedWrite:
             unsaved.append(self.store.new_file(self.store.object_path(name), content, like.get(name)))
         return unsaved
 
-    def _new_file(self, slot: Slot, earlier: dict[str, Access]) -> NewFile:
+    def _new_file(self, slot: Slot) -> NewFile:
         content = self._contents[slot.after]
         if slot.before != NOT_SHIPPED:
-            return NewFile(slot.staged, content, self.journal.access[slot.path], replaces=slot.real)
-        return NewFile(
-            slot.staged, content, earlier.get(slot.path) or durable_writes.file_access_in(slot.folder)
-        )
+            access = self._permissions.of_replaced_file(slot.path, self.journal.access[slot.path])
+            return NewFile(slot.staged, content, access, replaces=slot.real)
+        return NewFile(slot.staged, content, self._permissions.of_new_file(slot.path, slot.staging_folder))
 
     def _keep_spare(self, slot: Slot) -> None:
         if os.path.islink(slot.real):

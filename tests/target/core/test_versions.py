@@ -1,0 +1,32 @@
+"""`packaging` is the judge."""
+
+import pytest
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import Version
+
+from patchbay._target.core.versions import admits
+
+ENDINGS = ["", "rc1", "rc1.dev5", ".dev3", "a2", ".post1", ".post1.dev2", "rc1.post1", "+cu130", "rc1+g1.d2"]
+VERSIONS = [release + ending for release in ("0.20", "0.20.0", "0.20.1", "0.21.0") for ending in ENDINGS]
+VERSIONS += ["0.9.2", "0.20.10", "1.0", "1!0.20", "v0.20-1", "0.20.0-RC.1"]
+
+
+@pytest.mark.parametrize("operator", ["==", "!=", "<", "<=", ">", ">=", "~="])
+def test_a_range_of_versions_is_read_as_pip_reads_it(operator):
+    for bound in [*VERSIONS, "0.*", "0.20.*", "0.20.0.*"]:
+        try:
+            judge = SpecifierSet(operator + bound)
+        except InvalidSpecifier:
+            continue
+        for version in VERSIONS:
+            expected = judge.contains(Version(version), prereleases=True)
+            assert admits(operator + bound, version) == expected, (bound, version)
+
+
+def test_every_clause_must_hold():
+    assert [admits(">= 0.9, < 0.30", version) for version in ("0.8", "0.20", "0.30")] == [False, True, False]
+
+
+@pytest.mark.parametrize("version", ["0.1.dev123+gabc", "0.0.0", "nightly"])
+def test_a_build_without_a_release_number_is_admitted(version):
+    assert admits(">=0.20", version)

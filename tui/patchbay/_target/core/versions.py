@@ -1,0 +1,87 @@
+"""Whether a version is in a range, as PEP 440 and pip say. An exported mod has no `packaging` to ask."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+# What a source build calls itself when it was built without its tags.
+_UNVERSIONED = ("0.1.dev", "0.0.0")
+_VERSION = (
+    r"v?(?:(\d+)!)?(\d+(?:\.\d+)*)"
+    r"(?:[-_.]?(alpha|a|beta|b|preview|pre|c|rc)[-_.]?(\d*))?"
+    r"(?:-(\d+)|[-_.]?(?:post|rev|r)[-_.]?(\d*))?"
+    r"(?:[-_.]?dev[-_.]?(\d*))?"
+    r"(?:\+([a-z0-9]+(?:[-_.][a-z0-9]+)*))?"
+)
+_STAGES = {"alpha": 0, "a": 0, "beta": 1, "b": 1}  # every other spelling is a release candidate
+_FINAL = (3, 0)
+_NO_DEV = float("inf")
+
+
+class _Version(NamedTuple):
+    """Sorts as versions do, local labels aside."""
+
+    epoch: int
+    release: tuple[int, ...]  # with no zeros at its end
+    pre: tuple[int, int]
+    post: int  # -1: none
+    dev: float
+
+
+def admits(versions: str, version: str) -> bool:
+    """Pre-releases count. A build that does not know its release, or spells it oddly, is admitted."""
+    if version.startswith(_UNVERSIONED) or not _match(version):
+        return True
+    clauses = re.findall(r"(===|[<>=!~]=|[<>])\s*([^,\s]+)", versions)
+    return all(_holds(version, operator, bound) for operator, bound in clauses)
+
+
+def _match(text: str) -> re.Match[str] | None:
+    return re.fullmatch(_VERSION, text.strip().lower())
+
+
+def _parsed(text: str) -> tuple[_Version, list[int], list[str]]:
+    """Also the release's numbers as written, and the parts of the local label."""
+    match = _match(text)
+    assert match, "a patch's range is checked when the patch is read"
+    epoch, release, stage, pre, bare_post, post, dev, local = match.groups()
+    numbers = [int(number) for number in release.split(".")]
+    short = list(numbers)
+    while short and not short[-1]:
+        short.pop()
+    post = bare_post or post
+    is_only_dev = dev is not None and post is None
+    version = _Version(
+        int(epoch or 0),
+        tuple(short),
+        (_STAGES.get(stage, 2), int(pre or 0)) if stage else (-1, 0) if is_only_dev else _FINAL,
+        -1 if post is None else int(post or 0),
+        _NO_DEV if dev is None else int(dev or 0),
+    )
+    label = [str(int(part)) if part.isdigit() else part for part in re.findall(r"[a-z0-9]+", local or "")]
+    return version, numbers, label
+
+
+def _holds(version: str, operator: str, bound: str) -> bool:
+    if operator == "===":
+        return version.lower() == bound.lower()
+    have, _, label = _parsed(version)
+    want, numbers, wanted_label = _parsed(bound.removesuffix(".*"))
+
+    def starts_with(prefix: list[int]) -> bool:
+        return have.epoch == want.epoch and [*have.release, *[0] * len(prefix)][: len(prefix)] == prefix
+
+    if operator in ("==", "!="):
+        same = starts_with(numbers) if bound.endswith("*") else have == want and wanted_label in ([], label)
+        return same == (operator == "==")
+    if operator == "~=":
+        return have >= want and starts_with(numbers[:-1])
+    if operator == "<":  # A final release's own pre-releases are not below it.
+        is_final = want.pre == _FINAL and want.dev == _NO_DEV
+        first = want._replace(pre=(-1, 0) if want.post < 0 else _FINAL, dev=0)
+        return have < (first if is_final else want)
+    if operator == ">":  # Nor are a release's own post-releases above it.
+        is_its_post = want.post < 0 and have._replace(post=-1, dev=_NO_DEV) == want
+        return have > want and not is_its_post
+    return have >= want if operator == ">=" else have <= want

@@ -1,0 +1,19 @@
+"""Finding a file in any installed package by the end of its path."""
+
+from __future__ import annotations
+
+from ..core.install import Install
+from ..core.paths import path_problem
+from .distributions import SiteFolder
+
+
+def shipped_outside_vllm(install: Install, tail: str) -> list[str]:
+    """The files of other packages whose path ends with these whole components, by their RECORDs."""
+    ending = f"/{tail}"
+    found = set()
+    for folder in (install.site_packages, *install.other_sites):
+        for distribution in SiteFolder(folder).distributions:
+            if distribution.name != "vllm" and ending in distribution.record:
+                paths = (line.rsplit(",", 2)[0].strip('"') for line in distribution.record.splitlines())
+                found |= {path for path in paths if path.endswith(ending) and not path_problem(path)}
+    return sorted(path for path in found if not path.startswith("vllm/"))
