@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 import select
-import signal
-import subprocess
 import threading
 import time
+
+from patchbay._target.system import subprocesses
+from patchbay._target.system.subprocesses import PIPE, Child
 
 KEPT_STDERR_BYTES = 16 << 10
 MAX_BANNER_BYTES = 1 << 20
@@ -22,47 +22,29 @@ class SilenceError(Exception):
     """Nothing arrived in time."""
 
 
-def spawn(command: list[str], stdin: int = subprocess.PIPE) -> subprocess.Popen[bytes]:
-    """In a session of its own: Ctrl-C does not reach it in mid-write, and it has no terminal to prompt on."""
-    return subprocess.Popen(
-        command,
-        stdin=stdin,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        bufsize=0,
-        start_new_session=True,
-        env={**os.environ, "SSH_ASKPASS_REQUIRE": "never"},
-    )
-
-
-def kill(process: subprocess.Popen[bytes]) -> None:
-    if process.returncode is None:  # not yet reaped, so the group is still ours
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(EXIT_SECONDS)
-
-
 def run_briefly(command: list[str], seconds: float) -> tuple[bool, str]:
     """Whether it succeeded in time, with its output if so and else its complaint."""
     try:
-        process = spawn(command, subprocess.DEVNULL)
+        status, output, complaint = subprocesses.run(command, seconds, environment=_without_prompts())
     except OSError as error:
         return False, f"{command[0]}: {error.strerror}"
-    try:
-        output, complaint = process.communicate(timeout=seconds)
-    except subprocess.TimeoutExpired:
-        kill(process)
+    if status is None:
         return False, f"{command[0]} did not answer within {seconds:g} s"
-    succeeded = process.returncode == 0
-    return succeeded, (output if succeeded else complaint).decode(errors="replace")
+    return status == 0, (complaint if status else output).decode(errors="replace")
+
+
+def _without_prompts() -> dict[str, str]:
+    return {**os.environ, "SSH_ASKPASS_REQUIRE": "never"}
 
 
 class ClientProcess:
     """One thread reads, and one writes."""
 
     def __init__(self, command: list[str], timeout: float) -> None:
-        self._process = process = spawn(command)
+        # In its own session: Ctrl-C does not reach it in mid-write, and it has no terminal to prompt on.
+        self._process = process = Child(
+            command, environment=_without_prompts(), stdin=PIPE, stdout=PIPE, stderr=PIPE, group_only=True
+        )
         assert process.stdin and process.stdout and process.stderr
         self._stdin, self._stdout, self._stderr = process.stdin, process.stdout, process.stderr
         self._timeout = timeout
@@ -81,7 +63,7 @@ class ClientProcess:
 
     @property
     def status(self) -> int | None:
-        return self._process.returncode
+        return self._process.status
 
     def fact(self, key: str) -> str | None:
         """What the route's own command reported on stderr, beside the link."""
@@ -119,17 +101,17 @@ class ClientProcess:
         self._stdin.close()
 
     def kill(self) -> None:
-        kill(self._process)
+        self._process.stop()
 
     def end(self, wait: bool) -> None:
         """Collect its last words, and leave no process behind."""
         self._poll.unregister(self._stdout)
         deadline = time.monotonic() + (EXIT_SECONDS if wait else 0)
         # Not until stderr ends: an ssh ControlPersist master may keep it open.
-        while self._process.poll() is None and time.monotonic() < deadline:
+        while self.status is None and time.monotonic() < deadline:
             if self._poll.poll(2):
                 self._hear()
-        kill(self._process)
+        self._process.stop()
         if self._poll.poll(0):
             self._hear()
         self._stdout.close()

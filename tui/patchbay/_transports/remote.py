@@ -22,6 +22,8 @@ class RemoteLink(Link):
         self.name = route.name
         self.short_name = route.short_name
         self.host = route.host
+        self.login = route.login
+        self.container = route.container
         self.read_only = route.read_only
         self._route = route
         self._env: str | None = None

@@ -21,13 +21,17 @@ class LinkError(PatchbayError):
 
 
 class Route:
-    """This machine. A scheme subclasses it, and reaches its target from the route that it is given."""
+    """This machine. A scheme subclasses it, and reaches its target from the route that it is given.
+
+    The attributes mean what those of `Link` do.
+    """
 
     name = short_name = "local"
     host = ""
     read_only = False
     makes_its_target = False
-    login = ""  # what an operator types before a command to run it there
+    login = ""
+    container: tuple[str, str] | None = None
 
     def command(self, argv: list[str]) -> list[str]:
         """A command for this machine that runs `argv` on the target, with its standard streams."""

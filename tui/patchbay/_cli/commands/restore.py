@@ -7,7 +7,7 @@ from argparse import ArgumentParser
 
 from patchbay._cli.commands.audit import add_sources, sources_of
 from patchbay._cli.invocation import Invocation
-from patchbay._cli.options import add_dry_run
+from patchbay._cli.options import add_dry_run, add_keep_caches
 from patchbay._cli.write_command import write
 from patchbay._ops.restore import propose_restore
 
@@ -21,6 +21,7 @@ def configure(parser: ArgumentParser) -> None:
     add_sources(parser)
     parser.add_argument("--force", action="store_true", help="even if a patch is left half applied")
     add_dry_run(parser)
+    add_keep_caches(parser)
 
 
 def run(call: Invocation) -> int:

@@ -11,6 +11,7 @@ import tempfile
 from patchbay._edits.edit import Download
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.fetch import http_client
+from patchbay._ops.fetch.pasted_urls import raw_url
 from patchbay._ops.user_folders import state_dir
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.install import digest
@@ -22,7 +23,7 @@ def obtain(download: Download, dialogue: Dialogue, local_file: str | None = None
     if local_file is None:
         source = http_client.shown(http_client.resolved(download.url))
         label = f"Downloading {os.path.basename(download.path)}"
-        content = http_client.fetch(download.url, dialogue, label=label, allow_page=allow_page)
+        content = http_client.fetch(raw_url(download.url), dialogue, label=label, allow_page=allow_page)
     else:
         source, content = local_file, _read_local(local_file, allow_page)
     if download.path.endswith(".py") and not download.sha256:

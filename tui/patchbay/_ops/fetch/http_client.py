@@ -5,15 +5,19 @@ from __future__ import annotations
 import http.client
 import os
 import re
+import ssl
 import threading
 import time
 import urllib.error
 import urllib.request
+from collections.abc import Callable
 from email.message import Message
-from typing import IO
+from functools import partial
+from typing import IO, NamedTuple
 from urllib.parse import quote, urlsplit
 
 from patchbay._ops.dialogue import Dialogue
+from patchbay._ops.fetch import hub
 from patchbay._target.core.errors import PatchbayError
 
 MAX_DOWNLOAD_BYTES = 64 << 20
@@ -21,11 +25,28 @@ SILENCE_SECONDS = 30.0
 PATIENCE = 20  # A whole download may take this many times the longest silence.
 TIMEOUT_VARIABLE = "PATCHBAY_DOWNLOAD_TIMEOUT"
 
-_HUB = "https://huggingface.co"
-_HUB_HOSTS = ("huggingface.co", "www.huggingface.co", "hf.co")
 _PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype\s+html|html|head|body|!--)", re.IGNORECASE)
 _PAGE_ADVICE = "Check that the address names the raw file, and that no login or proxy page is in the way."
 _NETWORK_ADVICE = "Check the network and the proxy variables (https_proxy, no_proxy), then try again."
+
+
+class HttpError(PatchbayError):
+    status: int | None = None  # what the server answered, if it got that far
+
+
+class Access(NamedTuple):
+    """What a server needs beyond the address."""
+
+    authorization: str | None = None  # sent to that host alone
+    tls: ssl.SSLContext | None = None
+    proxy: str | None = None  # in place of the proxy variables
+
+
+class HttpReply(NamedTuple):
+    body: bytes
+    url: str  # after redirects
+    content_type: str
+    file_size: int  # of the whole file, where the body is a range of it
 
 
 def fetch(
@@ -35,12 +56,36 @@ def fetch(
     label: str | None = None,
     limit: int = MAX_DOWNLOAD_BYTES,
     allow_page: bool = False,
+    allow_empty: bool = False,
 ) -> bytes:
     """The body at `url`, or at HF_ENDPOINT for an address on the hub."""
-    transfer = _Transfer(_request(url), limit, _silence_seconds())
-    label = label or f"Downloading {urlsplit(url).path.rpartition('/')[2] or transfer.shown}"
+    address = resolved(url)
+    token = hub.token() if hub.is_hub(url) else None
+    label = label or f"Downloading {urlsplit(url).path.rpartition('/')[2] or shown(address)}"
+    access = Access(f"Bearer {token}" if token else None)
+    reply = get(address, access, partial(dialogue.progress, label), limit=limit)
+    if not reply.body and not allow_empty:
+        raise _refusal(address, "the server sent nothing", "Check the address.")
+    if not allow_page and (reply.content_type == "text/html" or is_page(reply.body)):
+        raise _refusal(address, "the server sent a web page and not the file", _PAGE_ADVICE)
+    dialogue.progress(label, len(reply.body), len(reply.body))
+    return reply.body
+
+
+def get(
+    url: str,
+    access: Access,
+    progress: Callable[[int, int | None], None],
+    *,
+    limit: int = MAX_DOWNLOAD_BYTES,
+    span: range | None = None,
+    accept: str = "*/*",
+) -> HttpReply:
+    """One request. With `span`, exactly those bytes: a server that would send the whole file is hung up on."""
+    _refuse_unusable(url, shown(url))
+    transfer = _Transfer(_request(url, access, span, accept), access, span, limit)
     deadline = time.monotonic() + transfer.silence * PATIENCE
-    dialogue.progress(label)
+    progress(0, None)
     # On its own thread, so that a cancel need not wait for a silent server or a name lookup.
     transfer.start()
     try:
@@ -48,16 +93,13 @@ def fetch(
             if time.monotonic() > deadline:
                 raise transfer.timed_out(f"it was not done after {transfer.silence * PATIENCE:g} seconds")
             transfer.join(0.05)
-            dialogue.progress(label, len(transfer.body), transfer.total)
+            progress(len(transfer.body), transfer.total)
     finally:
         transfer.abandoned = True
     if transfer.failure:
         raise transfer.failure
     body = bytes(transfer.body)
-    if not allow_page and (transfer.content_type == "text/html" or is_page(body)):
-        raise transfer.refusal("the server sent a web page and not the file", _PAGE_ADVICE)
-    dialogue.progress(label, len(body), len(body))
-    return body
+    return HttpReply(body, transfer.final_url, transfer.content_type, transfer.file_size or len(body))
 
 
 def is_page(content: bytes) -> bool:
@@ -72,27 +114,29 @@ def shown(url: str) -> str:
 def resolved(url: str) -> str:
     """Where `url` is really fetched from."""
     _refuse_unusable(url, shown(url))
-    parts = urlsplit(url)
-    if parts.hostname not in _HUB_HOSTS:
+    if not hub.is_hub(url):
         return url
-    endpoint = os.environ.get("HF_ENDPOINT", "").strip().rstrip("/") or _HUB
+    endpoint = hub.endpoint()
     _refuse_unusable(endpoint, f"HF_ENDPOINT ({shown(endpoint)})")
-    return endpoint + parts._replace(scheme="", netloc="").geturl()
+    return endpoint + urlsplit(url)._replace(scheme="", netloc="").geturl()
 
 
-def _request(url: str) -> urllib.request.Request:
-    parts = urlsplit(resolved(url))
-    on_hub = urlsplit(url).hostname in _HUB_HOSTS
+def _request(url: str, access: Access, span: range | None, accept: str) -> urllib.request.Request:
+    parts = urlsplit(url)
     path, query = (quote(part, safe="%/:=&?~+!$,;'@()*[]") for part in (parts.path, parts.query))
-    request = urllib.request.Request(
-        parts._replace(path=path, query=query).geturl(), headers={"User-Agent": "patchbay"}
-    )
-    token = os.environ.get("HF_TOKEN", "").strip()
-    if on_hub and token:
-        if not (token.isascii() and token.isprintable()):
-            raise PatchbayError("HF_TOKEN holds a character that no token has.", [], "Set it again.")
-        request.add_unredirected_header("Authorization", f"Bearer {token}")
+    headers = {"User-Agent": "patchbay", "Accept": accept}
+    if span:
+        headers["Range"] = f"bytes={span.start}-{span.stop - 1}"
+    request = urllib.request.Request(parts._replace(path=path, query=query).geturl(), headers=headers)
+    if access.authorization:
+        request.add_unredirected_header("Authorization", access.authorization)
     return request
+
+
+def _refusal(url: str, cause: str, next_step: str, status: int | None = None) -> HttpError:
+    error = HttpError(f"Could not download {shown(url)}: {cause}.", [], next_step)
+    error.status = status
+    return error
 
 
 def _refuse_unusable(url: str, name: str) -> None:
@@ -143,10 +187,13 @@ class _SafeRedirects(urllib.request.HTTPRedirectHandler):
 
 
 class _Transfer(threading.Thread):
-    def __init__(self, request: urllib.request.Request, limit: int, silence: float) -> None:
+    def __init__(self, request: urllib.request.Request, access: Access, span: range | None, limit: int) -> None:
         super().__init__(daemon=True)
-        self.request, self.limit, self.silence = request, limit, silence
-        self.shown = shown(request.full_url)
+        self.request, self.access, self.span = request, access, span
+        self.limit = len(span) if span else limit
+        self.silence = _silence_seconds()
+        self.final_url = request.full_url
+        self.file_size = 0
         self.body = bytearray()
         self.total: int | None = None
         self.content_type = ""
@@ -159,33 +206,44 @@ class _Transfer(threading.Thread):
         except Exception as error:
             self.failure = self._explained(error)
 
-    def refusal(self, cause: str, next_step: str = _NETWORK_ADVICE) -> PatchbayError:
-        return PatchbayError(f"Could not download {self.shown}: {cause}.", [], next_step)
+    def refusal(self, cause: str, next_step: str = _NETWORK_ADVICE, status: int | None = None) -> HttpError:
+        return _refusal(self.request.full_url, cause, next_step, status)
 
     def timed_out(self, cause: str) -> PatchbayError:
         return self.refusal(cause, f"Check the network, or allow more seconds with {TIMEOUT_VARIABLE}.")
 
     def _receive(self) -> None:
         # A new opener each time reads the proxy variables as they are now.
-        with urllib.request.build_opener(_SafeRedirects).open(self.request, timeout=self.silence) as response:
+        _, tls, proxy = self.access
+        opener = urllib.request.build_opener(
+            _SafeRedirects,
+            urllib.request.HTTPSHandler(context=tls),
+            urllib.request.ProxyHandler({"http": proxy, "https": proxy} if proxy else None),
+        )
+        with opener.open(self.request, timeout=self.silence) as response:
+            self.final_url = response.url
             self._read_headers(response.status, response.headers)
             while not self.abandoned and (chunk := response.read1(1 << 16)):
                 self.body += chunk
                 self._refuse_large(len(self.body))
         if self.total is not None and len(self.body) < self.total:
             raise self.refusal(f"it ended after {len(self.body)} of {self.total} bytes")
-        if not self.body:
-            raise self.refusal("the server sent nothing", "Check the address.")
 
     def _read_headers(self, status: int, headers: Message) -> None:
-        if status != 200:
+        if self.span:
+            sent = f"bytes {self.span.start}-{self.span.stop - 1}/"
+            whole = re.fullmatch(sent + "([0-9]{1,15})", headers.get("Content-Range", "").strip())
+            if status != 206 or not whole:
+                raise self.refusal("the server does not send parts of a file", status=status)
+            self.total, self.file_size = len(self.span), int(whole[1])
+        elif status != 200:
             raise self.refusal(f"the server answered {status} and not the whole file", "Check the address.")
         if (encoding := headers.get("Content-Encoding", "identity").lower()) != "identity":
             raise self.refusal(f"the server encoded it as {encoding!r} unasked", _PAGE_ADVICE)
         self.content_type = headers.get_content_type()
         if (length := headers.get("Content-Length", "").strip()).isdecimal():
-            self.total = int(length)
-            self._refuse_large(self.total)
+            self.total = self.total or int(length)
+            self._refuse_large(int(length))
 
     def _refuse_large(self, size: int) -> None:
         if size > self.limit:
@@ -196,9 +254,10 @@ class _Transfer(threading.Thread):
             error.close()
             answer = f"the server answered {error.code} {http.client.responses.get(error.code, '')}".strip()
             if error.code in (401, 403):
-                return self.refusal(answer, "Check the address. A gated file on the hub needs HF_TOKEN.")
+                step = "Check the address. A gated file on the hub needs `hf auth login`, or HF_TOKEN."
+                return self.refusal(answer, step, error.code)
             later = error.code >= 500 or error.code == 429
-            return self.refusal(answer, "Try again later." if later else "Check the address.")
+            return self.refusal(answer, "Try again later." if later else "Check the address.", error.code)
         cause = error.reason if isinstance(error, urllib.error.URLError) else error
         if isinstance(cause, TimeoutError):
             return self.timed_out(f"the server was silent for {self.silence:g} seconds")

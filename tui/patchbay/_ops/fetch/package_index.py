@@ -1,64 +1,118 @@
-"""Has pip fetch a vLLM wheel, so that the operator's index, credentials and certificates all apply."""
+"""Which wheels of vLLM the operator's package indexes offer, and where."""
 
 from __future__ import annotations
 
 import contextlib
-import glob
-import importlib.util
 import os
 import platform
-import re
-import subprocess
-import sys
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from html.parser import HTMLParser
+from typing import NamedTuple
+from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
-from patchbay._ops.dialogue import Dialogue
-from patchbay._ops.fetch.uv_index import as_pip_variables
+from packaging.utils import parse_wheel_filename
+from packaging.version import Version
+
+from patchbay._ops.dialogue import CancelledError, Dialogue
+from patchbay._ops.fetch import http_client
+from patchbay._ops.fetch.pip_settings import PipSettings, pip_variables
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.system.safe_reads import names_or_empty, text_or_empty
 
+FRESH_SECONDS = 30  # Long enough for one matrix to ask once.
 _GLIBC_MINORS = range(60, 4, -1)
-# Settings about what may be installed, which would stop a release from being looked at.
-_LIFTED = {
-    "PIP_CONSTRAINT": os.devnull,
-    "PIP_REQUIREMENT": os.devnull,
-    "PIP_REQUIRE_HASHES": "0",
-    "PIP_REQUIRE_VIRTUALENV": "0",
-    "PIP_QUIET": "0",
-}
-_ANNOUNCED_SIZE = re.compile(r"Downloading \S+\.whl \(([\d.]+) ?(MB|kB|bytes)\)")
-_UNITS = {"MB": 1_000_000, "kB": 1000, "bytes": 1}
+_LABEL = "Asking the package index about vLLM"
 
 
-def download_wheel(version: str, scratch: str, dialogue: Dialogue) -> str:
-    """Fetch into the empty folder `scratch`. pip holds the wheel to the digest that the index gives."""
-    label = f"Downloading vLLM {version}"
-    dialogue.progress(label)
-    log = os.path.join(scratch, "pip.log")
-    environment = {**os.environ, **as_pip_variables(os.environ), **_LIFTED}
-    environment.update(TMPDIR=scratch, PYTHONUNBUFFERED="1")
-    with open(log, "wb") as output:
-        pip = subprocess.Popen(
-            _command(version, scratch),
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=subprocess.STDOUT,
+class NoSuchReleaseError(PatchbayError):
+    def __init__(self, version: str, offered: Sequence[str]) -> None:
+        super().__init__(
+            f"Your package index has no wheel of vLLM {version}.",
+            [f"Its newest are {', '.join(offered[-6:])}."],
+            "Name a release that it has.",
         )
-    done = 0
+
+
+class OfferedWheel(NamedTuple):
+    version: Version
+    location: str  # an address, or a path on this machine
+    rank: tuple[object, ...]  # among the wheels of one version, the highest is best
+
+
+class IndexListing:
+    def __init__(self, settings: PipSettings, dialogue: Dialogue) -> None:
+        self.settings = settings
+        self.made_at = time.monotonic()
+        self.failures: list[PatchbayError] = []  # One index that is down does not hide the others.
+        pages = [f"{index.rstrip('/')}/vllm/" for index in settings.indexes]
+        locations: list[str] = []
+        for page in [*settings.find_links, *pages]:
+            try:
+                locations += self._links_at(page, dialogue)
+            except CancelledError:
+                raise
+            except PatchbayError as error:
+                self.failures.append(error)
+            except ValueError:
+                title = f"{http_client.shown(page)} is no usable package index."
+                self.failures.append(PatchbayError(title, [], "Correct it in pip's or uv's settings."))
+        self._wheels = list(_vllm_wheels(locations))
+
+    @property
+    def versions(self) -> list[Version]:
+        return sorted({wheel.version for wheel in self._wheels})
+
+    def best(self, version: str) -> OfferedWheel | None:
+        """As with pip's `==`, 1.0 also names 1.0+cu130."""
+        fitting = [each for each in self._wheels if Version(version) in (each.version, _public(each.version))]
+        return max(fitting, key=lambda each: (each.version == Version(version), each.rank), default=None)
+
+    def _links_at(self, page: str, dialogue: Dialogue) -> list[str]:
+        if not is_remote(page):
+            return _local_links(_as_path(page))
+        if not self.settings.allows(page):
+            return []
+        if urlsplit(page).path.endswith(".whl"):
+            return [page]
+        address, access = self.settings.access(page)
+        try:
+            reply = http_client.get(address, access, lambda *_: dialogue.progress(_LABEL), accept="text/html")
+        except http_client.HttpError as error:
+            if error.status == 404:
+                return []
+            raise
+        links = _Anchors(reply.url, reply.body.decode(errors="replace")).links
+        return [link for link in links if is_remote(link) and self.settings.allows(link)]
+
+
+_lock = threading.Lock()
+_latest: tuple[dict[str, str], IndexListing] | None = None
+
+
+def listing(dialogue: Dialogue, refresh: bool = False) -> IndexListing:
+    """Threads that ask together share one answer."""
+    global _latest
+    variables, asked_at = pip_variables(), time.monotonic()
+    while not _lock.acquire(timeout=0.1):
+        dialogue.progress(_LABEL)
     try:
-        while pip.poll() is None:
-            done, total = _progress(scratch, log, done)
-            dialogue.progress(label, done, total)
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                pip.wait(0.1)
+        known = _latest[1] if _latest and _latest[0] == variables else None
+        if known and asked_at - known.made_at > FRESH_SECONDS:
+            known = None
+        if known is None or (refresh and known.made_at < asked_at):
+            dialogue.progress(_LABEL)
+            settings = known.settings if known else PipSettings(variables, lambda: dialogue.progress(_LABEL))
+            known = IndexListing(settings, dialogue)
+            _latest = (variables, known)
+        return known
     finally:
-        pip.kill()
-        pip.wait()
-    wheels = glob.glob(f"{glob.escape(scratch)}/*.whl")
-    if pip.returncode or len(wheels) != 1:
-        raise _failure(version, _text(log))
-    size = os.path.getsize(wheels[0])
-    dialogue.progress(label, size, size)
-    return wheels[0]
+        _lock.release()
+
+
+def is_remote(location: str) -> bool:
+    return location.lower().startswith(("http://", "https://"))
 
 
 def platforms(machine: str) -> list[str]:
@@ -68,55 +122,46 @@ def platforms(machine: str) -> list[str]:
     return [f"{kind}_{each}" for each in machines for kind in kinds]
 
 
-def _command(version: str, scratch: str) -> list[str]:
-    spec = importlib.util.find_spec("pip")
-    if spec is None or spec.origin is None:
-        raise PatchbayError(
-            f"Fetching vLLM {version} needs pip, which {sys.executable} lacks.",
-            next_step="Install Patchbay again with its dependencies.",
-        )
-    return [
-        # By its folder, since `-m pip` would run any pip.py in the working folder.
-        *(sys.executable, os.path.dirname(spec.origin), "download", f"vllm=={version}", f"--dest={scratch}"),
-        *("--no-deps", "--only-binary=:all:", "--python-version=3.12", "--ignore-requires-python"),
-        *("--no-cache-dir", "--no-input", "--no-color", "--progress-bar=off", "--disable-pip-version-check"),
-        *(f"--platform={tag}" for tag in platforms(platform.machine())),
-    ]
+def _public(version: Version) -> Version:
+    return Version(version.public)
 
 
-def _progress(scratch: str, log: str, done: int) -> tuple[int, int | None]:
-    """By the size of pip's growing file, which every version of pip has; only new ones report progress."""
-    for path in glob.glob(f"{glob.escape(scratch)}/pip-*/*.whl"):
-        with contextlib.suppress(FileNotFoundError):
-            done = max(done, os.path.getsize(path))
-    announced = _ANNOUNCED_SIZE.search(_text(log))
-    return done, max(done, round(float(announced[1]) * _UNITS[announced[2]])) if announced else None
+def _vllm_wheels(locations: list[str]) -> Iterator[OfferedWheel]:
+    preferred = {name: -number for number, name in enumerate([*platforms(platform.machine()), "any"])}
+    for location in locations:
+        path = unquote(urlsplit(location).path) if is_remote(location) else location
+        with contextlib.suppress(ValueError):  # an sdist, or any other link
+            name, version, build, tags = parse_wheel_filename(os.path.basename(path))
+            fits = [preferred[tag.platform] for tag in tags if tag.platform in preferred]
+            if name == "vllm" and fits:
+                yield OfferedWheel(version, location, (build, max(fits), not is_remote(location)))
 
 
-def _text(log: str) -> str:
-    with open(log, encoding="utf-8", errors="replace") as file:
-        return file.read()
+def _as_path(location: str) -> str:
+    is_url = location.startswith("file:")
+    return unquote(urlsplit(location).path) if is_url else os.path.abspath(os.path.expanduser(location))
 
 
-def _failure(version: str, log: str) -> PatchbayError:
-    if "DO NOT MATCH THE HASHES" in log:
-        return PatchbayError(
-            f"The wheel of vLLM {version} does not have the digest that the package index gives for it.",
-            re.findall(r"(?:Expected|Got) .*", log),
-            "Try again; if it stays so, tell whoever runs the index.",
-        )
-    offered = re.search(r"\(from versions: (\d.*)\)", log)
-    if offered:
-        return PatchbayError(
-            f"Your package index has no wheel of vLLM {version}.",
-            [f"Its newest are {', '.join(offered[1].split(', ')[-6:])}."],
-            "Name a release that it has.",
-        )
-    lines = [line.strip() for line in log.splitlines() if line.strip()]
-    retries = [line for line in lines if "Retrying" in line]
-    errors = [line for line in lines if line.lower().startswith("error")]
-    return PatchbayError(
-        f"Could not fetch vLLM {version} from your package index. pip said:",
-        [line[:400] for line in [*retries[-1:], *(errors[-2:] or lines[-2:])]],
-        "Check the network, and the index that pip or uv is set to use (PIP_INDEX_URL, UV_DEFAULT_INDEX).",
-    )
+def _local_links(path: str) -> list[str]:
+    """A folder of wheels, a folder with an index.html, such a page, or one wheel."""
+    page = os.path.join(path, "index.html") if os.path.isdir(path) else path
+    if page.endswith(".whl"):
+        return [page] if os.path.isfile(page) else []
+    links = _Anchors(f"file://{page}", text_or_empty(page)).links
+    linked = [_as_path(link) if link.startswith("file:") else link for link in links]
+    return [*(os.path.join(path, name) for name in names_or_empty(path)), *linked]
+
+
+class _Anchors(HTMLParser):
+    def __init__(self, url: str, page: str) -> None:
+        super().__init__()
+        self._base = url
+        self.links: list[str] = []
+        self.feed(page)
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if href := dict(attrs).get("href"):
+            if tag == "base":
+                self._base = urljoin(self._base, href)
+            elif tag == "a":
+                self.links.append(urldefrag(urljoin(self._base, href)).url)

@@ -1,24 +1,34 @@
-"""Published vLLM releases, fetched once into the operator's cache."""
+"""Published vLLM releases. Only the files that are needed are fetched, and each only once."""
 
 from __future__ import annotations
 
 import contextlib
-import fcntl
-import glob
+import inspect
 import os
 import shutil
-import time
-import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
+from typing import Any, cast
+from urllib.parse import unquote
 
 from packaging.version import InvalidVersion, Version
 
 from patchbay._ops.dialogue import Dialogue
-from patchbay._ops.fetch.package_index import download_wheel
-from patchbay._ops.fetch.wheels import unpack_sources
-from patchbay._ops.user_folders import cache_dir
+from patchbay._ops.environments import Environment
+from patchbay._ops.fetch import package_index
+from patchbay._ops.fetch.http_client import HttpError, shown
+from patchbay._ops.fetch.pip_download import download_wheel
+from patchbay._ops.fetch.release_cache import ReleaseCache, releases_folder
+from patchbay._ops.fetch.remote_file import RemoteFile
+from patchbay._ops.fetch.wheels import Wheel
 from patchbay._target.core.errors import PatchbayError, UsageError
-from patchbay._target.transaction.write_lock import try_to_take
+from patchbay._target.core.install import Install, Process, digest
+from patchbay._target.discovery import install_finder
+from patchbay._target.packages import resolver, snapshots
+from patchbay._target.store import history
+from patchbay._target.system import trees
+from patchbay._target.system.safe_reads import is_within, names_or_empty
+from patchbay._transports.link import Params, Result
+from patchbay._transports.local import LocalLink
 
 MAX_VERSION_LENGTH = 100
 
@@ -33,50 +43,164 @@ def normal_version(version: str) -> str:
     )
 
 
-def wheel(version: str, dialogue: Dialogue) -> str:
-    """The path of that release's wheel."""
-    version = normal_version(version)
-    if cached := _cached_wheel(version):
-        return cached
-    with _workspace(version, dialogue) as scratch:
-        return _cached_wheel(version) or shutil.move(
-            download_wheel(version, scratch, dialogue), _folder(version)
-        )
+def published(dialogue: Dialogue) -> list[str]:
+    """The versions that the operator's indexes offer, oldest first."""
+    listing = package_index.listing(dialogue)
+    if listing.failures and not listing.versions:
+        raise listing.failures[0]
+    return list(dict.fromkeys(version.public for version in listing.versions))
 
 
-def wheel_at_hand(version: str) -> str | None:
-    """Only if it has been fetched before."""
-    return _cached_wheel(normal_version(version))
+def cached() -> list[str]:
+    """The versions of which some files have been fetched before, oldest first. Asks no server."""
+    versions = []
+    for name in names_or_empty(releases_folder()):
+        with contextlib.suppress(InvalidVersion):
+            versions += [Version(name)] if ReleaseCache(name).rows else []
+    return list(map(str, sorted(versions)))
+
+
+class Release:
+    """Safe to share between threads. Naming one fetches nothing."""
+
+    def __init__(self, version: str, dialogue: Dialogue) -> None:
+        self.version = normal_version(version)
+        self._dialogue = dialogue
+        self._cache = ReleaseCache(self.version)
+        self._remote: Wheel | None = None  # kept, since opening it is most of the cost
+
+    def paths(self) -> list[str]:
+        """All of its files but the compiled ones."""
+        self.require([])
+        return list(self._cache.rows)
+
+    def files(self, paths: Iterable[str]) -> dict[str, bytes | None]:
+        """None for a file that is not in this release, or is compiled."""
+        paths = list(paths)
+        self.require(paths)
+        return {path: self._cache.read(path) for path in paths}
+
+    def environment(self) -> Environment:
+        """To be read like an installed one. Its link fetches each file when a call first needs it."""
+        link = ReleaseLink(self)
+        install = link.call(install_finder.at_path, self.require([]))
+        return Environment(link, install._replace(writable=False))
+
+    def files_with_digests(self, wanted: dict[str, str]) -> dict[str, bytes]:
+        """Those files, compiled or not, for which its RECORD gives these digests. No other is fetched."""
+
+        def read(wheel: Wheel, _: bool) -> dict[str, bytes]:
+            return dict(wheel.read(path for path, sha256 in wanted.items() if wheel.digest(path) == sha256))
+
+        with self._cache.locked(self._dialogue):
+            return self._with_wheel(read, keep_download=True)
+
+    def require(self, paths: list[str]) -> str:
+        """A site folder that has at least these of its files. It is shared: never write there."""
+        cache = self._cache
+
+        def missing() -> bool:
+            essential = _essential(cache.rows)
+            return not essential or any(p in cache.rows and cache.read(p) is None for p in essential + paths)
+
+        def add(wheel: Wheel, temporary: bool) -> None:
+            # A whole download is several times the size of its sources, so only those are kept.
+            wanted = wheel.sources if temporary else _essential(wheel.sources) + paths
+            cache.add(wheel, [p for p in wanted if not _is_cached(cache, wheel, p)], self._dialogue)
+
+        if missing():
+            with cache.locked(self._dialogue):
+                if missing():
+                    self._with_wheel(add, keep_download=False)
+        return cache.site
+
+    def _with_wheel(self, work: Callable[[Wheel, bool], Result], keep_download: bool) -> Result:
+        """By ranges if the index allows it, else from a whole wheel. `work` is told if that is then deleted."""
+        path = self._cache.whole_wheel()
+        if path is None:
+            try:
+                self._remote = self._remote or self._offered_wheel()
+                if self._remote:
+                    return work(self._remote, False)
+            except HttpError:  # pip may still get through: it knows keyrings, and more kinds of proxy.
+                self._remote = None
+            path = download_wheel(self.version, self._cache.scratch, self._dialogue)
+            if keep_download:
+                path = shutil.move(path, os.path.join(self._cache.folder, os.path.basename(path)))
+        with contextlib.closing(Wheel(path, path)) as wheel:
+            return work(wheel, is_within(path, self._cache.scratch))
+
+    def _offered_wheel(self) -> Wheel | None:
+        """None if only pip can tell whether there is one."""
+        listing = package_index.listing(self._dialogue)
+        if not listing.best(self.version):
+            listing = package_index.listing(self._dialogue, refresh=True)
+        offered = listing.best(self.version)
+        if offered is None:
+            if listing.failures or not listing.versions:
+                return None
+            raise package_index.NoSuchReleaseError(self.version, list(map(str, listing.versions)))
+        if not package_index.is_remote(offered.location):
+            return Wheel(offered.location, offered.location) if os.access(offered.location, os.R_OK) else None
+        url, access = listing.settings.access(offered.location)
+        remote = RemoteFile(url, access, self._dialogue, f"Downloading vLLM {self.version}")
+        return Wheel(remote, unquote(shown(url)))
+
+
+def _essential(paths: Iterable[str]) -> list[str]:
+    """What makes a folder an install of vLLM, with a version."""
+    return [path for path in paths if path == "vllm/__init__.py" or path.endswith(".dist-info/METADATA")]
+
+
+def _is_cached(cache: ReleaseCache, wheel: Wheel, path: str) -> bool:
+    content = cache.read(path)
+    return content is not None and wheel.digest(path) in (None, digest(content))
+
+
+class ReleaseLink(LocalLink):
+    """Fetches what a call is about to read. For a call that it does not know, that is every source file."""
+
+    _READ_ONLY_RECORD = (install_finder.at_path, history.ledger, history.stored, resolver.identity, snapshots.existing)
+
+    def __init__(self, release: Release) -> None:
+        self._release = release
+
+    def call(self, function: Callable[Params, Result], *args: Params.args, **kwargs: Params.kwargs) -> Result:
+        release, called = self._release, cast(object, function)
+        given: dict[str, Any] = inspect.signature(function).bind(*args, **kwargs).arguments
+        if called is snapshots.ending_with:
+            ours = (path for path in release.paths() if path.startswith("vllm/"))
+            return cast(Result, sorted(path for path in ours if f"/{path}".endswith(f"/{given['tail']}")))
+        if called is snapshots.snapshot:
+            under = [p for tree in given.get("trees", ()) for p in release.paths() if is_within(p, tree)]
+            release.require([*given["paths"], *under])
+        elif called not in self._READ_ONLY_RECORD:
+            release.require(release.paths())
+        return super().call(function, *args, **kwargs)
+
+    def serving(self, install: Install) -> list[Process]:
+        return []
 
 
 def unpacked(version: str, dialogue: Dialogue) -> str:
     """A site folder with that release, less its compiled files. It is shared: never write there."""
-    version = normal_version(version)
-    site = os.path.join(_folder(version), "site-packages")
-    if os.path.isdir(site):
-        return site
-    with _workspace(version, dialogue) as scratch:
-        if not os.path.isdir(site):
-            # A wheel fetched only for this goes with the scratch folder: it is several times the size.
-            source = _cached_wheel(version) or download_wheel(version, scratch, dialogue)
-            staged = os.path.join(scratch, "site-packages")
-            unpack_sources(source, staged, dialogue, f"Unpacking vLLM {version}")
-            os.rename(staged, site)
-    return site
+    release = Release(version, dialogue)
+    return release.require(release.paths())
 
 
 def throwaway(version: str, folder: str, dialogue: Dialogue) -> str:
     """A writable site folder with that release, made inside `folder`, which the caller removes."""
     source, site = unpacked(version, dialogue), os.path.join(folder, "site-packages")
-    total = sum(len(names) for _, _, names in os.walk(source))
-    counts = iter(range(total))
-
-    def copy(old: str, new: str) -> None:
-        dialogue.progress(f"Copying vLLM {version}", next(counts, total), total)
-        shutil.copyfile(old, new)
-
     try:
-        shutil.copytree(source, site, copy_function=copy)
+        entries = list(trees.walk(source))
+        os.makedirs(site)
+        for number, entry in enumerate(entries):
+            dialogue.progress(f"Copying vLLM {version}", number, len(entries))
+            copy = site + entry.path[len(source) :]
+            if trees.is_folder(entry):
+                os.mkdir(copy)
+            else:
+                shutil.copyfile(entry.path, copy)
     except OSError as error:
         raise PatchbayError(
             f"Cannot copy vLLM {version} to {site}.",
@@ -84,42 +208,3 @@ def throwaway(version: str, folder: str, dialogue: Dialogue) -> str:
             "Free some space, or point TMPDIR at a folder that has some.",
         ) from error
     return site
-
-
-def _folder(version: str) -> str:
-    return os.path.join(cache_dir(), "releases", version)
-
-
-def _cached_wheel(version: str) -> str | None:
-    return next(filter(zipfile.is_zipfile, _wheels(version)), None)
-
-
-def _wheels(version: str) -> list[str]:
-    return glob.glob(f"{glob.escape(_folder(version))}/*.whl")
-
-
-@contextlib.contextmanager
-def _workspace(version: str, dialogue: Dialogue) -> Iterator[str]:
-    """An empty folder in the cache, and the sole right to add to this release's part of it."""
-    scratch = os.path.join(_folder(version), "partial")
-    try:
-        os.makedirs(_folder(version), exist_ok=True)
-        with open(os.path.join(_folder(version), "lock"), "a") as lock:
-            while not try_to_take(lock.fileno(), fcntl.LOCK_EX):
-                dialogue.progress(f"Waiting for another Patchbay to fetch vLLM {version}")
-                time.sleep(0.1)
-            # What a kill or a power cut left behind.
-            shutil.rmtree(scratch, ignore_errors=True)
-            for path in _wheels(version):
-                if not zipfile.is_zipfile(path):
-                    os.unlink(path)
-            os.mkdir(scratch)
-            try:
-                yield scratch
-            finally:
-                shutil.rmtree(scratch, ignore_errors=True)
-    except OSError as error:
-        raise PatchbayError(
-            f"Cannot keep vLLM {version} in {_folder(version)}: {error.strerror}.",
-            next_step="Free some space, or point XDG_CACHE_HOME at a writable folder.",
-        ) from error

@@ -10,6 +10,7 @@ from patchbay._transports.route import Facts, Route, bad_target, first_match, ma
 
 ENGINES = ("docker", "podman")
 LISTING_SECONDS = 3.0
+WORKSPACE = "--env=PATCHBAY_WORKSPACE=."  # Launchers run mods with the container's working folder as theirs.
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]*"
 _LISTED = rf"^([0-9a-f]{{12}})\w* (?:\S*,)??({_NAME})(?:,\S*)?$"  # legacy links add names with a slash
 # Asks beside the exec, so that it costs no time and no second ssh connection.
@@ -30,7 +31,8 @@ class ContainerRoute(Route):
             )
         self.name = spec
         self._user, self._container = parts.groups()
-        self.host = via.host
+        self.host, self.login = via.host, via.login
+        self.container = (engine, self._container)
         self.short_name = via.short_name if via.host else self._container
         self._as_root = f"{spec.removesuffix(rest)}root@{self._container}"
         self._engine = engine
@@ -40,7 +42,7 @@ class ContainerRoute(Route):
         user = ["--user", self._user] if self._user else []
         # With no keys to detach on, no byte of a file can end the session.
         keys = ["--detach-keys="] if self._engine == "podman" else []
-        execute = [self._engine, "exec", "--interactive", *keys, *user, self._container, *argv]
+        execute = [self._engine, "exec", "--interactive", WORKSPACE, *keys, *user, self._container, *argv]
         return self._via.command(["sh", "-c", _INSPECT_AND_EXEC, "sh", self._container, *execute])
 
     def explain(self, complaint: str) -> tuple[str, str] | None:
