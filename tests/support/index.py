@@ -34,8 +34,8 @@ def wheel_bytes(version, files, unrecorded=None):
 class Index(Web):
     """While it is open it is the only index that pip knows of, and uv knows of none."""
 
-    def __init__(self, monkeypatch):
-        super().__init__()
+    def __init__(self, monkeypatch, tls=None):
+        super().__init__(tls)
         self.address = f"{self.url}/simple"
         self._links = []
         for name in list(os.environ):
@@ -45,11 +45,11 @@ class Index(Web):
         monkeypatch.setenv("PIP_INDEX_URL", self.address)
         monkeypatch.setenv("PIP_RETRIES", "0")
 
-    def publish(self, version, files=None, platform="manylinux_2_28_x86_64", content=None):
+    def publish(self, version, files=None, platform="manylinux_2_28_x86_64", content=None, ranges=True):
         """Returns the wheel's path on the server."""
         content = content or wheel_bytes(version, files or {})
         name = f"vllm-{version}-cp38-abi3-{platform}.whl"
-        self.serve(f"/{name}", content)
+        (self.serve_in_ranges if ranges else self.serve)(f"/{name}", content)
         self._links.append(f'<a href="/{name}#sha256={hashlib.sha256(content).hexdigest()}">{name}</a>')
         page = f"<!DOCTYPE html><html><body>{''.join(self._links)}</body></html>"
         self.serve("/simple/vllm/", page, headers={"Content-Type": "text/html"})
@@ -57,4 +57,6 @@ class Index(Web):
 
     @property
     def downloads(self):
-        return [seen.path for seen in self.seen if seen.path.endswith(".whl")]
+        """A path for each time that a wheel was opened, whole or by ranges."""
+        openings = [seen for seen in self.seen if seen.headers.get("range") in (None, "bytes=0-0")]
+        return [seen.path for seen in openings if seen.path.endswith(".whl")]

@@ -1,6 +1,7 @@
 """An HTTP server on loopback."""
 
 import contextlib
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
@@ -14,8 +15,9 @@ class Seen(NamedTuple):
 class Web:
     """Answers what `serve`, `redirect` and `route` set up, and 404 otherwise. Lists requests in `seen`."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
         self.seen = []
+        self.sent = 0
         self.closing = threading.Event()  # A route that stalls waits on this.
         self._routes = {}
         web = self
@@ -32,7 +34,9 @@ class Web:
                 """Keep the tests' output clean."""
 
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
 
     def route(self, path, answer):
@@ -51,6 +55,22 @@ class Web:
                     request.send_header(name, str(text))
             request.end_headers()
             request.wfile.write(body)
+
+        return self.route(path, answer)
+
+    def serve_in_ranges(self, path, body):
+        """As `serve`, but it heeds a Range header. `sent` counts the bytes."""
+
+        def answer(request):
+            asked = re.fullmatch(r"bytes=(\d+)-(\d+)", request.headers.get("Range", ""))
+            part = body[int(asked[1]) : int(asked[2]) + 1] if asked else body
+            self.sent += len(part)
+            request.send_response(206 if asked else 200)
+            if asked:
+                request.send_header("Content-Range", f"bytes {asked[1]}-{asked[2]}/{len(body)}")
+            request.send_header("Content-Length", str(len(part)))
+            request.end_headers()
+            request.wfile.write(part)
 
         return self.route(path, answer)
 

@@ -244,7 +244,7 @@ def test_a_wheel_gives_diffs_only_where_its_hashes_agree(venv, tmp_path, patchba
     wheel.write_bytes(wheel_bytes("0.35.0", {"vllm/a.py": numbered(40), "vllm/b.py": "another = 'build'\n"}))
     venv.edit("vllm/a.py", "line_7 = 7", "line_7 = 8")
     venv.edit("vllm/b.py", "other_7 = 7", "other_7 = 8")
-    assert "No diff: vllm/a.py: the shipped bytes are not at hand" in patchbay("audit", "--diff").out
+    assert "No diff: vllm/a.py: the original file isn't available" in patchbay("audit", "--diff").out
     said = patchbay("audit", "--wheel", wheel).ok().out
     assert "-line_7 = 7\n+line_7 = 8\n" in said
     assert "No diff: vllm/b.py: the wheel does not hold" in said

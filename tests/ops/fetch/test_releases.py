@@ -1,5 +1,9 @@
+import hashlib
 import os
 import platform
+import ssl
+import subprocess
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -8,17 +12,28 @@ import pytest
 
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.fetch import releases
+from patchbay._ops.fetch.releases import Release
 from patchbay._ops.user_folders import cache_dir
 from patchbay._target.core.errors import PatchbayError, UsageError
+from patchbay._target.packages import bulk_reads, snapshots
 from tests.support.cache import OPERATOR_ENVIRONMENT
 from tests.support.index import Index, wheel_bytes
+from tests.support.programs import require
+from tests.support.releases import release_wheel
 from tests.support.watching import Watcher
+from tests.support.web import Web
 
 
 @pytest.fixture
 def index(monkeypatch):
     with Index(monkeypatch) as server:
         yield server
+
+
+def opened(index, version):
+    """The name of the wheel that is read for a release."""
+    Release(version, Dialogue()).paths()
+    return index.downloads[-1]
 
 
 def cached_files():
@@ -35,13 +50,16 @@ def test_a_release_is_fetched_once_however_many_ask(index):
 
 
 def test_a_cached_wheel_serves_for_unpacking_and_a_damaged_one_is_fetched_again(index):
-    index.publish("1.0")
-    wheel = Path(releases.wheel("1.0", Dialogue()))
-    whole = wheel.read_bytes()
+    index.publish("1.0", {"vllm/_C.so": "compiled"}, ranges=False)
+    wanted = {"vllm/_C.so": hashlib.sha256(b"compiled").hexdigest()}
+    assert Release("1.0", Dialogue()).files_with_digests(wanted) == {"vllm/_C.so": b"compiled"}
+    (wheel,) = Path(cache_dir()).rglob("*.whl")
+    whole, asked = wheel.read_bytes(), len(index.seen)
     releases.unpacked("1.0", Dialogue())
-    assert len(index.downloads) == 1
+    assert len(index.seen) == asked
     wheel.write_bytes(whole[:100])
-    assert Path(releases.wheel("1.0", Dialogue())).read_bytes() == whole
+    Release("1.0", Dialogue()).files_with_digests(wanted)
+    assert wheel.read_bytes() == whole
 
 
 def test_writing_to_a_throwaway_copy_leaves_the_cache_alone(index, tmp_path):
@@ -55,7 +73,7 @@ def test_an_index_that_only_uv_was_told_of_is_used_with_its_login(index, monkeyp
     monkeypatch.delenv("PIP_INDEX_URL")
     monkeypatch.setenv("UV_DEFAULT_INDEX", f"ours={index.address}")
     monkeypatch.setenv("UV_INDEX_OURS_USERNAME", "ada")
-    releases.wheel("1.0", Dialogue())
+    releases.unpacked("1.0", Dialogue())
     assert index.seen[0].headers["authorization"] == "Basic YWRhOg=="
 
 
@@ -72,7 +90,7 @@ def test_pips_file_names_the_index_and_its_constraints_do_not_apply(index, monke
     monkeypatch.setenv("PIP_EXTRA_INDEX_URL", f"{index.url}/empty")
     monkeypatch.setenv("UV_NO_CONFIG", "1")
     monkeypatch.delenv("PIP_INDEX_URL")
-    assert releases.wheel("1.0", Dialogue()).endswith(".whl")
+    assert opened(index, "1.0").endswith(".whl")
 
 
 def test_an_arm_host_prefers_its_own_wheel_and_makes_do_with_another(index, monkeypatch):
@@ -80,20 +98,20 @@ def test_an_arm_host_prefers_its_own_wheel_and_makes_do_with_another(index, monk
     index.publish("1.0", platform="manylinux1_x86_64")
     index.publish("2.0", platform="manylinux_2_35_x86_64")
     index.publish("2.0", platform="manylinux2014_aarch64")
-    assert releases.wheel("1.0", Dialogue()).endswith("x86_64.whl")
-    assert releases.wheel("2.0", Dialogue()).endswith("aarch64.whl")
+    assert opened(index, "1.0").endswith("x86_64.whl")
+    assert opened(index, "2.0").endswith("aarch64.whl")
 
 
 def test_an_unknown_release_is_refused_with_those_that_exist(index):
     index.publish("1.0")
     with pytest.raises(PatchbayError, match=r"no wheel of vLLM 9\.9\.\n  Its newest are 1\.0\."):
-        releases.wheel("9.9", Dialogue())
+        releases.unpacked("9.9", Dialogue())
 
 
 def test_an_index_that_is_down_is_not_taken_for_an_unknown_release(index):
     index.serve("/simple/vllm/", "", 503)
     with pytest.raises(PatchbayError, match=r"Could not fetch vLLM 1\.0"):
-        releases.wheel("1.0", Dialogue())
+        releases.unpacked("1.0", Dialogue())
 
 
 def test_a_wheel_that_differs_from_the_indexs_digest_is_not_kept(index):
@@ -111,7 +129,7 @@ def test_progress_counts_bytes_and_a_cancel_ends_pip_and_keeps_nothing(index):
     index.route(index.publish("1.0"), half)
     watcher = Watcher(cancel_when=lambda label, done: done > 1_000_000)
     with pytest.raises(CancelledError):
-        releases.wheel("1.0", watcher)
+        releases.unpacked("1.0", watcher)
     assert watcher.steps[-1][2] == 4_000_000
     assert not [child for child in psutil.Process().children() if "vllm==1.0" in child.cmdline()]
     assert cached_files() == []
@@ -129,12 +147,91 @@ def test_a_cache_that_cannot_be_made_is_named(monkeypatch):
         releases.unpacked("1.0", Dialogue())
 
 
+def test_one_file_costs_a_small_part_of_its_wheel_and_nothing_the_second_time(index):
+    content = wheel_bytes("1.0", {"vllm/a.py": "a = 1\n", "vllm/_C.so": bytes(20 << 20), "vllm/z.py": "z"})
+    index.publish("1.0", content=content)
+    paths = ["vllm/a.py", "vllm/_C.so", "vllm/absent.py"]
+    expected = dict(zip(paths, [b"a = 1\n", None, None], strict=True))
+    assert Release("1.0", Dialogue()).files(paths) == expected
+    assert index.sent < len(content) / 100
+    index.seen.clear()
+    assert Release("1.0", Dialogue()).files(paths) == expected
+    assert (index.seen, releases.cached(), releases.published(Dialogue())) == ([], ["1.0"], ["1.0"])
+
+
+def test_an_index_without_ranges_is_read_whole_and_only_once(index):
+    index.publish("1.0", {"vllm/a.py": "a", "vllm/b.py": "b"}, ranges=False)
+    assert Release("1.0", Dialogue()).files(["vllm/a.py"]) == {"vllm/a.py": b"a"}
+    index.seen.clear()
+    assert Release("1.0", Dialogue()).files(["vllm/b.py"]) == {"vllm/b.py": b"b"}
+    assert index.seen == []
+
+
+def test_a_damaged_file_in_the_cache_is_fetched_again(index):
+    index.publish("1.0", {"vllm/a.py": "a = 1\n"})
+    Path(releases.unpacked("1.0", Dialogue()), "vllm/a.py").write_text("")
+    assert Release("1.0", Dialogue()).files(["vllm/a.py"]) == {"vllm/a.py": b"a = 1\n"}
+
+
+def test_a_release_reads_like_an_install_though_its_files_were_never_fetched(index):
+    index.publish("1.0", {"vllm/a.py": "a", "vllm/sub/b.py": "b", "vllm/other/b.py": "c"})
+    link, install = Release("1.0", Dialogue()).environment()
+    assert install.vllm_version == "1.0"
+    assert link.call(snapshots.existing, install, ["vllm/sub", "vllm/no.py"]) == {"vllm/sub"}
+    assert link.call(snapshots.ending_with, install, "b.py") == ["vllm/other/b.py", "vllm/sub/b.py"]
+    taken = link.call(snapshots.snapshot, install, ["vllm/a.py", "vllm/no.py"], ["vllm/sub"])
+    assert taken.files == {"vllm/a.py": b"a", "vllm/no.py": None, "vllm/sub/b.py": b"b"}
+    assert not Path(install.package_dir, "other").exists()
+    assert [each.path for each in link.call(bulk_reads.listing, install, ["vllm/other"])] == [
+        "vllm/other/b.py"
+    ]
+
+
+@pytest.mark.parametrize("kept_in", ["address", "netrc"])
+def test_the_login_goes_to_the_index_and_not_to_where_it_redirects(index, monkeypatch, tmp_path, kept_in):
+    if kept_in == "address":
+        monkeypatch.setenv("PIP_INDEX_URL", index.address.replace("//", "//ada:p%40ss@"))
+    else:
+        (tmp_path / "netrc").write_text("machine 127.0.0.1 login ada password p@ss\n")
+        monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    with Web() as storage:
+        index.redirect(index.publish("1.0"), storage.serve_in_ranges("/blob", wheel_bytes("1.0", {})))
+        assert "vllm/__init__.py" in Release("1.0", Dialogue()).paths()
+    assert {seen.headers["authorization"] for seen in index.seen} == {"Basic YWRhOnBAc3M="}
+    assert all("range" in seen.headers and "authorization" not in seen.headers for seen in storage.seen)
+
+
+def test_an_index_with_its_own_certificate_is_trusted_only_where_pip_trusts_it(monkeypatch, tmp_path):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=index -days 1"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    subprocess.run([*require("openssl"), *request.split(), *names], check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    with Index(monkeypatch, tls) as index:
+        index.publish("1.0")
+        with pytest.raises(PatchbayError, match="certificate verify failed"):
+            releases.published(Dialogue())
+        monkeypatch.setenv("PIP_CERT", str(certificate))
+        Release("1.0", Dialogue()).paths()
+        assert all("range" in seen.headers for seen in index.seen[1:])
+
+
+def test_a_folder_of_wheels_is_read_in_place(index, monkeypatch, tmp_path):
+    (tmp_path / "vllm-1.0-py3-none-any.whl").write_bytes(wheel_bytes("1.0", {"vllm/a.py": "a"}))
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
+    assert (Release("1.0", Dialogue()).files(["vllm/a.py"]), index.seen) == ({"vllm/a.py": b"a"}, [])
+
+
 @pytest.mark.real
 def test_a_real_release_comes_through_the_machines_own_index(monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", OPERATOR_ENVIRONMENT.get("XDG_CONFIG_HOME", ""))
-    watcher = Watcher()
+    watcher, whole = Watcher(), release_wheel("0.35.0")
     site = Path(releases.unpacked("0.35.0", watcher))
-    assert "def get_model(" in (site / "vllm/model_executor/model_loader/__init__.py").read_text()
+    with zipfile.ZipFile(whole) as wheel:
+        sources = [name for name in wheel.namelist() if name.endswith(".py")]
+        assert len(sources) > 1000 and all((site / name).read_bytes() == wheel.read(name) for name in sources)
     counted = [done for label, done, _ in watcher.steps if label == "Downloading vLLM 0.35.0"]
     assert counted == sorted(counted)
-    assert counted[-1] > 200e6
+    assert 1e6 < counted[-1] < whole.stat().st_size / 4

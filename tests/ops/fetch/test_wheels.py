@@ -1,10 +1,12 @@
 import stat
 import zipfile
+from pathlib import Path
 
 import pytest
 
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.fetch import wheels
+from patchbay._ops.fetch.release_cache import ReleaseCache
 from patchbay._target.core.errors import PatchbayError
 from tests.support.index import wheel_bytes
 
@@ -13,8 +15,11 @@ from tests.support.index import wheel_bytes
 def unpack(tmp_path):
     def run(content):
         (tmp_path / "vllm.whl").write_bytes(content)
-        wheels.unpack_sources(str(tmp_path / "vllm.whl"), str(tmp_path / "site"), Dialogue(), "")
-        return tmp_path / "site"
+        wheel, cache = wheels.Wheel(str(tmp_path / "vllm.whl"), "vllm.whl"), ReleaseCache("1.0")
+        cache.site = str(tmp_path / "site")
+        with cache.locked(Dialogue()):
+            cache.add(wheel, wheel.sources, Dialogue())
+        return Path(cache.site)
 
     return run
 

@@ -5,8 +5,7 @@ import zipfile
 
 import pytest
 
-from patchbay._ops.dialogue import Dialogue
-from patchbay._ops.fetch.wheels import unpack_sources
+from patchbay._ops.fetch.wheels import Wheel
 from patchbay._target.core.errors import PatchbayError
 
 
@@ -30,4 +29,4 @@ def test_a_wheel_with_a_damaged_lzma_member_is_refused(tmp_path):
     content[content.index(name.encode()) + len(name) + 4] = 0xFF  # the first of the stream's properties
     wheel.write_bytes(content)
     with pytest.raises(PatchbayError, match="not a sound wheel"):
-        unpack_sources(str(wheel), str(tmp_path / "site"), Dialogue(), "Unpacking")
+        Wheel(str(wheel), "vllm.whl")

@@ -84,6 +84,8 @@ def _print_changes(terminal: Terminal, changes: Changes, in_full: bool) -> int:
     """Returns how many diffs it printed: unasked, only those that fit on a screen together."""
     if in_full:
         _print_causes(terminal, "No diff", changes.lacking)
+        for message in (*changes.failures, *changes.advice("audit")):
+            terminal.paragraph(message)
     if not changes.comparisons:
         return 0
     from patchbay._cli.diff_report import diff_lines, print_comparisons

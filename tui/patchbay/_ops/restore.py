@@ -35,6 +35,7 @@ def propose_restore(
 ) -> list[Write]:
     """A file goes back whatever it holds, or goes if it did not ship. A folder means its unexplained ones."""
     require_wheels(sources)
+    sources = sources._replace(peers=(*environments, *sources.peers))
 
     def look(environment: Environment) -> tuple[Audit, list[str]]:
         link, install = environment
@@ -73,13 +74,15 @@ def _write(audit: Audit, places: list[str], sources: Sources, dialogue: Dialogue
     environment = audit.reading.environment
     # The audit covers these places and nothing else.
     files = [file for file in audit.files if file.path in places or not file.explained]
-    shipped, lacking = originals(audit, files, sources, dialogue)
+    found = originals(audit, files, sources, dialogue)
+    shipped = found.contents
     now = environment.link.call(snapshots.snapshot, environment.install, list(shipped))
-    if problems := {**_unproven(audit, places), **lacking, **now.unreadable}:
+    if problems := {**_unproven(audit, places), **found.lacking, **now.unreadable}:
+        ways = found.advice("restore", tuple(places), ("--force",) * force)
         raise PatchbayError(
-            "Not everything can be put back as it shipped, so nothing was written.",
-            [f"{path}: {cause}" for path, cause in sorted(problems.items())],
-            "Mend that, or name only the other files.",
+            "Not every file can be put back, so nothing was written.",
+            [*(f"{path}: {cause}" for path, cause in sorted(problems.items())), *found.failures],
+            ways or "Fix that, or name only the other files.",
         )
     if moved := [file.path for file in files if digest(now.files[file.path]) != file.sha256]:
         raise StaleError(

@@ -1,121 +1,217 @@
-"""The bytes that a file shipped with. From any source, they count only if they hash to the evidence."""
+"""Finds the original of a changed file. Any bytes that hash to the install's checksum will do."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from patchbay._ops.audit.audit import Audit, AuditedFile
 from patchbay._ops.dialogue import CancelledError, Dialogue
+from patchbay._ops.environments import Environment
+from patchbay._ops.fetch.published_originals import Place, PublishedOriginals, Wanted
 from patchbay._planning.comparison import Comparison
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.install import digest
-from patchbay._target.packages import shipped_digests, snapshots
-from patchbay._target.store import history
+from patchbay._target.packages import copies, snapshots
+from patchbay._transports import targets
+from patchbay._transports.link import Link
+
+_EMPTY_FILE = digest(b"")
 
 
 class Sources(NamedTuple):
-    """Where to look beside the store and git."""
+    """Where to look, beyond the places that are always tried."""
 
     wheels: tuple[str, ...] = ()  # on the operator's machine
-    fetch: bool = False  # the published wheel of this vLLM version
+    fetch: bool = False  # whether to use the network
+    peers: tuple[Environment, ...] = ()  # the other nodes or environments that are open
 
 
 class Originals(NamedTuple):
     contents: dict[str, bytes | None]  # None: the file did not ship
-    lacking: dict[str, str]  # by path: why they cannot be had, and what to try
+    lacking: dict[str, str]  # by path: why there is no original
+    fetchable: tuple[str, ...] = ()  # those of them that --fetch may find
+    failures: tuple[str, ...] = ()  # places that could not be searched, if anything is lacking
+
+    def advice(self, verb: str, subjects: tuple[str, ...] = (), flags: tuple[str, ...] = ()) -> list[Message]:
+        """The forms of this command that could find what is lacking."""
+        return _advice(self.fetchable, Hint("", verb, subjects, flags)) if self.lacking else []
 
 
 class Changes(NamedTuple):
     comparisons: list[Comparison]
     lacking: dict[str, str]
+    fetchable: tuple[str, ...] = ()
+    failures: tuple[str, ...] = ()
+
+    def advice(self, verb: str, subjects: tuple[str, ...] = (), flags: tuple[str, ...] = ()) -> list[Message]:
+        return _advice(self.fetchable, Hint("", verb, subjects, flags)) if self.lacking else []
 
 
 def originals(audit: Audit, files: Sequence[AuditedFile], sources: Sources, dialogue: Dialogue) -> Originals:
-    link, install = audit.reading.environment
+    """Tries the cheapest places first, and stops once it has them all. One that fails stops no other."""
+    environment = audit.reading.environment
     contents: dict[str, bytes | None] = {file.path: None for file in files if file.change == "added"}
-    wanted = {file.path: file.shipped_sha256 for file in files if file.path not in contents}
+    wanted = {f.path: f.shipped_sha256 for f in files if f.path not in contents and f.shipped_sha256}
+    published = PublishedOriginals(environment.install.vllm_version, dialogue)
+    failures: list[str] = []
 
-    def take(offered: dict[str, bytes | None]) -> None:
-        for path, content in offered.items():
-            if content is not None and digest(content) == wanted.get(path):
-                contents[path] = content
-                del wanted[path]
+    def search(places: Iterator[Place], applies: Callable[[str], bool] = lambda path: True) -> list[bytes]:
+        taken = []
+        while (asked := {p: wanted[p] for p in wanted if applies(p)}) and (place := next(places, None)):
+            name, look = place
+            try:
+                offered = look(asked)
+            except CancelledError:
+                raise
+            except PatchbayError as error:
+                failures.append(f"Could not look in {name}. {error.one_line()}")
+                continue
+            for path, content in offered.items():
+                if digest(content) == wanted.get(path):
+                    contents[path] = content
+                    taken.append(content)
+                    del wanted[path]
+        return taken
 
-    take({path: stack.base[path] for path in wanted if (stack := audit.reading.survey.stacks.at(path))})
-    if wanted:
-        stored = link.call(history.stored, install, sorted(set(wanted.values()) - {""}))
-        take({path: stored.get(name) for path, name in wanted.items()})
-    if wanted:
-        take({**link.call(shipped_digests.git_contents, install, list(wanted))})
-    wheels = list(sources.wheels)
-    for wheel in wheels:
-        take(_members(wheel, list(wanted), dialogue))
-    if not sources.fetch and install.vllm_version and any(path.startswith("vllm/") for path in wanted):
-        take(_fetched_before(install.vllm_version, list(wanted), dialogue))
-    if sources.fetch and any(path.startswith("vllm/") for path in wanted):
-        wheels.append(_published(install.vllm_version, dialogue))
-        take(_members(wheels[-1], list(wanted), dialogue))
-    return Originals(contents, {path: _why_lacking(path, name, wheels) for path, name in wanted.items()})
+    search(_places_nearby(audit, sources, published, dialogue))
+    if sources.fetch:
+        failed_nearby = len(failures)
+        for content in search(published.places(), published.may_have):
+            published.keep(content)
+        for path in wanted if len(failures) == failed_nearby else ():
+            if published.may_have(path):
+                published.note_unpublished(wanted[path])
+    lacking = {f.path: _why_lacking(f, sources, published) for f in files if f.path not in contents}
+    fetchable = [] if sources.fetch else [p for p in wanted if published.worth_fetching(p, wanted[p])]
+    return Originals(contents, lacking, tuple(fetchable), tuple(failures) if lacking else ())
 
 
 def unexplained_changes(
     audit: Audit, files: Sequence[AuditedFile], sources: Sources, dialogue: Dialogue
 ) -> Changes:
-    """From what shipped to what is there, less the edits of patches: only what nothing accounts for."""
+    """From the original to what is there now, leaving out the edits of known patches."""
     link, install = audit.reading.environment
-    shipped, lacking = originals(audit, files, sources, dialogue)
-    now = link.call(snapshots.snapshot, install, list(shipped))
+    found = originals(audit, files, sources, dialogue)
+    now = link.call(snapshots.snapshot, install, list(found.contents))
     comparisons = []
     for path in sorted(now.files):
-        stack = audit.reading.survey.stacks.at(path)
-        peeled = stack.base[path] if stack and stack.top[path] == now.files[path] else now.files[path]
+        stack, original = audit.reading.survey.stacks.at(path), found.contents[path]
+        unpatched = stack.base[path] if stack and stack.top[path] == now.files[path] else now.files[path]
         comparisons.append(
-            Comparison(path, shipped[path], now.files[path] if peeled == shipped[path] else peeled)
+            Comparison(path, original, now.files[path] if unpatched == original else unpatched)
         )
-    return Changes(comparisons, {**lacking, **now.unreadable})
+    return Changes(comparisons, {**found.lacking, **now.unreadable}, found.fetchable, found.failures)
 
 
 def require_wheels(sources: Sources) -> None:
+    """A --wheel that is no wheel is a slip, and is refused before any work is done."""
     for wheel in sources.wheels:
-        _members(wheel, [], Dialogue())
+        _in_wheel(wheel, Dialogue(), {})
 
 
-def _published(version: str | None, dialogue: Dialogue) -> str:
-    if version is None:
-        raise PatchbayError(
-            "This vLLM's version is unknown, so there is no published wheel to fetch.",
-            next_step="Give the wheel that it was installed from with --wheel FILE.",
-        )
-    from patchbay._ops.fetch.releases import wheel
+def _places_nearby(
+    audit: Audit, sources: Sources, published: PublishedOriginals, dialogue: Dialogue
+) -> Iterator[Place]:
+    """Every place that needs no download, cheapest first."""
+    environment = audit.reading.environment
+    link, install = environment
+    yield "what is known already", partial(_already_known, audit)
+    yield environment.label, partial(_in_install, environment)
+    for wheel in sources.wheels:
+        yield wheel, partial(_in_wheel, wheel, dialogue)
+    yield "Patchbay's cache", published.fetched_before
+    dialogue.progress("Looking for the original files")
+    machines = [link] if link.is_local else [link, targets.connect(targets.LOCAL)]
+    for machine in machines:
+        yield f"uv's cache on {machine.name}", partial(_in_uv_cache, machine)
+    for peer in sources.peers:
+        if peer != environment:
+            yield peer.label, partial(_in_install, peer)
+    for machine in machines:
+        besides = install.site_packages if machine is link else None
+        look = partial(_in_other_installs, machine, besides)
+        yield f"the other environments on {machine.name}", partial(_once, link, machine.name, look)
+    if link.container:
+        dialogue.progress("Looking for the original files in the container's image")
+        yield "the container's image", partial(_once, link, "image", partial(_in_image, environment))
 
-    # A build for another CUDA, such as 0.35.0+cu130, has the release's Python files.
-    return wheel(version.partition("+")[0], dialogue)
+
+def _already_known(audit: Audit, wanted: Wanted) -> dict[str, bytes]:
+    """An empty file, or one that is the original again once its patches are taken off."""
+    found = {path: b"" for path, sha256 in wanted.items() if sha256 == _EMPTY_FILE}
+    for path in wanted.keys() - found.keys():
+        stack = audit.reading.survey.stacks.at(path)
+        if stack and (base := stack.base[path]) is not None:
+            found[path] = base
+    return found
 
 
-def _fetched_before(version: str, paths: list[str], dialogue: Dialogue) -> dict[str, bytes | None]:
-    from patchbay._ops.fetch.releases import wheel_at_hand
-
-    try:
-        wheel = wheel_at_hand(version.partition("+")[0])
-        return _members(wheel, paths, dialogue) if wheel else {}
-    except CancelledError:
-        raise
-    except PatchbayError:
-        return {}  # Nobody asked for it, so a fault in it stops nothing.
+def _in_install(environment: Environment, wanted: Wanted) -> dict[str, bytes]:
+    return environment.link.call(copies.in_install, environment.install, wanted)
 
 
-def _members(wheel: str, paths: list[str], dialogue: Dialogue) -> dict[str, bytes | None]:
+def _in_uv_cache(machine: Link, wanted: Wanted) -> dict[str, bytes]:
+    return machine.call(copies.in_uv_cache, wanted)
+
+
+def _in_other_installs(machine: Link, besides: str | None, wanted: Wanted) -> dict[str, bytes]:
+    return machine.call(copies.in_other_installs, wanted, besides)
+
+
+def _in_wheel(wheel: str, dialogue: Dialogue, wanted: Wanted) -> dict[str, bytes]:
     from patchbay._ops.fetch.zips import wheel_files  # Most audits open no wheel.
 
-    return wheel_files(wheel, paths, dialogue)
+    held = wheel_files(wheel, list(wanted), dialogue)
+    return {path: content for path, content in held.items() if content is not None}
 
 
-def _why_lacking(path: str, shipped: str, wheels: list[str]) -> str:
-    if not shipped:
-        return "nothing says which bytes shipped; reinstall the package"
-    if wheels:
-        return "the wheel does not hold the bytes that RECORD names; give this very build's with --wheel FILE"
-    return "the shipped bytes are not at hand; add --wheel FILE" + (
-        " or --fetch" if path.startswith("vllm/") else ""
+def _in_image(environment: Environment, wanted: Wanted) -> dict[str, bytes]:
+    link, install = environment
+    if link.image_target is None:
+        return {}
+    with contextlib.closing(targets.connect(link.image_target)) as image:
+        # The install may have been made after the container started, so that the image has another or none.
+        with contextlib.suppress(PatchbayError):
+            image.discover(install.python or install.site_packages)  # which tells it where Python is
+        return image.call(copies.in_install, install, wanted)
+
+
+# By link, then by place and digest. The app asks again whenever its cursor moves.
+_answers: WeakKeyDictionary[Link, dict[tuple[str, str], bytes | None]] = WeakKeyDictionary()
+
+
+def _once(
+    link: Link, place: str, look: Callable[[Wanted], dict[str, bytes]], wanted: Wanted
+) -> dict[str, bytes]:
+    """For a place that is slow to search: it is asked about each digest only once."""
+    known = _answers.setdefault(link, {})
+    if new := {path: sha256 for path, sha256 in wanted.items() if (place, sha256) not in known}:
+        found = look(new)
+        known.update({(place, sha256): found.get(path) for path, sha256 in new.items()})
+    return {path: content for path in wanted if (content := known[place, wanted[path]]) is not None}
+
+
+def _why_lacking(file: AuditedFile, sources: Sources, published: PublishedOriginals) -> str:
+    if not file.shipped_sha256:
+        return "no checksum from install time says what the original was"
+    if sources.fetch and published.may_have(file.path):
+        return "no release or commit that could be searched has the original"
+    if sources.fetch and not file.path.startswith("vllm/"):
+        return "the original file isn't available, and only vLLM's own can be downloaded"
+    if sources.wheels:
+        return "the wheel does not hold the original; it is of a different build"
+    return "the original file isn't available"
+
+
+def _advice(fetchable: tuple[str, ...], command: Hint) -> list[Message]:
+    fetch = command._replace(lead="Download the original", flags=(*command.flags, "--fetch"))
+    lead = "Or use" if fetchable else "Use"
+    wheel = command._replace(
+        lead=f"{lead} the wheel that was installed", flags=(*command.flags, "--wheel", "FILE")
     )
+    return [fetch, wheel] if fetchable else [wheel]

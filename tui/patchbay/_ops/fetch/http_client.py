@@ -81,7 +81,7 @@ def get(
     span: range | None = None,
     accept: str = "*/*",
 ) -> HttpReply:
-    """One request. With `span`, exactly those bytes: a server that would send the whole file is hung up on."""
+    """One request. With `span`, exactly those bytes: if the server sends the whole file, we hang up."""
     _refuse_unusable(url, shown(url))
     transfer = _Transfer(_request(url, access, span, accept), access, span, limit)
     deadline = time.monotonic() + transfer.silence * PATIENCE
@@ -187,7 +187,9 @@ class _SafeRedirects(urllib.request.HTTPRedirectHandler):
 
 
 class _Transfer(threading.Thread):
-    def __init__(self, request: urllib.request.Request, access: Access, span: range | None, limit: int) -> None:
+    def __init__(
+        self, request: urllib.request.Request, access: Access, span: range | None, limit: int
+    ) -> None:
         super().__init__(daemon=True)
         self.request, self.access, self.span = request, access, span
         self.limit = len(span) if span else limit

@@ -37,7 +37,9 @@ def raw_url(url: str) -> str:
     path, query = parts.path.rstrip("/"), parse_qs(parts.query)
     bare = parts._replace(query="", fragment="")
     if re.fullmatch(r"/.+/-/compare/.+", path):
-        kept = "".join(f"&{pair}" for pair in parts.query.split("&") if pair and not pair.startswith("format="))
+        kept = "".join(
+            f"&{pair}" for pair in parts.query.split("&") if pair and not pair.startswith("format=")
+        )
         return bare._replace(path=path, query=f"format=diff{kept}").geturl()
     if request := re.fullmatch(r"(/.+)/merge_requests/\d+/diffs", path):
         if re.fullmatch(_SHA, commit := query.get("commit_id", [""])[0]):

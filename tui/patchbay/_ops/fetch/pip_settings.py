@@ -111,7 +111,7 @@ class PipSettings:
 
 
 def _shared_path(one: str, other: str) -> int:
-    return len(os.path.commonprefix([urlsplit(one).path, urlsplit(other).path]))
+    return len(os.path.commonpath([f"/{urlsplit(url).path}" for url in (one, other)]))
 
 
 def _is_loopback(host: str) -> bool:

@@ -16,14 +16,31 @@ from patchbay._ops.fetch.wheels import Wheel, rows_of
 from patchbay._ops.user_folders import cache_dir
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.install import digest
+from patchbay._target.core.paths import path_problem
 from patchbay._target.packages.distributions import recorded_digest
 from patchbay._target.system.durable_writes import create_file
-from patchbay._target.system.safe_reads import read_regular, text_or_empty
+from patchbay._target.system.safe_reads import bytes_or_empty, names_or_empty, read_regular, text_or_empty
 from patchbay._target.transaction.write_lock import try_to_take
 
 
 def releases_folder() -> str:
     return os.path.join(cache_dir(), "releases")
+
+
+def cached_originals(wanted: dict[str, str]) -> dict[str, bytes]:
+    """Files with these digests, by path, in any release that was fetched before."""
+    found: dict[str, bytes] = {}
+    for cache in map(ReleaseCache, names_or_empty(releases_folder())):
+        rest = [path for path in wanted if path not in found and not path_problem(path)]
+        contents = {path: bytes_or_empty(os.path.join(cache.site, path)) for path in rest}
+        if rest and (whole := cache.whole_wheel()):
+            with (
+                contextlib.suppress(PatchbayError, OSError),
+                contextlib.closing(Wheel(whole, whole)) as wheel,
+            ):
+                contents.update(wheel.read(rest))
+        found.update({path: content for path, content in contents.items() if digest(content) == wanted[path]})
+    return found
 
 
 class ReleaseCache:

@@ -115,7 +115,7 @@ class Release:
         return cache.site
 
     def _with_wheel(self, work: Callable[[Wheel, bool], Result], keep_download: bool) -> Result:
-        """By ranges if the index allows it, else from a whole wheel. `work` is told if that is then deleted."""
+        """By ranges if the index allows it, else from a whole wheel. `work` is told if that is temporary."""
         path = self._cache.whole_wheel()
         if path is None:
             try:
@@ -160,7 +160,13 @@ def _is_cached(cache: ReleaseCache, wheel: Wheel, path: str) -> bool:
 class ReleaseLink(LocalLink):
     """Fetches what a call is about to read. For a call that it does not know, that is every source file."""
 
-    _READ_ONLY_RECORD = (install_finder.at_path, history.ledger, history.stored, resolver.identity, snapshots.existing)
+    _READ_ONLY_RECORD = (
+        install_finder.at_path,
+        history.ledger,
+        history.stored,
+        resolver.identity,
+        snapshots.existing,
+    )
 
     def __init__(self, release: Release) -> None:
         self._release = release

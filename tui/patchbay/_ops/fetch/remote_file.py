@@ -43,7 +43,9 @@ class RemoteFile(io.RawIOBase):
                 raise ValueError(f"It has a part of more than {MAX_SPAN_BYTES >> 20} MiB.")
             reply = self._get(span, total)
             if reply.file_size != self.size:
-                raise HttpError(f"{http_client.shown(self._url)} changed while it was read.", [], "Try again.")
+                raise HttpError(
+                    f"{http_client.shown(self._url)} changed while it was read.", [], "Try again."
+                )
             self._pieces[span.start] = reply.body
             self._received += len(span)
 

@@ -55,7 +55,11 @@ def folder_files(url: str, dialogue: Dialogue) -> dict[str, bytes] | None:
         if problem := path_problem(path):
             raise PatchbayError(f"{path!r} in {http_client.shown(url)} {problem}.", [], _CLONE)
         files[path] = http_client.fetch(
-            address, dialogue, limit=room, allow_page=path.endswith((".html", ".htm", ".md")), allow_empty=True
+            address,
+            dialogue,
+            limit=room,
+            allow_page=path.endswith((".html", ".htm", ".md")),
+            allow_empty=True,
         )
         room -= len(files[path])
     return files
@@ -108,7 +112,9 @@ def _gist(reply: Any, anchor: str) -> dict[str, str]:
 
 
 def _on_github(parts: SplitResult, repository: str, branch: str, folder: str, ask: Ask) -> Listed:
-    entries = ask(f"{_github_api(parts)}/repos/{repository}/contents/{quote(folder)}?ref={quote(branch, safe='')}")
+    entries = ask(
+        f"{_github_api(parts)}/repos/{repository}/contents/{quote(folder)}?ref={quote(branch, safe='')}"
+    )
     if isinstance(entries, dict):  # The address was a file's.
         yield entries["name"], entries["download_url"]
         return
