@@ -23,8 +23,18 @@ def isolated(tmp_path_factory, monkeypatch):
         monkeypatch.setenv(f"XDG_{kind}_HOME", os.fspath(home / kind.lower()))
     monkeypatch.setenv("PATCHBAY_CONTAINERS", "off")
     monkeypatch.setenv("HF_ENDPOINT", (home / "no-hub").as_uri())
+    for name in ("PATCHBAY_VLLM_SOURCE", "GITHUB_API_URL"):
+        monkeypatch.setenv(name, (home / "no-github").as_uri())
     monkeypatch.setenv("VLLM_CACHE_ROOT", os.fspath(home / "cache/vllm"))
-    for name in ("NO_COLOR", "HF_TOKEN", "SUDO_USER", "PATCHBAY_CACHES"):
+    for name in (
+        "NO_COLOR",
+        "HF_TOKEN",
+        "SUDO_USER",
+        "PATCHBAY_CACHES",
+        "HF_HOME",
+        "HF_TOKEN_PATH",
+        "UV_CACHE_DIR",
+    ):
         monkeypatch.delenv(name, raising=False)
 
 
