@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from patchbay._catalog import catalog as catalogs
@@ -60,10 +61,19 @@ class Scope:
         read_only: bool = False,
     ) -> None:
         self.env = env
-        self.on = tuple(dict.fromkeys(on))
+        self.named = tuple(dict.fromkeys(on))  # as they were typed, with any @NAME
         self.patches = tuple(patches)
         self.read_only = read_only
         self._links: dict[str, Link] = {}
+
+    @cached_property
+    def on(self) -> tuple[str, ...]:
+        """The targets, with each @NAME replaced by those of its set."""
+        if not any(spec.startswith("@") for spec in self.named):
+            return self.named
+        from patchbay._ops.target_sets import expanded
+
+        return expanded(self.named)
 
     def link(self, spec: str) -> Link:
         if spec not in self._links:
@@ -99,7 +109,7 @@ class Scope:
 
     def find(self) -> Found:
         """The environments on the named targets, or on this machine."""
-        return self._find_on(self.on or ("local",))
+        return self._find_on(self.on or (targets.LOCAL,))
 
     def find_in_containers(self) -> Found:
         """Those in this machine's running containers, when no environment or target was named."""
@@ -117,10 +127,10 @@ class Scope:
         found = self.for_reading()
         if found.failures:
             raise combined(found.failures)
-        for spec in self.on or ("local",):
+        for spec in self.on or (targets.LOCAL,):
             there = [each for each in found.environments if each.link is self.link(spec)]
             if len(there) > 1:
-                where = "" if spec == "local" else f" on {spec}"
+                where = "" if spec == targets.LOCAL else f" on {spec}"
                 choices = [f"--env {each.root}  (vLLM {each.install.vllm_version})" for each in there]
                 title = f"There are {len(there)} vLLM environments{where}, so nothing was written."
                 raise PatchbayError(title, choices, "Name one with --env.")

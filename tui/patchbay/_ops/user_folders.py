@@ -5,8 +5,12 @@ from __future__ import annotations
 import os
 
 
+def config_dir() -> str:
+    return _folder("XDG_CONFIG_HOME", ".config")
+
+
 def user_catalog() -> str:
-    return os.path.join(_folder("XDG_CONFIG_HOME", ".config"), "patches")
+    return os.path.join(config_dir(), "patches")
 
 
 def cache_dir() -> str:

@@ -1,0 +1,106 @@
+"""Named sets of targets, for `--on @NAME`. Each is a text file with one target on a line."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+
+from patchbay._ops.user_folders import config_dir
+from patchbay._target.core.errors import PatchbayError, UsageError
+from patchbay._target.core.hints import Hint, Message
+from patchbay._target.system.durable_writes import create_file, remove
+from patchbay._target.system.safe_reads import cause_of, names_or_empty, read_regular
+from patchbay._transports import targets
+
+MAX_FILE_BYTES = 1 << 20
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+
+
+def set_names() -> list[str]:
+    return [name for name in names_or_empty(_folder()) if _NAME.fullmatch(name)]
+
+
+def saved_sets() -> dict[str, tuple[str, ...]]:
+    return {name: members(name) for name in set_names()}
+
+
+def expanded(specs: Iterable[str]) -> tuple[str, ...]:
+    """With each @NAME replaced by its targets, and each target once."""
+    found = (target for spec in specs for target in (members(spec) if spec.startswith("@") else [spec]))
+    return tuple(dict.fromkeys(found))
+
+
+def members(name: str) -> tuple[str, ...]:
+    """Never empty, since no target at all would mean this machine."""
+    name = plain_name(name)
+    path = os.path.join(_folder(), name)
+    again = Hint("Save it again", "targets", (name, "TARGET..."))
+    try:
+        text = read_regular(path, MAX_FILE_BYTES).decode("utf-8-sig", "replace")
+    except FileNotFoundError:
+        raise _unknown(name) from None
+    except OSError as error:
+        raise PatchbayError(f"Cannot read {path}: {cause_of(error)}.", [], again) from error
+    specs = tuple(
+        dict.fromkeys(word for line in text.splitlines() for word in line.partition("#")[0].split())
+    )
+    if not specs:
+        raise UsageError(f"@{name} has no targets.", [path], again)
+    try:
+        _check(specs)
+    except UsageError as error:
+        raise UsageError(f"@{name} cannot be used: {error.title}", [path], [*error.steps, again]) from None
+    return specs
+
+
+def save(name: str, specs: Iterable[str]) -> tuple[str, ...]:
+    """Replaces any set of that name. Nothing is connected to."""
+    path, specs = os.path.join(_folder(), plain_name(name)), expanded(specs)
+    _check(specs)
+    staged = os.path.join(_folder(), f".{os.urandom(6).hex()}")
+    try:
+        create_file(staged, "".join(f"{spec}\n" for spec in specs).encode())
+        try:
+            os.replace(staged, path)
+        finally:
+            remove(staged)
+    except OSError as error:
+        way = "Fix that, or point XDG_CONFIG_HOME at a writable folder."
+        raise PatchbayError(f"Cannot write {path}: {cause_of(error)}.", [], way) from error
+    return specs
+
+
+def delete(name: str) -> None:
+    try:
+        os.unlink(os.path.join(_folder(), plain_name(name)))
+    except FileNotFoundError:
+        raise _unknown(plain_name(name)) from None
+
+
+def plain_name(name: str) -> str:
+    """Without its @."""
+    if not _NAME.fullmatch(name.removeprefix("@")):
+        raise UsageError(
+            f"{name[:80]!r} cannot be the name of a set of targets.",
+            next_step="Use up to 64 letters, digits, '_', '.' and '-', as in: sparks",
+        )
+    return name.removeprefix("@")
+
+
+def _folder() -> str:
+    return os.path.join(config_dir(), "targets")
+
+
+def _check(specs: Iterable[str]) -> None:
+    for spec in specs:
+        targets.connect(spec)  # which starts nothing
+
+
+def _unknown(name: str) -> UsageError:
+    known: list[Message] = (
+        [f"There {'are' if len(names) > 1 else 'is'} @{', @'.join(names)}."] if (names := set_names()) else []
+    )
+    return UsageError(
+        f"There is no set of targets called @{name}.", known, Hint("Make it", "targets", (name, "TARGET..."))
+    )
