@@ -1,0 +1,1 @@
+"""Pure: merges what a patch changed in one build into another build."""

@@ -1,0 +1,116 @@
+"""What a merge finds for each hunk."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from enum import Enum
+from itertools import combinations
+from typing import NamedTuple
+
+from patchbay._edits.edit import Files
+from patchbay._target.core.hunks import lines_of
+
+Lines = list[bytes]
+
+
+class Outcome(Enum):
+    """A hunk of several changes takes the last of these that any of them has."""
+
+    UPSTREAM = "upstream"  # the new build has it, so it is dropped
+    FITS = "fits"
+    MERGED = "merged"  # only the lines around it changed
+    REVIEW = "review"  # a proposal that a person must see
+    CONFLICT = "conflict"
+
+    @property
+    def is_clean(self) -> bool:
+        return self not in (Outcome.REVIEW, Outcome.CONFLICT)
+
+
+class Replacement(NamedTuple):
+    """Lines of a file of the new build, counted from 0 with the end left out, and what takes their place."""
+
+    path: str
+    start: int
+    end: int
+    text: bytes | None  # None deletes the file
+
+    def overlaps(self, other: Replacement) -> bool:
+        whole = self.text is None or other.text is None
+        return self.path == other.path and (whole or (self.start < other.end and other.start < self.end))
+
+
+class LineChange(NamedTuple):
+    """One unbroken change of a patch: lines of the old build, and the patch's lines for them."""
+
+    start: int
+    end: int
+    new: Lines
+
+
+class Placement(NamedTuple):
+    """Where one change goes. For a conflict, `replacement` holds the likeliest place, with markers."""
+
+    outcome: Outcome
+    replacement: Replacement | None
+    why: str = ""
+    undo: Replacement | None = None  # for `upstream`: what would take the change out of the new build
+
+
+class Excerpt(NamedTuple):
+    path: str
+    line: int  # of its first line, counted from 1
+    text: bytes
+
+
+class PortedHunk(NamedTuple):
+    path: str  # as the patch names it
+    outcome: Outcome
+    why: str
+    placements: tuple[Placement, ...]
+    old: Excerpt  # the old build, with context
+    patched: bytes  # `old` with the patch on
+    new: Excerpt | None  # the same place in the new build; None if there is none
+    place: str = ""  # the class or function
+
+    @property
+    def replacements(self) -> list[Replacement]:
+        return [each.replacement for each in self.placements if each.replacement]
+
+
+def gravest(outcomes: Iterable[Outcome]) -> Outcome:
+    return max(outcomes, key=list(Outcome).index)
+
+
+def any_overlap(replacements: list[Replacement]) -> bool:
+    return any(one.overlaps(other) for one, other in combinations(replacements, 2))
+
+
+def replaced(files: Files, replacements: Iterable[Replacement]) -> dict[str, bytes | None]:
+    """The files that these change. Insertions at one place keep their order."""
+    by_path: dict[str, list[Replacement]] = {}
+    for each in replacements:
+        by_path.setdefault(each.path, []).append(each)
+    return {path: _replaced(files[path], changes) for path, changes in by_path.items()}
+
+
+def _replaced(content: bytes | None, replacements: list[Replacement]) -> bytes | None:
+    lines, pieces, done = lines_of(content or b""), [], 0
+    for _, start, end, text in sorted(replacements, key=lambda each: (each.start, each.end)):
+        if text is None:
+            return None
+        pieces += [b"".join(lines[done:start]), text]
+        done = max(done, end)
+    pieces = [piece for piece in (*pieces, b"".join(lines[done:])) if piece]
+    # A last line that had no line end needs one once more lines follow it.
+    return b"".join([*(piece.removesuffix(b"\n") + b"\n" for piece in pieces[:-1]), *pieces[-1:]])
+
+
+def with_markers(new: Lines, old: Lines, patched: Lines) -> bytes:
+    """A conflict as git marks one, which editors know how to show."""
+    sides = [b"".join(line.removesuffix(b"\n") + b"\n" for line in side) for side in (new, old, patched)]
+    return b"<<<<<<< new vLLM\n%b||||||| old vLLM\n%b=======\n%b>>>>>>> the patch\n" % tuple(sides)
+
+
+def has_markers(line: bytes) -> bool:
+    return line.startswith((b"<<<<<<< new vLLM", b"||||||| old vLLM", b">>>>>>> the patch"))

@@ -1,0 +1,81 @@
+"""A file's lines, with what its syntax tree says of them. It is parsed only when asked."""
+
+from __future__ import annotations
+
+import ast
+import warnings
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from patchbay._porting.outcomes import Lines
+
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+
+class DefinitionSpan(NamedTuple):
+    names: tuple[str, ...]  # the class and then the method
+    start: int  # lines from 0, decorators included
+    end: int
+    is_class: bool
+
+
+class Outline:
+    def __init__(self, path: str, lines: Lines) -> None:
+        self.path = path
+        self.lines = lines
+
+    @cached_property
+    def tree(self) -> ast.Module | None:
+        """None for a file that is not Python, or does not parse."""
+        if not self.path.endswith((".py", ".pyi")):
+            return None
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                return ast.parse(b"".join(self.lines))
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            return None
+
+    @cached_property
+    def definitions(self) -> list[DefinitionSpan]:
+        """Each before those inside it."""
+        return [
+            DefinitionSpan(names, _start(node), node.end_lineno or 0, isinstance(node, ast.ClassDef))
+            for node, names in self._statements
+            if isinstance(node, _DEFINITIONS)
+        ]
+
+    def around(self, start: int, end: int) -> list[DefinitionSpan]:
+        """The definitions that hold these lines, the innermost first."""
+        return [each for each in reversed(self.definitions) if each.start <= start and end <= each.end]
+
+    def splits_a_statement(self, position: int) -> bool:
+        """Whether a line put here would be inside brackets or a string, or part a decorator from its own."""
+        return any(_start(node) < position < _head_end(node) for node, _ in self._statements)
+
+    @cached_property
+    def _statements(self) -> list[tuple[ast.stmt, tuple[str, ...]]]:
+        return list(_walk(self.tree, ())) if self.tree else []
+
+
+def _walk(parent: ast.AST, names: tuple[str, ...]) -> Iterator[tuple[ast.stmt, tuple[str, ...]]]:
+    for node in ast.iter_child_nodes(parent):
+        inner = (*names, node.name) if isinstance(node, _DEFINITIONS) else names
+        if isinstance(node, ast.stmt):
+            yield node, inner
+        if not isinstance(node, ast.expr):
+            yield from _walk(node, inner)
+
+
+def _start(node: ast.stmt) -> int:
+    return min([node.lineno, *(each.lineno for each in getattr(node, "decorator_list", ()))]) - 1
+
+
+def _head_end(node: ast.stmt) -> int:
+    """The end of a simple statement, or of the last expression in a compound one's header."""
+    if not hasattr(node, "body") and not isinstance(node, ast.Match):
+        return node.end_lineno or 0
+    blocks = (ast.stmt, ast.ExceptHandler, ast.match_case)
+    heads = (child for child in ast.iter_child_nodes(node) if not isinstance(child, blocks))
+    return max([node.lineno, *(getattr(each, "end_lineno", 0) for head in heads for each in ast.walk(head))])

@@ -1,0 +1,158 @@
+"""The hunks of one port, with the answers that a person has given so far."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from enum import Enum
+from typing import NamedTuple
+
+from patchbay._diffs.differ import edited_regions
+from patchbay._edits.edit import Files
+from patchbay._porting.checks import Fault, NameCheck, faults_by_hunk
+from patchbay._porting.outcomes import Outcome, PortedHunk, Replacement, has_markers, replaced
+from patchbay._target.core.hunks import lines_of
+
+
+class Choice(Enum):
+    TAKEN = "taken"
+    DROPPED = "dropped"
+    EDITED = "edited"
+
+
+class Answer(NamedTuple):
+    choice: Choice
+    replacements: tuple[Replacement, ...] = ()  # what was made in the editor
+    excused: tuple[str, ...] = ()  # faults with names that the person saw, and kept the hunk anyway
+
+
+class HunkView(NamedTuple):
+    """One hunk as it stands."""
+
+    number: int  # from 0
+    hunk: PortedHunk
+    outcome: Outcome  # `conflict` if a check holds it
+    why: str
+    choice: Choice | None
+    is_open: bool
+    can_take: bool
+    replacements: tuple[Replacement, ...]  # what it would do to the new build; none for an open conflict
+
+
+class EditorText(NamedTuple):
+    path: str
+    content: bytes
+    line: int
+
+
+class Resolution:
+    """`files` are the new build's, for every path that a hunk may change."""
+
+    def __init__(
+        self, hunks: Sequence[PortedHunk], files: Files, check_names: NameCheck, answers: Mapping[int, Answer]
+    ) -> None:
+        self.hunks = list(hunks)
+        self.files = files
+        self.answers = dict(answers)
+        self._check_names = check_names
+        self._faults: dict[int, list[Fault]] = {}
+        self._checked: dict[int, list[Replacement]] | None = None
+
+    def views(self) -> list[HunkView]:
+        """Checked afresh after each answer, since dropping one hunk can break another."""
+        in_use: dict[int, list[Replacement]] = {}
+        held: dict[int, str] = {}
+        for number in range(len(self.hunks)):
+            own = self._replacements(number) or []
+            clash = (n for n, its in in_use.items() if any(a.overlaps(b) for a in own for b in its))
+            if (other := next(clash, None)) is not None:
+                held[number] = f"It changes the same lines as hunk {other + 1}."
+            elif own:
+                in_use[number] = own
+        if in_use != self._checked:
+            self._checked, self._faults = in_use, faults_by_hunk(self.files, in_use, self._check_names)
+        unplaced = [n for n in range(len(self.hunks)) if n in held or self._replacements(n) is None]
+        return [self._view(number, held.get(number), unplaced) for number in range(len(self.hunks))]
+
+    def result(self) -> dict[str, bytes | None]:
+        """The files that the patch changes in the new build."""
+        merged = replaced(self.files, [each for view in self.views() for each in view.replacements])
+        return {path: content for path, content in merged.items() if content != self.files[path]}
+
+    def take(self, number: int) -> None:
+        view, earlier = self.views()[number], self.answers.get(number)
+        faults = self._faults.get(number, []) if view.outcome is Outcome.CONFLICT else []
+        answer = earlier if earlier and earlier.choice is Choice.EDITED else Answer(Choice.TAKEN)
+        self.answers[number] = answer._replace(excused=tuple(fault.text for fault in faults))
+
+    def take_proposals(self) -> None:
+        """Only proposals that pass the checks."""
+        for view in self.views():
+            if view.is_open and view.outcome is Outcome.REVIEW:
+                self.answers[view.number] = Answer(Choice.TAKEN)
+
+    def editor_text(self, number: int) -> EditorText | None:
+        """The new build's file with this one hunk in it, or its markers. None if there is no such file."""
+        hunk, answer = self.hunks[number], self.answers.get(number)
+        own = list(answer.replacements) if answer and answer.choice is Choice.EDITED else hunk.replacements
+        graver = [each.replacement for each in hunk.placements if each.outcome is hunk.outcome]
+        path = next((each.path for each in graver if each), hunk.new.path if hunk.new else None)
+        if path is None:
+            return None
+        here = [each for each in own if each.path == path]
+        content = replaced(self.files, here).get(path, self.files[path]) or b""
+        marked = (index for index, line in enumerate(lines_of(content)) if has_markers(line))
+        start = min((each.start for each in here), default=hunk.new.line - 1 if hunk.new else 0)
+        return EditorText(path, content, next(marked, start) + 1)
+
+    def edit(self, number: int, content: bytes) -> None:
+        """Takes what became of `editor_text`. A text that still has markers is kept, and stays open."""
+        text = self.editor_text(number)
+        assert text
+        before, lines = self.files[text.path], lines_of(content)
+        made = [
+            Replacement(text.path, i1, i2, b"".join(lines[j1:j2]))
+            for i1, i2, j1, j2 in edited_regions(before or b"", content)
+        ]
+        elsewhere = [each for each in self.hunks[number].replacements if each.path != text.path]
+        self.answers[number] = Answer(Choice.EDITED, (*made, *filter(_is_unmarked, elsewhere)))
+
+    def _replacements(self, number: int) -> list[Replacement] | None:
+        """None while the hunk has no place."""
+        hunk, answer = self.hunks[number], self.answers.get(number)
+        if answer and answer.choice is not Choice.TAKEN:
+            return list(answer.replacements) if all(map(_is_unmarked, answer.replacements)) else None
+        return None if hunk.outcome is Outcome.CONFLICT else hunk.replacements
+
+    def _view(self, number: int, clash: str | None, unplaced: list[int]) -> HunkView:
+        hunk, answer = self.hunks[number], self.answers.get(number)
+        choice, own = answer and answer.choice, self._replacements(number)
+        if own is None or clash:
+            why = clash or ("The conflict markers are still there." if answer else hunk.why)
+            return HunkView(number, hunk, Outcome.CONFLICT, why, choice, True, False, ())
+        faults = [
+            fault
+            for fault in self._faults.get(number, [])
+            if not (answer and fault.text in answer.excused)
+            if not any(_may_explain(self.hunks[other], fault) for other in unplaced)
+        ]
+        if faults:
+            why = " ".join(
+                f"With it, {each.path}:{each.line}: {each.text.rstrip('.')}." for each in faults[:3]
+            )
+            can_take = all(each.name for each in faults)
+            return HunkView(number, hunk, Outcome.CONFLICT, why, choice, True, can_take, tuple(own))
+        is_open = not answer and not hunk.outcome.is_clean
+        outcome = Outcome.CONFLICT if answer and answer.excused else hunk.outcome
+        can_take = hunk.outcome is not Outcome.CONFLICT
+        return HunkView(number, hunk, outcome, hunk.why, choice, is_open, can_take, tuple(own))
+
+
+def _is_unmarked(replacement: Replacement) -> bool:
+    return not any(map(has_markers, lines_of(replacement.text or b"")))
+
+
+def _may_explain(hunk: PortedHunk, fault: Fault) -> bool:
+    """Whether the fault may only be that this hunk is not in yet."""
+    if not fault.name:
+        return hunk.path == fault.path
+    return fault.name.encode() in hunk.patched + hunk.old.text
