@@ -15,7 +15,7 @@ class Tree:
         return {path for path in paths if any(f"{name}/".startswith(f"{path}/") for name in self.files)}
 
     def ending_with(self, tail):
-        return [name for name in self.files if name.startswith("vllm/") and name.endswith(f"/{tail}")]
+        return [name for name in self.files if name.endswith(f"/{tail}")]
 
     def contents(self, paths):
         return {path: self.files.get(path) for path in paths}

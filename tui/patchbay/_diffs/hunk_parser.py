@@ -39,6 +39,8 @@ def read_unified(lines: list[bytes], at: int, reverse: bool) -> Body:
     """`lines[at]` is the `@@` line."""
     if lines[at].startswith(b"@@@"):
         raise MalformedError(at, "this is a merge's combined diff; save one against a single parent")
+    if lines[at].startswith(b"@@ -?"):
+        raise MalformedError(at, "this hunk leaves out the old lines; save the diff without git's -D")
     header = _HEADER.match(lines[at])
     counts = (int(header[2] or 1), int(header[4] or 1)) if header else None
     end, counted_end, old, new = at + 1, None, 0, 0
@@ -57,6 +59,8 @@ def read_unified(lines: list[bytes], at: int, reverse: bool) -> Body:
         counted_end = end
     trusted = counted_end is not None and not _goes_on(lines, counted_end, end)
     body = lines[at + 1 : counted_end] if trusted else _trimmed(lines[at + 1 : end])
+    if not trusted and _is_word_diff(lines, at):
+        raise MalformedError(at, "this hunk marks words and not lines; save the diff without --word-diff")
     hunk, lead, trail = _forms(body, at)
     if header and counts:
         start, count = (int(header[3]), counts[1]) if reverse else (int(header[1]), counts[0])
@@ -98,6 +102,17 @@ def read_context(lines: list[bytes], at: int, reverse: bool) -> Body:
     old, new = forms[::-1] if reverse else forms
     hunk = Hunk(old, new, max(1, starts[reverse] + (not old)))
     return Body(_anchored(hunk, min(leads, default=0), min(trails, default=0)), end, False)
+
+
+def _is_word_diff(lines: list[bytes], at: int) -> bool:
+    for index in range(at + 1, len(lines)):
+        line = lines[index]
+        if line.startswith((b"@@", b"diff ")):
+            break
+        has_marks = (b"[-" in line and b"-]" in line) or (b"{+" in line and b"+}" in line)
+        if line == b"~" or (has_marks and line[:1] not in b"+- "):
+            return True
+    return False
 
 
 def _ends_plain(side: list[bytes]) -> bool:

@@ -1,14 +1,16 @@
-"""A saved diff, as a list of changes to files. Paths stay as they were written."""
+"""Reads a saved diff into a list of changes to files. It knows no environment, so paths are not resolved."""
 
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
 
+from patchbay._diffs import mentions
+from patchbay._diffs.commit_order import Section, one_after_another
+from patchbay._diffs.file_diff import FileDiff as FileDiff
+from patchbay._diffs.file_names import Labels, Side, git_names, side_of, text_of, unquoted
 from patchbay._diffs.hunk_parser import MalformedError, read_context, read_unified, starts_file
-from patchbay._diffs.unwrap import plain_lines
+from patchbay._diffs.unwrap import COMMIT_HEADER, unwrapped
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.hunks import Hunk
 
 MAX_DIFF_BYTES = 64 * 1024 * 1024
 MAX_LINES = 2_000_000
@@ -16,44 +18,43 @@ MAX_NAME_BYTES = 8192
 MAX_FILES = 20_000
 MAX_HUNKS_PER_FILE = 5_000
 
-_TIMESTAMP = r" +(?:\d{4}-\d\d-\d\d[ T]\d\d:\d\d|\w{3} \w{3} [ \d]\d \d\d:\d\d).*"
-_EPOCH = ("1970-01-01", "1969-12-31", "Thu Jan  1 00:00:00 1970")
-_QUOTED = r'"(?:[^"\\]|\\.)*"'
-_OPENINGS = (b"diff --git ", b"--- ", b"*** ", b"@@", b"Binary files ")
 _STARS = b"*" * 15
-
-
-class FileDiff(NamedTuple):
-    old: str | None  # None: the file is new
-    new: str | None  # None: the file is deleted
-    hunks: tuple[Hunk, ...]
-    how: str = ""  # "rename", "copy", "uncopy", or what no hunk can say: "binary", "link", "mode"
-    miscounted: bool = False
+_OPENINGS = (b"diff --git ", b"--- ", b"*** ", b"@@", b"Binary files ")
+_GIT_FIELDS = (
+    *(b"old mode ", b"new mode ", b"new file mode", b"deleted file mode", b"index "),
+    *(b"rename from ", b"rename to ", b"rename old ", b"rename new ", b"copy from ", b"copy to "),
+    *(b"similarity ", b"dissimilarity ", b"Binary files ", b"GIT binary patch"),
+)
+_EMPTY_BLOBS = (b"e69de29bb2d1d6434b8b29ae775ad8c2e48c5391", b"473a0f4c3be8a93681a267e3b1e9a7dcda1185436fe1")
 
 
 def parse(saved: bytes, origin: str, reverse: bool = False) -> list[FileDiff]:
-    """In the order to apply them. A file comes once for each commit that touches it."""
+    """In the order to apply them, one after another. A file comes once for each commit that touches it."""
     if len(saved) > MAX_DIFF_BYTES:
         raise PatchbayError(f"{origin} is larger than {MAX_DIFF_BYTES >> 20} MiB, the limit for a diff.")
     if saved.count(b"\n") > MAX_LINES:
         raise PatchbayError(f"{origin} has more than {MAX_LINES:,} lines, the limit for a diff.")
+    lines, quoted = unwrapped(saved)
     try:
-        files = _Reader(plain_lines(saved), reverse).files()
+        files = _Reader(lines, reverse).files()
     except MalformedError as error:
         raise PatchbayError(f"{origin}, {error}.", next_step="Correct it, or save the diff again.") from None
-    if not files:
-        is_page = saved.lstrip()[:15].lower().startswith((b"<!doctype", b"<html"))
-        raise PatchbayError(
-            f"{origin} is a web page, not a diff." if is_page else f"{origin} holds no diff.",
-            next_step="Give the output of `git diff`, `git format-patch` or `diff -u`.",
-        )
+    if all(file.how == "mentioned" for file in files):
+        raise _no_diff(saved, origin, [file.new or "" for file in files], quoted)
     if reverse:
-        opposite = {"copy": "uncopy"}
-        files = [
-            file._replace(old=file.new, new=file.old, how=opposite.get(file.how, file.how))
-            for file in reversed(files)
-        ]
-    return files
+        files = [file.reversed() for file in reversed(files)]
+    return files + [FileDiff(name, name, (), "quoted") for name in quoted]
+
+
+def _no_diff(saved: bytes, origin: str, mentioned: list[str], quoted: list[str]) -> PatchbayError:
+    way = "Give the output of `git diff`, `git format-patch` or `diff -ruN`."
+    if quoted:
+        title = f"{origin} only quotes a diff in its message, and holds none of its own."
+        return PatchbayError(title, quoted[:8], "To use the quoted diff, save it in a file by itself.")
+    if mentioned:
+        return PatchbayError(f"{origin} holds no diff. It only names these files:", mentioned[:8], way)
+    is_page = saved.lstrip()[:15].lower().startswith((b"<!doctype", b"<html"))
+    return PatchbayError(f"{origin} {'is a web page, not a diff' if is_page else 'holds no diff'}.", [], way)
 
 
 class _Reader:
@@ -61,32 +62,76 @@ class _Reader:
         self.lines = lines
         self.reverse = reverse
         self.at = 0
+        self.commit = 0
+        self.sections: list[Section] = []
+        self.labels = Labels()
+        self.summarised: list[str] = []
 
     def files(self) -> list[FileDiff]:
-        files: list[FileDiff] = []
         while self.at < len(self.lines):
-            line = self.lines[self.at]
-            if not line.startswith(_OPENINGS):
-                self.at += 1
-            elif line.startswith(b"diff --git "):
-                files += self._git_file()
-            elif self._at_names():
-                files.append(self._with_hunks(FileDiff(*self._names(), ())))
-            elif line.startswith(b"@@ -") or line == b"@@":
-                if not files:
-                    raise MalformedError(self.at, "this hunk has no `---` and `+++` lines to name its file")
-                files[-1] = self._with_hunks(files[-1])
-            elif line.startswith(b"Binary files ") and b" and " in line and line.endswith(b" differ"):
-                old, _, new = _text(line[13:-7]).partition(" and ")
-                files.append(FileDiff(old, new, (), "binary"))
-                self.at += 1
+            if self._line().startswith(_OPENINGS):
+                self._section()
             else:
-                self.at += 1
-            if files and max(len(files[-1].old or ""), len(files[-1].new or "")) > MAX_NAME_BYTES:
-                raise MalformedError(self.at - 1, f"a file's name is longer than {MAX_NAME_BYTES:,} bytes")
-            if len(files) > MAX_FILES:
-                raise MalformedError(self.at - 1, f"a diff may change at most {MAX_FILES:,} files")
-        return files
+                self._remark(self._line())
+        standard = self.labels.standard
+        sections = [
+            each._replace(
+                file=each.file._replace(old=standard(each.file.old, "a/"), new=standard(each.file.new, "b/"))
+            )
+            for each in self.sections
+        ]
+        return one_after_another(sections) + self._only_summarised()
+
+    def _section(self) -> None:
+        line = self._line()
+        if line.startswith(b"diff --git "):
+            self._git_file()
+        elif self._at_names():
+            self._plain_file()
+        elif line.startswith(b"@@ -") or line == b"@@":
+            last = self.sections[-1] if self.sections else None
+            if last is None or last.file.how == "mentioned":
+                raise MalformedError(self.at, "this hunk has no `---` and `+++` lines to name its file")
+            self.sections[-1] = last._replace(file=self._with_hunks(last.file))
+        else:
+            self.at += 1
+            if line.startswith(b"Binary files ") and b" and " in line and line.endswith(b" differ"):
+                old, _, new = text_of(line[13:-7]).partition(" and ")
+                self._add(FileDiff(old, new, (), "binary"))
+
+    def _remark(self, line: bytes) -> None:
+        """A line between the sections."""
+        self.at += 1
+        if line.startswith((b"From", b"commit ", b"Subject:", b"# HG ")) and re.match(COMMIT_HEADER, line):
+            self.commit += 1
+        elif line.startswith(mentions.OPENINGS) and (name := mentions.mentioned(line)):
+            self._add(FileDiff(name, name, (), "mentioned"))
+        elif line.startswith(b" ") and b" | " in line and (name := mentions.in_summary(line)):
+            self.summarised.append(name)
+        elif line.startswith(b"Cannot display: file marked as a binary") and self.at > 2:  # Subversion
+            name = text_of(self.lines[self.at - 3]).removeprefix("Index: ")
+            self._add(FileDiff(name, name, (), "binary"))
+
+    def _only_summarised(self) -> list[FileDiff]:
+        """The files in git's summary that have no section, as when a diff was cut short or trimmed."""
+        if not self.summarised:
+            return []
+        names = {name for each in self.sections for name in (each.file.old, each.file.new) if name}
+        last_parts = {name.rpartition("/")[2] for name in names}
+        ends = {"/".join(parts[-size:]) for n in names for parts in [n.split("/")] for size in range(1, 33)}
+
+        def is_held(shown: str) -> bool:
+            end = shown.removeprefix("...").lstrip("/")
+            return end in ends or ("/" not in end and any(part.endswith(end) for part in last_parts))
+
+        return [FileDiff(name, name, (), "mentioned") for name in self.summarised if not is_held(name)]
+
+    def _add(self, file: FileDiff, blobs: tuple[bytes, bytes] | None = None) -> None:
+        if max(len(file.old or ""), len(file.new or "")) > MAX_NAME_BYTES:
+            raise MalformedError(self.at - 1, f"a file's name is longer than {MAX_NAME_BYTES:,} bytes")
+        if len(self.sections) == MAX_FILES:
+            raise MalformedError(self.at - 1, f"a diff may change at most {MAX_FILES:,} files")
+        self.sections.append(Section(file, self.commit, blobs))
 
     def _line(self, ahead: int = 0) -> bytes:
         return self.lines[self.at + ahead] if self.at + ahead < len(self.lines) else b""
@@ -100,56 +145,84 @@ class _Reader:
             return True
         return False
 
-    def _names(self) -> tuple[str | None, str | None]:
-        old, new = _name(self._line()), _name(self._line(1))
-        if old is None and new is None:  # some builds date every file to 1970
-            old, new = _name(self._line(), dated=False), _name(self._line(1), dated=False)
-        if old is None and new is None:
+    def _sides(self) -> tuple[Side, Side]:
+        old, new = side_of(self._line()), side_of(self._line(1))
+        if old.name is None and new.name is None:
             raise MalformedError(self.at, "neither side names a file")
         self.at += 2
         return old, new
 
-    def _git_file(self) -> list[FileDiff]:
-        first = self.at
-        old: str | None
-        new: str | None
-        old, new = _git_names(_text(self._line()[11:]))
-        how = ""
+    def _plain_file(self) -> None:
+        old, new = self._sides()
+        if old.name and new.name:
+            self.labels.learn(old.name, new.name, from_git=False)
+        file = self._with_hunks(FileDiff(old.name, new.name, ()))
+        if len(file.hunks) == 1 and old.name and new.name:
+            hunk = file.hunks[0]
+            before, after = (hunk.new, hunk.old) if self.reverse else (hunk.old, hunk.new)
+            if hunk.line in (None, 1) and old.may_be_absent and not before:
+                file = file._replace(old=None)
+            elif hunk.line in (None, 1) and new.may_be_absent and not after:
+                file = file._replace(new=None)
+        self._add(file)
+
+    def _git_file(self) -> None:
+        first, both = self.at, text_of(self._line()[11:])
         self.at += 1
-        while True:
-            line = self._line()
-            if line.startswith((b"rename from ", b"copy from ")):
-                how, _, name = _text(line).split(" ", 2)
-                old = "a/" + _unquoted(name)
-            elif line.startswith((b"rename to ", b"copy to ")):
-                new = "b/" + _unquoted(_text(line).split(" ", 2)[2])
-            elif line.startswith(b"new file mode"):
-                old = None
-            elif line.startswith(b"deleted file mode"):
-                new = None
-            elif line.startswith((b"old mode ", b"new mode ")):
-                how = how or "mode"
-            elif line.startswith((b"Binary files ", b"GIT binary patch")):
-                how = "binary"
-            elif not line.startswith((b"index ", b"similarity ", b"dissimilarity ")):
-                break
-            if line.endswith((b" 120000", b" 160000")):
-                how = "link"
+        fields: dict[bytes, bytes] = {}
+        while self._line().startswith(_GIT_FIELDS):
+            key = next(key for key in _GIT_FIELDS if self._line().startswith(key))
+            fields[key.strip()] = self._line()[len(key) :].strip()
             self.at += 1
+        file = self._from_git_header(both, fields)
         if self._at_names():
-            named = self._names()
-            if how not in ("rename", "copy"):
-                old, new = old and named[0], new and named[1]
-        if not old and not new:
+            old, new = self._sides()
+            if file.how not in ("rename", "copy"):
+                file = file._replace(old=file.old and old.name, new=file.new and new.name)
+        if not file.old and not file.new:
             raise MalformedError(first, "neither side names a file")
-        file = self._with_hunks(FileDiff(old, new, (), how))
-        if file.hunks and how == "mode":
-            return [file._replace(how="")]
-        if not file.hunks and not how and old and new:
-            if self.at > first + 1:
+        file = self._with_hunks(file)
+        ids = re.match(rb"(\w+)\.\.(\w+)", fields.get(b"index", b""))
+        if not file.hunks and file.how in ("", "rename", "copy") and ids and ids[1] != ids[2]:
+            content = ids[1] if file.new is None else ids[2]
+            is_empty = any(blob.startswith(content[:40]) for blob in _EMPTY_BLOBS)
+            if file.new is None and not is_empty:
+                file = file._replace(how="cut")
+            elif (file.old and file.new) or not is_empty:
                 raise MalformedError(first, "this file has no hunk, so the diff was probably cut short")
-            return []
-        return [file]
+        if not file.hunks and not fields and file.old and file.new:
+            file = file._replace(how="mentioned")
+        self._add(file, ids and (ids[1], ids[2]))
+
+    def _from_git_header(self, both: str, fields: dict[bytes, bytes]) -> FileDiff:
+        def first_of(*keys: bytes) -> str:
+            return next((unquoted(text_of(fields[key])) for key in keys if key in fields), "")
+
+        source = first_of(b"rename from", b"rename old", b"copy from")
+        target = first_of(b"rename to", b"rename new", b"copy to")
+        old, new = git_names(both, source, target)
+        how = ""
+        if source and target:
+            how = "copy" if b"copy from" in fields else "rename"
+            self.labels.learn(old.removesuffix(source) + "_", new.removesuffix(target) + "_", from_git=True)
+        else:
+            self.labels.learn(old, new, from_git=True)
+        was, now = first_of(b"old mode", b"deleted file mode"), first_of(b"new mode", b"new file mode")
+        if b"Binary files" in fields or b"GIT binary patch" in fields:
+            how = "binary"
+        if any(
+            mode.endswith(("120000", "160000"))
+            for mode in (was, now, first_of(b"index")[-7:].partition(" ")[2])
+        ):
+            how = "link"
+        return FileDiff(
+            None if b"new file mode" in fields else old,
+            None if b"deleted file mode" in fields else new,
+            (),
+            how,
+            was_executable=_is_executable(was),
+            executable=_is_executable(now),
+        )
 
     def _with_hunks(self, file: FileDiff) -> FileDiff:
         hunks, miscounted = list(file.hunks), file.miscounted
@@ -167,41 +240,8 @@ class _Reader:
             if body.hunk.old != body.hunk.new:
                 hunks.append(body.hunk)
             self.at, miscounted = body.end, miscounted or body.miscounted
-        return FileDiff(file.old, file.new, tuple(hunks), file.how, miscounted)
+        return file._replace(hunks=tuple(hunks), miscounted=miscounted)
 
 
-def _text(line: bytes) -> str:
-    return line.decode(errors="replace")
-
-
-def _name(line: bytes, dated: bool = True) -> str | None:
-    """The path of a `---` or `+++` line; None where it stands for no file."""
-    name, _, date = _text(line[4:]).strip().partition("\t")
-    if " " in name and (stamp := re.search(_TIMESTAMP, " ".join(name.split()))):
-        name, date = stamp.string[: stamp.start()], stamp[0].strip()
-    if name == "/dev/null" or (dated and date.startswith(_EPOCH)):
-        return None
-    return _unquoted(name.rstrip()) or None
-
-
-def _git_names(both: str) -> tuple[str, str]:
-    if both.startswith('"') and (quoted := re.match(_QUOTED, both)):
-        return _unquoted(quoted[0]), _unquoted(both[quoted.end() + 1 :])
-    middle = len(both) // 2
-    if both[middle : middle + 1] == " ":  # the same name twice, which may hold spaces
-        return both[:middle], both[middle + 1 :]
-    old, _, new = both.partition(" ")
-    return old, _unquoted(new)
-
-
-def _unquoted(name: str) -> str:
-    """git writes unusual names as C strings."""
-    if len(name) < 2 or name[0] != '"' or name[-1] != '"':
-        return name
-
-    def unescaped(escape: re.Match[bytes]) -> bytes:
-        if len(escape[1]) == 3:
-            return bytes([int(escape[1], 8)])
-        return escape[1] if escape[1] in b'"\\' else escape[0]
-
-    return _text(re.sub(rb"\\([0-3][0-7]{2}|.)", unescaped, name[1:-1].encode()))
+def _is_executable(mode: str) -> bool | None:
+    return bool(int(mode, 8) & 0o100) if re.fullmatch(r"[0-7]{3,6}", mode) else None

@@ -4,31 +4,44 @@ from __future__ import annotations
 
 import re
 
+from patchbay._diffs.file_names import side_of
 from patchbay._target.core.hunks import BOM
 
-_FIRST_HUNK = rb"(?m)^([ \t>]+)(?:\+\+\+ [^\n]*\n\1@@|--- [^\n]*\n\1\*{15})"
+_MAIL_START = rb"From \S+ +\w{3} \w{3} [ \d]\d "
+# What git, Mercurial and quilt put above each commit.
+COMMIT_HEADER = _MAIL_START + rb"|commit [0-9a-f]{7,}\b|Subject: |# HG changeset patch"
+
+_FIRST_HUNK = rb"(?m)^([^\n]{1,40}?)(?:\+\+\+ [^\n]*\n\1@@|--- [^\n]*\n\1\*{15}|diff --git [^\n]*\n\1[a-z]+ )"
 _COLOUR = rb"\x1b\[[0-9;]*m"
 _ENCODED_MAIL = rb"(?mi)^Content-Transfer-Encoding: *(?:quoted-printable|base64)"
+_SUMMARY_END = rb"(?m)^ [^\n|]+\|[^\n]*\n \d+ files? changed"
 
 
-def plain_lines(saved: bytes) -> list[bytes]:
-    """The diff's lines, without their line feeds."""
+def unwrapped(saved: bytes) -> tuple[list[bytes], list[str]]:
+    """The diff's lines, without their line feeds; and the files of any diff that its message only quotes."""
     text = _as_utf8(saved)
     if b"\n" not in text:
         text = text.replace(b"\r", b"\n")
-    if b"\x1b[" in text and re.search(rb"(?m)^\x1b\[[0-9;]*m@@", text):
+    if b"\x1b[" in text and re.search(rb"(?m)^[^\n]{0,40}\x1b\[[0-9;]*m(?:@@|diff --git )", text):
         text = re.sub(_COLOUR, b"", text)
     if b"ncoding:" in text and re.search(_ENCODED_MAIL, text.partition(b"\n@@")[0]):
         text = _mail_bodies(text)
-    if b"\n@@" not in text and (indented := re.search(_FIRST_HUNK, text)):
+    quoted: list[str] = []
+    is_plain = b"\n@@" in text or b"\ndiff --git " in text or text.startswith(b"diff --git ")
+    if not is_plain and (indented := re.search(_FIRST_HUNK, text)):
         indent = indented[1]
-        text = b"\n".join(
+        inner = b"\n".join(
             b"" if line == indent.rstrip() else line.removeprefix(indent) for line in text.split(b"\n")
         )
+        if _is_quoted(text[: indented.start()], indent):
+            return [], _files_in(inner)
+        text = inner
     # A carriage return on a line of the diff's own is the editor's; on the others alone, it is the file's.
     if b"\r" in text and re.search(rb"(?m)^(?:\+\+\+ |diff --git |\*{15})[^\n]*\r$", text):
         text = text.replace(b"\r\n", b"\n").removesuffix(b"\r")
-    return text.removesuffix(b"\n").split(b"\n")
+    if b"\n---\n" in text and b"Subject: " in text:
+        text, quoted = _without_messages(text)
+    return text.removesuffix(b"\n").split(b"\n"), quoted
 
 
 def _as_utf8(saved: bytes) -> bytes:
@@ -42,10 +55,45 @@ def _mail_bodies(mailbox: bytes) -> bytes:
     from email import message_from_bytes
 
     bodies = []
-    for mail in re.split(rb"(?m)^From \S+ +\w{3} \w{3} [ \d]\d [^\n]*\n", mailbox):
+    for mail in re.split(rb"(?m)^" + _MAIL_START + rb"[^\n]*\n", mailbox):
         try:
             parts = [part.get_payload(decode=True) for part in message_from_bytes(mail).walk()]
         except RecursionError:
             return mailbox
-        bodies += [part for part in parts if isinstance(part, bytes)]
+        bodies += [b"Subject: ", *(part for part in parts if isinstance(part, bytes))]
     return b"\n".join(bodies)
+
+
+def _is_quoted(above: bytes, indent: bytes) -> bool:
+    """Whether an indented diff is what a reply answers, or part of a commit's message or cover letter."""
+    if b">" in indent:
+        return bool(re.search(rb"(?m)^Subject: ", above))
+    return bool(re.search(rb"(?m)^(?:commit [0-9a-f]{7,}\b|From [0-9a-f]{40,64} )", above))
+
+
+def _without_messages(text: bytes) -> tuple[bytes, list[str]]:
+    """A mail's own diff follows its `---` line and summary. Any diff above those is emptied, line for line."""
+    pieces, quoted = [], []
+    for mail in re.split(rb"(?m)^(?=" + COMMIT_HEADER + rb"|-- \n\d)", text):
+        end = _message_end(mail) if mail.startswith(b"Subject: ") else 0
+        if names := _files_in(mail[:end]):
+            quoted += names
+            mail = b"Subject: " + b"\n" * mail.count(b"\n", 0, end) + mail[end:]
+        pieces.append(mail)
+    return b"".join(pieces), quoted
+
+
+def _message_end(mail: bytes) -> int:
+    summaries = [summary.start() for summary in re.finditer(_SUMMARY_END, mail)]
+    if not summaries or not re.search(rb"\n(?:diff |--- )", mail[summaries[-1] :]):
+        return 0
+    end = mail.rfind(b"\n---\n", 0, summaries[-1])
+    return 0 if end < 0 or b"\n@@" in mail[end : summaries[-1]] else end
+
+
+def _files_in(text: bytes) -> list[str]:
+    names = [
+        side_of(b"+++ " + (git or new)).name or side_of(b"--- " + old).name
+        for git, old, new in re.findall(rb"(?m)^diff --git .* (\S+)$|^--- (.*)\n\+\+\+ (.*)", text)
+    ]
+    return list(dict.fromkeys(name for name in names if name))

@@ -1,0 +1,92 @@
+"""All the sections of a commit start from the same tree. This puts them in an order that means the same."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from patchbay._diffs.file_diff import FileDiff
+
+PASSING = ".moving"  # ends the name that a file has in passing, while two files exchange names
+
+
+class Section(NamedTuple):
+    file: FileDiff
+    commit: int  # counts the mail or commit headers above it
+    blobs: tuple[bytes, bytes] | None = None  # git's ids of the old and the new content
+
+
+def one_after_another(sections: list[Section]) -> list[FileDiff]:
+    if not any(_is_move(section.file) for section in sections):
+        return [section.file for section in sections]
+    return [file for commit in _commits(sections) for file in _ordered(commit)]
+
+
+def _is_move(file: FileDiff) -> bool:
+    return file.how in ("rename", "copy")
+
+
+def _path(name: str | None) -> str | None:
+    return name[2:] if name and name.startswith(("a/", "b/")) else name
+
+
+def _consumed(file: FileDiff) -> str | None:
+    """The file of the old tree that this section changes or takes away."""
+    return _path(file.old) if file.how in ("", "rename") else None
+
+
+def _made(file: FileDiff) -> str | None:
+    return _path(file.new) if file.how in ("", "rename", "copy") else None
+
+
+def _commits(sections: list[Section]) -> Iterator[list[FileDiff]]:
+    """Diffs that were joined with no header between them are told apart by the files that they repeat."""
+    files: list[FileDiff] = []
+    consumed: set[str | None] = set()
+    made: dict[str | None, Section] = {}
+    number = 0
+    for section in sections:
+        file = section.file
+        source = made.get(_path(file.old))
+        builds_on_one = source is not None and (
+            source.file.old is None
+            or not _is_move(file)
+            or bool(source.blobs and section.blobs and source.blobs[1] == section.blobs[0])
+        )
+        if section.commit != number or builds_on_one or _consumed(file) in consumed or _made(file) in made:
+            yield files
+            files, consumed, made, number = [], set(), {}, section.commit
+        files.append(file)
+        if path := _consumed(file):
+            consumed.add(path)
+        if path := _made(file):
+            made[path] = section
+    yield files
+
+
+def _ordered(files: list[FileDiff]) -> list[FileDiff]:
+    from graphlib import CycleError
+
+    try:
+        return _sorted(files)
+    except CycleError:
+        taken = set(map(_consumed, files))
+        waiting = [file for file in files if _is_move(file) and _made(file) in taken]
+        aside = [file._replace(new=f"{file.new}{PASSING}") for file in waiting]
+        onward = [FileDiff(f"{file.new}{PASSING}", file.new, (), "rename") for file in waiting]
+        others = [file for file in files if not (_is_move(file) and _made(file) in taken)]
+        return [*_sorted([*aside, *others]), *onward]
+
+
+def _sorted(files: list[FileDiff]) -> list[FileDiff]:
+    """A file is copied before it changes, and a name is given up before another file takes it."""
+    from graphlib import TopologicalSorter
+
+    consumers = {path: index for index, file in enumerate(files) if (path := _consumed(file))}
+    order: TopologicalSorter[int] = TopologicalSorter(dict.fromkeys(range(len(files)), ()))
+    for index, file in enumerate(files):
+        if file.how == "copy" and (later := consumers.get(_path(file.old) or "")) is not None:
+            order.add(later, index)
+        if (earlier := consumers.get(_made(file) or "", index)) != index:
+            order.add(index, earlier)
+    return [files[index] for index in order.static_order()]

@@ -1,0 +1,30 @@
+"""One section of a diff: what happens to one file."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from patchbay._target.core.hunks import Hunk
+
+MOVES = ("rename", "copy", "uncopy")  # "uncopy" is a copy in a diff that is applied in reverse
+
+
+class FileDiff(NamedTuple):
+    old: str | None  # None: the file is new
+    new: str | None  # None: the file is deleted
+    hunks: tuple[Hunk, ...]
+    # One of MOVES, or why the diff holds no lines of the file: "binary", "link", "cut", "mentioned", "quoted".
+    how: str = ""
+    miscounted: bool = False
+    was_executable: bool | None = None  # None: the diff does not say
+    executable: bool | None = None
+
+    def reversed(self) -> FileDiff:
+        """With its two sides exchanged. Hunks are turned round as they are read."""
+        return self._replace(
+            old=self.new,
+            new=self.old,
+            how={"copy": "uncopy", "uncopy": "copy"}.get(self.how, self.how),
+            was_executable=self.executable,
+            executable=self.was_executable,
+        )

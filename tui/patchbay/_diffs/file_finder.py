@@ -1,0 +1,185 @@
+"""Finds the installed file that one path of a diff means."""
+
+from __future__ import annotations
+
+from patchbay._diffs.file_diff import FileDiff
+from patchbay._diffs.file_names import PACKAGE
+from patchbay._diffs.roots import IN_VLLM, SITE, Names, Root, RootFinder, hunks_found, readings
+from patchbay._diffs.written_paths import (
+    REPOSITORY_ENDINGS,
+    REPOSITORY_FOLDERS,
+    SHARED_FOLDERS,
+    as_written,
+    is_compiled,
+    is_left_out,
+    is_repository_only,
+    listed,
+    outright,
+    spellings_of,
+)
+from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.paths import path_problem
+
+
+class FileFinder:
+    def __init__(self, files: list[FileDiff], origin: str, names: Names | None) -> None:
+        self.origin = origin
+        self.names = names
+        self.settled: dict[tuple[str, ...], str | None] = {}
+        self.existing: set[str] = set()
+        written = [parts for file in files for parts in spellings_of(file)]
+        doubtful = [parts for parts in written if not outright(parts)]
+        if names and doubtful:
+            asked = {path for parts in doubtful for path in _questions(parts) if not path_problem(path)}
+            self.existing = names.existing(sorted(asked))
+        # One diff is made from one folder, so the paths that are sure settle those that are not.
+        self.from_above = any(parts[0] == PACKAGE for parts in written)
+        inside = [
+            parts
+            for parts in doubtful
+            if f"{PACKAGE}/{parts[0]}" in self.existing
+            and parts[0] not in self.existing
+            and parts[0] not in SHARED_FOLDERS
+        ]
+        self.from_inside = bool(inside) and not self.from_above
+        self.has_folder_inside = self.from_inside and any(len(parts) > 1 for parts in inside)
+        self.root: Root | None = None
+        self.package: str | None = None  # other than vLLM, if the diff was made in its repository
+        if names and doubtful and not any(outright(parts) == "/".join(parts) for parts in written):
+            self._find_root(files, names)
+
+    def _find_root(self, files: list[FileDiff], names: Names) -> None:
+        installed: dict[tuple[str, ...], FileDiff] = {}
+        made = set()
+        for file in files:
+            spellings = spellings_of(file)
+            parts = spellings[-1] if file.how else spellings[0]
+            may_ship = is_compiled(parts) or not is_left_out(parts)
+            if file.old and tuple(parts) not in made and may_ship and not outright(parts):
+                installed.setdefault(tuple(parts), file)
+            made.add(tuple(spellings[0]))
+        finder = RootFinder(installed, self.existing, names)
+        roots, self.package = finder.best(), finder.package
+        if len(roots) == 1:
+            self.root = roots[0]
+        elif any(root != SITE and not root.folder.startswith(f"{PACKAGE}/") for root in roots):
+            first = list(next(iter(installed)))
+            raise self._ambiguous("/".join(first), [root.path(first) for root in roots])
+
+    def _under_root(self, parts: list[str], names: Names) -> str | None:
+        """Where the folder that the diff was made in puts this path, if it settles it."""
+        if parts[0] == self.package:
+            return "/".join(parts)
+        root = self.root
+        rest = root.rest(parts) if root else None
+        if root and rest and root.path(parts) in self.existing:
+            return root.path(parts)
+        folders = [root.folder] if root and rest and root.folder else []
+        # A package may ship its repository's csrc/ or include/ inside itself, as FlashInfer does.
+        folders += [f"{self.package}/data/"] if self.package else []
+        if root in (SITE, IN_VLLM) or (not folders and not (root and rest)):
+            return None
+        rest = rest or parts
+        for folder in folders:
+            if len(rest) > 1 and names.existing([folder + rest[0]]):
+                return folder + "/".join(rest)
+        is_vllms_source = root and root.folder in ("", f"{PACKAGE}/") and is_compiled(rest)
+        if not root or self.package or is_vllms_source or is_left_out(rest):
+            return None
+        return root.path(parts)
+
+    def resolve(self, spellings: list[list[str]], file: FileDiff) -> str | None:
+        """None for a file that no wheel has."""
+        parts = spellings[0]
+        if self.names is None:
+            return "/".join(parts)
+        if path := outright(parts):
+            return path
+        key = tuple(parts)
+        if key not in self.settled:
+            self.settled[key] = self._search(spellings[:1] if file.how else spellings, file, self.names)
+        return self.settled[key]
+
+    def _search(self, spellings: list[list[str]], file: FileDiff, names: Names) -> str | None:
+        parts = spellings[0]
+        if len(spellings) == 1 and (path := self._under_root(parts, names)):
+            return path
+        rest = self.root.rest(parts) if self.root and self.root.dropped else None
+        if rest and (is_left_out(rest) or is_compiled(rest)):
+            return None
+        if is_repository_only(parts) or (parts[0] == PACKAGE and is_repository_only(parts[1:])):
+            return None
+        is_new = file.old is None or bool(file.how)
+        for spelling in spellings:
+            if found := self._installed(spelling, is_new, names):
+                return self._only(found, file, names)
+        if PACKAGE in parts[:-1]:
+            inner = parts[max(index for index, part in enumerate(parts[:-1]) if part == PACKAGE) :]
+            return None if is_repository_only(inner[1:]) else "/".join(inner)
+        homes = [path for path in self._readings(parts) if _home(path, len(parts)) in self.existing]
+        if parts[0] in SHARED_FOLDERS and not self.from_inside:
+            return None
+        if not homes and (is_compiled(parts) or (len(parts) == 1 and parts[0].endswith(REPOSITORY_ENDINGS))):
+            return None
+        if homes and len(parts) > 1:
+            return self._only(homes, file, names)
+        if not REPOSITORY_FOLDERS.isdisjoint(parts[:-1]):
+            return None
+        for index in range(1, len(parts) - 1):  # src/transformers/...
+            if "/".join(parts[index:-1]) in self.existing:
+                return "/".join(parts[index:])
+        if (file.new or file.old or "").startswith("/"):
+            return "/" + "/".join(parts)  # to be refused by name
+        return "/".join([PACKAGE, *parts] if self.from_inside else parts)
+
+    def _readings(self, parts: list[str]) -> list[str]:
+        """As written from site-packages, and from inside vLLM."""
+        path = "/".join(parts)
+        return [path] * (not self.from_inside) + [f"{PACKAGE}/{path}"] * (not self.from_above)
+
+    def _installed(self, parts: list[str], is_new: bool, names: Names) -> list[str]:
+        found = [path for path in self._readings(parts) if path in self.existing]
+        if is_new:  # it must resolve alike before and after it is added
+            return []
+        tail = "/".join(parts)
+        may_be_deeper = not (self.from_above or path_problem(tail))
+        if may_be_deeper and (len(parts) == 1 or not (found or parts[0] in self.existing)):
+            deeper = [path for path in names.ending_with(tail) if path.startswith(f"{PACKAGE}/")]
+            found += [path for path in deeper if path not in found]
+        suffixes = ["/".join(parts[index:]) for index in range(1, len(parts) - 1)]
+        if f"{PACKAGE}/{parts[0]}" in self.existing or parts[0] in SHARED_FOLDERS:
+            suffixes = [path for path in suffixes if path.startswith(f"{PACKAGE}/")]
+        return found or [path for path in suffixes if path in self.existing][:1]
+
+    def _only(self, paths: list[str], file: FileDiff, names: Names) -> str:
+        """Of several files with the right name, the one that the hunks fit."""
+        if len(paths) == 1:
+            return paths[0]
+        contents = names.contents(paths)
+        scores = {path: hunks_found(file, contents.get(path)) for path in paths}
+        best = [path for path in paths if scores[path] == max(scores.values())]
+        if self.has_folder_inside:
+            best = [path for path in best if path.count("/") == 1] or best
+        if len(best) > 1:
+            raise self._ambiguous(as_written(file), best)
+        return best[0]
+
+    def _ambiguous(self, written: str, paths: list[str]) -> PatchbayError:
+        return PatchbayError(
+            f"{self.origin}: {written} could be any of {len(paths)} files.",
+            listed(sorted(paths)),
+            "Write the whole path of the one you mean in the diff's `---` and `+++` lines, "
+            "starting with site-packages/ if it is not vLLM's.",
+        )
+
+
+def _home(path: str, written_parts: int) -> str:
+    """The folder that the first written component stands for."""
+    return path.rsplit("/", written_parts - 1)[0]
+
+
+def _questions(parts: list[str]) -> list[str]:
+    inner = [parts[index:] for index in range(1, min(len(parts) - 1, 32))]
+    folders = ["/".join(suffix[:-1]) for suffix in inner]
+    paths = [root.path(parts) for root in readings(parts)]
+    return [*paths, parts[0], f"{PACKAGE}/{parts[0]}", *map("/".join, inner), *folders]
