@@ -170,7 +170,7 @@ def test_what_git_writes_applies_and_reverses(repository):
         ("index 1..2 100644\nBinary files a/vllm/x and b/vllm/x differ\n", "vllm/x is binary"),
         ("new file mode 100644\nGIT binary patch\nliteral 1\nIcmZPo000310RR91\n", "vllm/x is binary"),
         ("new file mode 120000\n--- /dev/null\n+++ b/vllm/x\n@@ -0,0 +1 @@\n+/etc\n", "symbolic link"),
-        ("old mode 100644\nnew mode 100755\n", "changes none of its lines"),
+        ("old mode 100644\nnew mode 100664\n", "changes none of its lines"),
     ],
 )
 def test_a_change_that_is_not_of_lines_is_refused(header, cause):

@@ -127,7 +127,8 @@ def _widened(groups: list[_Group], old: list[bytes], new: list[bytes]) -> list[_
 def _hunk(group: _Group, old: list[bytes], new: list[bytes]) -> Hunk:
     i1, i2, j1, j2 = _span(group, old)
     lead, trail = group.regions[0][0] - i1, i2 - group.regions[-1][1]
-    return Hunk(b"".join(old[i1:i2]), b"".join(new[j1:j2]), i1 + 1, lead < trail, trail < lead)
+    marks = b"".join(mark for mark, _, _ in _walk(group, old)).decode()
+    return Hunk(b"".join(old[i1:i2]), b"".join(new[j1:j2]), i1 + 1, lead < trail, trail < lead, marks)
 
 
 def _grouped(groups: list[_Group]) -> list[_Group]:

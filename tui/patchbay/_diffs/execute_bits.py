@@ -33,7 +33,7 @@ def _net(files: Iterable[FileDiff]) -> BitTable:
             bits.pop(file.old, None)
         if file.new and file.how != "uncopy":
             there_before.setdefault(file.new, False)
-            bit = inherited if file.executable is None else file.executable
+            bit = inherited if file.executable in (None, file.was_executable) else file.executable
             if bit is not None and bit != file.new:
                 bits[file.new] = bit
     # A new file is no program unless the diff says so.

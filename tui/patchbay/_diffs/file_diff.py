@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 from patchbay._target.core.hunks import Hunk
 
-MOVES = ("rename", "copy", "uncopy")  # "uncopy" is a copy in a diff that is applied in reverse
-
 
 class FileDiff(NamedTuple):
     old: str | None  # None: the file is new
     new: str | None  # None: the file is deleted
     hunks: tuple[Hunk, ...]
-    # One of MOVES, or why the diff holds no lines of the file: "binary", "link", "cut", "mentioned", "quoted".
+    # "rename", "copy", "uncopy" (a copy in reverse); or why the diff holds no lines of the file:
+    # "binary", "link", "cut", "mentioned", "quoted".
     how: str = ""
     miscounted: bool = False
     was_executable: bool | None = None  # None: the diff does not say

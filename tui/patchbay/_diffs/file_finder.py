@@ -54,7 +54,7 @@ class FileFinder:
         for file in files:
             spellings = spellings_of(file)
             parts = spellings[-1] if file.how else spellings[0]
-            may_ship = is_compiled(parts) or not is_left_out(parts)
+            may_ship = is_compiled(parts) or not (is_left_out(parts) or parts == [PACKAGE])
             if file.old and tuple(parts) not in made and may_ship and not outright(parts):
                 installed.setdefault(tuple(parts), file)
             made.add(tuple(spellings[0]))
@@ -72,7 +72,8 @@ class FileFinder:
             return "/".join(parts)
         root = self.root
         rest = root.rest(parts) if root else None
-        if root and rest and root.path(parts) in self.existing:
+        is_plain = root in (SITE, IN_VLLM) or (root and not root.folder)
+        if root and rest and root.path(parts) in self.existing and not (is_plain and is_left_out(rest)):
             return root.path(parts)
         folders = [root.folder] if root and rest and root.folder else []
         # A package may ship its repository's csrc/ or include/ inside itself, as FlashInfer does.

@@ -9,7 +9,7 @@ PACKAGE = "vllm"
 SITE_FOLDERS = ("site-packages", "dist-packages")
 
 _TIMESTAMP = r" +(?:\d{4}-\d\d-\d\d[ T]\d\d:\d\d|\w{3} \w{3} [ \d]?\d \d\d:\d\d).*"
-# The start of 1970 in any time zone, as diff -N dates a file that is not there; and Subversion's words for it.
+# The start of 1970 in any time zone, as diff -N dates a file that is not there; and Subversion's words.
 _ABSENT = (
     r"1970-01-0[12]|1969-12-31|(?:\w{3} )?(?:Jan +0?[12] [\d:]+ 1970|Dec 31 [\d:]+ 1969)"
     r"|\((?:nonexistent|revision 0)\)"
@@ -63,7 +63,7 @@ def unquoted(name: str) -> str:
 
 
 class Labels:
-    """The prefixes that stand for the old tree and the new, such as `c/` and `i/`, or `vllm.orig/` and `vllm/`.
+    """The prefixes that stand for the old tree and the new, such as c/ and i/, or vllm.orig/ and vllm/.
 
     They show only where one file has two names, and hold for the whole diff: for new and deleted files too.
     """

@@ -12,6 +12,7 @@ _CONTEXT_RANGE = rb"(?:\*\*\*|---) (\d{1,9})(?:,\d{1,9})? (?:\*\*\*\*|----)"
 _MARKS = frozenset((b" ", b"-", b"+", b"\\", b"\t", b""))
 _BLANK = (b"", b"\r")
 _SEPARATORS = (b"-- ", b"--", b"---")  # before git's version, or a commit's summary
+_OPPOSITE = str.maketrans("+-", "-+")
 MAX_CHOPPED = 3  # blank context lines that an editor may have trimmed from a hunk's end
 
 
@@ -69,7 +70,7 @@ def read_unified(lines: list[bytes], at: int, reverse: bool) -> Body:
         if chopped is not None:
             hunk = _anchored(hunk, lead, trail + chopped)
     if reverse:
-        hunk = hunk._replace(old=hunk.new, new=hunk.old)
+        hunk = hunk._replace(old=hunk.new, new=hunk.old, marks=hunk.marks.translate(_OPPOSITE))
     return Body(hunk, at + 1 + len(body), header is not None and not trusted)
 
 
@@ -191,4 +192,5 @@ def _forms(body: list[bytes], at: int) -> tuple[Hunk, int, int]:
     if not old and not new:
         raise MalformedError(at, "this hunk is empty")
     hunk = Hunk(b"\n".join(old) + old_end if old else b"", b"\n".join(new) + new_end if new else b"")
-    return hunk, trail if lead is None else lead, trail
+    marks = "".join(chr(line[0]) if line[:1] in (b"+", b"-") else " " for line in body if line[:1] != b"\\")
+    return hunk._replace(marks=marks), trail if lead is None else lead, trail

@@ -57,14 +57,14 @@ def hunks_found(file: FileDiff, content: bytes | None) -> int:
 
 
 class RootFinder:
-    """`files` are those that must be installed already, by their written path. `existing` answers `readings`."""
+    """`files` are those that must be installed, by their written path. `existing` covers their readings."""
 
     def __init__(self, files: Mapping[tuple[str, ...], FileDiff], existing: set[str], names: Names) -> None:
         self._files = files
         self._existing = existing
         self._names = names
         self._searches = 0
-        # For each file that is found: its possible roots, and whether the name alone is reason to believe one.
+        # For each file that is found: its possible roots, and whether its name alone speaks for each.
         found = {parts: self._candidates(list(parts)) for parts in files}
         self._found = {parts: roots for parts, roots in found.items() if roots}
 

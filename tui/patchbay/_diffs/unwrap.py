@@ -72,7 +72,7 @@ def _is_quoted(above: bytes, indent: bytes) -> bool:
 
 
 def _without_messages(text: bytes) -> tuple[bytes, list[str]]:
-    """A mail's own diff follows its `---` line and summary. Any diff above those is emptied, line for line."""
+    """A mail's own diff follows its `---` line and summary. A diff above those becomes blank lines."""
     pieces, quoted = [], []
     for mail in re.split(rb"(?m)^(?=" + COMMIT_HEADER + rb"|-- \n\d)", text):
         end = _message_end(mail) if mail.startswith(b"Subject: ") else 0

@@ -12,7 +12,7 @@ from ..core.hints import Hint, Message, prefixed
 from ..core.install import Install
 from ..core.requests import HistoryEntry, Prepared, Request
 from ..core.write_steps import write_step
-from ..store.history import explaining_read_errors
+from ..store.history import explaining_read_errors, replaced_packages
 from ..store.store_files import Store
 from ..system import safe_reads, signals
 from . import preflight, recovery, write_lock
@@ -189,7 +189,9 @@ def _roll_back(token: str, causes: list[str]) -> list[Message]:
                 raise IncompleteError(
                     f"'{write.request.summary}' is written, but not cleared up.", causes, _RECOVER
                 )
-            return recovery.roll_back(write.store, write.journal, write.slots, replaced=[])
+            # pip may have upgraded a package while the new files were on trial.
+            replaced = replaced_packages(write.install, write.journal) if opened.swapped else []
+            return recovery.roll_back(write.store, write.journal, write.slots, replaced)
         except OSError as error:
             title = f"'{write.request.summary}' stopped part of the way, and could not be rolled back."
             raise IncompleteError(title, [*causes, safe_reads.path_and_cause(error)], _RECOVER) from error
