@@ -8,11 +8,12 @@ import time
 from textual import events
 
 from patchbay._app.app import PatchbayApp
-from patchbay._app.startup import Start, head_start
+from patchbay._app.startup import Start, read_first
 from patchbay._app.state.session import Session
 from patchbay._ops.environments import Found, Scope
 
 PATIENCE_SECONDS = 60
+BRIEF_WORK = ("opening", "detail", "containers", "history", "background")
 
 
 def new_app(resources, env=None, *, patches=(), on=(), demo=None, among=None, read_only=False, unicode=True):
@@ -21,7 +22,7 @@ def new_app(resources, env=None, *, patches=(), on=(), demo=None, among=None, re
     resources.callback(scope.close)
     session = Session(scope, read_only)
     if among is None:
-        start = head_start(session, demo, resources)
+        start = read_first(session, demo, resources)
     else:
         found = [each for root in among for each in Scope(os.fspath(root)).find().environments]
         start = Start(found=Found(found, ["the usual places"], {}))
@@ -67,9 +68,13 @@ class Operator:
     async def fill_in(self, *values):
         """Types into a form's blanks in turn, over what they hold; None leaves one as it is."""
         keys = [
-            key for value in values for key in (*([] if value is None else ["ctrl+u", *str(value)]), "tab")
+            key for value in values for key in (*([] if value is None else ["ctrl+u", *str(value)]), "down")
         ]
         return await self.press(*keys, "enter")
+
+    async def paste(self, text):
+        self.app.post_message(events.Paste(text))
+        return await self.press()
 
     async def click(self, text, times=1):
         y, line = next((y, line) for y, line in enumerate(self.lines) if text in line)
@@ -91,7 +96,8 @@ class Operator:
                     await drawn.wait()
 
     def _is_at_rest(self):
-        loading = any(worker.group in ("detail", "containers", "history") for worker in self.app.workers)
+        loading = any(worker.group in BRIEF_WORK for worker in self.app.workers)
+        loading = loading or (self.app.session.audit_is_due and not self.app.job)
         return self.app.return_code is not None or (self.app.keyboard.idle.is_set() and not loading)
 
     async def sees(self, text):
@@ -117,7 +123,7 @@ class Operator:
 
     @property
     def footer(self):
-        return self.lines[-1]
+        return "\n".join(self.lines[-self.app.page.key_bar.size.height :])
 
     @property
     def words(self):

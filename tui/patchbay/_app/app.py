@@ -1,12 +1,12 @@
-"""The shell around the pages: it queues input, shows one page over another, and waits for work."""
+"""The pages' `Shell`: it queues input, shows one page over another, and waits for work."""
 
 from __future__ import annotations
 
 import asyncio
 import os
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, ClassVar, TypeVar
 
@@ -14,16 +14,23 @@ from textual import events
 from textual.app import App
 from textual.binding import BindingType
 from textual.filter import LineFilter
+from textual.worker import Worker
 
-from patchbay._app.input.actions import perform
+from patchbay._app import lazy
+from patchbay._app.input.actions import Action, perform
 from patchbay._app.input.driver import Driver
 from patchbay._app.input.key_queue import Keyboard, Pointed, Press, presses_of
 from patchbay._app.jobs import Job, in_thread
+from patchbay._app.menu import menu
 from patchbay._app.pages.page import Page
 from patchbay._app.pages.patches import PatchesPage
+from patchbay._app.poller import watch
 from patchbay._app.render.ascii_filter import AsciiOnly
 from patchbay._app.render.themes import NAMES, Look, fitting_look
+from patchbay._app.shell import Answerable
 from patchbay._app.startup import Start
+from patchbay._app.state.cluster import Cluster
+from patchbay._app.state.saved_theme import save_theme, saved_theme
 from patchbay._app.state.session import Session
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._target.core.errors import PatchbayError
@@ -38,7 +45,7 @@ class PatchbayApp(App[None], inherit_bindings=False):
     TITLE = "patchbay"
     CSS_PATH = "styles.tcss"
     BINDINGS: ClassVar[list[BindingType]] = []
-    ENABLE_COMMAND_PALETTE = False  # Textual's runs outside the queue of keys; pages/palette.py is ours.
+    ENABLE_COMMAND_PALETTE = False  # Textual's runs outside the queue of keys; dialogs/palette.py is ours.
     ALLOW_SELECT = False
     AUTO_FOCUS = None
 
@@ -50,15 +57,17 @@ class PatchbayApp(App[None], inherit_bindings=False):
         self.jobs: list[Job] = []  # those whose threads may still run
         self.job: Job | None = None  # the one that is being waited for
         self.resources = resources
-        self.start = start
+        self._start = start
+        self._background: dict[str, Job] = {}
+        self._first_diff_is_drawn = False
         self._running_loop: asyncio.AbstractEventLoop | None = None
         self._ended_with: int | None = None
         self._own_filters = [] if unicode else [AsciiOnly()]
         self.animation_level = "none"
-        self.wear(fitting_look(self.console.color_system))
+        self._use_theme(fitting_look(self.console.color_system, saved=saved_theme()))
+        self.home = PatchesPage(self._pasted, lambda entry: lazy.history.show(self, entry))
 
     def get_default_screen(self) -> PatchesPage:
-        self.home = PatchesPage()
         return self.home
 
     def get_line_filters(self) -> Sequence[LineFilter]:
@@ -68,22 +77,96 @@ class PatchbayApp(App[None], inherit_bindings=False):
         self._running_loop = asyncio.get_running_loop()
         if self._ended_with is not None:
             self._end()
+            return
+        self._start_worker("keys", self._open)
+        self._start_worker("opening", self._after_first_diff)
 
-    def wear(self, name: str) -> None:
+    def _start_worker(self, group: str, work: Callable[[], Coroutine[None, None, None]]) -> Worker[None]:
+        return self.run_worker(work, name=group, group=group)
+
+    async def _open(self) -> None:
+        if not self.session.view.nodes:
+            await self._attempt(lambda: lazy.environments.open_first(self, self._start))
+        self.home.opening = False
+        self.home.show_detail()
+        await self._serve(self.home)
+
+    async def _after_first_diff(self) -> None:
+        """Until then, other work would only delay what the operator is waiting to see."""
+        await self.home.painted.wait()
+        await self.home.loaded.wait()
+        await self.home.wait_for_refresh()
+        self._first_diff_is_drawn = True
+        self._audit_if_due()
+        self._start_worker("watch", partial(watch, self))
+
+    def see(self, view: Cluster) -> None:
+        self.session.see(view)
+        for page in self.screen_stack:
+            if isinstance(page, Page):
+                page.top_bar.refresh()
+                page.follow_disk()
+        if self.screen_stack and not self.job:
+            self.page.offer_keys()
+        self.call_later(self._audit_if_due)
+
+    def _audit_if_due(self) -> None:
+        if self._first_diff_is_drawn and self.session.audit_is_due and not (self.job and self.job.writes):
+            from patchbay._app.auto_audit import audit_in_background
+
+            audit_in_background(self)
+
+    async def _pasted(self, text: str) -> None:
+        self.say("Pasted text was ignored.", "warning")
+
+    def menu(self) -> list[Action]:
+        return menu(self)
+
+    def global_actions(self) -> list[Action]:
+        return [
+            Action(": ctrl+p", "Find any action by name", self._show_palette, "commands"),
+            Action("T", "Switch colours: dark, light, the terminal's own", self.next_theme, aliases="theme"),
+            Action("q ctrl+c", "Quit", self.leave, "quit"),
+            Action("? f1", "Help", self._show_help, "help"),
+        ]
+
+    async def _show_palette(self) -> None:
+        from patchbay._app.dialogs.palette import choose
+
+        await choose(self)
+
+    async def _show_help(self) -> None:
+        from patchbay._app.pages.help import show
+
+        await show(self)
+
+    def _use_theme(self, name: str) -> None:
         self.look = Look(name, self.console.color_system)
         self.register_theme(self.look.theme)
         self.theme = name
 
-    def wear_next(self) -> None:
-        self.wear(NAMES[(NAMES.index(self.look.name) + 1) % len(NAMES)])
-        self.say(f"Colours: {self.look.name}. To keep them: export PATCHBAY_THEME={self.look.name}")
+    def next_theme(self) -> None:
+        name = NAMES[(NAMES.index(self.look.name) + 1) % len(NAMES)]
+        self._use_theme(name)
+        try:
+            save_theme(name)
+        except OSError as error:
+            self.say(
+                f"Colours: {name}, until you quit. The choice cannot be saved: {error.strerror}.", "warning"
+            )
+            return
+        kept = fitting_look(self.console.color_system, saved=name) == name
+        self.say(
+            f"Colours: {name}"
+            + (", from now on." if kept else ". At the next start, your terminal's settings decide.")
+        )
 
     async def on_event(self, event: events.Event) -> None:
         if isinstance(event, events.Key):
             for press in presses_of(event):
                 self._take(press)
         elif isinstance(event, events.Paste):
-            self.keyboard.put(Press("paste", " ".join(event.text.splitlines())))
+            self.keyboard.put(Press("paste", event.text))
         elif not isinstance(event, events.AppBlur):  # It would take the cursor out of a field.
             await super().on_event(event)
 
@@ -103,14 +186,14 @@ class PatchbayApp(App[None], inherit_bindings=False):
     def say(self, text: str, role: str = "") -> None:
         self.page.say([[(text, role)]])
 
-    async def ask(self, page: Page[Result]) -> Result | None:
-        """Shows a page and gives it the keys until it is finished. None if it was left with esc."""
+    async def ask(self, page: Answerable[Result]) -> Result | None:
+        assert isinstance(page, Page)
         await self.push_screen(page)
-        await self.serve(page)
+        await self._serve(page)
         await self.pop_screen()
         return page.answer
 
-    async def serve(self, page: Page[Any]) -> None:
+    async def _serve(self, page: Page[Any]) -> None:
         await self._attempt(page.begin)
         while not page.finished:
             page.offer_keys()
@@ -133,9 +216,10 @@ class PatchbayApp(App[None], inherit_bindings=False):
             await complain(self, error)
 
     async def work(self, label: str, task: Callable[[Dialogue], Result], writes: bool = False) -> Result:
-        """Runs a task on a thread. Keys wait meanwhile; if it lasts, it shows progress and can be stopped."""
         job = self.job = Job(label, writes)
-        self.jobs = [*(each for each in self.jobs if each.running), job]
+        self._keep_track_of(job)
+        if writes:
+            self._stop_background_work()
         page, started = self.page, time.monotonic()
         outcome = in_thread(lambda: task(job), job.threads)
         try:
@@ -161,6 +245,32 @@ class PatchbayApp(App[None], inherit_bindings=False):
             self.job = None
             if job.shown and page.is_attached:
                 page.say([])
+            if writes:
+                self.call_later(self._audit_if_due)
+
+    def in_background(
+        self, name: str, task: Callable[[Dialogue], Result], then: Callable[[Result], None]
+    ) -> None:
+        if earlier := self._background.get(name):
+            earlier.cancel()
+        job = self._background[name] = Job(name, writes=False)
+
+        async def run() -> None:
+            outcome = in_thread(lambda: task(job), job.threads)
+            self._keep_track_of(job)
+            with suppress(PatchbayError):
+                result = await outcome
+                if not job.cancelled:
+                    then(result)
+
+        self._start_worker("background", run)
+
+    def _keep_track_of(self, job: Job) -> None:
+        self.jobs = [*(each for each in self.jobs if each.running or each is self.job), job]
+
+    def _stop_background_work(self) -> None:
+        for job in self._background.values():
+            job.cancel()
 
     async def leave(self) -> None:
         """It is a key like any other, so every write that was asked for before it has ended."""

@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from types import FrameType
 from typing import TYPE_CHECKING
 
-from patchbay._app.startup import head_start
+from patchbay._app.startup import read_first
 from patchbay._app.state.session import Session
 from patchbay._ops.environments import Scope
 from patchbay._target.system import signals
@@ -30,7 +30,7 @@ def launch(scope: Scope, read_only: bool, demo: str | None, unicode: bool) -> in
     gc.disable()
     with ExitStack() as resources:
         session = Session(scope, read_only)
-        start = head_start(session, demo, resources, fork=True)
+        start = read_first(session, demo, resources)
 
         from patchbay._app.app import PatchbayApp
 

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 from textual import events
 from textual.widget import Widget
 
+from patchbay._app.dialogs.path_completion import complete
 from patchbay._app.input.actions import Action
 from patchbay._app.input.key_queue import Press
 from patchbay._app.pages.page import Dialog
@@ -22,6 +23,8 @@ from patchbay._reports.lines import Line
 Answer = TypeVar("Answer")
 
 NO_OR_YES = ("no", "yes")
+ONE_PATH, MANY_PATHS = 1, 2
+MAX_CHOICES_SHOWN = 24
 
 
 def as_path(typed: str) -> str:
@@ -29,11 +32,13 @@ def as_path(typed: str) -> str:
 
 
 class FormField(NamedTuple):
-    label: str  # also its key among the values
+    name: str  # its key among the values
+    label: str
     value: str = ""
     hint: str = ""
     options: tuple[str, ...] = ()  # to choose from, in place of typing
     optional: bool = False
+    paths: int = 0  # ONE_PATH or MANY_PATHS, for tab to complete
 
 
 class FormDialog(Dialog[Answer]):
@@ -41,23 +46,24 @@ class FormDialog(Dialog[Answer]):
         self,
         title: str,
         about: str,
-        blanks: Sequence[FormField],
+        fields: Sequence[FormField],
         submit: Callable[[dict[str, str]], Awaitable[Answer]],
     ) -> None:
         super().__init__(title)
         self._about = about
-        self._blanks = blanks
+        self._specs = fields
         self._submit = submit
         self._at = 0
-        self._chosen = {each.label: each.value or each.options[0] for each in blanks if each.options}
-        self._fields = {each.label: Field(each.value, each.hint) for each in blanks if not each.options}
+        self._listed = ""  # the text whose completions were shown last
+        self._chosen = {each.name: each.value or each.options[0] for each in fields if each.options}
+        self._fields = {each.name: Field(each.value, each.hint) for each in fields if not each.options}
         self._entries = [
             Widget(
                 Bar(partial(self._label, each), classes="label"),
-                Bar(partial(self._options, each)) if each.options else self._fields[each.label],
+                Bar(partial(self._options, each)) if each.options else self._fields[each.name],
                 classes="entry",
             )
-            for each in blanks
+            for each in fields
         ]
 
     def contents(self) -> list[Widget]:
@@ -67,22 +73,49 @@ class FormDialog(Dialog[Answer]):
         self._go_to(0)
 
     def own_actions(self) -> list[Action]:
-        blank = self._blanks[self._at]
+        spec = self._specs[self._at]
         choosing = [
             Action("right space", "", partial(self._choose, 1), "choose"),
             Action("left", "", partial(self._choose, -1)),
         ]
         return [
             Action("enter", "", self._accept, "go"),
-            Action("tab down", "", partial(self._go_to, self._at + 1), "next" if self._blanks[1:] else ""),
+            *([Action("tab", "", self._complete, "complete")] if spec.paths else []),
+            Action(
+                "down tab" if spec.paths else "tab down",
+                "",
+                partial(self._go_to, self._at + 1),
+                "next" if self._specs[1:] else "",
+            ),
             Action("shift+tab up", "", partial(self._go_to, self._at - 1)),
-            *(choosing if blank.options else []),
+            *(choosing if spec.options else []),
             Action("escape ctrl+c", "", self.finish, "cancel"),
         ]
 
     async def type(self, press: Press) -> None:
-        if field := self._fields.get(self._blanks[self._at].label):
+        if field := self._fields.get(self._specs[self._at].name):
             await field.take(press)
+
+    async def _complete(self) -> None:
+        """Goes on to the next field once there is nothing more to add or to show."""
+        spec = self._specs[self._at]
+        field = self._fields[spec.name]
+        typed = field.value
+        text, choices = await self.shell.work("Looking", lambda _: complete(typed, spec.paths == MANY_PATHS))
+        if text == typed and (not choices or self._listed == typed):
+            self._go_to(self._at + 1)
+            return
+        field.put(text)
+        if choices:
+            self._listed, more = text, len(choices) - MAX_CHOICES_SHOWN
+            self.say(
+                [
+                    [
+                        ("  ".join(choices[:MAX_CHOICES_SHOWN]), "accent"),
+                        (f"  and {more:,} more" * (more > 0), "faint"),
+                    ]
+                ]
+            )
 
     def on_mouse_down(self, event: events.MouseDown) -> None:
         for index, entry in enumerate(self._entries):
@@ -91,37 +124,37 @@ class FormDialog(Dialog[Answer]):
 
     def _pointed_at(self, index: int) -> None:
         self._go_to(index)
-        if self._blanks[index].options:
+        if self._specs[index].options:
             self._choose(1)
 
-    def _label(self, blank: FormField, width: int) -> Line:
-        here = blank is self._blanks[self._at]
-        return [("▸ " if here else "  ", "accent"), (blank.label, "key" if here else "")]
+    def _label(self, spec: FormField, width: int) -> Line:
+        here = spec is self._specs[self._at]
+        return [("▸ " if here else "  ", "accent"), (spec.label, "key" if here else "")]
 
-    def _options(self, blank: FormField, width: int) -> Line:
-        chosen = self._chosen[blank.label]
+    def _options(self, spec: FormField, width: int) -> Line:
+        chosen = self._chosen[spec.name]
         return [
             (f"● {option}  ", "accent strong") if option == chosen else (f"○ {option}  ", "faint")
-            for option in blank.options
+            for option in spec.options
         ]
 
     def _go_to(self, index: int) -> None:
-        self._at = index % len(self._blanks)
-        self.set_focus(self._fields.get(self._blanks[self._at].label))
+        self._at = index % len(self._specs)
+        self.set_focus(self._fields.get(self._specs[self._at].name))
         for bar in self.query(Bar):
             bar.refresh()
 
     def _choose(self, step: int) -> None:
-        label, _, _, options, _ = self._blanks[self._at]
-        self._chosen[label] = options[(options.index(self._chosen[label]) + step) % len(options)]
+        name, options = self._specs[self._at].name, self._specs[self._at].options
+        self._chosen[name] = options[(options.index(self._chosen[name]) + step) % len(options)]
         self._go_to(self._at)
 
     async def _accept(self) -> None:
-        values = self._chosen | {label: field.value.strip() for label, field in self._fields.items()}
-        for index, blank in enumerate(self._blanks):
-            if not values[blank.label] and not blank.optional:
+        values = self._chosen | {name: field.value.strip() for name, field in self._fields.items()}
+        for index, spec in enumerate(self._specs):
+            if not values[spec.name] and not spec.optional:
                 self._go_to(index)
-                self.say([[(f"Fill in {blank.label}; grey text is only a hint.", "warning")]])
+                self.say([[(f"Fill in {spec.label}; grey text is only a hint.", "warning")]])
                 return
         self.add_class("working")
         try:

@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from textual.widget import Widget
 
 from patchbay._app.input.actions import Action
 from patchbay._app.input.key_queue import Press
 from patchbay._app.pages.page import Dialog
 from patchbay._app.render.spans import column
+from patchbay._app.shell import Shell
 from patchbay._app.widgets.document_pane import Pane
 from patchbay._app.widgets.field import Field
 from patchbay._app.widgets.row_list import Rows
 from patchbay._reports.lines import Line
-
-if TYPE_CHECKING:
-    from patchbay._app.app import PatchbayApp
 
 KEY_WIDTH = 8
 
@@ -77,8 +73,8 @@ class Palette(Dialog[Action]):
         self.finish(self._matching[self._rows.cursor])
 
 
-async def choose(app: PatchbayApp) -> None:
-    page = app.page
+async def choose(shell: Shell) -> None:
+    page = shell.page
     actions = [each for each in page.actions() if not each.keys.startswith(":")]
-    if action := await app.ask(Palette(actions, page is app.home)):
+    if action := await shell.ask(Palette(actions, page is shell.home)):
         await page.take(action)

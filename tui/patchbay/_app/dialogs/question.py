@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from textual.widget import Widget
 
@@ -13,13 +13,11 @@ from patchbay._app.pages.document_page import Reader
 from patchbay._app.pages.page import Dialog
 from patchbay._app.render.document import Document
 from patchbay._app.render.spans import error_lines, paragraphs
+from patchbay._app.shell import Shell
 from patchbay._app.widgets.document_pane import Pane
 from patchbay._reports.lines import Line
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.text import count
-
-if TYPE_CHECKING:
-    from patchbay._app.app import PatchbayApp
 
 MAX_SHOWN_BYTES = 256 * 1024
 
@@ -57,30 +55,30 @@ class Question(Dialog[str]):
             Action(f"{self._way_out.keys} ctrl+c", "", self.finish, self._way_out.label),
             Action("j down", "", partial(self._pane.scroll_lines, 1)),
             Action("k up", "", partial(self._pane.scroll_lines, -1)),
-            Action("q", "", self.app.leave),
+            Action("q", "", self.shell.leave),
         ]
 
 
-async def complain(app: PatchbayApp, error: PatchbayError, choices: Sequence[Choice] = ()) -> str | None:
-    app.keyboard.forget_typed_ahead()
+async def complain(shell: Shell, error: PatchbayError, choices: Sequence[Choice] = ()) -> str | None:
+    shell.keyboard.forget_typed_ahead()
     title = "Incomplete" if error.exit_status == 3 else "Not done"
-    lines, nodes = error_lines(error), app.session.view.nodes
+    lines, nodes = error_lines(error), shell.session.view.nodes
     if 0 < sum(bool(node.failure) for node in nodes) < len(nodes):
         lines += [[], [("To go on without a node: press e, and unmark it with space.", "")]]
-    return await app.ask(Question(title, lines, choices, grave=True))
+    return await shell.ask(Question(title, lines, choices, grave=True))
 
 
-async def consent(app: PatchbayApp, question: str, details: list[str], exhibits: dict[str, bytes]) -> bool:
+async def consent(shell: Shell, question: str, details: list[str], exhibits: dict[str, bytes]) -> bool:
     """Only a y that was typed after the question was asked consents."""
     lines = [*paragraphs([question], "strong"), *paragraphs(details)]
     yes, read = Choice("y", "yes"), Choice("s", "show it")
     while True:
-        app.keyboard.forget_typed_ahead()
+        shell.keyboard.forget_typed_ahead()
         choices = [yes, read] if exhibits else [yes]
-        answer = await app.ask(Question("Your consent", lines, choices, Choice("n escape", "no")))
+        answer = await shell.ask(Question("Your consent", lines, choices, Choice("n escape", "no")))
         if answer != read.label:
             return answer == yes.label
-        await app.ask(Reader(question, Document(_exhibited(exhibits))))
+        await shell.ask(Reader(question, Document(_exhibited(exhibits))))
 
 
 def _exhibited(exhibits: dict[str, bytes]) -> list[Line]:
@@ -95,11 +93,11 @@ def _exhibited(exhibits: dict[str, bytes]) -> list[Line]:
     return lines
 
 
-async def may_drop_staged(app: PatchbayApp, verb: str) -> bool:
-    staged = app.session.staged
+async def may_drop_staged(shell: Shell, verb: str) -> bool:
+    staged = shell.session.staged
     lines = [
         [(f"{count(len(staged), 'toggle')} staged, and not yet written:", "strong")],
         *([(f"  {each} ", ""), ("→ on" if on else "→ off", "staged")] for each, on in staged.items()),
     ]
     leave = Choice("y q" if verb == "Quit" else "y", f"{verb.lower()} without writing")
-    return bool(await app.ask(Question(f"{verb}?", lines, [leave], Choice("n escape", "stay"))))
+    return bool(await shell.ask(Question(f"{verb}?", lines, [leave], Choice("n escape", "stay"))))

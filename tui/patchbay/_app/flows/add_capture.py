@@ -9,7 +9,8 @@ from glob import glob
 from shlex import join, split
 from typing import TYPE_CHECKING
 
-from patchbay._app.dialogs.form import NO_OR_YES, FormDialog, FormField
+from patchbay._app.shell import Shell
+from patchbay._app.dialogs.form import MANY_PATHS, ONE_PATH, NO_OR_YES, FormDialog, FormField
 from patchbay._app.flows.commit import change
 from patchbay._app.pages.report import show_report
 from patchbay._app.render.spans import paragraphs, report_lines
@@ -27,27 +28,24 @@ from patchbay._reports.adoption import adopted_report, apply_hint, attempts_repo
 from patchbay._reports.lines import Report, prose
 from patchbay._target.core.errors import UsageError
 
-if TYPE_CHECKING:
-    from patchbay._app.app import PatchbayApp
-
-_ID = FormField("Id", hint="the new patch's name")
-_TITLE = FormField("Title", hint="a line to show beside it", optional=True)
+_ID = FormField("id", "Id", hint="the new patch's name")
+_TITLE = FormField("title", "Title", hint="a line to show beside it", optional=True)
 
 
-async def add(app: PatchbayApp) -> None:
-    session = app.session
+async def add(shell: Shell) -> None:
+    session = shell.session
 
     async def adopt(values: dict[str, str]) -> tuple[Adopted | list[Attempt], str]:
-        sources, image = _sources(values["Source"]), values["Image"]
+        sources, image = _sources(values["source"]), values["image"]
         target = image if not image or "image:" in image else f"image:{image}"
         terms = convert.AddOptions(
-            id=values["Id"] or None,
-            title=values["Title"] or None,
-            replace=values["Replace"] == "yes",
-            reverse=values["Reverse"] == "yes",
-            exclude=_words(values["Leave out"]),
-            arguments=_words(values["Arguments"]),
-            variables=[word.partition("=")[::2] for word in _words(values["Variables"])],
+            id=values["id"] or None,
+            title=values["title"] or None,
+            replace=values["replace"] == "yes",
+            reverse=values["reverse"] == "yes",
+            exclude=_words(values["leave_out"]),
+            arguments=_words(values["arguments"]),
+            variables=[word.partition("=")[::2] for word in _words(values["variables"])],
         )
         here = list(dict.fromkeys([session.environment, *session.view.environments]))
 
@@ -56,7 +54,7 @@ async def add(app: PatchbayApp) -> None:
                 images = of_image.for_writing() if target else []
                 return add_sources(session.scope, sources, terms, dialogue, [*images, *here])
 
-        added = await change(app, "Adding", run)
+        added = await change(shell, "Adding", run)
         words = [
             *("add", *sources),
             *(f"--exclude={each}" for each in terms.exclude),
@@ -64,101 +62,101 @@ async def add(app: PatchbayApp) -> None:
             *["--reverse"] * terms.reverse,
             *["--replace"] * terms.replace,
         ]
-        return added, _command(app, values, words, terms.arguments, target)
+        return added, _command(shell, values, words, terms.arguments, target)
 
     about = (
         "Diffs, pull requests' URLs, scripts, mods, or a folder of mods. A script runs once, in a sandbox, "
         "after you agree. The environment is untouched until you apply."
     )
-    blanks = [
-        FormField("Source", hint="e.g. fix.patch, mods, mods/gpu-*, https://…"),
-        FormField("Id", hint="by default, the source's name", optional=True),
+    fields = [
+        FormField("source", "Source", hint="e.g. fix.patch, mods, mods/gpu-*, https://…", paths=MANY_PATHS),
+        FormField("id", "Id", hint="by default, the source's name", optional=True),
         _TITLE,
-        FormField("Image", hint="to run scripts in, such as vllm-node", optional=True),
-        FormField("Replace", options=NO_OR_YES),
-        FormField("Reverse", options=NO_OR_YES),
-        FormField("Leave out", hint="a diff's files, as globs", optional=True),
-        FormField("Arguments", hint="for a script", optional=True),
-        FormField("Variables", hint="for a script: NAME=VALUE", optional=True),
+        FormField("image", "Image", hint="to run scripts in, such as vllm-node", optional=True),
+        FormField("replace", "Replace", options=NO_OR_YES),
+        FormField("reverse", "Reverse", options=NO_OR_YES),
+        FormField("leave_out", "Leave out", hint="a diff's files, as globs", optional=True),
+        FormField("arguments", "Arguments", hint="for a script", optional=True),
+        FormField("variables", "Variables", hint="for a script: NAME=VALUE", optional=True),
     ]
-    if answer := await app.ask(FormDialog("Add a patch", about, blanks, adopt)):
+    if answer := await shell.ask(FormDialog("Add a patch", about, fields, adopt)):
         added, command = answer
         if isinstance(added, Adopted):
-            await _report(app, (added, command))
+            await _report(shell, (added, command))
         else:
             report = [*attempts_report(added, session.scope), *prose([apply_hint(added, session.scope)])]
-            await show_report(app, "Added", report_lines(report), command)
+            await show_report(shell, "Added", report_lines(report), command)
 
 
-async def capture(app: PatchbayApp, paths: Sequence[str] = (), known: Sources | None = None) -> bool:
-    session, sources = app.session, known or Sources(app.session.wheels)
+async def capture(shell: Shell, paths: Sequence[str] = (), known: Sources | None = None) -> bool:
+    session, sources = shell.session, known or Sources(shell.session.wheels)
 
     async def adopt(values: dict[str, str]) -> tuple[Adopted, str]:
-        chosen, fetch = _words(values["Only"]), values["Fetch wheel"] == "yes"
+        chosen, fetch = _words(values["only"]), values["fetch_wheel"] == "yes"
         adopted = await change(
-            app,
+            shell,
             "Capturing",
             lambda dialogue: capture_edits(
                 session.scope,
                 session.environment,
-                values["Id"],
+                values["id"],
                 dialogue,
-                title=values["Title"] or None,
+                title=values["title"] or None,
                 paths=chosen,
                 sources=sources._replace(fetch=fetch),
             ),
         )
         flags = [*["--fetch"] * fetch, *(f"--wheel={each}" for each in sources.wheels)]
-        return adopted, _command(app, values, ["capture", *chosen, *flags])
+        return adopted, _command(shell, values, ["capture", *chosen, *flags])
 
     about = (
         "Turns edits that no patch explains into a patch, which can then come off and go on like any other."
     )
-    blanks = [
+    fields = [
         _ID,
         _TITLE,
-        FormField("Only", join(paths), "files or folders; empty for all", optional=True),
-        FormField("Fetch wheel", NO_OR_YES[sources.fetch], options=NO_OR_YES),
+        FormField("only", "Only", join(paths), "files or folders; empty for all", optional=True),
+        FormField("fetch_wheel", "Fetch wheel", NO_OR_YES[sources.fetch], options=NO_OR_YES),
     ]
-    return await _report(app, await app.ask(FormDialog("Capture edits", about, blanks, adopt)))
+    return await _report(shell, await shell.ask(FormDialog("Capture edits", about, fields, adopt)))
 
 
-async def capture_command(app: PatchbayApp) -> None:
-    session = app.session
+async def capture_command(shell: Shell) -> None:
+    session = shell.session
 
     async def adopt(values: dict[str, str]) -> tuple[Adopted, str]:
-        argv = ["sh", "-c", values["Command"]]
+        argv = ["sh", "-c", values["command"]]
         adopted = await change(
-            app,
+            shell,
             "Running the command",
             lambda dialogue: record_command(
                 session.scope,
                 session.environment,
-                values["Id"],
+                values["id"],
                 argv,
                 dialogue,
-                title=values["Title"] or None,
+                title=values["title"] or None,
             ),
         )
         session.known_ledgers |= session.view.ledgers
-        return adopted, _command(app, values, ["capture"], argv)
+        return adopted, _command(shell, values, ["capture"], argv)
 
     about = (
         f"Runs a command for real, with no sandbox, where {session.environment.label} is. What it changes in "
         "the environment becomes a patch and one undoable write, or is rolled back if the command fails."
     )
-    blanks = [FormField("Command", hint="e.g. bash run.sh"), _ID, _TITLE]
-    await _report(app, await app.ask(FormDialog("Capture a command", about, blanks, adopt)))
+    fields = [FormField("command", "Command", hint="e.g. bash run.sh", paths=MANY_PATHS), _ID, _TITLE]
+    await _report(shell, await shell.ask(FormDialog("Capture a command", about, fields, adopt)))
 
 
-async def new(app: PatchbayApp) -> None:
+async def new(shell: Shell) -> None:
     async def start(values: dict[str, str]) -> str:
-        return await change(app, "Writing", lambda _: scaffold(app.session.scope.own_catalog, values["Id"]))
+        return await change(shell, "Writing", lambda _: scaffold(shell.session.scope.own_catalog, values["id"]))
 
     about = "A folder in your catalog with a working patch.toml and probe, to edit."
-    if folder := await app.ask(FormDialog("New patch", about, [_ID], start)):
-        app.home.narrow("", os.path.basename(folder))
-        app.say(f"Edit {folder}/patch.toml; its diff here follows each save.", "good")
+    if folder := await shell.ask(FormDialog("New patch", about, [_ID], start)):
+        shell.home.select(os.path.basename(folder))
+        shell.say(f"Edit {folder}/patch.toml; its diff here follows each save.", "good")
 
 
 def _words(text: str) -> list[str]:
@@ -178,10 +176,10 @@ def _sources(text: str) -> list[str]:
 
 
 def _command(
-    app: PatchbayApp, values: dict[str, str], words: list[str], trailing: Sequence[str] = (), image: str = ""
+    shell: Shell, values: dict[str, str], words: list[str], trailing: Sequence[str] = (), image: str = ""
 ) -> str:
-    session = app.session
-    names = [word for key in ("Id", "Title") if values[key] for word in (f"--{key.lower()}", values[key])]
+    session = shell.session
+    names = [word for key in ("id", "title") if values[key] for word in (f"--{key}", values[key])]
     if not image:
         return session.command(*words, *names, environments=[session.environment], trailing=trailing)
     catalogs = [f"--patches={os.path.abspath(folder)}" for folder in session.scope.patches]
@@ -190,16 +188,16 @@ def _command(
     )
 
 
-async def _report(app: PatchbayApp, answer: tuple[Adopted, str] | None) -> bool:
+async def _report(shell: Shell, answer: tuple[Adopted, str] | None) -> bool:
     if answer is None:
         return False
     adopted, command = answer
-    app.home.narrow("", adopted.id)
+    shell.home.select(adopted.id)
     report: Report = []
     for environment, status in adopted.states:
         report += [[(environment.label, "faint")]] if adopted.states[1:] else []
         report += state_report(status)
-    report += [*adopted_report(adopted), *prose([apply_hint(adopted, app.session.scope)])]
+    report += [*adopted_report(adopted), *prose([apply_hint(adopted, shell.session.scope)])]
     lines = report_lines(report)
     if adopted.output.strip():
         lines += [
@@ -207,5 +205,5 @@ async def _report(app: PatchbayApp, answer: tuple[Adopted, str] | None) -> bool:
             [("Its output ended with:", "strong")],
             *paragraphs([adopted.output.rstrip()], "faint", "  "),
         ]
-    await show_report(app, "Added", lines, command)
+    await show_report(shell, "Added", lines, command)
     return True

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from patchbay._app.pages.review import Review, review_document
 from patchbay._app.render.document import Document
 from patchbay._app.render.header import node_names
 from patchbay._app.render.spans import advice
+from patchbay._app.shell import Shell
 from patchbay._app.state.cluster import Cluster, next_view
 from patchbay._ops import history
 from patchbay._ops.dialogue import Dialogue
@@ -21,18 +22,15 @@ from patchbay._reports.lines import Line
 from patchbay._target.core.errors import PatchbayError, StaleError
 from patchbay._target.core.requests import Ledger
 
-if TYPE_CHECKING:
-    from patchbay._app.app import PatchbayApp
-
 Result = TypeVar("Result")
 Planner = Callable[[Dialogue], list[Write]]
 
 STALE = "The files changed during the review, so nothing was written. This is the plan as it stands now."
 
 
-async def change(app: PatchbayApp, label: str, task: Callable[[Dialogue], Result]) -> Result:
+async def change(shell: Shell, label: str, task: Callable[[Dialogue], Result]) -> Result:
     """Runs work that writes, and shows the disk as it then is, whether the work succeeded or not."""
-    scope, earlier = app.session.scope, app.session.view
+    scope, earlier = shell.session.scope, shell.session.view
     after: list[Cluster] = []
 
     def run(dialogue: Dialogue) -> Result:
@@ -44,16 +42,20 @@ async def change(app: PatchbayApp, label: str, task: Callable[[Dialogue], Result
                 after.append(next_view(scope, earlier))
 
     try:
-        return await app.work(label, run, writes=True)
+        return await shell.work(label, run, writes=True)
     finally:
-        if after and app.home.is_attached:
-            app.home.see(after[0])
+        if after:
+            shell.see(after[0])
 
 
 async def review(
-    app: PatchbayApp, title: str, plan: Planner, command: Callable[[bool], str], warnings: Sequence[str] = ()
+    shell: Shell,
+    title: str,
+    plan: Planner,
+    command: Callable[[bool], str] | None,
+    warnings: Sequence[str] = (),
 ) -> bool:
-    """Whether it was written. `command` gives the command line, with or without verifying."""
+    """Whether it was written. `command` gives the command line that does it, with or without verifying."""
     shown = list(warnings)
 
     def prepare(dialogue: Dialogue) -> tuple[list[Write], Document]:
@@ -61,22 +63,22 @@ async def review(
         return writes, review_document(writes, shown)
 
     while True:
-        writes, document = await app.work("Planning and checking", prepare)
+        writes, document = await shell.work("Planning and checking", prepare)
         if all(write.is_empty for write in writes):
             notes = dict.fromkeys(note for write in writes for note in write.notes)
-            app.page.say(advice(["Nothing to change.", *notes]))
+            shell.page.say(advice([" ".join(["Nothing to change.", *notes])]))
             return False
         verifiable = any(write.plan and write.plan.applied for write in writes)
-        approval = await app.ask(Review(title, document, verifiable, command))
+        approval = await shell.ask(Review(title, document, verifiable, command))
         if approval is None:
             return False
         try:
-            done = await change(app, "Writing", partial(_commit, writes, approval.verify))
+            done = await change(shell, "Writing", partial(_commit, writes, approval.verify))
         except StaleError:
-            app.keyboard.forget_typed_ahead()
+            shell.keyboard.forget_typed_ahead()
             shown = [STALE, *warnings]
         else:
-            report(app, done, command(approval.verify))
+            report(shell, done, command(approval.verify) if command else None)
             return True
 
 
@@ -89,20 +91,20 @@ def _commit(writes: list[Write], verify: bool, dialogue: Dialogue) -> list[Done]
     return commit(writes, dialogue, gate)
 
 
-async def write_now(app: PatchbayApp, label: str, plan: Planner, command: str) -> None:
-    environments = app.session.view.environments
+async def write_now(shell: Shell, label: str, plan: Planner, command: str) -> None:
+    environments = shell.session.view.environments
     done = await change(
-        app, label, lambda dialogue: retry.carry_out(environments, lambda: plan(dialogue), dialogue)
+        shell, label, lambda dialogue: retry.carry_out(environments, lambda: plan(dialogue), dialogue)
     )
-    report(app, done, command)
+    report(shell, done, command)
 
 
 class _UnseenStepError(PatchbayError):
     """Undo or redo would step over another entry than the operator has reason to expect."""
 
 
-async def step(app: PatchbayApp, direction: str) -> None:
-    session, undo = app.session, direction == "undo"
+async def step(shell: Shell, undo: bool) -> None:
+    session, direction = shell.session, "undo" if undo else "redo"
     environments, known = session.view.environments, dict(session.known_ledgers)
 
     def plan(_: Dialogue) -> list[Write]:
@@ -115,12 +117,12 @@ async def step(app: PatchbayApp, direction: str) -> None:
         return writes
 
     try:
-        await write_now(app, f"{direction.capitalize()}ing", plan, session.command(direction))
+        await write_now(shell, f"{direction.capitalize()}ing", plan, session.command(direction))
     except _UnseenStepError as error:
-        app.keyboard.forget_typed_ahead(but="q")
+        shell.keyboard.forget_typed_ahead(but="q")
         session.known_ledgers |= session.view.ledgers
         refusal = f"▲ Nothing was {direction}ne: another write has changed the history."
-        app.page.say([[(refusal, "warning")], *_next_step(session.view.ledgers.get(error.title), undo)])
+        shell.page.say([[(refusal, "warning")], *_next_step(session.view.ledgers.get(error.title), undo)])
 
 
 def _next_step(ledger: Ledger | None, undo: bool) -> list[Line]:
@@ -133,26 +135,21 @@ def _next_step(ledger: Ledger | None, undo: bool) -> list[Line]:
     ]
 
 
-async def settle(app: PatchbayApp) -> None:
-    environments = app.session.view.environments
-    outcomes = await change(app, "Recovering", lambda _: retry.recover(environments))
-    app.session.last_command = app.session.command("recover")
-    app.session.known_ledgers |= app.session.view.ledgers
-    app.page.say(
-        advice(
-            dict.fromkeys(note for notes in outcomes for note in notes) or ["No write was interrupted."],
-            "good",
-        )
-    )
+async def recover(shell: Shell) -> None:
+    environments = shell.session.view.environments
+    outcomes = await change(shell, "Recovering", lambda _: retry.recover(environments))
+    shell.session.last_command = shell.session.command("recover")
+    shell.session.known_ledgers |= shell.session.view.ledgers
+    shell.page.say(advice(dict.fromkeys(filter(None, outcomes)) or ["No write was interrupted."], "good"))
 
 
-def report(app: PatchbayApp, done: Sequence[Done], command: str) -> None:
-    app.session.last_command = command
+def report(shell: Shell, done: Sequence[Done], command: str | None) -> None:
+    shell.session.last_command = command
     written = [each.write for each in done if each.entry]
     lines: list[Line] = [[("Nothing to change.", "")]]
     if written:
         summary = "; ".join(dict.fromkeys(write.request.summary for write in written))
-        everywhere = app.session.view.environments
+        everywhere = shell.session.view.environments
         names = dict(zip((each.label for each in everywhere), node_names(everywhere), strict=True))
         where = (
             f" on {', '.join(names[write.environment.label] for write in written)}"
@@ -162,10 +159,10 @@ def report(app: PatchbayApp, done: Sequence[Done], command: str) -> None:
         undone = written[0].request.action == "undo"
         key, does = ("Z", " redoes it.") if undone else ("z", " takes it back.")
         lines = [[("✓ ", "good"), (f"Done: {summary}{where}. ", "good"), (key, "key"), (does, "")]]
-        view, ours = app.session.view, [each.entry for each in done]
+        view, ours = shell.session.view, [each.entry for each in done]
         for node in view.nodes:
             if node.reading and node.recent and node.recent[0] in ours:
-                app.session.known_ledgers[node.environment.label] = node.reading.ledger
+                shell.session.known_ledgers[node.environment.label] = node.reading.ledger
         if undone:
             lines += _next_step(view.ledgers.get(written[0].environment.label), undo=True)
-    app.page.say([*lines, *advice(dict.fromkeys(note for each in done for note in each.notes))])
+    shell.page.say([*lines, *advice(dict.fromkeys(note for each in done for note in each.notes))])

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from patchbay._app.dialogs.form import NO_OR_YES, FormDialog, FormField, as_path
+from patchbay._app.shell import Shell
+from patchbay._app.dialogs.form import MANY_PATHS, ONE_PATH, NO_OR_YES, FormDialog, FormField, as_path
 from patchbay._app.pages.report import show_report
 from patchbay._app.render.spans import report_lines
 from patchbay._ops.environments import Scope
@@ -21,32 +22,29 @@ from patchbay._reports.outputs import (
     overlay_report,
 )
 
-if TYPE_CHECKING:
-    from patchbay._app.app import PatchbayApp
-
 Made = tuple[list[Line], str, str]  # the report, the command, and how to use what was made
 
-_LOCAL_FILE = FormField("Local file", hint="in place of a patch's download", optional=True)
+_LOCAL_FILE = FormField("local_file", "Local file", hint="in place of a patch's download", optional=True, paths=ONE_PATH)
 
 
-def _patches(app: PatchbayApp) -> FormField:
+def _patches(shell: Shell) -> FormField:
     """Those that are on or staged to be, or else the selected one."""
-    session = app.session
+    session = shell.session
     wanted = dict.fromkeys(session.view.applied, True) | session.staged
-    ids = [each for each, on in wanted.items() if on] or [app.home.selected or ""]
-    return FormField("Patches", " ".join(ids), "ids, with spaces between")
+    ids = [each for each, on in wanted.items() if on] or [shell.home.selected or ""]
+    return FormField("patches", "Patches", " ".join(ids), "ids, with spaces between")
 
 
-async def export(app: PatchbayApp) -> None:
-    session, environment = app.session, app.session.environment
+async def export(shell: Shell) -> None:
+    session, environment = shell.session, shell.session.environment
 
     async def write(values: dict[str, str]) -> Made:
-        base = values["Base image"] if values["Format"] == "dockerfile" else ""
+        base = values["base_image"] if values["format"] == "dockerfile" else ""
         order = ExportOptions(
-            values["Patches"].split(), values["Format"], as_path(values["Output"]), base or None
+            values["patches"].split(), values["format"], as_path(values["output"]), base or None
         )
-        files = [as_path(values["Local file"])] if values["Local file"] else []
-        done = await app.work(
+        files = [as_path(values["local_file"])] if values["local_file"] else []
+        done = await shell.work(
             "Exporting",
             lambda dialogue: write_export(
                 environment, session.scope.catalog(), order, Payloads(dialogue, files)
@@ -59,28 +57,28 @@ async def export(app: PatchbayApp) -> None:
         return report_lines(export_report(done)), command, done.use
 
     about = "Patches for use without Patchbay, on this machine. A mod or an image layer outlasts a container."
-    blanks = [
-        FormField("Output", hint="a new folder or .zip; for a diff, a file"),
-        FormField("Format", options=FORMATS),
-        _patches(app),
-        FormField("Base image", hint="for a dockerfile", optional=True),
+    fields = [
+        FormField("output", "Output", hint="a new folder or .zip; for a diff, a file", paths=ONE_PATH),
+        FormField("format", "Format", options=FORMATS),
+        _patches(shell),
+        FormField("base_image", "Base image", hint="for a dockerfile", optional=True),
         _LOCAL_FILE,
     ]
-    if made := await app.ask(FormDialog("Export", about, blanks, write)):
-        await show_report(app, "Export", *made)
+    if made := await shell.ask(FormDialog("Export", about, fields, write)):
+        await show_report(shell, "Export", *made)
 
 
-async def overlay(app: PatchbayApp) -> None:
-    session, environment = app.session, app.session.environment
+async def overlay(shell: Shell) -> None:
+    session, environment = shell.session, shell.session.environment
 
     async def write(values: dict[str, str]) -> Made:
         ids, output, full = (
-            values["Patches"].split(),
-            as_path(values["Output"]),
-            values["Whole package"] == "yes",
+            values["patches"].split(),
+            as_path(values["output"]),
+            values["whole_package"] == "yes",
         )
-        files = [as_path(values["Local file"])] if values["Local file"] else []
-        built = await app.work(
+        files = [as_path(values["local_file"])] if values["local_file"] else []
+        built = await shell.work(
             "Building the overlay",
             lambda dialogue: build.build(
                 environment, session.scope.catalog(), ids, output, dialogue, full, files
@@ -92,24 +90,24 @@ async def overlay(app: PatchbayApp) -> None:
         return report_lines(overlay_report(built, full)), command, built.use
 
     about = "The patched files in a new folder, with a receipt, to mount over an install that stays as it is."
-    blanks = [
-        FormField("Output", hint="a new folder"),
-        _patches(app),
-        FormField("Whole package", options=NO_OR_YES),
+    fields = [
+        FormField("output", "Output", hint="a new folder", paths=ONE_PATH),
+        _patches(shell),
+        FormField("whole_package", "Whole package", options=NO_OR_YES),
         _LOCAL_FILE,
     ]
-    if made := await app.ask(FormDialog("Overlay", about, blanks, write)):
-        await show_report(app, "Overlay", *made)
+    if made := await shell.ask(FormDialog("Overlay", about, fields, write)):
+        await show_report(shell, "Overlay", *made)
 
 
-async def check_overlay(app: PatchbayApp) -> None:
-    session, environment = app.session, app.session.environment
+async def check_overlay(shell: Shell) -> None:
+    session, environment = shell.session, shell.session.environment
 
     async def check(values: dict[str, str]) -> Made:
-        folder = as_path(values["Overlay"])
+        folder = as_path(values["overlay"])
         scope = Scope(environment.root, [environment.link.name])
-        app.resources.callback(scope.close)
-        checked = await app.work(
+        shell.resources.callback(scope.close)
+        checked = await shell.work(
             "Checking the overlay", lambda dialogue: checking.check(folder, scope, dialogue)
         )
         failure = None if checked.holds else overlay_check_failure(checked)
@@ -117,7 +115,7 @@ async def check_overlay(app: PatchbayApp) -> None:
         return lines, session.command("overlay", "--check", folder, environments=[environment]), ""
 
     about = "Whether an overlay was altered, or the open install is no longer what it was built on."
-    if made := await app.ask(
-        FormDialog("Check an overlay", about, [FormField("Overlay", hint="its folder")], check)
+    if made := await shell.ask(
+        FormDialog("Check an overlay", about, [FormField("overlay", "Overlay", hint="its folder", paths=ONE_PATH)], check)
     ):
-        await show_report(app, "Overlay check", *made)
+        await show_report(shell, "Overlay check", *made)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from patchbay._app.dialogs.form import FormDialog, FormField
+from patchbay._app.shell import Shell
+from patchbay._app.dialogs.form import MANY_PATHS, ONE_PATH, FormDialog, FormField
 from patchbay._app.flows.commit import change
 from patchbay._app.pages.report import show_report
 from patchbay._app.pages.verification import Verification
@@ -19,14 +20,13 @@ from patchbay._reports.matrix import matrix_report
 from patchbay._target.core.errors import UsageError
 
 if TYPE_CHECKING:
-    from patchbay._app.app import PatchbayApp
     from patchbay._ops.bisect.search import Bisection
     from patchbay._ops.matrix import Column
 
 
-async def verify(app: PatchbayApp, patch_id: str | None) -> None:
+async def verify(shell: Shell, patch_id: str | None) -> None:
     """With no id, every applied patch."""
-    session, ids = app.session, [patch_id] if patch_id else []
+    session, ids = shell.session, [patch_id] if patch_id else []
 
     def prove(dialogue: Dialogue) -> list[tuple[status.Reading, list[Proof]]]:
         from patchbay._ops.verify.verify import verify
@@ -35,29 +35,29 @@ async def verify(app: PatchbayApp, patch_id: str | None) -> None:
         readings = {each: status.read(each, catalog) for each in session.view.environments}
         return on_all(lambda each: (readings[each], verify(readings[each], ids, dialogue)), list(readings))
 
-    results = await app.work("Verifying", prove)
+    results = await shell.work("Verifying", prove)
     session.last_command = session.command("verify", *ids)
     if not any(proofs for _, proofs in results):
-        app.say("No patch is applied, so there is nothing to verify.", "warning")
-    elif await app.ask(Verification(results)):
-        await verify(app, None)
+        shell.say("No patch is applied, so there is nothing to verify.", "warning")
+    elif await shell.ask(Verification(results)):
+        await verify(shell, None)
 
 
-async def bisect(app: PatchbayApp) -> None:
-    session = app.session
+async def bisect(shell: Shell) -> None:
+    session = shell.session
 
     async def search(values: dict[str, str]) -> tuple[Bisection, str]:
         from patchbay._ops.bisect.health_check import HealthCheck
         from patchbay._ops.bisect.search import bisect
 
-        limit = values["Timeout"]
+        limit = values["timeout"]
         if limit and not (limit.isdecimal() and 0 < float(limit) < 1e9):
             raise UsageError(f"{limit!r} is not a whole number of seconds above 0.")
-        argv = ["sh", "-c", values["Command"]]
+        argv = ["sh", "-c", values["command"]]
         check = HealthCheck(argv, float(limit) if limit else None, lambda line: None)
         environments = session.view.environments
         found = await change(
-            app, "Bisecting", lambda dialogue: bisect(environments, session.scope.catalog(), check, dialogue)
+            shell, "Bisecting", lambda dialogue: bisect(environments, session.scope.catalog(), check, dialogue)
         )
         return found, session.command("bisect", *(["--timeout", limit] if limit else []), trailing=argv)
 
@@ -67,24 +67,24 @@ async def bisect(app: PatchbayApp) -> None:
     )
     if any(each.link.name != "local" for each in session.view.environments):
         about += " To reach vLLM where it is, the command needs its own docker exec or ssh."
-    blanks = [
-        FormField("Command", hint="e.g. ./smoke-test.sh"),
-        FormField("Timeout", hint="seconds a run", optional=True),
+    fields = [
+        FormField("command", "Command", hint="e.g. ./smoke-test.sh", paths=MANY_PATHS),
+        FormField("timeout", "Timeout", hint="seconds a run", optional=True),
     ]
-    if answer := await app.ask(FormDialog("Bisect", about, blanks, search)):
+    if answer := await shell.ask(FormDialog("Bisect", about, fields, search)):
         found, command = answer
         session.staged = dict.fromkeys(found.revert, False) | session.staged
-        app.home.narrow("", found.culprit)
+        shell.home.select(found.culprit)
         staged = Paragraph(f"{', '.join(found.revert)} is staged to come off: esc, then w.")
         report: Report = [*verdict_report(found), staged, [], *runs_report(found)]
-        await show_report(app, "Bisect", report_lines(report), command)
+        await show_report(shell, "Bisect", report_lines(report), command)
 
 
-async def matrix(app: PatchbayApp) -> None:
-    session = app.session
+async def matrix(shell: Shell) -> None:
+    session = shell.session
 
     async def judge(values: dict[str, str]) -> tuple[list[Column], str]:
-        releases, applied = values["Releases"].replace(",", " ").split(), values["Patches"] == "applied"
+        releases, applied = values["releases"].replace(",", " ").split(), values["patches"] == "applied"
 
         def run(dialogue: Dialogue) -> list[Column]:
             from patchbay._ops.matrix import applied_in, columns
@@ -95,15 +95,15 @@ async def matrix(app: PatchbayApp) -> None:
             return list(columns(catalog, ids, releases, dialogue))
 
         words = ["matrix", *(["--applied"] if applied else []), "--release", *releases]
-        return await app.work("Fetching releases", run), session.command(*words)
+        return await shell.work("Fetching releases", run), session.command(*words)
 
     about = "Can I upgrade? Each release is fetched once, through your own package index: 200 to 500 MB each."
-    blanks = [
-        FormField("Releases", hint="e.g. 0.34.0 0.35.0"),
-        FormField("Patches", options=("all", "applied") if session.view.applied else ("all",)),
+    fields = [
+        FormField("releases", "Releases", hint="e.g. 0.34.0 0.35.0"),
+        FormField("patches", "Patches", options=("all", "applied") if session.view.applied else ("all",)),
     ]
-    if answer := await app.ask(FormDialog("Matrix", about, blanks, judge)):
+    if answer := await shell.ask(FormDialog("Matrix", about, fields, judge)):
         judged, command = answer
         failures = [line for each in judged if each.error for line in (*error_lines(each.error), [])]
-        table = report_lines(matrix_report(judged, app.size.width - 3))
-        await show_report(app, "Matrix", [*failures, *table], command)
+        table = report_lines(matrix_report(judged, shell.page.columns - 3))
+        await show_report(shell, "Matrix", [*failures, *table], command)

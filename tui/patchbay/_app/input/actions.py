@@ -24,6 +24,9 @@ class Action(NamedTuple):
     why_not: str | None = None
     group: str = ""
     aliases: str = ""  # further words that find it in the palette: the command line's, above all
+    subject: str = ""  # what it would act on, for the footer to name
+    keeps_place: bool = False  # it can act on other rows, so the footer leaves a gap for it
+    unsure: bool = False  # it may be tried, but the footer does not offer it
 
     @property
     def shown_keys(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""Reads the terminal so that esc is never lost.
+"""Reads the terminal so that esc is never lost, and pasted text never acts as keys.
 
 Textual takes esc and the key after it, when they arrive together, for one key, and often drops the esc.
 Over a slow link, "esc enter" on a review would then write what the operator had turned down.
@@ -18,20 +18,33 @@ from textual.drivers.linux_driver import LinuxDriver
 
 POLL_SECONDS = 0.1
 REST_OF_SEQUENCE_SECONDS = 0.05
+REST_OF_UNMARKED_PASTE_SECONDS = 0.3
+REST_OF_MARKED_PASTE_SECONDS = 5
+PASTE_START, PASTE_END = b"\x1b[200~", b"\x1b[201~"
 
 _LONE_ESCAPE = re.compile(r"\x1b(?![\[O])")
+_UNFINISHED_SEQUENCE = re.compile(rb"\x1b(\[\d*)?\Z")
+_FRAME = re.compile(rb'File "[^"]+", line \d|Traceback \(most recent')
+
+
+def looks_pasted(burst: bytes) -> bool:
+    """Whether bytes that came all at once are a log, from a terminal that does not mark its pastes."""
+    sentences = [line for line in burst.splitlines() if len(line) >= 30 and len(line.split()) >= 4]
+    return len(sentences) >= 3 or bool(_FRAME.search(burst))
 
 
 class Driver(LinuxDriver):
     def run_input_thread(self) -> None:
         parser, decode = XTermParser(), getincrementaldecoder("utf-8")("replace").decode
+        left_over = b""
         while not self.exit_event.is_set():
-            typed = self._read(POLL_SECONDS)
+            typed = left_over or self._read(POLL_SECONDS)
             if typed is None:
                 os.kill(os.getpid(), signal.SIGTERM)  # The terminal is gone, even if no SIGHUP says so.
                 return
-            if typed.endswith(b"\x1b"):
+            if _UNFINISHED_SEQUENCE.search(typed):
                 typed += self._read(REST_OF_SEQUENCE_SECONDS) or b""
+            typed, pasted, left_over = self._split_off_paste(typed)
             for number, piece in enumerate(_LONE_ESCAPE.split(decode(typed))):
                 if number:
                     self.process_message(events.Key("escape", None))
@@ -39,6 +52,22 @@ class Driver(LinuxDriver):
                     self.process_message(event)
             for event in parser.tick():
                 self.process_message(event)
+            if pasted:
+                self.process_message(events.Paste(pasted.decode(errors="replace")))
+
+    def _split_off_paste(self, burst: bytes) -> tuple[bytes, bytes, bytes]:
+        """The keys before a paste, the whole of the paste, and the keys after it."""
+        before, marked, start = burst.partition(PASTE_START)
+        if not marked and not looks_pasted(burst):
+            return burst, b"", b""
+        text = bytearray(start if marked else burst)
+        patience = REST_OF_MARKED_PASTE_SECONDS if marked else REST_OF_UNMARKED_PASTE_SECONDS
+        searched = 0
+        while text.find(PASTE_END, searched) < 0 and (more := self._read(patience)):
+            searched = max(len(text) - len(PASTE_END), 0)
+            text += more
+        pasted, _, after = bytes(text).partition(PASTE_END)
+        return before if marked else b"", pasted, after
 
     def _read(self, seconds: float) -> bytes | None:
         try:

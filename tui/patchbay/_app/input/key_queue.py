@@ -13,7 +13,7 @@ from textual import events
 
 class Press(NamedTuple):
     key: str  # the character itself where it prints one, else Textual's name
-    text: str = ""  # what it types into a field
+    text: str = ""  # what it types into a field; for the key "paste", all that was pasted
 
 
 class Pointed(NamedTuple):

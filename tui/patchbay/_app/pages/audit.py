@@ -1,89 +1,112 @@
-"""Every file against what shipped: what differs, who accounts for it, and the way back."""
+"""Every file against its original: what differs, what explains it, and the diff."""
 
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 from textual.app import ComposeResult
 
-from patchbay._app.dialogs.form import FormDialog, FormField, as_path
-from patchbay._app.dialogs.question import Choice, complain
-from patchbay._app.flows import later
-from patchbay._app.flows.commit import review
 from patchbay._app.input.actions import Action, grouped
-from patchbay._app.pages.list_page import Browser, Detail
-from patchbay._app.pages.patches_actions import borrowed
-from patchbay._app.render.audit_rows import Branch, branches
+from patchbay._app.pages.list_page import BESIDE_FROM, Browser, Detail
+from patchbay._app.render import audit_rows
+from patchbay._app.render.audit_rows import AuditRow
 from patchbay._app.render.document import Part
-from patchbay._app.render.header import banners, node_names
-from patchbay._app.render.spans import column, harmless, shortened, width_of
+from patchbay._app.render.header import node_names
 from patchbay._app.widgets.document_pane import Pane
 from patchbay._ops.audit.audit import Audit, audit, differences_between
-from patchbay._ops.audit.shipped_bytes import Sources, originals, require_wheels, unexplained_changes
+from patchbay._ops.audit.shipped_bytes import Sources, unexplained_changes
+from patchbay._ops.audit.triage import LineCounts, line_counts
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import on_all
-from patchbay._ops.restore import propose_restore
 from patchbay._planning.comparison import of_patch
 from patchbay._reports.lines import Line
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.text import count
 
-if TYPE_CHECKING:
-    from patchbay._app.app import PatchbayApp
-
 MAX_FILES_AT_ONCE = 20
 
 
 class AuditPage(Browser[None]):
-    def __init__(self) -> None:
+    def __init__(
+        self, row_actions: Callable[[AuditPage], list[Action]], sources: Sources, path: str = ""
+    ) -> None:
+        """The cursor starts on `path`, or else on the gravest finding."""
         super().__init__()
+        self.packages: list[str] = []  # audited beside those that always are
+        self.sources = sources
+        self._row_actions = row_actions
+        self._first_path = path
         self._summary = Pane(classes="note")
         self._audits: list[Audit] = []
-        self._branches: list[Branch] = []
+        self._sections: list[AuditRow] = []
+        self._listed: list[AuditRow] = []
+        self._toggled: set[str] = set()  # folded or unfolded by hand
+        self._filter = ""
+        self._counts: dict[str, LineCounts] = {}
         self._name_width = 0
-        self._packages: list[str] = []
-        self._sources = Sources()
         self._taken = ""
         self._outdated = False
         self._differing = 0  # files, between the nodes
+        self.rows.add_class("tall")
+
+    @property
+    def found(self) -> Audit:
+        return self._audits[self.shell.session.node]
+
+    @property
+    def selected(self) -> AuditRow:
+        return self._listed[self.rows.cursor] if self._listed else AuditRow("", ("", ""))
 
     def body(self) -> ComposeResult:
         yield self._summary
         yield from super().body()
 
+    def list_width(self, width: int) -> int | None:
+        return min(width // 2, 92) if width >= BESIDE_FROM + 20 else None
+
     async def begin(self) -> None:
-        self.rows.entitle("Audit")
-        self._sources = Sources(self.app.session.wheels)
+        self.rows.set_titles("Audit")
         try:
-            await self._run()
+            await self.run_audit()
         except PatchbayError:
             self.finish()
             raise
 
-    async def _run(self, packages: list[str] | None = None) -> None:
-        session, named = self.app.session, self._packages if packages is None else packages
+    async def run_audit(self, packages: list[str] | None = None) -> None:
+        session, named = self.shell.session, self.packages if packages is None else packages
+        view = session.view
 
         def check(dialogue: Dialogue) -> list[Audit]:
             catalog = session.scope.catalog()
-            return on_all(lambda each: audit(each, catalog, dialogue, named), session.view.environments)
+            return on_all(lambda each: audit(each, catalog, dialogue, named), view.environments)
 
         taken = time.strftime("%H:%M:%S")
-        self._audits, self._packages = await self.app.work("Auditing", check), named
-        self._taken, self._outdated, session.audited = taken, False, True
-        self.app.home.banners.tell(banners(session))
-        await self._show()
+        self._audits, self.packages = await self.shell.work("Auditing", check), named
+        self._taken, self._outdated = taken, False
+        session.audits, session.audited_view = self._audits, view
+        self.shell.home.redraw()
+        await self._show_node()
+
+    def use_sources(self, sources: Sources) -> None:
+        """More originals may now be available, for diffs and counts."""
+        self.sources = sources
+        self.shell.in_background("counts", partial(line_counts, self.found, sources), self._show_counts)
+        self.show_detail()
 
     def follow_disk(self) -> None:
-        if self._audits and self.app.session.view.differs_from([each.reading for each in self._audits]):
+        if self._audits and self.shell.session.view.differs_from([each.reading for each in self._audits]):
             self._outdated = True
             self._sum_up()
 
+    def _show_counts(self, counts: dict[str, LineCounts]) -> None:
+        self._counts = counts
+        self.rows.refresh()
+
     def _sum_up(self) -> None:
-        found = self._audits[self.app.session.node]
-        role = "warning" if found.faults else "good"
-        lines = [[("▲ " if found.faults else "✓ ", role), (found.summary, role)]]
+        role = "warning" if self.found.faults else "good"
+        lines = [[("▲ " if self.found.faults else "✓ ", role), (self.found.summary, role)]]
         if self._differing:
             lines.append([(f"▲ The nodes differ in {count(self._differing, 'file')}, marked ≠.", "warning")])
         if self._outdated:
@@ -91,143 +114,96 @@ class AuditPage(Browser[None]):
             lines = [[(said, "warning"), ("R", "key"), (" audits again.", "")]]
         self._summary.tell(lines)
 
-    async def _show(self) -> None:
-        session = self.app.session
-        found, names = self._audits[session.node], node_names(session.view.environments)
-        first_time = not self._branches
+    async def _show_node(self) -> None:
+        names = node_names(self.shell.session.view.environments)
         differing = differences_between(self._audits) if names[1:] else {}
-        self._branches, self._differing = branches(found, differing, names), len(differing)
-        self._name_width = max((width_of([each.lead, each.name]) for each in self._branches), default=0)
-        worst = (at for at, each in enumerate(self._branches) if each.is_file and each.unexplained)
-        self.rows.fill(len(self._branches), next(worst, 0) if first_time else self.rows.cursor)
-        self.rows.entitle(f"Audit of {names[session.node]}" if names[1:] else "Audit", f"as of {self._taken}")
+        self._sections, self._differing = audit_rows.sections(self.found, differing, names), len(differing)
+        self._counts = {}
+        self._list(self.selected.key or self._first_path)
         self._sum_up()
+        self.use_sources(self.sources)
+
+    def _list(self, select: str) -> None:
+        session = self.shell.session
+        self._listed = list(audit_rows.visible(self._sections, self._toggled, self._filter.lower().split()))
+        self._name_width = audit_rows.name_width(self._listed)
+        keys = [row.key for row in self._listed]
+        first_leaf = next((at for at, row in enumerate(self._listed) if not row.children), 0)
+        self.rows.fill(len(keys), keys.index(select) if select in keys else first_leaf)
+        node = f" of {node_names(session.view.environments)[session.node]}" if self._audits[1:] else ""
+        self.rows.set_titles(
+            f"Audit{node}" + f" /{self._filter}" * bool(self._filter), f"as of {self._taken}"
+        )
         self.show_detail()
 
+    def _narrow(self, wanted: str) -> None:
+        changed, self._filter = wanted != self._filter, wanted
+        self._list("" if changed and wanted else self.selected.key)
+
+    def _fold(self) -> None:
+        """On a file, it folds what the file is in."""
+        here = self.selected
+        above = reversed(self._listed[: self.rows.cursor])
+        heading = here if here.children else next(row for row in above if row.depth < here.depth)
+        self._toggled ^= {heading.key}
+        self._list(heading.key)
+
     def row(self, index: int, width: int) -> Line:
-        lead, (name, role), (verdict, verdict_role), *_ = self._branches[index]
-        room = min(self._name_width, width * 3 // 5) - len(lead[0]) if lead[0] else len(name)
-        name = column(shortened(harmless(name), room, keep_end=True), room) if verdict else name
-        verdict = shortened(harmless(verdict), width - len(lead[0]) - room - 2)
-        return [lead, (name, role), ("  ", ""), (verdict, verdict_role)]
+        return audit_rows.draw(self._listed[index], self._counts, self._name_width, width)
 
     def detail(self) -> Detail:
-        branch, found = self._branches[self.rows.cursor], self._audits[self.app.session.node]
-        load = partial(_differences, found, branch, self._sources) if branch.files else None
-        key = (found.reading.survey, branch.path, self._sources)
-        return Detail(branch.path or branch.name[0], branch.about, key, load)
+        if not self._listed:
+            return Detail("", [[("Nothing matches. ", ""), ("esc", "key"), (" clears the filter.", "")]])
+        row = self.selected
+        load = partial(_differences, self.found, row, self.sources) if row.files else None
+        key = (self.found.reading.survey, row.key, len(row.files), self.sources)
+        return Detail(row.file.path if row.file else row.name[0], row.about, key, load)
 
     def own_actions(self) -> list[Action]:
-        if not self._branches:
+        if not self._audits:
             return []
-        app, branch = self.app, self._branches[self.rows.cursor]
-        no_edit = None if branch.unexplained else branch.beyond_reach or "Nothing at this row is unexplained."
-        needs_bytes = any(not file.explained and file.change != "added" for file in branch.files)
-        fetch = "fetch" if needs_bytes and not self._sources.fetch and not self._sources.wheels else ""
-        no_restore = app.session.why_not_write or (None if branch.is_file else no_edit)
-        capture = later(app, "flows.add_capture.capture", [branch.path], self._sources)
-
-        async def capture_here() -> None:
-            if await capture():
-                self.finish()
-
         return [
             *grouped(
                 "Audit",
+                *self._row_actions(self),
                 Action(
-                    "x", "Restore the shipped bytes, after a review", self._restore, "restore", no_restore
+                    "/",
+                    "Filter by path, patch or cause",
+                    lambda: self.prompt("Filter", self._filter, self._narrow),
+                    "filter",
                 ),
-                Action("c", "Capture this as a patch", capture_here, "capture", no_edit),
-                Action("f", "Fetch the published wheel, for the shipped bytes", self._fetch, fetch, no_edit),
-                Action("W", "Take the shipped bytes from a wheel file", self._use_wheel),
-                Action("p", "Audit further packages too", self._add_packages),
-                Action("R", "Audit again", self._run, "again"),
+                Action(
+                    "space enter" if self.selected.children else "space",
+                    "Fold or unfold",
+                    self._fold,
+                    "fold",
+                    None if self._listed else "Nothing is listed.",
+                ),
+                Action("R", "Audit again", self.run_audit, "again"),
             ),
-            *borrowed(app, ("z", "Z"), then=self._run),
-            *borrowed(app, ("o",), then=self._show),
-            *self.browsing("full width"),
+            *(each._replace(subject="") for each in self.borrowed(("z", "Z"), then=self.run_audit)),
+            *self.borrowed(("o",), then=self._show_node),
+            *self.browsing("diff"),
         ]
 
-    async def _restore(self) -> None:
-        session, branch, sources = self.app.session, self._branches[self.rows.cursor], self._sources
-        path = branch.path
-        flags = [*(["--fetch"] if sources.fetch else []), *(f"--wheel={each}" for each in sources.wheels)]
-        here, found = [session.environment], self._audits[session.node]
-        files = [file for file in branch.files if branch.is_file or not file.explained]
-        lacking = (await self.app.work("Looking", partial(originals, found, files, sources))).lacking
-        if lacking and not sources.fetch:
-            ways = {
-                Choice("f", "fetch the published wheel"): self._fetch,
-                Choice("W", "name a wheel"): self._use_wheel,
-            }
-            answer = await complain(
-                self.app, PatchbayError("The shipped bytes are not at hand.", lacking), list(ways)
-            )
-            for choice, obtain in ways.items():
-                if choice.label == answer:
-                    await obtain()
-            if self._sources != sources:
-                await self._restore()
-            return
-        written = await review(
-            self.app,
-            "Restore",
-            lambda dialogue: propose_restore(here, session.scope.catalog(), [path], sources, dialogue),
-            lambda _: session.command("restore", path, *flags, environments=here),
-        )
-        if written:
-            await self.keeping_message(self._run)
-
-    async def _fetch(self) -> None:
-        await self._take_from(self._sources._replace(fetch=True))
-
-    async def _use_wheel(self) -> None:
-        async def take(values: dict[str, str]) -> None:
-            wheel = as_path(values["Wheel"])
-            await self._take_from(self._sources._replace(wheels=(*self._sources.wheels, wheel)))
-
-        about = "A wheel of this build, on this machine. Its files are trusted only where their hashes agree."
-        await self.app.ask(
-            FormDialog("Shipped bytes", about, [FormField("Wheel", hint="e.g. ./vllm.whl")], take)
-        )
-
-    async def _take_from(self, sources: Sources) -> None:
-        found = self._audits[self.app.session.node]
-
-        def obtain(dialogue: Dialogue) -> None:
-            require_wheels(sources)
-            originals(found, found.unexplained, sources, dialogue)
-
-        await self.app.work("Getting the shipped bytes", obtain)
-        self._sources, self.app.session.wheels = sources, tuple(sources.wheels)
-        self.show_detail()
-
-    async def _add_packages(self) -> None:
-        about = "vLLM, and every package that a patch touches, is always audited."
-        blanks = [
-            FormField("Packages", " ".join(self._packages), "e.g. flashinfer transformers", optional=True)
-        ]
-        await self.app.ask(
-            FormDialog("Audit more", about, blanks, lambda given: self._run(given["Packages"].split()))
-        )
+    def going_back(self) -> Action:
+        if self._filter:
+            return Action("escape", "Clear the filter", lambda: self._narrow(""), "clear")
+        return super().going_back()
 
 
-def _differences(found: Audit, branch: Branch, sources: Sources) -> list[Part]:
-    files, survey = branch.files[:MAX_FILES_AT_ONCE], found.reading.survey
+def _differences(found: Audit, row: AuditRow, sources: Sources) -> list[Part]:
+    files, survey = row.files[:MAX_FILES_AT_ONCE], found.reading.survey
     changes = unexplained_changes(found, [each for each in files if not each.explained], sources, Dialogue())
-    parts: list[Part] = [
-        [(f"{path}: {why.partition('; add --')[0]}", "warning")] for path, why in changes.lacking.items()
-    ]
+    parts: list[Part] = [[(f"{path}: {why}", "warning")] for path, why in changes.lacking.items()]
     if changes.lacking:
-        parts += [[("f", "key"), (" fetches the published wheel; ", ""), ("W", "key"), (" names one.", "")]]
+        parts.append(
+            [("f", "key"), (": download the original. ", ""), ("W", "key"), (": use a local .whl", "")]
+        )
     parts += changes.comparisons
-    for file in files:
-        for patch_id in file.patches if file.explained else ():
-            parts += [each for each in of_patch(survey, patch_id) if each.path == file.path]
-    if len(branch.files) > len(files):
-        parts += [[], [(f"And {len(branch.files) - len(files):,} more; each has its own row.", "faint")]]
+    for patch_id in dict.fromkeys(each for file in files if file.explained for each in file.patches):
+        paths = {file.path for file in files if file.explained and patch_id in file.patches}
+        parts += [each for each in of_patch(survey, patch_id) if each.path in paths]
+    if len(row.files) > len(files):
+        parts += [[], [(f"And {len(row.files) - len(files):,} more; each has its own row.", "faint")]]
     return parts
-
-
-async def show(app: PatchbayApp) -> None:
-    await app.ask(AuditPage())

@@ -10,10 +10,11 @@ from typing import Any, TypeVar
 from textual.app import ComposeResult
 from textual.widget import Widget
 
-from patchbay._app.flows import later
 from patchbay._app.input.actions import Action, grouped
 from patchbay._app.pages.page import Page
 from patchbay._app.render.document import Document
+from patchbay._app.render.spans import paragraphs
+from patchbay._app.shell import Shell
 from patchbay._app.widgets.document_pane import Pane
 from patchbay._reports.lines import Line
 from patchbay._target.core.text import count
@@ -25,13 +26,13 @@ CONTEXTS = (0, 1, 3, 6, 12, 25, 50, 100, 1_000_000)
 
 def diff_actions(page: Page[Any], pane: Pane, ready: Callable[[], Awaitable[None]]) -> list[Action]:
     """`ready` waits for a diff that is still being worked out."""
-    app = page.app
+    shell = page.shell
 
     def on_diff(act: Callable[..., object], *args: object) -> Callable[[], Awaitable[None]]:
         async def run() -> None:
             await ready()
             if not pane.document.comparisons:
-                app.say("There is no diff here.", "warning")
+                shell.say("There is no diff here.", "warning")
             elif isinstance(outcome := act(*args), Awaitable):
                 await outcome
 
@@ -39,18 +40,15 @@ def diff_actions(page: Page[Any], pane: Pane, ready: Callable[[], Awaitable[None
 
     def jump(kind: str, forward: bool) -> None:
         if targets := pane.document.starts(kind):
-            app.say(f"{kind.capitalize()} {pane.jump(targets, forward) + 1} of {len(targets)}", "faint")
+            shell.say(f"{kind.capitalize()} {pane.jump(targets, forward) + 1} of {len(targets)}", "faint")
 
     async def widen(steps: int) -> None:
         document = pane.document
         context = CONTEXTS[max(min(CONTEXTS.index(document.context) + steps, len(CONTEXTS) - 1), 0)]
-        pane.show(await app.work("Comparing", lambda _: Document(document.parts, context)), keep_place=True)
-        app.say(
+        pane.show(await shell.work("Comparing", lambda _: Document(document.parts, context)), keep_place=True)
+        shell.say(
             "The whole file" if context == CONTEXTS[-1] else f"{count(context, 'line')} of context", "faint"
         )
-
-    def copy() -> object:
-        return later(app, "flows.clipboard.copy", "The diff", pane.document.as_diff())()
 
     return grouped(
         "Diff",
@@ -60,7 +58,7 @@ def diff_actions(page: Page[Any], pane: Pane, ready: Callable[[], Awaitable[None
         Action("{", "Previous file", on_diff(jump, "file", False)),
         Action("+ =", "More context", on_diff(widen, 1)),
         Action("-", "Less context", on_diff(widen, -1)),
-        Action("y", "Copy the diff", on_diff(copy)),
+        Action("y", "Copy the diff", on_diff(lambda: copy(shell, "The diff", pane.document.as_diff()))),
     )
 
 
@@ -69,7 +67,7 @@ class Reader(Page[Answer]):
         super().__init__()
         self.pane = Pane(classes="framed active")
         self.pane.show(document)
-        self.pane.entitle(title)
+        self.pane.set_titles(title)
         self._searching = searching
 
     def body(self) -> ComposeResult:
@@ -120,3 +118,22 @@ class Reader(Page[Answer]):
         if matches := self.pane.matches():
             said = [(f"Match {self.pane.jump(matches, forward, inclusive) + 1} of {len(matches)}", "faint")]
         self.say([said])
+
+
+class Copied(Reader[None]):
+    """Copied text is also shown, since tmux by default drops what is sent to the clipboard."""
+
+    def __init__(self, what: str, text: str) -> None:
+        super().__init__("", Document(paragraphs([text.removesuffix("\n")])))
+        self.pane.remove_class("framed")  # A border would be selected along with the text.
+        self._what = what
+
+    async def begin(self) -> None:
+        sent = f"✓ {self._what} was sent to the clipboard."
+        otherwise = " If it did not arrive (tmux needs set-clipboard on), select it here with shift held."
+        self.say([[(sent, "good"), (otherwise, "faint")]])
+
+
+async def copy(shell: Shell, what: str, text: str) -> None:
+    shell.copy_to_clipboard(text)
+    await shell.ask(Copied(what, text))

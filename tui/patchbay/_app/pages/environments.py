@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from patchbay._app.flows import later
 from patchbay._app.input.actions import Action, grouped
 from patchbay._app.jobs import in_thread
 from patchbay._app.pages.list_page import Browser, Detail
@@ -20,9 +20,16 @@ from patchbay._target.core.text import count
 
 
 class Picker(Browser[bool]):
-    def __init__(self, found: Found | None) -> None:
-        """With None, it searches afresh."""
+    def __init__(
+        self,
+        found: Found | None,
+        open_on: Callable[[Sequence[Environment]], Awaitable[bool]],
+        connect: Callable[[], Awaitable[bool]],
+        open_demo: Callable[[], Awaitable[bool]],
+    ) -> None:
+        """With nothing `found`, it searches afresh. Each callback says whether it opened something."""
         super().__init__()
+        self._open_on, self._connect, self._open_demo = open_on, connect, open_demo
         self._first = found
         self._environments: dict[str, Environment] = {}  # by label
         self._failures: dict[str, PatchbayError] = {}
@@ -33,17 +40,17 @@ class Picker(Browser[bool]):
         self._searching = True
 
     async def begin(self) -> None:
-        session = self.app.session
+        session = self.shell.session
         open_now = session.view.environments
         self._marked = [each.label for each in open_now] if len(open_now) > 1 else []
         self._add(Found([*open_now, *session.connected], [], {}))
-        self._add(self._first or await self.app.work("Looking for vLLM", lambda _: session.named.find()))
+        self._add(self._first or await self.shell.work("Looking for vLLM", lambda _: session.named.find()))
         look = partial(self._look_at_processes, list(self._environments.values()))
         self.in_background("containers", look)
         self.in_background("containers", self._look_in_containers)
 
     async def _look_in_containers(self) -> None:
-        found = await in_thread(self.app.session.named.find_in_containers)
+        found = await in_thread(self.shell.session.named.find_in_containers)
         self._searching = False
         self._add(found)
         await self._look_at_processes(found.environments)
@@ -65,10 +72,10 @@ class Picker(Browser[bool]):
             *(each for each in self._failures if each not in self._environments),
         ]
         self.rows.fill(len(self._labels), self._labels.index(selected) if selected else 0)
-        self.rows.entitle("Environments", "looking in containers…" if self._searching else "")
+        self.rows.set_titles("Environments", "looking in containers…" if self._searching else "")
         self.lists.display = bool(self._labels)
         self.show_detail()
-        if not self.app.job:
+        if not self.shell.job:
             self.offer_keys()
 
     @property
@@ -128,8 +135,10 @@ class Picker(Browser[bool]):
                 "Environments",
                 Action("enter", "Open the environment, or those marked", self._open, label, none),
                 Action("space", "Mark as one of several nodes", self._mark, "mark node", none),
-                Action("c", "Connect to a container or SSH host", partial(self._try, "connect"), "connect"),
-                Action("d", "Demo: try the sample build", partial(self._try, "open_demo"), "demo"),
+                Action(
+                    "c", "Connect to a container or SSH host", partial(self._try, self._connect), "connect"
+                ),
+                Action("d", "Demo: try the sample build", partial(self._try, self._open_demo), "demo"),
                 Action("R", "Search again", self._search_again),
             ),
             *self.rows.movements(),
@@ -138,7 +147,7 @@ class Picker(Browser[bool]):
         ]
 
     def going_back(self) -> Action:
-        nowhere = None if self.app.session.view.nodes else "No environment is open yet. q quits."
+        nowhere = None if self.shell.session.view.nodes else "No environment is open yet. q quits."
         return super().going_back()._replace(why_not=nowhere)
 
     def _mark(self) -> None:
@@ -148,10 +157,10 @@ class Picker(Browser[bool]):
 
     async def _open(self) -> None:
         labels = self._marked or [self._labels[self.rows.cursor]]
-        await self._try("open_on", [self._environments[label] for label in labels])
+        await self._try(partial(self._open_on, [self._environments[label] for label in labels]))
 
-    async def _try(self, flow: str, *args: object) -> None:
-        if await later(self.app, f"flows.environments.{flow}", *args)():
+    async def _try(self, opening: Callable[[], Awaitable[bool]]) -> None:
+        if await opening():
             self.finish(True)
 
     async def _search_again(self) -> None:

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from patchbay._app.input.actions import Action
 from patchbay._app.pages.document_page import Reader
 from patchbay._app.render.document import Document
+from patchbay._app.shell import Shell
 from patchbay._planning.state.status import State
 from patchbay._reports.lines import Line, state_span
-
-if TYPE_CHECKING:
-    from patchbay._app.app import PatchbayApp
 
 KEYS_WIDTH = 13
 
@@ -35,9 +31,9 @@ class Help(Reader[None]):
         return [action for action in super().actions() if action.label != "help"]
 
 
-async def show(app: PatchbayApp) -> None:
+async def show(shell: Shell) -> None:
     groups: dict[str, list[Line]] = {}
-    for action in app.page.actions():
+    for action in shell.page.actions():
         keys = " ".join(action.shown_keys[:2]) or "palette"
         groups.setdefault(action.group, []).append(
             [(f"  {keys:<{KEYS_WIDTH}}  ", "key"), (action.description, "")]
@@ -47,4 +43,4 @@ async def show(app: PatchbayApp) -> None:
     ]
     groups["Mouse"] = [[("  Click a row or a key in the footer, and scroll. Hold shift to select text.", "")]]
     lines = [line for group, its in groups.items() for line in ([(group, "strong")], *its, [])]
-    await app.ask(Help("Help", Document(lines[:-1])))
+    await shell.ask(Help("Help", Document(lines[:-1])))

@@ -45,7 +45,8 @@ class Browser(Page[Answer]):
         self.pane = Pane(compact=True, classes="framed")
         self.lists = Widget(self.rows, id="lists")
         self.split = Widget(self.lists, self.pane, id="body")
-        self.loaded = asyncio.Event()
+        self.painted = asyncio.Event()
+        self.loaded = asyncio.Event()  # the pane has the whole document
         self._shown = Detail("", [])
         self._documents: dict[Hashable, Document] = {}
         self._one_load = threading.Lock()
@@ -55,10 +56,6 @@ class Browser(Page[Answer]):
 
     def detail(self) -> Detail:
         raise NotImplementedError
-
-    def prepared(self, detail: Detail) -> Document | None:
-        """On a worker's thread: the document, if it was begun elsewhere."""
-        return None
 
     def list_width(self, width: int) -> int | None:
         """None puts the list above the document."""
@@ -70,6 +67,7 @@ class Browser(Page[Answer]):
 
     def on_resize(self) -> None:
         self.fit_layout()
+        self.call_after_refresh(self.painted.set)
 
     def fit_layout(self) -> None:
         width = self.list_width(self.app.size.width)
@@ -79,7 +77,7 @@ class Browser(Page[Answer]):
     def show_detail(self) -> None:
         detail, earlier = self.detail(), self._shown
         self._shown = detail
-        self.pane.entitle(detail.title, detail.subtitle)
+        self.pane.set_titles(detail.title, detail.subtitle)
         if detail.load and (detail.key, detail.head) == (earlier.key, earlier.head):
             return
         self.workers.cancel_group(self, "detail")
@@ -95,6 +93,7 @@ class Browser(Page[Answer]):
         self.in_background("detail", partial(self._load, detail))
 
     async def _load(self, detail: Detail) -> None:
+        await self.painted.wait()  # The list comes first.
         context = self.pane.document.context
 
         def build() -> Document:
@@ -102,7 +101,7 @@ class Browser(Page[Answer]):
                 # Rows that the cursor only passed over are never worked out.
                 if detail.load is None or self._shown.key != detail.key:
                     return Document(detail.head)
-                return self.prepared(detail) or Document([*detail.head, *detail.load()], context).warmed()
+                return Document([*detail.head, *detail.load()], context).warmed()
 
         try:
             document = self._documents[detail.key] = await in_thread(build)
@@ -112,7 +111,7 @@ class Browser(Page[Answer]):
             del self._documents[next(iter(self._documents))]
         self.pane.show(document, keep_place=True)
         self.loaded.set()
-        if not self.app.job:
+        if not self.shell.job:
             self.offer_keys()
 
     def browsing(self, open_label: str = "") -> list[Action]:
@@ -130,9 +129,12 @@ class Browser(Page[Answer]):
             *diff_actions(self, pane, self._ready),
         ]
 
+    def while_prompting(self) -> list[Action]:
+        return [each._replace(keys=each.keys.split()[-1]) for each in self.rows.movements()[:4]]
+
     async def _ready(self) -> None:
         await self.loaded.wait()
 
     async def zoom(self, searching: bool = False) -> None:
         await self._ready()
-        await self.app.ask(Reader(self._shown.title, self.pane.document, searching))
+        await self.shell.ask(Reader(self._shown.title, self.pane.document, searching))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Coroutine
-from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from functools import partial
+from typing import Generic, NamedTuple, TypeVar, cast
 
 from textual.app import ComposeResult
 from textual.content import Content
@@ -11,21 +12,17 @@ from textual.screen import Screen
 from textual.widget import Widget
 from textual.worker import Worker
 
-from patchbay._app.flows import later
 from patchbay._app.input.actions import Action, grouped, perform
 from patchbay._app.input.key_queue import Press
 from patchbay._app.jobs import Job
-from patchbay._app.pages.patches_actions import menu
 from patchbay._app.render.header import heading
 from patchbay._app.render.spans import advice, harmless, shortened
+from patchbay._app.shell import Answerable, Shell
 from patchbay._app.widgets.bars import Bar, KeyBar
 from patchbay._app.widgets.document_pane import Pane
 from patchbay._app.widgets.field import Field
 from patchbay._reports.lines import Line
 from patchbay._target.core.text import count
-
-if TYPE_CHECKING:
-    from patchbay._app.app import PatchbayApp
 
 Answer = TypeVar("Answer")
 
@@ -38,17 +35,21 @@ class _Prompt(NamedTuple):
     changed: Callable[[str], object]
 
 
-class Page(Screen[None], Generic[Answer], inherit_bindings=False):
-    app: PatchbayApp
-
+class Page(Screen[None], Answerable[Answer], inherit_bindings=False):
     def __init__(self) -> None:
         super().__init__()
-        self.finished = False
-        self.answer: Answer | None = None
-        self.top_bar = Bar(lambda width: heading(self.app.session, width), "bar")
+        self.top_bar = Bar(lambda width: heading(self.shell.session, width), "bar")
         self.message = Pane(classes="note")
         self.key_bar = KeyBar()
         self._prompt: _Prompt | None = None
+
+    @property
+    def shell(self) -> Shell:
+        return cast(Shell, self.app)
+
+    @property
+    def columns(self) -> int:
+        return self.app.size.width
 
     def compose(self) -> ComposeResult:
         yield self.top_bar
@@ -69,15 +70,19 @@ class Page(Screen[None], Generic[Answer], inherit_bindings=False):
         return []
 
     def actions(self) -> list[Action]:
-        app = self.app
-        return self.own_actions() + grouped(
-            "Anywhere",
-            self.going_back(),
-            Action(": ctrl+p", "Find any action by name", later(app, "dialogs.palette.choose"), "commands"),
-            Action("T", "Switch colours: dark, light, the terminal's own", app.wear_next),
-            Action("q ctrl+c", "Quit", app.leave, "quit"),
-            Action("? f1", "Help", later(app, "pages.help.show"), "help"),
-        )
+        return self.own_actions() + grouped("Anywhere", self.going_back(), *self.shell.global_actions())
+
+    def borrowed(
+        self, keys: Sequence[str], then: Callable[[], Awaitable[None]] | None = None
+    ) -> list[Action]:
+        """Some of the patch list's actions. `then` brings this page up to date after each."""
+
+        async def run(action: Action) -> None:
+            await perform(action.run)
+            if then:
+                await self.keeping_message(then)
+
+        return [each._replace(run=partial(run, each)) for each in self.shell.menu() if each.keys in keys]
 
     def going_back(self) -> Action:
         return Action("escape", "Go back", self.finish, "back")
@@ -85,9 +90,6 @@ class Page(Screen[None], Generic[Answer], inherit_bindings=False):
     def lead(self) -> Line:
         """What the footer says before its keys."""
         return []
-
-    def finish(self, answer: Answer | None = None) -> None:
-        self.finished, self.answer = True, answer
 
     def say(self, lines: list[Line]) -> None:
         self.message.tell(lines)
@@ -120,10 +122,12 @@ class Page(Screen[None], Generic[Answer], inherit_bindings=False):
 
     async def type(self, press: Press) -> None:
         """A key that no action has."""
-        for action in menu(self.app):
+        if press.key == "paste":
+            self.say([[("To find the patch behind a crash, paste its log on the patch list.", "warning")]])
+        for action in self.shell.menu():
             if press.key in action.keys.split():
                 elsewhere = f"{press.key} acts on the patch list, and esc leads back there."
-                self.say([[(self.app.session.why_not_read or elsewhere, "warning")]])
+                self.say([[(self.shell.session.why_not_read or elsewhere, "warning")]])
 
     async def take(self, action: Action) -> None:
         if action.why_not:
@@ -164,7 +168,7 @@ class Page(Screen[None], Generic[Answer], inherit_bindings=False):
             meter = [(f"{seconds:.0f} s  ", "accent")]
         label = "Stopping; a write is never left half done" if job.cancelled else label
         self.say([[*meter, (shortened(label, self.size.width - PROGRESS_CELLS - 9), "")]])
-        waiting = self.app.keyboard.waiting
+        waiting = self.shell.keyboard.waiting
         lead = [(f" {count(waiting, 'key')} waiting ", "staged")] if waiting else []
         self.key_bar.offer(lead, [] if job.cancelled else [Action("escape", "", job.cancel, "cancel")])
 

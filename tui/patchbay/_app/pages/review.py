@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from patchbay._app.flows import later
 from patchbay._app.input.actions import Action, grouped
+from patchbay._app.pages.copied import copy_shell_line
 from patchbay._app.pages.document_page import Reader
 from patchbay._app.render.document import Document, Part
 from patchbay._app.render.header import node_names
@@ -25,7 +25,7 @@ class Approval(NamedTuple):
 
 class Review(Reader[Approval]):
     def __init__(
-        self, title: str, document: Document, verifiable: bool, command: Callable[[bool], str]
+        self, title: str, document: Document, verifiable: bool, command: Callable[[bool], str] | None
     ) -> None:
         super().__init__(title, document)
         self._verifiable = verifiable
@@ -33,7 +33,8 @@ class Review(Reader[Approval]):
 
     def own_actions(self) -> list[Action]:
         unverifiable = None if self._verifiable else "This puts no patch on, so there is none to verify."
-        copy = later(self.app, "flows.clipboard.copy_shell_line", "The command", self._command(False))
+        command = self._command(False) if self._command else ""
+        copy = partial(copy_shell_line, self.shell, "The command", command)
         return [
             *grouped(
                 "Review",
@@ -45,7 +46,12 @@ class Review(Reader[Approval]):
                     "write and verify",
                     unverifiable,
                 ),
-                Action("Y", "Copy the command that does the same", copy),
+                Action(
+                    "Y",
+                    "Copy the command that does the same",
+                    copy,
+                    why_not=None if command else "Only the app can do this.",
+                ),
             ),
             *super().own_actions(),
         ]

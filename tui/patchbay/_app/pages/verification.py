@@ -9,7 +9,6 @@ from textual.app import ComposeResult
 
 from patchbay._app.input.actions import Action
 from patchbay._app.pages.list_page import Browser, Detail
-from patchbay._app.pages.patches_actions import borrowed
 from patchbay._app.render.header import node_names
 from patchbay._app.render.spans import paragraphs
 from patchbay._app.widgets.document_pane import Pane
@@ -48,14 +47,14 @@ class Verification(Browser[bool]):
         glyph, role = _LOOKS[self._proofs[0][0].outcome]
         said = ", ".join(f"{number} {outcome.value}" for outcome, number in tally.items())
         advice = [(" x", "key"), (" rolls back the selected patch.", "")]
-        can_act = VerifyOutcome.FAILED in tally and not self.app.session.why_not_write
+        can_act = VerifyOutcome.FAILED in tally and not self.shell.session.why_not_write
         self._summary.tell([[(f"{glyph} {said}.", role), *(advice if can_act else [])]])
-        self.rows.entitle("Verify")
+        self.rows.set_titles("Verify")
         self.rows.fill(len(self._proofs))
         self.show_detail()
 
     def follow_disk(self) -> None:
-        if self.app.session.view.differs_from(self._readings):
+        if self.shell.session.view.differs_from(self._readings):
             said = "▲ Out of date: the files have changed since. "
             self._summary.tell([[(said, "warning"), ("V", "key"), (" verifies again.", "")]])
             self.rows.refresh()
@@ -63,7 +62,7 @@ class Verification(Browser[bool]):
     def row(self, index: int, width: int) -> Line:
         proof, where = self._proofs[index]
         glyph, role = _LOOKS[proof.outcome]
-        off = "" if proof.id in self.app.session.view.applied else "  not applied now"
+        off = "" if proof.id in self.shell.session.view.applied else "  not applied now"
         return [(f"{glyph} {proof.outcome.value} ", role), (proof.id, "strong"), (where, ""), (off, "faint")]
 
     def detail(self) -> Detail:
@@ -72,9 +71,9 @@ class Verification(Browser[bool]):
         return Detail(proof.id + where, [*paragraphs([proof.summary]), [], *trace])
 
     def show_detail(self) -> None:
-        self.app.home.select(self._proofs[self.rows.cursor][0].id)
+        self.shell.home.select(self._proofs[self.rows.cursor][0].id)
         super().show_detail()
 
     def own_actions(self) -> list[Action]:
         again = Action("V", "Verify every applied patch again", lambda: self.finish(True), group="Look")
-        return [*borrowed(self.app, ("x", "z", "Z", "Y")), again, *self.browsing("full width")]
+        return [*self.borrowed(("x", "z", "Z", "Y")), again, *self.browsing("full width")]

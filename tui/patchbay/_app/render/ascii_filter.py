@@ -13,6 +13,8 @@ _STAND_INS = str.maketrans(
     {
         **{GLYPHS[state]: glyph for state, glyph in ASCII_GLYPHS.items()},
         **dict(zip("╭╮╰╯─│┃·…→←↑↓›✓✗≠█░▸▌", "++++-|#|~><^v>+x!#.>>", strict=True)),
+        **dict.fromkeys("▁▂▃▄▅▆▇", " "),  # the ends of a scroll bar
+        "▾": "v",
     }
 )
 

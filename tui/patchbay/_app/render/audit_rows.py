@@ -1,14 +1,22 @@
-"""An audit as the rows of a tree: packages, their folders and files, then what acts from outside."""
+"""An audit as a tree of rows: sections with the gravest first, then folders, then files."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from patchbay._reports.lines import Span
+from patchbay._reports.lines import Line
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from patchbay._app.render.spans import paragraphs
-from patchbay._ops.audit.audit import Audit, AuditedFile, describe_file, describe_package
-from patchbay._reports.lines import Line, Span
+from patchbay._app.render.patch_details import short_time
+from patchbay._app.render.spans import column, harmless, paragraphs, shortened
+from patchbay._ops.audit.audit import Audit, AuditedFile, Outside, describe_file, describe_package
+from patchbay._ops.audit.triage import FileGroup, LineCounts, grouped_files
+from patchbay._target.core.text import count
+
+KIND_WIDTH = 9
+COUNTS_WIDTH = 10
+TIME_WIDTH = 7
 
 _CHANGES = {"modified": "accent", "added": "good", "missing": "bad"}
 _BY_HAND = {
@@ -17,93 +25,222 @@ _BY_HAND = {
 }
 
 
-class Branch(NamedTuple):
-    lead: Span
+class AuditRow(NamedTuple):
+    key: str  # the same in the next audit
     name: Span
-    verdict: Span
-    about: Sequence[Line]
-    path: str = ""  # what restoring or capturing it would name
-    files: Sequence[AuditedFile] = ()
-    is_file: bool = False
+    about: Sequence[Line] = ()
+    children: Sequence[AuditRow] = ()
+    starts_folded: bool = False
+    kind: Span = ("", "")
+    verdict: Span = ("", "")
+    modified: float | None = None
+    files: Sequence[AuditedFile] = ()  # whose diffs it shows
+    unexplained: Sequence[str] = ()  # the paths that restoring or capturing it would name
     beyond_reach: str = ""  # what to do about something unexplained that Patchbay cannot write
+    depth: int = 0
 
     @property
-    def unexplained(self) -> bool:
-        """A hook is a file too, though the audit of the packages has not listed it."""
-        return any(not file.explained for file in self.files) if self.files else self.is_file
+    def file(self) -> AuditedFile | None:
+        return self.files[0] if self.files and not self.children else None
 
 
-def branches(found: Audit, differing: Mapping[str, list[str | None]], nodes: Sequence[str]) -> list[Branch]:
-    return [*_between_nodes(differing, nodes), *_packages(found), *_outside(found)]
+def headline(audits: Sequence[Audit]) -> tuple[str, str]:
+    """What is wrong in a few words, and their role. A path counts once, however many nodes have it."""
+    broken = {file.path for each in audits for file in grouped_files(each)[FileGroup.BROKEN]}
+    unexplained = {file.path for each in audits for file in each.unexplained}
+    hooks = {one.influence.name for each in audits for one in each.outside if not one.explained}
+    counted = [
+        (len(broken), "file no longer compiles", "files no longer compile"),
+        (len(unexplained), "unexplained file", "unexplained files"),
+        (len(hooks), "unknown hook", "unknown hooks"),
+    ]
+    said = [count(*each) for each in counted if each[0]] or [
+        fault for each in audits for fault in each.faults
+    ]
+    return f"Audit: {', '.join(dict.fromkeys(said))}", "bad" if broken else "warning"
 
 
-def _packages(found: Audit) -> Iterator[Branch]:
+def sections(found: Audit, differing: Mapping[str, list[str | None]], nodes: Sequence[str]) -> list[AuditRow]:
+    files, site = grouped_files(found), found.reading.environment.install.site_packages
+    outside = [(each.explained, _outside(each, site)) for each in found.outside]
+    every = [
+        _section(
+            "No longer compile",
+            "bad",
+            "Python cannot import these files.",
+            _by_folder(files[FileGroup.BROKEN]),
+        ),
+        _section(
+            "Unexplained edits",
+            "warning",
+            "These files differ from the original, and no known patch explains them.",
+            _by_folder(files[FileGroup.UNEXPLAINED]),
+        ),
+        _section(
+            "Unknown start-up hooks and copies",
+            "warning",
+            "These can change vLLM without touching its files, and no installed package owns them.",
+            [row for explained, row in outside if not explained],
+        ),
+        _section("Could not be checked", "warning", "Nothing is known about these.", list(_unchecked(found))),
+        _section(
+            "Differ between the nodes",
+            "warning",
+            "These files are not the same on every node. o shows the next node.",
+            [_differing(path, digests, nodes) for path, digests in differing.items()],
+        ),
+        _section(
+            "Explained by patches",
+            "good",
+            "With their patches off, these files are the originals.",
+            _by_folder(files[FileGroup.EXPLAINED]),
+        ),
+        _section(
+            "Leftover backups",
+            "",
+            "Copies such as .bak and .orig, which Python never imports. x deletes them, after a review.",
+            _by_folder(files[FileGroup.LITTER]),
+        )._replace(starts_folded=True),
+        _section(
+            "Known hooks and plugins",
+            "",
+            "These run with vLLM, and an installed package or a patch accounts for each.",
+            [row for explained, row in outside if explained],
+        )._replace(starts_folded=True),
+        _section("Packages checked", "", "p adds more packages.", list(_packages(found))),
+    ]
+    return [section for section in every if section.children]
+
+
+def visible(
+    rows: Sequence[AuditRow], toggled: Collection[str], words: Sequence[str], depth: int = 0
+) -> Iterator[AuditRow]:
+    """With `words`, only what matches them, unfolded; a heading then stands for its matching rows alone."""
+    for row in filter(None, (_matching(each, words) for each in rows)) if words else rows:
+        folded = bool(row.children) and (row.starts_folded and not words) != (row.key in toggled)
+        marker = "▸ " if folded else "▾ "
+        yield row._replace(depth=depth, kind=(marker, "faint")) if row.children else row._replace(depth=depth)
+        if not folded:
+            yield from visible(row.children, toggled, words, depth + 1)
+
+
+def name_width(rows: Sequence[AuditRow]) -> int:
+    return max((2 * row.depth + len(row.name[0]) for row in rows if not row.children), default=0)
+
+
+def draw(row: AuditRow, counts: Mapping[str, LineCounts], widest_name: int, width: int) -> Line:
+    indent = "  " * row.depth
+    if row.children:
+        tally = f" ({sum(1 for _ in _leaves(row)):,})"
+        name = shortened(harmless(row.name[0]), width - len(indent) - len(tally) - 2, keep_end=True)
+        return [(indent, ""), row.kind, (name, row.name[1]), (tally, "faint")]
+    spare = width - KIND_WIDTH - COUNTS_WIDTH - TIME_WIDTH - 1
+    room = min(widest_name, max(spare - min(len(row.verdict[0]) + 1, 14), spare * 2 // 3), spare - 13) - len(
+        indent
+    )
+    room = max(room, 8)
+    name = column(shortened(harmless(row.name[0]), room, keep_end=True), room)
+    line = [(indent, ""), (row.kind[0].ljust(KIND_WIDTH), row.kind[1]), (name, row.name[1]), (" ", "")]
+    if row.file or row.modified:
+        lines = counts.get(row.file.path) if row.file else None
+        added, removed = (f"+{lines.added}", f" -{lines.removed}") if lines else ("", "")
+        line += [(added.rjust(4), "good"), (removed.ljust(COUNTS_WIDTH - 4), "bad")]
+        line.append(((short_time(row.modified) if row.modified else "").ljust(TIME_WIDTH), "faint"))
+    used = sum(len(text) for text, _ in line)
+    return [*line, (shortened(harmless(row.verdict[0]), width - used), row.verdict[1])]
+
+
+def _leaves(row: AuditRow) -> Iterator[AuditRow]:
+    for child in row.children:
+        yield from _leaves(child) if child.children else [child]
+
+
+def _matching(row: AuditRow, words: Sequence[str]) -> AuditRow | None:
+    if row.children:
+        children = list(filter(None, (_matching(child, words) for child in row.children)))
+        return _holding(row, children) if children else None
+    text = f"{row.key} {row.kind[0]} {row.verdict[0]}".lower()
+    return row if all(word in text for word in words) else None
+
+
+def _holding(heading: AuditRow, children: Sequence[AuditRow]) -> AuditRow:
+    return heading._replace(
+        children=children,
+        files=[file for child in children for file in child.files],
+        unexplained=[path for child in children for path in child.unexplained],
+    )
+
+
+def _section(title: str, role: str, about: str, children: Sequence[AuditRow]) -> AuditRow:
+    return _holding(AuditRow(title, (title, f"strong {role}"), [[(about, "")], []]), children)
+
+
+def _by_folder(files: Sequence[AuditedFile]) -> list[AuditRow]:
+    """A folder gets a row of its own only where several files share it."""
+    rows = []
+    in_order = sorted(files, key=lambda file: file.path.rpartition("/")[::2])
+    for folder, group in groupby(in_order, key=lambda file: file.path.rpartition("/")[0]):
+        inside = list(group)
+        if folder and inside[1:]:
+            heading = AuditRow(f"{folder}/ from {inside[0].path}", (f"{folder}/", "strong"))
+            rows.append(_holding(heading, [_file(file, file.path.rpartition("/")[2]) for file in inside]))
+        else:
+            rows += [_file(file, file.path) for file in inside]
+    return rows
+
+
+def _file(file: AuditedFile, name: str) -> AuditRow:
+    said, error = describe_file(file), getattr(file, "compile_error", None)
+    verdict = (f"● {said}", "good") if file.explained else (f"▲ {said}", "warning")
+    about = [*([[(f"✗ It does not compile: {error}", "bad")]] if error else []), [verdict]]
+    return AuditRow(
+        file.path,
+        (name, ""),
+        about,
+        kind=(file.change, _CHANGES[file.change]),
+        verdict=(f"✗ {error}", "bad") if error else verdict,
+        modified=getattr(file, "modified", None),
+        files=[file],
+        unexplained=[] if file.explained else [file.path],
+    )
+
+
+def _outside(each: Outside, site: str) -> AuditRow:
+    found = each.influence
+    verdict = (each.attribution, "faint") if each.explained else (f"▲ {each.attribution}", "warning")
+    row = AuditRow(found.location + found.name, (found.name, ""), verdict=verdict)
+    row = row._replace(kind=("hook" if found.kind in ("pth", "sitecustomize") else found.kind, "accent"))
+    about = [[(found.location, "strong")], *paragraphs([found.detail])]
+    if each.explained:
+        return row._replace(about=[[verdict], *about])
+    if found.kind in ("pth", "sitecustomize") and found.location == f"{site}/{found.name}":
+        ways = [("x", "key"), (" removes it, after a review; ", ""), ("c", "key"), (" makes it a patch.", "")]
+        return row._replace(about=[ways, *about], unexplained=[found.name])
+    way = _BY_HAND.get(found.kind, "It lies outside this install's own folder: move it away by hand.")
+    return row._replace(about=[[(way, "")], *about], beyond_reach=way)
+
+
+def _unchecked(found: Audit) -> Iterator[AuditRow]:
     for package in found.packages:
-        files = [file for file in found.files if file.path.partition("/")[0] == package.name]
-        said = describe_package(package)
-        role = "warning" if package.no_evidence else "faint"
-        about = [[(said[:1].upper() + said[1:], role)], [(package.root, "faint")]]
-        if [file.path for file in files] != [package.name]:
-            yield Branch(("", ""), (package.name, "strong"), (said, role), about, package.name, files)
-        files.sort(key=lambda file: file.path.rpartition("/")[::2])
-        for folder, group in groupby(files, key=lambda file: file.path.rpartition("/")[0]):
-            inside, depth = list(group), min(folder.count("/"), 1) + bool(folder)
-            if depth > 1:
-                name = (folder.partition("/")[2] + "/", "strong")
-                yield Branch(
-                    ("  ", ""),
-                    name,
-                    ("", ""),
-                    [],
-                    folder,
-                    [f for f in files if f.path.startswith(folder + "/")],
-                )
-            yield from (_file(file, "  " * depth) for file in inside)
-        for path, cause in package.unchecked.items():
-            yield Branch(
-                ("  unchecked ", "warning"), (path, ""), (cause, "warning"), paragraphs([cause], "warning")
+        causes = {package.name: describe_package(package)} if package.no_evidence else {}
+        for path, cause in (causes | package.unchecked).items():
+            about = paragraphs([cause], "warning")
+            yield AuditRow(path, (path, ""), about, kind=("unknown", "warning"), verdict=(cause, "warning"))
+
+
+def _packages(found: Audit) -> Iterator[AuditRow]:
+    for package in found.packages:
+        if not package.no_evidence and (package.evidence or not package.differences):
+            said = describe_package(package)
+            about = [[(said, "")], [(package.root, "faint")]]
+            yield AuditRow(
+                package.root, (package.name, ""), about, kind=("package", "faint"), verdict=(said, "faint")
             )
 
 
-def _file(file: AuditedFile, indent: str) -> Branch:
-    said = describe_file(file)
-    verdict = (f"● {said}", "good") if file.explained else (f"▲ {said}", "warning")
-    lead = (f"{indent}{file.change:<9}", _CHANGES[file.change])
-    return Branch(lead, (file.path.rpartition("/")[2], ""), verdict, [[verdict], []], file.path, [file], True)
-
-
-def _outside(found: Audit) -> Iterator[Branch]:
-    site = found.reading.environment.install.site_packages
-    if found.outside:
-        about = paragraphs(["Hooks, plugins and second copies change vLLM without touching its files."])
-        yield Branch(("", ""), ("Outside vLLM's files", "strong"), ("", ""), about)
-    for each in found.outside:
-        kind, name, location, detail = each.influence[:4]
-        verdict = (each.attribution, "faint") if each.explained else (f"▲ {each.attribution}", "warning")
-        about = [[verdict], [(location, "strong")], *paragraphs([detail])]
-        branch = Branch((f"  {kind:<8} ", "accent"), (name, ""), verdict, about)
-        if each.explained:
-            yield branch
-        elif kind in ("pth", "sitecustomize") and location == f"{site}/{name}":
-            ways = [
-                ("x", "key"),
-                (" removes it, after a review; ", ""),
-                ("c", "key"),
-                (" makes it a patch.", ""),
-            ]
-            yield branch._replace(about=[*about, [], ways], path=name, is_file=True)
-        else:
-            way = _BY_HAND.get(kind, "It lies outside this install's own folder: move it away by hand.")
-            yield branch._replace(about=[*about, [], [(way, "")]], beyond_reach=way)
-
-
-def _between_nodes(differing: Mapping[str, list[str | None]], nodes: Sequence[str]) -> Iterator[Branch]:
-    if differing:
-        about = paragraphs(["These files do not have the same bytes on every node. o shows the next node."])
-        yield Branch(("", ""), ("Between the nodes", "strong"), ("", ""), about)
-    for path, digests in differing.items():
-        about = [
-            [(f"sha256 {digest[:12]}  " if digest else f"{'absent':<21}", "faint"), (node, "")]
-            for node, digest in zip(nodes, digests, strict=True)
-        ]
-        yield Branch(("  ≠ ", "warning"), (path, ""), ("differs", "warning"), about)
+def _differing(path: str, digests: Sequence[str | None], nodes: Sequence[str]) -> AuditRow:
+    about = [
+        [(f"sha256 {digest[:12]}  " if digest else f"{'absent':<21}", "faint"), (node, "")]
+        for node, digest in zip(nodes, digests, strict=True)
+    ]
+    return AuditRow(f"≠ {path}", (path, ""), about, kind=("≠ ".rjust(KIND_WIDTH), "warning"))

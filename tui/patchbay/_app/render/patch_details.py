@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
+from patchbay._reports.lines import state_span
+from patchbay._reports.lines import Line
 import time
 from collections.abc import Sequence
 
-from patchbay._app.render.document import Part
-from patchbay._app.render.spans import advice, paragraphs
+from patchbay._app.render.spans import advice, column, paragraphs
 from patchbay._app.state.cluster import Cluster
-from patchbay._planning.comparison import of_patch
 from patchbay._planning.state.status import PatchStatus, State
-from patchbay._planning.state.survey import Survey
-from patchbay._reports.lines import Line, state_span
 from patchbay._reports.wording import remarks
 from patchbay._target.core.requests import HistoryEntry
 
@@ -24,6 +22,10 @@ def about_patch(view: Cluster, patch_id: str, node: int, names: Sequence[str]) -
     statuses = view.statuses[patch_id]
     status = statuses[node] or view.known(patch_id)[0]
     lines = paragraphs([status.title], "strong") if status.title else []
+    if entry := view.nodes[node].applied_by.get(patch_id):
+        lines.append([(f"Applied {when(entry.time)} by {entry.who}", "faint")])
+    elif status.is_on:
+        lines.append([("Patchbay has no record of who applied it, or when.", "faint")])
     if patch_id in view.differing and len(names) > MAX_PLAIN_NODES:
         lines += [
             [("  ", ""), state_span(each.state, view.state_width + 2), (name, "")]
@@ -42,19 +44,32 @@ def needs_force(status: PatchStatus) -> bool:
     return status.state is State.DRIFTED and not status.outdated and not status.lost
 
 
-def diff_of_patch(survey: Survey, patch_id: str) -> list[Part]:
-    """And beneath it, why the patch exists."""
-    parts: list[Part] = [*of_patch(survey, patch_id)]
-    for block in filter(str.strip, survey.status(patch_id).about.split("\n\n")):
-        parts += [[]] if parts else []
-        parts.append([(" ".join(block.split()), "faint")])
-    return parts
+def purpose(status: PatchStatus, whole: bool) -> tuple[list[Line], list[Line]]:
+    """Why the patch exists: what goes above its diff, and what goes beneath."""
+    blocks = [" ".join(block.split()) for block in status.about.split("\n\n") if block.strip()]
+    lines: list[Line] = [line for block in blocks for line in ([(block, "")], [])]
+    return (lines, []) if whole else (lines[:2], lines[2:-1])
 
 
-def when(entry: HistoryEntry, form: str = "%b %d %H:%M") -> str:
-    return time.strftime(form, time.localtime(entry.time))
+def ways_out_of_drift(off: bool, on: bool) -> Line:
+    if not off and not on:
+        return [("It cannot be forced on or off. ", ""), ("a", "key"), (" shows what else changed.", "")]
+    return [
+        *([("x", "key"), (" forces it off, ", "")] if off else []),
+        *([("F", "key"), (" on, " if off else " forces it on, ", "")] if on else []),
+        ("after a review.", ""),
+    ]
 
 
-def entry_line(entry: HistoryEntry) -> Line:
-    today = time.localtime(entry.time)[:3] == time.localtime()[:3]
-    return [(f" {when(entry, '%H:%M' if today else '%b %d')}  ", "faint"), (entry.summary, "")]
+def when(moment: float, form: str = "%b %d %H:%M") -> str:
+    return time.strftime(form, time.localtime(moment))
+
+
+def short_time(moment: float) -> str:
+    """The time of day, or for another day, the date."""
+    return when(moment, "%H:%M" if time.localtime(moment)[:3] == time.localtime()[:3] else "%b %d")
+
+
+def entry_line(entry: HistoryEntry, width: int) -> Line:
+    moment = f"{short_time(entry.time)}  "
+    return [(moment, "faint"), (column(entry.summary, width - len(moment)), "")]

@@ -102,11 +102,15 @@ class Look:
         )
 
 
-def fitting_look(colour_system: str | None, variables: Mapping[str, str] = os.environ) -> str:
+def fitting_look(
+    colour_system: str | None, variables: Mapping[str, str] = os.environ, saved: str = ""
+) -> str:
     if "NO_COLOR" in variables:
         return "terminal"
     if variables.get("PATCHBAY_THEME") in NAMES:
         return variables["PATCHBAY_THEME"]
     if colour_system not in ("truecolor", "256"):
         return "terminal"
+    if saved in NAMES:
+        return saved
     return "light" if variables.get("COLORFGBG", "").rpartition(";")[2] in ("7", "15") else "dark"

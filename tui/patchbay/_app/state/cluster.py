@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from patchbay._catalog.catalog import Catalog
-from patchbay._ops import history, status
+from patchbay._ops import applied, history, status
 from patchbay._ops.environments import Environment, Scope
 from patchbay._ops.parallel import attempt_each
 from patchbay._ops.status import Reading, Server
@@ -14,6 +14,9 @@ from patchbay._planning.state.status import PatchStatus, State
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.requests import HistoryEntry, Ledger
 from patchbay._target.discovery import install_finder
+
+if TYPE_CHECKING:
+    from patchbay._ops.write.feasibility import ForceOptions
 
 RECENT_ENTRIES = 15
 
@@ -27,7 +30,8 @@ class Node(NamedTuple):
     servers: Sequence[Server] = ()
     ephemeral: bool = False
     recent: Sequence[HistoryEntry] = ()
-    forcing: dict[str, str] | None = None  # by drifted patch, once its diff has shown: the keys that work
+    applied_by: Mapping[str, HistoryEntry] = {}  # by patch id
+    forcing: dict[str, ForceOptions] | None = None  # by drifted patch, once its diff has shown
 
 
 class Cluster:
@@ -45,6 +49,7 @@ class Cluster:
         every = [one for known in each for one in known.values()]
         self.differing = status.disagreements(self.readings) if len(nodes) > 1 else set()
         self.applied = sorted({one.id for one in every if one.is_on})
+        self.drifted = sorted({one.id for one in every if one.state is State.DRIFTED})
         self.wiped = sorted({one.id for one in every if one.lost})
         self.wiped_that_fit = sorted({one.id for one in every if one.lost and one.lost.fits})
         self.interrupted = any(reading.ledger.interrupted for reading in self.readings)
@@ -57,6 +62,10 @@ class Cluster:
 
     def differs_from(self, readings: Sequence[Reading]) -> bool:
         return list(map(_evidence, self.readings)) != list(map(_evidence, readings))
+
+    def applied_last(self) -> str | None:
+        latest = (applied.applied_last(node.reading, node.applied_by) for node in self.nodes if node.reading)
+        return next(filter(None, latest), None)
 
     def known(self, patch_id: str) -> list[PatchStatus]:
         return [each for each in self.statuses.get(patch_id, ()) if each]
@@ -105,7 +114,9 @@ def _read(node: Node, catalog: Catalog, same_catalog: bool = False) -> Node:
         if reading.ledger.next_undo or reading.ledger.next_redo
         else []
     )
-    return node._replace(reading=reading, failure=None, recent=recent, forcing={})
+    return node._replace(
+        reading=reading, failure=None, recent=recent, applied_by=applied.applying_writes(reading), forcing={}
+    )
 
 
 def _or_failures(nodes: Sequence[Node], results: Sequence[Node | PatchbayError]) -> list[Node]:

@@ -5,11 +5,16 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from shlex import join
+from typing import TYPE_CHECKING
 
 from patchbay._app.state.cluster import Cluster
 from patchbay._ops.environments import Environment, Scope
 from patchbay._planning.change.intent import Intent
+from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.requests import Ledger
+
+if TYPE_CHECKING:
+    from patchbay._ops.audit.audit import Audit
 
 
 class Session:
@@ -22,11 +27,18 @@ class Session:
         self.view = Cluster()
         self.node = 0  # whose diff, audit and history are shown
         self.staged: dict[str, bool] = {}  # by patch id: whether it is to be on
-        self.wheels: tuple[str, ...] = ()  # where shipped bytes may be had
+        self.wheels: tuple[str, ...] = ()  # where original files may be found
         self.last_command: str | None = None
-        self.audited = False
+        self.audits: list[Audit] | PatchbayError = []  # the latest, one for each node; or why it failed
+        self.audited_view: Cluster | None = None  # the view that it was taken under
         # By label: the history as at opening, at our last write, or as last shown. z and Z keep to it.
         self.known_ledgers: dict[str, Ledger] = {}
+
+    def start_over(self, view: Cluster) -> None:
+        """With other environments."""
+        self.staged, self.known_ledgers, self.last_command = {}, {}, None
+        self.audits, self.audited_view = [], None
+        self.see(view)
 
     def see(self, view: Cluster) -> None:
         self.view = view
@@ -34,6 +46,11 @@ class Session:
         self.node = self.node if self.node < len(view.nodes) else 0
         if len(view.readings) == len(view.nodes):
             self.staged = {each: on for each, on in self.staged.items() if view.would_change(each, on)}
+
+    @property
+    def audit_is_due(self) -> bool:
+        audited = self.audited_view
+        return bool(self.view.readings) and (not audited or self.view.differs_from(audited.readings))
 
     @property
     def environment(self) -> Environment:

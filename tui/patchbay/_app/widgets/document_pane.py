@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from patchbay._reports.lines import Line
 import re
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -12,26 +13,33 @@ from textual.strip import Strip
 from patchbay._app.render.document import Document, DocumentLine, Part
 from patchbay._app.render.spans import shortened, width_of
 from patchbay._app.render.wrapping import Stretch, WrappedDocument
-from patchbay._app.widgets.line_view import Lines
-from patchbay._reports.lines import Line
+from patchbay._app.widgets.line_view import LineView
 
 _SIGNS = {"context": (" ", ""), "removed": ("-", "bad strong"), "added": ("+", "good strong")}
 
 
-class Pane(Lines):
+class Pane(LineView):
     def __init__(self, parts: Sequence[Part] = (), compact: bool = False, classes: str = "") -> None:
         super().__init__(classes=classes)
         self.document = Document(parts)
         self.sought: re.Pattern[str] | None = None
         self._compact = compact
         self._mark: tuple[int, int] | None = None  # the entry last jumped to, and the top line then
+        self._top_entry = (0, 0)  # the entry at the top, and the width at which it was there
         self._folded: WrappedDocument | None = None
 
     def show(self, document: Document, keep_place: bool = False) -> None:
         self.document, self._folded, self._mark = document, None, None
-        if not keep_place:
-            self.top = 0
-        self.refresh(layout=self.styles.is_auto_height)
+        if self.is_attached:
+            self.scroll_to_line(self.top if keep_place else 0)
+
+    def on_resize(self) -> None:
+        self.scroll_to_line(self._top_after_refolding())
+
+    def watch_scroll_y(self, old_value: float, new_value: float) -> None:
+        super().watch_scroll_y(old_value, new_value)
+        self.measure()  # Lines are folded only as they come near, so their number can grow.
+        self._top_entry = self._entry_at(self.top)
 
     def tell(self, lines: list[Line]) -> None:
         if lines != self.document.parts:
@@ -43,7 +51,7 @@ class Pane(Lines):
 
     def jump(self, targets: list[int], forward: bool, inclusive: bool = False) -> int:
         """Goes to the next of these entries, round the end if need be, and returns which it was."""
-        layout, top = self._folded_to(self.line_width), min(self.top, self.last_top)
+        layout, top = self._folded_to(self.line_width), self.top
         here = self._mark[0] if self._mark and self._mark[1] == self.top else layout.rows[top].entry
         after = bisect_left(targets, here + (forward and not inclusive))
         number = (after if forward else after - 1) % len(targets)
@@ -59,13 +67,17 @@ class Pane(Lines):
         return self._folded_to(width).count(self.top + 3 * self.app.size.height)
 
     def _folded_to(self, width: int) -> WrappedDocument:
-        earlier = self._folded
-        if earlier and earlier.width == width:
-            return earlier
-        layout = self._folded = WrappedDocument(self.document, width, self._compact)
-        if earlier and 0 < self.top < len(earlier.rows):
-            self.top = layout.row_of(earlier.rows[self.top].entry)
-        return layout
+        if not self._folded or self._folded.width != width:
+            self._folded = WrappedDocument(self.document, width, self._compact)
+        return self._folded
+
+    def _entry_at(self, row: int) -> tuple[int, int]:
+        rows = self._folded_to(self.line_width).rows
+        return rows[row].entry if row < len(rows) else 0, self.line_width
+
+    def _top_after_refolding(self) -> int:
+        entry, width = self._top_entry
+        return self.top if width == self.line_width else self._folded_to(self.line_width).row_of(entry)
 
     def draw(self, index: int, width: int) -> Strip:
         layout = self._folded_to(width)

@@ -19,9 +19,14 @@ class Field(Input):
     def on_mount(self) -> None:
         self.cursor_position = len(self.value)
 
+    def put(self, value: str) -> None:
+        self.value = harmless(value)
+        self.cursor_position = len(self.value)
+
     async def take(self, press: Press) -> None:
         if press.text:
-            self.replace(harmless(press.text)[: max(MAX_LENGTH - len(self.value), 0)], *self.selection)
+            typed = " ".join(press.text[:MAX_LENGTH].splitlines())
+            self.replace(harmless(typed)[: max(MAX_LENGTH - len(self.value), 0)], *self.selection)
             return
         for binding in Binding.make_bindings(Input.BINDINGS):
             if binding.key == press.key:

@@ -1,49 +1,64 @@
-"""The base of every widget: numbered lines of spans, of which only those in view are drawn."""
+"""The bases of every widget: one that draws spans, and one that scrolls numbered lines of them."""
 
 from __future__ import annotations
 
+from patchbay._reports.lines import Line
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import cast
 
 from rich.segment import Segment
 from textual import events
 from textual.content import Content
 from textual.geometry import Size
+from textual.scroll_view import ScrollView
 from textual.strip import Strip
 from textual.widget import Widget
 
 from patchbay._app.input.key_queue import Pointed
 from patchbay._app.render.spans import harmless
-from patchbay._reports.lines import Line
-
-if TYPE_CHECKING:
-    from patchbay._app.app import PatchbayApp
-
-WHEEL_LINES = 3
+from patchbay._app.shell import Shell
 
 
-class Lines(Widget):
-    app: PatchbayApp
+class SpanWidget(Widget):
     ALLOW_SELECT = False
 
-    top = 0
+    @property
+    def shell(self) -> Shell:
+        return cast(Shell, self.app)
+
+    def strip(self, line: Line, width: int, under: str = "", over: str = "") -> Strip:
+        """`under` and `over` are roles that the line's own roles win over, and lose to."""
+        base, style = self.rich_style, self.shell.look.style
+        segments = [Segment(harmless(text), base + style(f"{under} {role} {over}")) for text, role in line]
+        return Strip(segments).adjust_cell_length(width, base + style(f"{under} {over}"))
+
+    def when_its_turn_comes(self, act: Callable[[], object]) -> None:
+        """Queues what a click does behind the keys that came before it."""
+        self.shell.keyboard.put(Pointed(self.screen, act))
+
+
+class LineView(ScrollView, SpanWidget, can_focus=False, inherit_bindings=False):
+    """Only the lines in view are drawn."""
+
     pinned = 0  # lines above those that scroll
 
     def line_count(self, width: int) -> int:
-        return 1
+        raise NotImplementedError
 
     def draw(self, index: int, width: int) -> Strip:
         """Pinned lines have negative indexes."""
         raise NotImplementedError
 
-    def strip(self, line: Line, width: int, under: str = "", over: str = "") -> Strip:
-        base, style = self.rich_style, self.app.look.style
-        segments = [Segment(harmless(text), base + style(f"{under} {role} {over}")) for text, role in line]
-        return Strip(segments).adjust_cell_length(width, base + style(f"{under} {over}"))
+    def clicked(self, index: int, times: int) -> None:
+        """A click on one of its lines."""
 
-    def entitle(self, title: str, subtitle: str = "") -> None:
+    def set_titles(self, title: str, subtitle: str = "") -> None:
         self.border_title = Content(harmless(title))
         self.border_subtitle = Content(harmless(subtitle))
+
+    @property
+    def top(self) -> int:
+        return round(self.scroll_y)
 
     @property
     def page_height(self) -> int:
@@ -54,50 +69,31 @@ class Lines(Widget):
         """The last column is the scroll bar's. Keys can arrive before the first layout."""
         return max((self.size.width or self.app.size.width) - 1, 8)
 
-    @property
-    def last_top(self) -> int:
-        return max(self.line_count(self.line_width) - self.page_height, 0)
-
     def scroll_to_line(self, top: int) -> None:
-        self.top = max(min(top, self.last_top), 0)
+        self.measure()
+        self.scroll_to(y=top, animate=False, force=True)
         self.refresh()
 
     def scroll_lines(self, lines: int) -> None:
-        self.scroll_to_line(min(self.top, self.last_top) + lines)
+        self.scroll_to_line(self.top + lines)
 
-    def when_its_turn_comes(self, act: Callable[[], object]) -> None:
-        self.app.keyboard.put(Pointed(self.screen, act))
+    def measure(self) -> None:
+        """Tells the scroll bar how many lines there are now."""
+        self.virtual_size = Size(0, self.line_count(self.line_width) + self.pinned)
 
     def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
         return self.line_count(max(width - 1, 8)) + self.pinned
 
     def render_line(self, y: int) -> Strip:
         width, row = self.line_width, y - self.pinned
-        count, height = self.line_count(width), self.page_height
-        top = min(self.top, self.last_top)
-        index = row if row < 0 else top + row
-        drawn = self.draw(index, width) if index < count else self.strip([], width)
-        length = max(height * height // max(count, 1), 1)
-        start = round((height - length) * top / max(count - height, 1))
-        on_thumb = count > height and start <= row < start + length
-        return Strip.join([drawn, self.strip([("┃" if on_thumb else " ", "rule")], 1)])
-
-    def clicked(self, index: int, times: int) -> None:
-        """A click on one of its lines."""
+        index = row if row < 0 else self.top + row
+        drawn = self.draw(index, width) if index < self.line_count(width) else self.strip([], width)
+        return drawn.extend_cell_length(width + 1, self.rich_style)
 
     def on_click(self, event: events.Click) -> None:
         at = event.get_content_offset(self)
-        if at is None or at.y < self.pinned:
+        if at is None or at.y < self.pinned or at.x >= self.line_width:
             return
-        row = at.y - self.pinned
-        index = min(self.top, self.last_top) + row
-        if at.x >= self.line_width and self.last_top:
-            self.scroll_to_line(self.last_top * row // max(self.page_height - 1, 1))
-        elif index < self.line_count(self.line_width):
+        index = self.top + at.y - self.pinned
+        if index < self.line_count(self.line_width):
             self.clicked(index, event.chain)
-
-    def on_mouse_scroll_down(self) -> None:
-        self.scroll_lines(WHEEL_LINES)
-
-    def on_mouse_scroll_up(self) -> None:
-        self.scroll_lines(-WHEEL_LINES)

@@ -2,35 +2,40 @@
 
 from __future__ import annotations
 
+from patchbay._reports.lines import Line
 from collections.abc import Callable
 
 from textual.strip import Strip
 
 from patchbay._app.input.actions import Action, grouped
-from patchbay._app.widgets.line_view import Lines
-from patchbay._reports.lines import Line
+from patchbay._app.widgets.line_view import LineView
 
 
-class Rows(Lines):
+class Rows(LineView):
     def __init__(
         self,
         row: Callable[[int, int], Line],
         moved: Callable[[], object] = lambda: None,
         chosen: Callable[[], object] = lambda: None,
+        links: bool = False,
     ) -> None:
-        """`row` takes an index and a width; a pinned heading has the index -1."""
+        """`row` takes an index and a width; a pinned heading has the index -1.
+
+        A list of `links` shows no cursor, and one click chooses a row.
+        """
         super().__init__()
         self._row = row
         self._moved = moved
         self._chosen = chosen
+        self._links = links
         self.count = 0
         self.cursor = 0
 
     def fill(self, count: int, cursor: int = 0) -> None:
-        resized, self.count = count != self.count, count
+        self.count = count
         self.cursor = max(min(cursor, count - 1), 0)
+        self.measure()
         self._follow_cursor()
-        self.refresh(layout=resized)
 
     def move_to(self, index: int) -> None:
         index = max(min(index, self.count - 1), 0)
@@ -55,17 +60,22 @@ class Rows(Lines):
 
     def draw(self, index: int, width: int) -> Strip:
         line = self._row(index, width - 1)
-        if index == self.cursor:
+        if index == self.cursor and not self._links:
             return self.strip([("▌", "accent"), *line], width, "cursor", "over-cursor")
         return self.strip([(" ", ""), *line], width)
 
     def clicked(self, index: int, times: int) -> None:
-        self.when_its_turn_comes(self._chosen if times == 2 else lambda: self.move_to(index))
+        def act() -> object:
+            self.move_to(index)
+            return self._chosen() if self._links or times == 2 else None
+
+        self.when_its_turn_comes(act)
 
     def on_resize(self) -> None:
-        self.top = min(self.top, max(self.cursor - self.page_height + 1, 0))
+        self.scroll_to_line(min(self.top, max(self.cursor - self.page_height + 1, 0)))
         self._follow_cursor()
 
     def _follow_cursor(self) -> None:
+        self.refresh()
         if self.size.height:
             self.scroll_to_line(max(min(self.top, self.cursor), self.cursor - self.page_height + 1))

@@ -1,0 +1,29 @@
+"""The audit that runs by itself behind the patch list, so that a broken install never looks clean."""
+
+from __future__ import annotations
+
+from patchbay._app.shell import Shell
+from patchbay._ops.audit.audit import Audit, audit
+from patchbay._ops.dialogue import Dialogue
+from patchbay._ops.environments import on_all
+from patchbay._target.core.errors import PatchbayError
+
+
+def audit_in_background(shell: Shell) -> None:
+    session = shell.session
+    scope, view = session.scope, session.view
+
+    def run(dialogue: Dialogue) -> list[Audit] | PatchbayError:
+        try:
+            catalog = scope.catalog()
+            reachable = [reading.environment for reading in view.readings]
+            return on_all(lambda each: audit(each, catalog, dialogue), reachable)
+        except PatchbayError as error:
+            return error
+
+    def show(audits: list[Audit] | PatchbayError) -> None:
+        if session.audit_is_due and not session.view.differs_from(view.readings):
+            session.audits, session.audited_view = audits, view
+            shell.home.redraw()
+
+    shell.in_background("audit", run, show)

@@ -1,0 +1,61 @@
+"""Marking patches to go on or come off. Nothing is written until the review."""
+
+from __future__ import annotations
+
+from patchbay._reports.lines import Line
+from patchbay._app.render.spans import paragraphs
+from patchbay._app.shell import Shell
+from patchbay._planning.change.intent import Intent, RefusedError
+from patchbay._target.core.errors import PatchbayError
+
+MAX_DETAILS = 2
+
+
+def toggle(shell: Shell) -> None:
+    """Where the nodes disagree, it goes round: on everywhere, off everywhere, as it is."""
+    session, patch_id = shell.session, shell.home.selected or ""
+    ways = [None, *(on for on in (True, False) if session.view.would_change(patch_id, on))]
+    was = session.staged.pop(patch_id, None)
+    now = ways[(ways.index(was) + 1) % len(ways)] if was in ways else None
+    if now is not None:
+        session.staged[patch_id] = now
+    shell.home.redraw()
+    if session.staged:
+        _warn_if_refused(shell, session.staged_intent)
+
+
+def unstage(shell: Shell) -> None:
+    shell.session.staged.clear()
+    shell.home.redraw()
+
+
+def _warn_if_refused(shell: Shell, intent: Intent) -> None:
+    """It stays staged even so: another toggle, or a choice in the review, may clear the way."""
+    session, view = shell.session, shell.session.view
+
+    def plan(_: object) -> PatchbayError | None:
+        from patchbay._ops.write.feasibility import obstacle
+
+        return obstacle(view.readings, intent)
+
+    def warn(error: PatchbayError | None) -> None:
+        still_so = intent == session.staged_intent and not session.view.differs_from(view.readings)
+        if error and still_so and shell.page is shell.home and not shell.job:
+            shell.home.say(_warning(error))
+
+    shell.in_background("staged", plan, warn)
+
+
+def _warning(error: PatchbayError) -> list[Line]:
+    if isinstance(error, RefusedError):
+        causes = [f"{problem.patch} {problem.headline}." for problem in error.problems]
+    else:
+        causes = [error.title, *map(str, error.details)]
+    return [
+        [
+            ("▲ This cannot be written as it is staged. ", "warning"),
+            ("w", "key"),
+            (" shows what you can do.", ""),
+        ],
+        *paragraphs(causes[:MAX_DETAILS], "warning", "  "),
+    ]

@@ -1,0 +1,70 @@
+"""Sorts an audit's files by how much they matter, and measures each change."""
+
+from __future__ import annotations
+
+import re
+from enum import Enum
+from typing import NamedTuple
+
+from patchbay._diffs.differ import edited_regions, is_binary
+from patchbay._ops.audit.audit import Audit, AuditedFile
+from patchbay._ops.audit.shipped_bytes import Sources, unexplained_changes
+from patchbay._ops.dialogue import Dialogue
+
+MAX_COUNTED_FILES = 1000
+
+_LITTER = re.compile(r"(\.(bak|backup|orig|rej|old|swp)([._-][\w.-]*|\d*)|~)(?<!\.py)$")
+_COMPILED = re.compile(r"\.(so(\.\d+)*|a|o|cubin|bin|pt|safetensors)$")  # large, and made of no lines
+
+
+class FileGroup(Enum):
+    """In the order in which they are shown. Unknown start-up hooks come after UNEXPLAINED."""
+
+    BROKEN = "broken"  # no longer compiles, whoever changed it
+    UNEXPLAINED = "unexplained"
+    EXPLAINED = "explained"
+    LITTER = "litter"  # a copy left by an editor or by `patch`, which Python never imports
+
+
+class LineCounts(NamedTuple):
+    added: int
+    removed: int
+
+
+def group_of(file: AuditedFile) -> FileGroup:
+    if getattr(file, "compile_error", None):
+        return FileGroup.BROKEN
+    if file.explained:
+        return FileGroup.EXPLAINED
+    return FileGroup.LITTER if file.change == "added" and _LITTER.search(file.path) else FileGroup.UNEXPLAINED
+
+
+def grouped_files(audit: Audit) -> dict[FileGroup, list[AuditedFile]]:
+    """Every group, even an empty one."""
+    groups: dict[FileGroup, list[AuditedFile]] = {group: [] for group in FileGroup}
+    for file in audit.files:
+        groups[group_of(file)].append(file)
+    return groups
+
+
+def line_counts(audit: Audit, sources: Sources, dialogue: Dialogue) -> dict[str, LineCounts]:
+    """By path, where the original is available. In an unexplained file, patches' own lines do not count."""
+    ranked = [file for files in grouped_files(audit).values() for file in files]
+    files = [file for file in ranked if not _COMPILED.search(file.path)][:MAX_COUNTED_FILES]
+    unexplained = unexplained_changes(
+        audit, [file for file in files if not file.explained], sources, dialogue
+    )
+    versions = {each.path: (each.before, each.after) for each in unexplained.comparisons}
+    for file in files:
+        if file.explained and (stack := audit.reading.survey.stacks.at(file.path)):
+            versions[file.path] = (stack.base[file.path], stack.top[file.path])
+    counts = {}
+    for done, (path, (before, after)) in enumerate(versions.items()):
+        dialogue.progress("Counting changed lines", done, len(versions))
+        if not is_binary(before) and not is_binary(after):
+            regions = edited_regions(before or b"", after or b"")
+            counts[path] = LineCounts(
+                sum(end - start for _, _, start, end in regions),
+                sum(end - start for start, end, _, _ in regions),
+            )
+    return counts

@@ -1,0 +1,73 @@
+"""Single entries of the history, and the request that goes back to the moment after one of them."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from ..core.errors import PatchbayError
+from ..core.hints import Hint
+from ..core.install import NOT_SHIPPED, Install, digest
+from ..core.requests import Change, HistoryEntry, Request
+from ..packages import resolver
+from ..system import durable_writes
+from .history import explaining_read_errors, refuse_another_build
+from .store_files import DamageError, Kept, Store
+
+
+def numbered_entries(install: Install, numbers: list[int]) -> list[HistoryEntry]:
+    """Those of them that can be read."""
+    store, found = Store(install.site_packages), []
+    for number in numbers:
+        with suppress(PatchbayError, OSError):
+            found.append(store.finished(number).entry)
+    return found
+
+
+def rewind_request(install: Install, number: int) -> Request:
+    """One write that takes back every later write. It never erases an edit that Patchbay did not make."""
+    store, places = Store(install.site_packages), resolver.Packages(install)
+    wanted: dict[str, str] = {}  # digests by path, as the walk back in time has reached them
+    now: dict[str, bytes | None] = {}
+    records: dict[str, Kept | None] = {}
+    edited: set[str] = set()
+    with explaining_read_errors():
+        state, target = store.state(), store.finished(number).entry
+        for later in range(state.last, number, -1):
+            journal = store.finished(later)
+            refuse_another_build(install, journal, "take back")
+            records.update(journal.records_before)
+            for path, before, after in journal.entry.files:
+                if path not in now:
+                    now[path] = durable_writes.read(places.real_path(path))
+                if wanted.get(path, digest(now[path])) not in (before, after):
+                    edited.add(path)
+                wanted[path] = before
+        if edited:
+            raise PatchbayError(
+                f"Cannot go back to #{number}: it would erase edits that Patchbay did not make.",
+                sorted(edited),
+                Hint("See those edits", "audit"),
+            )
+        changes = [
+            Change(path, now[path], None if name == NOT_SHIPPED else _saved(store, name))
+            for path, name in sorted(wanted.items())
+            if name != digest(now[path])
+        ]
+        moved = {
+            patch: _saved(store, kept.record) if kept else None
+            for patch, kept in records.items()
+            if _record(kept) != _record(state.remembered.get(patch))
+        }
+    summary = f"go back to #{number} ({target.summary})"
+    return Request("rewind", summary, tuple(sorted(moved)), tuple(changes), moved, after_entry=state.last)
+
+
+def _record(kept: Kept | None) -> str | None:
+    return kept.record if kept else None
+
+
+def _saved(store: Store, name: str) -> bytes:
+    content = store.content(name)
+    if content is None:
+        raise DamageError(store.object_path(name), "is missing or damaged")
+    return content
