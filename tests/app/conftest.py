@@ -1,9 +1,9 @@
 import pytest
 
 from tests.support.app import opened
+from tests.support.app_samples import A, B
+from tests.support.index import Index
 from tests.support.venvs import numbered, unified
-
-A, B = numbered(40), numbered(40, "other")
 
 
 @pytest.fixture(autouse=True)
@@ -24,3 +24,24 @@ def two_patches(catalog):
 def app(venv, two_patches):
     """`async with app() as operator` opens `venv` with the two patches."""
     return lambda **options: opened(venv.root, patches=[two_patches.root], **options)
+
+
+@pytest.fixture
+def unwatched(monkeypatch):
+    monkeypatch.setattr("patchbay._app.poller.FIRST_LOOK_SECONDS", 3600)
+
+
+@pytest.fixture
+def index(monkeypatch):
+    with Index(monkeypatch) as index:
+        yield index
+
+
+@pytest.fixture
+def long_patch(venv, catalog, two_patches):
+    before = numbered(400)
+    venv.ship({"vllm/a.py": before, "vllm/b.py": B})
+    after = "".join(
+        f"{line}  # new\n" if line.endswith("00") else f"{line}\n" for line in before.splitlines()
+    )
+    catalog.diff("alpha", unified("vllm/a.py", before, after) + unified("vllm/b.py", B, "last = 1\n"))

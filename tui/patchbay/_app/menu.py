@@ -12,6 +12,7 @@ from patchbay._target.core.requests import HistoryEntry
 
 _NO_PATCH = "No patch is selected."
 _NONE_APPLIED = "No patch is applied."
+_FOOTER_FIRST = ("r", "space", "w", "x", "o", "a", "F")  # A narrow footer has room for only a few.
 _ALIASES = {
     "space": "apply enable disable",
     "w": "apply commit",
@@ -24,13 +25,14 @@ _ALIASES = {
 
 
 def menu(shell: Shell) -> list[Action]:
-    """In the footer's order, which is by importance."""
     actions = [
         *grouped("Change", *_on_the_patch(shell), *_on_the_install(shell)),
         *_looking(shell),
         *_making(shell),
     ]
-    actions.sort(key=lambda each: not (each.keys == "r" and shell.session.view.interrupted))
+    actions.sort(
+        key=lambda each: _FOOTER_FIRST.index(each.keys) if each.keys in _FOOTER_FIRST else len(_FOOTER_FIRST)
+    )
     return [each._replace(aliases=_ALIASES.get(each.keys, each.aliases)) for each in actions]
 
 

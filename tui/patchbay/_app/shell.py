@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from patchbay._reports.lines import Line
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from typing import Generic, Protocol, TypeVar
@@ -14,6 +13,7 @@ from patchbay._app.render.themes import Look
 from patchbay._app.state.cluster import Cluster
 from patchbay._app.state.session import Session
 from patchbay._ops.dialogue import Dialogue
+from patchbay._reports.lines import Line
 
 Result = TypeVar("Result")
 

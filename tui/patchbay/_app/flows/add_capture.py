@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from contextlib import closing
 from glob import glob
 from shlex import join, split
-from typing import TYPE_CHECKING
 
-from patchbay._app.shell import Shell
-from patchbay._app.dialogs.form import MANY_PATHS, ONE_PATH, NO_OR_YES, FormDialog, FormField
+from patchbay._app.dialogs.form import MANY_PATHS, NO_OR_YES, FormDialog, FormField
 from patchbay._app.flows.commit import change
 from patchbay._app.pages.report import show_report
 from patchbay._app.render.spans import paragraphs, report_lines
+from patchbay._app.shell import Shell
 from patchbay._ops.adopt import convert
 from patchbay._ops.adopt.add import Attempt
 from patchbay._ops.adopt.add import add as add_sources
@@ -151,7 +150,9 @@ async def capture_command(shell: Shell) -> None:
 
 async def new(shell: Shell) -> None:
     async def start(values: dict[str, str]) -> str:
-        return await change(shell, "Writing", lambda _: scaffold(shell.session.scope.own_catalog, values["id"]))
+        return await change(
+            shell, "Writing", lambda _: scaffold(shell.session.scope.own_catalog, values["id"])
+        )
 
     about = "A folder in your catalog with a working patch.toml and probe, to edit."
     if folder := await shell.ask(FormDialog("New patch", about, [_ID], start)):

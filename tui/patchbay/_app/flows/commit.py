@@ -66,7 +66,7 @@ async def review(
         writes, document = await shell.work("Planning and checking", prepare)
         if all(write.is_empty for write in writes):
             notes = dict.fromkeys(note for write in writes for note in write.notes)
-            shell.page.say(advice([" ".join(["Nothing to change.", *notes])]))
+            shell.page.say(advice(["Nothing to change.", *notes]))
             return False
         verifiable = any(write.plan and write.plan.applied for write in writes)
         approval = await shell.ask(Review(title, document, verifiable, command))
@@ -102,6 +102,10 @@ async def write_now(shell: Shell, label: str, plan: Planner, command: str) -> No
 class _UnseenStepError(PatchbayError):
     """Undo or redo would step over another entry than the operator has reason to expect."""
 
+    def __init__(self, node: str) -> None:
+        super().__init__("Another write has changed the history.")
+        self.node = node
+
 
 async def step(shell: Shell, undo: bool) -> None:
     session, direction = shell.session, "undo" if undo else "redo"
@@ -122,7 +126,7 @@ async def step(shell: Shell, undo: bool) -> None:
         shell.keyboard.forget_typed_ahead(but="q")
         session.known_ledgers |= session.view.ledgers
         refusal = f"▲ Nothing was {direction}ne: another write has changed the history."
-        shell.page.say([[(refusal, "warning")], *_next_step(session.view.ledgers.get(error.title), undo)])
+        shell.page.say([[(refusal, "warning")], *_next_step(session.view.ledgers.get(error.node), undo)])
 
 
 def _next_step(ledger: Ledger | None, undo: bool) -> list[Line]:
@@ -140,7 +144,8 @@ async def recover(shell: Shell) -> None:
     outcomes = await change(shell, "Recovering", lambda _: retry.recover(environments))
     shell.session.last_command = shell.session.command("recover")
     shell.session.known_ledgers |= shell.session.view.ledgers
-    shell.page.say(advice(dict.fromkeys(filter(None, outcomes)) or ["No write was interrupted."], "good"))
+    notes = dict.fromkeys(note for notes in outcomes for note in notes)
+    shell.page.say(advice(notes or ["No write was interrupted."], "good"))
 
 
 def report(shell: Shell, done: Sequence[Done], command: str | None) -> None:

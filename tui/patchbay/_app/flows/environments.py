@@ -88,7 +88,9 @@ async def connect(shell: Shell) -> bool:
     """Whether an environment was opened."""
 
     async def find(values: dict[str, str]) -> Found:
-        scope = Scope(values["path_there"] or None, values["targets"].split(), read_only=shell.session.read_only)
+        scope = Scope(
+            values["path_there"] or None, values["targets"].split(), read_only=shell.session.read_only
+        )
         shell.resources.callback(scope.close)
         found = await shell.work(f"Connecting to {', '.join(scope.on)}", lambda _: scope.find())
         if found.failures:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from patchbay._app.shell import Shell
-from patchbay._app.dialogs.form import MANY_PATHS, ONE_PATH, NO_OR_YES, FormDialog, FormField, as_path
+from patchbay._app.dialogs.form import NO_OR_YES, ONE_PATH, FormDialog, FormField, as_path
 from patchbay._app.pages.report import show_report
 from patchbay._app.render.spans import report_lines
+from patchbay._app.shell import Shell
 from patchbay._ops.environments import Scope
 from patchbay._ops.export.export import FORMATS, ExportOptions
 from patchbay._ops.export.export import export as write_export
@@ -24,7 +22,9 @@ from patchbay._reports.outputs import (
 
 Made = tuple[list[Line], str, str]  # the report, the command, and how to use what was made
 
-_LOCAL_FILE = FormField("local_file", "Local file", hint="in place of a patch's download", optional=True, paths=ONE_PATH)
+_LOCAL_FILE = FormField(
+    "local_file", "Local file", hint="in place of a patch's download", optional=True, paths=ONE_PATH
+)
 
 
 def _patches(shell: Shell) -> FormField:
@@ -116,6 +116,11 @@ async def check_overlay(shell: Shell) -> None:
 
     about = "Whether an overlay was altered, or the open install is no longer what it was built on."
     if made := await shell.ask(
-        FormDialog("Check an overlay", about, [FormField("overlay", "Overlay", hint="its folder", paths=ONE_PATH)], check)
+        FormDialog(
+            "Check an overlay",
+            about,
+            [FormField("overlay", "Overlay", hint="its folder", paths=ONE_PATH)],
+            check,
+        )
     ):
         await show_report(shell, "Overlay check", *made)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from patchbay._reports.lines import Line
 from patchbay._app.render.spans import paragraphs
 from patchbay._app.shell import Shell
 from patchbay._planning.change.intent import Intent, RefusedError
+from patchbay._reports.lines import Line
 from patchbay._target.core.errors import PatchbayError
 
 MAX_DETAILS = 2

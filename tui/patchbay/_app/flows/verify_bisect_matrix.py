@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from patchbay._app.shell import Shell
-from patchbay._app.dialogs.form import MANY_PATHS, ONE_PATH, FormDialog, FormField
+from patchbay._app.dialogs.form import MANY_PATHS, FormDialog, FormField
 from patchbay._app.flows.commit import change
 from patchbay._app.pages.report import show_report
 from patchbay._app.pages.verification import Verification
 from patchbay._app.render.spans import error_lines, report_lines
+from patchbay._app.shell import Shell
 from patchbay._ops import status
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import on_all
@@ -57,7 +57,9 @@ async def bisect(shell: Shell) -> None:
         check = HealthCheck(argv, float(limit) if limit else None, lambda line: None)
         environments = session.view.environments
         found = await change(
-            shell, "Bisecting", lambda dialogue: bisect(environments, session.scope.catalog(), check, dialogue)
+            shell,
+            "Bisecting",
+            lambda dialogue: bisect(environments, session.scope.catalog(), check, dialogue),
         )
         return found, session.command("bisect", *(["--timeout", limit] if limit else []), trailing=argv)
 

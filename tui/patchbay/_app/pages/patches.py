@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from patchbay._reports.lines import Line
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -25,6 +24,7 @@ from patchbay._app.render.spans import error_lines
 from patchbay._app.state.cluster import Node
 from patchbay._app.widgets.document_pane import Pane
 from patchbay._app.widgets.row_list import Rows
+from patchbay._reports.lines import Line
 from patchbay._target.core.requests import HistoryEntry
 from patchbay._target.core.text import count
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from patchbay._reports.lines import Line
 from collections.abc import Sequence
 
 from patchbay._app.input.actions import Action
@@ -10,6 +9,7 @@ from patchbay._app.pages.copied import copy_shell_line
 from patchbay._app.pages.document_page import Reader, copy
 from patchbay._app.render.document import Document
 from patchbay._app.shell import Shell
+from patchbay._reports.lines import Line
 
 
 class Report(Reader[None]):

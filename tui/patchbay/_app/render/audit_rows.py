@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from patchbay._reports.lines import Span
-from patchbay._reports.lines import Line
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
@@ -12,6 +10,7 @@ from patchbay._app.render.patch_details import short_time
 from patchbay._app.render.spans import column, harmless, paragraphs, shortened
 from patchbay._ops.audit.audit import Audit, AuditedFile, Outside, describe_file, describe_package
 from patchbay._ops.audit.triage import FileGroup, LineCounts, grouped_files
+from patchbay._reports.lines import Line, Span
 from patchbay._target.core.text import count
 
 KIND_WIDTH = 9

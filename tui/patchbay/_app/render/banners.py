@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from patchbay._reports.lines import Line
 from collections.abc import Sequence
 
 from patchbay._app.render.header import node_names
 from patchbay._app.render.spans import advice
 from patchbay._app.state.session import Session
+from patchbay._reports.lines import Line
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import prefixed
 from patchbay._target.core.text import count

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from patchbay._reports.lines import Line
 import os
 from collections.abc import Sequence
 
 from patchbay._app.render.spans import harmless, shortened, width_of
 from patchbay._app.state.session import Session
 from patchbay._ops.environments import Environment
+from patchbay._reports.lines import Line
 from patchbay._reports.wording import describe_install, describe_servers
 
 MIN_PLACE_WIDTH = 14

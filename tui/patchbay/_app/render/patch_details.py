@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from patchbay._reports.lines import state_span
-from patchbay._reports.lines import Line
 import time
 from collections.abc import Sequence
 
 from patchbay._app.render.spans import advice, column, paragraphs
 from patchbay._app.state.cluster import Cluster
 from patchbay._planning.state.status import PatchStatus, State
+from patchbay._reports.lines import Line, state_span
 from patchbay._reports.wording import remarks
 from patchbay._target.core.requests import HistoryEntry
 

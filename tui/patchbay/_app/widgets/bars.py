@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from patchbay._reports.lines import Line
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -13,6 +12,7 @@ from patchbay._app.input.actions import Action
 from patchbay._app.input.key_queue import Press
 from patchbay._app.render.spans import harmless, shortened, width_of
 from patchbay._app.widgets.line_view import SpanWidget
+from patchbay._reports.lines import Line
 
 WAYS_OUT = {"escape", ":", "q", "?"}
 

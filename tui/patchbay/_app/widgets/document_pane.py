@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from patchbay._reports.lines import Line
 import re
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ from patchbay._app.render.document import Document, DocumentLine, Part
 from patchbay._app.render.spans import shortened, width_of
 from patchbay._app.render.wrapping import Stretch, WrappedDocument
 from patchbay._app.widgets.line_view import LineView
+from patchbay._reports.lines import Line
 
 _SIGNS = {"context": (" ", ""), "removed": ("-", "bad strong"), "added": ("+", "good strong")}
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from patchbay._reports.lines import Line
 from collections.abc import Callable
 from typing import cast
 
@@ -17,6 +16,7 @@ from textual.widget import Widget
 from patchbay._app.input.key_queue import Pointed
 from patchbay._app.render.spans import harmless
 from patchbay._app.shell import Shell
+from patchbay._reports.lines import Line
 
 
 class SpanWidget(Widget):

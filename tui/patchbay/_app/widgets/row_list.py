@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from patchbay._reports.lines import Line
 from collections.abc import Callable
 
 from textual.strip import Strip
 
 from patchbay._app.input.actions import Action, grouped
 from patchbay._app.widgets.line_view import LineView
+from patchbay._reports.lines import Line
 
 
 class Rows(LineView):

@@ -1,8 +1,25 @@
 import pytest
 
+from tests.support.app_samples import B
 from tests.support.cluster import changing_line
 from tests.support.containers import Engine
 from tests.support.mods import make_mod
+
+
+async def test_a_captured_command_can_be_undone(app, venv):
+    async with app() as operator:
+        await operator.command("capture what a command")
+        await operator.fill_in(f"echo 'more = 1' >> {venv.site}/vllm/b.py", "more")
+        assert "● patched      more" in await operator.press("escape")
+        await operator.press("z")
+    assert venv.read("vllm/b.py") == B
+
+
+async def test_a_new_patch_is_listed_and_selected(app, catalog):
+    async with app() as operator:
+        await operator.command("new patch")
+        await operator.fill_in("mine")
+        assert operator.app.home.selected == "mine" and (catalog.root / "mine/patch.toml").exists()
 
 
 async def test_several_sources_end_in_a_table(app, tmp_path):

@@ -1,0 +1,91 @@
+import pytest
+
+from tests.support.app_samples import FIVE, A, downloading
+from tests.support.venvs import unified
+
+
+async def test_nothing_is_written_until_enter_in_the_review(app, venv):
+    async with app() as operator:
+        assert "→ on" in await operator.press("space")
+        review = await operator.press("w")
+        assert "Apply alpha" in review and "✓ 1 Python file compiled" in review
+        assert "1 staged" in await operator.press("escape")
+        assert not (venv.site / ".patchbay").exists() and venv.read("vllm/a.py") == A
+
+        assert "● patched      alpha" in await operator.press("w", "enter")
+        assert venv.read("vllm/a.py") == FIVE
+        assert "staged" not in operator.footer
+
+
+async def test_a_patch_that_does_not_compile_is_refused_and_stops_the_keys_typed_after_it(
+    app, venv, catalog, patchbay
+):
+    patchbay("apply", "beta").ok()
+    catalog.diff("alpha", unified("vllm/a.py", A, A + "return\n"))
+    before = venv.contents()
+    async with app() as operator:
+        assert "'return' outside function" in await operator.press("space", "w", "enter", "z")
+    assert venv.contents() == before
+
+
+async def test_x_on_drift_first_shows_what_it_would_overwrite(app, venv, patchbay):
+    patchbay("apply", "alpha").ok()
+    venv.edit("vllm/a.py", "'five'", "'mine'")
+    async with app() as operator:
+        assert "▲ drifted" in operator.screen and "- expected   + found" in operator.words
+        assert "- line_5 = 'mine'" in await operator.press("x")
+        assert "mine" in venv.read("vllm/a.py")
+        await operator.press("enter")
+        assert venv.read("vllm/a.py") == A
+        await operator.press("z")
+        assert "mine" in venv.read("vllm/a.py")
+
+
+@pytest.mark.parametrize("ways", [[["F", "enter"]], [["space", "w"], ["f", "enter"]]])
+async def test_a_drifted_patch_can_be_forced_on(app, venv, ways):
+    venv.edit("vllm/a.py", "line_5 = 5", "line_5 = 'mine'")
+    async with app() as operator:
+        for keys in ways:
+            await operator.press(*keys)
+    assert venv.read("vllm/a.py") == FIVE
+
+
+async def test_x_on_a_covered_patch_offers_to_take_both_off(app, venv, catalog, patchbay):
+    catalog.diff("cover", unified("vllm/a.py", FIVE, FIVE.replace("'five'", "'V'")))
+    patchbay("apply", "alpha", "cover").ok()
+    async with app() as operator:
+        review = await operator.press("x")
+        assert "takes them off together" in operator.words and "cover" in review
+        assert "'V'" in venv.read("vllm/a.py")
+        await operator.press("enter")
+    assert venv.read("vllm/a.py") == A
+
+
+async def test_a_collision_offers_to_take_the_other_patch_off(app, venv, catalog, patchbay):
+    catalog.diff("rival", unified("vllm/a.py", A, A.replace("line_5 = 5", "line_5 = 'V'")))
+    patchbay("apply", "rival").ok()
+    async with app() as operator:
+        assert "t take rival off too" in await operator.press("space", "w")
+        await operator.press("t", "enter")
+    assert venv.read("vllm/a.py") == FIVE
+
+
+async def test_patches_that_an_upgrade_wiped_can_be_put_back(app, venv, patchbay):
+    patchbay("apply", "alpha").ok()
+    async with app(size=(120, 24)) as operator:
+        venv.ship({"vllm/a.py": A + "new = 1\n", "vllm/b.py": ""}, version="0.36.0")
+        screen = await operator.press("R")
+        assert "A reinstall wiped alpha" in screen and "vLLM 0.36.0" in operator.lines[0]
+        assert "wiped" not in await operator.press("P", "enter")
+    assert venv.read("vllm/a.py") == FIVE + "new = 1\n"
+
+
+async def test_a_failed_download_offers_a_local_file(app, venv, catalog, tmp_path, web):
+    downloading(catalog, web.serve("/model.py", b"<!DOCTYPE html><html></html>"))
+    (local := tmp_path / "model.py").write_text("local = 1\n")
+    async with app() as operator:
+        assert "l use a local file" in await operator.press("space", "w")
+        await operator.press("l")
+        await operator.fill_in(local)
+        await operator.press("enter")
+    assert venv.read("vllm/model.py") == "local = 1\n"

@@ -1,0 +1,20 @@
+from tests.support.app_samples import A, B
+
+
+async def test_bisect_names_the_culprit_and_stages_it_off(app, venv, patchbay):
+    patchbay("apply", "alpha", "beta").ok()
+    before = venv.contents()
+    async with app() as operator:
+        await operator.press("B")
+        assert "beta makes the command fail" in await operator.fill_in(f"! grep thirty {venv.site}/vllm/b.py")
+        assert operator.app.session.staged == {"beta": False}
+    assert venv.contents() == before
+
+
+async def test_the_matrix_is_a_table_of_patches_by_releases(app, index):
+    index.publish("0.36.0", {"vllm/a.py": A, "vllm/b.py": B.replace("other_30 = 30", "other_30 = 'thirty'")})
+    async with app() as operator:
+        await operator.press("M")
+        rows = (await operator.fill_in("0.36.0")).split("\n")
+    assert any("alpha" in row and "○ pristine" in row for row in rows)
+    assert any("beta" in row and "= upstream" in row for row in rows)
