@@ -8,18 +8,19 @@ from tests.support.app import opened
 from tests.support.venvs import PYTHON_VERSION
 
 SCENES = {
-    "states": ["space"],
-    "drift": ["j", "j", "j"],
-    "review": ["space", "j", "space", "w"],
+    "states": ["g", "space"],
+    "drift": ["g", "j", "j", "j"],
+    "review": ["g", "space", "j", "space", "w"],
     "audit": ["a", "j"],
-    "quit": ["space", "q"],
+    "quit": ["g", "space", "q"],
 }
 
 
 async def screen_after(keys, **options):
     async with opened(demo="", **options) as operator:
         screen = await operator.press(*keys)
-    return re.sub(r"\d\d:\d\d:\d\d", "hh:mm:ss", screen.replace(PYTHON_VERSION, "3.xx"))
+    screen = re.sub(r"\d\d:\d\d:\d\d", "hh:mm:ss", screen.replace(PYTHON_VERSION, "3.xx"))
+    return re.sub(r"\d\d:\d\d", "hh:mm", screen)
 
 
 @pytest.mark.parametrize("scene", SCENES)
@@ -39,6 +40,6 @@ async def test_in_ascii(snapshot):
 async def test_the_colours_of_a_changed_line(look, snapshot, monkeypatch):
     monkeypatch.setenv("PATCHBAY_THEME", look)
     async with opened(demo="") as operator:
-        await operator.press("enter")
+        await operator.press("g", "enter")
         line = next(strip for strip in operator.strips if "page_size_padded=None" in strip.text)
     assert [f"{each.text.strip()}: {each.style}" for each in line.simplify()] == snapshot

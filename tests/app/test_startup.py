@@ -17,7 +17,7 @@ def own_catalog(tmp_path):
 async def test_the_sample_is_labelled_and_both_built_ins_toggle():
     async with opened(demo="") as operator:
         assert "SAMPLE" in operator.lines[0] and "▲ drifted" in operator.screen
-        screen = await operator.press("space", "j", "j", "space", "w", "enter")
+        screen = await operator.press("g", "space", "j", "j", "space", "w", "enter")
         assert "● patched  draft-page" in screen and "● patched  hybrid-loader" in screen
         assert "○ pristine hybrid-loader" in await operator.press("z")
 

@@ -24,7 +24,7 @@ async def test_a_patch_that_does_not_compile_is_refused_and_stops_the_keys_typed
     catalog.diff("alpha", unified("vllm/a.py", A, A + "return\n"))
     before = venv.contents()
     async with app() as operator:
-        assert "'return' outside function" in await operator.press("space", "w", "enter", "z")
+        assert "'return' outside function" in await operator.press("g", "space", "w", "enter", "z")
     assert venv.contents() == before
 
 
@@ -54,7 +54,7 @@ async def test_x_on_a_covered_patch_offers_to_take_both_off(app, venv, catalog, 
     catalog.diff("cover", unified("vllm/a.py", FIVE, FIVE.replace("'five'", "'V'")))
     patchbay("apply", "alpha", "cover").ok()
     async with app() as operator:
-        review = await operator.press("x")
+        review = await operator.press("g", "x")
         assert "takes them off together" in operator.words and "cover" in review
         assert "'V'" in venv.read("vllm/a.py")
         await operator.press("enter")
@@ -65,7 +65,7 @@ async def test_a_collision_offers_to_take_the_other_patch_off(app, venv, catalog
     catalog.diff("rival", unified("vllm/a.py", A, A.replace("line_5 = 5", "line_5 = 'V'")))
     patchbay("apply", "rival").ok()
     async with app() as operator:
-        assert "t take rival off too" in await operator.press("space", "w")
+        assert "t take rival off too" in await operator.press("g", "space", "w")
         await operator.press("t", "enter")
     assert venv.read("vllm/a.py") == FIVE
 

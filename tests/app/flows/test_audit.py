@@ -7,7 +7,7 @@ async def test_restoring_asks_for_a_wheel_when_the_shipped_bytes_are_not_at_hand
     (wheel := tmp_path / "vllm.whl").write_bytes(wheel_bytes("0.35.0", {"vllm/b.py": B}))
     venv.edit("vllm/b.py", "other_2 = 2", "other_2 = 'theirs'")
     async with app() as operator:
-        assert "not at hand" in await operator.press("a", "x")
+        assert "isn't available" in await operator.press("a", "x")
         await operator.press("W")
         assert "- other_2 = 'theirs'" in await operator.fill_in(wheel)
         await operator.press("enter")
@@ -28,7 +28,7 @@ async def test_an_unexplained_hook_can_be_removed_and_brought_back(app, venv):
         assert "x removes it" in await operator.press("a")
         assert "Clean" in await operator.press("x", "enter")
         assert "zz_hack.pth" not in venv.contents()
-        await operator.press("z", "G", "c")
+        await operator.press("z", "g", "j", "c")
         assert "Added: " in await operator.fill_in("hack")
 
 
@@ -38,5 +38,5 @@ async def test_a_wheel_that_was_fetched_once_serves_the_next_audit_unasked(app, 
         index.publish("0.35.0", {"vllm/a.py": A, "vllm/b.py": B})
         async with app() as operator:
             await operator.press("a")
-            assert "f fetch" in operator.footer and "not at hand" in operator.screen
+            assert "f fetch" in operator.footer and "f: download the original" in operator.screen
             assert "- other_2 = 2" in await operator.press("f", "escape", "a")
