@@ -1,4 +1,4 @@
-"""An audit on the target. It runs in the background, so that a link can ask how far it is, or stop it."""
+"""The part of an audit that runs on the target."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ from ..core.errors import PatchbayError
 from ..core.install import Install
 from ..core.paths import path_problem
 from ..packages.resolver import Packages
+from ..system import tasks
 from ..system.safe_reads import is_within
-from .file_hashes import Hashing
+from .file_hashes import hash_files
 from .hooks_and_copies import Influence, influences
 from .inventory import Inventory, PackageScan
 
@@ -19,6 +20,23 @@ from .inventory import Inventory, PackageScan
 class Audited(NamedTuple):
     inventories: list[Inventory]
     influences: list[Influence]
+
+
+def run(token: str, install: Install, places: list[str]) -> Audited:
+    """Of these packages, folders or files. Call it with `long_call`."""
+    with tasks.running(token) as task:
+        return _audit(install, places, task)
+
+
+def _audit(install: Install, places: list[str], task: tasks.Task) -> Audited:
+    packages = Packages(install)
+    names = list(dict.fromkeys(place.partition("/")[0] for place in places))
+    scans = [
+        PackageScan(install, packages, name, [place for place in places if is_within(place, name)])
+        for name in names
+    ]
+    hashes = hash_files({real: id_ for scan in scans for real, id_ in scan.to_hash().items()}, task)
+    return Audited([scan.judge(hashes) for scan in scans], influences(install, packages, names))
 
 
 class AuditProgress(NamedTuple):
@@ -32,23 +50,12 @@ class _Job(threading.Thread):
         super().__init__(daemon=True)
         self._install = install
         self._places = places
-        self.hashing = Hashing()
+        self.task = tasks.Task()
         self.outcome: Audited | Exception | None = None
 
     def run(self) -> None:
         try:
-            packages = Packages(self._install)
-            names = list(dict.fromkeys(place.partition("/")[0] for place in self._places))
-            takings = [
-                PackageScan(packages, name, [place for place in self._places if is_within(place, name)])
-                for name in names
-            ]
-            results = self.hashing.run(
-                {real: id_ for each in takings for real, id_ in each.to_hash().items()}
-            )
-            if not self.hashing.stopped:
-                inventories = [each.judge(results) for each in takings]
-                self.outcome = Audited(inventories, influences(self._install, packages, names))
+            self.outcome = _audit(self._install, self._places, self.task)
         except Exception as error:  # Raised again by `poll`, in the caller's thread.
             self.outcome = error
 
@@ -75,13 +82,13 @@ def poll(token: str, seconds: float) -> AuditProgress:
         del _jobs[token]
     if isinstance(outcome, Exception):
         raise outcome
-    return AuditProgress(min(job.hashing.done, job.hashing.total), job.hashing.total, outcome)
+    return AuditProgress(job.task.done, job.task.total or 0, outcome)
 
 
 def stop(token: str) -> None:
     job = _jobs.pop(token, None)
     if job:
-        job.hashing.stopped = True
+        job.task.cancelled = True
 
 
 def top_level_names(install: Install, name: str) -> list[str]:

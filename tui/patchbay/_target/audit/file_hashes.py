@@ -10,6 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 from ..system.safe_reads import open_regular
+from ..system.tasks import Task
 from ..system.threads import run_together, usable_cores
 
 MAX_THREADS = 8
@@ -26,53 +27,47 @@ def git_hash(like: str, size: int) -> hashlib._Hash:
     return hashlib.new("sha1" if len(like) == 40 else "sha256", b"blob %d\0" % size, usedforsecurity=False)
 
 
-class Hashing:
-    """Another thread may read `done` and `total`, in bytes, and set `stopped`."""
+def hash_files(files: Mapping[str, str], task: Task) -> dict[str, Hashed | OSError]:
+    """`files` maps each real path to git's id for it, or to an empty string."""
+    results: dict[str, Hashed | OSError] = {}
+    sized = []
+    for path in files:
+        try:
+            sized.append((os.stat(path).st_size, path))
+        except OSError as error:
+            results[path] = error
+    task.total = sum(size for size, _ in sized)
+    waiting = deque(path for _, path in sorted(sized))
 
-    def __init__(self) -> None:
-        self.done = 0
-        self.total = 0
-        self.stopped = False
-
-    def run(self, files: Mapping[str, str]) -> dict[str, Hashed | OSError]:
-        """`files` maps each real path to git's id for it, or to an empty string."""
-        results: dict[str, Hashed | OSError] = {}
-        sized = []
-        for path in files:
+    def work(largest_first: bool) -> None:
+        buffer = memoryview(bytearray(_CHUNK_BYTES))
+        while not task.cancelled:
             try:
-                sized.append((os.stat(path).st_size, path))
+                path = waiting.pop() if largest_first else waiting.popleft()
+            except IndexError:
+                return
+            try:
+                results[path] = _hash(path, files[path], buffer, task)
             except OSError as error:
                 results[path] = error
-        self.total = sum(size for size, _ in sized)
-        waiting = deque(path for _, path in sorted(sized))
 
-        def work(largest_first: bool) -> None:
-            buffer = memoryview(bytearray(_CHUNK_BYTES))
-            while not self.stopped:
-                try:
-                    path = waiting.pop() if largest_first else waiting.popleft()
-                except IndexError:
-                    return
-                try:
-                    results[path] = self._hash(path, files[path], buffer)
-                except OSError as error:
-                    results[path] = error
+    # Small files are mostly Python's own work, and threads that share them only fight for its lock.
+    threads = max(2, min(usable_cores(), MAX_THREADS))
+    run_together([partial(work, largest_first=number > 0) for number in range(threads)], threads)
+    task.check()
+    return results
 
-        # Small files are mostly Python's own work, and threads that share them only fight for its lock.
-        threads = max(2, min(usable_cores(), MAX_THREADS))
-        run_together([partial(work, largest_first=number > 0) for number in range(threads)], threads)
-        return results
 
-    def _hash(self, path: str, object_id: str, buffer: memoryview) -> Hashed:
-        descriptor, size = open_regular(path)
-        try:
-            content = hashlib.sha256()
-            blob = git_hash(object_id, size) if object_id else None
-            while not self.stopped and (count := os.readv(descriptor, [buffer])):
-                content.update(buffer[:count])
-                if blob:
-                    blob.update(buffer[:count])
-                self.done += count
-        finally:
-            os.close(descriptor)
-        return Hashed(content.hexdigest(), blob.hexdigest() if blob else "")
+def _hash(path: str, object_id: str, buffer: memoryview, task: Task) -> Hashed:
+    descriptor, size = open_regular(path)
+    try:
+        content = hashlib.sha256()
+        blob = git_hash(object_id, size) if object_id else None
+        while not task.cancelled and (count := os.readv(descriptor, [buffer])):
+            content.update(buffer[:count])
+            if blob:
+                blob.update(buffer[:count])
+            task.done += count
+    finally:
+        os.close(descriptor)
+    return Hashed(content.hexdigest(), blob.hexdigest() if blob else "")

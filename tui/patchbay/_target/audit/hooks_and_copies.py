@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,9 +11,11 @@ from ..core.install import Install, digest
 from ..discovery.interpreters import sites_of
 from ..packages.distributions import Distribution, SiteFolder, record_rows, recorded_digest
 from ..packages.resolver import Packages
-from ..system.safe_reads import bytes_or_empty, file_id, is_package, text_or_empty
+from ..system.safe_reads import bytes_or_empty, file_id, is_package, modified_at, text_or_empty
+from .system_owners import system_owner
 
 MAX_DETAIL = 200
+MAX_CODE = 64 << 10
 
 
 class Influence(NamedTuple):
@@ -20,8 +23,11 @@ class Influence(NamedTuple):
     name: str  # the file's name in its folder, the entry point, or the package
     location: str
     detail: str
-    owner: str | None  # the distribution whose RECORD vouches for it
-    alarming: bool  # a hook that names vLLM and that nothing vouches for, or a copy that is imported instead
+    owner: str | None  # the package that installed it, if it is unchanged since
+    alarming: bool  # a hook that no package owns, or a copy that is imported in place of ours
+    code: str = ""  # what a hook with no owner runs, followed by the modules that it imports from beside it
+    modified: float | None = None
+    path: str | None = None  # what `restore` takes to remove it; None where that cannot reach it
 
 
 def influences(install: Install, packages: Packages, names: list[str]) -> list[Influence]:
@@ -56,17 +62,9 @@ def _standard_library(install: Install) -> list[str]:
 
 
 def _pth_hooks(packages: Packages, folder: str) -> Iterator[Influence]:
-    redirects = packages.redirects(folder)
-    for name, lines in redirects.code.items():
-        code = "; ".join(line.strip() for line in lines)
-        # The usual hook is one line that imports the module with the real work.
-        words = code.replace(";", " ").replace(",", " ").split()
-        imported = [
-            text_or_empty(f"{folder}/{word}.py") or text_or_empty(f"{folder}/{word}/__init__.py")
-            for word in dict.fromkeys(word.partition(".")[0] for word in words[:MAX_DETAIL])
-            if word.isidentifier()
-        ]
-        yield _hook("pth", packages.site(folder), name, f"runs: {code}", [code, *imported])
+    for name, lines in packages.redirects(folder).code.items():
+        detail = "runs: " + "; ".join(line.strip() for line in lines)
+        yield _hook("pth", packages, folder, name, detail, "\n".join(lines))
 
 
 def _customizers(packages: Packages, folder: str) -> Iterator[Influence]:
@@ -74,16 +72,36 @@ def _customizers(packages: Packages, folder: str) -> Iterator[Influence]:
         for name in (f"{module}.py", f"{module}/__init__.py"):
             if os.path.isfile(f"{folder}/{name}"):
                 code = text_or_empty(f"{folder}/{name}")
-                yield _hook("sitecustomize", packages.site(folder), name, "runs as Python starts", [code])
+                yield _hook("sitecustomize", packages, folder, name, "runs as Python starts", code)
 
 
-def _hook(kind: str, site: SiteFolder, name: str, detail: str, sources: list[str]) -> Influence:
-    top = name.partition("/")[0]
-    owner = next((each for each in site.owners(top) if _vouches(each, top, name)), None)
-    alarming = owner is None and any("vllm" in source.lower() for source in sources)
+def _hook(kind: str, packages: Packages, folder: str, name: str, detail: str, code: str) -> Influence:
+    top, location = name.partition("/")[0], f"{folder}/{name}"
+    owners = (each.label for each in packages.site(folder).owners(top) if _vouches(each, top, name))
+    owner = next(owners, None) or system_owner(location)
     return Influence(
-        kind, name, f"{site.folder}/{name}", detail[:MAX_DETAIL], owner.label if owner else None, alarming
+        kind,
+        name,
+        location,
+        detail[:MAX_DETAIL],
+        owner,
+        alarming=owner is None,
+        code="" if owner else _with_imported(packages.site(folder), code)[:MAX_CODE],
+        modified=modified_at(location),
+        path=name if packages.of(top).root == f"{folder}/{top}" else None,
     )
+
+
+def _with_imported(site: SiteFolder, code: str) -> str:
+    """The usual hook is one line that imports a module of its own, which does the real work."""
+    texts = [code.rstrip()]
+    imported = re.findall(r"import(?:_module|__)?[ \t(]+([\w ,.'\"]+)|from\s+(\w+)", code[:MAX_CODE])
+    for word in dict.fromkeys(re.findall(r"(?<![.\w])\w+", " ".join(map(" ".join, imported)))):
+        for name in (f"{word}.py", f"{word}/__init__.py"):
+            text = text_or_empty(f"{site.folder}/{name}")
+            if text and text != code and not site.owners(name.partition("/")[0]):
+                texts.append(f"# {name}\n{text.rstrip()}")
+    return "\n\n".join(texts) + "\n"
 
 
 def _vouches(distribution: Distribution, top: str, path: str) -> bool:

@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import errno
 import os
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..core.errors import PatchbayError
-from ..core.install import NOT_SHIPPED, digest
+from ..core.install import NOT_SHIPPED, Install, digest
 from ..core.paths import is_bytecode
 from ..packages.distributions import record_rows, recorded_digest
 from ..packages.git_checkout import LINK_MODE, SUBMODULE_MODE
 from ..packages.resolver import Package, Packages
 from ..packages.shipped_digests import lack_of_evidence, shipped_paths
 from ..packages.snapshots import walk
-from ..system.safe_reads import cause_of
+from ..system.safe_reads import bytes_or_empty, cause_of, modified_at
+from ..transaction.compile_check import compile_errors
 from .file_hashes import Hashed, git_hash
+
+_LITTER = re.compile(
+    r"(\.(bak|backup|orig|original|old|rej|save|sw[a-p])([-_.]?\d[\w.:-]*|[-_.][\w.-]+)?|~)$"
+)
+_LOADED = (".py", ".so", ".pth", ".json")
 
 
 class FileDifference(NamedTuple):
@@ -38,12 +45,16 @@ class Inventory(NamedTuple):
     unchecked: dict[str, str]  # the cause, by path
     differences: list[FileDifference]
     digests: dict[str, str]  # of every file that could be read
+    modified: dict[str, float]  # this and the next two speak only of `differences`
+    compile_errors: dict[str, str]  # "line 12: invalid syntax"
+    litter: set[str]  # backups that an editor, `patch` or a script left behind, which Python never loads
 
 
 class PackageScan:
-    """Lists a package, says which files to hash, and judges the hashes."""
+    """Lists a package, says which files to hash, and compares the hashes with those from install time."""
 
-    def __init__(self, packages: Packages, name: str, under: Sequence[str]) -> None:
+    def __init__(self, install: Install, packages: Packages, name: str, under: Sequence[str]) -> None:
+        self._install = install
         self._package: Package = packages.of(name)
         self._unchecked: dict[str, str] = {}
         self._known = shipped_paths(self._package)
@@ -86,6 +97,7 @@ class PackageScan:
                 difference = self._compare(path, result)
                 differences += [difference] if difference else []
                 checked += path not in self._unchecked
+        present = [each.path for each in differences if each.change != "missing"]
         return Inventory(
             name=package.name,
             root=package.root,
@@ -97,7 +109,14 @@ class PackageScan:
             unchecked=self._unchecked,
             differences=self._completed(differences),
             digests=digests,
+            modified={path: time for path in present if (time := modified_at(self._real(path))) is not None},
+            compile_errors=self._compile_errors(present),
+            litter={each.path for each in differences if each.change == "added" and is_litter(each.path)},
         )
+
+    def _compile_errors(self, paths: list[str]) -> dict[str, str]:
+        sources = {path: bytes_or_empty(self._real(path)) for path in paths if path.endswith(".py")}
+        return compile_errors(self._install, sources)
 
     def _compare(self, path: str, result: Hashed | OSError) -> FileDifference | None:
         real, tracked = self._real(path), self._tracked.get(path)
@@ -154,6 +173,10 @@ class PackageScan:
             else each
             for each in differences
         ]
+
+
+def is_litter(path: str) -> bool:
+    return bool(_LITTER.search(path.rpartition("/")[2])) and not path.endswith(_LOADED)
 
 
 def _link_note(real: str) -> str:

@@ -23,25 +23,42 @@ for path, source in marshal.loads(sys.stdin.buffer.read()):
     try:
         compile(source, path, "exec", dont_inherit=True)
     except Exception as error:
-        print(ascii((path, getattr(error, "lineno", 0), getattr(error, "msg", "") or repr(error))))
+        print(ascii((path, getattr(error, "lineno", 0) or 0, getattr(error, "msg", "") or repr(error))))
 print("compiled")
 """
 
 Sources = list[tuple[str, bytes]]
+Failures = list[tuple[str, int, str]]  # path, line or 0, cause
 
 
 def compile_problems(install: Install, files: dict[str, bytes]) -> list[str]:
     """One `file:line: cause` for each Python source among `files` that does not compile."""
+    failures = _compile(usable_python(install) or sys.executable, files)
+    return sorted(
+        f"{path}:{line}: {cause}" if line > 0 else f"{path}: {cause}" for path, line, cause in failures
+    )
+
+
+def compile_errors(install: Install, files: dict[str, bytes]) -> dict[str, str]:
+    """The same by path, for a report. Our own Python stands in where it is alike, or where theirs fails."""
+    alike = install.python_version == "{}.{}".format(*sys.version_info)
+    try:
+        failures = _compile(sys.executable if alike else usable_python(install) or sys.executable, files)
+    except PatchbayError:
+        failures = _compile_here([item for item in files.items() if item[0].endswith(".py")])
+    return {path: f"line {line}: {cause}" if line > 0 else cause for path, line, cause in failures}
+
+
+def _compile(python: str, files: dict[str, bytes]) -> Failures:
     sources = [(path, content) for path, content in files.items() if path.endswith(".py")]
     if not sources:
         return []
-    python = usable_python(install) or sys.executable
     shares = _share_out(sources)
-    jobs: list[Callable[[], list[str]]] = [partial(_compile_in_child, python, share) for share in shares]
+    jobs: list[Callable[[], Failures]] = [partial(_compile_in_child, python, share) for share in shares]
     # compile() holds the GIL, so beside children it would starve the threads that feed them.
     if len(shares) == 1 and os.path.realpath(python) == os.path.realpath(sys.executable):
         jobs[0] = partial(_compile_here, shares[0])
-    return sorted(problem for problems in run_together(jobs, threads=len(jobs)) for problem in problems)
+    return [each for failures in run_together(jobs, threads=len(jobs)) for each in failures]
 
 
 def usable_python(install: Install) -> str | None:
@@ -55,7 +72,7 @@ def _share_out(sources: Sources) -> list[Sources]:
     return [by_size[start::count] for start in range(count)]
 
 
-def _compile_here(sources: Sources) -> list[str]:
+def _compile_here(sources: Sources) -> Failures:
     problems = []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -63,13 +80,13 @@ def _compile_here(sources: Sources) -> list[str]:
             try:
                 compile(source, path, "exec", dont_inherit=True, optimize=0)
             except SyntaxError as error:
-                problems.append(_problem(path, error.lineno, error.msg))
+                problems.append((path, error.lineno or 0, error.msg))
             except (ValueError, RecursionError, MemoryError, OverflowError) as error:
-                problems.append(_problem(path, None, repr(error)))
+                problems.append((path, 0, repr(error)))
     return problems
 
 
-def _compile_in_child(python: str, sources: Sources) -> list[str]:
+def _compile_in_child(python: str, sources: Sources) -> Failures:
     import ast
 
     from ..system import subprocesses
@@ -79,7 +96,7 @@ def _compile_in_child(python: str, sources: Sources) -> list[str]:
         child = subprocesses.run(argv, MAX_SECONDS, feed=marshal.dumps(sources, 2))
         lines = child.stdout.decode(errors="replace").splitlines()
         if child.status == 0 and lines[-1:] == ["compiled"]:
-            return [_problem(*ast.literal_eval(line)) for line in lines if line.startswith(("('", '("'))]
+            return [ast.literal_eval(line) for line in lines if line.startswith(("('", '("'))]
         cause = child.stderr.decode(errors="replace").strip()[-500:] or f"exit status {child.status}"
         cause = f"no answer in {MAX_SECONDS} s" if child.status is None else cause
     except OSError as error:
@@ -87,9 +104,5 @@ def _compile_in_child(python: str, sources: Sources) -> list[str]:
     raise PatchbayError(
         "The environment's Python could not check the new code, so nothing was written.",
         [f"{python}: {cause}"],
-        "Mend that interpreter, or run Patchbay where it works (see --on).",
+        "Repair that interpreter, or run Patchbay where it works (see --on).",
     )
-
-
-def _problem(path: str, line: int | None, message: str) -> str:
-    return f"{path}:{line}: {message}" if line and line > 0 else f"{path}: {message}"
