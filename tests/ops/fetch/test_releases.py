@@ -161,6 +161,8 @@ def test_one_file_costs_a_small_part_of_its_wheel_and_nothing_the_second_time(in
 
 def test_an_index_without_ranges_is_read_whole_and_only_once(index):
     index.publish("1.0", {"vllm/a.py": "a", "vllm/b.py": "b"}, ranges=False)
+    with pytest.raises(PatchbayError, match="does not send parts"):
+        Release("1.0", Dialogue(), whole_wheel=False).paths()
     assert Release("1.0", Dialogue()).files(["vllm/a.py"]) == {"vllm/a.py": b"a"}
     index.seen.clear()
     assert Release("1.0", Dialogue()).files(["vllm/b.py"]) == {"vllm/b.py": b"b"}

@@ -63,7 +63,9 @@ def cached() -> list[str]:
 class Release:
     """Safe to share between threads. Naming one fetches nothing."""
 
-    def __init__(self, version: str, dialogue: Dialogue) -> None:
+    def __init__(self, version: str, dialogue: Dialogue, whole_wheel: bool = True) -> None:
+        """Without `whole_wheel`, an index that serves no ranges is an error, not a large download."""
+        self._whole_wheel = whole_wheel
         self.version = normal_version(version)
         self._dialogue = dialogue
         self._cache = ReleaseCache(self.version)
@@ -124,6 +126,10 @@ class Release:
                     return work(self._remote, False)
             except HttpError:  # pip may still get through: it knows keyrings, and more kinds of proxy.
                 self._remote = None
+                if not self._whole_wheel:
+                    raise
+            if not self._whole_wheel:
+                raise PatchbayError(f"Could not find vLLM {self.version} on your package index.")
             path = download_wheel(self.version, self._cache.scratch, self._dialogue)
             if keep_download:
                 path = shutil.move(path, os.path.join(self._cache.folder, os.path.basename(path)))
