@@ -1,0 +1,79 @@
+"""Execute bits in states and plans. They are no part of a file's bytes, and RECORD does not list them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from patchbay._diffs.execute_bits import BitChanges
+from patchbay._planning.state.status import State
+from patchbay._target.core.install import Snapshot
+from patchbay._target.core.requests import Change, ExecuteBit
+
+
+class PlannedBits(NamedTuple):
+    bits: tuple[ExecuteBit, ...]
+    changes: tuple[Change, ...]  # the plan's own, and the files whose mode alone changes
+    executable: tuple[str, ...]  # for the snapshot after the plan
+
+
+def state_with_bits(
+    state: State | None, bits: BitChanges, snapshot: Snapshot, journaled: bool
+) -> tuple[State, str | None] | None:
+    """The state and reason where a patch's bits change them. `state` is None if it changes no bytes."""
+    wanted = _declared(bits)
+    if not wanted or state not in (None, State.UPSTREAM):
+        return None
+    if state is None and (missing := [path for path in wanted if snapshot.files.get(path) is None]):
+        return State.INAPPLICABLE, f"{missing[0]}: this build has no such file."
+    if _unmet(wanted, snapshot):
+        return State.PRISTINE, None
+    if journaled:
+        return State.PATCHED, None
+    return None if state else (State.UPSTREAM, f"{next(iter(wanted))} already has the mode that it sets.")
+
+
+def bit_notes(bits: BitChanges, snapshot: Snapshot) -> list[str]:
+    """For a patch whose bytes are in place."""
+    wanted = _declared(bits)
+    return [
+        f"{path} {'lacks the execute bit that' if wanted[path] else 'has the execute bit, which'} the patch "
+        f"{'gives it' if wanted[path] else 'removes'}. Take the patch off and apply it again to set that."
+        for path in _unmet(wanted, snapshot)
+    ]
+
+
+def plan_bits(
+    off: Iterable[tuple[str, BitChanges]],
+    on: Iterable[BitChanges],
+    snapshot: Snapshot,
+    changes: Iterable[Change],
+) -> PlannedBits:
+    """`off` has each patch's id, topmost first; `on` is in the order in which they go on."""
+    programs = set(snapshot.executable)
+    planned: dict[str, ExecuteBit] = {}
+    for patch_id, table in [*((each, bits.off) for each, bits in off), *((None, bits.on) for bits in on)]:
+        values = {path: bit if isinstance(bit, bool) else bit in programs for path, bit in table.items()}
+        for path, value in values.items():
+            planned[path] = ExecuteBit(path, value, patch_id)
+            (programs.add if value else programs.discard)(path)
+    changed = {change.path: change for change in changes}
+    kept = []
+    for path, bit in planned.items():
+        content = changed[path].after if path in changed else snapshot.files.get(path)
+        if content is not None and (path in changed or bit.on != (path in snapshot.executable)):
+            changed.setdefault(path, Change(path, content, content))
+            kept.append(bit)
+    return PlannedBits(tuple(kept), tuple(changed[path] for path in sorted(changed)), tuple(sorted(programs)))
+
+
+def _declared(bits: BitChanges) -> dict[str, bool]:
+    return {path: bit for path, bit in bits.on.items() if isinstance(bit, bool)}
+
+
+def _unmet(wanted: Mapping[str, bool], snapshot: Snapshot) -> list[str]:
+    return [
+        path
+        for path, bit in wanted.items()
+        if snapshot.files.get(path) is not None and bit != (path in snapshot.executable)
+    ]
