@@ -29,10 +29,20 @@ class Discovery(NamedTuple):
     searched: list[str]  # where we looked, in words for an operator
 
 
+class Supervisor(NamedTuple):
+    """What started a process."""
+
+    # "container": as its main command. "exec": put into a running container. "service", "user-service":
+    # systemd. Empty: a shell, or something else that will not start it again.
+    kind: str = ""
+    name: str = ""  # the unit, or the container's host name
+
+
 class Process(NamedTuple):
     pid: int
     title: str
     started: float  # on the target's clock, as are all times
+    supervisor: Supervisor = Supervisor()
 
 
 class Snapshot(NamedTuple):

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 
 from ..core.install import Discovery, Install, Process
-from ..system.safe_reads import bytes_or_empty, names_or_empty
+from ..system.safe_reads import names_or_empty
 from .install_finder import discover
+from .supervisors import PARENT, START_TICKS, stat_field, words_in
 from .vllm_processes import Attribution, ProcessTable
 
 
@@ -15,7 +16,7 @@ class ProcFiles(ProcessTable):
         return [int(name) for name in names_or_empty("/proc") if name.isdigit()]
 
     def arguments(self, pid: int) -> list[str]:
-        return _words(pid, "cmdline")
+        return words_in(pid, "cmdline")
 
     def executable(self, pid: int) -> str:
         return _link(pid, "exe")
@@ -24,19 +25,14 @@ class ProcFiles(ProcessTable):
         return _link(pid, "cwd")
 
     def variables(self, pid: int) -> dict[str, str]:
-        return {name: value for name, _, value in (word.partition("=") for word in _words(pid, "environ"))}
+        return {name: value for name, _, value in (word.partition("=") for word in words_in(pid, "environ"))}
 
     def parent(self, pid: int) -> int | None:
-        return _status_field(pid, 4)
+        return stat_field(pid, PARENT)
 
     def seconds_after_boot(self, pid: int) -> float | None:
-        ticks = _status_field(pid, 22)
+        ticks = stat_field(pid, START_TICKS)
         return None if ticks is None else ticks / os.sysconf("SC_CLK_TCK")
-
-
-def _words(pid: int, name: str) -> list[str]:
-    text = os.fsdecode(bytes_or_empty(f"/proc/{pid}/{name}")).rstrip("\0")
-    return text.split("\0") if text else []
 
 
 def _link(pid: int, name: str) -> str:
@@ -46,20 +42,18 @@ def _link(pid: int, name: str) -> str:
         return ""
 
 
-def _status_field(pid: int, number: int) -> int | None:
-    """Numbered as in proc(5). The second field is a name that may hold spaces and brackets."""
-    fields = bytes_or_empty(f"/proc/{pid}/stat").rpartition(b")")[2].split()
-    return int(fields[number - 3]) if len(fields) > number - 3 else None
-
-
 def discover_with(table: ProcessTable) -> Discovery:
     """Installs that are serving come first."""
-    found = discover([install.site_packages for _, install in Attribution(table).running()])
+    found = discover([install.site_packages for _, install in Attribution(table).running() if install])
     return Discovery(found.installs, [*found.searched, "the environment of each running vLLM process"])
 
 
 def discover_all() -> Discovery:
     return discover_with(ProcFiles())
+
+
+def running() -> list[tuple[Process, Install | None]]:
+    return Attribution(ProcFiles()).running()
 
 
 def serving(install: Install) -> list[Process]:

@@ -8,6 +8,7 @@ import time
 from collections import deque
 from itertools import islice
 
+from ..system import trees
 from ..system.safe_reads import names_or_empty, text_or_empty
 from .interpreters import prefix_of, sites_under, user_base
 
@@ -119,8 +120,7 @@ def _subfolders(folder: str) -> tuple[list[str], bool]:
     if folder in ("/proc", "/sys", "/dev", "/run"):
         return [], True
     try:
-        with os.scandir(folder) as scan:
-            entries = list(islice(scan, MAX_ENTRIES + 1))
+        entries = trees.entries_in(folder, MAX_ENTRIES + 1)
         names = {
             entry.name
             for entry in entries

@@ -11,8 +11,10 @@ from ..core.install import Install, Process
 from ..system.safe_reads import bytes_or_empty, file_id, is_package, is_within, mounts_in, text_or_empty
 from .install_finder import first_install, install_in
 from .interpreters import SITE_NAMES, is_python_name, python_in, sites_of
+from .supervisors import supervisor_of
 
-WORKER_PREFIX = "VLLM::"
+RAY_PREFIX = "ray::RayWorker"  # RayWorkerWrapper or RayWorkerProc, then the method that it is in
+WORKER_PREFIXES = ("VLLM::", RAY_PREFIX, "ray::EngineCore", "ray::DPEngineCore", "ray::DPMoEEngineCore")
 MAX_TITLE = 120
 _SITE_MARKS = tuple(f"/{name}/" for name in SITE_NAMES)
 
@@ -83,37 +85,39 @@ class _Launch:
 class Attribution:
     def __init__(self, table: ProcessTable) -> None:
         self._table = table
-        self._known: dict[int, tuple[str, Install] | None] = {}
+        self._known: dict[int, tuple[str, Install | None] | None] = {}
 
-    def running(self) -> list[tuple[Process, Install]]:
-        # /proc/stat cuts the boot time to a second, so a restart could seem older than the write before it.
-        booted = time.time() - time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+    def running(self) -> list[tuple[Process, Install | None]]:
+        """The install is None for a worker that hides it from us."""
+        booted = boot_time()
         found = []
         for pid in sorted(self._table.pids()):
             known = self._identify(pid)
             started = self._table.seconds_after_boot(pid) if known else None
-            if known and started is not None and _sees_our_folder(pid, known[1].package_dir):
-                title = "".join(c if c.isprintable() else " " for c in known[0][:MAX_TITLE]).strip()
-                found.append((Process(pid, title, booted + started), known[1]))
+            if not known or started is None:
+                continue
+            title, install = known
+            if install is None or _sees_our_folder(pid, install.package_dir):
+                title = "".join(c if c.isprintable() else " " for c in title[:MAX_TITLE]).strip()
+                found.append((Process(pid, title, booted + started, supervisor_of(pid)), install))
         return found
 
     def serving(self, install: Install) -> list[Process]:
-        ours = file_id(install.package_dir)
-        return [process for process, used in self.running() if file_id(used.package_dir) == ours]
+        return those_serving(self.running(), install)
 
-    def _identify(self, pid: int) -> tuple[str, Install] | None:
+    def _identify(self, pid: int) -> tuple[str, Install | None] | None:
         if pid not in self._known:
             self._known[pid] = None
             if pid != os.getpid():
                 self._known[pid] = self._examine(pid)
         return self._known[pid]
 
-    def _examine(self, pid: int) -> tuple[str, Install] | None:
+    def _examine(self, pid: int) -> tuple[str, Install | None] | None:
         arguments = self._table.arguments(pid)
         if not arguments:
             return None
         retitled = not is_python_name(os.path.basename(arguments[0]))
-        worker = arguments[0].startswith(WORKER_PREFIX)
+        worker = arguments[0].startswith(WORKER_PREFIXES)
         if retitled and not worker and not is_python_name(os.path.basename(self._table.executable(pid))):
             return None
         launch = _Launch([] if retitled else arguments)
@@ -131,7 +135,7 @@ class Attribution:
         if library and "/archive-v" not in library[0]:
             install = install_in(os.path.dirname(library[0]))
             return (title, install) if install else None
-        return None
+        return (title, None) if worker and not self._table.executable(pid) else None
 
     def _candidates(
         self, pid: int, command: str | None, launch: _Launch, mapped: list[str]
@@ -146,8 +150,13 @@ class Attribution:
         inherited = self._identify(parent) if parent else None
         if inherited:
             yield inherited[1]
+        # A Ray worker's parent is the raylet, a program inside the site folder that the worker uses.
+        raylet = [word for word in self._table.arguments(parent)[:1] if "/raylet" in word] if parent else []
         sites = [
-            path[: path.index(mark) + len(mark)] for path in mapped for mark in _SITE_MARKS if mark in path
+            path[: path.index(mark) + len(mark)]
+            for path in (*mapped, *raylet)
+            for mark in _SITE_MARKS
+            if mark in path
         ]
         yield from (first_install([site]) for site in dict.fromkeys(sites))
         active = python_in(variables["VIRTUAL_ENV"]) if variables.get("VIRTUAL_ENV") else None
@@ -178,6 +187,21 @@ class Attribution:
                 same = installed and file_id(installed.package_dir) == file_id(f"{folder}/vllm")
                 return installed if same else first_install([folder])
         return installed
+
+
+def boot_time() -> float:
+    # /proc/stat cuts it to a second, so a restart could seem older than the write before it.
+    return time.time() - time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+
+
+def those_serving(running: list[tuple[Process, Install | None]], install: Install) -> list[Process]:
+    """A worker that hides its install counts for any that it can see, since it may need the restart."""
+    ours = file_id(install.package_dir)
+    return [
+        process
+        for process, used in running
+        if (file_id(used.package_dir) == ours if used else _sees_our_folder(process.pid, install.package_dir))
+    ]
 
 
 def _is_entry_point(script: str) -> bool:

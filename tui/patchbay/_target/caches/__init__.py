@@ -1,0 +1,1 @@
+"""Keeps what vLLM has cached in step with the code on disk."""

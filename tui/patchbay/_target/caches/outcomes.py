@@ -1,0 +1,31 @@
+"""What was found in a cache, and what was done to it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ..core.install import Process
+
+
+class CacheMoves(NamedTuple):
+    root: str
+    set_aside: tuple[str, ...] = ()  # paths inside the cache
+    brought_back: tuple[str, ...] = ()
+    stuck: tuple[str, ...] = ()  # should have been set aside, and are still there
+    problem: str | None = None  # why; with nothing in `stuck`, the cache could not be read
+    unfinished: tuple[str, ...] = ()  # a live server is still compiling into these
+
+
+class CacheState(NamedTuple):
+    root: str
+    entries: tuple[str, ...] = ()
+    current: tuple[str, ...] = ()  # known to be built from the code on disk
+    doubts: tuple[tuple[str, str], ...] = ()  # each entry that may be stale, and why
+    shelved: int = 0
+    shelved_bytes: int = 0
+    problem: str | None = None  # why it cannot be read
+
+
+class CachesAndServers(NamedTuple):
+    caches: list[CacheState]
+    processes: list[Process]

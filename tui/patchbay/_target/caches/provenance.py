@@ -1,0 +1,155 @@
+"""Which code a cache entry was built from. vLLM does not record that, so it is worked out from times."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property
+
+from ..core.errors import PatchbayError
+from ..core.install import Install, Process
+from ..core.paths import in_workspace
+from ..discovery import supervisors
+from ..discovery.proc_table import ProcFiles, running
+from ..discovery.vllm_processes import boot_time, those_serving
+from ..store.store_files import Store
+from . import roots
+from .code_version import CodeVersion
+from .layout import CacheEntry
+from .server_notes import read_notes
+from .shelf import UNKNOWN_CODE, LastWrite, Shelf
+
+MAX_START_SECONDS = 30 * 60  # vLLM compiles while it starts, which for a large model takes many minutes
+
+
+class Situation:
+    """An install, its servers and its caches, at one moment. Making one writes nothing."""
+
+    def __init__(self, install: Install, paths: Iterable[str] = (), named_roots: Sequence[str] = ()) -> None:
+        self.install = install
+        self.store = Store(install.site_packages)
+        self.notes = read_notes(self.store)
+        self._everyone = running()
+        self.servers = those_serving(self._everyone, install)
+        self._touched = {path.partition("/")[0] for path in paths}
+        self.live_roots = list(dict.fromkeys(map(roots.root_of, self.servers)))
+        self.named_roots = [os.path.realpath(os.path.expanduser(root)) for root in named_roots]
+        self.likely_roots = roots.likely_roots(install)
+        known = [*self.named_roots, *self.live_roots, *self.notes.roots]
+        self.shelves = [Shelf(root) for root in dict.fromkeys([*filter(_may_exist, known), *self.likely_roots])]
+
+    @cached_property
+    def code(self) -> CodeVersion:
+        packages = self._touched.union(*(shelf.packages for shelf in self.shelves))
+        with suppress(PatchbayError, OSError):
+            packages.update(*(kept.identities for kept in self.store.state().remembered.values()))
+        return CodeVersion(self.install, packages)
+
+    def fingerprint(self, shelf: Shelf) -> str:
+        last = shelf.last_write
+        return last.code if last.code and last.stamp == self.code.stamp else self.code.fingerprint
+
+    def as_last_write(self, shelf: Shelf) -> LastWrite:
+        number = max(self.store.numbers(), default=0)
+        return LastWrite(
+            self.fingerprint(shelf),
+            self.code.stamp,
+            self.install.site_packages,
+            number,
+            self._history_time(number),
+            self.notes.old_server is not None,
+        )
+
+    def built_from(self, shelf: Shelf, entry: CacheEntry) -> str:
+        """The fingerprint of that code, or `UNKNOWN_CODE` if there is any doubt."""
+        label, last, written = shelf.label_of(entry), shelf.last_write, entry.first_written
+        if label is not None:
+            return label
+        is_ours = self._is_ours(last)
+        if last.code and not is_ours and entry.last_written < self._born:
+            # Built in the container before this one, from the code that Patchbay left there.
+            return UNKNOWN_CODE if last.had_old_server else last.code
+        if written <= self._changed or self._other_writers(shelf, entry):
+            return UNKNOWN_CODE
+        if not self._has_new_server(entry):
+            is_unbroken = last.code == self.fingerprint(shelf)
+            may_be_anothers = written < self._born or (last.code and not is_ours)
+            had_old_server = self.notes.old_server is not None or (last.had_old_server and not is_ours)
+            if had_old_server or (may_be_anothers and not is_unbroken):
+                return UNKNOWN_CODE
+        return self.fingerprint(shelf)
+
+    def is_known(self, shelf: Shelf, entry: CacheEntry) -> bool:
+        return self.built_from(shelf, entry) != UNKNOWN_CODE
+
+    def doubt(self, shelf: Shelf, entry: CacheEntry) -> str | None:
+        """Why the entry may be stale. None where nothing suggests it, which is less than knowing."""
+        code, last = self.built_from(shelf, entry), shelf.last_write
+        if code != UNKNOWN_CODE:
+            return None if code == self.fingerprint(shelf) else "built from other code"
+        edited = max(self.code.edited, self._last_write_time)
+        if last.code and last.code != self.fingerprint(shelf):
+            edited = self._changed
+        if entry.first_written <= edited:
+            return "older than the last change to the code"
+        starts = [each.started for each in self.servers if each.started < edited]
+        noted = self.notes.old_server
+        if noted is not None and self._last_write_time - noted < MAX_START_SECONDS:
+            starts += [] if self._has_new_server(entry) else [noted]
+        return "possibly built by a server that had loaded the old code" if starts else None
+
+    def is_being_written(self, entry: CacheEntry) -> bool:
+        """Moving it would crash the server that is compiling into it."""
+        return not entry.finished and any(each.started < entry.last_written for each in self.servers)
+
+    def _has_new_server(self, entry: CacheEntry) -> bool:
+        return any(self._changed < each.started < entry.first_written for each in self.servers)
+
+    def _other_writers(self, shelf: Shelf, entry: CacheEntry) -> list[Process]:
+        """Live servers that use this cache and do not run the code on disk."""
+        return [
+            process
+            for process, _ in self._everyone
+            if process.started < entry.last_written
+            if (process.started < self._changed if process in self.servers else roots.root_of(process) == shelf.root)
+        ]
+
+    def _is_ours(self, last: LastWrite) -> bool:
+        same_history = last.history_time == self._history_time(last.history_number)
+        return last.site == self.install.site_packages and same_history
+
+    def _history_time(self, number: int) -> int:
+        try:
+            return os.stat(self.store.entry_path(number)).st_mtime_ns
+        except OSError:
+            return 0
+
+    @cached_property
+    def _changed(self) -> float:
+        return max(self.code.maybe_edited, self._last_write_time)
+
+    @cached_property
+    def _last_write_time(self) -> float:
+        """It may only have removed files, which leaves no time on any."""
+        with suppress(PatchbayError, OSError):
+            for number in range(self.store.state().last, 0, -1):
+                entry = self.store.finished(number).entry
+                if not all(in_workspace(path) for path, _, _ in entry.files):
+                    return entry.time
+        return 0.0
+
+    @cached_property
+    def _born(self) -> float:
+        """No server ran from this install before then. A container's files are as old as its image."""
+        first_process = ProcFiles().seconds_after_boot(1) if supervisors.in_container() else None
+        return max(self.code.installed, 0.0 if first_process is None else boot_time() + first_process)
+
+
+def _may_exist(root: str) -> bool:
+    """Another user's may be hidden from us, and that has to be said."""
+    try:
+        os.stat(root)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True

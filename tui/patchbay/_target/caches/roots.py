@@ -1,0 +1,106 @@
+"""Where the vLLM of an install keeps its cache, whoever runs it and whether or not it is running."""
+
+from __future__ import annotations
+
+import os
+import pwd
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+
+from ..core.install import Install, Process
+from ..discovery import supervisors
+from ..discovery.proc_table import ProcFiles
+from ..system.safe_reads import names_or_empty, text_or_empty
+
+UNIT_FOLDERS = ("/etc/systemd/system", "~/.config/systemd/user")
+_HOMES_WITH_NO_ACCOUNT = ("/", "/tmp")  # of a container's --user that /etc/passwd does not list
+
+
+def root_from(variables: Mapping[str, str], home: str, folder: str = "") -> str:
+    """As vLLM's `envs.py` works it out, for a process with these variables that runs in `folder`."""
+    home = variables.get("HOME", home)
+    default = os.path.join(variables.get("XDG_CACHE_HOME", os.path.join(home, ".cache")), "vllm")
+    root = variables.get("VLLM_CACHE_ROOT", default)
+    if root == "~" or root.startswith("~/"):
+        root = home + root[1:]
+    return os.path.realpath(os.path.join(folder, os.path.expanduser(root)))
+
+
+def root_of(process: Process) -> str:
+    """A worker's title overwrites what /proc shows of its variables, so a parent's stand in for them."""
+    table = ProcFiles()
+    user = supervisors.user_of(process.pid)
+    before, mark, _ = text_or_empty(f"/proc/{process.pid}/maps").partition("/torch_compile_cache/")
+    if mark:
+        return "/" + before.rpartition("\n")[2].partition("/")[2]
+    for pid in supervisors.ancestry(process.pid):
+        variables = {name: value for name, value in table.variables(pid).items() if name.isidentifier()}
+        command = (table.arguments(pid) or [""])[0]
+        if supervisors.user_of(pid) != user:
+            break
+        if variables and "::" not in command:
+            return root_from(variables, _home_of(user), table.folder(process.pid))
+    return _root_of_user(user)
+
+
+def likely_roots(install: Install) -> list[str]:
+    """The caches that exist of those who may start it next. Not every user's: a host may be shared."""
+    users = {os.stat(install.site_packages).st_uid}
+    with suppress(KeyError):
+        users.add(pwd.getpwnam(os.environ["SUDO_USER"]).pw_uid)
+    roots = [own_root(), *_roots_of_services(install)]
+    if supervisors.in_container():
+        users.update(account.pw_uid for account in pwd.getpwall())
+        roots += [root_from({**os.environ, "HOME": home}, "") for home in _HOMES_WITH_NO_ACCOUNT]
+    roots += [_root_of_user(user) for user in sorted(users - {os.geteuid()})]
+    return [root for root in dict.fromkeys(roots) if os.path.isdir(root)]
+
+
+def own_root() -> str:
+    return root_from(os.environ, _home_of(os.geteuid()))
+
+
+def _home_of(user: int | None) -> str:
+    try:
+        return pwd.getpwuid(os.geteuid() if user is None else user).pw_dir
+    except KeyError:
+        return "/"
+
+
+def _root_of_user(user: int | None) -> str:
+    if user in (None, os.geteuid()):
+        return own_root()
+    # A container gives the same variables to all that it runs, but HOME by default only.
+    shared = dict(os.environ) if supervisors.in_container() else {}
+    if shared.get("HOME") == _home_of(os.geteuid()):
+        del shared["HOME"]
+    return root_from(shared, _home_of(user))
+
+
+def _roots_of_services(install: Install) -> Iterator[str]:
+    programs = os.path.dirname(install.python or "")
+    for folder in map(os.path.expanduser, UNIT_FOLDERS) if programs else ():
+        for name in names_or_empty(folder):
+            if name.endswith(".service"):
+                extras = [f"{name}.d/{extra}" for extra in names_or_empty(f"{folder}/{name}.d")]
+                text = "\n".join(text_or_empty(f"{folder}/{file}") for file in (name, *extras))
+                if f"{programs}/" in text and "vllm" in text:
+                    yield _root_of_service(text.splitlines(), "root" if folder == UNIT_FOLDERS[0] else "")
+
+
+def _root_of_service(lines: Sequence[str], user: str) -> str:
+    from shlex import split
+
+    assignments, from_files, folder = [], [], "/"
+    for line in lines:
+        key, _, value = map(str.strip, line.partition("="))
+        with suppress(ValueError):  # An open quote: systemd skips that line too.
+            if key == "Environment":
+                assignments += split(value)
+            elif key == "EnvironmentFile":
+                from_files += split(text_or_empty(value.lstrip("-")), comments=True)
+        user = value if key == "User" else user
+        folder = value if key == "WorkingDirectory" else folder
+    home = _home_of(int(user)) if user.isdecimal() else os.path.expanduser(f"~{user}")
+    pairs = (each.replace("%h", home).partition("=") for each in (*assignments, *from_files))
+    return root_from({name: value for name, _, value in pairs}, home, folder)

@@ -1,0 +1,38 @@
+"""What an install's store remembers of its servers, so that it is still known after they have died."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import NamedTuple
+
+from ..store.store_files import Store
+from ..system import durable_writes
+from ..system.safe_reads import bytes_or_empty
+
+MAX_ROOTS = 8
+
+
+class ServerNotes(NamedTuple):
+    roots: tuple[str, ...] = ()  # caches that a server used or an operator named, the latest first
+    old_server: float | None = None  # when the youngest server that was live at the last write had started
+
+
+def read_notes(store: Store) -> ServerNotes:
+    try:
+        body = json.loads(bytes_or_empty(_path(store)))
+        roots = tuple(root for root in body["roots"] if os.path.isabs(root) and "\0" not in root)
+        return ServerNotes(roots, None if body["old_server"] is None else float(body["old_server"]))
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return ServerNotes()
+
+
+def write_notes(store: Store, notes: ServerNotes) -> None:
+    store.create()
+    body = {"roots": notes.roots[:MAX_ROOTS], "old_server": notes.old_server}
+    durable_writes.write_durably([store.new_file(f"{_path(store)}.new", json.dumps(body).encode())])
+    os.rename(f"{_path(store)}.new", _path(store))
+
+
+def _path(store: Store) -> str:
+    return os.path.join(store.folder, "servers.json")

@@ -1,0 +1,141 @@
+"""Around a write: sets aside what was cached from other code, and brings back what was cached from this.
+
+A cache never stops a write, so nothing here raises for one: what could not be done is in the result.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+
+from ..core.errors import PatchbayError
+from ..core.install import Install
+from ..core.paths import in_workspace
+from ..core.write_steps import write_step
+from ..system import signals
+from ..system.safe_reads import cause_of
+from . import layout, roots
+from .layout import CacheEntry
+from .outcomes import CacheMoves
+from .provenance import Situation
+from .server_notes import ServerNotes, write_notes
+from .shelf import UNKNOWN_CODE, Shelf
+
+
+def is_switched_off() -> bool:
+    return os.environ.get("PATCHBAY_CACHES") == "off"
+
+
+def changes_code(paths: Sequence[str]) -> bool:
+    return not all(map(in_workspace, paths))
+
+
+@write_step
+def before_write(install: Install, paths: list[str]) -> None:
+    """Notes which code each entry was built from, while the files' times can still show it."""
+    if is_switched_off():
+        return
+    situation = Situation(install, paths)
+    for shelf in situation.shelves:
+        with suppress(OSError, PatchbayError):  # `after_write` meets the same obstacle, and reports it.
+            entries = [entry for entry in layout.entries_of(shelf.root) if shelf.label_of(entry) is None]
+            labels = {entry.path: (entry.stamp, situation.built_from(shelf, entry)) for entry in entries}
+            if known := {path: label for path, label in labels.items() if label[1] != UNKNOWN_CODE}:
+                with shelf.changing():
+                    shelf.labels.update(known)
+                    shelf.packages = situation.code.packages
+
+
+@write_step
+def after_write(install: Install, paths: list[str], create: bool = False, keep: bool = False) -> list[CacheMoves]:
+    """Call it once the files are in place, and again if they are rolled back.
+
+    `create` makes the cache's folder, so that the next container knows what this one's server built from.
+    `keep` moves nothing, and only notes the live servers in the install's own store.
+    """
+    if is_switched_off():
+        return []
+    situation = Situation(install, paths)
+    _note_servers(situation, max((each.started for each in situation.servers), default=None))
+    if keep:
+        return []
+    if create and not os.path.lexists(roots.own_root()):
+        situation.shelves.append(Shelf(roots.own_root()))
+    return _sort_out_all(situation, distrust=False)
+
+
+@write_step
+def set_all_aside(install: Install, named_roots: Sequence[str] = ()) -> list[CacheMoves]:
+    """For a change that Patchbay may be unable to see, so nothing built so far ever comes back."""
+    situation = Situation(install, named_roots=named_roots)
+    noted = situation.notes.old_server
+    still_live = noted is not None and any(each.started < noted + 1 for each in situation.servers)
+    _note_servers(situation, noted if still_live else None)
+    return _sort_out_all(situation, distrust=True)
+
+
+def _note_servers(situation: Situation, old_server: float | None) -> None:
+    found = (*situation.named_roots, *situation.live_roots, *situation.notes.roots)
+    notes = ServerNotes(tuple(dict.fromkeys(found)), old_server)
+    if notes != situation.notes:
+        situation.notes = notes
+        with suppress(OSError):  # Only on an install that cannot be written to, and so was not changed.
+            write_notes(situation.store, notes)
+
+
+def _sort_out_all(situation: Situation, distrust: bool) -> list[CacheMoves]:
+    with signals.uninterrupted():
+        moves = [_sort_out(situation, shelf, distrust) for shelf in situation.shelves]
+    return [each for each in moves if each != CacheMoves(each.root)]
+
+
+def _sort_out(situation: Situation, shelf: Shelf, distrust: bool) -> CacheMoves:
+    moves = None
+    try:
+        with shelf.changing():
+            if distrust:
+                shelf.shelved = [each._replace(code=UNKNOWN_CODE) for each in shelf.shelved]
+            moves = _move_entries(situation, shelf, distrust)
+            shelf.last_write, shelf.packages = situation.as_last_write(shelf), situation.code.packages
+            shelf.trim()
+    except (OSError, PatchbayError) as error:
+        cause = cause_of(error) if isinstance(error, OSError) else "another Patchbay has it locked"
+        return moves or _without_shelf(situation, shelf, distrust, cause)
+    return moves
+
+
+def _move_entries(situation: Situation, shelf: Shelf, distrust: bool) -> CacheMoves:
+    entries = layout.entries_of(shelf.root)
+    outdated = _outdated(situation, shelf, entries, distrust)
+    now = situation.fingerprint(shelf)
+    shelf.labels = {entry.path: (entry.stamp, outdated.get(entry, now)) for entry in entries}
+    moved, stuck, unfinished, problem = [], [], [], None
+    for entry, code in outdated.items():
+        if situation.is_being_written(entry):
+            unfinished.append(entry.path)
+            continue
+        try:
+            shelf.set_aside(entry, code)
+            moved.append(entry.path)
+        except OSError as error:
+            stuck.append(entry.path)
+            problem = cause_of(error)
+    returned = shelf.bring_back(now)
+    return CacheMoves(shelf.root, tuple(moved), tuple(returned), tuple(stuck), problem, tuple(unfinished))
+
+
+def _outdated(
+    situation: Situation, shelf: Shelf, entries: list[CacheEntry], distrust: bool
+) -> dict[CacheEntry, str]:
+    """Those not known to be built from the code on disk, each with the code that it was built from."""
+    built = {entry: UNKNOWN_CODE if distrust else situation.built_from(shelf, entry) for entry in entries}
+    return {entry: code for entry, code in built.items() if code != situation.fingerprint(shelf)}
+
+
+def _without_shelf(situation: Situation, shelf: Shelf, distrust: bool, cause: str) -> CacheMoves:
+    try:
+        stuck = _outdated(situation, shelf, layout.entries_of(shelf.root), distrust)
+    except OSError as error:
+        return CacheMoves(shelf.root, problem=cause_of(error))
+    return CacheMoves(shelf.root, stuck=tuple(entry.path for entry in stuck), problem=cause if stuck else None)
