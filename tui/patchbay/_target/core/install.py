@@ -22,6 +22,7 @@ class Install(NamedTuple):
     editable: bool
     writable: bool
     other_sites: tuple[str, ...] = ()  # further site folders that this Python imports from
+    reads_pth: bool = True  # False for a folder that is only on sys.path: Python runs no .pth file there
 
 
 class Discovery(NamedTuple):

@@ -12,6 +12,7 @@ from ..packages.distributions import SiteFolder
 from ..system.safe_reads import file_id, is_package, names_or_empty, text_or_empty
 from .editables import Redirects
 from .interpreters import (
+    SITE_NAMES,
     is_python_name,
     is_venv,
     prefix_of,
@@ -37,7 +38,8 @@ def discover(extra_hints: Sequence[str] = ()) -> Discovery:
         if install:
             # Two environments that share a checkout are two installs; a link to another's package is not.
             key = file_id(site if install.editable else install.package_dir)
-            if key not in installs or os.path.islink(f"{installs[key].site_packages}/vllm"):
+            known = installs.get(key)
+            if not known or not known.reads_pth or os.path.islink(f"{known.site_packages}/vllm"):
                 installs[key] = install
     # A checkout on PYTHONPATH adds nothing to the environment that it is installed in.
     housed = {install.package_dir for install in installs.values() if install.python}
@@ -53,7 +55,8 @@ def install_in(site: str, python: str | None = None) -> Install | None:
         if source is None:
             return None
         if _is_site(os.path.dirname(source)):
-            return install_in(os.path.realpath(os.path.dirname(source)), python)
+            # Borrowed from another environment, and run by this one's Python.
+            return install_in(os.path.realpath(os.path.dirname(source)), python or python_for(site))
         package_dir, editable = source, True
     package_dir = os.path.realpath(package_dir)
     owners = [] if editable else folder.named("vllm")
@@ -71,7 +74,14 @@ def install_in(site: str, python: str | None = None) -> Install | None:
         editable=editable,
         writable=os.access(package_dir, os.W_OK) and os.access(site, os.W_OK),
         other_sites=tuple(other for other in _with_linked_sites(site, python) if other != site),
+        reads_pth=_reads_pth(site, python),
     )
+
+
+def _reads_pth(site: str, python: str | None) -> bool:
+    if python is None:
+        return os.path.basename(site) in SITE_NAMES
+    return python == python_for(site) or site in sites_of(python)
 
 
 def _is_site(folder: str) -> bool:
