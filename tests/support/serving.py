@@ -30,7 +30,7 @@ SETTINGS = {
     "VLLM_NO_USAGE_STATS": "1",
     "HF_HUB_OFFLINE": "1",
 }
-LAUNCHER = "import sys\nfrom vllm.entrypoints.cli.main import main\n\nif __name__ == '__main__':\n    sys.exit(main())\n"
+LAUNCHER = "from vllm.entrypoints.cli.main import main\n\nif __name__ == '__main__':\n    main()\n"
 
 
 def serving_vllm(folder):

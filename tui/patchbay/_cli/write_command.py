@@ -7,12 +7,14 @@ from typing import Any
 
 from patchbay._cli.invocation import Invocation
 from patchbay._ops.environments import Environment
+from patchbay._ops.serving import Serving
 from patchbay._ops.write.commit import Done, Gate, dry_run_writes
 from patchbay._ops.write.proposal import Payloads, Write, propose
 from patchbay._ops.write.retry import carry_out
 from patchbay._planning.change.intent import Intent
-from patchbay._reports.json_schema import messages_json, servers_json
-from patchbay._reports.wording import EPHEMERAL, restart_advice
+from patchbay._reports.json_schema import messages_json
+from patchbay._reports.servers import moves_json, serving_json
+from patchbay._reports.writes import after_write_report
 from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.text import count
 
@@ -31,9 +33,10 @@ def write(call: Invocation, plan: Planner, gate: Gate | None = None) -> int:
     if call.args.dry_run:
         writes = dry_run_writes(plan(environments))
         for each in writes:
-            _report_rehearsal(call, each)
+            _report_dry_run(call, each)
     else:
-        results = carry_out(environments, lambda: plan(environments), call.terminal, gate)
+        keep_caches = getattr(call.args, "keep_caches", False)
+        results = carry_out(environments, lambda: plan(environments), call.terminal, gate, keep_caches)
         writes = [done.write for done in results]
         for done in results:
             report_done(call, done)
@@ -49,7 +52,8 @@ def report_done(call: Invocation, done: Done) -> None:
     call.report(
         environment,
         transaction=_transaction_json(done.write, done.notes, done.entry.number if done.entry else None),
-        processes=servers_json(done.servers),
+        cache_moves=moves_json(done.caches),
+        **serving_json(Serving(done.servers, done.files_as_started)),
     )
     terminal = call.terminal
     call.heading(environment)
@@ -65,13 +69,10 @@ def report_done(call: Invocation, done: Done) -> None:
     back = "redo" if request.action == "undo" else "undo"
     terminal.say(("Done: ", "good"), f"{request.summary}.")
     terminal.paragraph(Hint("Take it back", back), 0)
-    if advice := restart_advice(environment, done.servers):
-        terminal.paragraph(advice, 0, "warning")
-    if done.write.plan and done.write.plan.applied and environment.link.is_ephemeral():
-        terminal.paragraph(EPHEMERAL, 0, "warning")
+    terminal.show(after_write_report(done))
 
 
-def _report_rehearsal(call: Invocation, each: Write) -> None:
+def _report_dry_run(call: Invocation, each: Write) -> None:
     from patchbay._cli.diff_report import comparisons_json, print_comparisons
     from patchbay._planning.comparison import of_changes
 

@@ -8,6 +8,8 @@ from patchbay._ops.environments import Environment, on_all
 from patchbay._ops.write.nodes import RECENT_ENTRIES
 from patchbay._ops.write.proposal import Write
 from patchbay._planning.comparison import Comparison
+from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.requests import HistoryEntry, Ledger
 from patchbay._target.store import history
 
@@ -43,19 +45,64 @@ def propose_redo(environments: Sequence[Environment]) -> list[Write]:
 
 def _step(environments: Sequence[Environment], undo: bool) -> list[Write]:
     build = history.undo_request if undo else history.redo_request
-    nodes = _taking_part(environments, undo) if len(environments) > 1 else environments
-    return on_all(lambda each: Write(each, each.link.call(build, each.install)), nodes)
-
-
-def _taking_part(environments: Sequence[Environment], undo: bool) -> Sequence[Environment]:
-    ledgers = read_ledgers(environments)
+    ledgers = dict(zip(environments, read_ledgers(environments), strict=True))
     nexts = {
         environment: entry
-        for environment, ledger in zip(environments, ledgers, strict=True)
+        for environment, ledger in ledgers.items()
         if (entry := ledger.next_undo if undo else ledger.next_redo)
     }
-    if not nexts:
-        return environments
+    if not nexts:  # Each says why not.
+        return on_all(lambda each: Write(each, each.link.call(build, each.install)), environments)
+    chosen = _next_of_all(nexts, undo)
+    nodes = [environment for environment, entry in nexts.items() if entry.group == chosen.group]
+    warnings = _require_whole(environments, nodes, chosen, undo) if chosen.group else []
+    writes = on_all(lambda each: Write(each, each.link.call(build, each.install)), nodes)
+    if any(write.request.steps != nexts[write.environment].number for write in writes):
+        raise PatchbayError(
+            "Another write finished meanwhile, so nothing was written.",
+            next_step=Hint("See what it did", "log"),
+        )
+    return [*writes[:-1], writes[-1]._replace(notes=tuple(warnings))]
+
+
+def _require_whole(
+    environments: Sequence[Environment], ready: list[Environment], entry: HistoryEntry, undo: bool
+) -> list[Message]:
+    """Refuses unless every named node of that write can follow. Returns warnings of those not named."""
+    action = "undo" if undo else "redo"
+    found = on_all(lambda each: each.link.call(history.share_of, each.install, entry.group), environments)
+    shares = dict(zip(environments, found, strict=True))
+    missing = {node: None for share in found if share for node in share.nodes}
+    for share in found:
+        if share and share.nodes:
+            missing.pop(share.nodes[0], None)
+    stuck = []
+    for node, share in shares.items():
+        if share is None and (node.link.name, node.root) in missing:
+            stuck.append(f"{node.label} took part in it, but its history no longer has it.")
+        elif share and node not in ready and share.is_undone != undo:
+            stuck.append(f"{node.label} has had another write since, so it cannot {action} this one.")
+    if stuck:
+        way = history.way_around(entry, action)
+        raise PatchbayError(
+            f"Cannot {action} '{entry.summary}' on every node, so nothing was written.",
+            stuck,
+            way._replace(lead=f"{way.lead} everywhere")
+            if way
+            else Hint("See how the nodes differ", "status"),
+        )
+    return [
+        Hint(
+            f"That write also changed {target} {env}, which this {action} "
+            f"leaves out, so the nodes may differ. Unless that is done already, {action} it there",
+            action,
+            scope=("--on", target, "--env", env),
+        )
+        for target, env in missing
+    ]
+
+
+def _next_of_all(nexts: dict[Environment, HistoryEntry], undo: bool) -> HistoryEntry:
     candidates = list(nexts.values())
     if len({entry.group for entry in candidates}) > 1:
         # Nodes' clocks differ, so their histories decide first: a write waits its turn on every node.
@@ -68,5 +115,4 @@ def _taking_part(environments: Sequence[Environment], undo: bool) -> Sequence[En
             if (entry.number < top.number if undo else entry.number > top.number)
         }
         candidates = [entry for entry in candidates if entry.group not in waiting] or candidates
-    chosen = (max if undo else min)(candidates, key=lambda entry: entry.time)
-    return [environment for environment, entry in nexts.items() if entry.group == chosen.group]
+    return (max if undo else min)(candidates, key=lambda entry: entry.time)

@@ -2,19 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from patchbay._ops.environments import Environment
-from patchbay._ops.status import Server
 from patchbay._planning.state.status import PatchStatus
+from patchbay._reports.servers import describe_servers as describe_servers
 from patchbay._target.core.hints import Hint, Message
-
-EPHEMERAL = Hint(
-    "This change dies with the container. Keep it",
-    "export",
-    ("ID",),
-    flags=("--format", "mod", "--output", "DIR"),
-)
 
 
 def describe_install(environment: Environment) -> list[str]:
@@ -25,23 +16,6 @@ def describe_install(environment: Environment) -> list[str]:
         *(["editable"] if install.editable else []),
         *([] if install.writable and not environment.link.read_only else ["read-only"]),
     ]
-
-
-def describe_servers(servers: Sequence[Server]) -> str:
-    if not servers:
-        return "not serving"
-    stale = ", restart needed" if any(server.restart_needed for server in servers) else ""
-    return f"serving ({_pids(servers)}{stale})"
-
-
-def restart_advice(environment: Environment, servers: Sequence[Server]) -> str | None:
-    stale = [server for server in servers if server.restart_needed]
-    if not stale:
-        return None
-    advice = f"Restart needed: vLLM ({_pids(stale)}) started before the change."
-    if environment.link.is_ephemeral():
-        advice += " Restart the server, not the container, which would lose it."
-    return advice
 
 
 def remarks(status: PatchStatus) -> list[Message]:
@@ -59,7 +33,3 @@ def remarks(status: PatchStatus) -> list[Message]:
         said.append(Hint(f"Or {forget}" if lost.fits else forget.capitalize(), "revert", (status.id,)))
     said += [f"Hides the patch of the same id at {source}" for source in status.shadows]
     return [*said, *status.notes]
-
-
-def _pids(servers: Sequence[Server]) -> str:
-    return f"pid{'s' if len(servers) > 1 else ''} {', '.join(str(server.process.pid) for server in servers)}"

@@ -6,7 +6,7 @@ from __future__ import annotations
 from argparse import ArgumentParser
 
 from patchbay._cli.invocation import Invocation
-from patchbay._cli.options import add_dry_run, add_force, add_local_files
+from patchbay._cli.options import add_dry_run, add_force, add_keep_caches, add_local_files
 from patchbay._cli.verify_report import add_timeout, write_and_verify
 from patchbay._cli.write_command import run_write
 from patchbay._planning.change.intent import Intent
@@ -29,6 +29,7 @@ def configure(parser: ArgumentParser) -> None:
     )
     add_timeout(parser)
     add_local_files(parser)
+    add_keep_caches(parser)
     add_dry_run(parser)
 
 

@@ -8,10 +8,10 @@ from argparse import ArgumentParser
 from patchbay._cli.invocation import Invocation
 from patchbay._ops.environments import Environment, combined, nothing_found
 from patchbay._ops.parallel import attempt_each
-from patchbay._ops.status import INTERRUPTED, Server, read, servers
-from patchbay._reports.json_schema import servers_json
-from patchbay._reports.lines import error_report
-from patchbay._reports.wording import describe_servers, restart_advice
+from patchbay._ops.serving import Serving, judge, scan
+from patchbay._ops.status import INTERRUPTED, read
+from patchbay._reports.lines import error_report, prose
+from patchbay._reports.servers import describe_servers, restart_report, serving_json, stale_cache_warnings
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.requests import Ledger
 
@@ -36,23 +36,23 @@ def run(call: Invocation) -> int:
         for target, error in found.failures.items():
             call.report_failure(target, error)
 
-    def look(environment: Environment) -> tuple[Ledger, list[Server]]:
+    def look(environment: Environment) -> tuple[Ledger, Serving]:
         reading = read(environment, catalog)
-        return reading.ledger, servers(environment, reading.changed_at())
+        return reading.ledger, judge(environment, reading.changed_at(), scan(environment))
 
     for environment, result in zip(environments, attempt_each(look, environments), strict=True):
         if isinstance(result, PatchbayError):
             call.report_failure(environment.label, result)
             continue
         ledger, serving = result
-        call.report(environment, ledger, processes=servers_json(serving))
+        call.report(environment, ledger, **serving_json(serving))
         writable = environment.install.writable and not environment.link.read_only
-        call.heading(environment, *(["writable"] if writable else []), describe_servers(serving))
+        servers = describe_servers(serving.servers, serving.files_as_started)
+        call.heading(environment, *(["writable"] if writable else []), servers)
         terminal.say("  ", (environment.install.package_dir, "faint"))
-        for process, stale in serving:
-            terminal.say(
-                f"  pid {process.pid}  {process.title}", ("  restart needed" if stale else "", "warning")
-            )
-        for warning in (restart_advice(environment, serving), INTERRUPTED if ledger.interrupted else None):
-            terminal.paragraph(warning or "", style="warning")
+        for process, is_older in serving.servers:
+            remark = "  restart needed" if is_older and not serving.files_as_started else ""
+            terminal.say(f"  pid {process.pid}  {process.title}", (remark, "warning"))
+        warnings = [*stale_cache_warnings(serving.caches), INTERRUPTED if ledger.interrupted else None]
+        terminal.show([*restart_report(environment, serving, 2), *prose(warnings, "warning", 2)])
     return 0

@@ -6,6 +6,7 @@ from __future__ import annotations
 from argparse import ArgumentParser
 
 from patchbay._cli.invocation import Invocation
+from patchbay._cli.options import add_keep_caches
 from patchbay._ops.write.retry import recover
 from patchbay._reports.lines import prose
 from patchbay._target.core.hints import sentence
@@ -14,12 +15,12 @@ EXAMPLES = "patchbay recover"
 
 
 def configure(parser: ArgumentParser) -> None:
-    """It has no options of its own."""
+    add_keep_caches(parser)
 
 
 def run(call: Invocation) -> int:
     environments = call.for_writing()
-    for environment, outcome in zip(environments, recover(environments), strict=True):
+    for environment, outcome in zip(environments, recover(environments, call.args.keep_caches), strict=True):
         call.report(environment, recovered=sentence(outcome))
         call.heading(environment)
         call.terminal.show(prose(outcome or ["No write was interrupted; nothing to do."]))

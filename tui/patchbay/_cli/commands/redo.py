@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import ArgumentParser
 
 from patchbay._cli.invocation import Invocation
-from patchbay._cli.options import add_dry_run
+from patchbay._cli.options import add_dry_run, add_keep_caches
 from patchbay._cli.write_command import write
 from patchbay._ops.history import propose_redo
 
@@ -15,6 +15,7 @@ patchbay redo"""
 
 
 def configure(parser: ArgumentParser) -> None:
+    add_keep_caches(parser)
     add_dry_run(parser)
 
 

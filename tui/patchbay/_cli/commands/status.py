@@ -3,17 +3,28 @@ upstream or inapplicable. With several targets, a table of patches by nodes."""
 
 from __future__ import annotations
 
+import sys
 from argparse import ArgumentParser
 from collections.abc import Sequence
 
+from patchbay._catalog.catalog import Catalog
 from patchbay._cli.invocation import Invocation
-from patchbay._cli.terminal import Cell
+from patchbay._cli.terminal import Cell, width_of
 from patchbay._ops.environments import Environment
-from patchbay._ops.status import INTERRUPTED, Reading, Server, disagreements, read, require_known, servers
+from patchbay._ops.serving import Serving, judge, scan
+from patchbay._ops.status import INTERRUPTED, Reading, disagreements, read, require_known
 from patchbay._planning.state.status import PatchStatus, State
-from patchbay._reports.json_schema import servers_json, status_json
-from patchbay._reports.lines import state_span
-from patchbay._reports.wording import describe_servers, remarks, restart_advice
+from patchbay._reports.json_schema import status_json
+from patchbay._reports.lines import prose, state_span
+from patchbay._reports.servers import (
+    caches_json,
+    describe_servers,
+    restart_report,
+    serving_json,
+    stale_cache_warnings,
+)
+from patchbay._reports.wording import remarks
+from patchbay._target.caches import prebuilt
 from patchbay._target.core.hints import Message, prefixed
 
 EXAMPLES = """\
@@ -23,7 +34,9 @@ patchbay status --on docker:vllm_node --on ssh:spark2/docker:vllm_node"""
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("ids", nargs="*", metavar="ID", help="the patches to show; all by default")
+    parser.add_argument(
+        "ids", nargs="*", metavar="ID", help="the patches to explain; without any, all are listed"
+    )
     parser.add_argument(
         "--check", action="store_true", help="fail on drift, an unreadable patch or an interrupted write"
     )
@@ -36,12 +49,7 @@ def run(call: Invocation) -> int:
 def show(call: Invocation, ids: Sequence[str] = (), check: bool = False) -> int:
     catalog = call.scope.catalog()
 
-    def look(environment: Environment) -> tuple[Reading, list[Server]]:
-        reading = read(environment, catalog)
-        changed_at = reading.changed_at()
-        return reading, servers(environment, changed_at) if changed_at else []
-
-    results = [result for _, result in call.read_all(look)]
+    results = [result for _, result in call.read_all(lambda each: _look(each, catalog))]
     readings = [reading for reading, _ in results]
     if not readings:
         return 1
@@ -49,18 +57,47 @@ def show(call: Invocation, ids: Sequence[str] = (), check: bool = False) -> int:
     as_nodes = len(call.scope.on) > 1 and len(readings) > 1
     for number, (reading, serving) in enumerate(results, 1):
         patches = [status_json(status) for status in reading.statuses(ids)] if call.args.json else []
-        call.report(reading.environment, reading.ledger, patches=patches, processes=servers_json(serving))
+        call.report(
+            reading.environment,
+            reading.ledger,
+            patches=patches,
+            caches=caches_json(serving.caches),
+            **serving_json(serving),
+        )
         if number > 1 and not as_nodes:
             call.terminal.say()
         _print_environment(call, reading, serving, number if as_nodes else None)
         if not as_nodes:
-            _print_list(call, reading.statuses(ids))
+            _print_list(call, reading.statuses(ids), in_full=bool(ids))
+            call.terminal.show(prose(_without_effect(reading, ids), "warning"))
     if as_nodes:
         _print_nodes(call, readings, ids)
+        warnings = [warning for reading in readings for warning in _without_effect(reading, ids)]
+        call.terminal.show(prose(dict.fromkeys(warnings), "warning"))
     faults = [fault for reading in readings for fault in _faults(reading, ids)] if check else []
     if faults:
         call.terminal.warn(f"Check failed: {', '.join(dict.fromkeys(faults))}.")
     return 1 if faults else 0
+
+
+def _look(environment: Environment, catalog: Catalog) -> tuple[Reading, Serving]:
+    if environment.link.is_local:
+        reading, found = read(environment, catalog), scan(environment)
+    else:  # Side by side, so that the scan costs no round trip of its own.
+        from concurrent.futures import ThreadPoolExecutor
+
+        pool = ThreadPoolExecutor(1)
+        scanning = pool.submit(scan, environment)
+        pool.shutdown(wait=False)
+        reading, found = read(environment, catalog), scanning.result()
+    return reading, judge(environment, reading.changed_at(), found)
+
+
+def _without_effect(reading: Reading, ids: Sequence[str]) -> list[str]:
+    link, install = reading.environment
+    paths = [path for status in reading.statuses(ids) if status.is_on for path in status.files]
+    sources = sorted(set(filter(prebuilt.is_kernel_source, paths)))
+    return link.call(prebuilt.warnings, install, sources) if sources else []
 
 
 def _faults(reading: Reading, ids: Sequence[str]) -> list[str]:
@@ -69,28 +106,45 @@ def _faults(reading: Reading, ids: Sequence[str]) -> list[str]:
     return interrupted + [f"{status.id} is {status.state.value}" for status in wrong]
 
 
-def _print_environment(call: Invocation, reading: Reading, serving: list[Server], node: int | None) -> None:
+def _print_environment(call: Invocation, reading: Reading, serving: Serving, node: int | None) -> None:
     ledger = reading.ledger
-    facts = [describe_servers(serving)] if serving else []
+    facts = [describe_servers(serving.servers, serving.files_as_started)] if serving.servers else []
     call.heading(reading.environment, *facts, *(["interrupted"] if ledger.interrupted else []), node=node)
     warnings = [
         INTERRUPTED if ledger.interrupted else None,
         "A write is under way, so these states may be about to change." if ledger.busy else None,
         *ledger.damage,
-        restart_advice(reading.environment, serving),
+        *stale_cache_warnings(serving.caches),
     ]
-    for warning in filter(None, warnings):
-        call.terminal.paragraph(warning, style="warning")
+    call.terminal.show([*prose(warnings, "warning", 2), *restart_report(reading.environment, serving, 2)])
 
 
-def _print_list(call: Invocation, statuses: list[PatchStatus]) -> None:
+def _print_list(call: Invocation, statuses: list[PatchStatus], in_full: bool) -> None:
     terminal = call.terminal
-    width = min(max((len(status.id) for status in statuses), default=0), 30)
-    for status in statuses:
+    quiet = [] if in_full else [status.id for status in statuses if _is_for_other_builds(status)]
+    listed = [status for status in statuses if status.id not in quiet]
+    width = min(max((len(status.id) for status in listed), default=0), 30)
+    for status in listed:
         name = f"{status.id:<{width}}  " if status.title else status.id
         terminal.say(state_span(status.state, 15), name, (status.title, "faint"))
-        for remark in remarks(status):
-            terminal.paragraph(remark, 4)
+        terminal.show(prose([status.about.strip() if in_full else None, *remarks(status)], indent=4))
+    if quiet:
+        terminal.say(state_span(State.INAPPLICABLE, 15), (_as_many_as_fit(quiet), "faint"))
+
+
+def _is_for_other_builds(status: PatchStatus) -> bool:
+    """Not one that was applied here, nor one whose remarks ask for something."""
+    return status.state is State.INAPPLICABLE and not (status.lost or status.hint or status.is_on)
+
+
+def _as_many_as_fit(ids: list[str]) -> str:
+    room = (width_of(sys.stdout) or sys.maxsize) - 16
+    shown = len(ids)
+    text = ", ".join(ids)
+    while len(text) > room and shown > 1:
+        shown -= 1
+        text = f"{', '.join(ids[:shown])} and {len(ids) - shown} more"
+    return text
 
 
 def _print_nodes(call: Invocation, readings: list[Reading], ids: Sequence[str]) -> None:

@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+from patchbay._ops.caches import CacheKeeper
 from patchbay._ops.dialogue import Dialogue
-from patchbay._ops.environments import Environment, on_all
+from patchbay._ops.environments import Environment, on_all, require_writable
 from patchbay._ops.parallel import attempt_each
-from patchbay._ops.status import Server, servers
+from patchbay._ops.port.recorded_bases import record_bases
+from patchbay._ops.serving import judge
+from patchbay._ops.status import Server
+from patchbay._ops.write.name_notes import name_notes
 from patchbay._ops.write.nodes import Nodes
 from patchbay._ops.write.proposal import Write
+from patchbay._target.caches import prebuilt
+from patchbay._target.caches.outcomes import CacheMoves, CachesAndServers
+from patchbay._target.caches.upkeep import changes_code
+from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Message
 from patchbay._target.core.requests import HistoryEntry
 from patchbay._target.transaction import phases
@@ -24,7 +32,9 @@ class Done(NamedTuple):
     write: Write
     entry: HistoryEntry | None  # None where there was nothing to change
     notes: tuple[Message, ...]
-    servers: list[Server]
+    servers: Sequence[Server] = ()
+    files_as_started: bool = False  # this write put back the code that those servers started with
+    caches: Sequence[CacheMoves] = ()
 
 
 def dry_run_writes(writes: Sequence[Write]) -> list[Write]:
@@ -36,47 +46,98 @@ def dry_run_writes(writes: Sequence[Write]) -> list[Write]:
         if write.is_empty:
             return write
         notes = environment.link.call(phases.check, environment.install, write.request)
-        return write._replace(notes=(*write.notes, *notes))
+        names = name_notes(environment, write.request.changes) if write.plan else []
+        return write._replace(notes=(*write.notes, *notes, *names, *_without_effect(write)))
 
     return on_all(check, list(by_environment))
 
 
-def commit(writes: Sequence[Write], dialogue: Dialogue, gate: Gate | None = None) -> list[Done]:
-    nodes = Nodes(writes)
+def commit(
+    writes: Sequence[Write], dialogue: Dialogue, gate: Gate | None = None, keep_caches: bool = False
+) -> list[Done]:
     dialogue.progress("Checking and staging")
-    try:
-        nodes.prepare()
-        dialogue.progress("Writing")
-        nodes.swap()
+    nodes, caches = Nodes(writes), _keeper_for(writes, keep_caches)
+    with _in_place(nodes, caches, dialogue):
         if gate:
             nodes.pass_through(gate)
-    except BaseException as error:
-        nodes.roll_back(error)
+    try:
+        entries = nodes.finish()
+    except PatchbayError as error:
+        _follow_roll_back(caches, error)
         raise
-    entries = nodes.finish()
+    if writes and (plan := writes[0].plan):
+        record_bases(plan.after, plan.applied)
 
-    def report(write: Write) -> Done:
-        entry = entries.get(write.environment)
-        notes = tuple(dict.fromkeys((*write.notes, *nodes.notes.get(write.environment, ()))))
-        changed = entry is not None and bool(entry.files)
-        return Done(write, entry, notes, servers(write.environment, entry.time) if entry and changed else [])
+    def outcome(write: Write) -> Done:
+        node = write.environment
+        notes = (*write.notes, *nodes.notes.get(node, ()), *caches.warnings.get(node, ()))
+        done = Done(write, entries.get(node), tuple(dict.fromkeys(notes)), caches=caches.moves.get(node, ()))
+        if (entry := done.entry) and entry.files:
+            with suppress(PatchbayError):  # The write stands, so a link that drops now costs only this.
+                done = done._replace(notes=tuple(dict.fromkeys((*notes, *_without_effect(write)))))
+                found = CachesAndServers([], node.link.serving(node.install))
+                servers, files_as_started, _ = judge(node, entry.time, found)
+                done = done._replace(servers=servers, files_as_started=files_as_started)
+        return done
 
-    # The write stands, so a link that drops now costs only the list of processes.
-    return [
-        done if isinstance(done, Done) else Done(write, entries.get(write.environment), write.notes, [])
-        for write, done in zip(writes, attempt_each(report, writes), strict=True)
-    ]
+    return [done for done in attempt_each(outcome, writes) if isinstance(done, Done)]
 
 
 @contextmanager
-def trial(writes: Sequence[Write]) -> Iterator[None]:
-    """The new files are in place inside the block, under the lock. Then the old ones return, unrecorded."""
-    nodes = Nodes(writes)
+def trial(writes: Sequence[Write], keep_caches: bool = False) -> Iterator[list[Message]]:
+    """The new files are in place inside the block, under the lock. Then the old ones return, unrecorded.
+
+    Yields what could not be set aside in vLLM's cache, and adds to that list on the way out.
+    """
+    nodes, caches = Nodes(writes), _keeper_for(writes, keep_caches)
+    with _in_place(nodes, caches, Dialogue()):
+        problems = caches.problems()
+        yield problems
+        caches.before_change()
     try:
+        nodes.roll_back(None)
+    finally:
+        caches.after_change()
+        problems += [problem for problem in caches.problems() if problem not in problems]
+
+
+@contextmanager
+def _in_place(nodes: Nodes, caches: CacheKeeper, dialogue: Dialogue) -> Iterator[None]:
+    """Puts the files and the caches in their new state. If the block raises, both go back."""
+    has_swapped = False
+    try:
+        require_writable(nodes.environments)
+        caches.before_change()
         nodes.prepare()
+        dialogue.progress("Writing")
+        has_swapped = True
         nodes.swap()
+        # Before the write is final, so that if we are killed here, `recover` still has it to do.
+        caches.after_change()
         yield
     except BaseException as error:
-        nodes.roll_back(error)
+        try:
+            nodes.roll_back(error)
+        finally:
+            if has_swapped:
+                _follow_roll_back(caches, error)
         raise
-    nodes.roll_back(None)
+
+
+def _follow_roll_back(caches: CacheKeeper, cause: BaseException) -> None:
+    caches.after_change()
+    if isinstance(cause, PatchbayError):
+        cause.details += caches.problems()
+
+
+def _keeper_for(writes: Sequence[Write], keep: bool) -> CacheKeeper:
+    paths = {write.environment: [change.path for change in write.request.changes] for write in writes}
+    return CacheKeeper({node: its for node, its in paths.items() if changes_code(its)}, keep)
+
+
+def _without_effect(write: Write) -> list[str]:
+    if not (write.plan.applied if write.plan else write.request.action == "redo"):
+        return []
+    link, install = write.environment
+    paths = [change.path for change in write.request.changes if change.after is not None]
+    return link.call(prebuilt.warnings, install, paths)

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
-from patchbay._ops.environments import Environment, on_all, require_writable
+from patchbay._ops.environments import Environment, on_all
 from patchbay._ops.parallel import attempt_each
 from patchbay._ops.write.proposal import Write
 from patchbay._target.core.errors import IncompleteError, PatchbayError
@@ -46,12 +46,16 @@ class Nodes:
         self._failed_to_swap = False
         self.notes: dict[Environment, list[Message]] = {}
 
+    @property
+    def environments(self) -> list[Environment]:
+        """Those that have something to change."""
+        return list(self._writes)
+
     def prepare(self) -> None:
         def prepare(node: Environment) -> None:
-            request = self._signed(self._writes[node].request)
+            request = self._signed(self._writes[node].request)._replace(nodes=self._named_from(node))
             self._tokens[node], self.notes[node] = node.link.call(phases.prepare, node.install, request)
 
-        require_writable(list(self._writes))
         self._on_all(prepare)
 
     def swap(self) -> None:
@@ -72,6 +76,11 @@ class Nodes:
     def finish(self) -> dict[Environment, HistoryEntry]:
         self._phase = "finish"
         return self._to_the_end(self._finish)
+
+    def _named_from(self, node: Environment) -> tuple[tuple[str, str], ...]:
+        """So that an undo on some of them can name the others."""
+        others = [each for each in self._writes if each != node]
+        return tuple((each.link.name, each.root) for each in (node, *others)) if others else ()
 
     def _signed(self, request: Request) -> Request:
         return request._replace(group=self._group, who=operator_name())

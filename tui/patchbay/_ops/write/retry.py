@@ -5,24 +5,37 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 
+from patchbay._ops.caches import CacheKeeper
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment, on_all, require_writable
 from patchbay._ops.history import read_ledgers
 from patchbay._ops.write.commit import Done, Gate, commit
 from patchbay._ops.write.proposal import Write
+from patchbay._target.caches.wording import what_moved
 from patchbay._target.core.errors import PatchbayError, StaleError
 from patchbay._target.core.hints import Message
 from patchbay._target.core.requests import Ledger
+from patchbay._target.store import history
 from patchbay._target.transaction import phases
 
 MAX_ATTEMPTS = 200
 MAX_WAIT_SECONDS = 60
 
 
-def recover(environments: Sequence[Environment]) -> list[list[Message]]:
+def recover(environments: Sequence[Environment], keep_caches: bool = False) -> list[list[Message]]:
     """What was done on each, which is nothing where nothing was interrupted."""
     require_writable(environments)
-    return on_all(lambda each: each.link.call(phases.recover, each.install), environments)
+
+    def recover_one(node: Environment) -> list[Message]:
+        was_interrupted = node.link.call(history.ledger, node.install).interrupted
+        said = node.link.call(phases.recover, node.install)
+        if not was_interrupted:
+            return said
+        caches = CacheKeeper({node: []}, keep_caches)
+        caches.after_change()
+        return [*said, *filter(None, map(what_moved, caches.moves.get(node, ()))), *caches.problems()]
+
+    return on_all(recover_one, environments)
 
 
 def carry_out(
@@ -30,15 +43,20 @@ def carry_out(
     plan: Callable[[], list[Write]],
     dialogue: Dialogue,
     gate: Gate | None = None,
+    keep_caches: bool = False,
 ) -> list[Done]:
-    """Settles any interrupted write first, and plans again if another writer gets in between."""
+    """Finishes or cancels any interrupted write first, and plans again if another writer gets in between."""
     recovered: dict[Environment, list[Message]] = {}
     attempts = 0
     while True:
         ledgers = _quiet_ledgers(environments, dialogue)
         broken_off = [each for each, ledger in zip(environments, ledgers, strict=True) if ledger.interrupted]
         recovered.update(
-            {each: said for each, said in zip(broken_off, recover(broken_off), strict=True) if said}
+            {
+                each: said
+                for each, said in zip(broken_off, recover(broken_off, keep_caches), strict=True)
+                if said
+            }
         )
         try:
             writes = [
@@ -47,7 +65,7 @@ def carry_out(
                 else write
                 for write in plan()
             ]
-            done = commit(writes, dialogue, gate)
+            done = commit(writes, dialogue, gate, keep_caches)
             # "Already so" takes no lock, so it may have been read in the middle of a write that then failed.
             if any(each.entry for each in done) or not _moved(environments, ledgers):
                 return done

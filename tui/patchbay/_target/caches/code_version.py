@@ -35,9 +35,7 @@ class CodeVersion:
             self._add_site(site)
         for name in self.packages:
             self._add_package(name)
-        # Linking to a file also sets its ctime, and uv links one file into many environments.
-        times = [each.st_ctime if each.st_nlink == 1 else each.st_mtime for _, each in self._files.values()]
-        self.edited = max(times, default=0.0)
+        self.edited = max((_edit_time(each) for _, each in self._files.values()), default=0.0)
         # Only its folder's time shows that a file was removed; but making __pycache__ sets that time too.
         folders = self._folder_times
         removals = [
@@ -47,6 +45,9 @@ class CodeVersion:
         ]
         self.maybe_edited = max([self.edited, *removals])
 
+    def edited_since(self, time: float) -> set[str]:
+        return {path for path, (_, status) in self._files.items() if _edit_time(status) >= time}
+
     @cached_property
     def stamp(self) -> str:
         """Quick, and the same only while no file has been touched."""
@@ -55,9 +56,11 @@ class CodeVersion:
 
     @cached_property
     def fingerprint(self) -> str:
-        """The same wherever the code is the same. Files as installed add nothing, so nor does their package."""
+        """The same wherever the code is the same. A file that is as it was installed adds nothing to it."""
         rows = [resolver.identity(self._install, "vllm"), *self._distributions]
-        shipped = {path: field for name in self.packages for path, field in self._places.of(name).rows.items()}
+        shipped = {
+            path: field for name in self.packages for path, field in self._places.of(name).rows.items()
+        }
         for path, (real, status) in self._files.items():
             if status.st_size > LARGE_BYTES:
                 rows.append(f"{path} {status.st_size} {status.st_mtime_ns}")
@@ -65,7 +68,9 @@ class CodeVersion:
             found = _file_digest(real, status.st_ino, status.st_ctime_ns)
             if found != recorded_digest(shipped.get(path, "")):
                 rows.append(f"{path} {found}")
-        rows += [f"{path} is missing" for path in sorted(shipped.keys() - self._files.keys()) if _counts(path)]
+        rows += [
+            f"{path} is missing" for path in sorted(shipped.keys() - self._files.keys()) if _counts(path)
+        ]
         return _digest_of(rows)
 
     def _add_site(self, site: str) -> None:
@@ -104,6 +109,11 @@ class CodeVersion:
     def _add_folder(self, real: str) -> None:
         with suppress(OSError):
             self._folder_times[real] = os.stat(real).st_mtime
+
+
+def _edit_time(status: os.stat_result) -> float:
+    """A copy may keep an old mtime. But linking sets ctime, and uv links one file into many environments."""
+    return status.st_ctime if status.st_nlink == 1 else status.st_mtime
 
 
 def _counts(path: str) -> bool:

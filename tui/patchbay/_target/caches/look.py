@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 
 from ..core.install import Install
@@ -10,6 +11,10 @@ from . import layout
 from .outcomes import CachesAndServers, CacheState
 from .provenance import Situation
 from .shelf import Shelf
+
+
+def is_switched_off() -> bool:
+    return os.environ.get("PATCHBAY_CACHES") == "off"
 
 
 def look_at(install: Install, named_roots: Sequence[str] = ()) -> CachesAndServers:
@@ -27,7 +32,9 @@ def _state(situation: Situation, shelf: Shelf) -> CacheState:
     return CacheState(
         shelf.root,
         tuple(entry.path for entry in entries),
-        tuple(entry.path for entry in entries if entry.path not in doubts and situation.is_known(shelf, entry)),
+        tuple(
+            entry.path for entry in entries if entry.path not in doubts and situation.is_known(shelf, entry)
+        ),
         tuple(doubts.items()),
         len(shelf.shelved),
         sum(each.size for each in shelf.shelved),

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from ..core.install import Process
 
+MAX_START_SECONDS = 30 * 60  # vLLM compiles while it starts, which for a large model takes many minutes
+
 
 class CacheMoves(NamedTuple):
     root: str

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 
-from ..core.errors import PatchbayError
+from ..core.errors import PatchbayError, UsageError
 from ..core.install import Install, Process
 from ..core.paths import in_workspace
 from ..discovery import supervisors
@@ -17,10 +17,9 @@ from ..store.store_files import Store
 from . import roots
 from .code_version import CodeVersion
 from .layout import CacheEntry
+from .outcomes import MAX_START_SECONDS
 from .server_notes import read_notes
 from .shelf import UNKNOWN_CODE, LastWrite, Shelf
-
-MAX_START_SECONDS = 30 * 60  # vLLM compiles while it starts, which for a large model takes many minutes
 
 
 class Situation:
@@ -35,9 +34,14 @@ class Situation:
         self._touched = {path.partition("/")[0] for path in paths}
         self.live_roots = list(dict.fromkeys(map(roots.root_of, self.servers)))
         self.named_roots = [os.path.realpath(os.path.expanduser(root)) for root in named_roots]
-        self.likely_roots = roots.likely_roots(install)
+        for root in self.named_roots:
+            if not _may_exist(root) or os.path.isfile(root):
+                way = "Give the folder that holds torch_compile_cache, by the path that the server sees."
+                raise UsageError(f"There is no folder {root}.", next_step=way)
         known = [*self.named_roots, *self.live_roots, *self.notes.roots]
-        self.shelves = [Shelf(root) for root in dict.fromkeys([*filter(_may_exist, known), *self.likely_roots])]
+        self.shelves = [
+            Shelf(root) for root in dict.fromkeys([*filter(_may_exist, known), *roots.likely_roots(install)])
+        ]
 
     @cached_property
     def code(self) -> CodeVersion:
@@ -108,12 +112,10 @@ class Situation:
 
     def _other_writers(self, shelf: Shelf, entry: CacheEntry) -> list[Process]:
         """Live servers that use this cache and do not run the code on disk."""
-        return [
-            process
-            for process, _ in self._everyone
-            if process.started < entry.last_written
-            if (process.started < self._changed if process in self.servers else roots.root_of(process) == shelf.root)
-        ]
+        earlier = [process for process, _ in self._everyone if process.started < entry.last_written]
+        old = [each for each in earlier if each in self.servers and each.started < self._changed]
+        strangers = [each for each in earlier if each not in self.servers]
+        return old + [each for each in strangers if roots.root_of(each) == shelf.root]
 
     def _is_ours(self, last: LastWrite) -> bool:
         same_history = last.history_time == self._history_time(last.history_number)

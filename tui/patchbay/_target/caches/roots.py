@@ -33,12 +33,13 @@ def root_of(process: Process) -> str:
     before, mark, _ = text_or_empty(f"/proc/{process.pid}/maps").partition("/torch_compile_cache/")
     if mark:
         return "/" + before.rpartition("\n")[2].partition("/")[2]
+    session = supervisors.stat_field(process.pid, supervisors.SESSION)
     for pid in supervisors.ancestry(process.pid):
-        variables = {name: value for name, value in table.variables(pid).items() if name.isidentifier()}
-        command = (table.arguments(pid) or [""])[0]
-        if supervisors.user_of(pid) != user:
+        if (supervisors.user_of(pid), supervisors.stat_field(pid, supervisors.SESSION)) != (user, session):
             break
-        if variables and "::" not in command:
+        variables = table.variables(pid)
+        is_whole = variables and "::" not in (table.arguments(pid) or [""])[0]
+        if is_whole or "VLLM_CACHE_ROOT" in variables:
             return root_from(variables, _home_of(user), table.folder(process.pid))
     return _root_of_user(user)
 

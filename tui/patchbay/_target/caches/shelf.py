@@ -53,6 +53,10 @@ class Shelf:
     def __init__(self, root: str) -> None:
         self.root = root
         self._folder = os.path.join(root, STORE_NAME)
+        self.last_write = LastWrite()
+        self.packages: list[str] = []  # those that the fingerprints cover
+        self.labels: dict[str, tuple[str, str]] = {}  # of entries in place, by path: stamp and code
+        self.shelved: list[Shelved] = []
         self._load()
 
     @contextmanager
@@ -101,7 +105,8 @@ class Shelf:
     def trim(self) -> None:
         """Deletes whole versions, the unknown first and then the oldest, until the rest are within bounds."""
         latest = {each.code: each.time for each in self.shelved}
-        room, kept = limit_bytes(), []
+        room = limit_bytes()
+        kept: list[str] = []
         for code in sorted(latest, key=lambda code: (code == UNKNOWN_CODE, -latest[code])):
             size = sum(each.size for each in self.shelved if each.code == code)
             if size <= room and len(kept) < MAX_VERSIONS:
@@ -123,10 +128,6 @@ class Shelf:
         )
 
     def _load(self) -> None:
-        self.last_write = LastWrite()
-        self.packages: list[str] = []
-        self.labels: dict[str, tuple[str, str]] = {}  # of entries in place, by path: stamp and code
-        self.shelved: list[Shelved] = []
         with suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
             body = json.loads(bytes_or_empty(os.path.join(self._folder, _STATE)))
             if body["format"] == FORMAT:
@@ -148,7 +149,9 @@ class Shelf:
         path = os.path.join(self._folder, _STATE)
         access = durable_writes.file_access_in(self._folder)
         durable_writes.remove(f"{path}.new")
-        durable_writes.write_durably([durable_writes.NewFile(f"{path}.new", json.dumps(body).encode(), access)])
+        durable_writes.write_durably(
+            [durable_writes.NewFile(f"{path}.new", json.dumps(body).encode(), access)]
+        )
         os.rename(f"{path}.new", path)
 
 

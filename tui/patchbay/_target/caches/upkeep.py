@@ -13,18 +13,19 @@ from ..core.errors import PatchbayError
 from ..core.install import Install
 from ..core.paths import in_workspace
 from ..core.write_steps import write_step
+from ..store.store_files import Store
 from ..system import signals
 from ..system.safe_reads import cause_of
+from ..transaction import phases
 from . import layout, roots
 from .layout import CacheEntry
+from .look import is_switched_off
 from .outcomes import CacheMoves
 from .provenance import Situation
 from .server_notes import ServerNotes, write_notes
 from .shelf import UNKNOWN_CODE, Shelf
 
-
-def is_switched_off() -> bool:
-    return os.environ.get("PATCHBAY_CACHES") == "off"
+_not_yet_final: dict[Install, tuple[str, list[str]]] = {}  # the token and the paths of each open write
 
 
 def changes_code(paths: Sequence[str]) -> bool:
@@ -48,7 +49,9 @@ def before_write(install: Install, paths: list[str]) -> None:
 
 
 @write_step
-def after_write(install: Install, paths: list[str], create: bool = False, keep: bool = False) -> list[CacheMoves]:
+def after_write(
+    install: Install, paths: list[str], create: bool = False, keep: bool = False
+) -> list[CacheMoves]:
     """Call it once the files are in place, and again if they are rolled back.
 
     `create` makes the cache's folder, so that the next container knows what this one's server built from.
@@ -60,6 +63,8 @@ def after_write(install: Install, paths: list[str], create: bool = False, keep: 
     _note_servers(situation, max((each.started for each in situation.servers), default=None))
     if keep:
         return []
+    if token := _open_write(install):
+        _not_yet_final[install] = token, paths
     if create and not os.path.lexists(roots.own_root()):
         situation.shelves.append(Shelf(roots.own_root()))
     return _sort_out_all(situation, distrust=False)
@@ -138,4 +143,25 @@ def _without_shelf(situation: Situation, shelf: Shelf, distrust: bool, cause: st
         stuck = _outdated(situation, shelf, layout.entries_of(shelf.root), distrust)
     except OSError as error:
         return CacheMoves(shelf.root, problem=cause_of(error))
-    return CacheMoves(shelf.root, stuck=tuple(entry.path for entry in stuck), problem=cause if stuck else None)
+    return CacheMoves(
+        shelf.root, stuck=tuple(entry.path for entry in stuck), problem=cause if stuck else None
+    )
+
+
+def _follow_roll_back() -> None:
+    """A hang-up in a bisect trial rolls the files back, and must not leave what the trial compiled."""
+    for install, (token, paths) in list(_not_yet_final.items()):
+        if token == _open_write(install):
+            with suppress(PatchbayError):  # It says that files were edited meanwhile, or `recover` is due.
+                phases.abort(token)
+            after_write(install, paths)
+
+
+def _open_write(install: Install) -> str | None:
+    with suppress(PatchbayError, OSError):
+        journal = Store(install.site_packages).journal()
+        return journal.token if journal else None
+    return None
+
+
+signals.before_dying.insert(0, _follow_roll_back)

@@ -23,7 +23,9 @@ def what_moved(moves: CacheMoves) -> str | None:
         return f"Set aside {aside} of {cache}: the next start is slower, once." if moves.set_aside else None
     swapped = f", and set aside {len(moves.set_aside):,}" if moves.set_aside else ""
     is_compiled = any(layout.is_entry(path, layout.COMPILED) for path in moves.brought_back)
-    cost = "the next start can reuse what it compiled before" if is_compiled else "the next start compiles anew"
+    cost = (
+        "the next start can reuse what it compiled before" if is_compiled else "the next start compiles anew"
+    )
     return f"Brought back {back} of {cache}, built from this same code{swapped}: {cost}."
 
 

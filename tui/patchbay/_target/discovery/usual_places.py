@@ -6,7 +6,6 @@ import os
 import sys
 import time
 from collections import deque
-from itertools import islice
 
 from ..system import trees
 from ..system.safe_reads import names_or_empty, text_or_empty

@@ -5,15 +5,23 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from typing import NamedTuple
 
 from ..core.errors import PatchbayError, kind_for
 from ..core.hints import Hint, Message
 from ..core.install import NOT_SHIPPED, Install, digest
 from ..core.requests import Change, HistoryEntry, Ledger, Remembered, Request
 from ..packages import resolver
-from ..system import durable_writes
+from ..system.safe_reads import path_and_cause
 from ..transaction import write_lock
+from ..transaction.staged_files import file_at
 from .store_files import EMPTY, DamageError, Journal, Store, StoreState
+
+
+class Share(NamedTuple):
+    entry: HistoryEntry
+    is_undone: bool
+    nodes: tuple[tuple[str, str], ...]  # as in `Request`
 
 
 @contextmanager
@@ -23,7 +31,7 @@ def explaining_read_errors() -> Iterator[None]:
     except OSError as error:
         raise kind_for(error)(
             "A file cannot be read, so nothing was written.",
-            [durable_writes.cause(error)],
+            [path_and_cause(error)],
             "Run this as a user who may read it, or check the disk.",
         ) from error
 
@@ -38,7 +46,7 @@ def ledger(install: Install) -> Ledger:
             yield
         except OSError as error:
             damage.append(
-                (f"Patchbay's history cannot be read: {durable_writes.cause(error)}. Try it as its owner.",)
+                (f"Patchbay's history cannot be read: {path_and_cause(error)}. Try it as its owner.",)
             )
         except PatchbayError as error:
             damage.append((error.one_line(), *filter(None, [error.hint])))
@@ -109,6 +117,30 @@ def redo_request(install: Install) -> Request:
         return _step(install, store, state, next_to_redo(store, state), "redo")
 
 
+def share_of(install: Install, group: str) -> Share | None:
+    """This node's part in a write, or None if its history has no such write."""
+    store = Store(install.site_packages)
+    last_step: dict[int, str] = {}
+    with explaining_read_errors():
+        for number in range(store.state().last, 0, -1):
+            with suppress(DamageError):
+                journal = store.finished(number)
+                if journal.entry.steps is not None:
+                    last_step.setdefault(journal.entry.steps, journal.entry.action)
+                elif journal.entry.group == group:
+                    return Share(journal.entry, last_step.get(number) == "undo", journal.nodes)
+    return None
+
+
+def way_around(entry: HistoryEntry, action: str) -> Hint | None:
+    """The command that has the effect of this undo or redo, but works from the files as they are now."""
+    if not entry.patches or entry.action not in ("apply", "revert", "capture"):
+        return None
+    if (action == "undo") == (entry.action == "revert"):
+        return Hint("Put the patch on", "apply", entry.patches)
+    return Hint("Take the patch off", "revert", entry.patches)
+
+
 def next_to_redo(store: Store, state: StoreState) -> Journal:
     undo = store.finished(state.stacks.redo or 0)
     return store.finished(undo.entry.steps or 0)
@@ -141,7 +173,7 @@ def _step(install: Install, store: Store, state: StoreState, journal: Journal, a
     places = resolver.Packages(install)
     for path, before, after in entry.files:
         expected, wanted = (after, before) if action == "undo" else (before, after)
-        found = durable_writes.read(places.real_path(path))
+        found = file_at(places.real_path(path))
         if digest(found) == wanted:
             changes.append(Change(path, found, found))
         elif digest(found) == expected:
