@@ -14,6 +14,7 @@ from patchbay._app.input.actions import Action, grouped
 from patchbay._app.pages.page import Page
 from patchbay._app.render.document import Document
 from patchbay._app.render.spans import paragraphs
+from patchbay._app.render.wrapping import SIDE_BY_SIDE_FROM
 from patchbay._app.shell import Shell
 from patchbay._app.widgets.document_pane import Pane
 from patchbay._reports.lines import Line
@@ -50,6 +51,13 @@ def diff_actions(page: Page[Any], pane: Pane, ready: Callable[[], Awaitable[None
             "The whole file" if context == CONTEXTS[-1] else f"{count(context, 'line')} of context", "faint"
         )
 
+    def switch_view() -> None:
+        if pane.line_width < SIDE_BY_SIDE_FROM:
+            shell.say(f"Side by side needs a pane {SIDE_BY_SIDE_FROM} columns wide.", "warning")
+            return
+        shell.session.side_by_side = not shell.session.side_by_side
+        pane.refold()
+
     return grouped(
         "Diff",
         Action("]", "Next hunk", on_diff(jump, "hunk", True)),
@@ -58,6 +66,7 @@ def diff_actions(page: Page[Any], pane: Pane, ready: Callable[[], Awaitable[None
         Action("{", "Previous file", on_diff(jump, "file", False)),
         Action("+ =", "More context", on_diff(widen, 1)),
         Action("-", "Less context", on_diff(widen, -1)),
+        Action("|", "Switch between side by side and one column", on_diff(switch_view)),
         Action("y", "Copy the diff", on_diff(lambda: copy(shell, "The diff", pane.document.as_diff()))),
     )
 
@@ -80,7 +89,12 @@ class Reader(Page[Answer]):
     def own_actions(self) -> list[Action]:
         pane = self.pane
         no_search = None if pane.sought else "Nothing is being searched for. / starts a search."
-        labels = {"]": "hunk", "+ =": "context", "y": "copy"}
+        labels = {
+            "]": "hunk",
+            "}": "file" if pane.document.starts("listed") else "",
+            "+ =": "context",
+            "y": "copy",
+        }
         diffs = diff_actions(self, pane, self._at_once) if pane.document.comparisons else []
         return [
             *grouped(

@@ -1,4 +1,4 @@
-"""The keys of the page beneath, and what the states mean."""
+"""What the states mean, and the keys of the page beneath."""
 
 from __future__ import annotations
 
@@ -12,12 +12,20 @@ from patchbay._reports.lines import Line, state_span
 KEYS_WIDTH = 13
 
 _MEANINGS = {
-    State.PRISTINE: "not applied, and applies cleanly",
-    State.PATCHED: "every edit is present and intact, whoever made it",
-    State.DRIFTED: "the place holds neither form: half applied, edited, or moved on",
-    State.UPSTREAM: "the release as shipped already has the change",
-    State.INAPPLICABLE: "this build lacks what the patch is for",
-    State.INVALID: "the patch itself cannot be read",
+    State.PRISTINE: "not applied, and would go on cleanly",
+    State.PATCHED: "applied and intact, whoever applied it",
+    State.DRIFTED: "the code matches neither the original nor the patched version",
+    State.UPSTREAM: "this vLLM release already has the change",
+    State.INAPPLICABLE: "this build lacks the code that the patch is for",
+    State.INVALID: "the patch file cannot be read",
+}
+_TERMS = {
+    "stage": "mark a patch to go on or come off; nothing is written until the review",
+    "node": "one of several machines or containers that are changed together",
+    "mod": "a folder with a run.sh that a launcher runs to patch vLLM",
+    "recipe": "a launcher's YAML file, with the list of mods to run",
+    "profile": "a saved list of the patches that should be on",
+    "probe": "a patch's own quick test, which verify runs",
 }
 
 
@@ -32,15 +40,17 @@ class Help(Reader[None]):
 
 
 async def show(shell: Shell) -> None:
-    groups: dict[str, list[Line]] = {}
+    groups: dict[str, list[Line]] = {
+        "States": [
+            [("  ", ""), state_span(state, KEYS_WIDTH + 2), (said, "")] for state, said in _MEANINGS.items()
+        ]
+    }
     for action in shell.page.actions():
-        keys = " ".join(action.shown_keys[:2]) or "palette"
+        keys = " ".join(action.shown_keys[:2]) or ": by name"
         groups.setdefault(action.group, []).append(
             [(f"  {keys:<{KEYS_WIDTH}}  ", "key"), (action.description, "")]
         )
-    groups["States"] = [
-        [("  ", ""), state_span(state, KEYS_WIDTH + 2), (meaning, "")] for state, meaning in _MEANINGS.items()
-    ]
+    groups["Words"] = [[(f"  {term:<{KEYS_WIDTH}}  ", "accent"), (said, "")] for term, said in _TERMS.items()]
     groups["Mouse"] = [[("  Click a row or a key in the footer, and scroll. Hold shift to select text.", "")]]
     lines = [line for group, its in groups.items() for line in ([(group, "strong")], *its, [])]
     await shell.ask(Help("Help", Document(lines[:-1])))

@@ -24,7 +24,7 @@ def about_patch(view: Cluster, patch_id: str, node: int, names: Sequence[str]) -
     if entry := view.nodes[node].applied_by.get(patch_id):
         lines.append([(f"Applied {when(entry.time)} by {entry.who}", "faint")])
     elif status.is_on:
-        lines.append([("Patchbay has no record of who applied it, or when.", "faint")])
+        lines.append([("Not applied by Patchbay", "faint")])
     if patch_id in view.differing and len(names) > MAX_PLAIN_NODES:
         lines += [
             [("  ", ""), state_span(each.state, view.state_width + 2), (name, "")]

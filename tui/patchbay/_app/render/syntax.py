@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from patchbay._app.render.spans import harmless
 from patchbay._diffs.differ import printable_line
+from patchbay._diffs.enclosing import enclosing_names
 from patchbay._target.core.hunks import lines_of
 
 if TYPE_CHECKING:
@@ -62,6 +63,9 @@ class HighlightedFile:
             self._chunks[chunk] = self._lex(self._language, chunk * CHUNK_LINES)
         lines = self._chunks[chunk]
         return lines[offset] if offset < len(lines) else []
+
+    def function_at(self, number: int) -> str:
+        return enclosing_names(self._lines, number - self._first_line) if self._language == "python" else ""
 
     @cached_property
     def _lines(self) -> list[bytes]:

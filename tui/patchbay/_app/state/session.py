@@ -28,6 +28,7 @@ class Session:
         self.node = 0  # whose diff, audit and history are shown
         self.staged: dict[str, bool] = {}  # by patch id: whether it is to be on
         self.wheels: tuple[str, ...] = ()  # where original files may be found
+        self.side_by_side = True  # where there is room
         self.last_command: str | None = None
         self.audits: list[Audit] | PatchbayError = []  # the latest, one for each node; or why it failed
         self.audited_view: Cluster | None = None  # the view that it was taken under

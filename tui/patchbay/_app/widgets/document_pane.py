@@ -11,7 +11,7 @@ from textual.strip import Strip
 
 from patchbay._app.render.document import Document, DocumentLine, Part
 from patchbay._app.render.spans import shortened, width_of
-from patchbay._app.render.wrapping import Stretch, WrappedDocument
+from patchbay._app.render.wrapping import SIDE_BY_SIDE_FROM, Stretch, WrappedDocument
 from patchbay._app.widgets.line_view import LineView
 from patchbay._reports.lines import Line
 
@@ -25,7 +25,7 @@ class Pane(LineView):
         self.sought: re.Pattern[str] | None = None
         self._compact = compact
         self._mark: tuple[int, int] | None = None  # the entry last jumped to, and the top line then
-        self._top_entry = (0, 0)  # the entry at the top, and the width at which it was there
+        self._top_entry = 0
         self._folded: WrappedDocument | None = None
 
     def show(self, document: Document, keep_place: bool = False) -> None:
@@ -34,12 +34,13 @@ class Pane(LineView):
             self.scroll_to_line(self.top if keep_place else 0)
 
     def on_resize(self) -> None:
-        self.scroll_to_line(self._top_after_refolding())
+        self.refold()
 
     def watch_scroll_y(self, old_value: float, new_value: float) -> None:
         super().watch_scroll_y(old_value, new_value)
         self.measure()  # Lines are folded only as they come near, so their number can grow.
-        self._top_entry = self._entry_at(self.top)
+        rows = self._folded_to(self.line_width).rows
+        self._top_entry = rows[self.top].entry if self.top < len(rows) else 0
 
     def tell(self, lines: list[Line]) -> None:
         if lines != self.document.parts:
@@ -66,39 +67,61 @@ class Pane(LineView):
     def line_count(self, width: int) -> int:
         return self._folded_to(width).count(self.top + 3 * self.app.size.height)
 
+    def refold(self) -> None:
+        """After a change of width or of view, the same entry stays at the top."""
+        entry = self._top_entry
+        self.scroll_to_line(self._folded_to(self.line_width).row_of(entry) if entry else 0)
+
     def _folded_to(self, width: int) -> WrappedDocument:
-        if not self._folded or self._folded.width != width:
-            self._folded = WrappedDocument(self.document, width, self._compact)
+        two_columns = self.shell.session.side_by_side and width >= SIDE_BY_SIDE_FROM
+        if not self._folded or (self._folded.width, self._folded.side_by_side) != (width, two_columns):
+            self._folded = WrappedDocument(self.document, width, self._compact, two_columns)
         return self._folded
 
-    def _entry_at(self, row: int) -> tuple[int, int]:
-        rows = self._folded_to(self.line_width).rows
-        return rows[row].entry if row < len(rows) else 0, self.line_width
-
-    def _top_after_refolding(self) -> int:
-        entry, width = self._top_entry
-        return self.top if width == self.line_width else self._folded_to(self.line_width).row_of(entry)
+    def clicked(self, index: int, times: int) -> None:
+        """A name in the list of files leads to that file's diff."""
+        layout = self._folded_to(self.line_width)
+        entry = self.document.entries[layout.rows[index].entry]
+        if entry.kind == "listed":
+            files = (
+                at for at in self.document.starts("file") if self.document.entries[at].text == entry.text
+            )
+            self.scroll_to_line(layout.row_of(next(files)))
 
     def draw(self, index: int, width: int) -> Strip:
         layout = self._folded_to(width)
         row = layout.rows[index]
-        entry = self.document.entries[row.entry]
+        entry, cell = self.document.entries[row.entry], row.cells[0]
+        if cell is None or row.cells[1:]:
+            return self._side_by_side(row.cells, layout)
         if entry.kind == "prose":
-            return self.strip([(" " * (row.indent or 0), ""), *self._spans(entry, row.start, row.end)], width)
-        if entry.kind == "file":
-            name = shortened(entry.text, width - width_of(list(entry.spans)), keep_end=True)
+            return self.strip(
+                [(" " * (cell.indent or 0), ""), *self._spans(entry, cell.start, cell.end)], width
+            )
+        if entry.kind in ("file", "listed"):
+            indent, role = ("", "accent strong") if entry.kind == "file" else ("  ", "accent")
+            name = shortened(entry.text, width - len(indent) - width_of(list(entry.spans)), keep_end=True)
             found = "match" if self.sought and self.sought.search(entry.text) else ""
-            return self.strip([(name, f"accent strong {found}"), *entry.spans], width, "bar")
+            line = [(indent, ""), (name, f"{role} {found}"), *entry.spans]
+            return self.strip(line, width, "bar" if entry.kind == "file" else "")
         if entry.kind == "hunk":
-            return self.strip([(f"{entry.text} ", "faint"), ("─" * width, "rule")], width)
-        return self._code(entry, row, layout)
-
-    def _code(self, entry: DocumentLine, row: Stretch, layout: WrappedDocument) -> Strip:
-        width, goes_on = layout.width, row.indent is not None
+            return self.strip(_hunk_heading(entry, width), width)
         numbers = (entry.old, entry.new) if layout.both_numbers else (entry.new or entry.old,)
+        return self._code(cell, numbers, width)
+
+    def _side_by_side(self, cells: Sequence[Stretch | None], layout: WrappedDocument) -> Strip:
+        halves = []
+        for cell, is_new in zip(cells, (False, True), strict=True):
+            entry = cell and self.document.entries[cell.entry]
+            numbers = (entry.new if is_new else entry.old,) if entry else ()
+            halves.append(self._code(cell, numbers, layout.half) if cell else self.strip([], layout.half))
+        return Strip.join([halves[0], self.strip([("│", "rule")], 1), halves[1]])
+
+    def _code(self, cell: Stretch, numbers: Sequence[int | None], width: int) -> Strip:
+        entry, goes_on = self.document.entries[cell.entry], cell.indent is not None
         gutter = "".join(f"{'' if goes_on else number or '':>{self.document.digits}} " for number in numbers)
         line = [(gutter, "faint"), _SIGNS[entry.kind], ("›" if goes_on else " ", "faint")]
-        line += [(" " * (row.indent or 0), ""), *self._spans(entry, row.start, row.end)]
+        line += [(" " * (cell.indent or 0), ""), *self._spans(entry, cell.start, cell.end)]
         if self._compact and entry.kind == "context" and width_of(line) > width:
             return Strip.join([self.strip(line, width - 1), self.strip([("…", "faint")], 1)])
         return self.strip(line, width, entry.kind)
@@ -113,3 +136,11 @@ class Pane(LineView):
             spans.append((entry.text[start : start + length], role))
             start += length
         return spans
+
+
+def _hunk_heading(entry: DocumentLine, width: int) -> Line:
+    """In a narrow pane the function's name wins over the line numbers, which the gutter has too."""
+    name = "".join(text for text, _ in entry.spans)
+    numbers = entry.text if not name or len(entry.text) + len(name) < width else "@@"
+    name = shortened(name, width - len(numbers) - 1, keep_end=True)
+    return [(f"{numbers} ", "faint"), (name and f"{name} ", "function"), ("─" * width, "rule")]
