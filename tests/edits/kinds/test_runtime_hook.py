@@ -62,6 +62,20 @@ def test_a_hook_fires_in_a_spawned_worker(hooked):
     assert python(hooked, "-c", code.format(f"import vllm.b.c; {SHOW}")).stdout == ONCE
 
 
+def test_a_hook_fires_though_a_later_pth_puts_its_own_finder_first(hooked):
+    finder = "__import__('importlib.machinery').machinery.PathFinder"
+    hooked.write("z-editable.pth", f"import sys; sys.meta_path.insert(0, {finder})\n")
+    install(hooked, patch_id="other", code="def hook(module):\n    module.fired.append('second')\n")
+    shown = python(hooked, "-c", "from vllm.b.c import fired; print(sorted(fired))").stdout
+    assert shown == "['second', 'vllm.b.c']\n"
+
+
+def test_a_hook_fires_on_a_folder_with_no_init_file(venv):
+    venv.ship({"vllm/b/c/d.py": ""})
+    install(venv, code="def hook(module):\n    module.fired = [module.__name__]\n")
+    assert python(venv, "-c", f"import vllm.b.c.d; {SHOW}").stdout == ONCE
+
+
 def test_two_patches_hook_one_module(hooked):
     install(hooked, patch_id="my_hook", code="def hook(module):\n    module.fired.append('second')\n")
     shown = python(hooked, "-c", "from vllm.b.c import fired; print(sorted(fired))").stdout

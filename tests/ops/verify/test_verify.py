@@ -14,6 +14,7 @@ from tests.support.command import COMMAND, run_patchbay
 from tests.support.interpreters import real_python
 from tests.support.releases import Release
 from tests.support.sshd import Sshd
+from tests.support.venvs import unified
 
 BROKEN = "from os import no_such_name"
 
@@ -161,6 +162,39 @@ def test_what_cannot_run_here_is_neither_a_pass_nor_the_patchs_fault(patchbay, p
 def test_a_fault_that_the_patch_brought_fails(patchbay, patch, keys):
     patch(**keys)
     assert applied_then_verified(patchbay)["outcome"] == "failed"
+
+
+@pytest.mark.parametrize(
+    ("init", "after", "outcome"),
+    [
+        ("", "import no_such_thing\nimport torch\n", "failed"),
+        ("", "import torch\nimport no_such_thing\n", "failed"),
+        ("", "undefined\nimport torch\n", "failed"),
+        ("import torch\n", "import no_such_thing\nimport torch\n", "failed"),
+        ("import torch\n", "from vllm.b import no_such_name\nimport torch\n", "failed"),
+        ("", "import json\nimport torch\n", "not verifiable"),
+        ("", "import triton\nimport torch\n", "not verifiable"),
+        ("", "import vllm.b\nimport torch\n", "not verifiable"),
+        ("import torch\n", "import triton\nimport torch\n", "not verifiable"),
+    ],
+)
+def test_a_missing_torch_excuses_only_the_errors_that_are_there_anyway(
+    patchbay, catalog, venv, init, after, outcome
+):
+    venv.ship({"vllm/__init__.py": init, "vllm/a.py": "import torch\n", "vllm/b.py": "import triton\n"})
+    catalog.diff("p", unified("vllm/a.py", "import torch\n", after))
+    assert applied_then_verified(patchbay)["outcome"] == outcome
+
+
+def test_a_hook_passes_only_if_it_was_seen_to_fire(patchbay, patch, venv):
+    patch("def f(m): ...", edit='kind = "runtime-hook"\nmodule = "vllm.a"\nfunction = "f"')
+    assert "saw 1 hook fire" in applied_then_verified(patchbay)["summary"]
+    # Looking for the module loads the hook's runtime; the module itself then comes from elsewhere.
+    stand_in = (
+        "import importlib.util as u, sys\nsys.modules['vllm.a'] = u.module_from_spec(u.find_spec('vllm.a'))\n"
+    )
+    venv.write("vllm/__init__.py", stand_in)
+    assert proofs(patchbay("verify", "--json"))["p"]["summary"] == "Its hook did not run."
 
 
 def test_the_blame_falls_on_the_patch_that_broke_the_module(patchbay, patch):

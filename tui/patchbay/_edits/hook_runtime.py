@@ -25,6 +25,10 @@ def find_spec(patch_id: str, function: str, name: str, path: Any, target: Any) -
         spec: Any = next(filter(None, specs), None)
     finally:
         _searching.remove(name)
+    if spec and spec.loader is None and spec.submodule_search_locations is not None:
+        from importlib.util import module_from_spec
+
+        module_from_spec(spec)  # gives a namespace package its loader
     if spec and hasattr(spec.loader, "exec_module"):
         spec.loader = Loader(spec.loader, patch_id, function, name)
     return spec

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import json
-import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from patchbay._edits.edit import Files
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment
+from patchbay._ops.long_calls import long_call
 from patchbay._target.verify import child_process, child_script
 from patchbay._target.verify.child_script import PROBE, PROBE_STARTS, PROBE_STEP
-
-POLL_SECONDS = 0.25
 
 
 class Fault(NamedTuple):
@@ -21,6 +19,7 @@ class Fault(NamedTuple):
     trace: str = ""
     through: Sequence[str] = ()  # the modules that were being imported, the outermost first
     status: int | None = None  # the probe's own exit status
+    missing: str | None = None  # the module that was not found
 
 
 class Trial(NamedTuple):
@@ -61,37 +60,32 @@ class Runner(NamedTuple):
             files = {"trial.py": script.read(), "job.json": json.dumps(job).encode(), PROBE: probe or b""}
         files.update({copy: earlier[path] or b"" for path, copy in copies.items() if copy})
         link, install = self.environment
-        token = link.call(child_process.start, install, files, [*earlier, *tops], ["-S"] if earlier else [])
-        if token is None:
+        result = long_call(
+            link,
+            self.dialogue,
+            label if link.is_local else f"{link.name}: {label}",
+            child_process.run,
+            install,
+            files,
+            [*earlier, *tops],
+            ["-S"] if earlier else [],
+            self.seconds,
+        )
+        if result is None:
             return Trial({}, [], "This environment has no Python of its own; name its venv with --env", "")
-        try:
-            progress, timed_out = self._wait(token, label)
-        finally:
-            link.call(child_process.stop, token)
-        trial = _read(progress)
+        trial = _read(result)
         unreached = [name for name in modules if name not in trial.steps]
         probe_was_due = probe is not None and PROBE_STEP not in trial.steps and not any(trial.steps.values())
         if trial.stray or not (unreached or probe_was_due):
             return trial
         # The child ended in the middle of a step.
         if not unreached:
-            trial.steps[PROBE_STEP] = Fault(progress.ending) if progress.ending else None
+            trial.steps[PROBE_STEP] = Fault(result.ending) if result.ending else None
             return trial
-        trial.steps[unreached[0]] = Fault(progress.ending or "Python exited", _tail(progress.output))
-        if unreached[1:] and not timed_out:
+        trial.steps[unreached[0]] = Fault(result.ending or "Python exited", _tail(result.output))
+        if unreached[1:] and not result.timed_out:
             trial.steps.update(self.run(label, unreached[1:], earlier=earlier).steps)
         return trial
-
-    def _wait(self, token: str, label: str) -> tuple[child_process.VerifyProgress, bool]:
-        deadline = time.monotonic() + self.seconds
-        while True:
-            target = self.environment.link.name
-            self.dialogue.progress(label if target == "local" else f"{target}: {label}")
-            progress = self.environment.link.call(child_process.wait, token, POLL_SECONDS)
-            if progress.ending is not None:
-                return progress, False
-            if time.monotonic() > deadline:
-                return progress._replace(ending=f"it timed out after {self.seconds:g} s"), True
 
 
 def module_name(path: str) -> str | None:
@@ -101,19 +95,19 @@ def module_name(path: str) -> str | None:
     return ".".join(parts) if importable and parts[-1] != "__main__" else None
 
 
-def _read(progress: child_process.VerifyProgress) -> Trial:
+def _read(result: child_process.ScriptResult) -> Trial:
     steps: dict[str, Fault | None] = {}
     hook_failures, stray = [], None
-    for facts in map(json.loads, progress.reports):
+    for facts in map(json.loads, result.reports):
         if step := facts.pop("step"):
             steps[step] = Fault(**facts) if facts else None
         elif "stray" in facts:
             stray = facts["stray"]
         else:
             hook_failures.append(facts["hook_failure"])
-    probed = PROBE_STEP in steps or PROBE_STARTS in progress.output
+    probed = PROBE_STEP in steps or PROBE_STARTS in result.output
     return Trial(
-        steps, hook_failures, stray, _tail(progress.output.rpartition(PROBE_STARTS)[2]) if probed else ""
+        steps, hook_failures, stray, _tail(result.output.rpartition(PROBE_STARTS)[2]) if probed else ""
     )
 
 

@@ -1,4 +1,4 @@
-"""Proves patches by running them: imports what each touches, and runs its probe."""
+"""Checks patches by running them: imports what each touches, and runs its probe."""
 
 from __future__ import annotations
 
@@ -8,9 +8,11 @@ from patchbay._edits.edit import Files
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment
 from patchbay._ops.status import Reading, interrupted_error
+from patchbay._ops.verify.new_faults import FaultComparison
 from patchbay._ops.verify.result import DEFAULT_SECONDS, Proof, VerifyOutcome
 from patchbay._ops.verify.runner import Fault, Runner, Trial, module_name
 from patchbay._ops.write.proposal import Write
+from patchbay._planning.state.idle_hooks import why_idle
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import PatchbayError
@@ -34,13 +36,13 @@ def verify(
         if ids or status.is_on or (status.state is State.DRIFTED and survey.verdict(status.id).traces)
     ]
     applied = [each for each in chosen if survey.status(each).is_on]
-    return _Judge(survey, Runner(reading.environment, dialogue, seconds), _without(survey, applied)).all(
+    return _Verifier(survey, Runner(reading.environment, dialogue, seconds), _without(survey, applied)).all(
         chosen
     )
 
 
 class VerifyingGate:
-    """For `commit`: proves the patches that a write applies, and has it rolled back if one fails."""
+    """For `commit`: checks the patches that a write applies, and has it rolled back if one fails."""
 
     def __init__(self, dialogue: Dialogue, seconds: float = DEFAULT_SECONDS) -> None:
         self._dialogue = dialogue
@@ -51,33 +53,36 @@ class VerifyingGate:
         if write.plan is None:
             return []
         before = {change.path: change.before for change in write.request.changes}
-        judge = _Judge(write.plan.after, Runner(write.environment, self._dialogue, self._seconds), before)
-        proofs = self.proofs[write.environment] = judge.all(write.plan.applied)
+        verifier = _Verifier(
+            write.plan.after, Runner(write.environment, self._dialogue, self._seconds), before
+        )
+        proofs = self.proofs[write.environment] = verifier.all(write.plan.applied)
         if failed := [proof for proof in proofs if proof.outcome is VerifyOutcome.FAILED]:
             names = ", ".join(proof.id for proof in failed)
             raise PatchbayError(
                 f"{names} failed verification, so the write was rolled back.",
                 [line for proof in failed for line in (f"{proof.id}: {proof.summary}", proof.detail) if line],
-                Hint("Mend the patch, or see what it changes", "diff", (failed[0].id,)),
+                Hint("Fix the patch, or see what it changes", "diff", (failed[0].id,)),
             )
         return [proof.describe() for proof in proofs]
 
 
-class _Judge:
-    """`before` holds the files without any of the patches that are being judged."""
+class _Verifier:
+    """`before` holds the files without any of the patches that are being checked."""
 
     def __init__(self, survey: Survey, runner: Runner, before: Files) -> None:
         self._survey = survey
         self._runner = runner
         self._before = before
         self._excused: dict[str, dict[str, Fault]] = {}  # the faults that are there without that patch too
+        self._not_alone: set[str] = set()  # patches that fail, where something else fails without them
 
     def all(self, ids: Sequence[str]) -> list[Proof]:
         proofs = [
             self._one(each, f" ({number} of {len(ids)})" if ids[1:] else "")
             for number, each in enumerate(ids, 1)
         ]
-        if any(proof.outcome is VerifyOutcome.FAILED for proof in proofs):
+        if any(proof.outcome is VerifyOutcome.FAILED and proof.id not in self._not_alone for proof in proofs):
             return proofs
         # Two patches that each break a module would otherwise excuse each other.
         return [self._jointly(proof) if self._excused.get(proof.id) else proof for proof in proofs]
@@ -95,6 +100,8 @@ class _Judge:
         modules = tuple(dict.fromkeys(filter(None, names)))
         probe = subject.patch.probe
         in_effect = status.is_on or status.state is State.UPSTREAM
+        if in_effect and (idle := why_idle(subject, self._survey.snapshot, self._survey.install, True)):
+            return Proof(patch_id, VerifyOutcome.FAILED, idle)
         if not in_effect and probe is None:
             return Proof(patch_id, VerifyOutcome.FAILED, f"It is {status.state.value}, not applied.")
         if not modules and probe is None:
@@ -104,24 +111,31 @@ class _Judge:
         started = [path.removesuffix(".pth") for path in hook_files if status.is_on and path.endswith(".pth")]
         tops = {path.partition("/")[0] for path in paths} | {"vllm"}
         trial = self._runner.run(f"Verifying {patch_id}{how_far}", modules, probe, started, sorted(tops))
-        outcome, summary, detail = self._weigh(patch_id, trial, len(modules))
+        outcome, summary, detail = self._outcome(patch_id, trial, len(modules), len(started))
         if not in_effect:
             summary = f"It is {status.state.value}, not applied. {summary}"
             outcome = VerifyOutcome.NOT_VERIFIABLE if outcome is VerifyOutcome.PASSED else outcome
         return Proof(patch_id, outcome, summary, detail, modules)
 
-    def _weigh(self, patch_id: str, trial: Trial, module_count: int) -> tuple[VerifyOutcome, str, str]:
+    def _outcome(
+        self, patch_id: str, trial: Trial, module_count: int, hook_count: int
+    ) -> tuple[VerifyOutcome, str, str]:
         if trial.stray:
             return VerifyOutcome.NOT_VERIFIABLE, f"{trial.stray}.", ""
         faults = {step: fault for step, fault in trial.steps.items() if fault}
         earlier = self._without_only(patch_id) if faults else {}
-        if new := self._new_faults(patch_id, faults, earlier):
+        comparison = self._comparison(patch_id, earlier)
+        if new := comparison.new_among(faults):
             step, fault = next(iter(new.items()))
+            if comparison.fails_without:
+                self._not_alone.add(patch_id)
             if fault.status == CANNOT_TELL:
                 return VerifyOutcome.NOT_VERIFIABLE, "Its probe cannot tell here.", trial.probe_output
             return VerifyOutcome.FAILED, _sentence(step, fault), fault.trace or trial.probe_output
         if trial.hook_failures:
             return VerifyOutcome.FAILED, trial.hook_failures[0], ""
+        if faults and (hidden := comparison.hidden_by(faults)):
+            return VerifyOutcome.FAILED, hidden, ""
         if faults:
             self._excused[patch_id] = faults if earlier and earlier != self._before else {}
             step, fault = next(iter(faults.items()))
@@ -129,6 +143,7 @@ class _Judge:
             summary = f"{what} does not import here, with or without the patch: {fault.error}"
             return VerifyOutcome.NOT_VERIFIABLE, summary, fault.trace
         imported = f"Imported {count(module_count, 'module')}"
+        imported += f" and saw {count(hook_count, 'hook')} fire" if hook_count else ""
         if PROBE_STEP not in trial.steps:
             return VerifyOutcome.PASSED, f"{imported}; it has no probe.", ""
         return VerifyOutcome.PASSED, f"{imported}, and its probe passed.", trial.probe_output
@@ -139,30 +154,19 @@ class _Judge:
         return _without(survey, resting) if survey.status(patch_id).is_on else {}
 
     def _jointly(self, proof: Proof) -> Proof:
-        for step, fault in self._new_faults(proof.id, self._excused[proof.id], self._before).items():
+        for step, fault in (
+            self._comparison(proof.id, self._before).new_among(self._excused[proof.id]).items()
+        ):
             summary = f"Together with the other patches: {_sentence(step, fault)}"
             return proof._replace(outcome=VerifyOutcome.FAILED, summary=summary, detail=fault.trace)
         return proof
 
-    def _new_faults(self, patch_id: str, faults: dict[str, Fault], earlier: Files) -> dict[str, Fault]:
-        """Those that the `earlier` files do not have too."""
-        added = {module_name(path) for path, content in earlier.items() if content is None}
-        # A new module or a probe has no past of its own, so it is judged by what it was importing.
-        witnesses = {
-            step: [name for name in fault.through if name not in added]
-            if step in added or step == PROBE_STEP
-            else [step]
-            for step, fault in faults.items()
-        }
-        names = list(dict.fromkeys(name for each in witnesses.values() for name in each))
-        if earlier and names:
-            steps = self._runner.run(f"Trying without {patch_id}", names, earlier=earlier).steps
-            names = [name for name in names if name not in steps or steps[name]]
-        return {step: fault for step, fault in faults.items() if not set(witnesses[step]) & set(names)}
+    def _comparison(self, patch_id: str, earlier: Files) -> FaultComparison:
+        return FaultComparison(self._runner, patch_id, earlier, self._survey.snapshot.files)
 
 
 def _without(survey: Survey, ids: Sequence[str]) -> Files:
-    """The files that differ once these patches, and whatever lies on them, are peeled off."""
+    """The files that differ once these patches, and whatever lies on them, are taken off."""
     keys = [survey.on_disk(each).key for each in ids if survey.status(each).is_on]
     pairs = [(part, stack) for key in keys for part, stack in survey.stacks.of(key) if part in stack.present]
     files: dict[str, bytes | None] = {}

@@ -118,9 +118,13 @@ def _exists(packages: Packages, path: str) -> bool:
 
 
 def ending_with(install: Install, tail: str) -> list[str]:
-    """vLLM's files whose path ends with these whole components."""
+    """The files whose path ends with these whole components: vLLM's, then those of other packages."""
+    from .lookup import shipped_outside_vllm
+
     paths = walk(install.package_dir, "vllm", {})
-    return sorted(path for path in paths if f"/{path}".endswith(f"/{tail}"))
+    return sorted(path for path in paths if f"/{path}".endswith(f"/{tail}")) + shipped_outside_vllm(
+        install, tail
+    )
 
 
 def mentioning(install: Install, words: list[str]) -> list[str]:

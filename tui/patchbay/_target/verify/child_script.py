@@ -11,10 +11,7 @@ import importlib.util
 import io
 import json
 import os
-import shutil
-import signal
 import sys
-import threading
 import traceback
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import CodeType
@@ -87,6 +84,7 @@ def failure(error: BaseException) -> dict[str, object]:
         "error": f"{type(error).__name__}: {error}"[:2000],
         "trace": "".join(lines + said).replace(FOLDER + os.sep, "")[-8000:],
         "through": [name for name in importing if name not in (None, "__main__")],
+        "missing": error.name if isinstance(error, ModuleNotFoundError) else None,
     }
 
 
@@ -124,18 +122,6 @@ def stray_package(name: str, place: str) -> str | None:
     return f"{sys.executable} finds {name} {'at ' + found[0] if found else 'nowhere'}, not at {place}"
 
 
-def die_with_parent() -> None:
-    lifeline = os.dup(0)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-
-    def watch() -> None:
-        os.read(lifeline, 1)
-        shutil.rmtree(FOLDER, ignore_errors=True)
-        os.killpg(0, signal.SIGKILL)
-
-    threading.Thread(target=watch, daemon=True).start()
-
-
 def read_json(name: str) -> Any:
     with open(os.path.join(FOLDER, name)) as file:
         return json.load(file)
@@ -143,7 +129,6 @@ def read_json(name: str) -> Any:
 
 def main() -> None:
     sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != os.path.realpath(FOLDER)]
-    die_with_parent()
     job = read_json("job.json")
     places = {path: os.path.realpath(place) for path, place in read_json("places.json").items()}
     if job["earlier"]:
@@ -161,7 +146,9 @@ def main() -> None:
     if sound and job["probe"]:
         report(PROBE_STEP, **try_probe())
     for hook in job["hooks"]:
-        for cause in getattr(sys.modules.get(hook), "failures", ["Its hook did not run."] if sound else []):
+        failures = getattr(sys.modules.get(hook), "failures", [])
+        fired = f"{hook}.hook" in sys.modules  # The patch's own code is loaded only at that moment.
+        for cause in failures or (["Its hook did not run."] if sound and not fired else []):
             report("", hook_failure=cause)
 
 
