@@ -45,7 +45,9 @@ def main():
     for name in options.groups or GROUPS:
         with tempfile.TemporaryDirectory() as folder:
             release = install_release("0.35.0", Path(folder, "venv"), whole=True)
-            os.environ.update(PATCHBAY_CONTAINERS="off", XDG_CONFIG_HOME=folder)
+            os.environ.update(
+                PATCHBAY_CONTAINERS="off", XDG_CONFIG_HOME=folder, VLLM_CACHE_ROOT=f"{folder}/vllm-cache"
+            )
             os.sync()  # or the first fsync would pay for the unpacking
             for row in GROUPS[name](release, Path(folder), options):
                 print(row, flush=True)

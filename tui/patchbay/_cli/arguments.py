@@ -158,7 +158,7 @@ def _add_shared(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="TARGET",
-        help="docker:NAME, podman:NAME, ssh:HOST, ssh:HOST/docker:NAME or image:NAME; repeatable",
+        help="docker:NAME, podman:NAME, ssh:HOST, ssh:HOST/docker:NAME, image:NAME or @SET; repeatable",
     )
     add("--patches", action="append", default=[], metavar="DIR", help="another folder of patches; repeatable")
     add("--json", action="store_true", help="print the result as JSON")

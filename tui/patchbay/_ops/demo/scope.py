@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
 from patchbay._catalog.catalog import builtin_folder
+from patchbay._ops.caches import caches_left_alone
 from patchbay._ops.demo.sample import add_drift, build_sample
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Scope
@@ -31,7 +32,7 @@ def demo_scope(
 
     The operator's own catalog is for real releases, so the sample goes without it.
     """
-    with tempfile.TemporaryDirectory(prefix="patchbay-demo-") as folder:
+    with caches_left_alone(), tempfile.TemporaryDirectory(prefix="patchbay-demo-") as folder:
         if version:
             from patchbay._ops.fetch.releases import throwaway
 
