@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from patchbay._app.flows import export_overlay as export_overlay
     from patchbay._app.flows import history as history
     from patchbay._app.flows import profiles as profiles
+    from patchbay._app.flows import servers as servers
     from patchbay._app.flows import staging as staging
     from patchbay._app.flows import verify_bisect_matrix as verify_bisect_matrix
 else:

@@ -19,6 +19,7 @@ _ALIASES = {
     "x": "revert rollback",
     "L": "sync",
     "h": "log",
+    "s": "caches",
     "e": "envs targets",
     "R": "status refresh reload",
 }
@@ -187,6 +188,9 @@ def _looking(shell: Shell) -> list[Action]:
             lambda: lazy.audit.show(shell),
             "audit",
             closed,
+        ),
+        Action(
+            "s", "Server: how to restart it, and its caches", lambda: lazy.servers.show(shell), why_not=closed
         ),
         Action("h", "History, with diffs", lambda: lazy.history.show(shell), "history", closed),
         Action(

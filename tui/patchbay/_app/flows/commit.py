@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
@@ -10,15 +10,17 @@ from typing import TypeVar
 from patchbay._app.pages.review import Review, review_document
 from patchbay._app.render.document import Document
 from patchbay._app.render.header import node_names
-from patchbay._app.render.spans import advice
+from patchbay._app.render.spans import advice, report_lines
 from patchbay._app.shell import Shell
 from patchbay._app.state.cluster import Cluster, next_view
 from patchbay._ops import history
 from patchbay._ops.dialogue import Dialogue
+from patchbay._ops.environments import Environment
 from patchbay._ops.write import retry
 from patchbay._ops.write.commit import Done, commit, dry_run_writes
 from patchbay._ops.write.proposal import Write
-from patchbay._reports.lines import Line
+from patchbay._reports.lines import Line, Report
+from patchbay._reports.writes import after_write_report
 from patchbay._target.core.errors import PatchbayError, StaleError
 from patchbay._target.core.requests import Ledger
 
@@ -149,25 +151,38 @@ async def recover(shell: Shell) -> None:
 
 
 def report(shell: Shell, done: Sequence[Done], command: str | None) -> None:
-    shell.session.last_command = command
-    written = [each.write for each in done if each.entry]
-    lines: list[Line] = [[("Nothing to change.", "")]]
-    if written:
-        summary = "; ".join(dict.fromkeys(write.request.summary for write in written))
-        everywhere = shell.session.view.environments
-        names = dict(zip((each.label for each in everywhere), node_names(everywhere), strict=True))
-        where = (
-            f" on {', '.join(names[write.environment.label] for write in written)}"
-            if names.keys() - {written[0].environment.label}
-            else ""
-        )
-        undone = written[0].request.action == "undo"
-        key, does = ("Z", " redoes it.") if undone else ("z", " takes it back.")
-        lines = [[("✓ ", "good"), (f"Done: {summary}{where}. ", "good"), (key, "key"), (does, "")]]
-        view, ours = shell.session.view, [each.entry for each in done]
-        for node in view.nodes:
-            if node.reading and node.recent and node.recent[0] in ours:
-                shell.session.known_ledgers[node.environment.label] = node.reading.ledger
-        if undone:
-            lines += _next_step(view.ledgers.get(written[0].environment.label), undo=True)
-    shell.page.say([*lines, *advice(dict.fromkeys(note for each in done for note in each.notes))])
+    session, written = shell.session, [each for each in done if each.entry]
+    session.last_command = command
+    for node in session.view.nodes:
+        if node.reading and node.recent and node.recent[0] in [each.entry for each in written]:
+            session.known_ledgers[node.environment.label] = node.reading.ledger
+    shell.page.say(
+        [
+            _outcome(shell, written) if written else [("Nothing to change.", "")],
+            *advice(dict.fromkeys(note for each in done for note in each.notes)),
+            *by_node(shell, {each.write.environment: after_write_report(each) for each in written}),
+        ]
+    )
+
+
+def by_node(shell: Shell, reports: Mapping[Environment, Report]) -> list[Line]:
+    """Each node's report, under its name if there are several nodes."""
+    names = _names(shell)
+    lines: list[Line] = []
+    for environment, its in reports.items():
+        lines += [[(f"On {names[environment.label]}:", "strong")]] if its and len(names) > 1 else []
+        lines += report_lines(its)
+    return lines
+
+
+def _names(shell: Shell) -> dict[str, str]:
+    environments = shell.session.view.environments
+    return dict(zip((each.label for each in environments), node_names(environments), strict=True))
+
+
+def _outcome(shell: Shell, written: Sequence[Done]) -> Line:
+    names, requests = _names(shell), [each.write.request for each in written]
+    summary = "; ".join(dict.fromkeys(request.summary for request in requests))
+    where = f" on {', '.join(names[each.write.environment.label] for each in written)}" * (len(names) > 1)
+    key, does = ("Z", " redoes it.") if requests[0].action == "undo" else ("z", " takes it back.")
+    return [(f"✓ Done: {summary}{where}. ", "good"), (key, "key"), (does, "")]

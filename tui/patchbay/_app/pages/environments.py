@@ -9,14 +9,17 @@ from functools import partial
 from patchbay._app.input.actions import Action, grouped
 from patchbay._app.jobs import in_thread
 from patchbay._app.pages.list_page import Browser, Detail
+from patchbay._app.render.patch_details import short_time, when
 from patchbay._app.render.spans import column, error_lines, harmless, paragraphs, shortened, width_of
-from patchbay._ops import status
+from patchbay._app.state.cluster import Cluster, first_view, next_view
 from patchbay._ops.environments import Environment, Found
-from patchbay._ops.status import Server
 from patchbay._reports.lines import Line
-from patchbay._reports.wording import describe_install, describe_servers
+from patchbay._reports.servers import describe_servers
+from patchbay._reports.wording import describe_install
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.text import count
+
+LABEL_WIDTH = 13
 
 
 class Picker(Browser[bool]):
@@ -34,7 +37,7 @@ class Picker(Browser[bool]):
         self._environments: dict[str, Environment] = {}  # by label
         self._failures: dict[str, PatchbayError] = {}
         self._searched: list[str] = []
-        self._serving: dict[str, list[Server]] = {}
+        self._views: dict[str, Cluster] = {}  # each environment's patches and servers, as they are read
         self._marked: list[str] = []
         self._labels: list[str] = []
         self._searching = True
@@ -45,7 +48,7 @@ class Picker(Browser[bool]):
         self._marked = [each.label for each in open_now] if len(open_now) > 1 else []
         self._add(Found([*open_now, *session.connected], [], {}))
         self._add(self._first or await self.shell.work("Looking for vLLM", lambda _: session.named.find()))
-        look = partial(self._look_at_processes, list(self._environments.values()))
+        look = partial(self._read_each, list(self._environments.values()))
         self.in_background("containers", look)
         self.in_background("containers", self._look_in_containers)
 
@@ -53,12 +56,17 @@ class Picker(Browser[bool]):
         found = await in_thread(self.shell.session.named.find_in_containers)
         self._searching = False
         self._add(found)
-        await self._look_at_processes(found.environments)
+        await self._read_each(found.environments)
 
-    async def _look_at_processes(self, environments: list[Environment]) -> None:
+    async def _read_each(self, environments: list[Environment]) -> None:
+        scope = self.shell.session.scope
+
+        def read(environment: Environment) -> Cluster:
+            return next_view(scope, first_view(scope, [environment]))
+
         for environment in environments:
             with suppress(PatchbayError):  # Opening it will say what is wrong.
-                self._serving[environment.label] = await in_thread(partial(status.servers, environment, None))
+                self._views[environment.label] = await in_thread(partial(read, environment))
                 self._add(Found([], [], {}))
 
     def _add(self, found: Found) -> None:
@@ -87,11 +95,18 @@ class Picker(Browser[bool]):
         environment = self._environments.get(label)
         if environment is None:
             return [("✗ ", "bad"), (f"{label}  ", ""), (self._failures[label].title, "bad")]
-        facts = [(f"  {' · '.join(describe_install(environment))}", "faint")]
-        if self._serving.get(label):
-            facts.insert(0, ("  serving", "good"))
+        view = self._views.get(label, Cluster())
+        serving = bool(view.nodes and view.nodes[0].serving.servers)
+        changed_at = view.readings[0].changed_at() if view.readings else None
+        facts = [
+            ("  serving" * serving, "good"),
+            (f"  {len(view.applied)} on" * bool(view.readings), ""),
+            (f", {len(view.drifted)} drifted" * bool(view.drifted), "warning"),
+            (f", changed {short_time(changed_at)}" if changed_at else "", ""),
+            (f"  {describe_install(environment)[0]}", "faint"),
+        ]
         room = max(width - width_of(facts) - 2, 12)
-        name = shortened(harmless(label), room, keep_end=environment.link.name == "local")
+        name = shortened(harmless(label), room, keep_end=environment.link.is_local)
         return [("✓ " if label in self._marked else "  ", "staged"), (column(name, room), ""), *facts]
 
     def detail(self) -> Detail:
@@ -109,19 +124,20 @@ class Picker(Browser[bool]):
 
     def _about(self, environment: Environment) -> list[Line]:
         link, install = environment
-        servers = self._serving.get(environment.label)
         facts = {
-            "Target": "this machine" if link.name == "local" else link.name,
+            "Target": "this machine" if link.is_local else link.name,
             "Build": ", ".join(describe_install(environment)),
             "Package": install.package_dir,
             "Python": f"{install.python_version}, {install.python}" if install.python else "none was found",
             "Writable": "yes" if install.writable and not link.read_only else "no",
-            "Processes": "looking…" if servers is None else describe_servers(servers),
         }
+        view = self._views.get(environment.label)
+        facts |= _state_of(view) if view else {"Patches": "reading…"}
+        servers = view.nodes[0].serving.servers if view else ()
         return [
-            *([(f"{name:<11}", "faint"), (fact, "")] for name, fact in facts.items()),
+            *([(f"{name:<{LABEL_WIDTH}}", "faint"), (fact, "")] for name, fact in facts.items()),
             *paragraphs(
-                (f"pid {each.process.pid}  {each.process.title}" for each in servers or ()), "", " " * 11
+                (f"pid {each.process.pid}  {each.process.title}" for each in servers), "", " " * LABEL_WIDTH
             ),
         ]
 
@@ -165,8 +181,24 @@ class Picker(Browser[bool]):
 
     async def _search_again(self) -> None:
         self.workers.cancel_group(self, "containers")
-        self._first, self._failures, self._serving, self._labels, self._searching = None, {}, {}, [], True
+        self._first, self._failures, self._views, self._labels, self._searching = None, {}, {}, [], True
         await self.begin()
+
+
+def _state_of(view: Cluster) -> dict[str, str]:
+    node = view.nodes[0]
+    if node.reading is None:
+        return {"Patches": node.failure.title if node.failure else ""}
+    changed_at = node.reading.changed_at()
+    last_change = f"{when(changed_at)}, not by Patchbay" if changed_at else "none by a known patch"
+    if node.recent and node.recent[0].time >= (changed_at or 0):
+        last_change = f"{when(node.recent[0].time)}, {node.recent[0].summary}, by {node.recent[0].who}"
+    return {
+        "Applied": ", ".join(view.applied) or "none",
+        **({"Drifted": ", ".join(view.drifted)} if view.drifted else {}),
+        "Last change": last_change,
+        "Server": describe_servers(node.serving.servers, node.serving.files_as_started),
+    }
 
 
 def _ways_in() -> list[Line]:

@@ -16,7 +16,7 @@ from patchbay._app.input.key_queue import Press
 from patchbay._app.jobs import in_thread
 from patchbay._app.pages.document_page import Reader, diff_actions
 from patchbay._app.pages.page import Page
-from patchbay._app.render.document import Document, Part
+from patchbay._app.render.document import DEFAULT_CONTEXT, Document, Part
 from patchbay._app.render.spans import error_lines
 from patchbay._app.widgets.document_pane import Pane
 from patchbay._app.widgets.row_list import Rows
@@ -27,6 +27,8 @@ Answer = TypeVar("Answer")
 
 BESIDE_FROM = 130  # columns
 KEPT_DOCUMENTS = 12
+SHORT_PANE_BELOW = 10  # rows
+SHORT_PANE_CONTEXT = 1
 
 
 class Detail(NamedTuple):
@@ -94,7 +96,7 @@ class Browser(Page[Answer]):
 
     async def _load(self, detail: Detail) -> None:
         await self.painted.wait()  # The list comes first.
-        context = self.pane.document.context
+        context = SHORT_PANE_CONTEXT if self.pane.page_height < SHORT_PANE_BELOW else DEFAULT_CONTEXT
 
         def build() -> Document:
             with self._one_load:

@@ -191,7 +191,10 @@ def _by_folder(files: Sequence[AuditedFile]) -> list[AuditRow]:
 def _file(file: AuditedFile, name: str) -> AuditRow:
     said, error = describe_file(file), getattr(file, "compile_error", None)
     verdict = (f"● {said}", "good") if file.explained else (f"▲ {said}", "warning")
-    about = [*([[(f"✗ It does not compile: {error}", "bad")]] if error else []), [verdict]]
+    about = [
+        *([[(f"✗ It does not compile: {error}", "bad")]] if error else []),
+        *([[verdict]] if file.patches or file.note else []),
+    ]
     return AuditRow(
         file.path,
         (name, ""),

@@ -8,6 +8,7 @@ from patchbay._app.render.header import node_names
 from patchbay._app.render.spans import advice
 from patchbay._app.state.session import Session
 from patchbay._reports.lines import Line
+from patchbay._reports.servers import stale_cache_warnings
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import prefixed
 from patchbay._target.core.text import count
@@ -31,7 +32,7 @@ def banners(session: Session) -> list[Line]:
             banner(f"{name} cannot be read. {node.failure.title}", "R", "tries again", "bad")
     if view.interrupted:
         broken_off = [each and each.interrupted for each in ledgers]
-        banner(f"A write was interrupted{where(broken_off)}.", "r", "recovers: all of it or none", "bad")
+        banner(f"A write was interrupted{where(broken_off)}.", "r", "finishes or cancels it", "bad")
     if any(busy := [each and each.busy for each in ledgers]):
         banner(f"Another write is under way{where(busy)}; these states may be about to change.")
     for damage in dict.fromkeys(each.damage for each in ledgers if each and each.damage):
@@ -52,12 +53,12 @@ def banners(session: Session) -> list[Line]:
             )
         else:
             banner(f"A reinstall wiped {wiped}, which this build cannot take.", "x", "forgets one")
-    ephemeral = [node.ephemeral for node in view.nodes]
-    if any(stale := [any(each.restart_needed for each in node.servers) for node in view.nodes]):
-        how = "restart the server, not the container" if any(ephemeral) else "vLLM started before the change"
-        banner(f"Restart needed{where(stale)}: {how}.")
-    if any(ephemeral) and any(each and each.remembered for each in ledgers):
-        banner("Changes here die with the container.", "E", "exports them, to last")
+    if any(older := [node.needs_restart for node in view.nodes]):
+        banner(f"Restart needed{where(older)}: vLLM started before the change.", "s", "shows how")
+    if any(stale := [stale_cache_warnings(node.serving.caches) for node in view.nodes]):
+        banner(f"vLLM's cache{where(stale)} may hold code from before a change.", "s", "shows more")
+    if any(node.ephemeral for node in view.nodes) and any(each and each.remembered for each in ledgers):
+        banner("Changes here last only as long as the container.", "E", "exports them")
     if view.differing:
         banner(f"The nodes disagree on {count(len(view.differing), 'patch', 'patches')}, marked ≠.")
     return lines

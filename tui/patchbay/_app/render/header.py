@@ -9,7 +9,8 @@ from patchbay._app.render.spans import harmless, shortened, width_of
 from patchbay._app.state.session import Session
 from patchbay._ops.environments import Environment
 from patchbay._reports.lines import Line
-from patchbay._reports.wording import describe_install, describe_servers
+from patchbay._reports.servers import describe_servers
+from patchbay._reports.wording import describe_install
 
 MIN_PLACE_WIDTH = 14
 MAX_NAMED = 3
@@ -41,20 +42,20 @@ def heading(session: Session, width: int) -> Line:
     if not nodes:
         return line
     spare = width - width_of(line) - MIN_PLACE_WIDTH - 2
-    servers = [server for node in nodes for server in node.servers]
-    serving_role = "warning" if any(server.restart_needed for server in servers) else "good"
+    servers = [server for node in nodes for server in node.serving.servers]
+    serving_role = "warning" if any(node.needs_restart for node in nodes) else "good"
     if len(nodes) > 1:
         place = f"{len(nodes)} nodes: {', '.join(node_names(session.view.environments))}"
         versions = sorted({node.environment.install.vllm_version or "unknown" for node in nodes})
         facts = [(f"vLLM {', '.join(versions)}", "warning" if len(versions) > 1 else "")]
         if servers:
-            facts.append((f"{sum(bool(node.servers) for node in nodes)} serving", serving_role))
+            facts.append((f"{sum(bool(node.serving.servers) for node in nodes)} serving", serving_role))
     else:
         environment = nodes[0].environment
         place = environment.label if session.demo is None else "a throw-away build"
         facts = [(fact, "") for fact in describe_install(environment)]
         if servers:
-            words = describe_servers(servers)
+            words = describe_servers(servers, nodes[0].serving.files_as_started)
             if len(servers) > MAX_NAMED or width_of(_dotted([*facts, (words, "")])) > spare:
                 words = "serving" if serving_role == "good" else "restart needed"
             facts.append((words, serving_role))

@@ -38,6 +38,8 @@ def _keys_for(hint: Hint) -> str | None:
             return f"a, then x on {named}"
         case "diff" | "status" if named:
             return f"enter on {named}"
+        case "caches" if "--cache-root" not in hint.flags:
+            return "s on the patch list, then c" if "--set-aside" in hint.flags else "s"
         case "capture" if "--" in hint.flags:
             return ": and choose Capture what a command changes"
     return _KEYS.get(hint.verb)

@@ -9,7 +9,8 @@ from patchbay._catalog.catalog import Catalog
 from patchbay._ops import applied, history, status
 from patchbay._ops.environments import Environment, Scope
 from patchbay._ops.parallel import attempt_each
-from patchbay._ops.status import Reading, Server
+from patchbay._ops.serving import Serving, judge, scan
+from patchbay._ops.status import Reading
 from patchbay._planning.state.status import PatchStatus, State
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.requests import HistoryEntry, Ledger
@@ -27,11 +28,15 @@ class Node(NamedTuple):
     environment: Environment
     reading: Reading | None = None
     failure: PatchbayError | None = None  # why there is no reading
-    servers: Sequence[Server] = ()
+    serving: Serving = Serving()
     ephemeral: bool = False
     recent: Sequence[HistoryEntry] = ()
     applied_by: Mapping[str, HistoryEntry] = {}  # by patch id
     forcing: dict[str, ForceOptions] | None = None  # by drifted patch, once its diff has shown
+
+    @property
+    def needs_restart(self) -> bool:
+        return not self.serving.files_as_started and any(each.restart_needed for each in self.serving.servers)
 
 
 class Cluster:
@@ -97,7 +102,7 @@ def next_view(scope: Scope, earlier: Cluster, reconnect: bool = True) -> Cluster
         fresh = _read(node._replace(environment=_upgraded(node.environment)), catalog, same_catalog)
         changed_at = fresh.reading.changed_at() if fresh.reading else None
         return fresh._replace(
-            servers=status.servers(fresh.environment, changed_at),
+            serving=judge(fresh.environment, changed_at, scan(fresh.environment)),
             ephemeral=fresh.environment.link.is_ephemeral(),
         )
 
@@ -144,5 +149,12 @@ def _evidence(reading: Reading) -> object:
 
 
 def _gist(node: Node) -> object:
-    serving = [(each.process.pid, each.restart_needed) for each in node.servers]
-    return id(node.reading), str(node.failure), serving, node.ephemeral
+    serving = [(each.process.pid, each.restart_needed) for each in node.serving.servers]
+    return (
+        id(node.reading),
+        str(node.failure),
+        serving,
+        node.serving.files_as_started,
+        node.serving.caches,
+        node.ephemeral,
+    )
