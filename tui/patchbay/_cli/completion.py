@@ -11,6 +11,7 @@ from patchbay._catalog.patch import is_id
 from patchbay._cli.arguments import command_parser, command_position, main_parser
 from patchbay._cli.commands import COMMANDS
 from patchbay._ops.environments import Scope
+from patchbay._ops.target_sets import set_names
 from patchbay._target.core.errors import PatchbayError
 
 
@@ -36,6 +37,8 @@ def _rejoined(typed: list[str]) -> list[str]:
 def _choices(typed: list[str], word: str) -> list[str]:
     if "--" in typed:
         return []
+    if typed[-1:] == ["--on"]:
+        return [f"@{name}" for name in set_names()]
     position = command_position(typed)
     actions: list[Action] = (main_parser() if position is None else command_parser(typed[position]))._actions
     for action in actions:
@@ -46,7 +49,7 @@ def _choices(typed: list[str], word: str) -> list[str]:
     if position is None:
         return sorted(COMMANDS)
     positionals = [action for action in actions if not action.option_strings]
-    if any(action.dest == "ids" for action in positionals):
+    if any(action.dest in ("ids", "id") for action in positionals):
         return sorted(_patch_ids(typed) - set(typed[position + 1 :]))
     return [choice for action in positionals for choice in action.choices or ()]
 
