@@ -1,19 +1,15 @@
-"""The difference between two files: as rows to show, as a diff to save, and as hunks that fit one place."""
+"""The difference between two files: as rows to show, and as a diff to save."""
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from collections import Counter
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from patchbay._target.core.hunks import Hunk, fits_of, lines_of
+from patchbay._target.core.hunks import lines_of
+from patchbay._target.core.line_diff import Region as Region
+from patchbay._target.core.line_diff import edited_regions as edited_regions
+from patchbay._target.core.line_diff import exact_hunks as exact_hunks
+from patchbay._target.core.line_diff import hunk_groups, marked_lines, span_of, widened
 from patchbay._target.core.text import printable
-
-Region = tuple[int, int, int, int]  # old start, old end, new start, new end; lines from 0, ends exclusive
-
-MAX_PAIRS = 250_000  # a stretch with no unique line in common is compared line by line only up to this
-MAX_DEPTH = 40
 
 
 class Row(NamedTuple):
@@ -21,17 +17,6 @@ class Row(NamedTuple):
     old: int | None
     new: int | None
     text: str
-
-
-class _Group(NamedTuple):
-    """Regions close enough to share one hunk."""
-
-    regions: list[Region]
-    context: int
-
-
-def edited_regions(before: bytes, after: bytes) -> list[Region]:
-    return _regions(lines_of(before), lines_of(after))
 
 
 def rows(before: bytes | None, after: bytes | None, context: int = 3, first_line: int = 1) -> list[Row]:
@@ -46,9 +31,9 @@ def rows(before: bytes | None, after: bytes | None, context: int = 3, first_line
         return [Row("hunk", None, None, "empty file added" if before is None else "empty file removed")]
     same_ends = (b"\r\n" in (before or b"")) == (b"\r\n" in (after or b"")) or not (before and after)
     shown = []
-    for group in _grouped([_Group([region], context) for region in _regions(old, new)]):
-        shown.append(Row("hunk", None, None, _header(_span(group, old), first_line)))
-        for mark, i, j in _walk(group, old):
+    for group in hunk_groups(old, new, context):
+        shown.append(Row("hunk", None, None, _header(span_of(group, old), first_line)))
+        for mark, i, j in marked_lines(group, old):
             line = new[j] if mark == b"+" else old[i]
             text = printable_line(line.removesuffix(b"\r\n") if same_ends else line)
             if mark == b" ":
@@ -69,85 +54,42 @@ def is_binary(content: bytes | None) -> bool:
 
 
 def unified(
-    path: str, before: bytes | None, after: bytes | None, context: int = 3, exact: bool = False
+    path: str,
+    before: bytes | None,
+    after: bytes | None,
+    context: int = 3,
+    exact: bool = False,
+    executable: tuple[bool, bool] = (False, False),  # before and after
 ) -> bytes:
     """In git's form. With `exact`, a hunk gets more context until it fits in only one place."""
-    if before == after:
+    was, now = ("100755" if bit else "100644" for bit in executable)
+    if before == after and (was == now or before is None):
         return b""
     old, new = lines_of(before or b""), lines_of(after or b"")
     source, target = _quoted(f"a/{path}"), _quoted(f"b/{path}")
     head = f"diff --git {source} {target}\n"
     if before is None:
-        head += "new file mode 100644\n" + ("" if new else "index 0000000..e69de29\n")
+        head += f"new file mode {now}\n" + ("" if new else "index 0000000..e69de29\n")
     elif after is None:
-        head += "deleted file mode 100644\n" + ("" if old else "index e69de29..0000000\n")
-    if old or new:
+        head += f"deleted file mode {was}\n" + ("" if old else "index e69de29..0000000\n")
+    elif was != now:
+        head += f"old mode {was}\nnew mode {now}\n"
+    if old != new:
         tab = "\t" if " " in path else ""  # tells patch where the name ends
         head += f"--- {'/dev/null' if before is None else source + tab}\n"
         head += f"+++ {'/dev/null' if after is None else target + tab}\n"
-    groups = _grouped([_Group([region], context) for region in _regions(old, new)])
+    groups = hunk_groups(old, new, context)
     pieces = [head.encode()]
-    for group in _widened(groups, old, new) if exact else groups:
-        pieces.append(_header(_span(group, old), 1).encode() + b"\n")
-        for mark, i, j in _walk(group, old):
+    for group in widened(groups, old, new) if exact else groups:
+        pieces.append(_header(span_of(group, old), 1).encode() + b"\n")
+        for mark, i, j in marked_lines(group, old):
             line = new[j] if mark == b"+" else old[i]
             pieces += [mark, line, b"" if line.endswith(b"\n") else b"\n\\ No newline at end of file\n"]
     return b"".join(pieces)
 
 
-def exact_hunks(before: bytes, after: bytes) -> list[Hunk]:
-    """Each has enough context to fit in exactly one place, both before and after."""
-    old, new = lines_of(before), lines_of(after)
-    groups = _grouped([_Group([region], 3) for region in _regions(old, new)])
-    return [_hunk(group, old, new) for group in _widened(groups, old, new)]
-
-
 def _quoted(name: str) -> str:
     return '"{}"'.format(name.replace('"', '\\"')) if '"' in name else name
-
-
-def _widened(groups: list[_Group], old: list[bytes], new: list[bytes]) -> list[_Group]:
-    before, after = b"".join(old), b"".join(new)
-
-    def is_exact(group: _Group) -> bool:
-        hunk = _hunk(group, old, new)
-        forms = [[fit.made for fit in fits_of(text, hunk)] for text in (before, after)]
-        return forms == [[False], [True]] or group.context >= len(old)
-
-    while not all(exact := [is_exact(group) for group in groups]):
-        groups = _grouped(
-            [
-                group if fine else _Group(group.regions, group.context + max(2, group.context // 2))
-                for group, fine in zip(groups, exact, strict=True)
-            ]
-        )
-    return groups
-
-
-def _hunk(group: _Group, old: list[bytes], new: list[bytes]) -> Hunk:
-    i1, i2, j1, j2 = _span(group, old)
-    lead, trail = group.regions[0][0] - i1, i2 - group.regions[-1][1]
-    marks = b"".join(mark for mark, _, _ in _walk(group, old)).decode()
-    return Hunk(b"".join(old[i1:i2]), b"".join(new[j1:j2]), i1 + 1, lead < trail, trail < lead, marks)
-
-
-def _grouped(groups: list[_Group]) -> list[_Group]:
-    merged: list[_Group] = []
-    for group in groups:
-        while (
-            merged and group.regions[0][0] - merged[-1].regions[-1][1] <= group.context + merged[-1].context
-        ):
-            earlier = merged.pop()
-            earlier.regions.extend(group.regions)
-            group = _Group(earlier.regions, max(group.context, earlier.context))
-        merged.append(group)
-    return merged
-
-
-def _span(group: _Group, old: list[bytes]) -> Region:
-    (i1, _, j1, _), (_, i2, _, j2) = group.regions[0], group.regions[-1]
-    lead, trail = min(group.context, i1), min(group.context, len(old) - i2)
-    return i1 - lead, i2 + trail, j1 - lead, j2 + trail
 
 
 def _header(span: Region, first_line: int) -> str:
@@ -158,62 +100,3 @@ def _header(span: Region, first_line: int) -> str:
     return f"@@ -{old} +{new} @@"
 
 
-def _walk(group: _Group, old: list[bytes]) -> Iterator[tuple[bytes, int, int]]:
-    """Each line of the group's hunk: its mark, and its index in the old file and the new."""
-    i, old_end, j, new_end = _span(group, old)
-    for i1, i2, j1, j2 in [*group.regions, (old_end, old_end, new_end, new_end)]:
-        yield from ((b" ", i + step, j + step) for step in range(i1 - i))
-        yield from ((b"-", index, j1) for index in range(i1, i2))
-        yield from ((b"+", i2, index) for index in range(j1, j2))
-        i, j = i2, j2
-
-
-def _regions(old: list[bytes], new: list[bytes]) -> list[Region]:
-    return list(_split(old, new, (0, len(old), 0, len(new)), 0))
-
-
-def _split(old: list[bytes], new: list[bytes], region: Region, depth: int) -> Iterator[Region]:
-    """Patience diff: pin the lines that occur once on each side, then look between the pins."""
-    i1, i2, j1, j2 = region
-    while i1 < i2 and j1 < j2 and old[i1] == new[j1]:
-        i1, j1 = i1 + 1, j1 + 1
-    while i1 < i2 and j1 < j2 and old[i2 - 1] == new[j2 - 1]:
-        i2, j2 = i2 - 1, j2 - 1
-    if i1 == i2 and j1 == j2:
-        return
-    pairs = (i2 - i1) * (j2 - j1)
-    if pairs > 1 and depth < MAX_DEPTH and (pins := _pins(old[i1:i2], new[j1:j2])):
-        i, j = i1, j1
-        for pin_i, pin_j in [*pins, (i2 - i1, j2 - j1)]:
-            if i < i1 + pin_i or j < j1 + pin_j:
-                yield from _split(old, new, (i, i1 + pin_i, j, j1 + pin_j), depth + 1)
-            i, j = i1 + pin_i + 1, j1 + pin_j + 1
-    elif 1 < pairs <= MAX_PAIRS:
-        from difflib import SequenceMatcher
-
-        for tag, a1, a2, b1, b2 in SequenceMatcher(None, old[i1:i2], new[j1:j2]).get_opcodes():
-            if tag != "equal":
-                yield i1 + a1, i1 + a2, j1 + b1, j1 + b2
-    else:
-        yield i1, i2, j1, j2
-
-
-def _pins(old: list[bytes], new: list[bytes]) -> list[tuple[int, int]]:
-    """The longest run, in order on both sides, of lines that each side has once."""
-    in_old, in_new = Counter(old), Counter(new)
-    where = {line: j for j, line in enumerate(new) if in_new[line] == 1 and in_old[line] == 1}
-    pairs = [(i, where[line]) for i, line in enumerate(old) if line in where]
-    pile_tops: list[int] = []
-    pile_pairs: list[int] = []
-    previous = []
-    for index, (_, j) in enumerate(pairs):
-        pile = bisect_left(pile_tops, j)
-        previous.append(pile_pairs[pile - 1] if pile else -1)
-        pile_tops[pile : pile + 1] = [j]
-        pile_pairs[pile : pile + 1] = [index]
-    run = []
-    index = pile_pairs[-1] if pile_pairs else -1
-    while index >= 0:
-        run.append(pairs[index])
-        index = previous[index]
-    return run[::-1]

@@ -75,6 +75,9 @@ class FileFinder:
         is_plain = root in (SITE, IN_VLLM) or (root and not root.folder)
         if root and rest and root.path(parts) in self.existing and not (is_plain and is_left_out(rest)):
             return root.path(parts)
+        in_vllm = root is not None and root.folder.startswith(f"{PACKAGE}/")
+        if root and rest and in_vllm and len(rest) == 1 and not is_repository_only(rest):
+            return None if rest[0].endswith(".md") or is_compiled(rest) else root.path(parts)
         folders = [root.folder] if root and rest and root.folder else []
         # A package may ship its repository's csrc/ or include/ inside itself, as FlashInfer does.
         folders += [f"{self.package}/data/"] if self.package else []
