@@ -98,5 +98,3 @@ def _header(span: Region, first_line: int) -> str:
         for start, end in (span[:2], span[2:])
     )
     return f"@@ -{old} +{new} @@"
-
-

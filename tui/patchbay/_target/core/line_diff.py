@@ -27,7 +27,7 @@ def edited_regions(before: bytes, after: bytes) -> list[Region]:
 
 
 def exact_hunks(before: bytes, after: bytes, also_in: bytes = b"") -> list[Hunk]:
-    """Each has enough context to fit in exactly one place, before and after, and at most one in `also_in`."""
+    """Each has enough context to fit in one place only: before, after, and in `also_in`."""
     old, new = lines_of(before), lines_of(after)
     return [_hunk(group, old, new) for group in widened(hunk_groups(old, new, 3), old, new, also_in)]
 
@@ -36,7 +36,9 @@ def hunk_groups(old: list[bytes], new: list[bytes], context: int) -> list[HunkGr
     return _grouped([HunkGroup([region], context) for region in _regions(old, new)])
 
 
-def widened(groups: list[HunkGroup], old: list[bytes], new: list[bytes], also_in: bytes = b"") -> list[HunkGroup]:
+def widened(
+    groups: list[HunkGroup], old: list[bytes], new: list[bytes], also_in: bytes = b""
+) -> list[HunkGroup]:
     before, after = b"".join(old), b"".join(new)
 
     def is_exact(group: HunkGroup) -> bool:
