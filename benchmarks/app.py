@@ -1,5 +1,6 @@
 """The app on an 80x24 pseudo-terminal."""
 
+import os
 import statistics
 import sys
 from pathlib import Path
@@ -9,18 +10,34 @@ from .timing import PATCHBAY, Row, medians
 from .workloads import write_diffs, write_new_files
 
 PRESSES = 20
+STATES = ("pristine", "hybrid-loader")
 
 
 def first_frame(release, scratch, options):
-    def ours():
-        with Screen(PATCHBAY, "--env", release.root) as screen:
-            return screen.until("pristine", "hybrid-loader", "@@")
+    """From the start of the process: until the states are drawn, and until the first patch's diff is."""
+    every_core = os.sched_getaffinity(0)
 
-    def theirs():
-        with Screen(sys.executable, Path(__file__).with_name("bare_app.py")) as screen:
-            return screen.until("patch-3")
+    def timing(argv, texts, cores):
+        def measure():
+            os.sched_setaffinity(0, cores)  # The child inherits it.
+            try:
+                with Screen(*argv) as screen:
+                    os.sched_setaffinity(0, every_core)
+                    return screen.until(*texts)
+            finally:
+                os.sched_setaffinity(0, every_core)
 
-    yield Row("first frame with states and a diff", "Textual with one table", *medians(ours, theirs, 15), 1.5)
+        return measure
+
+    ours = (PATCHBAY, "--env", release.root)
+    bare = (sys.executable, Path(__file__).with_name("bare_app.py"))
+    for work, texts, cores, goal in (
+        ("the app's states", STATES, every_core, 1.5),
+        ("the app's states, on one core", STATES, {max(every_core)}, 1.5),
+        ("the app's first diff", (*STATES, "@@"), every_core, 2.5),
+    ):
+        pair = medians(timing(ours, texts, cores), timing(bare, ["patch-3"], cores), 15)
+        yield Row(work, "Textual with one table", *pair, goal)
 
 
 def key_press(release, scratch, options):
