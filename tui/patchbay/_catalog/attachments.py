@@ -3,21 +3,11 @@
 from __future__ import annotations
 
 import os
-import stat
 
 from patchbay._catalog.limits import MAX_PATCH_BYTES, MAX_PATCH_FILES, MAX_TREE_DEPTH
 from patchbay._target.core.paths import is_bytecode
-
-
-def read_limited(path: str, limit: int) -> bytes:
-    """Raises OSError for anything but a regular file within the limit; a pipe would block for ever."""
-    status = os.stat(path)
-    if not stat.S_ISREG(status.st_mode):
-        raise OSError("not a regular file")
-    if status.st_size > limit:
-        raise OSError(f"over the limit of {limit / 2**20:.0f} MiB")
-    with open(path, "rb") as file:
-        return file.read()
+from patchbay._target.system import trees
+from patchbay._target.system.safe_reads import read_regular
 
 
 class FolderAttachments:
@@ -33,26 +23,21 @@ class FolderAttachments:
         if name not in self.used:
             if len(self.used) >= MAX_PATCH_FILES:
                 raise OSError(f"a patch may have at most {MAX_PATCH_FILES} files")
-            self.used[name] = read_limited(self._inside(name), self._room)
+            self.used[name] = read_regular(self._inside(name), self._room)
             self._room -= len(self.used[name])
         return self.used[name]
 
     def tree(self, name: str) -> dict[str, bytes]:
-        return {path: self.file(os.path.join(name, path)) for path in self._walk(name, "")}
-
-    def _walk(self, name: str, prefix: str) -> list[str]:
-        if prefix.count("/") > MAX_TREE_DEPTH:
-            raise OSError(f"folders are nested more than {MAX_TREE_DEPTH} deep")
-        paths = []
-        with os.scandir(self._inside(os.path.join(name, prefix))) as entries:
-            for entry in sorted(entries, key=lambda entry: entry.name):
-                path = prefix + entry.name
-                if is_bytecode(path):
-                    continue
-                if entry.is_dir() and entry.is_symlink():
-                    raise OSError(f"{path} is a link to a folder; copy the folder in")
-                paths += self._walk(name, path + "/") if entry.is_dir() else [path]
-        return paths
+        top, files = self._inside(name), {}
+        for entry in trees.walk(top, skip=lambda entry: is_bytecode(entry.name)):
+            path = entry.path[len(top) + 1 :]
+            if path.count("/") > MAX_TREE_DEPTH:
+                raise OSError(f"folders are nested more than {MAX_TREE_DEPTH} deep")
+            if entry.is_dir() and entry.is_symlink():
+                raise OSError(f"{path} is a link to a folder; copy the folder in")
+            if not entry.is_dir():
+                files[path] = self.file(os.path.join(name, path))
+        return files
 
     def _inside(self, name: str) -> str:
         if "\0" in name:

@@ -11,7 +11,6 @@ from contextlib import suppress
 from itertools import chain, count
 from typing import Any
 
-from patchbay._catalog.attachments import read_limited
 from patchbay._catalog.catalog import builtin_folder
 from patchbay._catalog.limits import MAX_FORMS, MAX_MANIFEST_BYTES
 from patchbay._catalog.manifest_writer import manifest_text
@@ -19,6 +18,7 @@ from patchbay._catalog.patch import Definition, Patch
 from patchbay._catalog.reader import FORM_MANIFEST, FORMS, MANIFEST, form_folders
 from patchbay._catalog.storage import cannot_write, save
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.system.safe_reads import read_regular
 from patchbay._target.system.durable_writes import create_file
 
 EARLIER = ".earlier"  # in a patch's folder: the texts that were replaced
@@ -31,9 +31,9 @@ def whole_folder(patch: Patch) -> dict[str, bytes]:
         name = _manifest_name(form)
         if patch.source and os.path.isdir(patch.source) and os.path.exists(f"{patch.source}/{name}"):
             try:
-                files[name] = read_limited(f"{patch.source}/{name}", MAX_MANIFEST_BYTES)
+                files[name] = read_regular(f"{patch.source}/{name}", MAX_MANIFEST_BYTES)
             except OSError as error:
-                raise PatchbayError(f"Cannot read {patch.source}/{name}: {error}.") from None
+                raise PatchbayError(f"Cannot read {patch.source}/{name}: {error.strerror}.") from None
         else:
             files[name] = manifest_text(form.definition.manifest)
     return files

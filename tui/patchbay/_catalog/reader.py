@@ -7,10 +7,11 @@ import os
 import sys
 from typing import Any
 
-from patchbay._catalog.attachments import FolderAttachments, read_limited
+from patchbay._catalog.attachments import FolderAttachments
 from patchbay._catalog.limits import MAX_FORMS, MAX_MANIFEST_BYTES, MAX_PATCH_BYTES
 from patchbay._catalog.patch import Definition, Patch, build, rebuild
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.system.safe_reads import read_regular
 
 MANIFEST = "patch.toml"
 FORMS = "forms"
@@ -80,7 +81,7 @@ def read_toml(path: str) -> dict[str, Any]:
 
 def _read(path: str, limit: int) -> bytes:
     try:
-        return read_limited(path, limit)
+        return read_regular(path, limit)
     except OSError as error:
         raise PatchbayError(f"Cannot read {path}: {error.strerror or error}.") from None
 

@@ -113,10 +113,10 @@ def _place(change: LineChange, old: Outline, alignment: Alignment | None, build:
     placed = place(change, alignment)
     if placed.outcome is Outcome.FITS:
         placed = _in_its_own_function(change, placed, alignment, build)
-    elif placed.outcome is Outcome.CONFLICT or (placed.outcome is Outcome.REVIEW and not placed.replacement):
-        # Lines that seem to be gone may only have moved.
-        if _has_left(change, alignment) and (moved := follow(change, old, build)):
-            return moved
+    # Lines that seem to be gone may only have moved.
+    seems_gone = placed.outcome is Outcome.CONFLICT or not placed.replacement
+    if seems_gone and _has_left(change, alignment) and (moved := follow(change, old, build)):
+        return moved
     if alignment.new.path != old.path:
         outcome = gravest([placed.outcome, Outcome.REVIEW])
         return Placement(
@@ -152,7 +152,8 @@ def _in_its_own_function(
     moved = follow(change, alignment.old, build)
     if moved and moved.outcome is Outcome.REVIEW and moved.replacement != placed.replacement:
         return moved
-    why = f"These lines were in {'.'.join(was) or 'the module'}, and are now in {'.'.join(now) or 'the module'}."
+    earlier, later = (".".join(scope) or "the module" for scope in (was, now))
+    why = f"These lines were in {earlier}, and are now in {later}."
     if now in old_names and was not in new_names:
         return conflict(change, alignment, why)
     return placed._replace(outcome=Outcome.REVIEW, why=why)

@@ -78,9 +78,8 @@ def merge_text(path: str, old: str, patched: str, build: NewBuild) -> list[Porte
     if near and near[0] >= MIN_LIKENESS:
         spans = [_matching_part(old, text.body, *near[1])]
     if not new or len(spans) != 1:
-        return merge_hunk(
-            path, Hunk(*(each.removesuffix("\n").encode() + b"\n" for each in (old, patched))), build
-        )
+        before, after = (each.removesuffix("\n").encode() + b"\n" for each in (old, patched))
+        return merge_hunk(path, Hunk(before, after), build)
     start, end = spans[0]
     low, high = text.line_start(start), text.next_line(max(start, end - 1))
     whole = [
@@ -94,9 +93,8 @@ def merge_text(path: str, old: str, patched: str, build: NewBuild) -> list[Porte
         return merge_hunk(path, Hunk(whole[0], whole[1], first + 1), build)
     kept_strings = [each for each in re.findall(r"\"[^\"]*\"|'[^']*'", old) if each in patched]
     if not all(each in text.body[low:high] for each in kept_strings):  # The same code, for another setting.
-        return [
-            lost(path, *map(lines_of, whole), new, first, "The text that it replaces is not in this file.")
-        ]
+        why = "The text that it replaces is not in this file."
+        return [lost(path, lines_of(whole[0]), lines_of(whole[1]), new, first, why)]
     merged = _merged(lines_of(whole[0]), lines_of(whole[1]), new, first, last, build)
     return _doubted(merged, path, _GUESSED) if near else merged
 
@@ -131,7 +129,7 @@ def _doubted(hunks: list[PortedHunk], path: str, why: str) -> list[PortedHunk]:
 
 
 def _is_sure(window: _Window, old: Lines, new: Lines) -> bool:
-    """A line of the hunk that is missing here, and heads a function or is elsewhere, points to a look-alike."""
+    """A missing line that heads a function, or is elsewhere in the file, points to a look-alike."""
     code = [line for line in old if is_code(line) and is_distinctive(line)]
     missing = [line for line in window.missing if is_code(line)]
     elsewhere = {line.strip() for line in new}
@@ -193,7 +191,7 @@ def _in_another_file(path: str, old: Lines, build: NewBuild) -> tuple[Outline, _
 def _matching_part(wanted: str, body: str, low: int, high: int) -> tuple[int, int]:
     """The part of some whole lines that stands where `wanted` stood."""
     tokens = [re.findall(r"\w+|\s+|.", text) for text in (wanted, body[low:high])]
-    blocks = SequenceMatcher(None, *tokens, autojunk=False).get_matching_blocks()[:-1]
+    blocks = SequenceMatcher(None, tokens[0], tokens[1], autojunk=False).get_matching_blocks()[:-1]
     if not blocks:
         return low, high
     first, last = max(0, blocks[0].b - blocks[0].a), blocks[-1].b + len(tokens[0]) - blocks[-1].a

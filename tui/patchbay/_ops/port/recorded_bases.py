@@ -40,8 +40,8 @@ def record_base(form: Patch, base: Base) -> None:
     with suppress(OSError):
         for path, content in base.files.items():
             if content is not None and not os.path.exists(_content_path(digests[path])):
-                _write(_content_path(digests[path]), zlib.compress(content, 1))
-        _write(_index_path(form), json.dumps({"version": base.version, "files": digests}).encode())
+                write_atomically(_content_path(digests[path]), zlib.compress(content, 1))
+        write_atomically(_index_path(form), json.dumps({"version": base.version, "files": digests}).encode())
 
 
 def recorded_base(form: Patch) -> Base | None:
@@ -81,7 +81,7 @@ def _content_path(name: str) -> str:
     return os.path.join(state_dir(), "bases", "files", os.path.basename(name))
 
 
-def _write(path: str, content: bytes) -> None:
+def write_atomically(path: str, content: bytes) -> None:
     staged = f"{path}.{os.urandom(4).hex()}"
     try:
         create_file(staged, content)

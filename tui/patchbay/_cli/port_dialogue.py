@@ -1,0 +1,81 @@
+"""Asks on the terminal about each hunk of a port that is not certain."""
+
+from __future__ import annotations
+
+import sys
+
+from patchbay._cli.terminal import Terminal, emit
+from patchbay._ops.port.patch_port import PatchPort
+from patchbay._porting.outcomes import Outcome
+from patchbay._porting.resolution import HunkView
+from patchbay._reports import port as reports
+from patchbay._reports.lines import error_report
+from patchbay._target.core.errors import PatchbayError
+
+
+class QuitError(PatchbayError):
+    def __init__(self, port: PatchPort) -> None:
+        way = "Your answers are kept. Repeat the command to go on."
+        super().__init__(f"{port.id} is not ported yet.", [reports.tally(port)], way)
+
+
+def is_possible(terminal: Terminal) -> bool:
+    return not terminal.quiet and bool(sys.stdin) and sys.stdin.isatty() and sys.stdout.isatty()
+
+
+def ask_about_hunks(terminal: Terminal, port: PatchPort) -> None:
+    """Until none is open. An answer can open another hunk, as when a dropped one defined a name."""
+    terminal.paragraph(reports.tally(port))
+    view = None
+    while waiting := port.open_hunks:
+        view = next((each for each in waiting if view is None or each.number >= view.number), waiting[0])
+        terminal.say()
+        terminal.show(reports.hunk_report(port, view))
+        key = _ask(view, len(waiting))
+        if key == "q":
+            raise QuitError(port)
+        try:
+            if key == "s":
+                view = view._replace(number=view.number + 1)
+            elif key == "t":
+                port.take(view.number)
+            elif key == "d":
+                port.drop(view.number)
+            elif key == "r":
+                port.reopen(view.number)
+            else:
+                _edit(terminal, port, view)
+        except PatchbayError as error:
+            terminal.complain(error_report(error))
+
+
+def _ask(view: HunkView, waiting: int) -> str:
+    choices = {
+        "t": view.can_take and ("take it" if view.outcome is Outcome.REVIEW else "take it anyway"),
+        "e": "edit",
+        "d": "drop",
+        "r": view.choice and "reset",
+        "s": waiting > 1 and "skip",
+        "q": "quit",
+    }
+    offered = {key: str(words) for key, words in choices.items() if words}
+    menu = ", ".join(f"[{key}]{words[1:]}" for key, words in offered.items())
+    emit(sys.stdout, "", flush=True)
+    while True:
+        emit(sys.stderr, f"Hunk {view.number + 1}, {view.outcome.value}: {menu}? ", flush=True)
+        line = sys.stdin.readline()
+        answer = line.strip().lower() if line else "q"
+        for key, words in offered.items():
+            if answer in (key, words.split()[0]):
+                return key
+
+
+def _edit(terminal: Terminal, port: PatchPort, view: HunkView) -> None:
+    from patchbay._ops.port.editor import edited
+
+    text = port.editor_text(view.number)
+    content = edited(text)
+    if content == text.content:
+        terminal.say("The file was not changed, so the hunk is still open.")
+    else:
+        port.edit(view.number, content)

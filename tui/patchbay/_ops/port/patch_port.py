@@ -1,0 +1,141 @@
+"""The port of one patch to one build: its hunks, the answers to them, and the form that results."""
+
+from __future__ import annotations
+
+from patchbay._catalog.catalog import Catalog
+from patchbay._catalog.forms import new_form_folder
+from patchbay._catalog.patch import Patch, rebuild
+from patchbay._edits.edit import Files
+from patchbay._ops.port.base_search import Fitted
+from patchbay._ops.port.builds import TargetBuild
+from patchbay._ops.port.form_edits import EditTable, edits_in, paths_of, rewritten, with_edits
+from patchbay._ops.port.saved_answers import SavedAnswers
+from patchbay._planning.comparison import Comparison
+from patchbay._planning.names.check import new_name_problems
+from patchbay._porting.checks import Fault
+from patchbay._porting.outcomes import Outcome, PortedHunk, replaced
+from patchbay._porting.resolution import Answer, Choice, EditorText, HunkView, Resolution
+from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.hints import Hint, Message
+
+
+class PatchPort:
+    """Hunks are numbered from 0. Every answer is kept at once; nothing else is written until it is saved."""
+
+    def __init__(
+        self,
+        form: Patch,
+        tables: list[EditTable],
+        under: list[Patch],
+        hunks: list[PortedHunk],
+        target: TargetBuild,
+        base: Fitted | None,
+    ) -> None:
+        self.id = form.id
+        self.base = base.version if base else None  # None: merged from the patch's own context
+        self.version = target.version
+        self.notes: list[Message] = []
+        self.is_for_other_versions = False  # its `versions` rule the target out
+        self._form, self._tables, self._under, self._target = form, tables, under, target
+        undone = [each.undo for hunk in hunks for each in hunk.placements if each.undo]
+        paths = [each.path for hunk in hunks for each in (*hunk.replacements, hunk.new) if each]
+        self.files = target.contents([*paths_of(edits_in(tables)), *paths, *(each.path for each in undone)])
+        self._saved = SavedAnswers(self.id, hunks, self.files)
+        self._resolution = Resolution(hunks, self.files, self._name_faults, {})
+
+    @property
+    def hunks(self) -> list[HunkView]:
+        return self._resolution.views()
+
+    @property
+    def open_hunks(self) -> list[HunkView]:
+        return [view for view in self.hunks if view.is_open]
+
+    def proposal(self, number: int) -> list[Comparison]:
+        """What the hunk would do to the new build."""
+        after = replaced(self.files, self.hunks[number].replacements)
+        return [Comparison(path, self.files[path], content) for path, content in after.items()]
+
+    def resume(self) -> int:
+        """Takes up the answers of an earlier, unfinished port. Returns how many there are."""
+        self._resolution.answers = self._saved.load()
+        return len(self._resolution.answers)
+
+    def forget_answers(self) -> None:
+        self._saved.forget()
+
+    def take(self, number: int) -> None:
+        """Takes a proposal, or keeps a hunk in spite of the name check. Only where `can_take`."""
+        if not self.hunks[number].can_take:
+            raise PatchbayError("There is no proposal for this hunk.", next_step="Edit it, or drop it.")
+        self._resolution.take(number)
+        self._saved.keep(self._resolution.answers)
+
+    def take_proposals(self) -> None:
+        """For --yes. These answers are not kept, since nobody has seen the proposals."""
+        self._resolution.take_proposals()
+
+    def drop(self, number: int) -> None:
+        self._resolution.answers[number] = Answer(Choice.DROPPED)
+        self._saved.keep(self._resolution.answers)
+
+    def reopen(self, number: int) -> None:
+        self._resolution.answers.pop(number, None)
+        self._saved.keep(self._resolution.answers)
+
+    def editor_text(self, number: int) -> EditorText:
+        text = self._resolution.editor_text(number)
+        if text is None:
+            later = Hint("Drop this hunk; once the port is saved, make its change", "edit", (self.id, "PATH"))
+            raise PatchbayError("The new build has no file to edit for this hunk.", next_step=later)
+        return text
+
+    def edit(self, number: int, content: bytes) -> None:
+        """`content` is what the editor made of `editor_text`. See afterwards whether the hunk is still open."""
+        self._resolution.edit(number, content)
+        self._saved.keep(self._resolution.answers)
+
+    def result(self) -> Files:
+        """The files that the ported patch changes, with it on."""
+        return self._resolution.result()
+
+    def new_form(self, catalog: Catalog) -> Patch | None:
+        """In memory, with the patch's present forms as its others. None if the patch needs no other form."""
+        if self.open_hunks:
+            raise PatchbayError(f"{self.id} has hunks that need an answer, so nothing was saved.")
+        before, after = self.files, self.result()
+        edits = edits_in(self._tables)
+        if not self.is_for_other_versions and with_edits(before, edits, True) == {**before, **after}:
+            return None
+        if not after:
+            before, after = self._as_upstream()
+            if not after:
+                way = Hint("If you no longer need it, delete it", "remove", (self.id,))
+                raise PatchbayError(f"No hunk of {self.id} is left, so nothing was saved.", next_step=way)
+        patch = catalog.patches.get(self.id, self._form)
+        folder = new_form_folder(patch, self.version)
+        definition = rewritten(self._form, self._tables, before, after, folder)
+        manifest = definition.manifest
+        manifest.pop("base", None)
+        if self.version:
+            manifest["base"] = self.version
+        if self.is_for_other_versions:
+            manifest["versions"] = f"=={self.version}"
+        needs = {need for each in (self._form, *self._under) for need in each.needs}
+        if unnamed := [each.id for each in self._under if each.id not in needs]:
+            manifest["needs"] = [*self._form.needs, *unnamed]
+        others = tuple(form._replace(other_forms=()) for form in patch.forms)
+        return rebuild(definition, patch.source)._replace(form_folder=folder, other_forms=others)
+
+    def _as_upstream(self) -> tuple[Files, Files]:
+        """A form that the new build holds already, so that the patch reads `upstream` there."""
+        shipped = [view.hunk for view in self.hunks if view.outcome is Outcome.UPSTREAM]
+        without = replaced(
+            self.files, [each.undo for hunk in shipped for each in hunk.placements if each.undo]
+        )
+        return {**self.files, **without}, {path: self.files[path] for path in without}
+
+    def _name_faults(self, merged: Files) -> list[Fault]:
+        changes = [(path, self.files[path], content) for path, content in merged.items()]
+        problems = new_name_problems(changes, self._target)
+        return [Fault(each.path, each.line, each.text, each.name) for each in problems]

@@ -1,0 +1,44 @@
+"""Ports in memory, where nobody has to be asked. Nothing is saved."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from patchbay._catalog.catalog import Catalog
+from patchbay._ops.dialogue import CancelledError, Dialogue
+from patchbay._ops.port.porter import Porter
+from patchbay._ops.status import Reading
+from patchbay._planning.state.status import State
+from patchbay._target.core.errors import PatchbayError
+
+
+def ported_catalog(
+    reading: Reading, catalog: Catalog, ids: Sequence[str], dialogue: Dialogue, search: bool = True
+) -> Catalog:
+    """The catalog with a form for the reading's build added to each of these that ports by itself."""
+    return _port_all(reading, catalog, ids, dialogue, search)[0]
+
+
+def ports_by_itself(reading: Reading, catalog: Catalog, patch_id: str, dialogue: Dialogue) -> bool:
+    """Whether `port` would ask nothing. It merges from the recorded base or the context, and fetches no other."""
+    return patch_id in _port_all(reading, catalog, [patch_id], dialogue, search=False)[1]
+
+
+def _port_all(
+    reading: Reading, catalog: Catalog, ids: Sequence[str], dialogue: Dialogue, search: bool
+) -> tuple[Catalog, list[str]]:
+    porter, ported = Porter(reading, catalog, dialogue), []
+    for patch_id in porter.queue(ids):
+        if porter.reading.survey.status(patch_id).state not in (State.DRIFTED, State.INAPPLICABLE):
+            ported.append(patch_id)  # It only waited for a patch under it.
+            continue
+        try:
+            port = porter.prepare(patch_id, search=search)
+            if not port.open_hunks and not port.is_for_other_versions:
+                porter.finish(port, None)
+                ported.append(patch_id)
+        except CancelledError:
+            raise
+        except PatchbayError:
+            continue  # It stays as it was, and its state says why.
+    return porter.catalog, ported
