@@ -18,8 +18,8 @@ from patchbay._catalog.patch import Definition, Patch
 from patchbay._catalog.reader import FORM_MANIFEST, FORMS, MANIFEST, form_folders
 from patchbay._catalog.storage import cannot_write, save
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.system.safe_reads import read_regular
 from patchbay._target.system.durable_writes import create_file
+from patchbay._target.system.safe_reads import read_regular
 
 EARLIER = ".earlier"  # in a patch's folder: the texts that were replaced
 

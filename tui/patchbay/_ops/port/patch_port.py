@@ -91,7 +91,7 @@ class PatchPort:
         return text
 
     def edit(self, number: int, content: bytes) -> None:
-        """`content` is what the editor made of `editor_text`. See afterwards whether the hunk is still open."""
+        """`content` is what the editor made of `editor_text`. The hunk may still be open afterwards."""
         self._resolution.edit(number, content)
         self._saved.keep(self._resolution.answers)
 

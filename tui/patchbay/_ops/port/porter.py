@@ -33,7 +33,7 @@ class PortResult(NamedTuple):
 
 
 class Porter:
-    """`target` is a reading of the build to port to. `journal` is the environment that the patches were on."""
+    """`target` is a reading of the build to port to. `journal` is of the one that the patches were on."""
 
     def __init__(
         self, target: Reading, catalog: Catalog, dialogue: Dialogue, journal: Reading | None = None
@@ -78,7 +78,7 @@ class Porter:
         return port
 
     def finish(self, port: PatchPort, own_catalog: str | None) -> PortResult:
-        """Saves the new form once it is seen to fit. With no `own_catalog`, it stays in `self.catalog` only."""
+        """Saves the new form once it is seen to fit. With no `own_catalog`, it is only in `self.catalog`."""
         form = port.new_form(self.catalog)
         catalog, reading = self.catalog, self.reading
         if form:

@@ -20,7 +20,7 @@ def ported_catalog(
 
 
 def ports_by_itself(reading: Reading, catalog: Catalog, patch_id: str, dialogue: Dialogue) -> bool:
-    """Whether `port` would ask nothing. It merges from the recorded base or the context, and fetches no other."""
+    """Whether `port` would ask nothing. It uses the recorded base or the context, and fetches nothing."""
     return patch_id in _port_all(reading, catalog, [patch_id], dialogue, search=False)[1]
 
 
