@@ -4,7 +4,8 @@ import zipfile
 
 import pytest
 
-from patchbay._ops.adopt.sources import Mod, raw_url, read_source
+from patchbay._ops.adopt.sources import Mod, read_source
+from patchbay._ops.fetch.pasted_urls import raw_url
 from tests.support.command import COMMAND, run_patchbay
 from tests.support.mods import EDIT, make_mod
 from tests.support.venvs import numbered, unified

@@ -119,7 +119,7 @@ def test_an_editable_install_is_shown_in_site_packages(add, patchbay, venv, tmp_
         (EDIT + "echo no anchor >&2; exit 3", "exit status 3, so nothing was added.\n  | no anchor"),
         ("echo applied", "changed nothing, so"),
         ('touch "$VLLM_ROOT/a.py"; python3 -m compileall -q "$VLLM_ROOT"', "changed nothing, so"),
-        ('echo x > "$WORKSPACE_DIR/chat.jinja"', "outside the packages: /workspace/chat.jinja"),
+        ("echo x > /etc/chat.jinja", "outside the packages: /etc/chat.jinja"),
         ('echo return >> "$VLLM_ROOT/a.py"', "does not compile"),
         (EDIT + 'ln -s a.py "$VLLM_ROOT/link.py"', "links or special files: vllm/link.py"),
         (EDIT + 'mkfifo "$VLLM_ROOT/pipe"', "links or special files: vllm/pipe"),
@@ -211,7 +211,9 @@ def test_the_sandbox_needs_no_root(venv, catalog, tmp_path):
 def test_with_no_sandbox_the_mod_is_not_run_and_capture_is_named(venv, catalog, tmp_path):
     only_one_more = "echo 1 > /proc/sys/user/max_user_namespaces;"  # this namespace's own limit
     ran = as_a_plain_user(venv, catalog, make_mod(tmp_path / "mod", EDIT), only_one_more)
-    assert ran.returncode == 1 and "no sandbox to be had" in ran.stderr and "patchbay capture" in ran.stderr
+    assert (
+        ran.returncode == 1 and "sandbox could not start" in ran.stderr and "patchbay capture" in ran.stderr
+    )
     assert venv.read("vllm/a.py") == numbered(40)
 
 

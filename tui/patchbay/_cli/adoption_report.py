@@ -7,8 +7,8 @@ from typing import Any
 from patchbay._cli.invocation import Invocation
 from patchbay._cli.write_command import report_done
 from patchbay._ops.adopt.add import Attempt
-from patchbay._ops.adopt.convert import last_lines
 from patchbay._ops.adopt.new_patch import Adopted
+from patchbay._ops.adopt.script_failures import last_lines
 from patchbay._ops.environments import Environment
 from patchbay._planning.state.status import PatchStatus
 from patchbay._reports.adoption import adopted_report, apply_hint, attempts_report, state_report
@@ -46,6 +46,7 @@ def report_attempts(call: Invocation, attempts: list[Attempt]) -> None:
 def _patch_json(adopted: Adopted) -> dict[str, Any]:
     return {
         "id": adopted.id,
+        "outcome": adopted.outcome.value,
         "folder": adopted.folder,
         "notes": messages_json(adopted.notes),
         "unheld": adopted.unheld,
@@ -60,4 +61,11 @@ def _state_json(status: PatchStatus) -> dict[str, Any]:
 def _attempt_json(attempt: Attempt) -> dict[str, Any]:
     result = attempt.result
     found = {"patch": _patch_json(result)} if isinstance(result, Adopted) else {"error": error_json(result)}
-    return {"source": attempt.source, "id": attempt.id, "outcome": attempt.outcome, **found}
+    return {
+        "source": attempt.source,
+        "id": attempt.id,
+        "outcome": attempt.outcome.value,
+        "recipe": attempt.recipe,
+        "builds_on": list(attempt.builds_on),
+        **found,
+    }

@@ -19,6 +19,7 @@ from patchbay._planning.change.intent import Intent
 from patchbay._planning.state.status import PatchStatus, State
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.system.safe_reads import path_and_cause
 
 _FORM = 'A profile is one line of TOML: patches = ["hybrid-loader", "draft-page"]'
 
@@ -27,10 +28,10 @@ class ProfileDifference(NamedTuple):
     status: PatchStatus
     wanted: bool  # by the profile, or by a patch in it
 
-    def describe(self) -> str:
+    def describe(self, kind: str = "profile") -> str:
         if self.wanted:
             return "should be applied"
-        return "is not in the profile" if self.status.is_on else "is partly there, and not in the profile"
+        return f"is not in the {kind}" if self.status.is_on else f"is partly there, and not in the {kind}"
 
 
 def folder() -> str:
@@ -48,7 +49,7 @@ def load(path: str) -> tuple[str, ...]:
     def refusal(cause: str) -> PatchbayError:
         return PatchbayError(f"{path}: {cause}.", next_step=_FORM)
 
-    # A profile takes off whatever it leaves out, so a slip must never read as an empty one.
+    # A profile takes off whatever it leaves out, so a typo must never read as an empty one.
     if unknown := [key for key in table if key != "patches"]:
         raise refusal(f"{unknown[0]!r} is not a key of a profile")
     ids = table.get("patches")
@@ -66,8 +67,6 @@ def load(path: str) -> tuple[str, ...]:
 
 def save(path: str, ids: Iterable[str]) -> None:
     """Replaces an earlier profile whole, and never another kind of file."""
-    from patchbay._target.system import durable_writes
-
     real = os.path.realpath(path)
     staged = f"{real}.{os.getpid()}.new"
     text = "patches = [\n" + "".join(f'  "{each}",\n' for each in sorted(set(ids))) + "]\n"
@@ -87,7 +86,7 @@ def save(path: str, ids: Iterable[str]) -> None:
         with contextlib.suppress(OSError):
             os.remove(staged)
         raise PatchbayError(
-            f"Cannot save {path}.", [durable_writes.cause(error)], "Choose another place."
+            f"Cannot save {path}.", [path_and_cause(error)], "Choose another place."
         ) from error
 
 
@@ -109,8 +108,17 @@ def applied_once(survey: Survey) -> set[str]:
     return on
 
 
+def with_needs(ids: Sequence[str], catalog: Catalog) -> list[str]:
+    """These first, and then all that they need."""
+    found = list(ids)
+    for patch_id in found:
+        needs = catalog.patches[patch_id].needs if patch_id in catalog.patches else ()
+        found += [need for need in dict.fromkeys(needs) if need not in found]
+    return found
+
+
 def differences(reading: Reading, ids: Sequence[str]) -> list[ProfileDifference]:
-    """None if the environment runs this profile. A patch that is upstream counts as on."""
+    """Empty if the environment runs this profile. A patch that is upstream counts as on."""
     survey = reading.survey
     wanted = set(survey.subjects.with_needs(ids))
     unknown = [PatchStatus(each, State.INVALID, "It is in no catalog.") for each in wanted - set(survey.ids)]

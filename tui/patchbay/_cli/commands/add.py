@@ -1,7 +1,7 @@
-"""Turn diffs and mods into patches in your catalog (the first --patches, else
-your own). A mod's script runs once, in a sandbox with no network, and what it
-changes there becomes the patch. The environment is untouched until `apply`.
-Arguments after -- go to the script."""
+"""Turn diffs, mods and recipes into patches in your catalog (the first --patches,
+else your own). A mod's script runs in a sandbox with no network, and what it
+changes there becomes the patch. The environment is untouched until `apply` or
+`sync`. Arguments after -- go to the script."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ from argparse import ArgumentParser, ArgumentTypeError
 from patchbay._cli.adoption_report import report_adopted, report_attempts
 from patchbay._cli.invocation import Invocation
 from patchbay._cli.options import seconds
-from patchbay._ops.adopt.add import REFUSED, add
+from patchbay._ops.adopt.add import add
 from patchbay._ops.adopt.convert import MOD_SECONDS, AddOptions
 from patchbay._ops.adopt.new_patch import Adopted
+from patchbay._ops.adopt.outcomes import Outcome
 
 TAKES_COMMAND = True
 EXAMPLES = """\
@@ -21,18 +22,23 @@ git diff | patchbay add - --id my-change
 patchbay add https://github.com/vllm-project/vllm/pull/123
 patchbay add slow.diff --reverse --id undo-slow
 patchbay add mods --on image:vllm-node --yes
-patchbay add mods/gpu-mem --replace --on image:vllm-next"""
+patchbay add recipes/qwen.yaml --on docker:vllm_node
+patchbay add --changed --on image:vllm-node"""
 
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "sources",
-        nargs="+",
+        nargs="*",
         metavar="SOURCE",
-        help="a diff, - for stdin, a URL, a folder or zip with run.sh, a script, or a folder of mods",
+        help="a diff, - for stdin, a URL, a recipe, a script, a mod's or patch's folder or zip, or a folder",
+    )
+    parser.add_argument("--in-order", action="store_true", help="adopt each source on top of those before it")
+    parser.add_argument(
+        "--changed", action="store_true", help="adopt again each mod whose files have changed"
     )
     parser.add_argument("--id", help="the new patch's id; by default its source's name")
-    parser.add_argument("--replace", action="store_true", help="take the place of your patch of that id")
+    parser.add_argument("--replace", action="store_true", help="replace your patch of that id")
     parser.add_argument("--title", help="a line to show beside the id")
     parser.add_argument("--reverse", "-R", action="store_true", help="the patch takes the diff out")
     parser.add_argument(
@@ -61,7 +67,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(call: Invocation) -> int:
     args = call.args
-    terms = AddOptions(
+    options = AddOptions(
         id=args.id,
         title=args.title,
         replace=args.replace,
@@ -70,13 +76,15 @@ def run(call: Invocation) -> int:
         arguments=call.trailing or (),
         variables=args.set,
         seconds=args.timeout,
+        in_order=args.in_order,
+        changed=args.changed,
     )
-    added = add(call.scope, args.sources, terms, call.terminal)
+    added = add(call.scope, args.sources, options, call.terminal)
     if isinstance(added, Adopted):
         report_adopted(call, added)
         return 0
     report_attempts(call, added)
-    return 1 if any(attempt.outcome == REFUSED for attempt in added) else 0
+    return 1 if any(attempt.outcome is Outcome.REFUSED for attempt in added) else 0
 
 
 def _variable(text: str) -> tuple[str, str]:

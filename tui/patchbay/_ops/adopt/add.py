@@ -3,39 +3,49 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
-from patchbay._ops.adopt.convert import AddOptions, adopt_diff, adopt_mod, require_suited, sandbox_of
+from patchbay._ops.adopt.batches import Batch, Item, batches_for
+from patchbay._ops.adopt.convert import AddOptions, adopt_diff, adopt_packaged
+from patchbay._ops.adopt.mod_runner import ModRunner
+from patchbay._ops.adopt.mods import ModAdopter, ModJob, Stacked
 from patchbay._ops.adopt.new_patch import Adopted, NewPatch
-from patchbay._ops.adopt.sources import Diff, Mod, default_id, read_source, sources_in
+from patchbay._ops.adopt.order import diff_depends_on, mod_depends_on
+from patchbay._ops.adopt.outcomes import Outcome
+from patchbay._ops.adopt.sources import Diff, Mod, Packaged
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Environment, Scope
-from patchbay._target.core.errors import PatchbayError, UsageError, from_os_error
-from patchbay._target.core.hints import Message
+from patchbay._ops.recipes.changed import changed_records
+from patchbay._ops.recipes.recipe_file import is_recipe
+from patchbay._ops.recipes.records import forget_record
+from patchbay._ops.recipes.secrets import hold_a_secret, is_secret
+from patchbay._planning.state.status import State
+from patchbay._target.core.errors import PatchbayError, from_os_error
+from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.text import count
-
-MAX_SOURCES = 500
-
-ADOPTED, PARTLY_ADOPTED, REFUSED = "adopted", "partly adopted", "refused"
 
 
 class Attempt(NamedTuple):
     source: str
     id: str
     result: Adopted | PatchbayError
+    recipe: str | None = None  # the one that named it
+    builds_on: Sequence[str] = ()  # sources added beside it, after which it would give another result
+    order_hint: Hint | None = None
 
     @property
-    def outcome(self) -> str:
-        if isinstance(self.result, PatchbayError):
-            return REFUSED
-        return PARTLY_ADOPTED if self.result.partly else ADOPTED
+    def outcome(self) -> Outcome:
+        return Outcome.REFUSED if isinstance(self.result, PatchbayError) else self.result.outcome
 
     @property
     def remarks(self) -> list[Message]:
         """The cause of its outcome, and all else that stands between it and `apply`."""
         result = self.result
+        order = [f"Order matters: it ran apart, and gives another result after {', '.join(self.builds_on)}."]
         if isinstance(result, PatchbayError):
-            return [result.title, *result.details[-2:], *result.steps]
+            return [result.title, *result.details[-2:], *result.steps, *order * bool(self.builds_on)]
         misfits = [
             said
             for environment, status in result.states
@@ -43,97 +53,139 @@ class Attempt(NamedTuple):
             for said in (f"It is {status.state.value} on {environment.label}. {status.reason}", status.hint)
             if said
         ]
-        return [*result.unheld, *misfits, *result.notes]
+        return [*result.unheld, *misfits, *result.notes, *order * bool(self.builds_on)]
 
 
 def add(
     scope: Scope,
     sources: Sequence[str],
-    terms: AddOptions,
+    options: AddOptions,
     dialogue: Dialogue,
     environments: Sequence[Environment] = (),
 ) -> Adopted | list[Attempt]:
-    """One source gives its patch, or raises. Several, or a folder of mods, give what became of each."""
-    each = list(dict.fromkeys(inner for source in sources for inner in sources_in(source)))
-    is_one = len(each) == 1 and each[0] in sources
-    if not is_one and (terms.id or terms.title):
-        raise UsageError(
-            "An id or a title is for one source.", next_step="Leave it out: each takes its source's name."
-        )
-    if len(each) > MAX_SOURCES:
-        raise UsageError(f"That is more than {MAX_SOURCES} sources.", next_step="Is it the right folder?")
-    ids = {source: terms.id or default_id(source) for source in each}
-    found = _read_all(scope, ids, terms, dialogue)
-    mods = [mod for mod in found.values() if isinstance(mod, Mod)]
+    """One source gives its patch, or raises. Several, or a recipe, give what became of each."""
+    batches = batches_for(scope, sources, options, dialogue)
+    items = [item for batch in batches for item in batch.items]
+    mods = [item.content for item in items if isinstance(item.content, Mod)]
     if not environments and mods:
         environments = scope.for_writing()
-    elif not environments and any(isinstance(diff, Diff) for diff in found.values()):
+    elif not environments and not all(isinstance(item.content, PatchbayError) for item in items):
         environments = (scope.for_reading() if scope.env or scope.on else scope.find()).environments
+    adder = _Adder(scope, environments, dialogue)
     if mods:
-        _require_consent(mods, sandbox_of(environments), dialogue)
-    attempts: list[Attempt] = []
-    for source, content in found.items():
-        result: Adopted | PatchbayError
-        try:
-            if attempts and isinstance(attempts[-1].result, CancelledError):
-                raise CancelledError
-            if isinstance(content, PatchbayError):
-                raise content
-            shelf = NewPatch(
-                scope, ids[source], source, terms.replace
-            )  # afresh, to see those added before it
-            if isinstance(content, Diff):
-                result = adopt_diff(shelf, content, environments, terms)
-            else:
-                result = adopt_mod(shelf, content, environments, terms, dialogue)
-        except PatchbayError as error:
-            result = error
-        except OSError as error:
-            result = from_os_error(error)
-        if is_one:
-            if isinstance(result, PatchbayError):
-                raise result
-            return result
-        attempts.append(Attempt(source, ids[source], result))
+        _require_consent(list({mod.origin: mod for mod in mods}.values()), adder.mods.runner, dialogue)
+    attempts = [attempt for batch in batches for attempt in adder.run(batch)]
+    if options.changed and all(each.outcome is not Outcome.REFUSED for each in attempts):
+        for record in changed_records(scope.catalog(missing_ok=True)):
+            forget_record(scope.own_catalog, record.id)  # Nothing that used it does any more.
+    if len(attempts) == 1 and attempts[0].source in sources:
+        if isinstance(attempts[0].result, PatchbayError):
+            raise attempts[0].result
+        return attempts[0].result
     return attempts
 
 
-def tally(attempts: Sequence[Attempt]) -> str:
-    outcomes = [attempt.outcome for attempt in attempts]
-    kinds = [kind for kind in (ADOPTED, PARTLY_ADOPTED, REFUSED) if kind in outcomes]
-    return ", ".join(f"{outcomes.count(kind)} {kind}" for kind in kinds)
+class _Adder:
+    def __init__(self, scope: Scope, environments: Sequence[Environment], dialogue: Dialogue) -> None:
+        self._scope = scope
+        self._environments = environments
+        self._dialogue = dialogue
+        self._cancelled = False
+
+    @cached_property
+    def mods(self) -> ModAdopter:
+        return ModAdopter(self._scope, self._environments, self._dialogue)
+
+    def run(self, batch: Batch) -> list[Attempt]:
+        stacked = Stacked(batch.job) if batch.in_order else None
+        recipe = batch.sources[0] if len(batch.sources) == 1 and is_recipe(batch.sources[0]) else None
+        attempts: list[Attempt] = []
+        for item in batch.items:
+            failed = [each.id for each in attempts if each.outcome is Outcome.REFUSED]
+            result: Adopted | PatchbayError
+            try:
+                if self._cancelled:
+                    raise CancelledError
+                if isinstance(item.content, PatchbayError):
+                    raise item.content
+                if stacked and failed:
+                    title = f"It was not tried, as it comes after {failed[0]}."
+                    raise PatchbayError(title, next_step="Fix that one, or take it out of the list.")
+                result = self._adopt(item, item.content, stacked)
+            except PatchbayError as error:
+                result = error
+                self._cancelled = self._cancelled or isinstance(error, CancelledError)
+            except OSError as error:
+                result = from_os_error(error)
+            attempts.append(
+                Attempt(item.source, result.id if isinstance(result, Adopted) else item.id, result, recipe)
+            )
+        if not stacked and len(attempts) > 1 and self._environments and not self._cancelled:
+            with suppress(CancelledError):
+                return self._with_order_notes(batch, attempts)
+        return attempts
+
+    def _adopt(self, item: Item, content: Diff | Mod | Packaged, stacked: Stacked | None) -> Adopted:
+        if isinstance(content, Mod):
+            return self.mods.adopt(ModJob(content, item.id, item.options, item.recipe_variables, stacked))
+        new = NewPatch(self._scope, item.id, item.source, item.options.replace)
+        if isinstance(content, Diff):
+            adopted = adopt_diff(
+                new, content, self._environments, item.options, list(stacked.files if stacked else ())
+            )
+        else:
+            adopted = adopt_packaged(new, content, self._environments, item.options.title)
+        if stacked and adopted.states and adopted.states[0][1].state in (State.PRISTINE, State.PATCHED):
+            stacked.files[adopted.id] = set(adopted.states[0][1].files)
+            stacked.digests.append(adopted.id)
+        return adopted
+
+    def _with_order_notes(self, batch: Batch, attempts: list[Attempt]) -> list[Attempt]:
+        catalog = self._scope.catalog(missing_ok=True)
+        files = {
+            each.id: set(each.result.states[0][1].files)
+            for each in attempts
+            if isinstance(each.result, Adopted) and each.result.states
+        }
+        noted = []
+        for item, attempt in zip(batch.items, attempts, strict=True):
+            below: list[str] = []
+            patch_id = attempt.id if attempt.outcome.has_patch else None
+            if isinstance(item.content, Mod):
+                below = mod_depends_on(item.content, patch_id, files, item.options, catalog, self.mods.runner)
+            elif isinstance(item.content, Diff) and patch_id:
+                below = diff_depends_on(catalog.patches[patch_id], files, catalog, self._environments[0])
+            noted.append(attempt._replace(builds_on=below))
+        return [
+            each._replace(order_hint=_in_order(noted, batch.items[0].options)) if each.builds_on else each
+            for each in noted
+        ]
 
 
-def _read_all(
-    scope: Scope, ids: dict[str, str], terms: AddOptions, dialogue: Dialogue
-) -> dict[str, Diff | Mod | PatchbayError]:
-    """Whatever can be refused without running anything is, so that consent is asked only for the rest."""
-    found: dict[str, Diff | Mod | PatchbayError] = {}
-    owners: dict[str, str] = {}
-    for source, patch_id in ids.items():
-        try:
-            if not patch_id:
-                raise UsageError("This source has no name to take an id from.", next_step="Give it --id ID.")
-            if patch_id in owners:
-                raise PatchbayError(
-                    f"{owners[patch_id]} has the same name.", next_step="Add this one by itself, with --id."
-                )
-            NewPatch(scope, patch_id, source, terms.replace)
-            found[source] = content = read_source(source, dialogue)
-            require_suited(content, terms)
-            owners[patch_id] = source
-        except CancelledError:
-            raise
-        except PatchbayError as error:
-            found[source] = error
-    return found
+def _in_order(attempts: list[Attempt], options: AddOptions) -> Hint:
+    """Those sources whose order matters, each after those that it builds on."""
+    involved = {other for each in attempts for other in each.builds_on}
+    waiting = [each for each in attempts if each.builds_on or each.id in involved]
+    ordered: list[Attempt] = []
+    while waiting:
+        done = {each.id for each in ordered}
+        ordered.append(next((each for each in waiting if done.issuperset(each.builds_on)), waiting[0]))
+        waiting.remove(ordered[-1])
+    flags = ["--in-order", "--replace"]
+    for name, value in options.variables:
+        flags += ["--set", f"{name}={'VALUE' if is_secret(name, value) else value}"]
+    flags += ["--reverse"] * options.reverse + [f"--exclude={each}" for each in options.exclude]
+    if options.arguments:
+        flags += ["--", *(["ARGUMENTS"] if hold_a_secret(options.arguments) else options.arguments)]
+    sources = tuple(each.source for each in ordered)
+    return Hint("If they are meant to run one after another, add them again", "add", sources, tuple(flags))
 
 
-def _require_consent(mods: list[Mod], environment: Environment, dialogue: Dialogue) -> None:
-    place = "a throw-away container" if environment.link.read_only else "a sandbox"
+def _require_consent(mods: list[Mod], runner: ModRunner, dialogue: Dialogue) -> None:
+    place = "a throw-away container" if runner.is_image else "a sandbox"
     named = [f"{mod.origin} ({count(len(mod.files), 'file')})" for mod in mods]
     runs = f"will run in {place}, with no network."
-    sees = f"It sees a copy of {environment.label}; nothing that it writes is kept but as a patch."
+    sees = f"It sees a copy of {runner.environment.label}; nothing that it writes is kept but as a patch."
     dialogue.exhibit({f"{mod.origin}: {mod.entry}": mod.files[mod.entry] for mod in mods})
     if len(mods) == 1:
         if not dialogue.confirm(f"Run {mods[0].entry}?", [f"{named[0]} {runs}", sees]):

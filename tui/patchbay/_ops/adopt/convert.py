@@ -1,107 +1,62 @@
-"""One diff or mod becomes a catalog patch. No environment is written to."""
+"""A diff or a finished patch goes into the catalog. No environment is written to."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog
-from patchbay._catalog.patch import Definition
-from patchbay._catalog.reader import subject_of
+from patchbay._catalog.manifest_writer import manifest_text
+from patchbay._catalog.patch import Definition, Patch
+from patchbay._catalog.reader import MANIFEST, subject_of
 from patchbay._edits.edit import Files
 from patchbay._edits.kinds.diff import from_bytes
 from patchbay._ops.adopt.new_patch import Adopted, NewPatch
-from patchbay._ops.adopt.sources import Diff, Mod
-from patchbay._ops.adopt.trial_apply import forecast
-from patchbay._ops.dialogue import Dialogue
+from patchbay._ops.adopt.script_failures import require_usable as require_usable
+from patchbay._ops.adopt.script_failures import shortfall as shortfall
+from patchbay._ops.adopt.sources import Diff, Mod, Packaged
+from patchbay._ops.adopt.trial_apply import compile_problems, forecast, goes_on
 from patchbay._ops.environments import Environment, Scope, on_all
+from patchbay._ops.port.recorded_bases import record_bases
 from patchbay._ops.status import EnvironmentLayout, Reading, read
 from patchbay._ops.write.proposal import propose_from
 from patchbay._planning.change.intent import Intent
+from patchbay._planning.state.status import PatchStatus, State
 from patchbay._target.core.errors import PatchbayError, UsageError
-from patchbay._target.core.hints import Hint, Message
+from patchbay._target.core.hints import Message
 from patchbay._target.core.requests import Change
-from patchbay._target.scripts import command_capture, sandbox
-from patchbay._target.scripts.effects import HUNKS_REJECTED, Effects
-from patchbay._target.transaction import compile_check
 
 MOD_SECONDS = 600.0  # what launchers allow a mod
-QUOTED_LINES = 12
-
-_WITH_NETWORK = Hint(
-    "Add what it downloads instead, or run it for real", "capture", flags=("--id", "ID", "--", "COMMAND")
-)
-_CANNOT_RUN = {  # a shell's own exit statuses
-    126: "A program that it calls could not be run; check that program's mode.",
-    127: "A program that it calls was not found; install it there, or correct its name.",
-}
 
 
 class AddOptions(NamedTuple):
-    """How a source is to be adopted."""
-
     id: str | None = None
     title: str | None = None
     replace: bool = False
     reverse: bool = False
     exclude: Sequence[str] = ()
-    arguments: Sequence[str] = ()  # this and the rest are for a script
+    arguments: Sequence[str] = ()  # This and the next two are for a script.
     variables: Sequence[tuple[str, str]] = ()
     seconds: float = MOD_SECONDS
+    in_order: bool = False  # each source on top of those before it
+    changed: bool = False  # adopt again every mod whose source has changed
 
 
-def require_suited(found: Diff | Mod, terms: AddOptions) -> None:
-    if isinstance(found, Diff) and (terms.arguments or terms.variables):
-        raise UsageError(f"{found.origin} is a diff, and only a script takes arguments or --set.")
-    if isinstance(found, Mod) and (terms.reverse or terms.exclude):
-        raise UsageError(f"{found.origin} is a script, and only a diff takes --reverse or --exclude.")
-
-
-def sandbox_of(environments: Sequence[Environment]) -> Environment:
-    """Where a script runs. An image comes first, since it needs no namespaces."""
-    return next((each for each in environments if each.link.read_only), environments[0])
-
-
-def adopt_mod(
-    shelf: NewPatch, mod: Mod, environments: Sequence[Environment], terms: AddOptions, dialogue: Dialogue
-) -> Adopted:
-    environment, name = sandbox_of(environments), _name(mod.origin)
-    link, install = environment
-    if terms.replace and shelf.is_applied_in(environment):
-        raise PatchbayError(
-            f"{shelf.id} is applied in {environment.label}, so its script would run on its own result.",
-            next_step=[
-                "Run it on the image, with --on image:NAME.",
-                Hint("Or first take it off", "revert", (shelf.id,)),
-            ],
-        )
-    dialogue.progress(f"Running {name}")
-    run = command_capture.in_throwaway_container if link.read_only else sandbox.run
-    argv = [*mod.argv, *terms.arguments]
-    try:
-        effects = link.call(run, install, argv, mod.files, dict(terms.variables), terms.seconds)
-    finally:
-        if link.read_only:
-            link.close()  # The next script gets a container that this one has not touched.
-    require_usable(effects, mod.origin, "nothing was added", terms.seconds)
-    made_by = f"What {name} changed in vLLM {install.vllm_version}."
-    about = " ".join([made_by, *(["Not in the patch:", *effects.unheld] if effects.unheld else [])])
-    source = mod.origin if name == mod.origin and not os.path.exists(name) else os.path.abspath(mod.origin)
-    partly = shortfall(effects)
-    definition = shelf.for_changes(
-        effects.changes, terms.title or f"Adopted from {name}", about, partly=partly, mod=source
+def require_suited(found: Diff | Mod | Packaged, options: AddOptions) -> None:
+    kind = (
+        "a diff" if isinstance(found, Diff) else "a script" if isinstance(found, Mod) else "a finished patch"
     )
-    prove(environment, shelf.catalog_with(definition), shelf.id, effects.changes)
-    adopted = _shelve(shelf, definition, environments, [])
-    return adopted._replace(unheld=effects.unheld, output=effects.output, partly=partly)
-
-
-def shortfall(effects: Effects) -> str | None:
-    """Why a script that reported success did only part of its work."""
-    causes = {HUNKS_REJECTED: "`patch` rejected hunks", sandbox.NETWORK_TRIED: "a download failed"}
-    found = [cause for sign, cause in causes.items() if any(each.startswith(sign) for each in effects.unheld)]
-    return " and ".join(found) or None
+    if not isinstance(found, Mod) and (options.arguments or options.variables):
+        raise UsageError(
+            f"{found.origin} is {kind}, and only a script takes arguments or --set.",
+            next_step="Add it by itself.",
+        )
+    if not isinstance(found, Diff) and (options.reverse or options.exclude):
+        raise UsageError(
+            f"{found.origin} is {kind}, and only a diff takes --reverse or --exclude.",
+            next_step="Add it by itself.",
+        )
 
 
 def only_environment(scope: Scope) -> Environment:
@@ -113,65 +68,27 @@ def only_environment(scope: Scope) -> Environment:
     return environments[0]
 
 
-def last_lines(output: str) -> list[str]:
-    return [line[:300] for line in output.splitlines() if line.strip()][-QUOTED_LINES:]
-
-
-def require_usable(effects: Effects, script: str, outcome: str, seconds: float | None = None) -> None:
-    """Refuses a script that failed, changed nothing, or did what would make its patch wrong."""
-    said = [f"| {line}" for line in last_lines(effects.output)]
-    offline = f"{sandbox.NETWORK_TRIED}." in effects.unheld
-    if effects.status is None:
-        title = f"{script} was stopped after {seconds:g} s, so {outcome}."
-        raise PatchbayError(title, [*said, *effects.unheld], "Allow it longer with --timeout.")
-    if effects.status != 0:
-        how = f"exit status {effects.status}" if effects.status > 0 else f"signal {-effects.status}"
-        usual = "If its edits did not fit, it is for another release."
-        way = _WITH_NETWORK if offline else _CANNOT_RUN.get(effects.status, usual)
-        raise PatchbayError(f"{script} failed with {how}, so {outcome}.", [*said, *effects.unheld], way)
-    if effects.obstacles:
+def require_compiles(environment: Environment, changes: Sequence[Change]) -> None:
+    if problems := compile_problems(environment, changes):
         raise PatchbayError(
-            f"{script} has effects that a patch cannot hold, so {outcome}.",
-            [*effects.obstacles, *effects.unheld],
-            "Do that part in the image's build, and make a patch of the rest.",
-        )
-    if not effects.changes:
-        step: Message = Hint(
-            "Is it for another release? If it has already run here, keep its edits",
-            "capture",
-            flags=("--id", "ID"),
-        )
-        if effects.unheld:
-            step = "It is no patch to vLLM's files, so keep it as a mod."
-        raise PatchbayError(
-            f"{script} changed nothing that a patch can hold, so {outcome}."
-            if effects.unheld
-            else f"{script} changed nothing, so {outcome}.",
-            [*said, *effects.unheld],
-            _WITH_NETWORK if offline else step,
+            "What the script wrote does not compile, so it was not kept.", problems, "Correct the script."
         )
 
 
 def prove(environment: Environment, catalog: Catalog, patch_id: str, changes: Sequence[Change]) -> Reading:
     """Refuses unless the result compiles, and applying the patch would give exactly these bytes."""
-    sources = {path: after for path, _, after in changes if after is not None and path.endswith(".py")}
-    if problems := environment.link.call(compile_check.compile_problems, environment.install, sources):
-        raise PatchbayError(
-            "What the script wrote does not compile, so it was not kept.", problems, "Correct the script."
-        )
+    require_compiles(environment, changes)
     reading = read(environment, catalog)
     (write,) = propose_from([reading], Intent(on=(patch_id,)), None)
-    if differing := sorted({change.path for change in set(write.request.changes) ^ set(changes)}):
-        raise PatchbayError(
-            "A patch would not give the bytes that the script wrote, so it was not kept.",
-            [*differing[:10], *write.notes],
-            "If the files changed meanwhile, try again.",
-        )
+    planned, written = ({each[:3] for each in some} for some in (write.request.changes, changes))
+    if differing := sorted({path for path, _, _ in planned ^ written}):
+        raise other_bytes([*differing[:10], *write.notes])
     return reading
 
 
-def _name(origin: str) -> str:
-    return origin if "://" in origin or origin == "stdin" else os.path.basename(os.path.abspath(origin))
+def other_bytes(details: Sequence[Message]) -> PatchbayError:
+    title = "A patch would not give the bytes that the script wrote, so it was not kept."
+    return PatchbayError(title, details, "If the files changed meanwhile, try again.")
 
 
 class _NoEnvironment:
@@ -186,29 +103,85 @@ class _NoEnvironment:
 
 
 def adopt_diff(
-    shelf: NewPatch, diff: Diff, environments: Sequence[Environment], terms: AddOptions
+    new: NewPatch,
+    diff: Diff,
+    environments: Sequence[Environment],
+    options: AddOptions,
+    below: Sequence[str] = (),
 ) -> Adopted:
-    (edit,) = from_bytes(diff.text, diff.origin, terms.reverse, exclude=terms.exclude)
+    """It gets as `needs` those of the patches `below` without which it does not fit."""
+    (edit,) = from_bytes(diff.text, diff.origin, options.reverse, exclude=options.exclude)
     bound = on_all(lambda each: edit.bind(EnvironmentLayout(each)), environments) or [
         edit.bind(_NoEnvironment())
     ]
-    subject = subject_of(diff.text).strip() or _name(diff.origin)
-    title = terms.title or (f"Undo: {subject}" if terms.reverse else subject)
-    about = f"{'The reverse of' if terms.reverse else 'From'} {_name(diff.origin)}."
-    definition = shelf.for_diff(diff.text, terms.reverse, terms.exclude, title, about)
-    return _shelve(shelf, definition, environments, [note for each in bound for note in each.notes])
+    name = diff.origin if "://" in diff.origin else os.path.basename(diff.origin)
+    subject = subject_of(diff.text).strip() or name
+    title = options.title or (f"Undo: {subject}" if options.reverse else subject)
+    about = f"{'The reverse of' if options.reverse else 'From'} {name}."
+
+    def defined(needs: Sequence[str] = (), base: str | None = None) -> Definition:
+        return new.for_diff(diff.text, options.reverse, options.exclude, title, about, base, needs)
+
+    def fits(needs: Sequence[str]) -> bool:
+        return goes_on(read(environments[0], new.catalog_with(defined(needs))), [new.id])
+
+    needs: list[str] = []
+    if below and environments and not fits([]) and fits(below):
+        needs = list(below)
+        for dropped in reversed(below):
+            fewer = [each for each in needs if each != dropped]
+            needs = fewer if fewer and fits(fewer) else needs
+    states = states_of(new.id, new.catalog_with(defined(needs)), environments)
+    fitted = [
+        each.install.vllm_version
+        for each, status in states
+        if status.state in (State.PRISTINE, State.PATCHED)
+    ]
+    notes = [note for each in bound for note in each.notes]
+    return store(new, defined(needs, fitted[0] if fitted else None), environments, notes)
 
 
-def _shelve(
-    shelf: NewPatch, definition: Definition, environments: Sequence[Environment], notes: list[str]
+def adopt_packaged(
+    new: NewPatch, packaged: Packaged, environments: Sequence[Environment], title: str | None
 ) -> Adopted:
-    catalog = shelf.catalog_with(definition)
+    """With its own title, needs, probe and ported forms."""
+    files = packaged.files
+    if title:
+        files = {**files, MANIFEST: manifest_text({**packaged.patch.definition.manifest, "title": title})}
+    with new.staged(files) as (patch, keep):
+        return _store(new, patch, environments, [], keep)
+
+
+def states_of(
+    patch_id: str, catalog: Catalog, environments: Sequence[Environment]
+) -> list[tuple[Environment, PatchStatus]]:
+    return on_all(lambda each: (each, read(each, catalog).survey.status(patch_id)), environments)
+
+
+def store(
+    new: NewPatch, definition: Definition, environments: Sequence[Environment], notes: Sequence[Message]
+) -> Adopted:
+    patch = new.catalog_with(definition).patches[new.id]
+    if needs := ", ".join(patch.needs):
+        notes = [f"It builds on {needs}, and has that in its `needs`.", *notes]
+    return _store(new, patch, environments, notes, lambda: new.put(definition))
+
+
+def _store(
+    new: NewPatch,
+    patch: Patch,
+    environments: Sequence[Environment],
+    notes: Sequence[Message],
+    keep: Callable[[], None],
+) -> Adopted:
+    catalog = new.catalog_holding(patch)
     readings = dict(zip(environments, on_all(lambda each: read(each, catalog), environments), strict=True))
-    forecasts = on_all(lambda each: forecast(readings[each], shelf.id), environments)
-    states = [(each, reading.survey.status(shelf.id)) for each, reading in readings.items()]
-    shelf.put(definition)
+    forecasts = on_all(lambda each: forecast(readings[each], new.id), environments)
+    states = [(each, reading.survey.status(new.id)) for each, reading in readings.items()]
+    keep()
+    for reading in readings.values():
+        record_bases(reading.survey, [new.id])
     foreseen = [said for each in forecasts for said in (*each.obstacles, *each.twins)]
-    notes = list(dict.fromkeys([*foreseen, *notes, *shelf.notes]))
-    return Adopted(
-        shelf.id, shelf.folder, states, notes, [], blocked=any(each.obstacles for each in forecasts)
-    )
+    notes = list(dict.fromkeys([*foreseen, *notes, *new.notes]))
+    blocked = any(each.obstacles for each in forecasts)
+    return Adopted(new.id, new.folder, states, notes, [], partly=patch.partly, blocked=blocked, is_new=True)

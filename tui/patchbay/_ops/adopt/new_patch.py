@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import shutil
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import chain, count
 from typing import Any, NamedTuple
 
 from patchbay._catalog.catalog import Catalog, listing
+from patchbay._catalog.forms import retire_forms
 from patchbay._catalog.limits import MAX_PATCH_BYTES, MAX_PATCH_FILES
-from patchbay._catalog.patch import Definition, rebuild, require_id
-from patchbay._catalog.reader import MANIFEST
+from patchbay._catalog.manifest_writer import manifest_text
+from patchbay._catalog.patch import Definition, Patch, rebuild, require_id
+from patchbay._catalog.reader import MANIFEST, read_folder
 from patchbay._catalog.storage import require_free, save
 from patchbay._diffs.differ import unified
+from patchbay._ops.adopt.outcomes import Outcome
 from patchbay._ops.adopt.sources import ENTRY
 from patchbay._ops.environments import Environment, Scope
-from patchbay._ops.status import read
 from patchbay._ops.write.commit import Done
 from patchbay._planning.state.status import PatchStatus
 from patchbay._target.core.errors import PatchbayError
@@ -41,6 +42,12 @@ class Adopted(NamedTuple):
     done: Done | None = None  # the write, where the patch was applied as well
     partly: str | None = None  # why the script did only part of its work
     blocked: bool = False  # `apply` would refuse it, whatever its state; `notes` says why
+    no_patch: Outcome | None = None  # why a mod that ran well has none
+    is_new: bool = False  # False where the catalog had the same patch already
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.no_patch or (Outcome.PARTLY_ADOPTED if self.partly else Outcome.ADOPTED)
 
 
 class NewPatch:
@@ -61,7 +68,7 @@ class NewPatch:
         is_shared = self.folder in self._replaced or (holds_source and os.path.isdir(real) and not is_patch)
         self._beside = _free_name(real) if is_shared else None
         if entries and source is not None and not (is_shared or replace):
-            way = "Choose another id with --id, or adopt it anew with --replace."
+            way = "Choose another id with --id, or adopt it again with --replace."
             raise PatchbayError(f"{entries[0]} is there already.", next_step=way)
         if not is_shared and (os.path.lexists(self.folder) or not self._replaced):
             require_free(scope.own_catalog, patch_id)
@@ -70,16 +77,20 @@ class NewPatch:
         if self._replaced:
             self.notes = ["It replaces the earlier patch of this id."] if hidden else []
 
-    def is_applied_in(self, environment: Environment) -> bool:
-        return any(status.is_on for status in read(environment, self._catalog).statuses([self.id]))
-
     def for_diff(
-        self, text: bytes, reverse: bool, exclude: Sequence[str], title: str, about: str
+        self,
+        text: bytes,
+        reverse: bool,
+        exclude: Sequence[str],
+        title: str,
+        about: str,
+        base: str | None = None,
+        needs: Sequence[str] = (),
     ) -> Definition:
         name = self._named("changes.patch")
         options = {"reverse": reverse, "exclude": [printable(pattern) for pattern in exclude]}
         edit = {"kind": "diff", "from": name, **{key: value for key, value in options.items() if value}}
-        return self._definition(title, about, [edit], {name: text})
+        return self._definition(title, about, [edit], {name: text}, base=base, needs=needs)
 
     def for_changes(
         self,
@@ -89,6 +100,8 @@ class NewPatch:
         *,
         partly: str | None = None,
         mod: str | None = None,
+        base: str | None = None,
+        needs: Sequence[str] = (),
     ) -> Definition:
         """New files stay files; the rest becomes hunks, never whole copies of what shipped."""
         edits: list[dict[str, Any]] = []
@@ -106,19 +119,19 @@ class NewPatch:
         if len(files) > MAX_PATCH_FILES or sum(map(len, files.values())) > MAX_PATCH_BYTES:
             limit = f"{MAX_PATCH_FILES:,} files or {MAX_PATCH_BYTES >> 20} MiB"
             raise PatchbayError(f"The changes come to more than {limit}, the limit for a patch.")
-        definition = self._definition(title, about, edits, files)
-        origin = {"mod": mod, "partly": partly}
-        definition.manifest.update({key: printable(value) for key, value in origin.items() if value})
-        return definition
+        return self._definition(title, about, edits, files, needs, base=base, mod=mod, partly=partly)
 
     def catalog_with(self, definition: Definition) -> Catalog:
         """The catalog as it will be."""
-        patches = {**self._catalog.patches, self.id: rebuild(definition, self.folder)}
+        return self.catalog_holding(rebuild(definition, self.folder))
+
+    def catalog_holding(self, patch: Patch) -> Catalog:
+        patches = {**self._catalog.patches, self.id: patch}
         broken = {each: entry for each, entry in self._catalog.broken.items() if each != self.id}
         return self._catalog._replace(patches=patches, broken=broken)
 
     def put(self, definition: Definition) -> None:
-        files = {**definition.files, MANIFEST: _toml(definition.manifest)}
+        files = {**definition.files, MANIFEST: manifest_text(definition.manifest)}
         if self._beside:
             inside = {name.removeprefix(f"{self._beside}/"): content for name, content in files.items()}
             saved = save(self.folder, self._beside, inside)
@@ -127,9 +140,39 @@ class NewPatch:
             except OSError:
                 shutil.rmtree(saved, ignore_errors=True)
                 raise
+            retire_forms(self.folder)
             self._remove_earlier_files()
         else:
             save(os.path.dirname(self.folder), self.id, files, beside_diff=bool(self._replaced))
+        self._remove_bare_diffs()
+
+    @contextmanager
+    def staged(self, files: dict[str, bytes]) -> Iterator[tuple[Patch, Callable[[], None]]]:
+        """For a whole patch folder. Gives the patch, and a function that puts it in the catalog."""
+        if self._is_mod and self._beside:
+            title = f"{self.folder} holds this source or a mod's own files, so it was not replaced."
+            raise PatchbayError(title, next_step="Choose another id with --id.")
+        catalog = os.path.dirname(self.folder)
+        hidden = os.path.join(catalog, f".{os.urandom(4).hex()}")  # A catalog skips dot names.
+
+        def keep() -> None:
+            if self._beside:
+                os.rename(self.folder, f"{hidden}/replaced")
+            try:
+                os.rename(folder, self.folder)
+            except OSError:
+                if self._beside:
+                    os.rename(f"{hidden}/replaced", self.folder)
+                raise
+            self._remove_bare_diffs()
+
+        try:
+            folder = save(f"{hidden}/new", self.id, files)
+            yield read_folder(self.id, folder), keep
+        finally:
+            shutil.rmtree(hidden, ignore_errors=True)
+
+    def _remove_bare_diffs(self) -> None:
         for bare_diff in set(self._replaced) - {self.folder}:
             os.remove(bare_diff)  # The folder sorts first, and so has hidden it already.
 
@@ -151,23 +194,19 @@ class NewPatch:
         return f"{self._beside}/{name}" if self._beside else name
 
     def _definition(
-        self, title: str, about: str, edits: list[dict[str, Any]], files: dict[str, bytes]
+        self,
+        title: str,
+        about: str,
+        edits: list[dict[str, Any]],
+        files: dict[str, bytes],
+        needs: Sequence[str],
+        **optional: str | None,
     ) -> Definition:
-        return Definition(
-            self.id, {"title": printable(title), "about": printable(about), "edit": edits}, files
-        )
+        manifest: dict[str, Any] = {"title": printable(title), "about": printable(about), "edit": edits}
+        manifest.update({key: printable(value) for key, value in optional.items() if value})
+        return Definition(self.id, {**manifest, "needs": list(needs)} if needs else manifest, files)
 
 
 def _free_name(folder: str) -> str:
     names = chain([_BESIDE], (f"{_BESIDE}-{number}" for number in count(2)))
     return next(name for name in names if not os.path.lexists(os.path.join(folder, name)))
-
-
-def _toml(manifest: dict[str, Any]) -> bytes:
-    """Of printable strings, lists of them and booleans, which JSON spells as TOML does."""
-
-    def keys(table: dict[str, Any]) -> str:
-        pairs = ((key, value) for key, value in table.items() if key != "edit")
-        return "".join(f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in pairs)
-
-    return "\n".join([keys(manifest), *(f"[[edit]]\n{keys(edit)}" for edit in manifest["edit"])]).encode()

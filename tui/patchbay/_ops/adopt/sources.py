@@ -1,27 +1,30 @@
-"""What `add` is given: a diff or a mod, from a file, a folder, a zip, stdin or an address."""
+"""Reads what `add` is given: a diff, a mod or finished patches, from a path, stdin or an address."""
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import sys
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
 from patchbay._catalog.attachments import FolderAttachments
 from patchbay._catalog.limits import MAX_ID_LENGTH, MAX_PATCH_BYTES
-from patchbay._catalog.reader import DIFF_SUFFIXES, MANIFEST
+from patchbay._catalog.patch import Patch
+from patchbay._catalog.reader import DIFF_SUFFIXES, MANIFEST, read_folder
+from patchbay._ops.adopt.foreign_files import decoded, is_clutter, repaired
 from patchbay._ops.dialogue import Dialogue
+from patchbay._ops.recipes.secrets import is_secret
 from patchbay._target.core.errors import PatchbayError, UsageError
+from patchbay._target.core.install import digest
 from patchbay._target.core.paths import path_problem
 
 ENTRY = "run.sh"
 
 _ADDRESS = r"[A-Za-z][\w+.-]*://"
-_CHANGE_PAGE = (
-    r"(/.+/(?:(?:pulls?|merge_requests)/\d+|commit/[0-9a-f]{7,40}))(?:/(?:files|changes|commits))?/?"
-)
-_ONE_COMMIT = r"(/.+)/pull/\d+/(?:commits|changes|files)/([0-9a-f]{7,40})/?"
+# What git, or `add` itself, keeps in a mod's folder.
+_NOT_THE_MODS = re.compile(r"patch\.toml|(\.git|\.earlier|forms|adopted(-\d+)?)/.*")
 
 
 class Diff(NamedTuple):
@@ -33,45 +36,93 @@ class Mod(NamedTuple):
     origin: str
     files: dict[str, bytes]
     entry: str
+    notes: tuple[str, ...] = ()
 
     @property
     def argv(self) -> list[str]:
         if self.entry.endswith(".py"):
             return ["python3", f"./{self.entry}"]
-        return ["bash", "-c", '"$0" "$@"', f"./{self.entry}"]  # which heeds a #! line, and needs none
+        return ["bash", "-c", '"$0" "$@"', f"./{self.entry}"]  # This follows a #! line, and needs none.
+
+    @property
+    def source(self) -> str:
+        return full_name(self.origin)
+
+    @property
+    def name(self) -> str:
+        """Of the folder that a launcher would run it in."""
+        name = os.path.basename(self.source.rstrip("/"))
+        return "mod" if path_problem(name) else name.removesuffix(".zip") or "mod"
+
+    @property
+    def digest(self) -> str:
+        own = {
+            name: digest(content) for name, content in self.files.items() if not _NOT_THE_MODS.fullmatch(name)
+        }
+        return digest(json.dumps(own, sort_keys=True).encode())
+
+    def mentions(self, word: str) -> bool:
+        return any(os.fsencode(word) in content for content in self.files.values())
+
+    def context(self, earlier: Sequence[str], variables: Mapping[str, str]) -> list[str]:
+        """What its result in a recipe depends on: earlier mods' digests, and the variables that it reads."""
+        used = sorted(each for each in variables.items() if self.mentions(each[0]) and not is_secret(*each))
+        return [*earlier, *(f"{name}={value}" for name, value in used)]
+
+
+class Packaged(NamedTuple):
+    """A finished patch from elsewhere."""
+
+    origin: str
+    patch: Patch
+    files: dict[str, bytes]  # of its folder
+
+
+Source = Diff | Mod | list[Packaged]
+
+
+def full_name(origin: str) -> str:
+    """A path made absolute, so that it still leads there from another folder."""
+    is_path = not re.match(_ADDRESS, origin) and origin != "stdin"
+    return os.path.abspath(os.path.expanduser(origin)) if is_path else origin
 
 
 def sources_in(source: str) -> list[str]:
-    """What a folder of mods holds: its folders, zips and diffs. Any other source stands for itself."""
+    """The mods, patches, zips and diffs in a folder of them. Any other source stands for itself."""
     folder = os.path.expanduser(source)
     try:
         names = sorted(name for name in os.listdir(folder) if not name.startswith((".", "__")))
     except (OSError, ValueError):
         return [source]  # for `read_source` to read or refuse
-    paths = [os.path.join(folder, name) for name in names]
-    has_mods = any(path.endswith(".zip") or os.path.isfile(os.path.join(path, ENTRY)) for path in paths)
-    if ENTRY in names or MANIFEST in names or not has_mods:
+    if ENTRY in names or MANIFEST in names:
         return [source]
-    return [path for path in paths if os.path.isdir(path) or path.endswith((".zip", *DIFF_SUFFIXES))]
+    paths = [os.path.join(folder, name) for name in names]
+    files = [
+        path for path in paths if path.lower().endswith((".zip", *DIFF_SUFFIXES)) and not os.path.isdir(path)
+    ]
+    patches = [path for path in paths if os.path.isfile(os.path.join(path, MANIFEST))]
+    if any(os.path.isfile(os.path.join(path, ENTRY)) for path in paths):
+        # A folder among mods that lacks its run.sh is a mistake, and should be reported as one.
+        return [path for path in paths if os.path.isdir(path) or path in files]
+    return sorted([*files, *patches]) or [source]
 
 
 def default_id(source: str) -> str:
     """The source's name, less its suffix and whatever an id cannot hold. Empty if it has none."""
     if re.match(_ADDRESS, source):
-        path = re.sub(r"^[^/]*//[^/]*|[?#].*", "", raw_url(source)).rstrip("/")
-        path = re.sub(r"/(?:pulls?|merge_requests)/(\d+)(\.\w+)$", r"/pr-\1\2", path)
-        path = re.sub(r"/commit/([0-9a-f]{7})[0-9a-f]*(\.\w+)$", r"/commit-\1\2", path)
+        from patchbay._ops.fetch.pasted_urls import name_of
+
+        name = name_of(source)
     elif source == "-" or source.startswith(("/dev/", "/proc/self/fd/")):
         return ""
     else:
-        path = os.path.abspath(os.path.expanduser(source))
-    name = os.path.basename(path.removesuffix(f"/{ENTRY}"))
+        name = os.path.basename(full_name(source).removesuffix(f"/{ENTRY}").removesuffix(f"/{MANIFEST}"))
     stem, suffix = os.path.splitext(name)
-    name = stem if suffix.lower() in (*DIFF_SUFFIXES, ".zip", ".py", ".sh") else name
+    name = stem if suffix.lower() in (*DIFF_SUFFIXES, ".zip", ".py", ".sh", ".yaml", ".yml") else name
     return re.sub(r"[^\w.+-]+", "-", name).lstrip(".+-").rstrip("-")[:MAX_ID_LENGTH]
 
 
-def read_source(source: str, dialogue: Dialogue) -> Diff | Mod:
+def read_source(source: str, dialogue: Dialogue) -> Source:
     if source == "-":
         if sys.stdin is None or sys.stdin.isatty():
             raise UsageError(
@@ -79,41 +130,41 @@ def read_source(source: str, dialogue: Dialogue) -> Diff | Mod:
             )
         return _by_content("stdin", "", _limited(sys.stdin.buffer.read(MAX_PATCH_BYTES + 1), "stdin"))
     if re.match(_ADDRESS, source):
-        from patchbay._ops.fetch.http_client import fetch, shown
-
-        url = raw_url(source)
-        return _by_content(shown(source), shown(url).rpartition("/")[2], fetch(url, dialogue))
+        return _download(source, dialogue)
     source = os.path.expanduser(source)
     try:
         if os.path.isdir(source):
             return _folder(source)
-        if os.path.basename(source) == ENTRY and os.path.isfile(source):
-            return _folder(os.path.dirname(source) or ".")
+        if os.path.basename(source) in (ENTRY, MANIFEST) and os.path.isfile(source):
+            return _folder(os.path.dirname(source) or ".", as_patch=source.endswith(MANIFEST))
         with open(source, "rb") as file:  # a pipe too, for <(git diff)
             content = _limited(file.read(MAX_PATCH_BYTES + 1), source)
     except (OSError, ValueError) as error:
         raise PatchbayError(
             f"Cannot read {source}: {getattr(error, 'strerror', None) or error}.",
-            next_step="Give a diff, an address, a mod's folder or zip, or a script.",
+            next_step="Give a diff, an address, a recipe, a script, or a mod's or patch's folder or zip.",
         ) from None
     return _by_content(source, os.path.basename(source), content)
 
 
-def raw_url(url: str) -> str:
-    """The diff behind the page of a pull request or a commit, and the file behind a file's page."""
-    try:
-        parts = urlsplit(url)
-    except ValueError:
-        return url  # for `fetch` to refuse
-    if commit := re.fullmatch(_ONE_COMMIT, parts.path):
-        path = f"{commit[1]}/commit/{commit[2]}.diff"
-    elif page := re.fullmatch(_CHANGE_PAGE, parts.path):
-        path = f"{page[1]}.diff"
-    elif parts.hostname == "github.com" and (blob := re.fullmatch(r"(/[^/]+/[^/]+)/blob/(.+)", parts.path)):
-        path = f"{blob[1]}/raw/{blob[2]}"
-    else:
-        return url
-    return parts._replace(path=path, query="", fragment="").geturl()
+def read_mod(path: str) -> Mod:
+    found = read_source(path, Dialogue())
+    if not isinstance(found, Mod):
+        raise PatchbayError(f"{path} is not a mod.", next_step=f"A mod is a folder or a zip with a {ENTRY}.")
+    return found
+
+
+def _download(url: str, dialogue: Dialogue) -> Source:
+    from patchbay._ops.fetch.http_client import fetch, shown
+    from patchbay._ops.fetch.pasted_urls import raw_url
+    from patchbay._ops.fetch.web_folders import folder_files
+
+    files = folder_files(url, dialogue)
+    if files is None:
+        return _by_content(shown(url), shown(raw_url(url)).rpartition("/")[2], fetch(raw_url(url), dialogue))
+    if len(files) == 1 and MANIFEST not in files:
+        return _by_content(shown(url), *next(iter(files.items())))
+    return _archive(shown(url), files)
 
 
 def _limited(content: bytes, origin: str) -> bytes:
@@ -122,44 +173,102 @@ def _limited(content: bytes, origin: str) -> bytes:
     return content
 
 
-def _by_content(origin: str, name: str, content: bytes) -> Diff | Mod:
-    if content.startswith(b"PK") and (name.endswith(".zip") or content[2:4] == b"\3\4"):
+def _by_content(origin: str, name: str, content: bytes) -> Source:
+    if content.startswith(b"PK") and (name.lower().endswith(".zip") or content[2:4] == b"\3\4"):
         from patchbay._ops.fetch.zips import mod_files
 
-        return _mod(origin, mod_files(origin, content))
-    if name.endswith((".py", ".sh")) or (content.startswith(b"#!") and not name.endswith(DIFF_SUFFIXES)):
+        return _archive(origin, mod_files(origin, content))
+    has_shebang = decoded(content)[0].startswith(b"#!") and not name.endswith(DIFF_SUFFIXES)
+    if name.endswith((".py", ".sh")) or has_shebang:
         entry = "script" if path_problem(name) else name
-        return Mod(origin, {entry: content}, entry)
+        return _mod(origin, {entry: content}, entry)
     return Diff(origin, content)
 
 
-def _folder(folder: str) -> Mod:
+def _mod(origin: str, files: dict[str, bytes], entry: str = ENTRY) -> Mod:
+    files, notes = repaired(files, entry)
+    return Mod(origin, files, entry, notes)
+
+
+def _folder(folder: str, as_patch: bool = False) -> Source:
     names = os.listdir(folder)
-    if ENTRY not in names:
+    if MANIFEST in names and (as_patch or ENTRY not in names):
+        return [_packaged(folder, default_id(folder), folder)]
+    try:
+        files = {
+            name: each for name, each in FolderAttachments(folder).tree(".").items() if not is_clutter(name)
+        }
+    except OSError:
+        if ENTRY in names:
+            raise
+        files = {}
+    if exported := _exported(folder, files):
+        return exported
+    if ENTRY not in files:
         raise _no_entry(folder, names)
-    return Mod(folder, FolderAttachments(folder).tree("."), ENTRY)
+    return _mod(folder, files)
 
 
-def _mod(origin: str, files: dict[str, bytes]) -> Mod:
-    """A zip may hold the mod's files, or its folder."""
-    entries = [name for name in files if os.path.basename(name) == ENTRY]
-    shallowest = [name for name in entries if name.count("/") == min(each.count("/") for each in entries)]
-    if not shallowest:
+def _archive(origin: str, files: dict[str, bytes]) -> Source:
+    """It may hold the files themselves, or the folder that they are in."""
+    if exported := _exported(origin, files):
+        return exported
+    marks = [name for name in files if os.path.basename(name) in (ENTRY, MANIFEST)]
+    depth = min((name.count("/") for name in marks), default=0)
+    marks = [name for name in marks if name.count("/") == depth]
+    entries = [name for name in marks if name.endswith(ENTRY)]
+    if not marks:
         raise _no_entry(origin, list(files))
-    if len(shallowest) > 1:
-        raise PatchbayError(
-            f"{origin} holds several mods.", shallowest[:10], "Unpack it, and add one folder."
-        )
-    folder = shallowest[0].removesuffix(ENTRY)
-    return Mod(origin, {name[len(folder) :]: files[name] for name in files if name.startswith(folder)}, ENTRY)
+    if len(entries) > 1:
+        raise PatchbayError(f"{origin} holds several mods.", entries[:10], "Unpack it, and add the folder.")
+    if entries:
+        inner = _inside(files, entries[0].removesuffix(ENTRY))
+        return _exported(origin, inner) or _mod(origin, inner)
+    return [_unpacked(origin, files, name.removesuffix(MANIFEST)) for name in marks]
+
+
+def _inside(files: dict[str, bytes], folder: str) -> dict[str, bytes]:
+    return {name[len(folder) :]: content for name, content in files.items() if name.startswith(folder)}
+
+
+def _unpacked(origin: str, files: dict[str, bytes], folder: str) -> Packaged:
+    import tempfile
+
+    from patchbay._target.system.durable_writes import create_file
+
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            for name, content in _inside(files, folder).items():
+                create_file(os.path.join(scratch, name), content)
+            return _packaged(origin, default_id(folder or origin), scratch)
+        except OSError as error:
+            raise PatchbayError(
+                f"Cannot unpack {origin}: {error.strerror}.", next_step="Give its folder."
+            ) from None
+        except PatchbayError as error:
+            error.title = error.title.replace(scratch, f"{origin}/{folder}".rstrip("/"))
+            raise
+
+
+def _packaged(origin: str, patch_id: str, folder: str) -> Packaged:
+    from patchbay._catalog.forms import whole_folder
+
+    patch = read_folder(patch_id, folder)
+    return Packaged(origin, patch, whole_folder(patch))
+
+
+def _exported(origin: str, files: dict[str, bytes]) -> list[Packaged]:
+    """The patches in a mod that `export` made. It is read, and never run."""
+    return []
 
 
 def _no_entry(origin: str, names: list[str]) -> PatchbayError:
+    misnamed = [name for name in names if os.path.basename(name).lower().startswith(ENTRY)]
     usable = sorted(name for name in names if name.endswith((*DIFF_SUFFIXES, ".py", ".sh")))
-    if MANIFEST in names:
-        way = "It is a patch already: copy it into a catalog, or name its parent folder with --patches."
+    if misnamed:
+        way = f"Rename {misnamed[0]} to {ENTRY}."
     else:
         way = (
             f"Add one of its files: {', '.join(usable[:5])}" if usable else "It has no diff or script either."
         )
-    return PatchbayError(f"{origin} has no {ENTRY}, so it is no mod.", next_step=way)
+    return PatchbayError(f"{origin} has no {ENTRY}, so it is not a mod.", next_step=way)

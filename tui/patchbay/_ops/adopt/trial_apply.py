@@ -1,15 +1,19 @@
-"""What applying a new patch would come to, worked out before it is put in the catalog."""
+"""What applying a new patch would do, worked out before it is put in the catalog."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from patchbay._ops.environments import Environment
+from patchbay._ops.profiles import applied_once
 from patchbay._ops.status import Reading
 from patchbay._ops.write.proposal import propose_from
-from patchbay._planning.change.intent import Intent
+from patchbay._planning.change.intent import Intent, RefusedError
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.requests import Change
 from patchbay._target.transaction import compile_check
 
 
@@ -24,25 +28,40 @@ def forecast(reading: Reading, patch_id: str) -> Forecast:
     try:
         (write,) = propose_from([reading], Intent(on=(patch_id,)), None)
     except PatchbayError as error:
-        return Forecast(
-            [],
-            [
-                " ".join(
-                    [
-                        "It cannot go on as things are:",
-                        *([each for each in error.details if isinstance(each, str)] or [error.title]),
-                    ]
-                )
-            ],
-        )
-    link, install = reading.environment
-    changes = write.request.changes
-    sources = {path: after for path, _, after in changes if after is not None and path.endswith(".py")}
-    problems = link.call(compile_check.compile_problems, install, sources)
+        causes = [each for each in error.details if isinstance(each, str)] or [error.title]
+        return Forecast([], [" ".join(["It cannot go on as things are:", *causes])])
+    problems = compile_problems(reading.environment, write.request.changes)
     return Forecast(
         _twins(write.plan.after, patch_id) if write.plan else [],
         [f"Its result would not compile, so apply will refuse it: {problem}" for problem in problems],
     )
+
+
+def compile_problems(environment: Environment, changes: Sequence[Change]) -> list[str]:
+    sources = {
+        each.path: each.after for each in changes if each.after is not None and each.path.endswith(".py")
+    }
+    return environment.link.call(compile_check.compile_problems, environment.install, sources)
+
+
+def changes_for(reading: Reading, ids: Sequence[str]) -> Sequence[Change]:
+    """What would leave these patches on, and no others. What an image has on is part of that image."""
+    survey = reading.survey
+    wanted = survey.subjects.with_needs(ids)
+    applied = set() if reading.environment.link.read_only else applied_once(survey)
+    off = [each for each in sorted(applied) if each not in wanted and not survey.echoes(each, wanted)]
+    if not ids and not off:
+        return ()
+    (write,) = propose_from([reading], Intent(on=tuple(ids), off=tuple(off)), None)
+    return write.request.changes
+
+
+def goes_on(reading: Reading, ids: Sequence[str]) -> bool:
+    try:
+        changes_for(reading, ids)
+    except RefusedError:
+        return False
+    return True
 
 
 def _twins(survey: Survey, patch_id: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Reads zips that nothing vouches for into memory: a mod's, or some files of a wheel."""
+"""Reads zips from anywhere into memory: a mod's, or some files of a wheel."""
 
 from __future__ import annotations
 
@@ -9,11 +9,13 @@ import zipfile
 import zlib
 
 from patchbay._catalog.limits import MAX_PATCH_BYTES, MAX_PATCH_FILES
+from patchbay._ops.adopt.foreign_files import is_clutter
 from patchbay._ops.dialogue import Dialogue
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.paths import path_problem
 from patchbay._target.system.safe_reads import MAX_FILE_BYTES, open_regular
 
+_ENCRYPTED, _UTF8_NAME, _DOS_FOLDER = 0x1, 0x800, 0x10
 # What zipfile raises for an unsound archive, beside OSError.
 DAMAGE: tuple[type[Exception], ...] = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError)
 with contextlib.suppress(ImportError):  # A Python that was built from source often lacks it.
@@ -24,7 +26,7 @@ _UNREADABLE: tuple[type[Exception], ...] = (OSError, *DAMAGE)
 
 
 def mod_files(origin: str, content: bytes) -> dict[str, bytes]:
-
+    """By name, with forward slashes, and without what macOS and Windows add."""
     files: dict[str, bytes] = {}
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
@@ -32,16 +34,29 @@ def mod_files(origin: str, content: bytes) -> dict[str, bytes]:
             if len(members) > MAX_PATCH_FILES or sum(each.file_size for each in members) > MAX_PATCH_BYTES:
                 raise ValueError(f"it holds over {MAX_PATCH_FILES:,} files or {MAX_PATCH_BYTES >> 20} MiB")
             for member in members:
-                name = member.filename.replace("\\", "/").removeprefix("./")
+                name = _name_of(member)
+                if is_clutter(name) or (member.external_attr & _DOS_FOLDER and not member.file_size):
+                    continue
                 is_link = stat.S_ISLNK(member.external_attr >> 16)
                 if problem := "is a symbolic link" if is_link else path_problem(name):
                     raise ValueError(f"{name!r} {problem}")
-                if not name.startswith("__MACOSX/"):
-                    with archive.open(member) as file:
-                        files[name] = file.read(member.file_size)
+                if member.flag_bits & _ENCRYPTED:
+                    raise ValueError("it is protected by a password")
+                with archive.open(member) as file:
+                    files[name] = file.read(member.file_size)
     except _UNREADABLE as error:
-        raise PatchbayError(f"Cannot unpack {origin}: {error}.", next_step="Give the mod's folder.") from None
+        raise PatchbayError(
+            f"Cannot unpack {origin}: {error}.", next_step="Unpack it, and give the folder."
+        ) from None
     return files
+
+
+def _name_of(member: zipfile.ZipInfo) -> str:
+    name = member.filename
+    if not member.flag_bits & _UTF8_NAME:
+        with contextlib.suppress(UnicodeError):  # macOS writes UTF-8 without saying so.
+            name = name.encode("cp437").decode()
+    return name.replace("\\", "/").removeprefix("./")
 
 
 def wheel_files(wheel: str, paths: list[str], dialogue: Dialogue) -> dict[str, bytes | None]:

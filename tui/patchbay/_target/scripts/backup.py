@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import IO, NamedTuple
 
 from ..core.paths import STORE_NAME
-from ..system import durable_writes
+from ..system import durable_writes, trees
 from ..system.safe_reads import open_regular, read_regular
 from ..transaction import bytecode
 
@@ -19,10 +19,11 @@ MAX_COPIED_FILE_BYTES = 16 << 20
 MAX_COPIED_BYTES = 1 << 30  # vLLM's own files come first, then other Python sources
 MAX_HELD_FILES = 512
 
+_NOT_WATCHED = (bytecode.CACHE, STORE_NAME, ".git")
 _COMPILED = (".so", ".a", ".cubin", ".fatbin")
 
 
-class _Was(NamedTuple):
+class _FileState(NamedTuple):
     status: os.stat_result
     link: str | None
     content_status: os.stat_result | None  # of the plain file that it is or leads to
@@ -52,7 +53,7 @@ class Baseline:
     def close(self) -> None:
         while self._held:
             os.close(self._held.popitem()[1])
-        with suppress(OSError):  # a full disk, which whoever wrote has already heard of
+        with suppress(OSError):  # A full disk has been reported already.
             self._spool.close()
 
     def changed(self) -> list[str]:
@@ -78,7 +79,7 @@ class Baseline:
             return file.read()
 
     def put_back(self, changed: list[str]) -> list[str]:
-        """Returns what could not be, each with its cause."""
+        """Returns the files that could not be put back, each with the cause."""
         failures = []
         steps = [(self._take_away, path) for path in reversed(changed)]
         for step, path in steps + [(self._restore, path) for path in changed if path in self._was]:
@@ -88,21 +89,15 @@ class Baseline:
                 failures.append(f"{path}: {error.strerror or error}")
         return failures
 
-    def _scan(self) -> Iterator[tuple[str, _Was]]:
-        folders = list(self._roots)
-        while folders:
-            folder = folders.pop()
+    def _scan(self) -> Iterator[tuple[str, _FileState]]:
+        for root in self._roots:
             with suppress(PermissionError, FileNotFoundError):
-                yield folder, _Was(os.lstat(folder), None, None)
-                for entry in list(os.scandir(folder)):
-                    if entry.name in (bytecode.CACHE, STORE_NAME, ".git"):
-                        continue
-                    if entry.is_dir(follow_symlinks=False):
-                        folders.append(entry.path)
-                        continue
+                yield root, _FileState(os.lstat(root), None, None)
+            for entry in trees.walk(root, lambda each: each.name in _NOT_WATCHED, trees.ignore):
+                with suppress(PermissionError, FileNotFoundError):
                     link = os.readlink(entry.path) if entry.is_symlink() else None
                     content_status = entry.stat() if os.path.isfile(entry.path) else None
-                    yield entry.path, _Was(entry.stat(follow_symlinks=False), link, content_status)
+                    yield entry.path, _FileState(entry.stat(follow_symlinks=False), link, content_status)
 
     def _keep(self, path: str, size: int) -> None:
         offset = self._spool.tell()
@@ -112,7 +107,7 @@ class Baseline:
         elif len(self._held) < MAX_HELD_FILES:
             self._held[path] = open_regular(path)[0]
 
-    def _differs(self, path: str, now: _Was | None) -> bool:
+    def _differs(self, path: str, now: _FileState | None) -> bool:
         was = self._was.get(path)
         if was is None or now is None or was.link != now.link or _access(was.status) != _access(now.status):
             return True
@@ -131,7 +126,7 @@ class Baseline:
         return open(self._held[path], "rb", closefd=False)
 
     def _take_away(self, path: str) -> None:
-        """What is new, or is now another kind of thing."""
+        """Removes a new entry, or one that changed between file and folder."""
         was = self._was.get(path)
         if not os.path.lexists(path):
             return

@@ -8,22 +8,23 @@ import os
 import select
 import signal
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NoReturn
 
 from ..core.errors import PatchbayError
 from ..core.hints import Hint, Message
 from ..core.install import Install
-from ..core.paths import path_problem
 from ..core.requests import Change
-from ..system.subprocesses import KEPT_OUTPUT_BYTES
-from .effects import USUAL_SITES, Effects, Tally, failed_connections, python_of, variables
-from .watchdog import fork
-
-NETWORK_TRIED = "It tried to use the network, which it does not have here; what it would fetch is missing"
+from ..system import tasks
+from ..system.subprocesses import KEPT_OUTPUT_BYTES, TICK_SECONDS, fork
+from . import side_effects as kinds
+from .effects import Effects, Tally, failed_connections
+from .mod_run import USUAL_SITES, ModRun, python_of, variables
+from .side_effects import SideEffect
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_WAYS_ON: list[Message] = [
+_OTHER_WAYS: list[Message] = [
     "Run it as root, or against an image with --on image:NAME.",
     Hint(
         "Or run the script for real, as one undoable write,",
@@ -33,37 +34,46 @@ _WAYS_ON: list[Message] = [
 ]
 
 
-def run(
-    install: Install, argv: list[str], files: dict[str, bytes], settings: dict[str, str], seconds: float
-) -> Effects:
-    """`argv` starts in a folder of `files`. Nothing on the machine changes, and nothing outlives the call."""
-    if bad := next((name for name in files if path_problem(name)), None):
-        raise PatchbayError(f"The mod's file {bad!r} {path_problem(bad)}, so the mod was not run.")
+def run(token: str, install: Install, mod: ModRun) -> Effects:
+    """Nothing on the machine changes, and nothing outlives the call."""
+    mod.require_safe_names()
     if os.geteuid() not in (0, os.stat(install.package_dir).st_uid):
         raise _no_sandbox(f"{install.package_dir} belongs to another user, so the script could not edit it")
-    reader, writer = os.pipe()
-    child = fork()
-    if child == 0:
-        _supervise(writer, install, argv, files, settings, seconds)
-    os.close(writer)
-    try:
-        with open(reader, "rb") as pipe:
-            answer = pipe.read()
-    finally:
-        os.kill(child, signal.SIGKILL)
-        os.waitpid(child, 0)
+    with tasks.running(token) as task:
+        reader, writer = os.pipe()
+        child = fork()
+        if child == 0:
+            _supervise(writer, install, mod)
+        os.close(writer)
+        try:
+            with open(reader, "rb") as pipe:
+                waiting = select.poll()
+                waiting.register(pipe, select.POLLIN)
+                while not waiting.poll(TICK_SECONDS * 1000):
+                    task.check()
+                answer = pipe.read()
+        finally:
+            os.kill(child, signal.SIGKILL)
+            os.waitpid(child, 0)
     if not answer:
         raise PatchbayError("The sandbox was killed, so nothing was adopted.", next_step="Is memory short?")
     result = marshal.loads(answer)
     if len(result) == 2:
         steps = [step if isinstance(step, str) else Hint(*step) for step in result[1]]
         raise PatchbayError(result[0], next_step=steps)
-    status, output, changes, unheld, obstacles = result
-    return Effects(status, output, [Change(*change) for change in changes], unheld, obstacles)
+    status, output, changes, left_out, obstacles, copied_again = result
+    return Effects(
+        status,
+        output,
+        [Change(*each) for each in changes],
+        [SideEffect(*each) for each in left_out],
+        [SideEffect(*each) for each in obstacles],
+        copied_again,
+    )
 
 
 def _no_sandbox(cause: str) -> PatchbayError:
-    return PatchbayError(f"There is no sandbox to be had, so the mod was not run: {cause}.", [], _WAYS_ON)
+    return PatchbayError(f"The sandbox could not start, so the mod was not run: {cause}.", [], _OTHER_WAYS)
 
 
 def _cause(error: BaseException) -> str:
@@ -72,19 +82,12 @@ def _cause(error: BaseException) -> str:
     return str(error) or type(error).__name__
 
 
-def _plain_steps(error: PatchbayError) -> list[object]:
+def _plain(values: Iterable[object]) -> list[object]:
     """marshal takes no named tuples."""
-    return [tuple(step) if isinstance(step, Hint) else step for step in error.steps]
+    return [tuple(value) if isinstance(value, tuple) else value for value in values]
 
 
-def _supervise(
-    answer: int,
-    install: Install,
-    argv: list[str],
-    files: dict[str, bytes],
-    settings: dict[str, str],
-    seconds: float,
-) -> NoReturn:
+def _supervise(answer: int, install: Install, mod: ModRun) -> NoReturn:
     """The forked child. It must never return into its parent's code, whatever is raised."""
     result: tuple[Any, ...] = ()
     try:
@@ -94,28 +97,27 @@ def _supervise(
         signal.set_wakeup_fd(-1)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGCHLD):
             signal.signal(number, signal.SIG_DFL)
-        status, output, changes, *rest = _as_process_one(install, argv, files, settings, seconds)
-        result = (status, output, [tuple(change) for change in changes], *rest)
+        effects = _as_process_one(install, mod)
+        lists = (effects.changes, effects.left_out, effects.obstacles, effects.copied_again)
+        result = (effects.status, effects.output, *map(_plain, lists))
     except PatchbayError as error:
-        result = (error.title, _plain_steps(error))
+        result = (error.title, _plain(error.steps))
     except BaseException as error:
         refusal = _no_sandbox(_cause(error))
-        result = (refusal.title, _plain_steps(refusal))
+        result = (refusal.title, _plain(refusal.steps))
     finally:
         with suppress(BaseException), open(3, "wb") as pipe:
             pipe.write(marshal.dumps(result))
         os._exit(0)
 
 
-def _as_process_one(
-    install: Install, argv: list[str], files: dict[str, bytes], settings: dict[str, str], seconds: float
-) -> Effects:
+def _as_process_one(install: Install, mod: ModRun) -> Effects:
     from . import sandbox_syscalls
-    from .sandbox_root import MOD_FOLDER, SHIMS, WORKSPACE, SandboxRoot
+    from .sandbox_root import SHIMS, WORKSPACE_FOLDER, SandboxRoot
 
     sandbox_syscalls.isolate()
     sandbox_syscalls.die_with_parent()
-    if first := os.fork():
+    if first := fork():
         os.close(3)
         os.waitpid(first, 0)
         os._exit(0)
@@ -124,9 +126,9 @@ def _as_process_one(
     sandbox_syscalls.forbid_tracing()
     os.setsid()
     os.umask(0o022)
-    tally = Tally(install)
+    tally = Tally(install, mod, WORKSPACE_FOLDER)
     view = SandboxRoot(install, tally)
-    view.build(files)
+    view.build(mod)
     environment = {
         **variables(
             install, USUAL_SITES[0] if os.path.isdir(view.root + USUAL_SITES[0]) else install.site_packages
@@ -134,21 +136,21 @@ def _as_process_one(
         "PATH": f"{SHIMS}:{os.path.dirname(python_of(install))}:{_SYSTEM_PATH}",
         "HOME": "/root",
         "LANG": "C.UTF-8",
-        "WORKSPACE_DIR": WORKSPACE,
-        **settings,
+        "WORKSPACE_DIR": WORKSPACE_FOLDER,
+        **mod.variables,
     }
     reader, writer = os.pipe()
     complaints, complain = os.pipe()
-    script = os.fork()
+    script = fork()
     if script == 0:
         try:
             sandbox_syscalls.enter(view.root)
-            os.chdir(MOD_FOLDER)
+            os.chdir(mod.folder)
             for number, descriptor in enumerate((os.open(os.devnull, os.O_RDONLY), writer, writer)):
                 os.dup2(descriptor, number)
             signal.signal(signal.SIGPIPE, signal.SIG_DFL)
             sandbox_syscalls.drop_privileges()
-            os.execvpe(argv[0], argv, environment)
+            os.execvpe(mod.argv[0], mod.argv, environment)
         except BaseException as error:
             os.write(complain, _cause(error).encode())
         finally:
@@ -157,11 +159,11 @@ def _as_process_one(
     os.close(complain)
     if complaint := os.read(complaints, 4096):
         raise _no_sandbox(complaint.decode())
-    status, output = _follow(script, reader, seconds)
+    status, output = _follow(script, reader, mod.seconds)
     if _end_the_rest() and status is not None:
-        tally.leave_out("It left a process running")
+        tally.leave_out(kinds.PROCESS)
     if failed_connections():
-        tally.leave_out(NETWORK_TRIED)
+        tally.leave_out(kinds.NETWORK)
     try:
         view.tally_differences()
     except OSError as error:

@@ -11,18 +11,19 @@ import stat
 from collections.abc import Iterator
 
 from ..core.install import Install
-from ..system import durable_writes
+from ..system import durable_writes, trees
 from ..system.safe_reads import bytes_or_empty, is_within, mounts_in, names_or_empty, read_regular
 from . import sandbox_syscalls
-from .effects import USUAL_SITES, Tally, python_of, python_shim
+from . import side_effects as kinds
+from .effects import Tally
+from .mod_run import USUAL_SITES, ModRun, python_of, python_shim
 
 MAX_WRITTEN_BYTES = 2 << 30
 MAX_WRITTEN_FILES = 200_000
 MAX_LINK_HOPS = 40
 
-MOD_FOLDER = "/run/patchbay/mod"
 SHIMS = "/run/patchbay/bin"
-WORKSPACE = "/workspace"
+WORKSPACE_FOLDER = "/workspace"
 
 _STAGE = "/sys"  # always there, and never shown: our own mounts go over it, so nothing is made on any disk
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix")
@@ -36,20 +37,20 @@ class SandboxRoot:
         self._install = install
         self._tally = tally
         self._uppers: dict[str, str] = {}  # by the folder that each lies over
-        self._furniture: set[str] = set()  # what we put there ourselves
+        self._own_files: set[str] = set()  # what we put there ourselves
         self._shown: list[str] = []
         self._mounts = sorted({point for _, _, point in mounts_in(bytes_or_empty("/proc/self/mountinfo"))})
         self._linked = _linked_files(tally)
         site = os.path.realpath(install.site_packages)
         self._aliases = [alias for alias in USUAL_SITES if os.path.realpath(alias) != site]
 
-    def build(self, files: dict[str, bytes]) -> None:
+    def build(self, mod: ModRun) -> None:
         sandbox_syscalls.mount(
             "tmpfs", _STAGE, options=f"size={MAX_WRITTEN_BYTES},nr_inodes={MAX_WRITTEN_FILES}"
         )
         os.mkdir(self.root)
         sandbox_syscalls.bind(self.root, self.root)
-        for folder in (*_SCRATCH, "/root", WORKSPACE, "/dev/shm"):
+        for folder in (*_SCRATCH, "/root", WORKSPACE_FOLDER, "/dev/shm"):
             os.makedirs(self.root + folder, exist_ok=True)
         self._add_devices()
         wanted = {*_SYSTEM, *self._tally.roots, *self._python_folders(), *self._link_stores()}
@@ -62,9 +63,9 @@ class SandboxRoot:
             self._copy_links(path)
         self._add_aliases()
         for name in ("python", "python3"):
-            self._furnish(f"{SHIMS}/{name}", python_shim(self._install))
-        for name, content in files.items():
-            self._furnish(f"{MOD_FOLDER}/{name}", content)
+            self._create(f"{SHIMS}/{name}", python_shim(self._install))
+        mod.unpack(self.root)
+        self._tally.write_base(self.root)
 
     def tally_differences(self) -> None:
         """Only once nothing runs in the view any more."""
@@ -75,8 +76,9 @@ class SandboxRoot:
         ):
             real = path[len(self.root) :]
             is_scratch = any(is_within(real, folder) for folder in _SCRATCH)
-            if real not in self._furniture and (not is_scratch or self._tally.logical(real)):
-                self._differs(real, path)
+            if real not in self._own_files and (not is_scratch or self._tally.logical(real)):
+                self._differs(real, path, is_new=not self._tally.logical(real))
+        self._tally.compare_base(self.root)
 
     def _python_folders(self) -> list[str]:
         python = python_of(self._install)
@@ -100,7 +102,7 @@ class SandboxRoot:
             self._copy_link(real)
         elif stat.S_ISREG(mode):
             if not os.path.lexists(target):
-                self._furnish(real, b"")
+                self._create(real, b"")
             sandbox_syscalls.bind(real, target, read_only=True)
         elif stat.S_ISDIR(mode):
             os.makedirs(target, exist_ok=True)
@@ -148,11 +150,11 @@ class SandboxRoot:
         if not os.path.lexists(self.root + real):
             os.makedirs(os.path.dirname(self.root + real), exist_ok=True)
             os.symlink(os.readlink(real), self.root + real)
-            self._furniture.add(real)
+            self._own_files.add(real)
 
     def _add_devices(self) -> None:
         for name in _DEVICES:
-            self._furnish(f"/dev/{name}", b"")
+            self._create(f"/dev/{name}", b"")
             sandbox_syscalls.bind(f"/dev/{name}", f"{self.root}/dev/{name}", read_only=True)
         for name, target in (("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")):
             os.symlink(f"/proc/self/fd{target}", f"{self.root}/dev/{name}")
@@ -177,12 +179,11 @@ class SandboxRoot:
             programs = alias.partition("/lib/")[0] + "/bin"
             if not os.path.lexists(self.root + programs):
                 for name in ("python", "python3"):
-                    self._furnish(f"{programs}/{name}", python_shim(self._install))
+                    self._create(f"{programs}/{name}", python_shim(self._install))
 
-    def _furnish(self, path: str, content: bytes) -> None:
-        is_program = content.startswith(b"#!") or path.endswith(".sh")
-        durable_writes.create_file(self.root + path, content, 0o755 if is_program else 0o644)
-        self._furniture.add(path)
+    def _create(self, path: str, content: bytes) -> None:
+        durable_writes.create_file(self.root + path, content, 0o755)
+        self._own_files.add(path)
 
     def _compare(self, top: str, top_upper: str) -> None:
         folders = [(top, top_upper)]
@@ -206,32 +207,28 @@ class SandboxRoot:
         for path in _entries(real) if os.path.isdir(real) and not os.path.islink(real) else [real]:
             if not os.path.isfile(path):
                 self._tally.note_special(path)
-            elif self._tally.is_wanted(path, "removed", os.path.getsize(path)):
+            elif self._tally.is_wanted(path, kinds.REMOVED_OUTSIDE, os.path.getsize(path)):
                 self._tally.add(path, read_regular(path), None)
 
-    def _differs(self, real: str, written: str) -> None:
+    def _differs(self, real: str, written: str, is_new: bool = False) -> None:
+        """`is_new`: the script could not see what the machine has at that path."""
         real = self._linked.get(real, real)
         after = os.lstat(written)
-        if not stat.S_ISREG(after.st_mode) or (os.path.exists(real) and not os.path.isfile(real)):
+        existed = not is_new and os.path.exists(real)
+        if not stat.S_ISREG(after.st_mode) or (existed and not os.path.isfile(real)):
             self._tally.note_special(real)
             return
-        before = os.stat(real) if os.path.exists(real) else None
+        before = os.stat(real) if existed else None
         size = max(after.st_size, before.st_size if before else 0)
-        if self._tally.is_wanted(real, "changed" if before else "added", size):
+        if self._tally.is_wanted(real, kinds.CHANGED_OUTSIDE if before else kinds.ADDED_OUTSIDE, size):
             self._tally.add(real, read_regular(real) if before else None, read_regular(written))
             self._tally.note_mode(real, before.st_mode if before else None, after.st_mode)
 
 
 def _entries(top: str, skipped: set[str] | None = None) -> Iterator[str]:
     """All but folders, at any depth. No link is followed."""
-    folders = [top]
-    while folders:
-        with contextlib.suppress(PermissionError), os.scandir(folders.pop()) as entries:
-            for entry in entries:
-                if not entry.is_dir(follow_symlinks=False):
-                    yield entry.path
-                elif entry.path not in (skipped or ()):
-                    folders.append(entry.path)
+    entries = trees.walk(top, lambda entry: entry.path in (skipped or ()), trees.ignore)
+    return (entry.path for entry in entries if not trees.is_folder(entry))
 
 
 def _linked_files(tally: Tally) -> dict[str, str]:

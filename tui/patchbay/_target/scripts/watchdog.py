@@ -1,19 +1,12 @@
-"""A process that clears up after us if we are killed outright, which no signal handler can."""
+"""A process that cleans up if Patchbay gets SIGKILL, which no signal handler can catch."""
 
 from __future__ import annotations
 
 import os
 import signal
-import warnings
 from collections.abc import Callable
 
-
-def fork() -> int:
-    with warnings.catch_warnings():
-        warnings.simplefilter(
-            "ignore", DeprecationWarning
-        )  # of threads: our children take none of their locks
-        return os.fork()
+from ..system.subprocesses import fork
 
 
 class Watchdog:

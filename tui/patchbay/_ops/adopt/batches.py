@@ -1,0 +1,208 @@
+"""Works out what an `add` has to do, and reads every source, before anything is run."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from patchbay._catalog.catalog import Catalog
+from patchbay._ops.adopt.convert import MOD_SECONDS, AddOptions, require_suited
+from patchbay._ops.adopt.new_patch import NewPatch
+from patchbay._ops.adopt.sources import (
+    Diff,
+    Mod,
+    Packaged,
+    default_id,
+    full_name,
+    read_mod,
+    read_source,
+    sources_in,
+)
+from patchbay._ops.dialogue import CancelledError, Dialogue
+from patchbay._ops.environments import Scope
+from patchbay._ops.recipes.changed import changed_records
+from patchbay._ops.recipes.recipe_file import is_recipe, read_recipe
+from patchbay._ops.recipes.records import ModRecord, load_records
+from patchbay._ops.recipes.secrets import is_secret
+from patchbay._target.core.errors import PatchbayError, UsageError
+from patchbay._target.core.hints import Hint
+
+MAX_SOURCES = 500
+
+
+class Item(NamedTuple):
+    source: str
+    id: str
+    content: Diff | Mod | Packaged | PatchbayError
+    options: AddOptions
+    recipe_variables: dict[str, str]
+
+
+class Batch(NamedTuple):
+    sources: list[str]  # as given
+    in_order: bool
+    items: list[Item]
+
+    @property
+    def job(self) -> list[str]:
+        return list(map(full_name, self.sources))
+
+
+def batches_for(scope: Scope, sources: Sequence[str], options: AddOptions, dialogue: Dialogue) -> list[Batch]:
+    catalog = scope.catalog(missing_ok=True)
+    if options.changed:
+        if sources or options.id or options.title or options.in_order:
+            raise UsageError(
+                "--changed takes no source, id or title.",
+                next_step=Hint("Adopt every changed mod again", "add", flags=("--changed",)),
+            )
+        return _of_changed(scope, catalog, options, dialogue)
+    if not sources:
+        raise UsageError(
+            "Name what to add.", next_step=Hint("See the kinds of source", "add", flags=("--help",))
+        )
+    if options.in_order:
+        return [_read(scope, catalog, list(sources), True, options, dialogue)]
+    recipes = [source for source in dict.fromkeys(sources) if is_recipe(source)]
+    others = [source for source in sources if source not in recipes]
+    groups = [*(([recipe], True) for recipe in recipes), *([(others, False)] if others else [])]
+    return [_read(scope, catalog, group, in_order, options, dialogue) for group, in_order in groups]
+
+
+def _read(
+    scope: Scope,
+    catalog: Catalog,
+    sources: list[str],
+    in_order: bool,
+    options: AddOptions,
+    dialogue: Dialogue,
+) -> Batch:
+    """Whatever can be refused without running anything is, so that consent is asked only for the rest."""
+    entries: list[
+        tuple[str, dict[str, str] | None]
+    ] = []  # each with its recipe's variables, if it has a recipe
+    for source in dict.fromkeys(sources):
+        if is_recipe(source):
+            recipe = read_recipe(source)
+            entries += [(mod, recipe.variables) for mod in recipe.mods]
+        else:
+            entries += [(inner, None) for inner in sources_in(source) if (inner, None) not in entries]
+    if len(entries) > MAX_SOURCES:
+        raise UsageError(f"That is more than {MAX_SOURCES} sources.", next_step="Is it the right folder?")
+    if [source for source, _ in entries] != sources[:1]:
+        _require_no_name(options)
+    batch, records = Batch(sources, in_order, []), load_records(catalog)
+    for source, variables in entries:
+        patch_id = options.id or default_id(source)
+        try:
+            if not patch_id:
+                raise UsageError("This source has no name to take an id from.", next_step="Give it --id ID.")
+            found = read_source(source, dialogue)
+        except CancelledError:
+            raise
+        except PatchbayError as error:
+            batch.items.append(Item(source, patch_id, error, options, {}))
+            continue
+        contents: Sequence[Diff | Mod | Packaged] = found if isinstance(found, list) else [found]
+        if len(contents) > 1:
+            _require_no_name(options)
+        for content in contents:
+            own_id = options.id or (content.patch.id if isinstance(content, Packaged) else patch_id)
+            item = Item(source, own_id, content, options, variables or {})
+            try:
+                if isinstance(content, Mod) and (variables is not None or options.changed):
+                    earlier = [
+                        each
+                        for each in records.values()
+                        if each.source == content.source and any(run.job == batch.job for run in each.runs)
+                    ]
+                    item = item._replace(
+                        options=_as_before(earlier[0], options, catalog) if earlier else options
+                    )
+                elif not (options.changed or variables is not None):
+                    _require_free(scope, item, batch.items)
+                elif (isinstance(content, Packaged) and own_id in catalog.patches) or options.changed:
+                    item = item._replace(options=options._replace(replace=True))
+                require_suited(content, item.options)
+            except PatchbayError as error:
+                item = item._replace(content=error)
+            batch.items.append(item)
+    return batch
+
+
+def _require_no_name(options: AddOptions) -> None:
+    if options.id or options.title:
+        raise UsageError(
+            "An id or a title is for one source.", next_step="Leave it out: each takes its source's name."
+        )
+
+
+def _require_free(scope: Scope, item: Item, earlier: list[Item]) -> None:
+    for other in earlier:
+        if other.id == item.id and not isinstance(other.content, PatchbayError):
+            raise PatchbayError(
+                f"{other.source} has the same name.", next_step="Add this one by itself, with --id."
+            )
+    NewPatch(scope, item.id, item.source, item.options.replace)
+
+
+def _of_changed(scope: Scope, catalog: Catalog, options: AddOptions, dialogue: Dialogue) -> list[Batch]:
+    """Each changed mod as it was run before. The mods after it in a recipe run again too."""
+    batches, jobs = [], []
+    for record in changed_records(catalog):
+        own = [
+            run.job for run in record.runs if run.job != [record.source] and all(map(os.path.exists, run.job))
+        ]
+        jobs += [job for job in own if job not in jobs]
+        if not own or any(run.job == [record.source] for run in record.runs):
+            item = Item(record.source, record.id, PatchbayError(""), options, {})
+            try:
+                item = item._replace(
+                    content=read_mod(record.source),
+                    options=_as_before(record, options, catalog)._replace(replace=True),
+                )
+            except PatchbayError as error:
+                item = item._replace(content=error)
+            batches.append(Batch([record.source], False, [item]))
+    for job in jobs:
+        try:
+            batches.append(_read(scope, catalog, job, True, options, dialogue))
+        except CancelledError:
+            raise
+        except PatchbayError as error:
+            batches.append(Batch(job, True, [Item(job[0], default_id(job[0]), error, options, {})]))
+    return batches
+
+
+def _as_before(record: ModRecord, given: AddOptions, catalog: Catalog) -> AddOptions:
+    """The settings that a mod was last adopted with. What is given now wins, and must supply any secret."""
+    # One `add --changed` covers many mods, so a secret goes only to those that had it before.
+    fresh = {
+        name: value
+        for name, value in given.variables
+        if name in record.variables or not (given.changed and is_secret(name, value))
+    }
+    variables = {**record.variables, **fresh}
+    arguments = (
+        given.arguments
+        if record.arguments is None or (given.arguments and not given.changed)
+        else record.arguments
+    )
+    missing = [
+        word for name, value in variables.items() if value is None for word in ("--set", f"{name}=VALUE")
+    ]
+    missing += ["--", "ARGUMENTS"] if record.arguments is None and not arguments else []
+    if missing:
+        job = () if given.changed else tuple(record.runs[-1].job)
+        raise PatchbayError(
+            f"{record.id} was adopted with a secret, which was not stored.",
+            next_step=Hint("Give it again", "add", job, (*["--changed"] * given.changed, *missing)),
+        )
+    patch = catalog.patches.get(record.id)
+    return given._replace(
+        title=patch.title if patch and patch.mod else None,
+        arguments=arguments,
+        variables=[(name, value) for name, value in variables.items() if value is not None],
+        seconds=record.seconds if given.seconds == MOD_SECONDS else given.seconds,
+    )

@@ -1,0 +1,106 @@
+"""Runs a mod in a sandbox, on top of chosen patches, and checks a patch against what it wrote."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from patchbay._catalog.catalog import Catalog
+from patchbay._ops.adopt.convert import AddOptions
+from patchbay._ops.adopt.sources import Mod
+from patchbay._ops.adopt.trial_apply import changes_for
+from patchbay._ops.dialogue import Dialogue
+from patchbay._ops.environments import Environment, Scope
+from patchbay._ops.long_calls import long_call
+from patchbay._ops.profiles import applied_once
+from patchbay._ops.status import read
+from patchbay._planning.change.intent import RefusedError
+from patchbay._planning.state.status import State
+from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.paths import in_workspace
+from patchbay._target.core.requests import Change
+from patchbay._target.packages import resolver
+from patchbay._target.scripts import in_image, sandbox
+from patchbay._target.scripts.effects import Effects
+from patchbay._target.scripts.mod_run import ModRun
+
+
+class ModResult(NamedTuple):
+    effects: Effects
+    files: dict[str, bytes | None]  # after the mod, each file that it or the patches below it changed
+
+
+class ModRunner:
+    def __init__(self, scope: Scope, environments: Sequence[Environment], dialogue: Dialogue) -> None:
+        self._dialogue = dialogue
+        # An image comes first: it needs no namespaces, and no launcher has run mods in it.
+        self._named = next((each for each in environments if each.link.read_only), environments[0])
+        self.environment = _image_of(scope, self._named) or self._named
+        self.is_image = self.environment.link.read_only
+
+    def applied(self, catalog: Catalog) -> dict[str, set[str]]:
+        """The patches that a mod which is added by itself may build on, each with its files."""
+        if self._named.link.read_only:
+            return {}
+        survey = read(self._named, catalog).survey
+        # In a container, what Patchbay did not apply is the launcher's work, perhaps this very mod's.
+        return {
+            each: set(survey.status(each).files)
+            for each in sorted(applied_once(survey))
+            if each in catalog.patches and survey.status(each).state is State.PATCHED
+            if not self.is_image or survey.on_disk(each).journaled
+        }
+
+    def in_image(self, catalog: Catalog) -> list[str]:
+        return sorted(applied_once(read(self.environment, catalog).survey)) if self.is_image else []
+
+    def run(self, mod: Mod, options: AddOptions, catalog: Catalog, below: Sequence[str]) -> ModResult:
+        """With these patches on, and every other off."""
+        link, install = self.environment
+        reading = read(self.environment, catalog)
+        base = {change.path: change for change in changes_for(reading, below)}
+        files = reading.survey.snapshot.files
+        for patch_id in below:  # The sandbox's workspace starts empty.
+            for path in filter(in_workspace, reading.survey.status(patch_id).files):
+                base.setdefault(path, Change(path, files.get(path), files.get(path)))
+        argv = [*mod.argv, *options.arguments]
+        request = ModRun(
+            mod.name, argv, mod.files, dict(options.variables), options.seconds, list(base.values())
+        )
+        try:
+            run = in_image.run if self.is_image else sandbox.run
+            effects = long_call(link, self._dialogue, f"Running {mod.name}", run, install, request)
+        finally:
+            if self.is_image:
+                link.close()  # Whatever comes next gets a container that this mod has not touched.
+        self._dialogue.progress(f"Running {mod.name}")  # A cancel that came at the very end still counts.
+        return ModResult(effects, {each.path: each.after for each in (*base.values(), *effects.changes)})
+
+    def differences(self, catalog: Catalog, ids: Sequence[str], result: ModResult) -> list[str]:
+        """The files in which these patches would not give the mod's bytes. Raises if they cannot go on."""
+        reading = read(self.environment, catalog)
+        planned = {each.path: each.after for each in changes_for(reading, ids)}
+        on_disk = reading.survey.snapshot.files
+        got, wanted = {**on_disk, **planned}, {**on_disk, **result.files}
+        return sorted(
+            path for path in (*planned, *result.files) if path not in got or got[path] != wanted[path]
+        )
+
+    def reproduces(self, catalog: Catalog, ids: Sequence[str], result: ModResult) -> bool:
+        try:
+            return not self.differences(catalog, ids, result)
+        except RefusedError:
+            return False
+
+
+def _image_of(scope: Scope, environment: Environment) -> Environment | None:
+    """The image that a container was started from, if the container's vLLM is the image's."""
+    link, install = environment
+    with suppress(PatchbayError):
+        if not link.read_only and (target := link.image_target):
+            image = scope.link(target)
+            (there,), _ = image.discover(install.python or install.site_packages)
+            if image.call(resolver.identity, there, "vllm") == link.call(resolver.identity, install, "vllm"):
+                return Environment(image, there)
+    return None

@@ -1,0 +1,295 @@
+"""One mod becomes a patch, by itself or on top of the mods before it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from itertools import chain, count
+from typing import NamedTuple
+
+from patchbay._catalog.catalog import Catalog, listing
+from patchbay._catalog.limits import MAX_ID_LENGTH
+from patchbay._catalog.patch import Definition
+from patchbay._ops.adopt.convert import AddOptions, other_bytes, require_compiles, states_of, store
+from patchbay._ops.adopt.mod_runner import ModResult, ModRunner
+from patchbay._ops.adopt.new_patch import Adopted, NewPatch
+from patchbay._ops.adopt.outcomes import Outcome
+from patchbay._ops.adopt.script_failures import require_finished, require_usable, shortfall, was_offline
+from patchbay._ops.adopt.sources import Mod, default_id
+from patchbay._ops.adopt.upstream_mods import require_not_run_here, why_upstream
+from patchbay._ops.dialogue import Dialogue
+from patchbay._ops.environments import Environment, Scope
+from patchbay._ops.profiles import with_needs
+from patchbay._ops.recipes.records import ModRecord, RunRecord, load_records, save_record
+from patchbay._ops.recipes.secrets import hold_a_secret, is_secret
+from patchbay._planning.change.intent import RefusedError
+from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.hints import Hint, Message
+from patchbay._target.core.paths import in_workspace
+from patchbay._target.scripts.side_effects import BACKUPS, REJECTED_HUNKS
+
+MAX_NEEDS_TRIED = 6  # Finding out whether a mod needs another costs a run.
+
+
+class Stacked:
+    """The sources of one `add` that run in order, and what those so far have left."""
+
+    def __init__(self, sources: list[str]) -> None:
+        self.sources = sources
+        self.files: dict[str, set[str]] = {}  # by patch id, in order
+        self.digests: list[str] = []  # of the mods that edited packages
+
+
+class ModJob(NamedTuple):
+    mod: Mod
+    id: str
+    options: AddOptions
+    recipe_variables: dict[str, str]
+    stacked: Stacked | None  # None: it runs by itself
+
+
+class ModAdopter:
+    def __init__(self, scope: Scope, environments: Sequence[Environment], dialogue: Dialogue) -> None:
+        self.runner = ModRunner(scope, environments, dialogue)
+        self._scope = scope
+        self._environments = environments
+        self._dialogue = dialogue
+
+    def adopt(self, job: ModJob) -> Adopted:
+        mod, catalog = job.mod, self._scope.catalog(missing_ok=True)
+        below = job.stacked.files if job.stacked else self._applied(job, catalog)
+        try:
+            result = self._run(job, catalog, list(below))
+            if below and not job.stacked and not result.effects.changes:  # One of them may be its twin.
+                below, result = {}, self._run(job, catalog, [])
+        except RefusedError as refusal:
+            title = f"{mod.origin} was not run, as the files could not be prepared for it."
+            raise PatchbayError(title, [refusal.title, *refusal.details], refusal.steps) from None
+        effects = result.effects
+        evidence = why_upstream(mod, effects, self.runner.environment)
+        if (
+            not effects.changes
+            and not self.runner.is_image
+            and (evidence or (job.stacked and effects.status == 0))
+        ):
+            require_not_run_here(mod, self.runner.environment, catalog, self._dialogue)
+        if evidence:
+            adopted = self._without_patch(job, catalog, Outcome.UPSTREAM, [evidence])
+            if effects.status:
+                stops = f"It exits with status {effects.status} here, which stops a launcher. Leave it out."
+                adopted = adopted._replace(notes=[evidence, stops])
+        else:
+            may_do_nothing = job.stacked and not was_offline(effects)
+            require = require_finished if may_do_nothing else require_usable
+            require(effects, mod.origin, "nothing was added", job.options.seconds, mod.files)
+            if effects.changes:
+                adopted = self._with_patch(job, catalog, below, result)
+            elif effects.left_out:
+                adopted = self._without_patch(job, catalog, Outcome.UNMANAGED, [])
+            else:
+                adopted = self._without_patch(
+                    job, catalog, Outcome.NO_CHANGE, ["It changed nothing, and did not say why."]
+                )
+        if evidence:  # What `patch` leaves of a diff that is already there is no news.
+            left_out = [each for each in effects.left_out if each.kind not in (BACKUPS, REJECTED_HUNKS)]
+            result = result._replace(effects=effects._replace(left_out=left_out))
+        notes = [*adopted.notes, *mod.notes, *self._remember(job, adopted, result)]
+        return adopted._replace(notes=notes, unheld=result.effects.unheld, output=effects.output)
+
+    def _run(self, job: ModJob, catalog: Catalog, below: Sequence[str]) -> ModResult:
+        variables = [*job.recipe_variables.items(), *job.options.variables]
+        return self.runner.run(job.mod, job.options._replace(variables=variables), catalog, below)
+
+    def _applied(self, job: ModJob, catalog: Catalog) -> dict[str, set[str]]:
+        """The applied patches that it runs on top of, with their files."""
+        applied = self.runner.applied(catalog)
+        if job.options.changed:
+            return {each: applied.get(each, set()) for each in _needs_of(job.id, catalog)}
+        if job.id in applied and job.options.replace and not self.runner.is_image:
+            raise PatchbayError(
+                f"{job.id} is applied here, so its script would run on its own result.",
+                next_step=[
+                    Hint("If its files have changed, adopt it again", "add", flags=("--changed",)),
+                    Hint("Or first take it off", "revert", (job.id,)),
+                ],
+            )
+        return {
+            each: files for each, files in applied.items() if job.id not in (each, *_needs_of(each, catalog))
+        }
+
+    def _without_patch(
+        self, job: ModJob, catalog: Catalog, outcome: Outcome, notes: list[Message]
+    ) -> Adopted:
+        own = [each.id for each in self._own_records(job, catalog).values() if each.digest == job.mod.digest]
+        patch_id = own[0] if own else self._free_id(job, catalog)
+        return Adopted(patch_id, "", [], notes, [], no_patch=outcome)
+
+    def _with_patch(
+        self, job: ModJob, catalog: Catalog, below: dict[str, set[str]], result: ModResult
+    ) -> Adopted:
+        require_compiles(self.runner.environment, result.effects.changes)
+        if patch_id := self._adopted_already(job, catalog, list(below), result):
+            patch = catalog.patches[patch_id]
+            states = states_of(patch_id, catalog, self._environments)
+            kept = "Its patch in the catalog gives these bytes already, and was kept."
+            return Adopted(patch_id, patch.source or "", states, [kept], [], partly=patch.partly)
+        patch_id = self._free_id(job, catalog)
+        new = NewPatch(self._scope, patch_id, job.mod.origin, job.options.replace or job.stacked is not None)
+        definition = self._with_fewest_needs(job, new, catalog, below, result)
+        if differing := self.runner.differences(new.catalog_with(definition), [*below, patch_id], result):
+            raise other_bytes(differing[:10])
+        notes: list[Message] = []
+        if patch_id != job.id:
+            notes.append(f"The id {job.id} is in use for another result, so this one is {patch_id}.")
+        return store(new, definition, self._environments, notes)
+
+    def _with_fewest_needs(
+        self, job: ModJob, new: NewPatch, catalog: Catalog, below: dict[str, set[str]], result: ModResult
+    ) -> Definition:
+        """A mod needs an earlier one if, run without it, it gives a patch that leads to other bytes."""
+        changed = {change.path for change in result.effects.changes}
+        sharing = [each for each, files in below.items() if files & changed]
+        needs = [
+            each
+            for each, files in below.items()
+            if each in sharing
+            or job.options.changed
+            or any(
+                (job.stacked and not in_workspace(path)) or job.mod.mentions(os.path.basename(path))
+                for path in files
+            )
+        ]
+        best, tried = self._definition(job, new, needs, result), [needs]
+
+        def try_with(fewer: list[str]) -> None:
+            nonlocal best, needs
+            if fewer in tried or len(fewer) >= len(needs):
+                return
+            tried.append(fewer)
+            try:
+                other = self._run(job, catalog, fewer)
+            except RefusedError:
+                return
+            if other.effects.status == 0 and other.effects.changes and not other.effects.obstacles:
+                definition = self._definition(job, new, fewer, other)
+                if self.runner.reproduces(new.catalog_with(definition), [*below, new.id], result):
+                    best, needs = definition, fewer
+
+        try_with([])
+        try_with(sharing)
+        for dropped in reversed(needs) if len(needs) <= MAX_NEEDS_TRIED else ():
+            try_with([each for each in needs if each != dropped])
+        return best
+
+    def _definition(self, job: ModJob, new: NewPatch, needs: list[str], result: ModResult) -> Definition:
+        effects, version = result.effects, self.runner.environment.install.vllm_version
+        made_by = f"What {job.mod.name} changed in vLLM {version}."
+        return new.for_changes(
+            effects.changes,
+            job.options.title or f"Adopted from {job.mod.name}",
+            " ".join([made_by, *(["Not in the patch:", *effects.unheld] if effects.unheld else [])]),
+            partly=shortfall(effects),
+            mod=job.mod.source,
+            base=version,
+            needs=needs,
+        )
+
+    def _own_records(self, job: ModJob, catalog: Catalog) -> dict[str, ModRecord]:
+        """Those of this mod, less any that an earlier step of the same recipe uses."""
+        return {
+            patch_id: record
+            for patch_id, record in load_records(catalog).items()
+            if (
+                record.is_version_of(job.id) and patch_id not in job.stacked.files
+                if job.stacked
+                else patch_id == job.id
+            )
+            if job.mod.source == record.source or job.mod.digest == record.digest
+        }
+
+    def _adopted_already(
+        self, job: ModJob, catalog: Catalog, below: list[str], result: ModResult
+    ) -> str | None:
+        if not job.stacked and not job.options.changed:
+            return None
+        own = list(self._own_records(job, catalog))
+        if (
+            job.id not in below
+            and job.id in catalog.patches
+            and catalog.patches[job.id].mod == job.mod.source
+        ):
+            own.append(job.id)
+        for patch_id in dict.fromkeys(own):
+            patch = catalog.patches.get(patch_id)
+            fits = patch and patch.mod and set(_needs_of(patch_id, catalog)) <= set(below)
+            if fits and self.runner.reproduces(catalog, [*below, patch_id], result):
+                return patch_id
+        return None
+
+    def _free_id(self, job: ModJob, catalog: Catalog) -> str:
+        """A patch that another recipe still uses is not replaced without --replace."""
+        if not job.stacked or (job.options.replace and job.id not in job.stacked.files):
+            return job.id
+        own, sources = self._own_records(job, catalog), job.stacked.sources
+        for record in sorted(own.values(), key=lambda each: all(run.job != sources for run in each.runs)):
+            users = [run.job for run in record.runs if run.outcome.has_patch]
+            is_anothers = not users and record.id in catalog.patches and not catalog.patches[record.id].mod
+            if not is_anothers and (
+                record.digest != job.mod.digest or all(each == sources for each in users)
+            ):
+                return record.id
+        own_folder = self._scope.own_catalog
+        taken = {*load_records(catalog), *job.stacked.files, *(each for each, _ in listing(own_folder))}
+        if job.id in catalog.broken and job.mod.source == os.path.join(own_folder, job.id):
+            taken.discard(job.id)  # The mod's own folder is in the catalog, and has no patch yet.
+        variant = f"{job.id}+{default_id(sources[0])}"[: MAX_ID_LENGTH - 4]
+        names = chain([job.id, variant], (f"{variant}-{number}" for number in count(2)))
+        return next(name for name in names if name not in taken)
+
+    def _remember(self, job: ModJob, adopted: Adopted, result: ModResult) -> list[Message]:
+        """Returns what the operator has to know about secrets."""
+        mod, options, stacked, catalog = (
+            job.mod,
+            job.options,
+            job.stacked,
+            self._scope.catalog(missing_ok=True),
+        )
+        paths = {change.path for change in result.effects.changes}
+        needs = _needs_of(adopted.id, catalog) if adopted.outcome.has_patch else []
+        run = RunRecord(
+            stacked.sources if stacked else [mod.source],
+            mod.context(stacked.digests, job.recipe_variables) if stacked else needs,
+            self.runner.environment.install.vllm_version or "",
+            adopted.outcome,
+            not all(map(in_workspace, paths)),
+            result.effects.left_out,
+            self.runner.in_image(catalog) if stacked else [],
+        )
+        earlier = load_records(catalog).get(adopted.id)
+        runs = [
+            each
+            for each in (earlier.runs if earlier and earlier.digest == mod.digest else ())
+            if each[:3] != run[:3] and not (adopted.is_new and each.outcome.has_patch)
+        ]
+        variables = {name: None if is_secret(name, value) else value for name, value in options.variables}
+        arguments = None if hold_a_secret(options.arguments) else list(options.arguments)
+        record = ModRecord(
+            adopted.id, mod.source, mod.digest, arguments, variables, options.seconds, [*runs, run]
+        )
+        save_record(self._scope.own_catalog, record)
+        if stacked and adopted.outcome.has_patch:
+            stacked.files[adopted.id] = paths
+            stacked.digests += [mod.digest] * run.edits_packages
+        return [
+            f"It wrote the value of {name} into {path}, so the patch holds that secret. Do not share it."
+            for name, value in options.variables
+            for path, before, after in result.effects.changes
+            if variables[name] is None
+            and len(value) > 5
+            and value.encode() in (after or b"")
+            and value.encode() not in (before or b"")
+        ]
+
+
+def _needs_of(patch_id: str, catalog: Catalog) -> list[str]:
+    return with_needs([patch_id], catalog)[1:]

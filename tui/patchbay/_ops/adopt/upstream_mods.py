@@ -1,0 +1,83 @@
+"""Tells a mod that finds its change already there from one that simply did nothing."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from patchbay._catalog.catalog import Catalog
+from patchbay._catalog.patch import Definition, rebuild
+from patchbay._catalog.reader import DIFF_SUFFIXES
+from patchbay._ops.adopt.script_failures import was_offline
+from patchbay._ops.adopt.sources import Mod
+from patchbay._ops.audit.audit import audit
+from patchbay._ops.dialogue import Dialogue
+from patchbay._ops.environments import Environment
+from patchbay._ops.status import read
+from patchbay._planning.state.status import State
+from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.hints import Hint
+from patchbay._target.scripts.effects import Effects
+
+_ALREADY = re.compile(
+    r"(?i)\balready\b|previously applied|\b(?:fixed|merged|is|now) upstream\b"
+    r"|no (?:patch|change)(?:es|s)? (?:is )?needed"
+)
+# "Already applied or failed" is what scripts print when they do not know.
+_DOUBT = re.compile(
+    r"(?i)\bfail|\bnot (?:found|appl|match)|\b(?:could not|cannot|can't)\b|\berror\b"
+    r"|already \w+ or\b|\bor already"
+)
+_PREVIOUSLY_APPLIED = "Reversed (or previously applied) patch detected"
+_REVERSES = re.compile(rb"(?m)^[^#\n]*\b(?:patch|apply)\b(?!.*--check).* (?:-R|--reverse)\b")
+
+
+def why_upstream(mod: Mod, effects: Effects, environment: Environment) -> str | None:
+    """The evidence that a mod which changed nothing had nothing left to do."""
+    if effects.changes or effects.obstacles or effects.status is None or was_offline(effects):
+        return None
+    if _diffs_are_there(mod, environment):
+        return "Its diffs are already in these files."
+    if effects.status != 0:
+        return None
+    lines = [line.strip() for line in effects.output.splitlines() if _PREVIOUSLY_APPLIED not in line]
+    if any(map(_DOUBT.search, lines)):
+        return None
+    if _PREVIOUSLY_APPLIED in effects.output:
+        return "`patch` found its diff already applied."
+    if said := next(filter(_ALREADY.search, lines), None):
+        return f'It said: "{said[:200]}"'
+    if effects.copied_again:
+        return f"{effects.copied_again[0]} already has the bytes that it copies."
+    return None
+
+
+def require_not_run_here(mod: Mod, environment: Environment, catalog: Catalog, dialogue: Dialogue) -> None:
+    """A change that someone made after the install is not upstream."""
+    edited = [file.path for file in audit(environment, catalog, dialogue).unexplained]
+    if named := [path for path in edited if mod.mentions(os.path.basename(path))]:
+        raise PatchbayError(
+            f"{mod.origin} seems to have run in {environment.label} already, so it changed nothing.",
+            [f"{path} differs from the original." for path in named[:5]],
+            [
+                "Run it on a clean copy, with --on image:NAME.",
+                Hint("Or keep the edits that are there", "capture", flags=("--id", "ID")),
+            ],
+        )
+
+
+def _diffs_are_there(mod: Mod, environment: Environment) -> bool:
+    """For a mod that only applies diffs: `git apply` says the same of one that is there and of a misfit."""
+    diffs = {name: text for name, text in mod.files.items() if name.endswith(DIFF_SUFFIXES)}
+    has_more = any(name.endswith((".py", ".sh")) and name != mod.entry for name in mod.files)
+    if not diffs or has_more or _REVERSES.search(mod.files[mod.entry]):
+        return False
+    try:
+        patches = {
+            str(number): rebuild(Definition(str(number), {"edit": [{"kind": "diff", "from": name}]}, diffs))
+            for number, name in enumerate(diffs)
+        }
+    except PatchbayError:
+        return False
+    survey = read(environment, Catalog((), patches, {}, {})).survey
+    return all(survey.status(each).state is State.UPSTREAM for each in patches)

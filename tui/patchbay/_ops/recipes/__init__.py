@@ -1,0 +1,1 @@
+"""Launcher recipes, and what is remembered of each adopted mod."""

@@ -1,0 +1,136 @@
+"""The patches that a profile or a recipe asks for, and all that stands between them and a true match."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from patchbay._catalog.catalog import Catalog
+from patchbay._ops import profiles
+from patchbay._ops.adopt.outcomes import Outcome
+from patchbay._ops.adopt.sources import Mod, default_id, read_source
+from patchbay._ops.dialogue import Dialogue
+from patchbay._ops.recipes.changed import changed_records, notes_for
+from patchbay._ops.recipes.recipe_file import Recipe, is_recipe, read_recipe
+from patchbay._ops.recipes.records import ModRecord, RunRecord, load_records
+from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.hints import Hint, Message
+from patchbay._target.core.install import Install
+from patchbay._target.core.text import count
+from patchbay._target.scripts.side_effects import BACKUPS, NETWORK
+
+
+class UnmanagedEffect(NamedTuple):
+    id: str  # the mod's, or the recipe's file name
+    sentence: str
+
+
+class PatchSet(NamedTuple):
+    path: str
+    kind: str  # "profile" or "recipe"
+    ids: tuple[str, ...]  # in order
+    unmanaged: list[UnmanagedEffect]
+    notes: list[Message]
+    problems: list[Message]  # why `ids` may not give the launcher's bytes
+
+    def require_ready(self) -> None:
+        if self.problems:
+            title = f"{self.path} cannot be matched yet."
+            details = [each for each in self.problems if isinstance(each, str)]
+            raise PatchbayError(title, details, [each for each in self.problems if isinstance(each, Hint)])
+
+
+def load_set(path: str, catalog: Catalog, installs: Sequence[Install] = ()) -> PatchSet:
+    """`installs` are where it is to be used: what a mod does can depend on the build."""
+    versions = {install.vllm_version or "" for install in installs}
+    if is_recipe(path):
+        return _of_recipe(read_recipe(path), catalog, versions)
+    ids, records = profiles.load(path), load_records(catalog)
+    wanted = profiles.with_needs(ids, catalog)
+    unmanaged = [
+        effect
+        for patch_id in wanted
+        for run in [
+            run for run in (records[patch_id].runs if patch_id in records else ()) if run.outcome.has_patch
+        ][-1:]
+        for effect in _unmanaged(patch_id, run)
+    ]
+    notes = notes_for(record.id for record in changed_records(catalog) if record.id in wanted)
+    return PatchSet(path, "profile", ids, unmanaged, notes, [])
+
+
+def _of_recipe(recipe: Recipe, catalog: Catalog, versions: set[str]) -> PatchSet:
+    records = load_records(catalog).values()
+    adopt = Hint("Adopt the recipe's mods on this build", "add", (recipe.path,))
+    found = PatchSet(recipe.path, "recipe", (), [], [], [])
+    ids: list[str] = []
+    earlier: list[str] = []
+    for source in recipe.mods:
+        mod, name = read_source(source, Dialogue()), default_id(source)
+        if not isinstance(mod, Mod):  # a mod that `export` made, which `add` unpacks
+            inner = [each.patch.id for each in mod] if isinstance(mod, list) else [name]
+            if missing := [each for each in inner if each not in catalog.patches]:
+                found.problems.extend([_not_adopted(missing[0], []), adopt])
+                break
+            ids += inner
+            earlier += inner
+            continue
+        context = mod.context(earlier, recipe.variables)
+        same_name = [record for record in records if record.is_version_of(name)]
+        runs = [
+            (record, run)
+            for record in same_name
+            for run in reversed(record.runs)
+            if record.digest == mod.digest and run.context == context
+        ]
+        if not runs:
+            is_changed = any(each.source == source and each.digest != mod.digest for each in same_name)
+            found.problems.extend(notes_for([name]) if is_changed else [_not_adopted(name, same_name), adopt])
+            break  # What the later ones do depends on this one.
+        record, run = _most_fitting(runs, versions, recipe)
+        seen = {each.version for other, each in runs if other is record and each.outcome is run.outcome}
+        untried = ", ".join(sorted(versions - seen))
+        if untried and run.outcome in (Outcome.UPSTREAM, Outcome.NO_CHANGE):
+            doubt = f"{name} changed nothing on vLLM {run.version}, and has not been run on {untried}."
+            found.problems.extend([doubt, adopt])
+        elif untried and run.edits_packages:
+            found.notes.append(f"{record.id} is what its script did on vLLM {run.version}, not on {untried}.")
+        elif run.outcome is Outcome.UPSTREAM:
+            found.notes.append(f"{name} is upstream: vLLM {run.version} already has its change.")
+        was_offline = any(each.kind == NETWORK for each in run.left_out)
+        if run.outcome.has_patch and was_offline and catalog.patches[record.id].partly:
+            way = "If that does not matter, delete `partly` from its patch.toml."
+            found.problems.append(f"{record.id} lacks what its script downloads. {way}")
+        ids += [each for each in run.in_image if each in catalog.patches]
+        ids += [record.id] if run.outcome.has_patch else []
+        earlier += [mod.digest] if run.edits_packages else []
+        found.unmanaged.extend(_unmanaged(record.id, run))
+    if recipe.commands:
+        sentence = f"Its `pre_exec` has {count(recipe.commands, 'step')}, which Patchbay does not run."
+        found.unmanaged.append(UnmanagedEffect(os.path.basename(recipe.path), sentence))
+    problems = sorted(dict.fromkeys(found.problems), key=lambda each: isinstance(each, Hint))
+    return found._replace(ids=tuple(dict.fromkeys(ids)), problems=problems)
+
+
+def _most_fitting(
+    runs: list[tuple[ModRecord, RunRecord]], versions: set[str], recipe: Recipe
+) -> tuple[ModRecord, RunRecord]:
+    """One on this build, else one that gave a patch, else one for this very recipe."""
+    job = [os.path.abspath(recipe.path)]
+    return max(
+        runs, key=lambda each: (each[1].version in versions, each[1].outcome.has_patch, each[1].job == job)
+    )
+
+
+def _not_adopted(name: str, same_name: list[ModRecord]) -> str:
+    if same_name:
+        return f"{name} was adopted, but not with the earlier mods and variables that this recipe gives it."
+    return f"{name} has not been adopted."
+
+
+def _unmanaged(patch_id: str, run: RunRecord) -> list[UnmanagedEffect]:
+    sentences = [str(each) for each in run.left_out if each.kind != BACKUPS]
+    if run.outcome is Outcome.NO_CHANGE:
+        sentences.append("It changed nothing in the sandbox, and did not say why.")
+    return [UnmanagedEffect(patch_id, sentence) for sentence in sentences]

@@ -1,0 +1,25 @@
+"""What `sync` says of a profile or a recipe."""
+
+from __future__ import annotations
+
+from patchbay._ops.recipes.patch_set import PatchSet
+from patchbay._reports.lines import Paragraph, Report, prose
+from patchbay._target.core.text import count
+
+
+def unmanaged_lines(wanted: PatchSet) -> Report:
+    """Shown on every sync and every check."""
+    report = prose(wanted.notes)
+    if wanted.unmanaged:
+        report.append(Paragraph("Unmanaged, so neither done nor checked by Patchbay:", "warning"))
+        report += prose((f"{each.id}: {each.sentence}" for each in wanted.unmanaged), "warning", 2)
+    return report
+
+
+def match_sentence(wanted: PatchSet) -> str:
+    if not wanted.unmanaged:
+        return f"Matches the {wanted.kind}."
+    ids = ", ".join(dict.fromkeys(each.id for each in wanted.unmanaged))
+    return (
+        f"Matches the {wanted.kind}, except for {count(len(wanted.unmanaged), 'unmanaged effect')} of {ids}."
+    )
