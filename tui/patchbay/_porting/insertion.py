@@ -17,7 +17,7 @@ from patchbay._porting.indentation import (
     parents,
     shifted,
 )
-from patchbay._porting.outcomes import LineChange, Lines, Outcome, Placement, Replacement, with_markers
+from patchbay._porting.outcomes import LineChange, Lines, Outcome, PlacedChange, Replacement, with_markers
 from patchbay._porting.proposal import NEIGHBOURS, REINDENTED, proposal
 from patchbay._porting.tokens import likeness
 
@@ -33,7 +33,7 @@ class _Spot(NamedTuple):
     shift: int
 
 
-def place_insertion(change: LineChange, alignment: Alignment) -> Placement | None:
+def place_insertion(change: LineChange, alignment: Alignment) -> PlacedChange | None:
     low, high, first, last = alignment.loose_stretch(change.start, change.end)
     was, now = alignment.old.lines[low:high], alignment.new.lines[first:last]
     known = {line.strip() for line in was}
@@ -44,7 +44,7 @@ def place_insertion(change: LineChange, alignment: Alignment) -> Placement | Non
         if low < high:
             patched = [*was[: change.start - low], *change.new, *was[change.start - low :]]
             marked = marked._replace(text=with_markers(now, was, patched))
-        return Placement(Outcome.CONFLICT, marked, "The new build adds its own version of these lines.")
+        return PlacedChange(Outcome.CONFLICT, marked, "The new build adds its own version of these lines.")
     why = _BOTH_ADDED if added and not was else NEIGHBOURS
     for find in (_beside_neighbours, _among_definitions):
         for variant in variants:

@@ -13,7 +13,7 @@ from patchbay._porting.outcomes import (
     LineChange,
     Lines,
     Outcome,
-    Placement,
+    PlacedChange,
     PortedHunk,
     Replacement,
     any_overlap,
@@ -94,7 +94,7 @@ def _with(changes: list[LineChange], old: Lines, start: int, end: int) -> Lines:
     return [*lines, *old[start:end]]
 
 
-def _all_upstream(changes: list[LineChange], old: Lines, alignment: Alignment | None) -> list[Placement]:
+def _all_upstream(changes: list[LineChange], old: Lines, alignment: Alignment | None) -> list[PlacedChange]:
     """Judged together, since two diffs may cut the same change into different pieces."""
     if alignment is None or alignment.new.path != alignment.old.path:
         return []
@@ -102,12 +102,12 @@ def _all_upstream(changes: list[LineChange], old: Lines, alignment: Alignment | 
     if alignment.new.lines[first:last] != _with(changes, old, low, high):
         return []
     undo = Replacement(alignment.new.path, first, last, b"".join(old[low:high]))
-    return [Placement(Outcome.UPSTREAM, None, undo=undo)]
+    return [PlacedChange(Outcome.UPSTREAM, None, undo=undo)]
 
 
-def _place(change: LineChange, old: Outline, alignment: Alignment | None, build: NewBuild) -> Placement:
+def _place(change: LineChange, old: Outline, alignment: Alignment | None, build: NewBuild) -> PlacedChange:
     if alignment is None:
-        return follow(change, old, build) or Placement(
+        return follow(change, old, build) or PlacedChange(
             Outcome.CONFLICT, None, "The new build has no such file."
         )
     placed = place(change, alignment)
@@ -119,7 +119,7 @@ def _place(change: LineChange, old: Outline, alignment: Alignment | None, build:
         return moved
     if alignment.new.path != old.path:
         outcome = gravest([placed.outcome, Outcome.REVIEW])
-        return Placement(
+        return PlacedChange(
             outcome, placed.replacement, f"The file is now {alignment.new.path}. {placed.why}".strip()
         )
     return placed
@@ -137,8 +137,8 @@ def _has_left(change: LineChange, alignment: Alignment) -> bool:
 
 
 def _in_its_own_function(
-    change: LineChange, placed: Placement, alignment: Alignment, build: NewBuild
-) -> Placement:
+    change: LineChange, placed: PlacedChange, alignment: Alignment, build: NewBuild
+) -> PlacedChange:
     """Lines can match in a look-alike function, and a merge by lines alone would patch that one."""
     assert placed.replacement
     was, now = scopes(change, alignment, placed.replacement.start)
@@ -160,7 +160,7 @@ def _in_its_own_function(
 
 
 def _excerpt(
-    placements: list[Placement], span: LineSpan, alignment: Alignment | None, build: NewBuild
+    placements: list[PlacedChange], span: LineSpan, alignment: Alignment | None, build: NewBuild
 ) -> Excerpt | None:
     places = [each.replacement for each in placements if each.replacement]
     if places and (new := build.outline(places[0].path)):
@@ -178,9 +178,9 @@ def _whole_file(path: str, old: bytes | None, patched: bytes | None, new: Outlin
     lines = new.lines if new else []
     now = b"".join(lines) if new else None
     if now == old:
-        placed = Placement(Outcome.FITS, Replacement(path, 0, len(lines), patched))
+        placed = PlacedChange(Outcome.FITS, Replacement(path, 0, len(lines), patched))
     elif now == patched:
-        placed = Placement(Outcome.UPSTREAM, None, undo=Replacement(path, 0, len(lines), old))
+        placed = PlacedChange(Outcome.UPSTREAM, None, undo=Replacement(path, 0, len(lines), old))
     else:
         why = "The patch changes this binary file, and so did the new build."
         if old is None:
@@ -188,7 +188,7 @@ def _whole_file(path: str, old: bytes | None, patched: bytes | None, new: Outlin
         elif patched is None:
             why = "The patch deletes this file, and the new build changed it."
         marked = with_markers(lines, lines_of(old or b""), lines_of(patched or b""))
-        placed = Placement(Outcome.CONFLICT, Replacement(path, 0, len(lines), marked), why)
+        placed = PlacedChange(Outcome.CONFLICT, Replacement(path, 0, len(lines), marked), why)
     shown = None if now is None else Excerpt(path, 1, now)
     return PortedHunk(
         path, placed.outcome, placed.why, (placed,), Excerpt(path, 1, old or b""), patched or b"", shown

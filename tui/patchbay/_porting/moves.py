@@ -7,7 +7,7 @@ from typing import Protocol
 
 from patchbay._porting.alignment import Alignment, share_in_common
 from patchbay._porting.indentation import depth_of, indent_of
-from patchbay._porting.outcomes import LineChange, Outcome, Placement
+from patchbay._porting.outcomes import LineChange, Outcome, PlacedChange
 from patchbay._porting.outline import DefinitionSpan, Outline
 from patchbay._porting.placement import place
 
@@ -24,7 +24,7 @@ class NewBuild(Protocol):
         """The package's Python files that hold this text."""
 
 
-def follow(change: LineChange, old: Outline, build: NewBuild) -> Placement | None:
+def follow(change: LineChange, old: Outline, build: NewBuild) -> PlacedChange | None:
     """A proposal in the place where the definition around the change is now. None if there is none."""
     for definition in holding(change, old):
         for new, found in _whereabouts(definition, old, build):
@@ -35,7 +35,7 @@ def follow(change: LineChange, old: Outline, build: NewBuild) -> Placement | Non
             said = f"{name} moved {where}" + (f", and is now {now}." if now != name else ".")
             outcome = Outcome.CONFLICT if placed.outcome is Outcome.CONFLICT else Outcome.REVIEW
             why = "It has this change already." if placed.outcome is Outcome.UPSTREAM else placed.why
-            return Placement(outcome, placed.replacement, f"{said} {why}".strip())
+            return PlacedChange(outcome, placed.replacement, f"{said} {why}".strip())
     return None
 
 

@@ -48,7 +48,7 @@ class LineChange(NamedTuple):
     new: Lines
 
 
-class Placement(NamedTuple):
+class PlacedChange(NamedTuple):
     """Where one change goes. For a conflict, `replacement` holds the likeliest place, with markers."""
 
     outcome: Outcome
@@ -67,7 +67,7 @@ class PortedHunk(NamedTuple):
     path: str  # as the patch names it
     outcome: Outcome
     why: str
-    placements: tuple[Placement, ...]
+    placements: tuple[PlacedChange, ...]
     old: Excerpt  # the old build, with context
     patched: bytes  # `old` with the patch on
     new: Excerpt | None  # the same place in the new build; None if there is none

@@ -5,18 +5,18 @@ from __future__ import annotations
 from patchbay._porting.alignment import Alignment
 from patchbay._porting.indentation import depth_of, indent_of, is_code, is_distinctive, scope_at, shifted
 from patchbay._porting.insertion import place_insertion
-from patchbay._porting.outcomes import LineChange, Lines, Outcome, Placement, Replacement, with_markers
+from patchbay._porting.outcomes import LineChange, Lines, Outcome, PlacedChange, Replacement, with_markers
 from patchbay._porting.proposal import NEIGHBOURS, REINDENTED, proposal
 from patchbay._porting.tokens import likeness, merge_tokens, same_code
 
 _ALREADY_THERE = "The new build seems to have this change already, so the proposal leaves it out."
 
 
-def place(change: LineChange, alignment: Alignment) -> Placement:
+def place(change: LineChange, alignment: Alignment) -> PlacedChange:
     start, end, new = change
     if not alignment.touching(start, end):
         _, _, first, last = alignment.stretch(start, end)
-        return Placement(Outcome.FITS, Replacement(alignment.new.path, first, last, b"".join(new)))
+        return PlacedChange(Outcome.FITS, Replacement(alignment.new.path, first, last, b"".join(new)))
     found = _as_upstream(change, alignment)
     if found is None and start == end:
         found = place_insertion(change, alignment)
@@ -25,7 +25,7 @@ def place(change: LineChange, alignment: Alignment) -> Placement:
     return found or conflict(change, alignment)
 
 
-def conflict(change: LineChange, alignment: Alignment, why: str = "") -> Placement:
+def conflict(change: LineChange, alignment: Alignment, why: str = "") -> PlacedChange:
     start, end, new = change
     old = alignment.old.lines
     low, high, first, last = alignment.stretch(start, end)
@@ -35,7 +35,7 @@ def conflict(change: LineChange, alignment: Alignment, why: str = "") -> Placeme
         why = "The code around the patch's new lines was " + ("rewritten." if now else "removed.")
     elif not why:
         why = "The lines that the patch changes were " + ("changed too." if now else "removed.")
-    return Placement(Outcome.CONFLICT, Replacement(alignment.new.path, first, last, marked), why)
+    return PlacedChange(Outcome.CONFLICT, Replacement(alignment.new.path, first, last, marked), why)
 
 
 def scopes(change: LineChange, alignment: Alignment, at: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -44,19 +44,19 @@ def scopes(change: LineChange, alignment: Alignment, at: int) -> tuple[tuple[str
     return scope_at(alignment.old.lines, change.start, depth), scope_at(alignment.new.lines, at, depth)
 
 
-def _as_upstream(change: LineChange, alignment: Alignment) -> Placement | None:
+def _as_upstream(change: LineChange, alignment: Alignment) -> PlacedChange | None:
     """The new build has the patch's lines at this place, and not the ones that they replace."""
     start, end, new = change
     old, path = alignment.old.lines, alignment.new.path
     low, high, first, last = alignment.stretch(start, end)
     now, was = alignment.new.lines[first:last], old[low:high]
     if now == [*old[low:start], *new, *old[end:high]]:
-        return Placement(Outcome.UPSTREAM, None, undo=Replacement(path, first, last, b"".join(was)))
+        return PlacedChange(Outcome.UPSTREAM, None, undo=Replacement(path, first, last, b"".join(was)))
     removed = {line.strip() for line in old[start:end] if line not in new and is_distinctive(line)}
     if removed & {line.strip() for line in now}:
         return None
     if not new:
-        return None if any(map(is_code, now)) else Placement(Outcome.REVIEW, None, _ALREADY_THERE)
+        return None if any(map(is_code, now)) else PlacedChange(Outcome.REVIEW, None, _ALREADY_THERE)
     found = _positions(now, new)
     if not any(map(is_distinctive, new)) or len(found) <= len(_positions(was, new)):
         return None
@@ -67,8 +67,8 @@ def _as_upstream(change: LineChange, alignment: Alignment) -> Placement | None:
     if before != after:
         return None
     if not same_edge or len(found) > 1:
-        return Placement(Outcome.REVIEW, None, _ALREADY_THERE)
-    return Placement(
+        return PlacedChange(Outcome.REVIEW, None, _ALREADY_THERE)
+    return PlacedChange(
         Outcome.UPSTREAM, None, undo=Replacement(path, at, at + len(new), b"".join(old[start:end]))
     )
 
@@ -77,7 +77,7 @@ def _positions(lines: Lines, block: Lines) -> list[int]:
     return [at for at, line in enumerate(lines) if line == block[0] and lines[at : at + len(block)] == block]
 
 
-def _on_same_lines(change: LineChange, alignment: Alignment) -> Placement | None:
+def _on_same_lines(change: LineChange, alignment: Alignment) -> PlacedChange | None:
     """The lines that the patch replaces are still there, in one piece."""
     start, end, new = change
     old, now = alignment.old.lines, alignment.new.lines
@@ -99,7 +99,7 @@ def _on_same_lines(change: LineChange, alignment: Alignment) -> Placement | None
     return None if lines is None else proposal(change, alignment, first, first + end - start, lines, why)
 
 
-def _on_edited_lines(change: LineChange, alignment: Alignment) -> Placement | None:
+def _on_edited_lines(change: LineChange, alignment: Alignment) -> PlacedChange | None:
     """Both sides changed these lines."""
     start, end, new = change
     old, now = alignment.old.lines, alignment.new.lines
@@ -117,11 +117,11 @@ def _on_edited_lines(change: LineChange, alignment: Alignment) -> Placement | No
             continue
         base, ours, theirs = (b"".join(side) for side in (was, patched, now[first:last]))
         if same_code(ours, theirs) and not same_code(base, ours):
-            return Placement(Outcome.REVIEW, None, _ALREADY_THERE)
+            return PlacedChange(Outcome.REVIEW, None, _ALREADY_THERE)
         merged = merge_tokens(base, ours, theirs) if likeness(base, theirs) >= 0.5 else None
         why = "The patch and the new build changed different parts of the same lines."
         if merged == theirs:
-            return Placement(Outcome.REVIEW, None, _ALREADY_THERE)
+            return PlacedChange(Outcome.REVIEW, None, _ALREADY_THERE)
         if merged is None and same_code(base, theirs):
             merged, why = ours, "Only the comments or layout of these lines changed; the patch's are used."
         if merged is not None:

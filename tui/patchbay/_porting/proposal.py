@@ -12,7 +12,7 @@ from patchbay._porting.indentation import (
     parents,
     scope_at,
 )
-from patchbay._porting.outcomes import LineChange, Lines, Outcome, Placement, Replacement
+from patchbay._porting.outcomes import LineChange, Lines, Outcome, PlacedChange, Replacement
 from patchbay._target.core.text import printable
 
 NEIGHBOURS = "A line next to the patch's changed."
@@ -29,7 +29,7 @@ def proposal(
     lines: Lines,
     why: str,
     trim: bool = False,
-) -> Placement | None:
+) -> PlacedChange | None:
     """`lines` are to replace the new build's from `first` to `last`. With `trim`, some may be unchanged."""
     old, now = alignment.old.lines, alignment.new.lines
     before = _Site(old, change.start, change.end, change.new)
@@ -44,7 +44,7 @@ def proposal(
         first, lines = first + 1, lines[1:]
     while trim and lines and first < last and lines[-1] == now[last - 1]:
         last, lines = last - 1, lines[:-1]
-    return Placement(Outcome.REVIEW, Replacement(alignment.new.path, first, last, b"".join(lines)), why)
+    return PlacedChange(Outcome.REVIEW, Replacement(alignment.new.path, first, last, b"".join(lines)), why)
 
 
 class _Site:

@@ -19,7 +19,7 @@ from patchbay._porting.outcomes import (
     Excerpt,
     Lines,
     Outcome,
-    Placement,
+    PlacedChange,
     PortedHunk,
     Replacement,
     gravest,
@@ -106,7 +106,7 @@ def lost(path: str, old: Lines, patched: Lines, new: Outline | None, near: int, 
         near = min(near, len(new.lines))
         marked = Replacement(path, near, near, with_markers([], old, patched))
         shown = Excerpt(path, near + 1, b"".join(new.lines[near : near + max(len(old), 3)]))
-    placed = Placement(Outcome.CONFLICT, marked, why)
+    placed = PlacedChange(Outcome.CONFLICT, marked, why)
     return PortedHunk(
         path, placed.outcome, why, (placed,), Excerpt(path, 1, b"".join(old)), b"".join(patched), shown
     )

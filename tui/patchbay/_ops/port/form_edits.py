@@ -9,11 +9,15 @@ from typing import Any, NamedTuple
 from patchbay._catalog.attachments import StoredAttachments
 from patchbay._catalog.patch import Definition, Patch
 from patchbay._diffs.differ import is_binary, unified
+from patchbay._diffs.file_diff import FileDiff
+from patchbay._diffs.parser import parse
+from patchbay._diffs.path_resolver import place
 from patchbay._edits.edit import Edit, Files, PackageLayout
 from patchbay._edits.manifest_table import Table
 from patchbay._edits.registry import build_edits
 from patchbay._ops.port.builds import Build
 from patchbay._planning.form_choice import nearest_first
+from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import PatchbayError
 
 
@@ -22,6 +26,7 @@ class EditTable(NamedTuple):
 
     keys: dict[str, Any]
     edits: list[Edit]
+    diffs: list[FileDiff]  # for the kind `diff`
 
     @property
     def is_diff(self) -> bool:
@@ -37,7 +42,13 @@ def tables_of(form: Patch, layout: PackageLayout) -> list[EditTable]:
     attachments, tables = StoredAttachments(form.definition.files), []
     for keys in form.definition.manifest["edit"]:
         edits = build_edits(Table(keys, form.source or form.id, "", form.id, attachments))
-        tables.append(EditTable(keys, [each for edit in edits for each in edit.bind(layout).edits]))
+        diffs = []
+        if keys["kind"] == "diff":
+            files = parse(attachments.file(keys["from"]), form.id, keys.get("reverse", False))
+            diffs = place(
+                files, form.id, None if keys.get("exact_paths") else layout, keys.get("exclude", ())
+            ).files
+        tables.append(EditTable(keys, [each for edit in edits for each in edit.bind(layout).edits], diffs))
     return tables
 
 
@@ -59,6 +70,16 @@ def with_edits(files: Files, edits: Iterable[Edit], may_have_shipped: bool = Fal
     return files
 
 
+def patches_under(survey: Survey, patch_id: str) -> list[Patch]:
+    """Those that it needs or was applied on top of, bottom first."""
+    by_key = survey.subjects.by_key
+    return [
+        by_key[each].patch
+        for each in survey.subjects.with_needs([patch_id])
+        if each != patch_id and each in by_key
+    ]
+
+
 def with_patches(build: Build, patches: Sequence[Patch]) -> Files | None:
     """The files that these touch, with each on in the form that fits. None if one has no such form."""
     files: Files = {}
@@ -77,7 +98,9 @@ def with_patches(build: Build, patches: Sequence[Patch]) -> Files | None:
     return files
 
 
-def rewritten(form: Patch, tables: list[EditTable], before: Files, wanted: Files, folder: str) -> Definition:
+def rewritten(
+    form: Definition, tables: list[EditTable], before: Files, wanted: Files, folder: str
+) -> Definition:
     """The form with edits that turn `before` into `wanted`. New attachments go in `folder` of the patch's.
 
     An edit that was written by hand stays as it is if it still gives what is wanted. The rest become a diff.
@@ -86,25 +109,34 @@ def rewritten(form: Patch, tables: list[EditTable], before: Files, wanted: Files
     kept = _still_right(tables, before, wanted)
     files = with_edits(before, edits_in(kept)) or before
     edits, attached = [table.keys for table in kept], {}
-    changes = [(path, files[path], wanted[path]) for path in wanted if files[path] != wanted[path]]
-    for path, old, new in changes:
-        if old is not None and (is_binary(old) or is_binary(new)):
-            way = "Delete or replace it with a script, and capture that."
-            raise PatchbayError(f"{path} is binary, and a diff cannot change it.", next_step=way)
-    if diff := b"".join(unified(*change, exact=True) for change in changes if change[1] is not None):
-        attached[name := os.path.join(folder, "changes.patch")] = diff
-        edits.append({"kind": "diff", "from": name, "exact_paths": True})
-    for path, old, new in changes:
-        if old is None and new is not None:
+    bits = {
+        diff.new: (bool(diff.was_executable), diff.executable)
+        for table in tables
+        for diff in table.diffs
+        if diff.new and diff.executable is not None and wanted.get(diff.new) is not None
+    }
+    sections, added = [], []
+    for path, new in wanted.items():
+        old, bit = files[path], bits.get(path, (False, False))
+        if old is None and new is not None and not bit[1]:
             attached[name := os.path.join(folder, "files", path)] = new
-            edits.append({"kind": "add-file", "file": path, "from": name})
-    manifest = {**form.definition.manifest, "edit": edits}
+            added.append({"kind": "add-file", "file": path, "from": name})
+        elif old != new and (is_binary(old) or is_binary(new)):
+            way = "Leave that file out, or add it under another name."
+            raise PatchbayError(f"{path} is binary, and a diff cannot change it.", next_step=way)
+        else:
+            sections.append(unified(path, old, new, exact=True, executable=bit))
+    if any(sections):
+        attached[name := os.path.join(folder, "changes.patch")] = b"".join(sections)
+        edits.append({"kind": "diff", "from": name, "exact_paths": True})
+    edits += added
+    manifest = {**form.manifest, "edit": edits}
     named = [
         os.path.normpath(name) for name in (manifest.get("probe"), *(e.get("from") for e in edits)) if name
     ]
     in_use = {
         name: content
-        for name, content in form.definition.files.items()
+        for name, content in form.files.items()
         if any(each == "." or f"{name}/".startswith(f"{each}/") for each in named)
     }
     return Definition(form.id, manifest, {**in_use, **attached})

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from patchbay._catalog.attachments import StoredAttachments
-from patchbay._catalog.patch import Patch
-from patchbay._diffs.parser import FileDiff, parse
-from patchbay._diffs.path_resolver import place
-from patchbay._edits.edit import Edit, PackageLayout
+from patchbay._diffs.file_diff import FileDiff
+from patchbay._edits.edit import Edit
 from patchbay._edits.text import unify
 from patchbay._ops.port.base_search import Fitted
-from patchbay._ops.port.builds import PartialBuild, TargetBuild
+from patchbay._ops.port.builds import TargetBuild
 from patchbay._ops.port.form_edits import EditTable, edits_in, paths_of, with_edits
 from patchbay._porting.merge import LineSpan, merge_file
 from patchbay._porting.outcomes import PortedHunk
@@ -25,8 +22,7 @@ _BY_TEXT = (
 
 
 def from_base(base: Fitted, target: TargetBuild) -> list[PortedHunk]:
-    layout = PartialBuild(base.version, base.before, target)
-    diffs = [each for table in base.tables for each in _file_diffs(base.form, table.keys, layout)]
+    diffs = [each for table in base.tables for each in table.diffs]
     hunks = []
     for path, before in base.before.items():
         own = [table for table in base.tables if path in paths_of(table.edits)]
@@ -36,16 +32,15 @@ def from_base(base: Fitted, target: TargetBuild) -> list[PortedHunk]:
     return hunks
 
 
-def from_context(form: Patch, tables: list[EditTable], target: TargetBuild) -> list[PortedHunk]:
-    by_table = [_file_diffs(form, table.keys, target) for table in tables]
-    diffs = [each for its in by_table for each in its]
+def from_context(tables: list[EditTable], target: TargetBuild) -> list[PortedHunk]:
+    diffs = [each for table in tables for each in table.diffs]
     hunks: list[PortedHunk] = []
     for path in paths_of(edits_in(tables)):
         if (fitting := _where_it_fits(path, tables, diffs, target)) is not None:
             hunks += fitting
             continue
-        for table, its in zip(tables, by_table, strict=True):
-            for diff in its:
+        for table in tables:
+            for diff in table.diffs:
                 hunks += _of_diff(diff, target) if (diff.new or diff.old) == path else []
             for edit in [] if table.is_diff else table.edits:
                 hunks += _of_edit(table.keys, edit, target) if edit.paths[-1] == path else []
@@ -89,14 +84,6 @@ def _of_edit(keys: dict[str, Any], edit: Edit, target: TargetBuild) -> list[Port
     code = next((keys[key] for key in ("new", "code", "entries") if key in keys), "")
     old, new = (lines_of(text.encode(errors="replace")) for text in (finding.expected, code))
     return [lost(path, old, new, target.outline(path), (finding.line or 1) - 1, finding.describe())]
-
-
-def _file_diffs(form: Patch, keys: dict[str, Any], layout: PackageLayout) -> list[FileDiff]:
-    if keys["kind"] != "diff":
-        return []
-    text = StoredAttachments(form.definition.files).file(keys["from"])
-    files = parse(text, form.id, keys.get("reverse", False))
-    return place(files, form.id, None if keys.get("exact_paths") else layout, keys.get("exclude", ())).files
 
 
 def _spans(path: str, content: bytes | None, diffs: list[FileDiff]) -> list[LineSpan]:

@@ -114,7 +114,7 @@ class PatchPort:
                 raise PatchbayError(f"No hunk of {self.id} is left, so nothing was saved.", next_step=way)
         patch = catalog.patches.get(self.id, self._form)
         folder = new_form_folder(patch, self.version)
-        definition = rewritten(self._form, self._tables, before, after, folder)
+        definition = rewritten(self._form.definition, self._tables, before, after, folder)
         manifest = definition.manifest
         manifest.pop("base", None)
         if self.version:

@@ -15,6 +15,7 @@ from patchbay._ops.port.form_edits import tables_of, with_patches
 from patchbay._ops.port.patch_hunks import from_base, from_context
 from patchbay._ops.port.patch_port import PatchPort
 from patchbay._ops.port.recorded_bases import record_bases
+from patchbay._ops.port.revision import BUILT_IN_COPIED
 from patchbay._ops.status import Reading, interrupted_error, read
 from patchbay._planning.state import conditions
 from patchbay._planning.state.status import State
@@ -97,9 +98,7 @@ class Porter:
         if form and own_catalog:
             folder = add_form(form, own_catalog)
             if is_built_in(form):
-                notes.append(
-                    "The built-in patch was copied into your catalog, and the copy is used from now on."
-                )
+                notes.append(BUILT_IN_COPIED)
             catalog.patches[port.id] = form._replace(source=folder)
             record_bases(reading.survey, [port.id])
         if own_catalog:
@@ -150,9 +149,7 @@ class Porter:
         def attempt(under: list[Patch]) -> PatchPort:
             target = self._target(form.id, under)
             tables = tables_of(form, target)
-            return PatchPort(
-                form, tables, under, self._doubted(from_context(form, tables, target)), target, None
-            )
+            return PatchPort(form, tables, under, self._doubted(from_context(tables, target)), target, None)
 
         def trouble(port: PatchPort) -> int:
             return sum(

@@ -1,0 +1,212 @@
+"""`edit`: copies of a patch's files are edited, and what they then hold becomes the patch."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from patchbay._catalog.patch import Patch
+from patchbay._catalog.storage import require_free
+from patchbay._diffs.differ import is_binary
+from patchbay._edits.edit import Files
+from patchbay._ops.dialogue import Dialogue
+from patchbay._ops.environments import Environment, Scope, on_all, require_writable
+from patchbay._ops.port.builds import UnpatchedBuild
+from patchbay._ops.port.form_edits import (
+    edits_in,
+    patches_under,
+    paths_of,
+    tables_of,
+    with_edits,
+    with_patches,
+)
+from patchbay._ops.port.recorded_bases import record_bases
+from patchbay._ops.port.revision import Revision, new_revision, revise
+from patchbay._ops.status import Reading, interrupted_error, read
+from patchbay._ops.user_folders import state_dir
+from patchbay._ops.write.commit import Done, dry_run_writes
+from patchbay._ops.write.proposal import Payloads, propose
+from patchbay._ops.write.retry import carry_out
+from patchbay._planning.change.intent import Intent
+from patchbay._planning.names.check import new_name_problems
+from patchbay._planning.state.status import State
+from patchbay._porting.checks import new_syntax_error
+from patchbay._target.core.errors import PatchbayError, UsageError
+from patchbay._target.core.hints import Hint, Message
+from patchbay._target.core.install import digest
+from patchbay._target.core.paths import path_problem
+from patchbay._target.system.durable_writes import create_file
+from patchbay._target.system.safe_reads import is_within, read_if_present
+
+MAX_FILES = 50
+
+
+class Edited(NamedTuple):
+    folder: str | None  # of the patch; None if nothing was changed
+    is_new: bool
+    notes: list[Message]
+    done: list[Done]  # the write, where the patch was on
+
+
+class PatchEdit:
+    """Make one, run the editor on `copies`, then `finish`. After a failure the copies are kept."""
+
+    def __init__(
+        self, scope: Scope, environments: Sequence[Environment], patch_id: str, paths: Sequence[str]
+    ) -> None:
+        self.id = patch_id
+        self._scope = scope
+        self._catalog = scope.catalog(missing_ok=True)
+        readings = on_all(lambda each: read(each, self._catalog), environments)
+        on = [each for each in readings if patch_id in each.survey.ids and each.survey.status(patch_id).is_on]
+        self._applied = [each.environment for each in on]
+        require_writable(self._applied)
+        self._reading = reading = (on or readings)[0]
+        self._build = UnpatchedBuild(reading.environment, reading.survey)
+        self._form = _editable(reading, patch_id) if patch_id in reading.survey.ids else None
+        if self._form is None:
+            require_free(scope.own_catalog, patch_id)
+        named = [self._logical(path) for path in paths]
+        self._before, self._start, own = self._with_the_patch_on(named)
+        self._paths = list(dict.fromkeys(named)) or own
+        self._require_text()
+        situation = repr([(path, digest(self._start[path])) for path in sorted(self._start)])
+        self._folder = os.path.join(state_dir(), "edits", f"{patch_id}-{digest(situation.encode())[:8]}")
+
+    def copies(self, start_over: bool = False) -> list[str]:
+        """Makes those that an earlier try has not left."""
+        if start_over:
+            self.discard()
+        for path in self._paths:
+            if not os.path.lexists(self._copy(path)):
+                create_file(self._copy(path), self._start[path] or b"")
+        return [self._copy(path) for path in self._paths]
+
+    def discard(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def finish(self, dialogue: Dialogue, keep_caches: bool = False) -> Edited:
+        wanted = {**self._start, **{path: self._saved(path) for path in self._paths}}
+        if wanted == self._start:
+            self.discard()
+            return Edited(None, self._form is None, [], [])
+        try:
+            revision, notes = self._checked(wanted)
+            catalog, intent = revision.catalog(self._catalog), Intent(on=(self.id,))
+            payloads = Payloads(dialogue)
+            if self._applied:
+                dry_run_writes(propose(self._applied, catalog, intent, payloads, "edit"))
+            folder = revision.save(self._scope.own_catalog)
+        except PatchbayError as error:
+            error.details.append(f"Your edits are kept in {self._folder}.")
+            error.steps.append(Hint("Go on with them", "edit", (self.id, *self._paths)))
+            raise
+        self.discard()
+        if not self._applied:
+            record_bases(read(self._reading.environment, catalog).survey, [self.id])
+            return Edited(folder, self._form is None, notes, [])
+        try:
+            done = carry_out(
+                self._applied,
+                lambda: propose(self._applied, catalog, intent, payloads, "edit"),
+                dialogue,
+                keep_caches=keep_caches,
+            )
+        except PatchbayError as error:
+            error.details.append(f"The patch's new text is saved in {folder}.")
+            error.steps.append(Hint("Swap it in", "apply", (self.id,)))
+            raise
+        return Edited(folder, False, notes, done)
+
+    def _checked(self, wanted: Files) -> tuple[Revision, list[Message]]:
+        faults = [
+            fault for path in wanted if (fault := new_syntax_error(path, self._start[path], wanted[path]))
+        ]
+        if faults:
+            details = [f"{each.path}:{each.line}: {each.text}" for each in faults]
+            raise PatchbayError(f"{self.id} would not compile, so it was not changed.", details)
+        if self._form is None:
+            revision = new_revision(self.id, self._build, self._before, wanted)
+        else:
+            revision = revise(self._form, self._build, self._before, wanted)
+        notes = revision.notes
+        if not self._applied:  # A write reports these itself.
+            changes = [(path, self._start[path], wanted[path]) for path in wanted]
+            notes += map(str, new_name_problems(changes, self._build))
+        return revision, notes
+
+    def _with_the_patch_on(self, named: list[str]) -> tuple[Files, Files, list[str]]:
+        """The files without the patch and with it, and those of its own that an editor can show."""
+        if self._form is None:
+            return self._build.contents(named), self._build.contents(named), []
+        edits = edits_in(tables_of(self._form, self._build))
+        lower = with_patches(self._build, patches_under(self._reading.survey, self.id)) or {}
+        unpatched = self._build.contents([*paths_of(edits), *named])
+        before = {path: lower.get(path, content) for path, content in unpatched.items()}
+        after = with_edits(before, edits, may_have_shipped=True)
+        if after is None:
+            way = Hint("Name the patch that it rests on in its `needs`, or port it", "port", (self.id,))
+            raise PatchbayError(f"{self.id} does not fit this build by itself.", next_step=way)
+        made = paths_of(edit for edit in edits if edit.download or edit.hooked_module)
+        if stand_ins := [path for path in named if path in made]:
+            way_out = f"Edit its patch.toml and files in {self._form.source}."
+            raise UsageError(f"{stand_ins[0]} is downloaded or generated by the patch.", next_step=way_out)
+        own = [path for path in paths_of(edits) if path not in made and after[path] is not None]
+        return before, after, [path for path in own if not is_binary(after[path])]
+
+    def _require_text(self) -> None:
+        example = Hint("Name the files to edit", "edit", (self.id, "vllm/envs.py"))
+        if not self._paths:
+            title = (
+                "has no file that an editor can show" if self._form else "is a new patch, with no files yet"
+            )
+            raise UsageError(f"{self.id} {title}.", next_step=example)
+        if len(self._paths) > MAX_FILES:
+            raise UsageError(f"That would open more than {MAX_FILES} files.", next_step=example)
+        for path in self._paths:
+            if is_binary(self._start[path]):
+                raise UsageError(f"{path} is a binary file.", next_step=example)
+
+    def _logical(self, written: str) -> str:
+        """Also takes a path as a traceback gives it, or one that starts inside the package."""
+        install, path = self._reading.environment.install, os.path.normpath(written)
+        for folder, prefix in ((install.package_dir, "vllm/"), (install.site_packages, "")):
+            if os.path.isabs(path) and path != folder and is_within(path, folder):
+                path = prefix + os.path.relpath(path, folder)
+        if problem := path_problem(path):
+            raise UsageError(
+                f"{written} {problem}.", next_step="Start it with a package, as in vllm/envs.py."
+            )
+        package = path.partition("/")[0]
+        there = self._build.existing([path, package, f"vllm/{path}"])
+        if path not in there and f"vllm/{path}" in there:
+            return f"vllm/{path}"
+        if package not in there and not (self._form and path in self._reading.survey.status(self.id).files):
+            way = "Start the path with an installed package, as in vllm/envs.py."
+            raise UsageError(f"There is no {written}, and no package called {package}.", next_step=way)
+        return path
+
+    def _copy(self, path: str) -> str:
+        return os.path.join(self._folder, path)
+
+    def _saved(self, path: str) -> bytes | None:
+        """A copy that was deleted deletes the file. A new file that was left empty is not added."""
+        content = read_if_present(self._copy(path))
+        return None if not content and self._start[path] is None else content
+
+
+def _editable(reading: Reading, patch_id: str) -> Patch:
+    if reading.ledger.interrupted:
+        raise interrupted_error()
+    status, verdict = reading.survey.status(patch_id), reading.survey.verdict(patch_id)
+    if status.state in (State.PRISTINE, State.PATCHED) or status.outdated or verdict.collides_with:
+        return reading.survey.subjects.by_key[patch_id].patch
+    way = status.hint
+    if status.state is State.DRIFTED and verdict.traces and not status.lost:
+        way = Hint("First fold the edits that were made to it", "capture", flags=("--into", patch_id))
+    elif status.state is State.DRIFTED:
+        way = Hint("First carry it to this build", "port", (patch_id,))
+    title = f"{patch_id} is {status.state.value} here, so its files cannot be shown with it on."
+    raise PatchbayError(title, [status.reason or ""], way)

@@ -1,0 +1,90 @@
+"""`capture --into`: edits that were made by hand become part of a patch that is on."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from patchbay._catalog.patch import Definition
+from patchbay._edits.edit import Files
+from patchbay._ops.environments import Scope
+from patchbay._ops.port.builds import PartialBuild, UnpatchedBuild
+from patchbay._ops.port.form_edits import patches_under, with_patches
+from patchbay._ops.port.recorded_bases import record_bases
+from patchbay._ops.port.revision import revise
+from patchbay._ops.status import Reading, read, require_known
+from patchbay._planning.state.status import PatchStatus, State
+from patchbay._planning.state.survey import Survey
+from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.hints import Hint, Message
+
+
+class Folded(NamedTuple):
+    definition: Definition
+    folder: str
+    status: PatchStatus
+    notes: list[Message]
+
+
+def require_foldable(reading: Reading, patch_id: str) -> None:
+    """Call it before the originals are sought, which may take a download."""
+    require_known([patch_id], [reading])
+    survey, status = reading.survey, reading.survey.status(patch_id)
+    if status.state is State.INVALID:
+        raise PatchbayError(f"{patch_id} cannot be read.", [status.reason or ""], status.hint)
+    if status.outdated:
+        way = Hint("First swap in today's text", "apply", (patch_id,))
+        raise PatchbayError(f"An earlier text of {patch_id} is on, so nothing was captured.", next_step=way)
+    went_on = survey.texts(patch_id)[0].journaled or survey.verdict(patch_id).traces
+    if status.lost or not went_on:
+        ways: list[Message] = [
+            Hint("Put it on first", "apply", (patch_id,)),
+            Hint("Or make a patch of the edits alone", "capture", flags=("--id", "ID")),
+        ]
+        raise PatchbayError(f"{patch_id} is not on, so edits cannot be folded into it.", next_step=ways)
+
+
+def fold_into(scope: Scope, reading: Reading, patch_id: str, originals: Files) -> Folded:
+    """`originals` are the edited files as they shipped. Only the catalog is written to."""
+    require_foldable(reading, patch_id)
+    reading = reading.including(originals)
+    survey = reading.survey
+    subject = survey.subjects.by_key[patch_id]
+    for part, stack in survey.stacks.of(patch_id):
+        left_out = [path for path in stack.top if path not in originals]
+        if left_out and part not in stack.present and not stack.reaches_shipped:
+            raise PatchbayError(
+                f"The lines of {patch_id} were edited in {left_out[0]} too, so nothing was captured.",
+                next_step="Name that file as well, or name no files.",
+            )
+    under = patches_under(survey, patch_id)
+    unpatched = UnpatchedBuild(reading.environment, survey)
+    paths = list(dict.fromkeys([*subject.paths, *originals]))
+    shipped = PartialBuild(unpatched.version, {**unpatched.contents(paths), **originals}, unpatched)
+    lower = with_patches(shipped, under) or {}
+    before = {path: lower.get(path, content) for path, content in shipped.contents(paths).items()}
+    staying = {patch_id, *(each.id for each in under)}
+    revision = revise(subject.patch, shipped, before, _without_others(survey, paths, staying))
+    after = read(reading.environment, revision.catalog(scope.catalog())).survey
+    if (status := after.status(patch_id)).state is not State.PATCHED:
+        raise PatchbayError(
+            f"With those edits {patch_id} would read as {status.state.value}, so nothing was captured.",
+            [status.reason or ""],
+            Hint(
+                "If they are in another patch's lines, make a patch of them", "capture", flags=("--id", "ID")
+            ),
+        )
+    folder = revision.save(scope.own_catalog)
+    record_bases(after, [patch_id])
+    return Folded(revision.form.definition, folder, status, revision.notes)
+
+
+def _without_others(survey: Survey, paths: list[str], staying: set[str]) -> Files:
+    """Today's files, less every patch but these."""
+    others = [key for key, subject in survey.subjects.by_key.items() if subject.patch.id not in staying]
+    parts = [part for key in others for part, stack in survey.stacks.of(key) if part in stack.present]
+    files = {}
+    for path in paths:
+        stack = survey.stacks.at(path)
+        leaving = [part for part in parts if stack and part in stack.present]
+        files[path] = stack.without(leaving)[0][path] if stack else survey.snapshot.files[path]
+    return files

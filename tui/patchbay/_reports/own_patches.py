@@ -1,0 +1,29 @@
+"""What `edit` and `remove` did to the catalog."""
+
+from __future__ import annotations
+
+from patchbay._ops.port.edit import Edited
+from patchbay._ops.port.remove import Removed
+from patchbay._reports.lines import Paragraph, Report, prose
+from patchbay._target.core.hints import Hint
+
+
+def edited_report(patch_id: str, edited: Edited) -> Report:
+    if edited.folder is None:
+        return [
+            Paragraph(
+                f"No file was changed, so {patch_id} {'was not made' if edited.is_new else 'is as it was'}."
+            )
+        ]
+    return [
+        [("Made " if edited.is_new else "Saved ", "good"), (f"{patch_id} in {edited.folder}", "")],
+        *prose(edited.notes, "warning", 2),
+        *prose([None if edited.done else Hint("It is not on. Apply it", "apply", (patch_id,))]),
+    ]
+
+
+def removed_report(removed: Removed) -> Report:
+    return [
+        [("Removed ", "good"), (f"{removed.id}: {removed.source}", "")],
+        *prose([f"A copy is kept at {removed.kept_at}", *removed.notes], indent=2),
+    ]
