@@ -1,9 +1,10 @@
-"""The tests' own container engine: podman with its own storage, and a socket for the docker client."""
+"""The tests' own container engines, each with its own storage and a socket for the docker client."""
 
 import contextlib
 import functools
 import io
 import itertools
+import json
 import os
 import re
 import shutil
@@ -41,7 +42,9 @@ STORAGE_CONFIG = '[storage]\ndriver = "{driver}"\ngraphroot = "{folder}/graph"\n
 
 
 class Engine:
-    """`with Engine() as engine`. Whatever runs under `engine.environment` sees this engine and no other."""
+    """podman: `with Engine() as engine`. Whatever runs under `engine.environment` sees no other engine."""
+
+    name = "podman"
 
     def __enter__(self):
         require("podman", "runc", "docker")
@@ -57,16 +60,8 @@ class Engine:
         with contextlib.ExitStack() as stack:
             stack.callback(self._remove_folder)
             self._configure()
-            service = subprocess.Popen(
-                ["podman", "system", "service", "--time=0", self.environment["DOCKER_HOST"]],
-                env=self._variables(),
-                stderr=subprocess.DEVNULL,
-                cwd=self.folder,
-            )
-            stack.callback(service.wait)
-            stack.callback(service.kill)
+            self._start_service(stack)
             stack.callback(self.remove_containers)
-            wait_until(self.socket.exists)
             self._stack = stack.pop_all()
         return self
 
@@ -80,8 +75,12 @@ class Engine:
             monkeypatch.delenv(name, raising=False)
 
     def podman(self, *args, check=True):
+        return self.run(*args, check=check)
+
+    def run(self, *args, check=True):
+        """A command of this engine's own client. Returns what it printed."""
         ran = subprocess.run(
-            ["podman", *map(str, args)],
+            [self.name, *map(str, args)],
             env=self._variables(),
             capture_output=True,
             text=True,
@@ -99,7 +98,7 @@ class Engine:
             if venv:
                 tar.add(venv.root, VENV)
         path = f"{VENV}/bin:/usr/bin:/bin" if on_path else "/bin"
-        self.podman("import", "--quiet", f"--change=ENV PATH={path}", archive, name)
+        self.run("import", f"--change=ENV PATH={path}", archive, name)
         archive.unlink()
         return name
 
@@ -107,20 +106,27 @@ class Engine:
         """A running container that does nothing; `options` are those of `podman run`. Returns its name."""
         name = name or f"node-{next(self._numbers)}"
         idle = [os.path.realpath(sys.executable), "-I", "-S", "-B", "-c", "import signal; signal.pause()"]
-        self.podman(
+        self.run(
             "run", "--detach", "--pull=never", "--network=none", f"--name={name}", *options, image, *idle
         )
         return name
 
     def read(self, container, path):
-        return self.podman("exec", container, "cat", f"{SITE}/{path}")
+        return self.run("exec", container, "cat", f"{SITE}/{path}")
 
     def containers(self):
-        return self.podman("ps", "--all", "--format={{.Names}}").split()
+        return self.run("ps", "--all", "--format={{.Names}}").split()
 
     def remove_containers(self):
-        self.podman("unpause", "--all", check=False)
-        self.podman("rm", "--all", "--force", "--time=0", check=False)
+        self.run("unpause", "--all", check=False)
+        self.run("rm", "--all", "--force", "--time=0", check=False)
+
+    def _start_service(self, stack):
+        command = ["podman", "system", "service", "--time=0", self.environment["DOCKER_HOST"]]
+        service = subprocess.Popen(command, env=self._variables(), stderr=subprocess.DEVNULL, cwd=self.folder)
+        stack.callback(service.wait)
+        stack.callback(service.kill)
+        wait_until(self.socket.exists)
 
     def _variables(self):
         others = ("CONTAINER_HOST", "CONTAINER_CONNECTION")
@@ -149,6 +155,52 @@ class Engine:
         for mount in sorted((each for each in mounts if each.startswith(f"{self.folder}/")), reverse=True):
             subprocess.run(["umount", "--lazy", mount], check=False)
         shutil.rmtree(self.folder, ignore_errors=True)
+
+
+class DockerEngine(Engine):
+    """A real Docker daemon, in mount and network namespaces of its own. podman sees an empty store."""
+
+    name = "docker"
+
+    def remove_containers(self):
+        if names := self.containers():
+            self.run("rm", "--force", *names, check=False)
+            wait_until(lambda: not self.containers())
+
+    def _start_service(self, stack):
+        (daemon, _) = require("dockerd", "unshare")
+        settings = {
+            "hosts": [self.environment["DOCKER_HOST"]],
+            "data-root": f"{self.folder}/data",
+            "exec-root": f"{self.folder}/exec",
+            "pidfile": f"{self.folder}/pid",
+            "bridge": "none",
+            "iptables": False,
+            "ip-forward": False,
+            "default-ulimits": {
+                name: {"Name": name, "Soft": 1024, "Hard": 1024} for name in ("nofile", "nproc")
+            },
+        }
+        (self.folder / "daemon.json").write_text(json.dumps(settings))
+        # The daemon would use a containerd that it finds in /run, and keeps a key in /etc/docker.
+        private = "mount -t tmpfs none /run && { [ ! -d /etc/docker ] || mount -t tmpfs none /etc/docker; }"
+        command = ["unshare", "--mount", "--net", "sh", "-c", f'{private} && exec "$@"', "sh", daemon]
+        variables = self._variables() | {"PATH": f"{os.environ['PATH']}:/usr/sbin"}
+        log = self.folder / "daemon.log"
+        with open(log, "wb") as output:
+            service = subprocess.Popen(
+                [*command, f"--config-file={self.folder}/daemon.json"],
+                env=variables,
+                stdout=output,
+                stderr=output,
+            )
+        stack.callback(service.wait)
+        stack.callback(service.terminate)
+        wait_until(lambda: service.poll() is not None or "API listen on" in log.read_text())
+        assert service.poll() is None, log.read_text()
+
+
+ENGINES = {engine.name: engine for engine in (Engine, DockerEngine)}
 
 
 def _add_system(tar, tools):

@@ -1,14 +1,14 @@
 import pytest
 
 from patchbay._transports import targets
-from tests.support.containers import Engine
+from tests.support.containers import ENGINES
 from tests.support.sshd import Sshd
 from tests.support.venvs import Venv
 
 
-@pytest.fixture(scope="session")
-def running_engine():
-    with Engine() as engine:
+@pytest.fixture(scope="session", params=ENGINES)
+def running_engine(request):
+    with ENGINES[request.param]() as engine:
         yield engine
 
 

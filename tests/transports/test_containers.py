@@ -13,11 +13,17 @@ from patchbay._target.system import subprocesses
 from patchbay._target.transaction import phases
 from patchbay._transports import targets
 from patchbay._transports.route import LinkError
+from tests.support.command import run_patchbay
 from tests.support.containers import SITE, VENV
 from tests.support.programs import wait_until
 
 pytestmark = pytest.mark.real
-both_clients = pytest.mark.parametrize("client", ["docker", "podman"])
+both_clients = pytest.mark.parametrize(
+    ("running_engine", "client"),
+    [("podman", "docker"), ("podman", "podman"), ("docker", "docker")],
+    indirect=["running_engine"],
+    scope="session",
+)
 
 
 def found(link):
@@ -37,10 +43,10 @@ def write(link):
 @both_clients
 def test_looking_changes_nothing_in_a_container(engine, image, connect, client):
     name = engine.start(image)
-    before = engine.podman("diff", name)
+    before = engine.run("diff", name)
     link = connect(f"{client}:{name}")
     assert link.serving(found(link)) == []
-    assert sorted(engine.podman("diff", name).split()) == sorted(before.split())
+    assert sorted(engine.run("diff", name).split()) == sorted(before.split())
 
 
 @both_clients
@@ -67,10 +73,10 @@ def test_a_python_that_is_only_in_opt_venv_is_found(engine, small, connect, clie
     assert found(connect(f"{client}:{engine.start(engine.image(small, tools=tools, on_path=False))}"))
 
 
-def test_a_container_without_python_says_so(engine, image, connect):
+def test_a_container_without_python_says_so(engine, image, connect, tmp_path):
     hidden = os.path.dirname(os.path.realpath(sys.executable))
-    options = ("--detach", "--network=none", "--name=bare", f"--tmpfs={hidden}:notmpcopyup")
-    engine.podman("run", *options, image, "/bin/sleep", "600")
+    options = ("--detach", "--network=none", "--name=bare", f"--volume={tmp_path}:{hidden}")
+    engine.run("run", *options, image, "/bin/sleep", "600")
     with pytest.raises(LinkError, match=r"it has no Python 3\.9"):
         found(connect("docker:bare"))
 
@@ -78,11 +84,11 @@ def test_a_container_without_python_says_so(engine, image, connect):
 @both_clients
 @pytest.mark.parametrize(
     ("action", "cause"),
-    [("kill", "is not running"), ("pause", "is paused"), ("rm --force --time=0", "no such container")],
+    [("kill", "is not running"), ("pause", "is paused"), ("remove", "no such container")],
 )
 def test_a_container_that_cannot_be_entered_says_why(engine, image, connect, client, action, cause):
     name = engine.start(image)
-    engine.podman(*action.split(), name)
+    engine.remove_containers() if action == "remove" else engine.run(action, name)
     with pytest.raises(LinkError) as raised:
         found(connect(f"{client}:{name}"))
     assert cause in raised.value.title and client in raised.value.next_step
@@ -121,7 +127,8 @@ def test_a_non_root_user_is_told_how_to_be_root_and_that_works(engine, image, co
 
 
 def test_a_read_only_root_can_be_read_and_refuses_a_write(engine, image, connect):
-    link = connect(f"docker:{engine.start(image, '--read-only', '--read-only-tmpfs=false')}")
+    no_tmpfs = ["--read-only-tmpfs=false"] if engine.name == "podman" else []
+    link = connect(f"docker:{engine.start(image, '--read-only', *no_tmpfs)}")
     with pytest.raises(PatchbayError, match="read-only file system"):
         write(link)
 
@@ -137,7 +144,7 @@ def test_a_bind_mounted_file_is_named_and_left_alone(engine, image, connect, tmp
 def test_running_containers_are_listed_once_and_stopped_ones_not(engine, image, monkeypatch):
     monkeypatch.delenv("PATCHBAY_CONTAINERS")
     name = engine.start(image)
-    engine.podman("create", "--network=none", image, "/bin/sh")
+    engine.run("create", "--network=none", image, "/bin/sh")
     assert targets.running_containers() == [f"docker:{name}"]
 
 
@@ -150,7 +157,7 @@ def test_an_image_is_read_in_a_container_without_network_that_is_then_gone(
     link = connect(f"image:{image}")
     assert found(link).python == f"{VENV}/bin/python"
     (name,) = engine.containers()
-    assert engine.podman("inspect", "--format={{.HostConfig.NetworkMode}}", name) == "none\n"
+    assert engine.run("inspect", "--format={{.HostConfig.NetworkMode}}", name) == "none\n"
     write(link)
     link.close()
     assert engine.containers() == []
@@ -175,7 +182,24 @@ def test_a_missing_image_is_not_pulled(engine, connect):
 def test_a_stopped_container_names_its_image_and_a_paused_one_is_told_apart(engine, image, connect, client):
     for action, step in (("kill", f"--on image:{image}"), ("pause", f"{client} unpause")):
         name = engine.start(image)
-        engine.podman(action, name)
+        engine.run(action, name)
         with pytest.raises(LinkError) as raised:
             found(connect(f"{client}:{name}"))
         assert step in raised.value.next_step
+
+
+@both_clients
+def test_a_container_names_the_image_that_it_runs_even_after_its_tag_moved(engine, small, connect, client):
+    image = engine.image(small)
+    link = connect(f"{client}:{engine.start(image)}")
+    engine.run("tag", engine.image(), image)
+    assert link.image.removesuffix(":latest") == image
+    assert found(connect(link.image_target))
+
+
+def test_the_original_of_an_edited_file_comes_from_the_containers_image(engine, image, small):
+    name = engine.start(image)
+    engine.run("exec", name, "sed", "-i", "s/line_7 = 7/line_7 = 8/", f"{SITE}/vllm/a.py")
+    assert "-line_7 = 7\n+line_7 = 8\n" in run_patchbay("--on", f"docker:{name}", "audit").ok().out
+    run_patchbay("--on", f"docker:{name}", "restore", "vllm/a.py").ok()
+    assert (engine.read(name, "vllm/a.py"), engine.containers()) == (small.read("vllm/a.py"), [name])

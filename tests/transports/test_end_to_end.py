@@ -50,11 +50,13 @@ def toggle_audit_and_undo(options, read):
     return applied
 
 
-@pytest.mark.parametrize("scheme", ["docker", "podman", "ssh:spark/docker"])
+@pytest.mark.parametrize("scheme", ["{}", "ssh:spark/docker"])
 def test_a_release_in_a_container_is_toggled_audited_and_undone(engine, release_image, sshd, scheme):
     sshd.add_host("spark", environment=engine.environment)
     name = engine.start(release_image, "--rm")
-    applied = toggle_audit_and_undo(["--on", f"{scheme}:{name}"], lambda path: engine.read(name, path))
+    applied = toggle_audit_and_undo(
+        ["--on", f"{scheme.format(engine.name)}:{name}"], lambda path: engine.read(name, path)
+    )
     assert "dies with the container" in applied.out
 
 
@@ -85,14 +87,14 @@ def test_when_one_of_three_containers_is_killed_in_mid_write_the_others_roll_bac
 ):
     sshd.add_host("spark", environment=engine.environment)
     names = [engine.start(release_image) for _ in range(3)]
-    targets = [f"docker:{names[0]}", f"ssh:spark/docker:{names[1]}", f"podman:{names[2]}"]
+    targets = [f"docker:{names[0]}", f"ssh:spark/docker:{names[1]}", f"{engine.name}:{names[2]}"]
     on = [f"--on={target}" for target in targets]
 
     def loaders(*those):
         return {engine.read(name, LOADER) for name in those}
 
     def killed(link, proceed):
-        engine.podman("kill", names[1])
+        engine.run("kill", names[1])
         return proceed()
 
     intercept_once(monkeypatch, targets[1], phases.swap, killed)
@@ -102,8 +104,8 @@ def test_when_one_of_three_containers_is_killed_in_mid_write_the_others_roll_bac
         assert f"{target} /opt/venv: {stand}" in ran.err
     assert loaders(names[0], names[2]) == {release.read(LOADER)}
 
-    engine.podman("wait", names[1])
-    engine.podman("start", names[1])
+    engine.run("wait", names[1])
+    engine.run("start", names[1])
     status = run_patchbay(*on, "status", "--json").json["environments"]
     assert [each["interrupted"] for each in status] == [False, True, False]
     run_patchbay(*on, "recover").ok()
@@ -148,7 +150,7 @@ def test_a_container_rolls_back_by_itself_when_patchbay_is_killed(engine, image,
 
 def test_a_target_that_fails_is_reported_beside_those_that_answer(engine, image):
     up, down = engine.start(image), engine.start(image)
-    engine.podman("kill", down)
+    engine.run("kill", down)
     ran = run_patchbay(f"--on=docker:{up}", f"--on=docker:{down}", "status", "--json")
     assert ran.status == 1 and [each["target"] for each in ran.json["environments"]] == [f"docker:{up}"]
     assert f"Cannot reach docker:{down}: the container is not running" in ran.err
