@@ -26,7 +26,9 @@ _REGISTER = (
 class ArmPython:
     def __init__(self):
         self._prefix = built_once(f"arm-python{VERSION}", _build_python)
-        self._dependencies = built_once(f"arm-dependencies-{zlib.crc32(str(_requirements()).encode()):x}", _build_dependencies)
+        self._dependencies = built_once(
+            f"arm-dependencies-{zlib.crc32(str(_requirements()).encode()):x}", _build_dependencies
+        )
         self.python = self._prefix / f"bin/python{VERSION}"
 
     def run(self, *argv, cwd=None, **variables):
@@ -59,12 +61,22 @@ class ArmPython:
 def _requirements():
     here = {"extra": "", "python_version": VERSION}
     declared = map(Requirement, metadata.requires("vllm-patchbay"))
-    return [f"{each.name}{each.specifier}" for each in declared if not each.marker or each.marker.evaluate(here)]
+    return [
+        f"{each.name}{each.specifier}" for each in declared if not each.marker or each.marker.evaluate(here)
+    ]
 
 
 def _build_python(folder):
     run_as_operator(
-        *(*require("micromamba"), "create", "--quiet", "--yes", "--platform=linux-aarch64", "--prefix", folder),
+        *(
+            *require("micromamba"),
+            "create",
+            "--quiet",
+            "--yes",
+            "--platform=linux-aarch64",
+            "--prefix",
+            folder,
+        ),
         *("--channel=conda-forge", f"python={VERSION}", "sysroot_linux-aarch64"),
     )
 
@@ -72,6 +84,14 @@ def _build_python(folder):
 def _build_dependencies(folder):
     """Wheels only, so this fails if a dependency has none for aarch64."""
     run_as_operator(
-        *(sys.executable, "-m", "pip", "install", "--only-binary=:all:", "--no-compile", f"--target={folder}"),
+        *(
+            sys.executable,
+            "-m",
+            "pip",
+            "install",
+            "--only-binary=:all:",
+            "--no-compile",
+            f"--target={folder}",
+        ),
         *(f"--python-version={VERSION}", *(f"--platform={each}" for each in PLATFORMS), *_requirements()),
     )

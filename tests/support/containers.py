@@ -47,7 +47,7 @@ class Engine:
     name = "podman"
 
     def __enter__(self):
-        require("podman", "runc", "docker")
+        self._client, *_ = require(self.name, "podman", "runc", "docker")
         self.folder = Path(tempfile.mkdtemp(prefix="engine-", dir="/tmp"))  # a socket's path must be short
         self.socket = self.folder / "socket"
         self.environment = {
@@ -80,7 +80,7 @@ class Engine:
     def run(self, *args, check=True):
         """A command of this engine's own client. Returns what it printed."""
         ran = subprocess.run(
-            [self.name, *map(str, args)],
+            [self._client, *map(str, args)],
             env=self._variables(),
             capture_output=True,
             text=True,

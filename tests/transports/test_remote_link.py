@@ -69,7 +69,7 @@ def swapped(link, venv):
 
 
 def greets_then_sends(content):
-    output = b"\x01patchbay none 0\n" + content
+    output = b"\x01patchbay 0\n" + content
     program = f"import os; os.write(1, {output!r})"
     return shlex.join([sys.executable, "-c", program]) + "; exec sleep 600"
 
@@ -94,12 +94,12 @@ def test_every_module_is_sent_with_all_that_it_imports():
             if isinstance(node, ast.ImportFrom) and node.level:
                 origin = path.parents[node.level - 1].joinpath(*(node.module or "").split("."))
                 imported |= {origin / each.name for each in node.names} if origin.is_dir() else {origin}
-        sent = bootstrap.Shipment("other").missing([module])
+        sent = bootstrap.Shipment().missing([module])
         assert {".".join(each.relative_to(root).parts) for each in imported} <= set(sent)
 
 
 def test_a_module_is_sent_once_and_only_when_it_may_be_used():
-    shipment = bootstrap.Shipment("other")
+    shipment = bootstrap.Shipment()
     assert set(shipment.missing(["rpc.wire"])) == {"rpc.wire", "core.errors", "core.hints"}
     assert set(shipment.missing(["rpc.wire", "core.install"])) == {"core.install"}
 
@@ -157,7 +157,7 @@ def test_closing_the_link_stops_a_captured_command_and_takes_its_changes_back(li
     link, before = link_through(), venv.contents()
     script = f"echo 'x = 1' >>{venv.site}/vllm/a.py; touch {tmp_path}/edited; exec sleep 600"
     with ThreadPoolExecutor() as pool:
-        recorded = pool.submit(link.call, command_capture.record, venv.install, ["sh", "-c", script], False)
+        recorded = pool.submit(link.call, command_capture.run, "token", venv.install, ["sh", "-c", script], False)
         wait_until((tmp_path / "edited").exists)
         link.close()
     assert isinstance(recorded.exception(), LinkError) and venv.contents() == before
@@ -238,7 +238,7 @@ def test_a_target_that_stops_making_sense_is_dropped(link_through, content, caus
     ],
 )
 def test_a_reply_of_the_wrong_shape_is_an_error_that_names_the_target(link_through, venv, ask, reply):
-    greeting, frame = b"\x01patchbay none 0\n", wire.encode((0, True, reply))
+    greeting, frame = b"\x01patchbay 0\n", wire.encode((0, True, reply))
     # It answers only once it has been written to, by when the call is waiting.
     program = f"import os; os.write(1, {greeting!r}); os.read(0, 1); os.write(1, {frame!r})"
     link = link_through(shlex.join([sys.executable, "-c", program]) + "; exec cat >/dev/null")
@@ -263,3 +263,11 @@ def test_another_python_gets_source_and_writes(link_through, venv, version):
     link.call(phases.finish, swapped(link, venv))
     assert os.path.samefile(f"/proc/{far_pid(link)}/exe", python)
     assert link.call(history.ledger, venv.install).next_undo.summary == "apply x"
+
+
+@pytest.mark.parametrize("login", ["exec sh", "exec bash", 'read answer; echo "$answer" >&2; exec "$@"'])
+def test_a_login_that_takes_our_input_runs_none_of_it(link_through, tmp_path, login):
+    (tmp_path / "home").mkdir()
+    with pytest.raises(LinkError, match="its login reads input"):
+        link_through(f"cd {tmp_path}/home; {login}").discover(None)
+    assert list((tmp_path / "home").iterdir()) == []

@@ -6,26 +6,29 @@ import functools
 import marshal
 import os
 import re
-import sys
+import zlib
 from collections.abc import Iterable
 
 from patchbay._target.rpc import boot, server, wire
 from patchbay._transports import sources
 
-GREETING = re.compile(rb"\x01patchbay (\S+) (\d+)\n")
-OUR_BYTECODE = f"{sys.implementation.cache_tag}-{sys.version_info.releaselevel}"
+GREETING = re.compile(rb"\x01patchbay (\d+)\n")
 NO_PYTHON = "patchbay: no Python"
+INPUT_TAKEN_STATUS = 97
+# Our code is sent before Python is known to be there. Should a login read it instead, this comes first:
+# to a question it says no, and a shell that runs it ends.
+_PREAMBLE = f"no=1; exit {INPUT_TAKEN_STATUS}\n".encode() * 16 + b"\0"
 
 # Both programs are one line without ', \ or !, so that they survive any login shell.
 _GREET_AND_BOOT = (
-    "import sys,os,marshal;"
+    "import sys,os,marshal,zlib;"
     "sys.version_info<(3,9) and os._exit(2);"
-    'print(chr(1)+"patchbay",sys.implementation.cache_tag+"-"+sys.version_info[3],os.geteuid(),flush=True);'
     'i=open(os.dup(0),"rb");'
-    "i.peek(1) or os._exit(0);"
+    f"zlib.crc32(i.read({len(_PREAMBLE)}))=={zlib.crc32(_PREAMBLE)} or os._exit({INPUT_TAKEN_STATUS});"
+    'print(chr(1)+"patchbay",os.geteuid(),flush=True);'
     "sys.excepthook=lambda *e:(sys.__excepthook__(*e),os._exit(70));"
-    "m,*t=marshal.load(i);"
-    f'exec(marshal.loads(m["{wire.module_of(boot.start)}"]));'
+    "s,m,*t=marshal.load(i);"
+    "exec(s);"
     "start(m,i,*t)"
 )
 # Status 1, 2, 126 or 127 is from a Python that is too old or broken, before it read anything.
@@ -58,23 +61,25 @@ def start_commands(env: str | None) -> list[list[str]]:
 class Shipment:
     """The modules that one connection has been sent."""
 
-    def __init__(self, bytecode: str) -> None:
-        self._compiled = bytecode == OUR_BYTECODE  # which spares the target most of its work
+    def __init__(self) -> None:
         self._sent: set[str] = set()
 
     def opening(self, pulse: float, patience: float) -> bytes:
-        modules = self.missing([wire.module_of(boot.start), wire.module_of(server.serve)])
-        return marshal.dumps((modules, wire.name_of(server.serve), pulse, patience), 2)
+        program, modules = (
+            sources.source(wire.module_of(boot.start)),
+            self.missing([wire.module_of(server.serve)]),
+        )
+        return _PREAMBLE + marshal.dumps((program, modules, wire.name_of(server.serve), pulse, patience), 2)
 
     def missing(self, modules: Iterable[str]) -> dict[str, bytes]:
         """Those of `modules`, and of what they may import, that have yet to be sent."""
         unsent = sorted(sources.with_imports(modules) - self._sent)
         self._sent.update(unsent)
-        return {module: _packed(module, self._compiled) for module in unsent}
+        return {module: _packed(module) for module in unsent}
 
 
 @functools.cache
-def _packed(module: str, compiled: bool) -> bytes:
-    if compiled:
-        return marshal.dumps(sources.loader(module).get_code(module))
-    return marshal.dumps(sources.source(module), 2)
+def _packed(module: str) -> bytes:
+    """Both forms, since asking which Python the target has would cost a round trip."""
+    forms = (marshal.dumps(sources.loader(module).get_code(module)), sources.source(module))
+    return marshal.dumps((boot.BYTECODE, *(zlib.compress(form, 1) for form in forms)), 2)

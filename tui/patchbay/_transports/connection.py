@@ -6,8 +6,8 @@ import contextlib
 import itertools
 import queue
 import threading
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Hint, Message
@@ -22,26 +22,40 @@ PULSES_PER_TIMEOUT = 8
 TARGET_PATIENCE_IN_TIMEOUTS = 2
 
 
+class _Call(NamedTuple):
+    modules: set[str]  # those that the target must have first
+    frame: bytes
+    reply: queue.SimpleQueue[tuple[bool, Any]]
+
+
 class Connection:
-    """Connects in the background; calls queue until it has."""
+    """Connects in the background. Calls that only read are sent at once, to be there when Python starts."""
 
     def __init__(self, route: Route, env: str | None) -> None:
         self.failure: PatchbayError | None = None
         self.child: ClientProcess | None = None
+        self.was_used = False
         self._route = route
         self._timeout = timeout_seconds()
         self._user_id = 0
         self._numbers = itertools.count()
         self._lock = threading.Lock()
-        self._waiting: dict[int, queue.SimpleQueue[tuple[bool, Any]]] = {}
-        self._outbox: queue.SimpleQueue[tuple[set[str], bytes] | None] = queue.SimpleQueue()
+        self._waiting: dict[int, _Call] = {}
+        self._outbox: queue.SimpleQueue[_Call | None] = queue.SimpleQueue()
         self._wrote = False
         self._greeted = threading.Event()
         self._reader = threading.Thread(target=self._run, args=(env,), daemon=True)
         self._reader.start()
 
-    def call(self, function: Callable[..., object], args: object, kwargs: object) -> Any:
-        number, name, modules = next(self._numbers), wire.name_of(function), {wire.module_of(function)}
+    def call(
+        self, function: Callable[..., object], args: object, kwargs: object, uses: Sequence[object] = ()
+    ) -> Any:
+        """`uses` are functions that the call names, and does not import."""
+        self.was_used = True
+        if is_write_step(function):
+            self._greeted.wait()  # Until then, `close` kills the client without waiting for a roll-back.
+        number, name = next(self._numbers), wire.name_of(function)
+        modules = set(map(wire.module_of, [function, *uses]))
         try:
             frame = wire.encode((number, name, args, kwargs), modules)
         except wire.WireError as error:
@@ -50,19 +64,20 @@ class Connection:
                 [str(error)],
                 "Run Patchbay on the target itself.",
             ) from error
-        reply: queue.SimpleQueue[tuple[bool, Any]] = queue.SimpleQueue()
+        call = _Call(modules, frame, queue.SimpleQueue())
         with self._lock:
             if self.failure:
                 raise _copy(self.failure)
-            self._waiting[number] = reply
+            self._waiting[number] = call
             self._wrote |= is_write_step(function)
-        self._outbox.put((modules, frame))
-        succeeded, result = reply.get()
+            self._outbox.put(call)
+        succeeded, result = call.reply.get()
         if not succeeded:
             raise result
         return result
 
     def established(self) -> ClientProcess | None:
+        self.was_used = True
         self._greeted.wait()
         return self.child
 
@@ -80,9 +95,8 @@ class Connection:
     def _run(self, env: str | None) -> None:
         failure: PatchbayError = LinkError(f"The link to {self._route.name} failed.")
         try:
-            child, bytecode = self._start(env)
+            child = self._start(env)
             self._greeted.set()
-            threading.Thread(target=self._send, args=(child, bytecode), daemon=True).start()
             failure = self._listen(child)
         except PatchbayError as error:
             failure = error
@@ -90,7 +104,7 @@ class Connection:
             self._fail(failure)
             self._greeted.set()
 
-    def _start(self, env: str | None) -> tuple[ClientProcess, str]:
+    def _start(self, env: str | None) -> ClientProcess:
         for argv in bootstrap.start_commands(env):
             command = self._route.command(argv)
             try:
@@ -101,23 +115,32 @@ class Connection:
                     "",
                     f"Install {command[0]}, or put it on PATH.",
                 ) from error
+            threading.Thread(target=self._send, args=(child, self._new_outbox()), daemon=True).start()
             try:
                 greeting = child.expect(bootstrap.GREETING)
             except (EOFError, SilenceError) as error:
-                child.close_input()
+                self._outbox.put(None)
                 child.end(wait=isinstance(error, EOFError))
                 if self._route.lacks(argv[0], child.complaint + child.banner):
                     continue
                 if bootstrap.NO_PYTHON in child.complaint:
                     break
                 raise self._not_greeted(child, isinstance(error, SilenceError)) from error
-            self._user_id = int(greeting[2])
-            return child, greeting[1].decode(errors="replace")
+            self._user_id = int(greeting[1])
+            return child
         raise self._unreachable(
             "it has no Python 3.9 or later, on PATH or in the usual places",
             "",
             "Name the Python that runs vLLM there with: --env /path/to/bin/python",
         )
+
+    def _new_outbox(self) -> queue.SimpleQueue[_Call | None]:
+        """With every unanswered call, since a client that failed to start took some with it."""
+        with self._lock:
+            self._outbox = queue.SimpleQueue()
+            for call in [None] if self.failure else self._waiting.values():
+                self._outbox.put(call)
+            return self._outbox
 
     def _not_greeted(self, child: ClientProcess, silent: bool) -> LinkError:
         said = child.complaint or child.banner
@@ -125,6 +148,11 @@ class Connection:
             fallback = (
                 f"its Python did not answer within {self._timeout:g} s",
                 "Check that it is up and that its login asks for nothing, or raise PATCHBAY_TIMEOUT.",
+            )
+        elif child.status == bootstrap.INPUT_TAKEN_STATUS:
+            fallback = (
+                "something in its login reads input that is meant for Python",
+                "Check that its login asks for nothing, and starts no other shell, when it has no terminal.",
             )
         else:
             fallback = (
@@ -168,14 +196,14 @@ class Connection:
             case _:
                 raise wire.WireError("a frame answers no call")
         with self._lock:
-            reply = self._waiting.pop(number, None)
-        if reply:
-            reply.put(outcome)
+            call = self._waiting.pop(number, None)
+        if call:
+            call.reply.put(outcome)
         elif not self.failure:
             raise wire.WireError("a frame answers no call")
 
-    def _send(self, child: ClientProcess, bytecode: str) -> None:
-        shipment = bootstrap.Shipment(bytecode)
+    def _send(self, child: ClientProcess, outbox: queue.SimpleQueue[_Call | None]) -> None:
+        shipment = bootstrap.Shipment()
         pulse = self._timeout / PULSES_PER_TIMEOUT
         # If the pipe breaks, the reader finds out why.
         with contextlib.suppress(OSError):
@@ -183,13 +211,14 @@ class Connection:
                 child.write(shipment.opening(pulse, self._timeout * TARGET_PATIENCE_IN_TIMEOUTS))
                 while True:
                     try:
-                        item = self._outbox.get(timeout=pulse)
+                        call = outbox.get(timeout=pulse)
                     except queue.Empty:
-                        item = (set(), wire.PULSE)
-                    if item is None or self.failure:
+                        child.write(wire.PULSE)
+                        continue
+                    if call is None or self.failure:
                         return
-                    modules = shipment.missing(item[0])
-                    child.write(wire.encode(modules) + item[1] if modules else item[1])
+                    modules = shipment.missing(call.modules)
+                    child.write(wire.encode(modules) + call.frame if modules else call.frame)
             finally:
                 child.close_input()
 
@@ -197,9 +226,9 @@ class Connection:
         with self._lock:
             self.failure = self.failure or failure
             waiting, self._waiting = self._waiting, {}
-        self._outbox.put(None)
-        for reply in waiting.values():
-            reply.put((False, _copy(self.failure)))
+            self._outbox.put(None)
+        for call in waiting.values():
+            call.reply.put((False, _copy(self.failure)))
 
 
 def _copy(error: PatchbayError) -> PatchbayError:

@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from patchbay._target.core.install import Install, Process
 
 Params = ParamSpec("Params")
 Result = TypeVar("Result")
+
+
+class Question(NamedTuple):
+    """A call that only reads, for whichever installs a target turns out to have."""
+
+    function: Callable[..., object]
+    arguments: list[Any]  # after the install
 
 
 class Link(ABC):
@@ -45,6 +53,13 @@ class Link(ABC):
     @abstractmethod
     def serving(self, install: Install) -> list[Process]:
         """The live vLLM processes that run from `install`."""
+
+    def open(self, env: str | None) -> None:  # noqa: B027 - a local link has nothing to open
+        """Start to connect, without waiting."""
+
+    def asking_ahead(self, questions: Sequence[Question]) -> AbstractContextManager[None]:
+        """In this block, `discover` takes the questions along, and the calls that they cover are free."""
+        return nullcontext()
 
     def is_ephemeral(self) -> bool:
         """Whether the target is a container that is removed when it stops."""

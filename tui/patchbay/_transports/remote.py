@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import atexit
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import cast
 
-from patchbay._target.core.install import Install, Process
+from patchbay._target.core.install import Discovery, Install, Process
 from patchbay._target.discovery import install_finder, proc_table
+from patchbay._target.rpc import wire
+from patchbay._target.rpc.first_look import first_look
 from patchbay._transports.connection import Connection
-from patchbay._transports.link import Link, Params, Result
+from patchbay._transports.early_answers import EarlyAnswers
+from patchbay._transports.link import Link, Params, Question, Result
 from patchbay._transports.reply_types import has_shape, hints_of
 from patchbay._transports.route import LinkError, Route
 
@@ -27,24 +31,35 @@ class RemoteLink(Link):
         self.read_only = route.read_only
         self._route = route
         self._env: str | None = None
+        self._questions: Sequence[Question] = ()
+        self._early = EarlyAnswers()
         self._lock = threading.Lock()
         self._connection: Connection | None = None
 
     def call(self, function: Callable[Params, Result], *args: Params.args, **kwargs: Params.kwargs) -> Result:
-        reply = self._connected().call(function, args, kwargs)
-        if not has_shape(reply, hints_of(function)["return"]):
-            raise LinkError(
-                f"{self.name} sent a reply that makes no sense.",
-                [f"It is not what {function.__name__} returns."],
-                "Check its Python, or name another with: --env /path/to/bin/python",
-            )
+        early = [] if kwargs else self._early.to(function, args)
+        reply = early[0] if early else self._checked(function, self._connected().call(function, args, kwargs))
         return cast(Result, reply)
 
     def discover(self, env: str | None) -> tuple[list[Install], list[str]]:
+        self._env = env or self._env
+        if self._questions:
+            return self._discover_and_ask(env, self._questions)
         if env is None:
             return self.call(proc_table.discover_all)
-        self._env = env
         return [self.call(install_finder.at_path, env)], [env]
+
+    def open(self, env: str | None) -> None:
+        self._env = env or self._env
+        self._connected()
+
+    @contextmanager
+    def asking_ahead(self, questions: Sequence[Question]) -> Iterator[None]:
+        self._questions = questions
+        try:
+            yield
+        finally:
+            self._questions, self._early = (), EarlyAnswers()
 
     def serving(self, install: Install) -> list[Process]:
         return self.call(proc_table.serving, install)
@@ -73,10 +88,30 @@ class RemoteLink(Link):
             connection.close()
             self._route.clean_up()
 
+    def _discover_and_ask(self, env: str | None, questions: Sequence[Question]) -> Discovery:
+        named = [(wire.name_of(function), arguments) for function, arguments in questions]
+        reply = self._connected().call(first_look, (env, named), {}, [each.function for each in questions])
+        found, answers = cast("tuple[Discovery, list[dict[int, object]]]", self._checked(first_look, reply))
+        for install, by_number in zip(found.installs, answers, strict=False):
+            for number, question in enumerate(questions):
+                if number in by_number:
+                    self._early.add(install, question, self._checked(question.function, by_number[number]))
+        return found
+
+    def _checked(self, function: Callable[..., object], reply: object) -> object:
+        if not has_shape(reply, hints_of(function)["return"]):
+            raise LinkError(
+                f"{self.name} sent a reply that makes no sense.",
+                [f"It is not what {function.__name__} returns."],
+                "Check its Python, or name another with: --env /path/to/bin/python",
+            )
+        return reply
+
     def _connected(self) -> Connection:
         with self._lock:
             if self._connection is None:
                 atexit.register(self.close)
-            if self._connection is None or self._connection.failure:
+            # The failure of a connection that `open` began is kept for the first call to report.
+            if self._connection is None or (self._connection.failure and self._connection.was_used):
                 self._connection = Connection(self._route, self._env)
             return self._connection

@@ -9,14 +9,16 @@ import importlib
 import io
 import marshal
 import sys
+import zlib
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 PACKAGE = "patchbay_target"
+BYTECODE = f"{sys.implementation.cache_tag}-{sys.version_info.releaselevel}"
 
 
 class MemoryImporter:
-    """Each module is marshalled source or code, and is compiled only if it is imported."""
+    """Each module comes as bytecode, for a Python of the sender's version, and as source for any other."""
 
     def __init__(self, modules: dict[str, bytes]) -> None:
         self.modules = modules
@@ -34,9 +36,11 @@ class MemoryImporter:
     def exec_module(self, module: ModuleType) -> None:
         name = module.__name__.partition(".")[2]
         if name in self.modules:
-            code = marshal.loads(self.modules[name])
-            if isinstance(code, bytes):
-                code = compile(code, f"{PACKAGE}/{name}.py", "exec", dont_inherit=True)
+            made_by, bytecode, source = marshal.loads(self.modules[name])
+            if made_by == BYTECODE:
+                code = marshal.loads(zlib.decompress(bytecode))
+            else:
+                code = compile(zlib.decompress(source), f"{PACKAGE}/{name}.py", "exec", dont_inherit=True)
             exec(code, vars(module))
 
 
