@@ -157,7 +157,9 @@ def test_closing_the_link_stops_a_captured_command_and_takes_its_changes_back(li
     link, before = link_through(), venv.contents()
     script = f"echo 'x = 1' >>{venv.site}/vllm/a.py; touch {tmp_path}/edited; exec sleep 600"
     with ThreadPoolExecutor() as pool:
-        recorded = pool.submit(link.call, command_capture.run, "token", venv.install, ["sh", "-c", script], False)
+        recorded = pool.submit(
+            link.call, command_capture.run, "token", venv.install, ["sh", "-c", script], False
+        )
         wait_until((tmp_path / "edited").exists)
         link.close()
     assert isinstance(recorded.exception(), LinkError) and venv.contents() == before
