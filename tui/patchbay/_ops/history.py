@@ -34,17 +34,23 @@ def comparisons(environment: Environment, entry: HistoryEntry) -> list[Compariso
     ]
 
 
-def propose_undo(environments: Sequence[Environment]) -> list[Write]:
+def propose_undo(environments: Sequence[Environment], force: bool = False) -> list[Write]:
     """Steps back over the latest write, on each node that took part in it."""
-    return _step(environments, undo=True)
+    return _step(environments, undo=True, force=force)
 
 
-def propose_redo(environments: Sequence[Environment]) -> list[Write]:
-    return _step(environments, undo=False)
+def propose_redo(environments: Sequence[Environment], force: bool = False) -> list[Write]:
+    return _step(environments, undo=False, force=force)
 
 
-def _step(environments: Sequence[Environment], undo: bool) -> list[Write]:
-    build = history.undo_request if undo else history.redo_request
+def _step(environments: Sequence[Environment], undo: bool, force: bool) -> list[Write]:
+    def plan(node: Environment) -> Write:
+        link, install = node
+        request = link.call(history.undo_request if undo else history.redo_request, install, force)
+        return Write(
+            node, request, tuple(link.call(history.overwritten_edits, install, request) if force else ())
+        )
+
     ledgers = dict(zip(environments, read_ledgers(environments), strict=True))
     nexts = {
         environment: entry
@@ -52,17 +58,17 @@ def _step(environments: Sequence[Environment], undo: bool) -> list[Write]:
         if (entry := ledger.next_undo if undo else ledger.next_redo)
     }
     if not nexts:  # Each says why not.
-        return on_all(lambda each: Write(each, each.link.call(build, each.install)), environments)
+        return on_all(plan, environments)
     chosen = _next_of_all(nexts, undo)
     nodes = [environment for environment, entry in nexts.items() if entry.group == chosen.group]
     warnings = _require_whole(environments, nodes, chosen, undo) if chosen.group else []
-    writes = on_all(lambda each: Write(each, each.link.call(build, each.install)), nodes)
+    writes = on_all(plan, nodes)
     if any(write.request.steps != nexts[write.environment].number for write in writes):
         raise PatchbayError(
             "Another write finished meanwhile, so nothing was written.",
             next_step=Hint("See what it did", "log"),
         )
-    return [*writes[:-1], writes[-1]._replace(notes=tuple(warnings))]
+    return [*writes[:-1], writes[-1]._replace(notes=(*writes[-1].notes, *warnings))]
 
 
 def _require_whole(

@@ -15,9 +15,10 @@ patchbay redo"""
 
 
 def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("--force", action="store_true", help="overwrite edits made since, keeping a copy")
     add_keep_caches(parser)
     add_dry_run(parser)
 
 
 def run(call: Invocation) -> int:
-    return write(call, propose_redo)
+    return write(call, lambda environments: propose_redo(environments, call.args.force))

@@ -1,5 +1,5 @@
-"""Step back over the last write, whoever made it and however long ago. Refuses
-where that would erase an edit made since, or cross an upgrade of vLLM."""
+"""Take back the last write, whoever made it and however long ago. Refuses if
+that would erase an edit made since, or if vLLM has been upgraded since."""
 
 from __future__ import annotations
 
@@ -16,9 +16,10 @@ patchbay undo"""
 
 
 def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("--force", action="store_true", help="overwrite edits made since, keeping a copy")
     add_keep_caches(parser)
     add_dry_run(parser)
 
 
 def run(call: Invocation) -> int:
-    return write(call, propose_undo)
+    return write(call, lambda environments: propose_undo(environments, call.args.force))

@@ -1,4 +1,4 @@
-"""Reading the store: the present, the log, and the requests that step back and forth through it."""
+"""Reading the history: the present state, the log, and the requests that undo and redo a write."""
 
 from __future__ import annotations
 
@@ -99,22 +99,22 @@ def stored(install: Install, digests: list[str]) -> dict[str, bytes]:
     return found
 
 
-def undo_request(install: Install) -> Request:
+def undo_request(install: Install, force: bool = False) -> Request:
     store = Store(install.site_packages)
     with explaining_read_errors():
         state = store.state()
         if state.stacks.undo is None:
             raise PatchbayError("There is nothing to undo.", next_step=Hint("See the history", "log"))
-        return _step(install, store, state, store.finished(state.stacks.undo), "undo")
+        return _step(install, store, state, store.finished(state.stacks.undo), "undo", force)
 
 
-def redo_request(install: Install) -> Request:
+def redo_request(install: Install, force: bool = False) -> Request:
     store = Store(install.site_packages)
     with explaining_read_errors():
         state = store.state()
         if state.stacks.redo is None:
             raise PatchbayError("There is nothing to redo.", next_step=Hint("See the history", "log"))
-        return _step(install, store, state, next_to_redo(store, state), "redo")
+        return _step(install, store, state, next_to_redo(store, state), "redo", force)
 
 
 def share_of(install: Install, group: str) -> Share | None:
@@ -166,42 +166,74 @@ def refuse_another_build(install: Install, journal: Journal, action: str) -> Non
         )
 
 
-def _step(install: Install, store: Store, state: StoreState, journal: Journal, action: str) -> Request:
+def _step(
+    install: Install, store: Store, state: StoreState, journal: Journal, action: str, force: bool
+) -> Request:
     entry = journal.entry
     refuse_another_build(install, journal, action)
-    changes, edited = [], []
+    changes, edited = [], {}
     places = resolver.Packages(install)
     for path, before, after in entry.files:
         expected, wanted = (after, before) if action == "undo" else (before, after)
         found = file_at(places.real_path(path))
         if digest(found) == wanted:
             changes.append(Change(path, found, found))
-        elif digest(found) == expected:
-            changes.append(Change(path, found, None if wanted == NOT_SHIPPED else _old_bytes(store, wanted)))
-        else:
-            edited.append(f"{path} was {'removed' if found is None else 'edited'} afterwards.")
-    if edited:
-        instead = "revert" if (action == "undo") == (entry.action != "revert") else "apply"
-        raise PatchbayError(
-            f"Cannot {action} '{entry.summary}': it would erase a change made since.",
-            edited,
-            [
-                "Nothing was written.",
-                Hint(f"Keep that change, and {instead} the patch,", instead, entry.patches)
-                if entry.patches and entry.action in ("apply", "revert")
-                else Hint("See what differs", "audit"),
-            ],
-        )
+            continue
+        if digest(found) != expected:
+            edited[path] = found
+        old = None if wanted == NOT_SHIPPED else _old_bytes(store, wanted, entry, action)
+        changes.append(Change(path, found, old))
+    if edited and not force:
+        raise _would_erase(install, entry, action, edited)
     kept = journal.records_before if action == "undo" else journal.records_after
     return Request(
         action,
         f"{action} {entry.summary}",
         entry.patches,
         tuple(changes),
-        {patch: _old_bytes(store, one.record) if one else None for patch, one in kept.items()},
+        {patch: _old_bytes(store, one.record, entry, action) if one else None for patch, one in kept.items()},
         steps=entry.number,
         after_entry=state.last,
     )
+
+
+def _would_erase(
+    install: Install, entry: HistoryEntry, action: str, edited: dict[str, bytes | None]
+) -> PatchbayError:
+    from ..transaction.compile_check import compile_errors
+
+    present = {path: content for path, content in edited.items() if content is not None}
+    broken = compile_errors(install, present)
+    details = [
+        f"{path} was edited afterwards, and no longer compiles ({broken[path]})."
+        if path in broken
+        else f"{path} was {'edited' if path in present else 'removed'} afterwards."
+        for path in edited
+    ]
+    # Apply and revert need the file, and refuse a result that does not compile.
+    way = None if broken or len(present) < len(edited) else way_around(entry, action)
+    overwrite = "overwrite it (a copy is kept)"
+    return PatchbayError(
+        f"Cannot {action} '{entry.summary}': it would erase a change made since.",
+        details,
+        [
+            "Nothing was written.",
+            *([way._replace(lead=f"{way.lead} and keep that change")] if way else []),
+            Hint(f"Or {overwrite}" if way else overwrite.capitalize(), action, flags=("--force",)),
+        ],
+    )
+
+
+def overwritten_edits(install: Install, request: Request) -> list[str]:
+    """For a forced undo or redo: where the history keeps each edited file that it replaces."""
+    store = Store(install.site_packages)
+    with explaining_read_errors():
+        known = {path: versions for path, *versions in store.finished(request.steps or 0).entry.files}
+    return [
+        f"The edited {change.path} is overwritten. Its copy: {store.object_path(digest(change.before))}"
+        for change in request.changes
+        if change.before is not None and digest(change.before) not in known[change.path]
+    ]
 
 
 def _required(store: Store, name: str) -> bytes:
@@ -211,12 +243,12 @@ def _required(store: Store, name: str) -> bytes:
     return content
 
 
-def _old_bytes(store: Store, name: str) -> bytes:
+def _old_bytes(store: Store, name: str, entry: HistoryEntry, action: str) -> bytes:
     try:
         return _required(store, name)
     except DamageError as error:
         raise PatchbayError(
             "The saved bytes for this step are lost, so nothing was written.",
             error.details,
-            "Apply, revert or restore instead; they work from the files themselves.",
+            way_around(entry, action) or Hint("See what differs from the original", "audit"),
         ) from error
