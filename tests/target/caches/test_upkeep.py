@@ -11,6 +11,14 @@ import sys
 import pytest
 
 from patchbay._target.caches import shelf
+from patchbay._ops.caches import set_aside
+from patchbay._ops.demo.scope import demo_scope
+from patchbay._ops.dialogue import Dialogue
+from patchbay._ops.serving import scan
+from patchbay._ops.write.commit import commit
+from patchbay._ops.write.proposal import propose
+from patchbay._planning.change.intent import Intent
+from patchbay._target.core.errors import PatchbayError
 from tests.support.cluster import Cluster, changing_line
 from tests.support.command import COMMAND, run_patchbay
 from tests.support.programs import wait_until
@@ -120,13 +128,17 @@ def test_these_touch_nothing(cache, patchbay, command):
 
 def test_the_demo_touches_nothing(cache):
     cache.build("original")
-    run_patchbay("--demo", "apply", "hybrid-loader").ok()
-    assert run_patchbay("--demo", "caches", "--set-aside").status == 1
+    with demo_scope("", [], Dialogue()) as scope:
+        intent = Intent(on=("hybrid-loader",))
+        (done,) = commit(propose(scope.for_writing(), scope.catalog(), intent, None), Dialogue())
+        assert done.entry.files and not scan(done.write.environment).caches
+        with pytest.raises(PatchbayError):
+            set_aside(scope.for_writing())
     assert cache.contents(shelf=True) == {COMPILED: "original"}
 
 
 def test_no_cache_is_made_where_there_is_none(cache, patchbay):
-    assert "cache" not in patchbay("apply", "one").ok().out.partition("\n")[2] and not cache.root.exists()
+    assert "vLLM's cache" not in patchbay("apply", "one").ok().out and not cache.root.exists()
 
 
 def test_restore_sync_and_capture_count_as_writes(cache, patchbay, venv, tmp_path):
@@ -136,7 +148,7 @@ def test_restore_sync_and_capture_count_as_writes(cache, patchbay, venv, tmp_pat
     assert cache.compiled is None
     patchbay("restore", "vllm/a.py").ok()
     assert cache.compiled == "original"
-    patchbay("capture", "mine", "--", "sh", "-c", f"echo 'x = 1' >> {venv.site}/vllm/b.py").ok()
+    patchbay("capture", "--id", "mine", "--", "sh", "-c", f"echo 'x = 1' >> {venv.site}/vllm/b.py").ok()
     assert cache.compiled is None
 
 

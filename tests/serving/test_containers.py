@@ -1,0 +1,109 @@
+"""Restarts and caches in real containers, with a stand-in for the server."""
+
+import re
+import subprocess
+
+import pytest
+
+from tests.support.cluster import changing_line
+from tests.support.command import run_patchbay
+from tests.support.containers import VENV, Engine
+from tests.support.programs import wait_until
+from tests.support.servers import COMPILED, RETITLE, VllmCache, add_setproctitle, console_script
+from tests.support.venvs import Venv
+
+pytestmark = pytest.mark.real
+
+SERVER = "import signal, sys\nsignal.signal(signal.SIGTERM, lambda *_: sys.exit())\nsignal.pause()\n"
+SERVE = (f"{VENV}/bin/python", f"{VENV}/bin/vllm", "serve", "some/model")
+
+
+@pytest.fixture(scope="module")
+def engine_and_image(tmp_path_factory):
+    venv = Venv(tmp_path_factory.mktemp("served") / "venv")
+    add_setproctitle(venv)
+    console_script(venv, SERVER)
+    with Engine() as engine:
+        yield engine, engine.image(venv)
+
+
+@pytest.fixture
+def engine(engine_and_image, monkeypatch, catalog):
+    catalog.diff("one", changing_line(10))
+    engine_and_image[0].use(monkeypatch)
+    yield engine_and_image[0]
+    engine_and_image[0].remove_containers()
+
+
+@pytest.fixture
+def image(engine_and_image):
+    return engine_and_image[1]
+
+
+@pytest.fixture
+def patchbay(catalog):
+    return lambda *args: run_patchbay("--on=podman:node", f"--patches={catalog.root}", *args).ok()
+
+
+def processes(patchbay):
+    return patchbay("envs", "--json").json["environments"][0]["processes"]
+
+
+def paste_the_command(said):
+    (command,) = re.findall(r"(?m)^ +(podman .*)", said)
+    subprocess.run(command, shell=True, check=True, capture_output=True)
+
+
+def test_the_main_process_is_restarted_with_its_container_which_keeps_the_patch(engine, image, patchbay):
+    engine.podman("run", "--detach", "--rm", "--network=none", "--name=node", image, *SERVE)
+    wait_until(lambda: processes(patchbay))
+    said = patchbay("apply", "one").out
+    assert "podman restart node" in said and "would delete the container" in said
+    paste_the_command(said)
+    (server,) = wait_until(lambda: processes(patchbay))
+    assert not server["restart_needed"] and "1000" in engine.read("node", "vllm/a.py")
+
+
+def test_a_launchers_server_is_stopped_inside_its_container(engine, image, patchbay):
+    engine.start(image, "--rm", name="node")
+    engine.podman("exec", "--detach", "node", *SERVE)
+    wait_until(lambda: processes(patchbay))
+    said = patchbay("apply", "one").out
+    assert "A launcher started it" in said and "restart node" not in said
+    paste_the_command(said)
+    wait_until(lambda: not processes(patchbay))
+    assert "1000" in engine.read("node", "vllm/a.py")
+
+
+def test_another_users_ray_worker_and_cache_are_seen_by_a_root_that_may_not_trace_it(
+    engine, image, patchbay, tmp_path
+):
+    cache = VllmCache(tmp_path / "home/.cache/vllm")
+    cache.root.mkdir(parents=True)
+    cache.root.chmod(0o777)
+    engine.start(image, "--env=HOME=/home/them", f"--volume={cache.root}:/home/them/.cache/vllm", name="node")
+    worker = RETITLE.replace("VLLM::EngineCore", "ray::RayWorkerWrapper") + SERVER
+    engine.podman("exec", "--detach", "--user=1234:1234", "node", SERVE[0], "-c", worker)
+    (seen,) = wait_until(lambda: processes(patchbay))
+    traced = f"import os; print(os.path.exists('/proc/{seen['pid']}/exe'))"
+    assert engine.podman("exec", "node", SERVE[0], "-c", traced).strip() == "False"
+    cache.build("original")
+    assert "head node" in patchbay("apply", "one").out and cache.compiled is None
+    patchbay("undo")
+    assert cache.compiled == "original"
+
+
+def test_fresh_containers_that_run_the_same_mod_keep_the_hosts_cache(engine, image, venv, catalog, tmp_path):
+    cache = VllmCache(tmp_path / "host")
+    options = ("--env", venv.root, "--patches", catalog.root)
+    run_patchbay(*options, "export", "one", "--format=mod", "--output", tmp_path / "mod").ok()
+    cache.build("original")
+
+    def launch():
+        mounts = (f"--volume={cache.root}:/cache", f"--volume={tmp_path}/mod:/mod")
+        engine.podman("run", "--rm", "--network=none", "--env=VLLM_CACHE_ROOT=/cache", *mounts, image, "/mod/run.sh")
+        return cache.contents().get(COMPILED)
+
+    assert launch() is None
+    cache.build("patched")
+    assert [launch(), launch()] == ["patched", "patched"]
