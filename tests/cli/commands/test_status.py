@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.cluster import changing_line
 
-EDIT = '[[edit]]\nkind = "append"\nfile = "vllm/a.py"\ntext = "x = 1"\n'
+EDIT = '[[edit]]\nkind = "append"\nfile = "vllm/a.py"\ncode = "x = 1"\n'
 
 
 @pytest.fixture(autouse=True)
