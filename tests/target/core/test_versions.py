@@ -11,6 +11,11 @@ VERSIONS = [release + ending for release in ("0.20", "0.20.0", "0.20.1", "0.21.0
 VERSIONS += ["0.9.2", "0.20.10", "1.0", "1!0.20", "v0.20-1", "0.20.0-RC.1"]
 
 
+def is_nightly_of(version, release):
+    is_final = release == Version(release.base_version)
+    return is_final and Version(version.base_version) == release and version < release
+
+
 @pytest.mark.parametrize("operator", ["==", "!=", "<", "<=", ">", ">=", "~="])
 def test_a_range_of_versions_is_read_as_pip_reads_it(operator):
     for bound in [*VERSIONS, "0.*", "0.20.*", "0.20.0.*"]:
@@ -20,6 +25,8 @@ def test_a_range_of_versions_is_read_as_pip_reads_it(operator):
             continue
         for version in VERSIONS:
             expected = judge.contains(Version(version), prereleases=True)
+            if operator in ("<", ">=", "~=") and is_nightly_of(Version(version), Version(bound)):
+                expected = True
             assert admits(operator + bound, version) == expected, (bound, version)
 
 

@@ -30,7 +30,7 @@ class _Version(NamedTuple):
 
 
 def admits(versions: str, version: str) -> bool:
-    """Pre-releases count. A build that does not know its release, or spells it oddly, is admitted."""
+    """A nightly of X passes both `<X` and `>=X`. A build that does not know its release passes all."""
     if version.startswith(_UNVERSIONED) or not _match(version):
         return True
     clauses = re.findall(r"(===|[<>=!~]=|[<>])\s*([^,\s]+)", versions)
@@ -72,16 +72,18 @@ def _holds(version: str, operator: str, bound: str) -> bool:
     def starts_with(prefix: list[int]) -> bool:
         return have.epoch == want.epoch and [*have.release, *[0] * len(prefix)][: len(prefix)] == prefix
 
+    # A nightly of X lies between the releases before X and X itself, so its code has to decide.
+    is_final = want == _Version(want.epoch, want.release, _FINAL, -1, _NO_DEV)
+    if operator in ("<", ">=", "~=") and is_final and have[:2] == want[:2] and have < want:
+        return True
     if operator in ("==", "!="):
         same = starts_with(numbers) if bound.endswith("*") else have == want and wanted_label in ([], label)
         return same == (operator == "==")
     if operator == "~=":
         return have >= want and starts_with(numbers[:-1])
-    if operator == "<":  # A final release's own pre-releases are not below it.
-        is_final = want.pre == _FINAL and want.dev == _NO_DEV
-        first = want._replace(pre=(-1, 0) if want.post < 0 else _FINAL, dev=0)
-        return have < (first if is_final else want)
-    if operator == ">":  # Nor are a release's own post-releases above it.
+    if operator == "<":  # A post-release's own development builds are not below it.
+        return have < (want._replace(dev=0) if want.pre == _FINAL and want.dev == _NO_DEV else want)
+    if operator == ">":  # A release's own post-releases are not above it.
         is_its_post = want.post < 0 and have._replace(post=-1, dev=_NO_DEV) == want
         return have > want and not is_its_post
     return have >= want if operator == ">=" else have <= want
