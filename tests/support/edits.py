@@ -34,7 +34,6 @@ class OneEdit:
         assert self.edit.may_ship or self.form(content) is Form.BEFORE, self.inspect(content)
         files = {PATH: as_bytes(content)}
         self.memo = self.edit.remember(files)
-        assert self.edit.preview(files) == self.edit.apply(files)
         after = _like(content, self.edit.apply(files)[PATH])
         assert self.form(after) is Form.AFTER, after
         return after

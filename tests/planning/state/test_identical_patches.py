@@ -32,7 +32,8 @@ def test_it_stays_patched_and_comes_off_where_it_went_on(bench, patchbay, venv, 
 def test_with_no_journal_peeling_to_the_shipped_bytes_finds_it(bench, patchbay, venv):
     patchbay("apply", "pad").ok()
     shutil.rmtree(venv.site / ".patchbay")
-    assert "twin is covered by pad" in bench.refused("revert", "twin")
+    patchbay("revert", "twin").ok()
+    assert venv.read("vllm/a.py") == PADDING + SHIPPED
     patchbay("revert", "--all").ok()
     assert venv.read("vllm/a.py") == SHIPPED
 

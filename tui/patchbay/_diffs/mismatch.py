@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Collection
+from functools import lru_cache
+from itertools import zip_longest
 from typing import NamedTuple
 
 from patchbay._diffs.differ import edited_regions, printable_line
 from patchbay._target.core.hunks import Hunk, Match, context_of, fits_of, lines_of
+from patchbay._target.core.text import count
 
 MAX_REPEATS = 50  # a line that is in the file more often than this says nothing about where a hunk belongs
 MAX_STRAY_LINES = 40  # how much longer than the hunk its place may have grown, for --force to overwrite it
@@ -36,8 +40,8 @@ def explain(match: Match, index: int) -> Misfit:
         extra = b"".join(lines_of(match.text[end:])[:3]) if hunk.at_end else b""
         found = match.text[start:end]
         return Misfit(match.line_at(start), cause, found, found + extra, made)
-    lines = lines_of(match.text)
-    place = _nearest(lines, hunk)
+    lines, where = _indexed(match.text)
+    place = _nearest(lines, where, hunk)
     if place is None:
         return Misfit(None, "none of its lines is in the file", hunk.old, b"", False)
     found = b"".join(lines[place[0] : place[1]])
@@ -46,7 +50,7 @@ def explain(match: Match, index: int) -> Misfit:
     return Misfit(place[0] + 1, _difference(expected, found, place[0] + 1), expected, found, partly_made)
 
 
-def cleared(match: Match) -> bytes | None:
+def cleared(match: Match, keep: Collection[int] = ()) -> bytes | None:
     """The file with intact hunks unmade, and the old text put back between the context of the others."""
     splices = []
     taken = [
@@ -62,7 +66,7 @@ def cleared(match: Match) -> bytes | None:
             return None
         splices.append(splice)
         taken.append(splice[:2])
-    return match.turned(False, splices)
+    return match.turned(False, splices, keep)
 
 
 def _changed_part(hunk: Hunk, start: int, end: int) -> tuple[int, int]:
@@ -85,11 +89,17 @@ def _between_context(text: bytes, hunk: Hunk) -> tuple[int, int, bytes] | None:
     return (*spans[0], hunk.old[lead : len(hunk.old) - trail]) if len(spans) == 1 else None
 
 
-def _nearest(lines: list[bytes], hunk: Hunk) -> tuple[int, int] | None:
-    """Each line of either form votes for where the hunk starts; a rarer line has the louder voice."""
+@lru_cache(maxsize=1)
+def _indexed(text: bytes) -> tuple[list[bytes], dict[bytes, list[int]]]:
+    lines = lines_of(text)
     where: dict[bytes, list[int]] = {}
     for number, line in enumerate(lines):
         where.setdefault(line.strip(), []).append(number)
+    return lines, where
+
+
+def _nearest(lines: list[bytes], where: dict[bytes, list[int]], hunk: Hunk) -> tuple[int, int] | None:
+    """Each line of either form votes for where the hunk starts. A rarer line counts for more."""
     best: tuple[float, int, int, list[bytes]] | None = None
     for form in (lines_of(hunk.old), lines_of(hunk.new)):
         votes: dict[int, float] = {}
@@ -124,15 +134,50 @@ def _is_partly_made(hunk: Hunk, found: bytes) -> bool:
 
 
 def _difference(expected: bytes, found: bytes, first_line: int) -> str:
-    if expected.split() == found.split():
-        return "the nearest place differs only in white space"
+    if expected == found:
+        return "its lines are there, but not at the place where the patch was applied"
     i1, i2, j1, j2 = edited_regions(expected, found)[0]
     wanted, there = lines_of(expected)[i1:i2], lines_of(found)[j1:j2]
+    if wanted and there and b"".join(wanted[0].split()) == b"".join(there[0].split()):
+        return f"line {first_line + j1} differs only in white space: {_spacing(there[0], wanted[0])}"
     if wanted and there:
-        return f"line {first_line + j1} is {_quote(there)} where the diff has {_quote(wanted)}"
+        found_text, wanted_text = _contrasted(there[0], wanted[0])
+        return f"line {first_line + j1} is {found_text} where the diff has {wanted_text}"
     if there:
         return f"line {first_line + j1}, {_quote(there)}, is not in the diff"
     return f"{_quote(wanted)} is missing before line {first_line + j1}"
+
+
+def _spacing(found: bytes, wanted: bytes) -> str:
+    """Names the difference between two lines that look alike."""
+    bodies = [line.rstrip(b"\r\n") for line in (found, wanted)]
+    if bodies[0] == bodies[1]:
+        ends = (
+            "CRLF" if line.endswith(b"\r\n") else "LF" if line.endswith(b"\n") else "none"
+            for line in (found, wanted)
+        )
+        return "its line end is {}, and the diff's is {}".format(*ends)
+    indents = [body[: len(body) - len(body.lstrip())] for body in bodies]
+    if indents[0] != indents[1]:
+        return "it is indented by {}, and the diff by {}".format(*map(_blanks, indents))
+    if bodies[0].rstrip() == bodies[1].rstrip():
+        trailing = (body[len(body.rstrip()) :] for body in bodies)
+        return "it has {} at its end, and the diff has {}".format(*map(_blanks, trailing))
+    return "the spacing inside {} is not the diff's {}".format(*_contrasted(found, wanted))
+
+
+def _blanks(run: bytes) -> str:
+    tabs = run.count(b"\t")
+    amounts = ((tabs, "tab"), (len(run) - tabs, "space"))
+    return " and ".join(count(*amount) for amount in amounts if amount[0]) or "no spaces"
+
+
+def _contrasted(one: bytes, other: bytes) -> list[str]:
+    """Quotes two lines, cut so that the first difference shows."""
+    texts = [one.strip(), other.strip()]
+    same = next((n for n, pair in enumerate(zip_longest(*texts)) if pair[0] != pair[1]), 0)
+    skip = same - MAX_QUOTE // 3 if same > MAX_QUOTE - 10 else 0
+    return [_quote([b"..." * bool(skip) + text[skip:]]) for text in texts]
 
 
 def _quote(lines: list[bytes]) -> str:

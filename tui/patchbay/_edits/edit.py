@@ -7,6 +7,9 @@ from collections.abc import Iterator, Mapping
 from enum import Enum
 from typing import NamedTuple, Protocol
 
+from patchbay._diffs.execute_bits import BitChanges
+from patchbay._target.core.hunks import Hunk, Match
+
 Files = Mapping[str, bytes | None]
 
 
@@ -28,6 +31,7 @@ class Finding(NamedTuple):
     expected: str = ""
     found: str = ""
     partly_made: bool = False  # some of the edit is there, intact or tampered with
+    hunks: int = 1  # how many hunks this is about; an edit that is not a diff counts as one
 
     def describe(self) -> str:
         where = f"{self.path}:{self.line}" if self.line else self.path
@@ -61,6 +65,7 @@ class PackageLayout(Protocol):
 class Bound(NamedTuple):
     edits: list[Edit]
     notes: list[str]  # such as the files that were left out
+    bits: BitChanges = BitChanges()
 
 
 class Edit(ABC):
@@ -71,6 +76,9 @@ class Edit(ABC):
 
     paths: tuple[str, ...]  # one, but for a rename
     costly = False  # `apply` loads LibCST, so reading a state avoids it; no other method may load it
+    by_text = False  # finds its place by matching text, which another patch could move or imitate
+    hunks: tuple[Hunk, ...] = ()  # of a diff
+    goes_first = False  # its lines belong above whatever a diff inserts at the same place
     creates = False  # adds `paths[-1]`, so it must never be forced over a file that shipped
     may_ship = False  # a file may hold it for reasons of its own, so it can be made even where it reads AFTER
     download: Download | None = None  # `apply` gives a one-line stand-in until `with_payload` is used
@@ -89,6 +97,22 @@ class Edit(ABC):
     def inspect(self, files: Files, memo: str | None) -> Finding:
         """Never raises, whatever the bytes are."""
 
+    def misfits(self, files: Files, memo: str | None) -> list[Finding]:
+        """As `inspect`, with one finding for each hunk that does not fit."""
+        return [self.inspect(files, memo)]
+
+    def match(self, files: Files, memo: str | None) -> Match | None:
+        """Where its hunks sit, if it is a diff of one file that exists."""
+        return None
+
+    def loosened(self, files: Files) -> Edit | None:
+        """This edit without the context that `files` have lost, if its new lines are there."""
+        return None
+
+    def partial_memos(self) -> Iterator[str]:
+        """A memo for each way in which some of its hunks, but not all, could have shipped."""
+        return iter(())
+
     def is_made(self, files: Files, memo: str | None) -> bool:
         """Whether `inspect` would say AFTER. Override it where explaining a misfit is slow."""
         return self.inspect(files, memo).form is Form.AFTER
@@ -104,10 +128,6 @@ class Edit(ABC):
     @abstractmethod
     def apply(self, files: Files) -> Files:
         """Make the edit in files that read BEFORE."""
-
-    def preview(self, files: Files) -> Files:
-        """The same bytes as `apply`, to show. A costly edit may know them without LibCST."""
-        return self.apply(files)
 
     def remember(self, files: Files) -> str | None:
         """What `revert` will need of these BEFORE files and could not work out, such as lost layout."""

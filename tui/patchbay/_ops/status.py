@@ -8,6 +8,7 @@ from typing import NamedTuple
 from patchbay._catalog.catalog import Catalog
 from patchbay._edits.edit import Files
 from patchbay._ops.environments import Environment
+from patchbay._planning.form_choice import survey_fitting_forms
 from patchbay._planning.state.bound_patch import gather
 from patchbay._planning.state.status import PatchStatus
 from patchbay._planning.state.survey import Survey
@@ -94,9 +95,19 @@ class EnvironmentLayout:
 def read(environment: Environment, catalog: Catalog) -> Reading:
     link, install = environment
     ledger = link.call(history.ledger, install)
-    subjects = gather(catalog, ledger.remembered, EnvironmentLayout(environment))
-    snapshot = link.call(snapshots.snapshot, install, subjects.paths(), subjects.trees())
-    return Reading(environment, ledger, Survey(subjects, snapshot, install))
+    layout = EnvironmentLayout(environment)
+
+    def survey_of(chosen: Catalog) -> Survey:
+        subjects = gather(chosen, ledger.remembered, layout)
+        snapshot = link.call(snapshots.snapshot, install, subjects.paths(), subjects.trees())
+        survey = Survey(subjects, snapshot, install)
+        if ledger.last_change is None or not (wanted := survey.stacks.wanted_digests()):
+            return survey
+        stored = link.call(history.stored, install, sorted(wanted))
+        return Survey(subjects._replace(stored=stored), snapshot, install)
+
+    survey = survey_fitting_forms(catalog, ledger.remembered, install.vllm_version, survey_of)
+    return Reading(environment, ledger, survey)
 
 
 def servers(environment: Environment, changed_at: float | None) -> list[Server]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from patchbay._edits.edit import Files
 from patchbay._planning.change.intent import Intent, RefusedError
 from patchbay._planning.change.planner import make_plan
+from patchbay._planning.state.placing import Placed, place
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.requests import Change
@@ -48,16 +49,31 @@ def of_patch(survey: Survey, patch_id: str) -> list[Comparison]:
         if finding.expected or finding.found
     ]
     for part, stack in survey.stacks.of(key):
-        if part in stack.present or part in stack.upstream:
-            if status.state is State.DRIFTED and not status.outdated:
+        if part in stack.upstream:
+            if (
+                status.state is State.UPSTREAM
+                and stack.original
+                and not any(each.edit.download for each in part.steps)
+            ):
+                shown += _differences(
+                    next(iter(part.reversals(stack.original)), stack.original), stack.original
+                )
+        elif part in stack.present:
+            if not status.is_on:
                 continue
             covers = stack.covering(part)
-            if not any(step.edit.download for step in part.steps) or part in stack.present:
-                shown += _differences(stack.without([*covers, part])[0], stack.without(covers)[0])
+            shown += _differences(stack.without([*covers, part])[0], stack.without(covers)[0])
         elif status.state is not State.UPSTREAM and not stack.taken_names(part):
             before = survey.beneath(key, stack)
-            if after := part.previewed(before):
-                shown += _differences(before, after)
+            for lower in survey.in_order([patch_id])[:-1]:  # What it lay on before it was wiped.
+                if lower in stack.parts and lower not in before.by_key and status.state is State.PRISTINE:
+                    before = (
+                        placed.layers
+                        if isinstance(placed := place(before, stack.parts[lower]), Placed)
+                        else before
+                    )
+            if isinstance(placed := place(before, part), Placed):
+                shown += _differences(before.top(), placed.layers.top())
     return shown
 
 

@@ -53,6 +53,8 @@ def status_json(status: PatchStatus) -> Json:
         "covered_by": status.covered_by,
         "collides_with": status.collides_with,
         "outdated": status.outdated,
+        "needs_port": status.needs_port,
+        "misfits": status.misfits,
         "lost": lost and {"applied_on": lost.applied_on, "left_behind": lost.left_behind, "fits": lost.fits},
         "shadows": status.shadows,
         "notes": messages_json(status.notes),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from patchbay._edits.edit import AFTER, BEFORE, Edit, Files, Finding
+from patchbay._edits.edit import AFTER, BEFORE, Edit, Finding
 from patchbay._edits.manifest_table import Table
 from patchbay._edits.python.source_edit import (
     Definition,
@@ -65,17 +65,7 @@ class AddDefinition(SourceEdit):
         from patchbay._edits.python.libcst_rewrites import as_block
 
         offset, indent = self._landing(text)
-        return self._inserted(text, offset, as_block(self._code, indent))
-
-    def preview(self, files: Files) -> Files:
-        text = self._text(files)
-        offset, indent = self._landing(text)
-        if indent or not self._code.endswith("\n") or self._code.splitlines()[-1].lstrip()[:1] in ("", "#"):
-            return self.apply(files)
-        return {self.path: self._inserted(text, offset, self._code)}
-
-    def _inserted(self, text: Text, offset: int, code: str) -> bytes:
-        gap = "\n" * self._gap
+        code, gap = as_block(self._code, indent), "\n" * self._gap
         return text.spliced(Splice(offset, offset, code + gap if self._before else gap + code))
 
     def note(self, text: Text) -> str | None:

@@ -18,7 +18,7 @@ _OWNER = "  # patchbay: "
 class AddImport(SourceEdit):
     """Where the file has the import already, we add a signed copy, so that neither takes the other's away."""
 
-    may_ship = True
+    may_ship = goes_first = True
 
     def __init__(self, path: str, code: str, imports: list[ast.stmt], patch_id: str) -> None:
         super().__init__(path, "the imports", code)

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
+from itertools import combinations
+from typing import Any
 
 from patchbay._diffs.parser import FileDiff, parse
 from patchbay._diffs.path_resolver import place
 from patchbay._edits.edit import AFTER, BEFORE, Bound, Edit, Files, Finding, Form, PackageLayout
 from patchbay._edits.manifest_table import Table
 from patchbay._target.core.hunks import Hunk, Match, Seat
+from patchbay._target.core.install import digest
+from patchbay._target.core.text import count
 
 _WAS_EMPTY = "empty"
+_SHIPPED = "shipped"
 
 
 def build(table: Table) -> list[Edit]:
@@ -44,7 +49,7 @@ class _Unplaced(Edit):
 
     def bind(self, layout: PackageLayout) -> Bound:
         placed = place(self._files, self._origin, None if self._exact_paths else layout, self._exclude)
-        return Bound([_edit(file) for file in placed.files], placed.notes)
+        return Bound([_edit(file) for file in placed.files], placed.notes, placed.bits)
 
     def inspect(self, files: Files, memo: str | None) -> Finding:
         return Finding(Form.MISSING, self._origin, cause="its files have not been found in an environment")
@@ -74,44 +79,74 @@ def _no_file(path: str) -> Finding:
 
 
 class _Modify(Edit):
+    """Its memo has an entry for each hunk: which of its fits we patched, or that the hunk shipped."""
+
+    by_text = True
+
     def __init__(self, path: str, hunks: tuple[Hunk, ...]) -> None:
         self.paths = (path,)
+        self.hunks = hunks
         self._path = path
-        self._hunks = hunks
         # As for patch, a lone `@@ -0,0` may fill a file that is not there yet.
         self._may_create = len(hunks) == 1 and not hunks[0].old and hunks[0].line == 1
         self._last: tuple[bytes, str | None, Match] | None = None
 
-    def match(self, files: Files, memo: str | None) -> Match:
+    def match(self, files: Files, memo: str | None) -> Match | None:
+        return None if files[self._path] is None else self._match(files, memo)
+
+    def _match(self, files: Files, memo: str | None) -> Match:
         content, last = files[self._path] or b"", self._last
         if last is None or last[:2] != (content, memo):
-            last = self._last = (content, memo, Match(content, self._hunks, _seats(memo)))
+            last = self._last = (content, memo, Match(content, self.hunks, _seats(memo)))
         return last[2]
 
     def is_made(self, files: Files, memo: str | None) -> bool:
-        return files[self._path] is not None and self.match(files, memo).is_made
+        return files[self._path] is not None and self._match(files, memo).is_made
 
     def fits(self, files: Files, memo: str | None) -> bool:
-        return self._may_create if files[self._path] is None else self.match(files, memo).is_unmade
+        if files[self._path] is None:
+            return self._may_create
+        match, shipped = self._match(files, memo), _shipped(memo)
+        return match.is_placed and all(i in shipped or not fit.made for i, (fit,) in enumerate(match.fits))
 
     def inspect(self, files: Files, memo: str | None) -> Finding:
         if self.fits(files, memo):
             return BEFORE
         if files[self._path] is None:
-            return _no_file(self._path)
-        return AFTER if self.is_made(files, memo) else _misfit(self._path, self.match(files, memo))
+            return _no_file(self._path)._replace(hunks=len(self.hunks))
+        return AFTER if self.is_made(files, memo) else _first_misfit(self._path, self._match(files, memo))
+
+    def misfits(self, files: Files, memo: str | None) -> list[Finding]:
+        match = self.match(files, memo)
+        return (_misfits(self._path, match) if match else []) or [self.inspect(files, memo)]
 
     def apply(self, files: Files) -> Files:
-        return {self._path: self.match(files, None).turned(True)}
+        return {self._path: self._match(files, None).turned(True)}
 
     def remember(self, files: Files) -> str | None:
         if self._may_create:
             return _WAS_EMPTY if files[self._path] == b"" else None
-        before = self.match(files, None)
-        return json.dumps(Match(before.turned(True), self._hunks).seats(before))
+        before = self._match(files, None)
+        seats = Match(before.turned(True), self.hunks).seats(before)
+        return json.dumps(
+            [_SHIPPED if fits[0].made else seat for fits, seat in zip(before.fits, seats, strict=True)]
+        )
+
+    def partial_memos(self) -> Iterator[str]:
+        indexes = range(len(self.hunks))
+        for size in sorted(indexes[1:], key=lambda size: min(size, len(indexes) - size)):
+            for shipped in combinations(indexes, size):
+                yield json.dumps([_SHIPPED if index in shipped else None for index in indexes])
+
+    def loosened(self, files: Files) -> Edit | None:
+        from patchbay._diffs.loose_hunks import loosened
+
+        match = self._match(files, None)
+        hunks = [loosened(hunk, match.text) for hunk in match.hunks]
+        return _Modify(self._path, tuple(filter(None, hunks))) if all(hunks) else None
 
     def revert(self, files: Files, memo: str | None) -> Iterator[Files]:
-        content = self.match(files, memo).turned(False)
+        content = self._match(files, memo).turned(False, keep=_shipped(memo))
         if not content and self._may_create and memo != _WAS_EMPTY:
             yield {self._path: None}
         yield {self._path: content}
@@ -119,39 +154,71 @@ class _Modify(Edit):
     def clear(self, files: Files, memo: str | None) -> Files | None:
         from patchbay._diffs.mismatch import cleared
 
-        content = cleared(self.match(files, memo))
-        return (
-            {self._path: content} if content is not None and Match(content, self._hunks).is_unmade else None
-        )
+        content = cleared(self._match(files, memo), keep=_shipped(memo))
+        if content is None:
+            return None
+        shipped_only = json.dumps([entry if entry == _SHIPPED else None for entry in _entries(memo)])
+        return {self._path: content} if self.fits({self._path: content}, shipped_only) else None
+
+
+def _entries(memo: str | None) -> list[Any]:
+    try:
+        return list(json.loads(memo)) if memo else []
+    except (ValueError, TypeError):
+        return []
+
+
+def _shipped(memo: str | None) -> set[int]:
+    return {index for index, entry in enumerate(_entries(memo)) if entry == _SHIPPED}
 
 
 def _seats(memo: str | None) -> list[Seat | None]:
     try:
-        seats = [Seat(*map(int, seat)) if seat else None for seat in json.loads(memo)] if memo else []
+        seats = [Seat(*map(int, entry)) if isinstance(entry, list) else None for entry in _entries(memo)]
     except (ValueError, TypeError):
         return []
     return [seat if seat and 0 <= seat.position < seat.total else None for seat in seats]
 
 
-def _misfit(path: str, match: Match) -> Finding:
+def _hunk_name(index: int, match: Match) -> str:
+    return f"hunk {index + 1} of {len(match.fits)}" if len(match.fits) > 1 else "hunk 1"
+
+
+def _misfits(path: str, match: Match) -> list[Finding]:
+    """One for each hunk that has no place, or several."""
+    if match.is_placed:
+        return []
     from patchbay._diffs.mismatch import explain
 
-    made = [len(fits) == 1 and fits[0].made for fits in match.fits]
-    lost = [index for index, fits in enumerate(match.fits) if len(fits) != 1]
-    index = lost[0] if lost else made.index(False)
-    where = f"hunk {index + 1} of {len(made)}" if len(made) > 1 else "hunk 1"
-    if not lost:
-        hunk, line = match.hunks[index], match.line_at(match.fits[index][0].start)
-        cause = f"it is not applied, though hunk {made.index(True) + 1} is"
-        return Finding(Form.NEITHER, path, line, where, cause, _text(hunk.new), _text(hunk.old), True)
-    misfit = explain(match, index)
-    others = {1: "", 2: " (1 more hunk does not fit)"}.get(
-        len(lost), f" ({len(lost) - 1} more hunks do not fit)"
-    )
-    cause = misfit.cause + others
-    expected, found = _text(misfit.expected), _text(misfit.found)
+    any_made = any(len(fits) == 1 and fits[0].made for fits in match.fits)
+    return [
+        Finding(
+            Form.NEITHER,
+            path,
+            line,
+            _hunk_name(index, match),
+            cause,
+            _text(old),
+            _text(now),
+            made or any_made,
+        )
+        for index, fits in enumerate(match.fits)
+        if len(fits) != 1
+        for line, cause, old, now, made in [explain(match, index)]
+    ]
+
+
+def _first_misfit(path: str, match: Match) -> Finding:
+    if found := _misfits(path, match):
+        more = len(found) - 1
+        others = f" ({count(more, 'more hunk does', 'more hunks do')} not fit)" if more else ""
+        return found[0]._replace(cause=found[0].cause + others, hunks=len(found))
+    made = [fits[0].made for fits in match.fits]
+    index = made.index(False)
+    hunk, line = match.hunks[index], match.line_at(match.fits[index][0].start)
+    cause = f"it is not applied, though hunk {made.index(True) + 1} is"
     return Finding(
-        Form.NEITHER, path, misfit.line, where, cause, expected, found, misfit.partly_made or any(made)
+        Form.NEITHER, path, line, _hunk_name(index, match), cause, _text(hunk.new), _text(hunk.old), True
     )
 
 
@@ -202,14 +269,15 @@ class _Move(Edit):
         self.paths = (source, target)
         self.creates = how != "uncopy"
         self._source, self._target = source, target
-        self._hunks = hunks
+        self.hunks = hunks
         self._how = how
+        self.by_text = how == "copy"  # so it copies the file without other patches' lines
 
     def _turned(self, content: bytes | None, made: bool) -> bytes | None:
         """`content` in the other form; None if it is not wholly in the form to turn from."""
         if content is None:
             return None
-        match = Match(content, self._hunks)
+        match = Match(content, self.hunks)
         return match.turned(made) if (match.is_unmade if made else match.is_made) else None
 
     def fits(self, files: Files, memo: str | None) -> bool:
@@ -217,8 +285,14 @@ class _Move(Edit):
         return moved is not None and files[self._target] == (moved if self._how == "uncopy" else None)
 
     def is_made(self, files: Files, memo: str | None) -> bool:
-        source_is_right = self._how == "copy" or files[self._source] is None
-        return source_is_right and self._turned(files[self._target], False) is not None
+        source, target = files[self._source], files[self._target]
+        if self._how != "copy":
+            return source is None and self._turned(target, False) is not None
+        # Reverting deletes the copy, so it must hold nothing but what the patch put there.
+        return target is not None and (digest(target) == memo or target == self._turned(source, True))
+
+    def remember(self, files: Files) -> str | None:
+        return digest(self._turned(files[self._source], True)) if self._how == "copy" else None
 
     def inspect(self, files: Files, memo: str | None) -> Finding:
         if self.fits(files, memo):
@@ -229,9 +303,12 @@ class _Move(Edit):
         if not present:
             return _no_file(self._source)
         path, content = present[-1]
-        match = Match(content, self._hunks)
+        match = Match(content, self.hunks)
+        if self._how == "copy" and path == self._target and match.is_made:
+            cause = f"the diff copies {self._source} to this name, but the file there has other contents"
+            return Finding(Form.NEITHER, path, cause=cause, partly_made=True)
         if not match.is_made and not match.is_unmade:
-            finding = _misfit(path, match)
+            finding = _first_misfit(path, match)
             return finding._replace(partly_made=finding.partly_made or path == self._target)
         cause = f"the diff makes {self._target} from {self._source}, and only part of that is done"
         return Finding(Form.NEITHER, path, cause=cause, partly_made=True)
@@ -248,6 +325,6 @@ class _Move(Edit):
         from patchbay._diffs.mismatch import cleared
 
         kept = files[self._target] if files[self._source] is None else files[self._source]
-        content = None if kept is None or self._how == "uncopy" else cleared(Match(kept, self._hunks))
+        content = None if kept is None or self._how == "uncopy" else cleared(Match(kept, self.hunks))
         result = {self._source: content, self._target: None}
         return result if self.fits(result, memo) else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from patchbay._edits.text import Span, Splice, Text, decode, outside, unify
 from patchbay._edits.text_edit import TextEdit
 
 CONTEXT_LINES = 3
+_TOKEN = r"\d[\w.]*\w|\w+"
 
 
 class Occurrence(NamedTuple):
@@ -61,10 +63,16 @@ class Occurrence(NamedTuple):
 
 
 class Replace(TextEdit):
+    by_text = True
+
     def __init__(self, path: str, old: str, new: str) -> None:
         super().__init__(path, "", new)
         self._old = old
         self._new = new
+        # A name or number that the edit changes must match whole: `T = 60` is not in `T = 6000`.
+        old_tokens, new_tokens = (re.findall(f"{_TOKEN}|.", form, re.DOTALL) for form in (old, new))
+        self._changes_first = old_tokens[:1] != new_tokens[:1]
+        self._changes_last = old_tokens[-1:] != new_tokens[-1:]
 
     def judge(self, text: Text, memo: str | None) -> Finding:
         form = self._form(text, _site(memo))
@@ -75,10 +83,15 @@ class Replace(TextEdit):
             lines = ", ".join(str(text.line_number(start)) for start, _ in olds[:5])
             cause = f"the text to replace occurs {len(olds)} times (lines {lines}), and must occur once."
             return self.drift(text, olds[0], cause, self._old)
-        cause = "the text there is neither the old nor the new form."
+        cause = "the code matches neither the original nor the patched version."
+        if memo is None and (inside := self._matches(text, whole=False)[0]):
+            cause = "the text to replace is there only as part of a longer name or number."
+            return self.drift(text, inside[0], cause, self._old)
         if (site := _site(memo)) and (span := site.between(text)):
             return self.drift(text, span, cause, self._new, partly_made=True)
         old, new = (closest(text, form) or (0.0, None) for form in (self._old, self._new))
+        if old[1] and text.body[slice(*old[1])].split() == self._old.split():
+            return self.drift(text, old[1], "the text to replace differs only in white space.", self._old)
         if new[0] > old[0]:
             return self.drift(text, new[1], cause, self._new, partly_made=site is not None)
         return self.drift(text, old[1], cause if old[1] else "the text to replace is not there.", self._old)
@@ -88,13 +101,14 @@ class Replace(TextEdit):
         return content is not None and self._form(decode(content), _site(memo)) is Form.AFTER
 
     def is_chance(self, files: Files) -> bool:
-        return len(self._matches(self._text(files))[1]) > 1
+        text = self._text(files)
+        return bool(self._new) and len(outside(text.find_all(self._new), text.find_all(self._old))) > 1
 
     def make(self, text: Text) -> bytes:
         return text.spliced(Splice(*self._matches(text)[0][0], self._new))
 
     def note(self, text: Text) -> str | None:
-        olds, news = self._matches(text)
+        olds, news = self._matches(text)[0], self._matches(text, whole=False)[1]
         start, end = above, below = olds[0]
         for _ in range(CONTEXT_LINES):
             above = text.previous_line(text.line_start(above))
@@ -116,7 +130,7 @@ class Replace(TextEdit):
         return None
 
     def _form(self, text: Text, site: Occurrence | None) -> Form:
-        olds, news = self._matches(text)
+        olds, news = self._matches(text)[0], self._matches(text, whole=site is None)[1]
         if not self._new:
             return Form.AFTER if not olds else Form.BEFORE if len(olds) == 1 else Form.NEITHER
         if site:
@@ -129,19 +143,32 @@ class Replace(TextEdit):
             return Form.NEITHER if edited else Form.BEFORE
         return Form.AFTER if news and not olds and not site else Form.NEITHER
 
-    def _matches(self, text: Text) -> tuple[list[Span], list[Span]]:
+    def _matches(self, text: Text, whole: bool = True) -> tuple[list[Span], list[Span]]:
+        """Where the old text is, and the new. A memo counts the matches inside longer words too."""
         olds, news = text.find_all(self._old), text.find_all(self._new) if self._new else []
+        if whole:
+            olds, news = ([span for span in spans if self._is_whole(text, span)] for spans in (olds, news))
         return outside(olds, news), outside(news, olds)
+
+    def _is_whole(self, text: Text, span: Span) -> bool:
+        edges = zip(span, (self._changes_first, self._changes_last), strict=True)
+        return not any(matters and _splits_token(text, offset) for offset, matters in edges)
 
     def _made_at(self, text: Text, site: Occurrence | None) -> list[Span]:
         """The likeliest first. A deletion leaves nothing to find but its remembered neighbours."""
-        spans = self._matches(text)[1]
+        spans = self._matches(text, whole=site is None)[1]
         if site is None:
             return spans
         if not self._new:
             starts, ends = site.edges(text)
             spans = [(offset, offset) for offset in starts + ends]
         return sorted(spans, key=lambda span: (-site.likeness(text, span), abs(span[0] - site.offset)))
+
+
+def _splits_token(text: Text, offset: int) -> bool:
+    start = max(text.line_start(offset), offset - 200)
+    tokens = re.compile(_TOKEN).finditer(text.body, start, offset + 2)
+    return any(token.start() < offset < token.end() for token in tokens)
 
 
 def _is_word(character: str) -> bool:

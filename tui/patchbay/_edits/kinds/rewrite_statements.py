@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from patchbay._edits.edit import AFTER, BEFORE, Edit, Files, Finding
+from patchbay._edits.edit import AFTER, BEFORE, Edit, Finding
 from patchbay._edits.manifest_table import Table
 from patchbay._edits.python.source_edit import (
     SourceEdit,
@@ -76,21 +76,6 @@ class RewriteStatements(SourceEdit):
         kept = _kept(old, self._new)
         code = with_statements(unify(text.body[start:end]), source.indent(run[0]), self._new.code, kept)
         return text.spliced(Splice(start, end, code))
-
-    def preview(self, files: Files) -> Files:
-        """Where the file has the declared spelling and no comment is in play, there is nothing to merge."""
-        text = self._text(files)
-        source, new = self.source(text), self._new
-        old, run = self._matches(text)[0][0]
-        span, indent = source.line_span(run[0], run[-1]), source.indent(run[0])
-        is_plain = (
-            unify(text.body[slice(*span)]) == indented(old.code, indent)
-            and not any(mark in old.code + new.code for mark in ("#", "\\", "\n\n", '"""', "'''"))
-            and all(new.lines(n, n + 1) == old.lines(o, o + 1) for n, o in _kept(old, new).items())
-        )
-        if not is_plain:
-            return self.apply(files)
-        return {self.path: text.spliced(Splice(*span, indented(new.code, indent)))}
 
     def note(self, text: Text) -> str | None:
         source = self.source(text)

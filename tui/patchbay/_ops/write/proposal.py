@@ -124,6 +124,7 @@ def _write(current: Reading, intent: Intent, fetched: Mapping[Download, bytes], 
         summary="; ".join(words),
         patches=(*plan.reverted, *plan.applied),
         changes=plan.changes,
+        bits=plan.bits,
         records={patch_id: encode(record) if record else None for patch_id, record in plan.records.items()},
         touches=tuple(
             (patch_id, package)
@@ -142,6 +143,7 @@ def _write(current: Reading, intent: Intent, fetched: Mapping[Download, bytes], 
         f"{path} is a program, and is added without the execute bit: chmod +x it, if it is run by name."
         for path, before, after in plan.changes
         if before is None
+        and not any(bit.on and bit.path == path for bit in plan.bits)
         and (after or b"").startswith((b"#!", b"\x7fELF"))
         and not path.endswith((".py", ".so"))
     ]

@@ -4,35 +4,46 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from patchbay._catalog.journal_record import Record
+from patchbay._catalog.journal_record import Placement, Record
 from patchbay._edits.edit import Files
 from patchbay._planning.change.force import scrubbed
 from patchbay._planning.change.intent import Problem
+from patchbay._planning.change.problems import covered, drifted, unforceable
 from patchbay._planning.state.bound_patch import BoundPatch
-from patchbay._planning.state.part import Part
-from patchbay._planning.state.peeling import Stack
+from patchbay._planning.state.layers import Layers
+from patchbay._planning.state.misfits import findings_of, rivals_of
+from patchbay._planning.state.part import SHIPPED, Part
+from patchbay._planning.state.placing import Blocked, Placed, place, place_over, providers
+from patchbay._planning.state.replay import placement_of, ready_to_record
+from patchbay._planning.state.stack import Stack
 from patchbay._planning.state.stack_index import only
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
 from patchbay._planning.state.verdicts import ids_of
 from patchbay._target.core.hints import Hint
 from patchbay._target.core.install import NOT_SHIPPED, digest
+from patchbay._target.core.requests import Change
 
 
 class Draft:
     def __init__(self, survey: Survey, force: bool, stored: Mapping[str, bytes]) -> None:
         self.files = dict(survey.snapshot.files)
         self.records: dict[str, Record | None] = {}
+        self.steps: dict[str, tuple[Change, ...]] = {}  # what each patch changed as it went on
         self.problems: list[Problem] = []
         self.notes: list[str] = []
         self._survey = survey
         self._force = force
-        self._stored = stored
+        self._stored = {**survey.subjects.stored, **stored}
+        self._layers: dict[Stack, Layers] = {}  # of `files`; filled in when first needed
+        self._taken_off: set[str] = set()
+        self._order = max((each.position for each in survey.subjects.by_key.values()), default=0)
 
     def take_off(self, ids: list[str]) -> None:
         """Reverses whatever is intact of these patches, all together, since they may lie on one another."""
         leaving: dict[Stack, list[Part]] = {}
         for subject in (text for patch_id in ids for text in self._texts_on_disk(patch_id)):
+            self._taken_off.add(subject.key)
             for part, stack in self._survey.stacks.of(subject.key):
                 if part in stack.present:
                     leaving.setdefault(stack, []).append(part)
@@ -50,84 +61,142 @@ class Draft:
         """After `take_off`: overwrites what is left in a drifted patch's places."""
         subject = self._survey.texts(patch_id)[0]
         for part, stack in self._survey.stacks.of(subject.key):
-            if part in stack.present or stack.reaches_shipped or stack.taken_names(part):
+            if (
+                part in stack.present
+                or part in stack.upstream
+                or stack.reaches_shipped
+                or stack.taken_names(part)
+            ):
                 continue
             if files := self._scrubbed(subject, part, self._now(stack)):
                 self.files.update(files)
             else:
-                self.problems.append(_unforceable(patch_id, part))
+                self.problems.append(unforceable(patch_id, part))
 
     def put_on(self, patch_id: str, force: bool = False) -> bool:
         """Applies what the files lack of a patch. False, with nothing changed, if it does not fit."""
         subject = self._survey.subjects.by_key[patch_id]
-        record = Record(subject.patch.definition, {}, {}, {})
-        changed: dict[str, bytes | None] = {}
+        placements: dict[str, Placement] = {}
+        record = Record(subject.patch.definition, {}, {}, {}, placements)
+        changed: dict[Stack, Layers] = {}
         for part, stack in self._survey.stacks.of(patch_id):
-            before = ready = self._now(stack)
-            can_be_there = not (part.incidental or part in stack.by_chance or stack.taken_names(part))
-            if part in stack.upstream or (can_be_there and part.reversals(before)):
-                record.memos.update(_memos(part))
+            layers = self._layers_of(stack)
+            if kept := self._already_there(part, stack, layers):
+                record.memos.update(_memos(kept))
+                if part.key in layers.by_key and layers.by_key[part.key].recorded and kept.placement:
+                    placements[kept.paths[0]] = kept.placement
                 continue
-            if force and not stack.taken_names(part):
-                ready = self._scrubbed(subject, part, before) or before
-            if stack.taken_names(part) or not (made := part.applied(ready)):
+            if stack.taken_names(part) or (part in stack.unsure and not force):
                 return False
-            after, remembering = made
-            if ready not in remembering.reversals(after):
-                cause = f"{part.paths[0]}: reverting the result would not give back the same bytes."
-                self.problems.append(
-                    Problem(patch_id, "could not be undone", (cause,), "Give its edit more context.")
-                )
-            changed.update(after)
-            record.memos.update(_memos(remembering))
+            before = self._now(stack)
+            layers = self._prepared(layers, part)
+            placed = place(layers, part, guess=force)
+            if isinstance(placed, Blocked):
+                forced = self._forced(subject, part, stack, layers, record) if force else None
+                if forced is None:
+                    return False
+                layers, placed = forced
+            changed[stack] = self._entered(placed, layers, placements)
+            record.memos.update(_memos(placed.part))
             record.before.update({path: digest(before[path]) for path in part.paths})
-            if ready != before and stack.reaches_shipped:
-                record.cleared.update({path: digest(ready[path]) for path in part.paths})
-        self.files.update(changed)
+        after = {path: content for layers in changed.values() for path, content in layers.top().items()}
+        self.steps[patch_id] = tuple(
+            Change(path, self.files[path], after[path])
+            for path in sorted(after)
+            if after[path] != self.files[path]
+        )
+        self.files.update(after)
+        self._layers.update(changed)
+        self.records.pop(patch_id, None)  # Records are in the order in which their patches go on.
         self.records[patch_id] = record
+        self._order += 1
         return True
 
     def obstacles(self, patch_id: str) -> Problem:
         """Why `put_on` failed."""
         survey = self._survey
-        misfits = [
-            (part, stack)
+        blocked = [
+            (layers, part, trial)
             for part, stack in survey.stacks.of(patch_id)
-            if not part.fits(self._now(stack))
-            if part in stack.by_chance or not part.reversals(self._now(stack))
+            if not self._already_there(part, stack, layers := self._layers_of(stack))
+            if isinstance(trial := place(layers, part, trial=True), Blocked)
         ]
-        rivals = [
-            rival
-            for part, stack in misfits
-            if part.fits(stack.top)
-            for rival in self._rivals_in_plan(part, stack)
-        ]
-        details = tuple(
-            finding.describe() for part, stack in misfits for finding in part.misfits(self._now(stack))
-        )
+        details = tuple(finding.describe() for each in blocked for finding in findings_of(*each))
+        rivals = dict.fromkeys(rival for each in blocked for rival in rivals_of(*each) if rival in self.steps)
         if rivals:
-            names = ", ".join(dict.fromkeys(rivals))
-            return Problem(
-                patch_id, f"collides with {names}", details, "Apply only one of them.", may_go_first=True
-            )
+            headline = f"collides with {', '.join(rivals)}"
+            return Problem(patch_id, headline, details, "Apply only one of them.", may_go_first=True)
         if survey.status(patch_id).outdated:
             return Problem(
                 patch_id, "does not fit in its new text", details, "Its earlier text stays applied."
             )
-        if self._force and misfits:
-            return _unforceable(patch_id, misfits[0][0])
+        if self._force and blocked:
+            return unforceable(patch_id, blocked[0][1], survey.verdict(patch_id).needs_port)
         return drifted(survey, patch_id, "apply", details)
 
-    def _rivals_in_plan(self, part: Part, stack: Stack) -> list[str]:
-        planned = [
-            other
-            for patch_id, record in self.records.items()
-            if record
-            for other, its_stack in self._survey.stacks.of(patch_id)
-            if its_stack is stack
-        ]
-        alone = [other for other in planned if (made := other.applied(stack.top)) and not part.fits(made[0])]
-        return list(ids_of(alone or planned))
+    def _already_there(self, part: Part, stack: Stack, layers: Layers) -> Part | None:
+        """The part with the memos to keep, if the files need nothing of it."""
+        if part.key in layers.by_key:
+            return layers.by_key[part.key].part
+        if part in stack.upstream:
+            return part.with_steps([step._replace(memo=SHIPPED) for step in part.steps])
+        if part.incidental or not layers.by_key or stack.taken_names(part):
+            return None
+        trial = place(layers, part, trial=True) if part.by_text else Blocked()
+        return part if isinstance(trial, Blocked) and providers(layers, part, trial) is not None else None
+
+    def _prepared(self, layers: Layers, part: Part) -> Layers:
+        return ready_to_record(layers, part.paths[0]) if len(part.paths) == 1 else layers
+
+    def _entered(self, placed: Placed, below: Layers, placements: dict[str, Placement]) -> Layers:
+        """Records the lines of a part that edits a file. Adding, deleting or moving one needs no record."""
+        part, layers, path = placed.part, placed.layers, placed.part.paths[0]
+        before, after = below.top(), layers.top()
+        if len(part.paths) > 1 or before[path] is None or after[path] is None or part.created:
+            if not part.by_text and not placed.all_shipped and before not in part.reversals(after):
+                cause = f"{path}: reverting the result would not give back the same bytes."
+                self.problems.append(
+                    Problem(part.id, "could not be undone", (cause,), "Give its edit more context.")
+                )
+            return layers
+        ranges = placed.ranges.get(path, [])
+        placements[path] = placement_of(part.key, path, below, layers, ranges, self._order + 1)
+        layer = layers.by_key[part.key]._replace(
+            part=part.with_steps(part.steps, placements[path]), recorded=True
+        )
+        return layers._replace(by_key={**layers.by_key, part.key: layer})
+
+    def _forced(
+        self, subject: BoundPatch, part: Part, stack: Stack, layers: Layers, record: Record
+    ) -> tuple[Layers, Placed] | None:
+        """Clears the part's places and puts it on. Also gives the layers that it went on."""
+        ready = self._scrubbed(subject, part, self._now(stack))
+        if ready is None:
+            return None
+        if not stack.reaches_shipped:
+            layers = self._prepared(self._reread(stack, ready, layers), part)
+            placed = place(layers, part, guess=True)
+            return (layers, placed) if isinstance(placed, Placed) else None
+        if (made := part.applied(ready)) is None:
+            return None
+        # What it displaces had shipped, so that goes into its layer, and a revert brings it back.
+        record.cleared.update({path: digest(ready[path]) for path in part.paths})
+        return layers, place_over(layers, made[1], made[0])
+
+    def _layers_of(self, stack: Stack) -> Layers:
+        if stack not in self._layers:
+            files = self._now(stack)
+            self._layers[stack] = (
+                stack.layers if files == stack.top else self._reread(stack, files, stack.layers)
+            )
+        return self._layers[stack]
+
+    def _reread(self, stack: Stack, files: Files, layers: Layers) -> Layers:
+        new = {key: layer.part for key, layer in reversed(list(layers.by_key.items())) if key in self.steps}
+        gone = {*new, *self._taken_off}
+        return stack.reread(
+            files, [*new.values(), *(p for key, p in stack.parts.items() if key not in gone)], self._stored
+        )
 
     def _texts_on_disk(self, patch_id: str) -> list[BoundPatch]:
         applied = self._survey.on_disk(patch_id)
@@ -135,18 +204,20 @@ class Draft:
         return [applied] if whole else self._survey.texts(patch_id)
 
     def _account_for(self, part: Part, stack: Stack) -> None:
-        """Checks that a reversal is known to lead to what was there before, and says so where it is not."""
+        """Refuses to take off what might have shipped, and puts back what --force displaced."""
         subject = self._survey.subjects.by_key[part.key]
         patch_id, record = subject.patch.id, subject.record
         for path in part.paths:
             if record and subject.journaled and record.cleared.get(path) == digest(self.files[path]):
                 self.files[path] = self._stored.get(record.before[path], self.files[path])
-        if subject.journaled or stack.reaches_shipped:
+        if subject.journaled or stack.original is not None:
             return
         path = part.paths[0]
         if not self._force:
             recorded = path in self._survey.snapshot.shipped
-            doubt = "other edits keep it from matching RECORD" if recorded else "no RECORD tells what shipped"
+            doubt = (
+                "the file has edits that no patch explains" if recorded else "no checksum tells what shipped"
+            )
             cause = f"{path}: Patchbay did not apply it, and {doubt}."
             way = Hint("Leave it out, or see those edits", "audit")
             anyway = Hint("Take it off anyway", "revert", (patch_id,), ("--force",))
@@ -175,31 +246,3 @@ class Draft:
 
 def _memos(part: Part) -> dict[str, str]:
     return {step.slot: step.memo for step in part.steps if step.memo is not None}
-
-
-def covered(patch_id: str, covers: tuple[str, ...], path: str) -> Problem:
-    names = ", ".join(covers) or "another patch"
-    cause = f"{path}: {names} rests on its lines."
-    way = Hint("Take them off together", "revert", (*covers, patch_id))
-    return Problem(patch_id, f"is covered by {names}", (cause,), way, blockers=covers)
-
-
-def drifted(survey: Survey, patch_id: str, verb: str, details: tuple[str, ...] = ()) -> Problem:
-    verdict = survey.verdict(patch_id)
-    details = tuple(finding.describe() for finding in verdict.findings) or details or (verdict.reason or "",)
-    if verdict.collides_with and verb == "apply":
-        rivals = verdict.collides_with
-        way = Hint("Take that off first", "revert", rivals)
-        return Problem(patch_id, f"collides with {', '.join(rivals)}", details, way, blockers=rivals)
-    way = Hint("See the difference", "diff", (patch_id,))
-    overwrite = (
-        None if verdict.final else Hint("Overwrite it (you can undo that)", verb, (patch_id,), ("--force",))
-    )
-    return Problem(patch_id, "is drifted", details, way, forceable=not verdict.final, last_resort=overwrite)
-
-
-def _unforceable(patch_id: str, part: Part) -> Problem:
-    path = part.paths[0]
-    cause = f"{path} has changed too much to tell where the patch's place is."
-    way = Hint("Put the original file back", "restore", (path,))
-    return Problem(patch_id, "cannot be forced", (cause,), way)

@@ -1,4 +1,4 @@
-"""Turns a intent into new bytes, or into all that stands in its way."""
+"""Turns an intent into new bytes, or into all that stands in its way."""
 
 from __future__ import annotations
 
@@ -7,13 +7,16 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from patchbay._catalog.journal_record import Record
-from patchbay._planning.change.draft import Draft, covered, drifted
+from patchbay._planning.change.draft import Draft
 from patchbay._planning.change.intent import Intent, Problem, RefusedError
-from patchbay._planning.state.bound_patch import earlier_key
+from patchbay._planning.change.problems import covered, drifted
+from patchbay._planning.execute_bits import plan_bits
+from patchbay._planning.state.bound_patch import bottom_first, earlier_key
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.hints import Hint, Message
-from patchbay._target.core.requests import Change, Remembered
+from patchbay._target.core.install import digest
+from patchbay._target.core.requests import Change, ExecuteBit, Remembered
 
 
 class Plan(NamedTuple):
@@ -23,6 +26,8 @@ class Plan(NamedTuple):
     records: dict[str, Record | None]
     notes: tuple[str, ...]
     after: Survey  # the environment as it will read
+    steps: dict[str, tuple[Change, ...]]  # what each applied patch changes, in the order in which they go on
+    bits: tuple[ExecuteBit, ...]
 
 
 def make_plan(survey: Survey, intent: Intent, stored: Mapping[str, bytes] | None = None) -> Plan:
@@ -43,7 +48,7 @@ def make_plan(survey: Survey, intent: Intent, stored: Mapping[str, bytes] | None
 
 
 def _in_a_working_order(survey: Survey, intent: Intent, stored: Mapping[str, bytes]) -> Plan:
-    """One patch may edit another's context, and then the two go on in one order only."""
+    """A `replace` may edit a line that a hunk also changes, and then the two go on in one order only."""
     try:
         return _Planner(survey, intent, stored).plan()
     except RefusedError as refusal:
@@ -60,15 +65,22 @@ def with_dependencies(survey: Survey, intent: Intent) -> Intent:
     """The same intent with every patch named, and each of `on` after its needs."""
     on = list(intent.on)
     if intent.put_back:
-        on += [status.id for status in map(survey.status, survey.ids) if status.lost and status.lost.fits]
-    on = [patch_id for patch_id in survey.subjects.with_needs(on) if patch_id in survey.ids]
+        on += survey.in_order(
+            each.id for each in map(survey.status, survey.ids) if each.lost and each.lost.fits
+        )
+    known = set(survey.ids)
+    on = bottom_first(on, lambda each: survey.status(each).needs if each in known else ())
+    on = [patch_id for patch_id in on if patch_id in known]
     off = list(intent.off)
     if intent.others_off:
-        off += [other for other in survey.ids if other not in on and _counts_as_applied(survey, other, on)]
+        staying = set(on)
+        off += [
+            each for each in survey.ids if each not in staying and _counts_as_applied(survey, each, staying)
+        ]
     return intent._replace(on=tuple(on), off=tuple(dict.fromkeys(off)), others_off=False)
 
 
-def _counts_as_applied(survey: Survey, patch_id: str, staying: list[str]) -> bool:
+def _counts_as_applied(survey: Survey, patch_id: str, staying: set[str]) -> bool:
     status = survey.status(patch_id)
     if status.state is State.INVALID or (status.is_on and survey.echoes(patch_id, staying)):
         return False
@@ -100,10 +112,25 @@ class _Planner:
         changes = [
             Change(path, before[path], new) for path, new in draft.files.items() if new != before[path]
         ]
-        after = self._read_back(on, off, {change.path for change in changes})
+        leaving = [(each, survey.on_disk(each).bits) for each in off if survey.status(each).is_on]
+        leaving.sort(key=lambda pair: -survey.on_disk(pair[0]).position)
+        planned = plan_bits(
+            leaving, [survey.subjects.by_key[each].bits for each in on], survey.snapshot, changes
+        )
+        after = self._survey_after(changes, planned.executable)
+        self._read_back(after, on, off, {change.path for change in changes})
         if self.problems:
             raise RefusedError(self.problems)
-        return Plan(tuple(on), tuple(off), tuple(sorted(changes)), draft.records, tuple(self.notes), after)
+        return Plan(
+            tuple(on),
+            tuple(off),
+            planned.changes,
+            draft.records,
+            tuple(self.notes),
+            after,
+            draft.steps,
+            planned.bits,
+        )
 
     def _has_to_come_off(self, patch_id: str) -> bool:
         status = self.survey.status(patch_id)
@@ -142,6 +169,10 @@ class _Planner:
             needing = [other for other in self.intent.on if patch_id in self.survey.status(other).needs]
             cause = f"is needed by {', '.join(needing)}" if needing else "is asked to go both on and off"
             self.problems.append(Problem(patch_id, cause, next_step="Leave it out of one of the two."))
+        elif status.idle:
+            self.problems.append(
+                Problem(patch_id, "is applied, but has no effect", (status.reason or "",), status.hint)
+            )
         elif status.state is State.PATCHED:
             self.notes.append(f"{patch_id} is already applied.")
         elif status.state is State.UPSTREAM:
@@ -205,9 +236,11 @@ class _Planner:
                 self.problems.append(self.draft.obstacles(patch_id))
 
     def _is_admitted(self, patch_id: str) -> bool:
-        """Refuses what no other patch of this plan can put right."""
+        """False, with the problem noted, if no other patch of this plan could make it fit."""
         status, verdict = self.survey.status(patch_id), self.survey.verdict(patch_id)
-        if verdict.state is State.PRISTINE or (verdict.state is State.PATCHED and status.outdated):
+        if State.PRISTINE in (verdict.state, status.state) or (
+            verdict.state is State.PATCHED and status.outdated
+        ):
             return True
         if verdict.state is State.INAPPLICABLE:
             if not verdict.findings:
@@ -221,9 +254,9 @@ class _Planner:
             return False
         return True
 
-    def _read_back(self, on: list[str], off: list[str], changed: set[str]) -> Survey:
+    def _read_back(self, after: Survey, on: list[str], off: list[str], changed: set[str]) -> None:
+        """Reads the planned files as `status` would, and refuses unless every state is as intended."""
         survey = self.survey
-        after = self._survey_after(changed)
         for patch_id in on:
             if (status := after.status(patch_id)).state not in (State.PATCHED, State.UPSTREAM):
                 way = "Give its edits more context, or apply it without the others."
@@ -234,13 +267,13 @@ class _Planner:
             if survey.status(patch_id).is_on and after.status(patch_id).is_on:
                 twice = Hint("Its change is there twice; see where", "audit")
                 self.problems.append(Problem(patch_id, "would still read as patched", (), twice))
+        skipped = {*on, *off, *survey.subjects.broken}
         for other in survey.ids:
-            if other in on or other in off or other in survey.subjects.broken:
+            if other in skipped:
                 continue
             shared = sorted(changed.intersection(survey.on_disk(other).paths))
             if shared and survey.status(other).is_on and not after.status(other).is_on:
                 self._erases(other, after.status(other).state, on, off, shared)
-        return after
 
     def _erases(self, other: str, state: State, on: list[str], off: list[str], paths: list[str]) -> None:
         def touching(ids: list[str]) -> list[str]:
@@ -255,7 +288,7 @@ class _Planner:
         else:
             self.problems.append(covered((touching(off) or off)[0], (other,), paths[0]))
 
-    def _survey_after(self, changed: set[str]) -> Survey:
+    def _survey_after(self, changes: list[Change], executable: tuple[str, ...]) -> Survey:
         survey = self.survey
         by_key = dict(survey.subjects.by_key)
         newest = max((text.remembered.number for text in by_key.values() if text.remembered), default=0)
@@ -263,6 +296,11 @@ class _Planner:
             by_key.pop(earlier_key(patch_id), None)
             memory = Remembered(b"", number, survey.install.vllm_version, True) if record else None
             by_key[patch_id] = by_key[patch_id]._replace(record=record, remembered=memory)
-        packages = survey.snapshot.packages | {path.partition("/")[0] for path in changed}
-        snapshot = survey.snapshot._replace(files=self.draft.files, packages=packages)
-        return Survey(survey.subjects._replace(by_key=by_key), snapshot, survey.install)
+        packages = survey.snapshot.packages | {change.path.partition("/")[0] for change in changes}
+        snapshot = survey.snapshot._replace(files=self.draft.files, packages=packages, executable=executable)
+        # The store will keep the bytes that this write replaces.
+        stored = {
+            **survey.subjects.stored,
+            **{digest(each.before): each.before for each in changes if each.before is not None},
+        }
+        return Survey(survey.subjects._replace(by_key=by_key, stored=stored), snapshot, survey.install)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from patchbay._catalog.catalog import Broken, Catalog
 from patchbay._catalog.journal_record import Record, decode
 from patchbay._catalog.patch import Patch, rebuild
+from patchbay._diffs.execute_bits import BitChanges
 from patchbay._edits.edit import Edit, PackageLayout
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.requests import Remembered
@@ -26,10 +27,11 @@ class BoundPatch(NamedTuple):
     unplaced: str | None  # why its files cannot be placed here
     record: Record | None
     remembered: Remembered | None
+    bits: BitChanges = BitChanges()
 
     @property
     def paths(self) -> list[str]:
-        return list(dict.fromkeys(path for edit in self.edits for path in edit.paths))
+        return list(dict.fromkeys([*(path for edit in self.edits for path in edit.paths), *self.bits.on]))
 
     @property
     def trees(self) -> list[str]:
@@ -39,11 +41,17 @@ class BoundPatch(NamedTuple):
     def journaled(self) -> bool:
         return self.remembered is not None and self.remembered.same_install
 
+    @property
+    def position(self) -> int:
+        """Rises in the order in which patches went on, also within one write. 0 where that is not known."""
+        return max((each.order for each in self.record.placements.values()), default=0) if self.record else 0
+
 
 class BoundPatches(NamedTuple):
     by_key: dict[str, BoundPatch]
     broken: dict[str, Broken]
     shadowed: dict[str, list[str]]
+    stored: Mapping[str, bytes] = {}  # earlier bytes of their files, by digest
 
     def paths(self) -> list[str]:
         """Every file that judging them reads."""
@@ -58,18 +66,25 @@ class BoundPatches(NamedTuple):
 
     def with_needs(self, ids: Iterable[str]) -> list[str]:
         """These and all that they need, each after its needs."""
-        ordered: list[str] = []
-        seen = set()
-        todo = [(patch_id, False) for patch_id in reversed(list(ids))]
-        while todo:
-            patch_id, ready = todo.pop()
-            if ready:
-                ordered.append(patch_id)
-            elif patch_id not in seen:
-                seen.add(patch_id)
-                needs = self.by_key[patch_id].patch.needs if patch_id in self.by_key else ()
-                todo += [(patch_id, True), *((need, False) for need in reversed(needs))]
-        return ordered
+        return bottom_first(ids, self.needs_of)
+
+    def needs_of(self, key: str) -> Sequence[str]:
+        return self.by_key[key].patch.needs if key in self.by_key else ()
+
+
+def bottom_first(ids: Iterable[str], beneath: Callable[[str], Sequence[str]]) -> list[str]:
+    """These and all that is beneath them, each after what is beneath it."""
+    ordered: list[str] = []
+    seen = set()
+    todo = [(patch_id, False) for patch_id in reversed(list(ids))]
+    while todo:
+        patch_id, ready = todo.pop()
+        if ready:
+            ordered.append(patch_id)
+        elif patch_id not in seen:
+            seen.add(patch_id)
+            todo += [(patch_id, True), *((lower, False) for lower in reversed(beneath(patch_id)))]
+    return ordered
 
 
 def gather(catalog: Catalog, remembered: Mapping[str, Remembered], layout: PackageLayout) -> BoundPatches:
@@ -88,8 +103,9 @@ def gather(catalog: Catalog, remembered: Mapping[str, Remembered], layout: Packa
                 broken.setdefault(patch_id, Broken("", error.one_line()))
             continue
         if not current:
-            note = broken.pop(patch_id).error if patch_id in broken else "It is in no catalog now."
-            applied = applied._replace(notes=(*applied.notes, f"{note} The journal keeps what was applied."))
+            cause = broken.pop(patch_id).error if patch_id in broken else "Its patch file is gone."
+            note = f"{cause} You can still take it off, since the journal has a copy."
+            applied = applied._replace(notes=(*applied.notes, note))
         key = patch_id if same or not current else earlier_key(patch_id)
         by_key[key] = applied._replace(key=key, record=record, remembered=memory)
     subjects = BoundPatches(by_key, broken, catalog.shadowed)
@@ -104,8 +120,12 @@ def _bind(patch: Patch, layout: PackageLayout) -> BoundPatch:
         return BoundPatch(patch.id, patch, (), (), error.one_line(), None, None)
     edits = tuple(edit for one in bound for edit in one.edits)
     notes = tuple(note for one in bound for note in one.notes)
-    unplaced = None if edits else " ".join(["It changes no file that is installed.", *notes])
-    return BoundPatch(patch.id, patch, edits, notes, unplaced, None, None)
+    bits = BitChanges(
+        {path: bit for one in bound for path, bit in one.bits.on.items()},
+        {path: bit for one in reversed(bound) for path, bit in one.bits.off.items()},
+    )
+    unplaced = None if edits or bits.on else " ".join(["It changes no file that is installed.", *notes])
+    return BoundPatch(patch.id, patch, edits, notes, unplaced, None, None, bits)
 
 
 def _break_circles(subjects: BoundPatches) -> None:

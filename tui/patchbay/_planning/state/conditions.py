@@ -7,9 +7,6 @@ from patchbay._planning.state.bound_patch import BoundPatch
 from patchbay._planning.state.stack_index import StackIndex
 from patchbay._target.core.install import Install, Snapshot, digest
 
-# What a source build calls itself when it was built without its tags.
-_UNVERSIONED = ("0.1.dev", "0.0.0")
-
 
 def missing_package(subject: BoundPatch, snapshot: Snapshot) -> str | None:
     brought = {
@@ -49,7 +46,7 @@ def shipped_otherwise(
         else:
             proven = found = bool(shipped)
         if found:
-            doubt = "" if proven else " (RECORD cannot confirm that it shipped so)"
+            doubt = "" if proven else " (the checksums from install time cannot confirm that)"
             advice = condition.why or "Nothing to do; the patch can be dropped."
             return f"{condition.path}: this release already has it{doubt}. {advice}"
     return None
@@ -57,20 +54,20 @@ def shipped_otherwise(
 
 def ruled_out_by_version(subject: BoundPatch, install: Install) -> str | None:
     wanted, version = subject.patch.versions, install.vllm_version
-    if not wanted or not version or version.startswith(_UNVERSIONED):
+    if not wanted or not version:
         return None
     from shlex import join
 
-    from packaging.specifiers import SpecifierSet
-    from packaging.version import InvalidVersion, Version
+    from patchbay._target.core.builds import is_source_build
+    from patchbay._target.core.versions import admits
 
-    try:
-        if SpecifierSet(wanted).contains(Version(version), prereleases=True):
-            return None
-    except InvalidVersion:
+    if admits(wanted, version):
         return None
+    reason = f"It is for vLLM {wanted}, and this is {version}."
+    if is_source_build(install):  # pip would replace the build, and no index could give it back.
+        return f"{reason} Leave it off, or use a build of such a version."
     command = join([install.python or "python3", "-m", "pip", "install", "vllm" + wanted.replace(" ", "")])
-    return f"It is for vLLM {wanted}, and this is {version}. To change the version yourself: {command}"
+    return f"{reason} To change the version yourself: {command}"
 
 
 def taken_tree(subject: BoundPatch, snapshot: Snapshot) -> tuple[str, str] | None:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from enum import Enum
 from typing import NamedTuple
 
-from patchbay._diffs.differ import edited_regions
+from patchbay._planning.state.layers import UNEXPLAINED, Layers, cuts_between
+from patchbay._planning.state.part import id_of
 from patchbay._planning.state.survey import Survey
-from patchbay._target.core.hunks import lines_of
 from patchbay._target.core.install import NOT_SHIPPED, digest
+from patchbay._target.core.weave import GROUND
 
 
 class Origin(Enum):
@@ -47,40 +48,39 @@ def owners_of(survey: Survey, path: str, original: bytes | None = None) -> FileO
     `original` is the file as it shipped. It is needed only where some lines would be unsure without it,
     and is ignored unless it has the checksum from install time.
     """
-    content, stack = survey.snapshot.files[path], survey.stacks.at(path)
-    unpatched = stack.base[path] if stack else content
-    shipped = survey.snapshot.shipped.get(path)
-    if shipped == digest(unpatched):
-        tracker = _Tracker(unpatched, Origin.SHIPPED)
-    elif shipped == NOT_SHIPPED:
-        tracker = _Tracker(unpatched, Origin.UNEXPLAINED)
-    elif shipped == digest(original):
-        tracker = _Tracker(original, Origin.SHIPPED)
-        tracker.advance(unpatched, LineOwner(Origin.UNEXPLAINED))
-    else:
-        tracker = _Tracker(unpatched, Origin.UNSURE)
-    for part, files in stack.history() if stack else ():
-        tracker.advance(files[path], LineOwner(Origin.PATCH, part.key.partition("@")[0]))
-    return FileOwners(tuple(tracker.owners), tuple(tracker.removed), unpatched)
+    layers = layers_of(survey, path, original)
+    everything = layers.everything
+
+    def owner(name: str) -> LineOwner:
+        if name == GROUND:
+            return LineOwner(Origin.SHIPPED if layers.shipped else Origin.UNSURE)
+        return LineOwner(Origin.UNEXPLAINED) if name == UNEXPLAINED else LineOwner(Origin.PATCH, id_of(name))
+
+    lines: list[LineOwner] = []
+    removed: dict[tuple[int, str], list[bytes]] = {}
+    for _, text, added_by, removed_by in layers.weaves[path].lines:
+        if not text or added_by not in everything:
+            continue
+        if removed_by is None:
+            lines.append(owner(added_by))
+        else:
+            removed.setdefault((len(lines) + 1, removed_by), []).append(text)
+    removals = (Removal(owner(name), line, tuple(texts)) for (line, name), texts in removed.items())
+    return FileOwners(tuple(lines), tuple(removals), layers.weaves[path].text({GROUND, UNEXPLAINED}))
 
 
-class _Tracker:
-    """Follows the lines of a file from one version to the next."""
-
-    def __init__(self, content: bytes | None, origin: Origin) -> None:
-        self._content = content or b""
-        self.owners = [LineOwner(origin)] * len(lines_of(self._content))
-        self.removed: list[Removal] = []
-
-    def advance(self, content: bytes | None, author: LineOwner) -> None:
-        old = lines_of(self._content)
-        for start, end, new_start, new_end in reversed(edited_regions(self._content, content or b"")):
-            growth = new_end - new_start - (end - start)
-            self.owners[start:end] = [author] * (new_end - new_start)
-            self.removed = [
-                each._replace(line=max(start + 1, each.line + growth)) if each.line > start else each
-                for each in self.removed
-            ]
-            if start < end:
-                self.removed.append(Removal(author, start + 1, tuple(old[start:end])))
-        self._content = content or b""
+def layers_of(survey: Survey, path: str, original: bytes | None = None) -> Layers:
+    """The layers of any file in the snapshot, whether or not a patch edits it."""
+    stack, shipped = survey.stacks.at(path), survey.snapshot.shipped.get(path)
+    is_original = shipped == digest(original)
+    if stack:
+        if stack.layers.shipped or original is None or not is_original:
+            return stack.layers
+        return stack.reread(stack.top, stack.parts.values(), {digest(original): original})
+    content = survey.snapshot.files[path]
+    layers = Layers.of({path: content}, shipped == digest(content))
+    if layers.shipped or not (is_original or shipped == NOT_SHIPPED):
+        return layers
+    weave = layers.weaves[path]
+    cuts = cuts_between(content, original if is_original else None)
+    return Layers({path: weave.underlaid(weave.view({GROUND}), cuts, UNEXPLAINED)}, {}, shipped=True)

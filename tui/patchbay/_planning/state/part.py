@@ -1,13 +1,20 @@
-"""One patch's edits of one file, composed in order."""
+"""One patch's edits of one file, in order."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
+from patchbay._catalog.journal_record import Placement
 from patchbay._edits.edit import Edit, Files, Finding, Form
 
 MAX_SPELLINGS = 12
+SHIPPED = "@shipped"  # the memo of an edit that the release had already, so that it is never taken off
+
+
+def id_of(key: str) -> str:
+    return key.partition("@")[0]
 
 
 class EditStep(NamedTuple):
@@ -21,25 +28,41 @@ class EditStep(NamedTuple):
 
     def fits_afresh(self, files: Files) -> bool:
         """The memo tells of tampering since the last time; making it again goes by the files alone."""
-        return self.fits(files) and self._replace(memo=None).fits(files)
+        return self.fits(files) and (self.memo is None or self._replace(memo=None).fits(files))
 
 
 class Part:
     """`files` is always the whole of one stack: a file, or the few files that renames join."""
 
-    def __init__(self, key: str, steps: list[EditStep], journaled: bool) -> None:
+    def __init__(
+        self,
+        key: str,
+        steps: list[EditStep],
+        journaled: bool,
+        needs: frozenset[str] = frozenset(),
+        placement: Placement | None = None,
+    ) -> None:
         self.key = key
+        self.id = id_of(key)
         self.steps = steps
         self.journaled = journaled
+        self.needs = needs  # ids, with all that those need in turn
+        self.placement = placement
+        self.own_steps = [step for step in steps if step.memo != SHIPPED]
         self.incidental = all(step.edit.may_ship for step in steps)  # being there proves nothing
+        self.has_hunks = any(step.edit.hunks for step in steps)
+        self.by_text = any(step.edit.by_text for step in steps)
         first_edits = {path: step.edit for step in reversed(steps) for path in step.edit.paths}
         self.paths = sorted(first_edits)
         self.created = [path for path, edit in first_edits.items() if edit.creates and path == edit.paths[-1]]
 
+    def with_steps(self, steps: list[EditStep], placement: Placement | None = None) -> Part:
+        return Part(self.key, steps, self.journaled, self.needs, placement)
+
     def reversals(self, files: Files) -> list[Files]:
         """`files` without this part, the likeliest spelling first. Empty if it is not there, intact."""
-        options = [files]
-        for edit, _, memo in reversed(self.steps):
+        options = [files] if self.own_steps else []
+        for edit, _, memo in reversed(self.own_steps):
             unmade = (
                 {**option, **change}
                 for option in options
@@ -49,17 +72,35 @@ class Part:
             options = list(islice(unmade, MAX_SPELLINGS))
         return options
 
+    def loosened(self, files: Files) -> Part | None:
+        """This part without the context that a neighbouring patch has changed."""
+        edit = self.steps[0].edit.loosened(files) if len(self.steps) == 1 else None
+        return self.with_steps([EditStep(edit, self.steps[0].slot, None)]) if edit else None
+
+    def partly_shipped(self) -> Iterator[Part]:
+        """This part, on each guess at which of its hunks or edits the release had already."""
+        for index, step in enumerate(self.steps):
+            for memo in [SHIPPED] * (len(self.steps) > 1) + list(islice(step.edit.partial_memos(), 256)):
+                yield self.with_steps(
+                    [*self.steps[:index], step._replace(memo=memo), *self.steps[index + 1 :]]
+                )
+
     def is_chance(self, files: Files) -> bool:
         return any(step.edit.is_chance(files) for step in self.steps)
 
     def fits(self, files: Files) -> bool:
         walk = _Walk(files)
-        return all(walk.advance(step) for step in self.steps)
+        return all(walk.advance(step) for step in self.own_steps)
 
     def misfits(self, files: Files) -> list[Finding]:
-        """Why the part does not fit. Empty if it does."""
+        """Why the part does not fit these very bytes. Empty if it does."""
         walk = _Walk(files)
-        found = [step.edit.inspect(walk.files, step.memo) for step in self.steps if not walk.advance(step)]
+        found = [
+            finding
+            for step in self.own_steps
+            if not walk.advance(step)
+            for finding in step.edit.misfits(walk.files, step.memo)
+        ]
         made = any(finding.form is Form.AFTER for finding in found)
         wrong = [finding for finding in found if finding.form is not Form.AFTER]
         if made and not wrong:
@@ -72,26 +113,21 @@ class Part:
         return [finding._replace(partly_made=made or finding.partly_made) for finding in wrong]
 
     def applied(self, files: Files) -> tuple[Files, Part] | None:
-        """The result, and this part with the memos of making it. None if it does not fit."""
+        """The result on these very bytes, and this part with its new memos. None if it does not fit."""
         steps = []
         for step in self.steps:
-            if not step.fits_afresh(files):
+            if step.memo == SHIPPED:
+                steps.append(step)
+            elif step.fits(files):
+                steps.append(step._replace(memo=step.edit.remember(files)))
+                files = {**files, **step.edit.apply(files)}
+            else:
                 return None
-            steps.append(step._replace(memo=step.edit.remember(files)))
-            files = {**files, **step.edit.apply(files)}
-        return files, Part(self.key, steps, journaled=True)
-
-    def previewed(self, files: Files) -> Files | None:
-        """The files of `applied`, sooner."""
-        for step in self.steps:
-            if not step.fits_afresh(files):
-                return None
-            files = {**files, **step.edit.preview(files)}
-        return files
+        return files, self.with_steps(steps)
 
     def cleared(self, files: Files) -> Files | None:
         """`files` with whatever is in this part's places put back as unpatched, if that is certain."""
-        for edit, _, memo in reversed(self.steps):
+        for edit, _, memo in reversed(self.own_steps):
             form = edit.inspect(files, memo).form
             if form is Form.AFTER:
                 files = {**files, **next(edit.revert(files, memo), {})}

@@ -7,7 +7,9 @@ from collections.abc import Iterable, Iterator
 from patchbay._edits.edit import Files
 from patchbay._planning.state.bound_patch import BoundPatch, BoundPatches
 from patchbay._planning.state.part import EditStep, Part
-from patchbay._planning.state.peeling import Stack
+from patchbay._planning.state.peeling import is_shipped
+from patchbay._planning.state.replay import Replay
+from patchbay._planning.state.stack import Stack
 from patchbay._target.core.install import Snapshot
 
 Place = tuple[str, ...]
@@ -16,6 +18,11 @@ Place = tuple[str, ...]
 class StackIndex:
     def __init__(self, subjects: BoundPatches, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
+        self._stored = subjects.stored
+        self._needs: dict[str, frozenset[str]] = {}
+        for key in subjects.with_needs(subjects.by_key):
+            direct = subjects.needs_of(key)
+            self._needs[key] = frozenset(direct).union(*(self._needs.get(need, ()) for need in direct))
         readable = [s for s in subjects.by_key.values() if not snapshot.unreadable.keys() & s.paths]
         self._place_of = _places(readable)
         self._parts = {subject.key: self._split(subject) for subject in readable}
@@ -32,10 +39,23 @@ class StackIndex:
     def at(self, path: str) -> Stack | None:
         return self._stack(self._place_of[path]) if path in self._place_of else None
 
+    def wanted_digests(self) -> set[str]:
+        """The earlier bytes that would help to read the files that the journal alone does not explain."""
+        wanted: set[str] = set()
+        for place, parts in self._members.items():
+            for path, content in only(self._snapshot.files, place).items():
+                if is_shipped({path: content}, self._snapshot.shipped):
+                    continue
+                replay = Replay(part for part in parts if part.paths == [path])
+                shipped = self._snapshot.shipped.get(path, "")
+                if replay.ground != shipped or (replay.placements and not replay.exactly(content)):
+                    wanted.update((replay.ground, shipped))
+        return wanted - {""} - self._stored.keys()
+
     def _stack(self, place: Place) -> Stack:
         if place not in self._stacks:
             self._stacks[place] = Stack(
-                only(self._snapshot.files, place), self._snapshot.shipped, self._members[place]
+                only(self._snapshot.files, place), self._snapshot.shipped, self._members[place], self._stored
             )
         return self._stacks[place]
 
@@ -48,7 +68,12 @@ class StackIndex:
             counts[path] = counts.get(path, 0) + 1
             slot = f"{path}#{counts[path]}"
             steps.setdefault(self._place_of[path], []).append(EditStep(edit, slot, memos.get(slot)))
-        return {place: Part(subject.key, found, subject.journaled) for place, found in steps.items()}
+        placements = subject.record.placements if subject.record and subject.journaled else {}
+        parts = {}
+        for place, found in steps.items():
+            placement = placements.get(found[0].edit.paths[0])
+            parts[place] = Part(subject.key, found, subject.journaled, self._needs[subject.key], placement)
+        return parts
 
 
 def only(files: Files, paths: Iterable[str]) -> Files:

@@ -28,6 +28,7 @@ class Verdict(NamedTuple):
     incomplete: bool = False  # some of its files have the change, and others do not
     final: bool = False  # drift that --force does not overwrite
     hint: Hint | None = None
+    needs_port: bool = False  # it was written for another build; nobody has edited it here
 
 
 class Lost(NamedTuple):
@@ -54,6 +55,9 @@ class PatchStatus(NamedTuple):
     shadows: tuple[str, ...] = ()
     notes: tuple[Message, ...] = ()
     hint: Hint | None = None  # the next step that `reason` calls for
+    needs_port: bool = False  # drifted because the release differs, and not because someone edited it
+    misfits: tuple[str, ...] = ()  # a line for each hunk that does not fit
+    idle: bool = False  # it is applied, but its hook cannot fire here
 
     @property
     def explanation(self) -> str | None:
@@ -62,4 +66,4 @@ class PatchStatus(NamedTuple):
 
     @property
     def is_on(self) -> bool:
-        return self.state is State.PATCHED or self.outdated
+        return self.state is State.PATCHED or self.outdated or self.idle

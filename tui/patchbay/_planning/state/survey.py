@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from functools import cached_property
+
 from patchbay._edits.edit import Files
-from patchbay._planning.state.bound_patch import BoundPatches
-from patchbay._planning.state.status import Lost, PatchStatus, State
+from patchbay._planning.execute_bits import bit_notes
+from patchbay._planning.state.bound_patch import BoundPatch, BoundPatches, bottom_first
+from patchbay._planning.state.idle_hooks import why_idle
+from patchbay._planning.state.joint_trial import try_together
+from patchbay._planning.state.status import Lost, PatchStatus, State, Verdict
 from patchbay._planning.state.verdicts import Judge
 from patchbay._target.core.hints import Hint
 from patchbay._target.core.install import Install, Snapshot
@@ -21,6 +27,29 @@ class Survey(Judge):
             self._statuses[patch_id] = self._status(patch_id)
         return self._statuses[patch_id]
 
+    def in_order(self, ids: Iterable[str]) -> list[str]:
+        """These, with all that they need or lie on, bottom first. What we applied keeps the order it had."""
+
+        def applied_at(patch_id: str) -> tuple[bool, int]:
+            applied = self.texts(patch_id)[0] if patch_id in self.subjects.by_key else None
+            return (False, applied.position) if applied and applied.position else (True, 0)
+
+        return bottom_first(sorted(ids, key=applied_at), self.rests_on)
+
+    def rests_on(self, patch_id: str) -> tuple[str, ...]:
+        """What a patch needs, and what it lies on without saying so, or lay on before it was wiped."""
+        if patch_id not in self.subjects.by_key:
+            return ()
+        found = [
+            lower.id
+            for part, stack in self.stacks.of(self.on_disk(patch_id).key)
+            if part.key in stack.layers.by_key
+            for key in sorted(stack.layers.by_key[part.key].rests_on)
+            if (lower := stack.parts.get(key))
+        ]
+        wiped = self._going_back.get(patch_id, ())
+        return tuple(dict.fromkeys([*self.subjects.needs_of(patch_id), *found, *wiped]))
+
     def _status(self, patch_id: str) -> PatchStatus:
         shadows = tuple(self.subjects.shadowed.get(patch_id, ()))
         if broken := self.subjects.broken.get(patch_id):
@@ -33,10 +62,23 @@ class Survey(Judge):
         if outdated:
             reason, hint = "An earlier text of it is applied.", Hint("Swap in today's", "apply", (patch_id,))
             verdict = verdict._replace(state=State.DRIFTED, reason=reason, hint=hint)
-        lost = None if outdated or verdict.state is State.PATCHED else self._lost(patch_id)
-        if lost and lost.fits and verdict.state is State.DRIFTED:
-            reason = "Only part of it is left."
-            verdict = verdict._replace(reason=reason, hint=None)
+        idle = (
+            why_idle(applied, self.snapshot, self.install, is_on=True)
+            if verdict.state is State.PATCHED
+            else None
+        )
+        if idle:
+            verdict = verdict._replace(
+                state=State.DRIFTED, reason=idle, hint=Hint("Take it off", "revert", (patch_id,))
+            )
+        lost = self._lost(patch_id) if self._is_wiped(patch_id) else None
+        needs = subject.patch.needs
+        if lost and lost.fits and verdict.state is not State.PRISTINE:
+            needs = self.rests_on(patch_id)
+            left = verdict._replace(
+                state=State.DRIFTED, reason="Only part of it is left.", hint=None, needs_port=False
+            )
+            verdict = left if lost.left_behind else Verdict(State.PRISTINE)
         return PatchStatus(
             id=patch_id,
             state=verdict.state,
@@ -45,14 +87,17 @@ class Survey(Judge):
             about=subject.patch.about,
             files=tuple(subject.paths),
             source=subject.patch.source,
-            needs=subject.patch.needs,
+            needs=needs,
             covered_by=verdict.covered_by,
             collides_with=verdict.collides_with,
             outdated=outdated,
             lost=lost,
             shadows=shadows,
-            notes=subject.notes,
+            notes=(*subject.notes, *(self._doubts(applied) if verdict.state is State.PATCHED else ())),
             hint=verdict.hint,
+            needs_port=verdict.needs_port,
+            misfits=tuple(finding.describe() for finding in verdict.findings),
+            idle=bool(idle),
         )
 
     def _effect(self, key: str) -> list[Files] | None:
@@ -61,25 +106,46 @@ class Survey(Judge):
             return None
         return [stack.without([*stack.covering(part), part])[0] for part, stack in self.stacks.of(key)]
 
-    def _lost(self, patch_id: str) -> Lost | None:
+    def _doubts(self, applied: BoundPatch) -> list[str]:
+        unproved = [part.paths[0] for part, stack in self.stacks.of(applied.key) if stack.layers.doubtful]
+        notes = bit_notes(applied.bits, self.snapshot)
+        if unproved and not applied.journaled:
+            notes.append(
+                f"Patchbay did not apply it, and {unproved[0]} has edits that no patch explains, "
+                "so it is unsure whether the change shipped with this release."
+            )
+        return notes
+
+    def _is_wiped(self, patch_id: str) -> bool:
+        """Whether we applied it, and a reinstall or upgrade took it away."""
         applied = self.texts(patch_id)[0]
         if applied.remembered is None:
-            return None
+            return False
+        if any(self.verdict(text.key).state is State.PATCHED for text in self.texts(patch_id)):
+            return False
+        if not applied.journaled:
+            return True
+        # The same build again: pip rewrote what it ships, and left what the patch added.
         parts = list(self.stacks.of(applied.key))
-        remains = [part for part, stack in parts if part in stack.present]
-        if applied.journaled:
-            # The same build again: pip rewrote what it ships, and left what the patch added.
-            edited = [(part, stack) for part, stack in parts if not part.created]
-            as_shipped = all(stack.reaches_shipped and part not in stack.present for part, stack in edited)
-            if not as_shipped or (remains and not edited):
-                return None
-            if any(part not in stack.present and not stack.reaches_shipped for part, stack in parts):
-                return None
-        state = self.verdict(patch_id).state
-        fits = state is State.PRISTINE or (
-            state is State.DRIFTED
-            and bool(remains)
-            and all(part in stack.present or part.fits(stack.top) for part, stack in self.stacks.of(patch_id))
-        )
+        there = [part for part, stack in parts if part in stack.present]
+        if there and (all(part.created for part, _ in parts) or not all(part.created for part in there)):
+            return False
+        return all(stack.reaches_shipped for part, stack in parts if part not in there)
+
+    @cached_property
+    def _going_back(self) -> dict[str, tuple[str, ...]]:
+        """The wiped patches that fit, alone or on one another, each with those that it would lie on."""
+        wiped = [
+            text
+            for text in self.subjects.by_key.values()
+            if text.remembered and self._is_wiped(text.patch.id)
+        ]
+        wiped.sort(key=lambda text: (text.remembered.number if text.remembered else 0, text.position))
+        return try_together(self, [text.patch.id for text in wiped])
+
+    def _lost(self, patch_id: str) -> Lost:
+        applied = self.texts(patch_id)[0]
+        remains = [part for part, stack in self.stacks.of(applied.key) if part in stack.present]
         left_behind = tuple(path for part in remains for path in part.created or part.paths)
-        return Lost(applied.remembered.vllm_version, left_behind, fits)
+        version = applied.remembered.vllm_version if applied.remembered else None
+        return Lost(version, left_behind, patch_id in self._going_back)

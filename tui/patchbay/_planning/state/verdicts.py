@@ -3,20 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
-from patchbay._edits.edit import Files, Finding, Form
+from patchbay._edits.edit import Finding, Form
+from patchbay._planning.execute_bits import state_with_bits
 from patchbay._planning.state import conditions
 from patchbay._planning.state.bound_patch import BoundPatch, BoundPatches, earlier_key
+from patchbay._planning.state.idle_hooks import why_idle
+from patchbay._planning.state.layers import UNEXPLAINED, Layers
+from patchbay._planning.state.misfits import findings_of, rivals_of, unsure_finding
 from patchbay._planning.state.part import Part
-from patchbay._planning.state.peeling import Stack
+from patchbay._planning.state.placing import Blocked, Placed, place
+from patchbay._planning.state.stack import Stack
 from patchbay._planning.state.stack_index import StackIndex
 from patchbay._planning.state.status import State, Verdict
 from patchbay._target.core.hints import Hint
 from patchbay._target.core.install import Install, Snapshot
+from patchbay._target.core.text import count
 
 
 def ids_of(parts: Iterable[Part]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(part.key.partition("@")[0] for part in parts))
+    return tuple(dict.fromkeys(part.id for part in parts))
+
+
+class _Obstacle(NamedTuple):
+    """Why one part does not go on."""
+
+    findings: list[Finding]
+    rivals: list[str]
+    in_release: bool  # it would not fit a fresh install either
 
 
 class Judge:
@@ -28,12 +43,13 @@ class Judge:
         self.install = install
         self.stacks = StackIndex(subjects, snapshot)
         self._verdicts: dict[str, Verdict] = {}
+        self._beneath: dict[tuple[Stack, tuple[str, ...]], Layers] = {}
 
     def verdict(self, key: str) -> Verdict:
         if key not in self._verdicts:
             for needed in self.subjects.with_needs([key]):
                 if needed not in self._verdicts:
-                    self._verdicts[needed] = self._judge(needed)
+                    self._verdicts[needed] = self._with_bits(needed, self._judge(needed))
         return self._verdicts[key]
 
     def texts(self, patch_id: str) -> list[BoundPatch]:
@@ -64,25 +80,46 @@ class Judge:
         for part, stack in self.stacks.of(key):
             if part in stack.present and not part.incidental:
                 whole = [other for other in stack.present if self.verdict(other.key).state is State.PATCHED]
-                if part.reversals(stack.without([*stack.covering(part), *whole])[0]):
+                if stack.is_recorded(part) or part.reversals(
+                    stack.without([*stack.covering(part), *whole])[0]
+                ):
                     left.append(part)
             elif (
                 part not in stack.present
                 and not stack.reaches_shipped
-                and any(found.partly_made for found in part.misfits(stack.base))
+                and any(found.partly_made for found in self._obstacle(part, stack).findings)
             ):
                 left.append(part)
         return left
 
-    def beneath(self, key: str, stack: Stack) -> Files:
-        """A stack as it will be once the patch's needs are applied."""
-        files = stack.top
-        for need in self.subjects.with_needs([key])[:-1]:
-            if self.verdict(need).state is State.PRISTINE:
-                for part, other in self.stacks.of(need):
-                    if other is stack and (made := part.applied(files)):
-                        files = made[0]
-        return files
+    def beneath(self, key: str, stack: Stack) -> Layers:
+        """A file's layers as they will be once the patch's needs are applied."""
+        needs = tuple(
+            need
+            for need in self.subjects.with_needs([key])[:-1]
+            if need in stack.parts and need not in stack.layers.by_key
+            if self.verdict(need).state is State.PRISTINE
+        )
+        done = len(needs)
+        while done and (stack, needs[:done]) not in self._beneath:
+            done -= 1
+        layers = self._beneath[stack, needs[:done]] if done else stack.layers
+        for size, need in enumerate(needs[done:], done + 1):
+            placed = place(layers, stack.parts[need])
+            layers = self._beneath[stack, needs[:size]] = (
+                placed.layers if isinstance(placed, Placed) else layers
+            )
+        return layers
+
+    def _with_bits(self, key: str, verdict: Verdict) -> Verdict:
+        subject = self.subjects.by_key.get(key)
+        if subject is None or not subject.bits.on or verdict.state not in (State.UPSTREAM, State.PRISTINE):
+            return verdict
+        state = verdict.state if subject.edits else None
+        found = state_with_bits(state, subject.bits, self.snapshot, subject.journaled)
+        if found and found[0] is State.PRISTINE:
+            return self._ruled_out(subject, ()) or Verdict(*found)
+        return Verdict(*found) if found else verdict
 
     def _judge(self, key: str) -> Verdict:
         subject = self.subjects.by_key.get(key)
@@ -104,26 +141,21 @@ class Judge:
         if not absent:
             reason = f"{subject.paths[0]}: this release ships with the change. The patch can be dropped."
             return Verdict(State.UPSTREAM, reason)
-        whole = len(absent) == len(
-            [part for part, stack in parts if not part.incidental or (part, stack) in absent]
-        )
-        return self._judge_unapplied(
-            subject, [part for part, _ in present if not part.incidental], absent, whole
-        )
+        return self._judge_unapplied(subject, [part for part, _ in present if not part.incidental], absent)
 
     def _judge_unapplied(
-        self, subject: BoundPatch, present: list[Part], absent: list[tuple[Part, Stack]], whole: bool
+        self, subject: BoundPatch, present: list[Part], absent: list[tuple[Part, Stack]]
     ) -> Verdict:
-        misfits = [(part, stack, self._misfits(part, stack)) for part, stack in absent]
-        findings = tuple(finding for _, _, found in misfits for finding in found)
+        obstacles = [self._obstacle(part, stack) for part, stack in absent]
+        findings = tuple(finding for obstacle in obstacles for finding in obstacle.findings)
         traces = bool(present) or any(
             finding.partly_made and not stack.reaches_shipped
-            for _, stack, found in misfits
-            for finding in found
+            for (_, stack), obstacle in zip(absent, obstacles, strict=True)
+            for finding in obstacle.findings
         )
         if reason := conditions.shipped_otherwise(subject, self.snapshot, self.stacks, untouched=not traces):
             return Verdict(State.UPSTREAM, reason, traces=traces)
-        # Where the file itself was damaged, what it lacks says nothing of the build.
+        # A damaged file says nothing about whether the patch is for this build.
         damaged = [
             path
             for part, stack in absent
@@ -139,16 +171,14 @@ class Judge:
                 findings[0].describe(),
                 findings,
                 traces=traces,
-                incomplete=not whole,
+                incomplete=bool(present),
                 hint=Hint("Put it back", "restore", (gone[0],)),
             )
         if not traces and not (damaged and findings) and (verdict := self._ruled_out(subject, findings)):
             return verdict
-        if not findings and not whole:
-            there = (
-                f"{present[0].paths[0]} has the change" if present else "the release ships part of the change"
-            )
-            findings = (Finding(Form.NEITHER, absent[0][0].paths[0], cause=f"not patched, though {there}."),)
+        if present and not findings:
+            cause = f"not patched, though {present[0].paths[0]} has the change."
+            findings = (Finding(Form.NEITHER, absent[0][0].paths[0], cause=cause),)
         taken = None if traces or subject.record else conditions.taken_tree(subject, self.snapshot)
         if taken:
             findings = (
@@ -157,33 +187,42 @@ class Judge:
             )
         if not findings:
             return Verdict(State.PRISTINE)
-        rivals = ids_of(rival for part, stack, found in misfits if found for rival in stack.colliding(part))
-        rivals = tuple(rival for rival in rivals if rival != subject.patch.id)
-        more = f" In all, {len(findings)} places differ." if len(findings) > 1 else ""
-        collision = f" It collides with {', '.join(rivals)}; revert that first." if rivals else ""
-        hint = None if rivals else Hint("See the difference", "diff", (subject.patch.id,))
-        reason = f"{findings[0].describe()}{more}{collision}"
+        rivals = tuple(dict.fromkeys(rival for obstacle in obstacles for rival in obstacle.rivals))
         final = bool(taken) or any(stack.taken_names(part) for part, stack in absent)
-        return Verdict(
-            State.DRIFTED, reason, findings, (), rivals, traces, incomplete=not whole, final=final, hint=hint
+        needs_port = not (traces or taken or rivals) and any(each.in_release for each in obstacles)
+        verdict = Verdict(
+            State.DRIFTED, None, findings, (), rivals, traces, bool(present), final, None, needs_port
         )
+        return _worded(verdict, subject)
 
-    def _misfits(self, part: Part, stack: Stack) -> list[Finding]:
-        files = self.beneath(part.key, stack)
+    def _obstacle(self, part: Part, stack: Stack) -> _Obstacle:
         if taken := stack.taken_names(part):
             cause = "the name is taken by a file that shipped, which is never overwritten."
-            found = [finding._replace(partly_made=False) for finding in part.misfits(files)]
-            return [(found[0] if found else Finding(Form.NEITHER, taken[0]))._replace(cause=cause)]
-        return part.misfits(files)
+            found = [finding._replace(partly_made=False) for finding in part.misfits(stack.top)]
+            first = found[0] if found else Finding(Form.NEITHER, taken[0])
+            return _Obstacle([first._replace(cause=cause)], [], in_release=False)
+        if part in stack.unsure:
+            return _Obstacle([unsure_finding(part, is_there=True)], [], in_release=False)
+        layers = self.beneath(part.key, stack)
+        trial = stack.trial(part) if layers is stack.layers else place(layers, part, trial=True)
+        if not isinstance(trial, Blocked):
+            return _Obstacle([], [], in_release=False)
+        in_release = layers.shipped and not trial.rivals
+        if in_release and not stack.reaches_shipped:
+            in_release = isinstance(
+                place(layers.only(layers.everything - {UNEXPLAINED}), part, trial=True), Blocked
+            )
+        return _Obstacle(findings_of(layers, part, trial), rivals_of(layers, part, trial), in_release)
 
     def _ruled_out(self, subject: BoundPatch, findings: tuple[Finding, ...]) -> Verdict | None:
         reason = conditions.ruled_out_by_version(subject, self.install) or conditions.unmet_requirement(
             subject, self.snapshot, self.stacks
         )
-        if reason:
+        if reason := reason or why_idle(subject, self.snapshot, self.install, is_on=False):
             return Verdict(State.INAPPLICABLE, reason)
         for need in subject.patch.needs:
-            state = self.verdict(self.on_disk(need).key if need in self.subjects.by_key else need).state
+            theirs = self.verdict(self.on_disk(need).key if need in self.subjects.by_key else need)
+            state = theirs.state
             if state is State.INVALID:
                 cause = "cannot be read" if need in self.subjects.broken else "is in no catalog"
                 return Verdict(
@@ -194,9 +233,37 @@ class Judge:
                     state,
                     f"It needs {need}, which is {state.value}.",
                     hint=Hint("See why", "status", (need,)),
+                    needs_port=theirs.needs_port,
                 )
         for finding in findings:
             if finding.form is Form.MISSING:
                 reason = f"{finding.describe()} It is for another build; leave it off."
                 return Verdict(State.INAPPLICABLE, reason, findings)
         return None
+
+
+def _worded(drift: Verdict, subject: BoundPatch) -> Verdict:
+    findings, patch_id = drift.findings, subject.patch.id
+    reason = findings[0].describe() + (
+        f" In all, {len(findings)} places differ." if len(findings) > 1 else ""
+    )
+    if drift.collides_with:
+        return drift._replace(
+            reason=f"{reason} It collides with {', '.join(drift.collides_with)}; revert that first."
+        )
+    if not drift.needs_port:
+        return drift._replace(reason=reason, hint=Hint("See the difference", "diff", (patch_id,)))
+    return drift._replace(reason=f"{tally(subject, findings)} {reason}", hint=port_hint(patch_id))
+
+
+def tally(subject: BoundPatch, misfits: Iterable[Finding]) -> str:
+    total = sum(len(edit.hunks) or 1 for edit in subject.edits)
+    fitting = max(0, total - sum(finding.hunks for finding in misfits))
+    noun = "hunk" if any(edit.hunks for edit in subject.edits) else "edit"
+    return (
+        f"{fitting} of {count(total, noun)} {'fits' if 1 in (fitting, total) else 'fit'}, so it needs a port."
+    )
+
+
+def port_hint(patch_id: str) -> Hint:
+    return Hint("Carry it to this build", "port", (patch_id,))

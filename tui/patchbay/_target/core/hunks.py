@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 BOM = b"\xef\xbb\xbf"
@@ -28,6 +28,22 @@ class Fit(NamedTuple):
     start: int  # offsets into `Match.text`
     end: int
     made: bool
+
+
+class Cut(NamedTuple):
+    """The lines from `start` up to `end`, counted from 1, become `lines`."""
+
+    start: int
+    end: int
+    lines: Sequence[bytes]
+
+
+class Site(NamedTuple):
+    """The lines that one hunk covers, context included, and what it changes among them."""
+
+    start: int
+    end: int
+    cuts: Sequence[Cut]
 
 
 class Seat(NamedTuple):
@@ -55,7 +71,7 @@ class Match:
         if content[-1:] not in (b"", b"\n") and all(form.endswith(b"\n") for form in forms):
             self._padding = b"\r\n" if _is_crlf(content) else b"\n"
         self.text = content + self._padding
-        self.hunks = [_respelled(hunk, self.text) for hunk in hunks]
+        self.hunks = [_unanchored(_respelled(hunk, self.text), self.text) for hunk in hunks]
         self.fits = self._locate(assume_made=False)
         # With no context, one form is empty and matches anywhere: such a hunk follows its siblings.
         if not self.is_made and not self.is_unmade and not all(hunk.old and hunk.new for hunk in hunks):
@@ -70,6 +86,19 @@ class Match:
     @property
     def is_unmade(self) -> bool:
         return _all_are(self.fits, made=False)
+
+    @property
+    def is_placed(self) -> bool:
+        """Whether each hunk has one place, in either form."""
+        return all(len(fits) == 1 for fits in self.fits)
+
+    def sites(self, made: bool) -> list[Site]:
+        """What `turned` changes, in file order."""
+        sites = []
+        for hunk, fits in zip(self.hunks, self.fits):
+            if len(fits) == 1 and fits[0].made != made and hunk.old != hunk.new:
+                sites.append(_site(hunk, self.line_at(fits[0].start), made))
+        return sorted(sites, key=lambda site: site.cuts[0][:2])
 
     def seats(self, before: Match) -> list[Seat | None]:
         """Of a file that has just been patched."""
@@ -86,11 +115,16 @@ class Match:
     def line_at(self, offset: int) -> int:
         return self.text.count(b"\n", 0, offset) + 1
 
-    def turned(self, made: bool, also: Sequence[tuple[int, int, bytes]] = ()) -> bytes:
-        """The file with every placed hunk in the form asked for, and `also` (start, end, text) put in."""
+    def turned(
+        self, made: bool, also: Sequence[tuple[int, int, bytes]] = (), keep: Collection[int] = ()
+    ) -> bytes:
+        """The file with every placed hunk in the form asked for, and `also` (start, end, text) put in.
+
+        The hunks whose indexes are in `keep` stay as they are.
+        """
         splices = list(also)
-        for hunk, fits in zip(self.hunks, self.fits):
-            if len(fits) == 1 and fits[0].made != made:
+        for index, (hunk, fits) in enumerate(zip(self.hunks, self.fits)):
+            if len(fits) == 1 and fits[0].made != made and index not in keep:
                 lead, trail = context_of(hunk)
                 form = hunk.new if made else hunk.old
                 splices.append((fits[0].start + lead, fits[0].end - trail, form[lead : len(form) - trail]))
@@ -181,6 +215,42 @@ def context_of(hunk: Hunk) -> tuple[int, int]:
     while lead + trail < most and old[-1 - trail] == new[-1 - trail]:
         trail += 1
     return sum(map(len, old[:lead])), sum(map(len, old[len(old) - trail :]))
+
+
+def marks_of(hunk: Hunk) -> str:
+    """The diff's own marks if it has them; otherwise all between the first and last difference changes."""
+    old, new = lines_of(hunk.old), lines_of(hunk.new)
+    old_marks, new_marks = hunk.marks.replace("+", ""), hunk.marks.replace("-", "")
+    if (len(old_marks), len(new_marks)) == (len(old), len(new)):
+        kept = [line for line, mark in zip(old, old_marks) if mark == " "]
+        if kept == [line for line, mark in zip(new, new_marks) if mark == " "]:
+            return hunk.marks
+    head, tail = context_of(hunk)
+    lead, trail = len(lines_of(hunk.old[:head])), len(lines_of(hunk.old[len(hunk.old) - tail :]))
+    return " " * lead + "-" * (len(old) - lead - trail) + "+" * (len(new) - lead - trail) + " " * trail
+
+
+def _site(hunk: Hunk, line: int, made: bool) -> Site:
+    goes, comes, result = ("-", "+", hunk.new) if made else ("+", "-", hunk.old)
+    lines, start, taken, cuts = lines_of(result), line, 0, []
+    for run in re.findall(r" +|[-+]+", marks_of(hunk)):
+        gone, come = (len(run), len(run)) if run[0] == " " else (run.count(goes), run.count(comes))
+        if run[0] != " ":
+            cuts.append(Cut(line, line + gone, lines[taken : taken + come]))
+        line, taken = line + gone, taken + come
+    return Site(start, line, cuts)
+
+
+def _unanchored(hunk: Hunk, text: bytes) -> Hunk:
+    """Short context suggests an edge of the file. If the hunk is not there, one fit elsewhere will do."""
+    if not (hunk.at_start or hunk.at_end) or fits_of(text, hunk):
+        return hunk
+    marks = marks_of(hunk)
+    edge = re.match("[-+]*", marks if hunk.at_start else marks[::-1])
+    if edge and len(set(edge[0])) == 1:
+        return hunk  # It only adds or only removes at that edge, so nothing else says where it stops.
+    free = hunk._replace(at_start=False, at_end=False)
+    return free if len(fits_of(text, free)) == 1 else hunk
 
 
 def _seated(fits: list[Fit], seat: Seat) -> list[Fit]:

@@ -1,0 +1,180 @@
+"""Works out a file's layers from its bytes: by the journal where that explains them, else by searching."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from patchbay._edits.edit import Files
+from patchbay._planning.state.layers import UNEXPLAINED, Layer, Layers, cuts_between, cuts_of, sites_between
+from patchbay._planning.state.part import Part
+from patchbay._planning.state.peeling import Peeling, is_shipped, peel
+from patchbay._planning.state.placing import Placed, place
+from patchbay._planning.state.replay import Replay
+from patchbay._target.core.install import NOT_SHIPPED
+from patchbay._target.core.weave import GROUND, KeyRange, Weave, range_of
+
+
+class FileReading(NamedTuple):
+    layers: Layers
+    unsure: frozenset[Part] = frozenset()  # their text is there, but perhaps only in a look-alike
+
+
+class FileReader:
+    """`parts` come newest first. `stored` holds earlier bytes by digest."""
+
+    def __init__(
+        self, top: Files, shipped: Mapping[str, str], parts: list[Part], stored: Mapping[str, bytes]
+    ) -> None:
+        self._top = top
+        self._shipped = shipped
+        self._parts = parts
+        self._stored = stored
+        self._original: Files | None = None
+        if all(shipped.get(path) == NOT_SHIPPED or shipped.get(path) in stored for path in top):
+            self._original = {path: stored.get(shipped[path]) for path in top}
+
+    def read(self) -> FileReading:
+        if is_shipped(self._top, self._shipped):
+            return FileReading(Layers.of(self._top, shipped=True))
+        journaled = self._by_journal()
+        reading, explained = self._beneath(journaled)
+        if journaled.by_key and not explained and self._has_more_on_top(reading.layers):
+            # Someone else's patch may have our lines in its context, and so come off only from the top.
+            searched, explained = self._beneath(Layers.of(self._top))
+            if explained or searched.layers.by_key.keys() > reading.layers.by_key.keys():
+                return searched
+        return reading
+
+    def _by_journal(self) -> Layers:
+        """The recorded layers that are intact, on a ground that holds everything else."""
+        weaves, found = {}, []
+        for path, content in self._top.items():
+            parts = {part.key: part for part in self._parts if part.paths == [path]}
+            replay = Replay(parts.values())
+            weave, intact = replay.exactly(content) if replay.placements else None, list(replay.placements)
+            if weave is None and (expected := replay.expected(self._stored)):
+                weave, intact = replay.surviving(expected, content)
+                # A structural edit can be broken from afar, as by a second definition of the same name.
+                broken = {
+                    key for key in intact if not parts[key].by_text and not parts[key].reversals(self._top)
+                }
+                broken -= {name for names in weave.replacements().values() for name in names}
+                if broken:
+                    weave, intact = replay.surviving(expected, content, broken)
+            weaves[path] = weave or Weave.of(content)
+            found += [(replay.placements[key].order, parts[key]) for key in intact if weave]
+        found.sort(key=lambda pair: (pair[0], pair[1].key))
+        return Layers(weaves, {part.key: Layer(part, frozenset(), recorded=True) for _, part in found})
+
+    def _has_more_on_top(self, layers: Layers) -> bool:
+        return any(part.key not in layers.by_key and part.reversals(self._top) for part in self._parts)
+
+    def _beneath(self, journaled: Layers) -> tuple[FileReading, bool]:
+        """Searches the ground for further layers. True if they explain all of it."""
+        ground = journaled.files({GROUND})
+        unsure: set[Part] = set()
+        as_shipped: set[Part] = set()
+        while True:
+            candidates = [
+                part
+                for part in self._parts
+                if part.key not in journaled.by_key and part not in unsure and part not in as_shipped
+                if not any(self._shipped.get(path) for path in part.created)
+            ]
+            peeling = peel(ground, self._shipped, candidates)
+            if peeling.shipped:
+                self._original = peeling.base
+            elif self._original and (shipped := self._shipped_among(peeling, self._original)):
+                as_shipped |= shipped
+                continue
+            layers, wrong = self._checked(self._stacked(journaled, ground, peeling), ground, peeling)
+            if not wrong:
+                left = (part for part in unsure if not peeling.shipped and part.reversals(peeling.base))
+                return FileReading(layers, frozenset(left)), peeling.shipped
+            unsure |= wrong
+
+    @staticmethod
+    def _shipped_among(peeling: Peeling, original: Files) -> set[Part]:
+        return {
+            part
+            for part in peeling.layers
+            if part.reversals(original) and (part.by_text or not part.journaled)
+        }
+
+    def _stacked(self, journaled: Layers, upper: Files, peeling: Peeling) -> Layers:
+        weaves = dict(journaled.weaves)
+        context: dict[str, list[tuple[str, KeyRange]]] = {}
+        for part, (form, lower, _) in peeling.layers.items():
+            edit, _, memo = form.steps[0]
+            match = edit.match(upper, memo) if len(form.steps) == 1 else None
+            for path in part.paths:
+                view = weaves[path].view({GROUND})
+                sites = sites_between(upper[path], lower[path], match, made=False)
+                context.setdefault(part.key, []).extend(
+                    (path, range_of(view, site)) for site in sites if part.has_hunks
+                )
+                weaves[path] = weaves[path].underlaid(view, cuts_of(sites), part.key)
+            upper = lower
+        for path, original in (self._original or {}).items():
+            if cuts := cuts_between(upper[path], original):
+                weaves[path] = weaves[path].underlaid(weaves[path].view({GROUND}), cuts, UNEXPLAINED)
+        replaced = [weave.replacements() for weave in weaves.values()]
+        by_key: dict[str, Layer] = {}
+        lower_keys: dict[str, str] = {}  # by id
+        found = [
+            Layer(part if loosely else form, frozenset())
+            for part, (form, _, loosely) in reversed(peeling.layers.items())
+        ]
+        for layer in [*found, *journaled.by_key.values()]:
+            part = layer.part
+            rests_on = {name for each in replaced for name in each.get(part.key, ())}
+            for path, keys in context.get(part.key, ()):
+                rests_on |= weaves[path].authors([keys]) - {UNEXPLAINED}
+            for path in part.paths:
+                rests_on.update(line[2] for line in weaves[path].lines[:1] if not line[1])
+            if layer.recorded and part.placement:
+                rests_on.update(lower_keys.get(each, "") for each in part.placement.rests_on)
+            kept = frozenset(name for name in rests_on if name in by_key or name == UNEXPLAINED)
+            by_key[part.key] = layer._replace(rests_on=kept)
+            lower_keys[part.id] = part.key
+        known = self._original is not None
+        return Layers(weaves, by_key, known, not known and all(path in self._shipped for path in upper))
+
+    def _checked(self, layers: Layers, upper: Files, peeling: Peeling) -> tuple[Layers, set[Part]]:
+        """Also the parts that the search found where applying them might not have put them."""
+        wrong = set()
+        by_key = dict(layers.by_key)
+        for part, (_, lower, loosely) in peeling.layers.items():
+            trusted = part.journaled and (peeling.shipped or not layers.shipped)
+            if not part.by_text:
+                pass
+            elif layers.shipped and not any(step.edit.costly for step in part.steps):
+                home = layers.written_for(part)
+                placed = place(layers.only(home), part)
+                if not isinstance(placed, Placed):
+                    wrong.update([part] * loosely)
+                elif placed.layers.top() == layers.files({*home, part.key}):
+                    layer = by_key[part.key]
+                    by_key[part.key] = layer._replace(rests_on=layer.rests_on & home)
+                elif not trusted and (part.has_hunks or not self._shares_lines(layers, part, placed)):
+                    wrong.add(part)
+            elif layers.doubtful and not trusted and self._is_doubtful(part, upper):
+                wrong.add(part)
+            upper = lower
+        return layers._replace(by_key=by_key), wrong
+
+    @staticmethod
+    def _shares_lines(layers: Layers, part: Part, placed: Placed) -> bool:
+        """Whether a `replace` lies in its own place, on top of another patch's change to the same line."""
+        authors = {
+            name for path, ranges in placed.ranges.items() for name in layers.weaves[path].authors(ranges)
+        }
+        return not authors.isdisjoint(layers.down_from([part.key]))
+
+    @staticmethod
+    def _is_doubtful(part: Part, files: Files) -> bool:
+        from patchbay._diffs.loose_hunks import is_doubtful
+
+        matches = (edit.match(files, memo) for edit, _, memo in part.own_steps)
+        return any(match and match.is_made and is_doubtful(match) for match in matches)

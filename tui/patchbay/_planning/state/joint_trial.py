@@ -1,0 +1,67 @@
+"""Tries a set of patches together, since one may fit only on top of another that it does not name."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from patchbay._planning.state.layers import Layers
+from patchbay._planning.state.part import id_of
+from patchbay._planning.state.placing import Placed, place
+from patchbay._planning.state.stack import Stack
+from patchbay._planning.state.status import State
+from patchbay._planning.state.verdicts import Judge
+
+
+def try_together(judge: Judge, ids: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    """Those of `ids` that would go on, in a working order, each with the ones that it would lie on."""
+    alone = [each for each in ids if judge.verdict(each).state is State.PRISTINE]
+    hopeful = [each for each in ids if _may_fit_on_others(judge, each)]
+    sharing = Counter(stack for each in alone + hopeful for _, stack in judge.stacks.of(each))
+    # Only these files are really patched, in memory, which spares most trials the loading of LibCST.
+    layers = {
+        stack: stack.layers for each in hopeful for _, stack in judge.stacks.of(each) if sharing[stack] > 1
+    }
+    fitting: dict[str, tuple[str, ...]] = {}
+    candidates = {*alone, *hopeful}
+    waiting = [each for each in ids if each in candidates]
+    while waiting:
+        for patch_id in waiting:
+            if (lower := _put_on(judge, patch_id, layers, fitting)) is not None:
+                fitting[patch_id] = lower
+        left = [each for each in waiting if each not in fitting]
+        waiting = left if len(left) < len(waiting) else []
+    return {**fitting, **{each: () for each in alone if each not in fitting}}
+
+
+def _may_fit_on_others(judge: Judge, patch_id: str) -> bool:
+    verdict = judge.verdict(patch_id)
+    is_open = verdict.state is State.DRIFTED or (verdict.state is State.INAPPLICABLE and verdict.findings)
+    return bool(is_open) and not verdict.final
+
+
+def _put_on(
+    judge: Judge, patch_id: str, layers: dict[Stack, Layers], fitting: dict[str, tuple[str, ...]]
+) -> tuple[str, ...] | None:
+    for need in judge.subjects.needs_of(patch_id):
+        if need not in fitting and judge.verdict(need).state not in (
+            State.PRISTINE,
+            State.PATCHED,
+            State.UPSTREAM,
+        ):
+            return None
+    changed, lower = {}, []
+    for part, stack in judge.stacks.of(patch_id):
+        if part in stack.present or part in stack.upstream:
+            continue
+        if stack in layers:
+            placed = place(layers[stack], part)
+        else:
+            placed = place(judge.beneath(patch_id, stack), part, trial=True)
+        if part in stack.unsure or not isinstance(placed, Placed):
+            return None
+        if stack in layers:
+            changed[stack] = placed.layers
+            lower += sorted(map(id_of, placed.layers.by_key[part.key].rests_on))
+    layers.update(changed)
+    return tuple(each for each in dict.fromkeys(lower) if each in fitting)

@@ -1,0 +1,280 @@
+"""Puts a part on a file's layers: each edit is placed in the text that it was written for, then carried."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from patchbay._edits.edit import Files
+from patchbay._planning.state.layers import UNEXPLAINED, Layer, Layers, cuts_of, sites_between
+from patchbay._planning.state.part import SHIPPED, EditStep, Part
+from patchbay._target.core.hunks import Match, Site, lines_of
+from patchbay._target.core.weave import GROUND, KeyRange, View, joined, overlap, range_of
+
+MAX_GUESSED_BASES = 8
+
+Ranges = Mapping[str, list[KeyRange]]  # by path
+
+
+class Placed(NamedTuple):
+    layers: Layers  # with the part on top
+    part: Part  # with its new memos
+    ranges: Ranges
+
+    @property
+    def all_shipped(self) -> bool:
+        return not self.part.own_steps
+
+
+class Blocked(NamedTuple):
+    rivals: frozenset[str] = frozenset()  # the layers that change the same lines
+    made_by_rivals: bool = False  # they make this very change, in this very place
+    unsure: bool = False  # it fits, but perhaps in a look-alike of its place
+
+
+class _Spot(NamedTuple):
+    """Where one edit goes in the text of some layers."""
+
+    names: set[str]
+    files: Files
+    views: dict[str, View]
+    sites: dict[str, list[Site]]
+    match: Match | None
+
+    @property
+    def ranges(self) -> Ranges:
+        return {
+            path: [range_of(self.views[path], site) for site in sites] for path, sites in self.sites.items()
+        }
+
+    def overlaps(self, other: _Spot) -> bool:
+        theirs = other.ranges
+        return all(
+            any(overlap(mine, each) for each in theirs.get(path, ()))
+            for path, ranges in self.ranges.items()
+            for mine in ranges
+        )
+
+
+def place(layers: Layers, part: Part, trial: bool = False, guess: bool = False) -> Placed | Blocked:
+    """A `trial` only says whether it fits, sparing LibCST. With `guess`, the nearest fit will do."""
+    placer = _Placer(layers, part, guess)
+    for step in part.steps:
+        if blocked := placer.put(step, skip=trial and step.edit.costly):
+            return place(layers, part, guess=guess) if placer.skipped else blocked
+    return placer.result()
+
+
+def place_over(layers: Layers, part: Part, files: Files) -> Placed:
+    """With the part's layer holding all that differs between the top and `files`."""
+    weaves, ranges, rests_on = dict(layers.weaves), {}, set()
+    for path, content in files.items():
+        view = weaves[path].view(layers.everything)
+        sites = sites_between(joined(view), content)
+        ranges[path] = [range_of(view, site) for site in sites]
+        rests_on |= weaves[path].built_on(view, cuts_of(sites))
+        weaves[path] = weaves[path].written(view, cuts_of(sites), part.key)
+    by_key = {**layers.by_key, part.key: Layer(part, frozenset(rests_on - {GROUND}))}
+    return Placed(layers._replace(weaves=weaves, by_key=by_key), part, ranges)
+
+
+def providers(layers: Layers, part: Part, blocked: Blocked) -> set[str] | None:
+    """The layers that make the part's change, as a mod does its twin's. None if the change is not there."""
+    home = layers.written_for(part)
+    if blocked.rivals:
+        there = blocked.made_by_rivals and part.reversals(
+            layers.files(home | layers.down_from(blocked.rivals))
+        )
+        return set(blocked.rivals) if there else None
+    if part.reversals(layers.files({GROUND})):
+        return None
+    if len(home) > 1 and part.reversals(layers.files(home)):
+        return home - {GROUND}
+    options = part.reversals(layers.top())
+    if options and part.by_text:  # Its text could be a look-alike, unless it is exactly what one layer does.
+        return next(({k} for k in layers.by_key if layers.files(layers.everything - {k}) in options), None)
+    return set() if options else None
+
+
+class _Placer:
+    def __init__(self, layers: Layers, part: Part, guess: bool) -> None:
+        self.layers = layers
+        self.skipped = False
+        self._part = part
+        self._guess = guess
+        self._home = layers.written_for(part) | {part.key}
+        self._rests_on: set[str] = set()
+        self._steps: list[EditStep] = []
+        self._ranges: dict[str, list[KeyRange]] = {}
+
+    def result(self) -> Placed:
+        part = self._part.with_steps(self._steps)
+        layer = Layer(part, frozenset(self._rests_on - {GROUND, part.key}))
+        return Placed(
+            self.layers._replace(by_key={**self.layers.by_key, part.key: layer}), part, self._ranges
+        )
+
+    def put(self, step: EditStep, skip: bool) -> Blocked | None:
+        if step.memo == SHIPPED or self._has_shipped(step):
+            self._steps.append(step._replace(memo=SHIPPED))
+            return None
+        if skip and step.fits_afresh(self.layers.files(self._everything)):
+            self.skipped = True
+            self._steps.append(step)
+            return None
+        spot = self._by_text(step) if step.edit.by_text else self._spot(step, self._everything)
+        if not isinstance(spot, _Spot):
+            return spot or Blocked()
+        if self.layers.doubtful and spot.match and not self._guess:
+            from patchbay._diffs.loose_hunks import is_doubtful
+
+            if is_doubtful(spot.match):
+                return Blocked(unsure=True)
+        self._write(step, spot)
+        return None
+
+    @property
+    def _everything(self) -> set[str]:
+        return self.layers.everything | {self._part.key}
+
+    def _has_shipped(self, step: EditStep) -> bool:
+        """Whether the release has this edit already, and no layer has taken it out again."""
+        edit = step.edit
+        if not self.layers.shipped or edit.may_ship:
+            return False
+        shipped = self.layers.files({GROUND, self._part.key})
+        if not edit.is_made(shipped, None) or edit.is_chance(shipped):
+            return False
+        match = edit.match(shipped, None)
+        if not any(edit.revert(shipped, None)) or (
+            match and len(self._part.steps) > 1 and not self._proves(match)
+        ):
+            return False
+        top = self.layers.files(self._everything)
+        if edit.is_made(top, None) or not edit.fits(top, None):
+            return True
+        if not edit.by_text:
+            return False
+        there = self._located(step, {GROUND, self._part.key}, made=False)
+        again = self._spot(step, self._everything)
+        return not (again and again.overlaps(there))
+
+    def _by_text(self, step: EditStep) -> _Spot | Blocked | None:
+        spot = self._spot(step, self._home)
+        if spot is None:
+            return self._on_other_patches(step)
+        rivals = self._rivals(spot)
+        if not rivals:
+            return spot
+        # A hunk is exact about its lines. A `replace` can share a line with another patch.
+        names = self._home | self.layers.down_from(rivals) if spot.match else self._everything
+        again = self._spot(step, names) if rivals == {UNEXPLAINED} or not spot.match else None
+        if again and again.overlaps(spot) and not self._rivals(again):
+            return again
+        files = self.layers.files(names)
+        made = step.edit.is_made(files, None) and any(step.edit.revert(files, None))
+        return Blocked(frozenset(rivals), made and self._located(step, names, made=False).overlaps(spot))
+
+    def _on_other_patches(self, step: EditStep) -> _Spot | Blocked | None:
+        """It may have been written on top of patches that it does not name. Its line numbers tell which."""
+        fitting, blocked = None, None
+        for names in self._possible_bases(step):
+            if (spot := self._spot(step, names)) is None:
+                continue
+            if rivals := self._rivals(spot):
+                blocked = blocked or Blocked(frozenset(rivals))
+            elif not spot.match or _is_at_stated_lines(spot.match):
+                return spot
+            else:
+                fitting = fitting or spot
+        return fitting or blocked
+
+    def _possible_bases(self, step: EditStep) -> Iterator[set[str]]:
+        yield self._everything
+        wanted = {line.strip() for hunk in step.edit.hunks for line in lines_of(hunk.old)} - {b""}
+        lines = self.layers.weaves[step.edit.paths[0]].lines
+        writers = {added for _, text, added, _ in lines if added not in self._home and text.strip() in wanted}
+        removers = {removed for _, _, _, removed in lines if removed not in self._home}
+        known = [*reversed(list(self.layers.by_key)), UNEXPLAINED]
+        likely = [key for key in known if key in writers] + [
+            key for key in known if key in removers - writers
+        ]
+        for names in [writers.intersection(known), *({key} for key in likely[:MAX_GUESSED_BASES])]:
+            if names:
+                yield self._home | self.layers.down_from(names)
+
+    def _spot(self, step: EditStep, names: set[str]) -> _Spot | None:
+        """None if the edit does not fit the text of these layers."""
+        files = self.layers.files(names)
+        match = step.edit.match(files, None)
+        if match and self.layers.shipped:
+            fits = match.is_placed and not match.is_made and self._made_hunks_shipped(step, match, names)
+        else:
+            fits = step.fits_afresh(files)
+        return self._located(step, names, made=True) if fits else None
+
+    def _made_hunks_shipped(self, step: EditStep, match: Match, names: set[str]) -> bool:
+        if match.is_unmade:
+            return True
+        weave = self.layers.weaves[step.edit.paths[0]]
+        view = weave.view(names)
+        ranges = [range_of(view, Site(cut.start, cut.end, [cut])) for cut in cuts_of(match.sites(False))]
+        return self._proves(match) and weave.authors(ranges).isdisjoint(names)
+
+    @staticmethod
+    def _proves(match: Match) -> bool:
+        """Whether the hunks that read as made cannot be waiting somewhere else in the file."""
+        return all(
+            hunk.new
+            and (
+                Match(match.text, [hunk._replace(line=None)]).is_made or match.line_at(fit.start) == hunk.line
+            )
+            for hunk, (fit,) in zip(match.hunks, match.fits, strict=True)
+            if fit.made
+        )
+
+    def _located(self, step: EditStep, names: set[str], made: bool) -> _Spot:
+        """What making the edit, or unmaking it, changes in the text of these layers."""
+        views = {path: weave.view(names) for path, weave in self.layers.weaves.items()}
+        files = {path: joined(view) for path, view in views.items()}
+        changed = step.edit.apply(files) if made else next(step.edit.revert(files, None))
+        match = step.edit.match(files, None)
+        sites = {path: sites_between(files[path], after, match, made) for path, after in changed.items()}
+        return _Spot(names, files, views, sites, match)
+
+    def _rivals(self, spot: _Spot) -> set[str]:
+        yielding = {key for key, layer in self.layers.by_key.items() if not layer.part.by_text}
+        found: set[str] = set()
+        for path, ranges in spot.ranges.items():
+            weave = self.layers.weaves[path]
+            found |= weave.rivals(spot.views[path], cuts_of(spot.sites[path]), spot.names, yielding)
+            # Another patch may change the context. An edit that nobody knows might have changed its meaning.
+            found |= weave.authors(ranges) & ({UNEXPLAINED} - spot.names)
+        return found
+
+    def _write(self, step: EditStep, spot: _Spot) -> None:
+        layers, key = self.layers, self._part.key
+        outside = [(name, layer.part) for name, layer in layers.by_key.items() if name not in spot.names]
+        below = {name for name, part in outside if not part.by_text and not part.steps[0].edit.goes_first}
+        weaves = dict(layers.weaves)
+        for path, ranges in spot.ranges.items():
+            view, cuts = spot.views[path], cuts_of(spot.sites[path])
+            self._ranges.setdefault(path, []).extend(ranges)
+            self._rests_on |= weaves[path].authors(ranges) & spot.names if spot.match else set()
+            self._rests_on |= weaves[path].built_on(view, cuts)
+            weaves[path] = weaves[path].written(view, cuts, key, below)
+        if not spot.match and layers.by_key and not step.fits(layers.files(self._home)):
+            self._rests_on.update(self._indispensable(step, spot))
+        self._home |= layers.down_from(self._rests_on)
+        self._steps.append(step._replace(memo=step.edit.remember(spot.files)))
+        self.layers = layers._replace(weaves=weaves)
+
+    def _indispensable(self, step: EditStep, spot: _Spot) -> Iterator[str]:
+        for name in spot.names.intersection(self.layers.by_key) - self.layers.down_from(self._rests_on):
+            if not step.fits(self.layers.files(spot.names - {name, *self.layers.resting_on(name)})):
+                yield name
+
+
+def _is_at_stated_lines(match: Match) -> bool:
+    pairs = zip(match.hunks, match.fits, strict=True)
+    return all(hunk.line in (None, match.line_at(fits[0].start)) for hunk, fits in pairs)

@@ -1,0 +1,135 @@
+"""The journal's account of a file: written as each patch goes on, and held against the disk when read."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from itertools import repeat
+
+from patchbay._catalog.journal_record import Placement
+from patchbay._planning.state.layers import UNEXPLAINED, Layers, cuts_between
+from patchbay._planning.state.part import Part, id_of
+from patchbay._target.core.hunks import Cut
+from patchbay._target.core.install import digest
+from patchbay._target.core.weave import GROUND, Key, KeyRange, View, Weave, joined, key_at, numbered_lines
+
+
+class Replay:
+    """The recorded layers of one file. `parts` come newest first."""
+
+    def __init__(self, parts: Iterable[Part]) -> None:
+        placed = [(part, part.placement) for part in parts if part.placement]
+        self.placements: dict[str, Placement] = {}
+        self.ground, self._size = placed[0][1][:2] if placed else ("", 0)
+        added: set[Key] = set()
+        removed: set[Key] = set()
+        for part, placement in placed:
+            adds, removes = ({key for key, _ in lines} for lines in (placement.added, placement.removed))
+            # Where two records claim a line, the older patch had been undone by other means.
+            is_current = placement.ground == self.ground and placement.order >= placed[0][1].since
+            if is_current and added.isdisjoint(adds) and removed.isdisjoint(removes):
+                self.placements[part.key] = placement
+                added |= adds
+                removed |= removes
+
+    def exactly(self, content: bytes | None) -> Weave | None:
+        """If the file is just the ground with these layers on it. The ground is read off the file itself."""
+        texts = numbered_lines(content)
+        if self._size > len(texts) + sum(len(each.removed) for each in self.placements.values()):
+            return None
+        lines = self._woven(repeat(b"", self._size)).lines
+        shown = [index for index, line in enumerate(lines) if line[3] is None]
+        if len(shown) != len(texts):
+            return None
+        for index, text in zip(shown, texts, strict=True):
+            key, recorded, added_by, _ = lines[index]
+            if added_by == GROUND:
+                lines[index] = (key, text, GROUND, None)
+            elif text != recorded:
+                return None
+        ground = joined([line for line in lines if len(line[0]) == 1])
+        return Weave(lines) if digest(ground) == self.ground else None
+
+    def expected(self, stored: Mapping[str, bytes]) -> Weave | None:
+        """The file as the journal left it, if the store has its ground."""
+        return self._woven(numbered_lines(stored[self.ground])) if self.ground in stored else None
+
+    def surviving(
+        self, weave: Weave, content: bytes | None, broken: Collection[str] = ()
+    ) -> tuple[Weave, list[str]]:
+        """The `expected` weave brought up to the file, and the layers that edits since have left intact."""
+        weave, intact = weave.without(broken), set(self.placements).difference(broken)
+        context_checked = False
+        while True:
+            view = weave.view({GROUND, *intact})
+            cuts = cuts_between(joined(view), content)
+            damaged = intact & {name for cut in cuts for name in _hit_by(cut, view, weave)}
+            if not damaged and not context_checked:
+                context_checked = True
+                damaged = {name for name in intact if _cuts_into(cuts, view, self.placements[name].ranges)}
+            if not damaged:
+                return weave.absorbed(view, cuts), list(intact)
+            weave, intact = weave.without(damaged), intact - damaged
+
+    def _woven(self, ground: Iterable[bytes]) -> Weave:
+        lines: dict[Key, tuple[bytes, str, str | None]] = {
+            (number,): (text, GROUND, None) for number, text in enumerate(ground)
+        }
+        for name, placement in self.placements.items():
+            lines.update((key, (text, name, None)) for key, text in placement.added)
+        for name, placement in self.placements.items():
+            for key, text in placement.removed:
+                lines[key] = (text, lines[key][1] if key in lines else GROUND, name)
+        return Weave([(key, *line) for key, line in sorted(lines.items())])
+
+
+def ready_to_record(layers: Layers, path: str) -> Layers:
+    """The first recorded layer of a file makes today's text the ground that keys are counted in."""
+    if _recorded(layers, path):
+        return layers
+    weave = layers.weaves[path]
+    return layers._replace(weaves={**layers.weaves, path: weave.renumbered(weave.view(layers.everything))})
+
+
+def placement_of(
+    key: str, path: str, below: Layers, layers: Layers, ranges: list[KeyRange], order: int
+) -> Placement:
+    """Of the layer that makes the difference between `below`, which is `ready_to_record`, and `layers`."""
+    if recorded := _recorded(below, path):
+        ground, size, since = recorded[0].ground, recorded[0].size, min(each.order for each in recorded)
+    else:
+        view = below.weaves[path].view(below.everything)
+        ground, size, since = digest(joined(view)), len(view), order
+    own = [line for line in layers.weaves[path].lines if line[2] == key or line[3] == key]
+    added = [line[:2] for line in own if line[2] == key]
+    others = below.everything
+    removed = [line[:2] for line in own if line[2] in others]
+    rests_on = sorted(map(id_of, layers.by_key[key].rests_on - {UNEXPLAINED}))
+    return Placement(ground, size, order, since, added, removed, ranges, rests_on)
+
+
+def _recorded(layers: Layers, path: str) -> list[Placement]:
+    return [
+        each.part.placement
+        for each in layers.by_key.values()
+        if each.recorded and each.part.placement and each.part.paths == [path]
+    ]
+
+
+def _hit_by(cut: Cut, view: View, weave: Weave) -> set[str | None]:
+    """The layers whose own lines this edit changes, splits, or puts back."""
+    start, end, texts = cut
+    hit: set[str | None] = set(weave.built_on(view, [cut]))
+    around = weave.between((view[start - 1][0] if start else (), key_at(view, end)))
+    for key, text, _, removed_by in around:
+        if text in texts or (start < end and view[start][0] < key < view[end - 1][0]):
+            hit.add(removed_by)
+    return hit
+
+
+def _cuts_into(cuts: list[Cut], view: View, ranges: list[KeyRange]) -> bool:
+    def touches(cut: Cut, low: Key, high: Key) -> bool:
+        if cut.start < cut.end:
+            return view[cut.start][0] < high and low <= view[cut.end - 1][0]
+        return cut.start > 0 and low <= view[cut.start - 1][0] and key_at(view, cut.start) < high
+
+    return any(touches(cut, *keys) for keys in ranges for cut in cuts)

@@ -1,0 +1,143 @@
+"""One file and all the patches that edit it: which are on, which shipped, and what rests on what."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from functools import cached_property
+
+from patchbay._edits.edit import Files
+from patchbay._planning.state.file_reader import FileReader
+from patchbay._planning.state.layers import UNEXPLAINED, Layers
+from patchbay._planning.state.part import Part
+from patchbay._planning.state.peeling import is_shipped, peel
+from patchbay._planning.state.placing import Blocked, Placed, place, providers
+from patchbay._target.core.weave import GROUND
+
+
+class Stack:
+    """`parts` come in the order in which they most likely come off. `stored` is earlier bytes by digest."""
+
+    def __init__(
+        self, top: Files, shipped: Mapping[str, str], parts: list[Part], stored: Mapping[str, bytes]
+    ) -> None:
+        self.top = top
+        self.parts = {part.key: part for part in parts}
+        self._shipped = shipped
+        self._stored = stored
+        self.layers, self.unsure = FileReader(top, shipped, parts, stored).read()
+        self.base = self.layers.files({GROUND, UNEXPLAINED}) if self.layers.by_key else top  # no patch on
+        self.reaches_shipped = is_shipped(self.base, shipped)
+        self.original = self.layers.files({GROUND}) if self.layers.shipped else None
+        self._trials: dict[Part, Placed | Blocked] = {}
+
+    def reread(self, files: Files, parts: Iterable[Part], more: Mapping[str, bytes] = {}) -> Layers:
+        """The layers of other bytes of the same file."""
+        known = {
+            self._shipped[path]: content
+            for path, content in (self.original or {}).items()
+            if content is not None
+        }
+        return FileReader(files, self._shipped, list(parts), {**self._stored, **known, **more}).read().layers
+
+    def trial(self, part: Part) -> Placed | Blocked:
+        """Whether a part that is not a layer would go on as things stand."""
+        if part not in self._trials:
+            self._trials[part] = place(self.layers, part, trial=True)
+        return self._trials[part]
+
+    @cached_property
+    def present(self) -> set[Part]:
+        """The parts whose change is in the file, and did not ship."""
+        return {*(self.parts[key] for key in self.layers.by_key), *self._made_by_others}
+
+    @cached_property
+    def upstream(self) -> set[Part]:
+        """The parts whose whole change shipped."""
+        absent = [part for part in self.parts.values() if part not in self.present]
+        found = {part for part in absent if not part.own_steps or self._has_shipped(part)}
+        hidden = [part for part in absent if part.has_hunks and part not in found]
+        if (
+            found
+            and self.original
+            and (hidden := [part for part in hidden if isinstance(self.trial(part), Blocked)])
+        ):
+            # The release may have taken a whole stack, whose upper patches hide the lower ones.
+            found.update(
+                peel(self.original, {}, [part for part in absent if part in found or part in hidden]).layers
+            )
+        return found
+
+    def is_recorded(self, part: Part) -> bool:
+        """Whether the journal shows that we put this part on, and it is intact."""
+        return part.key in self.layers.by_key and self.layers.by_key[part.key].recorded
+
+    def taken_names(self, part: Part) -> list[str]:
+        """Files that the part would add, and that the release itself ships."""
+        return [path for path in part.created if self._shipped.get(path)]
+
+    def covering(self, part: Part) -> list[Part]:
+        """What has to come off before this present part can, highest first."""
+        keys = [
+            key for name in self._made_by_others.get(part, [part.key]) for key in self.layers.resting_on(name)
+        ]
+        covers = [self.parts[key] for key in dict.fromkeys(keys)]
+        if (
+            covers
+            and part not in self._made_by_others
+            and not any(each.has_hunks for each in (part, *covers))
+        ):
+            return [] if self._unpicked(part, self.top, covers) else covers
+        return covers
+
+    def without(self, parts: Collection[Part]) -> tuple[Files, list[Part]]:
+        """The top with these parts taken off, and those of them that would not come off."""
+        leaving = {part.key for part in parts}
+        for part in parts:
+            leaving |= self._twins(part)
+        staying = self.layers.down_from(self.layers.by_key.keys() - leaving) | {UNEXPLAINED}
+        files = self.layers.files(staying)
+        stuck: list[Part] = []
+        for key in reversed(list(self.layers.by_key)):
+            if key in leaving and key in staying:
+                covers = [self.parts[each] for each in self.layers.resting_on(key) if each not in leaving]
+                unpicked = self._unpicked(self.parts[key], files, covers)
+                files, stuck = unpicked or files, stuck if unpicked else [*stuck, self.parts[key]]
+        for part in parts:
+            if part.key not in self.layers.by_key and self._made_by_others.get(part, set()) <= staying:
+                if options := part.reversals(files):
+                    files = options[0]
+                elif not part.fits(files):  # If it fits, an identical patch came off first.
+                    stuck.append(part)
+        return files, stuck
+
+    @cached_property
+    def _made_by_others(self) -> dict[Part, set[str]]:
+        """The parts that are no layer of their own, each with the layers that make its change."""
+        found = {}
+        for part in self.parts.values() if self.layers.by_key else ():
+            if part.key in self.layers.by_key or part in self.unsure or self.taken_names(part):
+                continue
+            trial = self.trial(part) if part.by_text else Blocked()
+            if isinstance(trial, Blocked) and (names := providers(self.layers, part, trial)) is not None:
+                found[part] = names
+        return found
+
+    def _twins(self, part: Part) -> set[str]:
+        """The layers that make this part's change and nothing more."""
+        names = self._made_by_others.get(part)
+        if not names:
+            return set()
+        below = self.layers.down_from(names)
+        is_same = self.layers.files(below - names) in part.reversals(self.layers.files(below))
+        return names if is_same else set()
+
+    def _has_shipped(self, part: Part) -> bool:
+        if self.original is None or not part.reversals(self.original) or part.is_chance(self.original):
+            return False
+        trial = self.trial(part)
+        return part.incidental or isinstance(trial, Blocked) or trial.all_shipped
+
+    def _unpicked(self, part: Part, files: Files, covers: list[Part]) -> Files | None:
+        """Two edits of one line share a line, and yet one may come off and leave the other whole."""
+        options = self.layers.by_key[part.key].part.reversals(files)
+        return next((each for each in options if all(cover.reversals(each) for cover in covers)), None)
