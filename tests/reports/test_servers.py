@@ -47,7 +47,9 @@ def test_a_systemd_unit_is_told_from_a_login(patchbay, venv, monkeypatch, group,
     read = supervisors.text_or_empty
     with serving(venv) as pid:
         own = f"/proc/{pid}/cgroup"
-        monkeypatch.setattr(supervisors, "text_or_empty", lambda at: f"0::{group}\n" if at == own else read(at))
+        monkeypatch.setattr(
+            supervisors, "text_or_empty", lambda at: f"0::{group}\n" if at == own else read(at)
+        )
         assert f"\n  {command}" in patchbay("apply", "one").ok().out
 
 

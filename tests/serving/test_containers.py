@@ -7,9 +7,9 @@ import pytest
 
 from tests.support.cluster import changing_line
 from tests.support.command import run_patchbay
-from tests.support.containers import VENV, Engine
+from tests.support.containers import ENGINES, VENV
 from tests.support.programs import wait_until
-from tests.support.servers import COMPILED, RETITLE, VllmCache, add_setproctitle, console_script
+from tests.support.servers import COMPILED, VllmCache, console_script
 from tests.support.venvs import Venv
 
 pytestmark = pytest.mark.real
@@ -18,12 +18,11 @@ SERVER = "import signal, sys\nsignal.signal(signal.SIGTERM, lambda *_: sys.exit(
 SERVE = (f"{VENV}/bin/python", f"{VENV}/bin/vllm", "serve", "some/model")
 
 
-@pytest.fixture(scope="module")
-def engine_and_image(tmp_path_factory):
+@pytest.fixture(scope="module", params=ENGINES)
+def engine_and_image(request, tmp_path_factory):
     venv = Venv(tmp_path_factory.mktemp("served") / "venv")
-    add_setproctitle(venv)
     console_script(venv, SERVER)
-    with Engine() as engine:
+    with ENGINES[request.param]() as engine:
         yield engine, engine.image(venv)
 
 
@@ -41,8 +40,8 @@ def image(engine_and_image):
 
 
 @pytest.fixture
-def patchbay(catalog):
-    return lambda *args: run_patchbay("--on=podman:node", f"--patches={catalog.root}", *args).ok()
+def patchbay(engine, catalog):
+    return lambda *args: run_patchbay(f"--on={engine.name}:node", f"--patches={catalog.root}", *args).ok()
 
 
 def processes(patchbay):
@@ -50,15 +49,21 @@ def processes(patchbay):
 
 
 def paste_the_command(said):
-    (command,) = re.findall(r"(?m)^ +(podman .*)", said)
+    (command,) = re.findall(r"(?m)^ +((?:podman|docker) .*)", said)
     subprocess.run(command, shell=True, check=True, capture_output=True)
 
 
-def test_the_main_process_is_restarted_with_its_container_which_keeps_the_patch(engine, image, patchbay):
-    engine.podman("run", "--detach", "--rm", "--network=none", "--name=node", image, *SERVE)
+@pytest.mark.parametrize("options", [[], ["--rm"]])
+def test_the_main_process_is_restarted_with_its_container_unless_that_loses_the_patch(
+    engine, image, patchbay, options
+):
+    engine.run("run", "--detach", *options, "--network=none", "--name=node", image, *SERVE)
     wait_until(lambda: processes(patchbay))
     said = patchbay("apply", "one").out
-    assert "podman restart node" in said and "would delete the container" in said
+    assert ("would delete the container" in said) == bool(options)
+    if options and engine.name == "podman":
+        assert "restart node" not in said and "export one --format mod" in said
+        return
     paste_the_command(said)
     (server,) = wait_until(lambda: processes(patchbay))
     assert not server["restart_needed"] and "1000" in engine.read("node", "vllm/a.py")
@@ -66,7 +71,7 @@ def test_the_main_process_is_restarted_with_its_container_which_keeps_the_patch(
 
 def test_a_launchers_server_is_stopped_inside_its_container(engine, image, patchbay):
     engine.start(image, "--rm", name="node")
-    engine.podman("exec", "--detach", "node", *SERVE)
+    engine.run("exec", "--detach", "node", *SERVE)
     wait_until(lambda: processes(patchbay))
     said = patchbay("apply", "one").out
     assert "A launcher started it" in said and "restart node" not in said
@@ -82,11 +87,11 @@ def test_another_users_ray_worker_and_cache_are_seen_by_a_root_that_may_not_trac
     cache.root.mkdir(parents=True)
     cache.root.chmod(0o777)
     engine.start(image, "--env=HOME=/home/them", f"--volume={cache.root}:/home/them/.cache/vllm", name="node")
-    worker = RETITLE.replace("VLLM::EngineCore", "ray::RayWorkerWrapper") + SERVER
-    engine.podman("exec", "--detach", "--user=1234:1234", "node", SERVE[0], "-c", worker)
+    worker = f"import os, sys\nos.execv(sys.executable, ['ray::RayWorkerWrapper', '-c', {SERVER!r}])"
+    engine.run("exec", "--detach", "--user=1234:1234", "node", SERVE[0], "-c", worker)
     (seen,) = wait_until(lambda: processes(patchbay))
     traced = f"import os; print(os.path.exists('/proc/{seen['pid']}/exe'))"
-    assert engine.podman("exec", "node", SERVE[0], "-c", traced).strip() == "False"
+    assert engine.run("exec", "node", SERVE[0], "-c", traced).strip() == "False"
     cache.build("original")
     assert "head node" in patchbay("apply", "one").out and cache.compiled is None
     patchbay("undo")
@@ -101,7 +106,9 @@ def test_fresh_containers_that_run_the_same_mod_keep_the_hosts_cache(engine, ima
 
     def launch():
         mounts = (f"--volume={cache.root}:/cache", f"--volume={tmp_path}/mod:/mod")
-        engine.podman("run", "--rm", "--network=none", "--env=VLLM_CACHE_ROOT=/cache", *mounts, image, "/mod/run.sh")
+        engine.run(
+            "run", "--rm", "--network=none", "--env=VLLM_CACHE_ROOT=/cache", *mounts, image, "/mod/run.sh"
+        )
         return cache.contents().get(COMPILED)
 
     assert launch() is None

@@ -10,7 +10,6 @@ import sys
 
 import pytest
 
-from patchbay._target.caches import shelf
 from patchbay._ops.caches import set_aside
 from patchbay._ops.demo.scope import demo_scope
 from patchbay._ops.dialogue import Dialogue
@@ -18,9 +17,10 @@ from patchbay._ops.serving import scan
 from patchbay._ops.write.commit import commit
 from patchbay._ops.write.proposal import propose
 from patchbay._planning.change.intent import Intent
+from patchbay._target.caches import shelf
 from patchbay._target.core.errors import PatchbayError
 from tests.support.cluster import Cluster, changing_line
-from tests.support.command import COMMAND, run_patchbay
+from tests.support.command import COMMAND
 from tests.support.programs import wait_until
 from tests.support.servers import COMPILED, KERNEL
 from tests.support.venvs import unified

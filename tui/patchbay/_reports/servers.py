@@ -163,6 +163,12 @@ def _way_to_restart(link: Link, processes: list[Process]) -> tuple[str, str]:
         return "It is a user's systemd service. As that user, restart it with:", restart
     if kind == "container":
         engine, container = link.container or ("docker", quote(name))
+        if engine == "podman" and link.is_ephemeral():  # Unlike Docker's, its restart can honour --rm.
+            return (
+                "It is the main process of a --rm container, and under podman even a restart would delete "
+                "the container. Start a new one, with the change exported as a mod or built into its image.",
+                "",
+            )
         danger = "Stopping it would delete the container. " if link.is_ephemeral() else ""
         where = "" if link.container else " on its host"
         return (

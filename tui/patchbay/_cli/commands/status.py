@@ -11,10 +11,12 @@ from patchbay._catalog.catalog import Catalog
 from patchbay._cli.invocation import Invocation
 from patchbay._cli.terminal import Cell, width_of
 from patchbay._ops.environments import Environment
+from patchbay._ops.read_ahead import reading_ahead
+from patchbay._ops.recipes.changed import changed_notes
 from patchbay._ops.serving import Serving, judge, scan
 from patchbay._ops.status import INTERRUPTED, Reading, disagreements, read, require_known
 from patchbay._planning.state.status import PatchStatus, State
-from patchbay._reports.json_schema import status_json
+from patchbay._reports.json_schema import messages_json, status_json
 from patchbay._reports.lines import prose, state_span
 from patchbay._reports.servers import (
     caches_json,
@@ -47,9 +49,8 @@ def run(call: Invocation) -> int:
 
 
 def show(call: Invocation, ids: Sequence[str] = (), check: bool = False) -> int:
-    catalog = call.scope.catalog()
-
-    results = [result for _, result in call.read_all(lambda each: _look(each, catalog))]
+    with reading_ahead(call.scope) as catalog:
+        results = [result for _, result in call.read_all(lambda each: _look(each, catalog))]
     readings = [reading for reading, _ in results]
     if not readings:
         return 1
@@ -74,6 +75,9 @@ def show(call: Invocation, ids: Sequence[str] = (), check: bool = False) -> int:
         _print_nodes(call, readings, ids)
         warnings = [warning for reading in readings for warning in _without_effect(reading, ids)]
         call.terminal.show(prose(dict.fromkeys(warnings), "warning"))
+    notes = changed_notes(catalog)
+    call.envelope["notes"] = messages_json(notes)
+    call.terminal.show(prose(notes, "warning"))
     faults = [fault for reading in readings for fault in _faults(reading, ids)] if check else []
     if faults:
         call.terminal.warn(f"Check failed: {', '.join(dict.fromkeys(faults))}.")
@@ -81,16 +85,8 @@ def show(call: Invocation, ids: Sequence[str] = (), check: bool = False) -> int:
 
 
 def _look(environment: Environment, catalog: Catalog) -> tuple[Reading, Serving]:
-    if environment.link.is_local:
-        reading, found = read(environment, catalog), scan(environment)
-    else:  # Side by side, so that the scan costs no round trip of its own.
-        from concurrent.futures import ThreadPoolExecutor
-
-        pool = ThreadPoolExecutor(1)
-        scanning = pool.submit(scan, environment)
-        pool.shutdown(wait=False)
-        reading, found = read(environment, catalog), scanning.result()
-    return reading, judge(environment, reading.changed_at(), found)
+    reading = read(environment, catalog)
+    return reading, judge(environment, reading.changed_at(), scan(environment))
 
 
 def _without_effect(reading: Reading, ids: Sequence[str]) -> list[str]:
