@@ -10,3 +10,15 @@ def make_mod(folder, script, files=None):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(as_bytes(content))
     return folder
+
+
+def make_recipe(root, name, mods, rest=""):
+    """In a checkout laid out like spark-vllm-docker. `mods` maps each name to its script, or None if it is there."""
+    for mod, script in mods.items():
+        if script is not None:
+            make_mod(root / "mods" / mod, script)
+    (root / "recipes").mkdir(parents=True, exist_ok=True)
+    (root / "run-recipe.py").touch()
+    listed = "".join(f"  - mods/{mod}\n" for mod in mods)
+    (root / f"recipes/{name}.yaml").write_text(f"name: {name}\ncommand: vllm serve\nmods:\n{listed}{rest}")
+    return root / f"recipes/{name}.yaml"

@@ -98,7 +98,12 @@ def _supervise(answer: int, install: Install, mod: ModRun) -> NoReturn:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGCHLD):
             signal.signal(number, signal.SIG_DFL)
         effects = _as_process_one(install, mod)
-        lists = (effects.changes, effects.left_out, effects.obstacles, effects.copied_again)
+        lists: tuple[Iterable[object], ...] = (
+            effects.changes,
+            effects.left_out,
+            effects.obstacles,
+            effects.copied_again,
+        )
         result = (effects.status, effects.output, *map(_plain, lists))
     except PatchbayError as error:
         result = (error.title, _plain(error.steps))

@@ -1,0 +1,229 @@
+"""`add` and `sync` of a recipe. The oracle runs the same mods with bash, on a copy."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+import yaml
+
+from tests.support.command import run_patchbay
+from tests.support.containers import SITE, TOOLS, Engine
+from tests.support.mods import EDIT, make_mod, make_recipe
+from tests.support.venvs import numbered, unified
+
+pytestmark = pytest.mark.real
+
+ON_TOP = 'sed -i "s/^line_5 = 500$/line_5 = 501/; s/^line_30 = 30$/line_30 = 0/" "$VLLM_ROOT/a.py"\n'
+FAR_AWAY = 'sed -i "s/^line_20 = 20$/line_20 = 0/" "$VLLM_ROOT/a.py"\n'
+READS = 'if grep -q 500 "$VLLM_ROOT/a.py"; then echo y=1; else echo y=2; fi >> "$VLLM_ROOT/b.py"\n'
+TEMPLATE = 'echo "{{ x }}" > "$WORKSPACE_DIR/chat.jinja"\n'
+DAEMON = "sleep 600 >/dev/null 2>&1 &\n"
+GUARDED = f'if grep -q "line_5 = 500" "$VLLM_ROOT/a.py"; then echo "Already patched"; exit; fi\n{EDIT}'
+
+
+@pytest.fixture
+def recipe(tmp_path):
+    return lambda mods, name="r": make_recipe(tmp_path / "spark", name, mods)
+
+
+@pytest.fixture
+def files(venv):
+    return lambda: files_in(venv.site, venv.root / "workspace")
+
+
+@pytest.fixture
+def launched(venv, tmp_path):
+    shipped = shutil.copytree(venv.site, tmp_path / "shipped")
+
+    def run(recipe):
+        twin = tmp_path / "twin"
+        shutil.rmtree(twin, ignore_errors=True)
+        shutil.copytree(shipped, twin / "site")
+        (twin / "workspace").mkdir()
+        variables = {**os.environ, "VLLM_ROOT": f"{twin}/site/vllm", "WORKSPACE_DIR": f"{twin}/workspace"}
+        for mod in yaml.safe_load(recipe.read_text())["mods"]:
+            subprocess.run(["bash", "run.sh"], cwd=recipe.parent.parent / mod, env=variables, check=True)
+        return files_in(twin / "site", twin / "workspace")
+
+    return run
+
+
+def files_in(*folders):
+    return {
+        (number, str(path.relative_to(folder))): path.read_bytes()
+        for number, folder in enumerate(folders)
+        for path in folder.rglob("*")
+        if path.is_file() and ".patchbay" not in path.parts
+    }
+
+
+def outcomes(ran):
+    return {each["id"]: each["outcome"] for each in ran.json["sources"]}
+
+
+def needs(patchbay):
+    return {name: each["needs"] for name, each in patchbay("status", "--json").patches.items() if each["needs"]}
+
+
+def test_a_recipe_gives_the_launchers_bytes_with_only_the_needs_that_are_real(patchbay, recipe, files, launched):
+    overwrites = 'echo more >> "$WORKSPACE_DIR/chat.jinja"'
+    path = recipe({"chat": TEMPLATE, "one": EDIT, "far": FAR_AWAY, "top": ON_TOP, "reads": READS.replace("500", "501"), "more": overwrites})
+    shipped = files()
+    assert "patchbay sync" in patchbay("add", path, "--yes").ok().out and files() == shipped
+    assert needs(patchbay) == {"top": ["one"], "reads": ["top"], "more": ["chat"]}
+    assert patchbay("sync", path, "--check").status == 1
+    patchbay("sync", path).ok()
+    assert files() == launched(path)
+    assert patchbay("sync", path, "--check").ok().out.endswith("Matches the recipe.\n")
+    assert "workspace" not in patchbay("audit").ok().out.replace("@workspace/chat.jinja", "")
+    patchbay("undo").ok()
+    assert files() == shipped
+
+
+def test_a_mod_with_another_result_in_another_recipe_is_kept_for_each(patchbay, recipe, files, launched):
+    both, alone = recipe({"one": EDIT, "top": ON_TOP}), recipe({"top": None}, "alone")
+    assert list(outcomes(patchbay("add", both, alone, "--yes", "--json").ok())) == ["one", "top", "top+alone"]
+    for path in (both, alone, both):
+        patchbay("sync", path).ok()
+        assert files() == launched(path)
+    assert patchbay("sync", alone, "--check").status == 1
+    assert "was kept" in patchbay("add", both, "--yes").ok().out
+    patchbay("sync", both, "--check").ok()
+
+
+def test_mods_that_were_added_apart_are_told_of_their_order_and_do_not_pass_for_the_recipe(
+    patchbay, recipe, files, launched
+):
+    path = recipe({"one": EDIT, "top": ON_TOP})
+    mods = path.parent.parent / "mods"
+    make_mod(mods / "unrelated", 'echo z=1 >> "$VLLM_ROOT/b.py"')
+    said = patchbay("add", mods / "top", mods / "one", mods / "unrelated", "--yes").ok().out
+    assert said.count("Order matters") == 1 and "after one" in said
+    refused = patchbay("sync", path)
+    assert refused.status == 1 and f"patchbay add {path}" in refused.err
+    run_patchbay(*said.rpartition("with: patchbay ")[2].split(), "--yes").ok()
+    patchbay("sync", path).ok()
+    assert files() == launched(path)
+
+
+def test_independent_mods_in_one_file_get_no_note_on_order(patchbay, recipe):
+    mods = recipe({"one": EDIT, "far": FAR_AWAY}).parent.parent / "mods"
+    assert "Order" not in patchbay("add", mods, "--yes").ok().out
+
+
+def test_sync_always_names_what_is_unmanaged(patchbay, recipe, tmp_path):
+    path = recipe({"one": EDIT + "echo > /etc/tuning", "loop": DAEMON, "idle": "true"})
+    added = patchbay("add", path, "--yes", "--json").ok()
+    assert outcomes(added) == {"one": "adopted", "loop": "unmanaged", "idle": "no change"}
+    for options in (["--check"], ["--dry-run"], [], [], ["--check"]):
+        said = patchbay("sync", path, *options).out
+        assert "/etc/tuning" in said and "loop: It left a process running" in said and "idle: " in said
+    assert "Matches the recipe, except for 3 unmanaged effects" in said
+    assert len(patchbay("sync", path, "--check", "--json").ok().json["unmanaged"]) == 3
+    patchbay("sync", tmp_path / "p.toml", "--save").ok()
+    assert "/etc/tuning" in patchbay("sync", tmp_path / "p.toml", "--check").ok().out
+
+
+def test_nothing_runs_after_a_mod_that_fails(patchbay, recipe):
+    path = recipe({"one": EDIT, "bad": "exit 3", "far": FAR_AWAY})
+    ran = patchbay("add", path, "--yes")
+    assert ran.status == 1 and "comes after bad" in ran.out and "patchbay sync" not in ran.out
+    assert patchbay("sync", path).status == patchbay("sync", path, "--check").status == 1
+
+
+@pytest.mark.parametrize(
+    "script",
+    [GUARDED, 'cp a.py "$VLLM_ROOT"', 'patch -N -p1 -d "$PYTHON_ROOT" < x.diff || true', 'git -C "$PYTHON_ROOT" apply "$PWD/x.diff"'],
+)
+def test_a_mod_that_finds_its_change_is_upstream_on_that_build_only(patchbay, venv, recipe, script):
+    edited = numbered(40).replace("line_5 = 5", "line_5 = 500")
+    path = recipe({"fix": None})
+    own = {"x.diff": unified("vllm/a.py", numbered(40), edited)} if "x.diff" in script else {"a.py": edited}
+    mod = make_mod(path.parent.parent / "mods/fix", script, own)
+    venv.ship({"vllm/a.py": edited})
+    assert "fix is upstream" in patchbay("add", mod, "--yes").ok().out
+    assert "Matches the recipe." in patchbay("sync", path, "--check").ok().out
+    venv.ship({"vllm/a.py": numbered(40)}, "0.34.0")
+    assert patchbay("sync", path, "--check").status == 1
+    patchbay("add", path, "--yes").ok()
+    patchbay("sync", path).ok()
+    assert venv.read("vllm/a.py") == edited
+    venv.ship({"vllm/a.py": edited})
+    patchbay("sync", path, "--check").ok()
+
+
+def test_a_change_that_someone_made_here_is_not_upstream(patchbay, venv, tmp_path):
+    venv.edit("vllm/a.py", "line_5 = 5", "line_5 = 500")
+    refused = patchbay("add", make_mod(tmp_path / "fix", GUARDED), "--yes")
+    assert refused.status == 1 and "seems to have run" in refused.err
+
+
+def test_a_mod_on_top_of_an_applied_patch_needs_it_and_its_twin_reads_patched(patchbay, tmp_path):
+    patchbay("add", make_mod(tmp_path / "one", EDIT), "--yes").ok()
+    patchbay("apply", "one").ok()
+    assert patchbay("add", make_mod(tmp_path / "twin", GUARDED), "--yes", "--json").ok().patches["twin"]["state"] == "patched"
+    patchbay("add", make_mod(tmp_path / "top", ON_TOP), "--yes").ok()
+    assert needs(patchbay) == {"top": ["one"]}
+
+
+def test_a_changed_mod_is_noticed_and_those_after_it_run_again(patchbay, recipe, files, launched):
+    path = recipe({"one": EDIT, "reads": READS})
+    patchbay("add", path, "--yes").ok()
+    patchbay("sync", path).ok()
+    make_mod(path.parent.parent / "mods/one", EDIT.replace("500", "600"))
+    checked = patchbay("sync", path, "--check")
+    assert checked.status == 1 and "patchbay add --changed" in checked.out
+    assert patchbay("sync", path).status == 1
+    assert list(outcomes(patchbay("add", "--changed", "--yes", "--json").ok())) == ["one", "reads"]
+    patchbay("sync", path).ok()
+    assert files() == launched(path)
+    assert "Nothing to add" in patchbay("add", "--changed").ok().out
+
+
+def test_a_changed_mod_gets_its_earlier_settings_and_no_secret_is_stored(patchbay, venv, catalog, tmp_path):
+    script = ': "${HF_TOKEN:?}"; echo "x = \'$MODE $1 one\'" >> "$VLLM_ROOT/a.py"'
+    mod = make_mod(tmp_path / "mod", script)
+    secret = ["--set", "HF_TOKEN=open-sesame"]
+    patchbay("add", mod, "--yes", "--id", "mine", "--title", "Mine", "--set", "MODE=fast", *secret, "--", "big").ok()
+    patchbay("apply", "mine").ok()
+    make_mod(mod, script.replace("one", "two"))
+    refused = patchbay("add", "--changed", "--yes")
+    assert refused.status == 1 and "--set HF_TOKEN=VALUE" in refused.out
+    patchbay("add", "--changed", "--yes", *secret).ok()
+    patchbay("apply", "mine").ok()
+    assert venv.read("vllm/a.py") == numbered(40) + "x = 'fast big two'\n"
+    assert patchbay("status", "--json").patches["mine"]["title"] == "Mine"
+    assert not any(b"sesame" in content for content in (*files_in(catalog.root).values(), *venv.contents(store=True).values()))
+
+
+def test_sparkrun_gives_its_mods_the_recipes_variables(patchbay, venv, tmp_path):
+    make_mod(tmp_path / "mods/m", 'echo "x = $LEVEL" >> "$VLLM_ROOT/a.py"')
+    path = tmp_path / "r.yml"
+    for level in (1, 2):
+        path.write_text(f"model: m\nmods: [m]\nenv: {{LEVEL: {level}}}\npre_exec: [pip install x]\n")
+        assert patchbay("sync", path, "--check").status == 1
+        patchbay("add", path, "--yes").ok()
+        assert "`pre_exec` has 1 step" in patchbay("sync", path).ok().out
+        assert venv.read("vllm/a.py") == numbered(40) + f"x = {level}\n"
+
+
+def test_where_the_launcher_ran_the_mods_the_image_is_the_sandbox(venv, catalog, recipe, monkeypatch):
+    path = recipe({"chat": TEMPLATE, "one": GUARDED, "top": ON_TOP, "loop": DAEMON})
+    with Engine() as engine:
+        engine.use(monkeypatch)
+        image = engine.image(venv, tools=(*TOOLS, "grep"))
+        launched, fresh = engine.start(image), engine.start(image)
+        for script in (TEMPLATE, GUARDED, ON_TOP):
+            engine.podman("exec", f"--env=VLLM_ROOT={SITE}/vllm", launched, "bash", "-c", f"WORKSPACE_DIR=$PWD\n{script}")
+
+        def on(container, *words):
+            return run_patchbay("--on", f"podman:{container}", "--patches", catalog.root, *words).ok()
+
+        added = on(launched, "add", path, "--yes", "--json")
+        assert {each["state"] for each in added.patches.values()} == {"patched"}
+        assert outcomes(added)["loop"] == "unmanaged"
+        on(launched, "sync", path, "--check")
+        on(fresh, "sync", path)
+        assert engine.read(fresh, "vllm/a.py") == engine.read(launched, "vllm/a.py")
+        assert engine.podman("exec", fresh, "cat", "chat.jinja") == "{{ x }}\n"
