@@ -17,7 +17,7 @@ from pathlib import Path
 
 import yaml
 
-from tests.support.containers import SITE, TOOLS, Engine
+from tests.support.containers import SITE, TOOLS, VENV, Engine
 from tests.support.releases import RELEASES, install_release
 
 WORKSPACE = "/workspace/vllm"
@@ -41,6 +41,7 @@ def spark_image(engine, venv):
     """With vLLM and the working folder where the launcher's own image has them."""
     container = engine.start(engine.image(venv, tools=(*TOOLS, "ln", *MORE_TOOLS.split())))
     prepare = f"mkdir -p {WORKSPACE} {os.path.dirname(USUAL_SITE)} && ln -s {SITE} {USUAL_SITE}"
+    prepare += f" && ln -sf python {VENV}/bin/python3"
     engine.podman("exec", container, "sh", "-c", prepare)
     image = engine.podman("commit", "--quiet", f"--change=WORKDIR {WORKSPACE}", container).strip()
     engine.remove_containers()

@@ -108,7 +108,7 @@ def test_a_cancelled_mod_stops_and_is_not_added(venv, catalog, tmp_path, monkeyp
     mod = make_mod(tmp_path / "m", f"{EDIT}(exec -a {dialogue.name} sleep 600)")
     if remote:
         Cluster(tmp_path, catalog, monkeypatch, "a")
-    scope = Scope(None if remote else str(venv.root), ["ssh:a"] if remote else [], [str(catalog.root)])
+    scope = Scope("venv" if remote else str(venv.root), ["ssh:a"] if remote else [], [str(catalog.root)])
     with closing(scope), pytest.raises(CancelledError):
         add(scope, [str(mod)], AddOptions(), dialogue)
     wait_until(lambda: not dialogue.is_running())

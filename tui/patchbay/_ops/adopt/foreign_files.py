@@ -53,7 +53,7 @@ def repaired(files: dict[str, bytes], entry: str) -> tuple[dict[str, bytes], tup
         text = result[name]
         if b"\0" in text or (name == entry and name.endswith(".py")):
             continue  # Python reads any line ends.
-        if (is_script or is_program or all_converted) and _has_crlf(text):
+        if (is_script or is_program or all_converted) and b"\n" in text and _has_crlf(text):
             result[name] = text.replace(b"\r\n", b"\n")
             repairs.setdefault("Windows line ends (CRLF)", []).append(name)
         elif is_script and b"\r" in text and b"\n" not in text:
