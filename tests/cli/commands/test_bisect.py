@@ -13,7 +13,7 @@ from patchbay._ops.environments import Scope
 from tests.support.cluster import Cluster, changing_line
 from tests.support.command import COMMAND
 from tests.support.programs import wait_until
-from tests.support.venvs import numbered, unified
+from tests.support.venvs import Venv, numbered, unified
 from tests.support.watching import Watcher
 
 LINES = range(4, 40, 4)
@@ -188,3 +188,33 @@ def test_every_node_takes_part_in_each_run(tmp_path, catalog, monkeypatch):
     script = " && ".join(f"! {has(venv, 8)}" for venv in cluster.nodes.values())
     assert search(cluster.patchbay, script).ok().json["bisect"]["culprit"] == "p08"
     assert [whole_state(venv) for venv in cluster.nodes.values()] == before
+
+
+@pytest.mark.parametrize(("suspect", "culprit", "most_runs"), [(12, 12, 2), (12, 28, 6), (36, 4, 6)])
+def test_the_suspect_of_a_log_is_tried_first(nine, patchbay, venv, tmp_path, suspect, culprit, most_runs):
+    (tmp_path / "log").write_text(f'  File "/x/site-packages/vllm/a.py", line {suspect}, in <module>\n')
+    found = search(patchbay, f"! {has(venv, culprit)}", "--log", tmp_path / "log").ok().json["bisect"]
+    assert set(IDS) - set(found["runs"][1]["applied"]) == {f"p{suspect:02}"}
+    assert found["culprit"] == f"p{culprit:02}" and len(found["runs"]) <= most_runs
+
+
+@pytest.mark.parametrize("at_run", [1, 2, 3])
+@pytest.mark.parametrize("new_text", [numbered(41), numbered(40)], ids=["changed", "unchanged"])
+def test_an_upgrade_in_any_run_stops_it_and_is_left_alone(nine, patchbay, venv, tmp_path, at_run, new_text):
+    upgrade = Venv(tmp_path / "upgrade")
+    upgrade.ship({"vllm/a.py": new_text, "vllm/b.py": "new = 1\n"}, version="0.36.0")
+    install = f"rm -r {venv.site}/vllm-*-info {venv.site}/vllm/a.py; cp -r {upgrade.site}/. {venv.site}"
+    counted = f"echo >> {tmp_path}/runs; [ $(wc -l < {tmp_path}/runs) = {at_run} ]"
+    ran = search(patchbay, f"if {counted}; then {install}; fi; ! {has(venv, 20)}")
+    assert (ran.status, "vllm was replaced by another build" in ran.err) == (1, True)
+    assert venv.contents() == upgrade.contents()
+
+
+def test_the_command_and_its_daemon_do_not_outlive_a_kill(nine, venv, catalog, tmp_path):
+    script = f"(setsid sleep 600 & echo $! > {tmp_path}/daemon); echo $$ > {tmp_path}/a; mv a own; sleep 600"
+    command = [*COMMAND, "--env", venv.root, "--patches", catalog.root, "bisect", "--", "sh", "-c", script]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as process:
+        wait_until((tmp_path / "own").exists)
+        assert not is_gone(tmp_path / "daemon")
+        process.kill()
+    wait_until(lambda: is_gone(tmp_path / "own") and is_gone(tmp_path / "daemon"))

@@ -7,6 +7,7 @@ import pytest
 
 from patchbay._target.audit import audit_job, system_owners
 from patchbay._target.discovery.install_finder import at_path
+from tests.support.interpreters import real_python
 from tests.support.programs import require
 
 
@@ -82,8 +83,10 @@ def test_the_hook_of_debians_python_is_owned():
 
 
 @pytest.mark.real
-def test_the_hook_that_uv_puts_in_every_venv_is_owned_until_it_is_edited(venv, tmp_path):
-    subprocess.run([*require("uv"), "venv", "-q", "--python", venv.python, tmp_path / "uv"], check=True)
+def test_the_hook_that_uv_puts_in_a_venv_is_owned_until_it_is_edited(venv, tmp_path):
+    subprocess.run(
+        [*require("uv"), "venv", "-q", "--python", real_python("3.9"), tmp_path / "uv"], check=True
+    )
     (site,) = (tmp_path / "uv").glob("lib/*/site-packages")
     shutil.copytree(venv.site, site, dirs_exist_ok=True)
 

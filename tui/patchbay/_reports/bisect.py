@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from patchbay._ops.bisect.search import Bisection, Run
-from patchbay._reports.lines import Paragraph, Report
+from patchbay._reports.lines import Paragraph, Report, prose
 from patchbay._target.core.text import count
 
 
@@ -27,6 +27,7 @@ def runs_report(found: Bisection) -> Report:
     report: Report = [
         Paragraph(run_sentence(run), "good" if run.verdict == "passes" else "bad", 2) for run in found.runs
     ]
+    report += prose(dict.fromkeys(each for run in found.runs for each in run.warnings), "warning")
     if failed := [run for run in found.runs if run.verdict != "passes" and run.output]:
         report += [[], Paragraph("The last failure ended with:", "strong")]
         report += [Paragraph(line, "faint", 2) for line in failed[-1].output]

@@ -11,18 +11,20 @@ from argparse import ArgumentParser
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from patchbay._cli.commands.blame import log_from
 from patchbay._cli.invocation import Invocation
-from patchbay._cli.options import seconds
+from patchbay._cli.options import add_keep_caches, seconds
 from patchbay._ops.bisect.health_check import HealthCheck
 from patchbay._ops.bisect.search import Run, bisect
 from patchbay._reports.bisect import run_sentence, verdict_report
-from patchbay._reports.lines import Paragraph
+from patchbay._reports.lines import Paragraph, prose
 from patchbay._target.core.errors import UsageError
 from patchbay._target.core.hints import Hint
 
 TAKES_COMMAND = True
 EXAMPLES = """\
 patchbay bisect -- ./smoke-test.sh
+patchbay bisect --log server.log -- ./smoke-test.sh
 patchbay bisect --timeout 600 -- python -c 'import vllm.v1.engine.core'
 patchbay --on docker:vllm_node bisect -- docker exec vllm_node /check.sh"""
 
@@ -31,6 +33,10 @@ def configure(parser: ArgumentParser) -> None:
     parser.usage = "patchbay bisect [options] -- COMMAND..."
     parser.add_argument("stray", nargs="*", metavar="COMMAND", help="the health check, after --")
     parser.add_argument("--timeout", type=seconds, metavar="SECONDS", help="a longer run counts as a failure")
+    parser.add_argument(
+        "--log", metavar="LOG", help="the crash log, or - for stdin: its suspect is tried first"
+    )
+    add_keep_caches(parser)
 
 
 def run(call: Invocation) -> int:
@@ -40,18 +46,27 @@ def run(call: Invocation) -> int:
             next_step=Hint("For example, test a script", "bisect", flags=("--", "./smoke-test.sh")),
         )
     terminal = call.terminal
+    evidence = None if call.args.log is None else log_from(call.args.log)
     check = HealthCheck(call.trailing, call.args.timeout, lambda line: terminal.warn((f"  {line}", "faint")))
     runs: list[dict[str, object]] = []
     result = call.envelope["bisect"] = {"culprit": None, "suspects": [], "runs": runs}
 
     def report_run(run: Run) -> None:
         runs.append({"applied": run.applied, "status": run.status, "verdict": run.verdict})
-        terminal.warn(run_sentence(run))
+        terminal.complain([Paragraph(run_sentence(run)), *prose(run.warnings, "warning", 2)])
 
     with _hang_ups_as_interrupts():
         environments = call.for_writing()
         try:
-            found = bisect(environments, call.scope.catalog(), check, terminal, report_run)
+            found = bisect(
+                environments,
+                call.scope.catalog(),
+                check,
+                terminal,
+                report_run,
+                evidence,
+                call.args.keep_caches,
+            )
         except KeyboardInterrupt:
             terminal.warn("Interrupted. The files are as they were at the start.")
             return 128 + signal.SIGINT

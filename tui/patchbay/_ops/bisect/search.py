@@ -1,6 +1,6 @@
 """Finds the applied patch that makes a command fail.
 
-Each trial is a write that is swapped in and never made final. So the very same files come back afterwards,
+Each trial is a write that is put in place and then rolled back. So the very same files come back,
 the history gains nothing, and after a kill `recover` restores the start.
 """
 
@@ -11,8 +11,11 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog
+from patchbay._ops.bisect.disturbance import Disturbance
 from patchbay._ops.bisect.health_check import HealthCheck
-from patchbay._ops.dialogue import Dialogue
+from patchbay._ops.blame.blame import blame
+from patchbay._ops.blame.server_log import ServerLog
+from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Environment, on_all, require_writable
 from patchbay._ops.status import Reading, read
 from patchbay._ops.write.commit import dry_run_writes, trial
@@ -20,9 +23,8 @@ from patchbay._ops.write.proposal import Write, propose_from
 from patchbay._ops.write.retry import recover
 from patchbay._planning.change.intent import Intent, RefusedError
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.hints import Hint
+from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.text import count
-from patchbay._target.packages import snapshots
 
 CANNOT_TELL_STATUS = 125  # as for git bisect
 
@@ -31,6 +33,7 @@ class Run(NamedTuple):
     applied: tuple[str, ...]
     status: int | None  # None: stopped at the time limit, which is a failure
     output: tuple[str, ...]
+    warnings: tuple[Message, ...] = ()  # of caches that may have served it the code of another run
 
     @property
     def verdict(self) -> str:
@@ -54,54 +57,84 @@ def bisect(
     check: HealthCheck,
     dialogue: Dialogue,
     on_run: Callable[[Run], None] = lambda run: None,
+    evidence: ServerLog | None = None,
+    keep_caches: bool = False,
 ) -> Bisection:
-    """Raises PatchbayError when no patch is to blame. However it ends, the files are as they were."""
+    """Raises PatchbayError when no patch is to blame. However it ends, the files are as they were.
+
+    With `evidence`, the second run is without the patch that `blame` suspects most.
+    """
     require_writable(environments)
     readings = on_all(lambda each: read(each, catalog), environments)
     if broken_off := [each.environment for each in readings if each.ledger.interrupted]:
-        recover(broken_off)
+        recover(broken_off, keep_caches)
         readings = on_all(lambda each: read(each, catalog), environments)
-    return _Search(readings, check, dialogue, on_run).result()
+    suspects = (
+        [each for reading in readings for each in blame(reading, evidence).suspects] if evidence else []
+    )
+    named = [each.id for each in sorted(suspects, key=lambda each: each.closeness) if each.id]
+    return _Search(readings, check, dialogue, on_run, keep_caches).result(named)
 
 
 class _Search:
-    """Over the states that have the first so many patches of `order` on."""
+    """A binary search for how many patches, in the order of `_order`, must be on for the command to fail."""
 
     def __init__(
-        self, readings: list[Reading], check: HealthCheck, dialogue: Dialogue, on_run: Callable[[Run], None]
+        self,
+        readings: list[Reading],
+        check: HealthCheck,
+        dialogue: Dialogue,
+        on_run: Callable[[Run], None],
+        keep_caches: bool,
     ) -> None:
         self._readings = readings
         self._check = check
         self._dialogue = dialogue
         self._on_run = on_run
+        self._keep_caches = keep_caches
+        self._disturbance = Disturbance(readings)
         self._rests_on = _rests_on(readings)
         self._order = _in_order(self._rests_on)
         self._runs: list[Run] = []
 
-    def result(self) -> Bisection:
-        order = self._order
-        self._check_ends()
+    def result(self, suspects: Sequence[str]) -> Bisection:
+        last = self._with_dependents([each for each in suspects if each in self._order][:1])
+        order = self._order = (*(each for each in self._order if each not in last), *last)
+        all_off = self._check_that_it_fails()
         good, bad = 0, len(order)
         untried = set(range(1, bad))
-        while between := sorted(size for size in untried if good < size < bad):
-            size = min(between, key=lambda size: abs(2 * size - good - bad))
+
+        def narrow(size: int) -> None:
+            nonlocal good, bad
             untried.remove(size)
             try:
                 writes = self._plan(size)
             except RefusedError:
-                continue  # These patches only come off together.
+                return  # These patches only come off together.
             status = self._try(size, writes).status
             if status == 0:
                 good = size
             elif status != CANNOT_TELL_STATUS:
                 bad = size
-        revert = list(order[good:bad])
-        for patch_id in order[bad:]:
-            if self._rests_on[patch_id].intersection(revert):
-                revert.append(patch_id)
+
+        if bad - len(last) in untried:
+            narrow(bad - len(last))
+        if not good:
+            self._check_that_it_passes(all_off)
+        while between := sorted(size for size in untried if good < size < bad):
+            narrow(min(between, key=lambda size: abs(2 * size - good - bad)))
+        revert = self._with_dependents(order[good:bad])
         return Bisection(order[good:bad], order[:good], tuple(revert), tuple(self._runs))
 
-    def _check_ends(self) -> None:
+    def _with_dependents(self, ids: Sequence[str]) -> list[str]:
+        found: list[str] = []
+        for patch_id in self._order:
+            if patch_id in ids or self._rests_on[patch_id].intersection(found):
+                found.append(patch_id)
+        return found
+
+    def _check_that_it_fails(self) -> list[Write]:
+        """Returns the writes that take every patch off."""
         if not self._order:
             way = Hint("Look for other changes", "audit")
             raise PatchbayError("No patch is applied, so there is nothing to bisect.", next_step=way)
@@ -114,6 +147,10 @@ class _Search:
                 [command],
                 f"It has to fail on the fault, with any exit status but 0 and {CANNOT_TELL_STATUS}.",
             )
+        return all_off
+
+    def _check_that_it_passes(self, all_off: list[Write]) -> None:
+        command = shlex.join(self._check.command)
         run = self._try(0, all_off)
         if run.status != 0:
             details = [command, *([f"Its exit status was {run.status}."] if run.status else [])]
@@ -144,29 +181,17 @@ class _Search:
         total = len(self._order)
         expected = max(2 + (total - 1).bit_length(), len(self._runs) + 1)
         label = f"Run {len(self._runs) + 1} of about {expected}: {size} of {total} on"
-        with trial(writes):
-            outcome = self._check.run(lambda: self._dialogue.progress(label, len(self._runs), expected))
-            _confirm_undisturbed(writes)
-        run = Run(self._order[:size], *outcome)
+        with trial(writes, self._keep_caches) as warnings:
+            try:
+                outcome = self._check.run(lambda: self._dialogue.progress(label, len(self._runs), expected))
+            except (KeyboardInterrupt, CancelledError):
+                self._disturbance.refuse_other_builds()  # The caller would say that nothing has changed.
+                raise
+            self._disturbance.refuse_any(writes)
+        run = Run(self._order[:size], *outcome, tuple(warnings))
         self._runs.append(run)
         self._on_run(run)
         return run
-
-
-def _confirm_undisturbed(writes: list[Write]) -> None:
-    changes = {write.environment: write.request.changes for write in writes}
-
-    def confirm(environment: Environment) -> None:
-        link, install = environment
-        files = link.call(snapshots.snapshot, install, [change.path for change in changes[environment]]).files
-        if moved := [path for path, _, after in changes[environment] if files.get(path) != after]:
-            raise PatchbayError(
-                "Files changed while the command ran, so its result means nothing.",
-                moved,
-                "It must not patch or reinstall vLLM, replace its container, or stop Patchbay's link.",
-            )
-
-    on_all(confirm, list(changes))
 
 
 def _rests_on(readings: Sequence[Reading]) -> dict[str, set[str]]:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ast
-import warnings
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from patchbay._edits.edit import Files, PackageLayout
+from patchbay._edits.python.syntax import parse_code
+from patchbay._edits.text import decode
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _CATCH_IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
@@ -25,12 +26,8 @@ def parse(source: bytes | None) -> ast.Module | None:
     """None for no file, and for one that does not parse: the compile check reports that."""
     if source is None:
         return None
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
+    tree = parse_code(decode(source).body)
+    return None if isinstance(tree, SyntaxError) else tree
 
 
 def blocks_of(node: ast.AST) -> list[ast.AST]:

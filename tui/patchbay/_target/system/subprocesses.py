@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import select
-import signal
 import subprocess
 import time
 import warnings
@@ -212,24 +211,6 @@ def fork() -> int:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # about threads, whose locks the copy never takes
         return os.fork()
-
-
-def start_apart(
-    argv: list[str],
-    environment: dict[str, str],
-    output: int,
-    folder: str | None = None,
-    stdin: int = subprocess.DEVNULL,
-) -> subprocess.Popen[bytes]:
-    """In a session of its own, for `kill_group`. Both its streams go to `output`."""
-    return subprocess.Popen(
-        argv, cwd=folder, env=environment, stdin=stdin, stdout=output, stderr=output, start_new_session=True
-    )
-
-
-def kill_group(process: subprocess.Popen[bytes]) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)
 
 
 def tail_of(output: IO[bytes], size: int = KEPT_OUTPUT_BYTES) -> str:

@@ -1,0 +1,1 @@
+"""Naming the patch behind a crash, from the server's log."""

@@ -1,0 +1,213 @@
+"""Names the changes that may be behind a crash, the likeliest first. It reads files, and imports nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from patchbay._ops.blame.error_names import module_files_in, names_in
+from patchbay._ops.blame.log_paths import locate
+from patchbay._ops.blame.server_log import Frame, ServerLog, is_echo
+from patchbay._ops.blame.suspects import ChangedFile, Closeness, Lead
+from patchbay._ops.dialogue import Dialogue
+from patchbay._ops.status import INTERRUPTED, Reading
+from patchbay._planning.state.owners import owners_of
+from patchbay._planning.state.survey import Survey
+from patchbay._target.core.hints import Hint, Message
+from patchbay._target.core.install import NOT_SHIPPED, digest
+from patchbay._target.core.paths import path_problem
+from patchbay._target.core.text import count
+from patchbay._target.packages.distributions import OWN_PREFIX
+
+
+class Suspect(NamedTuple):
+    id: str | None  # None for an unexplained edit
+    path: str
+    line: int | None
+    why: str
+    text: str  # that line, or the line that was removed there
+    closeness: Closeness
+    hint: Message  # how to take it off
+
+
+class Blame(NamedTuple):
+    suspects: list[Suspect]
+    error: str | None  # the one most likely to be the cause
+    notes: list[Message]
+    frame_count: int  # distinct frames in the log
+    placed_count: int  # those that are in a file of this environment
+
+
+def blame(reading: Reading, log: ServerLog, dialogue: Dialogue | None = None) -> Blame:
+    return _Inquiry(reading, log, dialogue or Dialogue()).result()
+
+
+def with_dependents(survey: Survey, patch_id: str) -> tuple[str, ...]:
+    """A patch, and the applied ones that need it or lie on top of it, which have to come off with it."""
+    applied = [status for status in map(survey.status, survey.ids) if status.is_on]
+    found = [patch_id]
+    for each in found:
+        above = [*survey.status(each).covered_by, *(other.id for other in applied if each in other.needs)]
+        found += [other for other in dict.fromkeys(above) if other not in found]
+    return tuple(found)
+
+
+class _Inquiry:
+    def __init__(self, reading: Reading, log: ServerLog, dialogue: Dialogue) -> None:
+        self._log = log
+        self._errors = sorted(log.errors, key=is_echo)
+        modules = [
+            path for error in self._errors for path in module_files_in(error) if not path_problem(path)
+        ]
+        self._reading, self._paths = locate(reading, (frame.path for frame in log.frames), modules)
+        self._survey = self._reading.survey
+        self._frames = [frame for frame in log.frames if frame.path in self._paths]
+        self._named = [path for path in dict.fromkeys(modules) if path in self._survey.snapshot.files]
+        self._edited = [
+            path for path in dict.fromkeys([*self._paths.values(), *self._named]) if self._is_edited(path)
+        ]
+        self._originals, self._fetchable = self._find_originals(dialogue)
+        self._files: dict[str, ChangedFile] = {}
+        self._from_other_code: list[Frame] = []
+        self._causes: dict[tuple[int, ...], str] = {}
+
+    def result(self) -> Blame:
+        leads = [*self._from_frames(), *self._from_errors(), *self._from_hooks()]
+        best: dict[str, Lead] = {}
+        for lead in sorted(leads, key=lambda lead: (lead.closeness, lead.order)):
+            best.setdefault(lead.patch or f"/{lead.path}", lead)
+        suspects = [
+            Suspect(lead.patch, lead.path, lead.line, lead.why, lead.text, lead.closeness, self._hint(lead))
+            for lead in best.values()
+        ]
+        first = next(iter(best.values()), None)
+        cause = self._causes.get(first.order[:3]) if first and first.closeness <= Closeness.NAME else None
+        error = cause if cause and not is_echo(cause) else next(iter(self._errors), cause)
+        return Blame(suspects, error, self._notes(), len(self._log.frames), len(self._frames))
+
+    def _unpatched(self, path: str) -> bytes | None:
+        stack = self._survey.stacks.at(path)
+        return stack.base[path] if stack else self._survey.snapshot.files[path]
+
+    def _is_edited(self, path: str) -> bool:
+        """By something other than a known patch. With no checksum from install time, nobody can say."""
+        return self._survey.snapshot.shipped.get(path) not in (None, digest(self._unpatched(path)))
+
+    def _is_patched(self, path: str) -> bool:
+        stack = self._survey.stacks.at(path)
+        return bool(stack and stack.present)
+
+    def _find_originals(self, dialogue: Dialogue) -> tuple[dict[str, bytes | None], tuple[str, ...]]:
+        shipped = self._survey.snapshot.shipped
+        wanted = [path for path in self._edited if shipped[path] != NOT_SHIPPED]
+        if not wanted:
+            return {}, ()
+        from patchbay._ops.audit.audit import Audit, AuditedFile
+        from patchbay._ops.audit.shipped_bytes import Sources, originals
+
+        files = [AuditedFile(path, "modified", (), False, None, "", shipped[path]) for path in wanted]
+        found = originals(Audit(self._reading, [], files, []), files, Sources(), dialogue)
+        return found.contents, found.fetchable
+
+    def _file(self, path: str) -> ChangedFile:
+        if path not in self._files:
+            owners = owners_of(self._survey, path, self._originals.get(path))
+            self._files[path] = ChangedFile(path, self._survey.snapshot.files[path], owners)
+        return self._files[path]
+
+    def _lacks_original(self, path: str) -> bool:
+        return (
+            path in self._edited and bool(self._survey.snapshot.shipped[path]) and path not in self._originals
+        )
+
+    def _from_frames(self) -> Iterator[Lead]:
+        for frame in self._frames:
+            path = self._paths[frame.path]
+            is_changed = path in self._edited or self._is_patched(path)
+            # Every import of a hooked module passes through the hook's loader, which proves nothing.
+            if not is_changed or (path.startswith(OWN_PREFIX) and path.endswith("/__init__.py")):
+                continue
+            file, around = self._file(path), self._log.around(frame)
+            line = file.line_of(frame, around.source)
+            if line != frame.line:
+                self._from_other_code.append(frame)
+            if around.error:
+                self._causes[around.is_aside, around.depth, -frame.position] = around.error
+            yield from file.leads_from_frame(frame, around, line)
+            if self._lacks_original(path):
+                yield file.lead_from_unknown_edit(frame, around, line)
+
+    def _from_errors(self) -> Iterator[Lead]:
+        in_log = {*self._paths.values(), *self._named}
+        for number, error in enumerate(self._errors):
+            self._causes[0, number, 1] = error
+            for path in module_files_in(error):
+                if path in self._edited or (path in self._named and self._is_patched(path)):
+                    yield from self._file(path).leads_from_module((0, number, 1))
+                    if self._lacks_original(path):
+                        yield self._file(path).lead_from_unknown_module((0, number, 1))
+            for name in names_in(error):
+                for path in self._may_have_had(name.word.encode()):
+                    if path in in_log or not name.is_local:
+                        yield from self._file(path).leads_from_name(name, (0, number, 1, path not in in_log))
+
+    def _may_have_had(self, word: bytes) -> Iterator[str]:
+        yield from self._edited
+        for path in self._survey.subjects.paths():
+            stack = self._survey.stacks.at(path) if path in self._survey.snapshot.files else None
+            if stack and stack.present and path not in self._edited:
+                versions = (stack.base[path] or b"", stack.top[path] or b"")
+                if len(stack.present) > 1 or any(word in each for each in versions):
+                    yield path
+
+    def _from_hooks(self) -> Iterator[Lead]:
+        """A hook changes its module without touching a line of it."""
+        in_log = {*self._paths.values(), *self._named}
+        for subject in self._survey.subjects.by_key.values():
+            for module in {edit.hooked_module for edit in subject.edits if edit.hooked_module}:
+                stem = module.replace(".", "/")
+                for path in in_log & {f"{stem}.py", f"{stem}/__init__.py"}:
+                    if (
+                        self._survey.snapshot.files[path] is not None
+                        and self._survey.status(subject.patch.id).is_on
+                    ):
+                        why = "Its hook changes this module as it is imported."
+                        yield Lead(Closeness.FILE, (1,), subject.patch.id, path, None, why, "")
+
+    def _hint(self, lead: Lead) -> Hint:
+        if lead.patch is None:
+            what = (
+                "Put the original back" if self._survey.snapshot.shipped.get(lead.path) else "Remove the file"
+            )
+            return Hint(what, "restore", (lead.path,), ("--fetch",) if lead.path in self._fetchable else ())
+        ids = with_dependents(self._survey, lead.patch)
+        what = (
+            f"Take it off, and {count(len(ids) - 1, 'patch', 'patches')} on top of it,"
+            if ids[1:]
+            else "Take it off"
+        )
+        return Hint(what, "revert", ids)
+
+    def _notes(self) -> list[Message]:
+        notes: list[Message] = [INTERRUPTED] if self._reading.ledger.interrupted else []
+        for frame in self._from_other_code[:1] or self._first_stranger():
+            notes.append(
+                f"The log does not match line {frame.line} of {self._paths[frame.path]}: the server ran other "
+                "code than is installed here now."
+            )
+        snapshot = self._survey.snapshot
+        if unchecked := sorted(
+            {path.partition("/")[0] for path in self._paths.values() if path not in snapshot.shipped}
+        ):
+            notes.append(f"There are no checksums for {', '.join(unchecked)}, so manual edits go unseen.")
+        return notes
+
+    def _first_stranger(self) -> list[Frame]:
+        """A frame of an unchanged file that shows other code, as when the patch has been taken off since."""
+        if self._files:
+            return []
+        for frame in self._frames[:200]:
+            path = self._paths[frame.path]
+            if self._file(path).line_of(frame, self._log.source_of(frame)) != frame.line:
+                return [frame]
+        return []

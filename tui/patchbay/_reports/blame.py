@@ -1,0 +1,66 @@
+"""What `blame` found."""
+
+from __future__ import annotations
+
+from patchbay._ops.blame.blame import Blame, Suspect
+from patchbay._ops.blame.suspects import Closeness
+from patchbay._reports.lines import Paragraph, Report, prose
+from patchbay._target.core.hints import Hint
+from patchbay._target.core.text import count
+
+MAX_SHOWN = 5
+MAX_TEXT = 300
+
+_MATCHES = {
+    Closeness.LINE: "line",
+    Closeness.FUNCTION: "function",
+    Closeness.NAME: "name",
+    Closeness.UNSURE: "file",
+    Closeness.FILE: "file",
+}
+
+
+def blame_report(found: Blame) -> Report:
+    report = prose([found.error and found.error[:MAX_TEXT]], "bad") + prose(found.notes, "warning")
+    if not found.suspects:
+        return [*report, *_nobody(found)]
+    for number, suspect in enumerate(found.suspects[:MAX_SHOWN], 1):
+        place = f"{suspect.path}:{suspect.line}" if suspect.line else suspect.path
+        name = (suspect.id or "an unexplained edit", "warning strong" if number == 1 else "strong")
+        report += [[], [(f"{number}. ", "faint"), name], [("   ", ""), (place, "accent")]]
+        report += [[("     ", ""), (suspect.text[:MAX_TEXT], "")]] if suspect.text else []
+        report += prose([suspect.why, suspect.hint], indent=3)
+    if rest := found.suspects[MAX_SHOWN:]:
+        report += [
+            [],
+            Paragraph(f"Less likely: {', '.join(each.id or each.path for each in rest)}.", "faint"),
+        ]
+    if found.suspects[0].closeness is Closeness.FILE:
+        report += [[], Paragraph("No change is in the code that was running, so the cause may be elsewhere.")]
+    return report
+
+
+def _nobody(found: Blame) -> Report:
+    if found.placed_count:
+        reason = f"Nothing was changed in the files of {count(found.placed_count, 'line')} that it points to."
+    elif found.frame_count:
+        reason = "No file that it names is installed here. Check the path, and --env or --on."
+    else:
+        reason = "It holds no traceback."
+    return [
+        Paragraph("No patch is involved, as far as this shows.", "strong"),
+        Paragraph(reason, indent=2),
+        Paragraph(Hint("Look for edits in other files", "audit")),
+        Paragraph(Hint("Or try the patches against a test of yours", "bisect", flags=("--", "./test.sh"))),
+    ]
+
+
+def suspect_json(suspect: Suspect) -> dict[str, object]:
+    return {
+        "id": suspect.id,
+        "path": suspect.path,
+        "line": suspect.line,
+        "why": suspect.why,
+        "match": _MATCHES[suspect.closeness],
+        "text": suspect.text,
+    }
