@@ -1,4 +1,6 @@
 import os
+import re
+import shlex
 import shutil
 import subprocess
 
@@ -6,6 +8,7 @@ import pytest
 
 from patchbay._target.core.install import digest
 from tests.support.checkouts import commit, editable
+from tests.support.cluster import Cluster
 from tests.support.command import COMMAND, run_patchbay
 from tests.support.index import Index, wheel_bytes
 from tests.support.programs import require
@@ -72,13 +75,66 @@ def test_differences_are_shown_as_a_tree(venv, catalog, patchbay):
     patchbay("apply", "fix").ok()
     for path in ("vllm/x/y/one.py", "vllm/x/y/two.py", "vllm/z/alone.py"):
         venv.write(path, "")
-    assert patchbay("audit").ok().out.splitlines()[2:8] == [
-        "           vllm/",
-        "  modified   a.py  fix",
-        "             x/y/",
-        "  added        one.py  unexplained",
-        "  added        two.py  unexplained",
-        "  added      z/alone.py  unexplained",
+    assert [
+        re.sub(r"\d\d:\d\d", "HH:MM", line) for line in patchbay("audit").ok().out.splitlines()[3:12]
+    ] == [
+        "Unexplained changes: 3",
+        "                       vllm/",
+        "                         x/y/",
+        "  added  +0 -0  HH:MM      one.py  unexplained",
+        "  added  +0 -0  HH:MM      two.py  unexplained",
+        "  added  +0 -0  HH:MM    z/alone.py  unexplained",
+        "",
+        "Changes that patches explain: 1",
+        "  modified  +1 -1  HH:MM  vllm/a.py  fix",
+    ]
+
+
+def test_what_matters_most_comes_first_and_backups_are_folded(venv, catalog, patchbay):
+    line_patch(catalog, "fix", 5)
+    patchbay("apply", "fix").ok()
+    venv.write("vllm/added.py", "")
+    venv.write("vllm/a.py.orig", "")
+    venv.write("vllm/z.py", "def broken(:\n")
+    venv.write("tuning.pth", "import triton; triton.fast = True\n")
+    said = patchbay("audit").ok().out
+    landmarks = [
+        "vllm/z.py",
+        "compile: line 1",
+        "vllm/added.py",
+        "tuning.pth",
+        "triton.fast",
+        "vllm/a.py ",
+        "backups",
+    ]
+    places = [said.index(each) for each in landmarks]
+    assert places == sorted(places)
+    assert "a.py.orig" not in said and "a.py.orig" in patchbay("audit", "--diff").out
+
+
+def test_the_command_shown_under_an_unknown_hook_removes_it_and_undo_returns_it(venv, patchbay):
+    venv.write("tuning.pth", "import triton\n")
+    (command,) = re.findall("Remove it with: patchbay (.*)", patchbay("audit").out)
+    run_patchbay(*shlex.split(command)).ok()
+    patchbay("audit", "--check").ok()
+    patchbay("undo").ok()
+    assert venv.read("tuning.pth") == "import triton\n"
+
+
+def test_nodes_that_differ_show_the_diff_and_the_versions(tmp_path, catalog, monkeypatch):
+    cluster = Cluster(tmp_path, catalog, monkeypatch, "abc")
+    for node, version in zip(cluster.nodes.values(), ("5.0", "5.0", "5.1"), strict=True):
+        node.ship({"transformers/__init__.py": ""}, version, "transformers")
+    ran = cluster.patchbay("audit", "--check")
+    assert (ran.status, "the same on all" in ran.out) == (1, False)
+    assert "5.0  5.0  5.1  transformers" in ran.out
+    cluster.nodes["b"].ship({"vllm/a.py": numbered(41), "vllm/b.py": numbered(40, "other")})
+    said = cluster.patchbay("audit").ok().out
+    assert "From node [1] to node [2]:" in said and said.count("+line_41 = 41") == 1
+    document = cluster.patchbay("audit", "--json").json
+    assert document["package_differences"] == [{"name": "transformers", "versions": ["5.0", "5.0", "5.1"]}]
+    assert [(each["path"], each["from"], each["to"]) for each in document["node_diffs"]] == [
+        ("vllm/a.py", 1, 2)
     ]
 
 
@@ -212,13 +268,13 @@ def test_hooks_and_plugins_are_listed_and_only_a_strangers_fails_the_check(venv,
     points = "[console_scripts]\ntool = x:y\n[vllm.general_plugins]\nextra = plugin:register\n"
     shipped = {"plugin.pth": "import vllm\n", "plugin-1.0.dist-info/entry_points.txt": points}
     venv.ship(shipped, version="1.0", name="plugin")
-    venv.write("sitecustomize.py", "import os\n")
     assert outside() == {
         "plugin.pth": ("pth", "plugin 1.0", True),
-        "sitecustomize.py": ("sitecustomize", None, True),
         "extra": ("plugin", "plugin 1.0", True),
     }
     patchbay("audit", "--check").ok()
+    venv.write("sitecustomize.py", "import os\n")
+    assert outside()["sitecustomize.py"] == ("sitecustomize", None, False)
     venv.write("stray.pth", "import stray\n")
     venv.write("stray.py", "import vllm.envs\n")
     assert outside()["stray.pth"] == ("pth", None, False)

@@ -178,3 +178,16 @@ def test_a_download_can_be_cancelled_while_the_server_is_silent(web):
     with pytest.raises(CancelledError):
         http_client.fetch(half_then_silence(web), watcher)
     assert watcher.steps[-1][1:] == (5, 10)
+
+
+@pytest.mark.parametrize("home", ["XDG_CACHE_HOME", "HF_HOME"])
+def test_the_token_that_a_login_saved_is_sent_unless_that_is_turned_off(hub, monkeypatch, tmp_path, home):
+    (tmp_path / "huggingface").mkdir()
+    (tmp_path / "huggingface/token").write_text("hf_saved\n")
+    monkeypatch.setenv(home, str(tmp_path / "huggingface" if home == "HF_HOME" else tmp_path))
+    monkeypatch.delenv("HF_TOKEN")
+    hub.serve(HUB_PATH, "x")
+    for turned_off in ("", "1"):
+        monkeypatch.setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", turned_off)
+        http_client.fetch(HUB_URL, Dialogue())
+    assert [seen.headers.get("authorization") for seen in hub.seen] == ["Bearer hf_saved", None]

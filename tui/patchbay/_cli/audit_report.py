@@ -1,118 +1,187 @@
-"""An audit in words: a tree of what differs, then what acts from outside, then the verdict."""
+"""An audit in words, with what matters most at the top and the verdict at the bottom."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterator
 from itertools import groupby
+from typing import NamedTuple
 
-from patchbay._cli.terminal import Cell, Terminal
-from patchbay._ops.audit.audit import Audit, AuditedFile, describe_file, describe_package
+from patchbay._cli.terminal import Terminal
+from patchbay._ops.audit.audit import Audit, AuditedFile, Outside, describe_file, describe_package
 from patchbay._ops.audit.shipped_bytes import Changes
+from patchbay._ops.audit.triage import FileGroup, LineCounts, grouped_files
 from patchbay._ops.status import INTERRUPTED
+from patchbay._reports.times import short_time
 from patchbay._target.core.hints import Hint
 from patchbay._target.core.text import count
 
 MAX_DIFF_LINES_UNASKED = 40
+MAX_CODE_LINES_UNASKED = 6
 MAX_LISTED = 40
-_CHANGE_WIDTH = len("modified ")
+_KIND_WIDTH = len("modified")
 
 
-def print_audit(terminal: Terminal, audit: Audit, changes: Changes, in_full: bool) -> None:
-    if audit.reading.ledger.interrupted:
-        terminal.paragraph(INTERRUPTED, style="warning")
-    for package in audit.packages:
-        files = [file for file in audit.files if file.path.partition("/")[0] == package.name]
-        if package.evidence or package.no_evidence:
-            style = "warning" if package.no_evidence else "faint"
-            terminal.say((package.name, "strong"), ": ", (describe_package(package), style))
-        for spans in _tree(files, "", ""):
-            terminal.say("  ", *spans)
-        _print_causes(terminal, "Not checked", package.unchecked)
-    _print_outside(terminal, audit)
-    shown = _print_changes(terminal, changes, in_full)
-    terminal.say()
-    terminal.paragraph(audit.summary, 0, "warning" if audit.faults else "good")
-    if unexplained := audit.unexplained:
-        here = audit.reading.environment.options  # of several, this one alone
-        target = unexplained[0].path if len(unexplained) == 1 else "PATH"
-        if not in_full and shown < len(unexplained):
-            terminal.paragraph(Hint("See what differs", "audit", (), ("--diff",), here), 0)
-        terminal.paragraph(Hint("Keep it as a patch", "capture", (), ("--id", "ID"), here), 0)
-        terminal.paragraph(Hint("Put the original back", "restore", (target,), (), here), 0)
+class Findings(NamedTuple):
+    audit: Audit
+    changes: Changes  # of the unexplained files whose diffs may be shown
+    counts: dict[str, LineCounts]
 
 
-def _tree(files: list[AuditedFile], folder: str, indent: str) -> Iterator[list[Cell]]:
-    """A folder gets a line of its own only where it holds several differences."""
+class AuditPrinter:
+    def __init__(self, terminal: Terminal, findings: Findings, packages: list[str], in_full: bool) -> None:
+        self._terminal, self._in_full, self._packages = terminal, in_full, tuple(packages)
+        self._audit, self._changes, self._counts = findings
+        self._here = self._audit.reading.environment.options  # of several, this one alone
+        self._modified = {path: at for each in self._audit.packages for path, at in each.modified.items()}
+        self._errors = {
+            path: why for each in self._audit.packages for path, why in each.compile_errors.items()
+        }
+
+    def print(self) -> None:
+        terminal, audit = self._terminal, self._audit
+        if audit.reading.ledger.interrupted:
+            terminal.paragraph(INTERRUPTED, style="warning")
+        for package in audit.packages:
+            if package.evidence or package.no_evidence:
+                style = "warning" if package.no_evidence else "faint"
+                terminal.say((package.name, "strong"), ": ", (describe_package(package), style))
+            self._causes("Not checked", package.unchecked)
+        groups = grouped_files(audit)
+        self._files("Files that no longer compile", groups[FileGroup.BROKEN], "bad")
+        self._files("Unexplained changes", groups[FileGroup.UNEXPLAINED], "warning")
+        unknown = [each for each in audit.outside if not each.explained]
+        self._outside("Unknown start-up hooks, plugins and copies", unknown, "warning")
+        self._files("Changes that patches explain", groups[FileGroup.EXPLAINED], "good")
+        known = [each for each in audit.outside if each.explained]
+        self._outside("Known start-up hooks, plugins and copies", known, "faint")
+        litter = groups[FileGroup.LITTER]
+        self._files("Leftover backups, which Python never loads", litter, "faint", folded=not self._in_full)
+        shown = self._diffs()
+        terminal.say()
+        terminal.paragraph(audit.summary, 0, "warning" if audit.faults else "good")
+        self._next_steps([file for file in audit.unexplained if file not in litter], bool(litter), shown)
+
+    def _files(self, title: str, files: list[AuditedFile], style: str, folded: bool = False) -> None:
+        if not files:
+            return
+        self._heading(title, len(files), style)
+        if folded:
+            return
+        facts = {file.path: self._facts(file) for file in files}
+        widths = [max(map(len, column)) for column in zip(*facts.values(), strict=True)]
+        for file, name in _tree(files, "", ""):
+            cells = facts[file.path] if file else ("",) * len(widths)
+            lead = "".join(f"{text:<{width}}  " for text, width in zip(cells, widths, strict=True) if width)
+            if file is None:
+                self._terminal.say("  ", lead, (name, "strong"))
+                continue
+            self._terminal.say("  ", (lead, "faint"), f"{name}  ", (describe_file(file), style))
+            if file.path in self._errors:
+                self._terminal.paragraph(f"does not compile: {self._errors[file.path]}", 4, "bad")
+
+    def _facts(self, file: AuditedFile) -> tuple[str, str, str]:
+        counts, modified = self._counts.get(file.path), self._modified.get(file.path)
+        lines = f"+{counts.added} -{counts.removed}" if counts else ""
+        return file.change, lines, short_time(modified) if modified else ""
+
+    def _outside(self, title: str, found: list[Outside], style: str) -> None:
+        if found:
+            self._heading(title, len(found), style)
+        terminal, site = self._terminal, self._audit.reading.environment.install.site_packages
+        for each in found:
+            influence = each.influence
+            is_hook = influence.kind not in ("plugin", "copy")
+            name = influence.name if influence.kind == "plugin" else influence.location
+            when = f"{short_time(influence.modified)}  " if influence.modified and not each.explained else ""
+            terminal.say(
+                (f"  {'hook' if is_hook else influence.kind:<{_KIND_WIDTH}}  {when}", "faint"),
+                name.removeprefix(f"{site}/"),
+                (f"  {each.attribution}".rstrip(), style),
+            )
+            if not is_hook:
+                terminal.paragraph(influence.detail, 4, "faint")
+            elif not each.explained:
+                self._code(influence.code or influence.detail)
+                if influence.path:
+                    terminal.paragraph(Hint("Remove it", "restore", (influence.path,), (), self._here), 4)
+                else:
+                    terminal.paragraph(
+                        "It lies outside site-packages, so remove it by hand if it must go.", 4
+                    )
+
+    def _code(self, code: str) -> None:
+        lines = [line for line in code.splitlines() if line.strip()]
+        shown = lines if self._in_full else [line[:200] for line in lines[:MAX_CODE_LINES_UNASKED]]
+        for line in shown:
+            self._terminal.say("    ", (f"| {line}", "faint"))
+        if shown != lines:
+            self._terminal.paragraph(self._see_more("See all of its code"), 4)
+
+    def _heading(self, title: str, number: int, style: str) -> None:
+        self._terminal.say()
+        self._terminal.say((f"{title}: {number:,}", "strong" if style == "faint" else style))
+
+    def _diffs(self) -> int:
+        """Returns how many it printed: unasked, only those that fit on a screen together."""
+        from patchbay._cli.diff_report import diff_lines, print_comparisons
+
+        terminal, changes = self._terminal, self._changes
+        if changes.lacking or changes.failures:
+            terminal.say()
+        self._causes("No diff", changes.lacking)
+        for failure in changes.failures:
+            terminal.paragraph(failure, style="warning")
+        for hint in changes.advice("audit", self._packages):
+            terminal.paragraph(hint._replace(scope=self._here))
+        too_long = not self._in_full and (
+            sum(len(diff_lines(each)) for each in changes.comparisons) > MAX_DIFF_LINES_UNASKED
+        )
+        if too_long or not changes.comparisons:
+            return 0
+        terminal.say()
+        print_comparisons(terminal, changes.comparisons)
+        return len(changes.comparisons)
+
+    def _next_steps(self, edited: list[AuditedFile], has_litter: bool, diffs_shown: int) -> None:
+        hints = []
+        if not self._in_full and diffs_shown + len(self._changes.lacking) < len(edited):
+            hints.append(self._see_more("See what differs"))
+        elif not self._in_full and has_litter:
+            hints.append(self._see_more("List the backups"))
+        # Without an original, neither capture nor restore could do anything.
+        hopeless = self._changes.lacking.keys() - set(self._changes.fetchable)
+        usable = [file.path for file in edited if file.path not in hopeless]
+        if usable:
+            flags = ("--fetch",) if self._changes.fetchable else ()
+            some = tuple(usable) if hopeless else ()
+            one = (usable[0] if len(usable) == 1 else "PATH",)
+            hints.append(Hint("Keep it as a patch", "capture", some, ("--id", "ID", *flags), self._here))
+            hints.append(Hint("Put the original back", "restore", one, flags, self._here))
+        for hint in hints:
+            self._terminal.paragraph(hint, 0)
+
+    def _see_more(self, lead: str) -> Hint:
+        return Hint(lead, "audit", self._packages, ("--diff",), self._here)
+
+    def _causes(self, heading: str, causes: dict[str, str]) -> None:
+        for path in sorted(causes)[:MAX_LISTED]:
+            self._terminal.paragraph(f"{heading}: {path}: {causes[path]}", style="warning")
+        if len(causes) > MAX_LISTED:
+            more = count(len(causes) - MAX_LISTED, "more file")
+            self._terminal.paragraph(f"{heading}: {more}", style="warning")
+
+
+def _tree(files: list[AuditedFile], folder: str, indent: str) -> Iterator[tuple[AuditedFile | None, str]]:
+    """Rows of a file, or None for a folder, with its name. Only a folder of several files gets a row."""
     for _, group in groupby(files, lambda file: file.path[len(folder) :].partition("/")[0]):
         branch = list(group)
         if len(branch) == 1:
-            file = branch[0]
-            name = " ".join(file.path[len(folder) :].split("\n"))
-            style = "good" if file.explained else "warning"
-            yield [
-                (f"{file.change:<{_CHANGE_WIDTH}}", style),
-                f"{indent}{name}  ",
-                (describe_file(file), style),
-            ]
+            yield branch[0], indent + " ".join(branch[0].path[len(folder) :].split("\n"))
+            continue
+        shared = os.path.commonpath([os.path.dirname(file.path) for file in branch]) + "/"
+        if shared in (folder, "/"):  # A file has taken the place of a folder, or the reverse.
+            yield from (row for file in branch for row in _tree([file], folder, indent))
         else:
-            shared = os.path.commonpath([os.path.dirname(file.path) for file in branch]) + "/"
-            if shared in (folder, "/"):  # A file has taken the place of a folder, or the reverse.
-                yield from (line for file in branch for line in _tree([file], folder, indent))
-                continue
-            yield [" " * _CHANGE_WIDTH + indent, (shared[len(folder) :], "strong")]
+            yield None, indent + shared[len(folder) :]
             yield from _tree(branch, shared, indent + "  ")
-
-
-def _print_outside(terminal: Terminal, audit: Audit) -> None:
-    if audit.outside:
-        terminal.say(("Outside its files", "strong"), ":")
-    site = audit.reading.environment.install.site_packages
-    for each in audit.outside:
-        kind, name, location, detail = each.influence[:4]
-        label = kind if kind in ("plugin", "copy") else "hook"
-        shown = name if kind == "plugin" else location.removeprefix(f"{site}/")
-        terminal.say(
-            f"  {label:<{_CHANGE_WIDTH - 1}} {shown}",
-            ("  " + each.attribution if each.attribution else "", "faint" if each.explained else "warning"),
-        )
-        if kind in ("plugin", "copy") or not each.explained:
-            terminal.paragraph(detail, 2 + _CHANGE_WIDTH, "faint")
-
-
-def _print_changes(terminal: Terminal, changes: Changes, in_full: bool) -> int:
-    """Returns how many diffs it printed: unasked, only those that fit on a screen together."""
-    if in_full:
-        _print_causes(terminal, "No diff", changes.lacking)
-        for message in (*changes.failures, *changes.advice("audit")):
-            terminal.paragraph(message)
-    if not changes.comparisons:
-        return 0
-    from patchbay._cli.diff_report import diff_lines, print_comparisons
-
-    if not in_full and sum(len(diff_lines(each)) for each in changes.comparisons) > MAX_DIFF_LINES_UNASKED:
-        return 0
-    terminal.say()
-    print_comparisons(terminal, changes.comparisons)
-    return len(changes.comparisons)
-
-
-def _print_causes(terminal: Terminal, heading: str, causes: dict[str, str]) -> None:
-    for path in sorted(causes)[:MAX_LISTED]:
-        terminal.paragraph(f"{heading}: {path}: {causes[path]}", style="warning")
-    if len(causes) > MAX_LISTED:
-        terminal.paragraph(f"{heading}: {len(causes) - MAX_LISTED:,} more", style="warning")
-
-
-def print_node_differences(terminal: Terminal, differing: dict[str, list[str | None]], nodes: int) -> None:
-    terminal.say()
-    if not differing:
-        terminal.say((f"Every file is the same on all {nodes} nodes.", "good"))
-        return
-    terminal.say((f"The nodes differ in {count(len(differing), 'file')}:", "warning"))
-    rows: list[list[Cell]] = [[*((f"[{number}]", "strong") for number in range(1, nodes + 1)), ""]]
-    for path, digests in list(differing.items())[:MAX_LISTED]:
-        rows.append([*(each[:7] if each else "absent" for each in digests), path])
-    terminal.table(rows)
-    if len(differing) > MAX_LISTED:
-        terminal.say(f"and {len(differing) - MAX_LISTED:,} more; --json lists all.")

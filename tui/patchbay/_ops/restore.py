@@ -82,7 +82,7 @@ def _write(audit: Audit, places: list[str], sources: Sources, dialogue: Dialogue
         raise PatchbayError(
             "Not every file can be put back, so nothing was written.",
             [*(f"{path}: {cause}" for path, cause in sorted(problems.items())), *found.failures],
-            ways or "Fix that, or name only the other files.",
+            [*ways] or "Fix that, or name only the other files.",
         )
     if moved := [file.path for file in files if digest(now.files[file.path]) != file.sha256]:
         raise StaleError(

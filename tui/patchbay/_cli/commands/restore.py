@@ -1,5 +1,6 @@
-"""Put files back as they shipped, in one transaction that undo takes back. A
-file that did not ship is removed; a folder means its unexplained files."""
+"""Put the original files back, in one step that undo takes back. A file that the
+package never had is removed, and so is a start-up hook that no package owns. A
+folder means those of its files that no patch explains."""
 
 from __future__ import annotations
 
@@ -13,6 +14,7 @@ from patchbay._ops.restore import propose_restore
 
 EXAMPLES = """\
 patchbay restore vllm/envs.py --fetch
+patchbay restore unknown_hook.pth
 patchbay restore vllm --wheel vllm-0.35.0-*.whl --dry-run"""
 
 

@@ -27,7 +27,7 @@ class NodeDifferences(NamedTuple):
     files: dict[str, list[str | None]]  # a digest for each node; None where the file is absent
     versions: dict[str, list[str | None]]  # likewise, by package
     diffs: list[NodeDiff]
-    failures: list[PatchbayError]  # With any, the nodes cannot be said to be alike.
+    failures: dict[str, PatchbayError]  # By node. With any, the nodes cannot be said to be alike.
 
     @property
     def alike(self) -> bool:
@@ -47,7 +47,8 @@ def compare_nodes(audits: Sequence[Audit], max_diffs: int) -> NodeDifferences:
     results = attempt_each(look, range(len(audits)))
     seen = [each for each in results if not isinstance(each, PatchbayError)]
     if len(seen) < len(results):
-        return NodeDifferences(files, {}, [], [each for each in results if isinstance(each, PatchbayError)])
+        pairs = zip(environments, results, strict=True)
+        return NodeDifferences(files, {}, [], {e.label: r for e, r in pairs if isinstance(r, PatchbayError)})
     names = sorted({name for installed, _ in seen for name in installed})
     everywhere = {name: [installed.get(name) for installed, _ in seen] for name in names}
     diffs = []
@@ -61,7 +62,7 @@ def compare_nodes(audits: Sequence[Audit], max_diffs: int) -> NodeDifferences:
         if 0 in held:
             diffs += [NodeDiff(1, node + 1, Comparison(path, held[0], held[node])) for node in held if node]
     return NodeDifferences(
-        files, {name: row for name, row in everywhere.items() if len(set(row)) > 1}, diffs, []
+        files, {name: row for name, row in everywhere.items() if len(set(row)) > 1}, diffs, {}
     )
 
 

@@ -14,7 +14,7 @@ from patchbay._ops.environments import Environment
 from patchbay._ops.fetch.published_originals import Place, PublishedOriginals, Wanted
 from patchbay._planning.comparison import Comparison
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.hints import Hint, Message
+from patchbay._target.core.hints import Hint
 from patchbay._target.core.install import digest
 from patchbay._target.packages import copies, snapshots
 from patchbay._transports import targets
@@ -37,7 +37,7 @@ class Originals(NamedTuple):
     fetchable: tuple[str, ...] = ()  # those of them that --fetch may find
     failures: tuple[str, ...] = ()  # places that could not be searched, if anything is lacking
 
-    def advice(self, verb: str, subjects: tuple[str, ...] = (), flags: tuple[str, ...] = ()) -> list[Message]:
+    def advice(self, verb: str, subjects: tuple[str, ...] = (), flags: tuple[str, ...] = ()) -> list[Hint]:
         """The forms of this command that could find what is lacking."""
         return _advice(self.fetchable, Hint("", verb, subjects, flags)) if self.lacking else []
 
@@ -48,7 +48,7 @@ class Changes(NamedTuple):
     fetchable: tuple[str, ...] = ()
     failures: tuple[str, ...] = ()
 
-    def advice(self, verb: str, subjects: tuple[str, ...] = (), flags: tuple[str, ...] = ()) -> list[Message]:
+    def advice(self, verb: str, subjects: tuple[str, ...] = (), flags: tuple[str, ...] = ()) -> list[Hint]:
         return _advice(self.fetchable, Hint("", verb, subjects, flags)) if self.lacking else []
 
 
@@ -208,7 +208,7 @@ def _why_lacking(file: AuditedFile, sources: Sources, published: PublishedOrigin
     return "the original file isn't available"
 
 
-def _advice(fetchable: tuple[str, ...], command: Hint) -> list[Message]:
+def _advice(fetchable: tuple[str, ...], command: Hint) -> list[Hint]:
     fetch = command._replace(lead="Download the original", flags=(*command.flags, "--fetch"))
     lead = "Or use" if fetchable else "Use"
     wheel = command._replace(

@@ -21,7 +21,7 @@ _GITHUB_PAGES = [
     (r"(/[^/]+/[^/]+)/(?:blob|blame)/(.+)", r"\1/raw/\2"),
     (r"(/[^/]+/[^/]+/compare/.+)(?<!\.diff)(?<!\.patch)", r"\1.diff"),
 ]
-_HUB_PAGES = [(r"((?:/[^/]+){1,3}?)/(?:blob|blame)/(.+)", r"\1/resolve/\2")]
+_HUB_PAGES = [(r"((?:/datasets|/spaces)?(?:/[^/]+){1,2}?)/(?:blob|blame)/(.+)", r"\1/resolve/\2")]
 
 
 def is_github(parts: SplitResult) -> bool:
