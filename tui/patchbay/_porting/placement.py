@@ -119,6 +119,8 @@ def _on_edited_lines(change: LineChange, alignment: Alignment) -> PlacedChange |
         if same_code(ours, theirs) and not same_code(base, ours):
             return PlacedChange(Outcome.REVIEW, None, _ALREADY_THERE)
         merged = merge_tokens(base, ours, theirs) if likeness(base, theirs) >= 0.5 else None
+        if len(was) != last - first and _reindents(was, patched):
+            merged = None  # A line that is new in the block would keep its old indentation.
         why = "The patch and the new build changed different parts of the same lines."
         if merged == theirs:
             return PlacedChange(Outcome.REVIEW, None, _ALREADY_THERE)
@@ -130,3 +132,8 @@ def _on_edited_lines(change: LineChange, alignment: Alignment) -> PlacedChange |
             if found := proposal(whole, alignment, first, last, lines, why, trim=True):
                 return found
     return None
+
+
+def _reindents(old: Lines, patched: Lines) -> bool:
+    texts = {line.strip() for line in patched}
+    return any(line not in patched and line.strip() in texts for line in old if is_code(line))

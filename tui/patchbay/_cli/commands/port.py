@@ -63,10 +63,13 @@ def run(call: Invocation) -> int:
             terminal.complain(error_report(error))
         finally:
             entries.append({**reports.port_json(patch_id, port, result), **problem})
-    ready = tuple(each.id for each in results if each.folder and each.state is State.PRISTINE)
+    ready = [each for each in results if each.folder and each.state not in (State.UPSTREAM, State.PATCHED)]
     if ready and not args.release:
-        wiped = Hint("Put back what fits", "apply", flags=("--wiped",))
-        terminal.paragraph(wiped if args.wiped else Hint("Apply", "apply", ready), 0)
+        wiped = Hint("Put back what was wiped", "apply", flags=("--wiped",))
+        named = Hint(
+            "Put it on" if len(ready) == 1 else "Put them on", "apply", tuple(each.id for each in ready)
+        )
+        terminal.paragraph(wiped if all(each.was_wiped for each in ready) else named, 0)
     if failures:
         names = ", ".join(patch_id for patch_id, _ in failures)
         raise PatchbayError(f"{len(failures)} of {len(queue)} patches were not ported: {names}.")

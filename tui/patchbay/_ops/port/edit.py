@@ -19,6 +19,7 @@ from patchbay._ops.port.form_edits import (
     patches_under,
     paths_of,
     tables_of,
+    was_edited,
     with_edits,
     with_patches,
 )
@@ -200,13 +201,18 @@ class PatchEdit:
 def _editable(reading: Reading, patch_id: str) -> Patch:
     if reading.ledger.interrupted:
         raise interrupted_error()
-    status, verdict = reading.survey.status(patch_id), reading.survey.verdict(patch_id)
-    if status.state in (State.PRISTINE, State.PATCHED) or status.outdated or verdict.collides_with:
+    status = reading.survey.status(patch_id)
+    if (
+        status.is_on
+        or status.state is State.PRISTINE
+        or status.collides_with
+        or (status.lost and status.lost.fits)
+    ):
         return reading.survey.subjects.by_key[patch_id].patch
     way = status.hint
-    if status.state is State.DRIFTED and verdict.traces and not status.lost:
+    if was_edited(reading.survey, patch_id):
         way = Hint("First fold the edits that were made to it", "capture", flags=("--into", patch_id))
-    elif status.state is State.DRIFTED:
+    elif status.needs_port:
         way = Hint("First carry it to this build", "port", (patch_id,))
     title = f"{patch_id} is {status.state.value} here, so its files cannot be shown with it on."
     raise PatchbayError(title, [status.reason or ""], way)

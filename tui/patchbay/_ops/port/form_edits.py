@@ -17,6 +17,7 @@ from patchbay._edits.manifest_table import Table
 from patchbay._edits.registry import build_edits
 from patchbay._ops.port.builds import Build
 from patchbay._planning.form_choice import nearest_first
+from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import PatchbayError
 
@@ -61,23 +62,28 @@ def paths_of(edits: Iterable[Edit]) -> list[str]:
 
 
 def with_edits(files: Files, edits: Iterable[Edit], may_have_shipped: bool = False) -> Files | None:
-    """None if one does not fit. With `may_have_shipped`, one that is there already is passed over."""
+    """None if one does not fit. With `may_have_shipped`, a hunk or edit that is there already is skipped."""
     for edit in edits:
-        if edit.fits(files, None):
+        match = edit.match(files, None) if may_have_shipped else None
+        if edit.fits(files, None) or (match and match.is_placed):
             files = {**files, **edit.apply(files)}
         elif not ((may_have_shipped or edit.may_ship) and edit.is_made(files, None)):
             return None
     return files
 
 
+def was_edited(survey: Survey, patch_id: str) -> bool:
+    """Whether a patch is drifted because someone changed its lines after it went on."""
+    status, applied = survey.status(patch_id), survey.texts(patch_id)[0]
+    if status.state is not State.DRIFTED or status.lost or status.outdated or status.idle:
+        return False
+    return applied.journaled or survey.verdict(applied.key).traces
+
+
 def patches_under(survey: Survey, patch_id: str) -> list[Patch]:
     """Those that it needs or was applied on top of, bottom first."""
     by_key = survey.subjects.by_key
-    return [
-        by_key[each].patch
-        for each in survey.subjects.with_needs([patch_id])
-        if each != patch_id and each in by_key
-    ]
+    return [by_key[each].patch for each in survey.in_order([patch_id]) if each != patch_id and each in by_key]
 
 
 def with_patches(build: Build, patches: Sequence[Patch]) -> Files | None:

@@ -11,24 +11,32 @@ from patchbay._catalog.patch import Patch
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.port.base_search import BaseSearch, Fitted
 from patchbay._ops.port.builds import TargetBuild, UnpatchedBuild
-from patchbay._ops.port.form_edits import tables_of, with_patches
+from patchbay._ops.port.form_edits import tables_of, was_edited, with_patches
 from patchbay._ops.port.patch_hunks import from_base, from_context
 from patchbay._ops.port.patch_port import PatchPort
 from patchbay._ops.port.recorded_bases import record_bases
 from patchbay._ops.port.revision import BUILT_IN_COPIED
 from patchbay._ops.status import Reading, interrupted_error, read
+from patchbay._planning.change.intent import Intent, RefusedError
+from patchbay._planning.change.planner import make_plan
 from patchbay._planning.state import conditions
-from patchbay._planning.state.status import State
+from patchbay._planning.state.status import PatchStatus, State
 from patchbay._porting.outcomes import Outcome, PortedHunk
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Hint, Message
 
-_FITTING = (State.PRISTINE, State.PATCHED, State.UPSTREAM)
+
+def fits(status: PatchStatus) -> bool:
+    """Whether a patch needs no port. A wiped one reads `drifted` while the files that it added are left."""
+    return status.state in (State.PRISTINE, State.PATCHED, State.UPSTREAM) or bool(
+        status.lost and status.lost.fits
+    )
 
 
 class PortResult(NamedTuple):
     id: str
     state: State  # on the target, now
+    was_wiped: bool
     folder: str | None  # where the new form is; None if the patch needed none
     notes: list[Message]
 
@@ -52,16 +60,17 @@ class Porter:
         """These, and those under them that do not fit either, bottom first."""
         survey = self.reading.survey
         self._order = [each for each in self._in_order(ids) if each in survey.ids]
-        return [each for each in self._order if each in ids or survey.status(each).state not in _FITTING]
+        return [each for each in self._order if each in ids or not fits(survey.status(each))]
 
     def prepare(self, patch_id: str, start: str | None = None, search: bool = True) -> PatchPort:
         """Merges, and writes nothing. `start` is --from. Without `search`, no other release is fetched."""
         patch = self._portable(patch_id)
         survey = self.reading.survey
         needs = self._patches(survey.subjects.with_needs([patch_id])[:-1])
-        below = [*self._order[: self._order.index(patch_id)]] if patch_id in self._order else []
-        others = [each for each in dict.fromkeys([*self._in_order([patch_id]), *below]) if each != patch_id]
-        neighbours = [each for each in self._patches(others) if each not in needs]
+        # A series often names no `needs`, so whatever went on earlier may be what it rests on.
+        order = self._in_order([*self._journal.ledger.remembered, *self._order, patch_id])
+        below = self._patches(order[: order.index(patch_id)])
+        neighbours = [each for each in below if each not in needs]
         finder = BaseSearch(patch, self._build, needs, neighbours, self._dialogue)
         base = self._base(finder, patch, start, search)
         if base:
@@ -85,15 +94,12 @@ class Porter:
         if form:
             catalog = catalog._replace(patches={**catalog.patches, port.id: form})
             reading = read(reading.environment, catalog)
-        verdict, notes = reading.survey.verdict(port.id), []
-        if verdict.collides_with:
-            notes.append(f"It fits this build, but collides with {', '.join(verdict.collides_with)}.")
-        elif verdict.state not in _FITTING:
-            raise PatchbayError(
-                f"{port.id} would still be {verdict.state.value}, so nothing was saved.",
-                [verdict.reason or ""],
-                verdict.hint,
-            )
+        status, notes = reading.survey.status(port.id), []
+        if status.collides_with:
+            notes.append(f"It fits this build, but collides with {', '.join(status.collides_with)}.")
+        elif not fits(status) and not (status.outdated and self._fits_in_place_of_earlier(reading, port.id)):
+            title = f"{port.id} would still be {status.state.value}, so nothing was saved."
+            raise PatchbayError(title, [status.reason or ""], None if status.needs_port else status.hint)
         folder = None
         if form and own_catalog:
             folder = add_form(form, own_catalog)
@@ -104,17 +110,25 @@ class Porter:
         if own_catalog:
             port.forget_answers()
         self.catalog, self.reading = catalog, reading
-        return PortResult(port.id, verdict.state, folder, [*notes])
+        return PortResult(port.id, status.state, status.lost is not None, folder, [*notes])
+
+    @staticmethod
+    def _fits_in_place_of_earlier(reading: Reading, patch_id: str) -> bool:
+        try:
+            make_plan(reading.survey, Intent(on=(patch_id,)))
+        except RefusedError:
+            return False
+        return True
 
     def _portable(self, patch_id: str) -> Patch:
         survey = self.reading.survey
         status = survey.status(patch_id)
         if status.state is State.INVALID:
             raise PatchbayError(f"{patch_id} cannot be read.", [status.reason or ""], status.hint)
-        subject, verdict = survey.subjects.by_key[patch_id], survey.verdict(patch_id)
+        subject = survey.subjects.by_key[patch_id]
         if lacking := conditions.missing_package(subject, survey.snapshot):
             raise PatchbayError(f"{patch_id} cannot be ported to this build.", [lacking])
-        if verdict.state is State.DRIFTED and verdict.traces and not (status.lost or status.outdated):
+        if was_edited(survey, patch_id):
             raise PatchbayError(
                 f"{patch_id} was edited after it went on, so a port would not help.",
                 [status.reason or ""],
@@ -128,7 +142,7 @@ class Porter:
     def _base(self, finder: BaseSearch, patch: Patch, start: str | None, search: bool) -> Fitted | None:
         if start and (found := finder.on_release(start)):
             return found
-        fits_already = self.reading.survey.verdict(patch.id).state in _FITTING
+        fits_already = fits(self.reading.survey.status(patch.id))
         found = finder.on(self._build, patch, partly_shipped=True) if fits_already else None
         found = found or finder.recorded(self._journal)
         if start and not found and not fits_already:
@@ -195,8 +209,9 @@ class Porter:
         ]
 
     def _in_order(self, ids: Sequence[str]) -> list[str]:
+        """With what they rest on, in the order in which they went on."""
         was_on = self._journal.survey
-        stacked = was_on.subjects.with_needs([each for each in ids if each in was_on.ids])
+        stacked = was_on.in_order(each for each in ids if each in was_on.ids)
         return self.reading.survey.subjects.with_needs([*stacked, *ids])
 
     def _patches(self, ids: Sequence[str]) -> list[Patch]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog, builtin_folder
 from patchbay._ops.environments import Environment, Scope, combined, on_all
+from patchbay._ops.port.form_edits import was_edited
 from patchbay._ops.status import read, unknown_patches
 from patchbay._ops.user_folders import state_dir
 from patchbay._target.core.errors import PatchbayError
@@ -63,7 +64,7 @@ def _require_off(environment: Environment, catalog: Catalog, ids: list[str]) -> 
         others = [each for each in survey.ids if each not in ids and survey.status(each).is_on]
         if status.is_on and not applied.journaled and survey.echoes(patch_id, others):
             continue  # It only reads as on because a patch that stays makes the same change.
-        if status.is_on or (survey.verdict(applied.key).traces and not status.lost):
+        if status.is_on or was_edited(survey, patch_id):
             flags = () if status.is_on else ("--force",)
             raise PatchbayError(
                 f"{patch_id} is {'on' if status.is_on else 'partly on'} in {environment.label}, "

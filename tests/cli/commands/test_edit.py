@@ -1,0 +1,96 @@
+import sys
+
+import pytest
+
+from tests.support.porting import HELPER, PATH, WORKER, changed
+from tests.support.venvs import unified
+
+LONGER = ("timeout=10", "timeout=60")
+COMMAS = ('" ".join', '", ".join')
+
+
+@pytest.fixture(autouse=True)
+def editor(venv, catalog, monkeypatch, tmp_path):
+    """Sets an editor that makes these replacements in every file that it is given."""
+    venv.ship({PATH: WORKER, "vllm/b.py": HELPER})
+    catalog.diff("fix", unified(PATH, WORKER, changed(WORKER, *LONGER)))
+
+    def editor(old, new, status=0):
+        (tmp_path / "editor.py").write_text(
+            "import pathlib, sys\nfor path in map(pathlib.Path, sys.argv[1:]):\n"
+            f"    path.write_text(path.read_text().replace({old!r}, {new!r}))\nsys.exit({status})\n"
+        )
+
+    monkeypatch.delenv("VISUAL", raising=False)
+    monkeypatch.setenv("EDITOR", f"{sys.executable} -S {tmp_path / 'editor.py'}")
+    return editor
+
+
+def test_a_new_id_makes_a_patch_and_changes_no_file(patchbay, venv, editor):
+    editor(*COMMAS)
+    before = venv.contents(store=True)
+    patchbay("edit", "mine", "a.py").ok()
+    assert venv.contents(store=True) == before
+    patchbay("apply", "mine").ok()
+    assert venv.read(PATH) == changed(WORKER, *COMMAS)
+
+
+def test_editing_a_patch_that_is_on_is_one_write_that_spares_the_others(patchbay, venv, catalog, editor):
+    catalog.diff("other", unified(PATH, WORKER, changed(WORKER, *COMMAS)))
+    patchbay("apply", "fix", "other").ok()
+    editor("timeout=60", "timeout=90")
+    patchbay("edit", "fix").ok()
+    assert venv.read(PATH) == changed(WORKER, "timeout=10", "timeout=90", *COMMAS)
+    assert patchbay("status", "--json").patches["fix"]["state"] == "patched"
+    assert any("timeout=60" in path.read_text() for path in (catalog.root / "fix/.earlier").rglob("*.patch"))
+    patchbay("undo").ok()
+    assert venv.read(PATH) == changed(WORKER, *LONGER, *COMMAS)
+
+
+def test_a_patch_grows_by_a_further_file_and_by_a_new_one(patchbay, venv, editor):
+    shipped = venv.contents()
+    patchbay("apply", "fix").ok()
+    editor("return 0", "return 1")
+    patchbay("edit", "fix", venv.site / "vllm/b.py").ok()
+    editor("", "x = 1\n")
+    patchbay("edit", "fix", "vllm/new.py").ok()
+    made = [venv.read(path) for path in (PATH, "vllm/b.py", "vllm/new.py")]
+    assert made == [changed(WORKER, *LONGER), changed(HELPER, "return 0", "return 1"), "x = 1\n"]
+    patchbay("revert", "fix").ok()
+    assert venv.contents() == shipped
+
+
+def test_an_edit_that_does_not_compile_is_kept_for_the_next_try(patchbay, venv, catalog, editor):
+    patchbay("apply", "fix").ok()
+    editor("timeout=60", "timeout=(77")
+    ran = patchbay("edit", "fix")
+    assert ran.status == 1 and "compile" in ran.err
+    assert [path.name for path in catalog.root.iterdir()] == ["fix.patch"]
+    editor("(77", "77")
+    patchbay("edit", "fix").ok()
+    assert venv.read(PATH) == changed(WORKER, "timeout=10", "timeout=77")
+
+
+@pytest.mark.parametrize(
+    ("replacement", "status", "said"),
+    [
+        (("nothing", ""), 0, "No file was changed"),
+        ((*COMMAS, 1), 1, "status 1"),
+        (LONGER[::-1], 1, "change nothing"),
+    ],
+)
+def test_the_patch_stays_as_it_is(patchbay, catalog, editor, replacement, status, said):
+    editor(*replacement)
+    ran = patchbay("edit", "fix")
+    assert (ran.status, said in ran.out + ran.err) == (status, True)
+    assert [path.name for path in catalog.root.iterdir()] == ["fix.patch"]
+
+
+@pytest.mark.parametrize("words", [("new",), ("new", "../x.py"), ("new", "nowhere/x.py"), ("a b", PATH)])
+def test_bad_names_are_refused_before_the_editor_opens(patchbay, words):
+    assert patchbay("edit", *words).status == 2
+
+
+def test_a_patch_that_does_not_fit_is_sent_to_port(patchbay, venv):
+    venv.ship({PATH: changed(WORKER, "config.timeout", "5")}, "0.36.0")
+    assert "patchbay port fix" in patchbay("edit", "fix").err

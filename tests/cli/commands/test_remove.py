@@ -1,0 +1,45 @@
+from pathlib import Path
+
+import pytest
+
+from tests.support.venvs import numbered, unified
+
+DIFF = unified("vllm/a.py", numbered(40), numbered(40).replace("= 5\n", "= 50\n"))
+UPPER = 'needs = ["fix"]\n[[edit]]\nkind = "append"\nfile = "vllm/b.py"\ncode = "x = 1"\n'
+
+
+@pytest.fixture(autouse=True)
+def fix(catalog):
+    catalog.diff("fix", DIFF)
+
+
+def test_a_patch_leaves_the_catalog_and_a_copy_is_kept(patchbay, catalog):
+    (removed,) = patchbay("remove", "fix", "--json").ok().json["removed"]
+    assert (list(catalog.root.iterdir()), Path(removed["kept_at"]).read_text()) == ([], DIFF)
+
+
+def test_a_patch_that_cannot_be_read_can_be_removed(patchbay, catalog):
+    catalog.folder("broken", "title = ")
+    patchbay("remove", "broken").ok()
+    assert not (catalog.root / "broken").exists()
+
+
+def test_a_patch_that_is_on_stays_even_after_a_hand_edit(patchbay, venv, catalog):
+    patchbay("apply", "fix").ok()
+    assert "patchbay revert fix" in patchbay("remove", "fix").err
+    venv.edit("vllm/a.py", "= 50\n", "= 51\n")
+    assert patchbay("remove", "fix").status == 1
+    assert (catalog.root / "fix.patch").exists()
+
+
+def test_a_patch_that_another_needs_goes_only_with_it(patchbay, catalog):
+    catalog.folder("upper", UPPER)
+    assert "patchbay remove upper fix" in patchbay("remove", "fix").err
+    patchbay("remove", "upper", "fix").ok()
+    assert list(catalog.root.iterdir()) == []
+
+
+@pytest.mark.parametrize(("other", "status"), [("hybrid-loader", 1), ("nope", 2)])
+def test_one_refusal_keeps_all(patchbay, catalog, other, status):
+    assert patchbay("remove", "fix", other).status == status
+    assert (catalog.root / "fix.patch").exists()
