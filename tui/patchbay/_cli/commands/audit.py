@@ -12,7 +12,7 @@ from patchbay._cli.audit_report import AuditPrinter, Findings
 from patchbay._cli.invocation import Invocation
 from patchbay._ops.audit.audit import Audit, audit
 from patchbay._ops.audit.shipped_bytes import Changes, Sources, require_wheels, unexplained_changes
-from patchbay._ops.audit.triage import line_counts
+from patchbay._ops.audit.triage import FileGroup, group_of, line_counts
 from patchbay._ops.parallel import attempt_each
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Hint
@@ -79,7 +79,8 @@ def run(call: Invocation) -> int:
 
 
 def _findings(call: Invocation, found: Audit, sources: Sources, in_full: bool) -> Findings:
-    files = found.unexplained
+    # A backup's diff would be the whole file.
+    files = [file for file in found.unexplained if call.args.json or group_of(file) is not FileGroup.LITTER]
     if not in_full:
         edited = [file for file in files if file.change == "modified"]
         files = edited if len(edited) <= MAX_FILES_SHOWN_UNASKED else []
