@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog
@@ -11,16 +11,16 @@ from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Environment, on_all
 from patchbay._ops.fetch import releases
 from patchbay._ops.profiles import applied_once
-from patchbay._ops.status import read, unknown_patches
+from patchbay._ops.status import Reading, read, unknown_patches
 from patchbay._planning.state import conditions
+from patchbay._planning.state.joint_trial import try_together
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import PatchbayError, UsageError
 from patchbay._target.core.hints import Hint, sentence
-from patchbay._target.discovery import install_finder
-from patchbay._transports.local import LocalLink
 
 MAX_RELEASES = 100
+RELEASES_AT_ONCE = 8
 
 
 class Cell(NamedTuple):
@@ -28,6 +28,7 @@ class Cell(NamedTuple):
     reason: str | None
     partly: bool = False  # the patch holds only part of its mod
     hint: Hint | None = None
+    ports: bool = False  # it is drifted, and `port` would carry it over with no question
 
     @property
     def survives(self) -> bool:
@@ -52,30 +53,58 @@ def columns(
     wanted = list(dict.fromkeys(map(releases.normal_version, versions)))
     if len(wanted) > MAX_RELEASES:
         raise UsageError(f"A matrix has at most {MAX_RELEASES} releases.", next_step="Name fewer.")
-    return (_column(catalog, ids or known, version, dialogue) for version in wanted)
+    return _side_by_side(lambda version: _column(catalog, ids or known, version, dialogue, bool(ids)), wanted)
+
+
+def _side_by_side(column: Callable[[str], Column], versions: list[str]) -> Iterator[Column]:
+    """Most of the time goes in waiting for the index."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    pool = ThreadPoolExecutor(RELEASES_AT_ONCE)
+    try:
+        yield from pool.map(column, versions)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def applied_in(environments: Sequence[Environment], catalog: Catalog) -> tuple[Catalog, list[str]]:
     """The patches that are on in any of them, and a catalog that also has those whose files are gone."""
     kept = {
-        patch_id: reading.survey.on_disk(patch_id).patch
-        for reading in on_all(lambda each: read(each, catalog), environments)
-        for patch_id in applied_once(reading.survey)
+        patch_id: survey.on_disk(patch_id).patch
+        for survey in on_all(lambda each: read(each, catalog).survey, environments)
+        for patch_id in applied_once(survey)
     }
     return catalog._replace(patches={**kept, **catalog.patches}), sorted(kept)
 
 
-def _column(catalog: Catalog, ids: Sequence[str], version: str, dialogue: Dialogue) -> Column:
+def _column(catalog: Catalog, ids: Sequence[str], version: str, dialogue: Dialogue, together: bool) -> Column:
+    """With `together`, the patches are a set that goes on as one, so each may rest on the others."""
     try:
-        link = LocalLink()
-        install = link.call(install_finder.at_path, releases.unpacked(version, dialogue))
-        environment = Environment(link, install._replace(writable=False))
-        survey = read(environment, catalog).survey
+        reading = read(releases.Release(version, dialogue).environment(), catalog)
+        cells = {patch_id: _cell(reading.survey, patch_id) for patch_id in ids}
+        for patch_id, lower in try_together(reading.survey, ids).items() if together else ():
+            if cells[patch_id].state is not State.PRISTINE:
+                reason = f"It fits on top of {', '.join(lower) or 'the others'}."
+                cells[patch_id] = Cell(State.PRISTINE, reason, cells[patch_id].partly)
+        for patch_id, cell in cells.items():
+            if cell.state is State.DRIFTED:
+                cells[patch_id] = _with_port(cell, reading, catalog, patch_id, dialogue)
     except CancelledError:
         raise
     except PatchbayError as error:
         return Column(version, {}, error=error)
-    return Column(version, {patch_id: _cell(survey, patch_id) for patch_id in ids}, environment)
+    return Column(version, cells, reading.environment)
+
+
+def _with_port(cell: Cell, reading: Reading, catalog: Catalog, patch_id: str, dialogue: Dialogue) -> Cell:
+    from patchbay._ops.port.unattended import ports_by_itself
+
+    flags = ("--release", reading.environment.install.vllm_version or "VERSION")
+    if ports_by_itself(reading, catalog, patch_id, dialogue):
+        return cell._replace(ports=True, hint=Hint("It ports by itself; do that", "port", (patch_id,), flags))
+    return cell._replace(
+        hint=cell.hint or Hint("Go through the hunks that differ", "port", (patch_id,), flags)
+    )
 
 
 def _cell(survey: Survey, patch_id: str) -> Cell:

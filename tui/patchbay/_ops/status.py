@@ -14,7 +14,7 @@ from patchbay._planning.state.status import PatchStatus
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import IncompleteError, UsageError
 from patchbay._target.core.hints import Hint, Message
-from patchbay._target.core.install import Process
+from patchbay._target.core.install import Process, digest
 from patchbay._target.core.requests import Ledger
 from patchbay._target.packages import snapshots
 from patchbay._target.store import history
@@ -47,19 +47,23 @@ class Reading(NamedTuple):
         status, subject = self.survey.status(patch_id), self.survey.subjects.by_key.get(patch_id)
         return status._replace(notes=(*subject.patch.caveats, *status.notes)) if subject else status
 
-    def including(self, paths: Iterable[str]) -> Reading:
-        """This reading, with files that no patch touches added to its snapshot."""
-        (link, install), known = self.environment, self.survey.snapshot
-        wanted = [path for path in dict.fromkeys(paths) if path not in known.files]
-        if not wanted:
+    def including(self, paths: Iterable[str], originals: Iterable[bytes | None] = ()) -> Reading:
+        """This reading, with further files in its snapshot, and knowing some files as they shipped."""
+        (link, install), subjects, snapshot = self.environment, self.survey.subjects, self.survey.snapshot
+        stored = {digest(content): content for content in originals if content is not None}
+        if wanted := [path for path in dict.fromkeys(paths) if path not in snapshot.files]:
+            more = link.call(snapshots.snapshot, install, wanted)
+            snapshot = snapshot._replace(
+                files={**snapshot.files, **more.files},
+                shipped={**snapshot.shipped, **more.shipped},
+                unreadable={**snapshot.unreadable, **more.unreadable},
+                executable=(*snapshot.executable, *more.executable),
+            )
+        elif not stored:
             return self
-        more = link.call(snapshots.snapshot, install, wanted)
-        snapshot = known._replace(
-            files={**known.files, **more.files},
-            shipped={**known.shipped, **more.shipped},
-            unreadable={**known.unreadable, **more.unreadable},
+        return self._replace(
+            survey=Survey(subjects._replace(stored={**subjects.stored, **stored}), snapshot, install)
         )
-        return self._replace(survey=Survey(self.survey.subjects, snapshot, install))
 
     def changed_at(self) -> float | None:
         """When a patch last went on or off, by our history or by the time on a patched file."""

@@ -18,6 +18,7 @@ def cell_json(cell: Cell) -> Json:
     return {
         "state": cell.state.value if cell.state else UNKNOWN,
         "reason": sentence([cell.reason, cell.hint]),
+        "ports_by_itself": cell.ports,
     }
 
 
@@ -38,11 +39,20 @@ def _table(judged: list[Column], width: int | None) -> list[Line]:
         lines.append(_row("", name_width, [(column.release, "strong") for column in block]))
         for name in ids:
             cells = [column.cells[name] for column in block]
-            states = [state_span(cell.state) if cell.state else (f"? {UNKNOWN}", "faint") for cell in cells]
+            states = list(map(_span, cells))
             lines.append(_row(name, name_width, states))
             if any(cell.partly for cell in cells):
                 lines.append([("  only partly adopted", "warning")])
+    if any(cell.ports for column in judged for cell in column.cells.values()):
+        lines.append([("* ports by itself", "faint")])
     return lines
+
+
+def _span(cell: Cell) -> Span:
+    if cell.state is None:
+        return f"? {UNKNOWN}", "faint"
+    text, role = state_span(cell.state)
+    return text + "*" * cell.ports, role
 
 
 def _row(name: str, name_width: int, cells: list[Span]) -> Line:
@@ -51,16 +61,18 @@ def _row(name: str, name_width: int, cells: list[Span]) -> Line:
 
 
 def _reasons(judged: list[Column]) -> Report:
-    releases_by_reason: dict[tuple[str, str, Hint | None], list[str]] = {}
+    groups: dict[tuple[str, str, str], list[Column]] = {}
     for name in judged[0].cells:
         for column in judged:
             cell = column.cells[name]
             if cell.reason and not cell.survives:
-                releases_by_reason.setdefault((name, cell.reason, cell.hint), []).append(column.release)
-    report: Report = [[]] if releases_by_reason else []
-    for (name, reason, hint), releases in releases_by_reason.items():
-        where = "every release" if len(releases) == len(judged) > 1 else ", ".join(releases)
-        report += [Paragraph(f"{name} on {where}:"), *prose([reason, hint], "faint", 2)]
+                groups.setdefault((name, cell.reason, cell.hint.lead if cell.hint else ""), []).append(column)
+    report: Report = [[]] if groups else []
+    for (name, reason, _), group in groups.items():
+        where = (
+            "every release" if len(group) == len(judged) > 1 else ", ".join(each.release for each in group)
+        )
+        report += [Paragraph(f"{name} on {where}:"), *prose([reason, group[-1].cells[name].hint], "faint", 2)]
     drifted = [each for each in judged if any(cell.state is State.DRIFTED for cell in each.cells.values())]
     if drifted:
         lead = "See what drifted, on a copy of the release,"

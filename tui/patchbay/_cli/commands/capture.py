@@ -9,7 +9,7 @@ from argparse import ArgumentParser
 
 from patchbay._cli.adoption_report import report_adopted
 from patchbay._cli.invocation import Invocation
-from patchbay._ops.adopt.capture import capture_command, capture_edits
+from patchbay._ops.adopt.capture import capture_command, capture_edits, capture_into
 from patchbay._ops.adopt.convert import only_environment
 from patchbay._ops.audit.shipped_bytes import Sources
 from patchbay._target.core.errors import UsageError
@@ -19,22 +19,46 @@ TAKES_COMMAND = True
 EXAMPLES = """\
 patchbay capture --id my-edits
 patchbay capture --id attention vllm/v1/attention --wheel ./vllm.whl
+patchbay capture --into my-edits
 patchbay capture --id hotfix -- bash run.sh"""
 
 
 def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("paths", nargs="*", metavar="PATH", help="only these files or folders, such as vllm/envs.py")
-    add("--id", required=True, help="the new patch's id")
+    which = parser.add_mutually_exclusive_group(required=True)
+    which.add_argument("--id", help="the new patch's id")
+    which.add_argument("--into", metavar="ID", help="add the edits to this patch, which is applied")
     add("--title", help="a line to show beside the id")
-    add("--package", action="append", default=[], metavar="NAME", help="a further package; repeatable")
-    add("--wheel", action="append", default=[], metavar="FILE", help="a wheel with the shipped bytes")
-    add("--fetch", action="store_true", help="download the published wheel if the shipped bytes are needed")
+    add(
+        "--package",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="another package to look at; repeatable",
+    )
+    add("--wheel", action="append", default=[], metavar="FILE", help="a wheel with the original files")
+    add("--fetch", action="store_true", help="download the original files if they are needed")
 
 
 def run(call: Invocation) -> int:
     args, scope = call.args, call.scope
-    if call.trailing is None:
+    sources = Sources(tuple(args.wheel), args.fetch)
+    if args.into is not None:
+        if call.trailing is not None or args.title:
+            way = "Run any command yourself first. The title is in the patch's patch.toml."
+            raise UsageError("--into takes neither a command nor --title.", next_step=way)
+        environment = only_environment(scope)
+        adopted = capture_into(
+            scope,
+            environment,
+            args.into,
+            call.terminal,
+            paths=args.paths,
+            packages=args.package,
+            sources=sources,
+        )
+    elif call.trailing is None:
         adopted = capture_edits(
             scope,
             only_environment(scope),
@@ -43,7 +67,7 @@ def run(call: Invocation) -> int:
             title=args.title,
             paths=args.paths,
             packages=args.package,
-            sources=Sources(tuple(args.wheel), args.fetch),
+            sources=sources,
         )
     elif not call.trailing:
         raise UsageError(

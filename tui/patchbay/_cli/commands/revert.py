@@ -6,7 +6,7 @@ from __future__ import annotations
 from argparse import ArgumentParser
 
 from patchbay._cli.invocation import Invocation
-from patchbay._cli.options import add_dry_run, add_force
+from patchbay._cli.options import add_dry_run, add_force, add_keep_caches
 from patchbay._cli.write_command import run_write
 from patchbay._planning.change.intent import Intent
 from patchbay._target.core.errors import UsageError
@@ -23,6 +23,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--all", action="store_true", help="take off every applied patch")
     add_force(parser)
     add_dry_run(parser)
+    add_keep_caches(parser)
 
 
 def run(call: Invocation) -> int:

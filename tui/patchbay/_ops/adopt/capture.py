@@ -1,4 +1,4 @@
-"""`capture`: edits that nothing accounts for, or what a command changes, become a catalog patch."""
+"""`capture`: edits that no patch explains, or what a command changes, become a catalog patch."""
 
 from __future__ import annotations
 
@@ -8,18 +8,24 @@ from collections.abc import Sequence
 
 from patchbay._catalog.journal_record import Record, encode
 from patchbay._catalog.patch import Definition
-from patchbay._ops.adopt.convert import prove, require_usable, shortfall
+from patchbay._edits.edit import Files
+from patchbay._ops.adopt.convert import prove
 from patchbay._ops.adopt.new_patch import Adopted, NewPatch
+from patchbay._ops.adopt.script_failures import require_usable, shortfall
 from patchbay._ops.audit.audit import Audit, AuditedFile, audit
-from patchbay._ops.audit.shipped_bytes import Sources, require_wheels, unexplained_changes
+from patchbay._ops.audit.shipped_bytes import Sources, originals, require_wheels
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment, Scope
+from patchbay._ops.long_calls import long_call
+from patchbay._ops.port.recorded_bases import record_bases
 from patchbay._ops.status import read
 from patchbay._ops.write.commit import commit
 from patchbay._ops.write.proposal import Write, propose
 from patchbay._ops.write.retry import carry_out, recover
 from patchbay._planning.change.intent import Intent
+from patchbay._planning.own_changes import OwnChange, change_on_top, hand_edits
 from patchbay._planning.state.status import State
+from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import IncompleteError, PatchbayError
 from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.paths import path_problem
@@ -42,14 +48,85 @@ def capture_edits(
     sources: Sources | None = None,
 ) -> Adopted:
     """Of every unexplained file, or of those at or under `paths`. No file of the environment changes."""
-    shelf = NewPatch(scope, patch_id)
+    new_patch = NewPatch(scope, patch_id)
+    report = _audited(scope, environment, dialogue, paths, packages, sources)
+    files, unheld = _files_to_capture(report, paths)
+    shipped = _originals(
+        report, files, sources or Sources(), dialogue, Hint("", "capture", tuple(paths), ("--id", patch_id))
+    )
+    survey = report.reading.including(shipped, shipped.values()).survey
+    if unreadable := [
+        f"{path}: {why}" for path, why in survey.snapshot.unreadable.items() if path in shipped
+    ]:
+        title = "Some edited files cannot be read, so nothing was captured."
+        raise PatchbayError(title, _named(unreadable), "Name the paths to capture, and leave these out.")
+    changes, needs = _together([hand_edits(survey, path) for path in sorted(shipped)])
+    if not changes:
+        title = "Known patches explain every edit, so nothing was captured."
+        raise PatchbayError(title, next_step=Hint("See them", "status"))
+    version = environment.install.vllm_version
+    title = title or f"Captured edits to {_summary(changes)}"
+    about = f"Edits that were found in vLLM {version}."
+    definition = new_patch.for_changes(changes, title, about, base=version, needs=needs)
+    after = read(environment, new_patch.catalog_with(definition)).survey
+    if (status := after.status(patch_id)).state is not State.PATCHED:
+        raise PatchbayError(
+            f"The edits would read as {status.state.value}, so nothing was captured.",
+            [status.reason or ""],
+            "If the files changed meanwhile, try again; or name only some paths.",
+        )
+    new_patch.put(definition)
+    record_bases(after, [patch_id])
+    notes = [*new_patch.notes, *_needs_note(needs), *_remember(environment, definition, after, dialogue)]
+    return Adopted(patch_id, new_patch.folder, [(environment, status)], notes, unheld)
+
+
+def capture_into(
+    scope: Scope,
+    environment: Environment,
+    patch_id: str,
+    dialogue: Dialogue,
+    *,
+    paths: Sequence[str] = (),
+    packages: Sequence[str] = (),
+    sources: Sources | None = None,
+) -> Adopted:
+    """As `capture_edits`, but the edits become part of a patch that is on."""
+    from patchbay._ops.port.fold import fold_into, require_foldable
+
+    report = _audited(scope, environment, dialogue, paths, packages, sources)
+    require_foldable(report.reading, patch_id)
+    files, unheld = _files_to_capture(report, paths)
+    shipped = _originals(
+        report, files, sources or Sources(), dialogue, Hint("", "capture", tuple(paths), ("--into", patch_id))
+    )
+    folded = fold_into(scope, report.reading.including(shipped, shipped.values()), patch_id, shipped)
+    after = read(environment, scope.catalog()).survey
+    notes = [*folded.notes, *_remember(environment, folded.definition, after, dialogue)]
+    return Adopted(patch_id, folded.folder, [(environment, folded.status)], notes, unheld)
+
+
+def _audited(
+    scope: Scope,
+    environment: Environment,
+    dialogue: Dialogue,
+    paths: Sequence[str],
+    packages: Sequence[str],
+    sources: Sources | None,
+) -> Audit:
     require_wheels(sources or Sources())
     named = [*packages, *(path.partition("/")[0] for path in paths)]
-    report = audit(environment, scope.catalog(missing_ok=True), dialogue, named)
+    return audit(environment, scope.catalog(missing_ok=True), dialogue, named)
+
+
+def _files_to_capture(report: Audit, paths: Sequence[str]) -> tuple[list[AuditedFile], list[str]]:
+    """The files with an edit that no whole patch explains, and a line for each that has to be left out."""
+    halves = set(report.half_applied)
     files = [
         file
-        for file in report.unexplained
-        if not paths or any(is_within(file.path, p.rstrip("/")) for p in paths)
+        for file in report.files
+        if not file.explained or halves.intersection(file.patches)
+        if not paths or any(is_within(file.path, each.rstrip("/")) for each in paths)
     ]
     unheld = [
         f"{file.path!r} is left out: no patch can name it." for file in files if path_problem(file.path)
@@ -61,46 +138,46 @@ def capture_edits(
             [report.summary, *unheld],
             Hint("Capture what a script changes", "capture", flags=("--id", "ID", "--", "COMMAND")),
         )
-    changes = _changes(report, files, sources or Sources(), dialogue)
-    about = f"Edits that were found in vLLM {environment.install.vllm_version}."
-    definition = shelf.for_changes(changes, title or f"Captured edits to {_summary(changes)}", about)
-    status = read(environment, shelf.catalog_with(definition)).survey.status(patch_id)
-    if status.state is not State.PATCHED:
-        raise PatchbayError(
-            f"The edits would read as {status.state.value}, so nothing was captured.",
-            [status.reason or ""],
-            "If the files changed meanwhile, try again; or name only some paths.",
-        )
-    shelf.put(definition)
-    remembered = not environment.link.writes_forbidden and _remember(
-        environment, definition, changes, dialogue
+    return files, unheld
+
+
+def _together(found: list[OwnChange]) -> tuple[list[Change], list[str]]:
+    changed = [each for each in found if each.change.before != each.change.after]
+    return [each.change for each in changed], list(
+        dict.fromkeys(need for each in changed for need in each.needs)
     )
-    forgetful = "The environment's history was not written to, so it will not tell if an upgrade wipes this."
-    notes: list[Message] = [*shelf.notes, *([] if remembered else [forgetful])]
-    return Adopted(patch_id, shelf.folder, [(environment, status)], notes, unheld)
+
+
+def _needs_note(needs: list[str]) -> list[Message]:
+    return (
+        [f"It changes or adjoins the lines of {', '.join(needs)}, so it has that in `needs`."]
+        if needs
+        else []
+    )
 
 
 def _remember(
-    environment: Environment, definition: Definition, changes: list[Change], dialogue: Dialogue
-) -> bool:
-    """Enters a patch that is already on the disk in the journal. False where that cannot be written."""
-    patch_id = definition.id
+    environment: Environment, definition: Definition, survey: Survey, dialogue: Dialogue
+) -> list[Message]:
+    """Enters a patch that is already on the disk in the journal. Gives a note if that cannot be written."""
+    patch_id, files = definition.id, survey.snapshot.files
+    paths = [path for path in survey.subjects.by_key[patch_id].paths if files.get(path) is not None]
     request = Request(
         action="capture",
         summary=f"capture {patch_id}",
         patches=(patch_id,),
-        changes=tuple(
-            Change(change.path, change.after, change.after) for change in changes if change.after is not None
-        ),
+        changes=tuple(Change(path, files[path], files[path]) for path in paths),
         records={patch_id: encode(Record(definition, {}, {}, {}))},
     )
     try:
-        commit([Write(environment, request)], dialogue)
+        if not environment.link.writes_forbidden:
+            commit([Write(environment, request)], dialogue)
+            return []
     except IncompleteError:
         raise
     except PatchbayError:
-        return False
-    return True
+        pass
+    return ["The environment's history was not written to, so it will not tell if an upgrade wipes this."]
 
 
 def capture_command(
@@ -115,25 +192,30 @@ def capture_command(
 ) -> Adopted:
     """The command's changes are taken back as it ends, and then made again as one ordinary write."""
     link, install = environment
-    shelf = NewPatch(scope, patch_id)
+    new_patch = NewPatch(scope, patch_id)
     if link.read_only or not install.writable:
         raise PatchbayError(
             f"{environment.label} cannot be written to, so the command was not run.",
             next_step=Hint("Try the script in a sandbox", "add", ("SCRIPT",), flags=("--id", "ID")),
         )
     (notes,) = recover([environment])
-    if not attached:
-        dialogue.progress(f"Running {argv[0]}")
-    effects = link.call(command_capture.record, install, argv, attached and link.name == "local")
+    attached = attached and link.is_local
+    progress = Dialogue() if attached else dialogue  # No progress line may cover the command's own output.
+    effects = long_call(link, progress, f"Running {argv[0]}", command_capture.run, install, argv, attached)
     command = shlex.join(argv)
     short = command if len(command) <= 50 and "\n" not in command else os.path.basename(argv[0])
     require_usable(effects, f"`{short}`", "the environment is as it was")
     about = f"What this changed in vLLM {install.vllm_version}: {command}"
     partly = shortfall(effects)
-    definition = shelf.for_changes(effects.changes, title or f"Captured from {short}", about, partly=partly)
-    catalog = shelf.catalog_with(definition)
+    survey = read(environment, scope.catalog(missing_ok=True)).survey
+    changes, needs = _together([change_on_top(survey, change) for change in effects.changes])
+    title = title or f"Captured from {short}"
+    definition = new_patch.for_changes(
+        changes, title, about, partly=partly, base=install.vllm_version, needs=needs
+    )
+    catalog = new_patch.catalog_with(definition)
     prove(environment, catalog, patch_id, effects.changes)
-    shelf.put(definition)
+    new_patch.put(definition)
     try:
         intent = Intent(on=(patch_id,))
         (done,) = carry_out(
@@ -142,27 +224,41 @@ def capture_command(
     except IncompleteError:
         raise  # `recover` may yet finish it
     except PatchbayError:
-        shelf.take_back()
+        new_patch.take_back()
         raise
-    states = [(environment, read(environment, catalog).survey.status(patch_id))]
+    after = read(environment, catalog).survey
+    record_bases(after, [patch_id])
+    states = [(environment, after.status(patch_id))]
     return Adopted(
-        patch_id, shelf.folder, states, [*notes, *shelf.notes], effects.unheld, effects.output, done, partly
+        patch_id,
+        new_patch.folder,
+        states,
+        [*notes, *new_patch.notes, *_needs_note(needs)],
+        effects.unheld,
+        effects.output,
+        done,
+        partly,
     )
 
 
-def _changes(report: Audit, files: list[AuditedFile], sources: Sources, dialogue: Dialogue) -> list[Change]:
-    found = unexplained_changes(report, files, sources, dialogue)
-    if not sources.fetch and not sources.wheels and any(path.startswith("vllm/") for path in found.lacking):
-        why = f"A patch needs the shipped bytes of {_named(list(found.lacking))[0]}, which are not at hand."
-        if dialogue.confirm("Download the published wheel (200-500 MB)?", [why]):
-            found = unexplained_changes(report, files, sources._replace(fetch=True), dialogue)
+def _originals(
+    report: Audit, files: list[AuditedFile], sources: Sources, dialogue: Dialogue, command: Hint
+) -> Files:
+    found = originals(report, files, sources, dialogue)
+    if found.fetchable and not sources.wheels:
+        why = f"A patch needs the original of {found.fetchable[0]}, which isn't available here."
+        if dialogue.confirm("Download the original?", [why]):
+            found = originals(report, files, sources._replace(fetch=True), dialogue)
     if found.lacking:
         raise PatchbayError(
-            "Some edits cannot be told from what shipped, so nothing was captured.",
-            _named([f"{path}: {why}" for path, why in found.lacking.items()]),
-            "Or name the paths to capture, and leave these out.",
+            "The originals of some edited files are missing, so nothing was captured.",
+            [*_named([f"{path}: {why}" for path, why in found.lacking.items()]), *found.failures],
+            [
+                *found.advice(command.verb, command.subjects, command.flags),
+                "Or name the paths to capture, and leave these out.",
+            ],
         )
-    return [Change(each.path, each.before, each.after) for each in found.comparisons]
+    return found.contents
 
 
 def _named(lines: list[str]) -> list[str]:

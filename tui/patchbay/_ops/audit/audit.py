@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment
+from patchbay._ops.long_calls import long_call
 from patchbay._ops.status import Reading, read
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
@@ -18,9 +18,8 @@ from patchbay._target.audit.hooks_and_copies import Influence
 from patchbay._target.audit.inventory import FileDifference, Inventory
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.install import digest
+from patchbay._target.core.paths import WORKSPACE
 from patchbay._target.core.text import count
-
-POLL_SECONDS = 0.1
 
 
 class AuditedFile(NamedTuple):
@@ -31,6 +30,9 @@ class AuditedFile(NamedTuple):
     note: str | None
     sha256: str  # of what is there; empty for no file
     shipped_sha256: str
+    modified: float | None = None  # when, on the target's clock
+    compile_error: str | None = None
+    litter: bool = False  # a leftover such as a .orig or .rej file
 
 
 class Outside(NamedTuple):
@@ -46,8 +48,7 @@ class Outside(NamedTuple):
     @property
     def attribution(self) -> str:
         vouched = self.influence.owner and f"installed by {self.influence.owner}"
-        harmless = "" if self.influence.kind == "copy" else "does not name vLLM"
-        return ", ".join(self.patches) or vouched or (harmless if self.explained else "unexplained")
+        return ", ".join(self.patches) or vouched or ("" if self.explained else "unexplained")
 
 
 class Audit(NamedTuple):
@@ -61,6 +62,10 @@ class Audit(NamedTuple):
         return [file for file in self.files if not file.explained]
 
     @property
+    def broken(self) -> list[AuditedFile]:
+        return [file for file in self.files if file.compile_error]
+
+    @property
     def half_applied(self) -> list[str]:
         survey = self.reading.survey
         named = {patch_id for file in self.files for patch_id in file.patches}
@@ -68,9 +73,10 @@ class Audit(NamedTuple):
 
     @property
     def faults(self) -> list[str]:
-        """Why this install cannot be vouched for. Empty if it can."""
+        """What makes `audit --check` fail, each in a few words."""
         unchecked = sum(len(package.unchecked) for package in self.packages)
         counted = [
+            (len(self.broken), "file that does not compile", "files that do not compile"),
             (len(self.unexplained), "unexplained file", "unexplained files"),
             (unchecked, "file that could not be checked", "files that could not be checked"),
             (
@@ -88,8 +94,13 @@ class Audit(NamedTuple):
 
     @property
     def summary(self) -> str:
+        if number := len(self.unexplained):
+            others = [fault for fault in self.faults if fault != count(number, "unexplained file")]
+            differ, them = count(number, "file differs", "files differ"), "it" if number == 1 else "them"
+            also = f" Also found: {', '.join(others)}." if others else ""
+            return f"{differ} from the original, and no known patch explains {them}.{also}"
         if self.faults:
-            return f"Not accounted for: {', '.join(self.faults)}."
+            return f"Found: {', '.join(self.faults)}."
         if self.files:
             return f"Patches account for every difference ({count(len(self.files), 'file')})."
         return "Clean: every file is as it shipped."
@@ -103,17 +114,26 @@ def audit(
     named = [top for name in packages for top in _top_level_names(environment, name)]
     subjects = reading.survey.subjects.by_key.values()
     touched = {path.partition("/")[0] for subject in subjects for path in subject.paths}
-    places = ["vllm", *sorted({*named, *(touched & reading.survey.snapshot.packages)} - {"vllm"})]
+    places = ["vllm", *sorted({*named, *(touched & reading.survey.snapshot.packages)} - {"vllm", WORKSPACE})]
     return audit_places(reading, places, dialogue)
 
 
 def audit_places(reading: Reading, places: list[str], dialogue: Dialogue) -> Audit:
     """Of these packages, folders and files alone."""
     survey = reading.survey
-    found = _hash_everything(reading.environment, places, dialogue)
+    link, install = reading.environment
+    found = long_call(link, dialogue, "Checking files", audit_job.run, install, places)
     packages = [_with_claims(package, survey) for package in found.inventories]
-    differences = sorted(each for package in packages for each in package.differences)
-    files = [_attributed(each, survey) for each in differences]
+    files = [
+        _attributed(each, survey)._replace(
+            modified=package.modified.get(each.path),
+            compile_error=package.compile_errors.get(each.path),
+            litter=each.path in package.litter,
+        )
+        for package in packages
+        for each in package.differences
+    ]
+    files.sort(key=lambda file: file.path)
     site = reading.environment.install.site_packages
     brought = {f"{site}/{file.path}": file.patches for file in files if file.explained}
     outside = [Outside(each, brought.get(each.location, ())) for each in found.influences]
@@ -128,7 +148,7 @@ def describe_package(package: Inventory) -> str:
         built = f"; {len(package.built):,} that git ignores not checked" if package.built else ""
         return f"{files} checked against git's HEAD{built}"
     if package.evidence:
-        return f"{files} checked against the RECORD of {', '.join(package.distributions)}"
+        return f"{files} checked against the checksums from install time ({', '.join(package.distributions)})"
     return "part of no installed distribution"
 
 
@@ -166,24 +186,8 @@ def _top_level_names(environment: Environment, name: str) -> list[str]:
     return names
 
 
-def _hash_everything(environment: Environment, places: list[str], dialogue: Dialogue) -> audit_job.Audited:
-    link, install = environment
-    dialogue.progress("Listing files")
-    token = link.call(audit_job.begin, install, places)
-    try:
-        while True:
-            done, total, result = link.call(audit_job.poll, token, POLL_SECONDS)
-            if result is not None:
-                return result
-            dialogue.progress("Hashing files", done, total or None)
-    except BaseException:
-        with contextlib.suppress(PatchbayError):  # A link that dropped took the work with it.
-            link.call(audit_job.stop, token)
-        raise
-
-
 def _is_hook(name: str) -> bool:
-    return name.endswith(".pth") or name in ("sitecustomize.py", "usercustomize.py")
+    return name.endswith(".pth") or name.removesuffix(".py") in ("sitecustomize", "usercustomize")
 
 
 def _with_claims(package: Inventory, survey: Survey) -> Inventory:

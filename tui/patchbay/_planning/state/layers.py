@@ -68,9 +68,9 @@ class Layers(NamedTuple):
         return self.down_from(self.keys_of(part.needs))
 
     def only(self, names: Collection[str]) -> Layers:
-        gone = self.everything.difference(names)
-        weaves = {path: weave.without(gone) for path, weave in self.weaves.items()}
-        return self._replace(weaves=weaves, by_key={k: v for k, v in self.by_key.items() if k not in gone})
+        """`names` must include the ground, and all that they rest on."""
+        weaves = {path: weave.only(names) for path, weave in self.weaves.items()}
+        return self._replace(weaves=weaves, by_key={k: v for k, v in self.by_key.items() if k in names})
 
 
 def cuts_between(before: bytes | None, after: bytes | None) -> list[Cut]:

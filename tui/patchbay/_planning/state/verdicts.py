@@ -10,7 +10,7 @@ from patchbay._planning.execute_bits import state_with_bits
 from patchbay._planning.state import conditions
 from patchbay._planning.state.bound_patch import BoundPatch, BoundPatches, earlier_key
 from patchbay._planning.state.idle_hooks import why_idle
-from patchbay._planning.state.layers import UNEXPLAINED, Layers
+from patchbay._planning.state.layers import Layers
 from patchbay._planning.state.misfits import findings_of, rivals_of, unsure_finding
 from patchbay._planning.state.part import Part
 from patchbay._planning.state.placing import Blocked, Placed, place
@@ -209,9 +209,7 @@ class Judge:
             return _Obstacle([], [], in_release=False)
         in_release = layers.shipped and not trial.rivals
         if in_release and not stack.reaches_shipped:
-            in_release = isinstance(
-                place(layers.only(layers.everything - {UNEXPLAINED}), part, trial=True), Blocked
-            )
+            in_release = isinstance(place(layers.only(layers.written_for(part)), part, trial=True), Blocked)
         return _Obstacle(findings_of(layers, part, trial), rivals_of(layers, part, trial), in_release)
 
     def _ruled_out(self, subject: BoundPatch, findings: tuple[Finding, ...]) -> Verdict | None:

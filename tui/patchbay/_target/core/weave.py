@@ -138,6 +138,11 @@ class Weave:
             ]
         )
 
+    def only(self, layers: Collection[str]) -> Weave:
+        """As if no other layer had been written. `layers` must include all that they rest on."""
+        kept = (line for line in self.lines if line[2] in layers)
+        return Weave([line if line[3] in layers else (*line[:3], None) for line in kept])
+
     def renumbered(self, top: View) -> Weave:
         """With the keys that `Weave.of` would give to the lines of `top`."""
         shown = {line[0] for line in top}
