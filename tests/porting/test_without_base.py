@@ -31,7 +31,8 @@ def test_the_less_context_is_left_the_more_is_asked(upstream, outcome):
 
 
 def test_the_same_lines_in_another_function_are_never_merged_unasked():
-    old = "def first(x):\n    a = x.alpha\n    b = x.beta\n    c = a + b\n    d = c * 2\n    e = d - a\n    return e\n"
+    body = ("a = x.alpha", "b = x.beta", "c = a + b", "d = c * 2", "e = d - a", "return e")
+    old = "def first(x):\n" + "".join(f"    {line}\n" for line in body)
     (hunk,) = exact_hunks(old.encode(), changed(old, "a + b", "a - b").encode())
     build = Files({PATH: "def first(x):\n    return x.total\n\n\n" + old.replace("first", "second")})
     assert not merge_hunk(PATH, hunk, build)[0].outcome.is_clean

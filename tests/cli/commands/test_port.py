@@ -135,6 +135,13 @@ def test_a_merge_that_is_wrong_is_held_even_with_yes(patchbay, wipe, patch, upst
     assert reason in ran.json["port"][0]["hunks"][0]["reason"]
 
 
+def test_a_method_that_upstream_added_elsewhere_in_the_class_is_held(patchbay, wipe):
+    method = "    def pause(self):\n        return {}\n\n"
+    wipe(("    def stop", method.format(1) + "    def stop"), "    def start", method.format(2) + "    def start")
+    (hunk,) = patchbay("port", "fix", "--yes", "--json").json["port"][0]["hunks"]
+    assert hunk["outcome"] == "conflict" and "Worker.pause is defined twice" in hunk["reason"]
+
+
 def test_an_enum_value_that_upstream_took_is_held(patchbay, venv, catalog):
     old = "from enum import Enum\n\n\nclass Mode(Enum):\n    A = 1\n    B = 2\n    C = 3\n"
     venv.ship({PATH: old})

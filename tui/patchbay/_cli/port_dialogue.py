@@ -6,7 +6,7 @@ import sys
 
 from patchbay._cli.terminal import Terminal, emit
 from patchbay._ops.port.patch_port import PatchPort
-from patchbay._porting.outcomes import Outcome
+from patchbay._porting.outcomes import PortOutcome
 from patchbay._porting.resolution import HunkView
 from patchbay._reports import port as reports
 from patchbay._reports.lines import error_report
@@ -51,7 +51,7 @@ def ask_about_hunks(terminal: Terminal, port: PatchPort) -> None:
 
 def _ask(view: HunkView, waiting: int) -> str:
     choices = {
-        "t": view.can_take and ("take it" if view.outcome is Outcome.REVIEW else "take it anyway"),
+        "t": view.can_take and ("take it" if view.outcome is PortOutcome.REVIEW else "take it anyway"),
         "e": "edit",
         "d": "drop",
         "r": view.choice and "reset",

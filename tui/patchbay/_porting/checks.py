@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import re
 import warnings
+from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
 from patchbay._edits.edit import Files
 from patchbay._porting.outcomes import Replacement, replaced
+from patchbay._porting.outline import Outline
 from patchbay._target.core.hunks import lines_of
 
+_DEFINITION = re.compile(rb"(?:def|class) (\w+)")
 
-class Fault(NamedTuple):
+
+class MergeFault(NamedTuple):
     path: str
     line: int  # in the merged file
     text: str
@@ -20,28 +25,45 @@ class Fault(NamedTuple):
 
 
 # Takes the merged files, and returns their faults with names.
-NameCheck = Callable[[Files], list[Fault]]
+NameCheck = Callable[[Files], list[MergeFault]]
 
 
 def faults_by_hunk(
     files: Files, hunks: Mapping[int, list[Replacement]], check_names: NameCheck
-) -> dict[int, list[Fault]]:
+) -> dict[int, list[MergeFault]]:
     merged = replaced(files, [each for its in hunks.values() for each in its])
-    blamed: dict[int, list[Fault]] = {}
+    blamed: dict[int, list[MergeFault]] = {}
     broken = [fault for path in merged if (fault := new_syntax_error(path, files[path], merged[path]))]
     for fault in [*broken, *check_names(merged)]:
         blamed.setdefault(_to_blame(fault, files, hunks), []).append(fault)
     return blamed
 
 
-def new_syntax_error(path: str, before: bytes | None, after: bytes | None) -> Fault | None:
+def repeated_definitions(path: str, merged: bytes | None, *earlier: bytes | None) -> list[MergeFault]:
+    """Functions and classes that the merged file defines twice, and that none of `earlier` does.
+
+    A patch that adds what the new build has added elsewhere merges cleanly, and one copy hides the other.
+    """
+    names = [Counter(_DEFINITION.findall(text or b"")) for text in (merged, *earlier)]
+    suspects = {name for name, times in names[0].items() if times > max(1, names[1][name])}
+    if not suspects:
+        return []  # Parsing is the main cost of a port, so it is left for the rare file that needs it.
+    found, *known = (Outline(path, lines_of(text or b"")).redefinitions() for text in (merged, *earlier))
+    return [
+        MergeFault(path, each.start + 1, f"{'.'.join(each.names)} is defined twice", each.names[-1])
+        for each in found
+        if not any(each.names == other.names for its in known for other in its)
+    ]
+
+
+def new_syntax_error(path: str, before: bytes | None, after: bytes | None) -> MergeFault | None:
     """A file that did not compile before is for a newer Python than this one, and `apply` checks it there."""
     fault = _syntax_error(path, after)
     return fault if fault and not _syntax_error(path, before) else None
 
 
 @lru_cache(maxsize=64)
-def _syntax_error(path: str, source: bytes | None) -> Fault | None:
+def _syntax_error(path: str, source: bytes | None) -> MergeFault | None:
     if source is None or not path.endswith(".py"):
         return None
     try:
@@ -50,11 +72,11 @@ def _syntax_error(path: str, source: bytes | None) -> Fault | None:
             compile(source, path, "exec", dont_inherit=True)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         cause = getattr(error, "msg", None) or str(error) or "it is nested too deeply"
-        return Fault(path, getattr(error, "lineno", None) or 1, f"it does not compile: {cause}")
+        return MergeFault(path, getattr(error, "lineno", None) or 1, f"it does not compile: {cause}")
     return None
 
 
-def _to_blame(fault: Fault, files: Files, hunks: Mapping[int, list[Replacement]]) -> int:
+def _to_blame(fault: MergeFault, files: Files, hunks: Mapping[int, list[Replacement]]) -> int:
     """The nearest hunk, of those that mention the name or whose absence lets the file compile."""
     placed = [(each, number) for number, its in hunks.items() for each in its]
     distances = dict.fromkeys(hunks, float("inf"))

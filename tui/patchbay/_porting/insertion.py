@@ -17,7 +17,7 @@ from patchbay._porting.indentation import (
     parents,
     shifted,
 )
-from patchbay._porting.outcomes import LineChange, Lines, Outcome, PlacedChange, Replacement, with_markers
+from patchbay._porting.outcomes import LineChange, Lines, PlacedChange, PortOutcome, Replacement, with_markers
 from patchbay._porting.proposal import NEIGHBOURS, REINDENTED, proposal
 from patchbay._porting.tokens import likeness
 
@@ -28,7 +28,7 @@ _BOTH_ADDED = "The new build adds lines at the same place. Both are kept; check 
 _BINDING = re.compile(rb"""\s*(?:([\w.]+)\s*(?::[^=]+)?=[^=]|("[^"]*"|'[^']*')\s*:)""")
 
 
-class _Spot(NamedTuple):
+class _Gap(NamedTuple):
     position: int
     shift: int
 
@@ -44,7 +44,9 @@ def place_insertion(change: LineChange, alignment: Alignment) -> PlacedChange | 
         if low < high:
             patched = [*was[: change.start - low], *change.new, *was[change.start - low :]]
             marked = marked._replace(text=with_markers(now, was, patched))
-        return PlacedChange(Outcome.CONFLICT, marked, "The new build adds its own version of these lines.")
+        return PlacedChange(
+            PortOutcome.CONFLICT, marked, "The new build adds its own version of these lines."
+        )
     why = _BOTH_ADDED if added and not was else NEIGHBOURS
     for find in (_beside_neighbours, _among_definitions):
         for variant in variants:
@@ -93,7 +95,7 @@ def _is_definitions(block: Lines) -> bool:
     return any(map(defined_name, heads)) and all(head.startswith(starts) for head in heads)
 
 
-def _beside_neighbours(change: LineChange, alignment: Alignment) -> Iterator[_Spot]:
+def _beside_neighbours(change: LineChange, alignment: Alignment) -> Iterator[_Gap]:
     """Just above the line that followed it, or just below the one that came before."""
     old, now, at = alignment.old.lines, alignment.new.lines, change.start
     depth, options = depth_of(change.new), []
@@ -103,7 +105,7 @@ def _beside_neighbours(change: LineChange, alignment: Alignment) -> Iterator[_Sp
             index += step
         if not alignment.within[0] <= index < alignment.within[1]:
             if index in (-1, len(old)):
-                options.append((True, 1, _Spot(len(now) if step > 0 else 0, 0)))
+                options.append((True, 1, _Gap(len(now) if step > 0 else 0, 0)))
             continue
         if (found := alignment.line(index)) is None or not _is_anchor(index, found, step, alignment):
             continue
@@ -113,7 +115,7 @@ def _beside_neighbours(change: LineChange, alignment: Alignment) -> Iterator[_Sp
                 position -= step
         shift = indent_of(now[found]) - indent_of(old[index])
         # A neighbour in the same block, with no blank line between, is the one that it belongs with.
-        options.append((indent_of(old[index]) != depth, index != nearest, _Spot(position, shift)))
+        options.append((indent_of(old[index]) != depth, index != nearest, _Gap(position, shift)))
     yield from (spot for *_, spot in sorted(options, key=lambda option: (*option[:2], abs(option[2].shift))))
 
 
@@ -122,7 +124,7 @@ def _is_anchor(index: int, found: int, step: int, alignment: Alignment) -> bool:
     return is_distinctive(alignment.old.lines[index]) or alignment.line(index + step) == found + step
 
 
-def _among_definitions(change: LineChange, alignment: Alignment) -> Iterator[_Spot]:
+def _among_definitions(change: LineChange, alignment: Alignment) -> Iterator[_Gap]:
     """For a whole function or class: the nearest gap between two statements of its class or module."""
     if not _is_definitions(change.new) or alignment.new.tree is None:
         return
@@ -135,7 +137,7 @@ def _among_definitions(change: LineChange, alignment: Alignment) -> Iterator[_Sp
     ]
     for edge in sorted(edges, key=lambda edge: abs(edge - near)):
         if abs(edge - near) <= MAX_DISTANCE:
-            yield _Spot(edge, 0)
+            yield _Gap(edge, 0)
 
 
 def _same_kind_of_place(change: LineChange, alignment: Alignment, position: int, lines: Lines) -> bool:

@@ -12,9 +12,9 @@ from patchbay._porting.outcomes import (
     Excerpt,
     LineChange,
     Lines,
-    Outcome,
     PlacedChange,
     PortedHunk,
+    PortOutcome,
     Replacement,
     any_overlap,
     gravest,
@@ -73,9 +73,9 @@ def _hunk(
             _place(LineChange(low, high, _with(changes, old.lines, low, high)), old, alignment, build)
         ]
     outcome = gravest(each.outcome for each in placements)
-    if outcome is Outcome.FITS and alignment:
+    if outcome is PortOutcome.FITS and alignment:
         inside = [each for each in alignment.touching(start, end) if each[0] < end and start < each[1]]
-        outcome = Outcome.MERGED if inside else outcome
+        outcome = PortOutcome.MERGED if inside else outcome
     why = " ".join(dict.fromkeys(each.why for each in placements if each.outcome is outcome and each.why))
     first = changes[0]
     scope = scope_at(old.lines, first.start, depth_of(old.lines[first.start : first.end] or first.new))
@@ -102,23 +102,23 @@ def _all_upstream(changes: list[LineChange], old: Lines, alignment: Alignment | 
     if alignment.new.lines[first:last] != _with(changes, old, low, high):
         return []
     undo = Replacement(alignment.new.path, first, last, b"".join(old[low:high]))
-    return [PlacedChange(Outcome.UPSTREAM, None, undo=undo)]
+    return [PlacedChange(PortOutcome.UPSTREAM, None, undo=undo)]
 
 
 def _place(change: LineChange, old: Outline, alignment: Alignment | None, build: NewBuild) -> PlacedChange:
     if alignment is None:
         return follow(change, old, build) or PlacedChange(
-            Outcome.CONFLICT, None, "The new build has no such file."
+            PortOutcome.CONFLICT, None, "The new build has no such file."
         )
     placed = place(change, alignment)
-    if placed.outcome is Outcome.FITS:
+    if placed.outcome is PortOutcome.FITS:
         placed = _in_its_own_function(change, placed, alignment, build)
     # Lines that seem to be gone may only have moved.
-    seems_gone = placed.outcome is Outcome.CONFLICT or not placed.replacement
+    seems_gone = placed.outcome is PortOutcome.CONFLICT or not placed.replacement
     if seems_gone and _has_left(change, alignment) and (moved := follow(change, old, build)):
         return moved
     if alignment.new.path != old.path:
-        outcome = gravest([placed.outcome, Outcome.REVIEW])
+        outcome = gravest([placed.outcome, PortOutcome.REVIEW])
         return PlacedChange(
             outcome, placed.replacement, f"The file is now {alignment.new.path}. {placed.why}".strip()
         )
@@ -150,13 +150,13 @@ def _in_its_own_function(
     if now not in old_names and was not in new_names:
         return placed  # renamed
     moved = follow(change, alignment.old, build)
-    if moved and moved.outcome is Outcome.REVIEW and moved.replacement != placed.replacement:
+    if moved and moved.outcome is PortOutcome.REVIEW and moved.replacement != placed.replacement:
         return moved
     earlier, later = (".".join(scope) or "the module" for scope in (was, now))
     why = f"These lines were in {earlier}, and are now in {later}."
     if now in old_names and was not in new_names:
         return conflict(change, alignment, why)
-    return placed._replace(outcome=Outcome.REVIEW, why=why)
+    return placed._replace(outcome=PortOutcome.REVIEW, why=why)
 
 
 def _excerpt(
@@ -178,9 +178,9 @@ def _whole_file(path: str, old: bytes | None, patched: bytes | None, new: Outlin
     lines = new.lines if new else []
     now = b"".join(lines) if new else None
     if now == old:
-        placed = PlacedChange(Outcome.FITS, Replacement(path, 0, len(lines), patched))
+        placed = PlacedChange(PortOutcome.FITS, Replacement(path, 0, len(lines), patched))
     elif now == patched:
-        placed = PlacedChange(Outcome.UPSTREAM, None, undo=Replacement(path, 0, len(lines), old))
+        placed = PlacedChange(PortOutcome.UPSTREAM, None, undo=Replacement(path, 0, len(lines), old))
     else:
         why = "The patch changes this binary file, and so did the new build."
         if old is None:
@@ -188,7 +188,7 @@ def _whole_file(path: str, old: bytes | None, patched: bytes | None, new: Outlin
         elif patched is None:
             why = "The patch deletes this file, and the new build changed it."
         marked = with_markers(lines, lines_of(old or b""), lines_of(patched or b""))
-        placed = PlacedChange(Outcome.CONFLICT, Replacement(path, 0, len(lines), marked), why)
+        placed = PlacedChange(PortOutcome.CONFLICT, Replacement(path, 0, len(lines), marked), why)
     shown = None if now is None else Excerpt(path, 1, now)
     return PortedHunk(
         path, placed.outcome, placed.why, (placed,), Excerpt(path, 1, old or b""), patched or b"", shown

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from patchbay._porting.alignment import Alignment, share_in_common
 from patchbay._porting.indentation import depth_of, indent_of
-from patchbay._porting.outcomes import LineChange, Outcome, PlacedChange
+from patchbay._porting.outcomes import LineChange, PlacedChange, PortOutcome
 from patchbay._porting.outline import DefinitionSpan, Outline
 from patchbay._porting.placement import place
 
@@ -33,8 +33,8 @@ def follow(change: LineChange, old: Outline, build: NewBuild) -> PlacedChange | 
             name, now = ".".join(definition.names), ".".join(found.names)
             where = f"to {new.path}" if new.path != old.path else "within the file"
             said = f"{name} moved {where}" + (f", and is now {now}." if now != name else ".")
-            outcome = Outcome.CONFLICT if placed.outcome is Outcome.CONFLICT else Outcome.REVIEW
-            why = "It has this change already." if placed.outcome is Outcome.UPSTREAM else placed.why
+            outcome = PortOutcome.CONFLICT if placed.outcome is PortOutcome.CONFLICT else PortOutcome.REVIEW
+            why = "It has this change already." if placed.outcome is PortOutcome.UPSTREAM else placed.why
             return PlacedChange(outcome, placed.replacement, f"{said} {why}".strip())
     return None
 

@@ -13,7 +13,7 @@ from patchbay._target.core.hunks import lines_of
 Lines = list[bytes]
 
 
-class Outcome(Enum):
+class PortOutcome(Enum):
     """A hunk of several changes takes the last of these that any of them has."""
 
     UPSTREAM = "upstream"  # the new build has it, so it is dropped
@@ -24,7 +24,7 @@ class Outcome(Enum):
 
     @property
     def is_clean(self) -> bool:
-        return self not in (Outcome.REVIEW, Outcome.CONFLICT)
+        return self not in (PortOutcome.REVIEW, PortOutcome.CONFLICT)
 
 
 class Replacement(NamedTuple):
@@ -51,7 +51,7 @@ class LineChange(NamedTuple):
 class PlacedChange(NamedTuple):
     """Where one change goes. For a conflict, `replacement` holds the likeliest place, with markers."""
 
-    outcome: Outcome
+    outcome: PortOutcome
     replacement: Replacement | None
     why: str = ""
     undo: Replacement | None = None  # for `upstream`: what would take the change out of the new build
@@ -65,7 +65,7 @@ class Excerpt(NamedTuple):
 
 class PortedHunk(NamedTuple):
     path: str  # as the patch names it
-    outcome: Outcome
+    outcome: PortOutcome
     why: str
     placements: tuple[PlacedChange, ...]
     old: Excerpt  # the old build, with context
@@ -78,8 +78,8 @@ class PortedHunk(NamedTuple):
         return [each.replacement for each in self.placements if each.replacement]
 
 
-def gravest(outcomes: Iterable[Outcome]) -> Outcome:
-    return max(outcomes, key=list(Outcome).index)
+def gravest(outcomes: Iterable[PortOutcome]) -> PortOutcome:
+    return max(outcomes, key=list(PortOutcome).index)
 
 
 def any_overlap(replacements: list[Replacement]) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from patchbay._porting.alignment import Alignment
 from patchbay._porting.indentation import depth_of, indent_of, is_code, is_distinctive, scope_at, shifted
 from patchbay._porting.insertion import place_insertion
-from patchbay._porting.outcomes import LineChange, Lines, Outcome, PlacedChange, Replacement, with_markers
+from patchbay._porting.outcomes import LineChange, Lines, PlacedChange, PortOutcome, Replacement, with_markers
 from patchbay._porting.proposal import NEIGHBOURS, REINDENTED, proposal
 from patchbay._porting.tokens import likeness, merge_tokens, same_code
 
@@ -16,7 +16,7 @@ def place(change: LineChange, alignment: Alignment) -> PlacedChange:
     start, end, new = change
     if not alignment.touching(start, end):
         _, _, first, last = alignment.stretch(start, end)
-        return PlacedChange(Outcome.FITS, Replacement(alignment.new.path, first, last, b"".join(new)))
+        return PlacedChange(PortOutcome.FITS, Replacement(alignment.new.path, first, last, b"".join(new)))
     found = _as_upstream(change, alignment)
     if found is None and start == end:
         found = place_insertion(change, alignment)
@@ -35,7 +35,7 @@ def conflict(change: LineChange, alignment: Alignment, why: str = "") -> PlacedC
         why = "The code around the patch's new lines was " + ("rewritten." if now else "removed.")
     elif not why:
         why = "The lines that the patch changes were " + ("changed too." if now else "removed.")
-    return PlacedChange(Outcome.CONFLICT, Replacement(alignment.new.path, first, last, marked), why)
+    return PlacedChange(PortOutcome.CONFLICT, Replacement(alignment.new.path, first, last, marked), why)
 
 
 def scopes(change: LineChange, alignment: Alignment, at: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -51,12 +51,12 @@ def _as_upstream(change: LineChange, alignment: Alignment) -> PlacedChange | Non
     low, high, first, last = alignment.stretch(start, end)
     now, was = alignment.new.lines[first:last], old[low:high]
     if now == [*old[low:start], *new, *old[end:high]]:
-        return PlacedChange(Outcome.UPSTREAM, None, undo=Replacement(path, first, last, b"".join(was)))
+        return PlacedChange(PortOutcome.UPSTREAM, None, undo=Replacement(path, first, last, b"".join(was)))
     removed = {line.strip() for line in old[start:end] if line not in new and is_distinctive(line)}
     if removed & {line.strip() for line in now}:
         return None
     if not new:
-        return None if any(map(is_code, now)) else PlacedChange(Outcome.REVIEW, None, _ALREADY_THERE)
+        return None if any(map(is_code, now)) else PlacedChange(PortOutcome.REVIEW, None, _ALREADY_THERE)
     found = _positions(now, new)
     if not any(map(is_distinctive, new)) or len(found) <= len(_positions(was, new)):
         return None
@@ -67,9 +67,9 @@ def _as_upstream(change: LineChange, alignment: Alignment) -> PlacedChange | Non
     if before != after:
         return None
     if not same_edge or len(found) > 1:
-        return PlacedChange(Outcome.REVIEW, None, _ALREADY_THERE)
+        return PlacedChange(PortOutcome.REVIEW, None, _ALREADY_THERE)
     return PlacedChange(
-        Outcome.UPSTREAM, None, undo=Replacement(path, at, at + len(new), b"".join(old[start:end]))
+        PortOutcome.UPSTREAM, None, undo=Replacement(path, at, at + len(new), b"".join(old[start:end]))
     )
 
 
@@ -117,13 +117,13 @@ def _on_edited_lines(change: LineChange, alignment: Alignment) -> PlacedChange |
             continue
         base, ours, theirs = (b"".join(side) for side in (was, patched, now[first:last]))
         if same_code(ours, theirs) and not same_code(base, ours):
-            return PlacedChange(Outcome.REVIEW, None, _ALREADY_THERE)
+            return PlacedChange(PortOutcome.REVIEW, None, _ALREADY_THERE)
         merged = merge_tokens(base, ours, theirs) if likeness(base, theirs) >= 0.5 else None
         if len(was) != last - first and _reindents(was, patched):
             merged = None  # A line that is new in the block would keep its old indentation.
         why = "The patch and the new build changed different parts of the same lines."
         if merged == theirs:
-            return PlacedChange(Outcome.REVIEW, None, _ALREADY_THERE)
+            return PlacedChange(PortOutcome.REVIEW, None, _ALREADY_THERE)
         if merged is None and same_code(base, theirs):
             merged, why = ours, "Only the comments or layout of these lines changed; the patch's are used."
         if merged is not None:

@@ -12,7 +12,7 @@ from patchbay._porting.indentation import (
     parents,
     scope_at,
 )
-from patchbay._porting.outcomes import LineChange, Lines, Outcome, PlacedChange, Replacement
+from patchbay._porting.outcomes import LineChange, Lines, PlacedChange, PortOutcome, Replacement
 from patchbay._target.core.text import printable
 
 NEIGHBOURS = "A line next to the patch's changed."
@@ -44,7 +44,9 @@ def proposal(
         first, lines = first + 1, lines[1:]
     while trim and lines and first < last and lines[-1] == now[last - 1]:
         last, lines = last - 1, lines[:-1]
-    return PlacedChange(Outcome.REVIEW, Replacement(alignment.new.path, first, last, b"".join(lines)), why)
+    return PlacedChange(
+        PortOutcome.REVIEW, Replacement(alignment.new.path, first, last, b"".join(lines)), why
+    )
 
 
 class _Site:

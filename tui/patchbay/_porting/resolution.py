@@ -8,19 +8,19 @@ from typing import NamedTuple
 
 from patchbay._diffs.differ import edited_regions
 from patchbay._edits.edit import Files
-from patchbay._porting.checks import Fault, NameCheck, faults_by_hunk
-from patchbay._porting.outcomes import Outcome, PortedHunk, Replacement, has_markers, replaced
+from patchbay._porting.checks import MergeFault, NameCheck, faults_by_hunk
+from patchbay._porting.outcomes import PortedHunk, PortOutcome, Replacement, has_markers, replaced
 from patchbay._target.core.hunks import lines_of
 
 
-class Choice(Enum):
+class Decision(Enum):
     TAKEN = "taken"
     DROPPED = "dropped"
     EDITED = "edited"
 
 
 class Answer(NamedTuple):
-    choice: Choice
+    choice: Decision
     replacements: tuple[Replacement, ...] = ()  # what was made in the editor
     excused: tuple[str, ...] = ()  # faults with names that the person saw, and kept the hunk anyway
 
@@ -30,9 +30,9 @@ class HunkView(NamedTuple):
 
     number: int  # from 0
     hunk: PortedHunk
-    outcome: Outcome  # `conflict` if a check holds it
+    outcome: PortOutcome  # `conflict` if a check holds it
     why: str
-    choice: Choice | None
+    choice: Decision | None
     is_open: bool
     can_take: bool
     replacements: tuple[Replacement, ...]  # what it would do to the new build; none for an open conflict
@@ -54,7 +54,7 @@ class Resolution:
         self.files = files
         self.answers = dict(answers)
         self._check_names = check_names
-        self._faults: dict[int, list[Fault]] = {}
+        self._faults: dict[int, list[MergeFault]] = {}
         self._checked: dict[int, list[Replacement]] | None = None
 
     def views(self) -> list[HunkView]:
@@ -80,20 +80,20 @@ class Resolution:
 
     def take(self, number: int) -> None:
         view, earlier = self.views()[number], self.answers.get(number)
-        faults = self._faults.get(number, []) if view.outcome is Outcome.CONFLICT else []
-        answer = earlier if earlier and earlier.choice is Choice.EDITED else Answer(Choice.TAKEN)
+        faults = self._faults.get(number, []) if view.outcome is PortOutcome.CONFLICT else []
+        answer = earlier if earlier and earlier.choice is Decision.EDITED else Answer(Decision.TAKEN)
         self.answers[number] = answer._replace(excused=tuple(fault.text for fault in faults))
 
     def take_proposals(self) -> None:
         """Only proposals that pass the checks."""
         for view in self.views():
-            if view.is_open and view.outcome is Outcome.REVIEW:
-                self.answers[view.number] = Answer(Choice.TAKEN)
+            if view.is_open and view.outcome is PortOutcome.REVIEW:
+                self.answers[view.number] = Answer(Decision.TAKEN)
 
     def editor_text(self, number: int) -> EditorText | None:
         """The new build's file with this one hunk in it, or its markers. None if there is no such file."""
         hunk, answer = self.hunks[number], self.answers.get(number)
-        own = list(answer.replacements) if answer and answer.choice is Choice.EDITED else hunk.replacements
+        own = list(answer.replacements) if answer and answer.choice is Decision.EDITED else hunk.replacements
         graver = [each.replacement for each in hunk.placements if each.outcome is hunk.outcome]
         path = next((each.path for each in graver if each), hunk.new.path if hunk.new else None)
         if path is None:
@@ -114,21 +114,21 @@ class Resolution:
             for i1, i2, j1, j2 in edited_regions(before or b"", content)
         ]
         elsewhere = [each for each in self.hunks[number].replacements if each.path != text.path]
-        self.answers[number] = Answer(Choice.EDITED, (*made, *filter(_is_unmarked, elsewhere)))
+        self.answers[number] = Answer(Decision.EDITED, (*made, *filter(_is_unmarked, elsewhere)))
 
     def _replacements(self, number: int) -> list[Replacement] | None:
         """None while the hunk has no place."""
         hunk, answer = self.hunks[number], self.answers.get(number)
-        if answer and answer.choice is not Choice.TAKEN:
+        if answer and answer.choice is not Decision.TAKEN:
             return list(answer.replacements) if all(map(_is_unmarked, answer.replacements)) else None
-        return None if hunk.outcome is Outcome.CONFLICT else hunk.replacements
+        return None if hunk.outcome is PortOutcome.CONFLICT else hunk.replacements
 
     def _view(self, number: int, clash: str | None, unplaced: list[int]) -> HunkView:
         hunk, answer = self.hunks[number], self.answers.get(number)
         choice, own = answer and answer.choice, self._replacements(number)
         if own is None or clash:
             why = clash or ("The conflict markers are still there." if answer else hunk.why)
-            return HunkView(number, hunk, Outcome.CONFLICT, why, choice, True, False, ())
+            return HunkView(number, hunk, PortOutcome.CONFLICT, why, choice, True, False, ())
         faults = [
             fault
             for fault in self._faults.get(number, [])
@@ -140,10 +140,10 @@ class Resolution:
                 f"With it, {each.path}:{each.line}: {each.text.rstrip('.')}." for each in faults[:3]
             )
             can_take = all(each.name for each in faults)
-            return HunkView(number, hunk, Outcome.CONFLICT, why, choice, True, can_take, tuple(own))
+            return HunkView(number, hunk, PortOutcome.CONFLICT, why, choice, True, can_take, tuple(own))
         is_open = not answer and not hunk.outcome.is_clean
-        outcome = Outcome.CONFLICT if answer and answer.excused else hunk.outcome
-        can_take = hunk.outcome is not Outcome.CONFLICT
+        outcome = PortOutcome.CONFLICT if answer and answer.excused else hunk.outcome
+        can_take = hunk.outcome is not PortOutcome.CONFLICT
         return HunkView(number, hunk, outcome, hunk.why, choice, is_open, can_take, tuple(own))
 
 
@@ -151,7 +151,7 @@ def _is_unmarked(replacement: Replacement) -> bool:
     return not any(map(has_markers, lines_of(replacement.text or b"")))
 
 
-def _may_explain(hunk: PortedHunk, fault: Fault) -> bool:
+def _may_explain(hunk: PortedHunk, fault: MergeFault) -> bool:
     """Whether the fault may only be that this hunk is not in yet."""
     if not fault.name:
         return hunk.path == fault.path

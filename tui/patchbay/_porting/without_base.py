@@ -18,9 +18,9 @@ from patchbay._porting.moves import MAX_FILES_WITH_NAME, NewBuild
 from patchbay._porting.outcomes import (
     Excerpt,
     Lines,
-    Outcome,
     PlacedChange,
     PortedHunk,
+    PortOutcome,
     Replacement,
     gravest,
     with_markers,
@@ -106,7 +106,7 @@ def lost(path: str, old: Lines, patched: Lines, new: Outline | None, near: int, 
         near = min(near, len(new.lines))
         marked = Replacement(path, near, near, with_markers([], old, patched))
         shown = Excerpt(path, near + 1, b"".join(new.lines[near : near + max(len(old), 3)]))
-    placed = PlacedChange(Outcome.CONFLICT, marked, why)
+    placed = PlacedChange(PortOutcome.CONFLICT, marked, why)
     return PortedHunk(
         path, placed.outcome, why, (placed,), Excerpt(path, 1, b"".join(old)), b"".join(patched), shown
     )
@@ -122,7 +122,7 @@ def _merged(
 def _doubted(hunks: list[PortedHunk], path: str, why: str) -> list[PortedHunk]:
     return [
         hunk._replace(
-            path=path, outcome=gravest([hunk.outcome, Outcome.REVIEW]), why=f"{why} {hunk.why}".strip()
+            path=path, outcome=gravest([hunk.outcome, PortOutcome.REVIEW]), why=f"{why} {hunk.why}".strip()
         )
         for hunk in hunks
     ]

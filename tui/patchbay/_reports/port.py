@@ -8,15 +8,15 @@ from patchbay._diffs.differ import printable_line, rows
 from patchbay._ops.port.patch_port import PatchPort
 from patchbay._ops.port.porter import PortResult
 from patchbay._planning.state.status import State
-from patchbay._porting.outcomes import Excerpt, Outcome
-from patchbay._porting.resolution import Choice, HunkView
+from patchbay._porting.outcomes import Excerpt, PortOutcome
+from patchbay._porting.resolution import Decision, HunkView
 from patchbay._reports.lines import Line, Paragraph, Report, prose
 from patchbay._target.core.hunks import lines_of
 from patchbay._target.core.text import count
 
 MAX_LINES = 40  # of one side of a hunk. A proposal is always shown whole.
 
-ROLES = {Outcome.REVIEW: "warning", Outcome.CONFLICT: "bad", Outcome.UPSTREAM: "upstream"}
+ROLES = {PortOutcome.REVIEW: "warning", PortOutcome.CONFLICT: "bad", PortOutcome.UPSTREAM: "upstream"}
 _ROWS = {"context": (" ", ""), "removed": ("-", "bad"), "added": ("+", "good"), "hunk": ("", "accent")}
 
 
@@ -31,16 +31,16 @@ def heading(port: PatchPort) -> Report:
 def tally(port: PatchPort) -> str:
     """As in "21 of 23 hunks carry over: 20 fit, 1 merged. 2 conflict"."""
     views = port.hunks
-    carried = [view for view in views if not view.is_open and view.choice is not Choice.DROPPED]
-    words = {Outcome.FITS: "fit", Outcome.MERGED: "merged", Outcome.UPSTREAM: "upstream"}
+    carried = [view for view in views if not view.is_open and view.choice is not Decision.DROPPED]
+    words = {PortOutcome.FITS: "fit", PortOutcome.MERGED: "merged", PortOutcome.UPSTREAM: "upstream"}
     kinds = [view.choice.value if view.choice else words[view.outcome] for view in carried]
     detail = ", ".join(
         f"{kinds.count(kind)} {kind}" for kind in (*words.values(), "taken", "edited") if kind in kinds
     )
     rest = {
-        "dropped": sum(view.choice is Choice.DROPPED for view in views),
-        "to review": sum(view.is_open and view.outcome is Outcome.REVIEW for view in views),
-        "in conflict": sum(view.is_open and view.outcome is Outcome.CONFLICT for view in views),
+        "dropped": sum(view.choice is Decision.DROPPED for view in views),
+        "to review": sum(view.is_open and view.outcome is PortOutcome.REVIEW for view in views),
+        "in conflict": sum(view.is_open and view.outcome is PortOutcome.CONFLICT for view in views),
     }
     text = f"{len(carried)} of {count(len(views), 'hunk')} {'carries' if len(views) == 1 else 'carry'} over"
     text += f" ({detail})" if detail else ""
@@ -69,10 +69,10 @@ def hunk_report(port: PatchPort, view: HunkView) -> Report:
 
 def proposal_report(port: PatchPort, view: HunkView) -> Report:
     if not view.replacements:
-        return [_title("Proposal: leave this hunk out")] if view.outcome is Outcome.REVIEW else []
+        return [_title("Proposal: leave this hunk out")] if view.outcome is PortOutcome.REVIEW else []
     report: Report = []
     for each in port.proposal(view.number):
-        name = "Proposal" if view.outcome is Outcome.REVIEW else "Merged"
+        name = "Proposal" if view.outcome is PortOutcome.REVIEW else "Merged"
         report += [_title(f"{name}, in {each.path}"), *_diff(each.before, each.after)]
     return report
 

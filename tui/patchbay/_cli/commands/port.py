@@ -14,7 +14,7 @@ from patchbay._ops.port.patch_port import PatchPort
 from patchbay._ops.port.porter import Porter, PortResult
 from patchbay._ops.port.selection import start_ports
 from patchbay._planning.state.status import State
-from patchbay._porting.outcomes import Outcome
+from patchbay._porting.outcomes import PortOutcome
 from patchbay._reports import port as reports
 from patchbay._reports.json_schema import error_json
 from patchbay._reports.lines import Paragraph, error_report
@@ -84,7 +84,7 @@ def _settle(call: Invocation, porter: Porter, port: PatchPort) -> PortResult:
     elif port.resume():
         terminal.paragraph("Your earlier answers are used; --start-over forgets them.")
     if args.yes:
-        proposals = [view for view in port.open_hunks if view.outcome is Outcome.REVIEW]
+        proposals = [view for view in port.open_hunks if view.outcome is PortOutcome.REVIEW]
         for view in proposals:
             terminal.show([reports.hunk_line(view), Paragraph(view.why, "", 2)])
             terminal.show(reports.proposal_report(port, view))
@@ -105,6 +105,6 @@ def _unanswered(call: Invocation, port: PatchPort) -> PatchbayError:
     given = (("--from", call.args.start), ("--release", call.args.release))
     flags = tuple(word for flag, value in given if value for word in (flag, value))
     ways: list[Message] = [Hint("Answer hunk by hunk, on a terminal,", "port", (port.id,), flags)]
-    if all(view.outcome is Outcome.REVIEW for view in port.open_hunks):
+    if all(view.outcome is PortOutcome.REVIEW for view in port.open_hunks):
         ways.append(Hint("Or take the proposals", "port", (port.id,), (*flags, "--yes")))
     return PatchbayError(f"{port.id} was not ported, and nothing was saved.", [reports.tally(port)], ways)

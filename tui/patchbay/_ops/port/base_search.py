@@ -22,7 +22,7 @@ MAX_RELEASES_TRIED = 40
 RELEASES_AT_ONCE = 8
 
 
-class Fitted(NamedTuple):
+class FittedForm(NamedTuple):
     """A form of the patch on a build that it fits."""
 
     form: Patch
@@ -52,13 +52,13 @@ class BaseSearch:
         self._dialogue = dialogue
         self._has_its_files = False
 
-    def on_release(self, version: str, unasked: bool = False) -> Fitted | None:
+    def on_release(self, version: str, unasked: bool = False) -> FittedForm | None:
         from patchbay._ops.fetch.releases import Release
 
         build = UnpatchedBuild(Release(version, self._dialogue, whole_wheel=not unasked).environment())
         return next(filter(None, (self.on(build, form) for form in self.forms)), None)
 
-    def recorded(self, journal: Reading | None) -> Fitted | None:
+    def recorded(self, journal: Reading | None) -> FittedForm | None:
         """From the files that were kept on this machine, or else in the environment's own history."""
         for form in self.forms:
             base = recorded_base(form)
@@ -69,7 +69,7 @@ class BaseSearch:
                 return found
         return None
 
-    def among_releases(self, hinted: Sequence[str | None]) -> Fitted | None:
+    def among_releases(self, hinted: Sequence[str | None]) -> FittedForm | None:
         """Those that the patch or the history names, and then the nearest that it fits."""
         from patchbay._ops.fetch import releases
 
@@ -93,7 +93,7 @@ class BaseSearch:
                 return found
         return None
 
-    def on(self, build: Build, form: Patch, partly_shipped: bool = False) -> Fitted | None:
+    def on(self, build: Build, form: Patch, partly_shipped: bool = False) -> FittedForm | None:
         try:
             tables = tables_of(form, build)
         except PatchbayError:
@@ -105,13 +105,13 @@ class BaseSearch:
         unpatched = build.contents(paths)
         self._has_its_files |= any(content is not None for content in unpatched.values())
 
-        def attempt(under: list[Patch]) -> Fitted | None:
+        def attempt(under: list[Patch]) -> FittedForm | None:
             if (lower := with_patches(build, under)) is None:
                 return None
             before = {path: lower.get(path, unpatched[path]) for path in paths}
             after = with_edits(before, edits, partly_shipped)
             return (
-                Fitted(form, build.version, tables, before, after, under)
+                FittedForm(form, build.version, tables, before, after, under)
                 if after and after != before
                 else None
             )
@@ -128,13 +128,13 @@ class BaseSearch:
             found = found and (attempt([each for each in found.under if each is not other]) or found)
         return found
 
-    def _first_fit(self, versions: list[str]) -> Fitted | None:
+    def _first_fit(self, versions: list[str]) -> FittedForm | None:
         if versions:
             self._dialogue.progress(f"Looking for a release that {self.forms[0].id} fits")
         results = attempt_each(lambda version: self.on_release(version, unasked=True), versions)
         if cancelled := [each for each in results if isinstance(each, CancelledError)]:
             raise cancelled[0]
-        return next((each for each in results if isinstance(each, Fitted)), None)
+        return next((each for each in results if isinstance(each, FittedForm)), None)
 
     def _from_history(self, journal: Reading) -> Iterator[Build]:
         """A write keeps the files as they were before it, and those outlast an upgrade."""

@@ -7,7 +7,7 @@ from typing import Any
 from patchbay._diffs.file_diff import FileDiff
 from patchbay._edits.edit import Edit
 from patchbay._edits.text import unify
-from patchbay._ops.port.base_search import Fitted
+from patchbay._ops.port.base_search import FittedForm
 from patchbay._ops.port.builds import TargetBuild
 from patchbay._ops.port.form_edits import EditTable, edits_in, paths_of, with_edits
 from patchbay._porting.merge import LineSpan, merge_file
@@ -21,7 +21,7 @@ _BY_TEXT = (
 )  # Other kinds find their place by the syntax tree, so where they fit, they fit.
 
 
-def from_base(base: Fitted, target: TargetBuild) -> list[PortedHunk]:
+def from_base(base: FittedForm, target: TargetBuild) -> list[PortedHunk]:
     diffs = [each for table in base.tables for each in table.diffs]
     hunks = []
     for path, before in base.before.items():

@@ -6,15 +6,15 @@ from patchbay._catalog.catalog import Catalog
 from patchbay._catalog.forms import new_form_folder
 from patchbay._catalog.patch import Patch, rebuild
 from patchbay._edits.edit import Files
-from patchbay._ops.port.base_search import Fitted
+from patchbay._ops.port.base_search import FittedForm
 from patchbay._ops.port.builds import TargetBuild
 from patchbay._ops.port.form_edits import EditTable, edits_in, paths_of, rewritten, with_edits
 from patchbay._ops.port.saved_answers import SavedAnswers
 from patchbay._planning.comparison import Comparison
 from patchbay._planning.names.check import new_name_problems
-from patchbay._porting.checks import Fault
-from patchbay._porting.outcomes import Outcome, PortedHunk, replaced
-from patchbay._porting.resolution import Answer, Choice, EditorText, HunkView, Resolution
+from patchbay._porting.checks import MergeFault, repeated_definitions
+from patchbay._porting.outcomes import PortedHunk, PortOutcome, replaced
+from patchbay._porting.resolution import Answer, Decision, EditorText, HunkView, Resolution
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Hint, Message
 
@@ -29,7 +29,7 @@ class PatchPort:
         under: list[Patch],
         hunks: list[PortedHunk],
         target: TargetBuild,
-        base: Fitted | None,
+        base: FittedForm | None,
     ) -> None:
         self.id = form.id
         self.base = base.version if base else None  # None: merged from the patch's own context
@@ -37,6 +37,7 @@ class PatchPort:
         self.notes: list[Message] = []
         self.is_for_other_versions = False  # its `versions` rule the target out
         self._form, self._tables, self._under, self._target = form, tables, under, target
+        self._patched_base = base.after if base else {}
         undone = [each.undo for hunk in hunks for each in hunk.placements if each.undo]
         paths = [each.path for hunk in hunks for each in (*hunk.replacements, hunk.new) if each]
         self.files = target.contents([*paths_of(edits_in(tables)), *paths, *(each.path for each in undone)])
@@ -76,7 +77,7 @@ class PatchPort:
         self._resolution.take_proposals()
 
     def drop(self, number: int) -> None:
-        self._resolution.answers[number] = Answer(Choice.DROPPED)
+        self._resolution.answers[number] = Answer(Decision.DROPPED)
         self._saved.keep(self._resolution.answers)
 
     def reopen(self, number: int) -> None:
@@ -129,13 +130,16 @@ class PatchPort:
 
     def _as_upstream(self) -> tuple[Files, Files]:
         """A form that the new build holds already, so that the patch reads `upstream` there."""
-        shipped = [view.hunk for view in self.hunks if view.outcome is Outcome.UPSTREAM]
+        shipped = [view.hunk for view in self.hunks if view.outcome is PortOutcome.UPSTREAM]
         without = replaced(
             self.files, [each.undo for hunk in shipped for each in hunk.placements if each.undo]
         )
         return {**self.files, **without}, {path: self.files[path] for path in without}
 
-    def _name_faults(self, merged: Files) -> list[Fault]:
+    def _name_faults(self, merged: Files) -> list[MergeFault]:
         changes = [(path, self.files[path], content) for path, content in merged.items()]
         problems = new_name_problems(changes, self._target)
-        return [Fault(each.path, each.line, each.text, each.name) for each in problems]
+        faults = [MergeFault(each.path, each.line, each.text, each.name) for each in problems]
+        for path, before, after in changes:
+            faults += repeated_definitions(path, after, before, self._patched_base.get(path))
+        return faults

@@ -9,7 +9,7 @@ from patchbay._catalog.catalog import Catalog
 from patchbay._catalog.forms import add_form, is_built_in
 from patchbay._catalog.patch import Patch
 from patchbay._ops.dialogue import Dialogue
-from patchbay._ops.port.base_search import BaseSearch, Fitted
+from patchbay._ops.port.base_search import BaseSearch, FittedForm
 from patchbay._ops.port.builds import TargetBuild, UnpatchedBuild
 from patchbay._ops.port.form_edits import tables_of, was_edited, with_patches
 from patchbay._ops.port.patch_hunks import from_base, from_context
@@ -21,7 +21,7 @@ from patchbay._planning.change.intent import Intent, RefusedError
 from patchbay._planning.change.planner import make_plan
 from patchbay._planning.state import conditions
 from patchbay._planning.state.status import PatchStatus, State
-from patchbay._porting.outcomes import Outcome, PortedHunk
+from patchbay._porting.outcomes import PortedHunk, PortOutcome
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Hint, Message
 
@@ -139,11 +139,15 @@ class Porter:
             )
         return subject.patch
 
-    def _base(self, finder: BaseSearch, patch: Patch, start: str | None, search: bool) -> Fitted | None:
+    def _base(self, finder: BaseSearch, patch: Patch, start: str | None, search: bool) -> FittedForm | None:
         if start and (found := finder.on_release(start)):
             return found
         fits_already = fits(self.reading.survey.status(patch.id))
         found = finder.on(self._build, patch, partly_shipped=True) if fits_already else None
+        was_on = self._journal.survey
+        if not found and patch.id in was_on.subjects.by_key and fits(was_on.status(patch.id)):
+            installed = UnpatchedBuild(self._journal.environment, was_on)  # The target is a release.
+            found = finder.on(installed, was_on.subjects.by_key[patch.id].patch, partly_shipped=True)
         found = found or finder.recorded(self._journal)
         if start and not found and not fits_already:
             raise PatchbayError(
@@ -167,7 +171,9 @@ class Porter:
 
         def trouble(port: PatchPort) -> int:
             return sum(
-                list(Outcome).index(view.outcome) for view in port.hunks if view.outcome is not Outcome.FITS
+                list(PortOutcome).index(view.outcome)
+                for view in port.hunks
+                if view.outcome is not PortOutcome.FITS
             )
 
         under, best = needs, attempt(needs)
@@ -202,8 +208,8 @@ class Porter:
             "The file has this change already, but was edited after it was installed. The proposal drops it."
         )
         return [
-            hunk._replace(outcome=Outcome.REVIEW, why=why)
-            if hunk.outcome is Outcome.UPSTREAM and is_edited(hunk.path)
+            hunk._replace(outcome=PortOutcome.REVIEW, why=why)
+            if hunk.outcome is PortOutcome.UPSTREAM and is_edited(hunk.path)
             else hunk
             for hunk in hunks
         ]

@@ -11,7 +11,7 @@ from patchbay._edits.edit import Files
 from patchbay._ops.port.recorded_bases import write_atomically
 from patchbay._ops.user_folders import state_dir
 from patchbay._porting.outcomes import PortedHunk, Replacement
-from patchbay._porting.resolution import Answer, Choice
+from patchbay._porting.resolution import Answer, Decision
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.install import digest
 
@@ -62,4 +62,4 @@ def _answer(choice: str, replacements: list[list[str]], excused: list[str]) -> A
         Replacement(str(path), int(start), int(end), None if text is None else bytes.fromhex(text))
         for path, start, end, text in replacements
     )
-    return Answer(Choice(choice), made, tuple(map(str, excused)))
+    return Answer(Decision(choice), made, tuple(map(str, excused)))
