@@ -64,7 +64,7 @@ def test_the_table_has_a_row_for_each_patch_and_says_why_one_does_not_fit(patchb
     assert rows[0] == ["2.0", "3.0"]
     assert ["five", "pristine", "drifted"] in [row[::2] for row in rows]
     assert "hybrid-loader on every release:" in said
-    assert "five on 3.0:\n  vllm/a.py" in said
+    assert "five on 3.0:\n  Needs a port: 0 of 1 hunk fits. vllm/a.py" in said
     assert "patchbay --demo 3.0" in said
     assert "patchbay diff" not in said
 

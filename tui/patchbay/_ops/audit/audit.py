@@ -122,7 +122,7 @@ def audit_places(reading: Reading, places: list[str], dialogue: Dialogue) -> Aud
     """Of these packages, folders and files alone."""
     survey = reading.survey
     link, install = reading.environment
-    found = long_call(link, dialogue, "Checking files", audit_job.run, install, places)
+    found = long_call(link, dialogue, "Hashing files", audit_job.run, install, places)
     packages = [_with_claims(package, survey) for package in found.inventories]
     files = [
         _attributed(each, survey)._replace(

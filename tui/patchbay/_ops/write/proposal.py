@@ -39,7 +39,7 @@ class Payloads:
     """The downloads of one request, each fetched once for all nodes."""
 
     def __init__(self, dialogue: Dialogue, local_files: Sequence[str] = ()) -> None:
-        self._dialogue = dialogue
+        self.dialogue = dialogue
         self._local_files = list(local_files)
         self.fetched: dict[Download, bytes] = {}
 
@@ -49,7 +49,7 @@ class Payloads:
         for download in downloads:
             if download not in self.fetched:
                 self.fetched[download] = obtain(
-                    download, self._dialogue, self._local(download, len(downloads))
+                    download, self.dialogue, self._local(download, len(downloads))
                 )
 
     def _local(self, download: Download, count: int) -> str | None:

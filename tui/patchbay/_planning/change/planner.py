@@ -173,6 +173,8 @@ class _Planner:
             self.problems.append(
                 Problem(patch_id, "is applied, but has no effect", (status.reason or "",), status.hint)
             )
+        elif status.state is State.PATCHED and self._leaves_with_another(patch_id):
+            return True
         elif status.state is State.PATCHED:
             self.notes.append(f"{patch_id} is already applied.")
         elif status.state is State.UPSTREAM:
@@ -182,6 +184,14 @@ class _Planner:
         else:
             return True
         return False
+
+    def _leaves_with_another(self, patch_id: str) -> bool:
+        """Whether it reads as patched only thanks to a patch that is to come off."""
+        return any(
+            part.key not in stack.layers.by_key and stack.layers.keys_of(self.intent.off)
+            for part, stack in self.survey.stacks.of(self.survey.on_disk(patch_id).key)
+            if part in stack.present
+        )
 
     def _check_declared(self, on: list[str], off: list[str]) -> None:
         """What the patches say of one another, in `needs` and `conflicts`."""
@@ -238,9 +248,7 @@ class _Planner:
     def _is_admitted(self, patch_id: str) -> bool:
         """False, with the problem noted, if no other patch of this plan could make it fit."""
         status, verdict = self.survey.status(patch_id), self.survey.verdict(patch_id)
-        if State.PRISTINE in (verdict.state, status.state) or (
-            verdict.state is State.PATCHED and status.outdated
-        ):
+        if status.state is State.PRISTINE or verdict.state in (State.PRISTINE, State.PATCHED):
             return True
         if verdict.state is State.INAPPLICABLE:
             if not verdict.findings:

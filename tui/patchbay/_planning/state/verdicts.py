@@ -258,9 +258,7 @@ def tally(subject: BoundPatch, misfits: Iterable[Finding]) -> str:
     total = sum(len(edit.hunks) or 1 for edit in subject.edits)
     fitting = max(0, total - sum(finding.hunks for finding in misfits))
     noun = "hunk" if any(edit.hunks for edit in subject.edits) else "edit"
-    return (
-        f"{fitting} of {count(total, noun)} {'fits' if 1 in (fitting, total) else 'fit'}, so it needs a port."
-    )
+    return f"Needs a port: {fitting} of {count(total, noun)} {'fits' if total == 1 else 'fit'}."
 
 
 def port_hint(patch_id: str) -> Hint:
