@@ -24,7 +24,7 @@ def test_what_a_live_server_caches_after_a_write_is_caught(cache, patchbay, venv
         assert cache.compiled is None
 
     with serving(venv):
-        assert "patchbay caches --set-aside" in patchbay("apply", "one").ok().out
+        assert "may yet cache the old code" in patchbay("apply", "one").ok().out
         cache.build("original")
         if still_live:
             check()

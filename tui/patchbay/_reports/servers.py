@@ -70,9 +70,7 @@ def late_entries_hint(serving: Serving) -> Hint | None:
     starts = [server.process.started for server in serving.servers if server.restart_needed]
     if serving.files_as_started or not starts or time.time() - max(starts) > MAX_START_SECONDS:
         return None
-    return SET_ASIDE._replace(
-        lead="If it is still starting, it will cache the old code. Let it finish, then set that aside"
-    )
+    return Hint("If it is still starting, it may yet cache the old code. Before the restart, check", "caches")
 
 
 def stale_cache_warnings(caches: Sequence[CacheState]) -> list[Message]:
@@ -176,10 +174,10 @@ def _way_to_restart(link: Link, processes: list[Process]) -> tuple[str, str]:
             on_host(link, f"{engine} restart {container}"),
         )
     if kind == "exec":
-        loss = "deletes them, and this change too" if link.is_ephemeral() else "stops them"
+        loss = ", which deletes this change" if link.is_ephemeral() else ""
         return (
-            "A launcher started it in the running container, so restarting the container would not start it. "
-            f"If that launcher waits for it (no -d), ending it ends its containers: that {loss}. "
+            "A launcher started it inside the container, so a restart of the container would not. "
+            f"A launcher that waits for it (no -d) stops its containers when it ends{loss}. "
             "Otherwise stop it with this, and repeat the launcher's exec:",
             kill,
         )

@@ -123,7 +123,10 @@ def _print_list(call: Invocation, statuses: list[PatchStatus], in_full: bool) ->
     for status in listed:
         name = f"{status.id:<{width}}  " if status.title else status.id
         terminal.say(state_span(status.state, 15), name, (status.title, "faint"))
-        terminal.show(prose([status.about.strip() if in_full else None, *remarks(status)], indent=4))
+        said = remarks(status)
+        if in_full:  # The reason, which comes first, names the first hunk that does not fit.
+            said = [status.about.strip(), *said[:1], *status.misfits[1:], *said[1:]]
+        terminal.show(prose(said, indent=4))
     if quiet:
         terminal.say(state_span(State.INAPPLICABLE, 15), (_as_many_as_fit(quiet), "faint"))
 

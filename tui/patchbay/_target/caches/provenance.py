@@ -21,6 +21,8 @@ from .outcomes import MAX_START_SECONDS
 from .server_notes import read_notes
 from .shelf import UNKNOWN_CODE, LastWrite, Shelf
 
+_CODE_ON_DISK = "on disk"  # in place of its fingerprint, which takes too long for `status` to work out
+
 
 class Situation:
     """An install, its servers and its caches, at one moment. Making one writes nothing."""
@@ -67,31 +69,18 @@ class Situation:
 
     def built_from(self, shelf: Shelf, entry: CacheEntry) -> str:
         """The fingerprint of that code, or `UNKNOWN_CODE` if there is any doubt."""
-        label, last, written = shelf.label_of(entry), shelf.last_write, entry.first_written
-        if label is not None:
-            return label
-        is_ours = self._is_ours(last)
-        if last.code and not is_ours and entry.last_written < self._born:
-            # Built in the container before this one, from the code that Patchbay left there.
-            return UNKNOWN_CODE if last.had_old_server else last.code
-        if written <= self._changed or self._other_writers(shelf, entry):
-            return UNKNOWN_CODE
-        if not self._has_new_server(entry):
-            is_unbroken = last.code == self.fingerprint(shelf)
-            may_be_anothers = written < self._born or (last.code and not is_ours)
-            had_old_server = self.notes.old_server is not None or (last.had_old_server and not is_ours)
-            if had_old_server or (may_be_anothers and not is_unbroken):
-                return UNKNOWN_CODE
-        return self.fingerprint(shelf)
+        origin = self._origin(shelf, entry)
+        return self.fingerprint(shelf) if origin == _CODE_ON_DISK else origin
 
     def is_known(self, shelf: Shelf, entry: CacheEntry) -> bool:
-        return self.built_from(shelf, entry) != UNKNOWN_CODE
+        return self._origin(shelf, entry) != UNKNOWN_CODE
 
     def doubt(self, shelf: Shelf, entry: CacheEntry) -> str | None:
         """Why the entry may be stale. None where nothing suggests it, which is less than knowing."""
-        code, last = self.built_from(shelf, entry), shelf.last_write
-        if code != UNKNOWN_CODE:
-            return None if code == self.fingerprint(shelf) else "built from other code"
+        origin, last = self._origin(shelf, entry), shelf.last_write
+        if origin != UNKNOWN_CODE:
+            fits = origin == _CODE_ON_DISK or origin == self.fingerprint(shelf)
+            return None if fits else "built from other code"
         edited = max(self.code.edited, self._last_write_time)
         if last.code and last.code != self.fingerprint(shelf):
             edited = self._changed
@@ -106,6 +95,24 @@ class Situation:
     def is_being_written(self, entry: CacheEntry) -> bool:
         """Moving it would crash the server that is compiling into it."""
         return not entry.finished and any(each.started < entry.last_written for each in self.servers)
+
+    def _origin(self, shelf: Shelf, entry: CacheEntry) -> str:
+        label, last = shelf.label_of(entry), shelf.last_write
+        if label is not None:
+            return label
+        is_anothers = bool(last.code) and not self._is_ours(last)
+        if is_anothers and entry.last_written < self._born:
+            # Built in the container before this one, from the code that Patchbay left there.
+            return UNKNOWN_CODE if last.had_old_server else last.code
+        if entry.first_written <= self._changed or self._other_writers(shelf, entry):
+            return UNKNOWN_CODE
+        if self._has_new_server(entry):
+            return _CODE_ON_DISK
+        if self.notes.old_server is not None or (is_anothers and last.had_old_server):
+            return UNKNOWN_CODE
+        if is_anothers or entry.first_written < self._born:
+            return last.code if last.code and last.code == self.fingerprint(shelf) else UNKNOWN_CODE
+        return _CODE_ON_DISK
 
     def _has_new_server(self, entry: CacheEntry) -> bool:
         return any(self._changed < each.started < entry.first_written for each in self.servers)

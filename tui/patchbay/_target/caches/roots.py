@@ -13,6 +13,7 @@ from ..discovery.proc_table import ProcFiles
 from ..system.safe_reads import names_or_empty, text_or_empty
 
 UNIT_FOLDERS = ("/etc/systemd/system", "~/.config/systemd/user")
+_VARIABLES = ("VLLM_CACHE_ROOT", "XDG_CACHE_HOME", "HOME")
 _HOMES_WITH_NO_ACCOUNT = ("/", "/tmp")  # of a container's --user that /etc/passwd does not list
 
 
@@ -23,7 +24,8 @@ def root_from(variables: Mapping[str, str], home: str, folder: str = "") -> str:
     root = variables.get("VLLM_CACHE_ROOT", default)
     if root == "~" or root.startswith("~/"):
         root = home + root[1:]
-    return os.path.realpath(os.path.join(folder, os.path.expanduser(root)))
+    root = os.path.join(folder, os.path.expanduser(root))
+    return os.path.realpath(root) if os.path.exists(root) else os.path.abspath(root)
 
 
 def root_of(process: Process) -> str:
@@ -52,13 +54,17 @@ def likely_roots(install: Install) -> list[str]:
     roots = [own_root(), *_roots_of_services(install)]
     if supervisors.in_container():
         users.update(account.pw_uid for account in pwd.getpwall())
-        roots += [root_from({**os.environ, "HOME": home}, "") for home in _HOMES_WITH_NO_ACCOUNT]
+        roots += [root_from({**_own_variables(), "HOME": home}, "") for home in _HOMES_WITH_NO_ACCOUNT]
     roots += [_root_of_user(user) for user in sorted(users - {os.geteuid()})]
     return [root for root in dict.fromkeys(roots) if os.path.isdir(root)]
 
 
 def own_root() -> str:
-    return root_from(os.environ, _home_of(os.geteuid()))
+    return root_from(_own_variables(), _home_of(os.geteuid()))
+
+
+def _own_variables() -> dict[str, str]:
+    return {name: os.environ[name] for name in _VARIABLES if name in os.environ}
 
 
 def _home_of(user: int | None) -> str:
@@ -72,7 +78,7 @@ def _root_of_user(user: int | None) -> str:
     if user in (None, os.geteuid()):
         return own_root()
     # A container gives the same variables to all that it runs, but HOME by default only.
-    shared = dict(os.environ) if supervisors.in_container() else {}
+    shared = _own_variables() if supervisors.in_container() else {}
     if shared.get("HOME") == _home_of(os.geteuid()):
         del shared["HOME"]
     return root_from(shared, _home_of(user))
