@@ -97,7 +97,7 @@ def test_a_node_that_dies_is_reported_and_the_others_roll_back(cluster, step):
     ran = cluster.patchbay("apply", "one")
     assert ran.status == 3 and "patchbay recover --on ssh:b" in ran.err
     assert (stands(ran)["a"], stands(ran)["c"]) == (AS_BEFORE, AS_BEFORE)
-    assert stands(ran)["b"].startswith("NOT SETTLED")
+    assert stands(ran)["b"].startswith("NEEDS RECOVERY")
     assert all(cluster.contents()[name] == before[name] for name in "ac")
     cluster.set_reachable("b", True)
     cluster.patchbay("recover").ok()

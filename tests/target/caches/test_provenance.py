@@ -108,6 +108,7 @@ def test_nothing_built_before_the_operator_set_it_all_aside_comes_back(cache, pa
     assert cache.compiled is None
 
 
+@pytest.mark.real
 def test_fresh_installs_that_run_the_same_mods_keep_their_cache(cache, patchbay, venv, tmp_path):
     for name in ("one", "two"):
         patchbay("export", name, "--format", "mod", "--output", tmp_path / name).ok()

@@ -53,7 +53,7 @@ def test_every_layout_is_set_aside_and_comes_back_and_nothing_else_moves(cache, 
     assert cache.contents() == before
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.real) for seed in (1, 2))])
 def test_no_series_of_writes_and_edits_leaves_an_entry_built_from_other_code(cache, patchbay, venv, seed):
     """Each entry holds the code that it was built from, so the files themselves are the oracle."""
     chance, warm = random.Random(seed), 0
@@ -172,6 +172,7 @@ def test_each_bisect_trial_runs_its_own_code(cache, patchbay, venv):
     assert cache.compiled == venv.read("vllm/a.py")
 
 
+@pytest.mark.real
 @pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGKILL])
 def test_a_trial_that_is_cut_short_leaves_nothing_that_it_compiled(cache, patchbay, venv, catalog, number):
     patchbay("apply", "one").ok()

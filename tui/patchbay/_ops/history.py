@@ -1,4 +1,4 @@
-"""The lasting history: reading it, and stepping back and forth through it."""
+"""Reads the history, and plans an undo or a redo on all the nodes of a write or on none."""
 
 from __future__ import annotations
 
@@ -111,7 +111,7 @@ def _require_whole(
 def _next_of_all(nexts: dict[Environment, HistoryEntry], undo: bool) -> HistoryEntry:
     candidates = list(nexts.values())
     if len({entry.group for entry in candidates}) > 1:
-        # Nodes' clocks differ, so their histories decide first: a write waits its turn on every node.
+        # Nodes' clocks differ, so order comes first: skip a write that is not next on some other node.
         waiting = {
             entry.group
             for top, past in zip(

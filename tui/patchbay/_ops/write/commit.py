@@ -55,7 +55,7 @@ def dry_run_writes(writes: Sequence[Write]) -> list[Write]:
 def commit(
     writes: Sequence[Write], dialogue: Dialogue, gate: Gate | None = None, keep_caches: bool = False
 ) -> list[Done]:
-    dialogue.progress("Checking and staging")
+    dialogue.progress("Checking")
     nodes, caches = Nodes(writes), _keeper_for(writes, keep_caches)
     with _in_place(nodes, caches, dialogue):
         if gate:

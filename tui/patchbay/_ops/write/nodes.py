@@ -24,7 +24,7 @@ RECENT_ENTRIES = 100  # how far back a node's history is searched for its share 
 _LEAVE_DOUBT = (LinkError, IncompleteError)
 _AS_BEFORE = "rolled back; as it was before"
 _UNKNOWN = {
-    "prepare": "its files were not changed, but staged copies may be left",
+    "prepare": "its files were not changed, but temporary copies may be left",
     "swap": "it may hold the new files, which are not final; recover rolls them back",
     "finish": "it may have kept the change; after recover, look at its log, and undo it there if so",
 }
@@ -70,7 +70,7 @@ class Nodes:
         self._on_all(lambda node: self.notes[node].extend(gate(self._writes[node])), hang_up)
 
     def roll_back(self, cause: BaseException | None) -> None:
-        """Raises in place of `cause` when a node is left unsettled, or one of several failed in mid-write."""
+        """Raises its own error if a node still needs `recover`, or if one of several failed in mid-write."""
         self._to_the_end(lambda: self._roll_back(cause))
 
     def finish(self) -> dict[Environment, HistoryEntry]:
@@ -96,7 +96,7 @@ class Nodes:
         on_all(noting_failure, list(self._writes), stop)
 
     def _to_the_end(self, work: Callable[[], Result]) -> Result:
-        # On this machine the writer holds signals off by itself.
+        # A local write already postpones signals, in `phases`.
         is_local = [node.link.name for node in self._writes] in ([], ["local"])
         return work() if is_local else _despite_signals(work)
 
@@ -117,7 +117,7 @@ class Nodes:
             raise PatchbayError(str(remarks[0]), remarks[1:])
 
     def _settle(self, node: Environment) -> _Settled:
-        """End our write there. A link that dropped comes back knowing nothing of it, so ask the disk."""
+        """Finish or cancel our write there. A new connection does not know of it, so ask the disk."""
         link, install = node
         remarks: list[Message] = []
         try:
@@ -171,12 +171,12 @@ class Nodes:
     ) -> IncompleteError:
         stands = dict.fromkeys(self._writes, _AS_BEFORE) | dict.fromkeys(self._unchanged, "needed no change")
         stands |= {
-            node: f"NOT SETTLED: {_UNKNOWN[self._phase]}. {why.title}" for node, why in unsettled.items()
+            node: f"NEEDS RECOVERY: {_UNKNOWN[self._phase]}. {why.title}" for node, why in unsettled.items()
         }
         stands |= {node: f"STILL HAS THE CHANGE. {why.title}" for node, why in kept.items()}
         causes = [cause.title, *cause.details] if isinstance(cause, PatchbayError) else []
         steps: list[Message] = [
-            Hint("When it is mended, finish or cancel the write", "recover", scope=node.options)
+            Hint("Once that is fixed, finish or cancel the write", "recover", scope=node.options)
             for node in unsettled
         ]
         steps += [Hint("See what it holds", "log", scope=node.options) for node in kept]
@@ -184,13 +184,13 @@ class Nodes:
         return IncompleteError(
             "The bisect stopped, as a node failed in a trial." if is_trial else "The write did not complete.",
             [*causes, *remarks, *(f"{node.label}: {stand}" for node, stand in stands.items())],
-            steps or "Every node is as it was. Mend the cause and repeat.",
+            steps or "Every node is as it was. Fix the cause, then try again.",
         )
 
 
 def _rolled_back(cause: PatchbayError) -> PatchbayError:
     title = "The write failed, and has since been rolled back, so nothing was changed."
-    return PatchbayError(title, [cause.title, *cause.details], "Mend the cause and repeat.")
+    return PatchbayError(title, [cause.title, *cause.details], "Fix the cause, then try again.")
 
 
 def operator_name() -> str:
@@ -204,7 +204,7 @@ def operator_name() -> str:
 
 
 def _despite_signals(work: Callable[[], Result]) -> Result:
-    """Stopping between two nodes would split them, so a signal waits. A failure's report outranks it."""
+    """Stopping halfway would leave the nodes different, so a signal waits until `work` has succeeded."""
     if threading.current_thread() is not threading.main_thread():
         return work()
     from concurrent.futures import ThreadPoolExecutor
@@ -215,7 +215,7 @@ def _despite_signals(work: Callable[[], Result]) -> Result:
         for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
     }
     try:
-        # Not on this thread, where the writer would put its own handlers over ours.
+        # Not on this thread, where `phases` would replace our signal handlers.
         with ThreadPoolExecutor(1) as pool:
             result = pool.submit(work).result()
     finally:

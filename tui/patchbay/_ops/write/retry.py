@@ -66,7 +66,7 @@ def carry_out(
                 for write in plan()
             ]
             done = commit(writes, dialogue, gate, keep_caches)
-            # "Already so" takes no lock, so it may have been read in the middle of a write that then failed.
+            # "Nothing to change" is found without the lock, so it may rest on a write that then failed.
             if any(each.entry for each in done) or not _moved(environments, ledgers):
                 return done
         except PatchbayError as error:
