@@ -1,7 +1,7 @@
 import pytest
 
+from patchbay._ops.destination import confirm_free, publish
 from patchbay._ops.environments import Environment
-from patchbay._ops.export.output import confirm_free, publish
 from patchbay._target.core.errors import PatchbayError
 from patchbay._transports.local import LocalLink
 

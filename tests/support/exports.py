@@ -30,9 +30,16 @@ def export(patchbay, form, output, *arguments):
     return output
 
 
+def succeeds(ran):
+    """The word that starts a mod's last line."""
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    return ran.stdout.splitlines()[-1].partition(":")[0]
+
+
 def run_mod(mod, venv, *arguments, python=sys.executable):
     """As a launcher does: from its folder, with no terminal."""
     variables = {"PATH": f"{os.path.dirname(python)}:/bin", "PATCHBAY_ENV": os.fspath(venv.root)}
+    variables |= {name: os.environ[name] for name in ("HOME", "VLLM_CACHE_ROOT")}
     return subprocess.run(
         ["./run.sh", *arguments],
         cwd=mod,

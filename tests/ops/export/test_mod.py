@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.command import run_patchbay
 from tests.support.containers import SITE, Engine
-from tests.support.exports import A, changing, export, run_mod, several
+from tests.support.exports import A, changing, export, run_mod, several, succeeds
 from tests.support.interpreters import real_python
 from tests.support.releases import install_release
 from tests.support.venvs import Venv, numbered, unified
@@ -23,11 +23,6 @@ def other(tmp_path):
 def mod(patchbay, catalog, tmp_path):
     several(catalog)
     return export(patchbay, "mod", tmp_path / "mod", "several")
-
-
-def succeeds(ran):
-    assert ran.returncode == 0, ran.stdout + ran.stderr
-    return ran.stdout.splitlines()[-1].partition(":")[0]
 
 
 def refusal(mod, venv):
@@ -211,7 +206,11 @@ def test_a_mod_patches_the_vllm_that_the_launcher_means(mod, venv, other, variab
     for each in (venv, other):
         (each.root / "bin/vllm").touch(0o755)
     named = {"PATH": other.root / "bin", "VLLM_ROOT": other.site / "vllm", "SITE_PACKAGES": other.site}
-    variables = {"PATH": venv.root / "bin", variable: named[variable]}
+    variables = {
+        "PATH": venv.root / "bin",
+        "VLLM_CACHE_ROOT": os.environ["VLLM_CACHE_ROOT"],
+        variable: named[variable],
+    }
     succeeds(subprocess.run([mod / "run.sh"], env=variables, capture_output=True, text=True))
     assert (venv.read("vllm/a.py"), other.read("vllm/a.py")) == (A, changing(A, 5, 30))
 

@@ -24,7 +24,8 @@ def unwrapped(saved: bytes) -> tuple[list[bytes], list[str]]:
         text = text.replace(b"\r", b"\n")
     if b"\x1b[" in text and re.search(rb"(?m)^[^\n]{0,40}\x1b\[[0-9;]*m(?:@@|diff --git )", text):
         text = re.sub(_COLOUR, b"", text)
-    if b"ncoding:" in text and re.search(_ENCODED_MAIL, text.partition(b"\n@@")[0]):
+    headers = text if re.match(_MAIL_START, text) else text.partition(b"\n@@")[0]
+    if b"ncoding:" in headers and re.search(_ENCODED_MAIL, headers):
         text = _mail_bodies(text)
     quoted: list[str] = []
     is_plain = b"\n@@" in text or b"\ndiff --git " in text or text.startswith(b"diff --git ")

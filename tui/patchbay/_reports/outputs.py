@@ -13,6 +13,8 @@ MAX_FINDINGS = 20
 
 def export_report(done: Exported) -> Report:
     made = f"{', '.join(done.patches)} ({count(len(done.files), 'file')})."
+    if len(done.versions) > 1:
+        made += f" Made for vLLM {', '.join(done.versions)}."
     return [*prose(done.notes, indent=2), [("Exported: ", "good"), (made, "")], [(done.use, "")]]
 
 

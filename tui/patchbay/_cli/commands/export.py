@@ -1,6 +1,6 @@
 """Write patches, with those that they need, for use without Patchbay. Every
-edit becomes exact hunks against this environment, which is only read.
-On another build the export fits exactly or refuses."""
+edit becomes hunks. The environment is only read. On another build, a mod
+fits exactly or changes nothing."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ from patchbay._target.core.hints import Hint
 EXAMPLES = """\
 patchbay export hybrid-loader --format mod --output mods/hybrid-loader
 patchbay --on docker:vllm_node export --all --format mod --output mods/mine
+patchbay export hybrid-loader --release 0.35.0 --format mod --output mod
+patchbay export hybrid-loader --format mail --output hybrid-loader.mbox
 patchbay export hybrid-loader --format dockerfile --base IMAGE --output ctx
 patchbay export hybrid-loader --format ansible --output roles/vllm_patches
 patchbay export hybrid-loader --format diff --output -"""
@@ -30,8 +32,16 @@ def configure(parser: ArgumentParser) -> None:
     add("ids", nargs="*", metavar="ID", help="the patches, applied here or not")
     add("--all", action="store_true", help="every patch that is applied here")
     add("--format", required=True, choices=FORMATS, help="what to write")
-    add("--output", "-o", required=True, metavar="PATH", help="a new folder or .zip; for a diff, a file or -")
+    add("--output", "-o", required=True, metavar="PATH", help="a new folder or .zip; diff, mail: a file or -")
     add("--base", metavar="IMAGE", help="the image that a Dockerfile starts from by default")
+    add(
+        "--release",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="VERSION",
+        help="further vLLM releases that it is to fit",
+    )
     add_local_files(parser)
 
 
@@ -41,17 +51,19 @@ def run(call: Invocation) -> int:
         raise UsageError("Name the patches to export, or give --all.", next_step=Hint("List them", "status"))
     if args.base is not None and args.format != "dockerfile":
         raise UsageError("--base is only for --format dockerfile.")
-    if args.output == "-" and (args.format != "diff" or args.json):
-        raise UsageError("Only a diff, without --json, can go to stdout.", next_step="Give --output a path.")
+    if args.output == "-" and (not FORMATS[args.format].is_text or args.json):
+        raise UsageError(
+            "Only a diff or a mail, without --json, can go to stdout.", next_step="Give --output a path."
+        )
     if len(call.scope.on) > 1:
         raise UsageError("An export is made against one environment.", next_step="Give --on once.")
     (environment,) = call.scope.for_writing()
-    order = ExportOptions(args.ids, args.format, args.output, args.base)
+    order = ExportOptions(args.ids, args.format, args.output, args.base, args.release)
     payloads = Payloads(terminal, args.file)
     if args.output == "-":
-        lowered, content = render(environment, call.scope.catalog(), order, payloads)
+        contents, content = render(environment, call.scope.catalog(), order, payloads)
         assert isinstance(content, bytes)
-        terminal.complain(prose(lowered.notes))
+        terminal.complain(prose(contents.notes))
         _print_diff(call, content)
         return 0
     done = export(environment, call.scope.catalog(), order, payloads)
@@ -59,6 +71,7 @@ def run(call: Invocation) -> int:
         "output": done.output,
         "patches": done.patches,
         "files": done.files,
+        "versions": done.versions,
         "notes": messages_json(done.notes),
     }
     call.report(environment, export={"format": args.format, **facts})

@@ -1,1 +1,1 @@
-"""Patches for use without Patchbay. Each format is one module, with `render` and `USE`."""
+"""Patches for use without Patchbay."""

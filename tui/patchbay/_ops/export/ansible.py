@@ -2,16 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
+from patchbay._ops.destination import zipped
 from patchbay._ops.export import mod
-from patchbay._ops.export.exact_hunks import ExactPatches
-from patchbay._ops.export.output import zipped
-
-if TYPE_CHECKING:
-    from patchbay._ops.export.export import ExportOptions
-
-USE = "List it under a play's roles; it honours --check: {output}"
+from patchbay._ops.export.contents import Contents
 
 _DEFAULTS = """\
 ---
@@ -24,9 +17,16 @@ patchbay_python: python3
 _TASKS = """\
 ---
 # {about}
+# `ansible_check_mode` knows only of --check. A task that cannot run in check mode is skipped however that
+# mode was asked for: on the command line, or by the play, a block or the role.
+- name: Find out whether this is check mode
+  ansible.builtin.raw: "true"
+  register: patchbay_probe
+  changed_when: false
+
 - name: Apply the vLLM patches
   ansible.builtin.script:
-    cmd: "patches.pyz{{{{ ' --dry-run' if ansible_check_mode else '' }}}}"
+    cmd: "patches.pyz{{{{ ' --dry-run' if patchbay_probe is skipped else '' }}}}"
     executable: "{{{{ patchbay_python | quote }}}} -I -S -B"
   environment:
     PATCHBAY_ENV: "{{{{ patchbay_env }}}}"
@@ -51,11 +51,11 @@ The variables are in `defaults/main.yml`. `files/patches.pyz` is a zip; its `pat
 """
 
 
-def render(lowered: ExactPatches, order: ExportOptions) -> dict[str, bytes]:
-    about = mod.describe(lowered)
+def render(contents: Contents, base_image: str | None) -> dict[str, bytes]:
+    about = mod.describe(contents)
     return {
         "README.md": _README.format(about=about).encode(),
         "defaults/main.yml": _DEFAULTS.encode(),
         "tasks/main.yml": _TASKS.format(about=about).encode(),
-        "files/patches.pyz": zipped(mod.program(lowered)),
+        "files/patches.pyz": zipped(mod.program(contents)),
     }

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
 
 from patchbay._diffs.differ import unified
-from patchbay._ops.export.exact_hunks import ExactPatches
+from patchbay._ops.export.contents import Contents
 from patchbay._ops.export.mod import describe
-
-if TYPE_CHECKING:
-    from patchbay._ops.export.export import ExportOptions
-
-USE = "Apply it in site-packages with: patch -p1 < {output}"
+from patchbay._ops.export.series import ChangedFile
+from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.paths import in_workspace
 
 
-def render(lowered: ExactPatches, order: ExportOptions) -> bytes:
-    diffs = (unified(*change, exact=True) for change in lowered.changes)
-    return f"{describe(lowered)}\n\n".encode() + b"".join(diffs)
+def render(contents: Contents, base_image: str | None) -> bytes:
+    if outside := [file.change.path for file in contents.files if in_workspace(file.change.path)]:
+        title = "A diff cannot hold files in the server's working folder, so nothing was exported."
+        raise PatchbayError(title, outside, "Use --format mod.")
+    return f"{describe(contents)}\n\n".encode() + git_diff(contents.files)
+
+
+def git_diff(files: Iterable[ChangedFile]) -> bytes:
+    """Removals come first, since a file may make way for a folder of its name."""
+    ordered = sorted(files, key=lambda file: file.change.after is not None)
+    return b"".join(unified(*change, exact=True, executable=executable) for change, executable in ordered)

@@ -3,20 +3,14 @@
 from __future__ import annotations
 
 import posixpath
-from typing import TYPE_CHECKING
 
-from patchbay._ops.export.exact_hunks import ExactPatches
+from patchbay._ops.export.contents import Contents
 from patchbay._target.mod.bundle import encode
 from patchbay._target.mod.main import main
 from patchbay._target.rpc.boot import PACKAGE
 from patchbay._target.rpc.wire import module_of
 from patchbay._transports import sources
 from patchbay._version import __version__
-
-if TYPE_CHECKING:
-    from patchbay._ops.export.export import ExportOptions
-
-USE = "Give it to your launcher as a mod, or run its run.sh where vLLM is: {output}"
 
 _RUN = """\
 #!/bin/sh
@@ -48,32 +42,35 @@ _README = """\
 
 {about}
 
-    ./run.sh [--env PATH] [--dry-run]
+    ./run.sh [--env PATH] [--dry-run] [--keep-caches]
 
 It needs only Python 3.9 or later, and finds vLLM by itself; `PATCHBAY_ENV` names one among several. Every
 hunk fits exactly and every file compiles, or it exits with status 1 and changes nothing. A second run changes
-nothing. Patchbay can later show, undo or revert what it did. The hunks are in `mod/patches.json`.
+nothing. It sets aside what vLLM compiled from other code, unless you give `--keep-caches`. Patchbay can later
+show, undo or revert what it did. The hunks are in `mod/patches.json`.
 """
 
 
-def render(lowered: ExactPatches, order: ExportOptions) -> dict[str, bytes]:
+def render(contents: Contents, base_image: str | None) -> dict[str, bytes]:
     return {
-        "README.md": _README.format(about=describe(lowered)).encode(),
+        "README.md": _README.format(about=describe(contents)).encode(),
         "run.sh": _RUN.encode(),
-        **{f"mod/{name}": content for name, content in program(lowered).items()},
+        **{f"mod/{name}": content for name, content in program(contents).items()},
     }
 
 
-def describe(lowered: ExactPatches) -> str:
+def describe(contents: Contents) -> str:
     """One line that is safe in any comment: ids and versions are cut down to plain characters."""
-    names = [*lowered.ids, lowered.bundle.vllm_version or "unknown"]
-    *ids, version = ("".join(c if c.isalnum() or c in "._+-" else "?" for c in name) for name in names)
-    return f"Exported by Patchbay {__version__} from vLLM {version}: {', '.join(ids)}."
+    versions, ids = (
+        ", ".join("".join(c if c.isalnum() or c in "._+-" else "?" for c in name) for name in names)
+        for names in (contents.versions or ["unknown"], contents.ids)
+    )
+    return f"Exported by Patchbay {__version__} for vLLM {versions}: {ids}."
 
 
-def program(lowered: ExactPatches) -> dict[str, bytes]:
+def program(contents: Contents) -> dict[str, bytes]:
     """What Python runs, as a folder or a zip."""
     modules = sorted(sources.with_imports([module_of(main)]))
     code = {f"{PACKAGE}/{sources.file_name(module)}": sources.source(module) for module in modules}
     folders = {f"{posixpath.dirname(path)}/__init__.py": b"" for path in (f"{PACKAGE}/", *code)}
-    return {"__main__.py": _MAIN.encode(), "patches.json": encode(lowered.bundle), **folders, **code}
+    return {"__main__.py": _MAIN.encode(), "patches.json": encode(contents.bundle), **folders, **code}

@@ -11,11 +11,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog
-from patchbay._ops.destination import refuse_inside, staged
+from patchbay._ops.destination import OutputFolder, confirm_free, staged
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment
 from patchbay._ops.overlay import receipt as receipts
-from patchbay._ops.overlay.folder import Folder, refuse_existing
 from patchbay._ops.overlay.receipt import Receipt
 from patchbay._ops.status import read
 from patchbay._ops.write.proposal import Payloads, propose_from
@@ -26,12 +25,14 @@ from patchbay._planning.state.verdicts import ids_of
 from patchbay._target.core.errors import PatchbayError, UsageError
 from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.install import digest
+from patchbay._target.core.paths import in_workspace
 from patchbay._target.core.requests import Change
 from patchbay._target.packages import bulk_reads, resolver
 from patchbay._target.packages.bulk_reads import Listed, Piece
 from patchbay._target.transaction import compile_check
 
 BATCH_BYTES = 8 << 20
+_AS_MOD = ("--format", "mod", "--output", "mod")
 
 
 class Overlay(NamedTuple):
@@ -75,22 +76,19 @@ def build(
         changes = _changes(write.plan, patches)
         _refuse_unfit(after, patches, changes, full)
     _compile(environment, changes)
-    with staged(output, refuse_existing) as root:
-        receipt = _fill(Folder(root), environment, patches, changes, full, dialogue)
+    bits = {bit.path: bit.on for bit in write.request.bits}
+    with staged(output) as root:
+        receipt = _fill(OutputFolder(root), environment, patches, changes, bits, full, dialogue)
     notes = [*write.notes, *_carried_along(after, patches, changes)]
     if full:
         notes.append("It is a copy of this install, with whatever else is applied there.")
-    if environment.link.name.startswith("ssh:"):
+    if environment.link.host:
         notes.append(f"It is on this machine: copy it to {output} on the host that will use it.")
     return Overlay(output, receipt, [change.path for change in changes], notes)
 
 
 def _vetted(output: str, environment: Environment, full: bool) -> str:
-    if not output or not output.isprintable():
-        raise UsageError(f"--output {output!r} is no name for a folder.", next_step="Name a new folder.")
-    output = os.path.abspath(output)
-    refuse_existing(output)
-    refuse_inside(output, environment)
+    output = confirm_free(output, environment)
     if full and os.pathsep in output:
         raise UsageError(f"PYTHONPATH cannot name {output}.", [], "Give --output a path without a colon.")
     return output
@@ -113,6 +111,9 @@ def _refuse_unfit(after: Survey, patches: list[str], changes: list[Change], full
                 ["It starts from a .pth file, and Python reads none from a folder on PYTHONPATH."],
                 "Leave out --full, and use the bind mount that is printed.",
             )
+    if outside := [change.path for change in changes if in_workspace(change.path)]:
+        title = "An overlay cannot hold files in the server's working folder, so nothing was written."
+        raise PatchbayError(title, outside, Hint("Make a mod instead", "export", tuple(patches), _AS_MOD))
     removed = [change.path for change in changes if change.after is None]
     if outside := [path for path in removed if "/" not in path]:
         title = "No overlay can remove a file that is outside every package, so nothing was written."
@@ -137,10 +138,11 @@ def _compile(environment: Environment, changes: list[Change]) -> None:
 
 
 def _fill(
-    folder: Folder,
+    folder: OutputFolder,
     environment: Environment,
     patches: list[str],
     changes: list[Change],
+    bits: dict[str, bool],
     full: bool,
     dialogue: Dialogue,
 ) -> Receipt:
@@ -157,7 +159,7 @@ def _fill(
         if before is not None:
             inputs[path] = digest(before)
         if after is not None:
-            folder.append(path, after, path in executable)
+            folder.append(path, after, bits.get(path, path in executable))
     outputs = folder.digests()
     covered = sorted({*names, *map(_package, outputs)}) if full else list(changed)
     receipt = Receipt(
@@ -175,7 +177,7 @@ def _fill(
     return receipt
 
 
-def _copy(folder: Folder, environment: Environment, files: list[Listed], dialogue: Dialogue) -> None:
+def _copy(folder: OutputFolder, environment: Environment, files: list[Listed], dialogue: Dialogue) -> None:
     executable = {file.path for file in files if file.executable}
     done, total = 0, sum(file.size for file in files)
     for pieces in _batches(files):

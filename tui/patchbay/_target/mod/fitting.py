@@ -1,151 +1,239 @@
-"""Fits lowered patches to a build: exactly, or not at all. Pure."""
+"""What an exported mod does to a build: which patches are there, and which form of the others fits."""
 
 from __future__ import annotations
 
-import ast
-import re
-import warnings
+import json
 from collections.abc import Sequence
-from typing import NamedTuple, Optional
+from typing import NamedTuple
 
-from ..core.hunks import Match
-from ..core.install import Snapshot, digest
-from .bundle import BundledPatch, Clue, FileEdit
-
-Files = dict[str, Optional[bytes]]
+from ..core.install import digest
+from . import conditions, guards
+from .build import Build, Files, is_same_patch, record_fields
+from .bundle import Bundle, BundledForm, BundledPatch, FileEdit
+from .placing import Made, anywhere, carried, made, turned
 
 
 class Fitted(NamedTuple):
     files: Files
-    applied: list[BundledPatch]
+    programs: set[str]  # the files that have the execute bit
+    applied: dict[str, BundledForm]  # by id, each with the record to keep of it here
     notes: list[str]
     problems: list[str]
 
 
-def fit(steps: Sequence[BundledPatch], snapshot: Snapshot, vllm_version: str | None) -> Fitted:
-    """Peels off what is there already, last first, and then puts everything on in order."""
-    files = dict(snapshot.files)
-    present = set()
-    for step in reversed(steps):
-        unmade = [_turned(edit, files, made=False) for edit in step.edits]
-        if all(change is not None for change in unmade):
-            present.add(step.id)
-            files.update(item for change in unmade if change for item in change.items())
-    applied, notes, problems = [], [], []
-    for step in steps:
-        if step.id in present:
-            notes.append(f"{step.id} is already there.")
-        elif any(
-            _as_shipped(clue.path, snapshot) and _holds(clue, snapshot.files) for clue in step.upstream_if
-        ):
-            notes.append(f"{step.id} is upstream: this release already has it.")
-            continue
-        elif obstacles := _ruled_out(step, snapshot, vllm_version):
-            problems += [f"{step.id}: {obstacle}" for obstacle in obstacles]
-            continue
+def fit(bundle: Bundle, build: Build) -> Fitted:
+    present = _present(bundle.patches, build)
+    fitter = _Fitter(build, present)
+    for patch in bundle.patches:
+        if patch.id in present:
+            fitter.result.notes.append(f"{patch.id} is already there.")
         else:
-            applied.append(step)
-        for edit in step.edits:
-            change = _turned(edit, files, made=True)
-            if change is not None:
-                files.update(change)
-            elif _turned(edit, files, made=False) is None:
-                problems += [f"{step.id}: {misfit}" for misfit in _misfits(edit, files)]
-            elif step.id not in present and not _as_shipped(edit.new or edit.old or "", snapshot):
-                problems.append(
-                    f"{step.id}: {edit.new or edit.old} has the change, and its other files do not."
-                )
-    return Fitted(files if applied else dict(snapshot.files), applied, notes, problems)
+            fitter.put_on(patch)
+    others = {name: fields.get("manifest", {}).get("conflicts", ()) for name, fields in build.records.items()}
+    on = {**_present(bundle.rivals, build), **present, **fitter.result.applied}
+    others.update({name: form.needs.conflicts for name, form in on.items()})
+    pairs = [(one, other) for one, rivals in others.items() for other in rivals if other in others]
+    clashes = {(a, b) for pair in pairs for a, b in (pair, pair[::-1]) if a in fitter.result.applied}
+    fitter.result.problems.extend(
+        f"{a}: it conflicts with {b}, which is applied." for a, b in sorted(clashes)
+    )
+    return fitter.result
 
 
-def _turned(edit: FileEdit, files: Files, made: bool) -> Files | None:
-    """The files that change when the edit is made, or unmade. None unless they hold the other form."""
-    if edit.old is None:
-        assert edit.new is not None
-        expected, result = (None, edit.added) if made else (edit.added, None)
-        return {edit.new: result} if files[edit.new] == expected else None
-    if edit.new is None:
-        # A mod carries no copy of what it removes, so unmade, the file stays away.
-        return (
-            {edit.old: None} if digest(files[edit.old]) == (edit.removed if made else digest(None)) else None
-        )
-    source, target = (edit.old, edit.new) if made else (edit.new, edit.old)
-    content = files[source]
-    if content is None or (source != target and files[target] is not None):
-        return None
-    match = Match(content, edit.hunks)
-    if not (match.is_unmade if made else match.is_made):
-        return None
-    return {source: None, target: match.turned(made) if edit.hunks else content}
+def _present(patches: Sequence[BundledPatch], build: Build) -> dict[str, BundledForm]:
+    """Those that are on. They are taken off in memory from the top, since one may hide another."""
+    files, present = dict(build.snapshot.files), {}
+    for patch in reversed(patches):
+        for form in patch.forms:
+            ways = [form.planned.edits if form.planned else (), [each.edit for each in form.edits or ()]]
+            without = next(filter(None, (_unmade(edits, files) for edits in ways)), None)
+            shows = without is not None and not all(map(build.is_as_shipped, form.paths))
+            if shows or _is_on_by_history(patch.id, form, build):
+                present[patch.id] = form
+                files.update(without or {})
+                break
+    return present
 
 
-def _misfits(edit: FileEdit, files: Files) -> list[str]:
-    if edit.new is not None and edit.new != edit.old and files[edit.new] is not None:
-        return [f"{edit.new}: the name is taken by another file."]
-    content = files[edit.old or ""]
-    if content is None:
-        return [f"{edit.old}: there is no such file."]
-    if edit.new is None:
-        return [f"{edit.old}: it is not the file that the patch removes."]
-    return [
-        f"{edit.old}:{hunk.line}, hunk {number}: "
-        + ("fits in several places." if fits else "the text is neither the unpatched nor the patched form.")
-        for number, (hunk, fits) in enumerate(zip(edit.hunks, Match(content, edit.hunks).fits), 1)
-        if len(fits) != 1
-    ] or [f"{edit.old}: only some of its hunks are applied."]
+def _unmade(edits: Sequence[FileEdit], files: Files) -> Files | None:
+    own = {path: files[path] for edit in edits for path in edit.paths}
+    for edit in reversed(edits):
+        change = turned(anywhere(edit), own, made=False)
+        if change is None:
+            return None
+        own.update(change)
+    return own or None
 
 
-def _as_shipped(path: str, snapshot: Snapshot) -> bool:
-    return snapshot.shipped.get(path) == digest(snapshot.files[path])
-
-
-def _ruled_out(step: BundledPatch, snapshot: Snapshot, version: str | None) -> list[str]:
-    causes = [f"{name} is not installed." for name in step.packages if name not in snapshot.packages]
-    for clue in step.requires:
-        if not _holds(clue, snapshot.files):
-            causes.append(
-                f"{clue.path} is missing" + "".join(f", or lacks {text!r}" for text in clue.strings) + "."
-            )
-    if step.versions and version and not admits(step.versions, version):
-        causes.append(f"it is for vLLM {step.versions}, and this is {version}.")
-    return causes
-
-
-def _holds(clue: Clue, files: Files) -> bool:
-    content = files[clue.path]
-    if content is None or not clue.strings:
-        return content is not None
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            tree = ast.parse(content)
-    except (SyntaxError, ValueError, RecursionError):
+def _is_on_by_history(patch_id: str, form: BundledForm, build: Build) -> bool:
+    """Later patches may hide it: but only Patchbay has written its files since, and has kept it on."""
+    if patch_id not in build.applied or not is_same_patch(
+        build.records[patch_id], record_fields(form.record)
+    ):
         return False
-    return set(clue.strings) <= {node.value for node in ast.walk(tree) if isinstance(node, ast.Constant)}
+    bits_hold = all(
+        bit == (path in build.snapshot.executable) for path, bit in form.bits if isinstance(bit, bool)
+    )
+    number = build.applied[patch_id].number
+    return bits_hold and all(build.is_untouched_since(path, number) for path in form.paths)
 
 
-def admits(versions: str, version: str) -> bool:
-    """Compares release numbers alone. A source build that does not know its release is admitted."""
-    have = _release(version)
-    if not have or version.startswith(("0.1.dev", "0.0.0")):
-        return True
-    for operator, bound in re.findall(r"([<>=!~]+)\s*([^,\s]+)", versions):
-        want = _release(bound)
-        left, right = ([*numbers, *[0] * 8][:8] for numbers in (have, want))
-        same = left[: len(want)] == want if bound.endswith("*") else left == right
-        verdicts = {
-            "!=": not same,
-            "<": left < right,
-            "<=": left <= right,
-            ">": left > right,
-            ">=": left >= right,
-            "~=": left >= right and left[: len(want) - 1] == want[:-1],
+class _Fitter:
+    def __init__(self, build: Build, present: dict[str, BundledForm]) -> None:
+        self.build = build
+        self.result = Fitted(dict(build.snapshot.files), set(build.snapshot.executable), {}, [], [])
+        self._present = present
+        self._placed_anew: set[str] = set()  # the files in which the export's line positions do not hold
+
+    def put_on(self, patch: BundledPatch) -> None:
+        version = self.build.install.vllm_version
+        forms = sorted(
+            patch.forms, key=lambda form: (not self._is_as_planned(form), form.vllm_version != version)
+        )
+        refusals = []
+        for form in forms:
+            refusals.append(self._try(patch.id, form))
+            if not refusals[-1]:
+                return
+        self.result.problems.extend(f"{patch.id}: {cause}" for cause in refusals[0])
+
+    def _is_as_planned(self, form: BundledForm) -> bool:
+        shipped = self.build.snapshot.shipped
+        return form.planned is not None and all(
+            (digest(self.result.files[path]), shipped.get(path)) == (before, as_shipped)
+            for path, before, as_shipped in form.planned.files
+        )
+
+    def _try(self, patch_id: str, form: BundledForm) -> list[str]:
+        """Returns why this form does not fit, having changed nothing."""
+        build, result = self.build, self.result
+        now = {path: result.files[path] for path in form.paths}
+        upstream = f"{patch_id} is upstream: this release already has it."
+        shows = any(_unmade([each.edit], now) for each in form.edits or ())
+        if conditions.is_upstream(form.needs, build, untouched=not shows):
+            result.notes.append(upstream)
+            return []
+        exact = self._as_planned(form, now) if self._is_as_planned(form) else None
+        outcome = Made(exact, {}, [], False) if exact is not None else self._placed(form, now)
+        bits = {path: bit if isinstance(bit, bool) else bit in result.programs for path, bit in form.bits}
+        missing = [path for path in bits if outcome.files[path] is None]
+        causes = outcome.problems or [f"{path}: there is no such file." for path in missing]
+        if (
+            not causes
+            and outcome.files == now
+            and all(bits[path] == (path in result.programs) for path in bits)
+        ):
+            result.notes.append(upstream)
+            return []
+        causes = conditions.unmet(form.needs, build, result.files) or causes
+        if not causes and form.needs.hooked_modules:
+            causes = conditions.absent_modules(form.needs, build, {**result.files, **outcome.files})
+        if causes := causes or self._earlier_text(patch_id, form):
+            return causes
+        result.applied[patch_id] = form._replace(record=self._record(form, now, None if exact else outcome))
+        result.files.update(outcome.files)
+        for path, bit in bits.items():
+            (result.programs.add if bit else result.programs.discard)(path)
+        return []
+
+    @staticmethod
+    def _as_planned(form: BundledForm, now: Files) -> Files | None:
+        """What the export's own hunks make of these files, if each fits in one place."""
+        if form.planned is None or (form.edits is None and not form.planned.edits):
+            return None
+        files = dict(now)
+        for edit in form.planned.edits:
+            change = turned(anywhere(edit), files, made=True)
+            if change is None:
+                return None
+            files.update(change)
+        return files
+
+    def _placed(self, form: BundledForm, now: Files) -> Made:
+        """Places the edits in the text that they were written for, and carries them through other patches."""
+        if form.edits is None:
+            cause = f"vLLM {form.vllm_version} had its change already, so the mod holds no hunks for it."
+            return Made(now, {}, [cause], False)
+        home = self._home(form)
+        there = made(form.edits, home, self._as_shipped(home)) if home is not None else None
+        if home is not None and there and not there.problems:
+            if (files := self._carried(form, home, there.files, now)) is not None:
+                return there._replace(files=files)
+            if there.has_twins:
+                cause = "other changes hide which of several like places is its own."
+                return there._replace(problems=[f"{', '.join(form.paths)}: {cause}"])
+        here = made(form.edits, now, self._as_shipped(now))
+        if here.has_twins and not here.problems and here.files != self._as_planned(form, now):
+            cause = "a hunk fits in several places, and the file is not as it shipped."
+            return here._replace(problems=[f"{', '.join(form.paths)}: {cause}"])
+        return here
+
+    def _home(self, form: BundledForm) -> Files | None:
+        """The files as the patch's author had them: as shipped, with what it needs. None if not at hand."""
+        if any(path not in self.build.originals for path in form.paths):
+            return None
+        home = {path: self.build.originals[path] for path in form.paths}
+        on = {**dict(reversed(self._present.items())), **self.result.applied}
+        needed = set(form.needs.patches)
+        for name in reversed(on):
+            needed.update(on[name].needs.patches if name in needed else ())
+        for name in filter(needed.__contains__, on):
+            edits = [each for each in on[name].edits or () if not home.keys().isdisjoint(each.edit.paths)]
+            if any(path not in home for each in edits for path in each.edit.paths):
+                return None
+            beneath = made(edits, home, self._as_shipped(home))
+            if beneath.problems:
+                return None
+            home = beneath.files
+        return home
+
+    def _as_shipped(self, files: Files) -> set[str]:
+        return {
+            path
+            for path, content in files.items()
+            if digest(content) == self.build.snapshot.shipped.get(path)
         }
-        if not verdicts.get(operator, same):
-            return False
-    return True
 
+    def _carried(self, form: BundledForm, home: Files, after: Files, now: Files) -> Files | None:
+        files = dict(now)
+        for path, today in now.items():
+            before, wanted = home[path], after[path]
+            if today == before:
+                files[path] = wanted
+                continue
+            if before == wanted:
+                # The release has this part, unless another patch has taken it out again.
+                own = [each.edit for each in form.edits or () if each.edit.paths == [path]]
+                if own and _unmade(own, now) is None and turned(anywhere(own[0]), now, made=True):
+                    return None
+                continue
+            if before is None or wanted is None or today is None:
+                return None
+            files[path] = carried(before, wanted, today, self.build.is_explained(path))
+            first = next((each for each in form.edits or () if each.edit.old == path), None)
+            if files[path] is None or (first and guards.broken(first.guards, today)):
+                return None
+            later = [each for each in form.edits or () if each.edit.old == path and each is not first]
+            if any(each.guards for each in later):
+                return None  # Their guards can only be checked by making them in today's text.
+        return files
 
-def _release(version: str) -> list[int]:
-    match = re.match(r"v?(\d+(?:\.\d+)*)", version)
-    return [int(number) for number in match[1].split(".")] if match else []
+    def _earlier_text(self, patch_id: str, form: BundledForm) -> list[str]:
+        """A patch of this id that is still on. Its record is all that could take it off."""
+        record = self.build.records.get(patch_id)
+        if not record or is_same_patch(record, record_fields(form.record)):
+            return []
+        files = self.build.snapshot.files
+        is_gone = all(path in files and digest(files[path]) == was for path, was in record["before"].items())
+        return [] if is_gone else ["another version of it is applied here. Take that off first."]
+
+    def _record(self, form: BundledForm, now: Files, placed: Made | None) -> bytes:
+        """The export's record describes the export's files. Where these differ, so must the record."""
+        is_planned = placed is None and all(map(self.build.is_as_shipped, now))
+        if is_planned and self._placed_anew.isdisjoint(now):
+            return form.record
+        self._placed_anew.update(now)
+        fields = {**record_fields(form.record), "placements": {}}
+        if placed is not None:
+            fields.update(memos=placed.memos, before={path: digest(content) for path, content in now.items()})
+        return json.dumps(fields).encode()

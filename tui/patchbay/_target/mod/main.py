@@ -8,16 +8,20 @@ import shutil
 import sys
 from contextlib import suppress
 
+from ..caches import prebuilt, upkeep
+from ..caches.wording import describe_moves
 from ..core.errors import IncompleteError, PatchbayError, StaleError
 from ..core.hints import Message, sentence
-from ..core.install import Install, Snapshot, digest
-from ..core.requests import Change, Ledger, Request
+from ..core.install import Install, digest
+from ..core.requests import Change, ExecuteBit, Ledger, Request
 from ..core.text import printable
 from ..discovery import install_finder
 from ..packages import snapshots
 from ..store import history
 from ..transaction import phases
-from .bundle import Bundle, BundledPatch, decode
+from .build import Build, record_fields
+from .bundle import Bundle, decode
+from .conditions import module_paths
 from .fitting import Fitted, fit
 
 MAX_ATTEMPTS = 20
@@ -30,13 +34,14 @@ def main(patches: bytes, argv: list[str]) -> int:
     parser = argparse.ArgumentParser("run.sh", description="Apply this mod's patches to the installed vLLM.")
     parser.add_argument("--env", metavar="PATH", help="a venv, interpreter, site-packages or vllm folder")
     parser.add_argument("--dry-run", action="store_true", help="check that they fit; write nothing")
+    parser.add_argument("--keep-caches", action="store_true", help="leave vLLM's compile cache as it is")
     args = parser.parse_args(argv)
     try:
         bundle, install = decode(patches), _find(args.env)
         _say(f"vLLM {install.vllm_version or 'of unknown version'} in {install.site_packages}")
         for attempts_left in reversed(range(MAX_ATTEMPTS)):
             try:
-                _say(_apply(bundle, install, args.dry_run))
+                _say(_apply(bundle, install, args.dry_run, args.keep_caches))
                 break
             except StaleError:
                 if not attempts_left:
@@ -71,99 +76,86 @@ def _find(env: str | None) -> Install:
     raise PatchbayError(title, [install.site_packages for install in installs], way)
 
 
-def _apply(bundle: Bundle, install: Install, dry_run: bool) -> str:
+def _apply(bundle: Bundle, install: Install, dry_run: bool, keep_caches: bool) -> str:
     recovered = None if dry_run else sentence(phases.recover(install))
     if recovered:
-        _say(recovered)
+        moves = upkeep.after_write(install, [], keep=keep_caches)
+        _say("\n".join([recovered, *describe_moves(moves)]))
     ledger = history.ledger(install)
     if ledger.interrupted:
         raise IncompleteError("A write was interrupted here.", next_step="Run the mod without --dry-run.")
-    steps = [step for cut in bundle.cuts for step in cut]
-    paths = {path for step in steps for path in step.paths}
-    paths |= {clue.path for step in steps for clue in (*step.requires, *step.upstream_if)}
-    snapshot = snapshots.snapshot(install, sorted(paths))
-    if snapshot.unreadable:
-        causes = [f"{path}: {cause}" for path, cause in snapshot.unreadable.items()]
-        raise PatchbayError("Files cannot be read, so nothing was written.", causes, "Run the mod as root.")
-    fitted = _first_that_fits(bundle, install, ledger, snapshot)
+    build = _read(bundle, install, ledger)
+    fitted = fit(bundle, build)
+    if fitted.problems:
+        made_for = f", made for vLLM {', '.join(bundle.versions)}," if bundle.versions else ""
+        raise PatchbayError(
+            f"This mod{made_for} does not fit here, so nothing was written.",
+            fitted.problems,
+            "The files were edited, or this is another build. Export it again from this one, or drop it.",
+        )
     for note in fitted.notes:
         _say(note)
     if not fitted.applied:
         return f"changed: {recovered}" if recovered else "unchanged: nothing to do."
-    request = _request(fitted, snapshot)
-    if dry_run:
-        notes: list[Message] = [*phases.check(install, request)]
-    else:
-        token, notes = phases.prepare(install, request)
-        phases.finish(token)
-    files = [f"  {change.path}" for change in request.changes]
-    return "\n".join(
-        [*map(str, notes), *files, f"{'would change' if dry_run else 'changed'}: {request.summary}."]
-    )
+    request = _request(fitted, build)
+    paths = [change.path for change in request.changes]
+    notes = [*phases.check(install, request)] if dry_run else _write(install, request, keep_caches)
+    lines = [*map(str, notes), *prebuilt.warnings(install, paths), *(f"  {path}" for path in paths)]
+    return "\n".join([*lines, f"{'would change' if dry_run else 'changed'}: {request.summary}."])
 
 
-def _first_that_fits(bundle: Bundle, install: Install, ledger: Ledger, snapshot: Snapshot) -> Fitted:
-    def attempt(steps: list[BundledPatch]) -> Fitted:
-        fitted = fit(steps, snapshot, install.vllm_version)
-        fitted.problems.extend(
-            f"{step.id}: it conflicts with {rival}, which is applied."
-            for step in fitted.applied
-            for rival in step.conflicts
-            if rival in ledger.remembered and ledger.remembered[rival].same_install
-        )
-        return fitted
-
-    attempts = [attempt(list(cut)) for cut in bundle.cuts]
-    if all(each.problems for each in attempts) and not ledger.damage:
-        covered = _still_there(bundle, install, ledger, snapshot)
-        for cut in bundle.cuts if covered else ():
-            attempts.append(attempt([step for step in cut if step.id not in covered]))
-            attempts[-1].notes.extend(f"{patch_id} is already there." for patch_id in sorted(covered))
-    for each in attempts:
-        if not each.problems:
-            return each
-    raise PatchbayError(
-        f"This mod, made for vLLM {bundle.vllm_version}, does not fit here, so nothing was written.",
-        attempts[0].problems,
-        "The files have drifted, or this is another build. Export it again from this one, or drop it.",
-    )
+def _write(install: Install, request: Request, keep_caches: bool) -> list[Message]:
+    paths = [change.path for change in request.changes]
+    is_code = upkeep.changes_code(paths)
+    if is_code and not keep_caches:
+        upkeep.before_write(install, paths)
+    token, notes = phases.prepare(install, request)
+    phases.swap(token)
+    moves = upkeep.after_write(install, paths, create=True, keep=keep_caches) if is_code else []
+    phases.finish(token)
+    return [*notes, *describe_moves(moves)]
 
 
-def _still_there(bundle: Bundle, install: Install, ledger: Ledger, snapshot: Snapshot) -> set[str]:
-    """Our patches that later ones hide: only Patchbay has written their files since, and it kept them on."""
-    entries = history.entries(install, None)
+def _read(bundle: Bundle, install: Install, ledger: Ledger) -> Build:
+    forms = [form for patch in bundle.patches for form in patch.forms]
+    paths = {path for form in forms for path in form.paths}
+    paths |= {path for form in forms if form.planned for path, _, _ in form.planned.files}
+    paths |= {clue.path for form in forms for clue in (*form.needs.requires, *form.needs.upstream_if)}
+    paths |= {path for rival in bundle.rivals for form in rival.forms for path in form.paths}
+    kept = [ledger.remembered[patch.id] for patch in bundle.patches if patch.id in ledger.remembered]
+    paths |= {path for each in kept for path in record_fields(each.record).get("before", ())}
+    folders = sorted({folder for form in forms for folder in form.needs.free_folders})
+    snapshot = snapshots.snapshot(install, sorted(paths), folders)
+    if snapshot.unreadable:
+        causes = [f"{path}: {cause}" for path, cause in snapshot.unreadable.items()]
+        raise PatchbayError("Files cannot be read, so nothing was written.", causes, "Run the mod as root.")
+    hooked = {module for form in forms for module in form.needs.hooked_modules}
+    modules = frozenset(module for module in hooked if snapshots.existing(install, module_paths(module)))
+    edited = [
+        name for path, name in snapshot.shipped.items() if name and name != digest(snapshot.files[path])
+    ]
+    entries = history.entries(install, None) if ledger.remembered and not ledger.damage else []
+    return Build(install, snapshot, ledger.remembered, entries, history.stored(install, edited), modules)
 
-    def is_unbroken(path: str, since: int) -> bool:
-        now = digest(snapshot.files[path])
-        for entry in (entry for entry in entries if entry.number >= since):
-            for _, before, after in (file for file in entry.files if file[0] == path):
-                if after != now:
-                    return False
-                now = before
-        return True
 
-    return {
-        step.id
-        for cut in bundle.cuts
-        for step in cut
-        if (kept := ledger.remembered.get(step.id)) and kept.same_install and kept.record == step.record
-        if all(is_unbroken(path, kept.number) for path in step.paths)
+def _request(fitted: Fitted, build: Build) -> Request:
+    ids, before = tuple(fitted.applied), build.snapshot.files
+    touches = {(name, path.partition("/")[0]) for name, form in fitted.applied.items() for path in form.paths}
+    named = {
+        path for form in fitted.applied.values() for path, _ in form.bits if fitted.files[path] is not None
     }
-
-
-def _request(fitted: Fitted, snapshot: Snapshot) -> Request:
-    ids = tuple(step.id for step in fitted.applied)
-    touches = {(step.id, path.partition("/")[0]) for step in fitted.applied for path in step.paths}
+    bits = [ExecuteBit(path, path in fitted.programs) for path in sorted(named)]
     return Request(
         "apply",
         f"apply {', '.join(ids)}",
         ids,
         tuple(
-            Change(path, snapshot.files[path], content)
+            Change(path, before[path], content)
             for path, content in sorted(fitted.files.items())
-            if content != snapshot.files[path]
+            if content != before[path] or path in named
         ),
-        {step.id: step.record for step in fitted.applied},
+        {name: form.record for name, form in fitted.applied.items()},
         who="an exported mod",
         touches=tuple(sorted(touches)),
+        bits=tuple(bits),
     )
