@@ -47,7 +47,7 @@ class Cluster:
         """SIGKILL for the writer behind `link`, which raises as the link drops."""
         if for_good:
             self.set_reachable(link.name.removeprefix("ssh:"), False)
-        link.call(subprocesses.run_beside, ["sh", "-c", "kill -KILL $PPID"], {}, {}, 60)
+        link.call(subprocesses.run, ["sh", "-c", "kill -KILL $PPID"], 60)
 
     def instead_of(self, name, function, fault):
         """The first call of `function` on that node becomes `fault(link, proceed)`."""

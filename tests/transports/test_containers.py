@@ -114,7 +114,7 @@ def test_a_container_that_stops_drops_its_link(engine, image, connect, client):
     name = engine.start(image)
     link = connect(f"{client}:{name}")
     with pytest.raises(LinkError, match=f"Lost the link to {client}:{name}"):
-        link.call(subprocesses.run_beside, ["sh", "-c", "kill -INT 1; sleep 60"], {}, {}, 60)
+        link.call(subprocesses.run, ["sh", "-c", "kill -INT 1; sleep 60"], 60)
 
 
 @both_clients

@@ -53,11 +53,11 @@ def link_through():
 
 
 def run(link, script):
-    return link.call(subprocesses.run_beside, ["/bin/sh", "-c", script], {}, {}, 60)
+    return link.call(subprocesses.run, ["/bin/sh", "-c", script], 60)
 
 
 def far_pid(link):
-    return int(run(link, "echo $PPID").output)
+    return int(run(link, "echo $PPID").stdout)
 
 
 def swapped(link, venv):
@@ -188,7 +188,7 @@ def test_a_killed_target_fails_the_call_and_the_next_call_reconnects(link_throug
     link = link_through()
     with pytest.raises(LinkError, match="Lost the link to test:node: its process was killed"):
         run(link, "kill -9 $PPID")
-    assert run(link, "echo again").output == "again\n"
+    assert run(link, "echo again").stdout == b"again\n"
 
 
 def test_ctrl_c_at_the_terminal_does_not_reach_the_link(link_through, tmp_path):
@@ -216,7 +216,7 @@ def test_a_target_that_never_greets_gets_a_message(link_through, script, cause, 
     ("content", "cause"),
     [
         (b"", "it was silent for 2 s"),
-        (b"You have mail.", "no reply .*MiB"),
+        (b"You have mail.", "not a reply .*MiB"),
         (wire.encode((99, True, None)), "answers no call"),
         (wire.encode((0, False, "not an error")), "answers no call"),
     ],

@@ -102,8 +102,15 @@ def test_with_no_evidence_nothing_is_removed(venv, patchbay):
     before = venv.contents(store=True)
     for path in ("vllm/a.py", "vllm", "copied", "copied/__init__.py"):
         ran = patchbay("restore", path)
-        assert (ran.status, "no evidence of what shipped" in ran.err) == (1, True)
+        assert (ran.status, "no checksums from install time" in ran.err) == (1, True)
     assert venv.contents(store=True) == before
+
+
+def test_a_deleted_program_comes_back_executable(venv, patchbay):
+    venv.ship({"vllm/tool": "#!/bin/sh\n"})
+    (venv.site / "vllm/tool").rename(venv.site / "vllm/tool.bak")
+    patchbay("restore", "vllm/tool").ok()
+    assert os.access(venv.site / "vllm/tool", os.X_OK)
 
 
 def test_a_stray_hook_can_be_removed(venv, patchbay):

@@ -182,7 +182,7 @@ def nothing_found(found: Found) -> PatchbayError:
 
 
 def combined(failures: dict[str, PatchbayError]) -> PatchbayError:
-    """One error for several places, with the gravest exit status."""
+    """One error for several places, with the highest exit status."""
     errors = list(failures.values())
     if len(errors) == 1:
         return errors[0]
@@ -198,7 +198,7 @@ def combined(failures: dict[str, PatchbayError]) -> PatchbayError:
             *first.steps,
         ]
     error = PatchbayError("")
-    # A kind that they share is kept, since it tells the ways forward.
+    # If all are of one type, keep it: callers choose the next step by it.
     if all(isinstance(each, StaleError) for each in errors):
         error = StaleError("")
     elif len(refusals := [each for each in errors if isinstance(each, RefusedError)]) == len(errors):

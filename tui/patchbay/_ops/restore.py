@@ -1,4 +1,4 @@
-"""Plans putting files back as they shipped: an ordinary transaction, which `undo` takes back."""
+"""Plans putting original files back. It is an ordinary write, which `undo` takes back."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from patchbay._target.audit import audit_job
 from patchbay._target.core.errors import PatchbayError, StaleError
 from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.install import digest
-from patchbay._target.core.requests import Change, Request
+from patchbay._target.core.requests import Change, ExecuteBit, Request
 from patchbay._target.core.text import count
 from patchbay._target.packages import snapshots
 from patchbay._target.system.safe_reads import is_within
@@ -33,7 +33,7 @@ def propose_restore(
     dialogue: Dialogue,
     force: bool = False,
 ) -> list[Write]:
-    """A file goes back whatever it holds, or goes if it did not ship. A folder means its unexplained ones."""
+    """A file that the package never had is removed. A folder means those of its files that are unexplained."""
     require_wheels(sources)
     sources = sources._replace(peers=(*environments, *sources.peers))
 
@@ -51,7 +51,7 @@ def propose_restore(
 
 
 def _require_somewhere(looked: list[tuple[Audit, list[str]]]) -> None:
-    """A stray file may be on one node only, but a path that is on none is a slip."""
+    """A stray file may be on one node only, but a path that is on none is a mistake."""
     known = {
         place
         for audit, places in looked
@@ -65,7 +65,7 @@ def _require_somewhere(looked: list[tuple[Audit, list[str]]]) -> None:
     unknown = sorted({place for _, places in looked for place in places} - known)
     if unknown:
         raise PatchbayError(
-            f"There is no {', '.join(unknown)}, and none shipped; nothing was written.",
+            f"There is no {', '.join(unknown)}, and the package never had it. Nothing was written.",
             next_step=["A path starts with its package, as vllm/envs.py does.", Hint("List them", "audit")],
         )
 
@@ -82,7 +82,8 @@ def _write(audit: Audit, places: list[str], sources: Sources, dialogue: Dialogue
         raise PatchbayError(
             "Not every file can be put back, so nothing was written.",
             [*(f"{path}: {cause}" for path, cause in sorted(problems.items())), *found.failures],
-            [*ways] or "Fix that, or name only the other files.",
+            [*ways, *(["Or name only the other files."] if len(files) > len(problems) else [])]
+            or "Fix that, or name only the other files.",
         )
     if moved := [file.path for file in files if digest(now.files[file.path]) != file.sha256]:
         raise StaleError(
@@ -97,16 +98,15 @@ def _write(audit: Audit, places: list[str], sources: Sources, dialogue: Dialogue
         patches=tuple(erased),
         changes=changes,
         records={patch_id: None for patch_id in erased if patch_id in audit.reading.ledger.remembered},
+        bits=tuple(ExecuteBit(change.path, True) for change in changes if _is_missing_program(change)),
     )
-    notes += [
-        f"{path} is a program, and comes back without its mode: chmod +x it."
-        for path, before, after in changes
-        if before is None
-        and after
-        and after.startswith((b"\x7fELF", b"#!"))
-        and not path.endswith((".py", ".so"))
-    ]
     return Write(environment, request, tuple(notes))
+
+
+def _is_missing_program(change: Change) -> bool:
+    """RECORD keeps no modes, so a file that was deleted is told by its first bytes."""
+    path, before, after = change
+    return before is None and (after or b"").startswith((b"\x7fELF", b"#!")) and not path.endswith(".py")
 
 
 def _unproven(audit: Audit, places: list[str]) -> dict[str, str]:
@@ -114,10 +114,10 @@ def _unproven(audit: Audit, places: list[str]) -> dict[str, str]:
     for package in audit.packages:
         problems.update(package.unchecked)
         if package.no_evidence:
-            problems[package.name] = f"there is no evidence of what shipped: {package.no_evidence}"
+            problems[package.name] = f"there are no checksums from install time: {package.no_evidence}"
     for place in places:
         if any(place in package.built for package in audit.packages):
-            problems[place] = "git ignores it, so nothing says which bytes shipped; build it again"
+            problems[place] = "git ignores it, so its original is unknown; build it again"
     return problems
 
 
@@ -148,7 +148,7 @@ def _effect_on_patches(
                 for each in file.patches
                 if each in broken
             ],
-            [Hint("First take off the whole of it", "revert", tuple(broken)), "Or add --force."],
+            [Hint("First take all of it off", "revert", tuple(broken)), "Or add --force."],
         )
     notes: list[Message] = [f"This takes off {patch_id} too." for patch_id in erased]
     return erased, notes + [

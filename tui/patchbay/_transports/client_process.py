@@ -104,7 +104,7 @@ class ClientProcess:
         self._process.stop()
 
     def end(self, wait: bool) -> None:
-        """Collect its last words, and leave no process behind."""
+        """Read the rest of its stderr, and leave no process behind."""
         self._poll.unregister(self._stdout)
         deadline = time.monotonic() + (EXIT_SECONDS if wait else 0)
         # Not until stderr ends: an ssh ControlPersist master may keep it open.

@@ -18,7 +18,7 @@ from patchbay._transports.client_process import ClientProcess, SilenceError
 from patchbay._transports.route import LinkError, Route, masked, quoted, timeout_seconds
 
 PULSES_PER_TIMEOUT = 8
-# The target outwaits us, so that it gives up on a write only after we have.
+# The target waits longer than we do, so that it gives up on a write only after we have.
 TARGET_PATIENCE_IN_TIMEOUTS = 2
 
 
@@ -82,7 +82,7 @@ class Connection:
         return self.child
 
     def close(self) -> None:
-        """Waits only where the target has something to settle: a reader's exit costs a round trip."""
+        """Waits only if the target may have to roll back, since waiting costs a round trip."""
         busy = self._wrote or bool(self._waiting)
         self._fail(LinkError(f"The link to {self._route.name} was closed."))
         if self._route.makes_its_target:
@@ -181,7 +181,7 @@ class Connection:
             cause = f"it was silent for {self._timeout:g} s"
         except wire.WireError as error:
             child.end(wait=False)
-            cause = f"it sent something that is no reply ({masked(str(error))})"
+            cause = f"it sent something that is not a reply ({masked(str(error))})"
             next_step = "Check that nothing started by its login keeps printing, and try again."
         return LinkError(f"Lost the link to {self._route.name}: {cause}.", quoted(child.complaint), next_step)
 
@@ -232,7 +232,7 @@ class Connection:
 
 
 def _copy(error: PatchbayError) -> PatchbayError:
-    """One for each caller, and fit for the terminal."""
+    """A copy for each caller, with control characters masked."""
     copy = type(error).__new__(type(error))
     details, steps = (
         [masked(each) if isinstance(each, str) else each for each in said]

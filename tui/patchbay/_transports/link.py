@@ -55,7 +55,7 @@ class Link(ABC):
         """The live vLLM processes that run from `install`."""
 
     def open(self, env: str | None) -> None:  # noqa: B027 - a local link has nothing to open
-        """Start to connect, without waiting."""
+        """Start to connect, without waiting. `env` helps to find a Python there."""
 
     def asking_ahead(self, questions: Sequence[Question]) -> AbstractContextManager[None]:
         """In this block, `discover` takes the questions along, and the calls that they cover are free."""

@@ -1,4 +1,4 @@
-"""Holds a target's reply to the type that its function declares, before anything takes it apart."""
+"""Checks a target's reply against the type that its function declares, before it is used."""
 
 from __future__ import annotations
 

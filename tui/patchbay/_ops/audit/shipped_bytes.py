@@ -109,7 +109,7 @@ def unexplained_changes(
 
 
 def require_wheels(sources: Sources) -> None:
-    """A --wheel that is no wheel is a slip, and is refused before any work is done."""
+    """Refuses a --wheel that is not a wheel, before any work is done."""
     for wheel in sources.wheels:
         _in_wheel(wheel, Dialogue(), {})
 
@@ -175,9 +175,7 @@ def _in_image(environment: Environment, wanted: Wanted) -> dict[str, bytes]:
     if link.image_target is None:
         return {}
     with contextlib.closing(targets.connect(link.image_target)) as image:
-        # The install may have been made after the container started, so that the image has another or none.
-        with contextlib.suppress(PatchbayError):
-            image.discover(install.python or install.site_packages)  # which tells it where Python is
+        image.open(install.python or install.site_packages)
         return image.call(copies.in_install, install, wanted)
 
 

@@ -1,4 +1,4 @@
-"""The files that patches download, each held to a digest."""
+"""The files that patches download, each checked against a checksum."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from patchbay._target.core.install import digest
 
 
 def obtain(download: Download, dialogue: Dialogue, local_file: str | None = None) -> bytes:
-    """The bytes for `download`. A `local_file` is the operator's own choice, and only a pin overrules it."""
+    """The bytes for `download`. A `local_file` is the operator's own choice, and only a sha256 in the patch overrules it."""
     allow_page = download.path.endswith((".html", ".htm"))
     if local_file is None:
         source = http_client.shown(http_client.resolved(download.url))
@@ -27,7 +27,7 @@ def obtain(download: Download, dialogue: Dialogue, local_file: str | None = None
     else:
         source, content = local_file, _read_local(local_file, allow_page)
     if download.path.endswith(".py") and not download.sha256:
-        _refuse_what_is_no_module(source, content)
+        _require_python_source(source, content)
     if download.sha256:
         if digest(content) != download.sha256.lower():
             raise PatchbayError(
@@ -36,12 +36,12 @@ def obtain(download: Download, dialogue: Dialogue, local_file: str | None = None
                 "Get the right file, or review this one and change sha256 in patch.toml.",
             )
     elif local_file is None:
-        _hold_to_first(download, content, dialogue)
+        _require_accepted(download, content, dialogue)
     return content
 
 
-def _refuse_what_is_no_module(source: str, content: bytes) -> None:
-    """What a server sends in a file's stead. A JSON error is valid Python, and would compile."""
+def _require_python_source(source: str, content: bytes) -> None:
+    """Refuses what servers send in place of a file. A JSON error is valid Python, and would compile."""
     for pattern, kind in ((rb'\s*\{\s*"', "JSON"), (rb"version https://git-lfs", "a Git LFS pointer")):
         if re.match(pattern, content):
             title = f"{source} is {kind} and not Python, so nothing was written."
@@ -74,28 +74,28 @@ def _read_local(path: str, allow_page: bool) -> bytes:
     return content
 
 
-def _hold_to_first(download: Download, content: bytes, dialogue: Dialogue) -> None:
-    """Ask once for an unpinned address. Consent given later, as by --yes, does not cover other bytes."""
+def _require_accepted(download: Download, content: bytes, dialogue: Dialogue) -> None:
+    """Asks once about a download with no checksum. After that only the same bytes pass, even with --yes."""
     note = os.path.join(state_dir(), "accepted", digest(download.url.encode())[:16])
     source, found = http_client.shown(http_client.resolved(download.url)), digest(content)
     accepted = _accepted(note)
     if accepted is None:
         details = [source, f"sha256 {found}", f"{len(content):,} bytes, to become {download.path}"]
         dialogue.exhibit({source: content})
-        if not dialogue.confirm("The patch names no digest for this download. Trust it?", details):
+        if not dialogue.confirm("The patch gives no checksum for this download. Trust it?", details):
             raise PatchbayError(
-                "The download has no pinned digest and was not accepted, so nothing was written.",
+                "The download has no checksum and was not accepted, so nothing was written.",
                 details,
-                "Accept it with --yes, or pin it with sha256 in patch.toml.",
+                "Accept it with --yes, or give its sha256 in patch.toml.",
             )
-        # Held to bytes that the compile check is about to refuse, it would then refuse the right ones too.
+        # Remembering a file that is about to fail the compile check would block the right one later.
         if not download.path.endswith(".py") or _parses(content):
             _record(note, f"{found}  {source}\n")
     elif accepted != found:
         raise PatchbayError(
             f"{source} has changed since you accepted it, so nothing was written.",
             [f"accepted sha256 {accepted}", f"found    sha256 {found}"],
-            f"To be asked about the new file, forget the old digest with: rm {shlex.quote(note)}",
+            f"To be asked about the new file, forget the old checksum with: rm {shlex.quote(note)}",
         )
 
 
@@ -107,9 +107,11 @@ def _accepted(note: str) -> str | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
-        raise PatchbayError(f"Cannot read the accepted digest: {error.strerror}.", [note], advice) from error
+        raise PatchbayError(
+            f"Cannot read the accepted checksum: {error.strerror}.", [note], advice
+        ) from error
     if not re.fullmatch(rb"[0-9a-f]{64}", start):
-        raise PatchbayError("The record of the accepted digest is damaged.", [note], advice)
+        raise PatchbayError("The record of the accepted checksum is damaged.", [note], advice)
     return start.decode()
 
 
@@ -122,6 +124,6 @@ def _record(note: str, line: str) -> None:
         os.replace(file.name, note)
     except OSError as error:
         raise PatchbayError(
-            f"Cannot record the accepted digest in {folder}: {error.strerror}.",
-            next_step="Point XDG_STATE_HOME at a writable folder, or pin the file with sha256 in patch.toml.",
+            f"Cannot record the accepted checksum in {folder}: {error.strerror}.",
+            next_step="Point XDG_STATE_HOME at a writable folder, or give the file's sha256 in patch.toml.",
         ) from error

@@ -82,6 +82,8 @@ class IndexListing:
         except http_client.HttpError as error:
             if error.status == 404:
                 return []
+            if error.status in (401, 403):
+                error.steps = ["Check the login that pip or uv is set to use for that index."]
             raise
         links = _Anchors(reply.url, reply.body.decode(errors="replace")).links
         return [link for link in links if is_remote(link) and self.settings.allows(link)]

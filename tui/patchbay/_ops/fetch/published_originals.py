@@ -20,6 +20,7 @@ from patchbay._target.system.durable_writes import create_file
 from patchbay._target.system.safe_reads import read_regular
 
 NEIGHBOURS_EACH_WAY = 2
+MAX_WHOLE_NEIGHBOURS = 2  # from an index that serves no ranges, where each is hundreds of megabytes
 MAX_FILES_FROM_COMMIT = 200  # Each is a request.
 SOURCE_VARIABLE = "PATCHBAY_VLLM_SOURCE"
 _SOURCE = "https://raw.githubusercontent.com/vllm-project/vllm"
@@ -68,8 +69,9 @@ class PublishedOriginals:
         if self._release:
             neighbours: list[Version] = []
             yield "the package index", partial(self._list_neighbours, self._release, neighbours)
-            for version in neighbours:
-                yield f"vLLM {version}", partial(self._in_release, str(version))
+            for number, version in enumerate(neighbours):
+                is_likely = number < MAX_WHOLE_NEIGHBOURS
+                yield f"vLLM {version}", partial(self._in_release, str(version), whole_wheel=is_likely)
         if self._commit:
             yield f"commit {self._commit}", self._in_commit
 
@@ -104,12 +106,12 @@ class PublishedOriginals:
             found += [side[n] for n in range(NEIGHBOURS_EACH_WAY) for side in (older, newer) if n < len(side)]
         return {}
 
-    def _in_release(self, version: str, wanted: Wanted) -> dict[str, bytes]:
+    def _in_release(self, version: str, wanted: Wanted, whole_wheel: bool = True) -> dict[str, bytes]:
         from patchbay._ops.fetch.package_index import NoSuchReleaseError
         from patchbay._ops.fetch.releases import Release
 
         try:
-            return Release(version, self._dialogue).files_with_digests(wanted)
+            return Release(version, self._dialogue, whole_wheel).files_with_digests(wanted)
         except NoSuchReleaseError:
             return {}
 

@@ -27,7 +27,7 @@ _COLLECTIONS = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset
 
 
 class WireError(Exception):
-    """What was sent or received is no frame of values."""
+    """A value could not be encoded, or a frame could not be decoded."""
 
 
 def name_of(thing: Any) -> str:
@@ -38,7 +38,7 @@ def name_of(thing: Any) -> str:
 def module_of(thing: Any) -> str:
     module: str = thing.__module__
     if not module.startswith(f"{_PACKAGE}."):
-        raise WireError(f"{thing.__qualname__} is no part of the target's code")
+        raise WireError(f"{thing.__qualname__} is not part of the target's code")
     return module[len(_PACKAGE) + 1 :]
 
 
@@ -153,7 +153,7 @@ def _rebuild(item: Any, binary: io.BytesIO, depth: int) -> Any:
             error = kind.__new__(kind)  # a subclass may take other arguments
             PatchbayError.__init__(error, title, details, steps)
             return error
-    raise WireError(f"{tag[:80]!r} is no value that may cross a link")
+    raise WireError(f"{tag[:80]!r} is not a value that may cross a link")
 
 
 def _are_messages(items: object) -> bool:
