@@ -75,6 +75,6 @@ def render(
     ids = order.ids or [status.id for status in reading.statuses() if status.is_on]
     if not ids:
         raise PatchbayError("No patch is applied here, so there is nothing to export.", next_step="Name one.")
-    contents = gather_contents(reading, ids, payloads, payloads._dialogue, order.releases, not chosen.is_text)
+    contents = gather_contents(reading, ids, payloads, payloads.dialogue, order.releases, not chosen.is_text)
     base_image = environment.link.image if order.base_image is None else order.base_image
     return contents, chosen.render(contents, base_image)
