@@ -178,9 +178,7 @@ def test_ctrl_c_ends_a_long_gate_and_rolls_every_node_back(cluster, catalog, tmp
         link = write.environment.link
         interrupt = f"until [ -e {tmp_path}/begun ]; do sleep .05; done; kill -INT {os.getpid()}"
         first = interrupt if link.name == "ssh:a" else f"touch {tmp_path}/begun"
-        link.call(
-            subprocesses.run_beside, ["sh", "-c", f"{first}; sleep 50; touch {tmp_path}/ended"], {}, {}, 60
-        )
+        link.call(subprocesses.run, ["sh", "-c", f"{first}; sleep 50; touch {tmp_path}/ended"], 60)
         return []
 
     with pytest.raises(KeyboardInterrupt):

@@ -77,14 +77,13 @@ def stale_cache_warnings(caches: Sequence[CacheState]) -> list[Message]:
     warnings: list[Message] = []
     for cache in caches:
         if cache.problem:
-            warnings.append(
-                f"vLLM's cache in {cache.root} cannot be read ({cache.problem}), and may be stale."
-            )
+            cannot = f"vLLM's cache in {cache.root} cannot be read ({cache.problem})"
+            warnings.append(f"{cannot}, so it may be stale. Check it as its owner, or as root.")
         elif cache.doubts:
             reasons = Counter(why for _, why in cache.doubts)
             why = ", ".join(f"{count(number, 'entry', 'entries')} {why}" for why, number in reasons.items())
             warnings.append(f"vLLM's cache in {cache.root} may be stale: {why}.")
-    return [*warnings, SET_ASIDE] if warnings else []
+    return [*warnings, SET_ASIDE] if any(cache.doubts for cache in caches) else warnings
 
 
 def caches_report(caches: Sequence[CacheState]) -> Report:

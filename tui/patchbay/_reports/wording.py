@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from patchbay._ops.environments import Environment
 from patchbay._planning.state.status import PatchStatus
-from patchbay._reports.servers import describe_servers as describe_servers
 from patchbay._target.core.hints import Hint, Message
 
 
