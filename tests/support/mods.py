@@ -13,7 +13,7 @@ def make_mod(folder, script, files=None):
 
 
 def make_recipe(root, name, mods, rest=""):
-    """In a checkout laid out like spark-vllm-docker. `mods` maps each name to its script, or None if it is there."""
+    """In a checkout like spark-vllm-docker. `mods` maps names to scripts; None for one that is there."""
     for mod, script in mods.items():
         if script is not None:
             make_mod(root / "mods" / mod, script)

@@ -19,8 +19,10 @@ from patchbay._planning.change.intent import Intent
 from patchbay._planning.state.status import PatchStatus, State
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.hints import Hint
 from patchbay._target.system.safe_reads import path_and_cause
 
+_IN_PLACE = (State.PATCHED, State.UPSTREAM)
 _FORM = 'A profile is one line of TOML: patches = ["hybrid-loader", "draft-page"]'
 
 
@@ -127,7 +129,7 @@ def differences(reading: Reading, ids: Sequence[str]) -> list[ProfileDifference]
 
     def differs(status: PatchStatus) -> bool:
         if status.id in wanted:
-            return status.state not in (State.PATCHED, State.UPSTREAM)
+            return status.state not in _IN_PLACE
         if status.is_on and survey.echoes(status.id, wanted):
             return False
         if status.lost or status.state is not State.DRIFTED:
@@ -156,7 +158,15 @@ def propose_sync(
     force: bool = False,
 ) -> list[Write]:
     readings = on_all(lambda each: read(each, catalog), environments)
-    return propose_from(readings, intent_for(readings, ids, force), payloads, "sync")
+    writes = propose_from(readings, intent_for(readings, ids, force), payloads, "sync")
+    for write in writes:
+        plan = write.plan
+        if plan and (missing := [each for each in ids if plan.after.status(each).state not in _IN_PLACE]):
+            raise PatchbayError(
+                f"That would leave {', '.join(missing)} off, so nothing was written.",
+                next_step=[Hint("Take the others off first", "revert", plan.reverted), "Then sync again."],
+            )
+    return writes
 
 
 def _require_profile(path: str) -> None:

@@ -16,7 +16,8 @@ from patchbay._ops.adopt.order import diff_depends_on, mod_depends_on
 from patchbay._ops.adopt.outcomes import Outcome
 from patchbay._ops.adopt.sources import Diff, Mod, Packaged
 from patchbay._ops.dialogue import CancelledError, Dialogue
-from patchbay._ops.environments import Environment, Scope
+from patchbay._ops.environments import Environment, Scope, on_all
+from patchbay._ops.status import read
 from patchbay._ops.recipes.changed import changed_records
 from patchbay._ops.recipes.recipe_file import is_recipe
 from patchbay._ops.recipes.records import forget_record
@@ -120,7 +121,9 @@ class _Adder:
             attempts.append(
                 Attempt(item.source, result.id if isinstance(result, Adopted) else item.id, result, recipe)
             )
-        if not stacked and len(attempts) > 1 and self._environments and not self._cancelled:
+        if stacked:
+            return self._with_final_states(attempts)
+        if len(attempts) > 1 and self._environments and not self._cancelled:
             with suppress(CancelledError):
                 return self._with_order_notes(batch, attempts)
         return attempts
@@ -139,6 +142,18 @@ class _Adder:
             stacked.files[adopted.id] = set(adopted.states[0][1].files)
             stacked.digests.append(adopted.id)
         return adopted
+
+    def _with_final_states(self, attempts: list[Attempt]) -> list[Attempt]:
+        """Where a launcher has run them all, a mod can read as drifted until those on top of it are known."""
+        catalog = self._scope.catalog(missing_ok=True)
+        readings = on_all(lambda each: read(each, catalog), self._environments)
+        final = []
+        for attempt in attempts:
+            if isinstance(attempt.result, Adopted) and attempt.outcome.has_patch:
+                states = [(each.environment, each.survey.status(attempt.id)) for each in readings]
+                attempt = attempt._replace(result=attempt.result._replace(states=states))
+            final.append(attempt)
+        return final
 
     def _with_order_notes(self, batch: Batch, attempts: list[Attempt]) -> list[Attempt]:
         catalog = self._scope.catalog(missing_ok=True)
