@@ -70,10 +70,14 @@ def test_a_series_is_told_of_in_order_and_then_gets_its_needs(patchbay, venv, tm
 
 
 @pytest.mark.parametrize("zipped", [False, True])
-def test_an_exported_mod_gives_back_its_patches_without_being_run(patchbay, catalog, venv, theirs, tmp_path, zipped):
+def test_an_exported_mod_gives_back_its_patches_without_being_run(
+    patchbay, catalog, venv, theirs, tmp_path, zipped
+):
     theirs.diff("two", "Second\n" + changing_line(30))
     mod = tmp_path / "exported"
-    run_patchbay("--env", venv.root, "--patches", theirs.root, "export", "fast", "two", "--format=mod", "--output", mod).ok()
+    run_patchbay(
+        "--env", venv.root, "--patches", theirs.root, "export", "fast", "two", "--format=mod", "--output", mod
+    ).ok()
     patchbay("add", shutil.make_archive(mod, "zip", tmp_path, "exported") if zipped else mod).ok()
     assert titles(patchbay, catalog) == {"fast": "Faster", "two": "Second"}
     patchbay("apply", "fast", "two").ok()

@@ -197,6 +197,17 @@ def test_a_changed_mod_gets_its_earlier_settings_and_no_secret_is_stored(patchba
     assert not any(b"sesame" in content for content in (*files_in(catalog.root).values(), *venv.contents(store=True).values()))
 
 
+def test_an_edited_patch_does_not_pass_for_its_mod_and_is_not_lost(patchbay, catalog, recipe):
+    path = recipe({"one": EDIT})
+    patchbay("add", path, "--yes").ok()
+    diff = catalog.root / "one/changes.patch"
+    diff.write_text(diff.read_text().replace("500", "777"))
+    assert "one was edited" in patchbay("sync", path).err
+    patchbay("add", path, "--yes").ok()
+    patchbay("sync", path).ok()
+    assert "777" in next(catalog.root.glob("one/.earlier/*/changes.patch")).read_text()
+
+
 def test_sparkrun_gives_its_mods_the_recipes_variables(patchbay, venv, tmp_path):
     make_mod(tmp_path / "mods/m", 'echo "x = $LEVEL" >> "$VLLM_ROOT/a.py"')
     path = tmp_path / "r.yml"

@@ -35,7 +35,9 @@ def test_sparkrun_looks_beside_the_recipe_then_in_its_registry_then_in_the_fallb
 def test_a_mod_may_name_its_registry_and_be_listed_under_runtime_config(tmp_path):
     saved(tmp_path / "home/.config/sparkrun/registries.yaml", "registries: [{name: x, mods_subpath: a/b}]")
     mod = make_mod(tmp_path / "home/.cache/sparkrun/registries/x/a/b/m", "")
-    assert read_recipe(saved(tmp_path / "r.yaml", "model: m\nruntime_config: {mods: ['@x/m']}")).mods == [str(mod)]
+    assert read_recipe(saved(tmp_path / "r.yaml", "model: m\nruntime_config: {mods: ['@x/m']}")).mods == [
+        str(mod)
+    ]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -5,14 +5,24 @@ from patchbay._ops.recipes.secrets import hold_a_secret, is_secret
 
 @pytest.mark.parametrize(
     "setting",
-    ["HF_TOKEN=x", "API_KEY=x", "DB_PASS=x", "X=hf_abcdefgh", "INDEX=https://me:pw@host/", "U=https://h/f?sig=1", "X=" + "a1" * 16],
+    [
+        "HF_TOKEN=x",
+        "API_KEY=x",
+        "DB_PASS=x",
+        "X=hf_abcdefgh",
+        "INDEX=https://me:pw@host/",
+        "U=https://h/f?sig=1",
+        "X=" + "a1" * 16,
+    ],
 )
 def test_a_secret_is_known_by_its_name_or_its_value(setting):
     assert is_secret(*setting.split("=", 1))
     assert hold_a_secret(["fast", setting])
 
 
-@pytest.mark.parametrize("setting", ["MAX_TOKENS=8", "TOKENIZER=a/b", "MODEL_PATH=/m/Qwen3.5-397B", "BYPASS=1"])
+@pytest.mark.parametrize(
+    "setting", ["MAX_TOKENS=8", "TOKENIZER=a/b", "MODEL_PATH=/m/Qwen3.5-397B", "BYPASS=1"]
+)
 def test_ordinary_settings_are_not(setting):
     assert not is_secret(*setting.split("=", 1)) and not hold_a_secret([setting, "--fast"])
 

@@ -20,7 +20,9 @@ def state(patchbay):
     return patchbay("status", "--json").patches["chat"]["state"]
 
 
-def test_a_workspace_file_has_a_state_and_an_undo_and_its_folder_stays(patchbay, adding, tmp_path, monkeypatch):
+def test_a_workspace_file_has_a_state_and_an_undo_and_its_folder_stays(
+    patchbay, adding, tmp_path, monkeypatch
+):
     workspace = tmp_path / "work"
     monkeypatch.setenv("WORKSPACE_DIR", str(workspace))
     adding("sub/t.jinja")
@@ -37,7 +39,9 @@ def test_another_file_of_that_name_is_not_overwritten(patchbay, adding, workspac
 
 
 @pytest.mark.parametrize("path", ["../out", ".bashrc", "link/out", "venv/bin/out"])
-def test_a_path_cannot_leave_the_workspace_or_reach_the_environment(patchbay, adding, workspace, tmp_path_factory, path):
+def test_a_path_cannot_leave_the_workspace_or_reach_the_environment(
+    patchbay, adding, workspace, tmp_path_factory, path
+):
     outside = tmp_path_factory.mktemp("outside")
     (workspace / "link").symlink_to(outside)
     adding(path)
@@ -45,7 +49,9 @@ def test_a_path_cannot_leave_the_workspace_or_reach_the_environment(patchbay, ad
     assert not (workspace / path).exists()
 
 
-def test_where_the_workspace_is_the_root_its_subfolders_are_out_of_reach(patchbay, adding, tmp_path, monkeypatch):
+def test_where_the_workspace_is_the_root_its_subfolders_are_out_of_reach(
+    patchbay, adding, tmp_path, monkeypatch
+):
     monkeypatch.setenv("PATCHBAY_WORKSPACE", "/")
     adding(f"{str(tmp_path)[1:]}/out")
     assert patchbay("apply", "chat").status == 1 and not (tmp_path / "out").exists()

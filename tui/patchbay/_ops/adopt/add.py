@@ -8,20 +8,21 @@ from functools import cached_property
 from typing import NamedTuple
 
 from patchbay._ops.adopt.batches import Batch, Item, batches_for
-from patchbay._ops.adopt.convert import AddOptions, adopt_diff, adopt_packaged
+from patchbay._ops.adopt.convert import AddOptions, adopt_diff, adopt_packaged, states_of
 from patchbay._ops.adopt.mod_runner import ModRunner
-from patchbay._ops.adopt.mods import ModAdopter, ModJob, Stacked
+from patchbay._ops.adopt.mods import ModAdopter
+from patchbay._ops.adopt.mod_jobs import ModJob, Stacked
 from patchbay._ops.adopt.new_patch import Adopted, NewPatch
 from patchbay._ops.adopt.order import diff_depends_on, mod_depends_on
 from patchbay._ops.adopt.outcomes import Outcome
 from patchbay._ops.adopt.sources import Diff, Mod, Packaged
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Environment, Scope, on_all
-from patchbay._ops.status import read
 from patchbay._ops.recipes.changed import changed_records
 from patchbay._ops.recipes.recipe_file import is_recipe
 from patchbay._ops.recipes.records import forget_record
 from patchbay._ops.recipes.secrets import hold_a_secret, is_secret
+from patchbay._ops.status import read
 from patchbay._planning.state.status import State
 from patchbay._target.core.errors import PatchbayError, from_os_error
 from patchbay._target.core.hints import Hint, Message
@@ -131,12 +132,17 @@ class _Adder:
     def _adopt(self, item: Item, content: Diff | Mod | Packaged, stacked: Stacked | None) -> Adopted:
         if isinstance(content, Mod):
             return self.mods.adopt(ModJob(content, item.id, item.options, item.recipe_variables, stacked))
-        new = NewPatch(self._scope, item.id, item.source, item.options.replace)
-        if isinstance(content, Diff):
+        if item.is_kept:
+            catalog = self._scope.catalog(missing_ok=True)
+            states = states_of(item.id, catalog, self._environments)
+            adopted = Adopted(item.id, catalog.patches[item.id].source or "", states, [], [])
+        elif isinstance(content, Diff):
+            new = NewPatch(self._scope, item.id, item.source, item.options.replace)
             adopted = adopt_diff(
                 new, content, self._environments, item.options, list(stacked.files if stacked else ())
             )
         else:
+            new = NewPatch(self._scope, item.id, item.source, item.options.replace)
             adopted = adopt_packaged(new, content, self._environments, item.options.title)
         if stacked and adopted.states and adopted.states[0][1].state in (State.PRISTINE, State.PATCHED):
             stacked.files[adopted.id] = set(adopted.states[0][1].files)

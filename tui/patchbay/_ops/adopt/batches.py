@@ -22,8 +22,8 @@ from patchbay._ops.adopt.sources import (
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Scope
 from patchbay._ops.recipes.changed import changed_records
-from patchbay._ops.recipes.recipe_file import is_recipe, read_recipe
-from patchbay._ops.recipes.records import ModRecord, load_records
+from patchbay._ops.recipes.recipe_file import Recipe, is_recipe, read_recipe
+from patchbay._ops.recipes.records import ModRecord, load_records, patch_digest
 from patchbay._ops.recipes.secrets import is_secret
 from patchbay._target.core.errors import PatchbayError, UsageError
 from patchbay._target.core.hints import Hint
@@ -37,6 +37,7 @@ class Item(NamedTuple):
     content: Diff | Mod | Packaged | PatchbayError
     options: AddOptions
     recipe_variables: dict[str, str]
+    is_kept: bool = False  # the catalog has it already, and the mods after it run on top of that
 
 
 class Batch(NamedTuple):
@@ -79,13 +80,11 @@ def _read(
     dialogue: Dialogue,
 ) -> Batch:
     """Whatever can be refused without running anything is, so that consent is asked only for the rest."""
-    entries: list[
-        tuple[str, dict[str, str] | None]
-    ] = []  # each with its recipe's variables, if it has a recipe
+    entries: list[tuple[str, Recipe | None]] = []
     for source in dict.fromkeys(sources):
         if is_recipe(source):
-            recipe = read_recipe(source)
-            entries += [(mod, recipe.variables) for mod in recipe.mods]
+            found_recipe = read_recipe(source)
+            entries += [(mod, found_recipe) for mod in found_recipe.mods]
         else:
             entries += [(inner, None) for inner in sources_in(source) if (inner, None) not in entries]
     if len(entries) > MAX_SOURCES:
@@ -93,7 +92,7 @@ def _read(
     if [source for source, _ in entries] != sources[:1]:
         _require_no_name(options)
     batch, records = Batch(sources, in_order, []), load_records(catalog)
-    for source, variables in entries:
+    for source, recipe in entries:
         patch_id = options.id or default_id(source)
         try:
             if not patch_id:
@@ -109,26 +108,32 @@ def _read(
             _require_no_name(options)
         for content in contents:
             own_id = options.id or (content.patch.id if isinstance(content, Packaged) else patch_id)
-            item = Item(source, own_id, content, options, variables or {})
+            item = Item(source, own_id, content, options, recipe.variables if recipe else {})
             try:
-                if isinstance(content, Mod) and (variables is not None or options.changed):
-                    earlier = [
-                        each
-                        for each in records.values()
-                        if each.source == content.source and any(run.job == batch.job for run in each.runs)
-                    ]
-                    item = item._replace(
-                        options=_as_before(earlier[0], options, catalog) if earlier else options
-                    )
-                elif not (options.changed or variables is not None):
+                if isinstance(content, Mod) and (recipe or options.changed):
+                    item = item._replace(options=_for_job(content, batch.job, records, options, catalog))
+                elif own_id in catalog.patches and (options.changed or (recipe and _is_same(content, catalog))):
+                    item = item._replace(is_kept=True)
+                else:
                     _require_free(scope, item, batch.items)
-                elif (isinstance(content, Packaged) and own_id in catalog.patches) or options.changed:
-                    item = item._replace(options=options._replace(replace=True))
                 require_suited(content, item.options)
             except PatchbayError as error:
                 item = item._replace(content=error)
             batch.items.append(item)
     return batch
+
+
+def _for_job(mod: Mod, job: list[str], records: dict[str, ModRecord], given: AddOptions, catalog: Catalog) -> AddOptions:
+    for record in records.values():
+        if record.source == mod.source and any(run.job == job for run in record.runs):
+            return _as_before(record, given, catalog)
+    return given
+
+
+def _is_same(content: Diff | Mod | Packaged, catalog: Catalog) -> bool:
+    if not isinstance(content, Packaged):
+        return False
+    return patch_digest(content.patch) == patch_digest(catalog.patches[content.patch.id])
 
 
 def _require_no_name(options: AddOptions) -> None:

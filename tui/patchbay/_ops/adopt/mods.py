@@ -17,6 +17,8 @@ from patchbay._ops.adopt.outcomes import Outcome
 from patchbay._ops.adopt.script_failures import require_finished, require_usable, shortfall, was_offline
 from patchbay._ops.adopt.sources import Mod, default_id
 from patchbay._ops.adopt.upstream_mods import require_not_run_here, why_upstream
+from patchbay._ops.adopt.mod_jobs import ModJob, id_for, own_records, remember, written_secrets
+from patchbay._target.scripts.effects import Effects
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment, Scope
 from patchbay._ops.profiles import with_needs
@@ -29,23 +31,6 @@ from patchbay._target.core.paths import in_workspace
 from patchbay._target.scripts.side_effects import BACKUPS, REJECTED_HUNKS
 
 MAX_NEEDS_TRIED = 6  # Finding out whether a mod needs another costs a run.
-
-
-class Stacked:
-    """The sources of one `add` that run in order, and what those so far have left."""
-
-    def __init__(self, sources: list[str]) -> None:
-        self.sources = sources
-        self.files: dict[str, set[str]] = {}  # by patch id, in order
-        self.digests: list[str] = []  # of the mods that edited packages
-
-
-class ModJob(NamedTuple):
-    mod: Mod
-    id: str
-    options: AddOptions
-    recipe_variables: dict[str, str]
-    stacked: Stacked | None  # None: it runs by itself
 
 
 class ModAdopter:
@@ -67,34 +52,23 @@ class ModAdopter:
             raise PatchbayError(title, [refusal.title, *refusal.details], refusal.steps) from None
         effects = result.effects
         evidence = why_upstream(mod, effects, self.runner.environment)
-        if (
-            not effects.changes
-            and not self.runner.is_image
-            and (evidence or (job.stacked and effects.status == 0))
-        ):
+        did_nothing = job.stacked and effects.status == 0 and not effects.changes
+        if (evidence or did_nothing) and not self.runner.is_image:
             require_not_run_here(mod, self.runner.environment, catalog, self._dialogue)
         if evidence:
-            adopted = self._without_patch(job, catalog, Outcome.UPSTREAM, [evidence])
-            if effects.status:
-                stops = f"It exits with status {effects.status} here, which stops a launcher. Leave it out."
-                adopted = adopted._replace(notes=[evidence, stops])
-        else:
-            may_do_nothing = job.stacked and not was_offline(effects)
-            require = require_finished if may_do_nothing else require_usable
-            require(effects, mod.origin, "nothing was added", job.options.seconds, mod.files)
-            if effects.changes:
-                adopted = self._with_patch(job, catalog, below, result)
-            elif effects.left_out:
-                adopted = self._without_patch(job, catalog, Outcome.UNMANAGED, [])
-            else:
-                adopted = self._without_patch(
-                    job, catalog, Outcome.NO_CHANGE, ["It changed nothing, and did not say why."]
-                )
-        if evidence:  # What `patch` leaves of a diff that is already there is no news.
+            # What `patch` leaves of a diff that is already there is no news.
             left_out = [each for each in effects.left_out if each.kind not in (BACKUPS, REJECTED_HUNKS)]
-            result = result._replace(effects=effects._replace(left_out=left_out))
-        notes = [*adopted.notes, *mod.notes, *self._remember(job, adopted, result)]
-        return adopted._replace(notes=notes, unheld=result.effects.unheld, output=effects.output)
+            effects = effects._replace(left_out=left_out)
+        else:
+            require = require_finished if did_nothing and not was_offline(effects) else require_usable
+            require(effects, mod.origin, "nothing was added", job.options.seconds, mod.files)
+        if effects.changes:
+            adopted = self._with_patch(job, catalog, below, result)
+        else:
+            adopted = self._without_patch(job, catalog, effects, evidence)
+        remember(job, adopted, effects, self.runner, self._scope)
+        notes = [*adopted.notes, *mod.notes, *written_secrets(job, effects)]
+        return adopted._replace(notes=notes, unheld=effects.unheld, output=effects.output)
 
     def _run(self, job: ModJob, catalog: Catalog, below: Sequence[str]) -> ModResult:
         variables = [*job.recipe_variables.items(), *job.options.variables]
@@ -117,11 +91,16 @@ class ModAdopter:
             each: files for each, files in applied.items() if job.id not in (each, *_needs_of(each, catalog))
         }
 
-    def _without_patch(
-        self, job: ModJob, catalog: Catalog, outcome: Outcome, notes: list[Message]
-    ) -> Adopted:
-        own = [each.id for each in self._own_records(job, catalog).values() if each.digest == job.mod.digest]
-        patch_id = own[0] if own else self._free_id(job, catalog)
+    def _without_patch(self, job: ModJob, catalog: Catalog, effects: Effects, evidence: str | None) -> Adopted:
+        if evidence:
+            stops = f"It exits with status {effects.status} here, which stops a launcher. Leave it out."
+            outcome, notes = Outcome.UPSTREAM, [evidence, stops] if effects.status else [evidence]
+        elif effects.left_out:
+            outcome, notes = Outcome.UNMANAGED, []
+        else:
+            outcome, notes = Outcome.NO_CHANGE, ["It changed nothing, and did not say why."]
+        own = [each.id for each in own_records(job, catalog).values() if each.digest == job.mod.digest]
+        patch_id = own[0] if own else id_for(job, catalog, self._scope.own_catalog)
         return Adopted(patch_id, "", [], notes, [], no_patch=outcome)
 
     def _with_patch(
@@ -133,12 +112,14 @@ class ModAdopter:
             states = states_of(patch_id, catalog, self._environments)
             kept = "Its patch in the catalog gives these bytes already, and was kept."
             return Adopted(patch_id, patch.source or "", states, [kept], [], partly=patch.partly)
-        patch_id = self._free_id(job, catalog)
+        patch_id = id_for(job, catalog, self._scope.own_catalog)
         new = NewPatch(self._scope, patch_id, job.mod.origin, job.options.replace or job.stacked is not None)
         definition = self._with_fewest_needs(job, new, catalog, below, result)
         if differing := self.runner.differences(new.catalog_with(definition), [*below, patch_id], result):
             raise other_bytes(differing[:10])
         notes: list[Message] = []
+        if (job.options.changed or not job.options.replace) and (copy := new.keep_earlier()):
+            notes.append(f"The earlier patch is kept in {copy}")
         if patch_id != job.id:
             notes.append(f"The id {job.id} is in use for another result, so this one is {patch_id}.")
         return store(new, definition, self._environments, notes)
@@ -194,25 +175,12 @@ class ModAdopter:
             needs=needs,
         )
 
-    def _own_records(self, job: ModJob, catalog: Catalog) -> dict[str, ModRecord]:
-        """Those of this mod, less any that an earlier step of the same recipe uses."""
-        return {
-            patch_id: record
-            for patch_id, record in load_records(catalog).items()
-            if (
-                record.is_version_of(job.id) and patch_id not in job.stacked.files
-                if job.stacked
-                else patch_id == job.id
-            )
-            if job.mod.source == record.source or job.mod.digest == record.digest
-        }
-
     def _adopted_already(
         self, job: ModJob, catalog: Catalog, below: list[str], result: ModResult
     ) -> str | None:
         if not job.stacked and not job.options.changed:
             return None
-        own = list(self._own_records(job, catalog))
+        own = list(own_records(job, catalog))
         if (
             job.id not in below
             and job.id in catalog.patches
@@ -225,70 +193,6 @@ class ModAdopter:
             if fits and self.runner.reproduces(catalog, [*below, patch_id], result):
                 return patch_id
         return None
-
-    def _free_id(self, job: ModJob, catalog: Catalog) -> str:
-        """A patch that another recipe still uses is not replaced without --replace."""
-        if not job.stacked or (job.options.replace and job.id not in job.stacked.files):
-            return job.id
-        own, sources = self._own_records(job, catalog), job.stacked.sources
-        for record in sorted(own.values(), key=lambda each: all(run.job != sources for run in each.runs)):
-            users = [run.job for run in record.runs if run.outcome.has_patch]
-            is_anothers = not users and record.id in catalog.patches and not catalog.patches[record.id].mod
-            if not is_anothers and (
-                record.digest != job.mod.digest or all(each == sources for each in users)
-            ):
-                return record.id
-        own_folder = self._scope.own_catalog
-        taken = {*load_records(catalog), *job.stacked.files, *(each for each, _ in listing(own_folder))}
-        if job.id in catalog.broken and job.mod.source == os.path.join(own_folder, job.id):
-            taken.discard(job.id)  # The mod's own folder is in the catalog, and has no patch yet.
-        variant = f"{job.id}+{default_id(sources[0])}"[: MAX_ID_LENGTH - 4]
-        names = chain([job.id, variant], (f"{variant}-{number}" for number in count(2)))
-        return next(name for name in names if name not in taken)
-
-    def _remember(self, job: ModJob, adopted: Adopted, result: ModResult) -> list[Message]:
-        """Returns what the operator has to know about secrets."""
-        mod, options, stacked, catalog = (
-            job.mod,
-            job.options,
-            job.stacked,
-            self._scope.catalog(missing_ok=True),
-        )
-        paths = {change.path for change in result.effects.changes}
-        needs = _needs_of(adopted.id, catalog) if adopted.outcome.has_patch else []
-        run = RunRecord(
-            stacked.sources if stacked else [mod.source],
-            mod.context(stacked.digests, job.recipe_variables) if stacked else needs,
-            self.runner.environment.install.vllm_version or "",
-            adopted.outcome,
-            not all(map(in_workspace, paths)),
-            result.effects.left_out,
-            self.runner.in_image(catalog) if stacked else [],
-        )
-        earlier = load_records(catalog).get(adopted.id)
-        runs = [
-            each
-            for each in (earlier.runs if earlier and earlier.digest == mod.digest else ())
-            if each[:3] != run[:3] and not (adopted.is_new and each.outcome.has_patch)
-        ]
-        variables = {name: None if is_secret(name, value) else value for name, value in options.variables}
-        arguments = None if hold_a_secret(options.arguments) else list(options.arguments)
-        record = ModRecord(
-            adopted.id, mod.source, mod.digest, arguments, variables, options.seconds, [*runs, run]
-        )
-        save_record(self._scope.own_catalog, record)
-        if stacked and adopted.outcome.has_patch:
-            stacked.files[adopted.id] = paths
-            stacked.digests += [mod.digest] * run.edits_packages
-        return [
-            f"It wrote the value of {name} into {path}, so the patch holds that secret. Do not share it."
-            for name, value in options.variables
-            for path, before, after in result.effects.changes
-            if variables[name] is None
-            and len(value) > 5
-            and value.encode() in (after or b"")
-            and value.encode() not in (before or b"")
-        ]
 
 
 def _needs_of(patch_id: str, catalog: Catalog) -> list[str]:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain, count
 from typing import Any, NamedTuple
 
 from patchbay._catalog.catalog import Catalog, listing
-from patchbay._catalog.forms import retire_forms
+from patchbay._catalog.forms import EARLIER, retire_forms, whole_folder
 from patchbay._catalog.limits import MAX_PATCH_BYTES, MAX_PATCH_FILES
 from patchbay._catalog.manifest_writer import manifest_text
 from patchbay._catalog.patch import Definition, Patch, rebuild, require_id
@@ -129,6 +130,14 @@ class NewPatch:
         patches = {**self._catalog.patches, self.id: patch}
         broken = {each: entry for each, entry in self._catalog.broken.items() if each != self.id}
         return self._catalog._replace(patches=patches, broken=broken)
+
+    def keep_earlier(self) -> str | None:
+        """Copies the patch that `put` will replace, since it may have been edited. Returns where to."""
+        earlier = self._catalog.patches.get(self.id)
+        if not earlier or earlier.source != self.folder:
+            return None
+        name = f"{time.strftime('%Y-%m-%d-%H%M%S')}-{os.urandom(2).hex()}"
+        return save(os.path.join(self.folder, EARLIER), name, whole_folder(earlier))
 
     def put(self, definition: Definition) -> None:
         files = {**definition.files, MANIFEST: manifest_text(definition.manifest)}

@@ -82,9 +82,12 @@ Source = Diff | Mod | list[Packaged]
 
 
 def full_name(origin: str) -> str:
-    """A path made absolute, so that it still leads there from another folder."""
-    is_path = not re.match(_ADDRESS, origin) and origin != "stdin"
-    return os.path.abspath(os.path.expanduser(origin)) if is_path else origin
+    """As it is stored: a path is made absolute, and an address loses its login and query."""
+    if re.match(_ADDRESS, origin):
+        from patchbay._ops.fetch.http_client import shown
+
+        return shown(origin)
+    return "stdin" if origin in ("stdin", "-") else os.path.abspath(os.path.expanduser(origin))
 
 
 def sources_in(source: str) -> list[str]:

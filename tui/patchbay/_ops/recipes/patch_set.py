@@ -13,7 +13,7 @@ from patchbay._ops.adopt.sources import Mod, default_id, read_source
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.recipes.changed import changed_records, notes_for
 from patchbay._ops.recipes.recipe_file import Recipe, is_recipe, read_recipe
-from patchbay._ops.recipes.records import ModRecord, RunRecord, load_records
+from patchbay._ops.recipes.records import ModRecord, RunRecord, load_records, patch_digest
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.install import Install
@@ -69,9 +69,10 @@ def _of_recipe(recipe: Recipe, catalog: Catalog, versions: set[str]) -> PatchSet
     for source in recipe.mods:
         mod, name = read_source(source, Dialogue()), default_id(source)
         if not isinstance(mod, Mod):  # a mod that `export` made, which `add` unpacks
-            inner = [each.patch.id for each in mod] if isinstance(mod, list) else [name]
-            if missing := [each for each in inner if each not in catalog.patches]:
-                found.problems.extend([_not_adopted(missing[0], []), adopt])
+            inner = {each.patch.id: patch_digest(each.patch) for each in mod} if isinstance(mod, list) else {name: ""}
+            have = {each: patch_digest(catalog.patches[each]) for each in inner if each in catalog.patches}
+            if other := [each for each in inner if have.get(each) != inner[each]]:
+                found.problems.extend([f"The catalog lacks {other[0]} as {name} has it.", adopt])
                 break
             ids += inner
             earlier += inner
@@ -98,6 +99,8 @@ def _of_recipe(recipe: Recipe, catalog: Catalog, versions: set[str]) -> PatchSet
             found.notes.append(f"{record.id} is what its script did on vLLM {run.version}, not on {untried}.")
         elif run.outcome is Outcome.UPSTREAM:
             found.notes.append(f"{name} is upstream: vLLM {run.version} already has its change.")
+        if run.outcome.has_patch and patch_digest(catalog.patches[record.id]) != run.patch_digest:
+            found.problems.extend([f"{record.id} was edited, so it is no longer what its mod does.", adopt])
         was_offline = any(each.kind == NETWORK for each in run.left_out)
         if run.outcome.has_patch and was_offline and catalog.patches[record.id].partly:
             way = "If that does not matter, delete `partly` from its patch.toml."

@@ -13,6 +13,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from patchbay._catalog.catalog import Catalog
+from patchbay._catalog.forms import first_form
+from patchbay._catalog.patch import Patch
+from patchbay._ops.port.recorded_bases import form_digest
 from patchbay._catalog.storage import cannot_write
 from patchbay._ops.adopt.outcomes import Outcome
 from patchbay._target.scripts.side_effects import SideEffect
@@ -28,6 +31,7 @@ class RunRecord(NamedTuple):
     context: list[str]  # stands for the earlier mods and the recipe's variables that it ran with
     version: str  # of vLLM
     outcome: Outcome
+    patch_digest: str  # of the patch that was proven to give its bytes; empty if it gave none
     edits_packages: bool
     left_out: list[SideEffect]
     in_image: list[str]  # patches that were already on in the image
@@ -45,6 +49,11 @@ class ModRecord(NamedTuple):
     def is_version_of(self, name: str) -> bool:
         """A mod that gives different results in different recipes is kept as NAME, and as NAME+RECIPE."""
         return self.id == name or self.id.startswith(f"{name}+")
+
+
+def patch_digest(patch: Patch) -> str:
+    """A new title or a ported form leaves it the same."""
+    return form_digest(first_form(patch))
 
 
 def load_records(catalog: Catalog) -> dict[str, ModRecord]:
@@ -94,6 +103,7 @@ def _encode(record: ModRecord) -> dict[str, Any]:
                 "context": run.context,
                 "version": run.version,
                 "outcome": run.outcome.value,
+                "patch_digest": run.patch_digest,
                 "edits_packages": run.edits_packages,
                 "left_out": [
                     {"kind": kind, "names": names, "more": more} for kind, names, more in run.left_out
@@ -114,6 +124,7 @@ def _decode(patch_id: str, document: dict[str, Any]) -> ModRecord:
             _texts(run["context"]),
             str(run["version"]),
             Outcome(run["outcome"]),
+            str(run["patch_digest"]),
             bool(run["edits_packages"]),
             [
                 SideEffect(str(each["kind"]), _texts(each["names"]), int(each["more"]))

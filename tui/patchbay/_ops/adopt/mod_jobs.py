@@ -1,0 +1,126 @@
+"""A mod that is about to be adopted: which id it gets, and what is remembered of its run."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from itertools import chain, count
+from typing import NamedTuple
+
+from patchbay._catalog.catalog import Catalog, listing
+from patchbay._catalog.limits import MAX_ID_LENGTH
+from patchbay._catalog.patch import Definition
+from patchbay._ops.adopt.convert import AddOptions, other_bytes, require_compiles, states_of, store
+from patchbay._ops.adopt.mod_runner import ModRunner
+from patchbay._ops.adopt.new_patch import Adopted, NewPatch
+from patchbay._ops.adopt.outcomes import Outcome
+from patchbay._ops.adopt.script_failures import require_finished, require_usable, shortfall, was_offline
+from patchbay._ops.adopt.sources import Mod, default_id
+from patchbay._ops.adopt.upstream_mods import require_not_run_here, why_upstream
+from patchbay._ops.dialogue import Dialogue
+from patchbay._ops.environments import Environment, Scope
+from patchbay._ops.profiles import with_needs
+from patchbay._ops.recipes.records import ModRecord, RunRecord, load_records, save_record
+from patchbay._ops.recipes.secrets import hold_a_secret, is_secret
+from patchbay._planning.change.intent import RefusedError
+from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.hints import Hint, Message
+from patchbay._target.core.paths import in_workspace
+from patchbay._target.scripts.side_effects import BACKUPS, REJECTED_HUNKS
+
+from patchbay._target.scripts.effects import Effects
+from patchbay._ops.recipes.records import patch_digest
+
+
+class Stacked:
+    """The sources of one `add` that run in order, and what those so far have left."""
+
+    def __init__(self, sources: list[str]) -> None:
+        self.sources = sources
+        self.files: dict[str, set[str]] = {}  # by patch id, in order
+        self.digests: list[str] = []  # of the mods that edited packages
+
+
+class ModJob(NamedTuple):
+    mod: Mod
+    id: str
+    options: AddOptions
+    recipe_variables: dict[str, str]
+    stacked: Stacked | None  # None: it runs by itself
+
+
+def own_records(job: ModJob, catalog: Catalog) -> dict[str, ModRecord]:
+    """Those of this mod, less any that an earlier step of the same recipe uses."""
+    return {
+        patch_id: record
+        for patch_id, record in load_records(catalog).items()
+        if (
+            record.is_version_of(job.id) and patch_id not in job.stacked.files
+            if job.stacked
+            else patch_id == job.id
+        )
+        if job.mod.source == record.source or job.mod.digest == record.digest
+    }
+
+
+def id_for(job: ModJob, catalog: Catalog, own_folder: str) -> str:
+    """A patch that another recipe still uses is not replaced without --replace."""
+    if not job.stacked or (job.options.replace and job.id not in job.stacked.files):
+        return job.id
+    own, sources = own_records(job, catalog), job.stacked.sources
+    for record in sorted(own.values(), key=lambda each: all(run.job != sources for run in each.runs)):
+        users = [run.job for run in record.runs if run.outcome.has_patch]
+        is_anothers = not users and record.id in catalog.patches and not catalog.patches[record.id].mod
+        if not is_anothers and (
+            record.digest != job.mod.digest or all(each == sources for each in users)
+        ):
+            return record.id
+    taken = {*load_records(catalog), *job.stacked.files, *(each for each, _ in listing(own_folder))}
+    if job.id in catalog.broken and job.mod.source == os.path.join(own_folder, job.id):
+        taken.discard(job.id)  # The mod's own folder is in the catalog, and has no patch yet.
+    variant = f"{job.id}+{default_id(sources[0])}"[: MAX_ID_LENGTH - 4]
+    names = chain([job.id, variant], (f"{variant}-{number}" for number in count(2)))
+    return next(name for name in names if name not in taken)
+
+
+def remember(job: ModJob, adopted: Adopted, effects: Effects, runner: ModRunner, scope: Scope) -> None:
+    mod, options, stacked = job.mod, job.options, job.stacked
+    catalog = scope.catalog(missing_ok=True)
+    patch = catalog.patches.get(adopted.id) if adopted.outcome.has_patch else None
+    paths = {change.path for change in effects.changes}
+    needs = list(patch.needs) if patch else []
+    run = RunRecord(
+        job=stacked.sources if stacked else [mod.source],
+        context=mod.context(stacked.digests, job.recipe_variables) if stacked else needs,
+        version=runner.environment.install.vllm_version or "",
+        outcome=adopted.outcome,
+        patch_digest=patch_digest(patch) if patch else "",
+        edits_packages=not all(map(in_workspace, paths)),
+        left_out=effects.left_out,
+        in_image=runner.in_image(catalog) if stacked else [],
+    )
+    earlier = load_records(catalog).get(adopted.id)
+    still_true = [
+        each
+        for each in (earlier.runs if earlier and earlier.digest == mod.digest else ())
+        if (each.job, each.context, each.version) != (run.job, run.context, run.version)
+        if not (adopted.is_new and each.outcome.has_patch)
+    ]
+    variables = {name: None if is_secret(name, value) else value for name, value in options.variables}
+    arguments = None if hold_a_secret(options.arguments) else list(options.arguments)
+    record = ModRecord(adopted.id, mod.source, mod.digest, arguments, variables, options.seconds, [*still_true, run])
+    save_record(scope.own_catalog, record)
+    if stacked and patch:
+        stacked.files[adopted.id] = paths
+        stacked.digests += [mod.digest] if run.edits_packages else []
+
+
+def written_secrets(job: ModJob, effects: Effects) -> list[str]:
+    variables = (*job.recipe_variables.items(), *job.options.variables)
+    secrets = {name: os.fsencode(value) for name, value in variables if is_secret(name, value) and len(value) > 5}
+    return [
+        f"It wrote the value of {name} into {path}, so the patch holds that secret. Do not share it."
+        for name, value in secrets.items()
+        for path, before, after in effects.changes
+        if value in (after or b"") and value not in (before or b"")
+    ]
