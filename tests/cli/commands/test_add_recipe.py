@@ -63,12 +63,25 @@ def outcomes(ran):
 
 
 def needs(patchbay):
-    return {name: each["needs"] for name, each in patchbay("status", "--json").patches.items() if each["needs"]}
+    return {
+        name: each["needs"] for name, each in patchbay("status", "--json").patches.items() if each["needs"]
+    }
 
 
-def test_a_recipe_gives_the_launchers_bytes_with_only_the_needs_that_are_real(patchbay, recipe, files, launched):
+def test_a_recipe_gives_the_launchers_bytes_with_only_the_needs_that_are_real(
+    patchbay, recipe, files, launched
+):
     overwrites = 'echo more >> "$WORKSPACE_DIR/chat.jinja"'
-    path = recipe({"chat": TEMPLATE, "one": EDIT, "far": FAR_AWAY, "top": ON_TOP, "reads": READS.replace("500", "501"), "more": overwrites})
+    path = recipe(
+        {
+            "chat": TEMPLATE,
+            "one": EDIT,
+            "far": FAR_AWAY,
+            "top": ON_TOP,
+            "reads": READS.replace("500", "501"),
+            "more": overwrites,
+        }
+    )
     shipped = files()
     assert "patchbay sync" in patchbay("add", path, "--yes").ok().out and files() == shipped
     assert needs(patchbay) == {"top": ["one"], "reads": ["top"], "more": ["chat"]}
@@ -134,7 +147,12 @@ def test_nothing_runs_after_a_mod_that_fails(patchbay, recipe):
 
 @pytest.mark.parametrize(
     "script",
-    [GUARDED, 'cp a.py "$VLLM_ROOT"', 'patch -N -p1 -d "$PYTHON_ROOT" < x.diff || true', 'git -C "$PYTHON_ROOT" apply "$PWD/x.diff"'],
+    [
+        GUARDED,
+        'cp a.py "$VLLM_ROOT"',
+        'patch -N -p1 -d "$PYTHON_ROOT" < x.diff || true',
+        'git -C "$PYTHON_ROOT" apply "$PWD/x.diff"',
+    ],
 )
 def test_a_mod_that_finds_its_change_is_upstream_on_that_build_only(patchbay, venv, recipe, script):
     edited = numbered(40).replace("line_5 = 5", "line_5 = 500")
@@ -162,7 +180,10 @@ def test_a_change_that_someone_made_here_is_not_upstream(patchbay, venv, tmp_pat
 def test_a_mod_on_top_of_an_applied_patch_needs_it_and_its_twin_reads_patched(patchbay, tmp_path):
     patchbay("add", make_mod(tmp_path / "one", EDIT), "--yes").ok()
     patchbay("apply", "one").ok()
-    assert patchbay("add", make_mod(tmp_path / "twin", GUARDED), "--yes", "--json").ok().patches["twin"]["state"] == "patched"
+    assert (
+        patchbay("add", make_mod(tmp_path / "twin", GUARDED), "--yes", "--json").ok().patches["twin"]["state"]
+        == "patched"
+    )
     patchbay("add", make_mod(tmp_path / "top", ON_TOP), "--yes").ok()
     assert needs(patchbay) == {"top": ["one"]}
 
@@ -185,7 +206,9 @@ def test_a_changed_mod_gets_its_earlier_settings_and_no_secret_is_stored(patchba
     script = ': "${HF_TOKEN:?}"; echo "x = \'$MODE $1 one\'" >> "$VLLM_ROOT/a.py"'
     mod = make_mod(tmp_path / "mod", script)
     secret = ["--set", "HF_TOKEN=open-sesame"]
-    patchbay("add", mod, "--yes", "--id", "mine", "--title", "Mine", "--set", "MODE=fast", *secret, "--", "big").ok()
+    patchbay(
+        "add", mod, "--yes", "--id", "mine", "--title", "Mine", "--set", "MODE=fast", *secret, "--", "big"
+    ).ok()
     patchbay("apply", "mine").ok()
     make_mod(mod, script.replace("one", "two"))
     refused = patchbay("add", "--changed", "--yes")
@@ -194,7 +217,10 @@ def test_a_changed_mod_gets_its_earlier_settings_and_no_secret_is_stored(patchba
     patchbay("apply", "mine").ok()
     assert venv.read("vllm/a.py") == numbered(40) + "x = 'fast big two'\n"
     assert patchbay("status", "--json").patches["mine"]["title"] == "Mine"
-    assert not any(b"sesame" in content for content in (*files_in(catalog.root).values(), *venv.contents(store=True).values()))
+    assert not any(
+        b"sesame" in content
+        for content in (*files_in(catalog.root).values(), *venv.contents(store=True).values())
+    )
 
 
 def test_an_edited_patch_does_not_pass_for_its_mod_and_is_not_lost(patchbay, catalog, recipe):
@@ -226,7 +252,14 @@ def test_where_the_launcher_ran_the_mods_the_image_is_the_sandbox(venv, catalog,
         image = engine.image(venv, tools=(*TOOLS, "grep"))
         launched, fresh = engine.start(image), engine.start(image)
         for script in (TEMPLATE, GUARDED, ON_TOP):
-            engine.podman("exec", f"--env=VLLM_ROOT={SITE}/vllm", launched, "bash", "-c", f"WORKSPACE_DIR=$PWD\n{script}")
+            engine.podman(
+                "exec",
+                f"--env=VLLM_ROOT={SITE}/vllm",
+                launched,
+                "bash",
+                "-c",
+                f"WORKSPACE_DIR=$PWD\n{script}",
+            )
 
         def on(container, *words):
             return run_patchbay("--on", f"podman:{container}", "--patches", catalog.root, *words).ok()

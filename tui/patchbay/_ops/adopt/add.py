@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from patchbay._ops.adopt.batches import Batch, Item, batches_for
 from patchbay._ops.adopt.convert import AddOptions, adopt_diff, adopt_packaged, states_of
+from patchbay._ops.adopt.mod_jobs import ModJob, Stacked
 from patchbay._ops.adopt.mod_runner import ModRunner
 from patchbay._ops.adopt.mods import ModAdopter
-from patchbay._ops.adopt.mod_jobs import ModJob, Stacked
 from patchbay._ops.adopt.new_patch import Adopted, NewPatch
 from patchbay._ops.adopt.order import diff_depends_on, mod_depends_on
 from patchbay._ops.adopt.outcomes import Outcome

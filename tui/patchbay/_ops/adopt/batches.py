@@ -112,7 +112,9 @@ def _read(
             try:
                 if isinstance(content, Mod) and (recipe or options.changed):
                     item = item._replace(options=_for_job(content, batch.job, records, options, catalog))
-                elif own_id in catalog.patches and (options.changed or (recipe and _is_same(content, catalog))):
+                elif own_id in catalog.patches and (
+                    options.changed or (recipe and _is_same(content, catalog))
+                ):
                     item = item._replace(is_kept=True)
                 else:
                     _require_free(scope, item, batch.items)
@@ -123,7 +125,9 @@ def _read(
     return batch
 
 
-def _for_job(mod: Mod, job: list[str], records: dict[str, ModRecord], given: AddOptions, catalog: Catalog) -> AddOptions:
+def _for_job(
+    mod: Mod, job: list[str], records: dict[str, ModRecord], given: AddOptions, catalog: Catalog
+) -> AddOptions:
     for record in records.values():
         if record.source == mod.source and any(run.job == job for run in record.runs):
             return _as_before(record, given, catalog)

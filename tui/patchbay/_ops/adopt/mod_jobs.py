@@ -3,33 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 from itertools import chain, count
 from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog, listing
 from patchbay._catalog.limits import MAX_ID_LENGTH
-from patchbay._catalog.patch import Definition
-from patchbay._ops.adopt.convert import AddOptions, other_bytes, require_compiles, states_of, store
+from patchbay._ops.adopt.convert import AddOptions
 from patchbay._ops.adopt.mod_runner import ModRunner
-from patchbay._ops.adopt.new_patch import Adopted, NewPatch
-from patchbay._ops.adopt.outcomes import Outcome
-from patchbay._ops.adopt.script_failures import require_finished, require_usable, shortfall, was_offline
+from patchbay._ops.adopt.new_patch import Adopted
 from patchbay._ops.adopt.sources import Mod, default_id
-from patchbay._ops.adopt.upstream_mods import require_not_run_here, why_upstream
-from patchbay._ops.dialogue import Dialogue
-from patchbay._ops.environments import Environment, Scope
-from patchbay._ops.profiles import with_needs
-from patchbay._ops.recipes.records import ModRecord, RunRecord, load_records, save_record
+from patchbay._ops.environments import Scope
+from patchbay._ops.recipes.records import ModRecord, RunRecord, load_records, patch_digest, save_record
 from patchbay._ops.recipes.secrets import hold_a_secret, is_secret
-from patchbay._planning.change.intent import RefusedError
-from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.paths import in_workspace
-from patchbay._target.scripts.side_effects import BACKUPS, REJECTED_HUNKS
-
 from patchbay._target.scripts.effects import Effects
-from patchbay._ops.recipes.records import patch_digest
 
 
 class Stacked:
@@ -71,9 +58,7 @@ def id_for(job: ModJob, catalog: Catalog, own_folder: str) -> str:
     for record in sorted(own.values(), key=lambda each: all(run.job != sources for run in each.runs)):
         users = [run.job for run in record.runs if run.outcome.has_patch]
         is_anothers = not users and record.id in catalog.patches and not catalog.patches[record.id].mod
-        if not is_anothers and (
-            record.digest != job.mod.digest or all(each == sources for each in users)
-        ):
+        if not is_anothers and (record.digest != job.mod.digest or all(each == sources for each in users)):
             return record.id
     taken = {*load_records(catalog), *job.stacked.files, *(each for each, _ in listing(own_folder))}
     if job.id in catalog.broken and job.mod.source == os.path.join(own_folder, job.id):
@@ -108,7 +93,9 @@ def remember(job: ModJob, adopted: Adopted, effects: Effects, runner: ModRunner,
     ]
     variables = {name: None if is_secret(name, value) else value for name, value in options.variables}
     arguments = None if hold_a_secret(options.arguments) else list(options.arguments)
-    record = ModRecord(adopted.id, mod.source, mod.digest, arguments, variables, options.seconds, [*still_true, run])
+    record = ModRecord(
+        adopted.id, mod.source, mod.digest, arguments, variables, options.seconds, [*still_true, run]
+    )
     save_record(scope.own_catalog, record)
     if stacked and patch:
         stacked.files[adopted.id] = paths
@@ -117,7 +104,9 @@ def remember(job: ModJob, adopted: Adopted, effects: Effects, runner: ModRunner,
 
 def written_secrets(job: ModJob, effects: Effects) -> list[str]:
     variables = (*job.recipe_variables.items(), *job.options.variables)
-    secrets = {name: os.fsencode(value) for name, value in variables if is_secret(name, value) and len(value) > 5}
+    secrets = {
+        name: os.fsencode(value) for name, value in variables if is_secret(name, value) and len(value) > 5
+    }
     return [
         f"It wrote the value of {name} into {path}, so the patch holds that secret. Do not share it."
         for name, value in secrets.items()

@@ -4,30 +4,24 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from itertools import chain, count
-from typing import NamedTuple
 
-from patchbay._catalog.catalog import Catalog, listing
-from patchbay._catalog.limits import MAX_ID_LENGTH
+from patchbay._catalog.catalog import Catalog
 from patchbay._catalog.patch import Definition
-from patchbay._ops.adopt.convert import AddOptions, other_bytes, require_compiles, states_of, store
+from patchbay._ops.adopt.convert import other_bytes, require_compiles, states_of, store
+from patchbay._ops.adopt.mod_jobs import ModJob, id_for, own_records, remember, written_secrets
 from patchbay._ops.adopt.mod_runner import ModResult, ModRunner
 from patchbay._ops.adopt.new_patch import Adopted, NewPatch
 from patchbay._ops.adopt.outcomes import Outcome
 from patchbay._ops.adopt.script_failures import require_finished, require_usable, shortfall, was_offline
-from patchbay._ops.adopt.sources import Mod, default_id
 from patchbay._ops.adopt.upstream_mods import require_not_run_here, why_upstream
-from patchbay._ops.adopt.mod_jobs import ModJob, id_for, own_records, remember, written_secrets
-from patchbay._target.scripts.effects import Effects
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment, Scope
 from patchbay._ops.profiles import with_needs
-from patchbay._ops.recipes.records import ModRecord, RunRecord, load_records, save_record
-from patchbay._ops.recipes.secrets import hold_a_secret, is_secret
 from patchbay._planning.change.intent import RefusedError
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.paths import in_workspace
+from patchbay._target.scripts.effects import Effects
 from patchbay._target.scripts.side_effects import BACKUPS, REJECTED_HUNKS
 
 MAX_NEEDS_TRIED = 6  # Finding out whether a mod needs another costs a run.
@@ -91,7 +85,9 @@ class ModAdopter:
             each: files for each, files in applied.items() if job.id not in (each, *_needs_of(each, catalog))
         }
 
-    def _without_patch(self, job: ModJob, catalog: Catalog, effects: Effects, evidence: str | None) -> Adopted:
+    def _without_patch(
+        self, job: ModJob, catalog: Catalog, effects: Effects, evidence: str | None
+    ) -> Adopted:
         if evidence:
             stops = f"It exits with status {effects.status} here, which stops a launcher. Leave it out."
             outcome, notes = Outcome.UPSTREAM, [evidence, stops] if effects.status else [evidence]

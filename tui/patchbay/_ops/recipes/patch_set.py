@@ -69,7 +69,11 @@ def _of_recipe(recipe: Recipe, catalog: Catalog, versions: set[str]) -> PatchSet
     for source in recipe.mods:
         mod, name = read_source(source, Dialogue()), default_id(source)
         if not isinstance(mod, Mod):  # a mod that `export` made, which `add` unpacks
-            inner = {each.patch.id: patch_digest(each.patch) for each in mod} if isinstance(mod, list) else {name: ""}
+            inner = (
+                {each.patch.id: patch_digest(each.patch) for each in mod}
+                if isinstance(mod, list)
+                else {name: ""}
+            )
             have = {each: patch_digest(catalog.patches[each]) for each in inner if each in catalog.patches}
             if other := [each for each in inner if have.get(each) != inner[each]]:
                 found.problems.extend([f"The catalog lacks {other[0]} as {name} has it.", adopt])
