@@ -262,7 +262,9 @@ def _packaged(origin: str, patch_id: str, folder: str) -> Packaged:
 
 def _exported(origin: str, files: dict[str, bytes]) -> list[Packaged]:
     """The patches in a mod that `export` made. It is read, and never run."""
-    return []
+    from patchbay._ops.export.read_back import exported_patches
+
+    return [Packaged(origin, patch, folder) for patch, folder in exported_patches(files)]
 
 
 def _no_entry(origin: str, names: list[str]) -> PatchbayError:

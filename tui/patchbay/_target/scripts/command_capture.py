@@ -20,11 +20,6 @@ from .mod_run import python_shim, variables
 from .watchdog import Watchdog
 
 
-def record(install: Install, argv: list[str], attached: bool) -> Effects:
-    """As `run`, for a caller that never cancels."""
-    return run(os.urandom(8).hex(), install, argv, attached)
-
-
 def run(token: str, install: Install, argv: list[str], attached: bool) -> Effects:
     """Whatever the command does, the packages are as they were on return: its changes come back as data.
 
