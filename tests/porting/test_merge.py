@@ -152,6 +152,14 @@ def test_a_look_alike_that_was_always_there_is_not_patched_in_place_of_a_deleted
     assert merge(patched, changed(WORKER, DESCRIBE, twin), old)[0] == ["conflict"]
 
 
+@pytest.mark.parametrize(("body", "outcome"), [("return _describe(worker)", "fits"), ("return ''", "review")])
+def test_a_body_that_is_now_another_function_s_merges_only_if_its_old_function_calls_that(body, outcome):
+    head = "def describe(worker):\n"
+    new = changed(WORKER, head, f"{head}    {body}\n\n\ndef _describe(worker):\n    pass\n")
+    outcomes, files = merge(changed(WORKER, *JOIN), new)
+    assert (outcomes[0].replace("merged", "fits"), files) == (outcome, {PATH: changed(new, *JOIN)})
+
+
 def test_the_patch_takes_the_line_ends_of_the_new_file():
     patched = changed(WORKER, *LONGER)
     assert merge(patched, WORKER.replace("\n", "\r\n"))[1] == {PATH: patched.replace("\n", "\r\n")}

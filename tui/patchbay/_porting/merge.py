@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from patchbay._diffs.differ import is_binary
@@ -147,16 +148,24 @@ def _in_its_own_function(
     old_names, new_names = (
         {each.names for each in side.definitions} for side in (alignment.old, alignment.new)
     )
-    if now not in old_names and was not in new_names:
-        return placed  # renamed
-    moved = follow(change, alignment.old, build)
-    if moved and moved.outcome is PortOutcome.REVIEW and moved.replacement != placed.replacement:
-        return moved
+    if now not in old_names and (was not in new_names or _hands_over(alignment.new, was, now)):
+        return placed  # The function was renamed, or its body became a helper that it calls.
     earlier, later = (".".join(scope) or "the module" for scope in (was, now))
+    moved = follow(change, alignment.old, build)
+    if moved and moved.replacement and moved.outcome is PortOutcome.REVIEW:
+        if was in new_names and moved.replacement != placed.replacement:
+            return moved._replace(why=f"{later} has the same lines; the change stays in {earlier}.")
+        return moved
     why = f"These lines were in {earlier}, and are now in {later}."
     if now in old_names and was not in new_names:
         return conflict(change, alignment, why)
     return placed._replace(outcome=PortOutcome.REVIEW, why=why)
+
+
+def _hands_over(new: Outline, caller: tuple[str, ...], callee: tuple[str, ...]) -> bool:
+    call = re.compile(rb"(?<!def )\b%b\(" % re.escape(callee[-1].encode())) if callee else None
+    bodies = (b"".join(new.lines[each.start : each.end]) for each in new.definitions if each.names == caller)
+    return call is not None and any(map(call.search, bodies))
 
 
 def _excerpt(

@@ -9,7 +9,7 @@ from patchbay._porting.outcomes import LineChange, Lines, PlacedChange, PortOutc
 from patchbay._porting.proposal import NEIGHBOURS, REINDENTED, proposal
 from patchbay._porting.tokens import likeness, merge_tokens, same_code
 
-_ALREADY_THERE = "The new build seems to have this change already, so the proposal leaves it out."
+_ALREADY_THERE = "The new build seems to have these lines already, so they are left as they are."
 
 
 def place(change: LineChange, alignment: Alignment) -> PlacedChange:
