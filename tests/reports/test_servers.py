@@ -6,8 +6,13 @@ import time
 
 import pytest
 
-from patchbay._target.core.install import Supervisor
+from patchbay._ops.environments import Environment
+from patchbay._ops.serving import Serving
+from patchbay._ops.status import Server
+from patchbay._reports.servers import restart_report
+from patchbay._target.core.install import Process, Supervisor
 from patchbay._target.discovery import supervisors
+from patchbay._transports.local import LocalLink
 from tests.support.cluster import Cluster, changing_line
 from tests.support.servers import RETITLE, WAIT, add_setproctitle, serving, started
 
@@ -88,3 +93,17 @@ def test_an_edit_since_the_start_still_needs_the_restart(patchbay, venv, path):
         subprocess.run(["sed", "-i", "s/_20 = 20/_20 = 0/", venv.site / path], check=True)
         patchbay("apply", "one").ok()
         assert "Restart needed" in patchbay("undo").ok().out
+
+
+@pytest.mark.parametrize(
+    ("engine", "words", "command"),
+    [
+        ("docker", "On its host", "docker restart 3f2a"),
+        ("podman", "unless it was run with --rm", "podman restart 3f2a"),
+        ("kubernetes", "built into its image", None),
+    ],
+)
+def test_from_inside_a_container_the_advice_fits_its_engine(venv, engine, words, command):
+    server = Server(Process(1, "vllm serve", 0.0, Supervisor("container", "3f2a", engine)), True)
+    _, way, *commands = restart_report(Environment(LocalLink(), venv.install), Serving([server]))
+    assert words in way.message and [line[-1][0] for line in commands] == ([command] if command else [])

@@ -150,7 +150,7 @@ def _ways_to_restart(link: Link, processes: list[Process]) -> list[tuple[str, st
 
 
 def _way_to_restart(link: Link, processes: list[Process]) -> tuple[str, str]:
-    kind, name = processes[0].supervisor
+    kind, name, engine = processes[0].supervisor
     kill = f"kill {' '.join(str(process.pid) for process in processes)}"
     kill = on_target(link, f"sh -c '{kill}'" if link.container else kill)  # A slim image has no /bin/kill.
     if kind == "service":
@@ -159,19 +159,7 @@ def _way_to_restart(link: Link, processes: list[Process]) -> tuple[str, str]:
         restart = on_target(link, f"systemctl --user restart {quote(name)}")
         return "It is a user's systemd service. As that user, restart it with:", restart
     if kind == "container":
-        engine, container = link.container or ("docker", quote(name))
-        if engine == "podman" and link.is_ephemeral():  # Unlike Docker's, its restart can honour --rm.
-            return (
-                "It is the main process of a --rm container, and under podman even a restart would delete "
-                "the container. Start a new one, with the change exported as a mod or built into its image.",
-                "",
-            )
-        danger = "Stopping it would delete the container. " if link.is_ephemeral() else ""
-        where = "" if link.container else " on its host"
-        return (
-            f"It is the container's main process. {danger}This{where} restarts it and keeps the change:",
-            on_host(link, f"{engine} restart {container}"),
-        )
+        return _way_to_restart_container(link, name, engine)
     if kind == "exec":
         loss = ", which deletes this change" if link.is_ephemeral() else ""
         return (
@@ -181,6 +169,26 @@ def _way_to_restart(link: Link, processes: list[Process]) -> tuple[str, str]:
             kill,
         )
     return "Stop it with this, and start it as before:", kill
+
+
+def _way_to_restart_container(link: Link, host_name: str, engine: str) -> tuple[str, str]:
+    main = "It is the container's main process."
+    start_anew = "Start a new one, with the change exported as a mod or built into its image."
+    if engine == "kubernetes":
+        return f"{main} Kubernetes replaces the container when it ends. {start_anew}", ""
+    if engine == "podman" and link.is_ephemeral():  # Docker's restart ignores --rm, and podman's does not.
+        return f"{main} Under podman with --rm, even a restart would delete the container. {start_anew}", ""
+    if link.container:
+        client, name = link.container
+        danger = " Stopping it would delete the container." if link.is_ephemeral() else ""
+        way = f"{main}{danger} This restarts it and keeps the change:"
+        return way, on_host(link, f"{client} restart {name}")
+    # We are inside it, where neither its name nor --rm shows. Its host name is its id, by default.
+    caveat = ", unless it was run with --rm" if engine == "podman" else ""
+    way = (
+        f"{main} On its host, this restarts it and keeps the change{caveat} (use its name if this is no id):"
+    )
+    return way, f"{engine or 'docker'} restart {quote(host_name)}"
 
 
 def _pids(processes: Sequence[Process]) -> str:

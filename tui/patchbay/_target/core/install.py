@@ -37,6 +37,7 @@ class Supervisor(NamedTuple):
     # systemd. Empty: a shell, or something else that will not start it again.
     kind: str = ""
     name: str = ""  # the unit, or the container's host name
+    engine: str = ""  # of a container: "docker", "podman" or "kubernetes", where it shows
 
 
 class Process(NamedTuple):

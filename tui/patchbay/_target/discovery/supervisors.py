@@ -10,6 +10,7 @@ from ..system.safe_reads import bytes_or_empty, text_or_empty
 PARENT, SESSION, START_TICKS = 4, 6, 22  # fields of /proc/PID/stat, numbered as in proc(5)
 _SHELLS = ("sh", "bash", "dash", "zsh", "ash", "fish")
 _LOGIN_SERVICES = ("ssh", "sshd", "cron", "crond", "getty", "serial-getty", "user")
+_ENGINE_MARKS = (("podman", "/run/.containerenv"), ("docker", "/.dockerenv"))
 _MAX_DEPTH = 64
 
 
@@ -37,9 +38,15 @@ def ancestry(pid: int) -> list[int]:
     return line
 
 
+def container_engine() -> str:
+    """Empty outside a container. podman's mark is there even when the docker client drives it."""
+    if "KUBERNETES_SERVICE_HOST" in os.environ:
+        return "kubernetes"
+    return next((engine for engine, mark in _ENGINE_MARKS if os.path.exists(mark)), "")
+
+
 def in_container() -> bool:
-    marked = os.path.exists("/.dockerenv") or os.path.exists("/run/.containerenv")
-    return marked or "KUBERNETES_SERVICE_HOST" in os.environ
+    return bool(container_engine())
 
 
 def supervisor_of(pid: int) -> Supervisor:
@@ -50,10 +57,11 @@ def supervisor_of(pid: int) -> Supervisor:
         return service
     if own[-1] != line[-1] or any(map(_is_prompt, own)):
         return Supervisor()
+    name, engine = os.uname().nodename, container_engine()
     if own[-1] == 1:
-        return Supervisor("container", os.uname().nodename) if pid == 1 or in_container() else Supervisor()
+        return Supervisor("container", name, engine) if pid == 1 or engine else Supervisor()
     # A parent outside this pid namespace shows as 0: the engine put it here, as `docker exec` does.
-    return Supervisor("exec", os.uname().nodename) if stat_field(own[-1], PARENT) == 0 else Supervisor()
+    return Supervisor("exec", name, engine) if stat_field(own[-1], PARENT) == 0 else Supervisor()
 
 
 def _is_prompt(pid: int) -> bool:
