@@ -53,7 +53,7 @@ def test_an_untouched_install_is_clean_whatever_its_bytecode(venv, patchbay):
     venv.write("vllm/__pycache__/a.cpython-312.pyc", "bytecode")
     before = sorted(venv.root.rglob("*"))
     said = patchbay("audit", "--check").ok().out
-    assert "3 files checked against the RECORD of vllm 0.35.0" in said
+    assert "3 files checked against the checksums from install time (vllm 0.35.0)" in said
     assert "Clean" in said
     assert sorted(venv.root.rglob("*")) == before
 

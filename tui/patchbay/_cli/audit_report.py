@@ -33,10 +33,6 @@ class AuditPrinter:
         self._terminal, self._in_full, self._packages = terminal, in_full, tuple(packages)
         self._audit, self._changes, self._counts = findings
         self._here = self._audit.reading.environment.options  # of several, this one alone
-        self._modified = {path: at for each in self._audit.packages for path, at in each.modified.items()}
-        self._errors = {
-            path: why for each in self._audit.packages for path, why in each.compile_errors.items()
-        }
 
     def print(self) -> None:
         terminal, audit = self._terminal, self._audit
@@ -77,11 +73,11 @@ class AuditPrinter:
                 self._terminal.say("  ", lead, (name, "strong"))
                 continue
             self._terminal.say("  ", (lead, "faint"), f"{name}  ", (describe_file(file), style))
-            if file.path in self._errors:
-                self._terminal.paragraph(f"does not compile: {self._errors[file.path]}", 4, "bad")
+            if file.compile_error:
+                self._terminal.paragraph(f"does not compile: {file.compile_error}", 4, "bad")
 
     def _facts(self, file: AuditedFile) -> tuple[str, str, str]:
-        counts, modified = self._counts.get(file.path), self._modified.get(file.path)
+        counts, modified = self._counts.get(file.path), file.modified
         lines = f"+{counts.added} -{counts.removed}" if counts else ""
         return file.change, lines, short_time(modified) if modified else ""
 

@@ -33,7 +33,7 @@ def propose_restore(
     dialogue: Dialogue,
     force: bool = False,
 ) -> list[Write]:
-    """A file that the package never had is removed. A folder means those of its files that are unexplained."""
+    """A file that the package never had is removed. A folder means the unexplained files in it."""
     require_wheels(sources)
     sources = sources._replace(peers=(*environments, *sources.peers))
 

@@ -124,8 +124,6 @@ def _audit_json(found: Audit, changes: Changes) -> dict[str, Any]:
         from patchbay._cli.diff_report import comparisons_json
 
         diffs = {each["path"]: each["diff"] for each in comparisons_json(changes.comparisons)}
-    errors = {path: why for package in found.packages for path, why in package.compile_errors.items()}
-    modified = {path: at for package in found.packages for path, at in package.modified.items()}
     return {
         "accounted_for": not found.faults,
         "source_failures": changes.failures,
@@ -140,9 +138,9 @@ def _audit_json(found: Audit, changes: Changes) -> dict[str, Any]:
                 "shipped_sha256": file.shipped_sha256 or None,
                 "diff": diffs.get(file.path),
                 "no_diff": changes.lacking.get(file.path),
-                "compile_error": errors.get(file.path),
-                "modified": modified.get(file.path),
-                "litter": any(file.path in package.litter for package in found.packages),
+                "compile_error": file.compile_error,
+                "modified": file.modified,
+                "litter": file.litter,
             }
             for file in found.files
         ],

@@ -18,7 +18,7 @@ from patchbay._target.core.install import digest
 
 
 def obtain(download: Download, dialogue: Dialogue, local_file: str | None = None) -> bytes:
-    """The bytes for `download`. A `local_file` is the operator's own choice, and only a sha256 in the patch overrules it."""
+    """A `local_file` is trusted as the operator's own choice, unless the patch gives another sha256."""
     allow_page = download.path.endswith((".html", ".htm"))
     if local_file is None:
         source = http_client.shown(http_client.resolved(download.url))

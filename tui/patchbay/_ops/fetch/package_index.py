@@ -105,8 +105,7 @@ def listing(dialogue: Dialogue, refresh: bool = False) -> IndexListing:
             known = None
         if known is None or (refresh and known.made_at < asked_at):
             dialogue.progress(_LABEL)
-            settings = known.settings if known else PipSettings(variables, lambda: dialogue.progress(_LABEL))
-            known = IndexListing(settings, dialogue)
+            known = IndexListing(PipSettings(variables), dialogue)
             _latest = (variables, known)
         return known
     finally:

@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-import ast
 import base64
+import configparser
 import functools
 import importlib.util
 import ipaddress
 import netrc
 import os
-import re
 import ssl
 import sys
-from collections.abc import Callable
 from urllib.parse import unquote, urlsplit
 
 from patchbay._ops.fetch.http_client import Access
 from patchbay._ops.fetch.uv_index import as_pip_variables
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.system import subprocesses
 
 DEFAULT_INDEX = "https://pypi.org/simple"
-PIP_SECONDS = 60
 # Settings about what may be installed, which would stop a release from being looked at.
 _LIFTED = {
     "PIP_CONSTRAINT": os.devnull,
@@ -30,7 +26,6 @@ _LIFTED = {
     "PIP_REQUIRE_VIRTUALENV": "0",
     "PIP_QUIET": "0",
 }
-_SECTIONS = ("global", "download", ":env:")  # each overrides those before it
 
 
 def pip_command() -> list[str]:
@@ -49,23 +44,11 @@ def pip_variables() -> dict[str, str]:
 
 
 class PipSettings:
-    """As pip itself reports them, so that its files count just as they do for `pip download`."""
+    """What `pip download` would go by."""
 
-    def __init__(self, variables: dict[str, str], tick: Callable[[], None]) -> None:
+    def __init__(self, variables: dict[str, str]) -> None:
         self._variables = variables
-        command = [*pip_command(), "config", "list"]
-        status, output, complaint = subprocesses.run(command, PIP_SECONDS, environment=variables, tick=tick)
-        said = output.decode(errors="replace")
-        if status != 0:
-            lines = (said + complaint.decode(errors="replace")).splitlines()
-            raise PatchbayError("Cannot read pip's settings.", lines[-3:], "Correct the file that pip names.")
-        rows = re.findall(r"""(?m)^([^.\s]+)\.([\w-]+)=(['"].*['"])$""", said)
-        self._values: dict[str, str] = {
-            key: value
-            for wanted in _SECTIONS
-            for section, key, text in rows
-            if section == wanted and (value := ast.literal_eval(text))
-        }
+        self._values = _read_settings(variables)
         self.find_links = self._words("find-links")
         indexes = [self._values.get("index-url", DEFAULT_INDEX), *self._words("extra-index-url")]
         no_index = self._values.get("no-index", "").lower() in ("1", "y", "yes", "t", "true", "on")
@@ -108,6 +91,37 @@ class PipSettings:
         except (OSError, ValueError, netrc.NetrcParseError):
             return None
         return f"{entry[0] or entry[1]}:{entry[2]}" if entry else None
+
+
+def _read_settings(variables: dict[str, str]) -> dict[str, str]:
+    """Not from `pip config list`, which in recent versions does not say which of two files wins."""
+    sections: dict[str, list[tuple[str, str]]] = {"global": [], "download": []}
+    for path in _config_files(variables):
+        file = configparser.RawConfigParser()
+        try:
+            file.read(path, encoding="utf-8-sig")
+        except (configparser.Error, ValueError) as error:
+            # The error's own text quotes the line, which may hold a password.
+            title = f"Cannot read pip's settings from {path} ({type(error).__name__})."
+            raise PatchbayError(title, [], "Correct the file.") from None
+        for name in filter(file.has_section, sections):
+            sections[name] += file.items(name)
+    pairs = [*sections["global"], *sections["download"]]
+    pairs += [(name[4:], value) for name, value in variables.items() if name.startswith("PIP_")]
+    return {key.lower().replace("_", "-").removeprefix("--"): value for key, value in pairs if value}
+
+
+def _config_files(variables: dict[str, str]) -> list[str]:
+    """As pip's manual lists them. Each overrides those before it."""
+    named, home = variables.get("PIP_CONFIG_FILE", ""), os.path.expanduser("~")
+    if named == os.devnull:
+        return []
+    shared = [
+        f"{folder}/pip/pip.conf" for folder in (variables.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
+    ]
+    config_home = variables.get("XDG_CONFIG_HOME") or f"{home}/.config"
+    user = [] if os.path.exists(named) else [f"{home}/.pip/pip.conf", f"{config_home}/pip/pip.conf"]
+    return [*shared, "/etc/pip.conf", *user, f"{sys.prefix}/pip.conf", named]
 
 
 def _shared_path(one: str, other: str) -> int:
