@@ -162,13 +162,11 @@ def speed(release, folder, _options):
     older, diff = {}, b""
     for path, content in shipped.items():
         lines = content.splitlines(keepends=True)
-        ends = [
-            n for n, line in enumerate(lines) if line.startswith(b"        return ") and lines[n + 1] == b"\n"
-        ]
-        ends = ends or [len(lines) - 1]
-        lines[ends[0] + 1 : ends[0] + 1] = [b"\n", b"# reworded since\n"]
+        returns = [n for n, line in enumerate(lines[:-1]) if line.lstrip().startswith(b"return ")]
+        # The older build has one more line in the context of the first hunk.
+        lines[returns[0] - 2] = b"# Since removed.\n" + lines[returns[0] - 2]
         older[path] = b"".join(lines)
-        for number in {ends[0], ends[-1] + 2 * (len(ends) > 1)}:
+        for number in (returns[0], returns[-1]):
             lines[number] = lines[number].rstrip() + b"  # patched\n"
         diff += unified(path, older[path], b"".join(lines))
     old_install = Venv(folder / "old")
