@@ -100,7 +100,7 @@ def test_when_one_of_three_containers_is_killed_in_mid_write_the_others_roll_bac
     intercept_once(monkeypatch, targets[1], phases.swap, killed)
     ran = run_patchbay(*on, "apply", PATCH)
     assert ran.status == 3 and f"patchbay recover --on {targets[1]}" in ran.err
-    for target, stand in zip(targets, ("rolled back", "NOT SETTLED", "rolled back"), strict=True):
+    for target, stand in zip(targets, ("rolled back", "NEEDS RECOVERY", "rolled back"), strict=True):
         assert f"{target} /opt/venv: {stand}" in ran.err
     assert loaders(names[0], names[2]) == {release.read(LOADER)}
 
@@ -128,7 +128,7 @@ def test_a_host_that_dies_between_two_renames_is_reported_and_recovers(sshd, cat
     shipped = nodes["a"].contents()
     options = ["--env=venv", f"--patches={catalog.root}", *(f"--on=ssh:{name}" for name in nodes)]
     ran = run_patchbay(*options, "apply", "both")
-    assert ran.status == 3 and "NOT SETTLED: it may hold the new files" in ran.err
+    assert ran.status == 3 and "NEEDS RECOVERY: it may hold the new files" in ran.err
     assert nodes["a"].contents(store=True) == nodes["c"].contents(store=True) == shipped
     assert ["1000" in nodes["b"].read(f"vllm/{name}.py") for name in "ab"] == [True, False]
     (nodes["b"].root.parent / "dead").rename(nodes["b"].root.parent / "mended")
