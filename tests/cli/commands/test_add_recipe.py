@@ -96,7 +96,7 @@ def test_a_recipe_gives_the_launchers_bytes_with_only_the_needs_that_are_real(
 
 def test_a_mod_with_another_result_in_another_recipe_is_kept_for_each(patchbay, recipe, files, launched):
     both, alone = recipe({"one": EDIT, "top": ON_TOP}), recipe({"top": None}, "alone")
-    assert list(outcomes(patchbay("add", both, alone, "--yes", "--json").ok())) == ["one", "top", "top+alone"]
+    assert list(outcomes(patchbay("add", both, alone, "--yes", "--json").ok())) == ["one", "top", "top+2"]
     for path in (both, alone, both):
         patchbay("sync", path).ok()
         assert files() == launched(path)
@@ -143,12 +143,23 @@ def test_nothing_runs_after_a_mod_that_fails(patchbay, recipe):
     ran = patchbay("add", path, "--yes")
     assert ran.status == 1 and "comes after bad" in ran.out and "patchbay sync" not in ran.out
     assert patchbay("sync", path).status == patchbay("sync", path, "--check").status == 1
+    assert "--unmanaged bad" in ran.out and patchbay("add", path, "--unmanaged", "typo").status == 2
+    patchbay("add", path, "--yes", "--unmanaged", "bad").ok()
+    make_mod(path.parent.parent / "mods/bad", "exit 4")
+    patchbay("add", "--changed", "--yes").ok()
+    assert "bad: It was left out with --unmanaged" in patchbay("sync", path).ok().out
+
+
+def test_an_edit_that_misses_is_not_upstream(patchbay, tmp_path):
+    script = 'grep -q "line_5 =" "$VLLM_ROOT/a.py" || exit 1; sed -i "s/line_5 = old/new/" "$VLLM_ROOT/a.py"'
+    assert "changed nothing" in patchbay("add", make_mod(tmp_path / "m", script), "--yes").err
 
 
 @pytest.mark.parametrize(
     "script",
     [
         GUARDED,
+        f'grep -q "line_5 = 500" "$VLLM_ROOT/a.py" || {EDIT}',
         'cp a.py "$VLLM_ROOT"',
         'patch -N -p1 -d "$PYTHON_ROOT" < x.diff || true',
         'git -C "$PYTHON_ROOT" apply "$PWD/x.diff"',
@@ -175,6 +186,7 @@ def test_a_change_that_someone_made_here_is_not_upstream(patchbay, venv, tmp_pat
     venv.edit("vllm/a.py", "line_5 = 5", "line_5 = 500")
     refused = patchbay("add", make_mod(tmp_path / "fix", GUARDED), "--yes")
     assert refused.status == 1 and "seems to have run" in refused.err
+    assert "had been edited already" in patchbay("add", make_mod(tmp_path / "far", FAR_AWAY), "--yes").ok().out
 
 
 def test_a_mod_on_top_of_an_applied_patch_needs_it_and_its_twin_reads_patched(patchbay, tmp_path):

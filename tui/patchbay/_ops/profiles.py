@@ -63,7 +63,7 @@ def load(path: str) -> tuple[str, ...]:
         raise refusal(f"it names more than {MAX_PATCHES:,} patches")
     ids = [each.strip() for each in ids]
     if invalid := [each for each in ids if not is_id(each)]:
-        raise refusal(f"{invalid[0][:120]!r} is no patch's id, which is {ID_RULE}")
+        raise refusal(f"{invalid[0][:120]!r} is not a valid id; use {ID_RULE}")
     return tuple(dict.fromkeys(ids))
 
 
@@ -93,7 +93,7 @@ def save(path: str, ids: Iterable[str]) -> None:
 
 
 def applied(readings: Sequence[Reading]) -> tuple[str, ...]:
-    """What a profile of these nodes holds."""
+    """The patches to save in a profile. All the nodes must agree."""
     sets = [applied_once(each.survey) for each in readings]
     if disputed := sorted(set.union(*sets) - set.intersection(*sets)):
         title = f"The environments disagree on {', '.join(disputed)}, so no one profile describes them."
@@ -102,7 +102,7 @@ def applied(readings: Sequence[Reading]) -> tuple[str, ...]:
 
 
 def applied_once(survey: Survey) -> set[str]:
-    """Of two ids for one change, the one that was applied."""
+    """The applied patches. Of two that make the same change, only the one that was really applied."""
     on = {patch_id for patch_id in survey.ids if survey.status(patch_id).is_on}
     for patch_id in sorted(on, key=lambda each: (survey.on_disk(each).journaled, each)):
         if survey.echoes(patch_id, on):

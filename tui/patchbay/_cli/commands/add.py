@@ -37,6 +37,13 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--changed", action="store_true", help="adopt again each mod whose files have changed"
     )
+    parser.add_argument(
+        "--unmanaged",
+        action="append",
+        default=[],
+        metavar="MOD",
+        help="do not run this mod of a recipe; repeatable",
+    )
     parser.add_argument("--id", help="the new patch's id; by default its source's name")
     parser.add_argument("--replace", action="store_true", help="replace your patch of that id")
     parser.add_argument("--title", help="a line to show beside the id")
@@ -77,6 +84,7 @@ def run(call: Invocation) -> int:
         variables=args.set,
         seconds=args.timeout,
         in_order=args.in_order,
+        unmanaged=args.unmanaged,
         changed=args.changed,
     )
     added = add(call.scope, args.sources, options, call.terminal)

@@ -24,7 +24,7 @@ from patchbay._ops.recipes.records import forget_record
 from patchbay._ops.recipes.secrets import hold_a_secret, is_secret
 from patchbay._ops.status import read
 from patchbay._planning.state.status import State
-from patchbay._target.core.errors import PatchbayError, from_os_error
+from patchbay._target.core.errors import PatchbayError, UsageError, from_os_error
 from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.text import count
 
@@ -68,8 +68,20 @@ def add(
     """One source gives its patch, or raises. Several, or a recipe, give what became of each."""
     batches = batches_for(scope, sources, options, dialogue)
     items = [item for batch in batches for item in batch.items]
-    mods = [item.content for item in items if isinstance(item.content, Mod)]
-    if not environments and mods:
+    in_order = {item.id for batch in batches if batch.in_order for item in batch.items}
+    if unknown := [name for name in options.unmanaged if name not in in_order]:
+        way = (
+            f"Its mods are: {', '.join(sorted(in_order))}"
+            if in_order
+            else "It is for a recipe, or --in-order."
+        )
+        raise UsageError(f"--unmanaged {unknown[0]} names no mod of a recipe.", next_step=way)
+    mods = [
+        item.content
+        for item in items
+        if isinstance(item.content, Mod) and item.id not in item.options.unmanaged
+    ]
+    if not environments and any(isinstance(item.content, Mod) for item in items):
         environments = scope.for_writing()
     elif not environments and not all(isinstance(item.content, PatchbayError) for item in items):
         environments = (scope.for_reading() if scope.env or scope.on else scope.find()).environments
@@ -112,10 +124,20 @@ class _Adder:
                     raise item.content
                 if stacked and failed:
                     title = f"It was not tried, as it comes after {failed[0]}."
-                    raise PatchbayError(title, next_step="Fix that one, or take it out of the list.")
+                    raise PatchbayError(title)
                 result = self._adopt(item, item.content, stacked)
             except PatchbayError as error:
                 result = error
+                if (
+                    recipe
+                    and not failed
+                    and isinstance(item.content, Mod)
+                    and not isinstance(error, CancelledError)
+                ):
+                    flags = [
+                        word for name in (*item.options.unmanaged, item.id) for word in ("--unmanaged", name)
+                    ]
+                    error.steps.append(Hint("Or adopt the rest without it", "add", (recipe,), tuple(flags)))
                 self._cancelled = self._cancelled or isinstance(error, CancelledError)
             except OSError as error:
                 result = from_os_error(error)
@@ -206,7 +228,7 @@ def _require_consent(mods: list[Mod], runner: ModRunner, dialogue: Dialogue) -> 
     place = "a throw-away container" if runner.is_image else "a sandbox"
     named = [f"{mod.origin} ({count(len(mod.files), 'file')})" for mod in mods]
     runs = f"will run in {place}, with no network."
-    sees = f"It sees a copy of {runner.environment.label}; nothing that it writes is kept but as a patch."
+    sees = f"It sees a copy of {runner.environment.label}; what it writes there is kept only as a patch."
     dialogue.exhibit({f"{mod.origin}: {mod.entry}": mod.files[mod.entry] for mod in mods})
     if len(mods) == 1:
         if not dialogue.confirm(f"Run {mods[0].entry}?", [f"{named[0]} {runs}", sees]):

@@ -27,6 +27,7 @@ from patchbay._ops.recipes.records import ModRecord, load_records, patch_digest
 from patchbay._ops.recipes.secrets import is_secret
 from patchbay._target.core.errors import PatchbayError, UsageError
 from patchbay._target.core.hints import Hint
+from patchbay._target.scripts.side_effects import NOT_RUN
 
 MAX_SOURCES = 500
 
@@ -130,6 +131,9 @@ def _for_job(
 ) -> AddOptions:
     for record in records.values():
         if record.source == mod.source and any(run.job == job for run in record.runs):
+            latest = [run for run in record.runs if run.job == job][-1]
+            if given.changed and any(each.kind == NOT_RUN for each in latest.left_out):
+                return given._replace(unmanaged=[default_id(mod.origin)])
             return _as_before(record, given, catalog)
     return given
 

@@ -25,7 +25,9 @@ from patchbay._planning.change.intent import Intent
 from patchbay._planning.state.status import PatchStatus, State
 from patchbay._target.core.errors import PatchbayError, UsageError
 from patchbay._target.core.hints import Message
+from patchbay._target.core.paths import WORKSPACE, in_workspace
 from patchbay._target.core.requests import Change
+from patchbay._target.packages.workspace import workspace_of
 
 MOD_SECONDS = 600.0  # what launchers allow a mod
 
@@ -40,6 +42,7 @@ class AddOptions(NamedTuple):
     variables: Sequence[tuple[str, str]] = ()
     seconds: float = MOD_SECONDS
     in_order: bool = False  # each source on top of those before it
+    unmanaged: Sequence[str] = ()  # mods of a recipe that are not to be run
     changed: bool = False  # adopt again every mod whose source has changed
 
 
@@ -181,6 +184,9 @@ def _store(
     keep()
     for reading in readings.values():
         record_bases(reading.survey, [new.id])
+    if any(in_workspace(path) for _, status in states for path in status.files):
+        folders = {each.link.call(workspace_of, each.install) for each in environments}
+        notes = [*notes, f"{WORKSPACE} is the folder {' or '.join(sorted(folders))}"]
     foreseen = [said for each in forecasts for said in (*each.obstacles, *each.twins)]
     notes = list(dict.fromkeys([*foreseen, *notes, *new.notes]))
     blocked = any(each.obstacles for each in forecasts)

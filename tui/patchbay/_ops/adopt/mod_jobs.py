@@ -7,11 +7,10 @@ from itertools import chain, count
 from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog, listing
-from patchbay._catalog.limits import MAX_ID_LENGTH
 from patchbay._ops.adopt.convert import AddOptions
 from patchbay._ops.adopt.mod_runner import ModRunner
 from patchbay._ops.adopt.new_patch import Adopted
-from patchbay._ops.adopt.sources import Mod, default_id
+from patchbay._ops.adopt.sources import Mod
 from patchbay._ops.environments import Scope
 from patchbay._ops.recipes.records import ModRecord, RunRecord, load_records, patch_digest, save_record
 from patchbay._ops.recipes.secrets import hold_a_secret, is_secret
@@ -63,8 +62,7 @@ def id_for(job: ModJob, catalog: Catalog, own_folder: str) -> str:
     taken = {*load_records(catalog), *job.stacked.files, *(each for each, _ in listing(own_folder))}
     if job.id in catalog.broken and job.mod.source == os.path.join(own_folder, job.id):
         taken.discard(job.id)  # The mod's own folder is in the catalog, and has no patch yet.
-    variant = f"{job.id}+{default_id(sources[0])}"[: MAX_ID_LENGTH - 4]
-    names = chain([job.id, variant], (f"{variant}-{number}" for number in count(2)))
+    names = chain([job.id], (f"{job.id}+{number}" for number in count(2)))
     return next(name for name in names if name not in taken)
 
 

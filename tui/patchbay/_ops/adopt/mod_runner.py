@@ -20,7 +20,8 @@ from patchbay._planning.state.status import State
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.paths import in_workspace
 from patchbay._target.core.requests import Change
-from patchbay._target.packages import resolver
+from patchbay._target.packages import resolver, snapshots
+from patchbay._target.core.install import digest
 from patchbay._target.scripts import in_image, sandbox
 from patchbay._target.scripts.effects import Effects
 from patchbay._target.scripts.mod_run import ModRun
@@ -76,6 +77,14 @@ class ModRunner:
                 link.close()  # Whatever comes next gets a container that this mod has not touched.
         self._dialogue.progress(f"Running {mod.name}")  # A cancel that came at the very end still counts.
         return ModResult(effects, {each.path: each.after for each in (*base.values(), *effects.changes)})
+
+    def edited_before(self, changes: Sequence[Change]) -> list[str]:
+        """Those of the files that were not the originals when the mod ran. An image's always count as such."""
+        link, install = self.environment
+        if self.is_image:
+            return []
+        shipped = link.call(snapshots.snapshot, install, [each.path for each in changes]).shipped
+        return [path for path, before, _ in changes if shipped.get(path, digest(before)) != digest(before)]
 
     def differences(self, catalog: Catalog, ids: Sequence[str], result: ModResult) -> list[str]:
         """The files in which these patches would not give the mod's bytes. Raises if they cannot go on."""

@@ -13,6 +13,7 @@ from patchbay._ops.adopt.mod_runner import ModResult, ModRunner
 from patchbay._ops.adopt.new_patch import Adopted, NewPatch
 from patchbay._ops.adopt.outcomes import Outcome
 from patchbay._ops.adopt.script_failures import require_finished, require_usable, shortfall, was_offline
+from patchbay._ops.adopt.sources import default_id
 from patchbay._ops.adopt.upstream_mods import require_not_run_here, why_upstream
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment, Scope
@@ -22,7 +23,7 @@ from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.paths import in_workspace
 from patchbay._target.scripts.effects import Effects
-from patchbay._target.scripts.side_effects import BACKUPS, REJECTED_HUNKS
+from patchbay._target.scripts.side_effects import BACKUPS, NOT_RUN, REJECTED_HUNKS, SideEffect
 
 MAX_NEEDS_TRIED = 6  # Finding out whether a mod needs another costs a run.
 
@@ -36,6 +37,11 @@ class ModAdopter:
 
     def adopt(self, job: ModJob) -> Adopted:
         mod, catalog = job.mod, self._scope.catalog(missing_ok=True)
+        if job.id in job.options.unmanaged:
+            effects = Effects(0, "", [], [SideEffect(NOT_RUN, [])], [], [], [])
+            adopted = self._without_patch(job, catalog, effects, None)
+            remember(job, adopted, effects, self.runner, self._scope)
+            return adopted._replace(unheld=effects.unheld)
         below = job.stacked.files if job.stacked else self._applied(job, catalog)
         try:
             result = self._run(job, catalog, list(below))
@@ -58,11 +64,18 @@ class ModAdopter:
             require(effects, mod.origin, "nothing was added", job.options.seconds, mod.files)
         if effects.changes:
             adopted = self._with_patch(job, catalog, below, result)
+            adopted = adopted._replace(notes=[*adopted.notes, *self._edited_before(effects, below)])
         else:
             adopted = self._without_patch(job, catalog, effects, evidence)
         remember(job, adopted, effects, self.runner, self._scope)
         notes = [*adopted.notes, *mod.notes, *written_secrets(job, effects)]
         return adopted._replace(notes=notes, unheld=effects.unheld, output=effects.output)
+
+    def _edited_before(self, effects: Effects, below: dict[str, set[str]]) -> list[str]:
+        patched = {path for files in below.values() for path in files}
+        edited = self.runner.edited_before([each for each in effects.changes if each.path not in patched])
+        doubt = "had been edited already, so this may not be what the mod does to a clean install"
+        return [f"{edited[0]} {doubt}. To be sure, add it with --on image:NAME."] if edited else []
 
     def _run(self, job: ModJob, catalog: Catalog, below: Sequence[str]) -> ModResult:
         variables = [*job.recipe_variables.items(), *job.options.variables]
@@ -117,7 +130,7 @@ class ModAdopter:
         if (job.options.changed or not job.options.replace) and (copy := new.keep_earlier()):
             notes.append(f"The earlier patch is kept in {copy}")
         if patch_id != job.id:
-            notes.append(f"The id {job.id} is in use for another result, so this one is {patch_id}.")
+            notes.append(f"The catalog has another patch called {job.id}, so this one got a number.")
         return store(new, definition, self._environments, notes)
 
     def _with_fewest_needs(
@@ -161,9 +174,10 @@ class ModAdopter:
     def _definition(self, job: ModJob, new: NewPatch, needs: list[str], result: ModResult) -> Definition:
         effects, version = result.effects, self.runner.environment.install.vllm_version
         made_by = f"What {job.mod.name} changed in vLLM {version}."
+        purpose = f", for {default_id(job.stacked.sources[0])}" if job.stacked and new.id != job.id else ""
         return new.for_changes(
             effects.changes,
-            job.options.title or f"Adopted from {job.mod.name}",
+            job.options.title or f"Adopted from {job.mod.name}{purpose}",
             " ".join([made_by, *(["Not in the patch:", *effects.unheld] if effects.unheld else [])]),
             partly=shortfall(effects),
             mod=job.mod.source,

@@ -30,7 +30,7 @@ from patchbay._target.core.requests import Change
 from patchbay._target.core.text import printable
 from patchbay._target.system.safe_reads import is_within
 
-_BESIDE = "adopted"  # the folder for a patch's files where others are beside its patch.toml
+_BESIDE = "adopted"  # holds a patch's files when its folder has other files too
 
 
 class Adopted(NamedTuple):
@@ -52,7 +52,7 @@ class Adopted(NamedTuple):
 
 
 class NewPatch:
-    """The place for one id. Making it checks that the place is free, or holds a patch to replace."""
+    """The catalog entry for one id. Creating this checks that the id is free, or may be replaced."""
 
     def __init__(self, scope: Scope, patch_id: str, source: str | None = None, replace: bool = False) -> None:
         require_id(patch_id)

@@ -13,7 +13,7 @@ from patchbay._ops.adopt.sources import Mod
 from patchbay._ops.audit.audit import audit
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment
-from patchbay._ops.status import read
+from patchbay._ops.status import EnvironmentLayout, read
 from patchbay._planning.state.status import State
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Hint
@@ -28,6 +28,13 @@ _DOUBT = re.compile(
     r"(?i)\bfail|\bnot (?:found|appl|match)|\b(?:could not|cannot|can't)\b|\berror\b"
     r"|already \w+ or\b|\bor already"
 )
+# The text that a script looks for before it edits: after `grep`, before Python's `in`, or as a MARKER.
+_GUARD = re.compile(
+    rb"""grep(?: +-[-\w]*)+ +(?:"([^"\n]+)"|'([^'\n]+)'|(\w+) )|(?:"([^"\n]+)"|'([^'\n]+)') (?:not )?in \w"""
+)
+_MARKER = re.compile(rb"""(?i)marker\w* *= *(?:"([^"\n]+)"|'([^'\n]+)')""")
+_MIN_MARKER_BYTES = 5
+_MAX_FILES_SEARCHED = 20
 _PREVIOUSLY_APPLIED = "Reversed (or previously applied) patch detected"
 _REVERSES = re.compile(rb"(?m)^[^#\n]*\b(?:patch|apply)\b(?!.*--check).* (?:-R|--reverse)\b")
 
@@ -49,7 +56,7 @@ def why_upstream(mod: Mod, effects: Effects, environment: Environment) -> str | 
         return f'It said: "{said[:200]}"'
     if effects.copied_again:
         return f"{effects.copied_again[0]} already has the bytes that it copies."
-    return None
+    return None if effects.rewritten else _marker_found(mod, environment)
 
 
 def require_not_run_here(mod: Mod, environment: Environment, catalog: Catalog, dialogue: Dialogue) -> None:
@@ -64,6 +71,30 @@ def require_not_run_here(mod: Mod, environment: Environment, catalog: Catalog, d
                 Hint("Or keep the edits that are there", "capture", flags=("--id", "ID")),
             ],
         )
+
+
+def _marker_found(mod: Mod, environment: Environment) -> str | None:
+    """For a silent script: every text that it both looks for and would write is in a file that it names."""
+    code = b"\n".join(
+        text for name, text in mod.files.items() if name == mod.entry or name.endswith((".sh", ".py"))
+    )
+    guards = [b"".join(groups).strip(b"^$") for groups in _GUARD.findall(code)]
+    markers = [each for each in guards if code.count(each) > 1] + [
+        b"".join(each) for each in _MARKER.findall(code)
+    ]
+    markers = [each for each in markers if len(each) >= _MIN_MARKER_BYTES]
+    if not markers:
+        return None
+    layout = EnvironmentLayout(environment)
+    names = dict.fromkeys(name.decode() for name in re.findall(rb"[\w/]+\.py\b", code))
+    tails = [re.sub(r"^(.*vllm/|[A-Z_]*/)", "", name) for name in list(names)[:_MAX_FILES_SEARCHED]]
+    files = layout.contents([path for tail in tails for path in layout.ending_with(tail)])
+    places = [next((path for path, text in files.items() if each in (text or b"")), None) for each in markers]
+    return (
+        f'{places[0]} already has "{markers[0].decode(errors="replace")}", which it looks for.'
+        if all(places)
+        else None
+    )
 
 
 def _diffs_are_there(mod: Mod, environment: Environment) -> bool:

@@ -47,7 +47,7 @@ class ModRecord(NamedTuple):
     runs: list[RunRecord]  # the latest last
 
     def is_version_of(self, name: str) -> bool:
-        """A mod that gives different results in different recipes is kept as NAME, and as NAME+RECIPE."""
+        """A mod that gives different results in different recipes is kept as NAME, and as NAME+2."""
         return self.id == name or self.id.startswith(f"{name}+")
 
 

@@ -1,4 +1,4 @@
-"""Logical paths, which can never leave their environment."""
+"""Logical paths: a package's name and then the path inside it, as in vllm/envs.py."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ MAX_PATH_BYTES = 1024
 
 
 def path_problem(path: str) -> str | None:
-    """Why `path` is no logical path, or None if it is one."""
+    """Why `path` is not a valid logical path, or None if it is."""
     if path.startswith("/"):
         return "is absolute"
     parts = path.split("/")

@@ -33,7 +33,7 @@ def recorded_digest(field: str) -> str | None:
 
 
 def _least_quoted(record: str) -> str:
-    """CSV may quote any field. What follows expects quotes only around a path that needs them."""
+    """Removes needless CSV quotes, since the functions below expect them only around odd paths."""
     if ',"sha256=' not in record:  # vLLM's own quotes hundreds of paths, and rewriting it is slow.
         return record
     import re
@@ -103,7 +103,7 @@ class Distribution:
 
 
 class SiteFolder:
-    """One folder of installed distributions, as it is now: make a new one for each question."""
+    """One folder of installed distributions, as it is now. Make a new one for each operation."""
 
     def __init__(self, folder: str) -> None:
         self.folder = folder

@@ -63,7 +63,7 @@ class Package:
 
 
 class Packages:
-    """One environment's names, each looked up once. It goes stale, so keep it for one question only."""
+    """Finds an environment's packages, and caches what it finds. Make a new one for each operation."""
 
     def __init__(self, install: Install) -> None:
         self._install = install
@@ -112,7 +112,7 @@ class Packages:
             return install.package_dir, install.site_packages, install.editable
         if name == WORKSPACE:
             return workspace_of(install), install.site_packages, False
-        # Of a package name only: a .pth or a sitecustomize.py of ours must never land in another site.
+        # Only packages are searched for: our .pth or sitecustomize.py must never land in another site.
         if name.removesuffix(".py").isidentifier() and name != "sitecustomize.py":
             # vLLM's checkout may be on sys.path, but its tests and tools are no packages of the environment.
             beside_vllm = os.path.dirname(install.package_dir) if install.editable else None
@@ -152,7 +152,7 @@ class Packages:
         root = self._real(package.root)
         folder, name = os.path.split(root + path[len(package.name) :])
         folder = self._real(folder)
-        # A link to a package elsewhere is a way to install one; a link to any other folder is a way out.
+        # Linking a package in is a way to install it. A link to any other folder is refused.
         rooted = (
             package.name == "vllm" or is_within(root, self._real(package.site.folder)) or is_package(root)
         )
@@ -187,7 +187,7 @@ def _is_importable(path: str) -> bool:
 
 
 def identity(install: Install, package: str) -> str:
-    """Changes when a top-level name is replaced by another build, and not by the same one again."""
+    """A fingerprint of the package's build. Reinstalling the same build leaves it the same."""
     found = Packages(install).of(package)
     if found.editable:
         lines = [f"{path},{tracked.object_id}" for path, tracked in found.checkout.tracked.items()]

@@ -1,4 +1,4 @@
-"""What shipped: by RECORD, or in an editable install by git's HEAD."""
+"""The checksums of the original files: from RECORD, or in an editable install from git's HEAD."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def shipped_paths(package: Package) -> Collection[str]:
 
 
 def lack_of_evidence(package: Package) -> str | None:
-    """Why nothing says what shipped of a package. None if something does, or if nobody installed the name."""
+    """Why a package has no checksums. None if it has, or if no installer put it there."""
     if shipped_paths(package):
         return None
     if package.name == WORKSPACE:
@@ -41,7 +41,7 @@ def _is_claimed(package: Package) -> bool:
 
 
 def shipped_digests(package: Package, paths: list[str]) -> dict[str, str]:
-    """A path is left out where there is no evidence either way."""
+    """A path is left out if it is not known whether it shipped."""
     is_absent = not os.path.lexists(package.root) and not package.site.named(package.name)
     if is_absent or package.name == WORKSPACE:
         return dict.fromkeys(paths, NOT_SHIPPED)

@@ -28,7 +28,8 @@ class Effects(NamedTuple):
     changes: list[Change]
     left_out: list[SideEffect]  # what a patch does not hold
     obstacles: list[SideEffect]  # without these, the changes would be wrong
-    copied_again: list[str]  # files that already held the bytes which the mod copied over them
+    rewritten: list[str]  # files that it wrote again, unchanged
+    copied_again: list[str]  # those of them that equal one of its own files
 
     @property
     def unheld(self) -> list[str]:
@@ -75,6 +76,7 @@ class Tally:
         self._packages = Packages(install)
         self._base = {self._real(path): after for path, _, after in mod.base} if mod else {}
         self._changes: dict[str, Change] = {}
+        self._rewritten: list[str] = []
         self._copied_again: list[str] = []
         self._left_out: dict[str, list[str]] = {}
         self._obstacles: dict[str, list[str]] = {}
@@ -125,6 +127,8 @@ class Tally:
         return False
 
     def add(self, real: str, before: bytes | None, after: bytes | None) -> None:
+        if before == after:
+            self._rewritten.append(self._name(real))
         if before and before == after and self._mod and after in self._mod.files.values():
             self._copied_again.append(self._name(real))
         self._keep(real, before, after)
@@ -154,9 +158,8 @@ class Tally:
             changes, self._local_folders(), self._mod.files.values() if self._mod else ()
         ):
             self.leave_out(kinds.FROZEN_PATHS, found)
-        return Effects(
-            status, output, changes, _listed(self._left_out), _listed(self._obstacles), self._copied_again
-        )
+        left_out, obstacles = _listed(self._left_out), _listed(self._obstacles)
+        return Effects(status, output, changes, left_out, obstacles, self._rewritten, self._copied_again)
 
     def _keep(self, real: str, before: bytes | None, after: bytes | None) -> None:
         if before != after:

@@ -61,13 +61,14 @@ def run(token: str, install: Install, mod: ModRun) -> Effects:
     if len(result) == 2:
         steps = [step if isinstance(step, str) else Hint(*step) for step in result[1]]
         raise PatchbayError(result[0], next_step=steps)
-    status, output, changes, left_out, obstacles, copied_again = result
+    status, output, changes, left_out, obstacles, rewritten, copied_again = result
     return Effects(
         status,
         output,
         [Change(*each) for each in changes],
         [SideEffect(*each) for each in left_out],
         [SideEffect(*each) for each in obstacles],
+        rewritten,
         copied_again,
     )
 
@@ -102,6 +103,7 @@ def _supervise(answer: int, install: Install, mod: ModRun) -> NoReturn:
             effects.changes,
             effects.left_out,
             effects.obstacles,
+            effects.rewritten,
             effects.copied_again,
         )
         result = (effects.status, effects.output, *map(_plain, lists))
