@@ -186,7 +186,9 @@ def test_a_change_that_someone_made_here_is_not_upstream(patchbay, venv, tmp_pat
     venv.edit("vllm/a.py", "line_5 = 5", "line_5 = 500")
     refused = patchbay("add", make_mod(tmp_path / "fix", GUARDED), "--yes")
     assert refused.status == 1 and "seems to have run" in refused.err
-    assert "had been edited already" in patchbay("add", make_mod(tmp_path / "far", FAR_AWAY), "--yes").ok().out
+    assert (
+        "had been edited already" in patchbay("add", make_mod(tmp_path / "far", FAR_AWAY), "--yes").ok().out
+    )
 
 
 def test_a_mod_on_top_of_an_applied_patch_needs_it_and_its_twin_reads_patched(patchbay, tmp_path):

@@ -18,10 +18,10 @@ from patchbay._ops.status import read
 from patchbay._planning.change.intent import RefusedError
 from patchbay._planning.state.status import State
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.install import digest
 from patchbay._target.core.paths import in_workspace
 from patchbay._target.core.requests import Change
 from patchbay._target.packages import resolver, snapshots
-from patchbay._target.core.install import digest
 from patchbay._target.scripts import in_image, sandbox
 from patchbay._target.scripts.effects import Effects
 from patchbay._target.scripts.mod_run import ModRun
