@@ -54,7 +54,7 @@ def test_a_rollback_reaches_the_server_and_a_crash_is_traced_to_its_patch(tmp_pa
         began = time.monotonic()
         with serve(vllm, home, tmp_path / f"{name}.log") as server:
             assert server.comes_up(), server.log.read_text()[-4000:]
-            print(f"\n{name} start: {time.monotonic() - began:.0f} s")
+            print(f"\n{name} start: {time.monotonic() - began:.0f} s, {server.cpu_seconds():.0f} s of CPU")
             yield server
 
     with started("cold") as server:

@@ -14,6 +14,8 @@ import urllib.request
 import zipfile
 from pathlib import Path
 
+import psutil
+
 from tests.support.cache import CACHE, built_once, run_as_operator
 from tests.support.releases import CPU_PYTHON, CPU_RELEASE, Release, copy_of, cpu_dependencies
 
@@ -64,6 +66,11 @@ class LiveServer:
             time.sleep(0.2)
         return False
 
+    def cpu_seconds(self):
+        """So far, of all its processes and the compilers that they ran."""
+        main = psutil.Process(self.process.pid)
+        return sum(sum(each.cpu_times()[:4]) for each in (main, *main.children(recursive=True)))
+
     def complete(self, prompt):
         body = json.dumps({"prompt": prompt, "temperature": 0, "max_tokens": 12}).encode()
         request = urllib.request.Request(
@@ -74,17 +81,20 @@ class LiveServer:
 
 
 @contextlib.contextmanager
-def serve(release, home, log, *options, **variables):
+def serve(release, home, log):
     """Starts the server with `home` as its home, so that its caches are under there."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     command = [release.root / "bin/vllm", "serve", model_folder(), "--host=127.0.0.1", f"--port={port}"]
-    command += ["--max-model-len=256", "--dtype=float32", *options]
-    with tempfile.TemporaryDirectory(prefix="vllm-") as sockets, open(log, "wb") as output:
+    command += ["--max-model-len=256", "--dtype=float32"]
+    (home / "tmp").mkdir(exist_ok=True)  # Kept between starts, as /tmp is: torch precompiles headers there.
+    own = {"PATH": os.environ["PATH"], "HOME": str(home), "TMPDIR": str(home / "tmp")}
+    # A socket's path must be short.
+    with tempfile.TemporaryDirectory(prefix="vllm-", dir="/tmp") as sockets, open(log, "wb") as output:
         process = subprocess.Popen(
             command,
-            env={"PATH": os.environ["PATH"], "HOME": str(home), "TMPDIR": sockets, **SETTINGS, **variables},
+            env={**own, "VLLM_RPC_BASE_PATH": sockets, **SETTINGS},
             cwd=home,
             stdin=subprocess.DEVNULL,
             stdout=output,
