@@ -135,7 +135,7 @@ def test_a_profile_reads_the_same_however_it_was_saved(patchbay, profile, conten
         ('[profile]\npatches = ["one"]', 1, "'profile' is not a key"),
         ('patches = "one"', 1, "must be a list"),
         ("patches = [1]", 1, "must be a list"),
-        ('patches = ["one, two"]', 1, "no patch's id"),
+        ('patches = ["one, two"]', 1, "not a valid id"),
         ("one\ntwo\n", 1, "A profile is one line of TOML"),
         ('patches = ["twoo"]', 2, "Did you mean two?"),
         ("patches = [" + '"a",' * 10_001 + "]", 1, "more than 10,000"),

@@ -79,7 +79,7 @@ class ModRunner:
         return ModResult(effects, {each.path: each.after for each in (*base.values(), *effects.changes)})
 
     def edited_before(self, changes: Sequence[Change]) -> list[str]:
-        """Those of the files that were not the originals when the mod ran. An image's always count as such."""
+        """The files that already differed from the originals. In an image, none counts as edited."""
         link, install = self.environment
         if self.is_image:
             return []
