@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.command import COMMAND, run_patchbay
 from tests.support.containers import Engine
-from tests.support.exports import A, changing, export, run_mod, several
+from tests.support.exports import A, changing, export, run_mod, several, succeeds
 from tests.support.programs import require
 from tests.support.venvs import Venv, unified
 from tests.support.writes import tree
@@ -127,7 +127,7 @@ def test_a_refused_export_leaves_nothing(
 def test_the_role_reports_changed_truly_and_honours_check_mode(awkward, patchbay, venv, other, tmp_path):
     (ansible,) = require(os.path.join(os.path.dirname(sys.executable), "ansible-playbook"))
     export(patchbay, "ansible", tmp_path / "the roles/vllm_patches", "awkward")
-    (tmp_path / "play.yml").write_text(
+    text = (
         f"- hosts: all\n  gather_facts: false\n  roles: [vllm_patches]\n  vars:\n"
         f"    patchbay_env: !unsafe {json.dumps(str(other.root))}\n    patchbay_python: {sys.executable}\n"
     )
@@ -138,7 +138,8 @@ def test_the_role_reports_changed_truly_and_honours_check_mode(awkward, patchbay
         "LC_ALL": "C.UTF-8",
     }
 
-    def play(*options):
+    def play(*options, keywords=""):
+        (tmp_path / "play.yml").write_text(text + keywords)
         command = [ansible, "--inventory=localhost,", "--connection=local", "play.yml", *options]
         ran = subprocess.run(
             command, cwd=tmp_path, env=variables, stdin=subprocess.DEVNULL, capture_output=True, text=True
@@ -148,6 +149,7 @@ def test_the_role_reports_changed_truly_and_honours_check_mode(awkward, patchbay
 
     before = tree(other.site)
     assert (play("--check"), tree(other.site)) == ("changed=1 failed=0", before)
+    assert (play(keywords="  check_mode: true\n"), tree(other.site)) == ("changed=1 failed=0", before)
     assert play() == "changed=1 failed=0"
     assert [play(), play("--check")] == ["changed=0 failed=0"] * 2
     patchbay("apply", "awkward").ok()
@@ -172,3 +174,37 @@ def test_the_dockerfile_bakes_the_patches_into_an_image(patchbay, venv, catalog,
         assert engine.read(name, "vllm/a.py") == changing(A, 5, 30)
         run_patchbay("--on", f"podman:{name}", "revert", "several").ok()
         assert engine.read(name, "vllm/b.py") == venv.read("vllm/b.py")
+
+
+MODES = (
+    "diff --git a/vllm/a.py b/vllm/a.py\nold mode 100644\nnew mode 100755\n"
+    "diff --git a/vllm/b.py b/vllm/b.py\nold mode 100755\nnew mode 100644\n"
+)
+
+
+@pytest.mark.parametrize("tool", ["apply", "overlay", "mod", "git apply", "patch -p1 -i"])
+def test_a_patch_of_modes_alone_sets_and_clears_the_execute_bit(patchbay, venv, catalog, tmp_path, tool):
+    def programs(root=venv.site):
+        return [name for name in ("a", "b") if os.access(root / f"vllm/{name}.py", os.X_OK)]
+
+    (venv.site / "vllm/b.py").chmod(0o755)
+    catalog.diff("p", MODES)
+    assert patchbay("status", "--json").patches["p"]["state"] == "pristine"
+    if tool == "overlay":
+        patchbay("overlay", "p", "--output", tmp_path / "out").ok()
+        assert programs(tmp_path / "out") == ["a"]
+        return
+    if tool == "apply":
+        patchbay("apply", "p").ok()
+    elif tool == "mod":
+        mod = export(patchbay, "mod", tmp_path / "out", "p")
+        assert [succeeds(run_mod(mod, venv)) for _ in range(2)] == ["changed", "unchanged"]
+    else:
+        output = export(patchbay, "diff", tmp_path / "out", "p")
+        subprocess.run([*tool.split(), output], cwd=venv.site, check=True, capture_output=True)
+    assert programs() == ["a"]
+    if tool in ("apply", "mod"):
+        assert patchbay("status", "--json").patches["p"]["state"] == "patched"
+        for command, expected in ((["undo"], "b"), (["redo"], "a"), (["revert", "p"], "b")):
+            patchbay(*command).ok()
+            assert programs() == [expected]

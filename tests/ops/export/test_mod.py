@@ -1,5 +1,6 @@
 import hashlib
 import os
+import shutil
 import subprocess
 import zipfile
 
@@ -10,6 +11,7 @@ from tests.support.containers import SITE, Engine
 from tests.support.exports import A, changing, export, run_mod, several, succeeds
 from tests.support.interpreters import real_python
 from tests.support.releases import install_release
+from tests.support.servers import VllmCache
 from tests.support.venvs import Venv, numbered, unified
 from tests.support.writes import crash, tree
 
@@ -246,3 +248,44 @@ def test_built_ins_from_a_real_release_run_twice_in_a_container_without_patchbay
         assert [states[each]["state"] for each in ids] == ["patched"] * 2
         run_patchbay("--on", f"podman:{name}", "undo").ok()
         assert engine.read(name, path) == release.read(path)
+
+
+def test_a_patch_brings_those_that_it_lies_on_without_naming_them(patchbay, catalog, other, tmp_path):
+    expected = stack(catalog, [])
+    patchbay("apply", "lower", "upper").ok()
+    succeeds(run_mod(export(patchbay, "mod", tmp_path / "mod", "upper"), other))
+    assert other.read("vllm/a.py") == expected
+
+
+def test_a_stack_is_exported_in_a_working_order_however_it_is_named(patchbay, catalog, other, tmp_path):
+    expected = stack(catalog, [])
+    succeeds(run_mod(export(patchbay, "mod", tmp_path / "mod", "upper", "lower"), other))
+    assert other.read("vllm/a.py") == expected
+
+
+def test_a_mod_leaves_another_version_of_its_patch_alone(patchbay, catalog, other, tmp_path):
+    catalog.diff("p", unified("vllm/a.py", A, changing(A, 5)))
+    succeeds(run_mod(export(patchbay, "mod", tmp_path / "first", "p"), other))
+    catalog.diff("p", unified("vllm/a.py", A, changing(A, 30)))
+    assert "another version of it" in refusal(export(patchbay, "mod", tmp_path / "second", "p"), other)
+
+
+def test_a_mod_sets_stale_caches_aside_and_keeps_the_warm_one_in_a_fresh_container(mod, other):
+    cache = VllmCache()
+    cache.build("from the original code")
+    succeeds(run_mod(mod, other, "--dry-run"))
+    assert cache.compiled == "from the original code"
+    assert "Set aside 1 entry" in run_mod(mod, other).stdout
+    assert cache.compiled is None
+    cache.build("from the patched code")
+    for _ in range(2):
+        shutil.rmtree(other.root)
+        assert succeeds(run_mod(mod, Venv(other.root))) == "changed"
+        assert cache.compiled == "from the patched code"
+
+
+def test_keep_caches_leaves_them_as_they_are(mod, other):
+    cache = VllmCache()
+    cache.build("from the original code")
+    before = tree(cache.root)
+    assert (succeeds(run_mod(mod, other, "--keep-caches")), tree(cache.root)) == ("changed", before)

@@ -1,0 +1,213 @@
+"""On any build, a mod writes what `apply` writes there, or refuses."""
+
+import json
+import random
+import shutil
+
+import pytest
+
+from patchbay._target.mod.main import main
+from tests.support.command import run_patchbay
+from tests.support.exports import A, changing, export
+from tests.support.venvs import Venv, unified
+
+PATH = "vllm/a.py"
+
+
+@pytest.fixture
+def compare(patchbay, catalog, tmp_path, capsys):
+    """Exports the patches, prepares two other environments alike, and says who accepted: (mod, apply)."""
+
+    def run(ids, prepare):
+        for name in ("mod", "by_mod", "by_apply"):
+            shutil.rmtree(tmp_path / name, ignore_errors=True)
+        bundle = (export(patchbay, "mod", tmp_path / "mod", *ids) / "mod/patches.json").read_bytes()
+        by_mod, by_apply = Venv(tmp_path / "by_mod"), Venv(tmp_path / "by_apply")
+
+        def on(venv):
+            return lambda *args: run_patchbay("--env", venv.root, "--patches", catalog.root, *args)
+
+        for venv in (by_mod, by_apply):
+            prepare(venv, on(venv))
+        before = by_mod.contents()
+        applied = on(by_apply)("apply", *ids)
+        if main(bundle, ["--env", str(by_mod.root)]) != 0:
+            assert by_mod.contents() == before
+            return False, applied.status == 0
+        assert applied.status == 0, applied.err
+        assert by_mod.contents() == by_apply.contents()
+        capsys.readouterr()
+        assert main(bundle, ["--env", str(by_mod.root)]) == 0
+        assert capsys.readouterr().out.endswith("unchanged: nothing to do.\n")
+        states = [on(venv)("status", *ids, "--json").patches for venv in (by_mod, by_apply)]
+        assert [states[0][each]["state"] for each in ids] == [states[1][each]["state"] for each in ids]
+        assert on(by_mod)("revert", *ids).status == on(by_apply)("revert", *ids).status
+        assert by_mod.contents() == by_apply.contents()
+        return True, True
+
+    return run
+
+
+def shipping(text, version="0.36.0", then=(), **others):
+    def prepare(venv, patchbay):
+        venv.ship({PATH: text, **{f"vllm/{name}.py": code for name, code in others.items()}}, version)
+        for patch_id in then:
+            patchbay("apply", patch_id).ok()
+
+    return prepare
+
+
+def manifest(head="", **edit):
+    return f"{head}\n[[edit]]\n" + "".join(
+        f"{k} = {json.dumps(v)}\n" for k, v in {"file": PATH, **edit}.items()
+    )
+
+
+def module(**limits):
+    body = "def {}(x):\n    a = 1\n    b = 2\n    c = 3\n    limit = {}\n    d = 4\n    e = 5\n    return x\n\n\n"
+    return (
+        "import os\n\nA = 1\nB = 2\n\n\n" + "".join(body.format(*each) for each in limits.items()) + "Z = 2\n"
+    )
+
+
+@pytest.mark.parametrize(
+    "version", ["0.35.0rc1.dev5", "0.36.0.dev1", "0.35.0.post1", "0.34.9", "0.35.0+cu130"]
+)
+@pytest.mark.parametrize("versions", [">=0.35", "==0.35.0", "<=0.35.0", ">0.34.9,<0.36"])
+def test_versions(compare, catalog, versions, version):
+    catalog.folder("p", manifest(f'versions = "{versions}"', kind="append", code="X = 1"))
+    by_mod, by_apply = compare(["p"], shipping(A, version))
+    assert by_mod == by_apply
+
+
+@pytest.mark.parametrize("declared_by", ["p", "rival"])
+@pytest.mark.parametrize("history", ["kept", "deleted"])
+def test_a_conflict_holds_whoever_declares_it(compare, catalog, declared_by, history):
+    for name, other, number in (("p", "rival", 5), ("rival", "p", 30)):
+        head = f'conflicts = ["{other}"]' if name == declared_by else ""
+        catalog.folder(
+            name, manifest(head, kind="replace", old=f"_{number} = {number}", new=f"_{number} = 0")
+        )
+
+    def prepare(venv, patchbay):
+        patchbay("apply", "rival").ok()
+        if history == "deleted":
+            shutil.rmtree(venv.site / ".patchbay")
+
+    assert compare(["p"], prepare) == (False, False)
+    assert compare(["p"], shipping(A)) == (True, True)
+
+
+@pytest.mark.parametrize(("there", "accepted"), [(changing(A, 20), True), (A.replace("_19 ", "_x "), False)])
+def test_a_need_that_was_upstream_at_export_is_still_needed(compare, catalog, there, accepted):
+    catalog.diff("need", unified(PATH, changing(A, 20), A))
+    catalog.folder("p", manifest('needs = ["need"]', kind="replace", old="_5 = 5", new="_5 = 0"))
+    assert compare(["p", "need"], shipping(there)) == (accepted, accepted)
+
+
+@pytest.mark.parametrize(("here", "there"), [([5], []), ([], [5]), ([5], [30]), ([], [5, 30])])
+def test_hunks_that_shipped_on_either_build(compare, catalog, venv, here, there):
+    catalog.diff("p", unified(PATH, A, changing(A, 5, 30)))
+    venv.ship({PATH: changing(A, *here)})
+    assert compare(["p"], shipping(changing(A, *there))) == (True, True)
+
+
+def test_all_of_a_diffs_context_counts(compare, catalog):
+    catalog.diff("p", unified(PATH, A, changing(A, 20), context=8))
+    assert compare(["p"], shipping(changing(A, 13))) == (False, False)
+
+
+@pytest.mark.parametrize("other", ["shift", "lookalike"])
+@pytest.mark.parametrize("tail", ["", "NEW = 1\n"], ids=["same build", "another build"])
+def test_twin_blocks_among_other_patches(compare, catalog, venv, other, tail):
+    text = module(one=None, two=None)
+    venv.ship({PATH: text})
+    catalog.diff("p", unified(PATH, text, module(one=None, two=7)))
+    catalog.diff("shift", unified(PATH, text, "# x\n" * 10 + text))
+    catalog.diff("lookalike", unified(PATH, text, module(new=7, one=None, two=None)))
+    assert compare(["p"], shipping(text + tail, then=[other])) == (True, True)
+
+
+def test_a_patch_beside_one_that_changed_its_context(compare, catalog):
+    catalog.diff("p", unified(PATH, A, changing(A, 5)))
+    catalog.diff("neighbour", unified(PATH, A, changing(A, 7)))
+    assert compare(["p"], shipping(A, then=["neighbour"])) == (True, True)
+
+
+CODE = (
+    A
+    + "\n\ndef run(x):\n    a = 1\n    b = 2\n    c = 3\n    go(x, size=1)\n    d = 4\n    e = 5\n    f = 6\n"
+)
+CODE += "    return x\n\n\nTABLE = {\n" + "".join(f"    'k{n}': {n},\n" for n in range(9)) + "}\n"
+EDITS = {
+    "replace": ({"old": "line_5 = 5", "new": "line_5 = 0"}, CODE + "line_5 = 5\n"),
+    "add-definition": ({"code": "def new():\n    pass\n"}, "def new():\n    return 1\n" + CODE),
+    "add-entries": ({"dictionary": "TABLE", "entries": "'n': 1,"}, CODE.replace("'k0'", "'n'")),
+    "set-argument": (
+        {"function": "run", "call": "go", "argument": "size", "old": "1", "new": "2"},
+        CODE.replace("def run", "def renamed"),
+    ),
+    "rewrite-statements": (
+        {"function": "run", "old": "go(x, size=1)", "new": "stop()"},
+        CODE.replace("    return x", "    go(x, size=1)\n    return x"),
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", EDITS)
+def test_an_edit_relies_on_more_than_its_hunk(compare, catalog, venv, kind):
+    edit, spoiled = EDITS[kind]
+    venv.ship({PATH: CODE})
+    catalog.folder("p", manifest(kind=kind, **edit))
+    assert compare(["p"], shipping(spoiled)) == (False, False)
+    assert compare(["p"], shipping("import os\n" + CODE)) == (True, True)
+
+
+def test_a_folder_that_is_taken(compare, catalog):
+    catalog.folder("p", manifest(kind="add-tree", file="extra", **{"from": "x"}), {"x/__init__.py": ""})
+    assert compare(["p"], lambda venv, _: venv.write("extra/mine.py", "")) == (False, False)
+
+
+def test_a_hook_on_a_module_that_the_build_lacks(compare, catalog):
+    hook = 'kind = "runtime-hook"\nmodule = "vllm.b"\nfunction = "f"\ncode = "def f(m): pass"\n'
+    catalog.folder("p", f"[[edit]]\n{hook}")
+    assert compare(["p"], shipping(A)) == (False, False)
+    assert compare(["p"], shipping(A, b="")) == (True, True)
+
+
+def edited(chance, lines, name):
+    lines = list(lines)
+    for _ in range(chance.randint(1, 2)):
+        at = chance.randrange(len(lines))
+        copied = lines[chance.randrange(len(lines)) :][:8]
+        new = chance.choice([[f"{name}_{at} = 1\n"], [f"{name}_{at} = 1\n"], [], copied])
+        lines[at : at + chance.randint(not new, 1)] = new
+    return lines
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.real) for n in range(1, 9))])
+def test_generated_builds_with_repeated_blocks(compare, catalog, venv, patchbay, seed):
+    chance, outcomes = random.Random(seed), []
+    block = [f"same_{n} = {n}\n" for n in range(8)]
+    for _ in range(25):
+        lines = [line for n in range(5) for line in [*block, *(f"own_{n}_{k} = 0\n" for k in range(n * 2))]]
+        text = "".join(lines)
+        results = {name: edited(chance, lines, name) for name in ("p", "q", "other")}
+        for name, result in results.items():
+            catalog.diff(name, unified(PATH, text, "".join(result), chance.choice([1, 3, 3])))
+        venv.ship({PATH: text})
+        ids = chance.choice([["p"], ["p", "q"]])
+        if patchbay("apply", *ids, "--dry-run").status or any(each == lines for each in results.values()):
+            continue
+        there = "".join(chance.choice([lines, edited(chance, lines, "new"), results["p"]]))
+        how = chance.choice(["fresh", "patched", "edited by hand"])
+
+        def prepare(venv, patchbay, there=there, how=how):
+            venv.ship({PATH: there}, "0.36.0")
+            if how != "fresh":
+                patchbay("apply", "other")
+            if how == "edited by hand":
+                shutil.rmtree(venv.site / ".patchbay", ignore_errors=True)
+
+        outcomes.append(compare(ids, prepare))
+    assert outcomes.count((True, True)) > 2 * outcomes.count((False, True))
