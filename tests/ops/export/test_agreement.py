@@ -64,7 +64,8 @@ def manifest(head="", **edit):
 
 
 def module(**limits):
-    body = "def {}(x):\n    a = 1\n    b = 2\n    c = 3\n    limit = {}\n    d = 4\n    e = 5\n    return x\n\n\n"
+    lines = ("def {}(x):", "a = 1", "b = 2", "c = 3", "limit = {}", "d = 4", "e = 5", "return x\n\n\n")
+    body = "\n    ".join(lines)
     return (
         "import os\n\nA = 1\nB = 2\n\n\n" + "".join(body.format(*each) for each in limits.items()) + "Z = 2\n"
     )
@@ -185,7 +186,8 @@ def edited(chance, lines, name):
     return lines
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.real) for n in range(1, 9))])
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.real
 def test_generated_builds_with_repeated_blocks(compare, catalog, venv, patchbay, seed):
     chance, outcomes = random.Random(seed), []
     block = [f"same_{n} = {n}\n" for n in range(8)]

@@ -6,7 +6,9 @@ import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..core.hunks import fits_of
 from ..core.install import digest
+from ..core.look_alikes import is_doubtful
 from . import conditions, guards
 from .build import Build, Files, is_same_patch, record_fields
 from .bundle import Bundle, BundledForm, BundledPatch, FileEdit
@@ -114,7 +116,7 @@ class _Fitter:
             result.notes.append(upstream)
             return []
         exact = self._as_planned(form, now) if self._is_as_planned(form) else None
-        outcome = Made(exact, {}, [], False) if exact is not None else self._placed(form, now)
+        outcome = Made(exact, {}, [], []) if exact is not None else self._placed(form, now)
         bits = {path: bit if isinstance(bit, bool) else bit in result.programs for path, bit in form.bits}
         missing = [path for path in bits if outcome.files[path] is None]
         causes = outcome.problems or [f"{path}: there is no such file." for path in missing]
@@ -153,20 +155,27 @@ class _Fitter:
         """Places the edits in the text that they were written for, and carries them through other patches."""
         if form.edits is None:
             cause = f"vLLM {form.vllm_version} had its change already, so the mod holds no hunks for it."
-            return Made(now, {}, [cause], False)
+            return Made(now, {}, [cause], [])
         home = self._home(form)
         there = made(form.edits, home, self._as_shipped(home)) if home is not None else None
-        if home is not None and there and not there.problems:
-            if (files := self._carried(form, home, there.files, now)) is not None:
-                return there._replace(files=files)
-            if there.has_twins:
-                cause = "other changes hide which of several like places is its own."
-                return there._replace(problems=[f"{', '.join(form.paths)}: {cause}"])
+        fits_at_home = there is not None and not there.problems
+        if home and there and fits_at_home and (files := self._carried(form, home, there.files, now)):
+            return there._replace(files=files)
         here = made(form.edits, now, self._as_shipped(now))
-        if here.has_twins and not here.problems and here.files != self._as_planned(form, now):
-            cause = "a hunk fits in several places, and the file is not as it shipped."
-            return here._replace(problems=[f"{', '.join(form.paths)}: {cause}"])
-        return here
+        if here.problems:
+            return here
+        if home is None:
+            is_unsure = any(map(is_doubtful, here.placed))
+        else:  # Where its own place cannot be found again, what fits instead is a look-alike.
+            has_twins = any(len(fits_of(each.text, hunk)) != 1 for each in here.placed for hunk in each.hunks)
+            is_unsure = has_twins or (fits_at_home and self._has_moved_hunks(form, home, now))
+        cause = "other changes there hide whether a hunk fits its own place, or only one like it."
+        return here._replace(problems=[f"{', '.join(form.paths)}: {cause}"]) if is_unsure else here
+
+    @staticmethod
+    def _has_moved_hunks(form: BundledForm, home: Files, now: Files) -> bool:
+        edits = [each.edit for each in form.edits or () if each.is_diff]
+        return any(edit.old and edit.hunks and home[edit.old] != now[edit.old] for edit in edits)
 
     def _home(self, form: BundledForm) -> Files | None:
         """The files as the patch's author had them: as shipped, with what it needs. None if not at hand."""

@@ -6,28 +6,29 @@ import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..core.hunks import Cut, Hunk, Match, fits_of
+from ..core.hunks import Cut, Hunk, Match, lines_of
 from ..core.install import digest
 from ..core.line_diff import edited_regions, exact_hunks
-from ..core.weave import GROUND, Weave, numbered_lines
+from ..core.weave import GROUND, Weave
 from . import guards
 from .build import Files
 from .bundle import BundledEdit, FileEdit
 
 # How a patch's record marks an edit, and a hunk, that the release had already. Neither is ever taken off.
 SHIPPED_EDIT, SHIPPED_HUNK = "@shipped", "shipped"
+_NO_END = b"\0no final newline\n"
 
 
 class Made(NamedTuple):
     files: Files
     memos: dict[str, str]
     problems: list[str]
-    has_twins: bool  # a hunk fits in several places, and its line number chose
+    placed: list[Match]  # where each diff's hunks went
 
 
 def made(edits: Sequence[BundledEdit], files: Files, as_shipped: set[str]) -> Made:
     """The edits, one after another. What is there already counts only in a file that is `as_shipped`."""
-    files, memos, problems, has_twins = dict(files), {}, [], False
+    files, memos, problems, placed = dict(files), {}, [], []
     for bundled in edits:
         edit = bundled.edit if bundled.is_diff else anywhere(bundled.edit)
         content = files[edit.old] if edit.old else None
@@ -48,12 +49,12 @@ def made(edits: Sequence[BundledEdit], files: Files, as_shipped: set[str]) -> Ma
         if content is not None and (cause := guards.broken(bundled.guards, content, change.get(path))):
             problems.append(f"{path}: {cause}")
         if bundled.is_diff and content is not None:
-            has_twins |= any(len(fits_of(content, hunk)) != 1 for hunk in edit.hunks)
+            placed.append(match or Match(content, edit.hunks))
             memo = digest(change[path]) if edit.is_copy else _seats(match, change[path]) if match else None
         files.update(change)
         if memo is not None:
             memos[bundled.slot] = memo
-    return Made(files, memos, problems, has_twins)
+    return Made(files, memos, problems, placed)
 
 
 def anywhere(edit: FileEdit) -> FileEdit:
@@ -98,24 +99,34 @@ def _with_hunks(content: bytes, hunks: Sequence[Hunk], made: bool) -> bytes | No
 def carried(before: bytes, after: bytes, today: bytes, by_patches: bool) -> bytes | None:
     """`today` with the change from `before` to `after`. None unless its place there is certain.
 
-    Its context has to be intact, unless all that has happened to the file is other patches.
+    A line diff says where the place has moved to. Among repeated lines that can be wrong, so a second witness
+    has to agree: the change's intact context, or else, if only patches changed the file, a diff from the end.
     """
+    texts = [lines_of(text if text.endswith(b"\n") else text + _NO_END) for text in (before, after, today)]
+    woven = _woven(*texts)
     match = Match(today, [hunk._replace(line=None) for hunk in exact_hunks(before, after, also_in=today)])
-    if match.is_unmade:
-        return match.turned(True)
-    if not by_patches or not all(text.endswith(b"\n") for text in (before, after, today)):
+    if woven is None or not (match.is_unmade or by_patches):
         return None
-    weave = Weave.of(before)
-    view, ours = weave.view({GROUND}), _cuts(before, after)
-    weave = weave.written(view, _cuts(before, today), "theirs")
+    result = b"".join(woven).removesuffix(_NO_END)
+    if match.is_unmade:
+        return result if result == match.turned(True) else None
+    is_agreed = _woven(*(lines[::-1] for lines in texts)) == woven[::-1]
+    return result if is_agreed and _NO_END not in result else None
+
+
+def _woven(before: list[bytes], after: list[bytes], today: list[bytes]) -> list[bytes] | None:
+    """None if both changed the same lines, or filled the same gap."""
+    ground = b"".join(before)
+
+    def cuts(lines: list[bytes]) -> list[Cut]:
+        return [Cut(i + 1, j + 1, lines[k:m]) for i, j, k, m in edited_regions(ground, b"".join(lines))]
+
+    weave = Weave.of(ground)
+    view, ours = weave.view({GROUND}), cuts(after)
+    weave = weave.written(view, cuts(today), "theirs")
     if weave.rivals(view, ours, {GROUND}):
         return None
-    return weave.written(view, ours, "ours").text({GROUND, "theirs", "ours"})
-
-
-def _cuts(before: bytes, after: bytes) -> list[Cut]:
-    lines = numbered_lines(after)
-    return [Cut(i + 1, j + 1, lines[k + 1 : m + 1]) for i, j, k, m in edited_regions(before, after)]
+    return lines_of(weave.written(view, ours, "ours").text({GROUND, "theirs", "ours"}) or b"")
 
 
 def _may_create(edit: FileEdit) -> bool:
