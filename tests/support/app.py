@@ -12,19 +12,21 @@ from patchbay._app.startup import Start, read_first
 from patchbay._app.state.session import Session
 from patchbay._ops.environments import Found, Scope
 
-PATIENCE_SECONDS = 60
+PATIENCE_SECONDS = 15
 BRIEF_WORK = ("opening", "detail", "containers", "history", "background")
 
 
 def new_app(resources, env=None, *, patches=(), on=(), demo=None, among=None, read_only=False, unicode=True):
     """`among` names the environments that a search of this machine would find."""
-    scope = Scope(env and os.fspath(env), on, [os.fspath(folder) for folder in patches])
+    scope = Scope(env and os.fspath(env), on, [os.fspath(folder) for folder in patches], read_only)
     resources.callback(scope.close)
     session = Session(scope, read_only)
     if among is None:
         start = read_first(session, demo, resources)
     else:
-        found = [each for root in among for each in Scope(os.fspath(root)).find().environments]
+        found = [
+            each for root in among for each in Scope(os.fspath(root), read_only=read_only).find().environments
+        ]
         start = Start(found=Found(found, ["the usual places"], {}))
     return PatchbayApp(session, start, resources, unicode)
 
@@ -87,7 +89,7 @@ class Operator:
         while self.app.message_queue_size:
             await asyncio.sleep(0.002)
         await asyncio.sleep(0)
-        await self._until(self._is_at_rest)
+        await self.until(self._is_at_rest)
         for _ in range(2):  # A layout can lead to one more.
             if self.app.return_code is None:
                 await self.pilot.pause(0.001)
@@ -101,9 +103,9 @@ class Operator:
         return self.app.return_code is not None or (self.app.keyboard.idle.is_set() and not loading)
 
     async def sees(self, text):
-        await self._until(lambda: text in self.words)
+        await self.until(lambda: text in self.words)
 
-    async def _until(self, condition):
+    async def until(self, condition):
         deadline = time.monotonic() + PATIENCE_SECONDS
         while not condition():
             assert time.monotonic() < deadline, self.screen

@@ -10,3 +10,15 @@ async def test_a_form_keeps_what_was_typed_when_it_is_refused(app, tmp_path):
         source.write_text(unified("vllm/b.py", B, "first = 1\n" + B))
         assert "Added: " in await operator.press("escape", "enter")
         assert "+ first = 1" in await operator.press("escape")
+
+
+async def test_tab_completes_a_path_lists_the_choices_and_then_moves_on(app, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "fixes").mkdir()
+    (tmp_path / "fixes/one.diff").write_text(unified("vllm/b.py", B, "first = 1\n" + B))
+    (tmp_path / "fixes/other.diff").touch()
+    async with app() as operator:
+        screen = await operator.press("A", *"fi", "tab", "tab")
+        assert "fixes/o " in screen and "one.diff  other.diff" in screen
+        await operator.press("n", "tab", "tab", *"mine", "enter")
+        assert "▌○ pristine     mine" in await operator.press("escape")

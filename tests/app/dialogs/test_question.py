@@ -18,7 +18,7 @@ async def test_a_script_can_be_read_before_consenting_and_its_form_steps_aside(a
     async with app() as operator:
         await operator.press("A")
         screen = await operator.fill_in(script)
-        assert "Your consent" in screen and "Add a patch" not in screen
+        assert "Allow this?" in screen and "Add a patch" not in screen
         assert "echo the-whole-script" in await operator.press("s")
-        assert "Your consent" in await operator.press("escape", "y")
+        assert "Allow this?" in await operator.press("escape", "y")
         assert "Add a patch" in await operator.press("n")

@@ -1,3 +1,4 @@
+import psutil
 import pytest
 
 from tests.support.app_samples import B
@@ -51,3 +52,47 @@ async def test_a_folder_of_mods_runs_in_the_named_image_after_one_consent(app, v
             await operator.press("A")
             assert "Run 2 scripts?" in await operator.fill_in(tmp_path / "mods", None, None, image)
             assert "2 adopted" in await operator.press("y")
+
+
+async def test_the_cursor_lands_on_the_first_of_several_added_patches(app, tmp_path):
+    for number, name in enumerate(("yak", "zebra"), 20):
+        (tmp_path / f"{name}.diff").write_text(changing_line(number))
+    async with app() as operator:
+        await operator.press("A")
+        await operator.fill_in(tmp_path / "*.diff")
+        assert "▌○ pristine     yak" in await operator.press("escape")
+
+
+async def test_escape_stops_a_captured_command_and_nothing_is_kept(app, venv, tmp_path):
+    before, started = venv.contents(), tmp_path / "pid"
+    async with app() as operator:
+        await operator.command("capture what a command")
+        command = f"echo x=1 >> {venv.site}/vllm/b.py; echo $$ > {started}; exec sleep 600"
+        operator.send(*command, "down", *"slow", "enter")
+        await operator.until(
+            lambda: (
+                started.exists()
+                and started.read_text()
+                and "esc cancel" in operator.footer
+                and operator.app.job.shown
+            )
+        )
+        assert "Cancelled" in await operator.press("escape")
+        assert "slow" not in operator.app.home.ids
+    assert venv.contents() == before and not psutil.pid_exists(int(started.read_text()))
+
+
+@pytest.mark.real
+async def test_escape_stops_a_mod_and_it_is_not_added(app, catalog, tmp_path):
+    def sleepers():
+        return [each for each in psutil.Process().children(recursive=True) if "sleep" in each.name()]
+
+    make_mod(tmp_path / "slow", 'echo x=1 >> "$VLLM_ROOT/a.py"; sleep 600')
+    async with app() as operator:
+        await operator.press("A")
+        await operator.fill_in(tmp_path / "slow")
+        operator.send("y")
+        await operator.until(lambda: sleepers() and operator.app.job.shown)
+        running = sleepers()
+        assert "Cancelled" in await operator.press("escape")
+    assert not (catalog.root / "slow").exists() and not psutil.wait_procs(running, 5)[1]

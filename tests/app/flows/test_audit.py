@@ -16,7 +16,8 @@ async def test_restoring_asks_for_a_wheel_when_the_shipped_bytes_are_not_at_hand
 
 async def test_an_unexplained_edit_of_the_sample_is_shown_and_captured():
     async with opened(demo="") as operator:
-        assert '"3600"' in await operator.press("a", "j")
+        await operator.press("a", "j")
+        assert '"3600"' in operator.words
         await operator.press("c")
         assert "Added: " in await operator.fill_in("timeout")
         assert "▌● patched  timeout" in await operator.press("escape")

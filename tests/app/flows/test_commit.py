@@ -8,8 +8,12 @@ from tests.support.writes import crash
 async def test_x_z_and_shift_z_each_act_at_once(app, venv, patchbay):
     patchbay("apply", "alpha").ok()
     async with app() as operator:
-        for key, content in (("x", A), ("z", FIVE), ("Z", A)):
-            assert "✓ Done" in await operator.press(key)
+        for key, content, said in (
+            ("x", A, "✓ Done: revert alpha"),
+            ("z", FIVE, "✓ Undone: alpha is back on"),
+            ("Z", A, "✓ Redone: alpha is off"),
+        ):
+            assert said in await operator.press(key)
             assert venv.read("vllm/a.py") == content
 
 

@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pytest
@@ -115,8 +116,8 @@ async def test_a_container_appears_unasked_warns_that_changes_die_and_may_go_awa
     name = engine.start(engine.image(venv), "--rm")
     async with opened(among=[], patches=[two_patches.root]) as operator:
         await operator.sees(name)
-        assert "dies with its container" in await operator.press("enter", "space", "w")
-        assert "die with the container. E exports" in await operator.press("enter")
+        assert "only as long as its container" in await operator.press("enter", "space", "w")
+        assert "only as long as the container. E exports" in await operator.press("enter")
         assert "five" in engine.read(name, "vllm/a.py")
 
         engine.remove_containers()
@@ -137,3 +138,17 @@ async def test_two_ssh_hosts_open_as_nodes_and_a_dropped_link_is_a_message(two_p
             await operator.sees("spark2 cannot be read")
             assert "Not done" in await operator.press("z")
             assert has_alpha(nodes) == [True, True]
+
+
+async def test_the_picker_counts_patches_and_names_the_last_change(cluster, nodes, two_patches):
+    run_patchbay("--env", nodes[1].root, "--patches", two_patches.root, "apply", "alpha").ok()
+    async with cluster() as operator:
+        assert re.search(r"head +0 on .*\n.*worker +1 on, changed \d\d:\d\d", operator.screen)
+        assert "apply alpha, by " in await operator.press("j")
+
+
+async def test_a_saved_set_of_targets_is_listed_and_opens(venv, two_patches):
+    run_patchbay("targets", "bench", "local").ok()
+    async with opened(venv.root, among=[], patches=[two_patches.root]) as operator:
+        assert "@bench  local" in operator.screen
+        assert "○ pristine     alpha" in await operator.press("enter")

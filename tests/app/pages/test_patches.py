@@ -1,4 +1,8 @@
-from tests.support.app_samples import A
+import os
+import re
+import time
+
+from tests.support.app_samples import APPEND, FIVE, A, B
 
 
 async def test_the_mouse_selects_a_row_presses_a_key_and_opens_a_diff(app):
@@ -34,3 +38,54 @@ async def test_drift_offers_force_only_where_it_can_work(app, venv):
         assert "press a, then x on vllm/a.py" in operator.words and "patchbay restore" not in operator.words
         await operator.press("escape", "j")
         assert "x forces it off, F on" in operator.words and "F force on" in operator.footer
+
+
+async def test_the_cursor_starts_on_the_patch_applied_last_so_x_takes_that_one_off(app, venv, patchbay):
+    patchbay("apply", "alpha").ok()
+    patchbay("apply", "beta").ok()
+    async with app() as operator:
+        assert "z undo apply beta" in operator.footer
+        await operator.press("x")
+        assert "z undo revert beta" in operator.footer
+    assert venv.read("vllm/a.py") == FIVE and venv.read("vllm/b.py") == B
+
+
+async def test_a_patch_that_another_tool_applied_later_counts_as_the_last(app, venv, patchbay):
+    patchbay("apply", "alpha").ok()
+    venv.edit("vllm/b.py", "other_30 = 30", "other_30 = 'thirty'")
+    os.utime(venv.site / "vllm/b.py", (time.time() + 5,) * 2)
+    async with app() as operator:
+        assert "▌● patched      beta" in operator.screen and "Not applied by Patchbay" in operator.screen
+
+
+async def test_a_row_says_when_its_patch_went_on_and_by_whom(app, patchbay, monkeypatch):
+    monkeypatch.setenv("SUDO_USER", "ada")
+    patchbay("apply", "alpha").ok()
+    async with app(size=(200, 55)) as operator:
+        assert re.search(r"● patched +alpha +\d\d:\d\d +ada@", operator.screen)
+        await operator.pilot.resize_terminal(80, 24)
+        assert re.search(r"alpha +\d\d:\d\d", await operator.press()) and "by ada@" in operator.words
+
+
+async def test_what_a_patch_is_for_comes_above_its_diff(app, catalog):
+    catalog.folder("aaa", 'about = "Its purpose.\\n\\nA detail."\n' + APPEND.format("added = 1"))
+    for size, order in (
+        ((80, 24), ["Its purpose", "added = 1", "A detail"]),
+        ((200, 55), ["Its purpose", "A detail", "added = 1"]),
+    ):
+        async with app(size=size) as operator:
+            assert sorted(order, key=operator.screen.index) == order
+
+
+async def test_the_filter_matches_file_names(app):
+    async with app() as operator:
+        await operator.press("/", *"vllm/b.py")
+        assert operator.app.home.ids == ["beta"]
+
+
+async def test_a_click_on_a_recent_write_opens_it_in_the_history(app, patchbay):
+    patchbay("apply", "alpha").ok()
+    patchbay("apply", "beta").ok()
+    async with app(size=(120, 40)) as operator:
+        screen = await operator.click("  apply alpha")
+        assert "▌#1" in screen and "+ line_5 = 'five'" in screen

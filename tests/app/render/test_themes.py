@@ -27,3 +27,11 @@ async def test_with_no_colour_the_cursor_and_changed_words_still_stand_out(app, 
 )
 def test_the_look_fits_the_terminal(colours, variables, look):
     assert fitting_look(colours, variables) == look
+
+
+async def test_the_chosen_theme_is_there_at_the_next_start(app, monkeypatch):
+    monkeypatch.delenv("PATCHBAY_THEME")
+    async with app() as operator:
+        assert "Colours: light, from now on" in await operator.press("T")
+    async with app() as operator:
+        assert operator.app.look.name == "light"

@@ -19,3 +19,17 @@ async def test_the_ways_out_stay_in_a_full_footer(app, patchbay):
         for keys in ([], ["space"], ["w"], ["escape", "a"]):
             await operator.press(*keys)
             assert all(each in operator.footer for each in (": commands", "q quit", "? help")), keys
+
+
+async def test_keys_keep_their_columns_as_the_cursor_moves(app, venv, patchbay):
+    patchbay("apply", "alpha").ok()
+    venv.edit("vllm/b.py", "other_30 = 30", "other_30 = 'mine'")
+    for width in (80, 200):
+        async with app(size=(width, 24)) as operator:
+            footers = set()
+            for _ in range(4):
+                footers.add(operator.lines[-1])
+                await operator.press("j")
+        assert len(footers) > 2
+        for label in ("space toggle", "x roll back", "a audit", "F force on", "? help"):
+            assert len({footer.index(label) for footer in footers if label in footer}) == 1, label

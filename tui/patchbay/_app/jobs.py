@@ -30,7 +30,7 @@ def in_thread(
             outcome.set_result(work())
         except OSError as error:
             cause = f"{error.filename or 'The system'}: {error.strerror or error}."
-            outcome.set_exception(PatchbayError(cause, next_step="Mend that, and try again."))
+            outcome.set_exception(PatchbayError(cause, next_step="Fix that, and try again."))
         except Exception as error:
             outcome.set_exception(error)
 

@@ -51,16 +51,16 @@ class FormDialog(Dialog[Answer]):
     ) -> None:
         super().__init__(title)
         self._about = about
-        self._specs = fields
+        self.fields = fields
         self._submit = submit
         self._at = 0
         self._listed = ""  # the text whose completions were shown last
         self._chosen = {each.name: each.value or each.options[0] for each in fields if each.options}
-        self._fields = {each.name: Field(each.value, each.hint) for each in fields if not each.options}
+        self._inputs = {each.name: Field(each.value, each.hint) for each in fields if not each.options}
         self._entries = [
             Widget(
                 Bar(partial(self._label, each), classes="label"),
-                Bar(partial(self._options, each)) if each.options else self._fields[each.name],
+                Bar(partial(self._options, each)) if each.options else self._inputs[each.name],
                 classes="entry",
             )
             for each in fields
@@ -73,7 +73,7 @@ class FormDialog(Dialog[Answer]):
         self._go_to(0)
 
     def own_actions(self) -> list[Action]:
-        spec = self._specs[self._at]
+        spec = self.fields[self._at]
         choosing = [
             Action("right space", "", partial(self._choose, 1), "choose"),
             Action("left", "", partial(self._choose, -1)),
@@ -85,7 +85,7 @@ class FormDialog(Dialog[Answer]):
                 "down tab" if spec.paths else "tab down",
                 "",
                 partial(self._go_to, self._at + 1),
-                "next" if self._specs[1:] else "",
+                "next" if self.fields[1:] else "",
             ),
             Action("shift+tab up", "", partial(self._go_to, self._at - 1)),
             *(choosing if spec.options else []),
@@ -93,13 +93,13 @@ class FormDialog(Dialog[Answer]):
         ]
 
     async def type(self, press: Press) -> None:
-        if field := self._fields.get(self._specs[self._at].name):
+        if field := self._inputs.get(self.fields[self._at].name):
             await field.take(press)
 
     async def _complete(self) -> None:
         """Goes on to the next field once there is nothing more to add or to show."""
-        spec = self._specs[self._at]
-        field = self._fields[spec.name]
+        spec = self.fields[self._at]
+        field = self._inputs[spec.name]
         typed = field.value
         text, choices = await self.shell.work("Looking", lambda _: complete(typed, spec.paths == MANY_PATHS))
         if text == typed and (not choices or self._listed == typed):
@@ -124,11 +124,11 @@ class FormDialog(Dialog[Answer]):
 
     def _pointed_at(self, index: int) -> None:
         self._go_to(index)
-        if self._specs[index].options:
+        if self.fields[index].options:
             self._choose(1)
 
     def _label(self, spec: FormField, width: int) -> Line:
-        here = spec is self._specs[self._at]
+        here = spec is self.fields[self._at]
         return [("▸ " if here else "  ", "accent"), (spec.label, "key" if here else "")]
 
     def _options(self, spec: FormField, width: int) -> Line:
@@ -139,19 +139,19 @@ class FormDialog(Dialog[Answer]):
         ]
 
     def _go_to(self, index: int) -> None:
-        self._at = index % len(self._specs)
-        self.set_focus(self._fields.get(self._specs[self._at].name))
+        self._at = index % len(self.fields)
+        self.set_focus(self._inputs.get(self.fields[self._at].name))
         for bar in self.query(Bar):
             bar.refresh()
 
     def _choose(self, step: int) -> None:
-        name, options = self._specs[self._at].name, self._specs[self._at].options
+        name, options = self.fields[self._at].name, self.fields[self._at].options
         self._chosen[name] = options[(options.index(self._chosen[name]) + step) % len(options)]
         self._go_to(self._at)
 
     async def _accept(self) -> None:
-        values = self._chosen | {name: field.value.strip() for name, field in self._fields.items()}
-        for index, spec in enumerate(self._specs):
+        values = self._chosen | {name: field.value.strip() for name, field in self._inputs.items()}
+        for index, spec in enumerate(self.fields):
             if not values[spec.name] and not spec.optional:
                 self._go_to(index)
                 self.say([[(f"Fill in {spec.label}; grey text is only a hint.", "warning")]])

@@ -75,7 +75,7 @@ async def consent(shell: Shell, question: str, details: list[str], exhibits: dic
     while True:
         shell.keyboard.forget_typed_ahead()
         choices = [yes, read] if exhibits else [yes]
-        answer = await shell.ask(Question("Your consent", lines, choices, Choice("n escape", "no")))
+        answer = await shell.ask(Question("Allow this?", lines, choices, Choice("n escape", "no")))
         if answer != read.label:
             return answer == yes.label
         await shell.ask(Reader(question, Document(_exhibited(exhibits))))
@@ -96,7 +96,7 @@ def _exhibited(exhibits: dict[str, bytes]) -> list[Line]:
 async def may_drop_staged(shell: Shell, verb: str) -> bool:
     staged = shell.session.staged
     lines = [
-        [(f"{count(len(staged), 'toggle')} staged, and not yet written:", "strong")],
+        [(f"{count(len(staged), 'change')} staged, and not yet written:", "strong")],
         *([(f"  {each} ", ""), ("→ on" if on else "→ off", "staged")] for each, on in staged.items()),
     ]
     leave = Choice("y q" if verb == "Quit" else "y", f"{verb.lower()} without writing")

@@ -83,15 +83,16 @@ async def add(shell: Shell) -> None:
         if isinstance(added, Adopted):
             await _report(shell, (added, command))
         else:
+            shell.home.select(next((each.id for each in added if each.id in session.view.ids), None))
             report = [*attempts_report(added, session.scope), *prose([apply_hint(added, session.scope)])]
             await show_report(shell, "Added", report_lines(report), command)
 
 
 async def capture(shell: Shell, paths: Sequence[str] = (), known: Sources | None = None) -> bool:
-    session, sources = shell.session, known or Sources(shell.session.wheels)
+    session, sources = shell.session, known or Sources(shell.session.wheels, peers=shell.session.peers)
 
     async def adopt(values: dict[str, str]) -> tuple[Adopted, str]:
-        chosen, fetch = _words(values["only"]), values["fetch_wheel"] == "yes"
+        chosen, fetch = _words(values["only"]), values["fetch"] == "yes"
         adopted = await change(
             shell,
             "Capturing",
@@ -115,7 +116,7 @@ async def capture(shell: Shell, paths: Sequence[str] = (), known: Sources | None
         _ID,
         _TITLE,
         FormField("only", "Only", join(paths), "files or folders; empty for all", optional=True),
-        FormField("fetch_wheel", "Fetch wheel", NO_OR_YES[sources.fetch], options=NO_OR_YES),
+        FormField("fetch", "Download originals", NO_OR_YES[sources.fetch], options=NO_OR_YES),
     ]
     return await _report(shell, await shell.ask(FormDialog("Capture edits", about, fields, adopt)))
 
@@ -154,7 +155,7 @@ async def new(shell: Shell) -> None:
             shell, "Writing", lambda _: scaffold(shell.session.scope.own_catalog, values["id"])
         )
 
-    about = "A folder in your catalog with a working patch.toml and probe, to edit."
+    about = "Makes a folder with a working patch.toml and a small test, for you to edit."
     if folder := await shell.ask(FormDialog("New patch", about, [_ID], start)):
         shell.home.select(os.path.basename(folder))
         shell.say(f"Edit {folder}/patch.toml; its diff here follows each save.", "good")

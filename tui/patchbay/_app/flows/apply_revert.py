@@ -16,7 +16,7 @@ from patchbay._planning.state.status import State
 from patchbay._target.core.errors import PatchbayError
 
 FORCING = "Forced: the lines marked - are overwritten. z brings them back."
-DYING = "This change dies with its container. Afterwards, E exports it, to last."
+TEMPORARY = "This change lasts only as long as its container. To keep it, press E afterwards."
 
 
 def _plan(shell: Shell, intent: Intent, files: Sequence[str], dialogue: Dialogue) -> list[Write]:
@@ -30,8 +30,8 @@ async def review_staged(shell: Shell) -> None:
 
 async def review_intent(shell: Shell, intent: Intent, files: Sequence[str] = (), why: str = "") -> None:
     session = shell.session
-    dies = (intent.on or intent.put_back) and any(node.ephemeral for node in session.view.nodes)
-    warnings = list(filter(None, [why, FORCING if intent.force else "", DYING if dies else ""]))
+    temporary = (intent.on or intent.put_back) and any(node.ephemeral for node in session.view.nodes)
+    warnings = list(filter(None, [why, FORCING if intent.force else "", TEMPORARY if temporary else ""]))
     command = partial(session.command_for, intent, files=files)
     try:
         await review(shell, "Review", partial(_plan, shell, intent, files), command, warnings)

@@ -64,14 +64,12 @@ async def _restore(page: AuditPage) -> None:
     shell, row, sources = page.shell, page.selected, page.sources
     session, paths = shell.session, [row.file.path] if row.file else list(row.unexplained)
     files = [file for file in row.files if file.path in paths]
-    if lacking := (
-        await shell.work("Looking for the original", partial(originals, page.found, files, sources))
-    ).lacking:
+    found = await shell.work("Looking for the original", partial(originals, page.found, files, sources))
+    if found.lacking:
         fetch, wheel = Choice("f", "download the original"), Choice("W", "use a local .whl")
-        error = PatchbayError(
-            "The original file isn't available.", [f"{path}: {why}" for path, why in lacking.items()]
-        )
-        if answer := await complain(shell, error, [wheel] if sources.fetch else [fetch, wheel]):
+        causes = [*(f"{path}: {why}" for path, why in found.lacking.items()), *found.failures]
+        error = PatchbayError("Nothing was restored, as the original isn't available.", causes)
+        if answer := await complain(shell, error, [fetch, wheel] if found.fetchable else [wheel]):
             await (_fetch if answer == fetch.label else _use_wheel)(page)
         if page.sources != sources:
             await _restore(page)

@@ -32,7 +32,13 @@ async def switch(shell: Shell) -> None:
 
 
 def _picker(shell: Shell, found: Found | None) -> Picker:
-    return Picker(found, partial(open_on, shell), partial(connect, shell), partial(open_demo, shell))
+    return Picker(
+        found,
+        partial(open_on, shell),
+        partial(connect, shell),
+        partial(_open_set, shell),
+        partial(open_demo, shell),
+    )
 
 
 async def open_on(shell: Shell, environments: Sequence[Environment]) -> bool:
@@ -78,36 +84,44 @@ def _show(shell: Shell, view: Cluster) -> None:
 
 async def reread(shell: Shell) -> None:
     scope, earlier = shell.session.scope, shell.session.view
-    view = await shell.work("Rereading", lambda _: next_view(scope, earlier))
+    view = await shell.work("Reading", lambda _: next_view(scope, earlier))
     shell.session.audited_view = None
     shell.see(view)
-    shell.say("Reread; nothing has changed." if view is earlier else "Reread.", "faint")
+    shell.say("Read again: no patch has changed." if view is earlier else "Read again.", "faint")
 
 
 async def connect(shell: Shell) -> bool:
     """Whether an environment was opened."""
-
-    async def find(values: dict[str, str]) -> Found:
-        scope = Scope(
-            values["path_there"] or None, values["targets"].split(), read_only=shell.session.read_only
-        )
-        shell.resources.callback(scope.close)
-        found = await shell.work(f"Connecting to {', '.join(scope.on)}", lambda _: scope.find())
-        if found.failures:
-            raise combined(found.failures)
-        return found
-
     about = (
-        "Targets are docker:NAME, podman:NAME, ssh:HOST, ssh:HOST/docker:NAME, image:NAME or local. "
-        "Name several, with spaces between, to work on them as nodes."
+        "A target is docker:NAME, podman:NAME, ssh:HOST, ssh:HOST/docker:NAME, image:NAME, local, or a saved "
+        "@SET. Name several, with spaces between, to change them together as nodes."
     )
     fields = [
         FormField("targets", "Targets", hint="e.g. docker:vllm_node ssh:spark2/docker:vllm_node"),
-        FormField("path_there", "Path there", hint="a venv or site-packages; empty to search", optional=True),
+        FormField("path", "Path there", hint="a venv or site-packages; empty to search", optional=True),
     ]
-    found = await shell.ask(FormDialog("Connect", about, fields, find))
-    if found is None:
-        return False
+    form = FormDialog(
+        "Connect", about, fields, lambda given: _find(shell, given["targets"].split(), given["path"])
+    )
+    found = await shell.ask(form)
+    return found is not None and await _open_found(shell, found)
+
+
+async def _open_set(shell: Shell, name: str) -> bool:
+    return await _open_found(shell, await _find(shell, [name], shell.session.named.env))
+
+
+async def _find(shell: Shell, targets: list[str], path: str | None) -> Found:
+    scope = Scope(path or None, targets, read_only=shell.session.read_only)
+    shell.resources.callback(scope.close)
+    found = await shell.work(f"Connecting to {', '.join(scope.on)}", lambda _: scope.find())
+    if found.failures:
+        raise combined(found.failures)
+    return found
+
+
+async def _open_found(shell: Shell, found: Found) -> bool:
+    """It asks which, where a target has several."""
     shell.session.connected += found.environments
     if len({each.link for each in found.environments}) == len(found.environments):
         return await open_on(shell, found.environments)

@@ -67,7 +67,7 @@ async def bisect(shell: Shell) -> None:
         "Runs a command on this machine with fewer and fewer of the applied patches, to find the one that "
         "makes it fail. The command starts its own vLLM. The files come back as they are now."
     )
-    if any(each.link.name != "local" for each in session.view.environments):
+    if any(not each.link.is_local for each in session.view.environments):
         about += " To reach vLLM where it is, the command needs its own docker exec or ssh."
     fields = [
         FormField("command", "Command", hint="e.g. ./smoke-test.sh", paths=MANY_PATHS),

@@ -14,8 +14,10 @@ from patchbay._app.render import audit_rows
 from patchbay._app.render.audit_rows import AuditRow
 from patchbay._app.render.document import Part
 from patchbay._app.render.header import node_names
+from patchbay._app.render.spans import paragraphs
 from patchbay._app.widgets.document_pane import Pane
-from patchbay._ops.audit.audit import Audit, audit, differences_between
+from patchbay._ops.audit.audit import Audit, audit
+from patchbay._ops.audit.node_differences import NodeDifferences, compare_nodes
 from patchbay._ops.audit.shipped_bytes import Sources, unexplained_changes
 from patchbay._ops.audit.triage import LineCounts, line_counts
 from patchbay._ops.dialogue import Dialogue
@@ -48,7 +50,7 @@ class AuditPage(Browser[None]):
         self._name_width = 0
         self._taken = ""
         self._outdated = False
-        self._differing = 0  # files, between the nodes
+        self._between_nodes: NodeDifferences | None = None
         self.rows.add_class("tall")
 
     @property
@@ -78,12 +80,14 @@ class AuditPage(Browser[None]):
         session, named = self.shell.session, self.packages if packages is None else packages
         view = session.view
 
-        def check(dialogue: Dialogue) -> list[Audit]:
+        def check(dialogue: Dialogue) -> tuple[list[Audit], NodeDifferences | None]:
             catalog = session.scope.catalog()
-            return on_all(lambda each: audit(each, catalog, dialogue, named), view.environments)
+            audits = on_all(lambda each: audit(each, catalog, dialogue, named), view.environments)
+            return audits, compare_nodes(audits, MAX_FILES_AT_ONCE) if audits[1:] else None
 
         taken = time.strftime("%H:%M:%S")
-        self._audits, self.packages = await self.shell.work("Auditing", check), named
+        self._audits, self._between_nodes = await self.shell.work("Auditing", check)
+        self.packages = named
         self._taken, self._outdated = taken, False
         session.audits, session.audited_view = self._audits, view
         self.shell.home.redraw()
@@ -107,8 +111,20 @@ class AuditPage(Browser[None]):
     def _sum_up(self) -> None:
         role = "warning" if self.found.faults else "good"
         lines = [[("▲ " if self.found.faults else "✓ ", role), (self.found.summary, role)]]
-        if self._differing:
-            lines.append([(f"▲ The nodes differ in {count(self._differing, 'file')}, marked ≠.", "warning")])
+        if between := self._between_nodes:
+            tallies = [
+                count(len(its), what)
+                for its, what in ((between.files, "file"), (between.versions, "package"))
+                if its
+            ]
+            lines += (
+                [[(f"▲ The nodes differ in {' and '.join(tallies)}, marked ≠.", "warning")]]
+                if tallies
+                else []
+            )
+            lines += [
+                [(f"▲ The nodes could not be compared. {each.title}", "warning")] for each in between.failures
+            ]
         if self._outdated:
             said = f"▲ Out of date: files have changed since {self._taken}. "
             lines = [[(said, "warning"), ("R", "key"), (" audits again.", "")]]
@@ -116,12 +132,11 @@ class AuditPage(Browser[None]):
 
     async def _show_node(self) -> None:
         names = node_names(self.shell.session.view.environments)
-        differing = differences_between(self._audits) if names[1:] else {}
-        self._sections, self._differing = audit_rows.sections(self.found, differing, names), len(differing)
+        self._sections = audit_rows.sections(self.found, self._between_nodes, names)
         self._counts = {}
         self._list(self.selected.key or self._first_path)
         self._sum_up()
-        self.use_sources(self.sources)
+        self.use_sources(self.sources._replace(peers=self.shell.session.peers))
 
     def _list(self, select: str) -> None:
         session = self.shell.session
@@ -197,9 +212,8 @@ def _differences(found: Audit, row: AuditRow, sources: Sources) -> list[Part]:
     changes = unexplained_changes(found, [each for each in files if not each.explained], sources, Dialogue())
     parts: list[Part] = [[(f"{path}: {why}", "warning")] for path, why in changes.lacking.items()]
     if changes.lacking:
-        parts.append(
-            [("f", "key"), (": download the original. ", ""), ("W", "key"), (": use a local .whl", "")]
-        )
+        fetch = [("f", "key"), (": download the original. ", "")] if changes.fetchable else []
+        parts += [*paragraphs(changes.failures, "faint"), [*fetch, ("W", "key"), (": use a local .whl", "")]]
     parts += changes.comparisons
     for patch_id in dict.fromkeys(each for file in files if file.explained for each in file.patches):
         paths = {file.path for file in files if file.explained and patch_id in file.patches}

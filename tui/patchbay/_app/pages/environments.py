@@ -12,6 +12,7 @@ from patchbay._app.pages.list_page import Browser, Detail
 from patchbay._app.render.patch_details import short_time, when
 from patchbay._app.render.spans import column, error_lines, harmless, paragraphs, shortened, width_of
 from patchbay._app.state.cluster import Cluster, first_view, next_view
+from patchbay._ops import target_sets
 from patchbay._ops.environments import Environment, Found
 from patchbay._reports.lines import Line
 from patchbay._reports.servers import describe_servers
@@ -28,12 +29,15 @@ class Picker(Browser[bool]):
         found: Found | None,
         open_on: Callable[[Sequence[Environment]], Awaitable[bool]],
         connect: Callable[[], Awaitable[bool]],
+        open_set: Callable[[str], Awaitable[bool]],
         open_demo: Callable[[], Awaitable[bool]],
     ) -> None:
         """With nothing `found`, it searches afresh. Each callback says whether it opened something."""
         super().__init__()
         self._open_on, self._connect, self._open_demo = open_on, connect, open_demo
+        self._open_set = open_set
         self._first = found
+        self._sets: dict[str, tuple[str, ...]] = {}  # saved targets, by @NAME
         self._environments: dict[str, Environment] = {}  # by label
         self._failures: dict[str, PatchbayError] = {}
         self._searched: list[str] = []
@@ -46,8 +50,10 @@ class Picker(Browser[bool]):
         session = self.shell.session
         open_now = session.view.environments
         self._marked = [each.label for each in open_now] if len(open_now) > 1 else []
+        self._sets, broken_sets = await self.shell.work("Reading", lambda _: _saved_sets())
         self._add(Found([*open_now, *session.connected], [], {}))
         self._add(self._first or await self.shell.work("Looking for vLLM", lambda _: session.named.find()))
+        self._add(Found([], [], broken_sets))
         look = partial(self._read_each, list(self._environments.values()))
         self.in_background("containers", look)
         self.in_background("containers", self._look_in_containers)
@@ -70,13 +76,14 @@ class Picker(Browser[bool]):
                 self._add(Found([], [], {}))
 
     def _add(self, found: Found) -> None:
-        selected = self._labels[self.rows.cursor] if self._labels else None
+        selected = self._label if self.rows.cursor else None
         for environment in found.environments:
             self._environments.setdefault(environment.label, environment)
         self._failures.update(found.failures)
         self._searched += [place for place in found.searched if place not in self._searched]
         self._labels = [
             *self._environments,
+            *self._sets,
             *(each for each in self._failures if each not in self._environments),
         ]
         self.rows.fill(len(self._labels), self._labels.index(selected) if selected else 0)
@@ -87,12 +94,18 @@ class Picker(Browser[bool]):
             self.offer_keys()
 
     @property
+    def _label(self) -> str:
+        return self._labels[self.rows.cursor] if self._labels else ""
+
+    @property
     def _selected(self) -> Environment | None:
-        return self._environments.get(self._labels[self.rows.cursor]) if self._labels else None
+        return self._environments.get(self._label)
 
     def row(self, index: int, width: int) -> Line:
         label = self._labels[index]
         environment = self._environments.get(label)
+        if label in self._sets:
+            return [(f"  {label}  ", "accent"), (" ".join(self._sets[label]), "faint")]
         if environment is None:
             return [("✗ ", "bad"), (f"{label}  ", ""), (self._failures[label].title, "bad")]
         view = self._views.get(label, Cluster())
@@ -113,6 +126,9 @@ class Picker(Browser[bool]):
         environment = self._selected
         if environment:
             return Detail("Details", self._about(environment))
+        if self._label in self._sets:
+            about = [("A saved set of targets. ", ""), ("enter", "key"), (" opens them all, as nodes.", "")]
+            return Detail(self._label, [about, *paragraphs(self._sets[self._label], indent="  ")])
         if self._labels:
             label = self._labels[self.rows.cursor]
             return Detail(label, [*error_lines(self._failures[label]), [], *_ways_in()])
@@ -149,8 +165,21 @@ class Picker(Browser[bool]):
         return [
             *grouped(
                 "Environments",
-                Action("enter", "Open the environment, or those marked", self._open, label, none),
-                Action("space", "Mark as one of several nodes", self._mark, "mark node", none),
+                Action(
+                    "enter",
+                    "Open the environment, or those marked",
+                    self._open,
+                    label,
+                    None if self._label in self._sets else none,
+                ),
+                Action(
+                    "space",
+                    "Mark as one of several nodes",
+                    self._mark,
+                    "mark node",
+                    none,
+                    keeps_place=bool(self._environments),
+                ),
                 Action(
                     "c", "Connect to a container or SSH host", partial(self._try, self._connect), "connect"
                 ),
@@ -172,6 +201,9 @@ class Picker(Browser[bool]):
         self.rows.refresh()
 
     async def _open(self) -> None:
+        if self._label in self._sets:
+            await self._try(partial(self._open_set, self._label))
+            return
         labels = self._marked or [self._labels[self.rows.cursor]]
         await self._try(partial(self._open_on, [self._environments[label] for label in labels]))
 
@@ -183,6 +215,17 @@ class Picker(Browser[bool]):
         self.workers.cancel_group(self, "containers")
         self._first, self._failures, self._views, self._labels, self._searching = None, {}, {}, [], True
         await self.begin()
+
+
+def _saved_sets() -> tuple[dict[str, tuple[str, ...]], dict[str, PatchbayError]]:
+    """Those that can be read, and those that cannot."""
+    sets, broken = {}, {}
+    for name in target_sets.set_names():
+        try:
+            sets[f"@{name}"] = target_sets.members(name)
+        except PatchbayError as error:
+            broken[f"@{name}"] = error
+    return sets, broken
 
 
 def _state_of(view: Cluster) -> dict[str, str]:

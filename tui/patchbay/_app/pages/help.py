@@ -14,7 +14,7 @@ KEYS_WIDTH = 13
 _MEANINGS = {
     State.PRISTINE: "not applied, and would go on cleanly",
     State.PATCHED: "applied and intact, whoever applied it",
-    State.DRIFTED: "the code matches neither the original nor the patched version",
+    State.DRIFTED: "matches neither the original nor the patched version",
     State.UPSTREAM: "this vLLM release already has the change",
     State.INAPPLICABLE: "this build lacks the code that the patch is for",
     State.INVALID: "the patch file cannot be read",

@@ -33,7 +33,7 @@ SHORT_PANE_CONTEXT = 1
 
 class Detail(NamedTuple):
     title: str
-    head: Sequence[Line]  # shown at once
+    head: Sequence[Part]  # shown at once
     key: Hashable = None  # equal while the document stays the same
     load: Callable[[], Sequence[Part]] | None = None  # the rest, on a worker's thread
     subtitle: str = ""

@@ -80,17 +80,15 @@ def review_document(writes: Sequence[Write], warnings: Sequence[str]) -> Documen
 
 
 def _checks(writes: Sequence[Write]) -> list[Line]:
-    """What planning and the rehearsal hold; without them there would be no review."""
+    """A failed check is an error, so a review lists only those that passed."""
     changes = [change for write in writes for change in write.request.changes]
     compiled = {change.path for change in changes if change.path.endswith(".py") and change.after is not None}
     installs = [write.environment.install for write in writes]
     pythons = sorted({each.python_version for each in installs if each.python and each.python_version})
     under = f" under Python {', '.join(pythons)}" if pythons else ""
     passed = [
-        f"{count(len({change.path for change in changes}), 'file')} unchanged since planning, and writable"
-        if changes
-        else "",
+        f"{count(len({change.path for change in changes}), 'file')} can be written" if changes else "",
         f"{count(len(compiled), 'Python file')} compiled{under}" if compiled else "",
-        "Each patch reads back as it should" if any(write.plan for write in writes) else "",
+        "Each patch ends up in the state that you asked for" if any(write.plan for write in writes) else "",
     ]
     return [[("✓ ", "good"), (check, "")] for check in passed if check]

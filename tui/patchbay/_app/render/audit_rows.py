@@ -6,9 +6,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from patchbay._app.render.document import Part
 from patchbay._app.render.patch_details import short_time
 from patchbay._app.render.spans import column, harmless, paragraphs, shortened
 from patchbay._ops.audit.audit import Audit, AuditedFile, Outside, describe_file, describe_package
+from patchbay._ops.audit.node_differences import NodeDifferences
 from patchbay._ops.audit.triage import FileGroup, LineCounts, grouped_files
 from patchbay._reports.lines import Line, Span
 from patchbay._target.core.text import count
@@ -27,7 +29,7 @@ _BY_HAND = {
 class AuditRow(NamedTuple):
     key: str  # the same in the next audit
     name: Span
-    about: Sequence[Line] = ()
+    about: Sequence[Part] = ()
     children: Sequence[AuditRow] = ()
     starts_folded: bool = False
     kind: Span = ("", "")
@@ -59,9 +61,9 @@ def headline(audits: Sequence[Audit]) -> tuple[str, str]:
     return f"Audit: {', '.join(dict.fromkeys(said))}", "bad" if broken else "warning"
 
 
-def sections(found: Audit, differing: Mapping[str, list[str | None]], nodes: Sequence[str]) -> list[AuditRow]:
-    files, site = grouped_files(found), found.reading.environment.install.site_packages
-    outside = [(each.explained, _outside(each, site)) for each in found.outside]
+def sections(found: Audit, differences: NodeDifferences | None, nodes: Sequence[str]) -> list[AuditRow]:
+    files = grouped_files(found)
+    outside = [(each.explained, _outside(each)) for each in found.outside]
     every = [
         _section(
             "No longer compile",
@@ -85,8 +87,8 @@ def sections(found: Audit, differing: Mapping[str, list[str | None]], nodes: Seq
         _section(
             "Differ between the nodes",
             "warning",
-            "These files are not the same on every node. o shows the next node.",
-            [_differing(path, digests, nodes) for path, digests in differing.items()],
+            "These files and packages are not the same on every node. o shows the next node.",
+            list(_differing(differences, nodes)) if differences else [],
         ),
         _section(
             "Explained by patches",
@@ -207,18 +209,30 @@ def _file(file: AuditedFile, name: str) -> AuditRow:
     )
 
 
-def _outside(each: Outside, site: str) -> AuditRow:
+def _outside(each: Outside) -> AuditRow:
     found = each.influence
     verdict = (each.attribution, "faint") if each.explained else (f"▲ {each.attribution}", "warning")
-    row = AuditRow(found.location + found.name, (found.name, ""), verdict=verdict)
-    row = row._replace(kind=("hook" if found.kind in ("pth", "sitecustomize") else found.kind, "accent"))
-    about = [[(found.location, "strong")], *paragraphs([found.detail])]
+    kind = "hook" if found.kind in ("pth", "sitecustomize") else found.kind
+    row = AuditRow(
+        found.location + found.name,
+        (found.name, ""),
+        kind=(kind, "accent"),
+        verdict=verdict,
+        modified=found.modified,
+    )
+    place = [(found.location, "faint")]
     if each.explained:
-        return row._replace(about=[[verdict], *about])
-    if found.kind in ("pth", "sitecustomize") and found.location == f"{site}/{found.name}":
-        ways = [("x", "key"), (" removes it, after a review; ", ""), ("c", "key"), (" makes it a patch.", "")]
-        return row._replace(about=[ways, *about], unexplained=[found.name])
-    way = _BY_HAND.get(found.kind, "It lies outside this install's own folder: move it away by hand.")
+        return row._replace(about=[[verdict], *paragraphs([found.detail]), place])
+    about = [*paragraphs([found.code.rstrip() or found.detail], "accent"), place]
+    if found.path:
+        ways = [
+            ("x", "key"),
+            (" removes it, after a review; ", ""),
+            ("c", "key"),
+            (" makes it a patch. It runs:", ""),
+        ]
+        return row._replace(about=[ways, *about], unexplained=[found.path])
+    way = _BY_HAND.get(found.kind, "Patchbay cannot write where it is: move it away by hand.")
     return row._replace(about=[[(way, "")], *about], beyond_reach=way)
 
 
@@ -240,9 +254,25 @@ def _packages(found: Audit) -> Iterator[AuditRow]:
             )
 
 
-def _differing(path: str, digests: Sequence[str | None], nodes: Sequence[str]) -> AuditRow:
-    about = [
-        [(f"sha256 {digest[:12]}  " if digest else f"{'absent':<21}", "faint"), (node, "")]
-        for node, digest in zip(nodes, digests, strict=True)
-    ]
-    return AuditRow(f"≠ {path}", (path, ""), about, kind=("≠ ".rjust(KIND_WIDTH), "warning"))
+def _differing(differences: NodeDifferences, nodes: Sequence[str]) -> Iterator[AuditRow]:
+    kind = ("≠ ".rjust(KIND_WIDTH), "warning")
+
+    def table(values: Sequence[str | None]) -> list[Line]:
+        return [
+            [(f"{value or 'absent':<20}  ", "faint"), (node, "")]
+            for node, value in zip(nodes, values, strict=True)
+        ]
+
+    for path, digests in differences.files.items():
+        about: list[Part] = [*table([digest and f"sha256 {digest[:12]}" for digest in digests])]
+        for diff in differences.diffs:
+            if diff.comparison.path == path:
+                about += [
+                    [],
+                    [(f"- {nodes[diff.old - 1]}", "bad"), (f"   + {nodes[diff.new - 1]}", "good")],
+                    diff.comparison,
+                ]
+        yield AuditRow(f"≠ {path}", (path, ""), about, kind=kind)
+    for package, versions in differences.versions.items():
+        verdict = (", ".join(version or "absent" for version in versions), "warning")
+        yield AuditRow(f"≠ {package}", (package, ""), table(versions), kind=kind, verdict=verdict)

@@ -97,7 +97,7 @@ def next_view(scope: Scope, earlier: Cluster, reconnect: bool = True) -> Cluster
     same_catalog = earlier.catalog is not None and _texts(catalog) == _texts(earlier.catalog)
 
     def look(node: Node) -> Node:
-        if node.failure and not reconnect and node.environment.link.name != "local":
+        if node.failure and not reconnect and not node.environment.link.is_local:
             return node
         fresh = _read(node._replace(environment=_upgraded(node.environment)), catalog, same_catalog)
         changed_at = fresh.reading.changed_at() if fresh.reading else None

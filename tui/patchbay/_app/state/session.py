@@ -58,6 +58,11 @@ class Session:
         return self.view.nodes[self.node].environment
 
     @property
+    def peers(self) -> tuple[Environment, ...]:
+        """The other nodes, which may still have a file's original."""
+        return tuple(each for each in self.view.environments if each != self.environment)
+
+    @property
     def staged_intent(self) -> Intent:
         on, off = (tuple(each for each, on in self.staged.items() if on is side) for side in (True, False))
         return Intent(on=on, off=off)
@@ -83,7 +88,7 @@ class Session:
         catalogs = [word for folder in self.scope.patches for word in ("--patches", os.path.abspath(folder))]
         by_root: dict[str, list[str]] = {}
         for each in chosen:
-            named = each.link.name != "local" or len(chosen) > 1
+            named = not each.link.is_local or len(chosen) > 1
             by_root.setdefault(each.root, []).extend(["--on", each.link.name] if named else [])
         options = [[*targets, "--env", root] for root, targets in by_root.items()]
         last = ["--", *trailing] if trailing else []
