@@ -6,7 +6,8 @@ import asyncio
 import os
 import time
 from collections.abc import Callable, Coroutine, Sequence
-from contextlib import ExitStack, suppress
+from concurrent.futures import Future
+from contextlib import ExitStack, nullcontext, suppress
 from functools import partial
 from typing import Any, ClassVar, TypeVar
 
@@ -65,7 +66,9 @@ class PatchbayApp(App[None], inherit_bindings=False):
         self._own_filters = [] if unicode else [AsciiOnly()]
         self.animation_level = "none"
         self._use_theme(fitting_look(self.console.color_system, saved=saved_theme()))
-        self.home = PatchesPage(self._pasted, lambda entry: lazy.history.show(self, entry))
+        self.home = PatchesPage(
+            lambda text: lazy.blame.pasted(self, text), lambda entry: lazy.history.show(self, entry)
+        )
 
     def get_default_screen(self) -> PatchesPage:
         return self.home
@@ -116,8 +119,14 @@ class PatchbayApp(App[None], inherit_bindings=False):
 
             audit_in_background(self)
 
-    async def _pasted(self, text: str) -> None:
-        self.say("Pasted text was ignored.", "warning")
+    def on_the_terminal(self, run: Callable[[], Result]) -> Result:
+        outcome: Future[Result] = Future()
+        with nullcontext() if self.is_headless else self.suspend():
+            try:
+                outcome.set_result(run())
+            except Exception as error:  # Textual would not take the terminal back.
+                outcome.set_exception(error)
+        return outcome.result()
 
     def menu(self) -> list[Action]:
         return menu(self)
@@ -166,7 +175,7 @@ class PatchbayApp(App[None], inherit_bindings=False):
             for press in presses_of(event):
                 self._take(press)
         elif isinstance(event, events.Paste):
-            self.keyboard.put(Press("paste", event.text))
+            self.keyboard.put(Press("paste", event.text.replace("\r\n", "\n").replace("\r", "\n")))
         elif not isinstance(event, events.AppBlur):  # It would take the cursor out of a field.
             await super().on_event(event)
 

@@ -6,6 +6,7 @@ from patchbay._app.shell import Shell
 from patchbay._ops.audit.audit import Audit, audit
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import on_all
+from patchbay._ops.recipes.changed import changed_notes
 from patchbay._target.core.errors import PatchbayError
 
 
@@ -16,6 +17,7 @@ def audit_in_background(shell: Shell) -> None:
     def run(dialogue: Dialogue) -> list[Audit] | PatchbayError:
         try:
             catalog = scope.catalog()
+            session.notices = changed_notes(catalog)
             reachable = [reading.environment for reading in view.readings]
             return on_all(lambda each: audit(each, catalog, dialogue), reachable)
         except PatchbayError as error:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from patchbay._app import lazy
 from patchbay._app.input.actions import Action, grouped
-from patchbay._app.render.patch_details import needs_force, short_time
+from patchbay._app.render.patch_details import needs_force
 from patchbay._app.shell import Shell
 from patchbay._planning.change.intent import Intent
 from patchbay._planning.state.status import State
+from patchbay._reports.times import short_time
 from patchbay._target.core.requests import HistoryEntry
 
 _NO_PATCH = "No patch is selected."
 _NONE_APPLIED = "No patch is applied."
-_FOOTER_FIRST = ("r", "space", "w", "x", "o", "a", "F")  # A narrow footer has room for only a few.
+_FOOTER_FIRST = ("r", "space", "w", "x", "o", "a", "p", "F", "b")  # A narrow footer has room for only a few.
 _ALIASES = {
     "space": "apply enable disable",
     "w": "apply commit",
@@ -95,6 +96,27 @@ def _on_the_patch(shell: Shell) -> list[Action]:
             unsure=needing and not (force and force.on),
         ),
         Action(
+            "p",
+            "Port: carry a patch that no longer fits to this build",
+            lambda: lazy.own_patches.port(shell, patch_id),
+            "port" if view.needing_port else "",
+            no_patch,
+            unsure=not any(each.needs_port for each in statuses),
+        ),
+        Action(
+            "i",
+            "Edit the patch in your editor",
+            lambda: lazy.own_patches.edit(shell, patch_id),
+            why_not=unsettled,
+        ),
+        Action(
+            "D",
+            "Delete the patch from your folder of patches",
+            lambda: lazy.own_patches.remove(shell, patch_id),
+            why_not=no_patch,
+            aliases="remove",
+        ),
+        Action(
             "",
             "Use a local file for the patch's download",
             lambda: lazy.apply_revert.with_local_file(shell, patch_id),
@@ -156,7 +178,10 @@ def _on_the_install(shell: Shell) -> list[Action]:
             "", "Restore an original file, from the audit", lambda: lazy.audit.show(shell), why_not=locked
         ),
         Action(
-            "L", "Load a profile, and stage what differs", lambda: lazy.profiles.load(shell), why_not=locked
+            "L",
+            "Load a profile or a recipe, and stage what differs",
+            lambda: lazy.profiles.load(shell),
+            why_not=locked,
         ),
     ]
 
@@ -191,6 +216,13 @@ def _looking(shell: Shell) -> list[Action]:
         ),
         Action(
             "s", "Server: how to restart it, and its caches", lambda: lazy.servers.show(shell), why_not=closed
+        ),
+        Action(
+            "b",
+            "Blame: find the patch behind a crash, from its log",
+            lambda: lazy.blame.ask_for_log(shell),
+            "blame",
+            closed,
         ),
         Action("h", "History, with diffs", lambda: lazy.history.show(shell), "history", closed),
         Action(
@@ -277,6 +309,9 @@ def _making(shell: Shell) -> list[Action]:
             "Capture what a command changes",
             lambda: lazy.add_capture.capture_command(shell),
             why_not=locked,
+        ),
+        Action(
+            "", "Add changed mods again", lambda: lazy.add_capture.add(shell, changed=True), why_not=closed
         ),
         Action("", "Check an overlay", lambda: lazy.export_overlay.check_overlay(shell), why_not=closed),
         Action("", "New patch: start one of your own", lambda: lazy.add_capture.new(shell)),

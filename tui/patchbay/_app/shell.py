@@ -94,6 +94,9 @@ class Shell(Protocol):
     ) -> None:
         """Runs a task that only reads, while keys go on. It is dropped if it fails, or if a write begins."""
 
+    def on_the_terminal(self, run: Callable[[], Result]) -> Result:
+        """Steps aside while another program, such as an editor, uses the terminal."""
+
     def copy_to_clipboard(self, text: str) -> None: ...
 
     async def leave(self) -> None: ...

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -19,6 +20,7 @@ from patchbay._app.widgets.bars import Bar
 from patchbay._app.widgets.document_pane import Pane
 from patchbay._app.widgets.field import Field
 from patchbay._reports.lines import Line
+from patchbay._target.core.errors import UsageError
 
 Answer = TypeVar("Answer")
 
@@ -31,6 +33,13 @@ def as_path(typed: str) -> str:
     return os.path.abspath(os.path.expanduser(typed))
 
 
+def as_words(typed: str) -> list[str]:
+    try:
+        return shlex.split(typed)
+    except ValueError as error:
+        raise UsageError(f"Cannot split {typed} into words: {error}.") from None
+
+
 class FormField(NamedTuple):
     name: str  # its key among the values
     label: str
@@ -39,6 +48,7 @@ class FormField(NamedTuple):
     options: tuple[str, ...] = ()  # to choose from, in place of typing
     optional: bool = False
     paths: int = 0  # ONE_PATH or MANY_PATHS, for tab to complete
+    takes_lines: bool = False  # a paste of several lines is its value, and sends the form
 
 
 class FormDialog(Dialog[Answer]):
@@ -93,7 +103,10 @@ class FormDialog(Dialog[Answer]):
         ]
 
     async def type(self, press: Press) -> None:
-        if field := self._inputs.get(self.fields[self._at].name):
+        spec = self.fields[self._at]
+        if spec.takes_lines and "\n" in press.text.strip():
+            await self._accept({spec.name: press.text})
+        elif field := self._inputs.get(spec.name):
             await field.take(press)
 
     async def _complete(self) -> None:
@@ -149,8 +162,9 @@ class FormDialog(Dialog[Answer]):
         self._chosen[name] = options[(options.index(self._chosen[name]) + step) % len(options)]
         self._go_to(self._at)
 
-    async def _accept(self) -> None:
+    async def _accept(self, pasted: dict[str, str] | None = None) -> None:
         values = self._chosen | {name: field.value.strip() for name, field in self._inputs.items()}
+        values |= pasted or {}
         for index, spec in enumerate(self.fields):
             if not values[spec.name] and not spec.optional:
                 self._go_to(index)

@@ -6,9 +6,9 @@ import os
 from collections.abc import Sequence
 from contextlib import closing
 from glob import glob
-from shlex import join, split
+from shlex import join
 
-from patchbay._app.dialogs.form import MANY_PATHS, NO_OR_YES, FormDialog, FormField
+from patchbay._app.dialogs.form import MANY_PATHS, NO_OR_YES, FormDialog, FormField, as_words
 from patchbay._app.flows.commit import change
 from patchbay._app.pages.report import show_report
 from patchbay._app.render.spans import paragraphs, report_lines
@@ -17,7 +17,7 @@ from patchbay._ops.adopt import convert
 from patchbay._ops.adopt.add import Attempt
 from patchbay._ops.adopt.add import add as add_sources
 from patchbay._ops.adopt.capture import capture_command as record_command
-from patchbay._ops.adopt.capture import capture_edits
+from patchbay._ops.adopt.capture import capture_edits, capture_into
 from patchbay._ops.adopt.new_patch import Adopted
 from patchbay._ops.adopt.scaffold import scaffold
 from patchbay._ops.audit.shipped_bytes import Sources
@@ -27,29 +27,32 @@ from patchbay._reports.adoption import adopted_report, apply_hint, attempts_repo
 from patchbay._reports.lines import Report, prose
 from patchbay._target.core.errors import UsageError
 
-_ID = FormField("id", "Id", hint="the new patch's name")
+_ID = FormField("id", "Id", hint="the patch's name")
 _TITLE = FormField("title", "Title", hint="a line to show beside it", optional=True)
 
 
-async def add(shell: Shell) -> None:
+async def add(shell: Shell, changed: bool = False) -> None:
+    """With `changed`, it takes no source: mods that were added before, and have changed, are added again."""
     session = shell.session
 
     async def adopt(values: dict[str, str]) -> tuple[Adopted | list[Attempt], str]:
-        sources, image = _sources(values["source"]), values["image"]
+        sources, image = [] if changed else _sources(values["source"]), values["image"]
         target = image if not image or "image:" in image else f"image:{image}"
         terms = convert.AddOptions(
             id=values["id"] or None,
             title=values["title"] or None,
             replace=values["replace"] == "yes",
             reverse=values["reverse"] == "yes",
-            exclude=_words(values["leave_out"]),
-            arguments=_words(values["arguments"]),
-            variables=[word.partition("=")[::2] for word in _words(values["variables"])],
+            in_order=values["in_order"] == "yes",
+            changed=changed,
+            exclude=as_words(values["leave_out"]),
+            arguments=as_words(values["arguments"]),
+            variables=[word.partition("=")[::2] for word in as_words(values["variables"])],
         )
         here = list(dict.fromkeys([session.environment, *session.view.environments]))
 
         def run(dialogue: Dialogue) -> Adopted | list[Attempt]:
-            with closing(Scope(on=[target] if target else [])) as of_image:
+            with closing(Scope(on=[target] if target else [], read_only=session.read_only)) as of_image:
                 images = of_image.for_writing() if target else []
                 return add_sources(session.scope, sources, terms, dialogue, [*images, *here])
 
@@ -60,12 +63,15 @@ async def add(shell: Shell) -> None:
             *(f"--set={name}={value}" for name, value in terms.variables),
             *["--reverse"] * terms.reverse,
             *["--replace"] * terms.replace,
+            *["--in-order"] * terms.in_order,
+            *["--changed"] * changed,
         ]
         return added, _command(shell, values, words, terms.arguments, target)
 
     about = (
-        "Diffs, pull requests' URLs, scripts, mods, or a folder of mods. A script runs once, in a sandbox, "
-        "after you agree. The environment is untouched until you apply."
+        "A diff, a pull request's URL, a script, a mod (a folder with a run.sh), a folder of mods, or a "
+        "launcher's recipe. A script runs once, in a sandbox, after you agree. vLLM is not changed until "
+        "you apply the patch."
     )
     fields = [
         FormField("source", "Source", hint="e.g. fix.patch, mods, mods/gpu-*, https://…", paths=MANY_PATHS),
@@ -77,11 +83,16 @@ async def add(shell: Shell) -> None:
         FormField("leave_out", "Leave out", hint="a diff's files, as globs", optional=True),
         FormField("arguments", "Arguments", hint="for a script", optional=True),
         FormField("variables", "Variables", hint="for a script: NAME=VALUE", optional=True),
+        FormField("in_order", "Each on the last", options=NO_OR_YES),
     ]
-    if answer := await shell.ask(FormDialog("Add a patch", about, fields, adopt)):
+    if answer := await shell.ask(
+        FormDialog("Add changed mods again" if changed else "Add a patch", about, fields[changed:], adopt)
+    ):
         added, command = answer
         if isinstance(added, Adopted):
             await _report(shell, (added, command))
+        elif not added:
+            shell.say("No mod has changed since it was added.")
         else:
             shell.home.select(next((each.id for each in added if each.id in session.view.ids), None))
             report = [*attempts_report(added, session.scope), *prose([apply_hint(added, session.scope)])]
@@ -92,21 +103,35 @@ async def capture(shell: Shell, paths: Sequence[str] = (), known: Sources | None
     session, sources = shell.session, known or Sources(shell.session.wheels, peers=shell.session.peers)
 
     async def adopt(values: dict[str, str]) -> tuple[Adopted, str]:
-        chosen, fetch = _words(values["only"]), values["fetch"] == "yes"
+        chosen, fetch = as_words(values["only"]), values["fetch"] == "yes"
+        into = values["into"] == "existing"
         adopted = await change(
             shell,
             "Capturing",
-            lambda dialogue: capture_edits(
-                session.scope,
-                session.environment,
-                values["id"],
-                dialogue,
-                title=values["title"] or None,
-                paths=chosen,
-                sources=sources._replace(fetch=fetch),
+            lambda dialogue: (
+                capture_into(
+                    session.scope,
+                    session.environment,
+                    values["id"],
+                    dialogue,
+                    paths=chosen,
+                    sources=sources._replace(fetch=fetch),
+                )
+                if into
+                else capture_edits(
+                    session.scope,
+                    session.environment,
+                    values["id"],
+                    dialogue,
+                    title=values["title"] or None,
+                    paths=chosen,
+                    sources=sources._replace(fetch=fetch),
+                )
             ),
         )
         flags = [*["--fetch"] * fetch, *(f"--wheel={each}" for each in sources.wheels)]
+        if into:
+            flags, values = [*flags, "--into", values["id"]], {"id": "", "title": ""}
         return adopted, _command(shell, values, ["capture", *chosen, *flags])
 
     about = (
@@ -117,6 +142,7 @@ async def capture(shell: Shell, paths: Sequence[str] = (), known: Sources | None
         _TITLE,
         FormField("only", "Only", join(paths), "files or folders; empty for all", optional=True),
         FormField("fetch", "Download originals", NO_OR_YES[sources.fetch], options=NO_OR_YES),
+        FormField("into", "That patch is", options=("new", "existing")),
     ]
     return await _report(shell, await shell.ask(FormDialog("Capture edits", about, fields, adopt)))
 
@@ -161,17 +187,10 @@ async def new(shell: Shell) -> None:
         shell.say(f"Edit {folder}/patch.toml; its diff here follows each save.", "good")
 
 
-def _words(text: str) -> list[str]:
-    try:
-        return split(text)
-    except ValueError as error:
-        raise UsageError(f"Cannot split {text} into words: {error}.") from None
-
-
 def _sources(text: str) -> list[str]:
     """As a shell would read it, except that one path may have spaces."""
     is_one_path = os.path.lexists(os.path.expanduser(text))
-    words = [os.path.expanduser(word) for word in ([text] if is_one_path else _words(text))]
+    words = [os.path.expanduser(word) for word in ([text] if is_one_path else as_words(text))]
     if "-" in words:
         raise UsageError("The app cannot read a diff from its input.", next_step="Save it to a file.")
     return words if is_one_path else [path for word in words for path in sorted(glob(word)) or [word]]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 
 from patchbay._app.dialogs.form import ONE_PATH, FormDialog, FormField, as_path
@@ -13,11 +14,12 @@ from patchbay._app.shell import Shell
 from patchbay._ops.audit.shipped_bytes import Sources, originals, require_wheels
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.restore import propose_restore
+from patchbay._reports.lines import Line
 from patchbay._target.core.errors import PatchbayError
 
 
-async def show(shell: Shell, path: str = "") -> None:
-    await shell.ask(AuditPage(_actions, Sources(shell.session.wheels), path))
+async def show(shell: Shell, path: str = "", message: Sequence[Line] = ()) -> None:
+    await shell.ask(AuditPage(_actions, Sources(shell.session.wheels), path, message))
 
 
 def _actions(page: AuditPage) -> list[Action]:

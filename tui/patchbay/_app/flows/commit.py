@@ -7,11 +7,12 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
+from patchbay._app.dialogs.question import Choice, complain
 from patchbay._app.pages.review import Review, review_document
 from patchbay._app.render.document import Document
 from patchbay._app.render.header import node_names
 from patchbay._app.render.spans import advice, report_lines
-from patchbay._app.shell import Shell
+from patchbay._app.shell import Shell, View
 from patchbay._app.state.cluster import Cluster, next_view
 from patchbay._ops import history
 from patchbay._ops.dialogue import Dialogue
@@ -23,6 +24,7 @@ from patchbay._planning.state.status import State
 from patchbay._reports.lines import Line, Report
 from patchbay._reports.writes import after_write_report
 from patchbay._target.core.errors import PatchbayError, StaleError
+from patchbay._target.core.hints import Hint
 from patchbay._target.core.requests import Ledger
 from patchbay._target.core.text import count
 
@@ -115,8 +117,10 @@ async def step(shell: Shell, undo: bool) -> None:
     session, direction = shell.session, "undo" if undo else "redo"
     environments, known = session.view.environments, dict(session.known_ledgers)
 
+    propose = history.propose_undo if undo else history.propose_redo
+
     def plan(_: Dialogue) -> list[Write]:
-        writes = (history.propose_undo if undo else history.propose_redo)(environments)
+        writes = propose(environments)
         for write in writes:
             ledger = known.get(write.environment.label)
             expected = ledger and (ledger.next_undo if undo else ledger.next_redo)
@@ -131,6 +135,13 @@ async def step(shell: Shell, undo: bool) -> None:
         session.known_ledgers |= session.view.ledgers
         refusal = f"▲ Nothing was {direction}ne: another write has changed the history."
         shell.page.say([[(refusal, "warning")], *_next_step(session.view.ledgers.get(error.node), undo)])
+    except PatchbayError as error:
+        hints = [each for each in (*error.steps, *error.details) if isinstance(each, Hint)]
+        if not any(each.verb == direction and "--force" in each.flags for each in hints):
+            raise
+        if await complain(shell, error, [Choice("f F", "force, after a review")]):
+            command = session.command(direction, "--force")
+            await review(shell, "Review", lambda _: propose(environments, force=True), lambda _: command)
 
 
 def _next_step(ledger: Ledger | None, undo: bool) -> list[Line]:
@@ -152,15 +163,22 @@ async def recover(shell: Shell) -> None:
     shell.page.say(advice(notes or ["No write was interrupted."], "good"))
 
 
-def report(shell: Shell, done: Sequence[Done], command: str | None) -> None:
+def report(
+    shell: Shell,
+    done: Sequence[Done],
+    command: str | None,
+    lead: Sequence[Line] = (),
+    page: View | None = None,
+) -> None:
     session, written = shell.session, [each for each in done if each.entry]
     session.last_command = command
     for node in session.view.nodes:
         if node.reading and node.recent and node.recent[0] in [each.entry for each in written]:
             session.known_ledgers[node.environment.label] = node.reading.ledger
-    shell.page.say(
+    (page or shell.page).say(
         [
-            _outcome(shell, written) if written else [("Nothing to change.", "")],
+            *lead,
+            *([_outcome(shell, written)] if written else [] if lead else [[("Nothing to change.", "")]]),
             *advice(dict.fromkeys(note for each in done for note in each.notes)),
             *by_node(shell, {each.write.environment: after_write_report(each) for each in written}),
         ]

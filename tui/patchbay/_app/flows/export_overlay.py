@@ -41,7 +41,11 @@ async def export(shell: Shell) -> None:
     async def write(values: dict[str, str]) -> Made:
         base = values["base_image"] if values["format"] == "dockerfile" else ""
         order = ExportOptions(
-            values["patches"].split(), values["format"], as_path(values["output"]), base or None
+            values["patches"].split(),
+            values["format"],
+            as_path(values["output"]),
+            base or None,
+            releases=values["releases"].split(),
         )
         files = [as_path(values["local_file"])] if values["local_file"] else []
         done = await shell.work(
@@ -53,16 +57,18 @@ async def export(shell: Shell) -> None:
         )
         flags = ["--format", order.format, "--output", order.output, *([f"--base={base}"] if base else [])]
         flags += [f"--file={file}" for file in files]
+        flags += [f"--release={release}" for release in order.releases]
         command = session.command("export", *order.ids, *flags, environments=[environment])
         return report_lines(export_report(done)), command, done.use
 
     about = "Patches for use without Patchbay, on this machine. A mod or an image layer outlasts a container."
     fields = [
         FormField("output", "Output", hint="a new folder or .zip; for a diff, a file", paths=ONE_PATH),
-        FormField("format", "Format", options=FORMATS),
+        FormField("format", "Format", options=tuple(FORMATS)),
         _patches(shell),
         FormField("base_image", "Base image", hint="for a dockerfile", optional=True),
         _LOCAL_FILE,
+        FormField("releases", "Also for releases", hint="e.g. 0.34.0 0.35.0", optional=True),
     ]
     if made := await shell.ask(FormDialog("Export", about, fields, write)):
         await show_report(shell, "Export", *made)

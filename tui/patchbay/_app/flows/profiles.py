@@ -5,16 +5,21 @@ from __future__ import annotations
 import os
 
 from patchbay._app.dialogs.form import ONE_PATH, FormDialog, FormField, as_path
+from patchbay._app.render.spans import report_lines
 from patchbay._app.shell import Shell
 from patchbay._ops import profiles
+from patchbay._ops.recipes.patch_set import PatchSet, load_set
+from patchbay._ops.recipes.recipe_file import is_recipe
 from patchbay._ops.status import require_known
+from patchbay._reports.sync import match_sentence, unmanaged_lines
+from patchbay._target.core.errors import UsageError
 from patchbay._target.core.text import count
 
 _HINT = "a name, or a path to a .toml file"
 
 
 def _path(given: str) -> str:
-    if "/" in given or given.endswith(".toml"):
+    if "/" in given or given.endswith(".toml") or is_recipe(given):
         return as_path(given)
     return os.path.join(profiles.folder(), f"{given}.toml")
 
@@ -30,6 +35,10 @@ async def save(shell: Shell) -> None:
 
     async def write(values: dict[str, str]) -> str:
         path = _path(values["profile"])
+        if is_recipe(path):
+            raise UsageError(
+                "A profile is not a recipe.", next_step="Give a name, or a file that ends in .toml."
+            )
         await shell.work("Saving", lambda _: profiles.save(path, ids), writes=True)
         return path
 
@@ -48,23 +57,36 @@ async def save(shell: Shell) -> None:
 async def load(shell: Shell) -> None:
     session = shell.session
 
-    def differences(path: str) -> dict[str, bool]:
-        ids, readings = profiles.load(path), session.view.readings
-        require_known(ids, readings)
-        return {each.status.id: each.wanted for one in readings for each in profiles.differences(one, ids)}
+    def differences(path: str) -> tuple[PatchSet, dict[str, bool]]:
+        readings = session.view.readings
+        wanted = load_set(path, session.scope.catalog(), [each.install for each in session.view.environments])
+        wanted.require_ready()
+        require_known(wanted.ids, readings)
+        changes = {
+            each.status.id: each.wanted for one in readings for each in profiles.differences(one, wanted.ids)
+        }
+        return wanted, {each: changes[each] for each in (*wanted.ids, *changes) if each in changes}
 
-    async def read(values: dict[str, str]) -> dict[str, bool]:
+    async def read(values: dict[str, str]) -> tuple[PatchSet, dict[str, bool]]:
         return await shell.work("Reading", lambda _: differences(_path(values["profile"])))
 
     names = await _saved_names(shell)
-    about = "Stages what makes the applied set equal to a profile; w then reviews it."
-    about += f"\nSaved: {', '.join(names)}." if names else "\nNone is saved yet: S saves one."
-    field = FormField("profile", "Profile", names[0] if len(names) == 1 else "", _HINT, paths=ONE_PATH)
-    staged = await shell.ask(FormDialog("Load a profile", about, [field], read))
-    if staged is not None:
-        session.staged = staged
+    about = (
+        "Stages what it takes to have exactly the patches of a profile (a saved list), or of a launcher's "
+        "recipe (a YAML file of mods). w then reviews it."
+    )
+    about += f"\nSaved: {', '.join(names)}." if names else "\nNo profile is saved yet: S saves one."
+    hint = "a name, or a .toml or .yaml file"
+    field = FormField(
+        "profile", "Profile or recipe", names[0] if len(names) == 1 else "", hint, paths=ONE_PATH
+    )
+    if answer := await shell.ask(FormDialog("Load a profile or recipe", about, [field], read)):
+        wanted, session.staged = answer
         shell.home.select(None)
-        toggles = count(len(staged), "toggle")
-        shell.say(
-            f"Staged {toggles}. w reviews and writes." if staged else "The applied set equals the profile."
+        staged = f"Staged {count(len(session.staged), 'change')}. w reviews and writes."
+        shell.page.say(
+            [
+                [(staged if session.staged else match_sentence(wanted), "")],
+                *report_lines(unmanaged_lines(wanted)),
+            ]
         )

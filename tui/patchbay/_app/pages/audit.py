@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from textual.app import ComposeResult
@@ -32,7 +32,11 @@ MAX_FILES_AT_ONCE = 20
 
 class AuditPage(Browser[None]):
     def __init__(
-        self, row_actions: Callable[[AuditPage], list[Action]], sources: Sources, path: str = ""
+        self,
+        row_actions: Callable[[AuditPage], list[Action]],
+        sources: Sources,
+        path: str,
+        message: Sequence[Line],
     ) -> None:
         """The cursor starts on `path`, or else on the gravest finding."""
         super().__init__()
@@ -40,6 +44,7 @@ class AuditPage(Browser[None]):
         self.sources = sources
         self._row_actions = row_actions
         self._first_path = path
+        self._first_message = list(message)
         self._summary = Pane(classes="note")
         self._audits: list[Audit] = []
         self._sections: list[AuditRow] = []
@@ -75,6 +80,7 @@ class AuditPage(Browser[None]):
         except PatchbayError:
             self.finish()
             raise
+        self.say(self._first_message)
 
     async def run_audit(self, packages: list[str] | None = None) -> None:
         session, named = self.shell.session, self.packages if packages is None else packages

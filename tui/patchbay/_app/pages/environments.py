@@ -9,13 +9,14 @@ from functools import partial
 from patchbay._app.input.actions import Action, grouped
 from patchbay._app.jobs import in_thread
 from patchbay._app.pages.list_page import Browser, Detail
-from patchbay._app.render.patch_details import short_time, when
+from patchbay._app.render.patch_details import when
 from patchbay._app.render.spans import column, error_lines, harmless, paragraphs, shortened, width_of
 from patchbay._app.state.cluster import Cluster, first_view, next_view
 from patchbay._ops import target_sets
 from patchbay._ops.environments import Environment, Found
 from patchbay._reports.lines import Line
 from patchbay._reports.servers import describe_servers
+from patchbay._reports.times import short_time
 from patchbay._reports.wording import describe_install
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.text import count

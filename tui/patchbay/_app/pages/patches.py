@@ -17,6 +17,7 @@ from patchbay._app.render.patch_details import (
     entry_line,
     needs_force,
     purpose,
+    suspicion,
     ways_out_of_drift,
 )
 from patchbay._app.render.patch_rows import PatchRows
@@ -154,7 +155,11 @@ class PatchesPage(Browser[None]):
             return Detail("", [nothing if view.ids else [("A", "key"), (" adds a first patch.", "")]])
         survey = node.reading.survey
         above, below = purpose(view.known(patch_id)[0], whole=self.app.size.height >= WHOLE_PURPOSE_FROM)
-        head = [*about_patch(view, patch_id, session.node, names), *above]
+        head = [
+            *suspicion(session.suspects.get(patch_id)),
+            *about_patch(view, patch_id, session.node, names),
+            *above,
+        ]
         load = partial(self._diff, node, patch_id, below) if patch_id in survey.ids else None
         return Detail(f"{patch_id} on {name}" if name else patch_id, head, (survey, patch_id), load)
 

@@ -7,17 +7,17 @@ from itertools import groupby
 from typing import NamedTuple
 
 from patchbay._app.render.document import Part
-from patchbay._app.render.patch_details import short_time
 from patchbay._app.render.spans import column, harmless, paragraphs, shortened
 from patchbay._ops.audit.audit import Audit, AuditedFile, Outside, describe_file, describe_package
 from patchbay._ops.audit.node_differences import NodeDifferences
 from patchbay._ops.audit.triage import FileGroup, LineCounts, grouped_files
 from patchbay._reports.lines import Line, Span
+from patchbay._reports.times import short_time
 from patchbay._target.core.text import count
 
 KIND_WIDTH = 9
 COUNTS_WIDTH = 10
-TIME_WIDTH = 7
+TIME_WIDTH = 7  # An older date takes more.
 
 _CHANGES = {"modified": "accent", "added": "good", "missing": "bad"}
 _BY_HAND = {
@@ -146,7 +146,7 @@ def draw(row: AuditRow, counts: Mapping[str, LineCounts], widest_name: int, widt
         lines = counts.get(row.file.path) if row.file else None
         added, removed = (f"+{lines.added}", f" -{lines.removed}") if lines else ("", "")
         line += [(added.rjust(4), "good"), (removed.ljust(COUNTS_WIDTH - 4), "bad")]
-        line.append(((short_time(row.modified) if row.modified else "").ljust(TIME_WIDTH), "faint"))
+        line.append(((f"{short_time(row.modified)} " if row.modified else "").ljust(TIME_WIDTH), "faint"))
     used = sum(len(text) for text, _ in line)
     return [*line, (shortened(harmless(row.verdict[0]), width - used), row.verdict[1])]
 
@@ -191,7 +191,7 @@ def _by_folder(files: Sequence[AuditedFile]) -> list[AuditRow]:
 
 
 def _file(file: AuditedFile, name: str) -> AuditRow:
-    said, error = describe_file(file), getattr(file, "compile_error", None)
+    said, error = describe_file(file), file.compile_error
     verdict = (f"● {said}", "good") if file.explained else (f"▲ {said}", "warning")
     about = [
         *([[(f"✗ It does not compile: {error}", "bad")]] if error else []),
@@ -203,7 +203,7 @@ def _file(file: AuditedFile, name: str) -> AuditRow:
         about,
         kind=(file.change, _CHANGES[file.change]),
         verdict=(f"✗ {error}", "bad") if error else verdict,
-        modified=getattr(file, "modified", None),
+        modified=file.modified,
         files=[file],
         unexplained=[] if file.explained else [file.path],
     )

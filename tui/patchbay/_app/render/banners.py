@@ -52,7 +52,7 @@ def banners(session: Session) -> list[Line]:
                 f"A reinstall wiped {wiped}.", "P", f"puts back the {len(view.wiped_that_fit)} that can go on"
             )
         else:
-            banner(f"A reinstall wiped {wiped}, which this build cannot take.", "x", "forgets one")
+            banner(f"A reinstall wiped {wiped}, which no longer fits.", "p", "ports one, and x forgets it")
     if any(older := [node.needs_restart for node in view.nodes]):
         banner(f"Restart needed{where(older)}: vLLM started before the change.", "s", "shows how")
     if any(stale := [stale_cache_warnings(node.serving.caches) for node in view.nodes]):
@@ -61,4 +61,4 @@ def banners(session: Session) -> list[Line]:
         banner("Changes here last only as long as the container.", "E", "exports them")
     if view.differing:
         banner(f"The nodes disagree on {count(len(view.differing), 'patch', 'patches')}, marked ≠.")
-    return lines
+    return [*lines, *advice(session.notices, "warning")]

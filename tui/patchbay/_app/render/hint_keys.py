@@ -8,10 +8,12 @@ _KEYS = {
     "add": "A",
     "audit": "a",
     "bisect": "B",
+    "blame": "b",
     "capture": "C",
     "envs": "e",
     "export": "E",
     "log": "h",
+    "matrix": "M",
     "overlay": "O",
     "recover": "r",
     "redo": "Z",
@@ -40,6 +42,24 @@ def _keys_for(hint: Hint) -> str | None:
             return f"enter on {named}"
         case "caches" if "--cache-root" not in hint.flags:
             return "s on the patch list, then c" if "--set-aside" in hint.flags else "s"
+        case "undo" | "redo" if forced:
+            return "f"
+        case "port" if "--release" in hint.flags or "--from" in hint.flags:
+            return None
+        case "port":
+            return f"p on {named or 'each'}"
+        case "edit" if named:
+            return f"i on {hint.subjects[0]}"
+        case "remove" if named:
+            return f"D on {named}"
+        case "sync" if named and not hint.flags:
+            return f"L, and give {named}"
+        case "add" if "--changed" in hint.flags:
+            return ": and choose Add changed mods again"
+        case "add" if "--in-order" in hint.flags:
+            return "A, and set Each on the last to yes"
+        case "capture" if "--into" in hint.flags:
+            return f"C, give the id {hint.flags[hint.flags.index('--into') + 1]}, and choose existing"
         case "capture" if "--" in hint.flags:
             return ": and choose Capture what a command changes"
     return _KEYS.get(hint.verb)

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from patchbay._app.render.spans import advice, column, paragraphs
 from patchbay._app.state.cluster import Cluster
 from patchbay._planning.state.status import PatchStatus, State
 from patchbay._reports.lines import Line, state_span
+from patchbay._reports.times import short_time
 from patchbay._reports.wording import remarks
 from patchbay._target.core.requests import HistoryEntry
+
+if TYPE_CHECKING:
+    from patchbay._ops.blame.blame import Suspect
 
 MAX_PLAIN_NODES = 4  # with more, the table has to cut their names
 
@@ -34,9 +39,18 @@ def about_patch(view: Cluster, patch_id: str, node: int, names: Sequence[str]) -
     if status.hint and status.hint.verb == "diff":  # It is on the screen.
         status = status._replace(hint=None)
     lines += advice(remarks(status), _ROLES.get(status.state, "accent"))
+    lines += paragraphs(status.misfits[1:], "warning", "  ")
     if status.needs:
         lines.append([(f"Needs {', '.join(status.needs)}.", "faint")])
     return [*lines, []] if lines else []
+
+
+def suspicion(suspect: Suspect | None) -> list[Line]:
+    if suspect is None:
+        return []
+    place = f"{suspect.path}:{suspect.line}" if suspect.line else suspect.path
+    code = paragraphs([suspect.text.strip()] if suspect.text else [], "strong", "  ")
+    return [[(f"▲ {suspect.why}", "warning")], [(f"  {place}", "accent")], *code, []]
 
 
 def needs_force(status: PatchStatus) -> bool:
@@ -62,11 +76,6 @@ def ways_out_of_drift(off: bool, on: bool) -> Line:
 
 def when(moment: float, form: str = "%b %d %H:%M") -> str:
     return time.strftime(form, time.localtime(moment))
-
-
-def short_time(moment: float) -> str:
-    """The time of day, or for another day, the date."""
-    return when(moment, "%H:%M" if time.localtime(moment)[:3] == time.localtime()[:3] else "%b %d")
 
 
 def entry_line(entry: HistoryEntry, width: int) -> Line:

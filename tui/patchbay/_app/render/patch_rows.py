@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from patchbay._app.render.header import node_names
-from patchbay._app.render.patch_details import short_time
 from patchbay._app.render.spans import column
 from patchbay._app.state.session import Session
 from patchbay._reports.lines import Line, state_span
+from patchbay._reports.times import short_time
 
 MARK_WIDTH = 7  # " → off", or " Dec 24"
 MAX_ID_WIDTH = 36

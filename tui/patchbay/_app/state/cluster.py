@@ -55,6 +55,7 @@ class Cluster:
         self.differing = status.disagreements(self.readings) if len(nodes) > 1 else set()
         self.applied = sorted({one.id for one in every if one.is_on})
         self.drifted = sorted({one.id for one in every if one.state is State.DRIFTED})
+        self.needing_port = any(one.needs_port for one in every)
         self.wiped = sorted({one.id for one in every if one.lost})
         self.wiped_that_fit = sorted({one.id for one in every if one.lost and one.lost.fits})
         self.interrupted = any(reading.ledger.interrupted for reading in self.readings)

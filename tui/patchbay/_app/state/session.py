@@ -11,10 +11,12 @@ from patchbay._app.state.cluster import Cluster
 from patchbay._ops.environments import Environment, Scope
 from patchbay._planning.change.intent import Intent
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.hints import Message
 from patchbay._target.core.requests import Ledger
 
 if TYPE_CHECKING:
     from patchbay._ops.audit.audit import Audit
+    from patchbay._ops.blame.blame import Suspect
 
 
 class Session:
@@ -28,6 +30,8 @@ class Session:
         self.node = 0  # whose diff, audit and history are shown
         self.staged: dict[str, bool] = {}  # by patch id: whether it is to be on
         self.wheels: tuple[str, ...] = ()  # where original files may be found
+        self.suspects: dict[str, Suspect] = {}  # by patch id: what the last log pointed to
+        self.notices: list[Message] = []  # of mods that have changed since they were added
         self.side_by_side = True  # where there is room
         self.last_command: str | None = None
         self.audits: list[Audit] | PatchbayError = []  # the latest, one for each node; or why it failed
@@ -42,6 +46,8 @@ class Session:
         self.see(view)
 
     def see(self, view: Cluster) -> None:
+        if view.differs_from(self.view.readings):
+            self.suspects = {}  # Their line numbers are out of date.
         self.view = view
         self.known_ledgers = view.ledgers | self.known_ledgers
         self.node = self.node if self.node < len(view.nodes) else 0

@@ -12,8 +12,8 @@ from patchbay._ops.audit.shipped_bytes import Sources, unexplained_changes
 from patchbay._ops.dialogue import Dialogue
 
 MAX_COUNTED_FILES = 1000
+MANY_FILES = 100  # With fewer, counting is too quick to need a progress bar.
 
-_LITTER = re.compile(r"(\.(bak|backup|orig|rej|old|swp)([._-][\w.-]*|\d*)|~)(?<!\.py)$")
 _COMPILED = re.compile(r"\.(so(\.\d+)*|a|o|cubin|bin|pt|safetensors)$")  # large, and made of no lines
 
 
@@ -32,11 +32,11 @@ class LineCounts(NamedTuple):
 
 
 def group_of(file: AuditedFile) -> FileGroup:
-    if getattr(file, "compile_error", None):
+    if file.compile_error:
         return FileGroup.BROKEN
     if file.explained:
         return FileGroup.EXPLAINED
-    return FileGroup.LITTER if file.change == "added" and _LITTER.search(file.path) else FileGroup.UNEXPLAINED
+    return FileGroup.LITTER if file.litter else FileGroup.UNEXPLAINED
 
 
 def grouped_files(audit: Audit) -> dict[FileGroup, list[AuditedFile]]:
@@ -60,7 +60,9 @@ def line_counts(audit: Audit, sources: Sources, dialogue: Dialogue) -> dict[str,
             versions[file.path] = (stack.base[file.path], stack.top[file.path])
     counts = {}
     for done, (path, (before, after)) in enumerate(versions.items()):
-        dialogue.progress("Counting changed lines", done, len(versions))
+        dialogue.progress(
+            "Counting changed lines", done, len(versions) if len(versions) > MANY_FILES else None
+        )
         if not is_binary(before) and not is_binary(after):
             regions = edited_regions(before or b"", after or b"")
             counts[path] = LineCounts(

@@ -9,7 +9,7 @@ from ..core.hints import Hint
 from ..core.install import NOT_SHIPPED, Install, digest
 from ..core.requests import Change, HistoryEntry, Request
 from ..packages import resolver
-from ..system import durable_writes
+from ..system.safe_reads import read_if_present
 from .history import explaining_read_errors, refuse_another_build
 from .store_files import DamageError, Kept, Store
 
@@ -38,7 +38,7 @@ def rewind_request(install: Install, number: int) -> Request:
             records.update(journal.records_before)
             for path, before, after in journal.entry.files:
                 if path not in now:
-                    now[path] = durable_writes.read(places.real_path(path))
+                    now[path] = read_if_present(places.real_path(path))
                 if wanted.get(path, digest(now[path])) not in (before, after):
                     edited.add(path)
                 wanted[path] = before
