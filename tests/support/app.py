@@ -12,7 +12,7 @@ from patchbay._app.startup import Start, read_first
 from patchbay._app.state.session import Session
 from patchbay._ops.environments import Found, Scope
 
-PATIENCE_SECONDS = 15
+PATIENCE_SECONDS = 60
 BRIEF_WORK = ("opening", "detail", "containers", "history", "background")
 
 

@@ -27,7 +27,7 @@ async def test_a_long_changed_line_is_shown_whole(app, catalog):
 async def test_a_wide_pane_puts_a_line_opposite_its_replacement(app):
     async with app(size=(200, 55)) as operator:
         assert re.search("5 - line_5 = 5 +│ *5 \\+ line_5 = 'five'", operator.screen)
-        assert re.search("5 - line_5 = 5 +│\n.*5 \\+ line_5 = 'five'", await operator.press("|"))
+        assert re.search("5 +- line_5 = 5 +│\n.*5 \\+ line_5 = 'five'", await operator.press("|"))
 
 
 async def test_side_by_side_every_line_of_both_versions_can_be_scrolled_to(app, catalog):
