@@ -45,8 +45,8 @@ def test_a_stopped_services_cache_is_found_from_its_unit(cache, patchbay, venv, 
     theirs, units = VllmCache(tmp_path / "the cache"), tmp_path / "units"
     monkeypatch.setattr(roots, "UNIT_FOLDERS", (os.fspath(units),))
     (units / "llm.service.d").mkdir(parents=True)
-    setting = f'Environment=A=1 "VLLM_CACHE_ROOT={theirs.root}"\n'
-    (tmp_path / "variables").write_text(f"# the cache\nVLLM_CACHE_ROOT='{theirs.root}'\n")
+    setting = f'Environment=A=1 \\\n  "VLLM_CACHE_ROOT={theirs.root}"\n'
+    (tmp_path / "variables").write_text(f"# the cache\nNOTE=it's here\nVLLM_CACHE_ROOT='{theirs.root}'\n")
     own = {"unit": setting, "file": f"EnvironmentFile=-{tmp_path}/variables\n"}.get(where, "")
     start = f"[Service]\nEnvironment=HOME={tmp_path}\nExecStart={venv.root}/bin/vllm serve m\n"
     (units / "llm.service").write_text(start + own)

@@ -85,29 +85,44 @@ def _root_of_user(user: int | None) -> str:
 
 
 def _roots_of_services(install: Install) -> Iterator[str]:
-    programs = os.path.dirname(install.python or "")
-    for folder in map(os.path.expanduser, UNIT_FOLDERS) if programs else ():
+    # Debian's Python is in /usr/bin, and the commands that pip installs for it in /usr/local/bin.
+    programs = [os.path.dirname(install.python or ""), f"{install.site_packages.rpartition('/lib')[0]}/bin"]
+    for folder in map(os.path.expanduser, UNIT_FOLDERS):
         for name in names_or_empty(folder):
             if name.endswith(".service"):
                 extras = [f"{name}.d/{extra}" for extra in names_or_empty(f"{folder}/{name}.d")]
-                text = "\n".join(text_or_empty(f"{folder}/{file}") for file in (name, *extras))
-                if f"{programs}/" in text and "vllm" in text:
-                    yield _root_of_service(text.splitlines(), "root" if folder == UNIT_FOLDERS[0] else "")
+                lines = [line for file in (name, *extras) for line in _lines_of(f"{folder}/{file}")]
+                if any("vllm" in line and f"{each}/" in line for line in lines for each in programs if each):
+                    yield _root_of_service(lines, "root" if folder == UNIT_FOLDERS[0] else "")
 
 
 def _root_of_service(lines: Sequence[str], user: str) -> str:
-    from shlex import split
-
     assignments, from_files, folder = [], [], "/"
     for line in lines:
         key, _, value = map(str.strip, line.partition("="))
-        with suppress(ValueError):  # An open quote: systemd skips that line too.
-            if key == "Environment":
-                assignments += split(value)
-            elif key == "EnvironmentFile":
-                from_files += split(text_or_empty(value.lstrip("-")), comments=True)
+        if key == "Environment":
+            assignments += _words_of(value)
+        elif key == "EnvironmentFile":
+            from_files += [" ".join(_words_of(each)) for each in _lines_of(value.lstrip("-"))]
         user = value if key == "User" else user
         folder = value if key == "WorkingDirectory" else folder
     home = _home_of(int(user)) if user.isdecimal() else os.path.expanduser(f"~{user}")
     pairs = (each.replace("%h", home).partition("=") for each in (*assignments, *from_files))
-    return root_from({name: value for name, _, value in pairs}, home, folder)
+    return root_from({name.strip(): value.strip() for name, _, value in pairs}, home, folder)
+
+
+def _lines_of(path: str) -> list[str]:
+    """Without comments, and with continued lines joined."""
+    lines = (line.strip() for line in text_or_empty(path).splitlines())
+    return (
+        "\n".join(line for line in lines if not line.startswith(("#", ";"))).replace("\\\n", " ").split("\n")
+    )
+
+
+def _words_of(text: str) -> list[str]:
+    from shlex import split
+
+    try:
+        return split(text)
+    except ValueError:  # An open quote.
+        return []
