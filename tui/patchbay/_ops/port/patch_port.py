@@ -37,7 +37,8 @@ class PatchPort:
         self.notes: list[Message] = []
         self.is_for_other_versions = False  # its `versions` rule the target out
         self._form, self._tables, self._under, self._target = form, tables, under, target
-        self._patched_base = base.after if base else {}
+        # The patch on a build that it was meant for. What it defines twice there, it does on purpose.
+        self.as_intended = base.after if base else {}
         undone = [each.undo for hunk in hunks for each in hunk.placements if each.undo]
         paths = [each.path for hunk in hunks for each in (*hunk.replacements, hunk.new) if each]
         self.files = target.contents([*paths_of(edits_in(tables)), *paths, *(each.path for each in undone)])
@@ -141,5 +142,5 @@ class PatchPort:
         problems = new_name_problems(changes, self._target)
         faults = [MergeFault(each.path, each.line, each.text, each.name) for each in problems]
         for path, before, after in changes:
-            faults += repeated_definitions(path, after, before, self._patched_base.get(path))
+            faults += repeated_definitions(path, after, before, self.as_intended.get(path))
         return faults

@@ -80,6 +80,8 @@ class Porter:
             )
         else:
             port = self._from_context(finder.forms[0], needs, neighbours)
+        if base and fits(survey.status(patch_id)) and (earlier := finder.recorded(self._journal)):
+            port.as_intended = earlier.after
         port.notes += finder.notes
         subject = survey.subjects.by_key[patch_id]
         port.is_for_other_versions = bool(conditions.ruled_out_by_version(subject, survey.install))
