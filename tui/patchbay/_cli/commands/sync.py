@@ -56,11 +56,9 @@ def run(call: Invocation) -> int:
         readings = [reading for _, reading in call.read_all(lambda each: read(each, catalog))]
         if readings:
             require_known(wanted.ids, readings)
-        matches = []
-        for reading in readings:
-            wanted = load_set(args.profile, catalog, [reading.environment.install])
-            matches.append(_check(call, reading, wanted))
-        _report_unmanaged(call, wanted)
+        sets = [load_set(args.profile, catalog, [each.environment.install]) for each in readings]
+        matches = [_check(call, reading, each) for reading, each in zip(readings, sets, strict=True)]
+        _report_unmanaged(call, sets or [wanted])
         return 0 if all(matches) else 1
     payloads = None if args.dry_run and not args.file else Payloads(call.terminal, args.file)
 
@@ -73,10 +71,15 @@ def run(call: Invocation) -> int:
     try:
         return write(call, plan)
     finally:
-        _report_unmanaged(call, wanted)
+        _report_unmanaged(call, [wanted])
 
 
-def _report_unmanaged(call: Invocation, wanted: PatchSet) -> None:
+def _report_unmanaged(call: Invocation, sets: list[PatchSet]) -> None:
+    """Once for all targets, whose builds may differ."""
+    wanted = sets[0]._replace(
+        unmanaged=list(dict.fromkeys(effect for each in sets for effect in each.unmanaged)),
+        notes=list(dict.fromkeys(note for each in sets for note in each.notes)),
+    )
     call.envelope["unmanaged"] = [{"id": each.id, "effect": each.sentence} for each in wanted.unmanaged]
     call.envelope["notes"] = messages_json(wanted.notes)
     call.terminal.show(unmanaged_lines(wanted))

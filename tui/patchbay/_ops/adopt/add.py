@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -86,9 +86,11 @@ def add(
     elif not environments and not all(isinstance(item.content, PatchbayError) for item in items):
         environments = (scope.for_reading() if scope.env or scope.on else scope.find()).environments
     adder = _Adder(scope, environments, dialogue)
-    if mods:
-        _require_consent(list({mod.origin: mod for mod in mods}.values()), adder.mods.runner, dialogue)
-    attempts = [attempt for batch in batches for attempt in adder.run(batch)]
+    with ExitStack() as cleanup:
+        if mods:
+            cleanup.callback(adder.mods.runner.close)
+            _require_consent(list({mod.origin: mod for mod in mods}.values()), adder.mods.runner, dialogue)
+        attempts = [attempt for batch in batches for attempt in adder.run(batch)]
     if options.changed and all(each.outcome is not Outcome.REFUSED for each in attempts):
         for record in changed_records(scope.catalog(missing_ok=True)):
             forget_record(scope.own_catalog, record.id)  # Nothing that used it does any more.
@@ -147,7 +149,7 @@ class _Adder:
         if stacked:
             return self._with_final_states(attempts)
         if len(attempts) > 1 and self._environments and not self._cancelled:
-            with suppress(CancelledError):
+            with suppress(PatchbayError):  # What was added must be reported, even if this is cut short.
                 return self._with_order_notes(batch, attempts)
         return attempts
 

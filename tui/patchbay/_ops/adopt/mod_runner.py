@@ -40,6 +40,11 @@ class ModRunner:
         self.environment = _image_of(scope, self._named) or self._named
         self.is_image = self.environment.link.read_only
 
+    def close(self) -> None:
+        """Removes the container of an image that only this runner asked for."""
+        if self.environment is not self._named:
+            self.environment.link.close()
+
     def applied(self, catalog: Catalog) -> dict[str, set[str]]:
         """The patches that a mod which is added by itself may build on, each with its files."""
         if self._named.link.read_only:
