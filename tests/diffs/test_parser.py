@@ -176,3 +176,106 @@ def test_what_git_writes_applies_and_reverses(repository):
 def test_a_change_that_is_not_of_lines_is_refused(header, cause):
     with pytest.raises(PatchbayError, match=cause):
         Tree({}).bind("diff --git a/vllm/x b/vllm/x\n" + header)
+
+
+GONE = "@@ -1 +0,0 @@\n-x = 1\n"
+NOW = "\t2025-01-06 10:00:00 +0000"
+
+
+@pytest.mark.parametrize(
+    "diff",
+    [
+        *(
+            f"--- a/vllm/b.py{NOW}\n+++ {new}\n{GONE}"
+            for new in (
+                *("/dev/null", "b/dev/null", "NUL", "/dev/null\tThu Jan 01 00:00:00 1970 +0000"),
+                "b/vllm/b.py\t1970-01-01 00:00:00.000000000 +0000",
+                "b/vllm/b.py\t1969-12-31 16:00:00.000000000 -0800",
+                "b/vllm/b.py\tThu Jan  1 09:00:00 1970",
+                "b/vllm/b.py  Wed Dec 31 19:00:00 1969",
+                "b/vllm/b.py\t(nonexistent)",
+            )
+        ),
+        f"diff --git a/vllm/b.py b/vllm/b.py\ndeleted file mode 100644\n"
+        f"--- a/vllm/b.py\n+++ b/vllm/b.py\n{GONE}",
+        f"*** a/vllm/b.py{NOW}\n--- b/vllm/b.py\tThu Jan  1 01:00:00 1970\n{'*' * 15}\n"
+        "*** 1 ****\n- x = 1\n--- 0 ----\n",
+    ],
+)
+def test_every_spelling_of_a_deletion(diff):
+    assert Tree({"vllm/b.py": "x = 1\n"}).patched(diff) == {}
+    assert Tree({}).patched(diff, reverse=True) == {"vllm/b.py": b"x = 1\n"}
+
+
+def test_a_file_that_is_only_emptied_or_dated_to_1970_stays():
+    tree = Tree({"vllm/b.py": "x = 1\n"})
+    assert tree.patched(f"--- a/vllm/b.py\n+++ b/vllm/b.py\n{GONE}") == {"vllm/b.py": b""}
+    dated = OTHER.replace("b/vllm/b.py", "b/vllm/b.py\t1970-01-01 00:00:01 +0000")
+    assert tree.patched(dated) == {"vllm/b.py": b"x = 2\n"}
+
+
+@pytest.mark.parametrize(
+    "remark",
+    [
+        "Only in b/vllm: extra.py",
+        "Only in a/vllm/: extra.py",
+        "Files a/vllm/extra.py and b/vllm/extra.py differ",
+        "File a/vllm/extra.py is a regular file while file b/vllm/extra.py is a directory",
+        "Symbolic links a/vllm/extra.py and b/vllm/extra.py differ",
+        "Submodule vllm/extra.py 1234567..89abcde:",
+        "* Unmerged path vllm/extra.py",
+        "diff --git a/vllm/extra.py b/vllm/extra.py",
+        " vllm/b.py     | 2 +-\n vllm/extra.py | 9 +++++\n 2 files changed",
+    ],
+)
+def test_a_file_that_is_only_mentioned_is_named(remark):
+    edits, notes, *_ = Tree({"vllm/b.py": "x = 1\n"}).bind(f"{remark}\n\n{OTHER}")
+    assert [edit.paths for edit in edits] == [("vllm/b.py",)]
+    assert len(notes) == 1 and notes[0].endswith("does not hold their changes: vllm/extra.py.")
+    with pytest.raises(PatchbayError, match=r"(?s)holds no diff.*extra\.py"):
+        parser.parse(f"{remark}\n".encode(), "x")
+
+
+SUMMARY = "---\n vllm/a.py | 3 ++-\n 1 file changed, 2 insertions(+), 1 deletion(-)\n\n"
+COMMIT = f"From {'1' * 40} Mon Sep 17 00:00:00 2001\nSubject: [PATCH] Fix\n"
+
+
+@pytest.mark.parametrize(
+    "quoted", [OTHER, "--- a/vllm/b.py\n+++ b/vllm/b.py\n@@ -1,9 +1,9 @@\n-x\n...\n+y\n"]
+)
+@pytest.mark.parametrize("encoding", ["8bit", "base64"])
+def test_a_diff_in_a_mails_message_is_named_and_not_applied(quoted, encoding):
+    body = f"Try:\n\n{quoted}\nThen run it.\n{SUMMARY}{DIFF}-- \n2.39.0\n".encode()
+    mail = f"{COMMIT}Content-Transfer-Encoding: {encoding}\n\n".encode()
+    mail += base64.encodebytes(body) if encoding == "base64" else body
+    tree = Tree({"vllm/a.py": BEFORE, "vllm/b.py": "x = 1\n"})
+    assert tree.patched(mail) == {"vllm/a.py": AFTER.encode(), "vllm/b.py": b"x = 1\n"}
+    assert tree.bind(mail).notes[0].endswith("only quotes their diff: vllm/b.py.")
+
+
+@pytest.mark.parametrize(("head", "indent"), [(MAIL, "> "), (COMMIT, "  "), ("commit 1234567\n", "    ")])
+def test_a_mail_or_commit_that_only_quotes_a_diff_is_refused(head, indent):
+    quoting = head + "\n" + "".join(f"{indent}{line}\n" for line in OTHER.splitlines())
+    with pytest.raises(PatchbayError, match="only quotes a diff"):
+        parser.parse(quoting.encode(), "x")
+    own = "\ndiff --git a/vllm/a.py b/vllm/z.py\nrename from vllm/a.py\nrename to vllm/z.py\n"
+    assert Tree({"vllm/a.py": "a\n"}).patched(quoting + own) == {"vllm/z.py": b"a\n"}
+
+
+def moving(how, old, new):
+    return f"diff --git a/vllm/{old} b/vllm/{new}\n{how} from vllm/{old}\n{how} to vllm/{new}\n"
+
+
+@pytest.mark.parametrize(
+    ("diff", "expected"),
+    [
+        (OTHER + moving("copy", "b.py", "c.py"), {"a": "a\n", "b": "x = 2\n", "c": "x = 1\n"}),
+        (OTHER + COMMIT + moving("copy", "b.py", "c.py"), {"a": "a\n", "b": "x = 2\n", "c": "x = 2\n"}),
+        (moving("rename", "a.py", "b.py") + moving("rename", "b.py", "c.py"), {"b": "a\n", "c": "x = 1\n"}),
+        (moving("rename", "a.py", "b.py") + moving("rename", "b.py", "a.py"), {"a": "x = 1\n", "b": "a\n"}),
+    ],
+    ids=["a copy", "a copy in the next commit", "a chain", "a swap"],
+)
+def test_the_sections_of_a_commit_start_from_the_same_tree(diff, expected):
+    result = Tree({"vllm/a.py": "a\n", "vllm/b.py": "x = 1\n"}).patched(diff)
+    assert result == {f"vllm/{name}.py": text.encode() for name, text in expected.items()}

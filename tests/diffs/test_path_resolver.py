@@ -141,7 +141,7 @@ def test_siblings_settle_a_name_that_is_both_a_package_and_a_folder_of_vllm():
 )
 def test_a_file_that_no_wheel_has_is_left_out_with_a_note(path):
     for diff in (changing(path), adding(path)):
-        edits, notes = TREE.bind(changing("vllm/envs.py") + diff)
+        edits, notes, _ = TREE.bind(changing("vllm/envs.py") + diff)
         assert [edit.paths for edit in edits] == [("vllm/envs.py",)]
         assert notes == [f"Left out, because no wheel has them: {path}."]
 
@@ -192,3 +192,70 @@ def test_a_file_deleted_against_a_tree_elsewhere_is_the_installed_one():
 def test_an_ambiguous_name_is_quoted_without_gits_label():
     with pytest.raises(PatchbayError, match=r": utils\.py could be any"):
         paths_of(changing("utils.py"))
+
+
+def dated_as_new(old, new):
+    return f"--- {old}\t1970-01-01 00:00:00 +0000\n+++ {new}\n@@ -0,0 +1 @@\n+n = 1\n"
+
+
+@pytest.mark.parametrize(
+    ("diff", "meant"),
+    [
+        (changing("core/pool.py") + adding("core/new.py"), "vllm/v1/core/new.py"),
+        (changing("pool.py") + adding("new.py"), "vllm/v1/core/new.py"),
+        (changing("llama.py", "utils.py", "llama.py"), "vllm/models/llama.py"),
+        (changing("llama.py", "utils.py"), "vllm/models/utils.py"),
+        (changing("models/llama.py") + adding("run.sh"), "vllm/run.sh"),
+        (changing("overlay/vllm/envs.py") + adding("overlay/plugin/x.py"), "plugin/x.py"),
+        (changing("my/work/v1/core/pool.py") + adding("my/work/extra/x.py"), "vllm/extra/x.py"),
+        (
+            between("old/envs.py", "new/envs.py") + "--- /dev/null\n+++ new/n.py\n@@ -0,0 +1 @@\n+n\n",
+            "vllm/n.py",
+        ),
+        (dated_as_new("old/models/n.py", "new/models/n.py"), "vllm/models/n.py"),
+        (dated_as_new("vllm.orig/n.py", "vllm/n.py"), "vllm/n.py"),
+    ],
+)
+def test_one_prefix_holds_for_the_whole_diff(diff, meant):
+    assert paths_of(diff)[-1] == meant
+
+
+FLASHINFER = Tree(
+    TREE.files
+    | dict.fromkeys(["flashinfer/jit/core.py", "flashinfer/data/include/flashinfer/math.cuh"], SAME)
+    | {"flashinfer/envs.py": "f = 1\n", "torch/models/gone.py": "t = 1\n"}
+)
+
+
+@pytest.mark.parametrize(
+    ("diff", "meant"),
+    [
+        (changing("csrc/norm.cu"), ["data/csrc/norm.cu"]),
+        (changing("jit/core.py") + adding("jit/new.py"), ["jit/core.py", "jit/new.py"]),
+        (changing("norm.cu") + adding("new.cu"), ["data/csrc/norm.cu", "data/csrc/new.cu"]),
+        (unified("envs.py", "f = 1\n", "f = 2\n"), ["envs.py"]),
+        (changing("flashinfer/jit/core.py") + adding("csrc/new.cu"), ["jit/core.py", "data/csrc/new.cu"]),
+        (
+            changing(
+                "csrc/norm.cu", "flashinfer/jit/core.py", "include/flashinfer/math.cuh", "tests/utils.py"
+            )
+            + changing("README.md", "benchmarks/bench.py"),
+            ["data/csrc/norm.cu", "jit/core.py", "data/include/flashinfer/math.cuh"],
+        ),
+    ],
+)
+def test_paths_may_start_inside_another_package(diff, meant):
+    assert paths_of(diff, FLASHINFER) == [f"flashinfer/{path}" for path in meant]
+
+
+def test_a_vllm_diff_does_not_stray_into_another_package():
+    assert paths_of(changing("models/gone.py"), FLASHINFER) == ["vllm/models/gone.py"]
+    for diff in (changing("vllm/envs.py", "csrc/norm.cu"), changing("csrc/ops.h")):
+        with pytest.raises(PatchbayError, match="compiled sources"):
+            FLASHINFER.bind(diff)
+
+
+def test_a_path_that_two_other_packages_have_is_refused_with_both():
+    with pytest.raises(PatchbayError, match="could be any of 2 files") as refusal:
+        Tree(TREE.files | {"other/csrc/norm.cu": SAME}).bind(changing("csrc/norm.cu"))
+    assert refusal.value.details == ["flashinfer/data/csrc/norm.cu", "other/csrc/norm.cu"]

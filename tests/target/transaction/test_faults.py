@@ -23,23 +23,34 @@ SCENARIOS = {
     "recover that rolls back": (["apply", "several"], ("rename", "state.json"), ["recover"]),
     "recover that finishes": (["apply", "several"], ("unlink", ".old"), ["recover"]),
 }
+# Turns a file into a folder, a folder into a file, and a file into a program.
+RESHAPING = (
+    unified("vllm/data", "d\n", None)
+    + unified("vllm/data/deep/x", None, "x\n")
+    + unified("vllm/old/b.py", "b = 1\n", None)
+    + unified("vllm/old", None, "o\n")
+    + "diff --git a/vllm/s.sh b/vllm/s.sh\nold mode 100644\nnew mode 100755\n"
+)
 
 
 class Rig:
     """One scenario, which can be run again and again from the same start."""
 
-    def __init__(self, venv, catalog, patchbay, folder, scenario):
+    def __init__(self, venv, catalog, patchbay, folder, scenario, reshaping=False):
         self.venv, self.patchbay, self.log = venv, patchbay, folder / "trace"
         self.prefix = [*COMMAND, "--env", venv.root, "--patches", catalog.root]
         self.start = folder / "start"
         edited = numbered(40).replace("line_5 = 5", "line_5 = 'five'")
+        adding_and_removing = unified("vllm/new/c.py", None, "c = 1\n") + unified(
+            "vllm/old/b.py", "b = 1\n", None
+        )
         catalog.diff(
             "several",
-            unified("vllm/a.py", numbered(40), edited)
-            + unified("vllm/new/c.py", None, "c = 1\n")
-            + unified("vllm/old/b.py", "b = 1\n", None),
+            unified("vllm/a.py", numbered(40), edited) + (RESHAPING if reshaping else adding_and_removing),
         )
-        venv.ship({"vllm/a.py": numbered(40), "vllm/old/b.py": "b = 1\n"})
+        venv.ship(
+            {"vllm/a.py": numbered(40), "vllm/old/b.py": "b = 1\n", "vllm/data": "d\n", "vllm/s.sh": ""}
+        )
         (venv.site / "vllm/a.py").chmod(0o664)
         self.outcomes = {"pristine": self.files()}
         patchbay("apply", "several").ok()
@@ -84,7 +95,7 @@ class Rig:
         """What must hold however the command ended."""
         assert "Traceback" not in ran.stderr or ran.returncode == -signal.SIGINT
         found = self.files()
-        for path in ("vllm/a.py", "vllm/new/c.py", "vllm/old/b.py"):
+        for path in ("vllm/a.py", "vllm/new/c.py", "vllm/old/b.py", "vllm/data/deep/x", "vllm/s.sh"):
             assert found.get(path) in [files.get(path) for files in self.outcomes.values()], "a torn file"
         state, interrupted = self.status()
         if interrupted:
@@ -128,7 +139,7 @@ class Rig:
 
 @pytest.fixture
 def rig(venv, catalog, patchbay, tmp_path):
-    return lambda scenario: Rig(venv, catalog, patchbay, tmp_path, scenario)
+    return lambda *args, **options: Rig(venv, catalog, patchbay, tmp_path, *args, **options)
 
 
 @pytest.fixture
@@ -147,6 +158,19 @@ def test_a_fault_at_any_call_leaves_all_or_none(rig, report, scenario, fault):
     count = rig(scenario).sweep(lambda call: [f"{fault}:when={call.ordinal}"])
     assert count >= 5
     report(f"{scenario}, {fault}", count)
+
+
+@pytest.mark.parametrize(
+    ("scenario", "fault"),
+    [("apply", "signal=KILL"), ("undo", "error=EIO"), ("recover that rolls back", "signal=KILL")],
+)
+def test_a_fault_while_files_and_folders_change_places_leaves_all_or_none(rig, report, scenario, fault):
+    def in_the_package(call):
+        return [f"{fault}:when={call.ordinal}"] if "/vllm" in call.paths[-1] else []
+
+    count = rig(scenario, reshaping=True).sweep(in_the_package)
+    assert count >= 10
+    report(f"reshaping, {scenario}, {fault}", count)
 
 
 def test_a_disk_that_stays_broken_is_recovered_from_later(rig, report):
