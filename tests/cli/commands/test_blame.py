@@ -217,7 +217,8 @@ def test_a_compiler_error_in_a_kernel_names_its_patch(venv, catalog, patchbay, s
     venv.ship({"flashinfer/data/k.cuh": "int a;\nint b;\n"}, name="flashinfer")
     catalog.diff("kernel", unified("flashinfer/data/k.cuh", "int a;\nint b;\n", "int a;\nint b = c;\n"))
     patchbay("apply", "kernel").ok()
-    log = 'RuntimeError: Ninja build failed.\n/x/site-packages/flashinfer/data/k.cuh(2): error: "c" is undefined\n'
+    log = "RuntimeError: Ninja build failed.\n"
+    log += '/x/site-packages/flashinfer/data/k.cuh(2): error: "c" is undefined\n'
     assert suspects(log) == [("kernel", "line")]
 
 

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -7,7 +8,9 @@ from patchbay._edits.edit import Form
 from patchbay._edits.registry import build_edits
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.install import digest
+from tests.support.command import run_patchbay
 from tests.support.edits import table
+from tests.support.venvs import Venv, unified
 
 COUNTING = "def hook(module):\n    module.fired.append(module.__name__)\n"
 SHOW = "import sys; print(sys.modules['vllm.b.c'].fired)"
@@ -124,3 +127,55 @@ def test_status_says_when_the_hooked_module_is_not_there(patchbay, catalog, venv
     assert "no module vllm.c" in patchbay("status", "mine").out
     venv.ship({"vllm/c.py": ""})
     assert "no module vllm.c" not in patchbay("status", "mine").out
+
+
+def hook_patch(catalog, code="def hook(module): module.value = 2", module="vllm.a", more=""):
+    manifest = (
+        f'{more}[[edit]]\nkind = "runtime-hook"\nmodule = "{module}"\nfunction = "hook"\nfrom = "hook.py"'
+    )
+    catalog.folder("mine", manifest, {"hook.py": code})
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"module": "vllm.gone"}, "no module vllm.gone"),
+        ({"code": "async def hook(module): ..."}, "no async or yield"),
+        ({"code": "def hook(module): yield"}, "no async or yield"),
+        ({"code": "def hook(): ..."}, "one argument"),
+        ({"code": "def hook(module, *, more): ..."}, "one argument"),
+    ],
+)
+def test_a_hook_that_could_never_fire_is_refused(patchbay, catalog, keys, cause):
+    hook_patch(catalog, **keys)
+    ran = patchbay("apply", "mine")
+    assert (ran.status, cause in ran.err) == (1, True)
+
+
+def test_a_hook_is_refused_where_python_would_not_read_its_pth_file(catalog, venv, tmp_path):
+    hook_patch(catalog)
+    borrower = Venv(tmp_path / "borrower")
+    for own in borrower.site.iterdir():
+        own.rename(tmp_path / own.name)
+    borrower.write("lender.pth", f"{venv.site}\n")
+    on_pythonpath = shutil.copytree(venv.site, tmp_path / "target")
+    for env in (borrower.root, on_pythonpath):
+        ran = run_patchbay("--env", env, "--patches", catalog.root, "apply", "mine")
+        assert (ran.status, "does not run the .pth files" in ran.err) == (1, True)
+
+
+def test_a_hook_may_wait_for_a_module_that_a_patch_it_needs_adds(patchbay, catalog, venv):
+    catalog.diff("adds", unified("vllm/new.py", None, "value = 1\n"))
+    hook_patch(catalog, module="vllm.new", more='needs = ["adds"]\n')
+    patchbay("apply", "mine").ok()
+    assert patchbay("status", "--json").patches["mine"]["state"] == "patched"
+    assert python(venv, "-c", "import vllm.new; print(vllm.new.value)").stdout == "2\n"
+
+
+def test_a_hook_whose_module_an_upgrade_removed_is_not_patched_and_comes_off(patchbay, catalog, venv):
+    hook_patch(catalog)
+    patchbay("apply", "mine").ok()
+    venv.ship({"vllm/b.py": ""}, version="0.36.0")
+    assert patchbay("status", "--json").patches["mine"]["state"] == "drifted"
+    patchbay("revert", "mine").ok()
+    assert not list(venv.site.glob("_patchbay*"))

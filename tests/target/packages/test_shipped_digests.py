@@ -26,7 +26,7 @@ def head(venv):
 
 
 def audit(venv):
-    return audit_job.poll(audit_job.begin(at_path(os.fspath(venv.root)), ["vllm"]), 30).result.inventories[0]
+    return audit_job.run("token", at_path(os.fspath(venv.root)), ["vllm"]).inventories[0]
 
 
 def test_head_is_the_evidence_and_what_the_build_made_has_none(venv, package):

@@ -35,7 +35,7 @@ def blame_report(found: Blame) -> Report:
             [],
             Paragraph(f"Less likely: {', '.join(each.id or each.path for each in rest)}.", "faint"),
         ]
-    if found.suspects[0].closeness is Closeness.FILE:
+    if found.suspects[0].closeness is Closeness.FILE and not found.notes:
         report += [[], Paragraph("No change is in the code that was running, so the cause may be elsewhere.")]
     return report
 

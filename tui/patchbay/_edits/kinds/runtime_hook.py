@@ -72,7 +72,7 @@ class Starter(Rendered):
             return Bound([self], [])
         bound = copy.copy(self)
         bound.module_is_absent = True
-        return Bound([bound], [f"This build has no module {self.hooked_module} for its hook to fire on."])
+        return Bound([bound], [])
 
 
 def build(table: Table) -> list[Edit]:

@@ -44,11 +44,11 @@ def blame(reading: Reading, log: ServerLog, dialogue: Dialogue | None = None) ->
 
 def with_dependents(survey: Survey, patch_id: str) -> tuple[str, ...]:
     """A patch, and the applied ones that need it or lie on top of it, which have to come off with it."""
-    applied = [status for status in map(survey.status, survey.ids) if status.is_on]
+    applied = survey.in_order(each for each in survey.ids if survey.status(each).is_on)
     found = [patch_id]
-    for each in found:
-        above = [*survey.status(each).covered_by, *(other.id for other in applied if each in other.needs)]
-        found += [other for other in dict.fromkeys(above) if other not in found]
+    for each in applied:
+        if each != patch_id and survey.status(each).is_on and set(survey.rests_on(each)) & set(found):
+            found.append(each)
     return tuple(found)
 
 
@@ -196,10 +196,9 @@ class _Inquiry:
                 "code than is installed here now."
             )
         snapshot = self._survey.snapshot
-        if unchecked := sorted(
-            {path.partition("/")[0] for path in self._paths.values() if path not in snapshot.shipped}
-        ):
-            notes.append(f"There are no checksums for {', '.join(unchecked)}, so manual edits go unseen.")
+        unchecked = {path.partition("/")[0] for path in self._paths.values() if path not in snapshot.shipped}
+        if names := ", ".join(sorted(unchecked)):
+            notes.append(f"There are no checksums for {names}, so manual edits there cannot be seen.")
         return notes
 
     def _first_stranger(self) -> list[Frame]:
