@@ -12,33 +12,30 @@ from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.long_calls import long_call
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.system import tasks
-from patchbay._target.system.subprocesses import KEPT_OUTPUT_BYTES, PIPE, Child, run, run_beside
+from patchbay._target.system.subprocesses import KEPT_OUTPUT_BYTES, PIPE, Child, run, tail_of
 from patchbay._transports.local import LocalLink
 
 
-def test_a_command_runs_beside_its_files_which_are_then_removed():
-    files = {"run.sh": b'#!/bin/sh\ncat a/b; echo " $WORD" >&2; pwd; exit 4', "a/b": b"hello"}
-    status, output = run_beside(["./run.sh"], files, {"WORD": "there"}, 60)
-    said, folder = output.splitlines()
-    assert (status, said, os.path.exists(folder)) == (4, "hello there", False)
+def test_a_tool_runs_in_its_folder_with_its_variables(tmp_path):
+    ran = run(["/bin/sh", "-c", "echo $WORD; pwd"], 60, environment={"WORD": "hello"}, folder=str(tmp_path))
+    assert ran.stdout.decode().split() == ["hello", str(tmp_path)]
 
 
-def test_a_command_is_stopped_at_its_limit():
-    assert run_beside(["sleep", "600"], {}, {}, 0.1).status is None
+def test_a_program_that_cannot_start_leaves_no_process():
+    ours = set(psutil.Process().children())
+    with pytest.raises(FileNotFoundError):
+        Child(["no-such-program"])
+    assert set(psutil.Process().children()) <= ours
 
 
-def test_only_the_end_of_long_output_is_kept():
-    output = run_beside(["seq", "100000"], {}, {}, 60).output
-    assert len(output) == KEPT_OUTPUT_BYTES and output.endswith("100000\n")
-
-
-@pytest.mark.parametrize(
-    ("argv", "files", "cause"),
-    [(["true"], {"../out": b""}, "leaves its folder"), (["no-such-program"], {}, "cannot be run")],
-)
-def test_a_command_that_cannot_be_set_up_is_refused(argv, files, cause):
-    with pytest.raises(PatchbayError, match=cause):
-        run_beside(argv, files, {}, 60)
+def test_only_the_end_of_long_output_is_kept(tmp_path):
+    with (
+        open(tmp_path / "output", "w+b") as output,
+        Child(["seq", "100000"], stdout=output.fileno()) as child,
+    ):
+        assert child.wait() == 0
+        tail = tail_of(output)
+    assert len(tail) == KEPT_OUTPUT_BYTES and tail.endswith("100000\n")
 
 
 # One sleeper in each of the places where a process can hide from a plain killpg.

@@ -192,8 +192,8 @@ class _Inquiry:
         notes: list[Message] = [INTERRUPTED] if self._reading.ledger.interrupted else []
         for frame in self._from_other_code[:1] or self._first_stranger():
             notes.append(
-                f"The log does not match line {frame.line} of {self._paths[frame.path]}: the server ran other "
-                "code than is installed here now."
+                f"The log does not match line {frame.line} of {self._paths[frame.path]}: the server "
+                "ran other code than is installed here now."
             )
         snapshot = self._survey.snapshot
         unchecked = {path.partition("/")[0] for path in self._paths.values() if path not in snapshot.shipped}

@@ -17,6 +17,7 @@ from patchbay._planning.names.modules import (
     names_of,
     parse,
 )
+from patchbay._planning.names.unaffected import without_unaffected_functions
 from patchbay._planning.names.within_file import NameProblem, problems_in
 from patchbay._target.core.hunks import lines_of
 
@@ -25,16 +26,18 @@ def new_name_problems(
     changes: Iterable[tuple[str, bytes | None, bytes | None]],
     layout: PackageLayout,
     mentioning: Callable[[list[str]], list[str]] | None = None,
+    on_parsed: Callable[[str, ast.Module | None], None] = lambda path, tree: None,
 ) -> list[NameProblem]:
     """`changes` holds each path with its bytes before and after, and `layout` gives all other files.
 
     `mentioning` lists the files that hold any of some words. With it, a name that the change removes is also
-    looked for in the imports of the files that stay as they are.
+    looked for in the imports of the files that stay as they are. `on_parsed` gets each changed file's tree,
+    less the bodies of functions that the change cannot affect, or None if the file does not parse.
     """
     files = {
         path: (before, after) for path, before, after in changes if path.endswith(".py") and before != after
     }
-    edits = [_EditedFile(path, *versions) for path, versions in files.items()]
+    edits = [_EditedFile(path, *versions, on_parsed) for path, versions in files.items()]
     problems = [problem for edit in edits for problem in edit.problems]
     lost = {name for edit in edits for name in edit.lost}
     if lost and mentioning and (others := [path for path in mentioning(sorted(lost)) if path not in files]):
@@ -59,17 +62,25 @@ def new_name_problems(
 
 
 class _EditedFile:
-    def __init__(self, path: str, before: bytes | None, after: bytes | None) -> None:
+    def __init__(
+        self,
+        path: str,
+        before: bytes | None,
+        after: bytes | None,
+        on_parsed: Callable[[str, ast.Module | None], None] = lambda path, tree: None,
+    ) -> None:
         self.path = path
         self._before, self._after = before, after
-        tree = parse(after)  # Not kept: the garbage collector would scan every tree again and again.
         self._regions = edited_regions(before or b"", after or b"") if before != after else []
+        # Not kept: the garbage collector would scan every tree again and again.
+        tree = parse(after and without_unaffected_functions(after, self._is_edited)) or parse(after)
         self._imports = list(imports_of(path, tree)) if tree else []
         self.lost = self._lost_names(tree)  # names that it defined, or its own name if it is deleted
         self.problems = self._own_problems(tree) if tree and self._regions else []
+        on_parsed(path, tree)
 
     def _own_problems(self, tree: ast.Module) -> list[NameProblem]:
-        if not problems_in(self.path, self._without_unaffected_functions(tree)):
+        if not self.lost and not problems_in(self.path, tree):  # Any function may use a name that is lost.
             return []
         old, new = (
             problems_in(self.path, whole) if (whole := parse(source)) else []
@@ -108,21 +119,11 @@ class _EditedFile:
             any(first <= start and end <= last for first, last in bodies)
             and all(line[:1].isspace() for line in old_lines[old_start:old_end])
             for old_start, old_end, start, end in self._regions
+            if old_start < old_end
         ):
             return set()
         old = parse(self._before)
         return names_of(old) - names_of(tree) - {"*"} if old else set()
-
-    def _without_unaffected_functions(self, tree: ast.Module) -> ast.Module:
-        """pyflakes takes ten times as long as parsing, so it first sees only what the change can affect."""
-        lines = lines_of(self._after or b"")
-        words = [b"global ", *(name.encode() for name in self.lost)]
-        for function in _functions(tree):
-            first, last = function.lineno, function.end_lineno or len(lines)
-            text = b"".join(lines[first - 1 : last])
-            if not self._is_edited(first, last + 1) and not any(word in text for word in words):
-                function.body = [ast.copy_location(ast.Pass(), function.body[0])]
-        return tree
 
 
 def _functions(node: ast.AST) -> Iterator[ast.FunctionDef | ast.AsyncFunctionDef]:

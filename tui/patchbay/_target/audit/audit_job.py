@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import os
-import threading
 from typing import NamedTuple
 
-from ..core.errors import PatchbayError
 from ..core.install import Install
 from ..core.paths import path_problem
 from ..packages.resolver import Packages
@@ -25,70 +23,14 @@ class Audited(NamedTuple):
 def run(token: str, install: Install, places: list[str]) -> Audited:
     """Of these packages, folders or files. Call it with `long_call`."""
     with tasks.running(token) as task:
-        return _audit(install, places, task)
-
-
-def _audit(install: Install, places: list[str], task: tasks.Task) -> Audited:
-    packages = Packages(install)
-    names = list(dict.fromkeys(place.partition("/")[0] for place in places))
-    scans = [
-        PackageScan(install, packages, name, [place for place in places if is_within(place, name)])
-        for name in names
-    ]
-    hashes = hash_files({real: id_ for scan in scans for real, id_ in scan.to_hash().items()}, task)
-    return Audited([scan.judge(hashes) for scan in scans], influences(install, packages, names))
-
-
-class AuditProgress(NamedTuple):
-    done: int  # bytes
-    total: int
-    result: Audited | None
-
-
-class _Job(threading.Thread):
-    def __init__(self, install: Install, places: list[str]) -> None:
-        super().__init__(daemon=True)
-        self._install = install
-        self._places = places
-        self.task = tasks.Task()
-        self.outcome: Audited | Exception | None = None
-
-    def run(self) -> None:
-        try:
-            self.outcome = _audit(self._install, self._places, self.task)
-        except Exception as error:  # Raised again by `poll`, in the caller's thread.
-            self.outcome = error
-
-
-_jobs: dict[str, _Job] = {}
-
-
-def begin(install: Install, places: list[str]) -> str:
-    """Starts on these packages, folders or files, and returns a token for `poll` and `stop`."""
-    token = os.urandom(8).hex()
-    _jobs[token] = _Job(install, places)
-    _jobs[token].start()
-    return token
-
-
-def poll(token: str, seconds: float) -> AuditProgress:
-    """Waits that long at most. The token is spent once there is a result."""
-    job = _jobs.get(token)
-    if job is None:
-        raise PatchbayError("The audit was cut short.", next_step="Run it again.")
-    job.join(seconds)
-    outcome = job.outcome
-    if outcome is not None:
-        del _jobs[token]
-    if isinstance(outcome, Exception):
-        raise outcome
-    return AuditProgress(job.task.done, job.task.total or 0, outcome)
-
-
-def stop(token: str) -> None:
-    job = _jobs.pop(token, None)
-    if job:
-        job.task.cancelled = True
+        packages = Packages(install)
+        names = list(dict.fromkeys(place.partition("/")[0] for place in places))
+        scans = [
+            PackageScan(install, packages, name, [place for place in places if is_within(place, name)])
+            for name in names
+        ]
+        hashes = hash_files({real: id_ for scan in scans for real, id_ in scan.to_hash().items()}, task)
+        return Audited([scan.judge(hashes) for scan in scans], influences(install, packages, names))
 
 
 def top_level_names(install: Install, name: str) -> list[str]:

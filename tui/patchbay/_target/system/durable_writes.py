@@ -10,8 +10,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
 
-from .safe_reads import names_if_present, path_and_cause, read_if_present
-
 MAX_OPEN_FILES = 128
 MAX_SYNC_THREADS = 16
 _SYNCS_WORTH_A_THREAD = 6
@@ -47,9 +45,6 @@ def folder_access_in(folder: str) -> Access:
     """Readable by all, and writable by whoever may write to `folder`."""
     status = os.stat(folder)
     return Access(stat.S_IMODE(status.st_mode) | 0o755, status.st_uid, status.st_gid)
-
-
-read, names_in, cause = read_if_present, names_if_present, path_and_cause
 
 
 def remove(path: str) -> None:

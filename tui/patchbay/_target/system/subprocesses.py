@@ -11,8 +11,6 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO, NamedTuple
 
-from ..core.errors import PatchbayError
-from ..core.paths import path_problem
 from . import signals, tasks
 from .process_family import Guard, end_family, new_mark
 
@@ -173,37 +171,6 @@ def _send(descriptor: int, unsent: memoryview) -> memoryview:
         return unsent[os.write(descriptor, unsent) :]
     except BrokenPipeError:
         return unsent[:0]
-
-
-class Finished(NamedTuple):
-    status: int | None  # None: stopped at its time limit
-    output: str  # the end of stdout and stderr together
-
-
-def run_beside(
-    argv: list[str], files: dict[str, bytes], environment: dict[str, str], seconds: float
-) -> Finished:
-    """Runs `argv` in a temporary folder of `files`, all executable. Nothing that it started outlives it."""
-    import tempfile
-
-    from .durable_writes import create_file
-
-    with tempfile.TemporaryDirectory(prefix="patchbay-") as folder, tempfile.TemporaryFile() as output:
-        for path, content in files.items():
-            if problem := path_problem(path):
-                raise PatchbayError(f"{path!r} {problem}, so the command was not run.")
-            create_file(os.path.join(folder, path), content, 0o755)
-        variables = {**os.environ, **environment}
-        try:
-            child = Child(argv, environment=variables, folder=folder, stdout=output.fileno(), scratch=folder)
-        except OSError as error:
-            raise PatchbayError(
-                f"{argv[0]} cannot be run on the target: {error.strerror}.",
-                next_step="Use an image that has it.",
-            ) from error
-        with child:
-            status = child.wait(seconds)
-        return Finished(status, tail_of(output))
 
 
 def fork() -> int:
