@@ -3,8 +3,8 @@ import threading
 import pytest
 
 from patchbay._target.audit.file_hashes import hash_files
-from patchbay._target.system.tasks import Task
 from patchbay._target.core.install import digest
+from patchbay._target.system.tasks import Task
 from patchbay._target.system.threads import run_together
 
 
@@ -31,5 +31,5 @@ def test_files_are_hashed_where_no_further_thread_can_start(tmp_path, monkeypatc
 
     (tmp_path / "a").write_bytes(b"a")
     monkeypatch.setattr(threading.Thread, "start", refuse)
-    (hashed,) = hash_files({str(tmp_path / "a"): ""}).values(, Task())
+    (hashed,) = hash_files({str(tmp_path / "a"): ""}, Task()).values()
     assert hashed.digest == digest(b"a")
