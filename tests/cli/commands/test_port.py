@@ -137,9 +137,32 @@ def test_a_merge_that_is_wrong_is_held_even_with_yes(patchbay, wipe, patch, upst
 
 def test_a_method_that_upstream_added_elsewhere_in_the_class_is_held(patchbay, wipe):
     method = "    def pause(self):\n        return {}\n\n"
-    wipe(("    def stop", method.format(1) + "    def stop"), "    def start", method.format(2) + "    def start")
+    wipe(
+        ("    def stop", method.format(1) + "    def stop"),
+        "    def start",
+        method.format(2) + "    def start",
+    )
     (hunk,) = patchbay("port", "fix", "--yes", "--json").json["port"][0]["hunks"]
     assert hunk["outcome"] == "conflict" and "Worker.pause is defined twice" in hunk["reason"]
+
+
+IMPORTING = ("engine.drain()", "from vllm.extra import drain")
+
+
+def test_an_import_of_what_another_patch_adds_is_not_held(patchbay, catalog, wipe):
+    catalog.diff("other", unified("vllm/extra.py", None, "drain = 1\n"))
+    patchbay("apply", "other").ok()
+    wipe(IMPORTING, "return True", "return None")
+    assert outcomes(patchbay("port", "fix", "--json").ok()) == ["merged"]
+
+
+@pytest.mark.parametrize(
+    ("others", "outcome"), [({}, "merged"), ({"vllm/extra.py": "drain = 1\n"}, "conflict")]
+)
+def test_an_import_is_held_only_if_the_old_release_had_it(patchbay, wipe, index, others, outcome):
+    index.publish("0.1.0", {PATH: WORKER, **others})
+    wipe(IMPORTING, "return True", "return None")
+    assert outcomes(patchbay("port", "fix", "--json")) == [outcome]
 
 
 def test_an_enum_value_that_upstream_took_is_held(patchbay, venv, catalog):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 import warnings
 from collections import Counter
@@ -24,17 +25,16 @@ class MergeFault(NamedTuple):
     name: str = ""  # the name at fault; empty for a syntax error
 
 
-# Takes the merged files, and returns their faults with names.
-NameCheck = Callable[[Files], list[MergeFault]]
+# Takes the merged files, and returns their faults.
+ResultCheck = Callable[[Files], list[MergeFault]]
 
 
 def faults_by_hunk(
-    files: Files, hunks: Mapping[int, list[Replacement]], check_names: NameCheck
+    files: Files, hunks: Mapping[int, list[Replacement]], find_faults: ResultCheck
 ) -> dict[int, list[MergeFault]]:
     merged = replaced(files, [each for its in hunks.values() for each in its])
     blamed: dict[int, list[MergeFault]] = {}
-    broken = [fault for path in merged if (fault := new_syntax_error(path, files[path], merged[path]))]
-    for fault in [*broken, *check_names(merged)]:
+    for fault in find_faults(merged):
         blamed.setdefault(_to_blame(fault, files, hunks), []).append(fault)
     return blamed
 
@@ -56,6 +56,11 @@ def repeated_definitions(path: str, merged: bytes | None, *earlier: bytes | None
     ]
 
 
+def compiles(path: str, tree: ast.Module) -> bool:
+    """Some errors, such as a `return` outside a function, show only after parsing."""
+    return _error_in(path, tree) is None
+
+
 def new_syntax_error(path: str, before: bytes | None, after: bytes | None) -> MergeFault | None:
     """A file that did not compile before is for a newer Python than this one, and `apply` checks it there."""
     fault = _syntax_error(path, after)
@@ -64,15 +69,17 @@ def new_syntax_error(path: str, before: bytes | None, after: bytes | None) -> Me
 
 @lru_cache(maxsize=64)
 def _syntax_error(path: str, source: bytes | None) -> MergeFault | None:
-    if source is None or not path.endswith(".py"):
-        return None
+    return _error_in(path, source) if source is not None and path.endswith(".py") else None
+
+
+def _error_in(path: str, source: bytes | ast.Module) -> MergeFault | None:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             compile(source, path, "exec", dont_inherit=True)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         cause = getattr(error, "msg", None) or str(error) or "it is nested too deeply"
-        return MergeFault(path, getattr(error, "lineno", None) or 1, f"it does not compile: {cause}")
+        return MergeFault(path, getattr(error, "lineno", None) or 1, f"the file does not compile: {cause}")
     return None
 
 

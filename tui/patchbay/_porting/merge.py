@@ -154,7 +154,7 @@ def _in_its_own_function(
     moved = follow(change, alignment.old, build)
     if moved and moved.replacement and moved.outcome is PortOutcome.REVIEW:
         if was in new_names and moved.replacement != placed.replacement:
-            return moved._replace(why=f"{later} has the same lines; the change stays in {earlier}.")
+            return moved._replace(why=f"{later} now has the same lines too. The proposal is for {earlier}.")
         return moved
     why = f"These lines were in {earlier}, and are now in {later}."
     if now in old_names and was not in new_names:

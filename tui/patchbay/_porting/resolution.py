@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from patchbay._diffs.differ import edited_regions
 from patchbay._edits.edit import Files
-from patchbay._porting.checks import MergeFault, NameCheck, faults_by_hunk
+from patchbay._porting.checks import MergeFault, ResultCheck, faults_by_hunk
 from patchbay._porting.outcomes import PortedHunk, PortOutcome, Replacement, has_markers, replaced
 from patchbay._target.core.hunks import lines_of
 
@@ -48,12 +48,16 @@ class Resolution:
     """`files` are the new build's, for every path that a hunk may change."""
 
     def __init__(
-        self, hunks: Sequence[PortedHunk], files: Files, check_names: NameCheck, answers: Mapping[int, Answer]
+        self,
+        hunks: Sequence[PortedHunk],
+        files: Files,
+        find_faults: ResultCheck,
+        answers: Mapping[int, Answer],
     ) -> None:
         self.hunks = list(hunks)
         self.files = files
         self.answers = dict(answers)
-        self._check_names = check_names
+        self._find_faults = find_faults
         self._faults: dict[int, list[MergeFault]] = {}
         self._checked: dict[int, list[Replacement]] | None = None
 
@@ -69,7 +73,7 @@ class Resolution:
             elif own:
                 in_use[number] = own
         if in_use != self._checked:
-            self._checked, self._faults = in_use, faults_by_hunk(self.files, in_use, self._check_names)
+            self._checked, self._faults = in_use, faults_by_hunk(self.files, in_use, self._find_faults)
         unplaced = [n for n in range(len(self.hunks)) if n in held or self._replacements(n) is None]
         return [self._view(number, held.get(number), unplaced) for number in range(len(self.hunks))]
 
@@ -136,9 +140,8 @@ class Resolution:
             if not any(_may_explain(self.hunks[other], fault) for other in unplaced)
         ]
         if faults:
-            why = " ".join(
-                f"With it, {each.path}:{each.line}: {each.text.rstrip('.')}." for each in faults[:3]
-            )
+            said = "; ".join(f"{each.text.rstrip('.')} ({each.path}:{each.line})" for each in faults[:3])
+            why = f"With this hunk, {said}."
             can_take = all(each.name for each in faults)
             return HunkView(number, hunk, PortOutcome.CONFLICT, why, choice, True, can_take, tuple(own))
         is_open = not answer and not hunk.outcome.is_clean

@@ -58,6 +58,22 @@ class BaseSearch:
         build = UnpatchedBuild(Release(version, self._dialogue, whole_wheel=not unasked).environment())
         return next(filter(None, (self.on(build, form) for form in self.forms)), None)
 
+    def whole_release(self, base: FittedForm) -> Build | None:
+        """The rest of a base, if it is a published release other than the target."""
+        from patchbay._ops.fetch.releases import Release
+
+        if not base.version or base.version == self._target.version:
+            return None
+        try:
+            release = Release(base.version.partition("+")[0], self._dialogue, whole_wheel=False)
+            build = UnpatchedBuild(release.environment())
+            found = self.on(build, base.form, partly_shipped=True)
+        except CancelledError:
+            raise
+        except PatchbayError:
+            return None
+        return build if found and found.before == base.before else None
+
     def recorded(self, journal: Reading | None) -> FittedForm | None:
         """From the files that were kept on this machine, or else in the environment's own history."""
         for form in self.forms:

@@ -6,13 +6,11 @@ from patchbay._catalog.catalog import Catalog
 from patchbay._catalog.forms import new_form_folder
 from patchbay._catalog.patch import Patch, rebuild
 from patchbay._edits.edit import Files
-from patchbay._ops.port.base_search import FittedForm
 from patchbay._ops.port.builds import TargetBuild
+from patchbay._ops.port.fault_finder import FaultFinder
 from patchbay._ops.port.form_edits import EditTable, edits_in, paths_of, rewritten, with_edits
 from patchbay._ops.port.saved_answers import SavedAnswers
 from patchbay._planning.comparison import Comparison
-from patchbay._planning.names.check import new_name_problems
-from patchbay._porting.checks import MergeFault, repeated_definitions
 from patchbay._porting.outcomes import PortedHunk, PortOutcome, replaced
 from patchbay._porting.resolution import Answer, Decision, EditorText, HunkView, Resolution
 from patchbay._target.core.errors import PatchbayError
@@ -29,21 +27,20 @@ class PatchPort:
         under: list[Patch],
         hunks: list[PortedHunk],
         target: TargetBuild,
-        base: FittedForm | None,
+        base: str | None,
+        find_faults: FaultFinder,
     ) -> None:
         self.id = form.id
-        self.base = base.version if base else None  # None: merged from the patch's own context
+        self.base = base  # None: merged from the patch's own context
         self.version = target.version
         self.notes: list[Message] = []
         self.is_for_other_versions = False  # its `versions` rule the target out
         self._form, self._tables, self._under, self._target = form, tables, under, target
-        # The patch on a build that it was meant for. What it defines twice there, it does on purpose.
-        self.as_intended = base.after if base else {}
         undone = [each.undo for hunk in hunks for each in hunk.placements if each.undo]
         paths = [each.path for hunk in hunks for each in (*hunk.replacements, hunk.new) if each]
         self.files = target.contents([*paths_of(edits_in(tables)), *paths, *(each.path for each in undone)])
         self._saved = SavedAnswers(self.id, hunks, self.files)
-        self._resolution = Resolution(hunks, self.files, self._name_faults, {})
+        self._resolution = Resolution(hunks, self.files, find_faults, {})
 
     @property
     def hunks(self) -> list[HunkView]:
@@ -136,11 +133,3 @@ class PatchPort:
             self.files, [each.undo for hunk in shipped for each in hunk.placements if each.undo]
         )
         return {**self.files, **without}, {path: self.files[path] for path in without}
-
-    def _name_faults(self, merged: Files) -> list[MergeFault]:
-        changes = [(path, self.files[path], content) for path, content in merged.items()]
-        problems = new_name_problems(changes, self._target)
-        faults = [MergeFault(each.path, each.line, each.text, each.name) for each in problems]
-        for path, before, after in changes:
-            faults += repeated_definitions(path, after, before, self.as_intended.get(path))
-        return faults

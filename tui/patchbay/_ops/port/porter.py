@@ -11,6 +11,7 @@ from patchbay._catalog.patch import Patch
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.port.base_search import BaseSearch, FittedForm
 from patchbay._ops.port.builds import TargetBuild, UnpatchedBuild
+from patchbay._ops.port.fault_finder import FaultFinder
 from patchbay._ops.port.form_edits import tables_of, was_edited, with_patches
 from patchbay._ops.port.patch_hunks import from_base, from_context
 from patchbay._ops.port.patch_port import PatchPort
@@ -73,15 +74,18 @@ class Porter:
         neighbours = [each for each in below if each not in needs]
         finder = BaseSearch(patch, self._build, needs, neighbours, self._dialogue)
         base = self._base(finder, patch, start, search)
+        companions = self._patches([each for each in order if each != patch_id])
         if base:
+            # Where it fits the target as it is, that is its base, but says nothing of what it was meant for.
+            intended = (finder.recorded(self._journal) if fits(survey.status(patch_id)) else None) or base
             target = self._target(patch_id, base.under)
-            port = PatchPort(
-                base.form, base.tables, base.under, self._doubted(from_base(base, target)), target, base
+            hunks, checks = (
+                self._doubted(from_base(base, target)),
+                FaultFinder(target, intended, companions, finder),
             )
+            port = PatchPort(base.form, base.tables, base.under, hunks, target, base.version, checks)
         else:
-            port = self._from_context(finder.forms[0], needs, neighbours)
-        if base and fits(survey.status(patch_id)) and (earlier := finder.recorded(self._journal)):
-            port.as_intended = earlier.after
+            port = self._from_context(finder, needs, neighbours, companions)
         port.notes += finder.notes
         subject = survey.subjects.by_key[patch_id]
         port.is_for_other_versions = bool(conditions.ruled_out_by_version(subject, survey.install))
@@ -163,13 +167,21 @@ class Porter:
         memory = self._journal.ledger.remembered.get(patch.id)
         return finder.among_releases([memory.vllm_version if memory else None])
 
-    def _from_context(self, form: Patch, needs: list[Patch], neighbours: list[Patch]) -> PatchPort:
+    def _from_context(
+        self, finder: BaseSearch, needs: list[Patch], neighbours: list[Patch], companions: list[Patch]
+    ) -> PatchPort:
         """With no base to tell what it rests on, a patch under it counts if it leaves fewer hunks open."""
+
+        form = finder.forms[0]
 
         def attempt(under: list[Patch]) -> PatchPort:
             target = self._target(form.id, under)
             tables = tables_of(form, target)
-            return PatchPort(form, tables, under, self._doubted(from_context(tables, target)), target, None)
+            hunks, checks = (
+                self._doubted(from_context(tables, target)),
+                FaultFinder(target, None, companions, finder),
+            )
+            return PatchPort(form, tables, under, hunks, target, None, checks)
 
         def trouble(port: PatchPort) -> int:
             return sum(
