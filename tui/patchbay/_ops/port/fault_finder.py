@@ -65,7 +65,7 @@ class FaultFinder:
 
     @cached_property
     def _never_there(self) -> set[str]:
-        """The imports that the old release lacked too. Something else installs those, and they are not gone."""
+        """The imports that the old release lacked too. Something else installs those."""
         old = self._intended and self._search.whole_release(self._intended)
         if not old or not self._intended:
             return set()
