@@ -12,6 +12,7 @@ from patchbay._ops.port.form_edits import patches_under, with_patches
 from patchbay._ops.port.recorded_bases import record_bases
 from patchbay._ops.port.revision import revise
 from patchbay._ops.status import Reading, read, require_known
+from patchbay._planning.state.bound_patch import earlier_key
 from patchbay._planning.state.status import PatchStatus, State
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import PatchbayError
@@ -65,6 +66,9 @@ def fold_into(scope: Scope, reading: Reading, patch_id: str, originals: Files) -
     staying = {patch_id, *(each.id for each in under)}
     revision = revise(subject.patch, shipped, before, _without_others(survey, paths, staying))
     after = read(reading.environment, revision.catalog(scope.catalog())).survey
+    # The journal's text may still be whole inside the new one. It is about to be replaced, so leave it out.
+    texts = {key: each for key, each in after.subjects.by_key.items() if key != earlier_key(patch_id)}
+    after = Survey(after.subjects._replace(by_key=texts), after.snapshot, after.install)
     if (status := after.status(patch_id)).state is not State.PATCHED:
         raise PatchbayError(
             f"With those edits {patch_id} would read as {status.state.value}, so nothing was captured.",
