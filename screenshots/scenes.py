@@ -1,58 +1,129 @@
-"""Plays each scene in the real app, and saves its last screen."""
+"""Plays each scene in the real app, on a real vLLM release, and saves its screens."""
 
 import asyncio
 import os
 import tempfile
 from pathlib import Path
 
-from patchbay._ops.demo.sample import build_sample
+from rich.segment import Segment
+from rich.style import Style
+
 from screenshots.picture import png, require_font
+from screenshots.recording import animation
 from tests.support.app import opened
 from tests.support.command import run_patchbay
+from tests.support.releases import install_release
+from tests.support.venvs import Catalog, unified
 
 FOLDER = Path(__file__).parent
-SIZE = (100, 28)
-APPLY_HYBRID_LOADER = ("j", "j", "space", "w", "enter")
-KEYS = {
-    "states": (*APPLY_HYBRID_LOADER, "g", "space"),
-    "drift": ("j", "j", "j"),
-    "review": ("space", "j", "space", "w"),
-    "audit": (*APPLY_HYBRID_LOADER, "a", "j"),
-}
+RELEASE = "0.35.0"
+SIZE, SMALL, WIDE = (100, 28), (80, 24), (180, 36)
+ROPE = "vllm/model_executor/layers/rotary_embedding/__init__.py"
+BAD_LINE = "    is_neox_style = rope_style(is_neox_style)\n"
+CAPTION = Style.parse("bold #14161d on #f2c261")
 
 
-def save(name, operator):
-    (FOLDER / f"{name}.png").write_bytes(png(operator.strips))
+def save(name, picture):
+    (FOLDER / f"{name}.png").write_bytes(picture)
     print(FOLDER / f"{name}.png")
 
 
-async def on_the_sample(name, keys):
-    async with opened(demo="", size=SIZE) as operator:
+def own_patches(folder, release):
+    catalog = Catalog(folder)
+    for patch_id, title, path, old, new in (
+        (
+            "longer-timeout",
+            "Wait an hour for the engine",
+            "vllm/envs.py",
+            'READY_TIMEOUT_S", "600"',
+            'READY_TIMEOUT_S", "3600"',
+        ),
+        (
+            "rope-style",
+            "Pick the rope style by model",
+            ROPE,
+            "    if dtype is None:\n",
+            f"{BAD_LINE}    if dtype is None:\n",
+        ),
+    ):
+        before = release.read(path)
+        manifest = f'title = "{title}"\n[[edit]]\nkind = "diff"\nfrom = "change.diff"\n'
+        catalog.folder(
+            patch_id, manifest, {"change.diff": unified(path, before, before.replace(old, new, 1))}
+        )
+    return catalog.root
+
+
+def apply(release, patches, *ids):
+    for patch_id in ids:
+        run_patchbay("--env", release.root, "--patches", patches, "apply", patch_id).ok()
+
+
+async def rollback(release, patches):
+    """The log is written here, in the form that a vLLM worker prints."""
+    line = release.read(ROPE).splitlines(keepends=True).index(BAD_LINE) + 1
+    traceback = (
+        "Traceback (most recent call last):",
+        f'  File "{release.site}/{ROPE}", line {line}, in get_rope',
+        "NameError: name 'rope_style' is not defined",
+    )
+    log = "".join(
+        f"(Worker pid=5085) ERROR 12-25 09:14:01 [multiproc_executor.py:953] {each}\n" for each in traceback
+    )
+    frames = []
+    async with opened(release.root, patches=[patches], size=SMALL) as operator:
+
+        def record(caption):
+            frames.append((png([*operator.strips, [Segment(f" {caption}".ljust(SMALL[0]), CAPTION)]]), 4))
+
+        record("1. The server is down. Run patchbay.")
+        await operator.paste(log)
+        record("2. Paste the server's log. The cursor lands on the patch that broke it.")
+        await operator.press("x")
+        record("3. Press x. The patch is off, and the others stay. Restart the server.")
+    save("rollback", animation(frames))
+
+
+async def still(name, release, patches, patch_id, *keys, size=SIZE):
+    async with opened(release.root, patches=[patches], size=size) as operator:
+        operator.app.home.select(patch_id)
         await operator.press(*keys)
-        save(name, operator)
+        save(name, png(operator.strips))
 
 
-async def on_three_samples(folder):
-    nodes = []
-    for name in ("sample-1", "sample-2", "sample-3"):
-        sample = build_sample(os.fspath(folder / "built" / name))
-        nodes.append(Path(sample.env).rename(folder / name))
-    for node, ids in zip(nodes, (["draft-page"], ["draft-page"], []), strict=True):
-        run_patchbay("--env", node, "apply", "hybrid-loader", *ids).ok()
-    async with opened(among=nodes, patches=[sample.catalog], size=SIZE) as operator:
-        await operator.press("space", "j", "space", "j", "space", "enter", "space")
-        save("nodes", operator)
+async def on_one_node(release, patches):
+    apply(release, patches, "hybrid-loader", "rope-style", "longer-timeout")
+    await rollback(release, patches)
+    await still("states", release, patches, "hybrid-loader")
+    await still("wide", release, patches, "longer-timeout", size=WIDE)
+    await still("review", release, patches, "rope-style", "space", "k", "space", "w")
+    release.write("vllm/envs.py.bak", release.read("vllm/envs.py"))
+    release.write("vllm/envs.py", release.read("vllm/envs.py").replace('_S", "3600"', '_S", "900"'))
+    await still("drift", release, patches, "longer-timeout")
+    release.write("vllm/debug_dump.py", "def dump(batch:\n    print(batch)\n")
+    release.write("triton_fix.pth", 'import os; os.environ["TRITON_ALWAYS_COMPILE"] = "1"\n')
+    await still("audit", release, patches, None, "a")
+
+
+async def on_two_nodes(nodes, patches):
+    apply(nodes[0], patches, "hybrid-loader", "longer-timeout")
+    apply(nodes[1], patches, "hybrid-loader")
+    async with opened(among=[node.root for node in nodes], patches=[patches], size=SIZE) as operator:
+        await operator.press("space", "j", "space", "enter")
+        save("nodes", png(operator.strips))
 
 
 async def main():
     require_font()
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(prefix="") as temporary:
+        folder = Path(temporary)
+        single, *nodes = (install_release(RELEASE, folder / name) for name in ("venv", "spark1", "spark2"))
         os.environ.pop("NO_COLOR", None)
-        os.environ.update(PATCHBAY_THEME="dark", PATCHBAY_CONTAINERS="off")
-        os.environ.update({f"XDG_{kind}_HOME": folder for kind in ("CONFIG", "DATA", "STATE")})
-        for name, keys in KEYS.items():
-            await on_the_sample(name, keys)
-        await on_three_samples(Path(folder))
+        os.environ.update(PATCHBAY_THEME="dark", PATCHBAY_CONTAINERS="off", VLLM_CACHE_ROOT=f"{folder}/cache")
+        os.environ.update({f"XDG_{kind}_HOME": temporary for kind in ("CONFIG", "DATA", "STATE", "CACHE")})
+        patches = own_patches(folder / "patches", single)
+        await on_one_node(single, patches)
+        await on_two_nodes(nodes, patches)
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ async def test_both_show_the_same_states_and_the_same_audit(app, venv, catalog, 
     venv.write("vllm/b.py", B.replace("other_30 = 30", "other_30 = 0"))
     venv.write("vllm/stray.py", "stray = 1\n")
     states = {patch_id: patch["state"] for patch_id, patch in patchbay("status", "--json").patches.items()}
-    audited = patchbay("audit", "--json").json["environments"][0]["audit"]["files"]
+    audited = patchbay("audit", "--json").json["environments"][0]["files"]
     async with app(size=(120, 40)) as operator:
         listed = re.findall(r"^│[ ▌]\S (\w+) +([\w-]+) ", operator.screen, re.MULTILINE)
         assert {patch_id: state for state, patch_id in listed} == states

@@ -108,6 +108,34 @@ def test_q_waits_for_the_write_under_way(tmux, start, venv, catalog):
     assert actions(venv.root) == ["apply"]
 
 
+@pytest.mark.parametrize("marked", [["-p"], []])
+def test_a_pasted_log_is_blamed_and_none_of_it_acts_as_keys(tmux, start, venv, patchbay, tmp_path, marked):
+    patchbay("apply", "alpha").ok()
+    patchbay("apply", "beta").ok()
+    noise = "INFO 12-25 09:14:01 [core.py:95] \x1b[1mstarting\x1b[0m with x z q\n" * 500
+    crash = (
+        'Traceback (most recent call last):\n  File "/x/vllm/a.py", line 5, in <module>\nValueError: rope\n'
+    )
+    (tmp_path / "log").write_text(noise + crash)
+    start()
+    tmux.run("load-buffer", tmp_path / "log")
+    tmux.run("paste-buffer", *marked)
+    tmux.sees("Likeliest cause: alpha")
+    tmux.send("x", "q")
+    assert tmux.ended() == 0
+    assert actions(venv.root) == ["apply", "apply", "revert"] and "five" not in venv.read("vllm/a.py")
+
+
+def test_an_editor_gets_the_terminal_and_gives_it_back(tmux, start):
+    start(VISUAL="""printf 'New word? '; read word; sed -i "s/five/$word/" """)
+    tmux.send("i", "Enter")
+    tmux.sees("New word?")
+    tmux.send("six", "Enter")
+    tmux.sees("line_5 = 'six'")
+    tmux.send("q")
+    assert tmux.ended() == 0
+
+
 def test_a_crash_restores_the_terminal(tmux, start, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import sys\nsys.modules['patchbay._app.pages.help'] = None\n")
     start(PYTHONPATH=tmp_path)

@@ -2,7 +2,7 @@ from patchbay._cli.commands import COMMANDS
 
 
 async def test_the_palette_and_help_list_every_action(app):
-    async with app(size=(100, 100)) as operator:
+    async with app(size=(100, 140)) as operator:
         actions = operator.app.home.actions()
         keys = [key for action in actions for key in action.keys.split()]
         assert len(keys) == len(set(keys))

@@ -81,3 +81,15 @@ async def test_shift_z_refuses_once_another_has_undone_more(app, venv, patchbay,
         patchbay("undo").ok()
         assert "Z now redoes #1 apply alpha" in await operator.press("Z")
     assert venv.read("vllm/a.py") == A
+
+
+async def test_an_undo_that_a_broken_edit_blocks_can_be_forced_after_a_review(app, venv, patchbay):
+    patchbay("apply", "alpha").ok()
+    venv.write("vllm/a.py", FIVE + "def (\n")
+    async with app() as operator:
+        assert "1 file no longer compiles" in operator.lines[1]
+        assert "f force" in await operator.press("z")
+        assert "- def (" in await operator.press("f", "G")
+        await operator.press("enter")
+        assert "compiles" not in operator.screen
+    assert venv.read("vllm/a.py") == A

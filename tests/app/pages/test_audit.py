@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 
 async def test_the_audit_tells_patched_files_from_unexplained_ones(app, venv, patchbay):
     patchbay("apply", "alpha").ok()
@@ -21,3 +23,50 @@ async def test_the_audit_says_when_it_was_taken_and_stops_vouching_after_a_chang
         await operator.sees("Out of date")
         assert "Clean" not in await operator.press()
         assert "1 file differs from the original" in await operator.press("R")
+
+
+@pytest.fixture
+def messy(venv, patchbay):
+    patchbay("apply", "alpha").ok()
+    venv.write("vllm/a.py.bak", "old = 1\n")
+    venv.write("vllm/zz_broken.py", "def (\n")
+    for number in range(3):
+        venv.write(f"vllm/extra/n{number}.py", "x = 1\ny = 2\n")
+    venv.write("triton_fix.pth", "import triton_fix\n")
+
+
+async def test_the_gravest_comes_first_with_counts_and_times_and_litter_is_folded(app, messy):
+    async with app() as operator:
+        screen = await operator.press("a")
+        order = ["zz_broken.py", "n0.py", "triton_fix.pth", "vllm/a.py ", "▸ Leftover backups (1)"]
+        assert sorted(order, key=screen.index) == order and "a.py.bak" not in screen
+        assert re.search(r"▌.*zz_broken.py .* ✗ line 1", screen)
+        assert re.search(r"n0.py +\+2 -0 +\d\d:\d\d", screen) and re.search(
+            r"a.py +\+1 -1 +\d\d:\d\d", screen
+        )
+
+
+async def test_folders_fold_and_a_filter_reaches_into_folded_ones(app, messy):
+    async with app() as operator:
+        screen = await operator.press("a", "j", "j", "j", "space")
+        assert "▌  ▸ vllm/extra/ (3)" in screen and operator.app.page.selected.children
+        assert "added    n0.py" not in screen and "added    n0.py" in await operator.press("enter")
+        screen = await operator.press("/", *"bak", "enter")
+        assert "a.py.bak" in screen and "n0.py" not in screen
+        assert "Nothing matches" in await operator.press("/", *"zz", "enter", "x", "space", "c")
+
+
+async def test_x_on_a_filtered_folder_restores_only_what_is_listed(app, venv, messy):
+    async with app() as operator:
+        await operator.press("a", "/", *"n1", "enter", "g", "x", "enter")
+    assert sorted(path for path in venv.contents() if "/n" in path) == [
+        "vllm/extra/n0.py",
+        "vllm/extra/n2.py",
+    ]
+
+
+async def test_a_hook_shows_the_code_that_it_runs(app, venv):
+    venv.write("triton_fix.pth", "import triton_fix\n")
+    venv.write("triton_fix.py", "import triton\ntriton.cdiv = None\n")
+    async with app() as operator:
+        assert "triton.cdiv = None" in await operator.press("a")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 _DEFINITION = re.compile(rb"\s*(?:async\s+def|def|class)\s+(\w+)\s*[(:\[]")
 _SAYS_NOTHING_OF_DEPTH = re.compile(rb"\s*(?:[#)\]}]|$)")  # a comment, a closing bracket, or a blank line
-_TRIPLE_QUOTE = re.compile(rb"\"{3}|'{3}")
+_QUOTE_OR_COMMENT = re.compile(rb"""["]{3}|'{3}|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|#.*""")
 
 
 def enclosing_names(lines: Sequence[bytes], index: int) -> str:
@@ -21,7 +21,19 @@ def enclosing_names(lines: Sequence[bytes], index: int) -> str:
                 open_definitions.pop()
             if found := _DEFINITION.match(line):
                 open_definitions.append((indent, found[1].decode()))
-        if quote or not line.lstrip().startswith(b"#"):
-            for mark in _TRIPLE_QUOTE.findall(line):
-                quote = mark if quote is None else None if mark == quote else quote
+        quote = _open_quote(line, quote)
     return ".".join(name for _, name in open_definitions)
+
+
+def _open_quote(line: bytes, quote: bytes | None) -> bytes | None:
+    """The triple quote that is open after this line, given the one that was open before it."""
+    if b'"""' not in line and b"'''" not in line:
+        return quote
+    while True:
+        if quote:
+            _, closed, line = line.partition(quote)
+            if not closed:
+                return quote
+        if not (found := _QUOTE_OR_COMMENT.search(line)):
+            return None
+        quote, line = found[0] if found[0] in (b'"""', b"'''") else None, line[found.end() :]

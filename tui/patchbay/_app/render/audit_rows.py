@@ -55,10 +55,9 @@ def headline(audits: Sequence[Audit]) -> tuple[str, str]:
         (len(unexplained), "unexplained file", "unexplained files"),
         (len(hooks), "unknown hook", "unknown hooks"),
     ]
-    said = [count(*each) for each in counted if each[0]] or [
-        fault for each in audits for fault in each.faults
-    ]
-    return f"Audit: {', '.join(dict.fromkeys(said))}", "bad" if broken else "warning"
+    faults = dict.fromkeys(fault for each in audits for fault in each.faults)
+    said = ", ".join(count(*each) for each in counted if each[0]) or f"The audit found: {', '.join(faults)}"
+    return said, "bad" if broken else "warning"
 
 
 def sections(found: Audit, differences: NodeDifferences | None, nodes: Sequence[str]) -> list[AuditRow]:
@@ -136,10 +135,7 @@ def draw(row: AuditRow, counts: Mapping[str, LineCounts], widest_name: int, widt
         name = shortened(harmless(row.name[0]), width - len(indent) - len(tally) - 2, keep_end=True)
         return [(indent, ""), row.kind, (name, row.name[1]), (tally, "faint")]
     spare = width - KIND_WIDTH - COUNTS_WIDTH - TIME_WIDTH - 1
-    room = min(widest_name, max(spare - min(len(row.verdict[0]) + 1, 14), spare * 2 // 3), spare - 13) - len(
-        indent
-    )
-    room = max(room, 8)
+    room = max(min(widest_name, spare * 3 // 5) - len(indent), 8)
     name = column(shortened(harmless(row.name[0]), room, keep_end=True), room)
     line = [(indent, ""), (row.kind[0].ljust(KIND_WIDTH), row.kind[1]), (name, row.name[1]), (" ", "")]
     if row.file or row.modified:

@@ -44,7 +44,7 @@ def banners(session: Session) -> list[Line]:
 
         text, role = headline(session.audits)
         faulty = {each.reading.environment for each in session.audits if each.faults}
-        banner(f"{text}{where([each in faulty for each in view.environments])}.", "a", "shows more", role)
+        banner(f"{text}{where([each in faulty for each in view.environments])}.", "a", "lists them", role)
     if view.wiped:
         wiped = ", ".join(view.wiped) if len(view.wiped) <= 2 else count(len(view.wiped), "patch", "patches")
         if view.wiped_that_fit:
