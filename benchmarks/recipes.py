@@ -108,8 +108,8 @@ def main():
     parser.add_argument("--only", default="", help="a part of the names of the recipes to compare")
     options = parser.parse_args()
     waiting = {}  # Recipes with the same mods give the same result.
-    for recipe in sorted((options.checkout / "recipes").rglob(f"*{options.only}*.yaml")):
-        if mods := yaml.safe_load(recipe.read_bytes()).get("mods"):
+    for recipe in sorted((options.checkout / "recipes").rglob("*.yaml")):
+        if options.only in recipe.name and (mods := yaml.safe_load(recipe.read_bytes()).get("mods")):
             waiting.setdefault(tuple(mods), []).append(recipe)
     failures, compared, all_well = {}, set(), True
 
