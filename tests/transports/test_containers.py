@@ -160,7 +160,7 @@ def test_an_image_is_read_in_a_container_without_network_that_is_then_gone(
     assert engine.run("inspect", "--format={{.HostConfig.NetworkMode}}", name) == "none\n"
     write(link)
     link.close()
-    assert engine.containers() == []
+    wait_until(lambda: engine.containers() == [])  # Docker removes it in the background.
     assert link.call(snapshots.snapshot, found(link), ["vllm/a.py"]).files["vllm/a.py"] != b"a = 1\n"
 
 
@@ -202,4 +202,5 @@ def test_the_original_of_an_edited_file_comes_from_the_containers_image(engine, 
     engine.run("exec", name, "sed", "-i", "s/line_7 = 7/line_7 = 8/", f"{SITE}/vllm/a.py")
     assert "-line_7 = 7\n+line_7 = 8\n" in run_patchbay("--on", f"docker:{name}", "audit").ok().out
     run_patchbay("--on", f"docker:{name}", "restore", "vllm/a.py").ok()
-    assert (engine.read(name, "vllm/a.py"), engine.containers()) == (small.read("vllm/a.py"), [name])
+    assert engine.read(name, "vllm/a.py") == small.read("vllm/a.py")
+    wait_until(lambda: engine.containers() == [name])

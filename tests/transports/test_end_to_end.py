@@ -57,7 +57,7 @@ def test_a_release_in_a_container_is_toggled_audited_and_undone(engine, release_
     applied = toggle_audit_and_undo(
         ["--on", f"{scheme.format(engine.name)}:{name}"], lambda path: engine.read(name, path)
     )
-    assert "dies with the container" in applied.out
+    assert "as long as the container" in applied.out
 
 
 def test_a_release_on_an_ssh_host_is_toggled_audited_and_undone(sshd):
@@ -72,7 +72,7 @@ def test_an_image_is_read_and_never_written(engine, release_image):
     assert changed_files(run_patchbay(*on, "audit", "--json").ok()) == {}
     refused = run_patchbay(*on, "apply", PATCH)
     assert refused.status == 1 and "can only be read" in refused.err
-    assert engine.containers() == []
+    wait_until(lambda: engine.containers() == [])
 
 
 def test_a_container_with_vllm_is_listed_unasked(engine, image, monkeypatch):

@@ -176,7 +176,9 @@ def test_a_damaged_file_in_the_cache_is_fetched_again(index):
 
 
 def test_a_release_reads_like_an_install_though_its_files_were_never_fetched(index):
-    index.publish("1.0", {"vllm/a.py": "a", "vllm/sub/b.py": "b", "vllm/other/b.py": "c"})
+    index.publish(
+        "1.0", {"vllm/a.py": "a", "vllm/sub/b.py": "b", "vllm/other/b.py": "c", "vllm/third/c.py": ""}
+    )
     link, install = Release("1.0", Dialogue()).environment()
     assert install.vllm_version == "1.0"
     assert link.call(snapshots.existing, install, ["vllm/sub", "vllm/no.py"]) == {"vllm/sub"}
@@ -184,6 +186,7 @@ def test_a_release_reads_like_an_install_though_its_files_were_never_fetched(ind
     taken = link.call(snapshots.snapshot, install, ["vllm/a.py", "vllm/no.py"], ["vllm/sub"])
     assert taken.files == {"vllm/a.py": b"a", "vllm/no.py": None, "vllm/sub/b.py": b"b"}
     assert not Path(install.package_dir, "other").exists()
+    assert "vllm/third" in link.call(snapshots.snapshot, install, ["vllm/third"]).unreadable
     assert [each.path for each in link.call(bulk_reads.listing, install, ["vllm/other"])] == [
         "vllm/other/b.py"
     ]

@@ -184,8 +184,9 @@ class ReleaseLink(LocalLink):
             ours = (path for path in release.paths() if path.startswith("vllm/"))
             return cast(Result, sorted(path for path in ours if f"/{path}".endswith(f"/{given['tail']}")))
         if called is snapshots.snapshot:
-            under = [p for tree in given.get("trees", ()) for p in release.paths() if is_within(p, tree)]
-            release.require([*given["paths"], *under])
+            folders = tuple(f"{place}/" for place in (*given["paths"], *given.get("trees", ())))
+            under = [path for path in release.paths() if path.startswith(folders)]
+            release.require([*given["paths"], *given.get("trees", ()), *under])
         elif called not in self._READ_ONLY_RECORD:
             release.require(release.paths())
         return super().call(function, *args, **kwargs)

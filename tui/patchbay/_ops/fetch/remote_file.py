@@ -25,6 +25,7 @@ class RemoteFile(io.RawIOBase):
         self._received = 0
         # Not by a negative range, which some large indexes refuse.
         self.size = self._get(range(1), None).file_size
+        self._received = 1
         self.load([range(max(0, self.size - TAIL_BYTES), self.size)])
 
     def load(self, spans: Iterable[range]) -> None:
