@@ -208,3 +208,15 @@ def test_a_patch_of_modes_alone_sets_and_clears_the_execute_bit(patchbay, venv, 
         for command, expected in ((["undo"], "b"), (["redo"], "a"), (["revert", "p"], "b")):
             patchbay(*command).ok()
             assert programs() == [expected]
+
+
+def test_a_file_that_becomes_a_folder_is_exported_for_tools_that_can_do_it(
+    patchbay, venv, other, catalog, tmp_path
+):
+    for each in (venv, other):
+        each.ship({"vllm/data": "d\n"})
+    catalog.diff("p", unified("vllm/data/x", None, "x\n") + unified("vllm/data", "d\n", None))
+    succeeds(run_mod(export(patchbay, "mod", tmp_path / "mod", "p"), other))
+    assert "git apply" in patchbay("export", "p", "--format", "diff", "--output", tmp_path / "out").ok().out
+    subprocess.run(["git", "apply", tmp_path / "out"], cwd=venv.site, check=True)
+    assert venv.read("vllm/data/x") == other.read("vllm/data/x") == "x\n"

@@ -75,6 +75,8 @@ def place(files: list[FileDiff], origin: str, names: Names | None, exclude: Sequ
             notes.append(f"Left out {written}: the diff changes none of its lines.")
         if names and not file.old and "/" not in path:
             notes.append(f"{path} names no folder, so it goes into site-packages itself, beside vllm/.")
+        if old and new and file.executable not in (None, file.was_executable):
+            notes.append(f"It makes {path} {'executable' if file.executable else 'no longer executable'}.")
         if file.miscounted:
             notes.append(f"A hunk of {path} miscounts its lines, so the lines themselves were read.")
     if compiled:

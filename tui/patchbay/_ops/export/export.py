@@ -15,6 +15,7 @@ from patchbay._ops.status import read
 from patchbay._ops.write.proposal import Payloads
 from patchbay._target.core.errors import PatchbayError, UsageError
 from patchbay._target.core.hints import Message
+from patchbay._target.transaction.staged_files import parents
 
 
 class ExportFormat(NamedTuple):
@@ -56,7 +57,10 @@ def export(environment: Environment, catalog: Catalog, order: ExportOptions, pay
     contents, rendered = render(environment, catalog, order, payloads)
     publish(output, rendered)
     paths = [file.change.path for file in contents.files]
-    use = FORMATS[order.format].use.format(shlex.quote(output))
+    use = FORMATS[order.format].use
+    if order.format == "diff" and not set(paths).isdisjoint(each for path in paths for each in parents(path)):
+        use = "patch cannot swap a file and a folder, so apply it in site-packages with: git apply {}"
+    use = use.format(shlex.quote(output))
     return Exported(output, contents.ids, paths, contents.notes, use, contents.versions)
 
 

@@ -64,7 +64,7 @@ def build(
     full: bool = False,
     local_files: Sequence[str] = (),
 ) -> Overlay:
-    output = _vetted(output, environment, full)
+    output = _checked_output(output, environment, full)
     current, intent = read(environment, catalog), Intent(on=tuple(ids))
     # Once without downloads, so that what an overlay cannot hold is refused before any question is asked.
     for payloads in (None, Payloads(dialogue, local_files)):
@@ -87,7 +87,7 @@ def build(
     return Overlay(output, receipt, [change.path for change in changes], notes)
 
 
-def _vetted(output: str, environment: Environment, full: bool) -> str:
+def _checked_output(output: str, environment: Environment, full: bool) -> str:
     output = confirm_free(output, environment)
     if full and os.pathsep in output:
         raise UsageError(f"PYTHONPATH cannot name {output}.", [], "Give --output a path without a colon.")
@@ -134,7 +134,7 @@ def _compile(environment: Environment, changes: list[Change]) -> None:
     files = {path: after for path, before, after in changes if after is not None and after != before}
     if problems := environment.link.call(compile_check.compile_problems, environment.install, files):
         title = "The patched code does not compile, so nothing was written."
-        raise PatchbayError(title, problems, "Mend the patch, and build again.")
+        raise PatchbayError(title, problems, "Correct the patch, and build again.")
 
 
 def _fill(

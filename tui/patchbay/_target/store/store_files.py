@@ -27,13 +27,13 @@ Decoded = TypeVar("Decoded")
 
 
 class DamageError(PatchbayError):
-    """Part of the store is unreadable in a way that `recover` can mend."""
+    """Part of the store is unreadable in a way that `recover` can repair."""
 
     def __init__(self, path: str, fault: str = "is damaged") -> None:
         super().__init__(
             "Patchbay's history of this environment is damaged.",
             [f"{path} {fault}."],
-            Hint("Mend it, keeping all that can still be read,", "recover"),
+            Hint("Repair it, keeping all that can still be read,", "recover"),
         )
 
 
@@ -86,7 +86,7 @@ class Journal(NamedTuple):
 
 
 class Store:
-    """Reading raises DamageError, PatchbayError for what `recover` cannot mend, or OSError."""
+    """Reading raises DamageError, PatchbayError for what `recover` cannot repair, or OSError."""
 
     def __init__(self, site_packages: str) -> None:
         self.site_packages = site_packages

@@ -11,8 +11,8 @@ from . import history
 from .store_files import EMPTY, DamageError, Store, StoreState, UndoTops, encode
 
 
-def mend_index(store: Store) -> list[Message]:
-    """Mend the two files that a write cannot do without, and say what was done."""
+def repair_index(store: Store) -> list[Message]:
+    """Repair the two files that a write cannot do without, and say what was done."""
     notes: list[Message] = []
     journal, journal_is_damaged = None, False
     try:

@@ -36,7 +36,7 @@ def check(install: Install, request: Request) -> list[str]:
     """Raise what `prepare` would, or return its notes, without locking or writing."""
     store = Store(install.site_packages)
     with explaining_read_errors():
-        return preflight.vet(install, store, store.state(), request)
+        return preflight.check_request(install, store, store.state(), request)
 
 
 @write_step
@@ -46,15 +46,15 @@ def prepare(install: Install, request: Request) -> Prepared:
     lock = write_lock.acquire(install.site_packages)
     token = None
     try:
-        with _settling():
-            settled = recovery.settle(install, store)
+        with _recovering():
+            recovered = recovery.finish_or_roll_back(install, store)
         try:
             with explaining_read_errors():
                 state = store.state()
-                notes = preflight.vet(install, store, state, request)
+                notes = preflight.check_request(install, store, state, request)
                 write = StagedWrite(install, store, state, request)
         except PatchbayError as error:
-            error.details += [prefixed("Before that: ", note) for note in settled]
+            error.details += [prefixed("Before that: ", note) for note in recovered]
             raise
         with signals.uninterrupted():
             token = write.journal.token
@@ -67,7 +67,7 @@ def prepare(install: Install, request: Request) -> Prepared:
         else:
             abort(token)
         raise
-    return Prepared(token, [*settled, *notes])
+    return Prepared(token, [*recovered, *notes])
 
 
 @write_step
@@ -129,15 +129,15 @@ def commit(install: Install, request: Request) -> HistoryEntry:
 
 @write_step
 def recover(install: Install) -> list[Message]:
-    """Settle an interrupted write and mend a damaged store. Says what it did; nothing if all was well."""
+    """Finish or roll back an interrupted write, and repair a damaged store. Says what it did."""
     from ..store import store_repair
 
     store = Store(install.site_packages)
     lock = write_lock.acquire(install.site_packages)
     try:
-        with _settling():
-            notes = store_repair.mend_index(store)
-            notes += recovery.settle(install, store)
+        with _recovering():
+            notes = store_repair.repair_index(store)
+            notes += recovery.finish_or_roll_back(install, store)
             notes += store_repair.forget_what_is_lost(store)
     finally:
         os.close(lock)
@@ -151,13 +151,15 @@ def _find(token: str) -> _Open:
 
 
 @contextmanager
-def _settling() -> Iterator[None]:
+def _recovering() -> Iterator[None]:
     try:
         with signals.uninterrupted():
             yield
     except OSError as error:
         raise IncompleteError(
-            "An earlier write could not be settled.", [safe_reads.path_and_cause(error)], _RECOVER
+            "An interrupted write could be neither finished nor rolled back.",
+            [safe_reads.path_and_cause(error)],
+            _RECOVER,
         ) from error
 
 

@@ -27,7 +27,7 @@ _ELSEWHERE = Hint(
 )
 
 
-def vet(install: Install, store: Store, state: StoreState, request: Request) -> list[str]:
+def check_request(install: Install, store: Store, state: StoreState, request: Request) -> list[str]:
     """Raises PatchbayError, or returns notes for the operator."""
     _confirm_history(install, store, state, request)
     places = Packages(install)

@@ -1,4 +1,4 @@
-"""Settling a write from its journal. Every step may be cut short and run again. The lock is held."""
+"""Finishing or rolling back a write. Every step may be cut short and run again. The lock is held."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from . import bytecode
 from .staged_files import Slot, converted_folders, folders_above, slot_for
 
 
-def settle(install: Install, store: Store) -> list[Message]:
+def finish_or_roll_back(install: Install, store: Store) -> list[Message]:
     """Finish a write that had committed, or roll back one that had not. Says which."""
     if not store.has_open_write():
         return []
@@ -155,7 +155,7 @@ def _prune(store: Store, slots: list[Slot], folders: dict[str, str]) -> None:
 
 
 def _close(store: Store) -> None:
-    """Needs no fsync: a journal that comes back after a power cut is settled again, to the same end."""
+    """Needs no fsync: a journal that comes back after a power cut is recovered again, with the same result."""
     for path in (store.next_state_path, store.next_journal_path, store.journal_path):
         durable_writes.remove(path)
     if not os.path.exists(store.state_path):
