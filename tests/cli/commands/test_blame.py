@@ -7,7 +7,9 @@ import subprocess
 
 import pytest
 
-from tests.support.command import COMMAND
+from tests.support.command import COMMAND, run_patchbay
+from tests.support.containers import SITE, Engine
+from tests.support.mods import make_recipe
 from tests.support.venvs import unified
 
 ENGINE = """\
@@ -331,3 +333,23 @@ def test_a_profile_stands_in_for_a_container_that_is_gone(apply, crash, patchbay
         said = patchbay("blame", *words).ok().out
         assert "1. typo\n   vllm/rope.py:13" in said and f"Take typo out of {profile}" in said
     assert venv.read("vllm/rope.py") == ROPE
+
+
+@pytest.mark.real
+def test_a_recipe_and_its_image_stand_in_for_the_container(venv, catalog, tmp_path, log_file, monkeypatch):
+    edits = {"shift": "1a import os", "typo": "s|size // 2|sise // 2|", "later": "s/return 1$/return 2/"}
+    mods = {name: f"sed -i '{edit}' {SITE}/vllm/rope.py" for name, edit in edits.items()}
+    recipe = make_recipe(tmp_path / "launcher", "model", mods)
+    launch = "; ".join([*mods.values(), "python -c 'import vllm.engine as e; e.start()' 2>&1"])
+    with Engine() as engine:
+        engine.use(monkeypatch)
+        image = engine.image(venv)
+        log = log_file(engine.run("run", "--rm", "--network=none", image, "sh", "-c", launch, check=False))
+        options = ["--on", f"image:{image}", "--patches", catalog.root]
+        alone = run_patchbay("blame", log, *options)
+        assert (alone.status, "An image lacks the launcher's mods" in alone.out) == (1, True)
+        assert "patchbay add" in run_patchbay("blame", log, recipe, *options).err
+        run_patchbay("add", recipe, "--yes", *options).ok()
+        said = run_patchbay("blame", log, recipe, *options).ok().out
+    assert "1. typo\n   vllm/rope.py:13" in said and f"Take typo out of {recipe}" in said
+    assert "does not match" not in said

@@ -324,3 +324,19 @@ def test_it_works_over_ssh_under_the_targets_own_python(patch, catalog, venv, tm
         assert "p: passed" in run_patchbay("apply", "p", *options).ok().out
         assert "broken failed verification" in run_patchbay("apply", "broken", *options).err
     assert target.read("vllm/a.py") == "value = 1\n"
+
+
+@pytest.mark.real
+def test_a_probe_on_a_node_dies_with_patchbays_process_there(hanging, catalog, venv, tmp_path, monkeypatch):
+    target = Release(tmp_path / "target", venv.version, "3.9")
+    shutil.copytree(venv.site, target.site)
+    target.link_interpreter(os.path.realpath(real_python("3.9")))
+    with Sshd() as sshd:
+        sshd.add_host("node")
+        sshd.use(monkeypatch)
+        options = ["--on", "ssh:node", "--env", target.root, "--patches", catalog.root]
+        with subprocess.Popen([*COMMAND, "verify", "p", *options], stderr=subprocess.DEVNULL):
+            eventually(hanging.has_started)
+            probe = psutil.Process(int((tmp_path / "pid").readlink().name)).parent()
+            probe.parent().kill()
+            eventually(hanging.has_ended)
