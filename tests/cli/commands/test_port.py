@@ -194,6 +194,30 @@ def test_a_patch_that_fits_is_left_alone(patchbay, catalog):
     assert list(files_in(catalog.root)) == ["fix.patch"]
 
 
+def test_a_hunk_that_fits_only_in_a_new_copy_of_its_function_is_not_left_there(patchbay, venv, wipe):
+    start = WORKER[WORKER.index("    def start") : WORKER.index("    def stop")]
+    copy = start.replace("def start", "def rehearse")
+    upstream = (*NEARBY, "    def stop", copy + "    def stop")
+    wipe(LONGER, *upstream)
+    patchbay("port", "fix", "--yes").ok()
+    patchbay("apply", "--wiped").ok()
+    assert venv.read(PATH) == changed(WORKER, *LONGER, *upstream)
+
+
+def test_a_patch_that_fits_with_a_hunk_shipped_says_which(patchbay, wipe):
+    wipe((*LONGER, *COMMAS), *COMMAS)
+    ran = patchbay("port", "fix", "--json").ok()
+    assert (outcomes(ran), ran.json["port"][0]["saved"]) == (["fits", "upstream"], False)
+
+
+def test_a_requirement_that_is_not_met_is_named_before_any_question(patchbay, catalog, ship):
+    manifest = '[[require]]\nfile = "vllm/gone.py"\n[[edit]]\nkind = "diff"\nfrom = "d"\n'
+    catalog.folder("fix", manifest, {"d": diff(*LONGER)})
+    ship("0.2.0", *ADJACENT)
+    ran = patchbay("port", "fix")
+    assert (ran.status, ran.out) == (1, "") and "vllm/gone.py" in ran.err
+
+
 def test_a_patch_that_was_edited_after_it_went_on_is_not_ported(patchbay, venv, catalog):
     catalog.diff("fix", diff(*LONGER, *COMMAS))
     patchbay("apply", "fix").ok()

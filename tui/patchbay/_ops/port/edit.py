@@ -14,17 +14,10 @@ from patchbay._edits.edit import Files
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment, Scope, on_all, require_writable
 from patchbay._ops.port.builds import UnpatchedBuild
-from patchbay._ops.port.form_edits import (
-    edits_in,
-    patches_under,
-    paths_of,
-    tables_of,
-    was_edited,
-    with_edits,
-    with_patches,
-)
+from patchbay._ops.port.form_edits import edits_in, paths_of, tables_of, with_edits, with_patches
 from patchbay._ops.port.recorded_bases import record_bases
 from patchbay._ops.port.revision import Revision, new_revision, revise
+from patchbay._ops.port.standing import fits, patches_under, was_edited
 from patchbay._ops.status import Reading, interrupted_error, read
 from patchbay._ops.user_folders import state_dir
 from patchbay._ops.write.commit import Done, dry_run_writes
@@ -202,12 +195,7 @@ def _editable(reading: Reading, patch_id: str) -> Patch:
     if reading.ledger.interrupted:
         raise interrupted_error()
     status = reading.survey.status(patch_id)
-    if (
-        status.is_on
-        or status.state is State.PRISTINE
-        or status.collides_with
-        or (status.lost and status.lost.fits)
-    ):
+    if (fits(status) and status.state is not State.UPSTREAM) or status.is_on or status.collides_with:
         return reading.survey.subjects.by_key[patch_id].patch
     way = status.hint
     if was_edited(reading.survey, patch_id):

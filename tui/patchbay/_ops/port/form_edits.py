@@ -17,8 +17,6 @@ from patchbay._edits.manifest_table import Table
 from patchbay._edits.registry import build_edits
 from patchbay._ops.port.builds import Build
 from patchbay._planning.form_choice import nearest_first
-from patchbay._planning.state.status import State
-from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import PatchbayError
 
 
@@ -70,20 +68,6 @@ def with_edits(files: Files, edits: Iterable[Edit], may_have_shipped: bool = Fal
         elif not ((may_have_shipped or edit.may_ship) and edit.is_made(files, None)):
             return None
     return files
-
-
-def was_edited(survey: Survey, patch_id: str) -> bool:
-    """Whether a patch is drifted because someone changed its lines after it went on."""
-    status, applied = survey.status(patch_id), survey.texts(patch_id)[0]
-    if status.state is not State.DRIFTED or status.lost or status.outdated or status.idle:
-        return False
-    return applied.journaled or survey.verdict(applied.key).traces
-
-
-def patches_under(survey: Survey, patch_id: str) -> list[Patch]:
-    """Those that it needs or was applied on top of, bottom first."""
-    by_key = survey.subjects.by_key
-    return [by_key[each].patch for each in survey.in_order([patch_id]) if each != patch_id and each in by_key]
 
 
 def with_patches(build: Build, patches: Sequence[Patch]) -> Files | None:
