@@ -30,9 +30,16 @@ class EarlyAnswers:
                 return [cast("set[str]", answer).intersection(args[1])]
             if function is snapshots.snapshot:
                 paths, trees = set(args[1]), args[2] if len(args) > 2 else []
-                if paths <= set(arguments[0]) and set(trees) <= set(arguments[1]):
+                if _covers(arguments, paths, trees):
                     return [_part_of(cast(Snapshot, answer), paths, trees)]
         return []
+
+
+def _covers(asked: list[Any], paths: set[str], trees: Sequence[str]) -> bool:
+    """A folder reads differently when a file inside it is asked for too, so that is not the same question."""
+    extra = {*asked[0], *asked[1]} - {*paths, *trees}
+    folders = {path[:index] for path in extra for index, char in enumerate(path) if char == "/"}
+    return paths <= set(asked[0]) and set(trees) <= set(asked[1]) and paths.isdisjoint(folders)
 
 
 def _part_of(whole: Snapshot, paths: set[str], trees: Sequence[str]) -> Snapshot:
