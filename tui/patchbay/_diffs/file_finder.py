@@ -66,31 +66,29 @@ class FileFinder:
             first = list(next(iter(installed)))
             raise self._ambiguous("/".join(first), [root.path(first) for root in roots])
 
-    def _under_root(self, parts: list[str], names: Names) -> str | None:
-        """Where the folder that the diff was made in puts this path, if it settles it."""
+    def _in_package(self, parts: list[str], names: Names) -> str | None:
+        """For a diff from another package's repository."""
         if parts[0] == self.package:
             return "/".join(parts)
-        root = self.root
-        rest = root.rest(parts) if root else None
-        is_plain = root in (SITE, IN_VLLM) or (root and not root.folder)
-        if root and rest and root.path(parts) in self.existing and not (is_plain and is_left_out(rest)):
-            return root.path(parts)
-        in_vllm = root is not None and root.folder.startswith(f"{PACKAGE}/")
-        if root and rest and in_vllm and len(rest) == 1 and not is_repository_only(rest):
-            return None if rest[0].endswith(".md") or is_compiled(rest) else root.path(parts)
-        folders = [root.folder] if root and rest and root.folder else []
         # A package may ship its repository's csrc/ or include/ inside itself, as FlashInfer does.
-        folders += [f"{self.package}/data/"] if self.package else []
-        if root in (SITE, IN_VLLM) or (not folders and not (root and rest)):
+        folders = [*([self.root.folder] if self.root else []), f"{self.package}/data/"]
+        found = (folder for folder in folders if names.existing([folder + parts[0]]))
+        return next((folder + "/".join(parts) for folder in found), None)
+
+    def _under_root(self, root: Root, parts: list[str], names: Names) -> str | None:
+        """Where the folder that the diff was made in puts this path. None if that does not settle it."""
+        rest, path = root.rest(parts), root.path(parts)
+        if rest is None:
             return None
-        rest = rest or parts
-        for folder in folders:
-            if len(rest) > 1 and names.existing([folder + rest[0]]):
-                return folder + "/".join(rest)
-        is_vllms_source = root and root.folder in ("", f"{PACKAGE}/") and is_compiled(rest)
-        if not root or self.package or is_vllms_source or is_left_out(rest):
+        in_vllm = root.folder.startswith(f"{PACKAGE}/")
+        if in_vllm and len(rest) == 1 and not (is_repository_only(rest) or rest[0].endswith(".md")):
+            return path
+        is_at_top = root.folder in (SITE.folder, IN_VLLM.folder)
+        if is_at_top and (is_left_out(rest) or (is_compiled(rest) and path not in self.existing)):
             return None
-        return root.path(parts)
+        if root in (SITE, IN_VLLM):
+            return path if path in self.existing else None
+        return None if is_left_out(rest) and not names.existing([root.folder + rest[0]]) else path
 
     def resolve(self, spellings: list[list[str]], file: FileDiff) -> str | None:
         """None for a file that no wheel has."""
@@ -106,11 +104,19 @@ class FileFinder:
 
     def _search(self, spellings: list[list[str]], file: FileDiff, names: Names) -> str | None:
         parts = spellings[0]
-        if len(spellings) == 1 and (path := self._under_root(parts, names)):
-            return path
+        if len(spellings) == 1:
+            if self.package and (path := self._in_package(parts, names)):
+                return path
+            if self.root and not self.package and (path := self._under_root(self.root, parts, names)):
+                return path
         rest = self.root.rest(parts) if self.root and self.root.dropped else None
         if rest and (is_left_out(rest) or is_compiled(rest)):
             return None
+        return self._by_itself(spellings, file, names)
+
+    def _by_itself(self, spellings: list[list[str]], file: FileDiff, names: Names) -> str | None:
+        """For a path that no one folder explains."""
+        parts = spellings[0]
         if is_repository_only(parts) or (parts[0] == PACKAGE and is_repository_only(parts[1:])):
             return None
         is_new = file.old is None or bool(file.how)

@@ -8,12 +8,16 @@ from .distributions import SiteFolder
 
 
 def shipped_outside_vllm(install: Install, tail: str) -> list[str]:
-    """The files of other packages whose path ends with these whole components, by their RECORDs."""
+    return sorted(path for path in shipped_ending_with(install, tail) if not path.startswith("vllm/"))
+
+
+def shipped_ending_with(install: Install, tail: str) -> set[str]:
+    """The paths in any RECORD that end with these whole components, whether or not a patch removed them."""
     ending = f"/{tail}"
     found = set()
     for folder in (install.site_packages, *install.other_sites):
         for distribution in SiteFolder(folder).distributions:
-            if distribution.name != "vllm" and ending in distribution.record:
+            if ending in distribution.record:
                 paths = (line.rsplit(",", 2)[0].strip('"') for line in distribution.record.splitlines())
                 found |= {path for path in paths if path.endswith(ending) and not path_problem(path)}
-    return sorted(path for path in found if not path.startswith("vllm/"))
+    return found

@@ -155,7 +155,7 @@ def _prune(store: Store, slots: list[Slot], folders: dict[str, str]) -> None:
 
 
 def _close(store: Store) -> None:
-    """Needs no fsync: a journal that comes back after a power cut is recovered again, with the same result."""
+    """Needs no fsync: a journal that comes back after a power cut is recovered again, to the same end."""
     for path in (store.next_state_path, store.next_journal_path, store.journal_path):
         durable_writes.remove(path)
     if not os.path.exists(store.state_path):
