@@ -23,6 +23,7 @@ class Placement(NamedTuple):
     since: int  # the order of the oldest patch that was still on; earlier ones had been wiped
     added: list[tuple[Key, bytes]]
     removed: list[tuple[Key, bytes]]
+    follows: list[tuple[Key, bytes]]  # lines just above its own that someone else had deleted
     ranges: list[KeyRange]  # of its hunks, context included
     rests_on: list[str]  # the patches whose lines it was placed among
 
@@ -70,9 +71,9 @@ def decode(patch_id: str, data: bytes) -> Record:
 
 
 def _placement_json(placement: Placement) -> dict[str, Any]:
-    added, removed = (
+    added, removed, follows = (
         [(key, text.decode(errors="surrogateescape")) for key, text in lines]
-        for lines in (placement.added, placement.removed)
+        for lines in (placement.added, placement.removed, placement.follows)
     )
     return {
         "ground": placement.ground,
@@ -81,15 +82,16 @@ def _placement_json(placement: Placement) -> dict[str, Any]:
         "since": placement.since,
         "added": added,
         "removed": removed,
+        "follows": follows,
         "ranges": placement.ranges,
         "rests_on": placement.rests_on,
     }
 
 
 def _placement(fields: Any) -> Placement:
-    added, removed = (
+    added, removed, follows = (
         [(_key(key), text.encode(errors="surrogateescape")) for key, text in fields[name]]
-        for name in ("added", "removed")
+        for name in ("added", "removed", "follows")
     )
     return Placement(
         str(fields["ground"]),
@@ -98,6 +100,7 @@ def _placement(fields: Any) -> Placement:
         int(fields["since"]),
         added,
         removed,
+        follows,
         [(_key(low), _key(high)) for low, high in fields["ranges"]],
         list(map(str, fields["rests_on"])),
     )

@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
-from itertools import repeat
+from itertools import pairwise, repeat
 
 from patchbay._catalog.journal_record import Placement
 from patchbay._planning.state.layers import UNEXPLAINED, Layers, cuts_between
 from patchbay._planning.state.part import Part, id_of
 from patchbay._target.core.hunks import Cut
 from patchbay._target.core.install import digest
-from patchbay._target.core.weave import GROUND, Key, KeyRange, View, Weave, joined, key_at, numbered_lines
+from patchbay._target.core.weave import (
+    GONE,
+    GROUND,
+    Key,
+    KeyRange,
+    View,
+    Weave,
+    joined,
+    key_at,
+    numbered_lines,
+)
 
 
 class Replay:
@@ -37,7 +47,7 @@ class Replay:
         if self._size > len(texts) + sum(len(each.removed) for each in self.placements.values()):
             return None
         lines = self._woven(repeat(b"", self._size)).lines
-        shown = [index for index, line in enumerate(lines) if line[3] is None]
+        shown = [index for index, line in enumerate(lines) if line[3] is None and line[2] != GONE]
         if len(shown) != len(texts):
             return None
         for index, text in zip(shown, texts, strict=True):
@@ -79,6 +89,9 @@ class Replay:
         for name, placement in self.placements.items():
             for key, text in placement.removed:
                 lines[key] = (text, lines[key][1] if key in lines else GROUND, name)
+        for placement in self.placements.values():
+            for key, text in placement.follows:
+                lines.setdefault(key, (text, GONE, None))
         return Weave([(key, *line) for key, line in sorted(lines.items())])
 
 
@@ -103,8 +116,10 @@ def placement_of(
     added = [line[:2] for line in own if line[2] == key]
     others = below.everything
     removed = [line[:2] for line in own if line[2] in others]
+    pairs = pairwise(layers.weaves[path].lines)
+    follows = [above[:2] for above, line in pairs if line[2] == key and above[3] not in (None, key)]
     rests_on = sorted(map(id_of, layers.by_key[key].rests_on - {UNEXPLAINED}))
-    return Placement(ground, size, order, since, added, removed, ranges, rests_on)
+    return Placement(ground, size, order, since, added, removed, follows, ranges, rests_on)
 
 
 def _recorded(layers: Layers, path: str) -> list[Placement]:

@@ -14,7 +14,7 @@ from typing import Optional
 from .hunks import Cut, Site, lines_of
 
 GROUND = ""  # the layer beneath all others
-_GONE = "@gone"  # no text shows these lines; they stay so that their keys are not given out again
+GONE = "@gone"  # no text shows these lines; they only hold their keys and their places
 
 # Keys sort in file order and never change, so a key in the journal still names its line after other writes.
 Key = tuple[int, ...]
@@ -76,7 +76,7 @@ class Weave:
     def authors(self, ranges: Iterable[KeyRange]) -> set[str]:
         """The layers that added or removed a line there."""
         lines = [line for keys in ranges for line in self.between(keys)]
-        return {name for line in lines for name in line[2:] if name} - {_GONE}
+        return {name for line in lines for name in line[2:] if name} - {GONE}
 
     def rivals(
         self, view: View, cuts: Iterable[Cut], layers: Collection[str], yielding: Collection[str] = ()
@@ -95,7 +95,7 @@ class Weave:
             if start < len(view) and view[start][3] == above:
                 found.add(above)
             found.update(line[2] for line in self._insertions(view, start, layers) if line[2] not in yielding)
-        return {name for name in found if name and name != _GONE and name not in layers}
+        return {name for name in found if name and name != GONE and name not in layers}
 
     def built_on(self, view: View, cuts: Iterable[Cut]) -> set[str]:
         """The layers whose lines these cuts remove or come between, and the one that added the file."""
@@ -117,7 +117,7 @@ class Weave:
                 at = self._index(below[0] if below else key_at(view, start))
             _insert(lines, at, texts, name, None)
             for key, text, added_by, _ in view[start:end]:
-                lines[self._index(key)] = (key, text, _GONE if added_by == name else added_by, name)
+                lines[self._index(key)] = (key, text, GONE if added_by == name else added_by, name)
         return Weave(lines)
 
     def underlaid(self, view: View, cuts: Sequence[Cut], name: str) -> Weave:
@@ -126,7 +126,7 @@ class Weave:
 
     def absorbed(self, view: View, cuts: Sequence[Cut]) -> Weave:
         """With cuts of the top view made in the ground, as if the file had always been so."""
-        return self._with_new_ground(view, cuts, _GONE, None)
+        return self._with_new_ground(view, cuts, GONE, None)
 
     def without(self, names: Collection[str]) -> Weave:
         """A line of theirs that another layer removed becomes that layer's to put back."""
@@ -157,7 +157,7 @@ class Weave:
         """For each layer, the layers whose lines it removed."""
         found: dict[str, set[str]] = {}
         for _, _, added, removed in self.lines:
-            if removed and added and added != _GONE:
+            if removed and added and added != GONE:
                 found.setdefault(removed, set()).add(added)
         return found
 
@@ -166,7 +166,10 @@ class Weave:
         for start, end, texts in reversed(cuts):
             for key, text, _, removed in view[start:end]:
                 lines[self._index(key)] = (key, text, author, removed)
-            _insert(lines, self._index(key_at(view, start)), texts, GROUND, remover)
+            # Lines that are known to have stood in this gap go back to their side of what it holds.
+            known = [line[0] for line in self._gap(view, start) if line[2] == GONE and line[1] in texts]
+            at = self._index(known[-1]) + 1 if known and start == end else self._index(key_at(view, start))
+            _insert(lines, at, texts, GROUND, remover)
         return Weave(lines)
 
     def _gap(self, view: View, index: int) -> list[WovenLine]:
