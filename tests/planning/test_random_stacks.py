@@ -48,14 +48,16 @@ class Run:
         else:
             off = [*names, *(name for name in patches if patches[name].over in names)]
             intent, wanted = {"off": tuple(off)}, self.on - set(off)
+        is_plain = HAND not in self.on and all(patch.context for patch in patches.values())
+        kind = "with the journal" if self.has_journal else "plain" if is_plain else "hand-edited or -U0"
         try:
             self.install.write(survey, **intent)
             self.on = wanted
         except RefusedError:
             if self.has_journal:
                 raise
-            self.counts["refused"] += 1
-        self.counts["writes with journal" if self.has_journal else "writes without"] += 1
+            self.counts[f"{kind}, refused"] += 1
+        self.counts[kind] += 1
         assert self.install.files[PATH].decode() == self.model.text(self.on), intent
 
     def checked_survey(self):
@@ -84,7 +86,7 @@ def play_all(seeds, sources):
             raise AssertionError(f"seed {seed}, journal {run.has_journal}: {error}") from error
         counts += run.counts
     # Refusing everything would never be wrong either.
-    assert counts["refused"] < counts["writes without"] / 3
+    assert counts["plain, refused"] < counts["plain"] / 5
     return counts
 
 
@@ -98,7 +100,7 @@ def real_sources():
 def test_made_up_file():
     body = "    a = 1\n    b = 2\n\n    c = 3\n    d = 4\n    e = 5\n    return a\n\n\n"
     text = "".join(f"def f{n}():\n{body}" + "".join(f"x{n}_{k} = {k}\n" for k in range(20)) for n in range(4))
-    play_all(range(80), [text.splitlines(keepends=True)])
+    play_all(range(120), [text.splitlines(keepends=True)])
 
 
 @pytest.mark.real

@@ -161,3 +161,68 @@ def test_an_edit_whose_shipped_bytes_are_not_at_hand_asks_for_the_wheel(patchbay
 
 def test_with_nothing_unexplained_there_is_nothing_to_capture(patchbay):
     assert "no unexplained edit" in patchbay("capture", "--id", "x").err
+
+
+def patch_on(patchbay, catalog, patched):
+    catalog.diff("p", unified("vllm/a.py", numbered(40), patched))
+    patchbay("apply", "p").ok()
+
+
+@pytest.mark.parametrize("by_command", [False, True])
+@pytest.mark.parametrize(
+    ("old", "new", "needs"),
+    [
+        ("line_30 = 30", "line_30 = 0", []),
+        ("line_6 = 6", "line_6 = 0", []),
+        ("added = 1", "added = 2", ["p"]),
+        ("added = 1", "added = 1\\nmine = 1", ["p"]),
+    ],
+    ids=["far off", "in its context", "in its lines", "at the same place"],
+)
+def test_a_captured_patch_names_all_that_it_rests_on(patchbay, venv, catalog, old, new, needs, by_command):
+    patch_on(patchbay, catalog, numbered(40).replace("= 5\n", "= 5\nadded = 1\n"))
+    command = ["sed", "-i", f"s/{old}/{new}/", str(venv.site / "vllm/a.py")]
+    if not by_command:
+        subprocess.run(command, check=True)
+    patchbay("capture", "--id", "mine", *(["--", *command] if by_command else [])).ok()
+    edited, patches = venv.read("vllm/a.py"), patchbay("status", "--json").patches
+    assert (patches["p"]["state"], patches["mine"]["state"], patches["mine"]["needs"]) == (
+        "patched",
+        "patched",
+        needs,
+    )
+    venv.ship({"vllm/a.py": numbered(40)}, "0.36.0")
+    patchbay("apply", "mine").ok()
+    assert venv.read("vllm/a.py") == (edited if needs else numbered(40).replace(old, new))
+
+
+def test_a_change_that_shipped_is_not_captured_as_undone(patchbay, venv, catalog, tmp_path):
+    venv.ship({"vllm/a.py": EDITED})
+    catalog.diff("backport", unified("vllm/a.py", numbered(40), EDITED))
+    venv.write("vllm/a.py.orig", EDITED)
+    venv.write("vllm/a.py", EDITED + "mine = 1\n")
+    patchbay("capture", "--id", "mine", "vllm/a.py").ok()
+    assert "500" not in (catalog.root / "mine/changes.patch").read_text()
+
+
+def test_a_patch_that_was_ported_by_hand_is_captured_whole(patchbay, venv, catalog):
+    moved_on = numbered(40).replace("= 4\n", "= 'new'\n")
+    venv.ship({"vllm/a.py": numbered(40), "vllm/b.py": moved_on})
+    catalog.diff("old", "".join(unified(path, numbered(40), EDITED) for path in ("vllm/a.py", "vllm/b.py")))
+    venv.write("vllm/b.py.orig", moved_on)
+    venv.write("vllm/a.py", EDITED)
+    venv.edit("vllm/b.py", "line_5 = 5", "line_5 = 500")
+    patchbay("capture", "--id", "new", "vllm/a.py", "vllm/b.py").ok()
+    assert patchbay("status", "--json").patches["new"]["files"] == ["vllm/a.py", "vllm/b.py"]
+
+
+@pytest.mark.parametrize(("old", "new"), [("= 500", "= 600"), ("= 30\n", "= 0\n")])
+def test_hand_edits_are_folded_into_a_patch(patchbay, venv, catalog, old, new):
+    patch_on(patchbay, catalog, EDITED)
+    venv.edit("vllm/a.py", old, new)
+    patchbay("capture", "--into", "p").ok()
+    patchbay("audit", "--check").ok()
+    patchbay("revert", "p").ok()
+    assert venv.read("vllm/a.py") == numbered(40)
+    patchbay("apply", "p").ok()
+    assert venv.read("vllm/a.py") == EDITED.replace(old, new)

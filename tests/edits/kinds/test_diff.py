@@ -116,3 +116,15 @@ def test_half_a_rename_is_drift_that_force_clears():
     files = {PATH: BEFORE, "vllm/z.py": AFTER}
     assert Tree(files).inspect(RENAME).form is Form.NEITHER
     assert cleared(files, RENAME) == {PATH: BEFORE.encode(), "vllm/z.py": None}
+
+
+def test_a_copy_that_was_edited_is_not_the_patch():
+    copy = "diff --git a/vllm/a.py b/vllm/z.py\ncopy from vllm/a.py\ncopy to vllm/z.py\n"
+    assert Tree({PATH: BEFORE, "vllm/z.py": BEFORE}).inspect(copy).form is Form.AFTER
+    assert Tree({PATH: BEFORE, "vllm/z.py": BEFORE + "mine\n"}).inspect(copy).form is Form.NEITHER
+
+
+def test_uneven_context_in_mid_file_needs_one_exact_fit():
+    diff = f"--- a/{PATH}\n+++ b/{PATH}\n@@ -2,4 +2,4 @@\n a\n b\n-c\n+C\n d\n"
+    assert Tree({PATH: "x\na\nb\nc\nd\ny\n"}).patched(diff) == {PATH: b"x\na\nb\nC\nd\ny\n"}
+    assert Tree({PATH: "x\na\nb\nc\nd\ny\n" * 2}).inspect(diff).form is Form.NEITHER

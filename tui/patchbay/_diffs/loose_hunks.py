@@ -5,7 +5,6 @@ from __future__ import annotations
 from patchbay._target.core.hunks import Hunk, Match, fits_of, lines_of, marks_of
 
 _LIKENESS = 0.6  # the share of a hunk's lines that makes another place look like its own
-_FIRM_CONTEXT = 3
 _SLACK = 40  # how many lines an unknown edit is taken to have moved a look-alike by
 
 
@@ -44,7 +43,8 @@ def loosened(hunk: Hunk, text: bytes) -> Hunk | None:
 
 def _is_slight(hunk: Hunk) -> bool:
     """With so few lines, its true place may have been edited past recognition."""
-    return marks_of(hunk).count(" ") < _FIRM_CONTEXT and hunk.old.count(b"\n") < 2 * _FIRM_CONTEXT
+    marks = marks_of(hunk)
+    return not marks.startswith("  ") and not marks.endswith("  ") and hunk.old.count(b"\n") < 8
 
 
 def _holds_look_alike(lines: list[bytes], hunk: Hunk) -> bool:

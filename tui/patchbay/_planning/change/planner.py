@@ -272,7 +272,11 @@ class _Planner:
                     Problem(patch_id, "would not read as patched", (status.reason or "",), way)
                 )
         for patch_id in off:
-            if survey.status(patch_id).is_on and after.status(patch_id).is_on:
+            if (
+                survey.status(patch_id).is_on
+                and after.status(patch_id).is_on
+                and not after.echoes(patch_id, on)
+            ):
                 twice = Hint("Its change is there twice; see where", "audit")
                 self.problems.append(Problem(patch_id, "would still read as patched", (), twice))
         skipped = {*on, *off, *survey.subjects.broken}
