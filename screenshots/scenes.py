@@ -17,7 +17,7 @@ from tests.support.venvs import Catalog, unified
 
 FOLDER = Path(__file__).parent
 RELEASE = "0.35.0"
-SIZE, SMALL, WIDE = (100, 28), (80, 24), (180, 36)
+SIZE, SMALL, WIDE = (100, 28), (80, 24), (200, 30)
 ROPE = "vllm/model_executor/layers/rotary_embedding/__init__.py"
 BAD_LINE = "    is_neox_style = rope_style(is_neox_style)\n"
 CAPTION = Style.parse("bold #14161d on #f2c261")
