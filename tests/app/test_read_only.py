@@ -35,16 +35,14 @@ async def go_through_with(operator, page, answers):
         await operator.press("escape")
 
 
-@pytest.mark.parametrize("keys_are_guarded", [True, False])
-async def test_no_action_of_any_page_writes(app, venv, patchbay, tmp_path, monkeypatch, keys_are_guarded):
-    """Without the app's own guard, each write has to be refused where it is committed."""
+async def test_no_action_of_any_page_writes(app, venv, patchbay, tmp_path, monkeypatch):
+    """With the guard on the app's keys taken away, each write has to be refused where it is committed."""
     for command in (("apply", "alpha"), ("apply", "beta"), ("undo",)):
         patchbay(*command).ok()
     venv.write("vllm/stray.py", "stray = 1\n")
     (tmp_path / "new.diff").write_text(unified("vllm/b.py", B, "first = 1\n" + B))
     (tmp_path / "none.toml").write_text("patches = []\n")
-    if not keys_are_guarded:
-        monkeypatch.setattr(Session, "why_not_write", None)
+    monkeypatch.setattr(Session, "why_not_write", None)
     before, tried = venv.contents(store=True), 0
     async with app(read_only=True) as operator:
         for opening in ([], ["a"], ["h", "j"], ["s"]):

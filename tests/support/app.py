@@ -65,14 +65,18 @@ class Operator:
         return await self.press("/", "ctrl+u", *patch_id, "enter")
 
     async def command(self, words):
-        return await self.press(":", *words, "enter")
+        self.send(":")
+        self.app.post_message(events.Paste(words))
+        return await self.press("enter")
 
     async def fill_in(self, *values):
-        """Types into a form's blanks in turn, over what they hold; None leaves one as it is."""
-        keys = [
-            key for value in values for key in (*([] if value is None else ["ctrl+u", *str(value)]), "down")
-        ]
-        return await self.press(*keys, "enter")
+        """Pastes into a form's fields in turn, over what they hold; None leaves one as it is."""
+        for value in values:
+            if value is not None:
+                self.send("ctrl+u")
+                self.app.post_message(events.Paste(str(value)))
+            self.send("down")
+        return await self.press("enter")
 
     async def paste(self, text):
         self.app.post_message(events.Paste(text))

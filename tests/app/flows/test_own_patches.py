@@ -18,7 +18,7 @@ async def test_a_conflict_is_settled_in_the_editor_and_the_ported_patch_goes_on(
         assert "still open" in await operator.press("w")
         assert "not ported yet" in await operator.press("escape")
         assert "w saves it" in await operator.press("p", "e")
-        assert "○ pristine     alpha" in await operator.press("w")
+        assert "○ pristine     alpha" in await operator.press("w"), operator.screen
         await operator.press("space", "w", "enter")
     assert venv.read("vllm/a.py") == FIVE.replace("line_30 = 30", "line_30 = 0")
 
