@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .hunks import Hunk, Match, fits_of, lines_of
+from .hunks import Hunk, Match, fits_of, lines_of, marks_of
 
 _LIKENESS = 0.6  # the share of a hunk's lines that makes another place look like its own
 _SLACK = 40  # how many lines an unknown edit is taken to have moved a look-alike by
@@ -12,7 +12,7 @@ def is_doubtful(match: Match) -> bool:
     """Whether unknown edits could have led a hunk to the wrong place: only line numbers speak for it."""
     lines = lines_of(match.text)
     for hunk, (fit,) in zip(match.hunks, match.fits):
-        if fit.start == fit.end or len(fits_of(match.text, hunk)) > 1:
+        if _is_slight(hunk) or len(fits_of(match.text, hunk)) > 1:
             return True
         start, end = match.line_at(fit.start) - 1, match.line_at(fit.end) - 1
         stated = hunk.line - 1 if hunk.line else start
@@ -21,6 +21,12 @@ def is_doubtful(match: Match) -> bool:
         if any(_holds_look_alike(side, hunk) for side in sides):
             return True
     return False
+
+
+def _is_slight(hunk: Hunk) -> bool:
+    """With so few lines, its true place may have been edited past recognition."""
+    marks = marks_of(hunk)
+    return not marks.startswith("  ") and not marks.endswith("  ") and hunk.old.count(b"\n") < 8
 
 
 def _holds_look_alike(lines: list[bytes], hunk: Hunk) -> bool:

@@ -165,7 +165,8 @@ class _Fitter:
         if here.problems:
             return here
         if home is None:
-            is_unsure = any(map(is_doubtful, here.placed))
+            is_edited = any(path in self.build.snapshot.shipped for path in now.keys() - self.build.originals)
+            is_unsure = is_edited and any(map(is_doubtful, here.placed))
         else:  # Where its own place cannot be found again, what fits instead is a look-alike.
             has_twins = any(len(fits_of(each.text, hunk)) != 1 for each in here.placed for hunk in each.hunks)
             is_unsure = has_twins or (fits_at_home and self._has_moved_hunks(form, home, now))
