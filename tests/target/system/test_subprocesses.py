@@ -96,6 +96,12 @@ time.sleep(600)
     assert (alive(pids), scratch.exists()) == ([], False)
 
 
+def test_an_editor_on_our_terminal_is_stopped_though_it_leads_no_group():
+    with Child(["sleep", "600"], attached=True, group_only=True) as editor:
+        pass
+    assert editor.status == -signal.SIGKILL
+
+
 def test_a_tool_is_fed_and_heard_beyond_the_size_of_a_pipe():
     feed = os.urandom(3 << 20)
     assert run(["sh", "-c", "sleep 0.1; cat; echo oh >&2; exit 3"], 60, feed=feed) == (3, feed, b"oh\n")

@@ -30,7 +30,7 @@ def add_timeout(parser: ArgumentParser) -> None:
 
 
 def write_and_verify(call: Invocation, intent: Intent) -> int:
-    """A patch that was applied already is proved too, though there is then nothing to roll back."""
+    """A patch that was applied already is checked too, though there is then nothing to roll back."""
     from patchbay._ops.verify.verify import VerifyingGate, verify
 
     gate = VerifyingGate(call.terminal, call.args.timeout)
@@ -63,4 +63,13 @@ def print_proofs(terminal: Terminal, proofs: Sequence[Proof]) -> None:
 
 
 def proofs_json(proofs: Sequence[Proof]) -> list[dict[str, Any]]:
-    return [{**proof._asdict(), "outcome": proof.outcome.value} for proof in proofs]
+    return [
+        {
+            "id": proof.id,
+            "outcome": proof.outcome.value,
+            "summary": proof.summary,
+            "detail": proof.detail,
+            "modules": proof.modules,
+        }
+        for proof in proofs
+    ]

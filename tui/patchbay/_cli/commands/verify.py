@@ -1,4 +1,4 @@
-"""Prove patches by running them: in a child process under the environment's
+"""Check patches by running them: in a child process under the environment's
 Python, import each module that a patch touches and run its probe. With no ID,
 every applied patch. Each one passes, fails, or is not verifiable, as when its
 module does not import here without the patch either. Writes nothing."""
@@ -22,7 +22,7 @@ patchbay verify --strict --json"""
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("ids", nargs="*", metavar="ID", help="the patches to prove")
+    parser.add_argument("ids", nargs="*", metavar="ID", help="the patches to check")
     parser.add_argument("--strict", action="store_true", help="also fail on a patch that is not verifiable")
     add_timeout(parser)
 

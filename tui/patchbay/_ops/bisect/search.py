@@ -73,10 +73,10 @@ def bisect(
         [each for reading in readings for each in blame(reading, evidence).suspects] if evidence else []
     )
     named = [each.id for each in sorted(suspects, key=lambda each: each.closeness) if each.id]
-    return _Search(readings, check, dialogue, on_run, keep_caches).result(named)
+    return _PatchSearch(readings, check, dialogue, on_run, keep_caches).result(named)
 
 
-class _Search:
+class _PatchSearch:
     """A binary search for how many patches, in the order of `_order`, must be on for the command to fail."""
 
     def __init__(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from patchbay._ops.blame.error_names import module_files_in, names_in
 from patchbay._ops.blame.log_paths import locate
 from patchbay._ops.blame.server_log import Frame, ServerLog, is_echo
-from patchbay._ops.blame.suspects import ChangedFile, Closeness, Lead
+from patchbay._ops.blame.suspects import BlamedFile, Closeness, Lead
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.status import INTERRUPTED, Reading
 from patchbay._planning.state.owners import owners_of
@@ -67,7 +67,7 @@ class _Inquiry:
             path for path in dict.fromkeys([*self._paths.values(), *self._named]) if self._is_edited(path)
         ]
         self._originals, self._fetchable = self._find_originals(dialogue)
-        self._files: dict[str, ChangedFile] = {}
+        self._files: dict[str, BlamedFile] = {}
         self._from_other_code: list[Frame] = []
         self._causes: dict[tuple[int, ...], str] = {}
 
@@ -109,10 +109,10 @@ class _Inquiry:
         found = originals(Audit(self._reading, [], files, []), files, Sources(), dialogue)
         return found.contents, found.fetchable
 
-    def _file(self, path: str) -> ChangedFile:
+    def _file(self, path: str) -> BlamedFile:
         if path not in self._files:
             owners = owners_of(self._survey, path, self._originals.get(path))
-            self._files[path] = ChangedFile(path, self._survey.snapshot.files[path], owners)
+            self._files[path] = BlamedFile(path, self._survey.snapshot.files[path], owners)
         return self._files[path]
 
     def _lacks_original(self, path: str) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import stat
 from typing import BinaryIO
 
 from patchbay._ops.blame.server_log import ServerLog
@@ -16,7 +15,7 @@ WAYS_TO_GIVE_A_LOG = "Give the server's log as a file or through a pipe, or give
 
 
 def load_evidence(given: str) -> ServerLog:
-    """From a file's name, a PATH:LINE, or pasted text."""
+    """From a file's name, a PATH:LINE, or pasted text. Of a file that is over the limit, the end."""
     path = os.path.expanduser(given.strip())
     if not os.path.lexists(path):
         if place := re.fullmatch(r"(\S[^\n\"]*\.\w+):(\d{1,9})(?::\d*)?", path):
@@ -25,19 +24,17 @@ def load_evidence(given: str) -> ServerLog:
             return evidence_in(given)
     try:
         with open(path, "rb") as file:  # a pipe too, for <(docker logs NAME)
-            return evidence_from(file)
+            if not os.path.isfile(path):
+                return evidence_from(file)
+            file.seek(max(0, os.path.getsize(path) - MAX_LOG_BYTES))
+            return evidence_in(file.read())
     except (OSError, ValueError) as error:
         cause = cause_of(error) if isinstance(error, OSError) else "that is not a file's name"
         raise UsageError(f"Cannot read the log {path}: {cause}.", next_step=WAYS_TO_GIVE_A_LOG) from None
 
 
-def evidence_from(file: BinaryIO) -> ServerLog:
-    """Of a file that is over the limit, the end."""
-    status = os.fstat(file.fileno())
-    is_file = stat.S_ISREG(status.st_mode)
-    if is_file and status.st_size > MAX_LOG_BYTES:
-        file.seek(status.st_size - MAX_LOG_BYTES)
-    return evidence_in(file.read() if is_file else _read_stream(file))
+def evidence_from(stream: BinaryIO) -> ServerLog:
+    return evidence_in(_read_stream(stream))
 
 
 def evidence_in(log: str | bytes) -> ServerLog:

@@ -35,7 +35,7 @@ class Lead(NamedTuple):
     text: str
 
 
-class ChangedFile:
+class BlamedFile:
     def __init__(self, path: str, content: bytes | None, owners: FileOwners) -> None:
         self.path = path
         self.content = content

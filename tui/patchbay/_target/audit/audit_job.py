@@ -30,7 +30,7 @@ def run(token: str, install: Install, places: list[str]) -> Audited:
             for name in names
         ]
         hashes = hash_files({real: id_ for scan in scans for real, id_ in scan.to_hash().items()}, task)
-        return Audited([scan.judge(hashes) for scan in scans], influences(install, packages, names))
+        return Audited([scan.compare(hashes) for scan in scans], influences(install, packages, names))
 
 
 def top_level_names(install: Install, name: str) -> list[str]:

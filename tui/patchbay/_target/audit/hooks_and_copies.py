@@ -77,7 +77,7 @@ def _customizers(packages: Packages, folder: str) -> Iterator[Influence]:
 
 def _hook(kind: str, packages: Packages, folder: str, name: str, detail: str, code: str) -> Influence:
     top, location = name.partition("/")[0], f"{folder}/{name}"
-    owners = (each.label for each in packages.site(folder).owners(top) if _vouches(each, top, name))
+    owners = (each.label for each in packages.site(folder).owners(top) if _is_as_installed(each, top, name))
     owner = next(owners, None) or system_owner(location)
     return Influence(
         kind,
@@ -104,7 +104,7 @@ def _with_imported(site: SiteFolder, code: str) -> str:
     return "\n\n".join(texts) + "\n"
 
 
-def _vouches(distribution: Distribution, top: str, path: str) -> bool:
+def _is_as_installed(distribution: Distribution, top: str, path: str) -> bool:
     recorded = recorded_digest(record_rows(distribution.record, top).get(path, ""))
     return recorded == digest(bytes_or_empty(f"{os.path.dirname(distribution.folder)}/{path}"))
 
@@ -114,7 +114,9 @@ def _plugins(distribution: Distribution, is_vllm: bool) -> Iterator[Influence]:
     if "[vllm" not in text:
         return
     info = os.path.basename(distribution.folder)
-    edited = bool(distribution.record) and not _vouches(distribution, info, f"{info}/entry_points.txt")
+    edited = bool(distribution.record) and not _is_as_installed(
+        distribution, info, f"{info}/entry_points.txt"
+    )
     if is_vllm and not edited:
         return
     group = ""

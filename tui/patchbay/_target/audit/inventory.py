@@ -82,7 +82,7 @@ class PackageScan:
         tracked = self._tracked
         return {self._real(path): tracked[path].object_id if path in tracked else "" for path in self._paths}
 
-    def judge(self, results: dict[str, Hashed | OSError]) -> Inventory:
+    def compare(self, results: dict[str, Hashed | OSError]) -> Inventory:
         package, lack = self._package, lack_of_evidence(self._package)
         built = set(self._in_submodules)
         if self._tracked:

@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 
 GRACE_AFTER_A_KILL_SECONDS = 0.5
 
@@ -30,7 +31,7 @@ def end_family(pid: int, mark: str, grace: float, pause: Callable[[float], objec
     """Returns once `pid`, its session, all that carry `mark`, and their descendants are dead.
 
     They get SIGTERM and `grace` seconds before SIGKILL. With no `mark` or no /proc, only the process group
-    is ended. A `pid` of 0 is unknown. `Guard` runs this code in another Python, so it may use no global.
+    is ended. A `pid` of 0 is unknown. `ChildGuard` runs this code in another Python, so it may use no global.
     """
     import os
     import signal
@@ -48,7 +49,10 @@ def end_family(pid: int, mark: str, grace: float, pause: Callable[[float], objec
 
     def living() -> list[int]:
         if not whole_family:
-            return [-pid] if pid else []
+            try:
+                return [] if not pid else [-pid] if os.getpgid(pid) == pid else [pid]
+            except OSError:  # It has ended, but its group may live on.
+                return [-pid]
         numbers = [int(name) for name in os.listdir("/proc") if name.isdigit()]
         rows = {number: read(number, "stat").rpartition(b") ")[2].split() for number in numbers}
         # A zombie is dead, unless it is the first of several threads.
@@ -86,7 +90,7 @@ def end_family(pid: int, mark: str, grace: float, pause: Callable[[float], objec
             time.sleep(0.005)
 
 
-class Guard:
+class ChildGuard:
     """A process that calls `end_family` when we are gone, which it learns from a pipe that closes.
 
     PR_SET_PDEATHSIG cannot do this: it fires when the parent's thread ends, and it misses grandchildren.
@@ -116,7 +120,8 @@ class Guard:
 
     def watch(self, pid: int) -> None:
         assert self._process.stdin
-        self._process.stdin.write(b"%d\n" % pid)
+        with suppress(BrokenPipeError):  # Someone killed the guard, which is no reason to fail the work.
+            self._process.stdin.write(b"%d\n" % pid)
 
     def dismiss(self) -> None:
         assert self._process.stdin

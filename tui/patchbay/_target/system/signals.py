@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
-before_dying: list[Callable[[], None]] = []
+before_dying: list[Callable[[], None]] = []  # run, in order, before SIGTERM or SIGHUP ends us
 
 _one_step_at_a_time = threading.RLock()
 _main_thread_steps: list[None] = []
@@ -55,8 +55,8 @@ def _handle(number: int, frame: FrameType | None) -> None:
     else:
         with uninterrupted():
             try:
-                for settle in list(before_dying):
-                    settle()
+                for clean_up in list(before_dying):
+                    clean_up()
             finally:
                 signal.signal(number, signal.SIG_DFL)
                 os.kill(os.getpid(), number)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import IO, NamedTuple
 
 from . import signals, tasks
-from .process_family import Guard, end_family, new_mark
+from .process_family import ChildGuard, end_family, new_mark
 
 PIPE, DEVNULL, STDOUT = subprocess.PIPE, subprocess.DEVNULL, subprocess.STDOUT
 KEPT_OUTPUT_BYTES = 64 << 10
@@ -48,7 +48,7 @@ class Child:
         self._grace = grace
         self._stopped = False
         variables = dict(os.environ if environment is None else environment)
-        self._guard = Guard(self._mark, grace, scratch)
+        self._guard = ChildGuard(self._mark, grace, scratch)
         try:
             self._process = subprocess.Popen(
                 argv,
@@ -101,8 +101,6 @@ class Child:
         try:
             end_family(self._pid_if_ours(), self._mark, self._grace, pause)
         finally:
-            if self._process.returncode is None:
-                self._process.kill()  # With no /proc, this is all that reaches an attached child.
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(_REAP_SECONDS)
             self._guard.dismiss()
