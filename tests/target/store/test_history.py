@@ -4,7 +4,7 @@ from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.install import digest
 from patchbay._target.core.requests import Ledger
 from patchbay._target.store import history
-from patchbay._target.system import durable_writes
+from patchbay._target.system import safe_reads
 from patchbay._target.transaction import phases
 from tests.support.writes import commit, redo, request, tree, undo
 
@@ -121,13 +121,13 @@ def test_reading_and_writing_touch_no_more_files_as_the_history_grows(venv, monk
     def files_used():
         used = []
         with monkeypatch.context() as patched:
-            for name in ("read", "names_in"):
-                real = getattr(durable_writes, name)
-                patched.setattr(durable_writes, name, lambda path, real=real: used.append(path) or real(path))
+            for name in ("read_if_present", "names_if_present"):
+                real = getattr(safe_reads, name)
+                patched.setattr(safe_reads, name, lambda path, real=real: used.append(path) or real(path))
             history.ledger(venv.install)
             undo(venv)
             redo(venv)
-        assert str(venv.site / ".patchbay/history") not in used
+        assert used and str(venv.site / ".patchbay/history") not in used
         return len(used), len((venv.site / ".patchbay/state.json").read_bytes()) // 400
 
     def grow(count):
