@@ -289,7 +289,8 @@ def test_it_says_so_when_the_log_is_of_other_code(apply, crash, patchbay, log_fi
 def test_it_says_plainly_when_no_patch_is_involved(apply, patchbay, log_file, log):
     apply("harmless", "idle", "1", "2")
     ran = patchbay("blame", log_file(log))
-    assert (ran.status, "No patch is involved" in ran.out) == (1, True)
+    said = "No patch can be named" if "passwd" in log or "\0" in log else "No patch is involved"
+    assert (ran.status, said in ran.out) == (1, True)
     assert patchbay("blame", log_file(log), "--json").json["blame"] == []
 
 

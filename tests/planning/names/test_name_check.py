@@ -4,6 +4,7 @@ from patchbay._ops.environments import Environment
 from patchbay._ops.write.name_notes import name_notes
 from patchbay._target.core.requests import Change
 from patchbay._transports.local import LocalLink
+from tests.support.venvs import unified
 
 USER = """\
 import os
@@ -120,3 +121,12 @@ def test_a_removed_name_is_followed_to_the_files_that_import_it(notes):
     ]
     assert notes({"vllm/tools.py": None}) == ["vllm/user.py:4: there is no module vllm.tools"]
     assert notes({"vllm/tools.py": TOOLS.replace("spare", "extra")}) == []
+
+
+def test_a_dry_run_says_it_once_for_all_the_files_that_it_breaks(patchbay, catalog, venv):
+    venv.ship(
+        {"vllm/tools.py": TOOLS, **{f"vllm/user{n}.py": "from .tools import helper\n" for n in range(3)}}
+    )
+    catalog.diff("p", unified("vllm/tools.py", TOOLS, TOOLS.replace("helper", "assistant")))
+    said = patchbay("apply", "p", "--dry-run").ok().out
+    assert "vllm/user0.py:1: after this change, helper is imported" in said and "2 other files" in said

@@ -6,7 +6,6 @@ from patchbay._ops.blame.blame import Blame, Suspect
 from patchbay._ops.blame.suspects import Closeness
 from patchbay._reports.lines import Paragraph, Report, prose
 from patchbay._target.core.hints import Hint
-from patchbay._target.core.text import count
 
 MAX_SHOWN = 5
 MAX_TEXT = 300
@@ -41,14 +40,16 @@ def blame_report(found: Blame) -> Report:
 
 
 def _nobody(found: Blame) -> Report:
+    headline = "No patch is involved, as far as this shows."
     if found.placed_count:
-        reason = f"Nothing was changed in the files of {count(found.placed_count, 'line')} that it points to."
+        reason = "No patch changed the files that it points to, and no edit was found in them."
     elif found.frame_count:
-        reason = "No file that it names is installed here. Check the path, and --env or --on."
+        headline = "No patch can be named from this."
+        reason = "It names no file that is installed here. Give the whole path, and check --env and --on."
     else:
         reason = "It holds no traceback."
     return [
-        Paragraph("No patch is involved, as far as this shows.", "strong"),
+        Paragraph(headline, "strong"),
         Paragraph(reason, indent=2),
         Paragraph(Hint("Look for edits in other files", "audit")),
         Paragraph(Hint("Or try the patches against a test of yours", "bisect", flags=("--", "./test.sh"))),

@@ -118,13 +118,11 @@ def _exists(packages: Packages, path: str) -> bool:
 
 
 def ending_with(install: Install, tail: str) -> list[str]:
-    """The files whose path ends with these whole components: vLLM's, then those of other packages."""
-    from .lookup import shipped_outside_vllm
+    """The files whose path ends with these whole components: vLLM's today, and any that a package shipped."""
+    from .lookup import shipped_ending_with
 
-    paths = walk(install.package_dir, "vllm", {})
-    return sorted(path for path in paths if f"/{path}".endswith(f"/{tail}")) + shipped_outside_vllm(
-        install, tail
-    )
+    present = (path for path in walk(install.package_dir, "vllm", {}) if f"/{path}".endswith(f"/{tail}"))
+    return sorted({*present, *shipped_ending_with(install, tail)})
 
 
 def mentioning(install: Install, words: list[str]) -> list[str]:
