@@ -84,7 +84,7 @@ def _report_dry_run(call: Invocation, each: Write) -> None:
     for note in each.notes:
         call.terminal.paragraph(note)
     files = count(len(comparisons), "file")
-    would = f"Would {each.request.summary}: {files}. The checks pass; nothing was written."
+    would = f"Would {each.request.summary}: {files}. This was a dry run, so nothing was written."
     call.terminal.say("Nothing to change." if each.is_empty else would)
 
 
