@@ -116,6 +116,23 @@ def test_hunks_that_shipped_on_either_build(compare, catalog, venv, here, there)
 def test_all_of_a_diffs_context_counts(compare, catalog):
     catalog.diff("p", unified(PATH, A, changing(A, 20), context=8))
     assert compare(["p"], shipping(changing(A, 13))) == (False, False)
+    catalog.diff("other", unified(PATH, A, changing(A, 38)))
+
+    def edited_by_hand(venv, patchbay):
+        patchbay("apply", "other").ok()
+        venv.edit(PATH, "line_13 = 13", "line_13 = 0")
+
+    assert compare(["p"], edited_by_hand) == (False, False)
+
+
+def test_a_new_file_whose_name_shipped_and_was_deleted(compare, catalog):
+    catalog.diff("p", unified("vllm/c.py", None, "mine = 1\n"))
+
+    def prepare(venv, patchbay):
+        shipping(A, c="theirs = 1\n")(venv, patchbay)
+        (venv.site / "vllm/c.py").unlink()
+
+    assert compare(["p"], prepare) == (False, False)
 
 
 @pytest.mark.parametrize("other", ["shift", "lookalike"])

@@ -159,11 +159,13 @@ class _Fitter:
         home = self._home(form)
         there = made(form.edits, home, self._as_shipped(home)) if home is not None else None
         fits_at_home = there is not None and not there.problems
-        if home and there and fits_at_home and (files := self._carried(form, home, there.files, now)):
+        here = there if there and home == now else made(form.edits, now, self._as_shipped(now))
+        # Another patch may change a hunk's context. An edit that nobody knows might have changed its meaning.
+        may_carry = fits_at_home and (not here.problems or all(map(self.build.is_explained, now)))
+        if home and there and may_carry and (files := self._carried(form, home, there.files, now)):
             return there._replace(files=files)
-        here = made(form.edits, now, self._as_shipped(now))
-        if here.problems:
-            return here
+        if problems := here.problems or self._taken_names(form, now):
+            return here._replace(problems=problems)
         if home is None:
             is_edited = any(path in self.build.snapshot.shipped for path in now.keys() - self.build.originals)
             is_unsure = is_edited and any(map(is_doubtful, here.placed))
@@ -172,6 +174,14 @@ class _Fitter:
             is_unsure = has_twins or (fits_at_home and self._has_moved_hunks(form, home, now))
         cause = "other changes there hide whether a hunk fits its own place, or only one like it."
         return here._replace(problems=[f"{', '.join(form.paths)}: {cause}"]) if is_unsure else here
+
+    def _taken_names(self, form: BundledForm, now: Files) -> list[str]:
+        first = {path: each.edit for each in reversed(form.edits or ()) for path in each.edit.paths}
+        return [
+            f"{path}: the name is taken by a file that shipped."
+            for path, edit in first.items()
+            if path != edit.old and now[path] is None and self.build.snapshot.shipped.get(path)
+        ]
 
     @staticmethod
     def _has_moved_hunks(form: BundledForm, home: Files, now: Files) -> bool:
