@@ -2,6 +2,7 @@ import sys
 
 import pytest
 
+from tests.support.cluster import Cluster
 from tests.support.porting import HELPER, PATH, WORKER, changed
 from tests.support.venvs import unified
 
@@ -47,6 +48,30 @@ def test_editing_a_patch_that_is_on_is_one_write_that_spares_the_others(patchbay
     assert venv.read(PATH) == changed(WORKER, *LONGER, *COMMAS)
 
 
+def test_the_edit_reaches_every_host_that_has_the_patch_on(catalog, editor, tmp_path, monkeypatch):
+    cluster = Cluster(tmp_path, catalog, monkeypatch)
+    for node in cluster.nodes.values():
+        node.ship({PATH: WORKER})
+    cluster.patchbay("apply", "fix", on="bc").ok()
+    editor("timeout=60", "timeout=90")
+    cluster.patchbay("edit", "fix").ok()
+    edited = changed(WORKER, "timeout=10", "timeout=90")
+    assert [node.read(PATH) for node in cluster.nodes.values()] == [WORKER, edited, edited]
+
+
+def test_edits_to_a_covered_patch_wait_until_the_stack_is_off(patchbay, venv, catalog, editor):
+    upper = unified(PATH, changed(WORKER, *LONGER), changed(WORKER, "timeout=10", "timeout=61"))
+    catalog.folder("upper", 'needs = ["fix"]\n[[edit]]\nkind = "diff"\nfrom = "d"\n', {"d": upper})
+    patchbay("apply", "upper").ok()
+    editor(*COMMAS)
+    assert "patchbay revert upper fix" in patchbay("edit", "fix").err
+    patchbay("revert", "upper", "fix").ok()
+    editor("nothing", "")
+    patchbay("edit", "fix").ok()
+    patchbay("apply", "upper").ok()
+    assert venv.read(PATH) == changed(WORKER, "timeout=10", "timeout=61", *COMMAS)
+
+
 def test_a_patch_grows_by_a_further_file_and_by_a_new_one(patchbay, venv, editor):
     shipped = venv.contents()
     patchbay("apply", "fix").ok()
@@ -86,7 +111,9 @@ def test_the_patch_stays_as_it_is(patchbay, catalog, editor, replacement, status
     assert [path.name for path in catalog.root.iterdir()] == ["fix.patch"]
 
 
-@pytest.mark.parametrize("words", [("new",), ("new", "../x.py"), ("new", "nowhere/x.py"), ("a b", PATH)])
+@pytest.mark.parametrize(
+    "words", [("new",), ("new", "../x.py"), ("new", "nowhere/x.py"), ("new", "vllm"), ("a b", PATH)]
+)
 def test_bad_names_are_refused_before_the_editor_opens(patchbay, words):
     assert patchbay("edit", *words).status == 2
 

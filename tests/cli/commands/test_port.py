@@ -1,12 +1,14 @@
 import json
 import os
 import pty
+import shutil
 import subprocess
 import sys
 
 import pytest
 
 from patchbay._ops.user_folders import state_dir
+from tests.support.cluster import Cluster
 from tests.support.command import COMMAND, run_patchbay
 from tests.support.index import Index
 from tests.support.porting import HELPER, PATH, WORKER, changed
@@ -286,6 +288,37 @@ def test_one_conflict_does_not_stop_the_rest_of_a_set(patchbay, catalog, ship):
     ship("0.2.0", *CLASHING, "__name__", "__qualname__")
     ran = patchbay("port", "--wiped", "--json")
     assert (ran.status, [each["saved"] for each in ran.json["port"]]) == (1, [False, True])
+
+
+def test_a_function_is_followed_to_another_file_on_another_host(catalog, tmp_path, monkeypatch):
+    cluster = Cluster(tmp_path, catalog, monkeypatch, "a")
+    node, describe = cluster.nodes["a"], WORKER[WORKER.index("def describe") :]
+    node.ship({PATH: WORKER}, "0.1.0")
+    catalog.diff("fix", diff(*COMMAS))
+    cluster.patchbay("apply", "fix").ok()
+    node.ship({PATH: changed(WORKER, "\n\n" + describe, ""), "vllm/c.py": describe}, "0.2.0")
+    assert "moved to vllm/c.py" in cluster.patchbay("port", "fix", "--yes").ok().out
+    cluster.patchbay("apply", "--wiped").ok()
+    assert node.read("vllm/c.py") == changed(describe, *COMMAS)
+
+
+def test_a_diff_keeps_the_files_that_it_adds_and_deletes_and_their_modes(patchbay, venv, catalog, ship):
+    program = "diff --git a/vllm/t.sh b/vllm/t.sh\nnew file mode 100755\n" + unified(
+        "vllm/t.sh", None, "true\n"
+    )
+    catalog.diff("fix", diff(*LONGER) + unified("vllm/old.py", "x = 1\n", None) + program)
+    ship("0.2.0", *NEARBY, **{"vllm/old.py": "x = 1\n"})
+    assert outcomes(patchbay("port", "fix", "--json").ok()) == ["merged", "fits", "fits"]
+    patchbay("apply", "fix").ok()
+    assert os.access(venv.site / "vllm/t.sh", os.X_OK) and not (venv.site / "vllm/old.py").exists()
+
+
+def test_a_captured_patch_is_ported_from_a_build_that_is_on_no_index(patchbay, venv, ship):
+    ship("0.1.1.dev5+gabc")
+    patchbay("capture", "--id", "fix", "--", "sed", "-i", "s/timeout=10/timeout=60/", venv.site / PATH).ok()
+    ship("0.2.0", *NEARBY)
+    shutil.rmtree(venv.site / ".patchbay")
+    assert patchbay("port", "fix", "--json").ok().json["port"][0]["base"] == "0.1.1.dev5+gabc"
 
 
 def test_edits_that_still_fit_stay_as_they_were_written(patchbay, venv, catalog, ship):

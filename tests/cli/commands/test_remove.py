@@ -16,6 +16,8 @@ def fix(catalog):
 def test_a_patch_leaves_the_catalog_and_a_copy_is_kept(patchbay, catalog):
     (removed,) = patchbay("remove", "fix", "--json").ok().json["removed"]
     assert (list(catalog.root.iterdir()), Path(removed["kept_at"]).read_text()) == ([], DIFF)
+    patchbay("add", removed["kept_at"]).ok()
+    assert patchbay("status", "--json").patches["fix"]["state"] == "pristine"
 
 
 def test_a_patch_that_cannot_be_read_can_be_removed(patchbay, catalog):

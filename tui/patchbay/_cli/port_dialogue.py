@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 import sys
 
 from patchbay._cli.terminal import Terminal, emit
@@ -30,7 +31,10 @@ def ask_about_hunks(terminal: Terminal, port: PatchPort) -> None:
     while waiting := port.open_hunks:
         view = next((each for each in waiting if view is None or each.number >= view.number), waiting[0])
         terminal.say()
-        terminal.show(reports.hunk_report(port, view))
+        report = reports.hunk_report(port, view)
+        terminal.show(report)
+        if len(report) >= shutil.get_terminal_size().lines - 1:  # The reason has scrolled away.
+            terminal.paragraph(view.why, 0, "warning")
         key = _ask(view, len(waiting))
         if key == "q":
             raise QuitError(port)
@@ -63,7 +67,12 @@ def _ask(view: HunkView, waiting: int) -> str:
     emit(sys.stdout, "", flush=True)
     while True:
         emit(sys.stderr, f"Hunk {view.number + 1}, {view.outcome.value}: {menu}? ", flush=True)
-        line = sys.stdin.readline()
+        try:
+            line = sys.stdin.readline()
+        except KeyboardInterrupt:
+            line = ""
+        if not line:
+            emit(sys.stderr, "\n")
         answer = line.strip().lower() if line else "q"
         for key, words in offered.items():
             if answer in (key, words.split()[0]):

@@ -25,5 +25,5 @@ def edited_report(patch_id: str, edited: Edited) -> Report:
 def removed_report(removed: Removed) -> Report:
     return [
         [("Removed ", "good"), (f"{removed.id}: {removed.source}", "")],
-        *prose([f"A copy is kept at {removed.kept_at}", *removed.notes], indent=2),
+        *prose([*removed.notes, Hint("A copy is kept. Get it back", "add", (removed.kept_at,))], indent=2),
     ]

@@ -53,7 +53,9 @@ class UnpatchedBuild(Build):
             link, install = self._environment
             snapshot = link.call(snapshots.snapshot, install, unread)
             for path, cause in snapshot.unreadable.items():
-                raise PatchbayError(f"{path} cannot be read: {cause}", next_step="Fix that, then try again.")
+                raise PatchbayError(
+                    f"{path} cannot be read: {cause.rstrip('.')}.", next_step="Fix that, then try again."
+                )
             self._files.update(snapshot.files)
         return {path: self._files[path] for path in paths}
 

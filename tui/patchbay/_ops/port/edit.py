@@ -63,6 +63,10 @@ class PatchEdit:
         if self._form is None:
             require_free(scope.own_catalog, patch_id)
         named = [self._logical(path) for path in paths]
+        try:
+            self._build.contents(named)
+        except PatchbayError as error:
+            raise UsageError(error.title, next_step="Name a text file, as in vllm/envs.py.") from None
         self._before, self._start, own = self._with_the_patch_on(named)
         self._paths = list(dict.fromkeys(named)) or own
         self._require_text()
