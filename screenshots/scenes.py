@@ -32,7 +32,7 @@ def own_patches(folder, release):
     catalog = Catalog(folder)
     for patch_id, title, path, old, new in (
         (
-            "longer-timeout",
+            "long-timeout",
             "Wait an hour for the engine",
             "vllm/envs.py",
             'READY_TIMEOUT_S", "600"',
@@ -92,21 +92,21 @@ async def still(name, release, patches, patch_id, *keys, size=SIZE):
 
 
 async def on_one_node(release, patches):
-    apply(release, patches, "hybrid-loader", "rope-style", "longer-timeout")
+    apply(release, patches, "hybrid-loader", "rope-style", "long-timeout")
     await rollback(release, patches)
     await still("states", release, patches, "hybrid-loader")
-    await still("wide", release, patches, "longer-timeout", size=WIDE)
+    await still("wide", release, patches, "long-timeout", size=WIDE)
     await still("review", release, patches, "rope-style", "space", "k", "space", "w")
     release.write("vllm/envs.py.bak", release.read("vllm/envs.py"))
     release.write("vllm/envs.py", release.read("vllm/envs.py").replace('_S", "3600"', '_S", "900"'))
-    await still("drift", release, patches, "longer-timeout")
+    await still("drift", release, patches, "long-timeout")
     release.write("vllm/debug_dump.py", "def dump(batch:\n    print(batch)\n")
     release.write("triton_fix.pth", 'import os; os.environ["TRITON_ALWAYS_COMPILE"] = "1"\n')
     await still("audit", release, patches, None, "a")
 
 
 async def on_two_nodes(nodes, patches):
-    apply(nodes[0], patches, "hybrid-loader", "longer-timeout")
+    apply(nodes[0], patches, "hybrid-loader", "long-timeout")
     apply(nodes[1], patches, "hybrid-loader")
     async with opened(among=[node.root for node in nodes], patches=[patches], size=SIZE) as operator:
         await operator.press("space", "j", "space", "enter")

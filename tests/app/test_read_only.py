@@ -1,7 +1,5 @@
-import pytest
-
 from patchbay._app.dialogs.form import FormDialog
-from patchbay._app.pages.review import Review
+from patchbay._app.pages.review import ReviewPage
 from patchbay._app.state.session import Session
 from tests.support.app_samples import B
 from tests.support.venvs import unified
@@ -25,7 +23,7 @@ async def go_through_with(operator, page, answers):
         top = operator.app.screen
         if isinstance(top, FormDialog):
             await operator.fill_in(*(answers.get(field.name) for field in top.fields))
-        elif isinstance(top, Review):
+        elif isinstance(top, ReviewPage):
             await operator.press("enter")
         elif "Allow this?" in operator.screen:
             await operator.press("y")

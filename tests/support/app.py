@@ -135,5 +135,5 @@ class Operator:
     def words(self):
         """The text of each widget on top, without the folds that its width puts in."""
         page = self.app.screen
-        panes = [pane.document.entries for pane in page.query("Pane") if pane.display]
+        panes = [pane.document.entries for pane in page.query("DocumentPane") if pane.display]
         return "\n".join([self.screen, *(entry.text for entries in panes for entry in entries)])

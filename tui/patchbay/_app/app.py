@@ -20,9 +20,9 @@ from textual.worker import Worker
 from patchbay._app import lazy
 from patchbay._app.input.actions import Action, perform
 from patchbay._app.input.driver import Driver
-from patchbay._app.input.key_queue import Keyboard, Pointed, Press, presses_of
+from patchbay._app.input.key_queue import Click, Keyboard, Press, presses_of
 from patchbay._app.jobs import Job, in_thread
-from patchbay._app.menu import menu
+from patchbay._app.menu.main import menu
 from patchbay._app.pages.page import Page
 from patchbay._app.pages.patches import PatchesPage
 from patchbay._app.poller import watch
@@ -207,7 +207,7 @@ class PatchbayApp(App[None], inherit_bindings=False):
         while not page.finished:
             page.offer_keys()
             item = await self.keyboard.next()
-            if isinstance(item, Pointed):
+            if isinstance(item, Click):
                 if item.page is page:
                     await self._attempt(item.act)
             else:

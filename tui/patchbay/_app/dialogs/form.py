@@ -17,7 +17,7 @@ from patchbay._app.input.key_queue import Press
 from patchbay._app.pages.page import Dialog
 from patchbay._app.render.spans import paragraphs
 from patchbay._app.widgets.bars import Bar
-from patchbay._app.widgets.document_pane import Pane
+from patchbay._app.widgets.document_pane import DocumentPane
 from patchbay._app.widgets.field import Field
 from patchbay._reports.lines import Line
 from patchbay._target.core.errors import UsageError
@@ -77,7 +77,7 @@ class FormDialog(Dialog[Answer]):
         ]
 
     def contents(self) -> list[Widget]:
-        return [Pane([*paragraphs([self._about]), []]), *self._entries]
+        return [DocumentPane([*paragraphs([self._about]), []]), *self._entries]
 
     async def begin(self) -> None:
         self._go_to(0)

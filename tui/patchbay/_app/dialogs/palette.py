@@ -9,15 +9,15 @@ from patchbay._app.input.key_queue import Press
 from patchbay._app.pages.page import Dialog
 from patchbay._app.render.spans import column
 from patchbay._app.shell import Shell
-from patchbay._app.widgets.document_pane import Pane
+from patchbay._app.widgets.document_pane import DocumentPane
 from patchbay._app.widgets.field import Field
-from patchbay._app.widgets.row_list import Rows
+from patchbay._app.widgets.row_list import RowList
 from patchbay._reports.lines import Line
 
 KEY_WIDTH = 8
 
 
-class Palette(Dialog[Action]):
+class PaletteDialog(Dialog[Action]):
     def __init__(self, actions: list[Action], at_home: bool) -> None:
         super().__init__("Commands")
         self._all = sorted(
@@ -25,8 +25,8 @@ class Palette(Dialog[Action]):
         )
         self._matching = self._all
         self._field = Field(placeholder="Type to find an action")
-        self._rows = Rows(self._row, chosen=self._run)
-        self._nothing = Pane()
+        self._rows = RowList(self._row, chosen=self._run)
+        self._nothing = DocumentPane()
         self._no_match = "Nothing matches." + ("" if at_home else " The patch list has more commands.")
 
     def contents(self) -> list[Widget]:
@@ -76,5 +76,5 @@ class Palette(Dialog[Action]):
 async def choose(shell: Shell) -> None:
     page = shell.page
     actions = [each for each in page.actions() if not each.keys.startswith(":")]
-    if action := await shell.ask(Palette(actions, page is shell.home)):
+    if action := await shell.ask(PaletteDialog(actions, page is shell.home)):
         await page.take(action)

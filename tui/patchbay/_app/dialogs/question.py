@@ -9,12 +9,12 @@ from typing import NamedTuple
 from textual.widget import Widget
 
 from patchbay._app.input.actions import Action
-from patchbay._app.pages.document_page import Reader
+from patchbay._app.pages.document_page import DocumentPage
 from patchbay._app.pages.page import Dialog
 from patchbay._app.render.document import Document
 from patchbay._app.render.spans import error_lines, paragraphs
 from patchbay._app.shell import Shell
-from patchbay._app.widgets.document_pane import Pane
+from patchbay._app.widgets.document_pane import DocumentPane
 from patchbay._reports.lines import Line
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.text import count
@@ -27,7 +27,7 @@ class Choice(NamedTuple):
     label: str  # also the answer
 
 
-class Question(Dialog[str]):
+class QuestionDialog(Dialog[str]):
     def __init__(
         self,
         title: str,
@@ -44,7 +44,7 @@ class Question(Dialog[str]):
             for keys, label in (*choices, way_out)
             for span in ((Action(keys, "", self.finish).shown_keys[0], "key"), (f" {label}   ", ""))
         ]
-        self._pane = Pane([*lines, [], offers])
+        self._pane = DocumentPane([*lines, [], offers])
 
     def contents(self) -> list[Widget]:
         return [self._pane]
@@ -65,7 +65,7 @@ async def complain(shell: Shell, error: PatchbayError, choices: Sequence[Choice]
     lines, nodes = error_lines(error), shell.session.view.nodes
     if 0 < sum(bool(node.failure) for node in nodes) < len(nodes):
         lines += [[], [("To go on without a node: press e, and unmark it with space.", "")]]
-    return await shell.ask(Question(title, lines, choices, grave=True))
+    return await shell.ask(QuestionDialog(title, lines, choices, grave=True))
 
 
 async def consent(shell: Shell, question: str, details: list[str], exhibits: dict[str, bytes]) -> bool:
@@ -75,10 +75,10 @@ async def consent(shell: Shell, question: str, details: list[str], exhibits: dic
     while True:
         shell.keyboard.forget_typed_ahead()
         choices = [yes, read] if exhibits else [yes]
-        answer = await shell.ask(Question("Allow this?", lines, choices, Choice("n escape", "no")))
+        answer = await shell.ask(QuestionDialog("Allow this?", lines, choices, Choice("n escape", "no")))
         if answer != read.label:
             return answer == yes.label
-        await shell.ask(Reader(question, Document(_exhibited(exhibits))))
+        await shell.ask(DocumentPage(question, Document(_exhibited(exhibits))))
 
 
 def _exhibited(exhibits: dict[str, bytes]) -> list[Line]:
@@ -100,4 +100,4 @@ async def may_drop_staged(shell: Shell, verb: str) -> bool:
         *([(f"  {each} ", ""), ("→ on" if on else "→ off", "staged")] for each, on in staged.items()),
     ]
     leave = Choice("y q" if verb == "Quit" else "y", f"{verb.lower()} without writing")
-    return bool(await shell.ask(Question(f"{verb}?", lines, [leave], Choice("n escape", "stay"))))
+    return bool(await shell.ask(QuestionDialog(f"{verb}?", lines, [leave], Choice("n escape", "stay"))))

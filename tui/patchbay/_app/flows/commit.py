@@ -8,7 +8,7 @@ from functools import partial
 from typing import TypeVar
 
 from patchbay._app.dialogs.question import Choice, complain
-from patchbay._app.pages.review import Review, review_document
+from patchbay._app.pages.review import ReviewPage, review_document
 from patchbay._app.render.document import Document
 from patchbay._app.render.header import node_names
 from patchbay._app.render.spans import advice, report_lines
@@ -75,7 +75,7 @@ async def review(
             shell.page.say(advice(["Nothing to change.", *notes]))
             return False
         verifiable = any(write.plan and write.plan.applied for write in writes)
-        approval = await shell.ask(Review(title, document, verifiable, command))
+        approval = await shell.ask(ReviewPage(title, document, verifiable, command))
         if approval is None:
             return False
         try:

@@ -7,7 +7,7 @@ from functools import partial
 
 from patchbay._app.dialogs.form import FormDialog, FormField
 from patchbay._app.dialogs.question import may_drop_staged
-from patchbay._app.pages.environments import Picker
+from patchbay._app.pages.environments import EnvironmentsPage
 from patchbay._app.shell import Shell
 from patchbay._app.startup import Start, enter_demo
 from patchbay._app.state.cluster import Cluster, first_view, next_view
@@ -31,8 +31,8 @@ async def switch(shell: Shell) -> None:
     await shell.ask(_picker(shell, None))
 
 
-def _picker(shell: Shell, found: Found | None) -> Picker:
-    return Picker(
+def _picker(shell: Shell, found: Found | None) -> EnvironmentsPage:
+    return EnvironmentsPage(
         found,
         partial(open_on, shell),
         partial(connect, shell),

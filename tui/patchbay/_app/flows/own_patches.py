@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from patchbay._app.dialogs.form import FormDialog, FormField, as_words
-from patchbay._app.dialogs.question import Choice, Question
+from patchbay._app.dialogs.question import Choice, QuestionDialog
 from patchbay._app.flows.commit import change, report
 from patchbay._app.pages.port import PortPage
 from patchbay._app.render.spans import paragraphs, report_lines
@@ -93,7 +93,7 @@ async def remove(shell: Shell, patch_id: str) -> None:
         [f"This deletes {patch_id} from your folder of patches. A copy is kept, and you are told where."]
     )
     if await shell.ask(
-        Question(f"Delete {patch_id}?", lines, [Choice("y", "delete")], Choice("n escape", "keep"))
+        QuestionDialog(f"Delete {patch_id}?", lines, [Choice("y", "delete")], Choice("n escape", "keep"))
     ):
         removed = await change(shell, "Deleting", lambda _: remove_patches(shell.session.scope, [patch_id]))
         shell.session.last_command = shell.session.command("remove", patch_id)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from patchbay._app.dialogs.form import MANY_PATHS, FormDialog, FormField
 from patchbay._app.flows.commit import change
 from patchbay._app.pages.report import show_report
-from patchbay._app.pages.verification import Verification
+from patchbay._app.pages.verification import VerificationPage
 from patchbay._app.render.spans import error_lines, report_lines
 from patchbay._app.shell import Shell
 from patchbay._ops import status
@@ -39,7 +39,7 @@ async def verify(shell: Shell, patch_id: str | None) -> None:
     session.last_command = session.command("verify", *ids)
     if not any(proofs for _, proofs in results):
         shell.say("No patch is applied, so there is nothing to verify.", "warning")
-    elif await shell.ask(Verification(results)):
+    elif await shell.ask(VerificationPage(results)):
         await verify(shell, None)
 
 

@@ -33,6 +33,11 @@ class Action(NamedTuple):
         return [_SHOWN.get(key, key) for key in self.keys.split()]
 
 
+def unless(possible: object, reason: str) -> str | None:
+    """For an action's `why_not`."""
+    return None if possible else reason
+
+
 def grouped(group: str, *actions: Action) -> list[Action]:
     return [action._replace(group=group) for action in actions]
 

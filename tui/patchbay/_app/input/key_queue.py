@@ -16,7 +16,7 @@ class Press(NamedTuple):
     text: str = ""  # what it types into a field; for the key "paste", all that was pasted
 
 
-class Pointed(NamedTuple):
+class Click(NamedTuple):
     """A click, which means something only on the page where it was made."""
 
     page: object
@@ -35,12 +35,12 @@ def presses_of(event: events.Key) -> list[Press]:
 
 class Keyboard:
     def __init__(self) -> None:
-        self._waiting: deque[Press | Pointed] = deque()
+        self._waiting: deque[Press | Click] = deque()
         self._arrived = asyncio.Event()
         self.idle = asyncio.Event()  # every input so far has been dealt with
         self.last_used = 0.0
 
-    def put(self, item: Press | Pointed) -> None:
+    def put(self, item: Press | Click) -> None:
         self._waiting.append(item)
         self.last_used = time.monotonic()
         self.idle.clear()
@@ -50,7 +50,7 @@ class Keyboard:
     def waiting(self) -> int:
         return len(self._waiting)
 
-    async def next(self) -> Press | Pointed:
+    async def next(self) -> Press | Click:
         while not self._waiting:
             self._arrived.clear()
             self.idle.set()

@@ -9,13 +9,13 @@ from functools import partial
 from textual.app import ComposeResult
 
 from patchbay._app.input.actions import Action, grouped
-from patchbay._app.pages.list_page import BESIDE_FROM, Browser, Detail
+from patchbay._app.pages.list_page import BESIDE_FROM, Detail, ListPage
 from patchbay._app.render import audit_rows
 from patchbay._app.render.audit_rows import AuditRow
 from patchbay._app.render.document import Part
 from patchbay._app.render.header import node_names
 from patchbay._app.render.spans import paragraphs
-from patchbay._app.widgets.document_pane import Pane
+from patchbay._app.widgets.document_pane import DocumentPane
 from patchbay._ops.audit.audit import Audit, audit
 from patchbay._ops.audit.node_differences import NodeDifferences, compare_nodes
 from patchbay._ops.audit.shipped_bytes import Sources, unexplained_changes
@@ -30,7 +30,7 @@ from patchbay._target.core.text import count
 MAX_FILES_AT_ONCE = 20
 
 
-class AuditPage(Browser[None]):
+class AuditPage(ListPage[None]):
     def __init__(
         self,
         row_actions: Callable[[AuditPage], list[Action]],
@@ -45,7 +45,7 @@ class AuditPage(Browser[None]):
         self._row_actions = row_actions
         self._first_path = path
         self._first_message = list(message)
-        self._summary = Pane(classes="note")
+        self._summary = DocumentPane(classes="note")
         self._audits: list[Audit] = []
         self._sections: list[AuditRow] = []
         self._listed: list[AuditRow] = []

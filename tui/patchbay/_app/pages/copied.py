@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from patchbay._app.pages.document_page import Copied
+from patchbay._app.pages.document_page import CopiedPage
 from patchbay._app.render.spans import folds
 from patchbay._app.shell import Shell
 
 
 async def copy_shell_line(shell: Shell, what: str, command: str) -> None:
     shell.copy_to_clipboard(command)
-    await shell.ask(Copied(what, continued(command, shell.page.columns - 5)))
+    await shell.ask(CopiedPage(what, continued(command, shell.page.columns - 5)))
 
 
 def continued(command: str, width: int) -> str:

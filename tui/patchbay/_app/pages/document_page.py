@@ -16,7 +16,7 @@ from patchbay._app.render.document import Document
 from patchbay._app.render.spans import paragraphs
 from patchbay._app.render.wrapping import SIDE_BY_SIDE_FROM
 from patchbay._app.shell import Shell
-from patchbay._app.widgets.document_pane import Pane
+from patchbay._app.widgets.document_pane import DocumentPane
 from patchbay._reports.lines import Line
 from patchbay._target.core.text import count
 
@@ -25,7 +25,7 @@ Answer = TypeVar("Answer")
 CONTEXTS = (0, 1, 3, 6, 12, 25, 50, 100, 1_000_000)
 
 
-def diff_actions(page: Page[Any], pane: Pane, ready: Callable[[], Awaitable[None]]) -> list[Action]:
+def diff_actions(page: Page[Any], pane: DocumentPane, ready: Callable[[], Awaitable[None]]) -> list[Action]:
     """`ready` waits for a diff that is still being worked out."""
     shell = page.shell
 
@@ -71,10 +71,10 @@ def diff_actions(page: Page[Any], pane: Pane, ready: Callable[[], Awaitable[None
     )
 
 
-class Reader(Page[Answer]):
+class DocumentPage(Page[Answer]):
     def __init__(self, title: str, document: Document, searching: bool = False) -> None:
         super().__init__()
-        self.pane = Pane(classes="framed active")
+        self.pane = DocumentPane(classes="framed active")
         self.pane.show(document)
         self.pane.set_titles(title)
         self._searching = searching
@@ -134,7 +134,7 @@ class Reader(Page[Answer]):
         self.say([said])
 
 
-class Copied(Reader[None]):
+class CopiedPage(DocumentPage[None]):
     """Copied text is also shown, since tmux by default drops what is sent to the clipboard."""
 
     def __init__(self, what: str, text: str) -> None:
@@ -150,4 +150,4 @@ class Copied(Reader[None]):
 
 async def copy(shell: Shell, what: str, text: str) -> None:
     shell.copy_to_clipboard(text)
-    await shell.ask(Copied(what, text))
+    await shell.ask(CopiedPage(what, text))

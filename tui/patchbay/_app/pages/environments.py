@@ -8,7 +8,7 @@ from functools import partial
 
 from patchbay._app.input.actions import Action, grouped
 from patchbay._app.jobs import in_thread
-from patchbay._app.pages.list_page import Browser, Detail
+from patchbay._app.pages.list_page import Detail, ListPage
 from patchbay._app.render.patch_details import when
 from patchbay._app.render.spans import column, error_lines, harmless, paragraphs, shortened, width_of
 from patchbay._app.state.cluster import Cluster, first_view, next_view
@@ -24,7 +24,7 @@ from patchbay._target.core.text import count
 LABEL_WIDTH = 13
 
 
-class Picker(Browser[bool]):
+class EnvironmentsPage(ListPage[bool]):
     def __init__(
         self,
         found: Found | None,

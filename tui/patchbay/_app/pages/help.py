@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from patchbay._app.input.actions import Action
-from patchbay._app.pages.document_page import Reader
+from patchbay._app.pages.document_page import DocumentPage
 from patchbay._app.render.document import Document
 from patchbay._app.shell import Shell
 from patchbay._planning.state.status import State
@@ -29,7 +29,7 @@ _TERMS = {
 }
 
 
-class Help(Reader[None]):
+class HelpPage(DocumentPage[None]):
     def own_actions(self) -> list[Action]:
         labels = {"j down": "down", "k up": "up"}
         reading = [each._replace(label=labels.get(each.keys, each.label)) for each in super().own_actions()]
@@ -53,4 +53,4 @@ async def show(shell: Shell) -> None:
     groups["Words"] = [[(f"  {term:<{KEYS_WIDTH}}  ", "accent"), (said, "")] for term, said in _TERMS.items()]
     groups["Mouse"] = [[("  Click a row or a key in the footer, and scroll. Hold shift to select text.", "")]]
     lines = [line for group, its in groups.items() for line in ([(group, "strong")], *its, [])]
-    await shell.ask(Help("Help", Document(lines[:-1])))
+    await shell.ask(HelpPage("Help", Document(lines[:-1])))

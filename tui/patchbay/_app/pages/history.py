@@ -8,7 +8,7 @@ from functools import partial
 
 from patchbay._app.input.actions import Action, grouped
 from patchbay._app.jobs import in_thread
-from patchbay._app.pages.list_page import Browser, Detail
+from patchbay._app.pages.list_page import Detail, ListPage
 from patchbay._app.render.document import Part
 from patchbay._app.render.header import node_names
 from patchbay._app.render.patch_details import when
@@ -25,7 +25,7 @@ MAX_WHO_WIDTH = 20
 MIN_SUMMARY_WIDTH = 30
 
 
-class HistoryPage(Browser[None]):
+class HistoryPage(ListPage[None]):
     def __init__(
         self, go_back_to: Callable[[HistoryEntry], Awaitable[None]], first: HistoryEntry | None
     ) -> None:

@@ -14,12 +14,12 @@ from textual.widget import Widget
 from patchbay._app.input.actions import Action, grouped
 from patchbay._app.input.key_queue import Press
 from patchbay._app.jobs import in_thread
-from patchbay._app.pages.document_page import Reader, diff_actions
+from patchbay._app.pages.document_page import DocumentPage, diff_actions
 from patchbay._app.pages.page import Page
 from patchbay._app.render.document import DEFAULT_CONTEXT, Document, Part
 from patchbay._app.render.spans import error_lines
-from patchbay._app.widgets.document_pane import Pane
-from patchbay._app.widgets.row_list import Rows
+from patchbay._app.widgets.document_pane import DocumentPane
+from patchbay._app.widgets.row_list import RowList
 from patchbay._reports.lines import Line
 from patchbay._target.core.errors import PatchbayError
 
@@ -39,12 +39,12 @@ class Detail(NamedTuple):
     subtitle: str = ""
 
 
-class Browser(Page[Answer]):
+class ListPage(Page[Answer]):
     def __init__(self) -> None:
         super().__init__()
-        self.rows = Rows(self.row, self.show_detail, lambda: self.press(Press("enter")))
+        self.rows = RowList(self.row, self.show_detail, lambda: self.press(Press("enter")))
         self.rows.add_class("framed", "active")
-        self.pane = Pane(compact=True, classes="framed")
+        self.pane = DocumentPane(compact=True, classes="framed")
         self.lists = Widget(self.rows, id="lists")
         self.split = Widget(self.lists, self.pane, id="body")
         self.painted = asyncio.Event()
@@ -139,4 +139,4 @@ class Browser(Page[Answer]):
 
     async def zoom(self, searching: bool = False) -> None:
         await self._ready()
-        await self.shell.ask(Reader(self._shown.title, self.pane.document, searching))
+        await self.shell.ask(DocumentPage(self._shown.title, self.pane.document, searching))

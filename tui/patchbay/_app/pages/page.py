@@ -19,7 +19,7 @@ from patchbay._app.render.header import heading
 from patchbay._app.render.spans import advice, harmless, shortened
 from patchbay._app.shell import Answerable, Shell
 from patchbay._app.widgets.bars import Bar, KeyBar
-from patchbay._app.widgets.document_pane import Pane
+from patchbay._app.widgets.document_pane import DocumentPane
 from patchbay._app.widgets.field import Field
 from patchbay._reports.lines import Line
 from patchbay._target.core.text import count
@@ -39,7 +39,7 @@ class Page(Screen[None], Answerable[Answer], inherit_bindings=False):
     def __init__(self) -> None:
         super().__init__()
         self.top_bar = Bar(lambda width: heading(self.shell.session, width), "bar")
-        self.message = Pane(classes="note")
+        self.message = DocumentPane(classes="note")
         self.key_bar = KeyBar()
         self._prompt: _Prompt | None = None
 

@@ -9,7 +9,7 @@ from textual.app import ComposeResult
 
 from patchbay._app.input.actions import Action
 from patchbay._app.input.key_queue import Press
-from patchbay._app.pages.list_page import BESIDE_FROM, Browser, Detail
+from patchbay._app.pages.list_page import BESIDE_FROM, Detail, ListPage
 from patchbay._app.render.banners import banners
 from patchbay._app.render.document import Part
 from patchbay._app.render.patch_details import (
@@ -23,8 +23,8 @@ from patchbay._app.render.patch_details import (
 from patchbay._app.render.patch_rows import PatchRows
 from patchbay._app.render.spans import error_lines
 from patchbay._app.state.cluster import Node
-from patchbay._app.widgets.document_pane import Pane
-from patchbay._app.widgets.row_list import Rows
+from patchbay._app.widgets.document_pane import DocumentPane
+from patchbay._app.widgets.row_list import RowList
 from patchbay._reports.lines import Line
 from patchbay._target.core.requests import HistoryEntry
 from patchbay._target.core.text import count
@@ -34,7 +34,7 @@ ROWS_TO_SPARE = 15
 WHOLE_PURPOSE_FROM = 36  # rows; with fewer, only its first paragraph comes above the diff
 
 
-class PatchesPage(Browser[None]):
+class PatchesPage(ListPage[None]):
     def __init__(
         self, pasted: Callable[[str], Awaitable[None]], show_entry: Callable[[HistoryEntry], Awaitable[None]]
     ) -> None:
@@ -43,8 +43,8 @@ class PatchesPage(Browser[None]):
         self.opening = True
         self._filter = ""
         self._pasted = pasted
-        self._banners = Pane(classes="note")
-        self._recent = Rows(
+        self._banners = DocumentPane(classes="note")
+        self._recent = RowList(
             self._recent_row, chosen=lambda: show_entry(self._entries[self._recent.cursor]), links=True
         )
         self._recent.add_class("framed", "recent")

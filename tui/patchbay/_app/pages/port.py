@@ -8,9 +8,9 @@ from functools import partial
 from textual.app import ComposeResult
 
 from patchbay._app.input.actions import Action, grouped
-from patchbay._app.pages.list_page import Browser, Detail
+from patchbay._app.pages.list_page import Detail, ListPage
 from patchbay._app.render.spans import report_lines
-from patchbay._app.widgets.document_pane import Pane
+from patchbay._app.widgets.document_pane import DocumentPane
 from patchbay._ops.port.editor import edited
 from patchbay._ops.port.patch_port import PatchPort
 from patchbay._porting.resolution import HunkView
@@ -18,12 +18,12 @@ from patchbay._reports import port as reports
 from patchbay._reports.lines import Line
 
 
-class PortPage(Browser[bool]):
+class PortPage(ListPage[bool]):
     def __init__(self, port: PatchPort) -> None:
         super().__init__()
         self._port = port
         self._hunks: list[HunkView] = []
-        self._summary = Pane(classes="note")
+        self._summary = DocumentPane(classes="note")
 
     def body(self) -> ComposeResult:
         yield self._summary

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 from patchbay._app.input.actions import Action
 from patchbay._app.pages.copied import copy_shell_line
-from patchbay._app.pages.document_page import Reader, copy
+from patchbay._app.pages.document_page import DocumentPage, copy
 from patchbay._app.render.document import Document
 from patchbay._app.shell import Shell
 from patchbay._reports.lines import Line
 
 
-class Report(Reader[None]):
+class ReportPage(DocumentPage[None]):
     def __init__(self, title: str, lines: Sequence[Line], command: str, usage: str) -> None:
         super().__init__(title, Document(lines))
         self._command = command
@@ -36,4 +36,4 @@ class Report(Reader[None]):
 
 async def show_report(shell: Shell, title: str, lines: Sequence[Line], command: str, usage: str = "") -> None:
     shell.session.last_command = command
-    await shell.ask(Report(title, lines, command, usage))
+    await shell.ask(ReportPage(title, lines, command, usage))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from patchbay._app.input.actions import Action, grouped
 from patchbay._app.pages.copied import copy_shell_line
-from patchbay._app.pages.document_page import Reader
+from patchbay._app.pages.document_page import DocumentPage
 from patchbay._app.render.document import Document, Part
 from patchbay._app.render.header import node_names
 from patchbay._app.render.spans import advice
@@ -23,7 +23,7 @@ class Approval(NamedTuple):
     verify: bool
 
 
-class Review(Reader[Approval]):
+class ReviewPage(DocumentPage[Approval]):
     def __init__(
         self, title: str, document: Document, verifiable: bool, command: Callable[[bool], str] | None
     ) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 
 from patchbay._app.input.actions import Action, grouped
-from patchbay._app.pages.document_page import Reader
+from patchbay._app.pages.document_page import DocumentPage
 from patchbay._app.render.document import Document
 from patchbay._app.render.header import node_names
 from patchbay._app.render.spans import error_lines, report_lines
@@ -14,7 +14,7 @@ from patchbay._reports.lines import Line
 from patchbay._reports.servers import caches_report, describe_servers, restart_report
 
 
-class ServersPage(Reader[None]):
+class ServersPage(DocumentPage[None]):
     def __init__(self, view: Cluster, set_aside: Callable[[], Awaitable[None]]) -> None:
         super().__init__("Server and caches", Document(_lines(view)))
         self._set_aside = set_aside

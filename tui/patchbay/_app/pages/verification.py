@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from textual.app import ComposeResult
 
 from patchbay._app.input.actions import Action
-from patchbay._app.pages.list_page import Browser, Detail
+from patchbay._app.pages.list_page import Detail, ListPage
 from patchbay._app.render.header import node_names
 from patchbay._app.render.spans import paragraphs
-from patchbay._app.widgets.document_pane import Pane
+from patchbay._app.widgets.document_pane import DocumentPane
 from patchbay._ops.status import Reading
 from patchbay._ops.verify.result import Proof, VerifyOutcome
 from patchbay._reports.lines import Line
@@ -23,7 +23,7 @@ _LOOKS = {
 }
 
 
-class Verification(Browser[bool]):
+class VerificationPage(ListPage[bool]):
     """Its answer is whether to verify again."""
 
     def __init__(self, results: Sequence[tuple[Reading, list[Proof]]]) -> None:
@@ -36,7 +36,7 @@ class Verification(Browser[bool]):
             for proof in its
         ]
         self._proofs = sorted(proofs, key=lambda each: list(_LOOKS).index(each[0].outcome))
-        self._summary = Pane(classes="note")
+        self._summary = DocumentPane(classes="note")
 
     def body(self) -> ComposeResult:
         yield self._summary

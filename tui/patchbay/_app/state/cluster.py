@@ -142,7 +142,10 @@ def _upgraded(environment: Environment) -> Environment:
 
 
 def _texts(catalog: Catalog) -> object:
-    return {each.id: each.definition for each in catalog.patches.values()}, catalog.broken, catalog.shadowed
+    texts = {
+        each.id: [form.definition for form in (each, *each.other_forms)] for each in catalog.patches.values()
+    }
+    return texts, catalog.broken, catalog.shadowed
 
 
 def _evidence(reading: Reading) -> object:

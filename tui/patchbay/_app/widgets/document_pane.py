@@ -18,7 +18,7 @@ from patchbay._reports.lines import Line
 _SIGNS = {"context": (" ", ""), "removed": ("-", "bad strong"), "added": ("+", "good strong")}
 
 
-class Pane(LineView):
+class DocumentPane(LineView):
     def __init__(self, parts: Sequence[Part] = (), compact: bool = False, classes: str = "") -> None:
         super().__init__(classes=classes)
         self.document = Document(parts)

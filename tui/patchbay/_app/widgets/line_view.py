@@ -13,7 +13,7 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 from textual.widget import Widget
 
-from patchbay._app.input.key_queue import Pointed
+from patchbay._app.input.key_queue import Click
 from patchbay._app.render.spans import harmless
 from patchbay._app.shell import Shell
 from patchbay._reports.lines import Line
@@ -34,7 +34,7 @@ class SpanWidget(Widget):
 
     def when_its_turn_comes(self, act: Callable[[], object]) -> None:
         """Queues what a click does behind the keys that came before it."""
-        self.shell.keyboard.put(Pointed(self.screen, act))
+        self.shell.keyboard.put(Click(self.screen, act))
 
 
 class LineView(ScrollView, SpanWidget, can_focus=False, inherit_bindings=False):

@@ -11,7 +11,7 @@ from patchbay._app.widgets.line_view import LineView
 from patchbay._reports.lines import Line
 
 
-class Rows(LineView):
+class RowList(LineView):
     def __init__(
         self,
         row: Callable[[int, int], Line],
