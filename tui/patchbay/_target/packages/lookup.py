@@ -7,10 +7,6 @@ from ..core.paths import path_problem
 from .distributions import SiteFolder
 
 
-def shipped_outside_vllm(install: Install, tail: str) -> list[str]:
-    return sorted(path for path in shipped_ending_with(install, tail) if not path.startswith("vllm/"))
-
-
 def shipped_ending_with(install: Install, tail: str) -> set[str]:
     """The paths in any RECORD that end with these whole components, whether or not a patch removed them."""
     ending = f"/{tail}"
