@@ -19,7 +19,7 @@ _MAX_TRACEBACK_BYTES = 256 << 10
 _ROUGH_FRAME = re.compile(rb"File [^,\n]{3,1024}(?:,[^,\n]{0,1024})??, line [^,\n]{1,40}")
 _ROUGH_ERROR = re.compile(rb"Error[:\x1b\\][^\n]{0,600}")
 _COLOUR = re.compile(r"(?:\x1b|\\u001[bB]|\\x1b|#033|\^\[)\[[0-9;]*[A-Za-z]")
-_FRAME = re.compile(r'File "(.+?)", line (\d{1,9})(?:,? in ([\w<>.]+))?')
+_FRAME = re.compile(r'File "(.+?)", line (\d{1,9})\b(?:,? in ([\w<>.]+))?')
 _COMPILER_ERROR = rb"(?<![\w./+-])(/[\w./+-]{3,1024})[(:](\d{1,9})(?:\)|:\d+)?: (?:fatal )?error"
 _ERROR = re.compile(r"[\w.]*(?:Error|Exception|Exit|Interrupt)\b.*|[\w.]*[A-Z]\w*: .*")
 # These say only that another process failed.
