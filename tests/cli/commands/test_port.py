@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import shutil
 import subprocess
 import sys
@@ -396,6 +397,28 @@ def test_answers_on_a_terminal_survive_quitting(patchbay, venv, wipe, on_termina
         WORKER, "timeout=10", "timeout=99", "id(worker)", "hash(worker)", *COMMAS
     )
     assert not os.listdir(os.path.join(state_dir(), "ports"))
+
+
+def test_an_added_file_is_fixed_though_the_upgrade_left_its_old_text(
+    patchbay, venv, catalog, ship, on_terminal
+):
+    catalog.diff("fix", diff(*LONGER) + unified("vllm/new.py", None, "from vllm.b import spare\n"))
+    patchbay("apply", "fix").ok()
+    ship("0.2.0", *NEARBY, **{"vllm/b.py": HELPER.replace("spare", "extra")})
+    status, shown = on_terminal("e\nq\n", "text.replace('spare', 'extra')")
+    assert status == 0, shown
+    for verb in re.findall(r"patchbay (\w+) fix", shown):
+        patchbay(verb, "fix").ok()
+    assert (state(patchbay), venv.read("vllm/new.py")) == ("patched", "from vllm.b import extra\n")
+
+
+def test_a_diff_from_inside_the_package_follows_its_file(patchbay, venv, catalog):
+    catalog.diff("fix", unified("a.py", WORKER, changed(WORKER, *LONGER)))
+    patchbay("apply", "fix").ok()
+    venv.ship({"vllm/workers/main.py": WORKER}, "0.2.0")
+    patchbay("port", "--wiped", "--yes").ok()
+    patchbay("apply", "--wiped").ok()
+    assert venv.read("vllm/workers/main.py") == changed(WORKER, *LONGER)
 
 
 def test_markers_that_are_left_keep_the_hunk_open_until_it_is_dropped(patchbay, venv, wipe, on_terminal):

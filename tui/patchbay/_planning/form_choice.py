@@ -86,7 +86,7 @@ def _candidates(patch: Patch, memory: Remembered | None, version: str | None) ->
 
 def _worth(survey: Survey, patch_id: str) -> int:
     verdict = survey.verdict(patch_id)
-    if verdict.state is State.DRIFTED and verdict.traces:
+    if verdict.state is State.DRIFTED and verdict.traces and not survey.status(patch_id).lost:
         return _TAMPERED
     return _WORTH.get(verdict.state, 0)
 

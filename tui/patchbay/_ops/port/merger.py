@@ -48,6 +48,10 @@ class Merger:
 
     def merge(self, start: str | None, may_fetch: bool) -> PatchPort:
         base = self._base(start, may_fetch and not fits(self._status))
+        # A diff whose file has gone can seem to name another package. The base's paths tell.
+        lacking = conditions.missing_package(self._subject, self._survey.snapshot)
+        if lacking and (base is None or set(self._subject.paths) <= set(base.before)):
+            raise PatchbayError(f"{self._status.id} cannot be ported to this build.", [lacking])
         as_it_is = fits(self._status) and self._search.on(
             self._build, self._subject.patch, partly_shipped=True
         )

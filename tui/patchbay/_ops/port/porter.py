@@ -19,6 +19,7 @@ from patchbay._planning.change.intent import Intent, RefusedError
 from patchbay._planning.change.planner import make_plan
 from patchbay._planning.state import conditions
 from patchbay._planning.state.status import State
+from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Hint, Message
 
@@ -67,10 +68,17 @@ class Porter:
         if form:
             catalog = catalog._replace(patches={**catalog.patches, port.id: form})
             reading = read(reading.environment, catalog)
-        status, notes = reading.survey.status(port.id), []
+        status = reading.survey.status(port.id)
+        notes: list[Message] = []
         if status.collides_with:
             notes.append(f"It fits this build, but collides with {', '.join(status.collides_with)}.")
-        elif not fits(status) and not (status.outdated and self._fits_in_place_of_earlier(reading, port.id)):
+        elif status.lost and not fits(status) and _fits_once_reverted(reading.survey, port.id):
+            left = ", ".join(status.lost.left_behind)
+            notes.append(
+                Hint(f"The upgrade left its earlier {left} behind. First remove that", "revert", (port.id,))
+            )
+            status = status._replace(lost=None)
+        elif not fits(status) and not (status.outdated and _fits_once_reverted(reading.survey, port.id)):
             title = f"{port.id} would still be {status.state.value}, so nothing was saved."
             raise PatchbayError(title, [status.reason or ""], None if status.needs_port else status.hint)
         folder = None
@@ -83,15 +91,7 @@ class Porter:
         if own_catalog:
             port.forget_answers()
         self.catalog, self.reading = catalog, reading
-        return PortResult(port.id, status.state, status.lost is not None, folder, [*notes])
-
-    @staticmethod
-    def _fits_in_place_of_earlier(reading: Reading, patch_id: str) -> bool:
-        try:
-            make_plan(reading.survey, Intent(on=(patch_id,)))
-        except RefusedError:
-            return False
-        return True
+        return PortResult(port.id, status.state, status.lost is not None, folder, notes)
 
     def _require_portable(self, patch_id: str) -> None:
         survey = self.reading.survey
@@ -99,8 +99,6 @@ class Porter:
         if status.state is State.INVALID:
             raise PatchbayError(f"{patch_id} cannot be read.", [status.reason or ""], status.hint)
         subject = survey.subjects.by_key[patch_id]
-        if lacking := conditions.missing_package(subject, survey.snapshot):
-            raise PatchbayError(f"{patch_id} cannot be ported to this build.", [lacking])
         if not fits(status) and (
             unmet := conditions.unmet_requirement(subject, survey.snapshot, survey.stacks)
         ):
@@ -121,3 +119,11 @@ class Porter:
         was_on = self._journal.survey
         stacked = was_on.in_order(each for each in ids if each in was_on.ids)
         return self.reading.survey.subjects.with_needs([*stacked, *ids])
+
+
+def _fits_once_reverted(survey: Survey, patch_id: str) -> bool:
+    """Whether all that is in the way is the patch's own earlier text, or what an upgrade left of it."""
+    try:
+        return fits(make_plan(survey, Intent(off=(patch_id,))).after.status(patch_id))
+    except RefusedError:
+        return False
