@@ -88,6 +88,7 @@ class PatchbayApp(App[None], inherit_bindings=False):
         return self.run_worker(work, name=group, group=group)
 
     async def _open(self) -> None:
+        await self.home.painted.wait()  # Keys that were typed ahead need the list to be there.
         if not self.session.view.nodes:
             await self._attempt(lambda: lazy.environments.open_first(self, self._start))
         self.home.opening = False

@@ -78,12 +78,12 @@ async def add(shell: Shell, changed: bool = False) -> None:
         FormField("id", "Id", hint="by default, the source's name", optional=True),
         _TITLE,
         FormField("image", "Image", hint="to run scripts in, such as vllm-node", optional=True),
-        FormField("replace", "Replace", options=NO_OR_YES),
-        FormField("reverse", "Reverse", options=NO_OR_YES),
+        FormField("replace", "Replace same id", options=NO_OR_YES),
+        FormField("reverse", "Reverse the diff", options=NO_OR_YES),
         FormField("leave_out", "Leave out", hint="a diff's files, as globs", optional=True),
         FormField("arguments", "Arguments", hint="for a script", optional=True),
         FormField("variables", "Variables", hint="for a script: NAME=VALUE", optional=True),
-        FormField("in_order", "Each on the last", options=NO_OR_YES),
+        FormField("in_order", "Run mods in order", options=NO_OR_YES),
     ]
     if answer := await shell.ask(
         FormDialog("Add changed mods again" if changed else "Add a patch", about, fields[changed:], adopt)

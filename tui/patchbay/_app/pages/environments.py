@@ -234,8 +234,9 @@ def _state_of(view: Cluster) -> dict[str, str]:
     if node.reading is None:
         return {"Patches": node.failure.title if node.failure else ""}
     changed_at = node.reading.changed_at()
+    applied_last = view.applied_last()
     last_change = f"{when(changed_at)}, not by Patchbay" if changed_at else "none by a known patch"
-    if node.recent and node.recent[0].time >= (changed_at or 0):
+    if node.recent and applied_last in (None, *node.applied_by):
         last_change = f"{when(node.recent[0].time)}, {node.recent[0].summary}, by {node.recent[0].who}"
     return {
         "Applied": ", ".join(view.applied) or "none",

@@ -57,7 +57,7 @@ def _keys_for(hint: Hint) -> str | None:
         case "add" if "--changed" in hint.flags:
             return ": and choose Add changed mods again"
         case "add" if "--in-order" in hint.flags:
-            return "A, and set Each on the last to yes"
+            return "A, and set Run mods in order to yes"
         case "capture" if "--into" in hint.flags:
             return f"C, give the id {hint.flags[hint.flags.index('--into') + 1]}, and choose existing"
         case "capture" if "--" in hint.flags:
