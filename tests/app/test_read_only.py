@@ -33,7 +33,7 @@ async def go_through_with(operator, page, answers):
         await operator.press("escape")
 
 
-async def test_no_action_of_any_page_writes(app, venv, patchbay, tmp_path, monkeypatch):
+async def test_no_action_of_any_page_writes(app, venv, patchbay, index, tmp_path, monkeypatch):
     """With the guard on the app's keys taken away, each write has to be refused where it is committed."""
     for command in (("apply", "alpha"), ("apply", "beta"), ("undo",)):
         patchbay(*command).ok()

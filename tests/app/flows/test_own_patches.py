@@ -5,7 +5,7 @@ UPGRADED = A.replace("line_5 = 5", "line_5 = compute(other)")
 
 
 async def test_a_conflict_is_settled_in_the_editor_and_the_ported_patch_goes_on(
-    app, venv, catalog, monkeypatch, tmp_path
+    app, venv, catalog, index, monkeypatch, tmp_path
 ):
     catalog.diff("alpha", unified("vllm/a.py", A, FIVE.replace("line_30 = 30", "line_30 = 0")))
     venv.ship({"vllm/a.py": UPGRADED}, version="0.36.0")
