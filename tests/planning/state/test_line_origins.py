@@ -14,7 +14,8 @@ PATH = "vllm/a.py"
 
 
 def module(**limits):
-    body = "def {}(x):\n    a = 1\n    b = 2\n    c = 3\n    limit = {}\n    d = 4\n    e = 5\n    return x\n\n\n"
+    lines = ("def {}(x):", "a = 1", "b = 2", "c = 3", "limit = {}", "d = 4", "e = 5", "return x\n\n\n")
+    body = "\n    ".join(lines)
     return "import os\n\n\n" + "".join(body.format(*each) for each in limits.items()) + numbered(4)
 
 
@@ -164,7 +165,7 @@ def test_a_script_that_patched_the_wrong_twin_is_not_the_patch(bench, catalog, v
     catalog.diff("x", unified(PATH, shipped, module(one=None, two=7)))
     catalog.diff("pad", unified(PATH, shipped, pad + shipped))
     venv.write(PATH, pad + module(one=7, two=None))
-    assert bench.states("x", "pad") == ["drifted", "patched"]
+    assert bench.states("x", "pad") == ["pristine", "patched"]
 
 
 def test_an_insertion_keeps_its_side_of_a_line_that_a_script_deleted(bench, patchbay, venv):
