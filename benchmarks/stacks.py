@@ -22,7 +22,7 @@ def deep_stack(release, folder, options):
 
 
 class _Stack:
-    """Each patch has the one before it in its context, and names no `needs`. The file grows with the depth."""
+    """Each patch has the last one in its context, and names no `needs`. The file grows with the depth."""
 
     def __init__(self, folder, depth):
         self._venv, self._catalog = Venv(folder / "venv"), folder / "patches"

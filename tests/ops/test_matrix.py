@@ -171,3 +171,18 @@ def test_applied_leaves_out_a_twin_that_only_reads_as_on(patchbay, catalog):
     patchbay("apply", "five").ok()
     ran = patchbay("matrix", "--applied", "--release", "2.0", "--json").ok()
     assert states(ran) == {"2.0": {"five": "pristine"}}
+
+
+def test_patches_that_are_named_together_may_rest_on_each_other(patchbay, catalog):
+    catalog.diff("above", unified("vllm/a.py", NEW, "".join(f"# {line}" for line in NEW.splitlines(True))))
+    assert patchbay("matrix", "above", "--release", "2.0", "--check").status == 1
+    patchbay("matrix", "above", "five", "--release", "2.0", "--check").ok()
+
+
+def test_a_cell_says_whether_it_ports_by_itself(patchbay, catalog):
+    older = OLD.replace("line_2 = 2", "line_2 = 'older'")
+    catalog.diff("near", unified("vllm/a.py", older, older.replace("line_5 = 5", "line_5 = 0")))
+    ran = patchbay("matrix", "near", "--release", "2.0", "3.0", "--json").ok()
+    assert [each["patches"][0]["ports_by_itself"] for each in ran.json["environments"]] == [True, False]
+    said = patchbay("matrix", "near", "--release", "2.0").ok().out
+    assert "drifted*" in said and "patchbay port near --release 2.0" in said

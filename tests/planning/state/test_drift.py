@@ -69,3 +69,14 @@ def test_pip_is_not_advised_over_a_source_build(bench, venv):
     bench.diff("y", A, "= 20\n", "= 0\n", manifest='versions = "<0.20"')
     said = bench.refused("apply", "y")
     assert "It is for vLLM <0.20" in said and "pip install" not in said
+
+
+def test_a_patch_that_waits_for_another_needs_no_port(bench, patchbay):
+    bench.diff(
+        "a-top", bench.diff("mid", PATCHED, "line_10 = 0", "line_10 = 1"), "line_10 = 1", "line_10 = 2"
+    )
+    status = bench.status("a-top")
+    assert (status["state"], status["needs_port"]) == ("drifted", False)
+    assert "patchbay apply x mid a-top" in status["reason"]
+    assert "patchbay apply x mid a-top" in bench.refused("apply", "a-top")
+    patchbay("apply", "x", "mid", "a-top").ok()

@@ -72,7 +72,7 @@ def of_patch(survey: Survey, patch_id: str) -> list[Comparison]:
                         if isinstance(placed := place(before, stack.parts[lower]), Placed)
                         else before
                     )
-            if isinstance(placed := place(before, part), Placed):
+            if isinstance(placed := place(before, part, guess=True), Placed):
                 shown += _differences(before.top(), placed.layers.top())
     return shown
 

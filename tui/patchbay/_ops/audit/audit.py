@@ -229,4 +229,7 @@ def _attributed(difference: FileDifference, survey: Survey) -> AuditedFile:
             if survey.verdict(key).state is State.DRIFTED
         }
         note = f"{', '.join(sorted(drifted))} drifted here" if drifted else None
+    unproved = sorted(part.id for part in whole if stack.layers.doubtful and not part.journaled)
+    if unproved and not note:
+        note = f"{', '.join(unproved)} may have shipped this way"
     return AuditedFile(path, change, patches, explained, note, found, shipped)

@@ -9,14 +9,14 @@ from typing import NamedTuple
 from patchbay._catalog.journal_record import Record
 from patchbay._planning.change.draft import Draft
 from patchbay._planning.change.intent import Intent, Problem, RefusedError
-from patchbay._planning.change.problems import covered, drifted
+from patchbay._planning.change.problems import drifted
+from patchbay._planning.change.read_back import ReadBack, survey_after
 from patchbay._planning.execute_bits import plan_bits
-from patchbay._planning.state.bound_patch import bottom_first, earlier_key
+from patchbay._planning.state.bound_patch import bottom_first
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.hints import Hint, Message
-from patchbay._target.core.install import digest
-from patchbay._target.core.requests import Change, ExecuteBit, Remembered
+from patchbay._target.core.requests import Change, ExecuteBit
 
 
 class Plan(NamedTuple):
@@ -117,8 +117,8 @@ class _Planner:
         planned = plan_bits(
             leaving, [survey.subjects.by_key[each].bits for each in on], survey.snapshot, changes
         )
-        after = self._survey_after(changes, planned.executable)
-        self._read_back(after, on, off, {change.path for change in changes})
+        after = survey_after(survey, draft, changes, planned.executable)
+        ReadBack(survey, draft).check(after, on, off, {change.path for change in changes})
         if self.problems:
             raise RefusedError(self.problems)
         return Plan(
@@ -261,58 +261,3 @@ class _Planner:
             self.problems.append(drifted(self.survey, patch_id, "apply"))
             return False
         return True
-
-    def _read_back(self, after: Survey, on: list[str], off: list[str], changed: set[str]) -> None:
-        """Reads the planned files as `status` would, and refuses unless every state is as intended."""
-        survey = self.survey
-        for patch_id in on:
-            if (status := after.status(patch_id)).state not in (State.PATCHED, State.UPSTREAM):
-                way = "Give its edits more context, or apply it without the others."
-                self.problems.append(
-                    Problem(patch_id, "would not read as patched", (status.reason or "",), way)
-                )
-        for patch_id in off:
-            if (
-                survey.status(patch_id).is_on
-                and after.status(patch_id).is_on
-                and not after.echoes(patch_id, on)
-            ):
-                twice = Hint("Its change is there twice; see where", "audit")
-                self.problems.append(Problem(patch_id, "would still read as patched", (), twice))
-        skipped = {*on, *off, *survey.subjects.broken}
-        for other in survey.ids:
-            if other in skipped:
-                continue
-            shared = sorted(changed.intersection(survey.on_disk(other).paths))
-            if shared and survey.status(other).is_on and not after.status(other).is_on:
-                self._erases(other, after.status(other).state, on, off, shared)
-
-    def _erases(self, other: str, state: State, on: list[str], off: list[str], paths: list[str]) -> None:
-        def touching(ids: list[str]) -> list[str]:
-            return [patch_id for patch_id in ids if set(paths) & set(self.survey.on_disk(patch_id).paths)]
-
-        if culprits := touching(on):
-            way = Hint("Take that off first", "revert", (other,))
-            cause = f"{paths[0]}: it would leave {other} {state.value}."
-            self.problems.append(Problem(culprits[0], f"collides with {other}", (cause,), way, (other,)))
-        elif state is State.PRISTINE and not self.survey.on_disk(other).journaled:
-            self.notes.append(f"{other} makes the same change, so it comes off too.")
-        else:
-            self.problems.append(covered((touching(off) or off)[0], (other,), paths[0]))
-
-    def _survey_after(self, changes: list[Change], executable: tuple[str, ...]) -> Survey:
-        survey = self.survey
-        by_key = dict(survey.subjects.by_key)
-        newest = max((text.remembered.number for text in by_key.values() if text.remembered), default=0)
-        for number, (patch_id, record) in enumerate(self.draft.records.items(), newest + 1):
-            by_key.pop(earlier_key(patch_id), None)
-            memory = Remembered(b"", number, survey.install.vllm_version, True) if record else None
-            by_key[patch_id] = by_key[patch_id]._replace(record=record, remembered=memory)
-        packages = survey.snapshot.packages | {change.path.partition("/")[0] for change in changes}
-        snapshot = survey.snapshot._replace(files=self.draft.files, packages=packages, executable=executable)
-        # The store will keep the bytes that this write replaces.
-        stored = {
-            **survey.subjects.stored,
-            **{digest(each.before): each.before for each in changes if each.before is not None},
-        }
-        return Survey(survey.subjects._replace(by_key=by_key, stored=stored), snapshot, survey.install)

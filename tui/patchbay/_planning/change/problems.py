@@ -27,7 +27,10 @@ def drifted(survey: Survey, patch_id: str, verb: str, details: tuple[str, ...] =
     overwrite = (
         None if verdict.final else Hint("Overwrite it (you can undo that)", verb, (patch_id,), ("--force",))
     )
-    if verdict.needs_port and verdict.findings:
+    status = survey.status(patch_id)
+    if verdict.needs_port and not status.needs_port and status.reason and status.hint:
+        details, way = (status.reason,), status.hint  # It waits for another patch.
+    elif verdict.needs_port and verdict.findings:
         details, way = (
             (tally(survey.subjects.by_key[patch_id], verdict.findings), *details),
             port_hint(patch_id),

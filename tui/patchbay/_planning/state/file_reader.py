@@ -12,6 +12,7 @@ from patchbay._planning.state.peeling import Peeling, is_shipped, peel
 from patchbay._planning.state.placing import Placed, place
 from patchbay._planning.state.replay import Replay
 from patchbay._target.core.install import NOT_SHIPPED
+from patchbay._target.core.look_alikes import is_doubtful
 from patchbay._target.core.weave import GROUND, KeyRange, Weave, range_of
 
 
@@ -174,7 +175,5 @@ class FileReader:
 
     @staticmethod
     def _is_doubtful(part: Part, files: Files) -> bool:
-        from patchbay._diffs.loose_hunks import is_doubtful
-
         matches = (edit.match(files, memo) for edit, _, memo in part.own_steps)
         return any(match and match.is_made and is_doubtful(match) for match in matches)

@@ -6,14 +6,16 @@ from collections import Counter
 from collections.abc import Sequence
 
 from patchbay._planning.state.layers import Layers
-from patchbay._planning.state.part import id_of
+from patchbay._planning.state.part import Part, id_of
 from patchbay._planning.state.placing import Placed, place
 from patchbay._planning.state.stack import Stack
 from patchbay._planning.state.status import State
 from patchbay._planning.state.verdicts import Judge
 
+_ROUNDS_FOR_STATUS = 4
 
-def try_together(judge: Judge, ids: Sequence[str]) -> dict[str, tuple[str, ...]]:
+
+def try_together(judge: Judge, ids: Sequence[str], rounds: int | None = None) -> dict[str, tuple[str, ...]]:
     """Those of `ids` that would go on, in a working order, each with the ones that it would lie on."""
     alone = [each for each in ids if judge.verdict(each).state is State.PRISTINE]
     hopeful = [each for each in ids if _may_fit_on_others(judge, each)]
@@ -25,13 +27,44 @@ def try_together(judge: Judge, ids: Sequence[str]) -> dict[str, tuple[str, ...]]
     fitting: dict[str, tuple[str, ...]] = {}
     candidates = {*alone, *hopeful}
     waiting = [each for each in ids if each in candidates]
-    while waiting:
+    for _ in range(rounds or len(waiting)):
         for patch_id in waiting:
             if (lower := _put_on(judge, patch_id, layers, fitting)) is not None:
                 fitting[patch_id] = lower
         left = [each for each in waiting if each not in fitting]
-        waiting = left if len(left) < len(waiting) else []
+        if len(left) == len(waiting):
+            break
+        waiting = left[::-1]  # A series whose ids sort backwards then takes two rounds.
     return {**fitting, **{each: () for each in alone if each not in fitting}}
+
+
+def undeclared_stacks(judge: Judge) -> dict[str, tuple[str, ...]]:
+    """The unapplied diffs that fit only on top of others in the catalog, each with those just under it."""
+    by_key = judge.subjects.by_key
+    diffs = [key for key, each in by_key.items() if key == each.patch.id and all(e.hunks for e in each.edits)]
+    known: dict[Stack, set[bytes]] = {}
+
+    def has_its_lines(part: Part, stack: Stack) -> bool:
+        """Rules most out quickly: each line that it expects must be in the file, or come from a patch."""
+        if stack not in known:
+            hunks = (hunk for each in stack.parts.values() for step in each.steps for hunk in step.edit.hunks)
+            known[stack] = {
+                line for hunk in hunks for line in set(hunk.new.splitlines()) - set(hunk.old.splitlines())
+            }
+            known[stack].update(
+                line for content in stack.top.values() for line in (content or b"").splitlines()
+            )
+        return all(
+            known[stack].issuperset(hunk.old.splitlines()) for step in part.steps for hunk in step.edit.hunks
+        )
+
+    ids = [
+        key
+        for key in diffs
+        if judge.verdict(key).state is State.PRISTINE
+        or (judge.verdict(key).needs_port and all(has_its_lines(*each) for each in judge.stacks.of(key)))
+    ]
+    return try_together(judge, ids, _ROUNDS_FOR_STATUS)
 
 
 def _may_fit_on_others(judge: Judge, patch_id: str) -> bool:

@@ -8,7 +8,7 @@ from patchbay._planning.state.part import Part, id_of
 from patchbay._planning.state.placing import Blocked
 
 _UNSURE = (
-    "edits that no patch explains make its state unsure, since the file has more than one place like its own."
+    "its place is unsure: the file has edits that no patch explains, and they may have moved or hidden it."
 )
 
 

@@ -9,6 +9,7 @@ from patchbay._edits.edit import Files
 from patchbay._planning.state.layers import UNEXPLAINED, Layer, Layers, cuts_of, sites_between
 from patchbay._planning.state.part import SHIPPED, EditStep, Part
 from patchbay._target.core.hunks import Match, Site, lines_of
+from patchbay._target.core.look_alikes import is_doubtful
 from patchbay._target.core.weave import GROUND, KeyRange, View, joined, overlap, range_of
 
 MAX_GUESSED_BASES = 8
@@ -126,8 +127,6 @@ class _Placer:
         if not isinstance(spot, _Spot):
             return spot or Blocked()
         if self.layers.doubtful and spot.match and not self._guess:
-            from patchbay._diffs.loose_hunks import is_doubtful
-
             if is_doubtful(spot.match):
                 return Blocked(unsure=True)
         self._write(step, spot)

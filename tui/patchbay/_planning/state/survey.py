@@ -9,7 +9,7 @@ from patchbay._edits.edit import Files
 from patchbay._planning.execute_bits import bit_notes
 from patchbay._planning.state.bound_patch import BoundPatch, BoundPatches, bottom_first
 from patchbay._planning.state.idle_hooks import why_idle
-from patchbay._planning.state.joint_trial import try_together
+from patchbay._planning.state.joint_trial import try_together, undeclared_stacks
 from patchbay._planning.state.status import Lost, PatchStatus, State, Verdict
 from patchbay._planning.state.verdicts import Judge
 from patchbay._target.core.hints import Hint
@@ -79,6 +79,10 @@ class Survey(Judge):
                 state=State.DRIFTED, reason="Only part of it is left.", hint=None, needs_port=False
             )
             verdict = left if lost.left_behind else Verdict(State.PRISTINE)
+        elif verdict.needs_port and (lower := self._undeclared.get(patch_id)):
+            ids = bottom_first([patch_id], lambda each: self._undeclared.get(each, ()))
+            reason = f"It fits only on top of {', '.join(lower)}, which it does not name in `needs`."
+            verdict = Verdict(State.DRIFTED, reason, hint=Hint("Apply them together", "apply", tuple(ids)))
         return PatchStatus(
             id=patch_id,
             state=verdict.state,
@@ -142,6 +146,10 @@ class Survey(Judge):
         ]
         wiped.sort(key=lambda text: (text.remembered.number if text.remembered else 0, text.position))
         return try_together(self, [text.patch.id for text in wiped])
+
+    @cached_property
+    def _undeclared(self) -> dict[str, tuple[str, ...]]:
+        return undeclared_stacks(self)
 
     def _lost(self, patch_id: str) -> Lost:
         applied = self.texts(patch_id)[0]

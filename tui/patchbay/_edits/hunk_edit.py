@@ -1,0 +1,167 @@
+"""A diff's hunks for one file that stays where it is."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from itertools import combinations
+from typing import Any
+
+from patchbay._edits.edit import AFTER, BEFORE, Edit, Files, Finding, Form
+from patchbay._target.core.hunks import Hunk, Match, Seat
+from patchbay._target.core.text import count
+
+_WAS_EMPTY = "empty"
+_SHIPPED = "shipped"
+
+
+def shown(content: bytes) -> str:
+    return content.decode(errors="replace")
+
+
+def no_file(path: str) -> Finding:
+    return Finding(Form.MISSING, path, cause="this build has no such file")
+
+
+class HunkEdit(Edit):
+    """Its memo has an entry for each hunk: which of its fits we patched, or that the hunk shipped."""
+
+    by_text = True
+
+    def __init__(self, path: str, hunks: tuple[Hunk, ...]) -> None:
+        self.paths = (path,)
+        self.hunks = hunks
+        self._path = path
+        # As for patch, a lone `@@ -0,0` may fill a file that is not there yet.
+        self._may_create = len(hunks) == 1 and not hunks[0].old and hunks[0].line == 1
+        self._last: tuple[bytes, str | None, Match] | None = None
+
+    def match(self, files: Files, memo: str | None) -> Match | None:
+        return None if files[self._path] is None else self._match(files, memo)
+
+    def _match(self, files: Files, memo: str | None) -> Match:
+        content, last = files[self._path] or b"", self._last
+        if last is None or last[:2] != (content, memo):
+            last = self._last = (content, memo, Match(content, self.hunks, _seats(memo)))
+        return last[2]
+
+    def is_made(self, files: Files, memo: str | None) -> bool:
+        return files[self._path] is not None and self._match(files, memo).is_made
+
+    def fits(self, files: Files, memo: str | None) -> bool:
+        if files[self._path] is None:
+            return self._may_create
+        match, shipped = self._match(files, memo), _shipped(memo)
+        return match.is_placed and all(i in shipped or not fit.made for i, (fit,) in enumerate(match.fits))
+
+    def inspect(self, files: Files, memo: str | None) -> Finding:
+        if self.fits(files, memo):
+            return BEFORE
+        if files[self._path] is None:
+            return no_file(self._path)._replace(hunks=len(self.hunks))
+        return AFTER if self.is_made(files, memo) else first_misfit(self._path, self._match(files, memo))
+
+    def misfits(self, files: Files, memo: str | None) -> list[Finding]:
+        match = self.match(files, memo)
+        return (_misfits(self._path, match) if match else []) or [self.inspect(files, memo)]
+
+    def apply(self, files: Files) -> Files:
+        return {self._path: self._match(files, None).turned(True)}
+
+    def remember(self, files: Files) -> str | None:
+        if self._may_create:
+            return _WAS_EMPTY if files[self._path] == b"" else None
+        before = self._match(files, None)
+        seats = Match(before.turned(True), self.hunks).seats(before)
+        return json.dumps(
+            [_SHIPPED if fits[0].made else seat for fits, seat in zip(before.fits, seats, strict=True)]
+        )
+
+    def partial_memos(self) -> Iterator[str]:
+        indexes = range(len(self.hunks))
+        for size in sorted(indexes[1:], key=lambda size: min(size, len(indexes) - size)):
+            for shipped in combinations(indexes, size):
+                yield json.dumps([_SHIPPED if index in shipped else None for index in indexes])
+
+    def loosened(self, files: Files) -> Edit | None:
+        from patchbay._diffs.loose_hunks import loosened
+
+        match = self._match(files, None)
+        hunks = [loosened(hunk, match.text) for hunk in match.hunks]
+        return HunkEdit(self._path, tuple(filter(None, hunks))) if all(hunks) else None
+
+    def revert(self, files: Files, memo: str | None) -> Iterator[Files]:
+        content = self._match(files, memo).turned(False, keep=_shipped(memo))
+        if not content and self._may_create and memo != _WAS_EMPTY:
+            yield {self._path: None}
+        yield {self._path: content}
+
+    def clear(self, files: Files, memo: str | None) -> Files | None:
+        from patchbay._diffs.mismatch import cleared
+
+        content = cleared(self._match(files, memo), keep=_shipped(memo))
+        if content is None:
+            return None
+        shipped_only = json.dumps([entry if entry == _SHIPPED else None for entry in _entries(memo)])
+        return {self._path: content} if self.fits({self._path: content}, shipped_only) else None
+
+
+def _entries(memo: str | None) -> list[Any]:
+    try:
+        return list(json.loads(memo)) if memo else []
+    except (ValueError, TypeError):
+        return []
+
+
+def _shipped(memo: str | None) -> set[int]:
+    return {index for index, entry in enumerate(_entries(memo)) if entry == _SHIPPED}
+
+
+def _seats(memo: str | None) -> list[Seat | None]:
+    try:
+        seats = [Seat(*map(int, entry)) if isinstance(entry, list) else None for entry in _entries(memo)]
+    except (ValueError, TypeError):
+        return []
+    return [seat if seat and 0 <= seat.position < seat.total else None for seat in seats]
+
+
+def _hunk_name(index: int, match: Match) -> str:
+    return f"hunk {index + 1} of {len(match.fits)}" if len(match.fits) > 1 else "hunk 1"
+
+
+def _misfits(path: str, match: Match) -> list[Finding]:
+    """One for each hunk that has no place, or several."""
+    if match.is_placed:
+        return []
+    from patchbay._diffs.mismatch import explain
+
+    any_made = any(len(fits) == 1 and fits[0].made for fits in match.fits)
+    return [
+        Finding(
+            Form.NEITHER,
+            path,
+            line,
+            _hunk_name(index, match),
+            cause,
+            shown(old),
+            shown(now),
+            made or any_made,
+        )
+        for index, fits in enumerate(match.fits)
+        if len(fits) != 1
+        for line, cause, old, now, made in [explain(match, index)]
+    ]
+
+
+def first_misfit(path: str, match: Match) -> Finding:
+    if found := _misfits(path, match):
+        more = len(found) - 1
+        others = f" ({count(more, 'more hunk does', 'more hunks do')} not fit)" if more else ""
+        return found[0]._replace(cause=found[0].cause + others, hunks=len(found))
+    made = [fits[0].made for fits in match.fits]
+    index = made.index(False)
+    hunk, line = match.hunks[index], match.line_at(match.fits[index][0].start)
+    cause = f"it is not applied, though hunk {made.index(True) + 1} is"
+    return Finding(
+        Form.NEITHER, path, line, _hunk_name(index, match), cause, shown(hunk.new), shown(hunk.old), True
+    )

@@ -1,0 +1,77 @@
+"""Reads a plan's result as `status` would, before anything is written."""
+
+from __future__ import annotations
+
+from patchbay._planning.change.draft import Draft
+from patchbay._planning.change.intent import Problem
+from patchbay._planning.change.problems import covered
+from patchbay._planning.state.bound_patch import earlier_key
+from patchbay._planning.state.status import State
+from patchbay._planning.state.survey import Survey
+from patchbay._target.core.hints import Hint
+from patchbay._target.core.install import digest
+from patchbay._target.core.requests import Change, Remembered
+
+
+def survey_after(survey: Survey, draft: Draft, changes: list[Change], executable: tuple[str, ...]) -> Survey:
+    by_key = dict(survey.subjects.by_key)
+    newest = max((text.remembered.number for text in by_key.values() if text.remembered), default=0)
+    for number, (patch_id, record) in enumerate(draft.records.items(), newest + 1):
+        by_key.pop(earlier_key(patch_id), None)
+        memory = Remembered(b"", number, survey.install.vllm_version, True) if record else None
+        by_key[patch_id] = by_key[patch_id]._replace(record=record, remembered=memory)
+    packages = survey.snapshot.packages | {change.path.partition("/")[0] for change in changes}
+    snapshot = survey.snapshot._replace(files=draft.files, packages=packages, executable=executable)
+    # The store will keep the bytes that this write replaces.
+    stored = {
+        **survey.subjects.stored,
+        **{digest(each.before): each.before for each in changes if each.before is not None},
+    }
+    return Survey(survey.subjects._replace(by_key=by_key, stored=stored), snapshot, survey.install)
+
+
+class ReadBack:
+    """Adds its problems and notes to the draft's."""
+
+    def __init__(self, survey: Survey, draft: Draft) -> None:
+        self.survey = survey
+        self.problems = draft.problems
+        self.notes = draft.notes
+
+    def check(self, after: Survey, on: list[str], off: list[str], changed: set[str]) -> None:
+        """Every state must be as intended, also those of the patches that the plan does not name."""
+        survey = self.survey
+        for patch_id in on:
+            if (status := after.status(patch_id)).state not in (State.PATCHED, State.UPSTREAM):
+                way = "Give its edits more context, or apply it without the others."
+                self.problems.append(
+                    Problem(patch_id, "would not read as patched", (status.reason or "",), way)
+                )
+        for patch_id in off:
+            if (
+                survey.status(patch_id).is_on
+                and after.status(patch_id).is_on
+                and not after.echoes(patch_id, on)
+            ):
+                twice = Hint("Its change is there twice; see where", "audit")
+                self.problems.append(Problem(patch_id, "would still read as patched", (), twice))
+        skipped = {*on, *off, *survey.subjects.broken}
+        for other in survey.ids:
+            if other in skipped:
+                continue
+            shared = sorted(changed.intersection(survey.on_disk(other).paths))
+            if shared and survey.status(other).is_on and not after.status(other).is_on:
+                self._erases(other, after.status(other).state, on, off, shared)
+
+    def _erases(self, other: str, state: State, on: list[str], off: list[str], paths: list[str]) -> None:
+        def touching(ids: list[str]) -> list[str]:
+            return [patch_id for patch_id in ids if set(paths) & set(self.survey.on_disk(patch_id).paths)]
+
+        if culprits := touching(on):
+            way = Hint("Take that off first", "revert", (other,))
+            cause = f"{paths[0]}: it would leave {other} {state.value}."
+            self.problems.append(Problem(culprits[0], f"collides with {other}", (cause,), way, (other,)))
+        elif state is State.PRISTINE and not self.survey.on_disk(other).journaled:
+            self.notes.append(f"{other} makes the same change, so it comes off too.")
+        else:
+            self.problems.append(covered((touching(off) or off)[0], (other,), paths[0]))
