@@ -12,7 +12,9 @@ def is_doubtful(match: Match) -> bool:
     """Whether unknown edits could have led a hunk to the wrong place: only line numbers speak for it."""
     lines = lines_of(match.text)
     for hunk, (fit,) in zip(match.hunks, match.fits):
-        if _is_slight(hunk) or len(fits_of(match.text, hunk)) > 1:
+        marks = marks_of(hunk)
+        shows_itself = fit.made and "+" in marks and " " in marks
+        if (_is_slight(hunk) and not shows_itself) or len(fits_of(match.text, hunk)) > 1:
             return True
         start, end = match.line_at(fit.start) - 1, match.line_at(fit.end) - 1
         stated = hunk.line - 1 if hunk.line else start
