@@ -115,7 +115,7 @@ class Rig:
         assert not (self.venv.site / ".patchbay/rescued").exists()
         assert settled == "pristine" or not list(self.venv.site.rglob("*.pyc"))
         ledger = history.ledger(self.venv.install)
-        assert (ledger.damage, "several" in ledger.remembered) == (None, settled == "patched")
+        assert (ledger.damage, "several" in ledger.remembered) == ((), settled == "patched")
         if settled == "patched":
             self.patchbay("undo").ok()
             assert self.files() == self.outcomes["pristine"]
