@@ -166,6 +166,16 @@ def test_a_further_edit_is_unexplained_and_its_diff_leaves_out_the_patch(venv, c
     assert "line_5" not in said
 
 
+def test_a_patch_that_the_release_already_had_is_no_part_of_an_edits_diff(venv, catalog, patchbay):
+    line_patch(catalog, "fix", 5)
+    shipped = numbered(40).replace("line_5 = 5", "line_5 = 'fix'")
+    venv.ship({"vllm/a.py": shipped})
+    venv.write("vllm/a.py.orig", shipped)
+    venv.edit("vllm/a.py", "line_30 = 30", "line_30 = 'stray'")
+    said = patchbay("audit").out
+    assert "+line_30 = 'stray'" in said and "line_5" not in said
+
+
 def test_a_tampered_patch_is_named_as_drifted(venv, catalog, patchbay):
     line_patch(catalog, "fix", 5)
     patchbay("apply", "fix").ok()

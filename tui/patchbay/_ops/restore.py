@@ -90,7 +90,8 @@ def _write(audit: Audit, places: list[str], sources: Sources, dialogue: Dialogue
             "Files changed while they were read, so nothing was written.", moved, "Run it again."
         )
     changes = tuple(Change(file.path, now.files[file.path], shipped[file.path]) for file in files)
-    erased, notes = _effect_on_patches(audit.reading.survey, files, changes, force)
+    survey = audit.reading.including((), shipped.values()).survey
+    erased, notes = _effect_on_patches(survey, files, changes, force)
     few = len(files) <= MAX_PATHS_IN_SUMMARY
     request = Request(
         action="restore",

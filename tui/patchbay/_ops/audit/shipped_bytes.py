@@ -98,9 +98,11 @@ def unexplained_changes(
     link, install = audit.reading.environment
     found = originals(audit, files, sources, dialogue)
     now = link.call(snapshots.snapshot, install, list(found.contents))
+    # Only with the originals can a patch that the release already had be told from one that was applied.
+    stacks = audit.reading.including((), found.contents.values()).survey.stacks
     comparisons = []
     for path in sorted(now.files):
-        stack, original = audit.reading.survey.stacks.at(path), found.contents[path]
+        stack, original = stacks.at(path), found.contents[path]
         unpatched = stack.base[path] if stack and stack.top[path] == now.files[path] else now.files[path]
         comparisons.append(
             Comparison(path, original, now.files[path] if unpatched == original else unpatched)
