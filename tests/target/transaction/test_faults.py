@@ -138,7 +138,9 @@ class Rig:
 
 
 @pytest.fixture
-def rig(venv, catalog, patchbay, tmp_path):
+def rig(venv, catalog, patchbay, tmp_path, monkeypatch):
+    # Looking for vLLM's caches opens a file for each process on the machine, and strace counts those calls.
+    monkeypatch.setenv("PATCHBAY_CACHES", "off")
     return lambda *args, **options: Rig(venv, catalog, patchbay, tmp_path, *args, **options)
 
 
