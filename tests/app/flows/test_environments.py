@@ -152,3 +152,15 @@ async def test_a_saved_set_of_targets_is_listed_and_opens(venv, two_patches):
     async with opened(venv.root, among=[], patches=[two_patches.root]) as operator:
         assert "@bench  local" in operator.screen
         assert "○ pristine     alpha" in await operator.press("enter")
+
+
+async def test_where_histories_differ_the_footer_names_the_write_that_z_takes_back(
+    cluster, nodes, two_patches
+):
+    for node, patch_id in zip(nodes, ("beta", "alpha"), strict=True):
+        run_patchbay("--env", node.root, "--patches", two_patches.root, "apply", patch_id).ok()
+    async with cluster() as operator:
+        await operator.press(*MARK_BOTH)
+        assert "z undo apply alpha" in operator.footer
+        await operator.press("z")
+        assert "z undo apply beta" in operator.footer and has_alpha(nodes) == [False, False]

@@ -24,7 +24,7 @@ def audit_in_background(shell: Shell) -> None:
             return error
 
     def show(audits: list[Audit] | PatchbayError) -> None:
-        if session.audit_is_due and not session.view.differs_from(view.readings):
+        if session.audit_is_due and session.view.readings == view.readings:
             session.audits, session.audited_view = audits, view
             shell.home.redraw()
 

@@ -107,8 +107,8 @@ def _on_the_install(shell: Shell) -> list[Action]:
     locked, unsettled = session.why_not_write, _why_not_review(shell)
     ledgers = list(view.ledgers.values())
     unknown = len(ledgers) < len(view.nodes) or any(each.damage for each in ledgers)  # Only trying can tell.
-    undoable = [each.next_undo for each in ledgers if each.next_undo]
-    redoable = [each.next_redo for each in ledgers if each.next_redo]
+    undoable = any(each.next_undo for each in ledgers)
+    redoable = any(each.next_redo for each in ledgers)
     return [
         Action(
             "z",
@@ -116,7 +116,7 @@ def _on_the_install(shell: Shell) -> list[Action]:
             lambda: lazy.commit.step(shell, undo=True),
             "undo",
             locked or unless(unknown or view.interrupted or undoable, "There is nothing to undo."),
-            subject=_named(undoable),
+            subject=_named(view.next_undo),
         ),
         Action(
             "Z",
@@ -124,7 +124,7 @@ def _on_the_install(shell: Shell) -> list[Action]:
             lambda: lazy.commit.step(shell, undo=False),
             "redo",
             locked or unless(unknown or redoable, "There is nothing to redo."),
-            subject=_named(redoable),
+            subject=_named(view.next_redo),
         ),
         Action(
             "u",
@@ -163,8 +163,5 @@ def _on_the_install(shell: Shell) -> list[Action]:
     ]
 
 
-def _named(entries: list[HistoryEntry]) -> str:
-    """The write that is next to undo or redo, where the nodes agree on it."""
-    if len({(entry.group, entry.summary) for entry in entries}) > 1:
-        return "the latest of the nodes' writes (h lists them)"
-    return f"{entries[0].summary} ({short_time(entries[0].time)})" if entries else ""
+def _named(entry: HistoryEntry | None) -> str:
+    return f"{entry.summary} ({short_time(entry.time)})" if entry else ""

@@ -61,7 +61,7 @@ class ListPage(Page[Answer]):
 
     def list_width(self, width: int) -> int | None:
         """None puts the list above the document."""
-        return width * 2 // 5 if width >= BESIDE_FROM else None
+        return width * 2 // 5 - 6 if width >= BESIDE_FROM else None
 
     def body(self) -> ComposeResult:
         self.fit_layout()

@@ -9,7 +9,7 @@ from textual.app import ComposeResult
 
 from patchbay._app.input.actions import Action, grouped
 from patchbay._app.pages.list_page import Detail, ListPage
-from patchbay._app.render.spans import report_lines
+from patchbay._app.render.spans import report_lines, shortened, width_of
 from patchbay._app.widgets.document_pane import DocumentPane
 from patchbay._ops.port.editor import edited
 from patchbay._ops.port.patch_port import PatchPort
@@ -46,7 +46,9 @@ class PortPage(ListPage[bool]):
     def row(self, index: int, width: int) -> Line:
         hunk = self._hunks[index]
         state = "open" if hunk.is_open else hunk.choice.value if hunk.choice else ""
-        return [(f"{state:<7}", "warning" if hunk.is_open else "good"), *reports.hunk_line(hunk)]
+        outcome, (place, role), function = reports.hunk_line(hunk)
+        lead = [(f"{state:<7}", "warning" if hunk.is_open else "good"), outcome]
+        return [*lead, (shortened(place, width - width_of(lead), keep_end=True), role), function]
 
     def detail(self) -> Detail:
         hunk = self._hunks[self.rows.cursor]
@@ -72,7 +74,7 @@ class PortPage(ListPage[bool]):
                     partial(self._answer, port.take),
                     "take",
                     no_proposal,
-                    keeps_place=True,
+                    keeps_place=any(each.can_take for each in self._hunks),
                 ),
                 Action("e", "Edit this place in your editor", self._edit, "edit"),
                 Action("d", "Drop this hunk from the patch", partial(self._answer, port.drop), "drop"),

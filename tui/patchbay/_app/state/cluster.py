@@ -58,6 +58,7 @@ class Cluster:
         self.needing_port = any(one.needs_port for one in every)
         self.wiped = sorted({one.id for one in every if one.lost})
         self.wiped_that_fit = sorted({one.id for one in every if one.lost and one.lost.fits})
+        self.next_undo, self.next_redo = (_next_step(self.readings, undo) for undo in (True, False))
         self.interrupted = any(reading.ledger.interrupted for reading in self.readings)
         self.state_width = 2 + max((len(one.state.value) for one in every), default=0)
         self.id_width = max(map(len, self.ids), default=0)
@@ -123,6 +124,18 @@ def _read(node: Node, catalog: Catalog, same_catalog: bool = False) -> Node:
     return node._replace(
         reading=reading, failure=None, recent=recent, applied_by=applied.applying_writes(reading), forcing={}
     )
+
+
+def _next_step(readings: Sequence[Reading], undo: bool) -> HistoryEntry | None:
+    """The write that undo or redo would act on. Where the nodes' histories differ, only planning can tell."""
+    tops = {each.environment: each.ledger.next_undo if undo else each.ledger.next_redo for each in readings}
+    entries = [entry for entry in tops.values() if entry]
+    if len({entry.group for entry in entries}) <= 1:
+        return entries[0] if entries else None
+    try:
+        return tops[(history.propose_undo if undo else history.propose_redo)(list(tops))[0].environment]
+    except PatchbayError:
+        return None
 
 
 def _or_failures(nodes: Sequence[Node], results: Sequence[Node | PatchbayError]) -> list[Node]:

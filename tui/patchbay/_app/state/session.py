@@ -57,7 +57,7 @@ class Session:
     @property
     def audit_is_due(self) -> bool:
         audited = self.audited_view
-        return bool(self.view.readings) and (not audited or self.view.differs_from(audited.readings))
+        return bool(self.view.readings) and (not audited or self.view.readings != audited.readings)
 
     @property
     def environment(self) -> Environment:
