@@ -60,12 +60,13 @@ def roll_back(store: Store, journal: Journal, slots: list[Slot], replaced: list[
     notes: list[Message] = [
         f"{name} has been replaced by another build since, so its files were left alone." for name in replaced
     ]
-    swapped = [s for s in slots if not os.path.lexists(s.staged) and s.path.partition("/")[0] not in replaced]
+    ours = [slot for slot in slots if slot.path.partition("/")[0] not in replaced]
+    swapped = [slot for slot in ours if not os.path.lexists(slot.staged)]
     added = [slot for slot in swapped if slot.before == NOT_SHIPPED]
     others = [slot for slot in swapped if slot.before != NOT_SHIPPED]
     for slot in added:
         _put_back(store, journal, slot)
-    remade = _convert_back(journal, added, others)
+    remade = _convert_back(journal, ours)
     for slot in others:
         if not _put_back(store, journal, slot):
             notes.append(Hint(f"The old bytes of {slot.path} are lost; get them", "restore", (slot.path,)))
@@ -90,11 +91,12 @@ def roll_back(store: Store, journal: Journal, slots: list[Slot], replaced: list[
     return notes
 
 
-def _convert_back(journal: Journal, added: list[Slot], others: list[Slot]) -> set[str]:
+def _convert_back(journal: Journal, slots: list[Slot]) -> set[str]:
     """Removes the folders that replaced a file, and makes again those that a file replaced."""
+    added = [slot for slot in slots if slot.before == NOT_SHIPPED]
     for real in reversed(converted_folders(added).values()):
         bytecode.remove_if_only_bytecode(real)
-    remade = converted_folders(others)
+    remade = converted_folders(slot for slot in slots if slot.before != NOT_SHIPPED)
     for path, real in remade.items():
         if not os.path.isdir(real):
             os.mkdir(real)
