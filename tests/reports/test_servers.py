@@ -88,6 +88,7 @@ def test_files_that_are_back_to_what_the_server_started_with_need_no_restart(pat
 
 @pytest.mark.parametrize("path", ["vllm/a.py", "vllm/b.py"])
 def test_an_edit_since_the_start_still_needs_the_restart(patchbay, venv, path):
+    patchbay("apply", "two").ok()
     time.sleep(0.03)
     with serving(venv):
         subprocess.run(["sed", "-i", "s/_20 = 20/_20 = 0/", venv.site / path], check=True)
