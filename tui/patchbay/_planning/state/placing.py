@@ -126,9 +126,8 @@ class _Placer:
         spot = self._by_text(step) if step.edit.by_text else self._spot(step, self._everything)
         if not isinstance(spot, _Spot):
             return spot or Blocked()
-        if self.layers.doubtful and spot.match and not self._guess:
-            if is_doubtful(spot.match):
-                return Blocked(unsure=True)
+        if self.layers.doubtful and spot.match and not self._guess and is_doubtful(spot.match):
+            return Blocked(unsure=True)
         self._write(step, spot)
         return None
 
