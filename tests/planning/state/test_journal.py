@@ -100,3 +100,13 @@ def test_revert_clears_what_an_upgrade_left_behind(bench, patchbay, catalog, ven
     patchbay("revert", "x").ok()
     assert "vllm/new.py" not in venv.contents()
     assert bench.states("x") == ["inapplicable"]
+
+
+def test_a_file_that_an_upgrade_left_behind_gets_the_patchs_new_text(patchbay, catalog, venv):
+    edit = unified("vllm/a.py", A, A + "a = 1\n")
+    catalog.diff("x", edit + unified("vllm/new.py", None, "n = 1\n"))
+    patchbay("apply", "x").ok()
+    venv.ship({"vllm/a.py": A}, "0.36.0")
+    catalog.diff("x", edit + unified("vllm/new.py", None, "n = 2\n"))
+    patchbay("apply", "--wiped").ok()
+    assert (venv.read("vllm/a.py"), venv.read("vllm/new.py")) == (A + "a = 1\n", "n = 2\n")

@@ -26,7 +26,7 @@ class TextEdit(Edit):
     def unmake(self, text: Text, memo: str | None) -> Iterator[bytes]: ...
 
     def note(self, text: Text) -> str | None:
-        """The memo."""
+        """The memo to keep in the journal; see `Edit.remember`."""
         return None
 
     def reset(self, text: Text, memo: str | None) -> bytes | None:

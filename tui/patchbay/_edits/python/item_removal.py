@@ -1,4 +1,4 @@
-"""Taking items out of a call or a dictionary without LibCST: the inverse of how `rewriting` adds them."""
+"""Taking items out of a call or a dictionary without LibCST: the inverse of how they are added."""
 
 from __future__ import annotations
 

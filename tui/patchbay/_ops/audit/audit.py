@@ -109,7 +109,7 @@ class Audit(NamedTuple):
 def audit(
     environment: Environment, catalog: Catalog, dialogue: Dialogue, packages: Sequence[str] = ()
 ) -> Audit:
-    """Of vLLM, of every package that a patch touches, and of `packages`, by import or distribution name."""
+    """Audits vLLM, each package that a patch touches, and `packages` (import or distribution names)."""
     reading = read(environment, catalog)
     named = [top for name in packages for top in _top_level_names(environment, name)]
     subjects = reading.survey.subjects.by_key.values()
@@ -119,7 +119,7 @@ def audit(
 
 
 def audit_places(reading: Reading, places: list[str], dialogue: Dialogue) -> Audit:
-    """Of these packages, folders and files alone."""
+    """Audits only these packages, folders and files."""
     survey = reading.survey
     link, install = reading.environment
     found = long_call(link, dialogue, "Hashing files", audit_job.run, install, places)
@@ -191,7 +191,7 @@ def _is_hook(name: str) -> bool:
 
 
 def _with_claims(package: Inventory, survey: Survey) -> Inventory:
-    """A name that no distribution owns was added whole only if it is a hook, or if a patch brings it."""
+    """A package with no checksums counts as added only if it is a hook, or if a patch adds it."""
     if package.evidence or package.no_evidence or _is_hook(package.name):
         return package
     for subject in survey.subjects.by_key.values():

@@ -1,4 +1,4 @@
-"""Plans what an operator wishes, for review, without writing."""
+"""Plans what an operator asked for, for review, without writing."""
 
 from __future__ import annotations
 
@@ -180,7 +180,7 @@ def _stored(current: Reading, intent: Intent) -> dict[str, bytes]:
 
 
 def _hold_boundaries(environment: Environment, plan: Plan) -> None:
-    """An applied patch's import boundary binds every write to its package, not only its own."""
+    """Refuses a write that breaks the import boundary of any applied patch."""
     changed = {change.path: change.after for change in plan.changes}
     problems = []
     for subject in plan.after.subjects.by_key.values():

@@ -1,4 +1,4 @@
-"""The way out of drift: puts a patch's places back to their unpatched form, whatever they hold."""
+"""--force: puts a patch's lines back to their unpatched form, whatever they hold now."""
 
 from __future__ import annotations
 

@@ -101,7 +101,7 @@ class _Planner:
         off = [patch_id for patch_id in self.intent.off if self._has_to_come_off(patch_id)]
         on = [patch_id for patch_id in self.intent.on if self._has_to_go_on(patch_id)]
         self._check_declared(on, off)
-        draft.take_off(off + [patch_id for patch_id in on if survey.status(patch_id).outdated])
+        draft.take_off(off + [patch_id for patch_id in on if self._replaces_earlier_text(patch_id)])
         for patch_id in off:
             if self.intent.force and not survey.status(patch_id).is_on:
                 draft.scrub(patch_id)
@@ -184,6 +184,12 @@ class _Planner:
         else:
             return True
         return False
+
+    def _replaces_earlier_text(self, patch_id: str) -> bool:
+        """Whether an earlier text of it is applied, or has left files behind after an upgrade."""
+        status = self.survey.status(patch_id)
+        has_leftovers = status.lost is not None and bool(status.lost.left_behind)
+        return status.outdated or (has_leftovers and len(self.survey.texts(patch_id)) > 1)
 
     def _leaves_with_another(self, patch_id: str) -> bool:
         """Whether it reads as patched only thanks to a patch that is to come off."""

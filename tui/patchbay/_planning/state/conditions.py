@@ -36,7 +36,7 @@ def unmet_requirement(subject: BoundPatch, snapshot: Snapshot, stacks: StackInde
 def shipped_otherwise(
     subject: BoundPatch, snapshot: Snapshot, stacks: StackIndex, untouched: bool
 ) -> str | None:
-    """Why the release has the change in a form of its own. `untouched`: none of the patch's edits shows."""
+    """The reason, if an `[[upstream]]` condition holds. `untouched`: none of the patch is in the files."""
     for condition in subject.patch.upstream_if:
         content = _beneath_patches(condition.path, snapshot, stacks)
         shipped = snapshot.shipped.get(condition.path)

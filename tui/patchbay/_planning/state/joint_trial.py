@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
+from patchbay._planning.state.bound_patch import earlier_key
 from patchbay._planning.state.layers import Layers
 from patchbay._planning.state.part import Part, id_of
 from patchbay._planning.state.placing import Placed, place
@@ -87,10 +88,10 @@ def _put_on(
     for part, stack in judge.stacks.of(patch_id):
         if part in stack.present or part in stack.upstream:
             continue
-        if stack in layers:
-            placed = place(layers[stack], part)
-        else:
-            placed = place(judge.beneath(patch_id, stack), part, trial=True)
+        below = layers[stack] if stack in layers else judge.beneath(patch_id, stack)
+        if (earlier := earlier_key(patch_id)) in below.by_key and not below.resting_on(earlier):
+            below = below.only(below.everything - {earlier})  # What an upgrade left of it will be replaced.
+        placed = place(below, part, trial=stack not in layers)
         if part in stack.unsure or not isinstance(placed, Placed):
             return None
         if stack in layers:

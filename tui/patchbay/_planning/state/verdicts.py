@@ -73,7 +73,7 @@ class Judge:
         return bool(parts) and not all(part.incidental for part, _ in parts)
 
     def remnants(self, key: str) -> list[Part]:
-        """What is on the disk of a patch that is not whole, less what whole patches account for."""
+        """The parts of a half-applied patch that are on the disk, and that no applied patch explains."""
         if self.verdict(key).state is State.PATCHED or not self.verdict(key).traces:
             return []
         left = []

@@ -101,7 +101,7 @@ class Match:
         return sorted(sites, key=lambda site: site.cuts[0][:2])
 
     def seats(self, before: Match) -> list[Seat | None]:
-        """Of a file that has just been patched."""
+        """Which fit each hunk took, for a file that has just been patched."""
         seats: list[Seat | None] = []
         for hunk, chosen in zip(self.hunks, self.fits):
             fits = fits_of(self.text, hunk)
