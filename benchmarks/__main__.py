@@ -10,7 +10,7 @@ import patchbay
 from tests.support.programs import require
 from tests.support.releases import install_release
 
-from . import app, command_line
+from . import app, blame, command_line, exports, network, porting, stacks
 
 GROUPS = {
     "status": command_line.status,
@@ -20,6 +20,13 @@ GROUPS = {
     "nodes": command_line.nodes,
     "keys": app.key_press,
     "growth": command_line.growth,
+    "stacks": stacks.deep_stack,
+    "exports": exports.exports,
+    "blame": blame.blame,
+    "port": porting.speed,
+    "node": network.one_node,
+    "file": network.one_file,
+    "matrix": network.cold_matrix,
 }
 
 
