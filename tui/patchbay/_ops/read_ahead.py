@@ -15,7 +15,7 @@ from patchbay._planning.state.bound_patch import gather
 from patchbay._target.caches import look
 from patchbay._target.packages import snapshots
 from patchbay._target.store import history
-from patchbay._transports.link import Question
+from patchbay._transports.link import EarlyCall
 
 
 @contextmanager
@@ -28,20 +28,20 @@ def reading_ahead(scope: Scope) -> Iterator[Catalog]:
     questions = _questions(catalog) if links else []
     with ExitStack() as stack:
         for link in links:
-            scan = [] if link.read_only else [Question(look.look_at, [[]])]
+            scan = [] if link.read_only else [EarlyCall(look.look_at, [[]])]
             stack.enter_context(link.asking_ahead(questions + scan))
         yield catalog
 
 
-def _questions(catalog: Catalog) -> list[Question]:
+def _questions(catalog: Catalog) -> list[EarlyCall]:
     guess = _GuessedLayout()
     patches = gather(catalog, {}, guess)
     maybe_files = {path for path in guess.asked if path.startswith("vllm/") and "." in path}
     return [
-        Question(history.ledger, []),
-        Question(snapshots.existing, [sorted(guess.asked)]),
-        *(Question(snapshots.ending_with, [tail]) for tail in sorted(guess.tails)),
-        Question(snapshots.snapshot, [sorted(maybe_files.union(patches.paths())), patches.trees()]),
+        EarlyCall(history.ledger, []),
+        EarlyCall(snapshots.existing, [sorted(guess.asked)]),
+        *(EarlyCall(snapshots.ending_with, [tail]) for tail in sorted(guess.tails)),
+        EarlyCall(snapshots.snapshot, [sorted(maybe_files.union(patches.paths())), patches.trees()]),
     ]
 
 

@@ -8,14 +8,14 @@ from typing import Any, cast
 from patchbay._target.core.install import Install, Snapshot
 from patchbay._target.packages import snapshots
 from patchbay._target.system.safe_reads import is_within
-from patchbay._transports.link import Question
+from patchbay._transports.link import EarlyCall
 
 
 class EarlyAnswers:
     def __init__(self) -> None:
-        self._known: list[tuple[Install, Question, object]] = []
+        self._known: list[tuple[Install, EarlyCall, object]] = []
 
-    def add(self, install: Install, question: Question, answer: object) -> None:
+    def add(self, install: Install, question: EarlyCall, answer: object) -> None:
         self._known.append((install, question, answer))
 
     def to(self, function: Callable[..., object], args: Sequence[Any]) -> list[object]:

@@ -13,7 +13,7 @@ Params = ParamSpec("Params")
 Result = TypeVar("Result")
 
 
-class Question(NamedTuple):
+class EarlyCall(NamedTuple):
     """A call that only reads, for whichever installs a target turns out to have."""
 
     function: Callable[..., object]
@@ -57,7 +57,7 @@ class Link(ABC):
     def open(self, env: str | None) -> None:  # noqa: B027 - a local link has nothing to open
         """Start to connect, without waiting. `env` helps to find a Python there."""
 
-    def asking_ahead(self, questions: Sequence[Question]) -> AbstractContextManager[None]:
+    def asking_ahead(self, questions: Sequence[EarlyCall]) -> AbstractContextManager[None]:
         """In this block, `discover` takes the questions along, and the calls that they cover are free."""
         return nullcontext()
 

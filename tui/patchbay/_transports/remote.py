@@ -14,7 +14,7 @@ from patchbay._target.rpc import wire
 from patchbay._target.rpc.first_look import first_look
 from patchbay._transports.connection import Connection
 from patchbay._transports.early_answers import EarlyAnswers
-from patchbay._transports.link import Link, Params, Question, Result
+from patchbay._transports.link import EarlyCall, Link, Params, Result
 from patchbay._transports.reply_types import has_shape, hints_of
 from patchbay._transports.route import LinkError, Route
 
@@ -31,7 +31,7 @@ class RemoteLink(Link):
         self.read_only = route.read_only
         self._route = route
         self._env: str | None = None
-        self._questions: Sequence[Question] = ()
+        self._questions: Sequence[EarlyCall] = ()
         self._early = EarlyAnswers()
         self._lock = threading.Lock()
         self._connection: Connection | None = None
@@ -54,7 +54,7 @@ class RemoteLink(Link):
         self._connected()
 
     @contextmanager
-    def asking_ahead(self, questions: Sequence[Question]) -> Iterator[None]:
+    def asking_ahead(self, questions: Sequence[EarlyCall]) -> Iterator[None]:
         self._questions = questions
         try:
             yield
@@ -88,7 +88,7 @@ class RemoteLink(Link):
             connection.close()
             self._route.clean_up()
 
-    def _discover_and_ask(self, env: str | None, questions: Sequence[Question]) -> Discovery:
+    def _discover_and_ask(self, env: str | None, questions: Sequence[EarlyCall]) -> Discovery:
         named = [(wire.name_of(function), arguments) for function, arguments in questions]
         reply = self._connected().call(first_look, (env, named), {}, [each.function for each in questions])
         found, answers = cast("tuple[Discovery, list[dict[int, object]]]", self._checked(first_look, reply))

@@ -34,7 +34,7 @@ class HttpError(PatchbayError):
     status: int | None = None  # what the server answered, if it got that far
 
 
-class Access(NamedTuple):
+class ServerAccess(NamedTuple):
     """What a server needs beyond the address."""
 
     authorization: str | None = None  # sent to that host alone
@@ -62,7 +62,7 @@ def fetch(
     address = resolved(url)
     token = hub.token() if hub.is_hub(url) else None
     label = label or f"Downloading {urlsplit(url).path.rpartition('/')[2] or shown(address)}"
-    access = Access(f"Bearer {token}" if token else None)
+    access = ServerAccess(f"Bearer {token}" if token else None)
     reply = get(address, access, partial(dialogue.progress, label), limit=limit)
     if not reply.body and not allow_empty:
         raise _refusal(address, "the server sent nothing", "Check the address.")
@@ -74,7 +74,7 @@ def fetch(
 
 def get(
     url: str,
-    access: Access,
+    access: ServerAccess,
     progress: Callable[[int, int | None], None],
     *,
     limit: int = MAX_DOWNLOAD_BYTES,
@@ -121,7 +121,7 @@ def resolved(url: str) -> str:
     return endpoint + urlsplit(url)._replace(scheme="", netloc="").geturl()
 
 
-def _request(url: str, access: Access, span: range | None, accept: str) -> urllib.request.Request:
+def _request(url: str, access: ServerAccess, span: range | None, accept: str) -> urllib.request.Request:
     parts = urlsplit(url)
     path, query = (quote(part, safe="%/:=&?~+!$,;'@()*[]") for part in (parts.path, parts.query))
     headers = {"User-Agent": "patchbay", "Accept": accept}
@@ -188,7 +188,7 @@ class _SafeRedirects(urllib.request.HTTPRedirectHandler):
 
 class _Transfer(threading.Thread):
     def __init__(
-        self, request: urllib.request.Request, access: Access, span: range | None, limit: int
+        self, request: urllib.request.Request, access: ServerAccess, span: range | None, limit: int
     ) -> None:
         super().__init__(daemon=True)
         self.request, self.access, self.span = request, access, span

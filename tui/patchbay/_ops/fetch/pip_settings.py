@@ -13,7 +13,7 @@ import ssl
 import sys
 from urllib.parse import unquote, urlsplit
 
-from patchbay._ops.fetch.http_client import Access
+from patchbay._ops.fetch.http_client import ServerAccess
 from patchbay._ops.fetch.uv_index import as_pip_variables
 from patchbay._target.core.errors import PatchbayError
 
@@ -59,7 +59,7 @@ class PipSettings:
         parts = urlsplit(url)
         return parts.scheme == "https" or _is_loopback(parts.hostname or "") or self._trusts(url)
 
-    def access(self, url: str) -> tuple[str, Access]:
+    def access(self, url: str) -> tuple[str, ServerAccess]:
         """`url` without its login, and what to send with it."""
         parts = urlsplit(url)
         host = parts.netloc.rpartition("@")[2]
@@ -70,7 +70,9 @@ class PipSettings:
             names = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
             bundle = self._values.get("cert") or next(filter(None, map(self._variables.get, names)), None)
             tls = _tls_context(bundle, self._values.get("client-cert"), not self._trusts(url))
-        return parts._replace(netloc=host).geturl(), Access(authorization, tls, self._values.get("proxy"))
+        return parts._replace(netloc=host).geturl(), ServerAccess(
+            authorization, tls, self._values.get("proxy")
+        )
 
     def _words(self, key: str) -> list[str]:
         return self._values.get(key, "").split()

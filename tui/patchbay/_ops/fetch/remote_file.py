@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.fetch import http_client
-from patchbay._ops.fetch.http_client import Access, HttpError
+from patchbay._ops.fetch.http_client import HttpError, ServerAccess
 
 TAIL_BYTES = 1 << 16  # A zip ends with the place of its table of contents.
 JOINED_GAP_BYTES = 128 << 10  # Fetching this much more is quicker than another request.
@@ -18,7 +18,7 @@ MAX_SPAN_BYTES = 600 << 20
 class RemoteFile(io.RawIOBase):
     """Keeps what it has fetched. Raises HttpError where the server sends no ranges."""
 
-    def __init__(self, url: str, access: Access, dialogue: Dialogue, label: str) -> None:
+    def __init__(self, url: str, access: ServerAccess, dialogue: Dialogue, label: str) -> None:
         self._url, self._access, self._dialogue, self._label = url, access, dialogue, label
         self._pieces: dict[int, bytes] = {}  # by offset
         self._position = 0
