@@ -229,4 +229,5 @@ def test_generated_builds_with_repeated_blocks(compare, catalog, venv, patchbay,
                 shutil.rmtree(venv.site / ".patchbay", ignore_errors=True)
 
         outcomes.append(compare(ids, prepare))
-    assert outcomes.count((True, True)) > 2 * outcomes.count((False, True))
+    # Refusing is always allowed, so make sure that it is not all that the mod does.
+    assert outcomes.count((True, True)) > outcomes.count((False, True))

@@ -14,7 +14,8 @@ def is_doubtful(match: Match) -> bool:
     for hunk, (fit,) in zip(match.hunks, match.fits):
         marks = marks_of(hunk)
         shows_itself = fit.made and "+" in marks and " " in marks
-        if (_is_slight(hunk) and not shows_itself) or len(fits_of(match.text, hunk)) > 1:
+        is_loose = _is_slight(hunk) and not shows_itself and not _stands_out(hunk, lines)
+        if is_loose or len(fits_of(match.text, hunk)) > 1:
             return True
         start, end = match.line_at(fit.start) - 1, match.line_at(fit.end) - 1
         stated = hunk.line - 1 if hunk.line else start
@@ -29,6 +30,14 @@ def _is_slight(hunk: Hunk) -> bool:
     """With so few lines, its true place may have been edited past recognition."""
     marks = marks_of(hunk)
     return not marks.startswith("  ") and not marks.endswith("  ") and hunk.old.count(b"\n") < 8
+
+
+def _stands_out(hunk: Hunk, lines: list[bytes]) -> bool:
+    """Whether it has context, and no other place in the file has even one of its lines."""
+    own = [line for line in lines_of(hunk.old) if line.strip()]
+    return (
+        " " in marks_of(hunk) and len(own) > 1 and all(lines.count(line) <= own.count(line) for line in own)
+    )
 
 
 def _holds_look_alike(lines: list[bytes], hunk: Hunk) -> bool:

@@ -14,7 +14,7 @@ Files = dict[str, Optional[bytes]]
 
 
 class Build:
-    """`entries` come newest first, and `stored` has those of the shipped files that the store keeps."""
+    """`entries` come newest first, and `stored` has earlier files from the store, by digest."""
 
     def __init__(
         self,
@@ -27,6 +27,7 @@ class Build:
     ) -> None:
         self.install = install
         self.snapshot = snapshot
+        self.stored = stored or {}
         self.modules = modules  # those that a hook waits for, and this build has
         self.applied = {name: kept for name, kept in (remembered or {}).items() if kept.same_install}
         self.records = {name: record_fields(kept.record) for name, kept in self.applied.items()}
@@ -39,8 +40,8 @@ class Build:
             shipped = snapshot.shipped.get(path)
             if self.is_as_shipped(path) or shipped == NOT_SHIPPED:
                 self.originals[path] = content if shipped else None
-            elif stored and shipped and shipped in stored:
-                self.originals[path] = stored[shipped]
+            elif shipped and shipped in self.stored:
+                self.originals[path] = self.stored[shipped]
 
     def is_as_shipped(self, path: str) -> bool:
         return self.snapshot.shipped.get(path) == digest(self.snapshot.files[path])

@@ -12,6 +12,7 @@ from ..core.look_alikes import is_doubtful
 from . import conditions, guards
 from .build import Build, Files, is_same_patch, record_fields
 from .bundle import Bundle, BundledForm, BundledPatch, FileEdit
+from .line_records import LineRecords
 from .placing import Made, anywhere, carried, made, turned
 
 
@@ -85,6 +86,9 @@ class _Fitter:
         self.build = build
         self.result = Fitted(dict(build.snapshot.files), set(build.snapshot.executable), {}, [], [])
         self._present = present
+        self._lines = LineRecords(build.records, build.stored)
+        for path in filter(build.is_as_shipped, build.snapshot.files):
+            self._lines.forget(path)
         self._placed_anew: set[str] = set()  # the files in which the export's line positions do not hold
 
     def put_on(self, patch: BundledPatch) -> None:
@@ -132,7 +136,8 @@ class _Fitter:
             causes = conditions.absent_modules(form.needs, build, {**result.files, **outcome.files})
         if causes := causes or self._earlier_text(patch_id, form):
             return causes
-        result.applied[patch_id] = form._replace(record=self._record(form, now, None if exact else outcome))
+        record = self._record(patch_id, form, now, outcome, is_exact=exact is not None)
+        result.applied[patch_id] = form._replace(record=record)
         result.files.update(outcome.files)
         for path, bit in bits.items():
             (result.programs.add if bit else result.programs.discard)(path)
@@ -173,7 +178,9 @@ class _Fitter:
             has_twins = any(len(fits_of(each.text, hunk)) != 1 for each in here.placed for hunk in each.hunks)
             is_unsure = has_twins or (fits_at_home and self._has_moved_hunks(form, home, now))
         cause = "other changes there hide whether a hunk fits its own place, or only one like it."
-        return here._replace(problems=[f"{', '.join(form.paths)}: {cause}"]) if is_unsure else here
+        return here._replace(
+            problems=[f"{', '.join(form.paths)}: {cause}"] * is_unsure, on_top=not fits_at_home
+        )
 
     def _taken_names(self, form: BundledForm, now: Files) -> list[str]:
         first = {path: each.edit for each in reversed(form.edits or ()) for path in each.edit.paths}
@@ -247,13 +254,22 @@ class _Fitter:
         is_gone = all(path in files and digest(files[path]) == was for path, was in record["before"].items())
         return [] if is_gone else ["another version of it is applied here. Take that off first."]
 
-    def _record(self, form: BundledForm, now: Files, placed: Made | None) -> bytes:
+    def _record(self, patch_id: str, form: BundledForm, now: Files, outcome: Made, is_exact: bool) -> bytes:
         """The export's record describes the export's files. Where these differ, so must the record."""
-        is_planned = placed is None and all(map(self.build.is_as_shipped, now))
-        if is_planned and self._placed_anew.isdisjoint(now):
+        fields = record_fields(form.record)
+        if is_exact and all(map(self.build.is_as_shipped, now)) and self._placed_anew.isdisjoint(now):
+            self._lines.note(patch_id, fields["placements"], now)
             return form.record
         self._placed_anew.update(now)
-        fields = {**record_fields(form.record), "placements": {}}
-        if placed is not None:
-            fields.update(memos=placed.memos, before={path: digest(content) for path, content in now.items()})
-        return json.dumps(fields).encode()
+        placements = {}
+        for path, before in now.items():
+            edits, after = [each for each in form.edits or () if path in each.edit.paths], outcome.files[path]
+            stays = all(each.edit.old == each.edit.new for each in edits)
+            if stays and before is not None and after is not None and before != after:
+                exported = fields["placements"].get(path, {}).get("rests_on")
+                is_diff, on_top = any(each.is_diff for each in edits), bool(exported) or outcome.on_top
+                if placement := self._lines.placement(patch_id, path, before, after, is_diff, on_top):
+                    placements[path] = placement
+        self._lines.note(patch_id, placements, now)
+        fields.update(placements=placements, before={path: digest(content) for path, content in now.items()})
+        return json.dumps(fields if is_exact else {**fields, "memos": outcome.memos}).encode()

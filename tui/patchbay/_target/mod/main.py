@@ -134,8 +134,13 @@ def _read(bundle: Bundle, install: Install, ledger: Ledger) -> Build:
     edited = [
         name for path, name in snapshot.shipped.items() if name and name != digest(snapshot.files[path])
     ]
+    for each in ledger.remembered.values():
+        placements = record_fields(each.record).get("placements", {})
+        edited += [placements[path]["ground"] for path in placements.keys() & snapshot.files.keys()]
     entries = history.entries(install, None) if ledger.remembered and not ledger.damage else []
-    return Build(install, snapshot, ledger.remembered, entries, history.stored(install, edited), modules)
+    return Build(
+        install, snapshot, ledger.remembered, entries, history.stored(install, sorted(set(edited))), modules
+    )
 
 
 def _request(fitted: Fitted, build: Build) -> Request:

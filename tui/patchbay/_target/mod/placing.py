@@ -24,6 +24,7 @@ class Made(NamedTuple):
     memos: dict[str, str]
     problems: list[str]
     placed: list[Match]  # where each diff's hunks went
+    on_top: bool = False  # they fit only among other patches' lines
 
 
 def made(edits: Sequence[BundledEdit], files: Files, as_shipped: set[str]) -> Made:
