@@ -15,7 +15,7 @@ from patchbay._porting.outcomes import Replacement, replaced
 from patchbay._porting.outline import Outline
 from patchbay._target.core.hunks import lines_of
 
-_DEFINITION = re.compile(rb"(?:def|class) (\w+)")
+_DEFINITIONS = (re.compile(rb"def (\w+)"), re.compile(rb"class (\w+)"))  # apart, they search faster
 
 
 class MergeFault(NamedTuple):
@@ -44,9 +44,10 @@ def repeated_definitions(path: str, merged: bytes | None, *earlier: bytes | None
 
     A patch that adds what the new build has added elsewhere merges cleanly, and one copy hides the other.
     """
-    names = [Counter(_DEFINITION.findall(text or b"")) for text in (merged, *earlier)]
-    suspects = {name for name, times in names[0].items() if times > max(1, names[1][name])}
-    if not suspects:
+    now, before = (
+        Counter(name for each in _DEFINITIONS for name in each.findall(text or b"")) for text in (merged, earlier[0])
+    )
+    if not any(times > max(1, before[name]) for name, times in now.items()):
         return []  # Parsing is the main cost of a port, so it is left for the rare file that needs it.
     found, *known = (Outline(path, lines_of(text or b"")).redefinitions() for text in (merged, *earlier))
     return [

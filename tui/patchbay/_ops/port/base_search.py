@@ -9,7 +9,7 @@ from patchbay._catalog.patch import Patch
 from patchbay._edits.edit import Files
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.parallel import attempt_each
-from patchbay._ops.port.builds import Build, PartialBuild, UnpatchedBuild
+from patchbay._ops.port.builds import BuildFiles, PartialBuild, UnpatchedBuild
 from patchbay._ops.port.form_edits import EditTable, edits_in, paths_of, tables_of, with_edits, with_patches
 from patchbay._ops.port.recorded_bases import recorded_base
 from patchbay._ops.status import Reading
@@ -39,7 +39,7 @@ class BaseSearch:
     def __init__(
         self,
         patch: Patch,
-        target: Build,
+        target: BuildFiles,
         needs: Sequence[Patch],
         neighbours: Sequence[Patch],
         dialogue: Dialogue,
@@ -58,7 +58,7 @@ class BaseSearch:
         build = UnpatchedBuild(Release(version, self._dialogue, whole_wheel=not unasked).environment())
         return next(filter(None, (self.on(build, form) for form in self.forms)), None)
 
-    def whole_release(self, base: FittedForm) -> Build | None:
+    def whole_release(self, base: FittedForm) -> BuildFiles | None:
         """The rest of a base, if it is a published release other than the target."""
         from patchbay._ops.fetch.releases import Release
 
@@ -109,7 +109,7 @@ class BaseSearch:
                 return found
         return None
 
-    def on(self, build: Build, form: Patch, partly_shipped: bool = False) -> FittedForm | None:
+    def on(self, build: BuildFiles, form: Patch, partly_shipped: bool = False) -> FittedForm | None:
         try:
             tables = tables_of(form, build)
         except PatchbayError:
@@ -152,7 +152,7 @@ class BaseSearch:
             raise cancelled[0]
         return next((each for each in results if isinstance(each, FittedForm)), None)
 
-    def _from_history(self, journal: Reading) -> Iterator[Build]:
+    def _from_history(self, journal: Reading) -> Iterator[BuildFiles]:
         """A write keeps the files as they were before it, and those outlast an upgrade."""
         survey, (link, install) = journal.survey, journal.environment
         if self.forms[0].id not in survey.subjects.by_key:

@@ -15,7 +15,7 @@ from patchbay._target.core.hunks import lines_of
 from patchbay._target.packages import snapshots, text_search
 
 
-class Build(ABC):
+class BuildFiles(ABC):
     """Also a `PackageLayout`, so that a diff's paths can be found in it."""
 
     version: str | None
@@ -34,7 +34,7 @@ class Build(ABC):
         return True
 
 
-class UnpatchedBuild(Build):
+class UnpatchedBuild(BuildFiles):
     """An environment or a release. The patches that `survey` finds on are taken off in memory."""
 
     def __init__(self, environment: Environment, survey: Survey | None = None) -> None:
@@ -72,7 +72,7 @@ class UnpatchedBuild(Build):
         return self._searches[text, package]
 
 
-class PartialBuild(Build):
+class PartialBuild(BuildFiles):
     """A few files that were kept of a build. Other names are taken to be as they are in `rest`."""
 
     def __init__(self, version: str | None, files: Files, rest: PackageLayout) -> None:

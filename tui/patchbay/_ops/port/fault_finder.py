@@ -10,7 +10,7 @@ from functools import cached_property
 from patchbay._catalog.patch import Patch
 from patchbay._edits.edit import Files
 from patchbay._ops.port.base_search import BaseSearch, FittedForm
-from patchbay._ops.port.builds import Build, PartialBuild
+from patchbay._ops.port.builds import BuildFiles, PartialBuild
 from patchbay._ops.port.form_edits import edits_in, tables_of
 from patchbay._planning.names.check import new_name_problems
 from patchbay._porting.checks import MergeFault, compiles, new_syntax_error, repeated_definitions
@@ -21,7 +21,7 @@ class FaultFinder:
     """`intended` is the patch on a build that it was meant for. `companions` are applied with it."""
 
     def __init__(
-        self, target: Build, intended: FittedForm | None, companions: Sequence[Patch], search: BaseSearch
+        self, target: BuildFiles, intended: FittedForm | None, companions: Sequence[Patch], search: BaseSearch
     ) -> None:
         self._target = target
         self._intended = intended
@@ -52,7 +52,7 @@ class FaultFinder:
         return faults
 
     @cached_property
-    def _with_companions(self) -> Build:
+    def _with_companions(self) -> BuildFiles:
         """A patch may import what another adds, without naming it in `needs`."""
         added: dict[str, bytes | None] = {}
         for patch in self._companions:

@@ -15,7 +15,7 @@ from patchbay._diffs.path_resolver import place
 from patchbay._edits.edit import Edit, Files, PackageLayout
 from patchbay._edits.manifest_table import Table
 from patchbay._edits.registry import build_edits
-from patchbay._ops.port.builds import Build
+from patchbay._ops.port.builds import BuildFiles
 from patchbay._planning.form_choice import nearest_first
 from patchbay._target.core.errors import PatchbayError
 
@@ -70,7 +70,7 @@ def with_edits(files: Files, edits: Iterable[Edit], may_have_shipped: bool = Fal
     return files
 
 
-def with_patches(build: Build, patches: Sequence[Patch]) -> Files | None:
+def with_patches(build: BuildFiles, patches: Sequence[Patch]) -> Files | None:
     """The files that these touch, with each on in the form that fits. None if one has no such form."""
     files: Files = {}
     for patch in patches:

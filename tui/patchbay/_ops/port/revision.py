@@ -9,7 +9,7 @@ from patchbay._catalog.forms import free_name, is_built_in, rewrite_form, whole_
 from patchbay._catalog.patch import Definition, Patch, rebuild
 from patchbay._catalog.storage import save
 from patchbay._edits.edit import Files
-from patchbay._ops.port.builds import Build
+from patchbay._ops.port.builds import BuildFiles
 from patchbay._ops.port.form_edits import rewritten, tables_of
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Hint, Message
@@ -45,7 +45,7 @@ class Revision(NamedTuple):
 BUILT_IN_COPIED = "The built-in patch was copied into your catalog, and the copy is used from now on."
 
 
-def revise(form: Patch, build: Build, before: Files, wanted: Files) -> Revision:
+def revise(form: Patch, build: BuildFiles, before: Files, wanted: Files) -> Revision:
     """`before` holds every file of the patch, and every file of `wanted`, as it is without the patch."""
     folder = free_name(form, f"{form.form_folder}/edited".lstrip("/"))
     definition = rewritten(form.definition, tables_of(form, build), before, wanted, folder)
@@ -60,7 +60,7 @@ def revise(form: Patch, build: Build, before: Files, wanted: Files) -> Revision:
     return Revision(form, rebuild(definition, form.source)._replace(form_folder=form.form_folder))
 
 
-def new_revision(patch_id: str, build: Build, before: Files, wanted: Files) -> Revision:
+def new_revision(patch_id: str, build: BuildFiles, before: Files, wanted: Files) -> Revision:
     changed = [path for path in wanted if wanted[path] != before[path]]
     title = f"Edits to {changed[0] if len(changed) == 1 else f'{len(changed)} files'}"
     manifest = {"title": title, **({"base": build.version} if build.version else {})}
