@@ -1,7 +1,6 @@
 import json
 import os
 import pty
-import re
 import shutil
 import subprocess
 import sys
@@ -407,8 +406,7 @@ def test_an_added_file_is_fixed_though_the_upgrade_left_its_old_text(
     ship("0.2.0", *NEARBY, **{"vllm/b.py": HELPER.replace("spare", "extra")})
     status, shown = on_terminal("e\nq\n", "text.replace('spare', 'extra')")
     assert status == 0, shown
-    for verb in re.findall(r"patchbay (\w+) fix", shown):
-        patchbay(verb, "fix").ok()
+    patchbay("apply", "--wiped").ok()
     assert (state(patchbay), venv.read("vllm/new.py")) == ("patched", "from vllm.b import extra\n")
 
 

@@ -45,7 +45,8 @@ def repeated_definitions(path: str, merged: bytes | None, *earlier: bytes | None
     A patch that adds what the new build has added elsewhere merges cleanly, and one copy hides the other.
     """
     now, before = (
-        Counter(name for each in _DEFINITIONS for name in each.findall(text or b"")) for text in (merged, earlier[0])
+        Counter(name for each in _DEFINITIONS for name in each.findall(text or b""))
+        for text in (merged, earlier[0])
     )
     if not any(times > max(1, before[name]) for name, times in now.items()):
         return []  # Parsing is the main cost of a port, so it is left for the rare file that needs it.

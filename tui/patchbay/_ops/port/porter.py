@@ -72,12 +72,6 @@ class Porter:
         notes: list[Message] = []
         if status.collides_with:
             notes.append(f"It fits this build, but collides with {', '.join(status.collides_with)}.")
-        elif status.lost and not fits(status) and _fits_once_reverted(reading.survey, port.id):
-            left = ", ".join(status.lost.left_behind)
-            notes.append(
-                Hint(f"The upgrade left its earlier {left} behind. First remove that", "revert", (port.id,))
-            )
-            status = status._replace(lost=None)
         elif not fits(status) and not (status.outdated and _fits_once_reverted(reading.survey, port.id)):
             title = f"{port.id} would still be {status.state.value}, so nothing was saved."
             raise PatchbayError(title, [status.reason or ""], None if status.needs_port else status.hint)
@@ -122,7 +116,7 @@ class Porter:
 
 
 def _fits_once_reverted(survey: Survey, patch_id: str) -> bool:
-    """Whether all that is in the way is the patch's own earlier text, or what an upgrade left of it."""
+    """Whether all that is in the way is the patch's own earlier text."""
     try:
         return fits(make_plan(survey, Intent(off=(patch_id,))).after.status(patch_id))
     except RefusedError:
