@@ -8,7 +8,7 @@ from typing import NamedTuple
 from patchbay._edits.edit import Files
 from patchbay._planning.change.intent import Intent, RefusedError
 from patchbay._planning.change.planner import make_plan
-from patchbay._planning.state.placing import Placed, place
+from patchbay._planning.state.placing import PlacedPart, place
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.requests import Change
@@ -69,10 +69,10 @@ def of_patch(survey: Survey, patch_id: str) -> list[Comparison]:
                 if lower in stack.parts and lower not in before.by_key and status.state is State.PRISTINE:
                     before = (
                         placed.layers
-                        if isinstance(placed := place(before, stack.parts[lower]), Placed)
+                        if isinstance(placed := place(before, stack.parts[lower]), PlacedPart)
                         else before
                     )
-            if isinstance(placed := place(before, part, guess=True), Placed):
+            if isinstance(placed := place(before, part, guess=True), PlacedPart):
                 shown += _differences(before.top(), placed.layers.top())
     return shown
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from patchbay._planning.state.layers import UNEXPLAINED, Layers, cuts_between
 from patchbay._planning.state.owners import layers_of
 from patchbay._planning.state.part import Part, id_of
-from patchbay._planning.state.placing import Blocked, Placed, place
+from patchbay._planning.state.placing import Blocked, PlacedPart, place
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.requests import Change
@@ -34,7 +34,7 @@ def hand_edits(survey: Survey, path: str) -> OwnChange:
     names = layers.down_from(beside)
     clean = layers.only(names)
     for part in sorted(edited, key=lambda part: survey.subjects.by_key[part.key].position):
-        if part.key not in clean.by_key and isinstance(placed := place(clean, part), Placed):
+        if part.key not in clean.by_key and isinstance(placed := place(clean, part), PlacedPart):
             clean = placed.layers
     return _apart(clean, path, layers.weaves[path].text(names | layers.down_from(own)))
 

@@ -110,7 +110,12 @@ def audit(
     environment: Environment, catalog: Catalog, dialogue: Dialogue, packages: Sequence[str] = ()
 ) -> Audit:
     """Audits vLLM, each package that a patch touches, and `packages` (import or distribution names)."""
-    reading = read(environment, catalog)
+    return audit_reading(read(environment, catalog), dialogue, packages)
+
+
+def audit_reading(reading: Reading, dialogue: Dialogue, packages: Sequence[str] = ()) -> Audit:
+    """As `audit`, for a caller that has just read the states."""
+    environment = reading.environment
     named = [top for name in packages for top in _top_level_names(environment, name)]
     subjects = reading.survey.subjects.by_key.values()
     touched = {path.partition("/")[0] for subject in subjects for path in subject.paths}

@@ -13,7 +13,7 @@ from patchbay._planning.state.bound_patch import BoundPatch
 from patchbay._planning.state.layers import Layers
 from patchbay._planning.state.misfits import findings_of, rivals_of
 from patchbay._planning.state.part import SHIPPED, Part
-from patchbay._planning.state.placing import Blocked, Placed, place, place_over, providers
+from patchbay._planning.state.placing import Blocked, PlacedPart, place, place_over, providers
 from patchbay._planning.state.replay import placement_of, ready_to_record
 from patchbay._planning.state.stack import Stack
 from patchbay._planning.state.stack_index import only
@@ -148,7 +148,7 @@ class Draft:
     def _prepared(self, layers: Layers, part: Part) -> Layers:
         return ready_to_record(layers, part.paths[0]) if len(part.paths) == 1 else layers
 
-    def _entered(self, placed: Placed, below: Layers, placements: dict[str, Placement]) -> Layers:
+    def _entered(self, placed: PlacedPart, below: Layers, placements: dict[str, Placement]) -> Layers:
         """Records the lines of a part that edits a file. Adding, deleting or moving one needs no record."""
         part, layers, path = placed.part, placed.layers, placed.part.paths[0]
         before, after = below.top(), layers.top()
@@ -168,7 +168,7 @@ class Draft:
 
     def _forced(
         self, subject: BoundPatch, part: Part, stack: Stack, layers: Layers, record: Record
-    ) -> tuple[Layers, Placed] | None:
+    ) -> tuple[Layers, PlacedPart] | None:
         """Clears the part's places and puts it on. Also gives the layers that it went on."""
         ready = self._scrubbed(subject, part, self._now(stack))
         if ready is None:
@@ -176,7 +176,7 @@ class Draft:
         if not stack.reaches_shipped:
             layers = self._prepared(self._reread(stack, ready, layers), part)
             placed = place(layers, part, guess=True)
-            return (layers, placed) if isinstance(placed, Placed) else None
+            return (layers, placed) if isinstance(placed, PlacedPart) else None
         if (made := part.applied(ready)) is None:
             return None
         # What it displaces had shipped, so that goes into its layer, and a revert brings it back.

@@ -9,7 +9,7 @@ from patchbay._edits.edit import Files
 from patchbay._planning.state.layers import UNEXPLAINED, Layer, Layers, cuts_between, cuts_of, sites_between
 from patchbay._planning.state.part import Part
 from patchbay._planning.state.peeling import Peeling, is_shipped, peel
-from patchbay._planning.state.placing import Placed, place
+from patchbay._planning.state.placing import PlacedPart, place
 from patchbay._planning.state.replay import Replay
 from patchbay._target.core.install import NOT_SHIPPED
 from patchbay._target.core.look_alikes import is_doubtful
@@ -153,7 +153,7 @@ class FileReader:
             elif layers.shipped and not any(step.edit.costly for step in part.steps):
                 home = layers.written_for(part)
                 placed = place(layers.only(home), part)
-                if not isinstance(placed, Placed):
+                if not isinstance(placed, PlacedPart):
                     wrong.update([part] * loosely)
                 elif placed.layers.top() == layers.files({*home, part.key}):
                     layer = by_key[part.key]
@@ -166,7 +166,7 @@ class FileReader:
         return layers._replace(by_key=by_key), wrong
 
     @staticmethod
-    def _shares_lines(layers: Layers, part: Part, placed: Placed) -> bool:
+    def _shares_lines(layers: Layers, part: Part, placed: PlacedPart) -> bool:
         """Whether a `replace` lies in its own place, on top of another patch's change to the same line."""
         authors = {
             name for path, ranges in placed.ranges.items() for name in layers.weaves[path].authors(ranges)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from patchbay._planning.state.bound_patch import earlier_key
 from patchbay._planning.state.layers import Layers
 from patchbay._planning.state.part import Part, id_of
-from patchbay._planning.state.placing import Placed, place
+from patchbay._planning.state.placing import PlacedPart, place
 from patchbay._planning.state.stack import Stack
 from patchbay._planning.state.status import State
 from patchbay._planning.state.verdicts import Judge
@@ -92,7 +92,7 @@ def _put_on(
         if (earlier := earlier_key(patch_id)) in below.by_key and not below.resting_on(earlier):
             below = below.only(below.everything - {earlier})  # What an upgrade left of it will be replaced.
         placed = place(below, part, trial=stack not in layers)
-        if part in stack.unsure or not isinstance(placed, Placed):
+        if part in stack.unsure or not isinstance(placed, PlacedPart):
             return None
         if stack in layers:
             changed[stack] = placed.layers

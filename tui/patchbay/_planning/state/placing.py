@@ -17,7 +17,7 @@ MAX_GUESSED_BASES = 8
 Ranges = Mapping[str, list[KeyRange]]  # by path
 
 
-class Placed(NamedTuple):
+class PlacedPart(NamedTuple):
     layers: Layers  # with the part on top
     part: Part  # with its new memos
     ranges: Ranges
@@ -57,7 +57,7 @@ class _Spot(NamedTuple):
         )
 
 
-def place(layers: Layers, part: Part, trial: bool = False, guess: bool = False) -> Placed | Blocked:
+def place(layers: Layers, part: Part, trial: bool = False, guess: bool = False) -> PlacedPart | Blocked:
     """A `trial` only says whether it fits, sparing LibCST. With `guess`, the nearest fit will do."""
     placer = _Placer(layers, part, guess)
     for step in part.steps:
@@ -66,7 +66,7 @@ def place(layers: Layers, part: Part, trial: bool = False, guess: bool = False) 
     return placer.result()
 
 
-def place_over(layers: Layers, part: Part, files: Files) -> Placed:
+def place_over(layers: Layers, part: Part, files: Files) -> PlacedPart:
     """With the part's layer holding all that differs between the top and `files`."""
     weaves, ranges, rests_on = dict(layers.weaves), {}, set()
     for path, content in files.items():
@@ -76,7 +76,7 @@ def place_over(layers: Layers, part: Part, files: Files) -> Placed:
         rests_on |= weaves[path].built_on(view, cuts_of(sites))
         weaves[path] = weaves[path].written(view, cuts_of(sites), part.key)
     by_key = {**layers.by_key, part.key: Layer(part, frozenset(rests_on - {GROUND}))}
-    return Placed(layers._replace(weaves=weaves, by_key=by_key), part, ranges)
+    return PlacedPart(layers._replace(weaves=weaves, by_key=by_key), part, ranges)
 
 
 def providers(layers: Layers, part: Part, blocked: Blocked) -> set[str] | None:
@@ -108,10 +108,10 @@ class _Placer:
         self._steps: list[EditStep] = []
         self._ranges: dict[str, list[KeyRange]] = {}
 
-    def result(self) -> Placed:
+    def result(self) -> PlacedPart:
         part = self._part.with_steps(self._steps)
         layer = Layer(part, frozenset(self._rests_on - {GROUND, part.key}))
-        return Placed(
+        return PlacedPart(
             self.layers._replace(by_key={**self.layers.by_key, part.key: layer}), part, self._ranges
         )
 

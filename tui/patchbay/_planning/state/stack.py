@@ -10,7 +10,7 @@ from patchbay._planning.state.file_reader import FileReader
 from patchbay._planning.state.layers import UNEXPLAINED, Layers
 from patchbay._planning.state.part import Part
 from patchbay._planning.state.peeling import is_shipped, peel
-from patchbay._planning.state.placing import Blocked, Placed, place, providers
+from patchbay._planning.state.placing import Blocked, place, providers
 from patchbay._target.core.weave import GROUND
 
 
@@ -28,7 +28,7 @@ class Stack:
         self.base = self.layers.files({GROUND, UNEXPLAINED}) if self.layers.by_key else top  # no patch on
         self.reaches_shipped = is_shipped(self.base, shipped)
         self.original = self.layers.files({GROUND}) if self.layers.shipped else None
-        self._trials: dict[Part, Placed | Blocked] = {}
+        self._trials: dict[Part, Part | Blocked] = {}
 
     def reread(self, files: Files, parts: Iterable[Part], more: Mapping[str, bytes] = {}) -> Layers:
         """The layers of other bytes of the same file."""
@@ -39,10 +39,11 @@ class Stack:
         }
         return FileReader(files, self._shipped, list(parts), {**self._stored, **known, **more}).read().layers
 
-    def trial(self, part: Part) -> Placed | Blocked:
-        """Whether a part that is not a layer would go on as things stand."""
+    def trial(self, part: Part) -> Part | Blocked:
+        """The part as it would go on as things stand, with its memos, or what is in its way."""
         if part not in self._trials:
-            self._trials[part] = place(self.layers, part, trial=True)
+            trial = place(self.layers, part, trial=True)
+            self._trials[part] = trial if isinstance(trial, Blocked) else trial.part
         return self._trials[part]
 
     @cached_property
@@ -135,7 +136,7 @@ class Stack:
         if self.original is None or not part.reversals(self.original) or part.is_chance(self.original):
             return False
         trial = self.trial(part)
-        return part.incidental or isinstance(trial, Blocked) or trial.all_shipped
+        return part.incidental or isinstance(trial, Blocked) or not trial.own_steps
 
     def _unpicked(self, part: Part, files: Files, covers: list[Part]) -> Files | None:
         """Two edits of one line share a line, and yet one may come off and leave the other whole."""

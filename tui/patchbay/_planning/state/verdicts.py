@@ -13,7 +13,7 @@ from patchbay._planning.state.idle_hooks import why_idle
 from patchbay._planning.state.layers import Layers
 from patchbay._planning.state.misfits import findings_of, rivals_of, unsure_finding
 from patchbay._planning.state.part import Part
-from patchbay._planning.state.placing import Blocked, Placed, place
+from patchbay._planning.state.placing import Blocked, PlacedPart, place
 from patchbay._planning.state.stack import Stack
 from patchbay._planning.state.stack_index import StackIndex
 from patchbay._planning.state.status import State, Verdict
@@ -107,7 +107,7 @@ class Judge:
         for size, need in enumerate(needs[done:], done + 1):
             placed = place(layers, stack.parts[need])
             layers = self._beneath[stack, needs[:size]] = (
-                placed.layers if isinstance(placed, Placed) else layers
+                placed.layers if isinstance(placed, PlacedPart) else layers
             )
         return layers
 

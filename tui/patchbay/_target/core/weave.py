@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import repeat
 from typing import Optional
 
@@ -55,20 +56,24 @@ def overlap(one: KeyRange, other: KeyRange) -> bool:
 class Weave:
     """Never changed in place: each operation returns a new one."""
 
-    def __init__(self, lines: list[WovenLine]) -> None:
-        self.lines = lines
+    def __init__(self, lines: list[WovenLine] | bytes) -> None:
+        self._lines = lines
 
     @classmethod
     def of(cls, content: bytes | None) -> Weave:
-        texts = numbered_lines(content)
-        return cls(list(zip(zip(range(len(texts))), texts, repeat(GROUND), repeat(None))))
+        return cls([] if content is None else content)
+
+    @property
+    def lines(self) -> list[WovenLine]:
+        # Most files have no layers, and their lines would take ten times the memory of their bytes.
+        return _ground_lines(self._lines) if isinstance(self._lines, bytes) else self._lines
 
     def view(self, layers: Collection[str]) -> View:
         """`layers` should be a set, with GROUND in it."""
         return [line for line in self.lines if line[2] in layers and line[3] not in layers]
 
     def text(self, layers: Collection[str]) -> bytes | None:
-        return joined(self.view(layers))
+        return self._lines if isinstance(self._lines, bytes) else joined(self.view(layers))
 
     def between(self, keys: KeyRange) -> list[WovenLine]:
         return self.lines[self._index(keys[0]) : self._index(keys[1])]
@@ -188,6 +193,12 @@ class Weave:
 
     def _index(self, key: Key) -> int:
         return bisect_left(self.lines, (key,))
+
+
+@lru_cache(maxsize=8)
+def _ground_lines(content: bytes) -> list[WovenLine]:
+    texts = numbered_lines(content)
+    return list(zip(zip(range(len(texts))), texts, repeat(GROUND), repeat(None)))
 
 
 def _just_after(key: Key) -> Key:
