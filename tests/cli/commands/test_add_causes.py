@@ -30,7 +30,9 @@ SAVED_AS = {
 
 
 @pytest.mark.parametrize("saved", SAVED_AS)
-def test_a_zip_from_another_system_gives_the_same_bytes_and_says_what_was_converted(patchbay, venv, tmp_path, saved):
+def test_a_zip_from_another_system_gives_the_same_bytes_and_says_what_was_converted(
+    patchbay, venv, tmp_path, saved
+):
     with zipfile.ZipFile(tmp_path / "Mod.ZIP", "w") as archive:
         for name, text in {"run.sh": SCRIPT, "helper": HELPER, "data\\é.txt": "a\n"}.items():
             archive.writestr(f"Mod\\{name}", SAVED_AS[saved](text))
@@ -73,7 +75,9 @@ def test_a_failure_is_put_down_to_its_true_cause(patchbay, tmp_path, script, cau
     assert refused.status == 1 and cause in refused.err
 
 
-@pytest.mark.parametrize("value", ["$VLLM_ROOT", "$PWD/data", "$WORKSPACE_DIR/t.jinja", "$(mktemp)", "$(which python3)"])
+@pytest.mark.parametrize(
+    "value", ["$VLLM_ROOT", "$PWD/data", "$WORKSPACE_DIR/t.jinja", "$(mktemp)", "$(which python3)"]
+)
 def test_a_path_of_this_run_that_is_written_into_the_patch_is_named(patchbay, tmp_path, value):
     mod = make_mod(tmp_path / "m", f'echo "P = \'{value}\'" >> "$VLLM_ROOT/a.py"')
     (named,) = patchbay("add", mod, "--yes", "--json").ok().json["patch"]["unheld"]
@@ -92,7 +96,9 @@ class Impatient(Dialogue):
         self.name = name
 
     def is_running(self):
-        return any((each.info["cmdline"] or [""])[0] == self.name for each in psutil.process_iter(["cmdline"]))
+        return any(
+            (each.info["cmdline"] or [""])[0] == self.name for each in psutil.process_iter(["cmdline"])
+        )
 
     def confirm(self, question, details):
         return True

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from patchbay._app.shell import Shell
-from patchbay._ops.audit.audit import Audit, audit
+from patchbay._ops.audit.audit import Audit, audit_reading
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import on_all
 from patchbay._ops.recipes.changed import changed_notes
@@ -11,15 +11,13 @@ from patchbay._target.core.errors import PatchbayError
 
 
 def audit_in_background(shell: Shell) -> None:
-    session = shell.session
-    scope, view = session.scope, session.view
+    session, view = shell.session, shell.session.view
+    readings = {reading.environment: reading for reading in view.readings}
 
     def run(dialogue: Dialogue) -> list[Audit] | PatchbayError:
         try:
-            catalog = scope.catalog()
-            session.notices = changed_notes(catalog)
-            reachable = [reading.environment for reading in view.readings]
-            return on_all(lambda each: audit(each, catalog, dialogue), reachable)
+            session.notices = changed_notes(view.catalog) if view.catalog else []
+            return on_all(lambda each: audit_reading(readings[each], dialogue), list(readings))
         except PatchbayError as error:
             return error
 
