@@ -279,3 +279,31 @@ def moving(how, old, new):
 def test_the_sections_of_a_commit_start_from_the_same_tree(diff, expected):
     result = Tree({"vllm/a.py": "a\n", "vllm/b.py": "x = 1\n"}).patched(diff)
     assert result == {f"vllm/{name}.py": text.encode() for name, text in expected.items()}
+
+
+@pytest.mark.parametrize(
+    "remark",
+    ["diff -r a/vllm/c.py b/vllm/c.py\n5c5\n< x\n---\n> y\n", "Binary file b/vllm/c.py has changed\n"],
+)
+def test_a_change_in_a_form_that_is_not_read_is_named(remark):
+    files = parser.parse((OTHER + remark).encode(), "p")
+    assert [(file.new, file.how) for file in files] == [("b/vllm/b.py", ""), ("b/vllm/c.py", "mentioned")]
+
+
+def test_file_names_with_no_hunk_are_not_taken_for_lines_of_the_hunk_above():
+    with pytest.raises(PatchbayError, match="no hunk follows"):
+        parser.parse((OTHER + "--- a/vllm/c.py\n+++ b/vllm/c.py\n").encode(), "p")
+
+
+@pytest.mark.parametrize("order", [(1, 2, 3), (3, 2, 1)])
+def test_the_commits_of_a_log_apply_oldest_first(order):
+    log = "".join(
+        f"commit {str(n) * 40}\n\ndiff --git a/vllm/b.py b/vllm/b.py\nindex abc{n}..abc{n + 1} 100644\n"
+        + unified("vllm/b.py", f"x = {n}\n", f"x = {n + 1}\n")
+        for n in order
+    )
+    assert [file.hunks[0].new for file in parser.parse(log.encode(), "p")] == [
+        b"x = 2\n",
+        b"x = 3\n",
+        b"x = 4\n",
+    ]

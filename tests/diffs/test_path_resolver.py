@@ -259,3 +259,14 @@ def test_a_path_that_two_other_packages_have_is_refused_with_both():
     with pytest.raises(PatchbayError, match="could be any of 2 files") as refusal:
         Tree(TREE.files | {"other/csrc/norm.cu": SAME}).bind(changing("csrc/norm.cu"))
     assert refusal.value.details == ["flashinfer/data/csrc/norm.cu", "other/csrc/norm.cu"]
+
+
+def test_of_two_names_in_the_package_the_installed_one_is_meant():
+    assert paths_of(between("vllm/envs.py", "vllm/envs_fixed.py")) == ["vllm/envs.py"]
+    assert paths_of(between("vllm/envs_before.py", "vllm/envs.py")) == ["vllm/envs.py"]
+
+
+def test_a_file_that_moves_out_of_the_package_is_not_quietly_kept():
+    move = "diff --git a/vllm/utils.py b/examples/u.py\nrename from vllm/utils.py\nrename to examples/u.py\n"
+    with pytest.raises(PatchbayError, match=r"vllm/utils\.py moves to examples/u\.py"):
+        TREE.bind(move + changing("vllm/envs.py"))

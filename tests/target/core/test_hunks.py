@@ -97,3 +97,12 @@ def test_a_hunk_from_a_crlf_checkout_fits_an_lf_file():
 def test_added_text_takes_the_encoding_that_the_file_declares():
     head = b"#!/usr/bin/python\n# coding: latin-1\n"
     assert made(head + b"\xe9\n", Hunk("é\n".encode(), "ü\n".encode())) == head + b"\xfc\n"
+
+
+def test_uneven_context_that_fits_its_own_line_and_the_end_of_the_file_is_ambiguous():
+    block = b"a\nb\nc\nold\nd\n"
+    hunk = Hunk(block, block.replace(b"old", b"new"), line=2, at_end=True)
+    text = b"top\n" + block + b"middle\n" + block
+    assert [len(fits) for fits in Match(text, [hunk]).fits] == [2]
+    at_the_end = Match(text, [hunk._replace(line=8)])
+    assert at_the_end.turned(True) == b"top\n" + block + b"middle\n" + hunk.new

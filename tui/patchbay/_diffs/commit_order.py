@@ -22,6 +22,20 @@ def one_after_another(sections: list[Section]) -> list[FileDiff]:
     return [file for commit in _commits(sections) for file in _ordered(commit)]
 
 
+def is_newest_first(sections: list[Section]) -> bool:
+    """As `git log -p` lists commits: each section leads to the content that the one above starts from."""
+    above: dict[str | None, Section] = {}
+    forward = backward = False
+    for section in sections:
+        path = _path(section.file.new or section.file.old)
+        last = above.get(path)
+        if last and last.blobs and section.blobs and last.commit != section.commit:
+            follows, precedes = last.blobs[1] == section.blobs[0], last.blobs[0] == section.blobs[1]
+            forward, backward = forward or (follows and not precedes), backward or (precedes and not follows)
+        above[path] = section
+    return backward and not forward
+
+
 def _is_move(file: FileDiff) -> bool:
     return file.how in ("rename", "copy")
 

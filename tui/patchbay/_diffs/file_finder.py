@@ -96,11 +96,19 @@ class FileFinder:
         if self.names is None:
             return "/".join(parts)
         if path := outright(parts):
-            return path
+            return path if file.how else self._installed_side(path, spellings, self.names)
         key = tuple(parts)
         if key not in self.settled:
             self.settled[key] = self._search(spellings[:1] if file.how else spellings, file, self.names)
         return self.settled[key]
+
+    @staticmethod
+    def _installed_side(path: str, spellings: list[list[str]], names: Names) -> str:
+        """`diff -u vllm/a.py vllm/a_fixed.py` means whichever of the two is there."""
+        other = outright(spellings[-1])
+        if other is None or other == path or path_problem(path) or path_problem(other):
+            return path
+        return other if names.existing([path, other]) == {other} else path
 
     def _search(self, spellings: list[list[str]], file: FileDiff, names: Names) -> str | None:
         parts = spellings[0]

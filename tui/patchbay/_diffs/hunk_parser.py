@@ -134,6 +134,8 @@ def _goes_on(lines: list[bytes], counted_end: int, end: int) -> bool:
     """Whether changes follow the lines that the header counts. Dropping them would apply half a hunk."""
     if counted_end == end or lines[counted_end] in _SEPARATORS:
         return False
+    if [line[:4] for line in lines[counted_end : counted_end + 2]] == [b"--- ", b"+++ "]:
+        return False  # the names of a file whose hunks are missing
     marks = {line[:1] for line in _trimmed(lines[counted_end:end])}
     if lines[counted_end] in _BLANK:  # after a gap, dashes alone are a list in prose
         return b"+" in marks or (b"-" in marks and b" " in marks)

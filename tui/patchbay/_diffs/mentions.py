@@ -10,27 +10,32 @@ OPENINGS = (
     b"Only in ",
     b"File ",
     b"Files ",
+    b"Binary file ",
     b"Symbolic links ",
     b"Common subdirectories: ",
     b"Submodule ",
     b"* Unmerged path ",
-    b"diff --cc ",
-    b"diff --combined ",
+    b"diff ",
+    b"Index: ",
 )
 
 _SENTENCES = (
     r"Only in (.+?)/?: (.+)",
     r"(?:Files|Symbolic links) .+ and (.+) differ",
     r"File .+ is an? [a-z ]+ while file (.+) is an? [a-z ]+",
+    r"Binary file (.+) has changed",
     r"Common subdirectories: .+ and (.+)",
     r"Submodule (.+?) (?:[0-9a-f]+\.\.+[0-9a-f]+|contains \w+ content).*",
     r"(?:\* Unmerged path|diff --cc|diff --combined) (.+)",
 )
+_PLAIN_CHANGE = rb"\d+(?:,\d+)?[acd]\d+(?:,\d+)?"  # as `diff` writes one without -u or -c
 _SUMMARY_ROW = r" (\S.*?) +\| +(?:\d+(?: [-+]*)?|Bin.*)"
 
 
-def mentioned(line: bytes) -> str | None:
+def mentioned(line: bytes, following: bytes) -> str | None:
     """The path in one of diff's or git's remarks, such as `Only in b/vllm: extra.py`."""
+    if re.fullmatch(_PLAIN_CHANGE, following) and line.startswith((b"diff ", b"Index: ")):
+        return text_of(line[:2000]).split()[-1]
     for sentence in _SENTENCES:
         if match := re.fullmatch(sentence, text_of(line[:2000])):
             return "/".join(match.groups())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from patchbay._diffs import mentions
-from patchbay._diffs.commit_order import Section, one_after_another
+from patchbay._diffs.commit_order import Section, is_newest_first, one_after_another
 from patchbay._diffs.file_diff import FileDiff as FileDiff
 from patchbay._diffs.file_names import Labels, Side, git_names, side_of, text_of, unquoted
 from patchbay._diffs.hunk_parser import MalformedError, read_context, read_unified, starts_file
@@ -63,6 +63,7 @@ class _Reader:
         self.reverse = reverse
         self.at = 0
         self.commit = 0
+        self.is_log = False
         self.sections: list[Section] = []
         self.labels = Labels()
         self.summarised: list[str] = []
@@ -80,6 +81,8 @@ class _Reader:
             )
             for each in self.sections
         ]
+        if self.is_log and is_newest_first(sections):
+            sections.sort(key=lambda each: -each.commit)
         return one_after_another(sections) + self._only_summarised()
 
     def _section(self) -> None:
@@ -104,7 +107,8 @@ class _Reader:
         self.at += 1
         if line.startswith((b"From", b"commit ", b"Subject:", b"# HG ")) and re.match(COMMIT_HEADER, line):
             self.commit += 1
-        elif line.startswith(mentions.OPENINGS) and (name := mentions.mentioned(line)):
+            self.is_log = self.is_log or line.startswith(b"commit ")
+        elif line.startswith(mentions.OPENINGS) and (name := mentions.mentioned(line, self._line())):
             self._add(FileDiff(name, name, (), "mentioned"))
         elif line.startswith(b" ") and b" | " in line and (name := mentions.in_summary(line)):
             self.summarised.append(name)

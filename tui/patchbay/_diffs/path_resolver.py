@@ -24,6 +24,7 @@ _NOT_HELD = {
     "quoted": "Not applied, because the mail's message only quotes their diff",
 }
 _ADD_FILE = "Take it out of the diff; an add-file edit can add a binary file."
+_NO_RENAMES = "Save the diff with git's --no-renames, so that it holds the whole file."
 _UNUSABLE = {
     "binary": ("is binary, which a diff cannot hold", _ADD_FILE),
     "link": ("is a symbolic link or a submodule, which a diff cannot hold", "Take it out of the diff."),
@@ -57,6 +58,10 @@ def place(files: list[FileDiff], origin: str, names: Names | None, exclude: Sequ
         spellings = spellings_of(file)
         written = "/".join(spellings[0])
         path = finder.resolve(spellings, file)
+        if path is None and file.how == "rename" and (gone := finder.resolve(spellings[-1:], file)):
+            raise PatchbayError(
+                f"{origin}: {gone} moves to {written}, which no wheel has.", next_step=_NO_RENAMES
+            )
         if path is None or is_bytecode(path):
             (compiled if is_compiled(spellings[0]) else left_out).append(written)
             continue
@@ -67,7 +72,7 @@ def place(files: list[FileDiff], origin: str, names: Names | None, exclude: Sequ
         if source is None:
             raise PatchbayError(
                 f"{origin}: {written} comes from {file.old}, which no wheel has.",
-                next_step="Save the diff with git's --no-renames, so that it holds the whole file.",
+                next_step=_NO_RENAMES,
             )
         old, new = file.old and _checked(source, origin), file.new and _checked(path, origin)
         placed.append(file._replace(old=old, new=new))

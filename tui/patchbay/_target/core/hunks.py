@@ -243,13 +243,19 @@ def _site(hunk: Hunk, line: int, made: bool) -> Site:
 
 def _unanchored(hunk: Hunk, text: bytes) -> Hunk:
     """Short context suggests an edge of the file. If the hunk is not there, one fit elsewhere will do."""
-    if not (hunk.at_start or hunk.at_end) or fits_of(text, hunk):
+    if not (hunk.at_start or hunk.at_end):
         return hunk
     marks = marks_of(hunk)
+    free = hunk._replace(at_start=False, at_end=False)
+    if at_edge := fits_of(text, hunk):
+        # With some context below it, git goes by the hunk's line and GNU patch by the end of the file.
+        is_uneven = 0 < len(marks) - len(marks.rstrip()) < len(marks) - len(marks.lstrip())
+        others = [fit for fit in fits_of(text, free) if fit not in at_edge] if is_uneven else []
+        is_contested = any(text.count(b"\n", 0, fit.start) + 1 == hunk.line for fit in others)
+        return free._replace(line=None) if is_contested else hunk
     edge = re.match("[-+]*", marks if hunk.at_start else marks[::-1])
     if edge and len(set(edge[0])) == 1:
         return hunk  # It only adds or only removes at that edge, so nothing else says where it stops.
-    free = hunk._replace(at_start=False, at_end=False)
     return free if len(fits_of(text, free)) == 1 else hunk
 
 
