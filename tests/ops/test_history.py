@@ -116,6 +116,26 @@ def test_a_node_that_is_left_out_is_named_with_the_command_for_it(cluster, actio
     assert all(has_one(node) == [action == "redo"] * 2 for node in cluster.nodes.values())
 
 
+def test_a_change_made_on_one_node_after_another_is_undone_and_redone_on_all(cluster):
+    before = cluster.contents()
+    for name in cluster.nodes:
+        cluster.patchbay("apply", "one", on=name).ok()
+    after = cluster.contents()
+    cluster.patchbay("undo").ok()
+    assert cluster.contents() == before
+    cluster.patchbay("redo").ok()
+    assert cluster.contents() == after
+
+
+def test_undo_spares_the_nodes_that_had_the_patch_before_a_write_to_all(cluster):
+    for name in list(cluster.nodes)[1:]:
+        cluster.patchbay("apply", "one", on=name).ok()
+    before = cluster.contents()
+    cluster.patchbay("apply", "one").ok()
+    cluster.patchbay("undo").ok()
+    assert cluster.contents() == before
+
+
 def test_an_undo_on_all_nodes_catches_up_the_one_that_was_left_out(cluster):
     before = cluster.contents()
     cluster.patchbay("apply", "one").ok()

@@ -62,6 +62,7 @@ def _step(environments: Sequence[Environment], undo: bool, force: bool) -> list[
     chosen = _next_of_all(nexts, undo)
     nodes = [environment for environment, entry in nexts.items() if entry.group == chosen.group]
     warnings = _require_whole(environments, nodes, chosen, undo) if chosen.group else []
+    nodes += _made_one_by_one(nexts, nodes)
     writes = on_all(plan, nodes)
     if any(write.request.steps != nexts[write.environment].number for write in writes):
         raise PatchbayError(
@@ -69,6 +70,18 @@ def _step(environments: Sequence[Environment], undo: bool, force: bool) -> list[
             next_step=Hint("See what it did", "log"),
         )
     return [*writes[:-1], writes[-1]._replace(notes=(*writes[-1].notes, *warnings))]
+
+
+def _made_one_by_one(nexts: dict[Environment, HistoryEntry], ready: list[Environment]) -> list[Environment]:
+    """The further nodes that were given the same change, each by a command of its own."""
+    summary = nexts[ready[0]].summary
+    others = [node for node, entry in nexts.items() if node not in ready and entry.summary == summary]
+
+    def was_alone(node: Environment) -> bool:
+        share = node.link.call(history.share_of, node.install, nexts[node].group)
+        return share is not None and not share.nodes
+
+    return others if others and all(on_all(was_alone, [*ready, *others])) else []
 
 
 def _require_whole(

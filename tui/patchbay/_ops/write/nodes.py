@@ -78,9 +78,10 @@ class Nodes:
         return self._to_the_end(self._finish)
 
     def _named_from(self, node: Environment) -> tuple[tuple[str, str], ...]:
-        """So that an undo on some of them can name the others."""
+        """So that an undo on some of them can name the others. Empty if the command named one node."""
         others = [each for each in self._writes if each != node]
-        return tuple((each.link.name, each.root) for each in (node, *others)) if others else ()
+        is_alone = not others and not self._unchanged
+        return () if is_alone else tuple((each.link.name, each.root) for each in (node, *others))
 
     def _signed(self, request: Request) -> Request:
         return request._replace(group=self._group, who=operator_name())
