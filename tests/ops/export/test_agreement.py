@@ -81,6 +81,26 @@ def test_versions(compare, catalog, versions, version):
     assert by_mod == by_apply
 
 
+def test_appended_code_fits_a_build_whose_file_ends_otherwise(compare, catalog):
+    catalog.folder("p", manifest(kind="append", code="X = 1"))
+    assert compare(["p"], shipping(A + "NEW = 1\n")) == (True, True)
+
+
+BOUNDARY = '[[check]]\nkind = "import-boundary"\npackage = "vllm"\nroots = ["a"]\nforbid = ["torch"]'
+
+
+@pytest.mark.parametrize(("helper", "holds"), [("import os\n", True), ("import torch\n", False)])
+def test_an_import_boundary_is_held_on_the_other_build(compare, catalog, helper, holds):
+    catalog.folder("p", manifest(BOUNDARY, kind="append", code="from vllm import helper"))
+    assert compare(["p"], shipping(A, helper=helper)) == (holds, holds)
+
+
+def test_the_import_boundary_of_an_applied_patch_is_held(compare, catalog):
+    catalog.folder("guard", manifest(BOUNDARY, kind="replace", old="_5 = 5", new="_5 = 0"))
+    catalog.folder("p", manifest(kind="append", code="import torch"))
+    assert compare(["p"], shipping(A, then=["guard"])) == (False, False)
+
+
 @pytest.mark.parametrize("declared_by", ["p", "rival"])
 @pytest.mark.parametrize("history", ["kept", "deleted"])
 def test_a_conflict_holds_whoever_declares_it(compare, catalog, declared_by, history):

@@ -41,6 +41,7 @@ class BundledEdit(NamedTuple):
     guards: tuple[Guard, ...]
     slot: str  # where the patch's record keeps the edit's memo
     memo: str | None
+    appended: str = ""  # of an `append`: its code, which needs no context
 
 
 class Clue(NamedTuple):
@@ -189,7 +190,9 @@ def _needs(fields: Any) -> Needs:
 def _own_edit(fields: Any, contents: dict[str, bytes]) -> BundledEdit:
     guards = tuple(Guard(tuple(each["fact"]), each["before"], each["change"]) for each in fields["guards"])
     edit = _edit(fields["edit"], contents)
-    return BundledEdit(edit, fields["is_diff"], guards, fields["slot"], fields["memo"])
+    return BundledEdit(
+        edit, fields["is_diff"], guards, fields["slot"], fields["memo"], fields.get("appended", "")
+    )
 
 
 def _edit(fields: Any, contents: dict[str, bytes]) -> FileEdit:

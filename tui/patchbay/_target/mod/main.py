@@ -19,6 +19,7 @@ from ..discovery import install_finder
 from ..packages import snapshots
 from ..store import history
 from ..transaction import phases
+from .boundaries import broken_boundaries
 from .build import Build, record_fields
 from .bundle import Bundle, decode
 from .conditions import module_paths
@@ -86,11 +87,11 @@ def _apply(bundle: Bundle, install: Install, dry_run: bool, keep_caches: bool) -
         raise IncompleteError("A write was interrupted here.", next_step="Run the mod without --dry-run.")
     build = _read(bundle, install, ledger)
     fitted = fit(bundle, build)
-    if fitted.problems:
+    if problems := fitted.problems or broken_boundaries(fitted, build):
         made_for = f", made for vLLM {', '.join(bundle.versions)}," if bundle.versions else ""
         raise PatchbayError(
             f"This mod{made_for} does not fit here, so nothing was written.",
-            fitted.problems,
+            problems,
             "The files were edited, or this is another build. Export it again from this one, or drop it.",
         )
     for note in fitted.notes:

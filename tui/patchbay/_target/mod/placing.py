@@ -16,6 +16,7 @@ from .bundle import BundledEdit, FileEdit
 
 # How a patch's record marks an edit, and a hunk, that the release had already. Neither is ever taken off.
 SHIPPED_EDIT, SHIPPED_HUNK = "@shipped", "shipped"
+APPEND_TAIL = 200  # how many of a file's last characters an `append` remembers
 _NO_END = b"\0no final newline\n"
 
 
@@ -39,6 +40,9 @@ def made(edits: Sequence[BundledEdit], files: Files, as_shipped: set[str]) -> Ma
         change = turned(edit, files, made=True)
         if change is None and may_have_shipped and match and bundled.is_diff and _is_partly_shipped(match):
             change = {path: match.turned(True)}
+        if change is None and may_have_shipped and content and _can_append(content, bundled.appended):
+            change = {path: content + bundled.appended.encode()}
+            memo = f"0:{content.decode(errors='replace')[-APPEND_TAIL:]}"
         if change is None:
             if turned(edit, files, made=False) is None:
                 problems += _misfits(edit, files)
@@ -128,6 +132,12 @@ def _woven(before: list[bytes], after: list[bytes], today: list[bytes]) -> list[
     if weave.rivals(view, ours, {GROUND}):
         return None
     return lines_of(weave.written(view, ours, "ours").text({GROUND, "theirs", "ours"}) or b"")
+
+
+def _can_append(content: bytes, code: str) -> bool:
+    """Only where no encoding, line end or earlier copy of the code has to be reckoned with."""
+    is_plain = content.endswith(b"\n") and b"\r" not in content and b"\0" not in content and code.isascii()
+    return is_plain and code.strip().encode() not in content
 
 
 def _may_create(edit: FileEdit) -> bool:
