@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from patchbay._catalog.limits import MAX_PATCH_BYTES, MAX_PATCH_FILES, MAX_TREE_DEPTH
-from patchbay._target.core.paths import is_bytecode
+from patchbay._target.core.paths import is_bytecode, is_clutter
 from patchbay._target.system import trees
 from patchbay._target.system.safe_reads import read_regular
 
@@ -29,7 +29,7 @@ class FolderAttachments:
 
     def tree(self, name: str) -> dict[str, bytes]:
         top, files = self._inside(name), {}
-        for entry in trees.walk(top, skip=lambda entry: is_bytecode(entry.name)):
+        for entry in trees.walk(top, skip=lambda entry: is_bytecode(entry.name) or is_clutter(entry.name)):
             path = entry.path[len(top) + 1 :]
             if path.count("/") > MAX_TREE_DEPTH:
                 raise OSError(f"folders are nested more than {MAX_TREE_DEPTH} deep")

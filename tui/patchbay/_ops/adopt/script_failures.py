@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from patchbay._ops.adopt.foreign_files import with_crlf
+from patchbay._ops.adopt.foreign_files import likely_causes
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Hint, Message
 from patchbay._target.scripts.effects import Effects
@@ -107,7 +107,11 @@ def require_finished(
             else "It printed nothing; `set -x` in it shows where."
         )
         steps = _cause(effects) or [_BY_STATUS.get(effects.status) or f"{unknown} Is it for another release?"]
-        raise PatchbayError(f"{script} failed with {how}, so {result}.", said, [*steps, *_crlf_note(files)])
+        raise PatchbayError(
+            f"{script} failed with {how}, so {result}.",
+            said,
+            [*steps, *likely_causes(files or {}, last_lines(effects.output))],
+        )
     if effects.obstacles:
         has_cr = any(kind == BAD_NAMES and "\r" in "".join(names) for kind, names, _ in effects.obstacles)
         raise PatchbayError(
@@ -138,7 +142,7 @@ def require_usable(
     if effects.left_out and not effects.has(REJECTED_HUNKS):
         usual = "It does not patch vLLM's files, so keep it as a mod."
     what = "nothing that a patch can hold" if effects.left_out else "nothing"
-    steps = [*(_cause(effects) or [usual]), *_crlf_note(files)]
+    steps = [*(_cause(effects) or [usual]), *likely_causes(files or {}, last_lines(effects.output))]
     raise PatchbayError(f"{script} changed {what}, so {result}.", [*_quoted(effects), *effects.unheld], steps)
 
 
@@ -156,8 +160,3 @@ def _cause(effects: Effects) -> list[Message]:
                 cause = meaning.format(*filter(None, found.groups()))
                 return [cause, *(_OFFLINE if effects.has(NETWORK) else [])]
     return _OFFLINE if effects.has(NETWORK) else []
-
-
-def _crlf_note(files: dict[str, bytes] | None) -> list[Message]:
-    named = with_crlf(files or {})
-    return [f"These have Windows line ends (CRLF), which may be the cause: {named}."] if named else []

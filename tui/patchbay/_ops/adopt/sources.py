@@ -13,7 +13,7 @@ from patchbay._catalog.attachments import FolderAttachments
 from patchbay._catalog.limits import MAX_ID_LENGTH, MAX_PATCH_BYTES
 from patchbay._catalog.patch import Patch
 from patchbay._catalog.reader import DIFF_SUFFIXES, MANIFEST, read_folder
-from patchbay._ops.adopt.foreign_files import decoded, is_clutter, repaired
+from patchbay._ops.adopt.foreign_files import decoded, repaired, require_plain
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.recipes.secrets import is_secret
 from patchbay._target.core.errors import PatchbayError, UsageError
@@ -22,6 +22,7 @@ from patchbay._target.core.paths import path_problem
 
 ENTRY = "run.sh"
 
+_USABLE = (*DIFF_SUFFIXES, ".py", ".sh")
 _ADDRESS = r"[A-Za-z][\w+.-]*://"
 # What git, or `add` itself, keeps in a mod's folder.
 _NOT_THE_MODS = re.compile(r"patch\.toml|(\.git|\.earlier|forms|adopted(-\d+)?)/.*")
@@ -181,6 +182,7 @@ def _by_content(origin: str, name: str, content: bytes) -> Source:
         from patchbay._ops.fetch.zips import mod_files
 
         return _archive(origin, mod_files(origin, content))
+    require_plain(origin, content)
     has_shebang = decoded(content)[0].startswith(b"#!") and not name.endswith(DIFF_SUFFIXES)
     if name.endswith((".py", ".sh")) or has_shebang:
         entry = "script" if path_problem(name) else name
@@ -189,6 +191,7 @@ def _by_content(origin: str, name: str, content: bytes) -> Source:
 
 
 def _mod(origin: str, files: dict[str, bytes], entry: str = ENTRY) -> Mod:
+    require_plain(entry, files[entry])
     files, notes = repaired(files, entry)
     return Mod(origin, files, entry, notes)
 
@@ -198,9 +201,7 @@ def _folder(folder: str, as_patch: bool = False) -> Source:
     if MANIFEST in names and (as_patch or ENTRY not in names):
         return [_packaged(folder, default_id(folder), folder)]
     try:
-        files = {
-            name: each for name, each in FolderAttachments(folder).tree(".").items() if not is_clutter(name)
-        }
+        files = FolderAttachments(folder).tree(".")
     except OSError:
         if ENTRY in names:
             raise
@@ -221,7 +222,10 @@ def _archive(origin: str, files: dict[str, bytes]) -> Source:
     marks = [name for name in marks if name.count("/") == depth]
     entries = [name for name in marks if name.endswith(ENTRY)]
     if not marks:
-        raise _no_entry(origin, list(files))
+        usable = [name for name in files if name.endswith(_USABLE)]
+        if len(usable) == 1 and (len(files) == 1 or usable[0].endswith(DIFF_SUFFIXES)):
+            return _by_content(origin, os.path.basename(usable[0]), files[usable[0]])
+        raise _no_entry(origin, list(files), is_packed=True)
     if len(entries) > 1:
         raise PatchbayError(f"{origin} holds several mods.", entries[:10], "Unpack it, and add the folder.")
     if entries:
@@ -267,11 +271,13 @@ def _exported(origin: str, files: dict[str, bytes]) -> list[Packaged]:
     return [Packaged(origin, patch, folder) for patch, folder in exported_patches(files)]
 
 
-def _no_entry(origin: str, names: list[str]) -> PatchbayError:
+def _no_entry(origin: str, names: list[str], is_packed: bool = False) -> PatchbayError:
     misnamed = [name for name in names if os.path.basename(name).lower().startswith(ENTRY)]
-    usable = sorted(name for name in names if name.endswith((*DIFF_SUFFIXES, ".py", ".sh")))
+    usable = sorted(name for name in names if name.endswith(_USABLE))
     if misnamed:
         way = f"Rename {misnamed[0]} to {ENTRY}."
+    elif usable and is_packed:
+        way = f"Unpack it, and add the folder or one of its files: {', '.join(usable[:5])}"
     else:
         way = (
             f"Add one of its files: {', '.join(usable[:5])}" if usable else "It has no diff or script either."

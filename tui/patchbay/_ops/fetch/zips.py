@@ -9,10 +9,9 @@ import zipfile
 import zlib
 
 from patchbay._catalog.limits import MAX_PATCH_BYTES, MAX_PATCH_FILES
-from patchbay._ops.adopt.foreign_files import is_clutter
 from patchbay._ops.dialogue import Dialogue
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.paths import path_problem
+from patchbay._target.core.paths import is_clutter, path_problem
 from patchbay._target.system.safe_reads import MAX_FILE_BYTES, open_regular
 
 _ENCRYPTED, _UTF8_NAME, _DOS_FOLDER = 0x1, 0x800, 0x10
@@ -45,6 +44,10 @@ def mod_files(origin: str, content: bytes) -> dict[str, bytes]:
                 with archive.open(member) as file:
                     files[name] = file.read(member.file_size)
     except _UNREADABLE as error:
+        if not zipfile.is_zipfile(io.BytesIO(content)):
+            raise PatchbayError(
+                f"Cannot unpack {origin}: it is cut short or damaged.", next_step="Copy or download it again."
+            ) from None
         raise PatchbayError(
             f"Cannot unpack {origin}: {error}.", next_step="Unpack it, and give the folder."
         ) from None

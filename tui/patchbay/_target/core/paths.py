@@ -5,6 +5,7 @@ from __future__ import annotations
 STORE_NAME = ".patchbay"
 WORKSPACE = "@workspace"  # starts the path of a file in the folder that the server is started from
 MAX_PATH_BYTES = 1024
+_CLUTTER = ("__MACOSX", ".DS_Store", "Thumbs.db", "desktop.ini", "Icon\r")
 
 
 def path_problem(path: str) -> str | None:
@@ -33,3 +34,9 @@ def in_workspace(path: str) -> bool:
 
 def is_bytecode(path: str) -> bool:
     return path.endswith((".pyc", ".pyo")) or "/__pycache__/" in f"/{path}/"
+
+
+def is_clutter(name: str) -> bool:
+    """A file that the desktop added, and the author never saw."""
+    is_stream = name.endswith(":Zone.Identifier")
+    return is_stream or any(part in _CLUTTER or part.startswith("._") for part in name.split("/"))
