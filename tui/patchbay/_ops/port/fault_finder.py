@@ -10,9 +10,10 @@ from functools import cached_property
 from patchbay._catalog.patch import Patch
 from patchbay._edits.edit import Files
 from patchbay._ops.port.base_search import BaseSearch, FittedForm
-from patchbay._ops.port.builds import BuildFiles, PartialBuild
+from patchbay._ops.port.builds import BuildFiles, PartialBuild, TargetBuild
 from patchbay._ops.port.form_edits import edits_in, tables_of
 from patchbay._planning.names.check import new_name_problems
+from patchbay._porting.attributes import lost_members, missing_from_modules, new_accesses
 from patchbay._porting.checks import MergeFault, compiles, new_syntax_error, repeated_definitions
 from patchbay._target.core.errors import PatchbayError
 
@@ -21,7 +22,11 @@ class FaultFinder:
     """`intended` is the patch on a build that it was meant for. `companions` are applied with it."""
 
     def __init__(
-        self, target: BuildFiles, intended: FittedForm | None, companions: Sequence[Patch], search: BaseSearch
+        self,
+        target: TargetBuild,
+        intended: FittedForm | None,
+        companions: Sequence[Patch],
+        search: BaseSearch,
     ) -> None:
         self._target = target
         self._intended = intended
@@ -49,10 +54,37 @@ class FaultFinder:
         for path, content in merged.items():
             on_purpose = self._intended.after.get(path) if self._intended else None
             faults += repeated_definitions(path, content, before[path], on_purpose)
+            faults += self._attribute_faults(path, before[path], merged)
         return faults
+
+    def _attribute_faults(self, path: str, before: bytes | None, merged: Files) -> list[MergeFault]:
+        content = merged[path]
+        if not content or not path.endswith(".py") or not (accesses := new_accesses(before, content)):
+            return []
+
+        def missing(build: BuildFiles, changed: Files) -> list[MergeFault]:
+            return missing_from_modules(path, content, accesses, PartialBuild(None, changed, build))
+
+        def is_in_package(name: bytes) -> bool:
+            patched = (*merged.items(), *self._companions_files.items())
+            return any(name in (text or b"") for other, text in patched if other != path) or bool(
+                self._target.files_with(name, path.partition("/")[0])
+            )
+
+        faults = missing(self._target, merged)
+        if faults:
+            faults = [each for each in missing(self._with_companions, {}) if each in faults]
+        if faults and self._intended and self._old_release:
+            faults = [each for each in faults if each not in missing(self._old_release, self._intended.after)]
+        old = self._intended.before.get(path) if self._intended else None
+        return faults + (lost_members(path, content, accesses, old, is_in_package) if old else [])
 
     @cached_property
     def _with_companions(self) -> BuildFiles:
+        return PartialBuild(self._target.version, self._companions_files, self._target)
+
+    @cached_property
+    def _companions_files(self) -> Files:
         """A patch may import what another adds, without naming it in `needs`."""
         added: dict[str, bytes | None] = {}
         for patch in self._companions:
@@ -61,15 +93,18 @@ class FaultFinder:
                 for edit in edits_in(tables):
                     files = {**self._target.contents(list(edit.paths)), **added}
                     added.update(edit.apply(files) if edit.fits(files, None) else {})
-        return PartialBuild(self._target.version, added, self._target)
+        return added
+
+    @cached_property
+    def _old_release(self) -> BuildFiles | None:
+        return self._search.whole_release(self._intended) if self._intended else None
 
     @cached_property
     def _never_there(self) -> set[str]:
         """The imports that the old release lacked too. Something else installs those."""
-        old = self._intended and self._search.whole_release(self._intended)
-        if not old or not self._intended:
+        if not self._old_release or not self._intended:
             return set()
         changes = [
             (path, self._intended.before[path], content) for path, content in self._intended.after.items()
         ]
-        return {each.text for each in new_name_problems(changes, old)}
+        return {each.text for each in new_name_problems(changes, self._old_release)}
