@@ -17,6 +17,7 @@ from patchbay._target.core.text import count
 MAX_LINES = 40  # of one side of a hunk. A proposal is always shown whole.
 
 ROLES = {PortOutcome.REVIEW: "warning", PortOutcome.CONFLICT: "bad", PortOutcome.UPSTREAM: "upstream"}
+_LINE_END = b"\r\n"
 _ROWS = {"context": (" ", ""), "removed": ("-", "bad"), "added": ("+", "good"), "hunk": ("", "accent")}
 
 
@@ -113,7 +114,9 @@ def _title(text: str) -> Line:
 def _code(excerpt: Excerpt | None) -> list[Line]:
     if excerpt is None or not excerpt.text:
         return [[("    (nothing)", "faint")]]
-    return _shortened([[(f"    {printable_line(line.rstrip())}", "")] for line in lines_of(excerpt.text)])
+    return _shortened(
+        [[(f"    {printable_line(line.rstrip(_LINE_END))}", "")] for line in lines_of(excerpt.text)]
+    )
 
 
 def _diff(before: bytes | None, after: bytes | None, first_line: int = 1) -> list[Line]:

@@ -9,6 +9,7 @@ from patchbay._cli.diff_report import comparisons_json, print_comparisons
 from patchbay._cli.invocation import Invocation
 from patchbay._ops.status import read, require_known
 from patchbay._planning.comparison import of_patch
+from patchbay._planning.state.verdicts import tally
 from patchbay._reports.json_schema import status_json
 from patchbay._reports.lines import prose, state_span
 from patchbay._reports.wording import remarks
@@ -40,7 +41,11 @@ def run(call: Invocation) -> int:
             explained = any(comparison.drift for comparison in comparisons)
             if status.hint and status.hint.verb == "diff":
                 status = status._replace(hint=None)
-            terminal.show(prose(remarks(status._replace(reason=None) if explained else status), indent=2))
+            if explained:  # Each difference is printed with its own reason.
+                subject = reading.survey.subjects.by_key[status.id]
+                findings = reading.survey.verdict(status.id).findings
+                status = status._replace(reason=tally(subject, findings) if status.needs_port else None)
+            terminal.show(prose(remarks(status), indent=2))
             print_comparisons(terminal, comparisons, context)
         call.report(reading.environment, reading.ledger, patches=patches)
     return 0

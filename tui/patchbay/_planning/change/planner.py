@@ -24,7 +24,7 @@ class Plan(NamedTuple):
     reverted: tuple[str, ...]
     changes: tuple[Change, ...]
     records: dict[str, Record | None]
-    notes: tuple[str, ...]
+    notes: tuple[Message, ...]
     after: Survey  # the environment as it will read
     steps: dict[str, tuple[Change, ...]]  # what each applied patch changes, in the order in which they go on
     bits: tuple[ExecuteBit, ...]
@@ -44,7 +44,21 @@ def make_plan(survey: Survey, intent: Intent, stored: Mapping[str, bytes] | None
             erased += more
         else:
             notes = (f"--force erases {other}, which was in the way." for other in erased)
-            return plan._replace(notes=(*notes, *plan.notes))
+            return plan._replace(notes=(*notes, *plan.notes, *_left_wiped(survey, intent)))
+
+
+def _left_wiped(survey: Survey, intent: Intent) -> list[Message]:
+    statuses = map(survey.status, survey.ids if intent.put_back else ())
+    named = {*intent.on, *intent.off}
+    left = [
+        each.id
+        for each in statuses
+        if each.lost and each.state is not State.UPSTREAM and each.id not in named
+    ]
+    if not left:
+        return []
+    said = f"Not put back, since this build differs: {', '.join(left)}."
+    return [said, Hint("Carry what was wiped to this build", "port", flags=("--wiped",))]
 
 
 def _in_a_working_order(survey: Survey, intent: Intent, stored: Mapping[str, bytes]) -> Plan:
