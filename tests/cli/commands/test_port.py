@@ -206,6 +206,47 @@ def test_a_hunk_that_fits_only_in_a_new_copy_of_its_function_is_not_left_there(p
     assert venv.read(PATH) == changed(WORKER, *LONGER, *upstream)
 
 
+def test_a_hunk_that_fits_only_in_another_function_is_shown_once(patchbay, wipe):
+    stub = "    def start(self, config):\n        return None\n\n    def rehearse(self, config):"
+    wipe(LONGER, "    def start(self, config):", stub)
+    ran = patchbay("port", "fix", "--json")
+    assert (ran.status, outcomes(ran)) == (1, ["review"])
+    assert "Worker.rehearse" in ran.json["port"][0]["hunks"][0]["reason"]
+    patchbay("port", "fix", "--yes").ok()
+    assert outcomes(patchbay("port", "fix", "--json").ok()) == ["fits"]
+
+
+def test_apply_names_what_was_wiped_and_needs_a_port(patchbay, wipe):
+    wipe(LONGER, *NEARBY)
+    said = patchbay("apply", "--wiped").ok().out
+    assert "Not put back, since this build differs: fix." in said and "patchbay port --wiped" in said
+    patchbay("port", "--wiped").ok()
+    assert "Not put back" not in patchbay("apply", "--wiped").ok().out
+
+
+ENVS = "def __getattr__(name):\n    return TABLE[name]\n\n\nTABLE = {'%s': 1}\n"
+
+
+@pytest.mark.parametrize(
+    ("code", "outcome"),
+    [
+        ("envs.OLD", "conflict"),
+        ("envs.NEW", "merged"),
+        ("hasattr(envs, 'OLD') and envs.OLD", "merged"),
+        ("60)  # not (envs.OLD", "merged"),
+        ("self.stop", "conflict"),
+        ("self.inherited", "merged"),
+    ],
+)
+def test_an_attribute_that_is_gone_is_held(patchbay, catalog, ship, code, outcome):
+    imports = ("import os", "import os\nimport vllm.envs as envs")
+    ship("0.1.0", *imports, **{"vllm/envs.py": ENVS % "OLD"})
+    catalog.diff("fix", diff("timeout=10", f"timeout={code}", old=changed(WORKER, *imports)))
+    patchbay("apply", "fix").ok()
+    ship("0.2.0", *imports, *NEARBY, "def stop", "def halt", **{"vllm/envs.py": ENVS % "NEW"})
+    assert outcomes(patchbay("port", "fix", "--yes", "--json")) == [outcome]
+
+
 def test_a_patch_that_fits_with_a_hunk_shipped_says_which(patchbay, wipe):
     wipe((*LONGER, *COMMAS), *COMMAS)
     ran = patchbay("port", "fix", "--json").ok()

@@ -86,9 +86,8 @@ def _column(catalog: Catalog, ids: Sequence[str], version: str, dialogue: Dialog
             if cells[patch_id].state is not State.PRISTINE:
                 reason = f"It fits on top of {', '.join(lower) or 'the others'}."
                 cells[patch_id] = Cell(State.PRISTINE, reason, cells[patch_id].partly)
-        for patch_id, cell in cells.items():
-            if cell.state is State.DRIFTED:
-                cells[patch_id] = _with_port(cell, reading, catalog, patch_id, dialogue)
+        if drifted := {patch_id: cell for patch_id, cell in cells.items() if cell.state is State.DRIFTED}:
+            cells.update(_with_ports(drifted, reading, catalog, dialogue))
     except CancelledError:
         raise
     except PatchbayError as error:
@@ -96,15 +95,21 @@ def _column(catalog: Catalog, ids: Sequence[str], version: str, dialogue: Dialog
     return Column(version, cells, reading.environment)
 
 
-def _with_port(cell: Cell, reading: Reading, catalog: Catalog, patch_id: str, dialogue: Dialogue) -> Cell:
-    from patchbay._ops.port.unattended import ports_by_itself
+def _with_ports(
+    drifted: dict[str, Cell], reading: Reading, catalog: Catalog, dialogue: Dialogue
+) -> Iterator[tuple[str, Cell]]:
+    from patchbay._ops.port.unattended import porting_by_itself
 
     flags = ("--release", reading.environment.install.vllm_version or "VERSION")
-    if ports_by_itself(reading, catalog, patch_id, dialogue):
-        return cell._replace(ports=True, hint=Hint("It ports by itself; do that", "port", (patch_id,), flags))
-    return cell._replace(
-        hint=cell.hint or Hint("Go through the hunks that differ", "port", (patch_id,), flags)
-    )
+    for patch_id, cell in drifted.items():
+        if ids := porting_by_itself(reading, catalog, patch_id, list(drifted), dialogue):
+            yield (
+                patch_id,
+                cell._replace(ports=True, hint=Hint("It ports by itself; do that", "port", ids, flags)),
+            )
+        else:
+            way = cell.hint or Hint("Go through the hunks that differ", "port", (patch_id,), flags)
+            yield patch_id, cell._replace(hint=way)
 
 
 def _cell(survey: Survey, patch_id: str) -> Cell:

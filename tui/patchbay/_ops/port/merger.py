@@ -98,8 +98,10 @@ class Merger:
             lands_elsewhere and PortOutcome.CONFLICT not in outcomes
         ):
             return self._port(base.form, base.tables, base.under, hunks, target, base, base)
-        port = self._from_base(as_it_is, base)
-        if PortOutcome.CONFLICT in outcomes:
+        target = self._target(as_it_is.under)
+        now = _with_strays_marked(self._hunks(from_base(as_it_is, target)), hunks)
+        port = self._port(as_it_is.form, as_it_is.tables, as_it_is.under, now, target, as_it_is, base)
+        if PortOutcome.CONFLICT in outcomes and not port.open_hunks:
             port.notes.append(Hint(_LOOK_ALIKE, "diff", (port.id,)))
         return port
 
@@ -180,3 +182,17 @@ class Merger:
     def _patches(self, ids: list[str]) -> list[Patch]:
         by_key = self._survey.subjects.by_key
         return [by_key[each].patch for each in ids if each in by_key]
+
+
+def _with_strays_marked(now: list[PortedHunk], meant: list[PortedHunk]) -> list[PortedHunk]:
+    """A hunk that fits in another function than the one that it was written for must be seen."""
+    doubts = {(hunk.path, hunk.old.text): hunk.place for hunk in meant if not hunk.outcome.is_clean}
+
+    def marked(hunk: PortedHunk) -> PortedHunk:
+        was = doubts.get((hunk.path, hunk.old.text), hunk.place)
+        if was == hunk.place or hunk.outcome is not PortOutcome.FITS:
+            return hunk
+        why = f"It was written for {was or 'the module'}, and its lines fit in {hunk.place or 'the module'}."
+        return hunk._replace(outcome=PortOutcome.REVIEW, why=why)
+
+    return [marked(hunk) for hunk in now]

@@ -98,13 +98,19 @@ class PatchPort:
         """The files that the ported patch changes, with it on."""
         return self._resolution.result()
 
-    def new_form(self, catalog: Catalog) -> Patch | None:
-        """In memory, with the patch's present forms as its others. None if the patch needs no other form."""
+    def new_form(self, catalog: Catalog, stands_alone: bool = True) -> Patch | None:
+        """In memory, with the patch's present forms as its others. None if the patch needs no other form.
+
+        Unless it `stands_alone`, text that still fits gets a form too, to name the patches that it lies on.
+        """
         if self.open_hunks:
             raise PatchbayError(f"{self.id} has hunks that need an answer, so nothing was saved.")
         before, after = self.files, self.result()
         edits = edits_in(self._tables)
-        if not self.is_for_other_versions and with_edits(before, edits, True) == {**before, **after}:
+        needs = {need for each in (self._form, *self._under) for need in each.needs}
+        unnamed = [each.id for each in self._under if each.id not in needs]
+        is_complete = not self.is_for_other_versions and (stands_alone or not unnamed)
+        if is_complete and with_edits(before, edits, True) == {**before, **after}:
             return None
         if not after:
             before, after = self._as_upstream()
@@ -120,8 +126,7 @@ class PatchPort:
             manifest["base"] = self.version
         if self.is_for_other_versions:
             manifest["versions"] = f"=={self.version}"
-        needs = {need for each in (self._form, *self._under) for need in each.needs}
-        if unnamed := [each.id for each in self._under if each.id not in needs]:
+        if unnamed:
             manifest["needs"] = [*self._form.needs, *unnamed]
         others = tuple(form._replace(other_forms=()) for form in patch.forms)
         return rebuild(definition, patch.source)._replace(form_folder=folder, other_forms=others)

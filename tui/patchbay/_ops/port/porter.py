@@ -13,11 +13,13 @@ from patchbay._ops.port.merger import Merger
 from patchbay._ops.port.patch_port import PatchPort
 from patchbay._ops.port.recorded_bases import record_bases
 from patchbay._ops.port.revision import BUILT_IN_COPIED
+from patchbay._ops.port.series import suppliers
 from patchbay._ops.port.standing import fits, was_edited
 from patchbay._ops.status import Reading, interrupted_error, read
 from patchbay._planning.change.intent import Intent, RefusedError
 from patchbay._planning.change.planner import make_plan
 from patchbay._planning.state import conditions
+from patchbay._planning.state.bound_patch import bottom_first
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import PatchbayError
@@ -58,12 +60,16 @@ class Porter:
         self._require_portable(patch_id)
         order = self._in_order([*self._journal.ledger.remembered, *self._order, patch_id])
         merger = Merger(patch_id, order, self.reading, self._build, self._journal, self._dialogue)
-        return merger.merge(start, may_fetch=search)
+        port = merger.merge(start, may_fetch=search)
+        if port.open_hunks and (unnamed := [each for each in self._suppliers(patch_id) if each not in order]):
+            port.notes.append(f"It expects lines from {', '.join(unnamed)}. Port a series in one command.")
+        return port
 
     def finish(self, port: PatchPort, own_catalog: str | None) -> PortResult:
         """Saves the new form once it is seen to fit. With no `own_catalog`, it is only in `self.catalog`."""
-        has_shipped = self.reading.survey.status(port.id).state is State.UPSTREAM
-        form = None if has_shipped else port.new_form(self.catalog)
+        earlier = self.reading.survey.status(port.id)
+        stands_alone = fits(earlier) or earlier.outdated or bool(earlier.collides_with)
+        form = None if earlier.state is State.UPSTREAM else port.new_form(self.catalog, stands_alone)
         catalog, reading = self.catalog, self.reading
         if form:
             catalog = catalog._replace(patches={**catalog.patches, port.id: form})
@@ -75,14 +81,17 @@ class Porter:
         elif not fits(status) and not (status.outdated and _fits_once_reverted(reading.survey, port.id)):
             title = f"{port.id} would still be {status.state.value}, so nothing was saved."
             raise PatchbayError(title, [status.reason or ""], None if status.needs_port else status.hint)
+        if form and (gained := [each for each in form.needs if each not in earlier.needs]):
+            notes.append(f"It goes on top of {', '.join(gained)}, which the form names in `needs`.")
         folder = None
         if form and own_catalog:
             folder = add_form(form, own_catalog)
             if is_built_in(form):
                 notes.append(BUILT_IN_COPIED)
             catalog.patches[port.id] = form._replace(source=folder)
-            record_bases(reading.survey, [port.id])
         if own_catalog:
+            if form or any(view.choice for view in port.hunks):  # so that nobody is asked twice
+                record_bases(reading.survey, [port.id])
             port.forget_answers()
         self.catalog, self.reading = catalog, reading
         return PortResult(port.id, status.state, status.lost is not None, folder, notes)
@@ -112,7 +121,29 @@ class Porter:
         """With what they rest on, in the order in which they went on."""
         was_on = self._journal.survey
         stacked = was_on.in_order(each for each in ids if each in was_on.ids)
-        return self.reading.survey.subjects.with_needs([*stacked, *ids])
+        survey = self.reading.survey
+
+        def under(patch_id: str) -> tuple[str, ...]:
+            # Text is weak evidence, so it never starts the port of a patch that was not asked for.
+            likely = [
+                each for each in self._suppliers(patch_id) if each in ids or _has_its_place(survey, each)
+            ]
+            return (*survey.subjects.needs_of(patch_id), *likely)
+
+        return bottom_first([*stacked, *ids], under)
+
+    def _suppliers(self, patch_id: str) -> list[str]:
+        """Only where nothing else tells what a patch lies on."""
+        survey = self.reading.survey
+        if patch_id in self._journal.ledger.remembered or patch_id not in survey.subjects.by_key:
+            return []
+        return [] if fits(survey.status(patch_id)) else suppliers(survey, patch_id, self._build)
+
+
+def _has_its_place(survey: Survey, patch_id: str) -> bool:
+    """Whether it fits, alone or on top of others in the catalog."""
+    status = survey.status(patch_id)
+    return fits(status) or (survey.verdict(patch_id).needs_port and not status.needs_port)
 
 
 def _fits_once_reverted(survey: Survey, patch_id: str) -> bool:

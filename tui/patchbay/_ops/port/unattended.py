@@ -6,8 +6,11 @@ from collections.abc import Sequence
 
 from patchbay._catalog.catalog import Catalog
 from patchbay._ops.dialogue import CancelledError, Dialogue
+from patchbay._ops.port.builds import UnpatchedBuild
 from patchbay._ops.port.porter import Porter
+from patchbay._ops.port.series import suppliers
 from patchbay._ops.status import Reading
+from patchbay._planning.state.bound_patch import bottom_first
 from patchbay._planning.state.status import State
 from patchbay._target.core.errors import PatchbayError
 
@@ -19,9 +22,21 @@ def ported_catalog(
     return _port_all(reading, catalog, ids, dialogue, search)[0]
 
 
-def ports_by_itself(reading: Reading, catalog: Catalog, patch_id: str, dialogue: Dialogue) -> bool:
-    """Whether `port` would ask nothing. It uses the recorded base or the context, and fetches nothing."""
-    return patch_id in _port_all(reading, catalog, [patch_id], dialogue, search=False)[1]
+def porting_by_itself(
+    reading: Reading, catalog: Catalog, patch_id: str, among: Sequence[str], dialogue: Dialogue
+) -> tuple[str, ...]:
+    """What to give `port` for it to ask nothing: the patch, after any of `among` that it lies on. Else none.
+
+    It uses the recorded base or the context, and fetches nothing.
+    """
+    build = UnpatchedBuild(reading.environment, reading.survey)
+
+    def under(upper: str) -> list[str]:
+        return [each for each in suppliers(reading.survey, upper, build) if each in among]
+
+    ids = bottom_first([patch_id], under)
+    ported = _port_all(reading, catalog, ids, dialogue, search=False)[1]
+    return tuple(ids) if set(ids) <= set(ported) else ()
 
 
 def _port_all(

@@ -42,7 +42,11 @@ def try_together(judge: Judge, ids: Sequence[str], rounds: int | None = None) ->
 def undeclared_stacks(judge: Judge) -> dict[str, tuple[str, ...]]:
     """The unapplied diffs that fit only on top of others in the catalog, each with those just under it."""
     by_key = judge.subjects.by_key
-    diffs = [key for key, each in by_key.items() if key == each.patch.id and all(e.hunks for e in each.edits)]
+    diffs = [
+        key
+        for key, each in by_key.items()
+        if key == each.patch.id and all(edit.hunks or edit.creates for edit in each.edits)
+    ]
     known: dict[Stack, set[bytes]] = {}
 
     def has_its_lines(part: Part, stack: Stack) -> bool:
