@@ -10,6 +10,7 @@ import pytest
 
 from patchbay._cli.arguments import load_command, parse
 from patchbay._cli.commands import COMMANDS
+from tests.docs.stages import STAGES
 from tests.support.command import COMMAND, run_patchbay
 from tests.support.containers import Engine
 from tests.support.mods import make_mod
@@ -17,8 +18,12 @@ from tests.support.releases import WHEELS, install_release, release_wheel
 from tests.support.sshd import Sshd
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+HOW_TOS = sorted((ROOT / "docs/how-to").glob("*.md"))
+REFERENCE = sorted((ROOT / "docs").glob("*.md"))
+PAGES = [ROOT / "README.md", *HOW_TOS, *REFERENCE]
 CLUSTER_PAGE = ROOT / "docs/containers.md"
+PATCHBAY = f'patchbay() {{ {shlex.join(COMMAND)} "$@"; }}'
+OFFLINE = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(WHEELS)}
 
 
 def blocks(page, language):
@@ -26,7 +31,7 @@ def blocks(page, language):
 
 
 def transcript(page, upgrade=False):
-    """Each `$` line of the page, with the lines that it has to print. The upgrade has a stage of its own."""
+    """Each `$` line of the page, with the lines that it has to print; … stands for anything."""
     chosen = [block for block in blocks(page, "console") if ("image:vllm-old" in block) == upgrade]
     steps = [step.splitlines() for block in chosen for step in re.split(r"(?m)^\$ ", block)[1:]]
     return [(command, shown) for command, *shown in steps]
@@ -43,7 +48,7 @@ def play(page, folder, preamble, variables, upgrade=False):
         )
         assert ran.returncode == 0, f"{command}\n{ran.stdout}{ran.stderr}"
         for line in shown:
-            assert line in ran.stdout, f"{command}\n{ran.stdout}"
+            assert re.search(".*".join(map(re.escape, line.split("…"))), ran.stdout), f"{line}\n{ran.stdout}"
 
 
 def anchors(page):
@@ -51,7 +56,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         linked = page.parent / target if target else page
@@ -83,15 +88,25 @@ def test_manifests_in_the_manual_are_valid(patchbay, catalog):
 
 @pytest.mark.real
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if transcript(page) and page != CLUSTER_PAGE], ids=lambda page: page.name
+    "page",
+    [page for page in REFERENCE if transcript(page) and page != CLUSTER_PAGE],
+    ids=lambda page: page.name,
 )
 def test_examples_run_on_a_real_release(page, tmp_path):
     release = install_release("0.35.0", tmp_path / "venv")
     for wheel in map(release_wheel, ("0.15.0", "0.35.0")):
         (tmp_path / wheel.name).symlink_to(wheel)
     preamble = f'patchbay() {{ {shlex.join([*COMMAND, "--env", str(release.root)])} "$@"; }}'
-    offline = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(WHEELS)}
-    play(page, tmp_path, preamble, {"VLLM_ROOT": str(release.site / "vllm"), **offline})
+    play(page, tmp_path, preamble, {"VLLM_ROOT": str(release.site / "vllm"), **OFFLINE})
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("page", HOW_TOS, ids=lambda page: page.stem)
+def test_how_tos_run_on_a_real_release_in_a_container(page, tmp_path, monkeypatch):
+    with Engine() as engine:
+        engine.use(monkeypatch)
+        STAGES[page.stem](engine, tmp_path)
+        play(page, tmp_path, PATCHBAY, {"EDITOR": str(tmp_path / "editor"), **OFFLINE})
 
 
 @pytest.mark.real
@@ -103,8 +118,7 @@ def test_cluster_examples_run_on_real_containers_over_a_real_sshd(tmp_path):
             engine.podman("tag", image, "vllm-node")
             engine.start(image, name="vllm_node")
         sshd.add_host("spark2", environment=worker.environment)
-        preamble = f'patchbay() {{ {shlex.join(COMMAND)} "$@"; }}'
-        play(CLUSTER_PAGE, tmp_path, preamble, {**head.environment, **sshd.environment})
+        play(CLUSTER_PAGE, tmp_path, PATCHBAY, {**head.environment, **sshd.environment})
 
 
 @pytest.mark.real
@@ -121,10 +135,8 @@ def test_the_upgrade_recipe_moves_a_folder_of_mods_to_two_nodes(tmp_path):
             engine.podman("tag", engine.image(new), "vllm-new")
             engine.start("vllm-new", name="vllm_node")
         sshd.add_host("spark2", environment=worker.environment)
-        preamble = f'patchbay() {{ {shlex.join(COMMAND)} "$@"; }}'
-        offline = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(WHEELS)}
-        variables = {**head.environment, **sshd.environment, **offline}
-        play(ROOT / "docs/adopting.md", tmp_path, preamble, variables, upgrade=True)
+        variables = {**head.environment, **sshd.environment, **OFFLINE}
+        play(ROOT / "docs/adopting.md", tmp_path, PATCHBAY, variables, upgrade=True)
         for engine in (head, worker):
             assert "CLEAN = 1" in engine.read("vllm_node", "vllm/_version.py")
             assert engine.read("vllm_node", "vllm/gpu_mem.py") == "GB = 100\n"
