@@ -14,6 +14,12 @@ from tests.support.venvs import Venv
 STALE = "may be stale"
 
 
+@pytest.fixture(autouse=True)
+def no_watcher(monkeypatch):
+    """These are about the entries that no watcher has removed."""
+    monkeypatch.setenv("PATCHBAY_CACHE_WATCH", "off")
+
+
 @pytest.mark.parametrize("still_live", [True, False])
 def test_what_a_live_server_caches_after_a_write_is_caught(cache, patchbay, venv, still_live):
     def check():

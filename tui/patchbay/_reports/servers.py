@@ -16,7 +16,7 @@ from patchbay._ops.status import Server
 from patchbay._reports.json_schema import servers_json
 from patchbay._reports.lines import Paragraph, Report, prose
 from patchbay._target.caches.outcomes import MAX_START_SECONDS, CacheMoves, CacheState
-from patchbay._target.caches.wording import what_is_stuck, what_moved
+from patchbay._target.caches.wording import what_is_stuck, what_is_watched, what_moved
 from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.install import Process
 from patchbay._target.core.text import count
@@ -59,18 +59,22 @@ def moves_report(environment: Environment, moves: Sequence[CacheMoves]) -> Repor
     for each in moves:
         report += prose([what_moved(each)])
         report += prose([what_is_stuck(each, partial(as_root, environment.link))], "warning")
+        report += prose([what_is_watched(each)], "faint")
         if each.unfinished:
             lead = f"A server is still compiling into {each.root}. Once it has stopped, set that aside"
             report += prose([SET_ASIDE._replace(lead=lead)], "warning")
     return report
 
 
-def late_entries_hint(serving: Serving) -> Hint | None:
+def late_entries_hint(serving: Serving, moves: Sequence[CacheMoves]) -> Hint | None:
     """vLLM fills its cache as it starts, so a young server may yet add entries built from the old code."""
     starts = [server.process.started for server in serving.servers if server.restart_needed]
     if serving.files_as_started or not starts or time.time() - max(starts) > MAX_START_SECONDS:
         return None
-    return Hint("If it is still starting, it may yet cache the old code. Before the restart, check", "caches")
+    if any(each.watcher for each in moves):
+        return None
+    lead = "If it is still starting, it may yet cache the old code. Between stop and start, set that aside"
+    return SET_ASIDE._replace(lead=lead)
 
 
 def stale_cache_warnings(caches: Sequence[CacheState]) -> list[Message]:
@@ -132,6 +136,7 @@ def moves_json(moves: Sequence[CacheMoves]) -> list[dict[str, Any]]:
             "brought_back": list(each.brought_back),
             "not_moved": [*each.stuck, *each.unfinished],
             "problem": each.problem,
+            "watcher": each.watcher,
         }
         for each in moves
     ]

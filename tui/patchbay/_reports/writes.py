@@ -14,7 +14,7 @@ def after_write_report(done: Done) -> Report:
     environment, plan = done.write.environment, done.write.plan
     serving = Serving(done.servers, done.files_as_started)
     report = [*moves_report(environment, done.caches), *restart_report(environment, serving)]
-    report += prose([late_entries_hint(serving)], "faint")
+    report += prose([late_entries_hint(serving, done.caches)], "faint")
     if plan and plan.applied and done.entry and environment.link.is_ephemeral():
         lead = "This change lasts only as long as the container. Keep it"
         ids = tuple(each for each in done.entry.patches if each in plan.applied)

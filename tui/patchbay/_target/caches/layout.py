@@ -22,6 +22,8 @@ PATTERNS = (
 )
 # For a shell to delete. Without its index, nothing else in a `rank_N_M/PART` folder is read.
 KEY_PATTERNS = tuple(f"{each}/vllm_compile_cache.py" if each.endswith("/*") else each for each in PATTERNS)
+# The one file of each entry without which a start does not reuse it.
+KEY_FILES = tuple(f"{each}/model" if each.endswith("rank_*") else each for each in KEY_PATTERNS)
 # Keyed on their own content, so never stale; and a live server goes on using them.
 _LEFT_ALONE = ("inductor_cache", "triton_cache")
 _WRITTEN_LAST = ("model", "vllm_compile_cache.py")

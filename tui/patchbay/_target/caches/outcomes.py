@@ -16,6 +16,7 @@ class CacheMoves(NamedTuple):
     stuck: tuple[str, ...] = ()  # should have been set aside, and are still there
     problem: str | None = None  # why; with nothing in `stuck`, the cache could not be read
     unfinished: tuple[str, ...] = ()  # a live server is still compiling into these
+    watcher: int | None = None  # the pid of the process that removes what a live server caches from now on
 
 
 class CacheState(NamedTuple):

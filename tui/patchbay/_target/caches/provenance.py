@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -28,6 +29,7 @@ class Situation:
     """An install, its servers and its caches, at one moment. Making one writes nothing."""
 
     def __init__(self, install: Install, paths: Iterable[str] = (), named_roots: Sequence[str] = ()) -> None:
+        self.moment = time.time()
         self.install = install
         self.store = Store(install.site_packages)
         self.notes = read_notes(self.store)

@@ -17,12 +17,12 @@ from ..store.store_files import Store
 from ..system import signals
 from ..system.safe_reads import cause_of
 from ..transaction import phases
-from . import layout, roots
+from . import late_entries, layout, roots
 from .layout import CacheEntry
 from .look import is_switched_off
 from .outcomes import CacheMoves
 from .provenance import Situation
-from .server_notes import ServerNotes, write_notes
+from .server_notes import ServerNotes, notes_path, write_notes
 from .shelf import UNKNOWN_CODE, Shelf
 
 _not_yet_final: dict[Install, tuple[str, list[str]]] = {}  # the token and the paths of each open write
@@ -60,14 +60,15 @@ def after_write(
     if is_switched_off():
         return []
     situation = Situation(install, paths)
-    _note_servers(situation, max((each.started for each in situation.servers), default=None))
+    old_server = max((each.started for each in situation.servers), default=None)
+    watchers = _follow_servers(situation, old_server, watch=not keep)
     if keep:
         return []
     if token := _open_write(install):
         _not_yet_final[install] = token, paths
     if create and not os.path.lexists(roots.own_root()):
         situation.shelves.append(Shelf(roots.own_root()))
-    return _sort_out_all(situation, distrust=False)
+    return _sort_out_all(situation, watchers, distrust=False)
 
 
 @write_step
@@ -76,23 +77,33 @@ def set_all_aside(install: Install, named_roots: Sequence[str] = ()) -> list[Cac
     situation = Situation(install, named_roots=named_roots)
     noted = situation.notes.old_server
     still_live = noted is not None and any(each.started < noted + 1 for each in situation.servers)
-    _note_servers(situation, noted if still_live else None)
-    return _sort_out_all(situation, distrust=True)
+    watchers = _follow_servers(situation, noted if still_live else None, watch=True)
+    return _sort_out_all(situation, watchers, distrust=True)
 
 
-def _note_servers(situation: Situation, old_server: float | None) -> None:
+def _follow_servers(situation: Situation, old_server: float | None, watch: bool) -> dict[str, int]:
+    """Notes them, which ends any earlier watcher. Returns the new one's pid for each cache that it has."""
+    starting = late_entries.servers_to_watch(situation.servers) if watch else []
     found = (*situation.named_roots, *situation.live_roots, *situation.notes.roots)
-    notes = ServerNotes(tuple(dict.fromkeys(found)), old_server)
+    notes = ServerNotes(tuple(dict.fromkeys(found)), old_server, os.urandom(8).hex() if starting else "")
     if notes != situation.notes:
         situation.notes = notes
         with suppress(OSError):  # Only on an install that cannot be written to, and so was not changed.
             write_notes(situation.store, notes)
+            if starting:
+                return late_entries.watch(
+                    starting, situation.moment, notes_path(situation.store), notes.watch
+                )
+    return {}
 
 
-def _sort_out_all(situation: Situation, distrust: bool) -> list[CacheMoves]:
+def _sort_out_all(situation: Situation, watchers: dict[str, int], distrust: bool) -> list[CacheMoves]:
     with signals.uninterrupted():
-        moves = [_sort_out(situation, shelf, distrust) for shelf in situation.shelves]
-    return [each for each in moves if each != CacheMoves(each.root)]
+        moves = {shelf.root: _sort_out(situation, shelf, distrust) for shelf in situation.shelves}
+    for root, pid in watchers.items():
+        # A first start has yet to make its cache. What is unfinished is now the watcher's to remove.
+        moves[root] = moves.get(root, CacheMoves(root))._replace(watcher=pid, unfinished=())
+    return [each for each in moves.values() if each != CacheMoves(each.root)]
 
 
 def _sort_out(situation: Situation, shelf: Shelf, distrust: bool) -> CacheMoves:

@@ -13,7 +13,12 @@ _MAX_PATHS_IN_COMMAND = 4
 
 
 def describe_moves(moves: Sequence[CacheMoves]) -> list[str]:
-    return [line for each in moves for line in (what_moved(each), what_is_stuck(each)) if line]
+    return [
+        line
+        for each in moves
+        for line in (what_moved(each), what_is_stuck(each), what_is_watched(each))
+        if line
+    ]
 
 
 def what_moved(moves: CacheMoves) -> str | None:
@@ -27,6 +32,12 @@ def what_moved(moves: CacheMoves) -> str | None:
         "the next start can reuse what it compiled before" if is_compiled else "the next start compiles anew"
     )
     return f"Brought back {back} of {cache}, built from this same code{swapped}: {cost}."
+
+
+def what_is_watched(moves: CacheMoves) -> str | None:
+    if moves.watcher is None:
+        return None
+    return f"If the live server is still starting, a watcher (pid {moves.watcher}) removes what it caches."
 
 
 def what_is_stuck(moves: CacheMoves, as_root: Callable[[str], str] = "sudo {}".format) -> str | None:
