@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from patchbay._cli.invocation import Invocation
 from patchbay._ops.environments import Environment
 from patchbay._ops.serving import Serving
+from patchbay._ops.status import read
 from patchbay._ops.write.commit import Done, Gate, dry_run_writes
 from patchbay._ops.write.proposal import Payloads, Write, propose
 from patchbay._ops.write.retry import carry_out
 from patchbay._planning.change.intent import Intent
+from patchbay._planning.state.status import PatchStatus
 from patchbay._reports.json_schema import messages_json
 from patchbay._reports.servers import moves_json, serving_json
+from patchbay._reports.undo_redo import step_effect, step_label
 from patchbay._reports.writes import after_write_report
+from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.text import count
 
@@ -67,9 +72,20 @@ def report_done(call: Invocation, done: Done) -> None:
             "  ", "added    " if before is None else "removed  " if after is None else "modified ", path
         )
     back = "redo" if request.action == "undo" else "undo"
-    terminal.say(("Done: ", "good"), f"{request.summary}.")
+    if request.steps is None:
+        terminal.say(("Done: ", "good"), f"{request.summary}.")
+    else:
+        effect = step_effect(request, _statuses_after(call, done.write))
+        terminal.say((f"{step_label(request)}: ", "good"), f"{effect}.")
     terminal.paragraph(Hint("Take it back", back), 0)
     terminal.show(after_write_report(done))
+
+
+def _statuses_after(call: Invocation, done: Write) -> list[PatchStatus]:
+    if done.request.patches and not call.args.json:
+        with suppress(PatchbayError):  # The write stands, even if its patches cannot be read now.
+            return read(done.environment, call.scope.catalog()).statuses(done.request.patches)
+    return []
 
 
 def _report_dry_run(call: Invocation, each: Write) -> None:

@@ -20,13 +20,12 @@ from patchbay._ops.environments import Environment
 from patchbay._ops.write import retry
 from patchbay._ops.write.commit import Done, commit, dry_run_writes
 from patchbay._ops.write.proposal import Write
-from patchbay._planning.state.status import State
 from patchbay._reports.lines import Line, Report
+from patchbay._reports.undo_redo import step_effect, step_label
 from patchbay._reports.writes import after_write_report
 from patchbay._target.core.errors import PatchbayError, StaleError
 from patchbay._target.core.hints import Hint
 from patchbay._target.core.requests import Ledger
-from patchbay._target.core.text import count
 
 Result = TypeVar("Result")
 Planner = Callable[[Dialogue], list[Write]]
@@ -206,25 +205,9 @@ def _outcome(shell: Shell, written: Sequence[Done]) -> Line:
     if requests[0].steps is None:
         said = f"Done: {'; '.join(dict.fromkeys(request.summary for request in requests))}{where}"
     else:
-        stepped = "Undone" if requests[0].action == "undo" else "Redone"
-        said = f"{stepped}{where}: {_effect(shell.session.view, written[0].write)}"
+        view = shell.session.view
+        node = [each.label for each in view.environments].index(written[0].write.environment.label)
+        statuses = [status for row in view.statuses.values() if (status := row[node])]
+        said = f"{step_label(requests[0])}{where}: {step_effect(requests[0], statuses)}"
     key, does = ("Z", " redoes it.") if requests[0].action == "undo" else ("z", " takes it back.")
     return [(f"✓ {said}. ", "good"), (key, "key"), (does, "")]
-
-
-def _effect(view: Cluster, write: Write) -> str:
-    """Of an undo or a redo: how its patches stand now, as read from the disk."""
-    node = [each.label for each in view.environments].index(write.environment.label)
-    files = [change.path for change in write.request.changes if change.before != change.after]
-    by_state: dict[State, list[str]] = {}
-    for patch_id in write.request.patches:
-        if patch_id in view.statuses and (status := view.statuses[patch_id][node]):
-            by_state.setdefault(status.state, []).append(patch_id)
-    if not files:
-        return "no file had to change"
-    words = {State.PATCHED: "back on", State.PRISTINE: "off"}
-    said = [
-        f"{', '.join(ids)} {'are' if ids[1:] else 'is'} {words.get(state, state.value)}"
-        for state, ids in by_state.items()
-    ]
-    return "; ".join(said) or f"{count(len(files), 'file')} changed back"
