@@ -55,6 +55,10 @@ def test_a_hook_fires_once_however_the_module_is_imported(hooked, importing):
     assert python(hooked, "-c", f"{importing}; {SHOW}").stdout == ONCE
 
 
+def test_a_hook_on_a_module_that_is_run_as_a_program_says_that_it_does_not_fire(hooked):
+    assert "my-hook: its hook does not fire" in python(hooked, "-m", "vllm.b.c").stderr
+
+
 def test_a_hook_fires_on_a_module_that_was_already_loaded(hooked):
     hooked.write("0-early.pth", "import vllm.b.c\n")
     assert python(hooked, "-c", SHOW).stdout == ONCE

@@ -53,6 +53,14 @@ class Loader:
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_loader"), name)
 
+    def get_code(self, name: str) -> Any:
+        """`python -m` runs the code itself, so there is no moment after the import."""
+        import logging
+
+        warning = "patchbay: %s: its hook does not fire when %s is run with `python -m`."
+        logging.getLogger("patchbay").warning(warning, self._hook[0], name)
+        return self._loader.get_code(name)
+
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
