@@ -307,3 +307,38 @@ def test_the_commits_of_a_log_apply_oldest_first(order):
         b"x = 3\n",
         b"x = 4\n",
     ]
+
+
+def commit(path, old, new):
+    ids = [f"abc{len(text)}" if text else "0000" for text in (old, new)]
+    return f"{MAIL}\ndiff --git a/{path} b/{path}\nindex {ids[0]}..{ids[1]}\n" + unified(path, old, new)
+
+
+@pytest.mark.parametrize("start", ["x = 1\n", None])
+def test_a_file_that_a_series_leaves_as_it_was_is_dropped(start):
+    there_and_back = commit("vllm/c.py", start, "x = 22\n") + commit("vllm/c.py", "x = 22\n", start)
+    files = parser.parse((there_and_back + commit("vllm/b.py", "y\n", "zz\n")).encode(), "p")
+    assert [file.new for file in files] == ["b/vllm/b.py"]
+    with pytest.raises(PatchbayError, match="take back all"):
+        parser.parse(there_and_back.encode(), "p")
+
+
+def test_made_up_ids_drop_no_section():
+    steps = commit("vllm/c.py", "x = 1\n", "x = 2\n") + commit("vllm/c.py", "x = 2\n", "x = 3\n")
+    assert len(parser.parse(steps.encode(), "p")) == 2
+
+
+ROW, TOTAL = " vllm/a.py | 3 ++-\n", " 1 file changed, 2 insertions(+), 1 deletion(-)\n"
+QUOTING = {
+    "rows only": f"{MAIL}\n{OTHER}Then.\n---\n{ROW}\n",
+    "total only": f"{MAIL}\n{OTHER}Then.\n---\n{TOTAL}\n",
+    "below the line": f"{MAIL}\nWhy.\n---\nv1 had:\n{OTHER}\n{ROW}{TOTAL}\n",
+    "beside a commit's id": f"{MAIL}\n{OTHER}as in\ncommit 1234567abc\n---\n{ROW}{TOTAL}\n",
+    "cover letter": f"{MAIL.replace('PATCH', 'PATCH v2 0/1')}\nInterdiff against v1:\n{OTHER}{MAIL}\n",
+}
+
+
+@pytest.mark.parametrize("message", QUOTING)
+def test_a_diff_anywhere_in_a_message_is_only_named(message):
+    files = parser.parse((QUOTING[message] + FORMS["git"]).encode(), "p")
+    assert [(file.new, file.how) for file in files] == [("b/vllm/a.py", ""), ("b/vllm/b.py", "quoted")]

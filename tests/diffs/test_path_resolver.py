@@ -270,3 +270,8 @@ def test_a_file_that_moves_out_of_the_package_is_not_quietly_kept():
     move = "diff --git a/vllm/utils.py b/examples/u.py\nrename from vllm/utils.py\nrename to examples/u.py\n"
     with pytest.raises(PatchbayError, match=r"vllm/utils\.py moves to examples/u\.py"):
         TREE.bind(move + changing("vllm/envs.py"))
+
+
+def test_a_tests_folder_that_this_build_ships_is_patched():
+    tree = Tree({"vllm/envs.py": SAME, "vllm/tests/t.py": SAME})
+    assert paths_of(changing("vllm/envs.py", "vllm/tests/t.py"), tree) == ["vllm/envs.py", "vllm/tests/t.py"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from patchbay._diffs.file_diff import FileDiff
@@ -30,10 +31,43 @@ def is_newest_first(sections: list[Section]) -> bool:
         path = _path(section.file.new or section.file.old)
         last = above.get(path)
         if last and last.blobs and section.blobs and last.commit != section.commit:
-            follows, precedes = last.blobs[1] == section.blobs[0], last.blobs[0] == section.blobs[1]
+            follows = _is_same_blob(last.blobs[1], section.blobs[0])
+            precedes = _is_same_blob(last.blobs[0], section.blobs[1])
             forward, backward = forward or (follows and not precedes), backward or (precedes and not follows)
         above[path] = section
     return backward and not forward
+
+
+def lasting(sections: list[Section]) -> list[Section]:
+    """Less the sections of each file that ends as it began, since nothing could show them applied."""
+    by_path: dict[str | None, list[Section]] = {}
+    for section in sections:
+        for path in {_path(section.file.old), _path(section.file.new)} - {None}:
+            by_path.setdefault(path, []).append(section)
+    idle = {path for path, own in by_path.items() if len(own) > 1 and _cancel_out(own)}
+    return [each for each in sections if _path(each.file.new or each.file.old) not in idle]
+
+
+def _cancel_out(own: list[Section]) -> bool:
+    if any(each.file.how or None not in (each.file.was_executable, each.file.executable) for each in own):
+        return False
+    first, last = own[0], own[-1]
+    if first.file.old is None or last.file.new is None:
+        return first.file.old is None and last.file.new is None
+    bits = [
+        bit for each in own for bit in (each.file.was_executable, each.file.executable) if bit is not None
+    ]
+    has_same_lines = first.blobs and last.blobs and _is_same_blob(first.blobs[0], last.blobs[1])
+    is_chain = all(a.blobs and b.blobs and _is_same_blob(a.blobs[1], b.blobs[0]) for a, b in pairwise(own))
+    # Ids may be made up, so the hunks must agree.
+    hunks = [hunk for each in own for hunk in each.file.hunks]
+    gone = sorted(line for hunk in hunks for line in hunk.old.splitlines())
+    come = sorted(line for hunk in hunks for line in hunk.new.splitlines())
+    return bool(has_same_lines) and is_chain and gone == come and len(set(bits)) < 2
+
+
+def _is_same_blob(one: bytes, other: bytes) -> bool:
+    return one.startswith(other) or other.startswith(one)  # git shortens ids as far as it can
 
 
 def _is_move(file: FileDiff) -> bool:

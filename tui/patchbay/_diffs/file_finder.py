@@ -112,6 +112,12 @@ class FileFinder:
 
     def _search(self, spellings: list[list[str]], file: FileDiff, names: Names) -> str | None:
         parts = spellings[0]
+        if (
+            parts[0] == PACKAGE
+            and REPOSITORY_FOLDERS.intersection(parts[1:2])
+            and "/".join(parts) in self.existing
+        ):
+            return "/".join(parts)  # This build does ship it.
         if len(spellings) == 1:
             if self.package and (path := self._in_package(parts, names)):
                 return path

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from patchbay._diffs import mentions
-from patchbay._diffs.commit_order import Section, is_newest_first, one_after_another
+from patchbay._diffs.commit_order import Section, is_newest_first, lasting, one_after_another
 from patchbay._diffs.file_diff import FileDiff as FileDiff
 from patchbay._diffs.file_names import Labels, Side, git_names, side_of, text_of, unquoted
 from patchbay._diffs.hunk_parser import MalformedError, read_context, read_unified, starts_file
@@ -83,6 +83,8 @@ class _Reader:
         ]
         if self.is_log and is_newest_first(sections):
             sections.sort(key=lambda each: -each.commit)
+        if sections and not (sections := lasting(sections)):
+            raise MalformedError(self.at - 1, "its later commits take back all that the earlier ones do")
         return one_after_another(sections) + self._only_summarised()
 
     def _section(self) -> None:

@@ -15,6 +15,9 @@ _FIRST_HUNK = rb"(?m)^([^\n]{1,40}?)(?:\+\+\+ [^\n]*\n\1@@|--- [^\n]*\n\1\*{15}|
 _COLOUR = rb"\x1b\[[0-9;]*m"
 _ENCODED_MAIL = rb"(?mi)^Content-Transfer-Encoding: *(?:quoted-printable|base64)"
 _SUMMARY_END = rb"(?m)^ [^\n|]+\|[^\n]*\n \d+ files? changed"
+# Only the rows, or only the total, right below the line that ends the message.
+_SHORT_SUMMARY = rb"\n---\n(?:(?: \S[^\n|]*\| +\d+ [-+]*\n)+| \d+ files? changed[^\n]*\n)\n+diff "
+_COVER_LETTER = rb"Subject: \[[^\]\n]* 0+/\d+\]"
 
 
 def unwrapped(saved: bytes) -> tuple[list[bytes], list[str]]:
@@ -40,7 +43,7 @@ def unwrapped(saved: bytes) -> tuple[list[bytes], list[str]]:
     # A carriage return on a line of the diff's own is the editor's; on the others alone, it is the file's.
     if b"\r" in text and re.search(rb"(?m)^(?:\+\+\+ |diff --git |\*{15})[^\n]*\r$", text):
         text = text.replace(b"\r\n", b"\n").removesuffix(b"\r")
-    if b"\n---\n" in text and b"Subject: " in text:
+    if b"Subject: " in text:
         text, quoted = _without_messages(text)
     return text.removesuffix(b"\n").split(b"\n"), quoted
 
@@ -75,9 +78,11 @@ def _is_quoted(above: bytes, indent: bytes) -> bool:
 def _without_messages(text: bytes) -> tuple[bytes, list[str]]:
     """A mail's own diff follows its `---` line and summary. A diff above those becomes blank lines."""
     pieces, quoted = [], []
-    for mail in re.split(rb"(?m)^(?=" + COMMIT_HEADER + rb"|-- \n\d)", text):
+    # In a mailbox, a line such as `commit 1234abc` is the message's own.
+    starts = rb"Subject: |" + _MAIL_START if re.match(_MAIL_START, text) else COMMIT_HEADER
+    for mail in re.split(rb"(?m)^(?=" + starts + rb"|-- \n\d)", text):
         end = _message_end(mail) if mail.startswith(b"Subject: ") else 0
-        if names := _files_in(mail[:end]):
+        if (names := _files_in(mail[:end])) or b"\n@@" in mail[:end]:
             quoted += names
             mail = b"Subject: " + b"\n" * mail.count(b"\n", 0, end) + mail[end:]
         pieces.append(mail)
@@ -85,11 +90,17 @@ def _without_messages(text: bytes) -> tuple[bytes, list[str]]:
 
 
 def _message_end(mail: bytes) -> int:
+    if re.match(_COVER_LETTER, mail):
+        return len(mail) - 1
     summaries = [summary.start() for summary in re.finditer(_SUMMARY_END, mail)]
-    if not summaries or not re.search(rb"\n(?:diff |--- )", mail[summaries[-1] :]):
+    if not summaries:
+        return short.start() if (short := re.search(_SHORT_SUMMARY, mail)) else 0
+    if not re.search(rb"\n(?:diff |--- )", mail[summaries[-1] :]):
         return 0
     end = mail.rfind(b"\n---\n", 0, summaries[-1])
-    return 0 if end < 0 or b"\n@@" in mail[end : summaries[-1]] else end
+    if end >= 0 and b"\n@@" in mail[end : summaries[-1]]:  # a remark below the line may quote one too
+        return summaries[0] - 1 if len(summaries) == 1 else 0
+    return max(end, 0)
 
 
 def _files_in(text: bytes) -> list[str]:
