@@ -91,7 +91,12 @@ def _write(audit: Audit, places: list[str], sources: Sources, dialogue: Dialogue
         )
     changes = tuple(Change(file.path, now.files[file.path], shipped[file.path]) for file in files)
     survey = audit.reading.including((), shipped.values()).survey
-    erased, notes = _effect_on_patches(survey, files, changes, force)
+    erased, halved = _effect_on_patches(survey, changes)
+    if halved and not force:
+        raise _would_halve(halved, files, places, sources)
+    notes: list[Message] = [f"This takes off {patch_id} too." for patch_id in erased]
+    for each in halved:
+        notes.append(Hint(f"{each} is left half applied. Take the rest off", "revert", (each,)))
     few = len(files) <= MAX_PATHS_IN_SUMMARY
     request = Request(
         action="restore",
@@ -122,14 +127,12 @@ def _unproven(audit: Audit, places: list[str]) -> dict[str, str]:
     return problems
 
 
-def _effect_on_patches(
-    survey: Survey, files: list[AuditedFile], changes: tuple[Change, ...], force: bool
-) -> tuple[list[str], list[Message]]:
-    """The patches that go with these files, and notes. Leaving one half applied takes --force."""
+def _effect_on_patches(survey: Survey, changes: tuple[Change, ...]) -> tuple[list[str], list[str]]:
+    """The patches that go with these files, and those that are left half applied."""
     restored = {path: after for path, _, after in changes}
     snapshot = survey.snapshot._replace(files={**survey.snapshot.files, **restored})
     after = Survey(survey.subjects, snapshot, survey.install)
-    erased, broken = [], []
+    erased, halved = [], []
     for patch_id in survey.ids:
         if patch_id in survey.subjects.broken:
             continue
@@ -137,21 +140,21 @@ def _effect_on_patches(
         was, will_be = survey.verdict(subject.key), after.verdict(subject.key)
         touched = not restored.keys().isdisjoint(subject.paths)
         if was.state is State.PATCHED and will_be.traces and will_be.state is not State.PATCHED:
-            broken.append(patch_id)
+            halved.append(patch_id)
         elif touched and not will_be.traces and (was.traces or subject.remembered):
             erased.append(patch_id)
-    if broken and not force:
-        raise PatchbayError(
-            f"That would leave {', '.join(broken)} half applied, so nothing was written.",
-            [
-                f"{file.path} holds part of {each}."
-                for file in files
-                for each in file.patches
-                if each in broken
-            ],
-            [Hint("First take all of it off", "revert", tuple(broken)), "Or add --force."],
-        )
-    notes: list[Message] = [f"This takes off {patch_id} too." for patch_id in erased]
-    return erased, notes + [
-        Hint(f"{each} is left half applied; see it", "status", (each,)) for each in broken
-    ]
+    return erased, halved
+
+
+def _would_halve(
+    halved: list[str], files: list[AuditedFile], places: list[str], sources: Sources
+) -> PatchbayError:
+    flags = (*["--fetch"] * sources.fetch, *(f"--wheel={each}" for each in sources.wheels), "--force")
+    anyway = Hint("Restore it anyway", "restore", tuple(places), flags)
+    first = Hint("First take all of it off", "revert", tuple(halved))
+    return PatchbayError(
+        f"That would leave {', '.join(halved)} half applied, so nothing was written.",
+        [f"{file.path} holds part of {each}." for file in files for each in file.patches if each in halved],
+        # A revert is refused while a file does not compile.
+        [anyway] if any(file.compile_error for file in files) else [first, anyway],
+    )

@@ -8,6 +8,7 @@ from functools import partial
 from patchbay._app.dialogs.form import ONE_PATH, FormDialog, FormField, as_path
 from patchbay._app.dialogs.question import Choice, complain
 from patchbay._app.flows.commit import review
+from patchbay._app.flows.forcing import wants_force
 from patchbay._app.input.actions import Action
 from patchbay._app.pages.audit import AuditPage
 from patchbay._app.shell import Shell
@@ -78,12 +79,20 @@ async def _restore(page: AuditPage) -> None:
         return
     flags = [*(["--fetch"] if sources.fetch else []), *(f"--wheel={each}" for each in sources.wheels)]
     here = [session.environment]
-    if await review(
-        shell,
-        "Restore",
-        lambda dialogue: propose_restore(here, session.scope.catalog(), paths, sources, dialogue),
-        lambda _: session.command("restore", *paths, *flags, environments=here),
-    ):
+
+    async def restore(force: bool) -> bool:
+        return await review(
+            shell,
+            "Restore",
+            lambda dialogue: propose_restore(here, session.scope.catalog(), paths, sources, dialogue, force),
+            lambda _: session.command("restore", *paths, *flags, *["--force"] * force, environments=here),
+        )
+
+    try:
+        is_written = await restore(force=False)
+    except PatchbayError as error:
+        is_written = await wants_force(shell, error, "restore") and await restore(force=True)
+    if is_written:
         await page.keeping_message(page.run_audit)
 
 

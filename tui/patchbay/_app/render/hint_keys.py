@@ -37,7 +37,7 @@ def _keys_for(hint: Hint) -> str | None:
         case "revert":
             return staging if hint.subjects[1:] and not forced else f"x on {named}"
         case "restore":
-            return f"a, then x on {named}"
+            return "f" if forced else f"a, then x on {named}"
         case "diff" | "status" if named:
             return f"enter on {named}"
         case "caches" if "--cache-root" not in hint.flags:

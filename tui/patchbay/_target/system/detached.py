@@ -5,6 +5,7 @@ from __future__ import annotations
 import marshal
 import sys
 from collections.abc import Callable
+from typing import Any
 
 from . import subprocesses
 
@@ -27,7 +28,7 @@ types.FunctionType(code, globals())(*arguments)
 """
 
 
-def start(name: str, function: Callable[..., None], *arguments: object) -> int | None:
+def start(name: str, function: Callable[..., None], *arguments: Any) -> int | None:
     """Its pid, or None if it could not start. `function` may use no global, and has to end by itself.
 
     `name` is what `ps` shows.

@@ -37,7 +37,7 @@ def check_request(install: Install, store: Store, state: StoreState, request: Re
     changes = [change for change in request.changes if change.before != change.after]
     written = [*(change.path for change in changes), *Permissions(places, store, state, request).new_modes]
     notes = _confirm_writable(store, {path: real[path] for path in written})
-    return notes + ([] if request.steps is not None else _confirm_compiles(install, changes))
+    return notes + ([] if request.steps is not None else _confirm_compiles(install, changes, request.action))
 
 
 def confirm_files(install: Install, request: Request) -> None:
@@ -183,7 +183,7 @@ def _mount_points() -> dict[str, set[str]]:
     return mounts
 
 
-def _confirm_compiles(install: Install, changes: list[Change]) -> list[str]:
+def _confirm_compiles(install: Install, changes: list[Change], action: str) -> list[str]:
     sources = {c.path: c.after for c in changes if c.after is not None and c.path.endswith(".py")}
     shipped = snapshots.snapshot(install, list(sources)).shipped if sources else {}
     new = {path: source for path, source in sources.items() if digest(source) != shipped.get(path)}
@@ -192,11 +192,24 @@ def _confirm_compiles(install: Install, changes: list[Change]) -> list[str]:
     version = install.python_version if is_theirs else "{}.{}".format(*sys.version_info)
     if problems:
         python = f"Python {version}" if version else "its Python"
+        failing = [c for c in changes if any(each.startswith(f"{c.path}:") for each in problems)]
         raise PatchbayError(
             f"The result does not compile under {python}, so nothing was written.",
             problems,
-            "Correct the patch; the line numbers are those of the patched files.",
+            _ways_to_compile(install, failing, action),
         )
     if new and not is_theirs:
         return [f"This folder has no interpreter, so the code was compiled with Patchbay's Python {version}."]
     return []
+
+
+def _ways_to_compile(install: Install, failing: list[Change], action: str) -> list[Message]:
+    """The patch is at fault only if it is going on, and the file compiles without it."""
+    present = {each.path: each.before for each in failing if each.before is not None}
+    if broken := compile_check.compile_errors(install, present):
+        causes = [f"{path} was broken before this change ({why})." for path, why in broken.items()]
+        return [*causes, Hint("Correct that by hand, or put the original back", "restore", tuple(broken))]
+    if action == "revert" and present:
+        cause = "Another change in the file needs the lines that would come off."
+        return [cause, Hint("Put the whole original back", "restore", tuple(present))]
+    return ["Correct the patch; the line numbers are those of the patched files."]

@@ -1,0 +1,18 @@
+"""The app's way on from a refusal that the command line answers with --force."""
+
+from __future__ import annotations
+
+from patchbay._app.dialogs.question import Choice, complain
+from patchbay._app.shell import Shell
+from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.hints import Hint
+
+FORCE = Choice("f F", "force, after a review")
+
+
+async def wants_force(shell: Shell, error: PatchbayError, verb: str) -> bool:
+    """Shows the refusal with that choice. Raises it again if it does not advise `verb --force`."""
+    hints = [each for each in (*error.steps, *error.details) if isinstance(each, Hint)]
+    if not any(each.verb == verb and "--force" in each.flags for each in hints):
+        raise error
+    return bool(await complain(shell, error, [FORCE]))
