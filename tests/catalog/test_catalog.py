@@ -84,8 +84,8 @@ def test_a_pipe_an_oversized_file_and_a_mod_are_each_listed_with_their_cause(pat
     (catalog.root / "mod").mkdir()
     (catalog.root / "mod/run.sh").write_text("exit 1")
     patches = statuses(patchbay)
-    assert "not a regular file" in patches["pipe"]["reason"]
-    assert "over the limit of 64 MiB" in patches["huge"]["reason"]
+    assert "a pipe or a device, not a file" in patches["pipe"]["reason"]
+    assert "larger than 64 MiB" in patches["huge"]["reason"]
     assert "patchbay add" in patches["mod"]["reason"]
 
 

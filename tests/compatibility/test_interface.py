@@ -63,6 +63,8 @@ def shapes(value, path=""):
             for key, inner in value.items()
             for shape in {f"{path}.{key}", *shapes(inner, f"{path}.{key}")}
         }
+    if path.endswith(".notes"):  # Whether there is a note is no contract; that each is text is.
+        return {f"{path}: list of text"} if all(isinstance(note, str) for note in value) else set()
     if isinstance(value, list):
         return {f"{path}: list"}.union(*(shapes(inner, f"{path}[]") for inner in value))
     return set() if value is None else {f"{path}: {type(value).__name__}"}
