@@ -147,12 +147,16 @@ class Replace(TextEdit):
         """Where the old text is, and the new. A memo counts the matches inside longer words too."""
         olds, news = text.find_all(self._old), text.find_all(self._new) if self._new else []
         if whole:
-            olds, news = ([span for span in spans if self._is_whole(text, span)] for spans in (olds, news))
+            fits = _is_whole if any(_is_whole(text, span) for span in olds + news) else self._is_near_enough
+            olds, news = ([span for span in spans if fits(text, span)] for spans in (olds, news))
         return outside(olds, news), outside(news, olds)
 
-    def _is_whole(self, text: Text, span: Span) -> bool:
-        edges = zip(span, (self._changes_first, self._changes_last), strict=True)
-        return not any(matters and _splits_token(text, offset) for offset, matters in edges)
+    def _is_near_enough(self, text: Text, span: Span) -> bool:
+        """An end that the edit leaves alone may stop in mid-word, but `T` is another name than `MAX_T`."""
+        start, end = span
+        first = self._changes_first or text.body[start - 1 : start] == "_"
+        last = self._changes_last or text.body[end : end + 1] == "_"
+        return not (first and _splits_token(text, start)) and not (last and _splits_token(text, end))
 
     def _made_at(self, text: Text, site: Occurrence | None) -> list[Span]:
         """The likeliest first. A deletion leaves nothing to find but its remembered neighbours."""
@@ -163,6 +167,10 @@ class Replace(TextEdit):
             starts, ends = site.edges(text)
             spans = [(offset, offset) for offset in starts + ends]
         return sorted(spans, key=lambda span: (-site.likeness(text, span), abs(span[0] - site.offset)))
+
+
+def _is_whole(text: Text, span: Span) -> bool:
+    return not any(_splits_token(text, offset) for offset in span)
 
 
 def _splits_token(text: Text, offset: int) -> bool:
