@@ -109,11 +109,53 @@ def test_two_replacements_in_one_line_come_off_in_either_order(patchbay, catalog
     assert venv.read(PATH) == "f = dict(a=1, b=2)\n"
 
 
-@pytest.mark.parametrize("shipped", ["T = 6000\n", "T = 600_000\n", "T = 60.5\n"])
-def test_a_replace_does_not_take_part_of_a_number(bench, catalog, venv, shipped):
+@pytest.mark.parametrize(
+    "shipped", ["T = 6000\n", "T = 600_000\n", "T = 60.5\n", "MAX_T = 60\n", "MAX_T = 600\n"]
+)
+def test_a_replace_does_not_take_part_of_a_name_or_number(bench, catalog, venv, shipped):
     venv.ship({PATH: shipped})
     catalog.folder("x", edit("replace", old="T = 60", new="T = 600"))
     assert bench.states("x") == ["drifted"]
+
+
+@pytest.mark.parametrize("writer", ["patchbay", "script", "hand"])
+def test_appended_code_is_not_a_copy_of_it_further_up(bench, patchbay, catalog, venv, writer):
+    after = A.replace("= 5\n", "= 5\nx = 1\n")
+    catalog.folder("end", edit("append", code="x = 1"))
+    if writer != "hand":
+        catalog.diff("middle", unified(PATH, A, after))
+    if writer == "patchbay":
+        patchbay("apply", "middle").ok()
+    else:
+        venv.write(PATH, after)
+    assert bench.states("end") == ["drifted" if writer == "hand" else "pristine"]
+    patchbay("apply", "end", *["--force"] * (writer == "hand")).ok()
+    assert venv.read(PATH) == after + "x = 1\n"
+
+
+@pytest.mark.parametrize("longer", ["MAX_T", "softT"])
+def test_a_replace_takes_the_whole_name_beside_a_longer_one(patchbay, catalog, venv, longer):
+    venv.ship({PATH: f"{longer} = 60\nT = 60\n"})
+    catalog.folder("x", edit("replace", old="T = 60", new="T = 600"))
+    patchbay("apply", "x").ok()
+    assert venv.read(PATH) == f"{longer} = 60\nT = 600\n"
+
+
+@pytest.mark.parametrize("kind", ["diff", "replace"])
+def test_two_partly_shipped_patches_in_a_file_are_read_with_no_journal(bench, patchbay, catalog, venv, kind):
+    def changed(numbers):
+        return "".join(f"line_{n} = {'None' if n in numbers else n}\n" for n in range(60))
+
+    venv.ship({PATH: changed({5, 15, 35})})
+    for name, numbers in {"x": (5, 15, 25), "y": (35, 45)}.items():
+        if kind == "diff":
+            catalog.diff(name, unified(PATH, changed(()), changed(numbers)))
+        else:
+            edits = (edit("replace", old=f"line_{n} = {n}", new=f"line_{n} = None") for n in numbers)
+            catalog.folder(name, "".join(edits))
+    venv.write(PATH, changed({5, 15, 25, 35, 45}))
+    patchbay("revert", "x").ok()
+    assert venv.read(PATH) == changed({5, 15, 35, 45})
 
 
 @pytest.mark.parametrize("afterwards", ["nothing", "journal deleted", "hand edit"])

@@ -23,6 +23,12 @@ def no_file(path: str) -> Finding:
     return Finding(Form.MISSING, path, cause="this build has no such file")
 
 
+def proper_subsets(total: int) -> Iterator[tuple[int, ...]]:
+    """Some but not all of so many indexes: first the smallest and the largest sets, which are few."""
+    for size in sorted(range(1, total), key=lambda size: min(size, total - size)):
+        yield from combinations(range(total), size)
+
+
 class HunkEdit(Edit):
     """Its memo has an entry for each hunk: which of its fits we patched, or that the hunk shipped."""
 
@@ -78,10 +84,8 @@ class HunkEdit(Edit):
         )
 
     def partial_memos(self) -> Iterator[str]:
-        indexes = range(len(self.hunks))
-        for size in sorted(indexes[1:], key=lambda size: min(size, len(indexes) - size)):
-            for shipped in combinations(indexes, size):
-                yield json.dumps([_SHIPPED if index in shipped else None for index in indexes])
+        for shipped in proper_subsets(len(self.hunks)):
+            yield json.dumps([_SHIPPED if index in shipped else None for index in range(len(self.hunks))])
 
     def loosened(self, files: Files) -> Edit | None:
         from patchbay._diffs.loose_hunks import loosened

@@ -105,13 +105,30 @@ def read(environment: Environment, catalog: Catalog) -> Reading:
         subjects = gather(chosen, ledger.remembered, layout)
         snapshot = link.call(snapshots.snapshot, install, subjects.paths(), subjects.trees())
         survey = Survey(subjects, snapshot, install)
-        if ledger.last_change is None or not (wanted := survey.stacks.wanted_digests()):
-            return survey
-        stored = link.call(history.stored, install, sorted(wanted))
-        return Survey(subjects._replace(stored=stored), snapshot, install)
+        if ledger.last_change is not None and (wanted := survey.stacks.wanted_digests()):
+            subjects = subjects._replace(stored=link.call(history.stored, install, sorted(wanted)))
+            survey = Survey(subjects, snapshot, install)
+        if originals := _originals_at_hand(environment, survey.stacks.lacking_originals()):
+            return Survey(subjects._replace(stored={**subjects.stored, **originals}), snapshot, install)
+        return survey
 
     survey = survey_fitting_forms(catalog, ledger.remembered, install.vllm_version, survey_of)
     return Reading(environment, ledger, survey)
+
+
+def _originals_at_hand(environment: Environment, wanted: dict[str, str]) -> dict[str, bytes]:
+    """By digest, from the places that take no search. `audit` tries the rest, and keeps what it finds."""
+    if not wanted:
+        return {}
+    from patchbay._ops.dialogue import Dialogue
+    from patchbay._ops.fetch.published_originals import PublishedOriginals
+    from patchbay._target.packages import copies
+
+    cached = PublishedOriginals(environment.install.vllm_version, Dialogue()).fetched_before(wanted)
+    found = {path: content for path, content in cached.items() if digest(content) == wanted[path]}
+    if rest := {path: sha256 for path, sha256 in wanted.items() if path not in found}:
+        found.update(environment.link.call(copies.in_install, environment.install, rest))
+    return {digest(content): content for content in found.values()}
 
 
 def servers(environment: Environment, changed_at: float | None) -> list[Server]:

@@ -86,6 +86,10 @@ def originals(audit: Audit, files: Sequence[AuditedFile], sources: Sources, dial
         for path in wanted if len(failures) == failed_nearby else ():
             if published.may_have(path):
                 published.note_unpublished(wanted[path])
+    # With these, every later reading of the states is exact too.
+    for path in audit.reading.survey.stacks.lacking_originals():
+        if (original := contents.get(path)) is not None:
+            published.keep(original)
     lacking = {f.path: _why_lacking(f, sources, published) for f in files if f.path not in contents}
     fetchable = [] if sources.fetch else [p for p in wanted if published.worth_fetching(p, wanted[p])]
     return Originals(contents, lacking, tuple(fetchable), tuple(failures) if lacking else ())

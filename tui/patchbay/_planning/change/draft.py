@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from patchbay._catalog.journal_record import Placement, Record
 from patchbay._edits.edit import Files
@@ -12,8 +12,8 @@ from patchbay._planning.change.problems import covered, drifted, unforceable
 from patchbay._planning.state.bound_patch import BoundPatch
 from patchbay._planning.state.layers import Layers
 from patchbay._planning.state.misfits import findings_of, rivals_of
-from patchbay._planning.state.part import SHIPPED, Part
-from patchbay._planning.state.placing import Blocked, PlacedPart, place, place_over, providers
+from patchbay._planning.state.part import Part
+from patchbay._planning.state.placing import Blocked, PlacedPart, is_undone, place, place_over, providers
 from patchbay._planning.state.replay import placement_of, ready_to_record
 from patchbay._planning.state.stack import Stack
 from patchbay._planning.state.stack_index import only
@@ -79,9 +79,17 @@ class Draft:
         placements: dict[str, Placement] = {}
         record = Record(subject.patch.definition, {}, {}, {}, placements)
         changed: dict[Stack, Layers] = {}
+        found_made: list[str] = []
         for part, stack in self._survey.stacks.of(patch_id):
             layers = self._layers_of(stack)
-            if kept := self._already_there(part, stack, layers):
+            kept = self._already_there(part, stack, layers)
+            if self._force and layers.doubtful and not subject.journaled and part not in stack.unsure:
+                # Nothing shows whether what is there already shipped, so it must never come off as ours.
+                part = part.with_shipped(part.made_steps(layers.top()))
+                kept = kept and part
+                if stack.parts[part.key].without_traces(layers.top()) != layers.top():
+                    found_made.append(part.paths[0])
+            if kept:
                 record.memos.update(_memos(kept))
                 if part.key in layers.by_key and layers.by_key[part.key].recorded and kept.placement:
                     placements[kept.paths[0]] = kept.placement
@@ -105,12 +113,24 @@ class Draft:
             for path in sorted(after)
             if after[path] != self.files[path]
         )
+        self.notes += [
+            f"{path} had some of {patch_id} already. That may have shipped, so a revert will leave it."
+            for path in found_made
+        ]
         self.files.update(after)
         self._layers.update(changed)
         self.records.pop(patch_id, None)  # Records are in the order in which their patches go on.
         self.records[patch_id] = record
         self._order += 1
         return True
+
+    def has_undone(self, patch_id: str, earlier: Collection[str]) -> bool:
+        """Whether one of these patches, just put on, has taken out what the release had of this one."""
+        return any(
+            is_undone(layers.only(layers.down_from(layers.keys_of(earlier))), part)
+            for part, stack in self._survey.stacks.of(patch_id)
+            if part in stack.upstream and (layers := self._layers.get(stack))
+        )
 
     def obstacles(self, patch_id: str) -> Problem:
         """Why `put_on` failed."""
@@ -138,8 +158,8 @@ class Draft:
         """The part with the memos to keep, if the files need nothing of it."""
         if part.key in layers.by_key:
             return layers.by_key[part.key].part
-        if part in stack.upstream:
-            return part.with_steps([step._replace(memo=SHIPPED) for step in part.steps])
+        if part in stack.upstream and (layers is stack.layers or not is_undone(layers, part)):
+            return part.with_shipped(part.steps)
         if part.incidental or not layers.by_key or stack.taken_names(part):
             return None
         trial = place(layers, part, trial=True) if part.by_text else Blocked()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from patchbay._planning.change.intent import Problem
 from patchbay._planning.state.part import Part
 from patchbay._planning.state.survey import Survey
-from patchbay._planning.state.verdicts import port_hint, tally
+from patchbay._planning.state.verdicts import FIND_ORIGINAL, port_hint, tally
 from patchbay._target.core.hints import Hint
 
 
@@ -23,7 +23,7 @@ def drifted(survey: Survey, patch_id: str, verb: str, details: tuple[str, ...] =
         rivals = verdict.collides_with
         way = Hint("Take that off first", "revert", rivals)
         return Problem(patch_id, f"collides with {', '.join(rivals)}", details, way, blockers=rivals)
-    way = Hint("See the difference", "diff", (patch_id,))
+    way = FIND_ORIGINAL if verdict.hint == FIND_ORIGINAL else Hint("See the difference", "diff", (patch_id,))
     overwrite = (
         None if verdict.final else Hint("Overwrite it (you can undo that)", verb, (patch_id,), ("--force",))
     )

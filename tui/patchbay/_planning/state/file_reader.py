@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import chain
 from typing import NamedTuple
 
 from patchbay._edits.edit import Files
@@ -84,9 +85,12 @@ class FileReader:
                 if not any(self._shipped.get(path) for path in part.created)
             ]
             peeling = peel(ground, self._shipped, candidates)
-            if peeling.shipped:
-                self._original = peeling.base
-            elif self._original and (shipped := self._shipped_among(peeling, self._original)):
+            self._original = self._original or self._proved_original(peeling, candidates)
+            if (
+                not peeling.shipped
+                and self._original
+                and (shipped := self._shipped_among(peeling, self._original))
+            ):
                 as_shipped |= shipped
                 continue
             layers, wrong = self._checked(self._stacked(journaled, ground, peeling), ground, peeling)
@@ -94,6 +98,11 @@ class FileReader:
                 left = (part for part in unsure if not peeling.shipped and part.reversals(peeling.base))
                 return FileReading(layers, frozenset(left)), peeling.shipped
             unsure |= wrong
+
+    def _proved_original(self, peeling: Peeling, candidates: list[Part]) -> Files | None:
+        """What the search came down to, or that less half of a patch, if it has the checksum."""
+        halves = (part.without_traces(peeling.base) for part in candidates if part not in peeling.layers)
+        return next((each for each in chain([peeling.base], halves) if is_shipped(each, self._shipped)), None)
 
     @staticmethod
     def _shipped_among(peeling: Peeling, original: Files) -> set[Part]:
@@ -147,9 +156,11 @@ class FileReader:
         wrong = set()
         by_key = dict(layers.by_key)
         for part, (_, lower, loosely) in peeling.layers.items():
-            trusted = part.journaled and (peeling.shipped or not layers.shipped)
+            # A record with lines in it that the file does not bear out speaks against this place.
+            trusted = part.journaled and ((peeling.shipped and not part.placement) or not layers.shipped)
             if not part.by_text:
-                pass
+                if layers.shipped and part.is_astray(layers.files(layers.down_from([part.key]))):
+                    wrong.add(part)
             elif layers.shipped and not any(step.edit.costly for step in part.steps):
                 home = layers.written_for(part)
                 placed = place(layers.only(home), part)

@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 from patchbay._catalog.journal_record import Placement
 from patchbay._edits.edit import Edit, Files, Finding, Form
+from patchbay._edits.hunk_edit import proper_subsets
 
 MAX_SPELLINGS = 12
+MAX_GUESSES = 256
 SHIPPED = "@shipped"  # the memo of an edit that the release had already, so that it is never taken off
 
 
@@ -79,14 +81,45 @@ class Part:
 
     def partly_shipped(self) -> Iterator[Part]:
         """This part, on each guess at which of its hunks or edits the release had already."""
+        for shipped in islice(proper_subsets(len(self.steps)), MAX_GUESSES):
+            yield self.with_shipped([self.steps[index] for index in shipped])
         for index, step in enumerate(self.steps):
-            for memo in [SHIPPED] * (len(self.steps) > 1) + list(islice(step.edit.partial_memos(), 256)):
+            for memo in islice(step.edit.partial_memos(), MAX_GUESSES):
                 yield self.with_steps(
                     [*self.steps[:index], step._replace(memo=memo), *self.steps[index + 1 :]]
                 )
 
+    def with_shipped(self, steps: list[EditStep]) -> Part:
+        return self.with_steps(
+            [step._replace(memo=SHIPPED) if step in steps else step for step in self.steps]
+        )
+
+    def made_steps(self, files: Files) -> list[EditStep]:
+        return [
+            step
+            for step in self.own_steps
+            if not step.edit.may_ship and step.edit.is_made(files, step.memo)
+            if not step.edit.is_chance(files)
+        ]
+
+    def without_traces(self, files: Files) -> Files:
+        """`files` less each of this part's hunks and edits that is there, even if the others are not."""
+        for edit, _, memo in reversed(self.own_steps):
+            if edit.match(files, memo) or edit.is_made(files, memo):
+                files = {**files, **next(edit.revert(files, memo), {})}
+        return files
+
     def is_chance(self, files: Files) -> bool:
         return any(step.edit.is_chance(files) for step in self.steps)
+
+    def is_astray(self, files: Files) -> bool:
+        """Of files that have its text: whether some of that is not where its edit would have put it."""
+        for edit, _, memo in reversed(self.own_steps):
+            if edit.is_made(files, memo):
+                if edit.is_chance(files):
+                    return True
+                files = {**files, **next(edit.revert(files, memo), {})}
+        return False
 
     def fits(self, files: Files) -> bool:
         walk = _Walk(files)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from itertools import combinations
+from itertools import combinations, product
 from typing import NamedTuple
 
 from patchbay._edits.edit import Files
@@ -31,7 +31,7 @@ class _Strategy(NamedTuple):
     last: tuple[Part, ...] = ()  # peeled only when nothing else comes off
     kept: tuple[Part, ...] = ()  # taken to have shipped
     respelled: tuple[Part, int] | None = None
-    variant: tuple[Part, Part] | None = None
+    variants: Mapping[Part, Part] = {}  # taken to have shipped in part
     loose: bool = False  # when nothing else comes off, a hunk may lose context
 
 
@@ -104,13 +104,21 @@ class _Search:
             yield loose._replace(kept=(part,))
         for part in best.layers:
             for variant in part.partly_shipped():
-                yield strategy._replace(variant=(part, variant))
+                yield strategy._replace(variants={part: variant})
         there = [part for part in self._candidates if part in best.layers or self._top_reversals[part]]
         doubtful = [part for part in there if not part.journaled]
         count = len(doubtful)
         for size in sorted(range(2, count + 1), key=lambda size: min(size, count - size)):
             for kept in combinations(doubtful, size):
                 yield strategy._replace(kept=kept)
+        # The release may have some of each of several patches. A variant with no steps never comes off.
+        guesses = {part: [part.with_steps([]), *part.partly_shipped()] for part in doubtful}
+        if all(len(each) == 1 for each in guesses.values()):
+            return
+        for size in range(2, count + 1):
+            for parts in combinations(doubtful, size):
+                for variants in product(*map(guesses.__getitem__, parts)):
+                    yield strategy._replace(variants=dict(zip(parts, variants, strict=True)))
 
     def _peel(self, strategy: _Strategy) -> Peeling:
         layers: dict[Part, Peeled] = {}
@@ -134,7 +142,7 @@ class _Search:
 
     def _reversed(self, part: Part, files: Files, strategy: _Strategy, loosely: bool) -> Peeled | None:
         self._budget -= 1
-        form: Part | None = strategy.variant[1] if strategy.variant and strategy.variant[0] is part else part
+        form: Part | None = strategy.variants.get(part, part)
         if loosely:
             form = part.loosened(files)
         if form is None:

@@ -79,6 +79,12 @@ def place_over(layers: Layers, part: Part, files: Files) -> PlacedPart:
     return PlacedPart(layers._replace(weaves=weaves, by_key=by_key), part, ranges)
 
 
+def is_undone(layers: Layers, part: Part) -> bool:
+    """Of a part that shipped: whether a layer has taken it out, so that it can go on again."""
+    trial = place(layers, part, trial=True) if part.by_text and layers.by_key else None
+    return isinstance(trial, PlacedPart) and not trial.all_shipped
+
+
 def providers(layers: Layers, part: Part, blocked: Blocked) -> set[str] | None:
     """The layers that make the part's change, as a mod does its twin's. None if the change is not there."""
     home = layers.written_for(part)
@@ -94,6 +100,9 @@ def providers(layers: Layers, part: Part, blocked: Blocked) -> set[str] | None:
     options = part.reversals(layers.top())
     if options and part.by_text:  # Its text could be a look-alike, unless it is exactly what one layer does.
         return next(({k} for k in layers.by_key if layers.files(layers.everything - {k}) in options), None)
+    if options and part.is_astray(layers.top()):  # Some layer has to have its text in the right place.
+        texts = (layers.files(layers.down_from([key])) for key in layers.by_key)
+        return set() if any(part.reversals(each) and not part.is_astray(each) for each in texts) else None
     return set() if options else None
 
 
@@ -207,6 +216,9 @@ class _Placer:
         match = step.edit.match(files, None)
         if match and self.layers.shipped:
             fits = match.is_placed and not match.is_made and self._made_hunks_shipped(step, match, names)
+        elif match and self._guess and self.layers.doubtful and not self._part.journaled:
+            # Hunks that are there already may have shipped, so they are left out, and a revert keeps them.
+            fits = match.is_placed and not match.is_made
         else:
             fits = step.fits_afresh(files)
         return self._located(step, names, made=True) if fits else None

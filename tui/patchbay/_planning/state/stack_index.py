@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 from patchbay._edits.edit import Files
 from patchbay._planning.state.bound_patch import BoundPatch, BoundPatches
@@ -41,7 +42,24 @@ class StackIndex:
 
     def wanted_digests(self) -> set[str]:
         """The earlier bytes that would help to read the files that the journal alone does not explain."""
-        wanted: set[str] = set()
+        shipped = self._snapshot.shipped
+        wanted = {
+            name for path, ground in self._unreplayed.items() for name in (ground, shipped.get(path, ""))
+        }
+        return wanted - {""} - self._stored.keys()
+
+    def lacking_originals(self) -> dict[str, str]:
+        """The checksum of each file whose reading is unsure for want of its original."""
+        return {
+            path: self._snapshot.shipped[path]
+            for path in self._unreplayed
+            if self._stack(self._place_of[path]).layers.doubtful and self._snapshot.shipped[path]
+        }
+
+    @cached_property
+    def _unreplayed(self) -> dict[str, str]:
+        """The files that are not just the shipped bytes and the journal, each with the journal's ground."""
+        found = {}
         for place, parts in self._members.items():
             for path, content in only(self._snapshot.files, place).items():
                 if is_shipped({path: content}, self._snapshot.shipped):
@@ -49,8 +67,8 @@ class StackIndex:
                 replay = Replay(part for part in parts if part.paths == [path])
                 shipped = self._snapshot.shipped.get(path, "")
                 if replay.ground != shipped or (replay.placements and not replay.exactly(content)):
-                    wanted.update((replay.ground, shipped))
-        return wanted - {""} - self._stored.keys()
+                    found[path] = replay.ground
+        return found
 
     def _stack(self, place: Place) -> Stack:
         if place not in self._stacks:

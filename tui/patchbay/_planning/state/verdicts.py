@@ -21,6 +21,8 @@ from patchbay._target.core.hints import Hint
 from patchbay._target.core.install import Install, Snapshot
 from patchbay._target.core.text import count
 
+FIND_ORIGINAL = Hint("The original file settles it; find that", "audit", flags=("--fetch",))
+
 
 def ids_of(parts: Iterable[Part]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(part.id for part in parts))
@@ -32,6 +34,7 @@ class _Obstacle(NamedTuple):
     findings: list[Finding]
     rivals: list[str]
     in_release: bool  # it would not fit a fresh install either
+    unsure: bool = False  # the original file would settle it
 
 
 class Judge:
@@ -190,8 +193,9 @@ class Judge:
         rivals = tuple(dict.fromkeys(rival for obstacle in obstacles for rival in obstacle.rivals))
         final = bool(taken) or any(stack.taken_names(part) for part, stack in absent)
         needs_port = not (traces or taken or rivals) and any(each.in_release for each in obstacles)
+        hint = FIND_ORIGINAL if any(each.unsure for each in obstacles) else None
         verdict = Verdict(
-            State.DRIFTED, None, findings, (), rivals, traces, bool(present), final, None, needs_port
+            State.DRIFTED, None, findings, (), rivals, traces, bool(present), final, hint, needs_port
         )
         return _worded(verdict, subject)
 
@@ -202,7 +206,9 @@ class Judge:
             first = found[0] if found else Finding(Form.NEITHER, taken[0])
             return _Obstacle([first._replace(cause=cause)], [], in_release=False)
         if part in stack.unsure:
-            return _Obstacle([unsure_finding(part, is_there=True)], [], in_release=False)
+            return _Obstacle(
+                [unsure_finding(part, is_there=True)], [], in_release=False, unsure=stack.layers.doubtful
+            )
         layers = self.beneath(part.key, stack)
         trial = stack.trial(part) if layers is stack.layers else place(layers, part, trial=True)
         if not isinstance(trial, Blocked):
@@ -210,7 +216,9 @@ class Judge:
         in_release = layers.shipped and not trial.rivals
         if in_release and not stack.reaches_shipped:
             in_release = isinstance(place(layers.only(layers.written_for(part)), part, trial=True), Blocked)
-        return _Obstacle(findings_of(layers, part, trial), rivals_of(layers, part, trial), in_release)
+        return _Obstacle(
+            findings_of(layers, part, trial), rivals_of(layers, part, trial), in_release, trial.unsure
+        )
 
     def _ruled_out(self, subject: BoundPatch, findings: tuple[Finding, ...]) -> Verdict | None:
         reason = conditions.ruled_out_by_version(subject, self.install) or conditions.unmet_requirement(
@@ -250,7 +258,9 @@ def _worded(drift: Verdict, subject: BoundPatch) -> Verdict:
             reason=f"{reason} It collides with {', '.join(drift.collides_with)}; revert that first."
         )
     if not drift.needs_port:
-        return drift._replace(reason=reason, hint=Hint("See the difference", "diff", (patch_id,)))
+        return drift._replace(
+            reason=reason, hint=drift.hint or Hint("See the difference", "diff", (patch_id,))
+        )
     return drift._replace(reason=f"{tally(subject, findings)} {reason}", hint=port_hint(patch_id))
 
 

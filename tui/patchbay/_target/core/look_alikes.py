@@ -14,14 +14,19 @@ def is_doubtful(match: Match) -> bool:
     for hunk, (fit,) in zip(match.hunks, match.fits):
         marks = marks_of(hunk)
         shows_itself = fit.made and "+" in marks and " " in marks
-        is_loose = _is_slight(hunk) and not shows_itself and not _stands_out(hunk, lines)
-        if is_loose or len(fits_of(match.text, hunk)) > 1:
+        if len(fits_of(match.text, hunk)) > 1:
             return True
         start, end = match.line_at(fit.start) - 1, match.line_at(fit.end) - 1
         stated = hunk.line - 1 if hunk.line else start
+        forms = [lines_of(hunk.old)]
+        if _is_slight(hunk) and not shows_itself:
+            if abs(start - stated) > _SLACK or not _stands_out(hunk, fit.made, lines):
+                return True
+            forms.append(lines[max(0, start - 3) : end + 3])  # The file lends the context that it lacks.
         reach = 2 * abs(start - stated) + _SLACK + end - start
         sides = (lines[max(0, stated - reach) : start], lines[end : stated + reach])
-        if any(_holds_look_alike(side, hunk) for side in sides):
+        growth = max(0, marks.count("+") - marks.count("-"))
+        if any(_holds_look_alike(side, form, growth) for side in sides for form in forms):
             return True
     return False
 
@@ -32,17 +37,24 @@ def _is_slight(hunk: Hunk) -> bool:
     return not marks.startswith("  ") and not marks.endswith("  ") and hunk.old.count(b"\n") < 8
 
 
-def _stands_out(hunk: Hunk, lines: list[bytes]) -> bool:
-    """Whether it has context, and no other place in the file has even one of its lines."""
-    own = [line for line in lines_of(hunk.old) if line.strip()]
+def _stands_out(hunk: Hunk, made: bool, lines: list[bytes]) -> bool:
+    """Whether no other place in the file has the lines that it changes, in either form."""
+    old, new = ([line for line in lines_of(form) if line.strip()] for form in (hunk.old, hunk.new))
+    here, other = (new, old) if made else (old, new)
+    shown, absent = set(here) - set(other), set(other) - set(here)
+    if absent and absent.issubset(lines):
+        return False
+    if shown and absent:
+        return any(lines.count(line) <= here.count(line) for line in shown)
+    # One form is nothing but context, so each line of that has to be unique.
     return (
-        " " in marks_of(hunk) and len(own) > 1 and all(lines.count(line) <= own.count(line) for line in own)
+        " " in marks_of(hunk) and len(old) > 1 and all(lines.count(line) <= old.count(line) for line in old)
     )
 
 
-def _holds_look_alike(lines: list[bytes], hunk: Hunk) -> bool:
-    wanted = {line for line in lines_of(hunk.old) if line.strip()}
-    size = max(hunk.old.count(b"\n"), hunk.new.count(b"\n")) + 3
+def _holds_look_alike(lines: list[bytes], form: list[bytes], growth: int) -> bool:
+    wanted = {line for line in form if line.strip()}
+    size = len(form) + growth + 3
     enough = max(2, _LIKENESS * len(wanted))
     starts = (start for start, line in enumerate(lines) if line in wanted)
     return any(len(wanted.intersection(lines[start : start + size])) >= enough for start in starts)
