@@ -16,6 +16,12 @@ EDITED = numbered(9).replace("= 5", "= 50")
         "import sys, pathlib, dsl; sys.path.insert(0, str(pathlib.Path(dsl.__file__).parent / 'packages'))",
         "import sys, os; sys.path.insert(0, os.path.join(sitedir, 'dsl', 'packages'))",
         "import sys; sys.path.insert(0, '{site}/dsl/packages')",
+        "import sys; sys.path.insert(0, sys._getframe(1).f_locals['sitedir'] + '/dsl/packages')",
+        "import sys, dsl as d; sys.path.insert(0, f'{{d.__path__[0]}}/packages')",
+        "import sys, sysconfig; sys.path.insert(0, sysconfig.get_path('purelib') + '/dsl/packages')",
+        "import sys, site; sys.path.insert(0, site.getsitepackages()[0] + '/dsl/packages')",
+        "import sys, importlib.util as u; s = u.find_spec('dsl');"
+        " s and sys.path.insert(0, s.submodule_search_locations[0] + '/packages')",
         "dsl/packages",
     ],
 )
