@@ -1,6 +1,6 @@
 """Compares `add` and `sync` of each recipe with running its mods in order, as its launcher does.
 
-    python -m benchmarks.recipes CHECKOUT [--release VERSION ...] [--set NAME=VALUE ...]
+    python -m benchmarks.recipes CHECKOUT [--release VERSION ...] [--set NAME=VALUE ...] [--only NAME ...]
 
 CHECKOUT is a clone of spark-vllm-docker. Its mods run only in podman containers that have no network.
 Each list of mods is compared on the newest release that it runs on, and again on the newest on which it
@@ -70,7 +70,7 @@ def differing(one, other):
     return sorted(path for path in {*one, *other} if one.get(path) != other.get(path))
 
 
-def compare(engine, image, launched, recipe, shipped, wanted, variables):
+def compare(engine, image, launched, recipe, shipped, wanted, settings):
     """The cells of one row, and whether all is well. `launched` is the container that the mods ran in."""
     with tempfile.TemporaryDirectory() as catalog:
 
@@ -79,7 +79,7 @@ def compare(engine, image, launched, recipe, shipped, wanted, variables):
             ran = subprocess.run([*command, *map(str, words), "--json"], capture_output=True, text=True)
             return ran.returncode, json.loads(ran.stdout)
 
-        status, added = patchbay(launched, "add", recipe, "--yes", *(f"--set={each}" for each in variables))
+        status, added = patchbay(launched, "add", recipe, "--yes", *settings)
         outcomes = ", ".join(each["outcome"] for each in added.get("sources", []))
         if status:
             error = next((each["error"] for each in added.get("sources", []) if "error" in each), added)
@@ -105,11 +105,18 @@ def main():
     parser.add_argument("checkout", type=lambda text: Path(text).resolve())
     parser.add_argument("--release", nargs="+", default=RELEASES[::-1], help="in the order to try them")
     parser.add_argument("--set", action="append", default=[], help="a variable for the mods, on both sides")
-    parser.add_argument("--only", default="", help="a part of the names of the recipes to compare")
+    parser.add_argument(
+        "--only", nargs="+", default=[""], help="parts of the paths of the recipes to compare"
+    )
+    parser.add_argument("--install", nargs="+", default=[], help="more packages, such as transformers==5.3.0")
+    parser.add_argument(
+        "--unmanaged", nargs="+", default=[], help="mods that download; neither side runs them"
+    )
     options = parser.parse_args()
     waiting = {}  # Recipes with the same mods give the same result.
     for recipe in sorted((options.checkout / "recipes").rglob("*.yaml")):
-        if options.only in recipe.name and (mods := yaml.safe_load(recipe.read_bytes()).get("mods")):
+        is_named = any(part in str(recipe.relative_to(options.checkout)) for part in options.only)
+        if is_named and (mods := yaml.safe_load(recipe.read_bytes()).get("mods")):
             waiting.setdefault(tuple(mods), []).append(recipe)
     failures, compared, all_well = {}, set(), True
 
@@ -125,12 +132,21 @@ def main():
             break
         with tempfile.TemporaryDirectory() as folder, Engine() as engine:
             os.environ.update(engine.environment, XDG_CONFIG_HOME=folder, XDG_STATE_HOME=folder)
-            image = spark_image(engine, install_release(version, Path(folder, "venv")))
+            venv = install_release(version, Path(folder, "venv"))
+            if options.install:
+                pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"]
+                subprocess.run([*pip, f"--target={venv.site}", *options.install], check=True)
+            image = spark_image(engine, venv)
             shipped = hashes(engine, engine.start(image))
             for mods, recipes in list(waiting.items()):
                 engine.remove_containers()
                 container = engine.start(image)
-                if failure := launch(engine, container, options.checkout, mods, options.set):
+                left_out = [name for name in map(os.path.basename, mods) if name in options.unmanaged]
+                run = [mod for mod in mods if os.path.basename(mod) not in left_out]
+                settings = [f"--set={each}" for each in options.set] + [
+                    f"--unmanaged={each}" for each in left_out
+                ]
+                if failure := launch(engine, container, options.checkout, run, options.set):
                     failures.setdefault(mods, f"on {version}, {failure}")
                     continue
                 wanted = hashes(engine, container)
@@ -138,13 +154,11 @@ def main():
                 edits = any(path.startswith(SITE) for path in changed)
                 is_clean = edits and not any(path.endswith(".rej") for path in changed)
                 if is_clean or mods not in compared:
-                    cells, is_well = compare(
-                        engine, image, container, recipes[0], shipped, wanted, options.set
-                    )
+                    cells, is_well = compare(engine, image, container, recipes[0], shipped, wanted, settings)
                     row(recipes, version, sum(not path.endswith(LEFTOVERS) for path in changed), *cells)
                     compared.add(mods)
                     all_well = all_well and is_well
-                scripts = b"".join((options.checkout / mod / "run.sh").read_bytes() for mod in mods)
+                scripts = b"".join((options.checkout / mod / "run.sh").read_bytes() for mod in run)
                 if is_clean or b"-packages" not in scripts:
                     del waiting[mods]
     for mods in waiting.keys() - compared:
