@@ -105,6 +105,48 @@ def test_a_mod_with_another_result_in_another_recipe_is_kept_for_each(patchbay, 
     patchbay("sync", both, "--check").ok()
 
 
+def test_the_order_of_mods_that_only_touch_the_workspace_counts(patchbay, recipe, files, launched):
+    renames = 'sed -i s/x/y/ "$WORKSPACE_DIR/chat.jinja" || true'
+    patchbay("add", recipe({"chat": TEMPLATE, "renames": renames}), "--yes").ok()
+    turned = recipe({"renames": None, "chat": None}, "turned")
+    assert "not with the earlier mods" in patchbay("sync", turned).err
+    patchbay("add", turned, "--yes").ok()
+    patchbay("sync", turned).ok()
+    assert files() == launched(turned)
+
+
+def test_another_edit_in_a_file_of_the_recipe_is_no_match(patchbay, venv, recipe):
+    path = recipe({"one": EDIT, "top": ON_TOP})
+    patchbay("add", path, "--yes").ok()
+    venv.edit("vllm/a.py", "line_15 = 15", "line_15 = 0")
+    assert "other edits make vllm/a.py differ" in patchbay("sync", path).ok().out
+    checked = patchbay("sync", path, "--check")
+    assert checked.status == 1 and "vllm/a.py" in checked.out and "Matches" not in checked.out
+    venv.edit("vllm/a.py", "line_15 = 0", "line_15 = 15")
+    assert "Matches the recipe." in patchbay("sync", path, "--check").ok().out
+
+
+def test_a_match_on_another_build_says_so(patchbay, venv, recipe):
+    path = recipe({"one": EDIT})
+    patchbay("add", path, "--yes").ok()
+    venv.ship({"vllm/a.py": numbered(41)}, "0.36.0")
+    patchbay("sync", path).ok()
+    assert "Matches the recipe as it ran on another build." in patchbay("sync", path, "--check").ok().out
+
+
+def test_what_a_recipes_mod_leaves_in_tmp_is_unmanaged(patchbay, recipe):
+    path = recipe({"one": f"{EDIT}echo > /tmp/chat.jinja; echo > /tmp/gone; rm /tmp/gone"})
+    patchbay("add", path, "--yes").ok()
+    assert patchbay("sync", path, "--json").ok().json["unmanaged"] == [
+        {"id": "one", "effect": "It left files in a temporary folder: /tmp/chat.jinja."}
+    ]
+
+
+@pytest.mark.parametrize("command", ["add", "sync"])
+def test_the_address_of_a_recipe_is_refused_with_the_way_out(patchbay, command):
+    assert "Clone the repository" in patchbay(command, "http://127.0.0.1:1/recipes/r.yaml?plain=1").err
+
+
 def test_mods_that_were_added_apart_are_told_of_their_order_and_do_not_pass_for_the_recipe(
     patchbay, recipe, files, launched
 ):
@@ -260,7 +302,7 @@ def test_sparkrun_gives_its_mods_the_recipes_variables(patchbay, venv, tmp_path)
 
 
 def test_where_the_launcher_ran_the_mods_the_image_is_the_sandbox(venv, catalog, recipe, monkeypatch):
-    path = recipe({"chat": TEMPLATE, "one": GUARDED, "top": ON_TOP, "loop": DAEMON})
+    path = recipe({"chat": TEMPLATE, "one": GUARDED, "top": ON_TOP, "loop": f"env -i /bin/{DAEMON}"})
     with Engine() as engine:
         engine.use(monkeypatch)
         image = engine.image(venv, tools=(*TOOLS, "grep"))
@@ -281,7 +323,21 @@ def test_where_the_launcher_ran_the_mods_the_image_is_the_sandbox(venv, catalog,
         added = on(launched, "add", path, "--yes", "--json")
         assert {each["state"] for each in added.patches.values()} == {"patched"}
         assert outcomes(added)["loop"] == "unmanaged"
-        on(launched, "sync", path, "--check")
+        assert [each["id"] for each in on(launched, "sync", path, "--check", "--json").json["unmanaged"]] == [
+            "loop"
+        ]
         on(fresh, "sync", path)
         assert engine.read(fresh, "vllm/a.py") == engine.read(launched, "vllm/a.py")
         assert engine.podman("exec", fresh, "cat", "chat.jinja") == "{{ x }}\n"
+
+
+def test_a_mod_sees_the_variables_that_its_container_was_started_with(venv, catalog, recipe, monkeypatch):
+    path = recipe({"one": 'echo "x = ${LEVEL:-1}${HF_TOKEN:-}" >> "$VLLM_ROOT/a.py"; echo > /tmp/left'})
+    with Engine() as engine:
+        engine.use(monkeypatch)
+        container = engine.start(engine.image(venv), "--env=LEVEL=7", "--env=HF_TOKEN=hf_abcdefgh")
+        where = ["--on", f"podman:{container}", "--patches", catalog.root]
+        assert "LEVEL=7" in run_patchbay(*where, "add", path, "--yes").ok().out
+        (effect,) = run_patchbay(*where, "sync", path, "--json").ok().json["unmanaged"]
+        assert effect["effect"] == "It left files in a temporary folder: /tmp/left."
+        assert engine.read(container, "vllm/a.py") == numbered(40) + "x = 7\n"

@@ -17,9 +17,8 @@ def unmanaged_lines(wanted: PatchSet) -> Report:
 
 
 def match_sentence(wanted: PatchSet) -> str:
+    matches = f"Matches the {wanted.kind}" + " as it ran on another build" * bool(wanted.guessed)
     if not wanted.unmanaged:
-        return f"Matches the {wanted.kind}."
+        return f"{matches}."
     ids = ", ".join(dict.fromkeys(each.id for each in wanted.unmanaged))
-    return (
-        f"Matches the {wanted.kind}, except for {count(len(wanted.unmanaged), 'unmanaged effect')} of {ids}."
-    )
+    return f"{matches}, except for {count(len(wanted.unmanaged), 'unmanaged effect')} of {ids}."

@@ -66,7 +66,11 @@ def run(call: Invocation) -> int:
         nonlocal wanted
         wanted = load_set(args.profile, catalog, [node.install for node in nodes])
         wanted.require_ready()
-        return profiles.propose_sync(nodes, catalog, wanted.ids, payloads, args.force)
+        writes = profiles.propose_sync(nodes, catalog, wanted.ids, payloads, args.force)
+        return [
+            each._replace(notes=(*each.notes, *wanted.stray_edits(each.plan.after))) if each.plan else each
+            for each in writes
+        ]
 
     try:
         return write(call, plan)
@@ -102,7 +106,8 @@ def _save(call: Invocation) -> int:
 def _check(call: Invocation, reading: Reading, wanted: PatchSet) -> bool:
     terminal, ledger = call.terminal, reading.ledger
     differences = profiles.differences(reading, wanted.ids) if not wanted.problems else []
-    in_sync = not (differences or wanted.problems or ledger.interrupted or ledger.busy)
+    problems = wanted.problems or ([] if differences else wanted.stray_edits(reading.survey))
+    in_sync = not (differences or problems or ledger.interrupted or ledger.busy)
     rows = [
         {"id": status.id, "state": status.state.value, "wanted": is_wanted, "reason": status.explanation}
         for status, is_wanted in differences
@@ -112,10 +117,10 @@ def _check(call: Invocation, reading: Reading, wanted: PatchSet) -> bool:
         ledger,
         in_sync=in_sync,
         differences=rows,
-        problems=messages_json(wanted.problems),
+        problems=messages_json(problems),
     )
     call.heading(reading.environment)
-    terminal.show(prose(wanted.problems))
+    terminal.show(prose(problems))
     if differences:
         terminal.table(
             [
@@ -131,5 +136,7 @@ def _check(call: Invocation, reading: Reading, wanted: PatchSet) -> bool:
             INTERRUPTED if ledger.interrupted else "A write is under way; check again after it.", 0
         )
     if in_sync:
-        terminal.paragraph(match_sentence(wanted), 0, "warning" if wanted.unmanaged else "good")
+        terminal.paragraph(
+            match_sentence(wanted), 0, "warning" if wanted.unmanaged or wanted.guessed else "good"
+        )
     return in_sync

@@ -22,7 +22,7 @@ from patchbay._ops.adopt.sources import (
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Scope
 from patchbay._ops.recipes.changed import changed_records
-from patchbay._ops.recipes.recipe_file import Recipe, is_recipe, read_recipe
+from patchbay._ops.recipes.recipe_file import Recipe, is_recipe, read_recipe, refuse_address
 from patchbay._ops.recipes.records import ModRecord, load_records, patch_digest
 from patchbay._ops.recipes.secrets import is_secret
 from patchbay._target.core.errors import PatchbayError, UsageError
@@ -98,6 +98,7 @@ def _read(
         try:
             if not patch_id:
                 raise UsageError("This source has no name to take an id from.", next_step="Give it --id ID.")
+            refuse_address(source)
             found = read_source(source, dialogue)
         except CancelledError:
             raise

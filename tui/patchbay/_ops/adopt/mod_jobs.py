@@ -14,6 +14,7 @@ from patchbay._ops.adopt.sources import Mod
 from patchbay._ops.environments import Scope
 from patchbay._ops.recipes.records import ModRecord, RunRecord, load_records, patch_digest, save_record
 from patchbay._ops.recipes.secrets import hold_a_secret, is_secret
+from patchbay._target.core.install import digest
 from patchbay._target.core.paths import in_workspace
 from patchbay._target.scripts.effects import Effects
 
@@ -24,7 +25,7 @@ class Stacked:
     def __init__(self, sources: list[str]) -> None:
         self.sources = sources
         self.files: dict[str, set[str]] = {}  # by patch id, in order
-        self.digests: list[str] = []  # of the mods that edited packages
+        self.digests: list[str] = []  # of the mods that gave a patch
 
 
 class ModJob(NamedTuple):
@@ -81,6 +82,7 @@ def remember(job: ModJob, adopted: Adopted, effects: Effects, runner: ModRunner,
         edits_packages=not all(map(in_workspace, paths)),
         left_out=effects.left_out,
         in_image=runner.in_image(catalog) if stacked else [],
+        wrote={change.path: digest(change.after) for change in effects.changes},
     )
     earlier = load_records(catalog).get(adopted.id)
     still_true = [
@@ -97,7 +99,7 @@ def remember(job: ModJob, adopted: Adopted, effects: Effects, runner: ModRunner,
     save_record(scope.own_catalog, record)
     if stacked and patch:
         stacked.files[adopted.id] = paths
-        stacked.digests += [mod.digest] if run.edits_packages else []
+        stacked.digests.append(mod.digest)
 
 
 def written_secrets(job: ModJob, effects: Effects) -> list[str]:

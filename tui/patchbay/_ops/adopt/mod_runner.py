@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment, Scope
 from patchbay._ops.long_calls import long_call
 from patchbay._ops.profiles import applied_once
+from patchbay._ops.recipes.secrets import is_secret
 from patchbay._ops.status import read
 from patchbay._planning.change.intent import RefusedError
 from patchbay._planning.state.status import State
@@ -25,6 +27,10 @@ from patchbay._target.packages import resolver, snapshots
 from patchbay._target.scripts import in_image, sandbox
 from patchbay._target.scripts.effects import Effects
 from patchbay._target.scripts.mod_run import ModRun
+
+_VARIABLE = re.compile(rb"\b[A-Z][A-Z\d_]+\b")
+# These differ between any two containers, or are the sandbox's to set.
+_NOT_INHERITED = {"HOME", "HOSTNAME", "OLDPWD", "PATH", "PWD", "SHLVL", "TERM", "USER", "WORKSPACE_DIR"}
 
 
 class ModResult(NamedTuple):
@@ -39,6 +45,7 @@ class ModRunner:
         self._named = next((each for each in environments if each.link.read_only), environments[0])
         self.environment = _image_of(scope, self._named) or self._named
         self.is_image = self.environment.link.read_only
+        self._inherited: dict[str, dict[str, str]] = {}  # by the mod's digest
 
     def close(self) -> None:
         """Removes the container of an image that only this runner asked for."""
@@ -61,6 +68,23 @@ class ModRunner:
     def in_image(self, catalog: Catalog) -> list[str]:
         return sorted(applied_once(read(self.environment, catalog).survey)) if self.is_image else []
 
+    def container_variables(self, mod: Mod) -> dict[str, str]:
+        """Those that the mod names, and that the container has and its image lacks: `docker run -e`."""
+        if self.environment is self._named:
+            return {}
+        if mod.digest not in self._inherited:
+            named = {name.decode() for text in mod.files.values() for name in _VARIABLE.findall(text)}
+            names = sorted(named - _NOT_INHERITED)
+            own, images = (
+                each.link.call(in_image.variables_among, names) for each in (self._named, self.environment)
+            )
+            self._inherited[mod.digest] = {
+                name: value
+                for name, value in own.items()
+                if images.get(name) != value and not is_secret(name, value)
+            }
+        return self._inherited[mod.digest]
+
     def run(self, mod: Mod, options: AddOptions, catalog: Catalog, below: Sequence[str]) -> ModResult:
         """With these patches on, and every other off."""
         link, install = self.environment
@@ -71,9 +95,8 @@ class ModRunner:
             for path in filter(in_workspace, reading.survey.status(patch_id).files):
                 base.setdefault(path, Change(path, files.get(path), files.get(path)))
         argv = [*mod.argv, *options.arguments]
-        request = ModRun(
-            mod.name, argv, mod.files, dict(options.variables), options.seconds, list(base.values())
-        )
+        variables = {**self.container_variables(mod), **dict(options.variables)}
+        request = ModRun(mod.name, argv, mod.files, variables, options.seconds, list(base.values()))
         try:
             run = in_image.run if self.is_image else sandbox.run
             effects = long_call(link, self._dialogue, f"Running {mod.name}", run, install, request)

@@ -23,7 +23,7 @@ from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.paths import in_workspace
 from patchbay._target.scripts.effects import Effects
-from patchbay._target.scripts.side_effects import BACKUPS, NOT_RUN, REJECTED_HUNKS, SideEffect
+from patchbay._target.scripts.side_effects import BACKUPS, NOT_RUN, REJECTED_HUNKS, TEMPORARY, SideEffect
 
 MAX_NEEDS_TRIED = 6  # Finding out whether a mod needs another costs a run.
 
@@ -50,6 +50,9 @@ class ModAdopter:
         except RefusedError as refusal:
             title = f"{mod.origin} was not run, as the files could not be prepared for it."
             raise PatchbayError(title, [refusal.title, *refusal.details], refusal.steps) from None
+        if not job.stacked:  # Only under a launcher are they still there for later mods and the server.
+            lasting = [each for each in result.effects.left_out if each.kind != TEMPORARY]
+            result = result._replace(effects=result.effects._replace(left_out=lasting))
         effects = result.effects
         evidence = why_upstream(mod, effects, self.runner.environment)
         did_nothing = job.stacked and effects.status == 0 and not effects.changes
@@ -68,8 +71,16 @@ class ModAdopter:
         else:
             adopted = self._without_patch(job, catalog, effects, evidence)
         remember(job, adopted, effects, self.runner, self._scope)
-        notes = [*adopted.notes, *mod.notes, *written_secrets(job, effects)]
+        notes = [*adopted.notes, *mod.notes, *written_secrets(job, effects), *self._inherited(job)]
         return adopted._replace(notes=notes, unheld=effects.unheld, output=effects.output)
+
+    def _inherited(self, job: ModJob) -> list[str]:
+        given = {*job.recipe_variables, *dict(job.options.variables)}
+        return [
+            f"It ran with {name}={value}, as the container has. On an image, give that with --set."
+            for name, value in self.runner.container_variables(job.mod).items()
+            if name not in given
+        ]
 
     def _edited_before(self, effects: Effects, below: dict[str, set[str]]) -> list[str]:
         patched = {path for files in below.values() for path in files}

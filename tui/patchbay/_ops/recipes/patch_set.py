@@ -12,13 +12,16 @@ from patchbay._ops.adopt.outcomes import Outcome
 from patchbay._ops.adopt.sources import Mod, default_id, read_source
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.recipes.changed import changed_records, notes_for
-from patchbay._ops.recipes.recipe_file import Recipe, is_recipe, read_recipe
+from patchbay._ops.recipes.recipe_file import Recipe, is_recipe, read_recipe, refuse_address
 from patchbay._ops.recipes.records import ModRecord, RunRecord, load_records, patch_digest
+from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Hint, Message
-from patchbay._target.core.install import Install
+from patchbay._target.core.install import Install, digest
 from patchbay._target.core.text import count
 from patchbay._target.scripts.side_effects import BACKUPS, NETWORK
+
+MAX_NAMED = 5
 
 
 class UnmanagedEffect(NamedTuple):
@@ -33,6 +36,23 @@ class PatchSet(NamedTuple):
     unmanaged: list[UnmanagedEffect]
     notes: list[Message]
     problems: list[Message]  # why `ids` may not give the launcher's bytes
+    wrote: dict[str, str]  # what the mods left in each file, as digests; only where that is known
+    guessed: list[str]  # patches whose scripts were run on another build alone
+
+    def stray_edits(self, survey: Survey) -> list[Message]:
+        """For an environment with all of `ids` on: the files that are still not as a launcher leaves them."""
+        files = survey.snapshot.files
+        paths = [path for path, left in self.wrote.items() if path in files and digest(files[path]) != left]
+        if not paths:
+            return []
+        named = ", ".join(paths[:MAX_NAMED]) + (
+            f" and {len(paths) - MAX_NAMED} more" * (len(paths) > MAX_NAMED)
+        )
+        return [
+            f"The recipe's patches are on, but other edits make {named} differ from what its mods write.",
+            Hint("See them", "audit", flags=("--diff",)),
+            Hint("If the build itself has changed, adopt the recipe again", "add", (self.path,)),
+        ]
 
     def require_ready(self) -> None:
         if self.problems:
@@ -44,6 +64,7 @@ class PatchSet(NamedTuple):
 def load_set(path: str, catalog: Catalog, installs: Sequence[Install] = ()) -> PatchSet:
     """`installs` are where it is to be used: what a mod does can depend on the build."""
     versions = {install.vllm_version or "" for install in installs}
+    refuse_address(path)
     if is_recipe(path):
         return _of_recipe(read_recipe(path), catalog, versions)
     ids, records = profiles.load(path), load_records(catalog)
@@ -57,15 +78,16 @@ def load_set(path: str, catalog: Catalog, installs: Sequence[Install] = ()) -> P
         for effect in _unmanaged(patch_id, run)
     ]
     notes = notes_for(record.id for record in changed_records(catalog) if record.id in wanted)
-    return PatchSet(path, "profile", ids, unmanaged, notes, [])
+    return PatchSet(path, "profile", ids, unmanaged, notes, [], {}, [])
 
 
 def _of_recipe(recipe: Recipe, catalog: Catalog, versions: set[str]) -> PatchSet:
     records = load_records(catalog).values()
     adopt = Hint("Adopt the recipe's mods on this build", "add", (recipe.path,))
-    found = PatchSet(recipe.path, "recipe", (), [], [], [])
+    found = PatchSet(recipe.path, "recipe", (), [], [], [], {}, [])
     ids: list[str] = []
     earlier: list[str] = []
+    is_one_build = True
     for source in recipe.mods:
         mod, name = read_source(source, Dialogue()), default_id(source)
         if not isinstance(mod, Mod):  # a mod that `export` made, which `add` unpacks
@@ -80,6 +102,7 @@ def _of_recipe(recipe: Recipe, catalog: Catalog, versions: set[str]) -> PatchSet
                 break
             ids += inner
             earlier += inner
+            found.wrote.clear()  # It may edit the same files, and was not run.
             continue
         context = mod.context(earlier, recipe.variables)
         same_name = [record for record in records if record.is_version_of(name)]
@@ -101,6 +124,7 @@ def _of_recipe(recipe: Recipe, catalog: Catalog, versions: set[str]) -> PatchSet
             found.problems.extend([doubt, adopt])
         elif untried and run.edits_packages:
             found.notes.append(f"{record.id} is what its script did on vLLM {run.version}, not on {untried}.")
+            found.guessed.append(record.id)
         elif run.outcome is Outcome.UPSTREAM:
             found.notes.append(f"{name} is upstream: vLLM {run.version} already has its change.")
         if run.outcome.has_patch and patch_digest(catalog.patches[record.id]) != run.patch_digest:
@@ -109,15 +133,18 @@ def _of_recipe(recipe: Recipe, catalog: Catalog, versions: set[str]) -> PatchSet
         if run.outcome.has_patch and was_offline and catalog.patches[record.id].partly:
             way = "If that does not matter, delete `partly` from its patch.toml."
             found.problems.append(f"{record.id} lacks what its script downloads. {way}")
+        found.wrote.update(run.wrote)
+        is_one_build = is_one_build and (versions <= {run.version} or not run.edits_packages)
         ids += [each for each in run.in_image if each in catalog.patches]
         ids += [record.id] if run.outcome.has_patch else []
-        earlier += [mod.digest] if run.edits_packages else []
+        earlier += [mod.digest] if run.outcome.has_patch else []
         found.unmanaged.extend(_unmanaged(record.id, run))
     if recipe.commands:
         sentence = f"Its `pre_exec` has {count(recipe.commands, 'step')}, which Patchbay does not run."
         found.unmanaged.append(UnmanagedEffect(os.path.basename(recipe.path), sentence))
     problems = sorted(dict.fromkeys(found.problems), key=lambda each: isinstance(each, Hint))
-    return found._replace(ids=tuple(dict.fromkeys(ids)), problems=problems)
+    wrote = found.wrote if is_one_build else {}
+    return found._replace(ids=tuple(dict.fromkeys(ids)), problems=problems, wrote=wrote)
 
 
 def _most_fitting(

@@ -30,6 +30,14 @@ def is_recipe(source: str) -> bool:
     return source.lower().endswith((".yaml", ".yml")) and "://" not in source and not os.path.isdir(source)
 
 
+def refuse_address(source: str) -> None:
+    if "://" in source and source.partition("?")[0].partition("#")[0].lower().endswith((".yaml", ".yml")):
+        raise PatchbayError(
+            "A recipe cannot be read from an address, since its mods are elsewhere in its repository.",
+            next_step="Clone the repository, and give the recipe's file.",
+        )
+
+
 def read_recipe(path: str) -> Recipe:
     path = os.path.expanduser(path)
     table = _read_yaml(path)

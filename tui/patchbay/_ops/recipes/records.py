@@ -35,6 +35,7 @@ class RunRecord(NamedTuple):
     edits_packages: bool
     left_out: list[SideEffect]
     in_image: list[str]  # patches that were already on in the image
+    wrote: dict[str, str]  # each file that it changed, with the digest that it left
 
 
 class ModRecord(NamedTuple):
@@ -109,6 +110,7 @@ def _encode(record: ModRecord) -> dict[str, Any]:
                     {"kind": kind, "names": names, "more": more} for kind, names, more in run.left_out
                 ],
                 "in_image": run.in_image,
+                "wrote": run.wrote,
             }
             for run in record.runs
         ],
@@ -131,6 +133,7 @@ def _decode(patch_id: str, document: dict[str, Any]) -> ModRecord:
                 for each in run["left_out"]
             ],
             _texts(run["in_image"]),
+            {path: str(left) for path, left in run["wrote"].items()},
         )
         for run in document["runs"]
     ]

@@ -16,7 +16,7 @@ from ..system import durable_writes
 from ..system.safe_reads import is_within, names_or_empty, read_regular, text_or_empty
 from . import side_effects as kinds
 from .frozen_paths import frozen_paths
-from .mod_run import MODS_FOLDER, PROGRAM_STARTS, USUAL_SITES, ModRun, python_of
+from .mod_run import MODS_FOLDER, PROGRAM_STARTS, USUAL_SITES, ModRun, is_temporary, python_of
 from .side_effects import MAX_CHANGED_BYTES, MAX_CHANGED_FILES, SideEffect
 
 MAX_NAMED = 5
@@ -145,6 +145,10 @@ class Tally:
             self.refuse(kinds.SPECIAL_FILES, path)
         elif not (self._mod and is_within(real, self._mod.folder)):
             self.leave_out(kinds.SPECIAL_FILES, real)
+
+    def note_temporary(self, real: str) -> None:
+        if is_temporary(real) and not is_bytecode(real):
+            self.leave_out(kinds.TEMPORARY, real)
 
     def leave_out(self, kind: str, name: str = "") -> None:
         self._left_out.setdefault(kind, []).append(name)

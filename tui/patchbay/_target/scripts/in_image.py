@@ -12,14 +12,14 @@ from contextlib import closing, suppress
 from ..core.errors import PatchbayError
 from ..core.install import Install
 from ..packages.workspace import workspace_of
-from ..system import process_family, subprocesses, tasks, trees
+from ..system import subprocesses, tasks, trees
 from ..system.safe_reads import names_or_empty, read_regular, text_or_empty
 from . import side_effects as kinds
 from .command_capture import compare, script_variables, take_baseline
 from .effects import Effects, Tally, failed_connections
-from .mod_run import USUAL_SITES, ModRun
+from .mod_run import USUAL_SITES, ModRun, is_temporary
 
-_SCRATCH = ("/proc", "/sys", "/dev", "/run", "/tmp", "/var/tmp")  # Writes here are no lasting effect.
+_SCRATCH = ("/proc", "/sys", "/dev", "/run")  # Writes here are no lasting effect.
 
 
 def run(token: str, install: Install, mod: ModRun) -> Effects:
@@ -33,14 +33,14 @@ def run(token: str, install: Install, mod: ModRun) -> Effects:
         mod.unpack("")
         tally = Tally(install, mod, workspace)
         tally.write_base("")
-        elsewhere = _files_elsewhere(tally)
         variables = {**os.environ, "WORKSPACE_DIR": workspace, **script_variables(install, shims)}
+        elsewhere = _files_elsewhere(tally)
         with closing(take_baseline(install, tally)) as baseline:
             time.sleep(0.02)  # File times lag the clock by up to a tick.
-            failed_before, mark = failed_connections(), process_family.new_mark()
-            with _start(mod, {**variables, **mod.variables}, output.fileno(), mark) as child:
+            failed_before = failed_connections()
+            with _start(mod, {**variables, **mod.variables}, output.fileno()) as child:
                 status = child.wait(mod.seconds)
-                if status is not None and _any_process_has(mark):
+                if status is not None and _any_process_after(child.pid):
                     tally.leave_out(kinds.PROCESS)
             if failed_connections() > failed_before:
                 tally.leave_out(kinds.NETWORK)
@@ -48,6 +48,10 @@ def run(token: str, install: Install, mod: ModRun) -> Effects:
         tally.compare_base("")
         _compare_elsewhere(tally, elsewhere, _files_elsewhere(tally))
         return tally.effects(status, subprocesses.tail_of(output))
+
+
+def variables_among(names: list[str]) -> dict[str, str]:
+    return {name: os.environ[name] for name in names if name in os.environ}
 
 
 def _add_aliases(install: Install) -> None:
@@ -59,19 +63,19 @@ def _add_aliases(install: Install) -> None:
             os.symlink(install.package_dir, f"{alias}/vllm")
 
 
-def _start(mod: ModRun, variables: dict[str, str], output: int, mark: str) -> subprocesses.Child:
+def _start(mod: ModRun, variables: dict[str, str], output: int) -> subprocesses.Child:
     try:
-        return subprocesses.Child(
-            mod.argv, environment=variables, folder=mod.folder, stdout=output, mark=mark
-        )
+        return subprocesses.Child(mod.argv, environment=variables, folder=mod.folder, stdout=output)
     except OSError as error:
         title = f"{mod.argv[0]} cannot be run in the image: {error.strerror}."
         raise PatchbayError(title, next_step="Use an image that has it.") from error
 
 
-def _any_process_has(mark: str) -> bool:
-    pids = filter(str.isdigit, names_or_empty("/proc"))
-    return any(f"{mark}=" in text_or_empty(f"/proc/{pid}/environ") for pid in pids)
+def _any_process_after(first: int) -> bool:
+    """Nothing else starts one in this container. A mark would not do: `environ` is empty during an exec."""
+    pids = [name for name in names_or_empty("/proc") if name.isdigit() and int(name) > first]
+    states = (text_or_empty(f"/proc/{pid}/stat").rpartition(") ")[2][:1] for pid in pids)
+    return any(state not in ("", "Z") for state in states)
 
 
 def _files_elsewhere(tally: Tally) -> dict[str, int]:
@@ -88,12 +92,15 @@ def _files_elsewhere(tally: Tally) -> dict[str, int]:
 
 def _compare_elsewhere(tally: Tally, before: dict[str, int], after: dict[str, int]) -> None:
     for path in before.keys() - after.keys():
-        tally.is_wanted(path, kinds.REMOVED_OUTSIDE, 0)
+        if not is_temporary(path):
+            tally.is_wanted(path, kinds.REMOVED_OUTSIDE, 0)
     for path, changed_at in after.items():
         if before.get(path) == changed_at:
             continue
         status = os.lstat(path)
-        if not stat.S_ISREG(status.st_mode):
+        if is_temporary(path):
+            tally.note_temporary(path)
+        elif not stat.S_ISREG(status.st_mode):
             tally.note_special(path)
         elif tally.is_wanted(
             path, kinds.CHANGED_OUTSIDE if path in before else kinds.ADDED_OUTSIDE, status.st_size

@@ -57,6 +57,10 @@ def variables(install: Install, site: str) -> dict[str, str]:
     }
 
 
+def is_temporary(path: str) -> bool:
+    return path.startswith(("/tmp/", "/var/tmp/"))
+
+
 def python_of(install: Install) -> str:
     return install.python or os.path.realpath(sys.executable)
 

@@ -78,6 +78,8 @@ class SandboxRoot:
             is_scratch = any(is_within(real, folder) for folder in _SCRATCH)
             if real not in self._own_files and (not is_scratch or self._tally.logical(real)):
                 self._differs(real, path, is_new=not self._tally.logical(real))
+            elif real not in self._own_files:
+                self._tally.note_temporary(real)
         self._tally.compare_base(self.root)
 
     def _python_folders(self) -> list[str]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 ADDED_OUTSIDE = "added-outside"
 CHANGED_OUTSIDE = "changed-outside"
 REMOVED_OUTSIDE = "removed-outside"
+TEMPORARY = "temporary"
 REJECTED_HUNKS = "rejected-hunks"
 BACKUPS = "backups"
 EXECUTABLES = "executables"
@@ -29,6 +30,7 @@ _SENTENCES = {
     ADDED_OUTSIDE: "It added files outside the packages",
     CHANGED_OUTSIDE: "It changed files outside the packages",
     REMOVED_OUTSIDE: "It removed files outside the packages",
+    TEMPORARY: "It left files in a temporary folder",
     REJECTED_HUNKS: "Part of it failed, as `patch` rejected hunks",
     BACKUPS: "It left backups",
     EXECUTABLES: "It added executable files, which the patch adds as plain ones",
