@@ -247,6 +247,14 @@ def test_an_attribute_that_is_gone_is_held(patchbay, catalog, ship, code, outcom
     assert outcomes(patchbay("port", "fix", "--yes", "--json")) == [outcome]
 
 
+def test_a_setting_that_another_patch_adds_is_not_held_before_that_is_ported(patchbay, catalog, ship):
+    imports = ("import os", "import os\nimport vllm.envs as envs")
+    ship("0.2.0", *imports, *NEARBY, **{"vllm/envs.py": ENVS % "NEW"})
+    catalog.diff("knob", unified("vllm/envs.py", ENVS % "OLD", ENVS % "OLD" + "TABLE['MINE'] = 2\n"))
+    catalog.diff("fix", diff("timeout=10", "timeout=envs.MINE", old=changed(WORKER, *imports)))
+    assert outcomes(patchbay("port", "fix", "--json").ok()) == ["merged"]
+
+
 def test_a_patch_that_fits_with_a_hunk_shipped_says_which(patchbay, wipe):
     wipe((*LONGER, *COMMAS), *COMMAS)
     ran = patchbay("port", "fix", "--json").ok()

@@ -19,7 +19,7 @@ from patchbay._target.core.errors import PatchbayError
 
 
 class FaultFinder:
-    """`intended` is the patch on a build that it was meant for. `companions` are applied with it."""
+    """`intended` is the patch on a build that it was meant for. `companions` may go on with it."""
 
     def __init__(
         self,
@@ -66,14 +66,14 @@ class FaultFinder:
             return missing_from_modules(path, content, accesses, PartialBuild(None, changed, build))
 
         def is_in_package(name: bytes) -> bool:
-            patched = (*merged.items(), *self._companions_files.items())
+            patched = (*merged.items(), *self._companions_text.items())
             return any(name in (text or b"") for other, text in patched if other != path) or bool(
                 self._target.files_with(name, path.partition("/")[0])
             )
 
         faults = missing(self._target, merged)
         if faults:
-            faults = [each for each in missing(self._with_companions, {}) if each in faults]
+            faults = [each for each in missing(self._target, self._companions_text) if each in faults]
         if faults and self._intended and self._old_release:
             faults = [each for each in faults if each not in missing(self._old_release, self._intended.after)]
         old = self._intended.before.get(path) if self._intended else None
@@ -81,10 +81,6 @@ class FaultFinder:
 
     @cached_property
     def _with_companions(self) -> BuildFiles:
-        return PartialBuild(self._target.version, self._companions_files, self._target)
-
-    @cached_property
-    def _companions_files(self) -> Files:
         """A patch may import what another adds, without naming it in `needs`."""
         added: dict[str, bytes | None] = {}
         for patch in self._companions:
@@ -93,7 +89,20 @@ class FaultFinder:
                 for edit in edits_in(tables):
                     files = {**self._target.contents(list(edit.paths)), **added}
                     added.update(edit.apply(files) if edit.fits(files, None) else {})
-        return added
+        return PartialBuild(self._target.version, added, self._target)
+
+    @cached_property
+    def _companions_text(self) -> Files:
+        """Their files, with the lines that each would add, since some may not have been ported yet."""
+        added: dict[str, list[bytes]] = {}
+        for patch in self._companions:
+            with suppress(PatchbayError):
+                for edit in edits_in(tables_of(patch, self._target)):
+                    lines = added.setdefault(edit.paths[-1], [])
+                    for hunk in edit.hunks:
+                        lines += set(hunk.new.splitlines()) - set(hunk.old.splitlines())
+        files = self._with_companions.contents(list(added))
+        return {path: b"\n".join([text, *added[path]]) for path, text in files.items() if text is not None}
 
     @cached_property
     def _old_release(self) -> BuildFiles | None:

@@ -43,7 +43,9 @@ class Merger:
         # A series often names no `needs`, so whatever goes on earlier may be what it rests on.
         below = self._patches(order[: order.index(patch_id)])
         self._neighbours = [each for each in below if each not in self._needs]
-        self._companions = self._patches([each for each in order if each != patch_id])
+        self._companions = self._patches(
+            [each for each in dict.fromkeys([*order, *self._survey.ids]) if each != patch_id]
+        )
         self._search = BaseSearch(self._subject.patch, build, self._needs, self._neighbours, dialogue)
 
     def merge(self, start: str | None, may_fetch: bool) -> PatchPort:
