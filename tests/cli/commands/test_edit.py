@@ -59,17 +59,34 @@ def test_the_edit_reaches_every_host_that_has_the_patch_on(catalog, editor, tmp_
     assert [node.read(PATH) for node in cluster.nodes.values()] == [WORKER, edited, edited]
 
 
-def test_edits_to_a_covered_patch_wait_until_the_stack_is_off(patchbay, venv, catalog, editor):
+@pytest.mark.parametrize("needs", ['needs = ["fix"]', ""])
+def test_a_covered_patch_is_swapped_under_the_patch_on_top(patchbay, venv, catalog, editor, needs):
+    upper = unified(PATH, changed(WORKER, *LONGER), changed(WORKER, "timeout=10", "timeout=61"))
+    catalog.folder("upper", f'{needs}\n[[edit]]\nkind = "diff"\nfrom = "d"\n', {"d": upper})
+    patchbay("apply", "fix", "upper").ok()
+    editor(*COMMAS)
+    patchbay("edit", "fix").ok()
+    assert venv.read(PATH) == changed(WORKER, "timeout=10", "timeout=61", *COMMAS)
+    patchbay("undo").ok()
+    assert venv.read(PATH) == changed(WORKER, "timeout=10", "timeout=61")
+    patchbay("redo").ok()
+    patchbay("revert", "upper").ok()
+    assert venv.read(PATH) == changed(WORKER, *LONGER, *COMMAS)
+    patchbay("revert", "fix").ok()
+    assert venv.read(PATH) == WORKER
+
+
+def test_edits_to_covered_lines_wait_until_the_stack_is_off(patchbay, venv, catalog, editor):
     upper = unified(PATH, changed(WORKER, *LONGER), changed(WORKER, "timeout=10", "timeout=61"))
     catalog.folder("upper", 'needs = ["fix"]\n[[edit]]\nkind = "diff"\nfrom = "d"\n', {"d": upper})
     patchbay("apply", "upper").ok()
-    editor(*COMMAS)
+    editor("timeout=60", "timeout=70")
     assert "patchbay revert upper fix" in patchbay("edit", "fix").err
     patchbay("revert", "upper", "fix").ok()
     editor("nothing", "")
     patchbay("edit", "fix").ok()
-    patchbay("apply", "upper").ok()
-    assert venv.read(PATH) == changed(WORKER, "timeout=10", "timeout=61", *COMMAS)
+    patchbay("apply", "fix").ok()
+    assert venv.read(PATH) == changed(WORKER, "timeout=10", "timeout=70")
 
 
 def test_a_patch_grows_by_a_further_file_and_by_a_new_one(patchbay, venv, editor):

@@ -40,7 +40,8 @@ def adopted_report(adopted: Adopted) -> Report:
     if adopted.unheld:
         report.append(Paragraph("The patch does not hold all that was done:", "warning"))
         report += prose(adopted.unheld, "warning", 2)
-    verdict = ("Only partly adopted: ", "warning") if adopted.partly else ("Added: ", "good")
+    whole = "The edits are now part of: " if adopted.is_extended else "Added: "
+    verdict = ("Only partly adopted: ", "warning") if adopted.partly else (whole, "good")
     return [*report, [verdict, (adopted.folder, "")]]
 
 

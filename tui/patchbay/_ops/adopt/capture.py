@@ -103,7 +103,7 @@ def capture_into(
     folded = fold_into(scope, report.reading.including(shipped, shipped.values()), patch_id, shipped)
     after = read(environment, scope.catalog()).survey
     notes = [*folded.notes, *_remember(environment, folded.definition, after, dialogue)]
-    return Adopted(patch_id, folded.folder, [(environment, folded.status)], notes, unheld)
+    return Adopted(patch_id, folded.folder, [(environment, folded.status)], notes, unheld, is_extended=True)
 
 
 def _audited(

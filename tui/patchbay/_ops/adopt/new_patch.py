@@ -45,6 +45,7 @@ class Adopted(NamedTuple):
     blocked: bool = False  # `apply` would refuse it, whatever its state; `notes` says why
     no_patch: Outcome | None = None  # why a mod that ran well has none
     is_new: bool = False  # False where the catalog had the same patch already
+    is_extended: bool = False  # edits were folded into a patch that was there
 
     @property
     def outcome(self) -> Outcome:

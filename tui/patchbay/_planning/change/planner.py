@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -72,7 +72,27 @@ def _in_a_working_order(survey: Survey, intent: Intent, stored: Mapping[str, byt
                 return _Planner(
                     survey, with_dependencies(survey, intent._replace(on=(*first, *intent.on))), stored
                 ).plan()
+        if lifted := _on_top_of_swapped(survey, intent):
+            with suppress(RefusedError):
+                return _Planner(survey, intent, stored).plan(lifted)
         raise
+
+
+def _on_top_of_swapped(survey: Survey, intent: Intent) -> list[str]:
+    """The patches that lie on one whose text is to be swapped, if all can go back on just as they are."""
+    swapped = [each for each in intent.on if survey.status(each).outdated]
+    lifted = [
+        each
+        for each in (survey.ids if swapped else ())
+        if each not in (*swapped, *intent.off) and survey.status(each).is_on
+        if not set(swapped).isdisjoint(survey.in_order([each]))
+    ]
+    is_plain = all(
+        survey.status(each).state is State.PATCHED
+        and not any(edit.download for edit in survey.subjects.by_key[each].edits)
+        for each in lifted
+    )
+    return [each for each in survey.in_order(lifted) if each in lifted] if is_plain else []
 
 
 def with_dependencies(survey: Survey, intent: Intent) -> Intent:
@@ -110,16 +130,17 @@ class _Planner:
         self.problems = self.draft.problems
         self.notes = self.draft.notes
 
-    def plan(self) -> Plan:
+    def plan(self, lifted: Sequence[str] = ()) -> Plan:
+        """`lifted` come off first, and go back on last."""
         survey, draft = self.survey, self.draft
         off = [patch_id for patch_id in self.intent.off if self._has_to_come_off(patch_id)]
         on = [patch_id for patch_id in self.intent.on if self._has_to_go_on(patch_id)]
         self._check_declared(on, off)
-        draft.take_off(off + [patch_id for patch_id in on if self._replaces_earlier_text(patch_id)])
+        draft.take_off([*off, *filter(self._replaces_earlier_text, on), *lifted])
         for patch_id in off:
             if self.intent.force and not survey.status(patch_id).is_on:
                 draft.scrub(patch_id)
-        self._put_on(on)
+        self._put_on([*on, *lifted])
         if self.problems:
             raise RefusedError(self.problems)
         before = survey.snapshot.files
@@ -132,7 +153,7 @@ class _Planner:
             leaving, [survey.subjects.by_key[each].bits for each in on], survey.snapshot, changes
         )
         after = survey_after(survey, draft, changes, planned.executable)
-        ReadBack(survey, draft).check(after, on, off, {change.path for change in changes})
+        ReadBack(survey, draft).check(after, [*on, *lifted], off, {change.path for change in changes})
         if self.problems:
             raise RefusedError(self.problems)
         return Plan(
