@@ -92,7 +92,8 @@ def _apply(bundle: Bundle, install: Install, dry_run: bool, keep_caches: bool) -
         raise PatchbayError(
             f"This mod{made_for} does not fit here, so nothing was written.",
             problems,
-            "The files were edited, or this is another build. Export it again from this one, or drop it.",
+            "The files were edited, or this is another build. "
+            "Export it again from this one (or with --release VERSION), or drop it.",
         )
     for note in fitted.notes:
         _say(note)
