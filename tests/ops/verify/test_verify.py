@@ -186,6 +186,14 @@ def test_a_missing_torch_excuses_only_the_errors_that_are_there_anyway(
     assert applied_then_verified(patchbay)["outcome"] == outcome
 
 
+@pytest.mark.parametrize("init", ["", "import torch\n"])
+def test_a_patch_fails_if_it_takes_a_name_from_a_module_that_it_does_not_touch(patchbay, catalog, venv, init):
+    venv.ship({"vllm/__init__.py": init, "vllm/a.py": "old = 1\n", "vllm/b.py": "from vllm.a import old\n"})
+    catalog.diff("p", unified("vllm/a.py", "old = 1\n", "new = 1\n"))
+    assert "vllm/b.py:1: old is imported" in patchbay("apply", "p", "--verify").err
+    assert applied_then_verified(patchbay)["outcome"] == "failed"
+
+
 def test_a_hook_passes_only_if_it_was_seen_to_fire(patchbay, patch, venv):
     patch("def f(m): ...", edit='kind = "runtime-hook"\nmodule = "vllm.a"\nfunction = "f"')
     assert "saw 1 hook fire" in applied_then_verified(patchbay)["summary"]

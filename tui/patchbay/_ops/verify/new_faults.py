@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Collection
 
 from patchbay._edits.edit import Files
 from patchbay._ops.status import EnvironmentLayout
@@ -23,7 +24,7 @@ class FaultComparison:
         self._runner = runner
         self._label = f"Trying without {patch_id}"
         self._earlier = earlier
-        self._now = now
+        self._changes = [(path, before, now[path]) for path, before in earlier.items()]
         self.fails_without = False  # set by `new_among`
 
     def new_among(self, faults: dict[str, Fault]) -> dict[str, Fault]:
@@ -48,16 +49,23 @@ class FaultComparison:
 
         return {step: fault for step, fault in faults.items() if is_new(step, fault)}
 
+    def broken_import(self, imported: Collection[str]) -> str | None:
+        """An import from vLLM that must fail with the patch, in a module other than those `imported`."""
+        link, install = environment = self._runner.environment
+        problems = new_name_problems(
+            self._changes,
+            EnvironmentLayout(environment),
+            lambda words: link.call(snapshots.mentioning, install, words),
+        )
+        broken = (each for each in problems if each.kind == "import")
+        return next((f"{each}." for each in broken if module_name(each.path) not in imported), None)
+
     def hidden_by(self, faults: dict[str, Fault]) -> str | None:
-        """An import that the patch adds and that must fail, though Python stopped before it got there."""
-        changes = [(path, before, self._now[path]) for path, before in self._earlier.items()]
-        for problem in new_name_problems(changes, EnvironmentLayout(self._runner.environment)):
-            if problem.kind == "import":
-                return f"{problem}."
+        """A missing package that the patch imports, though Python stopped before it got there."""
         seen = {fault.missing for fault in faults.values()}
         added = {
             name: path
-            for path, before, after in changes
+            for path, before, after in self._changes
             if module_name(path)
             for name in sorted(_packages_imported(after) - _packages_imported(before) - seen - {"vllm"})
         }

@@ -123,7 +123,7 @@ class _Verifier:
         if trial.stray:
             return VerifyOutcome.NOT_VERIFIABLE, f"{trial.stray}.", ""
         faults = {step: fault for step, fault in trial.steps.items() if fault}
-        earlier = self._without_only(patch_id) if faults else {}
+        earlier = self._without_only(patch_id)
         comparison = self._comparison(patch_id, earlier)
         if new := comparison.new_among(faults):
             step, fault = next(iter(new.items()))
@@ -134,7 +134,8 @@ class _Verifier:
             return VerifyOutcome.FAILED, _sentence(step, fault), fault.trace or trial.probe_output
         if trial.hook_failures:
             return VerifyOutcome.FAILED, trial.hook_failures[0], ""
-        if faults and (hidden := comparison.hidden_by(faults)):
+        imported_modules = [step for step in trial.steps if step not in faults]
+        if hidden := comparison.broken_import(imported_modules) or (faults and comparison.hidden_by(faults)):
             return VerifyOutcome.FAILED, hidden, ""
         if faults:
             self._excused[patch_id] = faults if earlier and earlier != self._before else {}
