@@ -233,6 +233,19 @@ def test_an_unexplained_edit_is_a_suspect_too(apply, venv, crash, suspects, orig
     assert suspects(crash()) == [(None, match), ("bystander", "file")]
 
 
+@pytest.mark.parametrize(("original_is_near", "match"), [(True, "name"), (False, "file")])
+@pytest.mark.parametrize("edit", [("offset = 0", "offsex = 0"), ("def head_size()", "def head_size(layer)")])
+def test_an_unexplained_edit_is_found_in_a_file_that_has_no_frame(
+    apply, venv, crash, suspects, edit, original_is_near, match
+):
+    apply("bystander", "engine", "return None", "return 0")
+    venv.edit("vllm/sizes.py", *edit)
+    venv.edit("vllm/idle.py", "x = 1", "x = 22")
+    if original_is_near:
+        venv.write("vllm/sizes.py.orig", SIZES)
+    assert suspects(crash()) == [(None, match), ("bystander", "file")]
+
+
 def test_a_file_that_does_not_compile_is_named_with_a_way_out(apply, venv, crash, patchbay, log_file):
     apply("bystander", "sizes", "offset = 0", "offset = 1")
     venv.write("vllm/sizes.py", venv.read("vllm/sizes.py") + "def (\n")

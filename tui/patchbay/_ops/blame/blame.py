@@ -19,6 +19,8 @@ from patchbay._target.core.paths import path_problem
 from patchbay._target.core.text import count
 from patchbay._target.packages.distributions import OWN_PREFIX
 
+MAX_EDITED_FILES = 200
+
 
 class Suspect(NamedTuple):
     id: str | None  # None for an unexplained edit
@@ -59,13 +61,15 @@ class _Inquiry:
         modules = [
             path for error in self._errors for path in module_files_in(error) if not path_problem(path)
         ]
-        self._reading, self._paths = locate(reading, (frame.path for frame in log.frames), modules)
+        elsewhere = self._changed_elsewhere(reading)
+        self._reading, self._paths = locate(
+            reading, (frame.path for frame in log.frames), [*modules, *elsewhere]
+        )
         self._survey = self._reading.survey
         self._frames = [frame for frame in log.frames if frame.path in self._paths]
         self._named = [path for path in dict.fromkeys(modules) if path in self._survey.snapshot.files]
-        self._edited = [
-            path for path in dict.fromkeys([*self._paths.values(), *self._named]) if self._is_edited(path)
-        ]
+        in_reach = dict.fromkeys([*self._paths.values(), *self._named, *elsewhere])
+        self._edited = list(filter(self._is_edited, in_reach))
         self._originals, self._fetchable = self._find_originals(dialogue)
         self._files: dict[str, BlamedFile] = {}
         self._from_other_code: list[Frame] = []
@@ -84,6 +88,15 @@ class _Inquiry:
         cause = self._causes.get(first.order[:3]) if first and first.closeness <= Closeness.NAME else None
         error = cause if cause and not is_echo(cause) else next(iter(self._errors), cause)
         return Blame(suspects, error, self._notes(), len(self._log.frames), len(self._frames))
+
+    def _changed_elsewhere(self, reading: Reading) -> list[str]:
+        """A name can have been taken from a file that has no frame in the log."""
+        if all(name.is_local for error in self._errors for name in names_in(error)):
+            return []
+        from patchbay._target.packages.edited_files import edited_sources
+
+        link, install = reading.environment
+        return link.call(edited_sources, install)[:MAX_EDITED_FILES]
 
     def _unpatched(self, path: str) -> bytes | None:
         stack = self._survey.stacks.at(path)
@@ -149,7 +162,10 @@ class _Inquiry:
             for name in names_in(error):
                 for path in self._may_have_had(name.word.encode()):
                     if path in in_log or not name.is_local:
-                        yield from self._file(path).leads_from_name(name, (0, number, 1, path not in in_log))
+                        order = (0, number, 1, path not in in_log)
+                        yield from self._file(path).leads_from_name(name, order)
+                        if self._lacks_original(path):
+                            yield from self._file(path).leads_from_unknown_definition(name, order)
 
     def _may_have_had(self, word: bytes) -> Iterator[str]:
         yield from self._edited

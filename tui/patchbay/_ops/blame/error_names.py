@@ -12,6 +12,7 @@ class ErrorName(NamedTuple):
     word: str
     is_local: bool = False  # it can only have been defined in a file of the traceback
     callee: bytes | None = None  # for a call that does not fit: text that the file of the function holds
+    owner: bytes | None = None  # for a missing attribute: text that the file of its class holds
 
     def definitions_in(self, lines: list[bytes]) -> list[int]:
         """Which of these lines define it: as a function, class, variable, parameter, import or key."""
@@ -40,8 +41,10 @@ def names_in(error: str) -> list[ErrorName]:
         callee = f"class {call[1]}" if is_class else f"def {call[2]}("
         return [ErrorName(word, callee=callee.encode()) for word in [*quoted, call[2]]]
     if kind.endswith("AttributeError"):
-        quoted = re.findall(r"attribute '?(\w+)", message)
-    elif kind.endswith("ImportError"):
+        of_class = re.match(r"(?:type object )?'(\w+)'", message)
+        owner = f"class {of_class[1]}".encode() if of_class else None
+        return [ErrorName(word, owner=owner) for word in re.findall(r"attribute '?(\w+)", message)]
+    if kind.endswith("ImportError"):
         quoted = quoted[:1]
     return [ErrorName(word, is_local=kind.endswith(("NameError", "LocalError"))) for word in quoted]
 

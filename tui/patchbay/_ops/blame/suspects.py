@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple
@@ -116,6 +117,19 @@ class BlamedFile:
     def lead_from_unknown_module(self, order: tuple[int, ...]) -> Lead:
         why = f"The module that the error names was {'removed' if self.content is None else 'edited'}."
         return self._lead(Closeness.UNSURE, order, LineOwner(Origin.UNEXPLAINED), None, why)
+
+    def leads_from_unknown_definition(self, name: ErrorName, order: tuple[int, ...]) -> Iterator[Lead]:
+        """For an edited file with no original, if it defines the function or class that the error names."""
+        if not (start := name.callee or name.owner):
+            return
+        defining = re.compile(rb"\s*(?:async )?%b\b" % re.escape(start.removesuffix(b"(")))
+        for number, line in enumerate(self._lines, 1):
+            if defining.match(line):
+                why = (
+                    "This file was edited, and it defines what the error names. The original isn't available."
+                )
+                yield self._lead(Closeness.UNSURE, order, LineOwner(Origin.UNEXPLAINED), number, why)
+                return
 
     def leads_from_name(self, name: ErrorName, order: tuple[int, ...]) -> Iterator[Lead]:
         if name.callee and name.callee not in (self.content or b""):
