@@ -122,6 +122,10 @@ def _counts_as_applied(survey: Survey, patch_id: str, staying: set[str]) -> bool
     return status.is_on or ours or (status.state is State.DRIFTED and bool(survey.remnants(patch_id)))
 
 
+def _is_upstream(patch_id: str) -> str:
+    return f"{patch_id} is upstream: this release already has it."
+
+
 class _Planner:
     def __init__(self, survey: Survey, intent: Intent, stored: Mapping[str, bytes]) -> None:
         self.survey = survey
@@ -141,6 +145,12 @@ class _Planner:
             if self.intent.force and not survey.status(patch_id).is_on:
                 draft.scrub(patch_id)
         self._put_on([*on, *lifted])
+        for index, patch_id in enumerate(self.intent.on):
+            # In a series, one patch may take out what shipped, and a later one put it back.
+            if patch_id not in on and draft.has_undone(patch_id, self.intent.on[:index]):
+                self._put_on([patch_id])
+                on.append(patch_id)
+                self.notes[:] = [note for note in self.notes if note != _is_upstream(patch_id)]
         if self.problems:
             raise RefusedError(self.problems)
         before = survey.snapshot.files
@@ -213,7 +223,7 @@ class _Planner:
         elif status.state is State.PATCHED:
             self.notes.append(f"{patch_id} is already applied.")
         elif status.state is State.UPSTREAM:
-            self.notes.append(f"{patch_id} is upstream: this release already has it.")
+            self.notes.append(_is_upstream(patch_id))
         elif status.state is State.INVALID:
             self.problems.append(Problem(patch_id, "cannot be read", (status.reason or "",), status.hint))
         else:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from patchbay._planning.state.bound_patch import earlier_key
 from patchbay._planning.state.layers import Layers
 from patchbay._planning.state.part import Part, id_of
-from patchbay._planning.state.placing import PlacedPart, place
+from patchbay._planning.state.placing import PlacedPart, is_undone, place
 from patchbay._planning.state.stack import Stack
 from patchbay._planning.state.status import State
 from patchbay._planning.state.verdicts import Judge
@@ -20,6 +20,9 @@ def try_together(judge: Judge, ids: Sequence[str], rounds: int | None = None) ->
     """Those of `ids` that would go on, in a working order, each with the ones that it would lie on."""
     alone = [each for each in ids if judge.verdict(each).state is State.PRISTINE]
     hopeful = [each for each in ids if _may_fit_on_others(judge, each)]
+    # One that shipped goes on again only if a patch before it in the series takes it out.
+    shipped = {each for each in ids if judge.verdict(each).state is State.UPSTREAM}
+    hopeful += shipped
     sharing = Counter(stack for each in alone + hopeful for _, stack in judge.stacks.of(each))
     # Only these files are really patched, in memory, which spares most trials the loading of LibCST.
     layers = {
@@ -32,7 +35,7 @@ def try_together(judge: Judge, ids: Sequence[str], rounds: int | None = None) ->
         for patch_id in waiting:
             if (lower := _put_on(judge, patch_id, layers, fitting)) is not None:
                 fitting[patch_id] = lower
-        left = [each for each in waiting if each not in fitting]
+        left = [each for each in waiting if each not in fitting and each not in shipped]
         if len(left) == len(waiting):
             break
         waiting = left[::-1]  # A series whose ids sort backwards then takes two rounds.
@@ -90,7 +93,9 @@ def _put_on(
             return None
     changed, lower = {}, []
     for part, stack in judge.stacks.of(patch_id):
-        if part in stack.present or part in stack.upstream:
+        if part in stack.present:
+            continue
+        if part in stack.upstream and not (stack in layers and is_undone(layers[stack], part)):
             continue
         below = layers[stack] if stack in layers else judge.beneath(patch_id, stack)
         if (earlier := earlier_key(patch_id)) in below.by_key and not below.resting_on(earlier):
@@ -101,5 +106,7 @@ def _put_on(
         if stack in layers:
             changed[stack] = placed.layers
             lower += sorted(map(id_of, placed.layers.by_key[part.key].rests_on))
+    if not changed and judge.verdict(patch_id).state is State.UPSTREAM:
+        return None
     layers.update(changed)
     return tuple(each for each in dict.fromkeys(lower) if each in fitting)
