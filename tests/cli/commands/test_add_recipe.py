@@ -142,6 +142,16 @@ def test_what_a_recipes_mod_leaves_in_tmp_is_unmanaged(patchbay, recipe):
     ]
 
 
+def test_a_file_that_the_server_reads_from_a_mods_own_folder_is_unmanaged(patchbay, recipe):
+    path = recipe({"one": EDIT})
+    path.write_text(
+        path.read_text().replace("serve", "serve /data/mods/m --chat-template=/workspace/mods/one/t")
+    )
+    patchbay("add", path, "--yes").ok()
+    (effect,) = patchbay("sync", path, "--json").ok().json["unmanaged"]
+    assert effect["effect"].startswith("It uses /workspace/mods/one/t, ")
+
+
 @pytest.mark.parametrize("command", ["add", "sync"])
 def test_the_address_of_a_recipe_is_refused_with_the_way_out(patchbay, command):
     assert "Clone the repository" in patchbay(command, "http://127.0.0.1:1/recipes/r.yaml?plain=1").err

@@ -142,6 +142,9 @@ def _of_recipe(recipe: Recipe, catalog: Catalog, versions: set[str]) -> PatchSet
     if recipe.commands:
         sentence = f"Its `pre_exec` has {count(recipe.commands, 'step')}, which Patchbay does not run."
         found.unmanaged.append(UnmanagedEffect(os.path.basename(recipe.path), sentence))
+    for path in recipe.mod_files:
+        sentence = f"It uses {path}, which only the launcher copies into a container."
+        found.unmanaged.append(UnmanagedEffect(os.path.basename(recipe.path), sentence))
     problems = sorted(dict.fromkeys(found.problems), key=lambda each: isinstance(each, Hint))
     wrote = found.wrote if is_one_build else {}
     return found._replace(ids=tuple(dict.fromkeys(ids)), problems=problems, wrote=wrote)

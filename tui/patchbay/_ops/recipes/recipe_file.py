@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +17,7 @@ MAX_MODS = 500
 
 _RECIPE_KEYS = {"mods", "model", "command", "container", "runtime", "recipe_version", "sparkrun_version"}
 _FORM = "A recipe lists its mods as:  mods: [mods/first, mods/second]"
+_IN_A_MOD = re.compile(r"(?<![\w/-])(?:/workspace/|\.\.?/)?mods/[\w./+-]+")
 _FALLBACK_REGISTRY = "eugr"  # sparkrun looks there last
 
 
@@ -24,6 +26,7 @@ class Recipe(NamedTuple):
     mods: list[str]  # each mod's folder or zip, in order
     variables: dict[str, str]  # what its launcher sets for the mods
     commands: int  # how many `pre_exec` steps it runs besides them
+    mod_files: list[str]  # what the server is told to read from the launcher's copies of the mods
 
 
 def is_recipe(source: str) -> bool:
@@ -62,7 +65,19 @@ def read_recipe(path: str) -> Recipe:
     }
     commands = table.get("pre_exec")
     mods = [_find(path, entry, folders, checkout) for entry in entries]
-    return Recipe(path, mods, variables, len(commands) if isinstance(commands, list) else 0)
+    return Recipe(
+        path, mods, variables, len(commands) if isinstance(commands, list) else 0, _mod_files(table)
+    )
+
+
+def _mod_files(table: dict[Any, Any]) -> list[str]:
+    texts = [
+        table.get("command"),
+        *_table(table.get("defaults")).values(),
+        *_table(table.get("env")).values(),
+    ]
+    found = (path for text in texts if isinstance(text, str) for path in _IN_A_MOD.findall(text))
+    return list(dict.fromkeys(found))
 
 
 def _read_yaml(path: str) -> object:
