@@ -11,8 +11,10 @@ from patchbay._ops import profiles
 from patchbay._ops.recipes.patch_set import PatchSet, load_set
 from patchbay._ops.recipes.recipe_file import is_recipe
 from patchbay._ops.status import require_known
+from patchbay._reports.lines import prose
 from patchbay._reports.sync import match_sentence, unmanaged_lines
 from patchbay._target.core.errors import UsageError
+from patchbay._target.core.hints import Message
 from patchbay._target.core.text import count
 
 _HINT = "a name, or a path to a .toml file"
@@ -84,9 +86,8 @@ async def load(shell: Shell) -> None:
         wanted, session.staged = answer
         shell.home.select(None)
         staged = f"Staged {count(len(session.staged), 'change')}. w reviews and writes."
-        shell.page.say(
-            [
-                [(staged if session.staged else match_sentence(wanted), "")],
-                *report_lines(unmanaged_lines(wanted)),
-            ]
-        )
+        said: list[Message] = [staged]
+        if not session.staged:
+            strays = [each for one in session.view.readings for each in wanted.stray_edits(one.survey)]
+            said = list(dict.fromkeys(strays)) or [match_sentence(wanted)]
+        shell.page.say(report_lines([*prose(said), *unmanaged_lines(wanted)]))
