@@ -80,6 +80,19 @@ def test_a_launchers_server_is_stopped_inside_its_container(engine, image, patch
     assert "1000" in engine.read("node", "vllm/a.py")
 
 
+def test_what_the_old_server_caches_after_the_write_is_gone_at_the_restart(engine, image, patchbay, tmp_path):
+    cache = VllmCache(tmp_path)
+    options = ("--network=none", "--env=VLLM_CACHE_ROOT=/cache", f"--volume={cache.root}:/cache")
+    engine.run("run", "--detach", *options, "--name=node", image, *SERVE)
+    wait_until(lambda: processes(patchbay))
+    said = patchbay("apply", "one").out
+    cache.build("original")
+    wait_until(lambda: not (cache.root / COMPILED).exists())
+    paste_the_command(said)
+    cache.build("patched")
+    assert "may be stale" not in patchbay("status").out and cache.compiled == "patched"
+
+
 def test_another_users_ray_worker_and_cache_are_seen_by_a_root_that_may_not_trace_it(
     engine, image, patchbay, tmp_path
 ):
