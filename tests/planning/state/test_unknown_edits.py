@@ -76,3 +76,14 @@ def test_half_of_a_forced_patch_comes_off_only_if_it_is_known_not_to_have_shippe
     assert ("a revert will leave it" in forced.out + forced.err) == has_shipped
     patchbay("revert", "x").ok()
     assert (venv.read(PATH), venv.read("vllm/b.py")) == (found if has_shipped else A, A)
+
+
+@pytest.mark.parametrize(("edited", "state"), [("= 'x'\n", "drifted"), ("= 21\n", "upstream")])
+def test_a_change_that_shipped_is_not_upstream_once_it_is_overwritten(bench, patchbay, venv, edited, state):
+    shipped = bench.diff("x", A, "= 20\n", "= 'x'\n")
+    venv.ship({PATH: shipped})
+    venv.write(PATH + ".orig", shipped)
+    venv.edit(PATH, edited, "= 'mine'\n")
+    assert bench.states("x") == [state]
+    patchbay("apply", "x", "--force").ok()
+    assert "line_20 = 'x'\n" in venv.read(PATH)

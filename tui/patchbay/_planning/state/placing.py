@@ -126,6 +126,8 @@ class _Placer:
 
     def put(self, step: EditStep, skip: bool) -> Blocked | None:
         if step.memo == SHIPPED or self._has_shipped(step):
+            if step.memo != SHIPPED and self._was_overwritten(step):
+                return Blocked(frozenset([UNEXPLAINED]))
             self._steps.append(step._replace(memo=SHIPPED))
             return None
         if skip and step.fits_afresh(self.layers.files(self._everything)):
@@ -165,6 +167,18 @@ class _Placer:
         there = self._located(step, {GROUND, self._part.key}, made=False)
         again = self._spot(step, self._everything)
         return not (again and again.overlaps(there))
+
+    def _was_overwritten(self, step: EditStep) -> bool:
+        """Of an edit that shipped: whether an edit that nobody knows has changed its very lines."""
+        if step.edit.is_made(self.layers.files({GROUND, UNEXPLAINED, self._part.key}), None):
+            return False
+        if not step.edit.by_text:
+            return True
+        there = self._located(step, {GROUND, self._part.key}, made=False)
+        return any(
+            UNEXPLAINED in self.layers.weaves[path].rivals(there.views[path], cuts_of(sites), there.names)
+            for path, sites in there.sites.items()
+        )
 
     def _by_text(self, step: EditStep) -> _Spot | Blocked | None:
         spot = self._spot(step, self._home)

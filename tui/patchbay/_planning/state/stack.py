@@ -57,11 +57,7 @@ class Stack:
         absent = [part for part in self.parts.values() if part not in self.present]
         found = {part for part in absent if not part.own_steps or self._has_shipped(part)}
         hidden = [part for part in absent if part.has_hunks and part not in found]
-        if (
-            found
-            and self.original
-            and (hidden := [part for part in hidden if isinstance(self.trial(part), Blocked)])
-        ):
+        if found and self.original and (hidden := [part for part in hidden if self._is_hidden(part)]):
             # The release may have taken a whole stack, whose upper patches hide the lower ones.
             found.update(
                 peel(self.original, {}, [part for part in absent if part in found or part in hidden]).layers
@@ -136,7 +132,14 @@ class Stack:
         if self.original is None or not part.reversals(self.original) or part.is_chance(self.original):
             return False
         trial = self.trial(part)
-        return part.incidental or isinstance(trial, Blocked) or not trial.own_steps
+        return part.incidental or (
+            self._is_hidden(part) if isinstance(trial, Blocked) else not trial.own_steps
+        )
+
+    def _is_hidden(self, part: Part) -> bool:
+        """Whether it does not go on, for some other cause than an unexplained edit in its place."""
+        trial = self.trial(part)
+        return isinstance(trial, Blocked) and UNEXPLAINED not in trial.rivals
 
     def _unpicked(self, part: Part, files: Files, covers: list[Part]) -> Files | None:
         """Two edits of one line share a line, and yet one may come off and leave the other whole."""
