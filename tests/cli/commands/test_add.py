@@ -104,7 +104,7 @@ def test_without_patches_it_goes_to_the_users_own_catalog(venv, saved):
         ("x.zip", b"PK\3\4 broken", "Cannot unpack"),
         ("x.zip", zipped({"run.sh": "", "../out": ""}), "leaves its folder"),
         ("x.zip", zipped({"a/run.sh": "", "b/run.sh": ""}), "several mods"),
-        ("x.zip", zipped({"fix.patch": DIFF}), "Add one of its files: fix.patch"),
+        ("x.zip", zipped({"a.patch": DIFF, "b.patch": DIFF}), "one of its files: a.patch, b.patch"),
         ("x.py", "print()", "repeat with --yes"),
     ],
     ids=lambda value: value if len(value) < 30 and isinstance(value, str) else "",

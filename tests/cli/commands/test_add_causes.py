@@ -63,6 +63,7 @@ def test_a_file_that_a_sound_mod_copies_keeps_its_line_ends(patchbay, venv, tmp_
         ("echo 'CUDA is unavailable' >&2; exit 1", "needs a GPU"),
         ("if true; then", "syntax error at line"),
         ('patch -p1 -d "$PYTHON_ROOT" < x.diff', "does not fit these files"),
+        ("echo error: externally-managed-environment; exit 1", "It installs packages"),
         ("./crlf.py", "CRLF"),
         ("exit 4", "It printed nothing"),
     ],

@@ -51,6 +51,10 @@ _CAUSES = (
         r"Hunk #\d+ FAILED|hunks? (?:FAILED|ignored)|patch (?:does not apply|failed)|find file to patch",
         "Its diff does not fit these files: it is for another release, or needs another mod first.",
     ),
+    (
+        r"PEP 668|externally-managed-environment|No matching distribution found",
+        "It installs packages, which a patch cannot hold. Do that in the image's build.",
+    ),
     (r"No space left", "It wrote more than the sandbox holds."),
     (
         r"Read-only file system|Operation not permitted",

@@ -273,7 +273,7 @@ def _exported(origin: str, files: dict[str, bytes]) -> list[Packaged]:
 
 def _no_entry(origin: str, names: list[str], is_packed: bool = False) -> PatchbayError:
     misnamed = [name for name in names if os.path.basename(name).lower().startswith(ENTRY)]
-    usable = sorted(name for name in names if name.endswith(_USABLE))
+    usable = sorted(name for name in names if name.endswith((*_USABLE, ".yaml", ".yml")))
     if misnamed:
         way = f"Rename {misnamed[0]} to {ENTRY}."
     elif usable and is_packed:
