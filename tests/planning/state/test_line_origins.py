@@ -265,3 +265,17 @@ def test_every_line_has_an_owner():
     install.forget()
     assert owners_of(install.survey(), PATH).at(1).origin is Origin.UNSURE
     assert owners_of(install.survey(), PATH, A.encode()) == found
+
+
+@pytest.mark.parametrize("shipped", ["neither", "first"])
+@pytest.mark.parametrize("how", ["--wiped", "low high"])
+def test_a_series_may_take_back_some_of_its_own_change(patchbay, catalog, venv, how, shipped):
+    final = A.replace("= 30\n", "= 'low'\n")
+    both = final.replace("= 5\n", "= 'low'\n")
+    catalog.diff("low", unified(PATH, A, both))
+    catalog.diff("high", unified(PATH, both, final))
+    for name in ("low", "high"):
+        patchbay("apply", name).ok()
+    venv.ship({PATH: both if shipped == "first" else A}, "0.36.0")
+    patchbay("apply", *how.split()).ok()
+    assert venv.read(PATH) == final
