@@ -55,8 +55,10 @@ def test_a_hook_fires_once_however_the_module_is_imported(hooked, importing):
     assert python(hooked, "-c", f"{importing}; {SHOW}").stdout == ONCE
 
 
-def test_a_hook_on_a_module_that_is_run_as_a_program_says_that_it_does_not_fire(hooked):
-    assert "my-hook: its hook does not fire" in python(hooked, "-m", "vllm.b.c").stderr
+def test_hooks_on_a_module_that_is_run_as_a_program_fire_before_its_main_block(hooked):
+    hooked.write("vllm/b/c.py", 'fired = []\nif __name__ == "__main__":\n    print(sorted(fired))\n')
+    install(hooked, patch_id="other", code="def hook(module):\n    module.fired.append('second')\n")
+    assert python(hooked, "-m", "vllm.b.c").stdout == "['__main__', 'second']\n"
 
 
 def test_a_hook_fires_on_a_module_that_was_already_loaded(hooked):

@@ -54,12 +54,22 @@ class Loader:
         return getattr(object.__getattribute__(self, "_loader"), name)
 
     def get_code(self, name: str) -> Any:
-        """`python -m` runs the code itself, so there is no moment after the import."""
-        import logging
+        """For `python -m`, which runs the code itself: the hooks fire just before its main block."""
+        import ast
 
-        warning = "patchbay: %s: its hook does not fire when %s is run with `python -m`."
-        logging.getLogger("patchbay").warning(warning, self._hook[0], name)
-        return self._loader.get_code(name)
+        tree = ast.parse(self._loader.get_source(name) or "", self._loader.get_filename(name))
+        if not tree.body:
+            return self._loader.get_code(name)
+        tests = [ast.unparse(each.test) if isinstance(each, ast.If) else "" for each in tree.body]
+        guards = [index for index, test in enumerate(tests) if "__name__" in test and "__main__" in test]
+        place = guards[-1] if guards else len(tree.body)
+        loader: Any = self
+        while hasattr(loader, "_hook"):  # Each further hook on this module is a loader inside this one.
+            patch_id, function, _ = loader._hook
+            call = f"__import__({type(loader).__module__!a}).fire({patch_id!a}, {function!a}, __name__)"
+            tree.body.insert(place, ast.parse(call).body[0])
+            loader = loader._loader
+        return compile(tree, self._loader.get_filename(name), "exec", dont_inherit=True)
 
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
