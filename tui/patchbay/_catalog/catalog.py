@@ -55,7 +55,7 @@ def listing(folder: str) -> Iterator[tuple[str, str]]:
     except FileNotFoundError:
         return
     except OSError as error:
-        raise UsageError(f"Cannot list the catalog {folder}: {error.strerror}.") from None
+        raise UsageError(f"Cannot list the folder of patches {folder}: {error.strerror}.") from None
     if len(names) > MAX_PATCHES:
         raise UsageError(
             f"{folder} has more than {MAX_PATCHES} entries.", next_step="Is it the right folder?"

@@ -67,7 +67,7 @@ def decode(patch_id: str, data: bytes) -> Record:
             Definition(patch_id, dict(document["manifest"]), files), memos, before, cleared, placements
         )
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        raise PatchbayError(f"The journal's record of {patch_id} is damaged.") from None
+        raise PatchbayError(f"The history's record of {patch_id} is damaged.") from None
 
 
 def _placement_json(placement: Placement) -> dict[str, Any]:

@@ -39,5 +39,5 @@ def save(folder: str, patch_id: str, files: dict[str, bytes], beside_diff: bool 
 
 
 def cannot_write(path: str, error: OSError) -> PatchbayError:
-    way = "Name a catalog that you can write to with --patches DIR."
+    way = "Name a folder that you can write to with --patches DIR."
     return PatchbayError(f"Cannot write {path}: {error.strerror}.", next_step=way)

@@ -123,7 +123,10 @@ def differences(reading: Reading, ids: Sequence[str]) -> list[ProfileDifference]
     """Empty if the environment runs this profile. A patch that is upstream counts as on."""
     survey = reading.survey
     wanted = set(survey.subjects.with_needs(ids))
-    unknown = [PatchStatus(each, State.INVALID, "It is in no catalog.") for each in wanted - set(survey.ids)]
+    unknown = [
+        PatchStatus(each, State.INVALID, "There is no patch of that name.")
+        for each in wanted - set(survey.ids)
+    ]
     statuses = [*reading.statuses(), *unknown]
     explained = {path for status in statuses if status.is_on for path in status.files}
 

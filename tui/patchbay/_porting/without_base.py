@@ -34,7 +34,7 @@ SURE_SHARE = 0.65  # of its lines of code, for a merge that nobody checks
 RIVAL_MARGIN = 0.2
 MIN_LIKENESS = 0.7  # of words, for text that is shorter than a line
 
-_GUESSED = "The old build is not known, so this place was found by likeness."
+_GUESSED = "The old build is not known, so this place was found by looking for similar code."
 
 
 class _Window(NamedTuple):

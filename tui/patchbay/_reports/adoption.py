@@ -57,7 +57,7 @@ def attempts_report(attempts: Sequence[Attempt], scope: Scope) -> Report:
         outcome = (f"{attempt.outcome.value:<16}", _ROLES.get(attempt.outcome, "warning"))
         report += [[outcome, (attempt.id or attempt.source, "strong")], *prose(attempt.remarks, indent=4)]
     any_added = any(attempt.outcome.has_patch for attempt in attempts)
-    where = f". The catalog is {scope.own_catalog}" if any_added else "."
+    where = f". Your patches are in {scope.own_catalog}" if any_added else "."
     return [*report, [(tally(attempts), "strong"), (where, "")]]
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from patchbay._app.dialogs.question import Choice, complain
+from patchbay._app.flows.forcing import wants_force
 from patchbay._app.pages.review import ReviewPage, review_document
 from patchbay._app.render.document import Document
 from patchbay._app.render.header import node_names
@@ -24,7 +24,6 @@ from patchbay._reports.lines import Line, Report
 from patchbay._reports.undo_redo import step_effect, step_label
 from patchbay._reports.writes import after_write_report
 from patchbay._target.core.errors import PatchbayError, StaleError
-from patchbay._target.core.hints import Hint
 from patchbay._target.core.requests import Ledger
 
 Result = TypeVar("Result")
@@ -135,10 +134,7 @@ async def step(shell: Shell, undo: bool) -> None:
         refusal = f"▲ Nothing was {direction}ne: another write has changed the history."
         shell.page.say([[(refusal, "warning")], *_next_step(session.view.ledgers.get(error.node), undo)])
     except PatchbayError as error:
-        hints = [each for each in (*error.steps, *error.details) if isinstance(each, Hint)]
-        if not any(each.verb == direction and "--force" in each.flags for each in hints):
-            raise
-        if await complain(shell, error, [Choice("f F", "force, after a review")]):
+        if await wants_force(shell, error, direction):
             command = session.command(direction, "--force")
             await review(shell, "Review", lambda _: propose(environments, force=True), lambda _: command)
 

@@ -1,5 +1,5 @@
-"""Show each patch's state on releases that are not installed. Each release is
-fetched once, through the package index that pip or uv is set to use."""
+"""Show each patch's state on releases that are not installed. Only the files
+that they touch are downloaded, from the index that pip or uv is set to use."""
 
 from __future__ import annotations
 

@@ -72,7 +72,7 @@ def run(call: Invocation) -> int:
         terminal.paragraph(wiped if all(each.was_wiped for each in ready) else named, 0)
     if failures:
         names = ", ".join(patch_id for patch_id, _ in failures)
-        raise PatchbayError(f"{len(failures)} of {len(queue)} patches were not ported: {names}.")
+        raise PatchbayError(f"{len(failures)} of {len(queue)} patches could not be ported: {names}.")
     return 0
 
 

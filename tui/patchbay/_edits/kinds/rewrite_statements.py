@@ -61,7 +61,7 @@ class RewriteStatements(SourceEdit):
             cause = f"the statements are there {len(olds) + len(news)} times, and must be there once."
         else:
             run = self._lookalike(text) or self.definition(text, self.place).body
-            cause = "its statements are neither the shipped nor the patched form."
+            cause = "its statements match neither the original nor the patched version."
         only_new = set(self._new.prints).difference(*(old.prints for old in self._old))
         partly_made = memo is not None or any(fingerprint(node) in only_new for node in run)
         expected = indented((self._new if partly_made else self._old[0]).code, source.indent(run[0]))

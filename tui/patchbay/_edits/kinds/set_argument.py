@@ -45,7 +45,7 @@ class SetArgument(SourceEdit):
         if value in self._old.values():
             return BEFORE
         found = _quoted(argument.value, text.body[slice(*self.source(text).span(argument.value))])
-        cause = f"{self._keyword} is {found}, which is neither the shipped nor the patched form."
+        cause = f"{self._keyword} is {found}, which is neither the original nor the patched value."
         start, end = span = self.source(text).span(argument)
         expected = text.body[text.line_start(start) : start] + expected + text.body[end : text.next_line(end)]
         return self.drift(text, span, cause, expected, partly_made=memo is not None)

@@ -234,8 +234,8 @@ def _require_consent(mods: list[Mod], runner: ModRunner, dialogue: Dialogue) -> 
     dialogue.exhibit({f"{mod.origin}: {mod.entry}": mod.files[mod.entry] for mod in mods})
     if len(mods) == 1:
         if not dialogue.confirm(f"Run {mods[0].entry}?", [f"{named[0]} {runs}", sees]):
-            title = f"{mods[0].origin} is a script, and was not run without consent."
+            title = f"{mods[0].origin} is a script, and was not run without your permission."
             raise PatchbayError(title, next_step="Read it, then repeat with --yes.")
     elif not dialogue.confirm(f"Run {len(mods)} scripts?", [*named, f"Each {runs}", sees]):
-        title = f"{len(mods)} scripts were not run without consent, so nothing was added."
+        title = f"{len(mods)} scripts were not run without your permission, so nothing was added."
         raise PatchbayError(title, next_step="Read them, then repeat with --yes.")

@@ -150,7 +150,7 @@ def _together(found: list[OwnChange]) -> tuple[list[Change], list[str]]:
 
 def _needs_note(needs: list[str]) -> list[Message]:
     return (
-        [f"It changes or adjoins the lines of {', '.join(needs)}, so it has that in `needs`."]
+        [f"It changes lines in or next to those of {', '.join(needs)}, so it has that in `needs`."]
         if needs
         else []
     )

@@ -90,7 +90,7 @@ def prove(environment: Environment, catalog: Catalog, patch_id: str, changes: Se
 
 
 def other_bytes(details: Sequence[Message]) -> PatchbayError:
-    title = "A patch would not give the bytes that the script wrote, so it was not kept."
+    title = "A patch would not give exactly what the script wrote, so it was not kept."
     return PatchbayError(title, details, "If the files changed meanwhile, try again.")
 
 

@@ -65,7 +65,7 @@ def _progress(scratch: str, log: str, done: int) -> tuple[int, int | None]:
 def _failure(version: str, log: str) -> PatchbayError:
     if "DO NOT MATCH THE HASHES" in log:
         return PatchbayError(
-            f"The wheel of vLLM {version} does not have the digest that the package index gives for it.",
+            f"The wheel of vLLM {version} does not have the checksum that the package index gives for it.",
             re.findall(r"(?:Expected|Got) .*", log),
             "Try again; if it stays so, tell whoever runs the index.",
         )

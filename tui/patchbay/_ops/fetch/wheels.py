@@ -67,7 +67,7 @@ class Wheel:
             with self._refusing_damage():
                 content = self._archive.read(name)
                 if self.digest(name) not in (None, digest(content)):
-                    raise ValueError(f"{name} does not have the digest that its RECORD gives.")
+                    raise ValueError(f"{name} does not have the checksum that its RECORD gives.")
             yield name, content
 
     def _load(self, names: list[str]) -> None:
@@ -82,7 +82,7 @@ class Wheel:
             yield
         except _UNSOUND as error:
             raise PatchbayError(
-                f"{self._name} is not a sound wheel.",
+                f"{self._name} is not a usable wheel.",
                 [str(error)],
                 "Try again; if it stays so, tell whoever runs your package index.",
             ) from error

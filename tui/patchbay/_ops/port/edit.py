@@ -113,7 +113,7 @@ class PatchEdit:
                 keep_caches=keep_caches,
             )
         except PatchbayError as error:
-            error.details.append(f"The patch's new text is saved in {folder}.")
+            error.details.append(f"The patch's new version is saved in {folder}.")
             error.steps.append(Hint("Swap it in", "apply", (self.id,)))
             raise
         return Edited(folder, False, notes, done)

@@ -34,8 +34,10 @@ def require_foldable(reading: Reading, patch_id: str) -> None:
     if status.state is State.INVALID:
         raise PatchbayError(f"{patch_id} cannot be read.", [status.reason or ""], status.hint)
     if status.outdated:
-        way = Hint("First swap in today's text", "apply", (patch_id,))
-        raise PatchbayError(f"An earlier text of {patch_id} is on, so nothing was captured.", next_step=way)
+        way = Hint("First apply its current version", "apply", (patch_id,))
+        raise PatchbayError(
+            f"An earlier version of {patch_id} is on, so nothing was captured.", next_step=way
+        )
     went_on = survey.texts(patch_id)[0].journaled or survey.verdict(patch_id).traces
     if status.lost or not went_on:
         ways: list[Message] = [

@@ -105,7 +105,7 @@ def _write(current: Reading, intent: Intent, fetched: Mapping[Download, bytes], 
     survey = _with_payloads(current.survey, fetched) if fetched else current.survey
     if missing := [patch_id for patch_id in intent.on if patch_id not in survey.ids]:
         raise PatchbayError(
-            f"{', '.join(missing)} is only in another node's journal.", next_step="Use --patches."
+            f"{', '.join(missing)} is only in another node's history.", next_step="Use --patches."
         )
     intent = with_dependencies(
         survey, intent._replace(off=tuple(each for each in intent.off if each in survey.ids))

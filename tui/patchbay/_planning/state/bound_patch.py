@@ -104,7 +104,7 @@ def gather(catalog: Catalog, remembered: Mapping[str, Remembered], layout: Packa
             continue
         if not current:
             cause = broken.pop(patch_id).error if patch_id in broken else "Its patch file is gone."
-            note = f"{cause} You can still take it off, since the journal has a copy."
+            note = f"{cause} You can still take it off, since the history has a copy."
             applied = applied._replace(notes=(*applied.notes, note))
         key = patch_id if same or not current else earlier_key(patch_id)
         by_key[key] = applied._replace(key=key, record=record, remembered=memory)

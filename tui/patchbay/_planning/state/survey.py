@@ -60,7 +60,10 @@ class Survey(Judge):
         verdict = self.verdict(applied.key)
         outdated = applied is not subject and self._effect(applied.key) != self._effect(patch_id)
         if outdated:
-            reason, hint = "An earlier text of it is applied.", Hint("Swap in today's", "apply", (patch_id,))
+            reason, hint = (
+                "An earlier version of it is applied.",
+                Hint("Replace it by the current one", "apply", (patch_id,)),
+            )
             verdict = verdict._replace(state=State.DRIFTED, reason=reason, hint=hint)
         idle = (
             why_idle(applied, self.snapshot, self.install, is_on=True)

@@ -160,7 +160,7 @@ def refuse_another_build(install: Install, journal: Journal, action: str) -> Non
     ]
     if details:
         raise PatchbayError(
-            f"Cannot {action} '{entry.summary}': it would put one build's bytes into another.",
+            f"Cannot {action} '{entry.summary}': it would put one build's files into another.",
             details,
             ["Nothing was written.", Hint("See what fits this build", "status")],
         )
@@ -248,7 +248,7 @@ def _old_bytes(store: Store, name: str, entry: HistoryEntry, action: str) -> byt
         return _required(store, name)
     except DamageError as error:
         raise PatchbayError(
-            "The saved bytes for this step are lost, so nothing was written.",
+            "The saved files for this step are lost, so nothing was written.",
             error.details,
             way_around(entry, action) or Hint("See what differs from the original", "audit"),
         ) from error

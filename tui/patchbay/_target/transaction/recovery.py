@@ -69,7 +69,9 @@ def roll_back(store: Store, journal: Journal, slots: list[Slot], replaced: list[
     remade = _convert_back(journal, ours)
     for slot in others:
         if not _put_back(store, journal, slot):
-            notes.append(Hint(f"The old bytes of {slot.path} are lost; get them", "restore", (slot.path,)))
+            notes.append(
+                Hint(f"The earlier contents of {slot.path} are lost; get them", "restore", (slot.path,))
+            )
     changed = {folder for slot in swapped for folder in (slot.folder, slot.staging_folder)}
     durable_writes.sync_folders(bytecode.drop(slot.real for slot in swapped) | changed | remade)
     for slot in slots:
