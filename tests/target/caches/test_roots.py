@@ -4,7 +4,15 @@ import time
 import pytest
 
 from patchbay._target.caches import roots
-from tests.support.servers import RETITLE, WAIT, VllmCache, add_setproctitle, console_script, started
+from tests.support.servers import (
+    COMPILED,
+    RETITLE,
+    WAIT,
+    VllmCache,
+    add_setproctitle,
+    console_script,
+    started,
+)
 
 SETTINGS = [
     ({"HOME": "{}"}, ".cache/vllm"),
@@ -66,6 +74,22 @@ def test_a_cache_that_the_operator_names_is_remembered(cache, patchbay, tmp_path
     theirs.build("original")
     patchbay("apply", "one").ok()
     assert theirs.compiled is None
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="gives a folder to another user")
+def test_a_write_names_the_cache_of_another_users_dead_server(cache, patchbay, tmp_path, monkeypatch):
+    (tmp_path / "passwd").write_text("".join(f"{n}:x:1234:1234::{tmp_path}/{n}:/bin/sh\n" for n in "abc"))
+    monkeypatch.setattr(roots, "ACCOUNTS", os.fspath(tmp_path / "passwd"))
+    theirs, disused = (VllmCache(tmp_path / name / ".cache/vllm") for name in "ab")
+    for each in (theirs, disused):
+        each.build("original")
+        os.chown(each.root, 1234, 1234)
+    os.utime(disused.root / COMPILED, (0, 0))
+    said = patchbay("apply", "one").ok().out
+    assert theirs.compiled == "original" and os.fspath(disused.root) not in said
+    patchbay(*said.rpartition("with: patchbay ")[2].split()).ok()
+    assert theirs.compiled is None
+    assert "left alone" not in patchbay("undo").ok().out
 
 
 def test_read_only_moves_nothing(cache, patchbay):

@@ -60,6 +60,10 @@ def moves_report(environment: Environment, moves: Sequence[CacheMoves]) -> Repor
         report += prose([what_moved(each)])
         report += prose([what_is_stuck(each, partial(as_root, environment.link))], "warning")
         report += prose([what_is_watched(each)], "faint")
+        if each.left_alone:
+            lead = f"Another user's cache in {each.root} was left alone. If this server uses it, set it aside"
+            flags = (*SET_ASIDE.flags, "--cache-root", each.root)
+            report += prose([SET_ASIDE._replace(lead=lead, flags=flags)], "warning")
         if each.unfinished:
             lead = f"A server is still compiling into {each.root}. Once it has stopped, set that aside"
             report += prose([SET_ASIDE._replace(lead=lead)], "warning")
@@ -137,6 +141,7 @@ def moves_json(moves: Sequence[CacheMoves]) -> list[dict[str, Any]]:
             "not_moved": [*each.stuck, *each.unfinished],
             "problem": each.problem,
             "watcher": each.watcher,
+            "left_alone": each.left_alone,
         }
         for each in moves
     ]

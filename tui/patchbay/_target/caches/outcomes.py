@@ -17,6 +17,7 @@ class CacheMoves(NamedTuple):
     problem: str | None = None  # why; with nothing in `stuck`, the cache could not be read
     unfinished: tuple[str, ...] = ()  # a live server is still compiling into these
     watcher: int | None = None  # the pid of the process that removes what a live server caches from now on
+    left_alone: bool = False  # it may be the cache of this install's dead server, or a stranger's
 
 
 class CacheState(NamedTuple):

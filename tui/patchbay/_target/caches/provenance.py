@@ -17,11 +17,12 @@ from ..discovery.vllm_processes import boot_time, those_serving
 from ..store.store_files import Store
 from . import roots
 from .code_version import CodeVersion
-from .layout import CacheEntry
+from .layout import CacheEntry, entries_of
 from .outcomes import MAX_START_SECONDS
 from .server_notes import read_notes
 from .shelf import UNKNOWN_CODE, LastWrite, Shelf
 
+_LATELY_SECONDS = 24 * 3600
 _CODE_ON_DISK = "on disk"  # in place of its fingerprint, which takes too long for `status` to work out
 
 
@@ -93,6 +94,19 @@ class Situation:
         if noted is not None and self._last_write_time - noted < MAX_START_SECONDS:
             starts += [] if self._has_new_server(entry) else [noted]
         return "possibly built by a server that had loaded the old code" if starts else None
+
+    def possible_roots(self) -> list[str]:
+        """Other users' caches that were in use lately. A server that died unseen may have had one of them."""
+        if self.servers:
+            return []
+        taken = {shelf.root for shelf in self.shelves} | {roots.root_of(each) for each, _ in self._everyone}
+        found = []
+        for root in roots.roots_of_accounts():
+            with suppress(OSError):
+                if root not in taken and os.stat(root).st_uid != os.geteuid():
+                    times = [entry.last_written for entry in entries_of(root)]
+                    found += [root] if max(times, default=0) > self.moment - _LATELY_SECONDS else []
+        return found
 
     def is_being_written(self, entry: CacheEntry) -> bool:
         """Moving it would crash the server that is compiling into it."""

@@ -13,6 +13,7 @@ from ..discovery.proc_table import ProcFiles
 from ..system.safe_reads import names_or_empty, text_or_empty
 
 UNIT_FOLDERS = ("/etc/systemd/system", "~/.config/systemd/user")
+ACCOUNTS = "/etc/passwd"  # not `pwd.getpwall`, which may ask a directory server for thousands
 _VARIABLES = ("VLLM_CACHE_ROOT", "XDG_CACHE_HOME", "HOME")
 _HOMES_WITH_NO_ACCOUNT = ("/", "/tmp")  # of a container's --user that /etc/passwd does not list
 
@@ -57,6 +58,12 @@ def likely_roots(install: Install) -> list[str]:
         roots += [root_from({**_own_variables(), "HOME": home}, "") for home in _HOMES_WITH_NO_ACCOUNT]
     roots += [_root_of_user(user) for user in sorted(users - {os.geteuid()})]
     return [root for root in dict.fromkeys(roots) if os.path.isdir(root)]
+
+
+def roots_of_accounts() -> list[str]:
+    """The default caches that exist in the homes of this machine's own accounts."""
+    homes = (home for line in text_or_empty(ACCOUNTS).splitlines() for home in line.split(":")[5:6])
+    return [root for root in dict.fromkeys(root_from({}, home, "/") for home in homes) if os.path.isdir(root)]
 
 
 def own_root() -> str:

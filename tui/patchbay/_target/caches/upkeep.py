@@ -68,7 +68,8 @@ def after_write(
         _not_yet_final[install] = token, paths
     if create and not os.path.lexists(roots.own_root()):
         situation.shelves.append(Shelf(roots.own_root()))
-    return _sort_out_all(situation, watchers, distrust=False)
+    possible = [CacheMoves(root, left_alone=True) for root in situation.possible_roots()]
+    return [*_sort_out_all(situation, watchers, distrust=False), *possible]
 
 
 @write_step
