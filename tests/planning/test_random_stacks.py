@@ -104,6 +104,12 @@ def test_made_up_file():
 
 
 @pytest.mark.real
+@pytest.mark.parametrize("seed", [1160, 1757], ids=["context hidden by a neighbour", "hunks that could swap"])
+def test_a_hard_stack(seed):
+    Run(seed, real_sources()).play()
+
+
+@pytest.mark.real
 def test_two_thousand_stacks_on_real_files():
     sources = real_sources()
     assert len(sources) > 20

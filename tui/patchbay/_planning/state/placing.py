@@ -56,6 +56,14 @@ class _Spot(NamedTuple):
             for mine in ranges
         )
 
+    def swaps_hunks(self, other: _Spot) -> bool:
+        """Two hunks for twin blocks can each fit the other's place."""
+
+        def order(match: Match) -> list[int]:
+            return sorted(range(len(match.fits)), key=match.fits.__getitem__)
+
+        return self.match is not None and other.match is not None and order(self.match) != order(other.match)
+
 
 def place(layers: Layers, part: Part, trial: bool = False, guess: bool = False) -> PlacedPart | Blocked:
     """A `trial` only says whether it fits, sparing LibCST. With `guess`, the nearest fit will do."""
@@ -190,7 +198,7 @@ class _Placer:
         # A hunk is exact about its lines. A `replace` can share a line with another patch.
         names = self._home | self.layers.down_from(rivals) if spot.match else self._everything
         again = self._spot(step, names) if rivals == {UNEXPLAINED} or not spot.match else None
-        if again and again.overlaps(spot) and not self._rivals(again):
+        if again and again.overlaps(spot) and not again.swaps_hunks(spot) and not self._rivals(again):
             return again
         files = self.layers.files(names)
         made = step.edit.is_made(files, None) and any(step.edit.revert(files, None))
