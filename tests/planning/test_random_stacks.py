@@ -104,7 +104,9 @@ def test_made_up_file():
 
 
 @pytest.mark.real
-@pytest.mark.parametrize("seed", [1160, 1757], ids=["context hidden by a neighbour", "hunks that could swap"])
+@pytest.mark.parametrize(
+    "seed", [1160, 1757, 1780], ids=["hidden context", "hunks that could swap", "bare deletion"]
+)
 def test_a_hard_stack(seed):
     Run(seed, real_sources()).play()
 

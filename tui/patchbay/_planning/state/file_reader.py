@@ -95,9 +95,23 @@ class FileReader:
                 continue
             layers, wrong = self._checked(self._stacked(journaled, ground, peeling), ground, peeling)
             if not wrong:
-                left = (part for part in unsure if not peeling.shipped and part.reversals(peeling.base))
+                left = (
+                    part for part in unsure if not peeling.shipped and self._may_be_in(part, peeling.base)
+                )
                 return FileReading(layers, frozenset(left)), peeling.shipped
             unsure |= wrong
+
+    def _may_be_in(self, part: Part, ground: Files) -> bool:
+        """A hunk with no context reverses anywhere, but only a real one leads back towards the original."""
+        options, original = part.reversals(ground), self._original
+        if original is None or not options:
+            return bool(options)
+
+        def distance(files: Files) -> int:
+            cuts = (cut for path in files for cut in cuts_between(files[path], original[path]))
+            return sum(cut.end - cut.start + len(cut.lines) for cut in cuts)
+
+        return min(map(distance, options)) <= distance(ground)
 
     def _proved_original(self, peeling: Peeling, candidates: list[Part]) -> Files | None:
         """What the search came down to, or that less half of a patch, if it has the checksum."""
