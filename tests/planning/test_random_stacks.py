@@ -105,7 +105,9 @@ def test_made_up_file():
 
 @pytest.mark.real
 @pytest.mark.parametrize(
-    "seed", [1160, 1757, 1780], ids=["hidden context", "hunks that could swap", "bare deletion"]
+    "seed",
+    [1160, 1757, 1780, 1901],
+    ids=["hidden context", "hunks that could swap", "bare deletion", "far twin"],
 )
 def test_a_hard_stack(seed):
     Run(seed, real_sources()).play()

@@ -28,6 +28,10 @@ def is_doubtful(match: Match) -> bool:
         growth = max(0, marks.count("+") - marks.count("-"))
         if any(_holds_look_alike(side, form, growth) for side in sides for form in forms):
             return True
+        # However far away, a place with every line of its other form may be the true one.
+        other = lines_of(hunk.old if fit.made else hunk.new)
+        if any(_holds_look_alike(side, other, 0, likeness=1) for side in (lines[:start], lines[end:])):
+            return True
     return False
 
 
@@ -52,9 +56,11 @@ def _stands_out(hunk: Hunk, made: bool, lines: list[bytes]) -> bool:
     )
 
 
-def _holds_look_alike(lines: list[bytes], form: list[bytes], growth: int) -> bool:
+def _holds_look_alike(
+    lines: list[bytes], form: list[bytes], growth: int, likeness: float = _LIKENESS
+) -> bool:
     wanted = {line for line in form if line.strip()}
     size = len(form) + growth + 3
-    enough = max(2, _LIKENESS * len(wanted))
+    enough = max(2, likeness * len(wanted))
     starts = (start for start, line in enumerate(lines) if line in wanted)
     return any(len(wanted.intersection(lines[start : start + size])) >= enough for start in starts)
