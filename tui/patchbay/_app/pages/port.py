@@ -9,6 +9,7 @@ from textual.app import ComposeResult
 
 from patchbay._app.input.actions import Action, grouped
 from patchbay._app.pages.list_page import Detail, ListPage
+from patchbay._app.render.port_hunk import hunk_parts
 from patchbay._app.render.spans import report_lines, shortened, width_of
 from patchbay._app.widgets.document_pane import DocumentPane
 from patchbay._ops.port.editor import edited
@@ -52,7 +53,7 @@ class PortPage(ListPage[bool]):
 
     def detail(self) -> Detail:
         hunk = self._hunks[self.rows.cursor]
-        return Detail(f"Hunk {hunk.number + 1}", report_lines(reports.hunk_report(self._port, hunk)[1:]))
+        return Detail(f"Hunk {hunk.number + 1}", hunk_parts(self._port, hunk))
 
     def own_actions(self) -> list[Action]:
         if not self._hunks:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 from functools import cache, cached_property
+from itertools import groupby, zip_longest
 from typing import TYPE_CHECKING
 
 from patchbay._app.render.spans import harmless
 from patchbay._diffs.differ import printable_line
 from patchbay._diffs.enclosing import enclosing_names
+from patchbay._reports.lines import Line
 from patchbay._target.core.hunks import lines_of
 
 if TYPE_CHECKING:
@@ -86,6 +88,17 @@ class HighlightedFile:
             lines[-1] += [role] * len(head)
             lines += [[role] * len(part) for part in rest]
         return lines[first - start :]
+
+
+def highlighted(path: str, content: bytes) -> list[Line]:
+    """A short piece of code, all at once."""
+    source, lines = HighlightedFile(path, content, 0), []
+    for number, raw in enumerate(lines_of(content)):
+        text = harmless(printable_line(raw.rstrip(b"\r\n")))
+        cells = zip_longest(text, source.roles(number)[: len(text)], fillvalue="")
+        runs = groupby(cells, key=lambda cell: cell[1])
+        lines.append([("".join(character for character, _ in run), role) for role, run in runs])
+    return lines
 
 
 @cache
