@@ -87,7 +87,7 @@ async def test_an_undo_that_a_broken_edit_blocks_can_be_forced_after_a_review(ap
     patchbay("apply", "alpha").ok()
     venv.write("vllm/a.py", FIVE + "def (\n")
     async with app() as operator:
-        assert "1 file no longer compiles" in operator.lines[1]
+        assert "1 file won't compile" in operator.lines[1]
         assert "f force" in await operator.press("z")
         assert "- def (" in await operator.press("f", "G")
         await operator.press("enter")

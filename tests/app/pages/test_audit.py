@@ -70,3 +70,26 @@ async def test_a_hook_shows_the_code_that_it_runs(app, venv):
     venv.write("triton_fix.py", "import triton\ntriton.cdiv = None\n")
     async with app() as operator:
         assert "triton.cdiv = None" in await operator.press("a")
+
+
+async def test_the_first_line_counts_what_the_sections_hold(app, messy):
+    async with app() as operator:
+        counts = "▲ 1 file won't compile, 3 unexplained files, 1 unknown hook"
+        assert operator.lines[1].strip() == f"{counts}. a lists them"
+        await operator.press("a")
+        assert operator.lines[1].strip() == f"{counts}, 1 backup."
+
+
+async def test_a_crowded_folder_starts_folded_so_that_a_hook_is_in_view(app, venv):
+    for number in range(15):
+        venv.write(f"vllm/many/n{number}.py", "x = 1\n")
+    venv.write("vllm/pair/p0.py", "x = 1\n")
+    venv.write("vllm/pair/p1.py", "x = 1\n")
+    venv.write("triton_fix.pth", "import triton_fix\n")
+    async with app() as operator:
+        screen = await operator.press("a")
+        assert "▌  ▸ vllm/many/ (15)" in screen and "p1.py" in screen and "triton_fix.pth" in screen
+        assert "added    n14.py" in await operator.press("/", *"n14", "enter")
+        assert "added    n1.py" in await operator.press("escape", "g", "j", "space", "R")
+    async with app(size=(200, 55)) as operator:
+        assert "▾ vllm/many/ (15)" in await operator.press("a")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import pairwise
 
 from textual.app import ComposeResult
 
@@ -50,6 +51,7 @@ class AuditPage(ListPage[None]):
         self._sections: list[AuditRow] = []
         self._listed: list[AuditRow] = []
         self._toggled: set[str] = set()  # folded or unfolded by hand
+        self._crowding: set[str] = set()  # folded at first, to make room
         self._filter = ""
         self._counts: dict[str, LineCounts] = {}
         self._name_width = 0
@@ -71,7 +73,7 @@ class AuditPage(ListPage[None]):
         yield from super().body()
 
     def list_width(self, width: int) -> int | None:
-        return min(width // 2, 92) if width >= BESIDE_FROM + 20 else None
+        return min(width // 2, 100) if width >= BESIDE_FROM + 20 else None
 
     async def begin(self) -> None:
         self.rows.set_titles("Audit")
@@ -115,8 +117,12 @@ class AuditPage(ListPage[None]):
         self.rows.refresh()
 
     def _sum_up(self) -> None:
-        role = "warning" if self.found.faults else "good"
-        lines = [[("▲ " if self.found.faults else "✓ ", role), (self.found.summary, role)]]
+        found = self.found
+        said, role = found.summary, "warning" if found.faults else "good"
+        if found.faults[1:] or any(file.litter for file in found.unexplained):
+            said, role = audit_rows.headline([found], whole=True)
+            said += "."
+        lines = [[("▲ " if found.faults else "✓ ", role), (said, role)]]
         if between := self._between_nodes:
             tallies = [
                 count(len(its), what)
@@ -138,7 +144,11 @@ class AuditPage(ListPage[None]):
 
     async def _show_node(self) -> None:
         names = node_names(self.shell.session.view.environments)
+        is_first = not self._sections
         self._sections = audit_rows.sections(self.found, self._between_nodes, names)
+        if is_first and (limit := self.rows.styles.max_height):
+            height = int(limit.resolve(self.split.size, self.app.size)) - self.rows.styles.gutter.height
+            self._crowding = audit_rows.crowding(self._sections, height, self._first_path)
         self._counts = {}
         self._list(self.selected.key or self._first_path)
         self._sum_up()
@@ -146,10 +156,13 @@ class AuditPage(ListPage[None]):
 
     def _list(self, select: str) -> None:
         session = self.shell.session
-        self._listed = list(audit_rows.visible(self._sections, self._toggled, self._filter.lower().split()))
+        words = self._filter.lower().split()
+        toggled = self._toggled if words else self._toggled ^ self._crowding
+        self._listed = list(audit_rows.visible(self._sections, toggled, words))
         self._name_width = audit_rows.name_width(self._listed)
         keys = [row.key for row in self._listed]
-        first_leaf = next((at for at, row in enumerate(self._listed) if not row.children), 0)
+        depths = pairwise([*(row.depth for row in self._listed), 0])
+        first_leaf = next((at for at, (depth, following) in enumerate(depths) if following <= depth), 0)
         self.rows.fill(len(keys), keys.index(select) if select in keys else first_leaf)
         node = f" of {node_names(session.view.environments)[session.node]}" if self._audits[1:] else ""
         self.rows.set_titles(

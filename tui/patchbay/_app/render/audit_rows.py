@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from patchbay._app.render.document import Part
 from patchbay._app.render.spans import column, harmless, paragraphs, shortened
+from patchbay._app.render.syntax import highlighted
 from patchbay._ops.audit.audit import Audit, AuditedFile, Outside, describe_file, describe_package
 from patchbay._ops.audit.node_differences import NodeDifferences
 from patchbay._ops.audit.triage import FileGroup, LineCounts, grouped_files
@@ -18,6 +19,7 @@ from patchbay._target.core.text import count
 KIND_WIDTH = 9
 COUNTS_WIDTH = 10
 TIME_WIDTH = 7  # An older date takes more.
+VERDICT_WIDTH = 16
 
 _CHANGES = {"modified": "accent", "added": "good", "missing": "bad"}
 _BY_HAND = {
@@ -32,6 +34,7 @@ class AuditRow(NamedTuple):
     about: Sequence[Part] = ()
     children: Sequence[AuditRow] = ()
     starts_folded: bool = False
+    urgent: bool = False  # a section of things that are wrong
     kind: Span = ("", "")
     verdict: Span = ("", "")
     modified: float | None = None
@@ -45,18 +48,26 @@ class AuditRow(NamedTuple):
         return self.files[0] if self.files and not self.children else None
 
 
-def headline(audits: Sequence[Audit]) -> tuple[str, str]:
-    """What is wrong in a few words, and their role. A path counts once, however many nodes have it."""
-    broken = {file.path for each in audits for file in grouped_files(each)[FileGroup.BROKEN]}
-    unexplained = {file.path for each in audits for file in each.unexplained}
+def headline(audits: Sequence[Audit], whole: bool = False) -> tuple[str, str]:
+    """What is wrong in a few words, the gravest first, and their role. The counts are those of the sections.
+
+    A path counts once, however many nodes have it. Unless `whole`, lesser things show only if they are all.
+    """
+    groups = [grouped_files(each) for each in audits]
+    broken, unexplained, litter = (
+        len({file.path for files in groups for file in files[group]})
+        for group in (FileGroup.BROKEN, FileGroup.UNEXPLAINED, FileGroup.LITTER)
+    )
     hooks = {one.influence.name for each in audits for one in each.outside if not one.explained}
     counted = [
-        (len(broken), "file no longer compiles", "files no longer compile"),
-        (len(unexplained), "unexplained file", "unexplained files"),
+        (broken, "file won't compile", "files won't compile"),
+        (unexplained, "unexplained file", "unexplained files"),
         (len(hooks), "unknown hook", "unknown hooks"),
     ]
-    faults = dict.fromkeys(fault for each in audits for fault in each.faults)
-    said = ", ".join(count(*each) for each in counted if each[0]) or f"The audit found: {', '.join(faults)}"
+    grave = [count(*each) for each in counted if each[0]]
+    lesser = [*dict.fromkeys(caveat for each in audits for caveat in each.caveats)]
+    lesser += [count(litter, "backup")] if litter else []
+    said = ", ".join(grave + lesser * whole) if grave else f"The audit found: {', '.join(lesser)}"
     return said, "bad" if broken else "warning"
 
 
@@ -112,6 +123,19 @@ def sections(found: Audit, differences: NodeDifferences | None, nodes: Sequence[
     return [section for section in every if section.children]
 
 
+def crowding(sections: Sequence[AuditRow], height: int, wanted: str) -> set[str]:
+    """The folders to fold, largest first, for the urgent sections to fit. The row `wanted` stays in view."""
+    urgent = [section for section in sections if section.urgent]
+    excess = sum(1 for _ in visible(urgent, (), ())) - height
+    folders = [row for section in urgent for row in section.children if row.children]
+    folded = set()
+    for folder in sorted(folders, key=lambda row: -len(row.children)):
+        if excess > 0 and all(row.key != wanted for row in folder.children):
+            folded.add(folder.key)
+            excess -= len(folder.children)
+    return folded
+
+
 def visible(
     rows: Sequence[AuditRow], toggled: Collection[str], words: Sequence[str], depth: int = 0
 ) -> Iterator[AuditRow]:
@@ -135,7 +159,7 @@ def draw(row: AuditRow, counts: Mapping[str, LineCounts], widest_name: int, widt
         name = shortened(harmless(row.name[0]), width - len(indent) - len(tally) - 2, keep_end=True)
         return [(indent, ""), row.kind, (name, row.name[1]), (tally, "faint")]
     spare = width - KIND_WIDTH - COUNTS_WIDTH - TIME_WIDTH - 1
-    room = max(min(widest_name, spare * 3 // 5) - len(indent), 8)
+    room = max(min(widest_name, max(spare * 3 // 5, spare - VERDICT_WIDTH)) - len(indent), 8)
     name = column(shortened(harmless(row.name[0]), room, keep_end=True), room)
     line = [(indent, ""), (row.kind[0].ljust(KIND_WIDTH), row.kind[1]), (name, row.name[1]), (" ", "")]
     if row.file or row.modified:
@@ -169,7 +193,10 @@ def _holding(heading: AuditRow, children: Sequence[AuditRow]) -> AuditRow:
 
 
 def _section(title: str, role: str, about: str, children: Sequence[AuditRow]) -> AuditRow:
-    return _holding(AuditRow(title, (title, f"strong {role}"), [[(about, "")], []]), children)
+    heading = AuditRow(
+        title, (title, f"strong {role}"), [[(about, "")], []], urgent=role in ("bad", "warning")
+    )
+    return _holding(heading, children)
 
 
 def _by_folder(files: Sequence[AuditedFile]) -> list[AuditRow]:
@@ -219,7 +246,8 @@ def _outside(each: Outside) -> AuditRow:
     place = [(found.location, "faint")]
     if each.explained:
         return row._replace(about=[[verdict], *paragraphs([found.detail]), place])
-    about = [*paragraphs([found.code.rstrip() or found.detail], "accent"), place]
+    code = highlighted("hook.py", found.code.rstrip().encode(errors="replace"))
+    about = [*(code or paragraphs([found.detail], "accent")), place]
     if found.path:
         ways = [
             ("x", "key"),

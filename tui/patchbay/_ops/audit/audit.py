@@ -74,19 +74,23 @@ class Audit(NamedTuple):
     @property
     def faults(self) -> list[str]:
         """What makes `audit --check` fail, each in a few words."""
-        unchecked = sum(len(package.unchecked) for package in self.packages)
         counted = [
             (len(self.broken), "file that does not compile", "files that do not compile"),
             (len(self.unexplained), "unexplained file", "unexplained files"),
-            (unchecked, "file that could not be checked", "files that could not be checked"),
             (
                 sum(not each.explained for each in self.outside),
                 "unexplained hook or copy",
                 "unexplained hooks or copies",
             ),
         ]
+        return [*(count(*each) for each in counted if each[0]), *self.caveats]
+
+    @property
+    def caveats(self) -> list[str]:
+        """The faults that are no changed file and no hook."""
+        unchecked = sum(len(package.unchecked) for package in self.packages)
         return [
-            *(count(*each) for each in counted if each[0]),
+            *([f"{count(unchecked, 'file')} that could not be checked"] if unchecked else []),
             *(f"no evidence for {package.name}" for package in self.packages if package.no_evidence),
             *(f"{patch_id} half applied" for patch_id in self.half_applied),
             *(["an interrupted write"] if self.reading.ledger.interrupted else []),
