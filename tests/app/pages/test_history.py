@@ -49,3 +49,11 @@ async def test_b_goes_back_to_an_entry_after_a_review_and_z_returns(app, venv, p
         assert venv.contents() == then
         await operator.press("z")
     assert venv.contents() == now
+
+
+async def test_an_undo_names_the_entry_that_it_took_back(app, patchbay):
+    for command in (("apply", "alpha"), ("revert", "alpha"), ("undo",), ("redo",)):
+        patchbay(*command).ok()
+    async with app(size=(200, 55)) as operator:
+        for screen in (operator.screen, await operator.press("h"), patchbay("log").ok().out):
+            assert "undo #2 (revert alpha)" in screen and "redo #2 (revert alpha)" in screen

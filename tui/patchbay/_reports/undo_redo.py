@@ -5,10 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from patchbay._planning.state.status import PatchStatus, State
-from patchbay._target.core.requests import Request
+from patchbay._target.core.requests import HistoryEntry, Request
 from patchbay._target.core.text import count
 
 _WORDS = {State.PATCHED: "back on", State.PRISTINE: "off"}
+
+
+def describe_entry(entry: HistoryEntry) -> str:
+    """An undo or a redo names the entry that it stepped over, as in "undo #3 (revert rope-fix)"."""
+    if entry.steps is None:
+        return entry.summary
+    return f"{entry.action} #{entry.steps} ({entry.summary.removeprefix(f'{entry.action} ')})"
 
 
 def step_label(request: Request) -> str:

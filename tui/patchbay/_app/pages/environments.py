@@ -17,6 +17,7 @@ from patchbay._ops.environments import Environment, Found
 from patchbay._reports.lines import Line
 from patchbay._reports.servers import describe_servers
 from patchbay._reports.times import short_time
+from patchbay._reports.undo_redo import describe_entry
 from patchbay._reports.wording import describe_install
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.text import count
@@ -237,7 +238,9 @@ def _state_of(view: Cluster) -> dict[str, str]:
     applied_last = view.applied_last()
     last_change = f"{when(changed_at)}, not by Patchbay" if changed_at else "none by a known patch"
     if node.recent and applied_last in (None, *node.applied_by):
-        last_change = f"{when(node.recent[0].time)}, {node.recent[0].summary}, by {node.recent[0].who}"
+        last_change = (
+            f"{when(node.recent[0].time)}, {describe_entry(node.recent[0])}, by {node.recent[0].who}"
+        )
     return {
         "Applied": ", ".join(view.applied) or "none",
         **({"Drifted": ", ".join(view.drifted)} if view.drifted else {}),

@@ -16,6 +16,7 @@ from patchbay._app.render.spans import column
 from patchbay._app.state.cluster import Node
 from patchbay._ops import history
 from patchbay._reports.lines import Line
+from patchbay._reports.undo_redo import describe_entry
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.requests import HistoryEntry, Ledger
 from patchbay._target.core.text import count
@@ -100,7 +101,7 @@ class HistoryPage(ListPage[None]):
         if room - self._who_width >= MIN_SUMMARY_WIDTH:
             lead.append((column(entry.who, self._who_width) + "  ", "faint"))
             room -= self._who_width + 2
-        return [*lead, (column(entry.summary, room - len(mark)), ""), (mark, "key")]
+        return [*lead, (column(describe_entry(entry), room - len(mark)), ""), (mark, "key")]
 
     def detail(self) -> Detail:
         entry, environment = self._selected, self.shell.session.environment
@@ -119,7 +120,7 @@ class HistoryPage(ListPage[None]):
                 *([(f"{path}: its contents are no longer stored.", "warning")] for path in lacking),
             ]
 
-        head = [[(entry.summary, "strong")], [(facts, "faint")], []]
+        head = [[(describe_entry(entry), "strong")], [(facts, "faint")], []]
         return Detail(f"#{entry.number}", head, (environment, entry), load)
 
     def own_actions(self) -> list[Action]:
@@ -161,4 +162,6 @@ def _read(node: Node) -> list[HistoryEntry]:
 def _searchable(entry: HistoryEntry) -> str:
     moment = when(entry.time, "%Y-%m-%d %b %d %H:%M")
     paths = (path for path, _, _ in entry.files)
-    return " ".join([f"#{entry.number}", moment, entry.who, entry.summary, *entry.patches, *paths]).lower()
+    return " ".join(
+        [f"#{entry.number}", moment, entry.who, describe_entry(entry), *entry.patches, *paths]
+    ).lower()

@@ -11,6 +11,7 @@ from patchbay._app.state.cluster import Cluster
 from patchbay._planning.state.status import PatchStatus, State
 from patchbay._reports.lines import Line, state_span
 from patchbay._reports.times import short_time
+from patchbay._reports.undo_redo import describe_entry
 from patchbay._reports.wording import remarks
 from patchbay._target.core.requests import HistoryEntry
 
@@ -80,4 +81,4 @@ def when(moment: float, form: str = "%b %d %H:%M") -> str:
 
 def entry_line(entry: HistoryEntry, width: int) -> Line:
     moment = f"{short_time(entry.time)}  "
-    return [(moment, "faint"), (column(entry.summary, width - len(moment)), "")]
+    return [(moment, "faint"), (column(describe_entry(entry), width - len(moment)), "")]

@@ -8,6 +8,7 @@ from typing import Any
 
 from patchbay._cli.invocation import Invocation
 from patchbay._ops.history import entries
+from patchbay._reports.undo_redo import describe_entry
 from patchbay._target.core.errors import UsageError
 from patchbay._target.core.requests import HistoryEntry
 from patchbay._target.core.text import count
@@ -35,7 +36,7 @@ def run(call: Invocation) -> int:
                     (f"#{entry.number}", "strong"),
                     time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(entry.time)),
                     entry.who,
-                    f"{entry.summary} ({count(len(entry.files), 'file')})",
+                    f"{describe_entry(entry)} ({count(len(entry.files), 'file')})",
                 ]
                 for entry in history
             ]
