@@ -161,6 +161,6 @@ async def test_where_histories_differ_the_footer_names_the_write_that_z_takes_ba
         run_patchbay("--env", node.root, "--patches", two_patches.root, "apply", patch_id).ok()
     async with cluster() as operator:
         await operator.press(*MARK_BOTH)
-        assert "z undo apply alpha" in operator.footer
+        assert 'z undo "apply alpha"' in operator.footer
         await operator.press("z")
-        assert "z undo apply beta" in operator.footer and has_alpha(nodes) == [False, False]
+        assert 'z undo "apply beta"' in operator.footer and has_alpha(nodes) == [False, False]

@@ -44,9 +44,9 @@ async def test_the_cursor_starts_on_the_patch_applied_last_so_x_takes_that_one_o
     patchbay("apply", "alpha").ok()
     patchbay("apply", "beta").ok()
     async with app() as operator:
-        assert "z undo apply beta" in operator.footer
+        assert 'z undo "apply beta"' in operator.footer
         await operator.press("x")
-        assert "z undo revert beta" in operator.footer
+        assert 'z undo "revert beta"' in operator.footer
     assert venv.read("vllm/a.py") == FIVE and venv.read("vllm/b.py") == B
 
 
@@ -89,3 +89,19 @@ async def test_a_click_on_a_recent_write_opens_it_in_the_history(app, patchbay):
     async with app(size=(120, 40)) as operator:
         screen = await operator.click("  apply alpha")
         assert "▌#1" in screen and "+ line_5 = 'five'" in screen
+
+
+async def test_the_whole_description_moves_above_the_diff_when_the_terminal_grows(app, catalog):
+    catalog.folder("aaa", 'about = "Its purpose.\\n\\nA detail."\n' + APPEND.format("added = 1"))
+    async with app() as operator:
+        await operator.pilot.resize_terminal(200, 55)
+        screen = await operator.press()
+        assert screen.index("A detail") < screen.index("added = 1")
+
+
+async def test_a_long_id_keeps_its_time_on_a_small_screen(app, catalog, patchbay):
+    catalog.folder("a-rather-long-name", APPEND.format("added = 1"))
+    patchbay("apply", "a-rather-long-name").ok()
+    async with app(size=(84, 24)) as operator:
+        assert re.search(r"● patched +a-rather-long-name \d\d:\d\d", operator.screen)
+        assert "- inapplicable draft-page" in operator.screen

@@ -140,9 +140,9 @@ async def capture(shell: Shell, paths: Sequence[str] = (), known: Sources | None
     fields = [
         _ID,
         _TITLE,
-        FormField("only", "Only", join(paths), "files or folders; empty for all", optional=True),
+        FormField("only", "Only these files", join(paths), "files or folders; empty for all", optional=True),
         FormField("fetch", "Download originals", NO_OR_YES[sources.fetch], options=NO_OR_YES),
-        FormField("into", "That patch is", options=("new", "existing")),
+        FormField("into", "Patch to put it in", options=("new", "existing")),
     ]
     return await _report(shell, await shell.ask(FormDialog("Capture edits", about, fields, adopt)))
 

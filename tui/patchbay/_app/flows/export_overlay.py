@@ -61,7 +61,10 @@ async def export(shell: Shell) -> None:
         command = session.command("export", *order.ids, *flags, environments=[environment])
         return report_lines(export_report(done)), command, done.use
 
-    about = "Patches for use without Patchbay, on this machine. A mod or an image layer outlasts a container."
+    about = (
+        "Writes patches to this machine, for use without Patchbay. A mod (a folder with a run.sh, for your "
+        "launcher) or a Dockerfile puts them into each new container."
+    )
     fields = [
         FormField("output", "Output", hint="a new folder or .zip; for a diff, a file", paths=ONE_PATH),
         FormField("format", "Format", options=tuple(FORMATS)),
@@ -95,7 +98,9 @@ async def overlay(shell: Shell) -> None:
         command = session.command("overlay", *ids, *flags, environments=[environment])
         return report_lines(overlay_report(built, full)), command, built.use
 
-    about = "The patched files in a new folder, with a receipt, to mount over an install that stays as it is."
+    about = (
+        "Writes the patched files to a new folder, for you to mount over vLLM. The install is not changed."
+    )
     fields = [
         FormField("output", "Output", hint="a new folder", paths=ONE_PATH),
         _patches(shell),
@@ -120,7 +125,7 @@ async def check_overlay(shell: Shell) -> None:
         lines = report_lines([*overlay_check_report(folder, checked), *prose([failure], "bad strong")])
         return lines, session.command("overlay", "--check", folder, environments=[environment]), ""
 
-    about = "Whether an overlay was altered, or the open install is no longer what it was built on."
+    about = "Checks that an overlay (a folder of patched files) is unchanged, and still fits this vLLM."
     if made := await shell.ask(
         FormDialog(
             "Check an overlay",

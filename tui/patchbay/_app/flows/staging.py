@@ -53,7 +53,7 @@ def _warning(error: PatchbayError) -> list[Line]:
         causes = [error.title, *map(str, error.details)]
     return [
         [
-            ("▲ This cannot be written as it is staged. ", "warning"),
+            ("▲ What you marked cannot be written. ", "warning"),
             ("w", "key"),
             (" shows what you can do.", ""),
         ],

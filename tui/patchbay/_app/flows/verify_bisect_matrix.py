@@ -71,7 +71,7 @@ async def bisect(shell: Shell) -> None:
         about += " To reach vLLM where it is, the command needs its own docker exec or ssh."
     fields = [
         FormField("command", "Command", hint="e.g. ./smoke-test.sh", paths=MANY_PATHS),
-        FormField("timeout", "Timeout", hint="seconds a run", optional=True),
+        FormField("timeout", "Timeout", hint="seconds for each run; empty for no limit", optional=True),
     ]
     if answer := await shell.ask(FormDialog("Bisect", about, fields, search)):
         found, command = answer
@@ -99,7 +99,10 @@ async def matrix(shell: Shell) -> None:
         words = ["matrix", *(["--applied"] if applied else []), "--release", *releases]
         return await shell.work("Fetching releases", run), session.command(*words)
 
-    about = "Can I upgrade? Each release is fetched once, through your own package index: 200 to 500 MB each."
+    about = (
+        "Shows which patches fit the vLLM releases that you name, before you upgrade. It downloads the files "
+        "that they touch from your package index, or the whole wheel if the index cannot send parts."
+    )
     fields = [
         FormField("releases", "Releases", hint="e.g. 0.34.0 0.35.0"),
         FormField("patches", "Patches", options=("all", "applied") if session.view.applied else ("all",)),

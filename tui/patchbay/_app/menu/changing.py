@@ -41,7 +41,7 @@ def _on_the_patch(shell: Shell) -> list[Action]:
     return [
         Action(
             "space",
-            "Toggle: stage the patch to go on or come off",
+            "Toggle: stage (mark) the patch to go on or come off",
             lambda: lazy.staging.toggle(shell),
             "toggle",
             locked or no_toggle,
@@ -49,7 +49,7 @@ def _on_the_patch(shell: Shell) -> list[Action]:
         ),
         Action(
             "w",
-            "Write: review what is staged",
+            "Write: see the diff of what is staged, then write it",
             lambda: lazy.apply_revert.review_staged(shell),
             "write",
             unsettled or unless(session.staged, "Nothing is staged. space stages the selected patch."),
@@ -164,4 +164,4 @@ def _on_the_install(shell: Shell) -> list[Action]:
 
 
 def _named(entry: HistoryEntry | None) -> str:
-    return f"{entry.summary} ({short_time(entry.time)})" if entry else ""
+    return f'"{entry.summary}" ({short_time(entry.time)})' if entry else ""

@@ -46,7 +46,7 @@ def looking(shell: Shell) -> list[Action]:
         Action("e", "Environments: switch, or connect", lambda: lazy.environments.switch(shell), "envs"),
         Action(
             "v",
-            "Verify the patch: import it, run its probe",
+            "Verify the patch: import its files, and run its own test",
             lambda: lazy.verify_bisect_matrix.verify(shell, patch_id),
             "verify",
             closed or unless(patch_id in view.applied, not_on if patch_id else NO_PATCH),
@@ -92,7 +92,7 @@ def making(shell: Shell) -> list[Action]:
         "Make",
         Action(
             "A",
-            "Add a diff, URL, mod or script as a patch",
+            "Add a diff, URL, script, mod or recipe as patches",
             lambda: lazy.add_capture.add(shell),
             "add",
             closed,

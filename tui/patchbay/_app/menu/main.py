@@ -7,7 +7,7 @@ from patchbay._app.menu.changing import changing
 from patchbay._app.menu.looking import looking, making
 from patchbay._app.shell import Shell
 
-_FOOTER_FIRST = ("r", "space", "w", "x", "o", "a", "p", "F", "b")  # A narrow footer has room for only a few.
+_FOOTER_FIRST = ("space", "w", "r", "x", "o", "p", "a", "F", "b")  # A narrow footer has room for only a few.
 _ALIASES = {
     "space": "apply enable disable",
     "w": "apply commit",

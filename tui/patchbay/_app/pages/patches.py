@@ -59,6 +59,9 @@ class PatchesPage(ListPage[None]):
     def on_mount(self) -> None:
         self.start_over()
 
+    def on_resize(self) -> None:
+        self.show_detail()  # How much of the description is above the diff depends on the height.
+
     @property
     def selected(self) -> str | None:
         return self.ids[self.rows.cursor] if self.ids else None
@@ -154,14 +157,15 @@ class PatchesPage(ListPage[None]):
             nothing = [("No patch matches. ", ""), ("esc", "key"), (" clears the filter.", "")]
             return Detail("", [nothing if view.ids else [("A", "key"), (" adds a first patch.", "")]])
         survey = node.reading.survey
-        above, below = purpose(view.known(patch_id)[0], whole=self.app.size.height >= WHOLE_PURPOSE_FROM)
+        whole = self.app.size.height >= WHOLE_PURPOSE_FROM
+        above, below = purpose(view.known(patch_id)[0], whole)
         head = [
             *suspicion(session.suspects.get(patch_id)),
             *about_patch(view, patch_id, session.node, names),
             *above,
         ]
         load = partial(self._diff, node, patch_id, below) if patch_id in survey.ids else None
-        return Detail(f"{patch_id} on {name}" if name else patch_id, head, (survey, patch_id), load)
+        return Detail(f"{patch_id} on {name}" if name else patch_id, head, (survey, patch_id, whole), load)
 
     def _diff(self, node: Node, patch_id: str, below: list[Line]) -> list[Part]:
         """On a worker's thread, after the first frame: it may have to load LibCST."""
@@ -196,6 +200,6 @@ class PatchesPage(ListPage[None]):
             "escape",
             "Go back, or clear the filter",
             lambda: self._narrow(""),
-            "clear filter",
+            "clear",
             None if self._filter else f"This is the first page. {pending}q quits.",
         )

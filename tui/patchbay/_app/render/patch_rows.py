@@ -9,6 +9,7 @@ from patchbay._reports.lines import Line, state_span
 from patchbay._reports.times import short_time
 
 MARK_WIDTH = 7  # " → off", or " Dec 24"
+STATE_WIDTH = len("○ pristine")
 MAX_ID_WIDTH = 36
 MAX_NODE_WIDTH = 18
 MAX_WHO_WIDTH = 20
@@ -22,8 +23,9 @@ class PatchRows:
         self.names = node_names(view.environments)
         self._writes = view.nodes[session.node].applied_by if view.nodes else {}
         name_width = min(max(map(len, self.names)) + 1, MAX_NODE_WIDTH) if self.names[1:] else 0
-        self._state_width = max(view.state_width, name_width, len("● pristine"))
+        self._state_width = max(view.state_width, name_width, STATE_WIDTH)
         self._id_width = min(view.id_width, MAX_ID_WIDTH)
+        self._timed_width = max((len(each + self._time(each)) for each in self._writes), default=0)
         self._who_width = min(
             max((len(each.who) for each in self._writes.values()), default=0), MAX_WHO_WIDTH
         )
@@ -46,12 +48,16 @@ class PatchRows:
 
     def _of_one(self, patch_id: str, width: int) -> Line:
         status, staged = self._view.known(patch_id)[0], patch_id in self._session.staged
-        room, (mark, mark_role) = width - self._state_width - 1, self._mark(patch_id)
+        state_width = self._state_width
+        if state_width + 1 + self._timed_width > width:
+            # The one long state is listed last. In a tight list it takes no room from the other rows.
+            state_width = max(STATE_WIDTH, len(state_span(status.state)[0]))
+        room, (mark, mark_role) = width - state_width - 1, self._mark(patch_id)
         if not staged and len(patch_id) + len(mark) > room:
             mark = ""  # The id matters more than the time, which the other pane has too.
         id_width = min(max(self._id_width, 8), room - len(mark))
         line = [
-            state_span(status.state, self._state_width + 1),
+            state_span(status.state, state_width + 1),
             (
                 column(patch_id, id_width),
                 "faint" if self._view.is_out_of_play(patch_id) and not staged else "",
@@ -90,5 +96,8 @@ class PatchRows:
         """What is staged for it, or else when it went on."""
         if patch_id in self._session.staged:
             return " → on" if self._session.staged[patch_id] else " → off", "staged"
+        return self._time(patch_id), "faint"
+
+    def _time(self, patch_id: str) -> str:
         entry = self._writes.get(patch_id)
-        return f" {short_time(entry.time)}" if entry else "", "faint"
+        return f" {short_time(entry.time)}" if entry else ""

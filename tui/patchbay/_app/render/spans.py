@@ -49,6 +49,11 @@ def _fitting(text: str, start: int, width: int) -> int:
     return end
 
 
+def _last_seam(text: str, start: int, end: int) -> int:
+    """A path or a long name is cut after one of its separators, if that wastes less than half a row."""
+    return max(text.rfind(mark, (start + end) // 2, end) for mark in "/._(") + 1 or end
+
+
 def folds(text: str, width: int, hang: int = 0, code: bool = False) -> list[tuple[int, int]]:
     """Where to cut text between words. Every piece but the first leaves room for an indent of `hang`."""
     if cell_len(text) <= width:
@@ -64,8 +69,8 @@ def folds(text: str, width: int, hang: int = 0, code: bool = False) -> list[tupl
             start = word.start()
             continue
         while (fitting := _fitting(text, start, width - (hang if cuts else 0))) < end:
-            cuts.append((start, fitting))
-            start = fitting
+            cuts.append((start, _last_seam(text, start, fitting)))
+            start = cuts[-1][1]
     return [*cuts, (start, len(text))]
 
 
