@@ -130,7 +130,7 @@ class ModAdopter:
         if patch_id := self._adopted_already(job, catalog, list(below), result):
             patch = catalog.patches[patch_id]
             states = states_of(patch_id, catalog, self._environments)
-            kept = "Its patch in the catalog gives these bytes already, and was kept."
+            kept = "Your patch of it makes this change already, and was kept."
             return Adopted(patch_id, patch.source or "", states, [kept], [], partly=patch.partly)
         patch_id = id_for(job, catalog, self._scope.own_catalog)
         new = NewPatch(self._scope, patch_id, job.mod.origin, job.options.replace or job.stacked is not None)
@@ -141,7 +141,7 @@ class ModAdopter:
         if (job.options.changed or not job.options.replace) and (copy := new.keep_earlier()):
             notes.append(f"The earlier patch is kept in {copy}")
         if patch_id != job.id:
-            notes.append(f"The catalog has another patch called {job.id}, so this one got a number.")
+            notes.append(f"You have another patch called {job.id}, so this one got a number.")
         return store(new, definition, self._environments, notes)
 
     def _with_fewest_needs(

@@ -216,6 +216,6 @@ def _advice(fetchable: tuple[str, ...], command: Hint) -> list[Hint]:
     fetch = command._replace(lead="Download the original", flags=(*command.flags, "--fetch"))
     lead = "Or use" if fetchable else "Use"
     wheel = command._replace(
-        lead=f"{lead} the wheel that was installed", flags=(*command.flags, "--wheel", "FILE")
+        lead=f"{lead} a local .whl of this build", flags=(*command.flags, "--wheel", "FILE")
     )
     return [fetch, wheel] if fetchable else [wheel]

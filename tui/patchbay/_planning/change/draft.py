@@ -148,7 +148,7 @@ class Draft:
             return Problem(patch_id, headline, details, "Apply only one of them.", may_go_first=True)
         if survey.status(patch_id).outdated:
             return Problem(
-                patch_id, "does not fit in its new text", details, "Its earlier text stays applied."
+                patch_id, "does not fit in its new version", details, "Its earlier version stays applied."
             )
         if self._force and blocked:
             return unforceable(patch_id, blocked[0][1], survey.verdict(patch_id).needs_port)
@@ -174,7 +174,7 @@ class Draft:
         before, after = below.top(), layers.top()
         if len(part.paths) > 1 or before[path] is None or after[path] is None or part.created:
             if not part.by_text and not placed.all_shipped and before not in part.reversals(after):
-                cause = f"{path}: reverting the result would not give back the same bytes."
+                cause = f"{path}: taking it off again would not give back the same file."
                 self.problems.append(
                     Problem(part.id, "could not be undone", (cause,), "Give its edit more context.")
                 )
@@ -236,7 +236,9 @@ class Draft:
         if not self._force:
             recorded = path in self._survey.snapshot.shipped
             doubt = (
-                "the file has edits that no patch explains" if recorded else "no checksum tells what shipped"
+                "the file has edits that no patch explains"
+                if recorded
+                else "there is no checksum from install time"
             )
             cause = f"{path}: Patchbay did not apply it, and {doubt}."
             way = Hint("Leave it out, or see those edits", "audit")
@@ -247,7 +249,7 @@ class Draft:
                 )
             )
         elif any(step.edit.costly for step in part.steps):
-            self.notes.append(f"{path} gets equivalent code, whose layout may differ from what shipped.")
+            self.notes.append(f"{path} gets equivalent code, whose layout may differ from the original.")
 
     def _scrubbed(self, subject: BoundPatch, part: Part, files: Files) -> Files | None:
         return scrubbed(part, files, self._references(subject, files))

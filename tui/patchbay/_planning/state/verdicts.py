@@ -230,7 +230,7 @@ class Judge:
             theirs = self.verdict(self.on_disk(need).key if need in self.subjects.by_key else need)
             state = theirs.state
             if state is State.INVALID:
-                cause = "cannot be read" if need in self.subjects.broken else "is in no catalog"
+                cause = "cannot be read" if need in self.subjects.broken else "is not among your patches"
                 return Verdict(
                     State.INAPPLICABLE, f"It needs {need}, which {cause}. Add it with --patches DIR."
                 )
