@@ -5,9 +5,14 @@ from pathlib import Path
 
 import patchbay
 from patchbay._cli.commands import COMMANDS
+from patchbay._cli.terminal import Terminal
 from patchbay._ops.environments import Scope
 from patchbay._reports.command_lines import pasteable
-from patchbay._target.core.hints import Hint
+from patchbay._reports.lines import error_report
+from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.hints import Hint, option_hint
+from tests.support.command import run_patchbay
+from tests.support.venvs import Catalog
 
 SCOPE = Scope("/my venv", ["ssh:a"], ["it's"])
 
@@ -29,6 +34,21 @@ def test_a_hint_is_quoted_and_aimed_before_its_trailing_command():
 
 def test_a_hint_with_its_own_environment_keeps_it():
     assert pasteable(Hint("Look", "log", scope=("--env", "/other")), SCOPE) == "patchbay log --env /other"
+
+
+def test_an_option_is_named_by_itself_and_is_never_taken_for_a_command(capsys):
+    look = Hint("Look", "log")
+    error = PatchbayError("It is taken.", [], [option_hint("Choose another id", "--id", "ID"), look])
+    Terminal(scope=SCOPE).complain(error_report(error))
+    assert capsys.readouterr().err.splitlines()[1] == "Choose another id with --id ID."
+    assert (error.one_line(), error.hint) == ("It is taken. Choose another id with --id ID.", look)
+
+
+def test_the_catalog_that_is_suggested_is_quoted(venv, tmp_path):
+    catalog = Catalog(tmp_path / "my patches")
+    catalog.folder("one", "")
+    said = run_patchbay("status", "--env", venv.root, "--patches", catalog.root / "one").err
+    assert shlex.split(said.partition("Its catalog is:")[2]) == ["--patches", str(catalog.root)]
 
 
 def test_a_title_that_looks_like_advice_is_left_alone(patchbay, catalog):

@@ -14,7 +14,7 @@ from patchbay._ops.environments import Scope
 from patchbay._planning.state.status import State
 from patchbay._reports.command_lines import pasteable
 from patchbay._reports.lines import ASCII_GLYPHS, GLYPHS, Line, Paragraph, Report, Span
-from patchbay._target.core.hints import Hint, Message
+from patchbay._target.core.hints import Message, command_hint
 from patchbay._target.core.text import printable
 
 Cell = str | Span
@@ -112,10 +112,10 @@ class Terminal(Dialogue):
                 continue
             message, role, indent = item
             room = max(width - indent - 1, 20) if width else None
-            if isinstance(message, Hint):
-                texts = _folded(f"{message.lead} with:", pasteable(message, self._scope), room)
+            if hint := command_hint(message):
+                texts = _folded(f"{hint.lead} with:", pasteable(hint, self._scope), room)
             else:
-                texts = [text for whole in message.splitlines() for text in _folded(whole, "", room)]
+                texts = [text for whole in str(message).splitlines() for text in _folded(whole, "", room)]
             yield from ([(" " * indent, ""), (text, role)] for text in texts)
 
     def table(self, rows: list[list[Cell]]) -> None:

@@ -41,13 +41,11 @@ class OutputFolder:
 def confirm_free(output: str, environment: Environment, empty_folder_is_free: bool = False) -> str:
     """Returns its absolute path."""
     if not output or not output.isprintable():
-        raise UsageError(
-            f"--output {output!r} is no name for a file or folder.", next_step="Give a new name."
-        )
+        raise UsageError(f"{output!r} is no name for a file or folder.", next_step="Give a new name.")
     link, install = environment
     roots = map(os.path.realpath, (install.site_packages, install.package_dir, *install.other_sites))
     if link.is_local and any(is_within(os.path.realpath(output), root) for root in roots):
-        raise PatchbayError(f"{output} is inside the environment.", [], "Give --output a place outside it.")
+        raise PatchbayError(f"{output} is inside the environment.", [], "Choose a place outside it.")
     _refuse_taken(os.path.abspath(output), empty_folder_is_free)
     return os.path.abspath(output)
 
@@ -99,7 +97,7 @@ def staged(output: str, empty_folder_is_free: bool = False) -> Iterator[str]:
             signals.before_dying.remove(remove)
     except OSError as error:
         raise PatchbayError(
-            f"Cannot write {output}: {error.strerror}.", next_step="Give --output another place."
+            f"Cannot write {output}: {error.strerror}.", next_step="Choose another place."
         ) from error
 
 
@@ -108,7 +106,7 @@ def _refuse_taken(path: str, empty_folder_is_free: bool) -> None:
     if os.path.lexists(path) and not (is_empty_folder and empty_folder_is_free):
         raise PatchbayError(
             f"{path} already exists, so nothing was written.",
-            next_step="Remove it, or give --output a new name.",
+            next_step="Remove it, or choose a new name.",
         )
 
 

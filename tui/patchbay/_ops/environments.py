@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from shlex import quote
 from typing import NamedTuple, TypeVar
 
 from patchbay._catalog import catalog as catalogs
@@ -102,9 +103,8 @@ class Scope:
                 raise UsageError(f"--patches {folder} is not a folder.", next_step=way)
         if self.patches and os.path.exists(os.path.join(self.patches[0], "patch.toml")):
             parent = os.path.dirname(os.path.abspath(self.patches[0]))
-            raise UsageError(
-                f"{self.patches[0]} is one patch.", next_step=f"Its catalog is: --patches {parent}"
-            )
+            way = f"Its catalog is: --patches {quote(parent)}"
+            raise UsageError(f"{self.patches[0]} is one patch.", next_step=way)
         return catalogs.load(self.catalog_folders)
 
     def find(self) -> Found:
@@ -131,7 +131,7 @@ class Scope:
             there = [each for each in found.environments if each.link is self.link(spec)]
             if len(there) > 1:
                 where = "" if spec == targets.LOCAL else f" on {spec}"
-                choices = [f"--env {each.root}  (vLLM {each.install.vllm_version})" for each in there]
+                choices = [f"--env {quote(each.root)}  (vLLM {each.install.vllm_version})" for each in there]
                 title = f"There are {len(there)} vLLM environments{where}, so nothing was written."
                 raise PatchbayError(title, choices, "Name one with --env.")
         return found.environments

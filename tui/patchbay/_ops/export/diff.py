@@ -15,7 +15,7 @@ from patchbay._target.core.paths import in_workspace
 def render(contents: Contents, base_image: str | None) -> bytes:
     if outside := [file.change.path for file in contents.files if in_workspace(file.change.path)]:
         title = "A diff cannot hold files in the server's working folder, so nothing was exported."
-        raise PatchbayError(title, outside, "Use --format mod.")
+        raise PatchbayError(title, outside, "Use the mod format.")
     return f"{describe(contents)}\n\n".encode() + git_diff(contents.files)
 
 

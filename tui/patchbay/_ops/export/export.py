@@ -72,8 +72,8 @@ def render(
     chosen = FORMATS[order.format]
     if order.releases and chosen.is_text:
         raise UsageError(
-            f"A {order.format} is for one build only, so --release cannot go with it.",
-            next_step="Use --format mod, dockerfile or ansible.",
+            f"A {order.format} is for one build only, so it cannot cover other releases.",
+            next_step="Use the mod, dockerfile or ansible format.",
         )
     reading = read(environment, catalog)
     ids = order.ids or [status.id for status in reading.statuses() if status.is_on]

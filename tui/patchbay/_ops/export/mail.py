@@ -21,7 +21,7 @@ def render(contents: Contents, base_image: str | None) -> bytes:
     paths = [file.change.path for commit in contents.commits for file in commit.files]
     if outside := sorted({path for path in paths if not path.startswith("vllm/")}):
         title = "These files are no part of a vLLM checkout, so nothing was exported."
-        raise PatchbayError(title, outside, "Leave their patches out, or use --format diff or mod.")
+        raise PatchbayError(title, outside, "Leave their patches out, or use the diff or mod format.")
     author, total = _author(), len(contents.commits)
     return b"".join(
         _mail(commit, author, f"[PATCH {number}/{total}]" if total > 1 else "[PATCH]")

@@ -23,7 +23,7 @@ from patchbay._planning.change.planner import Plan
 from patchbay._planning.state.survey import Survey
 from patchbay._planning.state.verdicts import ids_of
 from patchbay._target.core.errors import PatchbayError, UsageError
-from patchbay._target.core.hints import Hint, Message
+from patchbay._target.core.hints import Hint, Message, option_hint
 from patchbay._target.core.install import digest
 from patchbay._target.core.paths import in_workspace
 from patchbay._target.core.requests import Change
@@ -90,7 +90,7 @@ def build(
 def _checked_output(output: str, environment: Environment, full: bool) -> str:
     output = confirm_free(output, environment)
     if full and os.pathsep in output:
-        raise UsageError(f"PYTHONPATH cannot name {output}.", [], "Give --output a path without a colon.")
+        raise UsageError(f"PYTHONPATH cannot name {output}.", [], "Choose a path without a colon.")
     return output
 
 
@@ -107,9 +107,9 @@ def _refuse_unfit(after: Survey, patches: list[str], changes: list[Change], full
     for patch_id in patches if full else ():
         if any("/" not in path and path.endswith(".pth") for path in after.on_disk(patch_id).paths):
             raise PatchbayError(
-                f"{patch_id} is a runtime patch, which --full cannot carry, so nothing was written.",
+                f"{patch_id} is a runtime patch, which a whole package cannot carry, so nothing was written.",
                 ["It starts from a .pth file, and Python reads none from a folder on PYTHONPATH."],
-                "Leave out --full, and use the bind mount that is printed.",
+                "Build only the patched files, and use the bind mount that is printed.",
             )
     if outside := [change.path for change in changes if in_workspace(change.path)]:
         title = "An overlay cannot hold files in the server's working folder, so nothing was written."
@@ -122,7 +122,7 @@ def _refuse_unfit(after: Survey, patches: list[str], changes: list[Change], full
         raise PatchbayError(
             "A bind mount cannot remove a file, so nothing was written. The patches remove:",
             removed,
-            "Use --full, which writes the whole package.",
+            option_hint("Write the whole package", "--full"),
         )
     if any(_package(change.path) == receipts.NAME for change in changes):
         raise PatchbayError(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from .hints import Hint, Message
+from .hints import Hint, Message, command_hint
 
 
 class PatchbayError(Exception):
@@ -31,11 +31,13 @@ class PatchbayError(Exception):
 
     @property
     def hint(self) -> Hint | None:
-        return next((step for step in self.steps if isinstance(step, Hint)), None)
+        return next(filter(None, map(command_hint, self.steps)), None)
 
     def one_line(self) -> str:
-        """All but its hints, which `hint` gives."""
-        return " ".join(each for each in (self.title, *self.details, *self.steps) if isinstance(each, str))
+        """All but its commands, which `hint` gives."""
+        return " ".join(
+            str(each) for each in (self.title, *self.details, *self.steps) if not command_hint(each)
+        )
 
 
 class UsageError(PatchbayError):

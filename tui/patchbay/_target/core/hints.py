@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple, Union
 
+_SAME_COMMAND = "(again)"
+
 
 class Hint(NamedTuple):
     """A next step that is one of Patchbay's own commands."""
@@ -14,6 +16,11 @@ class Hint(NamedTuple):
     subjects: tuple[str, ...] = ()  # ids or paths
     flags: tuple[str, ...] = ()  # one word each, values too; any `--` comes last
     scope: tuple[str, ...] = ()  # --on and --env, where they are not the ones in use
+
+    @property
+    def is_option(self) -> bool:
+        """Made by `option_hint`: it names no command, only an option for the one in hand."""
+        return self.verb == _SAME_COMMAND
 
     def command(self, options: Iterable[str] = ()) -> str:
         """Quoted for a shell. `options` choose the environment and the catalogs."""
@@ -26,11 +33,23 @@ class Hint(NamedTuple):
         )
 
     def __str__(self) -> str:
+        if self.is_option:
+            return f"{self.lead} with {' '.join(self.flags)}."
         return f"{self.lead} with: {self.command()}"
 
 
 # What an operator reads. `str` gives its plain form, for JSON and logs.
 Message = Union[str, Hint]
+
+
+def option_hint(lead: str, option: str, *placeholders: str) -> Hint:
+    """Advice to try the same again with an option. The app, which has no options, names a field or a key."""
+    return Hint(lead, _SAME_COMMAND, flags=(option, *placeholders))
+
+
+def command_hint(message: Message) -> Hint | None:
+    """The message, if it is a hint with a whole command."""
+    return message if isinstance(message, Hint) and not message.is_option else None
 
 
 def prefixed(prefix: str, message: Message) -> Message:
