@@ -275,3 +275,41 @@ def test_a_file_that_moves_out_of_the_package_is_not_quietly_kept():
 def test_a_tests_folder_that_this_build_ships_is_patched():
     tree = Tree({"vllm/envs.py": SAME, "vllm/tests/t.py": SAME})
     assert paths_of(changing("vllm/envs.py", "vllm/tests/t.py"), tree) == ["vllm/envs.py", "vllm/tests/t.py"]
+
+
+SUBPACKAGES = Tree(
+    FLASHINFER.files | dict.fromkeys(["flashinfer/jit/__init__.py", "vllm/v1/core/__init__.py"], "")
+)
+
+
+@pytest.mark.parametrize(
+    ("diff", "meant"),
+    [
+        (adding("csrc/new.cu"), ["flashinfer/data/csrc/new.cu"]),
+        (adding("include/flashinfer/gemm/new.cuh"), ["flashinfer/data/include/flashinfer/gemm/new.cuh"]),
+        (
+            adding("csrc/moe/new.cu") + adding("flashinfer/new.py") + adding("tests/test_new.py"),
+            ["flashinfer/data/csrc/moe/new.cu", "flashinfer/new.py"],
+        ),
+        (adding("jit/new.py"), ["flashinfer/jit/new.py"]),
+        (adding("core/new.py"), ["vllm/v1/core/new.py"]),
+        (adding("jit/__init__.py"), ["jit/__init__.py"]),
+    ],
+)
+def test_a_diff_that_only_adds_files_is_placed_by_its_folders(diff, meant):
+    assert paths_of(diff, SUBPACKAGES) == meant
+    assert SUBPACKAGES.patched(diff).keys() - SUBPACKAGES.files.keys() == set(meant)
+
+
+@pytest.mark.parametrize(
+    "diff",
+    [
+        adding("csrc/quantization/new.cu"),
+        unified("csrc/new.cu", None, "namespace vllm {}\n"),
+        adding("csrc/new.cu") + adding("vllm/new.py"),
+        adding("csrc/new.cu") + changing("CMakeLists.txt"),
+    ],
+)
+def test_vllms_new_compiled_sources_are_not_taken_for_flashinfers(diff):
+    with pytest.raises(PatchbayError, match="compiled sources"):
+        SUBPACKAGES.bind(diff)

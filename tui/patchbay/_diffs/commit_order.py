@@ -40,12 +40,60 @@ def is_newest_first(sections: list[Section]) -> bool:
 
 def lasting(sections: list[Section]) -> list[Section]:
     """Less the sections of each file that ends as it began, since nothing could show them applied."""
+    sections = _less_round_trips(sections)
     by_path: dict[str | None, list[Section]] = {}
     for section in sections:
         for path in {_path(section.file.old), _path(section.file.new)} - {None}:
             by_path.setdefault(path, []).append(section)
     idle = {path for path, own in by_path.items() if len(own) > 1 and _cancel_out(own)}
     return [each for each in sections if _path(each.file.new or each.file.old) not in idle]
+
+
+def _less_round_trips(sections: list[Section]) -> list[Section]:
+    """A file that is renamed back is edited where it is. One that is made, moved and removed never was."""
+    if not any(_is_move(each.file) for each in sections):
+        return sections
+    users: dict[str | None, set[int]] = {}
+    for index, each in enumerate(sections):
+        for name in filter(None, (each.file.old, each.file.new)):
+            users.setdefault(_path(name), set()).add(index)
+    kept = dict(enumerate(sections))
+    for life in _lives(sections):
+        files = [sections[index].file for index in life]
+        start, end = _consumed(files[0]), _made(files[-1])
+        names = set(filter(None, map(_made, files)))
+        if start != end or not any(map(_is_move, files)) or any(users[name] - set(life) for name in names):
+            continue
+        for index, file in zip(life, files, strict=True):
+            if start and (file.hunks or file.executable != file.was_executable):
+                how = "" if _is_move(file) else file.how
+                kept[index] = kept[index]._replace(
+                    file=file._replace(old=files[0].old, new=files[-1].new, how=how)
+                )
+            else:
+                del kept[index]
+    return list(kept.values())
+
+
+def _lives(sections: list[Section]) -> list[list[int]]:
+    """For each file, the positions of the sections that it passes through, under any name."""
+    lives: list[list[int]] = []
+    named: dict[str | None, list[int]] = {}
+    for index, each in enumerate(sections):
+        life = named.pop(_consumed(each.file), [])
+        if life and _is_move(each.file) and _is_exchange(sections[life[-1]], each):
+            life = []
+        if not life:
+            lives.append(life)
+        life.append(index)
+        if name := _made(each.file):
+            named[name] = life
+    return lives
+
+
+def _is_exchange(first: Section, second: Section) -> bool:
+    """Within one commit, a second rename moves the file that had the name before."""
+    return first.commit == second.commit and _is_move(first.file)
 
 
 def _cancel_out(own: list[Section]) -> bool:

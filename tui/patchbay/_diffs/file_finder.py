@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from patchbay._diffs.file_diff import FileDiff
 from patchbay._diffs.file_names import PACKAGE
+from patchbay._diffs.new_files import FLASHINFER, homes_of, is_for_flashinfer
 from patchbay._diffs.roots import IN_VLLM, SITE, Names, Root, RootFinder, hunks_found, readings
 from patchbay._diffs.written_paths import (
     REPOSITORY_ENDINGS,
@@ -60,11 +61,28 @@ class FileFinder:
             made.add(tuple(spellings[0]))
         finder = RootFinder(installed, self.existing, names)
         roots, self.package = finder.best(), finder.package
-        if len(roots) == 1:
+        if not installed:
+            self._place_new_files(files, names)
+        elif len(roots) == 1:
             self.root = roots[0]
         elif any(root != SITE and not root.folder.startswith(f"{PACKAGE}/") for root in roots):
             first = list(next(iter(installed)))
             raise self._ambiguous("/".join(first), [root.path(first) for root in roots])
+
+    def _place_new_files(self, files: list[FileDiff], names: Names) -> None:
+        """With no file of the diff installed, only its folders can show where it was made."""
+        written = [spellings_of(file)[0] for file in files]
+        if self.from_above or any(path_problem("/".join(parts)) for parts in written):
+            return
+        if is_for_flashinfer(files, names):
+            self.package = FLASHINFER
+        elif self.existing.isdisjoint(
+            name for parts in written for name in (parts[0], f"{PACKAGE}/{parts[0]}")
+        ):
+            roots = homes_of(written, names)
+            if len(roots) > 1:
+                raise self._ambiguous("/".join(written[0]), [root.path(written[0]) for root in roots])
+            self.root = roots[0] if roots else None
 
     def _in_package(self, parts: list[str], names: Names) -> str | None:
         """For a diff from another package's repository."""

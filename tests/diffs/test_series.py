@@ -1,0 +1,50 @@
+"""Series in which a file goes through several names, as git writes them."""
+
+import subprocess
+
+import pytest
+
+from tests.support.exports import A
+from tests.support.venvs import numbered
+
+FILES = {"vllm/a.py": A, "vllm/b.py": numbered(40, "other")}
+
+
+@pytest.mark.parametrize(
+    "commits",
+    [
+        ["mv a.py z.py", "mv z.py a.py"],
+        ["mv a.py z.py", "echo X=1 >> z.py", "mv z.py y.py", "mv y.py a.py; echo Y=1 >> a.py"],
+        ["mv a.py z.py; echo X=1 >> z.py", "mv z.py a.py; sed -i /X=1/d a.py"],
+        ["seq 30 > n.py", "mv n.py m.py", "rm m.py"],
+        ["cp a.py n.py", "rm n.py"],
+        ["cp a.py n.py", "mv n.py m.py", "rm m.py"],
+        ["mv a.py z.py", "mv z.py y.py"],
+        ["mv a.py z.py", "rm z.py"],
+    ],
+    ids="; ".join,
+)
+def test_a_series_gives_gits_files_and_comes_off(patchbay, venv, catalog, tmp_path, commits):
+    def git(*arguments):
+        command = ["git", "-c", "user.name=a", "-c", "user.email=a@example.org", *arguments]
+        return subprocess.run(command, cwd=folder.parent, check=True, capture_output=True, text=True).stdout
+
+    def texts(root):
+        return {path.name: path.read_text() for path in root.glob("?.py")}
+
+    folder = tmp_path / "checkout/vllm"
+    folder.mkdir(parents=True)
+    for path, text in FILES.items():
+        (folder.parent / path).write_text(text)
+    venv.ship(FILES)
+    shipped = texts(folder)
+    git("init")
+    for commit in ["true", "echo B=1 >> b.py", *commits]:
+        subprocess.run(commit, shell=True, cwd=folder, check=True)
+        git("add", "-A")
+        git("commit", "-m", "Change")
+    catalog.diff("p", git("format-patch", "--stdout", "-C", "-C", f"-{len(commits) + 1}"))
+    patchbay("apply", "p").ok()
+    assert texts(venv.site / "vllm") == texts(folder)
+    patchbay("revert", "p").ok()
+    assert texts(venv.site / "vllm") == shipped
