@@ -251,3 +251,26 @@ def test_generated_builds_with_repeated_blocks(compare, catalog, venv, patchbay,
         outcomes.append(compare(ids, prepare))
     # Refusing is always allowed, so make sure that it is not all that the mod does.
     assert outcomes.count((True, True)) > outcomes.count((False, True))
+
+
+IMPORTING = '"""Doc."""\nimport os\n' + A
+
+
+@pytest.mark.parametrize("beside", ["", manifest(kind="replace", old="_25 = 25", new="_25 = 0")])
+@pytest.mark.parametrize("exported_from", [IMPORTING, IMPORTING + "import sys\n"], ids=["lacking", "having"])
+@pytest.mark.parametrize(
+    ("text", "then"),
+    [
+        (IMPORTING.replace("line_9 ", "import sys\nline_9 "), []),
+        (IMPORTING.replace("line_9 ", "import re; import sys\nline_9 "), []),
+        ("# Licence\n\nimport re\n" + A, []),
+        (IMPORTING, ["other"]),
+    ],
+    ids=["elsewhere", "on a shared line", "other first lines", "from another patch"],
+)
+def test_an_import_goes_by_what_the_build_imports(compare, venv, catalog, text, then, exported_from, beside):
+    venv.ship({PATH: exported_from, "vllm/b.py": A})
+    elsewhere = manifest(kind="append", code="B = 1", file="vllm/b.py")
+    catalog.folder("p", manifest(kind="add-import", code="import sys") + beside + elsewhere)
+    catalog.diff("other", unified(PATH, IMPORTING, IMPORTING.replace("line_9 ", "import sys\nline_9 ")))
+    assert compare(["p"], shipping(text, then=then, b=A)) == (True, True)

@@ -33,14 +33,15 @@ def state_with_bits(
     return None if state else (State.UPSTREAM, f"{next(iter(wanted))} already has the mode that it sets.")
 
 
-def bit_notes(bits: BitChanges, snapshot: Snapshot) -> list[str]:
-    """For a patch whose bytes are in place."""
+def wrong_bits(bits: BitChanges, snapshot: Snapshot) -> dict[str, str]:
+    """For a patch whose bytes are in place: each file whose bit is not as it says, and how it differs."""
     wanted = _declared(bits)
-    return [
-        f"{path} {'lacks the execute bit that' if wanted[path] else 'has the execute bit, which'} the patch "
-        f"{'gives it' if wanted[path] else 'removes'}. Take the patch off and apply it again to set that."
+    return {
+        path: f"{path} lacks the execute bit that the patch gives it."
+        if wanted[path]
+        else f"{path} has the execute bit, which the patch removes."
         for path in _unmet(wanted, snapshot)
-    ]
+    }
 
 
 def plan_bits(

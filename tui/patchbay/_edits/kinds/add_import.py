@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 
 from patchbay._edits.edit import AFTER, BEFORE, Edit, Finding
 from patchbay._edits.manifest_table import Table
 from patchbay._edits.python.source_edit import SourceEdit, code_of, statements
-from patchbay._edits.python.syntax import ParsedModule, fingerprint, is_docstring
+from patchbay._edits.python.syntax import ParsedModule, fingerprint
 from patchbay._edits.text import Splice, Text
-
-_OWNER = "  # patchbay: "
+from patchbay._target.core.imports import OWNER, opening_comments_end, preamble_end
 
 
 class AddImport(SourceEdit):
@@ -24,11 +22,16 @@ class AddImport(SourceEdit):
         super().__init__(path, "the imports", code)
         self._code = code
         self._wanted = [fingerprint(node) for node in imports]
-        self._signature = _OWNER + patch_id
+        self._signature = OWNER + patch_id
         lines = code.split("\n")
         for end in {node.end_lineno or node.lineno for node in imports}:
             lines[end - 1] += self._signature
         self._signed = "\n".join(lines)
+
+    @property
+    def spellings(self) -> tuple[str, str]:
+        """Its lines, plain and signed."""
+        return self._code, self._signed
 
     def compare(self, text: Text, memo: str | None) -> Finding:
         present = self._present(self.source(text), memo)
@@ -63,25 +66,15 @@ class AddImport(SourceEdit):
                 line = source.text.body[start:end].rstrip()
                 if line.endswith(self._signature):
                     signed.setdefault(fingerprint(node), node)
-                elif _OWNER not in line and (source.stands_alone(node) or line == self._code.rstrip()):
+                elif OWNER not in line and (source.stands_alone(node) or line == self._code.rstrip()):
                     plain.setdefault(fingerprint(node), node)
         found = signed if memo else plain | signed
         return [found.get(each) for each in self._wanted]
 
 
 def _landing(source: ParsedModule) -> int:
-    last = None
-    for index, node in enumerate(source.tree.body):
-        is_future = isinstance(node, ast.ImportFrom) and node.module == "__future__"
-        shares_line = last is not None and last.end_lineno == node.lineno
-        if not (is_future or shares_line or (index == 0 and is_docstring(node))):
-            break
-        last = node
-    if last:
-        return source.line_span(last)[1]
-    # The opening comments hold the shebang, the encoding and the licence.
-    opening = re.match(r"(?:\s*?(?:[ \t]*#[^\r\n]*(?:\r\n|\r|\n))+)?", source.text.body)
-    return opening.end() if opening else 0
+    last = preamble_end(source.tree)
+    return source.line_span(last)[1] if last else opening_comments_end(source.text.body)
 
 
 def build(table: Table) -> list[Edit]:

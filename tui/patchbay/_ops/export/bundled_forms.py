@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from patchbay._catalog.journal_record import Record, encode
 from patchbay._catalog.patch import Condition
 from patchbay._edits.edit import Edit, Files, Form
+from patchbay._edits.kinds.add_import import AddImport
 from patchbay._edits.kinds.append import Append
 from patchbay._edits.kinds.replace import Replace
 from patchbay._edits.kinds.rewrite_statements import RewriteStatements
@@ -75,7 +76,9 @@ def _own_edits(subject: BoundPatch, files: Files) -> tuple[BundledEdit, ...] | N
         guards = _guards(edit, old_text, before[path], files[path])
         file_edit = _file_edit(path, before[path], files[path])
         appended = (edit.apply({path: b"\n"})[path] or b"")[1:].decode() if isinstance(edit, Append) else ""
-        bundled.append(BundledEdit(file_edit, False, tuple(guards), slot, edit.remember(before), appended))
+        imports = edit.spellings if isinstance(edit, AddImport) else ()
+        memo = edit.remember(before)
+        bundled.append(BundledEdit(file_edit, False, tuple(guards), slot, memo, appended, imports))
     return tuple(bundled)
 
 

@@ -10,13 +10,13 @@ from patchbay._planning.state.survey import Survey
 def fits(status: PatchStatus) -> bool:
     """Whether a patch needs no port. A wiped one reads `drifted` while the files that it added are left."""
     is_whole = status.state in (State.PRISTINE, State.PATCHED, State.UPSTREAM)
-    return is_whole or bool(status.lost and status.lost.fits)
+    return is_whole or status.wrong_mode or bool(status.lost and status.lost.fits)
 
 
 def was_edited(survey: Survey, patch_id: str) -> bool:
     """Whether a patch is drifted because someone changed its lines after it went on."""
     status, applied = survey.status(patch_id), survey.texts(patch_id)[0]
-    if status.state is not State.DRIFTED or status.lost or status.outdated or status.idle:
+    if status.state is not State.DRIFTED or status.lost or status.is_on:
         return False
     return applied.journaled or survey.verdict(applied.key).traces
 

@@ -159,6 +159,7 @@ class _Planner:
         ]
         leaving = [(each, survey.on_disk(each).bits) for each in off if survey.status(each).is_on]
         leaving.sort(key=lambda pair: -survey.on_disk(pair[0]).position)
+        on = [*(each for each in self.intent.on if survey.status(each).wrong_mode and each not in on), *on]
         planned = plan_bits(
             leaving, [survey.subjects.by_key[each].bits for each in on], survey.snapshot, changes
         )
@@ -218,6 +219,8 @@ class _Planner:
             self.problems.append(
                 Problem(patch_id, "is applied, but has no effect", (status.reason or "",), status.hint)
             )
+        elif status.wrong_mode:
+            return self._leaves_with_another(patch_id)  # Else its bits are all that it lacks.
         elif status.state is State.PATCHED and self._leaves_with_another(patch_id):
             return True
         elif status.state is State.PATCHED:

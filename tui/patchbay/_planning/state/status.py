@@ -58,6 +58,7 @@ class PatchStatus(NamedTuple):
     needs_port: bool = False  # drifted because the release differs, and not because someone edited it
     misfits: tuple[str, ...] = ()  # a line for each hunk that does not fit
     idle: bool = False  # it is applied, but its hook cannot fire here
+    wrong_mode: bool = False  # its lines are in, but an execute bit is not as it says
 
     @property
     def explanation(self) -> str | None:
@@ -66,4 +67,4 @@ class PatchStatus(NamedTuple):
 
     @property
     def is_on(self) -> bool:
-        return self.state is State.PATCHED or self.outdated or self.idle
+        return self.state is State.PATCHED or self.outdated or self.idle or self.wrong_mode

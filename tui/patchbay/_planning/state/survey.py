@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from patchbay._edits.edit import Files
-from patchbay._planning.execute_bits import bit_notes
+from patchbay._planning.execute_bits import wrong_bits
 from patchbay._planning.state.bound_patch import BoundPatch, BoundPatches, bottom_first
 from patchbay._planning.state.idle_hooks import why_idle
 from patchbay._planning.state.joint_trial import try_together, undeclared_stacks
@@ -74,6 +74,11 @@ class Survey(Judge):
             verdict = verdict._replace(
                 state=State.DRIFTED, reason=idle, hint=Hint("Take it off", "revert", (patch_id,))
             )
+        wrong_mode = self._wrong_mode(applied) if verdict.state is State.PATCHED else None
+        if wrong_mode:
+            verdict = verdict._replace(
+                state=State.DRIFTED, reason=wrong_mode, hint=Hint("Set it again", "apply", (patch_id,))
+            )
         lost = self._lost(patch_id) if self._is_wiped(patch_id) else None
         needs = subject.patch.needs
         if lost and lost.fits and verdict.state is not State.PRISTINE:
@@ -105,7 +110,26 @@ class Survey(Judge):
             needs_port=verdict.needs_port,
             misfits=tuple(finding.describe() for finding in verdict.findings),
             idle=bool(idle),
+            wrong_mode=bool(wrong_mode),
         )
+
+    def _wrong_mode(self, applied: BoundPatch) -> str | None:
+        """Why an execute bit is not as the patch left it, unless a later patch has the last word on it."""
+
+        def written_at(text: BoundPatch) -> int:
+            return text.remembered.number if text.remembered else 0
+
+        for path, reason in wrong_bits(applied.bits, self.snapshot).items():
+            later = (
+                other
+                for other in self.subjects.by_key.values()
+                if other.patch.id != applied.patch.id
+                and other.bits.on.get(path) not in (None, applied.bits.on[path])
+                and written_at(other) >= written_at(applied)
+            )
+            if not any(self.verdict(other.key).state is State.PATCHED for other in later):
+                return reason
+        return None
 
     def _effect(self, key: str) -> list[Files] | None:
         """The files without this text, to tell a reworded patch from a changed one."""
@@ -115,13 +139,12 @@ class Survey(Judge):
 
     def _doubts(self, applied: BoundPatch) -> list[str]:
         unproved = [part.paths[0] for part, stack in self.stacks.of(applied.key) if stack.layers.doubtful]
-        notes = bit_notes(applied.bits, self.snapshot)
-        if unproved and not applied.journaled:
-            notes.append(
-                f"Patchbay did not apply it, and {unproved[0]} has edits that no patch explains, "
-                "so it is unsure whether the change shipped with this release."
-            )
-        return notes
+        if not unproved or applied.journaled:
+            return []
+        return [
+            f"Patchbay did not apply it, and {unproved[0]} has edits that no patch explains, "
+            "so it is unsure whether the change shipped with this release."
+        ]
 
     def _is_wiped(self, patch_id: str) -> bool:
         """Whether we applied it, and a reinstall or upgrade took it away."""

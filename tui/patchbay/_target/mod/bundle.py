@@ -42,6 +42,7 @@ class BundledEdit(NamedTuple):
     slot: str  # where the patch's record keeps the edit's memo
     memo: str | None
     appended: str = ""  # of an `append`: its code, which needs no context
+    imports: tuple[str, ...] = ()  # of an `add-import`: its lines, plain and signed
 
 
 class Clue(NamedTuple):
@@ -190,9 +191,8 @@ def _needs(fields: Any) -> Needs:
 def _own_edit(fields: Any, contents: dict[str, bytes]) -> BundledEdit:
     guards = tuple(Guard(tuple(each["fact"]), each["before"], each["change"]) for each in fields["guards"])
     edit = _edit(fields["edit"], contents)
-    return BundledEdit(
-        edit, fields["is_diff"], guards, fields["slot"], fields["memo"], fields.get("appended", "")
-    )
+    appended, imports = fields.get("appended", ""), tuple(fields.get("imports", ()))
+    return BundledEdit(edit, fields["is_diff"], guards, fields["slot"], fields["memo"], appended, imports)
 
 
 def _edit(fields: Any, contents: dict[str, bytes]) -> FileEdit:

@@ -10,6 +10,7 @@ from ..core.hunks import fits_of
 from ..core.install import digest
 from ..core.look_alikes import is_doubtful
 from . import conditions, guards
+from .added_imports import AddedImports
 from .build import Build, Files, is_same_patch, record_fields
 from .bundle import Bundle, BundledForm, BundledPatch, FileEdit
 from .line_records import LineRecords
@@ -30,6 +31,7 @@ def fit(bundle: Bundle, build: Build) -> Fitted:
     for patch in bundle.patches:
         if patch.id in present:
             fitter.result.notes.append(f"{patch.id} is already there.")
+            fitter.set_bits({path: bit for path, bit in present[patch.id].bits if isinstance(bit, bool)})
         else:
             fitter.put_on(patch)
     others = {name: fields.get("manifest", {}).get("conflicts", ()) for name, fields in build.records.items()}
@@ -139,9 +141,13 @@ class _Fitter:
         record = self._record(patch_id, form, now, outcome, is_exact=exact is not None)
         result.applied[patch_id] = form._replace(record=record)
         result.files.update(outcome.files)
-        for path, bit in bits.items():
-            (result.programs.add if bit else result.programs.discard)(path)
+        self.set_bits(bits)
         return []
+
+    def set_bits(self, bits: dict[str, bool]) -> None:
+        programs = self.result.programs
+        for path, bit in bits.items():
+            (programs.add if bit and self.result.files[path] is not None else programs.discard)(path)
 
     @staticmethod
     def _as_planned(form: BundledForm, now: Files) -> Files | None:
@@ -230,12 +236,19 @@ class _Fitter:
                 continue
             if before == wanted:
                 # The release has this part, unless another patch has taken it out again.
-                own = [each.edit for each in form.edits or () if each.edit.paths == [path]]
+                own = [
+                    each.edit for each in form.edits or () if each.edit.paths == [path] and not each.imports
+                ]
                 if own and _unmade(own, now) is None and turned(anywhere(own[0]), now, made=True):
                     return None
                 continue
             if before is None or wanted is None or today is None:
                 return None
+            for lines in (
+                each.imports for each in form.edits or () if each.imports and each.edit.old == path
+            ):
+                if AddedImports(lines, before).has_any != AddedImports(lines, today).has_any:
+                    return None  # Another patch brought the import, so this one's copy is signed.
             files[path] = carried(before, wanted, today, self.build.is_explained(path))
             first = next((each for each in form.edits or () if each.edit.old == path), None)
             if files[path] is None or (first and guards.broken(first.guards, today)):

@@ -97,7 +97,7 @@ def _apply(bundle: Bundle, install: Install, dry_run: bool, keep_caches: bool) -
         )
     for note in fitted.notes:
         _say(note)
-    if not fitted.applied:
+    if not fitted.applied and fitted.programs == set(build.snapshot.executable):
         return f"changed: {recovered}" if recovered else "unchanged: nothing to do."
     request = _request(fitted, build)
     paths = [change.path for change in request.changes]
@@ -148,13 +148,13 @@ def _read(bundle: Bundle, install: Install, ledger: Ledger) -> Build:
 def _request(fitted: Fitted, build: Build) -> Request:
     ids, before = tuple(fitted.applied), build.snapshot.files
     touches = {(name, path.partition("/")[0]) for name, form in fitted.applied.items() for path in form.paths}
-    named = {
-        path for form in fitted.applied.values() for path, _ in form.bits if fitted.files[path] is not None
-    }
+    named = {path for form in fitted.applied.values() for path, _ in form.bits}
+    named |= fitted.programs.symmetric_difference(build.snapshot.executable)
+    named = {path for path in named if fitted.files[path] is not None}
     bits = [ExecuteBit(path, path in fitted.programs) for path in sorted(named)]
     return Request(
         "apply",
-        f"apply {', '.join(ids)}",
+        f"apply {', '.join(ids)}" if ids else "set execute bits",
         ids,
         tuple(
             Change(path, before[path], content)

@@ -11,11 +11,13 @@ from ..core.install import digest
 from ..core.line_diff import edited_regions, exact_hunks
 from ..core.weave import GROUND, Weave
 from . import guards
+from .added_imports import AddedImports
 from .build import Files
 from .bundle import BundledEdit, FileEdit
 
 # How a patch's record marks an edit, and a hunk, that the release had already. Neither is ever taken off.
 SHIPPED_EDIT, SHIPPED_HUNK = "@shipped", "shipped"
+SIGNED = "signed"  # the memo of an import that the file had already
 APPEND_TAIL = 200  # how many of a file's last characters an `append` remembers
 _NO_END = b"\0no final newline\n"
 
@@ -30,6 +32,7 @@ class Made(NamedTuple):
 
 def made(edits: Sequence[BundledEdit], files: Files, as_shipped: set[str]) -> Made:
     """The edits, one after another. What is there already counts only in a file that is `as_shipped`."""
+    found = files
     files, memos, problems, placed = dict(files), {}, [], []
     for bundled in edits:
         edit = bundled.edit if bundled.is_diff else anywhere(bundled.edit)
@@ -38,6 +41,18 @@ def made(edits: Sequence[BundledEdit], files: Files, as_shipped: set[str]) -> Ma
         may_have_shipped = as_shipped.issuperset(edit.paths)
         match = Match(content, edit.hunks) if content is not None and edit.old == edit.new else None
         change = turned(edit, files, made=True)
+        if bundled.imports and content is not None:
+            # Beside an edit that has to be made, an import that is there is added again, signed.
+            beside = [each for each in edits if path in each.edit.paths] if may_have_shipped else edits
+            if all(_is_there(each, found) for each in beside):
+                memos[bundled.slot] = SHIPPED_EDIT
+                continue
+            imports = AddedImports(bundled.imports, content)
+            if (result := imports.made()) is not None:
+                change, memo = {path: result}, SIGNED if imports.has_any else None
+            elif change is None or imports.has_any != (memo == SIGNED):
+                problems.append(f"{path}: its imports are not those that the mod was made for.")
+                continue
         if change is None and may_have_shipped and match and bundled.is_diff and _is_partly_shipped(match):
             change = {path: match.turned(True)}
         if change is None and may_have_shipped and content and _can_append(content, bundled.appended):
@@ -60,6 +75,12 @@ def made(edits: Sequence[BundledEdit], files: Files, as_shipped: set[str]) -> Ma
         if memo is not None:
             memos[bundled.slot] = memo
     return Made(files, memos, problems, placed)
+
+
+def _is_there(bundled: BundledEdit, files: Files) -> bool:
+    if bundled.imports:
+        return AddedImports(bundled.imports, files[bundled.edit.paths[0]] or b"").has_all
+    return turned(bundled.edit if bundled.is_diff else anywhere(bundled.edit), files, made=False) is not None
 
 
 def anywhere(edit: FileEdit) -> FileEdit:

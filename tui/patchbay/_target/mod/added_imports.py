@@ -1,0 +1,52 @@
+"""An `add-import` in a mod. It goes by what the file imports, as `apply` does, and needs no context."""
+
+from __future__ import annotations
+
+import ast
+
+from ..core.imports import OWNER, opening_comments_end, preamble_end
+from .guards import parsed
+
+
+class AddedImports:
+    def __init__(self, spellings: tuple[str, ...], content: bytes) -> None:
+        self._plain, self._signed = spellings
+        self._content = content
+        self._tree = parsed(content)
+        self._lines = content.splitlines(keepends=True)
+        signature = OWNER + self._signed.rpartition(OWNER)[2].split()[0]
+        body = self._tree.body if self._tree else []
+        there = set()
+        for node in body:
+            if isinstance(node, (ast.Import, ast.ImportFrom)):
+                line = (
+                    b"".join(self._lines[node.lineno - 1 : node.end_lineno]).decode(errors="replace").rstrip()
+                )
+                is_free = OWNER not in line and (line == self._plain.rstrip() or _stands_alone(node, body))
+                if is_free or line.endswith(signature):
+                    there.add(ast.dump(node))
+        found = [ast.dump(node) in there for node in ast.parse(self._plain).body]
+        self.has_any, self.has_all = any(found), all(found)
+
+    def made(self) -> bytes | None:
+        """Signed if the file has any of them. None where an encoding or a line end could matter."""
+        content, code = self._content, self._signed if self.has_any else self._plain
+        is_plain = (
+            content.endswith(b"\n") and b"\r" not in content and content[:1].isascii() and code.isascii()
+        )
+        if self._tree is None or not is_plain:
+            return None
+        last = preamble_end(self._tree)
+        offset = (
+            sum(map(len, self._lines[: last.end_lineno]))
+            if last
+            else opening_comments_end(content.decode("latin-1"))
+        )
+        return content[:offset] + code.encode() + content[offset:]
+
+
+def _stands_alone(node: ast.stmt, body: list[ast.stmt]) -> bool:
+    return not any(
+        other is not node and (other.end_lineno == node.lineno or other.lineno == node.end_lineno)
+        for other in body
+    )
