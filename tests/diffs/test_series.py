@@ -1,11 +1,11 @@
-"""Series in which a file goes through several names, as git writes them."""
+"""Diffs of several files or commits, through the command line."""
 
 import subprocess
 
 import pytest
 
 from tests.support.exports import A
-from tests.support.venvs import numbered
+from tests.support.venvs import numbered, unified
 
 FILES = {"vllm/a.py": A, "vllm/b.py": numbered(40, "other")}
 
@@ -48,3 +48,9 @@ def test_a_series_gives_gits_files_and_comes_off(patchbay, venv, catalog, tmp_pa
     assert texts(venv.site / "vllm") == texts(folder)
     patchbay("revert", "p").ok()
     assert texts(venv.site / "vllm") == shipped
+
+
+def test_apply_names_a_file_that_the_diff_only_mentions(patchbay, venv, catalog):
+    venv.ship(FILES)
+    catalog.diff("p", unified("vllm/a.py", A, A + "X = 1\n") + "Only in b/vllm: extra.py\n")
+    assert "extra.py" in patchbay("apply", "p").ok().out

@@ -39,6 +39,7 @@ class Placed(NamedTuple):
     files: list[FileDiff]  # with logical paths, which differ only in a rename or a copy
     notes: list[str]
     bits: BitChanges  # a file whose mode alone changes is here, and not among `files`
+    gaps: list[str]  # those of `notes` that name changes which the diff does not hold
 
 
 def place(files: list[FileDiff], origin: str, names: Names | None, exclude: Sequence[str] = ()) -> Placed:
@@ -47,9 +48,12 @@ def place(files: list[FileDiff], origin: str, names: Names | None, exclude: Sequ
     if exclude and (unwanted := [path for path in map(as_written, files) if _is_excluded(path, exclude)]):
         files = [file for file in files if not _is_excluded(as_written(file), exclude)]
         notes.append(f"Left out on request: {', '.join(listed(unwanted))}.")
-    for how, remark in _NOT_HELD.items():
-        if named := [as_written(file) for file in files if file.how == how]:
-            notes.append(f"{remark}: {', '.join(listed(named))}.")
+    gaps = [
+        f"{remark}: {', '.join(listed(named))}."
+        for how, remark in _NOT_HELD.items()
+        if (named := [as_written(file) for file in files if file.how == how])
+    ]
+    notes += gaps
     files = [file for file in files if file.how not in _NOT_HELD]
     finder = FileFinder(files, origin, names)
     left_out: list[str] = []
@@ -92,7 +96,7 @@ def place(files: list[FileDiff], origin: str, names: Names | None, exclude: Sequ
         raise PatchbayError(f"{origin} changes no file that a wheel installs.", listed(left_out) + notes)
     if left_out:
         notes.insert(0, f"Left out, because no wheel has them: {', '.join(listed(left_out))}.")
-    return Placed(placed, list(dict.fromkeys(notes)), bits)
+    return Placed(placed, list(dict.fromkeys(notes)), bits, gaps)
 
 
 def _compiled_sources(origin: str, paths: list[str]) -> PatchbayError:

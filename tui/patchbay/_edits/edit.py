@@ -66,6 +66,7 @@ class Bound(NamedTuple):
     edits: list[Edit]
     notes: list[str]  # such as the files that were left out
     bits: BitChanges = BitChanges()
+    gaps: tuple[str, ...] = ()  # those of `notes` that a write repeats, since it does less than was meant
 
 
 class Edit(ABC):

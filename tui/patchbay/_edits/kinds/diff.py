@@ -43,7 +43,7 @@ class _Unplaced(Edit):
 
     def bind(self, layout: PackageLayout) -> Bound:
         placed = place(self._files, self._origin, None if self._exact_paths else layout, self._exclude)
-        return Bound([_edit(file) for file in placed.files], placed.notes, placed.bits)
+        return Bound([_edit(file) for file in placed.files], placed.notes, placed.bits, tuple(placed.gaps))
 
     def inspect(self, files: Files, memo: str | None) -> Finding:
         return Finding(Form.MISSING, self._origin, cause="its files have not been found in an environment")

@@ -167,6 +167,7 @@ class _Planner:
         ReadBack(survey, draft).check(after, [*on, *lifted], off, {change.path for change in changes})
         if self.problems:
             raise RefusedError(self.problems)
+        self.notes += [f"{each}: {gap}" for each in on for gap in survey.subjects.by_key[each].gaps]
         return Plan(
             tuple(on),
             tuple(off),

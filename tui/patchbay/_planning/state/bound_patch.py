@@ -28,6 +28,7 @@ class BoundPatch(NamedTuple):
     record: Record | None
     remembered: Remembered | None
     bits: BitChanges = BitChanges()
+    gaps: tuple[str, ...] = ()  # changes that its diffs mention and do not hold
 
     @property
     def paths(self) -> list[str]:
@@ -125,7 +126,8 @@ def _bind(patch: Patch, layout: PackageLayout) -> BoundPatch:
         {path: bit for one in reversed(bound) for path, bit in one.bits.off.items()},
     )
     unplaced = None if edits or bits.on else " ".join(["It changes no file that is installed.", *notes])
-    return BoundPatch(patch.id, patch, edits, notes, unplaced, None, None, bits)
+    gaps = tuple(gap for one in bound for gap in one.gaps)
+    return BoundPatch(patch.id, patch, edits, notes, unplaced, None, None, bits, gaps)
 
 
 def _break_circles(subjects: BoundPatches) -> None:
