@@ -19,8 +19,9 @@ from patchbay._edits.python.source_edit import (
     spellings,
     statements,
 )
-from patchbay._edits.python.syntax import comments, fingerprint, indented, parse_code
+from patchbay._edits.python.syntax import comments, fingerprint, indented
 from patchbay._edits.text import Splice, Text, outside, unify
+from patchbay._target.core.python_source import parse_code
 
 Run = list[ast.stmt]
 

@@ -10,8 +10,9 @@ from patchbay._edits.edit import AFTER, BEFORE, Edit, Finding
 from patchbay._edits.manifest_table import Table
 from patchbay._edits.python.item_removal import without_item
 from patchbay._edits.python.source_edit import NoPlaceError, SourceEdit, dedented, dotted_name, spellings
-from patchbay._edits.python.syntax import fingerprint, indented, parse_code
+from patchbay._edits.python.syntax import fingerprint, indented
 from patchbay._edits.text import Span, Splice, Text
+from patchbay._target.core.python_source import parse_code
 
 MAX_QUOTED = 40
 

@@ -8,9 +8,10 @@ from abc import abstractmethod
 
 from patchbay._edits.edit import Files, Finding, Form
 from patchbay._edits.manifest_table import Table
-from patchbay._edits.python.syntax import ParsedModule, parse, parse_code
+from patchbay._edits.python.syntax import ParsedModule, parse
 from patchbay._edits.text import Text, decode, unify, whole_lines
 from patchbay._edits.text_edit import TextEdit
+from patchbay._target.core.python_source import parse_code
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Definition = Function | ast.ClassDef

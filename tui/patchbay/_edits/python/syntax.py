@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import _thread
 import ast
 import hashlib
 import re
-import warnings
 from functools import lru_cache
 
 from patchbay._edits.text import LINE_END, Span, Text, decode
+from patchbay._target.core.python_source import parse_code as parse_code
 
 Placed = ast.stmt | ast.expr | ast.keyword
 
-# `catch_warnings`, and `ast.parse` in some 3.11 releases, are not safe across threads.
-_PARSING = _thread.allocate_lock()
 _STRING_OR_COMMENT = r"""(?s)('{3}|"{3}|'|")(?:\\.|[^\\])*?\1|(#[^\r\n]*)"""
 _NOT_MEANING = {"ctx", "kind", "type_comment", "type_ignores"}
 
@@ -57,19 +54,6 @@ class ParsedModule:
         start = self.line_offset(line)
         # `ast` counts columns in UTF-8 bytes.
         return start + len(self.text.body[start : start + column].encode()[:column].decode(errors="ignore"))
-
-
-def parse_code(code: str) -> ast.Module | SyntaxError:
-    with _PARSING, warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        try:
-            return ast.parse(code)
-        except SyntaxError as error:
-            return error
-        except (RecursionError, MemoryError):
-            return SyntaxError("it nests too deeply")
-        except ValueError:
-            return SyntaxError("it holds bytes that are not text")
 
 
 @lru_cache(maxsize=16)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ast
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Union
+
+from .python_source import parse_code
 
 Import = Union[ast.Import, ast.ImportFrom]
 Files = Mapping[str, Union[bytes, None]]
@@ -36,7 +37,7 @@ class ImportBoundary:
             if (module := modules.pop(pending.pop(), None)) is None:
                 continue
             path, content = module
-            tree = _parsed(content)
+            tree = parse_code(content)
             if isinstance(tree, SyntaxError):
                 problems.append((path, 0, f"{path}:{tree.lineno or 1} does not parse: {tree.msg}"))
                 continue
@@ -54,17 +55,6 @@ class ImportBoundary:
             return None  # the package's own modules, where it lives inside a forbidden one
         candidates = [name] if isinstance(node, ast.Import) else [name.rpartition(".")[0], name]
         return next((each for each in candidates if set(_with_parents(each)) & set(self._forbid)), None)
-
-
-def _parsed(content: bytes) -> ast.Module | SyntaxError:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        try:
-            return ast.parse(content)
-        except SyntaxError as error:
-            return error
-        except (ValueError, RecursionError, MemoryError):
-            return SyntaxError("it is not text, or nests too deeply")
 
 
 def _imports(tree: ast.Module) -> Iterator[tuple[Import, bool]]:
