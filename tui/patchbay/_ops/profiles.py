@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -12,14 +11,16 @@ from patchbay._catalog.limits import MAX_PATCHES
 from patchbay._catalog.patch import ID_RULE, is_id
 from patchbay._catalog.reader import read_toml
 from patchbay._ops.environments import Environment, on_all
+from patchbay._ops.recipes.recipe_file import is_recipe
 from patchbay._ops.status import Reading, read
 from patchbay._ops.user_folders import user_catalog
 from patchbay._ops.write.proposal import Payloads, Write, propose_from
 from patchbay._planning.change.intent import Intent
 from patchbay._planning.state.status import PatchStatus, State
 from patchbay._planning.state.survey import Survey
-from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.errors import PatchbayError, UsageError
 from patchbay._target.core.hints import Hint
+from patchbay._target.system.durable_writes import replace_file
 from patchbay._target.system.safe_reads import path_and_cause
 
 _IN_PLACE = (State.PATCHED, State.UPSTREAM)
@@ -69,24 +70,16 @@ def load(path: str) -> tuple[str, ...]:
 
 def save(path: str, ids: Iterable[str]) -> None:
     """Replaces an earlier profile whole, and never another kind of file."""
+    if is_recipe(path):
+        raise UsageError("A profile is not a recipe.", next_step="Give a name that ends in .toml.")
     real = os.path.realpath(path)
-    staged = f"{real}.{os.getpid()}.new"
     text = "patches = [\n" + "".join(f'  "{each}",\n' for each in sorted(set(ids))) + "]\n"
     try:
         replacing = os.path.exists(real)
         if replacing and (os.path.getsize(real) or not os.path.isfile(real)):
             _require_profile(path)
-        os.makedirs(os.path.dirname(real), exist_ok=True)
-        with open(staged, "x", encoding="utf-8") as file:
-            if replacing:
-                os.chmod(staged, os.stat(real).st_mode & 0o777)
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(staged, real)
+        replace_file(real, text.encode(), os.stat(real).st_mode & 0o777 if replacing else None, sync=True)
     except OSError as error:
-        with contextlib.suppress(OSError):
-            os.remove(staged)
         raise PatchbayError(
             f"Cannot save {path}.", [path_and_cause(error)], "Choose another place."
         ) from error

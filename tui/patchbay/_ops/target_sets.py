@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from patchbay._ops.user_folders import config_dir
 from patchbay._target.core.errors import PatchbayError, UsageError
 from patchbay._target.core.hints import Hint, Message
-from patchbay._target.system.durable_writes import create_file, remove
+from patchbay._target.system.durable_writes import replace_file
 from patchbay._target.system.safe_reads import cause_of, names_or_empty, read_regular
 from patchbay._transports import targets
 
@@ -19,10 +19,6 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 
 def set_names() -> list[str]:
     return [name for name in names_or_empty(_folder()) if _NAME.fullmatch(name)]
-
-
-def saved_sets() -> dict[str, tuple[str, ...]]:
-    return {name: members(name) for name in set_names()}
 
 
 def expanded(specs: Iterable[str]) -> tuple[str, ...]:
@@ -58,13 +54,8 @@ def save(name: str, specs: Iterable[str]) -> tuple[str, ...]:
     """Replaces any set of that name. Nothing is connected to."""
     path, specs = os.path.join(_folder(), plain_name(name)), expanded(specs)
     _check(specs)
-    staged = os.path.join(_folder(), f".{os.urandom(6).hex()}")
     try:
-        create_file(staged, "".join(f"{spec}\n" for spec in specs).encode())
-        try:
-            os.replace(staged, path)
-        finally:
-            remove(staged)
+        replace_file(path, "".join(f"{spec}\n" for spec in specs).encode())
     except OSError as error:
         way = "Fix that, or point XDG_CONFIG_HOME at a writable folder."
         raise PatchbayError(f"Cannot write {path}: {cause_of(error)}.", [], way) from error

@@ -67,6 +67,20 @@ def create_file(path: str, content: bytes, mode: int | None = None) -> None:
             os.fchmod(file.fileno(), mode)
 
 
+def replace_file(path: str, content: bytes, mode: int | None = None, sync: bool = False) -> None:
+    """Creates or replaces one of Patchbay's own files, so that a reader finds all of it or the old one."""
+    staged = os.path.join(os.path.dirname(path), f".{os.urandom(6).hex()}.new")
+    try:
+        create_file(staged, content, mode)
+        if sync:
+            with open(staged, "rb") as file:
+                os.fsync(file.fileno())
+        os.replace(staged, path)
+    finally:
+        with suppress(OSError):
+            os.unlink(staged)
+
+
 def make_folder(folder: str, access: Access) -> None:
     os.mkdir(folder, access.mode)
     grant(folder, access)
