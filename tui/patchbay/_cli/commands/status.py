@@ -14,6 +14,7 @@ from patchbay._ops.environments import Environment
 from patchbay._ops.read_ahead import reading_ahead
 from patchbay._ops.recipes.changed import changed_notes
 from patchbay._ops.serving import Serving, judge, scan
+from patchbay._ops.state_checks import check_faults, without_effect
 from patchbay._ops.status import INTERRUPTED, Reading, disagreements, read, require_known
 from patchbay._planning.state.status import PatchStatus, State
 from patchbay._reports.json_schema import messages_json, status_json
@@ -26,8 +27,8 @@ from patchbay._reports.servers import (
     stale_cache_warnings,
 )
 from patchbay._reports.wording import remarks
-from patchbay._target.caches import prebuilt
 from patchbay._target.core.hints import Message, prefixed
+from patchbay._target.core.text import few_in_a_line
 
 EXAMPLES = """\
 patchbay status
@@ -70,15 +71,15 @@ def show(call: Invocation, ids: Sequence[str] = (), check: bool = False) -> int:
         _print_environment(call, reading, serving, number if as_nodes else None)
         if not as_nodes:
             _print_list(call, reading.statuses(ids), in_full=bool(ids))
-            call.terminal.show(prose(_without_effect(reading, ids), "warning"))
+            call.terminal.show(prose(without_effect(reading, ids), "warning"))
     if as_nodes:
         _print_nodes(call, readings, ids)
-        warnings = [warning for reading in readings for warning in _without_effect(reading, ids)]
+        warnings = [warning for reading in readings for warning in without_effect(reading, ids)]
         call.terminal.show(prose(dict.fromkeys(warnings), "warning"))
     notes = changed_notes(catalog)
     call.envelope["notes"] = messages_json(notes)
     call.terminal.show(prose(notes, "warning"))
-    faults = [fault for reading in readings for fault in _faults(reading, ids)] if check else []
+    faults = [fault for reading in readings for fault in check_faults(reading, ids)] if check else []
     if faults:
         call.terminal.warn(f"Check failed: {', '.join(dict.fromkeys(faults))}.")
     return 1 if faults else 0
@@ -87,19 +88,6 @@ def show(call: Invocation, ids: Sequence[str] = (), check: bool = False) -> int:
 def _look(environment: Environment, catalog: Catalog) -> tuple[Reading, Serving]:
     reading = read(environment, catalog)
     return reading, judge(environment, reading.changed_at(), scan(environment))
-
-
-def _without_effect(reading: Reading, ids: Sequence[str]) -> list[str]:
-    link, install = reading.environment
-    paths = [path for status in reading.statuses(ids) if status.is_on for path in status.files]
-    sources = sorted(set(filter(prebuilt.is_kernel_source, paths)))
-    return link.call(prebuilt.warnings, install, sources) if sources else []
-
-
-def _faults(reading: Reading, ids: Sequence[str]) -> list[str]:
-    wrong = [status for status in reading.statuses(ids) if status.state in (State.DRIFTED, State.INVALID)]
-    interrupted = ["a write was interrupted"] if reading.ledger.interrupted else []
-    return interrupted + [f"{status.id} is {status.state.value}" for status in wrong]
 
 
 def _print_environment(call: Invocation, reading: Reading, serving: Serving, node: int | None) -> None:
@@ -142,7 +130,7 @@ def _as_many_as_fit(ids: list[str]) -> str:
     text = ", ".join(ids)
     while len(text) > room and shown > 1:
         shown -= 1
-        text = f"{', '.join(ids[:shown])} and {len(ids) - shown} more"
+        text = few_in_a_line(ids, shown)
     return text
 
 
