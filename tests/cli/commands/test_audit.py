@@ -223,7 +223,7 @@ def test_with_no_evidence_it_says_so_and_never_clean(venv, patchbay, package):
     if package == "vllm":
         (venv.site / RECORD).unlink()
     ran = patchbay("audit", package, "--check")
-    assert (ran.status, f"no evidence for {package}" in ran.out, "clean" in ran.out.lower()) == (
+    assert (ran.status, f"no checksums for {package}" in ran.out, "clean" in ran.out.lower()) == (
         1,
         True,
         False,

@@ -91,7 +91,7 @@ class Audit(NamedTuple):
         unchecked = sum(len(package.unchecked) for package in self.packages)
         return [
             *([f"{count(unchecked, 'file')} that could not be checked"] if unchecked else []),
-            *(f"no evidence for {package.name}" for package in self.packages if package.no_evidence),
+            *(f"no checksums for {package.name}" for package in self.packages if package.no_evidence),
             *(f"{patch_id} half applied" for patch_id in self.half_applied),
             *(["an interrupted write"] if self.reading.ledger.interrupted else []),
         ]
@@ -107,7 +107,7 @@ class Audit(NamedTuple):
             return f"Found: {', '.join(self.faults)}."
         if self.files:
             return f"Patches account for every difference ({count(len(self.files), 'file')})."
-        return "Clean: every file is as it shipped."
+        return "Clean: every file is the original."
 
 
 def audit(
@@ -151,7 +151,7 @@ def audit_places(reading: Reading, places: list[str], dialogue: Dialogue) -> Aud
 
 def describe_package(package: Inventory) -> str:
     if package.no_evidence:
-        return f"no evidence of what shipped, so nothing was checked: {package.no_evidence}"
+        return f"no checksums from install time, so nothing was checked: {package.no_evidence}"
     files = count(package.checked, "file")
     if package.evidence == "git":
         built = f"; {len(package.built):,} that git ignores not checked" if package.built else ""
