@@ -13,6 +13,11 @@ from patchbay._target.system.safe_reads import MAX_METADATA_BYTES, cause_of, rea
 
 NAME = "receipt.json"
 SCHEMA = 1
+# In the order of Receipt's fields. They are spelled out, since they are a stored format.
+_KEYS = (
+    *("patches", "full", "target", "site_packages", "vllm_version"),
+    *("builds", "covers", "input_sha256", "output_sha256"),
+)
 
 
 class Receipt(NamedTuple):
@@ -27,7 +32,7 @@ class Receipt(NamedTuple):
     output_sha256: dict[str, str]  # every file of the overlay
 
     def document(self) -> dict[str, Any]:
-        return {"schema": SCHEMA, **self._asdict()}
+        return {"schema": SCHEMA, **dict(zip(_KEYS, self, strict=True))}
 
 
 def read(folder: str) -> Receipt:
@@ -43,10 +48,10 @@ def read(folder: str) -> Receipt:
         raise _damaged(path, "it has no schema")
     if document["schema"] > SCHEMA:
         raise PatchbayError(f"{path} is from a newer Patchbay.", next_step="Upgrade Patchbay to check it.")
-    for key in Receipt._fields:
+    for key in _KEYS:
         if not _is_sound(key, document.get(key)):
             raise _damaged(path, f"{key} is missing or malformed")
-    return Receipt(*(document[key] for key in Receipt._fields))
+    return Receipt(*(document[key] for key in _KEYS))
 
 
 def _is_sound(key: str, value: object) -> bool:
