@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from patchbay._diffs.enclosing import enclosing_names
+from patchbay._diffs.enclosing import enclosing_names, line_depths
 
 
 def by_the_parser(node, number):
@@ -26,6 +26,19 @@ def test_every_statement_gets_the_names_that_the_parser_gives(module):
     tree, lines = ast.parse(source), source.encode().splitlines(keepends=True)
     for number in sorted({node.lineno for node in ast.walk(tree) if isinstance(node, ast.stmt)})[::7]:
         assert enclosing_names(lines, number - 1) == ".".join(by_the_parser(tree, number)), number
+
+
+def test_a_triple_quote_in_a_string_or_a_comment_opens_nothing():
+    lines = [
+        b"def f():\n",
+        b"  a = '\"\"\"'  # '''\n",
+        b"\n",
+        b'  b = """\n',
+        b'c"""\n',
+        b"  )\n",
+        b"d = 1\n",
+    ]
+    assert line_depths(lines) == [0, 2, None, 2, None, None, 0]
 
 
 def test_a_long_signature_and_code_that_does_not_parse():

@@ -25,6 +25,16 @@ def enclosing_names(lines: Sequence[bytes], index: int) -> str:
     return ".".join(name for _, name in open_definitions)
 
 
+def line_depths(lines: Sequence[bytes]) -> list[int | None]:
+    """None for a line whose indentation says nothing: blank, a comment, a closing bracket, or in a string."""
+    depths: list[int | None] = []
+    quote = None
+    for line in lines:
+        depths.append(None if quote or _SAYS_NOTHING_OF_DEPTH.match(line) else len(line) - len(line.lstrip()))
+        quote = _open_quote(line, quote)
+    return depths
+
+
 def _open_quote(line: bytes, quote: bytes | None) -> bytes | None:
     """The triple quote that is open after this line, given the one that was open before it."""
     if b'"""' not in line and b"'''" not in line:
