@@ -37,6 +37,10 @@ except ImportError:
     slow = True
 def helper(x, size): ...
 def spare(): ...
+class Setup:
+    def run(self):
+        global late
+        late = 1
 """
 SHIPPED = {
     "vllm/user.py": USER,
@@ -81,6 +85,15 @@ def notes(venv):
             "19: Kind is imported from vllm.tools, which does not define it",
         ),
         ("return os.sep", "import vllm.nowhere", "19: there is no module vllm.nowhere"),
+        ("return os.sep", "if hasattr(os, 'x'): import vllm.nowhere", "19: there is no module vllm.nowhere"),
+        ("return os.sep", "if os.__version__: import vllm.nowhere", "19: there is no module vllm.nowhere"),
+        ("return os.sep", "if not os.TYPE_CHECKING: import vllm.no", "19: there is no module vllm.no"),
+        (
+            "return os.sep",
+            "if os.TYPE_CHECKING: import vllm.no",
+            "19: there is no module vllm.no (under TYPE_CHECKING, so harmless to a server)",
+        ),
+        ("os.sep", "torch  # noqa: E501", "19: torch is not defined"),
         ("vllm.tools", "vllm.nowhere", "4: there is no module vllm.nowhere"),
     ],
 )
@@ -100,6 +113,12 @@ def test_a_new_problem_is_named_with_its_line(notes, old, new, said):
         "from torch import anything",
         "try: from vllm.tools import gone\n    except ImportError: pass",
         "def (",
+        "if hasattr(os, 'gone'): from vllm.tools import gone",
+        "if os.util.find_spec('vllm.newer'): from vllm.newer import x",
+        "if os.vllm.__version__ > '9': from vllm.newer import x",
+        "if os.TYPE_CHECKING: from vllm.tools import Kind",
+        "from vllm.tools import late",
+        "return injected  # noqa: E501, F821",
     ],
 )
 def test_nothing_is_said_of_old_problems_or_of_what_may_work(notes, new):
@@ -130,3 +149,11 @@ def test_a_dry_run_says_it_once_for_all_the_files_that_it_breaks(patchbay, catal
     catalog.diff("p", unified("vllm/tools.py", TOOLS, TOOLS.replace("helper", "assistant")))
     said = patchbay("apply", "p", "--dry-run").ok().out
     assert "vllm/user0.py:1: after this change, helper is imported" in said and "2 other files" in said
+
+
+@pytest.mark.parametrize(("also", "status"), [("", 0), ("def run():\n    from .tools import helper\n", 1)])
+def test_verify_fails_a_rename_only_if_an_import_of_it_can_run(patchbay, catalog, venv, also, status):
+    user = "from typing import TYPE_CHECKING\nif TYPE_CHECKING:\n    from .tools import helper\n"
+    venv.ship({"vllm/tools.py": TOOLS, "vllm/user.py": user + also})
+    catalog.diff("p", unified("vllm/tools.py", TOOLS, TOOLS.replace("helper", "assistant")))
+    assert patchbay("apply", "p", "--verify").status == status

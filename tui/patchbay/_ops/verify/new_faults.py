@@ -57,7 +57,7 @@ class FaultComparison:
             EnvironmentLayout(environment),
             lambda words: link.call(snapshots.mentioning, install, words),
         )
-        broken = (each for each in problems if each.kind == "import")
+        broken = (each for each in problems if each.kind == "import" and not each.for_typing)
         return next((f"{each}." for each in broken if module_name(each.path) not in imported), None)
 
     def hidden_by(self, faults: dict[str, Fault]) -> str | None:

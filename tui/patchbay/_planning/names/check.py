@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
@@ -20,6 +21,8 @@ from patchbay._planning.names.modules import (
 from patchbay._planning.names.unaffected import without_unaffected_functions
 from patchbay._planning.names.within_file import NameProblem, problems_in
 from patchbay._target.core.hunks import lines_of
+
+_EXCUSED = re.compile(rb"#\s*noqa:.*\bF821\b")  # the linters' code for an undefined name
 
 
 def new_name_problems(
@@ -47,18 +50,21 @@ def new_name_problems(
     before = Modules(layout, {path: versions[0] for path, versions in files.items()})
     failing = after.lacking(each for its in imports.values() for each in its)
     for edit, its in imports.items():
-        if broken := {each[:2] for each in its if each in failing}:
+        if broken := {each[:3] for each in its if each in failing}:
             known = {
-                each[:2] for each in before.lacking(each for each in edit.old_imports() if each[:2] in broken)
+                each[:3] for each in before.lacking(each for each in edit.old_imports() if each[:3] in broken)
             }
             problems += [
-                NameProblem(edit.path, each.line, "import", each.name or each.module, failing[each])
-                for each in its
-                if each[:2] in broken - known
+                _problem(edit.path, each, failing[each]) for each in its if each[:3] in broken - known
             ]
     # Once for each file, at its first line.
     firsts = {(each.path, each.text): each for each in sorted(problems, reverse=True)}
     return sorted(firsts.values())
+
+
+def _problem(path: str, failing: Import, reason: str) -> NameProblem:
+    text = f"{reason} (under TYPE_CHECKING, so harmless to a server)" if failing.for_typing else reason
+    return NameProblem(path, failing.line, "import", failing.name or failing.module, text, failing.for_typing)
 
 
 class _EditedFile:
@@ -87,7 +93,12 @@ class _EditedFile:
             for source in (self._before, self._after)
         )
         more = Counter(each.text for each in new) - Counter(each.text for each in old)
-        added = [each for each in new if each.text in more]
+        lines = (self._after or b"").splitlines()
+        added = [
+            each
+            for each in new
+            if each.text in more and not (each.kind == "undefined" and _EXCUSED.search(lines[each.line - 1]))
+        ]
         on_new_lines = {each.text for each in added if self._is_edited(each.line, each.line)}
         return [
             each for each in added if each.text not in on_new_lines or self._is_edited(each.line, each.line)

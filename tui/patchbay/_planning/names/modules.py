@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -11,13 +12,16 @@ from patchbay._edits.python.syntax import parse_code
 from patchbay._edits.text import decode
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_IMPORTS = (ast.Import, ast.ImportFrom)
 _CATCH_IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
 _COMPILED = (".abi3.so", ".so")
+_VLLM_VERSION = re.compile(r"(?<![.\w])__version(_tuple)?__|vllm[._]*version", re.IGNORECASE)
 
 
 class Import(NamedTuple):
     module: str
     name: str | None  # None for `import module`
+    for_typing: bool  # under TYPE_CHECKING, so it never runs
     line: int
     first_line: int  # of its statement
 
@@ -36,7 +40,22 @@ def blocks_of(node: ast.AST) -> list[ast.AST]:
     return [each for field in fields for each in getattr(node, field, ())]
 
 
-def names_of(tree: ast.Module) -> set[str]:
+def _typing_only(node: ast.AST) -> list[ast.stmt]:
+    """The statements directly in this one that only a type checker sees."""
+    if not isinstance(node, ast.If):
+        return []
+    test, block = node.test, node.body
+    if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+        test, block = test.operand, node.orelse
+    return block if getattr(test, "id", getattr(test, "attr", None)) == "TYPE_CHECKING" else []
+
+
+def _globals_in(node: ast.AST) -> Iterator[str]:
+    for each in blocks_of(node):
+        yield from each.names if isinstance(each, ast.Global) else _globals_in(each)
+
+
+def names_of(tree: ast.Module, for_typing: bool = False) -> set[str]:
     """The names that running the module may define; "*" stands for those of a star import."""
     names: set[str] = set()
     waiting = blocks_of(tree)
@@ -44,12 +63,11 @@ def names_of(tree: ast.Module) -> set[str]:
         node = waiting.pop()
         if isinstance(node, (*FUNCTIONS, ast.ClassDef)):
             names.add(node.name)
-            for inner in blocks_of(node):
-                names.update(inner.names if isinstance(inner, ast.Global) else ())
-        elif isinstance(node, (ast.Import, ast.ImportFrom)):
+            names.update(_globals_in(node))
+        elif isinstance(node, _IMPORTS):
             names.update(each.asname or each.name.partition(".")[0] for each in node.names)
-        elif isinstance(node, ast.If) and ast.unparse(node.test).removeprefix("typing.") == "TYPE_CHECKING":
-            waiting += node.orelse
+        elif not for_typing and (unseen := _typing_only(node)):
+            waiting += [each for each in blocks_of(node) if each not in unseen]
         elif not isinstance(node, ast.AnnAssign) or node.value:
             blocks = blocks_of(node)
             waiting += blocks
@@ -63,24 +81,50 @@ def names_of(tree: ast.Module) -> set[str]:
 
 
 def imports_of(path: str, tree: ast.Module) -> Iterator[Import]:
-    """From vLLM or from the file's own package, less those whose failure is caught."""
+    """From vLLM or from the file's own package, less those that the code is prepared to do without."""
     packages = ("vllm", path.partition("/")[0])
-    waiting = blocks_of(tree)
+    waiting = [(each, False, frozenset[str]()) for each in blocks_of(tree)]
     while waiting:
-        node = waiting.pop()
+        node, for_typing, looked_for = waiting.pop()
         found = []
         if isinstance(node, ast.Import):
-            found = [Import(each.name, None, each.lineno, node.lineno) for each in node.names]
+            found = [Import(each.name, None, for_typing, each.lineno, node.lineno) for each in node.names]
         elif isinstance(node, ast.ImportFrom):
             above = path.split("/")[: -node.level] if node.level else []
             module = ".".join([*above, *filter(None, [node.module])])
             found = [
-                Import(module, None if each.name == "*" else each.name, each.lineno, node.lineno)
+                Import(module, None if each.name == "*" else each.name, for_typing, each.lineno, node.lineno)
                 for each in node.names
             ]
-        yield from (each for each in found if each.module.partition(".")[0] in packages)
-        guarded = node.body if isinstance(node, (ast.Try, ast.With)) and _catches_import_errors(node) else []
-        waiting += [each for each in blocks_of(node) if each not in guarded]
+        for each in found:
+            parts = each.module.split(".")
+            if parts[0] in packages and looked_for.isdisjoint([each.name, *parts[1:]]):
+                yield each
+        blocks, guarded, unseen = blocks_of(node), _guarded_in(node), _typing_only(node)
+        looked_for |= _looked_for(node)
+        waiting += [
+            (each, for_typing or each in unseen, looked_for) for each in blocks if each not in guarded
+        ]
+
+
+def _guarded_in(node: ast.AST) -> list[ast.stmt]:
+    """The statements whose import errors are caught, or that are meant for one release of vLLM only."""
+    if isinstance(node, (ast.Try, ast.With)) and _catches_import_errors(node):
+        return node.body
+    if isinstance(node, ast.If) and any(isinstance(each, _IMPORTS) for each in node.body + node.orelse):
+        return node.body + node.orelse if _VLLM_VERSION.search(ast.unparse(node.test)) else []
+    return []
+
+
+def _looked_for(node: ast.AST) -> set[str]:
+    """The names and modules whose existence an `if` tests."""
+    return {
+        argument.value.rpartition(".")[2]
+        for call in (ast.walk(node.test) if isinstance(node, ast.If) else ())
+        if isinstance(call, ast.Call) and ast.unparse(call.func).endswith(("hasattr", "find_spec"))
+        for argument in call.args
+        if isinstance(argument, ast.Constant) and isinstance(argument.value, str)
+    }
 
 
 def _catches_import_errors(node: ast.Try | ast.With) -> bool:
@@ -98,7 +142,7 @@ class Modules:
     def __init__(self, layout: PackageLayout, changed: Files) -> None:
         self._layout = layout
         self._files = dict(changed)
-        self._names: dict[str, set[str] | None] = {}
+        self._names: dict[tuple[str, bool], set[str] | None] = {}
 
     def lacking(self, imports: Iterable[Import]) -> dict[Import, str]:
         """Each import that is sure to fail, with the reason."""
@@ -107,7 +151,7 @@ class Modules:
         doubtful = {
             each: f"{each.module}.{each.name}" if self._source(each.module) is not None else each.module
             for each in imports
-            if not self._may_offer(each.module, each.name)
+            if not self._may_offer(each.module, each.name, each.for_typing)
         }
         present = self._present(set(doubtful.values()))
         return {
@@ -118,14 +162,14 @@ class Modules:
             if module not in present
         }
 
-    def _may_offer(self, module: str, name: str | None) -> bool:
+    def _may_offer(self, module: str, name: str | None, for_typing: bool) -> bool:
         source = self._source(module)
         if source is None or name is None:
             return source is not None
-        if module not in self._names:
+        if (module, for_typing) not in self._names:
             tree = None if b"globals()" in source or b"sys.modules[" in source else parse(source)
-            self._names[module] = names_of(tree) if tree else None
-        names = self._names[module]
+            self._names[module, for_typing] = names_of(tree, for_typing) if tree else None
+        names = self._names[module, for_typing]
         return names is None or name.startswith("__") or bool(names & {name, "*", "__getattr__"})
 
     def _present(self, modules: set[str]) -> set[str]:

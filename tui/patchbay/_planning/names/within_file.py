@@ -13,6 +13,7 @@ class NameProblem(NamedTuple):
     kind: str  # "undefined", "import" or "repeated"
     name: str
     text: str
+    for_typing: bool = False  # it cannot fail at run time
 
     def __str__(self) -> str:
         return f"{self.path}:{self.line}: {self.text}"
