@@ -1,13 +1,15 @@
 import os
 import shutil
+import tempfile
 import time
+from pathlib import Path
 
 import psutil
 import pytest
 
 from patchbay._target.caches import late_entries
 from tests.support.programs import wait_until
-from tests.support.servers import COMPILED, KERNEL, serving
+from tests.support.servers import COMPILED, KERNEL, VllmCache, serving, started
 
 GRAPH = "torch_compile_cache/9c2e/rank_0_0/backbone/computation_graph.py"
 INDEX = "torch_compile_cache/9c2e/rank_0_0/backbone/vllm_compile_cache.py"
@@ -73,3 +75,33 @@ def test_a_server_whose_files_we_may_not_remove_gets_no_watcher(venv, monkeypatc
         monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
         server = late_entries.Process(pid, "vllm", time.time())
         assert late_entries.servers_to_watch([server]) == []
+
+
+def test_what_is_left_of_a_removed_entry_is_not_called_stale(cache, patchbay, venv):
+    with serving(venv):
+        patchbay("apply", "one").ok()
+        cache.build("original", GRAPH, INDEX)
+        wait_until(lambda: not (cache.root / INDEX).exists())
+        assert patchbay("status", "--json").ok().json["environments"][0]["caches"][0]["may_be_stale"] == []
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs a second user")
+def test_roots_watcher_removes_only_what_the_servers_user_could(venv):
+    nobody = 65534
+    with tempfile.TemporaryDirectory() as name:  # The test's own folder is closed to other users.
+        folder = Path(name)
+        folder.chmod(0o755)
+        cache, roots_own = VllmCache(folder / "cache"), folder / "settings"
+        roots_own.mkdir()
+        (cache.root / COMPILED).parent.mkdir(parents=True)
+        os.chown((cache.root / COMPILED).parent, nobody, nobody)
+        (cache.root / "modelinfos").symlink_to(roots_own)
+        (venv.root / "notes").write_text("token")
+        variables = {"VLLM_CACHE_ROOT": str(cache.root)}
+        with started("/bin/sh", "-c", "echo $$; read _", user=nobody, env=variables, cwd="/") as pid:
+            server = late_entries.Process(pid, "vllm", time.time())
+            (watcher,) = late_entries.watch([server], time.time(), str(venv.root / "notes"), "token").values()
+            watcher = psutil.Process(watcher)
+            cache.build("original", MODEL_INFO, COMPILED)
+        wait_for_end(watcher)
+        assert (os.listdir(roots_own), cache.compiled) == (["vllm-llama.json"], None)

@@ -80,6 +80,8 @@ class Situation:
 
     def doubt(self, shelf: Shelf, entry: CacheEntry) -> str | None:
         """Why the entry may be stale. None where nothing suggests it, which is less than knowing."""
+        if not entry.finished:  # No start reuses it, and it cannot be set aside while its server lives.
+            return None
         origin, last = self._origin(shelf, entry), shelf.last_write
         if origin != UNKNOWN_CODE:
             fits = origin == _CODE_ON_DISK or origin == self.fingerprint(shelf)
