@@ -88,7 +88,7 @@ async def test_a_crowded_folder_starts_folded_so_that_a_hook_is_in_view(app, ven
     venv.write("triton_fix.pth", "import triton_fix\n")
     async with app() as operator:
         screen = await operator.press("a")
-        assert "▌  ▸ vllm/many/ (15)" in screen and "p1.py" in screen and "triton_fix.pth" in screen
+        assert "▌  ▸ vllm/many/ (15)  +15 -0  " in screen and "p1.py" in screen and "triton_fix.pth" in screen
         assert "added    n14.py" in await operator.press("/", *"n14", "enter")
         assert "added    n1.py" in await operator.press("escape", "g", "j", "space", "R")
     async with app(size=(200, 55)) as operator:

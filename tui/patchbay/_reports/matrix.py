@@ -75,6 +75,6 @@ def _reasons(judged: list[Column]) -> Report:
         report += [Paragraph(f"{name} on {where}:"), *prose([reason, group[-1].cells[name].hint], "faint", 2)]
     drifted = [each for each in judged if any(cell.state is State.DRIFTED for cell in each.cells.values())]
     if drifted:
-        lead = "See what drifted, on a copy of the release,"
+        lead = "See what drifted on a copy of the release"
         report.append(Paragraph(Hint(lead, "", flags=("--demo", drifted[-1].release))))
     return report

@@ -22,7 +22,7 @@ from patchbay._target.core.install import Process
 from patchbay._target.core.text import count
 from patchbay._transports.link import Link
 
-SET_ASIDE = Hint("Set it aside, which costs one slower start,", "caches", flags=("--set-aside",))
+SET_ASIDE = Hint("Set it aside (the next start is slower)", "caches", flags=("--set-aside",))
 _MAX_PIDS = 6
 
 

@@ -26,6 +26,7 @@ _BY_HAND = {
     "plugin": "Its package's entry points were edited: reinstall that package.",
     "copy": "Move this copy away, or take its folder off PYTHONPATH.",
 }
+FOLDED, UNFOLDED = "▸ ", "▾ "
 
 
 class AuditRow(NamedTuple):
@@ -142,7 +143,7 @@ def visible(
     """With `words`, only what matches them, unfolded; a heading then stands for its matching rows alone."""
     for row in filter(None, (_matching(each, words) for each in rows)) if words else rows:
         folded = bool(row.children) and (row.starts_folded and not words) != (row.key in toggled)
-        marker = "▸ " if folded else "▾ "
+        marker = FOLDED if folded else UNFOLDED
         yield row._replace(depth=depth, kind=(marker, "faint")) if row.children else row._replace(depth=depth)
         if not folded:
             yield from visible(row.children, toggled, words, depth + 1)
@@ -155,9 +156,10 @@ def name_width(rows: Sequence[AuditRow]) -> int:
 def draw(row: AuditRow, counts: Mapping[str, LineCounts], widest_name: int, width: int) -> Line:
     indent = "  " * row.depth
     if row.children:
-        tally = f" ({sum(1 for _ in _leaves(row)):,})"
-        name = shortened(harmless(row.name[0]), width - len(indent) - len(tally) - 2, keep_end=True)
-        return [(indent, ""), row.kind, (name, row.name[1]), (tally, "faint")]
+        tally = [(f" ({sum(1 for _ in _leaves(row)):,})", "faint"), *_totals(row, counts)]
+        room = width - len(indent) - sum(len(text) for text, _ in tally) - 2
+        name = shortened(harmless(row.name[0]), room, keep_end=True)
+        return [(indent, ""), row.kind, (name, row.name[1]), *tally]
     spare = width - KIND_WIDTH - COUNTS_WIDTH - TIME_WIDTH - 1
     room = max(min(widest_name, max(spare * 3 // 5, spare - VERDICT_WIDTH)) - len(indent), 8)
     name = column(shortened(harmless(row.name[0]), room, keep_end=True), room)
@@ -169,6 +171,19 @@ def draw(row: AuditRow, counts: Mapping[str, LineCounts], widest_name: int, widt
         line.append(((f"{short_time(row.modified)} " if row.modified else "").ljust(TIME_WIDTH), "faint"))
     used = sum(len(text) for text, _ in line)
     return [*line, (shortened(harmless(row.verdict[0]), width - used), row.verdict[1])]
+
+
+def _totals(row: AuditRow, counts: Mapping[str, LineCounts]) -> Line:
+    """For a folded folder: its files' lines, if all are known, and the latest time."""
+    if not row.depth or row.kind[0] != FOLDED:
+        return []
+    known = [counts[file.path] for file in row.files if file.path in counts]
+    line: Line = []
+    if known and len(known) == len(row.files):
+        line += [(f"  +{sum(each.added for each in known)}", "good")]
+        line += [(f" -{sum(each.removed for each in known)}", "bad")]
+    latest = max((each.modified or 0 for each in _leaves(row)), default=0)
+    return [*line, (f"  {short_time(latest)}", "faint")] if latest else line
 
 
 def _leaves(row: AuditRow) -> Iterator[AuditRow]:

@@ -52,7 +52,8 @@ def banners(session: Session) -> list[Line]:
                 f"A reinstall wiped {wiped}.", "P", f"puts back the {len(view.wiped_that_fit)} that can go on"
             )
         else:
-            banner(f"A reinstall wiped {wiped}, which no longer fits.", "p", "ports one, and x forgets it")
+            fit, each = ("fit", "one") if view.wiped[1:] else ("fits", "it")
+            banner(f"A reinstall wiped {wiped}, which no longer {fit}.", "p", f"ports {each}; x forgets it")
     if any(older := [node.needs_restart for node in view.nodes]):
         banner(f"Restart needed{where(older)}: vLLM started before the change.", "s", "shows how")
     if any(stale := [stale_cache_warnings(node.serving.caches) for node in view.nodes]):

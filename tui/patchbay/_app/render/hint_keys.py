@@ -41,7 +41,7 @@ def _keys_for(hint: Hint) -> str | None:
         case "diff" | "status" if named:
             return f"enter on {named}"
         case "caches" if "--cache-root" not in hint.flags:
-            return "s on the patch list, then c" if "--set-aside" in hint.flags else "s"
+            return "c on the server page (s)" if "--set-aside" in hint.flags else "s"
         case "undo" | "redo" if forced:
             return "f"
         case "port" if "--release" in hint.flags or "--from" in hint.flags:

@@ -104,7 +104,7 @@ def _settle(call: Invocation, porter: Porter, port: PatchPort) -> PortResult:
 def _unanswered(call: Invocation, port: PatchPort) -> PatchbayError:
     given = (("--from", call.args.start), ("--release", call.args.release))
     flags = tuple(word for flag, value in given if value for word in (flag, value))
-    ways: list[Message] = [Hint("Answer hunk by hunk, on a terminal,", "port", (port.id,), flags)]
+    ways: list[Message] = [Hint("Answer hunk by hunk on a terminal", "port", (port.id,), flags)]
     if all(view.outcome is PortOutcome.REVIEW for view in port.open_hunks):
         ways.append(Hint("Or take the proposals", "port", (port.id,), (*flags, "--yes")))
     return PatchbayError(f"{port.id} was not ported, and nothing was saved.", [reports.tally(port)], ways)

@@ -198,7 +198,7 @@ class _Inquiry:
             return Hint(what, "restore", (lead.path,), ("--fetch",) if lead.path in self._fetchable else ())
         ids = with_dependents(self._survey, lead.patch)
         what = (
-            f"Take it off, and {count(len(ids) - 1, 'patch', 'patches')} on top of it,"
+            f"Take off it and {count(len(ids) - 1, 'patch', 'patches')} on top of it"
             if ids[1:]
             else "Take it off"
         )

@@ -27,7 +27,7 @@ _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _OTHER_WAYS: list[Message] = [
     "Run it as root, or against an image with --on image:NAME.",
     Hint(
-        "Or run the script for real, as one undoable write,",
+        "Or run the script for real (undo takes it back)",
         "capture",
         flags=("--id", "ID", "--", "bash", "run.sh"),
     ),

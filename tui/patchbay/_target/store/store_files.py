@@ -33,7 +33,7 @@ class DamageError(PatchbayError):
         super().__init__(
             "Patchbay's history of this environment is damaged.",
             [f"{path} {fault}."],
-            Hint("Repair it, keeping all that can still be read,", "recover"),
+            Hint("Repair it and keep all that can still be read", "recover"),
         )
 
 
