@@ -78,14 +78,14 @@ def test_differences_are_shown_as_a_tree(venv, catalog, patchbay):
     assert [
         re.sub(r"\d\d:\d\d", "HH:MM", line) for line in patchbay("audit").ok().out.splitlines()[3:12]
     ] == [
-        "Unexplained changes: 3",
+        "Unexplained edits: 3",
         "                       vllm/",
         "                         x/y/",
         "  added  +0 -0  HH:MM      one.py  unexplained",
         "  added  +0 -0  HH:MM      two.py  unexplained",
         "  added  +0 -0  HH:MM    z/alone.py  unexplained",
         "",
-        "Changes that patches explain: 1",
+        "Explained by patches: 1",
         "  modified  +1 -1  HH:MM  vllm/a.py  fix",
     ]
 

@@ -12,6 +12,7 @@ from patchbay._ops.audit.audit import Audit, AuditedFile, Outside, describe_file
 from patchbay._ops.audit.shipped_bytes import Changes
 from patchbay._ops.audit.triage import FileGroup, LineCounts, grouped_files
 from patchbay._ops.status import INTERRUPTED
+from patchbay._reports.audit import GROUP_TITLES, KNOWN_OUTSIDE, UNKNOWN_OUTSIDE, outside_label
 from patchbay._reports.times import short_time
 from patchbay._target.core.hints import Hint
 from patchbay._target.core.text import count
@@ -44,15 +45,15 @@ class AuditPrinter:
                 terminal.say((package.name, "strong"), ": ", (describe_package(package), style))
             self._causes("Not checked", package.unchecked)
         groups = grouped_files(audit)
-        self._files("Files that no longer compile", groups[FileGroup.BROKEN], "bad")
-        self._files("Unexplained changes", groups[FileGroup.UNEXPLAINED], "warning")
+        self._files(GROUP_TITLES[FileGroup.BROKEN], groups[FileGroup.BROKEN], "bad")
+        self._files(GROUP_TITLES[FileGroup.UNEXPLAINED], groups[FileGroup.UNEXPLAINED], "warning")
         unknown = [each for each in audit.outside if not each.explained]
-        self._outside("Unknown start-up hooks, plugins and copies", unknown, "warning")
-        self._files("Changes that patches explain", groups[FileGroup.EXPLAINED], "good")
+        self._outside(UNKNOWN_OUTSIDE, unknown, "warning")
+        self._files(GROUP_TITLES[FileGroup.EXPLAINED], groups[FileGroup.EXPLAINED], "good")
         known = [each for each in audit.outside if each.explained]
-        self._outside("Known start-up hooks, plugins and copies", known, "faint")
+        self._outside(KNOWN_OUTSIDE, known, "faint")
         litter = groups[FileGroup.LITTER]
-        self._files("Leftover backups, which Python never loads", litter, "faint", folded=not self._in_full)
+        self._files(GROUP_TITLES[FileGroup.LITTER], litter, "faint", folded=not self._in_full)
         shown = self._diffs()
         terminal.say()
         terminal.paragraph(audit.summary, 0, "warning" if audit.faults else "good")
@@ -87,15 +88,15 @@ class AuditPrinter:
         terminal, site = self._terminal, self._audit.reading.environment.install.site_packages
         for each in found:
             influence = each.influence
-            is_hook = influence.kind not in ("plugin", "copy")
+            label = outside_label(each)
             name = influence.name if influence.kind == "plugin" else influence.location
             when = f"{short_time(influence.modified)}  " if influence.modified and not each.explained else ""
             terminal.say(
-                (f"  {'hook' if is_hook else influence.kind:<{_KIND_WIDTH}}  {when}", "faint"),
+                (f"  {label:<{_KIND_WIDTH}}  {when}", "faint"),
                 name.removeprefix(f"{site}/"),
                 (f"  {each.attribution}".rstrip(), style),
             )
-            if not is_hook:
+            if label != "hook":
                 terminal.paragraph(influence.detail, 4, "faint")
             elif not each.explained:
                 self._code(influence.code or influence.detail)
