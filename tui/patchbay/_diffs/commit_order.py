@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from patchbay._diffs.file_diff import FileDiff
@@ -23,30 +23,75 @@ def one_after_another(sections: list[Section]) -> list[FileDiff]:
     return [file for commit in _commits(sections) for file in _ordered(commit)]
 
 
-def is_newest_first(sections: list[Section]) -> bool:
-    """As `git log -p` lists commits: each section leads to the content that the one above starts from."""
-    above: dict[str | None, Section] = {}
-    forward = backward = False
+def is_newest_first(sections: list[Section], dates: list[float]) -> bool | None:
+    """As `git log -p` lists commits, without --reverse. None if the order matters, and nothing shows it."""
+    turned = sorted(sections, key=lambda each: -each.commit)
+    for witness in (_is_possible, _has_following_blobs):
+        if (forward := witness(sections)) != witness(turned):
+            return not forward
+    if len(set(dates)) > 1 and dates in (sorted(dates), sorted(dates, reverse=True)):
+        return dates[0] > dates[-1]
+    for own in _by_path(lasting(sections)).values():
+        if len({each.commit for each in own}) > 1 and not all(_is_plain_edit(each.file) for each in own):
+            return None
+    return False
+
+
+def _is_possible(sections: list[Section]) -> bool:
+    """Whether no commit needs a file that is gone by then, or takes a name that is in use."""
+    exists: dict[str | None, bool] = {}
+    for _, commit in groupby(sections, key=lambda each: each.commit):
+        files = [each.file for each in commit if each.file.how != "mentioned"]
+        read, gone, made = (
+            set(filter(None, map(side, files))) for side in (lambda file: _path(file.old), _consumed, _made)
+        )
+        if any(not exists.get(path, True) for path in read) or any(map(exists.get, made - gone)):
+            return False
+        exists |= dict.fromkeys(read, True) | dict.fromkeys(gone, False) | dict.fromkeys(made, True)
+    return True
+
+
+def _has_following_blobs(sections: list[Section]) -> bool:
+    """Whether each section starts from the content that the last one of its file led to."""
+    content: dict[str | None, bytes] = {}
+    for _, commit in groupby(sections, key=lambda each: each.commit):
+        made = {}
+        for file, _, blobs in commit:
+            known = content.get(_path(file.old))
+            if blobs and known and not _is_same_blob(known, blobs[0]):
+                return False
+            if name := _made(file):
+                made[name] = blobs[1] if blobs else b"" if file.hunks else known or b""
+        content.update(made)
+    return True
+
+
+def _is_plain_edit(file: FileDiff) -> bool:
+    return bool(file.old and file.new) and not _is_move(file) and file.executable == file.was_executable
+
+
+def _by_path(sections: list[Section]) -> dict[str | None, list[Section]]:
+    by_path: dict[str | None, list[Section]] = {}
     for section in sections:
-        path = _path(section.file.new or section.file.old)
-        last = above.get(path)
-        if last and last.blobs and section.blobs and last.commit != section.commit:
-            follows = _is_same_blob(last.blobs[1], section.blobs[0])
-            precedes = _is_same_blob(last.blobs[0], section.blobs[1])
-            forward, backward = forward or (follows and not precedes), backward or (precedes and not follows)
-        above[path] = section
-    return backward and not forward
+        for path in {_path(section.file.old), _path(section.file.new)} - {None}:
+            by_path.setdefault(path, []).append(section)
+    return by_path
 
 
 def lasting(sections: list[Section]) -> list[Section]:
     """Less the sections of each file that ends as it began, since nothing could show them applied."""
     sections = _less_round_trips(sections)
-    by_path: dict[str | None, list[Section]] = {}
-    for section in sections:
-        for path in {_path(section.file.old), _path(section.file.new)} - {None}:
-            by_path.setdefault(path, []).append(section)
-    idle = {path for path, own in by_path.items() if len(own) > 1 and _cancel_out(own)}
-    return [each for each in sections if _path(each.file.new or each.file.old) not in idle]
+    idle = {path: own for path, own in _by_path(sections).items() if len(own) > 1 and _cancel_out(own)}
+    kept = [each for each in sections if _path(each.file.new or each.file.old) not in idle]
+    for own in idle.values():
+        first, last = own[0].file, own[-1].file
+        bits = [
+            bit for file, _, _ in own for bit in (file.was_executable, file.executable) if bit is not None
+        ]
+        if first.old and bits and bits[0] != bits[-1]:  # Only its mode has changed.
+            file = FileDiff(first.old, last.new, (), was_executable=bits[0], executable=bits[-1])
+            kept.append(Section(file, own[-1].commit))
+    return kept
 
 
 def _less_round_trips(sections: list[Section]) -> list[Section]:
@@ -97,21 +142,22 @@ def _is_exchange(first: Section, second: Section) -> bool:
 
 
 def _cancel_out(own: list[Section]) -> bool:
-    if any(each.file.how or None not in (each.file.was_executable, each.file.executable) for each in own):
+    """Whether the file has the same lines after these sections as before them."""
+    if any(each.file.how for each in own):
         return False
+    if own[0].file.old is None or own[-1].file.new is None:
+        return own[0].file.old is None and own[-1].file.new is None
+    own = [each for each in own if each.file.hunks or None in (each.file.old, each.file.new)]
+    if not own:
+        return True
     first, last = own[0], own[-1]
-    if first.file.old is None or last.file.new is None:
-        return first.file.old is None and last.file.new is None
-    bits = [
-        bit for each in own for bit in (each.file.was_executable, each.file.executable) if bit is not None
-    ]
     has_same_lines = first.blobs and last.blobs and _is_same_blob(first.blobs[0], last.blobs[1])
     is_chain = all(a.blobs and b.blobs and _is_same_blob(a.blobs[1], b.blobs[0]) for a, b in pairwise(own))
     # Ids may be made up, so the hunks must agree.
     hunks = [hunk for each in own for hunk in each.file.hunks]
     gone = sorted(line for hunk in hunks for line in hunk.old.splitlines())
     come = sorted(line for hunk in hunks for line in hunk.new.splitlines())
-    return bool(has_same_lines) and is_chain and gone == come and len(set(bits)) < 2
+    return bool(has_same_lines) and is_chain and gone == come
 
 
 def _is_same_blob(one: bytes, other: bytes) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 
 from patchbay._diffs import mentions
 from patchbay._diffs.commit_order import Section, is_newest_first, lasting, one_after_another
@@ -64,6 +65,7 @@ class _Reader:
         self.at = 0
         self.commit = 0
         self.is_log = False
+        self.dates: list[float] = []  # of a log's commits
         self.sections: list[Section] = []
         self.labels = Labels()
         self.summarised: list[str] = []
@@ -81,7 +83,11 @@ class _Reader:
             )
             for each in self.sections
         ]
-        if self.is_log and is_newest_first(sections):
+        newest_first = self.is_log and self.commit > 1 and is_newest_first(sections, self.dates)
+        if newest_first is None:
+            cause = "nothing shows which of its commits came first, as `git format-patch` would"
+            raise MalformedError(self.at - 1, cause)
+        if newest_first:
             sections.sort(key=lambda each: -each.commit)
         if sections and not (sections := lasting(sections)):
             raise MalformedError(self.at - 1, "its later commits take back all that the earlier ones do")
@@ -110,6 +116,11 @@ class _Reader:
         if line.startswith((b"From", b"commit ", b"Subject:", b"# HG ")) and re.match(COMMIT_HEADER, line):
             self.commit += 1
             self.is_log = self.is_log or line.startswith(b"commit ")
+        elif self.is_log and line.startswith(b"Date: "):
+            from email.utils import parsedate_to_datetime
+
+            with suppress(ValueError, OverflowError):
+                self.dates.append(parsedate_to_datetime(text_of(line[6:])).timestamp())
         elif line.startswith(mentions.OPENINGS) and (name := mentions.mentioned(line, self._line())):
             self._add(FileDiff(name, name, (), "mentioned"))
         elif line.startswith(b" ") and b" | " in line and (name := mentions.in_summary(line)):
