@@ -242,11 +242,15 @@ class _Planner:
 
     def _leaves_with_another(self, patch_id: str) -> bool:
         """Whether it reads as patched only thanks to a patch that is to come off."""
-        return any(
-            part.key not in stack.layers.by_key and stack.layers.keys_of(self.intent.off)
+        return any(self._leaving_with_others(patch_id))
+
+    def _leaving_with_others(self, patch_id: str) -> list[bool]:
+        """For each file that has its change, whether a patch that is to come off made that."""
+        return [
+            part.key not in stack.layers.by_key and bool(stack.layers.keys_of(self.intent.off))
             for part, stack in self.survey.stacks.of(self.survey.on_disk(patch_id).key)
             if part in stack.present
-        )
+        ]
 
     def _check_declared(self, on: list[str], off: list[str]) -> None:
         """What the patches say of one another, in `needs` and `conflicts`."""
@@ -312,7 +316,8 @@ class _Planner:
                 )
             return bool(verdict.findings)
         wiped = self.intent.put_back and status.lost is not None and status.lost.fits
-        if verdict.final or (verdict.incomplete and not (self.intent.force or wiped or status.outdated)):
+        is_half_on = verdict.incomplete and not all(self._leaving_with_others(patch_id))
+        if verdict.final or (is_half_on and not (self.intent.force or wiped or status.outdated)):
             self.problems.append(drifted(self.survey, patch_id, "apply"))
             return False
         return True
