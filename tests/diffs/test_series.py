@@ -65,6 +65,7 @@ def test_a_log_whose_order_matters_and_does_not_show_is_refused(patchbay, venv, 
     catalog.diff(
         "p",
         section
-        + f"commit {'3' * 40}\n\ndiff --git a/vllm/a.py b/vllm/z.py\ncopy from vllm/a.py\ncopy to vllm/z.py\n",
+        + f"commit {'3' * 40}\n\ndiff --git a/vllm/a.py b/vllm/z.py\n"
+        + "copy from vllm/a.py\ncopy to vllm/z.py\n",
     )
     assert "which of its commits came first" in patchbay("apply", "p").err

@@ -183,12 +183,21 @@ class FileReader:
                 elif placed.layers.top() == layers.files({*home, part.key}):
                     layer = by_key[part.key]
                     by_key[part.key] = layer._replace(rests_on=layer.rests_on & home)
+                elif self._follows_a_series(layers, part):
+                    continue
                 elif not trusted and (part.has_hunks or not self._shares_lines(layers, part, placed)):
                     wrong.add(part)
             elif layers.doubtful and not trusted and self._is_doubtful(part, upper):
                 wrong.add(part)
             upper = lower
         return layers._replace(by_key=by_key), wrong
+
+    @staticmethod
+    def _follows_a_series(layers: Layers, part: Part) -> bool:
+        """Whether its hunks are where `apply` puts them once the layers beneath it are on."""
+        names = layers.down_from([part.key])
+        placed = place(layers.only(names - {part.key}), part) if part.has_hunks else None
+        return isinstance(placed, PlacedPart) and placed.layers.top() == layers.files(names)
 
     @staticmethod
     def _shares_lines(layers: Layers, part: Part, placed: PlacedPart) -> bool:

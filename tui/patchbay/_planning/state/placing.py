@@ -192,6 +192,8 @@ class _Placer:
         spot = self._spot(step, self._home)
         if spot is None:
             return self._on_other_patches(step)
+        if meant := self._in_a_series(step, spot):
+            return meant
         rivals = self._rivals(spot)
         if not rivals:
             return spot
@@ -203,6 +205,28 @@ class _Placer:
         files = self.layers.files(names)
         made = step.edit.is_made(files, None) and any(step.edit.revert(files, None))
         return Blocked(frozenset(rivals), made and self._located(step, names, made=False).overlaps(spot))
+
+    def _in_a_series(self, step: EditStep, at_home: _Spot) -> _Spot | None:
+        """Its place, if `at_home` is a twin: another patch has made the code at its own line fit it."""
+        if not at_home.match or _is_at_stated_lines(at_home.match) or not self._writers(step) - {UNEXPLAINED}:
+            return None
+        spot = self._on_other_patches(step)
+        if not isinstance(spot, _Spot) or not spot.match or not _is_at_stated_lines(spot.match):
+            return None
+        for path, ranges in spot.ranges.items():
+            for own in ranges:
+                authors = {line[2] for line in self.layers.weaves[path].between(own)} & spot.names
+                # What a patch has added whole is more likely a look-alike.
+                is_edited = GROUND in authors and authors - self._home - {UNEXPLAINED}
+                if is_edited and not any(overlap(own, each) for each in at_home.ranges[path]):
+                    return spot
+        return None
+
+    def _writers(self, step: EditStep) -> set[str]:
+        """The layers, beyond those that it was written for, that added a line which its hunks look for."""
+        wanted = {line.strip() for hunk in step.edit.hunks for line in lines_of(hunk.old)} - {b""}
+        lines = self.layers.weaves[step.edit.paths[0]].lines
+        return {added for _, text, added, _ in lines if added not in self._home and text.strip() in wanted}
 
     def _on_other_patches(self, step: EditStep) -> _Spot | Blocked | None:
         """It may have been written on top of patches that it does not name. Its line numbers tell which."""
@@ -220,9 +244,7 @@ class _Placer:
 
     def _possible_bases(self, step: EditStep) -> Iterator[set[str]]:
         yield self._everything
-        wanted = {line.strip() for hunk in step.edit.hunks for line in lines_of(hunk.old)} - {b""}
-        lines = self.layers.weaves[step.edit.paths[0]].lines
-        writers = {added for _, text, added, _ in lines if added not in self._home and text.strip() in wanted}
+        lines, writers = self.layers.weaves[step.edit.paths[0]].lines, self._writers(step)
         removers = {removed for _, _, _, removed in lines if removed not in self._home}
         known = [*reversed(list(self.layers.by_key)), UNEXPLAINED]
         likely = [key for key in known if key in writers] + [
