@@ -6,6 +6,7 @@ from itertools import dropwhile
 
 from patchbay._diffs.file_diff import FileDiff
 from patchbay._diffs.file_names import PACKAGE, SITE_FOLDERS
+from patchbay._target.core.text import first_few
 
 MAX_NAMED = 8
 
@@ -24,7 +25,7 @@ def as_written(file: FileDiff) -> str:
 
 def listed(paths: list[str]) -> list[str]:
     unique = [path if path.isprintable() else ascii(path) for path in dict.fromkeys(paths)]
-    return unique[:MAX_NAMED] + [f"and {len(unique) - MAX_NAMED} more"] * (len(unique) > MAX_NAMED)
+    return first_few(unique, MAX_NAMED)
 
 
 def spellings_of(file: FileDiff) -> list[list[str]]:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import ast
 
 from ..core.imports import OWNER, opening_comments_end, preamble_end
-from .guards import parsed
+from ..core.python_source import tree_of
 
 
 class AddedImports:
     def __init__(self, spellings: tuple[str, ...], content: bytes) -> None:
         self._plain, self._signed = spellings
         self._content = content
-        self._tree = parsed(content)
+        self._tree = tree_of(content)
         self._lines = content.splitlines(keepends=True)
         signature = OWNER + self._signed.rpartition(OWNER)[2].split()[0]
         body = self._tree.body if self._tree else []

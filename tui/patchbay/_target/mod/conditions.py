@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 
 from ..core.install import digest
+from ..core.python_source import tree_of
 from ..core.versions import admits
 from .build import Build, Files
 from .bundle import Clue, Needs
-from .guards import parsed
 
 
 def is_upstream(needs: Needs, build: Build, untouched: bool) -> bool:
@@ -63,7 +63,7 @@ def module_paths(module: str) -> list[str]:
 def _holds(clue: Clue, content: bytes | None) -> bool:
     if content is None or not clue.strings:
         return content is not None
-    tree = parsed(content)
+    tree = tree_of(content)
     if tree is None:  # The mod's Python may be older than vLLM's, so go by the quotes.
         return all(any(f"{q}{text}{q}".encode() in content for q in "'\"") for text in clue.strings)
     return set(clue.strings) <= {node.value for node in ast.walk(tree) if isinstance(node, ast.Constant)}

@@ -6,10 +6,10 @@ The export counts those things, and the mod counts them again on another build.
 from __future__ import annotations
 
 import ast
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from ..core.python_source import tree_of
 from .bundle import Guard
 
 # Its kind; the dotted name of the class or function that holds it; and what it is.
@@ -19,15 +19,6 @@ TEXT, DEFINITION, NAME, KEY, CALL, ARGUMENT, STATEMENT = (
     *("text", "definition", "assignment to", "key"),
     *("call of", "argument", "statement"),
 )
-
-
-def parsed(content: bytes) -> ast.Module | None:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return ast.parse(content)
-    except (SyntaxError, ValueError, RecursionError):
-        return None
 
 
 def text_guard(text: str, before: bytes, after: bytes) -> Guard:
@@ -85,7 +76,7 @@ def _occurrences(text: str, content: bytes) -> int:
 
 
 def _facts(content: bytes) -> Counter[Fact] | None:
-    tree = parsed(content)
+    tree = tree_of(content)
     return None if tree is None else Counter(_walk(tree, content.removeprefix(b"\xef\xbb\xbf").splitlines()))
 
 
