@@ -39,7 +39,7 @@ def is_newest_first(sections: list[Section], dates: list[float]) -> bool | None:
 
 def _is_possible(sections: list[Section]) -> bool:
     """Whether no commit needs a file that is gone by then, or takes a name that is in use."""
-    exists: dict[str | None, bool] = {}
+    exists: dict[str, bool] = {}
     for _, commit in groupby(sections, key=lambda each: each.commit):
         files = [each.file for each in commit if each.file.how != "mentioned"]
         read, gone, made = (
