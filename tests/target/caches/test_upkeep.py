@@ -266,3 +266,20 @@ def test_a_compile_cache_on_a_disk_of_its_own_goes_and_comes_back(cache, venv, c
     )
     script += f"; {run} undo; cmp {model} {venv.site}/vllm/a.py"
     subprocess.run(["unshare", "--map-root-user", "--mount", "sh", "-ec", script], check=True)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs a second user")
+@pytest.mark.parametrize(("folders_owner", "left"), [(0, ["a.json"]), (65534, [])])
+def test_another_users_link_is_followed_only_to_their_own_folder(
+    cache, patchbay, tmp_path, folders_owner, left
+):
+    elsewhere = tmp_path / "elsewhere"
+    elsewhere.mkdir()
+    os.chown(elsewhere, folders_owner, -1)
+    cache.build("original")
+    (cache.root / "modelinfos").symlink_to(elsewhere)
+    os.lchown(cache.root / "modelinfos", 65534, -1)
+    cache.build("original", "modelinfos/a.json")
+    ran = patchbay("apply", "one").ok()
+    assert (os.listdir(elsewhere), cache.compiled) == (left, None)
+    assert ("one user's link" in " ".join((ran.out + ran.err).split())) == bool(left)

@@ -81,7 +81,7 @@ class Shelf:
         return code if stamp == entry.stamp else None
 
     def set_aside(self, entry: CacheEntry, code: str) -> None:
-        name, real = os.urandom(8).hex(), os.path.join(self.root, entry.path)
+        name, real = os.urandom(8).hex(), self._place_of(entry.path)
         size, kernels = layout.size_of(real), layout.kernels_beside(self.root, entry.path)
         _move(real, os.path.join(self._folder, name))
         self.labels.pop(entry.path, None)
@@ -94,7 +94,7 @@ class Shelf:
         for each in [each for each in self.shelved if each.code == code]:
             with suppress(OSError):
                 if self._is_usable(each) and not layout.entry_at(self.root, each.path):
-                    real = os.path.join(self.root, each.path)
+                    real = self._place_of(each.path)
                     durable_writes.remove_if_empty(real)
                     _move(os.path.join(self._folder, each.name), real)
                     self.labels[each.path] = (each.stamp, code)
@@ -116,6 +116,15 @@ class Shelf:
         for name in set(names_or_empty(self._folder)) - {_STATE, *(each.name for each in self.shelved)}:
             with suppress(OSError):  # The next write tries again.
                 _delete(os.path.join(self._folder, name))
+
+    def _place_of(self, path: str) -> str:
+        """Raises OSError if another user's link would have us move files in a folder that is not theirs."""
+        folder = self.root
+        for name in path.split("/")[:-1]:
+            folder = os.path.join(folder, name)
+            if os.lstat(folder).st_uid not in (0, os.geteuid(), os.stat(folder).st_uid):
+                raise OSError(errno.ELOOP, f"{name} is one user's link to another user's folder", folder)
+        return os.path.join(self.root, path)
 
     def _is_usable(self, shelved: Shelved) -> bool:
         """Not once the operator has cleared the cache, nor if the copy is no longer what was set aside."""
