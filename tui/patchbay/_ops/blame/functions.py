@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from patchbay._diffs.enclosing import line_depths
+
 _HEADER = re.compile(rb"\s*(?:async\s+)?(?:def|class)\s+(\w+)")
 
 
@@ -15,7 +17,7 @@ class Block(NamedTuple):
 
 def block_around(lines: list[bytes], line: int, function: str | None) -> Block:
     """`function` is the name that the traceback gave, if any."""
-    depths = _depths(lines)
+    depths = line_depths(lines)
     start, depth, name = line - 1, 1 << 30, None
     for index in range(line - 1, -1, -1):
         here = depths[index]
@@ -37,16 +39,3 @@ def block_around(lines: list[bytes], line: int, function: str | None) -> Block:
     if name and function == "<module>":
         return Block(None, range(start + 1, line + 1))
     return Block(name, range(start + 1, end + 1))
-
-
-def _depths(lines: list[bytes]) -> list[int | None]:
-    """None for a line whose indentation says nothing: blank, a comment, a closing bracket, or in a string."""
-    depths: list[int | None] = []
-    quote = None
-    for line in lines:
-        code = line.lstrip()
-        depths.append(None if quote or not code or code[0] in b"#)]}" else len(line) - len(code))
-        if b'"""' in line or b"'''" in line:
-            for found in re.findall(rb"\"{3}|'{3}", line) if quote or code[0] != ord("#") else ():
-                quote = None if found == quote else quote or found
-    return depths

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from patchbay._edits.edit import Files, PackageLayout
-from patchbay._edits.python.syntax import parse_code
 from patchbay._edits.text import decode
+from patchbay._target.core.python_source import tree_of
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _IMPORTS = (ast.Import, ast.ImportFrom)
@@ -28,10 +28,7 @@ class Import(NamedTuple):
 
 def parse(source: bytes | None) -> ast.Module | None:
     """None for no file, and for one that does not parse: the compile check reports that."""
-    if source is None:
-        return None
-    tree = parse_code(decode(source).body)
-    return None if isinstance(tree, SyntaxError) else tree
+    return None if source is None else tree_of(decode(source).body)
 
 
 def blocks_of(node: ast.AST) -> list[ast.AST]:
