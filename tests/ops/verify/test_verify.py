@@ -62,6 +62,7 @@ def test_a_probe_passes_when_applied_and_fails_when_not(patchbay, patch):
     unapplied = patchbay("verify", "p")
     assert unapplied.status == 1
     assert "not applied. Its probe failed: AssertionError: still one" in unapplied.out
+    assert "Apply and check it with: patchbay apply " in unapplied.out
     proof = applied_then_verified(patchbay)
     assert (proof["outcome"], proof["detail"], proof["modules"]) == ("passed", "two", ["vllm.a"])
 

@@ -60,6 +60,8 @@ def print_proofs(terminal: Terminal, proofs: Sequence[Proof]) -> None:
         terminal.paragraph(proof.summary)
         for line in proof.detail.splitlines():
             terminal.say("    ", (line, "faint"))
+        if proof.hint:
+            terminal.show(prose([proof.hint]))
 
 
 def proofs_json(proofs: Sequence[Proof]) -> list[dict[str, Any]]:

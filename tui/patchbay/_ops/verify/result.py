@@ -5,6 +5,8 @@ from __future__ import annotations
 from enum import Enum
 from typing import NamedTuple
 
+from patchbay._target.core.hints import Hint
+
 DEFAULT_SECONDS = 300.0  # for one patch's imports and probe; vLLM alone takes 5 to 13 s
 
 
@@ -20,6 +22,7 @@ class Proof(NamedTuple):
     summary: str  # a sentence or two
     detail: str = ""  # the end of a traceback, or of the probe's output
     modules: tuple[str, ...] = ()
+    hint: Hint | None = None
 
     def describe(self) -> str:
         return f"{self.id}: {self.outcome.value}. {self.summary}"

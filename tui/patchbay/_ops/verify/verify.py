@@ -102,8 +102,13 @@ class _Verifier:
         in_effect = status.is_on or status.state is State.UPSTREAM
         if in_effect and (idle := why_idle(subject, self._survey.snapshot, self._survey.install, True)):
             return Proof(patch_id, VerifyOutcome.FAILED, idle)
+        hint = None
+        if status.state is State.PRISTINE:
+            hint = Hint("Apply and check it", "apply", (patch_id,), ("--verify",))
         if not in_effect and probe is None:
-            return Proof(patch_id, VerifyOutcome.FAILED, f"It is {status.state.value}, not applied.")
+            return Proof(
+                patch_id, VerifyOutcome.FAILED, f"It is {status.state.value}, not applied.", hint=hint
+            )
         if not modules and probe is None:
             return Proof(
                 patch_id, VerifyOutcome.NOT_VERIFIABLE, "It touches no Python module, and has no probe."
@@ -115,7 +120,7 @@ class _Verifier:
         if not in_effect:
             summary = f"It is {status.state.value}, not applied. {summary}"
             outcome = VerifyOutcome.NOT_VERIFIABLE if outcome is VerifyOutcome.PASSED else outcome
-        return Proof(patch_id, outcome, summary, detail, modules)
+        return Proof(patch_id, outcome, summary, detail, modules, hint)
 
     def _outcome(
         self, patch_id: str, trial: Trial, module_count: int, hook_count: int
