@@ -234,6 +234,34 @@ def test_a_mod_that_finds_its_change_is_upstream_on_that_build_only(patchbay, ve
     patchbay("sync", path, "--check").ok()
 
 
+@pytest.mark.parametrize(
+    ("said", "is_upstream"),
+    [
+        ("File is not already patched, patching", False),
+        ("Checking whether a.py is already patched", False),
+        ("git is already installed", False),
+        ("Backup already exists", False),
+        ("fix 1 already applied\nfix 2: anchor missing", False),
+        ("fix 1 already applied\nsed: c.py: No such file or directory", False),
+        ("[fix-oom-error] Already patched", True),
+        ("Already patched, not applying again", True),
+        ("The missing import is already there", True),
+        ("Patch not needed: vLLM already has it", True),
+    ],
+)
+def test_only_a_clear_word_from_a_mod_makes_it_upstream(patchbay, tmp_path, said, is_upstream):
+    ran = patchbay("add", make_mod(tmp_path / "m", f'echo "{said}"'), "--yes")
+    assert (ran.status, "m is upstream" in ran.out) == (0 if is_upstream else 1, is_upstream)
+
+
+def test_sync_names_every_changed_mod_of_the_recipe(patchbay, recipe):
+    path = recipe({"one": EDIT, "chat": TEMPLATE, "far": FAR_AWAY})
+    patchbay("add", path, "--yes").ok()
+    for name in ("one", "far"):
+        make_mod(path.parent.parent / "mods" / name, "true")
+    assert "since they were adopted: one, far." in patchbay("sync", path).err
+
+
 def test_a_change_that_someone_made_here_is_not_upstream(patchbay, venv, tmp_path):
     venv.edit("vllm/a.py", "line_5 = 5", "line_5 = 500")
     refused = patchbay("add", make_mod(tmp_path / "fix", GUARDED), "--yes")

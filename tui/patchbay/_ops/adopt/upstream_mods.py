@@ -23,11 +23,22 @@ _ALREADY = re.compile(
     r"(?i)\balready\b|previously applied|\b(?:fixed|merged|is|now) upstream\b"
     r"|no (?:patch|change)(?:es|s)? (?:is )?needed"
 )
+# A question, a denial, or a word about the script's tools and backups.
+_BESIDE_THE_POINT = re.compile(
+    r"(?i)(?:\b(?:not|never|if|whether)|n't)(?: +[\w./-]+){0,4} +(?:already|upstream|previously)\b"
+    r"|\b(?:git|curl|wget|uv|pip) (?:is )?already installed|\b(?:backup|\S*\.bak|\S*\.orig) already"
+)
 # "Already applied or failed" is what scripts print when they do not know.
 _DOUBT = re.compile(
-    r"(?i)\bfail|\bnot (?:found|appl|match)|\b(?:could not|cannot|can't)\b|\berror\b"
+    r"(?i)\bfail|\bnot (?:found|appl(?!ying)|match)|\b(?:could not|cannot|can't)\b|\berror\b"
     r"|already \w+ or\b|\bor already"
 )
+# These may also describe the fix, so they count only in a line that does not say that it is there.
+_TROUBLE = re.compile(
+    r"(?i)\b(?:missing|unable|unexpected|unsupported|mismatch|traceback|no such|no match|denied)\b"
+    r"|\b(?:did|does|could)(?: not|n't)\b"
+)
+_TAG = re.compile(r"^\[[\w.]+(?:[-_][\w.]+)+\]")  # the mod's name, which may have "error" in it
 # The text that a script looks for before it edits: after `grep`, before Python's `in`, or as a MARKER.
 _GUARD = re.compile(
     rb"""grep(?: +-[-\w]*)+ +(?:"([^"\n]+)"|'([^'\n]+)'|(\w+) )|(?:"([^"\n]+)"|'([^'\n]+)') (?:not )?in \w"""
@@ -48,12 +59,15 @@ def why_upstream(mod: Mod, effects: Effects, environment: Environment) -> str | 
     if effects.status != 0:
         return None
     lines = [line.strip() for line in effects.output.splitlines() if _PREVIOUSLY_APPLIED not in line]
-    if any(map(_DOUBT.search, lines)):
-        return None
+    claims = [line for line in lines if _ALREADY.search(line) and not _BESIDE_THE_POINT.search(line)]
+    for line in lines:
+        words = _TAG.sub("", line)
+        if _DOUBT.search(words) or (line not in claims and _TROUBLE.search(words)):
+            return None
     if _PREVIOUSLY_APPLIED in effects.output:
         return "`patch` found its diff already applied."
-    if said := next(filter(_ALREADY.search, lines), None):
-        return f'It said: "{said[:200]}"'
+    if claims:
+        return f'It said: "{claims[0][:200]}"'
     if effects.copied_again:
         return f"{effects.copied_again[0]} already has the bytes that it copies."
     return None if effects.rewritten else _marker_found(mod, environment)

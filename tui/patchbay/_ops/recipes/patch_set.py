@@ -113,8 +113,12 @@ def _of_recipe(recipe: Recipe, catalog: Catalog, versions: set[str]) -> PatchSet
             if record.digest == mod.digest and run.context == context
         ]
         if not runs:
-            is_changed = any(each.source == source and each.digest != mod.digest for each in same_name)
-            found.problems.extend(notes_for([name]) if is_changed else [_not_adopted(name, same_name), adopt])
+            if any(each.source == source and each.digest != mod.digest for each in same_name):
+                changed = {record.source for record in changed_records(catalog)} | {source}
+                names = dict.fromkeys(default_id(each) for each in recipe.mods if each in changed)
+                found.problems.extend(notes_for(names))
+            else:
+                found.problems.extend([_not_adopted(name, same_name), adopt])
             break  # What the later ones do depends on this one.
         record, run = _most_fitting(runs, versions, recipe)
         seen = {each.version for other, each in runs if other is record and each.outcome is run.outcome}
