@@ -121,7 +121,7 @@ class ModRunner:
         on_disk = reading.survey.snapshot.files
         got, wanted = {**on_disk, **planned}, {**on_disk, **result.files}
         return sorted(
-            path for path in (*planned, *result.files) if path not in got or got[path] != wanted[path]
+            path for path in {*planned, *result.files} if path not in got or got[path] != wanted[path]
         )
 
     def reproduces(self, catalog: Catalog, ids: Sequence[str], result: ModResult) -> bool:

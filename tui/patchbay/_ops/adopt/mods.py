@@ -135,8 +135,7 @@ class ModAdopter:
         patch_id = id_for(job, catalog, self._scope.own_catalog)
         new = NewPatch(self._scope, patch_id, job.mod.origin, job.options.replace or job.stacked is not None)
         definition = self._with_fewest_needs(job, new, catalog, below, result)
-        if differing := self.runner.differences(new.catalog_with(definition), [*below, patch_id], result):
-            raise other_bytes(differing[:10])
+        self._require_same_bytes(new.catalog_with(definition), patch_id, below, result)
         notes: list[Message] = []
         if (job.options.changed or not job.options.replace) and (copy := new.keep_earlier()):
             notes.append(f"The earlier patch is kept in {copy}")
@@ -144,12 +143,30 @@ class ModAdopter:
             notes.append(f"You have another patch called {job.id}, so this one got a number.")
         return store(new, definition, self._environments, notes)
 
+    def _require_same_bytes(
+        self, catalog: Catalog, patch_id: str, below: dict[str, set[str]], result: ModResult
+    ) -> None:
+        sharing = ", ".join(_sharing_files(below, result))
+        try:
+            details: Sequence[Message] = self.runner.differences(catalog, [*below, patch_id], result)[:10]
+        except RefusedError as refusal:
+            if not sharing:
+                raise
+            details = [each for each in refusal.details if isinstance(each, str)] or [refusal.title]
+        if details and sharing:
+            raise PatchbayError(
+                f"No patch on top of {sharing} gives what the script wrote, so it was not kept.",
+                details,
+                "If it takes back all that an earlier mod did to a file, make one mod of the two.",
+            )
+        if details:
+            raise other_bytes(details)
+
     def _with_fewest_needs(
         self, job: ModJob, new: NewPatch, catalog: Catalog, below: dict[str, set[str]], result: ModResult
     ) -> Definition:
         """A mod needs an earlier one if, run without it, it gives a patch that leads to other bytes."""
-        changed = {change.path for change in result.effects.changes}
-        sharing = [each for each, files in below.items() if files & changed]
+        sharing = _sharing_files(below, result)
         needs = [
             each
             for each, files in below.items()
@@ -214,6 +231,11 @@ class ModAdopter:
             if fits and self.runner.reproduces(catalog, [*below, patch_id], result):
                 return patch_id
         return None
+
+
+def _sharing_files(below: dict[str, set[str]], result: ModResult) -> list[str]:
+    changed = {change.path for change in result.effects.changes}
+    return [each for each, files in below.items() if files & changed]
 
 
 def _needs_of(patch_id: str, catalog: Catalog) -> list[str]:
