@@ -202,6 +202,20 @@ def test_nothing_runs_after_a_mod_that_fails(patchbay, recipe):
     assert "bad: It was left out with --unmanaged" in patchbay("sync", path).ok().out
 
 
+def test_a_mod_that_takes_back_an_earlier_ones_file_is_refused_with_the_cause(patchbay, recipe):
+    ran = patchbay("add", recipe({"chat": TEMPLATE, "tidy": 'rm "$WORKSPACE_DIR/chat.jinja"'}), "--yes")
+    assert ran.status == 1 and "No patch on top of chat" in ran.out and "--unmanaged tidy" in ran.out
+
+
+def test_a_whole_file_overlay_of_another_recipe_is_no_difference(patchbay, recipe, files, launched):
+    overlay = 'echo "whole = 1" > "$VLLM_ROOT/a.py"'
+    stacked, alone = recipe({"one": EDIT, "all": overlay}), recipe({"all": overlay}, "alone")
+    patchbay("add", stacked, alone, "--yes").ok()
+    patchbay("sync", stacked).ok()
+    assert files() == launched(stacked)
+    patchbay("sync", stacked, "--check").ok()
+
+
 def test_an_edit_that_misses_is_not_upstream(patchbay, tmp_path):
     script = 'grep -q "line_5 =" "$VLLM_ROOT/a.py" || exit 1; sed -i "s/line_5 = old/new/" "$VLLM_ROOT/a.py"'
     assert "changed nothing" in patchbay("add", make_mod(tmp_path / "m", script), "--yes").err

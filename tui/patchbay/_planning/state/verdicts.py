@@ -71,6 +71,9 @@ class Judge:
         parts = [(part, stack) for part, stack in self.stacks.of(key) if part in stack.present]
         for part, stack in parts:
             theirs = [each for each in stack.present if each is not part and ids_of([each])[0] in others]
+            theirs = [each for each in theirs if self.verdict(each.key).state is State.PATCHED]
+            if theirs and stack.reaches_shipped and stack.layers.by_key.keys() <= {p.key for p in theirs}:
+                continue  # The file holds nothing but their changes.
             if not theirs or not part.fits(stack.without(theirs)[0]) or stack.covering(part):
                 return False
         return bool(parts) and not all(part.incidental for part, _ in parts)
