@@ -141,6 +141,9 @@ class Judge:
         absent = [
             (part, stack) for part, stack in parts if part not in stack.present and part not in stack.upstream
         ]
+        if all(part.incidental and part.key not in stack.layers.by_key for part, stack in present):
+            # Imports that other patches bring would leave with them, so it needs copies of its own.
+            present, absent = [], [*absent, *present]
         if present and not absent:
             covers = ids_of(cover for part, stack in present for cover in stack.covering(part))
             return Verdict(State.PATCHED, covered_by=covers, traces=True)
