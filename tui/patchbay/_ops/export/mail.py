@@ -43,6 +43,7 @@ def _mail(commit: Commit, author: str, label: str) -> bytes:
         _START,
         f"From: {author}",
         f"Subject: {label} {subject}",
+        f"X-Patchbay-Id: {patch.id}",
         "MIME-Version: 1.0",
         "Content-Type: text/plain; charset=UTF-8",
         f"Content-Transfer-Encoding: {'8bit' if is_plain else 'base64'}",
