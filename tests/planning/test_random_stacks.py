@@ -114,7 +114,8 @@ def test_a_hard_stack(seed):
 
 
 @pytest.mark.real
-def test_two_thousand_stacks_on_real_files():
+@pytest.mark.parametrize("first_seed", range(0, 2000, 500))
+def test_two_thousand_stacks_on_real_files(first_seed):
     sources = real_sources()
     assert len(sources) > 20
-    print(len(sources), "files;", dict(play_all(range(2000), sources)))
+    print(len(sources), "files;", dict(play_all(range(first_seed, first_seed + 500), sources)))

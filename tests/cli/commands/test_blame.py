@@ -285,7 +285,7 @@ def test_it_says_so_when_the_log_is_of_other_code(apply, crash, patchbay, log_fi
     log = log_file(crash())
     patchbay("revert", "typo").ok()
     ran = patchbay("blame", log)
-    assert (ran.status, "does not match line 12 of vllm/rope.py" in ran.out) == (1, True)
+    assert (ran.status, "Line 12 of vllm/rope.py is different here" in ran.out) == (1, True)
 
 
 @pytest.mark.parametrize(
@@ -366,4 +366,4 @@ def test_a_recipe_and_its_image_stand_in_for_the_container(venv, catalog, tmp_pa
         run_patchbay("add", recipe, "--yes", *options).ok()
         said = run_patchbay("blame", log, recipe, *options).ok().out
     assert "1. typo\n   vllm/rope.py:13" in said and f"Take typo out of {recipe}" in said
-    assert "does not match" not in said
+    assert "is different here" not in said

@@ -198,7 +198,7 @@ class _Inquiry:
             return Hint(what, "restore", (lead.path,), ("--fetch",) if lead.path in self._fetchable else ())
         ids = with_dependents(self._survey, lead.patch)
         what = (
-            f"Take off it and {count(len(ids) - 1, 'patch', 'patches')} on top of it"
+            f"Take it off (and {count(len(ids) - 1, 'patch', 'patches')} on top of it)"
             if ids[1:]
             else "Take it off"
         )
@@ -208,7 +208,7 @@ class _Inquiry:
         notes: list[Message] = [INTERRUPTED] if self._reading.ledger.interrupted else []
         for frame in self._from_other_code[:1] or self._first_stranger():
             notes.append(
-                f"The log does not match line {frame.line} of {self._paths[frame.path]}: the server "
+                f"Line {frame.line} of {self._paths[frame.path]} is different here, or missing: the server "
                 "ran other code than is installed here now."
             )
         snapshot = self._survey.snapshot
