@@ -1,7 +1,7 @@
 import pytest
 
 from patchbay._app.render.hint_keys import with_key
-from patchbay._target.core.hints import Hint
+from patchbay._target.core.hints import Hint, option_hint
 
 
 @pytest.mark.parametrize(
@@ -16,4 +16,16 @@ from patchbay._target.core.hints import Hint
     ],
 )
 def test_a_hint_is_a_key_unless_it_means_another_environment(hint, shown):
+    assert with_key(hint) == shown
+
+
+@pytest.mark.parametrize(
+    ("hint", "shown"),
+    [
+        (option_hint("Choose another id", "--id"), "Choose another id: fill in Id."),
+        (option_hint("Give it", "--set", "A=VALUE"), "Give it: fill in Variables, as in A=VALUE."),
+        (option_hint("Allow it longer", "--timeout"), "Allow it longer on the command line, with --timeout."),
+    ],
+)
+def test_an_option_is_the_field_that_stands_for_it(hint, shown):
     assert with_key(hint) == shown

@@ -20,10 +20,25 @@ _KEYS = {
     "status": "R",
     "undo": "z",
 }
+# For each option that a hint can name: the field or key that stands for it.
+_OPTIONS = {
+    "--full": "set Whole package to yes",
+    "--id": "fill in Id",
+    "--on": "fill in Image",
+    "--replace": "set Replace same id to yes",
+    "--set": "fill in Variables",
+    "--yes": "answer y when asked",
+}
 
 
 def with_key(hint: Hint) -> str:
     """The command stays where no key does the same."""
+    if hint.is_option:
+        option, *placeholders = hint.flags
+        if option not in _OPTIONS:
+            return f"{hint.lead} on the command line, with {' '.join(hint.flags)}."
+        example = f", as in {placeholders[0]}" if option == "--set" and placeholders else ""
+        return f"{hint.lead}: {_OPTIONS[option]}{example}."
     keys = None if hint.scope else _keys_for(hint)
     return f"{hint.lead}: press {keys}." if keys else str(hint)
 

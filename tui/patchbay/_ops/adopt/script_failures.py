@@ -6,7 +6,7 @@ import re
 
 from patchbay._ops.adopt.foreign_files import likely_causes
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.hints import Hint, Message
+from patchbay._target.core.hints import Hint, Message, option_hint
 from patchbay._target.scripts.effects import Effects
 from patchbay._target.scripts.side_effects import BAD_NAMES, NETWORK, REJECTED_HUNKS
 
@@ -22,9 +22,12 @@ _NO_NETWORK = re.compile(
     r"(?i)(could not|unable to) resolve host|failure in name resolution|network is unreachable"
     r"|name or service not known|dns error"
 )
-_NO_PROGRAM = "The program {} was not found. Install it where the script runs, or use --on image:NAME."
+_NO_PROGRAM = option_hint(
+    "The program {} was not found. Install it where the script runs, or use an image", "--on", "image:NAME"
+)
+_NO_VARIABLE = option_hint("It needs a variable. Give it", "--set", "{}=VALUE")
 # What shells and common tools print, and what it means. Of a line, the first match counts.
-_CAUSES = (
+_CAUSES: tuple[tuple[str, Message], ...] = (
     (
         r"\$'[^']*\\r'|\^M|\\r['\"\u2019]|different line endings",
         "A file has Windows line ends (CRLF). Save it with LF.",
@@ -36,16 +39,18 @@ _CAUSES = (
     (r"\$?\d: (?:unbound variable|parameter)|^[Uu]sage:", "It needs arguments. Put them after --."),
     (
         r"([A-Za-z_]\w*): (?:unbound variable|parameter (?:null or )?not set)",
-        "It needs a variable. Give it with --set {}=VALUE.",
+        _NO_VARIABLE,
     ),
-    (r"KeyError: '([A-Z][A-Z_\d]+)'", "It needs a variable. Give it with --set {}=VALUE."),
+    (r"KeyError: '([A-Z][A-Z_\d]+)'", _NO_VARIABLE),
     (
         r"No module named '?([\w.]+)",
         "It imports {}, which is not installed there. Use the environment or image that it is for.",
     ),
     (
         r"(?i)cuda is (?:un|not )available|no cuda gpus|no nvidia driver|libcuda|nvidia-smi has failed",
-        "It needs a GPU, and the sandbox has none. If it has a variable that skips that check, use --set.",
+        option_hint(
+            "It needs a GPU, and the sandbox has none. If a variable skips that check, give it", "--set"
+        ),
     ),
     (
         r"Hunk #\d+ FAILED|hunks? (?:FAILED|ignored)|patch (?:does not apply|failed)|find file to patch",
@@ -101,7 +106,7 @@ def require_finished(
     """Refuses a script that failed, or did what would make its patch wrong. `files` are the mod's."""
     said = [*_quoted(effects), *effects.unheld]
     if effects.status is None:
-        steps = [*(_OFFLINE if was_offline(effects) else []), "Allow it longer with --timeout."]
+        steps = [*(_OFFLINE if was_offline(effects) else []), option_hint("Allow it longer", "--timeout")]
         raise PatchbayError(f"{script} was stopped after {seconds:g} s, so {result}.", said, steps)
     if effects.status != 0:
         how = f"exit status {effects.status}" if effects.status > 0 else f"signal {-effects.status}"
@@ -154,6 +159,13 @@ def _quoted(effects: Effects) -> list[str]:
     return [f"| {line}" for line in last_lines(effects.output)]
 
 
+def _filled(meaning: Message, names: list[str]) -> Message:
+    if isinstance(meaning, str):
+        return meaning.format(*names)
+    flags = tuple(word.format(*names) for word in meaning.flags)
+    return meaning._replace(lead=meaning.lead.format(*names), flags=flags)
+
+
 def _cause(effects: Effects) -> list[Message]:
     """From the line nearest the end, since earlier warnings may have been harmless."""
     for line in reversed(last_lines(effects.output)):
@@ -161,6 +173,6 @@ def _cause(effects: Effects) -> list[Message]:
             return _OFFLINE
         for pattern, meaning in _CAUSES:
             if found := re.search(pattern, line):
-                cause = meaning.format(*filter(None, found.groups()))
+                cause = _filled(meaning, list(filter(None, found.groups())))
                 return [cause, *(_OFFLINE if effects.has(NETWORK) else [])]
     return _OFFLINE if effects.has(NETWORK) else []

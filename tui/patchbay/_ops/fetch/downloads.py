@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import ast
 import os
 import re
 import shlex
-import tempfile
 
 from patchbay._edits.edit import Download
 from patchbay._ops.dialogue import Dialogue
@@ -14,7 +12,11 @@ from patchbay._ops.fetch import http_client
 from patchbay._ops.fetch.pasted_urls import raw_url
 from patchbay._ops.user_folders import state_dir
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.hints import option_hint
 from patchbay._target.core.install import digest
+from patchbay._target.core.python_source import tree_of
+from patchbay._target.system.durable_writes import replace_file
+from patchbay._target.system.safe_reads import read_regular
 
 
 def obtain(download: Download, dialogue: Dialogue, local_file: str | None = None) -> bytes:
@@ -48,14 +50,6 @@ def _require_python_source(source: str, content: bytes) -> None:
             raise PatchbayError(title, [content[:200].decode(errors="replace")], "Get the file itself.")
 
 
-def _parses(content: bytes) -> bool:
-    try:
-        ast.parse(content)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return False
-    return True
-
-
 def _read_local(path: str, allow_page: bool) -> bytes:
     advice = "Name a copy of the file that the patch would download."
     try:
@@ -86,10 +80,10 @@ def _require_accepted(download: Download, content: bytes, dialogue: Dialogue) ->
             raise PatchbayError(
                 "The download has no checksum and was not accepted, so nothing was written.",
                 details,
-                "Accept it with --yes, or give its sha256 in patch.toml.",
+                option_hint("Give its sha256 in patch.toml, or accept it", "--yes"),
             )
         # Remembering a file that is about to fail the compile check would block the right one later.
-        if not download.path.endswith(".py") or _parses(content):
+        if not download.path.endswith(".py") or tree_of(content):
             _record(note, f"{found}  {source}\n")
     elif accepted != found:
         raise PatchbayError(
@@ -102,8 +96,7 @@ def _require_accepted(download: Download, content: bytes, dialogue: Dialogue) ->
 def _accepted(note: str) -> str | None:
     advice = f"To be asked again, remove it with: rm {shlex.quote(note)}"
     try:
-        with open(note, "rb") as file:
-            start = file.read(64)
+        start = read_regular(note)[:64]
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
@@ -118,10 +111,7 @@ def _accepted(note: str) -> str | None:
 def _record(note: str, line: str) -> None:
     folder = os.path.dirname(note)
     try:
-        os.makedirs(folder, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
-            file.write(line.encode())
-        os.replace(file.name, note)
+        replace_file(note, line.encode(), 0o600)
     except OSError as error:
         raise PatchbayError(
             f"Cannot record the accepted checksum in {folder}: {error.strerror}.",
