@@ -11,7 +11,7 @@ from queue import SimpleQueue
 from typing import NamedTuple, TypeVar
 
 from patchbay._ops.dialogue import CancelledError, Dialogue
-from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.errors import from_os_error
 
 Result = TypeVar("Result")
 
@@ -29,8 +29,7 @@ def in_thread(
         try:
             outcome.set_result(work())
         except OSError as error:
-            cause = f"{error.filename or 'The system'}: {error.strerror or error}."
-            outcome.set_exception(PatchbayError(cause, next_step="Fix that, and try again."))
+            outcome.set_exception(from_os_error(error))
         except Exception as error:
             outcome.set_exception(error)
 

@@ -13,7 +13,6 @@ from patchbay._ops.recipes.recipe_file import is_recipe
 from patchbay._ops.status import require_known
 from patchbay._reports.lines import prose
 from patchbay._reports.sync import match_sentence, unmanaged_lines
-from patchbay._target.core.errors import UsageError
 from patchbay._target.core.hints import Message
 from patchbay._target.core.text import count
 
@@ -37,10 +36,6 @@ async def save(shell: Shell) -> None:
 
     async def write(values: dict[str, str]) -> str:
         path = _path(values["profile"])
-        if is_recipe(path):
-            raise UsageError(
-                "A profile is not a recipe.", next_step="Give a name, or a file that ends in .toml."
-            )
         await shell.work("Saving", lambda _: profiles.save(path, ids), writes=True)
         return path
 

@@ -12,6 +12,7 @@ from patchbay._app.render.syntax import highlighted
 from patchbay._ops.audit.audit import Audit, AuditedFile, Outside, describe_file, describe_package
 from patchbay._ops.audit.node_differences import NodeDifferences
 from patchbay._ops.audit.triage import FileGroup, LineCounts, grouped_files
+from patchbay._reports.audit import GROUP_TITLES, KNOWN_OUTSIDE, UNKNOWN_OUTSIDE, outside_label
 from patchbay._reports.lines import Line, Span
 from patchbay._reports.times import short_time
 from patchbay._target.core.text import count
@@ -77,19 +78,19 @@ def sections(found: Audit, differences: NodeDifferences | None, nodes: Sequence[
     outside = [(each.explained, _outside(each)) for each in found.outside]
     every = [
         _section(
-            "No longer compile",
+            GROUP_TITLES[FileGroup.BROKEN],
             "bad",
             "Python cannot import these files.",
             _by_folder(files[FileGroup.BROKEN]),
         ),
         _section(
-            "Unexplained edits",
+            GROUP_TITLES[FileGroup.UNEXPLAINED],
             "warning",
             "These files differ from the original, and no known patch explains them.",
             _by_folder(files[FileGroup.UNEXPLAINED]),
         ),
         _section(
-            "Unknown start-up hooks and copies",
+            UNKNOWN_OUTSIDE,
             "warning",
             "These can change vLLM without touching its files, and no installed package owns them.",
             [row for explained, row in outside if not explained],
@@ -102,19 +103,19 @@ def sections(found: Audit, differences: NodeDifferences | None, nodes: Sequence[
             list(_differing(differences, nodes)) if differences else [],
         ),
         _section(
-            "Explained by patches",
+            GROUP_TITLES[FileGroup.EXPLAINED],
             "good",
             "With their patches off, these files are the originals.",
             _by_folder(files[FileGroup.EXPLAINED]),
         ),
         _section(
-            "Leftover backups",
+            GROUP_TITLES[FileGroup.LITTER],
             "",
             "Copies such as .bak and .orig, which Python never imports. x deletes them, after a review.",
             _by_folder(files[FileGroup.LITTER]),
         )._replace(starts_folded=True),
         _section(
-            "Known hooks and plugins",
+            KNOWN_OUTSIDE,
             "",
             "These run with vLLM, and an installed package or a patch accounts for each.",
             [row for explained, row in outside if explained],
@@ -250,11 +251,10 @@ def _file(file: AuditedFile, name: str) -> AuditRow:
 def _outside(each: Outside) -> AuditRow:
     found = each.influence
     verdict = (each.attribution, "faint") if each.explained else (f"▲ {each.attribution}", "warning")
-    kind = "hook" if found.kind in ("pth", "sitecustomize") else found.kind
     row = AuditRow(
         found.location + found.name,
         (found.name, ""),
-        kind=(kind, "accent"),
+        kind=(outside_label(each), "accent"),
         verdict=verdict,
         modified=found.modified,
     )

@@ -14,7 +14,6 @@ from patchbay._cli.write_command import write
 from patchbay._ops import profiles
 from patchbay._ops.environments import Environment, on_all
 from patchbay._ops.recipes.patch_set import PatchSet, load_set
-from patchbay._ops.recipes.recipe_file import is_recipe
 from patchbay._ops.status import INTERRUPTED, Reading, read, require_known
 from patchbay._ops.write.proposal import Payloads, Write
 from patchbay._reports.json_schema import messages_json
@@ -90,10 +89,6 @@ def _report_unmanaged(call: Invocation, sets: list[PatchSet]) -> None:
 
 
 def _save(call: Invocation) -> int:
-    if is_recipe(call.args.profile):
-        raise UsageError(
-            "--save writes a profile, and never a recipe.", next_step="Give a name that ends in .toml."
-        )
     catalog, environments = call.scope.catalog(), call.scope.for_writing()
     ids = profiles.applied(on_all(lambda each: read(each, catalog), environments))
     profiles.save(call.args.profile, ids)

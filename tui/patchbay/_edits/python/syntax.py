@@ -8,7 +8,7 @@ import re
 from functools import lru_cache
 
 from patchbay._edits.text import LINE_END, Span, Text, decode
-from patchbay._target.core.python_source import parse_code as parse_code
+from patchbay._target.core.python_source import parse_code
 
 Placed = ast.stmt | ast.expr | ast.keyword
 

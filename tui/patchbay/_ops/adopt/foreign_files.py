@@ -7,6 +7,7 @@ import re
 import unicodedata
 
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.text import few_in_a_line
 
 _SHELL = re.compile(rb"#![^\r\n]*\b(ba|da|z)?sh\b")
 _CODE_SUFFIXES = (".sh", ".py", ".patch", ".diff")
@@ -123,5 +124,4 @@ def _has_crlf(text: bytes) -> bool:
 
 
 def _named(names: list[str]) -> str:
-    more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
-    return ", ".join(sorted(names, key=lambda name: name != "run.sh")[:_MAX_NAMED]) + more
+    return few_in_a_line(sorted(names, key=lambda name: name != "run.sh"), _MAX_NAMED)

@@ -19,7 +19,7 @@ from patchbay._catalog.storage import cannot_write
 from patchbay._ops.adopt.outcomes import Outcome
 from patchbay._ops.port.recorded_bases import form_digest
 from patchbay._target.scripts.side_effects import SideEffect
-from patchbay._target.system.durable_writes import create_file
+from patchbay._target.system.durable_writes import replace_file
 from patchbay._target.system.safe_reads import bytes_or_empty, names_or_empty
 
 FOLDER = ".adopted"
@@ -75,13 +75,9 @@ def load_records(catalog: Catalog) -> dict[str, ModRecord]:
 
 def save_record(folder: str, record: ModRecord) -> None:
     path = os.path.join(folder, FOLDER, f"{record.id}.json")
-    staged = f"{path}.{os.urandom(4).hex()}"
     try:
-        create_file(staged, json.dumps(_encode(record), indent=2).encode() + b"\n")
-        os.replace(staged, path)
+        replace_file(path, json.dumps(_encode(record), indent=2).encode() + b"\n")
     except OSError as error:
-        with suppress(OSError):
-            os.remove(staged)
         raise cannot_write(path, error) from None
 
 
