@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import ast
-import warnings
 from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 from patchbay._porting.outcomes import Lines
+from patchbay._target.core.python_source import tree_of
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
@@ -30,12 +30,7 @@ class Outline:
         """None for a file that is not Python, or does not parse."""
         if not self.path.endswith((".py", ".pyi")):
             return None
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                return ast.parse(b"".join(self.lines))
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            return None
+        return tree_of(b"".join(self.lines))
 
     @cached_property
     def definitions(self) -> list[DefinitionSpan]:

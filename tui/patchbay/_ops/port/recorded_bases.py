@@ -18,7 +18,8 @@ from patchbay._ops.user_folders import state_dir
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.install import NOT_SHIPPED, digest
-from patchbay._target.system.durable_writes import create_file
+from patchbay._target.system.durable_writes import replace_file
+from patchbay._target.system.safe_reads import read_regular
 
 
 class Base(NamedTuple):
@@ -40,15 +41,14 @@ def record_base(form: Patch, base: Base) -> None:
     with suppress(OSError):
         for path, content in base.files.items():
             if content is not None and not os.path.exists(_content_path(digests[path])):
-                write_atomically(_content_path(digests[path]), zlib.compress(content, 1))
-        write_atomically(_index_path(form), json.dumps({"version": base.version, "files": digests}).encode())
+                replace_file(_content_path(digests[path]), zlib.compress(content, 1))
+        replace_file(_index_path(form), json.dumps({"version": base.version, "files": digests}).encode())
 
 
 def recorded_base(form: Patch) -> Base | None:
     """None if there is none, or it is damaged."""
     try:
-        with open(_index_path(form), "rb") as file:
-            index = json.load(file)
+        index = json.loads(read_regular(_index_path(form)))
         files = {str(path): _content(name) for path, name in index["files"].items()}
         return Base(index["version"] and str(index["version"]), files)
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError, zlib.error):
@@ -66,8 +66,7 @@ def form_digest(form: Patch) -> str:
 def _content(name: str) -> bytes | None:
     if name == NOT_SHIPPED:
         return None
-    with open(_content_path(name), "rb") as file:
-        content = zlib.decompress(file.read())
+    content = zlib.decompress(read_regular(_content_path(name)))
     if digest(content) != name:
         raise ValueError(name)
     return content
@@ -79,13 +78,3 @@ def _index_path(form: Patch) -> str:
 
 def _content_path(name: str) -> str:
     return os.path.join(state_dir(), "bases", "files", os.path.basename(name))
-
-
-def write_atomically(path: str, content: bytes) -> None:
-    staged = f"{path}.{os.urandom(4).hex()}"
-    try:
-        create_file(staged, content)
-        os.replace(staged, path)
-    finally:
-        with suppress(FileNotFoundError):
-            os.remove(staged)

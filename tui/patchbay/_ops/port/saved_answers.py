@@ -8,12 +8,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from patchbay._edits.edit import Files
-from patchbay._ops.port.recorded_bases import write_atomically
 from patchbay._ops.user_folders import state_dir
 from patchbay._porting.outcomes import PortedHunk, Replacement
 from patchbay._porting.resolution import Answer, Decision
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.install import digest
+from patchbay._target.system.durable_writes import replace_file
+from patchbay._target.system.safe_reads import read_regular
 
 
 class SavedAnswers:
@@ -28,8 +29,8 @@ class SavedAnswers:
     def load(self) -> dict[int, Answer]:
         """A damaged file counts as no answers."""
         try:
-            with open(self._path, "rb") as file:
-                answers = {int(number): _answer(*each) for number, each in json.load(file).items()}
+            saved = json.loads(read_regular(self._path))
+            answers = {int(number): _answer(*each) for number, each in saved.items()}
         except (OSError, ValueError, TypeError, AttributeError, RecursionError):
             return {}
         paths = {each.path for answer in answers.values() for each in answer.replacements}
@@ -45,7 +46,7 @@ class SavedAnswers:
             for number, answer in answers.items()
         }
         try:
-            write_atomically(self._path, json.dumps(document).encode())
+            replace_file(self._path, json.dumps(document).encode())
         except OSError as error:
             raise PatchbayError(
                 f"Your answer counts for now, but cannot be kept in {self._path}: {error.strerror}.",
