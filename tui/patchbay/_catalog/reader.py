@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import os
 import sys
+from itertools import takewhile
 from typing import Any
 
 from patchbay._catalog.attachments import FolderAttachments
@@ -89,12 +90,23 @@ def _read(path: str, limit: int) -> bytes:
 def subject_of(diff: bytes) -> str:
     """A mail's subject, or else the first line of prose before the diff."""
     prose = []
-    for line in diff[:4096].decode("utf-8-sig", "replace").splitlines():
+    lines = diff[:4096].decode("utf-8-sig", "replace").splitlines()
+    for number, line in enumerate(lines):
         if line.startswith("Subject:"):
-            subject = line.removeprefix("Subject:").strip()
+            folded = takewhile(lambda each: each[:1].isspace() and each.strip(), lines[number + 1 :])
+            subject = _decoded(" ".join(each.strip() for each in (line.removeprefix("Subject:"), *folded)))
             return subject.partition("]")[2] if subject.startswith("[PATCH") else subject
         if line.startswith(("diff ", "--- ", "Index: ", "@@")) or "\0" in line:
             break
         if line.strip("#=- \t") and not line.startswith(("From", "Date:", "commit ", "Author:")):
             prose.append(line.strip("# \t"))
     return prose[0] if prose else ""
+
+
+def _decoded(header: str) -> str:
+    """Mailers encode the words of a header that is not ASCII."""
+    if "=?" in header:
+        from email.policy import default
+
+        header = " ".join(str(default.header_factory("Subject", header)).split())
+    return header.strip()

@@ -35,6 +35,8 @@ def follow(change: LineChange, old: Outline, build: NewBuild) -> PlacedChange | 
             said = f"{name} moved {where}" + (f", and is now {now}." if now != name else ".")
             outcome = PortOutcome.CONFLICT if placed.outcome is PortOutcome.CONFLICT else PortOutcome.REVIEW
             why = "It has this change already." if placed.outcome is PortOutcome.UPSTREAM else placed.why
+            if outcome is PortOutcome.CONFLICT and (new.path, now) == (old.path, name):
+                said = ""  # It may well be where it was.
             return PlacedChange(outcome, placed.replacement, f"{said} {why}".strip())
     return None
 

@@ -150,7 +150,7 @@ class _Adder:
             return self._with_final_states(attempts)
         if len(attempts) > 1 and self._environments and not self._cancelled:
             with suppress(PatchbayError):  # What was added must be reported, even if this is cut short.
-                return self._with_order_notes(batch, attempts)
+                return self._with_order_notes(batch, self._with_final_states(attempts))
         return attempts
 
     def _adopt(self, item: Item, content: Diff | Mod | Packaged, stacked: Stacked | None) -> Adopted:
@@ -174,7 +174,7 @@ class _Adder:
         return adopted
 
     def _with_final_states(self, attempts: list[Attempt]) -> list[Attempt]:
-        """Where a launcher has run them all, a mod can read as drifted until those on top of it are known."""
+        """How a patch reads can depend on those that were added after it, above it or below."""
         catalog = self._scope.catalog(missing_ok=True)
         readings = on_all(lambda each: read(each, catalog), self._environments)
         final = []

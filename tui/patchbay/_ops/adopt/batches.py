@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog
 from patchbay._ops.adopt.convert import MOD_SECONDS, AddOptions, require_suited
+from patchbay._ops.adopt.exported_mail import exported_mails
 from patchbay._ops.adopt.new_patch import NewPatch
 from patchbay._ops.adopt.sources import (
     Diff,
@@ -106,10 +107,15 @@ def _read(
             batch.items.append(Item(source, patch_id, error, options, {}))
             continue
         contents: Sequence[Diff | Mod | Packaged] = found if isinstance(found, list) else [found]
+        if isinstance(found, Diff) and not (options.id or options.title or options.reverse or recipe):
+            mails = [Diff(found.origin, text, its_id) for its_id, text in exported_mails(found.text)]
+            contents = mails or contents
+            if len(mails) > 1 and len(entries) == 1:
+                batch = batch._replace(in_order=True)  # Each mail was made on top of those before it.
         if len(contents) > 1:
             _require_no_name(options)
         for content in contents:
-            own_id = options.id or (content.patch.id if isinstance(content, Packaged) else patch_id)
+            own_id = options.id or _id_within(content) or patch_id
             item = Item(source, own_id, content, options, recipe.variables if recipe else {})
             try:
                 if isinstance(content, Mod) and (recipe or options.changed):
@@ -125,6 +131,12 @@ def _read(
                 item = item._replace(content=error)
             batch.items.append(item)
     return batch
+
+
+def _id_within(content: Diff | Mod | Packaged) -> str | None:
+    if isinstance(content, Packaged):
+        return content.patch.id
+    return content.id if isinstance(content, Diff) else None
 
 
 def _for_job(

@@ -31,6 +31,7 @@ _NOT_THE_MODS = re.compile(r"patch\.toml|(\.git|\.earlier|forms|adopted(-\d+)?)/
 class Diff(NamedTuple):
     origin: str
     text: bytes
+    id: str | None = None  # that it was exported under
 
 
 class Mod(NamedTuple):
@@ -122,7 +123,9 @@ def default_id(source: str) -> str:
     else:
         name = os.path.basename(full_name(source).removesuffix(f"/{ENTRY}").removesuffix(f"/{MANIFEST}"))
     stem, suffix = os.path.splitext(name)
-    name = stem if suffix.lower() in (*DIFF_SUFFIXES, ".zip", ".py", ".sh", ".yaml", ".yml") else name
+    name = (
+        stem if suffix.lower() in (*DIFF_SUFFIXES, ".mbox", ".zip", ".py", ".sh", ".yaml", ".yml") else name
+    )
     return re.sub(r"[^\w.+-]+", "-", name).lstrip(".+-").rstrip("-")[:MAX_ID_LENGTH]
 
 
