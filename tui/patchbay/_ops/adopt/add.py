@@ -25,7 +25,7 @@ from patchbay._ops.recipes.secrets import hold_a_secret, is_secret
 from patchbay._ops.status import read
 from patchbay._planning.state.status import State
 from patchbay._target.core.errors import PatchbayError, UsageError, from_os_error
-from patchbay._target.core.hints import Hint, Message
+from patchbay._target.core.hints import Hint, Message, option_hint
 from patchbay._target.core.text import count
 
 
@@ -235,7 +235,7 @@ def _require_consent(mods: list[Mod], runner: ModRunner, dialogue: Dialogue) -> 
     if len(mods) == 1:
         if not dialogue.confirm(f"Run {mods[0].entry}?", [f"{named[0]} {runs}", sees]):
             title = f"{mods[0].origin} is a script, and was not run without your permission."
-            raise PatchbayError(title, next_step="Read it, then repeat with --yes.")
+            raise PatchbayError(title, next_step=option_hint("Read it, then repeat", "--yes"))
     elif not dialogue.confirm(f"Run {len(mods)} scripts?", [*named, f"Each {runs}", sees]):
         title = f"{len(mods)} scripts were not run without your permission, so nothing was added."
-        raise PatchbayError(title, next_step="Read them, then repeat with --yes.")
+        raise PatchbayError(title, next_step=option_hint("Read them, then repeat", "--yes"))

@@ -27,7 +27,7 @@ from patchbay._ops.recipes.recipe_file import Recipe, is_recipe, read_recipe, re
 from patchbay._ops.recipes.records import ModRecord, load_records, patch_digest
 from patchbay._ops.recipes.secrets import is_secret
 from patchbay._target.core.errors import PatchbayError, UsageError
-from patchbay._target.core.hints import Hint
+from patchbay._target.core.hints import Hint, option_hint
 from patchbay._target.scripts.side_effects import NOT_RUN
 
 MAX_SOURCES = 500
@@ -98,7 +98,10 @@ def _read(
         patch_id = options.id or default_id(source)
         try:
             if not patch_id:
-                raise UsageError("This source has no name to take an id from.", next_step="Give it --id ID.")
+                raise UsageError(
+                    "This source has no name to take an id from.",
+                    next_step=option_hint("Give it one", "--id", "ID"),
+                )
             refuse_address(source)
             found = read_source(source, dialogue)
         except CancelledError:
@@ -168,7 +171,8 @@ def _require_free(scope: Scope, item: Item, earlier: list[Item]) -> None:
     for other in earlier:
         if other.id == item.id and not isinstance(other.content, PatchbayError):
             raise PatchbayError(
-                f"{other.source} has the same name.", next_step="Add this one by itself, with --id."
+                f"{other.source} has the same name.",
+                next_step=option_hint("Add this one by itself, and name it", "--id"),
             )
     NewPatch(scope, item.id, item.source, item.options.replace)
 
