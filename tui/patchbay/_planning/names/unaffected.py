@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 _FUNCTION = re.compile(
     rb"""
@@ -15,13 +15,18 @@ _FUNCTION = re.compile(
 )
 
 
-def without_unaffected_functions(source: bytes, is_edited: Callable[[int, int], bool]) -> bytes:
-    """Every line keeps its number. It goes by indentation, so oddly laid out code may no longer parse."""
+def without_unaffected_functions(
+    source: bytes, is_edited: Callable[[int, int], bool], lost: Sequence[bytes] = (b"",)
+) -> bytes:
+    """Every line keeps its number, and a function that may import a `lost` name keeps its body.
+
+    It goes by indentation, so oddly laid out code may no longer parse.
+    """
     pieces, done, line = [], 0, 1
     for found in _FUNCTION.finditer(source):
         first = line + source.count(b"\n", done, found.start())
         line, body = first + found[0].count(b"\n"), found["body"]
-        reaches_out = b"global " in body or b"import " in body
+        reaches_out = b"global " in body or (b"import " in body and any(name in body for name in lost))
         ends_in_a_string = body.count(b'"""') % 2 or body.count(b"'''") % 2
         if not (is_edited(first, line) or reaches_out or ends_in_a_string):
             body = found["indent"] + b"    pass" + b"\n" * body.count(b"\n")
