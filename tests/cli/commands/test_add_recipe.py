@@ -216,6 +216,20 @@ def test_a_whole_file_overlay_of_another_recipe_is_no_difference(patchbay, recip
     patchbay("sync", stacked, "--check").ok()
 
 
+def test_sync_goes_back_and_forth_between_recipes_that_share_a_file(patchbay, recipe, files, launched):
+    paths = [
+        recipe({name: TEMPLATE + EDIT.replace("500", value)}, name)
+        for name, value in (("six", "600"), ("seven", "700"))
+    ]
+    for path in paths:
+        assert f"patchbay sync {path}" in patchbay("add", path, "--yes").ok().out
+        patchbay("sync", path).ok()
+    for path in paths:
+        patchbay("sync", path).ok()
+        assert files() == launched(path)
+        patchbay("sync", path, "--check").ok()
+
+
 def test_an_edit_that_misses_is_not_upstream(patchbay, tmp_path):
     script = 'grep -q "line_5 =" "$VLLM_ROOT/a.py" || exit 1; sed -i "s/line_5 = old/new/" "$VLLM_ROOT/a.py"'
     assert "changed nothing" in patchbay("add", make_mod(tmp_path / "m", script), "--yes").err

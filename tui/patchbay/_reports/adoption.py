@@ -87,7 +87,7 @@ def apply_hint(results: Adopted | Sequence[Attempt], scope: Scope) -> Hint | Non
         each.id: [
             environment
             for environment, status in each.states
-            if status.state is State.PRISTINE or status.outdated
+            if status.state is State.PRISTINE or status.outdated or (recipe and status.collides_with)
         ]
         for each in adopted
         if recipe or not each.blocked
