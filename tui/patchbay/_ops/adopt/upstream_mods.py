@@ -16,7 +16,7 @@ from patchbay._ops.environments import Environment
 from patchbay._ops.status import EnvironmentLayout, read
 from patchbay._planning.state.status import State
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.hints import Hint
+from patchbay._target.core.hints import Hint, option_hint
 from patchbay._target.scripts.effects import Effects
 
 _ALREADY = re.compile(
@@ -81,7 +81,7 @@ def require_not_run_here(mod: Mod, environment: Environment, catalog: Catalog, d
             f"{mod.origin} seems to have run in {environment.label} already, so it changed nothing.",
             [f"{path} differs from the original." for path in named[:5]],
             [
-                "Run it on a clean copy, with --on image:NAME.",
+                option_hint("Run it on a clean copy", "--on", "image:NAME"),
                 Hint("Or keep the edits that are there", "capture", flags=("--id", "ID")),
             ],
         )

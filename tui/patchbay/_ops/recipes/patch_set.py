@@ -18,7 +18,7 @@ from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.install import Install, digest
-from patchbay._target.core.text import count
+from patchbay._target.core.text import count, few_in_a_line
 from patchbay._target.scripts.side_effects import BACKUPS, NETWORK
 
 MAX_NAMED = 5
@@ -45,9 +45,7 @@ class PatchSet(NamedTuple):
         paths = [path for path, left in self.wrote.items() if path in files and digest(files[path]) != left]
         if not paths:
             return []
-        named = ", ".join(paths[:MAX_NAMED]) + (
-            f" and {len(paths) - MAX_NAMED} more" * (len(paths) > MAX_NAMED)
-        )
+        named = few_in_a_line(paths, MAX_NAMED)
         return [
             f"The recipe's patches are on, but other edits make {named} differ from what its mods write.",
             Hint("See them", "audit", flags=("--diff",)),
