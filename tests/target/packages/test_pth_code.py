@@ -38,6 +38,18 @@ def test_a_package_that_a_pth_adds_is_patched_where_python_imports_it(patchbay, 
     assert patchbay("status", "--json").patches["fix"]["state"] == "upstream"
 
 
+@pytest.mark.parametrize("applied", ["short", "long"])
+def test_audit_lists_a_file_with_two_paths_once(patchbay, venv, catalog, applied):
+    line = "import sys, os; sys.path.insert(0, os.path.join(sitedir, 'dsl', 'packages'))\n"
+    venv.ship({f"{INNER}/__init__.py": numbered(9), "dsl.pth": line}, name="dsl")
+    catalog.diff("short", unified("cutlass/__init__.py", numbered(9), EDITED))
+    catalog.diff("long", unified(f"{INNER}/__init__.py", numbered(9), numbered(9).replace("= 5", "= 60")))
+    patchbay("apply", applied).ok()
+    assert "Patches account for every difference (1 file)." in patchbay("audit", "--check").ok().out
+    venv.write(f"{INNER}/__init__.py", "by_hand = 1\n")
+    assert "1 file differs" in patchbay("audit").out
+
+
 def test_the_code_in_a_pth_is_never_run(patchbay, venv, catalog, tmp_path):
     venv.write("x.pth", f"import sys; sys.path.insert(0, open('{tmp_path}/ran', 'w').name)\nimport (\n")
     catalog.diff("fix", unified("cutlass/__init__.py", numbered(9), EDITED))

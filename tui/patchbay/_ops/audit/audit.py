@@ -142,7 +142,7 @@ def audit_places(reading: Reading, places: list[str], dialogue: Dialogue) -> Aud
         for package in packages
         for each in package.differences
     ]
-    files.sort(key=lambda file: file.path)
+    files = sorted(_once_each(files, packages), key=lambda file: file.path)
     site = reading.environment.install.site_packages
     brought = {f"{site}/{file.path}": file.patches for file in files if file.explained}
     outside = [Outside(each, brought.get(each.location, ())) for each in found.influences]
@@ -193,6 +193,16 @@ def _top_level_names(environment: Environment, name: str) -> list[str]:
             next_step="Give the name that it is imported by, such as flashinfer.",
         )
     return names
+
+
+def _once_each(files: list[AuditedFile], packages: list[Inventory]) -> list[AuditedFile]:
+    """A package that a .pth file adds from inside another has two paths. The one that patches use stays."""
+    roots = {package.name: package.root for package in packages}
+    kept = {}
+    for file in sorted(files, key=lambda file: (file.explained, bool(file.patches))):
+        name, slash, rest = file.path.partition("/")
+        kept[roots[name] + slash + rest] = file
+    return list(kept.values())
 
 
 def _is_hook(name: str) -> bool:
