@@ -61,3 +61,12 @@ def test_a_mod_sets_a_bit_that_was_lost(patchbay, venv, catalog, tmp_path):
     (venv.site / PATH).chmod(0o644)
     assert [succeeds(run_mod(mod, venv)) for _ in range(2)] == ["changed", "unchanged"]
     assert os.access(venv.site / PATH, os.X_OK)
+
+
+def test_a_captured_script_keeps_its_bit(patchbay, venv):
+    venv.write("vllm/start.sh", "#!/bin/sh\n")
+    (venv.site / "vllm/start.sh").chmod(0o755)
+    patchbay("capture", "--id", "mine").ok()
+    patchbay("revert", "mine").ok()
+    patchbay("apply", "mine").ok()
+    assert os.access(venv.site / "vllm/start.sh", os.X_OK)

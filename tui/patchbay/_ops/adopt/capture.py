@@ -67,7 +67,9 @@ def capture_edits(
     version = environment.install.vllm_version
     title = title or f"Captured edits to {_summary(changes)}"
     about = f"Edits that were found in vLLM {version}."
-    definition = new_patch.for_changes(changes, title, about, base=version, needs=needs)
+    definition = new_patch.for_changes(
+        changes, title, about, base=version, needs=needs, programs=survey.snapshot.executable
+    )
     after = read(environment, new_patch.catalog_with(definition)).survey
     if (status := after.status(patch_id)).state is not State.PATCHED:
         raise PatchbayError(

@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain, count
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from patchbay._catalog.manifest_writer import manifest_text
 from patchbay._catalog.patch import Definition, Patch, rebuild, require_id
 from patchbay._catalog.reader import MANIFEST, read_folder
 from patchbay._catalog.storage import require_free, save
-from patchbay._diffs.differ import unified
+from patchbay._diffs.differ import is_binary, unified
 from patchbay._ops.adopt.outcomes import Outcome
 from patchbay._ops.adopt.sources import ENTRY
 from patchbay._ops.environments import Environment, Scope
@@ -104,17 +104,28 @@ class NewPatch:
         mod: str | None = None,
         base: str | None = None,
         needs: Sequence[str] = (),
+        programs: Collection[str] = (),
     ) -> Definition:
-        """New files stay files; the rest becomes hunks, never whole copies of what shipped."""
+        """New files stay files; the rest becomes hunks, never whole copies of what shipped.
+
+        New scripts among `programs` go into the diff, since only that holds an execute bit.
+        """
         edits: list[dict[str, Any]] = []
         files = {}
-        edited = [change for change in changes if change.before is not None]
+        scripts = {
+            path
+            for path, before, after in changes
+            if before is None and path in programs and not is_binary(after)
+        }
+        edited = [change for change in changes if change.before is not None or change.path in scripts]
         if edited:
             name = self._named("changes.patch")
-            files[name] = b"".join(unified(*change, exact=True) for change in edited)
+            files[name] = b"".join(
+                unified(*change, exact=True, executable=(False, change.path in scripts)) for change in edited
+            )
             edits.append({"kind": "diff", "from": name, "exact_paths": True})
         for path, before, after in changes:
-            if before is None and after is not None:
+            if before is None and after is not None and path not in scripts:
                 name = self._named(f"files/{path}")
                 files[name] = after
                 edits.append({"kind": "add-file", "file": path, "from": name})
