@@ -282,16 +282,16 @@ def test_a_series_may_take_back_some_of_its_own_change(patchbay, catalog, venv, 
 
 
 @pytest.mark.parametrize("journal", [True, False])
-@pytest.mark.parametrize("together", [True, False])
+@pytest.mark.parametrize("writes", [["lower upper"], ["upper lower"], ["lower", "upper"]], ids="; ".join)
 def test_the_upper_patch_of_a_series_does_not_go_into_a_shipped_twin(
-    patchbay, catalog, venv, together, journal
+    patchbay, catalog, venv, writes, journal
 ):
     shipped, lower, upper = (module(one=limit, two=7) for limit in (None, 7, 8))
     venv.ship({PATH: shipped})
     catalog.diff("lower", unified(PATH, shipped, lower))
     catalog.diff("upper", unified(PATH, lower, upper))
-    for ids in [["lower", "upper"]] if together else [["lower"], ["upper"]]:
-        patchbay("apply", *ids).ok()
+    for ids in writes:
+        patchbay("apply", *ids.split()).ok()
     assert venv.read(PATH) == upper
     if not journal:
         forget(venv)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from patchbay._planning.change.draft import Draft
 from patchbay._planning.change.intent import Intent, Problem, RefusedError
 from patchbay._planning.change.problems import drifted
 from patchbay._planning.change.read_back import ReadBack, survey_after
+from patchbay._planning.change.series_order import written_on
 from patchbay._planning.execute_bits import plan_bits
 from patchbay._planning.state.bound_patch import bottom_first
 from patchbay._planning.state.status import State
@@ -282,7 +283,8 @@ class _Planner:
 
     def _put_on(self, ids: list[str]) -> None:
         """A patch that does not fit yet may fit on top of another, so go round until none goes on."""
-        waiting = [patch_id for patch_id in ids if self._is_admitted(patch_id)]
+        admitted = dict.fromkeys(filter(self._is_admitted, ids))
+        waiting = bottom_first(admitted, lambda each: self._goes_after(each, admitted))
         while waiting:
             left = [patch_id for patch_id in waiting if not self.draft.put_on(patch_id)]
             if len(left) == len(waiting):
@@ -303,6 +305,10 @@ class _Planner:
                 and self.draft.put_on(patch_id, force=True)
             ):
                 self.problems.append(self.draft.obstacles(patch_id))
+
+    def _goes_after(self, patch_id: str, others: Collection[str]) -> list[str]:
+        needs = [each for each in self.survey.subjects.needs_of(patch_id) if each in others]
+        return [*needs, *written_on(self.survey, patch_id, others)]
 
     def _is_admitted(self, patch_id: str) -> bool:
         """False, with the problem noted, if no other patch of this plan could make it fit."""

@@ -208,10 +208,10 @@ class _Placer:
 
     def _in_a_series(self, step: EditStep, at_home: _Spot) -> _Spot | None:
         """Its place, if `at_home` is a twin: another patch has made the code at its own line fit it."""
-        if not at_home.match or _is_at_stated_lines(at_home.match) or not self._writers(step) - {UNEXPLAINED}:
+        if not at_home.match or is_at_stated_lines(at_home.match) or not self._writers(step) - {UNEXPLAINED}:
             return None
         spot = self._on_other_patches(step)
-        if not isinstance(spot, _Spot) or not spot.match or not _is_at_stated_lines(spot.match):
+        if not isinstance(spot, _Spot) or not spot.match or not is_at_stated_lines(spot.match):
             return None
         for path, ranges in spot.ranges.items():
             for own in ranges:
@@ -236,7 +236,7 @@ class _Placer:
                 continue
             if rivals := self._rivals(spot):
                 blocked = blocked or Blocked(frozenset(rivals))
-            elif not spot.match or _is_at_stated_lines(spot.match):
+            elif not spot.match or is_at_stated_lines(spot.match):
                 return spot
             else:
                 fitting = fitting or spot
@@ -329,6 +329,6 @@ class _Placer:
                 yield name
 
 
-def _is_at_stated_lines(match: Match) -> bool:
+def is_at_stated_lines(match: Match) -> bool:
     pairs = zip(match.hunks, match.fits, strict=True)
     return all(hunk.line in (None, match.line_at(fits[0].start)) for hunk, fits in pairs)
