@@ -298,3 +298,14 @@ def test_the_upper_patch_of_a_series_does_not_go_into_a_shipped_twin(
     assert patchbay("status", "--json").patches["upper"]["state"] == "patched"
     patchbay("revert", "upper").ok()
     assert venv.read(PATH) == lower
+
+
+def test_an_import_that_another_patch_brings_does_not_leave_with_it(patchbay, catalog, venv):
+    venv.ship({PATH: A})
+    catalog.folder("first", edit("add-import", code="import sys") + edit("append", code="X = sys"))
+    catalog.folder("second", edit("add-import", code="import sys"))
+    patchbay("apply", "first").ok()
+    assert patchbay("status", "--json").patches["second"]["state"] == "pristine"
+    patchbay("apply", "second").ok()
+    patchbay("revert", "first").ok()
+    assert venv.read(PATH) == "import sys  # patchbay: second\n" + A
