@@ -33,12 +33,14 @@ class Plan(NamedTuple):
 
 def make_plan(survey: Survey, intent: Intent, stored: Mapping[str, bytes] | None = None) -> Plan:
     """`stored` holds earlier bytes by digest, for --force. Raises RefusedError."""
-    intent = with_dependencies(survey, intent)
+    is_whole, intent = intent.others_off, with_dependencies(survey, intent)
     erased: list[str] = []
     while True:
         try:
             plan = _in_a_working_order(survey, intent._replace(off=(*intent.off, *erased)), stored or {})
         except RefusedError as refusal:
+            if is_whole and not erased and (afresh := _all_afresh(survey, intent, stored or {})):
+                return afresh
             more = [other for other in refusal.blockers if other not in (*intent.on, *intent.off, *erased)]
             if not intent.force or not more:
                 raise
@@ -79,6 +81,23 @@ def _in_a_working_order(survey: Survey, intent: Intent, stored: Mapping[str, byt
         raise
 
 
+def _all_afresh(survey: Survey, intent: Intent, stored: Mapping[str, bytes]) -> Plan | None:
+    """Two recipes may share a patch and have it at different heights, so it cannot just stay on."""
+    staying = [each for each in intent.on if survey.status(each).is_on]
+    if staying and not intent.force and _can_be_lifted(survey, staying):
+        with suppress(RefusedError):
+            return _Planner(survey, intent, stored).plan(staying, in_order=True)
+    return None
+
+
+def _can_be_lifted(survey: Survey, ids: list[str]) -> bool:
+    return all(
+        survey.status(each).state is State.PATCHED
+        and not any(edit.download for edit in survey.subjects.by_key[each].edits)
+        for each in ids
+    )
+
+
 def _on_top_of_swapped(survey: Survey, intent: Intent) -> list[str]:
     """The patches that lie on one whose text is to be swapped, if all can go back on just as they are."""
     swapped = [each for each in intent.on if survey.status(each).outdated]
@@ -88,12 +107,9 @@ def _on_top_of_swapped(survey: Survey, intent: Intent) -> list[str]:
         if each not in (*swapped, *intent.off) and survey.status(each).is_on
         if not set(swapped).isdisjoint(survey.in_order([each]))
     ]
-    is_plain = all(
-        survey.status(each).state is State.PATCHED
-        and not any(edit.download for edit in survey.subjects.by_key[each].edits)
-        for each in lifted
+    return (
+        [each for each in survey.in_order(lifted) if each in lifted] if _can_be_lifted(survey, lifted) else []
     )
-    return [each for each in survey.in_order(lifted) if each in lifted] if is_plain else []
 
 
 def with_dependencies(survey: Survey, intent: Intent) -> Intent:
@@ -112,7 +128,7 @@ def with_dependencies(survey: Survey, intent: Intent) -> Intent:
         off += [
             each for each in survey.ids if each not in staying and _counts_as_applied(survey, each, staying)
         ]
-    return intent._replace(on=tuple(on), off=tuple(dict.fromkeys(off)), others_off=False)
+    return intent._replace(on=tuple(on), off=tuple(dict.fromkeys(off)))
 
 
 def _counts_as_applied(survey: Survey, patch_id: str, staying: set[str]) -> bool:
@@ -135,8 +151,8 @@ class _Planner:
         self.problems = self.draft.problems
         self.notes = self.draft.notes
 
-    def plan(self, lifted: Sequence[str] = ()) -> Plan:
-        """`lifted` come off first, and go back on last."""
+    def plan(self, lifted: Sequence[str] = (), in_order: bool = False) -> Plan:
+        """`lifted` come off first, and go back on last, or `in_order` with the others."""
         survey, draft = self.survey, self.draft
         off = [patch_id for patch_id in self.intent.off if self._has_to_come_off(patch_id)]
         on = [patch_id for patch_id in self.intent.on if self._has_to_go_on(patch_id)]
@@ -145,7 +161,8 @@ class _Planner:
         for patch_id in off:
             if self.intent.force and not survey.status(patch_id).is_on:
                 draft.scrub(patch_id)
-        self._put_on([*on, *lifted])
+        going_on = [*on, *lifted]
+        self._put_on([each for each in self.intent.on if each in going_on] if in_order else going_on)
         for index, patch_id in enumerate(self.intent.on):
             # In a series, one patch may take out what shipped, and a later one put it back.
             if patch_id not in on and draft.has_undone(patch_id, self.intent.on[:index]):
