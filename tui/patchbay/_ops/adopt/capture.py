@@ -30,6 +30,7 @@ from patchbay._target.core.errors import IncompleteError, PatchbayError
 from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.paths import path_problem
 from patchbay._target.core.requests import Change, Request
+from patchbay._target.core.text import first_few
 from patchbay._target.scripts import command_capture
 from patchbay._target.system.safe_reads import is_within
 
@@ -264,7 +265,7 @@ def _originals(
 
 
 def _named(lines: list[str]) -> list[str]:
-    return lines[:MAX_NAMED] + [f"and {len(lines) - MAX_NAMED:,} more"] * (len(lines) > MAX_NAMED)
+    return first_few(lines, MAX_NAMED)
 
 
 def _summary(changes: list[Change]) -> str:

@@ -25,12 +25,13 @@ from patchbay._ops.environments import Environment, Scope
 from patchbay._ops.write.commit import Done
 from patchbay._planning.state.status import PatchStatus
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.hints import Message
+from patchbay._target.core.hints import Message, option_hint
 from patchbay._target.core.requests import Change
 from patchbay._target.core.text import printable
 from patchbay._target.system.safe_reads import is_within
 
 _BESIDE = "adopted"  # holds a patch's files when its folder has other files too
+_OTHER_ID = option_hint("Choose another id", "--id")
 
 
 class Adopted(NamedTuple):
@@ -70,8 +71,8 @@ class NewPatch:
         is_shared = self.folder in self._replaced or (holds_source and os.path.isdir(real) and not is_patch)
         self._beside = _free_name(real) if is_shared else None
         if entries and source is not None and not (is_shared or replace):
-            way = "Choose another id with --id, or adopt it again with --replace."
-            raise PatchbayError(f"{entries[0]} is there already.", next_step=way)
+            again = option_hint("Or adopt it again", "--replace")
+            raise PatchbayError(f"{entries[0]} is there already.", next_step=[_OTHER_ID, again])
         if not is_shared and (os.path.lexists(self.folder) or not self._replaced):
             require_free(scope.own_catalog, patch_id)
         hidden = self._catalog.patches.get(patch_id)
@@ -172,7 +173,7 @@ class NewPatch:
         """For a whole patch folder. Gives the patch, and a function that puts it in the catalog."""
         if self._is_mod and self._beside:
             title = f"{self.folder} holds this source or a mod's own files, so it was not replaced."
-            raise PatchbayError(title, next_step="Choose another id with --id.")
+            raise PatchbayError(title, next_step=_OTHER_ID)
         catalog = os.path.dirname(self.folder)
         hidden = os.path.join(catalog, f".{os.urandom(4).hex()}")  # A catalog skips dot names.
 
