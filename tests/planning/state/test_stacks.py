@@ -81,7 +81,7 @@ def test_a_needed_patch_stays_until_its_dependant_goes(bench, patchbay):
     assert bench.states("low", "high") == ["pristine", "pristine"]
 
 
-@pytest.mark.parametrize(("needs", "cause"), [("nowhere", "in no catalog"), ("x", "circle")])
+@pytest.mark.parametrize(("needs", "cause"), [("nowhere", "not among your patches"), ("x", "circle")])
 def test_needs_that_cannot_be_met_make_a_patch_inapplicable(bench, needs, cause):
     bench.diff("x", A, "= 5\n", "= 0\n", manifest=f'needs = ["{needs}"]')
     assert bench.states("x") == ["inapplicable"]
