@@ -60,5 +60,11 @@ set_up() {
         fail "pip could not install Patchbay's dependencies; all that it said is in $venv/pip.log." \
             "Check the network and your package index, then try again."
     fi
+    compile_source
     fingerprint >"$venv/.installed-$1"
+}
+
+# An editable install has no bytecode, and under PYTHONDONTWRITEBYTECODE every start would compile anew.
+compile_source() {
+    "$venv/bin/python" -m compileall -qq "$root/tui" || true
 }

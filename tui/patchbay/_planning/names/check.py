@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ast
+import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from patchbay._diffs.differ import edited_regions
 from patchbay._edits.edit import PackageLayout
@@ -79,11 +80,15 @@ class _EditedFile:
         self._before, self._after = before, after
         self._regions = edited_regions(before or b"", after or b"") if before != after else []
         # Not kept: the garbage collector would scan every tree again and again.
-        tree = parse(after and without_unaffected_functions(after, self._is_edited)) or parse(after)
+        tree = self._tree()
         self._imports = list(imports_of(path, tree)) if tree else []
         self.lost = self._lost_names(tree)  # names that it defined, or its own name if it is deleted
         self.problems = self._own_problems(tree) if tree and self._regions else []
         on_parsed(path, tree)
+
+    def _tree(self, lost: Sequence[bytes] = ()) -> ast.Module | None:
+        after = self._after
+        return parse(after and without_unaffected_functions(after, self._is_edited, lost)) or parse(after)
 
     def _own_problems(self, tree: ast.Module) -> list[NameProblem]:
         if not self.lost and not problems_in(self.path, tree):  # Any function may use a name that is lost.
@@ -105,9 +110,13 @@ class _EditedFile:
         ]
 
     def imports_at_risk(self, lost: set[str]) -> list[Import]:
+        imports = self._imports
+        mentioned = [name for name in map(os.fsencode, lost) if name in (self._after or b"")]
+        if mentioned and (tree := self._tree(mentioned)):
+            imports = list(imports_of(self.path, tree))
         return [
             each
-            for each in self._imports
+            for each in imports
             if self._is_edited(each.first_line, each.line) or lost & {each.name, *each.module.split(".")}
         ]
 

@@ -16,7 +16,7 @@ _FUNCTION = re.compile(
 
 
 def without_unaffected_functions(
-    source: bytes, is_edited: Callable[[int, int], bool], lost: Sequence[bytes] = (b"",)
+    source: bytes, is_edited: Callable[[int, int], bool], lost: Sequence[bytes] = ()
 ) -> bytes:
     """Every line keeps its number, and a function that may import a `lost` name keeps its body.
 
