@@ -230,6 +230,28 @@ def test_sync_goes_back_and_forth_between_recipes_that_share_a_file(patchbay, re
         patchbay("sync", path, "--check").ok()
 
 
+def test_a_recipe_is_adopted_where_two_applied_mods_share_a_fix(patchbay, recipe, files, launched):
+    guarded = f'grep -q 500 "$VLLM_ROOT/a.py" || {EDIT}'
+    both, one = recipe({"fix": guarded, "more": guarded + TEMPLATE}), recipe({"fix": guarded}, "one")
+    for path in (both, one):
+        patchbay("add", path, "--yes").ok()
+        patchbay("sync", path).ok()
+        assert files() == launched(path)
+
+
+def test_sync_moves_a_shared_patch_to_its_height_in_the_other_recipe(patchbay, recipe, files, launched):
+    mods = {
+        "more": 'echo t1 >> "$WORKSPACE_DIR/a.jinja"',
+        "other": 'echo t2 > "$WORKSPACE_DIR/a.jinja"; ' + EDIT,
+        "both": 'echo t2 > "$WORKSPACE_DIR/a.jinja"; echo t1 > "$WORKSPACE_DIR/b.jinja"',
+    }
+    last, first = recipe(mods), recipe({"both": mods["both"], **mods}, "first")
+    patchbay("add", last, first, "--yes").ok()
+    for path in (first, last):
+        patchbay("sync", path).ok()
+        assert files() == launched(path)
+
+
 def test_an_edit_that_misses_is_not_upstream(patchbay, tmp_path):
     script = 'grep -q "line_5 =" "$VLLM_ROOT/a.py" || exit 1; sed -i "s/line_5 = old/new/" "$VLLM_ROOT/a.py"'
     assert "changed nothing" in patchbay("add", make_mod(tmp_path / "m", script), "--yes").err

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from patchbay._ops.environments import Environment
-from patchbay._ops.profiles import applied_once
 from patchbay._ops.status import Reading
 from patchbay._ops.write.proposal import propose_from
 from patchbay._planning.change.intent import Intent, RefusedError
@@ -48,11 +47,19 @@ def changes_for(reading: Reading, ids: Sequence[str]) -> Sequence[Change]:
     """What would leave these patches on, and no others. What an image has on is part of that image."""
     survey = reading.survey
     wanted = survey.subjects.with_needs(ids)
-    applied = set() if reading.environment.link.read_only else applied_once(survey)
+    is_image = reading.environment.link.read_only
+    applied = [] if is_image else [each for each in survey.ids if survey.status(each).is_on]
     off = [each for each in sorted(applied) if each not in wanted and not survey.echoes(each, wanted)]
     if not ids and not off:
         return ()
-    (write,) = propose_from([reading], Intent(on=tuple(ids), off=tuple(off)), None)
+    intent = Intent(on=tuple(ids), off=tuple(off))
+    try:
+        (write,) = propose_from([reading], intent, None)
+    except RefusedError:
+        if not off:
+            raise
+        # As a sync, which may lift the patches that stay. Not at first, since a drifted one would stop it.
+        (write,) = propose_from([reading], intent._replace(others_off=True), None)
     return write.request.changes
 
 

@@ -51,7 +51,7 @@ class ReadBack:
             if (
                 survey.status(patch_id).is_on
                 and after.status(patch_id).is_on
-                and not after.echoes(patch_id, on)
+                and not after.echoes(patch_id, after.subjects.with_needs(on))
             ):
                 twice = Hint("Its change is there twice; see where", "audit")
                 self.problems.append(Problem(patch_id, "would still read as patched", (), twice))
