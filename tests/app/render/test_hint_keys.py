@@ -13,6 +13,10 @@ from patchbay._target.core.hints import Hint, option_hint
         (Hint("Overwrite it", "apply", ("a",), ("--force",)), "Overwrite it: press F on a."),
         (Hint("Take it off", "revert", ("a",)), "Take it off: press x on a."),
         (Hint("Look", "log", scope=("--on", "ssh:b")), "Look with: patchbay log --on ssh:b"),
+        (
+            Hint("Start one", "new", ("a",)),
+            "Start one with: patchbay new a (add this environment's --env or --on)",
+        ),
     ],
 )
 def test_a_hint_is_a_key_unless_it_means_another_environment(hint, shown):

@@ -15,7 +15,7 @@ def test_a_patch_that_left_the_catalog_or_broke_still_shows_and_comes_off(
     patchbay("apply", "x").ok()
     catalog.diff("x", fate) if fate else (catalog.root / "x.patch").unlink()
     assert bench.states("x") == ["patched"]
-    assert "journal" in bench.status("x")["notes"][0]
+    assert "history" in bench.status("x")["notes"][0]
     patchbay("revert", "x").ok()
     assert venv.read("vllm/a.py") == A
     patchbay("undo").ok()

@@ -83,6 +83,9 @@ async def load(shell: Shell) -> None:
         staged = f"Staged {count(len(session.staged), 'change')}. w reviews and writes."
         said: list[Message] = [staged]
         if not session.staged:
-            strays = [each for one in session.view.readings for each in wanted.stray_edits(one.survey)]
-            said = list(dict.fromkeys(strays)) or [match_sentence(wanted)]
+            checks = [wanted.check(one) for one in session.view.readings]
+            said = list(dict.fromkeys(each for check in checks for each in check.problems))
+            if all(check.in_sync for check in checks):
+                said = [match_sentence(wanted)]
+            said = said or ["Nothing to stage, but another write is under way or was interrupted."]
         shell.page.say(report_lines([*prose(said), *unmanaged_lines(wanted)]))

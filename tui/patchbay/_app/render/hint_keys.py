@@ -39,8 +39,10 @@ def with_key(hint: Hint) -> str:
             return f"{hint.lead} on the command line, with {' '.join(hint.flags)}."
         example = f", as in {placeholders[0]}" if option == "--set" and placeholders else ""
         return f"{hint.lead}: {_OPTIONS[option]}{example}."
-    keys = None if hint.scope else _keys_for(hint)
-    return f"{hint.lead}: press {keys}." if keys else str(hint)
+    if hint.scope or "--demo" in hint.flags:
+        return str(hint)
+    keys = _keys_for(hint)
+    return f"{hint.lead}: press {keys}." if keys else f"{hint} (add this environment's --env or --on)"
 
 
 def _keys_for(hint: Hint) -> str | None:
@@ -65,6 +67,8 @@ def _keys_for(hint: Hint) -> str | None:
             return f"p on {named or 'each'}"
         case "edit" if named:
             return f"i on {hint.subjects[0]}"
+        case "verify":
+            return f"v on {named}" if named else "V"
         case "remove" if named:
             return f"D on {named}"
         case "sync" if named and not hint.flags:

@@ -100,9 +100,7 @@ def _save(call: Invocation) -> int:
 
 def _check(call: Invocation, reading: Reading, wanted: PatchSet) -> bool:
     terminal, ledger = call.terminal, reading.ledger
-    differences = profiles.differences(reading, wanted.ids) if not wanted.problems else []
-    problems = wanted.problems or ([] if differences else wanted.stray_edits(reading.survey))
-    in_sync = not (differences or problems or ledger.interrupted or ledger.busy)
+    differences, problems, in_sync = wanted.check(reading)
     rows = [
         {"id": status.id, "state": status.state.value, "wanted": is_wanted, "reason": status.explanation}
         for status, is_wanted in differences

@@ -14,6 +14,7 @@ from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.recipes.changed import changed_records, notes_for
 from patchbay._ops.recipes.recipe_file import Recipe, is_recipe, read_recipe, refuse_address
 from patchbay._ops.recipes.records import ModRecord, RunRecord, load_records, patch_digest
+from patchbay._ops.status import Reading
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Hint, Message
@@ -29,6 +30,12 @@ class UnmanagedEffect(NamedTuple):
     sentence: str
 
 
+class SetCheck(NamedTuple):
+    differences: list[profiles.ProfileDifference]
+    problems: list[Message]
+    in_sync: bool
+
+
 class PatchSet(NamedTuple):
     path: str
     kind: str  # "profile" or "recipe"
@@ -38,6 +45,12 @@ class PatchSet(NamedTuple):
     problems: list[Message]  # why `ids` may not give the launcher's bytes
     wrote: dict[str, str]  # what the mods left in each file, as digests; only where that is known
     guessed: list[str]  # patches whose scripts were run on another build alone
+
+    def check(self, reading: Reading) -> SetCheck:
+        differences = [] if self.problems else profiles.differences(reading, self.ids)
+        problems = self.problems or ([] if differences else self.stray_edits(reading.survey))
+        is_settled = not (reading.ledger.interrupted or reading.ledger.busy)
+        return SetCheck(differences, problems, is_settled and not (differences or problems))
 
     def stray_edits(self, survey: Survey) -> list[Message]:
         """For an environment with all of `ids` on: the files that are still not as a launcher leaves them."""

@@ -46,7 +46,7 @@ def make_plan(survey: Survey, intent: Intent, stored: Mapping[str, bytes] | None
                 raise
             erased += more
         else:
-            notes = (f"--force erases {other}, which was in the way." for other in erased)
+            notes = (f"Forcing erases {other}, which was in the way." for other in erased)
             return plan._replace(notes=(*notes, *plan.notes, *_left_wiped(survey, intent)))
 
 
