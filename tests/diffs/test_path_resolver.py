@@ -141,7 +141,7 @@ def test_siblings_settle_a_name_that_is_both_a_package_and_a_folder_of_vllm():
 )
 def test_a_file_that_no_wheel_has_is_left_out_with_a_note(path):
     for diff in (changing(path), adding(path)):
-        edits, notes, _ = TREE.bind(changing("vllm/envs.py") + diff)
+        edits, notes, *_ = TREE.bind(changing("vllm/envs.py") + diff)
         assert [edit.paths for edit in edits] == [("vllm/envs.py",)]
         assert notes == [f"Left out, because no wheel has them: {path}."]
 

@@ -110,7 +110,10 @@ def test_a_probe_fails_until_its_patch_is_applied(release, patch_id, complaint):
     assert before.status == 1
     assert complaint in before.out
     after = run_patchbay("--env", release.root, "apply", patch_id, "--verify").ok()
-    assert f"{patch_id}: passed. Imported 1 module, and its probe passed." in after.out
+    hooks = " and saw 1 hook fire" if patch_id == "kv-scale-remap" else ""
+    assert f"{patch_id}: passed. Imported 1 module{hooks}, and its probe passed." in " ".join(
+        after.out.split()
+    )
 
 
 def test_a_diff_that_imports_a_missing_name_is_rolled_back(release, catalog):

@@ -4,6 +4,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
@@ -105,7 +106,7 @@ class Operator(RuleBasedStateMachine):
         assert {name: patch["state"] for name, patch in patches.items()} == expected
 
 
-TestOperator = Operator.TestCase
+TestOperator = pytest.mark.real(Operator.TestCase)  # for its length alone
 TestOperator.settings = settings(
     max_examples=25,
     stateful_step_count=20,

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 import time
 
 import pytest
@@ -11,7 +12,8 @@ PATIENCE_SECONDS = 60
 
 def require(*programs):
     """Their paths. Without one the test is skipped, but fails in CI."""
-    found = [shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin") for name in programs]
+    folders = f"{os.environ['PATH']}:/usr/sbin:{os.path.dirname(sys.executable)}"
+    found = [shutil.which(name, path=folders) for name in programs]
     for name, path in zip(programs, found, strict=True):
         if path is None:
             (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"needs {name}")

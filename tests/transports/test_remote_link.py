@@ -19,7 +19,7 @@ from patchbay._target.rpc import wire
 from patchbay._target.scripts import command_capture
 from patchbay._target.store import history
 from patchbay._target.system import subprocesses
-from patchbay._target.transaction import phases
+from patchbay._target.transaction import phases, write_lock
 from patchbay._transports import bootstrap
 from patchbay._transports.remote import RemoteLink
 from patchbay._transports.route import LinkError, Route
@@ -170,7 +170,7 @@ def test_a_signal_on_the_target_rolls_back_an_open_write(link_through, venv, num
     link, before = link_through(), venv.contents()
     swapped(link, venv)
     os.kill(far_pid(link), number)
-    wait_until(lambda: not history.ledger(venv.install).busy)
+    wait_until(lambda: not write_lock.is_held(venv.site))
     assert venv.contents() == before and not history.ledger(venv.install).interrupted
 
 
@@ -180,7 +180,7 @@ def test_the_target_rolls_back_when_we_go_silent(link_through, venv, tmp_path, m
     before = venv.contents()
     swapped(link, venv)
     os.kill(int((tmp_path / "relay").read_text()), signal.SIGSTOP)
-    wait_until(lambda: not history.ledger(venv.install).busy)
+    wait_until(lambda: not write_lock.is_held(venv.site))
     assert venv.contents() == before and not history.ledger(venv.install).interrupted
 
 

@@ -116,7 +116,7 @@ def test_an_index_that_is_down_is_not_taken_for_an_unknown_release(index):
 
 def test_a_wheel_that_differs_from_the_indexs_digest_is_not_kept(index):
     index.serve(index.publish("1.0"), wheel_bytes("1.0", {"vllm/planted.py": ""}))
-    with pytest.raises(PatchbayError, match="does not have the digest"):
+    with pytest.raises(PatchbayError, match="does not have the checksum"):
         releases.unpacked("1.0", Dialogue())
     assert cached_files() == []
 

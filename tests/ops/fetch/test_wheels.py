@@ -44,18 +44,18 @@ def test_no_member_is_written_outside(unpack, tmp_path, name):
 def test_a_member_that_is_a_link_is_not_written_through(unpack, tmp_path):
     link = zipfile.ZipInfo("vllm/out")
     link.external_attr = (stat.S_IFLNK | 0o777) << 16
-    with pytest.raises(PatchbayError, match="not a sound wheel"):
+    with pytest.raises(PatchbayError, match="not a usable wheel"):
         unpack(wheel_bytes("1.0", {}, {link: str(tmp_path), "vllm/out/escaped": "x"}))
     assert not (tmp_path / "escaped").exists()
 
 
 def test_a_member_that_differs_from_record_is_refused(unpack):
-    with pytest.raises(PatchbayError, match=r"vllm/a\.py does not have the digest"):
+    with pytest.raises(PatchbayError, match=r"vllm/a\.py does not have the checksum"):
         unpack(wheel_bytes("1.0", {"vllm/a.py": "shipped"}, {"vllm/a.py": "altered"}))
 
 
 def test_a_truncated_wheel_is_refused(unpack):
-    with pytest.raises(PatchbayError, match="not a sound wheel"):
+    with pytest.raises(PatchbayError, match="not a usable wheel"):
         unpack(wheel_bytes("1.0", {})[:-30])
 
 

@@ -28,5 +28,5 @@ def test_a_wheel_with_a_damaged_lzma_member_is_refused(tmp_path):
     content = bytearray(wheel.read_bytes())
     content[content.index(name.encode()) + len(name) + 4] = 0xFF  # the first of the stream's properties
     wheel.write_bytes(content)
-    with pytest.raises(PatchbayError, match="not a sound wheel"):
+    with pytest.raises(PatchbayError, match="not a usable wheel"):
         Wheel(str(wheel), "vllm.whl")

@@ -81,7 +81,7 @@ def test_undo_refuses_after_an_upgrade_that_ships_the_same_patched_bytes(venv):
     assert not history.ledger(venv.install).remembered["one"].same_install
     with pytest.raises(PatchbayError, match=r"was 0\.35\.0 then, and is 0\.36\.0 now"):
         undo(venv)
-    with pytest.raises(PatchbayError, match="one build's bytes"):
+    with pytest.raises(PatchbayError, match="one build's files"):
         phases.commit(venv.install, planned)
 
 
@@ -111,7 +111,7 @@ def test_only_intact_bytes_come_out_of_the_store(venv):
     assert history.stored(venv.install, names) == {digest(shipped): shipped}
     venv.write(f".patchbay/objects/{digest(shipped)}", "rot")
     assert history.stored(venv.install, names) == {}
-    with pytest.raises(PatchbayError, match="saved bytes for this step are lost"):
+    with pytest.raises(PatchbayError, match="saved files for this step are lost"):
         undo(venv)
     commit(venv, {"vllm/a.py": shipped})
     assert history.stored(venv.install, names) == {digest(shipped): shipped}

@@ -38,7 +38,9 @@ _FIND_PYTHON = (
     '/workspace/.venv/bin/python "$HOME/.venv/bin/python" "$HOME/venv/bin/python" '
     "/usr/local/bin/python3.*[0-9] /usr/bin/python3.*[0-9]; do "
     'command -v "$p" >/dev/null || continue; "$p" -I -S -B -c "$boot"; s=$?; '
-    f"case $s in 1|2|126|127) ;; *) exit $s;; esac; done; echo {NO_PYTHON} >&2; exit 1"
+    f"case $s in 1|2|126|127) ;; *) exit $s;; esac; done; echo {NO_PYTHON} >&2; "
+    # Ending with our code unread makes podman reset the link, and drop what it has yet to pass on.
+    "sleep 1 2>/dev/null; exit 1"
 )
 _PYTHONS_WITHOUT_SHELL = ("python3", "/opt/venv/bin/python", "/opt/env/bin/python", "python")
 

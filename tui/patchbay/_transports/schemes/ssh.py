@@ -64,7 +64,7 @@ class SshRoute(Route):
                 "Check that it is up and on the network, or raise PATCHBAY_TIMEOUT.",
             ),
             (
-                "connection (closed|reset) by",
+                "connection (closed|reset) by|banner exchange: .*broken pipe",
                 "it hung up during the login",
                 f"See why with: ssh -v {host} true",
             ),
