@@ -90,7 +90,7 @@ def sites_between(
         sites, lines = match.sites(made), numbered_lines(before)
         for start, end, new in reversed(cuts_of(sites)):
             lines[start:end] = new
-        if b"".join(lines) == after and all(line.endswith(b"\n") for line in lines[1:-1]):
+        if lines == numbered_lines(after):
             return sites
     return [Site(cut.start, cut.end, [cut]) for cut in cuts_between(before, after)]
 

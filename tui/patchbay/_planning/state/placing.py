@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 from patchbay._edits.edit import Files
@@ -33,16 +34,29 @@ class Blocked(NamedTuple):
     unsure: bool = False  # it fits, but perhaps in a look-alike of its place
 
 
-class _Spot(NamedTuple):
-    """Where one edit goes in the text of some layers."""
+class _Spot:
+    """What making an edit, or unmaking it, changes in the text of some layers."""
 
-    names: set[str]
-    files: Files
-    views: dict[str, View]
-    sites: dict[str, list[Site]]
-    match: Match | None
+    def __init__(self, layers: Layers, names: set[str], step: EditStep, made: bool) -> None:
+        self.names = names
+        self.files = files = layers.files(names)
+        self._weaves = layers.weaves
+        self._made = made
+        self._changed = step.edit.apply(files) if made else next(step.edit.revert(files, None))
+        self.match = step.edit.match(files, None)
 
-    @property
+    @cached_property
+    def views(self) -> dict[str, View]:
+        return {path: weave.view(self.names) for path, weave in self._weaves.items()}
+
+    @cached_property
+    def sites(self) -> dict[str, list[Site]]:
+        return {
+            path: sites_between(self.files[path], after, self.match, self._made)
+            for path, after in self._changed.items()
+        }
+
+    @cached_property
     def ranges(self) -> Ranges:
         return {
             path: [range_of(self.views[path], site) for site in sites] for path, sites in self.sites.items()
@@ -66,10 +80,14 @@ class _Spot(NamedTuple):
 
 
 def place(layers: Layers, part: Part, trial: bool = False, guess: bool = False) -> PlacedPart | Blocked:
-    """A `trial` only says whether it fits, sparing LibCST. With `guess`, the nearest fit will do."""
+    """With `guess`, the nearest fit will do.
+
+    A `trial` only says whether it fits, and gives the memos. It spares LibCST and the last write.
+    """
     placer = _Placer(layers, part, guess)
-    for step in part.steps:
-        if blocked := placer.put(step, skip=trial and step.edit.costly):
+    for number, step in enumerate(part.steps, 1):
+        is_needed = not trial or number < len(part.steps)
+        if blocked := placer.put(step, skip=trial and step.edit.costly, write=is_needed):
             return place(layers, part, guess=guess) if placer.skipped else blocked
     return placer.result()
 
@@ -132,7 +150,7 @@ class _Placer:
             self.layers._replace(by_key={**self.layers.by_key, part.key: layer}), part, self._ranges
         )
 
-    def put(self, step: EditStep, skip: bool) -> Blocked | None:
+    def put(self, step: EditStep, skip: bool, write: bool) -> Blocked | None:
         if step.memo == SHIPPED or self._has_shipped(step):
             if step.memo != SHIPPED and self._was_overwritten(step):
                 return Blocked(frozenset([UNEXPLAINED]))
@@ -147,7 +165,9 @@ class _Placer:
             return spot or Blocked()
         if self.layers.doubtful and spot.match and not self._guess and is_doubtful(spot.match):
             return Blocked(unsure=True)
-        self._write(step, spot)
+        self._steps.append(step._replace(memo=step.edit.remember(spot.files)))
+        if write:
+            self._write(step, spot)
         return None
 
     @property
@@ -288,15 +308,11 @@ class _Placer:
         )
 
     def _located(self, step: EditStep, names: set[str], made: bool) -> _Spot:
-        """What making the edit, or unmaking it, changes in the text of these layers."""
-        views = {path: weave.view(names) for path, weave in self.layers.weaves.items()}
-        files = {path: joined(view) for path, view in views.items()}
-        changed = step.edit.apply(files) if made else next(step.edit.revert(files, None))
-        match = step.edit.match(files, None)
-        sites = {path: sites_between(files[path], after, match, made) for path, after in changed.items()}
-        return _Spot(names, files, views, sites, match)
+        return _Spot(self.layers, set(names), step, made)
 
     def _rivals(self, spot: _Spot) -> set[str]:
+        if all(weave.is_plain for weave in self.layers.weaves.values()):
+            return set()
         yielding = {key for key, layer in self.layers.by_key.items() if not layer.part.by_text}
         found: set[str] = set()
         for path, ranges in spot.ranges.items():
@@ -320,7 +336,6 @@ class _Placer:
         if not spot.match and layers.by_key and not step.fits(layers.files(self._home)):
             self._rests_on.update(self._indispensable(step, spot))
         self._home |= layers.down_from(self._rests_on)
-        self._steps.append(step._replace(memo=step.edit.remember(spot.files)))
         self.layers = layers._replace(weaves=weaves)
 
     def _indispensable(self, step: EditStep, spot: _Spot) -> Iterator[str]:

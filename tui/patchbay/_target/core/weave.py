@@ -64,12 +64,19 @@ class Weave:
         return cls([] if content is None else content)
 
     @property
+    def is_plain(self) -> bool:
+        """Nothing has been written on its ground."""
+        return isinstance(self._lines, bytes)
+
+    @property
     def lines(self) -> list[WovenLine]:
         # Most files have no layers, and their lines would take ten times the memory of their bytes.
         return _ground_lines(self._lines) if isinstance(self._lines, bytes) else self._lines
 
     def view(self, layers: Collection[str]) -> View:
-        """`layers` should be a set, with GROUND in it."""
+        """`layers` should be a set, with GROUND in it. The list is not to be changed."""
+        if self.is_plain:
+            return self.lines
         return [line for line in self.lines if line[2] in layers and line[3] not in layers]
 
     def text(self, layers: Collection[str]) -> bytes | None:
