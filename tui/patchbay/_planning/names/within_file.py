@@ -22,7 +22,7 @@ class NameProblem(NamedTuple):
 def problems_in(path: str, tree: ast.Module) -> list[NameProblem]:
     repeats = [
         NameProblem(path, line, "repeated", name, f"the {what} {name} is given twice{where}")
-        for node in ast.walk(tree)
+        for node in _nodes_with_lists(tree)
         for what, where, given in _lists_in(node)
         for line, name in _repeats(given)
     ]
@@ -43,6 +43,19 @@ def _undefined(path: str, tree: ast.Module) -> Iterator[NameProblem]:
                 "is used before it is set" if isinstance(each, messages.UndefinedLocal) else "is not defined"
             )
             yield NameProblem(path, each.lineno, "undefined", name, f"{name} {how}")
+
+
+def _nodes_with_lists(tree: ast.Module) -> Iterator[ast.AST]:
+    """Quicker than `ast.walk`, which goes through three generators for each node."""
+    waiting: list[object] = [tree]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, list):
+            waiting += node
+        elif isinstance(node, ast.AST) and not isinstance(node, (ast.Name, ast.Constant)):
+            if isinstance(node, (ast.Call, ast.arguments, ast.Dict, ast.ClassDef)):
+                yield node
+            waiting += [getattr(node, name, None) for name in node._fields]
 
 
 def _lists_in(node: ast.AST) -> Iterator[tuple[str, str, list[tuple[int, str]]]]:

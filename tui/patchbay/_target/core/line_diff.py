@@ -110,7 +110,7 @@ def _split(old: list[bytes], new: list[bytes], region: Region, depth: int) -> It
     if pairs > 1 and depth < MAX_DEPTH and (pins := _pins(old[i1:i2], new[j1:j2])):
         i, j = i1, j1
         for pin_i, pin_j in [*pins, (i2 - i1, j2 - j1)]:
-            if i < i1 + pin_i or j < j1 + pin_j:
+            if old[i : i1 + pin_i] != new[j : j1 + pin_j]:
                 yield from _split(old, new, (i, i1 + pin_i, j, j1 + pin_j), depth + 1)
             i, j = i1 + pin_i + 1, j1 + pin_j + 1
     elif 1 < pairs <= MAX_PAIRS:
@@ -128,10 +128,13 @@ def _pins(old: list[bytes], new: list[bytes]) -> list[tuple[int, int]]:
     in_old, in_new = Counter(old), Counter(new)
     where = {line: j for j, line in enumerate(new) if in_new[line] == 1 and in_old[line] == 1}
     pairs = [(i, where[line]) for i, line in enumerate(old) if line in where]
+    places = [j for _, j in pairs]
+    if places == sorted(places):  # Nothing has moved, as is usual.
+        return pairs
     pile_tops: list[int] = []
     pile_pairs: list[int] = []
     previous = []
-    for index, (_, j) in enumerate(pairs):
+    for index, j in enumerate(places):
         pile = bisect_left(pile_tops, j)
         previous.append(pile_pairs[pile - 1] if pile else -1)
         pile_tops[pile : pile + 1] = [j]
