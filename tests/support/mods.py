@@ -3,6 +3,7 @@
 from tests.support.venvs import as_bytes
 
 EDIT = 'sed -i "s/^line_5 = 5$/line_5 = 500/" "$VLLM_ROOT/a.py"\n'
+FAR_AWAY = 'sed -i "s/^line_20 = 20$/line_20 = 0/" "$VLLM_ROOT/a.py"\n'
 
 
 def make_mod(folder, script, files=None):

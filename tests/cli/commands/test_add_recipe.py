@@ -9,13 +9,12 @@ import yaml
 
 from tests.support.command import run_patchbay
 from tests.support.containers import SITE, TOOLS, Engine
-from tests.support.mods import EDIT, make_mod, make_recipe
-from tests.support.venvs import numbered, unified
+from tests.support.mods import EDIT, FAR_AWAY, make_mod, make_recipe
+from tests.support.venvs import numbered
 
 pytestmark = pytest.mark.real
 
 ON_TOP = 'sed -i "s/^line_5 = 500$/line_5 = 501/; s/^line_30 = 30$/line_30 = 0/" "$VLLM_ROOT/a.py"\n'
-FAR_AWAY = 'sed -i "s/^line_20 = 20$/line_20 = 0/" "$VLLM_ROOT/a.py"\n'
 READS = 'if grep -q 500 "$VLLM_ROOT/a.py"; then echo y=1; else echo y=2; fi >> "$VLLM_ROOT/b.py"\n'
 TEMPLATE = 'echo "{{ x }}" > "$WORKSPACE_DIR/chat.jinja"\n'
 DAEMON = "sleep 600 >/dev/null 2>&1 &\n"
@@ -252,73 +251,12 @@ def test_sync_moves_a_shared_patch_to_its_height_in_the_other_recipe(patchbay, r
         assert files() == launched(path)
 
 
-def test_an_edit_that_misses_is_not_upstream(patchbay, tmp_path):
-    script = 'grep -q "line_5 =" "$VLLM_ROOT/a.py" || exit 1; sed -i "s/line_5 = old/new/" "$VLLM_ROOT/a.py"'
-    assert "changed nothing" in patchbay("add", make_mod(tmp_path / "m", script), "--yes").err
-
-
-@pytest.mark.parametrize(
-    "script",
-    [
-        GUARDED,
-        f'grep -q "line_5 = 500" "$VLLM_ROOT/a.py" || {EDIT}',
-        'cp a.py "$VLLM_ROOT"',
-        'patch -N -p1 -d "$PYTHON_ROOT" < x.diff || true',
-        'git -C "$PYTHON_ROOT" apply "$PWD/x.diff"',
-    ],
-)
-def test_a_mod_that_finds_its_change_is_upstream_on_that_build_only(patchbay, venv, recipe, script):
-    edited = numbered(40).replace("line_5 = 5", "line_5 = 500")
-    path = recipe({"fix": None})
-    own = {"x.diff": unified("vllm/a.py", numbered(40), edited)} if "x.diff" in script else {"a.py": edited}
-    mod = make_mod(path.parent.parent / "mods/fix", script, own)
-    venv.ship({"vllm/a.py": edited})
-    assert "fix is upstream" in patchbay("add", mod, "--yes").ok().out
-    assert "Matches the recipe." in patchbay("sync", path, "--check").ok().out
-    venv.ship({"vllm/a.py": numbered(40)}, "0.34.0")
-    assert patchbay("sync", path, "--check").status == 1
-    patchbay("add", path, "--yes").ok()
-    patchbay("sync", path).ok()
-    assert venv.read("vllm/a.py") == edited
-    venv.ship({"vllm/a.py": edited})
-    patchbay("sync", path, "--check").ok()
-
-
-@pytest.mark.parametrize(
-    ("said", "is_upstream"),
-    [
-        ("File is not already patched, patching", False),
-        ("Checking whether a.py is already patched", False),
-        ("git is already installed", False),
-        ("Backup already exists", False),
-        ("fix 1 already applied\nfix 2: anchor missing", False),
-        ("fix 1 already applied\nsed: c.py: No such file or directory", False),
-        ("[fix-oom-error] Already patched", True),
-        ("Already patched, not applying again", True),
-        ("The missing import is already there", True),
-        ("Patch not needed: vLLM already has it", True),
-    ],
-)
-def test_only_a_clear_word_from_a_mod_makes_it_upstream(patchbay, tmp_path, said, is_upstream):
-    ran = patchbay("add", make_mod(tmp_path / "m", f'echo "{said}"'), "--yes")
-    assert (ran.status, "m is upstream" in ran.out) == (0 if is_upstream else 1, is_upstream)
-
-
 def test_sync_names_every_changed_mod_of_the_recipe(patchbay, recipe):
     path = recipe({"one": EDIT, "chat": TEMPLATE, "far": FAR_AWAY})
     patchbay("add", path, "--yes").ok()
     for name in ("one", "far"):
         make_mod(path.parent.parent / "mods" / name, "true")
     assert "since they were adopted: one, far." in patchbay("sync", path).err
-
-
-def test_a_change_that_someone_made_here_is_not_upstream(patchbay, venv, tmp_path):
-    venv.edit("vllm/a.py", "line_5 = 5", "line_5 = 500")
-    refused = patchbay("add", make_mod(tmp_path / "fix", GUARDED), "--yes")
-    assert refused.status == 1 and "seems to have run" in refused.err
-    assert (
-        "had been edited already" in patchbay("add", make_mod(tmp_path / "far", FAR_AWAY), "--yes").ok().out
-    )
 
 
 def test_a_mod_on_top_of_an_applied_patch_needs_it_and_its_twin_reads_patched(patchbay, tmp_path):

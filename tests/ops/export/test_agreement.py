@@ -274,3 +274,11 @@ def test_an_import_goes_by_what_the_build_imports(compare, venv, catalog, text, 
     catalog.folder("p", manifest(kind="add-import", code="import sys") + beside + elsewhere)
     catalog.diff("other", unified(PATH, IMPORTING, IMPORTING.replace("line_9 ", "import sys\nline_9 ")))
     assert compare(["p"], shipping(text, then=then, b=A)) == (True, True)
+
+
+def test_an_import_that_only_another_patch_brought_gets_a_copy(compare, catalog):
+    importing = f'[[edit]]\nkind = "add-import"\nfile = "{PATH}"\ncode = "import sys"\n'
+    using = f'[[edit]]\nkind = "replace"\nfile = "{PATH}"\nold = "line_40 = 40"\nnew = "line_40 = sys"\n'
+    catalog.folder("p", importing)
+    catalog.folder("other", importing + using)
+    assert compare(["p"], lambda venv, patchbay: patchbay("apply", "other").ok()) == (True, True)

@@ -349,3 +349,15 @@ def test_a_probe_on_a_node_dies_with_patchbays_process_there(hanging, catalog, v
             probe = psutil.Process(int((tmp_path / "pid").readlink().name)).parent()
             probe.parent().kill()
             eventually(hanging.has_ended)
+
+
+def test_deleting_a_module_that_another_imports_is_rolled_back(patchbay, venv, catalog):
+    catalog.diff("p", unified("vllm/a.py", "value = 1\n", None))
+    assert patchbay("apply", "p", "--verify").status == 1
+    assert venv.read("vllm/a.py") == "value = 1\n"
+
+
+@pytest.mark.parametrize(("package", "status"), [("no_such_driver", 0), ("no_such_package", 1)])
+def test_a_new_module_is_excused_only_for_a_package_that_vllm_needs_too(patchbay, catalog, package, status):
+    catalog.diff("p", unified("vllm/new.py", None, f"import {package}\n"))
+    assert patchbay("apply", "p", "--verify").status == status

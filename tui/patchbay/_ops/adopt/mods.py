@@ -57,7 +57,7 @@ class ModAdopter:
         evidence = why_upstream(mod, effects, self.runner.environment)
         did_nothing = job.stacked and effects.status == 0 and not effects.changes
         if (evidence or did_nothing) and not self.runner.is_image:
-            require_not_run_here(mod, self.runner.environment, catalog, self._dialogue)
+            require_not_run_here(mod, self.runner.environment, catalog, self._dialogue, bool(evidence))
         if evidence:
             # What `patch` leaves of a diff that is already there is no news.
             left_out = [each for each in effects.left_out if each.kind not in (BACKUPS, REJECTED_HUNKS)]

@@ -73,10 +73,14 @@ def why_upstream(mod: Mod, effects: Effects, environment: Environment) -> str | 
     return None if effects.rewritten else _marker_found(mod, environment)
 
 
-def require_not_run_here(mod: Mod, environment: Environment, catalog: Catalog, dialogue: Dialogue) -> None:
+def require_not_run_here(
+    mod: Mod, environment: Environment, catalog: Catalog, dialogue: Dialogue, claims_upstream: bool
+) -> None:
     """A change that someone made after the install is not upstream."""
-    edited = [file.path for file in audit(environment, catalog, dialogue).unexplained]
-    if named := [path for path in edited if mod.mentions(os.path.basename(path))]:
+    edited = [file.path for file in audit(environment, catalog, dialogue).unexplained if not file.litter]
+    named = [path for path in edited if mod.mentions(os.path.basename(path))]
+    # A mod may find its file by an import or a search, so any edit may be the change that it saw.
+    if named := named or (edited if claims_upstream else []):
         raise PatchbayError(
             f"{mod.origin} seems to have run in {environment.label} already, so it changed nothing.",
             [f"{path} differs from the original." for path in named[:5]],

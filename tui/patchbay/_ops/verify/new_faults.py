@@ -41,6 +41,8 @@ class FaultComparison:
         def is_new(step: str, fault: Fault) -> bool:
             # A new module or a probe has no past of its own, so it is judged by what it was importing.
             witnesses = [name for name in (step, *fault.through) if name in names]
+            if step in added and not witnesses:
+                return not self._vllm_imports(fault.missing)
             errors = [without.get(name, fault) for name in witnesses]  # Not reached: it hung there too.
             if not any(errors) or (step in own and errors[0] is None):
                 return True

@@ -110,6 +110,9 @@ class _Verifier:
                 patch_id, VerifyOutcome.FAILED, f"It is {status.state.value}, not applied.", hint=hint
             )
         if not modules and probe is None:
+            # A patch that only removes a module has nothing to import, but others may import that.
+            if broken := self._comparison(patch_id, self._without_only(patch_id)).broken_import(()):
+                return Proof(patch_id, VerifyOutcome.FAILED, broken)
             return Proof(
                 patch_id, VerifyOutcome.NOT_VERIFIABLE, "It touches no Python module, and has no probe."
             )

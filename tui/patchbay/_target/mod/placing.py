@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ..core.hunks import Cut, Hunk, Match, lines_of
@@ -30,7 +30,9 @@ class Made(NamedTuple):
     on_top: bool = False  # they fit only among other patches' lines
 
 
-def made(edits: Sequence[BundledEdit], files: Files, as_shipped: set[str]) -> Made:
+def made(
+    edits: Sequence[BundledEdit], files: Files, as_shipped: set[str], lacking: Collection[str] = ()
+) -> Made:
     """The edits, one after another. What is there already counts only in a file that is `as_shipped`."""
     found = files
     files, memos, problems, placed = dict(files), {}, [], []
@@ -44,7 +46,7 @@ def made(edits: Sequence[BundledEdit], files: Files, as_shipped: set[str]) -> Ma
         if bundled.imports and content is not None:
             # Beside an edit that has to be made, an import that is there is added again, signed.
             beside = [each for each in edits if path in each.edit.paths] if may_have_shipped else edits
-            if all(_is_there(each, found) for each in beside):
+            if path not in lacking and all(_is_there(each, found) for each in beside):
                 memos[bundled.slot] = SHIPPED_EDIT
                 continue
             imports = AddedImports(bundled.imports, content)
