@@ -192,3 +192,10 @@ def test_whatever_git_merges_comes_out_clean_with_the_same_bytes(tmp_path):
         else:
             assert {"review", "conflict", "upstream"} & set(outcomes)
     assert merged_by_git > 50
+
+
+def test_a_new_condition_of_several_lines_is_named_by_its_first_test():
+    wrapped = "        if (\n            is_first_rank\n        ):\n    " + CALL
+    new = WORKER.replace(CALL, wrapped)
+    (hunk,) = merge_file(PATH, WORKER.encode(), WORKER.replace(*LONGER).encode(), Files({PATH: new}))
+    assert "now under `if (is_first_rank ...`" in hunk.why

@@ -61,8 +61,14 @@ class _Site:
         return scope_at(self.lines, self.start, self.depth)
 
     def conditions(self) -> list[bytes]:
-        headers = [self.lines[index].strip() for index in parents(self.lines, self.start, self.depth)]
+        headers = [self._header(index) for index in parents(self.lines, self.start, self.depth)]
         return [header for header in headers if header.startswith(_CONDITIONS)]
+
+    def _header(self, index: int) -> bytes:
+        """A line such as `if (` says nothing without the next."""
+        line = self.lines[index].strip()
+        following = b"".join(self.lines[index + 1 : index + 2]).strip()
+        return line + following + b" ..." if line.endswith(b"(") else line
 
     def harms(self) -> set[str]:
         """Side effects on other code. A proposal may have only those that the patch had in the old build."""
