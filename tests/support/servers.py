@@ -22,6 +22,7 @@ LOAD_LIBRARY = (
 @contextlib.contextmanager
 def started(*command, **options):
     """Yields the pid that the command prints; it must then wait for the end of its input."""
+    time.sleep(0.03)  # A start time is rounded down to a tick, so files just written would look newer.
     with subprocess.Popen(
         [os.fspath(word) for word in command],
         stdin=subprocess.PIPE,
