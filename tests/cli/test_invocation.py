@@ -3,18 +3,10 @@ import os
 import pytest
 
 from tests.support.command import run_patchbay
-from tests.support.venvs import Venv, numbered, unified
+from tests.support.one_patch import A, state
+from tests.support.venvs import Venv
 
-A = numbered(40)
-
-
-@pytest.fixture(autouse=True)
-def one(catalog):
-    catalog.diff("one", "Make line ten larger\n\n" + unified("vllm/a.py", A, A.replace("= 10\n", "= 1000\n")))
-
-
-def state(patchbay, patch_id="one"):
-    return patchbay("status", "--json").ok().patches[patch_id]["state"]
+pytestmark = pytest.mark.usefixtures("one")
 
 
 @pytest.mark.parametrize(

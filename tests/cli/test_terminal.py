@@ -5,18 +5,10 @@ import subprocess
 import pytest
 
 from tests.support.command import COMMAND, run_patchbay
-from tests.support.venvs import numbered, unified
+from tests.support.one_patch import A, state
+from tests.support.venvs import unified
 
-A = numbered(40)
-
-
-@pytest.fixture(autouse=True)
-def one(catalog):
-    catalog.diff("one", "Make line ten larger\n\n" + unified("vllm/a.py", A, A.replace("= 10\n", "= 1000\n")))
-
-
-def state(patchbay, patch_id="one"):
-    return patchbay("status", "--json").ok().patches[patch_id]["state"]
+pytestmark = pytest.mark.usefixtures("one")
 
 
 def test_escape_sequences_show_as_text(patchbay, catalog):

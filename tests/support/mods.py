@@ -1,5 +1,8 @@
 """Small mods, as launchers expect them."""
 
+import io
+import zipfile
+
 from tests.support.venvs import as_bytes
 
 EDIT = 'sed -i "s/^line_5 = 5$/line_5 = 500/" "$VLLM_ROOT/a.py"\n'
@@ -23,3 +26,11 @@ def make_recipe(root, name, mods, rest=""):
     listed = "".join(f"  - mods/{mod}\n" for mod in mods)
     (root / f"recipes/{name}.yaml").write_text(f"name: {name}\ncommand: vllm serve\nmods:\n{listed}{rest}")
     return root / f"recipes/{name}.yaml"
+
+
+def zipped(files):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()

@@ -1,13 +1,11 @@
-import io
 import subprocess
-import zipfile
 
 import pytest
 
 from patchbay._ops.adopt.sources import Mod, read_source
 from patchbay._ops.fetch.pasted_urls import raw_url
 from tests.support.command import COMMAND, run_patchbay
-from tests.support.mods import EDIT, make_mod
+from tests.support.mods import EDIT, make_mod, zipped
 from tests.support.venvs import numbered, unified
 
 BEFORE = numbered(40)
@@ -22,14 +20,6 @@ def saved(tmp_path):
         return tmp_path / name
 
     return save
-
-
-def zipped(files):
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name, content in files.items():
-            archive.writestr(name, content)
-    return buffer.getvalue()
 
 
 def test_a_diff_becomes_a_patch_and_the_environment_waits_for_apply(patchbay, venv, saved):

@@ -2,25 +2,16 @@
 
 import codecs
 import gzip
-import io
-import zipfile
 
 import pytest
 
 from patchbay._ops.adopt.foreign_files import likely_causes, repaired
+from tests.support.mods import zipped
 from tests.support.venvs import numbered, unified
 
 AFTER = numbered(40) + "x = 1\n"
 DIFF = unified("vllm/a.py", numbered(40), AFTER).encode()
 APPLE_DOUBLE = b"\0\5\x16\7"
-
-
-def zipped(files):
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name, content in files.items():
-            archive.writestr(name, content)
-    return buffer.getvalue()
 
 
 def test_a_zip_of_one_diff_is_that_diff(patchbay, venv, tmp_path):

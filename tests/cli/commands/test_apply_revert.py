@@ -2,18 +2,10 @@ import os
 
 import pytest
 
-from tests.support.venvs import numbered, unified
+from tests.support.one_patch import A, state
+from tests.support.venvs import unified
 
-A = numbered(40)
-
-
-@pytest.fixture(autouse=True)
-def one(catalog):
-    catalog.diff("one", "Make line ten larger\n\n" + unified("vllm/a.py", A, A.replace("= 10\n", "= 1000\n")))
-
-
-def state(patchbay, patch_id="one"):
-    return patchbay("status", "--json").ok().patches[patch_id]["state"]
+pytestmark = pytest.mark.usefixtures("one")
 
 
 def test_a_patch_goes_on_and_comes_off_byte_for_byte(patchbay, venv):

@@ -1,17 +1,6 @@
 import pytest
 
-from tests.support.venvs import numbered, unified
-
-A = numbered(40)
-
-
-@pytest.fixture(autouse=True)
-def one(catalog):
-    catalog.diff("one", "Make line ten larger\n\n" + unified("vllm/a.py", A, A.replace("= 10\n", "= 1000\n")))
-
-
-def state(patchbay, patch_id="one"):
-    return patchbay("status", "--json").ok().patches[patch_id]["state"]
+pytestmark = pytest.mark.usefixtures("one")
 
 
 def test_diff_shows_the_same_change_before_and_after_applying(patchbay):
