@@ -8,10 +8,11 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from queue import SimpleQueue
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._target.core.errors import from_os_error
+from patchbay._target.core.named_tuple import NamedTuple
 
 Result = TypeVar("Result")
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 from contextlib import ExitStack
-from typing import NamedTuple
 
 from patchbay._app.state.cluster import first_view
 from patchbay._app.state.session import Session
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Found
+from patchbay._target.core.named_tuple import NamedTuple
 
 
 class Start(NamedTuple):

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 from patchbay._catalog.limits import MAX_PATCHES
 from patchbay._catalog.patch import ID_RULE, Patch, is_id
 from patchbay._catalog.reader import DIFF_SUFFIXES, MANIFEST, read_diff, read_folder
 from patchbay._target.core.errors import PatchbayError, UsageError
 from patchbay._target.core.hints import Hint
+from patchbay._target.core.named_tuple import NamedTuple
 
 
 class Broken(NamedTuple):

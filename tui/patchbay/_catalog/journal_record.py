@@ -5,10 +5,11 @@ from __future__ import annotations
 import binascii
 import json
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from patchbay._catalog.patch import Definition
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.weave import Key, KeyRange
 
 FORMAT = 1

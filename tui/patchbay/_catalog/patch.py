@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from patchbay._catalog.attachments import FolderAttachments, StoredAttachments
 from patchbay._catalog.limits import MAX_EDITS, MAX_ID_LENGTH
@@ -10,6 +10,7 @@ from patchbay._edits.edit import Edit
 from patchbay._edits.manifest_table import Table
 from patchbay._edits.registry import build_edits
 from patchbay._target.core.errors import UsageError
+from patchbay._target.core.named_tuple import NamedTuple
 
 if TYPE_CHECKING:
     from patchbay._edits.python.import_boundary import ImportBoundary

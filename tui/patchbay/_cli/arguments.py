@@ -5,12 +5,13 @@ from __future__ import annotations
 import argparse
 from importlib import import_module
 from types import ModuleType
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 from patchbay._cli import commands
 from patchbay._cli.commands import COMMANDS, SUMMARIES
 from patchbay._target.core.errors import UsageError
 from patchbay._target.core.hints import Hint
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._version import __version__
 
 OPTIONS_WITH_VALUES = ("--env", "--on", "--patches")

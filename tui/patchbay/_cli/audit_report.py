@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from itertools import groupby
-from typing import NamedTuple
 
 from patchbay._cli.terminal import Terminal
 from patchbay._ops.audit.audit import Audit, AuditedFile, Outside, describe_file, describe_package
@@ -15,6 +14,7 @@ from patchbay._ops.status import INTERRUPTED
 from patchbay._reports.audit import GROUP_TITLES, KNOWN_OUTSIDE, UNKNOWN_OUTSIDE, outside_label
 from patchbay._reports.times import short_time
 from patchbay._target.core.hints import Hint
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.text import count
 
 MAX_DIFF_LINES_UNASKED = 40

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import groupby, pairwise
-from typing import NamedTuple
 
 from patchbay._diffs.file_diff import FileDiff
+from patchbay._target.core.named_tuple import NamedTuple
 
 PASSING = ".moving"  # ends the name that a file has in passing, while two files exchange names
 

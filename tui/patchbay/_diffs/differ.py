@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from patchbay._target.core.hunks import lines_of
 from patchbay._target.core.line_diff import Region as Region
 from patchbay._target.core.line_diff import edited_regions as edited_regions
 from patchbay._target.core.line_diff import exact_hunks as exact_hunks
 from patchbay._target.core.line_diff import hunk_groups, marked_lines, span_of, widened
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.text import printable
 
 

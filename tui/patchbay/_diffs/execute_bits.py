@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
-from typing import NamedTuple
 
 from patchbay._diffs.file_diff import FileDiff
+from patchbay._target.core.named_tuple import NamedTuple
 
 # By path: whether the file is a program, or the path of the file whose bit it takes over.
 BitTable = Mapping[str, bool | str]

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from patchbay._target.core.hunks import Hunk
+from patchbay._target.core.named_tuple import NamedTuple
 
 
 class FileDiff(NamedTuple):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+
+from patchbay._target.core.named_tuple import NamedTuple
 
 PACKAGE = "vllm"
 SITE_FOLDERS = ("site-packages", "dist-packages")

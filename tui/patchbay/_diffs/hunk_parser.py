@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
 
 from patchbay._target.core.hunks import Hunk
+from patchbay._target.core.named_tuple import NamedTuple
 
 _HEADER = re.compile(rb"@@+ *-(\d{1,9})(?:,(\d{1,9}))? +\+(\d{1,9})(?:,(\d{1,9}))? *@@")
 _CONTEXT_RANGE = rb"(?:\*\*\*|---) (\d{1,9})(?:,\d{1,9})? (?:\*\*\*\*|----)"

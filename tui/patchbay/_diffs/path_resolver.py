@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from patchbay._diffs.execute_bits import BitChanges, bit_changes
 from patchbay._diffs.file_diff import FileDiff
@@ -17,6 +16,7 @@ from patchbay._diffs.written_paths import (
 )
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Hint
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.paths import is_bytecode, path_problem
 
 _NOT_HELD = {

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from patchbay._diffs.file_diff import FileDiff
 from patchbay._diffs.file_names import PACKAGE
 from patchbay._target.core.hunks import Match
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.paths import path_problem
 
 MAX_DROPPED = 16  # leading components that may be the author's own folders

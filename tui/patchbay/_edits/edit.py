@@ -5,10 +5,11 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from enum import Enum
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from patchbay._diffs.execute_bits import BitChanges
 from patchbay._target.core.hunks import Hunk, Match
+from patchbay._target.core.named_tuple import NamedTuple
 
 Files = Mapping[str, bytes | None]
 

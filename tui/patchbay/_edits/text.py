@@ -6,7 +6,8 @@ import codecs
 import re
 from bisect import bisect_right
 from functools import lru_cache
-from typing import NamedTuple
+
+from patchbay._target.core.named_tuple import NamedTuple
 
 LINE_END = r"(?:\r\n|\r(?!\n)|(?<!\r)\n)"
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from shlex import quote
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from patchbay._catalog import catalog as catalogs
 from patchbay._catalog.catalog import Catalog
@@ -16,6 +16,7 @@ from patchbay._planning.change.intent import RefusedError
 from patchbay._target.core.errors import PatchbayError, StaleError, UsageError
 from patchbay._target.core.hints import Hint, Message, prefixed
 from patchbay._target.core.install import Install
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._transports import targets
 from patchbay._transports.link import Link
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog
 from patchbay._ops.adopt.sources import default_id
@@ -18,6 +17,7 @@ from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import PatchbayError, UsageError
 from patchbay._target.core.hints import Hint, sentence
+from patchbay._target.core.named_tuple import NamedTuple
 
 MAX_RELEASES = 100
 RELEASES_AT_ONCE = 8

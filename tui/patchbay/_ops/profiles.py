@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog
 from patchbay._catalog.limits import MAX_PATCHES
@@ -20,6 +19,7 @@ from patchbay._planning.state.status import PatchStatus, State
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import PatchbayError, UsageError
 from patchbay._target.core.hints import Hint
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.system.durable_writes import replace_file
 from patchbay._target.system.safe_reads import path_and_cause
 

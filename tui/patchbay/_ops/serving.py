@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from patchbay._ops.environments import Environment
 from patchbay._ops.status import Server
 from patchbay._target.caches import look
 from patchbay._target.caches.outcomes import CachesAndServers, CacheState
 from patchbay._target.core.install import Process
+from patchbay._target.core.named_tuple import NamedTuple
 
 
 class Serving(NamedTuple):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog
 from patchbay._edits.edit import Files
@@ -15,6 +14,7 @@ from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import IncompleteError, UsageError
 from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.install import Process, digest
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.requests import Ledger
 from patchbay._target.packages import snapshots
 from patchbay._target.store import history

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import NamedTuple
 
 from patchbay._edits.edit import Files
 from patchbay._planning.change.intent import Intent, RefusedError
@@ -11,6 +10,7 @@ from patchbay._planning.change.planner import make_plan
 from patchbay._planning.state.placing import PlacedPart, place
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.requests import Change
 
 

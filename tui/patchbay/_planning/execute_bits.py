@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
 
 from patchbay._diffs.execute_bits import BitChanges
 from patchbay._planning.state.status import State
 from patchbay._target.core.install import Snapshot
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.requests import Change, ExecuteBit
 
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from patchbay._planning.state.layers import UNEXPLAINED, Layers, cuts_between
 from patchbay._planning.state.owners import layers_of
 from patchbay._planning.state.part import Part, id_of
 from patchbay._planning.state.placing import Blocked, PlacedPart, place
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.requests import Change
 from patchbay._target.core.weave import joined
 

@@ -8,12 +8,12 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import NamedTuple
 
 from patchbay._edits.edit import Files
 from patchbay._porting.outcomes import Replacement, replaced
 from patchbay._porting.outline import Outline
 from patchbay._target.core.hunks import lines_of
+from patchbay._target.core.named_tuple import NamedTuple
 
 _DEFINITIONS = (re.compile(rb"def (\w+)"), re.compile(rb"class (\w+)"))  # apart, they search faster
 

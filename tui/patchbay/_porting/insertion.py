@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from patchbay._porting.alignment import Alignment
 from patchbay._porting.indentation import (
@@ -20,6 +19,7 @@ from patchbay._porting.indentation import (
 from patchbay._porting.outcomes import LineChange, Lines, PlacedChange, PortOutcome, Replacement, with_markers
 from patchbay._porting.proposal import NEIGHBOURS, REINDENTED, proposal
 from patchbay._porting.tokens import likeness
+from patchbay._target.core.named_tuple import NamedTuple
 
 MAX_SLIDE = 50  # lines
 MAX_DISTANCE = 400  # lines from its old neighbours, for a definition that has lost them

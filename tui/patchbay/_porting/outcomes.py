@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from enum import Enum
 from itertools import combinations
-from typing import NamedTuple
 
 from patchbay._edits.edit import Files
 from patchbay._target.core.hunks import lines_of
+from patchbay._target.core.named_tuple import NamedTuple
 
 Lines = list[bytes]
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
 
 from patchbay._porting.outcomes import Lines
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.python_source import tree_of
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)

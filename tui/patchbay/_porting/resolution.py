@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from enum import Enum
-from typing import NamedTuple
 
 from patchbay._diffs.differ import edited_regions
 from patchbay._edits.edit import Files
 from patchbay._porting.checks import MergeFault, ResultCheck, faults_by_hunk
 from patchbay._porting.outcomes import PortedHunk, PortOutcome, Replacement, has_markers, replaced
 from patchbay._target.core.hunks import lines_of
+from patchbay._target.core.named_tuple import NamedTuple
 
 
 class Decision(Enum):

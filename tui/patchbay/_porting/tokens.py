@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from difflib import SequenceMatcher
-from typing import NamedTuple
+
+from patchbay._target.core.named_tuple import NamedTuple
 
 MAX_TOKENS = 4_000  # comparing is quadratic
 

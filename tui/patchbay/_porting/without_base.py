@@ -8,7 +8,6 @@ from __future__ import annotations
 import re
 from collections import Counter
 from difflib import SequenceMatcher
-from typing import NamedTuple
 
 from patchbay._edits.closest_text import closest
 from patchbay._edits.text import decode
@@ -27,6 +26,7 @@ from patchbay._porting.outcomes import (
 )
 from patchbay._porting.outline import Outline
 from patchbay._target.core.hunks import Hunk, fits_of, lines_of
+from patchbay._target.core.named_tuple import NamedTuple
 
 MAX_PLACES_TRIED = 8
 MIN_SHARE = 0.5  # of a hunk's lines, for a place to be proposed

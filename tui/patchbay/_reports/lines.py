@@ -6,11 +6,11 @@ Roles: good, warning, bad, accent, strong, faint, and the name of each state. Se
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from patchbay._planning.state.status import State
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Message
+from patchbay._target.core.named_tuple import NamedTuple
 
 Span = tuple[str, str]  # text, and its roles
 Line = list[Span]

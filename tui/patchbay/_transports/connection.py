@@ -7,10 +7,11 @@ import itertools
 import queue
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Hint, Message
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.write_steps import is_write_step
 from patchbay._target.rpc import wire
 from patchbay._transports import bootstrap

@@ -5,9 +5,10 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from patchbay._target.core.install import Install, Process
+from patchbay._target.core.named_tuple import NamedTuple
 
 Params = ParamSpec("Params")
 Result = TypeVar("Result")

@@ -6,7 +6,7 @@ import os
 import shlex
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from textual import events
 from textual.widget import Widget
@@ -21,6 +21,7 @@ from patchbay._app.widgets.document_pane import DocumentPane
 from patchbay._app.widgets.field import Field
 from patchbay._reports.lines import Line
 from patchbay._target.core.errors import UsageError
+from patchbay._target.core.named_tuple import NamedTuple
 
 Answer = TypeVar("Answer")
 

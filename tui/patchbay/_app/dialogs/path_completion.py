@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import shlex
-from typing import NamedTuple
 
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.system.safe_reads import names_or_empty
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
 
 from textual.widget import Widget
 
@@ -17,6 +16,7 @@ from patchbay._app.shell import Shell
 from patchbay._app.widgets.document_pane import DocumentPane
 from patchbay._reports.lines import Line
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.text import count
 
 MAX_SHOWN_BYTES = 256 * 1024

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Coroutine
-from typing import NamedTuple
+
+from patchbay._target.core.named_tuple import NamedTuple
 
 _SHOWN = {
     "escape": "esc",

@@ -6,9 +6,10 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple
 
 from textual import events
+
+from patchbay._target.core.named_tuple import NamedTuple
 
 
 class Press(NamedTuple):

@@ -6,7 +6,7 @@ import asyncio
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from textual.app import ComposeResult
 from textual.widget import Widget
@@ -22,6 +22,7 @@ from patchbay._app.widgets.document_pane import DocumentPane
 from patchbay._app.widgets.row_list import RowList
 from patchbay._reports.lines import Line
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.named_tuple import NamedTuple
 
 Answer = TypeVar("Answer")
 

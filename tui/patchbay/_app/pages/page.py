@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from functools import partial
-from typing import NamedTuple, TypeVar, cast
+from typing import TypeVar, cast
 
 from textual.app import ComposeResult
 from textual.content import Content
@@ -22,6 +22,7 @@ from patchbay._app.widgets.bars import Bar, KeyBar
 from patchbay._app.widgets.document_pane import DocumentPane
 from patchbay._app.widgets.field import Field
 from patchbay._reports.lines import Line
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.text import count
 
 Answer = TypeVar("Answer")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
 
 from patchbay._app.input.actions import Action, grouped
 from patchbay._app.pages.copied import copy_shell_line
@@ -15,6 +14,7 @@ from patchbay._app.render.spans import advice
 from patchbay._ops.write.proposal import Write
 from patchbay._planning.comparison import of_changes
 from patchbay._reports.lines import Line
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.requests import Change
 from patchbay._target.core.text import count
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import groupby
-from typing import NamedTuple
 
 from patchbay._app.render.document import Part
 from patchbay._app.render.spans import column, harmless, paragraphs, shortened
@@ -15,6 +14,7 @@ from patchbay._ops.audit.triage import FileGroup, LineCounts, grouped_files
 from patchbay._reports.audit import GROUP_TITLES, KNOWN_OUTSIDE, UNKNOWN_OUTSIDE, outside_label
 from patchbay._reports.lines import Line, Span
 from patchbay._reports.times import short_time
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.text import count
 
 KIND_WIDTH = 9

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import groupby, takewhile
-from typing import NamedTuple
 
 from patchbay._app.render.spans import harmless
 from patchbay._app.render.syntax import HighlightedFile, changed_words
 from patchbay._diffs.differ import Row, rows, unified
 from patchbay._planning.comparison import Comparison
 from patchbay._reports.lines import Line
+from patchbay._target.core.named_tuple import NamedTuple
 
 Part = Line | Comparison
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 from itertools import zip_longest
-from typing import NamedTuple
 
 from patchbay._app.render.document import CODE, Document, DocumentLine
 from patchbay._app.render.spans import folds
+from patchbay._target.core.named_tuple import NamedTuple
 
 BOTH_NUMBERS_FROM = 100  # columns
 FULL_INDENT_FROM = 70

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from patchbay._catalog.catalog import Catalog
 from patchbay._ops import applied, history, status
@@ -13,6 +13,7 @@ from patchbay._ops.serving import Serving, judge, scan
 from patchbay._ops.status import Reading
 from patchbay._planning.state.status import PatchStatus, State
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.requests import HistoryEntry, Ledger
 from patchbay._target.discovery import install_finder
 

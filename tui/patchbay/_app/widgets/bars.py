@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from textual import events
 from textual.strip import Strip
@@ -13,6 +12,7 @@ from patchbay._app.input.key_queue import Press
 from patchbay._app.render.spans import harmless, shortened, width_of
 from patchbay._app.widgets.line_view import SpanWidget
 from patchbay._reports.lines import Line
+from patchbay._target.core.named_tuple import NamedTuple
 
 WAYS_OUT = {"escape", ":", "q", "?"}
 

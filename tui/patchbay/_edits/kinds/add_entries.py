@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from patchbay._edits.edit import AFTER, BEFORE, Edit, Finding
 from patchbay._edits.manifest_table import Table
@@ -12,6 +11,7 @@ from patchbay._edits.python.item_removal import without_item
 from patchbay._edits.python.source_edit import NoPlaceError, SourceEdit, blocks, dedented, dotted_name
 from patchbay._edits.python.syntax import ParsedModule, fingerprint, indented, parse
 from patchbay._edits.text import Span, Splice, Text, decode
+from patchbay._target.core.named_tuple import NamedTuple
 
 
 class CollectionEntry(NamedTuple):

@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from patchbay._edits.closest_text import closest
 from patchbay._edits.edit import AFTER, BEFORE, Edit, Files, Finding, Form
 from patchbay._edits.manifest_table import Table
 from patchbay._edits.text import Span, Splice, Text, decode, outside, unify
 from patchbay._edits.text_edit import TextEdit
+from patchbay._target.core.named_tuple import NamedTuple
 
 CONTEXT_LINES = 3
 _TOKEN = r"\d[\w.]*\w|\w+"

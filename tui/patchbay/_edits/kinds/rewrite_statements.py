@@ -7,7 +7,6 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import NamedTuple
 
 from patchbay._edits.edit import AFTER, BEFORE, Edit, Finding
 from patchbay._edits.manifest_table import Table
@@ -21,6 +20,7 @@ from patchbay._edits.python.source_edit import (
 )
 from patchbay._edits.python.syntax import comments, fingerprint, indented
 from patchbay._edits.text import Splice, Text, outside, unify
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.python_source import parse_code
 
 Run = list[ast.stmt]

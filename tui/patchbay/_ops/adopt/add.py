@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import cached_property
-from typing import NamedTuple
 
 from patchbay._ops.adopt.batches import Batch, Item, batches_for
 from patchbay._ops.adopt.convert import AddOptions, adopt_diff, adopt_packaged, states_of
@@ -26,6 +25,7 @@ from patchbay._ops.status import read
 from patchbay._planning.state.status import State
 from patchbay._target.core.errors import PatchbayError, UsageError, from_os_error
 from patchbay._target.core.hints import Hint, Message, option_hint
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.text import count
 
 

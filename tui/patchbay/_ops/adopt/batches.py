@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog
 from patchbay._ops.adopt.convert import MOD_SECONDS, AddOptions, require_suited
@@ -28,6 +27,7 @@ from patchbay._ops.recipes.records import ModRecord, load_records, patch_digest
 from patchbay._ops.recipes.secrets import is_secret
 from patchbay._target.core.errors import PatchbayError, UsageError
 from patchbay._target.core.hints import Hint, option_hint
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.scripts.side_effects import NOT_RUN
 
 MAX_SOURCES = 500

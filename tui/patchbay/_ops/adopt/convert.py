@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog
 from patchbay._catalog.manifest_writer import manifest_text
@@ -25,6 +24,7 @@ from patchbay._planning.change.intent import Intent
 from patchbay._planning.state.status import PatchStatus, State
 from patchbay._target.core.errors import PatchbayError, UsageError
 from patchbay._target.core.hints import Message
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.paths import WORKSPACE, in_workspace
 from patchbay._target.core.requests import Change
 from patchbay._target.packages.workspace import workspace_of

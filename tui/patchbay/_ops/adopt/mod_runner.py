@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog
 from patchbay._ops.adopt.convert import AddOptions
@@ -21,6 +20,7 @@ from patchbay._planning.change.intent import RefusedError
 from patchbay._planning.state.status import State
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.install import digest
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.paths import in_workspace
 from patchbay._target.core.requests import Change
 from patchbay._target.packages import resolver, snapshots

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain, count
-from typing import Any, NamedTuple
+from typing import Any
 
 from patchbay._catalog.catalog import Catalog, listing
 from patchbay._catalog.forms import EARLIER, retire_forms, whole_folder
@@ -26,6 +26,7 @@ from patchbay._ops.write.commit import Done
 from patchbay._planning.state.status import PatchStatus
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Message, option_hint
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.requests import Change
 from patchbay._target.core.text import printable
 from patchbay._target.system.safe_reads import is_within

@@ -7,7 +7,6 @@ import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from patchbay._catalog.attachments import FolderAttachments
 from patchbay._catalog.limits import MAX_ID_LENGTH, MAX_PATCH_BYTES
@@ -18,6 +17,7 @@ from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.recipes.secrets import is_secret
 from patchbay._target.core.errors import PatchbayError, UsageError
 from patchbay._target.core.install import digest
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.paths import path_problem
 
 ENTRY = "run.sh"

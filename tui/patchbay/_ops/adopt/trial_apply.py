@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from patchbay._ops.environments import Environment
 from patchbay._ops.status import Reading
@@ -12,6 +11,7 @@ from patchbay._planning.change.intent import Intent, RefusedError
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.requests import Change
 from patchbay._target.transaction import compile_check
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog
 from patchbay._ops.dialogue import Dialogue
@@ -18,6 +17,7 @@ from patchbay._target.audit.hooks_and_copies import Influence
 from patchbay._target.audit.inventory import FileDifference, Inventory
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.install import digest
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.paths import WORKSPACE
 from patchbay._target.core.text import count
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from patchbay._ops.audit.audit import Audit, differences_between
 from patchbay._ops.environments import Environment
@@ -12,6 +11,7 @@ from patchbay._ops.parallel import attempt_each
 from patchbay._planning.comparison import Comparison
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.install import digest
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.packages import snapshots, versions
 
 _COMPILED = re.compile(r"\.(so(\.\d+)*|cubin)$")  # too large to bring over, for a diff that says nothing

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from patchbay._ops.audit.audit import Audit, AuditedFile
@@ -16,6 +15,7 @@ from patchbay._planning.comparison import Comparison
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Hint
 from patchbay._target.core.install import digest
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.packages import copies, snapshots
 from patchbay._transports import targets
 from patchbay._transports.link import Link

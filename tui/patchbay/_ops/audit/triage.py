@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from enum import Enum
-from typing import NamedTuple
 
 from patchbay._diffs.differ import edited_regions, is_binary
 from patchbay._ops.audit.audit import Audit, AuditedFile
 from patchbay._ops.audit.shipped_bytes import Sources, unexplained_changes
 from patchbay._ops.dialogue import Dialogue
+from patchbay._target.core.named_tuple import NamedTuple
 
 MAX_COUNTED_FILES = 1000
 MANY_FILES = 100  # With fewer, counting is too quick to need a progress bar.

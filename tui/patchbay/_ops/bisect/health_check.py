@@ -7,10 +7,10 @@ import select
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from patchbay._target.core.errors import UsageError
 from patchbay._target.core.hints import Hint
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.system.subprocesses import PIPE, TICK_SECONDS, Child
 
 KEPT_LINES = 20

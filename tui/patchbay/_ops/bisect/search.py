@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog
 from patchbay._ops.bisect.disturbance import Disturbance
@@ -24,6 +23,7 @@ from patchbay._ops.write.retry import recover
 from patchbay._planning.change.intent import Intent, RefusedError
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Hint, Message
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.text import count
 
 CANNOT_TELL_STATUS = 125  # as for git bisect

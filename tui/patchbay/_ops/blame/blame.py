@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from patchbay._ops.blame.error_names import module_files_in, names_in
 from patchbay._ops.blame.log_paths import locate
@@ -15,6 +14,7 @@ from patchbay._planning.state.owners import owners_of
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.install import NOT_SHIPPED, digest
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.paths import path_problem
 from patchbay._target.core.text import count
 from patchbay._target.packages.distributions import OWN_PREFIX

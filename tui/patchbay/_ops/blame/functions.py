@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
 
 from patchbay._diffs.enclosing import line_depths
+from patchbay._target.core.named_tuple import NamedTuple
 
 _HEADER = re.compile(rb"\s*(?:async\s+)?(?:def|class)\s+(\w+)")
 

@@ -9,7 +9,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from functools import cache
-from typing import NamedTuple
+
+from patchbay._target.core.named_tuple import NamedTuple
 
 MAX_FRAMES = 2000
 MAX_ERRORS = 20

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from enum import IntEnum
-from typing import NamedTuple
 
 from patchbay._ops.blame.error_names import ErrorName
 from patchbay._ops.blame.functions import block_around
 from patchbay._ops.blame.server_log import Frame, Surroundings
 from patchbay._planning.state.owners import FileOwners, LineOwner, Origin
 from patchbay._target.core.hunks import lines_of
+from patchbay._target.core.named_tuple import NamedTuple
 
 
 class Closeness(IntEnum):

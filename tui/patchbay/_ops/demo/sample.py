@@ -6,10 +6,10 @@ import base64
 import hashlib
 import os
 import sys
-from typing import NamedTuple
 
 from patchbay._diffs.differ import unified
 from patchbay._ops.demo.sample_sources import SHIPPED
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.system.durable_writes import create_file
 
 SAMPLE_VERSION = "0.0+sample"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog
 from patchbay._catalog.forms import whole_folder
@@ -22,6 +21,7 @@ from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Message
 from patchbay._target.core.install import digest
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.mod.bundle import Bundle, BundledForm, BundledPatch
 from patchbay._target.transaction import compile_check
 

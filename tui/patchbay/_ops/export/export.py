@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog
 from patchbay._ops.destination import confirm_free, publish
@@ -15,6 +14,7 @@ from patchbay._ops.status import read
 from patchbay._ops.write.proposal import Payloads
 from patchbay._target.core.errors import PatchbayError, UsageError
 from patchbay._target.core.hints import Message
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.transaction.staged_files import parents
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from patchbay._catalog.patch import Patch
 from patchbay._ops.export.bundled_forms import bundled_form, planned
@@ -15,6 +14,7 @@ from patchbay._planning.state.bound_patch import bottom_first
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.requests import Change
 from patchbay._target.mod.build import Build
 from patchbay._target.mod.bundle import Bundle, BundledForm, BundledPatch

@@ -13,12 +13,13 @@ import urllib.request
 from collections.abc import Callable
 from email.message import Message
 from functools import partial
-from typing import IO, NamedTuple
+from typing import IO
 from urllib.parse import quote, urlsplit
 
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.fetch import hub
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.named_tuple import NamedTuple
 
 MAX_DOWNLOAD_BYTES = 64 << 20
 SILENCE_SECONDS = 30.0

@@ -9,7 +9,6 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from html.parser import HTMLParser
-from typing import NamedTuple
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
 from packaging.utils import parse_wheel_filename
@@ -19,6 +18,7 @@ from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.fetch import http_client
 from patchbay._ops.fetch.pip_settings import PipSettings, pip_variables
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.system.safe_reads import names_or_empty, text_or_empty
 
 FRESH_SECONDS = 30  # Long enough for one matrix to ask once.

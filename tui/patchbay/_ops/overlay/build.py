@@ -8,7 +8,6 @@ import json
 import os
 import shlex
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog
 from patchbay._ops.destination import OutputFolder, confirm_free, staged
@@ -25,6 +24,7 @@ from patchbay._planning.state.verdicts import ids_of
 from patchbay._target.core.errors import PatchbayError, UsageError
 from patchbay._target.core.hints import Hint, Message, option_hint
 from patchbay._target.core.install import digest
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.paths import in_workspace
 from patchbay._target.core.requests import Change
 from patchbay._target.packages import bulk_reads, resolver

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment, Scope, on_all
 from patchbay._ops.overlay import receipt as receipts
 from patchbay._ops.overlay.receipt import Receipt
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.packages import bulk_reads, resolver
 from patchbay._target.packages.snapshots import walk
 from patchbay._target.system.safe_reads import cause_of, open_regular

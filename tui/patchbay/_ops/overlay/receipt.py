@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import json
 import os
-from typing import Any, NamedTuple
+from typing import Any
 
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Hint
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.paths import path_problem
 from patchbay._target.system.safe_reads import MAX_METADATA_BYTES, cause_of, read_regular
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from patchbay._catalog.patch import Patch
 from patchbay._edits.edit import Files
@@ -16,6 +15,7 @@ from patchbay._ops.status import Reading
 from patchbay._planning.form_choice import nearest_first, release_numbers
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.install import NOT_SHIPPED
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.store import history
 
 MAX_RELEASES_TRIED = 40

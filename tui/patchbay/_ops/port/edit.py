@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from patchbay._catalog.patch import Patch
 from patchbay._catalog.storage import require_free
@@ -30,6 +29,7 @@ from patchbay._porting.checks import new_syntax_error
 from patchbay._target.core.errors import PatchbayError, UsageError
 from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.install import digest
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.paths import path_problem
 from patchbay._target.system.durable_writes import create_file
 from patchbay._target.system.safe_reads import is_within, read_if_present

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from patchbay._catalog.patch import Definition
 from patchbay._edits.edit import Files
 from patchbay._ops.environments import Scope
@@ -18,6 +16,7 @@ from patchbay._planning.state.status import PatchStatus, State
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Hint, Message
+from patchbay._target.core.named_tuple import NamedTuple
 
 
 class Folded(NamedTuple):

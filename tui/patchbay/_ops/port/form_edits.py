@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from patchbay._catalog.attachments import StoredAttachments
 from patchbay._catalog.patch import Definition, Patch
@@ -18,6 +18,7 @@ from patchbay._edits.registry import build_edits
 from patchbay._ops.port.builds import BuildFiles
 from patchbay._planning.form_choice import nearest_first
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.named_tuple import NamedTuple
 
 
 class EditTable(NamedTuple):

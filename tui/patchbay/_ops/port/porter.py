@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog
 from patchbay._catalog.forms import add_form, is_built_in
@@ -24,6 +23,7 @@ from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Hint, Message
+from patchbay._target.core.named_tuple import NamedTuple
 
 
 class PortResult(NamedTuple):

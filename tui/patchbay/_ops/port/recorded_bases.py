@@ -10,7 +10,6 @@ import os
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import NamedTuple
 
 from patchbay._catalog.patch import Patch
 from patchbay._edits.edit import Files
@@ -18,6 +17,7 @@ from patchbay._ops.user_folders import state_dir
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.install import NOT_SHIPPED, digest
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.system.durable_writes import replace_file
 from patchbay._target.system.safe_reads import read_regular
 

@@ -6,7 +6,6 @@ import os
 import shutil
 import time
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog, builtin_folder
 from patchbay._ops.environments import Environment, Scope, combined, on_all
@@ -15,6 +14,7 @@ from patchbay._ops.status import read, unknown_patches
 from patchbay._ops.user_folders import state_dir
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Hint, Message
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.system.safe_reads import is_within
 
 

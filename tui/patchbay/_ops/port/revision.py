@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from patchbay._catalog.catalog import Catalog
 from patchbay._catalog.forms import free_name, is_built_in, rewrite_form, whole_folder
 from patchbay._catalog.patch import Definition, Patch, rebuild
@@ -13,6 +11,7 @@ from patchbay._ops.port.builds import BuildFiles
 from patchbay._ops.port.form_edits import rewritten, tables_of
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Hint, Message
+from patchbay._target.core.named_tuple import NamedTuple
 
 
 class Revision(NamedTuple):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog
 from patchbay._ops import profiles
@@ -19,6 +18,7 @@ from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.install import Install, digest
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.text import count, few_in_a_line
 from patchbay._target.scripts.side_effects import BACKUPS, NETWORK
 

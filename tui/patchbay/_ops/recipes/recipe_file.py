@@ -7,9 +7,10 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.system.safe_reads import cause_of, read_regular
 
 MAX_RECIPE_BYTES = 1 << 20

@@ -10,7 +10,7 @@ import json
 import os
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from patchbay._catalog.catalog import Catalog
 from patchbay._catalog.forms import first_form
@@ -18,6 +18,7 @@ from patchbay._catalog.patch import Patch
 from patchbay._catalog.storage import cannot_write
 from patchbay._ops.adopt.outcomes import Outcome
 from patchbay._ops.port.recorded_bases import form_digest
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.scripts.side_effects import SideEffect
 from patchbay._target.system.durable_writes import replace_file
 from patchbay._target.system.safe_reads import bytes_or_empty, names_or_empty

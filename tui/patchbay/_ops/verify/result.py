@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from enum import Enum
-from typing import NamedTuple
 
 from patchbay._target.core.hints import Hint
+from patchbay._target.core.named_tuple import NamedTuple
 
 DEFAULT_SECONDS = 300.0  # for one patch's imports and probe; vLLM alone takes 5 to 13 s
 

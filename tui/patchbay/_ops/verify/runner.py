@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from patchbay._edits.edit import Files
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment
 from patchbay._ops.long_calls import long_call
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.verify import child_process, child_script
 from patchbay._target.verify.child_script import PROBE, PROBE_STARTS, PROBE_STEP
 

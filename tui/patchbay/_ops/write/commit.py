@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
 
 from patchbay._ops.caches import CacheKeeper
 from patchbay._ops.dialogue import Dialogue
@@ -21,6 +20,7 @@ from patchbay._target.caches.outcomes import CacheMoves, CachesAndServers
 from patchbay._target.caches.upkeep import changes_code
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Message
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.requests import HistoryEntry
 from patchbay._target.transaction import phases
 

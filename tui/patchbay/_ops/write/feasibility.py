@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from patchbay._ops.status import Reading
 from patchbay._ops.write.commit import dry_run_writes
 from patchbay._ops.write.proposal import propose_from
 from patchbay._planning.change.intent import Intent
 from patchbay._target.core.errors import PatchbayError, StaleError
+from patchbay._target.core.named_tuple import NamedTuple
 
 
 class ForceOptions(NamedTuple):

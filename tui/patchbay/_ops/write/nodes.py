@@ -6,13 +6,14 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from patchbay._ops.environments import Environment, on_all
 from patchbay._ops.parallel import attempt_each
 from patchbay._ops.write.proposal import Write
 from patchbay._target.core.errors import IncompleteError, PatchbayError
 from patchbay._target.core.hints import Hint, Message
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.requests import HistoryEntry, Request
 from patchbay._target.store import history
 from patchbay._target.transaction import phases

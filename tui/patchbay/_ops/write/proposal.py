@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog
 from patchbay._catalog.journal_record import encode
@@ -17,6 +16,7 @@ from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import PatchbayError, UsageError
 from patchbay._target.core.hints import Message
 from patchbay._target.core.install import digest
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.requests import Request
 from patchbay._target.packages import snapshots
 from patchbay._target.store import history

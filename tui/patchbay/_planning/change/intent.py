@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Hint, Message, prefixed
+from patchbay._target.core.named_tuple import NamedTuple
 
 
 class Intent(NamedTuple):

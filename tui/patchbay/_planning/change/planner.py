@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 from patchbay._catalog.journal_record import Record
 from patchbay._planning.change.draft import Draft
@@ -17,6 +16,7 @@ from patchbay._planning.state.bound_patch import bottom_first
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.hints import Hint, Message
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.requests import Change, ExecuteBit
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 from patchbay._edits.edit import Files, PackageLayout
 from patchbay._edits.text import decode
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.python_source import tree_of
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
 
 from patchbay._catalog.catalog import Broken, Catalog
 from patchbay._catalog.journal_record import Record, decode
@@ -11,6 +10,7 @@ from patchbay._catalog.patch import Patch, rebuild
 from patchbay._diffs.execute_bits import BitChanges
 from patchbay._edits.edit import Edit, PackageLayout
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.requests import Remembered
 
 

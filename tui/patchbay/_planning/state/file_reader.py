@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from itertools import chain
-from typing import NamedTuple
 
 from patchbay._edits.edit import Files
 from patchbay._planning.state.layers import UNEXPLAINED, Layer, Layers, cuts_between, cuts_of, sites_between
@@ -14,6 +13,7 @@ from patchbay._planning.state.placing import PlacedPart, place
 from patchbay._planning.state.replay import Replay
 from patchbay._target.core.install import NOT_SHIPPED
 from patchbay._target.core.look_alikes import is_doubtful
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.weave import GROUND, KeyRange, Weave, range_of
 
 

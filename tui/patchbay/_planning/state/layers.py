@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple
 
 from patchbay._diffs.differ import edited_regions
 from patchbay._edits.edit import Files
 from patchbay._planning.state.part import Part, id_of
 from patchbay._target.core.hunks import Cut, Match, Site
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.weave import GROUND, Weave, numbered_lines
 
 UNEXPLAINED = "@unexplained"  # a layer only where the original is known; otherwise part of the ground

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from enum import Enum
-from typing import NamedTuple
 
 from patchbay._planning.state.layers import UNEXPLAINED, Layers, cuts_between
 from patchbay._planning.state.part import id_of
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.install import NOT_SHIPPED, digest
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.weave import GROUND
 
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import islice
-from typing import NamedTuple
 
 from patchbay._catalog.journal_record import Placement
 from patchbay._edits.edit import Edit, Files, Finding, Form
 from patchbay._edits.hunk_edit import proper_subsets
+from patchbay._target.core.named_tuple import NamedTuple
 
 MAX_SPELLINGS = 12
 MAX_GUESSES = 256

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from itertools import combinations, product
-from typing import NamedTuple
 
 from patchbay._edits.edit import Files
 from patchbay._planning.state.part import Part
 from patchbay._target.core.install import digest
+from patchbay._target.core.named_tuple import NamedTuple
 
 # The search for another order or subset is exponential; the first attempt is right unless patches overlap
 # or one of them shipped. Past this many further reversals, the best reading so far stands.

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import NamedTuple
 
 from patchbay._edits.edit import Files
 from patchbay._planning.state.layers import UNEXPLAINED, Layer, Layers, cuts_of, sites_between
 from patchbay._planning.state.part import SHIPPED, EditStep, Part
 from patchbay._target.core.hunks import Match, Site, lines_of
 from patchbay._target.core.look_alikes import is_doubtful
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.weave import GROUND, KeyRange, View, joined, overlap, range_of
 
 MAX_GUESSED_BASES = 8

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from enum import Enum
-from typing import NamedTuple
 
 from patchbay._edits.edit import Finding
 from patchbay._target.core.hints import Hint, Message, sentence
+from patchbay._target.core.named_tuple import NamedTuple
 
 
 class State(Enum):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
 
 from patchbay._edits.edit import Finding, Form
 from patchbay._planning.execute_bits import state_with_bits
@@ -19,6 +18,7 @@ from patchbay._planning.state.stack_index import StackIndex
 from patchbay._planning.state.status import State, Verdict
 from patchbay._target.core.hints import Hint
 from patchbay._target.core.install import Install, Snapshot
+from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.text import count
 
 FIND_ORIGINAL = Hint("The original file settles it; find that", "audit", flags=("--fetch",))

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from typing import NamedTuple
 
 from ..core.install import Install
+from ..core.named_tuple import NamedTuple
 from ..core.paths import path_problem
 from ..packages.resolver import Packages
 from ..system import tasks

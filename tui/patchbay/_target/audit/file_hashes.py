@@ -7,8 +7,8 @@ import os
 from collections import deque
 from collections.abc import Mapping
 from functools import partial
-from typing import NamedTuple
 
+from ..core.named_tuple import NamedTuple
 from ..system.safe_reads import open_regular
 from ..system.tasks import Task
 from ..system.threads import run_together, usable_cores

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from ..core.install import Install, digest
+from ..core.named_tuple import NamedTuple
 from ..discovery.interpreters import sites_of
 from ..packages.distributions import Distribution, SiteFolder, record_rows, recorded_digest
 from ..packages.resolver import Packages

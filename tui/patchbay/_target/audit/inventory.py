@@ -6,10 +6,10 @@ import errno
 import os
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from ..core.errors import PatchbayError
 from ..core.install import NOT_SHIPPED, Install, digest
+from ..core.named_tuple import NamedTuple
 from ..core.paths import is_bytecode
 from ..packages.distributions import record_rows, recorded_digest
 from ..packages.git_checkout import LINK_MODE, SUBMODULE_MODE

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 from fnmatch import fnmatchcase
-from typing import NamedTuple
 
+from ..core.named_tuple import NamedTuple
 from ..system import trees
 from ..system.safe_reads import names_if_present
 

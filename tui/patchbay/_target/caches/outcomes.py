@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from ..core.install import Process
+from ..core.named_tuple import NamedTuple
 
 MAX_START_SECONDS = 30 * 60  # vLLM compiles while it starts, which for a large model takes many minutes
 

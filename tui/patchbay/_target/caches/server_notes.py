@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-from typing import NamedTuple
 
+from ..core.named_tuple import NamedTuple
 from ..store.store_files import Store
 from ..system import durable_writes
 from ..system.safe_reads import bytes_or_empty

@@ -12,8 +12,9 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any
 
+from ..core.named_tuple import NamedTuple
 from ..core.paths import STORE_NAME
 from ..system import durable_writes
 from ..system.safe_reads import bytes_or_empty, names_or_empty

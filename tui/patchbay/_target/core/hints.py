@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple, Union
+from typing import Union
+
+from .named_tuple import NamedTuple
 
 _SAME_COMMAND = "(again)"
 

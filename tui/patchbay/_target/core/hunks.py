@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+
+from .named_tuple import NamedTuple
 
 BOM = b"\xef\xbb\xbf"
 MAX_FITS = 20_000  # a form that matches more often than this is ambiguous wherever it is

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from typing import NamedTuple
+
+from .named_tuple import NamedTuple
 
 NOT_SHIPPED = ""
 

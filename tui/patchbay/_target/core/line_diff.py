@@ -5,9 +5,9 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from .hunks import Hunk, fits_of, lines_of
+from .named_tuple import NamedTuple
 
 Region = tuple[int, int, int, int]  # old start, old end, new start, new end; lines from 0, ends exclusive
 

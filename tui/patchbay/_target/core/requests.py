@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from .hints import Message
+from .named_tuple import NamedTuple
 
 
 class Change(NamedTuple):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+
+from .named_tuple import NamedTuple
 
 # What a source build calls itself when it was built without its tags.
 _UNVERSIONED = ("0.1.dev", "0.0.0")

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..core.errors import PatchbayError
 from ..core.hunks import Hunk
 from ..core.install import digest
+from ..core.named_tuple import NamedTuple
 
 FORMAT = 2
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from ..core.hunks import fits_of
 from ..core.install import digest
 from ..core.look_alikes import is_doubtful
+from ..core.named_tuple import NamedTuple
 from . import conditions, guards
 from .added_imports import AddedImports
 from .build import Build, Files, is_same_patch, record_fields

@@ -7,10 +7,11 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 from ..core.errors import PatchbayError
 from ..core.install import Install
+from ..core.named_tuple import NamedTuple
 from ..system.safe_reads import cause_of, open_regular
 from .resolver import Packages
 from .snapshots import walk

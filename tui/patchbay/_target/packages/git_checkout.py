@@ -8,7 +8,8 @@ refusal of one that another user owns.
 from __future__ import annotations
 
 import os
-from typing import NamedTuple
+
+from ..core.named_tuple import NamedTuple
 
 GIT_SECONDS = 30
 _ENVIRONMENT = {

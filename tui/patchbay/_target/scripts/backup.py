@@ -8,8 +8,9 @@ import stat
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import IO, NamedTuple
+from typing import IO
 
+from ..core.named_tuple import NamedTuple
 from ..core.paths import STORE_NAME
 from ..system import durable_writes, trees
 from ..system.safe_reads import open_regular, read_regular

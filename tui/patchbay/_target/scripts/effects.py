@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import stat
 from contextlib import suppress
-from typing import NamedTuple
 
 from ..core.install import Install
+from ..core.named_tuple import NamedTuple
 from ..core.paths import STORE_NAME, WORKSPACE, in_workspace, is_bytecode, path_problem
 from ..core.requests import Change
 from ..packages.resolver import Packages

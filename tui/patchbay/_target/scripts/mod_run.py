@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import NamedTuple
 
 from ..core.errors import PatchbayError
 from ..core.install import Install
+from ..core.named_tuple import NamedTuple
 from ..core.paths import path_problem
 from ..core.requests import Change
 from ..system import durable_writes

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from ..core.named_tuple import NamedTuple
 
 # A link carries strings and no enums. They are also stored with adopted mods, so they must not change.
 ADDED_OUTSIDE = "added-outside"

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from typing import NamedTuple
 
 from ..core.errors import PatchbayError, kind_for
 from ..core.hints import Hint, Message
 from ..core.install import NOT_SHIPPED, Install, digest
+from ..core.named_tuple import NamedTuple
 from ..core.requests import Change, HistoryEntry, Ledger, Remembered, Request
 from ..packages import resolver
 from ..system.safe_reads import path_and_cause

@@ -12,11 +12,12 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from ..core.errors import PatchbayError
 from ..core.hints import Hint
 from ..core.install import digest
+from ..core.named_tuple import NamedTuple
 from ..core.paths import STORE_NAME
 from ..core.requests import HistoryEntry
 from ..system import durable_writes, safe_reads

@@ -8,7 +8,8 @@ import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from typing import NamedTuple
+
+from ..core.named_tuple import NamedTuple
 
 MAX_OPEN_FILES = 128
 MAX_SYNC_THREADS = 16

@@ -9,8 +9,9 @@ import subprocess
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import IO, NamedTuple
+from typing import IO
 
+from ..core.named_tuple import NamedTuple
 from . import signals, tasks
 from .process_family import ChildGuard, end_family, new_mark
 

@@ -8,9 +8,9 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from ..core.errors import PatchbayError
+from ..core.named_tuple import NamedTuple
 
 
 class TaskProgress(NamedTuple):

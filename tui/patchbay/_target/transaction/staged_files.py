@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Container, Iterable
-from typing import NamedTuple
 
+from ..core.named_tuple import NamedTuple
 from ..core.paths import STORE_NAME
 from ..packages.resolver import Packages
 from ..system import safe_reads

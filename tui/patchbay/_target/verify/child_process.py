@@ -8,10 +8,11 @@ import signal
 import tempfile
 import time
 from contextlib import ExitStack
-from typing import IO, NamedTuple
+from typing import IO
 
 from ..core.errors import PatchbayError
 from ..core.install import Install
+from ..core.named_tuple import NamedTuple
 from ..packages.resolver import Packages
 from ..system import tasks
 from ..system.durable_writes import create_file
