@@ -85,8 +85,8 @@ from = "new.py"
 def test_a_built_in_patch_is_copied_and_keeps_its_id(patchbay, catalog, ship, monkeypatch, tmp_path):
     (built_in := tmp_path / "built-in").mkdir()
     (built_in / "fix.patch").write_text(diff(*LONGER))
-    for module in ("catalog", "forms"):
-        monkeypatch.setattr(f"patchbay._catalog.{module}.builtin_folder", lambda: str(built_in))
+    for module in ("_ops.environments", "_catalog.forms"):
+        monkeypatch.setattr(f"patchbay.{module}.builtin_folder", lambda: str(built_in))
     ship("0.2.0", *NEARBY)
     patchbay("port", "fix").ok()
     assert (list(files_in(built_in)), state(patchbay)) == (["fix.patch"], "pristine")

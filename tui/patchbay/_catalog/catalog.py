@@ -26,12 +26,6 @@ class Catalog(NamedTuple):
     shadowed: dict[str, list[str]]  # by id: the later entries that lost to the first
 
 
-def builtin_folder() -> str:
-    package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-    in_wheel = os.path.join(package, "_builtin")
-    return in_wheel if os.path.isdir(in_wheel) else os.path.normpath(os.path.join(package, "../../patches"))
-
-
 def load(folders: Iterable[str]) -> Catalog:
     """Earlier folders win. One that does not exist is empty."""
     unique = {os.path.realpath(folder): os.path.abspath(folder) for folder in folders}

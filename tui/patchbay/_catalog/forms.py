@@ -11,7 +11,7 @@ from contextlib import suppress
 from itertools import chain, count
 from typing import Any
 
-from patchbay._catalog.catalog import builtin_folder
+from patchbay._catalog.builtin import builtin_folder
 from patchbay._catalog.limits import MAX_FORMS, MAX_MANIFEST_BYTES
 from patchbay._catalog.manifest_writer import manifest_text
 from patchbay._catalog.patch import Definition, Patch

@@ -20,7 +20,7 @@ def open_app(call: Invocation) -> int:
 
 
 def _print_status(call: Invocation, demo: str | None) -> int:
-    from patchbay._cli.commands.status import show
+    from patchbay._cli.status_report import show
     from patchbay._ops.demo.scope import demo_scope
 
     if demo is None:

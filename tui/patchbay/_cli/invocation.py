@@ -6,7 +6,7 @@ import json
 import sys
 from argparse import Namespace
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from patchbay._cli.terminal import Terminal, emit
 from patchbay._ops.environments import Environment, Scope, require_writable
@@ -15,9 +15,9 @@ from patchbay._reports.json_schema import SCHEMA, environment_json, error_json
 from patchbay._reports.lines import Paragraph, error_report
 from patchbay._reports.wording import describe_install
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.requests import Ledger
-from patchbay._target.store import history
-from patchbay._target.system import signals
+
+if TYPE_CHECKING:
+    from patchbay._target.core.requests import Ledger
 
 Result = TypeVar("Result")
 
@@ -50,6 +50,8 @@ class Invocation:
         return results
 
     def for_writing(self) -> list[Environment]:
+        from patchbay._target.system import signals
+
         signals.guard()
         self.writes = True
         environments = self.scope.for_writing()
@@ -71,6 +73,8 @@ class Invocation:
         """Adds an environment to the envelope, with the command's own keys."""
         if not self.args.json:
             return
+        from patchbay._target.store import history
+
         ledger = ledger or environment.link.call(history.ledger, environment.install)
         self.envelope["environments"].append({**environment_json(environment, ledger), **keys})
 

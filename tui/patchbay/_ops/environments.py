@@ -6,10 +6,9 @@ import os
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from shlex import quote
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from patchbay._catalog import catalog as catalogs
-from patchbay._catalog.catalog import Catalog
+from patchbay._catalog.builtin import builtin_folder
 from patchbay._ops.parallel import attempt_each
 from patchbay._ops.user_folders import user_catalog
 from patchbay._planning.change.intent import RefusedError
@@ -19,6 +18,9 @@ from patchbay._target.core.install import Install
 from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._transports import targets
 from patchbay._transports.link import Link
+
+if TYPE_CHECKING:
+    from patchbay._catalog.catalog import Catalog
 
 Result = TypeVar("Result")
 
@@ -84,6 +86,11 @@ class Scope:
             self._links.setdefault(spec, link)
         return self._links[spec]
 
+    def open(self) -> None:
+        """Starts to connect to the named targets, without waiting."""
+        for link in [self.link(spec) for spec in self.on]:
+            link.open(self.env)
+
     def close(self) -> None:
         attempt_each(lambda link: link.close(), list(self._links.values()))
 
@@ -94,10 +101,12 @@ class Scope:
 
     @property
     def catalog_folders(self) -> list[str]:
-        return [*self.patches, user_catalog(), catalogs.builtin_folder()]
+        return [*self.patches, user_catalog(), builtin_folder()]
 
     def catalog(self, missing_ok: bool = False) -> Catalog:
         """Read afresh. `missing_ok` is for work that is about to create the first folder."""
+        from patchbay._catalog.catalog import load
+
         for folder in self.patches[1 if missing_ok else 0 :]:
             if not os.path.isdir(folder):
                 way = "A catalog is a folder of ID.patch files and ID/patch.toml folders."
@@ -106,7 +115,7 @@ class Scope:
             parent = os.path.dirname(os.path.abspath(self.patches[0]))
             way = f"Its catalog is: --patches {quote(parent)}"
             raise UsageError(f"{self.patches[0]} is one patch.", next_step=way)
-        return catalogs.load(self.catalog_folders)
+        return load(self.catalog_folders)
 
     def find(self) -> Found:
         """The environments on the named targets, or on this machine."""

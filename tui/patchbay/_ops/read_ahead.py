@@ -22,8 +22,7 @@ from patchbay._transports.link import EarlyCall
 def reading_ahead(scope: Scope) -> Iterator[Catalog]:
     """Gives the catalog. Only read inside the block: targets are seen there as they were at its start."""
     links = [link for link in map(scope.link, scope.on) if not link.is_local]
-    for link in links:
-        link.open(scope.env)
+    scope.open()
     catalog = scope.catalog()
     questions = _questions(catalog) if links else []
     with ExitStack() as stack:

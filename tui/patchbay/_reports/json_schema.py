@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from patchbay._ops.environments import Environment
-from patchbay._ops.status import Server
-from patchbay._planning.state.status import PatchStatus
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Message
-from patchbay._target.core.requests import Ledger
+
+if TYPE_CHECKING:
+    from patchbay._ops.environments import Environment
+    from patchbay._ops.status import Server
+    from patchbay._planning.state.status import PatchStatus
+    from patchbay._target.core.requests import Ledger
 
 SCHEMA = 1
 

@@ -23,6 +23,8 @@ _PREAMBLE = f"no=1; exit {INPUT_TAKEN_STATUS}\n".encode() * 16 + b"\0"
 _GREET_AND_BOOT = (
     "import sys,os,marshal,zlib;"
     "sys.version_info<(3,9) and os._exit(2);"
+    # Over SSH, our code comes a round trip after Python starts, so what it needs is imported meanwhile.
+    "import __future__,binascii,fcntl,fnmatch,hashlib,importlib.machinery,json,pwd,signal,threading,typing;"
     'i=open(os.dup(0),"rb");'
     f"zlib.crc32(i.read({len(_PREAMBLE)}))=={zlib.crc32(_PREAMBLE)} or os._exit({INPUT_TAKEN_STATUS});"
     'print(chr(1)+"patchbay",os.geteuid(),flush=True);'

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 from patchbay._target.core.install import Install, Snapshot
-from patchbay._target.packages import snapshots
 from patchbay._target.system.safe_reads import is_within
 from patchbay._transports.link import EarlyCall
 
@@ -20,6 +19,8 @@ class EarlyAnswers:
 
     def to(self, function: Callable[..., object], args: Sequence[Any]) -> list[object]:
         """The reply to this call, as a list of one; or an empty list if the target has to be asked."""
+        from patchbay._target.packages import snapshots
+
         for install, (asked, arguments), answer in self._known:
             if asked is not function or not args or args[0] != install:
                 continue

@@ -1,4 +1,4 @@
-"""A link to a target other than this machine."""
+"""A link to a target other than this machine. What `open` does not need is imported later."""
 
 from __future__ import annotations
 
@@ -9,9 +9,7 @@ from contextlib import contextmanager
 from typing import cast
 
 from patchbay._target.core.install import Discovery, Install, Process
-from patchbay._target.discovery import install_finder, proc_table
 from patchbay._target.rpc import wire
-from patchbay._target.rpc.first_look import first_look
 from patchbay._transports.connection import Connection
 from patchbay._transports.early_answers import EarlyAnswers
 from patchbay._transports.link import EarlyCall, Link, Params, Result
@@ -42,6 +40,8 @@ class RemoteLink(Link):
         return cast(Result, reply)
 
     def discover(self, env: str | None) -> tuple[list[Install], list[str]]:
+        from patchbay._target.discovery import install_finder, proc_table
+
         self._env = env or self._env
         if self._questions:
             return self._discover_and_ask(env, self._questions)
@@ -62,6 +62,8 @@ class RemoteLink(Link):
             self._questions, self._early = (), EarlyAnswers()
 
     def serving(self, install: Install) -> list[Process]:
+        from patchbay._target.discovery import proc_table
+
         return self.call(proc_table.serving, install)
 
     def is_ephemeral(self) -> bool:
@@ -89,6 +91,8 @@ class RemoteLink(Link):
             self._route.clean_up()
 
     def _discover_and_ask(self, env: str | None, questions: Sequence[EarlyCall]) -> Discovery:
+        from patchbay._target.rpc.first_look import first_look
+
         named = [(wire.name_of(function), arguments) for function, arguments in questions]
         reply = self._connected().call(first_look, (env, named), {}, [each.function for each in questions])
         found, answers = cast("tuple[Discovery, list[dict[int, object]]]", self._checked(first_look, reply))

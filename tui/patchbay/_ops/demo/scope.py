@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
-from patchbay._catalog.catalog import builtin_folder
+from patchbay._catalog.builtin import builtin_folder
 from patchbay._ops.caches import caches_left_alone
 from patchbay._ops.demo.sample import add_drift, build_sample
 from patchbay._ops.dialogue import Dialogue

@@ -19,7 +19,7 @@ from patchbay._planning.state.survey import Survey
 from patchbay._target.core.install import NOT_SHIPPED, digest
 from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.system.durable_writes import replace_file
-from patchbay._target.system.safe_reads import read_regular
+from patchbay._target.system.safe_reads import bytes_or_empty, read_regular
 
 
 class Base(NamedTuple):
@@ -42,7 +42,9 @@ def record_base(form: Patch, base: Base) -> None:
         for path, content in base.files.items():
             if content is not None and not os.path.exists(_content_path(digests[path])):
                 replace_file(_content_path(digests[path]), zlib.compress(content, 1))
-        replace_file(_index_path(form), json.dumps({"version": base.version, "files": digests}).encode())
+        index, place = json.dumps({"version": base.version, "files": digests}).encode(), _index_path(form)
+        if bytes_or_empty(place) != index:
+            replace_file(place, index)
 
 
 def recorded_base(form: Patch) -> Base | None:

@@ -7,7 +7,8 @@ import shutil
 import time
 from collections.abc import Sequence
 
-from patchbay._catalog.catalog import Catalog, builtin_folder
+from patchbay._catalog.builtin import builtin_folder
+from patchbay._catalog.catalog import Catalog
 from patchbay._ops.environments import Environment, Scope, combined, on_all
 from patchbay._ops.port.standing import was_edited
 from patchbay._ops.status import read, unknown_patches

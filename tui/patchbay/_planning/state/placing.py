@@ -38,11 +38,11 @@ class _Spot:
     """What making an edit, or unmaking it, changes in the text of some layers."""
 
     def __init__(self, layers: Layers, names: set[str], step: EditStep, made: bool) -> None:
-        self.names = names
+        self.names = set(names)
         self.files = files = layers.files(names)
         self._weaves = layers.weaves
+        self._edit = step.edit
         self._made = made
-        self._changed = step.edit.apply(files) if made else next(step.edit.revert(files, None))
         self.match = step.edit.match(files, None)
 
     @cached_property
@@ -51,9 +51,10 @@ class _Spot:
 
     @cached_property
     def sites(self) -> dict[str, list[Site]]:
+        changed = self._edit.apply(self.files) if self._made else next(self._edit.revert(self.files, None))
         return {
             path: sites_between(self.files[path], after, self.match, self._made)
-            for path, after in self._changed.items()
+            for path, after in changed.items()
         }
 
     @cached_property
@@ -82,7 +83,7 @@ class _Spot:
 def place(layers: Layers, part: Part, trial: bool = False, guess: bool = False) -> PlacedPart | Blocked:
     """With `guess`, the nearest fit will do.
 
-    A `trial` only says whether it fits, and gives the memos. It spares LibCST and the last write.
+    A `trial` only says whether it fits, and which edits shipped. It spares LibCST and the last write.
     """
     placer = _Placer(layers, part, guess)
     for number, step in enumerate(part.steps, 1):
@@ -165,7 +166,7 @@ class _Placer:
             return spot or Blocked()
         if self.layers.doubtful and spot.match and not self._guess and is_doubtful(spot.match):
             return Blocked(unsure=True)
-        self._steps.append(step._replace(memo=step.edit.remember(spot.files)))
+        self._steps.append(step._replace(memo=step.edit.remember(spot.files)) if write else step)
         if write:
             self._write(step, spot)
         return None
@@ -192,7 +193,7 @@ class _Placer:
             return True
         if not edit.by_text:
             return False
-        there = self._located(step, {GROUND, self._part.key}, made=False)
+        there = _Spot(self.layers, {GROUND, self._part.key}, step, made=False)
         again = self._spot(step, self._everything)
         return not (again and again.overlaps(there))
 
@@ -202,7 +203,7 @@ class _Placer:
             return False
         if not step.edit.by_text:
             return True
-        there = self._located(step, {GROUND, self._part.key}, made=False)
+        there = _Spot(self.layers, {GROUND, self._part.key}, step, made=False)
         return any(
             UNEXPLAINED in self.layers.weaves[path].rivals(there.views[path], cuts_of(sites), there.names)
             for path, sites in there.sites.items()
@@ -224,7 +225,7 @@ class _Placer:
             return again
         files = self.layers.files(names)
         made = step.edit.is_made(files, None) and any(step.edit.revert(files, None))
-        return Blocked(frozenset(rivals), made and self._located(step, names, made=False).overlaps(spot))
+        return Blocked(frozenset(rivals), made and _Spot(self.layers, names, step, made=False).overlaps(spot))
 
     def _in_a_series(self, step: EditStep, at_home: _Spot) -> _Spot | None:
         """Its place, if `at_home` is a twin: another patch has made the code at its own line fit it."""
@@ -285,7 +286,7 @@ class _Placer:
             fits = match.is_placed and not match.is_made
         else:
             fits = step.fits_afresh(files)
-        return self._located(step, names, made=True) if fits else None
+        return _Spot(self.layers, names, step, made=True) if fits else None
 
     def _made_hunks_shipped(self, step: EditStep, match: Match, names: set[str]) -> bool:
         if match.is_unmade:
@@ -306,9 +307,6 @@ class _Placer:
             for hunk, (fit,) in zip(match.hunks, match.fits, strict=True)
             if fit.made
         )
-
-    def _located(self, step: EditStep, names: set[str], made: bool) -> _Spot:
-        return _Spot(self.layers, set(names), step, made)
 
     def _rivals(self, spot: _Spot) -> set[str]:
         if all(weave.is_plain for weave in self.layers.weaves.values()):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 from itertools import pairwise, repeat
+from operator import itemgetter
 
 from patchbay._catalog.journal_record import Placement
 from patchbay._planning.state.layers import UNEXPLAINED, Layers, cuts_between
@@ -17,6 +18,8 @@ from patchbay._target.core.weave import (
     KeyRange,
     View,
     Weave,
+    WovenLine,
+    ground_lines,
     joined,
     key_at,
     numbered_lines,
@@ -81,25 +84,31 @@ class Replay:
             weave, intact = weave.without(damaged), intact - damaged
 
     def _woven(self, ground: Iterable[bytes]) -> Weave:
-        lines: dict[Key, tuple[bytes, str, str | None]] = {
-            (number,): (text, GROUND, None) for number, text in enumerate(ground)
-        }
+        recorded: dict[Key, WovenLine] = {}
         for name, placement in self.placements.items():
-            lines.update((key, (text, name, None)) for key, text in placement.added)
+            recorded.update((key, (key, text, name, None)) for key, text in placement.added)
         for name, placement in self.placements.items():
             for key, text in placement.removed:
-                lines[key] = (text, lines[key][1] if key in lines else GROUND, name)
+                recorded[key] = (key, text, recorded[key][2] if key in recorded else GROUND, name)
+        lines = ground_lines(ground)
+        numbers = range(len(lines))
         for placement in self.placements.values():
             for key, text in placement.follows:
-                lines.setdefault(key, (text, GONE, None))
-        return Weave([(key, *line) for key, line in sorted(lines.items())])
+                if not (len(key) == 1 and key[0] in numbers):
+                    recorded.setdefault(key, (key, text, GONE, None))
+        for key, line in recorded.items():
+            if len(key) == 1 and key[0] in numbers:
+                lines[key[0]] = line
+            else:
+                lines.append(line)
+        return Weave(sorted(lines, key=itemgetter(0)))
 
 
 def ready_to_record(layers: Layers, path: str) -> Layers:
     """The first recorded layer of a file makes today's text the ground that keys are counted in."""
-    if _recorded(layers, path):
-        return layers
     weave = layers.weaves[path]
+    if weave.is_plain or _recorded(layers, path):
+        return layers
     return layers._replace(weaves={**layers.weaves, path: weave.renumbered(weave.view(layers.everything))})
 
 

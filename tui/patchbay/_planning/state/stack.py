@@ -40,7 +40,7 @@ class Stack:
         return FileReader(files, self._shipped, list(parts), {**self._stored, **known, **more}).read().layers
 
     def trial(self, part: Part) -> Part | Blocked:
-        """The part as it would go on as things stand, with its memos, or what is in its way."""
+        """The part as it would go on as things stand, or what is in its way."""
         if part not in self._trials:
             trial = place(self.layers, part, trial=True)
             self._trials[part] = trial if isinstance(trial, Blocked) else trial.part

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from enum import Enum
+from typing import TYPE_CHECKING
 
-from patchbay._edits.edit import Finding
 from patchbay._target.core.hints import Hint, Message, sentence
 from patchbay._target.core.named_tuple import NamedTuple
+
+if TYPE_CHECKING:
+    from patchbay._edits.edit import Finding
 
 
 class State(Enum):

@@ -9,7 +9,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
-from itertools import repeat
+from itertools import count, repeat
 from typing import Optional
 
 from .hunks import Cut, Site, lines_of
@@ -29,6 +29,10 @@ _FAR = 1 << 53
 def numbered_lines(content: bytes | None) -> list[bytes]:
     """An empty line 0 says that the file exists. It also makes each index a line number."""
     return [] if content is None else [b"", *lines_of(content)]
+
+
+def ground_lines(texts: Iterable[bytes]) -> list[WovenLine]:
+    return list(zip(zip(count()), texts, repeat(GROUND), repeat(None)))
 
 
 def joined(view: View) -> bytes | None:
@@ -71,7 +75,7 @@ class Weave:
     @property
     def lines(self) -> list[WovenLine]:
         # Most files have no layers, and their lines would take ten times the memory of their bytes.
-        return _ground_lines(self._lines) if isinstance(self._lines, bytes) else self._lines
+        return _plain_lines(self._lines) if isinstance(self._lines, bytes) else self._lines
 
     def view(self, layers: Collection[str]) -> View:
         """`layers` should be a set, with GROUND in it. The list is not to be changed."""
@@ -203,9 +207,8 @@ class Weave:
 
 
 @lru_cache(maxsize=8)
-def _ground_lines(content: bytes) -> list[WovenLine]:
-    texts = numbered_lines(content)
-    return list(zip(zip(range(len(texts))), texts, repeat(GROUND), repeat(None)))
+def _plain_lines(content: bytes) -> list[WovenLine]:
+    return ground_lines(numbered_lines(content))
 
 
 def _just_after(key: Key) -> Key:

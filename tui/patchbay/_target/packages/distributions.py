@@ -60,12 +60,11 @@ def record_rows(record: str, top: str) -> dict[str, str]:
     return rows
 
 
-def record_field(record: str, path: str) -> str | None:
-    """One path's hash field, without taking thousands of lines apart. The path holds no comma or quote."""
-    start = record.rfind(f"\n{path},") + 1
-    if not record.startswith(f"{path},", start):
-        return None
-    return record[start + len(path) + 1 : start + len(path) + 200].partition(",")[0]
+def hash_fields(record: str, paths: Iterable[str]) -> dict[str, str]:
+    """Of those paths that it lists, without taking every line apart. They hold no comma or quote."""
+    wanted = set(paths)
+    rows = (line.split(",") for line in record.split("\n") if line.partition(",")[0] in wanted)
+    return {row[0]: row[1] for row in rows if len(row) > 1}
 
 
 class Distribution:

@@ -178,7 +178,12 @@ class Packages:
 
     def _real(self, folder: str) -> str:
         if folder not in self._real_folders:
-            self._real_folders[folder] = os.path.realpath(folder)
+            # Patched files share most of their folders, and `realpath` would look at each again.
+            parent, name = os.path.split(folder)
+            is_plain = name not in ("", ".", "..") and not os.path.islink(folder)
+            self._real_folders[folder] = (
+                os.path.join(self._real(parent), name) if is_plain else os.path.realpath(folder)
+            )
         return self._real_folders[folder]
 
 

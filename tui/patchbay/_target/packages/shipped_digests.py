@@ -7,10 +7,8 @@ from collections.abc import Collection
 
 from ..core.install import NOT_SHIPPED, Install, digest
 from ..core.paths import WORKSPACE
-from .distributions import OWN_PREFIX, record_field, recorded_digest
+from .distributions import OWN_PREFIX, hash_fields, recorded_digest
 from .resolver import Package, Packages
-
-FEW_PATHS = 30  # below this, searching RECORD for each is quicker than parsing it
 
 
 def shipped_paths(package: Package) -> Collection[str]:
@@ -45,14 +43,11 @@ def shipped_digests(package: Package, paths: list[str]) -> dict[str, str]:
     is_absent = not os.path.lexists(package.root) and not package.site.named(package.name)
     if is_absent or package.name == WORKSPACE:
         return dict.fromkeys(paths, NOT_SHIPPED)
-    if len(paths) <= FEW_PATHS and len(package.owners) == 1 and package.recorded_as == package.name:
-        record = package.owners[0].record
-        fields = {path: record_field(record, path) for path in paths}
-        few = {
-            path: NOT_SHIPPED if field is None else recorded_digest(field) for path, field in fields.items()
-        }
-        if any(few.values()) and not any("," in path or '"' in path for path in paths):
-            return {path: found for path, found in few.items() if found is not None}
+    if len(package.owners) == 1 and package.recorded_as == package.name:
+        fields = hash_fields(package.owners[0].record, paths)
+        listed = {path: recorded_digest(fields[path]) if path in fields else NOT_SHIPPED for path in paths}
+        if any(listed.values()) and not any("," in path or '"' in path for path in paths):
+            return {path: found for path, found in listed.items() if found is not None}
     if lack_of_evidence(package):
         return {}
     known = shipped_paths(package)
