@@ -86,10 +86,10 @@ class Labels:
 
     def standard(self, name: str | None, label: str) -> str | None:
         """The name with git's usual `label` in place of the diff's own."""
-        ends = [index + 1 for index, char in enumerate(name or "") if char == "/"]
-        for end in reversed(ends):
-            if name and name[:end] in self._meanings:
-                return label + self._meanings[name[:end]] + name[end:]
+        end = len(name or "")
+        while name and (end := name.rfind("/", 0, end)) >= 0:
+            if (meaning := self._meanings.get(name[: end + 1])) is not None:
+                return label + meaning + name[end + 1 :]
         return name
 
 

@@ -127,6 +127,8 @@ def _joined(marked: list[bytes]) -> bytes:
 
 def _anchored(hunk: Hunk, lead: int, trail: int) -> Hunk:
     """Context is short only where the file ends."""
+    if lead == trail:
+        return hunk
     return hunk._replace(at_start=lead < trail and hunk.line == 1, at_end=trail < lead)
 
 
@@ -175,24 +177,24 @@ def _forms(body: list[bytes], at: int) -> tuple[Hunk, int, int]:
     """Both forms, and how many lines of context come first and last."""
     old: list[bytes] = []
     new: list[bytes] = []
-    lead, trail, last = None, 0, b""
+    marks = ""
     old_end = new_end = b"\n"
     for line in body:
         mark = line[:1]
-        if mark == b"\\":
-            old_end, new_end = old_end if last == b"+" else b"", new_end if last == b"-" else b""
-            continue
-        if mark == b"+" or mark == b"-":
-            lead, trail = len(old) if lead is None else lead, 0
-            (new if mark == b"+" else old).append(line[1:])
+        if mark == b"+":
+            new.append(line[1:])
+            marks += "+"
+        elif mark == b"-":
+            old.append(line[1:])
+            marks += "-"
+        elif mark == b"\\":
+            old_end, new_end = old_end if marks[-1:] == "+" else b"", new_end if marks[-1:] == "-" else b""
         else:
             text = line[1:] if mark == b" " else line
             old.append(text)
             new.append(text)
-            trail += 1
-        last = mark
-    if not old and not new:
+            marks += " "
+    if not marks:
         raise MalformedError(at, "this hunk is empty")
-    hunk = Hunk(b"\n".join(old) + old_end if old else b"", b"\n".join(new) + new_end if new else b"")
-    marks = "".join(chr(line[0]) if line[:1] in (b"+", b"-") else " " for line in body if line[:1] != b"\\")
-    return hunk._replace(marks=marks), trail if lead is None else lead, trail
+    forms = b"\n".join(old) + old_end if old else b"", b"\n".join(new) + new_end if new else b""
+    return Hunk(*forms, marks=marks), len(marks) - len(marks.lstrip()), len(marks) - len(marks.rstrip())

@@ -55,7 +55,9 @@ class Table:
 
     def texts(self, key: str) -> tuple[str, ...]:
         """A list of strings; empty if the key is left out."""
-        items = self.value(key, list, "a list of strings") if self.has(key) else []
+        if not self.has(key):
+            return ()
+        items = self.value(key, list, "a list of strings")
         if not all(isinstance(item, str) for item in items):
             raise self.error(key, "must be a list of strings")
         return tuple(items)
@@ -81,7 +83,9 @@ class Table:
             raise self.error(key, f"names {self.text(key)}: {error.strerror or error}") from None
 
     def tables(self, key: str) -> list[Table]:
-        items = self.value(key, list, f"written as [[{key}]]") if self.has(key) else []
+        if not self.has(key):
+            return []
+        items = self.value(key, list, f"written as [[{key}]]")
         if not all(isinstance(item, dict) for item in items):
             raise self.error(key, f"must be written as [[{key}]]")
         return [

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from functools import cache, cached_property
 from itertools import groupby, zip_longest
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from patchbay._app.render.spans import harmless
 from patchbay._diffs.differ import printable_line
@@ -105,7 +105,20 @@ def highlighted(path: str, content: bytes) -> list[Line]:
 def _lexer(language: str) -> Lexer:
     from pygments.lexers import get_lexer_by_name
 
-    return get_lexer_by_name(language)
+    return _python_lexer() if language == "python" else get_lexer_by_name(language)
+
+
+def _python_lexer() -> Lexer:
+    """Pygments lists every letter of Unicode that a name may hold, which takes a twentieth of a second."""
+    from pygments.lexers.python import PythonLexer
+
+    def shortened(rule: Any) -> Any:
+        is_plain = isinstance(rule, tuple) and isinstance(rule[0], str)
+        return (rule[0].replace(PythonLexer.uni_name, r"[^\W\d]\w*"), *rule[1:]) if is_plain else rule
+
+    tokens = {state: list(map(shortened, rules)) for state, rules in PythonLexer.tokens.items()}
+    lexer: Lexer = type("ShortPythonLexer", (PythonLexer,), {"tokens": tokens})()
+    return lexer
 
 
 @cache

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import cast
 
 from rich.segment import Segment
+from rich.style import Style
 from textual import events
 from textual.content import Content
-from textual.geometry import Size
+from textual.geometry import Region, Size
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 from textual.widget import Widget
@@ -21,14 +22,19 @@ from patchbay._reports.lines import Line
 
 class SpanWidget(Widget):
     ALLOW_SELECT = False
+    _base_style = Style()
 
     @property
     def shell(self) -> Shell:
         return cast(Shell, self.app)
 
+    def render_lines(self, crop: Region) -> list[Strip]:
+        self._base_style = self.rich_style  # Once, since Textual works it out from every ancestor.
+        return super().render_lines(crop)
+
     def strip(self, line: Line, width: int, under: str = "", over: str = "") -> Strip:
         """`under` and `over` are roles that the line's own roles win over, and lose to."""
-        base, style = self.rich_style, self.shell.look.style
+        base, style = self._base_style, self.shell.look.style
         segments = [Segment(harmless(text), base + style(f"{under} {role} {over}")) for text, role in line]
         return Strip(segments).adjust_cell_length(width, base + style(f"{under} {over}"))
 
@@ -79,7 +85,13 @@ class LineView(ScrollView, SpanWidget, can_focus=False, inherit_bindings=False):
 
     def measure(self) -> None:
         """Tells the scroll bar how many lines there are now."""
-        self.virtual_size = Size(0, self.line_count(self.line_width) + self.pinned)
+        size = Size(0, self.line_count(self.line_width) + self.pinned)
+        if self.show_vertical_scrollbar and size.height > self.size.height:
+            # Only the bar's thumb changes, and an assignment would lay out and paint the whole page.
+            self.set_reactive(Widget.virtual_size, size)
+            self.vertical_scrollbar.window_virtual_size = size.height
+        else:
+            self.virtual_size = size
 
     def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
         return self.line_count(max(width - 1, 8)) + self.pinned
@@ -88,7 +100,7 @@ class LineView(ScrollView, SpanWidget, can_focus=False, inherit_bindings=False):
         width, row = self.line_width, y - self.pinned
         index = row if row < 0 else self.top + row
         drawn = self.draw(index, width) if index < self.line_count(width) else self.strip([], width)
-        return drawn.extend_cell_length(width + 1, self.rich_style)
+        return drawn.extend_cell_length(width + 1, self._base_style)
 
     def on_click(self, event: events.Click) -> None:
         at = event.get_content_offset(self)

@@ -26,8 +26,8 @@ class Stack:
         self._stored = stored
         self.layers, self.unsure = FileReader(top, shipped, parts, stored).read()
         self.base = self.layers.files({GROUND, UNEXPLAINED}) if self.layers.by_key else top  # no patch on
-        self.reaches_shipped = is_shipped(self.base, shipped)
         self.original = self.layers.files({GROUND}) if self.layers.shipped else None
+        self.reaches_shipped = self.base == self.original or is_shipped(self.base, shipped)
         self._trials: dict[Part, Part | Blocked] = {}
 
     def reread(self, files: Files, parts: Iterable[Part], more: Mapping[str, bytes] = {}) -> Layers:

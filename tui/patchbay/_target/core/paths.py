@@ -19,7 +19,8 @@ def path_problem(path: str) -> str | None:
         return "has an empty or '.' component"
     if not path.isprintable() or "\\" in path:
         return "holds a backslash or a control character"
-    if len(path.encode()) > MAX_PATH_BYTES or any(len(part.encode()) > 255 for part in parts):
+    encoded = path.encode()
+    if len(encoded) > MAX_PATH_BYTES or max(map(len, encoded.split(b"/"))) > 255:
         return "is too long"
     if parts[0] == STORE_NAME or parts[0].endswith((".dist-info", ".egg-info")):
         return "is the record of what was installed or written, which no patch may change"
