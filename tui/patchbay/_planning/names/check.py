@@ -6,7 +6,7 @@ import ast
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
 from patchbay._diffs.differ import edited_regions
 from patchbay._edits.edit import PackageLayout
@@ -19,9 +19,14 @@ from patchbay._planning.names.modules import (
     names_of,
     parse,
 )
-from patchbay._planning.names.unaffected import without_unaffected_functions
+from patchbay._planning.names.unaffected import (
+    empty_all_but,
+    may_declare_global,
+    without_unaffected_functions,
+)
 from patchbay._planning.names.within_file import NameProblem, problems_in
 from patchbay._target.core.hunks import lines_of
+from patchbay._target.core.line_diff import Region
 
 _EXCUSED = re.compile(rb"#\s*noqa:.*\bF821\b")  # the linters' code for an undefined name
 
@@ -36,7 +41,7 @@ def new_name_problems(
 
     `mentioning` lists the files that hold any of some words. With it, a name that the change removes is also
     looked for in the imports of the files that stay as they are. `on_parsed` gets each changed file's tree,
-    less the bodies of functions that the change cannot affect, or None if the file does not parse.
+    less the code that the change cannot affect, or None if the file does not parse.
     """
     files = {
         path: (before, after) for path, before, after in changes if path.endswith(".py") and before != after
@@ -82,7 +87,10 @@ class _EditedFile:
         # Not kept: the garbage collector would scan every tree again and again.
         tree = self._tree()
         self._imports = list(imports_of(path, tree)) if tree else []
-        self.lost = self._lost_names(tree)  # names that it defined, or its own name if it is deleted
+        inside = self._enclosing_functions(tree) if tree else {}
+        self.lost = self._lost_names(tree, inside)  # names that it defined, or its own name if it is deleted
+        if tree and len(inside) == len(self._regions):
+            empty_all_but(inside.values(), tree)
         self.problems = self._own_problems(tree) if tree and self._regions else []
         on_parsed(path, tree)
 
@@ -127,20 +135,27 @@ class _EditedFile:
     def _is_edited(self, first: int, last: int) -> bool:
         return any(start < last and end >= first for _, _, start, end in self._regions)
 
-    def _lost_names(self, tree: ast.Module | None) -> set[str]:
+    def _enclosing_functions(self, tree: ast.Module) -> dict[Region, ast.AST]:
+        """For each region whose change cannot reach beyond one function."""
+        found: dict[Region, ast.AST] = {}
+        functions, old_lines = list(_functions(tree)), lines_of(self._before or b"")
+        for region in self._regions:
+            old_start, old_end, start, end = region
+            removed = [line for line in old_lines[old_start:old_end] if line.strip()]
+            for each in functions:
+                if each.lineno <= start and end <= (each.end_lineno or 0):
+                    is_deeper = all(line[: each.col_offset + 1].isspace() for line in removed)
+                    if is_deeper and not may_declare_global(b"".join(removed)):
+                        found[region] = each
+        return found
+
+    def _lost_names(self, tree: ast.Module | None, inside: Container[Region]) -> set[str]:
         if self._after is None:
             return {self.path.removesuffix(".py").removesuffix("/__init__").rpartition("/")[2]}
         if tree is None or self._before is None:
             return set()
         # Most changes stay inside functions, and parsing is the main cost here.
-        bodies = [(each.lineno, each.end_lineno or 0) for each in _functions(tree)]
-        old_lines = lines_of(self._before)
-        if all(
-            any(first <= start and end <= last for first, last in bodies)
-            and all(line[:1].isspace() for line in old_lines[old_start:old_end])
-            for old_start, old_end, start, end in self._regions
-            if old_start < old_end
-        ):
+        if all(region in inside for region in self._regions if region[0] < region[1]):
             return set()
         old = parse(self._before)
         return names_of(old) - names_of(tree) - {"*"} if old else set()
