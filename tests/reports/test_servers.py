@@ -64,6 +64,13 @@ def test_a_service_that_only_opened_the_servers_terminal_is_not_its_own(venv, mo
         assert supervisors.supervisor_of(pid) == Supervisor()
 
 
+def test_a_server_that_ends_while_it_is_looked_at_has_no_supervisor(monkeypatch):
+    answers = iter([7, None, 7])  # its parent, none above that, and its session; then it is gone
+    monkeypatch.setattr(supervisors, "stat_field", lambda pid, number: next(answers, None))
+    monkeypatch.setattr(supervisors, "text_or_empty", lambda path: "")
+    assert supervisors.supervisor_of(4_000_000) == Supervisor()
+
+
 def test_rays_workers_are_restarted_from_the_head_and_idle_ones_do_not_count(patchbay, venv):
     add_setproctitle(venv)
     worker, idle = (

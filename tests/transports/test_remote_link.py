@@ -100,7 +100,12 @@ def test_every_module_is_sent_with_all_that_it_imports():
 
 def test_a_module_is_sent_once_and_only_when_it_may_be_used():
     shipment = bootstrap.Shipment()
-    assert set(shipment.missing(["rpc.wire"])) == {"rpc.wire", "core.errors", "core.hints"}
+    assert set(shipment.missing(["rpc.wire"])) == {
+        "rpc.wire",
+        "core.errors",
+        "core.hints",
+        "core.named_tuple",
+    }
     assert set(shipment.missing(["rpc.wire", "core.install"])) == {"core.install"}
 
 

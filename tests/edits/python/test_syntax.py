@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 import patchbay
-from patchbay._edits.python.syntax import fingerprint, has_string
+from patchbay._edits.python.syntax import fingerprint
 from tests.support.interpreters import real_python
 
 # What `ast.dump` shows differently from one Python to the next.
@@ -48,17 +48,3 @@ def test_a_fingerprint_tells_near_twins_apart():
     twins = ["f(1)", "f(1.0)", "f(True)", "f('1')", "f(b'1')", "f(None)", "f()", "f(0)", "f('')", "f([1])"]
     twins += ["x[1:]", "x[:1]", "{**a}", "{None: a}", "f'{a}b'", "f'b{a}'", "f'{a!r}b'"]
     assert len(set(map(of, twins))) == len(twins)
-
-
-@pytest.mark.parametrize(
-    ("content", "found"),
-    [
-        (b"x = {\n  1: ['fast'],\n}", True),
-        (b'@wrap("fast")\ndef f(): pass', True),
-        (b"# 'fast'\nfast = 'faster'", False),
-        (b"x = ('fast'", True),
-        (b"\xff\0", False),
-    ],
-)
-def test_only_a_whole_string_literal_counts(content, found):
-    assert has_string(content, "fast") is found

@@ -10,7 +10,6 @@ Each hook is three added files of its own, so no two patches share anything:
 from __future__ import annotations
 
 import ast
-import copy
 import os
 import re
 
@@ -70,7 +69,9 @@ class Starter(Rendered):
         forms = (f"{stem}.py", stem, f"{stem}.abi3.so")
         if not stem.startswith("vllm/") or any(layout.existing([form]) for form in forms):
             return Bound([self], [])
-        bound = copy.copy(self)
+        from copy import copy
+
+        bound = copy(self)
         bound.module_is_absent = True
         return Bound([bound], [])
 

@@ -7,7 +7,7 @@ import hashlib
 import re
 from functools import lru_cache
 
-from patchbay._edits.text import LINE_END, Span, Text, decode
+from patchbay._edits.text import LINE_END, Span, Text
 from patchbay._target.core.python_source import parse_code
 
 Placed = ast.stmt | ast.expr | ast.keyword
@@ -60,22 +60,6 @@ class ParsedModule:
 def parse(text: Text) -> ParsedModule | SyntaxError:
     tree = parse_code(text.body)
     return tree if isinstance(tree, SyntaxError) else ParsedModule(text, tree)
-
-
-@lru_cache(maxsize=64)
-def has_string(content: bytes, value: str) -> bool:
-    """Whether the module has a string literal with this value, written out in one piece."""
-    text = decode(content)
-    if value not in text.body:
-        return False
-    source = parse(text)
-    if isinstance(source, SyntaxError):
-        # Judged by its quotes, so that a broken file reads as drifted and not as another build.
-        return any(quote + value + quote in text.body for quote in "'\"")
-    likely = (node for node in source.tree.body if value in text.body[slice(*source.span(node))])
-    return any(
-        isinstance(node, ast.Constant) and node.value == value for top in likely for node in ast.walk(top)
-    )
 
 
 def indented(code: str, indent: str) -> str:

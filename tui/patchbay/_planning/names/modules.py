@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterable, Iterator
+from functools import cache
 
 from patchbay._edits.edit import Files, PackageLayout
 from patchbay._edits.text import decode
@@ -33,8 +34,12 @@ def parse(source: bytes | None) -> ast.Module | None:
 
 def blocks_of(node: ast.AST) -> list[ast.AST]:
     """The statements, handlers and cases that lie directly in this one."""
-    fields = ("body", "handlers", "cases", "orelse", "finalbody")
-    return [each for field in fields for each in getattr(node, field, ())]
+    return [each for field in _block_fields(node._fields) for each in getattr(node, field)]
+
+
+@cache
+def _block_fields(fields: tuple[str, ...]) -> list[str]:
+    return [field for field in ("body", "handlers", "cases", "orelse", "finalbody") if field in fields]
 
 
 def _typing_only(node: ast.AST) -> list[ast.stmt]:
@@ -97,7 +102,9 @@ def imports_of(path: str, tree: ast.Module) -> Iterator[Import]:
             parts = each.module.split(".")
             if parts[0] in packages and looked_for.isdisjoint([each.name, *parts[1:]]):
                 yield each
-        blocks, guarded, unseen = blocks_of(node), _guarded_in(node), _typing_only(node)
+        if not (blocks := blocks_of(node)):
+            continue
+        guarded, unseen = _guarded_in(node), _typing_only(node)
         looked_for |= _looked_for(node)
         waiting += [
             (each, for_typing or each in unseen, looked_for) for each in blocks if each not in guarded

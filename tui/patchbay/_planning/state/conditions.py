@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from patchbay._catalog.patch import Condition
 from patchbay._planning.state.bound_patch import BoundPatch
 from patchbay._planning.state.stack_index import StackIndex
 from patchbay._target.core.install import Install, Snapshot, digest
+from patchbay._target.core.string_literals import has_strings
 
 
 def missing_package(subject: BoundPatch, snapshot: Snapshot) -> str | None:
@@ -26,7 +26,7 @@ def missing_package(subject: BoundPatch, snapshot: Snapshot) -> str | None:
 def unmet_requirement(subject: BoundPatch, snapshot: Snapshot, stacks: StackIndex) -> str | None:
     for condition in subject.patch.requires:
         content = _beneath_patches(condition.path, snapshot, stacks)
-        if not _holds(condition, content):
+        if not has_strings(condition.path, content, condition.strings):
             strings = " and ".join(f'"{text}"' for text in condition.strings)
             lack = "this build has no such file" if content is None else f"this build has no {strings} there"
             return f"{condition.path}: {lack}. {condition.why or 'Leave this patch off.'}"
@@ -42,7 +42,7 @@ def shipped_otherwise(
         shipped = snapshot.shipped.get(condition.path)
         if condition.strings:
             proven = shipped == digest(content)
-            found = _holds(condition, content) and (proven or untouched)
+            found = has_strings(condition.path, content, condition.strings) and (proven or untouched)
         else:
             proven = found = bool(shipped)
         if found:
@@ -82,11 +82,3 @@ def taken_tree(subject: BoundPatch, snapshot: Snapshot) -> tuple[str, str] | Non
 def _beneath_patches(path: str, snapshot: Snapshot, stacks: StackIndex) -> bytes | None:
     stack = stacks.at(path)
     return stack.base[path] if stack else snapshot.files.get(path)
-
-
-def _holds(condition: Condition, content: bytes | None) -> bool:
-    if content is None or not condition.strings:
-        return content is not None
-    from patchbay._edits.python.syntax import has_string
-
-    return all(has_string(content, text) for text in condition.strings)

@@ -137,6 +137,11 @@ class Judge:
         if reason := subject.unplaced or conditions.missing_package(subject, self.snapshot):
             return Verdict(State.INAPPLICABLE, reason)
         parts = list(self.stacks.of(key))
+        # Where it holds of untouched files, there is no need to parse them in search of the edits.
+        if all(stack.top == stack.original and not stack.layers.by_key for _, stack in parts) and (
+            reason := conditions.shipped_otherwise(subject, self.snapshot, self.stacks, untouched=True)
+        ):
+            return Verdict(State.UPSTREAM, reason)
         present = [(part, stack) for part, stack in parts if part in stack.present]
         absent = [
             (part, stack) for part, stack in parts if part not in stack.present and part not in stack.upstream

@@ -110,7 +110,8 @@ def _split(old: list[bytes], new: list[bytes], region: Region, depth: int) -> It
     if pairs > 1 and depth < MAX_DEPTH and (pins := _pins(old[i1:i2], new[j1:j2])):
         i, j = i1, j1
         for pin_i, pin_j in [*pins, (i2 - i1, j2 - j1)]:
-            if old[i : i1 + pin_i] != new[j : j1 + pin_j]:
+            is_next = i == i1 + pin_i and j == j1 + pin_j
+            if not is_next and old[i : i1 + pin_i] != new[j : j1 + pin_j]:
                 yield from _split(old, new, (i, i1 + pin_i, j, j1 + pin_j), depth + 1)
             i, j = i1 + pin_i + 1, j1 + pin_j + 1
     elif 1 < pairs <= MAX_PAIRS:

@@ -52,7 +52,7 @@ def in_container() -> bool:
 def supervisor_of(pid: int) -> Supervisor:
     line = ancestry(pid)
     session = stat_field(pid, SESSION)
-    own = [each for each in line if stat_field(each, SESSION) == session]
+    own = [pid, *(each for each in line[1:] if stat_field(each, SESSION) == session)]  # It may end meanwhile.
     if pid != 1 and (service := _service(pid, own[-1])):
         return service
     if own[-1] != line[-1] or any(map(_is_prompt, own)):

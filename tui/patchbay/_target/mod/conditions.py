@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import ast
-
 from ..core.install import digest
-from ..core.python_source import tree_of
+from ..core.string_literals import has_strings
 from ..core.versions import admits
 from .build import Build, Files
-from .bundle import Clue, Needs
+from .bundle import Needs
 
 
 def is_upstream(needs: Needs, build: Build, untouched: bool) -> bool:
     """By the patch's `[[upstream]]` tables. `untouched`: none of its edits shows."""
     for clue in needs.upstream_if:
         content, shipped = build.beneath_patches(clue.path), build.snapshot.shipped.get(clue.path)
-        if (_holds(clue, content) and (untouched or shipped == digest(content))) if clue.strings else shipped:
+        is_theirs = untouched or shipped == digest(content)
+        if (is_theirs and has_strings(clue.path, content, clue.strings)) if clue.strings else shipped:
             return True
     return False
 
@@ -33,7 +32,7 @@ def unmet(needs: Needs, build: Build, files: Files) -> list[str]:
     causes += [
         f"{clue.path} is missing" + "".join(f", or lacks {text!r}" for text in clue.strings) + "."
         for clue in needs.requires
-        if not _holds(clue, build.beneath_patches(clue.path))
+        if not has_strings(clue.path, build.beneath_patches(clue.path), clue.strings)
     ]
     if needs.versions and install.vllm_version and not admits(needs.versions, install.vllm_version):
         causes.append(f"it is for vLLM {needs.versions}, and this is {install.vllm_version}.")
@@ -58,12 +57,3 @@ def absent_modules(needs: Needs, build: Build, files: Files) -> list[str]:
 def module_paths(module: str) -> list[str]:
     stem = module.replace(".", "/")
     return [f"{stem}.py", f"{stem}/__init__.py", stem, f"{stem}.abi3.so"]
-
-
-def _holds(clue: Clue, content: bytes | None) -> bool:
-    if content is None or not clue.strings:
-        return content is not None
-    tree = tree_of(content)
-    if tree is None:  # The mod's Python may be older than vLLM's, so go by the quotes.
-        return all(any(f"{q}{text}{q}".encode() in content for q in "'\"") for text in clue.strings)
-    return set(clue.strings) <= {node.value for node in ast.walk(tree) if isinstance(node, ast.Constant)}
