@@ -13,3 +13,14 @@ def test_status_loads_neither_libcst_nor_textual_nor_vllm(venv):
     ).stdout
     assert "pristine     hybrid-loader" in shown
     assert shown.endswith("[]\n")
+
+
+def test_a_login_starts_before_patches_and_the_planner_are_imported():
+    script = (
+        "import sys, patchbay; from patchbay._transports import remote;"
+        "remote.RemoteLink.open = lambda *_: sys.exit(' '.join(sys.modules));"
+        "patchbay.main(['status', '--on', 'ssh:node'])"
+    )
+    loaded = subprocess.run([COMMAND[0], "-c", script], capture_output=True, text=True).stderr.split()
+    assert "patchbay._transports.schemes.ssh" in loaded
+    assert {"patchbay._catalog.catalog", "patchbay._planning.state.survey", "hashlib"}.isdisjoint(loaded)

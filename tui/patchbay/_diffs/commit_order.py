@@ -80,6 +80,8 @@ def _by_path(sections: list[Section]) -> dict[str | None, list[Section]]:
 
 def lasting(sections: list[Section]) -> list[Section]:
     """Less the sections of each file that ends as it began, since nothing could show them applied."""
+    if len(sections) < 2:
+        return sections
     sections = _less_round_trips(sections)
     idle = {path: own for path, own in _by_path(sections).items() if len(own) > 1 and _cancel_out(own)}
     kept = [each for each in sections if _path(each.file.new or each.file.old) not in idle]

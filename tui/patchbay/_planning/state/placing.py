@@ -229,7 +229,9 @@ class _Placer:
 
     def _in_a_series(self, step: EditStep, at_home: _Spot) -> _Spot | None:
         """Its place, if `at_home` is a twin: another patch has made the code at its own line fit it."""
-        if not at_home.match or is_at_stated_lines(at_home.match) or not self._writers(step) - {UNEXPLAINED}:
+        if not self.layers.by_key or not at_home.match or is_at_stated_lines(at_home.match):
+            return None
+        if not self._writers(step) - {UNEXPLAINED}:
             return None
         spot = self._on_other_patches(step)
         if not isinstance(spot, _Spot) or not spot.match or not is_at_stated_lines(spot.match):
