@@ -46,3 +46,10 @@ async def test_deleting_asks_first(app):
         assert "alpha" in operator.app.home.ids
         assert "Removed alpha" in await operator.press("D", "y")
         assert "alpha" not in operator.app.home.ids
+
+
+async def test_deleting_a_patch_that_is_on_is_refused_without_a_question(app, patchbay):
+    patchbay("apply", "alpha").ok()
+    async with app() as operator:
+        shown = await operator.press("D")
+        assert "alpha is on" in shown and "Delete alpha?" not in shown

@@ -16,7 +16,7 @@ from patchbay._ops.port.edit import PatchEdit
 from patchbay._ops.port.editor import run_editor
 from patchbay._ops.port.patch_port import PatchPort
 from patchbay._ops.port.porter import Porter
-from patchbay._ops.port.remove import remove_patches
+from patchbay._ops.port.remove import removable, remove_patches
 from patchbay._reports.own_patches import edited_report, removed_report
 from patchbay._reports.port import result_report
 
@@ -89,12 +89,14 @@ async def edit(shell: Shell, patch_id: str) -> None:
 
 
 async def remove(shell: Shell, patch_id: str) -> None:
+    scope = shell.session.scope
+    await shell.work("Checking", lambda _: removable(scope, scope.catalog(), [patch_id]))
     lines = paragraphs(
         [f"This deletes {patch_id} from your folder of patches. A copy is kept, and you are told where."]
     )
     if await shell.ask(
         QuestionDialog(f"Delete {patch_id}?", lines, [Choice("y", "delete")], Choice("n escape", "keep"))
     ):
-        removed = await change(shell, "Deleting", lambda _: remove_patches(shell.session.scope, [patch_id]))
+        removed = await change(shell, "Deleting", lambda _: remove_patches(scope, [patch_id]))
         shell.session.last_command = shell.session.command("remove", patch_id)
         shell.page.say(report_lines([line for each in removed for line in removed_report(each)]))

@@ -27,16 +27,20 @@ class Removed(NamedTuple):
 
 
 def remove_patches(scope: Scope, ids: Sequence[str]) -> list[Removed]:
-    """Refuses all if any is built in, needed by another patch, or on in an environment in scope."""
-    catalog, ids = scope.catalog(), list(dict.fromkeys(ids))
+    catalog = scope.catalog()
+    return [_moved_away(each, source, catalog) for each, source in removable(scope, catalog, ids).items()]
+
+
+def removable(scope: Scope, catalog: Catalog, ids: Sequence[str]) -> dict[str, str]:
+    """Each one's file or folder. Refuses all if any is built in, needed, or on in an environment in scope."""
+    ids = list(dict.fromkeys(ids))
     found = scope.for_reading() if scope.env or scope.on else scope.find()
     if found.failures:
         raise combined(found.failures)
     on_all(lambda each: _require_off(each, catalog, ids), found.environments)
     if unknown := [each for each in ids if each not in catalog.patches and each not in catalog.broken]:
         raise unknown_patches(unknown, {*catalog.patches, *catalog.broken})
-    sources = {each: _own_source(catalog, each, ids) for each in ids}
-    return [_moved_away(each, source, catalog) for each, source in sources.items()]
+    return {each: _own_source(catalog, each, ids) for each in ids}
 
 
 def _own_source(catalog: Catalog, patch_id: str, leaving: list[str]) -> str:
