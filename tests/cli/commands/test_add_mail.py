@@ -8,13 +8,16 @@ SHIPPED = numbered(40)
 LOWER = SHIPPED.replace("= 10", "= 100")
 UPPER = LOWER.replace("= 100", "= 200")
 TITLES = {"zed": "Naïve fix, with a title so long that its header is folded in two", "alpha": "[Bugfix] Next"}
+ABOUT = "Why, in déjà vu.\n\n---\nFrom: here on, it is needless."
 DIFFS = {"zed": unified("vllm/a.py", SHIPPED, LOWER), "alpha": unified("vllm/a.py", LOWER, UPPER)}
 
 
 @pytest.fixture
 def stack(catalog):
     for patch_id, title in TITLES.items():
-        manifest = f'title = "{title}"\n[[edit]]\nkind = "diff"\nfrom = "changes.patch"\n'
+        manifest = (
+            f'title = "{title}"\nabout = """{ABOUT}"""\n[[edit]]\nkind = "diff"\nfrom = "changes.patch"\n'
+        )
         catalog.folder(patch_id, manifest, {"changes.patch": DIFFS[patch_id]})
     return catalog
 
@@ -37,6 +40,7 @@ def test_an_exported_mailbox_comes_back_as_its_patches(mailbox, elsewhere, venv)
     elsewhere("add", mailbox)
     patches = elsewhere("status", "--json").patches
     assert {each: patches[each]["title"] for each in TITLES} == TITLES
+    assert [patches[each]["about"] for each in TITLES] == [ABOUT, ABOUT]
     assert patches["alpha"]["needs"] == ["zed"]
     elsewhere("apply", "alpha")
     assert venv.read("vllm/a.py") == UPPER

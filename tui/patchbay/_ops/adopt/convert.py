@@ -11,6 +11,7 @@ from patchbay._catalog.patch import Definition, Patch
 from patchbay._catalog.reader import MANIFEST, subject_of
 from patchbay._edits.edit import Files
 from patchbay._edits.kinds.diff import from_bytes
+from patchbay._ops.adopt.exported_mail import about_in
 from patchbay._ops.adopt.new_patch import Adopted, NewPatch
 from patchbay._ops.adopt.script_failures import require_usable as require_usable
 from patchbay._ops.adopt.script_failures import shortfall as shortfall
@@ -120,7 +121,8 @@ def adopt_diff(
     name = diff.origin if "://" in diff.origin else os.path.basename(diff.origin)
     subject = subject_of(diff.text).strip() or name
     title = options.title or (f"Undo: {subject}" if options.reverse else subject)
-    about = f"{'The reverse of' if options.reverse else 'From'} {name}."
+    exported = about_in(diff.text) if diff.id else ""
+    about = exported or f"{'The reverse of' if options.reverse else 'From'} {name}."
 
     def defined(needs: Sequence[str] = (), base: str | None = None) -> Definition:
         return new.for_diff(diff.text, options.reverse, options.exclude, title, about, base, needs)

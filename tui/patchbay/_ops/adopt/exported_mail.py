@@ -6,6 +6,21 @@ import re
 
 _START = rb"(?m)^(?=From 0{40} Mon Sep 17 00:00:00 2001\r?$)"
 _ID = rb"(?m)^X-Patchbay-Id: (\S+)"
+# Lines that `git am` would take for the start of the diff, of a header, or of the next mail.
+_MISREAD = r"(?=---|diff -|Index: |From[ :]|Subject:|Date:|\[PATCH)"
+
+
+def as_message(about: str) -> str:
+    return re.sub(f"(?mi)^{_MISREAD}", " ", about)
+
+
+def about_in(mail: bytes) -> str:
+    """The reverse of `as_message`, from one exported mail."""
+    from email import message_from_bytes
+
+    body = message_from_bytes(mail).get_payload(decode=True)
+    message = re.split(rb"(?m)^---\r?$", body if isinstance(body, bytes) else b"", maxsplit=1)[0]
+    return re.sub(f"(?mi)^ {_MISREAD}", "", message.decode(errors="replace").replace("\r\n", "\n")).strip()
 
 
 def exported_mails(mailbox: bytes) -> list[tuple[str, bytes]]:

@@ -6,14 +6,13 @@ import base64
 import re
 from contextlib import suppress
 
+from patchbay._ops.adopt.exported_mail import as_message
 from patchbay._ops.export.contents import Contents
 from patchbay._ops.export.diff import git_diff
 from patchbay._ops.export.series import Commit
 from patchbay._target.core.errors import PatchbayError
 
 _START = f"From {'0' * 40} Mon Sep 17 00:00:00 2001"  # git's fixed date, by which tools know its mails
-# Lines that `git am` would take for the start of the diff, of a header, or of the next mail.
-_MISREAD = r"(?mi)^(?=---|diff -|Index: |From[ :]|Subject:|Date:|\[PATCH)"
 _GIT_SECONDS = 5
 
 
@@ -35,7 +34,7 @@ def _mail(commit: Commit, author: str, label: str) -> bytes:
     patch = commit.patch
     title = patch.title or patch.id
     subject = title if title.isascii() else Header(title, "utf-8").encode()
-    message = re.sub(_MISREAD, " ", patch.about) + "\n" if patch.about else ""
+    message = as_message(patch.about) + "\n" if patch.about else ""
     body = f"{message}---\n".encode() + git_diff(commit.files)
     # git am drops carriage returns from a plain mail.
     is_plain = b"\r" not in body and b"\0" not in body
