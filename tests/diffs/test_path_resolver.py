@@ -120,6 +120,11 @@ def test_of_two_files_with_one_name_the_hunks_pick_the_one_they_fit():
     assert tree.patched(changing("utils.py"))["vllm/models/utils.py"] == b"x = 2\n"
 
 
+def test_a_name_whose_hunks_fit_no_file_means_the_one_at_the_top_of_vllm():
+    tree = Tree({"vllm/utils.py": "y = 1\n", "vllm/models/utils.py": "y = 1\n"})
+    assert paths_of(changing("utils.py"), tree) == ["vllm/utils.py"]
+
+
 def test_siblings_settle_a_name_that_is_both_a_package_and_a_folder_of_vllm():
     assert paths_of(changing("tokenizers/__init__.py", "models/llama.py"))[0] == "vllm/tokenizers/__init__.py"
     assert paths_of(changing("tokenizers/__init__.py", "vllm/envs.py"))[0] == "tokenizers/__init__.py"

@@ -200,6 +200,8 @@ class FileFinder:
         contents = names.contents(paths)
         scores = {path: hunks_found(file, contents.get(path)) for path in paths}
         best = [path for path in paths if scores[path] == max(scores.values())]
+        if not any(scores.values()):  # The diff has drifted, and the name as written is all that is left.
+            best = [path for path in best if path.rpartition("/")[0] == PACKAGE] or best
         if self.has_folder_inside:
             best = [path for path in best if path.count("/") == 1] or best
         if len(best) > 1:
