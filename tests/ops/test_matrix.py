@@ -49,12 +49,12 @@ def states(ran):
     }
 
 
-def test_each_release_has_its_own_state_with_no_vllm_installed_and_no_network(catalog, index, cache):
+def test_each_release_has_its_own_state_with_no_vllm_installed_and_no_download(catalog, index, cache):
     before = sorted(cache.rglob("*"))
     ran = run_patchbay("matrix", "five", "--patches", catalog.root, "--json", "--release", *SHIPPED).ok()
     expected = ["inapplicable", "pristine", "drifted", "upstream"]
     assert states(ran) == {version: {"five": state} for version, state in zip(SHIPPED, expected, strict=True)}
-    assert index.seen == []
+    assert [each.path for each in index.seen] == ["/simple/vllm/"]  # for the drifted one's base
     assert sorted(cache.rglob("*")) == before
 
 

@@ -52,3 +52,16 @@ def test_a_captured_patch_is_ported_from_a_build_that_is_on_no_index(patchbay, v
     ship("0.2.0", *NEARBY)
     shutil.rmtree(venv.site / ".patchbay")
     assert patchbay("port", "fix", "--json").ok().json["port"][0]["base"] == "0.1.1.dev5+gabc"
+
+
+def test_the_matrix_looks_for_the_base_as_port_does(patchbay, catalog, index):
+    """Only the base tells that these lines were in another function."""
+    new = changed(
+        WORKER, *NEARBY, "    def start(self, config):\n", "    start = None\n\n    def stop(self, config):\n"
+    )
+    index.publish("0.1.0", {PATH: WORKER, "vllm/b.py": HELPER})
+    index.publish("0.2.0", {PATH: new, "vllm/b.py": HELPER})
+    catalog.diff("fix", diff(*LONGER))
+    (column,) = patchbay("matrix", "fix", "--release", "0.2.0", "--json").ok().json["environments"]
+    assert not column["patches"][0]["ports_by_itself"]
+    assert patchbay("port", "fix", "--release", "0.2.0").status == 1

@@ -15,32 +15,27 @@ from patchbay._planning.state.status import State
 from patchbay._target.core.errors import PatchbayError
 
 
-def ported_catalog(
-    reading: Reading, catalog: Catalog, ids: Sequence[str], dialogue: Dialogue, search: bool = True
-) -> Catalog:
+def ported_catalog(reading: Reading, catalog: Catalog, ids: Sequence[str], dialogue: Dialogue) -> Catalog:
     """The catalog with a form for the reading's build added to each of these that ports by itself."""
-    return _port_all(reading, catalog, ids, dialogue, search)[0]
+    return _port_all(reading, catalog, ids, dialogue)[0]
 
 
 def porting_by_itself(
     reading: Reading, catalog: Catalog, patch_id: str, among: Sequence[str], dialogue: Dialogue
 ) -> tuple[str, ...]:
-    """What to give `port` for it to ask nothing: the patch, after any of `among` that it lies on. Else none.
-
-    It uses the recorded base or the context, and fetches nothing.
-    """
+    """What to give `port` so that it asks nothing: the patch, after those of `among` that it lies on."""
     build = UnpatchedBuild(reading.environment, reading.survey)
 
     def under(upper: str) -> list[str]:
         return [each for each in suppliers(reading.survey, upper, build) if each in among]
 
     ids = bottom_first([patch_id], under)
-    ported = _port_all(reading, catalog, ids, dialogue, search=False)[1]
+    ported = _port_all(reading, catalog, ids, dialogue)[1]
     return tuple(ids) if set(ids) <= set(ported) else ()
 
 
 def _port_all(
-    reading: Reading, catalog: Catalog, ids: Sequence[str], dialogue: Dialogue, search: bool
+    reading: Reading, catalog: Catalog, ids: Sequence[str], dialogue: Dialogue
 ) -> tuple[Catalog, list[str]]:
     porter, ported = Porter(reading, catalog, dialogue), []
     for patch_id in porter.queue(ids):
@@ -48,7 +43,7 @@ def _port_all(
             ported.append(patch_id)  # It only waited for a patch under it.
             continue
         try:
-            port = porter.prepare(patch_id, search=search)
+            port = porter.prepare(patch_id)
             if not port.open_hunks and not port.is_for_other_versions:
                 porter.finish(port, None)
                 ported.append(patch_id)
