@@ -199,3 +199,14 @@ def test_a_new_condition_of_several_lines_is_named_by_its_first_test():
     new = WORKER.replace(CALL, wrapped)
     (hunk,) = merge_file(PATH, WORKER.encode(), WORKER.replace(*LONGER).encode(), Files({PATH: new}))
     assert "now under `if (is_first_rank ...`" in hunk.why
+
+
+def test_a_block_is_re_indented_without_changing_a_string_in_it():
+    patch = ("engine.close()", 'engine.close("""one\n        two""")\n        """Only\n        prose."""')
+    wrapped = "        if engine:\n            engine.drain()\n            engine.close()\n"
+    new = changed(WORKER, "        engine.drain()\n        engine.close()\n", wrapped)
+    expected = 'engine.close("""one\n        two""")\n            """Only\n            prose."""'
+    assert merge(changed(WORKER, *patch), new) == (
+        ["review"],
+        {PATH: changed(new, "engine.close()", expected)},
+    )

@@ -8,6 +8,8 @@ from patchbay._porting.outcomes import Lines
 
 _DEFINITION = re.compile(rb"\s*(?:async\s+def|def|class)\s+([\w\x80-\xff]+)")
 _LEAVES_BLOCK = re.compile(rb"\s*(?:return|raise|continue|break)\b")
+_QUOTES = re.compile(rb"\"\"\"|'''")
+_EXPECTS_VALUE = re.compile(rb"(?:[=(\[{,+%]|\breturn)\s*[rRbBfF]{0,2}\Z")
 _CLOSERS = (b")", b"]", b"}")
 
 
@@ -90,12 +92,29 @@ def is_self_contained(block: Lines) -> bool:
     )
 
 
+def _inside_strings(block: Lines) -> set[int]:
+    """The lines that start inside a string whose value is used. Moving one would change that value."""
+    text, done = b"".join(block), 0
+    inside: set[int] = set()
+    for found in _QUOTES.finditer(text):
+        if found.start() < done or (end := text.find(found[0], found.end())) < 0:
+            continue
+        if _EXPECTS_VALUE.search(text, 0, found.start()):
+            inside.update(range(text.count(b"\n", 0, found.start()) + 1, text.count(b"\n", 0, end) + 1))
+        done = end + 3
+    return inside
+
+
 def shifted(block: Lines, by: int, like: bytes) -> Lines | None:
     """Indented by so much more, and with the line end of `like`. None if a line cannot go that far left."""
-    if any(line.strip() and indent_of(line) < -by for line in block):
+    fixed = _inside_strings(block)
+    stays = [index in fixed or not line.strip() for index, line in enumerate(block)]
+    if any(not stay and indent_of(line) < -by for line, stay in zip(block, stays, strict=True)):
         return None
     filler = b"\t" if like.startswith(b"\t") else b" "
-    moved = [(filler * by + line[max(0, -by) :]) if line.strip() else line for line in block]
+    moved = [
+        line if stay else filler * by + line[max(0, -by) :] for line, stay in zip(block, stays, strict=True)
+    ]
     if not like.endswith(b"\n"):
         return moved
     end = b"\r\n" if like.endswith(b"\r\n") else b"\n"
