@@ -3,19 +3,14 @@
 from __future__ import annotations
 
 import ast
-import re
 import warnings
-from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 
 from patchbay._edits.edit import Files
 from patchbay._porting.outcomes import Replacement, replaced
-from patchbay._porting.outline import Outline
 from patchbay._target.core.hunks import lines_of
 from patchbay._target.core.named_tuple import NamedTuple
-
-_DEFINITIONS = (re.compile(rb"def (\w+)"), re.compile(rb"class (\w+)"))  # apart, they search faster
 
 
 class MergeFault(NamedTuple):
@@ -37,25 +32,6 @@ def faults_by_hunk(
     for fault in find_faults(merged):
         blamed.setdefault(_to_blame(fault, files, hunks), []).append(fault)
     return blamed
-
-
-def repeated_definitions(path: str, merged: bytes | None, *earlier: bytes | None) -> list[MergeFault]:
-    """Functions and classes that the merged file defines twice, and that none of `earlier` does.
-
-    A patch that adds what the new build has added elsewhere merges cleanly, and one copy hides the other.
-    """
-    now, before = (
-        Counter(name for each in _DEFINITIONS for name in each.findall(text or b""))
-        for text in (merged, earlier[0])
-    )
-    if not any(times > max(1, before[name]) for name, times in now.items()):
-        return []  # Parsing is the main cost of a port, so it is left for the rare file that needs it.
-    found, *known = (Outline(path, lines_of(text or b"")).redefinitions() for text in (merged, *earlier))
-    return [
-        MergeFault(path, each.start + 1, f"{'.'.join(each.names)} is defined twice", each.names[-1])
-        for each in found
-        if not any(each.names == other.names for its in known for other in its)
-    ]
 
 
 def compiles(path: str, tree: ast.Module) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from patchbay._diffs.differ import is_binary
 from patchbay._porting.alignment import Alignment, changed_regions
-from patchbay._porting.indentation import defined_name, depth_of, scope_at
+from patchbay._porting.indentation import defined_name, depth_of, is_code, is_distinctive, scope_at
 from patchbay._porting.moves import NewBuild, follow, holding, renamed_file
 from patchbay._porting.outcomes import (
     Excerpt,
@@ -112,6 +112,9 @@ def _place(change: LineChange, old: Outline, alignment: Alignment | None, build:
             PortOutcome.CONFLICT, None, "The new build has no such file."
         )
     placed = place(change, alignment)
+    if placed.outcome is PortOutcome.FITS and _is_added_elsewhere(change, placed, alignment):
+        why = "The new build adds these same lines elsewhere in the function."
+        return conflict(change, alignment, why)._replace(is_repeat=True)
     if placed.outcome is PortOutcome.FITS:
         placed = _in_its_own_function(change, placed, alignment, build)
     # Lines that seem to be gone may only have moved.
@@ -124,6 +127,28 @@ def _place(change: LineChange, old: Outline, alignment: Alignment | None, build:
             outcome, placed.replacement, f"The file is now {alignment.new.path}. {placed.why}".strip()
         )
     return placed
+
+
+def _is_added_elsewhere(change: LineChange, placed: PlacedChange, alignment: Alignment) -> bool:
+    """Whether a fix shipped at another place of its function, so that the merged code would do it twice."""
+    block = [line.strip() for line in change.new if is_code(line)]
+    if change.start != change.end or not any(map(is_distinctive, block)) or not placed.replacement:
+        return False
+    sides = (alignment.old, alignment.new)
+    if all(line.startswith((b"import ", b"from ")) for line in block) or block[0] not in b"".join(
+        sides[1].lines
+    ):
+        return False
+
+    def times(side: Outline, at: int) -> int | None:
+        inner = next((each for each in side.around(at - 1, at) if not each.is_class), None)
+        if inner is None or side.splits_a_statement(at):
+            return None
+        code = [line.strip() for line in side.lines[inner.start : inner.end] if is_code(line)]
+        return sum(code[index : index + len(block)] == block for index in range(len(code)))
+
+    before, now = map(times, sides, (change.start, placed.replacement.start))
+    return before == 0 and bool(now)
 
 
 def _has_left(change: LineChange, alignment: Alignment) -> bool:

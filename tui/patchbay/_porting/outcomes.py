@@ -55,6 +55,7 @@ class PlacedChange(NamedTuple):
     replacement: Replacement | None
     why: str = ""
     undo: Replacement | None = None  # for `upstream`: what would take the change out of the new build
+    is_repeat: bool = False  # the new build has its lines at another place
 
 
 class Excerpt(NamedTuple):

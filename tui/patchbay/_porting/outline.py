@@ -45,22 +45,6 @@ class Outline:
         """The definitions that hold these lines, the innermost first."""
         return [each for each in reversed(self.definitions) if each.start <= start and end <= each.end]
 
-    def redefinitions(self) -> list[DefinitionSpan]:
-        """Those that replace an earlier one of the same block. Overloads and setters do not."""
-        repeated = []
-        classes = [(node, names) for node, names in self._statements if isinstance(node, ast.ClassDef)]
-        for body, names in [(self.tree.body if self.tree else [], ()), *((c.body, n) for c, n in classes)]:
-            seen = set()
-            for node in body:
-                if isinstance(node, _DEFINITIONS) and not any(map(_extends, node.decorator_list)):
-                    if node.name in seen:
-                        is_class = isinstance(node, ast.ClassDef)
-                        repeated.append(
-                            DefinitionSpan((*names, node.name), _start(node), node.end_lineno or 0, is_class)
-                        )
-                    seen.add(node.name)
-        return repeated
-
     def splits_a_statement(self, position: int) -> bool:
         """Whether a line put here would be inside brackets or a string, or part a decorator from its own."""
         return any(_start(node) < position < _head_end(node) for node, _ in self._statements)
@@ -77,11 +61,6 @@ def _walk(parent: ast.AST, names: tuple[str, ...]) -> Iterator[tuple[ast.stmt, t
             yield node, inner
         if not isinstance(node, ast.expr):
             yield from _walk(node, inner)
-
-
-def _extends(decorator: ast.expr) -> bool:
-    name = ast.unparse(decorator.func if isinstance(decorator, ast.Call) else decorator)
-    return name.endswith(("overload", ".setter", ".getter", ".deleter", ".register"))
 
 
 def _start(node: ast.stmt) -> int:

@@ -65,6 +65,10 @@ class UnpatchedBuild(BuildFiles):
     def ending_with(self, tail: str) -> list[str]:
         return self._layout.ending_with(tail)
 
+    def mentioning(self, words: list[str]) -> list[str]:
+        link, install = self._environment
+        return link.call(snapshots.mentioning, install, words)
+
     def files_with(self, text: bytes, package: str) -> list[str]:
         if (text, package) not in self._searches:
             link, install = self._environment
@@ -102,7 +106,7 @@ class TargetBuild(PartialBuild):
 
     def __init__(self, unpatched: UnpatchedBuild, changed: Files) -> None:
         super().__init__(unpatched.version, changed, unpatched)
-        self.files_with = unpatched.files_with
+        self.files_with, self.mentioning = unpatched.files_with, unpatched.mentioning
         self._outlines: dict[str, Outline | None] = {}
 
     def knows(self, paths: Iterable[str]) -> bool:

@@ -12,14 +12,20 @@ from patchbay._edits.edit import Files
 from patchbay._ops.port.base_search import BaseSearch, FittedForm
 from patchbay._ops.port.builds import BuildFiles, PartialBuild, TargetBuild
 from patchbay._ops.port.form_edits import edits_in, tables_of
+from patchbay._planning.names.attributes import Attributes, accesses_at_risk
 from patchbay._planning.names.check import new_name_problems
-from patchbay._porting.attributes import lost_members, missing_from_modules, new_accesses
-from patchbay._porting.checks import MergeFault, compiles, new_syntax_error, repeated_definitions
+from patchbay._planning.names.modules import Modules, aliases_of, module_name
+from patchbay._planning.names.surprises import may_surprise, surprises
+from patchbay._planning.names.within_file import NameProblem
+from patchbay._porting.checks import MergeFault, compiles, new_syntax_error
 from patchbay._target.core.errors import PatchbayError
 
 
 class FaultFinder:
-    """`intended` is the patch on a build that it was meant for. `companions` may go on with it."""
+    """`intended` is the patch on a build that it was meant for. `companions` may go on with it.
+
+    A patch that `fits` needs no merge, so the faults that it had on the old build too are only `notes`.
+    """
 
     def __init__(
         self,
@@ -27,7 +33,10 @@ class FaultFinder:
         intended: FittedForm | None,
         companions: Sequence[Patch],
         search: BaseSearch,
+        fits: bool,
     ) -> None:
+        self.notes: list[str] = []
+        self._fits = fits
         self._target = target
         self._intended = intended
         self._companions = companions
@@ -37,47 +46,86 @@ class FaultFinder:
         before = self._target.contents(list(merged))
         changes = [(path, before[path], content) for path, content in merged.items()]
         faults: list[MergeFault] = []
+        aliases: dict[str, dict[str, str]] = {}
+        odd: list[str] = []
 
-        def check_syntax(path: str, tree: ast.Module | None) -> None:
+        def look_at(path: str, tree: ast.Module | None) -> None:
             if tree is None or not compiles(path, tree):
                 faults.extend(filter(None, [new_syntax_error(path, before[path], merged[path])]))
+            if tree is not None:
+                aliases[path] = aliases_of(path, tree)
+                odd.extend([path] if may_surprise(path, tree) else [])
 
-        problems = new_name_problems(changes, self._target, on_parsed=check_syntax)
+        problems = new_name_problems(changes, self._target, self._target.mentioning, look_at)
         if any(each.kind == "import" for each in problems):
-            lacking = {each.text for each in new_name_problems(changes, self._with_companions)}
+            others = new_name_problems(changes, self._with_companions, self._target.mentioning)
+            lacking = {each.text for each in others}
             problems = [
                 each
                 for each in problems
                 if each.kind != "import" or (each.text in lacking and each.text not in self._never_there)
             ]
-        faults += [MergeFault(each.path, each.line, each.text, each.name) for each in problems]
-        for path, content in merged.items():
-            on_purpose = self._intended.after.get(path) if self._intended else None
-            faults += repeated_definitions(path, content, before[path], on_purpose)
-            faults += self._attribute_faults(path, before[path], merged)
-        return faults
+        for path in odd:
+            said = {each.name for each in problems if each.path == path}
+            found = surprises(path, (before[path], merged[path]), self._old_versions(path))
+            problems += [each for each in found if each.name not in said]
+        if self._fits and problems:
+            old = [each for each in problems if (each.path, each.text) in self._faults_on_old_build]
+            self.notes = [f"{each}. That was so on the old build too." for each in old]
+            problems = [each for each in problems if each not in old]
+        for path, its in aliases.items():
+            problems += self._attribute_problems(path, before[path], merged, its)
+        return faults + [MergeFault(each.path, each.line, each.text, each.name) for each in problems]
 
-    def _attribute_faults(self, path: str, before: bytes | None, merged: Files) -> list[MergeFault]:
-        content = merged[path]
-        if not content or not path.endswith(".py") or not (accesses := new_accesses(before, content)):
-            return []
+    def _attribute_problems(
+        self, path: str, before: bytes | None, merged: Files, aliases: dict[str, str]
+    ) -> list[NameProblem]:
+        accesses = accesses_at_risk(before, merged[path] or b"")
+        old = self._old_versions(path)
+        earlier = b"\n".join([before or b"", (old and old[0]) or b""])
 
-        def missing(build: BuildFiles, changed: Files) -> list[MergeFault]:
-            return missing_from_modules(path, content, accesses, PartialBuild(None, changed, build))
-
-        def is_in_package(name: bytes) -> bool:
-            patched = (*merged.items(), *self._companions_text.items())
-            return any(name in (text or b"") for other, text in patched if other != path) or bool(
-                self._target.files_with(name, path.partition("/")[0])
+        def is_in_package(name: str) -> bool:
+            word = name.encode()
+            patched = (*merged.items(), *self._companions_lines.items())
+            return any(word in (text or b"") for other, text in patched if other != path) or bool(
+                set(self._target.files_with(word, path.partition("/")[0])) - {path}
             )
 
-        faults = missing(self._target, merged)
-        if faults:
-            faults = [each for each in missing(self._target, self._companions_text) if each in faults]
-        if faults and self._intended and self._old_release:
-            faults = [each for each in faults if each not in missing(self._old_release, self._intended.after)]
-        old = self._intended.before.get(path) if self._intended else None
-        return faults + (lost_members(path, content, accesses, old, is_in_package) if old else [])
+        def found(attributes: Attributes) -> list[NameProblem]:
+            lost = attributes.lost_members(path, accesses, earlier, is_in_package)
+            return attributes.missing(path, accesses, aliases) + lost
+
+        def only(problems: list[NameProblem], are: bool, among: list[NameProblem]) -> list[NameProblem]:
+            return [each for each in problems if (each.text in {other.text for other in among}) == are]
+
+        problems = found(Attributes(Modules(self._target, merged)))
+        if problems:
+            pending = {module_name(each): lines or b"" for each, lines in self._companions_lines.items()}
+            problems = only(
+                problems, True, found(Attributes(Modules(self._with_companions, merged), pending))
+            )
+        if problems:  # What the new build reads itself comes from somewhere.
+            problems = only(problems, False, found(Attributes(Modules(self._target, {}))))
+        if problems and self._intended and self._old_release:
+            was = Attributes(Modules(self._old_release, self._intended.after))
+            problems = only(problems, False, was.missing(path, accesses, aliases))
+        return problems
+
+    def _old_versions(self, path: str) -> tuple[bytes | None, bytes | None] | None:
+        old = self._intended
+        return (old.before.get(path), old.after[path]) if old and path in old.after else None
+
+    def _old_problems(self, old: FittedForm, build: BuildFiles) -> list[NameProblem]:
+        changes = [(path, old.before[path], content) for path, content in old.after.items()]
+        return new_name_problems(changes, build, self._target.mentioning)
+
+    @cached_property
+    def _faults_on_old_build(self) -> set[tuple[str, str]]:
+        """Those within a file. Empty unless the patch's base is another build than the target."""
+        if not self._intended or self._intended.version == self._target.version:
+            return set()
+        problems = self._old_problems(self._intended, self._target)
+        return {(each.path, each.text) for each in problems if each.kind != "import"}
 
     @cached_property
     def _with_companions(self) -> BuildFiles:
@@ -92,8 +140,8 @@ class FaultFinder:
         return PartialBuild(self._target.version, added, self._target)
 
     @cached_property
-    def _companions_text(self) -> Files:
-        """Their files, with the lines that each would add, since some may not have been ported yet."""
+    def _companions_lines(self) -> Files:
+        """The lines that they would add to each file, since some may not have been ported yet."""
         added: dict[str, list[bytes]] = {}
         for patch in self._companions:
             with suppress(PatchbayError):
@@ -101,8 +149,7 @@ class FaultFinder:
                     lines = added.setdefault(edit.paths[-1], [])
                     for hunk in edit.hunks:
                         lines += set(hunk.new.splitlines()) - set(hunk.old.splitlines())
-        files = self._with_companions.contents(list(added))
-        return {path: b"\n".join([text, *added[path]]) for path, text in files.items() if text is not None}
+        return {path: b"\n".join([b"", *lines, b""]) for path, lines in added.items()}
 
     @cached_property
     def _old_release(self) -> BuildFiles | None:
@@ -113,7 +160,4 @@ class FaultFinder:
         """The imports that the old release lacked too. Something else installs those."""
         if not self._old_release or not self._intended:
             return set()
-        changes = [
-            (path, self._intended.before[path], content) for path, content in self._intended.after.items()
-        ]
-        return {each.text for each in new_name_problems(changes, self._old_release)}
+        return {each.text for each in self._old_problems(self._intended, self._old_release)}

@@ -96,8 +96,11 @@ class Merger:
         changes = [each for hunk in hunks for each in hunk.replacements]
         merged = replaced(target.contents([each.path for each in changes]), changes)
         lands_elsewhere = {**as_it_is.before, **merged} != as_it_is.after
-        if all(each.is_clean for each in outcomes) or (
-            lands_elsewhere and PortOutcome.CONFLICT not in outcomes
+        repeats = any(each.is_repeat for hunk in hunks for each in hunk.placements)
+        if (
+            repeats
+            or all(each.is_clean for each in outcomes)
+            or (lands_elsewhere and PortOutcome.CONFLICT not in outcomes)
         ):
             return self._port(base.form, base.tables, base.under, hunks, target, base, base)
         target = self._target(as_it_is.under)
@@ -145,8 +148,10 @@ class Merger:
         base: FittedForm | None,
         intended: FittedForm | None,
     ) -> PatchPort:
-        checks = FaultFinder(target, intended, self._companions, self._search)
+        checks = FaultFinder(target, intended, self._companions, self._search, fits(self._status))
         port = PatchPort(form, tables, under, hunks, target, base.version if base else None, checks)
+        if fits(self._status) and not port.open_hunks:
+            port.notes += checks.notes
         if conditions.ruled_out_by_version(self._subject._replace(patch=form), self._survey.install):
             port.is_for_other_versions = True
             port.notes.append(f"It is marked as being for vLLM {form.versions} only.")

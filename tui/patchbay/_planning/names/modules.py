@@ -16,6 +16,7 @@ FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _CATCH_IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
 _COMPILED = (".abi3.so", ".so")
+_LIST_THEIR_NAMES = ("vllm", "vllm.envs")  # as strings, though they give them through `__getattr__`
 _VLLM_VERSION = re.compile(r"(?<![.\w])__version(_tuple)?__|vllm[._]*version", re.IGNORECASE)
 
 
@@ -42,7 +43,7 @@ def _block_fields(fields: tuple[str, ...]) -> list[str]:
     return [field for field in ("body", "handlers", "cases", "orelse", "finalbody") if field in fields]
 
 
-def _typing_only(node: ast.AST) -> list[ast.stmt]:
+def typing_only(node: ast.AST) -> list[ast.stmt]:
     """The statements directly in this one that only a type checker sees."""
     if not isinstance(node, ast.If):
         return []
@@ -57,6 +58,49 @@ def _globals_in(node: ast.AST) -> Iterator[str]:
         yield from each.names if isinstance(each, ast.Global) else _globals_in(each)
 
 
+def module_name(path: str) -> str:
+    return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+
+
+def bound_name(node: ast.AST) -> str | None:
+    """The name that this node sets, if it sets one."""
+    if isinstance(node, ast.Name):
+        return node.id if isinstance(node.ctx, ast.Store) else None
+    if isinstance(node, ast.alias):
+        return node.asname or node.name.partition(".")[0]
+    named = (*FUNCTIONS, ast.ClassDef, ast.ExceptHandler, ast.MatchAs, ast.MatchStar)
+    return node.name if isinstance(node, named) else None
+
+
+def bound_by(node: ast.AST) -> set[str | None]:
+    """Every name that is set anywhere in it, parameters too."""
+    return {each.arg if isinstance(each, ast.arg) else bound_name(each) for each in ast.walk(node)}
+
+
+def imported_as(path: str, node: ast.AST) -> Iterator[tuple[str, str]]:
+    """Each name that an import statement sets, and the dotted name that it stands for."""
+    if isinstance(node, ast.Import):
+        for each in node.names:
+            package = each.name.partition(".")[0]
+            yield (each.asname, each.name) if each.asname else (package, package)
+    elif isinstance(node, ast.ImportFrom):
+        yield from ((each.asname or each.name, f"{_origin(path, node)}.{each.name}") for each in node.names)
+
+
+def aliases_of(path: str, node: ast.AST) -> dict[str, str]:
+    """The names that the file imports anywhere. One that it imports from two places stands for nothing."""
+    found = dict(imported_as(path, node))
+    for each in blocks_of(node):
+        for name, origin in aliases_of(path, each).items():
+            found[name] = origin if found.get(name, origin) == origin else ""
+    return found
+
+
+def _origin(path: str, node: ast.ImportFrom) -> str:
+    above = path.split("/")[: -node.level] if node.level else []
+    return ".".join([*above, *filter(None, [node.module])])
+
+
 def names_of(tree: ast.Module, for_typing: bool = False) -> set[str]:
     """The names that running the module may define; "*" stands for those of a star import."""
     names: set[str] = set()
@@ -68,7 +112,7 @@ def names_of(tree: ast.Module, for_typing: bool = False) -> set[str]:
             names.update(_globals_in(node))
         elif isinstance(node, _IMPORTS):
             names.update(each.asname or each.name.partition(".")[0] for each in node.names)
-        elif not for_typing and (unseen := _typing_only(node)):
+        elif not for_typing and (unseen := typing_only(node)):
             waiting += [each for each in blocks_of(node) if each not in unseen]
         elif not isinstance(node, ast.AnnAssign) or node.value:
             blocks = blocks_of(node)
@@ -92,8 +136,7 @@ def imports_of(path: str, tree: ast.Module) -> Iterator[Import]:
         if isinstance(node, ast.Import):
             found = [Import(each.name, None, for_typing, each.lineno, node.lineno) for each in node.names]
         elif isinstance(node, ast.ImportFrom):
-            above = path.split("/")[: -node.level] if node.level else []
-            module = ".".join([*above, *filter(None, [node.module])])
+            module = _origin(path, node)
             found = [
                 Import(module, None if each.name == "*" else each.name, for_typing, each.lineno, node.lineno)
                 for each in node.names
@@ -104,7 +147,7 @@ def imports_of(path: str, tree: ast.Module) -> Iterator[Import]:
                 yield each
         if not (blocks := blocks_of(node)):
             continue
-        guarded, unseen = _guarded_in(node), _typing_only(node)
+        guarded, unseen = _guarded_in(node), typing_only(node)
         looked_for |= _looked_for(node)
         waiting += [
             (each, for_typing or each in unseen, looked_for) for each in blocks if each not in guarded
@@ -153,7 +196,7 @@ class Modules:
         imports = list(imports)
         self._read(each.module for each in imports)
         doubtful = {
-            each: f"{each.module}.{each.name}" if self._source(each.module) is not None else each.module
+            each: f"{each.module}.{each.name}" if self.source(each.module) is not None else each.module
             for each in imports
             if not self._may_offer(each.module, each.name, each.for_typing)
         }
@@ -166,20 +209,47 @@ class Modules:
             if module not in present
         }
 
+    def path_of(self, module: str) -> str:
+        self._read([module])
+        package, plain = _paths(module)
+        return plain if self._files[package] is None else package
+
+    def source(self, module: str) -> bytes | None:
+        path = self.path_of(module)
+        return self._files[path]
+
     def _may_offer(self, module: str, name: str | None, for_typing: bool) -> bool:
-        source = self._source(module)
+        source = self.source(module)
         if source is None or name is None:
             return source is not None
+        if module in _LIST_THEIR_NAMES and f'"{name}"'.encode() in source.replace(b"'", b'"'):
+            return True
+        names = self._offered(module, for_typing)
+        return names is None or name.startswith("__") or name in names
+
+    def _offered(self, module: str, for_typing: bool) -> set[str] | None:
+        """None if it may have any name."""
         if (module, for_typing) not in self._names:
+            self._names[module, for_typing] = None  # also the answer where star imports go in a circle
+            source = self.source(module) or b""
             tree = None if b"globals()" in source or b"sys.modules[" in source else parse(source)
-            self._names[module, for_typing] = names_of(tree, for_typing) if tree else None
-        names = self._names[module, for_typing]
-        return names is None or name.startswith("__") or bool(names & {name, "*", "__getattr__"})
+            if tree is None:
+                return None
+            names = names_of(tree, for_typing)
+            if "__getattr__" in names and module not in _LIST_THEIR_NAMES:
+                return None
+            for origin in _star_origins(self.path_of(module), tree) if "*" in names else ():
+                is_ours = origin.partition(".")[0] == module.partition(".")[0] and self.source(origin)
+                if not is_ours or (more := self._offered(origin, for_typing)) is None:
+                    return None
+                names |= more
+            self._names[module, for_typing] = names
+        return self._names[module, for_typing]
 
     def _present(self, modules: set[str]) -> set[str]:
         """Those that are a source file, a compiled module or a folder."""
         self._read(modules)
-        stems = {module: module.replace(".", "/") for module in modules if self._source(module) is None}
+        stems = {module: module.replace(".", "/") for module in modules if self.source(module) is None}
         forms = [stem + ending for stem in stems.values() for ending in ("", *_COMPILED)]
         there = self._layout.existing(forms) if forms else set()
         there |= {path for path, content in self._files.items() if content is not None}
@@ -194,8 +264,12 @@ class Modules:
         if unread := sorted({path for module in modules for path in _paths(module)} - self._files.keys()):
             self._files.update({**dict.fromkeys(unread), **self._layout.contents(unread)})
 
-    def _source(self, module: str) -> bytes | None:
-        return next((self._files[path] for path in _paths(module) if self._files[path] is not None), None)
+
+def _star_origins(path: str, tree: ast.Module) -> list[str]:
+    stars = (
+        each for each in ast.walk(tree) if isinstance(each, ast.ImportFrom) and each.names[0].name == "*"
+    )
+    return [_origin(path, each) for each in stars]
 
 
 def _paths(module: str) -> tuple[str, str]:

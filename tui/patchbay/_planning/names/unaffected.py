@@ -12,7 +12,7 @@ _FUNCTION = re.compile(
     rb"""
     ^(?P<indent>[ ]*)(?:async[ ])?def[ ]
     (?:[^\n#]*:\n | [^\n#]*\(\n (?:(?P=indent)[ ][^\n]*\n)* (?P=indent)\)[^\n#]*:\n)
-    (?P<body>(?:(?P=indent)[ ][^\n]*\n | \n)+)
+    (?P<body>(?:(?P=indent)[ ][^\n]*\n | (?:\#[^\n]*)?\n | (?!(?P=indent)[ ])[ ]+\#[^\n]*\n)+)
     """,
     re.MULTILINE | re.VERBOSE,
 )

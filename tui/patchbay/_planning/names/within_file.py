@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 
+from patchbay._planning.names.enums import is_enum, members_of
+from patchbay._planning.names.typing_only import run_time_uses
 from patchbay._target.core.named_tuple import NamedTuple
 
 
@@ -21,13 +23,21 @@ class NameProblem(NamedTuple):
 
 
 def problems_in(path: str, tree: ast.Module) -> list[NameProblem]:
+    enums: set[str] = set()
+    for each in tree.body:
+        if isinstance(each, ast.ClassDef) and is_enum(each, enums):
+            enums.add(each.name)
+    unseen = [
+        NameProblem(path, use.lineno, "undefined", use.id, f"{use.id} is defined only under TYPE_CHECKING")
+        for use in run_time_uses(tree)
+    ]
     repeats = [
         NameProblem(path, line, "repeated", name, f"the {what} {name} is given twice{where}")
         for node in _nodes_with_lists(tree)
-        for what, where, given in _lists_in(node)
+        for what, where, given in _lists_in(node, enums)
         for line, name in _repeats(given)
     ]
-    return sorted([*repeats, *_undefined(path, tree)])
+    return sorted([*repeats, *unseen, *_undefined(path, tree)])
 
 
 def _undefined(path: str, tree: ast.Module) -> Iterator[NameProblem]:
@@ -59,7 +69,7 @@ def _nodes_with_lists(tree: ast.Module) -> Iterator[ast.AST]:
             waiting += [getattr(node, name, None) for name in node._fields]
 
 
-def _lists_in(node: ast.AST) -> Iterator[tuple[str, str, list[tuple[int, str]]]]:
+def _lists_in(node: ast.AST, enums: Container[str]) -> Iterator[tuple[str, str, list[tuple[int, str]]]]:
     """What the items are, where they are, and each one's line and text: lists that should hold no repeat."""
     if isinstance(node, ast.Call):
         yield "keyword", "", [(each.lineno, each.arg) for each in node.keywords if each.arg]
@@ -72,16 +82,8 @@ def _lists_in(node: ast.AST) -> Iterator[tuple[str, str, list[tuple[int, str]]]]
     elif isinstance(node, ast.Dict):
         keys = [key for key in node.keys if isinstance(key, (ast.Name, ast.Attribute)) or _is_literal(key)]
         yield "dictionary key", "", [(key.lineno, ast.unparse(key)) for key in keys if key]
-    elif isinstance(node, ast.ClassDef) and any(
-        ast.unparse(each).endswith(("Enum", "Flag")) for each in node.bases
-    ):
-        members = [
-            (each.lineno, target.id, each.value)
-            for each in node.body
-            if isinstance(each, ast.Assign)
-            for target in each.targets[:1]
-            if isinstance(target, ast.Name) and not target.id.startswith("_")
-        ]
+    elif isinstance(node, ast.ClassDef) and is_enum(node, enums):
+        members = list(members_of(node))
         where = f" in {node.name}"
         yield "enum member", where, [(line, name) for line, name, _ in members]
         yield (

@@ -1,0 +1,131 @@
+"""Merges that are clean as text, where only the names tell whether the result works."""
+
+import re
+
+import pytest
+
+from tests.support.port_command import index as index
+from tests.support.porting import PATH
+from tests.support.venvs import unified
+
+OLD, PATCHED, NEW = range(3)
+
+
+def version(template, side):
+    """`<old|patched|new>` is text that differs, where `=` repeats the old. `~` is a few unchanged lines."""
+
+    def chosen(found):
+        texts = found[1].split("|")
+        return texts[OLD if texts[side] == "=" else side]
+
+    parts = re.sub(r"<([^<>|]*\|[^|]*\|[^>|]*)>", chosen, template).split("~\n")
+    return "".join(part + "".join(f"# {at}.{n}\n" for n in range(4)) for at, part in enumerate(parts))
+
+
+@pytest.fixture
+def port(patchbay, venv, catalog):
+    def port(main, other=""):
+        def files(side):
+            return {PATH: version(main, side), "vllm/b.py": version(other, side), "vllm/c.py": "spare = 1\n"}
+
+        venv.ship(files(OLD), "0.1.0")
+        catalog.diff("fix", unified(PATH, files(OLD)[PATH], files(PATCHED)[PATH]))
+        patchbay("apply", "fix").ok()
+        venv.ship(files(NEW), "0.2.0")
+        return patchbay("port", "fix", "--yes")
+
+    return port
+
+
+def using(line, above=""):
+    return f"{above}\n~\ndef run(self):\n    start = 1\n~\n<|    {line}\n|=>~\n"
+
+
+def members(head, ours, theirs):
+    return f"from enum import *\n{head}\n<|    {ours}\n|=>~\n<|=|    {theirs}\n>    LAST = 99\n"
+
+
+RENAMED = "def <helper|=|other>():  # It was helper.\n    pass\n"
+FOR_TYPING = "from typing import TYPE_CHECKING\n<|=|if TYPE_CHECKING:\n    >import os"
+MODE = "import enum\nclass Mode(enum.Enum):\n    <FAST|=|QUICK> = 1\n"
+SIZED = (
+    "from vllm.b import Base\nclass Pool(Base):\n"
+    "  def __init__(self, size):\n    self.<size|=|length> = size\n"
+    "~\n  def run(self):\n<|    print(self.size)\n|=>    return\n"
+)
+BASE = "class Base:\n    def __init__(self, size):\n        self.%s = size\n"
+BRANCH = "def run(fast):\n<    n = 1\n|=|    if fast:\n        n = 1\n%s>~\n<|    print(n)\n|=>    return\n"
+OPTIONS = (
+    "def add(p, q):\n<|    p.add_argument('--x')\n|=>~\n<|=|    %s.add_argument('--x', '-x')\n>    return\n"
+)
+
+WRONG = [
+    (using("os.getpid()", FOR_TYPING), "", "os is defined only under TYPE_CHECKING"),
+    (using("os.getpid()", "from json import *\n<import os|=|>"), "", "os is not defined"),
+    ("import os\ndef run():\n<|=|    os.nice(0)\n>~\n<|    import os\n|=>    return\n", "", "os may be used"),
+    (BRANCH % "", "", "n may be used before it is set"),
+    (using("b.helper()", "from . import c, b"), RENAMED, "vllm.b does not define helper"),
+    (using("vllm.b.helper()", "import vllm.b"), RENAMED, "vllm.b does not define helper"),
+    (
+        using("from vllm.b import helper"),
+        "from vllm.c import *\n" + RENAMED,
+        "helper is imported from vllm.b",
+    ),
+    (using("Mode.FAST", "from vllm.b import Mode"), MODE, "vllm.b.Mode does not define FAST"),
+    (using("Mode.FAST", MODE), "", "vllm.a.Mode does not define FAST"),
+    (SIZED, BASE % "other", "self.size is gone"),
+    (
+        "class A:\n  def <go|run|=>(self): pass\n~\n<|=|  def new(self): self.go()\n>",
+        "",
+        "self.go is gone",
+    ),
+    ("def <go|run|=>(): pass\n", "<|=|from vllm.a import go>\n", "go is imported from vllm.a"),
+    (members("class K(IntFlag):", "A = 2**3", "B = 8"), "", "enum value 8"),
+    (members("class K(Enum):", "A: int = 1", "B = 1"), "", "enum value 1"),
+    (
+        "from enum import *\nclass K(Enum):\n<|=|    B = auto()\n>    A = auto()\n~\n<|    C = 2\n|=>",
+        "",
+        "enum value 2",
+    ),
+    (members("class Base(Enum): pass\nclass K(Base):", "A = 1", "B = 1"), "", "enum value 1"),
+    (members("class Config:", "size: int = 1", "size: int = 2"), "", "Config.size is defined twice"),
+    ("<|from os import nice\n|=>~\n<|=|def nice(): pass\n>", "", "nice is defined twice"),
+    (OPTIONS % "p", "", "the option --x is added twice"),
+    ("def run(x):\n<|    x += 1\n|=>~\n<|=|    x += 1\n>    return x\n", "", "same lines elsewhere"),
+]
+RIGHT = [
+    (using("size: os.PathLike = 1", FOR_TYPING), ""),
+    (using("import os; os.getpid()", FOR_TYPING), ""),
+    (BRANCH % "    else:\n        n = 2\n", ""),
+    (BRANCH % "    else:\n        raise OSError\n", ""),
+    (using("if self: n = 1\n    if self: print(n)"), ""),
+    (using("from vllm.b import spare"), "<spare = 1|=|from vllm.c import *>\n"),
+    (using("from vllm.b import helper"), "from json import *\n" + RENAMED),
+    (using("Mode.QUICK", "from vllm.b import Mode"), MODE),
+    (SIZED, BASE % "<other|=|size>"),
+    (members("class K(Flag):", "A = 2**3", "B = 16"), ""),
+    ("<|import os\n|=>~\n<|=|import os\n>", ""),
+    ("LIMIT = 1\n~\n<|LIMIT = 2\n|=>", ""),
+    (OPTIONS % "q", ""),
+    ("def run(x):\n<|    x += 1\n|=>~\n    return x\n<|=|def new(x):\n    x += 1\n>", ""),
+]
+
+
+@pytest.mark.parametrize(("main", "other", "reason"), WRONG, ids=[each[2] for each in WRONG])
+def test_a_wrong_result_is_held(port, main, other, reason):
+    ran = port(main, other)
+    assert ran.status == 1 and reason in " ".join(ran.out.split())
+
+
+@pytest.mark.parametrize(("main", "other"), RIGHT, ids=range(len(RIGHT)))
+def test_a_right_result_that_looks_alike_is_not(port, main, other):
+    port(main, other).ok()
+
+
+def test_a_name_that_the_old_build_lacked_too_is_a_note_where_no_merge_is_needed(port):
+    assert "nowhere is not defined. That was so on the old build too" in port(using("nowhere()")).ok().out
+
+
+def test_but_no_form_is_saved_with_it_unasked(port):
+    ran = port("def run():\n    <a|=|b> = 1\n    c = 1\n<|    nowhere()\n|=>    return\n")
+    assert ran.status == 1 and "nowhere is not defined" in ran.out
