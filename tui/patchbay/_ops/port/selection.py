@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment, Scope
 from patchbay._ops.port.porter import Porter
-from patchbay._ops.profiles import applied_once
 from patchbay._ops.status import Reading, read, require_known
 from patchbay._target.core.errors import UsageError
 from patchbay._target.core.hints import Hint
@@ -58,6 +57,8 @@ def _differ(environments: Sequence[Environment]) -> bool:
 
 def _once_applied(reading: Reading, applied: bool, wiped: bool) -> list[str]:
     """In the order in which they went on. After an upgrade, --applied means what was on before it."""
+    from patchbay._ops.profiles import applied_once
+
     survey, remembered = reading.survey, reading.ledger.remembered
     on = applied_once(survey) if applied else set()
     chosen = [each for each in survey.ids if each in on or ((applied or wiped) and survey.status(each).lost)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import os
 import re
+import sys
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
@@ -20,13 +21,15 @@ from patchbay._planning.names.modules import (
     parse,
 )
 from patchbay._planning.names.unaffected import (
-    empty_all_but,
+    keep_only,
     may_declare_global,
     without_unaffected_functions,
 )
 from patchbay._planning.names.within_file import NameProblem, problems_in
 from patchbay._target.core.hunks import lines_of
 from patchbay._target.core.line_diff import Region
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 _EXCUSED = re.compile(rb"#\s*noqa:.*\bF821\b")  # the linters' code for an undefined name
 
@@ -86,11 +89,15 @@ class _EditedFile:
         self._regions = edited_regions(before or b"", after or b"") if before != after else []
         # Not kept: the garbage collector would scan every tree again and again.
         tree = self._tree()
-        self._imports = list(imports_of(path, tree)) if tree else []
         inside = self._enclosing_functions(tree) if tree else {}
         self.lost = self._lost_names(tree, inside)  # names that it defined, or its own name if it is deleted
-        if tree and len(inside) == len(self._regions):
-            empty_all_but(inside.values(), tree)
+        self._reach = [(1, sys.maxsize)]  # the lines on which the change may bring a problem
+        if tree and inside and len(inside) == len(self._regions):
+            self._reach = [_lines_of(each) for each in inside.values()]
+            lines = (after or b"").splitlines()
+            text = b" ".join(line for first, last in self._reach for line in lines[first - 1 : last])
+            keep_only(inside.values(), set(re.findall(r"\w+", text.decode(errors="replace"))), tree)
+        self._imports = list(imports_of(path, tree)) if tree else []
         self.problems = self._own_problems(tree) if tree and self._regions else []
         on_parsed(path, tree)
 
@@ -99,7 +106,10 @@ class _EditedFile:
         return parse(after and without_unaffected_functions(after, self._is_edited, lost)) or parse(after)
 
     def _own_problems(self, tree: ast.Module) -> list[NameProblem]:
-        if not self.lost and not problems_in(self.path, tree):  # Any function may use a name that is lost.
+        # Any function may use a name that is lost.
+        if not self.lost and not any(
+            first <= each.line <= last for each in problems_in(self.path, tree) for first, last in self._reach
+        ):
             return []
         old, new = (
             problems_in(self.path, whole) if (whole := parse(source)) else []
@@ -135,9 +145,9 @@ class _EditedFile:
     def _is_edited(self, first: int, last: int) -> bool:
         return any(start < last and end >= first for _, _, start, end in self._regions)
 
-    def _enclosing_functions(self, tree: ast.Module) -> dict[Region, ast.AST]:
+    def _enclosing_functions(self, tree: ast.Module) -> dict[Region, Function]:
         """For each region whose change cannot reach beyond one function."""
-        found: dict[Region, ast.AST] = {}
+        found: dict[Region, Function] = {}
         functions, old_lines = list(_functions(tree)), lines_of(self._before or b"")
         for region in self._regions:
             old_start, old_end, start, end = region
@@ -161,7 +171,11 @@ class _EditedFile:
         return names_of(old) - names_of(tree) - {"*"} if old else set()
 
 
-def _functions(node: ast.AST) -> Iterator[ast.FunctionDef | ast.AsyncFunctionDef]:
+def _lines_of(function: Function) -> tuple[int, int]:
+    return min(each.lineno for each in (function, *function.decorator_list)), function.end_lineno or 0
+
+
+def _functions(node: ast.AST) -> Iterator[Function]:
     """Those that lie in no other function."""
     for each in blocks_of(node):
         if isinstance(each, FUNCTIONS):

@@ -210,9 +210,10 @@ class Modules:
         }
 
     def path_of(self, module: str) -> str:
-        self._read([module])
         package, plain = _paths(module)
-        return plain if self._files[package] is None else package
+        if self._files.get(plain) is None:
+            self._read([module])
+        return plain if self._files.get(package) is None else package
 
     def source(self, module: str) -> bytes | None:
         path = self.path_of(module)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Container, Sequence
 
-from patchbay._planning.names.modules import FUNCTIONS, blocks_of
+from patchbay._planning.names.modules import FUNCTIONS, bound_name
 
 _FUNCTION = re.compile(
     rb"""
@@ -43,16 +43,26 @@ def without_unaffected_functions(
     return b"".join([*pieces, source[done:]])
 
 
-def empty_all_but(edited: Collection[ast.AST], node: ast.AST) -> None:
-    """For a change that stays inside the `edited` functions. All else keeps only the names that it sets."""
-    for each in blocks_of(node):
+def keep_only(edited: Collection[ast.AST], words: Container[str], node: ast.AST) -> None:
+    """For a change that stays inside the `edited` functions, whose text has these `words`.
+
+    Of the other statements, those that set one of the words stay, less their values.
+    """
+
+    def is_needed(each: ast.stmt) -> bool:
+        if isinstance(each, FUNCTIONS):
+            is_emptied = len(each.body) == 1 and isinstance(each.body[0], ast.Pass)
+            return each in edited or each.name in words or not is_emptied
+        if isinstance(each, (ast.Import, ast.ImportFrom)):
+            is_general = getattr(each, "module", "") == "__future__" or each.names[0].name == "*"
+            return is_general or any(bound_name(name) in words for name in each.names)
         if isinstance(each, (ast.Assign, ast.AnnAssign)):
-            nothing = ast.copy_location(ast.Constant(None), each)
-            each.value = each.value and nothing
-            if isinstance(each, ast.AnnAssign):
-                each.annotation = nothing
-        elif not isinstance(each, FUNCTIONS):
-            empty_all_but(edited, each)
-        elif each not in edited and isinstance(each.body[-1], ast.Pass) and len(each.body) == 1:
-            each.args = ast.arguments([], [], None, [], [], None, [])
-            each.decorator_list, each.returns = [], None
+            each.value = each.value and ast.copy_location(ast.JoinedStr([]), each)
+            targets = each.targets if isinstance(each, ast.Assign) else [each.target]
+            return any(not isinstance(target, ast.Name) or target.id in words for target in targets)
+        keep_only(edited, words, each)
+        return not isinstance(each, ast.Expr)
+
+    for each in (node, *getattr(node, "handlers", ())):
+        for block in filter(None, (getattr(each, name, None) for name in ("body", "orelse", "finalbody"))):
+            block[:] = list(filter(is_needed, block)) or [ast.copy_location(ast.Pass(), block[0])]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from patchbay._planning.names.modules import FUNCTIONS, bound_name
 
-_OWN_SCOPE = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 # The names that are sure to be set. None stands for code that is never reached.
 _Known = frozenset[str] | None
@@ -69,9 +69,9 @@ class _Flow:
 
     def _run(self, known: frozenset[str], *nodes: ast.AST) -> frozenset[str]:
         for node in nodes:
-            early = {each.target.id for each in ast.walk(node) if isinstance(each, ast.NamedExpr)}
-            self.doubtful += [each for each in _reads(node) if each.id not in known and each.id not in early]
-            known = self._set(known, *early, *_stored(node))
+            reads, stored, early = _names_in(node)
+            self.doubtful += [each for each in reads if each.id not in known and each.id not in early]
+            known = self._set(known, *early, *stored)
         return known
 
     def _set(self, known: frozenset[str], *names: str) -> frozenset[str]:
@@ -93,27 +93,31 @@ def _leaves(node: ast.stmt) -> bool:
     return isinstance(node, (ast.Return, ast.Raise, ast.Continue, ast.Break))
 
 
-def _reads(node: ast.AST) -> Iterator[ast.Name]:
-    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
-        yield node
-    elif isinstance(node, _OWN_SCOPE) and not isinstance(node, ast.Lambda):
-        own = set(map(bound_name, ast.walk(node))) | {
-            each.arg for each in ast.walk(node) if isinstance(each, ast.arg)
-        }
-        yield from (
-            each for part in ast.iter_child_nodes(node) for each in _reads(part) if each.id not in own
-        )
-    elif not isinstance(node, ast.Lambda):
-        for part in ast.iter_child_nodes(node):
-            yield from _reads(part)
+def _names_in(*nodes: ast.AST) -> tuple[list[ast.Name], list[str], list[str]]:
+    """Those that they read, those that they set, and those that a `:=` in them sets."""
+    reads: list[ast.Name] = []
+    stored, early = [], []
+    waiting = list(reversed(nodes))
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+            reads.append(node)
+        elif isinstance(node, _COMPREHENSIONS):
+            inner, own, assigned = _names_in(*ast.iter_child_nodes(node))
+            reads += [each for each in inner if each.id not in own]
+            early += assigned
+        elif not isinstance(node, (ast.Lambda, ast.Constant)):
+            if isinstance(node, ast.NamedExpr):
+                early.append(node.target.id)
+            elif name := bound_name(node):
+                stored.append(name)
+            if not isinstance(node, (ast.Name, *FUNCTIONS, ast.ClassDef)):
+                waiting += reversed(list(ast.iter_child_nodes(node)))
+    return reads, stored, early
 
 
-def _stored(node: ast.AST) -> Iterator[str]:
-    if name := bound_name(node):
-        yield name
-    if not isinstance(node, (*_OWN_SCOPE, *FUNCTIONS, ast.ClassDef)):
-        for part in ast.iter_child_nodes(node):
-            yield from _stored(part)
+def _stored(node: ast.AST) -> list[str]:
+    return _names_in(node)[1]
 
 
 def _parameters(arguments: ast.arguments) -> Iterator[str]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from .hunks import Hunk, fits_of, lines_of
 from .named_tuple import NamedTuple
@@ -94,10 +95,16 @@ def marked_lines(group: HunkGroup, old: list[bytes]) -> Iterator[tuple[bytes, in
 
 
 def _regions(old: list[bytes], new: list[bytes]) -> list[Region]:
-    return list(_split(old, new, (0, len(old), 0, len(new)), 0))
+    return list(_compared(tuple(old), tuple(new)))
 
 
-def _split(old: list[bytes], new: list[bytes], region: Region, depth: int) -> Iterator[Region]:
+@lru_cache(maxsize=16)
+def _compared(old: tuple[bytes, ...], new: tuple[bytes, ...]) -> tuple[Region, ...]:
+    """A change is often checked, and then shown or saved."""
+    return tuple(_split(old, new, (0, len(old), 0, len(new)), 0))
+
+
+def _split(old: Sequence[bytes], new: Sequence[bytes], region: Region, depth: int) -> Iterator[Region]:
     """Patience diff: pin the lines that occur once on each side, then look between the pins."""
     i1, i2, j1, j2 = region
     while i1 < i2 and j1 < j2 and old[i1] == new[j1]:
@@ -124,7 +131,7 @@ def _split(old: list[bytes], new: list[bytes], region: Region, depth: int) -> It
         yield i1, i2, j1, j2
 
 
-def _pins(old: list[bytes], new: list[bytes]) -> list[tuple[int, int]]:
+def _pins(old: Sequence[bytes], new: Sequence[bytes]) -> list[tuple[int, int]]:
     """The longest run, in order on both sides, of lines that each side has once."""
     in_old, in_new = Counter(old), Counter(new)
     where = {line: j for j, line in enumerate(new) if in_new[line] == 1 and in_old[line] == 1}
