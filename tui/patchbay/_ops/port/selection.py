@@ -33,7 +33,7 @@ def start_ports(
         raise UsageError("A patch is ported to one build at a time.", choices, "Name one of them.")
     if environments:
         journal = read(environments[0], catalog)
-        ids = list(dict.fromkeys([*ids, *_once_applied(journal, applied, wiped)]))
+        ids = list(dict.fromkeys([*ids, *(_once_applied(journal, applied) if applied or wiped else ())]))
     if release:
         from patchbay._ops.fetch.releases import Release
 
@@ -55,11 +55,11 @@ def _differ(environments: Sequence[Environment]) -> bool:
     return len({each.install.vllm_version for each in environments}) > 1
 
 
-def _once_applied(reading: Reading, applied: bool, wiped: bool) -> list[str]:
+def _once_applied(reading: Reading, applied: bool) -> list[str]:
     """In the order in which they went on. After an upgrade, --applied means what was on before it."""
     from patchbay._ops.profiles import applied_once
 
     survey, remembered = reading.survey, reading.ledger.remembered
     on = applied_once(survey) if applied else set()
-    chosen = [each for each in survey.ids if each in on or ((applied or wiped) and survey.status(each).lost)]
+    chosen = [each for each in survey.ids if each in on or survey.status(each).lost]
     return sorted(chosen, key=lambda each: remembered[each].number if each in remembered else 0)
