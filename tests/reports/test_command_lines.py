@@ -12,7 +12,7 @@ from patchbay._reports.lines import error_report
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Hint, option_hint
 from tests.support.command import run_patchbay
-from tests.support.venvs import Catalog
+from tests.support.venvs import Catalog, unified
 
 SCOPE = Scope("/my venv", ["ssh:a"], ["it's"])
 
@@ -48,7 +48,26 @@ def test_the_catalog_that_is_suggested_is_quoted(venv, tmp_path):
     catalog = Catalog(tmp_path / "my patches")
     catalog.folder("one", "")
     said = run_patchbay("status", "--env", venv.root, "--patches", catalog.root / "one").err
-    assert shlex.split(said.partition("Its catalog is:")[2]) == ["--patches", str(catalog.root)]
+    assert shlex.split(said.partition("Name its catalog with:")[2]) == ["--patches", str(catalog.root)]
+
+
+def test_a_command_in_json_acts_on_the_same_environment(venv, catalog):
+    venv.ship({"vllm/a.py": "A = 1\n"})
+    catalog.diff("p", unified("vllm/a.py", "A = 1\n", "A = 2\n"))
+    venv.edit("vllm/a.py", "A = 1", "A = 3")
+    options = ["--env", str(venv.root), "--patches", str(catalog.root)]
+    reason = run_patchbay("status", "p", "--json", *options).patches["p"]["reason"]
+    steps = run_patchbay("apply", "p", "--json", *options).json["error"]["next_step"].splitlines()
+    assert [shlex.split(each.rpartition("with: ")[2]) for each in (reason, *steps)] == [
+        ["patchbay", "diff", "p", *options],
+        ["patchbay", "diff", "p", *options],
+        ["patchbay", "apply", "p", "--force", *options],
+    ]
+
+
+def test_the_way_out_of_a_wrong_env_does_not_repeat_it(tmp_path):
+    said = run_patchbay("status", "--env", tmp_path / "gone").err
+    assert said.splitlines()[-1] == "List those that were found with: patchbay envs"
 
 
 def test_a_title_that_looks_like_advice_is_left_alone(patchbay, catalog):

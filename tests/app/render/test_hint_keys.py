@@ -28,6 +28,11 @@ def test_a_hint_is_a_key_unless_it_means_another_environment(hint, shown):
     [
         (option_hint("Choose another id", "--id"), "Choose another id: fill in Id."),
         (option_hint("Give it", "--set", "A=VALUE"), "Give it: fill in Variables, as in A=VALUE."),
+        (option_hint("Name one", "--env"), "Name one: press e."),
+        (option_hint("Name it", "--env", "PATH"), "Name it: press e, then c, and fill in Path there."),
+        (option_hint("Use one", "--on", "image:NAME"), "Use one: fill in Image."),
+        (option_hint("Read it", "--on", value="image:x"), "Read it: press e, then c, and give image:x."),
+        (option_hint("Add it", "--patches", "DIR"), "Add it: start Patchbay again with --patches DIR."),
         (option_hint("Allow it longer", "--timeout"), "Allow it longer on the command line, with --timeout."),
     ],
 )

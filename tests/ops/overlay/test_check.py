@@ -87,7 +87,7 @@ def test_a_full_overlay_is_held_to_every_file_of_the_package(overlay, patchbay, 
 
 def test_once_the_install_is_gone_another_can_be_named(overlay, venv, tmp_path):
     shutil.rmtree(venv.root)
-    assert "--env or --on" in failure(overlay)
+    assert "against with --env PATH" in failure(overlay)
     run_patchbay("overlay", "--check", overlay, "--env", Venv(tmp_path / "twin").root).ok()
 
 

@@ -80,7 +80,7 @@ def test_a_wrong_path_says_what_env_takes(path):
     os.symlink("loop", "loop")
     os.mkfifo("pipe")
     open("notes.txt", "w").close()
-    with pytest.raises(PatchbayError, match="--env takes a venv"):
+    with pytest.raises(PatchbayError, match="Give a venv"):
         at_path(path)
 
 

@@ -20,32 +20,35 @@ FORM_MANIFEST = "form.toml"
 DIFF_SUFFIXES = (".patch", ".diff")
 
 
-def read_folder(patch_id: str, folder: str) -> Patch:
-    path = os.path.join(folder, MANIFEST)
-    manifest = read_toml(path)
-    patch = build(patch_id, manifest, FolderAttachments(folder), path, folder)
+def read_folder(patch_id: str, folder: str, shown_as: str | None = None) -> Patch:
+    """`shown_as` is what errors call the folder, if it is only a temporary copy."""
+    shown = shown_as or folder
+    origin = os.path.join(shown, MANIFEST)
+    manifest = read_toml(os.path.join(folder, MANIFEST), origin)
+    patch = build(patch_id, manifest, FolderAttachments(folder), origin, folder)
     forms = []
-    for name in form_folders(folder):
-        path = os.path.join(folder, name, FORM_MANIFEST)
-        keys = form_manifest(manifest, read_toml(path))
-        form = build(patch_id, keys, FolderAttachments(folder), path, folder)
+    for name in form_folders(folder, shown):
+        origin = os.path.join(shown, name, FORM_MANIFEST)
+        keys = form_manifest(manifest, read_toml(os.path.join(folder, name, FORM_MANIFEST), origin))
+        form = build(patch_id, keys, FolderAttachments(folder), origin, folder)
         forms.append(form._replace(form_folder=name))
     return patch._replace(other_forms=tuple(forms))
 
 
-def form_folders(folder: str) -> list[str]:
+def form_folders(folder: str, shown_as: str | None = None) -> list[str]:
     """Those of a patch's folder, as in `forms/0.32.0`."""
+    shown = shown_as or folder
     try:
         names = sorted(os.listdir(os.path.join(folder, FORMS)))
     except (FileNotFoundError, NotADirectoryError):
         return []
     except OSError as error:
-        raise PatchbayError(f"Cannot list {folder}/{FORMS}: {error.strerror}.") from None
+        raise PatchbayError(f"Cannot list {shown}/{FORMS}: {error.strerror}.") from None
     inside = [f"{FORMS}/{name}" for name in names if not name.startswith(".")]
     found = [name for name in inside if os.path.lexists(os.path.join(folder, name, FORM_MANIFEST))]
     if len(found) > MAX_FORMS:
         way = f"Delete the folders in {FORMS}/ that are for builds you no longer run."
-        raise PatchbayError(f"{folder} has more than {MAX_FORMS} forms.", next_step=way)
+        raise PatchbayError(f"{shown} has more than {MAX_FORMS} forms.", next_step=way)
     return found
 
 
@@ -55,36 +58,37 @@ def form_manifest(first: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
 
 
 def read_diff(patch_id: str, path: str) -> Patch:
-    name, text = os.path.basename(path), _read(path, MAX_PATCH_BYTES)
+    name, text = os.path.basename(path), _read(path, MAX_PATCH_BYTES, path)
     manifest = {"title": subject_of(text), "edit": [{"kind": "diff", "from": name}]}
     return rebuild(Definition(patch_id, manifest, {name: text}), path)
 
 
-def read_toml(path: str) -> dict[str, Any]:
+def read_toml(path: str, shown_as: str | None = None) -> dict[str, Any]:
     """Also takes what Windows editors save: a BOM, or UTF-16."""
     if sys.version_info >= (3, 11):
         import tomllib
     else:
         import tomli as tomllib
 
-    data = _read(path, MAX_MANIFEST_BYTES)
+    shown = shown_as or path
+    data = _read(path, MAX_MANIFEST_BYTES, shown)
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         return tomllib.loads(data.decode("utf-16" if wide else "utf-8-sig"))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise PatchbayError(f"{path}:{line}: this is not UTF-8.", next_step="Save it as UTF-8.") from None
+        raise PatchbayError(f"{shown}:{line}: this is not UTF-8.", next_step="Save it as UTF-8.") from None
     except ValueError as error:
-        raise PatchbayError(f"{path} is not valid TOML: {error}.") from None
+        raise PatchbayError(f"{shown} is not valid TOML: {error}.") from None
     except RecursionError:
-        raise PatchbayError(f"{path} is nested too deeply to read.") from None
+        raise PatchbayError(f"{shown} is nested too deeply to read.") from None
 
 
-def _read(path: str, limit: int) -> bytes:
+def _read(path: str, limit: int, shown: str) -> bytes:
     try:
         return read_regular(path, limit)
     except OSError as error:
-        raise PatchbayError(f"Cannot read {path}: {error.strerror or error}.") from None
+        raise PatchbayError(f"Cannot read {shown}: {error.strerror or error}.") from None
 
 
 def subject_of(diff: bytes) -> str:

@@ -8,6 +8,7 @@ import shutil
 from patchbay._catalog.catalog import listing
 from patchbay._catalog.patch import require_id
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.hints import option_hint
 from patchbay._target.system.durable_writes import create_file
 
 
@@ -39,5 +40,5 @@ def save(folder: str, patch_id: str, files: dict[str, bytes], beside_diff: bool 
 
 
 def cannot_write(path: str, error: OSError) -> PatchbayError:
-    way = "Name a folder that you can write to with --patches DIR."
+    way = option_hint("Name a folder that you can write to", "--patches", "DIR")
     return PatchbayError(f"Cannot write {path}: {error.strerror}.", next_step=way)

@@ -12,7 +12,7 @@ from patchbay._ops.adopt.script_failures import last_lines
 from patchbay._ops.environments import Environment
 from patchbay._planning.state.status import PatchStatus
 from patchbay._reports.adoption import adopted_report, apply_hint, attempts_report, state_report
-from patchbay._reports.json_schema import error_json, messages_json
+from patchbay._reports.json_schema import error_json, messages_json, reason_json
 from patchbay._reports.lines import prose
 
 
@@ -55,7 +55,12 @@ def _patch_json(adopted: Adopted) -> dict[str, Any]:
 
 
 def _state_json(status: PatchStatus) -> dict[str, Any]:
-    return {"id": status.id, "state": status.state.value, "reason": status.explanation, "files": status.files}
+    return {
+        "id": status.id,
+        "state": status.state.value,
+        "reason": reason_json(status),
+        "files": status.files,
+    }
 
 
 def _attempt_json(attempt: Attempt) -> dict[str, Any]:

@@ -81,9 +81,9 @@ class Invocation:
     def end(self) -> None:
         self.terminal.clear_progress()
         if self.args.json:
-            print_json(self.envelope)
+            print_json(self.envelope, self.scope)
         emit(sys.stdout, "", flush=True)
 
 
-def print_json(document: dict[str, Any]) -> None:
-    emit(sys.stdout, json.dumps(document, indent=2) + "\n")
+def print_json(document: dict[str, Any], scope: Scope) -> None:
+    emit(sys.stdout, json.dumps(document, indent=2, default=lambda text: text.within(scope)) + "\n")

@@ -1,4 +1,4 @@
-"""From arguments to an exit status."""
+"""Runs one command line: parses it, runs the command, prints any error, and returns the exit status."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import sys
 from patchbay._cli.arguments import Parsed, parse
 from patchbay._cli.invocation import Invocation, print_json
 from patchbay._cli.terminal import Terminal, emit, lost_output
+from patchbay._ops.environments import Scope
 from patchbay._reports.json_schema import SCHEMA, error_json
 from patchbay._reports.lines import error_report, prose
 from patchbay._target.core.errors import PatchbayError, UsageError, from_os_error
@@ -38,7 +39,7 @@ def _run(argv: list[str]) -> int:
     except UsageError as error:
         Terminal().complain(error_report(error))
         if "--json" in argv:
-            print_json({"schema": SCHEMA, "environments": [], "error": error_json(error)})
+            print_json({"schema": SCHEMA, "environments": [], "error": error_json(error)}, Scope())
         return error.exit_status
     return _call(parsed)
 

@@ -1,4 +1,4 @@
-"""Which environments an operator means."""
+"""Finds the environments and catalogs that --env, --on and --patches name, and enforces --read-only."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from patchbay._ops.parallel import attempt_each
 from patchbay._ops.user_folders import user_catalog
 from patchbay._planning.change.intent import RefusedError
 from patchbay._target.core.errors import PatchbayError, StaleError, UsageError
-from patchbay._target.core.hints import Hint, Message, prefixed
+from patchbay._target.core.hints import Hint, Message, option_hint, prefixed
 from patchbay._target.core.install import Install
 from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._transports import targets
@@ -113,8 +113,8 @@ class Scope:
                 raise UsageError(f"--patches {folder} is not a folder.", next_step=way)
         if self.patches and os.path.exists(os.path.join(self.patches[0], "patch.toml")):
             parent = os.path.dirname(os.path.abspath(self.patches[0]))
-            way = f"Its catalog is: --patches {quote(parent)}"
-            raise UsageError(f"{self.patches[0]} is one patch.", next_step=way)
+            catalog = option_hint("Name its catalog", "--patches", value=parent)
+            raise UsageError(f"{self.patches[0]} is one patch.", next_step=catalog)
         return load(self.catalog_folders)
 
     def find(self) -> Found:
@@ -143,7 +143,7 @@ class Scope:
                 where = "" if spec == targets.LOCAL else f" on {spec}"
                 choices = [f"--env {quote(each.root)}  (vLLM {each.install.vllm_version})" for each in there]
                 title = f"There are {len(there)} vLLM environments{where}, so nothing was written."
-                raise PatchbayError(title, choices, "Name one with --env.")
+                raise PatchbayError(title, choices, option_hint("Name one", "--env"))
         return found.environments
 
     def _find_on(self, specs: Sequence[str]) -> Found:
@@ -159,7 +159,7 @@ class Scope:
             found.environments.extend(Environment(link, install) for install in installs)
             found.searched.extend(place for place in searched if place not in found.searched)
             if not installs and link.name in self.on:
-                way = "If it is there, name its folder with --env PATH."
+                way = option_hint("If it is there, name its folder", "--env", "PATH")
                 found.failures[link.name] = PatchbayError(f"No vLLM was found on {link.name}.", searched, way)
         return found
 

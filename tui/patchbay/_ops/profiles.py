@@ -90,7 +90,8 @@ def applied(readings: Sequence[Reading]) -> tuple[str, ...]:
     sets = [applied_once(each.survey) for each in readings]
     if disputed := sorted(set.union(*sets) - set.intersection(*sets)):
         title = f"The environments disagree on {', '.join(disputed)}, so no one profile describes them."
-        raise PatchbayError(title, next_step="Save it from the one that is right, with one --on or --env.")
+        way = "Choose only the node or environment that is right, and save it from there."
+        raise PatchbayError(title, next_step=way)
     return tuple(sorted(sets[0]))
 
 

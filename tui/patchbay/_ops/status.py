@@ -12,7 +12,7 @@ from patchbay._planning.state.bound_patch import gather
 from patchbay._planning.state.status import PatchStatus
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import IncompleteError, UsageError
-from patchbay._target.core.hints import Hint, Message
+from patchbay._target.core.hints import Hint, Message, option_hint
 from patchbay._target.core.install import Process, digest
 from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.requests import Ledger
@@ -159,7 +159,10 @@ def unknown_patches(unknown: list[str], known: Iterable[str]) -> UsageError:
     elif guesses:
         ways = [f"Did you mean {', '.join(dict.fromkeys(guesses))}?"]
     else:
-        ways = [Hint("List them", "status"), "Name another folder of patches with --patches DIR."]
+        ways = [
+            Hint("List them", "status"),
+            option_hint("Name another folder of patches", "--patches", "DIR"),
+        ]
     return UsageError(f"There is no patch called {', '.join(unknown)}.", next_step=ways)
 
 

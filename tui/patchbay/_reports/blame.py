@@ -45,7 +45,7 @@ def _nobody(found: Blame) -> Report:
         reason = "No patch changed the files that it points to, and no edit was found in them."
     elif found.frame_count:
         headline = "No patch can be named from this."
-        reason = "It names no file that is installed here. Give the whole path, and check --env and --on."
+        reason = "It names no file that is installed here. Give the whole path, or choose its vLLM."
     else:
         reason = "It holds no traceback."
     return [

@@ -1,9 +1,9 @@
-"""A hint as a command that means what this one meant. Pasted bare, it could write to another vLLM."""
+"""Spells a hint as a command with the --on, --env and --patches in use, so that it acts on the same vLLM."""
 
 from __future__ import annotations
 
 from patchbay._ops.environments import Scope
-from patchbay._target.core.hints import Hint
+from patchbay._target.core.hints import Hint, Message, command_hint
 
 _WITHOUT_CATALOG = ("undo", "redo", "log", "recover")
 
@@ -14,7 +14,14 @@ def pasteable(hint: Hint, scope: Scope) -> str:
     options = []
     if not hint.scope and "--demo" not in hint.flags:
         options += [word for target in scope.named for word in ("--on", target)]
-        options += ["--env", scope.env] if scope.env else []
+        # `envs` is suggested to find a better --env.
+        options += ["--env", scope.env] if scope.env and hint.verb != "envs" else []
     if hint.verb not in _WITHOUT_CATALOG:
         options += [word for folder in scope.patches for word in ("--patches", folder)]
     return hint.command(options)
+
+
+def spelled(message: Message, scope: Scope) -> str:
+    """The message as one text, with its command ready to paste."""
+    hint = command_hint(message)
+    return f"{hint.lead} with: {pasteable(hint, scope)}" if hint else str(message)

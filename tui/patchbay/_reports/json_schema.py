@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from patchbay._reports.command_lines import spelled
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Message
 
 if TYPE_CHECKING:
-    from patchbay._ops.environments import Environment
+    from patchbay._ops.environments import Environment, Scope
     from patchbay._ops.status import Server
     from patchbay._planning.state.status import PatchStatus
     from patchbay._target.core.requests import Ledger
@@ -19,12 +20,36 @@ SCHEMA = 1
 Json = dict[str, Any]
 
 
-def messages_json(messages: Iterable[Message]) -> list[str]:
-    return [str(message) for message in messages]
+class JsonText:
+    """Messages that become one JSON string when it is printed, which is when their commands get a scope."""
+
+    def __init__(self, messages: list[Message], separator: str = " ") -> None:
+        self._messages = messages
+        self._separator = separator
+
+    def within(self, scope: Scope) -> str:
+        return self._separator.join(spelled(each, scope) for each in self._messages)
+
+
+def text_json(messages: Iterable[Message | None], separator: str = " ") -> JsonText | None:
+    said = [each for each in messages if each]
+    return JsonText(said, separator) if said else None
+
+
+def messages_json(messages: Iterable[Message]) -> list[JsonText]:
+    return [JsonText([message]) for message in messages]
+
+
+def reason_json(status: PatchStatus) -> JsonText | None:
+    return text_json([status.reason, status.hint])
 
 
 def error_json(error: PatchbayError) -> Json:
-    return {"title": error.title, "details": messages_json(error.details), "next_step": error.next_step}
+    return {
+        "title": error.title,
+        "details": messages_json(error.details),
+        "next_step": text_json(error.steps, "\n"),
+    }
 
 
 def environment_json(environment: Environment, ledger: Ledger) -> Json:
@@ -46,7 +71,7 @@ def status_json(status: PatchStatus) -> Json:
     return {
         "id": status.id,
         "state": status.state.value,
-        "reason": status.explanation,
+        "reason": reason_json(status),
         "title": status.title,
         "about": status.about,
         "files": status.files,

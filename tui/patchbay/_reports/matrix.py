@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from patchbay._ops.matrix import Cell, Column
 from patchbay._planning.state.status import State
-from patchbay._reports.json_schema import Json
+from patchbay._reports.json_schema import Json, text_json
 from patchbay._reports.lines import Line, Paragraph, Report, Span, prose, state_span
-from patchbay._target.core.hints import Hint, sentence
+from patchbay._target.core.hints import Hint
 
 UNKNOWN = "unknown"
 COLUMN_WIDTH = len("- inapplicable  ")
@@ -17,7 +17,7 @@ COLUMN_WIDTH = len("- inapplicable  ")
 def cell_json(cell: Cell) -> Json:
     return {
         "state": cell.state.value if cell.state else UNKNOWN,
-        "reason": sentence([cell.reason, cell.hint]),
+        "reason": text_json([cell.reason, cell.hint]),
         "ports_by_itself": cell.ports,
     }
 

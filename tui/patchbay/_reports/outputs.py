@@ -6,6 +6,7 @@ from patchbay._ops.export.export import Exported
 from patchbay._ops.overlay.build import Overlay
 from patchbay._ops.overlay.check import Checked
 from patchbay._reports.lines import Paragraph, Report, prose
+from patchbay._target.core.hints import option_hint
 from patchbay._target.core.text import count
 
 MAX_FINDINGS = 20
@@ -42,5 +43,5 @@ def overlay_check_failure(checked: Checked) -> str:
 
 def _findings(findings: list[str], otherwise: str) -> Report:
     more = len(findings) - MAX_FINDINGS
-    rest = f"And {more:,} more, which --json lists." if more > 0 else None
+    rest = option_hint(f"And {more:,} more. List them all", "--json") if more > 0 else None
     return prose([*findings[:MAX_FINDINGS], rest], "warning", 2) or [Paragraph(otherwise, "good", 2)]

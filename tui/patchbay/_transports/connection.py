@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.hints import Hint, Message
+from patchbay._target.core.hints import Hint, Message, option_hint
 from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.write_steps import is_write_step
 from patchbay._target.rpc import wire
@@ -132,7 +132,7 @@ class Connection:
         raise self._unreachable(
             "it has no Python 3.9 or later, on PATH or in the usual places",
             "",
-            "Name the Python that runs vLLM there with: --env /path/to/bin/python",
+            option_hint("Name the Python that runs vLLM there", "--env", "/path/to/bin/python"),
         )
 
     def _new_outbox(self) -> queue.SimpleQueue[_Call | None]:
@@ -163,7 +163,7 @@ class Connection:
         cause, next_step = self._route.explain(said) or fallback
         return self._unreachable(cause, said, next_step)
 
-    def _unreachable(self, cause: str, complaint: str, next_step: str) -> LinkError:
+    def _unreachable(self, cause: str, complaint: str, next_step: Message) -> LinkError:
         return LinkError(f"Cannot reach {self._route.name}: {cause}.", quoted(complaint), next_step)
 
     def _listen(self, child: ClientProcess) -> LinkError:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing
 from glob import glob
@@ -35,7 +36,8 @@ async def add(shell: Shell, changed: bool = False) -> None:
     """With `changed`, it takes no source: mods that were added before, and have changed, are added again."""
     session = shell.session
 
-    async def adopt(values: dict[str, str]) -> tuple[Adopted | list[Attempt], str]:
+    async def adopt(given: dict[str, str]) -> tuple[Adopted | list[Attempt], str]:
+        values = defaultdict(str, given)
         sources, image = [] if changed else _sources(values["source"]), values["image"]
         target = image if not image or "image:" in image else f"image:{image}"
         terms = convert.AddOptions(
@@ -85,8 +87,13 @@ async def add(shell: Shell, changed: bool = False) -> None:
         FormField("variables", "Variables", hint="for a script: NAME=VALUE", optional=True),
         FormField("in_order", "Run mods in order", options=NO_OR_YES),
     ]
+    if changed:
+        about = (
+            "Runs each mod whose files have changed since it was added, in a sandbox, and renews its patch."
+        )
+        fields = [each for each in fields if each.name in ("image", "arguments", "variables")]
     if answer := await shell.ask(
-        FormDialog("Add changed mods again" if changed else "Add a patch", about, fields[changed:], adopt)
+        FormDialog("Add changed mods again" if changed else "Add a patch", about, fields, adopt)
     ):
         added, command = answer
         if isinstance(added, Adopted):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from patchbay._app.render.spans import paragraphs
+from patchbay._app.render.spans import advice
 from patchbay._app.shell import Shell
 from patchbay._planning.change.intent import Intent, RefusedError
 from patchbay._reports.lines import Line
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.hints import Message
 
 MAX_DETAILS = 2
 
@@ -47,15 +48,16 @@ def _warn_if_refused(shell: Shell, intent: Intent) -> None:
 
 
 def _warning(error: PatchbayError) -> list[Line]:
+    causes: list[Message]
     if isinstance(error, RefusedError):
         causes = [f"{problem.patch} {problem.headline}." for problem in error.problems]
     else:
-        causes = [error.title, *map(str, error.details)]
+        causes = [error.title, *error.details]
     return [
         [
             ("▲ What you marked cannot be written. ", "warning"),
             ("w", "key"),
             (" shows what you can do.", ""),
         ],
-        *paragraphs(causes[:MAX_DETAILS], "warning", "  "),
+        *advice(causes[:MAX_DETAILS], "warning", "  "),
     ]

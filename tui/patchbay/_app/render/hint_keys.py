@@ -1,6 +1,8 @@
-"""A hint as the key that does it. Pasted bare, its command could act on another vLLM."""
+"""Spells a hint for the app: as the key to press, or the form's field to fill in."""
 
 from __future__ import annotations
+
+from shlex import quote
 
 from patchbay._target.core.hints import Hint
 
@@ -22,9 +24,12 @@ _KEYS = {
 }
 # For each option that a hint can name: the field or key that stands for it.
 _OPTIONS = {
+    "--env": "press e",
+    "--fetch": "press f in the audit",
     "--full": "set Whole package to yes",
     "--id": "fill in Id",
     "--on": "fill in Image",
+    "--release": "fill in Also for releases",
     "--replace": "set Replace same id to yes",
     "--set": "fill in Variables",
     "--yes": "answer y when asked",
@@ -34,15 +39,29 @@ _OPTIONS = {
 def with_key(hint: Hint) -> str:
     """The command stays where no key does the same."""
     if hint.is_option:
-        option, *placeholders = hint.flags
-        if option not in _OPTIONS:
-            return f"{hint.lead} on the command line, with {' '.join(hint.flags)}."
-        example = f", as in {placeholders[0]}" if option == "--set" and placeholders else ""
-        return f"{hint.lead}: {_OPTIONS[option]}{example}."
+        way = _way_for_option(hint)
+        return (
+            f"{hint.lead}: {way}."
+            if way
+            else f"{hint.lead} on the command line, with {' '.join(hint.flags)}."
+        )
     if hint.scope or "--demo" in hint.flags:
         return str(hint)
     keys = _keys_for(hint)
     return f"{hint.lead}: press {keys}." if keys else f"{hint} (add this environment's --env or --on)"
+
+
+def _way_for_option(hint: Hint) -> str | None:
+    match [*hint.flags, *hint.subjects]:
+        case ["--set", example]:
+            return f"{_OPTIONS['--set']}, as in {example}"
+        case ["--env", _]:
+            return "press e, then c, and fill in Path there"
+        case ["--on", target] if hint.subjects:
+            return f"press e, then c, and give {target}"
+        case ["--patches", folder]:
+            return f"start Patchbay again with --patches {quote(folder)}"
+    return _OPTIONS.get(hint.flags[0])
 
 
 def _keys_for(hint: Hint) -> str | None:

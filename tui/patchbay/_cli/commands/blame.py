@@ -14,6 +14,7 @@ from patchbay._ops.blame.server_log import ServerLog
 from patchbay._ops.environments import Environment
 from patchbay._ops.status import read
 from patchbay._reports.blame import blame_report, suspect_json
+from patchbay._reports.json_schema import messages_json
 from patchbay._target.core.errors import UsageError
 from patchbay._target.core.hints import Hint
 
@@ -70,7 +71,7 @@ def run(call: Invocation) -> int:
             environment,
             blame=[suspect_json(each) for each in found.suspects],
             error=found.error,
-            notes=[str(note) for note in found.notes],
+            notes=messages_json(found.notes),
         )
         if number:
             call.terminal.say()

@@ -16,7 +16,7 @@ from patchbay._ops.environments import Environment, on_all
 from patchbay._ops.recipes.patch_set import PatchSet, load_set
 from patchbay._ops.status import INTERRUPTED, Reading, read, require_known
 from patchbay._ops.write.proposal import Payloads, Write
-from patchbay._reports.json_schema import messages_json
+from patchbay._reports.json_schema import messages_json, reason_json
 from patchbay._reports.lines import prose, state_span
 from patchbay._reports.sync import match_sentence, unmanaged_lines
 from patchbay._target.core.errors import UsageError
@@ -102,7 +102,7 @@ def _check(call: Invocation, reading: Reading, wanted: PatchSet) -> bool:
     terminal, ledger = call.terminal, reading.ledger
     differences, problems, in_sync = wanted.check(reading)
     rows = [
-        {"id": status.id, "state": status.state.value, "wanted": is_wanted, "reason": status.explanation}
+        {"id": status.id, "state": status.state.value, "wanted": is_wanted, "reason": reason_json(status)}
         for status, is_wanted in differences
     ]
     call.report(

@@ -16,7 +16,7 @@ from patchbay._planning.change.intent import RefusedError
 from patchbay._planning.state.bound_patch import bottom_first, gather
 from patchbay._planning.state.conditions import missing_package
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.hints import Hint, Message
+from patchbay._target.core.hints import Hint, Message, option_hint
 from patchbay._target.mod.bundle import BundledForm
 
 
@@ -91,6 +91,7 @@ def stored_forms(
         except PatchbayError as error:
             name = f"for vLLM {form.base}" if form.base else "in its patch.toml"
             notes.append(f"The mod lacks {patch_id}'s form {name}. {error.title}")
+            notes += error.steps
     return found
 
 
@@ -114,7 +115,9 @@ def _from_its_release(form: Patch, catalog: Catalog, payloads: Payloads, dialogu
     from patchbay._ops.fetch.releases import Release
 
     if not form.base:
-        raise PatchbayError("Its build is not known; name that release with --release.")
+        raise PatchbayError(
+            "Its build is not known.", next_step=option_hint("Name that release", "--release", "VERSION")
+        )
     patches = {**catalog.patches, form.id: form}
     ids = bottom_first([form.id], lambda each: patches[each].needs if each in patches else ())
     reading = read(Release(form.base, dialogue).environment(), catalog._replace(patches=patches))

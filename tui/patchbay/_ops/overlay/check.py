@@ -10,6 +10,7 @@ from patchbay._ops.environments import Environment, Scope, on_all
 from patchbay._ops.overlay import receipt as receipts
 from patchbay._ops.overlay.receipt import Receipt
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.hints import option_hint
 from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.packages import bulk_reads, resolver
 from patchbay._target.packages.snapshots import walk
@@ -47,7 +48,7 @@ def _built_on(receipt: Receipt, scope: Scope, altered: list[str]) -> Environment
         raise PatchbayError(
             f"Cannot read the install beneath the overlay: {receipt.target} {receipt.site_packages}",
             [error.title, *error.details, *(f"In the overlay, {each}" for each in altered)],
-            "Name the install to check it against, with --env or --on.",
+            option_hint("Name the install to check it against", "--env", "PATH"),
         ) from error
     return Environment(link, installs[0])
 

@@ -72,7 +72,9 @@ class Runner(NamedTuple):
             self.seconds,
         )
         if result is None:
-            return Trial({}, [], "This environment has no Python of its own; name its venv with --env", "")
+            return Trial(
+                {}, [], "This environment has no Python of its own; choose the venv that uses it", ""
+            )
         trial = _read(result)
         unreached = [name for name in modules if name not in trial.steps]
         probe_was_due = probe is not None and PROBE_STEP not in trial.steps and not any(trial.steps.values())

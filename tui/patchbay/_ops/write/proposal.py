@@ -14,7 +14,7 @@ from patchbay._planning.change.intent import Intent, Problem, RefusedError
 from patchbay._planning.change.planner import Plan, make_plan, with_dependencies
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import PatchbayError, UsageError
-from patchbay._target.core.hints import Message
+from patchbay._target.core.hints import Message, option_hint
 from patchbay._target.core.install import digest
 from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.requests import Request
@@ -56,7 +56,9 @@ class Payloads:
         name = download.path.rpartition("/")[2]
         named = [file for file in self._local_files if count == 1 or file.rpartition("/")[2] == name]
         if len(named) > 1:
-            raise UsageError(f"Several files could stand in for {name}.", named, "Give --file once for it.")
+            raise UsageError(
+                f"Several files could stand in for {name}.", named, option_hint("Name only one", "--file")
+            )
         return named[0] if named else None
 
 
@@ -105,7 +107,8 @@ def _write(current: Reading, intent: Intent, fetched: Mapping[Download, bytes], 
     survey = _with_payloads(current.survey, fetched) if fetched else current.survey
     if missing := [patch_id for patch_id in intent.on if patch_id not in survey.ids]:
         raise PatchbayError(
-            f"{', '.join(missing)} is only in another node's history.", next_step="Use --patches."
+            f"{', '.join(missing)} is only in another node's history.",
+            next_step=option_hint("Name the folder that holds the patch", "--patches", "DIR"),
         )
     intent = with_dependencies(
         survey, intent._replace(off=tuple(each for each in intent.off if each in survey.ids))

@@ -21,7 +21,7 @@ def why_idle(subject: BoundPatch, snapshot: Snapshot, install: Install, is_on: b
             return (
                 f"Its hook cannot fire: {install.python or 'Python'} does not run the .pth files in "
                 f"{install.site_packages}. Start vLLM from an environment that it is installed in, "
-                "and name that one with --env."
+                "and patch that one."
             )
         stem = edit.hooked_module.replace(".", "/")
         files = (*snapshot.files, *subject.paths) if edit.module_is_absent else ()

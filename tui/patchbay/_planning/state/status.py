@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import Enum
 from typing import TYPE_CHECKING
 
-from patchbay._target.core.hints import Hint, Message, sentence
+from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.named_tuple import NamedTuple
 
 if TYPE_CHECKING:
@@ -62,11 +62,6 @@ class PatchStatus(NamedTuple):
     misfits: tuple[str, ...] = ()  # a line for each hunk that does not fit
     idle: bool = False  # it is applied, but its hook cannot fire here
     wrong_mode: bool = False  # its lines are in, but an execute bit is not as it says
-
-    @property
-    def explanation(self) -> str | None:
-        """The reason and its hint as plain text, for JSON."""
-        return sentence([self.reason, self.hint])
 
     @property
     def is_on(self) -> bool:

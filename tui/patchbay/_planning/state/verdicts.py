@@ -16,7 +16,7 @@ from patchbay._planning.state.placing import Blocked, PlacedPart, place
 from patchbay._planning.state.stack import Stack
 from patchbay._planning.state.stack_index import StackIndex
 from patchbay._planning.state.status import State, Verdict
-from patchbay._target.core.hints import Hint
+from patchbay._target.core.hints import Hint, option_hint
 from patchbay._target.core.install import Install, Snapshot
 from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.text import count
@@ -241,10 +241,10 @@ class Judge:
             theirs = self.verdict(self.on_disk(need).key if need in self.subjects.by_key else need)
             state = theirs.state
             if state is State.INVALID:
-                cause = "cannot be read" if need in self.subjects.broken else "is not among your patches"
-                return Verdict(
-                    State.INAPPLICABLE, f"It needs {need}, which {cause}. Add it with --patches DIR."
-                )
+                cause, way = "is not among your patches", option_hint("Add it", "--patches", "DIR")
+                if need in self.subjects.broken:
+                    cause, way = "cannot be read", Hint("See why", "status", (need,))
+                return Verdict(State.INAPPLICABLE, f"It needs {need}, which {cause}.", hint=way)
             if state in (State.INAPPLICABLE, State.DRIFTED):
                 return Verdict(
                     state,

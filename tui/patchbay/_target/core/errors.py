@@ -22,11 +22,11 @@ class PatchbayError(Exception):
 
     def __str__(self) -> str:
         details = [f"  {line}" for detail in self.details for line in str(detail).splitlines()]
-        return "\n".join([self.title, *details, *map(str, self.steps)])
+        return "\n".join([self.title, *details, *filter(None, [self.next_step])])
 
     @property
     def next_step(self) -> str | None:
-        """The steps as plain text, for JSON."""
+        """The steps as plain text."""
         return "\n".join(map(str, self.steps)) or None
 
     @property

@@ -35,18 +35,25 @@ class Hint(NamedTuple):
         )
 
     def __str__(self) -> str:
+        if self.is_option and self.subjects:
+            from shlex import join
+
+            return f"{self.lead} with: {join([*self.flags, *self.subjects])}"
         if self.is_option:
             return f"{self.lead} with {' '.join(self.flags)}."
         return f"{self.lead} with: {self.command()}"
 
 
-# What an operator reads. `str` gives its plain form, for JSON and logs.
+# What an operator reads. `str` gives its plain form, whose command names no environment.
 Message = Union[str, Hint]
 
 
-def option_hint(lead: str, option: str, *placeholders: str) -> Hint:
-    """Advice to try the same again with an option. The app, which has no options, names a field or a key."""
-    return Hint(lead, _SAME_COMMAND, flags=(option, *placeholders))
+def option_hint(lead: str, option: str, *placeholders: str, value: str | None = None) -> Hint:
+    """Advice to try the same again with an option. The app, which has no options, names a field or a key.
+
+    `value` is the very one to give, and is shown so that it can be pasted.
+    """
+    return Hint(lead, _SAME_COMMAND, (value,) if value else (), (option, *placeholders))
 
 
 def command_hint(message: Message) -> Hint | None:
@@ -59,5 +66,5 @@ def prefixed(prefix: str, message: Message) -> Message:
 
 
 def sentence(messages: Iterable[Message | None]) -> str | None:
-    """All of them as one plain text, for JSON."""
+    """All of them as one plain text."""
     return " ".join(str(each) for each in messages if each) or None

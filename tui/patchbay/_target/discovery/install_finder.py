@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Sequence
 
 from ..core.errors import PatchbayError
-from ..core.hints import Hint
+from ..core.hints import Hint, option_hint
 from ..core.install import Discovery, Install
 from ..packages.distributions import SiteFolder
 from ..system.safe_reads import file_id, is_package, names_or_empty, text_or_empty
@@ -138,7 +138,7 @@ def _not_found(title: str, looked: list[str]) -> PatchbayError:
         title,
         looked,
         [
-            "--env takes a venv, an interpreter, a site-packages folder or a vllm folder.",
+            "Give a venv, an interpreter, a site-packages folder or a vllm folder.",
             Hint("List those that were found", "envs"),
         ],
     )
@@ -199,6 +199,6 @@ def _environment_of(sources: Install) -> Install:
         raise PatchbayError(
             f"{sources.package_dir} is installed in {len(users)} environments.",
             [user.site_packages for user in users],
-            "Name one of them with --env.",
+            option_hint("Name one of them", "--env", "PATH"),
         )
     return users[0] if users else sources

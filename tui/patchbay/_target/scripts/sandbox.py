@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from ..core.errors import PatchbayError
-from ..core.hints import Hint, Message
+from ..core.hints import Hint, Message, option_hint
 from ..core.install import Install
 from ..core.requests import Change
 from ..system import tasks
@@ -25,7 +25,7 @@ from .side_effects import SideEffect
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _OTHER_WAYS: list[Message] = [
-    "Run it as root, or against an image with --on image:NAME.",
+    option_hint("Run it as root, or against an image", "--on", "image:NAME"),
     Hint(
         "Or run the script for real (undo takes it back)",
         "capture",

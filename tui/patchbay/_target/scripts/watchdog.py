@@ -12,7 +12,8 @@ from ..system.subprocesses import fork
 class Watchdog:
     """Unless it is dismissed first, it calls `clear_up` with the last number told, or 0, once we are gone.
 
-    It shares our open files, so a lock that we hold lasts until it is done.
+    It shares our open files, so a lock that we hold lasts until it is done. It is a fork because
+    `clear_up` needs our memory. To end a child and no more, `ChildGuard` does without one.
     """
 
     def __init__(self, clear_up: Callable[[int], object]) -> None:

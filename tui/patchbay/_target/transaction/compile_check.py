@@ -104,5 +104,5 @@ def _compile_in_child(python: str, sources: Sources) -> Failures:
     raise PatchbayError(
         "The environment's Python could not check the new code, so nothing was written.",
         [f"{python}: {cause}"],
-        "Repair that interpreter, or run Patchbay where it works (see --on).",
+        "Repair that interpreter, or work on the container or host where it runs.",
     )
