@@ -96,3 +96,10 @@ async def test_escape_stops_a_mod_and_it_is_not_added(app, catalog, tmp_path):
         running = sleepers()
         assert "Cancelled" in await operator.press("escape")
     assert not (catalog.root / "slow").exists() and not psutil.wait_procs(running, 5)[1]
+
+
+async def test_the_form_for_changed_mods_has_only_fields_that_it_takes(app):
+    async with app() as operator:
+        form = await operator.command("add changed mods")
+        assert "Variables" in form and "Title" not in form and "in order" not in form
+        assert "No mod has changed" in await operator.press("enter")

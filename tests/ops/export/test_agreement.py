@@ -282,3 +282,11 @@ def test_an_import_that_only_another_patch_brought_gets_a_copy(compare, catalog)
     catalog.folder("p", importing)
     catalog.folder("other", importing + using)
     assert compare(["p"], lambda venv, patchbay: patchbay("apply", "other").ok()) == (True, True)
+
+
+def test_such_an_import_gets_a_copy_also_where_the_rest_of_the_patch_has_shipped(compare, venv, catalog):
+    venv.ship({PATH: A, "vllm/b.py": A})
+    importing = manifest(kind="add-import", code="import sys")
+    catalog.folder("p", importing + manifest(kind="replace", old="_25 = 25", new="_25 = 0", file="vllm/b.py"))
+    catalog.folder("other", importing + manifest(kind="replace", old="line_40 = 40", new="line_40 = sys"))
+    assert compare(["p"], shipping(A, then=["other"], b=A.replace("_25 = 25", "_25 = 0"))) == (True, True)

@@ -10,7 +10,7 @@ from patchbay._edits.manifest_table import Table
 from patchbay._edits.python.source_edit import SourceEdit, code_of, statements
 from patchbay._edits.python.syntax import ParsedModule, fingerprint
 from patchbay._edits.text import Splice, Text
-from patchbay._target.core.imports import OWNER, opening_comments_end, preamble_end
+from patchbay._target.core.imports import OWNER, opening_comments_end, preamble_end, usable_imports
 
 
 class AddImport(SourceEdit):
@@ -60,14 +60,12 @@ class AddImport(SourceEdit):
         """For each import, our signed copy, or else an unsigned one."""
         signed: dict[str, ast.stmt] = {}
         plain: dict[str, ast.stmt] = {}
-        for node in source.tree.body:
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                start, end = source.line_span(node)
-                line = source.text.body[start:end].rstrip()
-                if line.endswith(self._signature):
-                    signed.setdefault(fingerprint(node), node)
-                elif OWNER not in line and (source.stands_alone(node) or line == self._code.rstrip()):
-                    plain.setdefault(fingerprint(node), node)
+
+        def lines_of(node: ast.stmt) -> str:
+            return source.text.body[slice(*source.line_span(node))]
+
+        for node, is_signed in usable_imports(source.tree, lines_of, self._code, self._signature):
+            (signed if is_signed else plain).setdefault(fingerprint(node), node)
         found = signed if memo else plain | signed
         return [found.get(each) for each in self._wanted]
 

@@ -23,6 +23,7 @@ from patchbay._target.mod.guards import structure_guards, text_guard
 
 def bundled_form(subject: BoundPatch, files: Files, vllm_version: str | None) -> BundledForm:
     """`files` are as the patch finds them. A diff needs none."""
+    telling = {path for edit in subject.edits if not edit.may_ship for path in edit.paths}
     return BundledForm(
         vllm_version,
         _needs(subject),
@@ -30,6 +31,7 @@ def bundled_form(subject: BoundPatch, files: Files, vllm_version: str | None) ->
         _own_edits(subject, {path: files.get(path) for path in subject.paths}),
         tuple(sorted(subject.bits.on.items())),
         encode(Record(subject.patch.definition, {}, {}, {})),
+        tuple(sorted({path for edit in subject.edits for path in edit.paths} - telling)),
     )
 
 

@@ -1,11 +1,33 @@
-"""Where an added import goes and how it is signed, for `add-import` and for an exported mod."""
+"""Where an added import goes, and which imports are its own. Shared by `add-import` and exported mods."""
 
 from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Callable, Iterator
 
 OWNER = "  # patchbay: "
+
+
+def usable_imports(
+    tree: ast.Module, lines_of: Callable[[ast.stmt], str], code: str, signature: str
+) -> Iterator[tuple[ast.stmt, bool]]:
+    """The imports that a patch which adds `code` can count as its own, and whether each has its signature.
+
+    Another patch's signed import is left out, and so is one that shares its line with other code.
+    """
+    body = tree.body
+    for index, node in enumerate(body):
+        if not isinstance(node, (ast.Import, ast.ImportFrom)):
+            continue
+        line = lines_of(node).rstrip()
+        shares_line = (index > 0 and body[index - 1].end_lineno == node.lineno) or any(
+            following.lineno == node.end_lineno for following in body[index + 1 : index + 2]
+        )
+        if line.endswith(signature):
+            yield node, True
+        elif OWNER not in line and (not shares_line or line == code.rstrip()):
+            yield node, False
 
 
 def preamble_end(tree: ast.Module) -> ast.stmt | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from ..core.imports import OWNER, opening_comments_end, preamble_end
+from ..core.imports import OWNER, opening_comments_end, preamble_end, usable_imports
 from ..core.python_source import tree_of
 
 
@@ -15,18 +15,13 @@ class AddedImports:
         self._tree = tree_of(content)
         self._lines = content.splitlines(keepends=True)
         signature = OWNER + self._signed.rpartition(OWNER)[2].split()[0]
-        body = self._tree.body if self._tree else []
-        there = set()
-        for node in body:
-            if isinstance(node, (ast.Import, ast.ImportFrom)):
-                line = (
-                    b"".join(self._lines[node.lineno - 1 : node.end_lineno]).decode(errors="replace").rstrip()
-                )
-                is_free = OWNER not in line and (line == self._plain.rstrip() or _stands_alone(node, body))
-                if is_free or line.endswith(signature):
-                    there.add(ast.dump(node))
+        usable = usable_imports(self._tree, self._lines_of, self._plain, signature) if self._tree else ()
+        there = {ast.dump(node) for node, _ in usable}
         found = [ast.dump(node) in there for node in ast.parse(self._plain).body]
         self.has_any, self.has_all = any(found), all(found)
+
+    def _lines_of(self, node: ast.stmt) -> str:
+        return b"".join(self._lines[node.lineno - 1 : node.end_lineno]).decode(errors="replace")
 
     def made(self) -> bytes | None:
         """Signed if the file has any of them. None where an encoding or a line end could matter."""
@@ -43,10 +38,3 @@ class AddedImports:
             else opening_comments_end(content.decode("latin-1"))
         )
         return content[:offset] + code.encode() + content[offset:]
-
-
-def _stands_alone(node: ast.stmt, body: list[ast.stmt]) -> bool:
-    return not any(
-        other is not node and (other.end_lineno == node.lineno or other.lineno == node.end_lineno)
-        for other in body
-    )

@@ -82,6 +82,7 @@ class BundledForm(NamedTuple):
     edits: tuple[BundledEdit, ...] | None  # None: they did not fit there, so they could not be cut
     bits: tuple[tuple[str, bool | str], ...]  # a program or not, or like which file
     record: bytes
+    incidental: tuple[str, ...] = ()  # the files in which finding its edits proves nothing, as with an import
 
     @property
     def paths(self) -> list[str]:
@@ -170,6 +171,7 @@ def _form(fields: Any, contents: dict[str, bytes]) -> BundledForm:
         None if edits is None else tuple(_own_edit(each, contents) for each in edits),
         tuple((path, bit) for path, bit in fields["bits"]),
         contents[fields["record"]],
+        tuple(fields.get("incidental", ())),
     )
 
 

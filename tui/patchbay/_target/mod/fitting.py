@@ -52,18 +52,18 @@ def _present(patches: Sequence[BundledPatch], build: Build) -> dict[str, Bundled
         for form in patch.forms:
             ways = [form.planned.edits if form.planned else (), [each.edit for each in form.edits or ()]]
             without = next(filter(None, (_unmade(edits, files) for edits in ways)), None)
-            shows = without is not None and not all(map(build.is_as_shipped, form.paths))
-            if shows and _only_imports(form) and patch.id not in build.applied:
-                shows = not all(map(build.is_explained, form.paths))  # Else another patch brought them.
+            changed = [path for path in form.paths if not build.is_as_shipped(path)]
+            if patch.id not in build.applied:
+                # An incidental edit that the history explains is another patch's.
+                changed = [
+                    path for path in changed if path not in form.incidental or not build.is_explained(path)
+                ]
+            shows = without is not None and bool(changed)
             if shows or _is_on_by_history(patch.id, form, build):
                 present[patch.id] = form
                 files.update(without or {})
                 break
     return present
-
-
-def _only_imports(form: BundledForm) -> bool:
-    return bool(form.edits) and all(each.imports for each in form.edits or ())
 
 
 def _unmade(edits: Sequence[FileEdit], files: Files) -> Files | None:
@@ -177,8 +177,8 @@ class _Fitter:
         there = made(form.edits, home, self._as_shipped(home)) if home is not None else None
         fits_at_home = there is not None and not there.problems
         lacking = set()  # An import that only another patch brought is added again, signed.
-        if home and there and _only_imports(form):
-            lacking = {path for path in home if there.files[path] != home[path]}
+        if home and there:
+            lacking = {path for path in form.incidental if there.files[path] != home[path]}
         here = there if there and home == now else made(form.edits, now, self._as_shipped(now), lacking)
         # Another patch may change a hunk's context. An edit that nobody knows might have changed its meaning.
         may_carry = fits_at_home and (not here.problems or all(map(self.build.is_explained, now)))
