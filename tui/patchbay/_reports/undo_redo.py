@@ -1,4 +1,4 @@
-"""What an undo or a redo came to."""
+"""Describes an undo or a redo, and the state that it left its patches in."""
 
 from __future__ import annotations
 

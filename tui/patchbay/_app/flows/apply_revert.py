@@ -1,4 +1,4 @@
-"""Putting patches on and taking them off, and the ways on from a refusal."""
+"""Putting patches on and taking them off, and the choices that are offered after a refusal."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The app's way on from a refusal that the command line answers with --force."""
+"""Offers to force a refused write, where the command line would suggest --force."""
 
 from __future__ import annotations
 

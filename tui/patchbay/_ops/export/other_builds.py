@@ -74,7 +74,7 @@ def stored_forms(
     dialogue: Dialogue,
     notes: list[Message],
 ) -> list[BundledForm]:
-    """The patch's forms in the catalog, other than those `used` on a build at hand."""
+    """The patch's forms in the catalog, other than those `used` on a build that was read."""
     patch = catalog.patches[patch_id]
     done = set(map(form_digest, used)) if patch.other_forms else None
     found = []

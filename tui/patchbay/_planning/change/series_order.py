@@ -1,4 +1,4 @@
-"""The upper patch of a series that names no `needs` may also fit a twin in the shipped file."""
+"""Finds which patch of a series must go on first, where the later one also fits similar code without it."""
 
 from __future__ import annotations
 

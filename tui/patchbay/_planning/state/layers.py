@@ -1,4 +1,7 @@
-"""A file as layers of lines: the ground, edits that nothing explains, and one layer for each patch."""
+"""A file as layers of lines: the ground, edits that nothing explains, and one layer for each patch.
+
+The ground is the lowest layer: the original file if that is known, else the file with the known patches off.
+"""
 
 from __future__ import annotations
 

@@ -92,7 +92,7 @@ class _Search:
 
     def _variations(self, best: Peeling, strategy: _Strategy) -> Iterator[_Strategy]:
         """Guesses, which count only if they arrive at the bytes that shipped."""
-        # A layer may have moved a patch's lines, so that its hunk now points at a twin of its place.
+        # A layer may have moved a patch's lines, so that its hunk now points at similar code elsewhere.
         wider = strategy._replace(last=(*strategy.last, *self._others))
         yield wider
         yield (loose := wider._replace(loose=True))

@@ -72,7 +72,7 @@ class _Spot:
         )
 
     def swaps_hunks(self, other: _Spot) -> bool:
-        """Two hunks for twin blocks can each fit the other's place."""
+        """Whether the hunks sit in another order, as two hunks for identical blocks can."""
 
         def order(match: Match) -> list[int]:
             return sorted(range(len(match.fits)), key=match.fits.__getitem__)
@@ -113,7 +113,7 @@ def is_undone(layers: Layers, part: Part) -> bool:
 
 
 def providers(layers: Layers, part: Part, blocked: Blocked) -> set[str] | None:
-    """The layers that make the part's change, as a mod does its twin's. None if the change is not there."""
+    """The other layers that already make the part's change. None if the change is not there."""
     home = layers.written_for(part)
     if blocked.rivals:
         there = blocked.made_by_rivals and part.reversals(
@@ -228,7 +228,7 @@ class _Placer:
         return Blocked(frozenset(rivals), made and _Spot(self.layers, names, step, made=False).overlaps(spot))
 
     def _in_a_series(self, step: EditStep, at_home: _Spot) -> _Spot | None:
-        """Its place, if `at_home` is a twin: another patch has made the code at its own line fit it."""
+        """Its place on another patch, if it fits its stated line there and `at_home` only looks alike."""
         if not self.layers.by_key or not at_home.match or is_at_stated_lines(at_home.match):
             return None
         if not self._writers(step) - {UNEXPLAINED}:

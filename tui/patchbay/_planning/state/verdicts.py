@@ -66,7 +66,7 @@ class Judge:
         return texts[0] if self.verdict(texts[0].key).state is State.PATCHED else texts[-1]
 
     def echoes(self, patch_id: str, others: Collection[str]) -> bool:
-        """Whether a patch reads as on only because these others make its change, as a mod and its twin do."""
+        """Whether a patch reads as on only because these other patches make the same change."""
         key = self.on_disk(patch_id).key
         parts = [(part, stack) for part, stack in self.stacks.of(key) if part in stack.present]
         for part, stack in parts:

@@ -1,4 +1,4 @@
-"""Patchbay's own folder inside a vLLM cache. It is there so that it lasts as long as the cache does.
+"""The folder for entries that were set aside. It is inside the vLLM cache, so it lasts as long as that.
 
 .patchbay/state.json   which code was last installed, and which code each entry was built from
 .patchbay/NAME         an entry that has been set aside

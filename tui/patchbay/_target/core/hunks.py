@@ -48,7 +48,7 @@ class Site(NamedTuple):
 
 
 class Seat(NamedTuple):
-    """Which of a hunk's fits we patched. Lines move, so afterwards its number may point at a twin."""
+    """Which of the places that a hunk fits was patched. Lines move, so its line number cannot tell later."""
 
     position: int
     total: int

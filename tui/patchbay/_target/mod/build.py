@@ -35,7 +35,7 @@ class Build:
         for entry in entries:
             for path, before, after in entry.files:
                 self._writes.setdefault(path, []).append((entry.number, before, after))
-        self.originals: Files = {}  # each file as it shipped, where that is at hand
+        self.originals: Files = {}  # each file as it shipped, where that is available
         for path, content in snapshot.files.items():
             shipped = snapshot.shipped.get(path)
             if self.is_as_shipped(path) or shipped == NOT_SHIPPED:

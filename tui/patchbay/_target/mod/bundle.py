@@ -78,7 +78,7 @@ class BundledForm(NamedTuple):
 
     vllm_version: str | None
     needs: Needs
-    planned: Planned | None  # None: its build was not at hand
+    planned: Planned | None  # None: its build was not available
     edits: tuple[BundledEdit, ...] | None  # None: they did not fit there, so they could not be cut
     bits: tuple[tuple[str, bool | str], ...]  # a program or not, or like which file
     record: bytes

@@ -211,7 +211,7 @@ class _Fitter:
         return any(edit.old and edit.hunks and home[edit.old] != now[edit.old] for edit in edits)
 
     def _home(self, form: BundledForm) -> Files | None:
-        """The files as the patch's author had them: as shipped, with what it needs. None if not at hand."""
+        """The files as the patch's author had them: as shipped, with what it needs. None if not available."""
         if any(path not in self.build.originals for path in form.paths):
             return None
         home = {path: self.build.originals[path] for path in form.paths}
