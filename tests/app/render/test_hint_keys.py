@@ -11,6 +11,8 @@ from patchbay._target.core.hints import Hint, option_hint
         (Hint("See where", "audit"), "See where: press a."),
         (Hint("Take them off", "revert", ("a", "b")), "Take them off: press space on a, b, then w."),
         (Hint("Overwrite it", "apply", ("a",), ("--force",)), "Overwrite it: press F on a."),
+        (Hint("Find it", "audit", flags=("--fetch",)), "Find it: press a, then f."),
+        (Hint("Check it", "apply", ("a",), ("--verify",)), "Check it: press space on a, then w, then v."),
         (Hint("Take it off", "revert", ("a",)), "Take it off: press x on a."),
         (Hint("Look", "log", scope=("--on", "ssh:b")), "Look with: patchbay log --on ssh:b"),
         (

@@ -68,6 +68,10 @@ def _keys_for(hint: Hint) -> str | None:
     named, forced = ", ".join(hint.subjects), "--force" in hint.flags
     staging = f"space on {named}, then w"
     match hint.verb:
+        case "apply" if "--verify" in hint.flags:
+            return f"{staging}, then v"
+        case "audit" if "--fetch" in hint.flags:
+            return "a, then f"
         case "apply":
             return "P" if "--wiped" in hint.flags else f"F on {named}" if forced else staging
         case "revert":
