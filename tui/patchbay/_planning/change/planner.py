@@ -82,12 +82,35 @@ def _in_a_working_order(survey: Survey, intent: Intent, stored: Mapping[str, byt
 
 
 def _all_afresh(survey: Survey, intent: Intent, stored: Mapping[str, bytes]) -> Plan | None:
-    """Two recipes may share a patch and have it at different heights, so it cannot just stay on."""
+    """Everything off, and then on as in a new container.
+
+    Two recipes may have one patch at different heights, or two patches that make the same edit.
+    """
     staying = [each for each in intent.on if survey.status(each).is_on]
-    if staying and not intent.force and _can_be_lifted(survey, staying):
-        with suppress(RefusedError):
-            return _Planner(survey, intent, stored).plan(staying, in_order=True)
-    return None
+    current = [each for each in staying if not survey.status(each).outdated]
+    if intent.force or not (staying or intent.off) or not _can_be_lifted(survey, current):
+        return None
+    try:
+        cleared = _Planner(survey, Intent(off=(*intent.off, *staying)), stored).plan()
+        plan = _in_a_working_order(cleared.after, intent._replace(off=()), stored)
+    except RefusedError:
+        return None
+    before, after = survey.snapshot, plan.after.snapshot
+    bits = {bit.path: bit for bit in (*cleared.bits, *plan.bits) if after.files[bit.path] is not None}
+    changes = [
+        Change(path, before.files[path], after.files[path])
+        for path in sorted({change.path for change in (*cleared.changes, *plan.changes)})
+        if before.files[path] != after.files[path] or path in bits
+    ]
+    kept = [each for each in current if survey.on_disk(each).journaled]
+    return plan._replace(
+        applied=tuple(each for each in plan.applied if each not in kept),
+        reverted=tuple(each for each in cleared.reverted if each not in staying),
+        changes=tuple(changes),
+        records={**{each: None for each in cleared.records if each not in plan.records}, **plan.records},
+        notes=(*cleared.notes, *plan.notes),
+        bits=tuple(bits.values()),
+    )
 
 
 def _can_be_lifted(survey: Survey, ids: list[str]) -> bool:
@@ -151,8 +174,8 @@ class _Planner:
         self.problems = self.draft.problems
         self.notes = self.draft.notes
 
-    def plan(self, lifted: Sequence[str] = (), in_order: bool = False) -> Plan:
-        """`lifted` come off first, and go back on last, or `in_order` with the others."""
+    def plan(self, lifted: Sequence[str] = ()) -> Plan:
+        """`lifted` come off first, and go back on last."""
         survey, draft = self.survey, self.draft
         off = [patch_id for patch_id in self.intent.off if self._has_to_come_off(patch_id)]
         on = [patch_id for patch_id in self.intent.on if self._has_to_go_on(patch_id)]
@@ -161,8 +184,7 @@ class _Planner:
         for patch_id in off:
             if self.intent.force and not survey.status(patch_id).is_on:
                 draft.scrub(patch_id)
-        going_on = [*on, *lifted]
-        self._put_on([each for each in self.intent.on if each in going_on] if in_order else going_on)
+        self._put_on([*on, *lifted])
         for index, patch_id in enumerate(self.intent.on):
             # In a series, one patch may take out what shipped, and a later one put it back.
             if patch_id not in on and draft.has_undone(patch_id, self.intent.on[:index]):
