@@ -51,6 +51,9 @@ def test_a_mod_that_finds_its_change_is_upstream_on_that_build_only(patchbay, ve
         ("Backup already exists", False),
         ("fix 1 already applied\nfix 2: anchor missing", False),
         ("fix 1 already applied\nsed: c.py: No such file or directory", False),
+        ("The fix is not present upstream", False),
+        ("Fix is present upstream; nothing to do.", True),
+        ("This patch is no longer needed", True),
         ("[fix-oom-error] Already patched", True),
         ("Already patched, not applying again", True),
         ("The missing import is already there", True),
@@ -60,6 +63,11 @@ def test_a_mod_that_finds_its_change_is_upstream_on_that_build_only(patchbay, ve
 def test_only_a_clear_word_from_a_mod_makes_it_upstream(patchbay, tmp_path, said, is_upstream):
     ran = patchbay("add", make_mod(tmp_path / "m", f'echo "{said}"'), "--yes")
     assert (ran.status, "m is upstream" in ran.out) == (0 if is_upstream else 1, is_upstream)
+
+
+def test_a_mod_that_fails_on_finding_its_change_is_refused_for_that(patchbay, tmp_path):
+    refused = patchbay("add", make_mod(tmp_path / "m", "echo already patched; exit 1"), "--yes")
+    assert refused.status == 1 and "its change is there already" in refused.err
 
 
 def test_a_change_that_someone_made_here_is_not_upstream(patchbay, venv, tmp_path):

@@ -71,6 +71,10 @@ _CAUSES: tuple[tuple[str, Message], ...] = (
         "It needs {}, which is not there. Only the system, the environment and the mod's own folder are.",
     ),
     (r"line (\d+): syntax error", "The script has a syntax error at line {}. Correct it."),
+    (
+        r"(?i)(?<!not )\balready (?:patched|applied)\b(?! or\b)",
+        "It says that its change is there already, and fails for that, as under a launcher. Leave it out.",
+    ),
 )
 _BY_STATUS = {  # a shell's own exit statuses
     126: "A program that it calls could not be run; check that program's mode.",

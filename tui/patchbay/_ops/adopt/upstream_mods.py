@@ -20,8 +20,8 @@ from patchbay._target.core.hints import Hint, option_hint
 from patchbay._target.scripts.effects import Effects
 
 _ALREADY = re.compile(
-    r"(?i)\balready\b|previously applied|\b(?:fixed|merged|is|now) upstream\b"
-    r"|no (?:patch|change)(?:es|s)? (?:is )?needed"
+    r"(?i)\balready\b|previously applied|\b(?:fixed|merged|landed|present|included|is|now) upstream\b"
+    r"|no (?:patch|change)(?:es|s)? (?:is )?(?:needed|required)|\bno longer (?:needed|required)"
 )
 # A question, a denial, or a word about the script's tools and backups.
 _BESIDE_THE_POINT = re.compile(
