@@ -201,9 +201,52 @@ def test_nothing_runs_after_a_mod_that_fails(patchbay, recipe):
     assert "bad: It was left out with --unmanaged" in patchbay("sync", path).ok().out
 
 
-def test_a_mod_that_takes_back_an_earlier_ones_file_is_refused_with_the_cause(patchbay, recipe):
-    ran = patchbay("add", recipe({"chat": TEMPLATE, "tidy": 'rm "$WORKSPACE_DIR/chat.jinja"'}), "--yes")
-    assert ran.status == 1 and "No patch on top of chat" in ran.out and "--unmanaged tidy" in ran.out
+@pytest.mark.parametrize(
+    "last",
+    [
+        'rm "$WORKSPACE_DIR/chat.jinja"',
+        'sed -i "s/= 500/= 5/; s/^line_20 = 0/line_20 = 20/" "$VLLM_ROOT/a.py"',
+        'sed -i "s/= 500/= 5/; s/^line_20 = 0/line_20 = 20/" "$VLLM_ROOT/a.py"; rm "$WORKSPACE_DIR"/c*',
+    ],
+)
+def test_a_mod_may_take_back_an_earlier_ones_work(patchbay, recipe, files, launched, last):
+    mods = {"one": TEMPLATE + EDIT, "far": FAR_AWAY, "tidy": last, "reads": READS}
+    whole, short = recipe(mods), recipe({"one": None}, "short")
+    shipped = files()
+    added = patchbay("add", whole, short, "--yes").ok().out
+    assert "the work of one, far" in added and "drifted" not in added
+    for path in (whole, short, whole):
+        patchbay("sync", path).ok()
+        assert files() == launched(path)
+        assert patchbay("sync", path, "--check").ok().out.endswith("Matches the recipe.\n")
+    assert "+2" not in patchbay("add", whole, "--yes").ok().out
+    for _ in range(3):
+        patchbay("undo").ok()
+    assert files() == shipped
+
+
+def test_the_advice_after_in_order_leaves_out_a_patch_that_another_stands_for(
+    patchbay, recipe, files, launched
+):
+    path = recipe({"one": TEMPLATE + EDIT, "tidy": 'rm "$WORKSPACE_DIR/chat.jinja"'})
+    mods = path.parent.parent / "mods"
+    said = patchbay("add", mods / "one", mods / "tidy", "--in-order", "--yes").ok().out
+    run_patchbay(*said.rpartition("with: patchbay ")[2].split()).ok()
+    assert files() == launched(path)
+
+
+def test_sync_goes_between_recipes_whose_mods_make_one_edit_alike(patchbay, recipe, files, launched):
+    short = recipe({"one": EDIT + TEMPLATE}, "short")
+    long = recipe({"new": TEMPLATE + 'echo x=1 > "$VLLM_ROOT/new.py"', "one": None})
+    patchbay("add", short, long, "--yes").ok()
+    for path in (short, long, short):
+        before = files()
+        patchbay("sync", path).ok()
+        assert files() == launched(path)
+        patchbay("sync", path, "--check").ok()
+        patchbay("undo").ok()
+        assert files() == before
+        patchbay("redo").ok()
 
 
 def test_a_whole_file_overlay_of_another_recipe_is_no_difference(patchbay, recipe, files, launched):
@@ -221,7 +264,8 @@ def test_sync_goes_back_and_forth_between_recipes_that_share_a_file(patchbay, re
         for name, value in (("six", "600"), ("seven", "700"))
     ]
     for path in paths:
-        assert f"patchbay sync {path}" in patchbay("add", path, "--yes").ok().out
+        said = patchbay("add", path, "--yes").ok().out
+        assert f"patchbay sync {path}" in said and "drifted" not in said
         patchbay("sync", path).ok()
     for path in paths:
         patchbay("sync", path).ok()
@@ -355,6 +399,19 @@ def test_where_the_launcher_ran_the_mods_the_image_is_the_sandbox(venv, catalog,
         on(fresh, "sync", path)
         assert engine.read(fresh, "vllm/a.py") == engine.read(launched, "vllm/a.py")
         assert engine.podman("exec", fresh, "cat", "chat.jinja") == "{{ x }}\n"
+
+
+def test_a_mod_has_the_workspace_that_its_container_was_started_in(venv, catalog, recipe, monkeypatch):
+    path = recipe({"chat": TEMPLATE + 'echo "x = \'$WORKSPACE_DIR\'" >> "$VLLM_ROOT/a.py"'})
+    with Engine() as engine:
+        engine.use(monkeypatch)
+        container = engine.start(engine.image(venv), "--workdir=/tmp")
+        where = ["--on", f"podman:{container}", "--patches", catalog.root]
+        run_patchbay(*where, "add", path, "--yes").ok()
+        run_patchbay(*where, "sync", path).ok()
+        assert engine.read(container, "vllm/a.py") == numbered(40) + "x = '/tmp'\n"
+        assert engine.podman("exec", container, "cat", "/tmp/chat.jinja") == "{{ x }}\n"
+        assert engine.containers() == [container]
 
 
 def test_a_mod_sees_the_variables_that_its_container_was_started_with(venv, catalog, recipe, monkeypatch):

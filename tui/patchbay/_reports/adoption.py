@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from patchbay._ops.adopt.add import Attempt
+from patchbay._ops.adopt.add import Attempt, patch_ids
 from patchbay._ops.adopt.new_patch import Adopted
 from patchbay._ops.adopt.outcomes import Outcome
-from patchbay._ops.environments import Scope
+from patchbay._ops.environments import Environment, Scope
 from patchbay._planning.state.status import PatchStatus, State
 from patchbay._reports.lines import Paragraph, Report, prose, state_span
 from patchbay._target.core.hints import Hint
@@ -76,18 +76,23 @@ def apply_hint(results: Adopted | Sequence[Attempt], scope: Scope) -> Hint | Non
         if any(recipes) or (recipe and any(attempt.outcome is Outcome.REFUSED for attempt in results)):
             return None
     if isinstance(results, Adopted):
+        fits_after_sync: set[Environment] = set()
         adopted, put = [results], "Put that part" if results.partly else "Put it"
     else:
         made = [attempt.result for attempt in results if isinstance(attempt.result, Adopted)]
+        wanted = patch_ids(results)
+        fits_after_sync = {each for attempt in results for each in attempt.fits_after_sync}
         adopted, put = (
-            [each for each in made if recipe or not each.partly],
+            [each for each in made if each.id in wanted and (recipe or not each.partly)],
             "Put the recipe" if recipe else "Put the adopted ones",
         )
     fitting = {
         each.id: [
             environment
             for environment, status in each.states
-            if status.state is State.PRISTINE or status.outdated or (recipe and status.collides_with)
+            if status.state is State.PRISTINE
+            or status.outdated
+            or (environment in fits_after_sync and not status.is_on)
         ]
         for each in adopted
         if recipe or not each.blocked

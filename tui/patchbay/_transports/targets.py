@@ -12,8 +12,8 @@ LOCAL = "local"
 MAX_TARGET_LENGTH = 1024
 
 
-def connect(spec: str) -> Link:
-    """Nothing is started until the link is used."""
+def connect(spec: str, workspace: str = ".") -> Link:
+    """Nothing is started until the link is used. `workspace` replaces an image's working folder."""
     if spec == LOCAL:
         from patchbay._transports.local import LocalLink
 
@@ -22,10 +22,10 @@ def connect(spec: str) -> Link:
 
     if len(spec) > MAX_TARGET_LENGTH:
         raise UsageError(f"A target's name is longer than {MAX_TARGET_LENGTH} characters.", [], TARGET_FORMS)
-    return RemoteLink(route_to(spec, spec, Route()))
+    return RemoteLink(route_to(spec, spec, Route(), workspace))
 
 
-def route_to(spec: str, part: str, via: Route) -> Route:
+def route_to(spec: str, part: str, via: Route, workspace: str = ".") -> Route:
     """The route that `part` of `spec` names, starting from `via`."""
     from patchbay._transports.schemes import container, image, ssh
 
@@ -33,11 +33,11 @@ def route_to(spec: str, part: str, via: Route) -> Route:
         case (engine, ":", rest) if engine in container.ENGINES:
             return container.ContainerRoute(engine, spec, rest, via)
         case ("image", ":", rest):
-            return image.ImageRoute(spec, rest, via)
+            return image.ImageRoute(spec, rest, via, workspace)
         case ("ssh", ":", rest):
             host, slash, inner = rest.partition("/")
             to_host = ssh.SshRoute(spec, host, via)
-            return route_to(spec, inner, to_host) if slash else to_host
+            return route_to(spec, inner, to_host, workspace) if slash else to_host
     raise bad_target(spec, f"{part!r} starts with no known kind of target")
 
 

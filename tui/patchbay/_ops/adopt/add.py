@@ -15,6 +15,7 @@ from patchbay._ops.adopt.new_patch import Adopted, NewPatch
 from patchbay._ops.adopt.order import diff_depends_on, mod_depends_on
 from patchbay._ops.adopt.outcomes import Outcome
 from patchbay._ops.adopt.sources import Diff, Mod, Packaged
+from patchbay._ops.adopt.trial_apply import syncs
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Environment, Scope, on_all
 from patchbay._ops.recipes.changed import changed_records
@@ -36,6 +37,9 @@ class Attempt(NamedTuple):
     recipe: str | None = None  # the one that named it
     builds_on: Sequence[str] = ()  # sources added beside it, after which it would give another result
     order_hint: Hint | None = None
+    fits_after_sync: Sequence[
+        Environment
+    ] = ()  # where only other patches, which `sync` takes off, are in its way
 
     @property
     def outcome(self) -> Outcome:
@@ -51,11 +55,21 @@ class Attempt(NamedTuple):
         misfits = [
             said
             for environment, status in result.states
-            if status.reason
+            if status.reason and environment not in self.fits_after_sync
             for said in (f"It is {status.state.value} on {environment.label}. {status.reason}", status.hint)
             if said
         ]
         return [*result.unheld, *misfits, *result.notes, *order * bool(self.builds_on)]
+
+
+def patch_ids(attempts: Sequence[Attempt]) -> list[str]:
+    """The patches that together do what these sources do."""
+    ids: list[str] = []
+    for result in (each.result for each in attempts):
+        if isinstance(result, Adopted):
+            ids = [each for each in ids if each not in result.replaces]
+            ids += [result.id] * result.outcome.has_patch
+    return ids
 
 
 def add(
@@ -169,8 +183,7 @@ class _Adder:
             new = NewPatch(self._scope, item.id, item.source, item.options.replace)
             adopted = adopt_packaged(new, content, self._environments, item.options.title)
         if stacked and adopted.states and adopted.states[0][1].state in (State.PRISTINE, State.PATCHED):
-            stacked.files[adopted.id] = set(adopted.states[0][1].files)
-            stacked.digests.append(adopted.id)
+            stacked.add(adopted.id, adopted.id, set(adopted.states[0][1].files))
         return adopted
 
     def _with_final_states(self, attempts: list[Attempt]) -> list[Attempt]:
@@ -178,10 +191,15 @@ class _Adder:
         catalog = self._scope.catalog(missing_ok=True)
         readings = on_all(lambda each: read(each, catalog), self._environments)
         final = []
+        ids = patch_ids(attempts)
+        is_recipe_batch = any(each.recipe for each in attempts)
+        fitting = [each.environment for each in readings if is_recipe_batch and syncs(each, ids)]
         for attempt in attempts:
             if isinstance(attempt.result, Adopted) and attempt.outcome.has_patch:
                 states = [(each.environment, each.survey.status(attempt.id)) for each in readings]
-                attempt = attempt._replace(result=attempt.result._replace(states=states))
+                attempt = attempt._replace(
+                    result=attempt.result._replace(states=states), fits_after_sync=fitting
+                )
             final.append(attempt)
         return final
 

@@ -25,7 +25,15 @@ class Stacked:
     def __init__(self, sources: list[str]) -> None:
         self.sources = sources
         self.files: dict[str, set[str]] = {}  # by patch id, in order
-        self.digests: list[str] = []  # of the mods that gave a patch
+        self.digests: list[str] = []  # of the mods that changed files
+        self.used: set[str] = set()  # ids of their patches, also those that a later one replaced
+
+    def add(self, patch_id: str, source_digest: str, paths: set[str] | None) -> None:
+        """`paths` is None for a mod that only took back earlier work, and so has no patch."""
+        self.used.add(patch_id)
+        self.digests.append(source_digest)
+        if paths is not None:
+            self.files[patch_id] = paths
 
 
 class ModJob(NamedTuple):
@@ -42,7 +50,7 @@ def own_records(job: ModJob, catalog: Catalog) -> dict[str, ModRecord]:
         patch_id: record
         for patch_id, record in load_records(catalog).items()
         if (
-            record.is_version_of(job.id) and patch_id not in job.stacked.files
+            record.is_version_of(job.id) and patch_id not in job.stacked.used
             if job.stacked
             else patch_id == job.id
         )
@@ -52,7 +60,7 @@ def own_records(job: ModJob, catalog: Catalog) -> dict[str, ModRecord]:
 
 def id_for(job: ModJob, catalog: Catalog, own_folder: str) -> str:
     """A patch that another recipe still uses is not replaced without --replace."""
-    if not job.stacked or (job.options.replace and job.id not in job.stacked.files):
+    if not job.stacked or (job.options.replace and job.id not in job.stacked.used):
         return job.id
     own, sources = own_records(job, catalog), job.stacked.sources
     for record in sorted(own.values(), key=lambda each: all(run.job != sources for run in each.runs)):
@@ -60,7 +68,7 @@ def id_for(job: ModJob, catalog: Catalog, own_folder: str) -> str:
         is_anothers = not users and record.id in catalog.patches and not catalog.patches[record.id].mod
         if not is_anothers and (record.digest != job.mod.digest or all(each == sources for each in users)):
             return record.id
-    taken = {*load_records(catalog), *job.stacked.files, *(each for each, _ in listing(own_folder))}
+    taken = {*load_records(catalog), *job.stacked.used, *(each for each, _ in listing(own_folder))}
     if job.id in catalog.broken and job.mod.source == os.path.join(own_folder, job.id):
         taken.discard(job.id)  # The mod's own folder is in the catalog, and has no patch yet.
     names = chain([job.id], (f"{job.id}+{number}" for number in count(2)))
@@ -83,6 +91,7 @@ def remember(job: ModJob, adopted: Adopted, effects: Effects, runner: ModRunner,
         left_out=effects.left_out,
         in_image=runner.in_image(catalog) if stacked else [],
         wrote={change.path: digest(change.after) for change in effects.changes},
+        replaces=list(adopted.replaces),
     )
     earlier = load_records(catalog).get(adopted.id)
     still_true = [
@@ -97,9 +106,10 @@ def remember(job: ModJob, adopted: Adopted, effects: Effects, runner: ModRunner,
         adopted.id, mod.source, mod.digest, arguments, variables, options.seconds, [*still_true, run]
     )
     save_record(scope.own_catalog, record)
-    if stacked and patch:
-        stacked.files[adopted.id] = paths
-        stacked.digests.append(mod.digest)
+    if stacked and run.changes_files:
+        for each in adopted.replaces:
+            paths |= stacked.files.pop(each)
+        stacked.add(adopted.id, mod.digest, paths if patch else None)
 
 
 def written_secrets(job: ModJob, effects: Effects) -> list[str]:

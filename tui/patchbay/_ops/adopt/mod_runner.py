@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack, suppress
 
 from patchbay._catalog.catalog import Catalog
 from patchbay._ops.adopt.convert import AddOptions
 from patchbay._ops.adopt.sources import Mod
 from patchbay._ops.adopt.trial_apply import changes_for
 from patchbay._ops.dialogue import Dialogue
-from patchbay._ops.environments import Environment, Scope
+from patchbay._ops.environments import Environment
 from patchbay._ops.long_calls import long_call
 from patchbay._ops.profiles import applied_once
 from patchbay._ops.recipes.secrets import is_secret
@@ -24,9 +24,11 @@ from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.paths import in_workspace
 from patchbay._target.core.requests import Change
 from patchbay._target.packages import resolver, snapshots
+from patchbay._target.packages.workspace import workspace_of
 from patchbay._target.scripts import in_image, sandbox
 from patchbay._target.scripts.effects import Effects
 from patchbay._target.scripts.mod_run import ModRun
+from patchbay._transports import targets
 
 _VARIABLE = re.compile(rb"\b[A-Z][A-Z\d_]+\b")
 # These differ between any two containers, or are the sandbox's to set.
@@ -39,11 +41,11 @@ class ModResult(NamedTuple):
 
 
 class ModRunner:
-    def __init__(self, scope: Scope, environments: Sequence[Environment], dialogue: Dialogue) -> None:
+    def __init__(self, environments: Sequence[Environment], dialogue: Dialogue) -> None:
         self._dialogue = dialogue
         # An image comes first: it needs no namespaces, and no launcher has run mods in it.
         self._named = next((each for each in environments if each.link.read_only), environments[0])
-        self.environment = _image_of(scope, self._named) or self._named
+        self.environment = _image_of(self._named) or self._named
         self.is_image = self.environment.link.read_only
         self._inherited: dict[str, dict[str, str]] = {}  # by the mod's digest
 
@@ -106,6 +108,15 @@ class ModRunner:
         self._dialogue.progress(f"Running {mod.name}")  # A cancel that came at the very end still counts.
         return ModResult(effects, {each.path: each.after for each in (*base.values(), *effects.changes)})
 
+    def unpatched(self, catalog: Catalog, paths: Collection[str]) -> dict[str, bytes | None]:
+        """These files of the catalog's patches, with every patch off."""
+        reading = read(self.environment, catalog).including(paths)
+        files = {
+            **reading.survey.snapshot.files,
+            **{each.path: each.after for each in changes_for(reading, [])},
+        }
+        return {path: files[path] for path in paths}
+
     def edited_before(self, changes: Sequence[Change]) -> list[str]:
         """The files that already differed from the originals. In an image, none counts as edited."""
         link, install = self.environment
@@ -131,13 +142,15 @@ class ModRunner:
             return False
 
 
-def _image_of(scope: Scope, environment: Environment) -> Environment | None:
-    """The image that a container was started from, if the container's vLLM is the image's."""
+def _image_of(environment: Environment) -> Environment | None:
+    """The image that a container was started from, with its workspace, if its vLLM is the image's."""
     link, install = environment
-    with suppress(PatchbayError):
+    with suppress(PatchbayError), ExitStack() as unless_used:
         if not link.read_only and (target := link.image_target):
-            image = scope.link(target)
+            image = targets.connect(target, link.call(workspace_of, install))
+            unless_used.callback(image.close)
             (there,), _ = image.discover(install.python or install.site_packages)
             if image.call(resolver.identity, there, "vllm") == link.call(resolver.identity, install, "vllm"):
+                unless_used.pop_all()
                 return Environment(image, there)
     return None

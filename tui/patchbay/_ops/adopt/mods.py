@@ -6,8 +6,9 @@ import os
 from collections.abc import Sequence
 
 from patchbay._catalog.catalog import Catalog
-from patchbay._catalog.patch import Definition
+from patchbay._catalog.patch import Definition, Patch
 from patchbay._ops.adopt.convert import other_bytes, require_compiles, states_of, store
+from patchbay._ops.adopt.merging import merged_result, sharing_files, to_merge
 from patchbay._ops.adopt.mod_jobs import ModJob, id_for, own_records, remember, written_secrets
 from patchbay._ops.adopt.mod_runner import ModResult, ModRunner
 from patchbay._ops.adopt.new_patch import Adopted, NewPatch
@@ -20,7 +21,7 @@ from patchbay._ops.environments import Environment, Scope
 from patchbay._ops.profiles import with_needs
 from patchbay._planning.change.intent import RefusedError
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.hints import Hint, Message
+from patchbay._target.core.hints import Hint, Message, option_hint
 from patchbay._target.core.paths import in_workspace
 from patchbay._target.scripts.effects import Effects
 from patchbay._target.scripts.side_effects import BACKUPS, NOT_RUN, REJECTED_HUNKS, TEMPORARY, SideEffect
@@ -28,9 +29,13 @@ from patchbay._target.scripts.side_effects import BACKUPS, NOT_RUN, REJECTED_HUN
 MAX_NEEDS_TRIED = 6  # Finding out whether a mod needs another costs a run.
 
 
+class _NoPatchOnTopError(PatchbayError):
+    """The mod undoes so much of an earlier patch that the two could not both read as patched."""
+
+
 class ModAdopter:
     def __init__(self, scope: Scope, environments: Sequence[Environment], dialogue: Dialogue) -> None:
-        self.runner = ModRunner(scope, environments, dialogue)
+        self.runner = ModRunner(environments, dialogue)
         self._scope = scope
         self._environments = environments
         self._dialogue = dialogue
@@ -127,6 +132,32 @@ class ModAdopter:
         self, job: ModJob, catalog: Catalog, below: dict[str, set[str]], result: ModResult
     ) -> Adopted:
         require_compiles(self.runner.environment, result.effects.changes)
+        try:
+            return self._on_top(job, catalog, below, result)
+        except _NoPatchOnTopError:
+            if not job.stacked:
+                raise
+        merged = to_merge(below, result, catalog)
+        names, rest = ", ".join(merged), {each: below[each] for each in below if each not in merged}
+        paths = {path for each in merged for path in below[each]}
+        result = merged_result(result, self.runner.unpatched(catalog, paths))
+        if result.effects.changes:
+            adopted = self._on_top(job, catalog, rest, result, merged)
+            note = f"It takes back some of the work of {names}, so its patch stands for them all."
+        else:
+            adopted = self._without_patch(job, catalog, result.effects, None)._replace(notes=[])
+            note = f"It takes back all the work of {names}, so none of that goes on."
+        return adopted._replace(notes=[note, *adopted.notes], replaces=merged)
+
+    def _on_top(
+        self,
+        job: ModJob,
+        catalog: Catalog,
+        below: dict[str, set[str]],
+        result: ModResult,
+        merged: Sequence[str] = (),
+    ) -> Adopted:
+        """`result` includes the work of the `merged` patches, which are not `below`."""
         if patch_id := self._adopted_already(job, catalog, list(below), result):
             patch = catalog.patches[patch_id]
             states = states_of(patch_id, catalog, self._environments)
@@ -134,7 +165,11 @@ class ModAdopter:
             return Adopted(patch_id, patch.source or "", states, [kept], [], partly=patch.partly)
         patch_id = id_for(job, catalog, self._scope.own_catalog)
         new = NewPatch(self._scope, patch_id, job.mod.origin, job.options.replace or job.stacked is not None)
-        definition = self._with_fewest_needs(job, new, catalog, below, result)
+        if merged:
+            needs = [each for each, files in below.items() if not all(map(in_workspace, files))]
+            definition = self._definition(job, new, needs, result, [catalog.patches[each] for each in merged])
+        else:
+            definition = self._with_fewest_needs(job, new, catalog, below, result)
         self._require_same_bytes(new.catalog_with(definition), patch_id, below, result)
         notes: list[Message] = []
         if (job.options.changed or not job.options.replace) and (copy := new.keep_earlier()):
@@ -146,7 +181,7 @@ class ModAdopter:
     def _require_same_bytes(
         self, catalog: Catalog, patch_id: str, below: dict[str, set[str]], result: ModResult
     ) -> None:
-        sharing = ", ".join(_sharing_files(below, result))
+        sharing = ", ".join(sharing_files(below, result))
         try:
             details: Sequence[Message] = self.runner.differences(catalog, [*below, patch_id], result)[:10]
         except RefusedError as refusal:
@@ -154,10 +189,10 @@ class ModAdopter:
                 raise
             details = [each for each in refusal.details if isinstance(each, str)] or [refusal.title]
         if details and sharing:
-            raise PatchbayError(
+            raise _NoPatchOnTopError(
                 f"No patch on top of {sharing} gives what the script wrote, so it was not kept.",
                 details,
-                "If it takes back all that an earlier mod did to a file, make one mod of the two.",
+                option_hint("If it takes back their work, add them all as a recipe, or", "--in-order"),
             )
         if details:
             raise other_bytes(details)
@@ -166,7 +201,7 @@ class ModAdopter:
         self, job: ModJob, new: NewPatch, catalog: Catalog, below: dict[str, set[str]], result: ModResult
     ) -> Definition:
         """A mod needs an earlier one if, run without it, it gives a patch that leads to other bytes."""
-        sharing = _sharing_files(below, result)
+        sharing = sharing_files(below, result)
         needs = [
             each
             for each, files in below.items()
@@ -199,15 +234,19 @@ class ModAdopter:
             try_with([each for each in needs if each != dropped])
         return best
 
-    def _definition(self, job: ModJob, new: NewPatch, needs: list[str], result: ModResult) -> Definition:
+    def _definition(
+        self, job: ModJob, new: NewPatch, needs: list[str], result: ModResult, merged: Sequence[Patch] = ()
+    ) -> Definition:
         effects, version = result.effects, self.runner.environment.install.vllm_version
-        made_by = f"What {job.mod.name} changed in vLLM {version}."
+        names = ", ".join([*(each.id for each in merged), job.mod.name])
+        partly = next(filter(None, [shortfall(effects), *(each.partly for each in merged)]), None)
+        made_by = f"What {names} changed in vLLM {version}."
         purpose = f", for {default_id(job.stacked.sources[0])}" if job.stacked and new.id != job.id else ""
         return new.for_changes(
             effects.changes,
-            job.options.title or f"Adopted from {job.mod.name}{purpose}",
+            job.options.title or f"Adopted from {names}{purpose}",
             " ".join([made_by, *(["Not in the patch:", *effects.unheld] if effects.unheld else [])]),
-            partly=shortfall(effects),
+            partly=partly,
             mod=job.mod.source,
             base=version,
             needs=needs,
@@ -231,11 +270,6 @@ class ModAdopter:
             if fits and self.runner.reproduces(catalog, [*below, patch_id], result):
                 return patch_id
         return None
-
-
-def _sharing_files(below: dict[str, set[str]], result: ModResult) -> list[str]:
-    changed = {change.path for change in result.effects.changes}
-    return [each for each, files in below.items() if files & changed]
 
 
 def _needs_of(patch_id: str, catalog: Catalog) -> list[str]:

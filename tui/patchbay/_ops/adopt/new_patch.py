@@ -48,6 +48,7 @@ class Adopted(NamedTuple):
     no_patch: Outcome | None = None  # why a mod that ran well has none
     is_new: bool = False  # False where the catalog had the same patch already
     is_extended: bool = False  # edits were folded into a patch that was there
+    replaces: Sequence[str] = ()  # earlier patches of its recipe, whose work it takes back or includes
 
     @property
     def outcome(self) -> Outcome:

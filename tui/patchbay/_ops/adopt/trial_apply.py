@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from patchbay._ops.environments import Environment
+from patchbay._ops.profiles import intent_for
 from patchbay._ops.status import Reading
 from patchbay._ops.write.proposal import propose_from
 from patchbay._planning.change.intent import Intent, RefusedError
@@ -67,6 +68,14 @@ def goes_on(reading: Reading, ids: Sequence[str]) -> bool:
     try:
         changes_for(reading, ids)
     except RefusedError:
+        return False
+    return True
+
+
+def syncs(reading: Reading, ids: Sequence[str]) -> bool:
+    try:
+        propose_from([reading], intent_for([reading], ids), None)
+    except PatchbayError:
         return False
     return True
 

@@ -134,7 +134,7 @@ def _of_recipe(recipe: Recipe, catalog: Catalog, versions: set[str]) -> PatchSet
         record, run = _most_fitting(runs, versions, recipe)
         seen = {each.version for other, each in runs if other is record and each.outcome is run.outcome}
         untried = ", ".join(sorted(versions - seen))
-        if untried and run.outcome in (Outcome.UPSTREAM, Outcome.NO_CHANGE):
+        if untried and run.outcome in (Outcome.UPSTREAM, Outcome.NO_CHANGE) and not run.replaces:
             doubt = f"{name} changed nothing on vLLM {run.version}, and has not been run on {untried}."
             found.problems.extend([doubt, adopt])
         elif untried and run.edits_packages:
@@ -148,11 +148,14 @@ def _of_recipe(recipe: Recipe, catalog: Catalog, versions: set[str]) -> PatchSet
         if run.outcome.has_patch and was_offline and catalog.patches[record.id].partly:
             way = "If that does not matter, delete `partly` from its patch.toml."
             found.problems.append(f"{record.id} lacks what its script downloads. {way}")
+        if not set(run.replaces) <= set(ids):
+            found.problems.extend([f"{name} was adopted on top of another {run.replaces[0]}.", adopt])
         found.wrote.update(run.wrote)
         is_one_build = is_one_build and (versions <= {run.version} or not run.edits_packages)
+        ids = [each for each in ids if each not in run.replaces]
         ids += [each for each in run.in_image if each in catalog.patches]
         ids += [record.id] if run.outcome.has_patch else []
-        earlier += [mod.digest] if run.outcome.has_patch else []
+        earlier += [mod.digest] if run.changes_files else []
         found.unmanaged.extend(_unmanaged(record.id, run))
     if recipe.commands:
         sentence = f"Its `pre_exec` has {count(recipe.commands, 'step')}, which Patchbay does not run."
@@ -183,6 +186,6 @@ def _not_adopted(name: str, same_name: list[ModRecord]) -> str:
 
 def _unmanaged(patch_id: str, run: RunRecord) -> list[UnmanagedEffect]:
     sentences = [str(each) for each in run.left_out if each.kind != BACKUPS]
-    if run.outcome is Outcome.NO_CHANGE:
+    if run.outcome is Outcome.NO_CHANGE and not run.replaces:
         sentences.append("It changed nothing in the sandbox, and did not say why.")
     return [UnmanagedEffect(patch_id, sentence) for sentence in sentences]

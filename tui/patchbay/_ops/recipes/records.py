@@ -37,6 +37,11 @@ class RunRecord(NamedTuple):
     left_out: list[SideEffect]
     in_image: list[str]  # patches that were already on in the image
     wrote: dict[str, str]  # each file that it changed, with the digest that it left
+    replaces: list[str]  # earlier patches of the job, whose work it takes back or includes
+
+    @property
+    def changes_files(self) -> bool:
+        return self.outcome.has_patch or bool(self.replaces)
 
 
 class ModRecord(NamedTuple):
@@ -108,6 +113,7 @@ def _encode(record: ModRecord) -> dict[str, Any]:
                 ],
                 "in_image": run.in_image,
                 "wrote": run.wrote,
+                "replaces": run.replaces,
             }
             for run in record.runs
         ],
@@ -131,6 +137,7 @@ def _decode(patch_id: str, document: dict[str, Any]) -> ModRecord:
             ],
             _texts(run["in_image"]),
             {path: str(left) for path, left in run["wrote"].items()},
+            _texts(run.get("replaces", [])),
         )
         for run in document["runs"]
     ]

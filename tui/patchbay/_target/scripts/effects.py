@@ -146,6 +146,10 @@ class Tally:
         elif not (self._mod and is_within(real, self._mod.folder)):
             self.leave_out(kinds.SPECIAL_FILES, real)
 
+    def is_scratch(self, real: str) -> bool:
+        """A workspace is none, even in /tmp."""
+        return is_temporary(real) and not self._in_workspace(real)
+
     def note_temporary(self, real: str) -> None:
         if is_temporary(real) and not is_bytecode(real):
             self.leave_out(kinds.TEMPORARY, real)

@@ -17,7 +17,7 @@ from ..system.safe_reads import names_or_empty, read_regular, text_or_empty
 from . import side_effects as kinds
 from .command_capture import compare, script_variables, take_baseline
 from .effects import Effects, Tally, failed_connections
-from .mod_run import USUAL_SITES, ModRun, is_temporary
+from .mod_run import USUAL_SITES, ModRun
 
 _SCRATCH = ("/proc", "/sys", "/dev", "/run")  # Writes here are no lasting effect.
 
@@ -92,13 +92,13 @@ def _files_elsewhere(tally: Tally) -> dict[str, int]:
 
 def _compare_elsewhere(tally: Tally, before: dict[str, int], after: dict[str, int]) -> None:
     for path in before.keys() - after.keys():
-        if not is_temporary(path):
+        if not tally.is_scratch(path):
             tally.is_wanted(path, kinds.REMOVED_OUTSIDE, 0)
     for path, changed_at in after.items():
         if before.get(path) == changed_at:
             continue
         status = os.lstat(path)
-        if is_temporary(path):
+        if tally.is_scratch(path):
             tally.note_temporary(path)
         elif not stat.S_ISREG(status.st_mode):
             tally.note_special(path)

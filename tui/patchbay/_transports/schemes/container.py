@@ -10,7 +10,6 @@ from patchbay._transports.route import Facts, Route, bad_target, first_match, ma
 
 ENGINES = ("docker", "podman")
 LISTING_SECONDS = 3.0
-WORKSPACE = "--env=PATCHBAY_WORKSPACE=."  # Launchers run mods with the container's working folder as theirs.
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]*"
 _LISTED = rf"^([0-9a-f]{{12}})\w* (?:\S*,)??({_NAME})(?:,\S*)?$"  # legacy links add names with a slash
 # Asks beside the exec, so that it costs no time and no second ssh connection.
@@ -42,7 +41,16 @@ class ContainerRoute(Route):
         user = ["--user", self._user] if self._user else []
         # With no keys to detach on, no byte of a file can end the session.
         keys = ["--detach-keys="] if self._engine == "podman" else []
-        execute = [self._engine, "exec", "--interactive", WORKSPACE, *keys, *user, self._container, *argv]
+        execute = [
+            self._engine,
+            "exec",
+            "--interactive",
+            workspace_flag("."),
+            *keys,
+            *user,
+            self._container,
+            *argv,
+        ]
         return self._via.command(["sh", "-c", _INSPECT_AND_EXEC, "sh", self._container, *execute])
 
     def explain(self, complaint: str) -> tuple[str, str] | None:
@@ -105,6 +113,11 @@ class ContainerRoute(Route):
 
     def image_id(self, facts: Facts) -> str | None:
         return (facts("image-id") or "").removeprefix("sha256:")[:12] or None
+
+
+def workspace_flag(folder: str) -> str:
+    """Launchers run mods with the container's working folder, ".", as theirs."""
+    return f"--env=PATCHBAY_WORKSPACE={folder}"
 
 
 def explain_engine(engine: str, complaint: str) -> tuple[str, str] | None:

@@ -7,7 +7,7 @@ import re
 
 from patchbay._transports.client_process import run_briefly
 from patchbay._transports.route import Facts, LinkError, Route, bad_target, quoted, timeout_seconds
-from patchbay._transports.schemes.container import ENGINES, WORKSPACE, explain_engine, lacks_program
+from patchbay._transports.schemes.container import ENGINES, explain_engine, lacks_program, workspace_flag
 
 _REFERENCE = re.compile(r"[A-Za-z0-9][\w.:/@+-]*", re.ASCII)
 # It ends when its input does, and --rm then removes it: that holds even if Patchbay is killed.
@@ -21,7 +21,7 @@ class ImageRoute(Route):
     read_only = True
     makes_its_target = True
 
-    def __init__(self, spec: str, image: str, via: Route) -> None:
+    def __init__(self, spec: str, image: str, via: Route, workspace: str) -> None:
         if not _REFERENCE.fullmatch(image):
             raise bad_target(spec, "an image is named as in vllm/vllm-openai:latest")
         self.name = spec
@@ -29,6 +29,7 @@ class ImageRoute(Route):
         self.short_name = via.short_name if via.host else image
         self._image = image
         self._via = via
+        self._workspace = workspace_flag(workspace)
         self._engine = ""
         self._containers: list[str] = []
 
@@ -37,7 +38,7 @@ class ImageRoute(Route):
         container = f"patchbay-{os.urandom(6).hex()}"
         self._containers.append(container)
         keys = ["--detach-keys="] if self._engine == "podman" else []
-        flags = [*_CONFINEMENT, WORKSPACE, *keys, f"--name={container}", f"--entrypoint={argv[0]}"]
+        flags = [*_CONFINEMENT, self._workspace, *keys, f"--name={container}", f"--entrypoint={argv[0]}"]
         return self._via.command([self._engine, "run", *flags, self._image, *argv[1:]])
 
     def explain(self, complaint: str) -> tuple[str, str] | None:
