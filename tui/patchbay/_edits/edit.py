@@ -91,6 +91,10 @@ class Edit(ABC):
         """The edits that this is in one environment. Raises PatchbayError if its files cannot be placed."""
         return Bound([self], [])
 
+    def at(self, path: str) -> Edit:
+        """This edit of one file, under another path of that file. A kind that cannot move stays."""
+        return self
+
     def with_payload(self, payload: bytes) -> Edit:
         """This edit with its `download` in hand."""
         return self

@@ -42,6 +42,9 @@ class HunkEdit(Edit):
         self._may_create = len(hunks) == 1 and not hunks[0].old and hunks[0].line == 1
         self._last: tuple[bytes, str | None, Match] | None = None
 
+    def at(self, path: str) -> Edit:
+        return HunkEdit(path, self.hunks)
+
     def match(self, files: Files, memo: str | None) -> Match | None:
         return None if files[self._path] is None else self._match(files, memo)
 

@@ -33,6 +33,13 @@ class TextEdit(Edit):
         """The file with a drifted place put back, if that takes no guess."""
         return None
 
+    def at(self, path: str) -> Edit:
+        from copy import copy
+
+        moved = copy(self)
+        moved.path, moved.paths = path, (path,)
+        return moved
+
     def inspect(self, files: Files, memo: str | None) -> Finding:
         content = files[self.path]
         if content is None:

@@ -75,6 +75,9 @@ class _WholeFile(Edit):
         self._before = None if creates else content
         self._after = content if creates else None
 
+    def at(self, path: str) -> Edit:
+        return _WholeFile(path, self._content, self.creates)
+
     def inspect(self, files: Files, memo: str | None) -> Finding:
         found = files[self._path]
         if found == self._before:

@@ -117,6 +117,12 @@ def _exists(packages: Packages, path: str) -> bool:
     return path in shipped or any(name.startswith(folder) for name in shipped)
 
 
+def recorded_paths(install: Install, paths: list[str]) -> dict[str, str]:
+    """Each of these as RECORD would name it."""
+    packages = Packages(install)
+    return {path: f"{packages.of(path).recorded_as}/{path.partition('/')[2]}" for path in paths}
+
+
 def ending_with(install: Install, tail: str) -> list[str]:
     """The files whose path ends with these whole components: vLLM's today, and any that a package shipped."""
     from .lookup import shipped_ending_with

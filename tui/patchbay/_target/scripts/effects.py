@@ -75,6 +75,8 @@ class Tally:
         self._workspace = workspace
         self._packages = Packages(install)
         self._base = {self._real(path): after for path, _, after in mod.base} if mod else {}
+        # A file may have two paths, and the mod's patch must use that of the patch that it lies on.
+        self._base_names = {self._real(path): path for path, _, _ in mod.base} if mod else {}
         self._changes: dict[str, Change] = {}
         self._rewritten: list[str] = []
         self._copied_again: list[str] = []
@@ -197,7 +199,7 @@ class Tally:
         return None if path_problem(path) or is_within(real, MODS_FOLDER) else path
 
     def _name(self, real: str) -> str:
-        return self.logical(real) or self._in_workspace(real) or real
+        return self._base_names.get(real) or self.logical(real) or self._in_workspace(real) or real
 
     def _real(self, path: str) -> str:
         if in_workspace(path) and self._workspace and not path_problem(path):
