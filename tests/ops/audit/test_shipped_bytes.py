@@ -117,3 +117,10 @@ def test_fetch_is_not_suggested_for_a_file_that_it_cannot_have(venv, patchbay, p
     venv.write(path, "edited")
     ran = patchbay("restore", path)
     assert (ran.status, "--fetch" in ran.err, "pip install" in ran.err) == (1, False, False)
+
+
+@pytest.mark.parametrize("command", [["restore", "vllm"], ["capture", "--id", "x"]])
+def test_the_fetch_that_is_suggested_leaves_out_what_it_cannot_have(index, source, venv, patchbay, command):
+    venv.write("vllm/_C.so", "edited")
+    (advice,) = [line for line in patchbay(*command).err.splitlines() if "--fetch" in line]
+    assert "vllm/a.py" in advice and "_C.so" not in advice

@@ -38,8 +38,12 @@ class Originals(NamedTuple):
     failures: tuple[str, ...] = ()  # places that could not be searched, if anything is lacking
 
     def advice(self, verb: str, subjects: tuple[str, ...] = (), flags: tuple[str, ...] = ()) -> list[Hint]:
-        """The forms of this command that could find what is lacking."""
-        return _advice(self.fetchable, Hint("", verb, subjects, flags)) if self.lacking else []
+        """The forms of this command that could find what is lacking. Its subjects are paths."""
+        ways = _advice(self.fetchable, Hint("", verb, subjects, flags)) if self.lacking else []
+        if 0 < len(self.fetchable) < len(self.lacking):  # With the others in it, it would fail again.
+            possible = tuple(sorted({*self.contents, *self.fetchable}))
+            ways[0] = ways[0]._replace(lead="Leave out what cannot be downloaded", subjects=possible)
+        return ways
 
 
 class Changes(NamedTuple):
