@@ -44,3 +44,10 @@ SHA = "0123456789abcdef"
 )
 def test_a_page_leads_to_what_it_shows_and_any_other_address_stays(page, raw, name):
     assert (raw_url(page), name_of(page)) == (raw or page, name)
+
+
+def test_a_page_of_the_hubs_mirror_leads_to_its_file(monkeypatch):
+    monkeypatch.setenv("HF_ENDPOINT", "https://mirror.example/")
+    assert (
+        raw_url("https://mirror.example/o/m/blob/main/a.py") == "https://mirror.example/o/m/resolve/main/a.py"
+    )

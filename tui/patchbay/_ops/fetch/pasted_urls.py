@@ -46,7 +46,8 @@ def raw_url(url: str) -> str:
             return bare._replace(path=f"{request[1]}/commit/{commit}.diff").geturl()
         if "diff_id" in query:  # An older version of it, for which the newest must not stand in.
             return url
-    own = _GITHUB_PAGES if is_github(parts) else _HUB_PAGES if hub.is_hub(url) else []
+    is_hub_page = hub.is_hub(url) or url.startswith(f"{hub.endpoint()}/")
+    own = _GITHUB_PAGES if is_github(parts) else _HUB_PAGES if is_hub_page else []
     for page, raw in (*own, *_PAGES):
         if found := re.fullmatch(page, path):
             return bare._replace(path=found.expand(raw)).geturl()
