@@ -180,7 +180,7 @@ def test_a_missing_image_is_not_pulled(engine, connect):
 
 @both_clients
 def test_a_stopped_container_names_its_image_and_a_paused_one_is_told_apart(engine, image, connect, client):
-    for action, step in (("kill", f"--on image:{image}"), ("pause", f"{client} unpause")):
+    for action, step in (("kill", f"the target image:{image}"), ("pause", f"{client} unpause")):
         name = engine.start(image)
         engine.run(action, name)
         with pytest.raises(LinkError) as raised:

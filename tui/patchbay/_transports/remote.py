@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import cast
 
+from patchbay._target.core.hints import option_hint
 from patchbay._target.core.install import Discovery, Install, Process
 from patchbay._target.rpc import wire
 from patchbay._transports.connection import Connection
@@ -107,7 +108,7 @@ class RemoteLink(Link):
             raise LinkError(
                 f"{self.name} sent a reply that makes no sense.",
                 [f"It is not what {function.__name__} returns."],
-                "Check its Python, or name another with: --env /path/to/bin/python",
+                option_hint("Check its Python, or name another", "--env", "/path/to/bin/python"),
             )
         return reply
 

@@ -53,12 +53,12 @@ def require_suited(found: Diff | Mod | Packaged, options: AddOptions) -> None:
     )
     if not isinstance(found, Mod) and (options.arguments or options.variables):
         raise UsageError(
-            f"{found.origin} is {kind}, and only a script takes arguments or --set.",
+            f"{found.origin} is {kind}, and only a script takes arguments or variables.",
             next_step="Add it by itself.",
         )
     if not isinstance(found, Diff) and (options.reverse or options.exclude):
         raise UsageError(
-            f"{found.origin} is {kind}, and only a diff takes --reverse or --exclude.",
+            f"{found.origin} is {kind}, and only a diff can be reversed or have files left out.",
             next_step="Add it by itself.",
         )
 
@@ -67,7 +67,8 @@ def only_environment(scope: Scope) -> Environment:
     environments = scope.for_writing()
     if len(environments) > 1:
         raise UsageError(
-            "A patch is made from one environment.", next_step="Give one --on; then apply it on all."
+            "A patch is made from one environment.",
+            next_step="Make it on one target, and then apply it on all.",
         )
     return environments[0]
 

@@ -79,19 +79,21 @@ class ModAdopter:
         notes = [*adopted.notes, *mod.notes, *written_secrets(job, effects), *self._inherited(job)]
         return adopted._replace(notes=notes, unheld=effects.unheld, output=effects.output)
 
-    def _inherited(self, job: ModJob) -> list[str]:
+    def _inherited(self, job: ModJob) -> list[Message]:
         given = {*job.recipe_variables, *dict(job.options.variables)}
         return [
-            f"It ran with {name}={value}, as the container has. On an image, give that with --set."
+            option_hint(f"It ran with {name}={value}, as the container has. On an image, give that", "--set")
             for name, value in self.runner.container_variables(job.mod).items()
             if name not in given
         ]
 
-    def _edited_before(self, effects: Effects, below: dict[str, set[str]]) -> list[str]:
+    def _edited_before(self, effects: Effects, below: dict[str, set[str]]) -> list[Message]:
         patched = {path for files in below.values() for path in files}
         edited = self.runner.edited_before([each for each in effects.changes if each.path not in patched])
         doubt = "had been edited already, so this may not be what the mod does to a clean install"
-        return [f"{edited[0]} {doubt}. To be sure, add it with --on image:NAME."] if edited else []
+        return (
+            [option_hint(f"{edited[0]} {doubt}. To be sure, add it", "--on", "image:NAME")] if edited else []
+        )
 
     def _run(self, job: ModJob, catalog: Catalog, below: Sequence[str]) -> ModResult:
         variables = [*job.recipe_variables.items(), *job.options.variables]

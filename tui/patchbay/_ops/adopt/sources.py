@@ -250,20 +250,17 @@ def _unpacked(origin: str, files: dict[str, bytes], folder: str) -> Packaged:
         try:
             for name, content in _inside(files, folder).items():
                 create_file(os.path.join(scratch, name), content)
-            return _packaged(origin, default_id(folder or origin), scratch)
+            return _packaged(origin, default_id(folder or origin), scratch, f"{origin}/{folder}".rstrip("/"))
         except OSError as error:
             raise PatchbayError(
                 f"Cannot unpack {origin}: {error.strerror}.", next_step="Give its folder."
             ) from None
-        except PatchbayError as error:
-            error.title = error.title.replace(scratch, f"{origin}/{folder}".rstrip("/"))
-            raise
 
 
-def _packaged(origin: str, patch_id: str, folder: str) -> Packaged:
+def _packaged(origin: str, patch_id: str, folder: str, shown_as: str | None = None) -> Packaged:
     from patchbay._catalog.forms import whole_folder
 
-    patch = read_folder(patch_id, folder)
+    patch = read_folder(patch_id, folder, shown_as)
     return Packaged(origin, patch, whole_folder(patch))
 
 

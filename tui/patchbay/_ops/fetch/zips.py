@@ -11,6 +11,7 @@ import zlib
 from patchbay._catalog.limits import MAX_PATCH_BYTES, MAX_PATCH_FILES
 from patchbay._ops.dialogue import Dialogue
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.hints import option_hint
 from patchbay._target.core.paths import is_clutter, path_problem
 from patchbay._target.system.safe_reads import MAX_FILE_BYTES, open_regular
 
@@ -74,7 +75,10 @@ def wheel_files(wheel: str, paths: list[str], dialogue: Dialogue) -> dict[str, b
     except _UNREADABLE as error:
         raise PatchbayError(
             f"Cannot read the wheel {wheel}: {getattr(error, 'strerror', None) or error}.",
-            next_step="Give the .whl file that this build was installed from, or use --fetch.",
+            next_step=[
+                "Give the .whl file that this build was installed from.",
+                option_hint("Or download the original", "--fetch"),
+            ],
         ) from error
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from patchbay._target.core.errors import DeniedError, PatchbayError
+from patchbay._target.core.hints import option_hint
 from patchbay._transports.client_process import FACT, run_briefly
 from patchbay._transports.route import Facts, Route, bad_target, first_match, masked
 
@@ -94,7 +95,7 @@ class ContainerRoute(Route):
         return (
             "the container is not running",
             f"Start it with `{engine} start {self._container}`, "
-            f"or read its image with --on {self.host}image:{image}",
+            f"or read its image, which is the target {self.host}image:{image}",
         )
 
     def lacks(self, program: str, complaint: str) -> bool:
@@ -103,7 +104,7 @@ class ContainerRoute(Route):
     def advise(self, error: PatchbayError, user_id: int) -> None:
         if user_id and isinstance(error, DeniedError):
             error.details.append(f"The container runs commands as user {user_id}, not as root.")
-            error.steps.append(f"Work as root there with: --on {self._as_root}")
+            error.steps.append(option_hint("Work as root there", "--on", value=self._as_root))
 
     def is_ephemeral(self, facts: Facts) -> bool:
         return facts("auto-remove") == "true"
