@@ -11,6 +11,7 @@ from patchbay._planning.form_choice import survey_fitting_forms
 from patchbay._planning.state.bound_patch import gather
 from patchbay._planning.state.status import PatchStatus
 from patchbay._planning.state.survey import Survey
+from patchbay._planning.state.two_paths import with_one_path
 from patchbay._target.core.errors import IncompleteError, UsageError
 from patchbay._target.core.hints import Hint, Message, option_hint
 from patchbay._target.core.install import Process, digest
@@ -103,6 +104,7 @@ def read(environment: Environment, catalog: Catalog) -> Reading:
 
     def survey_of(chosen: Catalog) -> Survey:
         subjects = gather(chosen, ledger.remembered, layout)
+        subjects = with_one_path(subjects, lambda paths: link.call(snapshots.recorded_paths, install, paths))
         snapshot = link.call(snapshots.snapshot, install, subjects.paths(), subjects.trees())
         survey = Survey(subjects, snapshot, install)
         if ledger.last_change is not None and (wanted := survey.stacks.wanted_digests()):
