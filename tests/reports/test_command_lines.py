@@ -86,6 +86,23 @@ def test_no_message_spells_out_a_command():
     assert found == []
 
 
+def test_no_message_below_the_front_ends_advises_an_option_in_plain_text():
+    """The app would show it as it is. A text that starts with the option is about one that was typed."""
+    advised = re.compile(r"\w:? --(env|on|patches|yes|json|fetch|wheel|force|set|id|file|replace|release)\b")
+    root = Path(patchbay.__file__).parent
+    with_own_options = [root / name for name in ("_cli", "_app", "_target/mod")]
+    nodes = list(source_nodes())
+    docstrings = {node.value for _, node in nodes if isinstance(node, ast.Expr)}
+    found = [
+        f"{path.name}:{node.lineno}"
+        for path, node in nodes
+        if isinstance(node, ast.Constant) and isinstance(node.value, str) and node not in docstrings
+        if advised.search(node.value) and "\n" not in node.value  # Several lines are a file to export.
+        if not any(map(path.is_relative_to, with_own_options))
+    ]
+    assert found == []
+
+
 def test_every_hint_names_a_command():
     verbs = {
         node.args[1].value
