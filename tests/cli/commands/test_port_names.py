@@ -59,6 +59,10 @@ OPTIONS = (
     "def add(p, q):\n<|    p.add_argument('--x')\n|=>~\n<|=|    %s.add_argument('--x', '-x')\n>    return\n"
 )
 
+TWO_PLACES = (
+    "def run(x):\n    if x:\n        x.a()\n<|        x.flush()\n|=>%s~\n"
+    "    %s:\n        x.b()\n<|=|        x.flush()\n>"
+)
 WRONG = [
     (using("os.getpid()", FOR_TYPING), "", "os is defined only under TYPE_CHECKING"),
     (using("os.getpid()", "from json import *\n<import os|=|>"), "", "os is not defined"),
@@ -92,6 +96,7 @@ WRONG = [
     ("<|from os import nice\n|=>~\n<|=|def nice(): pass\n>", "", "nice is defined twice"),
     (OPTIONS % "p", "", "the option --x is added twice"),
     ("def run(x):\n<|    x += 1\n|=>~\n<|=|    x += 1\n>    return x\n", "", "same lines elsewhere"),
+    (TWO_PLACES % ("", "if x.more"), "", "these same lines elsewhere"),
 ]
 RIGHT = [
     (using("size: os.PathLike = 1", FOR_TYPING), ""),
@@ -108,6 +113,8 @@ RIGHT = [
     ("LIMIT = 1\n~\n<|LIMIT = 2\n|=>", ""),
     (OPTIONS % "q", ""),
     ("def run(x):\n<|    x += 1\n|=>~\n    return x\n<|=|def new(x):\n    x += 1\n>", ""),
+    (TWO_PLACES % ("", "else"), ""),
+    (TWO_PLACES % ("        return\n", "if x.more"), ""),
 ]
 
 

@@ -140,15 +140,22 @@ def _is_added_elsewhere(change: LineChange, placed: PlacedChange, alignment: Ali
     ):
         return False
 
-    def times(side: Outline, at: int) -> int | None:
+    def copies(side: Outline, at: int) -> list[int] | None:
         inner = next((each for each in side.around(at - 1, at) if not each.is_class), None)
         if inner is None or side.splits_a_statement(at):
             return None
-        code = [line.strip() for line in side.lines[inner.start : inner.end] if is_code(line)]
-        return sum(code[index : index + len(block)] == block for index in range(len(code)))
+        numbers = [n for n in range(inner.start, inner.end) if is_code(side.lines[n])]
+        code = [side.lines[n].strip() for n in numbers]
+        return [n for index, n in enumerate(numbers) if code[index : index + len(block)] == block]
 
-    before, now = map(times, sides, (change.start, placed.replacement.start))
-    return before == 0 and bool(now)
+    at, new = placed.replacement.start, alignment.new
+    before, now = map(copies, sides, (change.start, at))
+    if before != [] or not now:
+        return False
+    merged = Outline(new.path, [*new.lines[:at], *change.new, *new.lines[at:]])
+    ours = at + next(n for n, line in enumerate(change.new) if is_code(line))
+    pairs = ((n, ours) if n < at else (ours, n + len(change.new)) for n in now)
+    return not all(merged.runs_only_one_of(*pair) for pair in pairs)
 
 
 def _has_left(change: LineChange, alignment: Alignment) -> bool:

@@ -49,6 +49,17 @@ class Outline:
         """Whether a line put here would be inside brackets or a string, or part a decorator from its own."""
         return any(_start(node) < position < _head_end(node) for node, _ in self._statements)
 
+    def runs_only_one_of(self, first: int, second: int) -> bool:
+        """Whether two lines, in order, are in rival branches, or the first one's leaves the function."""
+        for node, _ in self._statements:
+            branches = _branches(node)
+            own = next((block for block in branches if _holds(block, first)), None)
+            if own and not _holds(own, second):
+                leaves = isinstance(own[-1], ast.Return | ast.Raise)
+                if leaves or any(_holds(block, second) for block in branches):
+                    return True
+        return False
+
     @cached_property
     def _statements(self) -> list[tuple[ast.stmt, tuple[str, ...]]]:
         return list(_walk(self.tree, ())) if self.tree else []
@@ -61,6 +72,19 @@ def _walk(parent: ast.AST, names: tuple[str, ...]) -> Iterator[tuple[ast.stmt, t
             yield node, inner
         if not isinstance(node, ast.expr):
             yield from _walk(node, inner)
+
+
+def _branches(node: ast.stmt) -> list[list[ast.stmt]]:
+    """The blocks of a statement, of which at most one runs."""
+    if isinstance(node, ast.If):
+        return [node.body, node.orelse]
+    if isinstance(node, ast.Try):
+        return [*(each.body for each in node.handlers), node.orelse]
+    return [each.body for each in node.cases] if isinstance(node, ast.Match) else []
+
+
+def _holds(block: list[ast.stmt], line: int) -> bool:
+    return bool(block) and _start(block[0]) <= line < (block[-1].end_lineno or 0)
 
 
 def _start(node: ast.stmt) -> int:
