@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from patchbay._catalog.patch import Definition
+from patchbay._catalog.patch import Definition, Patch
 from patchbay._edits.edit import Files
 from patchbay._ops.environments import Scope
-from patchbay._ops.port.builds import PartialBuild, UnpatchedBuild
+from patchbay._ops.port.builds import BuildFiles, PartialBuild, UnpatchedBuild
 from patchbay._ops.port.form_edits import with_patches
 from patchbay._ops.port.recorded_bases import record_bases
 from patchbay._ops.port.revision import revise
-from patchbay._ops.port.standing import patches_under
+from patchbay._ops.port.series import suppliers
 from patchbay._ops.status import Reading, read, require_known
 from patchbay._planning.state.bound_patch import earlier_key
 from patchbay._planning.state.status import PatchStatus, State
@@ -59,9 +59,10 @@ def fold_into(scope: Scope, reading: Reading, patch_id: str, originals: Files) -
                 f"The lines of {patch_id} were edited in {left_out[0]} too, so nothing was captured.",
                 next_step="Name that file as well, or name no files.",
             )
-    under = patches_under(survey, patch_id)
     unpatched = UnpatchedBuild(reading.environment, survey)
     paths = list(dict.fromkeys([*subject.paths, *originals]))
+    under = _lower_patches(survey, patch_id, unpatched)
+    _require_no_other_edited(survey, patch_id, under, paths, unpatched)
     shipped = PartialBuild(unpatched.version, {**unpatched.contents(paths), **originals}, unpatched)
     lower = with_patches(shipped, under) or {}
     before = {path: lower.get(path, content) for path, content in shipped.contents(paths).items()}
@@ -82,6 +83,31 @@ def fold_into(scope: Scope, reading: Reading, patch_id: str, originals: Files) -
     folder = revision.save(scope.own_catalog)
     record_bases(after, [patch_id])
     return Folded(revision.form.definition, folder, status, revision.notes)
+
+
+def _lower_patches(survey: Survey, patch_id: str, build: BuildFiles) -> list[Patch]:
+    """Once its lines are edited, only its text may still tell what it lay on."""
+    hidden = [each for each in suppliers(survey, patch_id, build) if survey.was_edited(each)]
+    lower = (each for each in survey.in_order([*hidden, patch_id]) if each != patch_id)
+    return [survey.subjects.by_key[each].patch for each in lower if each in survey.subjects.by_key]
+
+
+def _require_no_other_edited(
+    survey: Survey, patch_id: str, under: list[Patch], paths: list[str], build: BuildFiles
+) -> None:
+    """Edited lines cannot be taken out of a file, so this patch would swallow another's."""
+    staying = {patch_id, *(each.id for each in under)}
+    others = [each for each in survey.ids if each not in staying and survey.was_edited(each)]
+    for other in reversed(survey.in_order(others)):
+        parts = survey.stacks.of(survey.texts(other)[0].key) if other in others else ()
+        edited = [path for part, stack in parts if part not in stack.present for path in part.paths]
+        if shared := next((path for path in edited if path in paths), None):
+            way = Hint(f"First overwrite the edits to {other}", "apply", (other,), ("--force",))
+            if any(each.id == patch_id for each in _lower_patches(survey, other, build)):
+                way = Hint("It lies on top, so keep the edits in it", "capture", flags=("--into", other))
+            raise PatchbayError(
+                f"The lines of {other} were edited in {shared} too, so nothing was captured.", next_step=way
+            )
 
 
 def _without_others(survey: Survey, paths: list[str], staying: set[str]) -> Files:

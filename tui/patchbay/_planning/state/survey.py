@@ -11,8 +11,8 @@ from patchbay._planning.state.bound_patch import BoundPatch, BoundPatches, botto
 from patchbay._planning.state.idle_hooks import why_idle
 from patchbay._planning.state.joint_trial import try_together, undeclared_stacks
 from patchbay._planning.state.status import Lost, PatchStatus, State, Verdict
-from patchbay._planning.state.verdicts import Judge
-from patchbay._target.core.hints import Hint
+from patchbay._planning.state.verdicts import Judge, port_hint, tally
+from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.install import Install, Snapshot
 
 
@@ -50,6 +50,17 @@ class Survey(Judge):
         wiped = self._going_back.get(patch_id, ())
         return tuple(dict.fromkeys([*self.subjects.needs_of(patch_id), *found, *wiped]))
 
+    def was_edited(self, patch_id: str) -> bool:
+        """Whether we applied it to this build, and someone has changed its lines since."""
+        texts = self.texts(patch_id)
+        if not texts or not texts[0].journaled or self._is_wiped(patch_id):
+            return False
+        if any(self.verdict(text.key).state is State.PATCHED for text in texts):
+            return False
+        verdict = self.verdict(texts[0].key)
+        is_lacking = any(not self.snapshot.files.get(each.path) for each in verdict.findings)
+        return verdict.state is State.DRIFTED and not verdict.final and not is_lacking
+
     def _status(self, patch_id: str) -> PatchStatus:
         shadows = tuple(self.subjects.shadowed.get(patch_id, ()))
         if broken := self.subjects.broken.get(patch_id):
@@ -81,12 +92,22 @@ class Survey(Judge):
             )
         lost = self._lost(patch_id) if self._is_wiped(patch_id) else None
         needs = subject.patch.needs
+        notes: list[Message] = list(subject.notes)
         if lost and lost.fits and verdict.state is not State.PRISTINE:
             needs = self.rests_on(patch_id)
             left = verdict._replace(
                 state=State.DRIFTED, reason="Only part of it is left.", hint=None, needs_port=False
             )
             verdict = left if lost.left_behind else Verdict(State.PRISTINE)
+        elif lost and self._is_only_left_behind(subject, verdict):
+            reason = f"{tally(subject, verdict.findings)} {verdict.reason}"
+            verdict = verdict._replace(reason=reason, hint=port_hint(patch_id), needs_port=True)
+        elif not lost and self.was_edited(patch_id):
+            if verdict.needs_port and verdict.findings:  # It lies on a patch, which the edit hides too.
+                reason, hint = verdict.findings[0].describe(), Hint("See the difference", "diff", (patch_id,))
+                verdict = verdict._replace(reason=reason, hint=hint, needs_port=False)
+            lead = "It was edited after it went on. Keep those edits in it"
+            notes.append(Hint(lead, "capture", flags=("--into", patch_id)))
         elif verdict.needs_port and (lower := self._undeclared.get(patch_id)):
             ids = bottom_first([patch_id], lambda each: self._undeclared.get(each, ()))
             reason = f"It fits only on top of {', '.join(lower)}, which it does not name in `needs`."
@@ -105,13 +126,20 @@ class Survey(Judge):
             outdated=outdated,
             lost=lost,
             shadows=shadows,
-            notes=(*subject.notes, *(self._doubts(applied) if verdict.state is State.PATCHED else ())),
+            notes=(*notes, *(self._doubts(applied) if verdict.state is State.PATCHED else ())),
             hint=verdict.hint,
             needs_port=verdict.needs_port,
             misfits=tuple(finding.describe() for finding in verdict.findings),
             idle=bool(idle),
             wrong_mode=bool(wrong_mode),
         )
+
+    def _is_only_left_behind(self, subject: BoundPatch, verdict: Verdict) -> bool:
+        """Whether the files that an upgrade left are all that makes a drifted patch look edited."""
+        if verdict.state is not State.DRIFTED or not verdict.traces or verdict.collides_with:
+            return False
+        parts = self.stacks.of(subject.key)
+        return bool(verdict.findings) and all(part.created or stack.reaches_shipped for part, stack in parts)
 
     def _wrong_mode(self, applied: BoundPatch) -> str | None:
         """Why an execute bit is not as the patch left it, unless a later patch has the last word on it."""
