@@ -3,11 +3,13 @@
 import os
 import shutil
 
+from patchbay._ops.port import base_search
 from tests.support.port_command import LONGER, NEARBY, diff, state
 from tests.support.port_command import index as index
 from tests.support.port_command import ship as ship
 from tests.support.port_command import wipe as wipe
 from tests.support.porting import HELPER, PATH, WORKER, changed
+from tests.support.venvs import unified
 
 
 def test_the_base_is_the_named_release_else_one_that_fits_else_the_context(patchbay, catalog, ship, index):
@@ -65,3 +67,40 @@ def test_the_matrix_looks_for_the_base_as_port_does(patchbay, catalog, index):
     (column,) = patchbay("matrix", "fix", "--release", "0.2.0", "--json").ok().json["environments"]
     assert not column["patches"][0]["ports_by_itself"]
     assert patchbay("port", "fix", "--release", "0.2.0").status == 1
+
+
+def test_a_backport_finds_its_base_however_many_releases_are_earlier(
+    patchbay, catalog, ship, index, monkeypatch
+):
+    monkeypatch.setattr(base_search, "MAX_RELEASES_TRIED", 3)
+    monkeypatch.setattr(base_search, "RELEASES_AT_ONCE", 1)
+    ship("0.4.0", *NEARBY)
+    for version in ("0.1.0", "0.2.0", "0.3.0"):
+        index.publish(version, {PATH: changed(WORKER, *NEARBY)})
+    index.publish("0.5.0", {PATH: WORKER})
+    catalog.diff("fix", diff(*LONGER))
+    assert patchbay("port", "fix", "--json").ok().json["port"][0]["base"] == "0.5.0"
+
+
+def test_a_wiped_patch_needs_a_port_though_its_new_file_is_left(patchbay, venv, catalog, ship):
+    catalog.diff("fix", diff(*LONGER) + "--- /dev/null\n+++ b/vllm/c.py\n@@ -0,0 +1 @@\n+C = 1\n")
+    patchbay("apply", "fix").ok()
+    ship("0.2.0", *NEARBY)
+    venv.write("vllm/c.py", "C = 1\n")
+    status = patchbay("status", "--json").patches["fix"]
+    assert status["needs_port"] and status["reason"].startswith("Needs a port: 1 of 2 hunks fit.")
+    assert "patchbay port fix" in status["reason"]
+    patchbay("port", "--wiped").ok()
+    patchbay("apply", "--wiped").ok()
+    assert venv.read(PATH) == changed(WORKER, *NEARBY, *LONGER)
+
+
+def test_a_new_text_for_another_build_points_to_port_while_the_old_one_is_on(patchbay, venv, catalog):
+    catalog.diff("fix", diff(*LONGER))
+    patchbay("apply", "fix").ok()
+    other = changed(WORKER, *NEARBY)
+    catalog.diff("fix", unified(PATH, other, changed(other, "timeout=10", "timeout=90")))
+    assert "patchbay port fix" in patchbay("apply", "fix").err
+    patchbay("port", "fix").ok()
+    patchbay("apply", "fix").ok()
+    assert venv.read(PATH) == changed(WORKER, "timeout=10", "timeout=90")

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from patchbay._catalog.catalog import Catalog
 from patchbay._catalog.journal_record import decode
-from patchbay._catalog.patch import Patch
+from patchbay._catalog.patch import Definition, Patch
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import PatchbayError
@@ -79,9 +79,13 @@ def _candidates(patch: Patch, memory: Remembered | None, version: str | None) ->
     forms = nearest_first(patch, version)
     if memory and memory.same_install:
         with suppress(PatchbayError):  # The survey reports a damaged record.
-            applied = decode(patch.id, memory.record).definition.manifest.get("edit")
-            return sorted(forms, key=lambda form: form.definition.manifest["edit"] != applied)
+            applied = decode(patch.id, memory.record).definition
+            return sorted(forms, key=lambda form: _text(form.definition) != _text(applied))
     return forms
+
+
+def _text(definition: Definition) -> tuple[object, dict[str, bytes]]:
+    return definition.manifest.get("edit"), definition.files
 
 
 def _worth(survey: Survey, patch_id: str) -> int:

@@ -102,7 +102,14 @@ class BaseSearch:
         here = release_numbers(self._target.version)
         others = sorted((each for each in versions if each not in named), key=release_numbers)
         earlier = [each for each in reversed(others) if release_numbers(each) <= here]
-        ordered = [*earlier, *(each for each in others if each not in earlier)][:MAX_RELEASES_TRIED]
+        later = [each for each in others if each not in earlier]
+        # By turns, since a backport was written for a later release.
+        turns = [
+            side[start : start + RELEASES_AT_ONCE]
+            for start in range(0, MAX_RELEASES_TRIED, RELEASES_AT_ONCE)
+            for side in (earlier, later)
+        ]
+        ordered = [each for turn in turns for each in turn][:MAX_RELEASES_TRIED]
         for start in range(0, len(ordered), RELEASES_AT_ONCE):
             found = self._first_fit(ordered[start : start + RELEASES_AT_ONCE])
             if found or not self._has_its_files:  # then it is for a fork, or for another package

@@ -147,9 +147,8 @@ class Draft:
             headline = f"collides with {', '.join(rivals)}"
             return Problem(patch_id, headline, details, "Apply only one of them.", may_go_first=True)
         if survey.status(patch_id).outdated:
-            return Problem(
-                patch_id, "does not fit in its new version", details, "Its earlier version stays applied."
-            )
+            way = Hint("Its earlier version stays applied. Carry the new one over", "port", (patch_id,))
+            return Problem(patch_id, "does not fit in its new version", details, way)
         if self._force and blocked:
             return unforceable(patch_id, blocked[0][1], survey.verdict(patch_id).needs_port)
         return drifted(survey, patch_id, "apply", details)
