@@ -138,3 +138,10 @@ def test_bad_names_are_refused_before_the_editor_opens(patchbay, words):
 def test_a_patch_that_does_not_fit_is_sent_to_port(patchbay, venv):
     venv.ship({PATH: changed(WORKER, "config.timeout", "5")}, "0.36.0")
     assert "patchbay port fix" in patchbay("edit", "fix").err
+
+
+def test_a_new_patch_that_collides_with_an_applied_one_says_so(patchbay, editor):
+    patchbay("apply", "fix").ok()
+    editor("timeout=10", "timeout=5")
+    said = patchbay("edit", "mine", "a.py").ok().out
+    assert "collides with fix" in said and "patchbay edit fix" in said and "apply mine" not in said

@@ -72,3 +72,9 @@ def test_markers_that_are_left_keep_the_hunk_open_until_it_is_dropped(patchbay, 
     assert status == 0 and "markers are still there" in shown
     patchbay("apply", "fix").ok()
     assert venv.read(PATH) == changed(WORKER, *CLASHING, *COMMAS)
+
+
+def test_the_hunk_is_not_printed_over_the_word_that_an_edit_did_nothing(wipe, on_terminal):
+    wipe(LONGER, *CLASHING)
+    shown = on_terminal("e\nq\n")[1]
+    assert "was not changed" in shown and shown.count("Old vLLM") == 1

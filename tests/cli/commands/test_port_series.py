@@ -61,3 +61,11 @@ def test_the_matrix_marks_the_upper_patch_too(patchbay, index):
     assert [each["ports_by_itself"] for each in ran.json["environments"][0]["patches"]] == [True, True]
     said = patchbay("matrix", "a-upper", "z-lower", "--release", "0.2.0").out
     assert "patchbay port z-lower a-upper --release 0.2.0" in said
+
+
+def test_advice_for_a_stack_names_the_release_that_it_is_ported_to(patchbay, index):
+    patchbay("apply", "z-lower", "a-upper").ok()
+    index.publish("0.2.0", {**NEW, PATH: changed(WORKER, "timeout=10", "timeout=20")})
+    ran = patchbay("port", "--applied", "--release", "0.2.0")
+    assert ran.status == 1 and "patchbay port z-lower a-upper --release 0.2.0" in ran.err
+    assert "patchbay port z-lower --release 0.2.0" in ran.err

@@ -27,14 +27,11 @@ def is_possible(terminal: Terminal) -> bool:
 def ask_about_hunks(terminal: Terminal, port: PatchPort) -> None:
     """Until none is open. An answer can open another hunk, as when a dropped one defined a name."""
     terminal.paragraph(reports.tally(port))
-    view = None
+    view, shown = None, None
     while waiting := port.open_hunks:
         view = next((each for each in waiting if view is None or each.number >= view.number), waiting[0])
-        terminal.say()
-        report = reports.hunk_report(port, view)
-        terminal.show(report)
-        if len(report) >= shutil.get_terminal_size().lines - 1:  # The reason has scrolled away.
-            terminal.paragraph(view.why, 0, "warning")
+        if view != shown:  # Showing it again would scroll away why the last answer did nothing.
+            _show(terminal, port, shown := view)
         key = _ask(view, len(waiting))
         if key == "q":
             raise QuitError(port)
@@ -51,6 +48,14 @@ def ask_about_hunks(terminal: Terminal, port: PatchPort) -> None:
                 _edit(terminal, port, view)
         except PatchbayError as error:
             terminal.complain(error_report(error))
+
+
+def _show(terminal: Terminal, port: PatchPort, view: HunkView) -> None:
+    terminal.say()
+    report = reports.hunk_report(port, view)
+    terminal.show(report)
+    if len(report) >= shutil.get_terminal_size().lines - 1:  # The reason has scrolled away.
+        terminal.paragraph(view.why, 0, "warning")
 
 
 def _ask(view: HunkView, waiting: int) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from patchbay._ops.port.edit import Edited
 from patchbay._ops.port.remove import Removed
 from patchbay._reports.lines import Paragraph, Report, prose
-from patchbay._target.core.hints import Hint
+from patchbay._target.core.hints import Hint, Message
 
 
 def edited_report(patch_id: str, edited: Edited) -> Report:
@@ -18,8 +18,18 @@ def edited_report(patch_id: str, edited: Edited) -> Report:
     return [
         [("Made " if edited.is_new else "Saved ", "good"), (f"{patch_id} in {edited.folder}", "")],
         *prose(edited.notes, "warning", 2),
-        *prose([None if edited.done else Hint("It is not on. Apply it", "apply", (patch_id,))]),
+        *prose(_ways_on(patch_id, edited)),
     ]
+
+
+def _ways_on(patch_id: str, edited: Edited) -> list[Message]:
+    if rivals := edited.collides_with:
+        return [
+            f"It is not on, and collides with {', '.join(rivals)}.",
+            Hint("To have both changes, make this one there", "edit", rivals[:1]),
+            Hint("Or make room for it", "revert", rivals),
+        ]
+    return [] if edited.done else [Hint("It is not on. Apply it", "apply", (patch_id,))]
 
 
 def removed_report(removed: Removed) -> Report:

@@ -56,6 +56,7 @@ def run(call: Invocation) -> int:
             result = _settle(call, porter, port)
             results.append(result)
         except PatchbayError as error:
+            error.steps = [_for_release(step, args.release) for step in error.steps]
             failures.append((patch_id, error))
             problem = {"error": error_json(error)}
             if isinstance(error, CancelledError | port_dialogue.QuitError) or len(queue) == 1:
@@ -101,9 +102,15 @@ def _settle(call: Invocation, porter: Porter, port: PatchPort) -> PortResult:
     return result
 
 
+def _for_release(step: Message, release: str | None) -> Message:
+    """Advice to port must name the same target."""
+    if release and isinstance(step, Hint) and step.verb == "port":
+        return step._replace(flags=("--release", release, *step.flags))
+    return step
+
+
 def _unanswered(call: Invocation, port: PatchPort) -> PatchbayError:
-    given = (("--from", call.args.start), ("--release", call.args.release))
-    flags = tuple(word for flag, value in given if value for word in (flag, value))
+    flags = ("--from", call.args.start) if call.args.start else ()
     ways: list[Message] = [Hint("Answer hunk by hunk on a terminal", "port", (port.id,), flags)]
     if all(view.outcome is PortOutcome.REVIEW for view in port.open_hunks):
         ways.append(Hint("Or take the proposals", "port", (port.id,), (*flags, "--yes")))

@@ -42,6 +42,7 @@ class Edited(NamedTuple):
     is_new: bool
     notes: list[Message]
     done: list[Done]  # the write, where the patch was on
+    collides_with: tuple[str, ...] = ()  # the applied patches that keep it from going on
 
 
 class PatchEdit:
@@ -103,8 +104,9 @@ class PatchEdit:
             raise
         self.discard()
         if not self._applied:
-            record_bases(read(self._reading.environment, catalog).survey, [self.id])
-            return Edited(folder, self._form is None, notes, [])
+            survey = read(self._reading.environment, catalog).survey
+            record_bases(survey, [self.id])
+            return Edited(folder, self._form is None, notes, [], survey.status(self.id).collides_with)
         try:
             done = carry_out(
                 self._applied,

@@ -17,7 +17,10 @@ from patchbay._target.core.errors import PatchbayError
 
 def ported_catalog(reading: Reading, catalog: Catalog, ids: Sequence[str], dialogue: Dialogue) -> Catalog:
     """The catalog with a form for the reading's build added to each of these that ports by itself."""
-    return _port_all(reading, catalog, ids, dialogue)[0]
+    porter = Porter(reading, catalog, dialogue)
+    for patch_id in porter.queue(ids):
+        _port(porter, patch_id)
+    return porter.catalog
 
 
 def porting_by_itself(
@@ -30,25 +33,21 @@ def porting_by_itself(
         return [each for each in suppliers(reading.survey, upper, build) if each in among]
 
     ids = bottom_first([patch_id], under)
-    ported = _port_all(reading, catalog, ids, dialogue)[1]
-    return tuple(ids) if set(ids) <= set(ported) else ()
+    porter = Porter(reading, catalog, dialogue)
+    return tuple(ids) if all(_port(porter, each) for each in porter.queue(ids)) else ()
 
 
-def _port_all(
-    reading: Reading, catalog: Catalog, ids: Sequence[str], dialogue: Dialogue
-) -> tuple[Catalog, list[str]]:
-    porter, ported = Porter(reading, catalog, dialogue), []
-    for patch_id in porter.queue(ids):
-        if porter.reading.survey.status(patch_id).state not in (State.DRIFTED, State.INAPPLICABLE):
-            ported.append(patch_id)  # It only waited for a patch under it.
-            continue
-        try:
-            port = porter.prepare(patch_id)
-            if not port.open_hunks and not port.is_for_other_versions:
-                porter.finish(port, None)
-                ported.append(patch_id)
-        except CancelledError:
-            raise
-        except PatchbayError:
-            continue  # It stays as it was, and its state says why.
-    return porter.catalog, ported
+def _port(porter: Porter, patch_id: str) -> bool:
+    """Whether it now fits."""
+    if porter.reading.survey.status(patch_id).state not in (State.DRIFTED, State.INAPPLICABLE):
+        return True  # It only waited for a patch under it.
+    try:
+        port = porter.prepare(patch_id)
+        if port.open_hunks or port.is_for_other_versions:
+            return False
+        porter.finish(port, None)
+    except CancelledError:
+        raise
+    except PatchbayError:
+        return False  # It stays as it was, and its state says why.
+    return True
