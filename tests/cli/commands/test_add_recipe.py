@@ -249,6 +249,28 @@ def test_sync_goes_between_recipes_whose_mods_make_one_edit_alike(patchbay, reci
         patchbay("redo").ok()
 
 
+def test_sync_takes_off_a_twin_that_needs_a_patch_of_the_other_recipe(patchbay, recipe, files, launched):
+    drops = 'sed -i "/^line_20 =/d" "$VLLM_ROOT/a.py"'
+    guarded = 'sed -i "/^line_20 =/a y=1" "$VLLM_ROOT/a.py"\n' + EDIT
+    long = recipe({"far": FAR_AWAY, "drops": drops, "one": guarded})
+    short = recipe({"drops": None, "one": None}, "short")
+    patchbay("add", long, short, "--yes").ok()
+    for path in (long, short, long):
+        patchbay("sync", path).ok()
+        assert files() == launched(path)
+        patchbay("sync", path, "--check").ok()
+
+
+def test_sync_takes_off_a_twin_that_a_wanted_patch_would_cover(patchbay, recipe, files, launched):
+    twin = recipe({"both": EDIT + TEMPLATE}, "twin")
+    parts = recipe({"one": EDIT, "chat": TEMPLATE, "top": ON_TOP})
+    patchbay("add", twin, parts, "--yes").ok()
+    for path in (twin, parts):
+        patchbay("sync", path).ok()
+        assert files() == launched(path)
+        patchbay("sync", path, "--check").ok()
+
+
 def test_a_whole_file_overlay_of_another_recipe_is_no_difference(patchbay, recipe, files, launched):
     overlay = 'echo "whole = 1" > "$VLLM_ROOT/a.py"'
     stacked, alone = recipe({"one": EDIT, "all": overlay}), recipe({"all": overlay}, "alone")

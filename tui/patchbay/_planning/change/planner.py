@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
 from patchbay._catalog.journal_record import Record
+from patchbay._planning.change.afresh import as_one_plan
 from patchbay._planning.change.draft import Draft
 from patchbay._planning.change.intent import Intent, Problem, RefusedError
 from patchbay._planning.change.problems import drifted
@@ -46,6 +47,8 @@ def make_plan(survey: Survey, intent: Intent, stored: Mapping[str, bytes] | None
                 raise
             erased += more
         else:
+            if is_whole and _strays(survey, plan.after, intent):
+                plan = _all_afresh(survey, intent, stored or {}) or plan
             notes = (f"Forcing erases {other}, which was in the way." for other in erased)
             return plan._replace(notes=(*notes, *plan.notes, *_left_wiped(survey, intent)))
 
@@ -81,6 +84,13 @@ def _in_a_working_order(survey: Survey, intent: Intent, stored: Mapping[str, byt
         raise
 
 
+def _strays(before: Survey, after: Survey, intent: Intent) -> bool:
+    """Whether a patch that was left on as a twin of wanted ones no longer passes for one."""
+    wanted = set(intent.on)
+    left_on = [each for each in before.ids if each not in wanted and before.status(each).is_on]
+    return any(_counts_as_applied(after, each, wanted) for each in left_on if each not in intent.off)
+
+
 def _all_afresh(survey: Survey, intent: Intent, stored: Mapping[str, bytes]) -> Plan | None:
     """Everything off, and then on as in a new container.
 
@@ -88,29 +98,15 @@ def _all_afresh(survey: Survey, intent: Intent, stored: Mapping[str, bytes]) -> 
     """
     staying = [each for each in intent.on if survey.status(each).is_on]
     current = [each for each in staying if not survey.status(each).outdated]
+    twins = [each for each in survey.ids if each not in (*staying, *intent.off) and survey.status(each).is_on]
     if intent.force or not (staying or intent.off) or not _can_be_lifted(survey, current):
         return None
     try:
-        cleared = _Planner(survey, Intent(off=(*intent.off, *staying)), stored).plan()
+        cleared = _Planner(survey, Intent(off=(*intent.off, *twins, *staying)), stored).plan()
         plan = _in_a_working_order(cleared.after, intent._replace(off=()), stored)
     except RefusedError:
         return None
-    before, after = survey.snapshot, plan.after.snapshot
-    bits = {bit.path: bit for bit in (*cleared.bits, *plan.bits) if after.files[bit.path] is not None}
-    changes = [
-        Change(path, before.files[path], after.files[path])
-        for path in sorted({change.path for change in (*cleared.changes, *plan.changes)})
-        if before.files[path] != after.files[path] or path in bits
-    ]
-    kept = [each for each in current if survey.on_disk(each).journaled]
-    return plan._replace(
-        applied=tuple(each for each in plan.applied if each not in kept),
-        reverted=tuple(each for each in cleared.reverted if each not in staying),
-        changes=tuple(changes),
-        records={**{each: None for each in cleared.records if each not in plan.records}, **plan.records},
-        notes=(*cleared.notes, *plan.notes),
-        bits=tuple(bits.values()),
-    )
+    return as_one_plan(survey, cleared, plan, staying)
 
 
 def _can_be_lifted(survey: Survey, ids: list[str]) -> bool:
