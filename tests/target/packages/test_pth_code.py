@@ -6,6 +6,9 @@ from tests.support.venvs import numbered, unified
 
 INNER = "dsl/packages/cutlass"
 EDITED = numbered(9).replace("= 5", "= 50")
+TYPED = (
+    '[[edit]]\nkind = "replace"\nfile = "cutlass/__init__.py"\nold = "line_30 = 30"\nnew = "line_30 = 0"\n'
+)
 
 
 @pytest.mark.parametrize(
@@ -48,6 +51,32 @@ def test_audit_lists_a_file_with_two_paths_once(patchbay, venv, catalog, applied
     assert "Patches account for every difference (1 file)." in patchbay("audit", "--check").ok().out
     venv.write(f"{INNER}/__init__.py", "by_hand = 1\n")
     assert "1 file differs" in patchbay("audit").out
+
+
+@pytest.mark.parametrize("order", [["short", "long", "typed"], ["typed", "long", "short"]])
+def test_patches_stack_on_a_file_whichever_of_its_paths_they_use(patchbay, venv, catalog, order):
+    shipped, path = numbered(40), f"{INNER}/__init__.py"
+    venv.ship({path: shipped, "dsl.pth": "dsl/packages\n"}, name="dsl")
+    writers = {
+        "short": lambda: catalog.diff(
+            "short", unified("cutlass/__init__.py", shipped, shipped.replace("= 5\n", "= 50\n"))
+        ),
+        "long": lambda: catalog.diff("long", unified(path, shipped, shipped.replace("= 7\n", "= 70\n"))),
+        "typed": lambda: (
+            (catalog.root / "typed").mkdir() or (catalog.root / "typed/patch.toml").write_text(TYPED)
+        ),
+    }
+    for name in order:
+        writers[name]()
+        patchbay("apply", name).ok()
+    assert venv.read(path) == shipped.replace("= 5\n", "= 50\n").replace("= 7\n", "= 70\n").replace(
+        "= 30\n", "= 0\n"
+    )
+    assert "Patches account for every difference (1 file)." in patchbay("audit", "--check").ok().out
+    for name in order:
+        patchbay("revert", name).ok()
+    assert venv.read(path) == shipped
+    patchbay("apply", *order).ok()
 
 
 def test_the_code_in_a_pth_is_never_run(patchbay, venv, catalog, tmp_path):
