@@ -10,6 +10,7 @@ from patchbay._cli.invocation import Invocation
 from patchbay._ops.environments import Environment
 from patchbay._ops.serving import Serving
 from patchbay._ops.status import read
+from patchbay._ops.write.advice import tried_advice
 from patchbay._ops.write.commit import Done, Gate, dry_run_writes
 from patchbay._ops.write.proposal import Payloads, Write, propose
 from patchbay._ops.write.retry import carry_out
@@ -35,13 +36,18 @@ def run_write(call: Invocation, intent: Intent, gate: Gate | None = None, action
 
 def write(call: Invocation, plan: Planner, gate: Gate | None = None) -> int:
     environments = call.for_writing()
+
+    def planned() -> list[Write]:
+        with tried_advice(call.scope, environments):
+            return plan(environments)
+
     if call.args.dry_run:
-        writes = dry_run_writes(plan(environments))
+        writes = dry_run_writes(planned())
         for each in writes:
             _report_dry_run(call, each)
     else:
         keep_caches = getattr(call.args, "keep_caches", False)
-        results = carry_out(environments, lambda: plan(environments), call.terminal, gate, keep_caches)
+        results = carry_out(environments, planned, call.terminal, gate, keep_caches)
         writes = [done.write for done in results]
         for done in results:
             report_done(call, done)

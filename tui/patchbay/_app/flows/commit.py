@@ -18,6 +18,7 @@ from patchbay._ops import history
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment
 from patchbay._ops.write import retry
+from patchbay._ops.write.advice import tried_advice
 from patchbay._ops.write.commit import Done, commit, dry_run_writes
 from patchbay._ops.write.proposal import Write
 from patchbay._reports.lines import Line, Report
@@ -63,7 +64,7 @@ async def review(
     shown = list(warnings)
 
     def prepare(dialogue: Dialogue) -> tuple[list[Write], Document]:
-        writes = dry_run_writes(plan(dialogue))
+        writes = dry_run_writes(_planned(shell, plan, dialogue))
         return writes, review_document(writes, shown)
 
     while True:
@@ -86,6 +87,11 @@ async def review(
             return True
 
 
+def _planned(shell: Shell, plan: Planner, dialogue: Dialogue) -> list[Write]:
+    with tried_advice(shell.session.scope, shell.session.view.environments):
+        return plan(dialogue)
+
+
 def _commit(writes: list[Write], verify: bool, dialogue: Dialogue) -> list[Done]:
     gate = None
     if verify:
@@ -98,7 +104,9 @@ def _commit(writes: list[Write], verify: bool, dialogue: Dialogue) -> list[Done]
 async def write_now(shell: Shell, label: str, plan: Planner, command: str) -> None:
     environments = shell.session.view.environments
     done = await change(
-        shell, label, lambda dialogue: retry.carry_out(environments, lambda: plan(dialogue), dialogue)
+        shell,
+        label,
+        lambda dialogue: retry.carry_out(environments, partial(_planned, shell, plan, dialogue), dialogue),
     )
     report(shell, done, command)
 

@@ -212,14 +212,13 @@ def _would_erase(
     ]
     # Apply and revert need the file, and refuse a result that does not compile.
     way = None if broken or len(present) < len(edited) else way_around(entry, action)
-    overwrite = "overwrite it (a copy is kept)"
     return PatchbayError(
         f"Cannot {action} '{entry.summary}': it would erase a change made since.",
         details,
         [
             "Nothing was written.",
             *([way._replace(lead=f"{way.lead} and keep that change")] if way else []),
-            Hint(f"Or {overwrite}" if way else overwrite.capitalize(), action, flags=("--force",)),
+            Hint("Overwrite it (a copy is kept)", action, flags=("--force",)),
         ],
     )
 
