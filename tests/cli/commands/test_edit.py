@@ -1,4 +1,5 @@
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -145,3 +146,27 @@ def test_a_new_patch_that_collides_with_an_applied_one_says_so(patchbay, editor)
     editor("timeout=10", "timeout=5")
     said = patchbay("edit", "mine", "a.py").ok().out
     assert "collides with fix" in said and "patchbay edit fix" in said and "apply mine" not in said
+
+
+def test_an_edit_that_the_upper_patch_cannot_follow_points_to_that_patch(patchbay, venv, editor):
+    patchbay("apply", "fix").ok()
+    venv.edit(PATH, "timeout=60", "timeout=61")
+    patchbay("capture", "--id", "upper").ok()
+    editor("timeout=60", "timeout=90")
+    refused = patchbay("edit", "fix")
+    assert refused.status == 1 and "patchbay edit upper" in refused.err and "patchbay port" not in refused.err
+    patchbay("revert", "upper", "fix").ok()
+    editor("", "")
+    patchbay("edit", "fix").ok()
+    patchbay("apply", "fix").ok()
+    assert venv.read(PATH) == changed(WORKER, "timeout=10", "timeout=90")
+
+
+def test_kept_copies_are_named_once_the_patch_has_changed_under_them(patchbay, venv, editor):
+    patchbay("apply", "fix").ok()
+    editor("timeout=60", "timeout=(60")
+    assert patchbay("edit", "fix").status == 1
+    venv.edit(PATH, "timeout=60", "timeout=61")
+    patchbay("capture", "--into", "fix").ok()
+    kept = Path(patchbay("edit", "fix").ok().out.split()[-1])
+    assert "timeout=(60" in (kept / PATH).read_text()

@@ -128,3 +128,18 @@ def test_uneven_context_in_mid_file_needs_one_exact_fit():
     diff = f"--- a/{PATH}\n+++ b/{PATH}\n@@ -2,4 +2,4 @@\n a\n b\n-c\n+C\n d\n"
     assert Tree({PATH: "x\na\nb\nc\nd\ny\n"}).patched(diff) == {PATH: b"x\na\nb\nC\nd\ny\n"}
     assert Tree({PATH: "x\na\nb\nc\nd\ny\n" * 2}).inspect(diff).form is Form.NEITHER
+
+
+def test_a_hunk_that_starts_with_a_blank_line_is_lined_up_by_its_text():
+    before = "a = 1\nb = 2\n\nc = 3\nd = 4\ne = 5\nf = 6\ng = 7\nh = 8\n"
+    diff = unified(PATH, before, before.replace("d = 4\n", "d = 4\nmine = 1\n"))
+    grown = Tree({PATH: before.replace("d = 4\n", "d = 4\nextra = 0\n")})
+    assert grown.inspect(diff).cause == "line 6, `extra = 0`, is not in the diff"
+
+
+def test_a_no_break_space_is_named():
+    diff = DIFF.replace("line_9 = 9", "line_9\N{NO-BREAK SPACE}= 9")
+    assert (
+        "line 9 differs only in white space: the diff has a no-break"
+        in Tree({PATH: BEFORE}).inspect(diff).cause
+    )

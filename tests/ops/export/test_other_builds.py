@@ -61,7 +61,7 @@ def test_a_release_that_needs_a_person_is_refused_with_the_port_command(patchbay
     index.publish("0.36.0", {PATH: A.replace("line_5 = 5", "line_5 = 55")})
     ran = patchbay("export", "p", "--format", "mod", "--output", tmp_path / "mod", "--release", "0.36.0")
     assert (ran.status, (tmp_path / "mod").exists()) == (1, False)
-    assert "patchbay port p --release 0.36.0" in ran.err
+    assert "patchbay port p --release 0.36.0" in ran.err and "leave that release out" in ran.err
 
 
 def two_forms(catalog):

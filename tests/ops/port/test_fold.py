@@ -68,3 +68,41 @@ def test_another_edited_patch_is_not_swallowed(patchbay, venv):
     patchbay("capture", "--into", "fix").ok()
     patchbay("revert", "other").ok()
     assert venv.read(PATH) == changed(WORKER, "timeout=10", "timeout=61")
+
+
+def test_edits_to_patches_in_different_files_are_all_kept(patchbay, venv, catalog):
+    catalog.diff("adds", unified("vllm/new.py", None, "n = 1\n"))
+    patchbay("apply", "fix", "adds").ok()
+    venv.edit(PATH, "timeout=60", "timeout=61")
+    venv.write("vllm/new.py", "n = 2\n")
+    refused = patchbay("capture", "--into", "fix")
+    assert f"capture {PATH} --into fix" in refused.err and "--force" not in refused.err
+    patchbay("capture", PATH, "--into", "fix").ok()
+    patchbay("capture", "--into", "adds").ok()
+    patchbay("revert", "fix", "adds").ok()
+    patchbay("apply", "adds").ok()
+    assert (venv.read(PATH), venv.read("vllm/new.py")) == (WORKER, "n = 2\n")
+
+
+def test_naming_the_wrong_patch_leads_to_the_edited_one(patchbay, venv):
+    patchbay("apply", "fix", "other").ok()
+    venv.edit(PATH, "timeout=60", "timeout=61")
+    refused = patchbay("capture", "--into", "other")
+    assert f"capture {PATH} --into fix" in refused.err and "--force" not in refused.err
+
+
+@pytest.mark.parametrize("version", ["0.35.0", "0.36.0"])
+def test_an_edited_file_that_outlives_a_reinstall_does_not_hide_it(patchbay, venv, catalog, version):
+    change = unified("vllm/b.py", HELPER, HELPER + "b = 1\n")
+    catalog.diff("adds", change + unified("vllm/new.py", None, "n = 1\n"))
+    patchbay("apply", "adds").ok()
+    venv.write("vllm/new.py", "n = 2\n")
+    venv.ship({PATH: WORKER, "vllm/b.py": HELPER}, version)
+    assert patchbay("capture", "--into", "adds").status == 1
+    for command in (["status"], ["port", "--wiped"], ["apply", "--wiped"]):
+        ran = patchbay(*command)
+        assert "vllm/new.py was left behind" in ran.out + ran.err
+    assert venv.read("vllm/new.py") == "n = 2\n"
+    (venv.site / "vllm/new.py").unlink()
+    patchbay("apply", "--wiped").ok()
+    assert (venv.read("vllm/b.py"), venv.read("vllm/new.py")) == (HELPER + "b = 1\n", "n = 1\n")

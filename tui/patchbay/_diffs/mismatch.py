@@ -15,6 +15,7 @@ from patchbay._target.core.text import count
 MAX_REPEATS = 50  # a line that is in the file more often than this says nothing about where a hunk belongs
 MAX_STRAY_LINES = 40  # how much longer than the hunk its place may have grown, for --force to overwrite it
 MAX_QUOTE = 60
+NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()  # what a diff gets when it is copied from a web page
 
 
 class Misfit(NamedTuple):
@@ -121,12 +122,19 @@ def _stretched(lines: list[bytes], start: int, form: list[bytes]) -> tuple[int, 
         same = [number for number in nearby if line.strip() and lines[number] == line]
         return min(same, key=lambda number: abs(number - guess), default=max(low, guess))
 
-    first = min(closest(form[0], start, 0), max(0, start + len(form) - 1))
-    return first, closest(form[-1], start + len(form) - 1, first) + 1
+    # A blank line is like any other blank line, so the ends are found by the outermost lines with text.
+    with_text = [offset for offset, line in enumerate(form) if line.strip()]
+    head, tail, last = with_text[0], with_text[-1], len(form) - 1
+    first = max(0, min(closest(form[head], start + head, 0) - head, start + last))
+    return first, closest(form[tail], start + tail, first) + last - tail + 1
+
+
+def _words(text: bytes) -> list[bytes]:
+    return text.replace(NO_BREAK_SPACE, b" ").split()
 
 
 def _is_partly_made(hunk: Hunk, found: bytes) -> bool:
-    old, new, there = (Counter(text.split()) for text in (hunk.old, hunk.new, found))
+    old, new, there = (Counter(_words(text)) for text in (hunk.old, hunk.new, found))
     added, removed = new - old, old - new
     if added:
         return 2 * (added & (there - old)).total() >= added.total()
@@ -138,7 +146,7 @@ def _difference(expected: bytes, found: bytes, first_line: int) -> str:
         return "its lines are there, but not at the place where the patch was applied"
     i1, i2, j1, j2 = edited_regions(expected, found)[0]
     wanted, there = lines_of(expected)[i1:i2], lines_of(found)[j1:j2]
-    if wanted and there and b"".join(wanted[0].split()) == b"".join(there[0].split()):
+    if wanted and there and b"".join(_words(wanted[0])) == b"".join(_words(there[0])):
         return f"line {first_line + j1} differs only in white space: {_spacing(there[0], wanted[0])}"
     if wanted and there:
         found_text, wanted_text = _contrasted(there[0], wanted[0])
@@ -157,6 +165,8 @@ def _spacing(found: bytes, wanted: bytes) -> str:
             for line in (found, wanted)
         )
         return "its line end is {}, and the diff's is {}".format(*ends)
+    if (NO_BREAK_SPACE in found) != (NO_BREAK_SPACE in wanted):
+        return f"{'it' if NO_BREAK_SPACE in found else 'the diff'} has a no-break space (U+00A0)"
     indents = [body[: len(body) - len(body.lstrip())] for body in bodies]
     if indents[0] != indents[1]:
         return "it is indented by {}, and the diff by {}".format(*map(_blanks, indents))

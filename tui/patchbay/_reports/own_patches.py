@@ -13,7 +13,8 @@ def edited_report(patch_id: str, edited: Edited) -> Report:
         return [
             Paragraph(
                 f"No file was changed, so {patch_id} {'was not made' if edited.is_new else 'is as it was'}."
-            )
+            ),
+            *prose(edited.notes, "warning", 2),
         ]
     return [
         [("Made " if edited.is_new else "Saved ", "good"), (f"{patch_id} in {edited.folder}", "")],

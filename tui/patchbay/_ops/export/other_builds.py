@@ -46,7 +46,10 @@ def on_release(
         raise PatchbayError(
             f"{', '.join(stuck)} cannot be applied to vLLM {release.version}, so nothing was exported.",
             [line for each in refusal.problems for line in (f"{each.patch} {each.headline}.", *each.details)],
-            Hint("Carry it over first", "port", stuck, ("--release", release.version)),
+            [
+                Hint("Carry it over first", "port", stuck, ("--release", release.version)),
+                "Or leave that release out.",
+            ],
         ) from refusal
     new = tuple(each for each in ids if len(ported.patches[each].forms) > len(catalog.patches[each].forms))
     lead = f"Ported to vLLM {release.version} for this export only: {', '.join(new)}. Keep the port"

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import shutil
 from collections.abc import Sequence
 
+from patchbay._catalog.catalog import Catalog
 from patchbay._catalog.patch import Patch
 from patchbay._catalog.storage import require_free
 from patchbay._diffs.differ import is_binary
@@ -22,7 +24,7 @@ from patchbay._ops.user_folders import state_dir
 from patchbay._ops.write.commit import Done, dry_run_writes
 from patchbay._ops.write.proposal import Payloads, propose
 from patchbay._ops.write.retry import carry_out
-from patchbay._planning.change.intent import Intent
+from patchbay._planning.change.intent import Intent, RefusedError
 from patchbay._planning.names.check import new_name_problems
 from patchbay._planning.state.status import State
 from patchbay._porting.checks import new_syntax_error
@@ -90,19 +92,20 @@ class PatchEdit:
         wanted = {**self._start, **{path: self._saved(path) for path in self._paths}}
         if wanted == self._start:
             self.discard()
-            return Edited(None, self._form is None, [], [])
+            return Edited(None, self._form is None, self._other_copies(), [])
         try:
             revision, notes = self._checked(wanted)
             catalog, intent = revision.catalog(self._catalog), Intent(on=(self.id,))
             payloads = Payloads(dialogue)
             if self._applied:
-                dry_run_writes(propose(self._applied, catalog, intent, payloads, "edit"))
+                self._try_swap(catalog, intent, payloads)
             folder = revision.save(self._scope.own_catalog)
         except PatchbayError as error:
             error.details.append(f"Your edits are kept in {self._folder}.")
             error.steps.append(Hint("Go on with them", "edit", (self.id, *self._paths)))
             raise
         self.discard()
+        notes += self._other_copies()
         if not self._applied:
             survey = read(self._reading.environment, catalog).survey
             record_bases(survey, [self.id])
@@ -119,6 +122,30 @@ class PatchEdit:
             error.steps.append(Hint("Swap it in", "apply", (self.id,)))
             raise
         return Edited(folder, False, notes, done)
+
+    def _try_swap(self, catalog: Catalog, intent: Intent, payloads: Payloads) -> None:
+        try:
+            dry_run_writes(propose(self._applied, catalog, intent, payloads, "edit"))
+        except RefusedError as refusal:
+            covers = self._reading.survey.status(self.id).covered_by
+            if not (upper := tuple(each for each in covers if each in refusal.blockers)):
+                raise
+            ways: list[Message] = [
+                Hint("Make the change in the upper patch", "edit", upper[:1]),
+                Hint("Or take them off before you go on", "revert", (*covers, self.id)),
+            ]
+            title = (
+                f"{', '.join(upper)} could not go back on top of the new {self.id}, so nothing was changed."
+            )
+            raise PatchbayError(title, next_step=ways) from refusal
+
+    def _other_copies(self) -> list[Message]:
+        """Those of a failed edit are not opened once the files that they started from have changed."""
+        pattern = glob.escape(self._folder.rpartition("-")[0]) + "-" + "[0-9a-f]" * 8
+        return [
+            f"An unfinished edit from another starting point was not used. Its copies are in {each}"
+            for each in sorted(glob.glob(pattern))
+        ]
 
     def _checked(self, wanted: Files) -> tuple[Revision, list[Message]]:
         faults = [

@@ -62,7 +62,7 @@ def fold_into(scope: Scope, reading: Reading, patch_id: str, originals: Files) -
     unpatched = UnpatchedBuild(reading.environment, survey)
     paths = list(dict.fromkeys([*subject.paths, *originals]))
     under = _lower_patches(survey, patch_id, unpatched)
-    _require_no_other_edited(survey, patch_id, under, paths, unpatched)
+    _require_no_other_edited(survey, patch_id, under, originals, unpatched)
     shipped = PartialBuild(unpatched.version, {**unpatched.contents(paths), **originals}, unpatched)
     lower = with_patches(shipped, under) or {}
     before = {path: lower.get(path, content) for path, content in shipped.contents(paths).items()}
@@ -93,21 +93,41 @@ def _lower_patches(survey: Survey, patch_id: str, build: BuildFiles) -> list[Pat
 
 
 def _require_no_other_edited(
-    survey: Survey, patch_id: str, under: list[Patch], paths: list[str], build: BuildFiles
+    survey: Survey, patch_id: str, under: list[Patch], originals: Files, build: BuildFiles
 ) -> None:
     """Edited lines cannot be taken out of a file, so this patch would swallow another's."""
     staying = {patch_id, *(each.id for each in under)}
     others = [each for each in survey.ids if each not in staying and survey.was_edited(each)]
-    for other in reversed(survey.in_order(others)):
-        parts = survey.stacks.of(survey.texts(other)[0].key) if other in others else ()
-        edited = [path for part, stack in parts if part not in stack.present for path in part.paths]
-        if shared := next((path for path in edited if path in paths), None):
-            way = Hint(f"First overwrite the edits to {other}", "apply", (other,), ("--force",))
-            if any(each.id == patch_id for each in _lower_patches(survey, other, build)):
-                way = Hint("It lies on top, so keep the edits in it", "capture", flags=("--into", other))
-            raise PatchbayError(
-                f"The lines of {other} were edited in {shared} too, so nothing was captured.", next_step=way
-            )
+    edited = {
+        each: _edited_paths(survey, each) for each in reversed(survey.in_order(others)) if each in others
+    }
+    theirs = {path for each in edited.values() for path in each}
+    own = survey.subjects.by_key[patch_id].paths
+    for other, its_paths in edited.items():
+        shared = next((path for path in its_paths if path in own or path in originals), None)
+        if shared is None:
+            continue
+        into_other = ("--into", other)
+        ways: list[Message]
+        if any(each.id == patch_id for each in _lower_patches(survey, other, build)):
+            ways = [Hint("It lies on top, so keep the edits in it", "capture", flags=into_other)]
+        elif theirs.isdisjoint(own) and (ours := tuple(path for path in own if path in originals)):
+            ways = [Hint(f"Take only the files of {patch_id}", "capture", ours, ("--into", patch_id))]
+        elif set(survey.status(other).files).isdisjoint(_edited_paths(survey, patch_id)):
+            ways = [Hint(f"First keep those edits in {other}", "capture", tuple(its_paths), into_other)]
+        else:
+            ways = [
+                Hint("Keep the edits to both in a new patch", "capture", flags=("--id", "ID")),
+                Hint(f"Or overwrite those to {other} (you can undo that)", "apply", (other,), ("--force",)),
+            ]
+        raise PatchbayError(
+            f"The lines of {other} were edited in {shared} too, so nothing was captured.", next_step=ways
+        )
+
+
+def _edited_paths(survey: Survey, patch_id: str) -> list[str]:
+    parts = survey.stacks.of(survey.texts(patch_id)[0].key)
+    return [path for part, stack in parts if part not in stack.present for path in part.paths]
 
 
 def _without_others(survey: Survey, paths: list[str], staying: set[str]) -> Files:

@@ -107,6 +107,8 @@ class Porter:
         ):
             way = f"If that no longer holds, change its [[require]] in {status.source}."
             raise PatchbayError(f"{patch_id} requires what this build lacks.", [unmet], way)
+        if status.lost and status.lost.edited:  # The file would pass for one of the new build's own.
+            raise PatchbayError(f"{patch_id} cannot be ported yet.", [status.reason or ""], status.hint)
         if was_edited(survey, patch_id):
             raise PatchbayError(
                 f"{patch_id} was edited after it went on, so a port would not help.",

@@ -57,14 +57,19 @@ def _left_wiped(survey: Survey, intent: Intent) -> list[Message]:
     statuses = map(survey.status, survey.ids if intent.put_back else ())
     named = {*intent.on, *intent.off}
     left = [
-        each.id
-        for each in statuses
-        if each.lost and each.state is not State.UPSTREAM and each.id not in named
+        each for each in statuses if each.lost and each.state is not State.UPSTREAM and each.id not in named
     ]
-    if not left:
-        return []
-    said = f"Not put back, since this build differs: {', '.join(left)}."
-    return [said, Hint("Carry what was wiped to this build", "port", flags=("--wiped",))]
+    said: list[Message] = []
+    differing = []
+    for each in left:
+        if each.lost and each.lost.edited and each.hint:
+            said += [f"{each.id} was not put back: {each.reason}", each.hint]
+        else:
+            differing.append(each.id)
+    if differing:
+        said.append(f"Not put back, since this build differs: {', '.join(differing)}.")
+        said.append(Hint("Carry what was wiped to this build", "port", flags=("--wiped",)))
+    return said
 
 
 def _in_a_working_order(survey: Survey, intent: Intent, stored: Mapping[str, bytes]) -> Plan:

@@ -40,6 +40,7 @@ class Lost(NamedTuple):
     applied_on: str | None  # the vLLM version
     left_behind: tuple[str, ...]
     fits: bool  # `apply --wiped` would put it back
+    edited: tuple[str, ...] = ()  # files that it added, which outlived it with edits that no patch has
 
 
 class PatchStatus(NamedTuple):

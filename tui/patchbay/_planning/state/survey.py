@@ -10,10 +10,11 @@ from patchbay._planning.execute_bits import wrong_bits
 from patchbay._planning.state.bound_patch import BoundPatch, BoundPatches, bottom_first
 from patchbay._planning.state.idle_hooks import why_idle
 from patchbay._planning.state.joint_trial import try_together, undeclared_stacks
+from patchbay._planning.state.part import Part
 from patchbay._planning.state.status import Lost, PatchStatus, State, Verdict
 from patchbay._planning.state.verdicts import Judge, port_hint, tally
 from patchbay._target.core.hints import Hint, Message
-from patchbay._target.core.install import Install, Snapshot
+from patchbay._target.core.install import NOT_SHIPPED, Install, Snapshot
 
 
 class Survey(Judge):
@@ -93,7 +94,11 @@ class Survey(Judge):
         lost = self._lost(patch_id) if self._is_wiped(patch_id) else None
         needs = subject.patch.needs
         notes: list[Message] = list(subject.notes)
-        if lost and lost.fits and verdict.state is not State.PRISTINE:
+        if lost and lost.edited:
+            reason = f"{', '.join(lost.edited)} was left behind, with edits that are in no patch."
+            lead = "Move that out of the package to keep the edits, then go on"
+            verdict = Verdict(State.DRIFTED, reason, hint=Hint(lead, "apply", flags=("--wiped",)))
+        elif lost and lost.fits and verdict.state is not State.PRISTINE:
             needs = self.rests_on(patch_id)
             left = verdict._replace(
                 state=State.DRIFTED, reason="Only part of it is left.", hint=None, needs_port=False
@@ -186,9 +191,21 @@ class Survey(Judge):
         # The same build again: pip rewrote what it ships, and left what the patch added.
         parts = list(self.stacks.of(applied.key))
         there = [part for part, stack in parts if part in stack.present]
+        there += self._edited_additions(applied)
         if there and (all(part.created for part, _ in parts) or not all(part.created for part in there)):
             return False
         return all(stack.reaches_shipped for part, stack in parts if part not in there)
+
+    def _edited_additions(self, applied: BoundPatch) -> list[Part]:
+        """The parts that add a file which is there, did not ship, and holds what no patch explains."""
+        return [
+            part
+            for part, stack in self.stacks.of(applied.key)
+            if part.created and part not in stack.present and not stack.reaches_shipped
+            if all(
+                self.snapshot.shipped.get(path) == NOT_SHIPPED and stack.top[path] for path in part.created
+            )
+        ]
 
     @cached_property
     def _going_back(self) -> dict[str, tuple[str, ...]]:
@@ -210,4 +227,5 @@ class Survey(Judge):
         remains = [part for part, stack in self.stacks.of(applied.key) if part in stack.present]
         left_behind = tuple(path for part in remains for path in part.created or part.paths)
         version = applied.remembered.vllm_version if applied.remembered else None
-        return Lost(version, left_behind, patch_id in self._going_back)
+        edited = tuple(path for part in self._edited_additions(applied) for path in part.created)
+        return Lost(version, left_behind, patch_id in self._going_back, edited)
