@@ -106,3 +106,13 @@ def test_an_edited_file_that_outlives_a_reinstall_does_not_hide_it(patchbay, ven
     (venv.site / "vllm/new.py").unlink()
     patchbay("apply", "--wiped").ok()
     assert (venv.read("vllm/b.py"), venv.read("vllm/new.py")) == (HELPER + "b = 1\n", "n = 1\n")
+
+
+def test_a_new_patch_goes_on_top_of_a_captured_one_whose_lines_were_edited(patchbay, venv):
+    patchbay("apply", "fix").ok()
+    for number in (61, 62, 63):
+        venv.edit(PATH, f"timeout={number - 1}", f"timeout={number}")
+        patchbay("capture", "--id", f"try-{number}").ok()
+    for number in (63, 62, 61):
+        patchbay("revert", f"try-{number}").ok()
+        assert venv.read(PATH) == changed(WORKER, "timeout=10", f"timeout={number - 1}")

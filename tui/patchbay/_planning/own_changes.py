@@ -32,7 +32,8 @@ def hand_edits(survey: Survey, path: str) -> OwnChange:
     beside = {key for key in layers.by_key if own.isdisjoint(layers.down_from([key]))}
     names = layers.down_from(beside)
     clean = layers.only(names)
-    for part in sorted(edited, key=lambda part: survey.subjects.by_key[part.key].position):
+    order = survey.in_order(part.id for part in edited)
+    for part in sorted(edited, key=lambda part: order.index(part.id)):
         if part.key not in clean.by_key and isinstance(placed := place(clean, part), PlacedPart):
             clean = placed.layers
     return _apart(clean, path, layers.weaves[path].text(names | layers.down_from(own)))
