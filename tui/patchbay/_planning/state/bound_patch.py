@@ -111,6 +111,7 @@ def gather(catalog: Catalog, remembered: Mapping[str, Remembered], layout: Packa
         by_key[key] = applied._replace(key=key, record=record, remembered=memory)
     subjects = BoundPatches(by_key, broken, catalog.shadowed)
     _break_circles(subjects)
+    _drop_reversed_needs(subjects)
     return subjects
 
 
@@ -139,3 +140,16 @@ def _break_circles(subjects: BoundPatches) -> None:
                 subjects.by_key[key] = subject._replace(
                     unplaced=cause, patch=subject.patch._replace(needs=())
                 )
+
+
+def _drop_reversed_needs(subjects: BoundPatches) -> None:
+    """After two patches have changed places, the applied text of one needs the other, which now needs it."""
+
+    def needs_of_any_text(patch_id: str) -> list[str]:
+        return [*subjects.needs_of(patch_id), *subjects.needs_of(earlier_key(patch_id))]
+
+    for key, subject in subjects.by_key.items():
+        patch = subject.patch
+        if key != patch.id:
+            needs = [each for each in patch.needs if patch.id not in bottom_first([each], needs_of_any_text)]
+            subjects.by_key[key] = subject._replace(patch=patch._replace(needs=tuple(needs)))
