@@ -93,9 +93,10 @@ class ModRunner:
         reading = read(self.environment, catalog)
         base = {change.path: change for change in changes_for(reading, below)}
         files = reading.survey.snapshot.files
-        for patch_id in below:  # The sandbox's workspace starts empty.
-            for path in filter(in_workspace, reading.survey.status(patch_id).files):
-                base.setdefault(path, Change(path, files.get(path), files.get(path)))
+        # Their files may be as they leave them already, and so not among the changes.
+        theirs = {path: files.get(path) for each in below for path in reading.survey.status(each).files}
+        for path in filter(in_workspace, theirs):  # The sandbox's workspace starts empty.
+            base.setdefault(path, Change(path, theirs[path], theirs[path]))
         argv = [*mod.argv, *options.arguments]
         variables = {**self.container_variables(mod), **dict(options.variables)}
         request = ModRun(mod.name, argv, mod.files, variables, options.seconds, list(base.values()))
@@ -106,7 +107,8 @@ class ModRunner:
             if self.is_image:
                 link.close()  # Whatever comes next gets a container that this mod has not touched.
         self._dialogue.progress(f"Running {mod.name}")  # A cancel that came at the very end still counts.
-        return ModResult(effects, {each.path: each.after for each in (*base.values(), *effects.changes)})
+        written = {each.path: each.after for each in (*base.values(), *effects.changes)}
+        return ModResult(effects, {**theirs, **written})
 
     def unpatched(self, catalog: Catalog, paths: Collection[str]) -> dict[str, bytes | None]:
         """These files of the catalog's patches, with every patch off."""

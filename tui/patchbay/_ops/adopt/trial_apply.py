@@ -50,18 +50,18 @@ def changes_for(reading: Reading, ids: Sequence[str]) -> Sequence[Change]:
     wanted = survey.subjects.with_needs(ids)
     is_image = reading.environment.link.read_only
     applied = [] if is_image else [each for each in survey.ids if survey.status(each).is_on]
-    off = [each for each in sorted(applied) if each not in wanted and not survey.echoes(each, wanted)]
-    if not ids and not off:
-        return ()
-    intent = Intent(on=tuple(ids), off=tuple(off))
-    try:
-        (write,) = propose_from([reading], intent, None)
-    except RefusedError:
-        if not off:
-            raise
-        # As a sync, which may lift the patches that stay. Not at first, since a drifted one would stop it.
-        (write,) = propose_from([reading], intent._replace(others_off=True), None)
-    return write.request.changes
+    changes: dict[str, Change] = {}
+    misfit = any(survey.status(each).state is State.DRIFTED for each in survey.ids if each in wanted)
+    if applied and (misfit or not set(applied) <= set(wanted)):
+        # All come off, as in a new container: another recipe's patch may make the same edit as one of these.
+        (write,) = propose_from([reading], Intent(off=tuple(applied)), None)
+        changes = {each.path: each for each in write.request.changes}
+        reading = reading._replace(survey=write.plan.after) if write.plan else reading
+    if ids:
+        (write,) = propose_from([reading], Intent(on=tuple(ids)), None)
+        for each in write.request.changes:
+            changes[each.path] = each._replace(before=changes.get(each.path, each).before)
+    return [each for each in changes.values() if each.before != each.after]
 
 
 def goes_on(reading: Reading, ids: Sequence[str]) -> bool:
