@@ -446,3 +446,103 @@ def test_a_mod_sees_the_variables_that_its_container_was_started_with(venv, cata
         (effect,) = run_patchbay(*where, "sync", path, "--json").ok().json["unmanaged"]
         assert effect["effect"] == "It left files in a temporary folder: /tmp/left."
         assert engine.read(container, "vllm/a.py") == numbered(40) + "x = 7\n"
+
+
+def appends(line, name="a"):
+    return f'echo "{line}" >> "$VLLM_ROOT/{name}.py"\n'
+
+
+def run_as_launcher(venv, *mods):
+    (venv.root / "workspace").mkdir(exist_ok=True)
+    places = {"VLLM_ROOT": f"{venv.site}/vllm", "WORKSPACE_DIR": f"{venv.root}/workspace"}
+    for mod in mods:
+        subprocess.run(["bash", "run.sh"], cwd=mod, env={**os.environ, **places}, check=True)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (appends("X = 1"), appends("X = 1", "b")),
+        (EDIT, EDIT.replace("500", "7")),
+        (EDIT + FAR_AWAY, EDIT),
+        (EDIT + appends("X = 1", "b"), EDIT),
+        (EDIT, EDIT + FAR_AWAY),
+        (TEMPLATE, TEMPLATE.replace("x", "y")),
+    ],
+    ids=["elsewhere", "same line", "fewer lines", "fewer files", "more", "template"],
+)
+def test_what_a_launcher_left_of_a_mods_earlier_version_is_replaced(
+    patchbay, venv, recipe, files, launched, old, new
+):
+    path = recipe({"mod": old, "last": appends("LAST = 1")})
+    mods = path.parent.parent / "mods"
+    patchbay("add", path, "--yes").ok()
+    run_as_launcher(venv, mods / "mod", mods / "last")
+    before = files()
+    make_mod(mods / "mod", new)
+    patchbay("add", "--changed", "--yes").ok()
+    assert patchbay("sync", path, "--check").status == 1
+    patchbay("sync", path).ok()
+    assert files() == launched(path)
+    patchbay("sync", path, "--check").ok()
+    patchbay("undo").ok()
+    assert files() == before and patchbay("sync", path, "--check").status == 1
+
+
+@pytest.mark.parametrize(("old", "new"), [(EDIT, EDIT + FAR_AWAY), (EDIT + FAR_AWAY, EDIT)])
+def test_the_present_version_of_a_mod_is_not_taken_for_an_earlier_one(patchbay, venv, recipe, old, new):
+    path = recipe({"mod": old})
+    patchbay("add", path, "--yes").ok()
+    mod = make_mod(path.parent.parent / "mods/mod", new)
+    patchbay("add", "--changed", "--yes").ok()
+    run_as_launcher(venv, mod)
+    patchbay("sync", path, "--check").ok()
+
+
+def test_two_mods_change_places_while_they_are_on(patchbay, recipe, files, launched):
+    path = recipe({"x": appends("X = 1"), "y": appends("Y = 1")})
+    patchbay("add", path, "--yes").ok()
+    patchbay("sync", path).ok()
+    before = files()
+    recipe({"y": None, "x": None})
+    patchbay("add", path, "--yes").ok()
+    patchbay("sync", path).ok()
+    assert files() == launched(path)
+    patchbay("undo").ok()
+    assert files() == before
+
+
+def test_a_recipe_is_adopted_while_another_with_the_same_edits_is_on(patchbay, recipe, files, launched):
+    both = appends("BOTH = 1") + FAR_AWAY.replace("line", "other").replace("a.py", "b.py")
+    adds = appends("ADDS = 1") + appends("N = 1", "new")
+    first = recipe({"low": appends("LOW = 1"), "adds": adds, "both": both})
+    second = recipe({"both": None, "adds": None, "removes": 'rm "$VLLM_ROOT/new.py"'}, "second")
+    for path in (first, second):
+        patchbay("add", path, "--yes").ok()
+        patchbay("sync", path).ok()
+        assert files() == launched(path)
+
+
+def test_a_mod_that_repeats_an_applied_mods_guarded_edit_does_not_block_later_ones(
+    patchbay, recipe, files, launched
+):
+    path = recipe({"one": GUARDED})
+    patchbay("add", path, "--yes").ok()
+    patchbay("sync", path).ok()
+    recipe({"one": None, "again": EDIT + appends("N = 1", "new"), "chat": TEMPLATE})
+    patchbay("add", path, "--yes").ok()
+    patchbay("sync", path).ok()
+    assert files() == launched(path)
+
+
+def test_an_earlier_version_is_found_where_it_hides_the_patch_below_it(
+    patchbay, venv, recipe, files, launched
+):
+    writes = 'echo "N = {}" > "$VLLM_ROOT/new.py"\n'.format
+    path = recipe({"low": writes(1) + EDIT, "top": writes(2)})
+    patchbay("add", path, "--yes").ok()
+    run_as_launcher(venv, path.parent.parent / "mods/low", path.parent.parent / "mods/top")
+    recipe({"top": None})
+    patchbay("add", path, "--yes").ok()
+    patchbay("sync", path).ok()
+    assert files() == launched(path)

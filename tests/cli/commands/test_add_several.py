@@ -131,7 +131,10 @@ def test_replace_keeps_the_files_of_a_mod_that_is_its_own_catalog_entry(patchbay
     patchbay("add", mod, "--yes").ok()
     make_mod(mod, EDIT.replace("500", "600"))
     patchbay("add", mod, "--yes", "--replace").ok()
-    assert set(files_of(mod)) == {"run.sh", "changes.patch", "patch.toml", "adopted-2/changes.patch"}
+    in_use = {name for name in files_of(mod) if not name.startswith(".earlier/")}
+    assert in_use == {"run.sh", "changes.patch", "patch.toml", "adopted-2/changes.patch"}
+    (earlier,) = mod.glob(".earlier/*/adopted/changes.patch")
+    assert "+line_5 = 500" in earlier.read_text()
     patchbay("apply", "mod").ok()
     assert "line_5 = 600" in venv.read("vllm/a.py")
     assert "would run on its own result" in patchbay("add", mod, "--yes", "--replace").err

@@ -24,6 +24,7 @@ class Catalog(NamedTuple):
     patches: dict[str, Patch]
     broken: dict[str, Broken]
     shadowed: dict[str, list[str]]  # by id: the later entries that lost to the first
+    replaced: Patch | None = None  # in a catalog as it will be: the text that is about to make way
 
 
 def load(folders: Iterable[str]) -> Catalog:

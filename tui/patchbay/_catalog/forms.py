@@ -15,13 +15,14 @@ from patchbay._catalog.builtin import builtin_folder
 from patchbay._catalog.limits import MAX_FORMS, MAX_MANIFEST_BYTES
 from patchbay._catalog.manifest_writer import manifest_text
 from patchbay._catalog.patch import Definition, Patch
-from patchbay._catalog.reader import FORM_MANIFEST, FORMS, MANIFEST, form_folders
+from patchbay._catalog.reader import FORM_MANIFEST, FORMS, MANIFEST, form_folders, read_folder
 from patchbay._catalog.storage import cannot_write, save
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.system.durable_writes import create_file
-from patchbay._target.system.safe_reads import read_regular
+from patchbay._target.system.safe_reads import names_or_empty, read_regular
 
 EARLIER = ".earlier"  # in a patch's folder: the texts that were replaced
+MAX_EARLIER_READ = 3  # Looking for one on the disk costs a reading of the environment.
 
 
 def whole_folder(patch: Patch) -> dict[str, bytes]:
@@ -42,6 +43,18 @@ def whole_folder(patch: Patch) -> dict[str, bytes]:
 def first_form(patch: Patch) -> Patch:
     """The one in `patch.toml`."""
     return next(form for form in patch.forms if not form.form_folder)
+
+
+def earlier_texts(patch: Patch) -> list[Patch]:
+    """The last few that it replaced, the newest first."""
+    folder = os.path.join(patch.source or "", EARLIER)
+    kept = [os.path.join(folder, name) for name in names_or_empty(folder)]
+    texts = []
+    with suppress(OSError):
+        for each in sorted(kept, key=os.path.getmtime, reverse=True)[:MAX_EARLIER_READ]:
+            with suppress(PatchbayError):  # It may hold only a ported form.
+                texts.append(read_folder(patch.id, each))
+    return texts
 
 
 def is_built_in(patch: Patch) -> bool:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 
 from patchbay._catalog.catalog import Catalog
+from patchbay._catalog.patch import Patch
 from patchbay._edits.edit import Files
 from patchbay._ops.environments import Environment
 from patchbay._planning.form_choice import survey_fitting_forms
@@ -16,7 +18,7 @@ from patchbay._target.core.errors import IncompleteError, UsageError
 from patchbay._target.core.hints import Hint, Message, option_hint
 from patchbay._target.core.install import Process, digest
 from patchbay._target.core.named_tuple import NamedTuple
-from patchbay._target.core.requests import Ledger
+from patchbay._target.core.requests import Ledger, Remembered
 from patchbay._target.packages import snapshots
 from patchbay._target.store import history
 
@@ -102,8 +104,8 @@ def read(environment: Environment, catalog: Catalog) -> Reading:
     ledger = link.call(history.ledger, install)
     layout = EnvironmentLayout(environment)
 
-    def survey_of(chosen: Catalog) -> Survey:
-        subjects = gather(chosen, ledger.remembered, layout)
+    def survey_of(remembered: Mapping[str, Remembered], chosen: Catalog) -> Survey:
+        subjects = gather(chosen, remembered, layout)
         subjects = with_one_path(subjects, lambda paths: link.call(snapshots.recorded_paths, install, paths))
         snapshot = link.call(snapshots.snapshot, install, subjects.paths(), subjects.trees())
         survey = Survey(subjects, snapshot, install)
@@ -114,8 +116,34 @@ def read(environment: Environment, catalog: Catalog) -> Reading:
             return Survey(subjects._replace(stored={**subjects.stored, **originals}), snapshot, install)
         return survey
 
-    survey = survey_fitting_forms(catalog, ledger.remembered, install.vllm_version, survey_of)
+    def survey_with(unjournaled: Mapping[str, Remembered]) -> Survey:
+        remembered = {**ledger.remembered, **unjournaled}
+        return survey_fitting_forms(
+            catalog, remembered, install.vllm_version, lambda chosen: survey_of(remembered, chosen)
+        )
+
+    survey = survey_with({})
+    if earlier := _earlier_texts(catalog, ledger):
+        from patchbay._planning.earlier_texts import survey_with_earlier_texts
+
+        survey = survey_with_earlier_texts(survey, earlier, survey_with)
     return Reading(environment, ledger, survey)
+
+
+def _earlier_texts(catalog: Catalog, ledger: Ledger) -> dict[str, list[Patch]]:
+    """Of the mods that were adopted again, and that Patchbay has not applied here. A launcher may have."""
+    found = {}
+    for patch in catalog.patches.values():
+        if not patch.mod or not patch.source or patch.id in ledger.remembered:
+            continue
+        texts = [catalog.replaced] if catalog.replaced and catalog.replaced.id == patch.id else []
+        if os.path.isdir(os.path.join(patch.source, ".earlier")):
+            from patchbay._catalog.forms import earlier_texts
+
+            texts += earlier_texts(patch)
+        if texts:
+            found[patch.id] = texts
+    return found
 
 
 def _originals_at_hand(environment: Environment, wanted: dict[str, str]) -> dict[str, bytes]:

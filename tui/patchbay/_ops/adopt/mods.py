@@ -174,7 +174,7 @@ class ModAdopter:
             definition = self._with_fewest_needs(job, new, catalog, below, result)
         self._require_same_bytes(new.catalog_with(definition), patch_id, below, result)
         notes: list[Message] = []
-        if (job.options.changed or not job.options.replace) and (copy := new.keep_earlier()):
+        if copy := new.keep_earlier():
             notes.append(f"The earlier patch is kept in {copy}")
         if patch_id != job.id:
             notes.append(f"You have another patch called {job.id}, so this one got a number.")

@@ -144,7 +144,9 @@ class NewPatch:
     def catalog_holding(self, patch: Patch) -> Catalog:
         patches = {**self._catalog.patches, self.id: patch}
         broken = {each: entry for each, entry in self._catalog.broken.items() if each != self.id}
-        return self._catalog._replace(patches=patches, broken=broken)
+        return self._catalog._replace(
+            patches=patches, broken=broken, replaced=self._catalog.patches.get(self.id)
+        )
 
     def keep_earlier(self) -> str | None:
         """Copies the patch that `put` will replace, since it may have been edited. Returns where to."""
