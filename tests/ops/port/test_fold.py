@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.porting import HELPER, PATH, WORKER, changed
-from tests.support.venvs import unified
+from tests.support.venvs import numbered, unified
 
 LONGER = ("timeout=10", "timeout=60")
 COMMAS = ('" ".join', '", ".join')
@@ -116,3 +116,41 @@ def test_a_new_patch_goes_on_top_of_a_captured_one_whose_lines_were_edited(patch
     for number in (63, 62, 61):
         patchbay("revert", f"try-{number}").ok()
         assert venv.read(PATH) == changed(WORKER, "timeout=10", f"timeout={number - 1}")
+
+
+def test_a_line_added_just_above_a_patched_one_can_be_captured(patchbay, venv, catalog):
+    shipped = numbered(30)
+    patched = shipped.replace("line_7 = 7", "seven = 7")
+    venv.ship({PATH: shipped})
+    catalog.diff("seven", unified(PATH, shipped, patched))
+    patchbay("apply", "seven").ok()
+    venv.edit(PATH, "seven = 7", "mine = 1\nseven = 7")
+    patchbay("capture", "--id", "mine").ok()
+    patchbay("revert", "mine").ok()
+    assert venv.read(PATH) == patched
+
+
+def test_captures_in_one_anothers_context_all_read_as_applied(patchbay, venv):
+    venv.ship({PATH: numbered(30)})
+    venv.write(f"{PATH}.orig", numbered(30))
+    ids = [f"try-{line}" for line in (7, 9, 8, 6)]
+    for patch_id in ids:
+        venv.edit(PATH, f"line_{patch_id[-1]} =", f"mine_{patch_id[-1]} =")
+        patchbay("capture", "--id", patch_id, PATH).ok()
+    patches = patchbay("status", "--json").patches
+    assert [patches[each]["state"] for each in ids] == ["patched"] * 4
+    patchbay("revert", *ids).ok()
+    assert venv.read(PATH) == numbered(30)
+
+
+def test_patches_that_an_edit_hides_from_each_other_are_not_swallowed(patchbay, venv, catalog):
+    shipped = numbered(30)
+    venv.ship({PATH: shipped})
+    catalog.diff("seven", unified(PATH, shipped, shipped.replace("line_7 = 7", "seven = 7")))
+    patchbay("apply", "seven").ok()
+    for patch_id, line in (("near", "line_6 = 6\n"), ("far", "line_22 = 22\n")):
+        venv.edit(PATH, line, "")
+        patchbay("capture", "--id", patch_id).ok()
+    venv.edit(PATH, "line_9 = 9\n", "")
+    refused = patchbay("capture", "--into", "far")
+    assert refused.status == 1 and "capture --id ID" in refused.err

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from patchbay._planning.state.layers import UNEXPLAINED, Layers, cuts_between
 from patchbay._planning.state.owners import layers_of
 from patchbay._planning.state.part import Part, id_of
@@ -20,8 +22,12 @@ class OwnChange(NamedTuple):
     needs: list[str]
 
 
-def hand_edits(survey: Survey, path: str) -> OwnChange:
-    """All that no whole patch explains. The survey must know the original; see `Reading.including`."""
+def hand_edits(survey: Survey, path: str, on_disturbed: bool = False) -> OwnChange:
+    """All that no whole patch explains. The survey must know the original; see `Reading.including`.
+
+    With `on_disturbed`, it also needs each patch of which only the context was edited. So it does if the
+    journal lacks the lines of one of those, as after a capture, since they must then be found by their text.
+    """
     stack = survey.stacks.at(path)
     layers = layers_of(survey, path, survey.subjects.stored.get(survey.snapshot.shipped.get(path, "")))
     parts = list(stack.parts.values()) if stack else []
@@ -36,7 +42,9 @@ def hand_edits(survey: Survey, path: str) -> OwnChange:
     for part in sorted(edited, key=lambda part: order.index(part.id)):
         if part.key not in clean.by_key and isinstance(placed := place(clean, part), PlacedPart):
             clean = placed.layers
-    return _apart(clean, path, layers.weaves[path].text(names | layers.down_from(own)))
+    on_disturbed = on_disturbed or not all(part.placement for part in edited)
+    under = [part.key for part in edited if on_disturbed and part.key in clean.by_key]
+    return _apart(clean, path, layers.weaves[path].text(names | layers.down_from(own)), under)
 
 
 def change_on_top(survey: Survey, change: Change) -> OwnChange:
@@ -60,12 +68,12 @@ def _was_edited(survey: Survey, part: Part) -> bool:
     return not downloads and all(isinstance(stack.trial(each), Blocked) for each, stack in absent)
 
 
-def _apart(layers: Layers, path: str, wanted: bytes | None) -> OwnChange:
+def _apart(layers: Layers, path: str, wanted: bytes | None, under: Sequence[str] = ()) -> OwnChange:
     weave = layers.weaves[path]
     top = weave.view(layers.everything)
     cuts = cuts_between(joined(top), wanted)
     changed = weave.written(top, cuts, _OWN)
-    needed = layers.down_from(weave.built_on(top, cuts) if cuts else ()) | {UNEXPLAINED}
+    needed = layers.down_from([*weave.built_on(top, cuts), *under] if cuts else ()) | {UNEXPLAINED}
     while True:
         view, after = weave.view(needed), changed.text(needed | {_OWN})
         # Lines that go into the same gap as a patch's have a fixed order only if one names the other.

@@ -61,18 +61,26 @@ def capture_edits(
     ]:
         title = "Some edited files cannot be read, so nothing was captured."
         raise PatchbayError(title, _named(unreadable), "Name the paths to capture, and leave these out.")
-    changes, needs = _together([hand_edits(survey, path) for path in sorted(shipped)])
-    if not changes:
-        title = "Known patches explain every edit, so nothing was captured."
-        raise PatchbayError(title, next_step=Hint("See them", "status"))
     version = environment.install.vllm_version
-    title = title or f"Captured edits to {_summary(changes)}"
     about = f"Edits that were found in vLLM {version}."
-    definition = new_patch.for_changes(
-        changes, title, about, base=version, needs=needs, programs=survey.snapshot.executable
-    )
-    after = read(environment, new_patch.catalog_with(definition)).survey
-    if (status := after.status(patch_id)).state is not State.PATCHED:
+    # Two diffs that lie in each other's context can be told apart only if one is cut on top of the other.
+    for on_disturbed in (False, True):
+        changes, needs = _together([hand_edits(survey, path, on_disturbed) for path in sorted(shipped)])
+        if not changes:
+            title = "Known patches explain every edit, so nothing was captured."
+            raise PatchbayError(title, next_step=Hint("See them", "status"))
+        definition = new_patch.for_changes(
+            changes,
+            title or f"Captured edits to {_summary(changes)}",
+            about,
+            base=version,
+            needs=needs,
+            programs=survey.snapshot.executable,
+        )
+        after = read(environment, new_patch.catalog_with(definition)).survey
+        if (status := after.status(patch_id)).state is State.PATCHED:
+            break
+    else:
         raise PatchbayError(
             f"The edits would read as {status.state.value}, so nothing was captured.",
             [status.reason or ""],

@@ -72,10 +72,19 @@ def fold_into(scope: Scope, reading: Reading, patch_id: str, originals: Files) -
     # The journal's text may still be whole inside the new one. It is about to be replaced, so leave it out.
     texts = {key: each for key, each in after.subjects.by_key.items() if key != earlier_key(patch_id)}
     after = Survey(after.subjects._replace(by_key=texts), after.snapshot, after.install)
-    if (status := after.status(patch_id)).state is not State.PATCHED:
+    status = after.status(patch_id)
+    # The lines of a patch that no longer reads as on would have been swallowed by this one.
+    neighbours = [
+        each
+        for each in survey.ids
+        if (survey.status(each).state is State.PATCHED or survey.was_edited(each))
+        if not set(paths).isdisjoint(survey.status(each).files)
+    ]
+    judged = (status, *map(after.status, neighbours))
+    if wrong := next((each for each in judged if each.state is not State.PATCHED), None):
         raise PatchbayError(
-            f"With those edits {patch_id} would read as {status.state.value}, so nothing was captured.",
-            [status.reason or ""],
+            f"With those edits {wrong.id} would read as {wrong.state.value}, so nothing was captured.",
+            [wrong.reason or ""],
             Hint(
                 "If they are in another patch's lines, make a patch of them", "capture", flags=("--id", "ID")
             ),
