@@ -9,7 +9,7 @@ from patchbay._ops.export.bundled_forms import bundled_form, planned
 from patchbay._ops.status import Reading
 from patchbay._ops.write.proposal import Payloads, Write, propose_from
 from patchbay._planning.change.intent import Intent
-from patchbay._planning.change.planner import Plan
+from patchbay._planning.change.plan import Plan
 from patchbay._planning.state.bound_patch import bottom_first
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey

@@ -18,7 +18,7 @@ from patchbay._ops.overlay.receipt import Receipt
 from patchbay._ops.status import read
 from patchbay._ops.write.proposal import Payloads, propose_from
 from patchbay._planning.change.intent import Intent
-from patchbay._planning.change.planner import Plan
+from patchbay._planning.change.plan import Plan
 from patchbay._planning.state.survey import Survey
 from patchbay._planning.state.verdicts import ids_of
 from patchbay._target.core.errors import PatchbayError, UsageError

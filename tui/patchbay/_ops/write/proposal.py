@@ -11,7 +11,8 @@ from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment, on_all
 from patchbay._ops.status import Reading, interrupted_error, read, require_known
 from patchbay._planning.change.intent import Intent, Problem, RefusedError
-from patchbay._planning.change.planner import Plan, make_plan, with_dependencies
+from patchbay._planning.change.plan import Plan
+from patchbay._planning.change.planner import make_plan, with_dependencies
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import PatchbayError, UsageError
 from patchbay._target.core.hints import Message, option_hint

@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
+from patchbay._planning.change.plan import Plan
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.requests import Change
-
-if TYPE_CHECKING:
-    from patchbay._planning.change.planner import Plan
 
 
 def as_one_plan(survey: Survey, cleared: Plan, plan: Plan, staying: list[str]) -> Plan:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
-from patchbay._catalog.journal_record import Record
 from patchbay._planning.change.afresh import as_one_plan
 from patchbay._planning.change.draft import Draft
 from patchbay._planning.change.intent import Intent, Problem, RefusedError
+from patchbay._planning.change.plan import Plan
 from patchbay._planning.change.problems import drifted
 from patchbay._planning.change.read_back import ReadBack, survey_after
 from patchbay._planning.change.series_order import written_on
@@ -17,19 +17,7 @@ from patchbay._planning.state.bound_patch import bottom_first
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.hints import Hint, Message
-from patchbay._target.core.named_tuple import NamedTuple
-from patchbay._target.core.requests import Change, ExecuteBit
-
-
-class Plan(NamedTuple):
-    applied: tuple[str, ...]
-    reverted: tuple[str, ...]
-    changes: tuple[Change, ...]
-    records: dict[str, Record | None]
-    notes: tuple[Message, ...]
-    after: Survey  # the environment as it will read
-    steps: dict[str, tuple[Change, ...]]  # what each applied patch changes, in the order in which they go on
-    bits: tuple[ExecuteBit, ...]
+from patchbay._target.core.requests import Change
 
 
 def make_plan(survey: Survey, intent: Intent, stored: Mapping[str, bytes] | None = None) -> Plan:
