@@ -61,7 +61,7 @@ def test_a_command_in_json_acts_on_the_same_environment(venv, catalog):
     assert [shlex.split(each.rpartition("with: ")[2]) for each in (reason, *steps)] == [
         ["patchbay", "diff", "p", *options],
         ["patchbay", "diff", "p", *options],
-        ["patchbay", "apply", "p", "--force", *options],
+        ["patchbay", "restore", "vllm/a.py", *options],
     ]
 
 

@@ -226,3 +226,22 @@ def test_hand_edits_are_folded_into_a_patch(patchbay, venv, catalog, old, new):
     assert venv.read("vllm/a.py") == numbered(40)
     patchbay("apply", "p").ok()
     assert venv.read("vllm/a.py") == EDITED.replace(old, new)
+
+
+def test_a_capture_never_succeeds_and_leaves_an_applied_patch_drifted(patchbay, venv, catalog):
+    path, shipped = "vllm/crowded.py", numbered(30)
+    venv.ship({path: shipped})
+    catalog.diff("z", unified(path, shipped, shipped.replace("line_7 = 7", "z = 7")))
+    patchbay("apply", "z").ok()
+    steps = [(6, 0, "--id", "p0"), (20, 0, "--into", "z"), (21, 0, "--id", "p2"), (9, 1, "--id", "p3")]
+    for number, (at, replaced, *options) in enumerate(steps):
+        lines = venv.read(path).splitlines(keepends=True)
+        lines[at : at + replaced] = [f"edit_{number} = 1\n"]
+        venv.write(path, "".join(lines))
+        ran = patchbay("capture", *options)
+        assert venv.read(path) == "".join(lines)
+    patches = patchbay("status", "--json").patches
+    if ran.status:
+        assert "nothing was captured" in ran.err and "p3" not in patches
+    else:
+        assert {patches[each]["state"] for each in ("z", "p0", "p2", "p3")} == {"patched"}

@@ -63,6 +63,8 @@ def capture_edits(
         raise PatchbayError(title, _named(unreadable), "Name the paths to capture, and leave these out.")
     version = environment.install.vllm_version
     about = f"Edits that were found in vLLM {version}."
+    neighbours = [each for each in survey.ids if not shipped.keys().isdisjoint(survey.status(each).files)]
+    on_before = [each for each in neighbours if survey.status(each).state is State.PATCHED]
     # Two diffs that lie in each other's context can be told apart only if one is cut on top of the other.
     for on_disturbed in (False, True):
         changes, needs = _together([hand_edits(survey, path, on_disturbed) for path in sorted(shipped)])
@@ -78,17 +80,24 @@ def capture_edits(
             programs=survey.snapshot.executable,
         )
         after = read(environment, new_patch.catalog_with(definition)).survey
-        if (status := after.status(patch_id)).state is State.PATCHED:
+        judged = [after.status(each) for each in (patch_id, *on_before)]
+        status = next((each for each in judged if each.state is not State.PATCHED), judged[0])
+        if status.state is State.PATCHED:
             break
     else:
         raise PatchbayError(
-            f"The edits would read as {status.state.value}, so nothing was captured.",
+            f"With those edits {status.id} would read as {status.state.value}, so nothing was captured.",
             [status.reason or ""],
             "If the files changed meanwhile, try again; or name only some paths.",
         )
     new_patch.put(definition)
     record_bases(after, [patch_id])
     notes = [*new_patch.notes, *_needs_note(needs), *_remember(environment, definition, after, dialogue)]
+    notes += [
+        Hint(f"{each} still reads as drifted. See why", "status", (each,))
+        for each in neighbours
+        if survey.was_edited(each) and after.status(each).state is State.DRIFTED
+    ]
     return Adopted(patch_id, new_patch.folder, [(environment, status)], notes, unheld)
 
 
