@@ -546,3 +546,51 @@ def test_an_earlier_version_is_found_where_it_hides_the_patch_below_it(
     patchbay("add", path, "--yes").ok()
     patchbay("sync", path).ok()
     assert files() == launched(path)
+
+
+def sparkrun_recipe(folder, env):
+    (folder / "r.yaml").write_text(f"model: m\nmods: [m]\nenv: {{{env}}}\n")
+    return folder / "r.yaml"
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "$(env | sed -n 's/^OPT_.*=//p')",
+        "$(for name in ${!OPT_*}; do echo ${!name}; done)",
+        """$(python3 -c 'import os; print(*(v for k, v in os.environ.items() if k[:4] == "OPT_"))')""",
+    ],
+)
+def test_a_variable_that_a_mod_reads_without_naming_it_counts(patchbay, venv, tmp_path, value):
+    make_mod(tmp_path / "m", f'echo "x = {value}" >> "$VLLM_ROOT/a.py"')
+    path = sparkrun_recipe(tmp_path, "OPT_LEVEL: 1")
+    patchbay("add", path, "--yes").ok()
+    patchbay("sync", path).ok()
+    assert patchbay("sync", sparkrun_recipe(tmp_path, "OPT_LEVEL: 2"), "--check").status == 1
+    patchbay("add", path, "--yes").ok()
+    patchbay("sync", path).ok()
+    assert venv.read("vllm/a.py") == numbered(40) + "x = 2\n"
+
+
+def test_a_variable_that_is_secret_or_overridden_is_unmanaged(patchbay, catalog, tmp_path):
+    make_mod(tmp_path / "m", 'echo "x = ${#CACHE_KEY}, $LEVEL" >> "$VLLM_ROOT/a.py"')
+    path = sparkrun_recipe(tmp_path, "CACHE_KEY: sesame, LEVEL: 1, HF_TOKEN: unread")
+    patchbay("add", path, "--yes", "--set", "LEVEL=5").ok()
+    secret, overridden = patchbay("sync", path, "--json").ok().json["unmanaged"]
+    assert "CACHE_KEY" in secret["effect"] and "--set LEVEL" in overridden["effect"]
+    assert "sesame" not in (catalog.root / ".adopted/m.json").read_text()
+    patchbay("sync", sparkrun_recipe(tmp_path, "CACHE_KEY: sesame, LEVEL: 1, OTHER: 1"), "--check").ok()
+    assert patchbay("sync", sparkrun_recipe(tmp_path, "LEVEL: 1"), "--check").status == 1
+
+
+@pytest.mark.parametrize("script", ['echo x=1 >> "$VLLM_ROOT/a.py"', EDIT + TEMPLATE])
+def test_a_recipes_mod_is_not_adopted_on_its_own_result(patchbay, venv, recipe, files, launched, script):
+    path = recipe({"m": script})
+    venv.write("vllm/a.py.orig", numbered(40))
+    venv.write("vllm/a.py", launched(path)[0, "vllm/a.py"])
+    refused = patchbay("add", path, "--yes")
+    assert refused.status == 1 and "vllm/a.py differs from the original" in refused.out + refused.err
+    patchbay("capture", "--id", "found").ok()
+    patchbay("add", path, "--yes").ok()
+    patchbay("sync", path).ok()
+    assert files() == launched(path)

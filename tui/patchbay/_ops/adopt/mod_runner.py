@@ -127,6 +127,16 @@ class ModRunner:
         shipped = link.call(snapshots.snapshot, install, [each.path for each in changes]).shipped
         return [path for path, before, _ in changes if shipped.get(path, digest(before)) != digest(before)]
 
+    def not_original(self, catalog: Catalog, paths: Sequence[str]) -> list[str]:
+        """Those of these files that still differ from the originals with every patch off."""
+        link, install = self.environment
+        shipped = link.call(snapshots.snapshot, install, list(paths)).shipped
+        return [
+            path
+            for path, content in self.unpatched(catalog, paths).items()
+            if shipped.get(path) != (None if content is None else digest(content))
+        ]
+
     def differences(self, catalog: Catalog, ids: Sequence[str], result: ModResult) -> list[str]:
         """The files in which these patches would not give the mod's bytes. Raises if they cannot go on."""
         reading = read(self.environment, catalog)

@@ -15,10 +15,11 @@ from patchbay._ops.adopt.new_patch import Adopted, NewPatch
 from patchbay._ops.adopt.outcomes import Outcome
 from patchbay._ops.adopt.script_failures import require_finished, require_usable, shortfall, was_offline
 from patchbay._ops.adopt.sources import default_id
-from patchbay._ops.adopt.upstream_mods import require_not_run_here, why_upstream
+from patchbay._ops.adopt.upstream_mods import require_clean_start, require_not_run_here, why_upstream
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment, Scope
 from patchbay._ops.profiles import with_needs
+from patchbay._ops.recipes.recipe_file import is_recipe
 from patchbay._planning.change.intent import RefusedError
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Hint, Message, option_hint
@@ -71,6 +72,8 @@ class ModAdopter:
             require = require_finished if did_nothing and not was_offline(effects) else require_usable
             require(effects, mod.origin, "nothing was added", job.options.seconds, mod.files)
         if effects.changes:
+            if job.stacked and any(map(is_recipe, job.stacked.sources)) and not self.runner.is_image:
+                require_clean_start(mod, effects, self.runner, catalog, self._dialogue)
             adopted = self._with_patch(job, catalog, below, result)
             adopted = adopted._replace(notes=[*adopted.notes, *self._edited_before(effects, below)])
         else:

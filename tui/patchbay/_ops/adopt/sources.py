@@ -26,6 +26,12 @@ _USABLE = (*DIFF_SUFFIXES, ".py", ".sh")
 _ADDRESS = r"[A-Za-z][\w+.-]*://"
 # What git, or `add` itself, keeps in a mod's folder.
 _NOT_THE_MODS = re.compile(r"patch\.toml|(\.git|\.earlier|forms|adopted(-\d+)?)/.*")
+# A script that walks its environment, or builds a variable's name, may read one that it never spells out.
+_READS_ANY_VARIABLE = re.compile(
+    rb"(?m)\benviron\.(?:items|keys|values)\b|\bfor [\w, ]+ in (?:\w+\()?(?:os\.)?environ\b(?![.\[])"
+    rb"""|\b(?:environ\[|environ\.get\(|getenv\()\s*(?:f["']|["']\w*["'] *[+%])"""
+    rb"|\$\{!\w+[*@}:]|\b(?:env|printenv|export -p) *\||\$\((?:env|printenv)\)|\bcompgen -[ev]"
+)
 
 
 class Diff(NamedTuple):
@@ -66,10 +72,17 @@ class Mod(NamedTuple):
     def mentions(self, word: str) -> bool:
         return any(os.fsencode(word) in content for content in self.files.values())
 
+    def may_read(self, variable: str) -> bool:
+        return self.mentions(variable) or any(
+            _READS_ANY_VARIABLE.search(text)
+            for name, text in self.files.items()
+            if name == self.entry or name.endswith((".sh", ".py"))
+        )
+
     def context(self, earlier: Sequence[str], variables: Mapping[str, str]) -> list[str]:
         """What its result in a recipe depends on: earlier mods' digests, and the variables that it reads."""
-        used = sorted(each for each in variables.items() if self.mentions(each[0]) and not is_secret(*each))
-        return [*earlier, *(f"{name}={value}" for name, value in used)]
+        used = sorted(each for each in variables.items() if self.may_read(each[0]))
+        return [*earlier, *(name if is_secret(name, value) else f"{name}={value}" for name, value in used)]
 
 
 class Packaged(NamedTuple):

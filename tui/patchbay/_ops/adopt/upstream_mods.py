@@ -8,6 +8,7 @@ import re
 from patchbay._catalog.catalog import Catalog
 from patchbay._catalog.patch import Definition, rebuild
 from patchbay._catalog.reader import DIFF_SUFFIXES
+from patchbay._ops.adopt.mod_runner import ModRunner
 from patchbay._ops.adopt.script_failures import was_offline
 from patchbay._ops.adopt.sources import Mod
 from patchbay._ops.audit.audit import audit
@@ -16,7 +17,7 @@ from patchbay._ops.environments import Environment
 from patchbay._ops.status import EnvironmentLayout, read
 from patchbay._planning.state.status import State
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.hints import Hint, option_hint
+from patchbay._target.core.hints import Hint, Message, option_hint
 from patchbay._target.scripts.effects import Effects
 
 _ALREADY = re.compile(
@@ -77,18 +78,43 @@ def require_not_run_here(
     mod: Mod, environment: Environment, catalog: Catalog, dialogue: Dialogue, claims_upstream: bool
 ) -> None:
     """A change that someone made after the install is not upstream."""
-    edited = [file.path for file in audit(environment, catalog, dialogue).unexplained if not file.litter]
+    edited = _unexplained(environment, catalog, dialogue)
     named = [path for path in edited if mod.mentions(os.path.basename(path))]
     # A mod may find its file by an import or a search, so any edit may be the change that it saw.
     if named := named or (edited if claims_upstream else []):
         raise PatchbayError(
             f"{mod.origin} seems to have run in {environment.label} already, so it changed nothing.",
-            [f"{path} differs from the original." for path in named[:5]],
-            [
-                option_hint("Run it on a clean copy", "--on", "image:NAME"),
-                Hint("Or keep the edits that are there", "capture", flags=("--id", "ID")),
-            ],
+            *_edits_and_ways_out(named),
         )
+
+
+def require_clean_start(
+    mod: Mod, effects: Effects, runner: ModRunner, catalog: Catalog, dialogue: Dialogue
+) -> None:
+    """On its own result, a mod repeats some of its work and skips the rest, which no launcher does."""
+    written = {change.path for change in effects.changes}
+    paths = [
+        path
+        for path in _unexplained(runner.environment, catalog, dialogue)
+        if path in written or mod.mentions(os.path.basename(path))
+    ]
+    if edited := paths and runner.not_original(catalog, paths):
+        raise PatchbayError(
+            f"{mod.origin} uses files that were edited here, perhaps by an earlier run of it, "
+            "so a launcher may get other bytes.",
+            *_edits_and_ways_out(edited),
+        )
+
+
+def _unexplained(environment: Environment, catalog: Catalog, dialogue: Dialogue) -> list[str]:
+    return [file.path for file in audit(environment, catalog, dialogue).unexplained if not file.litter]
+
+
+def _edits_and_ways_out(paths: list[str]) -> tuple[list[str], list[Message]]:
+    return [f"{path} differs from the original." for path in paths[:5]], [
+        option_hint("Run it on a clean copy", "--on", "image:NAME"),
+        Hint("Or keep the edits that are there", "capture", flags=("--id", "ID")),
+    ]
 
 
 def _marker_found(mod: Mod, environment: Environment) -> str | None:

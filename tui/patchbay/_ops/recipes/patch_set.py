@@ -13,6 +13,7 @@ from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.recipes.changed import changed_records, notes_for
 from patchbay._ops.recipes.recipe_file import Recipe, is_recipe, read_recipe, refuse_address
 from patchbay._ops.recipes.records import ModRecord, RunRecord, load_records, patch_digest
+from patchbay._ops.recipes.secrets import is_secret
 from patchbay._ops.status import Reading
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import PatchbayError
@@ -156,7 +157,7 @@ def _of_recipe(recipe: Recipe, catalog: Catalog, versions: set[str]) -> PatchSet
         ids += [each for each in run.in_image if each in catalog.patches]
         ids += [record.id] if run.outcome.has_patch else []
         earlier += [mod.digest] if run.changes_files else []
-        found.unmanaged.extend(_unmanaged(record.id, run))
+        found.unmanaged.extend([*_unmanaged(record.id, run), *_unchecked_variables(mod, record, recipe)])
     if recipe.commands:
         sentence = f"Its `pre_exec` has {count(recipe.commands, 'step')}, which Patchbay does not run."
         found.unmanaged.append(UnmanagedEffect(os.path.basename(recipe.path), sentence))
@@ -182,6 +183,17 @@ def _not_adopted(name: str, same_name: list[ModRecord]) -> str:
     if same_name:
         return f"{name} was adopted, but not with the earlier mods and variables that this recipe gives it."
     return f"{name} has not been adopted."
+
+
+def _unchecked_variables(mod: Mod, record: ModRecord, recipe: Recipe) -> list[UnmanagedEffect]:
+    """The recipe's variables whose present value the mod may not have run with."""
+    sentences = []
+    for name, value in recipe.variables.items():
+        if is_secret(name, value) and mod.may_read(name):
+            sentences.append(f"It may read {name}. That looks like a secret, so a new value is not noticed.")
+        elif record.variables.get(name, value) != value and mod.may_read(name):
+            sentences.append(f"It was adopted with --set {name}, and not with the recipe's value.")
+    return [UnmanagedEffect(record.id, sentence) for sentence in sentences]
 
 
 def _unmanaged(patch_id: str, run: RunRecord) -> list[UnmanagedEffect]:
