@@ -594,3 +594,12 @@ def test_a_recipes_mod_is_not_adopted_on_its_own_result(patchbay, venv, recipe, 
     patchbay("add", path, "--yes").ok()
     patchbay("sync", path).ok()
     assert files() == launched(path)
+
+
+def test_a_mod_that_looks_into_an_earlier_mods_folder_is_listed_as_unmanaged(patchbay, recipe):
+    looks = 'if [ -e ../first/run.sh ]; then n=2; else n=1; fi; echo "y = $n" >> "$VLLM_ROOT/a.py"'
+    mentions = '# Use it after ../first.\necho z=1 >> "$VLLM_ROOT/a.py"'
+    path = recipe({"first": 'echo x=1 >> "$VLLM_ROOT/a.py"', "looks": looks, "mentions": mentions})
+    patchbay("add", path, "--yes").ok()
+    (listed,) = patchbay("sync", path, "--json").ok().json["unmanaged"]
+    assert listed["id"] == "looks" and "the folder of first" in listed["effect"]

@@ -73,11 +73,16 @@ class Mod(NamedTuple):
         return any(os.fsencode(word) in content for content in self.files.values())
 
     def may_read(self, variable: str) -> bool:
-        return self.mentions(variable) or any(
-            _READS_ANY_VARIABLE.search(text)
-            for name, text in self.files.items()
-            if name == self.entry or name.endswith((".sh", ".py"))
-        )
+        return self.mentions(variable) or any(map(_READS_ANY_VARIABLE.search, self._scripts()))
+
+    def may_read_folder_of(self, other: Mod) -> bool:
+        """A launcher leaves each mod's folder beside those of the later ones."""
+        path = re.compile(rb"(?m)^[^#\n]*(?:\.\.|/mods)/%b(?![\w.-])" % re.escape(os.fsencode(other.name)))
+        return other.name != self.name and any(map(path.search, self._scripts()))
+
+    def _scripts(self) -> list[bytes]:
+        files = self.files.items()
+        return [text for name, text in files if name == self.entry or name.endswith((".sh", ".py"))]
 
     def context(self, earlier: Sequence[str], variables: Mapping[str, str]) -> list[str]:
         """What its result in a recipe depends on: earlier mods' digests, and the variables that it reads."""

@@ -99,6 +99,7 @@ def _of_recipe(recipe: Recipe, catalog: Catalog, versions: set[str]) -> PatchSet
     found = PatchSet(recipe.path, "recipe", (), [], [], [], {}, [])
     ids: list[str] = []
     earlier: list[str] = []
+    earlier_mods: list[Mod] = []
     is_one_build = True
     for source in recipe.mods:
         mod, name = read_source(source, Dialogue()), default_id(source)
@@ -158,6 +159,11 @@ def _of_recipe(recipe: Recipe, catalog: Catalog, versions: set[str]) -> PatchSet
         ids += [record.id] if run.outcome.has_patch else []
         earlier += [mod.digest] if run.changes_files else []
         found.unmanaged.extend([*_unmanaged(record.id, run), *_unchecked_variables(mod, record, recipe)])
+        found.unmanaged.extend(
+            UnmanagedEffect(record.id, f"It names the folder of {each.name}, which it was adopted without.")
+            for each in filter(mod.may_read_folder_of, earlier_mods)
+        )
+        earlier_mods.append(mod)
     if recipe.commands:
         sentence = f"Its `pre_exec` has {count(recipe.commands, 'step')}, which Patchbay does not run."
         found.unmanaged.append(UnmanagedEffect(os.path.basename(recipe.path), sentence))
