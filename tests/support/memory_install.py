@@ -7,7 +7,8 @@ from patchbay._planning.change.intent import Intent
 from patchbay._planning.change.planner import make_plan
 from patchbay._planning.state.bound_patch import gather
 from patchbay._planning.state.survey import Survey
-from patchbay._target.core.install import NOT_SHIPPED, Install, Snapshot, digest
+from patchbay._target.core.digests import NOT_SHIPPED, digest
+from patchbay._target.core.install import Install, Snapshot
 from patchbay._target.core.requests import Remembered
 from tests.support.diffs import Tree
 

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from patchbay._target.core.install import digest
+from patchbay._target.core.digests import digest
 from tests.support.checkouts import commit, editable
 from tests.support.cluster import Cluster
 from tests.support.command import COMMAND, run_patchbay

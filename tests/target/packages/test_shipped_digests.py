@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from patchbay._target.audit import audit_job
-from patchbay._target.core.install import NOT_SHIPPED, digest
+from patchbay._target.core.digests import NOT_SHIPPED, digest
 from patchbay._target.discovery.install_finder import at_path
 from patchbay._target.packages.shipped_digests import git_contents
 from patchbay._target.packages.snapshots import snapshot

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from patchbay._target.core.install import NOT_SHIPPED, digest
+from patchbay._target.core.digests import NOT_SHIPPED, digest
 from patchbay._target.packages.snapshots import ending_with, existing, snapshot
 from patchbay._target.system import safe_reads
 

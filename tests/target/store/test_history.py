@@ -1,7 +1,7 @@
 import pytest
 
+from patchbay._target.core.digests import digest
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.install import digest
 from patchbay._target.core.requests import Ledger
 from patchbay._target.store import history
 from patchbay._target.system import safe_reads

@@ -3,7 +3,7 @@ import threading
 import pytest
 
 from patchbay._target.audit.file_hashes import hash_files
-from patchbay._target.core.install import digest
+from patchbay._target.core.digests import digest
 from patchbay._target.system.tasks import Task
 from patchbay._target.system.threads import run_together
 

@@ -14,9 +14,9 @@ from patchbay._ops.write.proposal import Write
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
 from patchbay._target.audit import audit_job
+from patchbay._target.core.digests import digest
 from patchbay._target.core.errors import PatchbayError, StaleError
 from patchbay._target.core.hints import Hint, Message
-from patchbay._target.core.install import digest
 from patchbay._target.core.requests import Change, ExecuteBit, Request
 from patchbay._target.core.text import count
 from patchbay._target.packages import snapshots

@@ -14,9 +14,10 @@ from patchbay._planning.state.bound_patch import gather
 from patchbay._planning.state.status import PatchStatus
 from patchbay._planning.state.survey import Survey
 from patchbay._planning.state.two_paths import with_one_path
+from patchbay._target.core.digests import digest
 from patchbay._target.core.errors import IncompleteError, UsageError
 from patchbay._target.core.hints import Hint, Message, option_hint
-from patchbay._target.core.install import Process, digest
+from patchbay._target.core.install import Process
 from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.requests import Ledger, Remembered
 from patchbay._target.packages import snapshots

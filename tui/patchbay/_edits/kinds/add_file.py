@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from patchbay._edits.edit import AFTER, BEFORE, Download, Edit, Files, Finding, Form
 from patchbay._edits.manifest_table import Table
-from patchbay._target.core.install import digest
+from patchbay._target.core.digests import digest
 from patchbay._target.core.paths import is_bytecode
 
 

@@ -9,8 +9,8 @@ from patchbay._diffs.path_resolver import place
 from patchbay._edits.edit import AFTER, BEFORE, Bound, Edit, Files, Finding, Form, PackageLayout
 from patchbay._edits.hunk_edit import HunkEdit, first_misfit, no_file, shown
 from patchbay._edits.manifest_table import Table
+from patchbay._target.core.digests import digest
 from patchbay._target.core.hunks import Hunk, Match
-from patchbay._target.core.install import digest
 
 
 def build(table: Table) -> list[Edit]:

@@ -17,7 +17,7 @@ from patchbay._edits.edit import Bound, Edit, PackageLayout
 from patchbay._edits.kinds.add_file import AddFile
 from patchbay._edits.manifest_table import Table
 from patchbay._edits.python.source_edit import code_of, definitions, dotted_name, statements
-from patchbay._target.core.install import digest
+from patchbay._target.core.digests import digest
 
 PREFIX = "_patchbay_hook_"
 

@@ -13,7 +13,7 @@ from patchbay._ops.adopt.sources import Mod
 from patchbay._ops.environments import Scope
 from patchbay._ops.recipes.records import ModRecord, RunRecord, load_records, patch_digest, save_record
 from patchbay._ops.recipes.secrets import hold_a_secret, is_secret
-from patchbay._target.core.install import digest
+from patchbay._target.core.digests import digest
 from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.paths import in_workspace
 from patchbay._target.scripts.effects import Effects

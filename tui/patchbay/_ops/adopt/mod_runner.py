@@ -18,8 +18,8 @@ from patchbay._ops.recipes.secrets import is_secret
 from patchbay._ops.status import read
 from patchbay._planning.change.intent import RefusedError
 from patchbay._planning.state.status import State
+from patchbay._target.core.digests import digest
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.install import digest
 from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.paths import in_workspace
 from patchbay._target.core.requests import Change

@@ -15,8 +15,8 @@ from patchbay._catalog.reader import DIFF_SUFFIXES, MANIFEST, read_folder
 from patchbay._ops.adopt.foreign_files import decoded, repaired, require_plain
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.recipes.secrets import is_secret
+from patchbay._target.core.digests import digest
 from patchbay._target.core.errors import PatchbayError, UsageError
-from patchbay._target.core.install import digest
 from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.paths import path_problem
 

@@ -15,8 +15,8 @@ from patchbay._planning.state.verdicts import ids_of
 from patchbay._target.audit import audit_job
 from patchbay._target.audit.hooks_and_copies import Influence
 from patchbay._target.audit.inventory import FileDifference, Inventory
+from patchbay._target.core.digests import digest
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.install import digest
 from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.paths import WORKSPACE
 from patchbay._target.core.text import count

@@ -9,8 +9,8 @@ from patchbay._ops.audit.audit import Audit, differences_between
 from patchbay._ops.environments import Environment
 from patchbay._ops.parallel import attempt_each
 from patchbay._planning.comparison import Comparison
+from patchbay._target.core.digests import digest
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.install import digest
 from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.packages import snapshots, versions
 

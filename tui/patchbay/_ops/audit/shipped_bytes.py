@@ -12,9 +12,9 @@ from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Environment
 from patchbay._ops.fetch.published_originals import Place, PublishedOriginals, Wanted
 from patchbay._planning.comparison import Comparison
+from patchbay._target.core.digests import digest
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Hint
-from patchbay._target.core.install import digest
 from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.packages import copies, snapshots
 from patchbay._transports import targets

@@ -12,8 +12,8 @@ from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.status import INTERRUPTED, Reading
 from patchbay._planning.state.owners import owners_of
 from patchbay._planning.state.survey import Survey
+from patchbay._target.core.digests import NOT_SHIPPED, digest
 from patchbay._target.core.hints import Hint, Message
-from patchbay._target.core.install import NOT_SHIPPED, digest
 from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.paths import path_problem
 from patchbay._target.core.text import count

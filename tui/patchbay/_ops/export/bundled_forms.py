@@ -13,7 +13,8 @@ from patchbay._edits.kinds.append import Append
 from patchbay._edits.kinds.replace import Replace
 from patchbay._edits.kinds.rewrite_statements import RewriteStatements
 from patchbay._planning.state.bound_patch import BoundPatch
-from patchbay._target.core.install import Snapshot, digest
+from patchbay._target.core.digests import digest
+from patchbay._target.core.install import Snapshot
 from patchbay._target.core.line_diff import exact_hunks
 from patchbay._target.core.paths import WORKSPACE
 from patchbay._target.core.requests import Change

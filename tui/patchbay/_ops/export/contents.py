@@ -18,9 +18,9 @@ from patchbay._planning.change.intent import RefusedError
 from patchbay._planning.state.bound_patch import bottom_first
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
+from patchbay._target.core.digests import digest
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Message
-from patchbay._target.core.install import digest
 from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.mod.bundle import Bundle, BundledForm, BundledPatch
 from patchbay._target.transaction import compile_check

@@ -6,8 +6,8 @@ import re
 
 from patchbay._ops.export import mod
 from patchbay._ops.export.contents import Contents
+from patchbay._target.core.digests import digest
 from patchbay._target.core.errors import UsageError
-from patchbay._target.core.install import digest
 
 _DOCKERFILE = """\
 # {about}

@@ -11,9 +11,9 @@ from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.fetch import http_client
 from patchbay._ops.fetch.pasted_urls import raw_url
 from patchbay._ops.user_folders import state_dir
+from patchbay._target.core.digests import digest
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import option_hint
-from patchbay._target.core.install import digest
 from patchbay._target.core.python_source import tree_of
 from patchbay._target.system.durable_writes import replace_file
 from patchbay._target.system.safe_reads import read_regular

@@ -14,8 +14,8 @@ from packaging.version import InvalidVersion, Version
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.user_folders import cache_dir
 from patchbay._target.core.builds import commit_of
+from patchbay._target.core.digests import digest
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.install import digest
 from patchbay._target.system.durable_writes import create_file
 from patchbay._target.system.safe_reads import read_regular
 

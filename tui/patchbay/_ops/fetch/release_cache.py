@@ -14,8 +14,8 @@ from collections.abc import Iterable, Iterator
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.fetch.wheels import Wheel, rows_of
 from patchbay._ops.user_folders import cache_dir
+from patchbay._target.core.digests import digest
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.install import digest
 from patchbay._target.core.paths import path_problem
 from patchbay._target.packages.distributions import recorded_digest
 from patchbay._target.system.durable_writes import create_file

@@ -20,8 +20,9 @@ from patchbay._ops.fetch.pip_download import download_wheel
 from patchbay._ops.fetch.release_cache import ReleaseCache, releases_folder
 from patchbay._ops.fetch.remote_file import RemoteFile
 from patchbay._ops.fetch.wheels import Wheel
+from patchbay._target.core.digests import digest
 from patchbay._target.core.errors import PatchbayError, UsageError
-from patchbay._target.core.install import Install, Process, digest
+from patchbay._target.core.install import Install, Process
 from patchbay._target.discovery import install_finder
 from patchbay._target.packages import resolver, snapshots
 from patchbay._target.store import history

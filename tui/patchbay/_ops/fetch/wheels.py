@@ -14,8 +14,8 @@ from typing import IO, cast
 
 from patchbay._ops.fetch.remote_file import RemoteFile
 from patchbay._ops.fetch.zips import DAMAGE
+from patchbay._target.core.digests import digest
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.install import digest
 from patchbay._target.core.paths import path_problem
 from patchbay._target.packages.distributions import recorded_digest
 from patchbay._target.system.safe_reads import MAX_FILE_BYTES

@@ -21,9 +21,9 @@ from patchbay._planning.change.intent import Intent
 from patchbay._planning.change.plan import Plan
 from patchbay._planning.state.survey import Survey
 from patchbay._planning.state.verdicts import ids_of
+from patchbay._target.core.digests import digest
 from patchbay._target.core.errors import PatchbayError, UsageError
 from patchbay._target.core.hints import Hint, Message, option_hint
-from patchbay._target.core.install import digest
 from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.paths import in_workspace
 from patchbay._target.core.requests import Change

@@ -13,8 +13,8 @@ from patchbay._ops.port.form_edits import EditTable, edits_in, paths_of, tables_
 from patchbay._ops.port.recorded_bases import recorded_base
 from patchbay._ops.status import Reading
 from patchbay._planning.form_choice import nearest_first, release_numbers
+from patchbay._target.core.digests import NOT_SHIPPED
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.install import NOT_SHIPPED
 from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.store import history
 

@@ -28,9 +28,9 @@ from patchbay._planning.change.intent import Intent, RefusedError
 from patchbay._planning.names.check import new_name_problems
 from patchbay._planning.state.status import State
 from patchbay._porting.checks import new_syntax_error
+from patchbay._target.core.digests import digest
 from patchbay._target.core.errors import PatchbayError, UsageError
 from patchbay._target.core.hints import Hint, Message
-from patchbay._target.core.install import digest
 from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.paths import path_problem
 from patchbay._target.system.durable_writes import create_file

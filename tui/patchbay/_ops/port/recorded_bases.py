@@ -16,7 +16,7 @@ from patchbay._edits.edit import Files
 from patchbay._ops.user_folders import state_dir
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
-from patchbay._target.core.install import NOT_SHIPPED, digest
+from patchbay._target.core.digests import NOT_SHIPPED, digest
 from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.system.durable_writes import replace_file
 from patchbay._target.system.safe_reads import bytes_or_empty, read_regular

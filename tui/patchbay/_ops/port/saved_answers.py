@@ -11,8 +11,8 @@ from patchbay._edits.edit import Files
 from patchbay._ops.user_folders import state_dir
 from patchbay._porting.outcomes import PortedHunk, Replacement
 from patchbay._porting.resolution import Answer, Decision
+from patchbay._target.core.digests import digest
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.install import digest
 from patchbay._target.system.durable_writes import replace_file
 from patchbay._target.system.safe_reads import read_regular
 

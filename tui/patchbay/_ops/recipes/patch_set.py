@@ -16,9 +16,10 @@ from patchbay._ops.recipes.records import ModRecord, RunRecord, load_records, pa
 from patchbay._ops.recipes.secrets import is_secret
 from patchbay._ops.status import Reading
 from patchbay._planning.state.survey import Survey
+from patchbay._target.core.digests import digest
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Hint, Message
-from patchbay._target.core.install import Install, digest
+from patchbay._target.core.install import Install
 from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.text import count, few_in_a_line
 from patchbay._target.scripts.side_effects import BACKUPS, NETWORK

@@ -14,9 +14,9 @@ from patchbay._planning.change.intent import Intent, Problem, RefusedError
 from patchbay._planning.change.plan import Plan
 from patchbay._planning.change.planner import make_plan, with_dependencies
 from patchbay._planning.state.survey import Survey
+from patchbay._target.core.digests import digest
 from patchbay._target.core.errors import PatchbayError, UsageError
 from patchbay._target.core.hints import Message, option_hint
-from patchbay._target.core.install import digest
 from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.requests import Request
 from patchbay._target.packages import snapshots

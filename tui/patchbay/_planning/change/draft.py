@@ -20,8 +20,8 @@ from patchbay._planning.state.stack_index import only
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
 from patchbay._planning.state.verdicts import ids_of
+from patchbay._target.core.digests import NOT_SHIPPED, digest
 from patchbay._target.core.hints import Hint
-from patchbay._target.core.install import NOT_SHIPPED, digest
 from patchbay._target.core.requests import Change
 
 

@@ -8,8 +8,8 @@ from patchbay._planning.change.problems import covered
 from patchbay._planning.state.bound_patch import earlier_key
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
+from patchbay._target.core.digests import digest
 from patchbay._target.core.hints import Hint
-from patchbay._target.core.install import digest
 from patchbay._target.core.requests import Change, Remembered
 
 

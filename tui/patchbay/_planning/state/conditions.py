@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from patchbay._planning.state.bound_patch import BoundPatch
 from patchbay._planning.state.stack_index import StackIndex
-from patchbay._target.core.install import Install, Snapshot, digest
+from patchbay._target.core.digests import digest
+from patchbay._target.core.install import Install, Snapshot
 from patchbay._target.core.string_literals import has_strings
 
 

@@ -11,7 +11,7 @@ from patchbay._planning.state.part import Part
 from patchbay._planning.state.peeling import Peeling, is_shipped, peel
 from patchbay._planning.state.placing import PlacedPart, place
 from patchbay._planning.state.replay import Replay
-from patchbay._target.core.install import NOT_SHIPPED
+from patchbay._target.core.digests import NOT_SHIPPED
 from patchbay._target.core.look_alikes import is_doubtful
 from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.weave import GROUND, KeyRange, Weave, range_of

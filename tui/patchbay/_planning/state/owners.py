@@ -7,7 +7,7 @@ from enum import Enum
 from patchbay._planning.state.layers import UNEXPLAINED, Layers, cuts_between
 from patchbay._planning.state.part import id_of
 from patchbay._planning.state.survey import Survey
-from patchbay._target.core.install import NOT_SHIPPED, digest
+from patchbay._target.core.digests import NOT_SHIPPED, digest
 from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.weave import GROUND
 

@@ -7,7 +7,7 @@ from itertools import combinations, product
 
 from patchbay._edits.edit import Files
 from patchbay._planning.state.part import Part
-from patchbay._target.core.install import digest
+from patchbay._target.core.digests import digest
 from patchbay._target.core.named_tuple import NamedTuple
 
 # The search for another order or subset is exponential; the first attempt is right unless patches overlap

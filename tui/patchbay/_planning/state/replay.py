@@ -9,8 +9,8 @@ from operator import itemgetter
 from patchbay._catalog.journal_record import Placement
 from patchbay._planning.state.layers import UNEXPLAINED, Layers, cuts_between
 from patchbay._planning.state.part import Part, id_of
+from patchbay._target.core.digests import digest
 from patchbay._target.core.hunks import Cut
-from patchbay._target.core.install import digest
 from patchbay._target.core.weave import (
     GONE,
     GROUND,

@@ -13,8 +13,9 @@ from patchbay._planning.state.joint_trial import try_together, undeclared_stacks
 from patchbay._planning.state.part import Part
 from patchbay._planning.state.status import Lost, PatchStatus, State, Verdict
 from patchbay._planning.state.verdicts import Judge, port_hint, tally
+from patchbay._target.core.digests import NOT_SHIPPED
 from patchbay._target.core.hints import Hint, Message
-from patchbay._target.core.install import NOT_SHIPPED, Install, Snapshot
+from patchbay._target.core.install import Install, Snapshot
 
 
 class Survey(Judge):

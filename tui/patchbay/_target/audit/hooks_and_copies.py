@@ -6,7 +6,8 @@ import os
 import re
 from collections.abc import Iterator
 
-from ..core.install import Install, digest
+from ..core.digests import digest
+from ..core.install import Install
 from ..core.named_tuple import NamedTuple
 from ..discovery.interpreters import sites_of
 from ..packages.distributions import Distribution, SiteFolder, record_rows, recorded_digest

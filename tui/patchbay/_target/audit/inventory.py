@@ -7,8 +7,9 @@ import os
 import re
 from collections.abc import Sequence
 
+from ..core.digests import NOT_SHIPPED, digest
 from ..core.errors import PatchbayError
-from ..core.install import NOT_SHIPPED, Install, digest
+from ..core.install import Install
 from ..core.named_tuple import NamedTuple
 from ..core.paths import is_bytecode
 from ..packages.distributions import record_rows, recorded_digest

@@ -6,7 +6,7 @@ import hashlib
 import os
 import re
 
-from ..core.install import digest
+from ..core.digests import digest
 from ..system.safe_reads import bytes_or_empty, names_or_empty
 
 DPKG = "/var/lib/dpkg"

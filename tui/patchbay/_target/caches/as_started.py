@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from contextlib import suppress
 
+from ..core.digests import digest
 from ..core.errors import PatchbayError
-from ..core.install import Install, digest
+from ..core.install import Install
 from ..packages import snapshots
 from ..store.store_files import Store
 from .code_version import CodeVersion

@@ -10,7 +10,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property, lru_cache
 
-from ..core.install import Install, digest
+from ..core.digests import digest
+from ..core.install import Install
 from ..packages import resolver
 from ..packages.distributions import recorded_digest
 from ..system import trees

@@ -4,15 +4,6 @@ from __future__ import annotations
 
 from .named_tuple import NamedTuple
 
-NOT_SHIPPED = ""
-
-
-def digest(content: bytes | None) -> str:
-    """SHA-256 in hex. No file at all has the digest `NOT_SHIPPED`."""
-    import hashlib  # Loading OpenSSL would delay every login.
-
-    return NOT_SHIPPED if content is None else hashlib.sha256(content).hexdigest()
-
 
 class Install(NamedTuple):
     site_packages: str

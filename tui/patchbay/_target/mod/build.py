@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Optional
 
-from ..core.install import NOT_SHIPPED, Install, Snapshot, digest
+from ..core.digests import NOT_SHIPPED, digest
+from ..core.install import Install, Snapshot
 from ..core.requests import HistoryEntry, Remembered
 
 Files = dict[str, Optional[bytes]]

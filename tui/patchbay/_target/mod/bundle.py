@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 from typing import Any
 
+from ..core.digests import digest
 from ..core.errors import PatchbayError
 from ..core.hunks import Hunk
-from ..core.install import digest
 from ..core.named_tuple import NamedTuple
 
 FORMAT = 2

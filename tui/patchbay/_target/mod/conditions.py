@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..core.install import digest
+from ..core.digests import digest
 from ..core.string_literals import has_strings
 from ..core.versions import admits
 from .build import Build, Files

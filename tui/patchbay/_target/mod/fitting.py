@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 
+from ..core.digests import digest
 from ..core.hunks import fits_of
-from ..core.install import digest
 from ..core.look_alikes import is_doubtful
 from ..core.named_tuple import NamedTuple
 from . import conditions, guards

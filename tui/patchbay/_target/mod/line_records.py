@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from ..core.digests import digest
 from ..core.hunks import Cut, Site
-from ..core.install import digest
 from ..core.line_diff import edited_regions
 from ..core.weave import GONE, GROUND, Key, Weave, WovenLine, numbered_lines, range_of
 

@@ -10,9 +10,10 @@ from contextlib import suppress
 
 from ..caches import prebuilt, upkeep
 from ..caches.wording import describe_moves
+from ..core.digests import digest
 from ..core.errors import IncompleteError, PatchbayError, StaleError
 from ..core.hints import Message, sentence
-from ..core.install import Install, digest
+from ..core.install import Install
 from ..core.requests import Change, ExecuteBit, Ledger, Request
 from ..core.text import printable
 from ..discovery import install_finder

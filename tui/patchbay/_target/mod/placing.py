@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 from collections.abc import Collection, Sequence
 
+from ..core.digests import digest
 from ..core.hunks import Cut, Hunk, Match, lines_of
-from ..core.install import digest
 from ..core.line_diff import edited_regions, exact_hunks
 from ..core.named_tuple import NamedTuple
 from ..core.weave import GROUND, Weave

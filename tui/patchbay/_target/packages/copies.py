@@ -10,8 +10,9 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
+from ..core.digests import digest
 from ..core.errors import PatchbayError
-from ..core.install import Install, digest
+from ..core.install import Install
 from ..core.paths import path_problem
 from ..discovery import install_finder
 from ..store import history

@@ -6,7 +6,7 @@ import binascii
 import os
 from collections.abc import Iterable
 
-from ..core.install import digest
+from ..core.digests import digest
 from ..system.safe_reads import bytes_or_empty, is_package, names_or_empty, text_or_empty
 
 OWN_PREFIX = "_patchbay_"  # of the top-level names that runtime hooks add

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 
-from ..core.install import Install, digest
+from ..core.digests import digest
+from ..core.install import Install
 from ..system.safe_reads import bytes_or_empty
 from .distributions import record_lines, recorded_digest
 from .resolver import Packages

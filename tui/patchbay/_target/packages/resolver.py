@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 
+from ..core.digests import digest
 from ..core.errors import PatchbayError
-from ..core.install import Install, digest
+from ..core.install import Install
 from ..core.paths import WORKSPACE, path_problem
 from ..discovery.editables import Redirects
 from ..system.safe_reads import is_package, is_within

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Collection
 
-from ..core.install import NOT_SHIPPED, Install, digest
+from ..core.digests import NOT_SHIPPED, digest
+from ..core.install import Install
 from ..core.paths import WORKSPACE
 from .distributions import OWN_PREFIX, hash_fields, recorded_digest
 from .resolver import Package, Packages

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 
+from ..core.digests import NOT_SHIPPED, digest
 from ..core.errors import PatchbayError, kind_for
 from ..core.hints import Hint, Message
-from ..core.install import NOT_SHIPPED, Install, digest
+from ..core.install import Install
 from ..core.named_tuple import NamedTuple
 from ..core.requests import Change, HistoryEntry, Ledger, Remembered, Request
 from ..packages import resolver

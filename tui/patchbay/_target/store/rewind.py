@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from contextlib import suppress
 
+from ..core.digests import NOT_SHIPPED, digest
 from ..core.errors import PatchbayError
 from ..core.hints import Hint
-from ..core.install import NOT_SHIPPED, Install, digest
+from ..core.install import Install
 from ..core.requests import Change, HistoryEntry, Request
 from ..packages import resolver
 from ..system.safe_reads import read_if_present

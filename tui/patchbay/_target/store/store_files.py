@@ -14,9 +14,9 @@ import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from ..core.digests import digest
 from ..core.errors import PatchbayError
 from ..core.hints import Hint
-from ..core.install import digest
 from ..core.named_tuple import NamedTuple
 from ..core.paths import STORE_NAME
 from ..core.requests import HistoryEntry

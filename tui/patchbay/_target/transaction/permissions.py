@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 
-from ..core.install import NOT_SHIPPED
+from ..core.digests import NOT_SHIPPED
 from ..core.requests import Request
 from ..packages.resolver import Packages
 from ..store.store_files import DamageError, Journal, Store, StoreState

@@ -6,9 +6,10 @@ import os
 import sys
 from collections.abc import Iterator
 
+from ..core.digests import digest
 from ..core.errors import DeniedError, PatchbayError, StaleError
 from ..core.hints import Hint, Message
-from ..core.install import Install, digest
+from ..core.install import Install
 from ..core.requests import Change, Request
 from ..packages import snapshots
 from ..packages.resolver import Packages

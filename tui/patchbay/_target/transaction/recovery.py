@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 
+from ..core.digests import NOT_SHIPPED, digest
 from ..core.errors import PatchbayError
 from ..core.hints import Hint, Message
-from ..core.install import NOT_SHIPPED, Install, digest
+from ..core.install import Install
 from ..packages.resolver import Packages
 from ..store import history
 from ..store.store_files import Journal, Store

@@ -7,7 +7,8 @@ import os
 import time
 from contextlib import suppress
 
-from ..core.install import NOT_SHIPPED, Install, digest
+from ..core.digests import NOT_SHIPPED, digest
+from ..core.install import Install
 from ..core.requests import HistoryEntry, Request
 from ..packages import resolver
 from ..store.store_files import Journal, Kept, Store, StoreState, UndoTops, encode
