@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from patchbay._target.core import install
+from patchbay._target.core import digests
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.requests import Change, Request
 from patchbay._target.packages import snapshots
@@ -52,7 +52,7 @@ def test_looking_changes_nothing_in_a_container(engine, image, connect, client):
 @both_clients
 def test_every_pair_of_bytes_crosses_unchanged(engine, image, connect, client):
     content = b"".join(pair.to_bytes(2, "big") for pair in range(1 << 16))
-    assert connect(f"{client}:{engine.start(image)}").call(install.digest, content) == install.digest(content)
+    assert connect(f"{client}:{engine.start(image)}").call(digests.digest, content) == digests.digest(content)
 
 
 @both_clients

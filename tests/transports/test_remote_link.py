@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from patchbay import _target
-from patchbay._target.core import install
+from patchbay._target.core import digests, install
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.requests import Change, Request
 from patchbay._target.packages import snapshots
@@ -118,8 +118,8 @@ def test_a_refusal_arrives_as_itself_and_cannot_drive_the_terminal(link_through)
 def test_a_crash_in_a_call_is_a_message_and_the_link_lives_on(link_through):
     link = link_through()
     pid = far_pid(link)
-    with pytest.raises(PatchbayError, match=r"install\.digest failed on the target.\n  TypeError"):
-        link.call(install.digest, 5)
+    with pytest.raises(PatchbayError, match=r"digests\.digest failed on the target.\n  TypeError"):
+        link.call(digests.digest, 5)
     assert far_pid(link) == pid
 
 
@@ -129,9 +129,9 @@ def test_large_files_cross_both_ways_at_once(link_through, venv):
     link = link_through()
     with ThreadPoolExecutor() as pool:
         down = [pool.submit(link.call, snapshots.snapshot, venv.install, ["vllm/big.bin"]) for _ in range(2)]
-        up = [pool.submit(link.call, install.digest, content) for _ in range(2)]
+        up = [pool.submit(link.call, digests.digest, content) for _ in range(2)]
     assert all(each.result().files["vllm/big.bin"] == content for each in down)
-    assert {each.result() for each in up} == {install.digest(content)}
+    assert {each.result() for each in up} == {digests.digest(content)}
 
 
 def test_a_call_longer_than_the_timeout_neither_fails_nor_blocks_others(link_through, tmp_path, monkeypatch):
@@ -148,7 +148,7 @@ def test_a_call_longer_than_the_timeout_neither_fails_nor_blocks_others(link_thr
 
 def test_noise_from_a_login_is_skipped(link_through):
     link = link_through('set -x; printf "Welcome\\n\\001\\377 patchbay no newline"; seq 30000 >&2; exec "$@"')
-    assert link.call(install.digest, b"") == install.digest(b"")
+    assert link.call(digests.digest, b"") == digests.digest(b"")
 
 
 def test_closing_the_link_rolls_back_an_open_write(link_through, venv):
@@ -198,7 +198,7 @@ def test_a_killed_target_fails_the_call_and_the_next_call_reconnects(link_throug
 
 def test_ctrl_c_at_the_terminal_does_not_reach_the_link(link_through, tmp_path):
     link = link_through(f'echo $$ >{tmp_path}/pid; exec "$@"')
-    link.call(install.digest, b"")
+    link.call(digests.digest, b"")
     assert os.getsid(int((tmp_path / "pid").read_text())) != os.getsid(0)
 
 

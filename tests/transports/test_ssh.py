@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from patchbay._target.core import install
+from patchbay._target.core import digests
 from patchbay._target.core.requests import Change, Request
 from patchbay._target.store import history
 from patchbay._target.transaction import phases
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.real
 
 
 def ping(link):
-    assert link.call(install.digest, b"ping") == install.digest(b"ping")
+    assert link.call(digests.digest, b"ping") == digests.digest(b"ping")
 
 
 def test_many_threads_share_one_login(sshd, connect):

@@ -577,7 +577,7 @@ def test_a_variable_that_is_secret_or_overridden_is_unmanaged(patchbay, catalog,
     path = sparkrun_recipe(tmp_path, "CACHE_KEY: sesame, LEVEL: 1, HF_TOKEN: unread")
     patchbay("add", path, "--yes", "--set", "LEVEL=5").ok()
     secret, overridden = patchbay("sync", path, "--json").ok().json["unmanaged"]
-    assert "CACHE_KEY" in secret["effect"] and "--set LEVEL" in overridden["effect"]
+    assert "CACHE_KEY" in secret["effect"] and "its own for LEVEL" in overridden["effect"]
     assert "sesame" not in (catalog.root / ".adopted/m.json").read_text()
     patchbay("sync", sparkrun_recipe(tmp_path, "CACHE_KEY: sesame, LEVEL: 1, OTHER: 1"), "--check").ok()
     assert patchbay("sync", sparkrun_recipe(tmp_path, "LEVEL: 1"), "--check").status == 1

@@ -60,7 +60,7 @@ def test_pulses_are_skipped_and_a_frame_may_arrive_byte_by_byte():
     "text",
     [
         ["os.system", "true"],
-        ["core.install.digest", None],
+        ["core.digests.digest", None],
         ["core.install.hashlib"],
         ["core.install.NamedTuple", "x"],
         ["store.store_files.Store", "/"],

@@ -199,7 +199,7 @@ def _unchecked_variables(mod: Mod, record: ModRecord, recipe: Recipe) -> list[Un
         if is_secret(name, value) and mod.may_read(name):
             sentences.append(f"It may read {name}. That looks like a secret, so a new value is not noticed.")
         elif record.variables.get(name, value) != value and mod.may_read(name):
-            sentences.append(f"It was adopted with --set {name}, and not with the recipe's value.")
+            sentences.append(f"It was adopted with a value of its own for {name}, not the recipe's.")
     return [UnmanagedEffect(record.id, sentence) for sentence in sentences]
 
 
