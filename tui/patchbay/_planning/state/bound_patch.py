@@ -84,7 +84,10 @@ def bottom_first(ids: Iterable[str], beneath: Callable[[str], Sequence[str]]) ->
             ordered.append(patch_id)
         elif patch_id not in seen:
             seen.add(patch_id)
-            todo += [(patch_id, True), *((lower, False) for lower in reversed(beneath(patch_id)))]
+            if lower := beneath(patch_id):
+                todo += [(patch_id, True), *((each, False) for each in reversed(lower))]
+            else:
+                ordered.append(patch_id)
     return ordered
 
 

@@ -22,14 +22,16 @@ def has_strings(path: str, content: bytes | None, values: Sequence[str]) -> bool
     wanted = {value.encode() for value in values}
     if not all(b'"%b"' % each in content or b"'%b'" % each in content for each in wanted):
         return False
-    return not wanted or not path.endswith(".py") or wanted <= set(_literals(content))
+    return not wanted or not path.endswith(".py") or wanted <= set(_literals(content, wanted))
 
 
-def _literals(source: bytes) -> Iterator[bytes]:
+def _literals(source: bytes, wanted: set[bytes]) -> Iterator[bytes]:
+    """Those that may be wanted: one of these texts, or an f-string with code in it."""
     for found in re.finditer(_COMMENT_OR_STRING, source):
-        if found.lastindex:
+        text = found[found.lastindex] if found.lastindex else None
+        if text is not None and (text in wanted or b"{" in text):
             prefix = source[max(found.start() - 2, 0) : found.start()].lower().replace(b"r", b"")[-1:]
             if prefix != b"b":
-                yield found[found.lastindex]
+                yield text
             if prefix == b"f":
-                yield from _literals(found[found.lastindex])
+                yield from _literals(text, wanted)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import binascii
 import os
 from collections.abc import Iterable
+from itertools import repeat
 
 from ..core.digests import digest
 from ..system.safe_reads import bytes_or_empty, is_package, names_or_empty, text_or_empty
@@ -63,8 +64,8 @@ def record_rows(record: str, top: str) -> dict[str, str]:
 def hash_fields(record: str, paths: Iterable[str]) -> dict[str, str]:
     """Of those paths that it lists, without taking every line apart. They hold no comma or quote."""
     wanted = set(paths)
-    rows = (line.split(",") for line in record.split("\n") if line.partition(",")[0] in wanted)
-    return {row[0]: row[1] for row in rows if len(row) > 1}
+    rows = map(str.partition, record.split("\n"), repeat(","))
+    return {path: rest.partition(",")[0] for path, comma, rest in rows if path in wanted and comma}
 
 
 class Distribution:
