@@ -11,12 +11,14 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
 from patchbay._diffs.differ import edited_regions
 from patchbay._edits.edit import PackageLayout
+from patchbay._edits.python.source_edit import Function
 from patchbay._planning.names.modules import (
     FUNCTIONS,
     Import,
     Modules,
     blocks_of,
     imports_of,
+    module_name,
     names_of,
     parse,
 )
@@ -28,8 +30,6 @@ from patchbay._planning.names.unaffected import (
 from patchbay._planning.names.within_file import NameProblem, problems_in
 from patchbay._target.core.hunks import lines_of
 from patchbay._target.core.line_diff import Region
-
-Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 _EXCUSED = re.compile(rb"#\s*noqa:.*\bF821\b")  # the linters' code for an undefined name
 
@@ -161,7 +161,7 @@ class _EditedFile:
 
     def _lost_names(self, tree: ast.Module | None, inside: Container[Region]) -> set[str]:
         if self._after is None:
-            return {self.path.removesuffix(".py").removesuffix("/__init__").rpartition("/")[2]}
+            return {module_name(self.path).rpartition(".")[2]}
         if tree is None or self._before is None:
             return set()
         # Most changes stay inside functions, and parsing is the main cost here.

@@ -111,7 +111,7 @@ def names_of(tree: ast.Module, for_typing: bool = False) -> set[str]:
             names.add(node.name)
             names.update(_globals_in(node))
         elif isinstance(node, _IMPORTS):
-            names.update(each.asname or each.name.partition(".")[0] for each in node.names)
+            names.update(filter(None, map(bound_name, node.names)))
         elif not for_typing and (unseen := typing_only(node)):
             waiting += [each for each in blocks_of(node) if each not in unseen]
         elif not isinstance(node, ast.AnnAssign) or node.value:
