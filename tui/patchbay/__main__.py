@@ -1,3 +1,3 @@
-from patchbay import main
+from patchbay._process import run_and_exit
 
-raise SystemExit(main())
+run_and_exit()
