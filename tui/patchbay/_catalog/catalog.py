@@ -69,7 +69,7 @@ def listing(folder: str) -> Iterator[tuple[str, str]]:
 def _read(patch_id: str, source: str) -> Patch:
     if not is_id(patch_id):
         raise PatchbayError(f"{source}: its name cannot be an id.", next_step=f"Rename it with {ID_RULE}.")
-    if not os.path.isdir(source):
+    if not source.endswith(f"/{patch_id}"):  # A diff's id is its name less the suffix.
         return read_diff(patch_id, source)
     if not os.path.lexists(os.path.join(source, MANIFEST)):
         adopt = Hint("Adopt it", "add", (source,))

@@ -15,6 +15,7 @@ from patchbay._target.core.named_tuple import NamedTuple
 if TYPE_CHECKING:
     from patchbay._edits.python.import_boundary import ImportBoundary
 
+_PUNCTUATION_AS_DIGITS = str.maketrans("._+-", "0000")
 ID_RULE = "letters, digits and . _ + -, starting with a letter, a digit or _"
 
 
@@ -74,7 +75,7 @@ def is_id(text: str) -> bool:
     return (
         0 < len(text) <= MAX_ID_LENGTH
         and text[0] not in ".+-"
-        and all(character.isalnum() or character in "._+-" for character in text)
+        and text.translate(_PUNCTUATION_AS_DIGITS).isalnum()
     )
 
 

@@ -74,7 +74,7 @@ def read_toml(path: str, shown_as: str | None = None) -> dict[str, Any]:
     data = _read(path, MAX_MANIFEST_BYTES, shown)
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return tomllib.loads(data.decode("utf-16" if wide else "utf-8-sig"))
+        return tomllib.loads(data.decode("utf-16" if wide else "utf-8").removeprefix("\ufeff"))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise PatchbayError(f"{shown}:{line}: this is not UTF-8.", next_step="Save it as UTF-8.") from None
@@ -94,7 +94,7 @@ def _read(path: str, limit: int, shown: str) -> bytes:
 def subject_of(diff: bytes) -> str:
     """A mail's subject, or else the first line of prose before the diff."""
     prose = []
-    lines = diff[:4096].decode("utf-8-sig", "replace").splitlines()
+    lines = diff[:4096].removeprefix(codecs.BOM_UTF8).decode(errors="replace").splitlines()
     for number, line in enumerate(lines):
         if line.startswith("Subject:"):
             folded = takewhile(lambda each: each[:1].isspace() and each.strip(), lines[number + 1 :])

@@ -97,7 +97,7 @@ class Terminal(Dialogue):
 
     def show(self, report: Report) -> None:
         """Paragraphs are folded between words on a terminal, and left whole for a pipe."""
-        for line in self._lines(report, width_of(sys.stdout)):
+        for line in self._lines(report, width_of(sys.stdout)) if report else ():
             self.say(*line)
 
     def complain(self, report: Report) -> None:
@@ -175,8 +175,8 @@ class Terminal(Dialogue):
             if not self.unicode and (state := _STATES.get(style)):
                 text = text.replace(GLYPHS[state], ASCII_GLYPHS[state])
             text = printable(text)
-            codes = ";".join(_COLOURS[role] for role in style.split() if role in _COLOURS)
-            pieces.append(f"\x1b[{codes}m{text}\x1b[0m" if colour and codes else text)
+            codes = colour and ";".join(_COLOURS[role] for role in style.split() if role in _COLOURS)
+            pieces.append(f"\x1b[{codes}m{text}\x1b[0m" if codes else text)
         encoding = stream.encoding or "utf-8"
         if stream is sys.stderr:
             emit(sys.stdout, "", flush=True)

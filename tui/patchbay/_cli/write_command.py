@@ -16,8 +16,9 @@ from patchbay._ops.write.proposal import Payloads, Write, propose
 from patchbay._ops.write.retry import carry_out
 from patchbay._planning.change.intent import Intent
 from patchbay._planning.state.status import PatchStatus
+from patchbay._reports.cache_moves import moves_json
 from patchbay._reports.json_schema import messages_json
-from patchbay._reports.servers import moves_json, serving_json
+from patchbay._reports.servers import serving_json
 from patchbay._reports.undo_redo import step_effect, step_label
 from patchbay._reports.writes import after_write_report
 from patchbay._target.core.errors import PatchbayError

@@ -1,4 +1,4 @@
-"""Finds the installed file that one path of a diff means."""
+"""Finds the installed file that a path of a diff means, where the path alone leaves doubt."""
 
 from __future__ import annotations
 
@@ -23,16 +23,14 @@ from patchbay._target.core.paths import path_problem
 
 
 class FileFinder:
-    def __init__(self, files: list[FileDiff], origin: str, names: Names | None) -> None:
+    def __init__(self, files: list[FileDiff], origin: str, names: Names) -> None:
         self.origin = origin
         self.names = names
         self.settled: dict[tuple[str, ...], str | None] = {}
-        self.existing: set[str] = set()
         written = [parts for file in files for parts in spellings_of(file)]
         doubtful = [parts for parts in written if not outright(parts)]
-        if names and doubtful:
-            asked = {path for parts in doubtful for path in _questions(parts) if not path_problem(path)}
-            self.existing = names.existing(sorted(asked))
+        asked = {path for parts in doubtful for path in _questions(parts) if not path_problem(path)}
+        self.existing = self.names.existing(sorted(asked))
         # One diff is made from one folder, so the paths that are sure settle those that are not.
         self.from_above = any(parts[0] == PACKAGE for parts in written)
         inside = [
@@ -46,10 +44,10 @@ class FileFinder:
         self.has_folder_inside = self.from_inside and any(len(parts) > 1 for parts in inside)
         self.root: Root | None = None
         self.package: str | None = None  # other than vLLM, if the diff was made in its repository
-        if names and doubtful and not any(outright(parts) == "/".join(parts) for parts in written):
-            self._find_root(files, names)
+        if not any(outright(parts) == "/".join(parts) for parts in written):
+            self._find_root(files)
 
-    def _find_root(self, files: list[FileDiff], names: Names) -> None:
+    def _find_root(self, files: list[FileDiff]) -> None:
         installed: dict[tuple[str, ...], FileDiff] = {}
         made = set()
         for file in files:
@@ -59,41 +57,41 @@ class FileFinder:
             if file.old and tuple(parts) not in made and may_ship and not outright(parts):
                 installed.setdefault(tuple(parts), file)
             made.add(tuple(spellings[0]))
-        finder = RootFinder(installed, self.existing, names)
+        finder = RootFinder(installed, self.existing, self.names)
         roots, self.package = finder.best(), finder.package
         if not installed:
-            self._place_new_files(files, names)
+            self._place_new_files(files)
         elif len(roots) == 1:
             self.root = roots[0]
         elif any(root != SITE and not root.folder.startswith(f"{PACKAGE}/") for root in roots):
             first = list(next(iter(installed)))
             raise self._ambiguous("/".join(first), [root.path(first) for root in roots])
 
-    def _place_new_files(self, files: list[FileDiff], names: Names) -> None:
+    def _place_new_files(self, files: list[FileDiff]) -> None:
         """With no file of the diff installed, only its folders can show where it was made."""
         written = [spellings_of(file)[0] for file in files]
         if self.from_above or any(path_problem("/".join(parts)) for parts in written):
             return
-        if is_for_flashinfer(files, names):
+        if is_for_flashinfer(files, self.names):
             self.package = FLASHINFER
         elif self.existing.isdisjoint(
             name for parts in written for name in (parts[0], f"{PACKAGE}/{parts[0]}")
         ):
-            roots = homes_of(written, names)
+            roots = homes_of(written, self.names)
             if len(roots) > 1:
                 raise self._ambiguous("/".join(written[0]), [root.path(written[0]) for root in roots])
             self.root = roots[0] if roots else None
 
-    def _in_package(self, parts: list[str], names: Names) -> str | None:
+    def _in_package(self, parts: list[str]) -> str | None:
         """For a diff from another package's repository."""
         if parts[0] == self.package:
             return "/".join(parts)
         # A package may ship its repository's csrc/ or include/ inside itself, as FlashInfer does.
         folders = [*([self.root.folder] if self.root else []), f"{self.package}/data/"]
-        found = (folder for folder in folders if names.existing([folder + parts[0]]))
+        found = (folder for folder in folders if self.names.existing([folder + parts[0]]))
         return next((folder + "/".join(parts) for folder in found), None)
 
-    def _under_root(self, root: Root, parts: list[str], names: Names) -> str | None:
+    def _under_root(self, root: Root, parts: list[str]) -> str | None:
         """Where the folder that the diff was made in puts this path. None if that does not settle it."""
         rest, path = root.rest(parts), root.path(parts)
         if rest is None:
@@ -106,29 +104,16 @@ class FileFinder:
             return None
         if root in (SITE, IN_VLLM):
             return path if path in self.existing else None
-        return None if is_left_out(rest) and not names.existing([root.folder + rest[0]]) else path
+        return None if is_left_out(rest) and not self.names.existing([root.folder + rest[0]]) else path
 
     def resolve(self, spellings: list[list[str]], file: FileDiff) -> str | None:
         """None for a file that no wheel has."""
-        parts = spellings[0]
-        if self.names is None:
-            return "/".join(parts)
-        if path := outright(parts):
-            return path if file.how else self._installed_side(path, spellings, self.names)
-        key = tuple(parts)
+        key = tuple(spellings[0])
         if key not in self.settled:
-            self.settled[key] = self._search(spellings[:1] if file.how else spellings, file, self.names)
+            self.settled[key] = self._search(spellings[:1] if file.how else spellings, file)
         return self.settled[key]
 
-    @staticmethod
-    def _installed_side(path: str, spellings: list[list[str]], names: Names) -> str:
-        """`diff -u vllm/a.py vllm/a_fixed.py` means whichever of the two is there."""
-        other = outright(spellings[-1])
-        if other is None or other == path or path_problem(path) or path_problem(other):
-            return path
-        return other if names.existing([path, other]) == {other} else path
-
-    def _search(self, spellings: list[list[str]], file: FileDiff, names: Names) -> str | None:
+    def _search(self, spellings: list[list[str]], file: FileDiff) -> str | None:
         parts = spellings[0]
         if (
             parts[0] == PACKAGE
@@ -137,24 +122,24 @@ class FileFinder:
         ):
             return "/".join(parts)  # This build does ship it.
         if len(spellings) == 1:
-            if self.package and (path := self._in_package(parts, names)):
+            if self.package and (path := self._in_package(parts)):
                 return path
-            if self.root and not self.package and (path := self._under_root(self.root, parts, names)):
+            if self.root and not self.package and (path := self._under_root(self.root, parts)):
                 return path
         rest = self.root.rest(parts) if self.root and self.root.dropped else None
         if rest and (is_left_out(rest) or is_compiled(rest)):
             return None
-        return self._by_itself(spellings, file, names)
+        return self._by_itself(spellings, file)
 
-    def _by_itself(self, spellings: list[list[str]], file: FileDiff, names: Names) -> str | None:
+    def _by_itself(self, spellings: list[list[str]], file: FileDiff) -> str | None:
         """For a path that no one folder explains."""
         parts = spellings[0]
         if is_repository_only(parts) or (parts[0] == PACKAGE and is_repository_only(parts[1:])):
             return None
         is_new = file.old is None or bool(file.how)
         for spelling in spellings:
-            if found := self._installed(spelling, is_new, names):
-                return self._only(found, file, names)
+            if found := self._installed(spelling, is_new):
+                return self._only(found, file)
         if PACKAGE in parts[:-1]:
             inner = parts[max(index for index, part in enumerate(parts[:-1]) if part == PACKAGE) :]
             return None if is_repository_only(inner[1:]) else "/".join(inner)
@@ -164,7 +149,7 @@ class FileFinder:
         if not homes and (is_compiled(parts) or (len(parts) == 1 and parts[0].endswith(REPOSITORY_ENDINGS))):
             return None
         if homes and len(parts) > 1:
-            return self._only(homes, file, names)
+            return self._only(homes, file)
         if not REPOSITORY_FOLDERS.isdisjoint(parts[:-1]):
             return None
         for index in range(1, len(parts) - 1):  # src/transformers/...
@@ -179,25 +164,25 @@ class FileFinder:
         path = "/".join(parts)
         return [path] * (not self.from_inside) + [f"{PACKAGE}/{path}"] * (not self.from_above)
 
-    def _installed(self, parts: list[str], is_new: bool, names: Names) -> list[str]:
+    def _installed(self, parts: list[str], is_new: bool) -> list[str]:
         found = [path for path in self._readings(parts) if path in self.existing]
         if is_new:  # it must resolve alike before and after it is added
             return []
         tail = "/".join(parts)
         may_be_deeper = not (self.from_above or path_problem(tail))
         if may_be_deeper and (len(parts) == 1 or not (found or parts[0] in self.existing)):
-            deeper = [path for path in names.ending_with(tail) if path.startswith(f"{PACKAGE}/")]
+            deeper = [path for path in self.names.ending_with(tail) if path.startswith(f"{PACKAGE}/")]
             found += [path for path in deeper if path not in found]
         suffixes = ["/".join(parts[index:]) for index in range(1, len(parts) - 1)]
         if f"{PACKAGE}/{parts[0]}" in self.existing or parts[0] in SHARED_FOLDERS:
             suffixes = [path for path in suffixes if path.startswith(f"{PACKAGE}/")]
         return found or [path for path in suffixes if path in self.existing][:1]
 
-    def _only(self, paths: list[str], file: FileDiff, names: Names) -> str:
+    def _only(self, paths: list[str], file: FileDiff) -> str:
         """Of several files with the right name, the one that the hunks fit."""
         if len(paths) == 1:
             return paths[0]
-        contents = names.contents(paths)
+        contents = self.names.contents(paths)
         scores = {path: hunks_found(file, contents.get(path)) for path in paths}
         best = [path for path in paths if scores[path] == max(scores.values())]
         if not any(scores.values()):  # The diff has drifted, and the name as written is all that is left.

@@ -71,22 +71,24 @@ class Labels:
 
     def __init__(self) -> None:
         self._meanings: dict[str, str] = {}
+        self._longest = 0
 
     def learn(self, old: str, new: str, from_git: bool) -> None:
         """From the two names of one file."""
         sides = old.split("/"), new.split("/")
         shared = _shared_end(*sides)
-        one, other = (side[: len(side) - shared] for side in sides)
-        if not (shared and one and other) or ".." in (*one, *other):
+        one, other = sides[0][:-shared], sides[1][:-shared]
+        if not (one and other) or ".." in one or ".." in other:
             return
         kept = f"{PACKAGE}/" if PACKAGE in (one[-1], other[-1]) else ""
         says_where = not {PACKAGE, *SITE_FOLDERS}.isdisjoint([*one, *other])
         if len(one) == len(other) == 1 or (from_git and (kept or not says_where)):
-            self._meanings.update({"/".join(label) + "/": kept for label in (one, other)})
+            for label in ("/".join(one) + "/", "/".join(other) + "/"):
+                self._meanings[label], self._longest = kept, max(self._longest, len(label))
 
     def standard(self, name: str | None, label: str) -> str | None:
         """The name with git's usual `label` in place of the diff's own."""
-        end = len(name or "")
+        end = min(len(name or ""), self._longest)
         while name and (end := name.rfind("/", 0, end)) >= 0:
             if (meaning := self._meanings.get(name[: end + 1])) is not None:
                 return label + meaning + name[end + 1 :]
@@ -94,5 +96,7 @@ class Labels:
 
 
 def _shared_end(one: list[str], other: list[str]) -> int:
-    most = min(len(one), len(other))
-    return next((count for count in range(most) if one[-1 - count] != other[-1 - count]), most)
+    count, most = 0, min(len(one), len(other))
+    while count < most and one[-1 - count] == other[-1 - count]:
+        count += 1
+    return count

@@ -9,7 +9,7 @@ from patchbay._target.core.named_tuple import NamedTuple
 
 _HEADER = re.compile(rb"@@+ *-(\d{1,9})(?:,(\d{1,9}))? +\+(\d{1,9})(?:,(\d{1,9}))? *@@")
 _CONTEXT_RANGE = rb"(?:\*\*\*|---) (\d{1,9})(?:,\d{1,9})? (?:\*\*\*\*|----)"
-_MARKS = frozenset((b" ", b"-", b"+", b"\\", b"\t", b""))
+_CONTEXT_MARKS = (b" ", b"\t", b"")
 _BLANK = (b"", b"\r")
 _SEPARATORS = (b"-- ", b"--", b"---")  # before git's version, or a commit's summary
 _OPPOSITE = str.maketrans("+-", "-+")
@@ -44,20 +44,7 @@ def read_unified(lines: list[bytes], at: int, reverse: bool) -> Body:
         raise MalformedError(at, "this hunk leaves out the old lines; save the diff without git's -D")
     header = _HEADER.match(lines[at])
     counts = (int(header[2] or 1), int(header[4] or 1)) if header else None
-    end, counted_end, old, new = at + 1, None, 0, 0
-    while end < len(lines):
-        line = lines[end]
-        mark = line[:1]
-        if counted_end is None and (old, new) == counts and mark != b"\\":
-            counted_end = end
-        if (mark not in _MARKS and line != b"\r") or (mark == b"-" and starts_file(lines, end)):
-            break
-        if mark != b"\\":
-            old += mark != b"+"
-            new += mark != b"-"
-        end += 1
-    if counted_end is None and (old, new) == counts:
-        counted_end = end
+    end, counted_end = _extent(lines, at, counts)
     trusted = counted_end is not None and not _goes_on(lines, counted_end, end)
     body = lines[at + 1 : counted_end] if trusted else _trimmed(lines[at + 1 : end])
     if not trusted and _is_word_diff(lines, at):
@@ -72,6 +59,27 @@ def read_unified(lines: list[bytes], at: int, reverse: bool) -> Body:
     if reverse:
         hunk = hunk._replace(old=hunk.new, new=hunk.old, marks=hunk.marks.translate(_OPPOSITE))
     return Body(hunk, at + 1 + len(body), header is not None and not trusted)
+
+
+def _extent(lines: list[bytes], at: int, counts: tuple[int, int] | None) -> tuple[int, int | None]:
+    """Where the lines that could be the hunk's end, and where its header's counts are used up, if ever."""
+    old, new = counts or (-1, -1)
+    counted_end = None
+    for end in range(at + 1, len(lines)):
+        mark = lines[end][:1]
+        if mark == b"\\":
+            continue
+        if old == new == 0 and counted_end is None:
+            counted_end = end
+        if mark == b"+":
+            new -= 1
+        elif mark == b"-" and not starts_file(lines, end):
+            old -= 1
+        elif mark in _CONTEXT_MARKS or lines[end] == b"\r":
+            old, new = old - 1, new - 1
+        else:
+            return end, counted_end
+    return len(lines), len(lines) if old == new == 0 and counted_end is None else counted_end
 
 
 def read_context(lines: list[bytes], at: int, reverse: bool) -> Body:

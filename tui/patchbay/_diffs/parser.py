@@ -78,10 +78,8 @@ class _Reader:
                 self._remark(self._line())
         standard = self.labels.standard
         sections = [
-            each._replace(
-                file=each.file._replace(old=standard(each.file.old, "a/"), new=standard(each.file.new, "b/"))
-            )
-            for each in self.sections
+            Section(file._replace(old=standard(file.old, "a/"), new=standard(file.new, "b/")), commit, blobs)
+            for file, commit, blobs in self.sections
         ]
         newest_first = self.is_log and self.commit > 1 and is_newest_first(sections, self.dates)
         if newest_first is None:
@@ -244,12 +242,10 @@ class _Reader:
     def _with_hunks(self, file: FileDiff) -> FileDiff:
         hunks, miscounted = list(file.hunks), file.miscounted
         while True:
-            while self.at < len(self.lines) and not self._line().strip():
+            while not (line := self._line()).strip() and self.at < len(self.lines):
                 self.at += 1
-            if not self._line().startswith((b"@@", _STARS)):
-                break
-            is_unified = self._line().startswith(b"@@")
-            if not is_unified and not self._line(1).startswith(b"*** "):
+            is_unified = line.startswith(b"@@")
+            if not is_unified and not (line.startswith(_STARS) and self._line(1).startswith(b"*** ")):
                 break
             if len(hunks) == MAX_HUNKS_PER_FILE:
                 raise MalformedError(self.at, f"one file may have at most {MAX_HUNKS_PER_FILE:,} hunks")

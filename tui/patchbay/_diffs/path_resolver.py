@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from patchbay._diffs.execute_bits import BitChanges, bit_changes
 from patchbay._diffs.file_diff import FileDiff
-from patchbay._diffs.file_finder import FileFinder
-from patchbay._diffs.roots import Names
-from patchbay._diffs.written_paths import (
-    as_written,
-    is_compiled,
-    listed,
-    spellings_of,
-)
+from patchbay._diffs.written_paths import as_written, is_compiled, listed, outright, spellings_of
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Hint
 from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.paths import is_bytecode, path_problem
+
+if TYPE_CHECKING:
+    from patchbay._diffs.roots import Names
 
 _NOT_HELD = {
     "mentioned": "Not applied, because the diff only mentions them and does not hold their changes",
@@ -42,6 +39,32 @@ class Placed(NamedTuple):
     gaps: list[str]  # those of `notes` that name changes which the diff does not hold
 
 
+class _PathResolver:
+    """Most paths start at a package. Only the others take a search."""
+
+    def __init__(self, files: list[FileDiff], origin: str, names: Names | None) -> None:
+        self.spellings = list(map(spellings_of, files))
+        self._names = names
+        self._finder = None
+        if names and not all(outright(parts) for spellings in self.spellings for parts in spellings):
+            from patchbay._diffs.file_finder import FileFinder
+
+            self._finder = FileFinder(files, origin, names)
+
+    def resolve(self, spellings: list[list[str]], file: FileDiff) -> str | None:
+        """None for a file that no wheel has."""
+        if self._names is None:
+            return "/".join(spellings[0])
+        path = outright(spellings[0])
+        if not path:
+            return self._finder.resolve(spellings, file) if self._finder else None
+        # `diff -u vllm/a.py vllm/a_fixed.py` means whichever of the two is there.
+        other = outright(spellings[-1]) if len(spellings) > 1 and not file.how else None
+        if other is None or other == path or path_problem(path) or path_problem(other):
+            return path
+        return other if self._names.existing([path, other]) == {other} else path
+
+
 def place(files: list[FileDiff], origin: str, names: Names | None, exclude: Sequence[str] = ()) -> Placed:
     """Without `names`, paths are taken at their word, less git's a/ and b/."""
     placed, notes = [], []
@@ -55,14 +78,13 @@ def place(files: list[FileDiff], origin: str, names: Names | None, exclude: Sequ
     ]
     notes += gaps
     files = [file for file in files if file.how not in _NOT_HELD]
-    finder = FileFinder(files, origin, names)
+    resolver = _PathResolver(files, origin, names)
     left_out: list[str] = []
     compiled: list[str] = []
-    for file in files:
-        spellings = spellings_of(file)
+    for file, spellings in zip(files, resolver.spellings, strict=True):
         written = "/".join(spellings[0])
-        path = finder.resolve(spellings, file)
-        if path is None and file.how == "rename" and (gone := finder.resolve(spellings[-1:], file)):
+        path = resolver.resolve(spellings, file)
+        if path is None and file.how == "rename" and (gone := resolver.resolve(spellings[-1:], file)):
             raise PatchbayError(
                 f"{origin}: {gone} moves to {written}, which no wheel has.", next_step=_NO_RENAMES
             )
@@ -72,7 +94,7 @@ def place(files: list[FileDiff], origin: str, names: Names | None, exclude: Sequ
         if file.how in _UNUSABLE:
             cause, way = _UNUSABLE[file.how]
             raise PatchbayError(f"{origin}: {written} {cause}.", next_step=way)
-        source = finder.resolve(spellings[-1:], file) if file.how else path
+        source = resolver.resolve(spellings[-1:], file) if file.how else path
         if source is None:
             raise PatchbayError(
                 f"{origin}: {written} comes from {file.old}, which no wheel has.",

@@ -27,8 +27,7 @@ def unwrapped(saved: bytes) -> tuple[list[bytes], list[str]]:
         text = text.replace(b"\r", b"\n")
     if b"\x1b[" in text and re.search(rb"(?m)^[^\n]{0,40}\x1b\[[0-9;]*m(?:@@|diff --git )", text):
         text = re.sub(_COLOUR, b"", text)
-    headers = text if re.match(_MAIL_START, text) else text.partition(b"\n@@")[0]
-    if b"ncoding:" in headers and re.search(_ENCODED_MAIL, headers):
+    if b"ncoding:" in text and _is_encoded_mail(text):
         text = _mail_bodies(text)
     quoted: list[str] = []
     is_plain = b"\n@@" in text or b"\ndiff --git " in text or text.startswith(b"diff --git ")
@@ -53,6 +52,11 @@ def _as_utf8(saved: bytes) -> bytes:
     if saved.startswith((b"\xff\xfe", b"\xfe\xff")):
         return saved.decode("utf-16", errors="replace").encode()
     return saved.removeprefix(BOM)
+
+
+def _is_encoded_mail(text: bytes) -> bool:
+    headers = text if re.match(_MAIL_START, text) else text.partition(b"\n@@")[0]
+    return b"ncoding:" in headers and bool(re.search(_ENCODED_MAIL, headers))
 
 
 def _mail_bodies(mailbox: bytes) -> bytes:

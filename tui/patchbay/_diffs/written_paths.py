@@ -49,10 +49,10 @@ def spellings_of(file: FileDiff) -> list[list[str]]:
 
 def _less_way_up(parts: list[str]) -> list[str]:
     """`diff -ruN ../old/vllm vllm` names a deleted file only by its way to the other tree."""
+    if parts[0] != "..":
+        return parts
     rest = list(dropwhile(lambda part: part == "..", parts))
-    if len(rest) < len(parts) and ".." not in rest and PACKAGE in rest[:-1]:
-        return rest[rest.index(PACKAGE) :]
-    return parts
+    return rest[rest.index(PACKAGE) :] if ".." not in rest and PACKAGE in rest[:-1] else parts
 
 
 def outright(parts: list[str]) -> str | None:

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, TypeVar
 from patchbay._catalog.builtin import builtin_folder
 from patchbay._ops.parallel import attempt_each
 from patchbay._ops.user_folders import user_catalog
-from patchbay._planning.change.intent import RefusedError
 from patchbay._target.core.errors import PatchbayError, StaleError, UsageError
 from patchbay._target.core.hints import Hint, Message, option_hint, prefixed
 from patchbay._target.core.install import Install
@@ -207,6 +206,8 @@ def combined(failures: dict[str, PatchbayError]) -> PatchbayError:
             *(prefixed("  ", each) for each in first.details),
             *first.steps,
         ]
+    from patchbay._planning.change.intent import RefusedError
+
     error = PatchbayError("")
     # If all are of one type, keep it: callers choose the next step by it.
     if all(isinstance(each, StaleError) for each in errors):

@@ -1,26 +1,20 @@
-"""What is serving, how to restart it, and what became of its caches."""
+"""What is serving, whether it needs a restart, and whether its caches may be stale."""
 
 from __future__ import annotations
 
-import time
 from collections import Counter
 from collections.abc import Sequence
-from functools import partial
-from shlex import quote
 from typing import Any
 
 from patchbay._ops.environments import Environment
 from patchbay._ops.serving import Serving
-from patchbay._ops.shell_commands import as_root, on_host, on_target
 from patchbay._ops.status import Server
 from patchbay._reports.json_schema import servers_json
 from patchbay._reports.lines import Paragraph, Report, prose
-from patchbay._target.caches.outcomes import MAX_START_SECONDS, CacheMoves, CacheState
-from patchbay._target.caches.wording import what_is_stuck, what_is_watched, what_moved
+from patchbay._target.caches.outcomes import CacheState
 from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.install import Process
 from patchbay._target.core.text import count
-from patchbay._transports.link import Link
 
 SET_ASIDE = Hint("Set it aside (the next start is slower)", "caches", flags=("--set-aside",))
 _MAX_PIDS = 6
@@ -39,6 +33,8 @@ def restart_report(environment: Environment, serving: Serving, indent: int = 0) 
     older = [server.process for server in serving.servers if server.restart_needed]
     if not older:
         return []
+    from patchbay._reports.restart_commands import ways_to_restart
+
     if serving.files_as_started:
         news = (
             f"The files are back to what vLLM ({_pids(older)}) started with. Only a module that it first "
@@ -48,37 +44,10 @@ def restart_report(environment: Environment, serving: Serving, indent: int = 0) 
         news = f"Restart needed: vLLM ({_pids(older)}) started before the change."
     role = "" if serving.files_as_started else "warning"
     report: Report = [Paragraph(news, role, indent)]
-    for way, command in _ways_to_restart(environment.link, older):
+    for way, command in ways_to_restart(environment.link, older):
         report += prose([way], role, indent)
         report += [[(" " * (indent + 2), ""), (command, "accent")]] if command else []
     return report
-
-
-def moves_report(environment: Environment, moves: Sequence[CacheMoves]) -> Report:
-    report: Report = []
-    for each in moves:
-        report += prose([what_moved(each)])
-        report += prose([what_is_stuck(each, partial(as_root, environment.link))], "warning")
-        report += prose([what_is_watched(each)], "faint")
-        if each.left_alone:
-            lead = f"Another user's cache in {each.root} was left alone. If this server uses it, set it aside"
-            flags = (*SET_ASIDE.flags, "--cache-root", each.root)
-            report += prose([SET_ASIDE._replace(lead=lead, flags=flags)], "warning")
-        if each.unfinished:
-            lead = f"A server is still compiling into {each.root}. Once it has stopped, set that aside"
-            report += prose([SET_ASIDE._replace(lead=lead)], "warning")
-    return report
-
-
-def late_entries_hint(serving: Serving, moves: Sequence[CacheMoves]) -> Hint | None:
-    """vLLM fills its cache as it starts, so a young server may yet add entries built from the old code."""
-    starts = [server.process.started for server in serving.servers if server.restart_needed]
-    if serving.files_as_started or not starts or time.time() - max(starts) > MAX_START_SECONDS:
-        return None
-    if any(each.watcher for each in moves):
-        return None
-    lead = "If it is still starting, it may yet cache the old code. Between stop and start, set that aside"
-    return SET_ASIDE._replace(lead=lead)
 
 
 def stale_cache_warnings(caches: Sequence[CacheState]) -> list[Message]:
@@ -130,75 +99,6 @@ def caches_json(caches: Sequence[CacheState]) -> list[dict[str, Any]]:
         }
         for cache in caches
     ]
-
-
-def moves_json(moves: Sequence[CacheMoves]) -> list[dict[str, Any]]:
-    return [
-        {
-            "root": each.root,
-            "set_aside": list(each.set_aside),
-            "brought_back": list(each.brought_back),
-            "not_moved": [*each.stuck, *each.unfinished],
-            "problem": each.problem,
-            "watcher": each.watcher,
-            "left_alone": each.left_alone,
-        }
-        for each in moves
-    ]
-
-
-def _ways_to_restart(link: Link, processes: list[Process]) -> list[tuple[str, str]]:
-    """Each a sentence and its command. Workers end with their server, so they need none of their own."""
-    servers = [each for each in processes if "::" not in each.title]
-    others = [each for each in processes if not each.title.startswith("ray::")]
-    if not others:
-        return [("These are Ray's workers. Restart vLLM on the head node, and it starts new ones.", "")]
-    by_supervisor: dict[object, list[Process]] = {}
-    for process in servers or others:
-        by_supervisor.setdefault(process.supervisor, []).append(process)
-    return [_way_to_restart(link, group) for group in by_supervisor.values()]
-
-
-def _way_to_restart(link: Link, processes: list[Process]) -> tuple[str, str]:
-    kind, name, engine = processes[0].supervisor
-    kill = f"kill {' '.join(str(process.pid) for process in processes)}"
-    kill = on_target(link, f"sh -c '{kill}'" if link.container else kill)  # A slim image has no /bin/kill.
-    if kind == "service":
-        return "It is a systemd service. Restart it with:", as_root(link, f"systemctl restart {quote(name)}")
-    if kind == "user-service":
-        restart = on_target(link, f"systemctl --user restart {quote(name)}")
-        return "It is a user's systemd service. As that user, restart it with:", restart
-    if kind == "container":
-        return _way_to_restart_container(link, name, engine)
-    if kind == "exec":
-        loss = ", which deletes this change" if link.is_ephemeral() else ""
-        return (
-            "A launcher started it inside the container, so a restart of the container would not. "
-            f"A launcher that waits for it (no -d) stops its containers when it ends{loss}. "
-            "Otherwise stop it with this, and repeat the launcher's exec:",
-            kill,
-        )
-    return "Stop it with this, and start it as before:", kill
-
-
-def _way_to_restart_container(link: Link, host_name: str, engine: str) -> tuple[str, str]:
-    main = "It is the container's main process."
-    start_anew = "Start a new one, with the change exported as a mod or built into its image."
-    if engine == "kubernetes":
-        return f"{main} Kubernetes replaces the container when it ends. {start_anew}", ""
-    if engine == "podman" and link.is_ephemeral():  # Docker's restart ignores --rm, and podman's does not.
-        return f"{main} Under podman with --rm, even a restart would delete the container. {start_anew}", ""
-    if link.container:
-        client, name = link.container
-        danger = " Stopping it would delete the container." if link.is_ephemeral() else ""
-        way = f"{main}{danger} This restarts it and keeps the change:"
-        return way, on_host(link, f"{client} restart {name}")
-    # We are inside it, where neither its name nor --rm shows. Its host name is its id, by default.
-    caveat = ", unless it was run with --rm" if engine == "podman" else ""
-    way = (
-        f"{main} On its host, this restarts it and keeps the change{caveat} (use its name if this is no id):"
-    )
-    return way, f"{engine or 'docker'} restart {quote(host_name)}"
 
 
 def _pids(processes: Sequence[Process]) -> str:

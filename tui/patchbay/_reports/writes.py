@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from patchbay._ops.serving import Serving
 from patchbay._ops.write.commit import Done
+from patchbay._reports.cache_moves import late_entries_hint, moves_report
 from patchbay._reports.lines import Report, prose
-from patchbay._reports.servers import late_entries_hint, moves_report, restart_report
+from patchbay._reports.servers import restart_report
 from patchbay._target.core.hints import Hint
 
 

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
+from typing import TYPE_CHECKING
 
 from patchbay._target.core.errors import UsageError
 from patchbay._transports.link import Link
-from patchbay._transports.route import TARGET_FORMS, Route, bad_target
+
+if TYPE_CHECKING:
+    from patchbay._transports.route import Route
 
 LOCAL = "local"
 MAX_TARGET_LENGTH = 1024
@@ -19,6 +22,7 @@ def connect(spec: str, workspace: str = ".") -> Link:
 
         return LocalLink()
     from patchbay._transports.remote import RemoteLink
+    from patchbay._transports.route import TARGET_FORMS, Route
 
     if len(spec) > MAX_TARGET_LENGTH:
         raise UsageError(f"A target's name is longer than {MAX_TARGET_LENGTH} characters.", [], TARGET_FORMS)
@@ -27,6 +31,7 @@ def connect(spec: str, workspace: str = ".") -> Link:
 
 def route_to(spec: str, part: str, via: Route, workspace: str = ".") -> Route:
     """The route that `part` of `spec` names, starting from `via`."""
+    from patchbay._transports.route import bad_target
     from patchbay._transports.schemes import container, image, ssh
 
     match part.partition(":"):

@@ -9,7 +9,7 @@ from patchbay._app.pages.servers import ServersPage
 from patchbay._app.shell import Shell
 from patchbay._app.state.cluster import next_view
 from patchbay._ops.caches import set_aside
-from patchbay._reports.servers import moves_report
+from patchbay._reports.cache_moves import moves_report
 
 
 async def show(shell: Shell) -> None:

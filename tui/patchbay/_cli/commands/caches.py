@@ -8,7 +8,8 @@ from argparse import ArgumentParser
 from patchbay._cli.invocation import Invocation
 from patchbay._ops.caches import set_aside
 from patchbay._ops.serving import scan
-from patchbay._reports.servers import caches_json, caches_report, moves_json, moves_report
+from patchbay._reports.cache_moves import moves_json, moves_report
+from patchbay._reports.servers import caches_json, caches_report
 
 EXAMPLES = """\
 patchbay caches

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 from patchbay._edits.edit import AFTER, BEFORE, Edit, Finding
 from patchbay._edits.manifest_table import Table
@@ -25,16 +26,29 @@ class AddDefinition(SourceEdit):
     costly = True
 
     def __init__(
-        self, path: str, code: str, name: str, accepted: set[str], inside: str, before: str, marker: str
+        self,
+        path: str,
+        code: str,
+        node: Definition,
+        others: Sequence[str],
+        inside: str,
+        before: str,
+        marker: str,
     ) -> None:
-        super().__init__(path, f"{inside}.{name}" if inside else name, marker + code)
+        super().__init__(path, f"{inside}.{node.name}" if inside else node.name, marker + code)
         self._code = f"{marker}\n{code}" if marker else code
-        self._name = name
-        self._accepted = accepted
+        self._node = node
+        self._name = node.name
+        self._others = others
         self._inside = inside
         self._before = before
         self._marker = marker
         self._gap = 1 if inside else 2
+
+    @cached_property
+    def _accepted(self) -> set[str]:
+        """The fingerprints of our code, and of the other versions of it that the patch lists."""
+        return {fingerprint(self._node), *self._others}
 
     def compare(self, text: Text, memo: str | None) -> Finding:
         found = definitions(self._scope(text), self._name)
@@ -140,5 +154,5 @@ def build(table: Table) -> list[Edit]:
     if marker and not (marker.startswith("#") and marker.isprintable()):
         raise table.error("marker", "must be one line of comment, starting with #")
     inside, before = (dotted_name(table, each) if table.has(each) else "" for each in ("inside", "before"))
-    accepted = {fingerprint(node), *table.texts("fingerprints")}
-    return [AddDefinition(path, "\n".join(lines) + "\n", node.name, accepted, inside, before, marker)]
+    code = "\n".join(lines) + "\n"
+    return [AddDefinition(path, code, node, table.texts("fingerprints"), inside, before, marker)]

@@ -139,7 +139,7 @@ def _rivals(base: Survey, patches: list[Patch]) -> tuple[BundledPatch, ...]:
             and key not in ids
             and (key in named or ids & set(subject.patch.conflicts))
         ):
-            own = subject._replace(edits=tuple(edit for edit in subject.edits if not edit.download))
+            own = subject.with_edits(edit for edit in subject.edits if not edit.download)
             form = bundled_form(own, base.snapshot.files, base.install.vllm_version)
             rivals.append(BundledPatch(key, (form._replace(record=b"{}"),)))
     return tuple(rivals)

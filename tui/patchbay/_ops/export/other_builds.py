@@ -110,7 +110,7 @@ def _from_its_base(reading: Reading, form: Patch, payloads: Payloads) -> Bundled
     ]
     base = recorded_base(form)
     version = form.base or (base and base.version) or None
-    bundled = bundled_form(subject._replace(edits=tuple(edits)), base.files if base else {}, version)
+    bundled = bundled_form(subject.with_edits(edits), base.files if base else {}, version)
     return bundled if bundled.edits is not None else None
 
 

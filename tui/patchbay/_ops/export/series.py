@@ -60,7 +60,7 @@ def plan_series(reading: Reading, off: Sequence[str], ids: Sequence[str], payloa
         if not (changes or patch_id in upstream or (subject.bits.on and patch_id in plan.steps)):
             continue  # Another patch makes the same change.
         if patch_id in upstream and any(edit.download for edit in subject.edits):
-            form = bundled_form(subject._replace(edits=()), {}, version)._replace(edits=None)
+            form = bundled_form(subject.with_edits(()), {}, version)._replace(edits=None)
         else:
             form = bundled_form(subject, files, version)
         series.patches[patch_id] = subject.patch

@@ -156,13 +156,9 @@ def _write(current: Reading, intent: Intent, fetched: Mapping[Download, bytes], 
 
 def _with_payloads(survey: Survey, fetched: Mapping[Download, bytes]) -> Survey:
     by_key = {
-        key: subject._replace(
-            edits=tuple(
-                edit.with_payload(fetched[edit.download])
-                if edit.download and edit.download in fetched
-                else edit
-                for edit in subject.edits
-            )
+        key: subject.with_edits(
+            edit.with_payload(fetched[edit.download]) if edit.download and edit.download in fetched else edit
+            for edit in subject.edits
         )
         for key, subject in survey.subjects.by_key.items()
     }

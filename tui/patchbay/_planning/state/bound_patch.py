@@ -29,10 +29,11 @@ class BoundPatch(NamedTuple):
     remembered: Remembered | None
     bits: BitChanges = BitChanges()
     gaps: tuple[str, ...] = ()  # changes that its diffs mention and do not hold
+    paths: Sequence[str] = ()  # the files that `edits` and `bits` change
 
-    @property
-    def paths(self) -> list[str]:
-        return list(dict.fromkeys([*(path for edit in self.edits for path in edit.paths), *self.bits.on]))
+    def with_edits(self, edits: Iterable[Edit]) -> BoundPatch:
+        edits = tuple(edits)
+        return self._replace(edits=edits, paths=_paths_of(edits, self.bits))
 
     @property
     def trees(self) -> list[str]:
@@ -56,7 +57,7 @@ class BoundPatches(NamedTuple):
 
     def paths(self) -> list[str]:
         """Every file that judging them reads."""
-        paths = set()
+        paths: set[str] = set()
         for subject in self.by_key.values():
             paths.update(subject.paths)
             paths.update(condition.path for condition in subject.patch.requires + subject.patch.upstream_if)
@@ -131,7 +132,11 @@ def _bind(patch: Patch, layout: PackageLayout) -> BoundPatch:
     )
     unplaced = None if edits or bits.on else " ".join(["It changes no file that is installed.", *notes])
     gaps = tuple(gap for one in bound for gap in one.gaps)
-    return BoundPatch(patch.id, patch, edits, notes, unplaced, None, None, bits, gaps)
+    return BoundPatch(patch.id, patch, edits, notes, unplaced, None, None, bits, gaps, _paths_of(edits, bits))
+
+
+def _paths_of(edits: Iterable[Edit], bits: BitChanges) -> list[str]:
+    return list(dict.fromkeys([*(path for edit in edits for path in edit.paths), *bits.on]))
 
 
 def _break_circles(subjects: BoundPatches) -> None:

@@ -36,8 +36,9 @@ class FileReader:
         if all(shipped.get(path) == NOT_SHIPPED or shipped.get(path) in stored for path in top):
             self._original = {path: stored.get(shipped[path]) for path in top}
 
-    def read(self) -> FileReading:
-        if is_shipped(self._top, self._shipped):
+    def read(self, is_changed: bool) -> FileReading:
+        """`is_changed`: some file lacks the checksum that it shipped with."""
+        if not is_changed:
             return FileReading(Layers.of(self._top, shipped=True))
         journaled = self._by_journal()
         reading, explained = self._beneath(journaled)

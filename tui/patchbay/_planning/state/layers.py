@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from patchbay._diffs.differ import edited_regions
 from patchbay._edits.edit import Files
 from patchbay._planning.state.part import Part, id_of
 from patchbay._target.core.hunks import Cut, Match, Site
@@ -77,6 +76,8 @@ class Layers(NamedTuple):
 
 
 def cuts_between(before: bytes | None, after: bytes | None) -> list[Cut]:
+    from patchbay._diffs.differ import edited_regions
+
     lines = numbered_lines(after)
     if before == after:
         return []

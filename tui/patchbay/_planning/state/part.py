@@ -51,10 +51,14 @@ class Part:
         self.needs = needs  # ids, with all that those need in turn
         self.placement = placement
         self.own_steps = [step for step in steps if step.memo != SHIPPED]
-        self.incidental = all(step.edit.may_ship for step in steps)  # being there proves nothing
-        self.has_hunks = any(step.edit.hunks for step in steps)
-        self.by_text = any(step.edit.by_text for step in steps)
-        first_edits = {path: step.edit for step in reversed(steps) for path in step.edit.paths}
+        self.incidental = True  # being there proves nothing
+        self.has_hunks = self.by_text = False
+        first_edits: dict[str, Edit] = {}
+        for edit, _, _ in reversed(steps):
+            self.incidental &= edit.may_ship
+            self.has_hunks |= bool(edit.hunks)
+            self.by_text |= edit.by_text
+            first_edits.update(dict.fromkeys(edit.paths, edit))
         self.paths = sorted(first_edits)
         self.created = [path for path, edit in first_edits.items() if edit.creates and path == edit.paths[-1]]
 

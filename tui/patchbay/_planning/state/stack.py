@@ -18,13 +18,18 @@ class Stack:
     """`parts` come in the order in which they most likely come off. `stored` is earlier bytes by digest."""
 
     def __init__(
-        self, top: Files, shipped: Mapping[str, str], parts: list[Part], stored: Mapping[str, bytes]
+        self,
+        top: Files,
+        shipped: Mapping[str, str],
+        parts: list[Part],
+        stored: Mapping[str, bytes],
+        is_changed: bool,
     ) -> None:
         self.top = top
         self.parts = {part.key: part for part in parts}
         self._shipped = shipped
         self._stored = stored
-        self.layers, self.unsure = FileReader(top, shipped, parts, stored).read()
+        self.layers, self.unsure = FileReader(top, shipped, parts, stored).read(is_changed)
         self.base = self.layers.files({GROUND, UNEXPLAINED}) if self.layers.by_key else top  # no patch on
         self.original = self.layers.files({GROUND}) if self.layers.shipped else None
         self.reaches_shipped = self.base == self.original or is_shipped(self.base, shipped)
@@ -37,7 +42,8 @@ class Stack:
             for path, content in (self.original or {}).items()
             if content is not None
         }
-        return FileReader(files, self._shipped, list(parts), {**self._stored, **known, **more}).read().layers
+        reader = FileReader(files, self._shipped, list(parts), {**self._stored, **known, **more})
+        return reader.read(is_changed=not is_shipped(files, self._shipped)).layers
 
     def trial(self, part: Part) -> Part | Blocked:
         """The part as it would go on as things stand, or what is in its way."""

@@ -8,9 +8,9 @@ from functools import cached_property
 from patchbay._edits.edit import Files
 from patchbay._planning.state.bound_patch import BoundPatch, BoundPatches
 from patchbay._planning.state.part import EditStep, Part
-from patchbay._planning.state.peeling import is_shipped
 from patchbay._planning.state.replay import Replay
 from patchbay._planning.state.stack import Stack
+from patchbay._target.core.digests import digest
 from patchbay._target.core.install import Snapshot
 
 Place = tuple[str, ...]
@@ -32,6 +32,7 @@ class StackIndex:
             for place, part in self._parts.get(key, {}).items():
                 self._members.setdefault(place, []).append(part)
         self._stacks: dict[Place, Stack] = {}
+        self._changed_paths: dict[Place, list[str]] = {}
 
     def of(self, key: str) -> Iterator[tuple[Part, Stack]]:
         for place, part in self._parts.get(key, {}).items():
@@ -61,20 +62,26 @@ class StackIndex:
         """The files that are not just the shipped bytes and the journal, each with the journal's ground."""
         found = {}
         for place, parts in self._members.items():
-            for path, content in only(self._snapshot.files, place).items():
-                if is_shipped({path: content}, self._snapshot.shipped):
-                    continue
+            for path in self._changed(place):
+                content = self._snapshot.files[path]
                 replay = Replay(part for part in parts if part.paths == [path])
                 shipped = self._snapshot.shipped.get(path, "")
                 if replay.ground != shipped or (replay.placements and not replay.exactly(content)):
                     found[path] = replay.ground
         return found
 
+    def _changed(self, place: Place) -> list[str]:
+        """The files that do not have the checksum that they shipped with."""
+        if place not in self._changed_paths:
+            files, shipped = self._snapshot.files, self._snapshot.shipped
+            self._changed_paths[place] = [path for path in place if shipped.get(path) != digest(files[path])]
+        return self._changed_paths[place]
+
     def _stack(self, place: Place) -> Stack:
         if place not in self._stacks:
-            self._stacks[place] = Stack(
-                only(self._snapshot.files, place), self._snapshot.shipped, self._members[place], self._stored
-            )
+            top, shipped = only(self._snapshot.files, place), self._snapshot.shipped
+            is_changed = bool(self._changed(place))
+            self._stacks[place] = Stack(top, shipped, self._members[place], self._stored, is_changed)
         return self._stacks[place]
 
     def _split(self, subject: BoundPatch) -> dict[Place, Part]:

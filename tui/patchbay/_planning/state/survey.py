@@ -9,7 +9,6 @@ from patchbay._edits.edit import Files
 from patchbay._planning.execute_bits import wrong_bits
 from patchbay._planning.state.bound_patch import BoundPatch, BoundPatches, bottom_first
 from patchbay._planning.state.idle_hooks import why_idle
-from patchbay._planning.state.joint_trial import try_together, undeclared_stacks
 from patchbay._planning.state.part import Part
 from patchbay._planning.state.status import Lost, PatchStatus, State, Verdict
 from patchbay._planning.state.verdicts import Judge, port_hint, tally
@@ -211,6 +210,8 @@ class Survey(Judge):
     @cached_property
     def _going_back(self) -> dict[str, tuple[str, ...]]:
         """The wiped patches that fit, alone or on one another, each with those that it would lie on."""
+        from patchbay._planning.state.joint_trial import try_together
+
         wiped = [
             text
             for text in self.subjects.by_key.values()
@@ -221,6 +222,8 @@ class Survey(Judge):
 
     @cached_property
     def _undeclared(self) -> dict[str, tuple[str, ...]]:
+        from patchbay._planning.state.joint_trial import undeclared_stacks
+
         return undeclared_stacks(self)
 
     def _lost(self, patch_id: str) -> Lost:

@@ -27,4 +27,4 @@ def _moved(subject: BoundPatch, longer: dict[str, str]) -> BoundPatch:
         edit.at(longer[edit.paths[0]]) if len(edit.paths) == 1 and edit.paths[0] in longer else edit
         for edit in subject.edits
     ]
-    return subject._replace(edits=tuple(edits))
+    return subject.with_edits(edits)

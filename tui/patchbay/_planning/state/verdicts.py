@@ -100,6 +100,8 @@ class Judge:
 
     def beneath(self, key: str, stack: Stack) -> Layers:
         """A file's layers as they will be once the patch's needs are applied."""
+        if not self.subjects.needs_of(key):
+            return stack.layers
         needs = tuple(
             need
             for need in self.subjects.with_needs([key])[:-1]

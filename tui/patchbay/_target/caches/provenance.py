@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from ..core.errors import PatchbayError, UsageError
 from ..core.install import Install, Process
@@ -16,11 +17,13 @@ from ..discovery.proc_table import ProcFiles, running
 from ..discovery.vllm_processes import boot_time, those_serving
 from ..store.store_files import Store
 from . import roots
-from .code_version import CodeVersion
 from .layout import CacheEntry, entries_of
 from .outcomes import MAX_START_SECONDS
 from .server_notes import read_notes
 from .shelf import UNKNOWN_CODE, LastWrite, Shelf
+
+if TYPE_CHECKING:
+    from .code_version import CodeVersion
 
 _LATELY_SECONDS = 24 * 3600
 _CODE_ON_DISK = "on disk"  # in place of its fingerprint, which takes too long for `status` to work out
@@ -50,6 +53,8 @@ class Situation:
 
     @cached_property
     def code(self) -> CodeVersion:
+        from .code_version import CodeVersion
+
         packages = self._touched.union(*(shelf.packages for shelf in self.shelves))
         with suppress(PatchbayError, OSError):
             packages.update(*(kept.identities for kept in self.store.state().remembered.values()))

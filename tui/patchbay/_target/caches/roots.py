@@ -56,7 +56,8 @@ def likely_roots(install: Install) -> list[str]:
     if supervisors.in_container():
         users.update(account.pw_uid for account in pwd.getpwall())
         roots += [root_from({**_own_variables(), "HOME": home}, "") for home in _HOMES_WITH_NO_ACCOUNT]
-    roots += [_root_of_user(user) for user in sorted(users - {os.geteuid()})]
+    shared = _variables_of_others()
+    roots += [root_from(shared, _home_of(user)) for user in sorted(users - {os.geteuid()})]
     return [root for root in dict.fromkeys(roots) if os.path.isdir(root)]
 
 
@@ -82,13 +83,15 @@ def _home_of(user: int | None) -> str:
 
 
 def _root_of_user(user: int | None) -> str:
-    if user in (None, os.geteuid()):
-        return own_root()
-    # A container gives the same variables to all that it runs, but HOME by default only.
+    return own_root() if user in (None, os.geteuid()) else root_from(_variables_of_others(), _home_of(user))
+
+
+def _variables_of_others() -> dict[str, str]:
+    """A container gives the same variables to all that it runs, but HOME by default only."""
     shared = _own_variables() if supervisors.in_container() else {}
     if shared.get("HOME") == _home_of(os.geteuid()):
         del shared["HOME"]
-    return root_from(shared, _home_of(user))
+    return shared
 
 
 def _roots_of_services(install: Install) -> Iterator[str]:

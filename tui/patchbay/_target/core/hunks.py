@@ -74,24 +74,15 @@ class Match:
         self.text = content + self._padding
         self.hunks = [_unanchored(_respelled(hunk, self.text), self.text) for hunk in hunks]
         self.fits = self._locate(assume_made=False)
+        forms_found = _forms_found(self.fits)
         # With no context, one form is empty and matches anywhere: such a hunk follows its siblings.
-        if not self.is_made and not self.is_unmade and not all(hunk.old and hunk.new for hunk in hunks):
+        if forms_found not in ({True}, {False}) and not all(hunk.old and hunk.new for hunk in hunks):
             again = self._locate(assume_made=True)
-            if _all_are(again, made=True):
-                self.fits = again
-
-    @property
-    def is_made(self) -> bool:
-        return _all_are(self.fits, made=True)
-
-    @property
-    def is_unmade(self) -> bool:
-        return _all_are(self.fits, made=False)
-
-    @property
-    def is_placed(self) -> bool:
-        """Whether each hunk has one place, in either form."""
-        return all(len(fits) == 1 for fits in self.fits)
+            if _forms_found(again) <= {True}:
+                self.fits, forms_found = again, {True}
+        self.is_made = forms_found <= {True}
+        self.is_unmade = forms_found <= {False}
+        self.is_placed = None not in forms_found  # each hunk has one place, in either form
 
     def sites(self, made: bool) -> list[Site]:
         """What `turned` changes, in file order."""
@@ -268,8 +259,9 @@ def _seated(fits: list[Fit], seat: Seat) -> list[Fit]:
     return made if is_on else [] if len(fits) < seat.least else fits
 
 
-def _all_are(found: list[list[Fit]], made: bool) -> bool:
-    return all(len(fits) == 1 and fits[0].made == made for fits in found)
+def _forms_found(found: list[list[Fit]]) -> set[bool | None]:
+    """Of the hunks: True for one that is made, False for one that is not, None for one with no one place."""
+    return {fits[0].made if len(fits) == 1 else None for fits in found}
 
 
 def _starts(text: bytes, form: bytes, hunk: Hunk) -> list[int]:

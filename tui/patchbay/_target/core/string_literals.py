@@ -22,7 +22,13 @@ def has_strings(path: str, content: bytes | None, values: Sequence[str]) -> bool
     wanted = {value.encode() for value in values}
     if not all(b'"%b"' % each in content or b"'%b'" % each in content for each in wanted):
         return False
-    return not wanted or not path.endswith(".py") or wanted <= set(_literals(content, wanted))
+    if not wanted or not path.endswith(".py"):
+        return True
+    for literal in _literals(content, wanted):
+        wanted.discard(literal)
+        if not wanted:
+            return True
+    return False
 
 
 def _literals(source: bytes, wanted: set[bytes]) -> Iterator[bytes]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import binascii
 import os
+from bisect import bisect_left
 from collections.abc import Iterable
-from itertools import repeat
 
 from ..core.digests import digest
 from ..system.safe_reads import bytes_or_empty, is_package, names_or_empty, text_or_empty
@@ -63,9 +63,13 @@ def record_rows(record: str, top: str) -> dict[str, str]:
 
 def hash_fields(record: str, paths: Iterable[str]) -> dict[str, str]:
     """Of those paths that it lists, without taking every line apart. They hold no comma or quote."""
-    wanted = set(paths)
-    rows = map(str.partition, record.split("\n"), repeat(","))
-    return {path: rest.partition(",")[0] for path, comma, rest in rows if path in wanted and comma}
+    lines = sorted(record.split("\n"))  # Installers write them in order, so this is quick.
+    fields = {}
+    for path in paths:
+        line = lines[bisect_left(lines, f"{path}-") - 1]  # "-" is the character after ","
+        if line.startswith(f"{path},"):
+            fields[path] = line.split(",")[1]
+    return fields
 
 
 class Distribution:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from typing import TYPE_CHECKING
 
 from ..core.digests import digest
 from ..core.errors import PatchbayError
@@ -11,8 +12,10 @@ from ..core.paths import WORKSPACE, path_problem
 from ..discovery.editables import Redirects
 from ..system.safe_reads import is_package, is_within
 from .distributions import Distribution, SiteFolder, record_lines, rows_of
-from .git_checkout import Checkout
 from .workspace import is_held, workspace_of
+
+if TYPE_CHECKING:
+    from .git_checkout import Checkout
 
 
 class Package:
@@ -59,6 +62,8 @@ class Package:
     @property
     def checkout(self) -> Checkout:
         if self._checkout is None:
+            from .git_checkout import Checkout
+
             self._checkout = Checkout(self.name, self.root)
         return self._checkout
 
@@ -151,7 +156,7 @@ class Packages:
         if package.name == WORKSPACE:
             return self._in_workspace(package.root, path)
         root = self._real(package.root)
-        folder, name = os.path.split(root + path[len(package.name) :])
+        folder, _, name = (root + path[len(package.name) :]).rpartition("/")
         folder = self._real(folder)
         # Linking a package in is a way to install it. A link to any other folder is refused.
         rooted = (

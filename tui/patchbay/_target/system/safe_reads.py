@@ -8,6 +8,7 @@ import stat
 
 MAX_FILE_BYTES = 512 << 20
 MAX_METADATA_BYTES = 64 << 20
+_PIECE_BYTES = 8192
 
 
 def open_regular(path: str) -> tuple[int, int]:
@@ -23,10 +24,17 @@ def open_regular(path: str) -> tuple[int, int]:
 
 def read_regular(path: str, limit: int = MAX_FILE_BYTES) -> bytes:
     descriptor, size = open_regular(path)
-    with open(descriptor, "rb", buffering=0) as file:
-        if size > limit:
-            raise OSError(errno.EFBIG, f"It is larger than {limit / 2**20:.0f} MiB", path)
-        return file.readall()
+    try:
+        # The size is only a guess: a file may grow, and those in /proc claim to be empty.
+        pieces, total = [], 0
+        while max(size, total) <= limit and (piece := os.read(descriptor, max(size - total, _PIECE_BYTES))):
+            pieces.append(piece)
+            total += len(piece)
+    finally:
+        os.close(descriptor)
+    if max(size, total) > limit:
+        raise OSError(errno.EFBIG, f"It is larger than {limit / 2**20:.0f} MiB", path)
+    return b"".join(pieces)
 
 
 def read_if_present(path: str) -> bytes | None:
@@ -53,7 +61,7 @@ def bytes_or_empty(path: str) -> bytes:
 
 
 def text_or_empty(path: str) -> str:
-    return bytes_or_empty(path).decode("utf-8-sig", "surrogateescape")
+    return bytes_or_empty(path).decode(errors="surrogateescape").removeprefix("\ufeff")
 
 
 def names_or_empty(folder: str) -> list[str]:
