@@ -17,11 +17,17 @@ def test_no_modules_import_each_other_in_a_circle():
     assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(imports)
 
 
-def test_no_class_name_means_two_things():
-    names = Counter(
-        node.name
-        for path in Path(patchbay.__file__).parent.rglob("*.py")
-        for node in ast.parse(path.read_text()).body
-        if isinstance(node, ast.ClassDef)
-    )
+def type_names(source):
+    """Of the classes and the aliases, private or not."""
+    for node in ast.parse(source).body:
+        if isinstance(node, ast.ClassDef):
+            yield node.name.lstrip("_")
+        elif isinstance(node, ast.Assign) and not isinstance(node.value, ast.Call):
+            names = (ast.unparse(target).lstrip("_") for target in node.targets)
+            yield from (name for name in names if name[:1].isupper() and not name.isupper())
+
+
+def test_no_type_name_means_two_things():
+    sources = (path.read_text() for path in Path(patchbay.__file__).parent.rglob("*.py"))
+    names = Counter(name for source in sources for name in type_names(source))
     assert [name for name, uses in names.items() if uses > 1] == []

@@ -9,7 +9,7 @@ import atheris
 
 with atheris.instrument_imports(include=["patchbay"]):
     from patchbay._diffs import mismatch  # noqa: F401 - loaded here so that it is instrumented
-    from patchbay._edits.edit import Form
+    from patchbay._edits.edit import EditState
     from patchbay._target.core.errors import PatchbayError
     from patchbay._target.core.paths import path_problem
     from tests.support.diffs import Tree
@@ -29,13 +29,13 @@ def try_one(data):
         assert not any(map(path_problem, edit.paths))
         files = tree.contents(edit.paths)
         form = edit.inspect(files, None).form
-        assert edit.fits(files, None) == (form is Form.BEFORE)
-        assert edit.is_made(files, None) == (form is Form.AFTER)
-        if form is Form.BEFORE:
+        assert edit.fits(files, None) == (form is EditState.BEFORE)
+        assert edit.is_made(files, None) == (form is EditState.AFTER)
+        if form is EditState.BEFORE:
             edit.inspect({**files, **edit.apply(files)}, None)
-        elif form is Form.AFTER:
+        elif form is EditState.AFTER:
             assert list(edit.revert(files, None))
-        elif form is Form.NEITHER and (cleared := edit.clear(files, None)):
+        elif form is EditState.NEITHER and (cleared := edit.clear(files, None)):
             assert edit.fits({**files, **cleared}, None)
 
 

@@ -1,6 +1,6 @@
 """Diffs tried on files held in memory."""
 
-from patchbay._edits.edit import Form
+from patchbay._edits.edit import EditState
 from patchbay._edits.kinds.diff import from_bytes
 from tests.support.venvs import as_bytes
 
@@ -34,14 +34,14 @@ class Tree:
         start = {**self.contents([path for edit in edits for path in edit.paths]), **self.files}
         files, memos = start, []
         for edit in edits:
-            assert edit.inspect(files, None).form is Form.BEFORE, edit.inspect(files, None).describe()
+            assert edit.inspect(files, None).form is EditState.BEFORE, edit.inspect(files, None).describe()
             memos.append(edit.remember(files))
             files = {**files, **edit.apply(files)}
         result = {path: content for path, content in files.items() if content is not None}
         rebound = Tree({**self.files, **result}).bind(diff, **options).edits
         assert [edit.paths for edit in rebound] == [edit.paths for edit in edits]
         for edit, memo in zip(edits[::-1], memos[::-1], strict=True):
-            assert edit.inspect(files, memo).form is Form.AFTER, edit.inspect(files, memo).describe()
+            assert edit.inspect(files, memo).form is EditState.AFTER, edit.inspect(files, memo).describe()
             files = {**files, **next(edit.revert(files, memo))}
         assert files == start
         return result

@@ -1,7 +1,7 @@
 """Single edits, built as a catalog would and run on bytes."""
 
 from patchbay._catalog.attachments import StoredAttachments
-from patchbay._edits.edit import Form
+from patchbay._edits.edit import EditState
 from patchbay._edits.manifest_table import Table
 from patchbay._edits.registry import build_edits
 from tests.support.venvs import as_bytes
@@ -24,22 +24,22 @@ class OneEdit:
     def inspect(self, content):
         files = {PATH: as_bytes(content)}
         finding = self.edit.inspect(files, self.memo)
-        assert self.edit.is_made(files, self.memo) == (finding.form is Form.AFTER)
+        assert self.edit.is_made(files, self.memo) == (finding.form is EditState.AFTER)
         return finding
 
     def form(self, content):
         return self.inspect(content).form
 
     def apply(self, content):
-        assert self.edit.may_ship or self.form(content) is Form.BEFORE, self.inspect(content)
+        assert self.edit.may_ship or self.form(content) is EditState.BEFORE, self.inspect(content)
         files = {PATH: as_bytes(content)}
         self.memo = self.edit.remember(files)
         after = _like(content, self.edit.apply(files)[PATH])
-        assert self.form(after) is Form.AFTER, after
+        assert self.form(after) is EditState.AFTER, after
         return after
 
     def reversals(self, content):
-        assert self.form(content) is Form.AFTER, self.inspect(content)
+        assert self.form(content) is EditState.AFTER, self.inspect(content)
         return [
             _like(content, files[PATH]) for files in self.edit.revert({PATH: as_bytes(content)}, self.memo)
         ]
@@ -48,7 +48,7 @@ class OneEdit:
         return self.reversals(content)[0]
 
     def clear(self, content):
-        assert self.form(content) is Form.NEITHER
+        assert self.form(content) is EditState.NEITHER
         cleared = self.edit.clear({PATH: as_bytes(content)}, self.memo)
         return cleared and _like(content, cleared[PATH])
 

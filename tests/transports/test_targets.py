@@ -26,7 +26,7 @@ from patchbay._transports import targets
 def test_naming_a_target_starts_nothing(spec, monkeypatch):
     monkeypatch.setattr(subprocess, "Popen", None)
     link = targets.connect(spec)
-    assert (link.name, link.read_only) == (spec, "image:" in spec)
+    assert (link.name, link.is_image) == (spec, "image:" in spec)
     link.close()
 
 

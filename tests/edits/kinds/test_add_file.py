@@ -1,6 +1,6 @@
 import pytest
 
-from patchbay._edits.edit import Form
+from patchbay._edits.edit import EditState
 from patchbay._edits.registry import build_edits
 from patchbay._target.core.digests import digest
 from patchbay._target.core.errors import PatchbayError
@@ -22,12 +22,12 @@ def test_a_taken_name_differs_from_an_edited_file():
 
 
 def test_a_download_with_no_known_digest_accepts_the_file_that_is_there():
-    assert OneEdit("add-file", url=URL).form("anything") is Form.AFTER
+    assert OneEdit("add-file", url=URL).form("anything") is EditState.AFTER
 
 
 def test_a_download_is_held_to_its_pinned_digest():
     edit = OneEdit("add-file", url=URL, sha256=digest(b"right").upper())
-    assert (edit.form("right"), edit.form("wrong")) == (Form.AFTER, Form.NEITHER)
+    assert (edit.form("right"), edit.form("wrong")) == (EditState.AFTER, EditState.NEITHER)
 
 
 def test_a_download_is_held_to_the_digest_that_we_wrote():
@@ -35,7 +35,7 @@ def test_a_download_is_held_to_the_digest_that_we_wrote():
     writing.edit = writing.edit.with_payload(b"payload")
     assert writing.apply(None) == b"payload"
     reading.memo = writing.memo
-    assert (reading.form("payload"), reading.form("edited")) == (Form.AFTER, Form.NEITHER)
+    assert (reading.form("payload"), reading.form("edited")) == (EditState.AFTER, EditState.NEITHER)
 
 
 def test_a_download_plans_with_a_stand_in():

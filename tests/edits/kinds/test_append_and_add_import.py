@@ -2,7 +2,7 @@ from itertools import permutations
 
 import pytest
 
-from patchbay._edits.edit import Form
+from patchbay._edits.edit import EditState
 from patchbay._target.core.errors import PatchbayError
 from tests.support.edits import OneEdit
 
@@ -22,7 +22,7 @@ def test_append_keeps_the_files_line_ends(before, after):
 
 
 def test_the_end_of_a_longer_line_is_not_the_appended_code():
-    assert OneEdit("append", code="f = 1").form("elf = 1\n") is Form.BEFORE
+    assert OneEdit("append", code="f = 1").form("elf = 1\n") is EditState.BEFORE
 
 
 def test_appended_code_that_was_edited_is_drift_and_can_be_cleared():
@@ -35,7 +35,7 @@ def test_appended_code_that_was_edited_is_drift_and_can_be_cleared():
 def test_appended_code_that_was_removed_fits_again():
     edit = OneEdit("append", code="a = 2")
     edit.apply("a = 1\n")
-    assert edit.form("a = 1\n") is Form.BEFORE
+    assert edit.form("a = 1\n") is EditState.BEFORE
 
 
 @pytest.mark.parametrize("before", ['"""Doc."""\nimport os\n', "x = 1", "x = 1\r\n", ""])
@@ -80,7 +80,7 @@ def test_an_import_is_found_after_it_was_moved_and_reformatted():
 def test_an_import_in_a_string_or_a_function_does_not_count():
     assert (
         OneEdit("add-import", code="import a").form('"""\nimport a\n"""\ndef f():\n import a\n')
-        is Form.BEFORE
+        is EditState.BEFORE
     )
 
 

@@ -3,7 +3,7 @@ from itertools import permutations
 
 import pytest
 
-from patchbay._edits.edit import Form
+from patchbay._edits.edit import EditState
 from patchbay._target.core.errors import PatchbayError
 from tests.support.edits import OneEdit
 
@@ -73,14 +73,14 @@ def test_of_several_calls_the_returned_one_is_meant():
 @pytest.mark.parametrize(
     ("content", "form", "cause"),
     [
-        ("def g(): pass\n", Form.MISSING, "does not define f"),
-        ("def f():\n    Spec(pad=1), Spec(pad=1)\n", Form.NEITHER, "2 times"),
-        ("def f():\n    MySpec(pad=1)\n", Form.NEITHER, "0 times"),
-        ("def f():\n    Spec()\n", Form.NEITHER, "is not given pad"),
-        ("def f(): pass\ndef f(): pass\n", Form.NEITHER, "defined 2 times"),
-        ("def f(:\n", Form.NEITHER, "does not parse"),
-        (b"def f():\n    '\xff\0'\n", Form.NEITHER, "does not parse"),
-        ("def f():\n    x = " + "-" * 100_000 + "1\n", Form.NEITHER, "does not parse"),
+        ("def g(): pass\n", EditState.MISSING, "does not define f"),
+        ("def f():\n    Spec(pad=1), Spec(pad=1)\n", EditState.NEITHER, "2 times"),
+        ("def f():\n    MySpec(pad=1)\n", EditState.NEITHER, "0 times"),
+        ("def f():\n    Spec()\n", EditState.NEITHER, "is not given pad"),
+        ("def f(): pass\ndef f(): pass\n", EditState.NEITHER, "defined 2 times"),
+        ("def f(:\n", EditState.NEITHER, "does not parse"),
+        (b"def f():\n    '\xff\0'\n", EditState.NEITHER, "does not parse"),
+        ("def f():\n    x = " + "-" * 100_000 + "1\n", EditState.NEITHER, "does not parse"),
     ],
     ids=range(8),
 )
@@ -88,7 +88,7 @@ def test_a_place_that_cannot_be_edited_says_why(content, form, cause):
     edit = set_argument(old="1")
     assert edit.form(content) is form
     assert cause in edit.inspect(content).cause
-    assert form is Form.MISSING or edit.clear(content) is None
+    assert form is EditState.MISSING or edit.clear(content) is None
 
 
 def test_a_persons_remark_beside_the_argument_stays():
@@ -144,7 +144,7 @@ def test_wrong_entries_are_drift_and_can_be_cleared(entries, cause):
 
 def test_a_missing_dictionary_differs_from_one_that_is_computed():
     edit = add_entries(dictionary="TABLE")
-    assert (edit.form("x = {}\n"), edit.form("TABLE = dict()\n")) == (Form.MISSING, Form.NEITHER)
+    assert (edit.form("x = {}\n"), edit.form("TABLE = dict()\n")) == (EditState.MISSING, EditState.NEITHER)
 
 
 @pytest.mark.parametrize("entries", ["", "1, 2", "**rest", "'a': 1, 'a': 2", "'a':", "} | {'a': 1"])

@@ -2,7 +2,7 @@ import ast
 
 import pytest
 
-from patchbay._edits.edit import Form
+from patchbay._edits.edit import EditState
 from patchbay._edits.python.syntax import fingerprint
 from patchbay._target.core.errors import PatchbayError
 from tests.support.edits import OneEdit
@@ -49,8 +49,10 @@ def test_a_reformatted_definition_is_intact_and_anothers_comment_stays():
 
 def test_another_wording_is_known_by_its_fingerprint():
     theirs = "def helper():\n    return 2 - 1\n"
-    assert add_definition().form(theirs) is Form.NEITHER
-    assert add_definition(fingerprints=[fingerprint(ast.parse(theirs).body[0])]).form(theirs) is Form.AFTER
+    assert add_definition().form(theirs) is EditState.NEITHER
+    assert (
+        add_definition(fingerprints=[fingerprint(ast.parse(theirs).body[0])]).form(theirs) is EditState.AFTER
+    )
 
 
 @pytest.mark.parametrize("tampered", ["def helper():\n    return 2\n\n\n", f"{HELPER}\n\n" * 2, ""])
@@ -62,7 +64,7 @@ def test_a_tampered_doubled_or_gutted_definition_is_drift_and_can_be_cleared(tam
 
 
 def test_a_missing_neighbour_is_missing():
-    assert add_definition(before="main").form("x = 1\n") is Form.MISSING
+    assert add_definition(before="main").form("x = 1\n") is EditState.MISSING
 
 
 @pytest.mark.parametrize("code", ["x = 1", HELPER * 2, "def ("])

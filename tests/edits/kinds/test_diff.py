@@ -1,6 +1,6 @@
 import pytest
 
-from patchbay._edits.edit import Form
+from patchbay._edits.edit import EditState
 from tests.support.diffs import Tree
 from tests.support.venvs import numbered, unified
 
@@ -24,7 +24,7 @@ def test_an_edit_elsewhere_in_the_file_stays():
 
 
 def test_a_missing_file_is_missing_not_drifted():
-    assert Tree({}).inspect(DIFF).form is Form.MISSING
+    assert Tree({}).inspect(DIFF).form is EditState.MISSING
 
 
 def test_a_half_applied_diff_names_the_hunk_that_is_not():
@@ -35,7 +35,7 @@ def test_a_half_applied_diff_names_the_hunk_that_is_not():
 
 def test_a_misfit_shows_the_nearest_place_and_how_it_differs():
     finding = Tree({PATH: "\n" * 100 + BEFORE.replace("line_9 = 9", "line_9 = 0")}).inspect(DIFF)
-    assert (finding.form, finding.line, finding.partly_made) == (Form.NEITHER, 107, False)
+    assert (finding.form, finding.line, finding.partly_made) == (EditState.NEITHER, 107, False)
     assert finding.cause == "line 109 is `line_9 = 0` where the diff has `line_9 = 9`"
     assert finding.found == finding.expected.replace("line_9 = 9", "line_9 = 0") != finding.expected
 
@@ -91,7 +91,7 @@ def test_a_new_file_with_other_contents_is_drift_that_force_removes():
 
 
 def test_a_file_with_other_contents_is_not_deleted():
-    assert Tree({PATH: HALF}).inspect(unified(PATH, BEFORE, None)).form is Form.NEITHER
+    assert Tree({PATH: HALF}).inspect(unified(PATH, BEFORE, None)).form is EditState.NEITHER
 
 
 @pytest.mark.parametrize("files", [{}, {PATH: ""}])
@@ -114,20 +114,20 @@ def test_a_rename_to_the_same_name_is_only_its_hunks():
 
 def test_half_a_rename_is_drift_that_force_clears():
     files = {PATH: BEFORE, "vllm/z.py": AFTER}
-    assert Tree(files).inspect(RENAME).form is Form.NEITHER
+    assert Tree(files).inspect(RENAME).form is EditState.NEITHER
     assert cleared(files, RENAME) == {PATH: BEFORE.encode(), "vllm/z.py": None}
 
 
 def test_a_copy_that_was_edited_is_not_the_patch():
     copy = "diff --git a/vllm/a.py b/vllm/z.py\ncopy from vllm/a.py\ncopy to vllm/z.py\n"
-    assert Tree({PATH: BEFORE, "vllm/z.py": BEFORE}).inspect(copy).form is Form.AFTER
-    assert Tree({PATH: BEFORE, "vllm/z.py": BEFORE + "mine\n"}).inspect(copy).form is Form.NEITHER
+    assert Tree({PATH: BEFORE, "vllm/z.py": BEFORE}).inspect(copy).form is EditState.AFTER
+    assert Tree({PATH: BEFORE, "vllm/z.py": BEFORE + "mine\n"}).inspect(copy).form is EditState.NEITHER
 
 
 def test_uneven_context_in_mid_file_needs_one_exact_fit():
     diff = f"--- a/{PATH}\n+++ b/{PATH}\n@@ -2,4 +2,4 @@\n a\n b\n-c\n+C\n d\n"
     assert Tree({PATH: "x\na\nb\nc\nd\ny\n"}).patched(diff) == {PATH: b"x\na\nb\nC\nd\ny\n"}
-    assert Tree({PATH: "x\na\nb\nc\nd\ny\n" * 2}).inspect(diff).form is Form.NEITHER
+    assert Tree({PATH: "x\na\nb\nc\nd\ny\n" * 2}).inspect(diff).form is EditState.NEITHER
 
 
 def test_a_hunk_that_starts_with_a_blank_line_is_lined_up_by_its_text():

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
-from patchbay._edits.edit import Form
+from patchbay._edits.edit import EditState
 from patchbay._target.core.errors import PatchbayError
 from tests.support.edits import OneEdit
 from tests.support.venvs import numbered
@@ -46,7 +46,7 @@ def test_new_text_that_also_occurs_elsewhere_is_reverted_in_its_own_place():
 
 def test_old_text_that_occurs_twice_is_refused_with_its_lines():
     finding = replace("x = 1", "x = 2").inspect("x = 1\ny = 0\nx = 1\n")
-    assert (finding.form, finding.line) == (Form.NEITHER, 1)
+    assert (finding.form, finding.line) == (EditState.NEITHER, 1)
     assert "2 times (lines 1, 3)" in finding.cause
 
 
@@ -69,7 +69,7 @@ def test_an_edit_beside_the_new_text_is_not_drift_and_stays():
 
 
 def test_a_missing_file_is_missing():
-    assert replace("a", "b").form(None) is Form.MISSING
+    assert replace("a", "b").form(None) is EditState.MISSING
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from patchbay._edits.edit import Form
+from patchbay._edits.edit import EditState
 from patchbay._edits.registry import build_edits
 from patchbay._target.core.digests import digest
 from patchbay._target.core.errors import PatchbayError
@@ -118,8 +118,8 @@ def test_starting_python_loads_no_further_module(hooked):
 def test_the_runtime_that_an_earlier_patchbay_wrote_is_still_intact():
     runtime = hook_edits()[1]
     files = {runtime.paths[0]: b"# an earlier runtime\n"}
-    assert runtime.inspect(files, digest(b"# an earlier runtime\n")).form is Form.AFTER
-    assert runtime.inspect(files, runtime.remember({})).form is Form.NEITHER
+    assert runtime.inspect(files, digest(b"# an earlier runtime\n")).form is EditState.AFTER
+    assert runtime.inspect(files, runtime.remember({})).form is EditState.NEITHER
 
 
 def test_a_function_that_the_code_lacks_is_refused():

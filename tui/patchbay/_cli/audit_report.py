@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from patchbay._cli.terminal import Terminal
-from patchbay._ops.audit.audit import Audit, AuditedFile, Outside, describe_file, describe_package
+from patchbay._ops.audit.audit import Audit, AuditedFile, ExternalChange, describe_file, describe_package
 from patchbay._ops.audit.shipped_bytes import Changes
 from patchbay._ops.audit.triage import FileGroup, LineCounts, grouped_files
 from patchbay._ops.status import INTERRUPTED
@@ -82,7 +82,7 @@ class AuditPrinter:
         lines = f"+{counts.added} -{counts.removed}" if counts else ""
         return file.change, lines, short_time(modified) if modified else ""
 
-    def _outside(self, title: str, found: list[Outside], style: str) -> None:
+    def _outside(self, title: str, found: list[ExternalChange], style: str) -> None:
         if found:
             self._heading(title, len(found), style)
         terminal, site = self._terminal, self._audit.reading.environment.install.site_packages

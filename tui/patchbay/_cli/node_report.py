@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from patchbay._cli.audit_report import MAX_DIFF_LINES_UNASKED, MAX_LISTED
 from patchbay._cli.diff_report import diff_lines, print_comparisons
-from patchbay._cli.terminal import Cell, Terminal
+from patchbay._cli.terminal import TableCell, Terminal
 from patchbay._ops.audit.node_differences import NodeDifferences
 from patchbay._target.core.hints import Hint
 from patchbay._target.core.text import count
@@ -42,7 +42,7 @@ def print_node_differences(
 
 
 def _table(terminal: Terminal, values: dict[str, list[str | None]], nodes: int, width: int | None) -> None:
-    rows: list[list[Cell]] = [[*((f"[{number}]", "strong") for number in range(1, nodes + 1)), ""]]
+    rows: list[list[TableCell]] = [[*((f"[{number}]", "strong") for number in range(1, nodes + 1)), ""]]
     for name, by_node in list(values.items())[:MAX_LISTED]:
         rows.append([*(each[:width] if each else "absent" for each in by_node), name])
     terminal.table(rows)

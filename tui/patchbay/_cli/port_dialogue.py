@@ -85,7 +85,7 @@ def _ask(view: HunkView, waiting: int) -> str:
 
 
 def _edit(terminal: Terminal, port: PatchPort, view: HunkView) -> None:
-    from patchbay._ops.port.editor import edited
+    from patchbay._ops.editor import edited
 
     text = port.editor_text(view.number)
     content = edited(text)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from patchbay._catalog.catalog import Catalog
 from patchbay._cli.invocation import Invocation
-from patchbay._cli.terminal import Cell, width_of
+from patchbay._cli.terminal import TableCell, width_of
 from patchbay._ops.environments import Environment
 from patchbay._ops.read_ahead import reading_ahead
 from patchbay._ops.recipes.changed import changed_notes
@@ -120,7 +120,9 @@ def _print_nodes(call: Invocation, readings: list[Reading], ids: Sequence[str]) 
     nodes = [{status.id: status for status in reading.statuses(ids)} for reading in readings]
     shown = sorted({patch_id for node in nodes for patch_id in node})
     call.envelope["disagreements"] = [patch_id for patch_id in shown if patch_id in differing]
-    rows: list[list[Cell]] = [["", *((f"[{number}]", "strong") for number in range(1, len(nodes) + 1)), ""]]
+    rows: list[list[TableCell]] = [
+        ["", *((f"[{number}]", "strong") for number in range(1, len(nodes) + 1)), ""]
+    ]
     for patch_id in shown:
         states = [state_span(node[patch_id].state) if patch_id in node else "unknown" for node in nodes]
         rows.append([patch_id, *states, ("nodes disagree" if patch_id in differing else "", "warning")])

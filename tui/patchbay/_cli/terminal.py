@@ -17,7 +17,7 @@ from patchbay._reports.lines import ASCII_GLYPHS, GLYPHS, Line, Paragraph, Repor
 from patchbay._target.core.hints import Message, command_hint
 from patchbay._target.core.text import printable
 
-Cell = str | Span
+TableCell = str | Span
 
 _COLOURS = {
     "strong": "1",
@@ -85,11 +85,11 @@ class Terminal(Dialogue):
         self._progress_on_screen = False
         self._started = time.monotonic()
 
-    def say(self, *cells: Cell) -> None:
+    def say(self, *cells: TableCell) -> None:
         if not self.quiet:
             self._line(sys.stdout, cells)
 
-    def warn(self, *cells: Cell) -> None:
+    def warn(self, *cells: TableCell) -> None:
         self._line(sys.stderr, cells)
 
     def paragraph(self, message: Message, indent: int = 2, style: str = "") -> None:
@@ -118,7 +118,7 @@ class Terminal(Dialogue):
                 texts = [text for whole in str(message).splitlines() for text in _folded(whole, "", room)]
             yield from ([(" " * indent, ""), (text, role)] for text in texts)
 
-    def table(self, rows: list[list[Cell]]) -> None:
+    def table(self, rows: list[list[TableCell]]) -> None:
         lengths = [
             [len(printable(cell if isinstance(cell, str) else cell[0])) for cell in row] for row in rows
         ]
@@ -166,7 +166,7 @@ class Terminal(Dialogue):
             emit(sys.stderr, "\r\x1b[K", flush=True)
             self._progress_on_screen = False
 
-    def _line(self, stream: TextIO, spans: Sequence[Cell], end: str = "\n") -> None:
+    def _line(self, stream: TextIO, spans: Sequence[TableCell], end: str = "\n") -> None:
         self.clear_progress()
         colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
         pieces = []

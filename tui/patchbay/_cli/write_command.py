@@ -25,7 +25,7 @@ from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.text import count
 
-Planner = Callable[[list[Environment]], list[Write]]
+PlanForNodes = Callable[[list[Environment]], list[Write]]
 
 
 def run_write(call: Invocation, intent: Intent, gate: Gate | None = None, action: str = "") -> int:
@@ -35,7 +35,7 @@ def run_write(call: Invocation, intent: Intent, gate: Gate | None = None, action
     return write(call, lambda environments: propose(environments, catalog, intent, payloads, action), gate)
 
 
-def write(call: Invocation, plan: Planner, gate: Gate | None = None) -> int:
+def write(call: Invocation, plan: PlanForNodes, gate: Gate | None = None) -> int:
     environments = call.for_writing()
 
     def planned() -> list[Write]:

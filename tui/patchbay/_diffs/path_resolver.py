@@ -32,7 +32,7 @@ _UNUSABLE = {
 }
 
 
-class Placed(NamedTuple):
+class ResolvedDiff(NamedTuple):
     files: list[FileDiff]  # with logical paths, which differ only in a rename or a copy
     notes: list[str]
     bits: BitChanges  # a file whose mode alone changes is here, and not among `files`
@@ -65,7 +65,9 @@ class _PathResolver:
         return other if self._names.existing([path, other]) == {other} else path
 
 
-def place(files: list[FileDiff], origin: str, names: Names | None, exclude: Sequence[str] = ()) -> Placed:
+def place(
+    files: list[FileDiff], origin: str, names: Names | None, exclude: Sequence[str] = ()
+) -> ResolvedDiff:
     """Without `names`, paths are taken at their word, less git's a/ and b/."""
     placed, notes = [], []
     if exclude and (unwanted := [path for path in map(as_written, files) if _is_excluded(path, exclude)]):
@@ -118,7 +120,7 @@ def place(files: list[FileDiff], origin: str, names: Names | None, exclude: Sequ
         raise PatchbayError(f"{origin} changes no file that a wheel installs.", listed(left_out) + notes)
     if left_out:
         notes.insert(0, f"Left out, because no wheel has them: {', '.join(listed(left_out))}.")
-    return Placed(placed, list(dict.fromkeys(notes)), bits, gaps)
+    return ResolvedDiff(placed, list(dict.fromkeys(notes)), bits, gaps)
 
 
 def _compiled_sources(origin: str, paths: list[str]) -> PatchbayError:

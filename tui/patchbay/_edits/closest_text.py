@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 from collections import Counter
 
-from patchbay._edits.text import Span, Text
+from patchbay._edits.text import Offsets, Text
 
 MIN_LIKENESS = 0.5
 
 _WORD = re.compile(r"\w+|[^\w\s]")
 
 
-def closest(text: Text, wanted: str, start: int = 0) -> tuple[float, Span] | None:
+def closest(text: Text, wanted: str, start: int = 0) -> tuple[float, Offsets] | None:
     """The run of lines from `start` on that shares the most words with `wanted`, and how much, up to 1."""
     unmatched = Counter(
         _WORD.findall(wanted)

@@ -14,7 +14,7 @@ from patchbay._target.core.named_tuple import NamedTuple
 Files = Mapping[str, bytes | None]
 
 
-class Form(Enum):
+class EditState(Enum):
     BEFORE = "before"  # not made, and fits
     AFTER = "after"  # made and intact
     NEITHER = "neither"  # the place exists and holds something else
@@ -24,7 +24,7 @@ class Form(Enum):
 class Finding(NamedTuple):
     """What an edit's place holds. All but `form` are for NEITHER and MISSING."""
 
-    form: Form
+    form: EditState
     path: str = ""
     line: int | None = None  # where `found` starts
     place: str = ""  # "DFlashAttention.get_kv_cache_spec", "hunk 2"
@@ -40,8 +40,8 @@ class Finding(NamedTuple):
         return f"{where}, {self.place}: {cause}" if self.place else f"{where}: {cause}"
 
 
-BEFORE = Finding(Form.BEFORE)
-AFTER = Finding(Form.AFTER)
+BEFORE = Finding(EditState.BEFORE)
+AFTER = Finding(EditState.AFTER)
 
 
 class Download(NamedTuple):
@@ -121,11 +121,11 @@ class Edit(ABC):
 
     def is_made(self, files: Files, memo: str | None) -> bool:
         """Whether `inspect` would say AFTER. Override it where explaining a misfit is slow."""
-        return self.inspect(files, memo).form is Form.AFTER
+        return self.inspect(files, memo).form is EditState.AFTER
 
     def fits(self, files: Files, memo: str | None) -> bool:
         """Whether `inspect` would say BEFORE."""
-        return self.inspect(files, memo).form is Form.BEFORE
+        return self.inspect(files, memo).form is EditState.BEFORE
 
     def is_chance(self, files: Files) -> bool:
         """Of shipped files that read AFTER: whether they merely hold the same text, and lack the change."""

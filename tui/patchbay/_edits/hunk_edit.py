@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import combinations
 from typing import Any
 
-from patchbay._edits.edit import AFTER, BEFORE, Edit, Files, Finding, Form
+from patchbay._edits.edit import AFTER, BEFORE, Edit, EditState, Files, Finding
 from patchbay._target.core.hunks import Hunk, Match, Seat
 from patchbay._target.core.text import count
 
@@ -20,7 +20,7 @@ def shown(content: bytes) -> str:
 
 
 def no_file(path: str) -> Finding:
-    return Finding(Form.MISSING, path, cause="this build has no such file")
+    return Finding(EditState.MISSING, path, cause="this build has no such file")
 
 
 def proper_subsets(total: int) -> Iterator[tuple[int, ...]]:
@@ -145,7 +145,7 @@ def _misfits(path: str, match: Match) -> list[Finding]:
     any_made = any(len(fits) == 1 and fits[0].made for fits in match.fits)
     return [
         Finding(
-            Form.NEITHER,
+            EditState.NEITHER,
             path,
             line,
             _hunk_name(index, match),
@@ -170,5 +170,5 @@ def first_misfit(path: str, match: Match) -> Finding:
     hunk, line = match.hunks[index], match.line_at(match.fits[index][0].start)
     cause = f"it is not applied, though hunk {made.index(True) + 1} is"
     return Finding(
-        Form.NEITHER, path, line, _hunk_name(index, match), cause, shown(hunk.new), shown(hunk.old), True
+        EditState.NEITHER, path, line, _hunk_name(index, match), cause, shown(hunk.new), shown(hunk.old), True
     )

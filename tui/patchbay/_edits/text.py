@@ -14,7 +14,7 @@ LINE_END = r"(?:\r\n|\r(?!\n)|(?<!\r)\n)"
 _BOMS = ((codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_LE, "utf-16-le"), (codecs.BOM_UTF16_BE, "utf-16-be"))
 _CODING = rb"(?:[ \t\f]*(?:#[^\r\n]*)?\r?\n)??[ \t\f]*#[^\r\n]*?coding[:=][ \t]*([-\w.]+)"
 
-Span = tuple[int, int]
+Offsets = tuple[int, int]
 
 
 class Splice(NamedTuple):
@@ -53,7 +53,7 @@ class Text(NamedTuple):
             return False
         return True
 
-    def find_all(self, wanted: str) -> list[Span]:
+    def find_all(self, wanted: str) -> list[Offsets]:
         """Every match, overlapping ones too, whatever its line ends."""
         if "\r" in self.body:
             pattern = LINE_END.join(map(re.escape, wanted.split("\n")))
@@ -76,7 +76,7 @@ class Text(NamedTuple):
         """Where the line above the one that starts at `start` starts."""
         return self.line_start(max(0, start - (2 if self.body.endswith("\r\n", 0, start) else 1)))
 
-    def over_blank_lines(self, span: Span, above: int = 0, below: int = 0) -> Span:
+    def over_blank_lines(self, span: Offsets, above: int = 0, below: int = 0) -> Offsets:
         """Whole lines, widened by up to so many blank ones."""
         start, end = span
         for _ in range(above):
@@ -87,7 +87,7 @@ class Text(NamedTuple):
                 end = self.next_line(end)
         return start, end
 
-    def comments_above(self, start: int) -> list[Span]:
+    def comments_above(self, start: int) -> list[Offsets]:
         """The unbroken run of comment lines above the line that starts at `start`, the nearest first."""
         lines = []
         while self.body[self.previous_line(start) : start].lstrip().startswith("#"):
@@ -100,7 +100,7 @@ class Text(NamedTuple):
         match = re.compile(LINE_END).search(self.body, offset)
         return match.end() if match else len(self.body)
 
-    def lines(self, start: int, end: int) -> list[Span]:
+    def lines(self, start: int, end: int) -> list[Offsets]:
         """The whole lines that the range touches."""
         spans = []
         start = self.line_start(start)
@@ -115,10 +115,10 @@ class Text(NamedTuple):
         return unify(lines).encode(errors="replace").decode()
 
 
-def outside(spans: list[Span], others: list[Span]) -> list[Span]:
+def outside(spans: list[Offsets], others: list[Offsets]) -> list[Offsets]:
     """Those that lie inside none of `others`, which are in order."""
 
-    def is_inside(span: Span) -> bool:
+    def is_inside(span: Offsets) -> bool:
         nearest = bisect_right(others, span[0], key=lambda other: other[0])
         return nearest > 0 and span[1] <= others[nearest - 1][1]
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Iterator
 
-from patchbay._edits.edit import Edit, Files, Finding, Form
-from patchbay._edits.text import Span, Text, decode
+from patchbay._edits.edit import Edit, EditState, Files, Finding
+from patchbay._edits.text import Offsets, Text, decode
 
 
 class TextEdit(Edit):
@@ -43,12 +43,12 @@ class TextEdit(Edit):
     def inspect(self, files: Files, memo: str | None) -> Finding:
         content = files[self.path]
         if content is None:
-            return Finding(Form.MISSING, self.path, cause="this build has no such file.")
+            return Finding(EditState.MISSING, self.path, cause="this build has no such file.")
         text = decode(content)
         finding = self.judge(text, memo)
-        if finding.form is Form.BEFORE and not text.can_hold(self._adds):
+        if finding.form is EditState.BEFORE and not text.can_hold(self._adds):
             cause = f"the new text has a character that the file's encoding, {text.encoding}, lacks."
-            return Finding(Form.NEITHER, self.path, place=self.place, cause=cause)
+            return Finding(EditState.NEITHER, self.path, place=self.place, cause=cause)
         return finding
 
     def apply(self, files: Files) -> Files:
@@ -69,10 +69,10 @@ class TextEdit(Edit):
         return None if content is None else {self.path: content}
 
     def drift(
-        self, text: Text, span: Span | None, cause: str, expected: str, partly_made: bool = False
+        self, text: Text, span: Offsets | None, cause: str, expected: str, partly_made: bool = False
     ) -> Finding:
         line, found = (text.line_number(span[0]), text.excerpt(*span)) if span else (None, "")
-        return Finding(Form.NEITHER, self.path, line, self.place, cause, expected, found, partly_made)
+        return Finding(EditState.NEITHER, self.path, line, self.place, cause, expected, found, partly_made)
 
     def _text(self, files: Files) -> Text:
         return decode(files[self.path] or b"")

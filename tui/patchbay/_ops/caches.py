@@ -10,8 +10,8 @@ from functools import partial
 from patchbay._ops.environments import Environment, on_all, require_writable
 from patchbay._ops.parallel import attempt_each
 from patchbay._ops.shell_commands import as_root
-from patchbay._target.caches import upkeep
-from patchbay._target.caches.look import is_switched_off
+from patchbay._target.caches import invalidation
+from patchbay._target.caches.cache_status import is_switched_off
 from patchbay._target.caches.outcomes import CacheMoves
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Hint, Message
@@ -38,7 +38,9 @@ def set_aside(environments: Sequence[Environment], roots: Sequence[str] = ()) ->
             "vLLM's cache is left alone in the demo, and while PATCHBAY_CACHES is off.",
             next_step="Unset that variable, or leave out --demo.",
         )
-    return on_all(lambda each: each.link.call(upkeep.set_all_aside, each.install, list(roots)), environments)
+    return on_all(
+        lambda each: each.link.call(invalidation.set_all_aside, each.install, list(roots)), environments
+    )
 
 
 class CacheKeeper:
@@ -52,11 +54,11 @@ class CacheKeeper:
 
     def before_change(self) -> None:
         if not self._keep:
-            self._on_each(lambda node, paths: node.link.call(upkeep.before_write, node.install, paths))
+            self._on_each(lambda node, paths: node.link.call(invalidation.before_write, node.install, paths))
 
     def after_change(self) -> None:
         def follow(node: Environment, paths: list[str]) -> None:
-            self.moves[node] = node.link.call(upkeep.after_write, node.install, paths, keep=self._keep)
+            self.moves[node] = node.link.call(invalidation.after_write, node.install, paths, keep=self._keep)
 
         self.moves = {}
         self.warnings = {

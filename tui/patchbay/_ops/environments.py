@@ -81,7 +81,7 @@ class Scope:
     def link(self, spec: str) -> Link:
         if spec not in self._links:
             link = targets.connect(spec)
-            link.writes_forbidden = self.read_only
+            link.read_only = self.read_only
             self._links.setdefault(spec, link)
         return self._links[spec]
 
@@ -166,11 +166,11 @@ class Scope:
 def require_writable(environments: Sequence[Environment]) -> None:
     """Every write passes through here, whichever front end asked for it."""
     for link, _ in environments:
-        if link.writes_forbidden:
+        if link.read_only:
             raise PatchbayError(
                 "--read-only is set, so nothing was written.", next_step="Leave it out to write."
             )
-        if link.read_only:
+        if link.is_image:
             way = Hint(
                 "Bake patches into a new image",
                 "export",

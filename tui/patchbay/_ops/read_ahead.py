@@ -12,7 +12,7 @@ from patchbay._catalog.catalog import Catalog
 from patchbay._edits.edit import Files
 from patchbay._ops.environments import Scope
 from patchbay._planning.state.bound_patch import gather
-from patchbay._target.caches import look
+from patchbay._target.caches import cache_status
 from patchbay._target.packages import snapshots
 from patchbay._target.store import history
 from patchbay._transports.link import EarlyCall
@@ -27,7 +27,7 @@ def reading_ahead(scope: Scope) -> Iterator[Catalog]:
     questions = _questions(catalog) if links else []
     with ExitStack() as stack:
         for link in links:
-            scan = [] if link.read_only else [EarlyCall(look.look_at, [[]])]
+            scan = [] if link.is_image else [EarlyCall(cache_status.look_at, [[]])]
             stack.enter_context(link.asking_ahead(questions + scan))
         yield catalog
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from patchbay._catalog.catalog import Catalog
 from patchbay._ops.audit.audit import Audit, AuditedFile, audit_places
-from patchbay._ops.audit.shipped_bytes import Sources, originals, require_wheels
+from patchbay._ops.audit.shipped_bytes import OriginalSources, originals, require_wheels
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment, on_all
 from patchbay._ops.status import interrupted_error, read
@@ -29,7 +29,7 @@ def propose_restore(
     environments: Sequence[Environment],
     catalog: Catalog,
     paths: Sequence[str],
-    sources: Sources,
+    sources: OriginalSources,
     dialogue: Dialogue,
     force: bool = False,
 ) -> list[Write]:
@@ -70,7 +70,9 @@ def _require_somewhere(looked: list[tuple[Audit, list[str]]]) -> None:
         )
 
 
-def _write(audit: Audit, places: list[str], sources: Sources, dialogue: Dialogue, force: bool) -> Write:
+def _write(
+    audit: Audit, places: list[str], sources: OriginalSources, dialogue: Dialogue, force: bool
+) -> Write:
     environment = audit.reading.environment
     # The audit covers these places and nothing else.
     files = [file for file in audit.files if file.path in places or not file.explained]
@@ -147,7 +149,7 @@ def _effect_on_patches(survey: Survey, changes: tuple[Change, ...]) -> tuple[lis
 
 
 def _would_halve(
-    halved: list[str], files: list[AuditedFile], places: list[str], sources: Sources
+    halved: list[str], files: list[AuditedFile], places: list[str], sources: OriginalSources
 ) -> PatchbayError:
     flags = (*["--fetch"] * sources.fetch, *(f"--wheel={each}" for each in sources.wheels), "--force")
     anyway = Hint("Restore it anyway", "restore", tuple(places), flags)

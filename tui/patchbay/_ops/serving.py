@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from patchbay._ops.environments import Environment
 from patchbay._ops.status import Server
-from patchbay._target.caches import look
+from patchbay._target.caches import cache_status
 from patchbay._target.caches.outcomes import CachesAndServers, CacheState
 from patchbay._target.core.install import Process
 from patchbay._target.core.named_tuple import NamedTuple
@@ -22,12 +22,12 @@ class Serving(NamedTuple):
 def scan(environment: Environment, roots: Sequence[str] = ()) -> CachesAndServers:
     """The slow half of `judge`. It needs no patch's state, so it can run while those are read."""
     link, install = environment
-    if link.read_only:  # An image has no processes, and its containers mount their caches.
+    if link.is_image:  # An image has no processes, and its containers mount their caches.
         return CachesAndServers([], [])
-    found = link.call(look.look_at, install, list(roots))
+    found = link.call(cache_status.look_at, install, list(roots))
     if link.is_local and not os.path.isdir("/proc/self"):
         found = found._replace(processes=link.serving(install))
-    return found._replace(caches=[]) if look.is_switched_off() else found
+    return found._replace(caches=[]) if cache_status.is_switched_off() else found
 
 
 def judge(environment: Environment, changed_at: float | None, found: CachesAndServers) -> Serving:

@@ -11,9 +11,9 @@ from patchbay._edits.edit import Files
 from patchbay._ops.environments import Environment
 from patchbay._planning.form_choice import survey_fitting_forms
 from patchbay._planning.state.bound_patch import gather
+from patchbay._planning.state.path_aliases import with_one_path
 from patchbay._planning.state.status import PatchStatus
 from patchbay._planning.state.survey import Survey
-from patchbay._planning.state.two_paths import with_one_path
 from patchbay._target.core.digests import digest
 from patchbay._target.core.errors import IncompleteError, UsageError
 from patchbay._target.core.hints import Hint, Message, option_hint

@@ -103,8 +103,8 @@ def apply_hint(results: Adopted | Sequence[Attempt], scope: Scope) -> Hint | Non
         return None
     places = fitting[ids[0]]
     where, options = "on", []
-    if any(each.link.read_only for each in places):
-        targets = [each.link.name for each in places if not each.link.read_only]
+    if any(each.link.is_image for each in places):
+        targets = [each.link.name for each in places if not each.link.is_image]
         if not targets:
             where = "on a container of that image"
             targets = [f"{places[0].link.host}docker:CONTAINER"]

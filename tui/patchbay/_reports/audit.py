@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from patchbay._ops.audit.audit import Outside
+from patchbay._ops.audit.audit import ExternalChange
 from patchbay._ops.audit.triage import FileGroup
 
 GROUP_TITLES = {
@@ -15,7 +15,7 @@ UNKNOWN_OUTSIDE = "Unknown start-up hooks and copies"
 KNOWN_OUTSIDE = "Known hooks and plugins"
 
 
-def outside_label(outside: Outside) -> str:
+def outside_label(outside: ExternalChange) -> str:
     """One of "hook", "plugin" and "copy"."""
     kind = outside.influence.kind
     return "hook" if kind in ("pth", "sitecustomize") else kind

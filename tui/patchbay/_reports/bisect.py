@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from patchbay._ops.bisect.search import Bisection, Run
+from patchbay._ops.bisect.search import Bisection, BisectRun
 from patchbay._reports.lines import Paragraph, Report, prose
 from patchbay._target.core.text import count
 
 
-def run_sentence(run: Run) -> str:
+def run_sentence(run: BisectRun) -> str:
     last = f", up to {run.applied[-1]}" if run.applied else ""
     return f"With {count(len(run.applied), 'patch', 'patches')} on{last}, it {run.verdict}."
 

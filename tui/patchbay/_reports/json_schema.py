@@ -61,7 +61,7 @@ def environment_json(environment: Environment, ledger: Ledger) -> Json:
         "python_version": install.python_version,
         "vllm_version": install.vllm_version,
         "editable": install.editable,
-        "writable": install.writable and not link.read_only,
+        "writable": install.writable and not link.is_image,
         "interrupted": ledger.interrupted,
     }
 

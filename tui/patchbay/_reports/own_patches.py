@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from patchbay._ops.port.edit import Edited
-from patchbay._ops.port.remove import Removed
+from patchbay._ops.remove import Removed
+from patchbay._ops.revise.edit import Edited
 from patchbay._reports.lines import Paragraph, Report, prose
 from patchbay._target.core.hints import Hint, Message
 

@@ -1,1 +1,1 @@
-"""Ways to run the writer on a target. Each file in `schemes` is one kind of `--on`."""
+"""Ways to run `_target` on a target. Each file in `schemes` is one kind of `--on`."""

@@ -30,8 +30,8 @@ class Link(ABC):
     host = ""  # "ssh:HOST/" where ssh leads there: what goes before docker:NAME to name a neighbour
     login = ""  # what an operator types before a command to run it on that host, as in "ssh spark2 "
     container: tuple[str, str] | None = None  # the engine and the name of a running container
-    read_only = False  # an image
-    writes_forbidden = False  # by --read-only
+    is_image = False  # so it can only be read
+    read_only = False  # by --read-only
 
     @property
     def image(self) -> str | None:

@@ -27,7 +27,7 @@ class RemoteLink(Link):
         self.host = route.host
         self.login = route.login
         self.container = route.container
-        self.read_only = route.read_only
+        self.is_image = route.is_image
         self._route = route
         self._env: str | None = None
         self._questions: Sequence[EarlyCall] = ()

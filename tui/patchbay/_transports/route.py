@@ -28,7 +28,7 @@ class Route:
 
     name = short_name = "local"
     host = ""
-    read_only = False
+    is_image = False
     makes_its_target = False
     login = ""
     container: tuple[str, str] | None = None

@@ -21,7 +21,7 @@ from patchbay._ops.adopt.capture import capture_command as record_command
 from patchbay._ops.adopt.capture import capture_edits, capture_into
 from patchbay._ops.adopt.new_patch import Adopted
 from patchbay._ops.adopt.scaffold import scaffold
-from patchbay._ops.audit.shipped_bytes import Sources
+from patchbay._ops.audit.shipped_bytes import OriginalSources
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Scope
 from patchbay._reports.adoption import adopted_report, apply_hint, attempts_report, state_report
@@ -106,8 +106,11 @@ async def add(shell: Shell, changed: bool = False) -> None:
             await show_report(shell, "Added", report_lines(report), command)
 
 
-async def capture(shell: Shell, paths: Sequence[str] = (), known: Sources | None = None) -> bool:
-    session, sources = shell.session, known or Sources(shell.session.wheels, peers=shell.session.peers)
+async def capture(shell: Shell, paths: Sequence[str] = (), known: OriginalSources | None = None) -> bool:
+    session, sources = (
+        shell.session,
+        known or OriginalSources(shell.session.wheels, peers=shell.session.peers),
+    )
 
     async def adopt(values: dict[str, str]) -> tuple[Adopted, str]:
         chosen, fetch = as_words(values["only"]), values["fetch"] == "yes"

@@ -12,7 +12,7 @@ from patchbay._app.flows.forcing import wants_force
 from patchbay._app.input.actions import Action
 from patchbay._app.pages.audit import AuditPage
 from patchbay._app.shell import Shell
-from patchbay._ops.audit.shipped_bytes import Sources, originals, require_wheels
+from patchbay._ops.audit.shipped_bytes import OriginalSources, originals, require_wheels
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.restore import propose_restore
 from patchbay._reports.lines import Line
@@ -20,7 +20,7 @@ from patchbay._target.core.errors import PatchbayError
 
 
 async def show(shell: Shell, path: str = "", message: Sequence[Line] = ()) -> None:
-    await shell.ask(AuditPage(_actions, Sources(shell.session.wheels), path, message))
+    await shell.ask(AuditPage(_actions, OriginalSources(shell.session.wheels), path, message))
 
 
 def _actions(page: AuditPage) -> list[Action]:
@@ -109,7 +109,7 @@ async def _use_wheel(page: AuditPage) -> None:
     await page.shell.ask(FormDialog("Use a local wheel", about, [wheel], take))
 
 
-async def _take_from(page: AuditPage, sources: Sources) -> None:
+async def _take_from(page: AuditPage, sources: OriginalSources) -> None:
     found = page.found
 
     def obtain(dialogue: Dialogue) -> None:

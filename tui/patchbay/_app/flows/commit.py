@@ -28,7 +28,7 @@ from patchbay._target.core.errors import PatchbayError, StaleError
 from patchbay._target.core.requests import Ledger
 
 Result = TypeVar("Result")
-Planner = Callable[[Dialogue], list[Write]]
+PlanTask = Callable[[Dialogue], list[Write]]
 
 STALE = "The files changed during the review, so nothing was written. This is the plan as it stands now."
 
@@ -56,7 +56,7 @@ async def change(shell: Shell, label: str, task: Callable[[Dialogue], Result]) -
 async def review(
     shell: Shell,
     title: str,
-    plan: Planner,
+    plan: PlanTask,
     command: Callable[[bool], str] | None,
     warnings: Sequence[str] = (),
 ) -> bool:
@@ -87,7 +87,7 @@ async def review(
             return True
 
 
-def _planned(shell: Shell, plan: Planner, dialogue: Dialogue) -> list[Write]:
+def _planned(shell: Shell, plan: PlanTask, dialogue: Dialogue) -> list[Write]:
     with tried_advice(shell.session.scope, shell.session.view.environments):
         return plan(dialogue)
 
@@ -101,7 +101,7 @@ def _commit(writes: list[Write], verify: bool, dialogue: Dialogue) -> list[Done]
     return commit(writes, dialogue, gate)
 
 
-async def write_now(shell: Shell, label: str, plan: Planner, command: str) -> None:
+async def write_now(shell: Shell, label: str, plan: PlanTask, command: str) -> None:
     environments = shell.session.view.environments
     done = await change(
         shell,

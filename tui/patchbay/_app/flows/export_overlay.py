@@ -20,7 +20,7 @@ from patchbay._reports.outputs import (
     overlay_report,
 )
 
-Made = tuple[list[Line], str, str]  # the report, the command, and how to use what was made
+_OutputReport = tuple[list[Line], str, str]  # the report, the command, and how to use what was made
 
 _LOCAL_FILE = FormField(
     "local_file", "Local file", hint="in place of a patch's download", optional=True, paths=ONE_PATH
@@ -38,7 +38,7 @@ def _patches(shell: Shell) -> FormField:
 async def export(shell: Shell) -> None:
     session, environment = shell.session, shell.session.environment
 
-    async def write(values: dict[str, str]) -> Made:
+    async def write(values: dict[str, str]) -> _OutputReport:
         base = values["base_image"] if values["format"] == "dockerfile" else ""
         order = ExportOptions(
             values["patches"].split(),
@@ -80,7 +80,7 @@ async def export(shell: Shell) -> None:
 async def overlay(shell: Shell) -> None:
     session, environment = shell.session, shell.session.environment
 
-    async def write(values: dict[str, str]) -> Made:
+    async def write(values: dict[str, str]) -> _OutputReport:
         ids, output, full = (
             values["patches"].split(),
             as_path(values["output"]),
@@ -114,7 +114,7 @@ async def overlay(shell: Shell) -> None:
 async def check_overlay(shell: Shell) -> None:
     session, environment = shell.session, shell.session.environment
 
-    async def check(values: dict[str, str]) -> Made:
+    async def check(values: dict[str, str]) -> _OutputReport:
         folder = as_path(values["overlay"])
         scope = Scope(environment.root, [environment.link.name])
         shell.resources.callback(scope.close)

@@ -12,11 +12,11 @@ from patchbay._app.render.spans import paragraphs, report_lines
 from patchbay._app.shell import Shell
 from patchbay._ops import status
 from patchbay._ops.dialogue import Dialogue
-from patchbay._ops.port.edit import PatchEdit
-from patchbay._ops.port.editor import run_editor
+from patchbay._ops.editor import run_editor
 from patchbay._ops.port.patch_port import PatchPort
 from patchbay._ops.port.porter import Porter
-from patchbay._ops.port.remove import removable, remove_patches
+from patchbay._ops.remove import removable, remove_patches
+from patchbay._ops.revise.edit import PatchEdit
 from patchbay._reports.own_patches import edited_report, removed_report
 from patchbay._reports.port import result_report
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from patchbay._app.input.actions import Action
-from patchbay._app.menu.changing import changing
-from patchbay._app.menu.looking import looking, making
+from patchbay._app.menu.read_actions import looking, making
+from patchbay._app.menu.write_actions import changing
 from patchbay._app.shell import Shell
 
 _FOOTER_FIRST = ("space", "w", "r", "x", "o", "p", "a", "F", "b")  # A narrow footer has room for only a few.

@@ -1,1 +1,1 @@
-"""One module for each screen and dialog."""
+"""One module for each page."""

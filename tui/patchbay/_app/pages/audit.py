@@ -13,13 +13,13 @@ from patchbay._app.input.actions import Action, grouped
 from patchbay._app.pages.list_page import BESIDE_FROM, Detail, ListPage
 from patchbay._app.render import audit_rows
 from patchbay._app.render.audit_rows import AuditRow
-from patchbay._app.render.document import Part
+from patchbay._app.render.document import DocumentItem
 from patchbay._app.render.header import node_names
 from patchbay._app.render.spans import paragraphs
 from patchbay._app.widgets.document_pane import DocumentPane
 from patchbay._ops.audit.audit import Audit, audit
 from patchbay._ops.audit.node_differences import NodeDifferences, compare_nodes
-from patchbay._ops.audit.shipped_bytes import Sources, unexplained_changes
+from patchbay._ops.audit.shipped_bytes import OriginalSources, unexplained_changes
 from patchbay._ops.audit.triage import LineCounts, line_counts
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import on_all
@@ -35,7 +35,7 @@ class AuditPage(ListPage[None]):
     def __init__(
         self,
         row_actions: Callable[[AuditPage], list[Action]],
-        sources: Sources,
+        sources: OriginalSources,
         path: str,
         message: Sequence[Line],
     ) -> None:
@@ -101,7 +101,7 @@ class AuditPage(ListPage[None]):
         self.shell.home.redraw()
         await self._show_node()
 
-    def use_sources(self, sources: Sources) -> None:
+    def use_sources(self, sources: OriginalSources) -> None:
         """More originals may now be available, for diffs and counts."""
         self.sources = sources
         self.shell.in_background("counts", partial(line_counts, self.found, sources), self._show_counts)
@@ -226,10 +226,10 @@ class AuditPage(ListPage[None]):
         return super().going_back()
 
 
-def _differences(found: Audit, row: AuditRow, sources: Sources) -> list[Part]:
+def _differences(found: Audit, row: AuditRow, sources: OriginalSources) -> list[DocumentItem]:
     files, survey = row.files[:MAX_FILES_AT_ONCE], found.reading.survey
     changes = unexplained_changes(found, [each for each in files if not each.explained], sources, Dialogue())
-    parts: list[Part] = [[(f"{path}: {why}", "warning")] for path, why in changes.lacking.items()]
+    parts: list[DocumentItem] = [[(f"{path}: {why}", "warning")] for path, why in changes.lacking.items()]
     if changes.lacking:
         fetch = [("f", "key"), (": download the original. ", "")] if changes.fetchable else []
         parts += [*paragraphs(changes.failures, "faint"), [*fetch, ("W", "key"), (": use a local .whl", "")]]

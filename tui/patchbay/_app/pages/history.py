@@ -9,7 +9,7 @@ from functools import partial
 from patchbay._app.input.actions import Action, grouped
 from patchbay._app.jobs import in_thread
 from patchbay._app.pages.list_page import Detail, ListPage
-from patchbay._app.render.document import Part
+from patchbay._app.render.document import DocumentItem
 from patchbay._app.render.header import node_names
 from patchbay._app.render.patch_details import when
 from patchbay._app.render.spans import column
@@ -112,7 +112,7 @@ class HistoryPage(ListPage[None]):
             f"{when(entry.time, '%Y-%m-%d %H:%M:%S')} · {entry.who} · vLLM {entry.vllm_version or 'unknown'}"
         )
 
-        def load() -> list[Part]:
+        def load() -> list[DocumentItem]:
             comparisons = history.comparisons(environment, entry)
             lacking = sorted({path for path, _, _ in entry.files} - {each.path for each in comparisons})
             return [

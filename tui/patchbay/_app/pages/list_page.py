@@ -16,7 +16,7 @@ from patchbay._app.input.key_queue import Press
 from patchbay._app.jobs import in_thread
 from patchbay._app.pages.document_page import DocumentPage, diff_actions
 from patchbay._app.pages.page import Page
-from patchbay._app.render.document import DEFAULT_CONTEXT, Document, Part
+from patchbay._app.render.document import DEFAULT_CONTEXT, Document, DocumentItem
 from patchbay._app.render.spans import error_lines
 from patchbay._app.widgets.document_pane import DocumentPane
 from patchbay._app.widgets.row_list import RowList
@@ -34,9 +34,9 @@ SHORT_PANE_CONTEXT = 1
 
 class Detail(NamedTuple):
     title: str
-    head: Sequence[Part]  # shown at once
+    head: Sequence[DocumentItem]  # shown at once
     key: Hashable = None  # equal while the document stays the same
-    load: Callable[[], Sequence[Part]] | None = None  # the rest, on a worker's thread
+    load: Callable[[], Sequence[DocumentItem]] | None = None  # the rest, on a worker's thread
     subtitle: str = ""
 
 

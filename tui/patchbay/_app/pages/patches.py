@@ -11,7 +11,7 @@ from patchbay._app.input.actions import Action
 from patchbay._app.input.key_queue import Press
 from patchbay._app.pages.list_page import BESIDE_FROM, Detail, ListPage
 from patchbay._app.render.banners import banners
-from patchbay._app.render.document import Part
+from patchbay._app.render.document import DocumentItem
 from patchbay._app.render.patch_details import (
     about_patch,
     entry_line,
@@ -167,13 +167,13 @@ class PatchesPage(ListPage[None]):
         load = partial(self._diff, node, patch_id, below) if patch_id in survey.ids else None
         return Detail(f"{patch_id} on {name}" if name else patch_id, head, (survey, patch_id, whole), load)
 
-    def _diff(self, node: Node, patch_id: str, below: list[Line]) -> list[Part]:
+    def _diff(self, node: Node, patch_id: str, below: list[Line]) -> list[DocumentItem]:
         """On a worker's thread, after the first frame: it may have to load LibCST."""
         from patchbay._planning.comparison import of_patch
 
         assert node.reading and node.forcing is not None
         survey = node.reading.survey
-        diff: list[Part] = [*of_patch(survey, patch_id)]
+        diff: list[DocumentItem] = [*of_patch(survey, patch_id)]
         parts = [*diff, *([[]] if diff and below else []), *below]
         if self.shell.session.why_not_write or not needs_force(survey.status(patch_id)):
             return parts

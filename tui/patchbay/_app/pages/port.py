@@ -12,7 +12,7 @@ from patchbay._app.pages.list_page import Detail, ListPage
 from patchbay._app.render.port_hunk import hunk_parts
 from patchbay._app.render.spans import report_lines, shortened, width_of
 from patchbay._app.widgets.document_pane import DocumentPane
-from patchbay._ops.port.editor import edited
+from patchbay._ops.editor import edited
 from patchbay._ops.port.patch_port import PatchPort
 from patchbay._porting.resolution import HunkView
 from patchbay._reports import port as reports

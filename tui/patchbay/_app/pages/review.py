@@ -8,7 +8,7 @@ from functools import partial
 from patchbay._app.input.actions import Action, grouped
 from patchbay._app.pages.copied import copy_shell_line
 from patchbay._app.pages.document_page import DocumentPage
-from patchbay._app.render.document import Document, Part
+from patchbay._app.render.document import Document, DocumentItem
 from patchbay._app.render.header import node_names
 from patchbay._app.render.spans import advice
 from patchbay._ops.write.proposal import Write
@@ -63,8 +63,8 @@ def review_document(writes: Sequence[Write], warnings: Sequence[str]) -> Documen
     alike: dict[tuple[str, tuple[Change, ...]], list[int]] = {}
     for number, write in enumerate(writes):
         alike.setdefault((write.request.summary, write.request.changes), []).append(number)
-    head: list[Part] = [[("▲ ", "warning"), (warning, "warning")] for warning in warnings]
-    diffs: list[Part] = []
+    head: list[DocumentItem] = [[("▲ ", "warning"), (warning, "warning")] for warning in warnings]
+    diffs: list[DocumentItem] = []
     for (summary, changes), numbers in alike.items():
         where = f" on {', '.join(names[number] for number in numbers)}" if len(writes) > 1 else ""
         title: Line = [

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import groupby
 
-from patchbay._app.render.document import Part
+from patchbay._app.render.document import DocumentItem
 from patchbay._app.render.spans import column, harmless, paragraphs, shortened
 from patchbay._app.render.syntax import highlighted
-from patchbay._ops.audit.audit import Audit, AuditedFile, Outside, describe_file, describe_package
+from patchbay._ops.audit.audit import Audit, AuditedFile, ExternalChange, describe_file, describe_package
 from patchbay._ops.audit.node_differences import NodeDifferences
 from patchbay._ops.audit.triage import FileGroup, LineCounts, grouped_files
 from patchbay._reports.audit import GROUP_TITLES, KNOWN_OUTSIDE, UNKNOWN_OUTSIDE, outside_label
@@ -33,7 +33,7 @@ FOLDED, UNFOLDED = "▸ ", "▾ "
 class AuditRow(NamedTuple):
     key: str  # the same in the next audit
     name: Span
-    about: Sequence[Part] = ()
+    about: Sequence[DocumentItem] = ()
     children: Sequence[AuditRow] = ()
     starts_folded: bool = False
     urgent: bool = False  # a section of things that are wrong
@@ -248,7 +248,7 @@ def _file(file: AuditedFile, name: str) -> AuditRow:
     )
 
 
-def _outside(each: Outside) -> AuditRow:
+def _outside(each: ExternalChange) -> AuditRow:
     found = each.influence
     verdict = (each.attribution, "faint") if each.explained else (f"▲ {each.attribution}", "warning")
     row = AuditRow(
@@ -303,7 +303,7 @@ def _differing(differences: NodeDifferences, nodes: Sequence[str]) -> Iterator[A
         ]
 
     for path, digests in differences.files.items():
-        about: list[Part] = [*table([digest and f"sha256 {digest[:12]}" for digest in digests])]
+        about: list[DocumentItem] = [*table([digest and f"sha256 {digest[:12]}" for digest in digests])]
         for diff in differences.diffs:
             if diff.comparison.path == path:
                 about += [

@@ -12,7 +12,7 @@ from patchbay._planning.comparison import Comparison
 from patchbay._reports.lines import Line
 from patchbay._target.core.named_tuple import NamedTuple
 
-Part = Line | Comparison
+DocumentItem = Line | Comparison
 
 CODE = ("context", "removed", "added")
 DEFAULT_CONTEXT = 3
@@ -44,7 +44,7 @@ class DocumentLine(NamedTuple):
 
 
 class Document:
-    def __init__(self, parts: Sequence[Part] = (), context: int = DEFAULT_CONTEXT) -> None:
+    def __init__(self, parts: Sequence[DocumentItem] = (), context: int = DEFAULT_CONTEXT) -> None:
         self.parts = list(parts)
         self.context = context
         self.comparisons = [part for part in parts if isinstance(part, Comparison)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from patchbay._app.render.document import Part
+from patchbay._app.render.document import DocumentItem
 from patchbay._app.render.spans import advice
 from patchbay._app.render.syntax import highlighted
 from patchbay._diffs.differ import edited_regions
@@ -17,11 +17,11 @@ from patchbay._target.core.hunks import lines_of
 MAX_LINES = 200  # of old or new vLLM. The proposal and the patch are always whole.
 
 
-def hunk_parts(port: PatchPort, view: HunkView) -> list[Part]:
+def hunk_parts(port: PatchPort, view: HunkView) -> list[DocumentItem]:
     """The proposal comes first, so that t never takes what a small screen has not shown."""
     old, new = view.hunk.old, view.hunk.new
     gone, come = _changed_upstream(old.text, new.text) if new else (set(), set())
-    blocks: list[list[Part]] = [
+    blocks: list[list[DocumentItem]] = [
         _proposal(port, view),
         [_title(f"New vLLM ({port.version})"), *_numbered(new, come, "+", "added")],
         [_title(f"Old vLLM ({port.base or 'as the patch has it'})"), *_numbered(old, gone, "-", "removed")],
@@ -31,7 +31,7 @@ def hunk_parts(port: PatchPort, view: HunkView) -> list[Part]:
     return [*why, *(part for block in blocks if block for part in (*block, []))][:-1]
 
 
-def _proposal(port: PatchPort, view: HunkView) -> list[Part]:
+def _proposal(port: PatchPort, view: HunkView) -> list[DocumentItem]:
     proposed = view.outcome is PortOutcome.REVIEW
     if not view.replacements:
         return [_title("Proposal: leave this hunk out")] if proposed else []

@@ -82,7 +82,7 @@ class Session:
         if self.read_only:
             return "Opened with --read-only, so nothing can be written."
         for environment in self.view.environments:
-            if environment.link.read_only:
+            if environment.link.is_image:
                 return f"{environment.link.name} can only be read. E exports patches for a new image."
         return self.why_not_read
 

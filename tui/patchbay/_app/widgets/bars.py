@@ -27,15 +27,15 @@ class Bar(SpanWidget):
         return self.strip(self._line(self.size.width), self.size.width, self._role)
 
 
-class _Slot(NamedTuple):
+class _KeyCell(NamedTuple):
     key: str  # empty for a gap
     spans: Line
 
 
 class _Offer(NamedTuple):
     lead: Line
-    keys: list[_Slot]
-    ways_out: list[_Slot]
+    keys: list[_KeyCell]
+    ways_out: list[_KeyCell]
     naming: list[Action]  # those that name what they act on, which takes a row of its own
 
 
@@ -69,33 +69,33 @@ class KeyBar(SpanWidget):
             if key and start <= event.x < end:
                 self.shell.keyboard.put(Press(key))
 
-    def _row(self, y: int) -> list[_Slot]:
+    def _row(self, y: int) -> list[_KeyCell]:
         lead, keys, ways_out, naming = self._offer
         room = self.size.width + 1  # The last key's trailing space may fall off the end.
         if naming and y == 0:
             return _named(naming, room)
-        row = [_Slot("", lead)]
+        row = [_KeyCell("", lead)]
         # On a narrow screen the first key and the last matter most.
         while ways_out[1:] and _width([*row, *keys[:1], *ways_out]) > room:
             ways_out = ways_out[1:]
         for slot in keys:
             if _width([*row, slot, *ways_out]) <= room:
                 row.append(slot)
-        return [*row, _Slot("", [(" " * (room - _width([*row, *ways_out])), "")]), *ways_out]
+        return [*row, _KeyCell("", [(" " * (room - _width([*row, *ways_out])), "")]), *ways_out]
 
 
 def _leads_out(action: Action) -> bool:
     return not WAYS_OUT.isdisjoint(action.keys.split())
 
 
-def _slot(action: Action) -> _Slot:
+def _slot(action: Action) -> _KeyCell:
     spans = [(f" {action.shown_keys[0]}", "key"), (f" {action.label} ", "")]
     if action.why_not or action.unsure:
-        return _Slot("", [(" " * width_of(spans), "")])
-    return _Slot(action.keys.split()[0], spans)
+        return _KeyCell("", [(" " * width_of(spans), "")])
+    return _KeyCell(action.keys.split()[0], spans)
 
 
-def _named(actions: list[Action], room: int) -> list[_Slot]:
+def _named(actions: list[Action], room: int) -> list[_KeyCell]:
     """The first subject gets the room that it needs, and the others what is left."""
     slots = list(map(_slot, actions))
     for action, slot in zip(actions, slots, strict=True):
@@ -104,5 +104,5 @@ def _named(actions: list[Action], room: int) -> list[_Slot]:
     return slots
 
 
-def _width(slots: list[_Slot]) -> int:
+def _width(slots: list[_KeyCell]) -> int:
     return sum(width_of(slot.spans) for slot in slots)

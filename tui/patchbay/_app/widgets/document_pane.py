@@ -9,7 +9,7 @@ from itertools import groupby
 
 from textual.strip import Strip
 
-from patchbay._app.render.document import Document, DocumentLine, Part
+from patchbay._app.render.document import Document, DocumentItem, DocumentLine
 from patchbay._app.render.spans import shortened, width_of
 from patchbay._app.render.wrapping import SIDE_BY_SIDE_FROM, Stretch, WrappedDocument
 from patchbay._app.widgets.line_view import LineView
@@ -19,7 +19,7 @@ _SIGNS = {"context": (" ", ""), "removed": ("-", "bad strong"), "added": ("+", "
 
 
 class DocumentPane(LineView):
-    def __init__(self, parts: Sequence[Part] = (), compact: bool = False, classes: str = "") -> None:
+    def __init__(self, parts: Sequence[DocumentItem] = (), compact: bool = False, classes: str = "") -> None:
         super().__init__(classes=classes)
         self.document = Document(parts)
         self.sought: re.Pattern[str] | None = None

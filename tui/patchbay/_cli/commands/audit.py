@@ -11,7 +11,7 @@ from typing import Any
 from patchbay._cli.audit_report import AuditPrinter, Findings
 from patchbay._cli.invocation import Invocation
 from patchbay._ops.audit.audit import Audit, audit
-from patchbay._ops.audit.shipped_bytes import Changes, Sources, require_wheels, unexplained_changes
+from patchbay._ops.audit.shipped_bytes import Changes, OriginalSources, require_wheels, unexplained_changes
 from patchbay._ops.audit.triage import FileGroup, group_of, line_counts
 from patchbay._ops.parallel import attempt_each
 from patchbay._target.core.errors import PatchbayError
@@ -45,8 +45,8 @@ def add_sources(parser: ArgumentParser) -> None:
     parser.add_argument("--fetch", action="store_true", help="download the original files that are needed")
 
 
-def sources_of(args: Namespace) -> Sources:
-    return Sources(tuple(args.wheel), args.fetch)
+def sources_of(args: Namespace) -> OriginalSources:
+    return OriginalSources(tuple(args.wheel), args.fetch)
 
 
 def run(call: Invocation) -> int:
@@ -78,7 +78,7 @@ def run(call: Invocation) -> int:
     return 1 if args.check and faults else 0
 
 
-def _findings(call: Invocation, found: Audit, sources: Sources, in_full: bool) -> Findings:
+def _findings(call: Invocation, found: Audit, sources: OriginalSources, in_full: bool) -> Findings:
     # A backup's diff would be the whole file.
     files = [file for file in found.unexplained if call.args.json or group_of(file) is not FileGroup.LITTER]
     if not in_full:

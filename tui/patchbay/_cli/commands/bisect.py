@@ -15,7 +15,7 @@ from patchbay._cli.commands.blame import log_from
 from patchbay._cli.invocation import Invocation
 from patchbay._cli.options import add_keep_caches, seconds
 from patchbay._ops.bisect.health_check import HealthCheck
-from patchbay._ops.bisect.search import Run, bisect
+from patchbay._ops.bisect.search import BisectRun, bisect
 from patchbay._reports.bisect import run_sentence, verdict_report
 from patchbay._reports.lines import Paragraph, prose
 from patchbay._target.core.errors import UsageError
@@ -51,7 +51,7 @@ def run(call: Invocation) -> int:
     runs: list[dict[str, object]] = []
     result = call.envelope["bisect"] = {"culprit": None, "suspects": [], "runs": runs}
 
-    def report_run(run: Run) -> None:
+    def report_run(run: BisectRun) -> None:
         runs.append({"applied": run.applied, "status": run.status, "verdict": run.verdict})
         terminal.complain([Paragraph(run_sentence(run)), *prose(run.warnings, "warning", 2)])
 

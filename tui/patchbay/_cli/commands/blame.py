@@ -58,7 +58,7 @@ def run(call: Invocation) -> int:
 
             return blame_as_launched(environment, catalog, recipe, log, call.terminal)
         found = blame(read(environment, catalog), log, call.terminal)
-        if environment.link.read_only and not found.suspects:
+        if environment.link.is_image and not found.suspects:
             way = Hint(
                 "An image lacks the launcher's mods. Include them", "blame", (given or "-", "RECIPE.yaml")
             )

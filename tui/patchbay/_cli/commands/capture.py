@@ -11,7 +11,7 @@ from patchbay._cli.adoption_report import report_adopted
 from patchbay._cli.invocation import Invocation
 from patchbay._ops.adopt.capture import capture_command, capture_edits, capture_into
 from patchbay._ops.adopt.convert import only_environment
-from patchbay._ops.audit.shipped_bytes import Sources
+from patchbay._ops.audit.shipped_bytes import OriginalSources
 from patchbay._target.core.errors import UsageError
 from patchbay._target.core.hints import Hint
 
@@ -43,7 +43,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(call: Invocation) -> int:
     args, scope = call.args, call.scope
-    sources = Sources(tuple(args.wheel), args.fetch)
+    sources = OriginalSources(tuple(args.wheel), args.fetch)
     if args.into is not None:
         if call.trailing is not None or args.title:
             way = "Run any command yourself first. The title is in the patch's patch.toml."

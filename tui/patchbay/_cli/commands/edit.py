@@ -9,8 +9,8 @@ from argparse import ArgumentParser
 from patchbay._cli.invocation import Invocation
 from patchbay._cli.options import add_keep_caches
 from patchbay._cli.write_command import report_done
-from patchbay._ops.port.edit import PatchEdit
-from patchbay._ops.port.editor import run_editor
+from patchbay._ops.editor import run_editor
+from patchbay._ops.revise.edit import PatchEdit
 from patchbay._reports.own_patches import edited_report
 from patchbay._target.system import signals
 

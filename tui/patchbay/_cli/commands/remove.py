@@ -6,7 +6,7 @@ from __future__ import annotations
 from argparse import ArgumentParser
 
 from patchbay._cli.invocation import Invocation
-from patchbay._ops.port.remove import remove_patches
+from patchbay._ops.remove import remove_patches
 from patchbay._reports.own_patches import removed_report
 
 EXAMPLES = """\

@@ -9,7 +9,7 @@ from functools import cached_property
 from patchbay._edits.edit import AFTER, BEFORE, Edit, Finding
 from patchbay._edits.manifest_table import Table
 from patchbay._edits.python.source_edit import (
-    Definition,
+    DefinitionNode,
     NoPlaceError,
     SourceEdit,
     code_of,
@@ -19,7 +19,7 @@ from patchbay._edits.python.source_edit import (
     statements,
 )
 from patchbay._edits.python.syntax import fingerprint, indented
-from patchbay._edits.text import Span, Splice, Text, decode
+from patchbay._edits.text import Offsets, Splice, Text, decode
 
 
 class AddDefinition(SourceEdit):
@@ -29,7 +29,7 @@ class AddDefinition(SourceEdit):
         self,
         path: str,
         code: str,
-        node: Definition,
+        node: DefinitionNode,
         others: Sequence[str],
         inside: str,
         before: str,
@@ -123,7 +123,7 @@ class AddDefinition(SourceEdit):
             raise NoPlaceError(self.drift(text, source.span(body[0]), cause, self._code))
         return source.line_span(body[-1])[1], source.indent(body[0])
 
-    def _heading(self, text: Text, node: Definition) -> list[Splice]:
+    def _heading(self, text: Text, node: DefinitionNode) -> list[Splice]:
         """The removal of each of the patch's own comments above the definition, the nearest first."""
         ours = [line.strip() for line in self._code.split("\n")]
         ours = ours[: next(index for index, line in enumerate(ours) if not line.startswith("#"))]
@@ -134,7 +134,7 @@ class AddDefinition(SourceEdit):
                 removals.append(Splice(start, end))
         return removals
 
-    def _markers(self, text: Text) -> list[Span]:
+    def _markers(self, text: Text) -> list[Offsets]:
         lines = [text.lines(*span)[0] for span in text.find_all(self._marker)] if self._marker else []
         return [line for line in lines if text.body[slice(*line)].strip() == self._marker]
 
@@ -144,7 +144,7 @@ def build(table: Table) -> list[Edit]:
     code, key = code_of(table)
     code = dedented(code) + "\n"
     node, *others = statements(table, key, code)
-    if others or not isinstance(node, Definition):
+    if others or not isinstance(node, DefinitionNode):
         raise table.error(key, "must hold one function or class, and nothing else")
     # Only the comments that touch the definition go with it.
     lines = code.split("\n")[: node.end_lineno]

@@ -10,7 +10,7 @@ from patchbay._edits.manifest_table import Table
 from patchbay._edits.python.item_removal import without_item
 from patchbay._edits.python.source_edit import NoPlaceError, SourceEdit, blocks, dedented, dotted_name
 from patchbay._edits.python.syntax import ParsedModule, fingerprint, indented, parse
-from patchbay._edits.text import Span, Splice, Text, decode
+from patchbay._edits.text import Offsets, Splice, Text, decode
 from patchbay._target.core.named_tuple import NamedTuple
 
 
@@ -123,7 +123,7 @@ class AddEntries(SourceEdit):
         return found[0]
 
 
-def _span(source: ParsedModule, node: ast.Dict, index: int) -> Span:
+def _span(source: ParsedModule, node: ast.Dict, index: int) -> Offsets:
     return source.span(node.keys[index] or node.values[index])[0], source.span(node.values[index])[1]
 
 

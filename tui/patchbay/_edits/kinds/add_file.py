@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from patchbay._edits.edit import AFTER, BEFORE, Download, Edit, Files, Finding, Form
+from patchbay._edits.edit import AFTER, BEFORE, Download, Edit, EditState, Files, Finding
 from patchbay._edits.manifest_table import Table
 from patchbay._target.core.digests import digest
 from patchbay._target.core.paths import is_bytecode
@@ -32,7 +32,9 @@ class AddFile(Edit):
             return AFTER
         cause = "the added file was edited." if memo else "the name is taken by a file with other contents."
         expected, found = (each.decode(errors="replace") for each in (self.content, content))
-        return Finding(Form.NEITHER, self.paths[0], 1, "", cause, expected, found, partly_made=bool(memo))
+        return Finding(
+            EditState.NEITHER, self.paths[0], 1, "", cause, expected, found, partly_made=bool(memo)
+        )
 
     def apply(self, files: Files) -> Files:
         return {self.paths[0]: self.content}

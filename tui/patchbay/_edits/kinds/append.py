@@ -8,7 +8,7 @@ from patchbay._edits.closest_text import closest
 from patchbay._edits.edit import AFTER, BEFORE, Edit, Files, Finding
 from patchbay._edits.manifest_table import Table
 from patchbay._edits.python.source_edit import code_of
-from patchbay._edits.text import Span, Splice, Text, outside
+from patchbay._edits.text import Offsets, Splice, Text, outside
 from patchbay._edits.text_edit import TextEdit
 
 TAIL_CHARACTERS = 200
@@ -55,16 +55,16 @@ class Append(TextEdit):
         above, below = (len(self._code) - len(strip(self._code, "\n")) for strip in (str.lstrip, str.rstrip))
         return text.spliced(Splice(*text.over_blank_lines(span, above, below - 1)))
 
-    def _matches(self, text: Text) -> list[Span]:
+    def _matches(self, text: Text) -> list[Offsets]:
         """Each with the blank lines around the code, where they are still there."""
-        spans: list[Span] = []
+        spans: list[Offsets] = []
         for code in (self._code, self._code.rstrip("\n") + "\n", self._code.strip("\n") + "\n"):
             spans += outside(
                 [span for span in text.find_all(code) if text.line_start(span[0]) == span[0]], spans
             )
         return sorted(set(spans))
 
-    def _remains(self, text: Text, memo: str | None) -> Span | None:
+    def _remains(self, text: Text, memo: str | None) -> Offsets | None:
         """Lines like ours, after what used to be the end of the file."""
         if memo is None:
             return None

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from patchbay._diffs.parser import FileDiff, parse
 from patchbay._diffs.path_resolver import place
-from patchbay._edits.edit import AFTER, BEFORE, Bound, Edit, Files, Finding, Form, PackageLayout
+from patchbay._edits.edit import AFTER, BEFORE, Bound, Edit, EditState, Files, Finding, PackageLayout
 from patchbay._edits.hunk_edit import HunkEdit, first_misfit, no_file, shown
 from patchbay._edits.manifest_table import Table
 from patchbay._target.core.digests import digest
@@ -46,7 +46,9 @@ class _Unplaced(Edit):
         return Bound([_edit(file) for file in placed.files], placed.notes, placed.bits, tuple(placed.gaps))
 
     def inspect(self, files: Files, memo: str | None) -> Finding:
-        return Finding(Form.MISSING, self._origin, cause="its files have not been found in an environment")
+        return Finding(
+            EditState.MISSING, self._origin, cause="its files have not been found in an environment"
+        )
 
     def apply(self, files: Files) -> Files:
         return {}
@@ -89,7 +91,9 @@ class _WholeFile(Edit):
         cause = (
             f"the diff {'adds' if self.creates else 'deletes'} this file, but it is there with other contents"
         )
-        return Finding(Form.NEITHER, self._path, 1, "", cause, shown(self._content), shown(found), resembles)
+        return Finding(
+            EditState.NEITHER, self._path, 1, "", cause, shown(self._content), shown(found), resembles
+        )
 
     def is_made(self, files: Files, memo: str | None) -> bool:
         return files[self._path] == self._after
@@ -151,12 +155,12 @@ class _Move(Edit):
         match = Match(content, self.hunks)
         if self._how == "copy" and path == self._target and match.is_made:
             cause = f"the diff copies {self._source} to this name, but the file there has other contents"
-            return Finding(Form.NEITHER, path, cause=cause, partly_made=True)
+            return Finding(EditState.NEITHER, path, cause=cause, partly_made=True)
         if not match.is_made and not match.is_unmade:
             finding = first_misfit(path, match)
             return finding._replace(partly_made=finding.partly_made or path == self._target)
         cause = f"the diff makes {self._target} from {self._source}, and only part of that is done"
-        return Finding(Form.NEITHER, path, cause=cause, partly_made=True)
+        return Finding(EditState.NEITHER, path, cause=cause, partly_made=True)
 
     def apply(self, files: Files) -> Files:
         moved = {self._target: self._turned(files[self._source], True)}

@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator
 
 from patchbay._edits.closest_text import closest
-from patchbay._edits.edit import AFTER, BEFORE, Edit, Files, Finding, Form
+from patchbay._edits.edit import AFTER, BEFORE, Edit, EditState, Files, Finding
 from patchbay._edits.manifest_table import Table
-from patchbay._edits.text import Span, Splice, Text, decode, outside, unify
+from patchbay._edits.text import Offsets, Splice, Text, decode, outside, unify
 from patchbay._edits.text_edit import TextEdit
 from patchbay._target.core.named_tuple import NamedTuple
 
@@ -26,16 +26,16 @@ class Occurrence(NamedTuple):
     twins: int  # how often the new text occurred elsewhere
     offset: int  # decides between places whose contexts are alike
 
-    def likeness(self, text: Text, span: Span) -> int:
+    def likeness(self, text: Text, span: Offsets) -> int:
         start, end = span
         above = text.body[max(0, start - len(self.above)) : start]
         below = text.body[end : end + len(self.below)]
         return _shared_start(above[::-1], self.above[::-1]) + _shared_start(below, self.below)
 
-    def surrounds(self, text: Text, span: Span) -> bool:
+    def surrounds(self, text: Text, span: Offsets) -> bool:
         return self.likeness(text, span) == len(self.above) + len(self.below)
 
-    def is_extended(self, text: Text, span: Span) -> bool:
+    def is_extended(self, text: Text, span: Offsets) -> bool:
         """Whether a name or number at an end of our text has grown, as 6000 does into 60000."""
         start, end = span
         body = text.body
@@ -56,7 +56,7 @@ class Occurrence(NamedTuple):
         ends = [start for start, _ in text.find_all(unify(self.below))] if self.below else [len(text.body)]
         return starts, ends
 
-    def between(self, text: Text) -> Span | None:
+    def between(self, text: Text) -> Offsets | None:
         """What now lies between the two contexts, if each is still there, once."""
         starts, ends = self.edges(text)
         return (starts[0], ends[0]) if len(starts) == len(ends) == 1 and starts <= ends else None
@@ -76,8 +76,8 @@ class Replace(TextEdit):
 
     def judge(self, text: Text, memo: str | None) -> Finding:
         form = self._form(text, _site(memo))
-        if form is not Form.NEITHER:
-            return AFTER if form is Form.AFTER else BEFORE
+        if form is not EditState.NEITHER:
+            return AFTER if form is EditState.AFTER else BEFORE
         olds, _ = self._matches(text)
         if len(olds) > 1:
             lines = ", ".join(str(text.line_number(start)) for start, _ in olds[:5])
@@ -98,7 +98,7 @@ class Replace(TextEdit):
 
     def is_made(self, files: Files, memo: str | None) -> bool:
         content = files[self.path]
-        return content is not None and self._form(decode(content), _site(memo)) is Form.AFTER
+        return content is not None and self._form(decode(content), _site(memo)) is EditState.AFTER
 
     def is_chance(self, files: Files) -> bool:
         text = self._text(files)
@@ -129,21 +129,21 @@ class Replace(TextEdit):
             return text.spliced(Splice(*span, site.old, verbatim=True))
         return None
 
-    def _form(self, text: Text, site: Occurrence | None) -> Form:
+    def _form(self, text: Text, site: Occurrence | None) -> EditState:
         olds, news = self._matches(text)[0], self._matches(text, whole=site is None)[1]
         if not self._new:
-            return Form.AFTER if not olds else Form.BEFORE if len(olds) == 1 else Form.NEITHER
+            return EditState.AFTER if not olds else EditState.BEFORE if len(olds) == 1 else EditState.NEITHER
         if site:
             news = [span for span in news if not site.is_extended(text, span)]
         if site and (len(news) > site.twins or any(site.surrounds(text, span) for span in news)):
-            return Form.AFTER
+            return EditState.AFTER
         if len(olds) == 1:
             # An insertion that was edited afterwards still holds the old text.
             edited = site and self._old in self._new and site.between(text) not in (None, olds[0])
-            return Form.NEITHER if edited else Form.BEFORE
-        return Form.AFTER if news and not olds and not site else Form.NEITHER
+            return EditState.NEITHER if edited else EditState.BEFORE
+        return EditState.AFTER if news and not olds and not site else EditState.NEITHER
 
-    def _matches(self, text: Text, whole: bool = True) -> tuple[list[Span], list[Span]]:
+    def _matches(self, text: Text, whole: bool = True) -> tuple[list[Offsets], list[Offsets]]:
         """Where the old text is, and the new. A memo counts the matches inside longer words too."""
         olds, news = text.find_all(self._old), text.find_all(self._new) if self._new else []
         if whole:
@@ -151,14 +151,14 @@ class Replace(TextEdit):
             olds, news = ([span for span in spans if fits(text, span)] for spans in (olds, news))
         return outside(olds, news), outside(news, olds)
 
-    def _is_near_enough(self, text: Text, span: Span) -> bool:
+    def _is_near_enough(self, text: Text, span: Offsets) -> bool:
         """An end that the edit leaves alone may stop in mid-word, but `T` is another name than `MAX_T`."""
         start, end = span
         first = self._changes_first or text.body[start - 1 : start] == "_"
         last = self._changes_last or text.body[end : end + 1] == "_"
         return not (first and _splits_token(text, start)) and not (last and _splits_token(text, end))
 
-    def _made_at(self, text: Text, site: Occurrence | None) -> list[Span]:
+    def _made_at(self, text: Text, site: Occurrence | None) -> list[Offsets]:
         """The likeliest first. A deletion leaves nothing to find but its remembered neighbours."""
         spans = self._matches(text, whole=site is None)[1]
         if site is None:
@@ -169,7 +169,7 @@ class Replace(TextEdit):
         return sorted(spans, key=lambda span: (-site.likeness(text, span), abs(span[0] - site.offset)))
 
 
-def _is_whole(text: Text, span: Span) -> bool:
+def _is_whole(text: Text, span: Offsets) -> bool:
     return not any(_splits_token(text, offset) for offset in span)
 
 

@@ -23,12 +23,12 @@ from patchbay._edits.text import Splice, Text, outside, unify
 from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.python_source import parse_code
 
-Run = list[ast.stmt]
+Statements = list[ast.stmt]
 
 
 class Wording(NamedTuple):
     code: str
-    nodes: Run
+    nodes: Statements
     prints: list[str]
 
     def lines(self, start: int, end: int) -> str:
@@ -104,7 +104,7 @@ class RewriteStatements(SourceEdit):
         shipped = indented(self._old[0].code, source.indent(run[0]))
         return text.spliced(Splice(*span, was or shipped, verbatim=bool(was)))
 
-    def _unmade_as(self, old: Wording, text: Text, run: Run) -> Iterator[bytes]:
+    def _unmade_as(self, old: Wording, text: Text, run: Statements) -> Iterator[bytes]:
         """Statement by statement, so that the comments between them stay."""
         source = self.source(text)
         kept = _kept(old, self._new)
@@ -137,7 +137,7 @@ class RewriteStatements(SourceEdit):
         theirs = Counter(comments(code)) - Counter(comments(self._new.code))
         return "".join(f"{comment}\n" for comment in theirs.elements())
 
-    def _was(self, text: Text, run: Run, memo: str | None) -> str:
+    def _was(self, text: Text, run: Statements, memo: str | None) -> str:
         """The remembered text, if it still suits the block's indent."""
         try:
             indent, code = json.loads(memo or "")
@@ -145,7 +145,7 @@ class RewriteStatements(SourceEdit):
             return ""
         return str(code) if indent == self.source(text).indent(run[0]) else ""
 
-    def _with_own_comments(self, text: Text, run: Run, code: str) -> tuple[int, int]:
+    def _with_own_comments(self, text: Text, run: Statements, code: str) -> tuple[int, int]:
         """The run's lines, and those just above it that are comments out of `code`."""
         start, end = self.source(text).line_span(run[0], run[-1])
         own = comments(code)
@@ -156,9 +156,9 @@ class RewriteStatements(SourceEdit):
             start = line[0]
         return start, end
 
-    def _matches(self, text: Text) -> tuple[list[tuple[Wording, Run]], list[Run]]:
+    def _matches(self, text: Text) -> tuple[list[tuple[Wording, Statements]], list[Statements]]:
         source = self.source(text)
-        found: dict[bool, dict[tuple[int, int], tuple[Wording, Run]]] = {False: {}, True: {}}
+        found: dict[bool, dict[tuple[int, int], tuple[Wording, Statements]]] = {False: {}, True: {}}
         for block in blocks(self.definition(text, self.place).body):
             prints = [fingerprint(node) for node in block]
             for wording in (*self._old, self._new):
@@ -173,7 +173,7 @@ class RewriteStatements(SourceEdit):
             [news[span][1] for span in outside(sorted(news), sorted(olds))],
         )
 
-    def _lookalike(self, text: Text) -> Run | None:
+    def _lookalike(self, text: Text) -> Statements | None:
         """The one unbroken run whose statements play the parts of ours: same targets, tests or callees."""
         roles = {_role(node) for wording in (*self._old, self._new) for node in wording.nodes}
         for block in blocks(self.definition(text, self.place).body):

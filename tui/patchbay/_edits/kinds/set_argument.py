@@ -11,7 +11,7 @@ from patchbay._edits.manifest_table import Table
 from patchbay._edits.python.item_removal import without_item
 from patchbay._edits.python.source_edit import NoPlaceError, SourceEdit, dedented, dotted_name, spellings
 from patchbay._edits.python.syntax import fingerprint, indented
-from patchbay._edits.text import Span, Splice, Text
+from patchbay._edits.text import Offsets, Splice, Text
 from patchbay._target.core.python_source import parse_code
 
 MAX_QUOTED = 40
@@ -115,7 +115,7 @@ class SetArgument(SourceEdit):
         return f"{self._keyword}={indented(value, self.source(text).indent(argument or call)).lstrip()}"
 
 
-def _leftovers(text: Text, argument: Span, indent: str) -> list[list[Splice]]:
+def _leftovers(text: Text, argument: Offsets, indent: str) -> list[list[Splice]]:
     """Whether to take away a remark beside the argument, the likelier choice first.
 
     A script that pastes a commented value over several lines leaves a line of spaces under the remark.

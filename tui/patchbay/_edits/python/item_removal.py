@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from patchbay._edits.text import Span, Splice, Text
+from patchbay._edits.text import Offsets, Splice, Text
 
 
-def without_item(text: Text, item: Span, previous_end: int, next_start: int) -> Iterator[bytes]:
+def without_item(text: Text, item: Offsets, previous_end: int, next_start: int) -> Iterator[bytes]:
     """`previous_end` and `next_start` are the edges of its neighbours, or of the brackets."""
     before, after = _bare(text.body[previous_end : item[0]]), _bare(text.body[item[1] : next_start])
     comma_before, comma_after = before.find(","), after.find(",")

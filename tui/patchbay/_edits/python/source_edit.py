@@ -6,7 +6,7 @@ import ast
 import sys
 from abc import abstractmethod
 
-from patchbay._edits.edit import Files, Finding, Form
+from patchbay._edits.edit import EditState, Files, Finding
 from patchbay._edits.manifest_table import Table
 from patchbay._edits.python.syntax import ParsedModule, parse
 from patchbay._edits.text import Text, decode, unify, whole_lines
@@ -14,7 +14,7 @@ from patchbay._edits.text_edit import TextEdit
 from patchbay._target.core.python_source import parse_code
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
-Definition = Function | ast.ClassDef
+DefinitionNode = Function | ast.ClassDef
 
 
 class NoPlaceError(Exception):
@@ -48,13 +48,13 @@ class SourceEdit(TextEdit):
         if isinstance(source, SyntaxError):
             version = "{}.{}".format(*sys.version_info)
             cause = f"the file does not parse under Python {version}, which runs Patchbay: {source.msg}."
-            raise NoPlaceError(Finding(Form.NEITHER, self.path, source.lineno, cause=cause))
+            raise NoPlaceError(Finding(EditState.NEITHER, self.path, source.lineno, cause=cause))
         return source
 
     def missing(self, cause: str) -> NoPlaceError:
-        return NoPlaceError(Finding(Form.MISSING, self.path, cause=cause))
+        return NoPlaceError(Finding(EditState.MISSING, self.path, cause=cause))
 
-    def definition(self, text: Text, dotted: str) -> Definition:
+    def definition(self, text: Text, dotted: str) -> DefinitionNode:
         """The function or class that a name such as `Class.method` leads to."""
         names = dotted.split(".")
         # Most builds lack most places, and saying so should not cost a parse.
@@ -75,7 +75,7 @@ def blocks(body: list[ast.stmt]) -> list[list[ast.stmt]]:
     found = [body]
     for block in found:
         for statement in block:
-            if not isinstance(statement, Definition):
+            if not isinstance(statement, DefinitionNode):
                 parts = [statement, *getattr(statement, "handlers", ()), *getattr(statement, "cases", ())]
                 inner = (
                     getattr(part, name, None) for part in parts for name in ("body", "orelse", "finalbody")
@@ -84,12 +84,12 @@ def blocks(body: list[ast.stmt]) -> list[list[ast.stmt]]:
     return found
 
 
-def definitions(body: list[ast.stmt], name: str) -> list[Definition]:
+def definitions(body: list[ast.stmt], name: str) -> list[DefinitionNode]:
     return [
         node
         for block in blocks(body)
         for node in block
-        if isinstance(node, Definition)
+        if isinstance(node, DefinitionNode)
         and node.name == name
         and not any(
             getattr(each, "attr", getattr(each, "id", "")) == "overload" for each in node.decorator_list

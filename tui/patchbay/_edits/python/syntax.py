@@ -7,10 +7,10 @@ import hashlib
 import re
 from functools import lru_cache
 
-from patchbay._edits.text import LINE_END, Span, Text
+from patchbay._edits.text import LINE_END, Offsets, Text
 from patchbay._target.core.python_source import parse_code
 
-Placed = ast.stmt | ast.expr | ast.keyword
+PositionedNode = ast.stmt | ast.expr | ast.keyword
 
 _STRING_OR_COMMENT = r"""(?s)('{3}|"{3}|'|")(?:\\.|[^\\])*?\1|(#[^\r\n]*)"""
 _NOT_MEANING = {"ctx", "kind", "type_comment", "type_ignores"}
@@ -28,22 +28,22 @@ class ParsedModule:
     def line_offset(self, number: int) -> int:
         return self._starts[min(number, len(self._starts)) - 1]
 
-    def span(self, node: Placed) -> Span:
+    def span(self, node: PositionedNode) -> Offsets:
         start = self._offset(node.lineno, node.col_offset)
         if decorators := getattr(node, "decorator_list", None):
             start = self.text.body.rfind("@", 0, self.span(decorators[0])[0])
         return start, self._offset(node.end_lineno or node.lineno, node.end_col_offset or 0)
 
-    def line_span(self, first: Placed, last: Placed | None = None) -> Span:
+    def line_span(self, first: PositionedNode, last: PositionedNode | None = None) -> Offsets:
         """The whole lines from `first` to `last`."""
         end = self.span(last or first)[1]
         return self.text.line_start(self.span(first)[0]), self.text.next_line(end)
 
-    def indent(self, node: Placed) -> str:
+    def indent(self, node: PositionedNode) -> str:
         line = self.text.body[slice(*self.line_span(node))]
         return line[: len(line) - len(line.lstrip(" \t"))]
 
-    def stands_alone(self, first: Placed, last: Placed | None = None) -> bool:
+    def stands_alone(self, first: PositionedNode, last: PositionedNode | None = None) -> bool:
         """Whether nothing but a comment shares these lines."""
         start, end = self.line_span(first, last)
         before = self.text.body[start : self.span(first)[0]]

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from patchbay._ops.adopt.batches import Batch, Item, batches_for
 from patchbay._ops.adopt.convert import AddOptions, adopt_diff, adopt_packaged, states_of
-from patchbay._ops.adopt.mod_jobs import ModJob, Stacked
+from patchbay._ops.adopt.mod_jobs import ModJob, ModSequence
 from patchbay._ops.adopt.mod_runner import ModRunner
 from patchbay._ops.adopt.mods import ModAdopter
 from patchbay._ops.adopt.new_patch import Adopted, NewPatch
@@ -127,7 +127,7 @@ class _Adder:
         return ModAdopter(self._scope, self._environments, self._dialogue)
 
     def run(self, batch: Batch) -> list[Attempt]:
-        stacked = Stacked(batch.job) if batch.in_order else None
+        stacked = ModSequence(batch.job) if batch.in_order else None
         recipe = batch.sources[0] if len(batch.sources) == 1 and is_recipe(batch.sources[0]) else None
         attempts: list[Attempt] = []
         for item in batch.items:
@@ -167,7 +167,7 @@ class _Adder:
                 return self._with_order_notes(batch, self._with_final_states(attempts))
         return attempts
 
-    def _adopt(self, item: Item, content: Diff | Mod | Packaged, stacked: Stacked | None) -> Adopted:
+    def _adopt(self, item: Item, content: Diff | Mod | Packaged, stacked: ModSequence | None) -> Adopted:
         if isinstance(content, Mod):
             return self.mods.adopt(ModJob(content, item.id, item.options, item.recipe_variables, stacked))
         if item.is_kept:

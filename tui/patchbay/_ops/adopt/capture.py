@@ -13,7 +13,7 @@ from patchbay._ops.adopt.convert import prove
 from patchbay._ops.adopt.new_patch import Adopted, NewPatch
 from patchbay._ops.adopt.script_failures import require_usable, shortfall
 from patchbay._ops.audit.audit import Audit, AuditedFile, audit
-from patchbay._ops.audit.shipped_bytes import Sources, originals, require_wheels
+from patchbay._ops.audit.shipped_bytes import OriginalSources, originals, require_wheels
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment, Scope
 from patchbay._ops.long_calls import long_call
@@ -46,14 +46,18 @@ def capture_edits(
     title: str | None = None,
     paths: Sequence[str] = (),
     packages: Sequence[str] = (),
-    sources: Sources | None = None,
+    sources: OriginalSources | None = None,
 ) -> Adopted:
     """Of every unexplained file, or of those at or under `paths`. No file of the environment changes."""
     new_patch = NewPatch(scope, patch_id)
     report = _audited(scope, environment, dialogue, paths, packages, sources)
     files, unheld = _files_to_capture(report, paths)
     shipped = _originals(
-        report, files, sources or Sources(), dialogue, Hint("", "capture", tuple(paths), ("--id", patch_id))
+        report,
+        files,
+        sources or OriginalSources(),
+        dialogue,
+        Hint("", "capture", tuple(paths), ("--id", patch_id)),
     )
     survey = report.reading.including(shipped, shipped.values()).survey
     if unreadable := [
@@ -109,16 +113,20 @@ def capture_into(
     *,
     paths: Sequence[str] = (),
     packages: Sequence[str] = (),
-    sources: Sources | None = None,
+    sources: OriginalSources | None = None,
 ) -> Adopted:
     """As `capture_edits`, but the edits become part of a patch that is on."""
-    from patchbay._ops.port.fold import fold_into, require_foldable
+    from patchbay._ops.revise.capture_into import fold_into, require_foldable
 
     report = _audited(scope, environment, dialogue, paths, packages, sources)
     require_foldable(report.reading, patch_id)
     files, unheld = _files_to_capture(report, paths)
     shipped = _originals(
-        report, files, sources or Sources(), dialogue, Hint("", "capture", tuple(paths), ("--into", patch_id))
+        report,
+        files,
+        sources or OriginalSources(),
+        dialogue,
+        Hint("", "capture", tuple(paths), ("--into", patch_id)),
     )
     folded = fold_into(scope, report.reading.including(shipped, shipped.values()), patch_id, shipped)
     after = read(environment, scope.catalog()).survey
@@ -132,9 +140,9 @@ def _audited(
     dialogue: Dialogue,
     paths: Sequence[str],
     packages: Sequence[str],
-    sources: Sources | None,
+    sources: OriginalSources | None,
 ) -> Audit:
-    require_wheels(sources or Sources())
+    require_wheels(sources or OriginalSources())
     named = [*packages, *(path.partition("/")[0] for path in paths)]
     return audit(environment, scope.catalog(missing_ok=True), dialogue, named)
 
@@ -190,7 +198,7 @@ def _remember(
         records={patch_id: encode(Record(definition, {}, {}, {}))},
     )
     try:
-        if not environment.link.writes_forbidden:
+        if not environment.link.read_only:
             commit([Write(environment, request)], dialogue)
             return []
     except IncompleteError:
@@ -213,7 +221,7 @@ def capture_command(
     """The command's changes are taken back as it ends, and then made again as one ordinary write."""
     link, install = environment
     new_patch = NewPatch(scope, patch_id)
-    if link.read_only or not install.writable:
+    if link.is_image or not install.writable:
         raise PatchbayError(
             f"{environment.label} cannot be written to, so the command was not run.",
             next_step=Hint("Try the script in a sandbox", "add", ("SCRIPT",), flags=("--id", "ID")),
@@ -262,7 +270,7 @@ def capture_command(
 
 
 def _originals(
-    report: Audit, files: list[AuditedFile], sources: Sources, dialogue: Dialogue, command: Hint
+    report: Audit, files: list[AuditedFile], sources: OriginalSources, dialogue: Dialogue, command: Hint
 ) -> Files:
     found = originals(report, files, sources, dialogue)
     if found.fetchable and not sources.wheels:

@@ -19,7 +19,7 @@ from patchbay._target.core.paths import in_workspace
 from patchbay._target.scripts.effects import Effects
 
 
-class Stacked:
+class ModSequence:
     """The sources of one `add` that run in order, and what those so far have left."""
 
     def __init__(self, sources: list[str]) -> None:
@@ -41,7 +41,7 @@ class ModJob(NamedTuple):
     id: str
     options: AddOptions
     recipe_variables: dict[str, str]
-    stacked: Stacked | None  # None: it runs by itself
+    stacked: ModSequence | None  # None: it runs by itself
 
 
 def own_records(job: ModJob, catalog: Catalog) -> dict[str, ModRecord]:

@@ -44,9 +44,9 @@ class ModRunner:
     def __init__(self, environments: Sequence[Environment], dialogue: Dialogue) -> None:
         self._dialogue = dialogue
         # An image comes first: it needs no namespaces, and no launcher has run mods in it.
-        self._named = next((each for each in environments if each.link.read_only), environments[0])
+        self._named = next((each for each in environments if each.link.is_image), environments[0])
         self.environment = _image_of(self._named) or self._named
-        self.is_image = self.environment.link.read_only
+        self.is_image = self.environment.link.is_image
         self._inherited: dict[str, dict[str, str]] = {}  # by the mod's digest
 
     def close(self) -> None:
@@ -56,7 +56,7 @@ class ModRunner:
 
     def applied(self, catalog: Catalog) -> dict[str, set[str]]:
         """The patches that a mod which is added by itself may build on, each with its files."""
-        if self._named.link.read_only:
+        if self._named.link.is_image:
             return {}
         survey = read(self._named, catalog).survey
         # In a container, what Patchbay did not apply is the launcher's work, perhaps this very mod's.
@@ -158,7 +158,7 @@ def _image_of(environment: Environment) -> Environment | None:
     """The image that a container was started from, with its workspace, if its vLLM is the image's."""
     link, install = environment
     with suppress(PatchbayError), ExitStack() as unless_used:
-        if not link.read_only and (target := link.image_target):
+        if not link.is_image and (target := link.image_target):
             image = targets.connect(target, link.call(workspace_of, install))
             unless_used.callback(image.close)
             (there,), _ = image.discover(install.python or install.site_packages)

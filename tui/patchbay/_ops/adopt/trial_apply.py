@@ -48,7 +48,7 @@ def changes_for(reading: Reading, ids: Sequence[str]) -> Sequence[Change]:
     """What would leave these patches on, and no others. What an image has on is part of that image."""
     survey = reading.survey
     wanted = survey.subjects.with_needs(ids)
-    is_image = reading.environment.link.read_only
+    is_image = reading.environment.link.is_image
     applied = [] if is_image else [each for each in survey.ids if survey.status(each).is_on]
     changes: dict[str, Change] = {}
     misfit = any(survey.status(each).state is State.DRIFTED for each in survey.ids if each in wanted)

@@ -35,7 +35,7 @@ class AuditedFile(NamedTuple):
     litter: bool = False  # a leftover such as a .orig or .rej file
 
 
-class Outside(NamedTuple):
+class ExternalChange(NamedTuple):
     """Something that changes vLLM without touching its files."""
 
     influence: Influence
@@ -55,7 +55,7 @@ class Audit(NamedTuple):
     reading: Reading
     packages: list[Inventory]  # vLLM first
     files: list[AuditedFile]  # those that differ, by path
-    outside: list[Outside]
+    outside: list[ExternalChange]
 
     @property
     def unexplained(self) -> list[AuditedFile]:
@@ -145,7 +145,7 @@ def audit_places(reading: Reading, places: list[str], dialogue: Dialogue) -> Aud
     files = sorted(_once_each(files, packages), key=lambda file: file.path)
     site = reading.environment.install.site_packages
     brought = {f"{site}/{file.path}": file.patches for file in files if file.explained}
-    outside = [Outside(each, brought.get(each.location, ())) for each in found.influences]
+    outside = [ExternalChange(each, brought.get(each.location, ())) for each in found.influences]
     return Audit(reading, packages, files, outside)
 
 

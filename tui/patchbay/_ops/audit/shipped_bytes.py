@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from patchbay._ops.audit.audit import Audit, AuditedFile
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Environment
-from patchbay._ops.fetch.published_originals import Place, PublishedOriginals, Wanted
+from patchbay._ops.fetch.published_originals import OriginalLookup, PublishedOriginals, Wanted
 from patchbay._planning.comparison import Comparison
 from patchbay._target.core.digests import digest
 from patchbay._target.core.errors import PatchbayError
@@ -23,7 +23,7 @@ from patchbay._transports.link import Link
 _EMPTY_FILE = digest(b"")
 
 
-class Sources(NamedTuple):
+class OriginalSources(NamedTuple):
     """Where to look, beyond the places that are always tried."""
 
     wheels: tuple[str, ...] = ()  # on the operator's machine
@@ -56,7 +56,9 @@ class Changes(NamedTuple):
         return _advice(self.fetchable, Hint("", verb, subjects, flags)) if self.lacking else []
 
 
-def originals(audit: Audit, files: Sequence[AuditedFile], sources: Sources, dialogue: Dialogue) -> Originals:
+def originals(
+    audit: Audit, files: Sequence[AuditedFile], sources: OriginalSources, dialogue: Dialogue
+) -> Originals:
     """Tries the cheapest places first, and stops once it has them all. One that fails stops no other."""
     environment = audit.reading.environment
     contents: dict[str, bytes | None] = {file.path: None for file in files if file.change == "added"}
@@ -64,7 +66,9 @@ def originals(audit: Audit, files: Sequence[AuditedFile], sources: Sources, dial
     published = PublishedOriginals(environment.install.vllm_version, dialogue)
     failures: list[str] = []
 
-    def search(places: Iterator[Place], applies: Callable[[str], bool] = lambda path: True) -> list[bytes]:
+    def search(
+        places: Iterator[OriginalLookup], applies: Callable[[str], bool] = lambda path: True
+    ) -> list[bytes]:
         taken = []
         while (asked := {p: wanted[p] for p in wanted if applies(p)}) and (place := next(places, None)):
             name, look = place
@@ -100,7 +104,7 @@ def originals(audit: Audit, files: Sequence[AuditedFile], sources: Sources, dial
 
 
 def unexplained_changes(
-    audit: Audit, files: Sequence[AuditedFile], sources: Sources, dialogue: Dialogue
+    audit: Audit, files: Sequence[AuditedFile], sources: OriginalSources, dialogue: Dialogue
 ) -> Changes:
     """From the original to what is there now, leaving out the edits of known patches."""
     link, install = audit.reading.environment
@@ -118,15 +122,15 @@ def unexplained_changes(
     return Changes(comparisons, {**found.lacking, **now.unreadable}, found.fetchable, found.failures)
 
 
-def require_wheels(sources: Sources) -> None:
+def require_wheels(sources: OriginalSources) -> None:
     """Refuses a --wheel that is not a wheel, before any work is done."""
     for wheel in sources.wheels:
         _in_wheel(wheel, Dialogue(), {})
 
 
 def _places_nearby(
-    audit: Audit, sources: Sources, published: PublishedOriginals, dialogue: Dialogue
-) -> Iterator[Place]:
+    audit: Audit, sources: OriginalSources, published: PublishedOriginals, dialogue: Dialogue
+) -> Iterator[OriginalLookup]:
     """Every place that needs no download, cheapest first."""
     environment = audit.reading.environment
     link, install = environment
@@ -204,7 +208,7 @@ def _once(
     return {path: content for path in wanted if (content := known[place, wanted[path]]) is not None}
 
 
-def _why_lacking(file: AuditedFile, sources: Sources, published: PublishedOriginals) -> str:
+def _why_lacking(file: AuditedFile, sources: OriginalSources, published: PublishedOriginals) -> str:
     if not file.shipped_sha256:
         return "no checksum from install time says what the original was"
     if sources.fetch and published.may_have(file.path):

@@ -7,7 +7,7 @@ from enum import Enum
 
 from patchbay._diffs.differ import edited_regions, is_binary
 from patchbay._ops.audit.audit import Audit, AuditedFile
-from patchbay._ops.audit.shipped_bytes import Sources, unexplained_changes
+from patchbay._ops.audit.shipped_bytes import OriginalSources, unexplained_changes
 from patchbay._ops.dialogue import Dialogue
 from patchbay._target.core.named_tuple import NamedTuple
 
@@ -47,7 +47,7 @@ def grouped_files(audit: Audit) -> dict[FileGroup, list[AuditedFile]]:
     return groups
 
 
-def line_counts(audit: Audit, sources: Sources, dialogue: Dialogue) -> dict[str, LineCounts]:
+def line_counts(audit: Audit, sources: OriginalSources, dialogue: Dialogue) -> dict[str, LineCounts]:
     """By path, where the original is available. In an unexplained file, patches' own lines do not count."""
     ranked = [file for files in grouped_files(audit).values() for file in files]
     files = [file for file in ranked if not _COMPILED.search(file.path)][:MAX_COUNTED_FILES]

@@ -29,7 +29,7 @@ from patchbay._target.core.text import count
 CANNOT_TELL_STATUS = 125  # as for git bisect
 
 
-class Run(NamedTuple):
+class BisectRun(NamedTuple):
     applied: tuple[str, ...]
     status: int | None  # None: stopped at the time limit, which is a failure
     output: tuple[str, ...]
@@ -44,7 +44,7 @@ class Bisection(NamedTuple):
     suspects: tuple[str, ...]  # one, unless the states between them could not be tried
     passes_with: tuple[str, ...]
     revert: tuple[str, ...]  # the suspects, and all that would have to come off with them
-    runs: tuple[Run, ...]
+    runs: tuple[BisectRun, ...]
 
     @property
     def culprit(self) -> str | None:
@@ -56,7 +56,7 @@ def bisect(
     catalog: Catalog,
     check: HealthCheck,
     dialogue: Dialogue,
-    on_run: Callable[[Run], None] = lambda run: None,
+    on_run: Callable[[BisectRun], None] = lambda run: None,
     evidence: ServerLog | None = None,
     keep_caches: bool = False,
 ) -> Bisection:
@@ -84,7 +84,7 @@ class _PatchSearch:
         readings: list[Reading],
         check: HealthCheck,
         dialogue: Dialogue,
-        on_run: Callable[[Run], None],
+        on_run: Callable[[BisectRun], None],
         keep_caches: bool,
     ) -> None:
         self._readings = readings
@@ -95,7 +95,7 @@ class _PatchSearch:
         self._disturbance = Disturbance(readings)
         self._rests_on = _rests_on(readings)
         self._order = _in_order(self._rests_on)
-        self._runs: list[Run] = []
+        self._runs: list[BisectRun] = []
 
     def result(self, suspects: Sequence[str]) -> Bisection:
         last = self._with_dependents([each for each in suspects if each in self._order][:1])
@@ -177,7 +177,7 @@ class _PatchSearch:
             writes.append(write._replace(request=write.request._replace(summary="bisect trial")))
         return writes
 
-    def _try(self, size: int, writes: list[Write]) -> Run:
+    def _try(self, size: int, writes: list[Write]) -> BisectRun:
         total = len(self._order)
         expected = max(2 + (total - 1).bit_length(), len(self._runs) + 1)
         label = f"Run {len(self._runs) + 1} of about {expected}: {size} of {total} on"
@@ -188,7 +188,7 @@ class _PatchSearch:
                 self._disturbance.refuse_other_builds()  # The caller would say that nothing has changed.
                 raise
             self._disturbance.refuse_any(writes)
-        run = Run(self._order[:size], *outcome, tuple(warnings))
+        run = BisectRun(self._order[:size], *outcome, tuple(warnings))
         self._runs.append(run)
         self._on_run(run)
         return run

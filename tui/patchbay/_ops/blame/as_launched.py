@@ -28,7 +28,7 @@ def blame_as_launched(
         if suspect.id in applied:
             ids = ", ".join(with_dependents(survey, suspect.id))
             return suspect._replace(hint=f"Take {ids} out of {path}, and launch it again.")
-        if environment.link.read_only:
+        if environment.link.is_image:
             return suspect._replace(hint=f"This is in the image itself, not in {path}. Use another image.")
         return suspect
 

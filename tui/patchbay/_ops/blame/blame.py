@@ -116,10 +116,10 @@ class _Inquiry:
         if not wanted:
             return {}, ()
         from patchbay._ops.audit.audit import Audit, AuditedFile
-        from patchbay._ops.audit.shipped_bytes import Sources, originals
+        from patchbay._ops.audit.shipped_bytes import OriginalSources, originals
 
         files = [AuditedFile(path, "modified", (), False, None, "", shipped[path]) for path in wanted]
-        found = originals(Audit(self._reading, [], files, []), files, Sources(), dialogue)
+        found = originals(Audit(self._reading, [], files, []), files, OriginalSources(), dialogue)
         return found.contents, found.fetchable
 
     def _file(self, path: str) -> BlamedFile:

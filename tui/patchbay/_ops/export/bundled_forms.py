@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from patchbay._catalog.journal_record import Record, encode
 from patchbay._catalog.patch import Condition
-from patchbay._edits.edit import Edit, Files, Form
+from patchbay._edits.edit import Edit, EditState, Files
 from patchbay._edits.kinds.add_import import AddImport
 from patchbay._edits.kinds.append import Append
 from patchbay._edits.kinds.replace import Replace
@@ -97,9 +97,9 @@ def _as_diff(edit: Edit, files: Files) -> FileEdit | None:
 def _sides(edit: Edit, files: Files) -> tuple[Files, Files] | None:
     """The files without the edit and with it."""
     form = edit.inspect(files, None).form
-    if edit.fits(files, None) or (form is Form.AFTER and edit.may_ship):
+    if edit.fits(files, None) or (form is EditState.AFTER and edit.may_ship):
         return files, {**files, **edit.apply(files)}
-    if form is Form.AFTER and (unmade := next(edit.revert(files, None), None)):
+    if form is EditState.AFTER and (unmade := next(edit.revert(files, None), None)):
         return ({**files, **unmade}, files) if edit.fits({**files, **unmade}, None) else None
     return None
 

@@ -28,7 +28,7 @@ _SOURCE = "https://raw.githubusercontent.com/vllm-project/vllm"
 _MADE_BY_BUILD = re.compile(r"^vllm/_version\.py$|\.so(\.\d+)*$")
 
 Wanted = dict[str, str]  # a digest for each path
-Place = tuple[str, Callable[[Wanted], dict[str, bytes]]]  # its name, and how to look there
+OriginalLookup = tuple[str, Callable[[Wanted], dict[str, bytes]]]  # its name, and how to look there
 
 
 class PublishedOriginals:
@@ -62,7 +62,7 @@ class PublishedOriginals:
             found.update(cached_originals({path: wanted[path] for path in wanted.keys() - found.keys()}))
         return found
 
-    def places(self) -> Iterator[Place]:
+    def places(self) -> Iterator[OriginalLookup]:
         """The likeliest first. The index is asked for its list only once the release itself has failed."""
         if self._is_a_release:
             yield f"vLLM {self._release}", partial(self._in_release, str(self._release))

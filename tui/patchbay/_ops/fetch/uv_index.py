@@ -21,7 +21,7 @@ def as_pip_variables(environ: Mapping[str, str]) -> dict[str, str]:
     """What to add to `environ`. An index that pip's own variables name wins over uv's."""
     if environ.get("PIP_INDEX_URL") or environ.get("PIP_NO_INDEX"):
         return {}
-    sources = _Sources(environ)
+    sources = _Indexes(environ)
     sources.read_variables()
     for path in _config_files(environ):
         sources.read_file(path)
@@ -58,7 +58,7 @@ def _config_files(environ: Mapping[str, str]) -> list[str]:
     return found
 
 
-class _Sources:
+class _Indexes:
     def __init__(self, environ: Mapping[str, str]) -> None:
         self.environ = environ
         self.defaults: list[str] = []

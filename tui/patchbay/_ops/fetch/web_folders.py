@@ -24,7 +24,7 @@ _GITLAB_PAGE_SIZE = 100
 _CLONE = "Clone the repository, and give Patchbay the folder."
 
 Ask = Callable[[str], Any]  # the JSON at an address
-Listed = Iterator[tuple[str, str]]  # each file's path in the repository, and its address
+FolderListing = Iterator[tuple[str, str]]  # each file's path in the repository, and its address
 
 
 def folder_files(url: str, dialogue: Dialogue) -> dict[str, bytes] | None:
@@ -111,7 +111,7 @@ def _gist(reply: Any, anchor: str) -> dict[str, str]:
     return {name: files[name] for name in named} if named and named != ["run.sh"] else files
 
 
-def _on_github(parts: SplitResult, repository: str, branch: str, folder: str, ask: Ask) -> Listed:
+def _on_github(parts: SplitResult, repository: str, branch: str, folder: str, ask: Ask) -> FolderListing:
     entries = ask(
         f"{_github_api(parts)}/repos/{repository}/contents/{quote(folder)}?ref={quote(branch, safe='')}"
     )
@@ -127,7 +127,7 @@ def _on_github(parts: SplitResult, repository: str, branch: str, folder: str, as
             raise _no_plain_file(entry["path"])
 
 
-def _on_gitlab(parts: SplitResult, repository: str, branch: str, folder: str, ask: Ask) -> Listed:
+def _on_gitlab(parts: SplitResult, repository: str, branch: str, folder: str, ask: Ask) -> FolderListing:
     project = f"{parts.scheme}://{parts.netloc}/api/v4/projects/{quote(repository, safe='')}/repository"
     ref = f"ref={quote(branch, safe='')}"
     query = f"{ref}&path={quote(folder, safe='')}&recursive=true&per_page={_GITLAB_PAGE_SIZE}"
@@ -142,7 +142,7 @@ def _on_gitlab(parts: SplitResult, repository: str, branch: str, folder: str, as
             return
 
 
-def _on_hub(parts: SplitResult, repository: str, branch: str, folder: str, ask: Ask) -> Listed:
+def _on_hub(parts: SplitResult, repository: str, branch: str, folder: str, ask: Ask) -> FolderListing:
     site, revision = f"{parts.scheme}://{parts.netloc}", quote(branch, safe="")
     kind = "" if repository.startswith(("datasets/", "spaces/")) else "models/"
     address = f"{site}/api/{kind}{repository}/tree/{revision}/{quote(folder)}".rstrip("/")

@@ -28,7 +28,7 @@ from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.paths import in_workspace
 from patchbay._target.core.requests import Change
 from patchbay._target.packages import bulk_reads, resolver
-from patchbay._target.packages.bulk_reads import Listed, Piece
+from patchbay._target.packages.bulk_reads import ListedFile, Piece
 from patchbay._target.transaction import compile_check
 
 BATCH_BYTES = 8 << 20
@@ -177,7 +177,9 @@ def _fill(
     return receipt
 
 
-def _copy(folder: OutputFolder, environment: Environment, files: list[Listed], dialogue: Dialogue) -> None:
+def _copy(
+    folder: OutputFolder, environment: Environment, files: list[ListedFile], dialogue: Dialogue
+) -> None:
     executable = {file.path for file in files if file.executable}
     done, total = 0, sum(file.size for file in files)
     for pieces in _batches(files):
@@ -188,7 +190,7 @@ def _copy(folder: OutputFolder, environment: Environment, files: list[Listed], d
             done += piece.size
 
 
-def _batches(files: list[Listed]) -> Iterator[list[Piece]]:
+def _batches(files: list[ListedFile]) -> Iterator[list[Piece]]:
     batch: list[Piece] = []
     size = 0
     for file in files:

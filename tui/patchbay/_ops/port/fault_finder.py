@@ -14,8 +14,8 @@ from patchbay._ops.port.builds import BuildFiles, PartialBuild, TargetBuild
 from patchbay._ops.port.form_edits import edits_in, tables_of
 from patchbay._planning.names.attributes import Attributes, accesses_at_risk
 from patchbay._planning.names.check import new_name_problems
+from patchbay._planning.names.merge_faults import may_surprise, surprises
 from patchbay._planning.names.modules import Modules, aliases_of, module_name
-from patchbay._planning.names.surprises import may_surprise, surprises
 from patchbay._planning.names.within_file import NameProblem
 from patchbay._porting.checks import MergeFault, compiles, new_syntax_error
 from patchbay._target.core.errors import PatchbayError

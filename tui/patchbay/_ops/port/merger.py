@@ -10,7 +10,7 @@ from patchbay._ops.port.fault_finder import FaultFinder
 from patchbay._ops.port.form_edits import EditTable, tables_of, with_patches
 from patchbay._ops.port.patch_hunks import from_base, from_context
 from patchbay._ops.port.patch_port import PatchPort
-from patchbay._ops.port.standing import fits
+from patchbay._ops.port.port_status import fits
 from patchbay._ops.status import Reading
 from patchbay._planning.state import conditions
 from patchbay._planning.state.status import State

@@ -10,10 +10,10 @@ from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.port.builds import UnpatchedBuild
 from patchbay._ops.port.merger import Merger
 from patchbay._ops.port.patch_port import PatchPort
+from patchbay._ops.port.port_status import fits, was_edited
 from patchbay._ops.port.recorded_bases import record_bases
-from patchbay._ops.port.revision import BUILT_IN_COPIED
 from patchbay._ops.port.series import suppliers
-from patchbay._ops.port.standing import fits, was_edited
+from patchbay._ops.revise.revision import BUILT_IN_COPIED
 from patchbay._ops.status import Reading, interrupted_error, read
 from patchbay._planning.change.intent import Intent, RefusedError
 from patchbay._planning.change.planner import make_plan

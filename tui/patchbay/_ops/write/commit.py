@@ -16,8 +16,8 @@ from patchbay._ops.write.name_notes import name_notes
 from patchbay._ops.write.nodes import Nodes
 from patchbay._ops.write.proposal import Write
 from patchbay._target.caches import prebuilt
+from patchbay._target.caches.invalidation import changes_code
 from patchbay._target.caches.outcomes import CacheMoves, CachesAndServers
-from patchbay._target.caches.upkeep import changes_code
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Message
 from patchbay._target.core.named_tuple import NamedTuple

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
-from patchbay._planning.change.afresh import as_one_plan
 from patchbay._planning.change.draft import Draft
 from patchbay._planning.change.intent import Intent, Problem, RefusedError
 from patchbay._planning.change.plan import Plan
 from patchbay._planning.change.problems import drifted
 from patchbay._planning.change.read_back import ReadBack, survey_after
+from patchbay._planning.change.reapply_all import as_one_plan
 from patchbay._planning.change.series_order import written_on
 from patchbay._planning.execute_bits import plan_bits
 from patchbay._planning.state.bound_patch import bottom_first

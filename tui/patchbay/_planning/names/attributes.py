@@ -20,10 +20,10 @@ _SELF = ("self", "cls")
 _PLAIN_BASES = ("object", "ABC", "Generic", "Protocol", "Module")  # They bring no member that vLLM had.
 _MAX_ANCESTORS = 50
 
-Access = tuple[str, ...]  # the parts of a dotted name
+DottedName = tuple[str, ...]  # the parts of a dotted name
 
 
-def accesses_at_risk(before: bytes | None, merged: bytes) -> set[Access]:
+def accesses_at_risk(before: bytes | None, merged: bytes) -> set[DottedName]:
     """Those on the added lines, and the members that the removed lines defined."""
     old, new = set(lines_of(before or b"")), set(lines_of(merged))
     added, removed = _text(b"".join(new - old)), _text(b"".join(old - new))
@@ -38,7 +38,7 @@ class Attributes:
         self._modules = modules
         self._pending = pending or {}
 
-    def missing(self, path: str, accesses: set[Access], aliases: Mapping[str, str]) -> list[NameProblem]:
+    def missing(self, path: str, accesses: set[DottedName], aliases: Mapping[str, str]) -> list[NameProblem]:
         """Names read from a module or an enum that does not define them."""
         own, found = module_name(path), []
         for access in sorted(each for each in accesses if each[0] not in _SELF):
@@ -51,7 +51,7 @@ class Attributes:
         return found
 
     def lost_members(
-        self, path: str, accesses: set[Access], earlier: bytes, is_in_package: Callable[[str], bool]
+        self, path: str, accesses: set[DottedName], earlier: bytes, is_in_package: Callable[[str], bool]
     ) -> list[NameProblem]:
         """Members that an `earlier` text of the file defined, and that their class no longer has."""
         module, found = module_name(path), []
@@ -112,7 +112,7 @@ class Attributes:
                 waiting.append(aliases.get(first, f"{home}.{first}") + dot + rest)
         return False if waiting else None
 
-    def _where_read(self, path: str, access: Access, text: str) -> list[NameProblem]:
+    def _where_read(self, path: str, access: DottedName, text: str) -> list[NameProblem]:
         """Nothing for a comment, or if the file sets the attribute, tests for it or hides its owner."""
         tree, name, lines = parse(self._modules.source(module_name(path))), access[-1], []
         for node in ast.walk(tree) if tree else ():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from patchbay._edits.edit import Finding, Form
+from patchbay._edits.edit import EditState, Finding
 from patchbay._planning.state.layers import UNEXPLAINED, Layers
 from patchbay._planning.state.part import Part, id_of
 from patchbay._planning.state.placing import Blocked
@@ -13,7 +13,7 @@ _UNSURE = (
 
 
 def unsure_finding(part: Part, is_there: bool) -> Finding:
-    return Finding(Form.NEITHER, part.paths[0], cause=_UNSURE, partly_made=is_there)
+    return Finding(EditState.NEITHER, part.paths[0], cause=_UNSURE, partly_made=is_there)
 
 
 def findings_of(layers: Layers, part: Part, blocked: Blocked) -> list[Finding]:
@@ -30,7 +30,7 @@ def findings_of(layers: Layers, part: Part, blocked: Blocked) -> list[Finding]:
         cause = "another patch changes the same lines, or adds lines at the same place."
     else:
         cause = "the code matches neither the original nor the patched version."
-    return [Finding(Form.NEITHER, part.paths[0], cause=cause)]
+    return [Finding(EditState.NEITHER, part.paths[0], cause=cause)]
 
 
 def rivals_of(layers: Layers, part: Part, blocked: Blocked) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from patchbay._catalog.journal_record import Placement
-from patchbay._edits.edit import Edit, Files, Finding, Form
+from patchbay._edits.edit import Edit, EditState, Files, Finding
 from patchbay._edits.hunk_edit import proper_subsets
 from patchbay._target.core.named_tuple import NamedTuple
 
@@ -138,15 +138,15 @@ class Part:
             if not walk.advance(step)
             for finding in step.edit.misfits(walk.files, step.memo)
         ]
-        made = any(finding.form is Form.AFTER for finding in found)
-        wrong = [finding for finding in found if finding.form is not Form.AFTER]
+        made = any(finding.form is EditState.AFTER for finding in found)
+        wrong = [finding for finding in found if finding.form is not EditState.AFTER]
         if made and not wrong:
             cause = (
                 f"only {len(found)} of its {len(self.steps)} edits here are made."
                 if len(found) < len(self.steps)
                 else "the text to replace is not there, and nothing shows where it stood."
             )
-            wrong = [Finding(Form.NEITHER, self.paths[0], cause=cause)]
+            wrong = [Finding(EditState.NEITHER, self.paths[0], cause=cause)]
         return [finding._replace(partly_made=made or finding.partly_made) for finding in wrong]
 
     def applied(self, files: Files) -> tuple[Files, Part] | None:
@@ -166,9 +166,9 @@ class Part:
         """`files` with whatever is in this part's places put back as unpatched, if that is certain."""
         for edit, _, memo in reversed(self.own_steps):
             form = edit.inspect(files, memo).form
-            if form is Form.AFTER:
+            if form is EditState.AFTER:
                 files = {**files, **next(edit.revert(files, memo), {})}
-            elif form is Form.NEITHER:
+            elif form is EditState.NEITHER:
                 files = {**files, **(edit.clear(files, memo) or {})}
             if self.fits(files) and not any(step.edit.may_ship for step in self.steps):
                 break

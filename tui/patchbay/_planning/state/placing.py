@@ -11,7 +11,7 @@ from patchbay._planning.state.part import SHIPPED, EditStep, Part
 from patchbay._target.core.hunks import Match, Site, lines_of
 from patchbay._target.core.look_alikes import is_doubtful
 from patchbay._target.core.named_tuple import NamedTuple
-from patchbay._target.core.weave import GROUND, KeyRange, View, joined, overlap, range_of
+from patchbay._target.core.weave import GROUND, KeyRange, VisibleLines, joined, overlap, range_of
 
 MAX_GUESSED_BASES = 8
 
@@ -46,7 +46,7 @@ class _Spot:
         self.match = step.edit.match(files, None)
 
     @cached_property
-    def views(self) -> dict[str, View]:
+    def views(self) -> dict[str, VisibleLines]:
         return {path: weave.view(self.names) for path, weave in self._weaves.items()}
 
     @cached_property

@@ -16,7 +16,7 @@ from patchbay._target.core.weave import (
     GROUND,
     Key,
     KeyRange,
-    View,
+    VisibleLines,
     Weave,
     WovenLine,
     ground_lines,
@@ -139,7 +139,7 @@ def _recorded(layers: Layers, path: str) -> list[Placement]:
     ]
 
 
-def _hit_by(cut: Cut, view: View, weave: Weave) -> set[str | None]:
+def _hit_by(cut: Cut, view: VisibleLines, weave: Weave) -> set[str | None]:
     """The layers whose own lines this edit changes, splits, or puts back."""
     start, end, texts = cut
     hit: set[str | None] = set(weave.built_on(view, [cut]))
@@ -150,7 +150,7 @@ def _hit_by(cut: Cut, view: View, weave: Weave) -> set[str | None]:
     return hit
 
 
-def _cuts_into(cuts: list[Cut], view: View, ranges: list[KeyRange]) -> bool:
+def _cuts_into(cuts: list[Cut], view: VisibleLines, ranges: list[KeyRange]) -> bool:
     def touches(cut: Cut, low: Key, high: Key) -> bool:
         if cut.start < cut.end:
             return view[cut.start][0] < high and low <= view[cut.end - 1][0]

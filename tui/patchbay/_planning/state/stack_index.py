@@ -13,7 +13,7 @@ from patchbay._planning.state.stack import Stack
 from patchbay._target.core.digests import digest
 from patchbay._target.core.install import Snapshot
 
-Place = tuple[str, ...]
+StackPaths = tuple[str, ...]
 
 
 class StackIndex:
@@ -27,12 +27,12 @@ class StackIndex:
         readable = [s for s in subjects.by_key.values() if not snapshot.unreadable.keys() & s.paths]
         self._place_of = _places(readable)
         self._parts = {subject.key: self._split(subject) for subject in readable}
-        self._members: dict[Place, list[Part]] = {}
+        self._members: dict[StackPaths, list[Part]] = {}
         for key in _likely_order(subjects):
             for place, part in self._parts.get(key, {}).items():
                 self._members.setdefault(place, []).append(part)
-        self._stacks: dict[Place, Stack] = {}
-        self._changed_paths: dict[Place, list[str]] = {}
+        self._stacks: dict[StackPaths, Stack] = {}
+        self._changed_paths: dict[StackPaths, list[str]] = {}
 
     def of(self, key: str) -> Iterator[tuple[Part, Stack]]:
         for place, part in self._parts.get(key, {}).items():
@@ -70,23 +70,23 @@ class StackIndex:
                     found[path] = replay.ground
         return found
 
-    def _changed(self, place: Place) -> list[str]:
+    def _changed(self, place: StackPaths) -> list[str]:
         """The files that do not have the checksum that they shipped with."""
         if place not in self._changed_paths:
             files, shipped = self._snapshot.files, self._snapshot.shipped
             self._changed_paths[place] = [path for path in place if shipped.get(path) != digest(files[path])]
         return self._changed_paths[place]
 
-    def _stack(self, place: Place) -> Stack:
+    def _stack(self, place: StackPaths) -> Stack:
         if place not in self._stacks:
             top, shipped = only(self._snapshot.files, place), self._snapshot.shipped
             is_changed = bool(self._changed(place))
             self._stacks[place] = Stack(top, shipped, self._members[place], self._stored, is_changed)
         return self._stacks[place]
 
-    def _split(self, subject: BoundPatch) -> dict[Place, Part]:
+    def _split(self, subject: BoundPatch) -> dict[StackPaths, Part]:
         memos = subject.record.memos if subject.record and subject.journaled else {}
-        steps: dict[Place, list[EditStep]] = {}
+        steps: dict[StackPaths, list[EditStep]] = {}
         counts: dict[str, int] = {}
         for edit in subject.edits:
             path = edit.paths[0]
@@ -105,9 +105,9 @@ def only(files: Files, paths: Iterable[str]) -> Files:
     return {path: files[path] for path in paths}
 
 
-def _places(subjects: list[BoundPatch]) -> dict[str, Place]:
+def _places(subjects: list[BoundPatch]) -> dict[str, StackPaths]:
     """Each path with all the paths that renames join it to."""
-    place_of: dict[str, Place] = {}
+    place_of: dict[str, StackPaths] = {}
     for edit in (edit for subject in subjects for edit in subject.edits):
         joined = tuple(sorted({member for path in edit.paths for member in place_of.get(path, (path,))}))
         place_of.update(dict.fromkeys(joined, joined))

@@ -34,7 +34,7 @@ class Verdict(NamedTuple):
     needs_port: bool = False  # it was written for another build; nobody has edited it here
 
 
-class Lost(NamedTuple):
+class Wiped(NamedTuple):
     """We applied the patch, and a reinstall or upgrade took it away."""
 
     applied_on: str | None  # the vLLM version
@@ -55,7 +55,7 @@ class PatchStatus(NamedTuple):
     covered_by: tuple[str, ...] = ()
     collides_with: tuple[str, ...] = ()
     outdated: bool = False  # an earlier text of the patch is applied
-    lost: Lost | None = None
+    lost: Wiped | None = None
     shadows: tuple[str, ...] = ()
     notes: tuple[Message, ...] = ()
     hint: Hint | None = None  # the next step that `reason` calls for

@@ -10,7 +10,7 @@ from patchbay._planning.execute_bits import wrong_bits
 from patchbay._planning.state.bound_patch import BoundPatch, BoundPatches, bottom_first
 from patchbay._planning.state.idle_hooks import why_idle
 from patchbay._planning.state.part import Part
-from patchbay._planning.state.status import Lost, PatchStatus, State, Verdict
+from patchbay._planning.state.status import PatchStatus, State, Verdict, Wiped
 from patchbay._planning.state.verdicts import Judge, port_hint, tally
 from patchbay._target.core.digests import NOT_SHIPPED
 from patchbay._target.core.hints import Hint, Message
@@ -226,10 +226,10 @@ class Survey(Judge):
 
         return undeclared_stacks(self)
 
-    def _lost(self, patch_id: str) -> Lost:
+    def _lost(self, patch_id: str) -> Wiped:
         applied = self.texts(patch_id)[0]
         remains = [part for part, stack in self.stacks.of(applied.key) if part in stack.present]
         left_behind = tuple(path for part in remains for path in part.created or part.paths)
         version = applied.remembered.vllm_version if applied.remembered else None
         edited = tuple(path for part in self._edited_additions(applied) for path in part.created)
-        return Lost(version, left_behind, patch_id in self._going_back, edited)
+        return Wiped(version, left_behind, patch_id in self._going_back, edited)

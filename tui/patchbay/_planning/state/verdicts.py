@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 
-from patchbay._edits.edit import Finding, Form
+from patchbay._edits.edit import EditState, Finding
 from patchbay._planning.execute_bits import state_with_bits
 from patchbay._planning.state import conditions
 from patchbay._planning.state.bound_patch import BoundPatch, BoundPatches, earlier_key
@@ -181,7 +181,7 @@ class Judge:
         ]
         if gone := [path for path in damaged if not self.snapshot.files[path]]:
             cause = f"it shipped, and is now {'missing' if self.snapshot.files[gone[0]] is None else 'empty'}"
-            findings = (Finding(Form.NEITHER, gone[0], cause=cause),)
+            findings = (Finding(EditState.NEITHER, gone[0], cause=cause),)
             return Verdict(
                 State.DRIFTED,
                 findings[0].describe(),
@@ -194,11 +194,11 @@ class Judge:
             return verdict
         if present and not findings:
             cause = f"not patched, though {present[0].paths[0]} has the change."
-            findings = (Finding(Form.NEITHER, absent[0][0].paths[0], cause=cause),)
+            findings = (Finding(EditState.NEITHER, absent[0][0].paths[0], cause=cause),)
         taken = None if traces or subject.record else conditions.taken_tree(subject, self.snapshot)
         if taken:
             findings = (
-                Finding(Form.NEITHER, taken[0], cause=f"the name is taken; it holds {taken[1]}."),
+                Finding(EditState.NEITHER, taken[0], cause=f"the name is taken; it holds {taken[1]}."),
                 *findings,
             )
         if not findings:
@@ -216,7 +216,7 @@ class Judge:
         if taken := stack.taken_names(part):
             cause = "the name is taken by a file that shipped, which is never overwritten."
             found = [finding._replace(partly_made=False) for finding in part.misfits(stack.top)]
-            first = found[0] if found else Finding(Form.NEITHER, taken[0])
+            first = found[0] if found else Finding(EditState.NEITHER, taken[0])
             return _Obstacle([first._replace(cause=cause)], [], in_release=False)
         if part in stack.unsure:
             return _Obstacle(
@@ -255,7 +255,7 @@ class Judge:
                     needs_port=theirs.needs_port,
                 )
         for finding in findings:
-            if finding.form is Form.MISSING:
+            if finding.form is EditState.MISSING:
                 reason = f"{finding.describe()} It is for another build; leave it off."
                 return Verdict(State.INAPPLICABLE, reason, findings)
         return None

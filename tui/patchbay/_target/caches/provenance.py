@@ -29,7 +29,7 @@ _LATELY_SECONDS = 24 * 3600
 _CODE_ON_DISK = "on disk"  # in place of its fingerprint, which takes too long for `status` to work out
 
 
-class Situation:
+class CacheProvenance:
     """An install, its servers and its caches, at one moment. Making one writes nothing."""
 
     def __init__(self, install: Install, paths: Iterable[str] = (), named_roots: Sequence[str] = ()) -> None:

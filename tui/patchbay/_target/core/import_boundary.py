@@ -8,8 +8,8 @@ from typing import Union
 
 from .python_source import parse_code
 
-Import = Union[ast.Import, ast.ImportFrom]
-Files = Mapping[str, Union[bytes, None]]
+ImportNode = Union[ast.Import, ast.ImportFrom]
+ModuleFiles = Mapping[str, Union[bytes, None]]
 
 
 class ImportBoundary:
@@ -19,7 +19,7 @@ class ImportBoundary:
         self._roots = roots
         self._forbid = forbid
 
-    def violations(self, files: Files) -> list[str]:
+    def violations(self, files: ModuleFiles) -> list[str]:
         """`files` holds everything under `folder`. A package that is not there at all breaks no rule."""
         modules = {
             _module_name(path): (path, content)
@@ -49,7 +49,7 @@ class ImportBoundary:
                     problems.append((path, node.lineno, f"{path}:{node.lineno} imports {name}"))
         return [message for *_, message in sorted(problems)]
 
-    def _shown(self, node: Import, name: str, path: str) -> str | None:
+    def _shown(self, node: ImportNode, name: str, path: str) -> str | None:
         """The forbidden module that importing `name` loads, as the statement calls it."""
         if self._package in _with_parents(name) and set(self._forbid) & set(_with_parents(self._package)):
             return None  # the package's own modules, where it lives inside a forbidden one
@@ -57,7 +57,7 @@ class ImportBoundary:
         return next((each for each in candidates if set(_with_parents(each)) & set(self._forbid)), None)
 
 
-def _imports(tree: ast.Module) -> Iterator[tuple[Import, bool]]:
+def _imports(tree: ast.Module) -> Iterator[tuple[ImportNode, bool]]:
     """Each import that can run, and whether it does so as the module is imported."""
     pending: list[tuple[ast.AST, bool]] = [(tree, True)]
     while pending:
@@ -83,7 +83,7 @@ def _at_run_time(test: ast.expr) -> bool | None:
     return False if name == "TYPE_CHECKING" else None
 
 
-def _imported(node: Import, path: str) -> list[str]:
+def _imported(node: ImportNode, path: str) -> list[str]:
     """Absolute names. `from a import b` gives `a.b`, which may or may not be a module."""
     if isinstance(node, ast.Import):
         return [alias.name for alias in node.names]

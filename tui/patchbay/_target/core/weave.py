@@ -21,7 +21,7 @@ GONE = "@gone"  # no text shows these lines; they only hold their keys and their
 Key = tuple[int, ...]
 KeyRange = tuple[Key, Key]  # the end is not included
 WovenLine = tuple[Key, bytes, str, Optional[str]]  # key, text, added by, removed by
-View = list[WovenLine]  # the lines that one set of layers shows
+VisibleLines = list[WovenLine]  # the lines that one set of layers shows
 
 _FAR = 1 << 53
 
@@ -35,11 +35,11 @@ def ground_lines(texts: Iterable[bytes]) -> list[WovenLine]:
     return list(zip(zip(count()), texts, repeat(GROUND), repeat(None)))
 
 
-def joined(view: View) -> bytes | None:
+def joined(view: VisibleLines) -> bytes | None:
     return b"".join([line[1] for line in view]) if view else None
 
 
-def range_of(view: View, site: Site) -> KeyRange:
+def range_of(view: VisibleLines, site: Site) -> KeyRange:
     """The keys that a site covers. Where it has no context, that includes the gap beside it."""
     first, last = site.cuts[0], site.cuts[-1]
     if site.start == first.start == first.end:
@@ -49,7 +49,7 @@ def range_of(view: View, site: Site) -> KeyRange:
     return low, _just_after(view[site.end - 1][0]) if site.end > last.end else key_at(view, site.end)
 
 
-def key_at(view: View, index: int) -> Key:
+def key_at(view: VisibleLines, index: int) -> Key:
     return view[index][0] if index < len(view) else (_FAR,)
 
 
@@ -77,7 +77,7 @@ class Weave:
         # Most files have no layers, and their lines would take ten times the memory of their bytes.
         return _plain_lines(self._lines) if isinstance(self._lines, bytes) else self._lines
 
-    def view(self, layers: Collection[str]) -> View:
+    def view(self, layers: Collection[str]) -> VisibleLines:
         """`layers` should be a set, with GROUND in it. The list is not to be changed."""
         if self.is_plain:
             return self.lines
@@ -95,7 +95,7 @@ class Weave:
         return {name for line in lines for name in line[2:] if name} - {GONE}
 
     def rivals(
-        self, view: View, cuts: Iterable[Cut], layers: Collection[str], yielding: Collection[str] = ()
+        self, view: VisibleLines, cuts: Iterable[Cut], layers: Collection[str], yielding: Collection[str] = ()
     ) -> set[str]:
         """The layers outside `layers`, whose view this is, that change the same lines or fill the same gap.
 
@@ -113,7 +113,7 @@ class Weave:
             found.update(line[2] for line in self._insertions(view, start, layers) if line[2] not in yielding)
         return {name for name in found if name and name != GONE and name not in layers}
 
-    def built_on(self, view: View, cuts: Iterable[Cut]) -> set[str]:
+    def built_on(self, view: VisibleLines, cuts: Iterable[Cut]) -> set[str]:
         """The layers whose lines these cuts remove or come between, and the one that added the file."""
         found = {line[2] for line in view[:1]}
         for start, end, _ in cuts:
@@ -122,7 +122,9 @@ class Weave:
                 found.add(view[start][2])
         return found
 
-    def written(self, view: View, cuts: Sequence[Cut], name: str, stay_below: Collection[str] = ()) -> Weave:
+    def written(
+        self, view: VisibleLines, cuts: Sequence[Cut], name: str, stay_below: Collection[str] = ()
+    ) -> Weave:
         """With these cuts of a view made by the layer `name`, which inserts above lines of `stay_below`."""
         lines = list(self.lines)
         for start, end, texts in reversed(cuts):
@@ -136,11 +138,11 @@ class Weave:
                 lines[self._index(key)] = (key, text, GONE if added_by == name else added_by, name)
         return Weave(lines)
 
-    def underlaid(self, view: View, cuts: Sequence[Cut], name: str) -> Weave:
+    def underlaid(self, view: VisibleLines, cuts: Sequence[Cut], name: str) -> Weave:
         """With a new lowest layer. `view` is the ground, and the cuts take that layer off it."""
         return self._with_new_ground(view, cuts, name, name)
 
-    def absorbed(self, view: View, cuts: Sequence[Cut]) -> Weave:
+    def absorbed(self, view: VisibleLines, cuts: Sequence[Cut]) -> Weave:
         """With cuts of the top view made in the ground, as if the file had always been so."""
         return self._with_new_ground(view, cuts, GONE, None)
 
@@ -159,7 +161,7 @@ class Weave:
         kept = (line for line in self.lines if line[2] in layers)
         return Weave([line if line[3] in layers else (*line[:3], None) for line in kept])
 
-    def renumbered(self, top: View) -> Weave:
+    def renumbered(self, top: VisibleLines) -> Weave:
         """With the keys that `Weave.of` would give to the lines of `top`."""
         shown = {line[0] for line in top}
         lines: list[WovenLine] = []
@@ -177,7 +179,9 @@ class Weave:
                 found.setdefault(removed, set()).add(added)
         return found
 
-    def _with_new_ground(self, view: View, cuts: Sequence[Cut], author: str, remover: str | None) -> Weave:
+    def _with_new_ground(
+        self, view: VisibleLines, cuts: Sequence[Cut], author: str, remover: str | None
+    ) -> Weave:
         lines = list(self.lines)
         for start, end, texts in reversed(cuts):
             for key, text, _, removed in view[start:end]:
@@ -188,10 +192,10 @@ class Weave:
             _insert(lines, at, texts, GROUND, remover)
         return Weave(lines)
 
-    def _gap(self, view: View, index: int) -> list[WovenLine]:
+    def _gap(self, view: VisibleLines, index: int) -> list[WovenLine]:
         return self.between((_just_after(view[index - 1][0]) if index else (), key_at(view, index)))
 
-    def _insertions(self, view: View, index: int, layers: Collection[str]) -> list[WovenLine]:
+    def _insertions(self, view: VisibleLines, index: int, layers: Collection[str]) -> list[WovenLine]:
         """Other layers' lines in a gap, less those that replace the line above it."""
         replacing = {view[index - 1][3] if index else None}
         found = []

@@ -11,7 +11,7 @@ from ..core.digests import NOT_SHIPPED, digest
 from ..core.install import Install, Snapshot
 from ..core.requests import HistoryEntry, Remembered
 
-Files = dict[str, Optional[bytes]]
+FileTable = dict[str, Optional[bytes]]
 
 
 class Build:
@@ -36,7 +36,7 @@ class Build:
         for entry in entries:
             for path, before, after in entry.files:
                 self._writes.setdefault(path, []).append((entry.number, before, after))
-        self.originals: Files = {}  # each file as it shipped, where that is available
+        self.originals: FileTable = {}  # each file as it shipped, where that is available
         for path, content in snapshot.files.items():
             shipped = snapshot.shipped.get(path)
             if self.is_as_shipped(path) or shipped == NOT_SHIPPED:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..core.digests import digest
 from ..core.string_literals import has_strings
 from ..core.versions import admits
-from .build import Build, Files
+from .build import Build, FileTable
 from .bundle import Needs
 
 
@@ -19,7 +19,7 @@ def is_upstream(needs: Needs, build: Build, untouched: bool) -> bool:
     return False
 
 
-def unmet(needs: Needs, build: Build, files: Files) -> list[str]:
+def unmet(needs: Needs, build: Build, files: FileTable) -> list[str]:
     """`files` have the mod's earlier patches on."""
     install = build.install
     present = [path for path, content in files.items() if content is not None] if needs.free_folders else []
@@ -44,7 +44,7 @@ def unmet(needs: Needs, build: Build, files: Files) -> list[str]:
     return causes
 
 
-def absent_modules(needs: Needs, build: Build, files: Files) -> list[str]:
+def absent_modules(needs: Needs, build: Build, files: FileTable) -> list[str]:
     """`files` have this patch on too, since it may add the module that it hooks."""
     return [
         f"its hook cannot fire: this build has no module {module}."

@@ -11,14 +11,14 @@ from ..core.look_alikes import is_doubtful
 from ..core.named_tuple import NamedTuple
 from . import conditions, guards
 from .added_imports import AddedImports
-from .build import Build, Files, is_same_patch, record_fields
+from .build import Build, FileTable, is_same_patch, record_fields
 from .bundle import Bundle, BundledForm, BundledPatch, FileEdit
 from .line_records import LineRecords
-from .placing import Made, anywhere, carried, made, turned
+from .placing import AppliedEdits, anywhere, carried, made, turned
 
 
 class Fitted(NamedTuple):
-    files: Files
+    files: FileTable
     programs: set[str]  # the files that have the execute bit
     applied: dict[str, BundledForm]  # by id, each with the record to keep of it here
     notes: list[str]
@@ -66,7 +66,7 @@ def _present(patches: Sequence[BundledPatch], build: Build) -> dict[str, Bundled
     return present
 
 
-def _unmade(edits: Sequence[FileEdit], files: Files) -> Files | None:
+def _unmade(edits: Sequence[FileEdit], files: FileTable) -> FileTable | None:
     own = {path: files[path] for edit in edits for path in edit.paths}
     for edit in reversed(edits):
         change = turned(anywhere(edit), own, made=False)
@@ -128,7 +128,7 @@ class _Fitter:
             result.notes.append(upstream)
             return []
         exact = self._as_planned(form, now) if self._is_as_planned(form) else None
-        outcome = Made(exact, {}, [], []) if exact is not None else self._placed(form, now)
+        outcome = AppliedEdits(exact, {}, [], []) if exact is not None else self._placed(form, now)
         bits = {path: bit if isinstance(bit, bool) else bit in result.programs for path, bit in form.bits}
         missing = [path for path in bits if outcome.files[path] is None]
         causes = outcome.problems or [f"{path}: there is no such file." for path in missing]
@@ -156,7 +156,7 @@ class _Fitter:
             (programs.add if bit and self.result.files[path] is not None else programs.discard)(path)
 
     @staticmethod
-    def _as_planned(form: BundledForm, now: Files) -> Files | None:
+    def _as_planned(form: BundledForm, now: FileTable) -> FileTable | None:
         """What the export's own hunks make of these files, if each fits in one place."""
         if form.planned is None or (form.edits is None and not form.planned.edits):
             return None
@@ -168,11 +168,11 @@ class _Fitter:
             files.update(change)
         return files
 
-    def _placed(self, form: BundledForm, now: Files) -> Made:
+    def _placed(self, form: BundledForm, now: FileTable) -> AppliedEdits:
         """Places the edits in the text that they were written for, and carries them through other patches."""
         if form.edits is None:
             cause = f"vLLM {form.vllm_version} had its change already, so the mod holds no hunks for it."
-            return Made(now, {}, [cause], [])
+            return AppliedEdits(now, {}, [cause], [])
         home = self._home(form)
         there = made(form.edits, home, self._as_shipped(home)) if home is not None else None
         fits_at_home = there is not None and not there.problems
@@ -197,7 +197,7 @@ class _Fitter:
             problems=[f"{', '.join(form.paths)}: {cause}"] * is_unsure, on_top=not fits_at_home
         )
 
-    def _taken_names(self, form: BundledForm, now: Files) -> list[str]:
+    def _taken_names(self, form: BundledForm, now: FileTable) -> list[str]:
         first = {path: each.edit for each in reversed(form.edits or ()) for path in each.edit.paths}
         return [
             f"{path}: the name is taken by a file that shipped."
@@ -206,11 +206,11 @@ class _Fitter:
         ]
 
     @staticmethod
-    def _has_moved_hunks(form: BundledForm, home: Files, now: Files) -> bool:
+    def _has_moved_hunks(form: BundledForm, home: FileTable, now: FileTable) -> bool:
         edits = [each.edit for each in form.edits or () if each.is_diff]
         return any(edit.old and edit.hunks and home[edit.old] != now[edit.old] for edit in edits)
 
-    def _home(self, form: BundledForm) -> Files | None:
+    def _home(self, form: BundledForm) -> FileTable | None:
         """The files as the patch's author had them: as shipped, with what it needs. None if not available."""
         if any(path not in self.build.originals for path in form.paths):
             return None
@@ -229,14 +229,16 @@ class _Fitter:
             home = beneath.files
         return home
 
-    def _as_shipped(self, files: Files) -> set[str]:
+    def _as_shipped(self, files: FileTable) -> set[str]:
         return {
             path
             for path, content in files.items()
             if digest(content) == self.build.snapshot.shipped.get(path)
         }
 
-    def _carried(self, form: BundledForm, home: Files, after: Files, now: Files) -> Files | None:
+    def _carried(
+        self, form: BundledForm, home: FileTable, after: FileTable, now: FileTable
+    ) -> FileTable | None:
         files = dict(now)
         for path, today in now.items():
             before, wanted = home[path], after[path]
@@ -276,7 +278,9 @@ class _Fitter:
         is_gone = all(path in files and digest(files[path]) == was for path, was in record["before"].items())
         return [] if is_gone else ["another version of it is applied here. Take that off first."]
 
-    def _record(self, patch_id: str, form: BundledForm, now: Files, outcome: Made, is_exact: bool) -> bytes:
+    def _record(
+        self, patch_id: str, form: BundledForm, now: FileTable, outcome: AppliedEdits, is_exact: bool
+    ) -> bytes:
         """The export's record describes the export's files. Where these differ, so must the record."""
         fields = record_fields(form.record)
         if is_exact and all(map(self.build.is_as_shipped, now)) and self._placed_anew.isdisjoint(now):

@@ -8,7 +8,7 @@ import shutil
 import sys
 from contextlib import suppress
 
-from ..caches import prebuilt, upkeep
+from ..caches import invalidation, prebuilt
 from ..caches.wording import describe_moves
 from ..core.digests import digest
 from ..core.errors import IncompleteError, PatchbayError, StaleError
@@ -81,7 +81,7 @@ def _find(env: str | None) -> Install:
 def _apply(bundle: Bundle, install: Install, dry_run: bool, keep_caches: bool) -> str:
     recovered = None if dry_run else sentence(phases.recover(install))
     if recovered:
-        moves = upkeep.after_write(install, [], keep=keep_caches)
+        moves = invalidation.after_write(install, [], keep=keep_caches)
         _say("\n".join([recovered, *describe_moves(moves)]))
     ledger = history.ledger(install)
     if ledger.interrupted:
@@ -109,12 +109,12 @@ def _apply(bundle: Bundle, install: Install, dry_run: bool, keep_caches: bool) -
 
 def _write(install: Install, request: Request, keep_caches: bool) -> list[Message]:
     paths = [change.path for change in request.changes]
-    is_code = upkeep.changes_code(paths)
+    is_code = invalidation.changes_code(paths)
     if is_code and not keep_caches:
-        upkeep.before_write(install, paths)
+        invalidation.before_write(install, paths)
     token, notes = phases.prepare(install, request)
     phases.swap(token)
-    moves = upkeep.after_write(install, paths, create=True, keep=keep_caches) if is_code else []
+    moves = invalidation.after_write(install, paths, create=True, keep=keep_caches) if is_code else []
     phases.finish(token)
     return [*notes, *describe_moves(moves)]
 

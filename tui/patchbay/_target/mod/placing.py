@@ -12,7 +12,7 @@ from ..core.named_tuple import NamedTuple
 from ..core.weave import GROUND, Weave
 from . import guards
 from .added_imports import AddedImports
-from .build import Files
+from .build import FileTable
 from .bundle import BundledEdit, FileEdit
 
 # How a patch's record marks an edit, and a hunk, that the release had already. Neither is ever taken off.
@@ -22,8 +22,8 @@ APPEND_TAIL = 200  # how many of a file's last characters an `append` remembers
 _NO_END = b"\0no final newline\n"
 
 
-class Made(NamedTuple):
-    files: Files
+class AppliedEdits(NamedTuple):
+    files: FileTable
     memos: dict[str, str]
     problems: list[str]
     placed: list[Match]  # where each diff's hunks went
@@ -31,8 +31,8 @@ class Made(NamedTuple):
 
 
 def made(
-    edits: Sequence[BundledEdit], files: Files, as_shipped: set[str], lacking: Collection[str] = ()
-) -> Made:
+    edits: Sequence[BundledEdit], files: FileTable, as_shipped: set[str], lacking: Collection[str] = ()
+) -> AppliedEdits:
     """The edits, one after another. What is there already counts only in a file that is `as_shipped`."""
     found = files
     files, memos, problems, placed = dict(files), {}, [], []
@@ -76,10 +76,10 @@ def made(
         files.update(change)
         if memo is not None:
             memos[bundled.slot] = memo
-    return Made(files, memos, problems, placed)
+    return AppliedEdits(files, memos, problems, placed)
 
 
-def _is_there(bundled: BundledEdit, files: Files) -> bool:
+def _is_there(bundled: BundledEdit, files: FileTable) -> bool:
     if bundled.imports:
         return AddedImports(bundled.imports, files[bundled.edit.paths[0]] or b"").has_all
     return turned(bundled.edit if bundled.is_diff else anywhere(bundled.edit), files, made=False) is not None
@@ -90,7 +90,7 @@ def anywhere(edit: FileEdit) -> FileEdit:
     return edit._replace(hunks=tuple(hunk._replace(line=None) for hunk in edit.hunks))
 
 
-def turned(edit: FileEdit, files: Files, made: bool) -> Files | None:
+def turned(edit: FileEdit, files: FileTable, made: bool) -> FileTable | None:
     """The files that change when the edit is made, or unmade. None unless they hold the other form."""
     if edit.old is None:
         assert edit.new is not None
@@ -186,7 +186,7 @@ def _seats(before: Match, after: bytes | None) -> str:
     return json.dumps([SHIPPED_HUNK if fits[0].made else seat for fits, seat in zip(before.fits, seats)])
 
 
-def _misfits(edit: FileEdit, files: Files) -> list[str]:
+def _misfits(edit: FileEdit, files: FileTable) -> list[str]:
     if edit.new is not None and edit.new != edit.old and files[edit.new] is not None:
         return [f"{edit.new}: the name is taken by another file."]
     content = files[edit.old or ""]

@@ -17,7 +17,7 @@ from .resolver import Packages
 from .snapshots import walk
 
 
-class Listed(NamedTuple):
+class ListedFile(NamedTuple):
     path: str
     size: int
     executable: bool
@@ -29,7 +29,7 @@ class Piece(NamedTuple):
     size: int
 
 
-def listing(install: Install, places: list[str]) -> list[Listed]:
+def listing(install: Install, places: list[str]) -> list[ListedFile]:
     """Every file at or under these logical paths, but bytecode. A link counts as what it leads to."""
     packages = Packages(install)
     unreadable: dict[str, str] = {}
@@ -40,7 +40,7 @@ def listing(install: Install, places: list[str]) -> list[Listed]:
     for path in sorted(paths):
         with _opened(packages, path) as file:
             status = os.fstat(file.fileno())
-        listed.append(Listed(path, status.st_size, bool(status.st_mode & stat.S_IXUSR)))
+        listed.append(ListedFile(path, status.st_size, bool(status.st_mode & stat.S_IXUSR)))
     return listed
 
 

@@ -12,7 +12,7 @@ from ..core.requests import Change, HistoryEntry, Request
 from ..packages import resolver
 from ..system.safe_reads import read_if_present
 from .history import explaining_read_errors, refuse_another_build
-from .store_files import DamageError, Kept, Store
+from .store_files import DamageError, Store, StoredPatch
 
 
 def numbered_entries(install: Install, numbers: list[int]) -> list[HistoryEntry]:
@@ -29,7 +29,7 @@ def rewind_request(install: Install, number: int) -> Request:
     store, places = Store(install.site_packages), resolver.Packages(install)
     wanted: dict[str, str] = {}  # digests by path, as the walk back in time has reached them
     now: dict[str, bytes | None] = {}
-    records: dict[str, Kept | None] = {}
+    records: dict[str, StoredPatch | None] = {}
     edited: set[str] = set()
     with explaining_read_errors():
         state, target = store.state(), store.finished(number).entry
@@ -63,7 +63,7 @@ def rewind_request(install: Install, number: int) -> Request:
     return Request("rewind", summary, tuple(sorted(moved)), tuple(changes), moved, after_entry=state.last)
 
 
-def _record(kept: Kept | None) -> str | None:
+def _record(kept: StoredPatch | None) -> str | None:
     return kept.record if kept else None
 
 

@@ -38,7 +38,7 @@ class DamageError(PatchbayError):
         )
 
 
-class Kept(NamedTuple):
+class StoredPatch(NamedTuple):
     """What is remembered of one applied patch."""
 
     record: str  # a digest
@@ -58,7 +58,7 @@ class StoreState(NamedTuple):
     last: int
     time: float | None
     stacks: UndoTops
-    remembered: dict[str, Kept]
+    remembered: dict[str, StoredPatch]
 
     def after(self, journal: Journal) -> StoreState:
         merged = {**self.remembered, **journal.records_after}
@@ -78,8 +78,8 @@ class Journal(NamedTuple):
     access: dict[str, Access]  # of the files that it replaces or removes, and the folders that may go too
     new_folders: list[str]
     new_objects: list[str]
-    records_before: dict[str, Kept | None]
-    records_after: dict[str, Kept | None]
+    records_before: dict[str, StoredPatch | None]
+    records_after: dict[str, StoredPatch | None]
     stacks_before: UndoTops
     stacks_after: UndoTops
     modes: dict[str, int]  # the new mode of each file that stays and gets another
@@ -200,7 +200,7 @@ def _load(path: str, decode: Callable[[Any], Decoded]) -> Decoded | None:
 
 
 def _state(body: Any) -> StoreState:
-    remembered = {patch: Kept(**kept) for patch, kept in body["remembered"].items()}
+    remembered = {patch: StoredPatch(**kept) for patch, kept in body["remembered"].items()}
     return StoreState(body["last"], body["time"], UndoTops(**body["stacks"]), remembered)
 
 
@@ -215,8 +215,8 @@ def _journal(body: Any) -> Journal:
         {path: Access(**access) for path, access in body["access"].items()},
         body["new_folders"],
         body["new_objects"],
-        {patch: kept and Kept(**kept) for patch, kept in body["records_before"].items()},
-        {patch: kept and Kept(**kept) for patch, kept in body["records_after"].items()},
+        {patch: kept and StoredPatch(**kept) for patch, kept in body["records_before"].items()},
+        {patch: kept and StoredPatch(**kept) for patch, kept in body["records_after"].items()},
         UndoTops(**body["stacks_before"]),
         UndoTops(**body["stacks_after"]),
         body.get("modes", {}),

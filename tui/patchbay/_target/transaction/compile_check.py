@@ -27,7 +27,7 @@ for path, source in marshal.loads(sys.stdin.buffer.read()):
 print("compiled")
 """
 
-Sources = list[tuple[str, bytes]]
+SourceFiles = list[tuple[str, bytes]]
 Failures = list[tuple[str, int, str]]  # path, line or 0, cause
 
 
@@ -65,14 +65,14 @@ def usable_python(install: Install) -> str | None:
     return install.python if install.python and os.access(install.python, os.X_OK) else None
 
 
-def _share_out(sources: Sources) -> list[Sources]:
+def _share_out(sources: SourceFiles) -> list[SourceFiles]:
     worthwhile = sum(len(source) for _, source in sources) // _BYTES_WORTH_A_PROCESS
     count = max(1, min(usable_cores(), MAX_WORKERS, worthwhile, len(sources)))
     by_size = sorted(sources, key=lambda item: -len(item[1]))
     return [by_size[start::count] for start in range(count)]
 
 
-def _compile_here(sources: Sources) -> Failures:
+def _compile_here(sources: SourceFiles) -> Failures:
     problems = []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -86,7 +86,7 @@ def _compile_here(sources: Sources) -> Failures:
     return problems
 
 
-def _compile_in_child(python: str, sources: Sources) -> Failures:
+def _compile_in_child(python: str, sources: SourceFiles) -> Failures:
     import ast
 
     from ..system import subprocesses

@@ -11,7 +11,7 @@ from ..core.digests import NOT_SHIPPED, digest
 from ..core.install import Install
 from ..core.requests import HistoryEntry, Request
 from ..packages import resolver
-from ..store.store_files import Journal, Kept, Store, StoreState, UndoTops, encode
+from ..store.store_files import Journal, Store, StoredPatch, StoreState, UndoTops, encode
 from ..system import durable_writes
 from ..system.durable_writes import Access, NewFile
 from . import bytecode
@@ -138,14 +138,16 @@ class StagedWrite:
             self._contents[name] = content
         return name
 
-    def _records(self, entry: HistoryEntry, identities: dict[str, str]) -> dict[str, Kept | None]:
+    def _records(self, entry: HistoryEntry, identities: dict[str, str]) -> dict[str, StoredPatch | None]:
         earlier = self._reversed.records_before if self._reversed else {}
         touched: dict[str, dict[str, str]] = {}
         for patch, name in self.request.touches:
             touched.setdefault(patch, {})[name] = identities[name]
-        records: dict[str, Kept | None] = {}
+        records: dict[str, StoredPatch | None] = {}
         for patch, record in self.request.records.items():
-            kept = Kept(self._keep(record), entry.number, entry.vllm_version, touched.get(patch, identities))
+            kept = StoredPatch(
+                self._keep(record), entry.number, entry.vllm_version, touched.get(patch, identities)
+            )
             was = earlier.get(patch)
             records[patch] = None if record is None else was if was and was.record == kept.record else kept
         return records

@@ -18,7 +18,7 @@ _CONFINEMENT = (
 
 
 class ImageRoute(Route):
-    read_only = True
+    is_image = True
     makes_its_target = True
 
     def __init__(self, spec: str, image: str, via: Route, workspace: str) -> None:

@@ -9,7 +9,7 @@ from ..core.install import Install
 from ..system.safe_reads import cause_of
 from . import layout
 from .outcomes import CachesAndServers, CacheState
-from .provenance import Situation
+from .provenance import CacheProvenance
 from .shelf import Shelf
 
 
@@ -19,11 +19,11 @@ def is_switched_off() -> bool:
 
 def look_at(install: Install, named_roots: Sequence[str] = ()) -> CachesAndServers:
     """The servers come too, since finding the caches takes a scan of the processes."""
-    situation = Situation(install, named_roots=named_roots)
+    situation = CacheProvenance(install, named_roots=named_roots)
     return CachesAndServers([_state(situation, shelf) for shelf in situation.shelves], situation.servers)
 
 
-def _state(situation: Situation, shelf: Shelf) -> CacheState:
+def _state(situation: CacheProvenance, shelf: Shelf) -> CacheState:
     try:
         entries = layout.entries_of(shelf.root)
     except OSError as error:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from patchbay._catalog.builtin import builtin_folder
 from patchbay._catalog.catalog import Catalog
 from patchbay._ops.environments import Environment, Scope, combined, on_all
-from patchbay._ops.port.standing import was_edited
+from patchbay._ops.port.port_status import was_edited
 from patchbay._ops.status import read, unknown_patches
 from patchbay._ops.user_folders import state_dir
 from patchbay._target.core.errors import PatchbayError

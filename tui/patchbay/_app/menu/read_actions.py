@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from patchbay._app import lazy
 from patchbay._app.input.actions import Action, grouped, unless
-from patchbay._app.menu.changing import NO_PATCH, NONE_APPLIED
+from patchbay._app.menu.write_actions import NO_PATCH, NONE_APPLIED
 from patchbay._app.shell import Shell
 
 

@@ -18,10 +18,10 @@ from ..system import signals
 from ..system.safe_reads import cause_of
 from ..transaction import phases
 from . import late_entries, layout, roots
+from .cache_status import is_switched_off
 from .layout import CacheEntry
-from .look import is_switched_off
 from .outcomes import CacheMoves
-from .provenance import Situation
+from .provenance import CacheProvenance
 from .server_notes import ServerNotes, notes_path, write_notes
 from .shelf import UNKNOWN_CODE, Shelf
 
@@ -37,7 +37,7 @@ def before_write(install: Install, paths: list[str]) -> None:
     """Notes which code each entry was built from, while the files' times can still show it."""
     if is_switched_off():
         return
-    situation = Situation(install, paths)
+    situation = CacheProvenance(install, paths)
     for shelf in situation.shelves:
         with suppress(OSError, PatchbayError):  # `after_write` meets the same obstacle, and reports it.
             entries = [entry for entry in layout.entries_of(shelf.root) if shelf.label_of(entry) is None]
@@ -59,7 +59,7 @@ def after_write(
     """
     if is_switched_off():
         return []
-    situation = Situation(install, paths)
+    situation = CacheProvenance(install, paths)
     old_server = max((each.started for each in situation.servers), default=None)
     watchers = _follow_servers(situation, old_server, watch=not keep)
     if keep:
@@ -75,14 +75,14 @@ def after_write(
 @write_step
 def set_all_aside(install: Install, named_roots: Sequence[str] = ()) -> list[CacheMoves]:
     """For a change that Patchbay may be unable to see, so nothing built so far ever comes back."""
-    situation = Situation(install, named_roots=named_roots)
+    situation = CacheProvenance(install, named_roots=named_roots)
     noted = situation.notes.old_server
     still_live = noted is not None and any(each.started < noted + 1 for each in situation.servers)
     watchers = _follow_servers(situation, noted if still_live else None, watch=True)
     return _sort_out_all(situation, watchers, distrust=True)
 
 
-def _follow_servers(situation: Situation, old_server: float | None, watch: bool) -> dict[str, int]:
+def _follow_servers(situation: CacheProvenance, old_server: float | None, watch: bool) -> dict[str, int]:
     """Notes them, which ends any earlier watcher. Returns the new one's pid for each cache that it has."""
     starting = late_entries.servers_to_watch(situation.servers) if watch else []
     found = (*situation.named_roots, *situation.live_roots, *situation.notes.roots)
@@ -98,7 +98,7 @@ def _follow_servers(situation: Situation, old_server: float | None, watch: bool)
     return {}
 
 
-def _sort_out_all(situation: Situation, watchers: dict[str, int], distrust: bool) -> list[CacheMoves]:
+def _sort_out_all(situation: CacheProvenance, watchers: dict[str, int], distrust: bool) -> list[CacheMoves]:
     with signals.uninterrupted():
         moves = {shelf.root: _sort_out(situation, shelf, distrust) for shelf in situation.shelves}
     for root, pid in watchers.items():
@@ -107,7 +107,7 @@ def _sort_out_all(situation: Situation, watchers: dict[str, int], distrust: bool
     return [each for each in moves.values() if each != CacheMoves(each.root)]
 
 
-def _sort_out(situation: Situation, shelf: Shelf, distrust: bool) -> CacheMoves:
+def _sort_out(situation: CacheProvenance, shelf: Shelf, distrust: bool) -> CacheMoves:
     moves = None
     try:
         with shelf.changing():
@@ -122,7 +122,7 @@ def _sort_out(situation: Situation, shelf: Shelf, distrust: bool) -> CacheMoves:
     return moves
 
 
-def _move_entries(situation: Situation, shelf: Shelf, distrust: bool) -> CacheMoves:
+def _move_entries(situation: CacheProvenance, shelf: Shelf, distrust: bool) -> CacheMoves:
     entries = layout.entries_of(shelf.root)
     outdated = _outdated(situation, shelf, entries, distrust)
     now = situation.fingerprint(shelf)
@@ -143,14 +143,14 @@ def _move_entries(situation: Situation, shelf: Shelf, distrust: bool) -> CacheMo
 
 
 def _outdated(
-    situation: Situation, shelf: Shelf, entries: list[CacheEntry], distrust: bool
+    situation: CacheProvenance, shelf: Shelf, entries: list[CacheEntry], distrust: bool
 ) -> dict[CacheEntry, str]:
     """Those not known to be built from the code on disk, each with the code that it was built from."""
     built = {entry: UNKNOWN_CODE if distrust else situation.built_from(shelf, entry) for entry in entries}
     return {entry: code for entry, code in built.items() if code != situation.fingerprint(shelf)}
 
 
-def _without_shelf(situation: Situation, shelf: Shelf, distrust: bool, cause: str) -> CacheMoves:
+def _without_shelf(situation: CacheProvenance, shelf: Shelf, distrust: bool, cause: str) -> CacheMoves:
     try:
         stuck = _outdated(situation, shelf, layout.entries_of(shelf.root), distrust)
     except OSError as error:

@@ -16,9 +16,9 @@ from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment, Scope, on_all, require_writable
 from patchbay._ops.port.builds import UnpatchedBuild
 from patchbay._ops.port.form_edits import edits_in, paths_of, tables_of, with_edits, with_patches
+from patchbay._ops.port.port_status import fits, patches_under, was_edited
 from patchbay._ops.port.recorded_bases import record_bases
-from patchbay._ops.port.revision import Revision, new_revision, revise
-from patchbay._ops.port.standing import fits, patches_under, was_edited
+from patchbay._ops.revise.revision import Revision, new_revision, revise
 from patchbay._ops.status import Reading, interrupted_error, read
 from patchbay._ops.user_folders import state_dir
 from patchbay._ops.write.commit import Done, dry_run_writes

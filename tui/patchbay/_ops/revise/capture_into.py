@@ -8,8 +8,8 @@ from patchbay._ops.environments import Scope
 from patchbay._ops.port.builds import BuildFiles, PartialBuild, UnpatchedBuild
 from patchbay._ops.port.form_edits import with_patches
 from patchbay._ops.port.recorded_bases import record_bases
-from patchbay._ops.port.revision import revise
 from patchbay._ops.port.series import suppliers
+from patchbay._ops.revise.revision import revise
 from patchbay._ops.status import Reading, read, require_known
 from patchbay._planning.state.bound_patch import earlier_key
 from patchbay._planning.state.status import PatchStatus, State

@@ -1,0 +1,1 @@
+"""Giving a patch a new text: `edit` and `capture --into`."""
