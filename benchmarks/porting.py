@@ -11,12 +11,14 @@ import tempfile
 import warnings
 from collections import Counter
 from pathlib import Path
+from unittest import mock
 
 from patchbay._catalog.catalog import load
 from patchbay._cli.terminal import Terminal
 from patchbay._diffs.differ import unified
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.fetch.releases import Release
+from patchbay._ops.port.base_search import BaseSearch
 from patchbay._ops.port.builds import UnpatchedBuild
 from patchbay._ops.port.form_edits import with_patches
 from patchbay._ops.port.porter import Porter
@@ -111,7 +113,8 @@ def compare(catalog, patch_id, earlier, later, options):
         "wiggle": merged_by(["wiggle", "--merge", "new", "old", "patched"], old, patched, new),
     }
     porter = Porter(later, catalog, Dialogue())
-    port = porter.prepare(patch_id, None if options.without_base else base.version, search=False)
+    with mock.patch.object(BaseSearch, "among_releases", return_value=None):  # It would find the base.
+        port = porter.prepare(patch_id, None if options.without_base else base.version)
     asked = port.open_hunks
     port.take_proposals()
     try:

@@ -1,5 +1,6 @@
 import pytest
 
+from patchbay._app import poller
 from tests.support.app import opened
 from tests.support.app_samples import A, B
 from tests.support.index import Index
@@ -28,7 +29,7 @@ def app(venv, two_patches):
 
 @pytest.fixture
 def unwatched(monkeypatch):
-    monkeypatch.setattr("patchbay._app.poller.FIRST_LOOK_SECONDS", 3600)
+    monkeypatch.setattr(poller, "FIRST_LOOK_SECONDS", 3600)
 
 
 @pytest.fixture

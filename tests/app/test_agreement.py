@@ -26,11 +26,14 @@ def outcome(venv, catalog):
         ("x", "revert alpha"),
         ("z", "undo"),
         ("X enter", "revert --all"),
+        ("L p . t o m l enter w enter", "sync p.toml"),
         ("a x enter", "restore vllm/stray.py"),
         ("/ r i v a l enter space w enter", "apply rival"),
     ],
 )
-async def test_a_key_does_what_its_command_does(tmp_path, two_patches, keys, command):
+async def test_a_key_does_what_its_command_does(tmp_path, monkeypatch, two_patches, keys, command):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "p.toml").write_text('patches = ["beta"]\n')
     two_patches.diff("rival", unified("vllm/a.py", A, A.replace("line_5 = 5", "line_5 = 'V'")))
     by_key, by_command = twins = [Venv(tmp_path / name) for name in ("key", "command")]
     for venv in twins:

@@ -41,7 +41,7 @@ def test_an_option_is_named_by_itself_and_is_never_taken_for_a_command(capsys):
     error = PatchbayError("It is taken.", [], [option_hint("Choose another id", "--id", "ID"), look])
     Terminal(scope=SCOPE).complain(error_report(error))
     assert capsys.readouterr().err.splitlines()[1] == "Choose another id with --id ID."
-    assert (error.one_line(), error.hint) == ("It is taken. Choose another id with --id ID.", look)
+    assert (error.one_line(), error.hint) == ("It is taken.", look)
 
 
 def test_the_catalog_that_is_suggested_is_quoted(venv, tmp_path):

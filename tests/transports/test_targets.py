@@ -5,6 +5,7 @@ import pytest
 
 from patchbay._target.core.errors import PatchbayError, UsageError
 from patchbay._transports import targets
+from patchbay._transports.schemes import container
 
 
 @pytest.mark.parametrize(
@@ -101,7 +102,7 @@ def test_a_container_that_both_clients_list_appears_once(engines):
 
 
 def test_an_engine_that_hangs_or_fails_lists_nothing(engines, monkeypatch):
-    monkeypatch.setattr("patchbay._transports.schemes.container.LISTING_SECONDS", 0.2)
+    monkeypatch.setattr(container, "LISTING_SECONDS", 0.2)
     engines(docker="exec /bin/sleep 600", podman="echo 0123456789ab node; exit 1")
     assert targets.running_containers() == []
 

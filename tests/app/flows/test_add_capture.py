@@ -103,3 +103,12 @@ async def test_the_form_for_changed_mods_has_only_fields_that_it_takes(app):
         form = await operator.command("add changed mods")
         assert "Variables" in form and "Title" not in form and "in order" not in form
         assert "No mod has changed" in await operator.press("enter")
+
+
+@pytest.mark.parametrize("word", ["FOO", "=x", "1A=2"])
+async def test_a_variable_that_the_command_refuses_is_refused(app, patchbay, word):
+    said = f"'{word}' is not NAME=VALUE."
+    assert said in patchbay("add", "--changed", f"--set={word}").err
+    async with app() as operator:
+        await operator.command("add changed mods")
+        assert said in await operator.fill_in("", "", word)

@@ -1,6 +1,9 @@
+from shlex import split
+
 import pytest
 
 from tests.support.app_samples import B
+from tests.support.command import run_patchbay
 from tests.support.mods import make_mod
 
 
@@ -30,3 +33,61 @@ async def test_a_recipe_is_added_and_then_loaded_in_its_own_order(app, venv, tmp
         await operator.press("w", "enter", "L")
         assert "Matches the recipe" in await operator.fill_in(recipe)
     assert venv.read("vllm/a.py").endswith("first = 1\nsecond = 2\n")
+
+
+def last_action(patchbay):
+    return patchbay("log", "--json").json["environments"][0]["history"][0]["action"]
+
+
+@pytest.fixture
+def only_beta(tmp_path, patchbay, two_patches):
+    patchbay("apply", "alpha").ok()
+    (path := tmp_path / "beta.toml").write_text('patches = ["beta"]\n')
+    return path
+
+
+async def test_the_command_for_a_loaded_profile_is_sync(app, patchbay, only_beta):
+    async with app() as operator:
+        await operator.press("L")
+        await operator.fill_in(only_beta)
+        await operator.press("Y")
+        words = split(operator.app.clipboard)
+    assert words[:3] == ["patchbay", "sync", str(only_beta)]
+    run_patchbay(*words[1:]).ok()
+    patchbay("sync", only_beta, "--check").ok()
+
+
+async def test_a_toggle_after_loading_writes_what_is_marked_and_not_the_profile(
+    app, venv, patchbay, only_beta
+):
+    async with app() as operator:
+        await operator.press("L")
+        await operator.fill_in(only_beta)
+        await operator.choose("alpha")
+        await operator.press("space", "w", "enter")
+    assert "five" in venv.read("vllm/a.py") and "thirty" in venv.read("vllm/b.py")
+    assert last_action(patchbay) == "apply"
+
+
+async def test_a_write_after_loading_is_not_taken_back_by_the_profile(
+    app, venv, patchbay, tmp_path, only_beta
+):
+    only_beta.write_text('patches = ["alpha", "beta"]\n')
+    async with app() as operator:
+        await operator.press("L")
+        await operator.fill_in(only_beta)
+        await operator.choose("alpha")
+        await operator.press("x", "w", "enter")
+    assert "five" not in venv.read("vllm/a.py") and "thirty" in venv.read("vllm/b.py")
+
+
+async def test_a_profile_that_needs_force_is_forced_as_a_sync(app, venv, patchbay, only_beta):
+    venv.edit("vllm/a.py", "'five'", "'edited'")
+    assert patchbay("sync", only_beta).status == 1
+    async with app() as operator:
+        await operator.press("L")
+        await operator.fill_in(only_beta)
+        assert "force" in await operator.press("w")
+        await operator.press("f", "enter")
+    patchbay("sync", only_beta, "--check").ok()
+    assert last_action(patchbay) == "sync"

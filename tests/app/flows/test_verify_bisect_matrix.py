@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.app_samples import A, B
 
 
@@ -18,3 +20,13 @@ async def test_the_matrix_is_a_table_of_patches_by_releases(app, index):
         rows = (await operator.fill_in("0.36.0")).split("\n")
     assert any("alpha" in row and "○ pristine" in row for row in rows)
     assert any("beta" in row and "= upstream" in row for row in rows)
+
+
+@pytest.mark.parametrize("limit", ["0", "soon", "1000000"])
+async def test_a_timeout_that_the_command_refuses_is_refused(app, patchbay, limit):
+    said = f"'{limit}' is not a number of seconds"
+    assert said in patchbay("bisect", "--timeout", limit, "--", "true").err
+    patchbay("apply", "alpha").ok()
+    async with app() as operator:
+        await operator.press("B")
+        assert said in await operator.fill_in("true", limit)

@@ -56,4 +56,4 @@ async def test_an_undo_names_the_entry_that_it_took_back(app, patchbay):
         patchbay(*command).ok()
     async with app(size=(200, 55)) as operator:
         for screen in (operator.screen, await operator.press("h"), patchbay("log").ok().out):
-            assert "undo #2 (revert alpha)" in screen and "redo #2 (revert alpha)" in screen
+            assert "undo revert alpha (#2)" in screen and "redo revert alpha (#2)" in screen

@@ -1,5 +1,9 @@
+import ast
+from pathlib import Path
+
 import pytest
 
+import patchbay
 from patchbay._app.render.hint_keys import with_key
 from patchbay._target.core.hints import Hint, option_hint
 
@@ -40,3 +44,16 @@ def test_a_hint_is_a_key_unless_it_means_another_environment(hint, shown):
 )
 def test_an_option_is_the_field_that_stands_for_it(hint, shown):
     assert with_key(hint) == shown
+
+
+def test_every_option_that_an_operation_suggests_has_a_field_or_a_key():
+    source = Path(patchbay.__path__[0])
+    options = {
+        node.args[1].value
+        for path in source.rglob("*.py")
+        if not path.is_relative_to(source / "_cli")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Call) and ast.unparse(node.func) == "option_hint"
+    }
+    shown = {each: with_key(option_hint("Try", each, "X")) for each in options}
+    assert {each for each in options if "on the command line" in shown[each]} == {"--json", "--timeout"}

@@ -1,7 +1,9 @@
 from pathlib import Path
+from shlex import split
 
 import pytest
 
+from tests.support.command import run_patchbay
 from tests.support.venvs import numbered, unified
 
 DIFF = unified("vllm/a.py", numbered(40), numbered(40).replace("= 5\n", "= 50\n"))
@@ -45,3 +47,14 @@ def test_a_patch_that_another_needs_goes_only_with_it(patchbay, catalog):
 def test_one_refusal_keeps_all(patchbay, catalog, other, status):
     assert patchbay("remove", "fix", other).status == status
     assert (catalog.root / "fix.patch").exists()
+
+
+@pytest.mark.parametrize("upper", [UPPER, None], ids=["needed", "edited"])
+def test_the_way_to_take_it_off_works(patchbay, venv, catalog, upper):
+    if upper:
+        catalog.folder("upper", upper)
+    patchbay("apply", "upper" if upper else "fix").ok()
+    if not upper:
+        venv.edit("vllm/a.py", "= 50\n", "= 51\n")
+    run_patchbay(*split(patchbay("remove", "fix").err.partition("with: patchbay ")[2].splitlines()[0])).ok()
+    assert venv.read("vllm/a.py") == numbered(40)

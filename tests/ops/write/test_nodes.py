@@ -66,6 +66,17 @@ def test_undo_leaves_alone_a_node_that_the_write_did_not_change(cluster):
     assert applied(cluster) == [["one"], [], []]
 
 
+def test_undo_takes_back_the_same_change_made_node_by_node_and_not_its_opposite(cluster, tmp_path):
+    (one := tmp_path / "one.toml").write_text('patches = ["one"]\n')
+    (none := tmp_path / "none.toml").write_text("patches = []\n")
+    cluster.patchbay("apply", "one", on="a").ok()
+    cluster.patchbay("sync", none, on="a").ok()
+    for node in "bc":
+        cluster.patchbay("sync", one, on=node).ok()
+    cluster.patchbay("undo").ok()
+    assert applied(cluster) == [[], [], []]
+
+
 def test_undo_finds_the_latest_write_though_a_clock_is_ahead(cluster):
     cluster.patchbay("apply", "one").ok()
     cluster.patchbay("apply", "two", on="a").ok()

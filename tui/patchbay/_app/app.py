@@ -18,7 +18,7 @@ from textual.filter import LineFilter
 from textual.worker import Worker
 
 from patchbay._app import lazy
-from patchbay._app.input.actions import Action, perform
+from patchbay._app.input.actions import HELP_KEYS, Action, perform
 from patchbay._app.input.driver import Driver
 from patchbay._app.input.key_queue import Click, Keyboard, Press, presses_of
 from patchbay._app.jobs import Job, in_thread
@@ -137,7 +137,7 @@ class PatchbayApp(App[None], inherit_bindings=False):
             Action(": ctrl+p", "Find any action by name", self._show_palette, "commands"),
             Action("T", "Switch colours: dark, light, the terminal's own", self.next_theme, aliases="theme"),
             Action("q ctrl+c", "Quit", self.leave, "quit"),
-            Action("? f1", "Help", self._show_help, "help"),
+            Action(HELP_KEYS, "Help", self._show_help, "help"),
         ]
 
     async def _show_palette(self) -> None:
@@ -283,7 +283,7 @@ class PatchbayApp(App[None], inherit_bindings=False):
             job.cancel()
 
     async def leave(self) -> None:
-        """It is a key like any other, so every write that was asked for before it has ended."""
+        """Quits, after asking about anything staged. Keys are queued, so earlier writes have ended."""
         if self.session.staged:
             from patchbay._app.dialogs.question import may_drop_staged
 

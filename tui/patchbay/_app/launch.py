@@ -66,7 +66,9 @@ def _end_on_signals(app: PatchbayApp) -> None:
 
 
 def _insist(app: PatchbayApp, status: int) -> None:
-    """Textual waits for ever on a terminal that takes no more output."""
+    """Forces the process to exit after a grace time, since Textual can hang on a terminal that takes no
+    output.
+    """
     _wind_up(app)
     time.sleep(GRACE_SECONDS)
     with contextlib.suppress(OSError):

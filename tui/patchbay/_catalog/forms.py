@@ -15,13 +15,12 @@ from patchbay._catalog.builtin import builtin_folder
 from patchbay._catalog.limits import MAX_FORMS, MAX_MANIFEST_BYTES
 from patchbay._catalog.manifest_writer import manifest_text
 from patchbay._catalog.patch import Definition, Patch
-from patchbay._catalog.reader import FORM_MANIFEST, FORMS, MANIFEST, form_folders, read_folder
+from patchbay._catalog.reader import EARLIER, FORM_MANIFEST, FORMS, MANIFEST, form_folders, read_folder
 from patchbay._catalog.storage import cannot_write, save
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.system.durable_writes import create_file
 from patchbay._target.system.safe_reads import names_or_empty, read_regular
 
-EARLIER = ".earlier"  # in a patch's folder: the texts that were replaced
 MAX_EARLIER_READ = 3  # Looking for one on the disk costs a reading of the environment.
 
 

@@ -12,10 +12,11 @@ from patchbay._catalog.attachments import FolderAttachments
 from patchbay._catalog.limits import MAX_FORMS, MAX_MANIFEST_BYTES, MAX_PATCH_BYTES
 from patchbay._catalog.patch import Definition, Patch, build, rebuild
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.system.safe_reads import read_regular
+from patchbay._target.system.safe_reads import names_if_present, read_regular
 
 MANIFEST = "patch.toml"
 FORMS = "forms"
+EARLIER = ".earlier"  # in a patch's folder: the texts that were replaced
 FORM_MANIFEST = "form.toml"
 DIFF_SUFFIXES = (".patch", ".diff")
 
@@ -39,9 +40,7 @@ def form_folders(folder: str, shown_as: str | None = None) -> list[str]:
     """Those of a patch's folder, as in `forms/0.32.0`."""
     shown = shown_as or folder
     try:
-        names = sorted(os.listdir(os.path.join(folder, FORMS)))
-    except (FileNotFoundError, NotADirectoryError):
-        return []
+        names = names_if_present(os.path.join(folder, FORMS))
     except OSError as error:
         raise PatchbayError(f"Cannot list {shown}/{FORMS}: {error.strerror}.") from None
     inside = [f"{FORMS}/{name}" for name in names if not name.startswith(".")]

@@ -146,8 +146,7 @@ class AuditPrinter:
             hints.append(self._see_more("See what differs"))
         elif not self._in_full and has_litter:
             hints.append(self._see_more("List the backups"))
-        # Without an original, neither capture nor restore could do anything.
-        hopeless = self._changes.lacking.keys() - set(self._changes.fetchable)
+        hopeless = self._changes.hopeless
         usable = [file.path for file in edited if file.path not in hopeless]
         if usable:
             flags = ("--fetch",) if self._changes.fetchable else ()

@@ -60,8 +60,7 @@ class Invocation:
         return environments
 
     def report_failure(self, place: str, error: PatchbayError) -> None:
-        title = error.title if place in error.title else f"{place}: {error.title}"
-        self.terminal.complain([Paragraph(title, "bad strong"), *error_report(error)[1:]])
+        self.terminal.complain([Paragraph(place, "strong"), *error_report(error, indent=2)])
         self.envelope.setdefault("failures", []).append({"target": place, **error_json(error)})
         self.failure_status = max(self.failure_status, error.exit_status)
 

@@ -6,7 +6,7 @@ from patchbay._cli.audit_report import MAX_DIFF_LINES_UNASKED, MAX_LISTED
 from patchbay._cli.diff_report import diff_lines, print_comparisons
 from patchbay._cli.terminal import TableCell, Terminal
 from patchbay._ops.audit.node_differences import NodeDifferences
-from patchbay._target.core.hints import Hint
+from patchbay._target.core.hints import Hint, option_hint
 from patchbay._target.core.text import count
 
 
@@ -47,4 +47,6 @@ def _table(terminal: Terminal, values: dict[str, list[str | None]], nodes: int, 
         rows.append([*(each[:width] if each else "absent" for each in by_node), name])
     terminal.table(rows)
     if len(values) > MAX_LISTED:
-        terminal.say(f"and {len(values) - MAX_LISTED:,} more; --json lists all.")
+        terminal.paragraph(
+            option_hint(f"There are {len(values) - MAX_LISTED:,} more. List them all", "--json"), 0
+        )

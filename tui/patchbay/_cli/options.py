@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Callable
+from typing import TypeVar
 
-MAX_SECONDS = 1_000_000
+from patchbay._ops.option_values import parse_seconds, parse_variable
+from patchbay._target.core.errors import UsageError
+
+Value = TypeVar("Value")
 
 
 def add_dry_run(parser: ArgumentParser) -> None:
@@ -37,8 +42,17 @@ def add_force(parser: ArgumentParser) -> None:
     )
 
 
-def seconds(text: str) -> float:
-    """The type of every --timeout."""
-    if not text.replace(".", "", 1).isdecimal() or not 0 < float(text) < MAX_SECONDS:
-        raise ArgumentTypeError(f"{text!r} is not a number of seconds above 0 and below {MAX_SECONDS:,}")
-    return float(text)
+def _argument_type(parse: Callable[[str], Value]) -> Callable[[str], Value]:
+    """With argparse's own error, so that the message names the option."""
+
+    def parsed(text: str) -> Value:
+        try:
+            return parse(text)
+        except UsageError as error:
+            raise ArgumentTypeError(error.title) from None
+
+    return parsed
+
+
+seconds = _argument_type(parse_seconds)
+variable = _argument_type(parse_variable)

@@ -59,16 +59,17 @@ def _show(terminal: Terminal, port: PatchPort, view: HunkView) -> None:
 
 
 def _ask(view: HunkView, waiting: int) -> str:
-    choices = {
-        "t": view.can_take and ("take it" if view.outcome is PortOutcome.REVIEW else "take it anyway"),
-        "e": "edit",
-        "d": "drop",
-        "r": view.choice and "reset",
-        "s": waiting > 1 and "skip",
-        "q": "quit",
-    }
-    offered = {key: str(words) for key, words in choices.items() if words}
-    menu = ", ".join(f"[{key}]{words[1:]}" for key, words in offered.items())
+    """The answer is a word, or its first letter."""
+    choices = [
+        ("take", "[t]ake it" if view.outcome is PortOutcome.REVIEW else "[t]ake it anyway", view.can_take),
+        ("edit", "[e]dit", True),
+        ("drop", "[d]rop", True),
+        ("reset", "[r]eset", view.choice is not None),
+        ("skip", "[s]kip", waiting > 1),
+        ("quit", "[q]uit", True),
+    ]
+    offered = {word: label for word, label, is_open in choices if is_open}
+    menu = ", ".join(offered.values())
     emit(sys.stdout, "", flush=True)
     while True:
         emit(sys.stderr, f"Hunk {view.number + 1}, {view.outcome.value}: {menu}? ", flush=True)
@@ -79,9 +80,9 @@ def _ask(view: HunkView, waiting: int) -> str:
         if not line:
             emit(sys.stderr, "\n")
         answer = line.strip().lower() if line else "q"
-        for key, words in offered.items():
-            if answer in (key, words.split()[0]):
-                return key
+        for word in offered:
+            if answer in (word, word[0]):
+                return word[0]
 
 
 def _edit(terminal: Terminal, port: PatchPort, view: HunkView) -> None:

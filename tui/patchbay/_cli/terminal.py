@@ -113,7 +113,7 @@ class Terminal(Dialogue):
             message, role, indent = item
             room = max(width - indent - 1, 20) if width else None
             if hint := command_hint(message):
-                texts = _folded(f"{hint.lead} with:", pasteable(hint, self._scope), room)
+                texts = _folded(f"{hint.opening} with:", pasteable(hint, self._scope), room)
             else:
                 texts = [text for whole in str(message).splitlines() for text in _folded(whole, "", room)]
             yield from ([(" " * indent, ""), (text, role)] for text in texts)

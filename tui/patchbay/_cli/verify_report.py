@@ -10,7 +10,6 @@ from patchbay._cli.invocation import Invocation
 from patchbay._cli.options import seconds
 from patchbay._cli.terminal import Terminal
 from patchbay._cli.write_command import run_write
-from patchbay._ops.status import read
 from patchbay._ops.verify.result import DEFAULT_SECONDS, Proof, VerifyOutcome
 from patchbay._planning.change.intent import Intent
 from patchbay._reports.lines import prose
@@ -31,18 +30,14 @@ def add_timeout(parser: ArgumentParser) -> None:
 
 def write_and_verify(call: Invocation, intent: Intent) -> int:
     """A patch that was applied already is checked too, though there is then nothing to roll back."""
-    from patchbay._ops.verify.verify import VerifyingGate, verify
+    from patchbay._ops.verify.verify import VerifyingGate
 
     gate = VerifyingGate(call.terminal, call.args.timeout)
     status = run_write(call, intent, gate)
     for number, environment in enumerate(call.scope.for_writing()):
-        proofs = gate.proofs.get(environment, [])
-        if others := set(intent.on) - {proof.id for proof in proofs}:
-            reading = read(environment, call.scope.catalog())
-            applied = [each.id for each in reading.statuses(others) if each.is_on]
-            late = verify(reading, applied, call.terminal, call.args.timeout) if applied else []
-            print_proofs(call.terminal, late)
-            proofs = [*proofs, *late]
+        late = gate.check_the_rest(environment, call.scope.catalog(), intent.on)
+        print_proofs(call.terminal, late)
+        proofs = [*gate.proofs.get(environment, []), *late]
         if call.args.json:
             call.envelope["environments"][number]["verification"] = proofs_json(proofs)
         for proof in proofs:

@@ -19,10 +19,10 @@ from patchbay._planning.state.status import PatchStatus
 from patchbay._reports.cache_moves import moves_json
 from patchbay._reports.json_schema import messages_json
 from patchbay._reports.servers import serving_json
-from patchbay._reports.undo_redo import step_effect, step_label
+from patchbay._reports.undo_redo import done_label, effect_of, way_back
 from patchbay._reports.writes import after_write_report
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.hints import Hint, Message
+from patchbay._target.core.hints import Message
 from patchbay._target.core.text import count
 
 PlanForNodes = Callable[[list[Environment]], list[Write]]
@@ -78,18 +78,15 @@ def report_done(call: Invocation, done: Done) -> None:
         terminal.say(
             "  ", "added    " if before is None else "removed  " if after is None else "modified ", path
         )
-    back = "redo" if request.action == "undo" else "undo"
-    if request.steps is None:
-        terminal.say(("Done: ", "good"), f"{request.summary}.")
-    else:
-        effect = step_effect(request, _statuses_after(call, done.write))
-        terminal.say((f"{step_label(request)}: ", "good"), f"{effect}.")
-    terminal.paragraph(Hint("Take it back", back), 0)
+    terminal.say(
+        (f"{done_label(request)}: ", "good"), f"{effect_of(request, _statuses_after(call, done.write))}."
+    )
+    terminal.paragraph(way_back(request), 0)
     terminal.show(after_write_report(done))
 
 
 def _statuses_after(call: Invocation, done: Write) -> list[PatchStatus]:
-    if done.request.patches and not call.args.json:
+    if done.request.steps is not None and done.request.patches and not call.args.json:
         with suppress(PatchbayError):  # The write stands, even if its patches cannot be read now.
             return read(done.environment, call.scope.catalog()).statuses(done.request.patches)
     return []

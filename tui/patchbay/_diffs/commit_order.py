@@ -79,7 +79,10 @@ def _by_path(sections: list[Section]) -> dict[str | None, list[Section]]:
 
 
 def lasting(sections: list[Section]) -> list[Section]:
-    """Less the sections of each file that ends as it began, since nothing could show them applied."""
+    """Drops the sections of files whose changes cancel out, but keeps any change of execute bit.
+
+    Nothing could show such a change to be applied.
+    """
     if len(sections) < 2:
         return sections
     sections = _less_round_trips(sections)

@@ -134,7 +134,7 @@ def _joined(marked: list[bytes]) -> bytes:
 
 
 def _anchored(hunk: Hunk, lead: int, trail: int) -> Hunk:
-    """Context is short only where the file ends."""
+    """Ties a hunk to the start or end of the file, if it has less context on that side."""
     if lead == trail:
         return hunk
     return hunk._replace(at_start=lead < trail and hunk.line == 1, at_end=trail < lead)

@@ -48,7 +48,10 @@ def spellings_of(file: FileDiff) -> list[list[str]]:
 
 
 def _less_way_up(parts: list[str]) -> list[str]:
-    """`diff -ruN ../old/vllm vllm` names a deleted file only by its way to the other tree."""
+    """Cuts a path such as `../old/vllm/a.py` down to `vllm/a.py`.
+
+    `diff -ruN ../old/vllm vllm` names a deleted file only in that way.
+    """
     if parts[0] != "..":
         return parts
     rest = list(dropwhile(lambda part: part == "..", parts))

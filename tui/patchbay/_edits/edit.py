@@ -128,7 +128,7 @@ class Edit(ABC):
         return self.inspect(files, memo).form is EditState.BEFORE
 
     def is_chance(self, files: Files) -> bool:
-        """Of shipped files that read AFTER: whether they merely hold the same text, and lack the change."""
+        """Whether the original files hold the edit's new text by coincidence, so that it is not upstream."""
         return False
 
     @abstractmethod

@@ -36,7 +36,7 @@ def set_aside(environments: Sequence[Environment], roots: Sequence[str] = ()) ->
     if is_switched_off():
         raise PatchbayError(
             "vLLM's cache is left alone in the demo, and while PATCHBAY_CACHES is off.",
-            next_step="Unset that variable, or leave out --demo.",
+            next_step="Open a real environment, or unset that variable.",
         )
     return on_all(
         lambda each: each.link.call(invalidation.set_all_aside, each.install, list(roots)), environments

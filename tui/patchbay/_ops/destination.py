@@ -64,7 +64,7 @@ def publish(output: str, content: bytes | dict[str, bytes]) -> None:
 
 
 def zipped(files: dict[str, bytes]) -> bytes:
-    """The same bytes each time."""
+    """A zip of these files, with a fixed order and dates, so that it is reproducible."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, content in sorted(files.items()):

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from patchbay._porting.resolution import EditorText
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.system.durable_writes import create_file
+from patchbay._target.system.safe_reads import read_regular
 from patchbay._target.system.subprocesses import Child
 
 _USUAL = ("nano", "vim", "vi")
@@ -40,7 +41,6 @@ def edited(text: EditorText) -> bytes:
         create_file(path, text.content)
         run_editor([path], text.line)
         try:
-            with open(path, "rb") as file:
-                return file.read()
+            return read_regular(path)
         except OSError as error:
             raise PatchbayError(f"The edited file cannot be read: {error.strerror}.") from None

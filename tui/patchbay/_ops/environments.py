@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from shlex import quote
+from shlex import join
 from typing import TYPE_CHECKING, TypeVar
 
 from patchbay._catalog.builtin import builtin_folder
@@ -45,6 +45,25 @@ class Environment(NamedTuple):
         """The command-line options that choose it."""
         target = [] if self.link.is_local else ["--on", self.link.name]
         return (*target, "--env", self.root)
+
+    @property
+    def as_choice(self) -> str:
+        """Its line in a list of environments to choose from."""
+        return f"{join(self.options)}  (vLLM {self.install.vllm_version})"
+
+    @property
+    def is_writable(self) -> bool:
+        return self.install.writable and not self.link.is_image
+
+    def refreshed(self) -> Environment:
+        """As it is now: vLLM may have been reinstalled since it was found."""
+        from patchbay._target.discovery.install_finder import at_path
+
+        link, install = self
+        now = link.call(at_path, install.site_packages)
+        if now.vllm_version == install.vllm_version:
+            return self
+        return Environment(link, now._replace(python=install.python, python_version=install.python_version))
 
 
 class Found(NamedTuple):
@@ -140,7 +159,7 @@ class Scope:
             there = [each for each in found.environments if each.link is self.link(spec)]
             if len(there) > 1:
                 where = "" if spec == targets.LOCAL else f" on {spec}"
-                choices = [f"--env {quote(each.root)}  (vLLM {each.install.vllm_version})" for each in there]
+                choices = [each.as_choice for each in there]
                 title = f"There are {len(there)} vLLM environments{where}, so nothing was written."
                 raise PatchbayError(title, choices, option_hint("Name one", "--env"))
         return found.environments
@@ -168,7 +187,7 @@ def require_writable(environments: Sequence[Environment]) -> None:
     for link, _ in environments:
         if link.read_only:
             raise PatchbayError(
-                "--read-only is set, so nothing was written.", next_step="Leave it out to write."
+                "--read-only is set, so nothing was written.", next_step="Start Patchbay without it to write."
             )
         if link.is_image:
             way = Hint(

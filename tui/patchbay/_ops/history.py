@@ -74,14 +74,20 @@ def _step(environments: Sequence[Environment], undo: bool, force: bool) -> list[
 
 def _made_one_by_one(nexts: dict[Environment, HistoryEntry], ready: list[Environment]) -> list[Environment]:
     """The further nodes that were given the same change, each by a command of its own."""
-    summary = nexts[ready[0]].summary
-    others = [node for node, entry in nexts.items() if node not in ready and entry.summary == summary]
 
-    def was_alone(node: Environment) -> bool:
+    def change(node: Environment) -> object:
+        entry = nexts[node]
+        return entry.action, entry.patches or [path for path, _, _ in entry.files]
+
+    def put_on_alone(node: Environment) -> tuple[str, ...] | None:
         share = node.link.call(history.share_of, node.install, nexts[node].group)
-        return share is not None and not share.nodes
+        return share.put_on if share and not share.nodes else None
 
-    return others if others and all(on_all(was_alone, [*ready, *others])) else []
+    others = [node for node in nexts if node not in ready and change(node) == change(ready[0])]
+    if not others:
+        return []
+    put_on = dict(zip([*ready, *others], on_all(put_on_alone, [*ready, *others]), strict=True))
+    return [] if None in put_on.values() else [node for node in others if put_on[node] == put_on[ready[0]]]
 
 
 def _require_whole(

@@ -21,7 +21,7 @@ from patchbay._target.core.errors import PatchbayError, UsageError
 from patchbay._target.core.hints import Hint
 from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.system.durable_writes import replace_file
-from patchbay._target.system.safe_reads import path_and_cause
+from patchbay._target.system.safe_reads import names_or_empty, path_and_cause
 
 _IN_PLACE = (State.PATCHED, State.UPSTREAM)
 _FORM = 'A profile is one line of TOML: patches = ["hybrid-loader", "draft-page"]'
@@ -37,8 +37,17 @@ class ProfileDifference(NamedTuple):
         return f"is not in the {kind}" if self.status.is_on else f"is partly there, and not in the {kind}"
 
 
-def folder() -> str:
-    """Where the app keeps the profiles that it is given only a name for."""
+def saved_as(name: str) -> str | None:
+    """The file of a profile that has only a name. None if `name` is a path already."""
+    is_path = "/" in name or name.endswith(".toml") or is_recipe(name)
+    return None if is_path else os.path.join(_folder(), f"{name}.toml")
+
+
+def saved_names() -> list[str]:
+    return sorted(name.removesuffix(".toml") for name in names_or_empty(_folder()) if name.endswith(".toml"))
+
+
+def _folder() -> str:
     return os.path.join(os.path.dirname(user_catalog()), "profiles")
 
 
@@ -161,7 +170,7 @@ def propose_sync(
         if plan and (missing := [each for each in ids if plan.after.status(each).state not in _IN_PLACE]):
             raise PatchbayError(
                 f"That would leave {', '.join(missing)} off, so nothing was written.",
-                next_step=[Hint("Take the others off first", "revert", plan.reverted), "Then sync again."],
+                next_step=Hint("Take the others off before you try again", "revert", plan.reverted),
             )
     return writes
 

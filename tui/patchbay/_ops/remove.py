@@ -10,9 +10,10 @@ from collections.abc import Sequence
 from patchbay._catalog.builtin import builtin_folder
 from patchbay._catalog.catalog import Catalog
 from patchbay._ops.environments import Environment, Scope, combined, on_all
-from patchbay._ops.port.port_status import was_edited
+from patchbay._ops.port.port_status import is_partly_on
 from patchbay._ops.status import read, unknown_patches
 from patchbay._ops.user_folders import state_dir
+from patchbay._ops.write.advice import tried_advice
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.named_tuple import NamedTuple
@@ -37,7 +38,12 @@ def removable(scope: Scope, catalog: Catalog, ids: Sequence[str]) -> dict[str, s
     found = scope.for_reading() if scope.env or scope.on else scope.find()
     if found.failures:
         raise combined(found.failures)
-    on_all(lambda each: _require_off(each, catalog, ids), found.environments)
+
+    def require_off(environment: Environment) -> None:
+        with tried_advice(scope, [environment], named=len(found.environments) > 1):
+            _require_off(environment, catalog, ids)
+
+    on_all(require_off, found.environments)
     if unknown := [each for each in ids if each not in catalog.patches and each not in catalog.broken]:
         raise unknown_patches(unknown, {*catalog.patches, *catalog.broken})
     return {each: _own_source(catalog, each, ids) for each in ids}
@@ -69,7 +75,7 @@ def _require_off(environment: Environment, catalog: Catalog, ids: list[str]) -> 
         others = [each for each in survey.ids if each not in ids and survey.status(each).is_on]
         if status.is_on and not applied.journaled and survey.echoes(patch_id, others):
             continue  # It only reads as on because a patch that stays makes the same change.
-        if status.is_on or was_edited(survey, patch_id):
+        if status.is_on or is_partly_on(survey, patch_id):
             flags = () if status.is_on else ("--force",)
             raise PatchbayError(
                 f"{patch_id} is {'on' if status.is_on else 'partly on'} in {environment.label}, "

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from patchbay._catalog.catalog import Catalog
 from patchbay._catalog.patch import Patch
+from patchbay._catalog.reader import EARLIER
 from patchbay._edits.edit import Files
 from patchbay._ops.environments import Environment
 from patchbay._planning.form_choice import survey_fitting_forms
@@ -138,7 +139,7 @@ def _earlier_texts(catalog: Catalog, ledger: Ledger) -> dict[str, list[Patch]]:
         if not patch.mod or not patch.source or patch.id in ledger.remembered:
             continue
         texts = [catalog.replaced] if catalog.replaced and catalog.replaced.id == patch.id else []
-        if os.path.isdir(os.path.join(patch.source, ".earlier")):
+        if os.path.isdir(os.path.join(patch.source, EARLIER)):
             from patchbay._catalog.forms import earlier_texts
 
             texts += earlier_texts(patch)

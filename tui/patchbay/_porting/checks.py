@@ -18,6 +18,12 @@ class MergeFault(NamedTuple):
     line: int  # in the merged file
     text: str
     name: str = ""  # the name at fault; empty for a syntax error
+    kind: str = ""  # what is wrong with the name
+
+    @property
+    def key(self) -> str:
+        """The same wherever its line moves, and however it is worded."""
+        return f"{self.path}:{self.kind}:{self.name}"
 
 
 # Takes the merged files, and returns their faults.

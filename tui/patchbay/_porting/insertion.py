@@ -63,7 +63,10 @@ def place_insertion(change: LineChange, alignment: Alignment) -> PlacedChange | 
 
 
 def _variants(change: LineChange, old: Lines) -> list[LineChange]:
-    """The same insertion, told at each place where a diff could tell it. Whole statements are preferred."""
+    """The equivalent insertions got by sliding it up over equal lines.
+
+    Only whole statements, or else the original.
+    """
     variants = [change]
     while len(variants) < MAX_SLIDE and (at := variants[-1].start) and old[at - 1] == variants[-1].new[-1]:
         variants.append(LineChange(at - 1, at - 1, [old[at - 1], *variants[-1].new[:-1]]))

@@ -63,7 +63,7 @@ def holding(change: LineChange, old: Outline) -> list[DefinitionSpan]:
 
 
 def _inside(change: LineChange, definition: DefinitionSpan, old: Outline) -> LineChange:
-    """An insertion that follows the blank lines after a definition, told as coming before them."""
+    """Moves an insertion up to the end of the definition, above the blank lines that follow it."""
     if change.start != change.end or change.start <= definition.end:
         return change
     lines = [*old.lines[definition.end : change.start], *change.new]

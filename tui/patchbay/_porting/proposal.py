@@ -32,8 +32,8 @@ def proposal(
 ) -> PlacedChange | None:
     """`lines` are to replace the new build's from `first` to `last`. With `trim`, some may be unchanged."""
     old, now = alignment.old.lines, alignment.new.lines
-    before = _ChangedFile(old, change.start, change.end, change.new)
-    after = _ChangedFile(now, first, last, lines)
+    before = _TrialFile(old, change.start, change.end, change.new)
+    after = _TrialFile(now, first, last, lines)
     if not _same_function(before, after, alignment) or not after.harms() <= before.harms():
         return None
     if gained := [line for line in after.conditions() if line not in before.conditions()]:
@@ -49,7 +49,7 @@ def proposal(
     )
 
 
-class _ChangedFile:
+class _TrialFile:
     """One file with one change made."""
 
     def __init__(self, lines: Lines, start: int, end: int, new: Lines) -> None:
@@ -86,7 +86,7 @@ class _ChangedFile:
         return harms
 
 
-def _same_function(before: _ChangedFile, after: _ChangedFile, alignment: Alignment) -> bool:
+def _same_function(before: _TrialFile, after: _TrialFile, alignment: Alignment) -> bool:
     was, now = before.scope(), after.scope()
     if was == now or alignment.within != (0, len(before.lines), 0, len(after.lines)):
         return True  # A stretch is aligned only with the definition that it moved to.

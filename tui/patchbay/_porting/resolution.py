@@ -22,7 +22,7 @@ class Decision(Enum):
 class Answer(NamedTuple):
     choice: Decision
     replacements: tuple[Replacement, ...] = ()  # what was made in the editor
-    excused: tuple[str, ...] = ()  # faults with names that the person saw, and kept the hunk anyway
+    excused: tuple[str, ...] = ()  # the keys of the faults that the person saw, and kept the hunk anyway
 
 
 class HunkView(NamedTuple):
@@ -86,7 +86,7 @@ class Resolution:
         view, earlier = self.views()[number], self.answers.get(number)
         faults = self._faults.get(number, []) if view.outcome is PortOutcome.CONFLICT else []
         answer = earlier if earlier and earlier.choice is Decision.EDITED else Answer(Decision.TAKEN)
-        self.answers[number] = answer._replace(excused=tuple(fault.text for fault in faults))
+        self.answers[number] = answer._replace(excused=tuple(fault.key for fault in faults))
 
     def take_proposals(self) -> None:
         """Only proposals that pass the checks."""
@@ -136,7 +136,7 @@ class Resolution:
         faults = [
             fault
             for fault in self._faults.get(number, [])
-            if not (answer and fault.text in answer.excused)
+            if not (answer and fault.key in answer.excused)
             if not any(_may_explain(self.hunks[other], fault) for other in unplaced)
         ]
         if faults:

@@ -61,7 +61,7 @@ def environment_json(environment: Environment, ledger: Ledger) -> Json:
         "python_version": install.python_version,
         "vllm_version": install.vllm_version,
         "editable": install.editable,
-        "writable": install.writable and not link.is_image,
+        "writable": environment.is_writable,
         "interrupted": ledger.interrupted,
     }
 

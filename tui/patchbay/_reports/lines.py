@@ -45,5 +45,6 @@ def state_span(state: State, width: int = 0) -> Span:
     return f"{GLYPHS[state]} {state.value}".ljust(width), state.value
 
 
-def error_report(error: PatchbayError) -> Report:
-    return [Paragraph(error.title, "bad strong"), *prose(error.details, indent=2), *prose(error.steps)]
+def error_report(error: PatchbayError, indent: int = 0) -> Report:
+    title = Paragraph(error.title, "bad strong", indent)
+    return [title, *prose(error.details, indent=indent + 2), *prose(error.steps, indent=indent)]

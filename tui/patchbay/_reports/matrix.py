@@ -61,12 +61,14 @@ def _row(name: str, name_width: int, cells: list[Span]) -> Line:
 
 
 def _reasons(judged: list[Column]) -> Report:
-    groups: dict[tuple[str, str, str], list[Column]] = {}
+    groups: dict[tuple[str, str, str | None], list[Column]] = {}
     for name in judged[0].cells:
         for column in judged:
             cell = column.cells[name]
             if cell.reason and not cell.survives:
-                groups.setdefault((name, cell.reason, cell.hint.lead if cell.hint else ""), []).append(column)
+                groups.setdefault((name, cell.reason, cell.hint.verb if cell.hint else None), []).append(
+                    column
+                )
     report: Report = [[]] if groups else []
     for (name, reason, _), group in groups.items():
         where = (

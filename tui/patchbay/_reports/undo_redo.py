@@ -1,10 +1,11 @@
-"""Describes an undo or a redo, and the state that it left its patches in."""
+"""Describes a write that has been made, an undo or a redo included."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
 from patchbay._planning.state.status import PatchStatus, State
+from patchbay._target.core.hints import Hint
 from patchbay._target.core.requests import HistoryEntry, Request
 from patchbay._target.core.text import count
 
@@ -12,18 +13,22 @@ _WORDS = {State.PATCHED: "back on", State.PRISTINE: "off"}
 
 
 def describe_entry(entry: HistoryEntry) -> str:
-    """An undo or a redo names the entry that it stepped over, as in "undo #3 (revert rope-fix)"."""
-    if entry.steps is None:
-        return entry.summary
-    return f"{entry.action} #{entry.steps} ({entry.summary.removeprefix(f'{entry.action} ')})"
+    """An undo or a redo names the entry that it stepped over, as in "undo revert rope-fix (#3)"."""
+    return entry.summary if entry.steps is None else f"{entry.summary} (#{entry.steps})"
 
 
-def step_label(request: Request) -> str:
-    return "Undone" if request.action == "undo" else "Redone"
+def done_label(request: Request) -> str:
+    return "Done" if request.steps is None else "Undone" if request.action == "undo" else "Redone"
 
 
-def step_effect(request: Request, statuses: Iterable[PatchStatus]) -> str:
-    """How its patches stand, by `statuses` that were read from the disk afterwards."""
+def way_back(request: Request) -> Hint:
+    return Hint("Take it back", "redo" if request.action == "undo" else "undo")
+
+
+def effect_of(request: Request, statuses: Iterable[PatchStatus]) -> str:
+    """What a write did. For an undo or a redo: how its patches stand, by `statuses` read afterwards."""
+    if request.steps is None:
+        return request.summary
     files = [change for change in request.changes if change.before != change.after]
     if not files:
         return "no file had to change"

@@ -13,7 +13,7 @@ def describe_install(environment: Environment) -> list[str]:
         f"vLLM {install.vllm_version or 'of unknown version'}",
         f"py{install.python_version}" if install.python and install.python_version else "no interpreter",
         *(["editable"] if install.editable else []),
-        *([] if install.writable and not environment.link.is_image else ["read-only"]),
+        *([] if environment.is_writable else ["read-only"]),
     ]
 
 

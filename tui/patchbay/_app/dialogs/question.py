@@ -15,7 +15,7 @@ from patchbay._app.render.spans import error_lines, paragraphs
 from patchbay._app.shell import Shell
 from patchbay._app.widgets.document_pane import DocumentPane
 from patchbay._reports.lines import Line
-from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.errors import IncompleteError, PatchbayError
 from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.text import count
 
@@ -24,10 +24,10 @@ MAX_SHOWN_BYTES = 256 * 1024
 
 class Choice(NamedTuple):
     keys: str
-    label: str  # also the answer
+    label: str
 
 
-class QuestionDialog(Dialog[str]):
+class QuestionDialog(Dialog[Choice]):
     def __init__(
         self,
         title: str,
@@ -51,7 +51,7 @@ class QuestionDialog(Dialog[str]):
 
     def own_actions(self) -> list[Action]:
         return [
-            *(Action(keys, "", partial(self.finish, label), label) for keys, label in self._choices),
+            *(Action(each.keys, "", partial(self.finish, each), each.label) for each in self._choices),
             Action(f"{self._way_out.keys} ctrl+c", "", self.finish, self._way_out.label),
             Action("j down", "", partial(self._pane.scroll_lines, 1)),
             Action("k up", "", partial(self._pane.scroll_lines, -1)),
@@ -59,9 +59,9 @@ class QuestionDialog(Dialog[str]):
         ]
 
 
-async def complain(shell: Shell, error: PatchbayError, choices: Sequence[Choice] = ()) -> str | None:
+async def complain(shell: Shell, error: PatchbayError, choices: Sequence[Choice] = ()) -> Choice | None:
     shell.keyboard.forget_typed_ahead()
-    title = "Incomplete" if error.exit_status == 3 else "Not done"
+    title = "Incomplete" if error.exit_status == IncompleteError.exit_status else "Not done"
     lines, nodes = error_lines(error), shell.session.view.nodes
     if 0 < sum(bool(node.failure) for node in nodes) < len(nodes):
         lines += [[], [("To go on without a node: press e, and unmark it with space.", "")]]
@@ -76,8 +76,8 @@ async def consent(shell: Shell, question: str, details: list[str], exhibits: dic
         shell.keyboard.forget_typed_ahead()
         choices = [yes, read] if exhibits else [yes]
         answer = await shell.ask(QuestionDialog("Allow this?", lines, choices, Choice("n escape", "no")))
-        if answer != read.label:
-            return answer == yes.label
+        if answer != read:
+            return answer == yes
         await shell.ask(DocumentPage(question, Document(_exhibited(exhibits))))
 
 

@@ -24,6 +24,7 @@ from patchbay._ops.adopt.scaffold import scaffold
 from patchbay._ops.audit.shipped_bytes import OriginalSources
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Scope
+from patchbay._ops.option_values import parse_variable
 from patchbay._reports.adoption import adopted_report, apply_hint, attempts_report, state_report
 from patchbay._reports.lines import Report, prose
 from patchbay._target.core.errors import UsageError
@@ -49,7 +50,7 @@ async def add(shell: Shell, changed: bool = False) -> None:
             changed=changed,
             exclude=as_words(values["leave_out"]),
             arguments=as_words(values["arguments"]),
-            variables=[word.partition("=")[::2] for word in as_words(values["variables"])],
+            variables=list(map(parse_variable, as_words(values["variables"]))),
         )
         here = list(dict.fromkeys([session.environment, *session.view.environments]))
 
@@ -211,12 +212,9 @@ def _command(
 ) -> str:
     session = shell.session
     names = [word for key in ("id", "title") if values[key] for word in (f"--{key}", values[key])]
-    if not image:
-        return session.command(*words, *names, environments=[session.environment], trailing=trailing)
-    catalogs = [f"--patches={os.path.abspath(folder)}" for folder in session.scope.patches]
-    return join(
-        ["patchbay", *words, *names, "--on", image, *catalogs, *(["--", *trailing] if trailing else [])]
-    )
+    if image:
+        return session.command_at(("--on", image), *words, *names, trailing=trailing)
+    return session.command(*words, *names, environments=[session.environment], trailing=trailing)
 
 
 async def _report(shell: Shell, answer: tuple[Adopted, str] | None) -> bool:

@@ -8,56 +8,75 @@ from functools import partial
 from patchbay._app.dialogs.form import ONE_PATH, FormDialog, FormField, as_path
 from patchbay._app.dialogs.question import Choice, complain
 from patchbay._app.flows.commit import review, write_now
+from patchbay._app.flows.forcing import FORCE
 from patchbay._app.shell import Shell
 from patchbay._ops.dialogue import CancelledError, Dialogue
-from patchbay._ops.write.proposal import Payloads, Write, propose
+from patchbay._ops.write.proposal import DownloadError, Payloads, Write, propose
 from patchbay._planning.change.intent import Intent, RefusedError
 from patchbay._planning.state.status import State
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.named_tuple import NamedTuple
 
 FORCING = "Forced: the lines marked - are overwritten. z brings them back."
 TEMPORARY = "This change lasts only as long as its container. To keep it, press E afterwards."
 
 
-def _plan(shell: Shell, intent: Intent, files: Sequence[str], dialogue: Dialogue) -> list[Write]:
+class _WriteOrder(NamedTuple):
+    """What to write."""
+
+    intent: Intent
+    files: Sequence[str] = ()  # local copies of what it would download
+    patch_set: str | None = None  # the profile or recipe that `intent` was staged from, which it then syncs
+
+
+def _plan(shell: Shell, order: _WriteOrder, dialogue: Dialogue) -> list[Write]:
     environments, catalog = shell.session.view.environments, shell.session.scope.catalog()
-    return propose(environments, catalog, intent, Payloads(dialogue, files))
+    payloads = Payloads(dialogue, order.files)
+    if order.patch_set:
+        from patchbay._ops.recipes.patch_set import load_set
+
+        wanted = load_set(order.patch_set, catalog, [each.install for each in environments])
+        return wanted.propose(environments, catalog, payloads, order.intent.force)
+    return propose(environments, catalog, order.intent, payloads)
 
 
 async def review_staged(shell: Shell) -> None:
-    await review_intent(shell, shell.session.staged_intent)
+    await _review(shell, _WriteOrder(shell.session.staged_intent, patch_set=shell.session.staged_set))
 
 
-async def review_intent(shell: Shell, intent: Intent, files: Sequence[str] = (), why: str = "") -> None:
-    session = shell.session
+async def review_intent(shell: Shell, intent: Intent, why: str = "") -> None:
+    await _review(shell, _WriteOrder(intent), why)
+
+
+async def _review(shell: Shell, order: _WriteOrder, why: str = "") -> None:
+    session, intent = shell.session, order.intent
     temporary = (intent.on or intent.put_back) and any(node.ephemeral for node in session.view.nodes)
     warnings = list(filter(None, [why, FORCING if intent.force else "", TEMPORARY if temporary else ""]))
-    command = partial(session.command_for, intent, files=files)
+    command = partial(session.command_for, intent, files=order.files, patch_set=order.patch_set)
     try:
-        await review(shell, "Review", partial(_plan, shell, intent, files), command, warnings)
+        await review(shell, "Review", partial(_plan, shell, order), command, warnings)
     except CancelledError:
         raise
     except PatchbayError as error:
-        await _find_a_way(shell, intent, files, error)
+        await _find_a_way(shell, order, error)
 
 
-async def _find_a_way(shell: Shell, intent: Intent, files: Sequence[str], error: PatchbayError) -> None:
-    ways: dict[Choice, Intent] = {}
+async def _find_a_way(shell: Shell, order: _WriteOrder, error: PatchbayError) -> None:
+    intent = order.intent
+    ways: dict[Choice, _WriteOrder] = {}
     if isinstance(error, RefusedError):
-        if blockers := [each for each in error.blockers if each not in (*intent.on, *intent.off)]:
-            ways[Choice("t", f"take {', '.join(blockers)} off too")] = intent._replace(
-                off=(*intent.off, *blockers)
-            )
+        blockers = [each for each in error.blockers if each not in (*intent.on, *intent.off)]
+        if blockers and not order.patch_set:
+            with_them = intent._replace(off=(*intent.off, *blockers))
+            ways[Choice("t", f"take {', '.join(blockers)} off too")] = order._replace(intent=with_them)
         if error.forceable and not intent.force:
-            ways[Choice("f F", "force, after a review")] = intent._replace(force=True)
+            ways[FORCE] = order._replace(intent=intent._replace(force=True))
     local = Choice("l", "use a local file")
-    downloads = error.exit_status == 1 and not isinstance(error, RefusedError) and _downloads(shell, intent)
-    answer = await complain(shell, error, [*ways, *([local] if downloads else [])])
-    for choice, way in ways.items():
-        if answer == choice.label:
-            await review_intent(shell, way, files)
-    if answer == local.label:
-        await _with_file(shell, intent)
+    answer = await complain(shell, error, [*ways, *([local] if isinstance(error, DownloadError) else [])])
+    if answer == local:
+        await _with_file(shell, order)
+    elif answer:
+        await _review(shell, ways[answer])
 
 
 def _downloads(shell: Shell, intent: Intent) -> bool:
@@ -77,7 +96,10 @@ async def roll_back(shell: Shell, patch_id: str) -> None:
     intent = Intent(off=(patch_id,))
     try:
         await write_now(
-            shell, "Rolling back", partial(_plan, shell, intent, ()), shell.session.command_for(intent)
+            shell,
+            "Rolling back",
+            partial(_plan, shell, _WriteOrder(intent)),
+            shell.session.command_for(intent),
         )
     except RefusedError as refusal:
         if not refusal.forceable:
@@ -95,12 +117,12 @@ async def roll_back(shell: Shell, patch_id: str) -> None:
 async def with_local_file(shell: Shell, patch_id: str) -> None:
     intent = Intent(on=(patch_id,))
     if _downloads(shell, intent):
-        await _with_file(shell, intent)
+        await _with_file(shell, _WriteOrder(intent))
     else:
         shell.say(f"{patch_id} downloads nothing.", "warning")
 
 
-async def _with_file(shell: Shell, intent: Intent) -> None:
+async def _with_file(shell: Shell, order: _WriteOrder) -> None:
     async def chosen(values: dict[str, str]) -> str:
         return as_path(values["file"])
 
@@ -113,4 +135,4 @@ async def _with_file(shell: Shell, intent: Intent) -> None:
             chosen,
         )
     ):
-        await review_intent(shell, intent, [file])
+        await _review(shell, order._replace(files=[file]))

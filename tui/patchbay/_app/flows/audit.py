@@ -73,7 +73,7 @@ async def _restore(page: AuditPage) -> None:
         causes = [*(f"{path}: {why}" for path, why in found.lacking.items()), *found.failures]
         error = PatchbayError("Nothing was restored, as the original isn't available.", causes)
         if answer := await complain(shell, error, [fetch, wheel] if found.fetchable else [wheel]):
-            await (_fetch if answer == fetch.label else _use_wheel)(page)
+            await (_fetch if answer == fetch else _use_wheel)(page)
         if page.sources != sources:
             await _restore(page)
         return

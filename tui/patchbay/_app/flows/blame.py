@@ -5,8 +5,7 @@ from __future__ import annotations
 from patchbay._app.dialogs.form import ONE_PATH, FormDialog, FormField
 from patchbay._app.render.spans import advice, report_lines
 from patchbay._app.shell import Shell
-from patchbay._ops import status
-from patchbay._ops.blame.blame import Blame, Suspect, blame
+from patchbay._ops.blame.blame import Blame, Suspect, blame_installed, ranked
 from patchbay._ops.blame.evidence import load_evidence
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import on_all
@@ -36,8 +35,9 @@ async def _read(shell: Shell, given: str) -> list[Blame]:
 
     def inquire(dialogue: Dialogue) -> list[Blame]:
         log, catalog = load_evidence(given), session.scope.catalog()
+        name = "-" if "\n" in given else given
         return on_all(
-            lambda each: blame(status.read(each, catalog), log, dialogue), session.view.environments
+            lambda each: blame_installed(each, catalog, log, name, dialogue), session.view.environments
         )
 
     found = await shell.work("Reading the log", inquire)
@@ -47,8 +47,7 @@ async def _read(shell: Shell, given: str) -> list[Blame]:
 
 async def _point_out(shell: Shell, by_node: list[Blame]) -> None:
     session = shell.session
-    ranked = [(each.suspects[0].closeness, node) for node, each in enumerate(by_node) if each.suspects]
-    session.node = min(ranked)[1] if ranked else session.node
+    session.node = next((node for node, _ in ranked(by_node)), session.node)
     found = by_node[session.node]
     session.suspects = {each.id: each for each in found.suspects if each.id}
     shell.see(session.view)

@@ -11,9 +11,8 @@ async def copy_command(shell: Shell) -> None:
     """For what is staged; else for the last action; else for toggling the selected patch."""
     session, patch_id = shell.session, shell.home.selected
     if session.staged:
-        await copy_shell_line(
-            shell, "The command for what is staged", session.command_for(session.staged_intent)
-        )
+        command = session.command_for(session.staged_intent, patch_set=session.staged_set)
+        await copy_shell_line(shell, "The command for what is staged", command)
     elif session.last_command:
         await copy_shell_line(shell, "The command for the last action", session.last_command)
     elif patch_id:

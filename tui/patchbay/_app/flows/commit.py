@@ -22,7 +22,7 @@ from patchbay._ops.write.advice import tried_advice
 from patchbay._ops.write.commit import Done, commit, dry_run_writes
 from patchbay._ops.write.proposal import Write
 from patchbay._reports.lines import Line, Report
-from patchbay._reports.undo_redo import step_effect, step_label
+from patchbay._reports.undo_redo import done_label, effect_of, way_back
 from patchbay._reports.writes import after_write_report
 from patchbay._target.core.errors import PatchbayError, StaleError
 from patchbay._target.core.requests import Ledger
@@ -204,14 +204,13 @@ def _names(shell: Shell) -> dict[str, str]:
 
 
 def _outcome(shell: Shell, written: Sequence[Done]) -> Line:
-    names, requests = _names(shell), [each.write.request for each in written]
+    names, first = _names(shell), written[0].write.request
     where = f" on {', '.join(names[each.write.environment.label] for each in written)}" * (len(names) > 1)
-    if requests[0].steps is None:
-        said = f"Done: {'; '.join(dict.fromkeys(request.summary for request in requests))}{where}"
-    else:
-        view = shell.session.view
-        node = [each.label for each in view.environments].index(written[0].write.environment.label)
-        statuses = [status for row in view.statuses.values() if (status := row[node])]
-        said = f"{step_label(requests[0])}{where}: {step_effect(requests[0], statuses)}"
-    key, does = ("Z", " redoes it.") if requests[0].action == "undo" else ("z", " takes it back.")
+    readings = {each.environment.label: each for each in shell.session.view.readings}
+    effects = []
+    for each in written:
+        request, reading = each.write.request, readings.get(each.write.environment.label)
+        effects.append(effect_of(request, reading.statuses(request.patches) if reading else ()))
+    said = f"{done_label(first)}{where}: {'; '.join(dict.fromkeys(effects))}"
+    key, does = ("Z", " redoes it.") if way_back(first).verb == "redo" else ("z", " takes it back.")
     return [(f"✓ {said}. ", "good"), (key, "key"), (does, "")]

@@ -39,7 +39,7 @@ async def export(shell: Shell) -> None:
     session, environment = shell.session, shell.session.environment
 
     async def write(values: dict[str, str]) -> _OutputReport:
-        base = values["base_image"] if values["format"] == "dockerfile" else ""
+        base = values["base_image"]
         order = ExportOptions(
             values["patches"].split(),
             values["format"],

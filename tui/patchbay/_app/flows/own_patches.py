@@ -48,7 +48,7 @@ async def _review_and_save(shell: Shell, porter: Porter, prepared: PatchPort) ->
         return False
     result = await change(shell, "Saving", lambda _: porter.finish(prepared, shell.session.scope.own_catalog))
     lines = report_lines(result_report(prepared, result))
-    if shell.session.view.would_change(prepared.id, on=True):
+    if result.can_go_on:
         lines.append([("  space", "key"), (" then ", ""), ("w", "key"), (" puts it on.", "")])
     shell.page.say(lines)
     return True

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import os
-
 from patchbay._app.dialogs.form import ONE_PATH, FormDialog, FormField, as_path
 from patchbay._app.render.spans import report_lines
 from patchbay._app.shell import Shell
 from patchbay._ops import profiles
 from patchbay._ops.recipes.patch_set import PatchSet, load_set
-from patchbay._ops.recipes.recipe_file import is_recipe
 from patchbay._ops.status import require_known
 from patchbay._reports.lines import prose
 from patchbay._reports.sync import match_sentence, unmanaged_lines
@@ -20,15 +17,11 @@ _HINT = "a name, or a path to a .toml file"
 
 
 def _path(given: str) -> str:
-    if "/" in given or given.endswith(".toml") or is_recipe(given):
-        return as_path(given)
-    return os.path.join(profiles.folder(), f"{given}.toml")
+    return profiles.saved_as(given) or as_path(given)
 
 
 async def _saved_names(shell: Shell) -> list[str]:
-    folder = profiles.folder()
-    names = await shell.work("Reading", lambda _: os.listdir(folder) if os.path.isdir(folder) else [])
-    return sorted(name.removesuffix(".toml") for name in names if name.endswith(".toml"))
+    return await shell.work("Reading", lambda _: profiles.saved_names())
 
 
 async def save(shell: Shell) -> None:
@@ -78,7 +71,8 @@ async def load(shell: Shell) -> None:
         "profile", "Profile or recipe", names[0] if len(names) == 1 else "", hint, paths=ONE_PATH
     )
     if answer := await shell.ask(FormDialog("Load a profile or recipe", about, [field], read)):
-        wanted, session.staged = answer
+        wanted, changes = answer
+        session.stage(changes, wanted.path)
         shell.home.select(None)
         staged = f"Staged {count(len(session.staged), 'change')}. w reviews and writes."
         said: list[Message] = [staged]

@@ -16,17 +16,17 @@ def toggle(shell: Shell) -> None:
     """Where the nodes disagree, it goes round: on everywhere, off everywhere, as it is."""
     session, patch_id = shell.session, shell.home.selected or ""
     ways = [None, *(on for on in (True, False) if session.view.would_change(patch_id, on))]
-    was = session.staged.pop(patch_id, None)
+    staged = dict(session.staged)
+    was = staged.pop(patch_id, None)
     now = ways[(ways.index(was) + 1) % len(ways)] if was in ways else None
-    if now is not None:
-        session.staged[patch_id] = now
+    session.stage(staged if now is None else {**staged, patch_id: now})
     shell.home.redraw()
     if session.staged:
         _warn_if_refused(shell, session.staged_intent)
 
 
 def unstage(shell: Shell) -> None:
-    shell.session.staged.clear()
+    shell.session.stage({})
     shell.home.redraw()
 
 

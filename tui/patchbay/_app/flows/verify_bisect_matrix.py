@@ -13,11 +13,11 @@ from patchbay._app.shell import Shell
 from patchbay._ops import status
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import on_all
+from patchbay._ops.option_values import parse_seconds
 from patchbay._ops.verify.result import Proof
 from patchbay._reports.bisect import runs_report, verdict_report
 from patchbay._reports.lines import Paragraph, Report
 from patchbay._reports.matrix import matrix_report
-from patchbay._target.core.errors import UsageError
 
 if TYPE_CHECKING:
     from patchbay._ops.bisect.search import Bisection
@@ -51,10 +51,8 @@ async def bisect(shell: Shell) -> None:
         from patchbay._ops.bisect.search import bisect
 
         limit = values["timeout"]
-        if limit and not (limit.isdecimal() and 0 < float(limit) < 1e9):
-            raise UsageError(f"{limit!r} is not a whole number of seconds above 0.")
         argv = ["sh", "-c", values["command"]]
-        check = HealthCheck(argv, float(limit) if limit else None, lambda line: None)
+        check = HealthCheck(argv, parse_seconds(limit) if limit else None, lambda line: None)
         environments = session.view.environments
         found = await change(
             shell,
@@ -75,7 +73,7 @@ async def bisect(shell: Shell) -> None:
     ]
     if answer := await shell.ask(FormDialog("Bisect", about, fields, search)):
         found, command = answer
-        session.staged = dict.fromkeys(found.revert, False) | session.staged
+        session.stage(dict.fromkeys(found.revert, False) | session.staged)
         shell.home.select(found.culprit)
         staged = Paragraph(f"{', '.join(found.revert)} is staged to come off: esc, then w.")
         report: Report = [*verdict_report(found), staged, [], *runs_report(found)]

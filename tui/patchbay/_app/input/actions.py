@@ -6,6 +6,8 @@ from collections.abc import Callable, Coroutine
 
 from patchbay._target.core.named_tuple import NamedTuple
 
+HELP_KEYS = "? f1"
+
 _SHOWN = {
     "escape": "esc",
     "up": "↑",

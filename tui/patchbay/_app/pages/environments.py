@@ -147,7 +147,7 @@ class EnvironmentsPage(ListPage[bool]):
             "Build": ", ".join(describe_install(environment)),
             "Package": install.package_dir,
             "Python": f"{install.python_version}, {install.python}" if install.python else "none was found",
-            "Writable": "yes" if install.writable and not link.is_image else "no",
+            "Writable": "yes" if environment.is_writable else "no",
         }
         view = self._views.get(environment.label)
         facts |= _state_of(view) if view else {"Patches": "reading…"}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from itertools import zip_longest
 
-from patchbay._app.input.actions import Action
+from patchbay._app.input.actions import HELP_KEYS, Action
 from patchbay._app.pages.document_page import DocumentPage
 from patchbay._app.render.document import Document
 from patchbay._app.render.spans import width_of
@@ -47,10 +47,10 @@ class HelpPage(DocumentPage[None]):
     def own_actions(self) -> list[Action]:
         labels = {"j down": "down", "k up": "up"}
         reading = [each._replace(label=labels.get(each.keys, each.label)) for each in super().own_actions()]
-        return [*reading, Action("? f1 enter", "Close help", self.finish)]
+        return [*reading, Action(f"{HELP_KEYS} enter", "Close help", self.finish)]
 
     def actions(self) -> list[Action]:
-        return [action for action in super().actions() if action.label != "help"]
+        return [action for action in super().actions() if action.keys != HELP_KEYS]
 
 
 async def show(shell: Shell) -> None:

@@ -26,8 +26,10 @@ _KEYS = {
 _OPTIONS = {
     "--env": "press e",
     "--fetch": "press f in the audit",
+    "--file": "give one local file",
     "--full": "set Whole package to yes",
     "--id": "fill in Id",
+    "--in-order": "set Run mods in order to yes",
     "--on": "fill in Image",
     "--release": "fill in Also for releases",
     "--replace": "set Replace same id to yes",
@@ -41,14 +43,14 @@ def with_key(hint: Hint) -> str:
     if hint.is_option:
         way = _way_for_option(hint)
         return (
-            f"{hint.lead}: {way}."
+            f"{hint.opening}: {way}."
             if way
-            else f"{hint.lead} on the command line, with {' '.join(hint.flags)}."
+            else f"{hint.opening} on the command line, with {' '.join(hint.flags)}."
         )
     if hint.scope or "--demo" in hint.flags:
         return str(hint)
     keys = _keys_for(hint)
-    return f"{hint.lead}: press {keys}." if keys else f"{hint} (add this environment's --env or --on)"
+    return f"{hint.opening}: press {keys}." if keys else f"{hint} (add this environment's --env or --on)"
 
 
 def _way_for_option(hint: Hint) -> str | None:
@@ -84,6 +86,8 @@ def _keys_for(hint: Hint) -> str | None:
             return "c on the server page (s)" if "--set-aside" in hint.flags else "s"
         case "undo" | "redo" if forced:
             return "f"
+        case "blame" if hint.subjects[1:]:  # with a recipe
+            return None
         case "port" if "--release" in hint.flags or "--from" in hint.flags:
             return None
         case "port":

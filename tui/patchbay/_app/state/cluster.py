@@ -15,14 +15,11 @@ from patchbay._planning.state.status import PatchStatus, State
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.requests import HistoryEntry, Ledger
-from patchbay._target.discovery import install_finder
 
 if TYPE_CHECKING:
     from patchbay._ops.write.feasibility import ForceOptions
 
 RECENT_ENTRIES = 15
-
-_OUT_OF_PLAY = (State.UPSTREAM, State.INAPPLICABLE)
 
 
 class Node(NamedTuple):
@@ -79,12 +76,10 @@ class Cluster:
         return [each for each in self.statuses.get(patch_id, ()) if each]
 
     def is_out_of_play(self, patch_id: str) -> bool:
-        return all(each.state in _OUT_OF_PLAY for each in self.known(patch_id))
+        return all(each.is_out_of_play for each in self.known(patch_id))
 
     def would_change(self, patch_id: str, on: bool) -> bool:
-        if on:
-            return any(each.state not in (State.PATCHED, *_OUT_OF_PLAY) for each in self.known(patch_id))
-        return any(each.is_on for each in self.known(patch_id))
+        return any(each.would_change(on) for each in self.known(patch_id))
 
 
 def first_view(scope: Scope, environments: Sequence[Environment]) -> Cluster:
@@ -102,7 +97,7 @@ def next_view(scope: Scope, earlier: Cluster, reconnect: bool = True) -> Cluster
     def look(node: Node) -> Node:
         if node.failure and not reconnect and not node.environment.link.is_local:
             return node
-        fresh = _read(node._replace(environment=_upgraded(node.environment)), catalog, same_catalog)
+        fresh = _read(node._replace(environment=node.environment.refreshed()), catalog, same_catalog)
         changed_at = fresh.reading.changed_at() if fresh.reading else None
         return fresh._replace(
             serving=judge(fresh.environment, changed_at, scan(fresh.environment)),
@@ -144,15 +139,6 @@ def _or_failures(nodes: Sequence[Node], results: Sequence[Node | PatchbayError])
         result if isinstance(result, Node) else Node(node.environment, failure=result)
         for node, result in zip(nodes, results, strict=True)
     ]
-
-
-def _upgraded(environment: Environment) -> Environment:
-    """vLLM may be reinstalled while the app is open."""
-    link, install = environment
-    now = link.call(install_finder.at_path, install.site_packages)
-    if now.vllm_version == install.vllm_version:
-        return environment
-    return Environment(link, now._replace(python=install.python, python_version=install.python_version))
 
 
 def _texts(catalog: Catalog) -> object:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from patchbay._ops.user_folders import state_dir
+from patchbay._target.system.durable_writes import replace_file
 from patchbay._target.system.safe_reads import text_or_empty
 
 
@@ -13,6 +14,4 @@ def saved_theme() -> str:
 
 
 def save_theme(name: str) -> None:
-    os.makedirs(state_dir(), exist_ok=True)
-    with open(os.path.join(state_dir(), "theme"), "w") as file:
-        file.write(f"{name}\n")
+    replace_file(os.path.join(state_dir(), "theme"), f"{name}\n".encode())

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from shlex import join
 from typing import TYPE_CHECKING
 
 from patchbay._app.state.cluster import Cluster
 from patchbay._ops.environments import Environment, Scope
 from patchbay._planning.change.intent import Intent
+from patchbay._reports.command_lines import with_catalogs
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.hints import Message
+from patchbay._target.core.hints import Hint, Message
 from patchbay._target.core.requests import Ledger
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ class Session:
         self.view = Cluster()
         self.node = 0  # whose diff, audit and history are shown
         self.staged: dict[str, bool] = {}  # by patch id: whether it is to be on
+        self.staged_set: str | None = None  # the profile or recipe that `staged` is the whole way to
         self.wheels: tuple[str, ...] = ()  # where original files may be found
         self.suspects: dict[str, Suspect] = {}  # by patch id: what the last log pointed to
         self.notices: list[Message] = []  # of mods that have changed since they were added
@@ -41,18 +42,23 @@ class Session:
 
     def start_over(self, view: Cluster) -> None:
         """With other environments."""
-        self.staged, self.known_ledgers, self.last_command = {}, {}, None
+        self.stage({})
+        self.known_ledgers, self.last_command = {}, None
         self.audits, self.audited_view = [], None
         self.see(view)
 
     def see(self, view: Cluster) -> None:
         if view.differs_from(self.view.readings):
             self.suspects = {}  # Their line numbers are out of date.
+            self.staged_set = None
         self.view = view
         self.known_ledgers = view.ledgers | self.known_ledgers
         self.node = self.node if self.node < len(view.nodes) else 0
-        if len(view.readings) == len(view.nodes):
+        if len(view.readings) == len(view.nodes) and not self.staged_set:
             self.staged = {each: on for each, on in self.staged.items() if view.would_change(each, on)}
+
+    def stage(self, changes: dict[str, bool], patch_set: str | None = None) -> None:
+        self.staged, self.staged_set = changes, patch_set if changes else None
 
     @property
     def audit_is_due(self) -> bool:
@@ -91,20 +97,29 @@ class Session:
     ) -> str:
         """The command line that does this to the open environments."""
         chosen = environments or self.view.environments
-        catalogs = [word for folder in self.scope.patches for word in ("--patches", os.path.abspath(folder))]
         by_root: dict[str, list[str]] = {}
         for each in chosen:
             named = not each.link.is_local or len(chosen) > 1
             by_root.setdefault(each.root, []).extend(["--on", each.link.name] if named else [])
-        options = [[*targets, "--env", root] for root, targets in by_root.items()]
-        last = ["--", *trailing] if trailing else []
-        return " && ".join(join(["patchbay", *words, *each, *catalogs, *last]) for each in options or [[]])
+        places = [[*targets, "--env", root] for root, targets in by_root.items()]
+        return " && ".join(self.command_at(each, *words, trailing=trailing) for each in places or [[]])
 
-    def command_for(self, intent: Intent, verify: bool = False, files: Sequence[str] = ()) -> str:
+    def command_at(self, place: Sequence[str], *words: str, trailing: Sequence[str] = ()) -> str:
+        """`place` is its --on and --env. It works from any folder."""
+        hint = Hint("", words[0], words[1:], ("--", *trailing) if trailing else (), tuple(place))
+        return with_catalogs(hint, map(os.path.abspath, self.scope.patches))
+
+    def command_for(
+        self, intent: Intent, verify: bool = False, files: Sequence[str] = (), patch_set: str | None = None
+    ) -> str:
         force = ["--force"] if intent.force else []
+        local = [word for file in files for word in ("--file", file)]
+        if patch_set:
+            sync = self.command("sync", patch_set, *force, *local)
+            return f"{sync} && {self.command('verify')}" if verify else sync
         revert = ["--all"] if intent.others_off else list(intent.off)
         apply = [*intent.on, *(["--wiped"] if intent.put_back else [])]
-        flags = [*(["--verify"] if verify else []), *(word for file in files for word in ("--file", file))]
+        flags = [*(["--verify"] if verify else []), *local]
         commands = [
             self.command("revert", *revert, *force) if revert else "",
             self.command("apply", *apply, *force, *flags) if apply else "",

@@ -5,11 +5,11 @@ changes there becomes the patch. The environment is untouched until `apply` or
 
 from __future__ import annotations
 
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser
 
 from patchbay._cli.adoption_report import report_adopted, report_attempts
 from patchbay._cli.invocation import Invocation
-from patchbay._cli.options import seconds
+from patchbay._cli.options import seconds, variable
 from patchbay._ops.adopt.add import add
 from patchbay._ops.adopt.convert import MOD_SECONDS, AddOptions
 from patchbay._ops.adopt.new_patch import Adopted
@@ -59,7 +59,7 @@ def configure(parser: ArgumentParser) -> None:
         "--set",
         action="append",
         default=[],
-        type=_variable,
+        type=variable,
         metavar="NAME=VALUE",
         help="a variable for the script, which inherits none; repeatable",
     )
@@ -93,10 +93,3 @@ def run(call: Invocation) -> int:
         return 0
     report_attempts(call, added)
     return 1 if any(attempt.outcome is Outcome.REFUSED for attempt in added) else 0
-
-
-def _variable(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not equals or not name.isidentifier():
-        raise ArgumentTypeError(f"{text!r} is not NAME=VALUE")
-    return name, value

@@ -8,15 +8,13 @@ import sys
 from argparse import ArgumentParser
 
 from patchbay._cli.invocation import Invocation
-from patchbay._ops.blame.blame import Blame, blame
+from patchbay._ops.blame.blame import Blame, blame_installed, ranked
 from patchbay._ops.blame.evidence import WAYS_TO_GIVE_A_LOG, evidence_from, load_evidence
 from patchbay._ops.blame.server_log import ServerLog
 from patchbay._ops.environments import Environment
-from patchbay._ops.status import read
 from patchbay._reports.blame import blame_report, suspect_json
 from patchbay._reports.json_schema import messages_json
 from patchbay._target.core.errors import UsageError
-from patchbay._target.core.hints import Hint
 
 _PATCH_SETS = (".yaml", ".yml", ".toml")
 EXAMPLES = """\
@@ -57,13 +55,7 @@ def run(call: Invocation) -> int:
             from patchbay._ops.blame.as_launched import blame_as_launched
 
             return blame_as_launched(environment, catalog, recipe, log, call.terminal)
-        found = blame(read(environment, catalog), log, call.terminal)
-        if environment.link.is_image and not found.suspects:
-            way = Hint(
-                "An image lacks the launcher's mods. Include them", "blame", (given or "-", "RECIPE.yaml")
-            )
-            return found._replace(notes=[*found.notes, way])
-        return found
+        return blame_installed(environment, catalog, log, given or "-", call.terminal)
 
     results = call.read_all(look)
     for number, (environment, found) in enumerate(results):
@@ -77,8 +69,6 @@ def run(call: Invocation) -> int:
             call.terminal.say()
         call.heading(environment)
         call.terminal.show(blame_report(found))
-    suspects = sorted(
-        (each for _, found in results for each in found.suspects), key=lambda each: each.closeness
-    )
+    suspects = [suspect for _, suspect in ranked([found for _, found in results])]
     call.envelope["blame"] = [suspect_json(each) for each in {each[:3]: each for each in suspects}.values()]
     return 0 if suspects else 1

@@ -46,7 +46,7 @@ def run(call: Invocation) -> int:
             continue
         ledger, serving = result
         call.report(environment, ledger, **serving_json(serving))
-        writable = environment.install.writable and not environment.link.is_image
+        writable = environment.is_writable
         servers = describe_servers(serving.servers, serving.files_as_started)
         call.heading(environment, *(["writable"] if writable else []), servers)
         terminal.say("  ", (environment.install.package_dir, "faint"))

@@ -49,8 +49,6 @@ def run(call: Invocation) -> int:
     args, terminal = call.args, call.terminal
     if bool(args.ids) == args.all:
         raise UsageError("Name the patches to export, or give --all.", next_step=Hint("List them", "status"))
-    if args.base is not None and args.format != "dockerfile":
-        raise UsageError("--base is only for --format dockerfile.")
     if args.output == "-" and (not FORMATS[args.format].is_text or args.json):
         raise UsageError(
             "Only a diff or a mail, without --json, can go to stdout.", next_step="Give --output a path."

@@ -13,13 +13,12 @@ from patchbay._ops.dialogue import CancelledError
 from patchbay._ops.port.patch_port import PatchPort
 from patchbay._ops.port.porter import Porter, PortResult
 from patchbay._ops.port.selection import start_ports
-from patchbay._planning.state.status import State
 from patchbay._porting.outcomes import PortOutcome
 from patchbay._reports import port as reports
 from patchbay._reports.json_schema import error_json
 from patchbay._reports.lines import Paragraph, error_report
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.hints import Hint, Message
+from patchbay._target.core.hints import Hint, Message, option_hint
 
 EXAMPLES = """\
 patchbay port my-fix
@@ -64,7 +63,7 @@ def run(call: Invocation) -> int:
             terminal.complain(error_report(error))
         finally:
             entries.append({**reports.port_json(patch_id, port, result), **problem})
-    ready = [each for each in results if each.folder and each.state not in (State.UPSTREAM, State.PATCHED)]
+    ready = [each for each in results if each.folder and each.can_go_on]
     if ready and not args.release:
         wiped = Hint("Put back what was wiped", "apply", flags=("--wiped",))
         named = Hint(
@@ -83,7 +82,7 @@ def _settle(call: Invocation, porter: Porter, port: PatchPort) -> PortResult:
     if args.start_over:
         port.forget_answers()
     elif port.resume():
-        terminal.paragraph("Your earlier answers are used; --start-over forgets them.")
+        terminal.paragraph(option_hint("Your earlier answers are used. Forget them", "--start-over"))
     if args.yes:
         proposals = [view for view in port.open_hunks if view.outcome is PortOutcome.REVIEW]
         for view in proposals:

@@ -64,12 +64,7 @@ def run(call: Invocation) -> int:
     def plan(nodes: list[Environment]) -> list[Write]:
         nonlocal wanted
         wanted = load_set(args.profile, catalog, [node.install for node in nodes])
-        wanted.require_ready()
-        writes = profiles.propose_sync(nodes, catalog, wanted.ids, payloads, args.force)
-        return [
-            each._replace(notes=(*each.notes, *wanted.stray_edits(each.plan.after))) if each.plan else each
-            for each in writes
-        ]
+        return wanted.propose(nodes, catalog, payloads, args.force)
 
     try:
         return write(call, plan)

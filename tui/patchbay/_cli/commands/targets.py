@@ -8,7 +8,7 @@ from argparse import ArgumentParser
 from patchbay._cli.invocation import Invocation
 from patchbay._ops import target_sets
 from patchbay._target.core.errors import PatchbayError, UsageError
-from patchbay._target.core.hints import Hint
+from patchbay._target.core.hints import Hint, option_hint
 
 EXAMPLES = """\
 patchbay targets sparks docker:vllm_node ssh:spark2/docker:vllm_node
@@ -48,7 +48,8 @@ def run(call: Invocation) -> int:
         replaced = name in target_sets.set_names()
         shown[name] = target_sets.save(name, members) if members else target_sets.members(name)
         if members:
-            terminal.say(f"{'Replaced' if replaced else 'Saved'}. Use it as --on @{name}.")
+            lead = f"{'Replaced' if replaced else 'Saved'}. Use it"
+            terminal.paragraph(option_hint(lead, "--on", value=f"@{name}"), 0)
     for name, specs in shown.items():
         terminal.say((f"@{name}", "strong"))
         for spec in specs:

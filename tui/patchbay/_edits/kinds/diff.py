@@ -123,7 +123,7 @@ class _Move(Edit):
         self.by_text = how == "copy"  # so it copies the file without other patches' lines
 
     def _turned(self, content: bytes | None, made: bool) -> bytes | None:
-        """`content` in the other form; None if it is not wholly in the form to turn from."""
+        """`content` with the hunks applied if `made`, and else reversed. None unless all of them can be."""
         if content is None:
             return None
         match = Match(content, self.hunks)

@@ -152,7 +152,9 @@ class Replace(TextEdit):
         return outside(olds, news), outside(news, olds)
 
     def _is_near_enough(self, text: Text, span: Offsets) -> bool:
-        """An end that the edit leaves alone may stop in mid-word, but `T` is another name than `MAX_T`."""
+        """Whether a match counts: it may not split a name or number at an end that the edit changes, or next
+        to an underscore.
+        """
         start, end = span
         first = self._changes_first or text.body[start - 1 : start] == "_"
         last = self._changes_last or text.body[end : end + 1] == "_"

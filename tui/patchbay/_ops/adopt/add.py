@@ -84,10 +84,10 @@ def add(
     items = [item for batch in batches for item in batch.items]
     in_order = {item.id for batch in batches if batch.in_order for item in batch.items}
     if unknown := [name for name in options.unmanaged if name not in in_order]:
-        way = (
+        way: Message = (
             f"Its mods are: {', '.join(sorted(in_order))}"
             if in_order
-            else "It is for a recipe, or --in-order."
+            else option_hint("Give a recipe, or run the mods in order", "--in-order")
         )
         raise UsageError(f"--unmanaged {unknown[0]} names no mod of a recipe.", next_step=way)
     mods = [

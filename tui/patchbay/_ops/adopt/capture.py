@@ -19,6 +19,7 @@ from patchbay._ops.environments import Environment, Scope
 from patchbay._ops.long_calls import long_call
 from patchbay._ops.port.recorded_bases import record_bases
 from patchbay._ops.status import read
+from patchbay._ops.write.advice import tried_advice
 from patchbay._ops.write.commit import commit
 from patchbay._ops.write.proposal import Write, propose
 from patchbay._ops.write.retry import carry_out, recover
@@ -119,7 +120,8 @@ def capture_into(
     from patchbay._ops.revise.capture_into import fold_into, require_foldable
 
     report = _audited(scope, environment, dialogue, paths, packages, sources)
-    require_foldable(report.reading, patch_id)
+    with tried_advice(scope, [environment]):
+        require_foldable(report.reading, patch_id)
     files, unheld = _files_to_capture(report, paths)
     shipped = _originals(
         report,
@@ -221,7 +223,7 @@ def capture_command(
     """The command's changes are taken back as it ends, and then made again as one ordinary write."""
     link, install = environment
     new_patch = NewPatch(scope, patch_id)
-    if link.is_image or not install.writable:
+    if not environment.is_writable:
         raise PatchbayError(
             f"{environment.label} cannot be written to, so the command was not run.",
             next_step=Hint("Try the script in a sandbox", "add", ("SCRIPT",), flags=("--id", "ID")),

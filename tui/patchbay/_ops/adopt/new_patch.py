@@ -12,11 +12,11 @@ from itertools import chain, count
 from typing import Any
 
 from patchbay._catalog.catalog import Catalog, listing
-from patchbay._catalog.forms import EARLIER, retire_forms, whole_folder
+from patchbay._catalog.forms import retire_forms, whole_folder
 from patchbay._catalog.limits import MAX_PATCH_BYTES, MAX_PATCH_FILES
 from patchbay._catalog.manifest_writer import manifest_text
 from patchbay._catalog.patch import Definition, Patch, rebuild, require_id
-from patchbay._catalog.reader import MANIFEST, read_folder
+from patchbay._catalog.reader import EARLIER, MANIFEST, read_folder
 from patchbay._catalog.storage import require_free, save
 from patchbay._diffs.differ import is_binary, unified
 from patchbay._ops.adopt.outcomes import Outcome

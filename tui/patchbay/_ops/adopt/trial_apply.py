@@ -81,7 +81,7 @@ def syncs(reading: Reading, ids: Sequence[str]) -> bool:
 
 
 def _twins(survey: Survey, patch_id: str) -> list[str]:
-    """`survey` is of files that hold the patch."""
+    """Notes on the applied patches that make this one's change, or part of it. It is on in `survey`."""
     files = set(survey.status(patch_id).files)
     said = []
     for other in survey.ids:

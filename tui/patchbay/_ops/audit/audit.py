@@ -210,7 +210,7 @@ def _is_hook(name: str) -> bool:
 
 
 def _with_claims(package: Inventory, survey: Survey) -> Inventory:
-    """A package with no checksums counts as added only if it is a hook, or if a patch adds it."""
+    """Marks a package with no checksums as unchecked, unless it is a start-up hook or patches add it."""
     if package.evidence or package.no_evidence or _is_hook(package.name):
         return package
     for subject in survey.subjects.by_key.values():

@@ -52,6 +52,11 @@ class Changes(NamedTuple):
     fetchable: tuple[str, ...] = ()
     failures: tuple[str, ...] = ()
 
+    @property
+    def hopeless(self) -> set[str]:
+        """The files that can be neither captured nor restored, since no original can be had."""
+        return self.lacking.keys() - set(self.fetchable)
+
     def advice(self, verb: str, subjects: tuple[str, ...] = (), flags: tuple[str, ...] = ()) -> list[Hint]:
         return _advice(self.fetchable, Hint("", verb, subjects, flags)) if self.lacking else []
 

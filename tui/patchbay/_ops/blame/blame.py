@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from patchbay._catalog.catalog import Catalog
 from patchbay._ops.blame.error_names import module_files_in, names_in
 from patchbay._ops.blame.log_paths import locate
 from patchbay._ops.blame.server_log import Frame, ServerLog, is_echo
 from patchbay._ops.blame.suspects import BlamedFile, Closeness, Lead
 from patchbay._ops.dialogue import Dialogue
-from patchbay._ops.status import INTERRUPTED, Reading
+from patchbay._ops.environments import Environment
+from patchbay._ops.status import INTERRUPTED, Reading, read
 from patchbay._planning.state.owners import owners_of
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.digests import NOT_SHIPPED, digest
@@ -42,6 +44,23 @@ class Blame(NamedTuple):
 
 def blame(reading: Reading, log: ServerLog, dialogue: Dialogue | None = None) -> Blame:
     return _Inquiry(reading, log, dialogue or Dialogue()).result()
+
+
+def blame_installed(
+    environment: Environment, catalog: Catalog, log: ServerLog, log_name: str, dialogue: Dialogue
+) -> Blame:
+    """By the files as they are. `log_name` is the log's path, or - for one that has none."""
+    found = blame(read(environment, catalog), log, dialogue)
+    if environment.link.is_image and not found.suspects:
+        way = Hint("An image lacks the launcher's mods. Include them", "blame", (log_name, "RECIPE.yaml"))
+        return found._replace(notes=[*found.notes, way])
+    return found
+
+
+def ranked(by_node: Sequence[Blame]) -> list[tuple[int, Suspect]]:
+    """The suspects of all the nodes, the likeliest first, each with the index of its node."""
+    found = [(node, suspect) for node, each in enumerate(by_node) for suspect in each.suspects]
+    return sorted(found, key=lambda each: each[1].closeness)
 
 
 def with_dependents(survey: Survey, patch_id: str) -> tuple[str, ...]:
@@ -218,7 +237,10 @@ class _Inquiry:
         return notes
 
     def _first_stranger(self) -> list[Frame]:
-        """A frame of an unchanged file that shows other code, as when the patch has been taken off since."""
+        """The first frame whose logged code is not at that line today, as a list.
+
+        Empty if any file has been examined already. That happens when the patch has been taken off since.
+        """
         if self._files:
             return []
         for frame in self._frames[:200]:

@@ -69,6 +69,11 @@ def render(
 ) -> tuple[Contents, bytes | dict[str, bytes]]:
     if order.format not in FORMATS:
         raise UsageError(f"There is no format called {order.format}.", next_step=f"Use {', '.join(FORMATS)}.")
+    if order.base_image is not None and order.format != "dockerfile":
+        raise UsageError(
+            f"Only a dockerfile has a base image, and the format is {order.format}.",
+            next_step="Change one or the other.",
+        )
     chosen = FORMATS[order.format]
     if order.releases and chosen.is_text:
         raise UsageError(

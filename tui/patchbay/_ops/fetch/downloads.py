@@ -53,7 +53,7 @@ def _require_python_source(source: str, content: bytes) -> None:
 def _read_local(path: str, allow_page: bool) -> bytes:
     advice = "Name a copy of the file that the patch would download."
     try:
-        with open(path, "rb") as file:
+        with open(path, "rb") as file:  # a pipe too, for <(curl URL)
             content = file.read(http_client.MAX_DOWNLOAD_BYTES + 1)
     except OSError as error:
         raise PatchbayError(f"Cannot read {path}: {error.strerror}.", [], advice) from error

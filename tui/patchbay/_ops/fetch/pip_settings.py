@@ -11,11 +11,13 @@ import netrc
 import os
 import ssl
 import sys
+from io import StringIO
 from urllib.parse import unquote, urlsplit
 
 from patchbay._ops.fetch.http_client import ServerAccess
 from patchbay._ops.fetch.uv_index import as_pip_variables
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.system.safe_reads import bytes_or_empty
 
 DEFAULT_INDEX = "https://pypi.org/simple"
 # Settings about what may be installed, which would stop a release from being looked at.
@@ -101,7 +103,7 @@ def _read_settings(variables: dict[str, str]) -> dict[str, str]:
     for path in _config_files(variables):
         file = configparser.RawConfigParser()
         try:
-            file.read(path, encoding="utf-8-sig")
+            file.read_file(StringIO(bytes_or_empty(path).decode("utf-8-sig"), newline=None))
         except (configparser.Error, ValueError) as error:
             # The error's own text quotes the line, which may hold a password.
             title = f"Cannot read pip's settings from {path} ({type(error).__name__})."

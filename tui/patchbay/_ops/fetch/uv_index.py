@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.system.safe_reads import read_regular
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -85,8 +86,7 @@ class _Indexes:
 
     def read_file(self, path: str) -> None:
         try:
-            with open(path, "rb") as file:
-                settings = tomllib.load(file)
+            settings = tomllib.loads(read_regular(path).decode())
             folder = os.path.dirname(path)
             self._read_table(settings, folder)
             self._read_table(settings.get("pip", {}), folder)

@@ -75,7 +75,9 @@ class FaultFinder:
             problems = [each for each in problems if each not in old]
         for path, its in aliases.items():
             problems += self._attribute_problems(path, before[path], merged, its)
-        return faults + [MergeFault(each.path, each.line, each.text, each.name) for each in problems]
+        return faults + [
+            MergeFault(each.path, each.line, each.text, each.name, each.kind) for each in problems
+        ]
 
     def _attribute_problems(
         self, path: str, before: bytes | None, merged: Files, aliases: dict[str, str]

@@ -48,8 +48,8 @@ class Merger:
         )
         self._search = BaseSearch(self._subject.patch, build, self._needs, self._neighbours, dialogue)
 
-    def merge(self, start: str | None, may_fetch: bool) -> PatchPort:
-        base = self._base(start, may_fetch and not fits(self._status))
+    def merge(self, start: str | None) -> PatchPort:
+        base = self._base(start)
         # A diff whose file has gone can seem to name another package. The base's paths tell.
         lacking = conditions.missing_package(self._subject, self._survey.snapshot)
         if lacking and (base is None or set(self._subject.paths) <= set(base.before)):
@@ -64,7 +64,7 @@ class Merger:
         port.notes += self._search.notes
         return port
 
-    def _base(self, start: str | None, may_fetch: bool) -> FittedForm | None:
+    def _base(self, start: str | None) -> FittedForm | None:
         search, patch_id, was_on = self._search, self._status.id, self._journal.survey
         if start and (found := search.on_release(start)):
             return found
@@ -77,11 +77,13 @@ class Merger:
         if start and not found and not fits(self._status):
             raise PatchbayError(
                 f"{patch_id} does not fit vLLM {start}, so it cannot be ported from there.",
-                next_step="Name the release that it was written for, or leave --from out to search for it.",
+                next_step=Hint(
+                    "Name the release that it was written for, or search for that", "port", (patch_id,)
+                ),
             )
         if start:
-            search.notes.append(f"It does not fit vLLM {start}, so --from was not used.")
-        if found or not may_fetch:
+            search.notes.append(f"It does not fit vLLM {start}, so it was not ported from there.")
+        if found or fits(self._status):
             return found
         memory = self._journal.ledger.remembered.get(patch_id)
         return search.among_releases([memory.vllm_version if memory else None])
@@ -170,7 +172,9 @@ class Merger:
         return TargetBuild(self._build, files)
 
     def _hunks(self, merged: list[PortedHunk]) -> list[PortedHunk]:
-        """The merge sees only text. The survey knows whether that text shipped."""
+        """Corrects the outcomes: all are upstream if the patch is, and an upstream hunk in an edited file
+        needs review.
+        """
         survey = self._survey
         if self._status.state is State.UPSTREAM:
             return [hunk._replace(outcome=PortOutcome.UPSTREAM, why="", placements=()) for hunk in merged]

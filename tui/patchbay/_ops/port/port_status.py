@@ -13,8 +13,8 @@ def fits(status: PatchStatus) -> bool:
     return is_whole or status.wrong_mode or bool(status.lost and status.lost.fits)
 
 
-def was_edited(survey: Survey, patch_id: str) -> bool:
-    """Whether a patch is drifted because someone changed its lines after it went on."""
+def is_partly_on(survey: Survey, patch_id: str) -> bool:
+    """Whether a patch is drifted, with some of it in the files or with a record that it went on."""
     status, applied = survey.status(patch_id), survey.texts(patch_id)[0]
     if status.state is not State.DRIFTED or status.lost or status.is_on:
         return False

@@ -10,7 +10,7 @@ from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.port.builds import UnpatchedBuild
 from patchbay._ops.port.merger import Merger
 from patchbay._ops.port.patch_port import PatchPort
-from patchbay._ops.port.port_status import fits, was_edited
+from patchbay._ops.port.port_status import fits, is_partly_on
 from patchbay._ops.port.recorded_bases import record_bases
 from patchbay._ops.port.series import suppliers
 from patchbay._ops.revise.revision import BUILT_IN_COPIED
@@ -32,6 +32,10 @@ class PortResult(NamedTuple):
     was_wiped: bool
     folder: str | None  # where the new form is; None if the patch needed none
     notes: list[Message]
+
+    @property
+    def can_go_on(self) -> bool:
+        return self.state not in (State.UPSTREAM, State.PATCHED)
 
 
 class Porter:
@@ -55,12 +59,12 @@ class Porter:
         self._order = [each for each in self._in_order(ids) if each in survey.ids]
         return [each for each in self._order if each in ids or not fits(survey.status(each))]
 
-    def prepare(self, patch_id: str, start: str | None = None, search: bool = True) -> PatchPort:
-        """Merges, and writes nothing. `start` is --from. Without `search`, no other release is fetched."""
+    def prepare(self, patch_id: str, start: str | None = None) -> PatchPort:
+        """Merges, and writes nothing. `start` is --from."""
         self._require_portable(patch_id)
         order = self._in_order([*self._journal.ledger.remembered, *self._order, patch_id])
         merger = Merger(patch_id, order, self.reading, self._build, self._journal, self._dialogue)
-        port = merger.merge(start, may_fetch=search)
+        port = merger.merge(start)
         if port.open_hunks and (unnamed := [each for each in self._suppliers(patch_id) if each not in order]):
             port.notes.append(f"It expects lines from {', '.join(unnamed)}. Port a series in one command.")
         return port
@@ -109,7 +113,7 @@ class Porter:
             raise PatchbayError(f"{patch_id} requires what this build lacks.", [unmet], way)
         if status.lost and status.lost.edited:  # The file would pass for one of the new build's own.
             raise PatchbayError(f"{patch_id} cannot be ported yet.", [status.reason or ""], status.hint)
-        if was_edited(survey, patch_id):
+        if is_partly_on(survey, patch_id):
             raise PatchbayError(
                 f"{patch_id} was edited after it went on, so a port would not help.",
                 [status.reason or ""],
@@ -135,7 +139,7 @@ class Porter:
         return bottom_first([*stacked, *ids], under)
 
     def _suppliers(self, patch_id: str) -> list[str]:
-        """Only where nothing else tells what a patch lies on."""
+        """The patches that add lines which this one expects. Empty if it fits, or the history has it."""
         survey = self.reading.survey
         if patch_id in self._journal.ledger.remembered or patch_id not in survey.subjects.by_key:
             return []

@@ -9,7 +9,7 @@ from patchbay._ops.environments import Environment, Scope
 from patchbay._ops.port.porter import Porter
 from patchbay._ops.status import Reading, read, require_known
 from patchbay._target.core.errors import UsageError
-from patchbay._target.core.hints import Hint
+from patchbay._target.core.hints import Hint, option_hint
 
 
 def start_ports(
@@ -29,8 +29,10 @@ def start_ports(
     needs_one = applied or wiped or not release or scope.env or scope.on
     environments = (scope.for_reading() if needs_one else scope.find()).environments
     if len(environments) > 1 and needs_one and (len(scope.on) < 2 or _differ(environments)):
-        choices = [" ".join(each.options) + f"  (vLLM {each.install.vllm_version})" for each in environments]
-        raise UsageError("A patch is ported to one build at a time.", choices, "Name one of them.")
+        choices = [each.as_choice for each in environments]
+        raise UsageError(
+            "A patch is ported to one build at a time.", choices, option_hint("Name one", "--env")
+        )
     if environments:
         journal = read(environments[0], catalog)
         ids = list(dict.fromkeys([*ids, *(_once_applied(journal, applied) if applied or wiped else ())]))

@@ -10,11 +10,13 @@ from patchbay._ops import profiles
 from patchbay._ops.adopt.outcomes import Outcome
 from patchbay._ops.adopt.sources import Mod, default_id, read_source
 from patchbay._ops.dialogue import Dialogue
+from patchbay._ops.environments import Environment
 from patchbay._ops.recipes.changed import changed_records, notes_for
 from patchbay._ops.recipes.recipe_file import Recipe, is_recipe, read_recipe, refuse_address
 from patchbay._ops.recipes.records import ModRecord, RunRecord, load_records, patch_digest
 from patchbay._ops.recipes.secrets import is_secret
 from patchbay._ops.status import Reading
+from patchbay._ops.write.proposal import Payloads, Write
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.digests import digest
 from patchbay._target.core.errors import PatchbayError
@@ -53,6 +55,17 @@ class PatchSet(NamedTuple):
         problems = self.problems or ([] if differences else self.stray_edits(reading.survey))
         is_settled = not (reading.ledger.interrupted or reading.ledger.busy)
         return SetCheck(differences, problems, is_settled and not (differences or problems))
+
+    def propose(
+        self, nodes: Sequence[Environment], catalog: Catalog, payloads: Payloads | None, force: bool = False
+    ) -> list[Write]:
+        """The writes that leave exactly these patches on."""
+        self.require_ready()
+        writes = profiles.propose_sync(nodes, catalog, self.ids, payloads, force)
+        return [
+            each._replace(notes=(*each.notes, *self.stray_edits(each.plan.after))) if each.plan else each
+            for each in writes
+        ]
 
     def stray_edits(self, survey: Survey) -> list[Message]:
         """For an environment with all of `ids` on: the files that are still not as a launcher leaves them."""

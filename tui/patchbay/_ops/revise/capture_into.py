@@ -95,7 +95,7 @@ def fold_into(scope: Scope, reading: Reading, patch_id: str, originals: Files) -
 
 
 def _lower_patches(survey: Survey, patch_id: str, build: BuildFiles) -> list[Patch]:
-    """Once its lines are edited, only its text may still tell what it lay on."""
+    """The patches under this one, bottom first, including edited ones that added lines which it expects."""
     hidden = [each for each in suppliers(survey, patch_id, build) if survey.was_edited(each)]
     lower = (each for each in survey.in_order([*hidden, patch_id]) if each != patch_id)
     return [survey.subjects.by_key[each].patch for each in lower if each in survey.subjects.by_key]

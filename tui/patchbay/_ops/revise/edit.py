@@ -16,7 +16,7 @@ from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment, Scope, on_all, require_writable
 from patchbay._ops.port.builds import UnpatchedBuild
 from patchbay._ops.port.form_edits import edits_in, paths_of, tables_of, with_edits, with_patches
-from patchbay._ops.port.port_status import fits, patches_under, was_edited
+from patchbay._ops.port.port_status import fits, is_partly_on, patches_under
 from patchbay._ops.port.recorded_bases import record_bases
 from patchbay._ops.revise.revision import Revision, new_revision, revise
 from patchbay._ops.status import Reading, interrupted_error, read
@@ -231,7 +231,7 @@ def _editable(reading: Reading, patch_id: str) -> Patch:
     if (fits(status) and status.state is not State.UPSTREAM) or status.is_on or status.collides_with:
         return reading.survey.subjects.by_key[patch_id].patch
     way = status.hint
-    if was_edited(reading.survey, patch_id):
+    if is_partly_on(reading.survey, patch_id):
         way = Hint("First fold the edits that were made to it", "capture", flags=("--into", patch_id))
     elif status.needs_port:
         way = Hint("First carry it to this build", "port", (patch_id,))

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from patchbay._catalog.catalog import Catalog
 from patchbay._edits.edit import Files
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment
-from patchbay._ops.status import Reading, interrupted_error
+from patchbay._ops.status import Reading, interrupted_error, read
 from patchbay._ops.verify.new_faults import FaultComparison
 from patchbay._ops.verify.result import DEFAULT_SECONDS, Proof, VerifyOutcome
 from patchbay._ops.verify.runner import Fault, Runner, Trial, module_name
@@ -65,6 +66,15 @@ class VerifyingGate:
                 Hint("Fix the patch, or see what it changes", "diff", (failed[0].id,)),
             )
         return [proof.describe() for proof in proofs]
+
+    def check_the_rest(self, environment: Environment, catalog: Catalog, ids: Sequence[str]) -> list[Proof]:
+        """After the write: those of `ids` that were on already. There is nothing to roll back for them."""
+        others = set(ids) - {proof.id for proof in self.proofs.get(environment, [])}
+        if not others:
+            return []
+        reading = read(environment, catalog)
+        applied = [each.id for each in reading.statuses(others) if each.is_on]
+        return verify(reading, applied, self._dialogue, self._seconds) if applied else []
 
 
 class _Verifier:

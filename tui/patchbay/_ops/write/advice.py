@@ -16,12 +16,21 @@ _FORCE = ("--force",)
 
 
 @contextmanager
-def tried_advice(scope: Scope, environments: Sequence[Environment]) -> Iterator[None]:
-    """In an error raised inside, a step that would be refused gives way to what that refusal suggests."""
+def tried_advice(scope: Scope, environments: Sequence[Environment], named: bool = False) -> Iterator[None]:
+    """In an error raised inside, a step that would be refused gives way to what that refusal suggests.
+
+    With `named`, there is one environment among several in the scope, and each step names it.
+    """
     try:
         yield
     except PatchbayError as error:
         _revise(error, scope, environments)
+        if named:
+            place = environments[0].options
+            error.steps = [
+                each._replace(scope=place) if isinstance(each, Hint) and not each.is_option else each
+                for each in error.steps
+            ]
         raise
 
 
@@ -67,8 +76,7 @@ def _tried(messages: list[Message], readings: Sequence[Reading]) -> list[Message
     tried: list[Message] = []
     for message in messages:
         if hint := command_hint(message):
-            indent = hint.lead.removesuffix(hint.lead.lstrip())
-            tried += [each if each is hint else prefixed(indent, each) for each in working(hint)]
+            tried += [each if each is hint else prefixed(hint.prefix, each) for each in working(hint)]
         else:
             tried.append(message)
     return tried

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from patchbay._catalog.catalog import Catalog
 from patchbay._catalog.journal_record import encode
 from patchbay._edits.edit import Download
-from patchbay._ops.dialogue import Dialogue
+from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Environment, on_all
 from patchbay._ops.status import Reading, interrupted_error, read, require_known
 from patchbay._planning.change.intent import Intent, Problem, RefusedError
@@ -36,6 +36,10 @@ class Write(NamedTuple):
         return not self.request.changes and not self.request.records and self.request.steps is None
 
 
+class DownloadError(PatchbayError):
+    """A file that a patch downloads could not be had. A local copy would do."""
+
+
 class Payloads:
     """The downloads of one request, each fetched once for all nodes."""
 
@@ -49,9 +53,13 @@ class Payloads:
 
         for download in downloads:
             if download not in self.fetched:
-                self.fetched[download] = obtain(
-                    download, self.dialogue, self._local(download, len(downloads))
-                )
+                try:
+                    content = obtain(download, self.dialogue, self._local(download, len(downloads)))
+                except (CancelledError, UsageError):
+                    raise
+                except PatchbayError as error:
+                    raise DownloadError(error.title, error.details, error.steps) from error
+                self.fetched[download] = content
 
     def _local(self, download: Download, count: int) -> str | None:
         name = download.path.rpartition("/")[2]

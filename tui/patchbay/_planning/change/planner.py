@@ -78,7 +78,7 @@ def _in_a_working_order(survey: Survey, intent: Intent, stored: Mapping[str, byt
 
 
 def _strays(before: Survey, after: Survey, intent: Intent) -> bool:
-    """Whether a patch that was left on as a twin of wanted ones no longer passes for one."""
+    """Whether the plan leaves an unwanted patch on whose change the wanted ones do not also make."""
     wanted = set(intent.on)
     left_on = [each for each in before.ids if each not in wanted and before.status(each).is_on]
     return any(_counts_as_applied(after, each, wanted) for each in left_on if each not in intent.off)

@@ -65,7 +65,10 @@ class Attributes:
         return found
 
     def _first_gap(self, parts: list[str], imported: int) -> int | None:
-        """The first `imported` parts are for the check on imports."""
+        """The index of the first part of a dotted name that its module or enum lacks, or None.
+
+        The first `imported` parts are not reported.
+        """
         at = 1
         while at < len(parts) and self._modules.source(".".join(parts[: at + 1])) is not None:
             at += 1

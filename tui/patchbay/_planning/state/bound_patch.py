@@ -105,7 +105,7 @@ def gather(catalog: Catalog, remembered: Mapping[str, Remembered], layout: Packa
             if current:
                 by_key[patch_id] = current._replace(notes=(*current.notes, error.one_line()))
             else:
-                broken.setdefault(patch_id, Broken("", error.one_line()))
+                broken.setdefault(patch_id, Broken("", error.one_line(), error.hint))
             continue
         if not current:
             cause = broken.pop(patch_id).error if patch_id in broken else "Its patch file is gone."

@@ -115,7 +115,9 @@ class FileReader:
         return min(map(distance, options)) <= distance(ground)
 
     def _proved_original(self, peeling: Peeling, candidates: list[Part]) -> Files | None:
-        """What the search came down to, or that less half of a patch, if it has the checksum."""
+        """The original files, if peeling reaches the shipped checksum, directly or after removing one half-
+        applied patch.
+        """
         halves = (part.without_traces(peeling.base) for part in candidates if part not in peeling.layers)
         return next((each for each in chain([peeling.base], halves) if is_shipped(each, self._shipped)), None)
 

@@ -29,7 +29,10 @@ class EditStep(NamedTuple):
         return edit.fits(files, self.memo) or (edit.may_ship and edit.is_made(files, self.memo))
 
     def fits_afresh(self, files: Files) -> bool:
-        """The memo tells of tampering since the last time; making it again goes by the files alone."""
+        """Whether the edit fits these files both with its memo and without it.
+
+        The memo tells of tampering since the last time; making it again goes by the files alone.
+        """
         return self.fits(files) and (self.memo is None or self._replace(memo=None).fits(files))
 
 

@@ -228,7 +228,10 @@ class _Placer:
         return Blocked(frozenset(rivals), made and _Spot(self.layers, names, step, made=False).overlaps(spot))
 
     def _in_a_series(self, step: EditStep, at_home: _Spot) -> _Spot | None:
-        """Its place on another patch, if it fits its stated line there and `at_home` only looks alike."""
+        """The edit's place on top of other patches, if it is at its stated line there and not in `at_home`.
+
+        Otherwise None.
+        """
         if not self.layers.by_key or not at_home.match or is_at_stated_lines(at_home.match):
             return None
         if not self._writers(step) - {UNEXPLAINED}:

@@ -105,7 +105,7 @@ class Replay:
 
 
 def ready_to_record(layers: Layers, path: str) -> Layers:
-    """The first recorded layer of a file makes today's text the ground that keys are counted in."""
+    """Renumbers the file's line keys from its present text, unless the journal records a patch in it."""
     weave = layers.weaves[path]
     if weave.is_plain or _recorded(layers, path):
         return layers

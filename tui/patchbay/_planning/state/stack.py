@@ -148,6 +148,10 @@ class Stack:
         return isinstance(trial, Blocked) and UNEXPLAINED not in trial.rivals
 
     def _unpicked(self, part: Part, files: Files, covers: list[Part]) -> Files | None:
-        """Two edits of one line share a line, and yet one may come off and leave the other whole."""
+        """The files with `part` reversed, such that each of `covers` can still be reversed.
+
+        None if there is no such way. Two edits can share a line, and yet one may come off and leave the other
+        whole.
+        """
         options = self.layers.by_key[part.key].part.reversals(files)
         return next((each for each in options if all(cover.reversals(each) for cover in covers)), None)

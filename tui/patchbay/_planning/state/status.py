@@ -67,3 +67,12 @@ class PatchStatus(NamedTuple):
     @property
     def is_on(self) -> bool:
         return self.state is State.PATCHED or self.outdated or self.idle or self.wrong_mode
+
+    @property
+    def is_out_of_play(self) -> bool:
+        """Whether this build gives nothing to put on or take off."""
+        return self.state in (State.UPSTREAM, State.INAPPLICABLE)
+
+    def would_change(self, on: bool) -> bool:
+        """Whether putting it on, or else taking it off, has anything to do."""
+        return not (self.state is State.PATCHED or self.is_out_of_play) if on else self.is_on

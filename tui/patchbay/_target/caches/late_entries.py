@@ -64,8 +64,9 @@ def _keep_clear(
     import time
 
     def read(path: str) -> bytes:
-        with contextlib.suppress(OSError), open(path, "rb") as file:
-            return file.read()
+        """As `safe_reads` would, which cannot be imported here: a pipe in its place must not hang it."""
+        with contextlib.suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            return file.read(1 << 20) or b""
         return b""
 
     def is_alive(pid: int, start_ticks: int | None) -> bool:

@@ -163,7 +163,10 @@ class CacheProvenance:
 
     @cached_property
     def _last_write_time(self) -> float:
-        """It may only have removed files, which leaves no time on any."""
+        """When Patchbay last wrote outside the workspace, by the history; 0 if unknown.
+
+        File times would miss a deletion.
+        """
         with suppress(PatchbayError, OSError):
             for number in range(self.store.state().last, 0, -1):
                 entry = self.store.finished(number).entry

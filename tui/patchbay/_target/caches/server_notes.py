@@ -7,7 +7,6 @@ import os
 
 from ..core.named_tuple import NamedTuple
 from ..store.store_files import Store
-from ..system import durable_writes
 from ..system.safe_reads import bytes_or_empty
 
 MAX_ROOTS = 8
@@ -32,8 +31,7 @@ def read_notes(store: Store) -> ServerNotes:
 def write_notes(store: Store, notes: ServerNotes) -> None:
     store.create()
     body = {"roots": notes.roots[:MAX_ROOTS], "old_server": notes.old_server, "watch": notes.watch}
-    durable_writes.write_durably([store.new_file(f"{notes_path(store)}.new", json.dumps(body).encode())])
-    os.rename(f"{notes_path(store)}.new", notes_path(store))
+    store.replace(notes_path(store), json.dumps(body).encode())
 
 
 def notes_path(store: Store) -> str:

@@ -158,11 +158,7 @@ class Shelf:
         }
         path = os.path.join(self._folder, _STATE)
         access = durable_writes.file_access_in(self._folder)
-        durable_writes.remove(f"{path}.new")
-        durable_writes.write_durably(
-            [durable_writes.NewFile(f"{path}.new", json.dumps(body).encode(), access)]
-        )
-        os.rename(f"{path}.new", path)
+        durable_writes.replace_durably(durable_writes.NewFile(path, json.dumps(body).encode(), access))
 
 
 def limit_bytes() -> int:

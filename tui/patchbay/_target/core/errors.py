@@ -34,10 +34,8 @@ class PatchbayError(Exception):
         return next(filter(None, map(command_hint, self.steps)), None)
 
     def one_line(self) -> str:
-        """All but its commands, which `hint` gives."""
-        return " ".join(
-            str(each) for each in (self.title, *self.details, *self.steps) if not command_hint(each)
-        )
+        """All but its hints, which only a front end can spell."""
+        return " ".join(each for each in (self.title, *self.details, *self.steps) if isinstance(each, str))
 
 
 class UsageError(PatchbayError):

@@ -18,6 +18,11 @@ class Hint(NamedTuple):
     subjects: tuple[str, ...] = ()  # ids or paths
     flags: tuple[str, ...] = ()  # one word each, values too; any `--` comes last
     scope: tuple[str, ...] = ()  # --on and --env, where they are not the ones in use
+    prefix: str = ""  # shown before the lead: an indent, or what it is about
+
+    @property
+    def opening(self) -> str:
+        return self.prefix + self.lead
 
     @property
     def is_option(self) -> bool:
@@ -38,10 +43,10 @@ class Hint(NamedTuple):
         if self.is_option and self.subjects:
             from shlex import join
 
-            return f"{self.lead} with: {join([*self.flags, *self.subjects])}"
+            return f"{self.opening} with: {join([*self.flags, *self.subjects])}"
         if self.is_option:
-            return f"{self.lead} with {' '.join(self.flags)}."
-        return f"{self.lead} with: {self.command()}"
+            return f"{self.opening} with {' '.join(self.flags)}."
+        return f"{self.opening} with: {self.command()}"
 
 
 # What an operator reads. `str` gives its plain form, whose command names no environment.
@@ -62,7 +67,7 @@ def command_hint(message: Message) -> Hint | None:
 
 
 def prefixed(prefix: str, message: Message) -> Message:
-    return message._replace(lead=prefix + message.lead) if isinstance(message, Hint) else prefix + message
+    return message._replace(prefix=prefix + message.prefix) if isinstance(message, Hint) else prefix + message
 
 
 def sentence(messages: Iterable[Message | None]) -> str | None:

@@ -24,7 +24,10 @@ class AddedImports:
         return b"".join(self._lines[node.lineno - 1 : node.end_lineno]).decode(errors="replace")
 
     def made(self) -> bytes | None:
-        """Signed if the file has any of them. None where an encoding or a line end could matter."""
+        """The file with the imports added, signed if it has any already.
+
+        None if it does not parse, or its encoding or line ends are unusual.
+        """
         content, code = self._content, self._signed if self.has_any else self._plain
         is_plain = (
             content.endswith(b"\n") and b"\r" not in content and content[:1].isascii() and code.isascii()

@@ -106,18 +106,33 @@ class Bundle(NamedTuple):
         return list(dict.fromkeys(version for version in named if version))
 
 
+# The format's key for each field, in order, so that a field can be renamed.
+_KEYS: dict[type, str] = {
+    Bundle: "patches rivals",
+    BundledEdit: "edit is_diff guards slot memo appended imports",
+    BundledForm: "vllm_version needs planned edits bits record incidental",
+    BundledPatch: "id forms folder",
+    Clue: "path strings",
+    FileEdit: "old new hunks added removed is_copy",
+    Guard: "fact before change",
+    Hunk: "old new line at_start at_end marks",
+    Needs: "patches packages versions conflicts requires upstream_if free_folders hooked_modules",
+    Planned: "files edits",
+}
+
+
 def encode(bundle: Bundle) -> bytes:
     """Text becomes a list of lines, so that a mod can be read before it is run."""
     contents: dict[str, list[str]] = {}
 
     def plain(value: Any) -> Any:
         if isinstance(value, Hunk):
-            return {**value._asdict(), "old": _lines(value.old), "new": _lines(value.new)}
+            return {**_by_key(value), "old": _lines(value.old), "new": _lines(value.new)}
         if isinstance(value, bytes):  # Whole files are kept once, however many forms have them.
             contents[digest(value)] = _lines(value)
             return digest(value)
-        if hasattr(value, "_asdict"):
-            return {key: plain(item) for key, item in value._asdict().items()}
+        if type(value) in _KEYS:
+            return {key: plain(item) for key, item in _by_key(value).items()}
         return [plain(item) for item in value] if isinstance(value, tuple) else value
 
     return json.dumps({"format": FORMAT, **plain(bundle), "contents": contents}, indent=1).encode() + b"\n"
@@ -131,7 +146,9 @@ def decode(data: bytes) -> Bundle:
         contents = {name: _bytes(lines) for name, lines in document["contents"].items()}
         if any(digest(content) != name for name, content in contents.items()):
             raise ValueError("a file in it does not match its checksum")
-        return Bundle(*(tuple(_patch(each, contents) for each in document[key]) for key in Bundle._fields))
+        return Bundle(
+            *(tuple(_patch(each, contents) for each in document[key]) for key in _KEYS[Bundle].split())
+        )
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise damaged(error) from error
 
@@ -142,6 +159,10 @@ def damaged(error: Exception) -> PatchbayError:
         [str(error)],
         "Copy the mod again, or export it again.",
     )
+
+
+def _by_key(value: Any) -> dict[str, Any]:
+    return dict(zip(_KEYS[type(value)].split(), value))
 
 
 def _lines(content: bytes) -> list[str]:
@@ -200,7 +221,15 @@ def _own_edit(fields: Any, contents: dict[str, bytes]) -> BundledEdit:
 
 def _edit(fields: Any, contents: dict[str, bytes]) -> FileEdit:
     hunks = tuple(
-        Hunk(**{**one, "old": _bytes(one["old"]), "new": _bytes(one["new"])}) for one in fields["hunks"]
+        Hunk(
+            _bytes(one["old"]),
+            _bytes(one["new"]),
+            one["line"],
+            one["at_start"],
+            one["at_end"],
+            one.get("marks", ""),
+        )
+        for one in fields["hunks"]
     )
     added = None if fields["added"] is None else contents[fields["added"]]
     return FileEdit(fields["old"], fields["new"], hunks, added, fields["removed"], fields["is_copy"])

@@ -158,8 +158,9 @@ def _rebuild(item: Any, binary: io.BytesIO, depth: int) -> Any:
 
 def _are_messages(items: object) -> bool:
     def is_hint(item: object) -> bool:
-        if not isinstance(item, Hint) or not all(type(words) is tuple for words in item[2:]):
+        if not isinstance(item, Hint) or {type(item.subjects), type(item.flags), type(item.scope)} != {tuple}:
             return False
-        return all(isinstance(word, str) for word in (*item[:2], *item.subjects, *item.flags, *item.scope))
+        words = (item.prefix, item.lead, item.verb, *item.subjects, *item.flags, *item.scope)
+        return all(isinstance(word, str) for word in words)
 
     return isinstance(items, list) and all(isinstance(item, str) or is_hint(item) for item in items)

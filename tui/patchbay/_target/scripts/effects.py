@@ -149,7 +149,7 @@ class Tally:
             self.leave_out(kinds.SPECIAL_FILES, real)
 
     def is_scratch(self, real: str) -> bool:
-        """A workspace is none, even in /tmp."""
+        """Whether the path is in a temporary folder, and outside the workspace."""
         return is_temporary(real) and not self._in_workspace(real)
 
     def note_temporary(self, real: str) -> None:

@@ -72,7 +72,10 @@ def _start(mod: ModRun, variables: dict[str, str], output: int) -> subprocesses.
 
 
 def _any_process_after(first: int) -> bool:
-    """Nothing else starts one in this container. A mark would not do: `environ` is empty during an exec."""
+    """Whether a live process has a pid above `first`. Only the mod starts processes in this container.
+
+    A mark in `environ` would not do: that is empty during an exec.
+    """
     pids = [name for name in names_or_empty("/proc") if name.isdigit() and int(name) > first]
     states = (text_or_empty(f"/proc/{pid}/stat").rpartition(") ")[2][:1] for pid in pids)
     return any(state not in ("", "Z") for state in states)

@@ -39,7 +39,7 @@ _SENTENCES = {
     PROCESS: "It left a process running",
     NETWORK: "It tried to use the network, which it does not have here; what it would fetch is missing",
     FROZEN_PATHS: "It wrote paths from this run into files, so the patch only works where they exist",
-    NOT_RUN: "It was left out with --unmanaged, so nothing that it does is known",
+    NOT_RUN: "It was left unmanaged, so nothing that it does is known",
     PACKAGES: "It installs or removes packages, or rewrites their records",
     BAD_NAMES: "It changes files that no patch can name",
     TOO_MUCH: f"It changes more than {MAX_CHANGED_FILES:,} files or {MAX_CHANGED_BYTES >> 20} MiB",

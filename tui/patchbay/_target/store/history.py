@@ -23,6 +23,7 @@ class Share(NamedTuple):
     entry: HistoryEntry
     is_undone: bool
     nodes: tuple[tuple[str, str], ...]  # as in `Request`
+    put_on: tuple[str, ...]  # those of the entry's patches that did not come off
 
 
 @contextmanager
@@ -129,7 +130,8 @@ def share_of(install: Install, group: str) -> Share | None:
                 if journal.entry.steps is not None:
                     last_step.setdefault(journal.entry.steps, journal.entry.action)
                 elif journal.entry.group == group:
-                    return Share(journal.entry, last_step.get(number) == "undo", journal.nodes)
+                    put_on = tuple(sorted(patch for patch, kept in journal.records_after.items() if kept))
+                    return Share(journal.entry, last_step.get(number) == "undo", journal.nodes, put_on)
     return None
 
 

@@ -86,6 +86,18 @@ class Journal(NamedTuple):
     nodes: tuple[tuple[str, str], ...]  # as in its Request
 
 
+# The format's key for each field, in order, so that a field can be renamed.
+_KEYS: dict[type, str] = {
+    Access: "mode uid gid",
+    HistoryEntry: "number time who action summary patches files vllm_version group steps",
+    Journal: "entry token identities access new_folders new_objects records_before records_after "
+    "stacks_before stacks_after modes nodes",
+    StoredPatch: "record number vllm_version identities",
+    StoreState: "last time stacks remembered",
+    UndoTops: "undo redo",
+}
+
+
 class Store:
     """Reading raises DamageError, PatchbayError for what `recover` cannot repair, or OSError."""
 
@@ -163,6 +175,10 @@ class Store:
             return durable_writes.NewFile(path, content, like._replace(mode=like.mode & 0o640))
         return durable_writes.NewFile(path, content, durable_writes.file_access_in(self.site_packages))
 
+    def replace(self, path: str, content: bytes) -> None:
+        access = durable_writes.file_access_in(self.site_packages)
+        durable_writes.replace_durably(durable_writes.NewFile(path, content, access))
+
 
 def encode(document: StoreState | Journal) -> bytes:
     body = _canonical(_plain(document))
@@ -174,7 +190,7 @@ def _canonical(body: object) -> bytes:
 
 
 def _plain(value: Any) -> object:
-    fields = value._asdict() if hasattr(value, "_asdict") else value
+    fields = dict(zip(_KEYS[type(value)].split(), value)) if type(value) in _KEYS else value
     return {key: _plain(item) for key, item in fields.items()} if isinstance(fields, dict) else value
 
 
@@ -199,26 +215,30 @@ def _load(path: str, decode: Callable[[Any], Decoded]) -> Decoded | None:
         raise DamageError(path) from error
 
 
+def _made(kind: type[Decoded], fields: Any) -> Decoded:
+    return kind(*(fields[key] for key in _KEYS[kind].split()))
+
+
 def _state(body: Any) -> StoreState:
-    remembered = {patch: StoredPatch(**kept) for patch, kept in body["remembered"].items()}
-    return StoreState(body["last"], body["time"], UndoTops(**body["stacks"]), remembered)
+    remembered = {patch: _made(StoredPatch, kept) for patch, kept in body["remembered"].items()}
+    return StoreState(body["last"], body["time"], _made(UndoTops, body["stacks"]), remembered)
 
 
 def _journal(body: Any) -> Journal:
-    entry = HistoryEntry(**body["entry"])
+    entry = _made(HistoryEntry, body["entry"])
     if not body["token"].isalnum():
         raise ValueError("The token is part of file names.")
     return Journal(
         entry._replace(patches=tuple(entry.patches), files=tuple((p, b, a) for p, b, a in entry.files)),
         body["token"],
         body["identities"],
-        {path: Access(**access) for path, access in body["access"].items()},
+        {path: _made(Access, access) for path, access in body["access"].items()},
         body["new_folders"],
         body["new_objects"],
-        {patch: kept and StoredPatch(**kept) for patch, kept in body["records_before"].items()},
-        {patch: kept and StoredPatch(**kept) for patch, kept in body["records_after"].items()},
-        UndoTops(**body["stacks_before"]),
-        UndoTops(**body["stacks_after"]),
+        {patch: kept and _made(StoredPatch, kept) for patch, kept in body["records_before"].items()},
+        {patch: kept and _made(StoredPatch, kept) for patch, kept in body["records_after"].items()},
+        _made(UndoTops, body["stacks_before"]),
+        _made(UndoTops, body["stacks_after"]),
         body.get("modes", {}),
         tuple((target, env) for target, env in body.get("nodes", ())),
     )

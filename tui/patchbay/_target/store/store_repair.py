@@ -93,6 +93,5 @@ def _set_aside(store: Store, path: str) -> str:
 
 
 def _replace(store: Store, path: str, content: bytes) -> None:
-    durable_writes.write_durably([store.new_file(f"{path}.new", content)])
-    os.rename(f"{path}.new", path)
+    store.replace(path, content)
     durable_writes.sync_folders([store.folder])

@@ -82,6 +82,14 @@ def replace_file(path: str, content: bytes, mode: int | None = None, sync: bool 
             os.unlink(staged)
 
 
+def replace_durably(file: NewFile) -> None:
+    """As `replace_file`, for a file on a target, which has an owner."""
+    staged = f"{file.path}.new"
+    remove(staged)
+    write_durably([file._replace(path=staged)])
+    os.rename(staged, file.path)
+
+
 def make_folder(folder: str, access: Access) -> None:
     os.mkdir(folder, access.mode)
     grant(folder, access)

@@ -19,7 +19,10 @@ _previous: dict[int, Any] = {}
 
 
 def guard() -> None:
-    """Only the main thread can do this, so a program that writes from other threads calls it first."""
+    """Installs our handlers for SIGHUP, SIGINT and SIGTERM.
+
+    It does nothing off the main thread, so call it before writing from another.
+    """
     if not _on_main_thread():
         return
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):

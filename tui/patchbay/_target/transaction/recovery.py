@@ -47,7 +47,7 @@ def locate(install: Install, journal: Journal) -> tuple[list[Slot], list[str]]:
 
 
 def tidy(store: Store, slots: list[Slot]) -> None:
-    """What follows the commit."""
+    """After a commit: deletes the spare copies, prunes emptied folders, and closes the journal."""
     durable_writes.sync_folders([store.folder])
     for slot in slots:
         durable_writes.remove(slot.spare)
