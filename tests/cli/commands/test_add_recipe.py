@@ -198,7 +198,7 @@ def test_nothing_runs_after_a_mod_that_fails(patchbay, recipe):
     patchbay("add", path, "--yes", "--unmanaged", "bad").ok()
     make_mod(path.parent.parent / "mods/bad", "exit 4")
     patchbay("add", "--changed", "--yes").ok()
-    assert "bad: It was left out with --unmanaged" in patchbay("sync", path).ok().out
+    assert "bad: It was left unmanaged" in patchbay("sync", path).ok().out
 
 
 @pytest.mark.parametrize(
