@@ -11,7 +11,10 @@ from patchbay._target.system.safe_reads import read_regular
 
 
 class FolderAttachments:
-    """Keeps what it reads in `used`, which with the manifest is the patch's whole definition."""
+    """Reads a patch's files from its folder, within the size limits.
+
+    What it has read is kept in `used`, which with the manifest is the patch's whole definition.
+    """
 
     def __init__(self, folder: str) -> None:
         self.used: dict[str, bytes] = {}

@@ -28,7 +28,7 @@ class Catalog(NamedTuple):
 
 
 def load(folders: Iterable[str]) -> Catalog:
-    """Earlier folders win. One that does not exist is empty."""
+    """Reads every patch in these folders. Earlier folders win, and one that does not exist is empty."""
     unique = {os.path.realpath(folder): os.path.abspath(folder) for folder in folders}
     catalog = Catalog(tuple(unique.values()), {}, {}, {})
     for folder in catalog.folders:

@@ -40,12 +40,12 @@ def whole_folder(patch: Patch) -> dict[str, bytes]:
 
 
 def first_form(patch: Patch) -> Patch:
-    """The one in `patch.toml`."""
+    """The form that the patch's `patch.toml` defines."""
     return next(form for form in patch.forms if not form.form_folder)
 
 
 def earlier_texts(patch: Patch) -> list[Patch]:
-    """The last few that it replaced, the newest first."""
+    """The last few versions of the patch that were replaced, read from `.earlier`, the newest first."""
     folder = os.path.join(patch.source or "", EARLIER)
     kept = [os.path.join(folder, name) for name in names_or_empty(folder)]
     texts = []
@@ -129,7 +129,10 @@ def rewrite_form(form: Patch, definition: Definition, own_catalog: str) -> str:
 
 
 def retire_forms(folder: str) -> None:
-    """For a patch that is being replaced: its ported forms make the old change, so they must not be used."""
+    """Moves the ported forms of a patch that is being replaced into `.earlier`.
+
+    They make the old change, so they must not be used.
+    """
     if names := form_folders(folder):
         kept = _earlier_folder(folder)
         for name in names:
@@ -137,7 +140,10 @@ def retire_forms(folder: str) -> None:
 
 
 def _writable_folder(patch: Patch, own_catalog: str) -> str:
-    """A bare diff moves into a folder of its id. A patch that is not ours to change is copied first."""
+    """Returns a folder for the patch that we may write to, making one if need be.
+
+    A bare diff moves into a folder of its id. A built-in or read-only patch is copied to `own_catalog`.
+    """
     source = patch.source
     if source and not is_built_in(patch):
         if os.path.isdir(source) and os.access(source, os.W_OK):
@@ -155,7 +161,7 @@ def _manifest_name(form: Patch) -> str:
 
 
 def _own_keys(form: Patch, manifest: dict[str, Any]) -> dict[str, Any]:
-    """What a form's file has to say, given that it takes the rest from `patch.toml`."""
+    """The keys to write in a form's own file: its edits, its base, and what differs from `patch.toml`."""
     shared = first_form(form).definition.manifest if form.form_folder else {}
     return {
         key: value for key, value in manifest.items() if key in ("edit", "base") or shared.get(key) != value

@@ -7,7 +7,7 @@ from typing import Any
 
 
 def manifest_text(manifest: dict[str, Any]) -> bytes:
-    """A manifest holds strings, booleans, lists of strings, and lists of tables of those."""
+    """The manifest as TOML. It may hold strings, booleans, lists of strings, and lists of tables of those."""
     lists = {key: value for key, value in manifest.items() if _is_table_list(value)}
     sections = [_keys({key: value for key, value in manifest.items() if key not in lists})]
     sections += [f"[[{key}]]\n{_keys(table)}" for key, tables in lists.items() for table in tables]

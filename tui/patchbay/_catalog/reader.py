@@ -22,7 +22,7 @@ DIFF_SUFFIXES = (".patch", ".diff")
 
 
 def read_folder(patch_id: str, folder: str, shown_as: str | None = None) -> Patch:
-    """`shown_as` is what errors call the folder, if it is only a temporary copy."""
+    """Reads a patch with all its forms. Errors call the folder `shown_as`, if it is only a temporary copy."""
     shown = shown_as or folder
     origin = os.path.join(shown, MANIFEST)
     manifest = read_toml(os.path.join(folder, MANIFEST), origin)
@@ -37,7 +37,7 @@ def read_folder(patch_id: str, folder: str, shown_as: str | None = None) -> Patc
 
 
 def form_folders(folder: str, shown_as: str | None = None) -> list[str]:
-    """Those of a patch's folder, as in `forms/0.32.0`."""
+    """The subfolders of a patch's folder that hold a form, as in `forms/0.32.0`."""
     shown = shown_as or folder
     try:
         names = names_if_present(os.path.join(folder, FORMS))
@@ -52,7 +52,7 @@ def form_folders(folder: str, shown_as: str | None = None) -> list[str]:
 
 
 def form_manifest(first: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
-    """A form has its own edits and base. Any other key that it leaves out comes from `patch.toml`."""
+    """A form's whole manifest: its `own` keys over those of `patch.toml`, less that file's edits and base."""
     return {**{key: value for key, value in first.items() if key not in ("edit", "base")}, **own}
 
 
@@ -63,7 +63,7 @@ def read_diff(patch_id: str, path: str) -> Patch:
 
 
 def read_toml(path: str, shown_as: str | None = None) -> dict[str, Any]:
-    """Also takes what Windows editors save: a BOM, or UTF-16."""
+    """Parses a TOML file, or raises PatchbayError. Also takes what Windows editors save: a BOM, or UTF-16."""
     if sys.version_info >= (3, 11):
         import tomllib
     else:
@@ -107,7 +107,7 @@ def subject_of(diff: bytes) -> str:
 
 
 def _decoded(header: str) -> str:
-    """Mailers encode the words of a header that is not ASCII."""
+    """A mail header as plain text, with its `=?...?=` words decoded."""
     if "=?" in header:
         from email.policy import default
 

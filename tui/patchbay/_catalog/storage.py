@@ -23,7 +23,7 @@ def require_free(folder: str, patch_id: str) -> None:
 
 
 def save(folder: str, patch_id: str, files: dict[str, bytes], beside_diff: bool = False) -> str:
-    """`files` are the patch folder's, `patch.toml` among them. Returns the patch's folder."""
+    """Writes a new patch folder that holds `files`, `patch.toml` among them, and returns its path."""
     if not beside_diff:  # a bare diff of the same id, which the caller is replacing
         require_free(folder, patch_id)
     target = os.path.join(folder, patch_id)

@@ -76,7 +76,10 @@ class Shipment:
         return _PREAMBLE + marshal.dumps((program, modules, wire.name_of(server.serve), pulse, patience), 2)
 
     def missing(self, modules: Iterable[str]) -> dict[str, bytes]:
-        """Those of `modules`, and of what they may import, that have yet to be sent."""
+        """Packs those of `modules`, and of what they may import, that have yet to be sent.
+
+        They then count as sent.
+        """
         unsent = sorted(sources.with_imports(modules) - self._sent)
         self._sent.update(unsent)
         return {module: _packed(module) for module in unsent}
@@ -84,6 +87,9 @@ class Shipment:
 
 @functools.cache
 def _packed(module: str) -> bytes:
-    """Both forms, since asking which Python the target has would cost a round trip."""
+    """A module's bytecode and source, compressed.
+
+    Both go, since asking which Python the target has would cost a round trip.
+    """
     forms = (marshal.dumps(sources.loader(module).get_code(module)), sources.source(module))
     return marshal.dumps((boot.BYTECODE, *(zlib.compress(form, 1) for form in forms)), 2)

@@ -23,7 +23,7 @@ class SilenceError(Exception):
 
 
 def run_briefly(command: list[str], seconds: float) -> tuple[bool, str]:
-    """Whether it succeeded in time, with its output if so and else its complaint."""
+    """Runs a command, and returns whether it succeeded in time, with its output if so and else its error."""
     try:
         status, output, complaint = subprocesses.run(command, seconds, environment=_without_prompts())
     except OSError as error:
@@ -38,7 +38,7 @@ def _without_prompts() -> dict[str, str]:
 
 
 class ClientProcess:
-    """One thread reads, and one writes."""
+    """A running client, with reads that time out and its stderr kept. One thread reads, and one writes."""
 
     def __init__(self, command: list[str], timeout: float) -> None:
         # In its own session: Ctrl-C does not reach it in mid-write, and it has no terminal to prompt on.
@@ -72,7 +72,7 @@ class ClientProcess:
             return self._facts.get(key)
 
     def expect(self, pattern: re.Pattern[bytes]) -> re.Match[bytes]:
-        """Read past whatever a login prints."""
+        """Reads until `pattern` matches, past whatever a login prints. Raises SilenceError or EOFError."""
         deadline = time.monotonic() + self._timeout
         seen = b""
         while not (match := pattern.search(seen)):

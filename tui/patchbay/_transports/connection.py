@@ -30,7 +30,10 @@ class _Call(NamedTuple):
 
 
 class Connection:
-    """Connects in the background. Calls that only read are sent at once, to be there when Python starts."""
+    """Starts our code on a target in the background, and carries calls to it.
+
+    Calls that only read are sent at once, to be there when Python starts.
+    """
 
     def __init__(self, route: Route, env: str | None) -> None:
         self.failure: PatchbayError | None = None
@@ -51,7 +54,10 @@ class Connection:
     def call(
         self, function: Callable[..., object], args: object, kwargs: object, uses: Sequence[object] = ()
     ) -> Any:
-        """`uses` are functions that the call names, and does not import."""
+        """Runs `function` on the target, and returns its result or raises its error.
+
+        `uses` are functions that the call names and does not import, so that their modules are sent too.
+        """
         self.was_used = True
         if is_write_step(function):
             self._greeted.wait()  # Until then, `close` kills the client without waiting for a roll-back.
@@ -83,7 +89,10 @@ class Connection:
         return self.child
 
     def close(self) -> None:
-        """Waits only if the target may have to roll back, since waiting costs a round trip."""
+        """Hangs up, and fails every unanswered call.
+
+        It waits for the target to end only if that may have to roll back, since waiting costs a round trip.
+        """
         busy = self._wrote or bool(self._waiting)
         self._fail(LinkError(f"The link to {self._route.name} was closed."))
         if self._route.makes_its_target:
@@ -136,7 +145,7 @@ class Connection:
         )
 
     def _new_outbox(self) -> queue.SimpleQueue[_Call | None]:
-        """With every unanswered call, since a client that failed to start took some with it."""
+        """Starts a new queue with every unanswered call, since a client that failed to start lost some."""
         with self._lock:
             self._outbox = queue.SimpleQueue()
             for call in [None] if self.failure else self._waiting.values():

@@ -37,7 +37,10 @@ class EarlyAnswers:
 
 
 def _covers(asked: list[Any], paths: set[str], trees: Sequence[str]) -> bool:
-    """A folder reads differently when a file inside it is asked for too, so that is not the same question."""
+    """Whether the snapshot that was `asked` for ahead can answer for these paths and trees.
+
+    A folder reads differently when a file inside it is asked for too, so that is not the same question.
+    """
     extra = {*asked[0], *asked[1]} - {*paths, *trees}
     folders = {path[:index] for path in extra for index, char in enumerate(path) if char == "/"}
     return paths <= set(asked[0]) and set(trees) <= set(asked[1]) and paths.isdisjoint(folders)

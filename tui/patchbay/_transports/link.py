@@ -22,7 +22,7 @@ class EarlyCall(NamedTuple):
 
 
 class Link(ABC):
-    """Safe to share between threads. Connects on first use."""
+    """Runs `_target`'s functions on one target. It connects on first use, and threads may share it."""
 
     name: str  # as given to --on, or "local"; for showing, never for parsing
     short_name: str  # the host, else the container or image
@@ -59,7 +59,7 @@ class Link(ABC):
         """Start to connect, without waiting. `env` helps to find a Python there."""
 
     def asking_ahead(self, questions: Sequence[EarlyCall]) -> AbstractContextManager[None]:
-        """In this block, `discover` takes the questions along, and the calls that they cover are free."""
+        """In this block, `discover` also asks `questions`, so the calls they cover need no round trip."""
         return nullcontext()
 
     def is_ephemeral(self) -> bool:

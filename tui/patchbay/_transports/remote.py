@@ -19,7 +19,7 @@ from patchbay._transports.route import LinkError, Route
 
 
 class RemoteLink(Link):
-    """Keeps one connection. Once that is lost, the next call makes another."""
+    """A link that runs its calls over one connection. Once that is lost, the next call makes another."""
 
     def __init__(self, route: Route) -> None:
         self.name = route.name

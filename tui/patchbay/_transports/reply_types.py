@@ -10,7 +10,10 @@ hints_of = cache(get_type_hints)
 
 
 def has_shape(value: object, shape: Any) -> bool:
-    """For the types that cross a link. A list and a plain tuple stand in for each other."""
+    """Whether `value` is of the type `shape`, for the types that cross a link.
+
+    A list and a plain tuple stand in for each other.
+    """
     kind, inner = get_origin(shape), get_args(shape)
     if kind in (Union, UnionType):
         return any(has_shape(value, each) for each in inner)

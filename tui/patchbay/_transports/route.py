@@ -21,9 +21,10 @@ class LinkError(PatchbayError):
 
 
 class Route:
-    """This machine. A scheme subclasses it, and reaches its target from the route that it is given.
+    """How to start a command on a target.
 
-    The attributes mean what those of `Link` do.
+    This base class is the route to this machine. A scheme subclasses it, and reaches its target from the
+    route that it is given. The attributes mean what those of `Link` do.
     """
 
     name = short_name = "local"
@@ -90,7 +91,7 @@ def first_match(complaint: str, causes: Iterable[tuple[str, str, str]]) -> tuple
 
 
 def masked(text: str) -> str:
-    """Text from a target, made unable to drive the terminal."""
+    """Text from a target with its control characters replaced, so that it cannot drive the terminal."""
     return "".join(char if char.isprintable() or char in "\n\t" else "\ufffd" for char in text)
 
 

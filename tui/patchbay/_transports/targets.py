@@ -16,7 +16,10 @@ MAX_TARGET_LENGTH = 1024
 
 
 def connect(spec: str, workspace: str = ".") -> Link:
-    """Nothing is started until the link is used. `workspace` replaces an image's working folder."""
+    """The link to the target that `spec` names.
+
+    Nothing is started until the link is used. `workspace` replaces an image's working folder.
+    """
     if spec == LOCAL:
         from patchbay._transports.local import LocalLink
 

@@ -21,7 +21,7 @@ class Audited(NamedTuple):
 
 
 def run(token: str, install: Install, places: list[str]) -> Audited:
-    """Of these packages, folders or files. Call it with `long_call`."""
+    """Audits `places`, which are packages, folders or files. Call it with `long_call`."""
     with tasks.running(token) as task:
         packages = Packages(install)
         names = list(dict.fromkeys(place.partition("/")[0] for place in places))
@@ -34,7 +34,7 @@ def run(token: str, install: Install, places: list[str]) -> Audited:
 
 
 def top_level_names(install: Install, name: str) -> list[str]:
-    """What an operator's word for a package means here: its import name, or a distribution's name."""
+    """The top-level files and folders that `name` stands for, as an import name or a distribution's name."""
     packages = Packages(install)
     if not path_problem(name) and "/" not in name and not name.startswith((".", "__pycache__")):
         for top in (name, f"{name}.py"):
@@ -52,7 +52,7 @@ def top_level_names(install: Install, name: str) -> list[str]:
 
 
 def logical_path(install: Install, given: str) -> str:
-    """From a path as an operator may have it: logical, or absolute as in a traceback."""
+    """The logical path for one that an operator gave, which may be absolute, as in a traceback."""
     path = given.rstrip("/").removeprefix("./")
     packages = Packages(install)
     if path.startswith("/") and "\0" not in path:

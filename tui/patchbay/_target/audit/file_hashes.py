@@ -28,7 +28,10 @@ def git_hash(like: str, size: int) -> hashlib._Hash:
 
 
 def hash_files(files: Mapping[str, str], task: Task) -> dict[str, Hashed | OSError]:
-    """`files` maps each real path to git's id for it, or to an empty string."""
+    """Hashes the files in several threads, and returns each one's hashes or its read error.
+
+    `files` maps each real path to git's id for it, or to an empty string.
+    """
     results: dict[str, Hashed | OSError] = {}
     sized = []
     for path in files:

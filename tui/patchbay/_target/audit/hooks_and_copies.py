@@ -94,7 +94,10 @@ def _hook(kind: str, packages: Packages, folder: str, name: str, detail: str, co
 
 
 def _with_imported(site: SiteFolder, code: str) -> str:
-    """The usual hook is one line that imports a module of its own, which does the real work."""
+    """A hook's code, followed by the source of each module that it imports from `site` and no package owns.
+
+    The usual hook is one line that imports a module of its own, which does the real work.
+    """
     texts = [code.rstrip()]
     imported = re.findall(r"import(?:_module|__)?[ \t(]+([\w ,.'\"]+)|from\s+(\w+)", code[:MAX_CODE])
     for word in dict.fromkeys(re.findall(r"(?<![.\w])\w+", " ".join(map(" ".join, imported)))):

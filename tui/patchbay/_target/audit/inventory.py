@@ -155,7 +155,7 @@ class PackageScan:
         )
 
     def _completed(self, differences: list[FileDifference]) -> list[FileDifference]:
-        """With HEAD's digests, and with the name of any other distribution that wrote a file."""
+        """Adds HEAD's digests in a checkout, or else the name of any other distribution that wrote a file."""
         package = self._package
         if not differences:
             return differences

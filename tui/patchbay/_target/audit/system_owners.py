@@ -20,7 +20,10 @@ def system_owner(path: str) -> str | None:
 
 
 def _virtualenv(path: str, content: bytes) -> str | None:
-    """uv and virtualenv keep no checksum of their hook, so it is known by its name and by what it imports."""
+    """Names the owner if this is the start-up hook of uv or virtualenv.
+
+    They keep no checksum of it, so it is known by its name and by what it imports.
+    """
     if os.path.basename(path) != "_virtualenv.pth" or content.strip() != b"import _virtualenv":
         return None
     module = bytes_or_empty(path.removesuffix(".pth") + ".py")

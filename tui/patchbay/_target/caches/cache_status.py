@@ -18,7 +18,10 @@ def is_switched_off() -> bool:
 
 
 def look_at(install: Install, named_roots: Sequence[str] = ()) -> CachesAndServers:
-    """The servers come too, since finding the caches takes a scan of the processes."""
+    """The state of each of the install's caches, and its live servers.
+
+    The servers come too, since finding the caches takes a scan of the processes.
+    """
     situation = CacheProvenance(install, named_roots=named_roots)
     return CachesAndServers([_state(situation, shelf) for shelf in situation.shelves], situation.servers)
 

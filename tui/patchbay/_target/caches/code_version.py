@@ -22,7 +22,7 @@ _NOT_CODE = (".pyc", ".pyo", ".bak", ".orig", ".rej", "~")
 
 
 class CodeVersion:
-    """Making one reads only the files' sizes and times."""
+    """Identifies the code on disk, and when it last changed. Making one reads only file sizes and times."""
 
     def __init__(self, install: Install, packages: Iterable[str]) -> None:
         self._install = install
@@ -51,13 +51,16 @@ class CodeVersion:
 
     @cached_property
     def stamp(self) -> str:
-        """Quick, and the same only while no file has been touched."""
+        """A quick digest of the files' sizes and times, which changes whenever a file is touched."""
         rows = [f"{path} {each.st_ctime_ns} {each.st_size}" for path, (_, each) in self._files.items()]
         return _digest_of([*rows, *self._distributions])
 
     @cached_property
     def fingerprint(self) -> str:
-        """The same wherever the code is the same. A file that is as it was installed adds nothing to it."""
+        """A digest of the code's content, the same wherever the code is the same.
+
+        A file that is as it was installed adds nothing to it.
+        """
         rows = [resolver.identity(self._install, "vllm"), *self._distributions]
         shipped = {
             path: field for name in self.packages for path, field in self._places.of(name).rows.items()
@@ -113,7 +116,10 @@ class CodeVersion:
 
 
 def _edit_time(status: os.stat_result) -> float:
-    """A copy may keep an old mtime. But linking sets ctime, and uv links one file into many environments."""
+    """When a file was last edited: its ctime, or its mtime if it has other hard links.
+
+    A copy may keep an old mtime. But linking sets ctime, and uv links one file into many environments.
+    """
     return status.st_ctime if status.st_nlink == 1 else status.st_mtime
 
 

@@ -52,10 +52,11 @@ def before_write(install: Install, paths: list[str]) -> None:
 def after_write(
     install: Install, paths: list[str], create: bool = False, keep: bool = False
 ) -> list[CacheMoves]:
-    """Call it once the files are in place, and again if they are rolled back.
+    """Sets aside the cache entries built from other code, and brings back those built from this code.
 
-    `create` makes the cache's folder, so that the next container knows what this one's server built from.
-    `keep` moves nothing, and only notes the live servers in the install's own store.
+    Call it once the files are in place, and again if they are rolled back. `create` makes the cache's folder,
+    so that the next container knows what this one's server built from. `keep` moves nothing, and only notes
+    the live servers in the install's own store.
     """
     if is_switched_off():
         return []
@@ -74,7 +75,10 @@ def after_write(
 
 @write_step
 def set_all_aside(install: Install, named_roots: Sequence[str] = ()) -> list[CacheMoves]:
-    """For a change that Patchbay may be unable to see, so nothing built so far ever comes back."""
+    """Sets aside every cache entry, and marks it so that it never comes back.
+
+    This is for a change that Patchbay may be unable to see.
+    """
     situation = CacheProvenance(install, named_roots=named_roots)
     noted = situation.notes.old_server
     still_live = noted is not None and any(each.started < noted + 1 for each in situation.servers)
@@ -83,7 +87,10 @@ def set_all_aside(install: Install, named_roots: Sequence[str] = ()) -> list[Cac
 
 
 def _follow_servers(situation: CacheProvenance, old_server: float | None, watch: bool) -> dict[str, int]:
-    """Notes them, which ends any earlier watcher. Returns the new one's pid for each cache that it has."""
+    """Saves notes on the live servers and, with `watch`, starts a watcher for those still starting.
+
+    The new notes end any earlier watcher. Returns the new watcher's pid for each cache that it watches.
+    """
     starting = late_entries.servers_to_watch(situation.servers) if watch else []
     found = (*situation.named_roots, *situation.live_roots, *situation.notes.roots)
     notes = ServerNotes(tuple(dict.fromkeys(found)), old_server, os.urandom(8).hex() if starting else "")
@@ -145,7 +152,7 @@ def _move_entries(situation: CacheProvenance, shelf: Shelf, distrust: bool) -> C
 def _outdated(
     situation: CacheProvenance, shelf: Shelf, entries: list[CacheEntry], distrust: bool
 ) -> dict[CacheEntry, str]:
-    """Those not known to be built from the code on disk, each with the code that it was built from."""
+    """The entries not known to be built from the code on disk, each with the code that it was built from."""
     built = {entry: UNKNOWN_CODE if distrust else situation.built_from(shelf, entry) for entry in entries}
     return {entry: code for entry, code in built.items() if code != situation.fingerprint(shelf)}
 
@@ -161,7 +168,10 @@ def _without_shelf(situation: CacheProvenance, shelf: Shelf, distrust: bool, cau
 
 
 def _follow_roll_back() -> None:
-    """A hang-up in a bisect trial rolls the files back, and must not leave what the trial compiled."""
+    """Before this process dies, rolls back each open write and brings the caches into step again.
+
+    A hang-up in a bisect trial rolls the files back, and must not leave what the trial compiled.
+    """
     for install, (token, paths) in list(_not_yet_final.items()):
         if token == _open_write(install):
             with suppress(PatchbayError):  # It says that files were edited meanwhile, or `recover` is due.

@@ -22,7 +22,7 @@ Rights = tuple[int, int, tuple[int, ...]]  # user, group and further groups
 
 
 def servers_to_watch(servers: Sequence[Process]) -> list[Process]:
-    """Those that may still be starting. None of them, unless we may remove what each one writes."""
+    """The servers that may still be starting. Empty unless we may remove what each one writes."""
     young = [each for each in servers if time.time() - each.started < MAX_START_SECONDS]
     is_allowed = all(os.geteuid() in (0, supervisors.user_of(each.pid)) for each in young)
     return young if is_allowed and os.environ.get("PATCHBAY_CACHE_WATCH") != "off" else []
@@ -40,7 +40,7 @@ def watch(servers: Sequence[Process], since: float, notes_path: str, token: str)
 
 
 def _rights_of(pid: int) -> Rights:
-    """Ours if the process has just ended."""
+    """A process's effective user and group, and its further groups. Ours if it has just ended."""
     lines = (line.partition(":") for line in text_or_empty(f"/proc/{pid}/status").splitlines())
     ids = {key: tuple(map(int, value.split())) for key, _, value in lines if key in ("Uid", "Gid", "Groups")}
     if len(ids) < 3:
@@ -57,14 +57,21 @@ def _keep_clear(
     notes_path: str,
     token: str,
 ) -> None:
-    """Only an entry's key file goes: the server may still write beside it, but never reads it again."""
+    """The watcher's loop: deletes the key file of each entry that is written after `since`.
+
+    It ends when the servers do, at `until`, or when `token` leaves the notes. Only the key file goes: the
+    server may still write beside it, but never reads it again.
+    """
     import contextlib
     import glob
     import os
     import time
 
     def read(path: str) -> bytes:
-        """As `safe_reads` would, which cannot be imported here: a pipe in its place must not hang it."""
+        """Up to 1 MiB of a file, or nothing.
+
+        Like `safe_reads`, not importable here, it never hangs on a pipe.
+        """
         with contextlib.suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             return file.read(1 << 20) or b""
         return b""
@@ -74,7 +81,10 @@ def _keep_clear(
         return bool(fields) and fields[0] != b"Z" and int(fields[19]) == start_ticks
 
     def take_rights(user: int, group: int, groups: tuple[int, ...]) -> None:
-        """Root's own would follow the server's links to anywhere, and count for nothing on NFS."""
+        """Switches to this user and these groups, if we are root.
+
+        Root's own rights would follow the server's links to anywhere, and count for nothing on NFS.
+        """
         with contextlib.suppress(OSError):  # Whoever is not root is the server's user already.
             os.seteuid(0)
             with contextlib.suppress(OSError):  # A user namespace may forbid this alone.

@@ -38,7 +38,7 @@ class CacheEntry(NamedTuple):
 
 
 def entries_of(root: str) -> list[CacheEntry]:
-    """Raises OSError if the cache cannot be read."""
+    """The entries of the cache at `root` that match `PATTERNS`. Raises OSError if it cannot be read."""
     found = []
     for pattern in PATTERNS:
         paths = [""]
@@ -54,7 +54,7 @@ def entries_of(root: str) -> list[CacheEntry]:
 
 
 def entry_at(root: str, path: str) -> CacheEntry | None:
-    """None if nothing is there, or only an empty folder."""
+    """The entry at `path` inside `root`. None if nothing is there, or only an empty folder."""
     real = os.path.join(root, path)
     try:
         if os.path.islink(real) or not os.path.isdir(real):

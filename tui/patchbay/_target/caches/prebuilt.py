@@ -41,7 +41,7 @@ def is_kernel_source(path: str) -> bool:
 
 
 def _imported_instead(real: str) -> str | None:
-    """A package, and then a compiled module, comes before a source file of the same name."""
+    """The name of a package or compiled module that Python imports in place of this source file, if any."""
     folder, stem = os.path.split(real.removesuffix(".py"))
     if is_package(f"{folder}/{stem}"):
         return f"{stem}/"

@@ -76,7 +76,7 @@ class CacheProvenance:
         )
 
     def built_from(self, shelf: Shelf, entry: CacheEntry) -> str:
-        """The fingerprint of that code, or `UNKNOWN_CODE` if there is any doubt."""
+        """The fingerprint of the code that the entry was built from, or `UNKNOWN_CODE` if in any doubt."""
         origin = self._origin(shelf, entry)
         return self.fingerprint(shelf) if origin == _CODE_ON_DISK else origin
 
@@ -84,7 +84,7 @@ class CacheProvenance:
         return self._origin(shelf, entry) != UNKNOWN_CODE
 
     def doubt(self, shelf: Shelf, entry: CacheEntry) -> str | None:
-        """Why the entry may be stale. None where nothing suggests it, which is less than knowing."""
+        """Why the entry may be stale. None if nothing suggests that, which does not prove it current."""
         if not entry.finished:  # No start reuses it, and it cannot be set aside while its server lives.
             return None
         origin, last = self._origin(shelf, entry), shelf.last_write
@@ -116,7 +116,7 @@ class CacheProvenance:
         return found
 
     def is_being_written(self, entry: CacheEntry) -> bool:
-        """Moving it would crash the server that is compiling into it."""
+        """Whether a live server may still be compiling into the entry. Moving it would crash that server."""
         return not entry.finished and any(each.started < entry.last_written for each in self.servers)
 
     def _origin(self, shelf: Shelf, entry: CacheEntry) -> str:
@@ -176,13 +176,20 @@ class CacheProvenance:
 
     @cached_property
     def _born(self) -> float:
-        """No server ran from this install before then. A container's files are as old as its image."""
+        """The earliest time at which a server could have run from this install.
+
+        That is when vLLM was installed, or when the container started if that is later. A container's files
+        are as old as its image.
+        """
         first_process = ProcFiles().seconds_after_boot(1) if supervisors.in_container() else None
         return max(self.code.installed, 0.0 if first_process is None else boot_time() + first_process)
 
 
 def _may_exist(root: str) -> bool:
-    """Another user's may be hidden from us, and that has to be said."""
+    """Whether the path exists or is hidden from us.
+
+    Another user's cache may be, and that must be reported.
+    """
     try:
         os.stat(root)
     except OSError as error:

@@ -19,7 +19,7 @@ _HOMES_WITH_NO_ACCOUNT = ("/", "/tmp")  # of a container's --user that /etc/pass
 
 
 def root_from(variables: Mapping[str, str], home: str, folder: str = "") -> str:
-    """As vLLM's `envs.py` works it out, for a process with these variables that runs in `folder`."""
+    """The cache folder of a process that has these variables and runs in `folder`, as in vLLM's `envs.py`."""
     home = variables.get("HOME", home)
     default = os.path.join(variables.get("XDG_CACHE_HOME", os.path.join(home, ".cache")), "vllm")
     root = variables.get("VLLM_CACHE_ROOT", default)
@@ -30,7 +30,10 @@ def root_from(variables: Mapping[str, str], home: str, folder: str = "") -> str:
 
 
 def root_of(process: Process) -> str:
-    """A worker's title overwrites what /proc shows of its variables, so a parent's stand in for them."""
+    """The cache folder that a live process uses, by its mapped files, its variables or else its user.
+
+    A worker's title overwrites what /proc shows of its variables, so a parent's stand in for them.
+    """
     table = ProcFiles()
     user = supervisors.user_of(process.pid)
     before, mark, _ = text_or_empty(f"/proc/{process.pid}/maps").partition("/torch_compile_cache/")
@@ -48,7 +51,10 @@ def root_of(process: Process) -> str:
 
 
 def likely_roots(install: Install) -> list[str]:
-    """The caches that exist of those who may start it next. Not every user's: a host may be shared."""
+    """The existing cache folders of the users and services that may start this vLLM next.
+
+    Not every user's: a host may be shared.
+    """
     users = {os.stat(install.site_packages).st_uid}
     with suppress(KeyError):
         users.add(pwd.getpwnam(os.environ["SUDO_USER"]).pw_uid)
@@ -87,7 +93,11 @@ def _root_of_user(user: int | None) -> str:
 
 
 def _variables_of_others() -> dict[str, str]:
-    """A container gives the same variables to all that it runs, but HOME by default only."""
+    """Those of our cache variables that other users' processes have too.
+
+    Empty outside a container. A container gives the same variables to all that it runs, but HOME by default
+    only.
+    """
     shared = _own_variables() if supervisors.in_container() else {}
     if shared.get("HOME") == _home_of(os.geteuid()):
         del shared["HOME"]
@@ -122,7 +132,7 @@ def _root_of_service(lines: Sequence[str], user: str) -> str:
 
 
 def _lines_of(path: str) -> list[str]:
-    """Without comments, and with continued lines joined."""
+    """The lines of a systemd unit or environment file, without comments and with continued lines joined."""
     lines = (line.strip() for line in text_or_empty(path).splitlines())
     return (
         "\n".join(line for line in lines if not line.startswith(("#", ";"))).replace("\\\n", " ").split("\n")

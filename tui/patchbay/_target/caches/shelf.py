@@ -49,7 +49,10 @@ class Shelved(NamedTuple):
 
 
 class Shelf:
-    """A state that is missing or damaged counts as empty: nothing is then known, and nothing comes back."""
+    """One cache's set-aside entries, and the record of which code each entry was built from.
+
+    A state that is missing or damaged counts as empty: nothing is then known, and nothing comes back.
+    """
 
     def __init__(self, root: str) -> None:
         self.root = root
@@ -62,7 +65,10 @@ class Shelf:
 
     @contextmanager
     def changing(self) -> Iterator[None]:
-        """Containers and nodes may share a cache, so it is locked and read again. Raises OSError."""
+        """Locks the shelf and reads its state again, then saves it when the block ends.
+
+        Raises OSError. Containers and nodes may share a cache.
+        """
         _make_folders(self._folder)
         if os.path.islink(self._folder):
             raise OSError(errno.ENOTDIR, "It is a link, and has to be a folder", self._folder)
@@ -90,7 +96,10 @@ class Shelf:
         self.shelved.append(Shelved(name, entry.path, code, entry.stamp, size, time.time(), kernels))
 
     def bring_back(self, code: str) -> list[str]:
-        """The paths of those that came back. One that cannot only costs a slower start."""
+        """Moves the entries built from `code` back into the cache, and returns their paths.
+
+        One that cannot come back only costs a slower start.
+        """
         returned = []
         for each in [each for each in self.shelved if each.code == code]:
             with suppress(OSError):
@@ -119,7 +128,10 @@ class Shelf:
                 _delete(os.path.join(self._folder, name))
 
     def _place_of(self, path: str) -> str:
-        """Raises OSError if another user's link would have us move files in a folder that is not theirs."""
+        """The full path of an entry in the cache.
+
+        Raises OSError if another user's link would have us move files in a folder that is not theirs.
+        """
         folder = self.root
         for name in path.split("/")[:-1]:
             folder = os.path.join(folder, name)
@@ -128,7 +140,11 @@ class Shelf:
         return os.path.join(self.root, path)
 
     def _is_usable(self, shelved: Shelved) -> bool:
-        """Not once the operator has cleared the cache, nor if the copy is no longer what was set aside."""
+        """Whether a set-aside entry can come back.
+
+        It must be unchanged, and its folder and kernels must still be there, which they are not once the
+        operator has cleared the cache.
+        """
         copy = layout.entry_at(self._folder, shelved.name)
         return (
             copy is not None
@@ -173,7 +189,10 @@ def _typed(row: list[Any], *kinds: type) -> list[Any]:
 
 
 def _shelved(row: list[Any]) -> Shelved:
-    """The cache's owner may be another user than ours, so the paths are not taken on trust."""
+    """Builds a `Shelved` from a row of `state.json`.
+
+    Its paths are checked: another user may own the cache.
+    """
     shelved = Shelved(*_typed(row, str, str, str, str, int, float, list))
     if not shelved.name.isalnum() or not layout.is_entry(shelved.path) or "\0" in shelved.path:
         raise ValueError(row)
@@ -181,7 +200,10 @@ def _shelved(row: list[Any]) -> Shelved:
 
 
 def _make_folders(folder: str) -> None:
-    """Each belongs to the owner of its parent, so that root never locks the server out of its cache."""
+    """Makes a folder and its missing parents.
+
+    Each belongs to the owner of its parent, so that root never locks the server out of its cache.
+    """
     if not os.path.lexists(folder):
         parent = os.path.dirname(folder)
         _make_folders(parent)
@@ -199,7 +221,10 @@ def _move(source: str, destination: str) -> None:
 
 
 def _move_between_disks(source: str, destination: str) -> None:
-    """Part of a cache may be a mount of its own. vLLM never sees half an entry at either end."""
+    """Moves an entry to another file system, or deletes it if it cannot be copied.
+
+    Part of a cache may be a mount of its own. vLLM never sees half an entry at either end.
+    """
     import shutil
 
     leaving, arriving = (os.path.join(os.path.dirname(each), STORE_NAME) for each in (source, destination))

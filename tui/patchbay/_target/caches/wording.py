@@ -41,7 +41,10 @@ def what_is_watched(moves: CacheMoves) -> str | None:
 
 
 def what_is_stuck(moves: CacheMoves, as_root: Callable[[str], str] = "sudo {}".format) -> str | None:
-    """`as_root` turns a command into the one that runs it as root where the cache is."""
+    """A warning about entries that could not be set aside, with the command that removes them; or None.
+
+    `as_root` turns a command into the one that runs it as root where the cache is.
+    """
     if not moves.problem:
         return None
     if 0 < len(moves.stuck) <= _MAX_PATHS_IN_COMMAND:

@@ -34,7 +34,7 @@ class PatchbayError(Exception):
         return next(filter(None, map(command_hint, self.steps)), None)
 
     def one_line(self) -> str:
-        """All but its hints, which only a front end can spell."""
+        """The error's text on one line, without its hints, which only a front end can show."""
         return " ".join(each for each in (self.title, *self.details, *self.steps) if isinstance(each, str))
 
 

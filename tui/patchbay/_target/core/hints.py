@@ -71,5 +71,5 @@ def prefixed(prefix: str, message: Message) -> Message:
 
 
 def sentence(messages: Iterable[Message | None]) -> str | None:
-    """All of them as one plain text."""
+    """The messages joined into one plain text, or None if there are none."""
     return " ".join(str(each) for each in messages if each) or None

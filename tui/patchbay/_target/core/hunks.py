@@ -15,7 +15,10 @@ _CODING = rb"\A(?:[^\n]*\n)??[ \t\f]*#[^\n]*?coding[:=][ \t]*([-\w.]+)"
 
 
 class Hunk(NamedTuple):
-    """Whole lines, context included. A form with no final newline matches only at the end of a file."""
+    """One change to a file: its `old` and `new` forms, as whole lines with their context.
+
+    A form with no final newline matches only at the end of a file.
+    """
 
     old: bytes
     new: bytes
@@ -85,7 +88,7 @@ class Match:
         self.is_placed = None not in forms_found  # each hunk has one place, in either form
 
     def sites(self, made: bool) -> list[Site]:
-        """What `turned` changes, in file order."""
+        """The places that `turned(made)` would change, in file order."""
         sites = []
         for hunk, fits in zip(self.hunks, self.fits):
             if len(fits) == 1 and fits[0].made != made and hunk.old != hunk.new:
@@ -149,7 +152,7 @@ class Match:
         return found
 
     def _expected_line(self, line: int, placed: list[tuple[Hunk, Fit]]) -> int:
-        """A hunk has moved as far as the one before it did."""
+        """The line at which to expect a hunk, if it has moved as far as the one before it did."""
         if not placed or (previous := placed[-1][0]).line is None:
             return line
         return self.line_at(placed[-1][1].end) + line - previous.line - previous.old.count(b"\n")
@@ -234,7 +237,10 @@ def _site(hunk: Hunk, line: int, made: bool) -> Site:
 
 
 def _unanchored(hunk: Hunk, text: bytes) -> Hunk:
-    """Short context suggests an edge of the file. If the hunk is not there, one fit elsewhere will do."""
+    """The hunk without its tie to the start or end of the file, where that tie should not decide its place.
+
+    Short context suggests an edge of the file. If the hunk is not there, one fit elsewhere will do.
+    """
     if not (hunk.at_start or hunk.at_end):
         return hunk
     marks = marks_of(hunk)
@@ -260,7 +266,7 @@ def _seated(fits: list[Fit], seat: Seat) -> list[Fit]:
 
 
 def _forms_found(found: list[list[Fit]]) -> set[bool | None]:
-    """Of the hunks: True for one that is made, False for one that is not, None for one with no one place."""
+    """The set of the hunks' states: True for made, False for not made, None for no single place."""
     return {fits[0].made if len(fits) == 1 else None for fits in found}
 
 
@@ -290,7 +296,10 @@ def _outside(starts: list[int], size: int, others: list[int], other_size: int) -
 
 
 def _clear_of(hunk: Hunk, fits: list[Fit], placed: list[tuple[Hunk, Fit]]) -> list[Fit]:
-    """Hunks may share context but not changed lines, and a numbered one stays in order if it can."""
+    """The fits that do not clash with the hunks already placed.
+
+    Hunks may share context but not changed lines, and a numbered one stays in order if it can.
+    """
     lead, trail = context_of(hunk)
     previous, last = placed[-1]
     if hunk.line is not None and previous.line is not None and hunk.line >= previous.line:

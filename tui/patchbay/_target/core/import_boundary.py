@@ -20,7 +20,10 @@ class ImportBoundary:
         self._forbid = forbid
 
     def violations(self, files: ModuleFiles) -> list[str]:
-        """`files` holds everything under `folder`. A package that is not there at all breaks no rule."""
+        """One message for each forbidden import, missing root or module that does not parse.
+
+        `files` holds everything under `folder`. A package that is not there at all breaks no rule.
+        """
         modules = {
             _module_name(path): (path, content)
             for path, content in sorted(files.items())  # a package sorts after a module of its name, and wins
@@ -84,7 +87,7 @@ def _at_run_time(test: ast.expr) -> bool | None:
 
 
 def _imported(node: ImportNode, path: str) -> list[str]:
-    """Absolute names. `from a import b` gives `a.b`, which may or may not be a module."""
+    """The absolute names that a statement imports. `from a import b` gives `a.b`, which may be no module."""
     if isinstance(node, ast.Import):
         return [alias.name for alias in node.names]
     base = path.split("/")[: -node.level] if node.level else []

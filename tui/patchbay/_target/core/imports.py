@@ -45,6 +45,6 @@ def preamble_end(tree: ast.Module) -> ast.stmt | None:
 
 
 def opening_comments_end(text: str) -> int:
-    """They hold the shebang, the encoding and the licence."""
+    """The offset just past a file's opening comments, which hold the shebang, encoding and licence."""
     opening = re.match(r"(?:\s*?(?:[ \t]*#[^\r\n]*(?:\r\n|\r|\n))+)?", text)
     return opening.end() if opening else 0

@@ -28,7 +28,10 @@ def edited_regions(before: bytes, after: bytes) -> list[Region]:
 
 
 def exact_hunks(before: bytes, after: bytes, also_in: bytes = b"") -> list[Hunk]:
-    """Each has enough context to fit in one place only: before, after, and in `also_in`."""
+    """The hunks that turn `before` into `after`.
+
+    Each has enough context to fit in one place only: before, after, and in `also_in`.
+    """
     old, new = lines_of(before), lines_of(after)
     return [_hunk(group, old, new) for group in widened(hunk_groups(old, new, 3), old, new, also_in)]
 
@@ -100,7 +103,7 @@ def _regions(old: list[bytes], new: list[bytes]) -> list[Region]:
 
 @lru_cache(maxsize=16)
 def _compared(old: tuple[bytes, ...], new: tuple[bytes, ...]) -> tuple[Region, ...]:
-    """A change is often checked, and then shown or saved."""
+    """The regions that differ. Cached, since a change is often checked, and then shown or saved."""
     return tuple(_split(old, new, (0, len(old), 0, len(new)), 0))
 
 

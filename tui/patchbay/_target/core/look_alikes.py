@@ -36,7 +36,7 @@ def is_doubtful(match: Match) -> bool:
 
 
 def _is_slight(hunk: Hunk) -> bool:
-    """With so few lines, its true place may have been edited past recognition."""
+    """Whether a hunk is short and has little context, so that edits could have hidden its true place."""
     marks = marks_of(hunk)
     return not marks.startswith("  ") and not marks.endswith("  ") and hunk.old.count(b"\n") < 8
 

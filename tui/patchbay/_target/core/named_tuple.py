@@ -16,7 +16,7 @@ __all__ = ["NamedTuple"]
 
 @cache
 def _template(size: int) -> Any:
-    """Classes with as many fields share its constructor's code and its getters, under their own names."""
+    """A plain namedtuple of `size` fields, whose constructor code and getters classes of that size share."""
     return namedtuple("Template", [f"field{number}" for number in range(size)])
 
 

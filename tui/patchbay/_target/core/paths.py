@@ -38,6 +38,6 @@ def is_bytecode(path: str) -> bool:
 
 
 def is_clutter(name: str) -> bool:
-    """A file that the desktop added, and the author never saw."""
+    """Whether this is a file that a desktop adds unseen, such as `.DS_Store`."""
     is_stream = name.endswith(":Zone.Identifier")
     return is_stream or any(part in _CLUTTER or part.startswith("._") for part in name.split("/"))

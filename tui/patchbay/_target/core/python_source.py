@@ -11,7 +11,10 @@ _PARSING = _thread.allocate_lock()
 
 
 def parse_code(code: str | bytes) -> ast.Module | SyntaxError:
-    """Never raises, and never prints the source's own warnings."""
+    """The syntax tree, or a SyntaxError as a value.
+
+    Never raises, and never prints the source's own warnings.
+    """
     with _PARSING, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:

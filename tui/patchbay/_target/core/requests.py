@@ -66,7 +66,10 @@ class Remembered(NamedTuple):
 
 
 class Ledger(NamedTuple):
-    """The store's present, read in time that does not grow with the history."""
+    """What the store says now: applied patches, any open write, and the next undo and redo.
+
+    Reading it takes no longer as the history grows.
+    """
 
     remembered: dict[str, Remembered]
     interrupted: bool  # a write stopped part of the way, and its writer is gone

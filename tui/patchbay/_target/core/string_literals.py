@@ -32,7 +32,7 @@ def has_strings(path: str, content: bytes | None, values: Sequence[str]) -> bool
 
 
 def _literals(source: bytes, wanted: set[bytes]) -> Iterator[bytes]:
-    """Those that may be wanted: one of these texts, or an f-string with code in it."""
+    """Yields the source's string literals that are in `wanted` or hold a `{`, also from inside f-strings."""
     for found in re.finditer(_COMMENT_OR_STRING, source):
         text = found[found.lastindex] if found.lastindex else None
         if text is not None and (text in wanted or b"{" in text):

@@ -21,7 +21,7 @@ def few_in_a_line(names: Sequence[str], limit: int) -> str:
 
 
 def printable(text: str) -> str:
-    """With control characters, escape sequences among them, spelled out. Newlines and tabs stay."""
+    """The text with its control characters, such as ESC, written as escapes. Newlines and tabs stay."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() or char in "\n\t" else ascii(char)[1:-1] for char in text)

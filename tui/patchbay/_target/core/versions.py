@@ -21,7 +21,7 @@ _NO_DEV = float("inf")
 
 
 class _Version(NamedTuple):
-    """Sorts as versions do, local labels aside."""
+    """A parsed version that sorts in PEP 440 order. It has no local label."""
 
     epoch: int
     release: tuple[int, ...]  # with no zeros at its end
@@ -31,7 +31,10 @@ class _Version(NamedTuple):
 
 
 def admits(versions: str, version: str) -> bool:
-    """A nightly of X passes both `<X` and `>=X`. A build that does not know its release passes all."""
+    """Whether `version` is in the range `versions`.
+
+    A nightly of X passes both `<X` and `>=X`. A build that does not know its release passes all.
+    """
     if version.startswith(_UNVERSIONED) or not _match(version):
         return True
     clauses = re.findall(r"(===|[<>=!~]=|[<>])\s*([^,\s]+)", versions)
@@ -43,7 +46,7 @@ def _match(text: str) -> re.Match[str] | None:
 
 
 def _parsed(text: str) -> tuple[_Version, list[int], list[str]]:
-    """Also the release's numbers as written, and the parts of the local label."""
+    """The parsed version, its release numbers as written, and the parts of its local label."""
     match = _match(text)
     assert match, "a patch's range is checked when the patch is read"
     epoch, release, stage, pre, bare_post, post, dev, local = match.groups()

@@ -27,7 +27,7 @@ _FAR = 1 << 53
 
 
 def numbered_lines(content: bytes | None) -> list[bytes]:
-    """An empty line 0 says that the file exists. It also makes each index a line number."""
+    """A file's lines after an empty line 0, so that each index is a line number. No file gives no lines."""
     return [] if content is None else [b"", *lines_of(content)]
 
 
@@ -58,7 +58,11 @@ def overlap(one: KeyRange, other: KeyRange) -> bool:
 
 
 class Weave:
-    """Never changed in place: each operation returns a new one."""
+    """A file's lines, each with its key and the layers that added and removed it.
+
+    A layer is one set of changes, such as a patch. A weave is never changed in place: each operation returns
+    a new one.
+    """
 
     def __init__(self, lines: list[WovenLine] | bytes) -> None:
         self._lines = lines
@@ -69,7 +73,7 @@ class Weave:
 
     @property
     def is_plain(self) -> bool:
-        """Nothing has been written on its ground."""
+        """Whether it is still just the file that it was made from, with no layer written on it."""
         return isinstance(self._lines, bytes)
 
     @property
@@ -78,7 +82,10 @@ class Weave:
         return _plain_lines(self._lines) if isinstance(self._lines, bytes) else self._lines
 
     def view(self, layers: Collection[str]) -> VisibleLines:
-        """`layers` should be a set, with GROUND in it. The list is not to be changed."""
+        """The lines that the file has with just these layers on.
+
+        `layers` should be a set, with GROUND in it. The list is not to be changed.
+        """
         if self.is_plain:
             return self.lines
         return [line for line in self.lines if line[2] in layers and line[3] not in layers]
@@ -97,9 +104,9 @@ class Weave:
     def rivals(
         self, view: VisibleLines, cuts: Iterable[Cut], layers: Collection[str], yielding: Collection[str] = ()
     ) -> set[str]:
-        """The layers outside `layers`, whose view this is, that change the same lines or fill the same gap.
+        """The layers outside `layers` that change the same lines as `cuts`, or insert into the same gap.
 
-        What a layer in `yielding` put into a gap makes room.
+        `view` is that of `layers`. Insertions by a layer in `yielding` do not count.
         """
         found: set[str | None] = set()
         for start, end, _ in cuts:
@@ -125,7 +132,10 @@ class Weave:
     def written(
         self, view: VisibleLines, cuts: Sequence[Cut], name: str, stay_below: Collection[str] = ()
     ) -> Weave:
-        """With these cuts of a view made by the layer `name`, which inserts above lines of `stay_below`."""
+        """A weave in which the layer `name` has made these cuts in `view`.
+
+        Where a layer in `stay_below` has inserted into the same gap, the new lines go above its lines.
+        """
         lines = list(self.lines)
         for start, end, texts in reversed(cuts):
             if start < end:
@@ -139,15 +149,21 @@ class Weave:
         return Weave(lines)
 
     def underlaid(self, view: VisibleLines, cuts: Sequence[Cut], name: str) -> Weave:
-        """With a new lowest layer. `view` is the ground, and the cuts take that layer off it."""
+        """A weave in which a change that the ground already holds becomes the lowest layer, `name`.
+
+        `view` is the ground, and the cuts take that change off it.
+        """
         return self._with_new_ground(view, cuts, name, name)
 
     def absorbed(self, view: VisibleLines, cuts: Sequence[Cut]) -> Weave:
-        """With cuts of the top view made in the ground, as if the file had always been so."""
+        """A weave with these cuts of the top view made in the ground, as if the file had always been so."""
         return self._with_new_ground(view, cuts, GONE, None)
 
     def without(self, names: Collection[str]) -> Weave:
-        """A line of theirs that another layer removed becomes that layer's to put back."""
+        """A weave with the layers `names` taken off.
+
+        A line of theirs that another layer removed becomes that layer's to put back.
+        """
         return Weave(
             [
                 (key, text, GROUND if added in names else added, None if removed in names else removed)
@@ -157,12 +173,15 @@ class Weave:
         )
 
     def only(self, layers: Collection[str]) -> Weave:
-        """As if no other layer had been written. `layers` must include all that they rest on."""
+        """A weave with just these layers, as if no other had been written.
+
+        They must include all they rest on.
+        """
         kept = (line for line in self.lines if line[2] in layers)
         return Weave([line if line[3] in layers else (*line[:3], None) for line in kept])
 
     def renumbered(self, top: VisibleLines) -> Weave:
-        """With the keys that `Weave.of` would give to the lines of `top`."""
+        """A weave with new keys, in which the lines of `top` have those that `Weave.of` would give them."""
         shown = {line[0] for line in top}
         lines: list[WovenLine] = []
         number, hidden = -1, 0

@@ -74,7 +74,10 @@ def editable_project(distribution: Distribution) -> str | None:
 
 
 def _mapping_in(source: str) -> dict[str, str]:
-    """Setuptools writes `MAPPING = {…}`; hatch and PDM write `F.map_module(name, file)`."""
+    """Module names to their paths, read from the source of an editable install's finder.
+
+    Setuptools writes `MAPPING = {…}`; hatch and PDM write `F.map_module(name, file)`.
+    """
     mapping = {}
     for line in source.splitlines():
         if line.startswith("MAPPING"):

@@ -189,7 +189,10 @@ def _in_folder(given: str) -> tuple[Install | None, list[str]]:
 
 
 def _environment_of(sources: Install) -> Install:
-    """A checkout stands for the environment that it is installed in, so that both share one history."""
+    """The environment that a checkout is installed in, or else the checkout itself.
+
+    Raises if there are several. The checkout and its environment thus share one history.
+    """
     root = sources.site_packages
     if not any(os.path.lexists(f"{root}/{name}") for name in (".git", "pyproject.toml", "setup.py")):
         return sources

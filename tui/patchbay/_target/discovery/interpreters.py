@@ -25,7 +25,7 @@ def is_venv(prefix: str) -> bool:
 
 
 def prefix_of(python: str) -> str:
-    """As Python decides it: a venv by the path as given, any other install by where the links lead."""
+    """An interpreter's `sys.prefix`: for a venv by the path as given, otherwise by where the links lead."""
     prefix = os.path.dirname(os.path.dirname(python))
     return prefix if is_venv(prefix) else os.path.dirname(os.path.dirname(os.path.realpath(python)))
 

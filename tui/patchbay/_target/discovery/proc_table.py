@@ -43,7 +43,7 @@ def _link(pid: int, name: str) -> str:
 
 
 def discover_with(table: ProcessTable) -> Discovery:
-    """Installs that are serving come first."""
+    """Finds the installs in the usual places, and those of running vLLM processes, which come first."""
     found = discover([install.site_packages for _, install in Attribution(table).running() if install])
     return Discovery(found.installs, [*found.searched, "the environment of each running vLLM process"])
 

@@ -39,7 +39,10 @@ def ancestry(pid: int) -> list[int]:
 
 
 def container_engine() -> str:
-    """Empty outside a container. podman's mark is there even when the docker client drives it."""
+    """The engine of the container that we run in ("kubernetes", "podman" or "docker"), or empty outside one.
+
+    podman's mark is there even when the docker client drives it.
+    """
     if "KUBERNETES_SERVICE_HOST" in os.environ:
         return "kubernetes"
     return next((engine for engine, mark in _ENGINE_MARKS if os.path.exists(mark)), "")
@@ -65,7 +68,7 @@ def supervisor_of(pid: int) -> Supervisor:
 
 
 def _is_prompt(pid: int) -> bool:
-    """A shell that someone types into. Starting it again would not start the server."""
+    """Whether the process is an interactive shell. Starting that again would not start the server."""
     command, *rest = words_in(pid, "cmdline") or [""]
     return os.path.basename(command).lstrip("-") in _SHELLS and all(word[:1] == "-" for word in rest)
 

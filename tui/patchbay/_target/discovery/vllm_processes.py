@@ -20,7 +20,7 @@ _SITE_MARKS = tuple(f"/{name}/" for name in SITE_NAMES)
 
 
 class ProcessTable(ABC):
-    """What is hidden from this user, or gone, is empty: no method raises."""
+    """Facts about this machine's processes. No method raises: what is hidden or gone is empty or None."""
 
     @abstractmethod
     def pids(self) -> list[int]: ...
@@ -73,7 +73,10 @@ class _Launch:
 
     @property
     def title(self) -> str:
-        """It stops at the first option, since one may be an API key."""
+        """The module or script and up to two words after it.
+
+        It stops at an option, which may be an API key.
+        """
         words = [self.module or os.path.basename(self.script) or "python"]
         for word in self.words[:2]:
             if word.startswith("-"):
@@ -88,7 +91,7 @@ class Attribution:
         self._known: dict[int, tuple[str, Install | None] | None] = {}
 
     def running(self) -> list[tuple[Process, Install | None]]:
-        """The install is None for a worker that hides it from us."""
+        """Each live vLLM process with its install, which is None for a worker that hides it from us."""
         booted = boot_time()
         found = []
         for pid in sorted(self._table.pids()):
@@ -140,7 +143,10 @@ class Attribution:
     def _candidates(
         self, pid: int, command: str | None, launch: _Launch, mapped: list[str]
     ) -> Iterator[Install | None]:
-        """The likeliest first. A worker's title hides its command line, and may overwrite its variables."""
+        """Yields the installs that a process may run from, the likeliest first.
+
+        A worker's title hides its command line, and may overwrite its variables.
+        """
         variables = self._table.variables(pid)
         python = self._interpreter(pid, command, variables) if command else None
         if python:
@@ -167,7 +173,10 @@ class Attribution:
             yield self._imported_by(pid, executable, launch, variables)
 
     def _interpreter(self, pid: int, command: str, variables: dict[str, str]) -> str | None:
-        """The path that it was started by. The executable will not do: a venv's leads to the base Python."""
+        """The path by which the process's Python was started.
+
+        Its executable will not do: a venv's leads to the base Python.
+        """
         folders = [""] if "/" in command else variables.get("PATH", "").split(os.pathsep)
         paths = (os.path.join(self._table.folder(pid), folder, command) for folder in folders)
         return next((os.path.normpath(p) for p in paths if os.path.isabs(p) and os.path.isfile(p)), None)
@@ -195,7 +204,10 @@ def boot_time() -> float:
 
 
 def those_serving(running: list[tuple[Process, Install | None]], install: Install) -> list[Process]:
-    """A worker that hides its install counts for any that it can see, since it may need the restart."""
+    """The processes that run from `install`.
+
+    A worker that hides its install counts for any that it can see, since it may need the restart.
+    """
     ours = file_id(install.package_dir)
     return [
         process
@@ -209,7 +221,10 @@ def _is_entry_point(script: str) -> bool:
 
 
 def _mapped_files(pid: int) -> list[str]:
-    """Not through psutil: it reads `smaps`, which walks every page of a server that holds 100 GB."""
+    """The files of vLLM and of other installed packages that a process has mapped into memory.
+
+    Not through psutil: it reads `smaps`, which walks every page of a server that holds 100 GB.
+    """
     lines = text_or_empty(f"/proc/{pid}/maps").split("\n")
     paths = (line[line.index("/") :] for line in lines if "/vllm/" in line or "-packages/" in line)
     return list(dict.fromkeys(path.removesuffix(" (deleted)") for path in paths))
@@ -230,14 +245,17 @@ def _holds(install: Install, folder: str, inside: str) -> bool:
 
 
 def _sees_our_folder(pid: int, folder: str) -> bool:
-    """A process in a container may have another folder at the very same path."""
+    """Whether the process has the same folder at this path as we do. One in a container may have another."""
     if os.path.isdir(f"/proc/{pid}/root/"):
         return file_id(f"/proc/{pid}/root{folder}") == file_id(folder)
     return _mounted_from(str(pid), folder) == _mounted_from("self", folder)
 
 
 def _mounted_from(process: str, folder: str) -> tuple[str, str] | None:
-    """The device and the path on it. Unlike its root, another user's table of mounts is open to us."""
+    """The device and the path on it that a process has at `folder`, by its table of mounts.
+
+    Unlike its root, that table is open to other users.
+    """
     source, longest = None, ""
     for device, root, point in mounts_in(bytes_or_empty(f"/proc/{process}/mountinfo")):
         if is_within(folder, point) and len(point) >= len(longest):

@@ -9,7 +9,10 @@ from .fitting import Fitted
 
 
 def broken_boundaries(fitted: Fitted, build: Build) -> list[str]:
-    """A patch that is applied already counts only against a write that makes its boundary worse."""
+    """One message for each import boundary violation that the mod's write would leave.
+
+    A patch that is applied already counts only against a write that makes its boundary worse.
+    """
     changed = {
         path: content for path, content in fitted.files.items() if content != build.snapshot.files[path]
     }

@@ -15,7 +15,10 @@ FileTable = dict[str, Optional[bytes]]
 
 
 class Build:
-    """`entries` come newest first, and `stored` has earlier files from the store, by digest."""
+    """The install that a mod runs on: its files, their originals, and the patches and writes in its history.
+
+    `entries` come newest first, and `stored` has earlier files from the store, by digest.
+    """
 
     def __init__(
         self,
@@ -71,7 +74,7 @@ class Build:
 
 
 def record_fields(record: bytes) -> dict[str, Any]:
-    """Empty if it is damaged."""
+    """A patch's journal record, parsed from JSON. Empty if it is damaged."""
     with suppress(ValueError, RecursionError):
         fields = json.loads(record)
         if isinstance(fields, dict) and isinstance(fields.get("manifest"), dict):

@@ -122,7 +122,10 @@ _KEYS: dict[type, str] = {
 
 
 def encode(bundle: Bundle) -> bytes:
-    """Text becomes a list of lines, so that a mod can be read before it is run."""
+    """The bundle as `patches.json`.
+
+    Text becomes a list of lines, so that a mod can be read before it is run.
+    """
     contents: dict[str, list[str]] = {}
 
     def plain(value: Any) -> Any:

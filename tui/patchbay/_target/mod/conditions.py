@@ -1,4 +1,4 @@
-"""Holds a build to what a patch asks of it, as `apply` does."""
+"""Checks a build against a patch's conditions, as `apply` does."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ from .bundle import Needs
 
 
 def is_upstream(needs: Needs, build: Build, untouched: bool) -> bool:
-    """By the patch's `[[upstream]]` tables. `untouched`: none of its edits shows."""
+    """Whether an `[[upstream]]` table says that the build has the change already.
+
+    `untouched` means that none of the patch's edits is found in the files.
+    """
     for clue in needs.upstream_if:
         content, shipped = build.beneath_patches(clue.path), build.snapshot.shipped.get(clue.path)
         is_theirs = untouched or shipped == digest(content)
@@ -20,7 +23,10 @@ def is_upstream(needs: Needs, build: Build, untouched: bool) -> bool:
 
 
 def unmet(needs: Needs, build: Build, files: FileTable) -> list[str]:
-    """`files` have the mod's earlier patches on."""
+    """One message for each of the patch's conditions that the build fails.
+
+    `files` have the mod's earlier patches on.
+    """
     install = build.install
     present = [path for path, content in files.items() if content is not None] if needs.free_folders else []
     causes = [
@@ -45,7 +51,10 @@ def unmet(needs: Needs, build: Build, files: FileTable) -> list[str]:
 
 
 def absent_modules(needs: Needs, build: Build, files: FileTable) -> list[str]:
-    """`files` have this patch on too, since it may add the module that it hooks."""
+    """One message for each vLLM module that the patch hooks and the build lacks.
+
+    `files` have this patch on too, since it may add the module that it hooks.
+    """
     return [
         f"its hook cannot fire: this build has no module {module}."
         for module in needs.hooked_modules

@@ -46,7 +46,10 @@ def fit(bundle: Bundle, build: Build) -> Fitted:
 
 
 def _present(patches: Sequence[BundledPatch], build: Build) -> dict[str, BundledForm]:
-    """Those that are on. They are taken off in memory from the top, since one may hide another."""
+    """The patches that are applied already, each with its form.
+
+    They are taken off in memory, the last first, since one may hide another.
+    """
     files, present = dict(build.snapshot.files), {}
     for patch in reversed(patches):
         for form in patch.forms:
@@ -77,7 +80,10 @@ def _unmade(edits: Sequence[FileEdit], files: FileTable) -> FileTable | None:
 
 
 def _is_on_by_history(patch_id: str, form: BundledForm, build: Build) -> bool:
-    """Later patches may hide it: but only Patchbay has written its files since, and has kept it on."""
+    """Whether the history shows that the patch is still on, even if later patches hide its edits.
+
+    It must be recorded as applied, and only Patchbay may have written its files since.
+    """
     if patch_id not in build.applied or not is_same_patch(
         build.records[patch_id], record_fields(form.record)
     ):
@@ -119,7 +125,10 @@ class _Fitter:
         )
 
     def _try(self, patch_id: str, form: BundledForm) -> list[str]:
-        """Returns why this form does not fit, having changed nothing."""
+        """Adds this form to the result, or notes that it is upstream.
+
+        Otherwise returns why it does not fit.
+        """
         build, result = self.build, self.result
         now = {path: result.files[path] for path in form.paths}
         upstream = f"{patch_id} is upstream: this release already has it."
@@ -270,7 +279,7 @@ class _Fitter:
         return files
 
     def _earlier_text(self, patch_id: str, form: BundledForm) -> list[str]:
-        """A patch of this id that is still on. Its record is all that could take it off."""
+        """A refusal if another version of this patch is still on, since only its record can take it off."""
         record = self.build.records.get(patch_id)
         if not record or is_same_patch(record, record_fields(form.record)):
             return []
@@ -281,7 +290,7 @@ class _Fitter:
     def _record(
         self, patch_id: str, form: BundledForm, now: FileTable, outcome: AppliedEdits, is_exact: bool
     ) -> bytes:
-        """The export's record describes the export's files. Where these differ, so must the record."""
+        """The journal record to keep of the patch: the export's own, adjusted where the files here differ."""
         fields = record_fields(form.record)
         if is_exact and all(map(self.build.is_as_shipped, now)) and self._placed_anew.isdisjoint(now):
             self._lines.note(patch_id, fields["placements"], now)

@@ -27,7 +27,10 @@ def text_guard(text: str, before: bytes, after: bytes) -> Guard:
 
 
 def structure_guards(before: bytes, after: bytes, statements: bool) -> list[Guard]:
-    """For what the edit adds or removes, and for what holds those. `statements`: it rewrites whole ones."""
+    """Guards for the code that an edit adds or removes, and for the definitions and calls that hold it.
+
+    `statements` says that the edit rewrites whole statements.
+    """
     was, now = _facts(before) or Counter(), _facts(after) or Counter()
     guards = {}
     for fact in sorted({*(was - now), *(now - was)}):
@@ -82,7 +85,10 @@ def _facts(content: bytes) -> Counter[Fact] | None:
 
 def _walk(tree: ast.Module, lines: list[bytes]) -> Iterator[Fact]:
     def spelling(node: ast.stmt | ast.expr) -> str:
-        """From the source, since `ast.dump` differs between Pythons."""
+        """A node's source, with spaces and quotes normalised.
+
+        Not `ast.dump`, which differs between Pythons.
+        """
         own = lines[node.lineno - 1 : node.end_lineno]
         own[-1] = own[-1][: node.end_col_offset]
         own[0] = own[0][node.col_offset :]

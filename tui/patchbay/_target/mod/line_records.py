@@ -16,7 +16,10 @@ Fields = dict[str, Any]  # a placement, as a patch's record keeps it
 
 
 class LineRecords:
-    """`records` are those of the applied patches, and `texts` has earlier files by digest."""
+    """Works out the placements for a mod's patches, on top of those already recorded.
+
+    `records` are those of the applied patches, and `texts` has earlier files by digest.
+    """
 
     def __init__(self, records: Mapping[str, Fields], texts: Mapping[str, bytes]) -> None:
         self._texts = dict(texts)
@@ -32,13 +35,16 @@ class LineRecords:
             self._order = max(self._order, placement["order"])
 
     def forget(self, path: str) -> None:
-        """For a file that a reinstall has put back."""
+        """Drops the placements of a file that is the original again, as after a reinstall."""
         self._by_path.pop(path, None)
 
     def placement(
         self, name: str, path: str, before: bytes, after: bytes, is_diff: bool, on_top: bool
     ) -> Fields | None:
-        """None if the records do not account for `before`. `on_top`: it needs other patches' lines."""
+        """Which lines the patch `name` adds and removes in a file, as its journal record keeps them.
+
+        None if the records do not account for `before`. `on_top`: it needs other patches' lines.
+        """
         others = {key: each for key, each in self._by_path.get(path, {}).items() if key != name}
         newest = max(others.values(), key=lambda each: int(each["order"]), default=None)
         ground = newest["ground"] if newest else digest(before)

@@ -32,7 +32,10 @@ _NAMING_ANY_SITE = ("PYTHON_ROOT", "SITE_PACKAGES")
 
 
 def main(patches: bytes, argv: list[str]) -> int:
-    """The last line of output starts with `changed:`, `unchanged:` or `would change:`."""
+    """Runs the mod, and returns its exit status.
+
+    On success, the last line of output starts with `changed:`, `unchanged:` or `would change:`.
+    """
     parser = argparse.ArgumentParser("run.sh", description="Apply this mod's patches to the installed vLLM.")
     parser.add_argument("--env", metavar="PATH", help="a venv, interpreter, site-packages or vllm folder")
     parser.add_argument("--dry-run", action="store_true", help="check that they fit; write nothing")

@@ -33,7 +33,10 @@ class AppliedEdits(NamedTuple):
 def made(
     edits: Sequence[BundledEdit], files: FileTable, as_shipped: set[str], lacking: Collection[str] = ()
 ) -> AppliedEdits:
-    """The edits, one after another. What is there already counts only in a file that is `as_shipped`."""
+    """Applies the edits to `files` in memory, in order, and collects their memos and problems.
+
+    An edit that is there already counts only in a file that is `as_shipped`.
+    """
     found = files
     files, memos, problems, placed = dict(files), {}, [], []
     for bundled in edits:
@@ -86,7 +89,7 @@ def _is_there(bundled: BundledEdit, files: FileTable) -> bool:
 
 
 def anywhere(edit: FileEdit) -> FileEdit:
-    """Without line numbers, so that a hunk fits only if it fits in one place."""
+    """The edit without line numbers, so that a hunk fits only if it fits in one place."""
     return edit._replace(hunks=tuple(hunk._replace(line=None) for hunk in edit.hunks))
 
 
@@ -125,10 +128,11 @@ def _with_hunks(content: bytes, hunks: Sequence[Hunk], made: bool) -> bytes | No
 
 
 def carried(before: bytes, after: bytes, today: bytes, by_patches: bool) -> bytes | None:
-    """`today` with the change from `before` to `after`. None unless its place there is certain.
+    """`today` with the change from `before` to `after`.
 
-    A line diff says where the place has moved to. Among repeated lines that can be wrong, so a second witness
-    has to agree: the change's intact context, or else, if only patches changed the file, a diff from the end.
+    None unless its place there is certain. A line diff says where the place has moved to. Among repeated
+    lines that can be wrong, so a second check has to agree: the change's intact context, or else, if only
+    patches changed the file, a diff from the end.
     """
     texts = [lines_of(text if text.endswith(b"\n") else text + _NO_END) for text in (before, after, today)]
     woven = _woven(*texts)
@@ -143,7 +147,10 @@ def carried(before: bytes, after: bytes, today: bytes, by_patches: bool) -> byte
 
 
 def _woven(before: list[bytes], after: list[bytes], today: list[bytes]) -> list[bytes] | None:
-    """None if both changed the same lines, or filled the same gap."""
+    """A three-way merge of `after` and `today`.
+
+    None if both changed the same lines, or filled the same gap.
+    """
     ground = b"".join(before)
 
     def cuts(lines: list[bytes]) -> list[Cut]:
@@ -158,13 +165,13 @@ def _woven(before: list[bytes], after: list[bytes], today: list[bytes]) -> list[
 
 
 def _can_append(content: bytes, code: str) -> bool:
-    """Only where no encoding, line end or earlier copy of the code has to be reckoned with."""
+    """Whether `code` can simply be appended: it is ASCII and not there yet, and the file is plain LF text."""
     is_plain = content.endswith(b"\n") and b"\r" not in content and b"\0" not in content and code.isascii()
     return is_plain and code.strip().encode() not in content
 
 
 def _may_create(edit: FileEdit) -> bool:
-    """As for patch, a lone `@@ -0,0` may fill a file that is not there yet."""
+    """Whether the edit may create its file, as a lone `@@ -0,0` hunk does for `patch`."""
     return edit.old == edit.new and len(edit.hunks) == 1 and not edit.hunks[0].old and edit.hunks[0].line == 1
 
 

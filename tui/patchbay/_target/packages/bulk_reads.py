@@ -73,7 +73,10 @@ def digest_of(file: BinaryIO) -> str:
 
 
 def mount_points(install: Install, paths: list[str]) -> dict[str, str]:
-    """The real place of each path, or of the new folder that it is in, which one mount then serves."""
+    """Where to mount these paths: the real path of each, or of its outermost folder that does not exist yet.
+
+    One mount then serves all the files in a new folder.
+    """
     packages = Packages(install)
     points = {}
     for path in paths:

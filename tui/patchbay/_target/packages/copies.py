@@ -22,7 +22,7 @@ from .shipped_digests import git_contents
 
 
 def in_install(install: Install, wanted: dict[str, str]) -> dict[str, bytes]:
-    """In Patchbay's history there, in the file itself, in a backup beside it, or in git's HEAD."""
+    """Looks for the files in the install's history, in place, in backups beside them, and in git's HEAD."""
     stored = history.stored(install, sorted(set(wanted.values())))
     found = {path: stored[sha256] for path, sha256 in wanted.items() if sha256 in stored}
     packages = Packages(install)
@@ -37,7 +37,10 @@ def in_install(install: Install, wanted: dict[str, str]) -> dict[str, bytes]:
 
 
 def in_uv_cache(wanted: dict[str, str]) -> dict[str, bytes]:
-    """uv keeps every wheel that it has installed, unpacked. Its file may be a hard link to the edited one."""
+    """Looks for the files in the unpacked wheels of uv's cache.
+
+    A file there may be a hard link to the edited one.
+    """
     wheels = [
         f"{cache}/{bucket}/{name}"
         for cache in _uv_caches()
@@ -57,7 +60,7 @@ def in_uv_cache(wanted: dict[str, str]) -> dict[str, bytes]:
 
 
 def in_other_installs(wanted: dict[str, str], besides: str | None) -> dict[str, bytes]:
-    """In any environment in the usual places, except the site folder `besides`."""
+    """Looks for the files in every environment in the usual places, except the site folder `besides`."""
     found: dict[str, bytes] = {}
     for install in install_finder.discover().installs:
         rest = {path: sha256 for path, sha256 in wanted.items() if path not in found}

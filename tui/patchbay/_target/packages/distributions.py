@@ -62,7 +62,10 @@ def record_rows(record: str, top: str) -> dict[str, str]:
 
 
 def hash_fields(record: str, paths: Iterable[str]) -> dict[str, str]:
-    """Of those paths that it lists, without taking every line apart. They hold no comma or quote."""
+    """RECORD's hash field for each of `paths` that it lists, found without parsing every line.
+
+    The paths must hold no comma or quote.
+    """
     lines = sorted(record.split("\n"))  # Installers write them in order, so this is quick.
     fields = {}
     for path in paths:
@@ -138,7 +141,10 @@ class SiteFolder:
         return [self._on_disk([owner for owner in owners if owner.name == name], top) for name in names]
 
     def _on_disk(self, builds: list[Distribution], top: str) -> Distribution:
-        """Copying one install over another leaves two RECORDs. The files say which is true."""
+        """Of several builds of one distribution, the one whose RECORD best matches the files.
+
+        Copying one install over another leaves two RECORDs.
+        """
         if len(builds) == 1:
             return builds[0]
         rows = [record_rows(build.record, top) for build in builds]

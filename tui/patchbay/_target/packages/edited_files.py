@@ -13,7 +13,10 @@ from .resolver import Packages
 
 
 def edited_sources(install: Install) -> list[str]:
-    """Of vLLM's own Python files. One with its recorded size, and no newer than RECORD, is not read."""
+    """vLLM's Python files that differ from RECORD.
+
+    One with its recorded size, and no newer than RECORD, is not read.
+    """
     package = Packages(install).of("vllm")
     edited = []
     for owner in package.owners:

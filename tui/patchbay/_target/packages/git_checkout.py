@@ -31,7 +31,10 @@ class Tracked(NamedTuple):
 
 
 class Checkout:
-    """Paths are logical: they start with `top`, whose real place is `root`."""
+    """One package's files in git's HEAD.
+
+    Paths are logical: they start with `top`, whose real place is `root`.
+    """
 
     def __init__(self, top: str, root: str) -> None:
         self._top = top

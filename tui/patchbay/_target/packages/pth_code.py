@@ -20,7 +20,7 @@ _PATH_FUNCTIONS: dict[str, Callable[..., str]] = {
 
 
 def added_folders(line: str, site: str) -> list[tuple[str, bool]]:
-    """Each folder that exists, and whether it goes ahead of the site folder."""
+    """The existing folders that a `.pth` line adds to sys.path, and whether each goes ahead of `site`."""
     try:
         statements = ast.parse(line).body
     except (SyntaxError, ValueError, MemoryError, RecursionError):
@@ -41,7 +41,7 @@ def added_folders(line: str, site: str) -> list[tuple[str, bool]]:
 
 
 def _aliases(statement: ast.Assign | ast.Import) -> list[tuple[str, str]]:
-    """The names that it gives to modules, or to their specs."""
+    """The (name, module) pairs for the names that a statement gives to modules, or to their specs."""
     if isinstance(statement, ast.Import):
         return [(each.asname, each.name) for each in statement.names if each.asname]
     module = _dotted(statement.value)
@@ -56,7 +56,7 @@ def _path_or_none(node: ast.expr, site: str, known: dict[str, str]) -> str | Non
 
 
 def _path(node: ast.expr, site: str, known: dict[str, str]) -> str:
-    """Raises LookupError for an expression that would have to be run."""
+    """The path that an expression evaluates to. Raises LookupError if it would have to be run."""
     if isinstance(node, ast.Constant) and isinstance(node.value, str):
         return node.value
     if isinstance(node, ast.Name):
@@ -87,7 +87,7 @@ def _path(node: ast.expr, site: str, known: dict[str, str]) -> str:
 
 
 def _is_site(node: ast.expr) -> bool:
-    """The usual ways to ask for the site folder."""
+    """Whether the expression is one of the usual ways to ask for the site folder."""
     if isinstance(node, ast.Subscript):
         key = getattr(node.slice, "value", None)
         is_first_site = (
@@ -100,7 +100,7 @@ def _is_site(node: ast.expr) -> bool:
 
 
 def _module(dotted: str, site: str, known: dict[str, str]) -> str:
-    """Its path, less any `.py`."""
+    """The path of a module with this dotted name, less any `.py`."""
     first, *rest = dotted.split(".")
     return os.path.join(known.get(first) or os.path.join(site, first), *rest)
 

@@ -32,7 +32,7 @@ class Package:
 
     @property
     def exists(self) -> bool:
-        """The workspace always counts, since the first write to it makes it."""
+        """Whether it is on the disk. The workspace always counts, since the first write to it makes it."""
         return self.name == WORKSPACE or os.path.lexists(self.root)
 
     @property
@@ -143,7 +143,11 @@ class Packages:
         return f"{install.site_packages}/{name}", install.site_packages, False
 
     def real_path(self, path: str) -> str:
-        """The last component may be a symbolic link, and is not followed."""
+        """The path on disk for a logical path.
+
+        Raises PatchbayError if it is invalid or leaves its package. The last component may be a symbolic
+        link, and is not followed.
+        """
         problem = path_problem(path) or (path.startswith(".") and "does not start with a package's name")
         if problem:
             raise PatchbayError(

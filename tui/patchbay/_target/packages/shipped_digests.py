@@ -30,7 +30,10 @@ def lack_of_evidence(package: Package) -> str | None:
 
 
 def _is_claimed(package: Package) -> bool:
-    """Debian's packages and old eggs keep no RECORD, only their top-level names."""
+    """Whether a distribution with no RECORD names the package in `top_level.txt`.
+
+    Debian's packages and old eggs keep no more than that.
+    """
     module = package.name.removesuffix(".py")
     return not module.startswith(OWN_PREFIX) and any(
         module in distribution.text("top_level.txt").split()
@@ -40,7 +43,7 @@ def _is_claimed(package: Package) -> bool:
 
 
 def shipped_digests(package: Package, paths: list[str]) -> dict[str, str]:
-    """A path is left out if it is not known whether it shipped."""
+    """The original's digest for each path, or `NOT_SHIPPED`. A path is left out if that is not known."""
     is_absent = not os.path.lexists(package.root) and not package.site.named(package.name)
     if is_absent or package.name == WORKSPACE:
         return dict.fromkeys(paths, NOT_SHIPPED)

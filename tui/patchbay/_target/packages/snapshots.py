@@ -59,7 +59,7 @@ def _holds_any(folder: str, paths: Iterable[str]) -> bool:
 
 
 def _read(path: str, real: str, taken: Snapshot) -> int:
-    """Returns the file's mode, or 0 if it was not read."""
+    """Reads one file into `taken`. Returns its mode, or 0 if it was not read."""
     try:
         content = read_regular(real)
         status = os.lstat(real)
@@ -118,7 +118,7 @@ def _exists(packages: Packages, path: str) -> bool:
 
 
 def recorded_paths(install: Install, paths: list[str]) -> dict[str, str]:
-    """Each of these as RECORD would name it."""
+    """Maps each logical path to the path that RECORD would give it."""
     packages = Packages(install)
     return {path: f"{packages.of(path).recorded_as}/{path.partition('/')[2]}" for path in paths}
 

@@ -7,7 +7,10 @@ from .resolver import Packages
 
 
 def installed_versions(install: Install) -> dict[str, str]:
-    """By distribution, and Python's own. Of several site folders, the first that has a name counts."""
+    """The version of each distribution, and of Python.
+
+    Of several site folders, the first with a name counts.
+    """
     packages = Packages(install)
     versions = {"python": install.python_version} if install.python_version else {}
     for folder in packages.site_folders:

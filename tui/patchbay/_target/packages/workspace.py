@@ -11,7 +11,7 @@ _CONTAINER_MARKS = ("/.dockerenv", "/run/.containerenv")
 
 
 def workspace_of(install: Install) -> str:
-    """A real path, which need not exist. It never depends on the operator's current folder."""
+    """The workspace's real path, which need not exist. It never depends on the operator's current folder."""
     # Links to containers set the first, and launchers set the second for their mods.
     named = os.environ.get("PATCHBAY_WORKSPACE") or os.environ.get("WORKSPACE_DIR")
     return os.path.realpath(named or _of_this_container(install) or _beside(install))

@@ -18,7 +18,10 @@ BYTECODE = f"{sys.implementation.cache_tag}-{sys.version_info.releaselevel}"
 
 
 class MemoryImporter:
-    """Each module comes as bytecode, for a Python of the sender's version, and as source for any other."""
+    """Imports `_target` from the modules that the link has sent.
+
+    Each comes as bytecode, for a Python of the sender's version, and as source for any other.
+    """
 
     def __init__(self, modules: dict[str, bytes]) -> None:
         self.modules = modules
@@ -47,7 +50,10 @@ class MemoryImporter:
 def start(
     modules: dict[str, bytes], incoming: io.BufferedReader, entry: str, pulse: float, patience: float
 ) -> None:
-    """`entry` names the function that serves, as `wire.name_of` does."""
+    """Installs the importer, and calls the function that serves.
+
+    `entry` names that, as `wire.name_of` does.
+    """
     sys.meta_path.insert(0, MemoryImporter(modules))
     module, _, function = entry.rpartition(".")
     getattr(importlib.import_module(f"{PACKAGE}.{module}"), function)(modules, incoming, pulse, patience)

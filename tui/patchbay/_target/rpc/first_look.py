@@ -13,9 +13,10 @@ from . import wire
 def first_look(
     env: str | None, questions: list[tuple[str, list[object]]]
 ) -> tuple[Discovery, list[dict[int, object]]]:
-    """A question is a function's name, and its arguments after the install.
+    """Finds the install at `env`, or all installs, and answers the questions for each.
 
-    Each install gets its answers by number. One that fails is left out, and is asked again on its own.
+    A question is a function's name, and its arguments after the install. Each install gets its answers by
+    number. One that fails is left out, and is asked again on its own.
     """
     if env is None:
         from ..discovery.proc_table import discover_all

@@ -56,7 +56,7 @@ def named(name: str) -> Any:
 
 
 def encode(value: object, modules: set[str] | None = None) -> bytes:
-    """One frame. `modules` gains those that its reader must be able to import."""
+    """The value as one frame. Adds to `modules` those that its reader must be able to import."""
     binary: list[bytes] = []
 
     def tag_of(kind: type) -> str:

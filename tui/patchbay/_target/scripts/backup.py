@@ -31,7 +31,10 @@ class _FileState(NamedTuple):
 
 
 class Baseline:
-    """Files are copied. Large and compiled ones are held open, which survives all but a write in place."""
+    """Saves the files under `roots`, to tell later what changed and to put it back.
+
+    Files are copied. Large and compiled ones are held open, which survives all but a write in place.
+    """
 
     def __init__(self, roots: Iterable[str], first: str) -> None:
         self._roots = list(roots)
@@ -70,7 +73,7 @@ class Baseline:
         return self._was[path].link if path in self._was else None
 
     def content(self, path: str) -> bytes | None:
-        """None if it was no file, or if its bytes are lost."""
+        """The bytes that the file had. None if it was no file, or if they are lost."""
         if path in self._copies:
             offset, length = self._copies[path]
             return os.pread(self._spool.fileno(), length, offset)
@@ -80,7 +83,7 @@ class Baseline:
             return file.read()
 
     def put_back(self, changed: list[str]) -> list[str]:
-        """Returns the files that could not be put back, each with the cause."""
+        """Restores these paths to what they were. Returns those that it could not, each with the cause."""
         failures = []
         steps = [(self._take_away, path) for path in reversed(changed)]
         for step, path in steps + [(self._restore, path) for path in changed if path in self._was]:

@@ -21,9 +21,9 @@ from .watchdog import Watchdog
 
 
 def run(token: str, install: Install, argv: list[str], attached: bool) -> Effects:
-    """Whatever the command does, the packages are as they were on return: its changes come back as data.
+    """Runs the command, returns what it changed, and puts the packages back as they were.
 
-    With `attached`, it reads our stdin and writes to our stderr.
+    With `attached`, the command reads our stdin and writes to our stderr.
     """
     with ExitStack() as stack:
         stack.enter_context(tasks.running(token))

@@ -89,7 +89,10 @@ class Tally:
         return None if root is None else (self.roots[root] + real[len(root) :]).lstrip("/")
 
     def write_base(self, root: str) -> None:
-        """Into a throw-away copy of the system at `root`. No link is written through."""
+        """Writes the earlier mods' files into a throw-away copy of the system at `root`.
+
+        No link is written through.
+        """
         for real, content in self._base.items():
             mode = os.stat(real).st_mode & 0o777 if os.path.exists(real) else 0o644
             with suppress(FileNotFoundError):
@@ -98,7 +101,11 @@ class Tally:
                 durable_writes.create_file(root + real, content, mode)
 
     def compare_base(self, root: str) -> None:
-        """After the script has ended. These files are compared with the base, and not with the disk."""
+        """Collects what the script changed in the earlier mods' files.
+
+        Call it after the script has ended. These files are compared with what `write_base` wrote, and not
+        with the disk.
+        """
         for real, before in self._base.items():
             after = os.lstat(root + real) if os.path.lexists(root + real) else None
             if after and not stat.S_ISREG(after.st_mode):
@@ -107,7 +114,11 @@ class Tally:
                 self._keep(real, before, read_regular(root + real) if after else None)
 
     def is_wanted(self, real: str, kind: str, size: int) -> bool:
-        """Whether a file that may differ belongs in the patch. If it lies elsewhere, it counts as `kind`."""
+        """Whether a file that may differ belongs in the patch.
+
+        If not, notes any side effect or obstacle. `kind` is the side effect to note for a file outside the
+        packages.
+        """
         path = self.logical(real)
         is_own = path is None and self._mod is not None and is_within(real, self._mod.folder)
         if is_own or real in self._base or is_bytecode(real) or (path or "").partition("/")[0] == STORE_NAME:
@@ -184,7 +195,7 @@ class Tally:
         return True
 
     def _local_folders(self) -> set[str]:
-        """Those that may be elsewhere, or gone, wherever the patch is applied next."""
+        """The folders of this run that may be elsewhere, or gone, wherever the patch is applied next."""
         pythons = (python_of(self._install), os.path.realpath(python_of(self._install)))
         prefixes = {os.path.dirname(os.path.dirname(python)) for python in pythons} - {"/usr", "/usr/local"}
         folders = {*self.roots, *pythons, *prefixes, *USUAL_SITES, self._install.site_packages}

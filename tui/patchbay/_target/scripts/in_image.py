@@ -23,7 +23,7 @@ _SCRATCH = ("/proc", "/sys", "/dev", "/run")  # Writes here are no lasting effec
 
 
 def run(token: str, install: Install, mod: ModRun) -> Effects:
-    """As `sandbox.run`, but nothing is put back."""
+    """Runs the mod in this container, and returns what it changed. Nothing is put back."""
     mod.require_safe_names()
     with tasks.running(token), tempfile.TemporaryDirectory() as shims, tempfile.TemporaryFile() as output:
         workspace = workspace_of(install)

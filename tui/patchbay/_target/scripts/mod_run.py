@@ -40,7 +40,10 @@ class ModRun(NamedTuple):
                 raise PatchbayError(f"The mod's file {name!r} {problem}, so the mod was not run.")
 
     def unpack(self, root: str) -> None:
-        """Zips and Windows lose execute bits, so whatever looks like a program gets one."""
+        """Writes the mod's files into its folder under `root`.
+
+        Zips and Windows lose execute bits, so whatever looks like a program gets one.
+        """
         for name, content in self.files.items():
             is_program = content.startswith(PROGRAM_STARTS) or os.path.splitext(name)[1] in ("", ".sh")
             durable_writes.create_file(f"{root}{self.folder}/{name}", content, 0o755 if is_program else 0o644)
@@ -66,6 +69,9 @@ def python_of(install: Install) -> str:
 
 
 def python_shim(install: Install) -> bytes:
-    """A link would not do: Python finds its venv by the path that it was started with."""
+    """A shell script that runs the install's Python.
+
+    A link would not do: Python finds its venv by the path that it was started with.
+    """
     quoted = python_of(install).replace("'", "'\\''")
     return os.fsencode(f"#!/bin/sh\nexec '{quoted}' \"$@\"\n")

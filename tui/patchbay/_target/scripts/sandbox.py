@@ -35,7 +35,10 @@ _OTHER_WAYS: list[Message] = [
 
 
 def run(token: str, install: Install, mod: ModRun) -> Effects:
-    """Nothing on the machine changes, and nothing outlives the call."""
+    """Runs the mod in a sandbox, and returns what it changed there.
+
+    Nothing on the machine changes, and nothing outlives the call.
+    """
     mod.require_safe_names()
     if os.geteuid() not in (0, os.stat(install.package_dir).st_uid):
         raise _no_sandbox(f"{install.package_dir} belongs to another user, so the script could not edit it")
@@ -84,12 +87,15 @@ def _cause(error: BaseException) -> str:
 
 
 def _plain(values: Iterable[object]) -> list[object]:
-    """marshal takes no named tuples."""
+    """The values with named tuples turned into plain ones, which marshal can take."""
     return [tuple(value) if isinstance(value, tuple) else value for value in values]
 
 
 def _supervise(answer: int, install: Install, mod: ModRun) -> NoReturn:
-    """The forked child. It must never return into its parent's code, whatever is raised."""
+    """In the forked child: runs the sandbox, writes the result or the error to `answer`, and exits.
+
+    It must never return into its parent's code, whatever is raised.
+    """
     result: tuple[Any, ...] = ()
     try:
         gc.disable()  # the parent's objects would close descriptors that are ours by now
@@ -179,7 +185,10 @@ def _as_process_one(install: Install, mod: ModRun) -> Effects:
 
 
 def _follow(script: int, reader: int, seconds: float) -> tuple[int | None, str]:
-    """Until the script ends; not until its output does, which a background process may keep open."""
+    """Waits for the script, and returns its status (None at the time limit) and the end of its output.
+
+    It does not wait for the output to close, since a background process may keep that open.
+    """
     deadline, output, status, watched = time.monotonic() + seconds, b"", None, [reader]
     while time.monotonic() < deadline:
         if select.select(watched, [], [], 0.01 if status is None else 0)[0]:
@@ -194,7 +203,7 @@ def _follow(script: int, reader: int, seconds: float) -> tuple[int | None, str]:
 
 
 def _end_the_rest() -> bool:
-    """Whether anything in the namespace was still running."""
+    """Kills whatever still runs in the namespace, and returns whether there was anything."""
     was_running = False
     with suppress(ChildProcessError):
         while os.waitpid(-1, os.WNOHANG)[0]:

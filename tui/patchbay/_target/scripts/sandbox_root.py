@@ -68,7 +68,10 @@ class SandboxRoot:
         self._tally.write_base(self.root)
 
     def tally_differences(self) -> None:
-        """Only once nothing runs in the view any more."""
+        """Gives the tally every file that the script changed.
+
+        Call it only once nothing runs in the sandbox.
+        """
         for folder, upper in self._uppers.items():
             self._compare(folder, upper)
         for path in _entries(
@@ -88,7 +91,7 @@ class SandboxRoot:
         return [os.path.dirname(os.path.dirname(hop)) for hop in hops]
 
     def _link_stores(self) -> set[str]:
-        """uv can install files as links into its cache."""
+        """The folders outside the packages that installed files link into, such as uv's cache."""
         return {
             target.removesuffix(f"/{path}") if target.endswith(f"/{path}") else os.path.dirname(target)
             for target, link in self._linked.items()
@@ -120,7 +123,10 @@ class SandboxRoot:
                 self._show(path)
 
     def _overlay(self, real: str, below: list[str]) -> bool:
-        """False where it has to be shown piece by piece."""
+        """Mounts an overlay of the folder in the sandbox.
+
+        False if it has to be shown entry by entry instead.
+        """
         layer = f"{_STAGE}/{len(os.listdir(_STAGE))}"
         os.makedirs(f"{layer}/upper")
         os.mkdir(f"{layer}/work")
@@ -140,7 +146,7 @@ class SandboxRoot:
         return not below  # a system folder that cannot be overlaid stays empty
 
     def _copy_links(self, path: str, hops: int = 0) -> None:
-        """The symbolic links on the way to `path`."""
+        """Copies into the sandbox each symbolic link on the way to `path`."""
         walked = "/"
         for part in path.split("/"):
             walked = os.path.join(os.path.realpath(walked), part)
@@ -213,7 +219,10 @@ class SandboxRoot:
                 self._tally.add(path, read_regular(path), None)
 
     def _differs(self, real: str, written: str, is_new: bool = False) -> None:
-        """`is_new`: the script could not see what the machine has at that path."""
+        """Gives the tally a file that the script wrote, whose new version is at `written`.
+
+        `is_new`: the script could not see what the machine has at that path.
+        """
         real = self._linked.get(real, real)
         after = os.lstat(written)
         existed = not is_new and os.path.exists(real)

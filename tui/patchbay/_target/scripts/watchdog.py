@@ -10,10 +10,11 @@ from ..system.subprocesses import fork
 
 
 class Watchdog:
-    """Unless it is dismissed first, it calls `clear_up` with the last number told, or 0, once we are gone.
+    """A forked process that calls `clear_up` once we are gone, unless it is dismissed first.
 
-    It shares our open files, so a lock that we hold lasts until it is done. It is a fork because
-    `clear_up` needs our memory. To end a child and no more, `ChildGuard` does without one.
+    `clear_up` gets the last number passed to `tell`, or 0. The process shares our open files, so a lock that
+    we hold lasts until it is done. It is a fork because `clear_up` needs our memory. To end a child and no
+    more, `ChildGuard` does without one.
     """
 
     def __init__(self, clear_up: Callable[[int], object]) -> None:

@@ -78,7 +78,7 @@ def ledger(install: Install) -> Ledger:
 
 
 def entries(install: Install, limit: int | None) -> list[HistoryEntry]:
-    """Newest first, leaving out any that is damaged."""
+    """Up to `limit` entries of the history, newest first, leaving out any that is damaged."""
     store = Store(install.site_packages)
     found: list[HistoryEntry] = []
     with explaining_read_errors():

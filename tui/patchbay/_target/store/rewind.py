@@ -16,7 +16,7 @@ from .store_files import DamageError, Store, StoredPatch
 
 
 def numbered_entries(install: Install, numbers: list[int]) -> list[HistoryEntry]:
-    """Those of them that can be read."""
+    """The history's entries with these numbers, leaving out any that cannot be read."""
     store, found = Store(install.site_packages), []
     for number in numbers:
         with suppress(PatchbayError, OSError):
@@ -25,7 +25,10 @@ def numbered_entries(install: Install, numbers: list[int]) -> list[HistoryEntry]
 
 
 def rewind_request(install: Install, number: int) -> Request:
-    """One write that takes back every later write. It never erases an edit that Patchbay did not make."""
+    """The request that takes back every write after entry `number`.
+
+    It refuses to erase an edit that Patchbay did not make.
+    """
     store, places = Store(install.site_packages), resolver.Packages(install)
     wanted: dict[str, str] = {}  # digests by path, as the walk back in time has reached them
     now: dict[str, bytes | None] = {}

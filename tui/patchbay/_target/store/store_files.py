@@ -48,7 +48,10 @@ class StoredPatch(NamedTuple):
 
 
 class UndoTops(NamedTuple):
-    """The tops of two linked lists: each entry holds the tops as they were before it."""
+    """The numbers of the entries at the top of the undo and redo stacks.
+
+    The stacks are linked lists: each entry holds the tops as they were before it.
+    """
 
     undo: int | None = None
     redo: int | None = None  # an undo's own entry
@@ -99,7 +102,10 @@ _KEYS: dict[type, str] = {
 
 
 class Store:
-    """Reading raises DamageError, PatchbayError for what `recover` cannot repair, or OSError."""
+    """Reads and writes one environment's `.patchbay/` folder.
+
+    Reading raises DamageError, PatchbayError for what `recover` cannot repair, or OSError.
+    """
 
     def __init__(self, site_packages: str) -> None:
         self.site_packages = site_packages
@@ -159,7 +165,10 @@ class Store:
         return content if digest(content) == name else None
 
     def create(self, *folders: str) -> None:
-        """Whoever may write to site-packages may write to the store, whatever its maker's umask was."""
+        """Makes the store's folder and `folders`, where they are missing.
+
+        Whoever may write to site-packages may write to the store, whatever its maker's umask was.
+        """
         access = durable_writes.folder_access_in(self.site_packages)
         for folder in (self.folder, *folders):
             if not os.path.isdir(folder):
@@ -169,7 +178,10 @@ class Store:
                 durable_writes.grant(folder, access)  # Its maker may have been killed just after mkdir.
 
     def new_file(self, path: str, content: bytes, like: Access | None = None) -> durable_writes.NewFile:
-        """Readable by all, unless it holds the bytes of a file that was not."""
+        """Removes any file at `path`, and returns the `NewFile` to write there.
+
+        It is readable by all, unless it holds the bytes of a file that was not, whose access is `like`.
+        """
         durable_writes.remove(path)
         if like is not None and not like.mode & 0o004:
             return durable_writes.NewFile(path, content, like._replace(mode=like.mode & 0o640))

@@ -80,7 +80,10 @@ def _replay(store: Store, numbers: list[int]) -> StoreState:
 
 
 def _set_aside(store: Store, path: str) -> str:
-    """A file is copied, not moved, so that a kill leaves it damaged and not missing."""
+    """Keeps a damaged file or a folder in `rescued/`, and returns " (kept as PATH)", or "" if there is none.
+
+    A file is copied, not moved, so that a kill leaves it damaged and not missing.
+    """
     if not os.path.exists(path):
         return ""
     store.create(store.rescued)

@@ -29,9 +29,9 @@ types.FunctionType(code, globals())(*arguments)
 
 
 def start(name: str, function: Callable[..., None], *arguments: Any) -> int | None:
-    """Its pid, or None if it could not start. `function` may use no global, and has to end by itself.
+    """Runs `function` in a detached process, and returns its pid, or None if it could not start.
 
-    `name` is what `ps` shows.
+    `function` may use no global, and has to end by itself. `name` is what `ps` shows.
     """
     argv = [sys.executable, "-I", "-S", "-B", "-c", "import sys; exec(sys.stdin.buffer.readline())", name]
     feed = f"exec({_SCRIPT!r})\n".encode() + marshal.dumps((function.__code__, arguments))

@@ -31,7 +31,7 @@ class NewFile(NamedTuple):
 
 
 def access_of(path: str) -> Access:
-    """A symlink has its own owner, and the mode of what it points to."""
+    """A file's mode and owner. A symlink has its own owner, and the mode of what it points to."""
     own = os.lstat(path)
     mode = os.stat(path).st_mode if os.path.exists(path) else 0o644
     return Access(stat.S_IMODE(mode), own.st_uid, own.st_gid)
@@ -43,7 +43,7 @@ def file_access_in(folder: str) -> Access:
 
 
 def folder_access_in(folder: str) -> Access:
-    """Readable by all, and writable by whoever may write to `folder`."""
+    """The access for a new subfolder: readable by all, and writable by whoever may write to `folder`."""
     status = os.stat(folder)
     return Access(stat.S_IMODE(status.st_mode) | 0o755, status.st_uid, status.st_gid)
 
@@ -60,7 +60,7 @@ def remove_if_empty(folder: str) -> None:
 
 
 def create_file(path: str, content: bytes, mode: int | None = None) -> None:
-    """With its folders, and with no fsync. Always a new file, so never one written through a link."""
+    """Creates a file and its folders, with no fsync. It must be new, so no link is ever written through."""
     os.makedirs(os.path.dirname(path), exist_ok=True)
     with open(path, "xb") as file:
         file.write(content)
@@ -159,7 +159,10 @@ def _sync_folder(folder: str) -> None:
 
 
 def _together(syncs: list[Callable[[], None]]) -> None:
-    """Each fsync waits for the device to flush its cache, and those that wait together share one flush."""
+    """Runs the fsyncs in several threads, if there are enough of them.
+
+    Each fsync waits for the device to flush its cache, and those that wait together share one flush.
+    """
     from .threads import run_together
 
     run_together(syncs, threads=min(MAX_SYNC_THREADS, len(syncs) // _SYNCS_WORTH_A_THREAD))
@@ -179,7 +182,7 @@ def _fill(descriptor: int, file: NewFile) -> None:
 
 
 def _copy_extended_attributes(source: str, descriptor: int) -> None:
-    """ACLs and SELinux labels decide who may read a file, as its mode does."""
+    """Copies the extended attributes that we may. ACLs and SELinux labels decide who can read a file."""
     try:
         names = os.listxattr(source)
     except OSError as error:

@@ -28,10 +28,10 @@ def new_mark() -> str:
 
 
 def end_family(pid: int, mark: str, grace: float, pause: Callable[[float], object] | None) -> None:
-    """Returns once `pid`, its session, all that carry `mark`, and their descendants are dead.
+    """Ends `pid`, its session, every process that carries `mark`, and their descendants, and waits for them.
 
-    They get SIGTERM and `grace` seconds before SIGKILL. With no `mark` or no /proc, only the process group
-    is ended. A `pid` of 0 is unknown. `ChildGuard` runs this code in another Python, so it may use no global.
+    They get SIGTERM and `grace` seconds before SIGKILL. With no `mark` or no /proc, only the process group is
+    ended. A `pid` of 0 is unknown. `ChildGuard` runs this code in another Python, so it may use no global.
     """
     import os
     import signal

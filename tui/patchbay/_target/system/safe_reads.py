@@ -12,7 +12,10 @@ _PIECE_BYTES = 8192
 
 
 def open_regular(path: str) -> tuple[int, int]:
-    """A descriptor and the file's size. OSError, whose `strerror` is the cause, for all but a plain file."""
+    """Opens a plain file, and returns its descriptor and size.
+
+    Anything else raises OSError, whose `strerror` is the cause.
+    """
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
     status = os.fstat(descriptor)
     if not stat.S_ISREG(status.st_mode):
@@ -80,7 +83,10 @@ def is_within(path: str, folder: str) -> bool:
 
 
 def file_id(path: str) -> tuple[int, int] | None:
-    """The same for every link and bind mount that leads to one file."""
+    """A file's device and inode, or None.
+
+    They are the same for every link and bind mount that leads to it.
+    """
     try:
         status = os.stat(path)
     except (OSError, ValueError):
@@ -112,6 +118,6 @@ def mounts_in(mountinfo: bytes) -> list[tuple[str, str, str]]:
 
 
 def _unescaped(field: str) -> str:
-    """The kernel writes a space, a tab, a newline and a backslash as three octal digits."""
+    """Decodes a field of mountinfo, where a space, tab, newline or backslash is an octal escape."""
     start, *escapes = field.split("\\")
     return start + "".join(chr(int(each[:3], 8)) + each[3:] for each in escapes)

@@ -173,7 +173,7 @@ def _send(descriptor: int, unsent: memoryview) -> memoryview:
 
 
 def fork() -> int:
-    """For code that has to run in a copy of this process. The copy must tie its own life to ours."""
+    """`os.fork` without its warning about threads. The child must see to it that it ends when we do."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # about threads, whose locks the copy never takes
         return os.fork()

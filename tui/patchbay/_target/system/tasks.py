@@ -20,7 +20,10 @@ class TaskProgress(NamedTuple):
 
 
 class Task:
-    """The work sets `done`, `total` and `step`, and calls `check` wherever it can stop."""
+    """The progress of one long call, and whether it was cancelled.
+
+    The work sets `done`, `total` and `step`, and calls `check` wherever it can stop.
+    """
 
     def __init__(self) -> None:
         self.done = 0
@@ -42,7 +45,10 @@ _lock = threading.Lock()
 
 @contextmanager
 def running(token: str) -> Iterator[Task]:
-    """Inside this block, waiting for a child raises once the task is cancelled."""
+    """Registers this thread's work as the task `token` for the length of the block.
+
+    Inside it, waiting for a child raises once the task is cancelled.
+    """
     task = Task()
     with _lock:
         _tasks[token] = _by_thread[threading.get_ident()] = task
@@ -63,7 +69,7 @@ def check() -> None:
 
 
 def progress(token: str, seconds: float) -> TaskProgress | None:
-    """Waits that long, or until the task ends. None if it is not running."""
+    """The task's progress after waiting `seconds`. None if it is not running, or as soon as it ends."""
     task = _tasks.get(token)
     if task is None or task.ended.wait(seconds):
         return None

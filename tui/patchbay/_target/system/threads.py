@@ -12,7 +12,10 @@ Result = TypeVar("Result")
 
 
 def run_together(jobs: Sequence[Callable[[], Result]], threads: int) -> list[Result]:
-    """Results in no order. Every job that began has ended before the first failure is raised."""
+    """Runs the jobs on up to `threads` threads, and returns their results in no order.
+
+    Every job that began has ended before the first failure is raised.
+    """
     waiting = iter(list(jobs))
     results: list[Result] = []
     failures: list[Exception] = []

@@ -9,7 +9,7 @@ from operator import attrgetter
 
 
 def entries_in(folder: str, limit: int | None = None) -> list[os.DirEntry[str]]:
-    """In order of name. With `limit`, only that many are read. Raises OSError."""
+    """A folder's entries, in order of name. With `limit`, only that many are read. Raises OSError."""
     with os.scandir(folder) as entries:
         return sorted(islice(entries, limit), key=attrgetter("name"))
 

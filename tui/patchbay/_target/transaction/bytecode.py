@@ -27,7 +27,7 @@ def cached(sources: Iterable[str]) -> list[str]:
 
 
 def drop(sources: Iterable[str]) -> set[str]:
-    """Returns the folders that it changed."""
+    """Deletes the `.pyc` files of these sources, and returns the folders that it changed."""
     stale = cached(sources)
     for path in stale:
         durable_writes.remove(path)
@@ -35,7 +35,10 @@ def drop(sources: Iterable[str]) -> set[str]:
 
 
 def remove_if_only_bytecode(folder: str) -> None:
-    """Left behind, an empty folder would still import, as a namespace package."""
+    """Removes a folder that is empty but for `__pycache__`.
+
+    Left behind, it would still import, as a namespace package.
+    """
     cache = os.path.join(folder, CACHE)
     if os.path.islink(folder) or os.path.islink(cache):
         return

@@ -40,7 +40,10 @@ def compile_problems(install: Install, files: dict[str, bytes]) -> list[str]:
 
 
 def compile_errors(install: Install, files: dict[str, bytes]) -> dict[str, str]:
-    """The same by path, for a report. Our own Python stands in where it is alike, or where theirs fails."""
+    """The error of each Python source among `files` that does not compile, by path, for a report.
+
+    Our own Python is used if it has the same version as the install's, or if that one fails to run.
+    """
     alike = install.python_version == "{}.{}".format(*sys.version_info)
     try:
         failures = _compile(sys.executable if alike else usable_python(install) or sys.executable, files)

@@ -20,7 +20,10 @@ def reversed_entry(store: Store, state: StoreState, request: Request) -> Journal
 
 
 class Permissions:
-    """What comes back, by an undo or because its patch is taken off, comes back as it was."""
+    """Decides the mode and owner of each file and folder of a write.
+
+    What comes back, by an undo or because its patch is taken off, comes back as it was.
+    """
 
     def __init__(self, places: Packages, store: Store, state: StoreState, request: Request) -> None:
         self._bits = {bit.path: bit.on for bit in request.bits}
@@ -59,7 +62,7 @@ class Permissions:
             (self._files if path in files else self._folders)[path] = access
 
     def _with_bit(self, path: str, mode: int) -> int:
-        """As git does it: whoever may read a program may run it."""
+        """`mode` with the execute bits as the request wants them. As in git, whoever may read may run."""
         if self._bits.get(path) in (None, bool(mode & 0o100)):
             return mode
         return mode | 0o100 | (mode & 0o044) >> 2 if self._bits[path] else mode & ~0o111

@@ -41,7 +41,10 @@ def check(install: Install, request: Request) -> list[str]:
 
 @write_step
 def prepare(install: Install, request: Request) -> Prepared:
-    """Do all but the renames. The lock stays held until `finish` or `abort`."""
+    """Takes the lock, checks the request, and stages the new files without putting them in place.
+
+    The lock stays held until `finish` or `abort`.
+    """
     store = Store(install.site_packages)
     lock = write_lock.acquire(install.site_packages)
     token = None

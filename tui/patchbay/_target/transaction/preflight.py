@@ -29,7 +29,7 @@ _ELSEWHERE = Hint(
 
 
 def check_request(install: Install, store: Store, state: StoreState, request: Request) -> list[str]:
-    """Raises PatchbayError, or returns notes for the operator."""
+    """Checks that the write can be made. Raises PatchbayError, or returns notes for the operator."""
     _confirm_history(install, store, state, request)
     places = Packages(install)
     real = {change.path: places.real_path(change.path) for change in request.changes}
@@ -205,7 +205,10 @@ def _confirm_compiles(install: Install, changes: list[Change], action: str) -> l
 
 
 def _ways_to_compile(install: Install, failing: list[Change], action: str) -> list[Message]:
-    """The patch is at fault only if it is going on, and the file compiles without it."""
+    """The next steps to suggest when the result does not compile.
+
+    The patch is at fault only if it is going on, and the file compiles without it.
+    """
     present = {each.path: each.before for each in failing if each.before is not None}
     if broken := compile_check.compile_errors(install, present):
         causes = [f"{path} was broken before this change ({why})." for path, why in broken.items()]

@@ -57,7 +57,10 @@ def tidy(store: Store, slots: list[Slot]) -> None:
 
 
 def roll_back(store: Store, journal: Journal, slots: list[Slot], replaced: list[str]) -> list[Message]:
-    """Returns what the operator has to know beyond that."""
+    """Puts back the files of a write that did not commit, and removes its traces from the store.
+
+    Files of the `replaced` packages are left alone. Returns notes on those, and on any file lost or rescued.
+    """
     notes: list[Message] = [
         f"{name} has been replaced by another build since, so its files were left alone." for name in replaced
     ]
@@ -160,7 +163,10 @@ def _prune(store: Store, slots: list[Slot], folders: dict[str, str]) -> None:
 
 
 def _close(store: Store) -> None:
-    """Needs no fsync: a journal that comes back after a power cut is recovered again, to the same end."""
+    """Ends a write by removing its journal and temporary state, and the store itself if that is empty.
+
+    Needs no fsync: a journal that comes back after a power cut is recovered again, to the same end.
+    """
     for path in (store.next_state_path, store.next_journal_path, store.journal_path):
         durable_writes.remove(path)
     if not os.path.exists(store.state_path):

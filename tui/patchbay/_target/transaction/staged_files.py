@@ -32,7 +32,7 @@ class Slot(NamedTuple):
 def slot_for(
     packages: Packages, token: str, index: int, file: tuple[str, str, str], written: Container[str]
 ) -> Slot:
-    """`written` has all the paths of the write."""
+    """The `Slot` for one file of a write. `written` has all the paths of the write."""
     inside = next((parent for parent in parents(file[0]) if parent in written), None)
     # The temporary copies need a folder that exists both before the write and after it.
     stem = os.path.join(
@@ -42,13 +42,13 @@ def slot_for(
 
 
 def parents(path: str) -> list[str]:
-    """Outermost first."""
+    """The folders above a logical path, outermost first."""
     parts = path.split("/")
     return ["/".join(parts[:end]) for end in range(1, len(parts))]
 
 
 def file_at(real: str) -> bytes | None:
-    """None if there is nothing at this path, or a folder."""
+    """The file's bytes, or None if there is nothing at this path, or a folder."""
     return None if os.path.isdir(real) and not os.path.islink(real) else safe_reads.read_if_present(real)
 
 

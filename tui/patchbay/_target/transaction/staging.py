@@ -23,7 +23,10 @@ _NO_HARD_LINK = (errno.EPERM, errno.EMLINK, errno.ENOTSUP, errno.EXDEV, errno.EN
 
 
 class StagedWrite:
-    """Making one only reads. Its steps raise OSError, and leave the rest to recovery."""
+    """One write: its journal, and the steps that stage its files and swap them in.
+
+    Making one only reads. Its steps raise OSError, and leave the rest to recovery.
+    """
 
     def __init__(self, install: Install, store: Store, state: StoreState, request: Request) -> None:
         self.install, self.store, self.state, self.request = install, store, state, request
@@ -72,7 +75,10 @@ class StagedWrite:
         )
 
     def stage(self) -> None:
-        """Everything that needs free space. The journal comes first, to name all that may be left."""
+        """Writes all that needs free space: the journal, the store's copies and the staged files.
+
+        The journal comes first, to name all that may be left.
+        """
         store, journal = self.store, encode(self.journal)
         store.create(store.objects, store.history)
         durable_writes.write_durably([store.new_file(store.next_journal_path, journal)])

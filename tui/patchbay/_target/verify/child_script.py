@@ -24,7 +24,7 @@ PROBE_STARTS = "\n--- probe.py\n"
 
 
 class Earlier:
-    """Shows this process files as they were before a patch, so that nothing need be written to find out."""
+    """Makes this process open and import files as they were before a patch, without changing them on disk."""
 
     def __init__(self, copies: dict[str, str | None], modules: dict[str, str]) -> None:
         self._copies = copies  # by real path; None for a file that was not there

@@ -84,7 +84,10 @@ class ContainerRoute(Route):
         )
 
     def _not_running(self) -> tuple[str, str]:
-        """podman has the same words for paused and stopped, so ask which."""
+        """The cause and next step for a container that is paused or stopped.
+
+        podman has the same words for both, so this asks the engine which it is.
+        """
         inspect = [self._engine, "container", "inspect", "--format={{.State.Status}} {{.Config.Image}}"]
         answered, said = run_briefly(self._via.command([*inspect, self._container]), LISTING_SECONDS)
         facts = re.search(r"(?m)^([a-z]+) (\S+)$", masked(said)) if answered else None
@@ -117,7 +120,10 @@ class ContainerRoute(Route):
 
 
 def workspace_flag(folder: str) -> str:
-    """Launchers run mods with the container's working folder, ".", as theirs."""
+    """The engine's flag that sets the workspace in a container.
+
+    Launchers run mods with the container's working folder, ".", as theirs.
+    """
     return f"--env=PATCHBAY_WORKSPACE={folder}"
 
 
@@ -143,7 +149,7 @@ def explain_engine(engine: str, complaint: str) -> tuple[str, str] | None:
 
 
 def lacks_program(program: str, complaint: str) -> bool:
-    """In the words of runc and of crun."""
+    """Whether the error says, in the words of runc or of crun, that the container has no such program."""
     name = re.escape(program)
     return bool(re.search(rf'exec: \\*"{name}\\*": |executable file `{name}` not found', complaint))
 
