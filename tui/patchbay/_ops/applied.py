@@ -11,7 +11,10 @@ from patchbay._target.store.rewind import numbered_entries
 
 
 def applying_writes(reading: Reading) -> dict[str, HistoryEntry]:
-    """By patch id. A patch that another tool applied, or that a reinstall wiped, has none."""
+    """The history entry that applied each patch, by patch id.
+
+    A patch that another tool applied, or that a reinstall wiped, has none.
+    """
     link, install = reading.environment
     numbers = {
         status.id: remembered.number
@@ -25,7 +28,7 @@ def applying_writes(reading: Reading) -> dict[str, HistoryEntry]:
 
 
 def applied_last(reading: Reading, writes: Mapping[str, HistoryEntry]) -> str | None:
-    """Where the history does not know a patch, the times on its files stand in."""
+    """The id of the patch that went on last. One that is not in the history is dated by its files."""
     modified = reading.survey.snapshot.modified
 
     def moment(status: PatchStatus) -> tuple[float, int]:

@@ -21,7 +21,10 @@ MovesByNode = dict[Environment, list[CacheMoves]]
 
 @contextmanager
 def caches_left_alone() -> Iterator[None]:
-    """For an environment that no server will run from, such as the demo's."""
+    """Turns off the handling of vLLM's caches inside the block.
+
+    It is for an environment that no server will run from, such as the demo's.
+    """
     earlier = os.environ.get("PATCHBAY_CACHES", "")
     os.environ["PATCHBAY_CACHES"] = "off"
     try:
@@ -31,7 +34,10 @@ def caches_left_alone() -> Iterator[None]:
 
 
 def set_aside(environments: Sequence[Environment], roots: Sequence[str] = ()) -> list[list[CacheMoves]]:
-    """Everything in their caches that could hold old code. `roots` are caches to add to those found."""
+    """Moves aside everything in the environments' caches that could hold old code.
+
+    `roots` are caches to add to those found.
+    """
     require_writable(environments)
     if is_switched_off():
         raise PatchbayError(
@@ -44,7 +50,10 @@ def set_aside(environments: Sequence[Environment], roots: Sequence[str] = ()) ->
 
 
 class CacheKeeper:
-    """The caches of one write. It never raises: a cache that cannot be moved does not undo a write."""
+    """Updates vLLM's caches around one write.
+
+    It never raises: a cache that cannot be moved does not undo a write.
+    """
 
     def __init__(self, paths: Mapping[Environment, list[str]], keep: bool) -> None:
         self._paths = {} if is_switched_off() else paths

@@ -1,4 +1,7 @@
-"""What `--output` names: it appears whole or not at all, outside the environment, and never over anything."""
+"""Writes the file or folder that `--output` names: whole or not at all, and never over anything.
+
+It must be outside the environment.
+"""
 
 from __future__ import annotations
 
@@ -39,7 +42,7 @@ class OutputFolder:
 
 
 def confirm_free(output: str, environment: Environment, empty_folder_is_free: bool = False) -> str:
-    """Returns its absolute path."""
+    """Refuses an output path that is taken or inside the environment. Returns it as an absolute path."""
     if not output or not output.isprintable():
         raise UsageError(f"{output!r} is no name for a file or folder.", next_step="Give a new name.")
     link, install = environment
@@ -51,7 +54,10 @@ def confirm_free(output: str, environment: Environment, empty_folder_is_free: bo
 
 
 def publish(output: str, content: bytes | dict[str, bytes]) -> None:
-    """One file, or a folder's files by name, which become an archive if `output` ends in .zip."""
+    """Writes one file, or a folder's files by name, to `output`.
+
+    A folder becomes a zip if `output` ends in .zip.
+    """
     if isinstance(content, dict) and output.endswith(".zip"):
         content = zipped(content)
     with staged(output, empty_folder_is_free=True) as path:
@@ -76,7 +82,7 @@ def zipped(files: dict[str, bytes]) -> bytes:
 
 @contextmanager
 def staged(output: str, empty_folder_is_free: bool = False) -> Iterator[str]:
-    """A path out of sight to make a file or folder at. It becomes `output` only if the block ends well."""
+    """Yields a hidden path to make a file or folder at, and renames it to `output` if the block succeeds."""
     nearest = os.path.dirname(output)
     while not os.path.lexists(nearest):
         nearest = os.path.dirname(nearest)
@@ -115,5 +121,8 @@ def _is_script(name: str) -> bool:
 
 
 def _mode(executable: bool) -> int:
-    """Readable by all, whatever the umask: the user in a container is seldom the one who made the file."""
+    """A file mode that all can read, whatever the umask.
+
+    The user in a container is seldom the one who made the file.
+    """
     return 0o755 if executable else 0o644

@@ -1,4 +1,4 @@
-"""How long or risky work talks to whoever asked for it."""
+"""How an operation reports progress, asks for consent and is cancelled."""
 
 from __future__ import annotations
 
@@ -11,13 +11,16 @@ class CancelledError(PatchbayError):
 
 
 class Dialogue:
-    """Silent, and consents to nothing. The app and the command line each have their own."""
+    """The base dialogue, which shows nothing and answers no. The app and the command line subclass it."""
 
     def progress(self, label: str, done: int = 0, total: int | None = None) -> None:
-        """Called often, from any thread, and only where it is safe to stop: it may raise CancelledError."""
+        """Reports progress, and may raise CancelledError.
+
+        It is called often, from any thread, and only where it is safe to stop.
+        """
 
     def exhibit(self, texts: dict[str, bytes]) -> None:
-        """By name: what the next question is about, for one who wants to read it before answering."""
+        """Offers texts, by name, that the operator may read before answering the next question."""
 
     def confirm(self, question: str, details: list[str]) -> bool:
         return False

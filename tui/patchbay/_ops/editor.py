@@ -18,7 +18,10 @@ _TAKE_A_LINE = ("vi", "vim", "nvim", "nano", "emacs", "micro", "joe", "kak")
 
 
 def run_editor(paths: Sequence[str], line: int | None = None) -> None:
-    """On the terminal, which the app must give up first. The variable is read by a shell, as git reads it."""
+    """Opens the files in the operator's editor, and waits for it.
+
+    The app must give up the terminal first. VISUAL or EDITOR is read by a shell, as git reads it.
+    """
     named = os.environ.get("VISUAL", "").strip() or os.environ.get("EDITOR", "").strip()
     editor = named or (next(filter(shutil.which, _USUAL), None) if os.isatty(0) else None)
     if not editor:
@@ -35,7 +38,10 @@ def run_editor(paths: Sequence[str], line: int | None = None) -> None:
 
 
 def edited(text: EditorText) -> bytes:
-    """What the operator makes of one file. It has its real name, so that the editor knows its language."""
+    """Opens a temporary copy of the text in the editor, and returns what was saved.
+
+    The copy has the file's real name, so that the editor knows its language.
+    """
     with tempfile.TemporaryDirectory(prefix="patchbay-") as folder:
         path = os.path.join(folder, text.path)
         create_file(path, text.content)

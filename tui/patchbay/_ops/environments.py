@@ -56,7 +56,7 @@ class Environment(NamedTuple):
         return self.install.writable and not self.link.is_image
 
     def refreshed(self) -> Environment:
-        """As it is now: vLLM may have been reinstalled since it was found."""
+        """This environment with its install read again, since vLLM may have been reinstalled."""
         from patchbay._target.discovery.install_finder import at_path
 
         link, install = self
@@ -122,7 +122,7 @@ class Scope:
         return [*self.patches, user_catalog(), builtin_folder()]
 
     def catalog(self, missing_ok: bool = False) -> Catalog:
-        """Read afresh. `missing_ok` is for work that is about to create the first folder."""
+        """Loads the catalog afresh. `missing_ok` is for work that is about to create the first folder."""
         from patchbay._catalog.catalog import load
 
         for folder in self.patches[1 if missing_ok else 0 :]:
@@ -140,7 +140,7 @@ class Scope:
         return self._find_on(self.on or (targets.LOCAL,))
 
     def find_in_containers(self) -> Found:
-        """Those in this machine's running containers, when no environment or target was named."""
+        """The environments in this machine's running containers. Empty if --env or --on was given."""
         return self._find_on([] if self.on or self.env else targets.running_containers())
 
     def for_reading(self) -> Found:
@@ -151,7 +151,7 @@ class Scope:
         return found
 
     def for_writing(self) -> list[Environment]:
-        """The only environment of each target. Never a guess, and never some targets without the others."""
+        """The one environment of each target. Raises if any target fails, or has none or several."""
         found = self.for_reading()
         if found.failures:
             raise combined(found.failures)
@@ -183,7 +183,7 @@ class Scope:
 
 
 def require_writable(environments: Sequence[Environment]) -> None:
-    """Every write passes through here, whichever front end asked for it."""
+    """Refuses under --read-only, or for an image. Every write passes through here, from either front end."""
     for link, _ in environments:
         if link.read_only:
             raise PatchbayError(

@@ -19,7 +19,7 @@ def read_ledgers(environments: Sequence[Environment]) -> list[Ledger]:
 
 
 def entries(environment: Environment, limit: int | None = None) -> list[HistoryEntry]:
-    """The newest first."""
+    """The environment's history entries, the newest first."""
     return environment.link.call(history.entries, environment.install, limit)
 
 
@@ -35,7 +35,7 @@ def comparisons(environment: Environment, entry: HistoryEntry) -> list[Compariso
 
 
 def propose_undo(environments: Sequence[Environment], force: bool = False) -> list[Write]:
-    """Steps back over the latest write, on each node that took part in it."""
+    """Plans undoing the latest write, on each node that took part in it."""
     return _step(environments, undo=True, force=force)
 
 
@@ -93,7 +93,10 @@ def _made_one_by_one(nexts: dict[Environment, HistoryEntry], ready: list[Environ
 def _require_whole(
     environments: Sequence[Environment], ready: list[Environment], entry: HistoryEntry, undo: bool
 ) -> list[Message]:
-    """Refuses unless every named node of that write can follow. Returns warnings of those not named."""
+    """Refuses unless every named node that took part in the write can undo or redo it.
+
+    Returns a warning for each node that took part and was not named.
+    """
     action = "undo" if undo else "redo"
     found = on_all(lambda each: each.link.call(history.share_of, each.install, entry.group), environments)
     shares = dict(zip(environments, found, strict=True))

@@ -24,9 +24,10 @@ def long_call(
     *args: Params.args,
     **kwargs: Params.kwargs,
 ) -> Result:
-    """As `link.call`, for a function that takes a token first and works inside `tasks.running(token)`.
+    """Calls a function on the target, as `link.call` does, with progress and a way to cancel.
 
-    On esc or Ctrl-C the task is cancelled, and has cleared up by the time that this raises.
+    The function takes a token first, and works inside `tasks.running(token)`. On esc or Ctrl-C the task is
+    cancelled, and has cleared up by the time that this raises.
     """
     token = os.urandom(8).hex()
     results: list[Result] = []

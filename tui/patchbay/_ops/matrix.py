@@ -46,7 +46,10 @@ class Column(NamedTuple):
 def columns(
     catalog: Catalog, ids: Sequence[str], versions: Sequence[str], dialogue: Dialogue
 ) -> Iterator[Column]:
-    """One for each release, as it is ready; for every patch if `ids` is empty. One failure stops no other."""
+    """Yields the patches' states on each release, in the order given.
+
+    Empty `ids` means every patch. A release that fails stops no other.
+    """
     known = sorted({*catalog.patches, *catalog.broken})
     if unknown := [patch_id for patch_id in ids if patch_id not in known]:
         raise unknown_patches(unknown, known)
@@ -57,7 +60,7 @@ def columns(
 
 
 def _side_by_side(column: Callable[[str], Column], versions: list[str]) -> Iterator[Column]:
-    """Most of the time goes in waiting for the index."""
+    """Works out the columns in threads, since most of the time goes in waiting for the index."""
     from concurrent.futures import ThreadPoolExecutor
 
     pool = ThreadPoolExecutor(RELEASES_AT_ONCE)
@@ -68,7 +71,10 @@ def _side_by_side(column: Callable[[str], Column], versions: list[str]) -> Itera
 
 
 def applied_in(environments: Sequence[Environment], catalog: Catalog) -> tuple[Catalog, list[str]]:
-    """The patches that are on in any of them, and a catalog that also has those whose files are gone."""
+    """A catalog, and the ids of the patches that are on in any of the environments.
+
+    The catalog also has the applied patches whose patch files are gone.
+    """
     kept = {
         patch_id: survey.on_disk(patch_id).patch
         for survey in on_all(lambda each: read(each, catalog).survey, environments)
@@ -78,7 +84,10 @@ def applied_in(environments: Sequence[Environment], catalog: Catalog) -> tuple[C
 
 
 def _column(catalog: Catalog, ids: Sequence[str], version: str, dialogue: Dialogue, together: bool) -> Column:
-    """With `together`, the patches are a set that goes on as one, so each may rest on the others."""
+    """The state of each patch on one release, or the error that kept it from being read.
+
+    With `together`, the patches are a set that goes on as one, so each may rest on the others.
+    """
     try:
         reading = read(releases.Release(version, dialogue).environment(), catalog)
         cells = {patch_id: _cell(reading.survey, patch_id) for patch_id in ids}

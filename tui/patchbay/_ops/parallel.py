@@ -16,7 +16,10 @@ MAX_THREADS = 32
 def attempt_each(
     work: Callable[[Item], Result], items: Sequence[Item], stop: Callable[[], None] | None = None
 ) -> list[Result | PatchbayError]:
-    """Each item's result or error, in order, once all have ended. On Ctrl-C, `stop` hurries their end."""
+    """Runs `work` on the items in parallel, and returns each one's result or PatchbayError, in order.
+
+    It waits for all to end. On Ctrl-C it calls `stop`, to make them end sooner.
+    """
 
     def attempt(item: Item) -> Result | PatchbayError:
         try:

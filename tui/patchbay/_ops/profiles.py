@@ -78,7 +78,7 @@ def load(path: str) -> tuple[str, ...]:
 
 
 def save(path: str, ids: Iterable[str]) -> None:
-    """Replaces an earlier profile whole, and never another kind of file."""
+    """Writes a profile with these ids. It replaces an earlier profile, but never another kind of file."""
     if is_recipe(path):
         raise UsageError("A profile is not a recipe.", next_step="Give a name that ends in .toml.")
     real = os.path.realpath(path)
@@ -114,7 +114,7 @@ def applied_once(survey: Survey) -> set[str]:
 
 
 def with_needs(ids: Sequence[str], catalog: Catalog) -> list[str]:
-    """These first, and then all that they need."""
+    """These ids, followed by all the patches that they need, directly or not."""
     found = list(ids)
     for patch_id in found:
         needs = catalog.patches[patch_id].needs if patch_id in catalog.patches else ()
@@ -123,7 +123,7 @@ def with_needs(ids: Sequence[str], catalog: Catalog) -> list[str]:
 
 
 def differences(reading: Reading, ids: Sequence[str]) -> list[ProfileDifference]:
-    """Empty if the environment runs this profile. A patch that is upstream counts as on."""
+    """The patches whose state does not match this profile. A patch that is upstream counts as on."""
     survey = reading.survey
     wanted = set(survey.subjects.with_needs(ids))
     unknown = [

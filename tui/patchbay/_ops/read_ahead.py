@@ -20,7 +20,10 @@ from patchbay._transports.link import EarlyCall
 
 @contextmanager
 def reading_ahead(scope: Scope) -> Iterator[Catalog]:
-    """Gives the catalog. Only read inside the block: targets are seen there as they were at its start."""
+    """Sends the questions of `status` to the remote targets early, and yields the catalog.
+
+    Do not write inside the block: targets are seen there as they were at its start.
+    """
     links = [link for link in map(scope.link, scope.on) if not link.is_local]
     scope.open()
     catalog = scope.catalog()

@@ -33,7 +33,10 @@ def remove_patches(scope: Scope, ids: Sequence[str]) -> list[Removed]:
 
 
 def removable(scope: Scope, catalog: Catalog, ids: Sequence[str]) -> dict[str, str]:
-    """Each one's file or folder. Refuses all if any is built in, needed, or on in an environment in scope."""
+    """The file or folder of each patch to remove, by id.
+
+    Refuses all if any is built in, needed, or on in an environment in scope.
+    """
     ids = list(dict.fromkeys(ids))
     found = scope.for_reading() if scope.env or scope.on else scope.find()
     if found.failures:

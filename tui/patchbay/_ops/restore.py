@@ -33,7 +33,10 @@ def propose_restore(
     dialogue: Dialogue,
     force: bool = False,
 ) -> list[Write]:
-    """A file that the package never had is removed. A folder means the unexplained files in it."""
+    """Plans the writes that put back the originals of these paths.
+
+    A file that the package never had is removed. A folder means the unexplained files in it.
+    """
     require_wheels(sources)
     sources = sources._replace(peers=(*environments, *sources.peers))
 
@@ -51,7 +54,7 @@ def propose_restore(
 
 
 def _require_somewhere(looked: list[tuple[Audit, list[str]]]) -> None:
-    """A stray file may be on one node only, but a path that is on none is a mistake."""
+    """Refuses a path that no node has or ever had. A stray file may well be on one node only."""
     known = {
         place
         for audit, places in looked
@@ -112,7 +115,10 @@ def _write(
 
 
 def _is_missing_program(change: Change) -> bool:
-    """RECORD keeps no modes, so a file that was deleted is told by its first bytes."""
+    """Whether the change brings back a deleted program, which needs its execute bit.
+
+    RECORD keeps no modes, so it goes by the file's first bytes.
+    """
     path, before, after = change
     return before is None and (after or b"").startswith((b"\x7fELF", b"#!")) and not path.endswith(".py")
 
@@ -130,7 +136,7 @@ def _unproven(audit: Audit, places: list[str]) -> dict[str, str]:
 
 
 def _effect_on_patches(survey: Survey, changes: tuple[Change, ...]) -> tuple[list[str], list[str]]:
-    """The patches that go with these files, and those that are left half applied."""
+    """The patches that restoring these files takes off wholly, and those that it leaves half applied."""
     restored = {path: after for path, _, after in changes}
     snapshot = survey.snapshot._replace(files={**survey.snapshot.files, **restored})
     after = Survey(survey.subjects, snapshot, survey.install)

@@ -20,7 +20,10 @@ class Serving(NamedTuple):
 
 
 def scan(environment: Environment, roots: Sequence[str] = ()) -> CachesAndServers:
-    """The slow half of `judge`. It needs no patch's state, so it can run while those are read."""
+    """Finds the environment's vLLM caches and running servers, for `judge`.
+
+    It is slow, but needs no patch's state, so it can run while those are read.
+    """
     link, install = environment
     if link.is_image:  # An image has no processes, and its containers mount their caches.
         return CachesAndServers([], [])

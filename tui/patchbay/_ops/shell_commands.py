@@ -8,7 +8,7 @@ from patchbay._transports.link import Link
 
 
 def on_host(link: Link, command: str) -> str:
-    """On the target's machine, outside any container."""
+    """The shell line that runs `command` on the target's machine, outside any container."""
     is_plain = not set(command) & set("'\"*&")
     return link.login + (command if is_plain or not link.login else quote(command))
 

@@ -44,7 +44,7 @@ class Reading(NamedTuple):
     survey: Survey
 
     def statuses(self, ids: Iterable[str] = ()) -> list[PatchStatus]:
-        """Of these patches, or of all, in order of id."""
+        """The statuses of these patches, or of all, in order of id."""
         wanted = set(ids)
         return [self._status(each) for each in self.survey.ids if not wanted or each in wanted]
 
@@ -133,7 +133,10 @@ def read(environment: Environment, catalog: Catalog) -> Reading:
 
 
 def _earlier_texts(catalog: Catalog, ledger: Ledger) -> dict[str, list[Patch]]:
-    """Of the mods that were adopted again, and that Patchbay has not applied here. A launcher may have."""
+    """The earlier versions of each patch whose mod was adopted again, by id.
+
+    Only for those that Patchbay has not applied here: a launcher may have run an earlier version.
+    """
     found = {}
     for patch in catalog.patches.values():
         if not patch.mod or not patch.source or patch.id in ledger.remembered:
@@ -149,7 +152,10 @@ def _earlier_texts(catalog: Catalog, ledger: Ledger) -> dict[str, list[Patch]]:
 
 
 def _originals_at_hand(environment: Environment, wanted: dict[str, str]) -> dict[str, bytes]:
-    """By digest, from the places that take no search. `audit` tries the rest, and keeps what it finds."""
+    """The wanted originals that are in Patchbay's cache or in the install, by digest.
+
+    `audit` searches the slower places, and keeps what it finds.
+    """
     if not wanted:
         return {}
     from patchbay._ops.dialogue import Dialogue

@@ -22,13 +22,13 @@ def set_names() -> list[str]:
 
 
 def expanded(specs: Iterable[str]) -> tuple[str, ...]:
-    """With each @NAME replaced by its targets, and each target once."""
+    """The targets, each once, with every @NAME replaced by those of its set."""
     found = (target for spec in specs for target in (members(spec) if spec.startswith("@") else [spec]))
     return tuple(dict.fromkeys(found))
 
 
 def members(name: str) -> tuple[str, ...]:
-    """Never empty, since no target at all would mean this machine."""
+    """The targets of a saved set. Refuses an empty set, since no target at all would mean this machine."""
     name = plain_name(name)
     path = os.path.join(_folder(), name)
     again = Hint("Save it again", "targets", (name, "TARGET..."))
@@ -51,7 +51,7 @@ def members(name: str) -> tuple[str, ...]:
 
 
 def save(name: str, specs: Iterable[str]) -> tuple[str, ...]:
-    """Replaces any set of that name. Nothing is connected to."""
+    """Saves a set of targets, replacing any of that name, and returns them. It connects to none."""
     path, specs = os.path.join(_folder(), plain_name(name)), expanded(specs)
     _check(specs)
     try:
@@ -70,7 +70,7 @@ def delete(name: str) -> None:
 
 
 def plain_name(name: str) -> str:
-    """Without its @."""
+    """A set's name without its @. Refuses a name that is not valid."""
     if not _NAME.fullmatch(name.removeprefix("@")):
         raise UsageError(
             f"{name[:80]!r} cannot be the name of a set of targets.",

@@ -14,12 +14,12 @@ def user_catalog() -> str:
 
 
 def cache_dir() -> str:
-    """For what can be fetched again."""
+    """The folder for what can be fetched again."""
     return _folder("XDG_CACHE_HOME", ".cache")
 
 
 def state_dir() -> str:
-    """For what has to outlive the cache, such as the digests that were accepted."""
+    """The folder for what has to outlive the cache, such as the digests that were accepted."""
     return _folder("XDG_STATE_HOME", ".local/state")
 
 

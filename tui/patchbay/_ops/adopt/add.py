@@ -1,4 +1,7 @@
-"""`add`: one source or many become catalog patches, after one consent. No environment is written to."""
+"""`add`: turns sources into catalog patches, and asks once before running scripts.
+
+No environment is written to.
+"""
 
 from __future__ import annotations
 
@@ -47,7 +50,7 @@ class Attempt(NamedTuple):
 
     @property
     def remarks(self) -> list[Message]:
-        """The cause of its outcome, and all else that stands between it and `apply`."""
+        """The messages to show for this source: the cause of its outcome, and what would stop `apply`."""
         result = self.result
         order = [f"Order matters: it ran apart, and gives another result after {', '.join(self.builds_on)}."]
         if isinstance(result, PatchbayError):
@@ -79,7 +82,10 @@ def add(
     dialogue: Dialogue,
     environments: Sequence[Environment] = (),
 ) -> Adopted | list[Attempt]:
-    """One source gives its patch, or raises. Several, or a recipe, give what became of each."""
+    """Adds the sources to the catalog as patches.
+
+    For one source with one patch, returns that patch or raises. Otherwise returns an `Attempt` for each.
+    """
     batches = batches_for(scope, sources, options, dialogue)
     items = [item for batch in batches for item in batch.items]
     in_order = {item.id for batch in batches if batch.in_order for item in batch.items}
@@ -187,7 +193,7 @@ class _Adder:
         return adopted
 
     def _with_final_states(self, attempts: list[Attempt]) -> list[Attempt]:
-        """How a patch reads can depend on those that were added after it, above it or below."""
+        """Reads each new patch's state again, since the patches added after it can change that state."""
         catalog = self._scope.catalog(missing_ok=True)
         readings = on_all(lambda each: read(each, catalog), self._environments)
         final = []
@@ -226,7 +232,7 @@ class _Adder:
 
 
 def _in_order(attempts: list[Attempt], options: AddOptions) -> Hint:
-    """Those sources whose order matters, each after those that it builds on."""
+    """A hint to add the order-dependent sources again with --in-order, each after those it builds on."""
     involved = {other for each in attempts for other in each.builds_on}
     waiting = [each for each in attempts if each.builds_on or each.id in involved]
     ordered: list[Attempt] = []

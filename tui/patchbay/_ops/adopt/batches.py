@@ -81,7 +81,10 @@ def _read(
     options: AddOptions,
     dialogue: Dialogue,
 ) -> Batch:
-    """Whatever can be refused without running anything is, so that consent is asked only for the rest."""
+    """Reads the sources into one batch, with an error in place of each that cannot be used.
+
+    It refuses all that it can without running anything, so that consent is asked only for the rest.
+    """
     entries: list[tuple[str, Recipe | None]] = []
     for source in dict.fromkeys(sources):
         if is_recipe(source):
@@ -178,7 +181,10 @@ def _require_free(scope: Scope, item: Item, earlier: list[Item]) -> None:
 
 
 def _of_changed(scope: Scope, catalog: Catalog, options: AddOptions, dialogue: Dialogue) -> list[Batch]:
-    """Each changed mod as it was run before. The mods after it in a recipe run again too."""
+    """The batches for `add --changed`: each changed mod, with the settings that it was run with before.
+
+    The mods after it in a recipe run again too.
+    """
     batches, jobs = [], []
     for record in changed_records(catalog):
         own = [

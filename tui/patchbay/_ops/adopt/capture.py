@@ -49,7 +49,10 @@ def capture_edits(
     packages: Sequence[str] = (),
     sources: OriginalSources | None = None,
 ) -> Adopted:
-    """Of every unexplained file, or of those at or under `paths`. No file of the environment changes."""
+    """Makes a patch of the unexplained edits in every file, or in those at or under `paths`.
+
+    No file of the environment changes.
+    """
     new_patch = NewPatch(scope, patch_id)
     report = _audited(scope, environment, dialogue, paths, packages, sources)
     files, unheld = _files_to_capture(report, paths)
@@ -220,7 +223,10 @@ def capture_command(
     title: str | None = None,
     attached: bool = False,
 ) -> Adopted:
-    """The command's changes are taken back as it ends, and then made again as one ordinary write."""
+    """Runs a command in the environment, and makes an applied patch of what it changed.
+
+    The command's changes are taken back as it ends, and then made again as one ordinary write.
+    """
     link, install = environment
     new_patch = NewPatch(scope, patch_id)
     if not environment.is_writable:

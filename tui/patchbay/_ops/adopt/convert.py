@@ -1,4 +1,4 @@
-"""A diff or a finished patch goes into the catalog. No environment is written to."""
+"""Puts a diff or a finished patch into the catalog. No environment is written to."""
 
 from __future__ import annotations
 
@@ -114,7 +114,7 @@ def adopt_diff(
     options: AddOptions,
     below: Sequence[str] = (),
 ) -> Adopted:
-    """It gets as `needs` those of the patches `below` without which it does not fit."""
+    """Stores a diff as a patch. Its `needs` are those of the patches `below` that it cannot fit without."""
     (edit,) = from_bytes(diff.text, diff.origin, options.reverse, exclude=options.exclude)
     bound = on_all(lambda each: edit.bind(EnvironmentLayout(each)), environments) or [
         edit.bind(_NoEnvironment())
@@ -150,7 +150,7 @@ def adopt_diff(
 def adopt_packaged(
     new: NewPatch, packaged: Packaged, environments: Sequence[Environment], title: str | None
 ) -> Adopted:
-    """With its own title, needs, probe and ported forms."""
+    """Stores a finished patch with its needs, probe and ported forms. `title` replaces its own, if given."""
     files = packaged.files
     if title:
         files = {**files, MANIFEST: manifest_text({**packaged.patch.definition.manifest, "title": title})}

@@ -15,7 +15,7 @@ def as_message(about: str) -> str:
 
 
 def about_in(mail: bytes) -> str:
-    """The reverse of `as_message`, from one exported mail."""
+    """The patch's `about` text from one exported mail, with the escaping of `as_message` undone."""
     from email import message_from_bytes
 
     body = message_from_bytes(mail).get_payload(decode=True)

@@ -1,4 +1,4 @@
-"""Undoes what macOS and Windows do to a mod's files."""
+"""Repairs and diagnoses the encodings and line ends that macOS and Windows leave in a mod's files."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def require_plain(name: str, content: bytes) -> None:
 
 
 def decoded(content: bytes) -> tuple[bytes, str | None]:
-    """As UTF-8 with no byte-order mark; and the name of what was undone."""
+    """The content with UTF-16 converted to UTF-8 and no byte-order mark, and the name of what was undone."""
     if content.startswith(codecs.BOM_UTF8):
         return content[3:], "a byte-order mark"
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -117,7 +117,7 @@ def _folded(name: str) -> str:
 
 
 def _has_crlf(text: bytes) -> bool:
-    """On most lines. A few may be meant, as in a here-document."""
+    """Whether most lines, or the #! line, end in CRLF. A few may be intended, as in a here-document."""
     return text.count(b"\r\n") * 2 > text.count(b"\n") or (
         text[:2] == b"#!" and b"\r" in text.partition(b"\n")[0][-1:]
     )

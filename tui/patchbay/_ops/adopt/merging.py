@@ -1,4 +1,4 @@
-"""A mod that takes back an earlier mod's work cannot lie on its patch, so one patch stands for both."""
+"""Merges a mod with the earlier mods whose work it takes back, since its patch cannot lie on theirs."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ def sharing_files(below: dict[str, set[str]], result: ModResult) -> list[str]:
 
 
 def to_merge(below: dict[str, set[str]], result: ModResult, catalog: Catalog) -> list[str]:
-    """The earlier patches in the mod's files, and all that could not stay on without those."""
+    """The ids to merge: earlier patches that share a file with the mod, and those that depend on them.
+
+    A patch depends on another if it needs it or shares a file with it.
+    """
     found = sharing_files(below, result)
     for merged in found:
         found += [
@@ -26,7 +29,10 @@ def to_merge(below: dict[str, set[str]], result: ModResult, catalog: Catalog) ->
 
 
 def merged_result(result: ModResult, unpatched: dict[str, bytes | None]) -> ModResult:
-    """As if the mod had also done all that was done to `unpatched`, the files of the merged patches."""
+    """The mod's result, extended with the changes of the merged patches.
+
+    `unpatched` holds those patches' files with every patch off.
+    """
     before = {**{path: content for path, content, _ in result.effects.changes}, **unpatched}
     changes = [Change(path, before[path], result.files.get(path, before[path])) for path in sorted(before)]
     net = [each for each in changes if each.before != each.after]

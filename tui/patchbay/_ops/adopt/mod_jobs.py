@@ -29,7 +29,10 @@ class ModSequence:
         self.used: set[str] = set()  # ids of their patches, also those that a later one replaced
 
     def add(self, patch_id: str, source_digest: str, paths: set[str] | None) -> None:
-        """`paths` is None for a mod that only took back earlier work, and so has no patch."""
+        """Records a source that changed files.
+
+        `paths` is None for a mod that only took back earlier work, and so has no patch.
+        """
         self.used.add(patch_id)
         self.digests.append(source_digest)
         if paths is not None:
@@ -45,7 +48,7 @@ class ModJob(NamedTuple):
 
 
 def own_records(job: ModJob, catalog: Catalog) -> dict[str, ModRecord]:
-    """Those of this mod, less any that an earlier step of the same recipe uses."""
+    """The stored records of this mod, by patch id, less any that an earlier step of the same recipe uses."""
     return {
         patch_id: record
         for patch_id, record in load_records(catalog).items()
@@ -59,7 +62,11 @@ def own_records(job: ModJob, catalog: Catalog) -> dict[str, ModRecord]:
 
 
 def id_for(job: ModJob, catalog: Catalog, own_folder: str) -> str:
-    """A patch that another recipe still uses is not replaced without --replace."""
+    """Chooses the id for a mod's patch.
+
+    In an ordered run, a taken id becomes NAME+2 and so on. A patch that another recipe still uses is not
+    replaced without --replace.
+    """
     if not job.stacked or (job.options.replace and job.id not in job.stacked.used):
         return job.id
     own, sources = own_records(job, catalog), job.stacked.sources

@@ -71,7 +71,10 @@ class ModRunner:
         return sorted(applied_once(read(self.environment, catalog).survey)) if self.is_image else []
 
     def container_variables(self, mod: Mod) -> dict[str, str]:
-        """Those that the mod names, and that the container has and its image lacks: `docker run -e`."""
+        """The environment variables that the mod mentions and that were set on the container, not its image.
+
+        These come from `docker run -e`. Secrets are left out.
+        """
         if self.environment is self._named:
             return {}
         if mod.digest not in self._inherited:
@@ -88,7 +91,10 @@ class ModRunner:
         return self._inherited[mod.digest]
 
     def run(self, mod: Mod, options: AddOptions, catalog: Catalog, below: Sequence[str]) -> ModResult:
-        """With these patches on, and every other off."""
+        """Runs the mod in a sandbox or throw-away container, with the patches `below` on and the others off.
+
+        Patches that an image already has on stay on.
+        """
         link, install = self.environment
         reading = read(self.environment, catalog)
         base = {change.path: change for change in changes_for(reading, below)}
@@ -111,7 +117,7 @@ class ModRunner:
         return ModResult(effects, {**theirs, **written})
 
     def unpatched(self, catalog: Catalog, paths: Collection[str]) -> dict[str, bytes | None]:
-        """These files of the catalog's patches, with every patch off."""
+        """The contents that these files would have with every patch off."""
         reading = read(self.environment, catalog).including(paths)
         files = {
             **reading.survey.snapshot.files,

@@ -1,4 +1,4 @@
-"""One mod becomes a patch, by itself or on top of the mods before it."""
+"""Turns one mod into a patch, by itself or on top of the mods before it."""
 
 from __future__ import annotations
 
@@ -162,7 +162,10 @@ class ModAdopter:
         result: ModResult,
         merged: Sequence[str] = (),
     ) -> Adopted:
-        """`result` includes the work of the `merged` patches, which are not `below`."""
+        """Stores the mod's result as a patch on top of `below`, or reuses a patch that already gives it.
+
+        `result` includes the work of the `merged` patches, which are not in `below`.
+        """
         if patch_id := self._adopted_already(job, catalog, list(below), result):
             patch = catalog.patches[patch_id]
             states = states_of(patch_id, catalog, self._environments)
@@ -205,7 +208,10 @@ class ModAdopter:
     def _with_fewest_needs(
         self, job: ModJob, new: NewPatch, catalog: Catalog, below: dict[str, set[str]], result: ModResult
     ) -> Definition:
-        """A mod needs an earlier one if, run without it, it gives a patch that leads to other bytes."""
+        """Defines the mod's patch with as few `needs` as it can, by running the mod again on fewer patches.
+
+        An earlier patch is needed if the run without it gives a patch that leads to other bytes.
+        """
         sharing = sharing_files(below, result)
         needs = [
             each

@@ -109,9 +109,10 @@ class NewPatch:
         needs: Sequence[str] = (),
         programs: Collection[str] = (),
     ) -> Definition:
-        """New files stay files; the rest becomes hunks, never whole copies of what shipped.
+        """Defines a patch that makes these changes: new files as attachments, and the rest as a diff.
 
-        New scripts among `programs` go into the diff, since only that holds an execute bit.
+        It never holds whole copies of original files. New scripts among `programs` go into the diff, since
+        only that holds an execute bit.
         """
         edits: list[dict[str, Any]] = []
         files = {}
@@ -138,7 +139,7 @@ class NewPatch:
         return self._definition(title, about, edits, files, needs, base=base, mod=mod, partly=partly)
 
     def catalog_with(self, definition: Definition) -> Catalog:
-        """The catalog as it will be."""
+        """The catalog with this definition added, in memory only."""
         return self.catalog_holding(rebuild(definition, self.folder))
 
     def catalog_holding(self, patch: Patch) -> Catalog:
@@ -174,7 +175,10 @@ class NewPatch:
 
     @contextmanager
     def staged(self, files: dict[str, bytes]) -> Iterator[tuple[Patch, Callable[[], None]]]:
-        """For a whole patch folder. Gives the patch, and a function that puts it in the catalog."""
+        """Writes a whole patch folder under a hidden name, which is removed when the block ends.
+
+        Yields the patch, and a function that moves it into the catalog.
+        """
         if self._is_mod and self._beside:
             title = f"{self.folder} holds this source or a mod's own files, so it was not replaced."
             raise PatchbayError(title, next_step=_OTHER_ID)
@@ -203,11 +207,14 @@ class NewPatch:
             os.remove(bare_diff)  # The folder sorts first, and so has hidden it already.
 
     def take_back(self) -> None:
-        """Only after `put`, and never for a patch that was put beside a mod."""
+        """Deletes the folder that `put` made. Never call it for a patch that was put beside a mod's files."""
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def _remove_earlier_files(self) -> None:
-        """Only those that `add` wrote: a mod's own files and a hand-written probe stay."""
+        """Deletes the files that `add` wrote for the replaced patch.
+
+        A mod's own files and a hand-written probe stay.
+        """
         earlier = self._catalog.patches.get(self.id)
         ours = rf"{_BESIDE}(-\d+)?/.*" + ("" if self._is_mod else r"|changes\.patch|files/.*")
         for name in earlier.definition.files if earlier and earlier.source == self.folder else ():

@@ -63,7 +63,7 @@ def diff_depends_on(
 
 
 def _groups(related: list[str]) -> Sequence[list[str]]:
-    """All together, and then each by itself."""
+    """The sets of patches to try underneath: all of `related` together, then the first few one by one."""
     return (
         [related, *([each] for each in related[:MAX_TRIED])] if len(related) > 1 else [related] * len(related)
     )

@@ -48,7 +48,7 @@ assert getattr(vllm, "SCAFFOLDED_PATCH", None) == "{id}", "the patch is not in e
 
 
 def scaffold(catalog_folder: str, patch_id: str) -> str:
-    """Returns the new patch's folder."""
+    """Writes a small working patch with a probe into the catalog, and returns its folder."""
     files = {"patch.toml": _MANIFEST, "probe.py": _PROBE}
     return save(
         catalog_folder, patch_id, {name: text.format(id=patch_id).encode() for name, text in files.items()}

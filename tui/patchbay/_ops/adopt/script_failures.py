@@ -171,7 +171,10 @@ def _filled(meaning: Message, names: list[str]) -> Message:
 
 
 def _cause(effects: Effects) -> list[Message]:
-    """From the line nearest the end, since earlier warnings may have been harmless."""
+    """Messages that explain the script's failure, from known patterns in its output.
+
+    The match nearest the end counts, since earlier warnings may have been harmless.
+    """
     for line in reversed(last_lines(effects.output)):
         if _NO_NETWORK.search(line):
             return _OFFLINE

@@ -58,7 +58,7 @@ class Mod(NamedTuple):
 
     @property
     def name(self) -> str:
-        """Of the folder that a launcher would run it in."""
+        """The name of the folder that a launcher would run the mod in."""
         name = os.path.basename(self.source.rstrip("/"))
         return "mod" if path_problem(name) else name.removesuffix(".zip") or "mod"
 
@@ -76,7 +76,10 @@ class Mod(NamedTuple):
         return self.mentions(variable) or any(map(_READS_ANY_VARIABLE.search, self._scripts()))
 
     def may_read_folder_of(self, other: Mod) -> bool:
-        """A launcher leaves each mod's folder beside those of the later ones."""
+        """Whether this mod's scripts name the folder of `other`.
+
+        They could read it under a launcher, which puts the mods' folders side by side.
+        """
         path = re.compile(rb"(?m)^[^#\n]*(?:\.\.|/mods)/%b(?![\w.-])" % re.escape(os.fsencode(other.name)))
         return other.name != self.name and any(map(path.search, self._scripts()))
 
@@ -102,7 +105,7 @@ Source = Diff | Mod | list[Packaged]
 
 
 def full_name(origin: str) -> str:
-    """As it is stored: a path is made absolute, and an address loses its login and query."""
+    """A source's name as it is stored: an absolute path, or an address without its login and query."""
     if re.match(_ADDRESS, origin):
         from patchbay._ops.fetch.http_client import shown
 
@@ -235,7 +238,10 @@ def _folder(folder: str, as_patch: bool = False) -> Source:
 
 
 def _archive(origin: str, files: dict[str, bytes]) -> Source:
-    """It may hold the files themselves, or the folder that they are in."""
+    """Reads the files of a zip or a web folder as a mod, a diff or finished patches.
+
+    They may be at the top level, or inside a folder.
+    """
     if exported := _exported(origin, files):
         return exported
     marks = [name for name in files if os.path.basename(name) in (ENTRY, MANIFEST)]

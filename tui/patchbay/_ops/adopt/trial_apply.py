@@ -45,7 +45,10 @@ def compile_problems(environment: Environment, changes: Sequence[Change]) -> lis
 
 
 def changes_for(reading: Reading, ids: Sequence[str]) -> Sequence[Change]:
-    """What would leave these patches on, and no others. What an image has on is part of that image."""
+    """The file changes that would leave these patches on, and no others.
+
+    Patches that an image already has on are part of that image, and stay on.
+    """
     survey = reading.survey
     wanted = survey.subjects.with_needs(ids)
     is_image = reading.environment.link.is_image

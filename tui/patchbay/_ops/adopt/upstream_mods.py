@@ -77,7 +77,10 @@ def why_upstream(mod: Mod, effects: Effects, environment: Environment) -> str | 
 def require_not_run_here(
     mod: Mod, environment: Environment, catalog: Catalog, dialogue: Dialogue, claims_upstream: bool
 ) -> None:
-    """A change that someone made after the install is not upstream."""
+    """Refuses a mod that may have changed nothing only because it has run in this environment before.
+
+    A change that someone made after the install is not upstream.
+    """
     edited = _unexplained(environment, catalog, dialogue)
     named = [path for path in edited if mod.mentions(os.path.basename(path))]
     # A mod may find its file by an import or a search, so any edit may be the change that it saw.
@@ -91,7 +94,10 @@ def require_not_run_here(
 def require_clean_start(
     mod: Mod, effects: Effects, runner: ModRunner, catalog: Catalog, dialogue: Dialogue
 ) -> None:
-    """On its own result, a mod repeats some of its work and skips the rest, which no launcher does."""
+    """Refuses a mod that writes or names files which have unexplained edits.
+
+    Run on its own result, a mod repeats some work and skips the rest, which never happens under a launcher.
+    """
     written = {change.path for change in effects.changes}
     paths = [
         path
@@ -118,7 +124,10 @@ def _edits_and_ways_out(paths: list[str]) -> tuple[list[str], list[Message]]:
 
 
 def _marker_found(mod: Mod, environment: Environment) -> str | None:
-    """For a silent script: every text that it both looks for and would write is in a file that it names."""
+    """Evidence that a silent script's change is already there, or None.
+
+    Every text that it both looks for and would write must be in a file that it names.
+    """
     code = b"\n".join(
         text for name, text in mod.files.items() if name == mod.entry or name.endswith((".sh", ".py"))
     )
@@ -142,7 +151,10 @@ def _marker_found(mod: Mod, environment: Environment) -> str | None:
 
 
 def _diffs_are_there(mod: Mod, environment: Environment) -> bool:
-    """For a mod that only applies diffs: `git apply` says the same of one that is there and of a misfit."""
+    """Whether the mod only applies diffs, and all of them are upstream.
+
+    Its output cannot tell: `git apply` says the same of a diff that is there and of one that does not fit.
+    """
     diffs = {name: text for name, text in mod.files.items() if name.endswith(DIFF_SUFFIXES)}
     has_more = any(name.endswith((".py", ".sh")) and name != mod.entry for name in mod.files)
     if not diffs or has_more or _REVERSES.search(mod.files[mod.entry]):

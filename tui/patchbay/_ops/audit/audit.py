@@ -87,7 +87,7 @@ class Audit(NamedTuple):
 
     @property
     def caveats(self) -> list[str]:
-        """The faults that are no changed file and no hook."""
+        """The faults other than changed files and hooks, such as unchecked files and half-applied patches."""
         unchecked = sum(len(package.unchecked) for package in self.packages)
         return [
             *([f"{count(unchecked, 'file')} that could not be checked"] if unchecked else []),
@@ -196,7 +196,10 @@ def _top_level_names(environment: Environment, name: str) -> list[str]:
 
 
 def _once_each(files: list[AuditedFile], packages: list[Inventory]) -> list[AuditedFile]:
-    """A package that a .pth file adds from inside another has two paths. The one that patches use stays."""
+    """Drops duplicates of a file that is listed under two paths, keeping the path that patches use.
+
+    That happens when a .pth file adds a package from inside another.
+    """
     roots = {package.name: package.root for package in packages}
     kept = {}
     for file in sorted(files, key=lambda file: (file.explained, bool(file.patches))):

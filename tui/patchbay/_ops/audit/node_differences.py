@@ -35,7 +35,10 @@ class NodeDifferences(NamedTuple):
 
 
 def compare_nodes(audits: Sequence[Audit], max_diffs: int) -> NodeDifferences:
-    """Diffs are made only if at most `max_diffs` files differ: from the first node to each other version."""
+    """Finds the files and package versions that differ between the nodes.
+
+    If at most `max_diffs` files differ, it also diffs the first node's copy against each other version.
+    """
     environments = [each.reading.environment for each in audits]
     files = differences_between(audits)
     shown = [path for path in files if not _COMPILED.search(path)] if len(files) <= max_diffs else []

@@ -38,7 +38,10 @@ class Originals(NamedTuple):
     failures: tuple[str, ...] = ()  # places that could not be searched, if anything is lacking
 
     def advice(self, verb: str, subjects: tuple[str, ...] = (), flags: tuple[str, ...] = ()) -> list[Hint]:
-        """The forms of this command that could find what is lacking. Its subjects are paths."""
+        """Hints to repeat this command with --fetch or --wheel, if originals are lacking.
+
+        `subjects` are the command's paths.
+        """
         ways = _advice(self.fetchable, Hint("", verb, subjects, flags)) if self.lacking else []
         if 0 < len(self.fetchable) < len(self.lacking):  # With the others in it, it would fail again.
             possible = tuple(sorted({*self.contents, *self.fetchable}))
@@ -64,7 +67,10 @@ class Changes(NamedTuple):
 def originals(
     audit: Audit, files: Sequence[AuditedFile], sources: OriginalSources, dialogue: Dialogue
 ) -> Originals:
-    """Tries the cheapest places first, and stops once it has them all. One that fails stops no other."""
+    """Finds the original contents of these files, and says why any is missing.
+
+    It tries the cheapest places first, and stops once it has them all. A place that fails stops no other.
+    """
     environment = audit.reading.environment
     contents: dict[str, bytes | None] = {file.path: None for file in files if file.change == "added"}
     wanted = {f.path: f.shipped_sha256 for f in files if f.path not in contents and f.shipped_sha256}
@@ -111,7 +117,7 @@ def originals(
 def unexplained_changes(
     audit: Audit, files: Sequence[AuditedFile], sources: OriginalSources, dialogue: Dialogue
 ) -> Changes:
-    """From the original to what is there now, leaving out the edits of known patches."""
+    """Compares each file with its original, leaving out the edits of known patches."""
     link, install = audit.reading.environment
     found = originals(audit, files, sources, dialogue)
     now = link.call(snapshots.snapshot, install, list(found.contents))
@@ -161,7 +167,7 @@ def _places_nearby(
 
 
 def _already_known(audit: Audit, wanted: Wanted) -> dict[str, bytes]:
-    """An empty file, or one that is the original again once its patches are taken off."""
+    """The originals that need no search: empty files, and patched files with their patches taken off."""
     found = {path: b"" for path, sha256 in wanted.items() if sha256 == _EMPTY_FILE}
     for path in wanted.keys() - found.keys():
         stack = audit.reading.survey.stacks.at(path)
@@ -205,7 +211,7 @@ _answers: WeakKeyDictionary[Link, dict[tuple[str, str], bytes | None]] = WeakKey
 def _once(
     link: Link, place: str, look: Callable[[Wanted], dict[str, bytes]], wanted: Wanted
 ) -> dict[str, bytes]:
-    """For a place that is slow to search: it is asked about each digest only once."""
+    """Calls `look` only for the digests that this slow place was not asked about yet, and caches them."""
     known = _answers.setdefault(link, {})
     if new := {path: sha256 for path, sha256 in wanted.items() if (place, sha256) not in known}:
         found = look(new)

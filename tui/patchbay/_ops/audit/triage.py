@@ -18,7 +18,7 @@ _COMPILED = re.compile(r"\.(so(\.\d+)*|a|o|cubin|bin|pt|safetensors)$")  # large
 
 
 class FileGroup(Enum):
-    """In the order in which they are shown. Unknown start-up hooks come after UNEXPLAINED."""
+    """The groups of changed files, in the order shown. Unknown start-up hooks come after UNEXPLAINED."""
 
     BROKEN = "broken"  # no longer compiles, whoever changed it
     UNEXPLAINED = "unexplained"
@@ -40,7 +40,7 @@ def group_of(file: AuditedFile) -> FileGroup:
 
 
 def grouped_files(audit: Audit) -> dict[FileGroup, list[AuditedFile]]:
-    """Every group, even an empty one."""
+    """The audit's files by group. Every group is there, even an empty one."""
     groups: dict[FileGroup, list[AuditedFile]] = {group: [] for group in FileGroup}
     for file in audit.files:
         groups[group_of(file)].append(file)
@@ -48,7 +48,10 @@ def grouped_files(audit: Audit) -> dict[FileGroup, list[AuditedFile]]:
 
 
 def line_counts(audit: Audit, sources: OriginalSources, dialogue: Dialogue) -> dict[str, LineCounts]:
-    """By path, where the original is available. In an unexplained file, patches' own lines do not count."""
+    """The lines added and removed in each changed file whose original is available.
+
+    In an unexplained file, patches' own lines do not count.
+    """
     ranked = [file for files in grouped_files(audit).values() for file in files]
     files = [file for file in ranked if not _COMPILED.search(file.path)][:MAX_COUNTED_FILES]
     unexplained = unexplained_changes(

@@ -29,7 +29,7 @@ class HealthCheck(NamedTuple):
     echo: Callable[[str], None] = lambda line: None
 
     def run(self, tick: Callable[[], None]) -> HealthResult:
-        """`tick` is called often, and may raise to stop it."""
+        """Runs the command until it ends or times out. `tick` is called often, and may raise to stop it."""
         try:
             child = Child(self.command, stdout=PIPE, grace=GRACE_SECONDS)
         except OSError as error:
@@ -68,7 +68,7 @@ class _Output:
         self._show(self.take(seconds))
 
     def hold(self, seconds: float) -> None:
-        """Keeps its pipe from filling, without touching a terminal that may be gone."""
+        """Buffers output without showing it, so that the pipe does not fill. The terminal may be gone."""
         self._unfinished = (self._unfinished + self.take(seconds))[-(1 << 20) :]
 
     def ending(self) -> tuple[str, ...]:

@@ -60,9 +60,10 @@ def bisect(
     evidence: ServerLog | None = None,
     keep_caches: bool = False,
 ) -> Bisection:
-    """Raises PatchbayError when no patch is to blame. However it ends, the files are as they were.
+    """Finds the patch that makes `check` fail, by running it with fewer patches on.
 
-    With `evidence`, the second run is without the patch that `blame` suspects most.
+    Raises PatchbayError when no patch is to blame. However it ends, the files are as they were. With
+    `evidence`, the second run is without the patch that `blame` suspects most.
     """
     require_writable(environments)
     readings = on_all(lambda each: read(each, catalog), environments)
@@ -134,7 +135,7 @@ class _PatchSearch:
         return found
 
     def _check_that_it_fails(self) -> list[Write]:
-        """Returns the writes that take every patch off."""
+        """Raises unless the command fails with every patch on. Returns the writes that take them all off."""
         if not self._order:
             way = Hint("Look for other changes", "audit")
             raise PatchbayError("No patch is applied, so there is nothing to bisect.", next_step=way)
@@ -210,7 +211,7 @@ def _rests_on(readings: Sequence[Reading]) -> dict[str, set[str]]:
 
 
 def _in_order(rests_on: dict[str, set[str]]) -> tuple[str, ...]:
-    """Each after all that it rests on, as far as nodes agree on that."""
+    """The patch ids, each after all that it rests on, as far as the nodes agree on that."""
     placed: dict[str, None] = {}
     waiting = list(rests_on)
     while waiting:

@@ -49,7 +49,10 @@ def blame(reading: Reading, log: ServerLog, dialogue: Dialogue | None = None) ->
 def blame_installed(
     environment: Environment, catalog: Catalog, log: ServerLog, log_name: str, dialogue: Dialogue
 ) -> Blame:
-    """By the files as they are. `log_name` is the log's path, or - for one that has none."""
+    """Runs `blame` on the environment's files as they are.
+
+    `log_name` is the log's path, or - if it has none.
+    """
     found = blame(read(environment, catalog), log, dialogue)
     if environment.link.is_image and not found.suspects:
         way = Hint("An image lacks the launcher's mods. Include them", "blame", (log_name, "RECIPE.yaml"))
@@ -109,7 +112,10 @@ class _Inquiry:
         return Blame(suspects, error, self._notes(), len(self._log.frames), len(self._frames))
 
     def _changed_elsewhere(self, reading: Reading) -> list[str]:
-        """A name can have been taken from a file that has no frame in the log."""
+        """The install's edited source files, if an error names something that any file could have defined.
+
+        A name can have been removed from a file that has no frame in the log.
+        """
         if all(name.is_local for error in self._errors for name in names_in(error)):
             return []
         from patchbay._target.packages.edited_files import edited_sources
@@ -122,7 +128,10 @@ class _Inquiry:
         return stack.base[path] if stack else self._survey.snapshot.files[path]
 
     def _is_edited(self, path: str) -> bool:
-        """By something other than a known patch. With no checksum from install time, nobody can say."""
+        """Whether something other than a known patch changed the file.
+
+        False if it has no checksum from install time.
+        """
         return self._survey.snapshot.shipped.get(path) not in (None, digest(self._unpatched(path)))
 
     def _is_patched(self, path: str) -> bool:
@@ -196,7 +205,7 @@ class _Inquiry:
                     yield path
 
     def _from_hooks(self) -> Iterator[Lead]:
-        """A hook changes its module without touching a line of it."""
+        """Leads for applied patches that hook a module in the log. A hook changes no line of its module."""
         in_log = {*self._paths.values(), *self._named}
         for subject in self._survey.subjects.by_key.values():
             for module in {edit.hooked_module for edit in subject.edits if edit.hooked_module}:

@@ -51,7 +51,7 @@ def names_in(error: str) -> list[ErrorName]:
 
 
 def module_files_in(error: str) -> list[str]:
-    """The files that the modules named in an error may have."""
+    """The possible file paths of the modules that an error names."""
     modules = re.findall(r"(?:module|from|named) '([\w.]+)'", error)
     modules += [f"{module}.{name}" for name, module in re.findall(r"name '(\w+)' from '([\w.]+)'", error)]
     stems = [module.replace(".", "/") for module in modules]

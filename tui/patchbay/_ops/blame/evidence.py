@@ -15,7 +15,10 @@ WAYS_TO_GIVE_A_LOG = "Give the server's log as a file or through a pipe, or give
 
 
 def load_evidence(given: str) -> ServerLog:
-    """From a file's name, a PATH:LINE, or pasted text. Of a file that is over the limit, the end."""
+    """Reads a log from a file's name, a PATH:LINE, or pasted text.
+
+    Of a file over the size limit, only the end is read.
+    """
     path = os.path.expanduser(given.strip())
     if not os.path.lexists(path):
         if place := re.fullmatch(r"(\S[^\n\"]*\.\w+):(\d{1,9})(?::\d*)?", path):

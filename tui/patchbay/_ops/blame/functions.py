@@ -16,7 +16,10 @@ class Block(NamedTuple):
 
 
 def block_around(lines: list[bytes], line: int, function: str | None) -> Block:
-    """`function` is the name that the traceback gave, if any."""
+    """The function, class or top-level statement that holds `line`.
+
+    `function` is the name that the traceback gave, if any.
+    """
     depths = line_depths(lines)
     start, depth, name = line - 1, 1 << 30, None
     for index in range(line - 1, -1, -1):

@@ -1,4 +1,4 @@
-"""From the paths in a log, which may be another machine's, to the files of an environment."""
+"""Maps the paths in a log, which may be another machine's, to the files of an environment."""
 
 from __future__ import annotations
 
@@ -11,7 +11,10 @@ from patchbay._target.core.paths import path_problem
 
 
 def locate(reading: Reading, logged: Iterable[str], also: Iterable[str]) -> tuple[Reading, dict[str, str]]:
-    """The logical path of each logged one that is a file here, and a reading that holds those and `also`."""
+    """Finds the logged paths among the environment's files.
+
+    Returns a reading that includes those files and `also`, and the logical path of each one that was found.
+    """
     packages = {"vllm", *(path.partition("/")[0] for path in reading.survey.snapshot.files)}
     guesses = {path: _guesses(path, packages) for path in logged}
     reading = reading.including([*also, *(guess for each in guesses.values() for guess in each)])
@@ -29,7 +32,7 @@ def locate(reading: Reading, logged: Iterable[str], also: Iterable[str]) -> tupl
 
 
 def _guesses(logged: str, packages: set[str]) -> list[str]:
-    """The likeliest first."""
+    """The logical paths that a logged path may stand for, the likeliest first."""
     path = posixpath.normpath(logged)
     *outside, inside = re.split(r"(?:site|dist)-packages/", path)
     parts = inside.split("/")

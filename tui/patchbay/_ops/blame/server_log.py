@@ -99,11 +99,14 @@ class ServerLog:
         return line.strip() if line.startswith("    ") and line.strip(" ^~") else None
 
     def _is_newest_first(self, frame: Frame) -> bool:
-        """As in the dump after a segmentation fault, which has no comma before "in"."""
+        """Whether the frame is in a stack that lists the newest call first.
+
+        The dump after a segmentation fault does, and is told by having no comma before "in".
+        """
         return b"%d in " % frame.line in self._content[frame.position : self._line_end(frame.position)]
 
     def _lines_after(self, position: int, prefix: str) -> Iterator[str]:
-        """Those of the same process, without their prefix."""
+        """The lines after `position` that come from the same process, without their prefix."""
         same_process = _prefix_pattern(_mask(prefix))
         limit, is_first = min(len(self._content), position + _MAX_TRACEBACK_BYTES), True
         while position < limit:
@@ -133,7 +136,7 @@ def is_echo(error: str) -> bool:
 
 
 def _plain(raw: bytes, is_json: bool = False) -> str:
-    """Without colours, and with the escapes of a JSON log undone."""
+    """Decodes log bytes, removing colours and undoing the escapes of a JSON log."""
     text = _COLOUR.sub("", raw.decode(errors="replace")).replace("\r\n", "\n").replace("\r", "\n")
     if "\\" in text and (is_json or 'File \\"' in text or '\\n"' in text):
         return re.sub(r"\\(u[0-9a-f]{4}|.)", _unescaped, text)
@@ -146,7 +149,10 @@ def _unescaped(match: re.Match[str]) -> str:
 
 
 def _mask(prefix: str) -> str:
-    """Times change from line to line; the numbers that tell processes apart do not."""
+    """Replaces the numbers in a log prefix with NUL, except those that identify the process.
+
+    The others, such as times, change from line to line.
+    """
     return re.sub(
         r"((?:pid=|ip=|rank|[TPDE]P|Worker_?|\w-(?=\d+ +\|))[\d.]+)|\d+", lambda m: m[1] or "\0", prefix
     )

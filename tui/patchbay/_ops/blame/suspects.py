@@ -119,7 +119,7 @@ class BlamedFile:
         return self._lead(Closeness.UNSURE, order, LineOwner(Origin.UNEXPLAINED), None, why)
 
     def leads_from_unknown_definition(self, name: ErrorName, order: tuple[int, ...]) -> Iterator[Lead]:
-        """For an edited file with no original, if it defines the function or class that the error names."""
+        """A lead if this edited file, which has no original, defines the function or class in the error."""
         if not (start := name.callee or name.owner):
             return
         defining = re.compile(rb"\s*(?:async )?%b\b" % re.escape(start.removesuffix(b"(")))
@@ -151,7 +151,7 @@ class BlamedFile:
                 yield self._lead(Closeness.NAME, (*order, 1), author, added[0], why)
 
     def leads_from_module(self, order: tuple[int, ...]) -> Iterator[Lead]:
-        """For a module that the error names, and that has no frame."""
+        """A lead for each patch or edit that changed or removed this module, which the error names."""
         for author in self._authors:
             if self.content is None:
                 yield self._lead(

@@ -28,7 +28,7 @@ class _DemoScope(Scope):
 def demo_scope(
     version: str, patches: Sequence[str], dialogue: Dialogue, read_only: bool = False
 ) -> Iterator[Scope]:
-    """On a copy of that release, or with an empty `version` on our own sample. Removed afterwards.
+    """Yields a scope on a temporary copy of that release, or on the sample if `version` is empty.
 
     The operator's own catalog is for real releases, so the sample goes without it.
     """

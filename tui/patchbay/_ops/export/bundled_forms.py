@@ -23,7 +23,10 @@ from patchbay._target.mod.guards import structure_guards, text_guard
 
 
 def bundled_form(subject: BoundPatch, files: Files, vllm_version: str | None) -> BundledForm:
-    """`files` are as the patch finds them. A diff needs none."""
+    """Converts a patch's form into what an exported mod carries.
+
+    `files` are the contents before the patch goes on. A diff needs none.
+    """
     telling = {path for edit in subject.edits if not edit.may_ship for path in edit.paths}
     return BundledForm(
         vllm_version,
@@ -37,7 +40,10 @@ def bundled_form(subject: BoundPatch, files: Files, vllm_version: str | None) ->
 
 
 def planned(subject: BoundPatch, files: Files, snapshot: Snapshot, changes: Sequence[Change]) -> Planned:
-    """`changes` are what the planner made of the patch on `files`."""
+    """Records the planner's result for a mod: the digests of the files before, and the exact edits to them.
+
+    `changes` are what the planner made of the patch on `files`.
+    """
     found = tuple((path, digest(files[path]), snapshot.shipped.get(path)) for path in sorted(subject.paths))
     left = {change.path: change for change in changes if change.before != change.after}
     edits = []
@@ -58,7 +64,7 @@ def _file_edit(path: str, before: bytes | None, after: bytes | None) -> FileEdit
 
 
 def _own_edits(subject: BoundPatch, files: Files) -> tuple[BundledEdit, ...] | None:
-    """None if one of them neither fits these files nor is in them."""
+    """The patch's edits as a mod carries them. None if one neither fits these files nor is in them."""
     tables = subject.patch.definition.manifest["edit"]
     replaced = (table["old"] for table in tables if table["kind"] == "replace")
     counts: Counter[str] = Counter()

@@ -43,7 +43,10 @@ def gather_contents(
     releases: Sequence[str] = (),
     every_form: bool = True,
 ) -> Contents:
-    """The patches need not be applied there. Nothing is written."""
+    """Plans these patches on this build and on `releases`, and collects what an export needs.
+
+    The patches need not be applied. Nothing is written to the environment.
+    """
     require_known(ids, [reading])
     survey, known = reading.survey, set(reading.survey.ids)
     needed = set(survey.subjects.with_needs(ids))
@@ -97,7 +100,10 @@ def _content(form: BundledForm) -> object:
 def _on_this_build(
     reading: Reading, wanted: list[str], payloads: Payloads, notes: list[Message]
 ) -> list[Series]:
-    """The export may meet a fresh container, or one that has this environment's other patches too."""
+    """Plans the patches on this build without its other patches, and also with them if they share files.
+
+    The export may be run in a fresh container, or in one that has those other patches too.
+    """
     survey, chosen = reading.survey, set(wanted)
     applied = [each for each in survey.ids if survey.status(each).is_on]
     _reuse_downloads(survey, wanted, applied, payloads)
@@ -119,7 +125,10 @@ def _on_this_build(
 
 
 def _reuse_downloads(survey: Survey, wanted: list[str], applied: list[str], payloads: Payloads) -> None:
-    """What an applied patch downloaded is on the disk: the very bytes that were tried, and no network."""
+    """Fills `payloads` with the files that applied patches downloaded, taken from the environment.
+
+    That needs no network, and exports the very bytes that were tried.
+    """
     for patch_id in (each for each in wanted if survey.status(each).state is State.PATCHED):
         for download in filter(None, (edit.download for edit in survey.subjects.by_key[patch_id].edits)):
             content = survey.snapshot.files[download.path]
@@ -129,7 +138,7 @@ def _reuse_downloads(survey: Survey, wanted: list[str], applied: list[str], payl
 
 
 def _rivals(base: Survey, patches: list[Patch]) -> tuple[BundledPatch, ...]:
-    """The catalog's patches that conflict with these. A mod knows them even where no history does."""
+    """The catalog's patches that conflict with these, bundled so that a mod detects them with no history."""
     ids = {patch.id for patch in patches}
     named = {rival for patch in patches for rival in patch.conflicts}
     rivals = []

@@ -20,6 +20,9 @@ def render(contents: Contents, base_image: str | None) -> bytes:
 
 
 def git_diff(files: Iterable[ChangedFile]) -> bytes:
-    """Removals come first, since a file may make way for a folder of its name."""
+    """One git-style diff of these files.
+
+    Removals come first, since a file may make way for a folder of its name.
+    """
     ordered = sorted(files, key=lambda file: file.change.after is not None)
     return b"".join(unified(*change, exact=True, executable=executable) for change, executable in ordered)

@@ -69,7 +69,7 @@ def describe(contents: Contents) -> str:
 
 
 def program(contents: Contents) -> dict[str, bytes]:
-    """What Python runs, as a folder or a zip."""
+    """The files of the mod's Python program, by name. They run as a folder or as a zip."""
     modules = sorted(sources.with_imports([module_of(main)]))
     code = {f"{PACKAGE}/{sources.file_name(module)}": sources.source(module) for module in modules}
     folders = {f"{posixpath.dirname(path)}/__init__.py": b"" for path in (f"{PACKAGE}/", *code)}

@@ -23,7 +23,10 @@ from patchbay._target.mod.bundle import BundledForm
 def on_release(
     version: str, catalog: Catalog, payloads: Payloads, dialogue: Dialogue, notes: list[Message]
 ) -> tuple[Series, Catalog]:
-    """All of the catalog's patches on that release. One that ports by itself is ported, in memory only."""
+    """Plans the catalog's patches on that release, and returns the series and the catalog that it used.
+
+    A patch that does not fit is ported in memory, if that needs no answers.
+    """
     from patchbay._ops.fetch.releases import Release
     from patchbay._ops.port.unattended import ported_catalog
 
@@ -58,7 +61,7 @@ def on_release(
 
 
 def _within_vllm(reading: Reading, ids: list[str]) -> list[str]:
-    """Those that neither patch another package, nor need a patch that does."""
+    """The ids that neither patch a package which the release lacks, nor need a patch that does."""
     survey = reading.survey
     outside: set[str] = set()
     for each in survey.subjects.with_needs(ids):
@@ -99,7 +102,10 @@ def stored_forms(
 
 
 def _from_its_base(reading: Reading, form: Patch, payloads: Payloads) -> BundledForm | None:
-    """A diff has its hunks in itself. Other edits need the files that the form last fitted."""
+    """Bundles a form from its recorded base, the files that it last fitted.
+
+    None if it cannot. A diff needs no base, since it holds its own hunks.
+    """
     alone = Catalog((), {form.id: form}, {}, {})
     subject = gather(alone, {}, EnvironmentLayout(reading.environment)).by_key[form.id]
     if subject.unplaced or any(edit.download not in (None, *payloads.fetched) for edit in subject.edits):

@@ -42,7 +42,7 @@ class Series(NamedTuple):
 
 
 def plan_series(reading: Reading, off: Sequence[str], ids: Sequence[str], payloads: Payloads) -> Series:
-    """With `off` taken off first, in memory. Raises RefusedError as `apply` would."""
+    """Plans applying `ids`, after taking `off` off in memory. Raises RefusedError as `apply` would."""
 
     def proposed(survey: Survey, intent: Intent) -> tuple[Write, Plan]:
         (write,) = propose_from([reading._replace(survey=survey)], intent, payloads)

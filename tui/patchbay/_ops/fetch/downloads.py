@@ -20,7 +20,10 @@ from patchbay._target.system.safe_reads import read_regular
 
 
 def obtain(download: Download, dialogue: Dialogue, local_file: str | None = None) -> bytes:
-    """A `local_file` is trusted as the operator's own choice, unless the patch gives another sha256."""
+    """Downloads a patch's file, or reads `local_file` in its place, and checks it.
+
+    A `local_file` is trusted as the operator's own choice, unless the patch gives another sha256.
+    """
     allow_page = download.path.endswith((".html", ".htm"))
     if local_file is None:
         source = http_client.shown(http_client.resolved(download.url))
@@ -43,7 +46,10 @@ def obtain(download: Download, dialogue: Dialogue, local_file: str | None = None
 
 
 def _require_python_source(source: str, content: bytes) -> None:
-    """Refuses what servers send in place of a file. A JSON error is valid Python, and would compile."""
+    """Refuses JSON or a Git LFS pointer in place of a Python file.
+
+    A JSON error is valid Python, so compiling would not catch it.
+    """
     for pattern, kind in ((rb'\s*\{\s*"', "JSON"), (rb"version https://git-lfs", "a Git LFS pointer")):
         if re.match(pattern, content):
             title = f"{source} is {kind} and not Python, so nothing was written."

@@ -82,7 +82,10 @@ def get(
     span: range | None = None,
     accept: str = "*/*",
 ) -> HttpReply:
-    """One request. With `span`, exactly those bytes: if the server sends the whole file, we hang up."""
+    """Makes one GET request.
+
+    With `span`, it asks for those bytes only, and fails if the server sends others.
+    """
     _refuse_unusable(url, shown(url))
     transfer = _Transfer(_request(url, access, span, accept), access, span, limit)
     deadline = time.monotonic() + transfer.silence * PATIENCE

@@ -65,7 +65,7 @@ class IndexListing:
         return sorted({wheel.version for wheel in self._wheels})
 
     def best(self, version: str) -> OfferedWheel | None:
-        """As with pip's `==`, 1.0 also names 1.0+cu130."""
+        """The best wheel of that version, or None. As with pip's `==`, 1.0 also names 1.0+cu130."""
         fitting = [each for each in self._wheels if Version(version) in (each.version, _public(each.version))]
         return max(fitting, key=lambda each: (each.version == Version(version), each.rank), default=None)
 
@@ -94,7 +94,7 @@ _latest: tuple[dict[str, str], IndexListing] | None = None
 
 
 def listing(dialogue: Dialogue, refresh: bool = False) -> IndexListing:
-    """Threads that ask together share one answer."""
+    """What the indexes offer, cached for `FRESH_SECONDS`. Threads that ask together share one answer."""
     global _latest
     variables, asked_at = pip_variables(), time.monotonic()
     while not _lock.acquire(timeout=0.1):
@@ -117,7 +117,10 @@ def is_remote(location: str) -> bool:
 
 
 def platforms(machine: str) -> list[str]:
-    """The best first. Only the Python in a wheel is read, so another processor's serves as well."""
+    """The wheel platform tags to accept, the best first.
+
+    Only the Python in a wheel is read, so another processor's serves as well.
+    """
     kinds = [*(f"manylinux_2_{minor}" for minor in _GLIBC_MINORS), "manylinux2014", "manylinux1", "linux"]
     machines = dict.fromkeys([machine.replace("arm64", "aarch64"), "x86_64", "aarch64"])
     return [f"{kind}_{each}" for each in machines for kind in kinds]
@@ -144,7 +147,7 @@ def _as_path(location: str) -> str:
 
 
 def _local_links(path: str) -> list[str]:
-    """A folder of wheels, a folder with an index.html, such a page, or one wheel."""
+    """The locations that a local path offers: a folder of wheels, an index page or its folder, or a wheel."""
     page = os.path.join(path, "index.html") if os.path.isdir(path) else path
     if page.endswith(".whl"):
         return [page] if os.path.isfile(page) else []

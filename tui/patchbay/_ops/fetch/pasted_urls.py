@@ -1,4 +1,4 @@
-"""From the address of a web page, as people paste it, to the address of the diff or file that it shows."""
+"""Turns the address of a web page, as people paste it, into that of the diff or file that it shows."""
 
 from __future__ import annotations
 

@@ -20,7 +20,10 @@ _UNITS = {"MB": 1_000_000, "kB": 1000, "bytes": 1}
 
 
 def download_wheel(version: str, scratch: str, dialogue: Dialogue) -> str:
-    """Fetch into the empty folder `scratch`. pip holds the wheel to the digest that the index gives."""
+    """Has pip download the wheel into the empty folder `scratch`, and returns its path.
+
+    pip checks it against the digest that the index gives.
+    """
     label = f"Downloading vLLM {version}"
     dialogue.progress(label)
     log = os.path.join(scratch, "pip.log")
@@ -54,7 +57,10 @@ def _command(version: str, scratch: str) -> list[str]:
 
 
 def _progress(scratch: str, log: str, done: int) -> tuple[int, int | None]:
-    """By the size of pip's growing file, which every version of pip has; only new ones report progress."""
+    """The bytes downloaded so far, and the total if pip has announced it.
+
+    It goes by the size of pip's growing file, since only new versions of pip report progress.
+    """
     for path in glob.glob(f"{glob.escape(scratch)}/pip-*/*.whl"):
         with contextlib.suppress(FileNotFoundError):
             done = max(done, os.path.getsize(path))

@@ -46,7 +46,7 @@ def pip_variables() -> dict[str, str]:
 
 
 class PipSettings:
-    """What `pip download` would go by."""
+    """The indexes, logins and certificates that `pip download` would use."""
 
     def __init__(self, variables: dict[str, str]) -> None:
         self._variables = variables
@@ -57,7 +57,7 @@ class PipSettings:
         self.indexes = [] if no_index else indexes
 
     def allows(self, url: str) -> bool:
-        """Like pip: plain http only on this machine, or to a host that is marked as trusted."""
+        """Whether pip would use this address: https, or plain http to this machine or a trusted host."""
         parts = urlsplit(url)
         return parts.scheme == "https" or _is_loopback(parts.hostname or "") or self._trusts(url)
 
@@ -84,7 +84,7 @@ class PipSettings:
         return not {parts.hostname, parts.netloc.rpartition("@")[2]}.isdisjoint(self._words("trusted-host"))
 
     def _login(self, url: str, host: str) -> str | None:
-        """From the address, else from the nearest index on the same host, else from .netrc."""
+        """The `user:password` for `url`: from the address, the nearest index on the same host, or .netrc."""
         known = sorted([*self.indexes, *self.find_links], key=lambda each: -_shared_path(each, url))
         for parts in map(urlsplit, [url, *known]):
             if parts.username is not None and parts.netloc.rpartition("@")[2] == host:
@@ -98,7 +98,10 @@ class PipSettings:
 
 
 def _read_settings(variables: dict[str, str]) -> dict[str, str]:
-    """Not from `pip config list`, which in recent versions does not say which of two files wins."""
+    """Reads pip's download settings from its config files and PIP_ variables.
+
+    `pip config list` is not used, since recent versions do not say which of two files wins.
+    """
     sections: dict[str, list[tuple[str, str]]] = {"global": [], "download": []}
     for path in _config_files(variables):
         file = configparser.RawConfigParser()
@@ -116,7 +119,7 @@ def _read_settings(variables: dict[str, str]) -> dict[str, str]:
 
 
 def _config_files(variables: dict[str, str]) -> list[str]:
-    """As pip's manual lists them. Each overrides those before it."""
+    """The paths of pip's config files, as its manual lists them. Each overrides those before it."""
     named, home = variables.get("PIP_CONFIG_FILE", ""), os.path.expanduser("~")
     if named == os.devnull:
         return []

@@ -32,7 +32,10 @@ OriginalLookup = tuple[str, Callable[[Wanted], dict[str, bytes]]]  # its name, a
 
 
 class PublishedOriginals:
-    """For one build. What was fetched is kept by digest, and so is the fact that nobody has a file."""
+    """Finds one build's original files in published releases and commits.
+
+    It caches by digest both what was fetched and what could not be found.
+    """
 
     def __init__(self, version: str | None, dialogue: Dialogue) -> None:
         self._dialogue = dialogue
@@ -51,7 +54,7 @@ class PublishedOriginals:
         return self.may_have(path) and not os.path.exists(self._miss_marker(sha256))
 
     def fetched_before(self, wanted: Wanted) -> dict[str, bytes]:
-        """Asks no server."""
+        """The wanted files that are in Patchbay's cache, by path. Asks no server."""
         found = {}
         for path, sha256 in wanted.items():
             with contextlib.suppress(OSError):
@@ -63,7 +66,10 @@ class PublishedOriginals:
         return found
 
     def places(self) -> Iterator[OriginalLookup]:
-        """The likeliest first. The index is asked for its list only once the release itself has failed."""
+        """The places to search on the network, the likeliest first.
+
+        The index is asked for its list only once the release itself has failed.
+        """
         if self._is_a_release:
             yield f"vLLM {self._release}", partial(self._in_release, str(self._release))
         if self._release:
@@ -79,7 +85,7 @@ class PublishedOriginals:
         self._store(os.path.join(self._folder, digest(content)), content)
 
     def note_unpublished(self, sha256: str) -> None:
-        """So that --fetch is not suggested for it again."""
+        """Records that no published file has this digest, so that --fetch is not suggested for it again."""
         self._store(self._miss_marker(sha256), b"")
 
     @property

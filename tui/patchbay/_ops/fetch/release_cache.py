@@ -44,7 +44,10 @@ def cached_originals(wanted: dict[str, str]) -> dict[str, bytes]:
 
 
 class ReleaseCache:
-    """Its RECORD lists every source file of the release. A file counts only while it hashes to that."""
+    """The cached files of one release.
+
+    Its RECORD lists every source file of the release, and a cached file counts only while it matches that.
+    """
 
     def __init__(self, version: str) -> None:
         self.version = version
@@ -72,11 +75,14 @@ class ReleaseCache:
         return content if recorded_digest(self.rows[path][1]) in (None, digest(content)) else None
 
     def whole_wheel(self) -> str | None:
-        """One that was downloaded for its compiled files."""
+        """The path of the release's whole wheel, if one was downloaded and kept for its compiled files."""
         return next(filter(zipfile.is_zipfile, glob.glob(f"{glob.escape(self.folder)}/*.whl")), None)
 
     def add(self, wheel: Wheel, paths: Iterable[str], dialogue: Dialogue) -> None:
-        """Only while `locked`. Each file appears whole, and RECORD last."""
+        """Copies these source files from the wheel into the cache.
+
+        Call it only inside `locked`. Each file appears whole, and RECORD last.
+        """
         sources = set(wheel.sources) - {wheel.record_path}
         wanted = sorted(sources.intersection(paths))
         for number, (path, content) in enumerate(wheel.read(wanted)):
@@ -90,7 +96,7 @@ class ReleaseCache:
 
     @contextlib.contextmanager
     def locked(self, dialogue: Dialogue) -> Iterator[None]:
-        """The sole right to add to this release, with an empty `scratch` folder."""
+        """Holds this release's lock against other writers, and provides an empty `scratch` folder."""
         try:
             os.makedirs(self.folder, exist_ok=True)
             with open(os.path.join(self.folder, "lock"), "a") as lock:

@@ -35,7 +35,7 @@ MAX_VERSION_LENGTH = 100
 
 
 def normal_version(version: str) -> str:
-    """As the index spells it: `v0.35.0` is `0.35.0`."""
+    """The version as the index spells it: `v0.35.0` is `0.35.0`."""
     with contextlib.suppress(InvalidVersion):
         if len(version) <= MAX_VERSION_LENGTH:
             return str(Version(version))
@@ -62,7 +62,7 @@ def cached() -> list[str]:
 
 
 class Release:
-    """Safe to share between threads. Naming one fetches nothing."""
+    """A published release, whose files are fetched when first needed. Safe to share between threads."""
 
     def __init__(self, version: str, dialogue: Dialogue, whole_wheel: bool = True) -> None:
         """Without `whole_wheel`, an index that serves no ranges is an error, not a large download."""
@@ -78,13 +78,13 @@ class Release:
         return list(self._cache.rows)
 
     def files(self, paths: Iterable[str]) -> dict[str, bytes | None]:
-        """None for a file that is not in this release, or is compiled."""
+        """The contents of these files, fetched if need be. None for one that is absent or compiled."""
         paths = list(paths)
         self.require(paths)
         return {path: self._cache.read(path) for path in paths}
 
     def environment(self) -> Environment:
-        """To be read like an installed one. Its link fetches each file when a call first needs it."""
+        """The release as a read-only environment. Its link fetches each file when a call first needs it."""
         link = ReleaseLink(self)
         install = link.call(install_finder.at_path, self.require([]))
         return Environment(link, install._replace(writable=False))
@@ -99,7 +99,10 @@ class Release:
             return self._with_wheel(read, keep_download=True)
 
     def require(self, paths: list[str]) -> str:
-        """A site folder that has at least these of its files. It is shared: never write there."""
+        """Fetches any of these files that are not cached, and returns the release's site folder.
+
+        That folder is shared: never write there.
+        """
         cache = self._cache
 
         def missing() -> bool:
@@ -118,7 +121,10 @@ class Release:
         return cache.site
 
     def _with_wheel(self, work: Callable[[Wheel, bool], Result], keep_download: bool) -> Result:
-        """By ranges if the index allows it, else from a whole wheel. `work` is told if that is temporary."""
+        """Calls `work` on the release's wheel: a kept one, one read by HTTP ranges, or else a whole download.
+
+        `work` is told whether the wheel is a temporary download.
+        """
         path = self._cache.whole_wheel()
         if path is None:
             try:
@@ -138,7 +144,7 @@ class Release:
             return work(wheel, is_within(path, self._cache.scratch))
 
     def _offered_wheel(self) -> Wheel | None:
-        """None if only pip can tell whether there is one."""
+        """Opens the wheel that the index offers. None if only pip can tell whether there is one."""
         listing = package_index.listing(self._dialogue)
         if not listing.best(self.version):
             listing = package_index.listing(self._dialogue, refresh=True)
@@ -155,7 +161,7 @@ class Release:
 
 
 def _essential(paths: Iterable[str]) -> list[str]:
-    """What makes a folder an install of vLLM, with a version."""
+    """The paths among these that a folder needs to be found as an install of vLLM with a version."""
     return [path for path in paths if path == "vllm/__init__.py" or path.endswith(".dist-info/METADATA")]
 
 

@@ -16,7 +16,10 @@ MAX_SPAN_BYTES = 600 << 20
 
 
 class RemoteFile(io.RawIOBase):
-    """Keeps what it has fetched. Raises HttpError where the server sends no ranges."""
+    """A seekable file that is read by HTTP ranges, and keeps what it has fetched.
+
+    Raises HttpError where the server sends no ranges.
+    """
 
     def __init__(self, url: str, access: ServerAccess, dialogue: Dialogue, label: str) -> None:
         self._url, self._access, self._dialogue, self._label = url, access, dialogue, label

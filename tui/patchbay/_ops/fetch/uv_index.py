@@ -1,4 +1,4 @@
-"""The package index that the operator set up for uv, said in pip's variables."""
+"""Translates the package indexes that the operator set up for uv into pip's variables."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ else:
 
 
 def as_pip_variables(environ: Mapping[str, str]) -> dict[str, str]:
-    """What to add to `environ`. An index that pip's own variables name wins over uv's."""
+    """The PIP_ variables that make pip use uv's indexes. Empty if PIP_INDEX_URL or PIP_NO_INDEX is set."""
     if environ.get("PIP_INDEX_URL") or environ.get("PIP_NO_INDEX"):
         return {}
     sources = _Indexes(environ)
@@ -46,7 +46,7 @@ def as_pip_variables(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def _config_files(environ: Mapping[str, str]) -> list[str]:
-    """Those that `uv tool` reads, the weightier first. It ignores a project's own."""
+    """The config files that `uv tool` reads, highest priority first. It ignores a project's own."""
     if environ.get("UV_CONFIG_FILE"):
         return [environ["UV_CONFIG_FILE"]]
     if environ.get("UV_NO_CONFIG", "").lower() in ("1", "true", "yes", "on"):

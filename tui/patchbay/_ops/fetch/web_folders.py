@@ -28,7 +28,7 @@ FolderListing = Iterator[tuple[str, str]]  # each file's path in the repository,
 
 
 def folder_files(url: str, dialogue: Dialogue) -> dict[str, bytes] | None:
-    """By path inside the folder. None if `url` is no such page."""
+    """Downloads the files of a web folder or gist, by path inside it. None if `url` is no such page."""
     try:
         parts = urlsplit(url)
     except ValueError:

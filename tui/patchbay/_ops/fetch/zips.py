@@ -26,7 +26,10 @@ _UNREADABLE: tuple[type[Exception], ...] = (OSError, *DAMAGE)
 
 
 def mod_files(origin: str, content: bytes) -> dict[str, bytes]:
-    """By name, with forward slashes, and without what macOS and Windows add."""
+    """Unpacks a mod's zip in memory, without the clutter that macOS and Windows add.
+
+    The names have forward slashes.
+    """
     files: dict[str, bytes] = {}
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:

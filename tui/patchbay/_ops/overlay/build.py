@@ -43,7 +43,10 @@ class Overlay(NamedTuple):
 
     @property
     def mounts(self) -> list[list[str]]:
-        """For `docker run` or `podman run`: a flag and its value for each. A full overlay needs none."""
+        """The bind mounts for `docker run` or `podman run`, each as a flag and its value.
+
+        A full overlay needs none.
+        """
         covers = {} if self.receipt.full else self.receipt.covers
         return [_mount(os.path.join(self.folder, path), real) for path, real in covers.items()]
 
@@ -95,7 +98,7 @@ def _checked_output(output: str, environment: Environment, full: bool) -> str:
 
 
 def _changes(plan: Plan, patches: list[str]) -> list[Change]:
-    """The files of a patch that is applied already belong in the overlay too, as they are."""
+    """The files for the overlay: the plan's changes, and the files of patches that are applied already."""
     files = plan.after.snapshot.files
     paths = {path for each in patches for path in plan.after.on_disk(each).paths}
     standing = {path: Change(path, files[path], files[path]) for path in paths if files[path] is not None}

@@ -1,4 +1,4 @@
-"""Holds an overlay, and the install beneath it, to the receipt. Every byte is read."""
+"""Checks an overlay, and the install beneath it, against the receipt. Every byte is read."""
 
 from __future__ import annotations
 
@@ -30,7 +30,10 @@ class Checked(NamedTuple):
 
 
 def check(folder: str, scope: Scope, dialogue: Dialogue) -> Checked:
-    """Against the environments that `scope` names, or else the one that the overlay was built on."""
+    """Compares the overlay's files, and the install beneath it, with the receipt.
+
+    It uses the environments that `scope` names, or else the one that the overlay was built on.
+    """
     receipt = receipts.read(folder)
     altered = list(_alterations(folder, receipt, dialogue))
     environments = scope.for_writing() if scope.env or scope.on else [_built_on(receipt, scope, altered)]

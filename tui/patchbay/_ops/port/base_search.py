@@ -34,7 +34,10 @@ class FittedForm(NamedTuple):
 
 
 class BaseSearch:
-    """`needs` always go on first. Any of `neighbours` goes on too if the patch does not fit without it."""
+    """Searches for a base: a build that one of the patch's forms fits.
+
+    `needs` always go on first. Any of `neighbours` goes on too if the patch does not fit without it.
+    """
 
     def __init__(
         self,
@@ -59,7 +62,10 @@ class BaseSearch:
         return next(filter(None, (self.on(build, form) for form in self.forms)), None)
 
     def whole_release(self, base: FittedForm) -> BuildFiles | None:
-        """The rest of a base, if it is a published release other than the target."""
+        """All the files of the release that `base` comes from.
+
+        None unless that is a published release other than the target.
+        """
         from patchbay._ops.fetch.releases import Release
 
         if not base.version or base.version == self._target.version:
@@ -75,7 +81,7 @@ class BaseSearch:
         return build if found and found.before == base.before else None
 
     def recorded(self, journal: Reading | None) -> FittedForm | None:
-        """From the files that were kept on this machine, or else in the environment's own history."""
+        """Finds a base in the files that were kept on this machine, or else in the environment's history."""
         for form in self.forms:
             base = recorded_base(form)
             if base and (found := self.on(PartialBuild(*base, self._target), form, partly_shipped=True)):
@@ -86,7 +92,7 @@ class BaseSearch:
         return None
 
     def among_releases(self, hinted: Sequence[str | None]) -> FittedForm | None:
-        """Those that the patch or the history names, and then the nearest that it fits."""
+        """Finds a base among releases: first those that the patch or the history names, then the nearest."""
         from patchbay._ops.fetch import releases
 
         named = [each.partition("+")[0] for each in (*(form.base for form in self.forms), *hinted) if each]
@@ -160,7 +166,10 @@ class BaseSearch:
         return next((each for each in results if isinstance(each, FittedForm)), None)
 
     def _from_history(self, journal: Reading) -> Iterator[BuildFiles]:
-        """A write keeps the files as they were before it, and those outlast an upgrade."""
+        """Yields the build that the patch was applied to, as far as the history has its files.
+
+        A write keeps the files as they were before it, and those outlast an upgrade.
+        """
         survey, (link, install) = journal.survey, journal.environment
         if self.forms[0].id not in survey.subjects.by_key:
             return

@@ -16,7 +16,10 @@ from patchbay._target.packages import snapshots, text_search
 
 
 class BuildFiles(ABC):
-    """Also a `PackageLayout`, so that a diff's paths can be found in it."""
+    """Read access to one build's files.
+
+    It is also a `PackageLayout`, so a diff's paths can be found in it.
+    """
 
     version: str | None
 
@@ -35,7 +38,7 @@ class BuildFiles(ABC):
 
 
 class UnpatchedBuild(BuildFiles):
-    """An environment or a release. The patches that `survey` finds on are taken off in memory."""
+    """The files of an environment or a release, with the patches that `survey` finds taken off in memory."""
 
     def __init__(self, environment: Environment, survey: Survey | None = None) -> None:
         self.version = environment.install.vllm_version

@@ -22,9 +22,10 @@ from patchbay._target.core.errors import PatchbayError
 
 
 class FaultFinder:
-    """`intended` is the patch on a build that it was meant for. `companions` may go on with it.
+    """Finds the syntax errors and missing names in a patch's merged files.
 
-    A patch that `fits` needs no merge, so the faults that it had on the old build too are only `notes`.
+    `intended` is the patch on a build that it was meant for. `companions` may go on with it. A patch that
+    `fits` needs no merge, so the faults that it had on the old build too are only `notes`.
     """
 
     def __init__(
@@ -123,7 +124,10 @@ class FaultFinder:
 
     @cached_property
     def _faults_on_old_build(self) -> set[tuple[str, str]]:
-        """Those within a file. Empty unless the patch's base is another build than the target."""
+        """The name problems, other than imports, that the patch had on its base too, as (path, text).
+
+        Empty unless the patch's base is another build than the target.
+        """
         if not self._intended or self._intended.version == self._target.version:
             return set()
         problems = self._old_problems(self._intended, self._target)
@@ -131,7 +135,10 @@ class FaultFinder:
 
     @cached_property
     def _with_companions(self) -> BuildFiles:
-        """A patch may import what another adds, without naming it in `needs`."""
+        """The target with those edits of the companion patches that fit.
+
+        A patch may import what another adds, without naming it in `needs`.
+        """
         added: dict[str, bytes | None] = {}
         for patch in self._companions:
             with suppress(PatchbayError):
@@ -143,7 +150,7 @@ class FaultFinder:
 
     @cached_property
     def _companions_lines(self) -> Files:
-        """The lines that they would add to each file, since some may not have been ported yet."""
+        """The lines that the companion patches' hunks add to each file, even if they are not ported yet."""
         added: dict[str, list[bytes]] = {}
         for patch in self._companions:
             with suppress(PatchbayError):

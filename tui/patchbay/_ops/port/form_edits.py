@@ -38,7 +38,10 @@ class EditTable(NamedTuple):
 
 
 def tables_of(form: Patch, layout: PackageLayout) -> list[EditTable]:
-    """Raises PatchbayError if a diff's paths cannot be found there."""
+    """The form's `[[edit]]` tables, with their paths found in `layout`.
+
+    Raises PatchbayError if a diff's paths cannot be found there.
+    """
     attachments, tables = StoredAttachments(form.definition.files), []
     for keys in form.definition.manifest["edit"]:
         edits = build_edits(Table(keys, form.source or form.id, "", form.id, attachments))
@@ -61,7 +64,10 @@ def paths_of(edits: Iterable[Edit]) -> list[str]:
 
 
 def with_edits(files: Files, edits: Iterable[Edit], may_have_shipped: bool = False) -> Files | None:
-    """None if one does not fit. With `may_have_shipped`, a hunk or edit that is there already is skipped."""
+    """The files with these edits made, or None if one does not fit.
+
+    With `may_have_shipped`, a hunk or edit that is there already is skipped.
+    """
     for edit in edits:
         match = edit.match(files, None) if may_have_shipped else None
         if edit.fits(files, None) or (match and match.is_placed):

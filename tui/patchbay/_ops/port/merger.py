@@ -25,7 +25,10 @@ _LOOK_ALIKE = "It fits as it is, but the code that it was written for has change
 
 
 class Merger:
-    """`order` holds the patch among those that go on with it, bottom first."""
+    """Merges one patch into the target.
+
+    `order` lists it among the patches that go on with it, bottom first.
+    """
 
     def __init__(
         self,
@@ -89,7 +92,10 @@ class Merger:
         return search.among_releases([memory.vllm_version if memory else None])
 
     def _where_it_fits(self, as_it_is: FittedForm, base: FittedForm | None) -> PatchPort:
-        """Fitting is not always enough: the lines may be a look-alike's, or a name may be gone."""
+        """Makes the port of a patch that fits as it is, checking against its base where the hunks land.
+
+        Fitting is not always enough: it may match similar lines elsewhere, or a name may be gone.
+        """
         if base is None or base.form.form_folder != as_it_is.form.form_folder:
             return self._from_base(as_it_is, base or as_it_is)
         target = self._target(base.under)
@@ -118,7 +124,10 @@ class Merger:
         return self._port(base.form, base.tables, base.under, hunks, target, base, intended)
 
     def _from_context(self) -> PatchPort:
-        """With no base to tell what it rests on, a patch under it counts if the hunks then fare better."""
+        """Makes the port from the patch's own context lines, when no base was found.
+
+        An earlier patch is put under it if the hunks then merge better.
+        """
         form = self._search.forms[0]
 
         def attempt(under: list[Patch]) -> PatchPort:
@@ -196,7 +205,7 @@ class Merger:
 
 
 def _with_strays_marked(now: list[PortedHunk], meant: list[PortedHunk]) -> list[PortedHunk]:
-    """A hunk that fits in another function than the one that it was written for must be seen."""
+    """Marks for review each hunk that fits in another function than the one that it was written for."""
     doubts = {(hunk.path, hunk.old.text): hunk.place for hunk in meant if not hunk.outcome.is_clean}
 
     def marked(hunk: PortedHunk) -> PortedHunk:

@@ -18,7 +18,10 @@ from patchbay._target.core.hints import Hint, Message
 
 
 class PatchPort:
-    """Hunks are numbered from 0. Every answer is kept at once; nothing else is written until it is saved."""
+    """A port in progress: its hunks, numbered from 0, and the answers to them.
+
+    Every answer is kept at once; nothing else is written until it is saved.
+    """
 
     def __init__(
         self,
@@ -71,7 +74,10 @@ class PatchPort:
         self._saved.keep(self._resolution.answers)
 
     def take_proposals(self) -> None:
-        """For --yes. These answers are not kept, since nobody has seen the proposals."""
+        """Takes the proposals that pass the checks, for --yes.
+
+        These answers are not kept, since nobody has seen the proposals.
+        """
         self._resolution.take_proposals()
 
     def drop(self, number: int) -> None:
@@ -90,7 +96,7 @@ class PatchPort:
         return text
 
     def edit(self, number: int, content: bytes) -> None:
-        """`content` is what the editor made of `editor_text`. The hunk may still be open afterwards."""
+        """Answers a hunk with `content`, the edited `editor_text`. The hunk may still be open afterwards."""
         self._resolution.edit(number, content)
         self._saved.keep(self._resolution.answers)
 
@@ -99,9 +105,10 @@ class PatchPort:
         return self._resolution.result()
 
     def new_form(self, catalog: Catalog, stands_alone: bool = True) -> Patch | None:
-        """In memory, with the patch's present forms as its others. None if the patch needs no other form.
+        """Builds the ported form in memory.
 
-        Unless it `stands_alone`, text that still fits gets a form too, to name the patches that it lies on.
+        None if the patch needs no other form. The patch's present forms become its `other_forms`. Unless it
+        `stands_alone`, text that still fits gets a form too, to name the patches that it lies on.
         """
         if self.open_hunks:
             raise PatchbayError(f"{self.id} has hunks that need an answer, so nothing was saved.")
@@ -132,7 +139,10 @@ class PatchPort:
         return rebuild(definition, patch.source)._replace(form_folder=folder, other_forms=others)
 
     def _as_upstream(self) -> tuple[Files, Files]:
-        """A form that the new build holds already, so that the patch reads `upstream` there."""
+        """The files without and with the hunks that the new build already has.
+
+        A form made from them reads `upstream` there.
+        """
         shipped = [view.hunk for view in self.hunks if view.outcome is PortOutcome.UPSTREAM]
         without = replaced(
             self.files, [each.undo for hunk in shipped for each in hunk.placements if each.undo]

@@ -22,6 +22,6 @@ def is_partly_on(survey: Survey, patch_id: str) -> bool:
 
 
 def patches_under(survey: Survey, patch_id: str) -> list[Patch]:
-    """Those that it needs or was applied on top of, bottom first."""
+    """The patches that this one needs or was applied on top of, bottom first."""
     by_key = survey.subjects.by_key
     return [by_key[each].patch for each in survey.in_order([patch_id]) if each != patch_id and each in by_key]

@@ -39,7 +39,10 @@ class PortResult(NamedTuple):
 
 
 class Porter:
-    """`target` is a reading of the build to port to. `journal` is of the one that the patches were on."""
+    """Ports patches to the build of `target`, one at a time.
+
+    `journal` is a reading of the environment that the patches were on.
+    """
 
     def __init__(
         self, target: Reading, catalog: Catalog, dialogue: Dialogue, journal: Reading | None = None
@@ -54,13 +57,13 @@ class Porter:
         self._order: list[str] = []
 
     def queue(self, ids: Sequence[str]) -> list[str]:
-        """These, and those under them that do not fit either, bottom first."""
+        """The ids to port, bottom first: these, and the patches under them that do not fit either."""
         survey = self.reading.survey
         self._order = [each for each in self._in_order(ids) if each in survey.ids]
         return [each for each in self._order if each in ids or not fits(survey.status(each))]
 
     def prepare(self, patch_id: str, start: str | None = None) -> PatchPort:
-        """Merges, and writes nothing. `start` is --from."""
+        """Merges one patch into the target, and writes nothing. `start` is the release that --from names."""
         self._require_portable(patch_id)
         order = self._in_order([*self._journal.ledger.remembered, *self._order, patch_id])
         merger = Merger(patch_id, order, self.reading, self._build, self._journal, self._dialogue)
@@ -124,7 +127,7 @@ class Porter:
             )
 
     def _in_order(self, ids: Sequence[str]) -> list[str]:
-        """With what they rest on, in the order in which they went on."""
+        """These ids and the patches that they rest on, in the order in which they went on."""
         was_on = self._journal.survey
         stacked = was_on.in_order(each for each in ids if each in was_on.ids)
         survey = self.reading.survey

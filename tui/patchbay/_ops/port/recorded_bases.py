@@ -28,7 +28,10 @@ class Base(NamedTuple):
 
 
 def record_bases(survey: Survey, ids: Iterable[str]) -> None:
-    """For those of the patches that fit or are on. Never fails: `port` has other ways to find a base."""
+    """Saves the unpatched files of each of these patches that fits or is on.
+
+    It never fails: `port` has other ways to find a base.
+    """
     for patch_id in ids:
         subject = survey.subjects.by_key.get(patch_id)
         if subject and survey.verdict(patch_id).state in (State.PRISTINE, State.PATCHED):
@@ -48,7 +51,7 @@ def record_base(form: Patch, base: Base) -> None:
 
 
 def recorded_base(form: Patch) -> Base | None:
-    """None if there is none, or it is damaged."""
+    """The base that was saved for this form. None if there is none, or it is damaged."""
     try:
         index = json.loads(read_regular(_index_path(form)))
         files = {str(path): _content(name) for path, name in index["files"].items()}
@@ -58,7 +61,7 @@ def recorded_base(form: Patch) -> Base | None:
 
 
 def form_digest(form: Patch) -> str:
-    """Of what the form does: a new title or probe leaves it the same."""
+    """A digest of the form's edits and their files. A new title or probe leaves it the same."""
     edits, files = form.definition.manifest["edit"], form.definition.files
     sources = tuple(os.path.normpath(edit["from"]) + "/" for edit in edits if "from" in edit)
     named = {name: digest(content) for name, content in files.items() if f"{name}/".startswith(sources)}

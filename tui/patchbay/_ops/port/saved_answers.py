@@ -18,7 +18,10 @@ from patchbay._target.system.safe_reads import read_regular
 
 
 class SavedAnswers:
-    """They hold only for the very same hunks on the very same files, which is what names their file."""
+    """The file that holds one port's answers.
+
+    It is named by a digest of the hunks and files, since the answers hold only for those.
+    """
 
     def __init__(self, patch_id: str, hunks: Sequence[PortedHunk], files: Files) -> None:
         situation = [[hunk[:1] + hunk[4:6] + (hunk.replacements,) for hunk in hunks], sorted(files.items())]
@@ -27,7 +30,7 @@ class SavedAnswers:
         self._count, self._files = len(hunks), files
 
     def load(self) -> dict[int, Answer]:
-        """A damaged file counts as no answers."""
+        """The saved answers, by hunk number. A damaged file counts as no answers."""
         try:
             saved = json.loads(read_regular(self._path))
             answers = {int(number): _answer(*each) for number, each in saved.items()}

@@ -21,7 +21,10 @@ def start_ports(
     wiped: bool = False,
     release: str | None = None,
 ) -> tuple[Porter, list[str]]:
-    """The porter, and the ids to give it in turn. Only `release` with plain ids needs no environment."""
+    """Returns a `Porter` for the chosen build, and the ids to port in turn.
+
+    It needs an environment, unless only `release` and plain ids are given.
+    """
     if not (ids or applied or wiped):
         way = Hint("After an upgrade, port all that it wiped", "port", flags=("--wiped",))
         raise UsageError("Name the patches to port, or give --applied or --wiped.", next_step=way)
@@ -58,7 +61,7 @@ def _differ(environments: Sequence[Environment]) -> bool:
 
 
 def _once_applied(reading: Reading, applied: bool) -> list[str]:
-    """In the order in which they went on. After an upgrade, --applied means what was on before it."""
+    """The patches that an upgrade wiped, and with `applied` those that are on, in the order they went on."""
     from patchbay._ops.profiles import applied_once
 
     survey, remembered = reading.survey, reading.ledger.remembered

@@ -26,7 +26,10 @@ def ported_catalog(reading: Reading, catalog: Catalog, ids: Sequence[str], dialo
 def porting_by_itself(
     reading: Reading, catalog: Catalog, patch_id: str, among: Sequence[str], dialogue: Dialogue
 ) -> tuple[str, ...]:
-    """What to give `port` so that it asks nothing: the patch, after those of `among` that it lies on."""
+    """The ids to give `port` so that it ports this patch with no questions.
+
+    Empty if it cannot. They are the patch, after those of `among` that it lies on.
+    """
     build = UnpatchedBuild(reading.environment, reading.survey)
 
     def under(upper: str) -> list[str]:
@@ -38,7 +41,7 @@ def porting_by_itself(
 
 
 def _port(porter: Porter, patch_id: str) -> bool:
-    """Whether it now fits."""
+    """Ports one patch in memory if that needs no answers. Returns whether it now fits."""
     if porter.reading.survey.status(patch_id).state not in (State.DRIFTED, State.INAPPLICABLE):
         return True  # It only waited for a patch under it.
     try:

@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 
 
 def changed_records(catalog: Catalog) -> list[ModRecord]:
-    """A source that is gone, or is an address, does not count as changed."""
+    """The records of the mods whose files have changed since they were adopted.
+
+    A source that is gone, or is an address, does not count as changed.
+    """
     if not any(os.path.isdir(os.path.join(folder, ".adopted")) for folder in catalog.folders):
         return []  # `status` asks this, and should not pay for the imports below.
     from patchbay._ops.adopt.sources import read_mod

@@ -1,4 +1,4 @@
-"""The patches that a profile or a recipe asks for, and all that stands between them and a true match."""
+"""The patches that a profile or a recipe asks for, and why they may not give what its launcher would."""
 
 from __future__ import annotations
 
@@ -68,7 +68,7 @@ class PatchSet(NamedTuple):
         ]
 
     def stray_edits(self, survey: Survey) -> list[Message]:
-        """For an environment with all of `ids` on: the files that are still not as a launcher leaves them."""
+        """Messages about files that differ from what the recipe's mods write, though all of `ids` are on."""
         files = survey.snapshot.files
         paths = [path for path, left in self.wrote.items() if path in files and digest(files[path]) != left]
         if not paths:
@@ -88,7 +88,10 @@ class PatchSet(NamedTuple):
 
 
 def load_set(path: str, catalog: Catalog, installs: Sequence[Install] = ()) -> PatchSet:
-    """`installs` are where it is to be used: what a mod does can depend on the build."""
+    """Reads a profile or a recipe, and works out which patches it asks for.
+
+    `installs` are where it is to be used: what a mod does can depend on the build.
+    """
     versions = {install.vllm_version or "" for install in installs}
     refuse_address(path)
     if is_recipe(path):
@@ -192,7 +195,7 @@ def _of_recipe(recipe: Recipe, catalog: Catalog, versions: set[str]) -> PatchSet
 def _most_fitting(
     runs: list[tuple[ModRecord, RunRecord]], versions: set[str], recipe: Recipe
 ) -> tuple[ModRecord, RunRecord]:
-    """One on this build, else one that gave a patch, else one for this very recipe."""
+    """Picks the run to go by: one on this build, else one that gave a patch, else one for this recipe."""
     job = [os.path.abspath(recipe.path)]
     return max(
         runs, key=lambda each: (each[1].version in versions, each[1].outcome.has_patch, each[1].job == job)

@@ -54,17 +54,23 @@ class ModRecord(NamedTuple):
     runs: list[RunRecord]  # the latest last
 
     def is_version_of(self, name: str) -> bool:
-        """A mod that gives different results in different recipes is kept as NAME, and as NAME+2."""
+        """Whether this record's id is NAME, or a numbered one such as NAME+2.
+
+        A mod gets several ids when it gives different results in different recipes.
+        """
         return self.id == name or self.id.startswith(f"{name}+")
 
 
 def patch_digest(patch: Patch) -> str:
-    """A new title or a ported form leaves it the same."""
+    """A digest of the edits in the patch's first form. A new title or a ported form leaves it the same."""
     return form_digest(first_form(patch))
 
 
 def load_records(catalog: Catalog) -> dict[str, ModRecord]:
-    """Runs whose patch has left the catalog are dropped. So is a damaged record: its mod reads as new."""
+    """Reads the records of adopted mods, by patch id.
+
+    Runs whose patch has left the catalog are dropped. So is a damaged record: its mod reads as new.
+    """
     records: dict[str, ModRecord] = {}
     for folder in catalog.folders:
         for name in names_or_empty(os.path.join(folder, FOLDER)):

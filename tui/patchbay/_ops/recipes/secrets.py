@@ -21,6 +21,6 @@ def is_secret(name: str, value: str) -> bool:
 
 
 def hold_a_secret(arguments: Sequence[str]) -> bool:
-    """Also as `--token VALUE` and `--token=VALUE`."""
+    """Whether any argument looks like a secret, or names one, as `--token VALUE` and `--token=VALUE` do."""
     names = [word.partition("=")[0] for word in arguments if word.startswith("-") or "=" in word]
     return any(is_secret(name, "set") for name in names) or any(is_secret("", word) for word in arguments)

@@ -27,7 +27,10 @@ class Folded(NamedTuple):
 
 
 def require_foldable(reading: Reading, patch_id: str) -> None:
-    """Call it before the originals are sought, which may take a download."""
+    """Refuses unless the patch's current version went on here, so that edits can be added to it.
+
+    Call it before the originals are sought, which may take a download.
+    """
     require_known([patch_id], [reading])
     survey, status = reading.survey, reading.survey.status(patch_id)
     if status.state is State.INVALID:
@@ -47,7 +50,10 @@ def require_foldable(reading: Reading, patch_id: str) -> None:
 
 
 def fold_into(scope: Scope, reading: Reading, patch_id: str, originals: Files) -> Folded:
-    """`originals` are the edited files as they shipped. Only the catalog is written to."""
+    """Rewrites an applied patch so that it includes the edits to some files.
+
+    `originals` are those files as they shipped. The environment is not written to.
+    """
     require_foldable(reading, patch_id)
     reading = reading.including(originals)
     survey = reading.survey
@@ -104,7 +110,10 @@ def _lower_patches(survey: Survey, patch_id: str, build: BuildFiles) -> list[Pat
 def _require_no_other_edited(
     survey: Survey, patch_id: str, under: list[Patch], originals: Files, build: BuildFiles
 ) -> None:
-    """Edited lines cannot be taken out of a file, so this patch would swallow another's."""
+    """Refuses if another patch's lines were edited in the same files, unless it lies under this one.
+
+    Edited lines cannot be taken out of a file, so they would become part of this patch.
+    """
     staying = {patch_id, *(each.id for each in under)}
     others = [each for each in survey.ids if each not in staying and survey.was_edited(each)]
     edited = {
@@ -140,7 +149,7 @@ def _edited_paths(survey: Survey, patch_id: str) -> list[str]:
 
 
 def _without_others(survey: Survey, paths: list[str], staying: set[str]) -> Files:
-    """Today's files, less every patch but these."""
+    """The present contents of `paths`, with every patch taken off except those in `staying`."""
     others = [key for key, subject in survey.subjects.by_key.items() if subject.patch.id not in staying]
     parts = [part for key in others for part, stack in survey.stacks.of(key) if part in stack.present]
     files = {}

@@ -48,7 +48,10 @@ class Edited(NamedTuple):
 
 
 class PatchEdit:
-    """Make one, run the editor on `copies`, then `finish`. After a failure the copies are kept."""
+    """One edit of a patch, through copies of its files.
+
+    Make one, run the editor on `copies`, then call `finish`. After a failure the copies are kept.
+    """
 
     def __init__(
         self, scope: Scope, environments: Sequence[Environment], patch_id: str, paths: Sequence[str]
@@ -77,7 +80,10 @@ class PatchEdit:
         self._folder = os.path.join(state_dir(), "edits", f"{patch_id}-{digest(situation.encode())[:8]}")
 
     def copies(self, start_over: bool = False) -> list[str]:
-        """Makes those that an earlier try has not left."""
+        """Makes the copies to edit, and returns their paths.
+
+        Those left by an earlier try are reused, unless `start_over`.
+        """
         if start_over:
             self.discard()
         for path in self._paths:
@@ -140,7 +146,7 @@ class PatchEdit:
             raise PatchbayError(title, next_step=ways) from refusal
 
     def _other_copies(self) -> list[Message]:
-        """Those of a failed edit are not opened once the files that they started from have changed."""
+        """Notes on the copies left by unfinished edits of this patch that started from other contents."""
         pattern = glob.escape(self._folder.rpartition("-")[0]) + "-" + "[0-9a-f]" * 8
         return [
             f"An unfinished edit from another starting point was not used. Its copies are in {each}"
@@ -197,7 +203,10 @@ class PatchEdit:
                 raise UsageError(f"{path} is a binary file.", next_step=example)
 
     def _logical(self, written: str) -> str:
-        """Also takes a path as a traceback gives it, or one that starts inside the package."""
+        """Turns a path that the operator typed into one that starts with its package.
+
+        It also takes a path as a traceback gives it, or one that starts inside vLLM.
+        """
         install, path = self._reading.environment.install, os.path.normpath(written)
         for folder, prefix in ((install.package_dir, "vllm/"), (install.site_packages, "")):
             if os.path.isabs(path) and path != folder and is_within(path, folder):
@@ -219,7 +228,7 @@ class PatchEdit:
         return os.path.join(self._folder, path)
 
     def _saved(self, path: str) -> bytes | None:
-        """A copy that was deleted deletes the file. A new file that was left empty is not added."""
+        """The edited copy's content, or None for no file: the copy was deleted, or is new and left empty."""
         content = read_if_present(self._copy(path))
         return None if not content and self._start[path] is None else content
 

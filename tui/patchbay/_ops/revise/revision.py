@@ -15,17 +15,20 @@ from patchbay._target.core.named_tuple import NamedTuple
 
 
 class Revision(NamedTuple):
-    """In memory until it is saved."""
+    """A patch's new text, held in memory until it is saved."""
 
     earlier: Patch | None  # the form that it replaces; None for a new patch
     form: Patch
 
     def catalog(self, catalog: Catalog) -> Catalog:
-        """As it will be, less the patch's other forms, so that this one is used."""
+        """The catalog with this revision in it.
+
+        The patch's other forms are left out, so that this one is used.
+        """
         return catalog._replace(patches={**catalog.patches, self.form.id: self.form})
 
     def save(self, own_catalog: str) -> str:
-        """Returns the patch's folder."""
+        """Writes the revision to the operator's catalog, and returns the patch's folder."""
         if self.earlier is None:
             return save(own_catalog, self.form.id, whole_folder(self.form))
         return rewrite_form(self.earlier, self.form.definition, own_catalog)
@@ -45,7 +48,10 @@ BUILT_IN_COPIED = "The built-in patch was copied into your catalog, and the copy
 
 
 def revise(form: Patch, build: BuildFiles, before: Files, wanted: Files) -> Revision:
-    """`before` holds every file of the patch, and every file of `wanted`, as it is without the patch."""
+    """A revision of the form whose edits turn `before` into `wanted`.
+
+    `before` holds every file of the patch, and every file of `wanted`, as it is without the patch.
+    """
     folder = free_name(form, f"{form.form_folder}/edited".lstrip("/"))
     definition = rewritten(form.definition, tables_of(form, build), before, wanted, folder)
     if not definition.manifest["edit"]:

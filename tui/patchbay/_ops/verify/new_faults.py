@@ -18,7 +18,10 @@ _VARIES = re.compile(r"0x[0-9a-f]+|line \d+|patchbay-verify-\w+")
 
 
 class FaultComparison:
-    """`earlier` holds the files that differ without the patch, as they are then; `now` has them with it."""
+    """Compares the faults seen with a patch against a run without it.
+
+    `earlier` holds the files that differ without the patch, as they are then; `now` has them with it.
+    """
 
     def __init__(self, runner: Runner, patch_id: str, earlier: Files, now: Files) -> None:
         self._runner = runner
@@ -63,7 +66,7 @@ class FaultComparison:
         return next((f"{each}." for each in broken if module_name(each.path) not in imported), None)
 
     def hidden_by(self, faults: dict[str, Fault]) -> str | None:
-        """A missing package that the patch imports, though Python stopped before it got there."""
+        """A message if the patch imports a missing package, which `faults` hid by stopping Python earlier."""
         seen = {fault.missing for fault in faults.values()}
         added = {
             name: path
@@ -77,7 +80,7 @@ class FaultComparison:
         return None
 
     def _vllm_imports(self, package: str | None) -> bool:
-        """If vLLM asks for a missing package without the patch too, the environment is incomplete."""
+        """Whether vLLM uses this missing package without the patch too, so that the patch is not to blame."""
         if not package or package.partition(".")[0] == "vllm":
             return False
         link, install = self._runner.environment
@@ -92,7 +95,7 @@ def _plain(error: str) -> str:
 
 
 def _packages_imported(source: bytes | None) -> set[str]:
-    """Those that a module imports whenever it runs."""
+    """The packages that a module imports at its top level, and so whenever it runs."""
     tree = parse(source)
     names = []
     for node in tree.body if tree else ():

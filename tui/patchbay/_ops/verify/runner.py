@@ -43,7 +43,11 @@ class Runner(NamedTuple):
         tops: Sequence[str] = (),
         earlier: Files | None = None,
     ) -> Trial:
-        """`earlier` is shown to the child in place of the disk's files. `tops` must be what it imports."""
+        """Imports the modules and runs the probe in a child of the environment's Python.
+
+        The child sees `earlier` in place of the disk's files. It checks that the packages in `tops` load from
+        this environment.
+        """
         earlier = earlier or {}
         copies = {
             path: f"earlier-{n}" if earlier[path] is not None else None for n, path in enumerate(earlier)
@@ -91,7 +95,7 @@ class Runner(NamedTuple):
 
 
 def module_name(path: str) -> str | None:
-    """None for a file that cannot be imported, or that importing would run as a program."""
+    """The dotted module name of a file. None if it cannot be imported, or would run as a program."""
     parts = path.removesuffix(".py").removesuffix("/__init__").split("/")
     importable = path.endswith(".py") and all(part.isidentifier() for part in parts)
     return ".".join(parts) if importable and parts[-1] != "__main__" else None

@@ -27,7 +27,7 @@ CANNOT_TELL = 77  # a probe's exit status, as in Automake
 def verify(
     reading: Reading, ids: Sequence[str], dialogue: Dialogue, seconds: float = DEFAULT_SECONDS
 ) -> list[Proof]:
-    """Of these patches, or of all that are on the disk, whole or in part. Writes nothing there."""
+    """Verifies these patches, or all that are on the disk, whole or in part. Writes nothing there."""
     if reading.ledger.interrupted:
         raise interrupted_error()
     survey = reading.survey
@@ -68,7 +68,7 @@ class VerifyingGate:
         return [proof.describe() for proof in proofs]
 
     def check_the_rest(self, environment: Environment, catalog: Catalog, ids: Sequence[str]) -> list[Proof]:
-        """After the write: those of `ids` that were on already. There is nothing to roll back for them."""
+        """After the write, verifies those of `ids` that were on already. Nothing is rolled back for them."""
         others = set(ids) - {proof.id for proof in self.proofs.get(environment, [])}
         if not others:
             return []
@@ -78,7 +78,7 @@ class VerifyingGate:
 
 
 class _Verifier:
-    """`before` holds the files without any of the patches that are being checked."""
+    """Verifies patches in one environment. `before` holds the files without any of those being checked."""
 
     def __init__(self, survey: Survey, runner: Runner, before: Files) -> None:
         self._survey = survey

@@ -17,9 +17,10 @@ _FORCE = ("--force",)
 
 @contextmanager
 def tried_advice(scope: Scope, environments: Sequence[Environment], named: bool = False) -> Iterator[None]:
-    """In an error raised inside, a step that would be refused gives way to what that refusal suggests.
+    """Checks the applies and reverts suggested by an error raised in the block.
 
-    With `named`, there is one environment among several in the scope, and each step names it.
+    One that would be refused is replaced by what that refusal suggests. With `named`, there is one
+    environment among several in the scope, and each step names it.
     """
     try:
         yield

@@ -85,7 +85,7 @@ def commit(
 
 @contextmanager
 def trial(writes: Sequence[Write], keep_caches: bool = False) -> Iterator[list[Message]]:
-    """The new files are in place inside the block, under the lock. Then the old ones return, unrecorded.
+    """Puts the writes in place for the block, under the lock, then rolls them back with no history entry.
 
     Yields what could not be set aside in vLLM's cache, and adds to that list on the way out.
     """

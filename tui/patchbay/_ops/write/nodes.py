@@ -49,7 +49,7 @@ class Nodes:
 
     @property
     def environments(self) -> list[Environment]:
-        """Those that have something to change."""
+        """The nodes that have something to change."""
         return list(self._writes)
 
     def prepare(self) -> None:
@@ -71,7 +71,10 @@ class Nodes:
         self._on_all(lambda node: self.notes[node].extend(gate(self._writes[node])), hang_up)
 
     def roll_back(self, cause: BaseException | None) -> None:
-        """Raises its own error if a node still needs `recover`, or if one of several failed in mid-write."""
+        """Rolls the write back on every node.
+
+        Raises its own error if a node still needs `recover`, or if one of several failed in mid-write.
+        """
         self._to_the_end(lambda: self._roll_back(cause))
 
     def finish(self) -> dict[Environment, HistoryEntry]:
@@ -79,7 +82,11 @@ class Nodes:
         return self._to_the_end(self._finish)
 
     def _named_from(self, node: Environment) -> tuple[tuple[str, str], ...]:
-        """So that an undo on some of them can name the others. Empty if the command named one node."""
+        """The target and root of every node that the write changes, with `node` first.
+
+        They are stored so that an undo on some of them can name the others. Empty if the command named one
+        node.
+        """
         others = [each for each in self._writes if each != node]
         is_alone = not others and not self._unchanged
         return () if is_alone else tuple((each.link.name, each.root) for each in (node, *others))
@@ -206,7 +213,10 @@ def operator_name() -> str:
 
 
 def _despite_signals(work: Callable[[], Result]) -> Result:
-    """Stopping halfway would leave the nodes different, so a signal waits until `work` has succeeded."""
+    """Runs `work`, and postpones SIGHUP, SIGINT and SIGTERM until it has succeeded.
+
+    Stopping halfway would leave the nodes different.
+    """
     if threading.current_thread() is not threading.main_thread():
         return work()
     from concurrent.futures import ThreadPoolExecutor

@@ -78,7 +78,10 @@ def propose(
     payloads: Payloads | None,
     action: str = "",
 ) -> list[Write]:
-    """With no `payloads`, downloads are left as stand-ins: good to show, and never to be committed."""
+    """Reads each environment, and plans its write for `intent`.
+
+    With no `payloads`, downloads are left as placeholders: such a write may be shown, but never committed.
+    """
     readings = on_all(lambda environment: read(environment, catalog), environments)
     return propose_from(readings, intent, payloads, action)
 

@@ -23,7 +23,7 @@ MAX_WAIT_SECONDS = 60
 
 
 def recover(environments: Sequence[Environment], keep_caches: bool = False) -> list[list[Message]]:
-    """What was done on each, which is nothing where nothing was interrupted."""
+    """Finishes or cancels any interrupted write, and returns what was done on each environment."""
     require_writable(environments)
 
     def recover_one(node: Environment) -> list[Message]:
@@ -45,7 +45,10 @@ def carry_out(
     gate: Gate | None = None,
     keep_caches: bool = False,
 ) -> list[Done]:
-    """Finishes or cancels any interrupted write first, and plans again if another writer gets in between."""
+    """Plans and commits a write, and plans again if another writer gets in between.
+
+    It first finishes or cancels any interrupted write.
+    """
     recovered: dict[Environment, list[Message]] = {}
     attempts = 0
     while True:

@@ -13,7 +13,7 @@ from patchbay._target.store.rewind import rewind_request
 
 
 def propose_rewind(environments: Sequence[Environment], entry: HistoryEntry) -> list[Write]:
-    """Every node goes back to its own share of that write, so every node must have one."""
+    """Plans taking every node back to `entry`. Refuses if a node took no part in that write."""
 
     def plan(environment: Environment) -> Write:
         link, install = environment
