@@ -96,7 +96,10 @@ class PatchbayApp(App[None], inherit_bindings=False):
         await self._serve(self.home)
 
     async def _after_first_diff(self) -> None:
-        """Until then, other work would only delay what the operator is waiting to see."""
+        """Starts the background audit and the watch on the disk, once the first diff is drawn.
+
+        Until then, they would only delay what the operator is waiting to see.
+        """
         await self.home.painted.wait()
         await self.home.loaded.wait()
         await self.home.wait_for_refresh()
@@ -293,7 +296,10 @@ class PatchbayApp(App[None], inherit_bindings=False):
         await asyncio.Future()  # Keys typed after it must not act.
 
     def end_soon(self, status: int) -> None:
-        """For a signal handler. A write under way is waited for once the terminal has been given back."""
+        """Asks the app to exit with this status; safe to call from a signal handler.
+
+        A write under way is waited for once the terminal has been given back.
+        """
         self._ended_with = status
         if self._running_loop and not self._running_loop.is_closed():
             self._running_loop.call_soon_threadsafe(self.call_later, self._end)

@@ -22,7 +22,10 @@ CLEAN_UP_SECONDS = 3
 def in_thread(
     work: Callable[[], Result], threads: list[threading.Thread] | None = None
 ) -> asyncio.Future[Result]:
-    """On a daemon thread, so that a read from a dead link never holds up the end of the program."""
+    """Runs `work` on a thread, and returns a future for its result.
+
+    It is a daemon thread, so that a read from a dead link never holds up the end of the program.
+    """
     outcome: Future[Result] = Future()
     outcome.set_running_or_notify_cancel()
 
@@ -90,7 +93,7 @@ class Job(Dialogue):
         return any(thread.is_alive() for thread in self.threads)
 
     def wind_up(self) -> None:
-        """Blocks until a write has ended, or other work has had time to end its children."""
+        """Cancels the job and waits: for a write to end, or briefly for other work to end its children."""
         self.cancel()
         for thread in self.threads:
             with contextlib.suppress(KeyboardInterrupt):

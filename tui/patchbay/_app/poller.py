@@ -1,4 +1,4 @@
-"""Shows a change on disk without being asked. While there is none, it draws nothing."""
+"""Polls the environments, and redraws only when something has changed on disk."""
 
 from __future__ import annotations
 

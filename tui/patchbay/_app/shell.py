@@ -95,7 +95,7 @@ class Shell(Protocol):
         """Runs a task that only reads, while keys go on. It is dropped if it fails, or if a write begins."""
 
     def on_the_terminal(self, run: Callable[[], Result]) -> Result:
-        """Steps aside while another program, such as an editor, uses the terminal."""
+        """Suspends the app while `run` lets another program, such as an editor, use the terminal."""
 
     def copy_to_clipboard(self, text: str) -> None: ...
 

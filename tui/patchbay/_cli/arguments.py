@@ -98,7 +98,10 @@ def parse(argv: list[str]) -> Parsed:
 
 
 def _refuse_synonym(name: str, before: list[str], after: list[str]) -> None:
-    """Names the right command and keeps the options, but runs nothing on a guess."""
+    """Raises a usage error that names our command, if `name` is another tool's word for it.
+
+    The suggestion keeps the options; nothing is run on a guess.
+    """
     if name in _SYNONYMS:
         alone, with_ids = _SYNONYMS[name]
         verb = alone if command_position(after) is None else with_ids

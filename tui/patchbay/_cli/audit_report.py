@@ -120,7 +120,10 @@ class AuditPrinter:
         self._terminal.say((f"{title}: {number:,}", "strong" if style == "faint" else style))
 
     def _diffs(self) -> int:
-        """Returns how many it printed: unasked, only those that fit on a screen together."""
+        """Prints the diffs, and returns how many.
+
+        Unless they were asked for, it prints them only if they fit on a screen together.
+        """
         from patchbay._cli.diff_report import diff_lines, print_comparisons
 
         terminal, changes = self._terminal, self._changes

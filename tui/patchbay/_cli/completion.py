@@ -24,7 +24,10 @@ def candidates(words: list[str]) -> list[str]:
 
 
 def _rejoined(typed: list[str]) -> list[str]:
-    """Bash splits words at = and :, as in `--env=x` and `docker:name`."""
+    """Repairs the words that bash splits at = and :, as in `--env=x` and `docker:name`.
+
+    A target becomes one word again, and an option and its value become two.
+    """
     words: list[str] = []
     for word in typed:
         if words and (word == ":" or words[-1].endswith(":")):

@@ -33,7 +33,10 @@ class Invocation:
         self.failure_status = 0  # of targets that could not be read while others could
 
     def read_all(self, work: Callable[[Environment], Result]) -> list[tuple[Environment, Result]]:
-        """For reading commands: covers every environment, and reports those that fail without stopping."""
+        """Runs `work` on every environment, and returns the results of those that succeed.
+
+        Failures are reported without stopping, but with only one environment its error is raised.
+        """
         found = self.scope.for_reading()
         for target, error in found.failures.items():
             self.report_failure(target, error)

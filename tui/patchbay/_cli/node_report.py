@@ -13,7 +13,10 @@ from patchbay._target.core.text import count
 def print_node_differences(
     terminal: Terminal, found: NodeDifferences, nodes: int, see_all: Hint | None
 ) -> None:
-    """`see_all` is how to ask for every diff; None if that was asked for."""
+    """Prints the package versions and files in which the nodes differ.
+
+    `see_all` is how to ask for every diff; None if that was asked for.
+    """
     terminal.say()
     if found.alike:
         said = f"The checked files, and the version of every package, are the same on all {nodes} nodes."

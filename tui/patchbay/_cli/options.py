@@ -43,7 +43,7 @@ def add_force(parser: ArgumentParser) -> None:
 
 
 def _argument_type(parse: Callable[[str], Value]) -> Callable[[str], Value]:
-    """With argparse's own error, so that the message names the option."""
+    """Wraps a parser to raise argparse's own error, so that the message names the option."""
 
     def parsed(text: str) -> Value:
         try:

@@ -25,7 +25,10 @@ def is_possible(terminal: Terminal) -> bool:
 
 
 def ask_about_hunks(terminal: Terminal, port: PatchPort) -> None:
-    """Until none is open. An answer can open another hunk, as when a dropped one defined a name."""
+    """Asks about each open hunk until none is left.
+
+    An answer can open another hunk, as when a dropped one defined a name.
+    """
     terminal.paragraph(reports.tally(port))
     view, shown = None, None
     while waiting := port.open_hunks:
@@ -59,7 +62,7 @@ def _show(terminal: Terminal, port: PatchPort, view: HunkView) -> None:
 
 
 def _ask(view: HunkView, waiting: int) -> str:
-    """The answer is a word, or its first letter."""
+    """Asks what to do with a hunk, and returns the choice's first letter. The word or the letter is taken."""
     choices = [
         ("take", "[t]ake it" if view.outcome is PortOutcome.REVIEW else "[t]ake it anyway", view.can_take),
         ("edit", "[e]dit", True),

@@ -100,7 +100,7 @@ def _print_list(call: Invocation, statuses: list[PatchStatus], in_full: bool) ->
 
 
 def _is_for_other_builds(status: PatchStatus) -> bool:
-    """Not one that was applied here, nor one whose remarks ask for something."""
+    """Whether a patch is inapplicable, and is neither on, nor wiped, nor has a next step."""
     return status.state is State.INAPPLICABLE and not (status.lost or status.hint or status.is_on)
 
 

@@ -38,7 +38,10 @@ lost_output: list[OSError] = []
 
 
 def speaks_unicode() -> bool:
-    """Python turns the C locale into UTF-8 for itself, so ask what the operator set."""
+    """Whether the terminal can show Unicode.
+
+    Python turns the C locale into UTF-8 for itself, so this also reads the locale that the operator set.
+    """
     named = os.environ.get("LC_ALL") or os.environ.get("LANG") or os.environ.get("LC_CTYPE") or ""
     return named not in ("C", "POSIX") and "utf" in (sys.stdout.encoding or "utf").lower()
 
@@ -51,7 +54,7 @@ def width_of(stream: TextIO) -> int | None:
 
 
 def _folded(prose: str, command: str, room: int | None) -> list[str]:
-    """The command stays on one line, to be pasted."""
+    """Wraps the prose to `room` columns and adds the command, which stays on one line to be pasted."""
     whole = f"{prose} {command}" if command else prose
     if room is None or len(whole) <= room:
         return [whole]
@@ -63,7 +66,10 @@ def _folded(prose: str, command: str, room: int | None) -> list[str]:
 
 
 def emit(stream: TextIO, text: str, flush: bool = False) -> None:
-    """Output that cannot be written never stops the work. A reader that has gone away is not even news."""
+    """Writes to a stream, and never lets a failure stop the work.
+
+    Errors are kept in `lost_output`, except those that mean that the reader has gone away.
+    """
     try:
         stream.write(text)
         if flush:
@@ -96,7 +102,7 @@ class Terminal(Dialogue):
         self.show([Paragraph(message, style, indent)])
 
     def show(self, report: Report) -> None:
-        """Paragraphs are folded between words on a terminal, and left whole for a pipe."""
+        """Prints a report on stdout. Paragraphs are wrapped on a terminal, and left whole for a pipe."""
         for line in self._lines(report, width_of(sys.stdout)) if report else ():
             self.say(*line)
 

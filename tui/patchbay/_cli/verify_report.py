@@ -29,7 +29,10 @@ def add_timeout(parser: ArgumentParser) -> None:
 
 
 def write_and_verify(call: Invocation, intent: Intent) -> int:
-    """A patch that was applied already is checked too, though there is then nothing to roll back."""
+    """Applies the patches, verifies them, and returns the exit status.
+
+    A patch that was applied already is checked too, though there is then nothing to roll back.
+    """
     from patchbay._ops.verify.verify import VerifyingGate
 
     gate = VerifyingGate(call.terminal, call.args.timeout)

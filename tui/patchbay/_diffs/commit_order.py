@@ -1,4 +1,7 @@
-"""All the sections of a commit start from the same tree. This puts them in an order that means the same."""
+"""Orders a diff's sections so that they can be applied one after another.
+
+All the sections of a commit start from the same tree, so renames and copies may need another order.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +27,10 @@ def one_after_another(sections: list[Section]) -> list[FileDiff]:
 
 
 def is_newest_first(sections: list[Section], dates: list[float]) -> bool | None:
-    """As `git log -p` lists commits, without --reverse. None if the order matters, and nothing shows it."""
+    """Whether the commits are listed newest first, as by `git log -p` without --reverse.
+
+    None if the order matters, and nothing shows it.
+    """
     turned = sorted(sections, key=lambda each: -each.commit)
     for witness in (_is_possible, _has_following_blobs):
         if (forward := witness(sections)) != witness(turned):
@@ -100,7 +106,10 @@ def lasting(sections: list[Section]) -> list[Section]:
 
 
 def _less_round_trips(sections: list[Section]) -> list[Section]:
-    """A file that is renamed back is edited where it is. One that is made, moved and removed never was."""
+    """Drops renames that cancel out.
+
+    A file that is renamed back is edited where it is. One that is made, moved and removed is left out.
+    """
     if not any(_is_move(each.file) for each in sections):
         return sections
     users: dict[str | None, set[int]] = {}
@@ -142,7 +151,10 @@ def _lives(sections: list[Section]) -> list[list[int]]:
 
 
 def _is_exchange(first: Section, second: Section) -> bool:
-    """Within one commit, a second rename moves the file that had the name before."""
+    """Whether `first` is a move in the same commit as `second`.
+
+    If so, `second` moves the file that had the name before, and not the one that `first` put there.
+    """
     return first.commit == second.commit and _is_move(first.file)
 
 
@@ -187,7 +199,10 @@ def _made(file: FileDiff) -> str | None:
 
 
 def _commits(sections: list[Section]) -> Iterator[list[FileDiff]]:
-    """Diffs that were joined with no header between them are told apart by the files that they repeat."""
+    """Groups the sections by commit.
+
+    Diffs that were joined with no header between them are told apart by the files that they repeat.
+    """
     files: list[FileDiff] = []
     consumed: set[str | None] = set()
     made: dict[str | None, Section] = {}
@@ -226,7 +241,10 @@ def _ordered(files: list[FileDiff]) -> list[FileDiff]:
 
 
 def _sorted(files: list[FileDiff]) -> list[FileDiff]:
-    """A file is copied before it changes, and a name is given up before another file takes it."""
+    """Orders one commit's sections so that each finds the files that it needs.
+
+    A file is copied before it changes, and a name is given up before another file takes it.
+    """
     from graphlib import TopologicalSorter
 
     consumers = {path: index for index, file in enumerate(files) if (path := _consumed(file))}

@@ -19,7 +19,10 @@ class Row(NamedTuple):
 
 
 def rows(before: bytes | None, after: bytes | None, context: int = 3, first_line: int = 1) -> list[Row]:
-    """Safe to print: control characters are shown as escapes."""
+    """Returns the diff of two files as rows to show.
+
+    Safe to print: control characters are shown as escapes.
+    """
     if before == after:
         return []
     if is_binary(before) or is_binary(after):
@@ -60,7 +63,10 @@ def unified(
     exact: bool = False,
     executable: tuple[bool, bool] = (False, False),  # before and after
 ) -> bytes:
-    """In git's form. With `exact`, a hunk gets more context until it fits in only one place."""
+    """Writes the diff of one file, in git's format.
+
+    With `exact`, a hunk gets more context until it fits in only one place.
+    """
     was, now = ("100755" if bit else "100644" for bit in executable)
     if before == after and (was == now or before is None):
         return b""

@@ -11,7 +11,7 @@ _QUOTE_OR_COMMENT = re.compile(rb"""["]{3}|'{3}|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\]
 
 
 def enclosing_names(lines: Sequence[bytes], index: int) -> str:
-    """As "Class.method"; empty at the top level."""
+    """Names the definitions around a line, as "Class.method". Empty at the top level."""
     open_definitions: list[tuple[int, str]] = []
     quote = None
     for number, line in enumerate(lines[: index + 1]):
@@ -26,7 +26,10 @@ def enclosing_names(lines: Sequence[bytes], index: int) -> str:
 
 
 def line_depths(lines: Sequence[bytes]) -> list[int | None]:
-    """None for a line whose indentation says nothing: blank, a comment, a closing bracket, or in a string."""
+    """Returns each line's indentation.
+
+    None for a line whose indentation says nothing: blank, a comment, a closing bracket, or in a string.
+    """
     depths: list[int | None] = []
     quote = None
     for line in lines:

@@ -18,7 +18,10 @@ class BitChanges(NamedTuple):
 
 
 def bit_changes(files: list[FileDiff]) -> BitChanges:
-    """`files` have logical paths."""
+    """Returns the execute bits to set when the diff is applied, and when it is taken off.
+
+    `files` have logical paths.
+    """
     if all(file.old == file.new and file.executable == file.was_executable for file in files):
         return BitChanges()
     return BitChanges(_net(files), _net(file.reversed() for file in reversed(files)))

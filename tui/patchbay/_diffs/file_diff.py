@@ -18,7 +18,10 @@ class FileDiff(NamedTuple):
     executable: bool | None = None
 
     def reversed(self) -> FileDiff:
-        """With its two sides exchanged. Hunks are turned round as they are read."""
+        """Returns this section with old and new exchanged.
+
+        The hunks are left alone, since the parser reverses them as it reads.
+        """
         return self._replace(
             old=self.new,
             new=self.old,

@@ -68,7 +68,7 @@ class FileFinder:
             raise self._ambiguous("/".join(first), [root.path(first) for root in roots])
 
     def _place_new_files(self, files: list[FileDiff]) -> None:
-        """With no file of the diff installed, only its folders can show where it was made."""
+        """Sets the root or package of a diff that changes no installed file, going by its folders."""
         written = [spellings_of(file)[0] for file in files]
         if self.from_above or any(path_problem("/".join(parts)) for parts in written):
             return
@@ -83,7 +83,7 @@ class FileFinder:
             self.root = roots[0] if roots else None
 
     def _in_package(self, parts: list[str]) -> str | None:
-        """For a diff from another package's repository."""
+        """The installed path for a file of a diff from another package's repository, or None."""
         if parts[0] == self.package:
             return "/".join(parts)
         # A package may ship its repository's csrc/ or include/ inside itself, as FlashInfer does.
@@ -107,7 +107,7 @@ class FileFinder:
         return None if is_left_out(rest) and not self.names.existing([root.folder + rest[0]]) else path
 
     def resolve(self, spellings: list[list[str]], file: FileDiff) -> str | None:
-        """None for a file that no wheel has."""
+        """The installed path that a section means. None for a file that no wheel has."""
         key = tuple(spellings[0])
         if key not in self.settled:
             self.settled[key] = self._search(spellings[:1] if file.how else spellings, file)
@@ -132,7 +132,7 @@ class FileFinder:
         return self._by_itself(spellings, file)
 
     def _by_itself(self, spellings: list[list[str]], file: FileDiff) -> str | None:
-        """For a path that no one folder explains."""
+        """Resolves a path on its own, where the folder that the diff was made in does not settle it."""
         parts = spellings[0]
         if is_repository_only(parts) or (parts[0] == PACKAGE and is_repository_only(parts[1:])):
             return None
@@ -160,7 +160,7 @@ class FileFinder:
         return "/".join([PACKAGE, *parts] if self.from_inside else parts)
 
     def _readings(self, parts: list[str]) -> list[str]:
-        """As written from site-packages, and from inside vLLM."""
+        """The paths that this could mean: as written from site-packages, and from inside vLLM."""
         path = "/".join(parts)
         return [path] * (not self.from_inside) + [f"{PACKAGE}/{path}"] * (not self.from_above)
 

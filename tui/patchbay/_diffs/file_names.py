@@ -30,7 +30,7 @@ def text_of(line: bytes) -> str:
 
 
 def side_of(line: bytes) -> Side:
-    """Of a `---`, `+++` or `***` line."""
+    """Reads the file's name and date from a `---`, `+++` or `***` line."""
     name, _, date = text_of(line[4:]).strip().partition("\t")
     if " " in name and (stamp := re.search(_TIMESTAMP, " ".join(name.split()))):
         name, date = stamp.string[: stamp.start()], stamp[0].strip()
@@ -39,7 +39,10 @@ def side_of(line: bytes) -> Side:
 
 
 def git_names(both: str, old_end: str = "", new_end: str = "") -> tuple[str, str]:
-    """The two names of a `diff --git` line, which may hold spaces. A move says how they end."""
+    """The two names of a `diff --git` line, which may hold spaces.
+
+    For a rename or copy, `old_end` and `new_end` say how they end.
+    """
     if both.startswith('"') and (quoted := re.match(_QUOTED, both)):
         return unquoted(quoted[0]), unquoted(both[quoted.end() + 1 :])
     spaces = [index for index, char in enumerate(both) if char == " "][:_MAX_SPLITS]
@@ -51,7 +54,7 @@ def git_names(both: str, old_end: str = "", new_end: str = "") -> tuple[str, str
 
 
 def unquoted(name: str) -> str:
-    """git writes unusual names as C strings."""
+    """Decodes a name that git wrote as a C string. Any other name is returned as it is."""
     if len(name) < 2 or name[0] != '"' or name[-1] != '"':
         return name
 
@@ -74,7 +77,7 @@ class Labels:
         self._longest = 0
 
     def learn(self, old: str, new: str, from_git: bool) -> None:
-        """From the two names of one file."""
+        """Notes the prefixes in which the old and the new name of one file differ."""
         sides = old.split("/"), new.split("/")
         shared = _shared_end(*sides)
         one, other = sides[0][:-shared], sides[1][:-shared]

@@ -1,4 +1,4 @@
-"""Reads one hunk, whether or not its header tells the truth."""
+"""Reads one hunk, even if the line counts in its header are wrong."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def starts_file(lines: list[bytes], index: int) -> bool:
 
 
 def read_unified(lines: list[bytes], at: int, reverse: bool) -> Body:
-    """`lines[at]` is the `@@` line."""
+    """Reads a hunk of a unified diff, where `lines[at]` is its `@@` line."""
     if lines[at].startswith(b"@@@"):
         raise MalformedError(at, "this is a merge's combined diff; save one against a single parent")
     if lines[at].startswith(b"@@ -?"):
@@ -62,7 +62,10 @@ def read_unified(lines: list[bytes], at: int, reverse: bool) -> Body:
 
 
 def _extent(lines: list[bytes], at: int, counts: tuple[int, int] | None) -> tuple[int, int | None]:
-    """Where the lines that could be the hunk's end, and where its header's counts are used up, if ever."""
+    """Returns two ends for a hunk: where hunk-like lines stop, and where its header's counts run out.
+
+    The second is None if they never do.
+    """
     old, new = counts or (-1, -1)
     counted_end = None
     for end in range(at + 1, len(lines)):
@@ -175,14 +178,14 @@ def _chopped(
 
 
 def _is_stray(lines: list[bytes], index: int) -> bool:
-    """A line that was wrapped, or lost its mark, with more of the hunk after it."""
+    """Whether this line looks wrapped or has lost its mark, with more of the hunk after it."""
     if lines[index].startswith((b"@@", b"diff ", b"--- ", b"From ", b"Index: ")):
         return False
     return lines[index + 1][:1] in (b" ", b"+", b"-") and not starts_file(lines, index + 1)
 
 
 def _forms(body: list[bytes], at: int) -> tuple[Hunk, int, int]:
-    """Both forms, and how many lines of context come first and last."""
+    """Builds a hunk from its lines. Also returns how many lines of context come first and last."""
     old: list[bytes] = []
     new: list[bytes] = []
     marks = ""

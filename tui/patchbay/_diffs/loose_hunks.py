@@ -6,7 +6,7 @@ from patchbay._target.core.hunks import Hunk, fits_of, lines_of, marks_of
 
 
 def loosened(hunk: Hunk, text: bytes) -> Hunk | None:
-    """With as little context dropped as it takes to find the hunk's new form. None if that is not there."""
+    """Returns the hunk with as little context dropped as it takes to find it applied in `text`, or None."""
     marks, old, new = marks_of(hunk), lines_of(hunk.old), lines_of(hunk.new)
     lead, trail = len(marks) - len(marks.lstrip(" ")), len(marks) - len(marks.rstrip(" "))
     if b"".join(new[lead : len(new) - trail]) not in text:

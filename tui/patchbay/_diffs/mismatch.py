@@ -100,7 +100,10 @@ def _indexed(text: bytes) -> tuple[list[bytes], dict[bytes, list[int]]]:
 
 
 def _nearest(lines: list[bytes], where: dict[bytes, list[int]], hunk: Hunk) -> tuple[int, int] | None:
-    """Each line of either form votes for where the hunk starts. A rarer line counts for more."""
+    """Returns the range of lines that is most like the hunk, or None.
+
+    Each line of its old or new text votes for where the hunk starts. A rarer line counts for more.
+    """
     best: tuple[float, int, int, list[bytes]] | None = None
     for form in (lines_of(hunk.old), lines_of(hunk.new)):
         votes: dict[int, float] = {}
@@ -115,7 +118,10 @@ def _nearest(lines: list[bytes], where: dict[bytes, list[int]], hunk: Hunk) -> t
 
 
 def _stretched(lines: list[bytes], start: int, form: list[bytes]) -> tuple[int, int]:
-    """From the form's first line to its last, if they are close by: lines may have come or gone between."""
+    """The range from the first line of `form` to its last, as found near `start`.
+
+    Lines may have been added or removed between them.
+    """
 
     def closest(line: bytes, guess: int, low: int) -> int:
         nearby = range(max(low, guess - MAX_STRAY_LINES), min(len(lines), guess + MAX_STRAY_LINES))

@@ -1,4 +1,4 @@
-"""Where a diff belongs that only adds files, so that no installed file shows it."""
+"""Finds the folder for a diff that only adds files, where no installed file can show it."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ _SOURCES = f"{FLASHINFER}/data/"  # holds its repository's csrc/ and include/
 
 
 def is_for_flashinfer(files: list[FileDiff], names: Names) -> bool:
-    """vLLM's repository has a csrc/ too, so the files must name FlashInfer, or at least not vLLM."""
+    """Whether a diff that only adds files adds them to FlashInfer's compiled sources.
+
+    The files must name FlashInfer, or at least not vLLM, since vLLM's repository has a csrc/ too.
+    """
     written = [spellings_of(file)[0] for file in files]
     sources = [parts for parts in written if is_compiled(parts) and parts[0] != FLASHINFER]
     if not sources or any(len(parts) < 2 for parts in sources):

@@ -30,7 +30,10 @@ _EMPTY_BLOBS = (b"e69de29bb2d1d6434b8b29ae775ad8c2e48c5391", b"473a0f4c3be8a9368
 
 
 def parse(saved: bytes, origin: str, reverse: bool = False) -> list[FileDiff]:
-    """In the order to apply them, one after another. A file comes once for each commit that touches it."""
+    """Parses a diff into its changes to files, in the order in which to apply them.
+
+    A file comes once for each commit that touches it.
+    """
     if len(saved) > MAX_DIFF_BYTES:
         raise PatchbayError(f"{origin} is larger than {MAX_DIFF_BYTES >> 20} MiB, the limit for a diff.")
     if saved.count(b"\n") > MAX_LINES:
@@ -109,7 +112,7 @@ class _Reader:
                 self._add(FileDiff(old, new, (), "binary"))
 
     def _remark(self, line: bytes) -> None:
-        """A line between the sections."""
+        """Reads a line between sections, which may start a commit, date it, or mention a file."""
         self.at += 1
         if line.startswith((b"From", b"commit ", b"Subject:", b"# HG ")) and re.match(COMMIT_HEADER, line):
             self.commit += 1

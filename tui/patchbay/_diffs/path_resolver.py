@@ -40,7 +40,7 @@ class ResolvedDiff(NamedTuple):
 
 
 class _PathResolver:
-    """Most paths start at a package. Only the others take a search."""
+    """Maps a diff's paths to installed files. Only paths that do not start at a package take a search."""
 
     def __init__(self, files: list[FileDiff], origin: str, names: Names | None) -> None:
         self.spellings = list(map(spellings_of, files))
@@ -52,7 +52,7 @@ class _PathResolver:
             self._finder = FileFinder(files, origin, names)
 
     def resolve(self, spellings: list[list[str]], file: FileDiff) -> str | None:
-        """None for a file that no wheel has."""
+        """The installed path that a section means. None for a file that no wheel has."""
         if self._names is None:
             return "/".join(spellings[0])
         path = outright(spellings[0])
@@ -68,7 +68,10 @@ class _PathResolver:
 def place(
     files: list[FileDiff], origin: str, names: Names | None, exclude: Sequence[str] = ()
 ) -> ResolvedDiff:
-    """Without `names`, paths are taken at their word, less git's a/ and b/."""
+    """Gives each section of a diff its installed path, and notes what is left out.
+
+    Without `names`, paths are used as written, less git's a/ and b/.
+    """
     placed, notes = [], []
     if exclude and (unwanted := [path for path in map(as_written, files) if _is_excluded(path, exclude)]):
         files = [file for file in files if not _is_excluded(as_written(file), exclude)]

@@ -26,7 +26,7 @@ class Names(Protocol):
 
 
 class Root(NamedTuple):
-    """A written path means: drop its leading components, and put it in this folder."""
+    """Turns a written path into an installed one: drops the leading `dropped`, and prefixes `folder`."""
 
     dropped: tuple[str, ...]
     folder: str  # ends in a slash; empty for site-packages itself
@@ -58,7 +58,10 @@ def hunks_found(file: FileDiff, content: bytes | None) -> int:
 
 
 class RootFinder:
-    """`files` are those that must be installed, by their written path. `existing` covers their readings."""
+    """Finds the roots under which a diff's files are installed.
+
+    `files` are those that must be installed, by their written path. `existing` covers their readings.
+    """
 
     def __init__(self, files: Mapping[tuple[str, ...], FileDiff], existing: set[str], names: Names) -> None:
         self._files = files

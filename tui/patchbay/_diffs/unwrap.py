@@ -48,7 +48,7 @@ def unwrapped(saved: bytes) -> tuple[list[bytes], list[str]]:
 
 
 def _as_utf8(saved: bytes) -> bytes:
-    """PowerShell's `>` writes UTF-16."""
+    """Converts UTF-16, which PowerShell's `>` writes, to UTF-8, and drops any BOM."""
     if saved.startswith((b"\xff\xfe", b"\xfe\xff")):
         return saved.decode("utf-16", errors="replace").encode()
     return saved.removeprefix(BOM)
@@ -80,7 +80,10 @@ def _is_quoted(above: bytes, indent: bytes) -> bool:
 
 
 def _without_messages(text: bytes) -> tuple[bytes, list[str]]:
-    """A mail's own diff follows its `---` line and summary. A diff above those becomes blank lines."""
+    """Blanks out diffs that a mail's message only quotes.
+
+    Returns the text, and the files that they name. A mail's own diff follows its `---` line and summary.
+    """
     pieces, quoted = [], []
     # In a mailbox, a line such as `commit 1234abc` is the message's own.
     starts = rb"Subject: |" + _MAIL_START if re.match(_MAIL_START, text) else COMMIT_HEADER

@@ -51,7 +51,7 @@ class Download(NamedTuple):
 
 
 class PackageLayout(Protocol):
-    """The names in one environment, for diffs whose paths do not start with a package."""
+    """Looks up the files of one environment, as for diffs whose paths do not start with a package."""
 
     def existing(self, paths: list[str]) -> set[str]:
         """Those logical paths that are a file or folder there, or that shipped as one."""
@@ -60,7 +60,7 @@ class PackageLayout(Protocol):
         """vLLM's files whose path ends with these whole components."""
 
     def contents(self, paths: list[str]) -> Files:
-        """Only to choose among several files that a name could mean."""
+        """The bytes of these files."""
 
 
 class Bound(NamedTuple):
@@ -71,9 +71,10 @@ class Bound(NamedTuple):
 
 
 class Edit(ABC):
-    """`files` always holds every one of `paths`. Methods that change files return only those that change.
+    """An invertible change to files: the base of every kind of edit.
 
-    A `memo` is what `remember` returned when we made the edit, or None if someone else made it.
+    `files` always holds every one of `paths`. Methods that change files return only those that change. A
+    `memo` is what `remember` returned when we made the edit, or None if someone else made it.
     """
 
     paths: tuple[str, ...]  # one, but for a rename
@@ -88,20 +89,26 @@ class Edit(ABC):
     hooked_module: str | None = None  # for a runtime hook: the module whose import fires it
 
     def bind(self, layout: PackageLayout) -> Bound:
-        """The edits that this is in one environment. Raises PatchbayError if its files cannot be placed."""
+        """Resolves this edit into the edits to make in one environment.
+
+        Raises PatchbayError if its files cannot be placed.
+        """
         return Bound([self], [])
 
     def at(self, path: str) -> Edit:
-        """This edit of one file, under another path of that file. A kind that cannot move stays."""
+        """Returns this edit aimed at another path of the same file. By default it is returned unchanged."""
         return self
 
     def with_payload(self, payload: bytes) -> Edit:
-        """This edit with its `download` in hand."""
+        """Returns this edit with the downloaded bytes in place of its stand-in."""
         return self
 
     @abstractmethod
     def inspect(self, files: Files, memo: str | None) -> Finding:
-        """Never raises, whatever the bytes are."""
+        """Says whether the edit is made in `files`, fits them, or neither.
+
+        Never raises, whatever the bytes.
+        """
 
     def misfits(self, files: Files, memo: str | None) -> list[Finding]:
         """As `inspect`, with one finding for each hunk that does not fit."""
@@ -136,7 +143,7 @@ class Edit(ABC):
         """Make the edit in files that read BEFORE."""
 
     def remember(self, files: Files) -> str | None:
-        """What `revert` will need of these BEFORE files and could not work out, such as lost layout."""
+        """Returns the memo: what `revert` will need of these BEFORE files, such as layout that is lost."""
         return None
 
     @abstractmethod

@@ -24,13 +24,19 @@ def no_file(path: str) -> Finding:
 
 
 def proper_subsets(total: int) -> Iterator[tuple[int, ...]]:
-    """Some but not all of so many indexes: first the smallest and the largest sets, which are few."""
+    """Yields each subset of `range(total)` but the empty and the full one.
+
+    The smallest and the largest come first, since they are few.
+    """
     for size in sorted(range(1, total), key=lambda size: min(size, total - size)):
         yield from combinations(range(total), size)
 
 
 class HunkEdit(Edit):
-    """Its memo has an entry for each hunk: which of its fits we patched, or that the hunk shipped."""
+    """Applies and reverses a diff's hunks in one file.
+
+    Its memo has an entry for each hunk: which of its fits we patched, or that the hunk shipped.
+    """
 
     by_text = True
 
@@ -137,7 +143,7 @@ def _hunk_name(index: int, match: Match) -> str:
 
 
 def _misfits(path: str, match: Match) -> list[Finding]:
-    """One for each hunk that has no place, or several."""
+    """Returns a finding for each hunk that has no place, or several."""
     if match.is_placed:
         return []
     from patchbay._diffs.mismatch import explain

@@ -116,7 +116,7 @@ class Text(NamedTuple):
 
 
 def outside(spans: list[Offsets], others: list[Offsets]) -> list[Offsets]:
-    """Those that lie inside none of `others`, which are in order."""
+    """The `spans` that lie inside none of `others`. `others` must be sorted."""
 
     def is_inside(span: Offsets) -> bool:
         nearest = bisect_right(others, span[0], key=lambda other: other[0])
@@ -135,7 +135,10 @@ def whole_lines(code: str) -> str:
 
 @lru_cache(maxsize=32)
 def decode(content: bytes) -> Text:
-    """Never fails: bytes that the file's encoding does not explain pass through untouched."""
+    """Decodes a file by its BOM or coding line, else as UTF-8.
+
+    Never fails: bytes that the file's encoding does not explain pass through untouched.
+    """
     bom, encoding = next((pair for pair in _BOMS if content.startswith(pair[0])), (b"", "utf-8"))
     if not bom and b"coding" in content[:1024] and (declared := re.match(_CODING, content[:1024])):
         encoding = declared[1].decode()

@@ -1,4 +1,4 @@
-"""What there is to show of one patch."""
+"""Builds the before-and-after pairs that are shown as the diff of a patch or a write."""
 
 from __future__ import annotations
 

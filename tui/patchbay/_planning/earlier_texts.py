@@ -1,4 +1,4 @@
-"""Finds the replaced text of a mod's patch on the disk, where a launcher put it and so no journal has it."""
+"""Detects an older version of a mod's patch on the disk. A launcher applied it, so no journal has it."""
 
 from __future__ import annotations
 
@@ -16,9 +16,10 @@ def survey_with_earlier_texts(
     earlier: Mapping[str, Sequence[Patch]],
     survey_of: Callable[[Mapping[str, Remembered]], Survey],
 ) -> Survey:
-    """`earlier` has each patch's texts, the newest first. `survey_of` adds entries to the journal's.
+    """Returns a survey in which older versions of patches that are found on the disk count as applied.
 
-    A text counts as applied only if it is wholly there, and explains something that nothing else does.
+    `earlier` has each patch's versions, the newest first. `survey_of` surveys with extra journal entries. A
+    version counts only if it is wholly there, and explains something that nothing else does.
     """
     surveys: dict[tuple[tuple[str, int], ...], Survey] = {(): plain}
 
@@ -41,7 +42,7 @@ def survey_with_earlier_texts(
         }
 
     def explained(choice: dict[str, int]) -> set[str]:
-        """The files that are just what patches make of them, and the patches that are whole."""
+        """The paths of the files that patches fully explain, and the ids of the patches that are on."""
         survey = survey_with(choice)
         stacks = {path: survey.stacks.at(path) for path in survey.subjects.paths()}
         files = {

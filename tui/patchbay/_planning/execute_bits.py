@@ -20,7 +20,10 @@ class PlannedBits(NamedTuple):
 def state_with_bits(
     state: State | None, bits: BitChanges, snapshot: Snapshot, journaled: bool
 ) -> tuple[State, str | None] | None:
-    """The state and reason where a patch's bits change them. `state` is None if it changes no bytes."""
+    """Returns a patch's state and reason if its execute bits decide them; else None.
+
+    `state` is the state by file contents, or None if the patch changes no bytes.
+    """
     wanted = _declared(bits)
     if not wanted or state not in (None, State.UPSTREAM):
         return None
@@ -50,7 +53,10 @@ def plan_bits(
     snapshot: Snapshot,
     changes: Iterable[Change],
 ) -> PlannedBits:
-    """`off` has each patch's id, topmost first; `on` is in the order in which they go on."""
+    """Works out which execute bits a write must set or clear.
+
+    `off` has each patch's id, topmost first; `on` is in the order in which they go on.
+    """
     programs = set(snapshot.executable)
     planned: dict[str, ExecuteBit] = {}
     for patch_id, table in [*((each, bits.off) for each, bits in off), *((None, bits.on) for bits in on)]:

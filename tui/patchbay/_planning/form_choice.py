@@ -24,7 +24,10 @@ def survey_fitting_forms(
     version: str | None,
     survey_of: Callable[[Catalog], Survey],
 ) -> Survey:
-    """Uses the form that is applied, else one that fits, else the one made for the nearest release."""
+    """Surveys the catalog with the best form of each patch.
+
+    That is the form that is applied, else one that fits, else the one made for the nearest release.
+    """
     options = {
         patch.id: _candidates(patch, remembered.get(patch.id), version)
         for patch in catalog.patches.values()
@@ -96,7 +99,7 @@ def _worth(survey: Survey, patch_id: str) -> int:
 
 
 def _is_settled(survey: Survey, patch_id: str) -> bool:
-    """Where a form fits files that are as they shipped, no other form can be on."""
+    """Whether no other form need be tried: this one is applied, or suits files with no unexplained edits."""
     state = survey.verdict(patch_id).state
     untouched = all(stack.reaches_shipped for _, stack in survey.stacks.of(patch_id))
     return state is State.PATCHED or (state in (State.PRISTINE, State.UPSTREAM) and untouched)

@@ -23,10 +23,11 @@ class OwnChange(NamedTuple):
 
 
 def hand_edits(survey: Survey, path: str, on_disturbed: bool = False) -> OwnChange:
-    """All that no whole patch explains. The survey must know the original; see `Reading.including`.
+    """Returns the edits to a file that no fully applied patch explains, and the patches that they need.
 
-    With `on_disturbed`, it also needs each patch of which only the context was edited. So it does if the
-    journal lacks the lines of one of those, as after a capture, since they must then be found by their text.
+    The survey must know the original; see `Reading.including`. With `on_disturbed`, they also need each patch
+    of which only the context was edited. The same holds if the journal lacks the lines of one of those, as
+    after a capture, since they must then be found by their text.
     """
     stack = survey.stacks.at(path)
     layers = layers_of(survey, path, survey.subjects.stored.get(survey.snapshot.shipped.get(path, "")))
@@ -48,7 +49,7 @@ def hand_edits(survey: Survey, path: str, on_disturbed: bool = False) -> OwnChan
 
 
 def change_on_top(survey: Survey, change: Change) -> OwnChange:
-    """For a change to the file as it is now."""
+    """Rebases a change to the file as it is now onto only the patches that it needs."""
     stack = survey.stacks.at(change.path)
     if stack is None or stack.top[change.path] != change.before:
         return OwnChange(change, [])

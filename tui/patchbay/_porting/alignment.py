@@ -15,9 +15,10 @@ SIMILAR = 0.6
 
 
 def changed_regions(old: Lines, new: Lines) -> list[Region]:
-    """An insertion or deletion that could be at several places is put where git puts it.
+    """Returns the regions where `new` differs from `old`.
 
-    That is against a neighbouring change if it can reach one, and else as low as it goes.
+    An insertion or deletion that could be at several places is put where git puts it: against a neighbouring
+    change if it can reach one, and else as low as it goes.
     """
     found = edited_regions(b"".join(old), b"".join(new))
     settled: list[Region] = []
@@ -45,7 +46,10 @@ def _slid(region: Region, old: Lines, new: Lines, step: int, limit: int) -> Regi
 
 
 class Alignment:
-    """Of two files, or of one stretch of each. Positions are always those of the whole files."""
+    """Maps old lines to new lines, for two files or for one stretch of each.
+
+    Positions are always those of the whole files.
+    """
 
     def __init__(self, old: Outline, new: Outline, within: Region | None = None) -> None:
         self.old, self.new = old, new
@@ -58,7 +62,7 @@ class Alignment:
         return [region for region in self.regions if region[0] <= end and start <= region[1]]
 
     def stretch(self, start: int, end: int) -> Region:
-        """These old lines widened over the changes that touch them, and the new lines for all that."""
+        """Widens a range of old lines over the changes that touch it, and pairs it with its new lines."""
         return self._stretch(self.regions, start, end)
 
     def same_line(self, index: int) -> int | None:

@@ -22,7 +22,7 @@ class MergeFault(NamedTuple):
 
     @property
     def key(self) -> str:
-        """The same wherever its line moves, and however it is worded."""
+        """Identifies the fault, wherever its line moves and however it is worded."""
         return f"{self.path}:{self.kind}:{self.name}"
 
 
@@ -41,12 +41,18 @@ def faults_by_hunk(
 
 
 def compiles(path: str, tree: ast.Module) -> bool:
-    """Some errors, such as a `return` outside a function, show only after parsing."""
+    """Whether a parsed module compiles.
+
+    Some errors, such as a `return` outside a function, show only after parsing.
+    """
     return _error_in(path, tree) is None
 
 
 def new_syntax_error(path: str, before: bytes | None, after: bytes | None) -> MergeFault | None:
-    """A file that did not compile before is for a newer Python than this one, and `apply` checks it there."""
+    """Returns the syntax error in `after`, unless `before` had one too.
+
+    A file that did not compile before is for a newer Python than this one, and `apply` checks it there.
+    """
     fault = _syntax_error(path, after)
     return fault if fault and not _syntax_error(path, before) else None
 

@@ -22,7 +22,7 @@ def is_code(line: bytes) -> bool:
 
 
 def is_distinctive(line: bytes) -> bool:
-    """Whether finding this line again says anything: `)` and `else:` are everywhere."""
+    """Whether a line is specific enough to identify a place, unlike `)` or `else:`."""
     text = line.strip()
     return len(text) > 2 and text not in (
         b"else:",
@@ -106,7 +106,10 @@ def _inside_strings(block: Lines) -> set[int]:
 
 
 def shifted(block: Lines, by: int, like: bytes) -> Lines | None:
-    """Indented by so much more, and with the line end of `like`. None if a line cannot go that far left."""
+    """Returns the block indented by `by` more columns, with the line end of `like`.
+
+    None if a line cannot go that far left.
+    """
     fixed = _inside_strings(block)
     stays = [index in fixed or not line.strip() for index, line in enumerate(block)]
     if any(not stay and indent_of(line) < -by for line, stay in zip(block, stays, strict=True)):

@@ -74,7 +74,7 @@ def _variants(change: LineChange, old: Lines) -> list[LineChange]:
 
 
 def _is_rival(block: Lines, added: Lines) -> bool:
-    """Whether keeping both would do one job twice."""
+    """Whether the new build's `added` lines define or repeat what the patch's `block` does."""
     depth = depth_of(block)
     if _is_definitions(block):
         names = {defined_name(line) for line in block if indent_of(line) == depth} - {None}
@@ -91,7 +91,7 @@ def _bound(lines: Lines, depth: int) -> set[bytes]:
 
 
 def _is_definitions(block: Lines) -> bool:
-    """Such lines mean the same at any place in their class or module."""
+    """Whether a block holds only functions and classes, which can go anywhere in their class or module."""
     depth = depth_of(block)
     heads = [line.lstrip() for line in block if is_code(line) and indent_of(line) <= depth]
     starts = (b"@", b"def ", b"async def ", b"class ", b")")
@@ -99,7 +99,7 @@ def _is_definitions(block: Lines) -> bool:
 
 
 def _beside_neighbours(change: LineChange, alignment: Alignment) -> Iterator[_Gap]:
-    """Just above the line that followed it, or just below the one that came before."""
+    """Yields places for an insertion, the best first: beside the old line after it, or the one before."""
     old, now, at = alignment.old.lines, alignment.new.lines, change.start
     depth, options = depth_of(change.new), []
     for step in (1, -1):
@@ -123,12 +123,15 @@ def _beside_neighbours(change: LineChange, alignment: Alignment) -> Iterator[_Ga
 
 
 def _is_anchor(index: int, found: int, step: int, alignment: Alignment) -> bool:
-    """A lone bracket counts only if the line beyond it stayed with it."""
+    """Whether an old line's new position is sure enough to insert beside.
+
+    A line such as a lone bracket counts only if the line beyond it stayed with it.
+    """
     return is_distinctive(alignment.old.lines[index]) or alignment.line(index + step) == found + step
 
 
 def _among_definitions(change: LineChange, alignment: Alignment) -> Iterator[_Gap]:
-    """For a whole function or class: the nearest gap between two statements of its class or module."""
+    """Yields places for an added function or class: beside others at its depth, the nearest first."""
     if not _is_definitions(change.new) or alignment.new.tree is None:
         return
     now, depth = alignment.new.lines, depth_of(change.new)
@@ -144,7 +147,10 @@ def _among_definitions(change: LineChange, alignment: Alignment) -> Iterator[_Ga
 
 
 def _same_kind_of_place(change: LineChange, alignment: Alignment, position: int, lines: Lines) -> bool:
-    """A statement must land between statements, and an argument or entry in brackets like its old ones."""
+    """Whether `position` in the new build is the same kind of place as the insertion had in the old.
+
+    A statement must land between statements, and an argument or entry in brackets like its old ones.
+    """
     old, new = alignment.old, alignment.new
     if old.tree is None or new.tree is None or not any(map(is_code, lines)):
         return True

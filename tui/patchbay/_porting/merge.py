@@ -33,7 +33,10 @@ LineSpan = tuple[int, int]
 def merge_file(
     path: str, old: bytes | None, patched: bytes | None, build: NewBuild, spans: Sequence[LineSpan] = ()
 ) -> list[PortedHunk]:
-    """`spans` are the old lines of a diff's own hunks, so that the hunks here are the ones that it has."""
+    """Merges the change from `old` to `patched` into the new build, and returns each hunk's outcome.
+
+    `spans` are the old lines of a diff's own hunks, so that the hunks here are the ones that it has.
+    """
     if old == patched:
         return []
     new = build.outline(path)
@@ -96,7 +99,10 @@ def _with(changes: list[LineChange], old: Lines, start: int, end: int) -> Lines:
 
 
 def _all_upstream(changes: list[LineChange], old: Lines, alignment: Alignment | None) -> list[PlacedChange]:
-    """Judged together, since two diffs may cut the same change into different pieces."""
+    """Returns one upstream placement if the new build has all these changes; else nothing.
+
+    They are judged together, since two diffs may cut the same change into different pieces.
+    """
     if alignment is None or alignment.new.path != alignment.old.path:
         return []
     low, high, first, last = alignment.stretch(changes[0].start, changes[-1].end)
@@ -172,7 +178,10 @@ def _has_left(change: LineChange, alignment: Alignment) -> bool:
 def _in_its_own_function(
     change: LineChange, placed: PlacedChange, alignment: Alignment, build: NewBuild
 ) -> PlacedChange:
-    """Lines can match in a look-alike function, and a merge by lines alone would patch that one."""
+    """Checks that a change landed in its own function, and if not, moves it or flags it.
+
+    Lines can match in a look-alike function, and a merge by lines alone would patch that one.
+    """
     assert placed.replacement
     was, now = scopes(change, alignment, placed.replacement.start)
     if was == now:
@@ -215,7 +224,7 @@ def _excerpt(
 
 
 def _whole_file(path: str, old: bytes | None, patched: bytes | None, new: Outline | None) -> PortedHunk:
-    """A file that the patch adds or deletes, or a binary one."""
+    """Ports a file that the patch adds or deletes, or a binary one, as a single hunk."""
     lines = new.lines if new else []
     now = b"".join(lines) if new else None
     if now == old:

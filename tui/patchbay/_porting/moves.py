@@ -18,7 +18,7 @@ MAX_FILES_WITH_NAME = 8
 
 class NewBuild(Protocol):
     def outline(self, path: str) -> Outline | None:
-        """None if there is no such file."""
+        """The outline of a file of the new build. None if there is no such file."""
 
     def files_with(self, text: bytes, package: str) -> list[str]:
         """The package's Python files that hold this text."""
@@ -52,7 +52,10 @@ def renamed_file(old: Outline, build: NewBuild) -> Outline | None:
 
 
 def holding(change: LineChange, old: Outline) -> list[DefinitionSpan]:
-    """Lines that are added at the end of a definition belong to it if they are indented under it."""
+    """The functions and classes of the old file that hold a change, the innermost first.
+
+    Lines that are added at the end of a definition belong to it if they are indented under it.
+    """
     end = change.start if change.start == change.end else change.end
     while end > 0 and not old.lines[end - 1].strip():
         end -= 1
@@ -75,7 +78,10 @@ def _inside(change: LineChange, definition: DefinitionSpan, old: Outline) -> Lin
 def _whereabouts(
     definition: DefinitionSpan, old: Outline, build: NewBuild
 ) -> Iterator[tuple[Outline, DefinitionSpan]]:
-    """At most one place: where two are as likely, a choice between them would be a guess."""
+    """Yields the file and span where an old function or class is in the new build.
+
+    It yields at most one: where two are as likely, a choice between them would be a guess.
+    """
     body, names = old.lines[definition.start : definition.end], definition.names
 
     def share(option: tuple[Outline, DefinitionSpan]) -> float:
@@ -110,7 +116,10 @@ def _whereabouts(
 def _in_other_files(
     definition: DefinitionSpan, old: Outline, build: NewBuild
 ) -> list[tuple[Outline, DefinitionSpan]]:
-    """Under its full name; or, for a method, under a name that nothing else in the package has."""
+    """Finds a definition in the package's other files, by its full name.
+
+    Failing that, a method is found by its own name, if only one file defines that.
+    """
     names = definition.names
     top = next(each for each in old.definitions if each.names == names[:1])
 

@@ -14,7 +14,10 @@ Lines = list[bytes]
 
 
 class PortOutcome(Enum):
-    """A hunk of several changes takes the last of these that any of them has."""
+    """How a change carries over to the new build, from best to worst.
+
+    A hunk of several changes takes the last of these that any of them has.
+    """
 
     UPSTREAM = "upstream"  # the new build has it, so it is dropped
     FITS = "fits"
@@ -88,7 +91,10 @@ def any_overlap(replacements: list[Replacement]) -> bool:
 
 
 def replaced(files: Files, replacements: Iterable[Replacement]) -> dict[str, bytes | None]:
-    """The files that these change. Insertions at one place keep their order."""
+    """Returns the new contents of the files that the replacements change.
+
+    Insertions at one place keep their order.
+    """
     by_path: dict[str, list[Replacement]] = {}
     for each in replacements:
         by_path.setdefault(each.path, []).append(each)

@@ -27,14 +27,14 @@ class Outline:
 
     @cached_property
     def tree(self) -> ast.Module | None:
-        """None for a file that is not Python, or does not parse."""
+        """The syntax tree. None for a file that is not Python, or does not parse."""
         if not self.path.endswith((".py", ".pyi")):
             return None
         return tree_of(b"".join(self.lines))
 
     @cached_property
     def definitions(self) -> list[DefinitionSpan]:
-        """Each before those inside it."""
+        """Every function and class in the file, each before those inside it."""
         return [
             DefinitionSpan(names, _start(node), node.end_lineno or 0, isinstance(node, ast.ClassDef))
             for node, names in self._statements
@@ -46,11 +46,14 @@ class Outline:
         return [each for each in reversed(self.definitions) if each.start <= start and end <= each.end]
 
     def splits_a_statement(self, position: int) -> bool:
-        """Whether a line put here would be inside brackets or a string, or part a decorator from its own."""
+        """Whether a line put here would be inside brackets or a string, or just after a decorator."""
         return any(_start(node) < position < _head_end(node) for node, _ in self._statements)
 
     def runs_only_one_of(self, first: int, second: int) -> bool:
-        """Whether two lines, in order, are in rival branches, or the first one's leaves the function."""
+        """Whether at most one of two lines can run.
+
+        That is so if they are in alternative branches, or the branch of `first` ends in `return` or `raise`.
+        """
         for node, _ in self._statements:
             branches = _branches(node)
             own = next((block for block in branches if _holds(block, first)), None)

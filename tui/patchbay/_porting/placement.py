@@ -45,7 +45,10 @@ def scopes(change: LineChange, alignment: Alignment, at: int) -> tuple[tuple[str
 
 
 def _as_upstream(change: LineChange, alignment: Alignment) -> PlacedChange | None:
-    """The new build has the patch's lines at this place, and not the ones that they replace."""
+    """Detects that the new build has the patch's lines at this place, and not the ones that they replace.
+
+    The outcome is upstream if that is sure, and review if not. None if they are not there.
+    """
     start, end, new = change
     old, path = alignment.old.lines, alignment.new.path
     low, high, first, last = alignment.stretch(start, end)
@@ -78,7 +81,7 @@ def _positions(lines: Lines, block: Lines) -> list[int]:
 
 
 def _on_same_lines(change: LineChange, alignment: Alignment) -> PlacedChange | None:
-    """The lines that the patch replaces are still there, in one piece."""
+    """Proposes a place for the change if the lines that it replaces are still there, in one piece."""
     start, end, new = change
     old, now = alignment.old.lines, alignment.new.lines
     first = alignment.same_line(start)
@@ -100,7 +103,7 @@ def _on_same_lines(change: LineChange, alignment: Alignment) -> PlacedChange | N
 
 
 def _on_edited_lines(change: LineChange, alignment: Alignment) -> PlacedChange | None:
-    """Both sides changed these lines."""
+    """Proposes a token-by-token merge where the patch and the new build changed the same lines."""
     start, end, new = change
     old, now = alignment.old.lines, alignment.new.lines
     places = [alignment.loose_stretch(start, end)]

@@ -1,4 +1,4 @@
-"""Lets a guess through as a proposal only if the code around it keeps its shape."""
+"""Turns a guessed place into a proposal to review, unless it would alter how the code around it runs."""
 
 from __future__ import annotations
 
@@ -30,7 +30,11 @@ def proposal(
     why: str,
     trim: bool = False,
 ) -> PlacedChange | None:
-    """`lines` are to replace the new build's from `first` to `last`. With `trim`, some may be unchanged."""
+    """Proposes `lines` in place of the new build's lines from `first` to `last`.
+
+    None if they would land in another function, or have new side effects on the code around them. With
+    `trim`, unchanged lines at either end are left out.
+    """
     old, now = alignment.old.lines, alignment.new.lines
     before = _TrialFile(old, change.start, change.end, change.new)
     after = _TrialFile(now, first, last, lines)
@@ -65,13 +69,16 @@ class _TrialFile:
         return [header for header in headers if header.startswith(_CONDITIONS)]
 
     def _header(self, index: int) -> bytes:
-        """A line such as `if (` says nothing without the next."""
+        """The line that opens a block, joined with the next if it ends in a bracket, as `if (` does."""
         line = self.lines[index].strip()
         following = b"".join(self.lines[index + 1 : index + 2]).strip()
         return line + following + b" ..." if line.endswith(b"(") else line
 
     def harms(self) -> set[str]:
-        """Side effects on other code. A proposal may have only those that the patch had in the old build."""
+        """The change's side effects on control flow, such as making the code after it unreachable.
+
+        A proposal may have only those that the patch had in the old build.
+        """
         harms = set()
         if any(map(is_code, self.new)) and is_unreachable(self.lines, self.start, depth_of(self.new)):
             harms.add("never runs")

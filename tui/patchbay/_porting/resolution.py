@@ -45,7 +45,10 @@ class EditorText(NamedTuple):
 
 
 class Resolution:
-    """`files` are the new build's, for every path that a hunk may change."""
+    """Tracks the answers for a port's hunks, and builds the merged files.
+
+    `files` are the new build's, for every path that a hunk may change.
+    """
 
     def __init__(
         self,
@@ -62,7 +65,10 @@ class Resolution:
         self._checked: dict[int, list[Replacement]] | None = None
 
     def views(self) -> list[HunkView]:
-        """Checked afresh after each answer, since dropping one hunk can break another."""
+        """Returns each hunk as it stands.
+
+        The result is checked afresh after each answer, since dropping one hunk can break another.
+        """
         in_use: dict[int, list[Replacement]] = {}
         held: dict[int, str] = {}
         for number in range(len(self.hunks)):
@@ -89,7 +95,7 @@ class Resolution:
         self.answers[number] = answer._replace(excused=tuple(fault.key for fault in faults))
 
     def take_proposals(self) -> None:
-        """Only proposals that pass the checks."""
+        """Accepts every open proposal that passes the checks."""
         for view in self.views():
             if view.is_open and view.outcome is PortOutcome.REVIEW:
                 self.answers[view.number] = Answer(Decision.TAKEN)
@@ -109,7 +115,10 @@ class Resolution:
         return EditorText(path, content, next(marked, start) + 1)
 
     def edit(self, number: int, content: bytes) -> None:
-        """Takes what became of `editor_text`. A text that still has markers is kept, and stays open."""
+        """Records `content`, the edited `editor_text`, as the hunk's answer.
+
+        A text that still has markers is kept, and the hunk stays open.
+        """
         text = self.editor_text(number)
         assert text
         before, lines = self.files[text.path], lines_of(content)
@@ -121,7 +130,7 @@ class Resolution:
         self.answers[number] = Answer(Decision.EDITED, (*made, *filter(_is_unmarked, elsewhere)))
 
     def _replacements(self, number: int) -> list[Replacement] | None:
-        """None while the hunk has no place."""
+        """What the hunk would change in the new build, given its answer. None while it is in conflict."""
         hunk, answer = self.hunks[number], self.answers.get(number)
         if answer and answer.choice is not Decision.TAKEN:
             return list(answer.replacements) if all(map(_is_unmarked, answer.replacements)) else None

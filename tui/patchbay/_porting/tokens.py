@@ -23,7 +23,7 @@ class _TokenChange(NamedTuple):
 
 
 def likeness(one: bytes, other: bytes) -> float:
-    """From 0 to 1, by the words that two texts share."""
+    """How alike two texts are, from 0 to 1, by the words that they share."""
     first, second = (set(re.findall(rb"\w+", text)) for text in (one, other))
     return 2 * len(first & second) / (len(first) + len(second)) if first and second else 0.0
 
@@ -34,7 +34,10 @@ def same_code(one: bytes, other: bytes) -> bool:
 
 
 def merge_tokens(old: bytes, patched: bytes, new: bytes) -> bytes | None:
-    """None if both sides changed one token, or tokens that are next to each other."""
+    """Merges two edits of `old`, token by token.
+
+    None if both sides changed one token, or tokens that are next to each other.
+    """
     base, ours, theirs = (_TOKEN.findall(text) for text in (old, patched, new))
     if max(len(base), len(ours), len(theirs)) > MAX_TOKENS:
         return None
@@ -62,14 +65,14 @@ def _changes(base: list[bytes], side: list[bytes]) -> list[_TokenChange]:
 
 
 def _both_add_items(one: _TokenChange, other: _TokenChange) -> bool:
-    """As when each side adds an argument at the end of one call."""
+    """Whether both changes only insert a comma and more, as when each adds an argument to one call."""
     return all(each.start == each.end and each.new[0] == b"," for each in (one, other))
 
 
 def _brings_back(
     own: list[_TokenChange], upstream: list[_TokenChange], base: list[bytes], theirs: list[bytes]
 ) -> bool:
-    """Whether the patch copies a name that upstream replaced here, so the copy would be left as it was."""
+    """Whether the patch adds a use of a name that the new build has removed from these lines."""
     gone = {token for change in upstream for token in base[change.start : change.end]} - set(theirs)
     return any(token in gone and token.decode("latin-1").isidentifier() for each in own for token in each.new)
 

@@ -69,7 +69,7 @@ def merge_hunk(path: str, hunk: Hunk, build: NewBuild) -> list[PortedHunk]:
 
 
 def merge_text(path: str, old: str, patched: str, build: NewBuild) -> list[PortedHunk]:
-    """For a `replace` edit, whose text may start and end in the middle of a line."""
+    """Ports a `replace` edit, whose text may start and end in the middle of a line."""
     new = build.outline(path)
     text = decode(b"".join(new.lines) if new else b"")
     spans = text.find_all(patched) if patched and old in patched else []
@@ -100,7 +100,7 @@ def merge_text(path: str, old: str, patched: str, build: NewBuild) -> list[Porte
 
 
 def lost(path: str, old: Lines, patched: Lines, new: Outline | None, near: int, why: str) -> PortedHunk:
-    """A conflict with no known place. The editor will open at `near`."""
+    """Returns a conflict for a hunk that has no known place. The editor will open at `near`."""
     marked, shown = None, None
     if new:
         near = min(near, len(new.lines))
@@ -129,7 +129,10 @@ def _doubted(hunks: list[PortedHunk], path: str, why: str) -> list[PortedHunk]:
 
 
 def _is_sure(window: _Window, old: Lines, new: Lines) -> bool:
-    """A missing line that heads a function, or is elsewhere in the file, points to a look-alike."""
+    """Whether a window matches the hunk well enough to merge there without a review.
+
+    A missing line that heads a function, or is elsewhere in the file, points to a look-alike.
+    """
     code = [line for line in old if is_code(line) and is_distinctive(line)]
     missing = [line for line in window.missing if is_code(line)]
     elsewhere = {line.strip() for line in new}

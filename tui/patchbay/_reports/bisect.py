@@ -23,7 +23,7 @@ def verdict_report(found: Bisection) -> Report:
 
 
 def runs_report(found: Bisection) -> Report:
-    """For a front end that did not show the runs as they ended."""
+    """Lists a bisection's runs, for a front end that did not show them as they ended."""
     report: Report = [
         Paragraph(run_sentence(run), "good" if run.verdict == "passes" else "bad", 2) for run in found.runs
     ]

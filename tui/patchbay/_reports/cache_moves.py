@@ -34,7 +34,10 @@ def moves_report(environment: Environment, moves: Sequence[CacheMoves]) -> Repor
 
 
 def late_entries_hint(serving: Serving, moves: Sequence[CacheMoves]) -> Hint | None:
-    """vLLM fills its cache as it starts, so a young server may yet add entries built from the old code."""
+    """Advises setting the cache aside again, if a server may still be starting with the old code.
+
+    A server fills its cache as it starts, so it may yet add entries built from that code.
+    """
     starts = [server.process.started for server in serving.servers if server.restart_needed]
     if serving.files_as_started or not starts or time.time() - max(starts) > MAX_START_SECONDS:
         return None

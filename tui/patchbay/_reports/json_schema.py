@@ -21,7 +21,7 @@ Json = dict[str, Any]
 
 
 class JsonText:
-    """Messages that become one JSON string when it is printed, which is when their commands get a scope."""
+    """Messages that become one JSON string on printing, when their commands get --on and --env."""
 
     def __init__(self, messages: list[Message], separator: str = " ") -> None:
         self._messages = messages

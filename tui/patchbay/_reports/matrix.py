@@ -23,7 +23,10 @@ def cell_json(cell: Cell) -> Json:
 
 
 def matrix_report(columns: Sequence[Column], width: int | None) -> Report:
-    """Of the releases that could be read. A table wider than `width` comes in several blocks."""
+    """The table of states, and the reasons, for the releases that could be read.
+
+    A table wider than `width` comes in several blocks.
+    """
     judged = [column for column in columns if not column.error]
     return [*_table(judged, width), *_reasons(judged)] if judged else []
 

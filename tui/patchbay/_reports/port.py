@@ -30,7 +30,7 @@ def heading(port: PatchPort) -> Report:
 
 
 def tally(port: PatchPort) -> str:
-    """As in "21 of 23 hunks carry over: 20 fit, 1 merged. 2 conflict"."""
+    """Counts a port's hunks, as in "21 of 23 hunks carry over (20 fit, 1 merged); 2 in conflict"."""
     views = port.hunks
     carried = [view for view in views if not view.is_open and view.choice is not Decision.DROPPED]
     words = {PortOutcome.FITS: "fit", PortOutcome.MERGED: "merged", PortOutcome.UPSTREAM: "upstream"}

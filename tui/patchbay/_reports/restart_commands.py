@@ -10,7 +10,10 @@ from patchbay._transports.link import Link
 
 
 def ways_to_restart(link: Link, processes: list[Process]) -> list[tuple[str, str]]:
-    """Each a sentence and its command. Workers end with their server, so they need none of their own."""
+    """Returns a sentence and a restart command for each supervisor of these processes.
+
+    Workers end with their server, so they need none of their own.
+    """
     servers = [each for each in processes if "::" not in each.title]
     others = [each for each in processes if not each.title.startswith("ray::")]
     if not others:

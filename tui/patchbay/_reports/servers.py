@@ -29,7 +29,7 @@ def describe_servers(servers: Sequence[Server], files_as_started: bool = False) 
 
 
 def restart_report(environment: Environment, serving: Serving, indent: int = 0) -> Report:
-    """Empty unless a server started before the last change."""
+    """Says which servers started before the last change, and how to restart them. Empty if none did."""
     older = [server.process for server in serving.servers if server.restart_needed]
     if not older:
         return []

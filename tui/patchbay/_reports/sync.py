@@ -8,7 +8,7 @@ from patchbay._target.core.text import count
 
 
 def unmanaged_lines(wanted: PatchSet) -> Report:
-    """Shown on every sync and every check."""
+    """The set's notes, and the effects that Patchbay does not manage. Shown on every sync and check."""
     report = prose(wanted.notes)
     if wanted.unmanaged:
         report.append(Paragraph("Unmanaged, so neither done nor checked by Patchbay:", "warning"))

@@ -1,4 +1,4 @@
-"""A moment in few characters."""
+"""Formats a time in few characters."""
 
 from __future__ import annotations
 

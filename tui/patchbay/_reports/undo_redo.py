@@ -13,7 +13,10 @@ _WORDS = {State.PATCHED: "back on", State.PRISTINE: "off"}
 
 
 def describe_entry(entry: HistoryEntry) -> str:
-    """An undo or a redo names the entry that it stepped over, as in "undo revert rope-fix (#3)"."""
+    """A history entry's summary.
+
+    An undo or a redo adds the number of the entry that it acted on, as in "undo revert rope-fix (#3)".
+    """
     return entry.summary if entry.steps is None else f"{entry.summary} (#{entry.steps})"
 
 

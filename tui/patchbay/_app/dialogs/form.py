@@ -111,7 +111,7 @@ class FormDialog(Dialog[Answer]):
             await field.take(press)
 
     async def _complete(self) -> None:
-        """Goes on to the next field once there is nothing more to add or to show."""
+        """Completes the path in this field, or goes to the next field if there is nothing to add or show."""
         spec = self.fields[self._at]
         field = self._inputs[spec.name]
         typed = field.value

@@ -15,7 +15,10 @@ class Completion(NamedTuple):
 
 
 def complete(typed: str, several: bool = False) -> Completion:
-    """With `several`, the field holds shell words, and the last one is completed."""
+    """Completes a typed path as far as it is certain, and lists the names that still fit.
+
+    With `several`, the field holds shell words, and the last one is completed.
+    """
     whole = _complete(typed)
     if not several or " " not in typed or whole != Completion(typed, []):
         return whole

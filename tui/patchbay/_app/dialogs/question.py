@@ -69,7 +69,7 @@ async def complain(shell: Shell, error: PatchbayError, choices: Sequence[Choice]
 
 
 async def consent(shell: Shell, question: str, details: list[str], exhibits: dict[str, bytes]) -> bool:
-    """Only a y that was typed after the question was asked consents."""
+    """Asks a yes-or-no question, and returns whether the answer is yes. Keys typed before it do not count."""
     lines = [*paragraphs([question], "strong"), *paragraphs(details)]
     yes, read = Choice("y", "yes"), Choice("s", "show it")
     while True:

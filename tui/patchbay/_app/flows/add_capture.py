@@ -34,7 +34,10 @@ _TITLE = FormField("title", "Title", hint="a line to show beside it", optional=T
 
 
 async def add(shell: Shell, changed: bool = False) -> None:
-    """With `changed`, it takes no source: mods that were added before, and have changed, are added again."""
+    """Asks for a diff, script, mod or recipe, and adds it to the catalog as patches.
+
+    With `changed`, it takes no source: mods that were added before, and have changed, are added again.
+    """
     session = shell.session
 
     async def adopt(given: dict[str, str]) -> tuple[Adopted | list[Attempt], str]:
@@ -199,7 +202,7 @@ async def new(shell: Shell) -> None:
 
 
 def _sources(text: str) -> list[str]:
-    """As a shell would read it, except that one path may have spaces."""
+    """Splits the Source field into words and expands them as a shell would. One path may have spaces."""
     is_one_path = os.path.lexists(os.path.expanduser(text))
     words = [os.path.expanduser(word) for word in ([text] if is_one_path else as_words(text))]
     if "-" in words:

@@ -92,7 +92,7 @@ def _downloads(shell: Shell, intent: Intent) -> bool:
 
 
 async def roll_back(shell: Shell, patch_id: str) -> None:
-    """At once, unless it would overwrite drift or take another patch with it."""
+    """Reverts a patch at once, or after a review if that overwrites drift or takes another patch off."""
     intent = Intent(off=(patch_id,))
     try:
         await write_now(

@@ -30,7 +30,7 @@ async def pasted(shell: Shell, text: str) -> None:
 
 
 async def _read(shell: Shell, given: str) -> list[Blame]:
-    """One for each node, since a log does not say which it came from."""
+    """Reads the log, and returns the suspects on each node, since a log does not say which it came from."""
     session = shell.session
 
     def inquire(dialogue: Dialogue) -> list[Blame]:

@@ -8,7 +8,7 @@ from patchbay._planning.change.intent import Intent
 
 
 async def copy_command(shell: Shell) -> None:
-    """For what is staged; else for the last action; else for toggling the selected patch."""
+    """Copies the command for what is staged; else for the last action; else to toggle the selected patch."""
     session, patch_id = shell.session, shell.home.selected
     if session.staged:
         command = session.command_for(session.staged_intent, patch_set=session.staged_set)

@@ -60,7 +60,10 @@ async def review(
     command: Callable[[bool], str] | None,
     warnings: Sequence[str] = (),
 ) -> bool:
-    """Whether it was written. `command` gives the command line that does it, with or without verifying."""
+    """Plans a write, shows it for review, and commits it if approved.
+
+    Returns whether it was written. `command` gives the command line that does it, with or without verifying.
+    """
     shown = list(warnings)
 
     def prepare(dialogue: Dialogue) -> tuple[list[Write], Document]:
@@ -112,7 +115,7 @@ async def write_now(shell: Shell, label: str, plan: PlanTask, command: str) -> N
 
 
 class _UnseenStepError(PatchbayError):
-    """Undo or redo would step over another entry than the operator has reason to expect."""
+    """Raised when undo or redo would act on a different history entry than the operator expects."""
 
     def __init__(self, node: str) -> None:
         super().__init__("Another write has changed the history.")

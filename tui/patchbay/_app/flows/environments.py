@@ -91,7 +91,7 @@ async def reread(shell: Shell) -> None:
 
 
 async def connect(shell: Shell) -> bool:
-    """Whether an environment was opened."""
+    """Asks for targets and connects to them. Returns whether an environment was opened."""
     about = (
         "A target is docker:NAME, podman:NAME, ssh:HOST, ssh:HOST/docker:NAME, image:NAME, local, or a saved "
         "@SET. Name several, with spaces between, to change them together as nodes."
@@ -121,7 +121,7 @@ async def _find(shell: Shell, targets: list[str], path: str | None) -> Found:
 
 
 async def _open_found(shell: Shell, found: Found) -> bool:
-    """It asks which, where a target has several."""
+    """Opens the environments that were found, asking which if a target has several."""
     shell.session.connected += found.environments
     if len({each.link for each in found.environments}) == len(found.environments):
         return await open_on(shell, found.environments)

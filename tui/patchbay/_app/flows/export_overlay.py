@@ -28,7 +28,7 @@ _LOCAL_FILE = FormField(
 
 
 def _patches(shell: Shell) -> FormField:
-    """Those that are on or staged to be, or else the selected one."""
+    """The Patches field, filled in with those that are on or staged to be, or else the selected one."""
     session = shell.session
     wanted = dict.fromkeys(session.view.applied, True) | session.staged
     ids = [each for each, on in wanted.items() if on] or [shell.home.selected or ""]

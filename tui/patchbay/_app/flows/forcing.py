@@ -11,7 +11,10 @@ FORCE = Choice("f F", "force, after a review")
 
 
 async def wants_force(shell: Shell, error: PatchbayError, verb: str) -> bool:
-    """Shows the refusal with that choice. Raises it again if it does not advise `verb --force`."""
+    """Shows a refusal, and returns whether the operator chose to force the write.
+
+    Raises the error again if it does not advise `verb --force`.
+    """
     hints = [each for each in (*error.steps, *error.details) if isinstance(each, Hint)]
     if not any(each.verb == verb and "--force" in each.flags for each in hints):
         raise error

@@ -22,7 +22,7 @@ from patchbay._reports.port import result_report
 
 
 async def port(shell: Shell, patch_id: str) -> None:
-    """Patches that it needs are carried over first."""
+    """Ports a patch to this build, with a review of its hunks. Patches that it needs are ported first."""
     session = shell.session
 
     def start(dialogue: Dialogue) -> list[str]:

@@ -13,7 +13,10 @@ MAX_DETAILS = 2
 
 
 def toggle(shell: Shell) -> None:
-    """Where the nodes disagree, it goes round: on everywhere, off everywhere, as it is."""
+    """Stages the selected patch to go on or come off, or unstages it.
+
+    Where the nodes disagree, it cycles: on everywhere, off everywhere, as it is.
+    """
     session, patch_id = shell.session, shell.home.selected or ""
     ways = [None, *(on for on in (True, False) if session.view.would_change(patch_id, on))]
     staged = dict(session.staged)
@@ -31,7 +34,10 @@ def unstage(shell: Shell) -> None:
 
 
 def _warn_if_refused(shell: Shell, intent: Intent) -> None:
-    """It stays staged even so: another toggle, or a choice in the review, may clear the way."""
+    """Plans what is staged in the background, and warns if it would be refused.
+
+    It stays staged even so: another toggle, or a choice in the review, may clear the way.
+    """
     session, view = shell.session, shell.session.view
 
     def plan(_: object) -> PatchbayError | None:

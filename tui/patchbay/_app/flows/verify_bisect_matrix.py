@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 async def verify(shell: Shell, patch_id: str | None) -> None:
-    """With no id, every applied patch."""
+    """Verifies a patch, or with no id every applied patch, and shows the results."""
     session, ids = shell.session, [patch_id] if patch_id else []
 
     def prove(dialogue: Dialogue) -> list[tuple[status.Reading, list[Proof]]]:

@@ -1,1 +1,1 @@
-"""Keys, strictly in order."""
+"""Reads keys, pastes and clicks, and hands them to the pages strictly in order."""

@@ -37,7 +37,7 @@ class Action(NamedTuple):
 
 
 def unless(possible: object, reason: str) -> str | None:
-    """For an action's `why_not`."""
+    """Returns `reason` if the action is not possible, and else None: a value for `Action.why_not`."""
     return None if possible else reason
 
 

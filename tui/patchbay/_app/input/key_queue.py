@@ -59,5 +59,8 @@ class Keyboard:
         return self._waiting.popleft()
 
     def forget_typed_ahead(self, but: str = "") -> None:
-        """Keys typed before a surprise were meant for something else, and must not answer it."""
+        """Drops all queued input except presses of the key `but`.
+
+        Keys typed before an unexpected question were meant for something else, and must not answer it.
+        """
         self._waiting = deque(item for item in self._waiting if isinstance(item, Press) and item.key == but)

@@ -102,7 +102,7 @@ class AuditPage(ListPage[None]):
         await self._show_node()
 
     def use_sources(self, sources: OriginalSources) -> None:
-        """More originals may now be available, for diffs and counts."""
+        """Switches to these sources of original files, and refreshes the line counts and the diff."""
         self.sources = sources
         self.shell.in_background("counts", partial(line_counts, self.found, sources), self._show_counts)
         self.show_detail()
@@ -175,7 +175,7 @@ class AuditPage(ListPage[None]):
         self._list("" if changed and wanted else self.selected.key)
 
     def _fold(self) -> None:
-        """On a file, it folds what the file is in."""
+        """Folds or unfolds the selected heading. On a file, it folds the heading that the file is under."""
         here = self.selected
         above = reversed(self._listed[: self.rows.cursor])
         heading = here if here.children else next(row for row in above if row.depth < here.depth)

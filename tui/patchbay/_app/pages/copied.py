@@ -13,7 +13,10 @@ async def copy_shell_line(shell: Shell, what: str, command: str) -> None:
 
 
 def continued(command: str, width: int) -> str:
-    """Folded as a shell reads it. Pasted with plain line breaks, its first line would run without --env."""
+    """Wraps a command with backslashes, so that a shell still reads it as one.
+
+    Pasted with plain line breaks, its first line would run without --env.
+    """
     lines, quote = [], ""
     for start, end in folds(command, max(width, 8)):
         line = "'" if quote == "'" else ""

@@ -26,7 +26,10 @@ CONTEXTS = (0, 1, 3, 6, 12, 25, 50, 100, 1_000_000)
 
 
 def diff_actions(page: Page[Any], pane: DocumentPane, ready: Callable[[], Awaitable[None]]) -> list[Action]:
-    """`ready` waits for a diff that is still being worked out."""
+    """The actions for moving through a diff, changing how it is shown, and copying it.
+
+    `ready` waits for a diff that is still being worked out.
+    """
     shell = page.shell
 
     def on_diff(act: Callable[..., object], *args: object) -> Callable[[], Awaitable[None]]:
@@ -116,7 +119,7 @@ class DocumentPage(Page[Answer]):
         return super().going_back()._replace(keys="escape left")
 
     async def _at_once(self) -> None:
-        """Its document is there from the start."""
+        """Does nothing: it is the `ready` of `diff_actions` for a document that is already loaded."""
 
     async def _search(self) -> None:
         await self.prompt("Search", "", self._seek)
@@ -135,7 +138,7 @@ class DocumentPage(Page[Answer]):
 
 
 class CopiedPage(DocumentPage[None]):
-    """Copied text is also shown, since tmux by default drops what is sent to the clipboard."""
+    """Shows text that was copied, since tmux by default drops what is sent to the clipboard."""
 
     def __init__(self, what: str, text: str) -> None:
         super().__init__("", Document(paragraphs([text.removesuffix("\n")])))

@@ -220,7 +220,7 @@ class EnvironmentsPage(ListPage[bool]):
 
 
 def _saved_sets() -> tuple[dict[str, tuple[str, ...]], dict[str, PatchbayError]]:
-    """Those that can be read, and those that cannot."""
+    """Returns the saved sets of targets by @NAME, and the error for each that cannot be read."""
     sets, broken = {}, {}
     for name in target_sets.set_names():
         try:

@@ -74,7 +74,7 @@ def _joined(groups: list[list[Line]]) -> list[Line]:
 
 
 def _laid_out(groups: list[list[Line]], width: int) -> list[Line]:
-    """In two columns of like height, where they fit."""
+    """Lays the groups out in two columns of similar height, or in one if two do not fit."""
     cut = min(range(1, len(groups)), key=lambda at: max(len(_joined(groups[:at])), len(_joined(groups[at:]))))
     left, right = _joined(groups[:cut]), _joined(groups[cut:])
     start = max(map(width_of, left)) + COLUMN_GAP

@@ -61,7 +61,7 @@ class ListPage(Page[Answer]):
         raise NotImplementedError
 
     def list_width(self, width: int) -> int | None:
-        """None puts the list above the document."""
+        """The list's width when it is beside the document. None puts the list above the document."""
         return width * 2 // 5 - 6 if width >= BESIDE_FROM else None
 
     def body(self) -> ComposeResult:

@@ -65,7 +65,7 @@ class Page(Screen[None], Answerable[Answer], inherit_bindings=False):
         """Runs once the page shows, before its first key."""
 
     def follow_disk(self) -> None:
-        """The session has a new view, by a write of our own or of another's."""
+        """Called when the session has a new reading of the disk, after a write by this app or another."""
 
     def own_actions(self) -> list[Action]:
         return []
@@ -96,7 +96,10 @@ class Page(Screen[None], Answerable[Answer], inherit_bindings=False):
         self.message.tell(lines)
 
     def in_background(self, group: str, work: Callable[[], Coroutine[None, None, None]]) -> Worker[None]:
-        """Cancelling the group, or leaving the page, keeps a stale result from being drawn."""
+        """Runs `work` as a worker in the named group.
+
+        Cancelling the group, or leaving the page, keeps a stale result from being drawn.
+        """
         return self.run_worker(work, name=group, group=group)
 
     async def keeping_message(self, work: Callable[[], Awaitable[None]]) -> None:
@@ -122,7 +125,7 @@ class Page(Screen[None], Answerable[Answer], inherit_bindings=False):
             await self.type(press)
 
     async def type(self, press: Press) -> None:
-        """A key that no action has."""
+        """Handles a key or a paste that no action takes. By default it says where that would work."""
         if press.key == "paste":
             self.say([[("To find the patch behind a crash, paste its log on the patch list.", "warning")]])
         for action in self.shell.menu():

@@ -67,7 +67,7 @@ class PatchesPage(ListPage[None]):
         return self.ids[self.rows.cursor] if self.ids else None
 
     def start_over(self) -> None:
-        """For newly opened environments: the cursor goes to the patch that most likely needs taking off."""
+        """Resets the list for newly opened environments, with the cursor on the patch applied last."""
         self.ids, self._filter = [], ""
         self.rows.fill(0)
         self._draw(self.shell.session.view.applied_last())
@@ -168,7 +168,10 @@ class PatchesPage(ListPage[None]):
         return Detail(f"{patch_id} on {name}" if name else patch_id, head, (survey, patch_id, whole), load)
 
     def _diff(self, node: Node, patch_id: str, below: list[Line]) -> list[DocumentItem]:
-        """On a worker's thread, after the first frame: it may have to load LibCST."""
+        """Builds a patch's diff, with the ways to force it if it is drifted.
+
+        It runs on a worker's thread, after the first frame, since it may have to load LibCST.
+        """
         from patchbay._planning.comparison import of_patch
 
         assert node.reading and node.forcing is not None

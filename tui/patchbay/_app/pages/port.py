@@ -35,7 +35,7 @@ class PortPage(ListPage[bool]):
         self._show()
 
     def _show(self) -> None:
-        """The cursor goes on to the next hunk that needs an answer."""
+        """Redraws the hunks and the summary, and moves the cursor to the next hunk that needs an answer."""
         self._hunks, here = self._port.hunks, self.rows.cursor
         waiting = [at for at, hunk in enumerate(self._hunks) if hunk.is_open]
         self.rows.fill(len(self._hunks), min(waiting, key=lambda at: (at < here, at), default=here))

@@ -58,7 +58,10 @@ class ReviewPage(DocumentPage[Approval]):
 
 
 def review_document(writes: Sequence[Write], warnings: Sequence[str]) -> Document:
-    """Nodes that get the same bytes share one diff."""
+    """Builds the review: warnings, summaries, checks and diffs.
+
+    Nodes that get the same bytes share a diff.
+    """
     names = node_names([write.environment for write in writes])
     alike: dict[tuple[str, tuple[Change, ...]], list[int]] = {}
     for number, write in enumerate(writes):
@@ -80,7 +83,7 @@ def review_document(writes: Sequence[Write], warnings: Sequence[str]) -> Documen
 
 
 def _checks(writes: Sequence[Write]) -> list[Line]:
-    """A failed check is an error, so a review lists only those that passed."""
+    """Lists the checks that the writes passed. A failed check is an error, so it never reaches a review."""
     changes = [change for write in writes for change in write.request.changes]
     compiled = {change.path for change in changes if change.path.endswith(".py") and change.after is not None}
     installs = [write.environment.install for write in writes]

@@ -1,4 +1,7 @@
-"""What verifying found, failures first. The patch list's cursor follows this one, so x means one thing."""
+"""What verifying found, failures first.
+
+The patch list's cursor follows this page's, so that x reverts the same patch on both.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +27,7 @@ _LOOKS = {
 
 
 class VerificationPage(ListPage[bool]):
-    """Its answer is whether to verify again."""
+    """Lists the results of verifying. Its answer is whether to verify again."""
 
     def __init__(self, results: Sequence[tuple[Reading, list[Proof]]]) -> None:
         super().__init__()

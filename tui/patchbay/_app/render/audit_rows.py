@@ -51,9 +51,10 @@ class AuditRow(NamedTuple):
 
 
 def headline(audits: Sequence[Audit], whole: bool = False) -> tuple[str, str]:
-    """What is wrong in a few words, the gravest first, and their role. The counts are those of the sections.
+    """Sums up what the audits found in a few words, the gravest first.
 
-    A path counts once, however many nodes have it. Unless `whole`, lesser things show only if they are all.
+    Returns the text and its role. The counts are those of the sections. A path counts once, however many
+    nodes have it. Unless `whole`, caveats and backups show only if there is nothing graver.
     """
     groups = [grouped_files(each) for each in audits]
     broken, unexplained, litter = (
@@ -141,7 +142,10 @@ def crowding(sections: Sequence[AuditRow], height: int, wanted: str) -> set[str]
 def visible(
     rows: Sequence[AuditRow], toggled: Collection[str], words: Sequence[str], depth: int = 0
 ) -> Iterator[AuditRow]:
-    """With `words`, only what matches them, unfolded; a heading then stands for its matching rows alone."""
+    """Yields the rows to show, leaving out those under a folded heading.
+
+    With `words`, only what matches them, unfolded; a heading then stands for its matching rows alone.
+    """
     for row in filter(None, (_matching(each, words) for each in rows)) if words else rows:
         folded = bool(row.children) and (row.starts_folded and not words) != (row.key in toggled)
         marker = FOLDED if folded else UNFOLDED
@@ -216,7 +220,7 @@ def _section(title: str, role: str, about: str, children: Sequence[AuditRow]) ->
 
 
 def _by_folder(files: Sequence[AuditedFile]) -> list[AuditRow]:
-    """A folder gets a row of its own only where several files share it."""
+    """Returns the files' rows, grouped by folder. A folder gets a row only if several files share it."""
     rows = []
     in_order = sorted(files, key=lambda file: file.path.rpartition("/")[::2])
     for folder, group in groupby(in_order, key=lambda file: file.path.rpartition("/")[0]):

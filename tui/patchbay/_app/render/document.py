@@ -31,7 +31,7 @@ class DocumentLine(NamedTuple):
     two_sided: bool = False  # its file is neither new nor deleted
 
     def roles(self) -> list[str]:
-        """One for each character."""
+        """The style roles of each character of the line."""
         if self.source is None:
             return [role for text, role in self.spans for _ in text]
         roles = self.source.roles(self.new or self.old or 0)[: len(self.text)]
@@ -117,7 +117,7 @@ def _compared(comparison: Comparison, context: int) -> list[DocumentLine]:
 
 
 def _function_of(shown: list[Row], heading: int, old: HighlightedFile, new: HighlightedFile) -> str:
-    """That of the hunk's first changed line, since its context may begin in another."""
+    """Names the function of the hunk's first changed line, since its context may begin in another."""
     following = takewhile(
         lambda row: row.kind != "hunk", (shown[at] for at in range(heading + 1, len(shown)))
     )
@@ -147,7 +147,10 @@ def _counterparts(shown: list[Row]) -> dict[int, str]:
 
 
 def _pairs(shown: list[Row], removed: list[int], added: list[int]) -> list[tuple[int, int]]:
-    """Runs of unlike length line up at their starts or their ends, whichever shares more words."""
+    """Pairs removed lines with added ones.
+
+    Runs of unlike length line up at their starts or their ends, whichever shares more words.
+    """
     from_start = list(zip(removed, added, strict=False))
     if len(removed) == len(added):
         return from_start

@@ -17,7 +17,7 @@ MAX_NAMED = 3
 
 
 def node_names(environments: Sequence[Environment]) -> list[str]:
-    """As short as tells them apart."""
+    """A name for each node, as short as still tells them apart."""
     short = [
         os.path.basename(each.root)
         if all(other.link.is_local for other in environments)

@@ -39,7 +39,7 @@ _OPTIONS = {
 
 
 def with_key(hint: Hint) -> str:
-    """The command stays where no key does the same."""
+    """Words a hint with the key or field that does it in the app, or with its command if there is none."""
     if hint.is_option:
         way = _way_for_option(hint)
         return (

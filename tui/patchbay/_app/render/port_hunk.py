@@ -18,7 +18,10 @@ MAX_LINES = 200  # of old or new vLLM. The proposal and the patch are always who
 
 
 def hunk_parts(port: PatchPort, view: HunkView) -> list[DocumentItem]:
-    """The proposal comes first, so that t never takes what a small screen has not shown."""
+    """Builds the document for one hunk: the proposal, new vLLM, old vLLM and the patch.
+
+    The proposal comes first, so that t never takes what a small screen has not shown.
+    """
     old, new = view.hunk.old, view.hunk.new
     gone, come = _changed_upstream(old.text, new.text) if new else (set(), set())
     blocks: list[list[DocumentItem]] = [

@@ -42,7 +42,7 @@ def shortened(text: str, width: int, keep_end: bool = False) -> str:
 
 
 def _fitting(text: str, start: int, width: int) -> int:
-    """The end of as much as fits, and never less than one character."""
+    """The end index of the most text from `start` that fits in `width`; at least one character."""
     end = start + max(width, 1)
     while end > start + 1 and cell_len(text[start:end]) > width:
         end -= 1
@@ -50,7 +50,7 @@ def _fitting(text: str, start: int, width: int) -> int:
 
 
 def _last_seam(text: str, start: int, end: int) -> int:
-    """A path or a long name is cut after one of its separators, if that wastes less than half a row."""
+    """Where to cut a path or long name: after its last separator in the row's second half, else at `end`."""
     return max(text.rfind(mark, (start + end) // 2, end) for mark in "/._(") + 1 or end
 
 

@@ -109,7 +109,10 @@ def _lexer(language: str) -> Lexer:
 
 
 def _python_lexer() -> Lexer:
-    """Pygments lists every letter of Unicode that a name may hold, which takes a twentieth of a second."""
+    """Builds a Python lexer with shorter patterns for names, which is quicker to load.
+
+    Pygments lists every letter of Unicode that a name may hold, which takes a twentieth of a second.
+    """
     from pygments.lexers.python import PythonLexer
 
     def shortened(rule: Any) -> Any:

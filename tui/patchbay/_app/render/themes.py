@@ -72,7 +72,7 @@ class Look:
         self._styles: dict[str, Style] = {}
 
     def style(self, roles: str) -> Style:
-        """Later roles win; one that this look does not know is plain."""
+        """The style for space-separated roles. Later roles win, and an unknown one is plain."""
         if roles not in self._styles:
             self._styles[roles] = sum(
                 (Style.parse(self._roles.get(role, "none")) for role in roles.split()), Style()

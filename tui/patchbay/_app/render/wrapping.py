@@ -1,4 +1,4 @@
-"""A document's entries as rows of one width, folded only as far down as has been looked."""
+"""Wraps a document's entries into rows of one width, only as far down as has been viewed."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class WrappedDocument:
         self._first_rows: dict[int, int] = {}  # by entry, for those folded so far
 
     def count(self, exact_to: int) -> int:
-        """Beyond that row, an entry is taken to need one."""
+        """The number of rows: exact up to row `exact_to`, and counting one for each entry beyond it."""
         while self._waiting and len(self.rows) <= exact_to:
             self._fold_next()
         return len(self.rows) + self._waiting
@@ -98,6 +98,6 @@ class WrappedDocument:
 
 
 def _prose_hang(entry: DocumentLine, width: int) -> int:
-    """Folded prose lines up under its own indent, or under its last column if it is a table's row."""
+    """The indent for a wrapped line's later rows: its own, or its last column's if it is a table's row."""
     columns = list(re.finditer(r"^ +|^[✓✗▲] | {2,}(?=\S)", entry.text[: width // 2]))
     return columns[-1].end() if columns else 0

@@ -83,14 +83,17 @@ class Cluster:
 
 
 def first_view(scope: Scope, environments: Sequence[Environment]) -> Cluster:
-    """Without the scan of processes, which the first frame need not wait for."""
+    """Reads the environments for the first frame, without waiting for the scan of processes."""
     catalog = scope.catalog()
     nodes = [Node(environment) for environment in environments]
     return Cluster(_or_failures(nodes, attempt_each(lambda node: _read(node, catalog), nodes)), catalog)
 
 
 def next_view(scope: Scope, earlier: Cluster, reconnect: bool = True) -> Cluster:
-    """`earlier` itself, if not a byte differs. Only with `reconnect` is a lost link tried again."""
+    """Reads the environments again, and returns `earlier` itself if nothing has changed.
+
+    Only with `reconnect` is a lost link tried again.
+    """
     catalog = scope.catalog()
     same_catalog = earlier.catalog is not None and _texts(catalog) == _texts(earlier.catalog)
 

@@ -41,7 +41,7 @@ class Session:
         self.known_ledgers: dict[str, Ledger] = {}
 
     def start_over(self, view: Cluster) -> None:
-        """With other environments."""
+        """Switches to other environments, and forgets what was staged, audited and last done."""
         self.stage({})
         self.known_ledgers, self.last_command = {}, None
         self.audits, self.audited_view = [], None
@@ -105,7 +105,7 @@ class Session:
         return " && ".join(self.command_at(each, *words, trailing=trailing) for each in places or [[]])
 
     def command_at(self, place: Sequence[str], *words: str, trailing: Sequence[str] = ()) -> str:
-        """`place` is its --on and --env. It works from any folder."""
+        """The command line for one `place`, given as its --on and --env. It works from any folder."""
         hint = Hint("", words[0], words[1:], ("--", *trailing) if trailing else (), tuple(place))
         return with_catalogs(hint, map(os.path.abspath, self.scope.patches))
 

@@ -40,7 +40,10 @@ class _Offer(NamedTuple):
 
 
 class KeyBar(SpanWidget):
-    """The keys that act just now, as many as fit. The ways out always show, and each key can be clicked."""
+    """The footer: the keys that act just now, as many as fit.
+
+    Those in `WAYS_OUT` always show, and each key can be clicked.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -96,7 +99,10 @@ def _slot(action: Action) -> _KeyCell:
 
 
 def _named(actions: list[Action], room: int) -> list[_KeyCell]:
-    """The first subject gets the room that it needs, and the others what is left."""
+    """Builds footer cells that name what each action acts on.
+
+    The first subject gets the room that it needs, and the others what is left.
+    """
     slots = list(map(_slot, actions))
     for action, slot in zip(actions, slots, strict=True):
         subject = shortened(harmless(action.subject), room - _width(slots) - 2)

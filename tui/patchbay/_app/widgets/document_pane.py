@@ -68,7 +68,7 @@ class DocumentPane(LineView):
         return self._folded_to(width).count(self.top + 3 * self.app.size.height)
 
     def refold(self) -> None:
-        """After a change of width or of view, the same entry stays at the top."""
+        """Wraps the document again after a change of width or view, keeping the same entry at the top."""
         entry = self._top_entry
         self.scroll_to_line(self._folded_to(self.line_width).row_of(entry) if entry else 0)
 
@@ -79,7 +79,7 @@ class DocumentPane(LineView):
         return self._folded
 
     def clicked(self, index: int, times: int) -> None:
-        """A name in the list of files leads to that file's diff."""
+        """Scrolls to a file's diff when its name in the list of files is clicked."""
         layout = self._folded_to(self.line_width)
         entry = self.document.entries[layout.rows[index].entry]
         if entry.kind == "listed":
@@ -139,7 +139,10 @@ class DocumentPane(LineView):
 
 
 def _hunk_heading(entry: DocumentLine, width: int) -> Line:
-    """In a narrow pane the function's name wins over the line numbers, which the gutter has too."""
+    """Builds the line above a hunk: its line numbers and its function.
+
+    In a narrow pane the function's name wins over the line numbers, which the gutter has too.
+    """
     name = "".join(text for text, _ in entry.spans)
     numbers = entry.text if not name or len(entry.text) + len(name) < width else "@@"
     name = shortened(name, width - len(numbers) - 1, keep_end=True)

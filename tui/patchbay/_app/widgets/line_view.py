@@ -33,7 +33,10 @@ class SpanWidget(Widget):
         return super().render_lines(crop)
 
     def strip(self, line: Line, width: int, under: str = "", over: str = "") -> Strip:
-        """`under` and `over` are roles that the line's own roles win over, and lose to."""
+        """Renders spans as a strip of exactly this width.
+
+        The line's own roles override `under`, and are overridden by `over`.
+        """
         base, style = self._base_style, self.shell.look.style
         segments = [Segment(harmless(text), base + style(f"{under} {role} {over}")) for text, role in line]
         return Strip(segments).adjust_cell_length(width, base + style(f"{under} {over}"))
@@ -44,7 +47,7 @@ class SpanWidget(Widget):
 
 
 class LineView(ScrollView, SpanWidget, can_focus=False, inherit_bindings=False):
-    """Only the lines in view are drawn."""
+    """A scrolling widget that draws only the lines in view."""
 
     pinned = 0  # lines above those that scroll
 
@@ -52,7 +55,7 @@ class LineView(ScrollView, SpanWidget, can_focus=False, inherit_bindings=False):
         raise NotImplementedError
 
     def draw(self, index: int, width: int) -> Strip:
-        """Pinned lines have negative indexes."""
+        """Renders the line at `index`. Pinned lines have negative indexes."""
         raise NotImplementedError
 
     def clicked(self, index: int, times: int) -> None:
@@ -72,7 +75,10 @@ class LineView(ScrollView, SpanWidget, can_focus=False, inherit_bindings=False):
 
     @property
     def line_width(self) -> int:
-        """The last column is the scroll bar's. Keys can arrive before the first layout."""
+        """The width for text: all but the scroll bar's column.
+
+        Keys can arrive before the first layout, so the app's width stands in until then.
+        """
         return max((self.size.width or self.app.size.width) - 1, 8)
 
     def scroll_to_line(self, top: int) -> None:

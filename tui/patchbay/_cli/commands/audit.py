@@ -92,7 +92,7 @@ def _findings(call: Invocation, found: Audit, sources: OriginalSources, in_full:
 
 
 def _report_nodes(call: Invocation, audits: list[Audit], in_full: bool) -> bool:
-    """Returns whether they are alike."""
+    """Reports how the nodes differ from each other, and returns whether they are alike."""
     from patchbay._cli.diff_report import comparisons_json
     from patchbay._cli.node_report import print_node_differences
     from patchbay._ops.audit.node_differences import compare_nodes

@@ -79,7 +79,10 @@ def run(call: Invocation) -> int:
 
 @contextmanager
 def _hang_ups_as_interrupts() -> Iterator[None]:
-    """So that the command is stopped, and every node has rolled back, before we exit."""
+    """Treats SIGHUP and SIGTERM as Ctrl-C.
+
+    The command is then stopped, and every node has rolled back, before we exit.
+    """
     numbers = [each for each in (signal.SIGHUP, signal.SIGTERM) if signal.getsignal(each) != signal.SIG_IGN]
     handlers = {number: signal.signal(number, signal.default_int_handler) for number in numbers}
     try:

@@ -102,7 +102,7 @@ def _settle(call: Invocation, porter: Porter, port: PatchPort) -> PortResult:
 
 
 def _for_release(step: Message, release: str | None) -> Message:
-    """Advice to port must name the same target."""
+    """Adds --release to a hint that advises `port`, so that it names the same target."""
     if release and isinstance(step, Hint) and step.verb == "port":
         return step._replace(flags=("--release", release, *step.flags))
     return step

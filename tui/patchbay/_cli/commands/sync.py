@@ -73,7 +73,7 @@ def run(call: Invocation) -> int:
 
 
 def _report_unmanaged(call: Invocation, sets: list[PatchSet]) -> None:
-    """Once for all targets, whose builds may differ."""
+    """Reports the notes and unmanaged effects once for all targets, whose builds may differ."""
     wanted = sets[0]._replace(
         unmanaged=list(dict.fromkeys(effect for each in sets for effect in each.unmanaged)),
         notes=list(dict.fromkeys(note for each in sets for note in each.notes)),

@@ -108,7 +108,7 @@ class AddDefinition(SourceEdit):
         return (self.definition(text, self._inside) if self._inside else self.source(text).tree).body
 
     def _landing(self, text: Text) -> tuple[int, str]:
-        """The offset and the indent."""
+        """Returns the offset at which the definition is inserted, and its indent."""
         source = self.source(text)
         if self._before:
             anchor = self.definition(text, f"{self._inside}.{self._before}".lstrip("."))

@@ -12,7 +12,7 @@ from patchbay._target.core.paths import is_bytecode
 
 
 class AddFile(Edit):
-    """The memo is the digest of what we wrote, which the patch may no longer give."""
+    """Adds one file. The memo is the digest of what we wrote, which the patch may no longer give."""
 
     creates = True
 

@@ -14,7 +14,11 @@ from patchbay._target.core.imports import OWNER, opening_comments_end, preamble_
 
 
 class AddImport(SourceEdit):
-    """Where the file has the import already, we add a signed copy, so that neither takes the other's away."""
+    """Adds imports to a module.
+
+    If the file has one of them already, they are added with a comment that names the patch ("signed"), so
+    that a revert removes only this patch's copy.
+    """
 
     may_ship = goes_first = True
 

@@ -56,7 +56,7 @@ class Append(TextEdit):
         return text.spliced(Splice(*text.over_blank_lines(span, above, below - 1)))
 
     def _matches(self, text: Text) -> list[Offsets]:
-        """Each with the blank lines around the code, where they are still there."""
+        """The spans where the appended code is, each with the blank lines around it that are still there."""
         spans: list[Offsets] = []
         for code in (self._code, self._code.rstrip("\n") + "\n", self._code.strip("\n") + "\n"):
             spans += outside(
@@ -65,7 +65,7 @@ class Append(TextEdit):
         return sorted(set(spans))
 
     def _remains(self, text: Text, memo: str | None) -> Offsets | None:
-        """Lines like ours, after what used to be the end of the file."""
+        """Finds an edited copy of the appended code, after what used to be the end of the file."""
         if memo is None:
             return None
         tail = _recalled(memo)[1]
@@ -75,7 +75,7 @@ class Append(TextEdit):
 
 
 def _recalled(memo: str | None) -> tuple[int, str]:
-    """How often the file held the code already, and how it ended."""
+    """Reads a memo: how often the file held the code before the edit, and the text that it ended with."""
     count, _, tail = (memo or "").partition(":")
     return int(count) if count.isdecimal() else 0, tail
 

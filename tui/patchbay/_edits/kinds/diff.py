@@ -25,7 +25,10 @@ def build(table: Table) -> list[Edit]:
 def from_bytes(
     text: bytes, origin: str, reverse: bool = False, exact_paths: bool = False, exclude: Sequence[str] = ()
 ) -> list[Edit]:
-    """With `exact_paths`, each path starts with a package's name, and no prefix is looked for."""
+    """Parses a diff into an edit, whose files are found when it is bound to an environment.
+
+    With `exact_paths`, each path starts with a package's name, and no prefix is looked for.
+    """
     files = parse(text, origin, reverse)
     return [_Unplaced(files, origin, exact_paths, exclude)]
 

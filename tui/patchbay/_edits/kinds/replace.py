@@ -144,7 +144,10 @@ class Replace(TextEdit):
         return EditState.AFTER if news and not olds and not site else EditState.NEITHER
 
     def _matches(self, text: Text, whole: bool = True) -> tuple[list[Offsets], list[Offsets]]:
-        """Where the old text is, and the new. A memo counts the matches inside longer words too."""
+        """Returns the spans of the old text, and those of the new.
+
+        Without `whole`, matches inside longer words count too, as they do in a memo.
+        """
         olds, news = text.find_all(self._old), text.find_all(self._new) if self._new else []
         if whole:
             fits = _is_whole if any(_is_whole(text, span) for span in olds + news) else self._is_near_enough
@@ -161,7 +164,10 @@ class Replace(TextEdit):
         return not (first and _splits_token(text, start)) and not (last and _splits_token(text, end))
 
     def _made_at(self, text: Text, site: Occurrence | None) -> list[Offsets]:
-        """The likeliest first. A deletion leaves nothing to find but its remembered neighbours."""
+        """The spans where the replacement may have been made, the likeliest first.
+
+        A deletion leaves no text, so it is found by the context in its memo.
+        """
         spans = self._matches(text, whole=site is None)[1]
         if site is None:
             return spans

@@ -38,7 +38,10 @@ class Wording(NamedTuple):
 
 
 class RewriteStatements(SourceEdit):
-    """Statements that both forms have stay as the file spells them. The memo is the run as it was."""
+    """Replaces a run of statements in a function.
+
+    Statements that both forms have stay as the file spells them. The memo is the run as it was.
+    """
 
     costly = True
 
@@ -105,7 +108,7 @@ class RewriteStatements(SourceEdit):
         return text.spliced(Splice(*span, was or shipped, verbatim=bool(was)))
 
     def _unmade_as(self, old: Wording, text: Text, run: Statements) -> Iterator[bytes]:
-        """Statement by statement, so that the comments between them stay."""
+        """Yields the file with `run` turned back into `old`, statement by statement to keep comments."""
         source = self.source(text)
         kept = _kept(old, self._new)
         spans = []
@@ -133,12 +136,12 @@ class RewriteStatements(SourceEdit):
         )
 
     def _others_comments(self, code: str) -> str:
-        """Those beside or inside a statement that goes, each on a line of its own."""
+        """The comments in `code` that are not the patch's own, each on a line of its own."""
         theirs = Counter(comments(code)) - Counter(comments(self._new.code))
         return "".join(f"{comment}\n" for comment in theirs.elements())
 
     def _was(self, text: Text, run: Statements, memo: str | None) -> str:
-        """The remembered text, if it still suits the block's indent."""
+        """The original code from the memo. Empty if there is none, or the block's indent has changed."""
         try:
             indent, code = json.loads(memo or "")
         except (ValueError, TypeError):
@@ -174,7 +177,7 @@ class RewriteStatements(SourceEdit):
         )
 
     def _lookalike(self, text: Text) -> Statements | None:
-        """The one unbroken run whose statements play the parts of ours: same targets, tests or callees."""
+        """Finds the unbroken run of statements with the same targets, tests or callees as the patch's."""
         roles = {_role(node) for wording in (*self._old, self._new) for node in wording.nodes}
         for block in blocks(self.definition(text, self.place).body):
             if hits := [index for index, node in enumerate(block) if _role(node) in roles]:

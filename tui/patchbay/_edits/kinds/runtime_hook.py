@@ -107,7 +107,10 @@ def build(table: Table) -> list[Edit]:
 
 
 def _function_problem(function: ast.AST) -> str | None:
-    """Not an error in the patch file, since a hook that is applied like this must still come off."""
+    """Says why the function cannot work as a hook; None if it can.
+
+    This is not an error in the patch file, since a hook that is applied like this must still come off.
+    """
     if not isinstance(function, (ast.FunctionDef, ast.AsyncFunctionDef)) or function.decorator_list:
         return None
     if isinstance(function, ast.AsyncFunctionDef) or any(map(_yields, function.body)):

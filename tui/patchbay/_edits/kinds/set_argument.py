@@ -18,7 +18,10 @@ MAX_QUOTED = 40
 
 
 class SetArgument(SourceEdit):
-    """With no `old` spelling, the call ships without the argument. The memo is the argument as it was."""
+    """Sets one keyword argument of a call.
+
+    With no `old` spelling, the call ships without the argument. The memo is the argument as it was.
+    """
 
     costly = True
 
@@ -116,10 +119,10 @@ class SetArgument(SourceEdit):
 
 
 def _leftovers(text: Text, argument: Offsets, indent: str) -> list[list[Splice]]:
-    """Whether to take away a remark beside the argument, the likelier choice first.
+    """The ways to treat a comment beside the argument on a revert, as splices, the likeliest first.
 
-    A script that pastes a commented value over several lines leaves a line of spaces under the remark.
-    A person's remark has none, and stays unless the file as shipped proves otherwise.
+    A script that pastes a commented value over several lines leaves a line of spaces under the comment. A
+    person's comment has none, and stays unless the file as shipped proves otherwise.
     """
     rest = r"[^\r\n]*"
     remark = rf",([ \t]*#{rest}(?:\r?\n{indent}[ \t]+#{rest})*(\r?\n[ \t]*(?=\r?\n))?)"
@@ -152,7 +155,7 @@ def _quoted(value: ast.expr, code: str) -> str:
 
 
 def _value_fingerprint(code: str) -> str:
-    """Empty if `code` cannot stand as one argument."""
+    """The fingerprint of an argument's value. Empty if `code` cannot stand as one argument."""
     tree = parse_code(f"f(x={code}, y=0)")
     statement = tree.body[0] if isinstance(tree, ast.Module) and len(tree.body) == 1 else None
     call = statement.value if isinstance(statement, ast.Expr) else None

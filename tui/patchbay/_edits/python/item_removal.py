@@ -9,7 +9,10 @@ from patchbay._edits.text import Offsets, Splice, Text
 
 
 def without_item(text: Text, item: Offsets, previous_end: int, next_start: int) -> Iterator[bytes]:
-    """`previous_end` and `next_start` are the edges of its neighbours, or of the brackets."""
+    """Yields the file with one argument or dictionary entry removed, in each likely layout.
+
+    `previous_end` and `next_start` are the edges of its neighbours, or of the brackets.
+    """
     before, after = _bare(text.body[previous_end : item[0]]), _bare(text.body[item[1] : next_start])
     comma_before, comma_after = before.find(","), after.find(",")
     # `ast` leaves an item's own parentheses out of its span.

@@ -83,9 +83,10 @@ def is_docstring(node: ast.AST) -> bool:
 
 
 def fingerprint(node: ast.AST) -> str:
-    """Names what the code means, whatever its comments and layout, and whichever Python parsed it.
+    """A hash of the code that ignores comments and layout, and is the same under every Python.
 
-    `ast.dump` cannot: new releases add fields, leave out empty ones, and split f-strings in other places.
+    `ast.dump` will not do: new releases add fields, leave out empty ones, and split f-strings in other
+    places.
     """
     words = []
     pending: list[object] = [node]

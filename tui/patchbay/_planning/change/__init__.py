@@ -1,1 +1,1 @@
-"""What to write."""
+"""Works out what to write to put patches on or take them off."""

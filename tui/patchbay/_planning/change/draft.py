@@ -58,7 +58,7 @@ class Draft:
         self.records.update({patch_id: None for patch_id in ids if self._survey.texts(patch_id)[0].record})
 
     def scrub(self, patch_id: str) -> None:
-        """After `take_off`: overwrites what is left in a drifted patch's places."""
+        """For --force: puts a drifted patch's places back to their unpatched form. Runs after `take_off`."""
         subject = self._survey.texts(patch_id)[0]
         for part, stack in self._survey.stacks.of(subject.key):
             if (
@@ -154,7 +154,7 @@ class Draft:
         return drifted(survey, patch_id, "apply", details)
 
     def _already_there(self, part: Part, stack: Stack, layers: Layers) -> Part | None:
-        """The part with the memos to keep, if the files need nothing of it."""
+        """Returns the part, with the memos to keep, if the files already have its change; else None."""
         if part.key in layers.by_key:
             return layers.by_key[part.key].part
         if part in stack.upstream and (layers is stack.layers or not is_undone(layers, part)):
@@ -168,7 +168,10 @@ class Draft:
         return ready_to_record(layers, part.paths[0]) if len(part.paths) == 1 else layers
 
     def _entered(self, placed: PlacedPart, below: Layers, placements: dict[str, Placement]) -> Layers:
-        """Records the lines of a part that edits a file. Adding, deleting or moving one needs no record."""
+        """Returns the layers with the part on, and stores its lines in `placements` for the journal.
+
+        A part that adds, deletes or moves a file is not stored; it is only checked to be reversible.
+        """
         part, layers, path = placed.part, placed.layers, placed.part.paths[0]
         before, after = below.top(), layers.top()
         if len(part.paths) > 1 or before[path] is None or after[path] is None or part.created:
@@ -223,7 +226,10 @@ class Draft:
         return [applied] if whole else self._survey.texts(patch_id)
 
     def _account_for(self, part: Part, stack: Stack) -> None:
-        """Refuses to take off what might have shipped, and puts back what --force displaced."""
+        """Finishes taking a part off: puts back any code that `apply --force` displaced.
+
+        Without --force, it adds a problem if the part might have shipped with the release.
+        """
         subject = self._survey.subjects.by_key[part.key]
         patch_id, record = subject.patch.id, subject.record
         for path in part.paths:

@@ -13,7 +13,10 @@ _MARGIN = 3  # lines of context that a hunk needs on each side
 
 
 def scrubbed(part: Part, files: Files, references: Iterable[Files]) -> Files | None:
-    """`references` are earlier forms of the files. None if no unpatched form can be had for certain."""
+    """Returns `files` with the part's places put back to their unpatched form.
+
+    `references` are earlier forms of the files. None if no unpatched form can be had for certain.
+    """
     if part.fits(files):
         return files
     if cleared := part.cleared(files):
@@ -31,7 +34,7 @@ def scrubbed(part: Part, files: Files, references: Iterable[Files]) -> Files | N
 def _outside_edits_only(
     reference: bytes | None, patched: bytes | None, current: bytes | None
 ) -> bytes | None:
-    """`reference`, with those of the edits since that keep clear of the patch."""
+    """Returns `reference` plus the edits in `current` that are not near the patch's lines."""
     if reference == patched:
         return current
     if reference is None or patched is None or current is None:

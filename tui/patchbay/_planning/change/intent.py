@@ -33,7 +33,7 @@ class Problem(NamedTuple):
 
 
 class RefusedError(PatchbayError):
-    """Every problem of a plan at once."""
+    """Raised when a plan cannot be made. It lists all the problems at once."""
 
     def __init__(self, problems: Iterable[Problem]) -> None:
         self.problems = list(dict.fromkeys(problems))

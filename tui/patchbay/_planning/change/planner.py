@@ -1,4 +1,4 @@
-"""Turns an intent into new bytes, or into all that stands in its way."""
+"""Plans a write: turns an intent into new file contents, or into the problems that prevent it."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ from patchbay._target.core.requests import Change
 
 
 def make_plan(survey: Survey, intent: Intent, stored: Mapping[str, bytes] | None = None) -> Plan:
-    """`stored` holds earlier bytes by digest, for --force. Raises RefusedError."""
+    """Returns the plan that carries out `intent`.
+
+    `stored` holds earlier bytes by digest, for --force. Raises RefusedError.
+    """
     is_whole, intent = intent.others_off, with_dependencies(survey, intent)
     erased: list[str] = []
     while True:
@@ -61,7 +64,10 @@ def _left_wiped(survey: Survey, intent: Intent) -> list[Message]:
 
 
 def _in_a_working_order(survey: Survey, intent: Intent, stored: Mapping[str, bytes]) -> Plan:
-    """A `replace` may edit a line that a hunk also changes, and then the two go on in one order only."""
+    """Plans the intent, and if that is refused, tries the patches in other orders.
+
+    A `replace` may edit a line that a hunk also changes, and then the two go on in one order only.
+    """
     try:
         return _Planner(survey, intent, stored).plan()
     except RefusedError as refusal:
@@ -78,16 +84,17 @@ def _in_a_working_order(survey: Survey, intent: Intent, stored: Mapping[str, byt
 
 
 def _strays(before: Survey, after: Survey, intent: Intent) -> bool:
-    """Whether the plan leaves an unwanted patch on whose change the wanted ones do not also make."""
+    """Whether the plan leaves on an unwanted patch, other than one whose change the wanted ones also make."""
     wanted = set(intent.on)
     left_on = [each for each in before.ids if each not in wanted and before.status(each).is_on]
     return any(_counts_as_applied(after, each, wanted) for each in left_on if each not in intent.off)
 
 
 def _all_afresh(survey: Survey, intent: Intent, stored: Mapping[str, bytes]) -> Plan | None:
-    """Everything off, and then on as in a new container.
+    """Plans a sync as taking every patch off and then putting the wanted ones on.
 
-    Two recipes may have one patch at different heights, or two patches that make the same edit.
+    None if it cannot. Two recipes may stack one patch in different orders, or have two patches that make the
+    same edit.
     """
     staying = [each for each in intent.on if survey.status(each).is_on]
     current = [each for each in staying if not survey.status(each).outdated]
@@ -111,7 +118,10 @@ def _can_be_lifted(survey: Survey, ids: list[str]) -> bool:
 
 
 def _on_top_of_swapped(survey: Survey, intent: Intent) -> list[str]:
-    """The patches that lie on one whose text is to be swapped, if all can go back on just as they are."""
+    """The applied patches that rest on an outdated one which the intent updates, lowest first.
+
+    Empty unless all of them can come off and go back on unchanged.
+    """
     swapped = [each for each in intent.on if survey.status(each).outdated]
     lifted = [
         each
@@ -125,7 +135,10 @@ def _on_top_of_swapped(survey: Survey, intent: Intent) -> list[str]:
 
 
 def with_dependencies(survey: Survey, intent: Intent) -> Intent:
-    """The same intent with every patch named, and each of `on` after its needs."""
+    """Returns the intent with the needs of `on` added, each before the patch that needs it.
+
+    The patches that `put_back` and `others_off` stand for are added to `on` and `off`.
+    """
     on = list(intent.on)
     if intent.put_back:
         on += survey.in_order(
@@ -164,7 +177,10 @@ class _Planner:
         self.notes = self.draft.notes
 
     def plan(self, lifted: Sequence[str] = ()) -> Plan:
-        """`lifted` come off first, and go back on last."""
+        """Builds the plan and checks it, or raises RefusedError.
+
+        `lifted` are applied patches that come off first, and go back on last.
+        """
         survey, draft = self.survey, self.draft
         off = [patch_id for patch_id in self.intent.off if self._has_to_come_off(patch_id)]
         on = [patch_id for patch_id in self.intent.on if self._has_to_go_on(patch_id)]
@@ -232,7 +248,10 @@ class _Planner:
         return ours
 
     def _differs_from_shipped(self, patch_id: str) -> bool:
-        """False for a patch that is drifted only because the code moved on, or another patch is there."""
+        """Whether a drifted patch's files hold part of it, have unexplained edits, or cannot be read.
+
+        False for a patch that is drifted only because the release differs, or another patch is there.
+        """
         parts = self.survey.stacks.of(patch_id)
         readable = not self.survey.snapshot.unreadable.keys() & self.survey.status(patch_id).files
         return not readable or any(
@@ -282,7 +301,7 @@ class _Planner:
         ]
 
     def _check_declared(self, on: list[str], off: list[str]) -> None:
-        """What the patches say of one another, in `needs` and `conflicts`."""
+        """Adds a problem for each `needs` or `conflicts` that the plan would violate."""
         survey = self.survey
         subjects = survey.subjects.by_key
 
@@ -310,7 +329,10 @@ class _Planner:
             self.problems.append(Problem(need, f"is needed by {', '.join(others)}", (), way, tuple(others)))
 
     def _put_on(self, ids: list[str]) -> None:
-        """A patch that does not fit yet may fit on top of another, so go round until none goes on."""
+        """Applies these patches to the draft, and adds a problem for each that does not go on.
+
+        One that does not fit yet may fit on top of another, so the rest are retried until none goes on.
+        """
         admitted = dict.fromkeys(filter(self._is_admitted, ids))
         waiting = bottom_first(admitted, lambda each: self._goes_after(each, admitted))
         while waiting:
@@ -339,7 +361,10 @@ class _Planner:
         return [*needs, *written_on(self.survey, patch_id, others)]
 
     def _is_admitted(self, patch_id: str) -> bool:
-        """False, with the problem noted, if no other patch of this plan could make it fit."""
+        """Whether the patch is worth trying: it fits, or another patch of this plan could make it fit.
+
+        If not, it adds the problem.
+        """
         status, verdict = self.survey.status(patch_id), self.survey.verdict(patch_id)
         if status.state is State.PRISTINE or verdict.state in (State.PRISTINE, State.PATCHED):
             return True

@@ -31,7 +31,7 @@ def survey_after(survey: Survey, draft: Draft, changes: list[Change], executable
 
 
 class ReadBack:
-    """Adds its problems and notes to the draft's."""
+    """Checks the states that a plan would leave, and adds any problems and notes to the draft's."""
 
     def __init__(self, survey: Survey, draft: Draft) -> None:
         self.survey = survey
@@ -39,7 +39,7 @@ class ReadBack:
         self.notes = draft.notes
 
     def check(self, after: Survey, on: list[str], off: list[str], changed: set[str]) -> None:
-        """Every state must be as intended, also those of the patches that the plan does not name."""
+        """Adds a problem for each patch that would not end up as intended, even one outside the plan."""
         survey = self.survey
         for patch_id in on:
             if (status := after.status(patch_id)).state not in (State.PATCHED, State.UPSTREAM):

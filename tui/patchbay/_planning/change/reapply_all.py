@@ -8,7 +8,10 @@ from patchbay._target.core.requests import Change
 
 
 def as_one_plan(survey: Survey, cleared: Plan, plan: Plan, staying: list[str]) -> Plan:
-    """`plan` starts where `cleared` ends. Those `staying` come off and go back on, which is not reported."""
+    """Joins `cleared`, which takes patches off, and `plan`, which starts from its result, into one plan.
+
+    Those in `staying` come off and go back on, which is not reported.
+    """
     before, after = survey.snapshot, plan.after.snapshot
     bits = {bit.path: bit for bit in (*cleared.bits, *plan.bits) if after.files[bit.path] is not None}
     changes = [

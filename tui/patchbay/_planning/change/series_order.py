@@ -28,7 +28,7 @@ def written_on(survey: Survey, patch_id: str, others: Collection[str]) -> Iterat
 
 
 def _feeds(lower: Part, upper: Part) -> bool:
-    """Whether one adds a line that the other looks for, at about the same place."""
+    """Whether `lower` adds a line that a hunk of `upper` looks for, at about the same place."""
     return any(
         (set(lines_of(below.new)) - set(lines_of(below.old))).intersection(lines_of(above.old))
         for below in (hunk for step in lower.steps for hunk in step.edit.hunks)

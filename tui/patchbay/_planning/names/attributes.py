@@ -24,7 +24,7 @@ DottedName = tuple[str, ...]  # the parts of a dotted name
 
 
 def accesses_at_risk(before: bytes | None, merged: bytes) -> set[DottedName]:
-    """Those on the added lines, and the members that the removed lines defined."""
+    """The dotted names that a merge could break: those on added lines, and members that removed lines set."""
     old, new = set(lines_of(before or b"")), set(lines_of(merged))
     added, removed = _text(b"".join(new - old)), _text(b"".join(old - new))
     members = {("self", method or field) for method, field in _MEMBER.findall(removed)}
@@ -32,7 +32,10 @@ def accesses_at_risk(before: bytes | None, merged: bytes) -> set[DottedName]:
 
 
 class Attributes:
-    """`pending` holds, by module, lines that other patches may yet add to it."""
+    """Checks dotted names against a build's modules.
+
+    `pending` holds, by module, lines that other patches may yet add to it.
+    """
 
     def __init__(self, modules: Modules, pending: Mapping[str, bytes] | None = None) -> None:
         self._modules = modules
@@ -116,7 +119,11 @@ class Attributes:
         return False if waiting else None
 
     def _where_read(self, path: str, access: DottedName, text: str) -> list[NameProblem]:
-        """Nothing for a comment, or if the file sets the attribute, tests for it or hides its owner."""
+        """Returns a problem at the first line of the file that reads `access`, if any does.
+
+        Empty if it is only in a comment, or if the file sets the attribute, tests for it or rebinds its
+        owner.
+        """
         tree, name, lines = parse(self._modules.source(module_name(path))), access[-1], []
         for node in ast.walk(tree) if tree else ():
             if isinstance(node, ast.Attribute) and node.attr == name:
@@ -151,14 +158,14 @@ def _has(pattern: str, source: bytes) -> bool:
 
 
 def _defines(source: bytes, name: str) -> bool:
-    """As a method, an attribute of `self`, or a field one level deep in a class."""
+    """Whether the source defines `name` as a function, a class, an attribute of `self` or a class's field."""
     assigned = rf"(?:self|cls)\.{name}(?::| =|,[\w., ]* =)"
     field = rf"\n(?: {{1,4}}|\t){name}(?::.*[^,]\n| =)"
     return name.encode() in source and _has(rf"(?:def|class) {name}\b|{assigned}|{field}", source)
 
 
 def _tests_for(node: ast.AST, name: str) -> bool:
-    """As `hasattr` and `register_buffer` do."""
+    """Whether the node is a call that is given `name` as a string, as `hasattr` and `register_buffer` are."""
     return isinstance(node, ast.Call) and any(
         isinstance(each, ast.Constant) and each.value == name for each in node.args
     )

@@ -40,8 +40,9 @@ def new_name_problems(
     mentioning: Callable[[list[str]], list[str]] | None = None,
     on_parsed: Callable[[str, ast.Module | None], None] = lambda path, tree: None,
 ) -> list[NameProblem]:
-    """`changes` holds each path with its bytes before and after, and `layout` gives all other files.
+    """Returns the undefined names, failing imports and repeats that these changes introduce.
 
+    `changes` holds each path with its bytes before and after, and `layout` gives all other files.
     `mentioning` lists the files that hold any of some words. With it, a name that the change removes is also
     looked for in the imports of the files that stay as they are. `on_parsed` gets each changed file's tree,
     less the code that the change cannot affect, or None if the file does not parse.
@@ -146,7 +147,7 @@ class _EditedFile:
         return any(start < last and end >= first for _, _, start, end in self._regions)
 
     def _enclosing_functions(self, tree: ast.Module) -> dict[Region, Function]:
-        """For each region whose change cannot reach beyond one function."""
+        """Maps each edited region to the function around it, if its change cannot reach beyond that."""
         found: dict[Region, Function] = {}
         functions, old_lines = list(_functions(tree)), lines_of(self._before or b"")
         for region in self._regions:
@@ -176,7 +177,7 @@ def _lines_of(function: Function) -> tuple[int, int]:
 
 
 def _functions(node: ast.AST) -> Iterator[Function]:
-    """Those that lie in no other function."""
+    """Yields the functions and methods that are not nested in another function."""
     for each in blocks_of(node):
         if isinstance(each, FUNCTIONS):
             yield each

@@ -41,7 +41,10 @@ def _definitions(path: str, node: ast.AST) -> list[tuple[str, str | None]]:
 
 
 def _repeated_options(path: str, block: list[ast.stmt]) -> Iterator[NameProblem]:
-    """argparse refuses these when the server starts. A parser's groups share its options."""
+    """Yields a problem for each command-line option that a block adds twice with `add_argument`.
+
+    When the server starts, argparse refuses these. A parser's groups share its options.
+    """
     seen: set[tuple[str, str]] = set()
     for each in block:
         if isinstance(each, ast.Assign):  # It may be another parser from here on.

@@ -22,7 +22,7 @@ def is_enum(node: ast.ClassDef, own_enums: Container[str] = ()) -> bool:
 
 
 def members_of(node: ast.ClassDef) -> Iterator[tuple[int, str, ast.expr]]:
-    """Each one's line, name and value. Arithmetic and `auto()` are worked out."""
+    """Yields each enum member's line, name and value. Arithmetic and `auto()` are worked out."""
     bases = {name.rpartition(".")[2] for name in map(ast.unparse, node.bases)}
     counts_up = bases <= {"Enum", "IntEnum", "int"}  # Other classes have their own `auto()`.
     highest: int | None = 0

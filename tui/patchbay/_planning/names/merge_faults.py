@@ -1,4 +1,7 @@
-"""What code may do on purpose, and is a fault when only a merge brings it about."""
+"""Finds repeated definitions and possibly unset names that a merge introduces.
+
+Code may do these things on purpose, so they are faults only when the merge brings them about.
+"""
 
 from __future__ import annotations
 
@@ -15,12 +18,18 @@ Versions = tuple[bytes | None, bytes | None]  # a file without the patch, and wi
 
 
 def may_surprise(path: str, tree: ast.Module) -> bool:
-    """A quick look, for which the functions that the change leaves alone may be empty."""
+    """A quick test of whether `surprises` could find anything in this file.
+
+    The functions that the change leaves alone may be empty in `tree`.
+    """
     return any(_oddities(path, tree, flow=True)) or _has_star(tree)
 
 
 def surprises(path: str, new: Versions, old: Versions | None) -> list[NameProblem]:
-    """Those that neither the new build has, nor the patch had on the `old` one, if that is known."""
+    """Returns the repeated definitions and possibly unset names that only the merged file has.
+
+    Those that the new build has are left out, as are those that the patch had on the `old` one, if known.
+    """
 
     def found(source: bytes | None) -> list[NameProblem]:
         tree = parse(source)
@@ -50,7 +59,10 @@ def _oddities(path: str, tree: ast.Module, flow: bool) -> Iterator[NameProblem]:
 
 
 def _hidden_by_a_star(path: str, merged: bytes | None, patched: bytes | None) -> list[NameProblem]:
-    """After `import *` any name may be defined, so only those that the old file defined itself are missed."""
+    """Finds uses of names that the old patched file defined, and the merged file leaves to an `import *`.
+
+    After `import *` any name may be defined, so no others are reported.
+    """
     tree = parse(merged)
     if not tree or not _has_star(tree) or not (old := parse(patched)):
         return []

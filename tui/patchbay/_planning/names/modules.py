@@ -29,7 +29,10 @@ class Import(NamedTuple):
 
 
 def parse(source: bytes | None) -> ast.Module | None:
-    """None for no file, and for one that does not parse: the compile check reports that."""
+    """Returns the syntax tree, or None if there is no file or it does not parse.
+
+    The compile check reports syntax errors.
+    """
     return None if source is None else tree_of(decode(source).body)
 
 
@@ -88,7 +91,7 @@ def imported_as(path: str, node: ast.AST) -> Iterator[tuple[str, str]]:
 
 
 def aliases_of(path: str, node: ast.AST) -> dict[str, str]:
-    """The names that the file imports anywhere. One that it imports from two places stands for nothing."""
+    """Maps each name that the file imports anywhere to its dotted origin, or to "" if it has several."""
     found = dict(imported_as(path, node))
     for each in blocks_of(node):
         for name, origin in aliases_of(path, each).items():
@@ -127,7 +130,7 @@ def names_of(tree: ast.Module, for_typing: bool = False) -> set[str]:
 
 
 def imports_of(path: str, tree: ast.Module) -> Iterator[Import]:
-    """From vLLM or from the file's own package, less those that the code is prepared to do without."""
+    """Yields the file's imports from vLLM or its own package, less those that it can do without."""
     packages = ("vllm", path.partition("/")[0])
     waiting = [(each, False, frozenset[str]()) for each in blocks_of(tree)]
     while waiting:
@@ -229,7 +232,7 @@ class Modules:
         return names is None or name.startswith("__") or name in names
 
     def _offered(self, module: str, for_typing: bool) -> set[str] | None:
-        """None if it may have any name."""
+        """The names that can be imported from a module. None if it may have any name."""
         if (module, for_typing) not in self._names:
             self._names[module, for_typing] = None  # also the answer where star imports go in a circle
             source = self.source(module) or b""
@@ -248,7 +251,7 @@ class Modules:
         return self._names[module, for_typing]
 
     def _present(self, modules: set[str]) -> set[str]:
-        """Those that are a source file, a compiled module or a folder."""
+        """Those of `modules` that exist, as a source file, a compiled module or a folder."""
         self._read(modules)
         stems = {module: module.replace(".", "/") for module in modules if self.source(module) is None}
         forms = [stem + ending for stem in stems.values() for ending in ("", *_COMPILED)]

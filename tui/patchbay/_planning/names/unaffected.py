@@ -26,9 +26,10 @@ def may_declare_global(code: bytes) -> bool:
 def without_unaffected_functions(
     source: bytes, is_edited: Callable[[int, int], bool], lost: Sequence[bytes] = ()
 ) -> bytes:
-    """Every line keeps its number, and a function that may import a `lost` name keeps its body.
+    """Returns the source with `pass` for the body of each function that the change cannot affect.
 
-    It goes by indentation, so oddly laid out code may no longer parse.
+    Every line keeps its number, and a function that may import a `lost` name keeps its body. It goes by
+    indentation, so oddly laid out code may no longer parse.
     """
     pieces, done, line = [], 0, 1
     for found in _FUNCTION.finditer(source):
@@ -44,9 +45,9 @@ def without_unaffected_functions(
 
 
 def keep_only(edited: Collection[ast.AST], words: Container[str], node: ast.AST) -> None:
-    """For a change that stays inside the `edited` functions, whose text has these `words`.
+    """Prunes the tree under `node`, in place, to what is needed to check the `edited` functions.
 
-    Of the other statements, those that set one of the words stay, less their values.
+    `words` are the words in their text. Other statements that set one of the words stay, less their values.
     """
 
     def is_needed(each: ast.stmt) -> bool:

@@ -14,7 +14,10 @@ _Known = frozenset[str] | None
 
 
 def unset_reads(function: ast.FunctionDef | ast.AsyncFunctionDef) -> list[ast.Name]:
-    """Conditions are not compared, so some of these are harmless. One that a merge adds rarely is."""
+    """Returns the reads of local variables that may not be set yet.
+
+    Conditions are not compared, so some of these are harmless. One that a merge adds rarely is.
+    """
     flow = _Flow()
     flow.block(function.body, frozenset(_parameters(function.args)))
     return [each for each in flow.doubtful if each.id in flow.assigned - flow.declared]
@@ -94,7 +97,7 @@ def _leaves(node: ast.stmt) -> bool:
 
 
 def _names_in(*nodes: ast.AST) -> tuple[list[ast.Name], list[str], list[str]]:
-    """Those that they read, those that they set, and those that a `:=` in them sets."""
+    """Returns the names that these nodes read, those that they set, and those that a `:=` in them sets."""
     reads: list[ast.Name] = []
     stored, early = [], []
     waiting = list(reversed(nodes))

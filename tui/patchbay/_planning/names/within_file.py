@@ -57,7 +57,10 @@ def _undefined(path: str, tree: ast.Module) -> Iterator[NameProblem]:
 
 
 def _nodes_with_lists(tree: ast.Module) -> Iterator[ast.AST]:
-    """Quicker than `ast.walk`, which goes through three generators for each node."""
+    """Yields every call, parameter list, dictionary and class in the tree.
+
+    Quicker than `ast.walk`, which goes through three generators for each node.
+    """
     waiting: list[object] = [tree]
     while waiting:
         node = waiting.pop()
@@ -70,7 +73,10 @@ def _nodes_with_lists(tree: ast.Module) -> Iterator[ast.AST]:
 
 
 def _lists_in(node: ast.AST, enums: Container[str]) -> Iterator[tuple[str, str, list[tuple[int, str]]]]:
-    """What the items are, where they are, and each one's line and text: lists that should hold no repeat."""
+    """Yields each list in the node that should hold no repeat, such as keywords or dictionary keys.
+
+    Each comes as what the items are, where they are, and each item's line and text.
+    """
     if isinstance(node, ast.Call):
         yield "keyword", "", [(each.lineno, each.arg) for each in node.keywords if each.arg]
     elif isinstance(node, ast.arguments):

@@ -1,1 +1,1 @@
-"""What is on the disk."""
+"""Works out which patches are on the disk, and the state of each."""

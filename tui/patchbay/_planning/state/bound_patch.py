@@ -15,7 +15,7 @@ from patchbay._target.core.requests import Remembered
 
 
 def earlier_key(patch_id: str) -> str:
-    """The key of the text that was applied, once the catalog's differs. No id can hold an @."""
+    """The key for the applied version of a patch, once the catalog's differs. No id can hold an @."""
     return f"{patch_id}@applied"
 
 
@@ -45,7 +45,7 @@ class BoundPatch(NamedTuple):
 
     @property
     def position(self) -> int:
-        """Rises in the order in which patches went on, also within one write. 0 where that is not known."""
+        """The patch's rank in the order in which patches went on, also within one write. 0 if unknown."""
         return max((each.order for each in self.record.placements.values()), default=0) if self.record else 0
 
 
@@ -75,7 +75,7 @@ class BoundPatches(NamedTuple):
 
 
 def bottom_first(ids: Iterable[str], beneath: Callable[[str], Sequence[str]]) -> list[str]:
-    """These and all that is beneath them, each after what is beneath it."""
+    """Returns `ids` and all that they depend on through `beneath`, each after its dependencies."""
     ordered: list[str] = []
     seen = set()
     todo = [(patch_id, False) for patch_id in reversed(list(ids))]
@@ -151,7 +151,10 @@ def _break_circles(subjects: BoundPatches) -> None:
 
 
 def _drop_reversed_needs(subjects: BoundPatches) -> None:
-    """After two patches have changed places, the applied text of one needs the other, which now needs it."""
+    """Drops from an older applied version of a patch each need that now depends on that patch.
+
+    Such a circle arises after two patches have changed places.
+    """
 
     def needs_of_any_text(patch_id: str) -> list[str]:
         return [*subjects.needs_of(patch_id), *subjects.needs_of(earlier_key(patch_id))]

@@ -37,7 +37,10 @@ def unmet_requirement(subject: BoundPatch, snapshot: Snapshot, stacks: StackInde
 def shipped_otherwise(
     subject: BoundPatch, snapshot: Snapshot, stacks: StackIndex, untouched: bool
 ) -> str | None:
-    """The reason, if an `[[upstream]]` condition holds. `untouched`: none of the patch is in the files."""
+    """Returns why the patch counts as upstream, if one of its `[[upstream]]` conditions holds.
+
+    `untouched` says that none of the patch is in the files.
+    """
     for condition in subject.patch.upstream_if:
         content = _beneath_patches(condition.path, snapshot, stacks)
         shipped = snapshot.shipped.get(condition.path)

@@ -23,7 +23,10 @@ class FileReading(NamedTuple):
 
 
 class FileReader:
-    """`parts` come newest first. `stored` holds earlier bytes by digest."""
+    """Splits the files of one stack into layers.
+
+    `parts` come newest first. `stored` holds earlier bytes by digest.
+    """
 
     def __init__(
         self, top: Files, shipped: Mapping[str, str], parts: list[Part], stored: Mapping[str, bytes]
@@ -37,7 +40,7 @@ class FileReader:
             self._original = {path: stored.get(shipped[path]) for path in top}
 
     def read(self, is_changed: bool) -> FileReading:
-        """`is_changed`: some file lacks the checksum that it shipped with."""
+        """Returns the layers. `is_changed` says that some file lacks the checksum that it shipped with."""
         if not is_changed:
             return FileReading(Layers.of(self._top, shipped=True))
         journaled = self._by_journal()
@@ -50,7 +53,7 @@ class FileReader:
         return reading
 
     def _by_journal(self) -> Layers:
-        """The recorded layers that are intact, on a ground that holds everything else."""
+        """Returns a layer for each intact patch that the journal records. All else goes into the ground."""
         weaves, found = {}, []
         for path, content in self._top.items():
             parts = {part.key: part for part in self._parts if part.paths == [path]}
@@ -74,7 +77,10 @@ class FileReader:
         return any(part.key not in layers.by_key and part.reversals(self._top) for part in self._parts)
 
     def _beneath(self, journaled: Layers) -> tuple[FileReading, bool]:
-        """Searches the ground for further layers. True if they explain all of it."""
+        """Searches the ground for patches that the journal lacks.
+
+        Returns the reading, and whether taking them off gives the shipped file.
+        """
         ground = journaled.files({GROUND})
         unsure: set[Part] = set()
         as_shipped: set[Part] = set()
@@ -103,7 +109,10 @@ class FileReader:
             unsure |= wrong
 
     def _may_be_in(self, part: Part, ground: Files) -> bool:
-        """A hunk with no context reverses anywhere, but only a real one leads back towards the original."""
+        """Whether the part may be applied in `ground`: it reverses there, and not away from the original.
+
+        A hunk with no context reverses anywhere, so reversing alone proves little.
+        """
         options, original = part.reversals(ground), self._original
         if original is None or not options:
             return bool(options)
@@ -169,7 +178,10 @@ class FileReader:
         return Layers(weaves, by_key, known, not known and all(path in self._shipped for path in upper))
 
     def _checked(self, layers: Layers, upper: Files, peeling: Peeling) -> tuple[Layers, set[Part]]:
-        """Also the parts that the search found where applying them might not have put them."""
+        """Checks that each part which the search found is where `apply` would have put it.
+
+        Returns the layers, with what they rest on corrected, and the parts that fail the check.
+        """
         wrong = set()
         by_key = dict(layers.by_key)
         for part, (_, lower, loosely) in peeling.layers.items():

@@ -1,4 +1,4 @@
-"""A runtime hook can have all its files in place and still never run. It must not read as patched then."""
+"""Detects a runtime hook that can never run. It must not read as patched, even with its files in place."""
 
 from __future__ import annotations
 

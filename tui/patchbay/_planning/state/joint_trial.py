@@ -43,7 +43,7 @@ def try_together(judge: Judge, ids: Sequence[str], rounds: int | None = None) ->
 
 
 def undeclared_stacks(judge: Judge) -> dict[str, tuple[str, ...]]:
-    """The unapplied diffs that fit only on top of others in the catalog, each with those just under it."""
+    """Maps each unapplied diff that would go on to the other diffs that it must lie directly on, if any."""
     by_key = judge.subjects.by_key
     diffs = [
         key
@@ -53,7 +53,7 @@ def undeclared_stacks(judge: Judge) -> dict[str, tuple[str, ...]]:
     known: dict[Stack, set[bytes]] = {}
 
     def has_its_lines(part: Part, stack: Stack) -> bool:
-        """Rules most out quickly: each line that it expects must be in the file, or come from a patch."""
+        """Whether each line that the part expects is in the file, or added by a patch. A quick filter."""
         if stack not in known:
             hunks = (hunk for each in stack.parts.values() for step in each.steps for hunk in step.edit.hunks)
             known[stack] = {

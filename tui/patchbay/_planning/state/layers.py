@@ -23,7 +23,7 @@ class Layer(NamedTuple):
 
 
 class Layers(NamedTuple):
-    """Of one stack: a file, or the few files that renames join."""
+    """The layers of one stack: a file, or the few files that renames join."""
 
     weaves: Mapping[str, Weave]  # by path
     by_key: Mapping[str, Layer]  # lowest first
@@ -70,7 +70,10 @@ class Layers(NamedTuple):
         return self.down_from(self.keys_of(part.needs))
 
     def only(self, names: Collection[str]) -> Layers:
-        """`names` must include the ground, and all that they rest on."""
+        """Returns a copy with only the named layers.
+
+        `names` must include the ground, and all that they rest on.
+        """
         weaves = {path: weave.only(names) for path, weave in self.weaves.items()}
         return self._replace(weaves=weaves, by_key={k: v for k, v in self.by_key.items() if k in names})
 
@@ -89,7 +92,10 @@ def cuts_between(before: bytes | None, after: bytes | None) -> list[Cut]:
 def sites_between(
     before: bytes | None, after: bytes | None, match: Match | None = None, made: bool = True
 ) -> list[Site]:
-    """What changed. Among equal lines a diff could pick the wrong one, so the hunks are asked first."""
+    """Returns the places where `after` differs from `before`.
+
+    Among equal lines a diff could pick the wrong one, so the hunks in `match` are tried first.
+    """
     if match and before is not None:
         sites, lines = match.sites(made), numbered_lines(before)
         for start, end, new in reversed(cuts_of(sites)):

@@ -17,7 +17,7 @@ def unsure_finding(part: Part, is_there: bool) -> Finding:
 
 
 def findings_of(layers: Layers, part: Part, blocked: Blocked) -> list[Finding]:
-    """Never empty."""
+    """Returns the reasons why a blocked part does not go on. Never empty."""
     if blocked.unsure:
         return [unsure_finding(part, is_there=False)]
     is_alone = part.by_text and not blocked.rivals - {UNEXPLAINED}

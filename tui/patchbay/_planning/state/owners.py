@@ -43,10 +43,11 @@ class FileOwners(NamedTuple):
 
 
 def owners_of(survey: Survey, path: str, original: bytes | None = None) -> FileOwners:
-    """`path` must be in the survey's snapshot; `Reading.including` adds it.
+    """Returns who wrote each line of a file, and which lines were removed.
 
-    `original` is the file as it shipped. It is needed only where some lines would be unsure without it,
-    and is ignored unless it has the checksum from install time.
+    `path` must be in the survey's snapshot; `Reading.including` adds it. `original` is the file as it
+    shipped. It is needed only where some lines would be unsure without it, and is ignored unless it has the
+    checksum from install time.
     """
     layers = layers_of(survey, path, original)
     everything = layers.everything

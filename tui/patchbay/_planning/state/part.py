@@ -31,13 +31,17 @@ class EditStep(NamedTuple):
     def fits_afresh(self, files: Files) -> bool:
         """Whether the edit fits these files both with its memo and without it.
 
-        The memo tells of tampering since the last time; making it again goes by the files alone.
+        The memo can reveal tampering since the edit was last made, but applying it again does not use the
+        memo.
         """
         return self.fits(files) and (self.memo is None or self._replace(memo=None).fits(files))
 
 
 class Part:
-    """`files` is always the whole of one stack: a file, or the few files that renames join."""
+    """One patch's edits of one stack: a file, or the few files that renames join.
+
+    The `files` that its methods take are always the whole of that stack.
+    """
 
     def __init__(
         self,
@@ -69,7 +73,10 @@ class Part:
         return Part(self.key, steps, self.journaled, self.needs, placement)
 
     def reversals(self, files: Files) -> list[Files]:
-        """`files` without this part, the likeliest spelling first. Empty if it is not there, intact."""
+        """The possible results of taking this part off `files`, the likeliest first.
+
+        Empty if it is not there, intact.
+        """
         options = [files] if self.own_steps else []
         for edit, _, memo in reversed(self.own_steps):
             unmade = (
@@ -87,7 +94,7 @@ class Part:
         return self.with_steps([EditStep(edit, self.steps[0].slot, None)]) if edit else None
 
     def partly_shipped(self) -> Iterator[Part]:
-        """This part, on each guess at which of its hunks or edits the release had already."""
+        """Yields a variant of this part for each guess at which of its hunks or edits had shipped."""
         for shipped in islice(proper_subsets(len(self.steps)), MAX_GUESSES):
             yield self.with_shipped([self.steps[index] for index in shipped])
         for index, step in enumerate(self.steps):
@@ -120,7 +127,7 @@ class Part:
         return any(step.edit.is_chance(files) for step in self.steps)
 
     def is_astray(self, files: Files) -> bool:
-        """Of files that have its text: whether some of that is not where its edit would have put it."""
+        """Whether `files` have some of this part's text, but not where its edit would have put it."""
         for edit, _, memo in reversed(self.own_steps):
             if edit.is_made(files, memo):
                 if edit.is_chance(files):
@@ -153,7 +160,10 @@ class Part:
         return [finding._replace(partly_made=made or finding.partly_made) for finding in wrong]
 
     def applied(self, files: Files) -> tuple[Files, Part] | None:
-        """The result on these very bytes, and this part with its new memos. None if it does not fit."""
+        """Applies the part to exactly these bytes.
+
+        Returns the new files and the part with its new memos, or None if it does not fit.
+        """
         steps = []
         for step in self.steps:
             if step.memo == SHIPPED:

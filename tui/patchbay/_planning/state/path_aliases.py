@@ -1,6 +1,7 @@
-"""A package that a `.pth` adds from a subfolder has two paths: `cutlass/a.py`, and the one in RECORD.
+"""Makes all patches use one path for a file that has two, since patches stack by path.
 
-Patches stack by path, so where both are in use, all take the one in RECORD.
+A package that a `.pth` adds from a subfolder has a short path, such as `cutlass/a.py`, and the one in RECORD.
+Where both are in use, all take the one in RECORD.
 """
 
 from __future__ import annotations
@@ -13,7 +14,10 @@ from patchbay._planning.state.bound_patch import BoundPatch, BoundPatches
 def with_one_path(
     subjects: BoundPatches, recorded_paths: Callable[[list[str]], dict[str, str]]
 ) -> BoundPatches:
-    """`recorded_paths` asks the target, so it is called only if one path ends with another."""
+    """Returns the patches with each short path replaced by its path in RECORD, where both are in use.
+
+    `recorded_paths` asks the target, so it is called only if one path ends with another.
+    """
     paths = {path for each in subjects.by_key.values() for path in each.paths if not path.startswith("vllm/")}
     tails = {path[index + 1 :] for path in paths for index, letter in enumerate(path) if letter == "/"}
     if not (suspects := sorted(path for path in paths & tails if "/" in path)):

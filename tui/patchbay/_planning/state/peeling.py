@@ -40,7 +40,10 @@ def is_shipped(files: Files, shipped: Mapping[str, str]) -> bool:
 
 
 def peel(top: Files, shipped: Mapping[str, str], parts: list[Part]) -> Peeling:
-    """`parts` come in the order in which they most likely come off."""
+    """Reverses parts in memory, in search of the shipped bytes, and returns those that came off.
+
+    `parts` come in the order in which they most likely come off.
+    """
     if is_shipped(top, shipped):
         return Peeling({}, top, True)
     return _Search(top, shipped, parts).best()
@@ -79,7 +82,11 @@ class _Search:
         return best
 
     def _reordered(self, best: Peeling, strategy: _Strategy) -> tuple[Peeling, _Strategy] | None:
-        """A part that is stuck may have needed, as its context, a layer that came off too early."""
+        """Tries again with one layer taken off later.
+
+        Returns the result and its strategy if that is better. A part that is stuck may have needed, as its
+        context, a layer that came off too early.
+        """
         if len(self._candidates) < 2 or all(p in best.layers or p.fits(best.base) for p in self._candidates):
             return None
         for layer in best.layers:
@@ -91,7 +98,10 @@ class _Search:
         return None
 
     def _variations(self, best: Peeling, strategy: _Strategy) -> Iterator[_Strategy]:
-        """Guesses, which count only if they arrive at the bytes that shipped."""
+        """Yields further strategies to try.
+
+        They are guesses, and count only if they reach the shipped bytes.
+        """
         # A layer may have moved a patch's lines, so that its hunk now points at similar code elsewhere.
         wider = strategy._replace(last=(*strategy.last, *self._others))
         yield wider

@@ -1,4 +1,7 @@
-"""Puts a part on a file's layers: each edit is placed in the text that it was written for, then carried."""
+"""Puts a part on a file's layers.
+
+Each edit is placed in the text that it was written for, and its change is then merged with the other layers.
+"""
 
 from __future__ import annotations
 
@@ -72,7 +75,7 @@ class _Spot:
         )
 
     def swaps_hunks(self, other: _Spot) -> bool:
-        """Whether the hunks sit in another order, as two hunks for identical blocks can."""
+        """Whether the hunks are in a different order in `other`, as two hunks for identical blocks can be."""
 
         def order(match: Match) -> list[int]:
             return sorted(range(len(match.fits)), key=match.fits.__getitem__)
@@ -81,9 +84,10 @@ class _Spot:
 
 
 def place(layers: Layers, part: Part, trial: bool = False, guess: bool = False) -> PlacedPart | Blocked:
-    """With `guess`, the nearest fit will do.
+    """Puts a part on top of the layers, or returns what blocks it.
 
-    A `trial` only says whether it fits, and which edits shipped. It spares LibCST and the last write.
+    With `guess`, the nearest fit will do. A `trial` only says whether it fits, and which edits shipped; it
+    avoids loading LibCST and making the last edit.
     """
     placer = _Placer(layers, part, guess)
     for number, step in enumerate(part.steps, 1):
@@ -94,7 +98,7 @@ def place(layers: Layers, part: Part, trial: bool = False, guess: bool = False) 
 
 
 def place_over(layers: Layers, part: Part, files: Files) -> PlacedPart:
-    """With the part's layer holding all that differs between the top and `files`."""
+    """Adds a layer for the part, made of all that differs between the top of the layers and `files`."""
     weaves, ranges, rests_on = dict(layers.weaves), {}, set()
     for path, content in files.items():
         view = weaves[path].view(layers.everything)
@@ -107,7 +111,7 @@ def place_over(layers: Layers, part: Part, files: Files) -> PlacedPart:
 
 
 def is_undone(layers: Layers, part: Part) -> bool:
-    """Of a part that shipped: whether a layer has taken it out, so that it can go on again."""
+    """Whether a layer has taken out a part that shipped, so that the part can go on again."""
     trial = place(layers, part, trial=True) if part.by_text and layers.by_key else None
     return isinstance(trial, PlacedPart) and not trial.all_shipped
 
@@ -198,7 +202,7 @@ class _Placer:
         return not (again and again.overlaps(there))
 
     def _was_overwritten(self, step: EditStep) -> bool:
-        """Of an edit that shipped: whether an edit that nobody knows has changed its very lines."""
+        """Whether an unexplained edit has changed the lines of this edit, which shipped with the release."""
         if step.edit.is_made(self.layers.files({GROUND, UNEXPLAINED, self._part.key}), None):
             return False
         if not step.edit.by_text:
@@ -255,7 +259,10 @@ class _Placer:
         return {added for _, text, added, _ in lines if added not in self._home and text.strip() in wanted}
 
     def _on_other_patches(self, step: EditStep) -> _Spot | Blocked | None:
-        """It may have been written on top of patches that it does not name. Its line numbers tell which."""
+        """Looks for the edit's place on top of patches that it does not name in `needs`.
+
+        A place at its stated line numbers is preferred.
+        """
         fitting, blocked = None, None
         for names in self._possible_bases(step):
             if (spot := self._spot(step, names)) is None:
@@ -281,7 +288,7 @@ class _Placer:
                 yield self._home | self.layers.down_from(names)
 
     def _spot(self, step: EditStep, names: set[str]) -> _Spot | None:
-        """None if the edit does not fit the text of these layers."""
+        """Where the edit goes in the text of the named layers. None if it does not fit there."""
         files = self.layers.files(names)
         match = step.edit.match(files, None)
         if match and self.layers.shipped:
@@ -303,7 +310,7 @@ class _Placer:
 
     @staticmethod
     def _proves(match: Match) -> bool:
-        """Whether the hunks that read as made cannot be waiting somewhere else in the file."""
+        """Whether the hunks that look applied surely are, and do not belong at another place in the file."""
         return all(
             hunk.new
             and (

@@ -1,4 +1,4 @@
-"""The journal's account of a file: written as each patch goes on, and held against the disk when read."""
+"""Records the lines that each patch changes in a file, and checks those records against the disk."""
 
 from __future__ import annotations
 
@@ -45,7 +45,10 @@ class Replay:
                 removed |= removes
 
     def exactly(self, content: bytes | None) -> Weave | None:
-        """If the file is just the ground with these layers on it. The ground is read off the file itself."""
+        """Returns the file's weave if it is exactly the ground plus the recorded layers; else None.
+
+        The ground is worked out from the file itself, and checked by its digest.
+        """
         texts = numbered_lines(content)
         if self._size > len(texts) + sum(len(each.removed) for each in self.placements.values()):
             return None
@@ -69,7 +72,10 @@ class Replay:
     def surviving(
         self, weave: Weave, content: bytes | None, broken: Collection[str] = ()
     ) -> tuple[Weave, list[str]]:
-        """The `expected` weave brought up to the file, and the layers that edits since have left intact."""
+        """Updates the `expected` weave to match `content`.
+
+        Returns it, and the layers that are still intact.
+        """
         weave, intact = weave.without(broken), set(self.placements).difference(broken)
         context_checked = False
         while True:
@@ -115,7 +121,10 @@ def ready_to_record(layers: Layers, path: str) -> Layers:
 def placement_of(
     key: str, path: str, below: Layers, layers: Layers, ranges: list[KeyRange], order: int
 ) -> Placement:
-    """Of the layer that makes the difference between `below`, which is `ready_to_record`, and `layers`."""
+    """Builds the journal's record of the layer `key`, which `layers` has and `below` lacks.
+
+    `below` must have been through `ready_to_record`.
+    """
     if recorded := _recorded(below, path):
         ground, size, since = recorded[0].ground, recorded[0].size, min(each.order for each in recorded)
     else:

@@ -15,7 +15,10 @@ from patchbay._target.core.weave import GROUND
 
 
 class Stack:
-    """`parts` come in the order in which they most likely come off. `stored` is earlier bytes by digest."""
+    """One file, or the few that renames join, with every patch's part in it.
+
+    `parts` come in the order in which they most likely come off. `stored` is earlier bytes by digest.
+    """
 
     def __init__(
         self,
@@ -93,7 +96,7 @@ class Stack:
         return covers
 
     def without(self, parts: Collection[Part]) -> tuple[Files, list[Part]]:
-        """The top with these parts taken off, and those of them that would not come off."""
+        """Returns the files with these parts taken off, and the parts that would not come off."""
         leaving = {part.key for part in parts}
         for part in parts:
             leaving |= self._twins(part)
@@ -143,7 +146,7 @@ class Stack:
         )
 
     def _is_hidden(self, part: Part) -> bool:
-        """Whether it does not go on, for some other cause than an unexplained edit in its place."""
+        """Whether the part is blocked by something other than an unexplained edit in its place."""
         trial = self.trial(part)
         return isinstance(trial, Blocked) and UNEXPLAINED not in trial.rivals
 

@@ -42,7 +42,7 @@ class StackIndex:
         return self._stack(self._place_of[path]) if path in self._place_of else None
 
     def wanted_digests(self) -> set[str]:
-        """The earlier bytes that would help to read the files that the journal alone does not explain."""
+        """The digests of earlier contents that would help to read files that the journal cannot explain."""
         shipped = self._snapshot.shipped
         wanted = {
             name for path, ground in self._unreplayed.items() for name in (ground, shipped.get(path, ""))
@@ -59,7 +59,7 @@ class StackIndex:
 
     @cached_property
     def _unreplayed(self) -> dict[str, str]:
-        """The files that are not just the shipped bytes and the journal, each with the journal's ground."""
+        """The changed files that the journal does not fully explain, each with the digest of its ground."""
         found = {}
         for place, parts in self._members.items():
             for path in self._changed(place):
@@ -115,7 +115,10 @@ def _places(subjects: list[BoundPatch]) -> dict[str, StackPaths]:
 
 
 def _likely_order(subjects: BoundPatches) -> list[str]:
-    """Ours before other people's, the newest first, and a patch before what it needs."""
+    """The patches' keys, in the order in which they most likely come off.
+
+    Those that Patchbay applied come first, the newest first, and a patch comes before what it needs.
+    """
 
     def applied_at(key: str) -> int:
         subject = subjects.by_key[key]

@@ -74,5 +74,5 @@ class PatchStatus(NamedTuple):
         return self.state in (State.UPSTREAM, State.INAPPLICABLE)
 
     def would_change(self, on: bool) -> bool:
-        """Whether putting it on, or else taking it off, has anything to do."""
+        """Whether applying it (if `on`) or reverting it (if not) would change anything."""
         return not (self.state is State.PATCHED or self.is_out_of_play) if on else self.is_on

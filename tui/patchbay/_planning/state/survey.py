@@ -147,7 +147,10 @@ class Survey(Judge):
         return bool(verdict.findings) and all(part.created or stack.reaches_shipped for part, stack in parts)
 
     def _wrong_mode(self, applied: BoundPatch) -> str | None:
-        """Why an execute bit is not as the patch left it, unless a later patch has the last word on it."""
+        """Says which execute bit is not as the patch left it.
+
+        None if all are, or a later patch changed it.
+        """
 
         def written_at(text: BoundPatch) -> int:
             return text.remembered.number if text.remembered else 0
@@ -165,7 +168,10 @@ class Survey(Judge):
         return None
 
     def _effect(self, key: str) -> list[Files] | None:
-        """The files without this text, to tell a reworded patch from a changed one."""
+        """The patch's files with this version taken off; None unless it is applied.
+
+        Comparing two of these tells a reworded patch from a changed one.
+        """
         if self.verdict(key).state is not State.PATCHED:
             return None
         return [stack.without([*stack.covering(part), part])[0] for part, stack in self.stacks.of(key)]

@@ -1,4 +1,4 @@
-"""The state of one text of a patch, from the stacks of its files."""
+"""Decides the state of one version of a patch, from the stacks of its files."""
 
 from __future__ import annotations
 
@@ -56,12 +56,12 @@ class Judge:
         return self._verdicts[key]
 
     def texts(self, patch_id: str) -> list[BoundPatch]:
-        """The text that we applied, if the catalog's has changed since, and then the catalog's."""
+        """A patch's versions: the one that we applied, if the catalog's has changed, and the catalog's."""
         by_key = self.subjects.by_key
         return [by_key[key] for key in (earlier_key(patch_id), patch_id) if key in by_key]
 
     def on_disk(self, patch_id: str) -> BoundPatch:
-        """The text of a patch that the files hold, or else the catalog's."""
+        """The version of a patch that the files hold, or else the catalog's."""
         texts = self.texts(patch_id)
         return texts[0] if self.verdict(texts[0].key).state is State.PATCHED else texts[-1]
 
