@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-_DEFINITION = re.compile(rb"\s*(?:async\s+def|def|class)\s+(\w+)\s*[(:\[]")
+_DEFINITION = re.compile(rb"\s*(?:async\s+def|def|class)\s+([\w\x80-\xff]+)\s*[(:\[]")
 _SAYS_NOTHING_OF_DEPTH = re.compile(rb"\s*(?:[#)\]}]|$)")  # a comment, a closing bracket, or a blank line
 _QUOTE_OR_COMMENT = re.compile(rb"""["]{3}|'{3}|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|#.*""")
 
@@ -20,7 +20,7 @@ def enclosing_names(lines: Sequence[bytes], index: int) -> str:
             while open_definitions and open_definitions[-1][0] >= indent:
                 open_definitions.pop()
             if found := _DEFINITION.match(line):
-                open_definitions.append((indent, found[1].decode()))
+                open_definitions.append((indent, found[1].decode(errors="replace")))
         quote = _open_quote(line, quote)
     return ".".join(name for _, name in open_definitions)
 
@@ -36,6 +36,13 @@ def line_depths(lines: Sequence[bytes]) -> list[int | None]:
         depths.append(None if quote or _SAYS_NOTHING_OF_DEPTH.match(line) else len(line) - len(line.lstrip()))
         quote = _open_quote(line, quote)
     return depths
+
+
+def starts_in_string(lines: Sequence[bytes], index: int) -> bool:
+    quote = None
+    for line in lines[:index]:
+        quote = _open_quote(line, quote)
+    return quote is not None
 
 
 def _open_quote(line: bytes, quote: bytes | None) -> bytes | None:

@@ -40,6 +40,7 @@ class Finding(NamedTuple):
         return f"{where}, {self.place}: {cause}" if self.place else f"{where}: {cause}"
 
 
+MATCHES_NEITHER = "the code matches neither the original nor the patched version."
 BEFORE = Finding(EditState.BEFORE)
 AFTER = Finding(EditState.AFTER)
 

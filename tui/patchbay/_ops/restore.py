@@ -17,6 +17,7 @@ from patchbay._target.audit import audit_job
 from patchbay._target.core.digests import digest
 from patchbay._target.core.errors import PatchbayError, StaleError
 from patchbay._target.core.hints import Hint, Message
+from patchbay._target.core.programs import is_program
 from patchbay._target.core.requests import Change, ExecuteBit, Request
 from patchbay._target.core.text import count
 from patchbay._target.packages import snapshots
@@ -120,7 +121,7 @@ def _is_missing_program(change: Change) -> bool:
     RECORD keeps no modes, so it goes by the file's first bytes.
     """
     path, before, after = change
-    return before is None and (after or b"").startswith((b"\x7fELF", b"#!")) and not path.endswith(".py")
+    return before is None and is_program(after) and not path.endswith(".py")
 
 
 def _unproven(audit: Audit, places: list[str]) -> dict[str, str]:

@@ -169,12 +169,6 @@ def _originals_at_hand(environment: Environment, wanted: dict[str, str]) -> dict
     return {digest(content): content for content in found.values()}
 
 
-def servers(environment: Environment, changed_at: float | None) -> list[Server]:
-    """Scans the target's processes, which is slow next to reading states."""
-    processes = environment.link.serving(environment.install)
-    return [Server(process, changed_at is not None and process.started < changed_at) for process in processes]
-
-
 def require_known(ids: Iterable[str], readings: Sequence[Reading]) -> None:
     known = {patch_id for each in readings for patch_id in each.survey.ids}
     unknown = [patch_id for patch_id in ids if patch_id not in known]

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import re
 
+from patchbay._diffs.enclosing import starts_in_string
 from patchbay._porting.outcomes import Lines
 
 _DEFINITION = re.compile(rb"\s*(?:async\s+def|def|class)\s+([\w\x80-\xff]+)")
+_OPENS_BLOCK = re.compile(rb"\s*(?:(?:async|class|def|elif|else|except|for|if|try|while|with)\b.*:|.*\()\s*$")
 _LEAVES_BLOCK = re.compile(rb"\s*(?:return|raise|continue|break)\b")
 _QUOTES = re.compile(rb"\"\"\"|'''")
 _EXPECTS_VALUE = re.compile(rb"(?:[=(\[{,+%]|\breturn)\s*[rRbBfF]{0,2}\Z")
@@ -52,7 +54,10 @@ def parents(lines: Lines, position: int, depth: int) -> list[int]:
         if depth == 0:
             break
         line = lines[index]
-        if indent_of(line) < depth and is_code(line) and not line.lstrip().startswith(_CLOSERS):
+        if indent_of(line) >= depth or not is_code(line) or line.lstrip().startswith(_CLOSERS):
+            continue
+        # A string's text may stand further left than its code. To tell takes a pass over the file.
+        if _OPENS_BLOCK.match(line) or not starts_in_string(lines, index):
             found.append(index)
             depth = indent_of(line)
     return found

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from patchbay._edits.closest_text import closest
-from patchbay._edits.edit import AFTER, BEFORE, Edit, EditState, Files, Finding
+from patchbay._edits.edit import AFTER, BEFORE, MATCHES_NEITHER, Edit, EditState, Files, Finding
 from patchbay._edits.manifest_table import Table
 from patchbay._edits.text import Offsets, Splice, Text, decode, outside, unify
 from patchbay._edits.text_edit import TextEdit
@@ -83,7 +83,7 @@ class Replace(TextEdit):
             lines = ", ".join(str(text.line_number(start)) for start, _ in olds[:5])
             cause = f"the text to replace occurs {len(olds)} times (lines {lines}), and must occur once."
             return self.drift(text, olds[0], cause, self._old)
-        cause = "the code matches neither the original nor the patched version."
+        cause = MATCHES_NEITHER
         if memo is None and (inside := self._matches(text, whole=False)[0]):
             cause = "the text to replace is there only as part of a longer name or number."
             return self.drift(text, inside[0], cause, self._old)

@@ -73,7 +73,7 @@ class Mod(NamedTuple):
         return any(os.fsencode(word) in content for content in self.files.values())
 
     def may_read(self, variable: str) -> bool:
-        return self.mentions(variable) or any(map(_READS_ANY_VARIABLE.search, self._scripts()))
+        return self.mentions(variable) or any(map(_READS_ANY_VARIABLE.search, self.scripts()))
 
     def may_read_folder_of(self, other: Mod) -> bool:
         """Whether this mod's scripts name the folder of `other`.
@@ -81,9 +81,9 @@ class Mod(NamedTuple):
         They could read it under a launcher, which puts the mods' folders side by side.
         """
         path = re.compile(rb"(?m)^[^#\n]*(?:\.\.|/mods)/%b(?![\w.-])" % re.escape(os.fsencode(other.name)))
-        return other.name != self.name and any(map(path.search, self._scripts()))
+        return other.name != self.name and any(map(path.search, self.scripts()))
 
-    def _scripts(self) -> list[bytes]:
+    def scripts(self) -> list[bytes]:
         files = self.files.items()
         return [text for name, text in files if name == self.entry or name.endswith((".sh", ".py"))]
 

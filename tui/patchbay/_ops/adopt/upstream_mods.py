@@ -128,9 +128,7 @@ def _marker_found(mod: Mod, environment: Environment) -> str | None:
 
     Every text that it both looks for and would write must be in a file that it names.
     """
-    code = b"\n".join(
-        text for name, text in mod.files.items() if name == mod.entry or name.endswith((".sh", ".py"))
-    )
+    code = b"\n".join(mod.scripts())
     guards = [b"".join(groups).strip(b"^$") for groups in _GUARD.findall(code)]
     markers = [each for each in guards if code.count(each) > 1] + [
         b"".join(each) for each in _MARKER.findall(code)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
 from patchbay._ops.audit.audit import Audit, differences_between
+from patchbay._ops.audit.triage import COMPILED
 from patchbay._ops.environments import Environment
 from patchbay._ops.parallel import attempt_each
 from patchbay._planning.comparison import Comparison
@@ -13,8 +13,6 @@ from patchbay._target.core.digests import digest
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.packages import snapshots, versions
-
-_COMPILED = re.compile(r"\.(so(\.\d+)*|cubin)$")  # too large to bring over, for a diff that says nothing
 
 
 class NodeDiff(NamedTuple):
@@ -41,7 +39,7 @@ def compare_nodes(audits: Sequence[Audit], max_diffs: int) -> NodeDifferences:
     """
     environments = [each.reading.environment for each in audits]
     files = differences_between(audits)
-    shown = [path for path in files if not _COMPILED.search(path)] if len(files) <= max_diffs else []
+    shown = [path for path in files if not COMPILED.search(path)] if len(files) <= max_diffs else []
 
     def look(node: int) -> tuple[dict[str, str], dict[str, bytes | None]]:
         first_with = [path for path in shown if files[path].index(files[path][node]) == node]

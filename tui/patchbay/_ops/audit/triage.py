@@ -14,7 +14,7 @@ from patchbay._target.core.named_tuple import NamedTuple
 MAX_COUNTED_FILES = 1000
 MANY_FILES = 100  # With fewer, counting is too quick to need a progress bar.
 
-_COMPILED = re.compile(r"\.(so(\.\d+)*|a|o|cubin|bin|pt|safetensors)$")  # large, and made of no lines
+COMPILED = re.compile(r"\.(so(\.\d+)*|a|o|cubin|bin|pt|safetensors)$")  # large, and made of no lines
 
 
 class FileGroup(Enum):
@@ -53,7 +53,7 @@ def line_counts(audit: Audit, sources: OriginalSources, dialogue: Dialogue) -> d
     In an unexplained file, patches' own lines do not count.
     """
     ranked = [file for files in grouped_files(audit).values() for file in files]
-    files = [file for file in ranked if not _COMPILED.search(file.path)][:MAX_COUNTED_FILES]
+    files = [file for file in ranked if not COMPILED.search(file.path)][:MAX_COUNTED_FILES]
     unexplained = unexplained_changes(
         audit, [file for file in files if not file.explained], sources, dialogue
     )

@@ -18,6 +18,7 @@ from patchbay._target.core.digests import digest
 from patchbay._target.core.errors import PatchbayError, UsageError
 from patchbay._target.core.hints import Message, option_hint
 from patchbay._target.core.named_tuple import NamedTuple
+from patchbay._target.core.programs import is_program
 from patchbay._target.core.requests import Request
 from patchbay._target.packages import snapshots
 from patchbay._target.store import history
@@ -159,7 +160,7 @@ def _write(current: Reading, intent: Intent, fetched: Mapping[Download, bytes], 
         for path, before, after in plan.changes
         if before is None
         and not any(bit.on and bit.path == path for bit in plan.bits)
-        and (after or b"").startswith((b"#!", b"\x7fELF"))
+        and is_program(after)
         and not path.endswith((".py", ".so"))
     ]
     return Write(current.environment, request, (*plan.notes, *caveats), plan)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from patchbay._edits.edit import EditState, Finding
+from patchbay._edits.edit import MATCHES_NEITHER, EditState, Finding
 from patchbay._planning.state.layers import UNEXPLAINED, Layers
 from patchbay._planning.state.part import Part, id_of
 from patchbay._planning.state.placing import Blocked
@@ -29,7 +29,7 @@ def findings_of(layers: Layers, part: Part, blocked: Blocked) -> list[Finding]:
     elif blocked.rivals:
         cause = "another patch changes the same lines, or adds lines at the same place."
     else:
-        cause = "the code matches neither the original nor the patched version."
+        cause = MATCHES_NEITHER
     return [Finding(EditState.NEITHER, part.paths[0], cause=cause)]
 
 

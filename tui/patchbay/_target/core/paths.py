@@ -5,6 +5,7 @@ from __future__ import annotations
 STORE_NAME = ".patchbay"
 WORKSPACE = "@workspace"  # starts the path of a file in the folder that the server is started from
 MAX_PATH_BYTES = 1024
+MAX_LINK_HOPS = 40  # as in Linux
 _CLUTTER = ("__MACOSX", ".DS_Store", "Thumbs.db", "desktop.ini", "Icon\r")
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from ..core.errors import PatchbayError
 from ..core.hints import Hint, option_hint
 from ..core.install import Discovery, Install
+from ..core.paths import MAX_LINK_HOPS
 from ..packages.distributions import SiteFolder
 from ..system.safe_reads import file_id, is_package, names_or_empty, text_or_empty
 from .editables import Redirects
@@ -23,8 +24,6 @@ from .interpreters import (
     version_in,
     version_of,
 )
-
-MAX_LINK_HOPS = 40
 
 
 def discover(extra_hints: Sequence[str] = ()) -> Discovery:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 
 from ..core.install import Install
+from ..discovery.interpreters import is_venv
+from ..discovery.supervisors import in_container
 from ..system.safe_reads import is_within
-
-_CONTAINER_MARKS = ("/.dockerenv", "/run/.containerenv")
 
 
 def workspace_of(install: Install) -> str:
@@ -29,7 +29,7 @@ def is_held(install: Install, workspace: str, real: str) -> bool:
 
 def _of_this_container(install: Install) -> str | None:
     """The working folder of the container that we run in, if `install` is its image's own vLLM."""
-    if install.site_packages.startswith(("/usr/", "/opt/")) and any(map(os.path.exists, _CONTAINER_MARKS)):
+    if install.site_packages.startswith(("/usr/", "/opt/")) and in_container():
         try:
             return os.readlink("/proc/1/cwd")
         except OSError:
@@ -44,4 +44,4 @@ def _beside(install: Install) -> str:
 
 def _venv(install: Install) -> str | None:
     prefix = os.path.dirname(os.path.dirname(install.python or ""))
-    return prefix if prefix and os.path.isfile(f"{prefix}/pyvenv.cfg") else None
+    return prefix if prefix and is_venv(prefix) else None

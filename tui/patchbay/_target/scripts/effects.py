@@ -9,6 +9,7 @@ from contextlib import suppress
 from ..core.install import Install
 from ..core.named_tuple import NamedTuple
 from ..core.paths import STORE_NAME, WORKSPACE, in_workspace, is_bytecode, path_problem
+from ..core.programs import is_program
 from ..core.requests import Change
 from ..packages.resolver import Packages
 from ..packages.workspace import is_held
@@ -16,7 +17,7 @@ from ..system import durable_writes
 from ..system.safe_reads import is_within, names_or_empty, read_regular, text_or_empty
 from . import side_effects as kinds
 from .frozen_paths import frozen_paths
-from .mod_run import MODS_FOLDER, PROGRAM_STARTS, USUAL_SITES, ModRun, is_temporary, python_of
+from .mod_run import MODS_FOLDER, USUAL_SITES, ModRun, is_temporary, python_of
 from .side_effects import MAX_CHANGED_BYTES, MAX_CHANGED_FILES, SideEffect
 
 MAX_NAMED = 5
@@ -148,7 +149,7 @@ class Tally:
 
     def note_mode(self, real: str, before: int | None, after: int) -> None:
         added = self._changes.get(self._name(real)) if before is None else None
-        if after & 0o111 and added and (added.after or b"").startswith(PROGRAM_STARTS):
+        if after & 0o111 and added and is_program(added.after):
             self.leave_out(kinds.EXECUTABLES, self._name(real))
         elif before is not None and before & 0o7777 != after & 0o7777:
             self.leave_out(kinds.PERMISSIONS, self._name(real))

@@ -9,6 +9,7 @@ from ..core.errors import PatchbayError
 from ..core.install import Install
 from ..core.named_tuple import NamedTuple
 from ..core.paths import path_problem
+from ..core.programs import is_program
 from ..core.requests import Change
 from ..system import durable_writes
 
@@ -19,7 +20,6 @@ USUAL_SITES = (
     "/opt/env/lib/python3.12/site-packages",
 )
 MODS_FOLDER = "/workspace/mods"  # Both launchers copy a mod into it.
-PROGRAM_STARTS = (b"#!", b"\x7fELF")
 
 
 class ModRun(NamedTuple):
@@ -45,8 +45,8 @@ class ModRun(NamedTuple):
         Zips and Windows lose execute bits, so whatever looks like a program gets one.
         """
         for name, content in self.files.items():
-            is_program = content.startswith(PROGRAM_STARTS) or os.path.splitext(name)[1] in ("", ".sh")
-            durable_writes.create_file(f"{root}{self.folder}/{name}", content, 0o755 if is_program else 0o644)
+            runs = is_program(content) or os.path.splitext(name)[1] in ("", ".sh")
+            durable_writes.create_file(f"{root}{self.folder}/{name}", content, 0o755 if runs else 0o644)
 
 
 def variables(install: Install, site: str) -> dict[str, str]:

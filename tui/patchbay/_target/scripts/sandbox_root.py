@@ -11,6 +11,7 @@ import stat
 from collections.abc import Iterator
 
 from ..core.install import Install
+from ..core.paths import MAX_LINK_HOPS
 from ..system import durable_writes, trees
 from ..system.safe_reads import bytes_or_empty, is_within, mounts_in, names_or_empty, read_regular
 from . import sandbox_syscalls
@@ -20,7 +21,6 @@ from .mod_run import USUAL_SITES, ModRun, python_of, python_shim
 
 MAX_WRITTEN_BYTES = 2 << 30
 MAX_WRITTEN_FILES = 200_000
-MAX_LINK_HOPS = 40
 
 SHIMS = "/run/patchbay/bin"
 WORKSPACE_FOLDER = "/workspace"

@@ -68,7 +68,7 @@ def ledger(install: Install) -> Ledger:
     for patch, kept in state.remembered.items():
         with noting_damage():
             same_install = all(identity(package) == was for package, was in kept.identities.items())
-            record = _required(store, kept.record)
+            record = store.required(kept.record)
             remembered[patch] = Remembered(record, kept.number, kept.vllm_version, same_install)
     with noting_damage():
         next_undo = store.finished(state.stacks.undo).entry if state.stacks.undo else None
@@ -238,16 +238,9 @@ def overwritten_edits(install: Install, request: Request) -> list[str]:
     ]
 
 
-def _required(store: Store, name: str) -> bytes:
-    content = store.content(name)
-    if content is None:
-        raise DamageError(store.object_path(name), "is missing or damaged")
-    return content
-
-
 def _old_bytes(store: Store, name: str, entry: HistoryEntry, action: str) -> bytes:
     try:
-        return _required(store, name)
+        return store.required(name)
     except DamageError as error:
         raise PatchbayError(
             "The saved files for this step are lost, so nothing was written.",

@@ -12,7 +12,7 @@ from ..core.requests import Change, HistoryEntry, Request
 from ..packages import resolver
 from ..system.safe_reads import read_if_present
 from .history import explaining_read_errors, refuse_another_build
-from .store_files import DamageError, Store, StoredPatch
+from .store_files import Store, StoredPatch
 
 
 def numbered_entries(install: Install, numbers: list[int]) -> list[HistoryEntry]:
@@ -53,12 +53,12 @@ def rewind_request(install: Install, number: int) -> Request:
                 Hint("See those edits", "audit"),
             )
         changes = [
-            Change(path, now[path], None if name == NOT_SHIPPED else _saved(store, name))
+            Change(path, now[path], None if name == NOT_SHIPPED else store.required(name))
             for path, name in sorted(wanted.items())
             if name != digest(now[path])
         ]
         moved = {
-            patch: _saved(store, kept.record) if kept else None
+            patch: store.required(kept.record) if kept else None
             for patch, kept in records.items()
             if _record(kept) != _record(state.remembered.get(patch))
         }
@@ -68,10 +68,3 @@ def rewind_request(install: Install, number: int) -> Request:
 
 def _record(kept: StoredPatch | None) -> str | None:
     return kept.record if kept else None
-
-
-def _saved(store: Store, name: str) -> bytes:
-    content = store.content(name)
-    if content is None:
-        raise DamageError(store.object_path(name), "is missing or damaged")
-    return content

@@ -164,6 +164,13 @@ class Store:
         content = safe_reads.read_if_present(path) if os.path.isfile(path) else None
         return content if digest(content) == name else None
 
+    def required(self, name: str) -> bytes:
+        """As `content`, but raises DamageError in place of returning None."""
+        content = self.content(name)
+        if content is None:
+            raise DamageError(self.object_path(name), "is missing or damaged")
+        return content
+
     def create(self, *folders: str) -> None:
         """Makes the store's folder and `folders`, where they are missing.
 
