@@ -2,6 +2,7 @@ from shlex import split
 
 import pytest
 
+from patchbay._app import poller
 from tests.support.app_samples import B
 from tests.support.command import run_patchbay
 from tests.support.mods import make_mod
@@ -69,16 +70,52 @@ async def test_a_toggle_after_loading_writes_what_is_marked_and_not_the_profile(
     assert last_action(patchbay) == "apply"
 
 
-async def test_a_write_after_loading_is_not_taken_back_by_the_profile(
-    app, venv, patchbay, tmp_path, only_beta
-):
+async def test_the_marks_of_a_loaded_profile_follow_a_later_write(app, venv, patchbay, tmp_path, only_beta):
     only_beta.write_text('patches = ["alpha", "beta"]\n')
     async with app() as operator:
         await operator.press("L")
         await operator.fill_in(only_beta)
         await operator.choose("alpha")
-        await operator.press("x", "w", "enter")
-    assert "five" not in venv.read("vllm/a.py") and "thirty" in venv.read("vllm/b.py")
+        await operator.press("x")
+        assert operator.app.session.staged == {"alpha": True, "beta": True}
+        await operator.press("w", "enter")
+    patchbay("sync", only_beta, "--check").ok()
+
+
+async def test_loading_and_saving_go_by_the_disk_and_not_by_the_list(app, patchbay, tmp_path, only_beta):
+    patchbay("sync", only_beta).ok()
+    async with app() as operator:
+        await operator.press("L")
+        patchbay("revert", "beta").ok()
+        assert "Staged 1 change" in await operator.fill_in(only_beta)
+        patchbay("apply", "alpha").ok()
+        await operator.press("S")
+        await operator.fill_in(saved := tmp_path / "now.toml")
+    patchbay("sync", saved, "--check").ok()
+
+
+async def test_a_match_is_no_longer_claimed_once_the_files_change(app, patchbay, monkeypatch, only_beta):
+    monkeypatch.setattr(poller, "FIRST_LOOK_SECONDS", 0.1)
+    patchbay("sync", only_beta).ok()
+    async with app() as operator:
+        await operator.press("L")
+        assert "Matches the profile" in await operator.fill_in(only_beta)
+        patchbay("revert", "beta").ok()
+        await operator.until(lambda: "Matches the profile" not in operator.screen)
+
+
+@pytest.mark.parametrize("keys", [("L", "w"), ("X",)], ids=["sync", "revert --all"])
+async def test_a_patch_that_goes_on_during_the_review_is_not_left_on(app, venv, patchbay, only_beta, keys):
+    only_beta.write_text("patches = []\n")
+    async with app() as operator:
+        for key in keys:
+            await operator.press(key)
+            if key == "L":
+                await operator.fill_in(only_beta)
+        patchbay("apply", "beta").ok()
+        assert "changed during the review" in await operator.press("enter")
+        await operator.press("enter")
+    patchbay("sync", only_beta, "--check").ok()
 
 
 async def test_a_profile_that_needs_force_is_forced_as_a_sync(app, venv, patchbay, only_beta):

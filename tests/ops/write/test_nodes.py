@@ -77,6 +77,15 @@ def test_undo_takes_back_the_same_change_made_node_by_node_and_not_its_opposite(
     assert applied(cluster) == [[], [], []]
 
 
+def test_the_same_change_counts_whatever_command_and_order_made_it(cluster, tmp_path):
+    (both := tmp_path / "both.toml").write_text('patches = ["one", "two"]\n')
+    cluster.patchbay("apply", "one", "two", on="a").ok()
+    cluster.patchbay("apply", "two", "one", on="b").ok()
+    cluster.patchbay("sync", both, on="c").ok()
+    cluster.patchbay("undo").ok()
+    assert applied(cluster) == [[], [], []]
+
+
 def test_undo_finds_the_latest_write_though_a_clock_is_ahead(cluster):
     cluster.patchbay("apply", "one").ok()
     cluster.patchbay("apply", "two", on="a").ok()

@@ -38,4 +38,6 @@ async def watch(shell: Shell) -> None:
         pause = min(max(cost * PAUSE_PER_CPU_SECOND, MIN_PAUSE_SECONDS), MAX_PAUSE_SECONDS)
         # What was read before or during a write of our own is already out of date.
         if view is not earlier and session.view is earlier and keyboard.idle.is_set() and not shell.job:
+            if earlier.readings and view.differs_from(earlier.readings):
+                shell.home.say([])  # It may be a claim about the files as they were.
             shell.see(view)

@@ -77,7 +77,7 @@ def _made_one_by_one(nexts: dict[Environment, HistoryEntry], ready: list[Environ
 
     def change(node: Environment) -> object:
         entry = nexts[node]
-        return entry.action, entry.patches or [path for path, _, _ in entry.files]
+        return set(entry.patches) or (entry.action, {path for path, _, _ in entry.files})
 
     def put_on_alone(node: Environment) -> tuple[str, ...] | None:
         share = node.link.call(history.share_of, node.install, nexts[node].group)

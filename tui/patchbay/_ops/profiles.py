@@ -148,6 +148,12 @@ def differences(reading: Reading, ids: Sequence[str]) -> list[ProfileDifference]
     return [ProfileDifference(status, status.id in wanted) for status in statuses if differs(status)]
 
 
+def toggles(readings: Sequence[Reading], ids: Sequence[str]) -> dict[str, bool]:
+    """The patches that differ from the profile on any node, each with whether it is to be on."""
+    changes = {each.status.id: each.wanted for one in readings for each in differences(one, ids)}
+    return {each: changes[each] for each in (*ids, *changes) if each in changes}
+
+
 def intent_for(readings: Sequence[Reading], ids: Sequence[str], force: bool = False) -> Intent:
     extra = [each.status.id for reading in readings for each in differences(reading, ids) if not each.wanted]
     wiped = {s.id for reading in readings for s in reading.statuses() if s.lost and s.lost.fits}

@@ -4,18 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 from patchbay._app.dialogs.form import ONE_PATH, FormDialog, FormField, as_path
 from patchbay._app.dialogs.question import Choice, complain
 from patchbay._app.flows.commit import review, write_now
 from patchbay._app.flows.forcing import FORCE
+from patchbay._app.render.spans import report_lines
 from patchbay._app.shell import Shell
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.write.proposal import DownloadError, Payloads, Write, propose
 from patchbay._planning.change.intent import Intent, RefusedError
 from patchbay._planning.state.status import State
+from patchbay._reports.lines import Line
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.named_tuple import NamedTuple
+
+if TYPE_CHECKING:
+    from patchbay._ops.recipes.patch_set import PatchSet
 
 FORCING = "Forced: the lines marked - are overwritten. z brings them back."
 TEMPORARY = "This change lasts only as long as its container. To keep it, press E afterwards."
@@ -26,7 +32,9 @@ class _WriteOrder(NamedTuple):
 
     intent: Intent
     files: Sequence[str] = ()  # local copies of what it would download
-    patch_set: str | None = None  # the profile or recipe that `intent` was staged from, which it then syncs
+    patch_set: PatchSet | None = (
+        None  # the profile or recipe that `intent` was staged from, which it then syncs
+    )
 
 
 def _plan(shell: Shell, order: _WriteOrder, dialogue: Dialogue) -> list[Write]:
@@ -35,7 +43,7 @@ def _plan(shell: Shell, order: _WriteOrder, dialogue: Dialogue) -> list[Write]:
     if order.patch_set:
         from patchbay._ops.recipes.patch_set import load_set
 
-        wanted = load_set(order.patch_set, catalog, [each.install for each in environments])
+        wanted = load_set(order.patch_set.path, catalog, [each.install for each in environments])
         return wanted.propose(environments, catalog, payloads, order.intent.force)
     return propose(environments, catalog, order.intent, payloads)
 
@@ -54,11 +62,19 @@ async def _review(shell: Shell, order: _WriteOrder, why: str = "") -> None:
     warnings = list(filter(None, [why, FORCING if intent.force else "", TEMPORARY if temporary else ""]))
     command = partial(session.command_for, intent, files=order.files, patch_set=order.patch_set)
     try:
-        await review(shell, "Review", partial(_plan, shell, order), command, warnings)
+        await review(shell, "Review", partial(_plan, shell, order), command, warnings, _unmanaged(order))
     except CancelledError:
         raise
     except PatchbayError as error:
         await _find_a_way(shell, order, error)
+
+
+def _unmanaged(order: _WriteOrder) -> list[Line]:
+    if not order.patch_set:
+        return []
+    from patchbay._reports.sync import unmanaged_lines
+
+    return report_lines(unmanaged_lines(order.patch_set))
 
 
 async def _find_a_way(shell: Shell, order: _WriteOrder, error: PatchbayError) -> None:

@@ -59,6 +59,7 @@ async def review(
     plan: PlanTask,
     command: Callable[[bool], str] | None,
     warnings: Sequence[str] = (),
+    afterwards: Sequence[Line] = (),
 ) -> bool:
     """Plans a write, shows it for review, and commits it if approved.
 
@@ -86,7 +87,7 @@ async def review(
             shell.keyboard.forget_typed_ahead()
             shown = [STALE, *warnings]
         else:
-            report(shell, done, command(approval.verify) if command else None)
+            report(shell, done, command(approval.verify) if command else None, last=afterwards)
             return True
 
 
@@ -175,6 +176,7 @@ def report(
     command: str | None,
     lead: Sequence[Line] = (),
     page: View | None = None,
+    last: Sequence[Line] = (),
 ) -> None:
     session, written = shell.session, [each for each in done if each.entry]
     session.last_command = command
@@ -187,6 +189,7 @@ def report(
             *([_outcome(shell, written)] if written else [] if lead else [[("Nothing to change.", "")]]),
             *advice(dict.fromkeys(note for each in done for note in each.notes)),
             *by_node(shell, {each.write.environment: after_write_report(each) for each in written}),
+            *last,
         ]
     )
 
@@ -214,6 +217,7 @@ def _outcome(shell: Shell, written: Sequence[Done]) -> Line:
     for each in written:
         request, reading = each.write.request, readings.get(each.write.environment.label)
         effects.append(effect_of(request, reading.statuses(request.patches) if reading else ()))
-    said = f"{done_label(first)}{where}: {'; '.join(dict.fromkeys(effects))}"
+    label, effect = done_label(first), "; ".join(dict.fromkeys(effects))
+    said = f"{label}: {effect}{where}" if first.steps is None else f"{label}{where}: {effect}"
     key, does = ("Z", " redoes it.") if way_back(first).verb == "redo" else ("z", " takes it back.")
     return [(f"✓ {said}. ", "good"), (key, "key"), (does, "")]

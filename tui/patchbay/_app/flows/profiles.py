@@ -5,7 +5,9 @@ from __future__ import annotations
 from patchbay._app.dialogs.form import ONE_PATH, FormDialog, FormField, as_path
 from patchbay._app.render.spans import report_lines
 from patchbay._app.shell import Shell
+from patchbay._app.state.cluster import Cluster, next_view
 from patchbay._ops import profiles
+from patchbay._ops.environments import combined
 from patchbay._ops.recipes.patch_set import PatchSet, load_set
 from patchbay._ops.status import require_known
 from patchbay._reports.lines import prose
@@ -24,7 +26,16 @@ async def _saved_names(shell: Shell) -> list[str]:
     return await shell.work("Reading", lambda _: profiles.saved_names())
 
 
+def _whole_view(shell: Shell) -> Cluster:
+    """Every node as it is now. The list may be seconds old, or lack a node that cannot be read."""
+    view = next_view(shell.session.scope, shell.session.view)
+    if failures := {node.environment.label: node.failure for node in view.nodes if node.failure}:
+        raise combined(failures)
+    return view
+
+
 async def save(shell: Shell) -> None:
+    shell.see(await shell.work("Reading", lambda _: _whole_view(shell)))
     ids = profiles.applied(shell.session.view.readings)
 
     async def write(values: dict[str, str]) -> str:
@@ -47,18 +58,15 @@ async def save(shell: Shell) -> None:
 async def load(shell: Shell) -> None:
     session = shell.session
 
-    def differences(path: str) -> tuple[PatchSet, dict[str, bool]]:
-        readings = session.view.readings
-        wanted = load_set(path, session.scope.catalog(), [each.install for each in session.view.environments])
+    def load_afresh(path: str) -> tuple[PatchSet, Cluster]:
+        view = _whole_view(shell)
+        wanted = load_set(path, session.scope.catalog(), [each.install for each in view.environments])
         wanted.require_ready()
-        require_known(wanted.ids, readings)
-        changes = {
-            each.status.id: each.wanted for one in readings for each in profiles.differences(one, wanted.ids)
-        }
-        return wanted, {each: changes[each] for each in (*wanted.ids, *changes) if each in changes}
+        require_known(wanted.ids, view.readings)
+        return wanted, view
 
-    async def read(values: dict[str, str]) -> tuple[PatchSet, dict[str, bool]]:
-        return await shell.work("Reading", lambda _: differences(_path(values["profile"])))
+    async def read(values: dict[str, str]) -> tuple[PatchSet, Cluster]:
+        return await shell.work("Reading", lambda _: load_afresh(_path(values["profile"])))
 
     names = await _saved_names(shell)
     about = (
@@ -71,8 +79,9 @@ async def load(shell: Shell) -> None:
         "profile", "Profile or recipe", names[0] if len(names) == 1 else "", hint, paths=ONE_PATH
     )
     if answer := await shell.ask(FormDialog("Load a profile or recipe", about, [field], read)):
-        wanted, changes = answer
-        session.stage(changes, wanted.path)
+        wanted, view = answer
+        shell.see(view)
+        session.stage_set(wanted)
         shell.home.select(None)
         staged = f"Staged {count(len(session.staged), 'change')}. w reviews and writes."
         said: list[Message] = [staged]

@@ -17,6 +17,7 @@ from patchbay._target.core.requests import Ledger
 if TYPE_CHECKING:
     from patchbay._ops.audit.audit import Audit
     from patchbay._ops.blame.blame import Suspect
+    from patchbay._ops.recipes.patch_set import PatchSet
 
 
 class Session:
@@ -29,7 +30,7 @@ class Session:
         self.view = Cluster()
         self.node = 0  # whose diff, audit and history are shown
         self.staged: dict[str, bool] = {}  # by patch id: whether it is to be on
-        self.staged_set: str | None = None  # the profile or recipe that `staged` is the whole way to
+        self.staged_set: PatchSet | None = None  # the profile or recipe that `staged` is the whole way to
         self.wheels: tuple[str, ...] = ()  # where original files may be found
         self.suspects: dict[str, Suspect] = {}  # by patch id: what the last log pointed to
         self.notices: list[Message] = []  # of mods that have changed since they were added
@@ -50,15 +51,25 @@ class Session:
     def see(self, view: Cluster) -> None:
         if view.differs_from(self.view.readings):
             self.suspects = {}  # Their line numbers are out of date.
-            self.staged_set = None
         self.view = view
         self.known_ledgers = view.ledgers | self.known_ledgers
         self.node = self.node if self.node < len(view.nodes) else 0
-        if len(view.readings) == len(view.nodes) and not self.staged_set:
+        if len(view.readings) < len(view.nodes):
+            return
+        if self.staged_set:
+            self.stage_set(self.staged_set)
+        else:
             self.staged = {each: on for each, on in self.staged.items() if view.would_change(each, on)}
 
-    def stage(self, changes: dict[str, bool], patch_set: str | None = None) -> None:
-        self.staged, self.staged_set = changes, patch_set if changes else None
+    def stage(self, changes: dict[str, bool]) -> None:
+        self.staged, self.staged_set = changes, None
+
+    def stage_set(self, wanted: PatchSet) -> None:
+        """Marks what differs from a profile or a recipe. The marks follow the disk until nothing does."""
+        from patchbay._ops.profiles import toggles
+
+        self.staged = toggles(self.view.readings, wanted.ids)
+        self.staged_set = wanted if self.staged else None
 
     @property
     def audit_is_due(self) -> bool:
@@ -110,13 +121,16 @@ class Session:
         return with_catalogs(hint, map(os.path.abspath, self.scope.patches))
 
     def command_for(
-        self, intent: Intent, verify: bool = False, files: Sequence[str] = (), patch_set: str | None = None
+        self,
+        intent: Intent,
+        verify: bool = False,
+        files: Sequence[str] = (),
+        patch_set: PatchSet | None = None,
     ) -> str:
         force = ["--force"] if intent.force else []
         local = [word for file in files for word in ("--file", file)]
-        if patch_set:
-            sync = self.command("sync", patch_set, *force, *local)
-            return f"{sync} && {self.command('verify')}" if verify else sync
+        if patch_set and not verify:  # `sync` has no --verify.
+            return self.command("sync", patch_set.path, *force, *local)
         revert = ["--all"] if intent.others_off else list(intent.off)
         apply = [*intent.on, *(["--wiped"] if intent.put_back else [])]
         flags = [*(["--verify"] if verify else []), *local]

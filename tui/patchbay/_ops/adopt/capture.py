@@ -124,7 +124,7 @@ def capture_into(
 
     report = _audited(scope, environment, dialogue, paths, packages, sources)
     with tried_advice(scope, [environment]):
-        require_foldable(report.reading, patch_id)
+        require_foldable(report.reading, patch_id, paths)
     files, unheld = _files_to_capture(report, paths)
     shipped = _originals(
         report,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from patchbay._catalog.patch import Definition, Patch
 from patchbay._edits.edit import Files
 from patchbay._ops.environments import Scope
@@ -26,7 +28,7 @@ class Folded(NamedTuple):
     notes: list[Message]
 
 
-def require_foldable(reading: Reading, patch_id: str) -> None:
+def require_foldable(reading: Reading, patch_id: str, paths: Sequence[str] = ()) -> None:
     """Refuses unless the patch's current version went on here, so that edits can be added to it.
 
     Call it before the originals are sought, which may take a download.
@@ -44,7 +46,7 @@ def require_foldable(reading: Reading, patch_id: str) -> None:
     if status.lost or not went_on:
         ways: list[Message] = [
             Hint("Put it on first", "apply", (patch_id,)),
-            Hint("Or make a patch of the edits alone", "capture", flags=("--id", "ID")),
+            Hint("Or make a patch of the edits alone", "capture", tuple(paths), ("--id", "ID")),
         ]
         raise PatchbayError(f"{patch_id} is not on, so edits cannot be folded into it.", next_step=ways)
 

@@ -123,6 +123,7 @@ def _write(current: Reading, intent: Intent, fetched: Mapping[Download, bytes], 
             f"{', '.join(missing)} is only in another node's history.",
             next_step=option_hint("Name the folder that holds the patch", "--patches", "DIR"),
         )
+    is_whole = intent.others_off
     intent = with_dependencies(
         survey, intent._replace(off=tuple(each for each in intent.off if each in survey.ids))
     )
@@ -134,7 +135,9 @@ def _write(current: Reading, intent: Intent, fetched: Mapping[Download, bytes], 
         if ids
     ]
     changed = {change.path for change in plan.changes}
-    read_paths = {path for each in (*intent.on, *intent.off) for path in survey.status(each).files} - changed
+    # "No others" is a claim about every patch, which one that goes on meanwhile would make false.
+    named = survey.ids if is_whole else (*intent.on, *intent.off)
+    read_paths = {path for each in named for path in survey.status(each).files} - changed
     request = Request(
         action=action or ("apply" if intent.on else "revert"),
         summary="; ".join(words),
