@@ -89,3 +89,27 @@ async def test_a_failed_download_offers_a_local_file(app, venv, catalog, tmp_pat
         await operator.fill_in(local)
         await operator.press("enter")
     assert venv.read("vllm/model.py") == "local = 1\n"
+
+
+@pytest.mark.parametrize("keys", [("x",), ("X", "enter")])
+async def test_a_key_does_not_refuse_by_a_reading_that_is_out_of_date(app, venv, keys):
+    shipped = venv.read("vllm/a.py")
+    async with app() as operator:
+        venv.edit("vllm/a.py", "line_5 = 5", "line_5 = 'five'")
+        assert "The files had changed" in await operator.press(keys[0])
+        assert venv.read("vllm/a.py") != shipped
+        await operator.press(*keys)
+    assert venv.read("vllm/a.py") == shipped
+
+
+async def test_a_patch_that_is_made_during_the_review_comes_off_with_all_the_others(
+    app, venv, catalog, patchbay
+):
+    patchbay("apply", "alpha").ok()
+    async with app() as operator:
+        await operator.press("X")
+        catalog.diff("late", "--- /dev/null\n+++ b/vllm/late.py\n@@ -0,0 +1 @@\n+late = 1\n")
+        patchbay("apply", "late").ok()
+        assert "changed during the review" in await operator.press("enter")
+        await operator.press("enter")
+    assert not (venv.site / "vllm/late.py").exists() and "five" not in venv.read("vllm/a.py")

@@ -88,8 +88,8 @@ async def test_loading_and_saving_go_by_the_disk_and_not_by_the_list(app, patchb
         await operator.press("L")
         patchbay("revert", "beta").ok()
         assert "Staged 1 change" in await operator.fill_in(only_beta)
-        patchbay("apply", "alpha").ok()
         await operator.press("S")
+        patchbay("apply", "alpha").ok()
         await operator.fill_in(saved := tmp_path / "now.toml")
     patchbay("sync", saved, "--check").ok()
 

@@ -86,6 +86,15 @@ def test_the_same_change_counts_whatever_command_and_order_made_it(cluster, tmp_
     assert applied(cluster) == [[], [], []]
 
 
+def test_a_restore_that_took_a_patch_off_is_not_undone_with_its_revert(cluster):
+    cluster.patchbay("apply", "two").ok()
+    cluster.nodes["a"].write("vllm/stray.py", "raise SystemExit\n")
+    cluster.patchbay("restore", "vllm/a.py", "vllm/stray.py", on="a").ok()
+    cluster.patchbay("revert", "two", on="b").ok()
+    cluster.patchbay("undo").ok()
+    assert applied(cluster) == [[], ["two"], ["two"]]
+
+
 def test_undo_finds_the_latest_write_though_a_clock_is_ahead(cluster):
     cluster.patchbay("apply", "one").ok()
     cluster.patchbay("apply", "two", on="a").ok()

@@ -77,7 +77,8 @@ def _made_one_by_one(nexts: dict[Environment, HistoryEntry], ready: list[Environ
 
     def change(node: Environment) -> object:
         entry = nexts[node]
-        return set(entry.patches) or (entry.action, {path for path, _, _ in entry.files})
+        only_toggles = entry.action in ("apply", "revert", "sync")  # A restore, for one, changes more.
+        return sorted(entry.patches), only_toggles or (entry.action, {path for path, _, _ in entry.files})
 
     def put_on_alone(node: Environment) -> tuple[str, ...] | None:
         share = node.link.call(history.share_of, node.install, nexts[node].group)

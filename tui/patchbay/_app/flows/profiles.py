@@ -35,22 +35,22 @@ def _whole_view(shell: Shell) -> Cluster:
 
 
 async def save(shell: Shell) -> None:
-    shell.see(await shell.work("Reading", lambda _: _whole_view(shell)))
-    ids = profiles.applied(shell.session.view.readings)
-
-    async def write(values: dict[str, str]) -> str:
-        path = _path(values["profile"])
+    async def write(values: dict[str, str]) -> tuple[str, tuple[str, ...]]:
+        shell.see(view := await shell.work("Reading", lambda _: _whole_view(shell)))
+        path, ids = _path(values["profile"]), profiles.applied(view.readings)
         await shell.work("Saving", lambda _: profiles.save(path, ids), writes=True)
-        return path
+        return path, ids
 
+    ids = profiles.applied(shell.session.view.readings)
     about = f"Saves what is applied now: {', '.join(ids) or 'nothing'}."
     if names := await _saved_names(shell):
         about += f"\nA name in use is replaced: {', '.join(names)}."
-    if path := await shell.ask(
+    if saved := await shell.ask(
         FormDialog(
             "Save a profile", about, [FormField("profile", "Profile", hint=_HINT, paths=ONE_PATH)], write
         )
     ):
+        path, ids = saved
         shell.session.last_command = shell.session.command("sync", path)
         shell.say(f"✓ Saved {count(len(ids), 'patch', 'patches')} to {path}", "good")
 

@@ -30,6 +30,7 @@ class Action(NamedTuple):
     subject: str = ""  # what it would act on, for the footer to name
     keeps_place: bool = False  # it can act on other rows, so the footer leaves a gap for it
     unsure: bool = False  # it may be tried, but the footer does not offer it
+    rereads: bool = False  # `why_not` is a claim about the disk, so that is read again before it is made
 
     @property
     def shown_keys(self) -> list[str]:

@@ -62,6 +62,7 @@ def _on_the_patch(shell: Shell) -> list[Action]:
             locked or no_patch or unless(removable, f"{is_it}, so there is nothing to roll back."),
             keeps_place=not locked and bool(view.applied or view.drifted or view.wiped),
             unsure=needing and not (force and force.off),
+            rereads=not locked,
         ),
         Action(
             "F",
@@ -117,6 +118,7 @@ def _on_the_install(shell: Shell) -> list[Action]:
             "undo",
             locked or unless(unknown or view.interrupted or undoable, "There is nothing to undo."),
             subject=_named(view.next_undo),
+            rereads=not locked,
         ),
         Action(
             "Z",
@@ -137,6 +139,7 @@ def _on_the_install(shell: Shell) -> list[Action]:
             "Revert every applied patch",
             lambda: lazy.apply_revert.review_intent(shell, Intent(others_off=True)),
             why_not=unsettled or unless(view.applied, NONE_APPLIED),
+            rereads=not locked,
         ),
         Action(
             "P",
@@ -150,6 +153,7 @@ def _on_the_install(shell: Shell) -> list[Action]:
             lambda: lazy.commit.recover(shell),
             "recover",
             locked or unless(view.interrupted, "No write was interrupted."),
+            rereads=not locked,
         ),
         Action(
             "", "Restore an original file, from the audit", lambda: lazy.audit.show(shell), why_not=locked

@@ -18,6 +18,7 @@ from patchbay._app.jobs import Job
 from patchbay._app.render.header import heading
 from patchbay._app.render.spans import advice, harmless, shortened
 from patchbay._app.shell import Answerable, Shell
+from patchbay._app.state.cluster import next_view
 from patchbay._app.widgets.bars import Bar, KeyBar
 from patchbay._app.widgets.document_pane import DocumentPane
 from patchbay._app.widgets.field import Field
@@ -134,10 +135,19 @@ class Page(Screen[None], Answerable[Answer], inherit_bindings=False):
                 self.say([[(self.shell.session.why_not_read or elsewhere, "warning")]])
 
     async def take(self, action: Action) -> None:
-        if action.why_not:
-            self.say(advice([action.why_not], "warning"))
-        else:
+        if not action.why_not:
             await perform(action.run)
+        elif action.rereads and await self._finds_changes():
+            self.say(advice(["The files had changed. Nothing was done; look, then try again."], "warning"))
+        else:
+            self.say(advice([action.why_not], "warning"))
+
+    async def _finds_changes(self) -> bool:
+        """Reads the disk, and says whether it differs from what was shown."""
+        scope, shown = self.shell.session.scope, self.shell.session.view
+        view = await self.shell.work("Reading", lambda _: next_view(scope, shown, reconnect=False))
+        self.shell.see(view)
+        return view.differs_from(shown.readings)
 
     async def prompt(self, label: str, value: str, changed: Callable[[str], object]) -> None:
         """Takes the keys for a line of text, until enter keeps it or esc clears it."""

@@ -144,6 +144,7 @@ def _write(current: Reading, intent: Intent, fetched: Mapping[Download, bytes], 
         patches=(*plan.reverted, *plan.applied),
         changes=plan.changes,
         bits=plan.bits,
+        planned_after=current.ledger.newest_entry if is_whole else None,
         records={patch_id: encode(record) if record else None for patch_id, record in plan.records.items()},
         touches=tuple(
             (patch_id, package)

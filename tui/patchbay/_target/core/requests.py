@@ -34,6 +34,7 @@ class Request(NamedTuple):
     touches: tuple[tuple[str, str], ...] = ()  # (patch id, package); by default, every package of the request
     bits: tuple[ExecuteBit, ...] = ()  # any other file keeps its mode
     nodes: tuple[tuple[str, str], ...] = ()  # (target, --env) of each node of the write, this one first
+    planned_after: int | None = None  # as `after_entry`, for a write that may then be planned again
 
 
 class Prepared(NamedTuple):
@@ -80,3 +81,4 @@ class Ledger(NamedTuple):
     damage: tuple[
         Message, ...
     ]  # why the store cannot be read, and the next step; states still read from disk
+    newest_entry: int = 0

@@ -74,7 +74,8 @@ def ledger(install: Install) -> Ledger:
         next_undo = store.finished(state.stacks.undo).entry if state.stacks.undo else None
     with noting_damage():
         next_redo = next_to_redo(store, state).entry if state.stacks.redo else None
-    return Ledger(remembered, interrupted, busy, state.time, next_undo, next_redo, next(iter(damage), ()))
+    first_damage = next(iter(damage), ())
+    return Ledger(remembered, interrupted, busy, state.time, next_undo, next_redo, first_damage, state.last)
 
 
 def entries(install: Install, limit: int | None) -> list[HistoryEntry]:

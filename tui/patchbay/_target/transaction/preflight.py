@@ -65,6 +65,10 @@ def user_name(uid: int) -> str:
 
 
 def _confirm_history(install: Install, store: Store, state: StoreState, request: Request) -> None:
+    if request.planned_after not in (None, state.last):
+        raise StaleError(
+            "Another write finished after this was planned, so nothing was written.", [], _PLAN_AGAIN
+        )
     moved = request.after_entry not in (None, state.last)
     if request.steps is not None and not moved:
         if request.action == "redo":
