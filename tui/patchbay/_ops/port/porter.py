@@ -16,7 +16,6 @@ from patchbay._ops.port.series import suppliers
 from patchbay._ops.revise.revision import BUILT_IN_COPIED
 from patchbay._ops.status import Reading, interrupted_error, read
 from patchbay._planning.change.intent import Intent, RefusedError
-from patchbay._planning.change.planner import make_plan
 from patchbay._planning.state import conditions
 from patchbay._planning.state.bound_patch import bottom_first
 from patchbay._planning.state.status import State
@@ -157,6 +156,8 @@ def _has_its_place(survey: Survey, patch_id: str) -> bool:
 
 def _fits_once_reverted(survey: Survey, patch_id: str) -> bool:
     """Whether all that is in the way is the patch's own earlier text."""
+    from patchbay._planning.change.planner import make_plan
+
     try:
         return fits(make_plan(survey, Intent(off=(patch_id,))).after.status(patch_id))
     except RefusedError:

@@ -24,7 +24,10 @@ class SavedAnswers:
     """
 
     def __init__(self, patch_id: str, hunks: Sequence[PortedHunk], files: Files) -> None:
-        situation = [[hunk[:1] + hunk[4:6] + (hunk.replacements,) for hunk in hunks], sorted(files.items())]
+        situation = [
+            [hunk[:1] + hunk[4:6] + (hunk.replacements,) for hunk in hunks],
+            sorted((path, digest(content)) for path, content in files.items()),
+        ]
         name = f"{patch_id}-{digest(repr(situation).encode())[:16]}.json"
         self._path = os.path.join(state_dir(), "ports", name)
         self._count, self._files = len(hunks), files

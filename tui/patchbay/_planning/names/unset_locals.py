@@ -105,6 +105,8 @@ def _names_in(*nodes: ast.AST) -> tuple[list[ast.Name], list[str], list[str]]:
         node = waiting.pop()
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
             reads.append(node)
+        elif isinstance(node, ast.Attribute):  # With names, most of the nodes.
+            waiting.append(node.value)
         elif isinstance(node, _COMPREHENSIONS):
             inner, own, assigned = _names_in(*ast.iter_child_nodes(node))
             reads += [each for each in inner if each.id not in own]

@@ -120,10 +120,10 @@ def _split(old: Sequence[bytes], new: Sequence[bytes], region: Region, depth: in
     if pairs > 1 and depth < MAX_DEPTH and (pins := _pins(old[i1:i2], new[j1:j2])):
         i, j = i1, j1
         for pin_i, pin_j in [*pins, (i2 - i1, j2 - j1)]:
-            is_next = i == i1 + pin_i and j == j1 + pin_j
-            if not is_next and old[i : i1 + pin_i] != new[j : j1 + pin_j]:
-                yield from _split(old, new, (i, i1 + pin_i, j, j1 + pin_j), depth + 1)
-            i, j = i1 + pin_i + 1, j1 + pin_j + 1
+            pin_i, pin_j = i1 + pin_i, j1 + pin_j
+            if (i != pin_i or j != pin_j) and old[i:pin_i] != new[j:pin_j]:
+                yield from _split(old, new, (i, pin_i, j, pin_j), depth + 1)
+            i, j = pin_i + 1, pin_j + 1
     elif 1 < pairs <= MAX_PAIRS:
         from difflib import SequenceMatcher
 
@@ -136,8 +136,10 @@ def _split(old: Sequence[bytes], new: Sequence[bytes], region: Region, depth: in
 
 def _pins(old: Sequence[bytes], new: Sequence[bytes]) -> list[tuple[int, int]]:
     """The longest run, in order on both sides, of lines that each side has once."""
-    in_old, in_new = Counter(old), Counter(new)
-    where = {line: j for j, line in enumerate(new) if in_new[line] == 1 and in_old[line] == 1}
+    where = dict(zip(new, range(len(new))))
+    for side in (old, new):
+        for line in [line for line, times in Counter(side).items() if times > 1]:
+            where.pop(line, None)
     pairs = [(i, where[line]) for i, line in enumerate(old) if line in where]
     places = [j for _, j in pairs]
     if places == sorted(places):  # Nothing has moved, as is usual.
