@@ -1,6 +1,9 @@
 import pytest
 
+from patchbay._target.core.errors import PatchbayError
+from tests.support.app import opened
 from tests.support.app_samples import FIVE, A, downloading
+from tests.support.cluster import Cluster, changing_line
 from tests.support.venvs import unified
 
 
@@ -96,7 +99,7 @@ async def test_a_key_does_not_refuse_by_a_reading_that_is_out_of_date(app, venv,
     shipped = venv.read("vllm/a.py")
     async with app() as operator:
         venv.edit("vllm/a.py", "line_5 = 5", "line_5 = 'five'")
-        assert "The files had changed" in await operator.press(keys[0])
+        assert "The list was out of date" in await operator.press(keys[0])
         assert venv.read("vllm/a.py") != shipped
         await operator.press(*keys)
     assert venv.read("vllm/a.py") == shipped
@@ -113,3 +116,38 @@ async def test_a_patch_that_is_made_during_the_review_comes_off_with_all_the_oth
         assert "changed during the review" in await operator.press("enter")
         await operator.press("enter")
     assert not (venv.site / "vllm/late.py").exists() and "five" not in venv.read("vllm/a.py")
+
+
+@pytest.fixture
+def cluster(tmp_path, catalog, monkeypatch):
+    catalog.diff("alpha", changing_line(10))
+    return Cluster(tmp_path, catalog, monkeypatch, "ab")
+
+
+def on_both(cluster, catalog):
+    return opened("venv", on=["ssh:a", "ssh:b"], patches=[catalog.root])
+
+
+async def test_a_node_that_had_nothing_to_change_is_checked_again(cluster, catalog):
+    shipped = cluster.contents()
+    cluster.patchbay("apply", "alpha", on="a").ok()
+    async with on_both(cluster, catalog) as operator:
+        await operator.press("X")
+        cluster.patchbay("apply", "alpha", on="b").ok()
+        assert "changed during the review" in await operator.press("enter")
+        await operator.press("enter")
+    assert cluster.contents() == shipped
+
+
+@pytest.mark.parametrize(
+    ("key", "claim"),
+    [("x", "nothing to roll back"), ("X", "No patch is applied"), ("r", "No write was interrupted")],
+)
+async def test_nothing_is_claimed_of_all_nodes_while_one_is_down(cluster, catalog, key, claim):
+    cluster.patchbay("apply", "alpha", on="b").ok()
+    async with on_both(cluster, catalog) as operator:
+        with pytest.raises(PatchbayError):
+            cluster.kill(operator.app.session.view.nodes[1].environment.link, for_good=True)
+        assert "cannot be read" in await operator.press("R")
+        said = await operator.press(key)
+    assert claim not in said and "Not done" in said

@@ -32,9 +32,7 @@ class _WriteOrder(NamedTuple):
 
     intent: Intent
     files: Sequence[str] = ()  # local copies of what it would download
-    patch_set: PatchSet | None = (
-        None  # the profile or recipe that `intent` was staged from, which it then syncs
-    )
+    patch_set: PatchSet | None = None  # what `intent` was staged from, which is then synced
 
 
 def _plan(shell: Shell, order: _WriteOrder, dialogue: Dialogue) -> list[Write]:

@@ -42,7 +42,7 @@ async def save(shell: Shell) -> None:
         return path, ids
 
     ids = profiles.applied(shell.session.view.readings)
-    about = f"Saves what is applied now: {', '.join(ids) or 'nothing'}."
+    about = f"Saves what is applied when you press enter. Just now: {', '.join(ids) or 'nothing'}."
     if names := await _saved_names(shell):
         about += f"\nA name in use is replaced: {', '.join(names)}."
     if saved := await shell.ask(

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from patchbay._app.input.actions import Action
-from patchbay._app.menu.read_actions import looking, making
-from patchbay._app.menu.write_actions import changing
+from patchbay._app.menu.read_actions import making, read_actions
+from patchbay._app.menu.write_actions import write_actions
 from patchbay._app.shell import Shell
 
 _FOOTER_FIRST = ("space", "w", "r", "x", "o", "p", "a", "F", "b")  # A narrow footer has room for only a few.
@@ -21,7 +21,7 @@ _ALIASES = {
 
 
 def menu(shell: Shell) -> list[Action]:
-    actions = [*changing(shell), *looking(shell), *making(shell)]
+    actions = [*write_actions(shell), *read_actions(shell), *making(shell)]
     actions.sort(
         key=lambda each: _FOOTER_FIRST.index(each.keys) if each.keys in _FOOTER_FIRST else len(_FOOTER_FIRST)
     )

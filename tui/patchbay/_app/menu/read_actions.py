@@ -8,7 +8,7 @@ from patchbay._app.menu.write_actions import NO_PATCH, NONE_APPLIED
 from patchbay._app.shell import Shell
 
 
-def looking(shell: Shell) -> list[Action]:
+def read_actions(shell: Shell) -> list[Action]:
     session, view, patch_id = shell.session, shell.session.view, shell.home.selected
     closed = session.why_not_read
     not_on = f"{patch_id} is not applied. In a review, v applies and verifies in one step."

@@ -15,7 +15,7 @@ NO_PATCH = "No patch is selected."
 NONE_APPLIED = "No patch is applied."
 
 
-def changing(shell: Shell) -> list[Action]:
+def write_actions(shell: Shell) -> list[Action]:
     return grouped("Change", *_on_the_patch(shell), *_on_the_install(shell))
 
 
@@ -59,9 +59,11 @@ def _on_the_patch(shell: Shell) -> list[Action]:
             "Roll back the patch now",
             lambda: lazy.apply_revert.roll_back(shell, patch_id),
             "roll back",
-            locked or no_patch or unless(removable, f"{is_it}, so there is nothing to roll back."),
+            locked
+            or no_patch
+            or unless(removable or view.lacks_a_node, f"{is_it}, so there is nothing to roll back."),
             keeps_place=not locked and bool(view.applied or view.drifted or view.wiped),
-            unsure=needing and not (force and force.off),
+            unsure=not removable or (needing and not (force and force.off)),
             rereads=not locked,
         ),
         Action(
@@ -107,7 +109,7 @@ def _on_the_install(shell: Shell) -> list[Action]:
     session, view = shell.session, shell.session.view
     locked, unsettled = session.why_not_write, _why_not_review(shell)
     ledgers = list(view.ledgers.values())
-    unknown = len(ledgers) < len(view.nodes) or any(each.damage for each in ledgers)  # Only trying can tell.
+    unknown = view.lacks_a_node or any(each.damage for each in ledgers)  # Only trying can tell.
     undoable = any(each.next_undo for each in ledgers)
     redoable = any(each.next_redo for each in ledgers)
     return [
@@ -127,6 +129,7 @@ def _on_the_install(shell: Shell) -> list[Action]:
             "redo",
             locked or unless(unknown or redoable, "There is nothing to redo."),
             subject=_named(view.next_redo),
+            rereads=not locked,
         ),
         Action(
             "u",
@@ -138,7 +141,7 @@ def _on_the_install(shell: Shell) -> list[Action]:
             "X",
             "Revert every applied patch",
             lambda: lazy.apply_revert.review_intent(shell, Intent(others_off=True)),
-            why_not=unsettled or unless(view.applied, NONE_APPLIED),
+            why_not=unsettled or unless(view.applied or view.lacks_a_node, NONE_APPLIED),
             rereads=not locked,
         ),
         Action(
@@ -152,7 +155,8 @@ def _on_the_install(shell: Shell) -> list[Action]:
             "Recover: finish or cancel an interrupted write",
             lambda: lazy.commit.recover(shell),
             "recover",
-            locked or unless(view.interrupted, "No write was interrupted."),
+            locked or unless(view.interrupted or view.lacks_a_node, "No write was interrupted."),
+            unsure=not view.interrupted,
             rereads=not locked,
         ),
         Action(

@@ -138,7 +138,7 @@ class Page(Screen[None], Answerable[Answer], inherit_bindings=False):
         if not action.why_not:
             await perform(action.run)
         elif action.rereads and await self._finds_changes():
-            self.say(advice(["The files had changed. Nothing was done; look, then try again."], "warning"))
+            self.say(advice(["The list was out of date. Nothing was done; look, then try again."], "warning"))
         else:
             self.say(advice([action.why_not], "warning"))
 

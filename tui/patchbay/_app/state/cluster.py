@@ -65,6 +65,11 @@ class Cluster:
     def environments(self) -> list[Environment]:
         return [node.environment for node in self.nodes]
 
+    @property
+    def lacks_a_node(self) -> bool:
+        """Whether some node could not be read, so that nothing can be said to hold of all."""
+        return len(self.readings) < len(self.nodes)
+
     def differs_from(self, readings: Sequence[Reading]) -> bool:
         return list(map(_evidence, self.readings)) != list(map(_evidence, readings))
 

@@ -54,7 +54,7 @@ class Session:
         self.view = view
         self.known_ledgers = view.ledgers | self.known_ledgers
         self.node = self.node if self.node < len(view.nodes) else 0
-        if len(view.readings) < len(view.nodes):
+        if view.lacks_a_node:
             return
         if self.staged_set:
             self.stage_set(self.staged_set)

@@ -22,7 +22,7 @@ from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hints import Message
 from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.requests import HistoryEntry
-from patchbay._target.transaction import phases
+from patchbay._target.transaction import phases, preflight
 
 # Runs while a node's new files are in place but not yet final. Returns notes, or raises to roll all back.
 Gate = Callable[[Write], Sequence[Message]]
@@ -56,6 +56,7 @@ def commit(
     writes: Sequence[Write], dialogue: Dialogue, gate: Gate | None = None, keep_caches: bool = False
 ) -> list[Done]:
     dialogue.progress("Checking")
+    _confirm_idle_nodes(writes)
     nodes, caches = Nodes(writes), _keeper_for(writes, keep_caches)
     with _in_place(nodes, caches, dialogue):
         if gate:
@@ -81,6 +82,13 @@ def commit(
         return done
 
     return [done for done in attempt_each(outcome, writes) if isinstance(done, Done)]
+
+
+def _confirm_idle_nodes(writes: Sequence[Write]) -> None:
+    """Raises StaleError if a node that had nothing to change may have now. It gets no other check."""
+    idle = {write.environment: write.request for write in writes if write.is_empty and write.plan}
+    if 0 < len(idle) < len(writes):
+        on_all(lambda each: each.link.call(preflight.confirm_idle, each.install, idle[each]), list(idle))
 
 
 @contextmanager

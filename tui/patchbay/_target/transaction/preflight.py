@@ -41,6 +41,12 @@ def check_request(install: Install, store: Store, state: StoreState, request: Re
     return notes + ([] if request.steps is not None else _confirm_compiles(install, changes, request.action))
 
 
+def confirm_idle(install: Install, request: Request) -> None:
+    """For a node with nothing to change: raises StaleError if what it was planned from has changed."""
+    _confirm_newest(Store(install.site_packages).state(), request)
+    confirm_files(install, request)
+
+
 def confirm_files(install: Install, request: Request) -> None:
     places = Packages(install)
 
@@ -64,11 +70,15 @@ def user_name(uid: int) -> str:
         return f"uid {uid}"
 
 
-def _confirm_history(install: Install, store: Store, state: StoreState, request: Request) -> None:
+def _confirm_newest(state: StoreState, request: Request) -> None:
     if request.planned_after not in (None, state.last):
         raise StaleError(
             "Another write finished after this was planned, so nothing was written.", [], _PLAN_AGAIN
         )
+
+
+def _confirm_history(install: Install, store: Store, state: StoreState, request: Request) -> None:
+    _confirm_newest(state, request)
     moved = request.after_entry not in (None, state.last)
     if request.steps is not None and not moved:
         if request.action == "redo":
