@@ -93,3 +93,14 @@ async def test_an_undo_that_a_broken_edit_blocks_can_be_forced_after_a_review(ap
         await operator.press("enter")
         assert "compiles" not in operator.screen
     assert venv.read("vllm/a.py") == A
+
+
+async def test_the_key_that_the_banner_names_repairs_a_damaged_history(app, venv, patchbay):
+    patchbay("apply", "alpha").ok()
+    venv.write(".patchbay/state.json", "{bad")
+    async with app() as operator:
+        assert "press r" in operator.words
+        await operator.press("r")
+        assert "press r" not in operator.words
+        await operator.press("z")
+    assert "five" not in venv.read("vllm/a.py")

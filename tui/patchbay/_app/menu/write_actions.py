@@ -155,8 +155,8 @@ def _on_the_install(shell: Shell) -> list[Action]:
             "Recover: finish or cancel an interrupted write",
             lambda: lazy.commit.recover(shell),
             "recover",
-            locked or unless(view.interrupted or view.lacks_a_node, "No write was interrupted."),
-            unsure=not view.interrupted,
+            locked or unless(view.interrupted or unknown, "No write was interrupted."),
+            unsure=not (view.interrupted or any(each.damage for each in ledgers)),
             rereads=not locked,
         ),
         Action(
