@@ -9,7 +9,7 @@ from patchbay._ops.environments import Environment, Scope
 from patchbay._ops.port.porter import Porter
 from patchbay._ops.status import Reading, read, require_known
 from patchbay._target.core.errors import UsageError
-from patchbay._target.core.hints import Hint, option_hint
+from patchbay._target.core.hints import Hint
 
 
 def start_ports(
@@ -33,9 +33,7 @@ def start_ports(
     environments = (scope.for_reading() if needs_one else scope.find()).environments
     if len(environments) > 1 and needs_one and (len(scope.on) < 2 or _differ(environments)):
         choices = [each.as_choice for each in environments]
-        raise UsageError(
-            "A patch is ported to one build at a time.", choices, option_hint("Name one", "--env")
-        )
+        raise UsageError("A patch is ported to one build at a time.", choices, "Name one of them.")
     if environments:
         journal = read(environments[0], catalog)
         ids = list(dict.fromkeys([*ids, *(_once_applied(journal, applied) if applied or wiped else ())]))
