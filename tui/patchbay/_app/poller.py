@@ -33,7 +33,7 @@ async def watch(shell: Shell) -> None:
             if earlier.nodes:
                 view = await in_thread(partial(next_view, session.scope, earlier, False))
         except PatchbayError as error:
-            shell.home.say(advice([error.one_line(), *filter(None, [error.hint])], "bad"))
+            shell.home.say(advice(error.in_brief(), "bad"))
         cost = time.process_time() - started
         pause = min(max(cost * PAUSE_PER_CPU_SECOND, MIN_PAUSE_SECONDS), MAX_PAUSE_SECONDS)
         # What was read before or during a write of our own is already out of date.

@@ -123,7 +123,6 @@ def _write(current: Reading, intent: Intent, fetched: Mapping[Download, bytes], 
             f"{', '.join(missing)} is only in another node's history.",
             next_step=option_hint("Name the folder that holds the patch", "--patches", "DIR"),
         )
-    is_whole = intent.others_off
     intent = with_dependencies(
         survey, intent._replace(off=tuple(each for each in intent.off if each in survey.ids))
     )
@@ -136,7 +135,7 @@ def _write(current: Reading, intent: Intent, fetched: Mapping[Download, bytes], 
     ]
     changed = {change.path for change in plan.changes}
     # "No others" is a claim about every patch, which one that goes on meanwhile would make false.
-    named = survey.ids if is_whole else (*intent.on, *intent.off)
+    named = survey.ids if intent.others_off else (*intent.on, *intent.off)
     read_paths = {path for each in named for path in survey.status(each).files} - changed
     request = Request(
         action=action or ("apply" if intent.on else "revert"),
@@ -144,7 +143,7 @@ def _write(current: Reading, intent: Intent, fetched: Mapping[Download, bytes], 
         patches=(*plan.reverted, *plan.applied),
         changes=plan.changes,
         bits=plan.bits,
-        planned_after=current.ledger.newest_entry if is_whole else None,
+        planned_after=current.ledger.newest_entry if intent.others_off else None,
         records={patch_id: encode(record) if record else None for patch_id, record in plan.records.items()},
         touches=tuple(
             (patch_id, package)

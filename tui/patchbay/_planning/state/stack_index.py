@@ -8,9 +8,9 @@ from functools import cached_property
 from patchbay._edits.edit import Files
 from patchbay._planning.state.bound_patch import BoundPatch, BoundPatches
 from patchbay._planning.state.part import EditStep, Part
+from patchbay._planning.state.peeling import is_shipped
 from patchbay._planning.state.replay import Replay
 from patchbay._planning.state.stack import Stack
-from patchbay._target.core.digests import digest
 from patchbay._target.core.install import Snapshot
 
 StackPaths = tuple[str, ...]
@@ -74,7 +74,9 @@ class StackIndex:
         """The files that do not have the checksum that they shipped with."""
         if place not in self._changed_paths:
             files, shipped = self._snapshot.files, self._snapshot.shipped
-            self._changed_paths[place] = [path for path in place if shipped.get(path) != digest(files[path])]
+            self._changed_paths[place] = [
+                path for path in place if not is_shipped({path: files[path]}, shipped)
+            ]
         return self._changed_paths[place]
 
     def _stack(self, place: StackPaths) -> Stack:

@@ -33,6 +33,10 @@ class PatchbayError(Exception):
     def hint(self) -> Hint | None:
         return next(filter(None, map(command_hint, self.steps)), None)
 
+    def in_brief(self) -> tuple[Message, ...]:
+        """Its text on one line, and then its first command, if it has one."""
+        return (self.one_line(), *filter(None, [self.hint]))
+
     def one_line(self) -> str:
         """The error's text on one line, without its hints, which only a front end can show."""
         return " ".join(each for each in (self.title, *self.details, *self.steps) if isinstance(each, str))

@@ -51,7 +51,7 @@ def ledger(install: Install) -> Ledger:
                 (f"Patchbay's history cannot be read: {path_and_cause(error)}. Try it as its owner.",)
             )
         except PatchbayError as error:
-            damage.append((error.one_line(), *filter(None, [error.hint])))
+            damage.append(error.in_brief())
 
     state, busy, interrupted, next_undo, next_redo = EMPTY, False, False, None, None
     with noting_damage():
