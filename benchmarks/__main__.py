@@ -10,7 +10,7 @@ import patchbay
 from tests.support.programs import require
 from tests.support.releases import install_release
 
-from . import app, blame, command_line, exports, network, porting, stacks
+from . import app, command_line, containers, exports, network, serving, stacks, type_check
 
 GROUPS = {
     "status": command_line.status,
@@ -22,10 +22,12 @@ GROUPS = {
     "growth": command_line.growth,
     "stacks": stacks.deep_stack,
     "exports": exports.exports,
-    "blame": blame.blame,
-    "port": porting.speed,
     "node": network.one_node,
+    "stopped": containers.stopped,
+    "origins": containers.origins,
+    "restart": serving.undo_and_restart,
     "file": network.one_file,
+    "types": type_check.cached_matrix,
     "matrix": network.cold_matrix,
 }
 
@@ -52,9 +54,8 @@ def main():
     for name in options.groups or GROUPS:
         with tempfile.TemporaryDirectory() as folder:
             release = install_release("0.35.0", Path(folder, "venv"), whole=True)
-            os.environ.update(
-                PATCHBAY_CONTAINERS="off", XDG_CONFIG_HOME=folder, VLLM_CACHE_ROOT=f"{folder}/vllm-cache"
-            )
+            os.environ.update(PATCHBAY_CONTAINERS="off", VLLM_CACHE_ROOT=f"{folder}/vllm-cache")
+            os.environ.update(XDG_CONFIG_HOME=f"{folder}/config", XDG_STATE_HOME=f"{folder}/state")
             os.sync()  # or the first fsync would pay for the unpacking
             for row in GROUPS[name](release, Path(folder), options):
                 print(row, flush=True)

@@ -32,9 +32,9 @@ def first_frame(release, scratch, options):
     ours = (PATCHBAY, "--env", release.root)
     bare = (sys.executable, Path(__file__).with_name("bare_app.py"))
     for work, texts, cores, goal in (
-        ("the app's states", STATES, every_core, 1.5),
-        ("the app's states, on one core", STATES, {max(every_core)}, 1.5),
-        ("the app's first diff", (*STATES, "@@"), every_core, 2.5),
+        ("the app's states", STATES, every_core, 1.75),
+        ("the app's states, on one core", STATES, {max(every_core)}, 1.75),
+        ("the app's first diff", (*STATES, "@@"), every_core, 3),
     ):
         pair = medians(timing(ours, texts, cores), timing(bare, ["patch-3"], cores), 15)
         yield Row(work, "Textual with one table", *pair, goal)

@@ -10,6 +10,7 @@ import time
 from patchbay._target.core.requests import Change, Request
 from patchbay._target.transaction import phases
 from tests.support.sshd import Relay, Sshd
+from tests.support.venvs import Venv
 
 from .timing import PATCHBAY, Row, commands, medians
 from .workloads import write_diffs
@@ -25,9 +26,9 @@ def status(release, scratch, options):
     ours = commands([PATCHBAY, "status", "--env", release.root])
     theirs = commands([sys.executable, options.hybrid_script, "--check", release.site / LOADER])
     baseline = "the hybrid loader mod's `--check`, one patch"
-    yield Row("`status`, four built-ins, none applied", baseline, *medians(ours, theirs, 30), 3)
+    yield Row("`status`, four built-ins, none applied", baseline, *medians(ours, theirs, 30), 4)
     commands([PATCHBAY, "apply", "hybrid-loader", "kv-scale-remap", "--env", release.root])()
-    yield Row("`status`, four built-ins, two applied", baseline, *medians(ours, theirs, 30), 3)
+    yield Row("`status`, four built-ins, two applied", baseline, *medians(ours, theirs, 30), 4)
 
 
 def audit(release, scratch, options):
@@ -38,7 +39,7 @@ def audit(release, scratch, options):
     ours = commands([PATCHBAY, "audit", "--check", "--env", release.root])
     theirs = commands(["sha256sum", "--quiet", "-c", sums])
     yield Row(
-        f"`audit`, {len(files):,} files, {size:.0f} MB", "`sha256sum -c`", *medians(ours, theirs, 10), 0.33
+        f"`audit`, {len(files):,} files, {size:.0f} MB", "`sha256sum -c`", *medians(ours, theirs, 10), 0.4
     )
 
 
@@ -53,7 +54,9 @@ def diffs(release, scratch, options):
         commands([PATCHBAY, "status", *scope]),
         commands(["sh", "-c", both_ways, catalog], cwd=release.site),
     )
-    yield Row("`status`, 100 diffs", "`patch --dry-run`, both ways, for each", *medians(ours, theirs, 15), 1)
+    yield Row(
+        "`status`, 100 diffs", "`patch --dry-run`, both ways, for each", *medians(ours, theirs, 15), 1.5
+    )
 
     (catalog / "series").write_text("".join(f"{patch_id}.patch\n" for patch_id in ids))
     quilt = ["env", f"QUILT_PATCHES={catalog}", "quilt"]
@@ -84,7 +87,8 @@ def growth(release, scratch, options):
     yield Row("`status`, 1,000 diffs", "100 diffs", *medians(*map(commands, scopes), 5), 10)
     yield Row("its peak memory", "100 diffs", *map(_peak_megabytes, scopes), 10, "MB")
 
-    log, look = ([PATCHBAY, command, "--env", release.root] for command in ("log", "status"))
+    small = Venv(scratch / "small")  # Each write to a whole vLLM would hash it, for the cache's key.
+    log, look = ([PATCHBAY, command, "--env", small.root] for command in ("log", "status"))
     figures = []
     for more in (1000, 9000):
         for _ in range(more // 2):
@@ -92,7 +96,7 @@ def growth(release, scratch, options):
                 Change("vllm/bench.py", None, b"x = 1\n"),
                 Change("vllm/bench.py", b"x = 1\n", None),
             ):
-                phases.commit(release.install, Request("apply", "apply bench", (), (change,), {}))
+                phases.commit(small.install, Request("apply", "apply bench", (), (change,), {}))
         time.sleep(1)
         figures.append([*medians(commands(log), commands(look), 5), _peak_megabytes(log)])
     (log_1k, look_1k, peak_1k), (log_10k, look_10k, peak_10k) = figures

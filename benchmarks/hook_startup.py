@@ -31,8 +31,8 @@ def main():
         subprocess.run([pythons["hook"], "-E", "-c", "pass"], check=True)  # writes the .pyc
         rounds = [{name: cpu_milliseconds(python) for name, python in pythons.items()} for _ in range(RUNS)]
     for name in pythons:
-        total = statistics.median(each[name] for each in rounds)
-        added = statistics.median(each[name] - each["no hook"] for each in rounds)
+        total = statistics.median(timings[name] for timings in rounds)
+        added = statistics.median(timings[name] - timings["no hook"] for timings in rounds)
         print(f"{name:<14} {total:6.1f} ms  {added:+.1f} ms")
 
 

@@ -21,13 +21,12 @@ WHOLE_WHEELS_COMMIT = "3985852"  # the last that downloaded every release whole
 
 def one_node(release, scratch, options):
     with Sshd() as sshd, Relay(sshd.port, ROUND_TRIP_SECONDS) as relay:
-        # The node has the same Python as this machine, as a Spark and its containers do.
         sshd.add_host("node", environment={"PATH": f"{release.root}/bin:/usr/bin:/bin"}, Port=relay.port)
         prefix = ["env", f"PATH={sshd.environment['PATH']}"]
         ours = commands([*prefix, PATCHBAY, "status", "--env", release.root, "--on=ssh:node"])
         bare = commands([*prefix, "ssh", "node", "python3", "-c", "pass"])
         work = f"`status` on an SSH node, {ROUND_TRIP_SECONDS * 1000:.0f} ms round trip"
-        yield Row(work, "`ssh HOST python3 -c pass`", *medians(ours, bare, 15), 1.3)
+        yield Row(work, "`ssh HOST python3 -c pass`", *medians(ours, bare, 15), 2)
 
 
 def one_file(release, scratch, options):

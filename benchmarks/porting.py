@@ -5,7 +5,6 @@ A peer carries a diff if it reports no conflict and the result compiles.
 
 import argparse
 import os
-import shutil
 import subprocess
 import tempfile
 import warnings
@@ -19,18 +18,14 @@ from patchbay._diffs.differ import unified
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.fetch.releases import Release
 from patchbay._ops.port.base_search import BaseSearch
-from patchbay._ops.port.builds import UnpatchedBuild
-from patchbay._ops.port.form_edits import with_patches
 from patchbay._ops.port.porter import Porter
 from patchbay._ops.status import read
+from patchbay._ops.trial import Build, try_apply
 from patchbay._planning.state.status import State
 from patchbay._reports.port import hunk_report
 from patchbay._target.core.errors import PatchbayError
 from tests.support.programs import require
 from tests.support.releases import RELEASES, WHEELS, release_wheel
-from tests.support.venvs import Venv
-
-from .timing import PATCHBAY, Row, commands, medians
 
 COLUMNS = {
     "diffs": "Diffs",
@@ -43,17 +38,6 @@ COLUMNS = {
     "held": "Of git's: held",
     "different": "Of git's: other bytes",
 }
-NINE_FILES = (
-    "vllm/config/cache.py",
-    "vllm/engine/arg_utils.py",
-    "vllm/entrypoints/llm.py",
-    "vllm/envs.py",
-    "vllm/model_executor/model_loader/weight_utils.py",
-    "vllm/v1/core/kv_cache_utils.py",
-    "vllm/v1/utils.py",
-    "vllm/v1/worker/gpu_worker.py",
-    "vllm/v1/worker/utils.py",
-)
 
 
 def compiles(files):
@@ -102,8 +86,8 @@ def patched_with_fuzz(old, patched, new):
 
 def compare(catalog, patch_id, earlier, later, options):
     """The columns in which this diff counts."""
-    base, target = UnpatchedBuild(earlier.environment), UnpatchedBuild(later.environment)
-    patched = with_patches(base, [catalog.patches[patch_id]])
+    base, target = Build(earlier.environment), Build(later.environment)
+    patched = try_apply(base, [catalog.patches[patch_id]]).require_fit().files
     old, new = base.contents(list(patched)), target.contents(list(patched))
     by_git = merged_by(["git", "merge-file", "-p", "patched", "old", "new"], old, patched, new)
     counts = {
@@ -136,7 +120,10 @@ def compare(catalog, patch_id, earlier, later, options):
 def table(options):
     catalog = load([options.folder])
     readings = [read(Release(version, Dialogue()).environment(), catalog) for version in RELEASES]
-    states = {each: [reading.survey.status(each).state for reading in readings] for each in catalog.patches}
+    states = {
+        patch_id: [reading.survey.status(patch_id).state for reading in readings]
+        for patch_id in catalog.patches
+    }
     last_fit = {
         patch_id: max(number for number, state in enumerate(its) if state is State.PRISTINE)
         for patch_id, its in states.items()
@@ -156,41 +143,6 @@ def table(options):
         rows.append([distance, *(totals[name] for name in COLUMNS)])
     print(f"\n{len(last_fit)} of {len(states)} diffs fit at least one of the {len(RELEASES)} releases.\n")
     print(*(f"| {' | '.join(map(str, row))} |" for row in rows), sep="\n")
-
-
-def speed(release, folder, _options):
-    """A patch with two hunks in each of nine large files, whose base is recorded, after an upgrade."""
-    os.environ["XDG_STATE_HOME"] = str(folder / "state")
-    shipped = {path: (release.site / path).read_bytes() for path in NINE_FILES}
-    older, diff = {}, b""
-    for path, content in shipped.items():
-        lines = content.splitlines(keepends=True)
-        returns = [n for n, line in enumerate(lines[:-1]) if line.lstrip().startswith(b"return ")]
-        # The older build has one more line in the context of the first hunk.
-        lines[returns[0] - 2] = b"# Since removed.\n" + lines[returns[0] - 2]
-        older[path] = b"".join(lines)
-        for number in (returns[0], returns[-1]):
-            lines[number] = lines[number].rstrip() + b"  # patched\n"
-        diff += unified(path, older[path], b"".join(lines))
-    old_install = Venv(folder / "old")
-    old_install.ship(older, "0.34.0")
-    catalog, original = folder / "catalog", folder / "original"
-    (folder / "nine.patch").write_bytes(diff)
-    commands([PATCHBAY, "add", folder / "nine.patch", "--env", old_install.root, "--patches", original])()
-    scope = ["--env", release.root, "--patches", catalog]
-
-    def on_the_unported(*argv):
-        def measure():
-            shutil.rmtree(catalog, ignore_errors=True)
-            shutil.copytree(original, catalog)
-            taken = commands([PATCHBAY, *argv, *scope])()
-            assert (catalog / "nine/forms").is_dir() == (argv[0] == "port")
-            return taken
-
-        return measure
-
-    figures = medians(on_the_unported("port", "nine"), on_the_unported("status"), 11)
-    yield Row("`port` of nine files", "`status`", *figures, 3)
 
 
 def main():

@@ -30,7 +30,7 @@ found = {{}}
 for top in ({SITE!r}, {WORKSPACE!r}):
     for folder, inner, names in os.walk(top):
         inner[:] = [name for name in inner if name not in ("__pycache__", ".patchbay")]
-        for name in names:
+        for name in (name for name in names if not name.startswith("_patchbay_cache.")):
             with open(f"{{folder}}/{{name}}", "rb") as file:
                 found[file.name] = hashlib.sha256(file.read()).hexdigest()
 print(json.dumps(found))
@@ -59,7 +59,7 @@ def launch(engine, container, checkout, mods, variables):
         engine.podman("exec", container, "mkdir", "-p", folder)
         engine.podman("cp", f"{checkout / mod}/.", f"{container}:{folder}/")
         script = f'export WORKSPACE_DIR=$PWD && cd {folder} && chmod +x run.sh && ./run.sh 2>&1; echo "\n$?"'
-        settings = [f"--env={each}" for each in variables]
+        settings = [f"--env={variable}" for variable in variables]
         *said, status = engine.podman("exec", *settings, container, "bash", "-c", script).splitlines()
         if status != "0":
             return f"{os.path.basename(mod)} exits {status}: {next(filter(None, reversed(said)), '')[:90]}"
@@ -80,9 +80,9 @@ def compare(engine, image, launched, recipe, shipped, wanted, settings):
             return ran.returncode, json.loads(ran.stdout)
 
         status, added = patchbay(launched, "add", recipe, "--yes", *settings)
-        outcomes = ", ".join(each["outcome"] for each in added.get("sources", []))
+        outcomes = ", ".join(source["outcome"] for source in added.get("sources", []))
         if status:
-            error = next((each["error"] for each in added.get("sources", []) if "error" in each), added)
+            error = next((source["error"] for source in added.get("sources", []) if "error" in source), added)
             return [outcomes, f"refused: {error.get('title', error)}", "", "", ""], False
         fresh = engine.start(image)
         status, synced = patchbay(fresh, "sync", recipe)
@@ -95,7 +95,7 @@ def compare(engine, image, launched, recipe, shipped, wanted, settings):
             f"{len(wrong)} differ: {wrong[0]}" if wrong else f"sync exits {status}" if status else "equal",
             "fails" if any(checks) else "passes",
             f"{len(left)} differ" if left else "clean",
-            ", ".join(dict.fromkeys(each["id"] for each in synced.get("unmanaged", []))) or "none",
+            ", ".join(dict.fromkeys(mod["id"] for mod in synced.get("unmanaged", []))) or "none",
         ]
         return cells, not (status or wrong or any(checks) or left)
 
@@ -122,7 +122,7 @@ def main():
 
     def row(recipes, *cells):
         names = ", ".join(
-            str(each.relative_to(options.checkout / "recipes").with_suffix("")) for each in recipes
+            str(recipe.relative_to(options.checkout / "recipes").with_suffix("")) for recipe in recipes
         )
         print("|", " | ".join([names, *map(str, cells)]), "|", flush=True)
 
@@ -143,8 +143,8 @@ def main():
                 container = engine.start(image)
                 left_out = [name for name in map(os.path.basename, mods) if name in options.unmanaged]
                 run = [mod for mod in mods if os.path.basename(mod) not in left_out]
-                settings = [f"--set={each}" for each in options.set] + [
-                    f"--unmanaged={each}" for each in left_out
+                settings = [f"--set={variable}" for variable in options.set] + [
+                    f"--unmanaged={mod}" for mod in left_out
                 ]
                 if failure := launch(engine, container, options.checkout, run, options.set):
                     failures.setdefault(mods, f"on {version}, {failure}")

@@ -59,28 +59,23 @@ def apply(release, patches, *ids):
         run_patchbay("--env", release.root, "--patches", patches, "apply", patch_id).ok()
 
 
-async def rollback(release, patches):
-    """The log is written here, in the form that a vLLM worker prints."""
-    line = release.read(ROPE).splitlines(keepends=True).index(BAD_LINE) + 1
-    traceback = (
-        "Traceback (most recent call last):",
-        f'  File "{release.site}/{ROPE}", line {line}, in get_rope',
-        "NameError: name 'rope_style' is not defined",
-    )
-    log = "".join(
-        f"(Worker pid=5085) ERROR 12-25 09:14:01 [multiproc_executor.py:953] {each}\n" for each in traceback
-    )
+async def rollback():
+    """The demo's story, on its sample server."""
     frames = []
-    async with opened(release.root, patches=[patches], size=SMALL) as operator:
+    async with opened(demo="", size=SMALL) as operator:
 
         def record(caption):
             frames.append((png([*operator.strips, [Segment(f" {caption}".ljust(SMALL[0]), CAPTION)]]), 4))
 
-        record("1. The server is down. Run patchbay.")
-        await operator.paste(log)
-        record("2. Paste the server's log. The cursor lands on the patch that broke it.")
+        record("1. The server is down. Patchbay opens on the patch that broke it.")
         await operator.press("x")
-        record("3. Press x. The patch is off, and the others stay. Restart the server.")
+        record("2. Press x. The patch is off, and the others stay.")
+        await operator.press("enter")
+        await operator.sees("Loading weights")
+        record("3. Press enter. The server starts again.")
+        await operator.sees("Paris")
+        await operator.settle()
+        record("4. It answers a real request.")
     save("rollback", animation(frames))
 
 
@@ -92,8 +87,7 @@ async def still(name, release, patches, patch_id, *keys, size=SIZE):
 
 
 async def on_one_node(release, patches):
-    apply(release, patches, "hybrid-loader", "rope-style", "long-timeout")
-    await rollback(release, patches)
+    apply(release, patches, "hybrid-loader", "long-timeout")
     await still("states", release, patches, "hybrid-loader")
     await still("wide", release, patches, "long-timeout", size=WIDE)
     await still("review", release, patches, "rope-style", "space", "k", "space", "w")
@@ -122,6 +116,7 @@ async def main():
         os.environ.update(PATCHBAY_THEME="dark", PATCHBAY_CONTAINERS="off", VLLM_CACHE_ROOT=f"{folder}/cache")
         os.environ.update({f"XDG_{kind}_HOME": temporary for kind in ("CONFIG", "DATA", "STATE", "CACHE")})
         patches = own_patches(folder / "patches", single)
+        await rollback()
         await on_one_node(single, patches)
         await on_two_nodes(nodes, patches)
 

@@ -1,8 +1,11 @@
 import os
 import signal
 
+import psutil
 import pytest
 
+from patchbay._target.discovery.vllm_processes import ProcFiles
+from patchbay._transports.link import PsutilTable
 from tests.support.command import run_patchbay
 from tests.support.venvs import Catalog, Venv
 from tests.support.web import Web
@@ -16,9 +19,12 @@ def pytest_configure():
 
 
 @pytest.fixture(autouse=True)
-def isolated(tmp_path_factory, monkeypatch):
+def isolated(request, tmp_path_factory, monkeypatch):
     """No test sees the operator's own catalog or cache, nor any container engine or hub but its own."""
     home = tmp_path_factory.mktemp("xdg")
+    if not request.node.get_closest_marker("real"):  # Real installers read their settings from it.
+        monkeypatch.setenv("HOME", os.fspath(home))
+        monkeypatch.setenv("PIP_INDEX_URL", (home / "no-index").as_uri())
     for kind in ("CONFIG", "DATA", "STATE", "CACHE"):
         monkeypatch.setenv(f"XDG_{kind}_HOME", os.fspath(home / kind.lower()))
     monkeypatch.setenv("PATCHBAY_CONTAINERS", "off")
@@ -30,12 +36,23 @@ def isolated(tmp_path_factory, monkeypatch):
         "NO_COLOR",
         "HF_TOKEN",
         "SUDO_USER",
-        "PATCHBAY_CACHES",
         "HF_HOME",
         "HF_TOKEN_PATH",
         "UV_CACHE_DIR",
     ):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(autouse=True)
+def cheap_writes(request, monkeypatch):
+    """Outside the real suites, this process skips fsyncs and scans only processes newer than the test."""
+    if request.node.get_closest_marker("real"):
+        return
+    monkeypatch.setattr(os, "fsync", os.fstat)  # which still fails for a closed descriptor
+    older = set(psutil.pids())
+    for table in (ProcFiles, PsutilTable):
+        all_pids = table().pids
+        monkeypatch.setattr(table, "pids", lambda _, all_pids=all_pids: list(set(all_pids()) - older))
 
 
 @pytest.fixture

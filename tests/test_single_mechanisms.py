@@ -14,8 +14,16 @@ STARTS_A_PROCESS = (
 )
 WALKS_A_TREE = r"os\.(scandir|f?walk)|shutil\.copytree|.*\.rglob"
 RESERVED = re.compile(rf"{STARTS_A_PROCESS}|asyncio\.create_subprocess.*|{WALKS_A_TREE}")
-# Inside the sandbox's own process namespace, where everything ends with its first process.
-ALLOWED = {("_target/scripts/sandbox.py", "os.execvpe")}
+OUTLIVES_PATCHBAY = "_target/servers/relaunch.py"  # A restarted server must.
+ALLOWED = {
+    ("_target/scripts/sed_watch.py", "subprocess"),  # It runs inside a script, without the rest of Patchbay.
+    ("_target/scripts/sed_watch.py", "subprocess.run"),
+    ("_target/scripts/sandbox.py", "os.execvpe"),  # Everything in its namespace ends with its first process.
+    ("_target/verify/child_script.py", "os.fork"),  # It is itself a child, and its copies end with it.
+    ("_mod/main.py", "os.execv"),  # It replaces the mod's own process, and starts no child.
+    ("_target/caches/hook_runtime.py", "os.walk"),  # It runs inside vLLM, without the rest of Patchbay.
+    ("_ops/catalog/writer.py", "shutil.copytree"),  # It copies links as links.
+}
 
 
 def reserved_names(source):
@@ -35,7 +43,7 @@ def test_no_other_module_starts_a_process_or_walks_a_tree():
     found = {
         (path, name)
         for path in paths
-        if not path.startswith("_target/system/")
+        if not path.startswith(("_target/system/", OUTLIVES_PATCHBAY))
         for name in reserved_names((SOURCE / path).read_text())
     }
     assert found == ALLOWED

@@ -4,7 +4,7 @@ import importlib
 import sys
 
 LAYER = "model.layers.0.self_attn"
-SUFFIXES = [f"fa_{each}.{part}" for each in "qkv" for part in ("scale", "offset")]
+SUFFIXES = [f"fa_{projection}.{part}" for projection in "qkv" for part in ("scale", "offset")]
 SUFFIXES += ["indexer.q_rot", "indexer.k_rot"]
 
 for module_name in ("models.deepseek_v2", "model_loader.weight_utils"):

@@ -1,6 +1,6 @@
 import pytest
 
-from patchbay._app import poller
+from patchbay._app import background
 from tests.support.app import opened
 from tests.support.app_samples import A, B
 from tests.support.index import Index
@@ -29,7 +29,7 @@ def app(venv, two_patches):
 
 @pytest.fixture
 def unwatched(monkeypatch):
-    monkeypatch.setattr(poller, "FIRST_LOOK_SECONDS", 3600)
+    monkeypatch.setattr(background, "FIRST_LOOK_SECONDS", 3600)
 
 
 @pytest.fixture

@@ -1,6 +1,8 @@
 """The app and the command line, given the same install and the same request, end in the same place."""
 
 import re
+import shlex
+import shutil
 
 import pytest
 
@@ -62,3 +64,36 @@ async def test_both_show_the_same_states_and_the_same_audit(app, venv, catalog, 
         (file["change"], file["path"].removeprefix("vllm/"), "●" if file["explained"] else "▲")
         for file in audited
     )
+
+
+@pytest.mark.parametrize(
+    ("key", "answers"),
+    [
+        ("A", ["two words.diff", "added", "-a 'title'"]),
+        ("C", ["captured", "It's mine", "vllm/stray.py"]),
+        ("E", ["made here", None, "alpha beta"]),
+        ("O", ["made here", "beta"]),
+    ],
+)
+async def test_the_command_copied_from_a_form_makes_the_same_files(
+    venv, two_patches, tmp_path, monkeypatch, key, answers
+):
+    def take_what_was_made():
+        (folder,) = {*tmp_path.iterdir(), *two_patches.root.iterdir()} & set(products)
+        files = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+        shutil.rmtree(folder)
+        return {path: content for path, content in files.items() if "receipt" not in path.name}
+
+    products = [tmp_path / "made here", two_patches.root / "added", two_patches.root / "captured"]
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "two words.diff").write_text(unified("vllm/b.py", B, "first = 1\n" + B))
+    venv.write("vllm/stray.py", "stray = 1\n")
+    async with opened(venv.root, patches=[two_patches.root]) as operator:
+        await operator.press(key)
+        await operator.fill_in(*answers)
+        command = operator.app.session.last_command
+    by_form = take_what_was_made()
+    shutil.rmtree(venv.site / ".patchbay", ignore_errors=True)  # It would remember a capture.
+    monkeypatch.chdir("/")
+    run_patchbay(*shlex.split(command)[1:]).ok()
+    assert take_what_was_made() == by_form != {}

@@ -1,6 +1,6 @@
-from patchbay._app.dialogs.form import FormDialog
+from patchbay._app.dialogs import FormDialog
 from patchbay._app.pages.review import ReviewPage
-from patchbay._app.state.session import Session
+from patchbay._app.session import Session
 from tests.support.app_samples import B
 from tests.support.venvs import unified
 
@@ -52,8 +52,8 @@ async def test_no_action_of_any_page_writes(app, venv, patchbay, index, tmp_path
                 tried += 1
                 answers = {
                     "id": f"new-{tried}",
-                    "source": tmp_path / "new.diff",
-                    "command": f"echo 'more = 1' >> {venv.site}/vllm/b.py",
+                    "sources": tmp_path / "new.diff",
+                    "trailing": f"echo 'more = 1' >> {venv.site}/vllm/b.py",
                     "output": tmp_path / f"out-{tried}",
                     "profile": tmp_path / "none.toml",
                 }

@@ -18,7 +18,8 @@ SCENES = {
 
 async def screen_after(keys, **options):
     async with opened(demo="", **options) as operator:
-        screen = await operator.press(*keys)
+        for key in keys:  # One at a time: a diff's context depends on a layout that has settled.
+            screen = await operator.press(key)
     screen = re.sub(r"\d\d:\d\d:\d\d", "hh:mm:ss", screen.replace(PYTHON_VERSION, "3.xx"))
     return re.sub(r"\d\d:\d\d", "hh:mm", screen)
 

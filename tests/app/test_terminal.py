@@ -7,6 +7,7 @@ import time
 import psutil
 import pytest
 
+from tests.support import answering
 from tests.support.command import run_patchbay
 from tests.support.programs import wait_until
 from tests.support.releases import install_release
@@ -98,6 +99,34 @@ def test_a_terminal_that_goes_away_in_mid_write_leaves_no_process_and_no_half_wr
     run_patchbay("--env", venv.root, "status", "--check").ok()
 
 
+@pytest.mark.parametrize("leaving", ["hang-up", "quit", "quit and interrupt"])
+def test_a_trial_outlasts_the_app_and_only_ctrl_c_takes_it_back(tmux, venv, catalog, patchbay, leaving):
+    answering.install(venv, catalog)
+    with answering.PlainServer(venv) as server:
+        server.start()
+        tmux.start("--env", venv.root, "--patches", catalog.root)
+        tmux.sees("serving")
+        tmux.send("/", "slow", "Enter", "Space", "w", "Enter")
+        tmux.sees("restarts the server")
+        tmux.send("Enter")
+        wait_until(lambda: server.log.read_text().count("non-default") == 2)
+        app = psutil.Process(tmux.pid)
+        if leaving == "hang-up":
+            tmux.run("kill-server")
+        else:
+            tmux.send("q", "y")
+            tmux.sees("Waiting for the restart")
+        if leaving == "quit and interrupt":
+            tmux.send("C-c")
+        else:
+            time.sleep(1)  # for a cancel to show, if there is one
+            (server.folder / "go").touch()
+        wait_until(lambda: not app.is_running() or app.status() == psutil.STATUS_ZOMBIE)
+        history = patchbay("log", "--json").json["environments"][0]["history"]
+        expected = ["served", "cancelled"] if leaving == "quit and interrupt" else ["served"]
+        assert [entry["trial"]["verdict"] for entry in history] == expected and server.answer() == "Paris"
+
+
 def test_q_waits_for_the_write_under_way(tmux, start, venv, catalog):
     catalog.folder("aaa", SLOW_IMPORT.format(2))
     start()
@@ -137,7 +166,9 @@ def test_an_editor_gets_the_terminal_and_gives_it_back(tmux, start):
 
 
 def test_a_crash_restores_the_terminal(tmux, start, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text("import sys\nsys.modules['patchbay._app.pages.help'] = None\n")
+    (tmp_path / "sitecustomize.py").write_text(
+        "from patchbay._app.pages import help\nhelp.show = lambda _: 1 / 0\n"
+    )
     start(PYTHONPATH=tmp_path)
     tmux.send("?")
     assert tmux.ended() == 1

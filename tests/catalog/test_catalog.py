@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from patchbay._catalog import limits
+from patchbay._catalog import patch
 from patchbay._ops.user_folders import user_catalog
 from tests.support.venvs import numbered, unified
 
@@ -80,7 +80,7 @@ def test_a_link_out_of_the_patchs_folder_is_refused(patchbay, catalog, tmp_path)
 def test_a_pipe_an_oversized_file_and_a_mod_are_each_listed_with_their_cause(patchbay, catalog):
     os.mkfifo(catalog.root / "pipe.patch")
     with open(catalog.root / "huge.patch", "wb") as file:
-        file.truncate(limits.MAX_PATCH_BYTES + 1)
+        file.truncate(patch.MAX_PATCH_BYTES + 1)
     (catalog.root / "mod").mkdir()
     (catalog.root / "mod/run.sh").write_text("exit 1")
     patches = statuses(patchbay)
@@ -101,3 +101,13 @@ def test_looking_runs_nothing_from_a_catalog(patchbay, catalog, tmp_path):
     for words in (["status"], ["diff", "x"], ["apply", "x"], ["status"], ["envs"], ["revert", "x"]):
         patchbay(*words).ok()
     assert not (tmp_path / "ran").exists()
+
+
+def test_two_different_diffs_with_one_id_are_refused(patchbay, catalog, venv):
+    catalog.diff("fix", DIFF)
+    (catalog.root / "fix.diff").write_text(DIFF.replace("x = 1", "x = 2"))
+    ran = patchbay("apply", "fix")
+    assert ran.status and "fix.diff" in ran.err and "fix.patch" in ran.err
+    assert venv.read("vllm/a.py") == A
+    (catalog.root / "fix.diff").write_text(DIFF)
+    patchbay("apply", "fix").ok()

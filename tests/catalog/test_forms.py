@@ -3,10 +3,10 @@ import tomli
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from patchbay._catalog.catalog import read_folder
 from patchbay._catalog.forms import whole_folder
-from patchbay._catalog.manifest_writer import manifest_text
-from patchbay._catalog.reader import read_folder
-from patchbay._catalog.storage import save
+from patchbay._catalog.patch import manifest_text
+from patchbay._ops.catalog.writer import save
 
 
 def edit(old, new):
@@ -57,7 +57,7 @@ def test_a_mistake_in_a_form_names_its_file(patchbay, catalog, three_forms):
 
 def test_a_copy_of_the_folder_has_every_form_and_comment(catalog, three_forms, tmp_path):
     patch = read_folder("fix", str(catalog.root / "fix"))
-    copy = read_folder("fix", save(str(tmp_path / "other"), "fix", whole_folder(patch)))
+    copy = save(str(tmp_path / "other"), "fix", whole_folder(patch)).patch
     assert [form.definition for form in copy.forms] == [form.definition for form in patch.forms]
     assert (tmp_path / "other/fix/patch.toml").read_text().startswith("# a comment")
 

@@ -47,13 +47,11 @@ def test_a_node_that_dies_in_a_bisect_is_not_called_a_failed_write(cluster):
     assert "The bisect stopped" in cluster.patchbay("bisect", "--", "false").err
 
 
-@pytest.mark.parametrize(
-    ("complaint", "step"),
-    [("No such container: n", "ssh spark2 docker ps"), ("n is paused", "ssh spark2 docker unpause n")],
-)
-def test_advice_for_a_container_behind_ssh_names_the_host(complaint, step):
+def test_advice_for_a_container_behind_ssh_names_the_host():
     spec = "ssh:spark2/docker:n"
-    assert route_to(spec, spec, Route()).explain(complaint)[1].endswith(step)
+    route = route_to(spec, spec, Route())
+    assert route.explain("No such container: n")[1].endswith("ssh spark2 docker ps --all")
+    assert route.engine.typed("unpause") == "ssh spark2 docker unpause n"
 
 
 def test_a_log_gets_each_stage_once_though_nodes_take_turns(capsys):

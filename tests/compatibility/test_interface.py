@@ -1,4 +1,4 @@
-"""A script written against the first release keeps working: its flags, exit statuses and JSON keys."""
+"""A script written against an earlier release keeps working: its flags, exit statuses and JSON keys."""
 
 import json
 
@@ -17,6 +17,8 @@ parsers = {"": main_parser(), **{name: command_parser(name) for name in COMMANDS
 facts = lambda each: [each.option_strings, each.nargs, each.required, list(each.choices or ())]
 print(json.dumps({name: list(map(facts, parser._actions)) for name, parser in parsers.items()}))
 """
+# They described cache entries that were moved, and the cache now goes by key. CHANGELOG.md has the step.
+RETIRED_KEYS = (".environments[].caches", ".environments[].cache_moves")
 A = numbered(40)
 STORY = """
 envs
@@ -89,8 +91,8 @@ def play(run, home):
             yield line, ran.status, shapes(ran.json)
 
 
-def test_every_command_keeps_its_arguments(first_release):
-    for name, arguments in json.loads(first_release.python(ARGUMENTS).ok().out).items():
+def test_every_command_keeps_its_arguments(release):
+    for name, arguments in json.loads(release.python(ARGUMENTS).ok().out).items():
         actions = (command_parser(name) if name else main_parser())._actions
         for flags, count, _, choices in arguments:
             matching = [each for each in actions if set(flags) <= set(each.option_strings)]
@@ -104,12 +106,13 @@ def test_every_command_keeps_its_arguments(first_release):
         assert {flag for each in actions if each.required for flag in each.option_strings} <= was_required
 
 
-def test_every_command_keeps_its_exit_status_and_json_keys(first_release, tmp_path):
+def test_every_command_keeps_its_exit_status_and_json_keys(release, tmp_path):
     for name in ("old", "new"):
         (tmp_path / name).mkdir()
-    stories = zip(play(first_release, tmp_path / "old"), play(run_patchbay, tmp_path / "new"), strict=True)
+    stories = zip(play(release, tmp_path / "old"), play(run_patchbay, tmp_path / "new"), strict=True)
     for (line, old_status, old_shapes), (_, status, new_shapes) in stories:
-        assert (line, status, old_shapes - new_shapes) == (line, old_status, set())
+        lost = {shape for shape in old_shapes - new_shapes if not shape.startswith(RETIRED_KEYS)}
+        assert (line, status, lost) == (line, old_status, set())
 
 
 @pytest.mark.parametrize("name", ["main", "__version__"])

@@ -1,4 +1,4 @@
-"""What the first release stored opens with today's code, and comes off."""
+"""What an earlier release stored opens with today's code, and comes off."""
 
 import shutil
 import subprocess
@@ -35,13 +35,13 @@ IDS = [*DIFFS, *MANIFESTS]
 
 
 @pytest.fixture
-def old(first_release, venv, catalog):
+def old(release, venv, catalog):
     venv.ship(SHIPPED)
     for patch_id, diff in DIFFS.items():
         catalog.diff(patch_id, diff)
     for patch_id, edit in MANIFESTS.items():
         catalog.folder(patch_id, f"[[edit]]\n{edit}\n")
-    return lambda *args: first_release("--env", venv.root, "--patches", catalog.root, *args).ok()
+    return lambda *args: release("--env", venv.root, "--patches", catalog.root, *args).ok()
 
 
 def states(patchbay, ids=IDS):

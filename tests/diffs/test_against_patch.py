@@ -49,10 +49,10 @@ def test_whatever_patch_applies_gives_the_same_bytes_unless_it_is_ambiguous(tmp_
             style == "-U0" and "target" in cut
         ):  # patch ends a file that it appends to; we keep its missing end
             results.append(results[0].removesuffix(b"\n"))
-        same = match.is_unmade and match.turned(True) in results
+        same = match.is_unapplied and match.applied() in results
         agreed += same
         if not same:
-            already_there = any(fit.made for fits in match.fits for fit in fits)
-            assert not match.is_unmade, (diff, match.text)
+            already_there = any(fit.is_applied for fits in match.fits for fit in fits)
+            assert not match.is_unapplied, (diff, match.text)
             assert ambiguous or already_there, (diff, match.text)
     assert agreed > CASES / 4

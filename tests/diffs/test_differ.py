@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from patchbay._diffs.differ import Row, edited_regions, exact_hunks, rows, unified
+from patchbay._diffs.differ import Row, edited_regions, rows, unified
 from patchbay._target.core.hunks import Match, fits_of, lines_of
-from tests.support.diffs import Tree
+from tests.support.diffs import Tree, exact_hunks
 from tests.support.venvs import numbered
 
 LINES = st.sampled_from([b"a\n", b"b\n", b"\n", b"c\r\n", b"-- x\n", b"\xff\x0c\n", b"d\n", b"e\n"])
@@ -41,8 +41,8 @@ def test_regions_turn_one_file_into_the_other(pair):
 def test_exact_hunks_make_and_unmake_the_change(pair):
     before, after = pair
     hunks = exact_hunks(before, after)
-    assert Match(before, hunks).is_unmade and Match(before, hunks).turned(True) == after
-    assert Match(after, hunks).is_made and Match(after, hunks).turned(False) == before
+    assert Match(before, hunks).is_unapplied and Match(before, hunks).applied() == after
+    assert Match(after, hunks).is_applied and Match(after, hunks).reverted() == before
 
 
 @settings(max_examples=300, deadline=None)

@@ -1,6 +1,6 @@
 import pytest
 
-from patchbay._edits.kinds.diff import from_bytes
+from patchbay._edits.kinds.diff import UnresolvedDiff
 from patchbay._target.core.errors import PatchbayError
 from tests.support.diffs import Tree
 from tests.support.venvs import unified
@@ -163,6 +163,10 @@ def test_compiled_sources_are_refused(path):
     with pytest.raises(PatchbayError, match="compiled sources") as refusal:
         TREE.bind(changing("vllm/envs.py", path))
     assert refusal.value.details == [path]
+    with pytest.raises(PatchbayError) as alone:
+        TREE.bind(changing(path))
+    # Leaving them out is advised only where something would be left.
+    assert alone.value.steps == refusal.value.steps[:-1]
 
 
 @pytest.mark.parametrize(
@@ -185,7 +189,7 @@ def test_exact_paths_are_taken_at_their_word():
 
 
 def test_plain_paths_ask_the_environment_nothing():
-    (diff,) = from_bytes((changing("vllm/envs.py") + adding("vllm/new.py")).encode(), "x")
+    diff = UnresolvedDiff((changing("vllm/envs.py") + adding("vllm/new.py")).encode(), "x")
     assert len(diff.bind(object()).edits) == 2
 
 

@@ -1,10 +1,13 @@
 """What stands ready before a how-to's first command. Each stage has the container `vllm_node`."""
 
-import subprocess
+from pathlib import Path
+from types import SimpleNamespace
 
+from patchbay._ops.demo.sample import build_sample
+from patchbay._ops.demo.sample_sources import SHIPPED
 from tests.support.command import run_patchbay
 from tests.support.mods import make_recipe
-from tests.support.releases import CPU_RELEASE, cpu_vllm, install_release
+from tests.support.releases import install_release
 from tests.support.venvs import unified
 
 ROPE = "vllm/model_executor/layers/rotary_embedding/__init__.py"
@@ -28,17 +31,15 @@ def add_diff(release, folder, patch_id, path, old, new):
 
 
 def server_down(engine, folder):
-    """The traceback is real: it comes from the same patch, in the vLLM that imports on the CPU."""
-    release, importable = install_release(CPU_RELEASE, folder / "venv"), cpu_vllm(folder / "importable")
-    start_node(engine, release)
-    add_diff(release, folder, "rope-fix", ROPE, "int(head_size * partial", "round(head_sise * partial")
-    add_diff(release, folder, "longer-timeout", "vllm/envs.py", TIMEOUT, LONGER_TIMEOUT)
-    for patch_id in ("rope-fix", "longer-timeout"):
-        run_patchbay("apply", patch_id, *NODE).ok()
-    run_patchbay("apply", "rope-fix", "--env", importable.root).ok()
-    start = "from vllm.model_executor.layers.rotary_embedding import get_rope; get_rope(64, 256)"
-    with open(folder / "server.log", "wb") as log:
-        subprocess.run([importable.python, "-c", start], stderr=log)
+    """The demo's sample server, as the main process of a container, and a patch that crashes it."""
+    root, rope = Path(build_sample(str(folder)).env), "vllm/model_executor/rope.py"
+    (root / "bin/vllm").write_text("from vllm.entrypoints.cli.main import main\nmain()\n")
+    sample = SimpleNamespace(root=root, read=SHIPPED.get)
+    add_diff(sample, folder, "rope-style", rope, "    rotary_dim =", "    rope_style(neox)\n    rotary_dim =")
+    serve = ("python", "/opt/venv/bin/vllm", "serve", "sample", "--port", "0")
+    engine.run("create", "--network=none", "--name=vllm_node", engine.image(sample), *serve)
+    run_patchbay("apply", "rope-style", *NODE).ok()
+    engine.run("start", "--attach", "vllm_node", check=False)
 
 
 def audit(engine, folder):
@@ -83,6 +84,7 @@ def write_a_patch(engine, folder):
 STAGES = {
     "server-down": server_down,
     "audit": audit,
+    "lasting": audit,
     "recipe": recipe,
     "upgrade": upgrade,
     "write-a-patch": write_a_patch,

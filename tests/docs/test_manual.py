@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from patchbay._cli.arguments import load_command, parse
-from patchbay._cli.commands import COMMANDS
+from patchbay._cli.arguments import parse
+from patchbay._commands.declarations import COMMANDS
 from tests.docs.stages import STAGES
 from tests.support.command import COMMAND, run_patchbay
 from tests.support.containers import Engine
@@ -20,7 +20,7 @@ from tests.support.sshd import Sshd
 ROOT = Path(__file__).parents[2]
 HOW_TOS = sorted((ROOT / "docs/how-to").glob("*.md"))
 REFERENCE = sorted((ROOT / "docs").glob("*.md"))
-PAGES = [ROOT / "README.md", *HOW_TOS, *REFERENCE]
+PAGES = [ROOT / "README.md", ROOT / "benchmarks/README.md", *HOW_TOS, *REFERENCE]
 CLUSTER_PAGE = ROOT / "docs/containers.md"
 PATCHBAY = f'patchbay() {{ {shlex.join(COMMAND)} "$@"; }}'
 OFFLINE = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(WHEELS)}
@@ -66,11 +66,11 @@ def test_links_lead_somewhere(page):
 
 def test_commands_quoted_in_the_manual_and_the_help_are_valid():
     quoted = [line for page in PAGES for line in re.findall(r"`patchbay ([^`\n[|…]*)`", page.read_text())]
-    examples = "\n".join(load_command(name).EXAMPLES for name in COMMANDS)
+    examples = "\n".join(command.examples for command in COMMANDS.values())
     quoted += re.findall(r"(?m)^patchbay ([^|&#\n]*)", examples)
     assert len(quoted) > 50
     for line in quoted:
-        if not line.startswith("COMMAND"):
+        if not line.startswith(("COMMAND", "--help")):
             parse(shlex.split(line))
 
 

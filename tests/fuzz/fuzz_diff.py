@@ -11,7 +11,7 @@ with atheris.instrument_imports(include=["patchbay"]):
     from patchbay._diffs import mismatch  # noqa: F401 - loaded here so that it is instrumented
     from patchbay._edits.edit import EditState
     from patchbay._target.core.errors import PatchbayError
-    from patchbay._target.core.paths import path_problem
+    from patchbay._target.core.install import path_problem
     from tests.support.diffs import Tree
 
 PATHS = ["vllm/a.py", "vllm/b/a.py", "b/a.py"]
@@ -30,7 +30,7 @@ def try_one(data):
         files = tree.contents(edit.paths)
         form = edit.inspect(files, None).form
         assert edit.fits(files, None) == (form is EditState.BEFORE)
-        assert edit.is_made(files, None) == (form is EditState.AFTER)
+        assert edit.is_applied(files, None) == (form is EditState.AFTER)
         if form is EditState.BEFORE:
             edit.inspect({**files, **edit.apply(files)}, None)
         elif form is EditState.AFTER:

@@ -3,7 +3,7 @@ import pytest
 from patchbay._ops.destination import confirm_free, publish
 from patchbay._ops.environments import Environment
 from patchbay._target.core.errors import PatchbayError
-from patchbay._transports.local import LocalLink
+from patchbay._transports.link import LocalLink
 
 
 def test_an_export_never_replaces_a_file_that_appeared_while_it_was_made(tmp_path):

@@ -50,7 +50,7 @@ def test_following_the_advice_of_a_refusal_ends_the_problem(patchbay, venv, acti
     assert ran.status == 1
     for _ in range(3):
         if ran.status:
-            writes = [each for each in suggested(ran.err) if each[0] != "diff"]
+            writes = [command for command in suggested(ran.err) if command[0] != "diff"]
             ran = run_patchbay(*writes[choice])
     ran.ok()
     assert has_one(venv) == [action == "redo"] * 2

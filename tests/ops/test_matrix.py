@@ -1,6 +1,6 @@
 import pytest
 
-from patchbay._cli.commands import matrix as command
+from patchbay._cli.commands import upgrade as command
 from patchbay._ops import matrix
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Scope
@@ -44,8 +44,8 @@ def index(cache, catalog, monkeypatch):
 
 def states(ran):
     return {
-        each["release"]: {patch["id"]: patch["state"] for patch in each["patches"]}
-        for each in ran.json["environments"]
+        column["release"]: {patch["id"]: patch["state"] for patch in column["patches"]}
+        for column in ran.json["environments"]
     }
 
 
@@ -54,7 +54,7 @@ def test_each_release_has_its_own_state_with_no_vllm_installed_and_no_download(c
     ran = run_patchbay("matrix", "five", "--patches", catalog.root, "--json", "--release", *SHIPPED).ok()
     expected = ["inapplicable", "pristine", "drifted", "upstream"]
     assert states(ran) == {version: {"five": state} for version, state in zip(SHIPPED, expected, strict=True)}
-    assert [each.path for each in index.seen] == ["/simple/vllm/"]  # for the drifted one's base
+    assert [request.path for request in index.seen] == ["/simple/vllm/"]  # for the drifted one's base
     assert sorted(cache.rglob("*")) == before
 
 
@@ -183,6 +183,6 @@ def test_a_cell_says_whether_it_ports_by_itself(patchbay, catalog):
     older = OLD.replace("line_2 = 2", "line_2 = 'older'")
     catalog.diff("near", unified("vllm/a.py", older, older.replace("line_5 = 5", "line_5 = 0")))
     ran = patchbay("matrix", "near", "--release", "2.0", "3.0", "--json").ok()
-    assert [each["patches"][0]["ports_by_itself"] for each in ran.json["environments"]] == [True, False]
+    assert [column["patches"][0]["ports_by_itself"] for column in ran.json["environments"]] == [True, False]
     said = patchbay("matrix", "near", "--release", "2.0").ok().out
     assert "drifted*" in said and "patchbay port near --release 2.0" in said

@@ -119,7 +119,9 @@ def test_a_probe_fails_until_its_patch_is_applied(release, patch_id, complaint):
 def test_a_diff_that_imports_a_missing_name_is_rolled_back(release, catalog):
     shipped = release.read(LOADER)
     catalog.diff("typo", unified(LOADER, shipped, shipped + "from vllm.config import NoSuchConfig\n"))
-    ran = run_patchbay("--env", release.root, "--patches", catalog.root, "apply", "typo", "--verify")
+    ran = run_patchbay(
+        "--env", release.root, "--patches", catalog.root, "apply", "typo", "--verify", "--force"
+    )
     assert ran.status == 1
     assert "cannot import name 'NoSuchConfig'" in ran.err
     assert release.read(LOADER) == shipped

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from patchbay._catalog.patch import Definition, rebuild
-from patchbay._planning.change.intent import RefusedError
+from patchbay._planning.change.plan import RefusedError
 from tests.support.memory_install import MemoryInstall, diff_patch
 from tests.support.venvs import unified
 
@@ -64,7 +64,7 @@ DIFFS = {
     "a": ('"a": 1', '"a": 5', '"a": 5'),
     "last": ("LAST = 1\n", "LAST = 1\nEND = 1\n", "END = 1"),
 }
-SIGNS = {name: each[-1] for name, each in {**EDITS, **DIFFS}.items()}
+SIGNS = {name: edit[-1] for name, edit in {**EDITS, **DIFFS}.items()}
 
 
 def patches():
@@ -79,9 +79,9 @@ def play(seed, line_end, journal):
     install, on = MemoryInstall({PATH: shipped}, patches()), set()
     for name in rng.choices(sorted(SIGNS), k=14):
         survey, text = install.survey(), install.files[PATH].decode().replace(line_end, "\n")
-        assert {each for each in SIGNS if SIGNS[each] in text} == on
-        states = {each: survey.status(each).state.value for each in SIGNS}
-        assert states == {each: "patched" if each in on else "pristine" for each in SIGNS}, seed
+        assert {other for other in SIGNS if SIGNS[other] in text} == on
+        states = {other: survey.status(other).state.value for other in SIGNS}
+        assert states == {other: "patched" if other in on else "pristine" for other in SIGNS}, seed
         try:
             install.write(survey, **{"off" if name in on else "on": (name,)})
         except RefusedError as error:

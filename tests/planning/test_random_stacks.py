@@ -6,8 +6,8 @@ from collections import Counter
 
 import pytest
 
-from patchbay._planning.change.intent import RefusedError
-from patchbay._planning.state.owners import Origin, owners_of
+from patchbay._planning.change.plan import RefusedError
+from patchbay._planning.own_changes import Origin, owners_of
 from tests.support.memory_install import MemoryInstall, diff_patch
 from tests.support.releases import release_wheel
 from tests.support.stack_model import HAND, PATH, Scenario, repeated_blocks

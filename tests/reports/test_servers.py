@@ -12,7 +12,7 @@ from patchbay._ops.status import Server
 from patchbay._reports.servers import restart_report
 from patchbay._target.core.install import Process, Supervisor
 from patchbay._target.discovery import supervisors
-from patchbay._transports.local import LocalLink
+from patchbay._transports.link import LocalLink
 from tests.support.cluster import Cluster, changing_line
 from tests.support.servers import RETITLE, WAIT, add_setproctitle, serving, started
 
@@ -61,7 +61,7 @@ def test_a_systemd_unit_is_told_from_a_login(patchbay, venv, monkeypatch, group,
 def test_a_service_that_only_opened_the_servers_terminal_is_not_its_own(venv, monkeypatch):
     monkeypatch.setattr(supervisors, "text_or_empty", lambda path: "0::/system.slice/jupyter.service\n")
     with serving(venv) as pid:
-        assert supervisors.supervisor_of(pid) == Supervisor()
+        assert not supervisors.supervisor_of(pid).kind
 
 
 def test_a_server_that_ends_while_it_is_looked_at_has_no_supervisor(monkeypatch):
@@ -112,6 +112,6 @@ def test_an_edit_since_the_start_still_needs_the_restart(patchbay, venv, path):
     ],
 )
 def test_from_inside_a_container_the_advice_fits_its_engine(venv, engine, words, command):
-    server = Server(Process(1, "vllm serve", 0.0, Supervisor("container", "3f2a", engine)), True)
+    server = Server(Process(1, "vllm serve", 0.0, Supervisor("container", "3f2a", engine, True)), True)
     _, way, *commands = restart_report(Environment(LocalLink(), venv.install), Serving([server]))
     assert words in way.message and [line[-1][0] for line in commands] == ([command] if command else [])

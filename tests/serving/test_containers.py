@@ -5,11 +5,12 @@ import subprocess
 
 import pytest
 
+from tests.support import compiling
 from tests.support.cluster import changing_line
 from tests.support.command import run_patchbay
 from tests.support.containers import ENGINES, VENV
 from tests.support.programs import wait_until
-from tests.support.servers import COMPILED, VllmCache, console_script
+from tests.support.servers import console_script
 from tests.support.venvs import Venv
 
 pytestmark = pytest.mark.real
@@ -21,6 +22,7 @@ SERVE = (f"{VENV}/bin/python", f"{VENV}/bin/vllm", "serve", "some/model")
 @pytest.fixture(scope="module", params=ENGINES)
 def engine_and_image(request, tmp_path_factory):
     venv = Venv(tmp_path_factory.mktemp("served") / "venv")
+    venv.ship(compiling.FILES)
     console_script(venv, SERVER)
     with ENGINES[request.param]() as engine:
         yield engine, engine.image(venv)
@@ -80,50 +82,40 @@ def test_a_launchers_server_is_stopped_inside_its_container(engine, image, patch
     assert "1000" in engine.read("node", "vllm/a.py")
 
 
-def test_what_the_old_server_caches_after_the_write_is_gone_at_the_restart(engine, image, patchbay, tmp_path):
-    cache = VllmCache(tmp_path)
-    options = ("--network=none", "--env=VLLM_CACHE_ROOT=/cache", f"--volume={cache.root}:/cache")
-    engine.run("run", "--detach", *options, "--name=node", image, *SERVE)
-    wait_until(lambda: processes(patchbay))
-    said = patchbay("apply", "one").out
-    cache.build("original")
-    wait_until(lambda: not (cache.root / COMPILED).exists())
-    paste_the_command(said)
-    cache.build("patched")
-    assert "may be stale" not in patchbay("status").out and cache.compiled == "patched"
-
-
-def test_another_users_ray_worker_and_cache_are_seen_by_a_root_that_may_not_trace_it(
-    engine, image, patchbay, tmp_path
-):
-    cache = VllmCache(tmp_path / "home/.cache/vllm")
-    cache.root.mkdir(parents=True)
-    cache.root.chmod(0o777)
-    engine.start(image, "--env=HOME=/home/them", f"--volume={cache.root}:/home/them/.cache/vllm", name="node")
+def test_another_users_ray_worker_is_seen_by_a_root_that_may_not_trace_it(engine, image, patchbay):
+    engine.start(image, name="node")
     worker = f"import os, sys\nos.execv(sys.executable, ['ray::RayWorkerWrapper', '-c', {SERVER!r}])"
     engine.run("exec", "--detach", "--user=1234:1234", "node", SERVE[0], "-c", worker)
     (seen,) = wait_until(lambda: processes(patchbay))
     traced = f"import os; print(os.path.exists('/proc/{seen['pid']}/exe'))"
     assert engine.run("exec", "node", SERVE[0], "-c", traced).strip() == "False"
-    cache.build("original")
-    assert "head node" in patchbay("apply", "one").out and cache.compiled is None
-    patchbay("undo")
-    assert cache.compiled == "original"
+    assert "head node" in patchbay("apply", "one").out
 
 
-def test_fresh_containers_that_run_the_same_mod_keep_the_hosts_cache(engine, image, venv, catalog, tmp_path):
-    cache = VllmCache(tmp_path / "host")
+def test_fresh_containers_of_any_user_and_any_patches_share_a_volume(engine, image, venv, catalog, tmp_path):
+    venv.ship(compiling.FILES)
     options = ("--env", venv.root, "--patches", catalog.root)
     run_patchbay(*options, "export", "one", "--format=mod", "--output", tmp_path / "mod").ok()
-    cache.build("original")
+    made = run_patchbay(
+        f"--on=image:{image}",
+        *options[2:],
+        "overlay",
+        "one",
+        "--output",
+        tmp_path / "overlay",
+        "--json",
+    )
+    mounts = [word for mount in made.ok().json["environments"][0]["overlay"]["mounts"] for word in mount]
+    (tmp_path / "cache").mkdir()
+    (tmp_path / "cache").chmod(0o777)
+    volumes = (f"--volume={tmp_path}/cache:/cache", f"--volume={tmp_path}/mod:/mod")
+    serve = " ".join((SERVE[0], *compiling.ARGUMENTS))
 
-    def launch():
-        mounts = (f"--volume={cache.root}:/cache", f"--volume={tmp_path}/mod:/mod")
-        engine.run(
-            "run", "--rm", "--network=none", "--env=VLLM_CACHE_ROOT=/cache", *mounts, image, "/mod/run.sh"
-        )
-        return cache.contents().get(COMPILED)
+    def launch(script, *options):
+        options = ("--rm", "--network=none", "--env=VLLM_CACHE_ROOT=/cache", *volumes, *options)
+        return engine.run("run", *options, image, "/bin/sh", "-c", script).splitlines()[-1]
 
-    assert launch() is None
-    cache.build("patched")
-    assert [launch(), launch()] == ["patched", "patched"]
+    assert launch(f"/mod/run.sh && {serve}") == "1010 cold"
+    assert launch(serve) == "10 cold"
+    assert launch(f"/mod/run.sh && {serve}") == "1010 warm"
+    assert launch(serve, "--user=1234:1234", *mounts) == "1010 warm"

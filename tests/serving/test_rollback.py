@@ -1,14 +1,10 @@
-"""A real server, from a bad patch to a healthy restart. `pytest -s` prints how long each start took."""
-
-import contextlib
-import time
+"""A real server: a patch that crashes it takes itself back, and the same answer returns."""
 
 import pytest
 
 from tests.support.command import run_patchbay
 from tests.support.programs import require
 from tests.support.serving import serve, serving_vllm
-from tests.support.tmux import Tmux
 from tests.support.venvs import unified
 
 pytestmark = [pytest.mark.real, pytest.mark.serving]
@@ -31,57 +27,36 @@ BYSTANDERS = (
 )
 
 
-def test_a_rollback_reaches_the_server_and_a_crash_is_traced_to_its_patch(tmp_path, catalog):
-    require("g++", "tmux")
+def test_a_crash_is_traced_to_its_patch_which_takes_itself_back_to_a_warm_start(tmp_path, catalog):
+    require("g++")
     vllm, home = serving_vllm(tmp_path / "venv"), tmp_path / "home"
     home.mkdir()
     options = ("--env", vllm.root, "--patches", catalog.root)
     rope = vllm.read(ROPE)
-    for name, line in (
-        ("bad-rope", "is_neox_style = not is_neox_style"),
-        ("patch-4", "head_size = head_sise"),
-    ):
-        catalog.diff(
-            name, unified(ROPE, rope, rope.replace(TOP_OF_GET_ROPE, f"{TOP_OF_GET_ROPE}    {line}\n", 1))
-        )
+    typo = rope.replace(TOP_OF_GET_ROPE, f"{TOP_OF_GET_ROPE}    head_size = locals()['head_sise']\n", 1)
+    catalog.diff("patch-4", unified(ROPE, rope, typo))
     ten = [f"patch-{number}" for number in range(10)]
     for name, path in zip(ten[:4] + ten[5:], BYSTANDERS, strict=True):
         catalog.diff(name, unified(path, vllm.read(path), f"{vllm.read(path)}\nTUNED = True\n"))
 
     # Patchbay is never told where the cache is: the server has a home of its own.
-    @contextlib.contextmanager
-    def started(name):
-        began = time.monotonic()
-        with serve(vllm, home, tmp_path / f"{name}.log") as server:
-            assert server.comes_up(), server.log.read_text()[-4000:]
-            print(f"\n{name} start: {time.monotonic() - began:.0f} s, {server.cpu_seconds():.0f} s of CPU")
-            yield server
-
-    with started("cold") as server:
+    with serve(vllm, home, tmp_path / "server.log") as server:
+        assert server.comes_up(), server.log.read_text()[-4000:]
         healthy = server.complete(PROMPT)
         assert "Paris" in healthy
-        said = run_patchbay(*options, "apply", "bad-rope").ok().out
-        assert "Set aside 2 entries" in said and f"kill {server.process.pid}\n" in said
-        assert server.complete(PROMPT) == healthy
+        ran = run_patchbay(*options, "apply", *ten, "--restart", "--json")
+        assert "restart" in ran.json, ran.err
+        restart = ran.json["restart"]
+        assert (ran.status, restart["outcome"]) == (1, "taken-back")
+        assert [start["failed"] for start in restart["starts"]] == ["start", None]
+        assert (
+            restart["answer_before"] == restart["starts"][1]["answer"] == server.complete(PROMPT) == healthy
+        )
 
-    with started("patched") as server, Tmux() as terminal:
-        assert server.complete(PROMPT) != healthy
-        assert "stale" not in run_patchbay(*options, "status").ok().out
-        terminal.start(*options)
-        terminal.sees("bad-rope")
-        terminal.send("z")
-        terminal.sees("Brought back")
-        terminal.send("q")
-        assert terminal.ended() == 0 and vllm.read(ROPE) == rope
-
-    with started("warm") as server:
-        assert server.complete(PROMPT) == healthy
-        log = server.log.read_text()
-        assert FROM_CACHE in log and "saved AOT compiled function" not in log
-
-    run_patchbay(*options, "apply", *ten).ok()
-    with serve(vllm, home, tmp_path / "crash.log") as server:
-        assert not server.comes_up()
-    blamed = run_patchbay(*options, "blame", server.log, "--json").ok().json["blame"][0]
-    assert (blamed["id"], blamed["path"]) == ("patch-4", ROPE)
-    assert "head_sise" in vllm.read(ROPE).splitlines()[blamed["line"] - 1]
+    blamed = restart["blame"][0]
+    assert (blamed["id"], blamed["path"]) == ("patch-4", ROPE) and "head_sise" in restart["error"]
+    assert "head_sise" in typo.splitlines()[blamed["line"] - 1]
+    assert list(home.glob(".cache/vllm/patchbay-*/modelinfos/*.json"))
+    assert vllm.read(ROPE) == rope and not list(vllm.site.glob("*patchbay_cache*"))
+    last_start = server.log.read_text().rpartition("head_sise")[2]
+    assert FROM_CACHE in last_start and "saved AOT compiled function" not in last_start

@@ -8,8 +8,7 @@ import time
 from textual import events
 
 from patchbay._app.app import PatchbayApp
-from patchbay._app.startup import Start, read_first
-from patchbay._app.state.session import Session
+from patchbay._app.session import Session, Start, read_first
 from patchbay._ops.environments import Found, Scope
 
 PATIENCE_SECONDS = 60
@@ -42,7 +41,7 @@ async def opened(env=None, *, size=(80, 24), **options):
                 yield operator
         finally:
             for job in app.jobs:
-                job.wind_up()
+                job.cancel_and_wait()
 
 
 class Operator:

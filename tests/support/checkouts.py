@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 
-from patchbay._target.core.digests import digest
+from patchbay._target.core.install import digest
 
 
 def git(folder, *arguments):

@@ -3,7 +3,8 @@
 import os
 
 from patchbay._target.system import subprocesses
-from patchbay._transports.remote import RemoteLink
+from patchbay._transports.link import LocalLink
+from patchbay._transports.targets import RemoteLink
 from tests.support.command import run_patchbay
 from tests.support.venvs import Venv, numbered, unified
 
@@ -55,11 +56,12 @@ class Cluster:
 
 
 def intercept_once(monkeypatch, target, function, fault):
-    call, waiting = RemoteLink.call, [fault]
+    kind = LocalLink if target == "local" else RemoteLink
+    call, waiting = kind.call, [fault]
 
     def intercepted(link, called, *args, **kwargs):
         if link.name == target and called is function and waiting:
             return waiting.pop()(link, lambda: call(link, called, *args, **kwargs))
         return call(link, called, *args, **kwargs)
 
-    monkeypatch.setattr(RemoteLink, "call", intercepted)
+    monkeypatch.setattr(kind, "call", intercepted)

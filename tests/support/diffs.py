@@ -1,7 +1,9 @@
 """Diffs tried on files held in memory."""
 
 from patchbay._edits.edit import EditState
-from patchbay._edits.kinds.diff import from_bytes
+from patchbay._edits.kinds.diff import UnresolvedDiff
+from patchbay._target.core.hunks import lines_of
+from patchbay._target.core.line_diff import hunk_groups, hunk_of, widened
 from tests.support.venvs import as_bytes
 
 
@@ -21,7 +23,7 @@ class Tree:
         return {path: self.files.get(path) for path in paths}
 
     def bind(self, diff, **options):
-        (unplaced,) = from_bytes(as_bytes(diff), "x.patch", **options)
+        unplaced = UnresolvedDiff(as_bytes(diff), "x.patch", **options)
         return unplaced.bind(self)
 
     def inspect(self, diff):
@@ -45,3 +47,9 @@ class Tree:
             files = {**files, **next(edit.revert(files, memo))}
         assert files == start
         return result
+
+
+def exact_hunks(before, after):
+    """The hunks that turn `before` into `after`, each with enough context to fit in one place only."""
+    old, new = lines_of(before), lines_of(after)
+    return [hunk_of(group, old, new) for group in widened(hunk_groups(old, new, 3), old, new)]

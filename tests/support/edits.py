@@ -1,8 +1,7 @@
 """Single edits, built as a catalog would and run on bytes."""
 
-from patchbay._catalog.attachments import StoredAttachments
-from patchbay._edits.edit import EditState
-from patchbay._edits.manifest_table import Table
+from patchbay._catalog.patch import StoredAttachments
+from patchbay._edits.edit import EditState, Table
 from patchbay._edits.registry import build_edits
 from tests.support.venvs import as_bytes
 
@@ -24,7 +23,7 @@ class OneEdit:
     def inspect(self, content):
         files = {PATH: as_bytes(content)}
         finding = self.edit.inspect(files, self.memo)
-        assert self.edit.is_made(files, self.memo) == (finding.form is EditState.AFTER)
+        assert self.edit.is_applied(files, self.memo) == (finding.form is EditState.AFTER)
         return finding
 
     def form(self, content):

@@ -1,5 +1,6 @@
 """Watching a command's system calls, and making one of them fail, from outside with strace."""
 
+import ctypes
 import os
 import re
 import signal
@@ -16,6 +17,7 @@ CHANGING = (
     "?mkdir,mkdirat,?rmdir,?chmod,fchmod,fchmodat,?chown,?lchown,fchown,fchownat,utimensat,"
     "setxattr,lsetxattr,fsetxattr"
 )
+_PR_SET_PTRACER, _ANY = 0x59616D61, ctypes.c_ulong(-1)
 _LINE = re.compile(r"(\d+) +(\w+)\((.*)")
 
 
@@ -44,16 +46,50 @@ def _hear_signals():
         signal.signal(number, signal.SIG_DFL)
 
 
+def _strace(log, inject):
+    (strace,) = require("strace")
+    injection = ["-e", f"inject={inject}"] if inject else []
+    return [strace, "-f", "-y", "-o", log, "-e", f"trace={CHANGING}", *injection]
+
+
 def traced(command, folder, log, inject=None):
     """The finished process, and its calls that change something under `folder`."""
-    (strace,) = require("strace")
-    options = ["-f", "-qq", "-y", "-o", log, "-e", f"trace={CHANGING}"]
-    options += ["-e", f"inject={inject}"] if inject else []
     # With no bytecode written and hashes fixed, every run makes the same calls.
     variables = os.environ | {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONHASHSEED": "0"}
-    ran = subprocess.run(
-        [strace, *options, *command], capture_output=True, text=True, env=variables, preexec_fn=_hear_signals
-    )
+    command = [*_strace(log, inject), "-qq", *command]
+    ran = subprocess.run(command, capture_output=True, text=True, env=variables, preexec_fn=_hear_signals)
+    return ran, _calls(log, folder)
+
+
+def traced_fork(function, folder, log, inject=None):
+    """As `traced`, for a function that returns an exit status. A fork has no imports to pay for."""
+    command = _strace(log, inject)
+    reading, writing = os.pipe()
+    pid = os.fork()
+    if pid == 0:
+        status = 99
+        try:
+            os.close(writing)
+            ctypes.CDLL(None).prctl(_PR_SET_PTRACER, _ANY)  # Under Yama, only a parent may trace otherwise.
+            os.kill(os.getpid(), signal.SIGSTOP)
+            os.read(reading, 1)
+            status = function()
+        except KeyboardInterrupt:
+            status = 128 + signal.SIGINT
+        finally:
+            os._exit(status)
+    os.close(reading)
+    os.waitpid(pid, os.WUNTRACED)
+    os.kill(pid, signal.SIGCONT)
+    with subprocess.Popen([*command, "-p", str(pid)], stderr=subprocess.PIPE, text=True) as strace:
+        said = strace.stderr.readline()
+        os.close(writing)
+        _, status = os.waitpid(pid, 0)
+    assert "attached" in said, said
+    return os.waitstatus_to_exitcode(status), _calls(log, folder)
+
+
+def _calls(log, folder):
     counts, calls = Counter(), []
     for match in filter(None, map(_LINE.match, log.read_text().splitlines())):
         thread, name, text = match.groups()
@@ -62,4 +98,4 @@ def traced(command, folder, log, inject=None):
         only_reads = name.startswith("open") and not re.search("O_WRONLY|O_RDWR|O_CREAT", text)
         if not only_reads and any(f"{path}/".startswith(f"{folder}/") for path in call.paths):
             calls.append(call)
-    return ran, calls
+    return calls

@@ -5,6 +5,7 @@ import hashlib
 import io
 import os
 import zipfile
+from urllib.parse import quote
 
 from tests.support.venvs import as_bytes
 from tests.support.web import Web
@@ -48,9 +49,13 @@ class Index(Web):
     def publish(self, version, files=None, platform="manylinux_2_28_x86_64", content=None, ranges=True):
         """Returns the wheel's path on the server."""
         content = content or wheel_bytes(version, files or {})
-        name = f"vllm-{version}-cp38-abi3-{platform}.whl"
+        return self.offer(f"vllm-{version}-cp38-abi3-{platform}.whl", content, ranges=ranges)
+
+    def offer(self, name, content, attributes="", ranges=True):
+        name = quote(name)
         (self.serve_in_ranges if ranges else self.serve)(f"/{name}", content)
-        self._links.append(f'<a href="/{name}#sha256={hashlib.sha256(content).hexdigest()}">{name}</a>')
+        checksum = hashlib.sha256(content).hexdigest()
+        self._links.append(f'<a href="/{name}#sha256={checksum}" {attributes}>{name}</a>')
         page = f"<!DOCTYPE html><html><body>{''.join(self._links)}</body></html>"
         self.serve("/simple/vllm/", page, headers={"Content-Type": "text/html"})
         return f"/{name}"

@@ -3,12 +3,11 @@
 from patchbay._catalog.catalog import Catalog
 from patchbay._catalog.journal_record import encode
 from patchbay._catalog.patch import Definition, rebuild
-from patchbay._planning.change.intent import Intent
+from patchbay._planning.change.plan import Intent
 from patchbay._planning.change.planner import make_plan
 from patchbay._planning.state.bound_patch import gather
 from patchbay._planning.state.survey import Survey
-from patchbay._target.core.digests import NOT_SHIPPED, digest
-from patchbay._target.core.install import Install, Snapshot
+from patchbay._target.core.install import NOT_SHIPPED, Install, Snapshot, digest
 from patchbay._target.core.requests import Remembered
 from tests.support.diffs import Tree
 
@@ -35,7 +34,7 @@ class MemoryInstall:
         self._remembered, self._stored = {}, {}
 
     def survey(self):
-        subjects = gather(self._catalog, self._remembered, Tree({}))._replace(stored=dict(self._stored))
+        subjects = gather(self._catalog, self._remembered, Tree({}), None)._replace(stored=dict(self._stored))
         files = {path: self.files.get(path) for path in subjects.paths()}
         shipped = {path: self._shipped.get(path, NOT_SHIPPED) for path in files}
         return Survey(subjects, Snapshot(files, shipped, {}, {}, {"vllm"}), INSTALL)

@@ -2,7 +2,7 @@
 
 from textwrap import dedent
 
-from patchbay._porting.outline import Outline
+from patchbay._ops.port.merge.outline import Outline
 
 PATH = "vllm/a.py"
 
@@ -54,6 +54,9 @@ class Files:
     def outline(self, path):
         content = self.bytes.get(path)
         return None if content is None else Outline(path, content.splitlines(keepends=True))
+
+    def ending_with(self, tail):
+        return [path for path in self.bytes if path.endswith(f"/{tail}")]
 
     def files_with(self, text, package):
         return [path for path, content in self.bytes.items() if text in content]

@@ -17,7 +17,7 @@ from tests.support.venvs import Venv
 RELEASES = (
     *("0.11.2", "0.12.0", "0.13.0", "0.14.1", "0.15.0", "0.16.0", "0.17.1", "0.18.1", "0.19.1"),
     *("0.20.2", "0.21.0", "0.22.1", "0.23.0", "0.24.0", "0.25.1", "0.26.0", "0.27.1"),
-    *(f"0.{minor}.0" for minor in range(28, 36)),
+    *(f"0.{minor}.0" for minor in range(28, 37)),
 )
 WHEELS = CACHE / "wheels"
 PLATFORMS = ("manylinux1", "manylinux_2_24", "manylinux_2_28", "manylinux_2_31", "manylinux_2_35")

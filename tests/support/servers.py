@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import time
-from pathlib import Path
 
 import setproctitle
 
@@ -51,31 +50,3 @@ def serving(venv):
 
 def add_setproctitle(venv):
     shutil.copytree(os.path.dirname(setproctitle.__file__), venv.site / "setproctitle")
-
-
-COMPILED = "torch_compile_cache/torch_aot_compile/af34/rank_0_0/model"
-KERNEL = "torch_compile_cache/torch_aot_compile/af34/inductor_cache/fxgraph/dk/graph"
-
-
-class VllmCache:
-    """A cache that a test fills as a server would. By default, the one that the test's variables name."""
-
-    def __init__(self, root=None):
-        self.root = Path(root or os.environ["VLLM_CACHE_ROOT"])
-
-    def build(self, content, *paths):
-        time.sleep(0.02)  # Longer than a tick of the clocks of files and of processes.
-        for path in paths or [COMPILED]:
-            (self.root / path).parent.mkdir(parents=True, exist_ok=True)
-            (self.root / path).write_text(content)
-        time.sleep(0.02)
-
-    @property
-    def compiled(self):
-        """What the next start would load."""
-        return self.contents().get(COMPILED)
-
-    def contents(self, shelf=False):
-        files = (path for path in self.root.rglob("*") if path.is_file())
-        found = {path.relative_to(self.root).as_posix(): path.read_text() for path in files}
-        return {path: text for path, text in found.items() if shelf or not path.startswith(".patchbay/")}

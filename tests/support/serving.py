@@ -66,11 +66,6 @@ class LiveServer:
             time.sleep(0.2)
         return False
 
-    def cpu_seconds(self):
-        """So far, of all its processes and the compilers that they ran."""
-        main = psutil.Process(self.process.pid)
-        return sum(sum(each.cpu_times()[:4]) for each in (main, *main.children(recursive=True)))
-
     def complete(self, prompt):
         body = json.dumps({"prompt": prompt, "temperature": 0, "max_tokens": 12}).encode()
         request = urllib.request.Request(
@@ -107,6 +102,10 @@ def serve(release, home, log):
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
+            for other in psutil.process_iter(["cwd"]):  # A restart gives the server another session.
+                if other.info["cwd"] == str(home):
+                    with contextlib.suppress(psutil.NoSuchProcess):
+                        other.kill()
 
 
 def _fetch_model(folder):

@@ -132,8 +132,8 @@ class Relay:
     def drop(self):
         """End the connections that are open."""
         sockets, self._sockets = self._sockets, []
-        for each in sockets:
-            _hang_up(each)
+        for connection in sockets:
+            _hang_up(connection)
 
     def unplug(self):
         """Drop them, and refuse new ones."""
@@ -170,7 +170,7 @@ class Relay:
                 sink.shutdown(socket.SHUT_WR)
 
 
-def _hang_up(each):
+def _hang_up(connection):
     with contextlib.suppress(OSError):
-        each.shutdown(socket.SHUT_RDWR)
-    each.close()
+        connection.shutdown(socket.SHUT_RDWR)
+    connection.close()

@@ -2,14 +2,30 @@
 
 import contextlib
 import re
+import ssl
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
+
+from tests.support.programs import require
 
 
 class Seen(NamedTuple):
     path: str
     headers: dict  # names in lower case
+
+
+def self_signed(folder, name):
+    """A server's TLS context for 127.0.0.1, and the path of its certificate, which also holds its key."""
+    pem = folder / f"{name}.pem"
+    request = f"req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} -days 1"
+    extensions = ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
+    command = [*require("openssl"), *request.split(), *extensions, "-keyout", pem, "-out", pem]
+    subprocess.run(command, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(pem)
+    return context, str(pem)
 
 
 class Web:
@@ -28,7 +44,7 @@ class Web:
                 with contextlib.suppress(ConnectionError):  # A client may hang up on purpose.
                     web._routes.get(self.path, lambda request: request.send_error(404))(self)
 
-            do_CONNECT = do_GET
+            do_CONNECT = do_HEAD = do_GET
 
             def log_message(self, *_):
                 """Keep the tests' output clean."""
@@ -54,7 +70,8 @@ class Web:
                 if text is not None:
                     request.send_header(name, str(text))
             request.end_headers()
-            request.wfile.write(body)
+            if request.command != "HEAD":
+                request.wfile.write(body)
 
         return self.route(path, answer)
 
@@ -70,12 +87,27 @@ class Web:
                 request.send_header("Content-Range", f"bytes {asked[1]}-{asked[2]}/{len(body)}")
             request.send_header("Content-Length", str(len(part)))
             request.end_headers()
-            request.wfile.write(part)
+            if request.command != "HEAD":
+                request.wfile.write(part)
 
         return self.route(path, answer)
 
     def redirect(self, path, location):
         return self.serve(path, b"", 302, {"Location": location})
+
+    def intercept(self, path, answer):
+        """Has `answer(request)` go before the route of `path`. It may return (status, headers) to send."""
+        usual = self._routes[path]
+
+        def first(request):
+            if not (reply := answer(request)):
+                return usual(request)
+            request.send_response(reply[0])
+            for name, text in {"Content-Length": "0", **reply[1]}.items():
+                request.send_header(name, text)
+            return request.end_headers()
+
+        return self.route(path, first)
 
     def close(self):
         self.closing.set()

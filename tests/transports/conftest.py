@@ -2,6 +2,7 @@ import pytest
 
 from patchbay._transports import targets
 from tests.support.containers import ENGINES
+from tests.support.deployments import RELEASE, Deployment
 from tests.support.sshd import Sshd
 from tests.support.venvs import Venv
 
@@ -28,6 +29,18 @@ def small(tmp_path_factory):
 @pytest.fixture(scope="session")
 def image(running_engine, small):
     return running_engine.image(small)
+
+
+@pytest.fixture(scope="session")
+def serving_image(running_engine, tmp_path_factory):
+    venv = Venv(tmp_path_factory.mktemp("serving") / "venv")
+    venv.ship(RELEASE)
+    return running_engine.image(venv)
+
+
+@pytest.fixture
+def deployment(engine, serving_image, tmp_path):
+    return Deployment(engine, serving_image, tmp_path)
 
 
 @pytest.fixture

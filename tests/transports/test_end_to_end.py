@@ -79,7 +79,7 @@ def test_a_container_with_vllm_is_listed_unasked(engine, image, monkeypatch):
     monkeypatch.delenv("PATCHBAY_CONTAINERS")
     name = engine.start(image)
     listed = run_patchbay("envs", "--json").ok().json["environments"]
-    assert (f"docker:{name}", SITE) in [(each["target"], each["site_packages"]) for each in listed]
+    assert (f"docker:{name}", SITE) in [(found["target"], found["site_packages"]) for found in listed]
 
 
 def test_when_one_of_three_containers_is_killed_in_mid_write_the_others_roll_back(
@@ -107,7 +107,7 @@ def test_when_one_of_three_containers_is_killed_in_mid_write_the_others_roll_bac
     engine.run("wait", names[1])
     engine.run("start", names[1])
     status = run_patchbay(*on, "status", "--json").json["environments"]
-    assert [each["interrupted"] for each in status] == [False, True, False]
+    assert [found["interrupted"] for found in status] == [False, True, False]
     run_patchbay(*on, "recover").ok()
     run_patchbay(*on, "apply", PATCH).ok()
     assert release.read(LOADER) not in loaders(*names)
@@ -150,7 +150,7 @@ def test_a_container_rolls_back_by_itself_when_patchbay_is_killed(engine, image,
 
 def test_a_target_that_fails_is_reported_beside_those_that_answer(engine, image):
     up, down = engine.start(image), engine.start(image)
-    engine.run("kill", down)
+    engine.run("pause", down)
     ran = run_patchbay(f"--on=docker:{up}", f"--on=docker:{down}", "status", "--json")
-    assert ran.status == 1 and [each["target"] for each in ran.json["environments"]] == [f"docker:{up}"]
-    assert f"Cannot reach docker:{down}: the container is not running" in ran.err
+    assert ran.status == 1 and [found["target"] for found in ran.json["environments"]] == [f"docker:{up}"]
+    assert f"Cannot reach docker:{down}: the container is paused" in ran.err

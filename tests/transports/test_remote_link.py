@@ -1,17 +1,14 @@
 """The whole link, to a second Python on this machine."""
 
-import ast
 import os
 import shlex
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
-from patchbay import _target
-from patchbay._target.core import digests, install
+from patchbay._target.core import install
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.requests import Change, Request
 from patchbay._target.packages import snapshots
@@ -20,9 +17,8 @@ from patchbay._target.scripts import command_capture
 from patchbay._target.store import history
 from patchbay._target.system import subprocesses
 from patchbay._target.transaction import phases, write_lock
-from patchbay._transports import bootstrap
-from patchbay._transports.remote import RemoteLink
 from patchbay._transports.route import LinkError, Route
+from patchbay._transports.targets import RemoteLink
 from tests.support.interpreters import real_python
 from tests.support.programs import wait_until
 
@@ -85,30 +81,6 @@ def test_the_target_answers_as_this_process_would_and_is_left_untouched(link_thr
     assert set(venv.root.rglob("*")) == before
 
 
-def test_every_module_is_sent_with_all_that_it_imports():
-    root = Path(_target.__path__[0])
-    for path in root.glob("*/[!_]*.py"):
-        module = f"{path.parent.name}.{path.stem}"
-        imported = set()
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.level:
-                origin = path.parents[node.level - 1].joinpath(*(node.module or "").split("."))
-                imported |= {origin / each.name for each in node.names} if origin.is_dir() else {origin}
-        sent = bootstrap.Shipment().missing([module])
-        assert {".".join(each.relative_to(root).parts) for each in imported} <= set(sent)
-
-
-def test_a_module_is_sent_once_and_only_when_it_may_be_used():
-    shipment = bootstrap.Shipment()
-    assert set(shipment.missing(["rpc.wire"])) == {
-        "rpc.wire",
-        "core.errors",
-        "core.hints",
-        "core.named_tuple",
-    }
-    assert set(shipment.missing(["rpc.wire", "core.install"])) == {"core.install"}
-
-
 def test_a_refusal_arrives_as_itself_and_cannot_drive_the_terminal(link_through):
     with pytest.raises(PatchbayError, match="/missing") as raised:
         link_through().discover("/missing\x1b[2J")
@@ -118,8 +90,8 @@ def test_a_refusal_arrives_as_itself_and_cannot_drive_the_terminal(link_through)
 def test_a_crash_in_a_call_is_a_message_and_the_link_lives_on(link_through):
     link = link_through()
     pid = far_pid(link)
-    with pytest.raises(PatchbayError, match=r"digests\.digest failed on the target.\n  TypeError"):
-        link.call(digests.digest, 5)
+    with pytest.raises(PatchbayError, match=r"install\.digest failed on the target.\n  TypeError"):
+        link.call(install.digest, 5)
     assert far_pid(link) == pid
 
 
@@ -129,9 +101,9 @@ def test_large_files_cross_both_ways_at_once(link_through, venv):
     link = link_through()
     with ThreadPoolExecutor() as pool:
         down = [pool.submit(link.call, snapshots.snapshot, venv.install, ["vllm/big.bin"]) for _ in range(2)]
-        up = [pool.submit(link.call, digests.digest, content) for _ in range(2)]
-    assert all(each.result().files["vllm/big.bin"] == content for each in down)
-    assert {each.result() for each in up} == {digests.digest(content)}
+        up = [pool.submit(link.call, install.digest, content) for _ in range(2)]
+    assert all(future.result().files["vllm/big.bin"] == content for future in down)
+    assert {future.result() for future in up} == {install.digest(content)}
 
 
 def test_a_call_longer_than_the_timeout_neither_fails_nor_blocks_others(link_through, tmp_path, monkeypatch):
@@ -148,7 +120,7 @@ def test_a_call_longer_than_the_timeout_neither_fails_nor_blocks_others(link_thr
 
 def test_noise_from_a_login_is_skipped(link_through):
     link = link_through('set -x; printf "Welcome\\n\\001\\377 patchbay no newline"; seq 30000 >&2; exec "$@"')
-    assert link.call(digests.digest, b"") == digests.digest(b"")
+    assert link.call(install.digest, b"") == install.digest(b"")
 
 
 def test_closing_the_link_rolls_back_an_open_write(link_through, venv):
@@ -198,7 +170,7 @@ def test_a_killed_target_fails_the_call_and_the_next_call_reconnects(link_throug
 
 def test_ctrl_c_at_the_terminal_does_not_reach_the_link(link_through, tmp_path):
     link = link_through(f'echo $$ >{tmp_path}/pid; exec "$@"')
-    link.call(digests.digest, b"")
+    link.call(install.digest, b"")
     assert os.getsid(int((tmp_path / "pid").read_text())) != os.getsid(0)
 
 
@@ -236,7 +208,7 @@ def test_a_target_that_stops_making_sense_is_dropped(link_through, content, caus
     ("ask", "reply"),
     [
         (lambda link, _: link.discover(None), 7),
-        (lambda link, _: link.discover(None), install.Discovery(["/venv"], [])),
+        (lambda link, _: link.discover(None), (install.Discovery(["/venv"], []), {})),
         (lambda link, _: link.discover("/venv"), install.Install(*[None] * 7)),
         (lambda link, found: link.serving(found), [install.Process(1, "vllm", "noon")]),
         (lambda link, found: link.call(history.ledger, found), None),
@@ -264,7 +236,7 @@ def test_a_python_that_does_not_work_is_passed_over_for_the_environments_own(lin
 
 @pytest.mark.real
 @pytest.mark.parametrize("version", ["3.9", "3.10", "3.12", "3.13"])
-def test_another_python_gets_source_and_writes(link_through, venv, version):
+def test_another_python_writes(link_through, venv, version):
     python = real_python(version)
     link = link_through(f'PATH={os.path.dirname(python)}:$PATH; exec "$@"')
     link.call(phases.finish, swapped(link, venv))

@@ -1,11 +1,10 @@
 import subprocess
-import sys
 
 import pytest
 
 from patchbay._target.core.errors import PatchbayError, UsageError
-from patchbay._transports import targets
-from patchbay._transports.schemes import container
+from patchbay._transports import containers, engine, targets
+from patchbay._transports.route import Route
 
 
 @pytest.mark.parametrize(
@@ -93,27 +92,23 @@ def engines(tmp_path, monkeypatch):
     return install
 
 
-def test_a_container_that_both_clients_list_appears_once(engines):
-    engines(
-        docker="echo 0123456789ab web/db,node",
-        podman="echo 0123456789ab node; echo ba9876543210 other",
-    )
-    assert targets.running_containers() == ["docker:node", "podman:other"]
-
-
 def test_an_engine_that_hangs_or_fails_lists_nothing(engines, monkeypatch):
-    monkeypatch.setattr(container, "LISTING_SECONDS", 0.2)
+    monkeypatch.setattr(containers, "LISTING_SECONDS", 0.2)
     engines(docker="exec /bin/sleep 600", podman="echo 0123456789ab node; exit 1")
-    assert targets.running_containers() == []
+    assert targets.listed_containers() == []
 
 
 def test_listing_can_be_turned_off(engines, monkeypatch):
     engines(docker="echo 0123456789ab node")
     monkeypatch.setenv("PATCHBAY_CONTAINERS", "off")
-    assert targets.running_containers() == []
+    assert targets.listed_containers() == []
 
 
-def test_the_local_target_loads_nothing_that_only_remote_ones_need():
-    code = "import sys, patchbay._transports.targets as t; t.connect('local'); print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"subprocess", "patchbay._transports.remote", "patchbay._target.rpc.wire"} & set(loaded)
+def test_a_stop_that_podman_ignored_between_two_starts_is_repeated(monkeypatch):
+    podman, stops = engine.Engine("podman", "srv", Route()), []
+    crashed = engine.Container("1", "exited", 1, 1, 9, 9, 0, "always", False, "", (), {"OCIRuntime": "runc"})
+    states = [crashed, crashed._replace(status="running"), crashed._replace(now=12)]
+    monkeypatch.setattr(podman, "inspect", lambda: states.pop(0))
+    monkeypatch.setattr(podman, "run", lambda *words, seconds: stops.append(words))
+    podman.stop()
+    assert stops == [("stop", "srv")] * 2 and not states

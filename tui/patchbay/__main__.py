@@ -1,3 +1,5 @@
-from patchbay._process import run_and_exit
+import sys
 
-run_and_exit()
+from patchbay import main
+
+sys.exit(main())

@@ -2,6 +2,14 @@ import re
 
 import pytest
 
+from patchbay._app.pages import audit
+from patchbay._ops.audit import NodeDifferences
+from patchbay._target.core.errors import PatchbayError
+from tests.support.app import opened
+from tests.support.app_samples import A, B
+from tests.support.index import Index, wheel_bytes
+from tests.support.venvs import Venv
+
 
 async def test_the_audit_tells_patched_files_from_unexplained_ones(app, venv, patchbay):
     patchbay("apply", "alpha").ok()
@@ -93,3 +101,51 @@ async def test_a_crowded_folder_starts_folded_so_that_a_hook_is_in_view(app, ven
         assert "added    n1.py" in await operator.press("escape", "g", "j", "space", "R")
     async with app(size=(200, 55)) as operator:
         assert "▾ vllm/many/ (15)" in await operator.press("a")
+
+
+async def test_restoring_asks_for_a_wheel_when_the_shipped_bytes_are_not_at_hand(app, venv, tmp_path):
+    (wheel := tmp_path / "vllm.whl").write_bytes(wheel_bytes("0.35.0", {"vllm/b.py": B}))
+    venv.edit("vllm/b.py", "other_2 = 2", "other_2 = 'theirs'")
+    async with app() as operator:
+        assert "isn't available" in await operator.press("a", "x")
+        await operator.press("W")
+        assert "- other_2 = 'theirs'" in await operator.fill_in(wheel)
+        await operator.press("enter")
+    assert venv.read("vllm/b.py") == B
+
+
+async def test_an_unexplained_edit_of_the_sample_is_shown_and_captured():
+    async with opened(demo="") as operator:
+        await operator.press("a", "j")
+        assert '"3600"' in operator.words
+        await operator.press("c")
+        assert "Added: " in await operator.fill_in("timeout")
+        assert "▌● patched  timeout" in await operator.press("escape")
+
+
+async def test_an_unexplained_hook_can_be_removed_and_brought_back(app, venv):
+    venv.write("zz_hack.pth", "import os; os.environ['VLLM_HACK'] = '1'\n")
+    async with app() as operator:
+        assert "x removes it" in await operator.press("a")
+        assert "Clean" in await operator.press("x", "enter")
+        assert "zz_hack.pth" not in venv.contents()
+        await operator.press("z", "g", "j", "c")
+        assert "Added: " in await operator.fill_in("hack")
+
+
+async def test_a_wheel_that_was_fetched_once_serves_the_next_audit_unasked(app, venv, monkeypatch):
+    venv.edit("vllm/b.py", "other_2 = 2", "other_2 = 'theirs'")
+    with Index(monkeypatch) as index:
+        index.publish("0.35.0", {"vllm/a.py": A, "vllm/b.py": B})
+        async with app() as operator:
+            await operator.press("a")
+            assert "f fetch" in operator.footer and "f: download the original" in operator.screen
+            assert "- other_2 = 2" in await operator.press("f", "escape", "a")
+
+
+async def test_nodes_that_could_not_be_compared_say_why(tmp_path, two_patches, monkeypatch):
+    failed = NodeDifferences({}, {}, [], {"worker": PatchbayError("The link dropped.")})
+    monkeypatch.setattr(audit, "compare_nodes", lambda *_: failed)
+    nodes = [Venv(tmp_path / name).root for name in ("head", "worker")]
+    async with opened(among=nodes, patches=[two_patches.root]) as operator:
+        assert "The link dropped." in await operator.press("space", "j", "space", "enter", "a")

@@ -1,3 +1,11 @@
+import subprocess
+from shlex import join
+
+import pytest
+
+from patchbay._app.pages.document_page import continued
+
+
 async def test_jumps_go_by_hunk_and_by_file(app, long_patch):
     async with app() as operator:
         assert "line_300" not in operator.screen
@@ -24,3 +32,11 @@ async def test_a_copied_diff_is_also_shown(app):
     async with app() as operator:
         assert "+line_5 = 'five'" in await operator.press("y")
         assert operator.app.clipboard.startswith("diff --git a/vllm/a.py b/vllm/a.py\n")
+
+
+@pytest.mark.parametrize("width", [9, 20, 75])
+def test_a_command_that_is_folded_on_the_screen_is_the_same_to_a_shell(width):
+    words = ["a b  c", "it's", "/long" * 30, "--env", 'say "so" $HOME ' * 9]
+    shown = continued(join(["printf", "%s\\n", *words]), width)
+    assert max(map(len, shown.split("\n"))) <= width + 4
+    assert subprocess.run(["sh", "-c", shown], capture_output=True, text=True).stdout.splitlines() == words

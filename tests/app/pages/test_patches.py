@@ -2,6 +2,8 @@ import os
 import re
 import time
 
+import pytest
+
 from tests.support.app_samples import APPEND, FIVE, A, B
 
 
@@ -25,7 +27,7 @@ async def test_enter_keeps_a_filter_and_escape_clears_it(app):
         screen = await operator.press("/", *"bet", "enter", "space")
         assert "alpha" not in screen and operator.app.session.staged == {"beta": True}
         assert "alpha" in await operator.press("escape")
-        assert "No patch matches" in await operator.press("/", *"zqx", "enter")
+        assert "Nothing matches" in await operator.press("/", *"zqx", "enter")
 
 
 async def test_drift_offers_force_only_where_it_can_work(app, venv):
@@ -105,3 +107,22 @@ async def test_a_long_id_keeps_its_time_on_a_small_screen(app, catalog, patchbay
     async with app(size=(84, 24)) as operator:
         assert re.search(r"● patched +a-rather-long-name \d\d:\d\d", operator.screen)
         assert "- inapplicable draft-page" in operator.screen
+
+
+async def test_every_action_of_the_main_page_can_be_begun_and_left(app, patchbay):
+    patchbay("apply", "alpha").ok()
+    async with app() as operator:
+        for action in operator.app.home.actions():
+            if action.group in ("Look", "Make"):
+                await (
+                    operator.press(action.keys) if action.keys else operator.command(action.description[:14])
+                )
+                await operator.press("escape")
+                assert operator.app.screen is operator.app.home, action.description
+
+
+@pytest.mark.parametrize("page", ["h", "a", "v", "?", "e"])
+async def test_a_key_of_the_patch_list_says_so_on_another_page(app, patchbay, page):
+    patchbay("apply", "alpha").ok()
+    async with app() as operator:
+        assert "w acts on the patch list" in await operator.press(page, "w")

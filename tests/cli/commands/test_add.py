@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 from patchbay._ops.adopt.sources import Mod, read_source
-from patchbay._ops.fetch.pasted_urls import raw_url
+from patchbay._ops.fetch.web_pages import raw_url
 from tests.support.command import COMMAND, run_patchbay
 from tests.support.mods import EDIT, make_mod, zipped
 from tests.support.venvs import numbered, unified

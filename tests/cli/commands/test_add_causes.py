@@ -57,6 +57,8 @@ def test_a_file_that_a_sound_mod_copies_keeps_its_line_ends(patchbay, venv, tmp_
     [
         ("frobnicate x", "The program frobnicate was not found"),
         ("set -u; echo $MODEL_DIR", "--set MODEL_DIR=VALUE"),
+        ("echo 'No template. Set CHAT_SOURCE first.'; exit 1", "--set CHAT_SOURCE=VALUE"),
+        ("bash /workspace/mods/other/run.sh", "--in-order"),
         ("set -u; echo $1", "needs arguments"),
         ("python3 -c 'import not_there'", "It imports not_there"),
         ("cp /models/x .", "It needs /models/x"),

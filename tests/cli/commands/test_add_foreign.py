@@ -5,7 +5,7 @@ import gzip
 
 import pytest
 
-from patchbay._ops.adopt.foreign_files import likely_causes, repaired
+from patchbay._ops.adopt.script_failures import likely_causes, repaired
 from tests.support.mods import zipped
 from tests.support.venvs import numbered, unified
 

@@ -1,6 +1,6 @@
 import pytest
 
-from patchbay._catalog.reader import subject_of
+from patchbay._catalog.catalog import subject_of
 from tests.support.command import run_patchbay
 from tests.support.venvs import Catalog, numbered, unified
 

@@ -246,3 +246,35 @@ def is_alive(process):
         return process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+@pytest.mark.parametrize(
+    ("step", "outcome"),
+    [
+        ("echo '[WARN] anchor not found in b.py'", "partly adopted"),
+        ("cp gone.py $VLLM_ROOT 2>/dev/null", "partly adopted"),
+        ("edit() { python3 -c 'exit(3)'; :; }; edit", "partly adopted"),
+        ("grep -q no run.sh.d; echo '[fix-failed-load] 2 applied, 0 failed'", "adopted"),
+        ("false || echo 'git not found, using sed'", "adopted"),
+        ("echo 'Marker not found, patching a.py'", "adopted"),
+        ("echo 'Failed applying the second edit'", "partly adopted"),
+        ("cp gone.py $VLLM_ROOT 2>/dev/null || true", "partly adopted"),
+        ("cd / && python3 - <<END 2>/dev/null || :\nopen('gone')\nEND", "partly adopted"),
+        ("f() { mv gone x; }\nf 2>/dev/null ||\n  echo skipped", "partly adopted"),
+        ("cp gone x 2>/dev/null && echo copied", "partly adopted"),
+        ("(cp gone x 2>/dev/null; cd /)", "partly adopted"),
+        ("{ echo x > $VLLM_ROOT/gone/x.py; } 2>/dev/null || true", "partly adopted"),
+        ("sed -i s/gone/x/ $VLLM_ROOT/a.py", "partly adopted"),
+        ("sed -i -e 's/_9 = 9/_9 = 0/' -e '/gone/a x' $VLLM_ROOT/a.py", "partly adopted"),
+        ("find $VLLM_ROOT -name a.py -exec sed -Ei 's/gone/x/; s/_9 = 9/_9 = 0/' {} +", "partly adopted"),
+        ("for f in $VLLM_ROOT/*.py; do sed -i 's/_9 = 9/_9 = 0;1/' $f; done", "adopted"),
+        ("sed -i '/^MARK/d' $VLLM_ROOT/a.py; echo MARK=1 >> $VLLM_ROOT/a.py", "adopted"),
+        ("rm -f . || true\n[ -f gone ] && cp gone x || true\nv=$(uname -Q 2>&1 || :)", "adopted"),
+        ("cp gone x 2>/dev/null || cp run.sh x; mkdir d && cd $_ || true", "adopted"),
+        ("patch -R -d gone < x.diff 2>/dev/null || true\npatch < x.diff", "adopted"),
+        ("patch -R -d gone < x.diff 2>/dev/null || true", "partly adopted"),
+    ],
+)
+def test_a_script_that_misses_a_step_and_exits_0_is_partly_adopted(patchbay, tmp_path, step, outcome):
+    mod = make_mod(tmp_path / "mod", "", {"run.sh": f"{step}\n{EDIT}", "run.sh.d": "", "x.diff": ""})
+    assert patchbay("add", mod, "--yes", "--json").ok().json["patch"]["outcome"] == outcome

@@ -57,16 +57,23 @@ def test_a_folder_of_diffs_keeps_ids_and_titles_and_records_the_base(patchbay, c
     assert 'base = "0.35.0"' in (catalog.root / "0002-two/patch.toml").read_text()
 
 
-def test_a_series_is_told_of_in_order_and_then_gets_its_needs(patchbay, venv, tmp_path):
+def test_diffs_get_their_needs_in_whatever_order_they_are_named(patchbay, venv, tmp_path):
     series, second = Catalog(tmp_path / "series"), FIRST.replace("1000", "2000")
     series.diff("1", changing_line(5))
     series.diff("2", changing_line(5, "vllm/b.py"))
     series.diff("3", unified("vllm/a.py", FIRST, second))
-    assert "--in-order" in patchbay("add", series.root).ok().out
-    patchbay("add", series.root, "--in-order", "--replace").ok()
+    patchbay("add", *sorted(series.root.iterdir(), reverse=True)).ok()
     assert patchbay("status", "--json").patches["3"]["needs"] == ["1"]
     patchbay("apply", "3").ok()
     assert venv.read("vllm/a.py") == second
+
+
+def test_a_first_add_of_a_folder_speaks_of_no_earlier_patch(patchbay, tmp_path):
+    series = Catalog(tmp_path / "series")
+    series.diff("1", changing_line(5))
+    series.diff("2", unified("vllm/a.py", FIRST, FIRST.replace("1000", "2000")))
+    assert ".earlier" not in patchbay("add", series.root).ok().out
+    assert patchbay("status", "--json").patches["2"]["needs"] == ["1"]
 
 
 @pytest.mark.parametrize("zipped", [False, True])

@@ -9,6 +9,7 @@ import yaml
 
 from tests.support.command import run_patchbay
 from tests.support.containers import SITE, TOOLS, Engine
+from tests.support.index import Index
 from tests.support.mods import EDIT, FAR_AWAY, make_mod, make_recipe
 from tests.support.venvs import numbered
 
@@ -125,12 +126,16 @@ def test_another_edit_in_a_file_of_the_recipe_is_no_match(patchbay, venv, recipe
     assert "Matches the recipe." in patchbay("sync", path, "--check").ok().out
 
 
-def test_a_match_on_another_build_says_so(patchbay, venv, recipe):
+def test_a_recipe_matches_only_on_a_build_that_its_mods_ran_on(patchbay, venv, recipe):
     path = recipe({"one": EDIT})
     patchbay("add", path, "--yes").ok()
     venv.ship({"vllm/a.py": numbered(41)}, "0.36.0")
     patchbay("sync", path).ok()
-    assert "Matches the recipe as it ran on another build." in patchbay("sync", path, "--check").ok().out
+    checked = patchbay("sync", path, "--check", "--json")
+    assert checked.status == 1 and [finding["kind"] for finding in checked.json["findings"]] == ["untried"]
+    patchbay("add", path, "--yes").ok()
+    patchbay("sync", path).ok()
+    patchbay("sync", path, "--check").ok()
 
 
 def test_what_a_recipes_mod_leaves_in_tmp_is_unmanaged(patchbay, recipe):
@@ -156,24 +161,23 @@ def test_the_address_of_a_recipe_is_refused_with_the_way_out(patchbay, command):
     assert "Clone the repository" in patchbay(command, "http://127.0.0.1:1/recipes/r.yaml?plain=1").err
 
 
-def test_mods_that_were_added_apart_are_told_of_their_order_and_do_not_pass_for_the_recipe(
+def test_mods_that_are_named_out_of_order_are_stacked_and_do_not_pass_for_the_recipe(
     patchbay, recipe, files, launched
 ):
     path = recipe({"one": EDIT, "top": ON_TOP})
     mods = path.parent.parent / "mods"
     make_mod(mods / "unrelated", 'echo z=1 >> "$VLLM_ROOT/b.py"')
-    said = patchbay("add", mods / "top", mods / "one", mods / "unrelated", "--yes").ok().out
-    assert said.count("Order matters") == 1 and "after one" in said
+    added = patchbay("add", mods / "top", mods / "one", mods / "unrelated", "--yes", "--json").ok()
+    assert [source["builds_on"] for source in added.json["sources"]] == [["one"], [], []]
     refused = patchbay("sync", path)
     assert refused.status == 1 and f"patchbay add {path}" in refused.err
-    run_patchbay(*said.rpartition("with: patchbay ")[2].split(), "--yes").ok()
-    patchbay("sync", path).ok()
+    patchbay("apply", "top").ok()
     assert files() == launched(path)
 
 
-def test_independent_mods_in_one_file_get_no_note_on_order(patchbay, recipe):
+def test_independent_mods_in_one_file_do_not_need_each_other(patchbay, recipe):
     mods = recipe({"one": EDIT, "far": FAR_AWAY}).parent.parent / "mods"
-    assert "Order" not in patchbay("add", mods, "--yes").ok().out
+    assert "builds on" not in patchbay("add", mods, "--yes").ok().out
 
 
 def test_sync_always_names_what_is_unmanaged(patchbay, recipe, tmp_path):
@@ -355,13 +359,25 @@ def test_a_changed_mod_gets_its_earlier_settings_and_no_secret_is_stored(patchba
     mod = make_mod(tmp_path / "mod", script)
     secret = ["--set", "HF_TOKEN=open-sesame"]
     patchbay(
-        "add", mod, "--yes", "--id", "mine", "--title", "Mine", "--set", "MODE=fast", *secret, "--", "big"
+        "add",
+        mod,
+        "--yes",
+        "--public=MODE",
+        "--id",
+        "mine",
+        "--title",
+        "Mine",
+        "--set",
+        "MODE=fast",
+        *secret,
+        "--",
+        "big",
     ).ok()
     patchbay("apply", "mine").ok()
     make_mod(mod, script.replace("one", "two"))
     refused = patchbay("add", "--changed", "--yes")
     assert refused.status == 1 and "--set HF_TOKEN=VALUE" in refused.out
-    patchbay("add", "--changed", "--yes", *secret).ok()
+    patchbay("add", "--changed", "--yes", "--set", "MODE=fast", *secret, "--", "big").ok()
     patchbay("apply", "mine").ok()
     assert venv.read("vllm/a.py") == numbered(40) + "x = 'fast big two'\n"
     assert patchbay("status", "--json").patches["mine"]["title"] == "Mine"
@@ -391,6 +407,28 @@ def test_sparkrun_gives_its_mods_the_recipes_variables(patchbay, venv, tmp_path)
         patchbay("add", path, "--yes").ok()
         assert "`pre_exec` has 1 step" in patchbay("sync", path).ok().out
         assert venv.read("vllm/a.py") == numbered(40) + f"x = {level}\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "written"),
+    [
+        ("MAX_TOKENS", "32768", "32768"),
+        ("CACHE", "$MY_HOME/.cache/fp8_e4m3", "/home/me/.cache/fp8_e4m3"),
+        ("API_KEY", "32768", None),
+        ("HUB", "hf_Qx81LmZp03KdTt7v", None),
+        ("PROXY", "http://me:sesame@proxy", None),
+        ("WORD", "$MY_WORD", None),
+    ],
+)
+def test_a_recipes_plain_setting_is_no_secret(patchbay, venv, tmp_path, monkeypatch, name, value, written):
+    monkeypatch.setenv("MY_HOME", "/home/me")
+    monkeypatch.setenv("MY_WORD", "sesame")
+    make_mod(tmp_path / "mods/m", f'echo "# ${name}" >> "$VLLM_ROOT/a.py"')
+    path = tmp_path / "r.yml"
+    path.write_text(yaml.safe_dump({"mods": ["m"], "env": {name: value}}))
+    assert outcomes(patchbay("add", path, "--yes", "--json")) == {"m": "adopted" if written else "refused"}
+    patchbay("sync", path)
+    assert venv.read("vllm/a.py") == numbered(40) + (f"# {written}\n" if written else "")
 
 
 def test_where_the_launcher_ran_the_mods_the_image_is_the_sandbox(venv, catalog, recipe, monkeypatch):
@@ -442,7 +480,11 @@ def test_a_mod_sees_the_variables_that_its_container_was_started_with(venv, cata
         engine.use(monkeypatch)
         container = engine.start(engine.image(venv), "--env=LEVEL=7", "--env=HF_TOKEN=hf_abcdefgh")
         where = ["--on", f"podman:{container}", "--patches", catalog.root]
-        assert "LEVEL=7" in run_patchbay(*where, "add", path, "--yes").ok().out
+        refused = run_patchbay(*where, "add", path, "--yes")
+        assert refused.status == 1 and "--public HF_TOKEN" in refused.out
+        assert not any(b"hf_abcdefgh" in content for content in files_in(catalog.root).values())
+        added = run_patchbay(*where, "add", path, "--yes", "--set", "HF_TOKEN=").ok()
+        assert "--set LEVEL=VALUE" in added.out and "hf_abcdefgh" not in refused.out + added.out
         (effect,) = run_patchbay(*where, "sync", path, "--json").ok().json["unmanaged"]
         assert effect["effect"] == "It left files in a temporary folder: /tmp/left."
         assert engine.read(container, "vllm/a.py") == numbered(40) + "x = 7\n"
@@ -572,34 +614,55 @@ def test_a_variable_that_a_mod_reads_without_naming_it_counts(patchbay, venv, tm
     assert venv.read("vllm/a.py") == numbered(40) + "x = 2\n"
 
 
-def test_a_variable_that_is_secret_or_overridden_is_unmanaged(patchbay, catalog, tmp_path):
+def test_a_variable_that_is_overridden_is_unmanaged(patchbay, catalog, tmp_path):
     make_mod(tmp_path / "m", 'echo "x = ${#CACHE_KEY}, $LEVEL" >> "$VLLM_ROOT/a.py"')
     path = sparkrun_recipe(tmp_path, "CACHE_KEY: sesame, LEVEL: 1, HF_TOKEN: unread")
     patchbay("add", path, "--yes", "--set", "LEVEL=5").ok()
-    secret, overridden = patchbay("sync", path, "--json").ok().json["unmanaged"]
-    assert "CACHE_KEY" in secret["effect"] and "its own for LEVEL" in overridden["effect"]
+    (overridden,) = patchbay("sync", path, "--json").ok().json["unmanaged"]
+    assert "its own for LEVEL" in overridden["effect"]
     assert "sesame" not in (catalog.root / ".adopted/m.json").read_text()
     patchbay("sync", sparkrun_recipe(tmp_path, "CACHE_KEY: sesame, LEVEL: 1, OTHER: 1"), "--check").ok()
     assert patchbay("sync", sparkrun_recipe(tmp_path, "LEVEL: 1"), "--check").status == 1
+    assert patchbay("sync", sparkrun_recipe(tmp_path, "CACHE_KEY: another, LEVEL: 1"), "--check").status == 1
 
 
 @pytest.mark.parametrize("script", ['echo x=1 >> "$VLLM_ROOT/a.py"', EDIT + TEMPLATE])
-def test_a_recipes_mod_is_not_adopted_on_its_own_result(patchbay, venv, recipe, files, launched, script):
+def test_a_recipe_is_adopted_from_the_originals_or_refused(
+    patchbay, venv, recipe, files, launched, script, monkeypatch
+):
     path = recipe({"m": script})
-    venv.write("vllm/a.py.orig", numbered(40))
-    venv.write("vllm/a.py", launched(path)[0, "vllm/a.py"])
-    refused = patchbay("add", path, "--yes")
-    assert refused.status == 1 and "vllm/a.py differs from the original" in refused.out + refused.err
-    patchbay("capture", "--id", "found").ok()
-    patchbay("add", path, "--yes").ok()
+    shipped = {name: venv.read(name) for name in ("vllm/a.py", "vllm/b.py")}
+    venv.write("vllm/a.py", launched(path)[0, "vllm/a.py"] + b"by_hand = 1\n")
+    with Index(monkeypatch) as index:
+        refused = patchbay("add", path, "--yes")
+        assert refused.status == 1 and "vllm/a.py" in refused.out + refused.err
+        index.publish("0.35.0", shipped)
+        patchbay("add", path, "--yes").ok()
+    venv.ship(shipped)
     patchbay("sync", path).ok()
     assert files() == launched(path)
 
 
-def test_a_mod_that_looks_into_an_earlier_mods_folder_is_listed_as_unmanaged(patchbay, recipe):
-    looks = 'if [ -e ../first/run.sh ]; then n=2; else n=1; fi; echo "y = $n" >> "$VLLM_ROOT/a.py"'
-    mentions = '# Use it after ../first.\necho z=1 >> "$VLLM_ROOT/a.py"'
-    path = recipe({"first": 'echo x=1 >> "$VLLM_ROOT/a.py"', "looks": looks, "mentions": mentions})
+def test_a_mod_sees_what_the_earlier_ones_left_and_sync_notices_when_one_goes(patchbay, venv, recipe):
+    leaves = "echo 1 > /tmp/one; echo 2 > /etc/two; echo 3 > three"
+    reads = 'echo "x = $(cat /tmp/one)$(cat /etc/two)$(cat ../leaves/three)" >> "$VLLM_ROOT/a.py"'
+    path = recipe({"leaves": leaves, "between": FAR_AWAY, "reads": reads})
     patchbay("add", path, "--yes").ok()
-    (listed,) = patchbay("sync", path, "--json").ok().json["unmanaged"]
-    assert listed["id"] == "looks" and "the folder of first" in listed["effect"]
+    assert {effect["id"] for effect in patchbay("sync", path, "--json").ok().json["unmanaged"]} == {"leaves"}
+    assert venv.read("vllm/a.py").endswith("x = 123\n")
+    assert patchbay("sync", recipe({"between": None, "reads": None}), "--check").status == 1
+
+
+def test_a_variable_of_yours_reaches_a_sparkrun_mod_and_never_a_patch(
+    patchbay, venv, catalog, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("MINE", "open-sesame")
+    path = tmp_path / "r.yaml"
+    path.write_text("model: m\nmods: [m]\nenv: {KEY: 'x-${MINE}'}\n")
+    make_mod(tmp_path / "m", 'echo "x = \'$KEY\'" >> "$VLLM_ROOT/a.py"')
+    assert patchbay("add", path, "--yes").status == 1
+    make_mod(tmp_path / "m", 'echo "x = ${#KEY}" >> "$VLLM_ROOT/a.py"')
+    patchbay("add", path, "--yes").ok()
+    patchbay("sync", path).ok()
+    assert venv.read("vllm/a.py").endswith("x = 13\n")
+    assert not any(b"sesame" in content for content in files_in(catalog.root).values())

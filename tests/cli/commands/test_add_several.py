@@ -89,7 +89,7 @@ def test_replace_swaps_a_bare_diff_and_then_a_folder_and_leaves_nothing_stale(pa
     catalog.diff("fix", changing_line(5))
     for line in (10, 20, 30):
         patchbay("add", diff("fix.diff", changing_line(line)), "--replace").ok()
-        assert len(files_of(catalog.root)) == 2
+        assert len([name for name in files_of(catalog.root) if "/.earlier/" not in name]) == 2
     patchbay("apply", "fix").ok()
     assert venv.read("vllm/a.py") == numbered(40).replace("_30 = ", "_30 = 1000 + ")
 
@@ -132,7 +132,7 @@ def test_replace_keeps_the_files_of_a_mod_that_is_its_own_catalog_entry(patchbay
     make_mod(mod, EDIT.replace("500", "600"))
     patchbay("add", mod, "--yes", "--replace").ok()
     in_use = {name for name in files_of(mod) if not name.startswith(".earlier/")}
-    assert in_use == {"run.sh", "changes.patch", "patch.toml", "adopted-2/changes.patch"}
+    assert in_use == {"run.sh", "changes.patch", "patch.toml", "adopted/changes.patch"}
     (earlier,) = mod.glob(".earlier/*/adopted/changes.patch")
     assert "+line_5 = 500" in earlier.read_text()
     patchbay("apply", "mod").ok()

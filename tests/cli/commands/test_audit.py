@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from patchbay._target.core.digests import digest
+from patchbay._target.core.install import digest
 from tests.support.checkouts import commit, editable
 from tests.support.cluster import Cluster
 from tests.support.command import COMMAND, run_patchbay
@@ -70,20 +70,19 @@ def test_modified_added_and_missing_files_fail_the_check(venv, patchbay, files):
     assert patchbay("audit", "--check").status == 1
 
 
-def test_differences_are_shown_as_a_tree(venv, catalog, patchbay):
+def test_differences_are_grouped_by_folder(venv, catalog, patchbay):
     line_patch(catalog, "fix", 5)
     patchbay("apply", "fix").ok()
     for path in ("vllm/x/y/one.py", "vllm/x/y/two.py", "vllm/z/alone.py"):
         venv.write(path, "")
     assert [
-        re.sub(r"\d\d:\d\d", "HH:MM", line) for line in patchbay("audit").ok().out.splitlines()[3:12]
+        re.sub(r"\d\d:\d\d", "HH:MM", line) for line in patchbay("audit").ok().out.splitlines()[3:11]
     ] == [
         "Unexplained edits: 3",
-        "                       vllm/",
-        "                         x/y/",
-        "  added  +0 -0  HH:MM      one.py  unexplained",
-        "  added  +0 -0  HH:MM      two.py  unexplained",
-        "  added  +0 -0  HH:MM    z/alone.py  unexplained",
+        "                       vllm/x/y/",
+        "  added  +0 -0  HH:MM    one.py  unexplained",
+        "  added  +0 -0  HH:MM    two.py  unexplained",
+        "  added  +0 -0  HH:MM  vllm/z/alone.py  unexplained",
         "",
         "Explained by patches: 1",
         "  modified  +1 -1  HH:MM  vllm/a.py  fix",

@@ -6,8 +6,7 @@ import subprocess
 import psutil
 import pytest
 
-from patchbay._ops.bisect.health_check import HealthCheck
-from patchbay._ops.bisect.search import bisect
+from patchbay._ops.bisect import HealthCheck, bisect
 from patchbay._ops.dialogue import CancelledError
 from patchbay._ops.environments import Scope
 from tests.support.cluster import Cluster, changing_line
@@ -218,3 +217,29 @@ def test_the_command_and_its_daemon_do_not_outlive_a_kill(nine, venv, catalog, t
         assert not is_gone(tmp_path / "daemon")
         process.kill()
     wait_until(lambda: is_gone(tmp_path / "own") and is_gone(tmp_path / "daemon"))
+
+
+def test_what_the_command_was_given_is_masked_in_its_output(nine, patchbay, venv, monkeypatch):
+    monkeypatch.setenv("KEY", "inherited-canary")
+    script = f'echo "keys: $KEY $0"; ! {has(venv, 4)}'
+    ran = patchbay("bisect", "--json", "--", "sh", "-c", script, "given-canary").ok()
+    assert "keys: ${KEY} ***" in ran.out + ran.err and "canary" not in ran.out + ran.err
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_folder_that_a_patch_added_is_gone_during_a_trial(patchbay, catalog, venv, is_killed):
+    added = ("vllm/new/deep/m.py", "vllm/new/n.py", "vllm/beside.py")
+    catalog.diff("adds", "".join(unified(path, None, "M = 1\n") for path in added))
+    catalog.diff("other", changing_line(4))
+    patchbay("apply", "other", "adds").ok()
+    (venv.site / "vllm/new").chmod(0o750)
+    before = venv.contents()
+    fails_with_it = f"! {venv.python} -B -c 'import vllm.new'"
+    if is_killed:
+        words = [f"--env={venv.root}", f"--patches={catalog.root}", "bisect", "--", "sh", "-c"]
+        ran = subprocess.run([*COMMAND, *words, f"{fails_with_it} && kill -9 $PPID"], capture_output=True)
+        assert ran.returncode == -signal.SIGKILL and not (venv.site / "vllm/new").exists()
+        patchbay("recover").ok()
+    else:
+        assert search(patchbay, fails_with_it).ok().json["bisect"]["culprit"] == "adds"
+    assert venv.contents() == before and (venv.site / "vllm/new").stat().st_mode & 0o777 == 0o750

@@ -69,7 +69,7 @@ def apply(venv, catalog, patchbay):
         path = f"vllm/{file}.py"
         assert old in venv.read(path)
         catalog.diff(patch_id, unified(path, venv.read(path), venv.read(path).replace(old, new), context=1))
-        patchbay("apply", patch_id).ok()
+        patchbay("apply", patch_id, "--force").ok()
 
     return one
 
@@ -149,7 +149,7 @@ def test_a_patch_that_owns_no_line_of_the_traceback_is_still_first(
 
 def test_a_patch_that_removed_the_module_is_named(catalog, patchbay, crash, suspects):
     catalog.diff("tidy", unified("vllm/sizes.py", SIZES, None))
-    patchbay("apply", "tidy").ok()
+    patchbay("apply", "tidy", "--force").ok()
     assert suspects(crash()) == [("tidy", "name")]
 
 

@@ -1,4 +1,5 @@
 import os
+import random
 import signal
 import subprocess
 import zipfile
@@ -245,3 +246,38 @@ def test_a_capture_never_succeeds_and_leaves_an_applied_patch_drifted(patchbay, 
         assert "nothing was captured" in ran.err and "p3" not in patches
     else:
         assert {patches[each]["state"] for each in ("z", "p0", "p2", "p3")} == {"patched"}
+
+
+def test_an_edit_goes_into_its_patch_though_it_is_in_a_neighbours_context(patchbay, catalog, venv):
+    shipped = venv.read("vllm/a.py")
+    for patch_id, number in (("a", 4), ("b", 6)):
+        changed = shipped.replace(f"line_{number} = {number}\n", f"line_{number} = 0\n")
+        catalog.diff(patch_id, unified("vllm/a.py", shipped, changed))
+    patchbay("apply", "a", "b").ok()
+    venv.write("vllm/a.py", venv.read("vllm/a.py").replace("line_4 = 0\n", "line_4 = 41\n"))
+    patchbay("capture", "--into", "a").ok()
+    patchbay("revert", "b").ok()
+    assert venv.read("vllm/a.py") == shipped.replace("line_4 = 4\n", "line_4 = 41\n")
+    patchbay("revert", "a").ok()
+    assert venv.read("vllm/a.py") == shipped
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_pile_of_captures_in_one_place_comes_off_and_goes_on_again(patchbay, venv, wheel, seed):
+    shipped, choose = venv.read("vllm/a.py"), random.Random(seed)
+    ids = [f"c{number}" for number in range(7)]
+    for patch_id in ids:
+        lines, at = venv.read("vllm/a.py").splitlines(keepends=True), choose.randrange(6, 12)
+        lines[at : at + choose.choice([0, 0, 1])] = [f"{patch_id} = 1\n"]
+        venv.write("vllm/a.py", "".join(lines))
+        patchbay("capture", "--id", patch_id, "--wheel", wheel).ok()
+    edited = venv.read("vllm/a.py")
+    patchbay("revert", *ids).ok()
+    assert venv.read("vllm/a.py") == shipped
+    patchbay("apply", *ids).ok()
+    assert venv.read("vllm/a.py") == edited
+
+
+def test_a_command_that_goes_on_after_a_failed_step_is_partly_adopted(patchbay, venv):
+    ran = patchbay("capture", "--id", "half", "--json", "--", "bash", "-c", f"false; {EDIT}").ok()
+    assert ran.json["patch"]["outcome"] == "partly adopted"

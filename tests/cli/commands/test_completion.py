@@ -9,7 +9,7 @@ from tests.support.command import COMMAND
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
-        ("re", "recover redo remove restore revert"),
+        ("re", "recover redo remove restart restore revert"),
         ("apply hy", "hybrid-loader"),
         ("--on docker : apply rev", "revert"),
         ("--patches CATALOG revert m", "mine"),

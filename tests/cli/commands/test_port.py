@@ -85,10 +85,10 @@ def test_a_hunk_that_fits_only_in_another_function_is_shown_once(patchbay, wipe)
 
 def test_apply_names_what_was_wiped_and_needs_a_port(patchbay, wipe):
     wipe(LONGER, *NEARBY)
-    said = patchbay("apply", "--wiped").ok().out
-    assert "Not put back, since this build differs: fix." in said and "patchbay port --wiped" in said
+    refused = patchbay("apply", "--wiped")
+    assert refused.status == 1 and "patchbay port --wiped" in refused.out
     patchbay("port", "--wiped").ok()
-    assert "Not put back" not in patchbay("apply", "--wiped").ok().out
+    patchbay("apply", "--wiped").ok()
 
 
 def test_a_patch_that_fits_with_a_hunk_shipped_says_which(patchbay, wipe):
@@ -125,7 +125,7 @@ def test_a_stack_is_ported_from_the_bottom(patchbay, venv, catalog, ship, has_ba
         catalog.folder("a-second", 'needs = ["z-first"]\n[[edit]]\nkind = "diff"\nfrom = "d"\n', {"d": upper})
     ship("0.2.0", *NEARBY)
     entries = patchbay("port", "--wiped" if has_base else "a-second", "--json").ok().json["port"]
-    assert [(each["id"], each["saved"]) for each in entries] == [("z-first", True), ("a-second", True)]
+    assert [(entry["id"], entry["saved"]) for entry in entries] == [("z-first", True), ("a-second", True)]
     patchbay("apply", "--wiped" if has_base else "a-second").ok()
     assert venv.read(PATH) == changed(WORKER, *NEARBY, *LONGER, *again)
 
@@ -136,7 +136,7 @@ def test_one_conflict_does_not_stop_the_rest_of_a_set(patchbay, catalog, ship):
     patchbay("apply", "a-stuck", "b-fine").ok()
     ship("0.2.0", *CLASHING, "__name__", "__qualname__")
     ran = patchbay("port", "--wiped", "--json")
-    assert (ran.status, [each["saved"] for each in ran.json["port"]]) == (1, [False, True])
+    assert (ran.status, [entry["saved"] for entry in ran.json["port"]]) == (1, [False, True])
 
 
 def test_a_function_is_followed_to_another_file_on_another_host(catalog, tmp_path, monkeypatch):
@@ -157,7 +157,7 @@ def test_a_function_is_followed_to_another_file_on_another_host(catalog, tmp_pat
 def test_a_request_with_nothing_to_do_says_so(patchbay, catalog, words, status):
     catalog.diff("fix", diff(*LONGER))
     ran = patchbay("port", *words, "--json")
-    assert (ran.status, [each for each in json.loads(ran.out).get("port", []) if each["saved"]]) == (
+    assert (ran.status, [entry for entry in json.loads(ran.out).get("port", []) if entry["saved"]]) == (
         status,
         [],
     )

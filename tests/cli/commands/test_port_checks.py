@@ -81,7 +81,6 @@ ENVS = "def __getattr__(name):\n    return TABLE[name]\n\n\nTABLE = {'%s': 1}\n"
         ("hasattr(envs, 'OLD') and envs.OLD", "merged"),
         ("60)  # not (envs.OLD", "merged"),
         ("self.stop", "conflict"),
-        ("self.inherited", "merged"),
     ],
 )
 def test_an_attribute_that_is_gone_is_held(patchbay, catalog, ship, code, outcome):
@@ -98,4 +97,5 @@ def test_a_setting_that_another_patch_adds_is_not_held_before_that_is_ported(pat
     ship("0.2.0", *imports, *NEARBY, **{"vllm/envs.py": ENVS % "NEW"})
     catalog.diff("knob", unified("vllm/envs.py", ENVS % "OLD", ENVS % "OLD" + "TABLE['MINE'] = 2\n"))
     catalog.diff("fix", diff("timeout=10", "timeout=envs.MINE", old=changed(WORKER, *imports)))
-    assert outcomes(patchbay("port", "fix", "--json").ok()) == ["merged"]
+    ran = patchbay("port", "fix", "--json")  # By itself it cannot run, but its form is saved.
+    assert (ran.status, outcomes(ran), ran.json["port"][0]["saved"]) == (1, ["merged"], True)

@@ -24,7 +24,7 @@ def version(template, side):
 
 @pytest.fixture
 def port(patchbay, venv, catalog):
-    def port(main, other=""):
+    def port(main, other="", *flags):
         def files(side):
             return {PATH: version(main, side), "vllm/b.py": version(other, side), "vllm/c.py": "spare = 1\n"}
 
@@ -32,7 +32,7 @@ def port(patchbay, venv, catalog):
         catalog.diff("fix", unified(PATH, files(OLD)[PATH], files(PATCHED)[PATH]))
         patchbay("apply", "fix").ok()
         venv.ship(files(NEW), "0.2.0")
-        return patchbay("port", "fix", "--yes")
+        return patchbay("port", "fix", "--yes", *flags)
 
     return port
 
@@ -63,20 +63,27 @@ TWO_PLACES = (
     "def run(x):\n    if x:\n        x.a()\n<|        x.flush()\n|=>%s~\n"
     "    %s:\n        x.b()\n<|=|        x.flush()\n>"
 )
+CALL = using("b.rank(1, fast=True)", "from vllm import b")
 WRONG = [
+    (CALL, "def rank(<|=|group, >scores, fast=False): ...\n", "required parameter scores"),
+    (CALL, "def rank(scores, <fast|=|quick>=False): ...\n", "fast"),
     (using("os.getpid()", FOR_TYPING), "", "os is defined only under TYPE_CHECKING"),
     (using("os.getpid()", "from json import *\n<import os|=|>"), "", "os is not defined"),
-    ("import os\ndef run():\n<|=|    os.nice(0)\n>~\n<|    import os\n|=>    return\n", "", "os may be used"),
+    (
+        "import os\ndef run():\n<|=|    os.nice(0)\n>~\n<|    import os\n|=>    return\n",
+        "",
+        "os is used before",
+    ),
     (BRANCH % "", "", "n may be used before it is set"),
-    (using("b.helper()", "from . import c, b"), RENAMED, "vllm.b does not define helper"),
-    (using("vllm.b.helper()", "import vllm.b"), RENAMED, "vllm.b does not define helper"),
+    (using("b.helper()", "from . import c, b"), RENAMED, "no member helper"),
+    (using("vllm.b.helper()", "import vllm.b"), RENAMED, "no member helper"),
     (
         using("from vllm.b import helper"),
         "from vllm.c import *\n" + RENAMED,
         "helper is imported from vllm.b",
     ),
-    (using("Mode.FAST", "from vllm.b import Mode"), MODE, "vllm.b.Mode does not define FAST"),
-    (using("Mode.FAST", MODE), "", "vllm.a.Mode does not define FAST"),
+    (using("Mode.FAST", "from vllm.b import Mode"), MODE, "no attribute FAST"),
+    (using("Mode.FAST", MODE), "", "no attribute FAST"),
     (SIZED, BASE % "other", "self.size is gone"),
     (
         "class A:\n  def <go|run|=>(self): pass\n~\n<|=|  def new(self): self.go()\n>",
@@ -99,6 +106,9 @@ WRONG = [
     (TWO_PLACES % ("", "if x.more"), "", "these same lines elsewhere"),
 ]
 RIGHT = [
+    (using("(1 - scale).unsqueeze(1)", "import torch\nscale: torch.Tensor | int = torch.ones(1)"), ""),
+    (CALL, "def rank(scores, <|=|group=None, >fast=False): ...\n"),
+    (SIZED.replace("from vllm.b", "from torch").replace("print(self.size)", "print(self.training)"), ""),
     (using("size: os.PathLike = 1", FOR_TYPING), ""),
     (using("import os; os.getpid()", FOR_TYPING), ""),
     (BRANCH % "    else:\n        n = 2\n", ""),
@@ -118,7 +128,7 @@ RIGHT = [
 ]
 
 
-@pytest.mark.parametrize(("main", "other", "reason"), WRONG, ids=[each[2] for each in WRONG])
+@pytest.mark.parametrize(("main", "other", "reason"), WRONG, ids=[case[2] for case in WRONG])
 def test_a_wrong_result_is_held(port, main, other, reason):
     ran = port(main, other)
     assert ran.status == 1 and reason in " ".join(ran.out.split())
@@ -129,8 +139,32 @@ def test_a_right_result_that_looks_alike_is_not(port, main, other):
     port(main, other).ok()
 
 
-def test_a_name_that_the_old_build_lacked_too_is_a_note_where_no_merge_is_needed(port):
-    assert "nowhere is not defined. That was so on the old build too" in port(using("nowhere()")).ok().out
+@pytest.mark.parametrize(("line", "status"), [("print(Mode.FAST)", 1), ("class Mode:\n    FAST = 1", 0)])
+def test_another_patch_excuses_an_attribute_only_by_defining_it(port, catalog, line, status):
+    catalog.diff("other", unified("vllm/c.py", "spare = 1\n", f"spare = 1\n{line}\n"))
+    (entry,) = port(using("Mode.FAST", "from vllm.b import Mode"), MODE, "--json").json["port"]
+    assert ("error" in entry) == bool(status)
+
+
+def test_a_patch_is_broken_unless_the_one_that_it_leans_on_is_named_or_was_on(patchbay, catalog, venv):
+    venv.ship({PATH: "a = 1\n", "vllm/b.py": "b = 1\n"}, "0.1.0")
+    catalog.diff("fix", unified(PATH, "a = 1\n", "from vllm.b import c\na = 1\n"))
+    catalog.diff("other", unified("vllm/b.py", "b = 1\n", "b = 1\nc = 1\n"))
+    assert [patchbay("port", *ids).status for ids in (["fix"], ["fix", "other"])] == [1, 0]
+    patchbay("apply", "fix", "other").ok()
+    venv.ship({PATH: "a = 1\n", "vllm/b.py": "b = 1\n"}, "0.2.0")
+    patchbay("port", "fix").ok()
+
+
+def test_a_proposal_that_does_not_compile_is_not_offered_beside_a_conflict(port):
+    ran = port("from os import <sep|name, sep|(\n    name,\n    sep,\n    path,\n)>\n~\n~\nx = <1|2|3>\n")
+    assert ran.status == 1 and "import name, (" not in ran.out
+
+
+def test_a_name_that_the_old_build_lacked_too_holds_no_hunk_but_fails_as_in_the_table(port, patchbay):
+    assert "nowhere is not defined. That was so on the old build too" in port(using("nowhere()")).out
+    ran = patchbay("port", "fix", "--json")
+    assert (ran.status, [row["outcome"] for row in ran.json["upgrade"]]) == (1, ["broken"])
 
 
 def test_but_no_form_is_saved_with_it_unasked(port):

@@ -14,12 +14,13 @@ from tests.support.port_command import index as index
 from tests.support.port_command import ship as ship
 from tests.support.port_command import wipe as wipe
 from tests.support.porting import HELPER, PATH, WORKER, changed
+from tests.support.released import SECOND, Released
 from tests.support.venvs import unified
 
 
 @pytest.fixture
 def on_terminal(venv, catalog, tmp_path):
-    def run(typed, editing="text"):
+    def run(typed, editing="text", **variables):
         script = tmp_path / "editor.py"
         script.write_text(
             f"import re, sys\ntext = open(sys.argv[1]).read()\nopen(sys.argv[1], 'w').write({editing})\n"
@@ -27,7 +28,7 @@ def on_terminal(venv, catalog, tmp_path):
         outer, inner = pty.openpty()
         os.write(outer, typed.encode())
         argv = [*COMMAND, "port", "fix", "--env", venv.root, "--patches", catalog.root]
-        environment = {**os.environ, "VISUAL": f"{sys.executable} {script}"}
+        environment = {**os.environ, "VISUAL": f"{sys.executable} {script}", **variables}
         child = subprocess.Popen(argv, stdin=inner, stdout=inner, stderr=inner, env=environment)
         os.close(inner)
         shown = b""
@@ -41,10 +42,12 @@ def on_terminal(venv, catalog, tmp_path):
     return run
 
 
-def test_answers_on_a_terminal_survive_quitting(patchbay, venv, wipe, on_terminal):
+@pytest.mark.parametrize("answered_in", [None, SECOND], ids=["this release", "an earlier one"])
+def test_answers_on_a_terminal_survive_quitting(patchbay, venv, wipe, on_terminal, tmp_path, answered_in):
+    release = {"PYTHONPATH": str(Released(answered_in, tmp_path / "old").sources)} if answered_in else {}
     wipe((*LONGER, *COMMAS), *CLASHING, "id(worker)", "hash(worker)")
     mine = "        engine = helper(size, timeout=99, eager=False)\n"
-    status, shown = on_terminal("e\nq\n", f"re.sub('(?s)<<<<<<<.*the patch\\n', {mine!r}, text)")
+    status, shown = on_terminal("e\nq\n", f"re.sub('(?s)<<<<<<<.*the patch\\n', {mine!r}, text)", **release)
     assert status == 1 and all(title in shown for title in ("Old vLLM", "New vLLM", "The patch", "Proposal"))
     assert on_terminal("t\n")[0] == 0
     patchbay("apply", "fix").ok()

@@ -22,7 +22,7 @@ def index(monkeypatch, venv, catalog):
 
 
 def saved(ran):
-    return [(each["id"], each["saved"], each["state"]) for each in ran.json["port"]]
+    return [(entry["id"], entry["saved"], entry["state"]) for entry in ran.json["port"]]
 
 
 def test_it_is_ported_from_the_bottom_in_whatever_order_it_is_named(patchbay, venv):
@@ -37,7 +37,7 @@ def test_a_lower_patch_that_needs_a_port_is_named_and_left_alone(patchbay, venv,
     venv.ship(NEW, "0.2.0")
     ran = patchbay("port", "a-upper")
     assert ran.status == 1 and "It expects lines from z-lower." in ran.out
-    assert sorted(each.name for each in catalog.root.iterdir()) == ["a-upper.patch", "z-lower.patch"]
+    assert sorted(path.name for path in catalog.root.iterdir()) == ["a-upper.patch", "z-lower.patch"]
 
 
 def test_text_that_fits_on_the_lower_patch_gets_a_form_that_names_it(patchbay, venv):
@@ -58,7 +58,7 @@ def test_an_upper_patch_that_adds_a_file_needs_no_port(patchbay, catalog):
 def test_the_matrix_marks_the_upper_patch_too(patchbay, index):
     index.publish("0.2.0", NEW)
     ran = patchbay("matrix", "a-upper", "z-lower", "--release", "0.2.0", "--json").ok()
-    assert [each["ports_by_itself"] for each in ran.json["environments"][0]["patches"]] == [True, True]
+    assert [patch["ports_by_itself"] for patch in ran.json["environments"][0]["patches"]] == [True, True]
     said = patchbay("matrix", "a-upper", "z-lower", "--release", "0.2.0").out
     assert "patchbay port z-lower a-upper --release 0.2.0" in said
 
@@ -67,5 +67,5 @@ def test_advice_for_a_stack_names_the_release_that_it_is_ported_to(patchbay, ind
     patchbay("apply", "z-lower", "a-upper").ok()
     index.publish("0.2.0", {**NEW, PATH: changed(WORKER, "timeout=10", "timeout=20")})
     ran = patchbay("port", "--applied", "--release", "0.2.0")
-    assert ran.status == 1 and "patchbay port z-lower a-upper --release 0.2.0" in ran.err
-    assert "patchbay port z-lower --release 0.2.0" in ran.err
+    assert ran.status == 1 and "patchbay port z-lower a-upper --release 0.2.0" in ran.out
+    assert "patchbay port z-lower --release 0.2.0" in ran.out

@@ -22,6 +22,27 @@ def test_a_patch_leaves_the_catalog_and_a_copy_is_kept(patchbay, catalog):
     assert patchbay("status", "--json").patches["fix"]["state"] == "pristine"
 
 
+@pytest.mark.parametrize("own", ["NOTES.md", "run.sh"])
+def test_a_removed_folder_comes_back_whole_and_no_script_runs(patchbay, catalog, own):
+    catalog.folder("upper", UPPER)
+    folder = catalog.root / "upper"
+    (folder / own).write_text("exit 1\n")
+    (folder / own).chmod(0o755)
+    (folder / "link").symlink_to(own)
+    (folder / ".earlier/2026-01-01-000000").mkdir(parents=True)
+    (folder / ".earlier/2026-01-01-000000/patch.toml").write_text(UPPER.replace("x = 1", "x = 0"))
+
+    def listing():
+        return {
+            path: (path.lstat().st_mode, path.is_file() and path.read_bytes()) for path in folder.rglob("*")
+        }
+
+    before = listing()
+    (removed,) = patchbay("remove", "upper", "--json").ok().json["removed"]
+    patchbay("add", removed["kept_at"]).ok()
+    assert listing() == before
+
+
 def test_a_patch_that_cannot_be_read_can_be_removed(patchbay, catalog):
     catalog.folder("broken", "title = ")
     patchbay("remove", "broken").ok()

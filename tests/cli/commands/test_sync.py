@@ -102,7 +102,7 @@ def test_nodes_that_differ_are_brought_together(tmp_path, catalog, monkeypatch):
 
 
 def test_a_saved_profile_has_the_stored_form(patchbay, profile):
-    patchbay("apply", "two", "one").ok()
+    patchbay("apply", "one", "two").ok()
     path = profile("patches = []")
     patchbay("sync", path, "--save").ok()
     assert path.read_bytes() == SAMPLE.read_bytes()

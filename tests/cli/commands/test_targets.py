@@ -57,3 +57,11 @@ def test_a_file_written_by_hand_may_have_comments_and_windows_line_ends():
     Path(config_dir(), "targets").mkdir(parents=True)
     Path(config_dir(), "targets/pair").write_bytes(b"\xef\xbb\xbfssh:a  # head\r\n\r\n  ssh:b")
     assert sets() == {"pair": ["ssh:a", "ssh:b"]}
+
+
+def test_a_set_that_is_saved_again_keeps_its_comments():
+    run_patchbay("targets", "sparks", "ssh:old").ok()
+    path = Path(config_dir(), "targets/sparks")
+    path.write_text("# rack 4\nssh:one  # head\nssh:two\n# spare: ssh:four\n")
+    run_patchbay("targets", "sparks", "ssh:one", "ssh:three").ok()
+    assert path.read_text() == "# rack 4\nssh:one  # head\nssh:three\n# spare: ssh:four\n"

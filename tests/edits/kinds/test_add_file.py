@@ -2,8 +2,8 @@ import pytest
 
 from patchbay._edits.edit import EditState
 from patchbay._edits.registry import build_edits
-from patchbay._target.core.digests import digest
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.install import digest
 from tests.support.edits import OneEdit, table
 
 URL = "https://example.invalid/model.py"

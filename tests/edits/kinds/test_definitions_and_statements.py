@@ -3,7 +3,7 @@ import ast
 import pytest
 
 from patchbay._edits.edit import EditState
-from patchbay._edits.python.syntax import fingerprint
+from patchbay._edits.python.source_edit import fingerprint
 from patchbay._target.core.errors import PatchbayError
 from tests.support.edits import OneEdit
 

@@ -6,8 +6,8 @@ import pytest
 
 from patchbay._edits.edit import EditState
 from patchbay._edits.registry import build_edits
-from patchbay._target.core.digests import digest
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.install import digest
 from tests.support.command import run_patchbay
 from tests.support.edits import table
 from tests.support.venvs import Venv, unified

@@ -1,12 +1,12 @@
 import pytest
 
-from patchbay._edits.python.import_boundary import build
+from patchbay._edits.registry import build_import_boundary
 from patchbay._target.core.errors import PatchbayError
 from tests.support.edits import table
 
 
 def violations(files, package="pkg", roots=("proxy",), forbid=("torch", "vllm")):
-    check = build(table({"package": package, "roots": list(roots), "forbid": list(forbid)}))
+    check = build_import_boundary(table({"package": package, "roots": list(roots), "forbid": list(forbid)}))
     return check.violations({f"{check.folder}/{name}": code.encode() for name, code in files.items()})
 
 

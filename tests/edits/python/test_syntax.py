@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 import patchbay
-from patchbay._edits.python.syntax import fingerprint
+from patchbay._edits.python.source_edit import fingerprint
 from tests.support.interpreters import real_python
 
 # What `ast.dump` shows differently from one Python to the next.
@@ -32,7 +32,7 @@ def test_a_fingerprint_never_changes_since_patches_record_them():
 @pytest.mark.real
 @pytest.mark.parametrize("version", ["3.10", "3.12", "3.13"])
 def test_a_fingerprint_is_the_same_under_every_python(version):
-    code = f"import ast, patchbay._edits.python.syntax as s; print(s.fingerprint(ast.parse({VARIED!r})))"
+    code = f"import ast, patchbay._edits.python.source_edit as s; print(s.fingerprint(ast.parse({VARIED!r})))"
     env = {**os.environ, "PYTHONPATH": os.path.dirname(patchbay.__path__[0])}
     printed = subprocess.check_output([real_python(version), "-B", "-c", code], env=env, text=True)
     assert printed.strip() == VARIED_FINGERPRINT

@@ -84,11 +84,11 @@ def test_a_diff_on_stdout_is_the_same_bytes(awkward, patchbay, venv, catalog, tm
 def test_an_export_only_reads_and_is_the_same_whether_or_not_applied(patchbay, venv, catalog, tmp_path, form):
     several(catalog)
     before = tree(venv.site, times=True)
-    first = export(patchbay, form, tmp_path / "first", "several", "--read-only")
+    first = export(patchbay, form, tmp_path / "first/out", "several", "--read-only")
     assert tree(venv.site, times=True) == before
     patchbay("apply", "several").ok()
-    ran = patchbay("export", "--all", "--format", form, "--output", tmp_path / "second", "--json").ok()
-    assert tree(first) == tree(tmp_path / "second")
+    ran = patchbay("export", "--all", "--format", form, "--output", tmp_path / "second/out", "--json").ok()
+    assert tree(first) == tree(tmp_path / "second/out")
     assert ran.json["environments"][0]["export"]["files"] == ["vllm/a.py", "vllm/b.py", "vllm/new/c.py"]
 
 

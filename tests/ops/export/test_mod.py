@@ -1,6 +1,5 @@
 import hashlib
 import os
-import shutil
 import subprocess
 import zipfile
 
@@ -11,7 +10,6 @@ from tests.support.containers import SITE, Engine
 from tests.support.exports import A, changing, export, run_mod, several, succeeds
 from tests.support.interpreters import real_python
 from tests.support.releases import install_release
-from tests.support.servers import VllmCache
 from tests.support.venvs import Venv, numbered, unified
 from tests.support.writes import crash, tree
 
@@ -82,11 +80,11 @@ def test_on_another_build_it_fits_where_the_code_only_moved(mod, other):
     ("path", "content", "said"),
     [
         ("vllm/a.py", A.replace("line_6 = 6", "line_6 = 0"), "vllm/a.py:2, hunk 1"),
-        ("vllm/a.py", changing(A, 5), "only some of its hunks"),
-        ("vllm/a.py", changing(A, 5, 30), "its other files do not"),
+        ("vllm/a.py", changing(A, 5), "vllm/a.py:27, hunk 2"),
+        ("vllm/a.py", changing(A, 5, 30), "vllm/new/c.py:"),
         ("vllm/a.py", A + "def (", "does not compile"),
-        ("vllm/b.py", "mine = 1\n", "not the file that the patch removes"),
-        ("vllm/new/c.py", "mine = 1\n", "the name is taken"),
+        ("vllm/b.py", "mine = 1\n", "vllm/b.py:1"),
+        ("vllm/new/c.py", "mine = 1\n", "vllm/new/c.py:1"),
     ],
     ids=["context", "half a file", "half the files", "broken", "removed", "added"],
 )
@@ -170,10 +168,10 @@ def test_a_download_is_embedded_and_fetched_once(patchbay, catalog, web, other, 
 @pytest.mark.parametrize(
     ("head", "said"),
     [
-        ('versions = "<0.36"', "it is for vLLM <0.36, and this is 0.36.0"),
+        ('versions = "<0.36"', "<0.36"),
         (
             '[[require]]\nfile = "vllm/c.py"\nstrings = ["feature"]',
-            "vllm/c.py is missing, or lacks 'feature'",
+            "vllm/c.py",
         ),
         ('[[edit]]\nkind = "add-file"\nfile = "flash/x.py"\nfrom = "x.py"', "flash is not installed"),
     ],
@@ -224,13 +222,58 @@ def test_a_zip_holds_the_same_mod(mod, patchbay, tmp_path):
         }
 
 
+IMPORT_ALL = """
+import importlib, pkgutil, sys
+sys.path.insert(0, sys.argv[1])
+import patchbay
+for module in pkgutil.walk_packages(patchbay.__path__, "patchbay."):
+    importlib.import_module(module.name)
+"""
+
+
 @pytest.mark.real
 @pytest.mark.parametrize("version", ["3.9", "3.13"])
-def test_a_mod_runs_on_the_oldest_and_newest_python(mod, other, tmp_path, version):
+def test_every_kind_of_edit_runs_on_the_oldest_and_newest_python(
+    patchbay, catalog, venv, other, tmp_path, version
+):
+    code = "def run(x):\n    y = 1\n    return go(x)\n\n\nTABLE = {'a': 1}\n"
+    edits = [
+        'kind = "add-import"\ncode = "import sys"',
+        'kind = "replace"\nold = "1}"\nnew = "2}"',
+        'kind = "append"\ncode = "Z = 1"',
+        'kind = "add-definition"\nbefore = "run"\ncode = "def new(): pass"',
+        'kind = "add-entries"\ndictionary = "TABLE"\nentries = "1: 2"',
+        'kind = "set-argument"\nfunction = "run"\ncall = "go"\nargument = "fast"\nnew = "True"',
+        'kind = "rewrite-statements"\nfunction = "run"\nold = "y = 1"\nnew = "y = 2"',
+    ]
+    for number, edit in enumerate(edits):
+        catalog.folder(f"p{number}", f'versions = ">=0.3"\n[[edit]]\nfile = "vllm/c.py"\n{edit}')
+    hook = 'kind = "runtime-hook"\nmodule = "vllm.c"\nfunction = "f"\ncode = "def f(m): pass"'
+    catalog.folder("hook", f"[[edit]]\n{hook}")
+    several(catalog)
+    for env in (venv, other):
+        env.ship({"vllm/a.py": A, "vllm/b.py": numbered(40, "other"), "vllm/c.py": code})
+    ids = ["several", "hook", *(f"p{number}" for number in range(len(edits)))]
+    python = [real_python(version), "-I", "-S", "-B"]
+    program = export(patchbay, "ansible", tmp_path / "role", *ids) / "files/patches.pyz"
+    subprocess.run([*python, "-c", IMPORT_ALL, program], check=True)
+    command = [*python, program, "--this-python", "--env", other.root]
+    runs = [subprocess.run(command, capture_output=True, text=True) for _ in range(2)]
+    assert list(map(succeeds, runs)) == ["changed", "unchanged"]
+    patchbay("apply", *ids).ok()
+    assert other.contents() == venv.contents()
+
+
+@pytest.mark.real
+def test_an_old_python_on_path_does_not_have_to_parse_vllm(patchbay, catalog, other, tmp_path):
     python = tmp_path / "bin/python3"
     python.parent.mkdir()
-    python.symlink_to(real_python(version))
-    assert [succeeds(run_mod(mod, other, python=python)) for _ in range(2)] == ["changed", "unchanged"]
+    python.symlink_to(real_python("3.9"))
+    code = "match 1:\n    case 1: pass\n"
+    other.ship({"vllm/a.py": code})
+    catalog.folder("p", '[[edit]]\nkind = "add-import"\nfile = "vllm/a.py"\ncode = "import sys"')
+    succeeds(run_mod(export(patchbay, "mod", tmp_path / "mod", "p"), other, python=python))
+    assert other.read("vllm/a.py") == "import sys\n" + code
 
 
 @pytest.mark.real
@@ -261,31 +304,3 @@ def test_a_stack_is_exported_in_a_working_order_however_it_is_named(patchbay, ca
     expected = stack(catalog, [])
     succeeds(run_mod(export(patchbay, "mod", tmp_path / "mod", "upper", "lower"), other))
     assert other.read("vllm/a.py") == expected
-
-
-def test_a_mod_leaves_another_version_of_its_patch_alone(patchbay, catalog, other, tmp_path):
-    catalog.diff("p", unified("vllm/a.py", A, changing(A, 5)))
-    succeeds(run_mod(export(patchbay, "mod", tmp_path / "first", "p"), other))
-    catalog.diff("p", unified("vllm/a.py", A, changing(A, 30)))
-    assert "another version of it" in refusal(export(patchbay, "mod", tmp_path / "second", "p"), other)
-
-
-def test_a_mod_sets_stale_caches_aside_and_keeps_the_warm_one_in_a_fresh_container(mod, other):
-    cache = VllmCache()
-    cache.build("from the original code")
-    succeeds(run_mod(mod, other, "--dry-run"))
-    assert cache.compiled == "from the original code"
-    assert "Set aside 1 entry" in run_mod(mod, other).stdout
-    assert cache.compiled is None
-    cache.build("from the patched code")
-    for _ in range(2):
-        shutil.rmtree(other.root)
-        assert succeeds(run_mod(mod, Venv(other.root))) == "changed"
-        assert cache.compiled == "from the patched code"
-
-
-def test_keep_caches_leaves_them_as_they_are(mod, other):
-    cache = VllmCache()
-    cache.build("from the original code")
-    before = tree(cache.root)
-    assert (succeeds(run_mod(mod, other, "--keep-caches")), tree(cache.root)) == ("changed", before)

@@ -1,17 +1,25 @@
-"""On any build, a mod writes what `apply` writes there, or refuses."""
+"""On any build, a mod writes and records what `apply` does there, and refuses what it refuses."""
 
 import json
+import os
 import random
 import shutil
 
 import pytest
 
-from patchbay._target.mod.main import main
+from patchbay._mod.main import main
+from patchbay._target.store import history
 from tests.support.command import run_patchbay
 from tests.support.exports import A, changing, export
 from tests.support.venvs import Venv, unified
 
 PATH = "vllm/a.py"
+
+
+def records(venv):
+    """Less the hunks' functions, of which a mod also knows those of the exporting build."""
+    remembered = history.ledger(venv.install).remembered
+    return {name: {**json.loads(kept.record), "functions": None} for name, kept in remembered.items()}
 
 
 @pytest.fixture
@@ -31,13 +39,14 @@ def compare(patchbay, catalog, tmp_path, capsys):
             prepare(venv, on(venv))
         before = by_mod.contents()
         applied = on(by_apply)("apply", *ids)
-        if main(bundle, ["--env", str(by_mod.root)]) != 0:
+        if main(lambda: bundle, "mod", ["--env", str(by_mod.root)]) != 0:
             assert by_mod.contents() == before
             return False, applied.status == 0
         assert applied.status == 0, applied.err
         assert by_mod.contents() == by_apply.contents()
+        assert records(by_mod) == records(by_apply)
         capsys.readouterr()
-        assert main(bundle, ["--env", str(by_mod.root)]) == 0
+        assert main(lambda: bundle, "mod", ["--env", str(by_mod.root)]) == 0
         assert capsys.readouterr().out.endswith("unchanged: nothing to do.\n")
         states = [on(venv)("status", *ids, "--json").patches for venv in (by_mod, by_apply)]
         assert [states[0][each]["state"] for each in ids] == [states[1][each]["state"] for each in ids]
@@ -90,7 +99,8 @@ BOUNDARY = '[[check]]\nkind = "import-boundary"\npackage = "vllm"\nroots = ["a"]
 
 
 @pytest.mark.parametrize(("helper", "holds"), [("import os\n", True), ("import torch\n", False)])
-def test_an_import_boundary_is_held_on_the_other_build(compare, catalog, helper, holds):
+def test_an_import_boundary_is_held_on_the_other_build(compare, catalog, venv, helper, holds):
+    venv.ship({PATH: A, "vllm/helper.py": ""})
     catalog.folder("p", manifest(BOUNDARY, kind="append", code="from vllm import helper"))
     assert compare(["p"], shipping(A, helper=helper)) == (holds, holds)
 
@@ -186,7 +196,7 @@ EDITS = {
         CODE.replace("def run", "def renamed"),
     ),
     "rewrite-statements": (
-        {"function": "run", "old": "go(x, size=1)", "new": "stop()"},
+        {"function": "run", "old": "go(x, size=1)", "new": "print()"},
         CODE.replace("    return x", "    go(x, size=1)\n    return x"),
     ),
 }
@@ -199,6 +209,48 @@ def test_an_edit_relies_on_more_than_its_hunk(compare, catalog, venv, kind):
     catalog.folder("p", manifest(kind=kind, **edit))
     assert compare(["p"], shipping(spoiled)) == (False, False)
     assert compare(["p"], shipping("import os\n" + CODE)) == (True, True)
+
+
+@pytest.mark.parametrize("kind", EDITS)
+def test_an_edit_needs_no_context(compare, catalog, venv, kind):
+    venv.ship({PATH: CODE})
+    catalog.folder("p", manifest(kind=kind, **EDITS[kind][0]))
+    changed = changing(CODE, 4).replace("c = 3", "c = 0").replace("'k8': 8", "'z': (1, 2)") + "Z = 1\n"
+    assert compare(["p"], shipping(changed)) == (True, True)
+
+
+@pytest.mark.parametrize("kind", EDITS)
+def test_an_edit_that_shipped_in_the_exporting_build(compare, catalog, venv, patchbay, kind):
+    venv.ship({PATH: CODE})
+    catalog.folder("p", manifest(kind=kind, **EDITS[kind][0]))
+    catalog.folder("q", manifest(kind="add-import", code="import sys"))
+    patchbay("apply", "p").ok()
+    venv.ship({PATH: venv.read(PATH)}, "0.37.0")
+    assert compare(["p", "q"], shipping(CODE)) == (True, True)
+
+
+@pytest.mark.parametrize("call", ["go({})", "go(\n        {},  # why\n    )", "go({},)"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_a_new_argument_follows_whichever_came_last(compare, catalog, venv, call, line_end):
+    def code(arguments):
+        return CODE.replace("go(x, size=1)", call.format(arguments)).replace("\n", line_end)
+
+    venv.ship({PATH: code("x")})
+    catalog.folder("p", manifest(kind="set-argument", function="run", call="go", argument="fast", new="True"))
+    assert compare(["p"], shipping(code("y, more=[1]"))) == (True, True)
+
+
+def test_entries_follow_those_of_a_patch_that_the_mod_does_not_have(compare, catalog, venv):
+    venv.ship({PATH: CODE})
+    for name in ("p", "other"):
+        catalog.folder(name, manifest(kind="add-entries", dictionary="TABLE", entries=f"'{name}': 1,"))
+    assert compare(["p"], shipping(CODE, then=["other"])) == (True, True)
+
+
+def test_a_layout_that_libcst_has_not_seen_is_refused(compare, catalog, venv):
+    venv.ship({PATH: CODE})
+    catalog.folder("p", manifest(kind="add-entries", **EDITS["add-entries"][0]))
+    assert compare(["p"], shipping("TABLE = {'k': 0}\n")) == (False, True)
 
 
 def test_a_folder_that_is_taken(compare, catalog):
@@ -241,16 +293,21 @@ def test_generated_builds_with_repeated_blocks(compare, catalog, venv, patchbay,
         there = "".join(chance.choice([lines, edited(chance, lines, "new"), results["p"]]))
         how = chance.choice(["fresh", "patched", "edited by hand"])
 
-        def prepare(venv, patchbay, there=there, how=how):
+        other = (catalog.root / "other.patch").read_text()
+
+        def prepare(venv, patchbay, there=there, how=how, other=other):
             venv.ship({PATH: there}, "0.36.0")
+            catalog.diff("other", other)
             if how != "fresh":
                 patchbay("apply", "other")
+            # A mod has no catalog to recognise it by, and none of the originals that Patchbay keeps.
+            (catalog.root / "other.patch").unlink()
+            shutil.rmtree(os.environ["XDG_STATE_HOME"], ignore_errors=True)
             if how == "edited by hand":
                 shutil.rmtree(venv.site / ".patchbay", ignore_errors=True)
 
         outcomes.append(compare(ids, prepare))
-    # Refusing is always allowed, so make sure that it is not all that the mod does.
-    assert outcomes.count((True, True)) > outcomes.count((False, True))
+    assert (True, True) in outcomes and (False, True) not in outcomes
 
 
 IMPORTING = '"""Doc."""\nimport os\n' + A
@@ -290,3 +347,20 @@ def test_such_an_import_gets_a_copy_also_where_the_rest_of_the_patch_has_shipped
     catalog.folder("p", importing + manifest(kind="replace", old="_25 = 25", new="_25 = 0", file="vllm/b.py"))
     catalog.folder("other", importing + manifest(kind="replace", old="line_40 = 40", new="line_40 = sys"))
     assert compare(["p"], shipping(A, then=["other"], b=A.replace("_25 = 25", "_25 = 0"))) == (True, True)
+
+
+def test_an_export_names_a_patch_that_is_partly_adopted(patchbay, catalog, venv, tmp_path):
+    venv.ship({PATH: A})
+    manifest = f'partly = "a step failed"\n[[edit]]\nkind = "append"\nfile = "{PATH}"\ncode = "z = 1"\n'
+    catalog.folder("p", manifest)
+    said = patchbay("export", "p", "--format", "mod", "--output", tmp_path / "mod").ok().out
+    assert "p: Only partly adopted" in said
+
+
+def test_a_patch_that_was_upstream_at_the_export_is_judged_as_apply_judges_it(compare, catalog, venv):
+    lacking = A + "def f():\n    return 1\n"
+    shipped = lacking.replace("return 1", "return nowhere")
+    catalog.diff("p", unified(PATH, lacking, shipped))
+    catalog.diff("q", unified(PATH, lacking, "import os\n" + lacking))
+    venv.ship({PATH: shipped})
+    assert compare(["p", "q"], shipping(lacking, "0.37.0")) == (True, True)

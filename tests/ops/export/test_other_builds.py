@@ -8,8 +8,8 @@ from patchbay._ops.export.read_back import exported_patches
 from patchbay._target.core.errors import PatchbayError
 from tests.support.command import run_patchbay
 from tests.support.exports import A, changing, export, run_mod, succeeds
-from tests.support.first_release import FirstRelease
 from tests.support.index import Index
+from tests.support.released import FIRST, Released
 from tests.support.releases import install_release
 from tests.support.venvs import Venv, unified
 
@@ -40,12 +40,8 @@ def after_mod(tmp_path):
     return run
 
 
-@pytest.mark.parametrize("kind", ["diff", "replace"])
-def test_a_named_release_gets_a_form_of_its_own(patchbay, catalog, index, after_mod, tmp_path, kind):
-    if kind == "diff":
-        catalog.diff("p", unified(PATH, A, changing(A, 5)))
-    else:
-        catalog.folder("p", REPLACE.format("line_5 = 5"))
+def test_a_named_release_gets_a_form_of_its_own(patchbay, catalog, index, after_mod, tmp_path):
+    catalog.diff("p", unified(PATH, A, changing(A, 5)))
     index.publish("0.36.0", {PATH: NEXT})
     kept = sorted(catalog.root.rglob("*"))
     assert after_mod(export(patchbay, "mod", tmp_path / "plain", "p"), NEXT, "0.36.0") is None
@@ -73,11 +69,19 @@ def two_forms(catalog):
 
 def test_a_mod_carries_every_form_in_the_catalog(patchbay, catalog, index, after_mod, tmp_path):
     newer = two_forms(catalog)
-    said = patchbay("export", "p", "--format", "mod", "--output", tmp_path / "offline").ok().out
-    assert "lacks p's form for vLLM 0.36.0" in said
-    index.publish("0.36.0", {PATH: newer})
     mod = export(patchbay, "mod", tmp_path / "mod", "p")
     assert after_mod(mod, newer, "0.36.0") == after_mod(mod, A, "0.35.0") == changing(A, 5)
+
+
+def test_a_structural_form_takes_its_hunks_from_its_release(patchbay, catalog, index, after_mod, tmp_path):
+    edit = f'[[edit]]\nkind = "add-entries"\nfile = "{PATH}"\ndictionary = "T"\nentries = "2: 2"'
+    catalog.folder("p", REPLACE.format("line_5 = 5"), {"forms/0.36.0/form.toml": f'base = "0.36.0"\n{edit}'})
+    said = patchbay("export", "p", "--format", "mod", "--output", tmp_path / "offline").ok().out
+    assert "form for vLLM 0.36.0" in said
+    assert after_mod(tmp_path / "offline", "T = {1: 1}\n", "0.36.0") is None
+    index.publish("0.36.0", {PATH: "T = {1: 1}\n"})
+    mod = export(patchbay, "mod", tmp_path / "mod", "p")
+    assert after_mod(mod, "T = {1: 1}\n", "0.36.0") == "T = {1: 1, 2: 2}\n"
 
 
 def test_a_ported_diff_is_exported_with_no_download(patchbay, catalog, venv, after_mod, tmp_path):
@@ -100,6 +104,7 @@ def files_of(folder):
 def test_an_export_is_read_back_whole(patchbay, catalog, index, tmp_path, form):
     two_forms(catalog)
     ((patch, folder),) = exported_patches(files_of(export(patchbay, form, tmp_path / "out", "p")))
+    del folder["forms/digests.json"]  # which a patch that was written by hand lacks
     assert (patch.id, patch.title, folder) == ("p", "Five", files_of(catalog.root / "p"))
 
 
@@ -107,14 +112,14 @@ def test_what_is_no_export_or_a_damaged_one(patchbay, catalog, tmp_path):
     catalog.diff("p", unified(PATH, A, changing(A, 5)))
     files = files_of(export(patchbay, "mod", tmp_path / "out", "p"))
     assert exported_patches({"run.sh": b"", "mod/patches.json": b"[]"}) == []
-    for damaged in (b"[]", files["mod/patches.json"].replace(b'"p.patch",', b'"../p.patch",')):
+    for damaged in (b"[]", files["mod/patches.json"].replace(b'"patch.toml"', b'"../patch.toml"')):
         with pytest.raises(PatchbayError, match="damaged"):
             exported_patches({**files, "mod/patches.json": damaged})
 
 
 def test_a_mod_of_the_first_release_is_read_back(venv, catalog, tmp_path):
     catalog.folder("p", 'title = "Five"\n' + REPLACE.format("line_5 = 5"))
-    old = FirstRelease(tmp_path / "old")
+    old = Released(FIRST, tmp_path / "old")
     mod = export(
         lambda *args: old("--env", venv.root, "--patches", catalog.root, *args), "mod", tmp_path / "m", "p"
     )

@@ -6,8 +6,8 @@ import pytest
 from patchbay._edits.edit import Download
 from patchbay._ops.fetch.downloads import obtain
 from patchbay._ops.user_folders import state_dir
-from patchbay._target.core.digests import digest
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.install import digest
 from tests.support.watching import Watcher
 
 MODEL = b"class Model: ...\n"

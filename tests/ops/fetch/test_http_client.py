@@ -1,4 +1,6 @@
+import gzip
 import os
+import time
 
 import pytest
 
@@ -6,7 +8,7 @@ from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.fetch import http_client
 from patchbay._target.core.errors import PatchbayError
 from tests.support.watching import Watcher
-from tests.support.web import Web
+from tests.support.web import Web, self_signed
 
 HUB_PATH = "/org/model/resolve/main/model.py"
 HUB_URL = f"https://huggingface.co{HUB_PATH}"
@@ -16,6 +18,12 @@ HUB_URL = f"https://huggingface.co{HUB_PATH}"
 def no_proxies(monkeypatch):
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def one_retry(monkeypatch):
+    """The first retry has no pause before it."""
+    monkeypatch.setattr(http_client.Access, "retries", 1)
 
 
 @pytest.fixture
@@ -102,7 +110,7 @@ def test_an_https_proxy_is_asked_for_a_tunnel_and_not_given_the_token(hub, web, 
     monkeypatch.setenv("HF_ENDPOINT", hub.url.replace("http:", "https:"))
     monkeypatch.setenv("https_proxy", web.url)
     assert "Tunnel connection failed" in refusal(HUB_URL)
-    assert [seen.path for seen in web.seen] == [hub.url.removeprefix("http://")]
+    assert {seen.path for seen in web.seen} == {hub.url.removeprefix("http://")}
     assert "authorization" not in web.seen[0].headers
 
 
@@ -118,16 +126,60 @@ def test_an_https_proxy_is_asked_for_a_tunnel_and_not_given_the_token(hub, web, 
         ("", 200, {}, "sent nothing"),
         ("Please log in", 200, {"Content-Type": "text/html; charset=utf-8"}, "web page"),
         ("\ufeff\n<!DOCTYPE html><p>", 200, {"Content-Type": "text/plain"}, "web page"),
-        ("x", 200, {"Content-Encoding": "gzip"}, "encoded"),
+        ("not gzip", 200, {"Content-Encoding": "gzip"}, "encoded"),
+        ("x", 200, {"Content-Encoding": "rot13"}, "encoded"),
+        (gzip.compress(bytes(101), mtime=0), 200, {"Content-Encoding": "gzip"}, "limit of 100 bytes"),
         ("x", 200, {"Content-Length": 101}, "limit of 100 bytes"),
         ("x" * 101, 200, {"Content-Length": None}, "limit of 100 bytes"),
-        ("", 302, {"Location": "/a.py"}, "302"),
-        ("", 302, {"Location": "file:///dev/null"}, "302"),
+        ("", 302, {"Location": "/a.py"}, "circle"),
+        ("", 302, {"Location": "file:///dev/null"}, "less secure"),
         ("", 302, {"Location": "ftp://127.0.0.1:1/a.py"}, "less secure"),
     ],
 )
 def test_a_bad_answer_is_refused_with_its_cause(web, body, status, headers, cause):
     assert cause in refusal(web.serve("/a.py", body, status, headers), limit=100)
+
+
+def test_a_retry_waits_as_long_as_the_server_asks(web):
+    url, asked = web.serve("/a.py", "x"), []
+
+    def busy_once(request):
+        asked.append(time.monotonic())
+        return (429, {"Retry-After": "1"}) if len(asked) == 1 else None
+
+    web.intercept("/a.py", busy_once)
+    assert http_client.fetch(url, Dialogue()) == b"x"
+    assert asked[1] - asked[0] >= 1
+
+
+@pytest.mark.parametrize(
+    ("status", "retry_after", "tries"), [(503, None, 2), (503, "soon", 2), (503, "3600", 1), (404, None, 1)]
+)
+def test_only_a_passing_fault_is_tried_again(web, status, retry_after, tries):
+    assert str(status) in refusal(web.serve("/a.py", "", status, {"Retry-After": retry_after}))
+    assert len(web.seen) == tries
+
+
+def test_a_body_that_breaks_off_is_fetched_again_from_its_start(web):
+    def answer(request):
+        request.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: 6\r\n\r\n" + b"abc" * len(web.seen))
+
+    assert http_client.fetch(web.route("/a.py", answer), Dialogue()) == b"abcabc"
+
+
+def test_netrc_is_not_used_for_an_address_that_was_pasted(web, monkeypatch, tmp_path):
+    (tmp_path / "netrc").write_text("default login ada password secret\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    http_client.fetch(web.redirect("/a.py", web.serve("/b.py", "x")), Dialogue())
+    assert [seen.headers.get("authorization") for seen in web.seen] == [None, None]
+
+
+def test_https_does_not_follow_a_redirect_to_http(web, monkeypatch, tmp_path):
+    tls, certificate = self_signed(tmp_path, "secure")
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", certificate)
+    with Web(tls) as secure:
+        assert "less secure" in refusal(secure.redirect("/a.py", web.serve("/a.py", "x")))
+    assert web.seen == []
 
 
 def test_an_answer_that_is_not_http_is_refused(web):

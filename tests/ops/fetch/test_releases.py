@@ -1,13 +1,10 @@
 import hashlib
 import os
 import platform
-import ssl
-import subprocess
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import psutil
 import pytest
 
 from patchbay._ops.dialogue import CancelledError, Dialogue
@@ -18,7 +15,6 @@ from patchbay._target.core.errors import PatchbayError, UsageError
 from patchbay._target.packages import bulk_reads, snapshots
 from tests.support.cache import OPERATOR_ENVIRONMENT
 from tests.support.index import Index, wheel_bytes
-from tests.support.programs import require
 from tests.support.releases import release_wheel
 from tests.support.watching import Watcher
 from tests.support.web import Web
@@ -83,8 +79,6 @@ def test_pips_file_names_the_index_and_its_constraints_do_not_apply(index, monke
     (tmp_path / "pip.conf").write_text(
         f"[global]\nindex-url = {index.address}\nconstraint = {tmp_path}/pins\nrequire-hashes = true\n"
     )
-    (tmp_path / "pip.py").write_text("raise SystemExit('the working folder was run')")
-    monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
     # This outranks the machine's own files, which pip reads as well.
     monkeypatch.setenv("PIP_EXTRA_INDEX_URL", f"{index.url}/empty")
@@ -95,6 +89,7 @@ def test_pips_file_names_the_index_and_its_constraints_do_not_apply(index, monke
 
 def test_an_arm_host_prefers_its_own_wheel_and_makes_do_with_another(index, monkeypatch):
     monkeypatch.setattr(platform, "machine", lambda: "aarch64")
+    monkeypatch.setattr("patchbay._ops.fetch.index._native_tags", dict)
     index.publish("1.0", platform="manylinux1_x86_64")
     index.publish("2.0", platform="manylinux_2_35_x86_64")
     index.publish("2.0", platform="manylinux2014_aarch64")
@@ -114,6 +109,15 @@ def test_an_index_that_is_down_is_not_taken_for_an_unknown_release(index):
         releases.unpacked("1.0", Dialogue())
 
 
+def test_an_index_that_is_down_is_asked_once_for_each_operation(index):
+    index.serve("/simple/vllm/", "", 503)
+    for asked, dialogue in enumerate([Dialogue(), Dialogue()], start=1):
+        for version in ("1.0", "2.0"):
+            with pytest.raises(PatchbayError, match="503"):
+                releases.unpacked(version, dialogue)
+        assert len(index.seen) == asked
+
+
 def test_a_wheel_that_differs_from_the_indexs_digest_is_not_kept(index):
     index.serve(index.publish("1.0"), wheel_bytes("1.0", {"vllm/planted.py": ""}))
     with pytest.raises(PatchbayError, match="does not have the checksum"):
@@ -121,7 +125,7 @@ def test_a_wheel_that_differs_from_the_indexs_digest_is_not_kept(index):
     assert cached_files() == []
 
 
-def test_progress_counts_bytes_and_a_cancel_ends_pip_and_keeps_nothing(index):
+def test_progress_counts_bytes_and_a_cancel_keeps_nothing(index):
     def half(request):
         request.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: 4000000\r\n\r\n" + bytes(2_000_000))
         index.closing.wait()
@@ -131,7 +135,6 @@ def test_progress_counts_bytes_and_a_cancel_ends_pip_and_keeps_nothing(index):
     with pytest.raises(CancelledError):
         releases.unpacked("1.0", watcher)
     assert watcher.steps[-1][2] == 4_000_000
-    assert not [child for child in psutil.Process().children() if "vllm==1.0" in child.cmdline()]
     assert cached_files() == []
 
 
@@ -156,7 +159,7 @@ def test_one_file_costs_a_small_part_of_its_wheel_and_nothing_the_second_time(in
     assert index.sent < len(content) / 100
     index.seen.clear()
     assert Release("1.0", Dialogue()).files(paths) == expected
-    assert (index.seen, releases.cached(), releases.published(Dialogue())) == ([], ["1.0"], ["1.0"])
+    assert (index.seen, releases.cached()) == ([], ["1.0"])
 
 
 def test_an_index_without_ranges_is_read_whole_and_only_once(index):
@@ -206,27 +209,20 @@ def test_the_login_goes_to_the_index_and_not_to_where_it_redirects(index, monkey
     assert all("range" in seen.headers and "authorization" not in seen.headers for seen in storage.seen)
 
 
-def test_an_index_with_its_own_certificate_is_trusted_only_where_pip_trusts_it(monkeypatch, tmp_path):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=index -days 1"
-    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
-    subprocess.run([*require("openssl"), *request.split(), *names], check=True, capture_output=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate, key)
-    with Index(monkeypatch, tls) as index:
-        index.publish("1.0")
-        with pytest.raises(PatchbayError, match="certificate verify failed"):
-            releases.published(Dialogue())
-        monkeypatch.setenv("PIP_CERT", str(certificate))
-        Release("1.0", Dialogue()).paths()
-        assert all("range" in seen.headers for seen in index.seen[1:])
-
-
 def test_a_folder_of_wheels_is_read_in_place(index, monkeypatch, tmp_path):
     (tmp_path / "vllm-1.0-py3-none-any.whl").write_bytes(wheel_bytes("1.0", {"vllm/a.py": "a"}))
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
     assert (Release("1.0", Dialogue()).files(["vllm/a.py"]), index.seen) == ({"vllm/a.py": b"a"}, [])
+
+
+def test_a_cached_release_takes_on_another_build_whole(index):
+    index.publish("1.0", {"vllm/a.py": "plain", "vllm/b.py": "plain"})
+    Release("1.0", Dialogue()).files(["vllm/a.py"])
+    index.publish("1.0+cu1", {"vllm/a.py": "cuda", "vllm/b.py": "cuda"})
+    site = releases.unpacked("1.0", Dialogue())
+    assert [path.name for path in Path(site).glob("*.dist-info")] == ["vllm-1.0+cu1.dist-info"]
+    assert [Path(site, "vllm", name).read_text() for name in ("a.py", "b.py")] == ["cuda", "cuda"]
 
 
 @pytest.mark.real

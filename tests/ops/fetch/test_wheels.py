@@ -1,4 +1,7 @@
+import io
 import stat
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -6,7 +9,7 @@ import pytest
 
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.fetch import wheels
-from patchbay._ops.fetch.release_cache import ReleaseCache
+from patchbay._ops.fetch.releases import ReleaseCache
 from patchbay._target.core.errors import PatchbayError
 from tests.support.index import wheel_bytes
 
@@ -15,9 +18,9 @@ from tests.support.index import wheel_bytes
 def unpack(tmp_path):
     def run(content):
         (tmp_path / "vllm.whl").write_bytes(content)
-        wheel, cache = wheels.Wheel(str(tmp_path / "vllm.whl"), "vllm.whl"), ReleaseCache("1.0")
+        cache = ReleaseCache("1.0")
         cache.site = str(tmp_path / "site")
-        with cache.locked(Dialogue()):
+        with cache.locked(Dialogue()), wheels.local_wheel(str(tmp_path / "vllm.whl")) as wheel:
             cache.add(wheel, wheel.sources, Dialogue())
         return Path(cache.site)
 
@@ -44,7 +47,7 @@ def test_no_member_is_written_outside(unpack, tmp_path, name):
 def test_a_member_that_is_a_link_is_not_written_through(unpack, tmp_path):
     link = zipfile.ZipInfo("vllm/out")
     link.external_attr = (stat.S_IFLNK | 0o777) << 16
-    with pytest.raises(PatchbayError, match="not a usable wheel"):
+    with pytest.raises(PatchbayError, match="Cannot read the wheel"):
         unpack(wheel_bytes("1.0", {}, {link: str(tmp_path), "vllm/out/escaped": "x"}))
     assert not (tmp_path / "escaped").exists()
 
@@ -55,7 +58,7 @@ def test_a_member_that_differs_from_record_is_refused(unpack):
 
 
 def test_a_truncated_wheel_is_refused(unpack):
-    with pytest.raises(PatchbayError, match="not a usable wheel"):
+    with pytest.raises(PatchbayError, match="Cannot read the wheel"):
         unpack(wheel_bytes("1.0", {})[:-30])
 
 
@@ -65,3 +68,25 @@ def test_a_wheel_past_a_limit_is_refused_before_anything_is_written(unpack, tmp_
     with pytest.raises(PatchbayError, match="more than 3 "):
         unpack(wheel_bytes("1.0", {}))
     assert not (tmp_path / "site").exists()
+
+
+def test_a_zip_is_read_by_a_python_without_lzma():
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr("run.sh", "true")
+    program = (
+        "import sys; sys.modules['lzma'] = None; from patchbay._ops.fetch.wheels import mod_files;"
+        "print(mod_files('mod.zip', sys.stdin.buffer.read()))"
+    )
+    ran = subprocess.run([sys.executable, "-c", program], input=buffer.getvalue(), capture_output=True)
+    assert ran.stdout == b"{'run.sh': b'true'}\n", ran.stderr
+
+
+def test_a_wheel_with_a_damaged_lzma_member_is_refused(tmp_path):
+    wheel, name = tmp_path / "vllm.whl", "vllm-1.dist-info/RECORD"
+    with zipfile.ZipFile(wheel, "w", zipfile.ZIP_LZMA) as archive:
+        archive.writestr(name, "vllm/a.py,,\n" * 50)
+    content = bytearray(wheel.read_bytes())
+    content[content.index(name.encode()) + len(name) + 4] = 0xFF  # the first of the stream's properties
+    with pytest.raises(PatchbayError, match="Cannot read the wheel"):
+        wheels.Wheel(io.BytesIO(content), "vllm.whl")

@@ -143,7 +143,7 @@ def test_a_download_is_fetched_once_and_only_with_consent(patchbay, refusal, cat
 
 
 def test_a_full_overlay_is_an_independent_copy_that_python_imports(patchbay, venv, output, monkeypatch):
-    monkeypatch.setattr(build, "BATCH_BYTES", 1000)
+    monkeypatch.setattr("patchbay._target.packages.bulk_reads.BATCH_BYTES", 1000)
     venv.ship({"vllm/a.py": numbered(9), "vllm/b.py": numbered(40, "other"), "vllm/big.so": os.urandom(3500)})
     venv.write("vllm.libs/libdep.so", "dependency")
     venv.write("vllm/__pycache__/a.cpython-311.pyc", "stale")
@@ -167,6 +167,14 @@ def test_a_full_overlay_refuses_a_runtime_patch_and_names_the_bind_mount(refusal
 
 def test_a_removal_is_refused_without_full(refusal):
     assert "--full" in refusal("removal")
+
+
+@pytest.mark.parametrize("mode", ["unchecked-hash", "checked-hash", "timestamp"])
+def test_only_bytecode_that_would_hide_a_mounted_file_is_refused(patchbay, venv, output, mode):
+    command = [venv.python, "-m", "compileall", "-q", "--invalidation-mode", mode, venv.site / "vllm/a.py"]
+    subprocess.run(command, check=True)
+    status = patchbay("overlay", "five", "--output", output).status
+    assert (status, output.exists()) == ((1, False) if mode == "unchecked-hash" else (0, True))
 
 
 def test_code_that_does_not_compile_leaves_nothing(refusal, catalog):
@@ -215,7 +223,7 @@ def test_a_cancel_leaves_nothing(venv, catalog, output):
     scope = Scope(str(venv.root), patches=[str(catalog.root)])
     watcher = Watcher(cancel_when=lambda label, done: label.startswith("Copying"))
     with pytest.raises(CancelledError):
-        build.build(*scope.for_writing(), scope.catalog(), ["five"], str(output), watcher, full=True)
+        build(*scope.for_writing(), scope.catalog(), ["five"], str(output), watcher, full=True)
     assert os.listdir(output.parents[1]) == []
 
 

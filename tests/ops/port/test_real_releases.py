@@ -7,8 +7,8 @@ from difflib import SequenceMatcher
 
 import pytest
 
-from patchbay._porting.merge import merge_file
-from patchbay._porting.outcomes import replaced
+from patchbay._ops.port.merge.outcomes import replaced
+from patchbay._ops.port.merge.three_way import merge_file
 from tests.support.porting import Files
 from tests.support.releases import release_wheel
 
@@ -24,25 +24,27 @@ def with_some(old, new, changes):
 
 def test_a_clean_merge_gives_the_later_release_and_nearly_all_of_git_s_are_clean(tmp_path):
     earlier, later = (zipfile.ZipFile(release_wheel(version)) for version in ("0.30.0", "0.32.0"))
-    sizes = {each.filename: each.file_size for each in earlier.infolist() if each.filename.endswith(".py")}
-    paths = [each.filename for each in later.infolist() if 0 < sizes.get(each.filename, 0) < 40_000]
+    sizes = {
+        member.filename: member.file_size for member in earlier.infolist() if member.filename.endswith(".py")
+    }
+    paths = [member.filename for member in later.infolist() if 0 < sizes.get(member.filename, 0) < 40_000]
     paths = [path for path in paths if earlier.getinfo(path).CRC != later.getinfo(path).CRC]
     chance, by_git, by_both = random.Random(13), 0, 0
     for path in chance.sample(paths, 200):
         old, new = (wheel.read(path).splitlines(keepends=True) for wheel in (earlier, later))
-        changes = [each for each in SequenceMatcher(None, old, new).get_opcodes() if each[0] != "equal"]
-        ours = [each for each in changes if chance.random() < 0.5]
+        changes = [opcode for opcode in SequenceMatcher(None, old, new).get_opcodes() if opcode[0] != "equal"]
+        ours = [change for change in changes if chance.random() < 0.5]
         texts = {
             "patched": with_some(old, new, ours),
             "old": b"".join(old),
-            "upgraded": with_some(old, new, [each for each in changes if each not in ours]),
+            "upgraded": with_some(old, new, [change for change in changes if change not in ours]),
         }
         for name, text in texts.items():
             (tmp_path / name).write_bytes(text)
         git = subprocess.run(["git", "merge-file", "-p", *texts], cwd=tmp_path, capture_output=True)
         build = Files({path: texts["upgraded"]})
         hunks = merge_file(path, texts["old"], texts["patched"], build)
-        merged = replaced(build.bytes, [each for hunk in hunks for each in hunk.replacements])
+        merged = replaced(build.bytes, [replacement for hunk in hunks for replacement in hunk.replacements])
         is_clean = all(hunk.outcome.is_clean for hunk in hunks)
         if is_clean:
             assert merged.get(path, texts["upgraded"]) == b"".join(new), path

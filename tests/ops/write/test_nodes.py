@@ -9,7 +9,7 @@ from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Scope
 from patchbay._ops.write.commit import commit
 from patchbay._ops.write.proposal import propose
-from patchbay._planning.change.intent import Intent
+from patchbay._planning.change.plan import Intent
 from patchbay._target.store import history
 from patchbay._target.store.store_files import Store, encode
 from patchbay._target.system import subprocesses

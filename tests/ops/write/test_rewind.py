@@ -3,8 +3,8 @@ import pytest
 from patchbay._ops import history
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Scope
+from patchbay._ops.history import propose_rewind
 from patchbay._ops.write.commit import commit
-from patchbay._ops.write.rewind import propose_rewind
 from patchbay._target.core.errors import PatchbayError
 from tests.support.app_samples import FIVE, A
 from tests.support.venvs import Venv, unified

@@ -78,7 +78,7 @@ def test_a_patched_file_that_was_destroyed_is_drift_and_not_another_build(bench,
     bench.diff("x", shipped, "= 20\n", "= 'x'\n", manifest=requirement)
     patchbay("apply", "x").ok()
     (venv.site / "vllm/a.py").unlink() if content is None else venv.write("vllm/a.py", content)
-    assert "x is drifted" in bench.refused("status", "--check")
+    assert "x should be on" in bench.refused("status", "--check")
     assert "x is drifted" in bench.refused("revert", "x")
     patchbay("revert", "x", "--force").ok()
     assert venv.read("vllm/a.py") == shipped

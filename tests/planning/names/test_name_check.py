@@ -1,9 +1,12 @@
+import subprocess
+
 import pytest
 
 from patchbay._ops.environments import Environment
-from patchbay._ops.write.name_notes import name_notes
+from patchbay._pipeline.reading import EnvironmentLayout
+from patchbay._planning.names.check import distinct, new_file_problems, new_name_problems
 from patchbay._target.core.requests import Change
-from patchbay._transports.local import LocalLink
+from patchbay._transports.link import LocalLink
 from tests.support.venvs import unified
 
 USER = """\
@@ -60,8 +63,8 @@ def notes(venv):
             Change(path, SHIPPED[path].encode() if path in SHIPPED else None, text and text.encode())
             for path, text in after.items()
         ]
-        found = name_notes(Environment(LocalLink(), venv.install), changes)
-        return [note.replace(" after this change,", "").removesuffix(".") for note in found]
+        problems = new_name_problems(changes, EnvironmentLayout(Environment(LocalLink(), venv.install)), {})
+        return list(map(str, distinct(problems)))
 
     return of
 
@@ -93,6 +96,9 @@ def notes(venv):
             "if os.TYPE_CHECKING: import vllm.no",
             "19: there is no module vllm.no (under TYPE_CHECKING, so harmless to a server)",
         ),
+        ("return os.sep", "from typing import Nope", "19: this Python has no typing.Nope"),
+        ("return os.sep", "from math import nope", "19: this Python has no math.nope"),
+        ("return os.sep", "import email.nope", "19: this Python has no email.nope"),
         ("os.sep", "torch  # noqa: E501", "19: torch is not defined"),
         ("vllm.tools", "vllm.nowhere", "4: there is no module vllm.nowhere"),
     ],
@@ -111,6 +117,10 @@ def test_a_new_problem_is_named_with_its_line(notes, old, new, said):
         "from vllm.kernels import anything",
         "from vllm.folder import inner",
         "from torch import anything",
+        "from os import path, sep; from email import utils; import os.path; from __future__ import division",
+        "from winreg import anything",
+        "if os.is_newer: from typing import Nope",
+        "try: from typing import Nope\n    except ImportError: pass",
         "try: from vllm.tools import gone\n    except ImportError: pass",
         "def (",
         "if hasattr(os, 'gone'): from vllm.tools import gone",
@@ -147,8 +157,8 @@ def test_a_dry_run_says_it_once_for_all_the_files_that_it_breaks(patchbay, catal
         {"vllm/tools.py": TOOLS, **{f"vllm/user{n}.py": "from .tools import helper\n" for n in range(3)}}
     )
     catalog.diff("p", unified("vllm/tools.py", TOOLS, TOOLS.replace("helper", "assistant")))
-    said = patchbay("apply", "p", "--dry-run").ok().out
-    assert "vllm/user0.py:1: after this change, helper is imported" in said and "2 other files" in said
+    said = patchbay("apply", "p", "--dry-run").err
+    assert "vllm/user0.py:1: helper is imported" in said and "2 other files" in " ".join(said.split())
 
 
 @pytest.mark.parametrize(("also", "status"), [("", 0), ("def run():\n    from .tools import helper\n", 1)])
@@ -157,3 +167,85 @@ def test_verify_fails_a_rename_only_if_an_import_of_it_can_run(patchbay, catalog
     venv.ship({"vllm/tools.py": TOOLS, "vllm/user.py": user + also})
     catalog.diff("p", unified("vllm/tools.py", TOOLS, TOOLS.replace("helper", "assistant")))
     assert patchbay("apply", "p", "--verify").status == status
+
+
+METHODS = """\
+class Cache:
+    def size(self):
+        return 1
+    def clear(self):
+        return 2
+    reset = clear
+
+def start():
+    global pool
+    pool = 1
+
+def stop():
+    return pool
+
+TABLE = {"a": already_undefined}
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "found"),
+    [
+        ("    def clear(self):\n        return 2\n", "", ["clear is not defined"]),
+        ("    global pool\n", "", ["pool is not defined"]),
+        ("return 1", "return missing", ["missing is not defined"]),
+        ("return 2", "return dict(a=1, a=2)", ["the keyword a is given twice"]),
+        ("return 1", "return Cache, TABLE, start, pool", []),
+    ],
+)
+def test_what_a_change_in_one_function_does_elsewhere_is_found(old, new, found):
+    problems = new_file_problems("vllm/cache.py", METHODS.encode(), METHODS.replace(old, new).encode())
+    assert [problem.text for problem in problems] == found
+
+
+NEEDS_US = "from vllm.a import early, late\nVALUE = 1\n"
+
+
+@pytest.mark.parametrize(
+    ("added", "other"),
+    [
+        ("import vllm.b\nX = vllm.b.gone", "VALUE = 1\n"),
+        ("import vllm.b\nX = vllm.b.VALUE.real", "VALUE = 1\n"),
+        ("from vllm import b\nold = b.gone\nb.gone = 1", "VALUE = 1\n"),
+        ("from vllm import b\nb.new = 1\nX = b.new", "VALUE = 1\n"),
+        ("from vllm import b\nb = 1\nX = b.real", "VALUE = 1\n"),
+        ("from vllm import b\nX = b.gone if hasattr(b, 'gone') else 0", "VALUE = 1\n"),
+        ("from vllm.b import VALUE\nX = VALUE.real", "VALUE = 1\n"),
+        ("from vllm.b import VALUE", NEEDS_US),
+        ("from vllm.b import VALUE", "from vllm.a import early\nVALUE = 1\n"),
+        ("from vllm.b import VALUE", "VALUE = 1\nfrom vllm.a import late\n"),
+        ("import vllm.b", NEEDS_US),
+        ("def f():\n    from vllm.b import VALUE", NEEDS_US),
+    ],
+)
+def test_a_patch_is_refused_only_if_no_order_of_imports_works(patchbay, catalog, venv, added, other):
+    old, new = "early = 1\nlate = 2\n", f"early = 1\n{added}\nlate = 2\n"
+    venv.ship({"vllm/a.py": old, "vllm/b.py": other})
+    catalog.diff("x", unified("vllm/a.py", old, new))
+    status = patchbay("apply", "x").status
+    venv.write("vllm/a.py", new)
+    imports = (
+        subprocess.run([venv.python, "-B", "-c", f"import {order}"], capture_output=True).returncode
+        for order in ("vllm.a, vllm.b", "vllm.b, vllm.a")
+    )
+    assert status == min(imports)
+
+
+@pytest.mark.parametrize("size", [2, 3, 5])
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_circle_of_any_size_is_found_if_no_file_in_it_can_load(venv, size, is_late):
+    files = {
+        f"vllm/m{n}.py": f"from .m{(n + 1) % size} import x{(n + 1) % size}\nx{n} = 1\n" for n in range(size)
+    }
+    venv.ship({**files, "vllm/m0.py": "x0 = 1\n"})
+    after = "x0 = 1\nfrom vllm.m1 import x1\n" if is_late else files["vllm/m0.py"]
+    layout = EnvironmentLayout(Environment(LocalLink(), venv.install))
+    found = new_name_problems([Change("vllm/m0.py", b"x0 = 1\n", after.encode())], layout, {})
+    (venv.site / "vllm/m0.py").write_text(after)
+    fails = subprocess.run([venv.install.python, "-c", "import vllm.m0"], capture_output=True).returncode
+    assert [problem.at_import for problem in found] == [True] * fails == [True] * (not is_late)

@@ -84,7 +84,7 @@ def test_wiped_patches_are_named_and_those_that_fit_go_back(bench, patchbay, cat
         "fits": True,
     }
     assert patchbay("undo").status == 1
-    patchbay("apply", "--wiped").ok()
+    assert patchbay("apply", "--wiped").status == 1  # One is left off.
     assert bench.states(*ids) == ["patched", "upstream", "drifted", "patched"]
     patchbay("revert", "--all").ok()
     assert [bench.status(name)["lost"] for name in ids] == [None] * 4

@@ -5,7 +5,7 @@ from itertools import permutations
 
 import pytest
 
-from patchbay._planning.state.owners import LineOwner, Origin, Removal, owners_of
+from patchbay._planning.own_changes import LineOwner, Origin, Removal, owners_of
 from tests.support.memory_install import MemoryInstall, diff_patch
 from tests.support.venvs import numbered, unified
 
@@ -16,7 +16,7 @@ PATH = "vllm/a.py"
 def module(**limits):
     lines = ("def {}(x):", "a = 1", "b = 2", "c = 3", "limit = {}", "d = 4", "e = 5", "return x\n\n\n")
     body = "\n    ".join(lines)
-    return "import os\n\n\n" + "".join(body.format(*each) for each in limits.items()) + numbered(4)
+    return "import os\n\n\n" + "".join(body.format(*limit) for limit in limits.items()) + numbered(4)
 
 
 def edit(kind, **keys):

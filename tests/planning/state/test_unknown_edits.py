@@ -59,7 +59,7 @@ def test_our_change_moved_by_hand_into_the_twin_is_not_patched(bench, patchbay, 
     catalog.diff("x", unified(PATH, TWINS, FIXED))
     patchbay("apply", "x").ok()
     venv.write(PATH, module(one=7, two=None))
-    assert bench.states("x") == ["drifted"]
+    assert bench.states("x") == ["pristine"]
 
 
 @pytest.mark.parametrize("has_shipped", [True, False])

@@ -5,14 +5,14 @@ import subprocess
 
 import pytest
 
-from patchbay._target.audit import audit_job, system_owners
+from patchbay._target.audit import hooks_and_copies, inventory
 from patchbay._target.discovery.install_finder import at_path
 from tests.support.interpreters import real_python
 from tests.support.programs import require
 
 
 def audited(venv):
-    return audit_job.run(os.urandom(8).hex(), venv.install, ["vllm"])
+    return inventory.run(os.urandom(8).hex(), venv.install, ["vllm"])
 
 
 def hooks(venv):
@@ -34,7 +34,7 @@ def test_changed_files_have_their_time_and_their_compile_error(venv):
 def test_a_broken_interpreter_does_not_hide_the_audit(venv):
     venv.write("vllm/a.py", "def (\n")
     install = venv.install._replace(python="/bin/false", python_version="3.8")
-    assert list(audit_job.run("token", install, ["vllm"]).inventories[0].compile_errors) == ["vllm/a.py"]
+    assert list(inventory.run("token", install, ["vllm"]).inventories[0].compile_errors) == ["vllm/a.py"]
 
 
 def test_backups_are_litter_and_what_python_could_load_is_not(venv):
@@ -79,7 +79,7 @@ def test_the_hook_of_debians_python_is_owned():
     require("dpkg")
     listed = subprocess.check_output(["dpkg", "-S", "/etc/python3*/sitecustomize.py"], text=True)
     package, path = listed.splitlines()[0].split(": ")
-    assert system_owners.system_owner(path) == package.partition(":")[0]
+    assert hooks_and_copies.system_owner(path) == package.partition(":")[0]
 
 
 @pytest.mark.real
@@ -91,7 +91,7 @@ def test_the_hook_that_uv_puts_in_a_venv_is_owned_until_it_is_edited(venv, tmp_p
     shutil.copytree(venv.site, site, dirs_exist_ok=True)
 
     def alarming():
-        found = audit_job.run("token", at_path(str(site)), ["vllm"]).influences
+        found = inventory.run("token", at_path(str(site)), ["vllm"]).influences
         return [each.alarming for each in found if each.name == "_virtualenv.pth"]
 
     assert alarming() == [False]

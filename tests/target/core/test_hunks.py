@@ -7,9 +7,9 @@ CHANGE = Hunk(b"a\nb\nc\n", b"a\nB\nc\n", 1)
 
 def made(content, *hunks):
     match = Match(content, hunks)
-    assert match.is_unmade and not match.is_made
-    result = match.turned(True)
-    assert Match(result, hunks).is_made and Match(result, hunks).turned(False) == content
+    assert match.is_unapplied and not match.is_applied
+    result = match.applied()
+    assert Match(result, hunks).is_applied and Match(result, hunks).reverted() == content
     return result
 
 
@@ -43,16 +43,16 @@ def test_a_later_hunk_is_looked_for_as_far_off_as_the_one_before_it():
 @pytest.mark.parametrize("line", [3, None])
 def test_a_tie_or_several_fits_with_no_number_is_neither_form(line):
     match = Match(CHANGE.old + b"x\n" + CHANGE.old, [CHANGE._replace(line=line)])
-    assert len(match.fits[0]) == 2 and not match.is_made and not match.is_unmade
+    assert len(match.fits[0]) == 2 and not match.is_applied and not match.is_unapplied
 
 
 def test_a_form_that_matches_past_the_limit_is_ambiguous():
-    assert not Match(b"a\n" * (MAX_FITS + 9), [Hunk(b"a\n", b"b\n", 1)]).is_unmade
+    assert not Match(b"a\n" * (MAX_FITS + 9), [Hunk(b"a\n", b"b\n", 1)]).is_unapplied
 
 
 def test_hunks_that_together_match_past_the_limit_are_ambiguous():
     hunks = [Hunk(b"a\n", b"b\n", line) for line in range(1, MAX_FITS_IN_ALL // MAX_FITS + 3)]
-    assert Match(b"a\n" * 50, hunks).is_unmade and not Match(b"a\n" * MAX_FITS, hunks).is_unmade
+    assert Match(b"a\n" * 50, hunks).is_unapplied and not Match(b"a\n" * MAX_FITS, hunks).is_unapplied
 
 
 def test_an_anchored_hunk_fits_only_at_its_edge():
@@ -71,7 +71,7 @@ def test_hunks_may_share_context_and_come_out_of_order():
 
 
 def test_two_hunks_never_take_the_same_lines():
-    assert not Match(CHANGE.old, [CHANGE, CHANGE._replace(line=9)]).is_unmade
+    assert not Match(CHANGE.old, [CHANGE, CHANGE._replace(line=9)]).is_unapplied
 
 
 @pytest.mark.parametrize(
@@ -105,4 +105,4 @@ def test_uneven_context_that_fits_its_own_line_and_the_end_of_the_file_is_ambigu
     text = b"top\n" + block + b"middle\n" + block
     assert [len(fits) for fits in Match(text, [hunk]).fits] == [2]
     at_the_end = Match(text, [hunk._replace(line=8)])
-    assert at_the_end.turned(True) == b"top\n" + block + b"middle\n" + hunk.new
+    assert at_the_end.applied() == b"top\n" + block + b"middle\n" + hunk.new

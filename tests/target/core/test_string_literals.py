@@ -3,7 +3,7 @@ import inspect
 
 import pytest
 
-from patchbay._target.core.string_literals import has_strings
+from patchbay._target.core.python_source import has_strings
 
 
 @pytest.mark.parametrize(

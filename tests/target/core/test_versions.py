@@ -4,7 +4,7 @@ import pytest
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
-from patchbay._target.core.versions import admits
+from patchbay._target.core.versions import admits, is_range
 
 ENDINGS = ["", "rc1", "rc1.dev5", ".dev3", "a2", ".post1", ".post1.dev2", "rc1.post1", "+cu130", "rc1+g1.d2"]
 VERSIONS = [release + ending for release in ("0.20", "0.20.0", "0.20.1", "0.21.0") for ending in ENDINGS]
@@ -28,6 +28,16 @@ def test_a_range_of_versions_is_read_as_pip_reads_it(operator):
             if operator in ("<", ">=", "~=") and is_nightly_of(Version(version), Version(bound)):
                 expected = True
             assert admits(operator + bound, version) == expected, (bound, version)
+
+
+@pytest.mark.parametrize("operator", ["==", "!=", "<", "<=", ">", ">=", "~=", "===", "=", "", "^", ">= "])
+def test_a_range_is_valid_where_pip_accepts_it(operator):
+    for bound in [*VERSIONS, "1", "0.20.*", "0.20rc1.*", "*", "x", "0.20 0.30", "0.20,", "0.20, <1", "0..2"]:
+        try:
+            is_valid = SpecifierSet(operator + bound) is not None
+        except InvalidSpecifier:
+            is_valid = False
+        assert is_range(operator + bound) == is_valid, bound
 
 
 def test_every_clause_must_hold():

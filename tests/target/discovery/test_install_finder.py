@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.discovery import usual_places
+from patchbay._target.discovery import install_finder
 from patchbay._target.discovery.install_finder import at_path, discover
 from tests.support.checkouts import editable, link_to
 from tests.support.venvs import PYTHON_VERSION, Venv
@@ -32,7 +32,9 @@ def home(tmp_path, monkeypatch):
 
 @pytest.fixture
 def found(tmp_path):
-    return lambda: [each for each in discover().installs if each.site_packages.startswith(f"{tmp_path}/")]
+    return lambda: [
+        install for install in discover().installs if install.site_packages.startswith(f"{tmp_path}/")
+    ]
 
 
 def system(root, site, python, scratch):
@@ -191,7 +193,7 @@ def test_user_site_packages_and_registered_conda_environments_are_found(tmp_path
     (home / ".conda").mkdir()
     (home / ".conda/environments.txt").write_text(f"{conda.root}\n/gone\n")
     user = shutil.copytree(conda.site, home / f".local/lib/python{PYTHON_VERSION}/site-packages")
-    assert {each.site_packages for each in found()} == {os.fspath(conda.site), os.fspath(user)}
+    assert {install.site_packages for install in found()} == {os.fspath(conda.site), os.fspath(user)}
 
 
 def test_many_links_to_one_install_give_one_entry(home, found, monkeypatch):
@@ -223,13 +225,15 @@ def test_finding_runs_nothing_and_writes_nothing(home, found):
 
 
 def test_a_crowded_home_is_searched_in_part_and_says_so(home, found, monkeypatch):
-    for number in range(usual_places.MAX_ENTRIES + 200):
+    for number in range(install_finder.MAX_ENTRIES + 200):
         (home / f"data{number}/inner").mkdir(parents=True)
     venv = Venv(home / ".venv")
     listed, scandir = [], os.scandir
     monkeypatch.setattr(os, "scandir", lambda path: listed.append(path) or scandir(path))
     assert found() == [venv.install]
-    assert 0 < len([path for path in listed if path.startswith(os.fspath(home))]) <= usual_places.MAX_FOLDERS
+    assert (
+        0 < len([path for path in listed if path.startswith(os.fspath(home))]) <= install_finder.MAX_FOLDERS
+    )
     assert f"{home}, 3 folders deep (too large: in part)" in discover().searched
 
 

@@ -6,11 +6,10 @@ import time
 
 import pytest
 
-from patchbay._target.discovery import proc_table
+from patchbay._target.discovery import vllm_processes
 from patchbay._target.discovery.install_finder import at_path
 from patchbay._target.discovery.vllm_processes import Attribution
-from patchbay._transports.local import LocalLink
-from patchbay._transports.psutil_table import PsutilTable
+from patchbay._transports.link import LocalLink, PsutilTable
 from tests.support.programs import require
 from tests.support.servers import (
     LOAD_LIBRARY,
@@ -27,7 +26,7 @@ ORPHAN = "import os, sys\nif os.fork(): os._exit(0)\n"
 
 
 @pytest.fixture(
-    params=[proc_table.serving, lambda install: Attribution(PsutilTable()).serving(install)],
+    params=[vllm_processes.serving, lambda install: Attribution(PsutilTable()).serving(install)],
     ids=["proc", "psutil"],
 )
 def running(request):
@@ -92,8 +91,8 @@ def test_a_library_in_a_shared_cache_does_not_mix_up_environments(venv, other, p
     cache = tmp_path / "archive-v0/abc/vllm"
     shutil.copytree(venv.site / "vllm", cache)
     (cache / "_C.abi3.so").write_text("library")
-    for each in (venv, other):
-        (each.site / "vllm/_C.abi3.so").symlink_to(cache / "_C.abi3.so")
+    for environment in (venv, other):
+        (environment.site / "vllm/_C.abi3.so").symlink_to(cache / "_C.abi3.so")
     add_setproctitle(venv)
     with started(venv.python, "-c", LOAD_LIBRARY + RETITLE + WAIT) as pid:
         assert (pids(venv), pids(other)) == ([pid], [])
@@ -134,12 +133,22 @@ def test_patchbay_itself_does_not_count(venv, pids):
 
 
 @pytest.mark.parametrize(
-    "find", [proc_table.discover_all, lambda: LocalLink().discover(None)], ids=["proc", "psutil"]
+    "find",
+    [lambda: vllm_processes.discover_all()[0], lambda: LocalLink().discover(None)],
+    ids=["proc", "psutil"],
 )
 def test_an_environment_in_no_usual_place_is_found_while_it_serves(venv, find):
     assert venv.install not in find()[0]
     with serving(venv):
         assert venv.install in find()[0]
+
+
+def test_discoverys_scan_is_reused_only_where_that_is_asked_for(venv):
+    link = LocalLink()
+    with serving(venv) as pid:
+        link.discover(None)
+    assert [process.pid for process in link.serving_at_discovery(venv.install)] == [pid]
+    assert link.serving(venv.install) == []
 
 
 def in_own_mounts(script, venv):
@@ -158,9 +167,9 @@ def test_a_process_that_has_another_folder_at_the_same_path_does_not_count(venv,
 def test_a_process_whose_root_is_hidden_from_us_is_judged_by_its_mounts(venv, other):
     """With no capabilities, root may no more look into the process than another user may."""
     ask = (
-        "import os, sys\nfrom patchbay._target.discovery import install_finder, proc_table\n"
+        "import os, sys\nfrom patchbay._target.discovery import install_finder, vllm_processes\n"
         "assert not os.path.isdir(f'/proc/{sys.argv[2]}/root/')\n"
-        "print(*(process.pid for process in proc_table.serving(install_finder.at_path(sys.argv[1]))))"
+        "print(*(process.pid for process in vllm_processes.serving(install_finder.at_path(sys.argv[1]))))"
     )
     with in_own_mounts(f"mount --bind {other.site} {venv.site}", venv), in_own_mounts("true", venv) as same:
         confined = ["unshare", "--user", sys.executable, "-c", ask, venv.root, str(same)]

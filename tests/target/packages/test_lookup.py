@@ -1,4 +1,4 @@
-from patchbay._target.packages.lookup import shipped_ending_with
+from patchbay._target.packages.snapshots import shipped_ending_with
 
 
 def test_a_file_is_found_by_whole_components_in_any_package_even_once_it_is_removed(venv):

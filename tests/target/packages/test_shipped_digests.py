@@ -5,11 +5,10 @@ import subprocess
 
 import pytest
 
-from patchbay._target.audit import audit_job
-from patchbay._target.core.digests import NOT_SHIPPED, digest
+from patchbay._target.audit import inventory
+from patchbay._target.core.install import NOT_SHIPPED, digest
 from patchbay._target.discovery.install_finder import at_path
-from patchbay._target.packages.shipped_digests import git_contents
-from patchbay._target.packages.snapshots import snapshot
+from patchbay._target.packages.snapshots import git_contents, snapshot
 from tests.support.checkouts import commit, editable, git, link_to
 
 
@@ -26,7 +25,7 @@ def head(venv):
 
 
 def audit(venv):
-    return audit_job.run("token", at_path(os.fspath(venv.root)), ["vllm"]).inventories[0]
+    return inventory.run("token", at_path(os.fspath(venv.root)), ["vllm"]).inventories[0]
 
 
 def test_head_is_the_evidence_and_what_the_build_made_has_none(venv, package):

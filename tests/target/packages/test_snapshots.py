@@ -3,9 +3,9 @@ import shutil
 
 import pytest
 
-from patchbay._target.core.digests import NOT_SHIPPED, digest
+from patchbay._target.core.install import NOT_SHIPPED, digest
 from patchbay._target.packages.snapshots import ending_with, existing, snapshot
-from patchbay._target.system import safe_reads
+from patchbay._target.system import files
 
 RECORD = "vllm-0.35.0.dist-info/RECORD"
 
@@ -38,7 +38,7 @@ def test_one_bad_file_does_not_spoil_the_rest(venv):
     (venv.site / "vllm/folder.py").mkdir()
     (venv.site / "vllm/dangling.py").symlink_to("gone")
     with open(venv.site / "vllm/huge.py", "wb") as huge:
-        huge.truncate(safe_reads.MAX_FILE_BYTES + 1)
+        huge.truncate(files.MAX_FILE_BYTES + 1)
     causes = {
         "pipe": "a pipe",
         "folder": "a folder",
@@ -110,4 +110,4 @@ def test_few_paths_and_many_get_the_same_evidence(venv):
 
 def test_a_mount_point_may_hold_any_character():
     table = b"36 35 98:0 /a\\040b /mnt/c\\011d\\134040\re\x0cf rw - ext4 /dev/x rw\n"
-    assert safe_reads.mounts_in(table) == [("98:0", "/a b", "/mnt/c\td\\040\re\x0cf")]
+    assert files.mounts_in(table) == [("98:0", "/a b", "/mnt/c\td\\040\re\x0cf")]

@@ -39,11 +39,9 @@ def test_every_value_arrives_as_it_left(value):
     assert arrived == value and type(arrived) is type(value)
 
 
-def test_named_tuples_keep_their_types_and_name_their_modules():
+def test_named_tuples_keep_their_types():
     request = Request("apply", "caf\udce9", ("a",), (Change("vllm/a.py", None, b"\0\xff"),), {"a": b""})
-    modules = set()
-    assert repr(received(wire.encode(request, modules))) == repr(request)
-    assert modules == {"core.requests"}
+    assert repr(received(wire.encode(request))) == repr(request)
 
 
 def test_an_error_keeps_its_words_and_exit_status():

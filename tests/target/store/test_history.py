@@ -1,10 +1,10 @@
 import pytest
 
-from patchbay._target.core.digests import digest
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.install import digest
 from patchbay._target.core.requests import Ledger
 from patchbay._target.store import history
-from patchbay._target.system import safe_reads
+from patchbay._target.system import files
 from patchbay._target.transaction import phases
 from tests.support.writes import commit, redo, request, tree, undo
 
@@ -28,13 +28,13 @@ def test_reading_an_environment_with_no_history_writes_nothing(venv):
 
 def test_undo_and_redo_walk_through_files_and_records(venv):
     stages = [(venv.contents(), {})]
-    for files, kept in [
+    for changed, kept in [
         ({"vllm/a.py": "a = 1\n"}, {"one": b"1"}),
         ({"vllm/a.py": "a = 2\n", "vllm/c.py": ""}, {"one": b"1 again", "two": b"2"}),
         ({}, {"three": b"3"}),
         ({"vllm/b.py": None}, {"one": None}),
     ]:
-        commit(venv, files, kept)
+        commit(venv, changed, kept)
         stages.append((venv.contents(), records(venv)))
     position = 4
     for move in (-1, -1, 1, -1, -1, -1, 1, 1, 1, 1, -1):
@@ -122,8 +122,8 @@ def test_reading_and_writing_touch_no_more_files_as_the_history_grows(venv, monk
         used = []
         with monkeypatch.context() as patched:
             for name in ("read_if_present", "names_if_present"):
-                real = getattr(safe_reads, name)
-                patched.setattr(safe_reads, name, lambda path, real=real: used.append(path) or real(path))
+                real = getattr(files, name)
+                patched.setattr(files, name, lambda path, real=real: used.append(path) or real(path))
             history.ledger(venv.install)
             undo(venv)
             redo(venv)

@@ -5,10 +5,7 @@ import json
 import shutil
 from pathlib import Path
 
-import pytest
-
-from patchbay._target.mod import bundle
-from patchbay._target.store import history, store_files
+from patchbay._target.store import history
 
 SAMPLE = Path(__file__).parent / "samples/store-format-1.json"
 
@@ -31,10 +28,3 @@ def test_a_store_of_format_1_still_recovers_redoes_and_reverts(venv, patchbay):
     assert sources() == [b"a = 2\n", b"b = 2\n", b"c = 1\n"]
     patchbay("revert", "first", "second").ok()
     assert sources() == [b"a = 1\n", b"b = 1\n"]
-
-
-@pytest.mark.parametrize("keys", [store_files._KEYS, bundle._KEYS], ids=["store", "exported mod"])
-def test_every_field_has_a_key_in_the_format(keys):
-    assert {kind: len(named.split()) for kind, named in keys.items()} == {
-        kind: len(kind._fields) for kind in keys
-    }

@@ -1,8 +1,18 @@
+import errno
 import os
+import subprocess
+import sys
 
 import pytest
 
-from patchbay._target.system.durable_writes import replace_file
+from patchbay._target.system.files import replace_file, sync_folders
+
+SYNC_AT_EXIT = """
+import atexit, os, sys
+from patchbay._target.system.files import sync_folders
+os.fsync = lambda descriptor: print(os.readlink(f"/proc/self/fd/{descriptor}"))
+atexit.register(sync_folders, sys.argv[1:])
+"""
 
 
 @pytest.mark.parametrize("sync", [False, True])
@@ -21,3 +31,28 @@ def test_a_replacement_that_fails_leaves_nothing_behind(tmp_path):
     with pytest.raises(IsADirectoryError):
         replace_file(str(tmp_path / "taken"), b"text")
     assert os.listdir(tmp_path) == ["taken"]
+
+
+@pytest.fixture
+def folders(tmp_path):
+    paths = [str(tmp_path / f"{number:02}") for number in range(40)]
+    for path in paths:
+        os.mkdir(path)
+    return paths
+
+
+def test_one_failed_fsync_among_many_is_raised_with_its_path(folders, monkeypatch):
+    def fsync(descriptor):
+        if os.path.samestat(os.fstat(descriptor), os.stat(folders[25])):
+            raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    with pytest.raises(OSError) as raised:
+        sync_folders(folders)
+    assert raised.value.filename == folders[25]
+
+
+def test_many_folders_are_synced_while_python_exits(folders):
+    """An open write rolls back then, when a thread pool takes no work."""
+    ran = subprocess.run([sys.executable, "-c", SYNC_AT_EXIT, *folders], capture_output=True, text=True)
+    assert (ran.stdout.split(), ran.stderr) == (folders, "")

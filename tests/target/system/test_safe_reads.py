@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from patchbay._target.system.safe_reads import read_regular, text_or_empty
+from patchbay._target.system.files import read_regular, text_or_empty
 
 
 @pytest.mark.parametrize("size", [0, 1, 8191, 8192, 8193, 100_000])

@@ -8,12 +8,11 @@ import time
 import psutil
 import pytest
 
-from patchbay._ops.dialogue import CancelledError, Dialogue
-from patchbay._ops.long_calls import long_call
+from patchbay._ops.dialogue import CancelledError, Dialogue, long_call
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.system import tasks
 from patchbay._target.system.subprocesses import KEPT_OUTPUT_BYTES, PIPE, Child, run, tail_of
-from patchbay._transports.local import LocalLink
+from patchbay._transports.link import LocalLink
 
 
 def test_a_tool_runs_in_its_folder_with_its_variables(tmp_path):

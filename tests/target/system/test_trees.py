@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from patchbay._target.system import trees
+from patchbay._target.system import files
 
 
 @pytest.fixture
@@ -15,7 +15,7 @@ def top(tmp_path):
 
 
 def names(top, **options):
-    return [os.path.relpath(entry.path, top) for entry in trees.walk(top, **options)]
+    return [os.path.relpath(entry.path, top) for entry in files.walk(top, **options)]
 
 
 def test_a_walk_is_in_order_and_follows_no_link(top):

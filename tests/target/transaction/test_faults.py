@@ -4,17 +4,30 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 
 import pytest
 
+from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.install import Install
+from patchbay._target.core.requests import Change, Request
 from patchbay._target.store import history
+from patchbay._target.transaction import phases
 from tests.support.command import COMMAND
-from tests.support.faults import traced
+from tests.support.compiling import ENVS
+from tests.support.faults import traced, traced_fork
 from tests.support.venvs import numbered, unified
 from tests.support.writes import tree, without_store
 
 pytestmark = pytest.mark.real
 
+# A look for servers opens files for each process on the machine, and strace would count those calls.
+MAIN = """\
+import sys, patchbay
+from patchbay._target.discovery.vllm_processes import ProcFiles
+ProcFiles.pids = lambda self: []
+sys.exit(patchbay.main())
+"""
 SCENARIOS = {
     # What comes first, where it is killed if anywhere, and the command under test.
     "apply": ([], None, ["apply", "several"]),
@@ -36,9 +49,9 @@ RESHAPING = (
 class Rig:
     """One scenario, which can be run again and again from the same start."""
 
-    def __init__(self, venv, catalog, patchbay, folder, scenario, reshaping=False):
+    def __init__(self, venv, catalog, patchbay, folder, scenario, reshaping=False, hooked=False):
         self.venv, self.patchbay, self.log = venv, patchbay, folder / "trace"
-        self.prefix = [*COMMAND, "--env", venv.root, "--patches", catalog.root]
+        self.prefix = [sys.executable, "-c", MAIN, "--env", venv.root, "--patches", catalog.root]
         self.start = folder / "start"
         edited = numbered(40).replace("line_5 = 5", "line_5 = 'five'")
         adding_and_removing = unified("vllm/new/c.py", None, "c = 1\n") + unified(
@@ -50,6 +63,7 @@ class Rig:
         )
         venv.ship(
             {"vllm/a.py": numbered(40), "vllm/old/b.py": "b = 1\n", "vllm/data": "d\n", "vllm/s.sh": ""}
+            | ({"vllm/envs.py": ENVS} if hooked else {})  # which brings the cache hook
         )
         (venv.site / "vllm/a.py").chmod(0o664)
         self.outcomes = {"pristine": self.files()}
@@ -97,6 +111,9 @@ class Rig:
         found = self.files()
         for path in ("vllm/a.py", "vllm/new/c.py", "vllm/old/b.py", "vllm/data/deep/x", "vllm/s.sh"):
             assert found.get(path) in [files.get(path) for files in self.outcomes.values()], "a torn file"
+        if found["vllm/a.py"] != self.outcomes["pristine"]["vllm/a.py"]:
+            hook = [path for path in self.outcomes["patched"] if "patchbay_cache" in path]
+            assert all(path in found for path in hook), "patched code without the cache hook"
         state, interrupted = self.status()
         if interrupted:
             assert ran.returncode in (3, -signal.SIGKILL), ran.stderr
@@ -138,9 +155,7 @@ class Rig:
 
 
 @pytest.fixture
-def rig(venv, catalog, patchbay, tmp_path, monkeypatch):
-    # Looking for vLLM's caches opens a file for each process on the machine, and strace counts those calls.
-    monkeypatch.setenv("PATCHBAY_CACHES", "off")
+def rig(venv, catalog, patchbay, tmp_path):
     return lambda *args, **options: Rig(venv, catalog, patchbay, tmp_path, *args, **options)
 
 
@@ -157,7 +172,7 @@ def report(capsys, record_property):
 @pytest.mark.parametrize("fault", ["signal=KILL", "error=ENOSPC", "error=EIO"])
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_a_fault_at_any_call_leaves_all_or_none(rig, report, scenario, fault):
-    count = rig(scenario).sweep(lambda call: [f"{fault}:when={call.ordinal}"])
+    count = rig(scenario, hooked=fault == "signal=KILL").sweep(lambda call: [f"{fault}:when={call.ordinal}"])
     assert count >= 5
     report(f"{scenario}, {fault}", count)
 
@@ -250,3 +265,39 @@ def test_a_write_large_enough_for_threads_syncs_every_file_before_it_swaps_one(v
     assert paths("open", calls) <= paths("fsync", calls[:first_swap])
     swapped = calls[first_swap:commit]
     assert set(map(os.path.dirname, paths("rename", swapped))) <= paths("fsync", swapped)
+
+
+@pytest.mark.parametrize("fault", ["signal=KILL", "error=EIO"])
+def test_a_file_that_a_container_mounts_is_whole_and_keeps_its_inode_after_any_fault(tmp_path, report, fault):
+    """The host's half of a write to a container. An open file holds its inode, as a mount does."""
+    folder, old, new = tmp_path / "overlay", b"old = 1\n" * 9, b"new = 2\n"
+    host = Install(str(folder), f"{folder}/vllm", None, None, None, False, True, is_on_host=True)
+    request = Request("restore", "restore a.py", (), (Change("a.py", old, new),), {})
+
+    def write():
+        try:
+            phases.commit(host, request)
+        except PatchbayError as error:
+            return error.exit_status
+        return 0
+
+    def run(inject=None):
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        (folder / "a.py").write_bytes(old)
+        with open(folder / "a.py", "rb") as mounted:
+            status, calls = traced_fork(write, folder, tmp_path / "trace", inject)
+            assert (folder / "a.py").read_bytes() in (old, new), inject
+            phases.recover(host)
+            wanted = new if history.entries(host, None) else old
+            assert (folder / "a.py").read_bytes() == mounted.read() == wanted, inject
+            assert os.path.samestat(os.fstat(mounted.fileno()), os.stat(folder / "a.py")), inject
+        assert status not in (0, 1) or wanted == (old if status else new), inject
+        assert set(os.listdir(folder)) <= {"a.py", ".patchbay"}, inject
+        return calls
+
+    calls = [call for call in run() if ".patchbay/" not in call.paths[-1] or call.kind == "rename"]
+    for call in calls:
+        run(f"{call.name}:{fault}:when={call.ordinal}")
+    assert len(calls) >= 10
+    report(f"a mounted file, {fault}", len(calls))

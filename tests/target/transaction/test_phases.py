@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from patchbay._target.core.digests import digest
 from patchbay._target.core.errors import PatchbayError, StaleError
+from patchbay._target.core.install import digest
 from patchbay._target.core.requests import Change
 from patchbay._target.store import history
 from patchbay._target.transaction import phases, write_lock
@@ -227,7 +227,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def write():
     phases.swap(phases.prepare(install, request).token)
 if {thread}:
-    signals.guard()
+    tasks.guard()
     worker = threading.Thread(target=write)
     worker.start()
     worker.join()

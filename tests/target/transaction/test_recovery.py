@@ -2,8 +2,7 @@ import shutil
 
 import pytest
 
-from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.hints import sentence
+from patchbay._target.core.errors import PatchbayError, sentence
 from patchbay._target.core.requests import Change
 from patchbay._target.store import history
 from patchbay._target.transaction import phases

@@ -17,22 +17,19 @@ from textual.binding import BindingType
 from textual.filter import LineFilter
 from textual.worker import Worker
 
-from patchbay._app import lazy
-from patchbay._app.input.actions import HELP_KEYS, Action, perform
-from patchbay._app.input.driver import Driver
-from patchbay._app.input.key_queue import Click, Keyboard, Press, presses_of
-from patchbay._app.jobs import Job, in_thread
-from patchbay._app.menu.main import menu
+from patchbay._app.background import audit_in_background, watch
+from patchbay._app.cluster import Cluster, next_view
+from patchbay._app.dialogs import consent, may_drop_staged, may_leave_trial, show_error
+from patchbay._app.input import HELP_KEYS, Action, Click, Driver, Keyboard, Press, perform, presses_of
+from patchbay._app.jobs import Job, TrialJob, in_thread
+from patchbay._app.pages import environments, help, restart
+from patchbay._app.pages.blame import show_file
 from patchbay._app.pages.page import Page
 from patchbay._app.pages.patches import PatchesPage
-from patchbay._app.poller import watch
-from patchbay._app.render.ascii_filter import AsciiOnly
-from patchbay._app.render.themes import NAMES, Look, fitting_look
+from patchbay._app.render.spans import error_lines
+from patchbay._app.render.themes import NAMES, AsciiOnly, ColourScheme, choose_theme, save_theme, saved_theme
+from patchbay._app.session import Session, Start
 from patchbay._app.shell import Answerable
-from patchbay._app.startup import Start
-from patchbay._app.state.cluster import Cluster
-from patchbay._app.state.saved_theme import save_theme, saved_theme
-from patchbay._app.state.session import Session
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._target.core.errors import PatchbayError
 
@@ -40,13 +37,14 @@ Result = TypeVar("Result")
 
 PROGRESS_AFTER_SECONDS = 0.3
 PROGRESS_EVERY_SECONDS = 0.1
+CLOCK_SECONDS = 0.25
 
 
 class PatchbayApp(App[None], inherit_bindings=False):
     TITLE = "patchbay"
     CSS_PATH = "styles.tcss"
     BINDINGS: ClassVar[list[BindingType]] = []
-    ENABLE_COMMAND_PALETTE = False  # Textual's runs outside the queue of keys; dialogs/palette.py is ours.
+    ENABLE_COMMAND_PALETTE = False  # Textual's runs outside the queue of keys; pages/help.py is ours.
     ALLOW_SELECT = False
     AUTO_FOCUS = None
 
@@ -60,15 +58,13 @@ class PatchbayApp(App[None], inherit_bindings=False):
         self.resources = resources
         self._start = start
         self._background: dict[str, Job] = {}
-        self._first_diff_is_drawn = False
+        self._first_diff_is_drawn = self._has_looked = False
         self._running_loop: asyncio.AbstractEventLoop | None = None
         self._ended_with: int | None = None
         self._own_filters = [] if unicode else [AsciiOnly()]
         self.animation_level = "none"
-        self._use_theme(fitting_look(self.console.color_system, saved=saved_theme()))
-        self.home = PatchesPage(
-            lambda text: lazy.blame.pasted(self, text), lambda entry: lazy.history.show(self, entry)
-        )
+        self._use_theme(choose_theme(self.console.color_system, saved=saved_theme()))
+        self.home = PatchesPage()
 
     def get_default_screen(self) -> PatchesPage:
         return self.home
@@ -90,10 +86,16 @@ class PatchbayApp(App[None], inherit_bindings=False):
     async def _open(self) -> None:
         await self.home.painted.wait()  # Keys that were typed ahead need the list to be there.
         if not self.session.view.nodes:
-            await self._attempt(lambda: lazy.environments.open_first(self, self._start))
+            await self._attempt(lambda: environments.open_first(self, self._start))
         self.home.opening = False
         self.home.show_detail()
+        await self._attempt(partial(restart.look_first, self))
+        self._has_looked = True
+        await self._attempt(self._go_to_suspect_file)
         await self._serve(self.home)
+
+    async def _go_to_suspect_file(self) -> None:
+        await show_file(self, self.session.crash)
 
     async def _after_first_diff(self) -> None:
         """Starts the background audit and the watch on the disk, once the first diff is drawn.
@@ -107,11 +109,18 @@ class PatchbayApp(App[None], inherit_bindings=False):
         self._audit_if_due()
         self._start_worker("watch", partial(watch, self))
 
-    def see(self, view: Cluster) -> None:
-        self.session.see(view)
+    def set_view(self, view: Cluster) -> None:
+        earlier = self.session.view
+        self.session.set_view(view)
+        is_newly_open = view.environments != earlier.environments
+        has_gone_down = view.is_down and (is_newly_open or not earlier.is_down)
+        if has_gone_down and self._has_looked and not self.session.trial:
+            restart.look_in_background(self, is_newly_open, self._go_to_suspect_file)
+        self.workers.cancel_group(self, "clock")
+        self._start_worker("clock", self._keep_time)
         for page in self.screen_stack:
             if isinstance(page, Page):
-                page.top_bar.refresh()
+                page.show_server()
                 page.follow_disk()
         if self.screen_stack and not self.job:
             self.page.offer_keys()
@@ -119,11 +128,9 @@ class PatchbayApp(App[None], inherit_bindings=False):
 
     def _audit_if_due(self) -> None:
         if self._first_diff_is_drawn and self.session.audit_is_due and not (self.job and self.job.writes):
-            from patchbay._app.auto_audit import audit_in_background
-
             audit_in_background(self)
 
-    def on_the_terminal(self, run: Callable[[], Result]) -> Result:
+    def run_in_terminal(self, run: Callable[[], Result]) -> Result:
         outcome: Future[Result] = Future()
         with nullcontext() if self.is_headless else self.suspend():
             try:
@@ -132,29 +139,16 @@ class PatchbayApp(App[None], inherit_bindings=False):
                 outcome.set_exception(error)
         return outcome.result()
 
-    def menu(self) -> list[Action]:
-        return menu(self)
-
     def global_actions(self) -> list[Action]:
         return [
-            Action(": ctrl+p", "Find any action by name", self._show_palette, "commands"),
+            Action(": ctrl+p", "Find any action by name", partial(help.choose, self), "commands"),
             Action("T", "Switch colours: dark, light, the terminal's own", self.next_theme, aliases="theme"),
             Action("q ctrl+c", "Quit", self.leave, "quit"),
-            Action(HELP_KEYS, "Help", self._show_help, "help"),
+            Action(HELP_KEYS, "Help", partial(help.show, self), "help"),
         ]
 
-    async def _show_palette(self) -> None:
-        from patchbay._app.dialogs.palette import choose
-
-        await choose(self)
-
-    async def _show_help(self) -> None:
-        from patchbay._app.pages.help import show
-
-        await show(self)
-
     def _use_theme(self, name: str) -> None:
-        self.look = Look(name, self.console.color_system)
+        self.look = ColourScheme(name, self.console.color_system)
         self.register_theme(self.look.theme)
         self.theme = name
 
@@ -168,7 +162,7 @@ class PatchbayApp(App[None], inherit_bindings=False):
                 f"Colours: {name}, until you quit. The choice cannot be saved: {error.strerror}.", "warning"
             )
             return
-        kept = fitting_look(self.console.color_system, saved=name) == name
+        kept = choose_theme(self.console.color_system, saved=name) == name
         self.say(
             f"Colours: {name}"
             + (", from now on." if kept else ". At the next start, your terminal's settings decide.")
@@ -204,9 +198,11 @@ class PatchbayApp(App[None], inherit_bindings=False):
         await self.push_screen(page)
         await self._serve(page)
         await self.pop_screen()
+        self.page.show_server()
         return page.answer
 
     async def _serve(self, page: Page[Any]) -> None:
+        page.show_server()
         await self._attempt(page.begin)
         while not page.finished:
             page.offer_keys()
@@ -215,7 +211,6 @@ class PatchbayApp(App[None], inherit_bindings=False):
                 if item.page is page:
                     await self._attempt(item.act)
             else:
-                page.say([])
                 await self._attempt(partial(page.press, item))
 
     async def _attempt(self, act: Callable[[], object]) -> None:
@@ -224,13 +219,11 @@ class PatchbayApp(App[None], inherit_bindings=False):
         except CancelledError as error:
             self.say(error.title, "warning")
         except PatchbayError as error:
-            from patchbay._app.dialogs.question import complain
-
-            await complain(self, error)
+            await show_error(self, error)
 
     async def work(self, label: str, task: Callable[[Dialogue], Result], writes: bool = False) -> Result:
         job = self.job = Job(label, writes)
-        self._keep_track_of(job)
+        self._track(job)
         if writes:
             self._stop_background_work()
         page, started = self.page, time.monotonic()
@@ -241,8 +234,6 @@ class PatchbayApp(App[None], inherit_bindings=False):
                     outcome.cancel()
                     raise CancelledError
                 if job.asked:
-                    from patchbay._app.dialogs.question import consent
-
                     self.job = None
                     page.say([])  # The last progress that was drawn is not where the work stands.
                     job.answer(await consent(self, *job.asked))
@@ -270,7 +261,7 @@ class PatchbayApp(App[None], inherit_bindings=False):
 
         async def run() -> None:
             outcome = in_thread(lambda: task(job), job.threads)
-            self._keep_track_of(job)
+            self._track(job)
             with suppress(PatchbayError):
                 result = await outcome
                 if not job.cancelled:
@@ -278,8 +269,43 @@ class PatchbayApp(App[None], inherit_bindings=False):
 
         self._start_worker("background", run)
 
-    def _keep_track_of(self, job: Job) -> None:
-        self.jobs = [*(each for each in self.jobs if each.running or each is self.job), job]
+    def try_restart(self, task: Callable[[Dialogue], Result], then: Callable[[Result], None]) -> None:
+        session, trial = self.session, TrialJob()
+        session.trial, session.verdict, session.crash = trial, [], None
+        outcome = in_thread(lambda: task(trial), trial.threads)
+        self._track(trial)
+
+        async def look() -> None:
+            earlier = session.view
+            with suppress(PatchbayError):
+                view = await in_thread(partial(next_view, session.scope, earlier))
+                if session.view.environments == earlier.environments:
+                    self.set_view(view)
+
+        async def follow() -> None:
+            stage = trial.stage
+            while not (await asyncio.wait([outcome], timeout=CLOCK_SECONDS))[0]:
+                if trial.stage != stage and trial.log:  # The header need not wait for the watch.
+                    stage = trial.stage
+                    await look()
+            await look()
+            session.trial = None
+            try:
+                then(outcome.result())
+            except PatchbayError as error:
+                session.verdict = error_lines(error)
+            self.set_view(session.view)
+
+        self._start_worker("trial", follow)
+        self.set_view(session.view)
+
+    async def _keep_time(self) -> None:
+        while self.session.trial or any(node.server == "starting" for node in self.session.view.nodes):
+            self.page.show_server()
+            await asyncio.sleep(CLOCK_SECONDS)
+
+    def _track(self, job: Job) -> None:
+        self.jobs = [*(other for other in self.jobs if other.running or other is self.job), job]
 
     def _stop_background_work(self) -> None:
         for job in self._background.values():
@@ -287,11 +313,10 @@ class PatchbayApp(App[None], inherit_bindings=False):
 
     async def leave(self) -> None:
         """Quits, after asking about anything staged. Keys are queued, so earlier writes have ended."""
-        if self.session.staged:
-            from patchbay._app.dialogs.question import may_drop_staged
-
-            if not await may_drop_staged(self, "Quit"):
-                return
+        if self.session.staged and not await may_drop_staged(self, "Quit"):
+            return
+        if self.session.trial and not await may_leave_trial(self):
+            return
         self.exit()
         await asyncio.Future()  # Keys typed after it must not act.
 

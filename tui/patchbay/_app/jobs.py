@@ -5,14 +5,14 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from queue import SimpleQueue
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._target.core.errors import from_os_error
-from patchbay._target.core.named_tuple import NamedTuple
 
 Result = TypeVar("Result")
 
@@ -92,9 +92,24 @@ class Job(Dialogue):
     def running(self) -> bool:
         return any(thread.is_alive() for thread in self.threads)
 
-    def wind_up(self) -> None:
+    def cancel_and_wait(self) -> None:
         """Cancels the job and waits: for a write to end, or briefly for other work to end its children."""
         self.cancel()
         for thread in self.threads:
             with contextlib.suppress(KeyboardInterrupt):
                 thread.join(None if self.writes else CLEAN_UP_SECONDS)
+
+
+class TrialJob(Job):
+    """A restart that is being tried. Keys go on meanwhile, and it outlasts the app's screen."""
+
+    def __init__(self) -> None:
+        super().__init__("Restarting", writes=True)
+        self.began = time.monotonic()
+        self.log: Sequence[str] = ()
+
+    def server_progress(self, stage: str, seconds: float, log: Sequence[str]) -> None:
+        self.stage, self.log = (stage, 0, None), log
+        if self.cancelled:
+            self.cancelled = False  # A further cancel is for the start of the old code.
+            raise CancelledError

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import os
 import signal
 import sys
@@ -11,44 +10,49 @@ import threading
 import time
 from contextlib import ExitStack
 from types import FrameType
-from typing import TYPE_CHECKING
 
-from patchbay._app.startup import read_first
-from patchbay._app.state.session import Session
+from patchbay._app.app import PatchbayApp
+from patchbay._app.jobs import TrialJob
+from patchbay._app.session import Session, read_first
 from patchbay._ops.environments import Scope
-from patchbay._target.system import signals
-
-if TYPE_CHECKING:
-    from patchbay._app.app import PatchbayApp
+from patchbay._target.core.errors import Hint
+from patchbay._target.system import tasks
 
 GRACE_SECONDS = 3
 SWITCH_SECONDS = 0.001
 
 
 def launch(scope: Scope, read_only: bool, demo: str | None, unicode: bool) -> int:
-    # Start-up makes only objects that last, so collecting among them is wasted time.
-    gc.disable()
     with ExitStack() as resources:
         session = Session(scope, read_only)
         start = read_first(session, demo, resources)
 
-        from patchbay._app.app import PatchbayApp
-
         app = PatchbayApp(session, start, resources, unicode)
-        gc.freeze()
-        gc.enable()
         sys.setswitchinterval(SWITCH_SECONDS)  # A busy worker must not hold up a paint.
         _end_on_signals(app)
         try:
             app.run()
         finally:
-            _wind_up(app)
+            if is_trying := session.trial is not None:
+                _say("Waiting for the restart's verdict. Ctrl-C takes the write back.")
+            _stop_jobs(app)
+        if is_trying:
+            _say(str(Hint("The trial has ended. See its verdict", "log")))
     return app.return_code or 0
 
 
-def _wind_up(app: PatchbayApp) -> None:
+def _say(text: str) -> None:
+    with contextlib.suppress(OSError):  # The terminal may be gone.
+        print(text, flush=True)
+
+
+def _stop_jobs(app: PatchbayApp) -> None:
+    """Cancels all work but a trial, which runs to its verdict unless Ctrl-C takes it back."""
     for job in app.jobs:
-        job.wind_up()
+        if not isinstance(job, TrialJob):
+            job.cancel_and_wait()
+        elif job.running:
+            job.threads[0].join()
 
 
 def _end_on_signals(app: PatchbayApp) -> None:
@@ -56,20 +60,21 @@ def _end_on_signals(app: PatchbayApp) -> None:
         for stream in (1, 2):
             if not os.isatty(stream):  # The terminal has hung up, and a write to it would fail.
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+        if number != signal.SIGHUP and app.session.trial:
+            app.session.trial.cancel()
         app.end_soon(128 + number)
-        threading.Thread(target=_insist, args=(app, 128 + number), daemon=True).start()
+        threading.Thread(target=_force_exit, args=(app, 128 + number), daemon=True).start()
 
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
-        if signal.getsignal(number) is not signal.SIG_IGN:
+        # Even under nohup, the app cannot go on without its terminal.
+        if number == signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, end)
-    signals.guard()
+    tasks.guard()
 
 
-def _insist(app: PatchbayApp, status: int) -> None:
-    """Forces the process to exit after a grace time, since Textual can hang on a terminal that takes no
-    output.
-    """
-    _wind_up(app)
+def _force_exit(app: PatchbayApp, status: int) -> None:
+    """Forces an exit after a grace time, since Textual can hang on a terminal that takes no output."""
+    _stop_jobs(app)
     time.sleep(GRACE_SECONDS)
     with contextlib.suppress(OSError):
         app.resources.close()

@@ -6,20 +6,23 @@ from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from typing import Generic, Protocol, TypeVar
 
-from patchbay._app.input.actions import Action
-from patchbay._app.input.key_queue import Keyboard
+from patchbay._app.cluster import Cluster
+from patchbay._app.input import Action, Keyboard
 from patchbay._app.jobs import Job
-from patchbay._app.render.themes import Look
-from patchbay._app.state.cluster import Cluster
-from patchbay._app.state.session import Session
+from patchbay._app.render.themes import ColourScheme
+from patchbay._app.session import Session
 from patchbay._ops.dialogue import Dialogue
 from patchbay._reports.lines import Line
 
 Result = TypeVar("Result")
 
+# Reasons that the actions of several features give.
+NO_PATCH = "No patch is selected."
+NONE_APPLIED = "No patch is applied."
+
 
 class Answerable(Generic[Result]):
-    """Something that is shown until it has its answer."""
+    """A page or dialog that stays open until it has a result."""
 
     finished = False
     answer: Result | None = None
@@ -31,10 +34,13 @@ class Answerable(Generic[Result]):
 class View(Protocol):
     """A page or a dialog, as seen from outside."""
 
+    offer: Action | None
+
     @property
     def columns(self) -> int: ...
 
-    def say(self, lines: list[Line]) -> None: ...
+    def say(self, lines: list[Line], offer: Action | None = None) -> None:
+        """Shows a message until the next key. If that is the `offer`'s key, it takes the offer."""
 
     def actions(self) -> list[Action]: ...
 
@@ -55,13 +61,14 @@ class PatchList(View, Protocol):
 
     def start_over(self) -> None: ...
 
-    async def ask_for_filter(self) -> None: ...
+    def menu(self) -> list[Action]:
+        """The actions of every feature."""
 
 
 class Shell(Protocol):
     session: Session
     keyboard: Keyboard
-    look: Look
+    look: ColourScheme
     resources: ExitStack  # closed when the app ends
     job: Job | None  # the work that keys are waiting for
 
@@ -72,15 +79,12 @@ class Shell(Protocol):
     @property
     def home(self) -> PatchList: ...
 
-    def menu(self) -> list[Action]:
-        """The actions of the patch list."""
-
     def global_actions(self) -> list[Action]:
         """The actions that every page has."""
 
     def say(self, text: str, role: str = "") -> None: ...
 
-    def see(self, view: Cluster) -> None:
+    def set_view(self, view: Cluster) -> None:
         """Shows a new reading of the environments, on every open page."""
 
     async def ask(self, page: Answerable[Result]) -> Result | None:
@@ -94,7 +98,10 @@ class Shell(Protocol):
     ) -> None:
         """Runs a task that only reads, while keys go on. It is dropped if it fails, or if a write begins."""
 
-    def on_the_terminal(self, run: Callable[[], Result]) -> Result:
+    def try_restart(self, task: Callable[[Dialogue], Result], then: Callable[[Result], None]) -> None:
+        """Runs a trial of the server, while keys go on. Its progress shows on every page."""
+
+    def run_in_terminal(self, run: Callable[[], Result]) -> Result:
         """Suspends the app while `run` lets another program, such as an editor, use the terminal."""
 
     def copy_to_clipboard(self, text: str) -> None: ...

@@ -1,183 +1,161 @@
-"""Changes a patch that is in a catalog: adds a form or rewrites one. No earlier text is deleted."""
+"""A patch's forms: the files that hold them, and which of them still make the same change.
+
+`forms/digests.json` records each form's edits as they were when the forms were saved together. Once one form
+is edited by hand, those that were left alone hold the older change, and are outdated. A form that was written
+by hand or by an earlier release has no digests, so only its lines and its files' times can show that.
+"""
 
 from __future__ import annotations
 
+import codecs
+import json
 import os
 import re
-import shutil
-import time
-from collections.abc import Callable
-from contextlib import suppress
-from itertools import chain, count
+from collections.abc import Sequence
 from typing import Any
 
-from patchbay._catalog.builtin import builtin_folder
-from patchbay._catalog.limits import MAX_FORMS, MAX_MANIFEST_BYTES
-from patchbay._catalog.manifest_writer import manifest_text
-from patchbay._catalog.patch import Definition, Patch
-from patchbay._catalog.reader import EARLIER, FORM_MANIFEST, FORMS, MANIFEST, form_folders, read_folder
-from patchbay._catalog.storage import cannot_write, save
+from patchbay._catalog.patch import MAX_MANIFEST_BYTES, Patch, manifest_text
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.system.durable_writes import create_file
-from patchbay._target.system.safe_reads import names_or_empty, read_regular
+from patchbay._target.core.install import digest
+from patchbay._target.system.files import read_regular
 
-MAX_EARLIER_READ = 3  # Looking for one on the disk costs a reading of the environment.
-
-
-def whole_folder(patch: Patch) -> dict[str, bytes]:
-    """The files of a folder that holds the patch with every form, as `storage.save` takes them."""
-    files = {name: content for form in patch.forms for name, content in form.definition.files.items()}
-    for form in patch.forms:
-        name = _manifest_name(form)
-        if patch.source and os.path.isdir(patch.source) and os.path.exists(f"{patch.source}/{name}"):
-            try:
-                files[name] = read_regular(f"{patch.source}/{name}", MAX_MANIFEST_BYTES)
-            except OSError as error:
-                raise PatchbayError(f"Cannot read {patch.source}/{name}: {error.strerror}.") from None
-        else:
-            files[name] = manifest_text(form.definition.manifest)
-    return files
+MANIFEST = "patch.toml"
+FORMS = "forms"
+FORM_MANIFEST = "form.toml"
+DIGESTS = f"{FORMS}/digests.json"
+_ONE_COPY_SECONDS = 0.1  # A clone or a copy writes the files of one patch within this time.
 
 
-def first_form(patch: Patch) -> Patch:
-    """The form that the patch's `patch.toml` defines."""
-    return next(form for form in patch.forms if not form.form_folder)
-
-
-def earlier_texts(patch: Patch) -> list[Patch]:
-    """The last few versions of the patch that were replaced, read from `.earlier`, the newest first."""
-    folder = os.path.join(patch.source or "", EARLIER)
-    kept = [os.path.join(folder, name) for name in names_or_empty(folder)]
-    texts = []
-    with suppress(OSError):
-        for each in sorted(kept, key=os.path.getmtime, reverse=True)[:MAX_EARLIER_READ]:
-            with suppress(PatchbayError):  # It may hold only a ported form.
-                texts.append(read_folder(patch.id, each))
-    return texts
-
-
-def is_built_in(patch: Patch) -> bool:
-    folder = os.path.dirname(patch.source or "")
-    return bool(folder) and os.path.realpath(folder) == os.path.realpath(builtin_folder())
-
-
-def new_form_folder(patch: Patch, version: str | None) -> str:
-    """Where the form for this version will be, inside the patch's folder."""
-    if len(patch.other_forms) >= MAX_FORMS:
-        way = f"Delete the folders in {patch.source}/{FORMS} that are for builds you no longer run."
-        raise PatchbayError(f"{patch.id} has {MAX_FORMS} forms, which is the limit.", next_step=way)
-    name = re.sub(r"[^\w.+-]", "_", version or "").lstrip(".+-")[:80] or "unknown"
-    return free_name(patch, f"{FORMS}/{name}")
-
-
-def free_name(patch: Patch, wanted: str) -> str:
-    """A name that nothing in the patch's folder has. Later ones get higher numbers."""
-    used = [name for form in patch.forms for name in (_manifest_name(form), *form.definition.files)]
-
-    def is_taken(name: str) -> bool:
-        on_disk = patch.source is not None and os.path.lexists(os.path.join(patch.source, name))
-        return on_disk or any(f"{each}/".startswith(f"{name}/") for each in used)
-
-    return _numbered(wanted, is_taken)
-
-
-def add_form(form: Patch, own_catalog: str) -> str:
-    """Saves a form that so far is only in memory, beside its `other_forms`. Returns the patch's folder."""
-    earlier = form.other_forms[0]._replace(other_forms=form.other_forms[1:])
-    folder = _writable_folder(earlier, own_catalog)
-    prefix = form.form_folder + "/"
-    files = {
-        name.removeprefix(prefix): content
-        for name, content in form.definition.files.items()
-        if name.startswith(prefix)
-    }
-    files[FORM_MANIFEST] = manifest_text(_own_keys(form, form.definition.manifest))
-    staging = os.path.join(folder, FORMS, f".{os.urandom(4).hex()}")
-    try:
-        for name, content in files.items():
-            create_file(os.path.join(staging, name), content)
-        os.rename(staging, os.path.join(folder, form.form_folder))
-    except OSError as error:
-        raise cannot_write(folder, error) from None
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
-    return folder
-
-
-def rewrite_form(form: Patch, definition: Definition, own_catalog: str) -> str:
-    """Gives one form a new text, whose new files must have free names. Returns the patch's folder."""
-    folder = _writable_folder(form, own_catalog)
-    earlier, manifest = whole_folder(form), _manifest_name(form)
-    fresh = {name: content for name, content in definition.files.items() if name not in earlier}
-    staged = f"{manifest}.{os.urandom(4).hex()}"
-    fresh[staged] = manifest_text(_own_keys(form, definition.manifest))
-    written = []
-    try:
-        kept = _earlier_folder(folder)
-        for name in (manifest, *form.definition.files):
-            create_file(os.path.join(kept, name), earlier[name])
-        for name, content in fresh.items():
-            create_file(os.path.join(folder, name), content)
-            written.append(name)
-        os.replace(os.path.join(folder, staged), os.path.join(folder, manifest))  # the moment of change
-    except OSError as error:
-        _delete(folder, written)
-        raise cannot_write(folder, error) from None
-    in_use = {*definition.files, *(name for other in form.other_forms for name in other.definition.files)}
-    _delete(folder, [name for name in form.definition.files if name not in in_use])
-    return folder
-
-
-def retire_forms(folder: str) -> None:
-    """Moves the ported forms of a patch that is being replaced into `.earlier`.
-
-    They make the old change, so they must not be used.
-    """
-    if names := form_folders(folder):
-        kept = _earlier_folder(folder)
-        for name in names:
-            os.renames(os.path.join(folder, name), os.path.join(kept, name))
-
-
-def _writable_folder(patch: Patch, own_catalog: str) -> str:
-    """Returns a folder for the patch that we may write to, making one if need be.
-
-    A bare diff moves into a folder of its id. A built-in or read-only patch is copied to `own_catalog`.
-    """
-    source = patch.source
-    if source and not is_built_in(patch):
-        if os.path.isdir(source) and os.access(source, os.W_OK):
-            return source
-        catalog = os.path.dirname(source)
-        if not os.path.isdir(source) and os.access(catalog, os.W_OK):
-            folder = save(catalog, patch.id, whole_folder(patch), beside_diff=True)
-            _delete(catalog, [os.path.basename(source)])  # The folder sorts first, and hides it anyway.
-            return folder
-    return save(own_catalog, patch.id, whole_folder(patch))
-
-
-def _manifest_name(form: Patch) -> str:
+def manifest_name(form: Patch) -> str:
     return f"{form.form_folder}/{FORM_MANIFEST}" if form.form_folder else MANIFEST
 
 
-def _own_keys(form: Patch, manifest: dict[str, Any]) -> dict[str, Any]:
+def first_form(patch: Patch) -> Patch:
+    """The form that the patch's `patch.toml` defines. It may be outdated."""
+    return next(form for form in patch.all_forms if not form.form_folder)
+
+
+def whole_folder(patch: Patch) -> dict[str, bytes]:
+    """The files of a folder that holds the patch with every form. Manifests on the disk are taken as is."""
+    forms = patch.all_forms
+    made = {manifest_name(form): manifest_text(form.definition.manifest) for form in forms}
+    if len(forms) > 1:
+        made[DIGESTS] = digests_text(forms, edited=patch.forms if patch.outdated_forms else ())
+    files = {name: content for form in forms for name, content in form.definition.files.items()}
+    for name, content in made.items():
+        path = f"{patch.source}/{name}"
+        try:
+            # A copy loses the files' times, so its digests must say which forms are outdated.
+            is_on_disk = (
+                patch.source and os.path.exists(path) and not (name == DIGESTS and patch.outdated_forms)
+            )
+            files[name] = read_regular(path, MAX_MANIFEST_BYTES) if is_on_disk else content
+        except OSError as error:
+            raise PatchbayError(f"Cannot read {path}: {error.strerror}.") from None
+    return files
+
+
+def form_digest(form: Patch) -> str:
+    """A digest of the form's edits and their files. A new title or probe leaves it the same."""
+    edits, files = form.definition.manifest["edit"], form.definition.files
+    sources = tuple(os.path.normpath(edit["from"]) + "/" for edit in edits if "from" in edit)
+    named = {name: digest(content) for name, content in files.items() if f"{name}/".startswith(sources)}
+    return digest(json.dumps([edits, named], sort_keys=True).encode())
+
+
+def own_keys(form: Patch, first: Patch) -> dict[str, Any]:
     """The keys to write in a form's own file: its edits, its base, and what differs from `patch.toml`."""
-    shared = first_form(form).definition.manifest if form.form_folder else {}
-    return {
-        key: value for key, value in manifest.items() if key in ("edit", "base") or shared.get(key) != value
+    manifest = form.definition.manifest
+    if not form.form_folder:
+        return manifest
+    shared = {key: value for key, value in first.definition.manifest.items() if key not in ("edit", "base")}
+    blanks = {key: type(value)() for key, value in shared.items()}  # or it would inherit a key that it lacks
+    return {key: value for key, value in {**blanks, **manifest}.items() if shared.get(key) != value}
+
+
+def digests_text(forms: Sequence[Patch], edited: Sequence[Patch] = ()) -> bytes:
+    """The content of `digests.json`. The `edited` forms will read as edited, and outdate the rest."""
+    digests = {name: value for form in forms for name, value in _digests(form).items()}
+    digests.update((manifest_name(form), "") for form in edited)
+    return json.dumps(digests, indent=2, sort_keys=True).encode() + b"\n"
+
+
+def joined(forms: Sequence[Patch], recorded: dict[str, str]) -> Patch:
+    """One patch of these forms, the first being that of `patch.toml`, with the outdated ones set apart."""
+    digests = {form.form_folder: _digests(form) for form in forms if manifest_name(form) in recorded}
+    edited = {
+        folder: {name for name, value in own.items() if recorded.get(name) != value}
+        for folder, own in digests.items()
     }
+    all_edited = {name for names in edited.values() for name in names}
+
+    def is_current(folder: str) -> bool:
+        # An edit to a file that several forms share does not bring any of them up to date with another edit.
+        shared = {name for other, own in digests.items() if other != folder for name in own}
+        return folder not in edited or edited[folder] == all_edited or bool(edited[folder] - shared)
+
+    behind = {
+        form.form_folder
+        for form in forms[1:]
+        if form.form_folder not in digests and _is_behind(form, forms[0])
+    }
+    current = [form for form in forms if is_current(form.form_folder) and form.form_folder not in behind]
+    current = current or [form for form in forms if edited.get(form.form_folder)]
+    folders = {form.form_folder for form in current}
+    outdated = tuple(form for form in forms if form.form_folder not in folders)
+    first, *others = (form._replace(outdated_forms=outdated) for form in current)
+    return first._replace(other_forms=tuple(others))
 
 
-def _earlier_folder(folder: str) -> str:
-    return _numbered(os.path.join(folder, EARLIER, time.strftime("%Y-%m-%d-%H%M%S")), os.path.lexists)
+def _is_behind(form: Patch, first: Patch) -> bool:
+    """Whether the first form's edits were saved after this form, and now add other lines than it does."""
+    edits, probe = first.definition.manifest["edit"], first.definition.manifest.get("probe")
+    theirs = [name for name in first.definition.files if name != probe and name not in form.definition.files]
+    if any("from" not in edit for edit in edits):
+        theirs.append(MANIFEST)
+    ours = [
+        manifest_name(form),
+        *(name for name in form.definition.files if name not in first.definition.files),
+    ]
+    is_older = _last_saved(first, theirs) > _last_saved(form, ours) + _ONE_COPY_SECONDS
+    return is_older and _added_lines(form) != _added_lines(first)
 
 
-def _numbered(wanted: str, is_taken: Callable[[str], bool]) -> str:
-    return next(name for name in chain([wanted], (f"{wanted}-{n}" for n in count(2))) if not is_taken(name))
+def _last_saved(form: Patch, names: Sequence[str]) -> float:
+    try:
+        return max((os.path.getmtime(f"{form.source}/{name}") for name in names), default=0)
+    except OSError as error:
+        raise PatchbayError(f"Cannot read {error.filename}: {error.strerror}.") from None
 
 
-def _delete(folder: str, names: list[str]) -> None:
-    for name in names:
-        with suppress(OSError):  # What stays is unused, and harmless.
-            os.remove(os.path.join(folder, name))
-            os.removedirs(os.path.dirname(os.path.join(folder, name)))
+def _added_lines(form: Patch) -> set[bytes]:
+    """What the form's diffs add and its other edits spell out, whatever the indent."""
+    lines = []
+    for edit in form.definition.manifest["edit"]:
+        content = form.definition.files.get(os.path.normpath(edit.get("from", "")), b"")
+        if edit["kind"] == "diff":
+            lines += re.findall(rb"(?m)^\+(?!\+\+ )(.*)", content)
+        else:
+            written = (
+                str(value) for key, value in edit.items() if key not in ("kind", "file", "from", "old")
+            )
+            lines += [*content.splitlines(), *"\n".join(written).encode().splitlines()]
+    return {line.strip() for line in lines} - {b""}
+
+
+def _digests(form: Patch) -> dict[str, str]:
+    """A digest of the form's edits, and one of each file or folder that they name."""
+    edits = form.definition.manifest["edit"]
+    digests = {manifest_name(form): digest(json.dumps(edits, sort_keys=True).encode())}
+    by_source: dict[str, dict[str, str]] = {
+        os.path.normpath(edit["from"]): {} for edit in edits if "from" in edit
+    }
+    for name, content in form.definition.files.items():
+        source = name
+        while source and source not in by_source:
+            source = os.path.dirname(source)
+        if source:  # A checkout on Windows is not an edit.
+            by_source[source][name] = digest(content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n"))
+    for source, files in by_source.items():
+        digests[source] = digest(json.dumps(files, sort_keys=True).encode())
+    return digests

@@ -2,19 +2,100 @@
 
 from __future__ import annotations
 
-import binascii
+import base64
 import json
+import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from patchbay._catalog.patch import Definition
+from patchbay._catalog.patch import Definition, Patch
+from patchbay._target.core import codec
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.named_tuple import NamedTuple
+from patchbay._target.core.text import public_text, withheld_url
 from patchbay._target.core.weave import Key, KeyRange
+
+_EXPORTED_MAIL = re.compile(
+    rb"(?ms)^Subject: (?P<label>\[PATCH[^]]*\] )(?P<title>(?:[^\n]|\n[ \t])*?)"
+    rb"(?P<headers>\r?\nX-Patchbay-Id: .*?\n\r?\n)(?P<body>.*?)(?=^From 0{40} |\Z)"
+)
+_ENCODED_TITLE = re.compile(r"^=\?utf-8\?(q\?Captured_from_|b\?Q2FwdHVyZWQgZnJv)")  # one that is not ASCII
+_PROSE = ("title", "about", "mod", "partly")
+
+
+def shareable_patch(patch: Patch) -> Patch:
+    """Return the patch with `shareable` applied to each form. Its edits still download from the full URL."""
+    cleaned = [shareable(form.definition) for form in patch.forms]
+    if cleaned == [form.definition for form in patch.forms]:
+        return patch
+    first, *others = (
+        form._replace(
+            definition=definition,
+            title=" ".join(definition.manifest.get("title", "").split()),
+            about=definition.manifest.get("about", "").strip(),
+            source=None,  # so that its manifest is written afresh, and not copied from the folder
+            other_forms=(),
+        )
+        for form, definition in zip(patch.forms, cleaned)
+    )
+    return first._replace(other_forms=tuple(others))
+
+
+def shareable(definition: Definition) -> Definition:
+    """Return the definition without captured command lines, and without any URL's login or query."""
+    cleaned = dict(without_command_line(definition.manifest))
+    if isinstance(cleaned.get("title"), str):  # Its owner may have rewritten `about` alone.
+        cleaned["title"] = _captured_title(cleaned["title"])
+    for key in _PROSE:
+        if isinstance(cleaned.get(key), str):
+            cleaned[key] = public_text(cleaned[key])
+    if "edit" in cleaned:
+        cleaned["edit"] = [
+            {**edit, "url": withheld_url(edit["url"])} if "url" in edit else edit for edit in cleaned["edit"]
+        ]
+    files = {name: shareable_mail(content) for name, content in definition.files.items()}
+    return definition._replace(manifest=cleaned, files=files)
+
+
+def without_command_line(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Return the manifest without the command line that earlier releases of `capture` put in its prose."""
+    title, about = manifest.get("title"), manifest.get("about")
+    captured = isinstance(about, str) and re.match(r"What this changed in vLLM (\S+): ", about)
+    if not captured:
+        return manifest
+    cleaned = {**manifest, "about": f"What a command changed in vLLM {captured[1]}."}
+    return {**cleaned, "title": _captured_title(title)} if isinstance(title, str) else cleaned
+
+
+def _captured_title(title: str) -> str:
+    return "Captured from a command" if title.startswith("Captured from ") else title
+
+
+def shareable_mail(content: bytes) -> bytes:
+    """Return a mailbox that an earlier release exported without its command lines. Other files stay whole."""
+    return _EXPORTED_MAIL.sub(_cleaned_mail, content) if b"\nX-Patchbay-Id: " in content else content
+
+
+def _cleaned_mail(mail: re.Match[bytes]) -> bytes:
+    is_encoded = b"Encoding: base64" in mail["headers"]
+    try:
+        body = base64.b64decode(mail["body"]) if is_encoded else mail["body"]
+    except ValueError:  # for the diff's parser to refuse
+        return mail[0]
+    message, *diff = re.split(rb"(?m)^(?=---\r?$)", body, maxsplit=1)
+    title = _ENCODED_TITLE.sub("Captured from ", mail["title"].decode("latin-1"))
+    prose = {"title": title, "about": message.decode(errors="replace")}
+    cleaned = without_command_line(prose)
+    if cleaned == prose or not diff:
+        return mail[0]
+    body = b"".join([cleaned["about"].encode(), b"\n", *diff])
+    head: bytes = b"Subject: " + mail["label"] + cleaned["title"].encode("latin-1") + mail["headers"]
+    return head + (base64.encodebytes(body) + b"\n" if is_encoded else body)
+
 
 FORMAT = 1
 
 
+@codec.stored("ground size order since added removed follows ranges rests_on", binary=codec.TEXT)
 class Placement(NamedTuple):
     """Exactly which lines of one file a patch added and removed, by their keys in the file's weave."""
 
@@ -35,21 +116,35 @@ class Record(NamedTuple):
     before: dict[str, str]  # each file's digest before the patch
     cleared: dict[str, str]  # for shipped code that --force displaced: the digest that a revert arrives at
     placements: Mapping[str, Placement] = {}  # by path; a patch that has none is found by searching
+    functions: Mapping[str, str] = {}  # of its hunks; see `Functions`
+
+
+@codec.stored("format id manifest files memos before cleared placements functions")
+class _StoredRecord(NamedTuple):
+    """A `Record` as the journal holds it, with the definition's fields at the top level."""
+
+    format: int
+    id: str
+    manifest: dict[str, Any]
+    files: dict[str, bytes]
+    memos: dict[str, str]
+    before: dict[str, str]
+    cleared: dict[str, str]
+    placements: Mapping[str, Placement] = {}
+    functions: Mapping[str, str] = {}
 
 
 def encode(record: Record) -> bytes:
-    files = record.definition.files
-    document = {
-        "format": FORMAT,
-        "id": record.definition.id,
-        "manifest": record.definition.manifest,
-        "files": {name: binascii.b2a_base64(data, newline=False).decode() for name, data in files.items()},
-        "memos": record.memos,
-        "before": record.before,
-        "cleared": record.cleared,
-        "placements": {path: _placement_json(each) for path, each in record.placements.items()},
-    }
-    return json.dumps(document).encode()
+    stored = _StoredRecord(
+        FORMAT,
+        *shareable(record.definition),
+        record.memos,
+        record.before,
+        record.cleared,
+        record.placements,
+        record.functions,
+    )
+    return json.dumps(codec.encode(stored)).encode()
 
 
 def decode(patch_id: str, data: bytes) -> Record:
@@ -57,55 +152,10 @@ def decode(patch_id: str, data: bytes) -> Record:
         document = json.loads(data)
         if document["format"] > FORMAT:
             raise PatchbayError(f"{patch_id} was applied by a newer Patchbay.", next_step="Upgrade Patchbay.")
-        files = {name: binascii.a2b_base64(text) for name, text in document["files"].items()}
-        tables = (
-            {key: str(text) for key, text in document[name].items()}
-            for name in ("memos", "before", "cleared")
-        )
-        memos, before, cleared = tables
-        placements = {path: _placement(each) for path, each in document.get("placements", {}).items()}
-        return Record(
-            Definition(patch_id, dict(document["manifest"]), files), memos, before, cleared, placements
-        )
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        stored = codec.decode(_StoredRecord, document)
+    except (ValueError, KeyError, TypeError, RecursionError):
         raise PatchbayError(f"The history's record of {patch_id} is damaged.") from None
-
-
-def _placement_json(placement: Placement) -> dict[str, Any]:
-    added, removed, follows = (
-        [(key, text.decode(errors="surrogateescape")) for key, text in lines]
-        for lines in (placement.added, placement.removed, placement.follows)
+    definition = Definition(patch_id, stored.manifest, stored.files)
+    return Record(
+        definition, stored.memos, stored.before, stored.cleared, stored.placements, stored.functions
     )
-    return {
-        "ground": placement.ground,
-        "size": placement.size,
-        "order": placement.order,
-        "since": placement.since,
-        "added": added,
-        "removed": removed,
-        "follows": follows,
-        "ranges": placement.ranges,
-        "rests_on": placement.rests_on,
-    }
-
-
-def _placement(fields: Any) -> Placement:
-    added, removed, follows = (
-        [(_key(key), text.encode(errors="surrogateescape")) for key, text in fields[name]]
-        for name in ("added", "removed", "follows")
-    )
-    return Placement(
-        str(fields["ground"]),
-        int(fields["size"]),
-        int(fields["order"]),
-        int(fields["since"]),
-        added,
-        removed,
-        follows,
-        [(_key(low), _key(high)) for low, high in fields["ranges"]],
-        list(map(str, fields["rests_on"])),
-    )
-
-
-def _key(numbers: Any) -> Key:
-    return tuple(map(int, numbers))

@@ -2,18 +2,92 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+import json
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from patchbay._catalog.attachments import FolderAttachments, StoredAttachments
-from patchbay._catalog.limits import MAX_EDITS, MAX_ID_LENGTH
-from patchbay._edits.edit import Edit
-from patchbay._edits.manifest_table import Table
+from patchbay._edits.edit import Edit, Functions, Table
 from patchbay._edits.registry import build_edits
 from patchbay._target.core.errors import UsageError
-from patchbay._target.core.named_tuple import NamedTuple
+from patchbay._target.core.install import is_bytecode, is_clutter
+from patchbay._target.core.versions import is_range
+from patchbay._target.system.files import read_regular, walk
 
 if TYPE_CHECKING:
-    from patchbay._edits.python.import_boundary import ImportBoundary
+    from patchbay._target.core.python_source import ImportBoundary
+
+# Limits on a catalog, far above real use. Past one, a patch is refused before it can cost much.
+
+MAX_PATCHES = 10_000  # in one catalog folder
+MAX_MANIFEST_BYTES = 4 * 1024 * 1024
+MAX_PATCH_BYTES = 64 * 1024 * 1024  # all the files of one patch
+MAX_PATCH_FILES = 10_000
+MAX_FORMS = 200  # of one patch
+MAX_EDITS = 10_000
+MAX_TREE_DEPTH = 32
+MAX_ID_LENGTH = 100
+
+
+# The files that a patch names: read from its folder, or from the copy that the journal keeps.
+
+
+class FolderAttachments:
+    """Reads a patch's files from its folder, within the size limits.
+
+    What it has read is kept in `used`, which with the manifest is the patch's whole definition.
+    """
+
+    def __init__(self, folder: str) -> None:
+        self.used: dict[str, bytes] = {}
+        self._folder = os.path.realpath(folder)
+        self._room = MAX_PATCH_BYTES
+
+    def file(self, name: str) -> bytes:
+        name = os.path.normpath(name)
+        if name not in self.used:
+            if len(self.used) >= MAX_PATCH_FILES:
+                raise OSError(f"a patch may have at most {MAX_PATCH_FILES} files")
+            self.used[name] = read_regular(self._inside(name), self._room)
+            self._room -= len(self.used[name])
+        return self.used[name]
+
+    def tree(self, name: str) -> dict[str, bytes]:
+        top, files = self._inside(name), {}
+        for entry in walk(top, skip=lambda entry: is_bytecode(entry.name) or is_clutter(entry.name)):
+            path = entry.path[len(top) + 1 :]
+            if path.count("/") > MAX_TREE_DEPTH:
+                raise OSError(f"folders are nested more than {MAX_TREE_DEPTH} deep")
+            if entry.is_dir() and entry.is_symlink():
+                raise OSError(f"{path} is a link to a folder; copy the folder in")
+            if not entry.is_dir():
+                files[path] = self.file(os.path.join(name, path))
+        return files
+
+    def _inside(self, name: str) -> str:
+        if "\0" in name:
+            raise OSError("not a file name")
+        path = os.path.realpath(os.path.join(self._folder, name))
+        if os.path.isabs(name) or os.path.commonpath([path, self._folder]) != self._folder:
+            raise OSError("outside the patch's own folder; copy it in")
+        return path
+
+
+class StoredAttachments:
+    def __init__(self, files: dict[str, bytes]) -> None:
+        self.used = files
+
+    def file(self, name: str) -> bytes:
+        try:
+            return self.used[os.path.normpath(name)]
+        except KeyError:
+            raise OSError("not in the stored definition") from None
+
+    def tree(self, name: str) -> dict[str, bytes]:
+        folder = os.path.normpath(name)
+        prefix = "" if folder == "." else folder + "/"
+        return {path[len(prefix) :]: data for path, data in self.used.items() if path.startswith(prefix)}
+
 
 _PUNCTUATION_AS_DIGITS = str.maketrans("._+-", "0000")
 ID_RULE = "letters, digits and . _ + -, starting with a letter, a digit or _"
@@ -54,6 +128,16 @@ class Patch(NamedTuple):
     base: str | None = None  # the vLLM version that this form was made for
     form_folder: str = ""  # "forms/0.32.0"; empty for the form in patch.toml
     other_forms: tuple[Patch, ...] = ()
+    outdated_forms: tuple[Patch, ...] = ()  # never used: another form was edited by hand, and these were not
+    functions: Mapping[str, str] = {}  # of its hunks, learnt from builds that it fitted
+
+    def knowing(self, functions: Functions) -> Patch:
+        """This patch, with the functions of more of its hunks known in every form."""
+        if not functions:
+            return self
+        known = {**self.functions, **functions}
+        others = tuple(form._replace(functions=known) for form in self.other_forms)
+        return self._replace(functions=known, other_forms=others)
 
     @property
     def forms(self) -> list[Patch]:
@@ -66,9 +150,20 @@ class Patch(NamedTuple):
         ]
 
     @property
+    def all_forms(self) -> list[Patch]:
+        """Every form in the patch's folder, outdated or not."""
+        return [self, *self.other_forms, *self.outdated_forms]
+
+    @property
     def caveats(self) -> tuple[str, ...]:
         """Warnings to show beside its state."""
-        return (f"Only partly adopted: {self.partly} when its script ran.",) if self.partly else ()
+        caveats = []
+        if self.partly:
+            caveats.append(f"Only partly adopted: {self.partly} when its script ran.")
+        if self.outdated_forms:
+            names = ", ".join(form.form_folder or "patch.toml" for form in self.outdated_forms)
+            caveats.append(f"One form was edited by hand, so the older edits in {names} are not used.")
+        return tuple(caveats)
 
 
 def is_id(text: str) -> bool:
@@ -126,13 +221,8 @@ def build(
 
 def _versions(table: Table) -> str | None:
     versions = table.optional_text("versions")
-    if versions is not None:
-        from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
-        try:
-            SpecifierSet(versions)
-        except InvalidSpecifier:
-            raise table.error("versions", 'must be a range such as ">=0.20,<0.30" or "==0.15.0"') from None
+    if versions is not None and not is_range(versions):
+        raise table.error("versions", 'must be a range such as ">=0.20,<0.30" or "==0.15.0"')
     return versions
 
 
@@ -143,10 +233,40 @@ def _condition(table: Table) -> Condition:
 
 
 def _check(table: Table) -> ImportBoundary:
-    from patchbay._edits.python import import_boundary
+    from patchbay._edits import registry
 
     if table.text("kind") != "import-boundary":
         raise table.error("kind", 'must be "import-boundary"')
-    check = import_boundary.build(table)
+    check = registry.build_import_boundary(table)
     table.refuse_unknown_keys()
     return check
+
+
+# Writes a manifest as TOML.
+
+
+def manifest_text(manifest: dict[str, Any]) -> bytes:
+    """The manifest as TOML. It may hold strings, booleans, lists of strings, and lists of tables of those."""
+    lists = {key: value for key, value in manifest.items() if is_table_list(value)}
+    sections = [_keys({key: value for key, value in manifest.items() if key not in lists})]
+    sections += [f"[[{key}]]\n{_keys(table)}" for key, tables in lists.items() for table in tables]
+    return "\n".join(filter(None, sections)).encode(errors="replace")
+
+
+def is_table_list(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
+
+
+def _keys(table: dict[str, Any]) -> str:
+    return "".join(f"{key} = {toml_value(value)}\n" for key, value in table.items())
+
+
+def toml_value(value: object) -> str:
+    if isinstance(value, str) and _suits_a_block(value):
+        return f"'''\n{value}'''"  # Code stays readable.
+    # JSON spells these as TOML does, except that TOML also forbids a bare DEL.
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def _suits_a_block(text: str) -> bool:
+    return "\n" in text and "''" not in text + "'" and text.replace("\n", "").isprintable()

@@ -5,19 +5,20 @@ from __future__ import annotations
 import json
 import sys
 from argparse import Namespace
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 from patchbay._cli.terminal import Terminal, emit
-from patchbay._ops.environments import Environment, Scope, require_writable
-from patchbay._ops.parallel import attempt_each
+from patchbay._ops.environments import Environment, Scope, attempt_each, require_writable
+from patchbay._pipeline.verdict import Finding, fails_gate
 from patchbay._reports.json_schema import SCHEMA, environment_json, error_json
 from patchbay._reports.lines import Paragraph, error_report
-from patchbay._reports.wording import describe_install
+from patchbay._reports.status import describe_install
+from patchbay._reports.verdict import failure_sentence, findings_json
 from patchbay._target.core.errors import PatchbayError
-
-if TYPE_CHECKING:
-    from patchbay._target.core.requests import Ledger
+from patchbay._target.core.requests import Ledger
+from patchbay._target.store import history
+from patchbay._target.system import tasks
 
 Result = TypeVar("Result")
 
@@ -53,9 +54,7 @@ class Invocation:
         return results
 
     def for_writing(self) -> list[Environment]:
-        from patchbay._target.system import signals
-
-        signals.guard()
+        tasks.guard()
         self.writes = True
         environments = self.scope.for_writing()
         if self.scope.read_only and not getattr(self.args, "dry_run", False):
@@ -75,10 +74,23 @@ class Invocation:
         """Adds an environment to the envelope, with the command's own keys."""
         if not self.args.json:
             return
-        from patchbay._target.store import history
-
-        ledger = ledger or environment.link.call(history.ledger, environment.install)
+        ledger = ledger or environment.call(history.ledger)
         self.envelope["environments"].append({**environment_json(environment, ledger), **keys})
+
+    def record(self, findings: Iterable[Finding]) -> None:
+        """Adds a verdict's findings to the envelope."""
+        self.envelope.setdefault("findings", []).extend(findings_json(dict.fromkeys(findings)))
+
+    def check(self, findings: Sequence[Finding], faults: Sequence[str] = ()) -> int:
+        """Ends a gate: names what fails it, and returns its exit status.
+
+        `faults` are an audit's, which are about files and not patches.
+        """
+        self.record(findings)
+        if not faults and not fails_gate(findings):
+            return 0
+        self.terminal.warn(failure_sentence(findings, faults))
+        return 1
 
     def end(self) -> None:
         self.terminal.clear_progress()

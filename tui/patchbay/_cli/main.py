@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import os
 import sys
+from importlib import import_module
 
-from patchbay._cli.arguments import Parsed, parse
+from patchbay._cli.arguments import Parsed, candidates, parse
 from patchbay._cli.invocation import Invocation, print_json
 from patchbay._cli.terminal import Terminal, emit, lost_output
 from patchbay._ops.environments import Scope
 from patchbay._reports.json_schema import SCHEMA, error_json
 from patchbay._reports.lines import error_report, prose
-from patchbay._target.core.errors import PatchbayError, UsageError, from_os_error
-from patchbay._target.core.hints import Hint
+from patchbay._target.core.errors import Hint, PatchbayError, UsageError, from_os_error
 
 INTERRUPTED_STATUS = 130
 
@@ -28,8 +28,6 @@ def run(argv: list[str] | None) -> int:
 
 def _run(argv: list[str]) -> int:
     if argv[:1] == ["__complete"]:
-        from patchbay._cli.completion import candidates
-
         print("\n".join(candidates(argv[1:])))
         return 0
     try:
@@ -48,11 +46,10 @@ def _call(parsed: Parsed) -> int:
     call = Invocation(parsed.args, parsed.trailing)
     try:
         if parsed.command is None:
-            from patchbay._cli.default_command import open_app
-
             status = open_app(call)
         else:
-            status = max(parsed.command.run(call), call.failure_status)
+            module = import_module(f"patchbay._cli.commands.{parsed.command.group}")
+            status = max(getattr(module, f"run_{parsed.command.name}")(call), call.failure_status)
     except (PatchbayError, OSError) as raised:
         error = raised if isinstance(raised, PatchbayError) else from_os_error(raised)
         call.terminal.complain(error_report(error))
@@ -70,3 +67,25 @@ def _call(parsed: Parsed) -> int:
         call.terminal.warn(f"The output could not be written: {lost_output.pop().strerror}.")
         return status if call.writes else max(status, 1)  # 1 would say that nothing changed.
     return status
+
+
+def open_app(call: Invocation) -> int:
+    demo = call.args.demo
+    if demo is not None and (call.scope.env or call.scope.on):
+        raise UsageError("--demo makes its own environment.", next_step="Leave out --env and --on.")
+    if call.args.json or not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
+        return _print_status(call, demo)
+    from patchbay._app.launch import launch
+
+    return launch(call.scope, read_only=call.args.read_only, demo=demo, unicode=call.terminal.unicode)
+
+
+def _print_status(call: Invocation, demo: str | None) -> int:
+    from patchbay._cli.commands.look import show_status
+
+    if demo is None:
+        return max(show_status(call), call.failure_status)
+    from patchbay._ops.demo.sample import demo_scope
+
+    with demo_scope(demo, call.scope.patches, call.terminal) as call.scope:
+        return show_status(call)

@@ -7,17 +7,15 @@ import os
 import sys
 import time
 from collections.abc import Iterator, Sequence
+from textwrap import wrap
 from typing import TextIO
 
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Scope
 from patchbay._planning.state.status import State
-from patchbay._reports.command_lines import pasteable
-from patchbay._reports.lines import ASCII_GLYPHS, GLYPHS, Line, Paragraph, Report, Span
-from patchbay._target.core.hints import Message, command_hint
+from patchbay._reports.lines import ASCII_GLYPHS, GLYPHS, Line, Paragraph, Report, Span, pasteable
+from patchbay._target.core.errors import Message, command_hint
 from patchbay._target.core.text import printable
-
-TableCell = str | Span
 
 _COLOURS = {
     "strong": "1",
@@ -58,8 +56,6 @@ def _folded(prose: str, command: str, room: int | None) -> list[str]:
     whole = f"{prose} {command}" if command else prose
     if room is None or len(whole) <= room:
         return [whole]
-    from textwrap import wrap
-
     lines = wrap(prose, room, break_long_words=False, break_on_hyphens=False) or [""]
     last = f"{lines[-1]} {command}".rstrip()
     return [*lines[:-1], last] if len(last) <= room or not command else [*lines, command]
@@ -91,15 +87,15 @@ class Terminal(Dialogue):
         self._progress_on_screen = False
         self._started = time.monotonic()
 
-    def say(self, *cells: TableCell) -> None:
+    def say(self, *cells: str | Span) -> None:
         if not self.quiet:
             self._line(sys.stdout, cells)
 
-    def warn(self, *cells: TableCell) -> None:
+    def warn(self, *cells: str | Span) -> None:
         self._line(sys.stderr, cells)
 
-    def paragraph(self, message: Message, indent: int = 2, style: str = "") -> None:
-        self.show([Paragraph(message, style, indent)])
+    def paragraph(self, message: Message, role: str = "", indent: int = 0) -> None:
+        self.show([Paragraph(message, role, indent)])
 
     def show(self, report: Report) -> None:
         """Prints a report on stdout. Paragraphs are wrapped on a terminal, and left whole for a pipe."""
@@ -123,17 +119,6 @@ class Terminal(Dialogue):
             else:
                 texts = [text for whole in str(message).splitlines() for text in _folded(whole, "", room)]
             yield from ([(" " * indent, ""), (text, role)] for text in texts)
-
-    def table(self, rows: list[list[TableCell]]) -> None:
-        lengths = [
-            [len(printable(cell if isinstance(cell, str) else cell[0])) for cell in row] for row in rows
-        ]
-        widths = [max(column) for column in zip(*lengths, strict=True)]
-        for row, row_lengths in zip(rows, lengths, strict=True):
-            padded = zip(row[:-1], row_lengths, widths, strict=False)
-            self.say(
-                *(span for cell, used, width in padded for span in (cell, " " * (width - used + 2))), row[-1]
-            )
 
     def joined(self, *facts: str) -> str:
         return (" · " if self.unicode else " | ").join(facts)
@@ -167,12 +152,21 @@ class Terminal(Dialogue):
         self._line(sys.stderr, ((question, "strong"), " [y/N] "), end="")
         return sys.stdin.readline().strip().lower() in ("y", "yes")
 
+    def choose(self, question: str, choices: list[str]) -> str | None:
+        if self._yes or not (sys.stdin and sys.stdin.isatty()):
+            return None
+        numbered = {str(number): choice for number, choice in enumerate(choices, 1)}
+        for number, choice in numbered.items():
+            self.warn(f"  {number}  ", choice)
+        self._line(sys.stderr, ((question, "strong"), f" [1-{len(choices)}] "), end="")
+        return numbered.get(sys.stdin.readline().strip())
+
     def clear_progress(self) -> None:
         if self._progress_on_screen:
             emit(sys.stderr, "\r\x1b[K", flush=True)
             self._progress_on_screen = False
 
-    def _line(self, stream: TextIO, spans: Sequence[TableCell], end: str = "\n") -> None:
+    def _line(self, stream: TextIO, spans: Sequence[str | Span], end: str = "\n") -> None:
         self.clear_progress()
         colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
         pieces = []

@@ -1,29 +1,28 @@
-"""What every writing command shares: --dry-run, the commit, and the report."""
+"""What every writing command shares: --dry-run, the commit, --restart, and the report."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 from patchbay._cli.invocation import Invocation
 from patchbay._ops.environments import Environment
-from patchbay._ops.serving import Serving
 from patchbay._ops.status import read
 from patchbay._ops.write.advice import tried_advice
-from patchbay._ops.write.commit import Done, Gate, dry_run_writes
+from patchbay._ops.write.commit import Done, Gate, carry_out, dry_run_writes
 from patchbay._ops.write.proposal import Payloads, Write, propose
-from patchbay._ops.write.retry import carry_out
-from patchbay._planning.change.intent import Intent
-from patchbay._planning.state.status import PatchStatus
-from patchbay._reports.cache_moves import moves_json
-from patchbay._reports.json_schema import messages_json
-from patchbay._reports.servers import serving_json
-from patchbay._reports.undo_redo import done_label, effect_of, way_back
-from patchbay._reports.writes import after_write_report
-from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.hints import Message
-from patchbay._target.core.text import count
+from patchbay._pipeline.verdict import fails_write
+from patchbay._planning.change.plan import Intent
+from patchbay._planning.comparison import of_changes
+from patchbay._reports.lines import Paragraph, prose
+from patchbay._reports.writes import (
+    changed_files,
+    dry_run_json,
+    dry_run_report,
+    write_json,
+    write_report,
+)
+from patchbay._target.core.errors import Hint, PatchbayError, UsageError, option_hint
 
 PlanForNodes = Callable[[list[Environment]], list[Write]]
 
@@ -36,86 +35,79 @@ def run_write(call: Invocation, intent: Intent, gate: Gate | None = None, action
 
 
 def write(call: Invocation, plan: PlanForNodes, gate: Gate | None = None) -> int:
+    restarts, status = wants_restart(call), 0
     environments = call.for_writing()
 
     def planned() -> list[Write]:
         with tried_advice(call.scope, environments):
-            return plan(environments)
+            writes = plan(environments)
+        if not call.args.dry_run:  # Said before the write, which may wait for a check or a restart.
+            call.terminal.show(
+                prose(dict.fromkeys(note for proposed in writes for note in _erasures(proposed)))
+            )
+        return writes
 
     if call.args.dry_run:
         writes = dry_run_writes(planned())
-        for each in writes:
-            _report_dry_run(call, each)
+        if restarts:
+            from patchbay._cli.restarting import check_restart
+
+            check_restart(call, environments)
+        for proposed in writes:
+            comparisons = of_changes(proposed.request.changes)
+            call.report(proposed.environment, **dry_run_json(proposed, comparisons))
+            call.heading(proposed.environment)
+            call.terminal.show(dry_run_report(proposed, comparisons))
+    elif restarts:
+        from patchbay._cli.restarting import run_trial
+
+        trial, status = run_trial(call, environments, planned, gate, report_done)
+        writes = [done.write for done in trial.written]
     else:
         keep_caches = getattr(call.args, "keep_caches", False)
         results = carry_out(environments, planned, call.terminal, gate, keep_caches)
         writes = [done.write for done in results]
         for done in results:
             report_done(call, done)
+            if done.entry and done.write.environment.link.container_state == "exited":
+                way = Hint("The container is still down. Start it and check its answer", "restart")
+                call.terminal.show(prose([way]))
     for environment in environments:
-        if all(each.environment != environment for each in writes):
+        if all(proposed.environment != environment for proposed in writes):
             call.heading(environment)
             call.terminal.say("Nothing to change: it took no part in that write.")
-    return 0
+    findings = [finding for proposed in writes for finding in proposed.findings]
+    call.record(findings)
+    return status or (1 if fails_write(findings) else 0)
 
 
-def report_done(call: Invocation, done: Done) -> None:
-    environment, request = done.write.environment, done.write.request
-    call.report(
-        environment,
-        transaction=_transaction_json(done.write, done.notes, done.entry.number if done.entry else None),
-        cache_moves=moves_json(done.caches),
-        **serving_json(Serving(done.servers, done.files_as_started)),
-    )
-    terminal = call.terminal
-    call.heading(environment)
-    for note in done.notes:
-        terminal.paragraph(note)
-    if done.entry is None:
-        terminal.say("Nothing to change.")
+def _erasures(write: Write) -> tuple[str, ...]:
+    return write.plan.erasures if write.plan else ()
+
+
+def wants_restart(call: Invocation) -> bool:
+    args = call.args
+    if "" in (args.test, args.restart_with):
+        raise UsageError("--test and --restart-with each need a command.", next_step="Give one, in quotes.")
+    if args.test and not (args.restart or args.restart_with):
+        raise UsageError("--test runs after a restart.", next_step=option_hint("Ask for one", "--restart"))
+    return bool(args.restart or args.restart_with)
+
+
+def report_done(call: Invocation, done: Done, stands: bool = True) -> None:
+    environment, request, terminal = done.write.environment, done.write.request, call.terminal
+    call.report(environment, **write_json(done))
+    if not stands:
+        call.heading(environment)
         return
-    for path, before, after in request.changes:
-        terminal.say(
-            "  ", "added    " if before is None else "removed  " if after is None else "modified ", path
-        )
-    terminal.say(
-        (f"{done_label(request)}: ", "good"), f"{effect_of(request, _statuses_after(call, done.write))}."
-    )
-    terminal.paragraph(way_back(request), 0)
-    terminal.show(after_write_report(done))
-
-
-def _statuses_after(call: Invocation, done: Write) -> list[PatchStatus]:
-    if done.request.steps is not None and done.request.patches and not call.args.json:
+    readings = []
+    if request.steps is not None and request.patches and not call.args.json:
         with suppress(PatchbayError):  # The write stands, even if its patches cannot be read now.
-            return read(done.environment, call.scope.catalog()).statuses(done.request.patches)
-    return []
-
-
-def _report_dry_run(call: Invocation, each: Write) -> None:
-    from patchbay._cli.diff_report import comparisons_json, print_comparisons
-    from patchbay._planning.comparison import of_changes
-
-    comparisons = of_changes(each.request.changes)
-    transaction = {**_transaction_json(each, each.notes, None), "dry_run": True}
-    call.report(each.environment, transaction=transaction, diffs=comparisons_json(comparisons))
-    call.heading(each.environment)
-    print_comparisons(call.terminal, comparisons)
-    for note in each.notes:
-        call.terminal.paragraph(note)
-    files = count(len(comparisons), "file")
-    would = f"Would {each.request.summary}: {files}. This was a dry run, so nothing was written."
-    call.terminal.say("Nothing to change." if each.is_empty else would)
-
-
-def _transaction_json(each: Write, notes: tuple[Message, ...], number: int | None) -> dict[str, Any]:
-    return {
-        "number": number,
-        "action": each.request.action,
-        "changed": not each.is_empty,
-        "dry_run": False,
-        "summary": each.request.summary,
-        "patches": list(each.request.patches),
-        "files": [change.path for change in each.request.changes],
-        "notes": messages_json(notes),
-    }
+            readings.append(read(environment, call.scope.catalog()))
+    unsaid = tuple(note for note in done.notes if note not in _erasures(done.write))
+    outcome, way_back, rest = write_report([done._replace(notes=unsaid)], readings, names={})
+    call.heading(environment)
+    if way_back:
+        terminal.show([*changed_files(request), [(outcome, "good")], Paragraph(way_back), *rest])
+    else:
+        terminal.show([*rest, Paragraph("Nothing to change.")])

@@ -5,11 +5,13 @@ All the sections of a commit start from the same tree, so renames and copies may
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from itertools import groupby, pairwise
+from collections.abc import Iterable, Iterator, Mapping
+from graphlib import CycleError, TopologicalSorter
+from itertools import groupby
+from types import MappingProxyType
+from typing import NamedTuple, Union
 
 from patchbay._diffs.file_diff import FileDiff
-from patchbay._target.core.named_tuple import NamedTuple
 
 PASSING = ".moving"  # ends the name that a file has in passing, while two files exchange names
 
@@ -21,9 +23,17 @@ class Section(NamedTuple):
 
 
 def one_after_another(sections: list[Section]) -> list[FileDiff]:
+    sections = list(map(_with_blobs_in_hunks, sections))
     if not any(_is_move(section.file) for section in sections):
         return [section.file for section in sections]
     return [file for commit in _commits(sections) for file in _ordered(commit)]
+
+
+def _with_blobs_in_hunks(section: Section) -> Section:
+    """Gives each hunk both ids, since a diff may be read in reverse."""
+    blobs = section.blobs and tuple(map(bytes.decode, section.blobs))
+    hunks = tuple(hunk._replace(blobs=blobs) for hunk in section.file.hunks)
+    return section._replace(file=section.file._replace(hunks=hunks))
 
 
 def is_newest_first(sections: list[Section], dates: list[float]) -> bool | None:
@@ -31,23 +41,25 @@ def is_newest_first(sections: list[Section], dates: list[float]) -> bool | None:
 
     None if the order matters, and nothing shows it.
     """
-    turned = sorted(sections, key=lambda each: -each.commit)
-    for witness in (_is_possible, _has_following_blobs):
-        if (forward := witness(sections)) != witness(turned):
+    backwards = sorted(sections, key=lambda section: -section.commit)
+    for check in (_is_possible, _blobs_chain):
+        if (forward := check(sections)) != check(backwards):
             return not forward
     if len(set(dates)) > 1 and dates in (sorted(dates), sorted(dates, reverse=True)):
         return dates[0] > dates[-1]
-    for own in _by_path(lasting(sections)).values():
-        if len({each.commit for each in own}) > 1 and not all(_is_plain_edit(each.file) for each in own):
+    for own in _by_path(net_changes(sections)).values():
+        if len({section.commit for section in own}) > 1 and not all(
+            _is_plain_edit(section.file) for section in own
+        ):
             return None
     return False
 
 
 def _is_possible(sections: list[Section]) -> bool:
-    """Whether no commit needs a file that is gone by then, or takes a name that is in use."""
+    """Whether the commits can apply in this order: none needs a deleted file, or takes a name in use."""
     exists: dict[str, bool] = {}
-    for _, commit in groupby(sections, key=lambda each: each.commit):
-        files = [each.file for each in commit if each.file.how != "mentioned"]
+    for _, commit in groupby(sections, key=lambda section: section.commit):
+        files = [section.file for section in commit if section.file.how != "mentioned"]
         read, gone, made = (
             set(filter(None, map(side, files))) for side in (lambda file: _path(file.old), _consumed, _made)
         )
@@ -57,10 +69,10 @@ def _is_possible(sections: list[Section]) -> bool:
     return True
 
 
-def _has_following_blobs(sections: list[Section]) -> bool:
-    """Whether each section starts from the content that the last one of its file led to."""
+def _blobs_chain(sections: list[Section]) -> bool:
+    """Whether each section's old blob id is the new blob id of the previous section for that file."""
     content: dict[str | None, bytes] = {}
-    for _, commit in groupby(sections, key=lambda each: each.commit):
+    for _, commit in groupby(sections, key=lambda section: section.commit):
         made = {}
         for file, _, blobs in commit:
             known = content.get(_path(file.old))
@@ -84,16 +96,16 @@ def _by_path(sections: list[Section]) -> dict[str | None, list[Section]]:
     return by_path
 
 
-def lasting(sections: list[Section]) -> list[Section]:
+def net_changes(sections: list[Section]) -> list[Section]:
     """Drops the sections of files whose changes cancel out, but keeps any change of execute bit.
 
-    Nothing could show such a change to be applied.
+    The files could never show whether such a change was applied.
     """
     if len(sections) < 2:
         return sections
-    sections = _less_round_trips(sections)
+    sections = _without_undone_renames(sections)
     idle = {path: own for path, own in _by_path(sections).items() if len(own) > 1 and _cancel_out(own)}
-    kept = [each for each in sections if _path(each.file.new or each.file.old) not in idle]
+    kept = [section for section in sections if _path(section.file.new or section.file.old) not in idle]
     for own in idle.values():
         first, last = own[0].file, own[-1].file
         bits = [
@@ -105,25 +117,25 @@ def lasting(sections: list[Section]) -> list[Section]:
     return kept
 
 
-def _less_round_trips(sections: list[Section]) -> list[Section]:
+def _without_undone_renames(sections: list[Section]) -> list[Section]:
     """Drops renames that cancel out.
 
-    A file that is renamed back is edited where it is. One that is made, moved and removed is left out.
+    A file that is renamed back is edited in place. One that is created, moved and deleted is left out.
     """
-    if not any(_is_move(each.file) for each in sections):
+    if not any(_is_move(section.file) for section in sections):
         return sections
     users: dict[str | None, set[int]] = {}
-    for index, each in enumerate(sections):
-        for name in filter(None, (each.file.old, each.file.new)):
+    for index, section in enumerate(sections):
+        for name in filter(None, (section.file.old, section.file.new)):
             users.setdefault(_path(name), set()).add(index)
     kept = dict(enumerate(sections))
-    for life in _lives(sections):
+    for life in _file_histories(sections):
         files = [sections[index].file for index in life]
         start, end = _consumed(files[0]), _made(files[-1])
         names = set(filter(None, map(_made, files)))
         if start != end or not any(map(_is_move, files)) or any(users[name] - set(life) for name in names):
             continue
-        for index, file in zip(life, files, strict=True):
+        for index, file in zip(life, files):
             if start and (file.hunks or file.executable != file.was_executable):
                 how = "" if _is_move(file) else file.how
                 kept[index] = kept[index]._replace(
@@ -134,18 +146,18 @@ def _less_round_trips(sections: list[Section]) -> list[Section]:
     return list(kept.values())
 
 
-def _lives(sections: list[Section]) -> list[list[int]]:
-    """For each file, the positions of the sections that it passes through, under any name."""
+def _file_histories(sections: list[Section]) -> list[list[int]]:
+    """For each file, the indexes of the sections that touch it, following renames."""
     lives: list[list[int]] = []
     named: dict[str | None, list[int]] = {}
-    for index, each in enumerate(sections):
-        life = named.pop(_consumed(each.file), [])
-        if life and _is_move(each.file) and _is_exchange(sections[life[-1]], each):
+    for index, section in enumerate(sections):
+        life = named.pop(_consumed(section.file), [])
+        if life and _is_move(section.file) and _is_exchange(sections[life[-1]], section):
             life = []
         if not life:
             lives.append(life)
         life.append(index)
-        if name := _made(each.file):
+        if name := _made(section.file):
             named[name] = life
     return lives
 
@@ -160,18 +172,20 @@ def _is_exchange(first: Section, second: Section) -> bool:
 
 def _cancel_out(own: list[Section]) -> bool:
     """Whether the file has the same lines after these sections as before them."""
-    if any(each.file.how for each in own):
+    if any(section.file.how for section in own):
         return False
     if own[0].file.old is None or own[-1].file.new is None:
         return own[0].file.old is None and own[-1].file.new is None
-    own = [each for each in own if each.file.hunks or None in (each.file.old, each.file.new)]
+    own = [section for section in own if section.file.hunks or None in (section.file.old, section.file.new)]
     if not own:
         return True
     first, last = own[0], own[-1]
     has_same_lines = first.blobs and last.blobs and _is_same_blob(first.blobs[0], last.blobs[1])
-    is_chain = all(a.blobs and b.blobs and _is_same_blob(a.blobs[1], b.blobs[0]) for a, b in pairwise(own))
+    is_chain = all(
+        a.blobs and b.blobs and _is_same_blob(a.blobs[1], b.blobs[0]) for a, b in zip(own, own[1:])
+    )
     # Ids may be made up, so the hunks must agree.
-    hunks = [hunk for each in own for hunk in each.file.hunks]
+    hunks = [hunk for section in own for hunk in section.file.hunks]
     gone = sorted(line for hunk in hunks for line in hunk.old.splitlines())
     come = sorted(line for hunk in hunks for line in hunk.new.splitlines())
     return bool(has_same_lines) and is_chain and gone == come
@@ -190,7 +204,7 @@ def _path(name: str | None) -> str | None:
 
 
 def _consumed(file: FileDiff) -> str | None:
-    """The file of the old tree that this section changes or takes away."""
+    """The path in the old tree that this section modifies, moves or deletes."""
     return _path(file.old) if file.how in ("", "rename") else None
 
 
@@ -227,26 +241,22 @@ def _commits(sections: list[Section]) -> Iterator[list[FileDiff]]:
 
 
 def _ordered(files: list[FileDiff]) -> list[FileDiff]:
-    from graphlib import CycleError
-
     try:
-        return _sorted(files)
+        return _in_apply_order(files)
     except CycleError:
         taken = set(map(_consumed, files))
         waiting = [file for file in files if _is_move(file) and _made(file) in taken]
         aside = [file._replace(new=f"{file.new}{PASSING}") for file in waiting]
         onward = [FileDiff(f"{file.new}{PASSING}", file.new, (), "rename") for file in waiting]
         others = [file for file in files if not (_is_move(file) and _made(file) in taken)]
-        return [*_sorted([*aside, *others]), *onward]
+        return [*_in_apply_order([*aside, *others]), *onward]
 
 
-def _sorted(files: list[FileDiff]) -> list[FileDiff]:
+def _in_apply_order(files: list[FileDiff]) -> list[FileDiff]:
     """Orders one commit's sections so that each finds the files that it needs.
 
     A file is copied before it changes, and a name is given up before another file takes it.
     """
-    from graphlib import TopologicalSorter
-
     consumers = {path: index for index, file in enumerate(files) if (path := _consumed(file))}
     order: TopologicalSorter[int] = TopologicalSorter(dict.fromkeys(range(len(files)), ()))
     for index, file in enumerate(files):
@@ -255,3 +265,39 @@ def _sorted(files: list[FileDiff]) -> list[FileDiff]:
         if (earlier := consumers.get(_made(file) or "", index)) != index:
             order.add(index, earlier)
     return [files[index] for index in order.static_order()]
+
+
+# Works out a diff's net effect on execute bits.
+
+# By path: whether the file is a program, or the path of the file whose bit it takes over.
+BitTable = Mapping[str, Union[bool, str]]
+
+
+class BitChanges(NamedTuple):
+    on: BitTable = MappingProxyType({})  # when the diff is applied
+    off: BitTable = MappingProxyType({})  # when it is taken off
+
+
+def bit_changes(files: list[FileDiff]) -> BitChanges:
+    """Returns the execute bits to set on apply, and on revert. `files` have logical paths."""
+    if all(file.old == file.new and file.executable == file.was_executable for file in files):
+        return BitChanges()
+    return BitChanges(_net(files), _net(file.reversed() for file in reversed(files)))
+
+
+def _net(files: Iterable[FileDiff]) -> BitTable:
+    bits: dict[str, bool | str] = {}
+    there_before: dict[str, bool] = {}
+    for file in files:
+        if file.old:
+            there_before.setdefault(file.old, True)
+        inherited = bits.get(file.old, file.old) if file.old else None
+        if file.old and file.how != "copy":
+            bits.pop(file.old, None)
+        if file.new and file.how != "uncopy":
+            there_before.setdefault(file.new, False)
+            bit = inherited if file.executable in (None, file.was_executable) else file.executable
+            if bit is not None and bit != file.new:
+                bits[file.new] = bit
+    # A new file is no program unless the diff says so.
+    return {path: bit for path, bit in bits.items() if bit or there_before[path]}

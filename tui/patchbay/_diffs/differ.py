@@ -1,13 +1,13 @@
-"""The difference between two files: as rows to show, and as a diff to save."""
+"""Diffs two files, either as rows to display or as a unified diff to save."""
 
 from __future__ import annotations
 
-from patchbay._target.core.hunks import lines_of
+from typing import NamedTuple
+
+from patchbay._target.core.hunks import function_at, lines_of
 from patchbay._target.core.line_diff import Region as Region
 from patchbay._target.core.line_diff import edited_regions as edited_regions
-from patchbay._target.core.line_diff import exact_hunks as exact_hunks
-from patchbay._target.core.line_diff import hunk_groups, marked_lines, span_of, widened
-from patchbay._target.core.named_tuple import NamedTuple
+from patchbay._target.core.line_diff import hunk_groups, hunk_of, marked_lines, span_of, widened
 from patchbay._target.core.text import printable
 
 
@@ -65,7 +65,7 @@ def unified(
 ) -> bytes:
     """Writes the diff of one file, in git's format.
 
-    With `exact`, a hunk gets more context until it fits in only one place.
+    With `exact`, a hunk gets more context until it fits in only one place, and its function is named.
     """
     was, now = ("100755" if bit else "100644" for bit in executable)
     if before == after and (was == now or before is None):
@@ -86,7 +86,12 @@ def unified(
     groups = hunk_groups(old, new, context)
     pieces = [head.encode()]
     for group in widened(groups, old, new) if exact else groups:
-        pieces.append(_header(span_of(group, old), 1).encode() + b"\n")
+        header = _header(span_of(group, old), 1)
+        if exact and path.endswith(".py"):
+            hunk = hunk_of(group, old, new)
+            function = function_at(old, hunk, hunk.line or 1)
+            header += f" (in {function})" if function else ""
+        pieces.append(header.encode() + b"\n")
         for mark, i, j in marked_lines(group, old):
             line = new[j] if mark == b"+" else old[i]
             pieces += [mark, line, b"" if line.endswith(b"\n") else b"\n\\ No newline at end of file\n"]

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
+from typing import NamedTuple
 
 from patchbay._target.core.hunks import Hunk
-from patchbay._target.core.named_tuple import NamedTuple
 
 _HEADER = re.compile(rb"@@+ *-(\d{1,9})(?:,(\d{1,9}))? +\+(\d{1,9})(?:,(\d{1,9}))? *@@")
 _CONTEXT_RANGE = rb"(?:\*\*\*|---) (\d{1,9})(?:,\d{1,9})? (?:\*\*\*\*|----)"
@@ -13,6 +13,7 @@ _CONTEXT_MARKS = (b" ", b"\t", b"")
 _BLANK = (b"", b"\r")
 _SEPARATORS = (b"-- ", b"--", b"---")  # before git's version, or a commit's summary
 _OPPOSITE = str.maketrans("+-", "-+")
+MAX_HEADING = 1000
 MAX_CHOPPED = 3  # blank context lines that an editor may have trimmed from a hunk's end
 
 
@@ -45,20 +46,29 @@ def read_unified(lines: list[bytes], at: int, reverse: bool) -> Body:
     header = _HEADER.match(lines[at])
     counts = (int(header[2] or 1), int(header[4] or 1)) if header else None
     end, counted_end = _extent(lines, at, counts)
-    trusted = counted_end is not None and not _goes_on(lines, counted_end, end)
+    trusted = counted_end is not None and not _changes_follow(lines, counted_end, end)
     body = lines[at + 1 : counted_end] if trusted else _trimmed(lines[at + 1 : end])
     if not trusted and _is_word_diff(lines, at):
         raise MalformedError(at, "this hunk marks words and not lines; save the diff without --word-diff")
-    hunk, lead, trail = _forms(body, at)
+    hunk, lead, trail = _build_hunk(body, at)
     if header and counts:
         start, count = (int(header[3]), counts[1]) if reverse else (int(header[1]), counts[0])
-        chopped = 0 if trusted else _chopped(lines, at, end, body, counts, lead > 0 and trail == 0)
+        chopped = 0 if trusted else _lost_context(lines, at, end, body, counts, lead > 0 and trail == 0)
         hunk = hunk._replace(line=max(1, start + (count == 0)))
         if chopped is not None:
             hunk = _anchored(hunk, lead, trail + chopped)
+    hunk = _with_heading(hunk, lines[at][2:].partition(b"@@")[2])
     if reverse:
         hunk = hunk._replace(old=hunk.new, new=hunk.old, marks=hunk.marks.translate(_OPPOSITE))
     return Body(hunk, at + 1 + len(body), header is not None and not trusted)
+
+
+def _with_heading(hunk: Hunk, text: bytes) -> Hunk:
+    """Adds what follows a hunk's line numbers: git's heading, or the function as Patchbay writes it."""
+    heading = text[:MAX_HEADING].decode(errors="replace").strip()
+    if exact := re.fullmatch(r"\(in ([\w.]+)\)", heading):
+        return hunk._replace(function=exact[1])
+    return hunk._replace(heading=heading)
 
 
 def _extent(lines: list[bytes], at: int, counts: tuple[int, int] | None) -> tuple[int, int | None]:
@@ -86,7 +96,7 @@ def _extent(lines: list[bytes], at: int, counts: tuple[int, int] | None) -> tupl
 
 
 def read_context(lines: list[bytes], at: int, reverse: bool) -> Body:
-    """A hunk of `diff -c`, where `lines[at]` is its row of stars."""
+    """Reads a hunk of `diff -c`, where `lines[at]` is its row of stars."""
     starts, sides, end = [], [], at + 1
     for marks in ((b"  ", b"- ", b"! "), (b"  ", b"+ ", b"! ")):
         header = re.match(_CONTEXT_RANGE, lines[end]) if end < len(lines) else None
@@ -112,7 +122,7 @@ def read_context(lines: list[bytes], at: int, reverse: bool) -> Body:
             leads.append(changed[0])
             trails.append(sum(line[:1] == b" " for line in side[changed[-1] :]))
     old, new = forms[::-1] if reverse else forms
-    hunk = Hunk(old, new, max(1, starts[reverse] + (not old)))
+    hunk = _with_heading(Hunk(old, new, max(1, starts[reverse] + (not old))), lines[at].lstrip(b"*"))
     return Body(_anchored(hunk, min(leads, default=0), min(trails, default=0)), end, False)
 
 
@@ -143,8 +153,8 @@ def _anchored(hunk: Hunk, lead: int, trail: int) -> Hunk:
     return hunk._replace(at_start=lead < trail and hunk.line == 1, at_end=trail < lead)
 
 
-def _goes_on(lines: list[bytes], counted_end: int, end: int) -> bool:
-    """Whether changes follow the lines that the header counts. Dropping them would apply half a hunk."""
+def _changes_follow(lines: list[bytes], counted_end: int, end: int) -> bool:
+    """Whether more +/- lines follow those that the header counts. Ignoring them would apply half a hunk."""
     if counted_end == end or lines[counted_end] in _SEPARATORS:
         return False
     if [line[:4] for line in lines[counted_end : counted_end + 2]] == [b"--- ", b"+++ "]:
@@ -162,10 +172,10 @@ def _trimmed(body: list[bytes]) -> list[bytes]:
     return body[:end]
 
 
-def _chopped(
+def _lost_context(
     lines: list[bytes], at: int, end: int, body: list[bytes], counts: tuple[int, int], ends_in_a_change: bool
 ) -> int | None:
-    """How many context lines the hunk has lost from its end; None if its counts are simply wrong."""
+    """Counts the context lines missing from the hunk's end. None if its counts are simply wrong."""
     old_short = counts[0] - sum(line[:1] not in (b"+", b"\\") for line in body)
     new_short = counts[1] - sum(line[:1] not in (b"-", b"\\") for line in body)
     if 0 < old_short == new_short <= MAX_CHOPPED:
@@ -178,13 +188,13 @@ def _chopped(
 
 
 def _is_stray(lines: list[bytes], index: int) -> bool:
-    """Whether this line looks wrapped or has lost its mark, with more of the hunk after it."""
+    """Whether this line, in the middle of a hunk, looks wrapped or has lost its +, - or space."""
     if lines[index].startswith((b"@@", b"diff ", b"--- ", b"From ", b"Index: ")):
         return False
     return lines[index + 1][:1] in (b" ", b"+", b"-") and not starts_file(lines, index + 1)
 
 
-def _forms(body: list[bytes], at: int) -> tuple[Hunk, int, int]:
+def _build_hunk(body: list[bytes], at: int) -> tuple[Hunk, int, int]:
     """Builds a hunk from its lines. Also returns how many lines of context come first and last."""
     old: list[bytes] = []
     new: list[bytes] = []

@@ -1,4 +1,4 @@
-"""For a hunk that fits nowhere: the nearest place, how it differs, and whether it can be put right."""
+"""Hunks that do not fit as written: the nearest place, how it differs, and whether they can be put right."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Collection
 from functools import lru_cache
 from itertools import zip_longest
+from typing import NamedTuple
 
 from patchbay._diffs.differ import edited_regions, printable_line
-from patchbay._target.core.hunks import Hunk, Match, context_of, fits_of, lines_of
-from patchbay._target.core.named_tuple import NamedTuple
+from patchbay._target.core.hunks import Hunk, Match, context_of, fits_of, function_at, lines_of, marks_of
 from patchbay._target.core.text import count
 
 MAX_REPEATS = 50  # a line that is in the file more often than this says nothing about where a hunk belongs
@@ -29,10 +29,18 @@ class Misfit(NamedTuple):
 def explain(match: Match, index: int) -> Misfit:
     hunk, fits = match.hunks[index], match.fits[index]
     if fits:
-        places = ", ".join(str(match.line_at(fit.start)) for fit in fits[:5]) + ", ..." * (len(fits) > 5)
+        places = ", ".join(str(match.line_at(fit.start)) for fit in fits[:5])
+        if len(fits) > 5:
+            places += ", ..."
         cause = f"it fits equally well at lines {places}, so it needs more context"
         return Misfit(match.line_at(fits[0].start), cause, hunk.old, b"", False)
-    if loose := fits_of(match.text, hunk._replace(at_start=False, at_end=False)):
+    loose = fits_of(match.text, hunk._replace(at_start=False, at_end=False))[:MAX_REPEATS]
+    if loose and not any(match.may_start_at(hunk, match.line_at(fit.start)) for fit in loose):
+        line = match.line_at(loose[0].start)
+        own = f"`{hunk.heading}`" if hunk.function is None else hunk.function or "the module"
+        found_in = function_at(match.lines, hunk, line) or "the module"
+        return Misfit(line, f"it is for {own}, and fits only in {found_in}", hunk.old, b"", False)
+    if loose:
         start, end, made = loose[0]
         edge = "start" if hunk.at_start else "end"
         cause = f"its short context ties it to the {edge} of the file, and its lines are not there"
@@ -52,22 +60,23 @@ def explain(match: Match, index: int) -> Misfit:
 
 
 def cleared(match: Match, keep: Collection[int] = ()) -> bytes | None:
-    """The file with intact hunks unmade, and the old text put back between the context of the others."""
+    """Reverts the intact hunks, and restores the old text between the context of the others.
+
+    Returns None if a drifted hunk's context cannot be found.
+    """
     splices = []
     taken = [
-        _changed_part(hunk, *fits[0][:2])
-        for hunk, fits in zip(match.hunks, match.fits, strict=True)
-        if len(fits) == 1
+        _changed_part(hunk, *fits[0][:2]) for hunk, fits in zip(match.hunks, match.fits) if len(fits) == 1
     ]
-    for hunk, fits in zip(match.hunks, match.fits, strict=True):
+    for hunk, fits in zip(match.hunks, match.fits):
         if len(fits) == 1:
             continue
-        splice = None if fits else _between_context(match.text, hunk)
+        splice = None if fits else _between_context(match, hunk)
         if splice is None or any(start < splice[1] and splice[0] < end for start, end in taken):
             return None
         splices.append(splice)
         taken.append(splice[:2])
-    return match.turned(False, splices, keep)
+    return match.reverted(splices, keep)
 
 
 def _changed_part(hunk: Hunk, start: int, end: int) -> tuple[int, int]:
@@ -75,7 +84,8 @@ def _changed_part(hunk: Hunk, start: int, end: int) -> tuple[int, int]:
     return start + lead, end - trail
 
 
-def _between_context(text: bytes, hunk: Hunk) -> tuple[int, int, bytes] | None:
+def _between_context(match: Match, hunk: Hunk) -> tuple[int, int, bytes] | None:
+    text = match.text
     lead, trail = context_of(hunk)
     opening, closing = hunk.old[:lead], hunk.old[len(hunk.old) - trail :]
     if (not opening and not hunk.at_start) or (not closing and not hunk.at_end):
@@ -85,6 +95,7 @@ def _between_context(text: bytes, hunk: Hunk) -> tuple[int, int, bytes] | None:
     ends = ends if closing else [len(text)]
     if len(starts) > MAX_REPEATS or len(ends) > MAX_REPEATS:
         return None
+    starts = [start for start in starts if match.may_start_at(hunk, match.line_at(start - lead))]
     longest = max(hunk.old.count(b"\n"), hunk.new.count(b"\n")) + MAX_STRAY_LINES
     spans = [(a, b) for a in starts for b in ends if a <= b and text.count(b"\n", a, b) <= longest]
     return (*spans[0], hunk.old[lead : len(hunk.old) - trail]) if len(spans) == 1 else None
@@ -143,8 +154,8 @@ def _is_partly_made(hunk: Hunk, found: bytes) -> bool:
     old, new, there = (Counter(_words(text)) for text in (hunk.old, hunk.new, found))
     added, removed = new - old, old - new
     if added:
-        return 2 * (added & (there - old)).total() >= added.total()
-    return 2 * (removed & (old - there)).total() > removed.total()
+        return 2 * sum((added & (there - old)).values()) >= sum(added.values())
+    return 2 * sum((removed & (old - there)).values()) > sum(removed.values())
 
 
 def _difference(expected: bytes, found: bytes, first_line: int) -> str:
@@ -163,7 +174,7 @@ def _difference(expected: bytes, found: bytes, first_line: int) -> str:
 
 
 def _spacing(found: bytes, wanted: bytes) -> str:
-    """Names the difference between two lines that look alike."""
+    """Describes the whitespace difference between two lines that look alike."""
     bodies = [line.rstrip(b"\r\n") for line in (found, wanted)]
     if bodies[0] == bodies[1]:
         ends = (
@@ -193,7 +204,7 @@ def _contrasted(one: bytes, other: bytes) -> list[str]:
     texts = [one.strip(), other.strip()]
     same = next((n for n, pair in enumerate(zip_longest(*texts)) if pair[0] != pair[1]), 0)
     skip = same - MAX_QUOTE // 3 if same > MAX_QUOTE - 10 else 0
-    return [_quote([b"..." * bool(skip) + text[skip:]]) for text in texts]
+    return [_quote([b"..." + text[skip:] if skip else text]) for text in texts]
 
 
 def _quote(lines: list[bytes]) -> str:
@@ -201,3 +212,24 @@ def _quote(lines: list[bytes]) -> str:
     if not text:
         return "a blank line"
     return f"`{text[: MAX_QUOTE - 3]}...`" if len(text) > MAX_QUOTE else f"`{text}`"
+
+
+# Finds a hunk whose context a neighbouring patch has changed. Only a checksum can confirm the result.
+
+
+def loosened(hunk: Hunk, text: bytes) -> Hunk | None:
+    """Returns the hunk with as little context dropped as it takes to find it applied in `text`, or None."""
+    marks, old, new = marks_of(hunk), lines_of(hunk.old), lines_of(hunk.new)
+    lead, trail = len(marks) - len(marks.lstrip(" ")), len(marks) - len(marks.rstrip(" "))
+    if b"".join(new[lead : len(new) - trail]) not in text:
+        return None
+    for top, bottom in sorted(((a, b) for a in range(lead + 1) for b in range(trail + 1)), key=sum):
+        shorter = Hunk(
+            b"".join(old[top : len(old) - bottom]),
+            b"".join(new[top : len(new) - bottom]),
+            hunk.line and hunk.line + top,
+            marks=marks[top : len(marks) - bottom],
+        )
+        if any(fit.is_applied for fit in fits_of(text, shorter)):
+            return shorter
+    return None

@@ -5,13 +5,126 @@ from __future__ import annotations
 import re
 from contextlib import suppress
 
-from patchbay._diffs import mentions
-from patchbay._diffs.commit_order import Section, is_newest_first, lasting, one_after_another
+from patchbay._diffs import file_diff
+from patchbay._diffs.commit_order import Section, is_newest_first, net_changes, one_after_another
 from patchbay._diffs.file_diff import FileDiff as FileDiff
-from patchbay._diffs.file_names import Labels, Side, git_names, side_of, text_of, unquoted
+from patchbay._diffs.file_diff import Labels, Side, git_names, side_of, text_of, unquoted
 from patchbay._diffs.hunk_parser import MalformedError, read_context, read_unified, starts_file
-from patchbay._diffs.unwrap import COMMIT_HEADER, unwrapped
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.hunks import BOM
+
+_MAIL_START = rb"From \S+ +\w{3} \w{3} [ \d]\d "
+# What git, Mercurial and quilt put above each commit.
+COMMIT_HEADER = _MAIL_START + rb"|commit [0-9a-f]{7,}\b|Subject: |# HG changeset patch"
+
+_FIRST_HUNK = rb"(?m)^([^\n]{1,40}?)(?:\+\+\+ [^\n]*\n\1@@|--- [^\n]*\n\1\*{15}|diff --git [^\n]*\n\1[a-z]+ )"
+_COLOUR = rb"\x1b\[[0-9;]*m"
+_ENCODED_MAIL = rb"(?mi)^Content-Transfer-Encoding: *(?:quoted-printable|base64)"
+_SUMMARY_END = rb"(?m)^ [^\n|]+\|[^\n]*\n \d+ files? changed"
+# Only the rows, or only the total, right below the line that ends the message.
+_SHORT_SUMMARY = rb"\n---\n(?:(?: \S[^\n|]*\| +\d+ [-+]*\n)+| \d+ files? changed[^\n]*\n)\n+diff "
+_COVER_LETTER = rb"Subject: \[[^\]\n]* 0+/\d+\]"
+
+
+def unwrapped(saved: bytes) -> tuple[list[bytes], list[str]]:
+    """Returns the diff's lines without line feeds, and the files of any diff that its message quotes."""
+    text = _as_utf8(saved)
+    if b"\n" not in text:
+        text = text.replace(b"\r", b"\n")
+    if b"\x1b[" in text and re.search(rb"(?m)^[^\n]{0,40}\x1b\[[0-9;]*m(?:@@|diff --git )", text):
+        text = re.sub(_COLOUR, b"", text)
+    if b"ncoding:" in text and _is_encoded_mail(text):
+        text = _mail_bodies(text)
+    quoted: list[str] = []
+    is_plain = b"\n@@" in text or b"\ndiff --git " in text or text.startswith(b"diff --git ")
+    if not is_plain and (indented := re.search(_FIRST_HUNK, text)):
+        indent = indented[1]
+        inner = b"\n".join(
+            b"" if line == indent.rstrip() else line.removeprefix(indent) for line in text.split(b"\n")
+        )
+        if _is_quoted(text[: indented.start()], indent):
+            return [], _files_in(inner)
+        text = inner
+    # A carriage return on a line of the diff's own is the editor's; on the others alone, it is the file's.
+    if b"\r" in text and re.search(rb"(?m)^(?:\+\+\+ |diff --git |\*{15})[^\n]*\r$", text):
+        text = text.replace(b"\r\n", b"\n").removesuffix(b"\r")
+    if b"Subject: " in text:
+        text, quoted = _without_messages(text)
+    return text.removesuffix(b"\n").split(b"\n"), quoted
+
+
+def _as_utf8(saved: bytes) -> bytes:
+    """Converts UTF-16, which PowerShell's `>` writes, to UTF-8, and drops any BOM."""
+    if saved.startswith((b"\xff\xfe", b"\xfe\xff")):
+        return saved.decode("utf-16", errors="replace").encode()
+    return saved.removeprefix(BOM)
+
+
+def _is_encoded_mail(text: bytes) -> bool:
+    headers = text if re.match(_MAIL_START, text) else text.partition(b"\n@@")[0]
+    return b"ncoding:" in headers and bool(re.search(_ENCODED_MAIL, headers))
+
+
+def _mail_bodies(mailbox: bytes) -> bytes:
+    from email import message_from_bytes
+
+    bodies = []
+    for mail in re.split(rb"(?m)^" + _MAIL_START + rb"[^\n]*\n", mailbox):
+        try:
+            parts = [part.get_payload(decode=True) for part in message_from_bytes(mail).walk()]
+        except RecursionError:
+            return mailbox
+        bodies += [b"Subject: ", *(part for part in parts if isinstance(part, bytes))]
+    return b"\n".join(bodies)
+
+
+def _is_quoted(above: bytes, indent: bytes) -> bool:
+    """Whether an indented diff is only quoted, in a reply, a commit message or a cover letter."""
+    if b">" in indent:
+        return bool(re.search(rb"(?m)^Subject: ", above))
+    return bool(re.search(rb"(?m)^(?:commit [0-9a-f]{7,}\b|From [0-9a-f]{40,64} )", above))
+
+
+def _without_messages(text: bytes) -> tuple[bytes, list[str]]:
+    """Blanks out diffs that a mail's message only quotes.
+
+    Returns the text, and the files that they name. A mail's own diff follows its `---` line and summary.
+    """
+    pieces, quoted = [], []
+    # In a mailbox, a line such as `commit 1234abc` is the message's own.
+    starts = rb"Subject: |" + _MAIL_START if re.match(_MAIL_START, text) else COMMIT_HEADER
+    for mail in re.split(rb"(?m)^(?=" + starts + rb"|-- \n\d)", text):
+        end = _message_end(mail) if mail.startswith(b"Subject: ") else 0
+        if (names := _files_in(mail[:end])) or b"\n@@" in mail[:end]:
+            quoted += names
+            mail = b"Subject: " + b"\n" * mail.count(b"\n", 0, end) + mail[end:]
+        pieces.append(mail)
+    return b"".join(pieces), quoted
+
+
+def _message_end(mail: bytes) -> int:
+    if re.match(_COVER_LETTER, mail):
+        return len(mail) - 1
+    summaries = [summary.start() for summary in re.finditer(_SUMMARY_END, mail)]
+    if not summaries:
+        return short.start() if (short := re.search(_SHORT_SUMMARY, mail)) else 0
+    if not re.search(rb"\n(?:diff |--- )", mail[summaries[-1] :]):
+        return 0
+    end = mail.rfind(b"\n---\n", 0, summaries[-1])
+    if end >= 0 and b"\n@@" in mail[end : summaries[-1]]:  # a remark below the line may quote one too
+        return summaries[0] - 1 if len(summaries) == 1 else 0
+    return max(end, 0)
+
+
+def _files_in(text: bytes) -> list[str]:
+    names = [
+        side_of(b"+++ " + (git or new)).name or side_of(b"--- " + old).name
+        for git, old, new in re.findall(rb"(?m)^diff --git .* (\S+)$|^--- (.*)\n\+\+\+ (.*)", text)
+    ]
+    return list(dict.fromkeys(name for name in names if name))
+
+
+# Reads a saved diff into a list of changes to files. It knows no environment, so paths are not resolved.
 
 MAX_DIFF_BYTES = 64 * 1024 * 1024
 MAX_LINES = 2_000_000
@@ -29,10 +142,10 @@ _GIT_FIELDS = (
 _EMPTY_BLOBS = (b"e69de29bb2d1d6434b8b29ae775ad8c2e48c5391", b"473a0f4c3be8a93681a267e3b1e9a7dcda1185436fe1")
 
 
-def parse(saved: bytes, origin: str, reverse: bool = False) -> list[FileDiff]:
+def parse(saved: bytes, origin: str, reverse: bool = False, strip: int | None = None) -> list[FileDiff]:
     """Parses a diff into its changes to files, in the order in which to apply them.
 
-    A file comes once for each commit that touches it.
+    A file comes once for each commit that touches it. `strip` is the N of `patch -pN`.
     """
     if len(saved) > MAX_DIFF_BYTES:
         raise PatchbayError(f"{origin} is larger than {MAX_DIFF_BYTES >> 20} MiB, the limit for a diff.")
@@ -40,7 +153,7 @@ def parse(saved: bytes, origin: str, reverse: bool = False) -> list[FileDiff]:
         raise PatchbayError(f"{origin} has more than {MAX_LINES:,} lines, the limit for a diff.")
     lines, quoted = unwrapped(saved)
     try:
-        files = _Reader(lines, reverse).files()
+        files = _Reader(lines, reverse, strip).files()
     except MalformedError as error:
         raise PatchbayError(f"{origin}, {error}.", next_step="Correct it, or save the diff again.") from None
     if all(file.how == "mentioned" for file in files):
@@ -62,7 +175,7 @@ def _no_diff(saved: bytes, origin: str, mentioned: list[str], quoted: list[str])
 
 
 class _Reader:
-    def __init__(self, lines: list[bytes], reverse: bool) -> None:
+    def __init__(self, lines: list[bytes], reverse: bool, strip: int | None) -> None:
         self.lines = lines
         self.reverse = reverse
         self.at = 0
@@ -70,7 +183,7 @@ class _Reader:
         self.is_log = False
         self.dates: list[float] = []  # of a log's commits
         self.sections: list[Section] = []
-        self.labels = Labels()
+        self.labels = Labels(strip)
         self.summarised: list[str] = []
 
     def files(self) -> list[FileDiff]:
@@ -79,18 +192,14 @@ class _Reader:
                 self._section()
             else:
                 self._remark(self._line())
-        standard = self.labels.standard
-        sections = [
-            Section(file._replace(old=standard(file.old, "a/"), new=standard(file.new, "b/")), commit, blobs)
-            for file, commit, blobs in self.sections
-        ]
+        sections = [section._replace(file=self.labels.relabelled(section.file)) for section in self.sections]
         newest_first = self.is_log and self.commit > 1 and is_newest_first(sections, self.dates)
         if newest_first is None:
             cause = "nothing shows which of its commits came first, as `git format-patch` would"
             raise MalformedError(self.at - 1, cause)
         if newest_first:
-            sections.sort(key=lambda each: -each.commit)
-        if sections and not (sections := lasting(sections)):
+            sections.sort(key=lambda section: -section.commit)
+        if sections and not (sections := net_changes(sections)):
             raise MalformedError(self.at - 1, "its later commits take back all that the earlier ones do")
         return one_after_another(sections) + self._only_summarised()
 
@@ -122,19 +231,19 @@ class _Reader:
 
             with suppress(ValueError, OverflowError):
                 self.dates.append(parsedate_to_datetime(text_of(line[6:])).timestamp())
-        elif line.startswith(mentions.OPENINGS) and (name := mentions.mentioned(line, self._line())):
+        elif line.startswith(file_diff.OPENINGS) and (name := file_diff.mentioned(line, self._line())):
             self._add(FileDiff(name, name, (), "mentioned"))
-        elif line.startswith(b" ") and b" | " in line and (name := mentions.in_summary(line)):
+        elif line.startswith(b" ") and b" | " in line and (name := file_diff.in_summary(line)):
             self.summarised.append(name)
         elif line.startswith(b"Cannot display: file marked as a binary") and self.at > 2:  # Subversion
             name = text_of(self.lines[self.at - 3]).removeprefix("Index: ")
             self._add(FileDiff(name, name, (), "binary"))
 
     def _only_summarised(self) -> list[FileDiff]:
-        """The files in git's summary that have no section, as when a diff was cut short or trimmed."""
+        """The files in git's diffstat that have no section, as when a diff was truncated or trimmed."""
         if not self.summarised:
             return []
-        names = {name for each in self.sections for name in (each.file.old, each.file.new) if name}
+        names = {name for section in self.sections for name in (section.file.old, section.file.new) if name}
         last_parts = {name.rpartition("/")[2] for name in names}
         ends = {"/".join(parts[-size:]) for n in names for parts in [n.split("/")] for size in range(1, 33)}
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 import codecs
 import re
 from bisect import bisect_right
+from collections import Counter
 from functools import lru_cache
+from typing import NamedTuple
 
-from patchbay._target.core.named_tuple import NamedTuple
+from patchbay._target.core.scopes import function_of
 
 LINE_END = r"(?:\r\n|\r(?!\n)|(?<!\r)\n)"
 
@@ -31,7 +33,7 @@ class Text(NamedTuple):
     unterminated: bool  # that line end is not in the file
 
     def spliced(self, *splices: Splice) -> bytes:
-        """The file's bytes after splices that do not overlap."""
+        """Returns the file's bytes with these splices applied. They must not overlap."""
         body = self.body
         for start, end, new, verbatim in sorted(splices, reverse=True):
             body = body[:start] + (new if verbatim else self.localized(new, start)) + body[end:]
@@ -40,7 +42,7 @@ class Text(NamedTuple):
         return self.bom + body.encode(self.encoding, "surrogateescape")
 
     def localized(self, new: str, offset: int) -> str:
-        """`new` with the line end that the file has at `offset`."""
+        """Converts `new` to the line ending that the file uses at `offset`."""
         return new.replace("\n", self.line_end(offset))
 
     def line_end(self, offset: int) -> str:
@@ -54,7 +56,7 @@ class Text(NamedTuple):
         return True
 
     def find_all(self, wanted: str) -> list[Offsets]:
-        """Every match, overlapping ones too, whatever its line ends."""
+        """Finds every match, overlapping ones too, ignoring differences in line endings."""
         if "\r" in self.body:
             pattern = LINE_END.join(map(re.escape, wanted.split("\n")))
             return [match.span(1) for match in re.finditer(f"(?=({pattern}))", self.body)]
@@ -73,11 +75,11 @@ class Text(NamedTuple):
         return max(start, self.body.rfind("\r", start, offset) + 1)
 
     def previous_line(self, start: int) -> int:
-        """Where the line above the one that starts at `start` starts."""
+        """The offset of the line before the one that starts at `start`."""
         return self.line_start(max(0, start - (2 if self.body.endswith("\r\n", 0, start) else 1)))
 
     def over_blank_lines(self, span: Offsets, above: int = 0, below: int = 0) -> Offsets:
-        """Whole lines, widened by up to so many blank ones."""
+        """Extends a span of whole lines over at most `above` and `below` blank lines."""
         start, end = span
         for _ in range(above):
             if not self.body[self.previous_line(start) : start].strip():
@@ -96,7 +98,7 @@ class Text(NamedTuple):
         return lines
 
     def next_line(self, offset: int) -> int:
-        """Where the line after the one at `offset` starts."""
+        """The offset of the line after the one that holds `offset`."""
         match = re.compile(LINE_END).search(self.body, offset)
         return match.end() if match else len(self.body)
 
@@ -110,19 +112,26 @@ class Text(NamedTuple):
         return spans
 
     def excerpt(self, start: int, end: int) -> str:
-        """The whole lines that the range touches, fit to show."""
+        """The whole lines that the range touches, prepared for display."""
         lines = self.body[self.line_start(start) : self.next_line(max(start, end - 1))]
         return unify(lines).encode(errors="replace").decode()
 
 
 def outside(spans: list[Offsets], others: list[Offsets]) -> list[Offsets]:
     """The `spans` that lie inside none of `others`. `others` must be sorted."""
+    starts = [start for start, _ in others]
 
     def is_inside(span: Offsets) -> bool:
-        nearest = bisect_right(others, span[0], key=lambda other: other[0])
+        nearest = bisect_right(starts, span[0])
         return nearest > 0 and span[1] <= others[nearest - 1][1]
 
     return [span for span in spans if not is_inside(span)]
+
+
+def function_around(text: Text, span: Offsets) -> str:
+    """Names the function that holds the first line of code in a span."""
+    start = span[1] - len(text.body[slice(*span)].lstrip())
+    return function_of(text.body.encode(errors="replace").splitlines(), text.line_number(start) - 1)
 
 
 def unify(text: str) -> str:
@@ -160,3 +169,37 @@ def _line_end_near(body: str, offset: int) -> str:
     if match := re.compile(LINE_END).search(body, offset):
         return match[0]
     return str(re.findall(LINE_END, body)[-1])
+
+
+# Finds a file's closest match for some text, so that a report can show expected against found.
+
+MIN_LIKENESS = 0.5
+
+_WORD = re.compile(r"\w+|[^\w\s]")
+
+
+def closest(text: Text, wanted: str, start: int = 0) -> tuple[float, Offsets] | None:
+    """Returns the lines from `start` on that share the most words with `wanted`, and a score up to 1."""
+    unmatched = Counter(
+        _WORD.findall(wanted)
+    )  # below zero where the window has more of a word than is wanted
+    height = len(wanted.strip("\n").split("\n"))
+    lines = re.findall(r"[^\r\n]*(?:\r\n|\r|\n)", text.body[start:])
+    words = list(map(_WORD.findall, lines))
+    shared, size = 0, sum(unmatched.values())
+    best, last_of_best = 0.0, 0
+    for last, entering in enumerate(words):
+        leaving = words[last - height] if last >= height else []
+        for word in filter(unmatched.__contains__, entering):
+            shared += unmatched[word] > 0
+            unmatched[word] -= 1
+        for word in filter(unmatched.__contains__, leaving):
+            unmatched[word] += 1
+            shared -= unmatched[word] > 0
+        size += len(entering) - len(leaving)
+        if size and 2 * shared / size > best:
+            best, last_of_best = 2 * shared / size, last
+    if best < MIN_LIKENESS:
+        return None
+    first = max(0, last_of_best - height + 1)
+    return best, (start + sum(map(len, lines[:first])), start + sum(map(len, lines[: last_of_best + 1])))

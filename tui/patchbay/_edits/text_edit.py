@@ -1,12 +1,19 @@
-"""The base of every edit to one text file that already exists."""
+"""Edits to one text file that already exists: their base class, and a diff's hunks."""
 
 from __future__ import annotations
 
+import json
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from copy import copy
+from itertools import combinations
+from typing import Any
 
-from patchbay._edits.edit import Edit, EditState, Files, Finding
+from patchbay._edits.edit import AFTER, BEFORE, Edit, EditState, Files, Finding, Functions, place_key
 from patchbay._edits.text import Offsets, Text, decode
+from patchbay._target.core.hunks import ChosenFit, Hunk, Match, function_at
+from patchbay._target.core.look_alikes import first_twin, is_blob
+from patchbay._target.core.text import count
 
 
 class TextEdit(Edit):
@@ -17,25 +24,23 @@ class TextEdit(Edit):
         self._adds = adds
 
     @abstractmethod
-    def judge(self, text: Text, memo: str | None) -> Finding: ...
+    def inspect_text(self, text: Text, memo: str | None) -> Finding: ...
 
     @abstractmethod
-    def make(self, text: Text) -> bytes: ...
+    def apply_text(self, text: Text) -> bytes: ...
 
     @abstractmethod
-    def unmake(self, text: Text, memo: str | None) -> Iterator[bytes]: ...
+    def revert_text(self, text: Text, memo: str | None) -> Iterator[bytes]: ...
 
-    def note(self, text: Text) -> str | None:
+    def remember_text(self, text: Text) -> str | None:
         """The memo to keep in the journal; see `Edit.remember`."""
         return None
 
-    def reset(self, text: Text, memo: str | None) -> bytes | None:
-        """The file with a drifted place put back, if that takes no guess."""
+    def clear_text(self, text: Text, memo: str | None) -> bytes | None:
+        """Restores a drifted place to the original. None if that would be a guess."""
         return None
 
     def at(self, path: str) -> Edit:
-        from copy import copy
-
         moved = copy(self)
         moved.path, moved.paths = path, (path,)
         return moved
@@ -45,27 +50,27 @@ class TextEdit(Edit):
         if content is None:
             return Finding(EditState.MISSING, self.path, cause="this build has no such file.")
         text = decode(content)
-        finding = self.judge(text, memo)
+        finding = self.inspect_text(text, memo)
         if finding.form is EditState.BEFORE and not text.can_hold(self._adds):
             cause = f"the new text has a character that the file's encoding, {text.encoding}, lacks."
             return Finding(EditState.NEITHER, self.path, place=self.place, cause=cause)
         return finding
 
     def apply(self, files: Files) -> Files:
-        return {self.path: self.make(self._text(files))}
+        return {self.path: self.apply_text(self._text(files))}
 
     def remember(self, files: Files) -> str | None:
-        return self.note(self._text(files))
+        return self.remember_text(self._text(files))
 
     def revert(self, files: Files, memo: str | None) -> Iterator[Files]:
         seen = set()
-        for content in self.unmake(self._text(files), memo):
+        for content in self.revert_text(self._text(files), memo):
             if content not in seen:
                 seen.add(content)
                 yield {self.path: content}
 
     def clear(self, files: Files, memo: str | None) -> Files | None:
-        content = None if files[self.path] is None else self.reset(self._text(files), memo)
+        content = None if files[self.path] is None else self.clear_text(self._text(files), memo)
         return None if content is None else {self.path: content}
 
     def drift(
@@ -76,3 +81,218 @@ class TextEdit(Edit):
 
     def _text(self, files: Files) -> Text:
         return decode(files[self.path] or b"")
+
+
+# The edit that applies a diff's hunks to one file in place.
+
+_WAS_EMPTY = "empty"
+_SHIPPED = "shipped"
+
+
+def shown(content: bytes) -> str:
+    return content.decode(errors="replace")
+
+
+def no_file(path: str) -> Finding:
+    return Finding(EditState.MISSING, path, cause="this build has no such file")
+
+
+def proper_subsets(total: int) -> Iterator[tuple[int, ...]]:
+    """Yields each subset of `range(total)` but the empty and the full one.
+
+    The smallest and the largest come first, since they are few.
+    """
+    for size in sorted(range(1, total), key=lambda size: min(size, total - size)):
+        yield from combinations(range(total), size)
+
+
+class HunkEdit(Edit):
+    """Applies and reverts a diff's hunks in one file.
+
+    Its memo has an entry for each hunk: which of its matches was patched, or that the release already had it.
+    """
+
+    by_text = True
+
+    def __init__(self, path: str, hunks: tuple[Hunk, ...]) -> None:
+        self.paths = (path,)
+        self.hunks = hunks
+        self._path = path
+        # As for patch, a lone `@@ -0,0` may fill a file that is not there yet.
+        self._may_create = len(hunks) == 1 and not hunks[0].old and hunks[0].line == 1
+        self._last: tuple[bytes, str | None, Match] | None = None
+
+    def at(self, path: str) -> Edit:
+        return HunkEdit(path, self.hunks)
+
+    def functions(self, files: Files) -> Functions:
+        if not self._path.endswith(".py") or not (match := self.match(files, None)):
+            return {}
+        return {
+            self._key(hunk): function_at(match.lines, hunk, match.line_at(fits[0].start))
+            for hunk, fits in zip(self.hunks, match.fits)
+            if hunk.function is None and len(fits) == 1 and not fits[0].is_applied
+        }
+
+    def within(self, functions: Functions) -> Edit:
+        hunks = (
+            hunk._replace(function=functions.get(self._key(hunk))) if hunk.function is None else hunk
+            for hunk in self.hunks
+        )
+        return HunkEdit(self._path, tuple(hunks))
+
+    def _key(self, hunk: Hunk) -> str:
+        return place_key(self._path, hunk.old, hunk.new, hunk.line)
+
+    def from_another_build(self) -> Edit:
+        return HunkEdit(self._path, tuple(hunk._replace(blobs=hunk.blobs or ()) for hunk in self.hunks))
+
+    def twin(self, files: Files, added: Callable[[], Iterable[Hunk]] = tuple) -> Finding | None:
+        blind = [index for index, hunk in enumerate(self.hunks) if not hunk.old and hunk.line != 1]
+        may_stray = self._path.endswith(".py") and any(hunk.function is None for hunk in self.hunks)
+        if not (blind or may_stray) or not (match := self.match(files, None)) or not match.is_placed:
+            return None
+        blobs = self.hunks[0].blobs
+        is_other_file = blobs is not None and not is_blob(files[self._path] or b"", blobs)
+        if is_other_file and (blind := [index for index in blind if not match.fits[index][0].is_applied]):
+            number, line = blind[0], self.hunks[blind[0]].line
+            cause = "it has no context, and its line number is that of another version of this file"
+        elif may_stray and (twin := first_twin(match, is_other_file, added)):
+            number, line = twin[:2]
+            cause = f"it fits in {twin.function}, but may be meant for {twin.other}, which has similar code"
+        else:
+            return None
+        hunk = shown(match.hunks[number].old)
+        return Finding(EditState.NEITHER, self._path, line, _hunk_name(number, match), cause, hunk)
+
+    def match(self, files: Files, memo: str | None) -> Match | None:
+        return None if files[self._path] is None else self._match(files, memo)
+
+    def _match(self, files: Files, memo: str | None) -> Match:
+        content, last = files[self._path] or b"", self._last
+        if last is None or last[:2] != (content, memo):
+            last = self._last = (content, memo, Match(content, self.hunks, _chosen_fits(memo)))
+        return last[2]
+
+    def is_applied(self, files: Files, memo: str | None) -> bool:
+        return files[self._path] is not None and self._match(files, memo).is_applied
+
+    def fits(self, files: Files, memo: str | None) -> bool:
+        if files[self._path] is None:
+            return self._may_create
+        match, shipped = self._match(files, memo), _shipped(memo)
+        return match.is_placed and all(
+            i in shipped or not fit.is_applied for i, (fit,) in enumerate(match.fits)
+        )
+
+    def inspect(self, files: Files, memo: str | None) -> Finding:
+        if self.fits(files, memo):
+            return BEFORE
+        if files[self._path] is None:
+            return no_file(self._path)._replace(hunks=len(self.hunks))
+        return AFTER if self.is_applied(files, memo) else first_misfit(self._path, self._match(files, memo))
+
+    def misfits(self, files: Files, memo: str | None) -> list[Finding]:
+        match = self.match(files, memo)
+        return (_misfits(self._path, match) if match else []) or [self.inspect(files, memo)]
+
+    def apply(self, files: Files) -> Files:
+        return {self._path: self._match(files, None).applied()}
+
+    def remember(self, files: Files) -> str | None:
+        if self._may_create:
+            return _WAS_EMPTY if files[self._path] == b"" else None
+        before = self._match(files, None)
+        chosen_fits = Match(before.applied(), self.hunks).chosen_fits(before)
+        return json.dumps(
+            [_SHIPPED if fits[0].is_applied else choice for fits, choice in zip(before.fits, chosen_fits)]
+        )
+
+    def partial_memos(self) -> Iterator[str]:
+        for shipped in proper_subsets(len(self.hunks)):
+            yield json.dumps([_SHIPPED if index in shipped else None for index in range(len(self.hunks))])
+
+    def loosened(self, files: Files) -> Edit | None:
+        from patchbay._diffs.mismatch import loosened
+
+        match = self._match(files, None)
+        hunks = [loosened(hunk, match.text) for hunk in match.hunks]
+        return HunkEdit(self._path, tuple(filter(None, hunks))) if all(hunks) else None
+
+    def revert(self, files: Files, memo: str | None) -> Iterator[Files]:
+        content = self._match(files, memo).reverted(keep=_shipped(memo))
+        if not content and self._may_create and memo != _WAS_EMPTY:
+            yield {self._path: None}
+        yield {self._path: content}
+
+    def clear(self, files: Files, memo: str | None) -> Files | None:
+        from patchbay._diffs.mismatch import cleared
+
+        content = cleared(self._match(files, memo), keep=_shipped(memo))
+        if content is None:
+            return None
+        shipped_only = json.dumps([entry if entry == _SHIPPED else None for entry in _entries(memo)])
+        return {self._path: content} if self.fits({self._path: content}, shipped_only) else None
+
+
+def _entries(memo: str | None) -> list[Any]:
+    try:
+        return list(json.loads(memo)) if memo else []
+    except (ValueError, TypeError):
+        return []
+
+
+def _shipped(memo: str | None) -> set[int]:
+    return {index for index, entry in enumerate(_entries(memo)) if entry == _SHIPPED}
+
+
+def _chosen_fits(memo: str | None) -> list[ChosenFit | None]:
+    try:
+        chosen_fits = [
+            ChosenFit(*map(int, entry)) if isinstance(entry, list) else None for entry in _entries(memo)
+        ]
+    except (ValueError, TypeError):
+        return []
+    return [choice if choice and 0 <= choice.position < choice.total else None for choice in chosen_fits]
+
+
+def _hunk_name(index: int, match: Match) -> str:
+    return f"hunk {index + 1} of {len(match.fits)}" if len(match.fits) > 1 else "hunk 1"
+
+
+def _misfits(path: str, match: Match) -> list[Finding]:
+    """Returns a finding for each hunk that matches nowhere, or in several places."""
+    if match.is_placed:
+        return []
+    from patchbay._diffs.mismatch import explain
+
+    any_made = any(len(fits) == 1 and fits[0].is_applied for fits in match.fits)
+    return [
+        Finding(
+            EditState.NEITHER,
+            path,
+            line,
+            _hunk_name(index, match),
+            cause,
+            shown(old),
+            shown(now),
+            made or any_made,
+        )
+        for index, fits in enumerate(match.fits)
+        if len(fits) != 1
+        for line, cause, old, now, made in [explain(match, index)]
+    ]
+
+
+def first_misfit(path: str, match: Match) -> Finding:
+    if found := _misfits(path, match):
+        more = len(found) - 1
+        others = f" ({count(more, 'more hunk does', 'more hunks do')} not fit)" if more else ""
+        return found[0]._replace(cause=found[0].cause + others, hunks=len(found))
+    made = [fits[0].is_applied for fits in match.fits]
+    index = made.index(False)
+    hunk, line = match.hunks[index], match.line_at(match.fits[index][0].start)
+    cause = f"it is not applied, though hunk {made.index(True) + 1} is"
+    return Finding(
+        EditState.NEITHER, path, line, _hunk_name(index, match), cause, shown(hunk.new), shown(hunk.old), True
+    )

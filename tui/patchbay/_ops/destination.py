@@ -17,9 +17,8 @@ from functools import partial
 
 from patchbay._ops.environments import Environment
 from patchbay._target.core.errors import PatchbayError, UsageError
-from patchbay._target.system import signals, trees
-from patchbay._target.system.durable_writes import create_file
-from patchbay._target.system.safe_reads import is_within
+from patchbay._target.system import tasks
+from patchbay._target.system.files import create_file, is_folder, is_within, walk
 
 
 class OutputFolder:
@@ -89,18 +88,18 @@ def staged(output: str, empty_folder_is_free: bool = False) -> Iterator[str]:
     try:
         scratch = tempfile.mkdtemp(prefix=".patchbay-", dir=nearest)
         remove = partial(shutil.rmtree, scratch, ignore_errors=True)
-        signals.before_dying.append(remove)
+        tasks.before_dying.append(remove)
         try:
             path = os.path.join(scratch, "output")
             yield path
-            for entry in filter(trees.is_folder, trees.walk(scratch)):
+            for entry in filter(is_folder, walk(scratch)):
                 os.chmod(entry.path, _mode(True))
             _refuse_taken(output, empty_folder_is_free)
             os.makedirs(os.path.dirname(output), exist_ok=True)
             os.rename(path, output)
         finally:
             remove()
-            signals.before_dying.remove(remove)
+            tasks.before_dying.remove(remove)
     except OSError as error:
         raise PatchbayError(
             f"Cannot write {output}: {error.strerror}.", next_step="Choose another place."

@@ -4,29 +4,75 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from shlex import join
-from typing import TYPE_CHECKING, TypeVar
+from shlex import join, quote
+from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
-from patchbay._catalog.builtin import builtin_folder
-from patchbay._ops.parallel import attempt_each
-from patchbay._ops.user_folders import user_catalog
-from patchbay._target.core.errors import PatchbayError, StaleError, UsageError
-from patchbay._target.core.hints import Hint, Message, option_hint, prefixed
+from patchbay._catalog.catalog import Catalog, builtin_folder
+from patchbay._ops.catalog.transaction import load_whole
+from patchbay._ops.target_sets import expanded
+from patchbay._ops.user_folders import recorded_functions, user_catalog
+from patchbay._planning.change.plan import RefusedError
+from patchbay._target.core.errors import (
+    Hint,
+    Message,
+    PatchbayError,
+    StaleError,
+    UsageError,
+    option_hint,
+    prefixed,
+)
 from patchbay._target.core.install import Install
-from patchbay._target.core.named_tuple import NamedTuple
+from patchbay._target.discovery.install_finder import at_path
 from patchbay._transports import targets
+from patchbay._transports.containers import Listed
 from patchbay._transports.link import Link
 
-if TYPE_CHECKING:
-    from patchbay._catalog.catalog import Catalog
-
+Item = TypeVar("Item")
+Params = ParamSpec("Params")
 Result = TypeVar("Result")
+
+MAX_THREADS = 32
+
+
+def attempt_each(
+    work: Callable[[Item], Result], items: Sequence[Item], stop: Callable[[], None] | None = None
+) -> list[Result | PatchbayError]:
+    """Runs `work` on the items in parallel, and returns each one's result or PatchbayError, in order.
+
+    It waits for all to end. On Ctrl-C it calls `stop`, to make them end sooner.
+    """
+
+    def attempt(item: Item) -> Result | PatchbayError:
+        try:
+            return work(item)
+        except PatchbayError as error:
+            return error
+
+    if len(items) < 2:
+        return [attempt(item) for item in items]
+    with ThreadPoolExecutor(min(len(items), MAX_THREADS)) as pool:
+        try:
+            return list(pool.map(attempt, items))
+        except KeyboardInterrupt:
+            if stop:
+                stop()
+            raise
 
 
 class Environment(NamedTuple):
     link: Link
     install: Install
+
+    def call(
+        self,
+        function: Callable[Concatenate[Install, Params], Result],
+        *args: Params.args,
+        **kwargs: Params.kwargs,
+    ) -> Result:
+        """Runs a function of `_target` there, with this install as its first argument."""
+        return self.link.call(function, self.install, *args, **kwargs)
 
     @property
     def root(self) -> str:
@@ -57,8 +103,6 @@ class Environment(NamedTuple):
 
     def refreshed(self) -> Environment:
         """This environment with its install read again, since vLLM may have been reinstalled."""
-        from patchbay._target.discovery.install_finder import at_path
-
         link, install = self
         now = link.call(at_path, install.site_packages)
         if now.vllm_version == install.vllm_version:
@@ -70,6 +114,7 @@ class Found(NamedTuple):
     environments: list[Environment]
     searched: list[str]
     failures: dict[str, PatchbayError]  # by target
+    unopened: Sequence[Listed] = ()  # containers that are down, or may be looping
 
 
 class Scope:
@@ -91,10 +136,6 @@ class Scope:
     @cached_property
     def on(self) -> tuple[str, ...]:
         """The targets, with each @NAME replaced by those of its set."""
-        if not any(spec.startswith("@") for spec in self.named):
-            return self.named
-        from patchbay._ops.target_sets import expanded
-
         return expanded(self.named)
 
     def link(self, spec: str) -> Link:
@@ -104,13 +145,8 @@ class Scope:
             self._links.setdefault(spec, link)
         return self._links[spec]
 
-    def open(self) -> None:
-        """Starts to connect to the named targets, without waiting."""
-        for link in [self.link(spec) for spec in self.on]:
-            link.open(self.env)
-
     def close(self) -> None:
-        attempt_each(lambda link: link.close(), list(self._links.values()))
+        attempt_each(lambda link: link.end(), list(self._links.values()))
 
     @property
     def own_catalog(self) -> str:
@@ -123,8 +159,6 @@ class Scope:
 
     def catalog(self, missing_ok: bool = False) -> Catalog:
         """Loads the catalog afresh. `missing_ok` is for work that is about to create the first folder."""
-        from patchbay._catalog.catalog import load
-
         for folder in self.patches[1 if missing_ok else 0 :]:
             if not os.path.isdir(folder):
                 way = "A catalog is a folder of ID.patch files and ID/patch.toml folders."
@@ -133,15 +167,26 @@ class Scope:
             parent = os.path.dirname(os.path.abspath(self.patches[0]))
             catalog = option_hint("Name its catalog", "--patches", value=parent)
             raise UsageError(f"{self.patches[0]} is one patch.", next_step=catalog)
-        return load(self.catalog_folders)
+        loaded = load_whole(self.catalog_folders)
+        known = {key: loaded.patches[key].knowing(found) for key, found in recorded_functions(loaded.patches)}
+        return loaded._replace(patches={**loaded.patches, **known})
 
     def find(self) -> Found:
         """The environments on the named targets, or on this machine."""
         return self._find_on(self.on or (targets.LOCAL,))
 
     def find_in_containers(self) -> Found:
-        """The environments in this machine's running containers. Empty if --env or --on was given."""
-        return self._find_on([] if self.on or self.env else targets.running_containers())
+        """The environments in this machine's running containers, and the other containers by name.
+
+        Empty if --env or --on was given.
+        """
+        listed = [] if self.on or self.env else targets.listed_containers()
+        steady = [container.target for container in listed if container.is_steady]
+        for spec in steady:
+            if spec not in self._links:
+                self.link(spec).is_chosen = False
+        unopened = [container for container in listed if not container.is_steady]
+        return self._find_on(steady)._replace(unopened=unopened)
 
     def for_reading(self) -> Found:
         """Like `find`, but finding nothing at all is an error."""
@@ -156,10 +201,10 @@ class Scope:
         if found.failures:
             raise combined(found.failures)
         for spec in self.on or (targets.LOCAL,):
-            there = [each for each in found.environments if each.link is self.link(spec)]
+            there = [environment for environment in found.environments if environment.link is self.link(spec)]
             if len(there) > 1:
                 where = "" if spec == targets.LOCAL else f" on {spec}"
-                choices = [each.as_choice for each in there]
+                choices = [environment.as_choice for environment in there]
                 title = f"There are {len(there)} vLLM environments{where}, so nothing was written."
                 raise PatchbayError(title, choices, option_hint("Name one", "--env"))
         return found.environments
@@ -222,19 +267,17 @@ def combined(failures: dict[str, PatchbayError]) -> PatchbayError:
         first = failures[alike[0]]
         details += [
             f"{', '.join(alike)}: {first.title}",
-            *(prefixed("  ", each) for each in first.details),
+            *(prefixed("  ", detail) for detail in first.details),
             *first.steps,
         ]
-    from patchbay._planning.change.intent import RefusedError
-
     error = PatchbayError("")
     # If all are of one type, keep it: callers choose the next step by it.
-    if all(isinstance(each, StaleError) for each in errors):
+    if all(isinstance(failure, StaleError) for failure in errors):
         error = StaleError("")
-    elif len(refusals := [each for each in errors if isinstance(each, RefusedError)]) == len(errors):
+    elif len(refusals := [failure for failure in errors if isinstance(failure, RefusedError)]) == len(errors):
         error = RefusedError(problem for refusal in refusals for problem in refusal.problems)
     error.title, error.details, error.steps = f"{len(errors)} targets failed.", details, []
-    error.exit_status = max(each.exit_status for each in errors)
+    error.exit_status = max(failure.exit_status for failure in errors)
     return error
 
 
@@ -256,3 +299,26 @@ def on_all(
             error.title = f"{next(iter(failures))}: {error.title}"
         raise error
     return [result for result in results if not isinstance(result, PatchbayError)]
+
+
+# Commands for the operator to paste, which reach a target from the operator's own shell.
+
+
+def on_host(link: Link, command: str) -> str:
+    """The shell line that runs `command` on the target's machine, outside any container."""
+    is_plain = not set(command) & set("'\"*&")
+    return link.login + (command if is_plain or not link.login else quote(command))
+
+
+def on_target(link: Link, command: str) -> str:
+    if link.container:
+        engine, name = link.container
+        command = f"{engine} exec {name} {command}"
+    return on_host(link, command)
+
+
+def as_root(link: Link, command: str) -> str:
+    if link.container:
+        engine, name = link.container
+        return on_host(link, f"{engine} exec -u 0 {name} {command}")
+    return on_host(link, f"sudo {command}")

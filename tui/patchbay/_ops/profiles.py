@@ -1,29 +1,28 @@
-"""Profiles: a file that names the patches which should be on, and no others."""
+"""Profiles: files that list exactly the patches to have applied."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
+from typing import NamedTuple
 
-from patchbay._catalog.catalog import Catalog
-from patchbay._catalog.limits import MAX_PATCHES
-from patchbay._catalog.patch import ID_RULE, is_id
-from patchbay._catalog.reader import read_toml
+from patchbay._catalog.catalog import Catalog, read_toml, toml_text
+from patchbay._catalog.patch import ID_RULE, MAX_PATCHES, is_id
+from patchbay._ops.adopt.recipe_file import is_recipe
+from patchbay._ops.catalog.writer import updated_toml
 from patchbay._ops.environments import Environment, on_all
-from patchbay._ops.recipes.recipe_file import is_recipe
 from patchbay._ops.status import Reading, read
 from patchbay._ops.user_folders import user_catalog
 from patchbay._ops.write.proposal import Payloads, Write, propose_from
-from patchbay._planning.change.intent import Intent
+from patchbay._pipeline.verdict import Case, Kind, judge_states, unwanted
+from patchbay._planning.change.plan import Intent, as_applied
+from patchbay._planning.change.planner import misordered
 from patchbay._planning.state.status import PatchStatus, State
 from patchbay._planning.state.survey import Survey
-from patchbay._target.core.errors import PatchbayError, UsageError
-from patchbay._target.core.hints import Hint
-from patchbay._target.core.named_tuple import NamedTuple
-from patchbay._target.system.durable_writes import replace_file
-from patchbay._target.system.safe_reads import names_or_empty, path_and_cause
+from patchbay._target.core.errors import Message, PatchbayError, UsageError
+from patchbay._target.system.files import names_or_empty, path_and_cause, replace_file
 
-_IN_PLACE = (State.PATCHED, State.UPSTREAM)
 _FORM = 'A profile is one line of TOML: patches = ["hybrid-loader", "draft-page"]'
 
 
@@ -38,7 +37,7 @@ class ProfileDifference(NamedTuple):
 
 
 def saved_as(name: str) -> str | None:
-    """The file of a profile that has only a name. None if `name` is a path already."""
+    """The path of a named profile. None if `name` is already a path."""
     is_path = "/" in name or name.endswith(".toml") or is_recipe(name)
     return None if is_path else os.path.join(_folder(), f"{name}.toml")
 
@@ -67,26 +66,75 @@ def load(path: str) -> tuple[str, ...]:
     ids = table.get("patches")
     if ids is None:
         raise refusal("`patches` is missing; for no patch at all, write patches = []")
-    if not isinstance(ids, list) or not all(isinstance(each, str) for each in ids):
+    if not isinstance(ids, list) or not all(isinstance(item, str) for item in ids):
         raise refusal("`patches` must be a list of ids, each in quotes")
     if len(ids) > MAX_PATCHES:
         raise refusal(f"it names more than {MAX_PATCHES:,} patches")
-    ids = [each.strip() for each in ids]
-    if invalid := [each for each in ids if not is_id(each)]:
+    ids = [patch_id.strip() for patch_id in ids]
+    if invalid := [patch_id for patch_id in ids if not is_id(patch_id)]:
         raise refusal(f"{invalid[0][:120]!r} is not a valid id; use {ID_RULE}")
     return tuple(dict.fromkeys(ids))
 
 
+class Saved(NamedTuple):
+    ids: list[str]
+    notes: list[Message]
+
+
+def save_applied(path: str, readings: Sequence[Reading]) -> Saved:
+    """Saves what should be on, in an order that gives the same bytes, and names all that is left out."""
+    ids = list(applied(readings))
+    earlier = (
+        _earlier_ids(path) if os.path.isfile(path) and os.path.getsize(path) and not is_recipe(path) else ()
+    )
+    surveys = [reading.survey for reading in readings]
+    as_before = list(dict.fromkeys([*(patch_id for patch_id in earlier if patch_id in ids), *ids]))
+    for order in (as_before, ids):
+        moved = [key for survey in surveys for key in misordered(survey, _intact(survey, order))]
+        if not moved:
+            break
+    if moved and len(surveys) > 1:
+        raise _disputed(f"the order of {', '.join(dict.fromkeys(moved))}")
+    save(path, order)
+    notes = [note for reading in readings for note in not_intact(reading, order)]
+    if gone := [patch_id for patch_id in earlier if patch_id not in order]:
+        notes.append(f"No longer in the profile, since it is not applied: {', '.join(gone)}.")
+    return Saved(order, list(dict.fromkeys(notes)))
+
+
+def _intact(survey: Survey, ids: Sequence[str]) -> list[str]:
+    patched = {key for key in survey.ids if survey.status(key).state is State.PATCHED}
+    return [key for key in survey.subjects.with_needs(ids) if key in patched]
+
+
+def not_intact(reading: Reading, taken: Sequence[str]) -> list[Message]:
+    """Names each patch that should be on or is partly on, and says whether it is among those `taken`."""
+    survey = reading.survey
+    ids = {*filter(survey.is_dropped, survey.ids), *unwanted(survey, applied_once(survey))}
+    return [
+        message
+        for finding in judge_states(reading.case()._replace(ids=sorted(ids)))
+        for message in (
+            f"{finding.summary}. It is {'included all the same' if finding.patch in taken else 'left out'}.",
+            finding.next_step,
+        )
+        if message
+    ]
+
+
 def save(path: str, ids: Iterable[str]) -> None:
-    """Writes a profile with these ids. It replaces an earlier profile, but never another kind of file."""
+    """Writes a profile with these ids. An earlier profile keeps its comments; any other file is refused."""
     if is_recipe(path):
         raise UsageError("A profile is not a recipe.", next_step="Give a name that ends in .toml.")
     real = os.path.realpath(path)
-    text = "patches = [\n" + "".join(f'  "{each}",\n' for each in sorted(set(ids))) + "]\n"
+    ids = list(dict.fromkeys(ids))
+    text = "patches = [\n" + "".join(f'  "{patch_id}",\n' for patch_id in ids) + "]\n"
     try:
         replacing = os.path.exists(real)
         if replacing and (os.path.getsize(real) or not os.path.isfile(real)):
-            _require_profile(path)
+            _earlier_ids(path)
+            if "#" in (earlier := toml_text(path)):
+                text = updated_toml(earlier, {"patches": ids})
         replace_file(real, text.encode(), os.stat(real).st_mode & 0o777 if replacing else None, sync=True)
     except OSError as error:
         raise PatchbayError(
@@ -96,18 +144,28 @@ def save(path: str, ids: Iterable[str]) -> None:
 
 def applied(readings: Sequence[Reading]) -> tuple[str, ...]:
     """The patches to save in a profile. All the nodes must agree."""
-    sets = [applied_once(each.survey) for each in readings]
+    orders = [should_be_on(reading.survey) for reading in readings]
+    sets = [set(order) for order in orders]
     if disputed := sorted(set.union(*sets) - set.intersection(*sets)):
-        title = f"The environments disagree on {', '.join(disputed)}, so no one profile describes them."
-        way = "Choose only the node or environment that is right, and save it from there."
-        raise PatchbayError(title, next_step=way)
-    return tuple(sorted(sets[0]))
+        raise _disputed(", ".join(disputed))
+    return tuple(orders[0])
+
+
+def _disputed(what: str) -> PatchbayError:
+    title = f"The environments disagree on {what}, so no one profile describes them."
+    way = "Choose only the node or environment that is right, and save it from there."
+    return PatchbayError(title, next_step=way)
+
+
+def should_be_on(survey: Survey) -> list[str]:
+    """The applied patches, and those that were wiped or edited since, in the order in which they went on."""
+    return as_applied(survey, {*applied_once(survey), *filter(survey.is_dropped, survey.ids)})
 
 
 def applied_once(survey: Survey) -> set[str]:
     """The applied patches. Of two that make the same change, only the one that was really applied."""
     on = {patch_id for patch_id in survey.ids if survey.status(patch_id).is_on}
-    for patch_id in sorted(on, key=lambda each: (survey.on_disk(each).journaled, each)):
+    for patch_id in sorted(on, key=lambda patch_id: (survey.on_disk(patch_id).journaled, patch_id)):
         if survey.echoes(patch_id, on):
             on.remove(patch_id)
     return on
@@ -124,40 +182,43 @@ def with_needs(ids: Sequence[str], catalog: Catalog) -> list[str]:
 
 def differences(reading: Reading, ids: Sequence[str]) -> list[ProfileDifference]:
     """The patches whose state does not match this profile. A patch that is upstream counts as on."""
-    survey = reading.survey
-    wanted = set(survey.subjects.with_needs(ids))
-    unknown = [
-        PatchStatus(each, State.INVALID, "There is no patch of that name.")
-        for each in wanted - set(survey.ids)
+    statuses = {status.id: status for status in reading.statuses()}
+    return [
+        ProfileDifference(
+            statuses.get(patch_id) or PatchStatus(patch_id, State.INVALID, reason), kind is not Kind.UNWANTED
+        )
+        for kind, patch_id, reason, *_ in sorted(
+            judge_states(case_for(reading, ids)), key=attrgetter("patch")
+        )
+        if patch_id
     ]
-    statuses = [*reading.statuses(), *unknown]
-    explained = {path for status in statuses if status.is_on for path in status.files}
 
-    def differs(status: PatchStatus) -> bool:
-        if status.id in wanted:
-            return status.state not in _IN_PLACE
-        if status.is_on and survey.echoes(status.id, wanted):
-            return False
-        if status.lost or status.state is not State.DRIFTED:
-            return status.is_on or bool(status.lost and status.lost.left_behind)
-        # Traces in a file that an applied patch edits may well be that patch's.
-        has_traces = survey.verdict(status.id).traces and not explained.intersection(status.files)
-        has_traces = has_traces or bool(survey.remnants(status.id))
-        return status.is_on or survey.texts(status.id)[0].journaled or has_traces
 
-    return [ProfileDifference(status, status.id in wanted) for status in statuses if differs(status)]
+def case_for(reading: Reading, ids: Sequence[str], path: str = "") -> Case:
+    """The question of whether an environment has exactly these patches, and what they need."""
+    wanted = reading.survey.subjects.with_needs(ids)
+    return reading.case()._replace(ids=wanted, wanted=wanted, profile=path)
 
 
 def toggles(readings: Sequence[Reading], ids: Sequence[str]) -> dict[str, bool]:
     """The patches that differ from the profile on any node, each with whether it is to be on."""
-    changes = {each.status.id: each.wanted for one in readings for each in differences(one, ids)}
-    return {each: changes[each] for each in (*ids, *changes) if each in changes}
+    changes = {
+        difference.status.id: difference.wanted
+        for reading in readings
+        for difference in differences(reading, ids)
+    }
+    return {patch_id: changes[patch_id] for patch_id in (*ids, *changes) if patch_id in changes}
 
 
 def intent_for(readings: Sequence[Reading], ids: Sequence[str], force: bool = False) -> Intent:
-    extra = [each.status.id for reading in readings for each in differences(reading, ids) if not each.wanted]
+    extra = [
+        difference.status.id
+        for reading in readings
+        for difference in differences(reading, ids)
+        if not difference.wanted
+    ]
     wiped = {s.id for reading in readings for s in reading.statuses() if s.lost and s.lost.fits}
-    wanted = {each for reading in readings for each in reading.survey.subjects.with_needs(ids)}
+    wanted = {patch_id for reading in readings for patch_id in reading.survey.subjects.with_needs(ids)}
     off = tuple(dict.fromkeys(extra))
     return Intent(tuple(ids), off, force, others_off=True, put_back=bool(wiped) and wiped <= wanted)
 
@@ -169,21 +230,13 @@ def propose_sync(
     payloads: Payloads | None,
     force: bool = False,
 ) -> list[Write]:
-    readings = on_all(lambda each: read(each, catalog), environments)
-    writes = propose_from(readings, intent_for(readings, ids, force), payloads, "sync")
-    for write in writes:
-        plan = write.plan
-        if plan and (missing := [each for each in ids if plan.after.status(each).state not in _IN_PLACE]):
-            raise PatchbayError(
-                f"That would leave {', '.join(missing)} off, so nothing was written.",
-                next_step=Hint("Take the others off before you try again", "revert", plan.reverted),
-            )
-    return writes
+    readings = on_all(lambda environment: read(environment, catalog), environments)
+    return propose_from(readings, intent_for(readings, ids, force), payloads, "sync")
 
 
-def _require_profile(path: str) -> None:
+def _earlier_ids(path: str) -> tuple[str, ...]:
     try:
-        load(path)
+        return load(path)
     except PatchbayError as error:
         title = f"{path} is not a profile, so it was not replaced."
         raise PatchbayError(title, [error.title], "Choose another name, or remove it first.") from error

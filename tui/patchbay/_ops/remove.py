@@ -1,23 +1,18 @@
-"""`remove`: takes a patch of the operator's own out of its catalog."""
+"""`remove`: moves the user's own patches out of their catalog."""
 
 from __future__ import annotations
 
 import os
-import shutil
-import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from patchbay._catalog.builtin import builtin_folder
 from patchbay._catalog.catalog import Catalog
+from patchbay._ops.catalog import writer
 from patchbay._ops.environments import Environment, Scope, combined, on_all
-from patchbay._ops.port.port_status import is_partly_on
+from patchbay._ops.port.fitting import is_partly_on
 from patchbay._ops.status import read, unknown_patches
-from patchbay._ops.user_folders import state_dir
 from patchbay._ops.write.advice import tried_advice
-from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.hints import Hint, Message
-from patchbay._target.core.named_tuple import NamedTuple
-from patchbay._target.system.safe_reads import is_within
+from patchbay._target.core.errors import Hint, Message, PatchbayError
 
 
 class Removed(NamedTuple):
@@ -29,7 +24,24 @@ class Removed(NamedTuple):
 
 def remove_patches(scope: Scope, ids: Sequence[str]) -> list[Removed]:
     catalog = scope.catalog()
-    return [_moved_away(each, source, catalog) for each, source in removable(scope, catalog, ids).items()]
+    sources = removable(scope, catalog, ids)
+    kept = {}
+    for folder in dict.fromkeys(map(os.path.dirname, sources.values())):
+        its_ids = [patch_id for patch_id, source in sources.items() if os.path.dirname(source) == folder]
+        kept.update(writer.remove(folder, its_ids))
+    return [
+        Removed(patch_id, source, kept[source], _notes(catalog.shadowed.get(patch_id, []), kept))
+        for patch_id, source in sources.items()
+    ]
+
+
+def _notes(shadowed: list[str], kept: dict[str, str]) -> list[Message]:
+    notes: list[Message] = [
+        f"{source} has the same id, and is now {kept[source]}" for source in shadowed if source in kept
+    ]
+    if uncovered := [source for source in shadowed if source not in kept]:
+        notes.append(f"The patch of the same id at {uncovered[0]} is used now.")
+    return notes
 
 
 def removable(scope: Scope, catalog: Catalog, ids: Sequence[str]) -> dict[str, str]:
@@ -47,35 +59,40 @@ def removable(scope: Scope, catalog: Catalog, ids: Sequence[str]) -> dict[str, s
             _require_off(environment, catalog, ids)
 
     on_all(require_off, found.environments)
-    if unknown := [each for each in ids if each not in catalog.patches and each not in catalog.broken]:
+    if unknown := [
+        patch_id for patch_id in ids if patch_id not in catalog.patches and patch_id not in catalog.broken
+    ]:
         raise unknown_patches(unknown, {*catalog.patches, *catalog.broken})
-    return {each: _own_source(catalog, each, ids) for each in ids}
+    return {patch_id: _own_source(catalog, patch_id, ids) for patch_id in ids}
 
 
 def _own_source(catalog: Catalog, patch_id: str, leaving: list[str]) -> str:
-    source = (catalog.patches.get(patch_id) or catalog.broken[patch_id]).source or ""
-    if is_within(os.path.realpath(os.path.dirname(source)), os.path.realpath(builtin_folder())):
+    entry = catalog.patches.get(patch_id) or catalog.broken[patch_id]
+    source = entry.source or ""
+    if writer.is_built_in(entry):
         raise PatchbayError(
             f"{patch_id} is built in, so it cannot be removed.", next_step="Just leave it off."
         )
-    needing = [
-        patch.id
-        for patch in catalog.patches.values()
-        if patch.id not in leaving and any(patch_id in form.needs for form in patch.forms)
-    ]
-    if needing and patch_id not in catalog.shadowed:
+    needing = [other for other in catalog.needing(patch_id) if other not in leaving]
+    catalogs = {os.path.dirname(path) for path in (source, *catalog.shadowed.get(patch_id, ()))}
+    if needing and len(catalogs) == 1:
         raise PatchbayError(
             f"{patch_id} is needed by {', '.join(needing)}, so nothing was removed.",
-            next_step=Hint("Remove them together", "remove", (*needing, *leaving)),
+            next_step=[
+                "If vLLM has its change now, keep it: an upstream patch puts nothing on.",
+                Hint("Or remove them together", "remove", (*needing, *leaving)),
+            ],
         )
     return source
 
 
 def _require_off(environment: Environment, catalog: Catalog, ids: list[str]) -> None:
     survey = read(environment, catalog).survey
-    for patch_id in (each for each in ids if each in survey.subjects.by_key):
+    for patch_id in ids:
+        if patch_id not in survey.subjects.by_key:
+            continue
         status, applied = survey.status(patch_id), survey.texts(patch_id)[0]
-        others = [each for each in survey.ids if each not in ids and survey.status(each).is_on]
+        others = [other for other in survey.ids if other not in ids and survey.status(other).is_on]
         if status.is_on and not applied.journaled and survey.echoes(patch_id, others):
             continue  # It only reads as on because a patch that stays makes the same change.
         if status.is_on or is_partly_on(survey, patch_id):
@@ -85,24 +102,3 @@ def _require_off(environment: Environment, catalog: Catalog, ids: list[str]) -> 
                 "so nothing was removed.",
                 next_step=Hint("First take it off", "revert", (patch_id,), flags),
             )
-
-
-def _moved_away(patch_id: str, source: str, catalog: Catalog) -> Removed:
-    folder = os.path.join(state_dir(), "removed", time.strftime("%Y-%m-%d-%H%M%S-") + os.urandom(2).hex())
-    kept_at = os.path.join(folder, os.path.basename(source))
-    # One rename takes it out of the catalog, which skips dot names, even if the move then stops halfway.
-    hidden = os.path.join(os.path.dirname(source), f".{patch_id}.{os.urandom(4).hex()}")
-    try:
-        os.makedirs(folder)
-        os.rename(source, hidden)
-    except OSError as error:
-        title = f"Cannot remove {source}: {error.filename}: {error.strerror}."
-        raise PatchbayError(title, next_step="Fix that, then try again.") from None
-    try:
-        shutil.move(hidden, kept_at)
-    except OSError:
-        kept_at = hidden
-    uncovered = catalog.shadowed.get(patch_id, [])[:1]
-    return Removed(
-        patch_id, source, kept_at, [f"The patch of the same id at {each} is used now." for each in uncovered]
-    )

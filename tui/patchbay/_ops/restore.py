@@ -1,27 +1,26 @@
-"""Plans putting original files back. It is an ordinary write, which `undo` takes back."""
+"""Plans `restore`, which puts original files back. It is an ordinary write, so `undo` reverses it."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from patchbay._catalog.catalog import Catalog
-from patchbay._ops.audit.audit import Audit, AuditedFile, audit_places
-from patchbay._ops.audit.shipped_bytes import OriginalSources, originals, require_wheels
+from patchbay._ops.audit import Audit, AuditedFile, audit_places, originals
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment, on_all
-from patchbay._ops.status import interrupted_error, read
+from patchbay._ops.fetch.originals import OriginalSources, require_wheels
+from patchbay._ops.status import read
 from patchbay._ops.write.proposal import Write
+from patchbay._pipeline.proposing import interrupted_error
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
-from patchbay._target.audit import audit_job
-from patchbay._target.core.digests import digest
-from patchbay._target.core.errors import PatchbayError, StaleError
-from patchbay._target.core.hints import Hint, Message
-from patchbay._target.core.programs import is_program
+from patchbay._target.audit import inventory
+from patchbay._target.core.errors import Hint, Message, PatchbayError, StaleError
+from patchbay._target.core.install import digest, is_program
 from patchbay._target.core.requests import Change, ExecuteBit, Request
 from patchbay._target.core.text import count
 from patchbay._target.packages import snapshots
-from patchbay._target.system.safe_reads import is_within
+from patchbay._target.system.files import is_within
 
 MAX_PATHS_IN_SUMMARY = 3
 
@@ -42,19 +41,20 @@ def propose_restore(
     sources = sources._replace(peers=(*environments, *sources.peers))
 
     def look(environment: Environment) -> tuple[Audit, list[str]]:
-        link, install = environment
         current = read(environment, catalog)
         if current.ledger.interrupted:
             raise interrupted_error()
-        places = list(dict.fromkeys(link.call(audit_job.logical_path, install, path) for path in paths))
+        places = list(dict.fromkeys(environment.call(inventory.logical_path, path) for path in paths))
         return audit_places(current, places, dialogue), places
 
     looked = dict(zip(environments, on_all(look, environments), strict=True))
-    _require_somewhere(list(looked.values()))
-    return on_all(lambda each: _write(*looked[each], sources, dialogue, force), environments)
+    _require_known_paths(list(looked.values()))
+    return on_all(
+        lambda environment: _plan_write(*looked[environment], sources, dialogue, force), environments
+    )
 
 
-def _require_somewhere(looked: list[tuple[Audit, list[str]]]) -> None:
+def _require_known_paths(looked: list[tuple[Audit, list[str]]]) -> None:
     """Refuses a path that no node has or ever had. A stray file may well be on one node only."""
     known = {
         place
@@ -63,7 +63,11 @@ def _require_somewhere(looked: list[tuple[Audit, list[str]]]) -> None:
         for package in audit.packages
         if any(
             is_within(path, place)
-            for path in (*package.digests, *package.unchecked, *(each.path for each in package.differences))
+            for path in (
+                *package.digests,
+                *package.unchecked,
+                *(difference.path for difference in package.differences),
+            )
         )
     }
     unknown = sorted({place for _, places in looked for place in places} - known)
@@ -74,17 +78,17 @@ def _require_somewhere(looked: list[tuple[Audit, list[str]]]) -> None:
         )
 
 
-def _write(
+def _plan_write(
     audit: Audit, places: list[str], sources: OriginalSources, dialogue: Dialogue, force: bool
 ) -> Write:
     environment = audit.reading.environment
     # The audit covers these places and nothing else.
     files = [file for file in audit.files if file.path in places or not file.explained]
     found = originals(audit, files, sources, dialogue)
-    shipped = found.contents
-    now = environment.link.call(snapshots.snapshot, environment.install, list(shipped))
-    if problems := {**_unproven(audit, places), **found.lacking, **now.unreadable}:
-        ways = found.advice("restore", tuple(places), ("--force",) * force)
+    original = found.contents
+    now = environment.call(snapshots.snapshot, list(original))
+    if problems := {**_unverifiable(audit, places), **found.lacking, **now.unreadable}:
+        ways = found.advice("restore", tuple(places), ("--force",) if force else ())
         raise PatchbayError(
             "Not every file can be put back, so nothing was written.",
             [*(f"{path}: {cause}" for path, cause in sorted(problems.items())), *found.failures],
@@ -95,24 +99,25 @@ def _write(
         raise StaleError(
             "Files changed while they were read, so nothing was written.", moved, "Run it again."
         )
-    changes = tuple(Change(file.path, now.files[file.path], shipped[file.path]) for file in files)
-    survey = audit.reading.including((), shipped.values()).survey
-    erased, halved = _effect_on_patches(survey, changes)
-    if halved and not force:
-        raise _would_halve(halved, files, places, sources)
-    notes: list[Message] = [f"This takes off {patch_id} too." for patch_id in erased]
-    for each in halved:
-        notes.append(Hint(f"{each} is left half applied. Take the rest off", "revert", (each,)))
+    changes = tuple(Change(file.path, now.files[file.path], original[file.path]) for file in files)
+    survey = audit.reading.including((), original.values()).survey
+    reverted, half_applied = _effect_on_patches(survey, changes)
+    if half_applied and not force:
+        raise _half_applied_error(half_applied, files, places, sources)
+    notes: list[Message] = [f"This takes off {patch_id} too." for patch_id in reverted]
+    for patch_id in half_applied:
+        notes.append(Hint(f"{patch_id} is left half applied. Take the rest off", "revert", (patch_id,)))
+    notes += audit.link_notes([file.path for file in files])
     few = len(files) <= MAX_PATHS_IN_SUMMARY
     request = Request(
         action="restore",
         summary=f"restore {', '.join(file.path for file in files) if few else count(len(files), 'file')}",
-        patches=tuple(erased),
+        patches=tuple(reverted),
         changes=changes,
-        records={patch_id: None for patch_id in erased if patch_id in audit.reading.ledger.remembered},
+        records={patch_id: None for patch_id in reverted if patch_id in audit.reading.ledger.remembered},
         bits=tuple(ExecuteBit(change.path, True) for change in changes if _is_missing_program(change)),
     )
-    return Write(environment, request, tuple(notes))
+    return Write(environment, request, tuple(notes), force=force)
 
 
 def _is_missing_program(change: Change) -> bool:
@@ -124,7 +129,7 @@ def _is_missing_program(change: Change) -> bool:
     return before is None and is_program(after) and not path.endswith(".py")
 
 
-def _unproven(audit: Audit, places: list[str]) -> dict[str, str]:
+def _unverifiable(audit: Audit, places: list[str]) -> dict[str, str]:
     problems = {}
     for package in audit.packages:
         problems.update(package.unchecked)
@@ -137,11 +142,11 @@ def _unproven(audit: Audit, places: list[str]) -> dict[str, str]:
 
 
 def _effect_on_patches(survey: Survey, changes: tuple[Change, ...]) -> tuple[list[str], list[str]]:
-    """The patches that restoring these files takes off wholly, and those that it leaves half applied."""
+    """The patches that restoring these files fully reverts, and those that it leaves half applied."""
     restored = {path: after for path, _, after in changes}
     snapshot = survey.snapshot._replace(files={**survey.snapshot.files, **restored})
     after = Survey(survey.subjects, snapshot, survey.install)
-    erased, halved = [], []
+    reverted, half_applied = [], []
     for patch_id in survey.ids:
         if patch_id in survey.subjects.broken:
             continue
@@ -149,21 +154,27 @@ def _effect_on_patches(survey: Survey, changes: tuple[Change, ...]) -> tuple[lis
         was, will_be = survey.verdict(subject.key), after.verdict(subject.key)
         touched = not restored.keys().isdisjoint(subject.paths)
         if was.state is State.PATCHED and will_be.traces and will_be.state is not State.PATCHED:
-            halved.append(patch_id)
+            half_applied.append(patch_id)
         elif touched and not will_be.traces and (was.traces or subject.remembered):
-            erased.append(patch_id)
-    return erased, halved
+            reverted.append(patch_id)
+    return reverted, half_applied
 
 
-def _would_halve(
-    halved: list[str], files: list[AuditedFile], places: list[str], sources: OriginalSources
+def _half_applied_error(
+    half_applied: list[str], files: list[AuditedFile], places: list[str], sources: OriginalSources
 ) -> PatchbayError:
-    flags = (*["--fetch"] * sources.fetch, *(f"--wheel={each}" for each in sources.wheels), "--force")
-    anyway = Hint("Restore it anyway", "restore", tuple(places), flags)
-    first = Hint("First take all of it off", "revert", tuple(halved))
+    flags = ["--fetch"] if sources.fetch else []
+    flags += [f"--wheel={wheel}" for wheel in sources.wheels]
+    anyway = Hint("Restore it anyway", "restore", tuple(places), (*flags, "--force"))
+    first = Hint("First take all of it off", "revert", tuple(half_applied))
     return PatchbayError(
-        f"That would leave {', '.join(halved)} half applied, so nothing was written.",
-        [f"{file.path} holds part of {each}." for file in files for each in file.patches if each in halved],
+        f"That would leave {', '.join(half_applied)} half applied, so nothing was written.",
+        [
+            f"{file.path} holds part of {patch_id}."
+            for file in files
+            for patch_id in file.patches
+            if patch_id in half_applied
+        ],
         # A revert is refused while a file does not compile.
         [anyway] if any(file.compile_error for file in files) else [first, anyway],
     )

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from patchbay._ops.user_folders import config_dir
-from patchbay._target.core.errors import PatchbayError, UsageError
-from patchbay._target.core.hints import Hint, Message
-from patchbay._target.system.durable_writes import replace_file
-from patchbay._target.system.safe_reads import cause_of, names_or_empty, read_regular
+from patchbay._target.core.errors import Hint, Message, PatchbayError, UsageError
+from patchbay._target.system.files import bytes_or_empty, cause_of, names_or_empty, read_regular, replace_file
 from patchbay._transports import targets
 
 MAX_FILE_BYTES = 1 << 20
@@ -51,15 +49,31 @@ def members(name: str) -> tuple[str, ...]:
 
 
 def save(name: str, specs: Iterable[str]) -> tuple[str, ...]:
-    """Saves a set of targets, replacing any of that name, and returns them. It connects to none."""
+    """Saves a set of targets, and returns them. An earlier set keeps its comments. It connects to none."""
     path, specs = os.path.join(_folder(), plain_name(name)), expanded(specs)
     _check(specs)
     try:
-        replace_file(path, "".join(f"{spec}\n" for spec in specs).encode())
+        earlier = bytes_or_empty(path).decode("utf-8-sig", "replace")
+        replace_file(os.path.realpath(path), _updated(earlier, specs).encode(), sync=True)
     except OSError as error:
         way = "Fix that, or point XDG_CONFIG_HOME at a writable folder."
         raise PatchbayError(f"Cannot write {path}: {cause_of(error)}.", [], way) from error
     return specs
+
+
+def _updated(text: str, specs: Sequence[str]) -> str:
+    """A set's text with these targets, in this order. A comment stays with the target below or beside it."""
+    blocks, above = {}, ""
+    for line in text.splitlines():
+        words, mark, comment = line.partition("#")
+        if not words.split():
+            above += f"{line}\n"
+            continue
+        spec = next((word for word in words.split() if word in specs and word not in blocks), None)
+        if spec:
+            blocks[spec] = f"{above}{spec}  {mark}{comment}".rstrip() + "\n"
+            above = ""
+    return "".join(blocks.get(spec, f"{spec}\n") for spec in specs) + above
 
 
 def delete(name: str) -> None:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from typing import NamedTuple
 
 from patchbay._edits.edit import Files
-from patchbay._planning.change.intent import Intent, RefusedError
+from patchbay._planning.change.plan import Intent, RefusedError
 from patchbay._planning.change.planner import make_plan
 from patchbay._planning.state.placing import PlacedPart, place
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
-from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.requests import Change
 
 
@@ -53,7 +53,7 @@ def of_patch(survey: Survey, patch_id: str) -> list[Comparison]:
             if (
                 status.state is State.UPSTREAM
                 and stack.original
-                and not any(each.edit.download for each in part.steps)
+                and not any(step.edit.download for step in part.steps)
             ):
                 shown += _differences(
                     next(iter(part.reversals(stack.original)), stack.original), stack.original
@@ -65,7 +65,7 @@ def of_patch(survey: Survey, patch_id: str) -> list[Comparison]:
             shown += _differences(stack.without([*covers, part])[0], stack.without(covers)[0])
         elif status.state is not State.UPSTREAM and not stack.taken_names(part):
             before = survey.beneath(key, stack)
-            for lower in survey.in_order([patch_id])[:-1]:  # What it lay on before it was wiped.
+            for lower in survey.in_order([patch_id])[:-1]:  # Its dependencies from before it was wiped.
                 if lower in stack.parts and lower not in before.by_key and status.state is State.PRISTINE:
                     before = (
                         placed.layers

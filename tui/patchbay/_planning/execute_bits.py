@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
-from patchbay._diffs.execute_bits import BitChanges
+from patchbay._diffs.commit_order import BitChanges
 from patchbay._planning.state.status import State
 from patchbay._target.core.install import Snapshot
-from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.requests import Change, ExecuteBit
 
 
@@ -55,11 +55,14 @@ def plan_bits(
 ) -> PlannedBits:
     """Works out which execute bits a write must set or clear.
 
-    `off` has each patch's id, topmost first; `on` is in the order in which they go on.
+    `off` has each patch's id, topmost first; `on` is in the order of applying.
     """
     programs = set(snapshot.executable)
     planned: dict[str, ExecuteBit] = {}
-    for patch_id, table in [*((each, bits.off) for each, bits in off), *((None, bits.on) for bits in on)]:
+    for patch_id, table in [
+        *((patch_id, bits.off) for patch_id, bits in off),
+        *((None, bits.on) for bits in on),
+    ]:
         values = {path: bit if isinstance(bit, bool) else bit in programs for path, bit in table.items()}
         for path, value in values.items():
             planned[path] = ExecuteBit(path, value, patch_id)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from patchbay._ops.blame.blame import Blame, Suspect
 from patchbay._ops.blame.suspects import Closeness
+from patchbay._reports.json_schema import origin_json
 from patchbay._reports.lines import Paragraph, Report, prose
-from patchbay._target.core.hints import Hint
+from patchbay._target.core.errors import Hint
 
 MAX_SHOWN = 5
 MAX_TEXT = 300
@@ -20,7 +21,8 @@ _MATCHES = {
 
 
 def blame_report(found: Blame) -> Report:
-    report = prose([found.error and found.error[:MAX_TEXT]], "bad") + prose(found.notes, "warning")
+    report = prose([found.source and f"From {found.source}:"], "faint")
+    report += prose([found.error and found.error[:MAX_TEXT]], "bad") + prose(found.notes, "warning")
     if not found.suspects:
         return [*report, *_nobody(found)]
     for number, suspect in enumerate(found.suspects[:MAX_SHOWN], 1):
@@ -28,11 +30,11 @@ def blame_report(found: Blame) -> Report:
         name = (suspect.id or "an unexplained edit", "warning strong" if number == 1 else "strong")
         report += [[], [(f"{number}. ", "faint"), name], [("   ", ""), (place, "accent")]]
         report += [[("     ", ""), (suspect.text[:MAX_TEXT], "")]] if suspect.text else []
-        report += prose([suspect.why, suspect.hint], indent=3)
+        report += prose([suspect.why, suspect.origin and suspect.origin.sentence, suspect.hint], indent=3)
     if rest := found.suspects[MAX_SHOWN:]:
         report += [
             [],
-            Paragraph(f"Less likely: {', '.join(each.id or each.path for each in rest)}.", "faint"),
+            Paragraph(f"Less likely: {', '.join(suspect.id or suspect.path for suspect in rest)}.", "faint"),
         ]
     if found.suspects[0].closeness is Closeness.FILE and not found.notes:
         report += [[], Paragraph("No change is in the code that was running, so the cause may be elsewhere.")]
@@ -64,4 +66,5 @@ def suspect_json(suspect: Suspect) -> dict[str, object]:
         "why": suspect.why,
         "match": _MATCHES[suspect.closeness],
         "text": suspect.text,
+        "origin": origin_json(suspect.origin),
     }

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from patchbay._reports.command_lines import spelled
-from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.hints import Message
+from patchbay._reports.lines import spelled
+from patchbay._target.core.errors import Message, PatchbayError
 
 if TYPE_CHECKING:
     from patchbay._ops.environments import Environment, Scope
+    from patchbay._ops.origins import Origin
     from patchbay._ops.status import Server
     from patchbay._planning.state.status import PatchStatus
     from patchbay._target.core.requests import Ledger
@@ -28,11 +28,11 @@ class JsonText:
         self._separator = separator
 
     def within(self, scope: Scope) -> str:
-        return self._separator.join(spelled(each, scope) for each in self._messages)
+        return self._separator.join(spelled(message, scope) for message in self._messages)
 
 
 def text_json(messages: Iterable[Message | None], separator: str = " ") -> JsonText | None:
-    said = [each for each in messages if each]
+    said = [message for message in messages if message]
     return JsonText(said, separator) if said else None
 
 
@@ -42,6 +42,10 @@ def messages_json(messages: Iterable[Message]) -> list[JsonText]:
 
 def reason_json(status: PatchStatus) -> JsonText | None:
     return text_json([status.reason, status.hint])
+
+
+def origin_json(origin: Origin | None) -> Json | None:
+    return origin and {"kind": origin.kind.value, "where": origin.where, "unsure": origin.unsure}
 
 
 def error_json(error: PatchbayError) -> Json:
@@ -56,6 +60,7 @@ def environment_json(environment: Environment, ledger: Ledger) -> Json:
     link, install = environment
     return {
         "target": link.name,
+        "container_state": link.container_state,
         "site_packages": install.site_packages,
         "python": install.python,
         "python_version": install.python_version,
@@ -63,6 +68,7 @@ def environment_json(environment: Environment, ledger: Ledger) -> Json:
         "editable": install.editable,
         "writable": environment.is_writable,
         "interrupted": ledger.interrupted,
+        "untried": ledger.is_untried,
     }
 
 

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from patchbay._diffs.differ import printable_line, rows
-from patchbay._ops.port.patch_port import PatchPort
-from patchbay._ops.port.porter import PortResult
+from patchbay._ops.port.merge.outcomes import Excerpt, PortOutcome
+from patchbay._ops.port.merge.resolution import Decision, HunkView
 from patchbay._planning.state.status import State
-from patchbay._porting.outcomes import Excerpt, PortOutcome
-from patchbay._porting.resolution import Decision, HunkView
 from patchbay._reports.lines import Line, Paragraph, Report, prose
 from patchbay._target.core.hunks import lines_of
 from patchbay._target.core.text import count
 
+if TYPE_CHECKING:
+    from patchbay._ops.port.patch_port import PatchPort
+    from patchbay._ops.port.porter import PortResult
 MAX_LINES = 40  # of one side of a hunk. A proposal is always shown whole.
 
 ROLES = {PortOutcome.REVIEW: "warning", PortOutcome.CONFLICT: "bad", PortOutcome.UPSTREAM: "upstream"}
@@ -72,9 +73,9 @@ def proposal_report(port: PatchPort, view: HunkView) -> Report:
     if not view.replacements:
         return [_title("Proposal: leave this hunk out")] if view.outcome is PortOutcome.REVIEW else []
     report: Report = []
-    for each in port.proposal(view.number):
+    for comparison in port.proposal(view.number):
         name = "Proposal" if view.outcome is PortOutcome.REVIEW else "Merged"
-        report += [_title(f"{name}, in {each.path}"), *_diff(each.before, each.after)]
+        report += [_title(f"{name}, in {comparison.path}"), *_diff(comparison.before, comparison.after)]
     return report
 
 

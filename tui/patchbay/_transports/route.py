@@ -1,8 +1,9 @@
-"""The way to a target: how to start a process there, and what its failures mean."""
+"""Routes: how to start a process on a target, and what its failures mean."""
 
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterable
 
 from patchbay._target.core.errors import PatchbayError, UsageError
@@ -83,8 +84,6 @@ def timeout_seconds() -> float:
 
 def first_match(complaint: str, causes: Iterable[tuple[str, str, str]]) -> tuple[str, str] | None:
     """Of (pattern, cause, next step) rows, the first whose pattern occurs."""
-    import re
-
     return next(
         ((cause, step) for pattern, cause, step in causes if re.search(pattern, complaint, re.I)), None
     )

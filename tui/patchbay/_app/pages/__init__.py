@@ -1,1 +1,1 @@
-"""One module for each page."""
+"""The base classes of pages, and one module for each feature: its actions, page and flow."""

@@ -1,4 +1,4 @@
-"""A page that is one document: a diff at full width, a report, help."""
+"""Pages that are one document: a diff at full width, a report, text that was copied."""
 
 from __future__ import annotations
 
@@ -10,14 +10,13 @@ from typing import Any, TypeVar
 from textual.app import ComposeResult
 from textual.widget import Widget
 
-from patchbay._app.input.actions import Action, grouped
+from patchbay._app.input import Action, grouped
 from patchbay._app.pages.page import Page
-from patchbay._app.render.document import Document
-from patchbay._app.render.spans import paragraphs
-from patchbay._app.render.wrapping import SIDE_BY_SIDE_FROM
+from patchbay._app.render.document import SIDE_BY_SIDE_FROM, Document
+from patchbay._app.render.spans import paragraphs, report_lines, wrap_points
 from patchbay._app.shell import Shell
-from patchbay._app.widgets.document_pane import DocumentPane
-from patchbay._reports.lines import Line
+from patchbay._app.widgets import DocumentPane
+from patchbay._reports.lines import Line, Report
 from patchbay._target.core.text import count
 
 Answer = TypeVar("Answer")
@@ -91,14 +90,14 @@ class DocumentPage(Page[Answer]):
 
     def own_actions(self) -> list[Action]:
         pane = self.pane
-        no_search = None if pane.sought else "Nothing is being searched for. / starts a search."
+        no_search = None if pane.search_pattern else "Nothing is being searched for. / starts a search."
         labels = {
             "]": "hunk",
             "}": "file" if pane.document.starts("listed") else "",
             "+ =": "context",
             "y": "copy",
         }
-        diffs = diff_actions(self, pane, self._at_once) if pane.document.comparisons else []
+        diffs = diff_actions(self, pane, self._already_loaded) if pane.document.comparisons else []
         return [
             *grouped(
                 "Move",
@@ -115,17 +114,17 @@ class DocumentPage(Page[Answer]):
             *(action._replace(label=labels.get(action.keys, "")) for action in diffs),
         ]
 
-    def going_back(self) -> Action:
-        return super().going_back()._replace(keys="escape left")
+    def back_action(self) -> Action:
+        return super().back_action()._replace(keys="escape left")
 
-    async def _at_once(self) -> None:
+    async def _already_loaded(self) -> None:
         """Does nothing: it is the `ready` of `diff_actions` for a document that is already loaded."""
 
     async def _search(self) -> None:
-        await self.prompt("Search", "", self._seek)
+        await self.prompt("Search", "", self._set_search)
 
-    def _seek(self, text: str) -> None:
-        self.pane.sought = re.compile(re.escape(text), re.IGNORECASE) if text else None
+    def _set_search(self, text: str) -> None:
+        self.pane.search_pattern = re.compile(re.escape(text), re.IGNORECASE) if text else None
         self.pane.refresh()
         if text:
             self._find(True, inclusive=True)
@@ -154,3 +153,50 @@ class CopiedPage(DocumentPage[None]):
 async def copy(shell: Shell, what: str, text: str) -> None:
     shell.copy_to_clipboard(text)
     await shell.ask(CopiedPage(what, text))
+
+
+async def copy_shell_line(shell: Shell, what: str, command: str) -> None:
+    shell.copy_to_clipboard(command)
+    await shell.ask(CopiedPage(what, continued(command, shell.page.columns - 5)))
+
+
+def continued(command: str, width: int) -> str:
+    """Wraps a command with backslashes, so that a shell still reads it as one.
+
+    Pasted with plain line breaks, its first line would run without --env.
+    """
+    lines, quote = [], ""
+    for start, end in wrap_points(command, max(width, 8)):
+        line = "'" if quote == "'" else ""
+        for char in command[start:end]:
+            if char in "'\"" and quote in ("", char):
+                quote = "" if quote else char
+        lines.append(line + command[start:end] + ("'" if quote == "'" else ""))
+    return "\\\n".join(lines)
+
+
+class ReportPage(DocumentPage[None]):
+    def __init__(self, title: str, report: Report, command: str, usage: str) -> None:
+        super().__init__(title, Document(report_lines(report)))
+        self._command = command
+        self._usage = usage
+
+    def own_actions(self) -> list[Action]:
+        shell = self.shell
+        usage = Action("y", "Copy how to use it", lambda: copy(shell, "The usage", self._usage), "copy usage")
+        actions = [
+            Action("enter", "Close", self.finish),
+            *([usage] if self._usage else []),
+            Action(
+                "Y",
+                "Copy the command that does the same",
+                lambda: copy_shell_line(shell, "The command", self._command),
+                "copy command",
+            ),
+        ]
+        return [*(action._replace(group="Report") for action in actions), *super().own_actions()]
+
+
+async def show_report(shell: Shell, title: str, report: Report, command: str, usage: str = "") -> None:
+    shell.session.last_command = command
+    await shell.ask(ReportPage(title, report, command, usage))

@@ -6,23 +6,20 @@ import asyncio
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from textual.app import ComposeResult
 from textual.widget import Widget
 
-from patchbay._app.input.actions import Action, grouped
-from patchbay._app.input.key_queue import Press
+from patchbay._app.input import Action, Press, grouped
 from patchbay._app.jobs import in_thread
 from patchbay._app.pages.document_page import DocumentPage, diff_actions
 from patchbay._app.pages.page import Page
 from patchbay._app.render.document import DEFAULT_CONTEXT, Document, DocumentItem
 from patchbay._app.render.spans import error_lines
-from patchbay._app.widgets.document_pane import DocumentPane
-from patchbay._app.widgets.row_list import RowList
+from patchbay._app.widgets import DocumentPane, RowList
 from patchbay._reports.lines import Line
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.named_tuple import NamedTuple
 
 Answer = TypeVar("Answer")
 
@@ -31,18 +28,21 @@ KEPT_DOCUMENTS = 12
 SHORT_PANE_BELOW = 10  # rows
 SHORT_PANE_CONTEXT = 1
 
+NO_MATCH = [("Nothing matches. ", ""), ("esc", "key"), (" clears the filter.", "")]
+
 
 class Detail(NamedTuple):
     title: str
     head: Sequence[DocumentItem]  # shown at once
     key: Hashable = None  # equal while the document stays the same
     load: Callable[[], Sequence[DocumentItem]] | None = None  # the rest, on a worker's thread
-    subtitle: str = ""
 
 
 class ListPage(Page[Answer]):
     def __init__(self) -> None:
         super().__init__()
+        self.summary = DocumentPane(classes="note")  # above the list
+        self.filter = ""
         self.rows = RowList(self.row, self.show_detail, lambda: self.press(Press("enter")))
         self.rows.add_class("framed", "active")
         self.pane = DocumentPane(compact=True, classes="framed")
@@ -60,12 +60,38 @@ class ListPage(Page[Answer]):
     def detail(self) -> Detail:
         raise NotImplementedError
 
+    def list_rows(self, keep_cursor: bool) -> None:
+        """Fills the list with the rows that match the filter. Only a page that offers one needs this."""
+        raise NotImplementedError
+
+    def matches(self, text: str) -> bool:
+        return all(word in text.lower() for word in self.filter.lower().split())
+
+    def filtered_title(self, title: str) -> str:
+        return f"{title} /{self.filter}" if self.filter else title
+
+    def filtering(self, description: str) -> Action:
+        return Action(
+            "/", description, lambda: self.prompt("Filter", self.filter, self._set_filter), "filter"
+        )
+
+    def _set_filter(self, wanted: str) -> None:
+        keep_cursor = wanted in ("", self.filter)
+        self.filter = wanted
+        self.list_rows(keep_cursor)
+
+    def back_action(self) -> Action:
+        if self.filter:
+            return Action("escape", "Clear the filter", lambda: self._set_filter(""), "clear")
+        return super().back_action()
+
     def list_width(self, width: int) -> int | None:
         """The list's width when it is beside the document. None puts the list above the document."""
         return width * 2 // 5 - 6 if width >= BESIDE_FROM else None
 
     def body(self) -> ComposeResult:
         self.fit_layout()
+        yield self.summary
         yield self.split
 
     def on_resize(self) -> None:
@@ -80,7 +106,7 @@ class ListPage(Page[Answer]):
     def show_detail(self) -> None:
         detail, earlier = self.detail(), self._shown
         self._shown = detail
-        self.pane.set_titles(detail.title, detail.subtitle)
+        self.pane.set_titles(detail.title)
         if detail.load and (detail.key, detail.head) == (earlier.key, earlier.head):
             return
         self.workers.cancel_group(self, "detail")
@@ -104,7 +130,7 @@ class ListPage(Page[Answer]):
                 # Rows that the cursor only passed over are never worked out.
                 if detail.load is None or self._shown.key != detail.key:
                     return Document(detail.head)
-                return Document([*detail.head, *detail.load()], context).warmed()
+                return Document([*detail.head, *detail.load()], context).prehighlighted()
 
         try:
             document = self._documents[detail.key] = await in_thread(build)
@@ -133,7 +159,7 @@ class ListPage(Page[Answer]):
         ]
 
     def while_prompting(self) -> list[Action]:
-        return [each._replace(keys=each.keys.split()[-1]) for each in self.rows.movements()[:4]]
+        return [action._replace(keys=action.keys.split()[-1]) for action in self.rows.movements()[:4]]
 
     async def _ready(self) -> None:
         await self.loaded.wait()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from functools import partial
-from typing import TypeVar, cast
+from typing import NamedTuple, TypeVar, cast
 
 from textual.app import ComposeResult
 from textual.content import Content
@@ -12,18 +12,14 @@ from textual.screen import Screen
 from textual.widget import Widget
 from textual.worker import Worker
 
-from patchbay._app.input.actions import Action, grouped, perform
-from patchbay._app.input.key_queue import Press
+from patchbay._app.cluster import next_view
+from patchbay._app.input import Action, Press, grouped, perform
 from patchbay._app.jobs import Job
-from patchbay._app.render.header import heading
-from patchbay._app.render.spans import advice, harmless, shortened
+from patchbay._app.render.header import heading, trial_lines
+from patchbay._app.render.spans import escaped, message_lines, shortened
 from patchbay._app.shell import Answerable, Shell
-from patchbay._app.state.cluster import next_view
-from patchbay._app.widgets.bars import Bar, KeyBar
-from patchbay._app.widgets.document_pane import DocumentPane
-from patchbay._app.widgets.field import Field
+from patchbay._app.widgets import Bar, DocumentPane, Field, KeyBar
 from patchbay._reports.lines import Line
-from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.text import count
 
 Answer = TypeVar("Answer")
@@ -42,7 +38,9 @@ class Page(Screen[None], Answerable[Answer], inherit_bindings=False):
         super().__init__()
         self.top_bar = Bar(lambda width: heading(self.shell.session, width), "bar")
         self.message = DocumentPane(classes="note")
+        self.trial_pane = DocumentPane(classes="note")
         self.key_bar = KeyBar()
+        self.offer: Action | None = None  # made by the message, and gone with it at the next key
         self._prompt: _Prompt | None = None
 
     @property
@@ -56,6 +54,7 @@ class Page(Screen[None], Answerable[Answer], inherit_bindings=False):
     def compose(self) -> ComposeResult:
         yield self.top_bar
         yield from self.body()
+        yield self.trial_pane
         yield self.message
         yield self.key_bar
 
@@ -72,9 +71,9 @@ class Page(Screen[None], Answerable[Answer], inherit_bindings=False):
         return []
 
     def actions(self) -> list[Action]:
-        return self.own_actions() + grouped("Anywhere", self.going_back(), *self.shell.global_actions())
+        return self.own_actions() + grouped("Anywhere", self.back_action(), *self.shell.global_actions())
 
-    def borrowed(
+    def shared_actions(
         self, keys: Sequence[str], then: Callable[[], Awaitable[None]] | None = None
     ) -> list[Action]:
         """Some of the patch list's actions. `then` brings this page up to date after each."""
@@ -84,17 +83,28 @@ class Page(Screen[None], Answerable[Answer], inherit_bindings=False):
             if then:
                 await self.keeping_message(then)
 
-        return [each._replace(run=partial(run, each)) for each in self.shell.menu() if each.keys in keys]
+        return [
+            action._replace(run=partial(run, action))
+            for action in self.shell.home.menu()
+            if action.keys in keys
+        ]
 
-    def going_back(self) -> Action:
+    def back_action(self) -> Action:
         return Action("escape", "Go back", self.finish, "back")
 
     def lead(self) -> Line:
         """What the footer says before its keys."""
         return []
 
-    def say(self, lines: list[Line]) -> None:
-        self.message.tell(lines)
+    def say(self, lines: list[Line], offer: Action | None = None) -> None:
+        self.message.set_lines(lines)
+        self.offer = offer
+
+    def show_server(self) -> None:
+        """Draws what changes by the second: the header's clock, and the trial."""
+        self.top_bar.refresh()
+        if self.trial_pane.is_attached:
+            self.trial_pane.set_lines(trial_lines(self.shell.session, self.columns))
 
     def in_background(self, group: str, work: Callable[[], Coroutine[None, None, None]]) -> Worker[None]:
         """Runs `work` as a worker in the named group.
@@ -104,18 +114,25 @@ class Page(Screen[None], Answerable[Answer], inherit_bindings=False):
         return self.run_worker(work, name=group, group=group)
 
     async def keeping_message(self, work: Callable[[], Awaitable[None]]) -> None:
-        said = self.message.document
+        said, offer = self.message.document, self.offer
         await work()
         self.message.show(said)
+        self.offer = offer
 
     def offer_keys(self) -> None:
-        self.key_bar.offer(
-            self.lead(), self._prompt_actions(self._prompt) if self._prompt else self.actions()
-        )
+        self.key_bar.offer(self.lead(), self._actions_now())
+
+    def _actions_now(self) -> list[Action]:
+        if self._prompt:
+            return self._prompt_actions(self._prompt)
+        if offer := self.offer:
+            return [offer, *(action for action in self.actions() if offer.keys not in action.keys.split())]
+        return self.actions()
 
     async def press(self, press: Press) -> None:
-        prompt = self._prompt
-        for action in self._prompt_actions(prompt) if prompt else self.actions():
+        prompt, actions = self._prompt, self._actions_now()
+        self.say([])
+        for action in actions:
             if press.key in action.keys.split():
                 await self.take(action)
                 return
@@ -129,7 +146,7 @@ class Page(Screen[None], Answerable[Answer], inherit_bindings=False):
         """Handles a key or a paste that no action takes. By default it says where that would work."""
         if press.key == "paste":
             self.say([[("To find the patch behind a crash, paste its log on the patch list.", "warning")]])
-        for action in self.shell.menu():
+        for action in self.shell.home.menu():
             if press.key in action.keys.split():
                 elsewhere = f"{press.key} acts on the patch list, and esc leads back there."
                 self.say([[(self.shell.session.why_not_read or elsewhere, "warning")]])
@@ -138,15 +155,19 @@ class Page(Screen[None], Answerable[Answer], inherit_bindings=False):
         if not action.why_not:
             await perform(action.run)
         elif action.rereads and await self._finds_changes():
-            self.say(advice(["The list was out of date. Nothing was done; look, then try again."], "warning"))
+            self.say(
+                message_lines(
+                    ["The list was out of date. Nothing was done; look, then try again."], "warning"
+                )
+            )
         else:
-            self.say(advice([action.why_not], "warning"))
+            self.say(message_lines([action.why_not], "warning"))
 
     async def _finds_changes(self) -> bool:
         """Reads the disk, and says whether it differs from what was shown."""
         scope, shown = self.shell.session.scope, self.shell.session.view
         view = await self.shell.work("Reading", lambda _: next_view(scope, shown, reconnect=False))
-        self.shell.see(view)
+        self.shell.set_view(view)
         return view.differs_from(shown.readings)
 
     async def prompt(self, label: str, value: str, changed: Callable[[str], object]) -> None:
@@ -190,17 +211,17 @@ class Page(Screen[None], Answerable[Answer], inherit_bindings=False):
 class Dialog(Page[Answer]):
     """A box over the page that asked."""
 
-    def __init__(self, title: str, grave: bool = False) -> None:
+    def __init__(self, title: str, is_error: bool = False) -> None:
         super().__init__()
         self._title = title
-        self._grave = grave
+        self._grave = is_error
 
     def contents(self) -> list[Widget]:
         raise NotImplementedError
 
     def compose(self) -> ComposeResult:
         box = Widget(*self.contents(), id="box", classes="framed grave" if self._grave else "framed active")
-        box.border_title = Content(shortened(harmless(self._title), 68))
+        box.border_title = Content(shortened(escaped(self._title), 68))
         yield box
         yield Widget(self.message, self.key_bar, id="foot")
 

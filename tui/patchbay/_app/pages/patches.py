@@ -2,29 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
 from functools import partial
 
 from textual.app import ComposeResult
 
-from patchbay._app.input.actions import Action
-from patchbay._app.input.key_queue import Press
-from patchbay._app.pages.list_page import BESIDE_FROM, Detail, ListPage
-from patchbay._app.render.banners import banners
+from patchbay._app.cluster import Node
+from patchbay._app.input import Action, Press, grouped, unless
+from patchbay._app.pages import (
+    apply,
+    audit,
+    authoring,
+    blame,
+    environments,
+    export,
+    history,
+    port,
+    profiles,
+    restart,
+    review,
+    servers,
+    verify,
+)
+from patchbay._app.pages.document_page import DocumentPage
+from patchbay._app.pages.list_page import BESIDE_FROM, NO_MATCH, Detail, ListPage
 from patchbay._app.render.document import DocumentItem
-from patchbay._app.render.patch_details import (
+from patchbay._app.render.header import banners
+from patchbay._app.render.patch_rows import (
+    PatchRows,
     about_patch,
     entry_line,
-    needs_force,
+    force_keys_line,
     purpose,
-    suspicion,
-    ways_out_of_drift,
+    suspect_lines,
 )
-from patchbay._app.render.patch_rows import PatchRows
 from patchbay._app.render.spans import error_lines
-from patchbay._app.state.cluster import Node
-from patchbay._app.widgets.document_pane import DocumentPane
-from patchbay._app.widgets.row_list import RowList
+from patchbay._app.shell import Shell
+from patchbay._app.widgets import RowList
+from patchbay._ops.write.advice import force_options
+from patchbay._planning.comparison import of_patch
 from patchbay._reports.lines import Line
 from patchbay._target.core.requests import HistoryEntry
 from patchbay._target.core.text import count
@@ -33,19 +48,60 @@ RECENT_FROM = 32  # rows; or fewer, where the list leaves this many to spare:
 ROWS_TO_SPARE = 15
 WHOLE_PURPOSE_FROM = 36  # rows; with fewer, only its first paragraph comes above the diff
 
+# Each has `actions(shell)`: what it adds to this page's keys, footer, palette and help.
+_FEATURES = (
+    apply,
+    review,
+    restart,
+    port,
+    audit,
+    servers,
+    blame,
+    history,
+    environments,
+    verify,
+    authoring,
+    export,
+    profiles,
+)
+# A narrow footer has room for only the first few.
+_FOOTER_RANKS = {key: rank for rank, key in enumerate(["space", *"wrxtUopaFbzZh/evVAE"])}
+
+
+def _staged_count(shell: Shell) -> Line:
+    staged = len(shell.session.staged)
+    return [(f" {staged} staged ", "staged")] if staged else []
+
+
+class PatchDiffPage(DocumentPage[bool]):
+    """One patch's diff at full width. It looks like a review, so it shows what is staged and leads there."""
+
+    def lead(self) -> Line:
+        return _staged_count(self.shell)
+
+    def own_actions(self) -> list[Action]:
+        session = self.shell.session
+        nothing = unless(session.staged, "This is only the patch's diff. To stage it, press esc, then space.")
+        why_not = session.why_not_review or nothing
+        write = Action(
+            "w enter",
+            "Review what is staged, then write it",
+            partial(self.finish, True),
+            "review and write",
+            why_not,
+        )
+        return [*grouped("Change", write), *super().own_actions()]
+
 
 class PatchesPage(ListPage[None]):
-    def __init__(
-        self, pasted: Callable[[str], Awaitable[None]], show_entry: Callable[[HistoryEntry], Awaitable[None]]
-    ) -> None:
+    def __init__(self) -> None:
         super().__init__()
         self.ids: list[str] = []
         self.opening = True
-        self._filter = ""
-        self._pasted = pasted
-        self._banners = DocumentPane(classes="note")
         self._recent = RowList(
-            self._recent_row, chosen=lambda: show_entry(self._entries[self._recent.cursor]), links=True
+            self._recent_row,
+            chosen=lambda: history.show(self.shell, self._entries[self._recent.cursor]),
+            links=True,
         )
         self._recent.add_class("framed", "recent")
         self._entries: list[HistoryEntry] = []
@@ -53,7 +109,6 @@ class PatchesPage(ListPage[None]):
     def body(self) -> ComposeResult:
         self._table = PatchRows(self.shell.session)
         self.lists.compose_add_child(self._recent)
-        yield self._banners
         yield from super().body()
 
     def on_mount(self) -> None:
@@ -68,7 +123,7 @@ class PatchesPage(ListPage[None]):
 
     def start_over(self) -> None:
         """Resets the list for newly opened environments, with the cursor on the patch applied last."""
-        self.ids, self._filter = [], ""
+        self.ids, self.filter = [], ""
         self.rows.fill(0)
         self._draw(self.shell.session.view.applied_last())
 
@@ -79,45 +134,51 @@ class PatchesPage(ListPage[None]):
         self._draw(self.selected)
 
     def select(self, patch_id: str | None) -> None:
-        self._narrow(self._filter if patch_id in self.ids else "", patch_id)
+        if patch_id not in self.ids:
+            self.filter = ""
+        self._list(patch_id or self.selected)
 
-    async def ask_for_filter(self) -> None:
-        await self.prompt("Filter", self._filter, self._narrow)
+    def menu(self) -> list[Action]:
+        actions = [action for feature in _FEATURES for action in feature.actions(self.shell)]
+        filtering = self.filtering("Filter the patches by id, title, state or file")
+        actions.append(filtering._replace(why_not=self.shell.session.why_not_read, group="Look"))
+        return sorted(actions, key=lambda action: _FOOTER_RANKS.get(action.keys, len(_FOOTER_RANKS)))
 
     def _draw(self, select: str | None) -> None:
         session = self.shell.session
         self._table = PatchRows(session)
         self.rows.pinned = int(len(session.view.nodes) > 1)
-        self._banners.tell(banners(session))
+        self.summary.set_lines(banners(session))
         self._entries = list(session.view.nodes[session.node].recent) if session.view.nodes else []
         self._recent.set_titles("Recent", "click one, or press h" if self._entries else "no changes yet")
         self._recent.fill(len(self._entries))
         self.fit_layout()
-        self._narrow(self._filter, select)
+        self._list(select or self.selected)
 
-    def _narrow(self, wanted: str, select: str | None = None) -> None:
+    def list_rows(self, keep_cursor: bool) -> None:
+        self._list(self.selected if keep_cursor else None)
+
+    def _list(self, select: str | None) -> None:
         session, view = self.shell.session, self.shell.session.view
-        select = select or (self.selected if wanted == self._filter or not wanted else None)
-        self._filter, words = wanted, wanted.lower().split()
 
-        def matches(patch_id: str) -> bool:
+        def searchable(patch_id: str) -> str:
             facts = (
                 fact for one in view.known(patch_id) for fact in (one.title, one.state.value, *one.files)
             )
-            text = " ".join([patch_id, *facts]).lower()
-            return all(word in text for word in words)
+            return " ".join([patch_id, *facts])
 
-        self.ids = list(filter(matches, view.ids)) if words else view.ids
-        named = [each for each in self.ids if wanted and each.startswith(wanted)]
-        select = select if select in self.ids else min(named, key=len, default=None)
-        self.rows.fill(len(self.ids), self.ids.index(select) if select else 0 if words else self.rows.cursor)
-        tally = (
-            f"{len(self.ids)} of {len(view.ids)}" if words else f"{len(view.applied)} of {len(view.ids)} on"
-        )
-        auditing = "auditing… " if session.audit_is_due else ""
-        self.rows.set_titles(
-            f"Patches /{wanted}" if words else "Patches", auditing + tally if view.ids else ""
-        )
+        self.ids, cursor = view.ids, self.rows.cursor
+        tally = f"{len(view.applied)} of {len(view.ids)} on"
+        if self.filter:
+            self.ids, cursor = [patch_id for patch_id in view.ids if self.matches(searchable(patch_id))], 0
+            tally = f"{len(self.ids)} of {len(view.ids)}"
+            if select not in self.ids:
+                named = [patch_id for patch_id in self.ids if patch_id.startswith(self.filter)]
+                select = min(named, key=len, default=None)
+        self.rows.fill(len(self.ids), self.ids.index(select) if select and select in self.ids else cursor)
+        if session.audit_is_due:
+            tally = f"auditing… {tally}"
+        self.rows.set_titles(self.filtered_title("Patches"), tally if view.ids else "")
         self.show_detail()
 
     def fit_layout(self) -> None:
@@ -154,13 +215,12 @@ class PatchesPage(ListPage[None]):
             ways = [("R", "key"), (" tries again.", ""), *others]
             return Detail(name, [*error_lines(node.failure), [], ways])
         if patch_id is None or node.reading is None:
-            nothing = [("No patch matches. ", ""), ("esc", "key"), (" clears the filter.", "")]
-            return Detail("", [nothing if view.ids else [("A", "key"), (" adds a first patch.", "")]])
+            return Detail("", [NO_MATCH if view.ids else [("A", "key"), (" adds a first patch.", "")]])
         survey = node.reading.survey
         whole = self.app.size.height >= WHOLE_PURPOSE_FROM
         above, below = purpose(view.known(patch_id)[0], whole)
         head = [
-            *suspicion(session.suspects.get(patch_id)),
+            *suspect_lines(session.suspects.get(patch_id)),
             *about_patch(view, patch_id, session.node, names),
             *above,
         ]
@@ -172,37 +232,38 @@ class PatchesPage(ListPage[None]):
 
         It runs on a worker's thread, after the first frame, since it may have to load LibCST.
         """
-        from patchbay._planning.comparison import of_patch
-
         assert node.reading and node.forcing is not None
         survey = node.reading.survey
         diff: list[DocumentItem] = [*of_patch(survey, patch_id)]
         parts = [*diff, *([[]] if diff and below else []), *below]
-        if self.shell.session.why_not_write or not needs_force(survey.status(patch_id)):
+        if self.shell.session.why_not_write or not survey.status(patch_id).needs_force:
             return parts
-        from patchbay._ops.write.feasibility import force_options
-
         options = node.forcing[patch_id] = force_options(node.reading, patch_id)
-        return [ways_out_of_drift(options.off, options.on), [], *parts]
+        return [force_keys_line(options.off, options.on), [], *parts]
 
     def lead(self) -> Line:
-        staged = len(self.shell.session.staged)
-        return [(f" {staged} staged ", "staged")] if staged else []
+        return _staged_count(self.shell)
+
+    async def zoom(self, searching: bool = False) -> None:
+        await self._ready()
+        if await self.shell.ask(PatchDiffPage(self._shown.title, self.pane.document, searching)):
+            await apply.review_staged(self.shell)
 
     def own_actions(self) -> list[Action]:
-        return [*self.shell.menu(), *self.browsing()]
+        return [*self.menu(), *self.browsing()]
 
     async def type(self, press: Press) -> None:
         if press.key == "paste":
-            await self._pasted(press.text)
+            await blame.pasted(self.shell, press.text)
 
-    def going_back(self) -> Action:
+    def back_action(self) -> Action:
+        if self.shell.session.verdict and not self.filter:
+            return Action("escape", "Dismiss the verdict", self._dismiss_verdict, "dismiss")
         staged = self.shell.session.staged
         pending = f"{count(len(staged), 'change')} staged: w writes, u drops. " if staged else ""
-        return Action(
-            "escape",
-            "Go back, or clear the filter",
-            lambda: self._narrow(""),
-            "clear",
-            None if self._filter else f"This is the first page. {pending}q quits.",
-        )
+        back = super().back_action()
+        return back if self.filter else back._replace(why_not=f"This is the first page. {pending}q quits.")
+
+    def _dismiss_verdict(self) -> None:
+        self.shell.session.verdict = []
+        self.show_server()

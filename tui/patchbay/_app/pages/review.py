@@ -1,26 +1,87 @@
-"""The combined diff of a write and the checks that it has passed. `enter` commits exactly this."""
+"""Every write of the app: its review, its commit and its report. Also undo, redo and recover."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
+from typing import NamedTuple, TypeVar
 
-from patchbay._app.input.actions import Action, grouped
-from patchbay._app.pages.copied import copy_shell_line
-from patchbay._app.pages.document_page import DocumentPage
+from patchbay._app.cluster import REDO, UNDO, Cluster, Step, next_view, node_names
+from patchbay._app.dialogs import Choice, show_error
+from patchbay._app.input import Action, grouped, unless
+from patchbay._app.pages import restart
+from patchbay._app.pages.document_page import DocumentPage, copy_shell_line
 from patchbay._app.render.document import Document, DocumentItem
-from patchbay._app.render.header import node_names
-from patchbay._app.render.spans import advice
+from patchbay._app.render.spans import message_lines, report_lines
+from patchbay._app.shell import Shell, View
+from patchbay._ops.dialogue import Dialogue
+from patchbay._ops.environments import Environment
+from patchbay._ops.write.advice import tried_advice
+from patchbay._ops.write.commit import Done, carry_out, commit, dry_run_writes, recover_writes
 from patchbay._ops.write.proposal import Write
 from patchbay._planning.comparison import of_changes
-from patchbay._reports.lines import Line
-from patchbay._target.core.named_tuple import NamedTuple
-from patchbay._target.core.requests import Change
+from patchbay._reports.lines import Line, Report, short_time, under_names
+from patchbay._reports.verdict import findings_report
+from patchbay._reports.writes import write_report
+from patchbay._target.core.errors import Hint, PatchbayError, StaleError
+from patchbay._target.core.requests import Change, HistoryEntry
 from patchbay._target.core.text import count
+
+Result = TypeVar("Result")
+PlanTask = Callable[[Dialogue], list[Write]]
+
+STALE = "The files changed during the review, so nothing was written. This is the plan as it stands now."
+FORCE = Choice("f F", "force, after a review")
+
+
+def actions(shell: Shell) -> list[Action]:
+    view, locked = shell.session.view, shell.session.why_not_write
+    ledgers = list(view.ledgers.values())
+    damaged = any(ledger.damage for ledger in ledgers)
+    unknown = view.lacks_a_node or damaged  # Only trying can tell.
+    has_host = any(link.engine for link, _ in view.environments)  # It may have a history of its own.
+    can_undo = unknown or has_host or view.interrupted or any(ledger.next_undo for ledger in ledgers)
+    can_redo = unknown or has_host or any(ledger.next_redo for ledger in ledgers)
+    return grouped(
+        "Change",
+        Action(
+            "z",
+            "Undo the last write",
+            partial(take_step, shell, UNDO),
+            "undo",
+            locked or unless(can_undo, "There is nothing to undo."),
+            subject=_quoted(view.next_undo),
+            rereads=not locked,
+        ),
+        Action(
+            "Z",
+            "Redo",
+            partial(take_step, shell, REDO),
+            "redo",
+            locked or unless(can_redo, "There is nothing to redo."),
+            subject=_quoted(view.next_redo),
+            rereads=not locked,
+        ),
+        Action(
+            "r",
+            "Recover: finish or cancel an interrupted write",
+            partial(recover, shell),
+            "recover",
+            locked or unless(view.interrupted or unknown, "No write was interrupted."),
+            unsure=not (view.interrupted or damaged),
+            rereads=not locked,
+        ),
+    )
+
+
+def _quoted(entry: HistoryEntry | None) -> str:
+    return f'"{entry.summary}" ({short_time(entry.time)})' if entry else ""
 
 
 class Approval(NamedTuple):
     verify: bool
+    on_server: bool = False
 
 
 class ReviewPage(DocumentPage[Approval]):
@@ -39,6 +100,13 @@ class ReviewPage(DocumentPage[Approval]):
             *grouped(
                 "Review",
                 Action("enter", "Write this", partial(self.finish, Approval(False)), "write"),
+                Action(
+                    "t",
+                    "Write, and restart the server; take it back if that fails",
+                    partial(self.finish, Approval(False, on_server=True)),
+                    "write and try",
+                    unless(restart.can_restart(self.shell.session), restart.NO_SERVER),
+                ),
                 Action(
                     "v",
                     "Write and verify; roll back if that fails",
@@ -76,10 +144,13 @@ def review_document(writes: Sequence[Write], warnings: Sequence[str]) -> Documen
         ]
         head.append(title)
         notes = dict.fromkeys(note for number in numbers for note in writes[number].notes)
-        head += advice(notes, "warning", "  ")
+        head += message_lines(notes, "warning", "  ")
+        head += report_lines(
+            findings_report((found for number in numbers for found in writes[number].findings), indent=2)
+        )
         if changes:
             diffs += [[], *([title] if len(alike) > 1 else []), *of_changes(changes)]
-    return Document([*head, *_checks(writes), *diffs]).warmed()
+    return Document([*head, *_checks(writes), *diffs]).prehighlighted()
 
 
 def _checks(writes: Sequence[Write]) -> list[Line]:
@@ -87,7 +158,9 @@ def _checks(writes: Sequence[Write]) -> list[Line]:
     changes = [change for write in writes for change in write.request.changes]
     compiled = {change.path for change in changes if change.path.endswith(".py") and change.after is not None}
     installs = [write.environment.install for write in writes]
-    pythons = sorted({each.python_version for each in installs if each.python and each.python_version})
+    pythons = sorted(
+        {install.python_version for install in installs if install.python and install.python_version}
+    )
     under = f" under Python {', '.join(pythons)}" if pythons else ""
     passed = [
         f"{count(len({change.path for change in changes}), 'file')} can be written" if changes else "",
@@ -95,3 +168,200 @@ def _checks(writes: Sequence[Write]) -> list[Line]:
         "Each patch ends up in the state that you asked for" if any(write.plan for write in writes) else "",
     ]
     return [[("✓ ", "good"), (check, "")] for check in passed if check]
+
+
+async def change(shell: Shell, label: str, task: Callable[[Dialogue], Result]) -> Result:
+    """Runs work that writes, and shows the disk as it then is, whether the work succeeded or not."""
+    scope, earlier = shell.session.scope, shell.session.view
+    after: list[Cluster] = []
+
+    def run(dialogue: Dialogue) -> Result:
+        try:
+            return task(dialogue)
+        finally:
+            # A catalog that cannot be listed is the watcher's to report; it must not pass for a failed write.
+            with suppress(PatchbayError):
+                after.append(next_view(scope, earlier))
+
+    try:
+        return await shell.work(label, run, writes=True)
+    finally:
+        if after:
+            shell.set_view(after[0])
+
+
+async def review(
+    shell: Shell,
+    title: str,
+    plan: PlanTask,
+    command: Callable[[bool], str] | None,
+    warnings: Sequence[str] = (),
+    afterwards: Sequence[Line] = (),
+) -> bool:
+    """Plans a write, shows it for review, and commits it if approved.
+
+    Returns whether it was written. `command` gives the command line that does it, with or without verifying.
+    """
+    shown = list(warnings)
+
+    def prepare(dialogue: Dialogue) -> tuple[list[Write], Document]:
+        writes = dry_run_writes(_planned(shell, plan, dialogue))
+        return writes, review_document(writes, shown)
+
+    while True:
+        writes, document = await shell.work("Planning and checking", prepare)
+        if all(write.is_empty for write in writes):
+            notes = dict.fromkeys(note for write in writes for note in write.notes)
+            shell.page.say(message_lines(["Nothing to change.", *notes]))
+            return False
+        verifiable = any(write.plan and write.plan.applied for write in writes)
+        approval = await shell.ask(ReviewPage(title, document, verifiable, command))
+        if approval is None:
+            return False
+        if approval.on_server:
+            restart.start(shell, writes)
+            return False  # The trial says whether it stays.
+        try:
+            done = await change(shell, "Writing", partial(_commit, writes, approval.verify))
+        except StaleError:
+            shell.keyboard.forget_typed_ahead()
+            shown = [STALE, *warnings]
+        else:
+            report(shell, done, command(approval.verify) if command else None, last=afterwards)
+            return True
+
+
+def _planned(shell: Shell, plan: PlanTask, dialogue: Dialogue) -> list[Write]:
+    with tried_advice(shell.session.scope, shell.session.view.environments):
+        return plan(dialogue)
+
+
+def _commit(writes: list[Write], verify: bool, dialogue: Dialogue) -> list[Done]:
+    gate = None
+    if verify:
+        from patchbay._ops.verify import VerifyingGate
+
+        gate = VerifyingGate(dialogue)
+    return commit(writes, dialogue, gate)
+
+
+async def write_now(shell: Shell, label: str, plan: PlanTask, command: str) -> None:
+    environments = shell.session.view.environments
+    done = await change(
+        shell,
+        label,
+        lambda dialogue: carry_out(environments, partial(_planned, shell, plan, dialogue), dialogue),
+    )
+    report(shell, done, command)
+
+
+class _UnseenStepError(PatchbayError):
+    """Raised when undo or redo would act on a different history entry than the operator expects."""
+
+    def __init__(self, node: str) -> None:
+        super().__init__("Another write has changed the history.")
+        self.node = node
+
+
+class _StepOnHostError(PatchbayError):
+    """Raised when the next step is in the history of a container's host, which the operator has not seen."""
+
+
+async def take_step(shell: Shell, step: Step) -> None:
+    session = shell.session
+    environments, known = session.view.environments, dict(session.known_ledgers)
+
+    def plan(_: Dialogue) -> list[Write]:
+        writes = step.propose(environments)
+        for write in writes:
+            if write.is_step_on_hosts:
+                raise _StepOnHostError("Only the host has that write.")
+            ledger = known.get(write.environment.label)
+            expected = step.next_entry(ledger) if ledger else None
+            if not expected or expected.number != write.request.steps:
+                raise _UnseenStepError(write.environment.label)
+        return writes
+
+    try:
+        await write_now(shell, f"{step.verb.capitalize()}ing", plan, session.command(step.verb))
+    except _StepOnHostError:
+        await review(
+            shell, "Review", lambda _: step.propose(environments), lambda _: session.command(step.verb)
+        )
+    except _UnseenStepError as error:
+        shell.keyboard.forget_typed_ahead(but="q")
+        session.known_ledgers |= session.view.ledgers
+        lines = [[(f"▲ Nothing was {step.verb}ne: another write has changed the history.", "warning")]]
+        ledger = session.view.ledgers.get(error.node)
+        if ledger and (entry := step.next_entry(ledger)):
+            does = f" now {step.verb}es #{entry.number} {entry.summary}"
+            lines.append([(step.key, "key"), (does, ""), (f", by {entry.who}.", "faint")])
+        shell.page.say(lines)
+    except PatchbayError as error:
+        if await wants_force(shell, error, step.verb):
+            command = session.command(step.verb, force=True)
+            await review(shell, "Review", lambda _: step.propose(environments, force=True), lambda _: command)
+
+
+async def recover(shell: Shell) -> None:
+    environments = shell.session.view.environments
+    outcomes = await change(shell, "Recovering", lambda _: recover_writes(environments))
+    shell.session.last_command = shell.session.command("recover")
+    shell.session.known_ledgers |= shell.session.view.ledgers
+    notes = dict.fromkeys(note for notes in outcomes for note in notes)
+    shell.page.say(message_lines(notes or ["No write was interrupted."], "good"))
+
+
+def report(
+    shell: Shell,
+    results: Sequence[Done],
+    command: str | None,
+    lead: Sequence[Line] = (),
+    page: View | None = None,
+    last: Sequence[Line] = (),
+) -> None:
+    """Says what a write did, between the lines of `lead` and `last`, and remembers its command."""
+    session, entries = shell.session, [done.entry for done in results]
+    session.last_command = command
+    for node in session.view.nodes:
+        if node.reading and node.recent and node.recent[0] in entries:
+            session.known_ledgers[node.environment.label] = node.reading.ledger
+    outcome, way_back, rest = write_report(results, session.view.readings, _names(shell))
+    lines = list(lead)
+    if way_back:
+        key, does = ("Z", " redoes it.") if way_back.verb == "redo" else ("z", " takes it back.")
+        lines.append([(f"✓ {outcome} ", "good"), (key, "key"), (does, "")])
+    elif not lead:
+        lines.append([("Nothing to change.", "")])
+    offer = restart.offer(shell, results)
+    lines += [restart.OFFER] if offer else []
+    (page or shell.page).say([*lines, *report_lines(rest), *last], offer)
+
+
+def by_node(shell: Shell, reports: Mapping[Environment, Report]) -> list[Line]:
+    """Each node's report, under its name if there are several nodes."""
+    by_label = {environment.label: report for environment, report in reports.items()}
+    return report_lines(under_names(by_label, _names(shell)))
+
+
+def _names(shell: Shell) -> dict[str, str]:
+    """The nodes' names by label; none if there is only one node."""
+    environments = shell.session.view.environments
+    labels = [environment.label for environment in environments]
+    return dict(zip(labels, shell.session.view.names, strict=True)) if len(labels) > 1 else {}
+
+
+def advises_force(error: PatchbayError, verb: str = "") -> bool:
+    """Whether a refusal advises the same write, or `verb`, with --force."""
+    hints = [message for message in (*error.steps, *error.details) if isinstance(message, Hint)]
+    return any((hint.is_option or hint.verb == verb) and "--force" in hint.flags for hint in hints)
+
+
+async def wants_force(shell: Shell, error: PatchbayError, verb: str, choice: Choice = FORCE) -> bool:
+    """Shows a refusal, and returns whether the operator chose to force the write.
+
+    Raises the error again if it does not advise that.
+    """
+    if not advises_force(error, verb):
+        raise error
+    return bool(await show_error(shell, error, [choice]))

@@ -2,39 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from functools import partial
 
-from patchbay._app.input.actions import Action, grouped
+from patchbay._app.cluster import Cluster, next_view
+from patchbay._app.input import Action, grouped
 from patchbay._app.pages.document_page import DocumentPage
+from patchbay._app.pages.review import by_node, change
 from patchbay._app.render.document import Document
-from patchbay._app.render.header import node_names
 from patchbay._app.render.spans import error_lines, report_lines
-from patchbay._app.state.cluster import Cluster
+from patchbay._app.shell import Shell
+from patchbay._ops.serving import set_aside
 from patchbay._reports.lines import Line
-from patchbay._reports.servers import caches_report, describe_servers, restart_report
+from patchbay._reports.servers import cache_state_report, describe_servers, restart_report, set_aside_report
+
+
+def actions(shell: Shell) -> list[Action]:
+    description, closed = "Server: how to restart it, and its caches", shell.session.why_not_read
+    return [Action("s", description, partial(show, shell), why_not=closed, group="Look", aliases="caches")]
 
 
 class ServersPage(DocumentPage[None]):
-    def __init__(self, view: Cluster, set_aside: Callable[[], Awaitable[None]]) -> None:
+    def __init__(self, view: Cluster) -> None:
         super().__init__("Server and caches", Document(_lines(view)))
-        self._set_aside = set_aside
 
     def follow_disk(self) -> None:
         self.pane.show(Document(_lines(self.shell.session.view)), keep_place=True)
 
     def own_actions(self) -> list[Action]:
-        description = "Set aside the cache entries that may be stale; the next start is slower"
+        description = "Set the cache aside, so that the next start compiles anew"
         set_aside = Action(
-            "c", description, self._set_aside, "set cache aside", self.shell.session.why_not_write
+            "c",
+            description,
+            partial(_set_aside, self.shell),
+            "set cache aside",
+            self.shell.session.why_not_write,
         )
         return [*grouped("Server", set_aside), *super().own_actions()]
 
 
 def _lines(view: Cluster) -> list[Line]:
     lines: list[Line] = []
-    for name, node in zip(node_names(view.environments), view.nodes, strict=True):
-        where = f" on {name}" if view.nodes[1:] else ""
-        servers, files_as_started, caches = node.serving
+    for number, node in enumerate(view.nodes):
+        where = view.where(number)
+        servers, files_as_started, cache = node.serving
         if node.failure:
             lines += [*error_lines(node.failure), []]
             continue
@@ -43,7 +53,23 @@ def _lines(view: Cluster) -> list[Line]:
             *report_lines(restart_report(node.environment, node.serving, indent=2)),
             [],
             [(f"Its cache of compiled code{where}", "strong")],
-            *report_lines(caches_report(caches)),
+            *report_lines(cache_state_report(cache)),
             [],
         ]
     return lines[:-1]
+
+
+async def show(shell: Shell) -> None:
+    scope, earlier = shell.session.scope, shell.session.view
+    shell.set_view(
+        await shell.work("Looking for servers", lambda _: next_view(scope, earlier, reconnect=False))
+    )
+    await shell.ask(ServersPage(shell.session.view))
+
+
+async def _set_aside(shell: Shell) -> None:
+    environments = shell.session.view.environments
+    results = await change(shell, "Setting the cache aside", lambda _: set_aside(environments))
+    shell.session.last_command = shell.session.command("caches", set_aside=True)
+    reports = dict(zip(environments, map(set_aside_report, results), strict=True))
+    shell.page.say(by_node(shell, reports))

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import groupby
+from typing import NamedTuple
 
-from patchbay._app.render.document import DocumentItem
-from patchbay._app.render.spans import column, harmless, paragraphs, shortened
-from patchbay._app.render.syntax import highlighted
-from patchbay._ops.audit.audit import Audit, AuditedFile, ExternalChange, describe_file, describe_package
-from patchbay._ops.audit.node_differences import NodeDifferences
-from patchbay._ops.audit.triage import FileGroup, LineCounts, grouped_files
-from patchbay._reports.audit import GROUP_TITLES, KNOWN_OUTSIDE, UNKNOWN_OUTSIDE, outside_label
-from patchbay._reports.lines import Line, Span
-from patchbay._reports.times import short_time
-from patchbay._target.core.named_tuple import NamedTuple
-from patchbay._target.core.text import count
+from patchbay._app.render.document import DocumentItem, highlighted
+from patchbay._app.render.spans import column, escaped, paragraphs, shortened
+from patchbay._ops.audit import (
+    Audit,
+    AuditedFile,
+    ExternalChange,
+    LineCounts,
+    NodeDifferences,
+    describe_file,
+    describe_package,
+)
+from patchbay._reports.audit import by_folder, by_origin, outside_label, remedy_by_hand, sections
+from patchbay._reports.lines import Line, Span, short_time
 
 KIND_WIDTH = 9
 COUNTS_WIDTH = 10
@@ -23,10 +25,6 @@ TIME_WIDTH = 7  # An older date takes more.
 VERDICT_WIDTH = 16
 
 _CHANGES = {"modified": "accent", "added": "good", "missing": "bad"}
-_BY_HAND = {
-    "plugin": "Its package's entry points were edited: reinstall that package.",
-    "copy": "Move this copy away, or take its folder off PYTHONPATH.",
-}
 FOLDED, UNFOLDED = "▸ ", "▾ "
 
 
@@ -42,7 +40,7 @@ class AuditRow(NamedTuple):
     modified: float | None = None
     files: Sequence[AuditedFile] = ()  # whose diffs it shows
     unexplained: Sequence[str] = ()  # the paths that restoring or capturing it would name
-    beyond_reach: str = ""  # what to do about something unexplained that Patchbay cannot write
+    manual_remedy: str = ""  # what to do about something unexplained that Patchbay cannot write
     depth: int = 0
 
     @property
@@ -50,52 +48,13 @@ class AuditRow(NamedTuple):
         return self.files[0] if self.files and not self.children else None
 
 
-def headline(audits: Sequence[Audit], whole: bool = False) -> tuple[str, str]:
-    """Sums up what the audits found in a few words, the gravest first.
-
-    Returns the text and its role. The counts are those of the sections. A path counts once, however many
-    nodes have it. Unless `whole`, caveats and backups show only if there is nothing graver.
-    """
-    groups = [grouped_files(each) for each in audits]
-    broken, unexplained, litter = (
-        len({file.path for files in groups for file in files[group]})
-        for group in (FileGroup.BROKEN, FileGroup.UNEXPLAINED, FileGroup.LITTER)
-    )
-    hooks = {one.influence.name for each in audits for one in each.outside if not one.explained}
-    counted = [
-        (broken, "file won't compile", "files won't compile"),
-        (unexplained, "unexplained file", "unexplained files"),
-        (len(hooks), "unknown hook", "unknown hooks"),
+def section_rows(found: Audit, differences: NodeDifferences | None, nodes: Sequence[str]) -> list[AuditRow]:
+    """The report's sections, with those that only the app lists, the urgent ones first."""
+    rows = [
+        _section(title, role, about, [*_by_origin(files), *map(_outside, outside)])
+        for title, role, about, files, outside in sections(found)
     ]
-    grave = [count(*each) for each in counted if each[0]]
-    lesser = [*dict.fromkeys(caveat for each in audits for caveat in each.caveats)]
-    lesser += [count(litter, "backup")] if litter else []
-    said = ", ".join(grave + lesser * whole) if grave else f"The audit found: {', '.join(lesser)}"
-    return said, "bad" if broken else "warning"
-
-
-def sections(found: Audit, differences: NodeDifferences | None, nodes: Sequence[str]) -> list[AuditRow]:
-    files = grouped_files(found)
-    outside = [(each.explained, _outside(each)) for each in found.outside]
-    every = [
-        _section(
-            GROUP_TITLES[FileGroup.BROKEN],
-            "bad",
-            "Python cannot import these files.",
-            _by_folder(files[FileGroup.BROKEN]),
-        ),
-        _section(
-            GROUP_TITLES[FileGroup.UNEXPLAINED],
-            "warning",
-            "These files differ from the original, and no known patch explains them.",
-            _by_folder(files[FileGroup.UNEXPLAINED]),
-        ),
-        _section(
-            UNKNOWN_OUTSIDE,
-            "warning",
-            "These can change vLLM without touching its files, and no installed package owns them.",
-            [row for explained, row in outside if not explained],
-        ),
+    rows += [
         _section("Could not be checked", "warning", "Nothing is known about these.", list(_unchecked(found))),
         _section(
             "Differ between the nodes",
@@ -103,30 +62,12 @@ def sections(found: Audit, differences: NodeDifferences | None, nodes: Sequence[
             "These files and packages are not the same on every node. o shows the next node.",
             list(_differing(differences, nodes)) if differences else [],
         ),
-        _section(
-            GROUP_TITLES[FileGroup.EXPLAINED],
-            "good",
-            "With their patches off, these files are the originals.",
-            _by_folder(files[FileGroup.EXPLAINED]),
-        ),
-        _section(
-            GROUP_TITLES[FileGroup.LITTER],
-            "",
-            "Copies such as .bak and .orig, which Python never imports. x deletes them, after a review.",
-            _by_folder(files[FileGroup.LITTER]),
-        )._replace(starts_folded=True),
-        _section(
-            KNOWN_OUTSIDE,
-            "",
-            "These run with vLLM, and an installed package or a patch accounts for each.",
-            [row for explained, row in outside if explained],
-        )._replace(starts_folded=True),
         _section("Packages checked", "", "p adds more packages.", list(_packages(found))),
     ]
-    return [section for section in every if section.children]
+    return sorted((row for row in rows if row.children), key=lambda row: not row.urgent)
 
 
-def crowding(sections: Sequence[AuditRow], height: int, wanted: str) -> set[str]:
+def folders_to_fold(sections: Sequence[AuditRow], height: int, wanted: str) -> set[str]:
     """The folders to fold, largest first, for the urgent sections to fit. The row `wanted` stays in view."""
     urgent = [section for section in sections if section.urgent]
     excess = sum(1 for _ in visible(urgent, (), ())) - height
@@ -146,7 +87,7 @@ def visible(
 
     With `words`, only what matches them, unfolded; a heading then stands for its matching rows alone.
     """
-    for row in filter(None, (_matching(each, words) for each in rows)) if words else rows:
+    for row in filter(None, (_matching(candidate, words) for candidate in rows)) if words else rows:
         folded = bool(row.children) and (row.starts_folded and not words) != (row.key in toggled)
         marker = FOLDED if folded else UNFOLDED
         yield row._replace(depth=depth, kind=(marker, "faint")) if row.children else row._replace(depth=depth)
@@ -163,11 +104,11 @@ def draw(row: AuditRow, counts: Mapping[str, LineCounts], widest_name: int, widt
     if row.children:
         tally = [(f" ({sum(1 for _ in _leaves(row)):,})", "faint"), *_totals(row, counts)]
         room = width - len(indent) - sum(len(text) for text, _ in tally) - 2
-        name = shortened(harmless(row.name[0]), room, keep_end=True)
+        name = shortened(escaped(row.name[0]), room, keep_end=True)
         return [(indent, ""), row.kind, (name, row.name[1]), *tally]
     spare = width - KIND_WIDTH - COUNTS_WIDTH - TIME_WIDTH - 1
     room = max(min(widest_name, max(spare * 3 // 5, spare - VERDICT_WIDTH)) - len(indent), 8)
-    name = column(shortened(harmless(row.name[0]), room, keep_end=True), room)
+    name = column(shortened(escaped(row.name[0]), room, keep_end=True), room)
     line = [(indent, ""), (row.kind[0].ljust(KIND_WIDTH), row.kind[1]), (name, row.name[1]), (" ", "")]
     if row.file or row.modified:
         lines = counts.get(row.file.path) if row.file else None
@@ -175,7 +116,7 @@ def draw(row: AuditRow, counts: Mapping[str, LineCounts], widest_name: int, widt
         line += [(added.rjust(4), "good"), (removed.ljust(COUNTS_WIDTH - 4), "bad")]
         line.append(((f"{short_time(row.modified)} " if row.modified else "").ljust(TIME_WIDTH), "faint"))
     used = sum(len(text) for text, _ in line)
-    return [*line, (shortened(harmless(row.verdict[0]), width - used), row.verdict[1])]
+    return [*line, (shortened(escaped(row.verdict[0]), width - used), row.verdict[1])]
 
 
 def _totals(row: AuditRow, counts: Mapping[str, LineCounts]) -> Line:
@@ -185,9 +126,9 @@ def _totals(row: AuditRow, counts: Mapping[str, LineCounts]) -> Line:
     known = [counts[file.path] for file in row.files if file.path in counts]
     line: Line = []
     if known and len(known) == len(row.files):
-        line += [(f"  +{sum(each.added for each in known)}", "good")]
-        line += [(f" -{sum(each.removed for each in known)}", "bad")]
-    latest = max((each.modified or 0 for each in _leaves(row)), default=0)
+        line += [(f"  +{sum(lines.added for lines in known)}", "good")]
+        line += [(f" -{sum(lines.removed for lines in known)}", "bad")]
+    latest = max((leaf.modified or 0 for leaf in _leaves(row)), default=0)
     return [*line, (f"  {short_time(latest)}", "faint")] if latest else line
 
 
@@ -199,12 +140,12 @@ def _leaves(row: AuditRow) -> Iterator[AuditRow]:
 def _matching(row: AuditRow, words: Sequence[str]) -> AuditRow | None:
     if row.children:
         children = list(filter(None, (_matching(child, words) for child in row.children)))
-        return _holding(row, children) if children else None
+        return _with_children(row, children) if children else None
     text = f"{row.key} {row.kind[0]} {row.verdict[0]}".lower()
     return row if all(word in text for word in words) else None
 
 
-def _holding(heading: AuditRow, children: Sequence[AuditRow]) -> AuditRow:
+def _with_children(heading: AuditRow, children: Sequence[AuditRow]) -> AuditRow:
     return heading._replace(
         children=children,
         files=[file for child in children for file in child.files],
@@ -213,24 +154,32 @@ def _holding(heading: AuditRow, children: Sequence[AuditRow]) -> AuditRow:
 
 
 def _section(title: str, role: str, about: str, children: Sequence[AuditRow]) -> AuditRow:
+    is_minor = role == "faint"
+    name = (title, "strong" if is_minor else f"strong {role}")
     heading = AuditRow(
-        title, (title, f"strong {role}"), [[(about, "")], []], urgent=role in ("bad", "warning")
+        title, name, [[(about, "")], []], starts_folded=is_minor, urgent=role in ("bad", "warning")
     )
-    return _holding(heading, children)
+    return _with_children(heading, children)
 
 
-def _by_folder(files: Sequence[AuditedFile]) -> list[AuditRow]:
-    """Returns the files' rows, grouped by folder. A folder gets a row only if several files share it."""
-    rows = []
-    in_order = sorted(files, key=lambda file: file.path.rpartition("/")[::2])
-    for folder, group in groupby(in_order, key=lambda file: file.path.rpartition("/")[0]):
-        inside = list(group)
-        if folder and inside[1:]:
-            heading = AuditRow(f"{folder}/ from {inside[0].path}", (f"{folder}/", "strong"))
-            rows.append(_holding(heading, [_file(file, file.path.rpartition("/")[2]) for file in inside]))
+def _by_origin(files: Sequence[AuditedFile]) -> Iterator[AuditRow]:
+    for origin, inside in by_origin(files):
+        if not origin:
+            yield from _by_folder(inside)
+            continue
+        # The row has room for the kind, and the pane below it for the rest.
+        name = (origin.partition(":")[0].removesuffix("."), "accent")
+        heading = AuditRow(f"{origin} for {inside[0].path}", name, [*paragraphs([origin], "accent"), []])
+        yield _with_children(heading, [_file(file, file.path) for file in inside])
+
+
+def _by_folder(files: Sequence[AuditedFile]) -> Iterator[AuditRow]:
+    for folder, inside in by_folder(files):
+        rows = [_file(file, file.path.removeprefix(folder)) for file in inside]
+        if folder:
+            yield _with_children(AuditRow(f"{folder} from {inside[0].path}", (folder, "strong")), rows)
         else:
-            rows += [_file(file, file.path) for file in inside]
-    return rows
+            yield from rows
 
 
 def _file(file: AuditedFile, name: str) -> AuditRow:
@@ -239,6 +188,7 @@ def _file(file: AuditedFile, name: str) -> AuditRow:
     about = [
         *([[(f"✗ It does not compile: {error}", "bad")]] if error else []),
         *([[verdict]] if file.patches or file.note else []),
+        *paragraphs([file.origin.sentence] if file.origin else [], "accent"),
     ]
     return AuditRow(
         file.path,
@@ -252,18 +202,18 @@ def _file(file: AuditedFile, name: str) -> AuditRow:
     )
 
 
-def _outside(each: ExternalChange) -> AuditRow:
-    found = each.influence
-    verdict = (each.attribution, "faint") if each.explained else (f"▲ {each.attribution}", "warning")
+def _outside(change: ExternalChange) -> AuditRow:
+    found = change.influence
+    verdict = (change.attribution, "faint") if change.explained else (f"▲ {change.attribution}", "warning")
     row = AuditRow(
         found.location + found.name,
         (found.name, ""),
-        kind=(outside_label(each), "accent"),
+        kind=(outside_label(change), "accent"),
         verdict=verdict,
         modified=found.modified,
     )
     place = [(found.location, "faint")]
-    if each.explained:
+    if change.explained:
         return row._replace(about=[[verdict], *paragraphs([found.detail]), place])
     code = highlighted("hook.py", found.code.rstrip().encode(errors="replace"))
     about = [*(code or paragraphs([found.detail], "accent")), place]
@@ -275,8 +225,8 @@ def _outside(each: ExternalChange) -> AuditRow:
             (" makes it a patch. It runs:", ""),
         ]
         return row._replace(about=[ways, *about], unexplained=[found.path])
-    way = _BY_HAND.get(found.kind, "Patchbay cannot write where it is: move it away by hand.")
-    return row._replace(about=[[(way, "")], *about], beyond_reach=way)
+    way = remedy_by_hand(change)
+    return row._replace(about=[[(way, "")], *about], manual_remedy=way)
 
 
 def _unchecked(found: Audit) -> Iterator[AuditRow]:

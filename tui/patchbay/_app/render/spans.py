@@ -1,34 +1,80 @@
-"""Text with roles. All that the app shows takes this form, and a role is never read out of the text."""
+"""Helpers for styled text. Styles travel beside the text as roles, so text is never parsed as markup."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from shlex import quote
 
 from rich.cells import cell_len, set_cell_size
 
-from patchbay._app.render.hint_keys import with_key
+from patchbay._commands.declarations import COMMANDS
+from patchbay._commands.options import Takes
 from patchbay._reports.lines import Line, Paragraph, Report, error_report
-from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.hints import Hint, Message
+from patchbay._target.core.errors import Hint, Message, PatchbayError
 from patchbay._target.core.text import printable
+
+MIN_TELLING = 3  # columns for the characters in which a cut id differs, and the ellipsis
 
 _WORD = re.compile(r"\s*\S+\s*")
 _CODE_WORD = re.compile(r"\s*(?:[^\s(\[=.,]+[(\[=.,]*|[(\[=.,]+)\s*")
+_KEYS = {
+    "add": "A",
+    "audit": "a",
+    "bisect": "B",
+    "blame": "b",
+    "capture": "C",
+    "envs": "e",
+    "export": "E",
+    "log": "h",
+    "matrix": "M",
+    "overlay": "O",
+    "recover": "r",
+    "restart": "t",
+    "redo": "Z",
+    "status": "R",
+    "undo": "z",
+}
+# What stands for an option that is not simply a field of a form.
+_OPTIONS = {
+    "--env": "press e",
+    "--fetch": "press f in the audit",
+    "--file": "give one local file",
+    "--force": "press f",
+    "--on": "fill in Image",
+    "--yes": "answer y when asked",
+}
 
 
-def harmless(text: str) -> str:
+def escaped(text: str) -> str:
     return text if text.isprintable() else printable(text).replace("\n", "\\n").expandtabs(4)
 
 
 def width_of(line: Line) -> int:
-    return sum(cell_len(harmless(text)) for text, _ in line)
+    return sum(cell_len(escaped(text)) for text, _ in line)
 
 
 def column(text: str, width: int) -> str:
     """Padded or cut to exactly this width."""
-    text = harmless(text)
+    text = escaped(text)
     return set_cell_size(shortened(text, width), width)
+
+
+def _shared_start(one: str, other: str) -> int:
+    return next((at for at, char in enumerate(one) if other[at : at + 1] != char), len(one))
+
+
+def id_column(patch_id: str, ids: Iterable[str], width: int) -> str:
+    """As `column`, but a long id loses the start that it shares with another, and not what tells it apart."""
+    if len(patch_id) <= width:
+        return column(patch_id, width)
+    shared = max((_shared_start(patch_id, other) for other in ids if other != patch_id), default=0)
+    if shared < width - MIN_TELLING:
+        return column(patch_id, width)
+    word = max(patch_id.rfind(mark, 0, shared) for mark in "-_.") + 1
+    start = word if shared - word < width // 3 else shared - 1
+    head = max(width // 4, width - 1 - len(patch_id[start:]))
+    return column(f"{patch_id[:head]}…{patch_id[start:]}", width)
 
 
 def shortened(text: str, width: int, keep_end: bool = False) -> str:
@@ -49,12 +95,12 @@ def _fitting(text: str, start: int, width: int) -> int:
     return end
 
 
-def _last_seam(text: str, start: int, end: int) -> int:
+def _last_separator(text: str, start: int, end: int) -> int:
     """Where to cut a path or long name: after its last separator in the row's second half, else at `end`."""
     return max(text.rfind(mark, (start + end) // 2, end) for mark in "/._(") + 1 or end
 
 
-def folds(text: str, width: int, hang: int = 0, code: bool = False) -> list[tuple[int, int]]:
+def wrap_points(text: str, width: int, hang: int = 0, code: bool = False) -> list[tuple[int, int]]:
     """Where to cut text between words. Every piece but the first leaves room for an indent of `hang`."""
     if cell_len(text) <= width:
         return [(0, len(text))]
@@ -69,7 +115,7 @@ def folds(text: str, width: int, hang: int = 0, code: bool = False) -> list[tupl
             start = word.start()
             continue
         while (fitting := _fitting(text, start, width - (hang if cuts else 0))) < end:
-            cuts.append((start, _last_seam(text, start, fitting)))
+            cuts.append((start, _last_separator(text, start, fitting)))
             start = cuts[-1][1]
     return [*cuts, (start, len(text))]
 
@@ -78,19 +124,112 @@ def paragraphs(texts: Iterable[str], role: str = "", indent: str = "") -> list[L
     return [[(indent + line, role)] for text in texts for line in text.split("\n")]
 
 
-def advice(messages: Iterable[Message], role: str = "", indent: str = "") -> list[Line]:
-    """Paragraphs of an operation's own words, with keys for its hints."""
-    return paragraphs((with_key(each) if isinstance(each, Hint) else each for each in messages), role, indent)
+def message_lines(messages: Iterable[Message], role: str = "", indent: str = "") -> list[Line]:
+    """Turns messages into lines. A hint names the key to press instead of a command."""
+    return paragraphs(
+        (with_key(message) if isinstance(message, Hint) else message for message in messages), role, indent
+    )
 
 
 def report_lines(report: Report) -> list[Line]:
     lines: list[Line] = []
     for item in report:
         lines += (
-            advice([item.message], item.role, " " * item.indent) if isinstance(item, Paragraph) else [item]
+            message_lines([item.message], item.role, " " * item.indent)
+            if isinstance(item, Paragraph)
+            else [item]
         )
     return lines
 
 
 def error_lines(error: PatchbayError) -> list[Line]:
     return report_lines(error_report(error))
+
+
+def with_key(hint: Hint) -> str:
+    """Words a hint with the key or field that does it in the app, or with its command if there is none."""
+    if hint.is_option:
+        way = _way_for_option(hint)
+        return (
+            f"{hint.opening}: {way}."
+            if way
+            else f"{hint.opening} on the command line, with {' '.join(hint.flags)}."
+        )
+    if hint.scope or "--demo" in hint.flags:
+        return str(hint)
+    keys = _keys_for(hint)
+    return f"{hint.opening}: press {keys}." if keys else f"{hint} (add this environment's --env or --on)"
+
+
+def _way_for_option(hint: Hint) -> str | None:
+    match [*hint.flags, *hint.subjects]:
+        case ["--set", example]:
+            return f"{_field_for('--set')}, as in {example}"
+        case ["--env", _]:
+            return "press e, then c, and fill in Path there"
+        case ["--on", target] if hint.subjects:
+            return f"press e, then c, and give {target}"
+        case ["--patches", folder]:
+            return f"start Patchbay again with --patches {quote(folder)}"
+    return _OPTIONS.get(hint.flags[0]) or _field_for(hint.flags[0])
+
+
+def _field_for(flag: str) -> str | None:
+    """How to set this option in a form, or None if no form has a field for it."""
+    for command in ("add", "export", "overlay", "restart"):
+        for option in COMMANDS[command].options:
+            if option.flag == flag and option.label:
+                is_switch = option.takes is Takes.NOTHING
+                return f"set {option.label} to yes" if is_switch else f"fill in {option.label}"
+    return None
+
+
+def _keys_for(hint: Hint) -> str | None:
+    named, forced = ", ".join(hint.subjects), "--force" in hint.flags
+    staging = f"space on {named}, then w"
+    match hint.verb:
+        case "apply" if "--verify" in hint.flags:
+            return f"{staging}, then v"
+        case "audit" if "--fetch" in hint.flags:
+            return "a, then f"
+        case "apply":
+            return "P" if "--wiped" in hint.flags else f"F on {named}" if forced else staging
+        case "revert":
+            return staging if hint.subjects[1:] and not forced else f"x on {named}"
+        case "restore":
+            return "f" if forced else f"a, then x on {named}"
+        case "diff" | "status" if named:
+            return f"enter on {named}"
+        case "caches" if "--cache-root" not in hint.flags:
+            return "c on the server page (s)" if "--set-aside" in hint.flags else "s"
+        case "undo" if "--last-good" in hint.flags:
+            return None
+        case "undo" | "redo" if forced:
+            return "f"
+        case "blame" if hint.subjects[1:]:  # with a recipe
+            return None
+        case "port" if "--release" in hint.flags or "--from" in hint.flags:
+            return None
+        case "port":
+            return f"p on {hint.subjects[-1]}" if named else "U"
+        case "edit" if named:
+            return f"i on {hint.subjects[0]}"
+        case "verify":
+            return f"v on {named}" if named else "V"
+        case "remove" if named:
+            return f"D on {named}"
+        case "sync" if named and not hint.flags:
+            return f"L, and give {named}"
+        case "add" if "--changed" in hint.flags:
+            return ": and choose Add changed mods again"
+        case "add" if "--in-order" in hint.flags:
+            return f"A, and {_field_for('--in-order')}"
+        case "capture" if "--into" in hint.flags:
+            return f"C, give the id {hint.flags[hint.flags.index('--into') + 1]}, and choose existing"
+        case "capture" if "--all" in hint.flags:
+            return ": and choose Capture all"
+        case "export" if "image" in hint.flags:
+            return ": and choose Make an image"
+        case "capture" if "--" in hint.flags:
+            return ": and choose Capture what a command changes"
+    return _KEYS.get(hint.verb)

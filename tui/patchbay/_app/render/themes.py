@@ -1,4 +1,7 @@
-"""The colours: dark, light, and the terminal's own sixteen. styles.tcss takes its variables from here."""
+"""The colours (dark, light, and the terminal's own sixteen), and the fallback to ASCII.
+
+styles.tcss takes its variables from here.
+"""
 
 from __future__ import annotations
 
@@ -6,8 +9,16 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 
+from rich.cells import cell_len
+from rich.segment import Segment
 from rich.style import Style
+from textual.color import Color
+from textual.filter import LineFilter
 from textual.theme import BUILTIN_THEMES, Theme
+
+from patchbay._ops.user_folders import state_dir
+from patchbay._reports.lines import ASCII_GLYPHS, GLYPHS
+from patchbay._target.system.files import replace_file, text_or_empty
 
 NAMES = ("dark", "light", "terminal")
 
@@ -58,9 +69,17 @@ _STATES = {
     "inapplicable": "faint",
     "invalid": "bad",
 }
+_STAND_INS = str.maketrans(
+    {
+        **{GLYPHS[state]: glyph for state, glyph in ASCII_GLYPHS.items()},
+        **dict(zip("╭╮╰╯─│┃·…→←↑↓›✓✗≠█░▸▌", "++++-|#|~><^v>+x!#.>>", strict=True)),
+        **dict.fromkeys("▁▂▃▄▅▆▇", " "),  # the ends of a scroll bar
+        "▾": "v",
+    }
+)
 
 
-class Look:
+class ColourScheme:
     def __init__(self, name: str, colour_system: str | None) -> None:
         self.name = name
         roles = {role: styles[NAMES.index(name)] for role, styles in _ROLES.items()}
@@ -102,7 +121,7 @@ class Look:
         )
 
 
-def fitting_look(
+def choose_theme(
     colour_system: str | None, variables: Mapping[str, str] = os.environ, saved: str = ""
 ) -> str:
     if "NO_COLOR" in variables:
@@ -114,3 +133,23 @@ def fitting_look(
     if saved in NAMES:
         return saved
     return "light" if variables.get("COLORFGBG", "").rpartition(";")[2] in ("7", "15") else "dark"
+
+
+def saved_theme() -> str:
+    return text_or_empty(os.path.join(state_dir(), "theme")).strip()
+
+
+def save_theme(name: str) -> None:
+    replace_file(os.path.join(state_dir(), "theme"), f"{name}\n".encode())
+
+
+class AsciiOnly(LineFilter):
+    def apply(self, segments: list[Segment], background: Color) -> list[Segment]:
+        return [
+            segment if segment.text.isascii() else segment._replace(text=_ascii(segment.text))
+            for segment in segments
+        ]
+
+
+def _ascii(text: str) -> str:
+    return "".join(char if char.isascii() else "?" * cell_len(char) for char in text.translate(_STAND_INS))

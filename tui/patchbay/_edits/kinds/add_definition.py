@@ -6,25 +6,25 @@ import ast
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from patchbay._edits.edit import AFTER, BEFORE, Edit, Finding
-from patchbay._edits.manifest_table import Table
+from patchbay._edits.edit import AFTER, BEFORE, Edit, Finding, Table
 from patchbay._edits.python.source_edit import (
+    DEFINITIONS,
     DefinitionNode,
     NoPlaceError,
-    SourceEdit,
+    Site,
+    StructuralEdit,
     code_of,
     dedented,
     definitions,
     dotted_name,
+    fingerprint,
+    indented,
     statements,
 )
-from patchbay._edits.python.syntax import fingerprint, indented
 from patchbay._edits.text import Offsets, Splice, Text, decode
 
 
-class AddDefinition(SourceEdit):
-    costly = True
-
+class AddDefinition(StructuralEdit):
     def __init__(
         self,
         path: str,
@@ -44,6 +44,7 @@ class AddDefinition(SourceEdit):
         self._before = before
         self._marker = marker
         self._gap = 1 if inside else 2
+        self.new_code = self._spaced(self._code)
 
     @cached_property
     def _accepted(self) -> set[str]:
@@ -63,7 +64,12 @@ class AddDefinition(SourceEdit):
                 else f"its code is not the patch's (its fingerprint is {fingerprint(found[0])})."
             )
             span = (
-                min([source.span(found[-1])[0], *(each.start for each in self._heading(text, found[-1]))]),
+                min(
+                    [
+                        source.span(found[-1])[0],
+                        *(comment.start for comment in self._comment_removals(text, found[-1])),
+                    ]
+                ),
                 source.span(found[-1])[1],
             )
             expected = indented(self._code, source.indent(found[-1]))
@@ -72,42 +78,50 @@ class AddDefinition(SourceEdit):
             return self.drift(
                 text, markers[0], "its marker is there without it.", self._code, partly_made=True
             )
-        self._landing(text)
+        self._insertion_point(text)
         return BEFORE
 
-    def make(self, text: Text) -> bytes:
+    def site(self, text: Text) -> Site:
+        offset, indent = self._insertion_point(text)
+        return Site(offset, offset, indent)
+
+    def apply_text(self, text: Text) -> bytes:
         from patchbay._edits.python.libcst_rewrites import as_block
 
-        offset, indent = self._landing(text)
-        code, gap = as_block(self._code, indent), "\n" * self._gap
-        return text.spliced(Splice(offset, offset, code + gap if self._before else gap + code))
+        offset, indent = self._insertion_point(text)
+        return text.spliced(Splice(offset, offset, self._spaced(as_block(self._code, indent))))
 
-    def note(self, text: Text) -> str | None:
+    def remember_text(self, text: Text) -> str | None:
         return "added"
 
-    def unmake(self, text: Text, memo: str | None) -> Iterator[bytes]:
+    def revert_text(self, text: Text, memo: str | None) -> Iterator[bytes]:
         node = definitions(self._scope(text), self._name)[-1]
         start, end = self.source(text).line_span(node)
-        heading = self._heading(text, node)
+        heading = self._comment_removals(text, node)
         while heading and heading[0].end == start:
             start = heading.pop(0).start
         for above in (not self._before, bool(self._before)):
             for gap in (self._gap, 3 - self._gap, 0):
-                span = text.over_blank_lines((start, end), gap * above, gap * (not above))
+                gaps = (gap, 0) if above else (0, gap)
+                span = text.over_blank_lines((start, end), *gaps)
                 yield text.spliced(Splice(*span), *heading)
 
-    def reset(self, text: Text, memo: str | None) -> bytes | None:
+    def clear_text(self, text: Text, memo: str | None) -> bytes | None:
         content = None
         while definitions(self._scope(text), self._name):
-            content = next(self.unmake(text, memo))
+            content = next(self.revert_text(text, memo))
             text = decode(content)
         markers = self._markers(text)
         return text.spliced(*(Splice(*span) for span in markers)) if markers else content
 
+    def _spaced(self, code: str) -> str:
+        gap = "\n" * self._gap
+        return code + gap if self._before else gap + code
+
     def _scope(self, text: Text) -> list[ast.stmt]:
         return (self.definition(text, self._inside) if self._inside else self.source(text).tree).body
 
-    def _landing(self, text: Text) -> tuple[int, str]:
+    def _insertion_point(self, text: Text) -> tuple[int, str]:
         """Returns the offset at which the definition is inserted, and its indent."""
         source = self.source(text)
         if self._before:
@@ -123,8 +137,8 @@ class AddDefinition(SourceEdit):
             raise NoPlaceError(self.drift(text, source.span(body[0]), cause, self._code))
         return source.line_span(body[-1])[1], source.indent(body[0])
 
-    def _heading(self, text: Text, node: DefinitionNode) -> list[Splice]:
-        """The removal of each of the patch's own comments above the definition, the nearest first."""
+    def _comment_removals(self, text: Text, node: DefinitionNode) -> list[Splice]:
+        """Splices that remove the patch's own comments above the definition, the nearest first."""
         ours = [line.strip() for line in self._code.split("\n")]
         ours = ours[: next(index for index, line in enumerate(ours) if not line.startswith("#"))]
         removals = []
@@ -144,15 +158,15 @@ def build(table: Table) -> list[Edit]:
     code, key = code_of(table)
     code = dedented(code) + "\n"
     node, *others = statements(table, key, code)
-    if others or not isinstance(node, DefinitionNode):
+    if others or not isinstance(node, DEFINITIONS):
         raise table.error(key, "must hold one function or class, and nothing else")
     # Only the comments that touch the definition go with it.
     lines = code.split("\n")[: node.end_lineno]
-    head = min(each.lineno for each in (node, *node.decorator_list)) - 1
+    head = min(part.lineno for part in (node, *node.decorator_list)) - 1
     lines = lines[max((index + 1 for index in range(head) if not lines[index].strip()), default=0) :]
     marker = (table.optional_text("marker") or "").strip()
     if marker and not (marker.startswith("#") and marker.isprintable()):
         raise table.error("marker", "must be one line of comment, starting with #")
-    inside, before = (dotted_name(table, each) if table.has(each) else "" for each in ("inside", "before"))
+    inside, before = (dotted_name(table, name) if table.has(name) else "" for name in ("inside", "before"))
     code = "\n".join(lines) + "\n"
     return [AddDefinition(path, code, node, table.texts("fingerprints"), inside, before, marker)]

@@ -1,17 +1,26 @@
-"""`add-entries`: new keys at the end of a dictionary that is written out under a name."""
+"""`add-entries`: adds keys at the end of a dictionary literal that is assigned to a name."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from patchbay._edits.edit import AFTER, BEFORE, Edit, Finding
-from patchbay._edits.manifest_table import Table
-from patchbay._edits.python.item_removal import without_item
-from patchbay._edits.python.source_edit import NoPlaceError, SourceEdit, blocks, dedented, dotted_name
-from patchbay._edits.python.syntax import ParsedModule, fingerprint, indented, parse
+from patchbay._edits.edit import AFTER, BEFORE, Edit, Finding, Table
+from patchbay._edits.python.source_edit import (
+    NoPlaceError,
+    ParsedModule,
+    Site,
+    StructuralEdit,
+    blocks,
+    dedented,
+    dotted_name,
+    fingerprint,
+    indented,
+    parse,
+    without_item,
+)
 from patchbay._edits.text import Offsets, Splice, Text, decode
-from patchbay._target.core.named_tuple import NamedTuple
 
 
 class CollectionEntry(NamedTuple):
@@ -20,12 +29,11 @@ class CollectionEntry(NamedTuple):
     value: str  # its fingerprint
 
 
-class AddEntries(SourceEdit):
-    costly = True
-
+class AddEntries(StructuralEdit):
     def __init__(self, path: str, dictionary: str, entries: dict[str, CollectionEntry]) -> None:
         super().__init__(path, dictionary, "".join(entry.code for entry in entries.values()))
         self._entries = entries  # by the fingerprint of the key
+        self.new_code = ", ".join(entry.code for entry in entries.values())
 
     def compare(self, text: Text, memo: str | None) -> Finding:
         node = self._find(text)
@@ -48,14 +56,20 @@ class AddEntries(SourceEdit):
         expected = "".join(indented(entry.code, indent) + ",\n" for entry in self._entries.values())
         return self.drift(text, span, f"{self._entries[key].name} {fault}.", expected, bool(intact or memo))
 
-    def make(self, text: Text) -> bytes:
-        from patchbay._edits.python.libcst_rewrites import with_entries
-
+    def site(self, text: Text) -> Site:
         source, node = self.source(text), self._find(text)
         start, end = source.span(node)
-        indent = source.indent((node.keys[-1] or node.values[-1]) if node.keys else node)
+        if not node.keys:
+            return Site(start, end, source.indent(node))
+        return Site(source.span(node.values[-1])[1], end, source.indent(node.keys[-1] or node.values[-1]))
+
+    def apply_text(self, text: Text) -> bytes:
+        from patchbay._edits.python.libcst_rewrites import with_entries
+
+        start, end = self.source(text).span(self._find(text))
+        indent = self.site(text).indent
         entries = [
-            text.localized(indented(each.code, indent).lstrip(), start) for each in self._entries.values()
+            text.localized(indented(entry.code, indent).lstrip(), start) for entry in self._entries.values()
         ]
         return text.spliced(
             Splice(
@@ -66,10 +80,10 @@ class AddEntries(SourceEdit):
             )
         )
 
-    def note(self, text: Text) -> str | None:
+    def remember_text(self, text: Text) -> str | None:
         return "added"
 
-    def unmake(self, text: Text, memo: str | None) -> Iterator[bytes]:
+    def revert_text(self, text: Text, memo: str | None) -> Iterator[bytes]:
         source, node = self.source(text), self._find(text)
         present = self._present(node)
         if not present:
@@ -86,10 +100,10 @@ class AddEntries(SourceEdit):
         next_start = _span(source, node, last + 1)[0] if last + 1 < len(node.keys) else closing - 1
         span = _span(source, node, first)[0], _span(source, node, last)[1]
         for content in without_item(text, span, previous_end, next_start):
-            yield from self.unmake(decode(content), memo) if min(present) < first else [content]
+            yield from self.revert_text(decode(content), memo) if min(present) < first else [content]
 
-    def reset(self, text: Text, memo: str | None) -> bytes | None:
-        return next(self.unmake(text, memo), None)
+    def clear_text(self, text: Text, memo: str | None) -> bytes | None:
+        return next(self.revert_text(text, memo), None)
 
     def _present(self, node: ast.Dict) -> dict[int, str]:
         # A registry has hundreds of keys, so fingerprint only those that could be ours.
@@ -108,7 +122,7 @@ class AddEntries(SourceEdit):
             node
             for block in blocks(owner.body)
             for node in block
-            if isinstance(node, ast.Assign | ast.AnnAssign)
+            if isinstance(node, (ast.Assign, ast.AnnAssign))
             for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
             if isinstance(target, ast.Name) and target.id == name
         ]

@@ -5,12 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from patchbay._edits.edit import AFTER, BEFORE, Edit, Finding
-from patchbay._edits.manifest_table import Table
-from patchbay._edits.python.source_edit import SourceEdit, code_of, statements
-from patchbay._edits.python.syntax import ParsedModule, fingerprint
+from patchbay._edits.edit import AFTER, BEFORE, Edit, Finding, Table
+from patchbay._edits.python.source_edit import ParsedModule, SourceEdit, code_of, fingerprint, statements
 from patchbay._edits.text import Splice, Text
-from patchbay._target.core.imports import OWNER, opening_comments_end, preamble_end, usable_imports
+from patchbay._target.core.python_source import OWNER, opening_comments_end, preamble_end, usable_imports
 
 
 class AddImport(SourceEdit):
@@ -32,24 +30,19 @@ class AddImport(SourceEdit):
             lines[end - 1] += self._signature
         self._signed = "\n".join(lines)
 
-    @property
-    def spellings(self) -> tuple[str, str]:
-        """Its lines, plain and signed."""
-        return self._code, self._signed
-
     def compare(self, text: Text, memo: str | None) -> Finding:
         present = self._present(self.source(text), memo)
         return AFTER if all(present) else BEFORE
 
-    def make(self, text: Text) -> bytes:
+    def apply_text(self, text: Text) -> bytes:
         source = self.source(text)
         offset = _landing(source)
         return text.spliced(Splice(offset, offset, self._signed if self._is_taken(source) else self._code))
 
-    def note(self, text: Text) -> str | None:
+    def remember_text(self, text: Text) -> str | None:
         return "signed" if self._is_taken(self.source(text)) else None
 
-    def unmake(self, text: Text, memo: str | None) -> Iterator[bytes]:
+    def revert_text(self, text: Text, memo: str | None) -> Iterator[bytes]:
         source = self.source(text)
         lines = sorted({source.line_span(node) for node in self._present(source, memo) if node})
         for start, end in text.find_all(self._signed) + text.find_all(self._code):
@@ -71,7 +64,7 @@ class AddImport(SourceEdit):
         for node, is_signed in usable_imports(source.tree, lines_of, self._code, self._signature):
             (signed if is_signed else plain).setdefault(fingerprint(node), node)
         found = signed if memo else plain | signed
-        return [found.get(each) for each in self._wanted]
+        return [found.get(wanted) for wanted in self._wanted]
 
 
 def _landing(source: ParsedModule) -> int:
@@ -83,6 +76,6 @@ def build(table: Table) -> list[Edit]:
     path = table.path("file")
     code, key = code_of(table)
     imports = statements(table, key, code)
-    if not all(isinstance(node, ast.Import | ast.ImportFrom) for node in imports):
+    if not all(isinstance(node, (ast.Import, ast.ImportFrom)) for node in imports):
         raise table.error(key, "must hold import statements only")
     return [AddImport(path, code, imports, table.patch_id)]

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from patchbay._edits.edit import Edit
+from patchbay._edits.edit import Edit, Table
 from patchbay._edits.kinds.add_file import AddFile, new_path
-from patchbay._edits.manifest_table import Table
-from patchbay._target.core.paths import is_bytecode, path_problem
+from patchbay._target.core.install import is_bytecode, path_problem
 
 
 def build(table: Table) -> list[Edit]:

@@ -1,51 +1,58 @@
-"""A diff: one edit for each file of each commit in it."""
+"""`diff`: turns a diff into one edit for each file of each commit."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
 from patchbay._diffs.parser import FileDiff, parse
-from patchbay._diffs.path_resolver import place
-from patchbay._edits.edit import AFTER, BEFORE, Bound, Edit, EditState, Files, Finding, PackageLayout
-from patchbay._edits.hunk_edit import HunkEdit, first_misfit, no_file, shown
-from patchbay._edits.manifest_table import Table
-from patchbay._target.core.digests import digest
+from patchbay._diffs.path_resolver import ResolvedDiff, at_their_word, candidate_paths, place
+from patchbay._edits.edit import AFTER, BEFORE, Bound, Edit, EditState, Files, Finding, PackageLayout, Table
+from patchbay._edits.text_edit import HunkEdit, first_misfit, no_file, shown
 from patchbay._target.core.hunks import Hunk, Match
+from patchbay._target.core.install import digest
 
 
 def build(table: Table) -> list[Edit]:
     origin = table.origin
     if origin.endswith("/patch.toml"):
         origin = origin.removesuffix("patch.toml") + table.text("from")
-    return from_bytes(
-        table.file("from"), origin, table.flag("reverse"), table.flag("exact_paths"), table.texts("exclude")
-    )
+    strip = table.value("strip", int, "a number, as in patch -pN") if table.has("strip") else None
+    text, reverse = table.file("from"), table.flag("reverse")
+    return [UnresolvedDiff(text, origin, reverse, table.flag("exact_paths"), table.texts("exclude"), strip)]
 
 
-def from_bytes(
-    text: bytes, origin: str, reverse: bool = False, exact_paths: bool = False, exclude: Sequence[str] = ()
-) -> list[Edit]:
-    """Parses a diff into an edit, whose files are found when it is bound to an environment.
+class UnresolvedDiff(Edit):
+    """A diff whose paths are resolved only when it is bound to an environment.
 
     With `exact_paths`, each path starts with a package's name, and no prefix is looked for.
     """
-    files = parse(text, origin, reverse)
-    return [_Unplaced(files, origin, exact_paths, exclude)]
-
-
-class _Unplaced(Edit):
-    """A diff whose paths mean nothing until there is an environment to find them in."""
 
     paths = ()
 
-    def __init__(self, files: list[FileDiff], origin: str, exact_paths: bool, exclude: Sequence[str]) -> None:
+    def __init__(
+        self,
+        text: bytes,
+        origin: str,
+        reverse: bool = False,
+        exact_paths: bool = False,
+        exclude: Sequence[str] = (),
+        strip: int | None = None,
+    ) -> None:
         self._exclude = exclude
-        self._files = files
+        self._files = parse(text, origin, reverse, strip)
         self._origin = origin
         self._exact_paths = exact_paths
+        self._is_stripped = strip is not None
+
+    def lookups(self) -> list[str]:
+        return [] if self._exact_paths else candidate_paths(self._files)
+
+    def placed(self, layout: PackageLayout) -> ResolvedDiff:
+        files = at_their_word(self._files, layout) if self._is_stripped else self._files
+        return place(files, self._origin, None if self._exact_paths else layout, self._exclude)
 
     def bind(self, layout: PackageLayout) -> Bound:
-        placed = place(self._files, self._origin, None if self._exact_paths else layout, self._exclude)
+        placed = self.placed(layout)
         return Bound([_edit(file) for file in placed.files], placed.notes, placed.bits, tuple(placed.gaps))
 
     def inspect(self, files: Files, memo: str | None) -> Finding:
@@ -98,7 +105,7 @@ class _WholeFile(Edit):
             EditState.NEITHER, self._path, 1, "", cause, shown(self._content), shown(found), resembles
         )
 
-    def is_made(self, files: Files, memo: str | None) -> bool:
+    def is_applied(self, files: Files, memo: str | None) -> bool:
         return files[self._path] == self._after
 
     def fits(self, files: Files, memo: str | None) -> bool:
@@ -115,7 +122,7 @@ class _WholeFile(Edit):
 
 
 class _Move(Edit):
-    """A rename, a copy, or a copy taken back, with any hunks made on the way."""
+    """A rename, a copy or a reversed copy, with any hunks that go with it."""
 
     def __init__(self, source: str, target: str, hunks: tuple[Hunk, ...], how: str) -> None:
         self.paths = (source, target)
@@ -125,52 +132,54 @@ class _Move(Edit):
         self._how = how
         self.by_text = how == "copy"  # so it copies the file without other patches' lines
 
-    def _turned(self, content: bytes | None, made: bool) -> bytes | None:
-        """`content` with the hunks applied if `made`, and else reversed. None unless all of them can be."""
-        if content is None:
-            return None
-        match = Match(content, self.hunks)
-        return match.turned(made) if (match.is_unmade if made else match.is_made) else None
+    def _applied(self, content: bytes | None) -> bytes | None:
+        """`content` with the hunks applied. None unless all of them can be."""
+        match = None if content is None else Match(content, self.hunks)
+        return match.applied() if match and match.is_unapplied else None
+
+    def _reverted(self, content: bytes | None) -> bytes | None:
+        match = None if content is None else Match(content, self.hunks)
+        return match.reverted() if match and match.is_applied else None
 
     def fits(self, files: Files, memo: str | None) -> bool:
-        moved = self._turned(files[self._source], True)
+        moved = self._applied(files[self._source])
         return moved is not None and files[self._target] == (moved if self._how == "uncopy" else None)
 
-    def is_made(self, files: Files, memo: str | None) -> bool:
+    def is_applied(self, files: Files, memo: str | None) -> bool:
         source, target = files[self._source], files[self._target]
         if self._how != "copy":
-            return source is None and self._turned(target, False) is not None
+            return source is None and self._reverted(target) is not None
         # Reverting deletes the copy, so it must hold nothing but what the patch put there.
-        return target is not None and (digest(target) == memo or target == self._turned(source, True))
+        return target is not None and (digest(target) == memo or target == self._applied(source))
 
     def remember(self, files: Files) -> str | None:
-        return digest(self._turned(files[self._source], True)) if self._how == "copy" else None
+        return digest(self._applied(files[self._source])) if self._how == "copy" else None
 
     def inspect(self, files: Files, memo: str | None) -> Finding:
         if self.fits(files, memo):
             return BEFORE
-        if self.is_made(files, memo):
+        if self.is_applied(files, memo):
             return AFTER
         present = [(path, content) for path in self.paths if (content := files[path]) is not None]
         if not present:
             return no_file(self._source)
         path, content = present[-1]
         match = Match(content, self.hunks)
-        if self._how == "copy" and path == self._target and match.is_made:
+        if self._how == "copy" and path == self._target and match.is_applied:
             cause = f"the diff copies {self._source} to this name, but the file there has other contents"
             return Finding(EditState.NEITHER, path, cause=cause, partly_made=True)
-        if not match.is_made and not match.is_unmade:
+        if not match.is_applied and not match.is_unapplied:
             finding = first_misfit(path, match)
             return finding._replace(partly_made=finding.partly_made or path == self._target)
         cause = f"the diff makes {self._target} from {self._source}, and only part of that is done"
         return Finding(EditState.NEITHER, path, cause=cause, partly_made=True)
 
     def apply(self, files: Files) -> Files:
-        moved = {self._target: self._turned(files[self._source], True)}
+        moved = {self._target: self._applied(files[self._source])}
         return moved if self._how == "copy" else {self._source: None, **moved}
 
     def revert(self, files: Files, memo: str | None) -> Iterator[Files]:
-        restored = {} if self._how == "copy" else {self._source: self._turned(files[self._target], False)}
+        restored = {} if self._how == "copy" else {self._source: self._reverted(files[self._target])}
         yield restored if self._how == "uncopy" else {**restored, self._target: None}
 
     def clear(self, files: Files, memo: str | None) -> Files | None:

@@ -1,24 +1,34 @@
-"""`replace`: text that occurs exactly once becomes other text."""
+"""`replace`: replaces text that occurs exactly once."""
 
 from __future__ import annotations
 
 import json
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from patchbay._edits.closest_text import closest
-from patchbay._edits.edit import AFTER, BEFORE, MATCHES_NEITHER, Edit, EditState, Files, Finding
-from patchbay._edits.manifest_table import Table
-from patchbay._edits.text import Offsets, Splice, Text, decode, outside, unify
+from patchbay._edits.edit import (
+    AFTER,
+    BEFORE,
+    MATCHES_NEITHER,
+    Edit,
+    EditState,
+    Files,
+    Finding,
+    Functions,
+    Table,
+    place_key,
+)
+from patchbay._edits.text import Offsets, Splice, Text, closest, decode, function_around, outside, unify
 from patchbay._edits.text_edit import TextEdit
-from patchbay._target.core.named_tuple import NamedTuple
+from patchbay._target.core.scopes import depth_of
 
 CONTEXT_LINES = 3
 _TOKEN = r"\d[\w.]*\w|\w+"
 
 
 class Occurrence(NamedTuple):
-    """Where the old text stood, exactly as the file spelled it."""
+    """Where the old text was, and exactly how the file wrote it."""
 
     above: str
     old: str
@@ -57,7 +67,7 @@ class Occurrence(NamedTuple):
         return starts, ends
 
     def between(self, text: Text) -> Offsets | None:
-        """What now lies between the two contexts, if each is still there, once."""
+        """The text now between the two contexts, if each still occurs exactly once."""
         starts, ends = self.edges(text)
         return (starts[0], ends[0]) if len(starts) == len(ends) == 1 and starts <= ends else None
 
@@ -65,16 +75,20 @@ class Occurrence(NamedTuple):
 class Replace(TextEdit):
     by_text = True
 
-    def __init__(self, path: str, old: str, new: str) -> None:
-        super().__init__(path, "", new)
+    def __init__(self, path: str, old: str, new: str, function: str | None = None) -> None:
+        super().__init__(path, function or "", new)
+        self._function = function
         self._old = old
         self._new = new
         # A name or number that the edit changes must match whole: `T = 60` is not in `T = 6000`.
         old_tokens, new_tokens = (re.findall(f"{_TOKEN}|.", form, re.DOTALL) for form in (old, new))
         self._changes_first = old_tokens[:1] != new_tokens[:1]
         self._changes_last = old_tokens[-1:] != new_tokens[-1:]
+        # New text that defines something, or is indented otherwise, may start in another function.
+        same_depth = len({depth_of(form.encode(errors="replace").splitlines()) for form in (old, new)}) == 1
+        self._stays_home = same_depth and not re.search(r"\b(?:def|class)\b|@", old + new)
 
-    def judge(self, text: Text, memo: str | None) -> Finding:
+    def inspect_text(self, text: Text, memo: str | None) -> Finding:
         form = self._form(text, _site(memo))
         if form is not EditState.NEITHER:
             return AFTER if form is EditState.AFTER else BEFORE
@@ -84,6 +98,10 @@ class Replace(TextEdit):
             cause = f"the text to replace occurs {len(olds)} times (lines {lines}), and must occur once."
             return self.drift(text, olds[0], cause, self._old)
         cause = MATCHES_NEITHER
+        strays = [span for span in text.find_all(self._old) if not self._is_home(text, span)]
+        if strays and memo is None and not olds:
+            cause = f"the text to replace is only in {function_around(text, strays[0]) or 'the module'}."
+            return self.drift(text, strays[0], cause, self._old)
         if memo is None and (inside := self._matches(text, whole=False)[0]):
             cause = "the text to replace is there only as part of a longer name or number."
             return self.drift(text, inside[0], cause, self._old)
@@ -96,7 +114,19 @@ class Replace(TextEdit):
             return self.drift(text, new[1], cause, self._new, partly_made=site is not None)
         return self.drift(text, old[1], cause if old[1] else "the text to replace is not there.", self._old)
 
-    def is_made(self, files: Files, memo: str | None) -> bool:
+    def functions(self, files: Files) -> Functions:
+        text = self._text(files)
+        olds = self._matches(text)[0] if self.path.endswith(".py") and self._function is None else []
+        return {place_key(self.path, self._old, self._new): function_around(text, span) for span in olds}
+
+    def within(self, functions: Functions) -> Edit:
+        function = functions.get(place_key(self.path, self._old, self._new))
+        return self if self.place or function is None else Replace(self.path, self._old, self._new, function)
+
+    def _is_home(self, text: Text, span: Offsets) -> bool:
+        return self._function is None or self._function == function_around(text, span)
+
+    def is_applied(self, files: Files, memo: str | None) -> bool:
         content = files[self.path]
         return content is not None and self._form(decode(content), _site(memo)) is EditState.AFTER
 
@@ -104,10 +134,10 @@ class Replace(TextEdit):
         text = self._text(files)
         return bool(self._new) and len(outside(text.find_all(self._new), text.find_all(self._old))) > 1
 
-    def make(self, text: Text) -> bytes:
+    def apply_text(self, text: Text) -> bytes:
         return text.spliced(Splice(*self._matches(text)[0][0], self._new))
 
-    def note(self, text: Text) -> str | None:
+    def remember_text(self, text: Text) -> str | None:
         olds, news = self._matches(text)[0], self._matches(text, whole=False)[1]
         start, end = above, below = olds[0]
         for _ in range(CONTEXT_LINES):
@@ -117,14 +147,14 @@ class Replace(TextEdit):
             [text.body[above:start], text.body[start:end], text.body[end:below], len(news), start]
         )
 
-    def unmake(self, text: Text, memo: str | None) -> Iterator[bytes]:
+    def revert_text(self, text: Text, memo: str | None) -> Iterator[bytes]:
         site = _site(memo)
-        for span in self._made_at(text, site):
+        for span in self._applied_spans(text, site):
             if site:
                 yield text.spliced(Splice(*span, site.old, verbatim=True))
             yield text.spliced(Splice(*span, self._old))
 
-    def reset(self, text: Text, memo: str | None) -> bytes | None:
+    def clear_text(self, text: Text, memo: str | None) -> bytes | None:
         if (site := _site(memo)) and (span := site.between(text)):
             return text.spliced(Splice(*span, site.old, verbatim=True))
         return None
@@ -152,7 +182,10 @@ class Replace(TextEdit):
         if whole:
             fits = _is_whole if any(_is_whole(text, span) for span in olds + news) else self._is_near_enough
             olds, news = ([span for span in spans if fits(text, span)] for spans in (olds, news))
-        return outside(olds, news), outside(news, olds)
+        olds, news = outside(olds, news), outside(news, olds)
+        if self._stays_home:
+            news = [span for span in news if self._is_home(text, span)]
+        return [span for span in olds if self._is_home(text, span)], news
 
     def _is_near_enough(self, text: Text, span: Offsets) -> bool:
         """Whether a match counts: it may not split a name or number at an end that the edit changes, or next
@@ -163,8 +196,8 @@ class Replace(TextEdit):
         last = self._changes_last or text.body[end : end + 1] == "_"
         return not (first and _splits_token(text, start)) and not (last and _splits_token(text, end))
 
-    def _made_at(self, text: Text, site: Occurrence | None) -> list[Offsets]:
-        """The spans where the replacement may have been made, the likeliest first.
+    def _applied_spans(self, text: Text, site: Occurrence | None) -> list[Offsets]:
+        """The spans where the replacement may have been applied, the likeliest first.
 
         A deletion leaves no text, so it is found by the context in its memo.
         """
@@ -192,7 +225,7 @@ def _is_word(character: str) -> bool:
 
 
 def _shared_start(one: str, other: str) -> int:
-    differing = (index for index, pair in enumerate(zip(one, other, strict=False)) if pair[0] != pair[1])
+    differing = (index for index, pair in enumerate(zip(one, other)) if pair[0] != pair[1])
     return next(differing, min(len(one), len(other)))
 
 
@@ -210,4 +243,4 @@ def build(table: Table) -> list[Edit]:
         raise table.error("old", "is empty; use the kind `append` to add text at the end")
     if old == new:
         raise table.error("new", "is the same as `old`")
-    return [Replace(path, old, new)]
+    return [Replace(path, old, new, table.optional_text("function") or None)]

@@ -1,4 +1,4 @@
-"""`rewrite-statements`: a run of statements in a function becomes another run."""
+"""`rewrite-statements`: replaces consecutive statements in a function."""
 
 from __future__ import annotations
 
@@ -6,21 +6,22 @@ import ast
 import json
 from collections import Counter
 from collections.abc import Iterator
-from itertools import pairwise
+from typing import NamedTuple
 
-from patchbay._edits.edit import AFTER, BEFORE, Edit, Finding
-from patchbay._edits.manifest_table import Table
+from patchbay._edits.edit import AFTER, BEFORE, Edit, Finding, Table
 from patchbay._edits.python.source_edit import (
-    SourceEdit,
+    Site,
+    StructuralEdit,
     blocks,
+    comments,
     dedented,
     dotted_name,
+    fingerprint,
+    indented,
     spellings,
     statements,
 )
-from patchbay._edits.python.syntax import comments, fingerprint, indented
 from patchbay._edits.text import Splice, Text, outside, unify
-from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.python_source import parse_code
 
 Statements = list[ast.stmt]
@@ -37,18 +38,17 @@ class Wording(NamedTuple):
         return "".join(line + "\n" for line in self.code.split("\n")[ends[start] : ends[end]])
 
 
-class RewriteStatements(SourceEdit):
+class RewriteStatements(StructuralEdit):
     """Replaces a run of statements in a function.
 
-    Statements that both forms have stay as the file spells them. The memo is the run as it was.
+    Statements in both the old and the new code keep the file's formatting. The memo is the original run.
     """
-
-    costly = True
 
     def __init__(self, path: str, function: str, old: list[Wording], new: Wording) -> None:
         super().__init__(path, function, new.code)
         self._old = old
         self._new = new
+        self.new_code = new.code
 
     def compare(self, text: Text, memo: str | None) -> Finding:
         source = self.source(text)
@@ -56,7 +56,7 @@ class RewriteStatements(SourceEdit):
         if len(olds) + len(news) == 1:
             run = news[0] if news else olds[0][1]
             if source.stands_alone(run[0], run[-1]) and all(
-                a.end_lineno != b.lineno for a, b in pairwise(run)
+                a.end_lineno != b.lineno for a, b in zip(run, run[1:])
             ):
                 return AFTER if news else BEFORE
             cause = "the statements share a line with other code."
@@ -64,51 +64,55 @@ class RewriteStatements(SourceEdit):
             run = news[0] if news else olds[0][1]
             cause = f"the statements are there {len(olds) + len(news)} times, and must be there once."
         else:
-            run = self._lookalike(text) or self.definition(text, self.place).body
+            run = self._similar_run(text) or self.definition(text, self.place).body
             cause = "its statements match neither the original nor the patched version."
         only_new = set(self._new.prints).difference(*(old.prints for old in self._old))
         partly_made = memo is not None or any(fingerprint(node) in only_new for node in run)
         expected = indented((self._new if partly_made else self._old[0]).code, source.indent(run[0]))
         return self.drift(text, source.line_span(run[0], run[-1]), cause, expected, partly_made)
 
-    def make(self, text: Text) -> bytes:
+    def site(self, text: Text) -> Site:
+        source, run = self.source(text), self._matches(text)[0][0][1]
+        return Site(*source.line_span(run[0], run[-1]), source.indent(run[0]))
+
+    def apply_text(self, text: Text) -> bytes:
         from patchbay._edits.python.libcst_rewrites import with_statements
 
-        source = self.source(text)
-        old, run = self._matches(text)[0][0]
-        start, end = source.line_span(run[0], run[-1])
-        kept = _kept(old, self._new)
-        code = with_statements(unify(text.body[start:end]), source.indent(run[0]), self._new.code, kept)
+        start, end, indent = self.site(text)
+        kept = _kept(self._matches(text)[0][0][0], self._new)
+        code = with_statements(unify(text.body[start:end]), indent, self._new.code, kept)
         return text.spliced(Splice(start, end, code))
 
-    def note(self, text: Text) -> str | None:
+    def remember_text(self, text: Text) -> str | None:
         source = self.source(text)
         run = self._matches(text)[0][0][1]
         return json.dumps([source.indent(run[0]), text.body[slice(*source.line_span(run[0], run[-1]))]])
 
-    def unmake(self, text: Text, memo: str | None) -> Iterator[bytes]:
+    def revert_text(self, text: Text, memo: str | None) -> Iterator[bytes]:
         run = self._matches(text)[1][0]
-        start, end = self._with_own_comments(text, run, self._new.code + (was := self._was(text, run, memo)))
+        start, end = self._with_own_comments(
+            text, run, self._new.code + (was := self._remembered_code(text, run, memo))
+        )
         # Comments that someone has added or removed since would be undone by the remembered text.
         ours = Counter(comments(self._new.code))
         if was and Counter(comments(text.body[start:end])) - ours == Counter(comments(was)) - ours:
             yield text.spliced(Splice(start, end, was, verbatim=True))
         remembered = _prints_of(was)
-        for old in sorted(self._old, key=lambda each: each.prints != remembered):
-            yield from self._unmade_as(old, text, run)
+        for old in sorted(self._old, key=lambda spelling: spelling.prints != remembered):
+            yield from self._reverted_to(old, text, run)
 
-    def reset(self, text: Text, memo: str | None) -> bytes | None:
-        run = self._lookalike(text)
+    def clear_text(self, text: Text, memo: str | None) -> bytes | None:
+        run = self._similar_run(text)
         source = self.source(text)
         if not run or not source.stands_alone(run[0], run[-1]):
             return None
-        was = self._was(text, run, memo)
+        was = self._remembered_code(text, run, memo)
         span = self._with_own_comments(text, run, self._new.code + was)
         shipped = indented(self._old[0].code, source.indent(run[0]))
         return text.spliced(Splice(*span, was or shipped, verbatim=bool(was)))
 
-    def _unmade_as(self, old: Wording, text: Text, run: Statements) -> Iterator[bytes]:
-        """Yields the file with `run` turned back into `old`, statement by statement to keep comments."""
+    def _reverted_to(self, old: Wording, text: Text, run: Statements) -> Iterator[bytes]:
+        """Yields the file with `run` reverted to `old`, statement by statement to keep comments."""
         source = self.source(text)
         kept = _kept(old, self._new)
         spans = []
@@ -122,25 +126,22 @@ class RewriteStatements(SourceEdit):
             if position not in kept
         ]
         insertions = []
-        for (new_from, old_from), (new_to, old_to) in pairwise(
-            [(-1, -1), *kept.items(), (len(run), len(old.nodes))]
-        ):
+        anchors = [(-1, -1), *kept.items(), (len(run), len(old.nodes))]
+        for (new_from, old_from), (new_to, old_to) in zip(anchors, anchors[1:]):
             if code := indented(old.lines(old_from + 1, old_to), source.indent(run[0])):
                 has_next = new_from + 1 < len(run)
                 offset = source.line_span(run[new_from + 1])[0] if has_next else spans[-1][1]
                 insertions.append((spans[new_from + 1][0] if new_from + 1 < new_to else offset, code))
         yield text.spliced(*removals, *(Splice(offset, offset, code) for offset, code in insertions))
         tops = [min([offset, *(line[0] for line in text.comments_above(offset))]) for offset, _ in insertions]
-        yield text.spliced(
-            *removals, *(Splice(top, top, code) for top, (_, code) in zip(tops, insertions, strict=True))
-        )
+        yield text.spliced(*removals, *(Splice(top, top, code) for top, (_, code) in zip(tops, insertions)))
 
     def _others_comments(self, code: str) -> str:
         """The comments in `code` that are not the patch's own, each on a line of its own."""
         theirs = Counter(comments(code)) - Counter(comments(self._new.code))
         return "".join(f"{comment}\n" for comment in theirs.elements())
 
-    def _was(self, text: Text, run: Statements, memo: str | None) -> str:
+    def _remembered_code(self, text: Text, run: Statements, memo: str | None) -> str:
         """The original code from the memo. Empty if there is none, or the block's indent has changed."""
         try:
             indent, code = json.loads(memo or "")
@@ -149,7 +150,7 @@ class RewriteStatements(SourceEdit):
         return str(code) if indent == self.source(text).indent(run[0]) else ""
 
     def _with_own_comments(self, text: Text, run: Statements, code: str) -> tuple[int, int]:
-        """The run's lines, and those just above it that are comments out of `code`."""
+        """The run's lines, with any comment lines just above it that come from `code`."""
         start, end = self.source(text).line_span(run[0], run[-1])
         own = comments(code)
         for line in text.comments_above(start):
@@ -176,7 +177,7 @@ class RewriteStatements(SourceEdit):
             [news[span][1] for span in outside(sorted(news), sorted(olds))],
         )
 
-    def _lookalike(self, text: Text) -> Statements | None:
+    def _similar_run(self, text: Text) -> Statements | None:
         """Finds the unbroken run of statements with the same targets, tests or callees as the patch's."""
         roles = {_role(node) for wording in (*self._old, self._new) for node in wording.nodes}
         for block in blocks(self.definition(text, self.place).body):
@@ -194,12 +195,12 @@ def _role(node: ast.stmt) -> tuple[str, ...]:
 
 
 def _kept(old: Wording, new: Wording) -> dict[int, int]:
-    """For each statement of `new` that `old` has too, in order, its position there."""
+    """Maps the index of each statement of `new` that is also in `old`, in order, to its index there."""
     kept: dict[int, int] = {}
     start = 0
-    for position, each in enumerate(new.prints):
-        if each in old.prints[start:]:
-            kept[position] = old.prints.index(each, start)
+    for position, statement_print in enumerate(new.prints):
+        if statement_print in old.prints[start:]:
+            kept[position] = old.prints.index(statement_print, start)
             start = kept[position] + 1
     return kept
 
@@ -212,7 +213,7 @@ def _prints_of(code: str) -> list[str]:
 
 def _wording(table: Table, key: str, code: str) -> Wording:
     nodes = statements(table, key, code)
-    if any(one.end_lineno == other.lineno for one, other in pairwise(nodes)):
+    if any(one.end_lineno == other.lineno for one, other in zip(nodes, nodes[1:])):
         raise table.error(key, "must give each statement a line of its own")
     lines = code.split("\n")[: nodes[-1].end_lineno]
     return Wording("\n".join(lines) + "\n", nodes, [fingerprint(node) for node in nodes])
@@ -222,6 +223,6 @@ def build(table: Table) -> list[Edit]:
     path, function = table.path("file"), dotted_name(table, "function")
     old = [_wording(table, "old", code) for code in spellings(table, "old")]
     new = _wording(table, "new", dedented(table.text("new")))
-    if any(each.prints == new.prints for each in old):
+    if any(spelling.prints == new.prints for spelling in old):
         raise table.error("new", "is the same as `old`")
     return [RewriteStatements(path, function, old, new)]

@@ -10,14 +10,15 @@ Each hook is three added files of its own, so no two patches share anything:
 from __future__ import annotations
 
 import ast
-import os
+import pkgutil
 import re
+from copy import copy
 
-from patchbay._edits.edit import Bound, Edit, PackageLayout
+from patchbay._edits.edit import Bound, Edit, PackageLayout, Table
 from patchbay._edits.kinds.add_file import AddFile
-from patchbay._edits.manifest_table import Table
 from patchbay._edits.python.source_edit import code_of, definitions, dotted_name, statements
-from patchbay._target.core.digests import digest
+from patchbay._target.core.install import digest
+from patchbay._target.core.python_source import STAY_FIRST
 
 PREFIX = "_patchbay_hook_"
 
@@ -37,12 +38,6 @@ if os.environ.get('PATCHBAY_HOOKS', '').lower() not in ('off', '0'):
         if {module!a} in sys.modules:
             __import__(Finder.package).fire({patch_id!a}, {function!a}, {module!a})
 """
-# A finder that was put in front of ours, as editable installs do, would load the module without the hook.
-_STAY_FIRST = """\
-        ahead = sys.meta_path[: sys.meta_path.index(self)] if self in sys.meta_path else []
-        if any(type(finder).__name__ != 'Finder' or not hasattr(finder, 'package') for finder in ahead):
-            sys.meta_path[: len(ahead) + 1] = [self, *ahead]
-"""
 _FIRST_RUNTIME_SHA256 = "74af38694c0df56567d108836cb18239d3cafadc05628452f78ee4e663ebe06a"
 
 
@@ -58,7 +53,7 @@ class Rendered(AddFile):
 
 
 class Starter(Rendered):
-    """The .pth file. It also holds what `idle_hooks` needs to tell that the hook cannot fire."""
+    """The .pth file. It also holds what `why_idle` needs to tell that the hook cannot fire."""
 
     function_problem: str | None = None
     module_is_absent = False
@@ -69,8 +64,6 @@ class Starter(Rendered):
         forms = (f"{stem}.py", stem, f"{stem}.abi3.so")
         if not stem.startswith("vllm/") or any(layout.existing([form]) for form in forms):
             return Bound([self], [])
-        from copy import copy
-
         bound = copy(self)
         bound.module_is_absent = True
         return Bound([bound], [])
@@ -84,8 +77,8 @@ def build(table: Table) -> list[Edit]:
         raise table.error("function", f"names {function}, which `{key}` does not define")
     unique = digest(f"{table.patch_id} {module} {function}".encode())[:6]
     package = f"{PREFIX}{re.sub('[^A-Za-z0-9]', '_', table.patch_id)[:80]}_{unique}"
-    with open(os.path.join(os.path.dirname(os.path.dirname(__file__)), "hook_runtime.py"), "rb") as file:
-        runtime = file.read()
+    runtime = pkgutil.get_data("patchbay._edits", "hook_runtime.py")  # An Ansible role runs us from a zip.
+    assert runtime is not None
 
     def pth_file(stay_first: str) -> bytes:
         finder = _START.format(
@@ -94,7 +87,7 @@ def build(table: Table) -> list[Edit]:
         comment = f"# A runtime patch, added by Patchbay: see {package}/"
         return f"{comment}\nimport sys; exec({finder!a}, {{}})\n".encode()
 
-    starter = Starter(f"{package}.pth", pth_file(_STAY_FIRST), digest(pth_file("")))
+    starter = Starter(f"{package}.pth", pth_file(STAY_FIRST), digest(pth_file("")))
     starter.function_problem = _function_problem(defined[-1])
     edits: list[Edit] = [
         AddFile(f"{package}/hook.py", table.file("from") if key == "from" else code.encode()),

@@ -1,4 +1,4 @@
-"""`set-argument`: one keyword argument of one call in a function gets another value."""
+"""`set-argument`: sets one keyword argument of one call in a function."""
 
 from __future__ import annotations
 
@@ -6,24 +6,29 @@ import ast
 import re
 from collections.abc import Iterator
 
-from patchbay._edits.edit import AFTER, BEFORE, Edit, Finding
-from patchbay._edits.manifest_table import Table
-from patchbay._edits.python.item_removal import without_item
-from patchbay._edits.python.source_edit import NoPlaceError, SourceEdit, dedented, dotted_name, spellings
-from patchbay._edits.python.syntax import fingerprint, indented
+from patchbay._edits.edit import AFTER, BEFORE, Edit, Finding, Table
+from patchbay._edits.python.source_edit import (
+    NoPlaceError,
+    Site,
+    StructuralEdit,
+    dedented,
+    dotted_name,
+    fingerprint,
+    indented,
+    spellings,
+    without_item,
+)
 from patchbay._edits.text import Offsets, Splice, Text
 from patchbay._target.core.python_source import parse_code
 
 MAX_QUOTED = 40
 
 
-class SetArgument(SourceEdit):
+class SetArgument(StructuralEdit):
     """Sets one keyword argument of a call.
 
-    With no `old` spelling, the call ships without the argument. The memo is the argument as it was.
+    Without `old`, the original call lacks the argument. The memo is the original argument.
     """
-
-    costly = True
 
     def __init__(self, path: str, function: str, callee: str, keyword: str, old: dict[str, str], new: str):
         super().__init__(path, function, new)
@@ -31,6 +36,7 @@ class SetArgument(SourceEdit):
         self._keyword = keyword
         self._old = old  # fingerprint by spelling
         self._new = new
+        self.new_code = f"{keyword}={new}"
         self._made = _value_fingerprint(new)
 
     def compare(self, text: Text, memo: str | None) -> Finding:
@@ -54,29 +60,36 @@ class SetArgument(SourceEdit):
         expected = text.body[text.line_start(start) : start] + expected + text.body[end : text.next_line(end)]
         return self.drift(text, span, cause, expected, partly_made=memo is not None)
 
-    def make(self, text: Text) -> bytes:
-        from patchbay._edits.python.libcst_rewrites import with_argument
-
+    def site(self, text: Text) -> Site:
         source = self.source(text)
         call, argument = self._find(text)
+        if argument:
+            return Site(*source.span(argument), source.indent(argument))
         start, end = source.span(call)
-        indent = source.indent(argument or max(_arguments(call), key=source.span, default=call))
+        last = max(_arguments(call), key=source.span, default=None)
+        return Site(source.span(last)[1] if last else start, end, source.indent(last or call))
+
+    def apply_text(self, text: Text) -> bytes:
+        from patchbay._edits.python.libcst_rewrites import with_argument
+
+        start, end = self.source(text).span(self._find(text)[0])
+        indent = self.site(text).indent
         value = text.localized(indented(self._new, indent).lstrip(), start)
         code = with_argument(text.body[start:end], self._keyword, value, indent, text.line_end(start))
         return text.spliced(Splice(start, end, code, verbatim=True))
 
-    def note(self, text: Text) -> str | None:
+    def remember_text(self, text: Text) -> str | None:
         argument = self._find(text)[1]
         return text.body[slice(*self.source(text).span(argument))] if argument else ""
 
-    def unmake(self, text: Text, memo: str | None) -> Iterator[bytes]:
+    def revert_text(self, text: Text, memo: str | None) -> Iterator[bytes]:
         source = self.source(text)
         call, argument = self._find(text)
         if argument is None:
             return
         span = source.span(argument)
         if not self._old:
-            spans = sorted(source.span(each) for each in _arguments(call))
+            spans = sorted(source.span(node) for node in _arguments(call))
             opening = text.body.index("(", source.span(call.func)[1]) + 1
             previous_end = max((end for _, end in spans if end <= span[0]), default=opening)
             next_start = min(
@@ -85,13 +98,13 @@ class SetArgument(SourceEdit):
             yield from without_item(text, span, previous_end, next_start)
             return
         restored = [Splice(*span, memo, verbatim=True)] if memo else []
-        restored += [Splice(*span, self._written(text, call, argument, each)) for each in self._old]
+        restored += [Splice(*span, self._written(text, call, argument, spelling)) for spelling in self._old]
         for leftovers in _leftovers(text, span, source.indent(argument)):
             for splice in restored:
                 yield text.spliced(splice, *leftovers)
 
-    def reset(self, text: Text, memo: str | None) -> bytes | None:
-        return next(self.unmake(text, memo), None)
+    def clear_text(self, text: Text, memo: str | None) -> bytes | None:
+        return next(self.revert_text(text, memo), None)
 
     def _find(self, text: Text) -> tuple[ast.Call, ast.keyword | None]:
         function = self.definition(text, self.place)
@@ -112,7 +125,7 @@ class SetArgument(SourceEdit):
         return calls[0], self._argument(calls[0])
 
     def _argument(self, call: ast.Call) -> ast.keyword | None:
-        return next((each for each in call.keywords if each.arg == self._keyword), None)
+        return next((argument for argument in call.keywords if argument.arg == self._keyword), None)
 
     def _written(self, text: Text, call: ast.Call, argument: ast.keyword | None, value: str) -> str:
         return f"{self._keyword}={indented(value, self.source(text).indent(argument or call)).lstrip()}"
@@ -169,7 +182,10 @@ def build(table: Table) -> list[Edit]:
     keyword, new = table.text("argument"), dedented(table.text("new"))
     if not keyword.isidentifier():
         raise table.error("argument", "must be the name of a keyword argument")
-    old = {each: _value_fingerprint(each) for each in (spellings(table, "old") if table.has("old") else ())}
+    old = {
+        spelling: _value_fingerprint(spelling)
+        for spelling in (spellings(table, "old") if table.has("old") else ())
+    }
     made = _value_fingerprint(new)
     if not made or not all(old.values()):
         raise table.error("old" if made else "new", "must be one Python expression")

@@ -11,7 +11,7 @@ from typing import TypeVar, cast
 
 import libcst as cst
 
-from patchbay._edits.python.syntax import comments
+from patchbay._edits.python.source_edit import comments
 from patchbay._target.core.errors import PatchbayError
 
 Item = TypeVar("Item", bound=cst.Arg | cst.BaseDictElement)
@@ -21,7 +21,7 @@ _TIGHT = cst.SimpleWhitespace("")
 
 
 def with_argument(call_code: str, keyword: str, value: str, indent: str, line_end: str) -> str:
-    """The call with its keyword argument set. One that is new goes last, at `indent` if on its own line."""
+    """Sets a keyword argument of the call. A new one goes last, at `indent` if it gets its own line."""
     module, node = _expression(call_code, line_end)
     call = cst.ensure_type(node, cst.Call)
     new = _expression(value)[1]
@@ -54,15 +54,16 @@ def with_entries(dictionary_code: str, entries: list[str], indent: str, line_end
 
 
 def as_block(code: str, indent: str) -> str:
-    """Unindented statements, as they are written in a block at `indent`."""
+    """Formats unindented statements as a block at `indent`."""
     module, statements = _block(code, "")
     return _render(module, statements, indent)
 
 
 def with_statements(run_code: str, indent: str, new_code: str, kept: dict[int, int]) -> str:
-    """`new_code` in place of a run of statements. `kept` maps new statements to old ones that stay.
+    """Replaces a run of statements with `new_code`.
 
-    The comments of the statements that go move to the next one that does not.
+    `kept` maps new statements to the old ones that stay. A removed statement's comments move to the next
+    statement.
     """
     module, old = _block(run_code, indent)
     result = _block(new_code, "")[1]
@@ -71,9 +72,12 @@ def with_statements(run_code: str, indent: str, new_code: str, kept: dict[int, i
     carried: dict[int, list[cst.EmptyLine]] = {}
     for origin, statement in enumerate(old):
         if origin not in kept.values():
-            after = max((position + 1 for position, each in kept.items() if each < origin), default=0)
+            after = max(
+                (position + 1 for position, old_position in kept.items() if old_position < origin), default=0
+            )
             carried.setdefault(min(after, len(result) - 1), []).extend(
-                cst.EmptyLine(comment=cst.Comment(each)) for each in comments(module.code_for_node(statement))
+                cst.EmptyLine(comment=cst.Comment(comment))
+                for comment in comments(module.code_for_node(statement))
             )
     for position, statement in enumerate(result):
         lines = [*carried.get(position, ()), *statement.leading_lines]
@@ -84,7 +88,7 @@ def with_statements(run_code: str, indent: str, new_code: str, kept: dict[int, i
 def _extended(
     items: Sequence[Item], added: list[Item], closing: cst.BaseParenthesizableWhitespace, indent: str
 ) -> tuple[list[Item], cst.BaseParenthesizableWhitespace]:
-    """`items` and `added` in the layout that `items` has, and the space before the closing bracket."""
+    """Appends `added` to `items` in their layout. Also returns the space before the closing bracket."""
     space = cst.SimpleWhitespace(" ")
     gaps: list[cst.BaseParenthesizableWhitespace] = [space] * len(added)
     if isinstance(closing, cst.ParenthesizedWhitespace):
@@ -128,11 +132,11 @@ def _block(code: str, indent: str) -> tuple[cst.Module, list[Statement]]:
         return module, list(module.body[1:])
     module = _module("if 1:\n" + code)
     block = cst.ensure_type(cst.ensure_type(module.body[0], cst.If).body, cst.IndentedBlock)
-    statements = [each for each in block.body if isinstance(each, Statement)]
+    statements = [node for node in block.body if isinstance(node, Statement)]
     # The parser took `indent` for the unit of indentation; blocks that use it must say so themselves.
-    pinned = [each.visit(_PinIndent(module.default_indent)) for each in statements]
+    pinned = [node.visit(_PinIndent(module.default_indent)) for node in statements]
     return module.with_changes(default_indent="    "), [
-        each for each in pinned if isinstance(each, Statement)
+        node for node in pinned if isinstance(node, Statement)
     ]
 
 

@@ -9,70 +9,41 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import cached_property
 
+from patchbay._catalog.catalog import Catalog
+from patchbay._ops.adopt.attempts import (
+    Added,
+    Attempt,
+    PatchFiles,
+    Tried,
+    fates_of,
+    files_of,
+    is_ready,
+    left_out_of_apply,
+    offered_to,
+    patch_ids,
+    read_by,
+)
 from patchbay._ops.adopt.batches import Batch, Item, batches_for
 from patchbay._ops.adopt.convert import AddOptions, adopt_diff, adopt_packaged, states_of
+from patchbay._ops.adopt.counterparts import Counterparts
 from patchbay._ops.adopt.mod_jobs import ModJob, ModSequence
-from patchbay._ops.adopt.mod_runner import ModRunner
+from patchbay._ops.adopt.mod_runner import ModRunner, diff_depends_on, mod_depends_on
 from patchbay._ops.adopt.mods import ModAdopter
 from patchbay._ops.adopt.new_patch import Adopted, NewPatch
-from patchbay._ops.adopt.order import diff_depends_on, mod_depends_on
-from patchbay._ops.adopt.outcomes import Outcome
-from patchbay._ops.adopt.sources import Diff, Mod, Packaged
-from patchbay._ops.adopt.trial_apply import syncs
+from patchbay._ops.adopt.recipe_file import is_recipe
+from patchbay._ops.adopt.records import Outcome, changed_records
+from patchbay._ops.adopt.sources import ENTRY, Content, Diff, Mod, WholeFiles, full_name
+from patchbay._ops.adopt.whole_files import adopt_whole_files
+from patchbay._ops.catalog.writer import save_record
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Environment, Scope, on_all
-from patchbay._ops.recipes.changed import changed_records
-from patchbay._ops.recipes.recipe_file import is_recipe
-from patchbay._ops.recipes.records import forget_record
-from patchbay._ops.recipes.secrets import hold_a_secret, is_secret
+from patchbay._ops.fetch.cuts import fetch_ahead
+from patchbay._ops.profiles import intent_for, with_needs
 from patchbay._ops.status import read
+from patchbay._ops.write.advice import accepted_write
 from patchbay._planning.state.status import State
-from patchbay._target.core.errors import PatchbayError, UsageError, from_os_error
-from patchbay._target.core.hints import Hint, Message, option_hint
-from patchbay._target.core.named_tuple import NamedTuple
-from patchbay._target.core.text import count
-
-
-class Attempt(NamedTuple):
-    source: str
-    id: str
-    result: Adopted | PatchbayError
-    recipe: str | None = None  # the one that named it
-    builds_on: Sequence[str] = ()  # sources added beside it, after which it would give another result
-    order_hint: Hint | None = None
-    fits_after_sync: Sequence[
-        Environment
-    ] = ()  # where only other patches, which `sync` takes off, are in its way
-
-    @property
-    def outcome(self) -> Outcome:
-        return Outcome.REFUSED if isinstance(self.result, PatchbayError) else self.result.outcome
-
-    @property
-    def remarks(self) -> list[Message]:
-        """The messages to show for this source: the cause of its outcome, and what would stop `apply`."""
-        result = self.result
-        order = [f"Order matters: it ran apart, and gives another result after {', '.join(self.builds_on)}."]
-        if isinstance(result, PatchbayError):
-            return [result.title, *result.details[-2:], *result.steps, *order * bool(self.builds_on)]
-        misfits = [
-            said
-            for environment, status in result.states
-            if status.reason and environment not in self.fits_after_sync
-            for said in (f"It is {status.state.value} on {environment.label}. {status.reason}", status.hint)
-            if said
-        ]
-        return [*result.unheld, *misfits, *result.notes, *order * bool(self.builds_on)]
-
-
-def patch_ids(attempts: Sequence[Attempt]) -> list[str]:
-    """The patches that together do what these sources do."""
-    ids: list[str] = []
-    for result in (each.result for each in attempts):
-        if isinstance(result, Adopted):
-            ids = [each for each in ids if each not in result.replaces]
-            ids += [result.id] * result.outcome.has_patch
-    return ids
+from patchbay._target.core.errors import Hint, Message, PatchbayError, UsageError, from_os_error, option_hint
+from patchbay._target.core.text import count, public_url
 
 
 def add(
@@ -81,12 +52,15 @@ def add(
     options: AddOptions,
     dialogue: Dialogue,
     environments: Sequence[Environment] = (),
-) -> Adopted | list[Attempt]:
-    """Adds the sources to the catalog as patches.
+) -> Added:
+    """Adds the sources to the catalog as patches. The refusal of a source that stands alone is raised."""
 
-    For one source with one patch, returns that patch or raises. Otherwise returns an `Attempt` for each.
-    """
-    batches = batches_for(scope, sources, options, dialogue)
+    def to_look_at() -> Sequence[Environment]:
+        return environments or (scope.for_reading() if scope.env or scope.on else scope.find()).environments
+
+    batches = batches_for(
+        scope, sources, options, dialogue, Counterparts(to_look_at, dialogue, options.start)
+    )
     items = [item for batch in batches for item in batch.items]
     in_order = {item.id for batch in batches if batch.in_order for item in batch.items}
     if unknown := [name for name in options.unmanaged if name not in in_order]:
@@ -101,24 +75,55 @@ def add(
         for item in items
         if isinstance(item.content, Mod) and item.id not in item.options.unmanaged
     ]
-    if not environments and any(isinstance(item.content, Mod) for item in items):
+    if not environments and any(isinstance(item.content, Mod | WholeFiles) for item in items):
         environments = scope.for_writing()
     elif not environments and not all(isinstance(item.content, PatchbayError) for item in items):
-        environments = (scope.for_reading() if scope.env or scope.on else scope.find()).environments
+        environments = to_look_at()
     adder = _Adder(scope, environments, dialogue)
     with ExitStack() as cleanup:
         if mods:
             cleanup.callback(adder.mods.runner.close)
             _require_consent(list({mod.origin: mod for mod in mods}.values()), adder.mods.runner, dialogue)
-        attempts = [attempt for batch in batches for attempt in adder.run(batch)]
-    if options.changed and all(each.outcome is not Outcome.REFUSED for each in attempts):
+        copies = [item.content.files for item in items if isinstance(item.content, WholeFiles)]
+        if len(copies) > 1 and not options.start:
+            fetch_ahead(set().union(*copies), environments[0].install.vllm_version, dialogue)
+        tried = [pair for batch in batches for pair in adder.run(batch)]
+    attempts = [attempt for _, attempt in tried]
+    if options.changed and all(attempt.outcome is not Outcome.REFUSED for attempt in attempts):
         for record in changed_records(scope.catalog(missing_ok=True)):
-            forget_record(scope.own_catalog, record.id)  # Nothing that used it does any more.
-    if len(attempts) == 1 and attempts[0].source in sources:
+            save_record(scope.own_catalog, record.id, None)  # No recipe uses this version any more.
+    files = fates_of(
+        tried, {path: why for batch in batches for path, why in batch.passed_over.items()}, sources
+    )
+    if len(attempts) == 1 and attempts[0].source in map(_public, sources):
         if isinstance(attempts[0].result, PatchbayError):
             raise attempts[0].result
-        return attempts[0].result
-    return attempts
+        return Added(attempts[0].result, files)
+    return Added(attempts, files)
+
+
+def _if_its_script_failed(item: Item, attempt: Attempt, tried: Sequence[Tried]) -> Attempt:
+    """Keeps a piece of a refused script's work out of the closing command, since it may not stand alone."""
+    if isinstance(item.content, Mod) or item.series or not isinstance(attempt.result, Adopted):
+        return attempt
+    for script, result in tried:
+        if result.outcome is Outcome.REFUSED and offered_to(script).keys() & map(full_name, item.files):
+            note = f"It may be only a piece of {result.id}, which was refused, so the command leaves it out."
+            return attempt._replace(
+                result=attempt.result._replace(blocked=True, notes=[*attempt.result.notes, note])
+            )
+    return attempt
+
+
+def _helpers_last(batch: Batch) -> list[Item]:
+    """The items with those that another's script may use at the end, when it is known whether it did."""
+    offered = {path for item in batch.items for path in offered_to(item).keys() - map(full_name, item.files)}
+
+    def may_wait(item: Item) -> bool:
+        has_its_place = item.series or (batch.in_order and isinstance(item.content, Mod))
+        return not has_its_place and not offered.isdisjoint(map(full_name, item.files))
+
+    return sorted(batch.items, key=may_wait)
 
 
 class _Adder:
@@ -132,50 +137,72 @@ class _Adder:
     def mods(self) -> ModAdopter:
         return ModAdopter(self._scope, self._environments, self._dialogue)
 
-    def run(self, batch: Batch) -> list[Attempt]:
-        stacked = ModSequence(batch.job) if batch.in_order else None
+    def run(self, batch: Batch) -> list[Tried]:
+        # The sources that go on top of each other: all of them, or those of each series file.
+        keys = [None if batch.in_order else item.series for item in batch.items]
+        sequences = {key: ModSequence(batch.job) for key in keys if batch.in_order or key}
         recipe = batch.sources[0] if len(batch.sources) == 1 and is_recipe(batch.sources[0]) else None
-        attempts: list[Attempt] = []
-        for item in batch.items:
-            failed = [each.id for each in attempts if each.outcome is Outcome.REFUSED]
-            result: Adopted | PatchbayError
-            try:
-                if self._cancelled:
-                    raise CancelledError
-                if isinstance(item.content, PatchbayError):
-                    raise item.content
-                if stacked and failed:
-                    title = f"It was not tried, as it comes after {failed[0]}."
-                    raise PatchbayError(title)
-                result = self._adopt(item, item.content, stacked)
-            except PatchbayError as error:
-                result = error
-                if (
-                    recipe
-                    and not failed
-                    and isinstance(item.content, Mod)
-                    and not isinstance(error, CancelledError)
-                ):
-                    flags = [
-                        word for name in (*item.options.unmanaged, item.id) for word in ("--unmanaged", name)
-                    ]
-                    error.steps.append(Hint("Or adopt the rest without it", "add", (recipe,), tuple(flags)))
-                self._cancelled = self._cancelled or isinstance(error, CancelledError)
-            except OSError as error:
-                result = from_os_error(error)
-            attempts.append(
-                Attempt(item.source, result.id if isinstance(result, Adopted) else item.id, result, recipe)
+        tried: list[Tried] = []
+        used: set[str] = set()
+        for item in _helpers_last(batch):
+            if item.files and used.issuperset(map(full_name, item.files)):
+                continue  # It is part of a script's patch.
+            stacked = sequences.get(None if batch.in_order else item.series)
+            failed = [
+                attempt.id
+                for earlier, attempt in tried
+                if stacked and attempt.outcome is Outcome.REFUSED
+                if batch.in_order or earlier.series == item.series
+            ]
+            tried.append(
+                (item, _if_its_script_failed(item, self._attempt(item, recipe, stacked, failed), tried))
             )
-        if stacked:
-            return self._with_final_states(attempts)
-        if len(attempts) > 1 and self._environments and not self._cancelled:
+            used.update(read_by(*tried[-1]))
+        if batch.in_order:
+            return self._with_final_states(tried)
+        tried.sort(key=lambda pair: batch.items.index(pair[0]))
+        if len(tried) > 1 and self._environments and not self._cancelled:
             with suppress(PatchbayError):  # What was added must be reported, even if this is cut short.
-                return self._with_order_notes(batch, self._with_final_states(attempts))
-        return attempts
+                self._stack_where_needed(tried)
+                return self._with_final_states(tried)
+        return tried
 
-    def _adopt(self, item: Item, content: Diff | Mod | Packaged, stacked: ModSequence | None) -> Adopted:
+    def _attempt(
+        self,
+        item: Item,
+        recipe: str | None = None,
+        stacked: ModSequence | None = None,
+        failed: Sequence[str] = (),
+        below: PatchFiles | None = None,
+    ) -> Attempt:
+        result: Adopted | PatchbayError
+        try:
+            if self._cancelled:
+                raise CancelledError
+            if isinstance(item.content, PatchbayError):
+                raise item.content
+            if failed:
+                raise PatchbayError(f"It was not tried, as it comes after {failed[0]}.")
+            result = self._adopt(item, item.content, stacked, below)
+        except PatchbayError as error:
+            result = error
+            self._cancelled = self._cancelled or isinstance(error, CancelledError)
+            if recipe and not (failed or self._cancelled) and isinstance(item.content, Mod):
+                flags = [
+                    word for name in (*item.options.unmanaged, item.id) for word in ("--unmanaged", name)
+                ]
+                error.steps.append(Hint("Or adopt the rest without it", "add", (recipe,), tuple(flags)))
+        except OSError as error:
+            result = from_os_error(error)
+        return Attempt(
+            _public(item.source), result.id if isinstance(result, Adopted) else item.id, result, recipe
+        )
+
+    def _adopt(
+        self, item: Item, content: Content, stacked: ModSequence | None, below: PatchFiles | None
+    ) -> Adopted:
         if isinstance(content, Mod):
-            return self.mods.adopt(ModJob(content, item.id, item.options, item.recipe_variables, stacked))
+            return self.mods.adopt(ModJob(content, item.id, item.options, item.recipe, stacked, below))
         if item.is_kept:
             catalog = self._scope.catalog(missing_ok=True)
             states = states_of(item.id, catalog, self._environments)
@@ -183,8 +210,16 @@ class _Adder:
         elif isinstance(content, Diff):
             new = NewPatch(self._scope, item.id, item.source, item.options.replace)
             adopted = adopt_diff(
-                new, content, self._environments, item.options, list(stacked.files if stacked else ())
+                new,
+                content,
+                self._environments,
+                item.options,
+                list(stacked.files if stacked else below or ()),
             )
+        elif isinstance(content, WholeFiles):
+            new = NewPatch(self._scope, item.id, item.source, item.options.replace)
+            title, start = item.options.title, item.options.start
+            adopted = adopt_whole_files(new, content.files, self._environments, self._dialogue, title, start)
         else:
             new = NewPatch(self._scope, item.id, item.source, item.options.replace)
             adopted = adopt_packaged(new, content, self._environments, item.options.title)
@@ -192,62 +227,93 @@ class _Adder:
             stacked.add(adopted.id, adopted.id, set(adopted.states[0][1].files))
         return adopted
 
-    def _with_final_states(self, attempts: list[Attempt]) -> list[Attempt]:
+    def _with_final_states(self, tried: list[Tried]) -> list[Tried]:
         """Reads each new patch's state again, since the patches added after it can change that state."""
         catalog = self._scope.catalog(missing_ok=True)
-        readings = on_all(lambda each: read(each, catalog), self._environments)
+        readings = on_all(lambda node: read(node, catalog), self._environments)
+        ids = patch_ids([attempt for _, attempt in tried])
+        is_recipe_batch = any(attempt.recipe for _, attempt in tried)
+        fitting = [
+            reading.environment
+            for reading in readings
+            if is_recipe_batch and accepted_write(reading, intent_for([reading], ids))
+        ]
+        ready = [attempt.id for _, attempt in tried if is_ready(attempt) and attempt.id in ids]
+        rivals = left_out_of_apply(readings[0], ready) if readings and not is_recipe_batch else {}
         final = []
-        ids = patch_ids(attempts)
-        is_recipe_batch = any(each.recipe for each in attempts)
-        fitting = [each.environment for each in readings if is_recipe_batch and syncs(each, ids)]
-        for attempt in attempts:
-            if isinstance(attempt.result, Adopted) and attempt.outcome.has_patch:
-                states = [(each.environment, each.survey.status(attempt.id)) for each in readings]
-                attempt = attempt._replace(
-                    result=attempt.result._replace(states=states), fits_after_sync=fitting
-                )
-            final.append(attempt)
+        for item, attempt in tried:
+            result = attempt.result
+            if isinstance(result, Adopted) and attempt.outcome.has_patch:
+                states = [(reading.environment, reading.survey.status(attempt.id)) for reading in readings]
+                result = result._replace(states=states)
+                if attempt.id in rivals:
+                    note = f"The command below leaves it out. {rivals[attempt.id]}"
+                    result = result._replace(blocked=True, notes=[*result.notes, note])
+                attempt = attempt._replace(result=result, fits_after_sync=fitting)
+            final.append((item, attempt))
         return final
 
-    def _with_order_notes(self, batch: Batch, attempts: list[Attempt]) -> list[Attempt]:
+    def _stack_where_needed(self, tried: list[Tried]) -> None:
+        """Adopts diffs and scripts again, on top of those of the others that they build on."""
+        unordered = [index for index, (item, _) in enumerate(tried) if not item.series]
+        # One that works by itself follows the earlier ones, as in a loop over the folder.
+        for index in unordered:
+            self._stack(tried, index, tried[:index] if is_ready(tried[index][1]) else tried)
+        # A mod has no place of its own in a folder, so it may follow a later one too.
+        for index in unordered:
+            item, attempt = tried[index]
+            is_mod = isinstance(item.content, Mod) and (item.content.entry == ENTRY or not item.files)
+            if is_mod and is_ready(attempt) and not attempt.builds_on:
+                self._stack(tried, index, tried[index + 1 :])
+        # Each that fits now may be what another was waiting for.
+        has_grown = any(attempt.builds_on for _, attempt in tried)
+        while has_grown:
+            waiting = [index for index in unordered if not is_ready(tried[index][1])]
+            for index in waiting:
+                self._stack(tried, index, tried)
+            has_grown = any(is_ready(tried[index][1]) for index in waiting)
+
+    def _stack(self, tried: list[Tried], index: int, candidates: list[Tried]) -> None:
+        item, attempt = tried[index]
         catalog = self._scope.catalog(missing_ok=True)
-        files = {
-            each.id: set(each.result.states[0][1].files)
-            for each in attempts
-            if isinstance(each.result, Adopted) and each.result.states
-        }
-        noted = []
-        for item, attempt in zip(batch.items, attempts, strict=True):
-            below: list[str] = []
-            patch_id = attempt.id if attempt.outcome.has_patch else None
-            if isinstance(item.content, Mod):
-                below = mod_depends_on(item.content, patch_id, files, item.options, catalog, self.mods.runner)
-            elif isinstance(item.content, Diff) and patch_id:
-                below = diff_depends_on(catalog.patches[patch_id], files, catalog, self._environments[0])
-            noted.append(attempt._replace(builds_on=below))
-        return [
-            each._replace(order_hint=_in_order(noted, batch.items[0].options)) if each.builds_on else each
-            for each in noted
+        others = [
+            other
+            for _, other in candidates
+            if is_ready(other) and attempt.id not in with_needs([other.id], catalog)
         ]
+        files = files_of([*others, attempt])
+        if below := self._builds_on(item, attempt, files, catalog):
+            again = item._replace(options=item.options._replace(replace=True))
+            stacked = self._attempt(again, below={patch_id: files[patch_id] for patch_id in below})
+            if stacked.outcome is not Outcome.REFUSED:
+                needs = [need for need in with_needs([attempt.id], self._scope.catalog()) if need in below]
+                stacked = stacked._replace(builds_on=needs)
+                tried[index] = (item, _in_place_of_draft(stacked, attempt, item.options.replace))
+
+    def _builds_on(self, item: Item, attempt: Attempt, files: PatchFiles, catalog: Catalog) -> list[str]:
+        patch_id = attempt.id if attempt.outcome.has_patch else None
+        if isinstance(attempt.result, Adopted) and attempt.result.is_carried:
+            return []
+        if isinstance(item.content, Mod):
+            return mod_depends_on(item.content, patch_id, files, item.options, catalog, self.mods.runner)
+        if isinstance(item.content, Diff) and patch_id:
+            return diff_depends_on(catalog.patches[patch_id], files, catalog, self._environments[0])
+        return []
 
 
-def _in_order(attempts: list[Attempt], options: AddOptions) -> Hint:
-    """A hint to add the order-dependent sources again with --in-order, each after those it builds on."""
-    involved = {other for each in attempts for other in each.builds_on}
-    waiting = [each for each in attempts if each.builds_on or each.id in involved]
-    ordered: list[Attempt] = []
-    while waiting:
-        done = {each.id for each in ordered}
-        ordered.append(next((each for each in waiting if done.issuperset(each.builds_on)), waiting[0]))
-        waiting.remove(ordered[-1])
-    flags = ["--in-order", "--replace"]
-    for name, value in options.variables:
-        flags += ["--set", f"{name}={'VALUE' if is_secret(name, value) else value}"]
-    flags += ["--reverse"] * options.reverse + [f"--exclude={each}" for each in options.exclude]
-    if options.arguments:
-        flags += ["--", *(["ARGUMENTS"] if hold_a_secret(options.arguments) else options.arguments)]
-    sources = tuple(each.source for each in ordered)
-    return Hint("If they are meant to run one after another, add them again", "add", sources, tuple(flags))
+def _in_place_of_draft(final: Attempt, draft: Attempt, may_replace: bool) -> Attempt:
+    """The second attempt at a source. What it replaced, for the operator, is what the first one did."""
+    new, old = final.result, draft.result
+    if not (isinstance(new, Adopted) and isinstance(old, Adopted)):
+        return final
+    if may_replace and not old.entry_notes:  # The first may have left the operator's patch as it was.
+        return final
+    notes = [note for note in new.notes if note not in new.entry_notes]
+    return final._replace(result=new._replace(notes=[*notes, *old.entry_notes]))
+
+
+def _public(source: str) -> str:
+    return public_url(source) if "://" in source else source
 
 
 def _require_consent(mods: list[Mod], runner: ModRunner, dialogue: Dialogue) -> None:

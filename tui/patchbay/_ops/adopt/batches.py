@@ -1,34 +1,43 @@
-"""Works out what an `add` has to do, and reads every source, before anything is run."""
+"""Reads and checks all the sources of an `add` before any script runs."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog
-from patchbay._ops.adopt.convert import MOD_SECONDS, AddOptions, require_suited
-from patchbay._ops.adopt.exported_mail import exported_mails
+from patchbay._catalog.series import SERIES
+from patchbay._ops.adopt.convert import AddOptions, exported_mails, require_suited
+from patchbay._ops.adopt.counterparts import Counterparts, package_path
 from patchbay._ops.adopt.new_patch import NewPatch
+from patchbay._ops.adopt.recipe_file import Recipe, is_recipe, read_recipe, refuse_address
+from patchbay._ops.adopt.records import (
+    ModRecord,
+    changed_records,
+    damaged_records,
+    load_records,
+    patch_digest,
+    same_sources,
+)
+from patchbay._ops.adopt.repository import Part, Repository
 from patchbay._ops.adopt.sources import (
+    Content,
     Diff,
     Mod,
     Packaged,
+    WholeFiles,
     default_id,
     full_name,
     read_mod,
     read_source,
-    sources_in,
 )
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Scope
-from patchbay._ops.recipes.changed import changed_records
-from patchbay._ops.recipes.recipe_file import Recipe, is_recipe, read_recipe, refuse_address
-from patchbay._ops.recipes.records import ModRecord, load_records, patch_digest
-from patchbay._ops.recipes.secrets import is_secret
-from patchbay._target.core.errors import PatchbayError, UsageError
-from patchbay._target.core.hints import Hint, option_hint
-from patchbay._target.core.named_tuple import NamedTuple
-from patchbay._target.scripts.side_effects import NOT_RUN
+from patchbay._ops.option_values import MOD_SECONDS
+from patchbay._target.core.errors import Hint, PatchbayError, UsageError, option_hint
+from patchbay._target.scripts.effects import NOT_RUN
 
 MAX_SOURCES = 500
 
@@ -36,98 +45,105 @@ MAX_SOURCES = 500
 class Item(NamedTuple):
     source: str
     id: str
-    content: Diff | Mod | Packaged | PatchbayError
+    content: Content | PatchbayError
     options: AddOptions
-    recipe_variables: dict[str, str]
+    recipe: Recipe | None = None
     is_kept: bool = False  # the catalog has it already, and the mods after it run on top of that
+    files: Sequence[str] = ()  # those of a folder that it accounts for; empty if it was named itself
+    series: str | None = None  # the file that lists it
 
 
 class Batch(NamedTuple):
     sources: list[str]  # as given
     in_order: bool
     items: list[Item]
+    passed_over: Mapping[str, str] = {}  # why each other file of its folders is in no item
 
     @property
     def job(self) -> list[str]:
         return list(map(full_name, self.sources))
 
 
-def batches_for(scope: Scope, sources: Sequence[str], options: AddOptions, dialogue: Dialogue) -> list[Batch]:
+def batches_for(
+    scope: Scope, sources: Sequence[str], options: AddOptions, dialogue: Dialogue, counterparts: Counterparts
+) -> list[Batch]:
     catalog = scope.catalog(missing_ok=True)
+    read_batch = partial(_read_batch, scope, catalog, options, dialogue, counterparts)
     if options.changed:
         if sources or options.id or options.title or options.in_order:
             raise UsageError(
                 "--changed takes no source, id or title.",
                 next_step=Hint("Adopt every changed mod again", "add", flags=("--changed",)),
             )
-        return _of_changed(scope, catalog, options, dialogue)
+        return _batches_for_changed(catalog, options, read_batch)
     if not sources:
         raise UsageError(
             "Name what to add.", next_step=Hint("See the kinds of source", "add", flags=("--help",))
         )
     if options.in_order:
-        return [_read(scope, catalog, list(sources), True, options, dialogue)]
+        return [read_batch(list(sources), True)]
     recipes = [source for source in dict.fromkeys(sources) if is_recipe(source)]
     others = [source for source in sources if source not in recipes]
     groups = [*(([recipe], True) for recipe in recipes), *([(others, False)] if others else [])]
-    return [_read(scope, catalog, group, in_order, options, dialogue) for group, in_order in groups]
+    return [read_batch(group, in_order) for group, in_order in groups]
 
 
-def _read(
+def _read_batch(
     scope: Scope,
     catalog: Catalog,
-    sources: list[str],
-    in_order: bool,
     options: AddOptions,
     dialogue: Dialogue,
+    counterparts: Counterparts,
+    sources: list[str],
+    in_order: bool,
 ) -> Batch:
     """Reads the sources into one batch, with an error in place of each that cannot be used.
 
-    It refuses all that it can without running anything, so that consent is asked only for the rest.
+    Sources that are unusable are rejected here, so that the operator is asked only about the rest.
     """
-    entries: list[tuple[str, Recipe | None]] = []
+    entries: list[tuple[Part, str, Recipe | None]] = []  # with the source that led to it
+    passed_over: dict[str, str] = {}
     for source in dict.fromkeys(sources):
         if is_recipe(source):
-            found_recipe = read_recipe(source)
-            entries += [(mod, found_recipe) for mod in found_recipe.mods]
+            listing = read_recipe(source)
+            entries += [(Part(mod, default_id(mod), []), source, listing) for mod in listing.mods]
         else:
-            entries += [(inner, None) for inner in sources_in(source) if (inner, None) not in entries]
+            parts, others = _parts_of(source, options, counterparts)
+            seen = {part.source for part, _, _ in entries}
+            entries += [(part, source, None) for part in parts if part.source not in seen]
+            passed_over.update(others)
     if len(entries) > MAX_SOURCES:
         raise UsageError(f"That is more than {MAX_SOURCES} sources.", next_step="Is it the right folder?")
-    if [source for source, _ in entries] != sources[:1]:
+    if len(entries) > 1 or any(recipe for _, _, recipe in entries):
         _require_no_name(options)
-    batch, records = Batch(sources, in_order, []), load_records(catalog)
-    for source, recipe in entries:
-        patch_id = options.id or default_id(source)
+    batch, records = Batch(sources, in_order, [], passed_over), load_records(catalog)
+    for part, given, recipe in entries:
+        unread = Item(part.source, options.id or part.id, PatchbayError(""), options, recipe)
+        unread = unread._replace(files=part.files, series=part.series)
         try:
-            if not patch_id:
-                raise UsageError(
-                    "This source has no name to take an id from.",
-                    next_step=option_hint("Give it one", "--id", "ID"),
-                )
-            refuse_address(source)
-            found = read_source(source, dialogue)
+            contents = _contents(part, unread, counterparts, dialogue)
         except CancelledError:
             raise
         except PatchbayError as error:
-            batch.items.append(Item(source, patch_id, error, options, {}))
+            batch.items.append(unread._replace(content=error))
             continue
-        contents: Sequence[Diff | Mod | Packaged] = found if isinstance(found, list) else [found]
-        if isinstance(found, Diff) and not (options.id or options.title or options.reverse or recipe):
-            mails = [Diff(found.origin, text, its_id) for its_id, text in exported_mails(found.text)]
-            contents = mails or contents
-            if len(mails) > 1 and len(entries) == 1:
-                batch = batch._replace(in_order=True)  # Each mail was made on top of those before it.
         if len(contents) > 1:
             _require_no_name(options)
+            if isinstance(contents[0], Diff) and len(entries) == 1:
+                batch = batch._replace(in_order=True)  # Each mail was made on top of those before it.
         for content in contents:
-            own_id = options.id or _id_within(content) or patch_id
-            item = Item(source, own_id, content, options, recipe.variables if recipe else {})
+            own_id = options.id or _embedded_id(content) or part.id
+            item = unread._replace(id=own_id, content=content)
+            is_installer = isinstance(content, Mod) and bool(part.files)  # It may run from the folder above.
+            if not recipe and (part.source != given or is_installer):
+                item = item._replace(options=_settings_in_folder(content, part, given, options))
             try:
                 if isinstance(content, Mod) and (recipe or options.changed):
-                    item = item._replace(options=_for_job(content, batch.job, records, options, catalog))
+                    item = item._replace(
+                        options=_settings_for_job(content, batch.job, records, options, catalog)
+                    )
                 elif own_id in catalog.patches and (
-                    options.changed or (recipe and _is_same(content, catalog))
+                    options.changed or (recipe and _is_in_catalog(content, catalog))
                 ):
                     item = item._replace(is_kept=True)
                 else:
@@ -139,25 +155,78 @@ def _read(
     return batch
 
 
-def _id_within(content: Diff | Mod | Packaged) -> str | None:
+def _parts_of(
+    source: str, options: AddOptions, counterparts: Counterparts
+) -> tuple[list[Part], dict[str, str]]:
+    """The sources that one argument stands for, and why any other file of a folder is passed over."""
+    path = os.path.expanduser(source)
+    if os.path.basename(path) == SERIES and os.path.isfile(path):
+        repository = Repository(os.path.dirname(path) or ".", counterparts, only_series=True)
+    elif os.path.isdir(path):
+        repository = Repository(path, counterparts, package_path(options.at))
+    else:
+        return [Part(source, default_id(source), [])], {}
+    whole = [part._replace(source=source) if part.source == path else part for part in repository.parts]
+    return whole or [Part(source, default_id(source), [], repository.nothing_to_add())], (
+        repository.passed_over if whole else {}
+    )
+
+
+def _contents(part: Part, item: Item, counterparts: Counterparts, dialogue: Dialogue) -> Sequence[Content]:
+    options = item.options
+    if not item.id:
+        way = option_hint("Give it one", "--id", "ID")
+        raise UsageError("This source has no name to take an id from.", next_step=way)
+    if isinstance(part.content, PatchbayError):
+        raise part.content
+    refuse_address(part.source)
+    found = part.content or read_source(part.source, dialogue)
+    if isinstance(found, list):
+        return found
+    is_sorted = part.files and not part.source.lower().endswith(".zip")
+    if not (is_sorted or item.recipe or isinstance(found, WholeFiles)):
+        found = counterparts.as_whole_file(found, package_path(options.at)) or found
+    if isinstance(found, Diff) and not (options.id or options.title or options.reverse or part.reverse):
+        mails = [] if item.recipe else exported_mails(found.text)
+        return [Diff(found.origin, text, mail_id) for mail_id, text in mails] or [found]
+    return [found]
+
+
+def _settings_in_folder(content: Content, part: Part, folder: str, given: AddOptions) -> AddOptions:
+    """Those of the options for a whole folder that concern one source in it."""
+    if isinstance(content, Mod):
+        inner = os.path.relpath(content.root or part.source, os.path.expanduser(folder))
+        return given._replace(at=given.at and os.path.normpath(os.path.join(given.at, inner)))
+    start = given.start if isinstance(content, WholeFiles) else None
+    return given._replace(
+        arguments=(),
+        variables=(),
+        at=None,
+        start=start,
+        reverse=given.reverse != part.reverse,
+        strip=part.strip,
+    )
+
+
+def _embedded_id(content: Content) -> str | None:
     if isinstance(content, Packaged):
         return content.patch.id
     return content.id if isinstance(content, Diff) else None
 
 
-def _for_job(
+def _settings_for_job(
     mod: Mod, job: list[str], records: dict[str, ModRecord], given: AddOptions, catalog: Catalog
 ) -> AddOptions:
     for record in records.values():
-        if record.source == mod.source and any(run.job == job for run in record.runs):
-            latest = [run for run in record.runs if run.job == job][-1]
-            if given.changed and any(each.kind == NOT_RUN for each in latest.left_out):
+        runs = [run for run in record.runs if same_sources(run.job, job)]
+        if runs and record.is_from(mod.source):
+            if given.changed and any(effect.kind == NOT_RUN for effect in runs[-1].left_out):
                 return given._replace(unmanaged=[default_id(mod.origin)])
-            return _as_before(record, given, catalog)
+            return _earlier_settings(mod, record, given, catalog)
     return given
 
 
-def _is_same(content: Diff | Mod | Packaged, catalog: Catalog) -> bool:
+def _is_in_catalog(content: Content, catalog: Catalog) -> bool:
     if not isinstance(content, Packaged):
         return False
     return patch_digest(content.patch) == patch_digest(catalog.patches[content.patch.id])
@@ -180,65 +249,98 @@ def _require_free(scope: Scope, item: Item, earlier: list[Item]) -> None:
     NewPatch(scope, item.id, item.source, item.options.replace)
 
 
-def _of_changed(scope: Scope, catalog: Catalog, options: AddOptions, dialogue: Dialogue) -> list[Batch]:
+def _batches_for_changed(
+    catalog: Catalog, options: AddOptions, read_batch: Callable[[list[str], bool], Batch]
+) -> list[Batch]:
     """The batches for `add --changed`: each changed mod, with the settings that it was run with before.
 
     The mods after it in a recipe run again too.
     """
-    batches, jobs = [], []
+    batches = [
+        Batch([], False, [Item(patch_id, patch_id, error, options)])
+        for patch_id, error in damaged_records(catalog).items()
+    ]
+    jobs = []
     for record in changed_records(catalog):
         own = [
             run.job for run in record.runs if run.job != [record.source] and all(map(os.path.exists, run.job))
         ]
         jobs += [job for job in own if job not in jobs]
         if not own or any(run.job == [record.source] for run in record.runs):
-            item = Item(record.source, record.id, PatchbayError(""), options, {})
+            item = Item(record.source, record.id, PatchbayError(""), options)
             try:
-                item = item._replace(
-                    content=read_mod(record.source),
-                    options=_as_before(record, options, catalog)._replace(replace=True),
-                )
+                mod = read_mod(record.source)
+                settings = _earlier_settings(mod, record, options, catalog)._replace(replace=True)
+                item = item._replace(content=mod, options=settings)
             except PatchbayError as error:
                 item = item._replace(content=error)
             batches.append(Batch([record.source], False, [item]))
     for job in jobs:
         try:
-            batches.append(_read(scope, catalog, job, True, options, dialogue))
+            batches.append(read_batch(job, True))
         except CancelledError:
             raise
         except PatchbayError as error:
-            batches.append(Batch(job, True, [Item(job[0], default_id(job[0]), error, options, {})]))
+            batches.append(Batch(job, True, [Item(job[0], default_id(job[0]), error, options)]))
     return batches
 
 
-def _as_before(record: ModRecord, given: AddOptions, catalog: Catalog) -> AddOptions:
-    """The settings that a mod was last adopted with. What is given now wins, and must supply any secret."""
-    # One `add --changed` covers many mods, so a secret goes only to those that had it before.
-    fresh = {
-        name: value
-        for name, value in given.variables
-        if name in record.variables or not (given.changed and is_secret(name, value))
+def _earlier_settings(mod: Mod, record: ModRecord, given: AddOptions, catalog: Catalog) -> AddOptions:
+    """Return the settings that a mod was last adopted with, or ask for the values that are not at hand."""
+    # One `add --changed` covers many mods, and must not give one mod the values that are another's.
+    others = changed_records(catalog) if given.changed and (given.variables or given.arguments) else []
+    variables = {
+        name: value for name in record.variables if (value := _earlier_value(record, name)) is not None
     }
-    variables = {**record.variables, **fresh}
-    arguments = (
-        given.arguments
-        if record.arguments is None or (given.arguments and not given.changed)
-        else record.arguments
-    )
+    for name, value in given.variables:
+        if not given.changed or _is_meant_for(mod, record, name, value, others):
+            variables[name] = value
+    arguments = _arguments_again(record, given, others)
     missing = [
-        word for name, value in variables.items() if value is None for word in ("--set", f"{name}=VALUE")
+        word for name in record.variables if name not in variables for word in ("--set", f"{name}=VALUE")
     ]
-    missing += ["--", "ARGUMENTS"] if record.arguments is None and not arguments else []
+    if arguments is None:
+        missing += ["--", "ARGUMENTS"]
     if missing:
-        job = () if given.changed else tuple(record.runs[-1].job)
+        lead = "Give them again"
         raise PatchbayError(
-            f"{record.id} was adopted with a secret, which was not stored.",
-            next_step=Hint("Give it again", "add", job, (*["--changed"] * given.changed, *missing)),
+            f"{record.id} was adopted with values of its own. They may be secret, so they were not stored.",
+            next_step=Hint(lead, "add", flags=("--changed", *missing))
+            if given.changed
+            else Hint(lead, "add", tuple(record.runs[-1].job), tuple(missing)),
         )
     patch = catalog.patches.get(record.id)
     return given._replace(
         title=patch.title if patch and patch.mod else None,
-        arguments=arguments,
-        variables=[(name, value) for name, value in variables.items() if value is not None],
+        arguments=arguments or (),
+        variables=list(variables.items()),
+        public=[*given.public, *record.public],
+        at=given.at or record.at,
+        start=given.start or record.start,
         seconds=record.seconds if given.seconds == MOD_SECONDS else given.seconds,
     )
+
+
+def _is_meant_for(mod: Mod, record: ModRecord, name: str, value: str, others: list[ModRecord]) -> bool:
+    """Whether a variable given to `add --changed` is for this mod, and not for another changed one."""
+    if name not in record.variables:
+        return mod.may_read(name) and not any(name in other.variables for other in others)
+    return record.had_variable(name, value) or not any(other.had_variable(name, value) for other in others)
+
+
+def _earlier_value(record: ModRecord, name: str) -> str | None:
+    """The value that a variable had, if our environment has that same value or an old record holds it."""
+    if name in os.environ and record.had_variable(name, os.environ[name]):
+        return os.environ[name]
+    return None if record.salt else record.variables[name]
+
+
+def _arguments_again(record: ModRecord, given: AddOptions, others: list[ModRecord]) -> Sequence[str] | None:
+    """The arguments to run a mod with again, or None if the operator has to give them."""
+    if given.arguments and (not given.changed or record.had_arguments(given.arguments)):
+        return given.arguments
+    if record.arguments == [] or (record.arguments and not record.salt):
+        return record.arguments
+    if given.arguments and not any(other.had_arguments(given.arguments) for other in others):
+        return given.arguments
+    return None

@@ -1,41 +1,187 @@
-"""`capture`: edits that no patch explains, or what a command changes, become a catalog patch."""
+"""`capture`: makes a patch of unexplained edits, or of the changes that a command makes."""
 
 from __future__ import annotations
 
-import os
-import shlex
+import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from patchbay._catalog.journal_record import Record, encode
-from patchbay._catalog.patch import Definition
+from patchbay._catalog.patch import Definition, Patch
 from patchbay._edits.edit import Files
-from patchbay._ops.adopt.convert import prove
+from patchbay._ops.adopt.convert import require_same_bytes
 from patchbay._ops.adopt.new_patch import Adopted, NewPatch
-from patchbay._ops.adopt.script_failures import require_usable, shortfall
-from patchbay._ops.audit.audit import Audit, AuditedFile, audit
-from patchbay._ops.audit.shipped_bytes import OriginalSources, originals, require_wheels
-from patchbay._ops.dialogue import Dialogue
+from patchbay._ops.adopt.script_failures import require_usable, shortfall, shortfall_notes
+from patchbay._ops.adopt.whole_files import OWN_LINES, adopt_whole_files, trace
+from patchbay._ops.audit import Audit, AuditedFile, audit, originals
+from patchbay._ops.catalog.definitions import new_file_bits, revise
+from patchbay._ops.dialogue import Dialogue, long_call
 from patchbay._ops.environments import Environment, Scope
-from patchbay._ops.long_calls import long_call
-from patchbay._ops.port.recorded_bases import record_bases
-from patchbay._ops.status import read
+from patchbay._ops.fetch.originals import OriginalSources, require_wheels
+from patchbay._ops.port.base_search import record_bases
+from patchbay._ops.port.fitting import suppliers
+from patchbay._ops.status import Reading, read, require_known
+from patchbay._ops.trial import Build, try_apply
 from patchbay._ops.write.advice import tried_advice
-from patchbay._ops.write.commit import commit
+from patchbay._ops.write.commit import carry_out, commit, recover_writes
 from patchbay._ops.write.proposal import Write, propose
-from patchbay._ops.write.retry import carry_out, recover
-from patchbay._planning.change.intent import Intent
-from patchbay._planning.own_changes import OwnChange, change_on_top, hand_edits
-from patchbay._planning.state.status import State
+from patchbay._planning.change.plan import Intent
+from patchbay._planning.own_changes import OwnChange, change_on_top, hand_edits, without_bystanders
+from patchbay._planning.state.bound_patch import earlier_key
+from patchbay._planning.state.status import PatchStatus, State
 from patchbay._planning.state.survey import Survey
-from patchbay._target.core.errors import IncompleteError, PatchbayError
-from patchbay._target.core.hints import Hint, Message
-from patchbay._target.core.paths import path_problem
+from patchbay._target.core.errors import Hint, IncompleteError, Message, PatchbayError
+from patchbay._target.core.install import path_problem
+from patchbay._target.core.line_diff import edited_regions
 from patchbay._target.core.requests import Change, Request
 from patchbay._target.core.text import first_few
 from patchbay._target.scripts import command_capture
-from patchbay._target.system.safe_reads import is_within
+from patchbay._target.system.files import is_within
+
+
+class Folded(NamedTuple):
+    definition: Definition
+    folder: str
+    status: PatchStatus
+    notes: list[Message]
+
+
+def require_foldable(reading: Reading, patch_id: str, paths: Sequence[str] = ()) -> None:
+    """Refuses unless the patch's current version was applied here.
+
+    Call it before looking for the originals, which may take a download.
+    """
+    require_known([patch_id], [reading])
+    survey, status = reading.survey, reading.survey.status(patch_id)
+    if status.state is State.INVALID:
+        raise PatchbayError(f"{patch_id} cannot be read.", [status.reason or ""], status.hint)
+    if status.outdated:
+        way = Hint("First apply its current version", "apply", (patch_id,))
+        raise PatchbayError(
+            f"An earlier version of {patch_id} is on, so nothing was captured.", next_step=way
+        )
+    was_applied = survey.texts(patch_id)[0].journaled or survey.verdict(patch_id).traces
+    if status.lost or not was_applied:
+        ways: list[Message] = [
+            Hint("Put it on first", "apply", (patch_id,)),
+            Hint("Or make a patch of the edits alone", "capture", tuple(paths), ("--id", "ID")),
+        ]
+        raise PatchbayError(f"{patch_id} is not on, so edits cannot be folded into it.", next_step=ways)
+
+
+def fold_into(scope: Scope, reading: Reading, patch_id: str, originals: Files) -> Folded:
+    """Rewrites an applied patch so that it includes the edits to some files.
+
+    `originals` are those files as they shipped. The environment is not written to.
+    """
+    require_foldable(reading, patch_id)
+    reading = reading.including(originals)
+    survey = reading.survey
+    subject = survey.subjects.by_key[patch_id]
+    for part, stack in survey.stacks.of(patch_id):
+        left_out = [path for path in stack.top if path not in originals]
+        if left_out and part not in stack.present and not stack.reaches_shipped:
+            raise PatchbayError(
+                f"The lines of {patch_id} were edited in {left_out[0]} too, so nothing was captured.",
+                next_step="Name that file as well, or name no files.",
+            )
+    unpatched = Build(reading.environment, survey)
+    paths = list(dict.fromkeys([*subject.paths, *originals]))
+    under = _lower_patches(survey, patch_id, unpatched)
+    staying = {patch_id, *(patch.id for patch in under)}
+    apart = {path: without_bystanders(survey, path, staying) for path in paths}
+    _require_no_other_edited(
+        survey, patch_id, under, originals, unpatched, {path: ids for path, (_, ids) in apart.items()}
+    )
+    shipped = unpatched.partial(unpatched.version, {**unpatched.contents(paths), **originals})
+    before = shipped.with_files(try_apply(shipped, under).files).contents(paths)
+    bits = new_file_bits(before, survey.snapshot.executable)
+    revision = revise(subject.patch, shipped, before, {path: apart[path][0] for path in paths}, bits)
+    after = read(reading.environment, revision.catalog(scope.catalog())).survey
+    # The journal's text may still be whole inside the new one. It is about to be replaced, so leave it out.
+    texts = {key: text for key, text in after.subjects.by_key.items() if key != earlier_key(patch_id)}
+    after = Survey(after.subjects._replace(by_key=texts), after.snapshot, after.install)
+    status = after.status(patch_id)
+    # The lines of a patch that no longer reads as on would have been swallowed by this one.
+    neighbours = [
+        other
+        for other in survey.ids
+        if (survey.status(other).state is State.PATCHED or survey.was_edited(other))
+        if not set(paths).isdisjoint(survey.status(other).files)
+    ]
+    judged = (status, *map(after.status, neighbours))
+    if wrong := next((result for result in judged if result.state is not State.PATCHED), None):
+        raise PatchbayError(
+            f"With those edits {wrong.id} would read as {wrong.state.value}, so nothing was captured.",
+            [wrong.reason or ""],
+            Hint(
+                "If they are in another patch's lines, make a patch of them", "capture", flags=("--id", "ID")
+            ),
+        )
+    saved = revision.save(scope.own_catalog)
+    record_bases(after, [patch_id])
+    return Folded(revision.form.definition, saved.folder, status, saved.notes)
+
+
+def _lower_patches(survey: Survey, patch_id: str, build: Build) -> list[Patch]:
+    """The patches under this one, bottom first, including edited ones that added lines which it expects."""
+    hidden = [other for other in suppliers(survey, patch_id, build) if survey.was_edited(other)]
+    lower = (other for other in survey.in_order([*hidden, patch_id]) if other != patch_id)
+    return [survey.subjects.by_key[other].patch for other in lower if other in survey.subjects.by_key]
+
+
+def _require_no_other_edited(
+    survey: Survey,
+    patch_id: str,
+    under: list[Patch],
+    originals: Files,
+    build: Build,
+    bystanders: dict[str, set[str]],
+) -> None:
+    """Refuses if another patch's lines were edited in the same files, unless it lies under this one.
+
+    Edited lines cannot be taken out of a file, so they would become part of this patch.
+    `bystanders` has, by path, the patches of which only the context was edited.
+    """
+    staying = {patch_id, *(patch.id for patch in under)}
+    others = [other for other in survey.ids if other not in staying and survey.was_edited(other)]
+    edited = {
+        other: [path for path in _edited_paths(survey, other) if other not in bystanders.get(path, ())]
+        for other in reversed(survey.in_order(others))
+        if other in others
+    }
+    theirs = {path for its_paths in edited.values() for path in its_paths}
+    own = survey.subjects.by_key[patch_id].paths
+    for other, its_paths in edited.items():
+        shared = next((path for path in its_paths if path in own or path in originals), None)
+        if shared is None:
+            continue
+        into_other = ("--into", other)
+        ways: list[Message]
+        if any(patch.id == patch_id for patch in _lower_patches(survey, other, build)):
+            ways = [Hint("It lies on top, so keep the edits in it", "capture", flags=into_other)]
+        elif theirs.isdisjoint(own) and (ours := tuple(path for path in own if path in originals)):
+            ways = [Hint(f"Take only the files of {patch_id}", "capture", ours, ("--into", patch_id))]
+        elif set(survey.status(other).files).isdisjoint(_edited_paths(survey, patch_id)):
+            ways = [Hint(f"First keep those edits in {other}", "capture", tuple(its_paths), into_other)]
+        else:
+            ways = [
+                Hint("Keep the edits to both in a new patch", "capture", flags=("--id", "ID")),
+                Hint(f"Or overwrite those to {other} (you can undo that)", "apply", (other,), ("--force",)),
+            ]
+        raise PatchbayError(
+            f"The lines of {other} were edited in {shared} too, so nothing was captured.", next_step=ways
+        )
+
+
+def _edited_paths(survey: Survey, patch_id: str) -> list[str]:
+    parts = survey.stacks.of(survey.texts(patch_id)[0].key)
+    return [path for part, stack in parts if part not in stack.present for path in part.paths]
+
 
 MAX_NAMED = 10
+MIN_PLACES_OF_A_COPY = 3
+_COPYING = re.compile(r"(?:^|[\s;&|(/])(?:cp|mv|rsync) ")
 
 
 def capture_edits(
@@ -48,6 +194,7 @@ def capture_edits(
     paths: Sequence[str] = (),
     packages: Sequence[str] = (),
     sources: OriginalSources | None = None,
+    start: str | None = None,
 ) -> Adopted:
     """Makes a patch of the unexplained edits in every file, or in those at or under `paths`.
 
@@ -56,26 +203,44 @@ def capture_edits(
     new_patch = NewPatch(scope, patch_id)
     report = _audited(scope, environment, dialogue, paths, packages, sources)
     files, unheld = _files_to_capture(report, paths)
-    shipped = _originals(
+    shipped = require_originals(
         report,
         files,
         sources or OriginalSources(),
         dialogue,
         Hint("", "capture", tuple(paths), ("--id", patch_id)),
     )
-    survey = report.reading.including(shipped, shipped.values()).survey
+    fetch = bool(sources and sources.fetch)
+    adopted = capture_files(scope, new_patch, report.reading, shipped, dialogue, title, start, fetch)
+    return adopted._replace(unheld=unheld)
+
+
+def capture_files(
+    scope: Scope,
+    new_patch: NewPatch,
+    reading: Reading,
+    shipped: Files,
+    dialogue: Dialogue,
+    title: str | None,
+    start: str | None,
+    fetch: bool,
+    source: str = "",
+) -> Adopted:
+    """Saves the unexplained edits in some files as a patch. `shipped` has their originals."""
+    patch_id, environment = new_patch.id, reading.environment
+    survey = reading.including(shipped, shipped.values()).survey
     if unreadable := [
         f"{path}: {why}" for path, why in survey.snapshot.unreadable.items() if path in shipped
     ]:
         title = "Some edited files cannot be read, so nothing was captured."
         raise PatchbayError(title, _named(unreadable), "Name the paths to capture, and leave these out.")
     version = environment.install.vllm_version
-    about = f"Edits that were found in vLLM {version}."
-    neighbours = [each for each in survey.ids if not shipped.keys().isdisjoint(survey.status(each).files)]
-    on_before = [each for each in neighbours if survey.status(each).state is State.PATCHED]
-    # Two diffs that lie in each other's context can be told apart only if one is cut on top of the other.
+    about = f"Edits that were found in vLLM {version}. {source}".rstrip()
+    neighbours = [other for other in survey.ids if not shipped.keys().isdisjoint(survey.status(other).files)]
+    applied_before = [other for other in neighbours if survey.status(other).state is State.PATCHED]
+    # Where two diffs overlap each other's context, the new one has to be made on top of the other.
     for on_disturbed in (False, True):
-        changes, needs = _together([hand_edits(survey, path, on_disturbed) for path in sorted(shipped)])
+        changes, needs = _combine([hand_edits(survey, path, on_disturbed) for path in sorted(shipped)])
         if not changes:
             title = "Known patches explain every edit, so nothing was captured."
             raise PatchbayError(title, next_step=Hint("See them", "status"))
@@ -88,8 +253,8 @@ def capture_edits(
             programs=survey.snapshot.executable,
         )
         after = read(environment, new_patch.catalog_with(definition)).survey
-        judged = [after.status(each) for each in (patch_id, *on_before)]
-        status = next((each for each in judged if each.state is not State.PATCHED), judged[0])
+        statuses = [after.status(other) for other in (patch_id, *applied_before)]
+        status = next((status for status in statuses if status.state is not State.PATCHED), statuses[0])
         if status.state is State.PATCHED:
             break
     else:
@@ -98,15 +263,63 @@ def capture_edits(
             [status.reason or ""],
             "If the files changed meanwhile, try again; or name only some paths.",
         )
-    new_patch.put(definition)
+    new_patch.save(definition)
     record_bases(after, [patch_id])
-    notes = [*new_patch.notes, *_needs_note(needs), *_remember(environment, definition, after, dialogue)]
-    notes += [
-        Hint(f"{each} still reads as drifted. See why", "status", (each,))
-        for each in neighbours
-        if survey.was_edited(each) and after.status(each).state is State.DRIFTED
+    notes = [
+        *new_patch.notes,
+        *_needs_note(needs),
+        *_record_in_history(environment, definition, after, dialogue),
     ]
-    return Adopted(patch_id, new_patch.folder, [(environment, status)], notes, unheld)
+    notes += [
+        Hint(f"{other} still reads as drifted. See why", "status", (other,))
+        for other in neighbours
+        if survey.was_edited(other) and after.status(other).state is State.DRIFTED
+    ]
+    notes += _stale_copies(scope, environment, patch_id, changes, dialogue, start, fetch)
+    return Adopted(patch_id, new_patch.folder, [(environment, status)], notes, [])
+
+
+def _stale_copies(
+    scope: Scope,
+    environment: Environment,
+    patch_id: str,
+    changes: Sequence[Change],
+    dialogue: Dialogue,
+    start: str | None = None,
+    fetch: bool = False,
+) -> list[Message]:
+    """Says which captured files are copies from an older release, and saves their author's lines apart.
+
+    The captured patch has to keep the very bytes, or it could not take them off again.
+    """
+    copies = {path: after for path, _, after in changes if after is not None}
+    replaces = any(change.before and change.after for change in changes)
+    if not (start or (fetch and replaces) or any(map(_may_be_a_copy, changes))):
+        return []
+    own_id = f"{patch_id}{OWN_LINES}"
+    notes: list[Message] = []
+    try:
+        traced = trace(environment, scope.catalog(), copies, dialogue, start)
+        notes += first_few([cut.undoes for cut in traced.cuts.stale], MAX_NAMED)
+        if any(cut.own_lines for cut in traced.cuts.stale):
+            own = adopt_whole_files(NewPatch(scope, own_id), copies, [environment], dialogue, traced=traced)
+            notes += [
+                f"{own_id} has its author's lines alone. To swap them:",
+                Hint("Take the copies off", "revert", (patch_id,), prefix="  "),
+                *([] if own.is_ported else [Hint("Carry it here", "port", (own_id,), prefix="  ")]),
+                Hint("Put those lines on", "apply", (own_id,), prefix="  "),
+            ]
+    except PatchbayError as error:  # The capture itself is done.
+        notes.append(
+            f"{own_id}, for the lines that are not from another release, was not made. {error.title}"
+        )
+    return notes
+
+
+def _may_be_a_copy(change: Change) -> bool:
+    """Whether it takes out lines in so many places that it is worth asking the index."""
+    regions = edited_regions(change.before, change.after) if change.before and change.after else []
+    return sum(end > start for start, end, _, _ in regions) >= MIN_PLACES_OF_A_COPY
 
 
 def capture_into(
@@ -119,14 +332,12 @@ def capture_into(
     packages: Sequence[str] = (),
     sources: OriginalSources | None = None,
 ) -> Adopted:
-    """As `capture_edits`, but the edits become part of a patch that is on."""
-    from patchbay._ops.revise.capture_into import fold_into, require_foldable
-
+    """As `capture_edits`, but the edits become part of an applied patch."""
     report = _audited(scope, environment, dialogue, paths, packages, sources)
     with tried_advice(scope, [environment]):
         require_foldable(report.reading, patch_id, paths)
     files, unheld = _files_to_capture(report, paths)
-    shipped = _originals(
+    shipped = require_originals(
         report,
         files,
         sources or OriginalSources(),
@@ -135,7 +346,7 @@ def capture_into(
     )
     folded = fold_into(scope, report.reading.including(shipped, shipped.values()), patch_id, shipped)
     after = read(environment, scope.catalog()).survey
-    notes = [*folded.notes, *_remember(environment, folded.definition, after, dialogue)]
+    notes = [*folded.notes, *_record_in_history(environment, folded.definition, after, dialogue)]
     return Adopted(patch_id, folded.folder, [(environment, folded.status)], notes, unheld, is_extended=True)
 
 
@@ -152,19 +363,23 @@ def _audited(
     return audit(environment, scope.catalog(missing_ok=True), dialogue, named)
 
 
-def _files_to_capture(report: Audit, paths: Sequence[str]) -> tuple[list[AuditedFile], list[str]]:
-    """The files with an edit that no whole patch explains, and a line for each that has to be left out."""
-    halves = set(report.half_applied)
+def uncaptured(report: Audit, paths: Sequence[str]) -> tuple[list[AuditedFile], list[str]]:
+    """Return the files with unexplained or half-applied edits, and a note for each that is skipped."""
+    half_applied = set(report.half_applied)
     files = [
         file
         for file in report.files
-        if not file.explained or halves.intersection(file.patches)
-        if not paths or any(is_within(file.path, each.rstrip("/")) for each in paths)
+        if not file.explained or half_applied.intersection(file.patches)
+        if not paths or any(is_within(file.path, prefix.rstrip("/")) for prefix in paths)
     ]
     unheld = [
         f"{file.path!r} is left out: no patch can name it." for file in files if path_problem(file.path)
     ]
-    files = [file for file in files if not path_problem(file.path)]
+    return [file for file in files if not path_problem(file.path)], unheld
+
+
+def _files_to_capture(report: Audit, paths: Sequence[str]) -> tuple[list[AuditedFile], list[str]]:
+    files, unheld = uncaptured(report, paths)
     if not files:
         raise PatchbayError(
             f"There is no unexplained edit{' there' if paths else ''}, so nothing was captured.",
@@ -174,11 +389,9 @@ def _files_to_capture(report: Audit, paths: Sequence[str]) -> tuple[list[Audited
     return files, unheld
 
 
-def _together(found: list[OwnChange]) -> tuple[list[Change], list[str]]:
-    changed = [each for each in found if each.change.before != each.change.after]
-    return [each.change for each in changed], list(
-        dict.fromkeys(need for each in changed for need in each.needs)
-    )
+def _combine(found: list[OwnChange]) -> tuple[list[Change], list[str]]:
+    changed = [own for own in found if own.change.before != own.change.after]
+    return [own.change for own in changed], list(dict.fromkeys(need for own in changed for need in own.needs))
 
 
 def _needs_note(needs: list[str]) -> list[Message]:
@@ -189,10 +402,10 @@ def _needs_note(needs: list[str]) -> list[Message]:
     )
 
 
-def _remember(
+def _record_in_history(
     environment: Environment, definition: Definition, survey: Survey, dialogue: Dialogue
 ) -> list[Message]:
-    """Enters a patch that is already on the disk in the journal. Gives a note if that cannot be written."""
+    """Record an already applied patch in the history. Returns a note if the history cannot be written."""
     patch_id, files = definition.id, survey.snapshot.files
     paths = [path for path in survey.subjects.by_key[patch_id].paths if files.get(path) is not None]
     request = Request(
@@ -222,10 +435,11 @@ def capture_command(
     *,
     title: str | None = None,
     attached: bool = False,
+    start: str | None = None,
 ) -> Adopted:
     """Runs a command in the environment, and makes an applied patch of what it changed.
 
-    The command's changes are taken back as it ends, and then made again as one ordinary write.
+    The command's changes are rolled back when it ends, and then applied again as one ordinary write.
     """
     link, install = environment
     new_patch = NewPatch(scope, patch_id)
@@ -234,24 +448,28 @@ def capture_command(
             f"{environment.label} cannot be written to, so the command was not run.",
             next_step=Hint("Try the script in a sandbox", "add", ("SCRIPT",), flags=("--id", "ID")),
         )
-    (notes,) = recover([environment])
+    (notes,) = recover_writes([environment])
     attached = attached and link.is_local
     progress = Dialogue() if attached else dialogue  # No progress line may cover the command's own output.
-    effects = long_call(link, progress, f"Running {argv[0]}", command_capture.run, install, argv, attached)
-    command = shlex.join(argv)
-    short = command if len(command) <= 50 and "\n" not in command else os.path.basename(argv[0])
-    require_usable(effects, f"`{short}`", "the environment is as it was")
-    about = f"What this changed in vLLM {install.vllm_version}: {command}"
+    effects = long_call(link, progress, "Running the command", command_capture.run, install, argv, attached)
+    require_usable(effects, "The command", "the environment is as it was")
+    about = f"What a command changed in vLLM {install.vllm_version}."  # Any of its words may be a secret.
     partly = shortfall(effects)
     survey = read(environment, scope.catalog(missing_ok=True)).survey
-    changes, needs = _together([change_on_top(survey, change) for change in effects.changes])
-    title = title or f"Captured from {short}"
+    changes, needs = _combine([change_on_top(survey, change) for change in effects.changes])
+    title = title or f"Captured changes to {_summary(changes)}"
     definition = new_patch.for_changes(
-        changes, title, about, partly=partly, base=install.vllm_version, needs=needs
+        changes,
+        title,
+        about,
+        partly=partly,
+        base=install.vllm_version,
+        needs=needs,
+        programs=effects.programs,
     )
     catalog = new_patch.catalog_with(definition)
-    prove(environment, catalog, patch_id, effects.changes)
-    new_patch.put(definition)
+    require_same_bytes(environment, catalog, patch_id, effects.changes)
+    new_patch.save(definition)
     try:
         intent = Intent(on=(patch_id,))
         (done,) = carry_out(
@@ -260,16 +478,18 @@ def capture_command(
     except IncompleteError:
         raise  # `recover` may yet finish it
     except PatchbayError:
-        new_patch.take_back()
+        new_patch.remove()
         raise
     after = read(environment, catalog).survey
     record_bases(after, [patch_id])
     states = [(environment, after.status(patch_id))]
+    copies_files = bool(_COPYING.search(" ".join(argv)))
+    stale = _stale_copies(scope, environment, patch_id, changes, dialogue, start, copies_files)
     return Adopted(
         patch_id,
         new_patch.folder,
         states,
-        [*notes, *new_patch.notes, *_needs_note(needs)],
+        [*notes, *new_patch.notes, *_needs_note(needs), *shortfall_notes(effects), *stale],
         effects.unheld,
         effects.output,
         done,
@@ -277,7 +497,7 @@ def capture_command(
     )
 
 
-def _originals(
+def require_originals(
     report: Audit, files: list[AuditedFile], sources: OriginalSources, dialogue: Dialogue, command: Hint
 ) -> Files:
     found = originals(report, files, sources, dialogue)

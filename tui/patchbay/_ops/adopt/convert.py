@@ -3,34 +3,63 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
-from patchbay._catalog.catalog import Catalog
-from patchbay._catalog.manifest_writer import manifest_text
+from patchbay._catalog.catalog import Catalog, subject_of, toml_decoded
+from patchbay._catalog.forms import MANIFEST, first_form
 from patchbay._catalog.patch import Definition, Patch
-from patchbay._catalog.reader import MANIFEST, subject_of
 from patchbay._edits.edit import Files
-from patchbay._edits.kinds.diff import from_bytes
-from patchbay._ops.adopt.exported_mail import about_in
+from patchbay._edits.kinds.diff import UnresolvedDiff
 from patchbay._ops.adopt.new_patch import Adopted, NewPatch
-from patchbay._ops.adopt.script_failures import require_usable as require_usable
-from patchbay._ops.adopt.script_failures import shortfall as shortfall
-from patchbay._ops.adopt.sources import Diff, Mod, Packaged
-from patchbay._ops.adopt.trial_apply import compile_problems, forecast, goes_on
+from patchbay._ops.adopt.sources import Content, Diff, Mod, Packaged, WholeFiles
+from patchbay._ops.catalog.writer import updated_toml, was_removed
 from patchbay._ops.environments import Environment, Scope, on_all
-from patchbay._ops.port.recorded_bases import record_bases
-from patchbay._ops.status import EnvironmentLayout, Reading, read
+from patchbay._ops.option_values import MOD_SECONDS
+from patchbay._ops.port.base_search import record_bases
+from patchbay._ops.status import Reading, read
+from patchbay._ops.trial import undeclared_needs
+from patchbay._ops.write.advice import compile_problems, forecast
 from patchbay._ops.write.proposal import propose_from
-from patchbay._planning.change.intent import Intent
+from patchbay._pipeline.reading import EnvironmentLayout
+from patchbay._planning.change.plan import Intent
 from patchbay._planning.state.status import PatchStatus, State
-from patchbay._target.core.errors import PatchbayError, UsageError
-from patchbay._target.core.hints import Message
-from patchbay._target.core.named_tuple import NamedTuple
-from patchbay._target.core.paths import WORKSPACE, in_workspace
+from patchbay._target.core.errors import Message, PatchbayError, UsageError
+from patchbay._target.core.install import WORKSPACE, in_workspace
 from patchbay._target.core.requests import Change
-from patchbay._target.packages.workspace import workspace_of
+from patchbay._target.core.text import printable
+from patchbay._target.packages.resolver import workspace_of
 
-MOD_SECONDS = 600.0  # what launchers allow a mod
+_START = rb"(?m)^(?=From 0{40} Mon Sep 17 00:00:00 2001\r?$)"
+_ID = rb"(?m)^X-Patchbay-Id: (\S+)"
+# Lines that `git am` would take for the start of the diff, of a header, or of the next mail.
+_MISREAD = r"(?=---|diff -|Index: |From[ :]|Subject:|Date:|\[PATCH)"
+
+
+def as_message(about: str) -> str:
+    return re.sub(f"(?mi)^{_MISREAD}", " ", about)
+
+
+def about_in(mail: bytes) -> str:
+    """The patch's `about` text from one exported mail, with the escaping of `as_message` undone."""
+    from email import message_from_bytes
+
+    body = message_from_bytes(mail).get_payload(decode=True)
+    message = re.split(rb"(?m)^---\r?$", body if isinstance(body, bytes) else b"", maxsplit=1)[0]
+    return re.sub(f"(?mi)^ {_MISREAD}", "", message.decode(errors="replace").replace("\r\n", "\n")).strip()
+
+
+def exported_mails(mailbox: bytes) -> list[tuple[str, bytes]]:
+    """Each patch's id and mail. Empty for any other text: a pull request's commits make one patch."""
+    above, *mails = re.split(_START, mailbox)
+    found = []
+    for mail in mails:
+        named = re.search(_ID, re.split(rb"\n\r?\n", mail, maxsplit=1)[0])
+        if not named:
+            return []
+        found.append((named[1].decode(errors="replace"), mail))
+    return [] if above.strip() else found
 
 
 class AddOptions(NamedTuple):
@@ -39,18 +68,26 @@ class AddOptions(NamedTuple):
     replace: bool = False
     reverse: bool = False
     exclude: Sequence[str] = ()
-    arguments: Sequence[str] = ()  # This and the next two are for a script.
+    strip: int | None = None  # the -pN that a series gives a diff
+    arguments: Sequence[str] = ()  # This and the next three are for a script.
     variables: Sequence[tuple[str, str]] = ()
+    public: Sequence[str] = ()  # the variables whose values its patch may hold, or ARGUMENTS
     seconds: float = MOD_SECONDS
+    at: str | None = None  # where a script expects its folder, or the path that a whole file replaces
+    start: str | None = None  # the release that whole files were cut from
     in_order: bool = False  # each source on top of those before it
     unmanaged: Sequence[str] = ()  # mods of a recipe that are not to be run
     changed: bool = False  # adopt again every mod whose source has changed
 
 
-def require_suited(found: Diff | Mod | Packaged, options: AddOptions) -> None:
-    kind = (
-        "a diff" if isinstance(found, Diff) else "a script" if isinstance(found, Mod) else "a finished patch"
-    )
+def require_suited(found: Content, options: AddOptions) -> None:
+    kinds = {Diff: "a diff", Mod: "a script", Packaged: "a finished patch", WholeFiles: "a copy of a file"}
+    kind = kinds[type(found)]
+    if isinstance(found, Diff | Packaged) and (options.at or options.start):
+        raise UsageError(
+            f"{found.origin} is {kind}, and --at and --from are for scripts and whole files.",
+            next_step="Add it without them.",
+        )
     if not isinstance(found, Mod) and (options.arguments or options.variables):
         raise UsageError(
             f"{found.origin} is {kind}, and only a script takes arguments or variables.",
@@ -80,12 +117,14 @@ def require_compiles(environment: Environment, changes: Sequence[Change]) -> Non
         )
 
 
-def prove(environment: Environment, catalog: Catalog, patch_id: str, changes: Sequence[Change]) -> Reading:
+def require_same_bytes(
+    environment: Environment, catalog: Catalog, patch_id: str, changes: Sequence[Change]
+) -> Reading:
     """Refuses unless the result compiles, and applying the patch would give exactly these bytes."""
     require_compiles(environment, changes)
     reading = read(environment, catalog)
     (write,) = propose_from([reading], Intent(on=(patch_id,)), None)
-    planned, written = ({each[:3] for each in some} for some in (write.request.changes, changes))
+    planned, written = ({change[:3] for change in group} for group in (write.request.changes, changes))
     if differing := sorted({path for path, _, _ in planned ^ written}):
         raise other_bytes([*differing[:10], *write.notes])
     return reading
@@ -114,9 +153,13 @@ def adopt_diff(
     options: AddOptions,
     below: Sequence[str] = (),
 ) -> Adopted:
-    """Stores a diff as a patch. Its `needs` are those of the patches `below` that it cannot fit without."""
-    (edit,) = from_bytes(diff.text, diff.origin, options.reverse, exclude=options.exclude)
-    bound = on_all(lambda each: edit.bind(EnvironmentLayout(each)), environments) or [
+    """Save a diff as a patch. Its `needs` are the patches in `below` that it requires."""
+    keys: dict[str, Any] = {"reverse": options.reverse, "exclude": list(map(printable, options.exclude))}
+    keys = {key: value for key, value in keys.items() if value}
+    if options.strip is not None:
+        keys["strip"] = options.strip
+    edit = UnresolvedDiff(diff.text, diff.origin, **keys)
+    bound = on_all(lambda node: edit.bind(EnvironmentLayout(node)), environments) or [
         edit.bind(_NoEnvironment())
     ]
     name = diff.origin if "://" in diff.origin else os.path.basename(diff.origin)
@@ -126,24 +169,18 @@ def adopt_diff(
     about = exported or f"{'The reverse of' if options.reverse else 'From'} {name}."
 
     def defined(needs: Sequence[str] = (), base: str | None = None) -> Definition:
-        return new.for_diff(diff.text, options.reverse, options.exclude, title, about, base, needs)
-
-    def fits(needs: Sequence[str]) -> bool:
-        return goes_on(read(environments[0], new.catalog_with(defined(needs))), [new.id])
+        return new.for_diff(diff.text, keys, title, about, base, needs)
 
     needs: list[str] = []
-    if below and environments and not fits([]) and fits(below):
-        needs = list(below)
-        for dropped in reversed(below):
-            fewer = [each for each in needs if each != dropped]
-            needs = fewer if fewer and fits(fewer) else needs
+    if below and environments:
+        needs = undeclared_needs(read(environments[0], new.catalog_with(defined())), new.id, [below])
     states = states_of(new.id, new.catalog_with(defined(needs)), environments)
     fitted = [
-        each.install.vllm_version
-        for each, status in states
+        node.install.vllm_version
+        for node, status in states
         if status.state in (State.PRISTINE, State.PATCHED)
     ]
-    notes = [note for each in bound for note in each.notes]
+    notes = [note for binding in bound for note in binding.notes]
     return store(new, defined(needs, fitted[0] if fitted else None), environments, notes)
 
 
@@ -152,45 +189,63 @@ def adopt_packaged(
 ) -> Adopted:
     """Stores a finished patch with its needs, probe and ported forms. `title` replaces its own, if given."""
     files = packaged.files
+    if new.is_free and not title and was_removed(packaged.origin):
+        return store_patch(new, new.for_folder(files), environments, [], lambda: new.restore(packaged.origin))
     if title:
-        files = {**files, MANIFEST: manifest_text({**packaged.patch.definition.manifest, "title": title})}
-    with new.staged(files) as (patch, keep):
-        return _store(new, patch, environments, [], keep)
+        manifest = {**first_form(new.for_folder(files)).definition.manifest, "title": title}
+        text = updated_toml(toml_decoded(files[MANIFEST], packaged.origin), manifest)
+        files = {**files, MANIFEST: text.encode(errors="replace")}
+    return store_patch(new, new.for_folder(files), environments, [], lambda: new.save_folder(files))
 
 
 def states_of(
     patch_id: str, catalog: Catalog, environments: Sequence[Environment]
 ) -> list[tuple[Environment, PatchStatus]]:
-    return on_all(lambda each: (each, read(each, catalog).survey.status(patch_id)), environments)
+    return on_all(lambda node: (node, read(node, catalog).survey.status(patch_id)), environments)
 
 
 def store(
-    new: NewPatch, definition: Definition, environments: Sequence[Environment], notes: Sequence[Message]
+    new: NewPatch,
+    definition: Definition,
+    environments: Sequence[Environment],
+    notes: Sequence[Message],
+    record: bytes | None = None,
 ) -> Adopted:
+    """Saves a new patch, in one write with its adoption `record`, and reads its state in each environment."""
     patch = new.catalog_with(definition).patches[new.id]
     if needs := ", ".join(patch.needs):
         notes = [f"It builds on {needs}, and has that in its `needs`.", *notes]
-    return _store(new, patch, environments, notes, lambda: new.put(definition))
+    return store_patch(new, patch, environments, notes, lambda: new.save(definition, record))
 
 
-def _store(
+def store_patch(
     new: NewPatch,
     patch: Patch,
     environments: Sequence[Environment],
     notes: Sequence[Message],
-    keep: Callable[[], None],
+    save: Callable[[], None],
 ) -> Adopted:
     catalog = new.catalog_holding(patch)
-    readings = dict(zip(environments, on_all(lambda each: read(each, catalog), environments), strict=True))
-    forecasts = on_all(lambda each: forecast(readings[each], new.id), environments)
-    states = [(each, reading.survey.status(new.id)) for each, reading in readings.items()]
-    keep()
+    readings = dict(zip(environments, on_all(lambda node: read(node, catalog), environments), strict=True))
+    forecasts = on_all(lambda node: forecast(readings[node], new.id), environments)
+    states = [(node, reading.survey.status(new.id)) for node, reading in readings.items()]
+    save()
     for reading in readings.values():
         record_bases(reading.survey, [new.id])
     if any(in_workspace(path) for _, status in states for path in status.files):
-        folders = {each.link.call(workspace_of, each.install) for each in environments}
+        folders = {node.call(workspace_of) for node in environments}
         notes = [*notes, f"{WORKSPACE} is the folder {' or '.join(sorted(folders))}"]
-    foreseen = [said for each in forecasts for said in (*each.obstacles, *each.twins)]
-    notes = list(dict.fromkeys([*foreseen, *notes, *new.notes]))
-    blocked = any(each.obstacles for each in forecasts)
-    return Adopted(new.id, new.folder, states, notes, [], partly=patch.partly, blocked=blocked, is_new=True)
+    warnings = [message for expected in forecasts for message in (*expected.obstacles, *expected.twins)]
+    notes = list(dict.fromkeys([*warnings, *notes, *new.notes]))
+    blocked = any(expected.obstacles for expected in forecasts)
+    return Adopted(
+        new.id,
+        new.folder,
+        states,
+        notes,
+        [],
+        partly=patch.partly,
+        blocked=blocked,
+        is_new=True,
+        entry_notes=new.notes,
+    )

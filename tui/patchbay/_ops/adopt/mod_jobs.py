@@ -1,37 +1,55 @@
-"""A mod that is about to be adopted: which id it gets, and what is remembered of its run."""
+"""Chooses the id of a mod's patch, and builds the record of its run."""
 
 from __future__ import annotations
 
 import os
 from itertools import chain, count
+from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog, listing
 from patchbay._ops.adopt.convert import AddOptions
 from patchbay._ops.adopt.mod_runner import ModRunner
 from patchbay._ops.adopt.new_patch import Adopted
+from patchbay._ops.adopt.recipe_file import Recipe
+from patchbay._ops.adopt.records import (
+    ModRecord,
+    RunRecord,
+    load_records,
+    patch_digest,
+    record_bytes,
+    same_sources,
+)
 from patchbay._ops.adopt.sources import Mod
-from patchbay._ops.environments import Scope
-from patchbay._ops.recipes.records import ModRecord, RunRecord, load_records, patch_digest, save_record
-from patchbay._ops.recipes.secrets import hold_a_secret, is_secret
-from patchbay._target.core.digests import digest
-from patchbay._target.core.named_tuple import NamedTuple
-from patchbay._target.core.paths import in_workspace
-from patchbay._target.scripts.effects import Effects
+from patchbay._target.core.errors import PatchbayError, option_hint
+from patchbay._target.core.install import digest, in_workspace
+from patchbay._target.scripts.effects import (
+    ADDED_OUTSIDE,
+    CHANGED_OUTSIDE,
+    REMOVED_OUTSIDE,
+    SPECIAL_FILES,
+    TEMPORARY,
+    Effects,
+)
+from patchbay._target.scripts.mod_run import files_holding
+
+ARGUMENTS = "ARGUMENTS"  # what --public calls them
 
 
 class ModSequence:
-    """The sources of one `add` that run in order, and what those so far have left."""
+    """The sources of an ordered `add`, and the patches that they have produced so far."""
 
     def __init__(self, sources: list[str]) -> None:
         self.sources = sources
         self.files: dict[str, set[str]] = {}  # by patch id, in order
         self.digests: list[str] = []  # of the mods that changed files
         self.used: set[str] = set()  # ids of their patches, also those that a later one replaced
+        self.leftovers: dict[str, bytes] = {}  # what its mods have left outside the packages
+        self.lost: list[str] = []  # their links and removals there, which cannot be handed on
 
     def add(self, patch_id: str, source_digest: str, paths: set[str] | None) -> None:
         """Records a source that changed files.
 
-        `paths` is None for a mod that only took back earlier work, and so has no patch.
+        `paths` is None for a mod that has no patch: it reverted earlier mods, or wrote only elsewhere.
         """
         self.used.add(patch_id)
         self.digests.append(source_digest)
@@ -43,12 +61,19 @@ class ModJob(NamedTuple):
     mod: Mod
     id: str
     options: AddOptions
-    recipe_variables: dict[str, str]
-    stacked: ModSequence | None  # None: it runs by itself
+    recipe: Recipe | None
+    stacked: ModSequence | None  # None if it is adopted by itself
+    builds_on: dict[str, set[str]] | None = (
+        None  # patches to run it on besides those applied, with their files
+    )
+
+    @property
+    def recipe_variables(self) -> dict[str, str]:
+        return self.recipe.variables if self.recipe else {}
 
 
 def own_records(job: ModJob, catalog: Catalog) -> dict[str, ModRecord]:
-    """The stored records of this mod, by patch id, less any that an earlier step of the same recipe uses."""
+    """This mod's records by patch id, except those that an earlier step of the same recipe uses."""
     return {
         patch_id: record
         for patch_id, record in load_records(catalog).items()
@@ -57,7 +82,7 @@ def own_records(job: ModJob, catalog: Catalog) -> dict[str, ModRecord]:
             if job.stacked
             else patch_id == job.id
         )
-        if job.mod.source == record.source or job.mod.digest == record.digest
+        if record.is_from(job.mod.source) or job.mod.digest == record.digest
     }
 
 
@@ -70,27 +95,40 @@ def id_for(job: ModJob, catalog: Catalog, own_folder: str) -> str:
     if not job.stacked or (job.options.replace and job.id not in job.stacked.used):
         return job.id
     own, sources = own_records(job, catalog), job.stacked.sources
-    for record in sorted(own.values(), key=lambda each: all(run.job != sources for run in each.runs)):
+    for record in sorted(
+        own.values(), key=lambda record: not any(same_sources(run.job, sources) for run in record.runs)
+    ):
         users = [run.job for run in record.runs if run.outcome.has_patch]
-        is_anothers = not users and record.id in catalog.patches and not catalog.patches[record.id].mod
-        if not is_anothers and (record.digest != job.mod.digest or all(each == sources for each in users)):
+        is_unrelated = not users and record.id in catalog.patches and not catalog.patches[record.id].mod
+        if not is_unrelated and (
+            record.digest != job.mod.digest or all(same_sources(user, sources) for user in users)
+        ):
             return record.id
-    taken = {*load_records(catalog), *job.stacked.used, *(each for each, _ in listing(own_folder))}
+    taken = {*load_records(catalog), *job.stacked.used, *(patch_id for patch_id, _ in listing(own_folder))}
     if job.id in catalog.broken and job.mod.source == os.path.join(own_folder, job.id):
         taken.discard(job.id)  # The mod's own folder is in the catalog, and has no patch yet.
     names = chain([job.id], (f"{job.id}+{number}" for number in count(2)))
     return next(name for name in names if name not in taken)
 
 
-def remember(job: ModJob, adopted: Adopted, effects: Effects, runner: ModRunner, scope: Scope) -> None:
+def record_of(
+    job: ModJob, adopted: Adopted, effects: Effects, runner: ModRunner, catalog: Catalog, folder: str
+) -> bytes:
+    """The adoption record to save in `folder`, with this run added. `catalog` has its patch, saved or not."""
     mod, options, stacked = job.mod, job.options, job.stacked
-    catalog = scope.catalog(missing_ok=True)
     patch = catalog.patches.get(adopted.id) if adopted.outcome.has_patch else None
     paths = {change.path for change in effects.changes}
     needs = list(patch.needs) if patch else []
+    earlier = load_records(catalog).get(adopted.id)
+    record = (earlier or ModRecord(adopted.id, mod.source, mod.digest, [], {}, options.seconds, [])).salted()
+    # For a mod that runs by itself, its needs stand in for the mods before it.
+    before = stacked.digests if stacked else needs
+    if adopted.is_carried:  # No recipe has this context, so none takes the patch for its launcher's bytes.
+        before = [*before, "carried"]
+    variables = mod.variables_read(job.recipe_variables)
     run = RunRecord(
         job=stacked.sources if stacked else [mod.source],
-        context=mod.context(stacked.digests, job.recipe_variables) if stacked else needs,
+        context=record.context(before, variables),
         version=runner.environment.install.vllm_version or "",
         outcome=adopted.outcome,
         patch_digest=patch_digest(patch) if patch else "",
@@ -99,34 +137,82 @@ def remember(job: ModJob, adopted: Adopted, effects: Effects, runner: ModRunner,
         in_image=runner.in_image(catalog) if stacked else [],
         wrote={change.path: digest(change.after) for change in effects.changes},
         replaces=list(adopted.replaces),
+        hands_on=_hands_on(effects),
     )
-    earlier = load_records(catalog).get(adopted.id)
-    still_true = [
-        each
-        for each in (earlier.runs if earlier and earlier.digest == mod.digest else ())
-        if (each.job, each.context, each.version) != (run.job, run.context, run.version)
-        if not (adopted.is_new and each.outcome.has_patch)
+    superseded = [
+        old
+        for old in record.runs_with(before, variables)
+        if same_sources(old.job, run.job) and old.version == run.version
     ]
-    variables = {name: None if is_secret(name, value) else value for name, value in options.variables}
-    arguments = None if hold_a_secret(options.arguments) else list(options.arguments)
-    record = ModRecord(
-        adopted.id, mod.source, mod.digest, arguments, variables, options.seconds, [*still_true, run]
+    still_valid = [
+        old
+        for old in (record.runs if record.digest == mod.digest else ())
+        if old not in superseded and not (adopted.is_new and old.outcome.has_patch)
+    ]
+    record = record._replace(
+        source=mod.source,
+        digest=mod.digest,
+        arguments=list(map(record.fingerprint, options.arguments)),
+        variables={name: record.fingerprint(value) for name, value in options.variables},
+        seconds=options.seconds,
+        public=sorted(set(options.public)),
+        at=options.at,
+        start=options.start,
+        runs=[*still_valid, run],
     )
-    save_record(scope.own_catalog, record)
-    if stacked and run.changes_files:
-        for each in adopted.replaces:
-            paths |= stacked.files.pop(each)
-        stacked.add(adopted.id, mod.digest, paths if patch else None)
+    return record_bytes(folder, record)
 
 
-def written_secrets(job: ModJob, effects: Effects) -> list[str]:
-    variables = (*job.recipe_variables.items(), *job.options.variables)
-    secrets = {
-        name: os.fsencode(value) for name, value in variables if is_secret(name, value) and len(value) > 5
+def add_to_sequence(job: ModJob, adopted: Adopted, effects: Effects) -> None:
+    """Lets the mods after this one run on top of it."""
+    if job.stacked and effects.leftovers is not None:
+        job.stacked.leftovers = effects.leftovers
+        lost = [effect for effect in effects.left_out if effect.kind in (SPECIAL_FILES, REMOVED_OUTSIDE)]
+        job.stacked.lost += [name for effect in lost for name in effect.names]
+    if job.stacked and (adopted.outcome.has_patch or adopted.replaces or _hands_on(effects)):
+        paths = {change.path for change in effects.changes}
+        for replaced in adopted.replaces:
+            paths |= job.stacked.files.pop(replaced)
+        job.stacked.add(adopted.id, job.mod.digest, paths if adopted.outcome.has_patch else None)
+
+
+def _hands_on(effects: Effects) -> bool:
+    return any(map(effects.has, (ADDED_OUTSIDE, CHANGED_OUTSIDE, TEMPORARY)))
+
+
+def changed_settings(job: ModJob, catalog: Catalog) -> list[str]:
+    """Notes on settings that `add --changed` gives a mod, and that differ from those it had."""
+    notes = []
+    for record in own_records(job, catalog).values() if job.options.changed else ():
+        for name, value in job.options.variables:
+            if record.variables.get(name) is not None and not record.had_variable(name, value):
+                notes.append(f"It ran with another value of {name} than before.")
+        if record.arguments and not record.had_arguments(job.options.arguments):
+            notes.append("It ran with other arguments than before.")
+    return list(dict.fromkeys(notes))
+
+
+def require_no_secret_written(job: ModJob, variables: dict[str, str], effects: Effects) -> None:
+    """Refuses a patch that would hold a value which the script was given, unless that is called public."""
+    given = [*variables.items(), *((ARGUMENTS, word) for word in job.options.arguments)]
+    given += [
+        (name, part)
+        for part in (job.recipe.expanded.values() if job.recipe else ())
+        for name, value in variables.items()
+        if part in value
+    ]
+    public = [
+        *job.mod.files.values(),
+        *map(os.fsencode, job.recipe.plain_settings() if job.recipe else ()),
+        *(os.fsencode(value) for name, value in given if name in job.options.public),
+    ]
+    holders = {
+        name: paths[0] for name, value in given if (paths := files_holding(value, effects.changes, public))
     }
-    return [
-        f"It wrote the value of {name} into {path}, so the patch holds that secret. Do not share it."
-        for name, value in secrets.items()
-        for path, before, after in effects.changes
-        if value in (after or b"") and value not in (before or b"")
-    ]
+    if holders:
+        flags = [word for name in (*job.options.public, *holders) for word in ("--public", name)]
+        raise PatchbayError(
+            f"{job.mod.origin} writes a value that may be secret into a file, so it was not kept.",
+            [f"{path} would hold {name}." for name, path in holders.items()],
+            option_hint("If your catalog and exports may hold it, repeat", "--public", *flags[1:]),
+        )

@@ -6,38 +6,58 @@ import json
 import os
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from typing import NamedTuple
 
-from patchbay._catalog.attachments import FolderAttachments
-from patchbay._catalog.limits import MAX_ID_LENGTH, MAX_PATCH_BYTES
-from patchbay._catalog.patch import Patch
-from patchbay._catalog.reader import DIFF_SUFFIXES, MANIFEST, read_folder
-from patchbay._ops.adopt.foreign_files import decoded, repaired, require_plain
+from patchbay._catalog.catalog import DIFF_SUFFIXES, read_folder
+from patchbay._catalog.forms import MANIFEST
+from patchbay._catalog.patch import MAX_ID_LENGTH, MAX_PATCH_BYTES, FolderAttachments, Patch
+from patchbay._ops.adopt.script_failures import decoded, repaired, require_plain
+from patchbay._ops.catalog.writer import was_removed
 from patchbay._ops.dialogue import Dialogue
-from patchbay._ops.recipes.secrets import is_secret
-from patchbay._target.core.digests import digest
 from patchbay._target.core.errors import PatchbayError, UsageError
-from patchbay._target.core.named_tuple import NamedTuple
-from patchbay._target.core.paths import path_problem
+from patchbay._target.core.install import digest, is_bytecode, is_clutter, path_problem
+from patchbay._target.core.text import first_few, public_url
+from patchbay._target.scripts.mod_run import BESIDE, MODS_FOLDER
+from patchbay._target.system.files import create_file, names_or_empty, read_regular
 
 ENTRY = "run.sh"
+DOCUMENT = re.compile(r"(?i).*\.(md|rst|txt|pdf|png|jpe?g|gif|svg)|(readme|licen[cs]e|notice|copying)\b.*")
 
 _USABLE = (*DIFF_SUFFIXES, ".py", ".sh")
 _ADDRESS = r"[A-Za-z][\w+.-]*://"
 # What git, or `add` itself, keeps in a mod's folder.
-_NOT_THE_MODS = re.compile(r"patch\.toml|(\.git|\.earlier|forms|adopted(-\d+)?)/.*")
+_NOT_PART_OF_A_MOD = re.compile(r"patch\.toml|(\.git|\.earlier|forms|adopted(-\d+)?)/.*")
 # A script that walks its environment, or builds a variable's name, may read one that it never spells out.
 _READS_ANY_VARIABLE = re.compile(
     rb"(?m)\benviron\.(?:items|keys|values)\b|\bfor [\w, ]+ in (?:\w+\()?(?:os\.)?environ\b(?![.\[])"
     rb"""|\b(?:environ\[|environ\.get\(|getenv\()\s*(?:f["']|["']\w*["'] *[+%])"""
     rb"|\$\{!\w+[*@}:]|\b(?:env|printenv|export -p) *\||\$\((?:env|printenv)\)|\bcompgen -[ev]"
 )
+WRITES_FILES = re.compile(
+    rb"\.write(?:_text|_bytes|lines)?\(|\b(?:shutil|subprocess|fileinput)\b|\bos\.(?:system|replace|rename)\b"
+    rb"""|\bopen\(.*["'](?:[wa][bt]?\+?|rb?\+)["']"""
+)
+_INSTALLER = re.compile(
+    r"(?:install|apply)(?:[-_](?:all|patch|patches|vllm))*\.(?:sh|py)|(?:patch|setup)\.sh"
+)
+_TOOL_FOLDERS = ("scripts", "tools", "bin")  # A script there shares its folder with unrelated ones.
+_LOOKS_UP = re.compile(rb"\.\./|/\.\.\B|\.parent\.parent\b|\.parents\[1\]")
+_ABOVE_VLLM = re.compile(rb"""(?i)(?:\$\{?\w*vllm\w*\}?"?|-packages/vllm)/\.\.""")
+_FULL_PATH = re.compile(rb"(?<![\w}).$/])/[\w.+-]+(?:/[\w.+-]+)*")
+_FOLDER_VARIABLE = re.compile(rb"""(?m)^\s*(\w+) *= *(?:Path\()?["']?(?:\$\{\w+:-)?(/[\w./+-]+)""")
+_IN_A_FOLDER = re.compile(rb"""\b(\w+)(?=\}?["']?(?:/| / ["']|, ["'])([\w./+-]+))""")
+_NOT_A_TITLE = re.compile(
+    r"(?i)!|-\*-|spdx|copyright|licen[cs]e|shellcheck|usage|author|(en)?coding[:=]|vim?:"
+)
 
 
 class Diff(NamedTuple):
     origin: str
     text: bytes
-    id: str | None = None  # that it was exported under
+    id: str | None = None  # the id that `export` wrote into it
 
 
 class Mod(NamedTuple):
@@ -45,6 +65,46 @@ class Mod(NamedTuple):
     files: dict[str, bytes]
     entry: str
     notes: tuple[str, ...] = ()
+    root: str = ""  # the folder that `files` were read from, if it is on this machine
+
+    @property
+    def title(self) -> str | None:
+        """The first line of the script's opening comment or docstring."""
+        for line in self.files[self.entry][:4096].decode(errors="replace").splitlines():
+            if line.strip() and not line.startswith(("#", '"""', "'''", "set -")):
+                break
+            text = "" if line.startswith("set -") else line.strip("#=*\"' \t")
+            text = re.sub(rf"^{re.escape(os.path.basename(self.entry))}\W*", "", text)
+            if re.search(r"\w", text) and not _NOT_A_TITLE.match(text):
+                return text.strip("- ")[:120]
+        return None
+
+    @property
+    def expected_at(self) -> str | None:
+        """The full path at which its scripts look for its own files, if they spell one out."""
+        code = b"\n".join(map(code_of, self.scripts()))
+        tails = {b"/" + os.fsencode(name) for name in self.files}
+        folders = [
+            path[: slash.start()]
+            for path in _FULL_PATH.findall(code)
+            for slash in re.finditer(b"/", path)
+            if path[slash.start() :] in tails
+        ]
+        used = Counter(variable for variable, name in _IN_A_FOLDER.findall(code) if b"/" + name in tails)
+        for variable, folder in _FOLDER_VARIABLE.findall(code):
+            folders += [folder] * used[variable]
+        elsewhere = [
+            folder.decode().rstrip("/")
+            for folder in folders
+            if not re.search(
+                rb"-packages\b|/vllm(/|$)|^/(tmp|workspace)?/?$|^/workspace/mods/", folder or b"/"
+            )
+        ]
+        return max(elsewhere, key=elsewhere.count, default=None)
+
+    @property
+    def own_files(self) -> dict[str, bytes]:
+        return {name: content for name, content in self.files.items() if not name.startswith(BESIDE)}
 
     @property
     def argv(self) -> list[str]:
@@ -59,13 +119,15 @@ class Mod(NamedTuple):
     @property
     def name(self) -> str:
         """The name of the folder that a launcher would run the mod in."""
-        name = os.path.basename(self.source.rstrip("/"))
+        name = os.path.basename(_named_by(self.source.rstrip("/")))
         return "mod" if path_problem(name) else name.removesuffix(".zip") or "mod"
 
     @property
     def digest(self) -> str:
         own = {
-            name: digest(content) for name, content in self.files.items() if not _NOT_THE_MODS.fullmatch(name)
+            name: digest(content)
+            for name, content in self.files.items()
+            if not _NOT_PART_OF_A_MOD.fullmatch(name)
         }
         return digest(json.dumps(own, sort_keys=True).encode())
 
@@ -75,74 +137,72 @@ class Mod(NamedTuple):
     def may_read(self, variable: str) -> bool:
         return self.mentions(variable) or any(map(_READS_ANY_VARIABLE.search, self.scripts()))
 
-    def may_read_folder_of(self, other: Mod) -> bool:
-        """Whether this mod's scripts name the folder of `other`.
-
-        They could read it under a launcher, which puts the mods' folders side by side.
-        """
-        path = re.compile(rb"(?m)^[^#\n]*(?:\.\.|/mods)/%b(?![\w.-])" % re.escape(os.fsencode(other.name)))
-        return other.name != self.name and any(map(path.search, self.scripts()))
-
     def scripts(self) -> list[bytes]:
         files = self.files.items()
         return [text for name, text in files if name == self.entry or name.endswith((".sh", ".py"))]
 
-    def context(self, earlier: Sequence[str], variables: Mapping[str, str]) -> list[str]:
-        """What its result in a recipe depends on: earlier mods' digests, and the variables that it reads."""
-        used = sorted(each for each in variables.items() if self.may_read(each[0]))
-        return [*earlier, *(name if is_secret(name, value) else f"{name}={value}" for name, value in used)]
+    def variables_read(self, variables: Mapping[str, str]) -> dict[str, str]:
+        return {name: value for name, value in variables.items() if self.may_read(name)}
 
 
 class Packaged(NamedTuple):
-    """A finished patch from elsewhere."""
+    """A complete patch folder, such as one from another catalog or an export."""
 
     origin: str
     patch: Patch
     files: dict[str, bytes]  # of its folder
 
 
+class WholeFiles(NamedTuple):
+    origin: str
+    files: dict[str, bytes]  # by the path that each replaces or adds
+
+
 Source = Diff | Mod | list[Packaged]
+Content = Diff | Mod | Packaged | WholeFiles  # what one patch is made of
+
+
+def code_of(script: bytes) -> bytes:
+    """A script without its comment lines and its docstring."""
+    code = re.sub(rb"(?m)^[ \t]*#.*\n?", b"", decoded(script)[0])
+    return re.sub(rb'(?s)\A\s*""".*?"""', b"", code)
+
+
+def installer_among(folder: str, names: Collection[str]) -> str | None:
+    """The script that owns a folder with these files."""
+    if ENTRY in names:
+        return ENTRY
+    installers = [] if os.path.basename(folder) in _TOOL_FOLDERS else filter(_INSTALLER.fullmatch, names)
+    return min(
+        installers,
+        key=lambda name: (not name.startswith("install"), name.endswith(".py"), name),
+        default=None,
+    )
+
+
+def _named_by(path: str) -> str:
+    """The path whose name a source goes by: an installer's is its folder."""
+    folder, name = os.path.split(path)
+    return folder if os.path.isabs(path) and (name == MANIFEST or installer_among(folder, [name])) else path
 
 
 def full_name(origin: str) -> str:
-    """A source's name as it is stored: an absolute path, or an address without its login and query."""
+    """A source's full name: an absolute path, or an address without its login and query."""
     if re.match(_ADDRESS, origin):
-        from patchbay._ops.fetch.http_client import shown
-
-        return shown(origin)
+        return public_url(origin)
     return "stdin" if origin in ("stdin", "-") else os.path.abspath(os.path.expanduser(origin))
 
 
-def sources_in(source: str) -> list[str]:
-    """The mods, patches, zips and diffs in a folder of them. Any other source stands for itself."""
-    folder = os.path.expanduser(source)
-    try:
-        names = sorted(name for name in os.listdir(folder) if not name.startswith((".", "__")))
-    except (OSError, ValueError):
-        return [source]  # for `read_source` to read or refuse
-    if ENTRY in names or MANIFEST in names:
-        return [source]
-    paths = [os.path.join(folder, name) for name in names]
-    files = [
-        path for path in paths if path.lower().endswith((".zip", *DIFF_SUFFIXES)) and not os.path.isdir(path)
-    ]
-    patches = [path for path in paths if os.path.isfile(os.path.join(path, MANIFEST))]
-    if any(os.path.isfile(os.path.join(path, ENTRY)) for path in paths):
-        # A folder among mods that lacks its run.sh is a mistake, and should be reported as one.
-        return [path for path in paths if os.path.isdir(path) or path in files]
-    return sorted([*files, *patches]) or [source]
-
-
 def default_id(source: str) -> str:
-    """The source's name, less its suffix and whatever an id cannot hold. Empty if it has none."""
+    """The source's name, without its suffix or characters that an id cannot have. Empty if it has none."""
     if re.match(_ADDRESS, source):
-        from patchbay._ops.fetch.pasted_urls import name_of
+        from patchbay._ops.fetch.web_pages import name_of
 
         name = name_of(source)
     elif source == "-" or source.startswith(("/dev/", "/proc/self/fd/")):
         return ""
     else:
-        name = os.path.basename(full_name(source).removesuffix(f"/{ENTRY}").removesuffix(f"/{MANIFEST}"))
+        name = os.path.basename(_named_by(full_name(source)))
     stem, suffix = os.path.splitext(name)
     name = (
         stem if suffix.lower() in (*DIFF_SUFFIXES, ".mbox", ".zip", ".py", ".sh", ".yaml", ".yml") else name
@@ -172,7 +232,10 @@ def read_source(source: str, dialogue: Dialogue) -> Source:
             f"Cannot read {source}: {getattr(error, 'strerror', None) or error}.",
             next_step="Give a diff, an address, a recipe, a script, or a mod's or patch's folder or zip.",
         ) from None
-    return _by_content(source, os.path.basename(source), content)
+    found = _by_content(source, os.path.basename(source), content)
+    if isinstance(found, Mod) and found.entry == os.path.basename(source) and os.path.isfile(source):
+        return _with_neighbours(source, source, content)
+    return found
 
 
 def read_mod(path: str) -> Mod:
@@ -183,16 +246,17 @@ def read_mod(path: str) -> Mod:
 
 
 def _download(url: str, dialogue: Dialogue) -> Source:
-    from patchbay._ops.fetch.http_client import fetch, shown
-    from patchbay._ops.fetch.pasted_urls import raw_url
-    from patchbay._ops.fetch.web_folders import folder_files
+    from patchbay._ops.fetch.http_client import fetch
+    from patchbay._ops.fetch.web_pages import folder_files, raw_url
 
     files = folder_files(url, dialogue)
     if files is None:
-        return _by_content(shown(url), shown(raw_url(url)).rpartition("/")[2], fetch(raw_url(url), dialogue))
+        return _by_content(
+            public_url(url), public_url(raw_url(url)).rpartition("/")[2], fetch(raw_url(url), dialogue)
+        )
     if len(files) == 1 and MANIFEST not in files:
-        return _by_content(shown(url), *next(iter(files.items())))
-    return _archive(shown(url), files)
+        return _by_content(public_url(url), *next(iter(files.items())))
+    return _archive(public_url(url), files)
 
 
 def _limited(content: bytes, origin: str) -> bytes:
@@ -203,7 +267,7 @@ def _limited(content: bytes, origin: str) -> bytes:
 
 def _by_content(origin: str, name: str, content: bytes) -> Source:
     if content.startswith(b"PK") and (name.lower().endswith(".zip") or content[2:4] == b"\3\4"):
-        from patchbay._ops.fetch.zips import mod_files
+        from patchbay._ops.fetch.wheels import mod_files
 
         return _archive(origin, mod_files(origin, content))
     require_plain(origin, content)
@@ -214,6 +278,74 @@ def _by_content(origin: str, name: str, content: bytes) -> Source:
     return Diff(origin, content)
 
 
+def _with_neighbours(origin: str, script: str, content: bytes) -> Mod:
+    """A script with the files around it that it may use: an installer's whole folder, else those it names."""
+    folder, name = os.path.split(os.path.abspath(script))
+    root = os.path.dirname(folder) if _looks_up(code_of(content)) else folder
+    entry = os.path.relpath(os.path.join(folder, name), root)
+    files = _files_used(code_of(content), folder, root, owns_folder=bool(installer_among(folder, [name])))
+    return _mod(origin, {**files, entry: content}, entry)._replace(root=root)
+
+
+def _with_siblings(mod: Mod) -> Mod:
+    """A mod with what it names in the folder above its own, such as another mod."""
+    code = b"\n".join(map(code_of, mod.scripts()))
+    if not (_looks_up(code) or code.count(b"dirname") > 1 or os.fsencode(MODS_FOLDER) in code):
+        return mod
+    parent, own = os.path.split(mod.root)
+    files = {
+        BESIDE + name: content
+        for name, content in _files_used(code, parent, parent, owns_folder=False).items()
+        if name.partition("/")[0] != own and not _NOT_PART_OF_A_MOD.fullmatch(name.partition("/")[2])
+    }
+    return _mod(mod.origin, {**mod.files, **files})._replace(root=mod.root, notes=mod.notes)
+
+
+def _looks_up(code: bytes) -> bool:
+    return bool(_LOOKS_UP.search(_ABOVE_VLLM.sub(b"", code)))
+
+
+def _files_used(code: bytes, folder: str, root: str, owns_folder: bool) -> dict[str, bytes]:
+    """The files in `folder` and `root` that the code names, itself or through them, by path from `root`.
+
+    Hidden files stay out, since `.env` and the like hold secrets.
+    """
+    around = dict.fromkeys(
+        os.path.join(place, other)
+        for place in (folder, root)
+        for other in sorted(names_or_empty(place))
+        if not (other.startswith(".") or is_clutter(other) or is_bytecode(other) or path_problem(other))
+    )
+    around.pop(folder, None)
+    reader, files = FolderAttachments(root), dict[str, bytes]()
+
+    def is_used(path: str) -> bool:
+        stem, suffix = map(re.escape, map(os.fsencode, os.path.splitext(os.path.basename(path))))
+        named = rb"(?<![\w.-])%b%b(?![\w.-])" % (stem, suffix)
+        if os.path.isdir(path):
+            named = rb"""(?<![\w.-])%b%b/|[/"']%b%b(?:["';)]|\s|$)""" % (stem, suffix, stem, suffix)
+        elif suffix:
+            named += rb"|\*%b\b" % suffix + (
+                rb"|(?:import|from) %b\b" % stem if path.endswith(".py") else b""
+            )
+        return bool((owns_folder and os.path.dirname(path) == folder) or re.search(named, code))
+
+    while used := list(filter(is_used, around)):
+        for path in sorted(used, key=os.path.isdir):
+            del around[path]
+            inner = os.path.relpath(path, root)
+            with suppress(OSError):  # It is too large, or leads outside. If the script needs it, it will say.
+                tree = FolderAttachments(root).tree(inner) if os.path.isdir(path) else {}
+                names = [f"{inner}/{below}" for below in tree] if os.path.isdir(path) else [inner]
+                usable = [name for name in names if "/." not in name and not path_problem(name)]
+                files.update({name: reader.file(name) for name in usable})
+                for script in (inner, f"{inner}/{ENTRY}"):
+                    code += b"\n" + code_of(
+                        files.get(script, b"") if script.endswith((".sh", ".py")) else b""
+                    )
+    return files
+
+
 def _mod(origin: str, files: dict[str, bytes], entry: str = ENTRY) -> Mod:
     require_plain(entry, files[entry])
     files, notes = repaired(files, entry)
@@ -222,8 +354,11 @@ def _mod(origin: str, files: dict[str, bytes], entry: str = ENTRY) -> Mod:
 
 def _folder(folder: str, as_patch: bool = False) -> Source:
     names = os.listdir(folder)
-    if MANIFEST in names and (as_patch or ENTRY not in names):
+    if MANIFEST in names and (as_patch or ENTRY not in names or was_removed(folder)):
         return [_packaged(folder, default_id(folder), folder)]
+    if (installer := installer_among(os.path.abspath(folder), names)) and installer != ENTRY:
+        script = os.path.join(folder, installer)
+        return _with_neighbours(folder, script, read_regular(script, MAX_PATCH_BYTES))
     try:
         files = FolderAttachments(folder).tree(".")
     except OSError:
@@ -234,7 +369,7 @@ def _folder(folder: str, as_patch: bool = False) -> Source:
         return exported
     if ENTRY not in files:
         raise _no_entry(folder, names)
-    return _mod(folder, files)
+    return _with_siblings(_mod(folder, files)._replace(root=os.path.abspath(folder)))
 
 
 def _archive(origin: str, files: dict[str, bytes]) -> Source:
@@ -249,16 +384,33 @@ def _archive(origin: str, files: dict[str, bytes]) -> Source:
     marks = [name for name in marks if name.count("/") == depth]
     entries = [name for name in marks if name.endswith(ENTRY)]
     if not marks:
+        top = os.path.commonpath([os.path.dirname(name) for name in files] or [""])
+        inner = _inside(files, f"{top}/" if top else "")
+        if installer := installer_among(top, inner):
+            return _mod(origin, inner, installer)
         usable = [name for name in files if name.endswith(_USABLE)]
         if len(usable) == 1 and (len(files) == 1 or usable[0].endswith(DIFF_SUFFIXES)):
+            _require_nothing_else(origin, files.keys() - usable, usable[0])
             return _by_content(origin, os.path.basename(usable[0]), files[usable[0]])
-        raise _no_entry(origin, list(files), is_packed=True)
+        raise _no_entry(origin, list(files))
     if len(entries) > 1:
         raise PatchbayError(f"{origin} holds several mods.", entries[:10], "Unpack it, and add the folder.")
+    folders = tuple(name.removesuffix(os.path.basename(name)) for name in entries or marks)
+    _require_nothing_else(origin, [name for name in files if not name.startswith(folders)], folders[0])
     if entries:
         inner = _inside(files, entries[0].removesuffix(ENTRY))
         return _exported(origin, inner) or _mod(origin, inner)
     return [_unpacked(origin, files, name.removesuffix(MANIFEST)) for name in marks]
+
+
+def _require_nothing_else(origin: str, others: Collection[str], taken: str) -> None:
+    """Refuses to cut an archive down to one of its sources. Only a folder's files get a table."""
+    dropped = sorted(
+        name for name in others if "/." not in f"/{name}" and not DOCUMENT.fullmatch(os.path.basename(name))
+    )
+    if dropped:
+        way = "Unpack or clone it, and add the folder."
+        raise PatchbayError(f"{origin} holds more than {taken}.", first_few(dropped, 10), way)
 
 
 def _inside(files: dict[str, bytes], folder: str) -> dict[str, bytes]:
@@ -267,8 +419,6 @@ def _inside(files: dict[str, bytes], folder: str) -> dict[str, bytes]:
 
 def _unpacked(origin: str, files: dict[str, bytes], folder: str) -> Packaged:
     import tempfile
-
-    from patchbay._target.system.durable_writes import create_file
 
     with tempfile.TemporaryDirectory() as scratch:
         try:
@@ -295,15 +445,13 @@ def _exported(origin: str, files: dict[str, bytes]) -> list[Packaged]:
     return [Packaged(origin, patch, folder) for patch, folder in exported_patches(files)]
 
 
-def _no_entry(origin: str, names: list[str], is_packed: bool = False) -> PatchbayError:
+def _no_entry(origin: str, names: list[str]) -> PatchbayError:
     misnamed = [name for name in names if os.path.basename(name).lower().startswith(ENTRY)]
     usable = sorted(name for name in names if name.endswith((*_USABLE, ".yaml", ".yml")))
     if misnamed:
         way = f"Rename {misnamed[0]} to {ENTRY}."
-    elif usable and is_packed:
+    elif usable:
         way = f"Unpack it, and add the folder or one of its files: {', '.join(usable[:5])}"
     else:
-        way = (
-            f"Add one of its files: {', '.join(usable[:5])}" if usable else "It has no diff or script either."
-        )
+        way = "It has no diff or script either."
     return PatchbayError(f"{origin} has no {ENTRY}, so it is not a mod.", next_step=way)

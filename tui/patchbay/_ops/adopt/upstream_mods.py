@@ -1,31 +1,30 @@
-"""Tells a mod that finds its change already there from one that simply did nothing."""
+"""Decides whether a mod changed nothing because its change is already upstream."""
 
 from __future__ import annotations
 
 import os
 import re
+from itertools import chain
 
-from patchbay._catalog.catalog import Catalog
+from patchbay._catalog.catalog import DIFF_SUFFIXES, Catalog
 from patchbay._catalog.patch import Definition, rebuild
-from patchbay._catalog.reader import DIFF_SUFFIXES
-from patchbay._ops.adopt.mod_runner import ModRunner
 from patchbay._ops.adopt.script_failures import was_offline
 from patchbay._ops.adopt.sources import Mod
-from patchbay._ops.audit.audit import audit
+from patchbay._ops.audit import audit
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment
-from patchbay._ops.status import EnvironmentLayout, read
+from patchbay._ops.status import read
+from patchbay._pipeline.reading import EnvironmentLayout
 from patchbay._planning.state.status import State
-from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.hints import Hint, Message, option_hint
+from patchbay._target.core.errors import Hint, PatchbayError, option_hint
 from patchbay._target.scripts.effects import Effects
 
 _ALREADY = re.compile(
     r"(?i)\balready\b|previously applied|\b(?:fixed|merged|landed|present|included|is|now) upstream\b"
     r"|no (?:patch|change)(?:es|s)? (?:is )?(?:needed|required)|\bno longer (?:needed|required)"
 )
-# A question, a denial, or a word about the script's tools and backups.
-_BESIDE_THE_POINT = re.compile(
+# A question, a denial, or a remark about the script's tools and backups.
+_IRRELEVANT = re.compile(
     r"(?i)(?:\b(?:not|never|if|whether)|n't)(?: +[\w./-]+){0,4} +(?:already|upstream|previously)\b"
     r"|\b(?:git|curl|wget|uv|pip) (?:is )?already installed|\b(?:backup|\S*\.bak|\S*\.orig) already"
 )
@@ -52,23 +51,26 @@ _REVERSES = re.compile(rb"(?m)^[^#\n]*\b(?:patch|apply)\b(?!.*--check).* (?:-R|-
 
 
 def why_upstream(mod: Mod, effects: Effects, environment: Environment) -> str | None:
-    """The evidence that a mod which changed nothing had nothing left to do."""
+    """Return evidence that the mod's change is already in the files, or None."""
     if effects.changes or effects.obstacles or effects.status is None or was_offline(effects):
         return None
-    if _diffs_are_there(mod, environment):
+    if _diffs_are_upstream(mod, environment):
         return "Its diffs are already in these files."
     if effects.status != 0:
         return None
-    lines = [line.strip() for line in effects.output.splitlines() if _PREVIOUSLY_APPLIED not in line]
-    claims = [line for line in lines if _ALREADY.search(line) and not _BESIDE_THE_POINT.search(line)]
+    lines = [line.strip() for line in effects.unmasked.splitlines() if _PREVIOUSLY_APPLIED not in line]
+    claims = [line for line in lines if _ALREADY.search(line) and not _IRRELEVANT.search(line)]
     for line in lines:
         words = _TAG.sub("", line)
         if _DOUBT.search(words) or (line not in claims and _TROUBLE.search(words)):
             return None
-    if _PREVIOUSLY_APPLIED in effects.output:
+    if _PREVIOUSLY_APPLIED in effects.unmasked:
         return "`patch` found its diff already applied."
     if claims:
-        return f'It said: "{claims[0][:200]}"'
+        masked = dict(
+            zip(map(str.strip, effects.unmasked.splitlines()), effects.output.splitlines(), strict=True)
+        )
+        return f'It said: "{masked[claims[0]].strip()[:200]}"'
     if effects.copied_again:
         return f"{effects.copied_again[0]} already has the bytes that it copies."
     return None if effects.rewritten else _marker_found(mod, environment)
@@ -81,46 +83,18 @@ def require_not_run_here(
 
     A change that someone made after the install is not upstream.
     """
-    edited = _unexplained(environment, catalog, dialogue)
+    edited = [file.path for file in audit(environment, catalog, dialogue).unexplained if not file.litter]
     named = [path for path in edited if mod.mentions(os.path.basename(path))]
     # A mod may find its file by an import or a search, so any edit may be the change that it saw.
     if named := named or (edited if claims_upstream else []):
         raise PatchbayError(
             f"{mod.origin} seems to have run in {environment.label} already, so it changed nothing.",
-            *_edits_and_ways_out(named),
+            [f"{path} differs from the original." for path in named[:5]],
+            [
+                option_hint("Run it on a clean copy", "--on", "image:NAME"),
+                Hint("Or keep the edits that are there", "capture", flags=("--id", "ID")),
+            ],
         )
-
-
-def require_clean_start(
-    mod: Mod, effects: Effects, runner: ModRunner, catalog: Catalog, dialogue: Dialogue
-) -> None:
-    """Refuses a mod that writes or names files which have unexplained edits.
-
-    Run on its own result, a mod repeats some work and skips the rest, which never happens under a launcher.
-    """
-    written = {change.path for change in effects.changes}
-    paths = [
-        path
-        for path in _unexplained(runner.environment, catalog, dialogue)
-        if path in written or mod.mentions(os.path.basename(path))
-    ]
-    if edited := paths and runner.not_original(catalog, paths):
-        raise PatchbayError(
-            f"{mod.origin} uses files that were edited here, perhaps by an earlier run of it, "
-            "so a launcher may get other bytes.",
-            *_edits_and_ways_out(edited),
-        )
-
-
-def _unexplained(environment: Environment, catalog: Catalog, dialogue: Dialogue) -> list[str]:
-    return [file.path for file in audit(environment, catalog, dialogue).unexplained if not file.litter]
-
-
-def _edits_and_ways_out(paths: list[str]) -> tuple[list[str], list[Message]]:
-    return [f"{path} differs from the original." for path in paths[:5]], [
-        option_hint("Run it on a clean copy", "--on", "image:NAME"),
-        Hint("Or keep the edits that are there", "capture", flags=("--id", "ID")),
-    ]
 
 
 def _marker_found(mod: Mod, environment: Environment) -> str | None:
@@ -129,26 +103,25 @@ def _marker_found(mod: Mod, environment: Environment) -> str | None:
     Every text that it both looks for and would write must be in a file that it names.
     """
     code = b"\n".join(mod.scripts())
-    guards = [b"".join(groups).strip(b"^$") for groups in _GUARD.findall(code)]
-    markers = [each for each in guards if code.count(each) > 1] + [
-        b"".join(each) for each in _MARKER.findall(code)
-    ]
-    markers = [each for each in markers if len(each) >= _MIN_MARKER_BYTES]
-    if not markers:
-        return None
+    guards = (b"".join(groups).strip(b"^$") for groups in _GUARD.findall(code))
+    # Counted one at a time, since the scripts around it may have thousands.
+    markers = chain(
+        (guard for guard in guards if code.count(guard) > 1), map(b"".join, _MARKER.findall(code))
+    )
     layout = EnvironmentLayout(environment)
     names = dict.fromkeys(name.decode() for name in re.findall(rb"[\w/]+\.py\b", code))
     tails = [re.sub(r"^(.*vllm/|[A-Z_]*/)", "", name) for name in list(names)[:_MAX_FILES_SEARCHED]]
     files = layout.contents([path for tail in tails for path in layout.ending_with(tail)])
-    places = [next((path for path, text in files.items() if each in (text or b"")), None) for each in markers]
-    return (
-        f'{places[0]} already has "{markers[0].decode(errors="replace")}", which it looks for.'
-        if all(places)
-        else None
-    )
+    evidence = None
+    for marker in (marker for marker in markers if len(marker) >= _MIN_MARKER_BYTES):
+        place = next((path for path, text in files.items() if marker in (text or b"")), None)
+        if place is None:
+            return None
+        evidence = evidence or f'{place} already has "{marker.decode(errors="replace")}", which it looks for.'
+    return evidence
 
 
-def _diffs_are_there(mod: Mod, environment: Environment) -> bool:
+def _diffs_are_upstream(mod: Mod, environment: Environment) -> bool:
     """Whether the mod only applies diffs, and all of them are upstream.
 
     Its output cannot tell: `git apply` says the same of a diff that is there and of one that does not fit.
@@ -165,4 +138,4 @@ def _diffs_are_there(mod: Mod, environment: Environment) -> bool:
     except PatchbayError:
         return False
     survey = read(environment, Catalog((), patches, {}, {})).survey
-    return all(survey.status(each).state is State.UPSTREAM for each in patches)
+    return all(survey.status(patch_id).state is State.UPSTREAM for patch_id in patches)

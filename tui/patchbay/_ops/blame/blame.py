@@ -1,23 +1,28 @@
-"""Names the changes that may be behind a crash, the likeliest first. It reads files, and imports nothing."""
+"""Ranks the patches and edits that may have caused a crash. It reads files, and never imports vLLM."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog
-from patchbay._ops.blame.error_names import module_files_in, names_in
-from patchbay._ops.blame.log_paths import locate
-from patchbay._ops.blame.server_log import Frame, ServerLog, is_echo
-from patchbay._ops.blame.suspects import BlamedFile, Closeness, Lead
+from patchbay._ops.adopt.patch_set import load_set
+from patchbay._ops.api_keys import ApiKeys, keys_of
+from patchbay._ops.blame.server_log import Frame, ServerLog, is_secondary, locate
+from patchbay._ops.blame.suspects import BlamedFile, Closeness, Lead, module_files_in, names_in
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment
-from patchbay._ops.status import INTERRUPTED, Reading, read
-from patchbay._planning.state.owners import owners_of
+from patchbay._ops.origins import Origin, origins_of
+from patchbay._ops.serving import own_log
+from patchbay._ops.status import Reading, read
+from patchbay._ops.write.proposal import propose_from
+from patchbay._pipeline.verdict import INTERRUPTED
+from patchbay._planning.change.plan import Intent
+from patchbay._planning.own_changes import owners_of
 from patchbay._planning.state.survey import Survey
-from patchbay._target.core.digests import NOT_SHIPPED, digest
-from patchbay._target.core.hints import Hint, Message
-from patchbay._target.core.named_tuple import NamedTuple
-from patchbay._target.core.paths import path_problem
+from patchbay._target.caches import hook
+from patchbay._target.core.errors import Hint, Message
+from patchbay._target.core.install import NOT_SHIPPED, digest, path_problem
 from patchbay._target.core.text import count
 from patchbay._target.packages.distributions import OWN_PREFIX
 
@@ -31,7 +36,8 @@ class Suspect(NamedTuple):
     why: str
     text: str  # that line, or the line that was removed there
     closeness: Closeness
-    hint: Message  # how to take it off
+    hint: Message  # how to revert it
+    origin: Origin | None = None  # of its file, in a container
 
 
 class Blame(NamedTuple):
@@ -40,10 +46,14 @@ class Blame(NamedTuple):
     notes: list[Message]
     frame_count: int  # distinct frames in the log
     placed_count: int  # those that are in a file of this environment
+    source: str | None = None  # where the log was found, if it is the target's own
 
 
-def blame(reading: Reading, log: ServerLog, dialogue: Dialogue | None = None) -> Blame:
-    return _Inquiry(reading, log, dialogue or Dialogue()).result()
+def blame(
+    reading: Reading, log: ServerLog, dialogue: Dialogue | None = None, keys: ApiKeys | None = None
+) -> Blame:
+    found = _Analysis(reading, log, dialogue or Dialogue()).result()
+    return found._replace(error=found.error and (keys or keys_of(reading.environment)).hide(found.error))
 
 
 def blame_installed(
@@ -53,33 +63,47 @@ def blame_installed(
 
     `log_name` is the log's path, or - if it has none.
     """
-    found = blame(read(environment, catalog), log, dialogue)
+    found = _with_origins(environment, blame(read(environment, catalog), log, dialogue))
     if environment.link.is_image and not found.suspects:
         way = Hint("An image lacks the launcher's mods. Include them", "blame", (log_name, "RECIPE.yaml"))
         return found._replace(notes=[*found.notes, way])
     return found
 
 
+def blame_own(environment: Environment, catalog: Catalog, dialogue: Dialogue) -> Blame:
+    """Runs `blame` on the target's own log. If it has none, the result has no `source`."""
+    if not (log := own_log(environment)):
+        return Blame([], None, ["No log of a server was found here."], 0, 0)
+    found = blame(read(environment, catalog), ServerLog(log.content), dialogue)
+    return _with_origins(environment, found)._replace(source=log.source)
+
+
+def _with_origins(environment: Environment, found: Blame) -> Blame:
+    origins = origins_of(environment, {suspect.path for suspect in found.suspects})
+    suspects = [suspect._replace(origin=origins.get(suspect.path)) for suspect in found.suspects]
+    return found._replace(suspects=suspects)
+
+
 def ranked(by_node: Sequence[Blame]) -> list[tuple[int, Suspect]]:
     """The suspects of all the nodes, the likeliest first, each with the index of its node."""
-    found = [(node, suspect) for node, each in enumerate(by_node) for suspect in each.suspects]
-    return sorted(found, key=lambda each: each[1].closeness)
+    found = [(node, suspect) for node, result in enumerate(by_node) for suspect in result.suspects]
+    return sorted(found, key=lambda pair: pair[1].closeness)
 
 
 def with_dependents(survey: Survey, patch_id: str) -> tuple[str, ...]:
-    """A patch, and the applied ones that need it or lie on top of it, which have to come off with it."""
-    applied = survey.in_order(each for each in survey.ids if survey.status(each).is_on)
+    """A patch, followed by the applied patches that depend on it and must be reverted with it."""
+    applied = survey.in_order(other for other in survey.ids if survey.status(other).is_on)
     found = [patch_id]
-    for each in applied:
-        if each != patch_id and survey.status(each).is_on and set(survey.rests_on(each)) & set(found):
-            found.append(each)
+    for other in applied:
+        if other != patch_id and survey.status(other).is_on and set(survey.rests_on(other)) & set(found):
+            found.append(other)
     return tuple(found)
 
 
-class _Inquiry:
+class _Analysis:
     def __init__(self, reading: Reading, log: ServerLog, dialogue: Dialogue) -> None:
         self._log = log
-        self._errors = sorted(log.errors, key=is_echo)
+        self._errors = sorted(log.errors, key=is_secondary)
         modules = [
             path for error in self._errors for path in module_files_in(error) if not path_problem(path)
         ]
@@ -90,8 +114,9 @@ class _Inquiry:
         self._survey = self._reading.survey
         self._frames = [frame for frame in log.frames if frame.path in self._paths]
         self._named = [path for path in dict.fromkeys(modules) if path in self._survey.snapshot.files]
-        in_reach = dict.fromkeys([*self._paths.values(), *self._named, *elsewhere])
-        self._edited = list(filter(self._is_edited, in_reach))
+        candidates = dict.fromkeys([*self._paths.values(), *self._named, *elsewhere])
+        # Every compilation passes through the cache hook, which proves nothing.
+        self._edited = [path for path in candidates if path != hook.RUNTIME and self._is_edited(path)]
         self._originals, self._fetchable = self._find_originals(dialogue)
         self._files: dict[str, BlamedFile] = {}
         self._from_other_code: list[Frame] = []
@@ -108,7 +133,7 @@ class _Inquiry:
         ]
         first = next(iter(best.values()), None)
         cause = self._causes.get(first.order[:3]) if first and first.closeness <= Closeness.NAME else None
-        error = cause if cause and not is_echo(cause) else next(iter(self._errors), cause)
+        error = cause if cause and not is_secondary(cause) else next(iter(self._errors), cause)
         return Blame(suspects, error, self._notes(), len(self._log.frames), len(self._frames))
 
     def _changed_elsewhere(self, reading: Reading) -> list[str]:
@@ -118,7 +143,7 @@ class _Inquiry:
         """
         if all(name.is_local for error in self._errors for name in names_in(error)):
             return []
-        from patchbay._target.packages.edited_files import edited_sources
+        from patchbay._target.packages.bulk_reads import edited_sources
 
         link, install = reading.environment
         return link.call(edited_sources, install)[:MAX_EDITED_FILES]
@@ -143,8 +168,8 @@ class _Inquiry:
         wanted = [path for path in self._edited if shipped[path] != NOT_SHIPPED]
         if not wanted:
             return {}, ()
-        from patchbay._ops.audit.audit import Audit, AuditedFile
-        from patchbay._ops.audit.shipped_bytes import OriginalSources, originals
+        from patchbay._ops.audit import Audit, AuditedFile, originals
+        from patchbay._ops.fetch.originals import OriginalSources
 
         files = [AuditedFile(path, "modified", (), False, None, "", shipped[path]) for path in wanted]
         found = originals(Audit(self._reading, [], files, []), files, OriginalSources(), dialogue)
@@ -173,7 +198,7 @@ class _Inquiry:
             if line != frame.line:
                 self._from_other_code.append(frame)
             if around.error:
-                self._causes[around.is_aside, around.depth, -frame.position] = around.error
+                self._causes[around.is_low_priority, around.depth, -frame.position] = around.error
             yield from file.leads_from_frame(frame, around, line)
             if self._lacks_original(path):
                 yield file.lead_from_unknown_edit(frame, around, line)
@@ -188,20 +213,20 @@ class _Inquiry:
                     if self._lacks_original(path):
                         yield self._file(path).lead_from_unknown_module((0, number, 1))
             for name in names_in(error):
-                for path in self._may_have_had(name.word.encode()):
+                for path in self._changed_files_with(name.word.encode()):
                     if path in in_log or not name.is_local:
                         order = (0, number, 1, path not in in_log)
                         yield from self._file(path).leads_from_name(name, order)
                         if self._lacks_original(path):
                             yield from self._file(path).leads_from_unknown_definition(name, order)
 
-    def _may_have_had(self, word: bytes) -> Iterator[str]:
+    def _changed_files_with(self, word: bytes) -> Iterator[str]:
         yield from self._edited
         for path in self._survey.subjects.paths():
             stack = self._survey.stacks.at(path) if path in self._survey.snapshot.files else None
             if stack and stack.present and path not in self._edited:
                 versions = (stack.base[path] or b"", stack.top[path] or b"")
-                if len(stack.present) > 1 or any(word in each for each in versions):
+                if len(stack.present) > 1 or any(word in version for version in versions):
                     yield path
 
     def _from_hooks(self) -> Iterator[Lead]:
@@ -234,7 +259,7 @@ class _Inquiry:
 
     def _notes(self) -> list[Message]:
         notes: list[Message] = [INTERRUPTED] if self._reading.ledger.interrupted else []
-        for frame in self._from_other_code[:1] or self._first_stranger():
+        for frame in self._from_other_code[:1] or self._first_mismatch():
             notes.append(
                 f"Line {frame.line} of {self._paths[frame.path]} is different here, or missing: the server "
                 "ran other code than is installed here now."
@@ -245,10 +270,10 @@ class _Inquiry:
             notes.append(f"There are no checksums for {names}, so manual edits there cannot be seen.")
         return notes
 
-    def _first_stranger(self) -> list[Frame]:
+    def _first_mismatch(self) -> list[Frame]:
         """The first frame whose logged code is not at that line today, as a list.
 
-        Empty if any file has been examined already. That happens when the patch has been taken off since.
+        Empty if any file has been examined already. That happens when the patch has been reverted since.
         """
         if self._files:
             return []
@@ -257,3 +282,30 @@ class _Inquiry:
             if self._file(path).line_of(frame, self._log.source_of(frame)) != frame.line:
                 return [frame]
         return []
+
+
+# `blame` for a container that is gone: its image, with a recipe or a profile applied in memory.
+
+
+def blame_as_launched(
+    environment: Environment, catalog: Catalog, path: str, log: ServerLog, dialogue: Dialogue
+) -> Blame:
+    """Run `blame` on the files as they would be with the recipe or profile at `path` applied."""
+    wanted = load_set(path, catalog, [environment.install])
+    wanted.require_ready()
+    reading = read(environment, catalog)
+    (write,) = propose_from([reading], Intent(on=wanted.ids), None)
+    assert write.plan
+    survey, applied = write.plan.after, write.plan.applied
+    found = blame(reading._replace(survey=survey), log, dialogue)
+
+    def with_advice(suspect: Suspect) -> Suspect:
+        if suspect.id in applied:
+            ids = ", ".join(with_dependents(survey, suspect.id))
+            return suspect._replace(hint=f"Take {ids} out of {path}, and launch it again.")
+        if environment.link.is_image:
+            return suspect._replace(hint=f"This is in the image itself, not in {path}. Use another image.")
+        return suspect
+
+    unmanaged = [f"Not looked at: {effect.id}: {effect.sentence}" for effect in wanted.unmanaged]
+    return found._replace(suspects=list(map(with_advice, found.suspects)), notes=[*found.notes, *unmanaged])

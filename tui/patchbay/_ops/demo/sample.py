@@ -3,14 +3,29 @@
 from __future__ import annotations
 
 import base64
+import fcntl
 import hashlib
 import os
 import sys
+import tempfile
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from shlex import join
+from typing import NamedTuple
 
+from patchbay._catalog.catalog import builtin_folder
 from patchbay._diffs.differ import unified
 from patchbay._ops.demo.sample_sources import SHIPPED
-from patchbay._target.core.named_tuple import NamedTuple
-from patchbay._target.system.durable_writes import create_file
+from patchbay._ops.dialogue import Dialogue
+from patchbay._ops.environments import Scope
+from patchbay._ops.user_folders import user_catalog
+from patchbay._ops.write.proposal import propose
+from patchbay._planning.change.plan import Intent
+from patchbay._target.discovery import server_logs
+from patchbay._target.system import subprocesses
+from patchbay._target.system.files import create_file
+from patchbay._target.transaction import phases
 
 SAMPLE_VERSION = "0.0+sample"
 _DRIFTING_FILE = "vllm/version.py"  # every release has it, and no real patch wants it
@@ -55,6 +70,13 @@ _DIFFS = {
         new="    if not text:\n        return {}\n    return json.loads(text)",
     ),
 }
+_CRASHING = SampleDiff(
+    "Pick the rope style by model",
+    "A sample of a bad patch: it compiles, and stops the server as it starts.",
+    "vllm/model_executor/rope.py",
+    old="    rotary_dim =",
+    new="    neox = rope_style(neox)\n    rotary_dim =",
+)
 
 
 def build_sample(folder: str) -> Sample:
@@ -87,7 +109,7 @@ def build_sample(folder: str) -> Sample:
 
 
 def add_drift(site: str, folder: str) -> str:
-    """Edits a comment in a copy of a release, and returns a catalog whose one patch has drifted there."""
+    """Edits a comment in a copy of a release, and returns a catalog with one patch that reads as drifted."""
     catalog, path = os.path.join(folder, "sample-patches"), os.path.join(site, _DRIFTING_FILE)
     if os.path.isfile(path):
         with open(path, encoding="utf-8", errors="replace", newline="") as file:
@@ -116,3 +138,105 @@ def _record_row(path: str, content: bytes) -> str:
 def _write(folder: str, files: dict[str, str]) -> None:
     for name, text in files.items():
         create_file(os.path.join(folder, name), text.encode())
+
+
+# A wheel of the sample's original files, so that `audit` can show and restore an unexplained edit.
+
+
+def write_sample_wheel(folder: str) -> str:
+    path = os.path.join(folder, "sample.whl")
+    with zipfile.ZipFile(path, "x") as wheel:
+        for name, text in SHIPPED.items():
+            wheel.writestr(name, text)
+    return path
+
+
+# A throw-away environment to try things on.
+
+
+class DemoScope(Scope):
+    def __init__(self, env: str, patches: Sequence[str], other_catalogs: Sequence[str]) -> None:
+        super().__init__(env, patches=patches)
+        self.start_command = ""  # of the sample's server
+        self._other_catalogs = other_catalogs
+
+    @property
+    def catalog_folders(self) -> list[str]:
+        return [*self.patches, *self._other_catalogs, builtin_folder()]
+
+
+@contextmanager
+def _cache_in(folder: str) -> Iterator[None]:
+    """Keeps `caches --set-aside` away from the operator's real cache."""
+    earlier = os.environ.get("VLLM_CACHE_ROOT")
+    os.environ["VLLM_CACHE_ROOT"] = os.path.join(folder, "vllm-cache")
+    try:
+        yield
+    finally:
+        del os.environ["VLLM_CACHE_ROOT"]
+        if earlier is not None:
+            os.environ["VLLM_CACHE_ROOT"] = earlier
+
+
+@contextmanager
+def demo_scope(
+    version: str, patches: Sequence[str], dialogue: Dialogue, read_only: bool = False
+) -> Iterator[DemoScope]:
+    """Yields a scope on a temporary copy of that release, or on the sample if `version` is empty.
+
+    The operator's own catalog is for real releases, so the sample goes without it.
+    """
+    with (
+        tempfile.TemporaryDirectory(prefix="patchbay-demo-") as folder,
+        _cache_in(folder),
+        ExitStack() as stack,
+    ):
+        if version:
+            from patchbay._ops.fetch.releases import throwaway
+
+            site = throwaway(version, folder, dialogue)
+            scope = DemoScope(site, patches, [user_catalog(), add_drift(site, folder)])
+        else:
+            sample = build_sample(folder)
+            scope = DemoScope(sample.env, (sample.catalog, *patches), [])
+            _write_patch(sample.catalog, CRASHING_PATCH, _CRASHING, SHIPPED[_CRASHING.path])
+            scope.start_command = stack.enter_context(crashed_server(*sample))
+        with closing(scope):
+            scope.read_only = read_only
+            yield scope
+
+
+# What `--demo` opens on: a sample server that a patch has just brought down.
+
+CRASHING_PATCH = "rope-style"
+_CRASH_SECONDS = 60
+# The demo holds a lock on this script until it ends, however that happens. So no server outlives it.
+_COMMAND = """\
+import fcntl, os, threading
+
+def end_with_the_demo(lock):
+    fcntl.flock(lock, fcntl.LOCK_SH)
+    os._exit(0)
+
+threading.Thread(target=end_with_the_demo, args=(open(__file__),), daemon=True).start()
+
+from vllm.entrypoints.cli.main import main
+main()
+"""
+
+
+@contextmanager
+def crashed_server(env: str, catalog: str) -> Iterator[str]:
+    """Applies the bad patch and starts the server, which crashes. Yields the command that starts it."""
+    script, log = os.path.join(env, "bin", "vllm"), os.path.join(env, "server.log")
+    create_file(script, _COMMAND.encode())
+    serve = [os.path.join(env, "bin", "python"), "-E", "-B", script, "serve", "sample", "--port", "0"]
+    with open(script) as lock, closing(Scope(env, patches=[catalog])) as scope:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        (write,) = propose(scope.for_writing(), scope.catalog(), Intent(on=(CRASHING_PATCH,)), None)
+        install = write.environment.install
+        phases.commit(install, write.request._replace(who="sample"))
+        _, _, traceback = subprocesses.run(serve, _CRASH_SECONDS)
+        create_file(log, traceback)
+        server_logs.remember_files(install, [log])
+        yield f"exec {join(serve)}"

@@ -1,9 +1,17 @@
 """The sample build's modules: a toy with the shapes that the built-in patches look for."""
 
-PACKAGES = ("", "/config", "/model_executor", "/model_executor/models", "/v1", "/entrypoints")
+PACKAGES = (
+    "",
+    "/config",
+    "/model_executor",
+    "/model_executor/models",
+    "/v1",
+    "/entrypoints",
+    "/entrypoints/cli",
+)
 
 SHIPPED = {f"vllm{package}/__init__.py": "" for package in PACKAGES} | {
-    "vllm/__init__.py": '"""A sample for trying Patchbay. It is not vLLM, and serves nothing."""\n',
+    "vllm/__init__.py": '"""A sample for trying Patchbay. It is not vLLM, and knows one answer."""\n',
     "vllm/envs.py": '''\
 """Settings that come from the environment."""
 
@@ -200,6 +208,55 @@ def next_batch(waiting, token_budget):
         token_budget -= request.tokens
         batch.append(request)
     return batch
+''',
+    "vllm/model_executor/rope.py": '''\
+"""Rotary position embeddings."""
+
+
+def get_rope(head_size, neox=True):
+    rotary_dim = head_size // 2
+    style = "neox" if neox else "gptj"
+    return f"{style} rope of {rotary_dim}"
+''',
+    "vllm/entrypoints/cli/main.py": '''\
+"""`vllm serve`, on a free port of this machine's loopback."""
+
+import json
+import os
+import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+from vllm.model_executor.rope import get_rope
+
+SHARDS = 4
+
+
+def log(message):
+    print(f"(APIServer pid={os.getpid()}) INFO {message}", flush=True)
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.reply({"data": [{"id": "sample"}]})
+
+    def do_POST(self):
+        self.rfile.read(int(self.headers["content-length"]))
+        self.reply({"choices": [{"text": " Paris."}]})
+
+    def reply(self, body):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode())
+
+
+def main():
+    log(f"Building the model with {get_rope(128)}")
+    for shard in range(1, SHARDS + 1):
+        log(f"Loading weights: shard {shard} of {SHARDS}")
+        time.sleep(0.8)
+    server = HTTPServer(("127.0.0.1", 0), Handler)
+    log("Application startup complete.")
+    server.serve_forever()
 ''',
     "vllm/entrypoints/tool_parser.py": '''\
 """Reads tool calls out of a model's answer."""

@@ -6,12 +6,14 @@ import io
 import json
 import zipfile
 from collections.abc import Mapping
+from typing import Any
 
 from patchbay._catalog import journal_record
 from patchbay._catalog.forms import whole_folder
 from patchbay._catalog.patch import Patch, is_id, rebuild
-from patchbay._target.core.paths import path_problem
-from patchbay._target.mod import bundle
+from patchbay._mod import bundle
+from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.install import digest, path_problem
 
 MAX_BYTES = 1 << 30
 _IN_A_FOLDER = ("mod/patches.json", "patches/mod/patches.json")  # a mod, and a Dockerfile's context
@@ -19,7 +21,7 @@ _IN_A_ROLE = "files/patches.pyz"
 
 
 def exported_patches(files: Mapping[str, bytes]) -> list[tuple[Patch, dict[str, bytes]]]:
-    """Each patch and its whole folder, in the order in which they go on. Empty if this is no export.
+    """Return each patch and its folder, in the order to apply them. Empty if this is not an export.
 
     `files` are those of a mod, a Dockerfile's context or an Ansible role, by their names in it.
     """
@@ -27,8 +29,12 @@ def exported_patches(files: Mapping[str, bytes]) -> list[tuple[Patch, dict[str, 
         data = _bundle_in(files)
         if data is None:
             return []
-        return [_patch(*each) for each in _records(data)]
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError, zipfile.BadZipFile) as error:
+        patches = _read(data)
+        for patch, folder in patches:
+            if outside := [name for name in folder if path_problem(f"{patch.id}/{name}")]:
+                raise ValueError(f"the file name {outside[0][:80]!r} leads out of its patch's folder")
+        return patches
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, zipfile.BadZipFile) as error:
         raise bundle.damaged(error) from error
 
 
@@ -43,19 +49,34 @@ def _bundle_in(files: Mapping[str, bytes]) -> bytes | None:
     return next((files[name] for name in ours if name in files), None)
 
 
-def _records(data: bytes) -> list[tuple[str, bytes, dict[str, bytes]]]:
+def _read(data: bytes) -> list[tuple[Patch, dict[str, bytes]]]:
     document = json.loads(data)
-    if document["format"] != 1:
-        return [(each.id, each.forms[0].record, dict(each.folder)) for each in bundle.decode(data).patches]
-    records = {step["id"]: "".join(step["record"]) for cut in document["cuts"] for step in cut}
-    return [(name, record.encode(errors="surrogateescape"), {}) for name, record in records.items()]
+    if document["format"] == 1:
+        records = {step["id"]: step["record"] for cut in document["cuts"] for step in cut}
+        return [_from_record(patch_id, bundle.from_lines(lines), {}) for patch_id, lines in records.items()]
+    if document["format"] == 2:
+        return _read_format_2(document)
+    if document["format"] > bundle.FORMAT:
+        raise PatchbayError("This mod was exported by a newer Patchbay.", next_step="Upgrade Patchbay.")
+    return [(bundled.patch, bundled.folder) for bundled in bundle.decode(data).patches]
 
 
-def _patch(patch_id: str, record: bytes, folder: dict[str, bytes]) -> tuple[Patch, dict[str, bytes]]:
+def _read_format_2(document: Any) -> list[tuple[Patch, dict[str, bytes]]]:
+    contents = {sha256: bundle.from_lines(lines) for sha256, lines in document["contents"].items()}
+    if any(digest(content) != sha256 for sha256, content in contents.items()):
+        raise ValueError("a file in it does not match its checksum")
+    return [
+        _from_record(
+            patch["id"],
+            contents[patch["forms"][0]["record"]],
+            {name: contents[sha256] for name, sha256 in patch["folder"]},
+        )
+        for patch in document["patches"]
+    ]
+
+
+def _from_record(patch_id: str, record: bytes, folder: dict[str, bytes]) -> tuple[Patch, dict[str, bytes]]:
     if not is_id(patch_id):
         raise ValueError(f"{patch_id[:80]!r} cannot be a patch's id")
     patch = rebuild(journal_record.decode(patch_id, record).definition)
-    folder = folder or whole_folder(patch)
-    if outside := [name for name in folder if path_problem(f"{patch_id}/{name}")]:
-        raise ValueError(f"the file name {outside[0][:80]!r} leads out of its patch's folder")
-    return patch, folder
+    return patch, folder or whole_folder(patch)

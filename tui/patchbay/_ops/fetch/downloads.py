@@ -7,16 +7,16 @@ import re
 import shlex
 
 from patchbay._edits.edit import Download
+from patchbay._edits.kinds.add_file import is_page, not_the_file
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.fetch import http_client
-from patchbay._ops.fetch.pasted_urls import raw_url
+from patchbay._ops.fetch.web_pages import raw_url
 from patchbay._ops.user_folders import state_dir
-from patchbay._target.core.digests import digest
-from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.hints import option_hint
+from patchbay._target.core.errors import PatchbayError, option_hint
+from patchbay._target.core.install import digest
 from patchbay._target.core.python_source import tree_of
-from patchbay._target.system.durable_writes import replace_file
-from patchbay._target.system.safe_reads import read_regular
+from patchbay._target.core.text import public_url
+from patchbay._target.system.files import read_regular, replace_file
 
 
 def obtain(download: Download, dialogue: Dialogue, local_file: str | None = None) -> bytes:
@@ -26,13 +26,15 @@ def obtain(download: Download, dialogue: Dialogue, local_file: str | None = None
     """
     allow_page = download.path.endswith((".html", ".htm"))
     if local_file is None:
-        source = http_client.shown(http_client.resolved(download.url))
+        source = public_url(http_client.resolved(download.url))
         label = f"Downloading {os.path.basename(download.path)}"
         content = http_client.fetch(raw_url(download.url), dialogue, label=label, allow_page=allow_page)
     else:
         source, content = local_file, _read_local(local_file, allow_page)
-    if download.path.endswith(".py") and not download.sha256:
-        _require_python_source(source, content)
+    if not download.sha256 and (kind := not_the_file(download.path, content)):
+        wanted = "Python" if download.path.endswith(".py") else "the file"
+        title = f"{source} is {kind} and not {wanted}, so nothing was written."
+        raise PatchbayError(title, [content[:200].decode(errors="replace")], "Get the file itself.")
     if download.sha256:
         if digest(content) != download.sha256.lower():
             raise PatchbayError(
@@ -43,17 +45,6 @@ def obtain(download: Download, dialogue: Dialogue, local_file: str | None = None
     elif local_file is None:
         _require_accepted(download, content, dialogue)
     return content
-
-
-def _require_python_source(source: str, content: bytes) -> None:
-    """Refuses JSON or a Git LFS pointer in place of a Python file.
-
-    A JSON error is valid Python, so compiling would not catch it.
-    """
-    for pattern, kind in ((rb'\s*\{\s*"', "JSON"), (rb"version https://git-lfs", "a Git LFS pointer")):
-        if re.match(pattern, content):
-            title = f"{source} is {kind} and not Python, so nothing was written."
-            raise PatchbayError(title, [content[:200].decode(errors="replace")], "Get the file itself.")
 
 
 def _read_local(path: str, allow_page: bool) -> bytes:
@@ -69,7 +60,7 @@ def _read_local(path: str, allow_page: bool) -> bytes:
         )
     if not content:
         raise PatchbayError(f"{path} is empty.", [], advice)
-    if http_client.is_page(content) and not allow_page:
+    if is_page(content) and not allow_page:
         raise PatchbayError(f"{path} is a saved web page and not the file itself.", [], advice)
     return content
 
@@ -77,7 +68,7 @@ def _read_local(path: str, allow_page: bool) -> bytes:
 def _require_accepted(download: Download, content: bytes, dialogue: Dialogue) -> None:
     """Asks once about a download with no checksum. After that only the same bytes pass, even with --yes."""
     note = os.path.join(state_dir(), "accepted", digest(download.url.encode())[:16])
-    source, found = http_client.shown(http_client.resolved(download.url)), digest(content)
+    source, found = public_url(http_client.resolved(download.url)), digest(content)
     accepted = _accepted(note)
     if accepted is None:
         details = [source, f"sha256 {found}", f"{len(content):,} bytes, to become {download.path}"]

@@ -1,35 +1,48 @@
-"""Published vLLM releases. Only the files that are needed are fetched, and each only once."""
+"""Published vLLM releases, and their cache. Only the files that are needed are fetched, and only once."""
 
 from __future__ import annotations
 
 import contextlib
+import fcntl
+import glob
 import inspect
 import os
 import shutil
-from collections.abc import Callable, Iterable
-from typing import Any, cast
-from urllib.parse import unquote
+import time
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import IO, TYPE_CHECKING, Any, cast
 
 from packaging.version import InvalidVersion, Version
 
-from patchbay._ops.dialogue import Dialogue
+from patchbay._ops.dialogue import Dialogue, Impatient
 from patchbay._ops.environments import Environment
-from patchbay._ops.fetch import package_index
-from patchbay._ops.fetch.http_client import HttpError, shown
-from patchbay._ops.fetch.pip_download import download_wheel
-from patchbay._ops.fetch.release_cache import ReleaseCache, releases_folder
-from patchbay._ops.fetch.remote_file import RemoteFile
-from patchbay._ops.fetch.wheels import Wheel
-from patchbay._target.core.digests import digest
+from patchbay._ops.fetch.wheels import Wheel, local_wheel, rows_of
+from patchbay._ops.user_folders import release_site, releases_dir
+from patchbay._target.caches import folders
 from patchbay._target.core.errors import PatchbayError, UsageError
-from patchbay._target.core.install import Install, Process
+from patchbay._target.core.install import Install, Process, digest, path_problem
 from patchbay._target.discovery import install_finder
-from patchbay._target.packages import resolver, snapshots
+from patchbay._target.packages import bulk_reads, resolver, snapshots
+from patchbay._target.packages.distributions import recorded_digest
 from patchbay._target.store import history
-from patchbay._target.system import trees
-from patchbay._target.system.safe_reads import is_within, names_or_empty
-from patchbay._transports.link import Params, Result
-from patchbay._transports.local import LocalLink
+from patchbay._target.system.files import (
+    bytes_or_empty,
+    create_file,
+    is_folder,
+    names_or_empty,
+    read_regular,
+    replace_file,
+    text_or_empty,
+    walk,
+)
+from patchbay._target.transaction.write_lock import try_to_take
+from patchbay._transports.link import LocalLink, Params, Result
+
+if TYPE_CHECKING:  # `index` is imported on use, since it loads requests, and `status` reads the cache.
+    from patchbay._ops.fetch.http_client import Access
+    from patchbay._ops.fetch.index import Link
 
 MAX_VERSION_LENGTH = 100
 
@@ -46,7 +59,9 @@ def normal_version(version: str) -> str:
 
 def published(dialogue: Dialogue) -> list[str]:
     """The versions that the operator's indexes offer, oldest first."""
-    listing = package_index.listing(dialogue)
+    from patchbay._ops.fetch import index
+
+    listing = index.listing(dialogue)
     if listing.failures and not listing.versions:
         raise listing.failures[0]
     return list(dict.fromkeys(version.public for version in listing.versions))
@@ -55,22 +70,132 @@ def published(dialogue: Dialogue) -> list[str]:
 def cached() -> list[str]:
     """The versions of which some files have been fetched before, oldest first. Asks no server."""
     versions = []
-    for name in names_or_empty(releases_folder()):
+    for name in names_or_empty(releases_dir()):
         with contextlib.suppress(InvalidVersion):
-            versions += [Version(name)] if ReleaseCache(name).rows else []
+            if ReleaseCache(name).rows:
+                versions.append(Version(name))
     return list(map(str, sorted(versions)))
+
+
+def cached_files(wanted: dict[str, str]) -> dict[str, bytes]:
+    """The files with these digests, by path, in any release that was fetched before. Asks no server."""
+    found: dict[str, bytes] = {}
+    for name in names_or_empty(releases_dir()):
+        if rest := {path: sha256 for path, sha256 in wanted.items() if path not in found}:
+            found.update(ReleaseCache(name).files_with_digests(rest))
+    return found
+
+
+class ReleaseCache:
+    """The cached files of one release.
+
+    Its RECORD lists every source file of the release, and a cached file counts only while it matches that.
+    """
+
+    def __init__(self, version: str) -> None:
+        self.version = version
+        self.folder = os.path.join(releases_dir(), version)
+        self.scratch = os.path.join(self.folder, "partial")
+        self.site = release_site(version)
+        self._rows: dict[str, list[str]] = {}
+
+    @property
+    def rows(self) -> dict[str, list[str]]:
+        """RECORD, by path. Empty until something has been fetched."""
+        if not self._rows and (records := self._records()):
+            self._rows = rows_of(text_or_empty(records[0]))
+        return self._rows
+
+    def read(self, path: str) -> bytes | None:
+        if path not in self.rows:
+            return None
+        try:
+            content = read_regular(os.path.join(self.site, path))
+        except OSError:
+            return None
+        return content if recorded_digest(self.rows[path][1]) in (None, digest(content)) else None
+
+    def whole_wheel(self) -> str | None:
+        """The path of the release's whole wheel, if one was downloaded and kept for its compiled files."""
+        return next(filter(zipfile.is_zipfile, glob.glob(f"{glob.escape(self.folder)}/*.whl")), None)
+
+    def files_with_digests(self, wanted: dict[str, str]) -> dict[str, bytes]:
+        """The cached files that have these digests, by path."""
+        paths = [path for path in wanted if not path_problem(path)]
+        contents = {path: bytes_or_empty(os.path.join(self.site, path)) for path in paths}
+        if whole := self.whole_wheel():
+            with contextlib.suppress(PatchbayError), local_wheel(whole) as wheel:
+                contents.update(wheel.files_with_digests(wanted))
+        return {path: content for path, content in contents.items() if digest(content) == wanted[path]}
+
+    def add(self, wheel: Wheel, paths: Iterable[str], dialogue: Dialogue) -> None:
+        """Copies these source files from the wheel into the cache.
+
+        Call it only inside `locked`. Each file appears whole, and RECORD last.
+        """
+        sources = set(wheel.sources) - {wheel.record_path}
+        wanted = sorted(sources.intersection(paths))
+        for number, (path, content) in enumerate(wheel.read(wanted)):
+            if len(wanted) > 100:
+                dialogue.progress(f"Unpacking vLLM {self.version}", number, len(wanted))
+            self._put(path, content)
+        for record_path in self._records():
+            if record_path != os.path.join(
+                self.site, wheel.record_path
+            ):  # The index now offers another build.
+                shutil.rmtree(os.path.dirname(record_path))
+                self._rows = {}
+        record = wheel.record_of_sources()
+        if self.rows != rows_of(record.decode()):
+            self._put(wheel.record_path, record, sync=True)
+            self._rows = {}
+
+    @contextlib.contextmanager
+    def locked(self, dialogue: Dialogue) -> Iterator[None]:
+        """Holds this release's lock against other writers, and provides an empty `scratch` folder."""
+        try:
+            os.makedirs(self.folder, exist_ok=True)
+            with open(os.path.join(self.folder, "lock"), "a") as lock:
+                while not try_to_take(lock.fileno(), fcntl.LOCK_EX):
+                    dialogue.progress(f"Waiting for another Patchbay to fetch vLLM {self.version}")
+                    time.sleep(0.1)
+                shutil.rmtree(self.scratch, ignore_errors=True)  # what a kill left behind
+                os.mkdir(self.scratch)
+                try:
+                    yield
+                finally:
+                    shutil.rmtree(self.scratch, ignore_errors=True)
+        except OSError as error:
+            raise PatchbayError(
+                f"Cannot keep vLLM {self.version} in {self.folder}: {error.strerror or error}.",
+                next_step="Free some space, or point XDG_CACHE_HOME at a writable folder.",
+            ) from error
+
+    def _records(self) -> list[str]:
+        return glob.glob(f"{glob.escape(self.site)}/*.dist-info/RECORD")
+
+    def _put(self, path: str, content: bytes, sync: bool = False) -> None:
+        staged, final = os.path.join(self.scratch, "file"), os.path.join(self.site, path)
+        create_file(staged, content)
+        if sync:
+            with open(staged, "rb") as file:
+                os.fsync(file.fileno())
+        os.makedirs(os.path.dirname(final), exist_ok=True)
+        os.replace(staged, final)
 
 
 class Release:
     """A published release, whose files are fetched when first needed. Safe to share between threads."""
 
     def __init__(self, version: str, dialogue: Dialogue, whole_wheel: bool = True) -> None:
-        """Without `whole_wheel`, an index that serves no ranges is an error, not a large download."""
+        """Without `whole_wheel`, an index is given up if it is silent, or serves no ranges."""
         self._whole_wheel = whole_wheel
         self.version = normal_version(version)
         self._dialogue = dialogue
+        self._online = dialogue if whole_wheel else Impatient(dialogue)
         self._cache = ReleaseCache(self.version)
-        self._remote: Wheel | None = None  # kept, since opening it is most of the cost
+        self._checked: set[str] = set()  # found whole in the cache, or not in the release
+        self._opened: dict[Link, Wheel] = {}  # Opening a remote wheel is most of the cost of reading it.
 
     def paths(self) -> list[str]:
         """All of its files but the compiled ones."""
@@ -83,6 +208,14 @@ class Release:
         self.require(paths)
         return {path: self._cache.read(path) for path in paths}
 
+    def compiled_modules(self) -> set[str]:
+        """Its modules that have no source, which the cache's RECORD leaves out."""
+        kept = os.path.join(self._cache.folder, "compiled")
+        if not os.path.exists(kept):
+            with self._cache.locked(self._dialogue), self._wheel() as (wheel, _):
+                replace_file(kept, "\n".join(sorted(snapshots.compiled_among(wheel.paths))).encode())
+        return set(text_or_empty(kept).splitlines())
+
     def environment(self) -> Environment:
         """The release as a read-only environment. Its link fetches each file when a call first needs it."""
         link = ReleaseLink(self)
@@ -90,13 +223,23 @@ class Release:
         return Environment(link, install._replace(writable=False))
 
     def files_with_digests(self, wanted: dict[str, str]) -> dict[str, bytes]:
-        """Those files, compiled or not, for which its RECORD gives these digests. No other is fetched."""
+        """Those files, compiled or not, that have these digests in its wheel. No other is fetched."""
+        with self._cache.locked(self._dialogue), self._wheel() as (wheel, download):
+            if download:  # Kept whole, since the cache's folder holds no compiled files.
+                shutil.move(download, os.path.join(self._cache.folder, os.path.basename(download)))
+            return wheel.files_with_digests(wanted)
 
-        def read(wheel: Wheel, _: bool) -> dict[str, bytes]:
-            return dict(wheel.read(path for path, sha256 in wanted.items() if wheel.digest(path) == sha256))
+    def files_in_other_builds(self, wanted: dict[str, str]) -> dict[str, bytes]:
+        """As `files_with_digests`, in its wheels for other processors or CUDA versions, by ranges only."""
+        from patchbay._ops.fetch import index
 
-        with self._cache.locked(self._dialogue):
-            return self._with_wheel(read, keep_download=True)
+        links, access = self._offered()
+        found: dict[str, bytes] = {}
+        for link in links[1:]:
+            if rest := {path: sha256 for path, sha256 in wanted.items() if path not in found}:
+                with contextlib.suppress(index.NoRangesError), self._read_in_place(link, access) as wheel:
+                    found.update(wheel.files_with_digests(rest))
+        return found
 
     def require(self, paths: list[str]) -> str:
         """Fetches any of these files that are not cached, and returns the release's site folder.
@@ -104,60 +247,71 @@ class Release:
         That folder is shared: never write there.
         """
         cache = self._cache
-
-        def missing() -> bool:
-            essential = _essential(cache.rows)
-            return not essential or any(p in cache.rows and cache.read(p) is None for p in essential + paths)
-
-        def add(wheel: Wheel, temporary: bool) -> None:
-            # A whole download is several times the size of its sources, so only those are kept.
-            wanted = wheel.sources if temporary else _essential(wheel.sources) + paths
-            cache.add(wheel, [p for p in wanted if not _is_cached(cache, wheel, p)], self._dialogue)
-
-        if missing():
+        paths = [path for path in paths if path not in self._checked]
+        if (paths or not self._checked) and self._lacks(paths):
             with cache.locked(self._dialogue):
-                if missing():
-                    self._with_wheel(add, keep_download=False)
+                if self._lacks(paths):
+                    with self._wheel() as (wheel, download):
+                        # A whole download is several times the size of its sources, so only those are kept.
+                        wanted = wheel.sources if download else _essential(wheel.sources) + paths
+                        cache.add(
+                            wheel, [p for p in wanted if not _is_cached(cache, wheel, p)], self._dialogue
+                        )
+        self._checked.update(paths)
         return cache.site
 
-    def _with_wheel(self, work: Callable[[Wheel, bool], Result], keep_download: bool) -> Result:
-        """Calls `work` on the release's wheel: a kept one, one read by HTTP ranges, or else a whole download.
+    def _lacks(self, paths: list[str]) -> bool:
+        rows = self._cache.rows
+        essential = _essential(rows)
+        return not essential or any(p in rows and self._cache.read(p) is None for p in essential + paths)
 
-        `work` is told whether the wheel is a temporary download.
+    @contextlib.contextmanager
+    def _wheel(self) -> Iterator[tuple[Wheel, str | None]]:
+        """Opens the release's wheel: a kept one, one that is read in place, or else a whole download.
+
+        With a download comes its path, in the cache's scratch folder.
         """
-        path = self._cache.whole_wheel()
-        if path is None:
+        from patchbay._ops.fetch import index
+
+        if kept := self._cache.whole_wheel():
+            with local_wheel(kept) as wheel:
+                yield wheel, None
+            return
+        (link, *_), access = self._offered()
+        download = None
+        with contextlib.ExitStack() as stack:
             try:
-                self._remote = self._remote or self._offered_wheel()
-                if self._remote:
-                    return work(self._remote, False)
-            except HttpError:  # pip may still get through: it knows keyrings, and more kinds of proxy.
-                self._remote = None
+                wheel = stack.enter_context(self._read_in_place(link, access))
+            except index.NoRangesError:
                 if not self._whole_wheel:
                     raise
-            if not self._whole_wheel:
-                raise PatchbayError(f"Could not find vLLM {self.version} on your package index.")
-            path = download_wheel(self.version, self._cache.scratch, self._dialogue)
-            if keep_download:
-                path = shutil.move(path, os.path.join(self._cache.folder, os.path.basename(path)))
-        with contextlib.closing(Wheel(path, path)) as wheel:
-            return work(wheel, is_within(path, self._cache.scratch))
+                download = os.path.join(self._cache.scratch, link.file_name)
+                index.download(link, download, access, partial(self._dialogue.progress, self._label))
+                wheel = stack.enter_context(local_wheel(download))
+            yield wheel, download
 
-    def _offered_wheel(self) -> Wheel | None:
-        """Opens the wheel that the index offers. None if only pip can tell whether there is one."""
-        listing = package_index.listing(self._dialogue)
-        if not listing.best(self.version):
-            listing = package_index.listing(self._dialogue, refresh=True)
-        offered = listing.best(self.version)
-        if offered is None:
-            if listing.failures or not listing.versions:
-                return None
-            raise package_index.NoSuchReleaseError(self.version, list(map(str, listing.versions)))
-        if not package_index.is_remote(offered.location):
-            return Wheel(offered.location, offered.location) if os.access(offered.location, os.R_OK) else None
-        url, access = listing.settings.access(offered.location)
-        remote = RemoteFile(url, access, self._dialogue, f"Downloading vLLM {self.version}")
-        return Wheel(remote, unquote(shown(url)))
+    def _read_in_place(self, link: Link, access: Access) -> contextlib.AbstractContextManager[Wheel]:
+        from patchbay._ops.fetch import index
+
+        if not index.is_remote(link.location):
+            return local_wheel(link.location)
+        if link not in self._opened:
+            remote = index.RemoteFile(link.location, access, self._online, self._label)
+            self._opened[link] = Wheel(cast("IO[bytes]", remote), link.file_name, remote.prefetch)
+        return contextlib.nullcontext(self._opened[link])
+
+    def _offered(self) -> tuple[list[Link], Access]:
+        """The links to the release's wheels, of which there is at least one, the best first."""
+        from patchbay._ops.fetch import index
+
+        listing = index.listing(self._online)
+        if not (wheels := listing.wheels_of(self.version)):
+            raise listing.error_for_missing(self.version)
+        return [wheel.link for wheel in wheels], listing.settings
+
+    @property
+    def _label(self) -> str:
+        return f"Downloading vLLM {self.version}"
 
 
 def _essential(paths: Iterable[str]) -> list[str]:
@@ -181,6 +335,15 @@ class ReleaseLink(LocalLink):
         snapshots.existing,
     )
 
+    _READ_ONLY_PYTHON = (
+        bulk_reads.python_files,
+        bulk_reads.python_files_with,
+        bulk_reads.absent_words,
+        folders.prebuilt_warnings,
+        snapshots.mentioning,
+        snapshots.import_graph,
+    )
+
     def __init__(self, release: Release) -> None:
         self._release = release
 
@@ -190,10 +353,14 @@ class ReleaseLink(LocalLink):
         if called is snapshots.ending_with:
             ours = (path for path in release.paths() if path.startswith("vllm/"))
             return cast(Result, sorted(path for path in ours if f"/{path}".endswith(f"/{given['tail']}")))
+        if called is snapshots.compiled_modules:
+            return cast(Result, release.compiled_modules())
         if called is snapshots.snapshot:
-            folders = tuple(f"{place}/" for place in (*given["paths"], *given.get("trees", ())))
-            under = [path for path in release.paths() if path.startswith(folders)]
+            above = tuple(f"{place}/" for place in (*given["paths"], *given.get("trees", ())))
+            under = [path for path in release.paths() if path.startswith(above)]
             release.require([*given["paths"], *given.get("trees", ()), *under])
+        elif called in self._READ_ONLY_PYTHON:
+            release.require([path for path in release.paths() if path.endswith((".py", ".pyi"))])
         elif called not in self._READ_ONLY_RECORD:
             release.require(release.paths())
         return super().call(function, *args, **kwargs)
@@ -212,12 +379,12 @@ def throwaway(version: str, folder: str, dialogue: Dialogue) -> str:
     """A writable site folder with that release, made inside `folder`, which the caller removes."""
     source, site = unpacked(version, dialogue), os.path.join(folder, "site-packages")
     try:
-        entries = list(trees.walk(source))
+        entries = list(walk(source))
         os.makedirs(site)
         for number, entry in enumerate(entries):
             dialogue.progress(f"Copying vLLM {version}", number, len(entries))
             copy = site + entry.path[len(source) :]
-            if trees.is_folder(entry):
+            if is_folder(entry):
                 os.mkdir(copy)
             else:
                 shutil.copyfile(entry.path, copy)

@@ -2,21 +2,156 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import json
+import os
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
+from patchbay._catalog.catalog import Catalog
+from patchbay._catalog.forms import form_digest
 from patchbay._catalog.patch import Patch
-from patchbay._edits.edit import Files
-from patchbay._ops.dialogue import CancelledError, Dialogue
-from patchbay._ops.parallel import attempt_each
-from patchbay._ops.port.builds import BuildFiles, PartialBuild, UnpatchedBuild
-from patchbay._ops.port.form_edits import EditTable, edits_in, paths_of, tables_of, with_edits, with_patches
-from patchbay._ops.port.recorded_bases import recorded_base
-from patchbay._ops.status import Reading
+from patchbay._edits.edit import Files, Functions
+from patchbay._ops.dialogue import CancelledError, Dialogue, Impatient
+from patchbay._ops.environments import attempt_each
+from patchbay._ops.port.fitting import EditTable, edits_in, paths_of, tables_of, with_edits
+from patchbay._ops.status import Reading, read
+from patchbay._ops.trial import Build, minimal_needs, try_apply
+from patchbay._ops.user_folders import base_files, bases_dir, record_functions
 from patchbay._planning.form_choice import nearest_first, release_numbers
-from patchbay._target.core.digests import NOT_SHIPPED
+from patchbay._planning.state.placing import PlacedPart, place
+from patchbay._planning.state.status import State
+from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.named_tuple import NamedTuple
+from patchbay._target.core.install import NOT_SHIPPED, digest
 from patchbay._target.store import history
+from patchbay._target.system.files import bytes_or_empty, read_regular, replace_file
+
+# They are kept on the operator's machine: a nightly build is on no index, and its container may be gone.
+
+
+class Base(NamedTuple):
+    version: str | None
+    files: Files  # with every patch off
+
+
+def record_bases(survey: Survey, ids: Iterable[str]) -> None:
+    """Saves the unpatched files of each of these patches that fits or is on.
+
+    It never fails: `port` has other ways to find a base.
+    """
+    for patch_id in ids:
+        subject = survey.subjects.by_key.get(patch_id)
+        if subject and survey.verdict(patch_id).state in (State.PRISTINE, State.PATCHED):
+            files = {path: stack.base[path] for path in subject.paths if (stack := survey.stacks.at(path))}
+            record_base(subject.patch, Base(survey.install.vllm_version, files))
+            record_functions(patch_id, known_functions(survey, patch_id))
+
+
+def known_functions(survey: Survey, patch_id: str) -> Functions:
+    """The function of each of a patch's hunks: as known already, or as this build shows if it fits."""
+    subject, found = survey.subjects.by_key[patch_id], dict[str, str]()
+    if subject.journaled and subject.record and subject.record.functions:
+        found.update(subject.record.functions)
+    elif survey.verdict(patch_id).state in (State.PRISTINE, State.PATCHED):
+        for part, stack in survey.stacks.of(patch_id):
+            below = survey.beneath(patch_id, stack)
+            if part.key in below.by_key:
+                below = below.only(below.down_from([part.key]) - {part.key})
+            if part.by_text and isinstance(placed := place(below, part), PlacedPart):
+                found.update(placed.functions)
+    return {**found, **subject.patch.functions}
+
+
+def knowing_bases(
+    catalog: Catalog, ids: Sequence[str], dialogue: Dialogue, at_hand: Collection[str | None] = ()
+) -> Catalog:
+    """Learns where hunks belong from the release that a patch names as its `base`, if nothing else tells.
+
+    That is recorded, so it is fetched only once. Versions `at_hand` are not fetched.
+    """
+    from patchbay._ops.fetch.releases import Release
+
+    by_base: dict[str, list[str]] = {}
+    for patch in (catalog.patches[patch_id] for patch_id in ids if patch_id in catalog.patches):
+        by_text = any(edit["kind"] in ("diff", "replace") for edit in patch.definition.manifest["edit"])
+        if patch.base and patch.base not in at_hand and by_text and not patch.functions:
+            by_base.setdefault(patch.base.partition("+")[0], []).append(patch.id)
+    known = {}
+    for version, group in by_base.items():
+        try:
+            survey = read(Release(version, dialogue, whole_wheel=False).environment(), catalog).survey
+        except CancelledError:
+            raise
+        except PatchbayError:
+            continue  # A nightly is on no index.
+        for patch_id in group:
+            known[patch_id] = catalog.patches[patch_id].knowing(known_functions(survey, patch_id))
+            record_functions(patch_id, known[patch_id].functions)
+    return catalog._replace(patches={**catalog.patches, **known})
+
+
+def with_bases_read(reading: Reading, ids: Sequence[str], dialogue: Dialogue) -> tuple[Reading, list[str]]:
+    """The reading for a write, after `knowing_bases` for the patches that would enter a function on trust.
+
+    With it comes a note for each base that could not be read.
+    """
+    survey = reading.survey
+    by_key, files = survey.subjects.by_key, survey.snapshot.files
+    on_trust = [
+        subject.patch.id
+        for subject in map(by_key.get, survey.subjects.with_needs(ids))
+        if subject and subject.is_from_another_build(survey.install.vllm_version) and not subject.record
+        if ".dev" not in (subject.patch.base or "")  # A nightly is on no index.
+        if any(any(edit.functions(files).values()) for edit in subject.edits if {*edit.paths} <= files.keys())
+    ]
+    if not on_trust:
+        return reading, []
+    catalog = Catalog((), {key: one.patch for key, one in by_key.items() if key == one.patch.id}, {}, {})
+    patches = knowing_bases(catalog, on_trust, dialogue).patches
+    known = {key: by_key[key].knowing(patches[key].functions) for key in on_trust}
+    subjects = survey.subjects._replace(by_key={**by_key, **known})
+    notes = [
+        f"{key} is placed by its context alone, since its base, vLLM {patch.base}, could not be read."
+        for key in on_trust
+        if (patch := patches[key]).base and not patch.functions
+    ]
+    return reading._replace(survey=Survey(subjects, survey.snapshot, survey.install)), notes
+
+
+def record_base(form: Patch, base: Base) -> None:
+    digests = {path: digest(content) for path, content in base.files.items()}
+    with suppress(OSError):
+        for content in base.files.values():
+            if content is not None:
+                base_files().put(content)
+        index, place = json.dumps({"version": base.version, "files": digests}).encode(), _index_path(form)
+        if bytes_or_empty(place) != index:
+            replace_file(place, index)
+
+
+def recorded_base(form: Patch) -> Base | None:
+    """The base that was saved for this form. None if there is none, or it is damaged."""
+    try:
+        index = json.loads(read_regular(_index_path(form)))
+        files = {str(path): _content(name) for path, name in index["files"].items()}
+        return Base(index["version"] and str(index["version"]), files)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        return None
+
+
+def _content(name: str) -> bytes | None:
+    if name == NOT_SHIPPED:
+        return None
+    content = base_files().get(name)
+    if content is None:
+        raise ValueError(name)
+    return content
+
+
+def _index_path(form: Patch) -> str:
+    return os.path.join(bases_dir(), form_digest(form) + ".json")
+
 
 MAX_RELEASES_TRIED = 40
 RELEASES_AT_ONCE = 8
@@ -30,19 +165,19 @@ class FittedForm(NamedTuple):
     tables: list[EditTable]
     before: Files
     after: Files
-    under: list[Patch]  # the patches that it rests on there, bottom first
+    under: list[Patch]  # the patches that it depends on there, bottom first
 
 
 class BaseSearch:
     """Searches for a base: a build that one of the patch's forms fits.
 
-    `needs` always go on first. Any of `neighbours` goes on too if the patch does not fit without it.
+    `needs` are always applied first, and any of `neighbours` too if the patch does not fit without it.
     """
 
     def __init__(
         self,
         patch: Patch,
-        target: BuildFiles,
+        target: Build,
         needs: Sequence[Patch],
         neighbours: Sequence[Patch],
         dialogue: Dialogue,
@@ -58,10 +193,10 @@ class BaseSearch:
     def on_release(self, version: str, unasked: bool = False) -> FittedForm | None:
         from patchbay._ops.fetch.releases import Release
 
-        build = UnpatchedBuild(Release(version, self._dialogue, whole_wheel=not unasked).environment())
+        build = Build(Release(version, self._dialogue, whole_wheel=not unasked).environment())
         return next(filter(None, (self.on(build, form) for form in self.forms)), None)
 
-    def whole_release(self, base: FittedForm) -> BuildFiles | None:
+    def whole_release(self, base: FittedForm) -> Build | None:
         """All the files of the release that `base` comes from.
 
         None unless that is a published release other than the target.
@@ -72,7 +207,7 @@ class BaseSearch:
             return None
         try:
             release = Release(base.version.partition("+")[0], self._dialogue, whole_wheel=False)
-            build = UnpatchedBuild(release.environment())
+            build = Build(release.environment())
             found = self.on(build, base.form, partly_shipped=True)
         except CancelledError:
             raise
@@ -84,7 +219,7 @@ class BaseSearch:
         """Finds a base in the files that were kept on this machine, or else in the environment's history."""
         for form in self.forms:
             base = recorded_base(form)
-            if base and (found := self.on(PartialBuild(*base, self._target), form, partly_shipped=True)):
+            if base and (found := self.on(self._target.partial(*base), form, partly_shipped=True)):
                 return found
         for build in self._from_history(journal) if journal else ():
             if found := next(filter(None, (self.on(build, form) for form in self.forms)), None):
@@ -95,34 +230,38 @@ class BaseSearch:
         """Finds a base among releases: first those that the patch or the history names, then the nearest."""
         from patchbay._ops.fetch import releases
 
-        named = [each.partition("+")[0] for each in (*(form.base for form in self.forms), *hinted) if each]
-        if found := self._first_fit([each for each in dict.fromkeys(named) if each != self._target.version]):
+        named = [
+            version.partition("+")[0] for version in (*(form.base for form in self.forms), *hinted) if version
+        ]
+        if found := self._first_fit(
+            [version for version in dict.fromkeys(named) if version != self._target.version]
+        ):
             return found
         try:
-            versions = {*releases.cached(), *releases.published(self._dialogue)}
+            versions = {*releases.cached(), *releases.published(Impatient(self._dialogue))}
         except CancelledError:
             raise
         except PatchbayError as error:
             versions = set(releases.cached())
             self.notes.append(f"The package index could not be searched for its old build. {error.title}")
         here = release_numbers(self._target.version)
-        others = sorted((each for each in versions if each not in named), key=release_numbers)
-        earlier = [each for each in reversed(others) if release_numbers(each) <= here]
-        later = [each for each in others if each not in earlier]
+        others = sorted((version for version in versions if version not in named), key=release_numbers)
+        earlier = [version for version in reversed(others) if release_numbers(version) <= here]
+        later = [version for version in others if version not in earlier]
         # By turns, since a backport was written for a later release.
         turns = [
             side[start : start + RELEASES_AT_ONCE]
             for start in range(0, MAX_RELEASES_TRIED, RELEASES_AT_ONCE)
             for side in (earlier, later)
         ]
-        ordered = [each for turn in turns for each in turn][:MAX_RELEASES_TRIED]
+        ordered = [version for turn in turns for version in turn][:MAX_RELEASES_TRIED]
         for start in range(0, len(ordered), RELEASES_AT_ONCE):
             found = self._first_fit(ordered[start : start + RELEASES_AT_ONCE])
             if found or not self._has_its_files:  # then it is for a fork, or for another package
                 return found
         return None
 
-    def on(self, build: BuildFiles, form: Patch, partly_shipped: bool = False) -> FittedForm | None:
+    def on(self, build: Build, form: Patch, partly_shipped: bool = False) -> FittedForm | None:
         try:
             tables = tables_of(form, build)
         except PatchbayError:
@@ -131,41 +270,45 @@ class BaseSearch:
         paths = paths_of(edits)
         if not paths or not build.knows(paths):
             return None
-        unpatched = build.contents(paths)
-        self._has_its_files |= any(content is not None for content in unpatched.values())
+        self._has_its_files |= any(content is not None for content in build.contents(paths).values())
 
-        def attempt(under: list[Patch]) -> FittedForm | None:
-            if (lower := with_patches(build, under)) is None:
+        def on_top_of(neighbours: list[Patch]) -> FittedForm | None:
+            under = [*self._needs, *neighbours]
+            below = try_apply(build, under)
+            before = build.with_files(below.files).contents(paths)
+            after = with_edits(before, edits, partly_shipped) if below.fits else None
+            if not after or after == before:
                 return None
-            before = {path: lower.get(path, unpatched[path]) for path in paths}
-            after = with_edits(before, edits, partly_shipped)
-            return (
-                FittedForm(form, build.version, tables, before, after, under)
-                if after and after != before
-                else None
-            )
+            return FittedForm(form, build.version, tables, before, after, under)
 
-        if found := attempt(self._needs):
+        if found := on_top_of([]):
             return found
-        stack = list(self._needs)
-        for other in self._neighbours:
-            if (files := with_patches(build, [*stack, other])) and not files.keys().isdisjoint(paths):
-                stack.append(other)
-                if found := attempt(stack):
-                    break
-        for other in reversed(stack[len(self._needs) : -1]) if found else ():
-            found = found and (attempt([each for each in found.under if each is not other]) or found)
-        return found
+        related = self._neighbours_in(build, paths)
+        # One more at a time, since a later neighbour may change the very lines that the patch expects.
+        stacks = (related[:size] for size in range(1, len(related) + 1))
+        enough = next(filter(on_top_of, stacks), None)
+        return on_top_of(minimal_needs(enough, on_top_of)) if enough else None
+
+    def _neighbours_in(self, build: Build, paths: list[str]) -> list[Patch]:
+        """The neighbours that fit this build and touch these files, after those that they rest on."""
+        if not self._neighbours:
+            return []
+        trial = try_apply(build, [*self._needs, *self._neighbours])
+        touching = [
+            patch_id for patch_id in trial.applied if set(paths) & set(trial.after.status(patch_id).files)
+        ]
+        by_id = {patch.id: patch for patch in self._neighbours}
+        return [by_id[patch_id] for patch_id in trial.after.in_order(touching) if patch_id in by_id]
 
     def _first_fit(self, versions: list[str]) -> FittedForm | None:
         if versions:
             self._dialogue.progress(f"Looking for a release that {self.forms[0].id} fits")
         results = attempt_each(lambda version: self.on_release(version, unasked=True), versions)
-        if cancelled := [each for each in results if isinstance(each, CancelledError)]:
+        if cancelled := [result for result in results if isinstance(result, CancelledError)]:
             raise cancelled[0]
-        return next((each for each in results if isinstance(each, FittedForm)), None)
+        return next((result for result in results if isinstance(result, FittedForm)), None)
 
-    def _from_history(self, journal: Reading) -> Iterator[BuildFiles]:
+    def _from_history(self, journal: Reading) -> Iterator[Build]:
         """Yields the build that the patch was applied to, as far as the history has its files.
 
         A write keeps the files as they were before it, and those outlast an upgrade.
@@ -177,14 +320,16 @@ class BaseSearch:
         if not own.record or not own.remembered:
             return
         records = [
-            (each.remembered.number, each.record)
-            for each in survey.subjects.by_key.values()
-            if each.record and each.remembered and each.remembered.vllm_version == own.remembered.vllm_version
+            (subject.remembered.number, subject.record)
+            for subject in survey.subjects.by_key.values()
+            if subject.record
+            and subject.remembered
+            and subject.remembered.vllm_version == own.remembered.vllm_version
         ]
         oldest_first = [record for _, record in sorted(records, key=lambda pair: pair[0])]
         wanted = [
-            pair for each in oldest_first for pair in each.before.items() if pair[0] in own.record.before
+            pair for record in oldest_first for pair in record.before.items() if pair[0] in own.record.before
         ]
         stored = link.call(history.stored, install, sorted({name for _, name in wanted} - {NOT_SHIPPED}))
         files = {path: stored.get(name) for path, name in reversed(wanted) if name in (*stored, NOT_SHIPPED)}
-        yield PartialBuild(own.remembered.vllm_version, files, self._target)
+        yield self._target.partial(own.remembered.vllm_version, files)

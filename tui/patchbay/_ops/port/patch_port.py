@@ -1,20 +1,28 @@
-"""The port of one patch to one build: its hunks, the answers to them, and the form that results."""
+"""The port of one patch to one build: its hunks, the saved answers to them, and the form that results."""
 
 from __future__ import annotations
 
+import json
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
 from patchbay._catalog.catalog import Catalog
-from patchbay._catalog.forms import new_form_folder
 from patchbay._catalog.patch import Patch, rebuild
 from patchbay._edits.edit import Files
-from patchbay._ops.port.builds import TargetBuild
-from patchbay._ops.port.fault_finder import FaultFinder
-from patchbay._ops.port.form_edits import EditTable, edits_in, paths_of, rewritten, with_edits
-from patchbay._ops.port.saved_answers import SavedAnswers
+from patchbay._ops.catalog.definitions import definition_from_changes
+from patchbay._ops.catalog.writer import new_form_folder
+from patchbay._ops.port.fitting import EditTable, edits_in, paths_of, with_edits
+from patchbay._ops.port.merge.outcomes import PortedHunk, PortOutcome, replaced
+from patchbay._ops.port.merge.resolution import Answer, Decision, EditorText, HunkView, Resolution
+from patchbay._ops.port.merge_check import MergeCheck
+from patchbay._ops.trial import Build
+from patchbay._ops.user_folders import state_dir
 from patchbay._planning.comparison import Comparison
-from patchbay._porting.outcomes import PortedHunk, PortOutcome, replaced
-from patchbay._porting.resolution import Answer, Decision, EditorText, HunkView, Resolution
-from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.hints import Hint, Message
+from patchbay._target.core.codec import decode, encode
+from patchbay._target.core.errors import Hint, Message, PatchbayError
+from patchbay._target.core.install import digest
+from patchbay._target.system.files import read_regular, replace_file
 
 
 class PatchPort:
@@ -29,9 +37,9 @@ class PatchPort:
         tables: list[EditTable],
         under: list[Patch],
         hunks: list[PortedHunk],
-        target: TargetBuild,
+        target: Build,
         base: str | None,
-        find_faults: FaultFinder,
+        find_faults: MergeCheck,
     ) -> None:
         self.id = form.id
         self.base = base  # None: merged from the patch's own context
@@ -39,9 +47,11 @@ class PatchPort:
         self.notes: list[Message] = []
         self.is_for_other_versions = False  # its `versions` rule the target out
         self._form, self._tables, self._under, self._target = form, tables, under, target
-        undone = [each.undo for hunk in hunks for each in hunk.placements if each.undo]
-        paths = [each.path for hunk in hunks for each in (*hunk.replacements, hunk.new) if each]
-        self.files = target.contents([*paths_of(edits_in(tables)), *paths, *(each.path for each in undone)])
+        undone = [placed.undo for hunk in hunks for placed in hunk.placements if placed.undo]
+        paths = [place.path for hunk in hunks for place in (*hunk.replacements, hunk.new) if place]
+        self.files = target.contents(
+            [*paths_of(edits_in(tables)), *paths, *(change.path for change in undone)]
+        )
         self._saved = SavedAnswers(self.id, hunks, self.files)
         self._resolution = Resolution(hunks, self.files, find_faults, {})
 
@@ -108,14 +118,14 @@ class PatchPort:
         """Builds the ported form in memory.
 
         None if the patch needs no other form. The patch's present forms become its `other_forms`. Unless it
-        `stands_alone`, text that still fits gets a form too, to name the patches that it lies on.
+        `stands_alone`, text that still fits gets a form too, to name its dependencies.
         """
         if self.open_hunks:
             raise PatchbayError(f"{self.id} has hunks that need an answer, so nothing was saved.")
         before, after = self.files, self.result()
         edits = edits_in(self._tables)
-        needs = {need for each in (self._form, *self._under) for need in each.needs}
-        unnamed = [each.id for each in self._under if each.id not in needs]
+        needs = {need for patch in (self._form, *self._under) for need in patch.needs}
+        unnamed = [patch.id for patch in self._under if patch.id not in needs]
         is_complete = not self.is_for_other_versions and (stands_alone or not unnamed)
         if is_complete and with_edits(before, edits, True) == {**before, **after}:
             return None
@@ -126,7 +136,7 @@ class PatchPort:
                 raise PatchbayError(f"No hunk of {self.id} is left, so nothing was saved.", next_step=way)
         patch = catalog.patches.get(self.id, self._form)
         folder = new_form_folder(patch, self.version)
-        definition = rewritten(self._form.definition, self._tables, before, after, folder)
+        definition = definition_from_changes(self._form.definition, before, after, {}, folder, self._tables)
         manifest = definition.manifest
         manifest.pop("base", None)
         if self.version:
@@ -145,6 +155,44 @@ class PatchPort:
         """
         shipped = [view.hunk for view in self.hunks if view.outcome is PortOutcome.UPSTREAM]
         without = replaced(
-            self.files, [each.undo for hunk in shipped for each in hunk.placements if each.undo]
+            self.files, [placed.undo for hunk in shipped for placed in hunk.placements if placed.undo]
         )
         return {**self.files, **without}, {path: self.files[path] for path in without}
+
+
+class SavedAnswers:
+    """The file that holds one port's answers.
+
+    It is named by a digest of the hunks and files, since the answers hold only for those.
+    """
+
+    def __init__(self, patch_id: str, hunks: Sequence[PortedHunk], files: Files) -> None:
+        situation = [
+            [hunk[:1] + hunk[4:6] + (hunk.replacements,) for hunk in hunks],
+            sorted((path, digest(content)) for path, content in files.items()),
+        ]
+        name = f"{patch_id}-{digest(repr(situation).encode())[:16]}.json"
+        self._path = os.path.join(state_dir(), "ports", name)
+        self._count, self._files = len(hunks), files
+
+    def load(self) -> dict[int, Answer]:
+        """The saved answers, by hunk number. A damaged file counts as no answers."""
+        try:
+            answers = decode(dict[int, Answer], json.loads(read_regular(self._path)))
+        except (OSError, ValueError, RecursionError):
+            return {}
+        paths = {change.path for answer in answers.values() for change in answer.replacements}
+        return answers if paths <= set(self._files) and set(answers) <= set(range(self._count)) else {}
+
+    def keep(self, answers: Mapping[int, Answer]) -> None:
+        try:
+            replace_file(self._path, json.dumps(encode(answers)).encode())
+        except OSError as error:
+            raise PatchbayError(
+                f"Your answer counts for now, but cannot be kept in {self._path}: {error.strerror}.",
+                next_step="Finish the port before you quit, or point XDG_STATE_HOME at a writable folder.",
+            ) from None
+
+    def forget(self) -> None:
+        with suppress(OSError):
+            os.remove(self._path)

@@ -1,28 +1,30 @@
-"""Ports a set of patches to one build, each after the patches that it rests on."""
+"""Ports a set of patches to one build, each after its dependencies."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog
-from patchbay._catalog.forms import add_form, is_built_in
-from patchbay._ops.dialogue import Dialogue
-from patchbay._ops.port.builds import UnpatchedBuild
+from patchbay._ops.adopt.patch_set import named_patches
+from patchbay._ops.catalog.writer import save_forms
+from patchbay._ops.dialogue import CancelledError, Dialogue
+from patchbay._ops.environments import Environment, Scope
+from patchbay._ops.port.base_search import knowing_bases, record_bases
+from patchbay._ops.port.fitting import fits, is_partly_on, suppliers
 from patchbay._ops.port.merger import Merger
 from patchbay._ops.port.patch_port import PatchPort
-from patchbay._ops.port.port_status import fits, is_partly_on
-from patchbay._ops.port.recorded_bases import record_bases
-from patchbay._ops.port.series import suppliers
-from patchbay._ops.revise.revision import BUILT_IN_COPIED
-from patchbay._ops.status import Reading, interrupted_error, read
-from patchbay._planning.change.intent import Intent, RefusedError
-from patchbay._planning.state import conditions
+from patchbay._ops.profiles import should_be_on
+from patchbay._ops.status import Reading, read, require_known
+from patchbay._ops.trial import Build
+from patchbay._pipeline.proposing import interrupted_error
+from patchbay._pipeline.verdict import run_faults
+from patchbay._planning.change.plan import Intent, RefusedError
+from patchbay._planning.change.planner import make_plan
 from patchbay._planning.state.bound_patch import bottom_first
-from patchbay._planning.state.status import State
+from patchbay._planning.state.status import State, unmet_requirement
 from patchbay._planning.state.survey import Survey
-from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.hints import Hint, Message
-from patchbay._target.core.named_tuple import NamedTuple
+from patchbay._target.core.errors import Hint, Message, PatchbayError, UsageError
 
 
 class PortResult(NamedTuple):
@@ -52,14 +54,24 @@ class Porter:
         self.catalog = catalog
         self._journal = journal or target
         self._dialogue = dialogue
-        self._build = UnpatchedBuild(target.environment, target.survey)
+        self._build = Build(target.environment, target.survey)
         self._order: list[str] = []
+
+    @property
+    def companions(self) -> list[str]:
+        """The patches that should be on, and that fit the target. They may bring names that others use."""
+        survey = self.reading.survey
+        return [
+            key
+            for key in should_be_on(self._journal.survey)
+            if key in survey.ids and fits(survey.status(key))
+        ]
 
     def queue(self, ids: Sequence[str]) -> list[str]:
         """The ids to port, bottom first: these, and the patches under them that do not fit either."""
         survey = self.reading.survey
-        self._order = [each for each in self._in_order(ids) if each in survey.ids]
-        return [each for each in self._order if each in ids or not fits(survey.status(each))]
+        self._order = [patch_id for patch_id in self._in_order(ids) if patch_id in survey.ids]
+        return [patch_id for patch_id in self._order if patch_id in ids or not fits(survey.status(patch_id))]
 
     def prepare(self, patch_id: str, start: str | None = None) -> PatchPort:
         """Merges one patch into the target, and writes nothing. `start` is the release that --from names."""
@@ -67,7 +79,9 @@ class Porter:
         order = self._in_order([*self._journal.ledger.remembered, *self._order, patch_id])
         merger = Merger(patch_id, order, self.reading, self._build, self._journal, self._dialogue)
         port = merger.merge(start)
-        if port.open_hunks and (unnamed := [each for each in self._suppliers(patch_id) if each not in order]):
+        if port.open_hunks and (
+            unnamed := [other for other in self._suppliers(patch_id) if other not in order]
+        ):
             port.notes.append(f"It expects lines from {', '.join(unnamed)}. Port a series in one command.")
         return port
 
@@ -87,14 +101,13 @@ class Porter:
         elif not fits(status) and not (status.outdated and _fits_once_reverted(reading.survey, port.id)):
             title = f"{port.id} would still be {status.state.value}, so nothing was saved."
             raise PatchbayError(title, [status.reason or ""], None if status.needs_port else status.hint)
-        if form and (gained := [each for each in form.needs if each not in earlier.needs]):
+        if form and (gained := [need for need in form.needs if need not in earlier.needs]):
             notes.append(f"It goes on top of {', '.join(gained)}, which the form names in `needs`.")
         folder = None
         if form and own_catalog:
-            folder = add_form(form, own_catalog)
-            if is_built_in(form):
-                notes.append(BUILT_IN_COPIED)
-            catalog.patches[port.id] = form._replace(source=folder)
+            saved = save_forms(form.forms, self.catalog.patches.get(port.id), own_catalog)
+            folder, catalog.patches[port.id] = saved.folder, saved.patch
+            notes += saved.notes
         if own_catalog:
             if form or any(view.choice for view in port.hunks):  # so that nobody is asked twice
                 record_bases(reading.survey, [port.id])
@@ -108,9 +121,7 @@ class Porter:
         if status.state is State.INVALID:
             raise PatchbayError(f"{patch_id} cannot be read.", [status.reason or ""], status.hint)
         subject = survey.subjects.by_key[patch_id]
-        if not fits(status) and (
-            unmet := conditions.unmet_requirement(subject, survey.snapshot, survey.stacks)
-        ):
+        if not fits(status) and (unmet := unmet_requirement(subject, survey.snapshot, survey.stacks)):
             way = f"If that no longer holds, change its [[require]] in {status.source}."
             raise PatchbayError(f"{patch_id} requires what this build lacks.", [unmet], way)
         if status.lost and status.lost.edited:  # The file would pass for one of the new build's own.
@@ -126,15 +137,15 @@ class Porter:
             )
 
     def _in_order(self, ids: Sequence[str]) -> list[str]:
-        """These ids and the patches that they rest on, in the order in which they went on."""
+        """These ids and their dependencies, in the order in which they were applied."""
         was_on = self._journal.survey
-        stacked = was_on.in_order(each for each in ids if each in was_on.ids)
+        stacked = was_on.in_order(key for key in ids if key in was_on.ids)
         survey = self.reading.survey
 
         def under(patch_id: str) -> tuple[str, ...]:
             # Text is weak evidence, so it never starts the port of a patch that was not asked for.
             likely = [
-                each for each in self._suppliers(patch_id) if each in ids or _has_its_place(survey, each)
+                other for other in self._suppliers(patch_id) if other in ids or _fits_somewhere(survey, other)
             ]
             return (*survey.subjects.needs_of(patch_id), *likely)
 
@@ -148,7 +159,7 @@ class Porter:
         return [] if fits(survey.status(patch_id)) else suppliers(survey, patch_id, self._build)
 
 
-def _has_its_place(survey: Survey, patch_id: str) -> bool:
+def _fits_somewhere(survey: Survey, patch_id: str) -> bool:
     """Whether it fits, alone or on top of others in the catalog."""
     status = survey.status(patch_id)
     return fits(status) or (survey.verdict(patch_id).needs_port and not status.needs_port)
@@ -156,9 +167,112 @@ def _has_its_place(survey: Survey, patch_id: str) -> bool:
 
 def _fits_once_reverted(survey: Survey, patch_id: str) -> bool:
     """Whether all that is in the way is the patch's own earlier text."""
-    from patchbay._planning.change.planner import make_plan
-
     try:
         return fits(make_plan(survey, Intent(off=(patch_id,))).after.status(patch_id))
     except RefusedError:
         return False
+
+
+def start_ports(
+    scope: Scope,
+    ids: Sequence[str],
+    dialogue: Dialogue,
+    *,
+    applied: bool = False,
+    wiped: bool = False,
+    release: str | None = None,
+) -> tuple[Porter, list[str]]:
+    """Returns a `Porter` for the chosen build, and the ids to port in turn.
+
+    It needs an environment, unless only `release` and plain ids are given.
+    """
+    if not (ids or applied or wiped):
+        way = Hint("After an upgrade, port all that it wiped", "port", flags=("--wiped",))
+        raise UsageError("Name the patches to port, or give --applied or --wiped.", next_step=way)
+    catalog, journal = scope.catalog(), None
+    ids = named_patches(ids, catalog)
+    needs_one = applied or wiped or not release or scope.env or scope.on
+    environments = (scope.for_reading() if needs_one else scope.find()).environments
+    if len(environments) > 1 and needs_one and (len(scope.on) < 2 or _differ(environments)):
+        choices = [environment.as_choice for environment in environments]
+        raise UsageError("A patch is ported to one build at a time.", choices, "Name one of them.")
+    installed = [environment.install.vllm_version for environment in environments[:1]]
+    catalog = knowing_bases(catalog, ids, dialogue, installed)
+    if environments:
+        journal = read(environments[0], catalog)
+        ids = list(dict.fromkeys([*ids, *(_once_applied(journal, applied) if applied or wiped else ())]))
+    if release:
+        from patchbay._ops.fetch.releases import Release
+
+        # A patch whose file is gone is still in the journal, which the release does not have.
+        kept = journal.survey.subjects.by_key if journal else {}
+        known = {
+            i: catalog.patches.get(i, kept[i].patch).knowing(kept[i].patch.functions)
+            for i in ids
+            if i in kept
+        }
+        catalog = catalog._replace(patches={**catalog.patches, **known})
+        target = read(Release(release, dialogue).environment(), catalog)
+    else:
+        assert journal
+        target = journal
+    require_known(ids, [target])
+    porter = Porter(target, catalog, dialogue, journal)
+    return porter, porter.queue(ids)
+
+
+def _differ(environments: Sequence[Environment]) -> bool:
+    return len({environment.install.vllm_version for environment in environments}) > 1
+
+
+def _once_applied(reading: Reading, applied: bool) -> list[str]:
+    """The patches that an upgrade wiped or broke, and with `applied` all that are on, in their order."""
+    survey, remembered = reading.survey, reading.ledger.remembered
+    on = set(should_be_on(survey))
+    if not applied:  # One that only adds files outlives an upgrade, unlike the names that it uses.
+        version = survey.install.vllm_version
+        older = [key for key in on if key in remembered and remembered[key].vllm_version != version]
+        on = set(run_faults(reading.environment, survey, [key for key in older if survey.status(key).is_on]))
+    chosen = [patch_id for patch_id in survey.ids if patch_id in on or survey.status(patch_id).lost]
+    return sorted(chosen, key=lambda patch_id: remembered[patch_id].number if patch_id in remembered else 0)
+
+
+def ported_catalog(reading: Reading, catalog: Catalog, ids: Sequence[str], dialogue: Dialogue) -> Catalog:
+    """The catalog with a form for the reading's build added to each of these that ports by itself."""
+    porter = Porter(reading, catalog, dialogue)
+    for patch_id in porter.queue(ids):
+        _port(porter, patch_id)
+    return porter.catalog
+
+
+def porting_by_itself(
+    reading: Reading, catalog: Catalog, patch_id: str, among: Sequence[str], dialogue: Dialogue
+) -> tuple[str, ...]:
+    """The ids to give `port` so that it ports this patch with no questions.
+
+    Empty if it cannot. They are the patch, after those of `among` that it depends on.
+    """
+    build = Build(reading.environment, reading.survey)
+
+    def under(upper: str) -> list[str]:
+        return [lower for lower in suppliers(reading.survey, upper, build) if lower in among]
+
+    ids = bottom_first([patch_id], under)
+    porter = Porter(reading, catalog, dialogue)
+    return tuple(ids) if all(_port(porter, queued) for queued in porter.queue(ids)) else ()
+
+
+def _port(porter: Porter, patch_id: str) -> bool:
+    """Ports one patch in memory if that needs no answers. Returns whether it now fits."""
+    if porter.reading.survey.status(patch_id).state not in (State.DRIFTED, State.INAPPLICABLE):
+        return True  # It only waited for a patch under it.
+    try:
+        port = porter.prepare(patch_id)
+        if port.open_hunks or port.is_for_other_versions:
+            return False
+        porter.finish(port, None)
+    except CancelledError:
+        raise
+    except PatchbayError:
+        return False  # It stays as it was, and its state says why.
+    return True

@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
+import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
-from patchbay._ops.caches import CacheKeeper
 from patchbay._ops.dialogue import Dialogue
-from patchbay._ops.environments import Environment, on_all, require_writable
-from patchbay._ops.parallel import attempt_each
-from patchbay._ops.port.recorded_bases import record_bases
-from patchbay._ops.serving import judge
+from patchbay._ops.environments import Environment, attempt_each, on_all, require_writable
+from patchbay._ops.history import read_ledgers
+from patchbay._ops.origins import hosts_of
+from patchbay._ops.port.base_search import record_bases
+from patchbay._ops.serving import read_serving
 from patchbay._ops.status import Server
-from patchbay._ops.write.name_notes import name_notes
+from patchbay._ops.write.lasting import reach_origins, with_caches_set_aside
 from patchbay._ops.write.nodes import Nodes
-from patchbay._ops.write.proposal import Write
-from patchbay._target.caches import prebuilt
-from patchbay._target.caches.invalidation import changes_code
-from patchbay._target.caches.outcomes import CacheMoves, CachesAndServers
-from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.hints import Message
-from patchbay._target.core.named_tuple import NamedTuple
-from patchbay._target.core.requests import HistoryEntry
+from patchbay._ops.write.proposal import Write, judged
+from patchbay._target.caches import folders
+from patchbay._target.core.errors import Message, PatchbayError, StaleError
+from patchbay._target.core.requests import HistoryEntry, Ledger
+from patchbay._target.discovery import server_logs
+from patchbay._target.servers import listening
+from patchbay._target.store import history
 from patchbay._target.transaction import phases, preflight
 
 # Runs while a node's new files are in place but not yet final. Returns notes, or raises to roll all back.
@@ -34,20 +36,19 @@ class Done(NamedTuple):
     notes: tuple[Message, ...]
     servers: Sequence[Server] = ()
     files_as_started: bool = False  # this write put back the code that those servers started with
-    caches: Sequence[CacheMoves] = ()
 
 
 def dry_run_writes(writes: Sequence[Write]) -> list[Write]:
     """Runs every check of a commit, compiling included, and writes nothing. Adds the checks' notes."""
-    by_environment = {write.environment: write for write in writes}
+    is_trial = any(write.request.action == "bisect" for write in writes)
+    by_environment = {write.environment: write for write in reach_origins(judged(writes), is_trial)}
 
     def check(environment: Environment) -> Write:
         write = by_environment[environment]
-        if write.is_empty:
+        if not write.is_made_here:
             return write
-        notes = environment.link.call(phases.check, environment.install, write.request)
-        names = name_notes(environment, write.request.changes) if write.plan else []
-        return write._replace(notes=(*write.notes, *notes, *names, *_without_effect(write)))
+        notes = environment.call(phases.check, write.request)
+        return write._replace(notes=(*write.notes, *notes, *_no_effect_warnings(write)))
 
     return on_all(check, list(by_environment))
 
@@ -56,96 +57,185 @@ def commit(
     writes: Sequence[Write], dialogue: Dialogue, gate: Gate | None = None, keep_caches: bool = False
 ) -> list[Done]:
     dialogue.progress("Checking")
+    writes = reach_origins(judged(writes))
     _confirm_idle_nodes(writes)
-    nodes, caches = Nodes(writes), _keeper_for(writes, keep_caches)
-    with _in_place(nodes, caches, dialogue):
+    if not keep_caches:
+        writes = list(map(_covering_edits, writes))
+    nodes = Nodes(writes, keep_caches)
+    with _in_place(nodes, dialogue):
         if gate:
-            nodes.pass_through(gate)
-    try:
-        entries = nodes.finish()
-    except PatchbayError as error:
-        _follow_roll_back(caches, error)
-        raise
+            nodes.run_gate(gate)
+        writes = writes if keep_caches else list(map(with_caches_set_aside, writes))
+    entries = nodes.finish()
     if writes and (plan := writes[0].plan):
         record_bases(plan.after, plan.applied)
 
     def outcome(write: Write) -> Done:
         node = write.environment
-        notes = (*write.notes, *nodes.notes.get(node, ()), *caches.warnings.get(node, ()))
-        done = Done(write, entries.get(node), tuple(dict.fromkeys(notes)), caches=caches.moves.get(node, ()))
+        notes = (*write.notes, *nodes.notes.get(node, ()))
+        parts = [node, *(host.environment for host in write.hosts)]
+        done = Done(write, next(filter(None, map(entries.get, parts)), None), tuple(dict.fromkeys(notes)))
         if (entry := done.entry) and entry.files:
             with suppress(PatchbayError):  # The write stands, so a link that drops now costs only this.
-                done = done._replace(notes=tuple(dict.fromkeys((*notes, *_without_effect(write)))))
-                found = CachesAndServers([], node.link.serving(node.install))
-                servers, files_as_started, _ = judge(node, entry.time, found)
+                done = done._replace(notes=tuple(dict.fromkeys((*notes, *_no_effect_warnings(write)))))
+                servers, files_as_started, _ = read_serving(node, entry.time)
                 done = done._replace(servers=servers, files_as_started=files_as_started)
+                if servers:
+                    node.call(server_logs.remember, [server.process for server in servers])
         return done
 
-    return [done for done in attempt_each(outcome, writes) if isinstance(done, Done)]
+    results = [done for done in attempt_each(outcome, writes) if isinstance(done, Done)]
+    if any(write.plan and write.plan.applied for write in writes) and any(done.servers for done in results):
+        with suppress(PatchbayError):
+            _mark_what_was_serving(results)
+    return results
+
+
+def _mark_what_was_serving(results: Sequence[Done]) -> None:
+    """Marks the state before this write as one that served, if a server is up with it on every node.
+
+    A write that only takes patches off does not call this, since that server may be why it was made.
+    """
+    by_node = {done.write.environment: done.entry for done in results}
+    numbers: dict[Environment, int] = {}
+    ready = []
+    for node, entry in by_node.items():
+        servers, workers, _ = node.call(listening.look)
+        starts = [process.started for process in (*(server.process for server in servers), *workers)]
+        numbers[node] = entry.number - 1 if entry else node.call(history.ledger).newest_entry
+        if not starts or not node.call(history.is_running_state, numbers[node], min(starts)):
+            return
+        ready += [server.is_ready for server in servers if server.has_api]
+    mark = history.Mark(history.SERVED, os.urandom(8).hex())
+    for node, number in numbers.items() if ready and all(ready) else ():
+        node.call(history.mark, number, mark)
+
+
+def _covering_edits(write: Write) -> Write:
+    """Brings the cache hook for the patches that are applied already, as by hand. No change would."""
+    link, install = write.environment
+    paths = write.plan.already_patched(write.case.wanted) if write.plan and write.case else []
+    if not paths or link.read_only or link.is_image:
+        return write
+    return write._replace(notes=(*write.notes, *link.call(folders.cover_edits, install, paths)))
 
 
 def _confirm_idle_nodes(writes: Sequence[Write]) -> None:
     """Raises StaleError if a node that had nothing to change may have now. It gets no other check."""
     idle = {write.environment: write.request for write in writes if write.is_empty and write.plan}
     if 0 < len(idle) < len(writes):
-        on_all(lambda each: each.link.call(preflight.confirm_idle, each.install, idle[each]), list(idle))
+        on_all(lambda node: node.call(preflight.confirm_idle, idle[node]), list(idle))
 
 
 @contextmanager
-def trial(writes: Sequence[Write], keep_caches: bool = False) -> Iterator[list[Message]]:
-    """Puts the writes in place for the block, under the lock, then rolls them back with no history entry.
-
-    Yields what could not be set aside in vLLM's cache, and adds to that list on the way out.
-    """
-    nodes, caches = Nodes(writes), _keeper_for(writes, keep_caches)
-    with _in_place(nodes, caches, Dialogue()):
-        problems = caches.problems()
-        yield problems
-        caches.before_change()
-    try:
-        nodes.roll_back(None)
-    finally:
-        caches.after_change()
-        problems += [problem for problem in caches.problems() if problem not in problems]
+def trial(writes: Sequence[Write], keep_caches: bool = False) -> Iterator[None]:
+    """Puts the writes in place for the block, under the lock, then rolls them back with no history entry."""
+    nodes = Nodes(reach_origins(writes, is_trial=True), keep_caches)
+    with _in_place(nodes, Dialogue()):
+        yield
+    nodes.roll_back(None)
 
 
 @contextmanager
-def _in_place(nodes: Nodes, caches: CacheKeeper, dialogue: Dialogue) -> Iterator[None]:
-    """Puts the files and the caches in their new state. If the block raises, both go back."""
-    has_swapped = False
+def _in_place(nodes: Nodes, dialogue: Dialogue) -> Iterator[None]:
+    """Puts the new files in place. If the block raises, they are rolled back."""
     try:
         require_writable(nodes.environments)
-        caches.before_change()
         nodes.prepare()
         dialogue.progress("Writing")
-        has_swapped = True
         nodes.swap()
-        # Before the write is final, so that if we are killed here, `recover` still has it to do.
-        caches.after_change()
         yield
     except BaseException as error:
-        try:
-            nodes.roll_back(error)
-        finally:
-            if has_swapped:
-                _follow_roll_back(caches, error)
+        nodes.roll_back(error)
         raise
 
 
-def _follow_roll_back(caches: CacheKeeper, cause: BaseException) -> None:
-    caches.after_change()
-    if isinstance(cause, PatchbayError):
-        cause.details += caches.problems()
-
-
-def _keeper_for(writes: Sequence[Write], keep: bool) -> CacheKeeper:
-    paths = {write.environment: [change.path for change in write.request.changes] for write in writes}
-    return CacheKeeper({node: its for node, its in paths.items() if changes_code(its)}, keep)
-
-
-def _without_effect(write: Write) -> list[str]:
-    if not (write.plan.applied if write.plan else write.request.action == "redo"):
+def _no_effect_warnings(write: Write) -> list[str]:
+    if write.request.action != "redo":
         return []
-    link, install = write.environment
     paths = [change.path for change in write.request.changes if change.after is not None]
-    return link.call(prebuilt.warnings, install, paths)
+    return write.environment.call(folders.prebuilt_warnings, paths)
+
+
+# Plans and commits in one go, for requests that nobody reviews in between.
+
+MAX_ATTEMPTS = 200
+MAX_WAIT_SECONDS = 60
+
+
+def recover_writes(environments: Sequence[Environment]) -> list[list[Message]]:
+    """Finishes or cancels any interrupted write, and returns what was done on each environment."""
+    require_writable(environments)
+
+    def recover(environment: Environment) -> list[Message]:
+        parts = (environment, *hosts_of(environment))
+        return [note for link, install in parts for note in link.call(phases.recover, install)]
+
+    return on_all(recover, environments)
+
+
+def carry_out(
+    environments: Sequence[Environment],
+    plan: Callable[[], list[Write]],
+    dialogue: Dialogue,
+    gate: Gate | None = None,
+    keep_caches: bool = False,
+) -> list[Done]:
+    """Plans and commits a write, and plans again if another writer gets in between.
+
+    It first finishes or cancels any interrupted write.
+    """
+    recovered: dict[Environment, list[Message]] = {}
+    attempts = 0
+    while True:
+        ledgers = _wait_for_other_writes(environments, dialogue)
+        interrupted = [node for node, ledger in zip(environments, ledgers, strict=True) if ledger.interrupted]
+        recovered.update(
+            {
+                node: notes
+                for node, notes in zip(interrupted, recover_writes(interrupted), strict=True)
+                if notes
+            }
+        )
+        try:
+            writes = [
+                write._replace(notes=(*recovered[write.environment], *write.notes))
+                if write.environment in recovered
+                else write
+                for write in plan()
+            ]
+            done = commit(writes, dialogue, gate, keep_caches)
+            # "Nothing to change" is found without the lock, so it may rest on a write that then failed.
+            if any(outcome.entry for outcome in done) or not _history_changed(environments, ledgers):
+                return done
+        except PatchbayError as error:
+            error.details += [note for notes in recovered.values() for note in notes]
+            overtaken = error.exit_status == 1 and (
+                isinstance(error, StaleError) or _history_changed(environments, ledgers)
+            )
+            if attempts >= MAX_ATTEMPTS or not overtaken:
+                raise
+        attempts += 1
+
+
+def _history_changed(environments: Sequence[Environment], before: list[Ledger]) -> bool:
+    try:
+        now = read_ledgers(environments)
+    except PatchbayError:
+        return False
+    return any(new.busy or new.last_change != old.last_change for old, new in zip(before, now, strict=True))
+
+
+def _wait_for_other_writes(environments: Sequence[Environment], dialogue: Dialogue) -> list[Ledger]:
+    deadline = time.monotonic() + MAX_WAIT_SECONDS
+    while True:
+        ledgers = read_ledgers(environments)
+        if not any(ledger.busy for ledger in ledgers):
+            return ledgers
+        if time.monotonic() > deadline:
+            title = f"Another write has been under way for over {MAX_WAIT_SECONDS} s, so nothing was written."
+            raise PatchbayError(
+                title, next_step="Let it end, or stop the Patchbay that runs it; then repeat."
+            )
+        dialogue.progress("Waiting for another write to end")
+        time.sleep(0.05)

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
+import getpass
 import os
 import signal
 import threading
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
 
-from patchbay._ops.environments import Environment, on_all
-from patchbay._ops.parallel import attempt_each
+from patchbay._ops.environments import Environment, attempt_each, on_all
 from patchbay._ops.write.proposal import Write
-from patchbay._target.core.errors import IncompleteError, PatchbayError
-from patchbay._target.core.hints import Hint, Message
-from patchbay._target.core.named_tuple import NamedTuple
+from patchbay._target.core.errors import Hint, IncompleteError, Message, PatchbayError
 from patchbay._target.core.requests import HistoryEntry, Request
 from patchbay._target.store import history
 from patchbay._target.transaction import phases
@@ -37,8 +36,13 @@ class _Settled(NamedTuple):
 
 
 class Nodes:
-    def __init__(self, writes: Sequence[Write]) -> None:
-        self._writes = {write.environment: write for write in writes if not write.is_empty}
+    def __init__(self, writes: Sequence[Write], keep_caches: bool = False) -> None:
+        self._keep_caches = keep_caches
+        self._named = {write.environment: write for write in writes if not write.is_empty}
+        # By each folder of a host: a container that mounts it, which is how an operator names it.
+        self._owners = {host.environment: write.environment for write in writes for host in write.hosts}
+        self._writes = {write.environment: write for write in writes if write.is_made_here}
+        self._writes |= {host.environment: host for write in writes for host in write.hosts}
         self._unchanged = [write.environment for write in writes if write.is_empty]
         self._group = os.urandom(8).hex()
         self._tokens: dict[Environment, str] = {}
@@ -50,12 +54,12 @@ class Nodes:
     @property
     def environments(self) -> list[Environment]:
         """The nodes that have something to change."""
-        return list(self._writes)
+        return list(self._named)
 
     def prepare(self) -> None:
         def prepare(node: Environment) -> None:
-            request = self._signed(self._writes[node].request)._replace(nodes=self._named_from(node))
-            self._tokens[node], self.notes[node] = node.link.call(phases.prepare, node.install, request)
+            request = self._with_author(self._writes[node].request)._replace(nodes=self._named_from(node))
+            self._tokens[node], self.notes[node] = node.call(phases.prepare, request)
 
         self._on_all(prepare)
 
@@ -64,22 +68,25 @@ class Nodes:
         self._on_all(lambda node: node.link.call(phases.swap, self._tokens[node]))
         self._failed_to_swap = False
 
-    def pass_through(self, gate: Callable[[Write], Sequence[Message]]) -> None:
+    def run_gate(self, gate: Callable[[Write], Sequence[Message]]) -> None:
         def hang_up() -> None:  # A gate may take minutes; a node that loses its link rolls back at once.
             attempt_each(lambda node: node.link.close(), list(self._writes))
 
-        self._on_all(lambda node: self.notes[node].extend(gate(self._writes[node])), hang_up)
+        def judge(node: Environment) -> None:
+            self.notes.setdefault(node, []).extend(gate(self._named[node]))
+
+        self._on_all(judge, hang_up, self.environments)
 
     def roll_back(self, cause: BaseException | None) -> None:
         """Rolls the write back on every node.
 
         Raises its own error if a node still needs `recover`, or if one of several failed in mid-write.
         """
-        self._to_the_end(lambda: self._roll_back(cause))
+        self._uninterrupted(lambda: self._roll_back(cause))
 
     def finish(self) -> dict[Environment, HistoryEntry]:
         self._phase = "finish"
-        return self._to_the_end(self._finish)
+        return self._uninterrupted(self._finish)
 
     def _named_from(self, node: Environment) -> tuple[tuple[str, str], ...]:
         """The target and root of every node that the write changes, with `node` first.
@@ -87,14 +94,19 @@ class Nodes:
         They are stored so that an undo on some of them can name the others. Empty if the command named one
         node.
         """
-        others = [each for each in self._writes if each != node]
-        is_alone = not others and not self._unchanged
-        return () if is_alone else tuple((each.link.name, each.root) for each in (node, *others))
+        others = [other for other in self._named if other != node]
+        is_alone = node in self._owners or (not others and not self._unchanged)
+        return () if is_alone else tuple((other.link.name, other.root) for other in (node, *others))
 
-    def _signed(self, request: Request) -> Request:
-        return request._replace(group=self._group, who=operator_name())
+    def _with_author(self, request: Request) -> Request:
+        return request._replace(group=self._group, who=operator_name(), keep_caches=self._keep_caches)
 
-    def _on_all(self, work: Callable[[Environment], None], stop: Callable[[], None] | None = None) -> None:
+    def _on_all(
+        self,
+        work: Callable[[Environment], None],
+        stop: Callable[[], None] | None = None,
+        nodes: Sequence[Environment] = (),
+    ) -> None:
         def noting_failure(node: Environment) -> None:
             try:
                 work(node)
@@ -102,19 +114,21 @@ class Nodes:
                 self._failed[node] = error
                 raise
 
-        on_all(noting_failure, list(self._writes), stop)
+        on_all(noting_failure, nodes or list(self._writes), stop)
 
-    def _to_the_end(self, work: Callable[[], Result]) -> Result:
+    def _uninterrupted(self, work: Callable[[], Result]) -> Result:
         # A local write already postpones signals, in `phases`.
         is_local = [node.link.name for node in self._writes] in ([], ["local"])
-        return work() if is_local else _despite_signals(work)
+        return work() if is_local else _with_signals_postponed(work)
 
     def _roll_back(self, cause: BaseException | None) -> None:
         in_doubt = [node for node, error in self._failed.items() if isinstance(error, _LEAVE_DOUBT)]
         nodes = [node for node in self._writes if node in self._tokens or node in in_doubt]
         results = dict(zip(nodes, attempt_each(self._settle, nodes), strict=True))
         unsettled = {node: error for node, error in results.items() if isinstance(error, PatchbayError)}
-        remarks = [line for each in results.values() if isinstance(each, _Settled) for line in each.remarks]
+        remarks = [
+            line for result in results.values() if isinstance(result, _Settled) for line in result.remarks
+        ]
         in_mid_write = isinstance(cause, PatchbayError) and (self._failed_to_swap or in_doubt)
         if unsettled or (in_mid_write and len(self._writes) > 1):
             raise self._incomplete(cause, unsettled, {}, remarks)
@@ -161,15 +175,15 @@ class Nodes:
         unsettled = {node: error for node, error in results.items() if isinstance(error, PatchbayError)}
         if len(nodes) == 1 and not unsettled:
             raise _rolled_back(cause) if isinstance(cause, _LEAVE_DOUBT) else cause
-        refusals = attempt_each(lambda node: self._take_back(node, entries[node]), list(entries))
+        refusals = attempt_each(lambda node: self._undo(node, entries[node]), list(entries))
         kept = {node: error for node, error in zip(entries, refusals, strict=True) if error}
         raise self._incomplete(cause, unsettled, kept, [])
 
-    def _take_back(self, node: Environment, entry: HistoryEntry) -> None:
-        link, install = node
+    def _undo(self, node: Environment, entry: HistoryEntry) -> None:
         inverse = history.redo_request if entry.action == "undo" else history.undo_request
-        request = self._signed(link.call(inverse, install))._replace(after_entry=entry.number)
-        link.call(phases.commit, install, request)
+        request = self._with_author(node.call(inverse))
+        request = request._replace(after_entry=entry.number, elsewhere=self._writes[node].request.elsewhere)
+        node.call(phases.commit, request)
 
     def _incomplete(
         self,
@@ -185,10 +199,16 @@ class Nodes:
         stands |= {node: f"STILL HAS THE CHANGE. {why.title}" for node, why in kept.items()}
         causes = [cause.title, *cause.details] if isinstance(cause, PatchbayError) else []
         steps: list[Message] = [
-            Hint("Once that is fixed, finish or cancel the write", "recover", scope=node.options)
+            Hint(
+                "Once that is fixed, finish or cancel the write",
+                "recover",
+                scope=self._owners.get(node, node).options,
+            )
             for node in unsettled
         ]
-        steps += [Hint("See what it holds", "log", scope=node.options) for node in kept]
+        steps += [
+            Hint("See what it holds", "log", scope=self._owners.get(node, node).options) for node in kept
+        ]
         is_trial = any(write.request.action == "bisect" for write in self._writes.values())
         return IncompleteError(
             "The bisect stopped, as a node failed in a trial." if is_trial else "The write did not complete.",
@@ -203,8 +223,6 @@ def _rolled_back(cause: PatchbayError) -> PatchbayError:
 
 
 def operator_name() -> str:
-    import getpass
-
     try:
         user = os.environ.get("SUDO_USER") or getpass.getuser()
     except (KeyError, OSError):
@@ -212,15 +230,13 @@ def operator_name() -> str:
     return f"{user}@{os.uname().nodename}"
 
 
-def _despite_signals(work: Callable[[], Result]) -> Result:
+def _with_signals_postponed(work: Callable[[], Result]) -> Result:
     """Runs `work`, and postpones SIGHUP, SIGINT and SIGTERM until it has succeeded.
 
     Stopping halfway would leave the nodes different.
     """
     if threading.current_thread() is not threading.main_thread():
         return work()
-    from concurrent.futures import ThreadPoolExecutor
-
     postponed: list[int] = []
     handlers = {
         number: signal.signal(number, lambda number, _: postponed.append(number))

@@ -3,42 +3,74 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog
-from patchbay._catalog.journal_record import encode
 from patchbay._edits.edit import Download
-from patchbay._ops.dialogue import CancelledError, Dialogue
+from patchbay._ops.dialogue import CancelledError, Dialogue, Impatient
 from patchbay._ops.environments import Environment, on_all
-from patchbay._ops.status import Reading, interrupted_error, read, require_known
-from patchbay._planning.change.intent import Intent, Problem, RefusedError
-from patchbay._planning.change.plan import Plan
-from patchbay._planning.change.planner import make_plan, with_dependencies
-from patchbay._planning.state.survey import Survey
-from patchbay._target.core.digests import digest
-from patchbay._target.core.errors import PatchbayError, UsageError
-from patchbay._target.core.hints import Message, option_hint
-from patchbay._target.core.named_tuple import NamedTuple
-from patchbay._target.core.programs import is_program
+from patchbay._ops.port.base_search import with_bases_read
+from patchbay._ops.status import Reading, read, require_known
+from patchbay._ops.verdict import judge, on_node
+from patchbay._pipeline.proposing import downloads_in, plan_write
+from patchbay._pipeline.verdict import Case, Finding, Kind, Weight, admit
+from patchbay._planning.change.plan import Intent, Plan
+from patchbay._target.core.errors import Message, PatchbayError, UsageError, option_hint
 from patchbay._target.core.requests import Request
-from patchbay._target.packages import snapshots
-from patchbay._target.store import history
+from patchbay._target.core.text import is_withheld, public_url
+
+BASE_SECONDS = 3  # A server may be down, and a write can do without a patch's base.
 
 
 class Write(NamedTuple):
-    """One environment's share of a transaction."""
+    """One environment's part of a transaction."""
 
     environment: Environment
     request: Request
     notes: tuple[Message, ...] = ()
     plan: Plan | None = None  # None for a write that no intent led to, such as an undo
+    case: Case | None = None  # what it would leave, to be judged
+    force: bool = False
+    findings: Sequence[Finding] = ()  # once it has been judged
+    intent: Intent | None = None
+    hosts: tuple[Write, ...] = ()  # of a container: its parts in the folders that it mounts files from
+    is_only_on_hosts: bool = False  # the container cannot keep a history, and needs no file of its own
+    cache_mounts: tuple[str, ...] | None = None  # its writable mounts, if the code outlives its cache hook
 
     @property
     def is_empty(self) -> bool:
-        return not self.request.changes and not self.request.records and self.request.steps is None
+        return not self.hosts and not self.is_made_here
+
+    @property
+    def is_step_on_hosts(self) -> bool:
+        """Whether it undoes or redoes a write that only the history on a container's host has."""
+        return self.request.action in ("undo", "redo") and self.request.steps is None
+
+    @property
+    def is_made_here(self) -> bool:
+        request = self.request
+        has_work = bool(request.changes or request.records) or request.steps is not None
+        return has_work and not self.is_only_on_hosts
+
+
+def judged(writes: Sequence[Write]) -> list[Write]:
+    """Adds the verdict's findings to each write. Raises RefusedError if one of them refuses it."""
+    findings = judge([write.case for write in writes if write.case])
+    by_environment = {write.environment: write for write in writes}
+
+    def admitted(environment: Environment) -> Write:
+        write = by_environment[environment]
+        if write.case is None:
+            return write
+        return write._replace(
+            findings=admit(on_node(findings, environment.label), write.case.wanted, write.force)
+        )
+
+    return on_all(admitted, list(by_environment))
 
 
 class DownloadError(PatchbayError):
-    """A file that a patch downloads could not be had. A local copy would do."""
+    """A file that a patch downloads could not be fetched. A local copy would do."""
 
 
 class Payloads:
@@ -54,8 +86,12 @@ class Payloads:
 
         for download in downloads:
             if download not in self.fetched:
+                local_file = self._local(download, len(downloads))
+                if local_file is None and is_withheld(download.url):
+                    title = f"This copy of the patch lacks the query of {public_url(download.url)}."
+                    raise DownloadError(title, next_step="Write the whole URL into its patch.toml.")
                 try:
-                    content = obtain(download, self.dialogue, self._local(download, len(downloads)))
+                    content = obtain(download, self.dialogue, local_file)
                 except (CancelledError, UsageError):
                     raise
                 except PatchbayError as error:
@@ -91,129 +127,50 @@ def propose_from(
     readings: Sequence[Reading], intent: Intent, payloads: Payloads | None, action: str = ""
 ) -> list[Write]:
     require_known((*intent.on, *intent.off), readings)
-    by_environment = {each.environment: each for each in readings}
+    dialogue = Impatient(payloads.dialogue if payloads else Dialogue(), BASE_SECONDS)
+    by_environment = {one.environment: with_bases_read(one, intent.on, dialogue) for one in readings}
 
     def plan_all(fetched: Mapping[Download, bytes]) -> list[Write]:
-        return on_all(
-            lambda each: _write(by_environment[each], intent, fetched, action), list(by_environment)
-        )
+        def plan(environment: Environment) -> Write:
+            reading, notes = by_environment[environment]
+            proposal = plan_write(environment, reading.ledger, reading.survey, intent, fetched, action)
+            broken: dict[str, Finding] = {}
+            # Leaving one off can take a name away from another.
+            while more := _wiped_and_broken(proposal.case, intent):
+                broken |= more
+                rest = intent._replace(held_back=tuple(broken))
+                proposal = plan_write(environment, reading.ledger, reading.survey, rest, fetched, action)
+                if set(more) & set(proposal.case.wanted):
+                    break
+            if broken:
+                ids = [patch_id for patch_id in proposal.case.ids if patch_id not in broken]
+                proposal = proposal._replace(case=proposal.case._replace(ids=ids, known=[*broken.values()]))
+            case = proposal.case._replace(node=environment.label, catalog=reading.catalog)
+            write = Write(environment, *proposal._replace(case=case))
+            return write._replace(intent=intent, notes=(*write.notes, *notes))
+
+        return on_all(plan, list(by_environment))
 
     # Plan before downloading, so that a refusal needs no network.
     writes = plan_all({})
-    downloads = list(dict.fromkeys(download for write in writes for download in _downloads(write)))
+    plans = [write.plan for write in writes if write.plan]
+    downloads = list(dict.fromkeys(download for plan in plans for download in downloads_in(plan)))
     if not downloads or payloads is None:
         return writes
     payloads.fetch(downloads)
     return plan_all(payloads.fetched)
 
 
-def _downloads(write: Write) -> list[Download]:
-    changed = {change.path for change in write.request.changes}
-    plan = write.plan
-    edits = [edit for each in plan.applied for edit in plan.after.subjects.by_key[each].edits] if plan else []
-    return [edit.download for edit in edits if edit.download and edit.download.path in changed]
-
-
-def _write(current: Reading, intent: Intent, fetched: Mapping[Download, bytes], action: str) -> Write:
-    if current.ledger.interrupted:
-        raise interrupted_error()
-    survey = _with_payloads(current.survey, fetched) if fetched else current.survey
-    if missing := [patch_id for patch_id in intent.on if patch_id not in survey.ids]:
-        raise PatchbayError(
-            f"{', '.join(missing)} is only in another node's history.",
-            next_step=option_hint("Name the folder that holds the patch", "--patches", "DIR"),
+def _wiped_and_broken(case: Case, intent: Intent) -> dict[str, Finding]:
+    """The wiped patches that cannot run here and were not named. The rest go back without them."""
+    if not intent.put_back or intent.force or intent.others_off:
+        return {}
+    unnamed = set(case.wanted) - set(case.survey.in_order(intent.on))
+    return {
+        finding.patch: finding._replace(
+            reason=f"{finding.reason} It was left off.", weight=Weight.FAILS_WRITE
         )
-    intent = with_dependencies(
-        survey, intent._replace(off=tuple(each for each in intent.off if each in survey.ids))
-    )
-    plan = make_plan(survey, intent, _stored(current, intent))
-    _hold_boundaries(current.environment, plan)
-    words = [
-        f"{verb} {', '.join(ids)}"
-        for verb, ids in (("revert", plan.reverted), ("apply", plan.applied))
-        if ids
-    ]
-    changed = {change.path for change in plan.changes}
-    # "No others" is a claim about every patch, which one that goes on meanwhile would make false.
-    named = survey.ids if intent.others_off else (*intent.on, *intent.off)
-    read_paths = {path for each in named for path in survey.status(each).files} - changed
-    request = Request(
-        action=action or ("apply" if intent.on else "revert"),
-        summary="; ".join(words),
-        patches=(*plan.reverted, *plan.applied),
-        changes=plan.changes,
-        bits=plan.bits,
-        planned_after=current.ledger.newest_entry if intent.others_off else None,
-        records={patch_id: encode(record) if record else None for patch_id, record in plan.records.items()},
-        touches=tuple(
-            (patch_id, package)
-            for patch_id in plan.applied
-            for package in sorted({path.partition("/")[0] for path in survey.status(patch_id).files})
-        ),
-        relies_on=tuple(
-            (path, digest(survey.snapshot.files[path]))
-            for path in sorted(read_paths)
-            if path in survey.snapshot.files
-        ),
-    )
-    patches = [survey.subjects.by_key[each].patch for each in plan.applied]
-    caveats = [f"{patch.id}: {caveat}" for patch in patches for caveat in patch.caveats]
-    caveats += [
-        f"{path} is a program, and is added without the execute bit: chmod +x it, if it is run by name."
-        for path, before, after in plan.changes
-        if before is None
-        and not any(bit.on and bit.path == path for bit in plan.bits)
-        and is_program(after)
-        and not path.endswith((".py", ".so"))
-    ]
-    return Write(current.environment, request, (*plan.notes, *caveats), plan)
-
-
-def _with_payloads(survey: Survey, fetched: Mapping[Download, bytes]) -> Survey:
-    by_key = {
-        key: subject.with_edits(
-            edit.with_payload(fetched[edit.download]) if edit.download and edit.download in fetched else edit
-            for edit in subject.edits
-        )
-        for key, subject in survey.subjects.by_key.items()
+        for finding in judge([case])
+        if finding.kind is Kind.CANNOT_RUN and finding.weight is Weight.REFUSES_WRITE
+        if finding.patch and finding.patch in unnamed
     }
-    return Survey(survey.subjects._replace(by_key=by_key), survey.snapshot, survey.install)
-
-
-def _stored(current: Reading, intent: Intent) -> dict[str, bytes]:
-    """The earlier bytes that forcing may fall back on, or that an earlier force displaced."""
-    survey = current.survey
-    digests: set[str] = set()
-    for patch_id in (*intent.on, *intent.off):
-        for subject in survey.texts(patch_id):
-            if intent.force:
-                digests.update(survey.snapshot.shipped.get(path, "") for path in subject.paths)
-            if subject.record and (intent.force or subject.record.cleared):
-                digests.update(subject.record.before.values())
-    link, install = current.environment
-    return link.call(history.stored, install, sorted(digests - {""})) if digests - {""} else {}
-
-
-def _hold_boundaries(environment: Environment, plan: Plan) -> None:
-    """Refuses a write that breaks the import boundary of any applied patch."""
-    changed = {change.path: change.after for change in plan.changes}
-    problems = []
-    for subject in plan.after.subjects.by_key.values():
-        for check in subject.patch.checks:
-            touched = {path: data for path, data in changed.items() if path.startswith(check.folder + "/")}
-            patch_id = subject.patch.id
-            if not (touched or patch_id in plan.applied) or plan.after.on_disk(patch_id) is not subject:
-                continue
-            if plan.after.status(patch_id).is_on:
-                files = environment.link.call(
-                    snapshots.snapshot, environment.install, [], [check.folder]
-                ).files
-                known = [] if patch_id in plan.applied else check.violations(files)
-                leaks = check.violations({**files, **touched})
-                if len(leaks) > len(known):
-                    way = "Move each import into a function, or under TYPE_CHECKING."
-                    problems.append(
-                        Problem(patch_id, "has an import boundary that would break", tuple(leaks), way)
-                    )
-    if problems:
-        raise RefusedError(problems)

@@ -1,1 +1,1 @@
-"""Works out what to write to put patches on or take them off."""
+"""Works out what to write to apply or revert patches."""

@@ -1,35 +1,71 @@
-"""The files and records of a plan as it is being made: patches come off it, then go on."""
+"""The files and records of a plan in progress: patches are reverted first, then applied."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from patchbay._catalog.journal_record import Placement, Record
+from patchbay._diffs.differ import edited_regions
 from patchbay._edits.edit import Files
-from patchbay._planning.change.force import scrubbed
-from patchbay._planning.change.intent import Problem
-from patchbay._planning.change.problems import covered, drifted, unforceable
-from patchbay._planning.state.bound_patch import BoundPatch
-from patchbay._planning.state.layers import Layers
-from patchbay._planning.state.misfits import findings_of, rivals_of
-from patchbay._planning.state.part import Part
+from patchbay._planning.change.plan import Problem, covered, drifted, unforceable
+from patchbay._planning.state.bound_patch import BoundPatch, earlier_key
+from patchbay._planning.state.layers import Layers, Replay, placement_of, ready_to_record
+from patchbay._planning.state.part import SHIPPED, EditStep, Part, id_of
 from patchbay._planning.state.placing import Blocked, PlacedPart, is_undone, place, place_over, providers
-from patchbay._planning.state.replay import placement_of, ready_to_record
 from patchbay._planning.state.stack import Stack
 from patchbay._planning.state.stack_index import only
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
-from patchbay._planning.state.verdicts import ids_of
-from patchbay._target.core.digests import NOT_SHIPPED, digest
-from patchbay._target.core.hints import Hint
-from patchbay._target.core.requests import Change
+from patchbay._planning.state.verdicts import findings_of, ids_of, rivals_of
+from patchbay._target.core.errors import Hint
+from patchbay._target.core.hunks import lines_of
+from patchbay._target.core.install import NOT_SHIPPED, digest
+from patchbay._target.core.requests import Change, Remembered
+from patchbay._target.core.weave import GROUND
+
+_MARGIN = 3  # lines of context that a hunk needs on each side
+
+
+def scrubbed(part: Part, files: Files, references: Iterable[Files]) -> Files | None:
+    """Returns `files` with the part's lines reset to their unpatched text.
+
+    `references` are earlier forms of the files. None if no unpatched form can be had for certain.
+    """
+    if part.fits(files):
+        return files
+    if cleared := part.cleared(files):
+        return cleared
+    for reference in references:
+        if made := part.applied(reference):
+            result = {
+                path: _outside_edits_only(reference[path], made[0][path], files[path]) for path in files
+            }
+            if part.fits(result):
+                return result
+    return None
+
+
+def _outside_edits_only(
+    reference: bytes | None, patched: bytes | None, current: bytes | None
+) -> bytes | None:
+    """Returns `reference` plus the edits in `current` that are not near the patch's lines."""
+    if reference == patched:
+        return current
+    if reference is None or patched is None or current is None:
+        return reference
+    zones = [(start - _MARGIN, end + _MARGIN) for start, end, _, _ in edited_regions(reference, patched)]
+    lines, current_lines = lines_of(reference), lines_of(current)
+    for start, end, new_start, new_end in reversed(edited_regions(reference, current)):
+        if not any(start < zone_end and end > zone_start for zone_start, zone_end in zones):
+            lines[start:end] = current_lines[new_start:new_end]
+    return b"".join(lines)
 
 
 class Draft:
     def __init__(self, survey: Survey, force: bool, stored: Mapping[str, bytes]) -> None:
         self.files = dict(survey.snapshot.files)
         self.records: dict[str, Record | None] = {}
-        self.steps: dict[str, tuple[Change, ...]] = {}  # what each patch changed as it went on
+        self.steps: dict[str, tuple[Change, ...]] = {}  # what each patch changed as it was applied
         self.problems: list[Problem] = []
         self.notes: list[str] = []
         self._survey = survey
@@ -37,10 +73,10 @@ class Draft:
         self._stored = {**survey.subjects.stored, **stored}
         self._layers: dict[Stack, Layers] = {}  # of `files`; filled in when first needed
         self._taken_off: set[str] = set()
-        self._order = max((each.position for each in survey.subjects.by_key.values()), default=0)
+        self._order = max((subject.position for subject in survey.subjects.by_key.values()), default=0)
 
-    def take_off(self, ids: list[str]) -> None:
-        """Reverses whatever is intact of these patches, all together, since they may lie on one another."""
+    def revert(self, ids: list[str]) -> None:
+        """Reverts whatever is intact of these patches, together, since they may depend on one another."""
         leaving: dict[Stack, list[Part]] = {}
         for subject in (text for patch_id in ids for text in self._texts_on_disk(patch_id)):
             self._taken_off.add(subject.key)
@@ -54,11 +90,11 @@ class Draft:
                 covers = tuple(cover for cover in ids_of(stack.covering(part)) if cover not in ids)
                 self.problems.append(covered(ids_of([part])[0], covers, part.paths[0]))
             for part in parts:
-                self._account_for(part, stack)
+                self._finish_revert(part, stack)
         self.records.update({patch_id: None for patch_id in ids if self._survey.texts(patch_id)[0].record})
 
     def scrub(self, patch_id: str) -> None:
-        """For --force: puts a drifted patch's places back to their unpatched form. Runs after `take_off`."""
+        """For --force: resets a drifted patch's lines to their unpatched text. Runs after `revert`."""
         subject = self._survey.texts(patch_id)[0]
         for part, stack in self._survey.stacks.of(subject.key):
             if (
@@ -68,23 +104,24 @@ class Draft:
                 or stack.taken_names(part)
             ):
                 continue
-            if files := self._scrubbed(subject, part, self._now(stack)):
+            if files := self._scrubbed(subject, part, self._files_of(stack)):
                 self.files.update(files)
             else:
                 self.problems.append(unforceable(patch_id, part))
 
-    def put_on(self, patch_id: str, force: bool = False) -> bool:
+    def apply(self, patch_id: str, force: bool = False) -> bool:
         """Applies what the files lack of a patch. False, with nothing changed, if it does not fit."""
         subject = self._survey.subjects.by_key[patch_id]
         placements: dict[str, Placement] = {}
-        record = Record(subject.patch.definition, {}, {}, {}, placements)
+        functions = dict(subject.patch.functions)
+        record = Record(subject.patch.definition, {}, {}, {}, placements, functions)
         changed: dict[Stack, Layers] = {}
         found_made: list[str] = []
         for part, stack in self._survey.stacks.of(patch_id):
             layers = self._layers_of(stack)
             kept = self._already_there(part, stack, layers)
             if self._force and layers.doubtful and not subject.journaled and part not in stack.unsure:
-                # Nothing shows whether what is there already shipped, so it must never come off as ours.
+                # Nothing shows whether what is there already shipped, so it must never be reverted as ours.
                 part = part.with_shipped(part.made_steps(layers.top()))
                 kept = kept and part
                 if stack.parts[part.key].without_traces(layers.top()) != layers.top():
@@ -96,7 +133,9 @@ class Draft:
                 continue
             if stack.taken_names(part) or (part in stack.unsure and not force):
                 return False
-            before = self._now(stack)
+            if part.key in self._taken_off and part in stack.present:
+                part = part.with_steps([_afresh(step) for step in part.steps])
+            before = self._files_of(stack)
             layers = self._prepared(layers, part)
             placed = place(layers, part, guess=force)
             if isinstance(placed, Blocked):
@@ -104,8 +143,9 @@ class Draft:
                 if forced is None:
                     return False
                 layers, placed = forced
-            changed[stack] = self._entered(placed, layers, placements)
+            changed[stack] = self._record_placement(placed, layers, placements)
             record.memos.update(_memos(placed.part))
+            functions.update(placed.functions)
             record.before.update({path: digest(before[path]) for path in part.paths})
         after = {path: content for layers in changed.values() for path, content in layers.top().items()}
         self.steps[patch_id] = tuple(
@@ -119,13 +159,13 @@ class Draft:
         ]
         self.files.update(after)
         self._layers.update(changed)
-        self.records.pop(patch_id, None)  # Records are in the order in which their patches go on.
+        self.records.pop(patch_id, None)  # Records are in the order in which their patches are applied.
         self.records[patch_id] = record
         self._order += 1
         return True
 
     def has_undone(self, patch_id: str, earlier: Collection[str]) -> bool:
-        """Whether one of these patches, just put on, has taken out what the release had of this one."""
+        """Whether one of these patches, just applied, has removed this one's upstream change."""
         return any(
             is_undone(layers.only(layers.down_from(layers.keys_of(earlier))), part)
             for part, stack in self._survey.stacks.of(patch_id)
@@ -133,7 +173,7 @@ class Draft:
         )
 
     def obstacles(self, patch_id: str) -> Problem:
-        """Why `put_on` failed."""
+        """Why `apply` failed."""
         survey = self._survey
         blocked = [
             (layers, part, trial)
@@ -141,8 +181,10 @@ class Draft:
             if not self._already_there(part, stack, layers := self._layers_of(stack))
             if isinstance(trial := place(layers, part, trial=True), Blocked)
         ]
-        details = tuple(finding.describe() for each in blocked for finding in findings_of(*each))
-        rivals = dict.fromkeys(rival for each in blocked for rival in rivals_of(*each) if rival in self.steps)
+        details = tuple(finding.describe() for block in blocked for finding in findings_of(*block))
+        rivals = dict.fromkeys(
+            rival for block in blocked for rival in rivals_of(*block) if rival in self.steps
+        )
         if rivals:
             headline = f"collides with {', '.join(rivals)}"
             return Problem(patch_id, headline, details, "Apply only one of them.", may_go_first=True)
@@ -167,7 +209,9 @@ class Draft:
     def _prepared(self, layers: Layers, part: Part) -> Layers:
         return ready_to_record(layers, part.paths[0]) if len(part.paths) == 1 else layers
 
-    def _entered(self, placed: PlacedPart, below: Layers, placements: dict[str, Placement]) -> Layers:
+    def _record_placement(
+        self, placed: PlacedPart, below: Layers, placements: dict[str, Placement]
+    ) -> Layers:
         """Returns the layers with the part on, and stores its lines in `placements` for the journal.
 
         A part that adds, deletes or moves a file is not stored; it is only checked to be reversible.
@@ -191,8 +235,8 @@ class Draft:
     def _forced(
         self, subject: BoundPatch, part: Part, stack: Stack, layers: Layers, record: Record
     ) -> tuple[Layers, PlacedPart] | None:
-        """Clears the part's places and puts it on. Also gives the layers that it went on."""
-        ready = self._scrubbed(subject, part, self._now(stack))
+        """Resets the part's lines and applies it. Also returns the layers beneath it."""
+        ready = self._scrubbed(subject, part, self._files_of(stack))
         if ready is None:
             return None
         if not stack.reaches_shipped:
@@ -207,7 +251,7 @@ class Draft:
 
     def _layers_of(self, stack: Stack) -> Layers:
         if stack not in self._layers:
-            files = self._now(stack)
+            files = self._files_of(stack)
             self._layers[stack] = (
                 stack.layers if files == stack.top else self._reread(stack, files, stack.layers)
             )
@@ -225,8 +269,8 @@ class Draft:
         whole = self._survey.verdict(applied.key).state is State.PATCHED
         return [applied] if whole else self._survey.texts(patch_id)
 
-    def _account_for(self, part: Part, stack: Stack) -> None:
-        """Finishes taking a part off: puts back any code that `apply --force` displaced.
+    def _finish_revert(self, part: Part, stack: Stack) -> None:
+        """Finishes reverting a part: restores any code that `apply --force` displaced.
 
         Without --force, it adds a problem if the part might have shipped with the release.
         """
@@ -257,7 +301,28 @@ class Draft:
             self.notes.append(f"{path} gets equivalent code, whose layout may differ from the original.")
 
     def _scrubbed(self, subject: BoundPatch, part: Part, files: Files) -> Files | None:
-        return scrubbed(part, files, self._references(subject, files))
+        return self._scrubbed_by_journal(part, files) or scrubbed(
+            part, files, self._references(subject, files)
+        )
+
+    def _scrubbed_by_journal(self, part: Part, files: Files) -> Files | None:
+        """Resets a part's lines and context to what the journal has there, so that its neighbours stay on."""
+        if part.placement is None or len(files) > 1:
+            return None
+        ((path, content),) = files.items()
+        stack = self._survey.stacks.at(path)
+        replay = Replay(stack.parts.values() if stack else ())
+        staying = {
+            key
+            for key in replay.placements
+            if key != part.key and key not in self._taken_off and not self._survey.status(id_of(key)).lost
+        }
+        is_covered = any(part.id in replay.placements[key].rests_on for key in staying)
+        weave = replay.expected(self._stored)
+        if not staying or is_covered or weave is None or part.key not in replay.placements:
+            return None
+        without, patched = (weave.text({GROUND, *staying, *own}) for own in ([], [part.key]))
+        return {path: _outside_edits_only(without, patched, content)}
 
     def _references(self, subject: BoundPatch, files: Files) -> Iterator[Files]:
         """Forms of these files from before the patch, as far as the store has them."""
@@ -267,9 +332,119 @@ class Draft:
             if all(name == NOT_SHIPPED or name in self._stored for name in wanted.values()):
                 yield {path: self._stored.get(name or "") for path, name in wanted.items()}
 
-    def _now(self, stack: Stack) -> Files:
+    def _files_of(self, stack: Stack) -> Files:
         return only(self.files, stack.top)
+
+
+def _afresh(step: EditStep) -> EditStep:
+    """The step without its memo of where it was made. What it knows of the release still holds."""
+    return step if step.memo == SHIPPED or step.edit.hunks else step._replace(memo=None)
 
 
 def _memos(part: Part) -> dict[str, str]:
     return {step.slot: step.memo for step in part.steps if step.memo is not None}
+
+
+# Reads a plan's result as `status` would, before anything is written.
+
+
+def survey_after(survey: Survey, draft: Draft, changes: list[Change], executable: tuple[str, ...]) -> Survey:
+    by_key = dict(survey.subjects.by_key)
+    newest = max((text.remembered.number for text in by_key.values() if text.remembered), default=0)
+    for number, (patch_id, record) in enumerate(draft.records.items(), newest + 1):
+        by_key.pop(earlier_key(patch_id), None)
+        memory = Remembered(b"", number, survey.install.vllm_version, True) if record else None
+        by_key[patch_id] = by_key[patch_id]._replace(record=record, remembered=memory)
+    packages = survey.snapshot.packages | {change.path.partition("/")[0] for change in changes}
+    snapshot = survey.snapshot._replace(files=draft.files, packages=packages, executable=executable)
+    # The store will keep the bytes that this write replaces.
+    stored = {
+        **survey.subjects.stored,
+        **{digest(change.before): change.before for change in changes if change.before is not None},
+    }
+    return Survey(survey.subjects._replace(by_key=by_key, stored=stored), snapshot, survey.install)
+
+
+class ReadBack:
+    """Checks the states that a plan would leave, and adds any problems and notes to the draft's."""
+
+    def __init__(self, survey: Survey, draft: Draft, is_forced: bool) -> None:
+        self.survey = survey
+        self.problems = draft.problems
+        self.notes = draft.notes
+        self._is_forced = is_forced
+
+    def check(self, after: Survey, on: list[str], off: list[str], changed: set[str]) -> None:
+        """Adds a problem for each patch that would not end up as intended, even one outside the plan."""
+        survey = self.survey
+        for patch_id in on:
+            if (status := after.status(patch_id)).state not in (State.PATCHED, State.UPSTREAM):
+                way = "Give its edits more context, or apply it without the others."
+                self.problems.append(
+                    Problem(patch_id, "would not read as patched", (status.reason or "",), way)
+                )
+        for patch_id in off:
+            if (
+                survey.status(patch_id).is_on
+                and after.status(patch_id).is_on
+                and not after.echoes(patch_id, after.subjects.with_needs(on))
+            ):
+                twice = Hint("Its change is there twice; see where", "audit")
+                self.problems.append(Problem(patch_id, "would still read as patched", (), twice))
+        skipped = {*on, *off, *survey.subjects.broken}
+        for other in survey.ids:
+            if other in skipped:
+                continue
+            shared = sorted(changed.intersection(survey.on_disk(other).paths))
+            if shared and survey.status(other).is_on and not after.status(other).is_on:
+                self._erases(other, after.status(other).state, on, off, shared)
+            elif shared and self._is_forced and (path := self._overwrites(other, after, [*on, *off])):
+                # It is no blocker, or --force would go on and take it off unasked.
+                cause = f"{path}: that would also overwrite the lines of {other}."
+                both = (
+                    Hint("Force both back on", "apply", (other, *on), ("--force",))
+                    if on
+                    else Hint("Take both off", "revert", (other, *off), ("--force",))
+                )
+                self.problems.append(Problem((on or off)[0], "cannot be forced alone", (cause,), both))
+
+    def _overwrites(self, other: str, after: Survey, named: list[str]) -> str | None:
+        """A file in which the plan changes the lines of a drifted patch that has been applied."""
+        survey = self.survey
+        key = survey.texts(other)[0].key
+        if (
+            survey.status(other).state is not State.DRIFTED
+            or survey.status(other).lost
+            or not (survey.subjects.by_key[key].journaled or survey.verdict(key).traces)
+        ):
+            return None
+        for part, stack in survey.stacks.of(key):
+            lines = _own_lines(part).difference(
+                *(_own_lines(theirs) for theirs in stack.parts.values() if theirs.id in named)
+            )
+            for path in part.paths:
+                old, new = (lines_of(state.snapshot.files[path] or b"") for state in (survey, after))
+                if any(old.count(line) != new.count(line) for line in lines if line.strip()):
+                    return path
+        return None
+
+    def _erases(self, other: str, state: State, on: list[str], off: list[str], paths: list[str]) -> None:
+        def touching(ids: list[str]) -> list[str]:
+            return [patch_id for patch_id in ids if set(paths) & set(self.survey.on_disk(patch_id).paths)]
+
+        if culprits := touching(on):
+            way = Hint("Take that off first", "revert", (other,))
+            cause = f"{paths[0]}: it would leave {other} {state.value}."
+            self.problems.append(Problem(culprits[0], f"collides with {other}", (cause,), way, (other,)))
+        elif state is State.PRISTINE and not self.survey.on_disk(other).journaled:
+            self.notes.append(f"{other} makes the same change, so it comes off too.")
+        else:
+            self.problems.append(covered((touching(off) or off)[0], (other,), paths[0]))
+
+
+def _own_lines(part: Part) -> set[bytes]:
+    """The lines that a part adds or removes."""
+    if part.placement:
+        return {text for _, text in (*part.placement.added, *part.placement.removed)}
+    hunks = (hunk for step in part.steps for hunk in step.edit.hunks)
+    return {line for hunk in hunks for line in set(lines_of(hunk.old)) ^ set(lines_of(hunk.new))}

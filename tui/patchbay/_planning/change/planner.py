@@ -2,22 +2,55 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 
-from patchbay._planning.change.draft import Draft
-from patchbay._planning.change.intent import Intent, Problem, RefusedError
-from patchbay._planning.change.plan import Plan
-from patchbay._planning.change.problems import drifted
-from patchbay._planning.change.read_back import ReadBack, survey_after
-from patchbay._planning.change.reapply_all import as_one_plan
-from patchbay._planning.change.series_order import written_on
+from patchbay._planning.change.draft import Draft, ReadBack, survey_after
+from patchbay._planning.change.plan import (
+    Intent,
+    Plan,
+    Problem,
+    RefusedError,
+    as_one_plan,
+    drifted,
+    out_of_order,
+)
 from patchbay._planning.execute_bits import plan_bits
 from patchbay._planning.state.bound_patch import bottom_first
+from patchbay._planning.state.part import Part
+from patchbay._planning.state.placing import PlacedPart, is_at_stated_lines, place
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
-from patchbay._target.core.hints import Hint, Message
+from patchbay._target.core.errors import Hint, Message
+from patchbay._target.core.hunks import lines_of
 from patchbay._target.core.requests import Change
+
+NEAR = 40  # lines between the hunks of two patches that are worth trying on one another
+
+
+def written_on(survey: Survey, patch_id: str, others: Collection[str]) -> Iterator[str]:
+    """Those of `others` that the patch would rest on, although it also fits without them, at another line."""
+    for part, stack in survey.stacks.of(patch_id):
+        matches = (step.edit.match(stack.top, None) for step in part.steps if len(stack.parts) > 1)
+        if not any(match and match.is_unapplied and not is_at_stated_lines(match) for match in matches):
+            continue
+        for other in stack.parts.values():
+            if other is part or other.key not in others or patch_id in other.needs or not _feeds(other, part):
+                continue
+            lower = place(stack.layers, other)
+            upper = place(lower.layers, part) if isinstance(lower, PlacedPart) else None
+            if isinstance(upper, PlacedPart) and other.key in upper.layers.by_key[part.key].rests_on:
+                yield other.key
+
+
+def _feeds(lower: Part, upper: Part) -> bool:
+    """Whether `lower` adds a line that a hunk of `upper` looks for, at about the same place."""
+    return any(
+        (set(lines_of(below.new)) - set(lines_of(below.old))).intersection(lines_of(above.old))
+        for below in (hunk for step in lower.steps for hunk in step.edit.hunks)
+        for above in (hunk for step in upper.steps for hunk in step.edit.hunks)
+        if below.line and above.line and abs(below.line - above.line) <= NEAR
+    )
 
 
 def make_plan(survey: Survey, intent: Intent, stored: Mapping[str, bytes] | None = None) -> Plan:
@@ -29,77 +62,103 @@ def make_plan(survey: Survey, intent: Intent, stored: Mapping[str, bytes] | None
     erased: list[str] = []
     while True:
         try:
-            plan = _in_a_working_order(survey, intent._replace(off=(*intent.off, *erased)), stored or {})
+            extended = intent._replace(off=(*intent.off, *erased))
+            plan = _in_a_working_order(survey, extended, stored or {})
         except RefusedError as refusal:
-            if is_whole and not erased and (afresh := _all_afresh(survey, intent, stored or {})):
-                return afresh
+            if is_whole and not erased and (from_scratch := _plan_from_scratch(survey, intent, stored or {})):
+                return from_scratch
             more = [other for other in refusal.blockers if other not in (*intent.on, *intent.off, *erased)]
             if not intent.force or not more:
                 raise
             erased += more
         else:
-            if is_whole and _strays(survey, plan.after, intent):
-                plan = _all_afresh(survey, intent, stored or {}) or plan
-            notes = (f"Forcing erases {other}, which was in the way." for other in erased)
-            return plan._replace(notes=(*notes, *plan.notes, *_left_wiped(survey, intent)))
+            if is_whole and _leaves_unwanted(survey, plan.after, intent):
+                plan = _plan_from_scratch(survey, intent, stored or {}) or plan
+            elif is_whole:
+                plan = _reordered(survey, extended, stored or {}, plan)
+            notes = tuple(f"Forcing erases {other}, which was in the way." for other in erased)
+            return plan._replace(notes=(*notes, *plan.notes), erasures=notes)
 
 
-def _left_wiped(survey: Survey, intent: Intent) -> list[Message]:
-    statuses = map(survey.status, survey.ids if intent.put_back else ())
-    named = {*intent.on, *intent.off}
-    left = [
-        each for each in statuses if each.lost and each.state is not State.UPSTREAM and each.id not in named
+def _reordered(survey: Survey, intent: Intent, stored: Mapping[str, bytes], plan: Plan) -> Plan:
+    """Returns `plan`, or one that reapplies some patches if the intent's order gives other bytes.
+
+    So a profile gives the same bytes whatever was on before.
+    """
+    moved = [
+        patch_id
+        for patch_id in out_of_order(plan.after, intent.on)
+        if patch_id not in plan.applied and survey.status(patch_id).is_on
     ]
-    said: list[Message] = []
-    differing = []
-    for each in left:
-        if each.lost and each.lost.edited and each.hint:
-            said += [f"{each.id} was not put back: {each.reason}", each.hint]
-        else:
-            differing.append(each.id)
-    if differing:
-        said.append(f"Not put back, since this build differs: {', '.join(differing)}.")
-        said.append(Hint("Carry what was wiped to this build", "port", flags=("--wiped",)))
-    return said
+    # A download may be a placeholder as yet, and its order changes nothing.
+    edits = (edit for patch_id in moved for edit in survey.subjects.by_key[patch_id].edits)
+    downloaded = {edit.download.path for edit in edits if edit.download}
+    if moved:
+        with suppress(RefusedError):
+            ordered = _in_a_working_order(survey, intent, stored, moved)
+            if {change.path for change in {*ordered.changes} ^ {*plan.changes}} - downloaded:
+                said = {_is_applied(patch_id) for patch_id in moved}
+                notes = [note for note in ordered.notes if note not in said]
+                notes.append(f"To get the order that is asked for, it reapplies {', '.join(moved)}.")
+                applied = tuple(key for key in intent.on if key in (*ordered.applied, *moved))
+                return ordered._replace(applied=applied, notes=tuple(notes))
+    return plan
 
 
-def _in_a_working_order(survey: Survey, intent: Intent, stored: Mapping[str, bytes]) -> Plan:
+def misordered(survey: Survey, ids: Sequence[str]) -> tuple[str, ...]:
+    """Those of these applied patches that would give other bytes if they had gone on in this order."""
+    unchanged = Plan((), (), (), {}, (), survey, {}, ())
+    return _reordered(survey, Intent(on=tuple(ids)), {}, unchanged).applied
+
+
+def _in_a_working_order(
+    survey: Survey, intent: Intent, stored: Mapping[str, bytes], moved: Sequence[str] = ()
+) -> Plan:
     """Plans the intent, and if that is refused, tries the patches in other orders.
 
-    A `replace` may edit a line that a hunk also changes, and then the two go on in one order only.
+    A `replace` may edit a line that a hunk also changes, and then the two apply in one order only.
+    `moved` are applied patches that go on again.
     """
     try:
-        return _Planner(survey, intent, stored).plan()
+        return _Planner(survey, intent, stored).plan(moved)
     except RefusedError as refusal:
         if all(problem.may_go_first for problem in refusal.problems):
             first = [problem.patch for problem in reversed(refusal.problems)]
             with suppress(RefusedError):
                 return _Planner(
                     survey, with_dependencies(survey, intent._replace(on=(*first, *intent.on))), stored
-                ).plan()
-        if lifted := _on_top_of_swapped(survey, intent):
+                ).plan(moved)
+        if lifted := _dependents_of_outdated(survey, intent):
             with suppress(RefusedError):
-                return _Planner(survey, intent, stored).plan(lifted)
+                return _Planner(survey, intent, stored).plan(list(dict.fromkeys([*moved, *lifted])))
         raise
 
 
-def _strays(before: Survey, after: Survey, intent: Intent) -> bool:
+def _leaves_unwanted(before: Survey, after: Survey, intent: Intent) -> bool:
     """Whether the plan leaves on an unwanted patch, other than one whose change the wanted ones also make."""
     wanted = set(intent.on)
-    left_on = [each for each in before.ids if each not in wanted and before.status(each).is_on]
-    return any(_counts_as_applied(after, each, wanted) for each in left_on if each not in intent.off)
+    left_on = [
+        patch_id for patch_id in before.ids if patch_id not in wanted and before.status(patch_id).is_on
+    ]
+    return any(
+        _counts_as_applied(after, patch_id, wanted) for patch_id in left_on if patch_id not in intent.off
+    )
 
 
-def _all_afresh(survey: Survey, intent: Intent, stored: Mapping[str, bytes]) -> Plan | None:
-    """Plans a sync as taking every patch off and then putting the wanted ones on.
+def _plan_from_scratch(survey: Survey, intent: Intent, stored: Mapping[str, bytes]) -> Plan | None:
+    """Plans a sync as reverting every patch and then applying the wanted ones.
 
     None if it cannot. Two recipes may stack one patch in different orders, or have two patches that make the
     same edit.
     """
-    staying = [each for each in intent.on if survey.status(each).is_on]
-    current = [each for each in staying if not survey.status(each).outdated]
-    twins = [each for each in survey.ids if each not in (*staying, *intent.off) and survey.status(each).is_on]
-    if intent.force or not (staying or intent.off) or not _can_be_lifted(survey, current):
+    staying = [patch_id for patch_id in intent.on if survey.status(patch_id).is_on]
+    current = [patch_id for patch_id in staying if not survey.status(patch_id).outdated]
+    twins = [
+        patch_id
+        for patch_id in survey.ids
+        if patch_id not in (*staying, *intent.off) and survey.status(patch_id).is_on
+    ]
+    if intent.force or not (staying or intent.off) or not _can_reapply(survey, current):
         return None
     try:
         cleared = _Planner(survey, Intent(off=(*intent.off, *twins, *staying)), stored).plan()
@@ -109,28 +168,30 @@ def _all_afresh(survey: Survey, intent: Intent, stored: Mapping[str, bytes]) -> 
     return as_one_plan(survey, cleared, plan, staying)
 
 
-def _can_be_lifted(survey: Survey, ids: list[str]) -> bool:
+def _can_reapply(survey: Survey, ids: list[str]) -> bool:
     return all(
-        survey.status(each).state is State.PATCHED
-        and not any(edit.download for edit in survey.subjects.by_key[each].edits)
-        for each in ids
+        survey.status(patch_id).state is State.PATCHED
+        and not any(edit.download for edit in survey.subjects.by_key[patch_id].edits)
+        for patch_id in ids
     )
 
 
-def _on_top_of_swapped(survey: Survey, intent: Intent) -> list[str]:
+def _dependents_of_outdated(survey: Survey, intent: Intent) -> list[str]:
     """The applied patches that rest on an outdated one which the intent updates, lowest first.
 
-    Empty unless all of them can come off and go back on unchanged.
+    Empty unless all of them can be reverted and reapplied unchanged.
     """
-    swapped = [each for each in intent.on if survey.status(each).outdated]
+    swapped = [patch_id for patch_id in intent.on if survey.status(patch_id).outdated]
     lifted = [
-        each
-        for each in (survey.ids if swapped else ())
-        if each not in (*swapped, *intent.off) and survey.status(each).is_on
-        if not set(swapped).isdisjoint(survey.in_order([each]))
+        patch_id
+        for patch_id in (survey.ids if swapped else ())
+        if patch_id not in (*swapped, *intent.off) and survey.status(patch_id).is_on
+        if not set(swapped).isdisjoint(survey.in_order([patch_id]))
     ]
     return (
-        [each for each in survey.in_order(lifted) if each in lifted] if _can_be_lifted(survey, lifted) else []
+        [patch_id for patch_id in survey.in_order(lifted) if patch_id in lifted]
+        if _can_reapply(survey, lifted)
+        else []
     )
 
 
@@ -141,17 +202,20 @@ def with_dependencies(survey: Survey, intent: Intent) -> Intent:
     """
     on = list(intent.on)
     if intent.put_back:
+        wiped = (status.id for status in map(survey.status, survey.ids) if status.lost and status.lost.fits)
         on += survey.in_order(
-            each.id for each in map(survey.status, survey.ids) if each.lost and each.lost.fits
+            key for key in wiped if set(intent.held_back).isdisjoint(survey.in_order([key]))
         )
     known = set(survey.ids)
-    on = bottom_first(on, lambda each: survey.status(each).needs if each in known else ())
+    on = bottom_first(on, lambda patch_id: survey.status(patch_id).needs if patch_id in known else ())
     on = [patch_id for patch_id in on if patch_id in known]
     off = list(intent.off)
     if intent.others_off:
         staying = set(on)
         off += [
-            each for each in survey.ids if each not in staying and _counts_as_applied(survey, each, staying)
+            patch_id
+            for patch_id in survey.ids
+            if patch_id not in staying and _counts_as_applied(survey, patch_id, staying)
         ]
     return intent._replace(on=tuple(on), off=tuple(dict.fromkeys(off)))
 
@@ -162,6 +226,10 @@ def _counts_as_applied(survey: Survey, patch_id: str, staying: set[str]) -> bool
         return False
     ours = survey.texts(patch_id)[0].record is not None
     return status.is_on or ours or (status.state is State.DRIFTED and bool(survey.remnants(patch_id)))
+
+
+def _is_applied(patch_id: str) -> str:
+    return f"{patch_id} is already applied."
 
 
 def _is_upstream(patch_id: str) -> str:
@@ -175,25 +243,29 @@ class _Planner:
         self.draft = Draft(survey, intent.force, stored)
         self.problems = self.draft.problems
         self.notes = self.draft.notes
+        self._swapped = [
+            key for key in intent.on if survey.status(key).outdated
+        ]  # An earlier text comes off.
 
     def plan(self, lifted: Sequence[str] = ()) -> Plan:
         """Builds the plan and checks it, or raises RefusedError.
 
-        `lifted` are applied patches that come off first, and go back on last.
+        `lifted` are applied patches that are reverted first, and then reapplied.
         """
         survey, draft = self.survey, self.draft
-        off = [patch_id for patch_id in self.intent.off if self._has_to_come_off(patch_id)]
-        on = [patch_id for patch_id in self.intent.on if self._has_to_go_on(patch_id)]
+        off = [patch_id for patch_id in self.intent.off if self._must_revert(patch_id)]
+        on = [patch_id for patch_id in self.intent.on if self._must_apply(patch_id)]
         self._check_declared(on, off)
-        draft.take_off([*off, *filter(self._replaces_earlier_text, on), *lifted])
+        draft.revert([*off, *filter(self._replaces_earlier_text, on), *lifted])
         for patch_id in off:
             if self.intent.force and not survey.status(patch_id).is_on:
                 draft.scrub(patch_id)
-        self._put_on([*on, *lifted])
+        rank = {patch_id: number for number, patch_id in enumerate(self.intent.on)}
+        self._apply_all(sorted([*on, *lifted], key=lambda patch_id: rank.get(patch_id, len(rank))))
         for index, patch_id in enumerate(self.intent.on):
             # In a series, one patch may take out what shipped, and a later one put it back.
             if patch_id not in on and draft.has_undone(patch_id, self.intent.on[:index]):
-                self._put_on([patch_id])
+                self._apply_all([patch_id])
                 on.append(patch_id)
                 self.notes[:] = [note for note in self.notes if note != _is_upstream(patch_id)]
         if self.problems:
@@ -202,17 +274,20 @@ class _Planner:
         changes = [
             Change(path, before[path], new) for path, new in draft.files.items() if new != before[path]
         ]
-        leaving = [(each, survey.on_disk(each).bits) for each in off if survey.status(each).is_on]
+        gone = [*(key for key in off if survey.status(key).is_on), *self._swapped]
+        leaving = [(key, survey.on_disk(key).bits) for key in gone]
         leaving.sort(key=lambda pair: -survey.on_disk(pair[0]).position)
-        on = [*(each for each in self.intent.on if survey.status(each).wrong_mode and each not in on), *on]
+        on = [*(key for key in self.intent.on if survey.status(key).wrong_mode and key not in on), *on]
         planned = plan_bits(
-            leaving, [survey.subjects.by_key[each].bits for each in on], survey.snapshot, changes
+            leaving, [survey.subjects.by_key[key].bits for key in on], survey.snapshot, changes
         )
         after = survey_after(survey, draft, changes, planned.executable)
-        ReadBack(survey, draft).check(after, [*on, *lifted], off, {change.path for change in changes})
+        ReadBack(survey, draft, self.intent.force).check(
+            after, [*on, *lifted], off, {change.path for change in changes}
+        )
         if self.problems:
             raise RefusedError(self.problems)
-        self.notes += [f"{each}: {gap}" for each in on for gap in survey.subjects.by_key[each].gaps]
+        self.notes += [f"{key}: {gap}" for key in on for gap in survey.subjects.by_key[key].gaps]
         return Plan(
             tuple(on),
             tuple(off),
@@ -224,7 +299,7 @@ class _Planner:
             planned.bits,
         )
 
-    def _has_to_come_off(self, patch_id: str) -> bool:
+    def _must_revert(self, patch_id: str) -> bool:
         status = self.survey.status(patch_id)
         if status.state is State.INVALID:
             self.problems.append(Problem(patch_id, "cannot be read", (status.reason or "",), status.hint))
@@ -258,7 +333,7 @@ class _Planner:
             part in stack.present or not stack.reaches_shipped for part, stack in parts
         )
 
-    def _has_to_go_on(self, patch_id: str) -> bool:
+    def _must_apply(self, patch_id: str) -> bool:
         status = self.survey.status(patch_id)
         if patch_id in self.intent.off:
             needing = [other for other in self.intent.on if patch_id in self.survey.status(other).needs]
@@ -269,11 +344,11 @@ class _Planner:
                 Problem(patch_id, "is applied, but has no effect", (status.reason or "",), status.hint)
             )
         elif status.wrong_mode:
-            return self._leaves_with_another(patch_id)  # Else its bits are all that it lacks.
-        elif status.state is State.PATCHED and self._leaves_with_another(patch_id):
+            return self._is_reverted_with_another(patch_id)  # Else its bits are all that it lacks.
+        elif status.state is State.PATCHED and self._is_reverted_with_another(patch_id):
             return True
         elif status.state is State.PATCHED:
-            self.notes.append(f"{patch_id} is already applied.")
+            self.notes.append(_is_applied(patch_id))
         elif status.state is State.UPSTREAM:
             self.notes.append(_is_upstream(patch_id))
         elif status.state is State.INVALID:
@@ -288,14 +363,15 @@ class _Planner:
         has_leftovers = status.lost is not None and bool(status.lost.left_behind)
         return status.outdated or (has_leftovers and len(self.survey.texts(patch_id)) > 1)
 
-    def _leaves_with_another(self, patch_id: str) -> bool:
-        """Whether it reads as patched only thanks to a patch that is to come off."""
-        return any(self._leaving_with_others(patch_id))
+    def _is_reverted_with_another(self, patch_id: str) -> bool:
+        """Whether it reads as patched only thanks to a patch that is to be reverted."""
+        return any(self._reverted_with_others(patch_id))
 
-    def _leaving_with_others(self, patch_id: str) -> list[bool]:
-        """For each file that has its change, whether a patch that is to come off made that."""
+    def _reverted_with_others(self, patch_id: str) -> list[bool]:
+        """For each file that has its change, whether a patch that is to be reverted made that."""
         return [
-            part.key not in stack.layers.by_key and bool(stack.layers.keys_of(self.intent.off))
+            part.key not in stack.layers.by_key
+            and bool(stack.layers.keys_of((*self.intent.off, *self._swapped)))
             for part, stack in self.survey.stacks.of(self.survey.on_disk(patch_id).key)
             if part in stack.present
         ]
@@ -311,7 +387,8 @@ class _Planner:
         needed_by: dict[str, list[str]] = {}
         for subject in subjects.values():
             patch = subject.patch
-            for need in patch.needs:
+            is_superseded = subject.key != patch.id and patch.id in self.intent.on
+            for need in () if is_superseded else patch.needs:
                 if need in off and survey.status(need).is_on and stays(patch.id):
                     needed_by.setdefault(need, []).append(patch.id)
             for rival in patch.conflicts if subject.key == patch.id else ():
@@ -328,15 +405,15 @@ class _Planner:
             way = Hint("Take them off together", "revert", (*others, need))
             self.problems.append(Problem(need, f"is needed by {', '.join(others)}", (), way, tuple(others)))
 
-    def _put_on(self, ids: list[str]) -> None:
-        """Applies these patches to the draft, and adds a problem for each that does not go on.
+    def _apply_all(self, ids: list[str]) -> None:
+        """Applies these patches to the draft, and adds a problem for each that cannot be applied.
 
-        One that does not fit yet may fit on top of another, so the rest are retried until none goes on.
+        One that does not fit yet may fit on top of another, so the rest are retried until none applies.
         """
         admitted = dict.fromkeys(filter(self._is_admitted, ids))
-        waiting = bottom_first(admitted, lambda each: self._goes_after(each, admitted))
+        waiting = bottom_first(admitted, lambda key: self._dependencies_among(key, admitted))
         while waiting:
-            left = [patch_id for patch_id in waiting if not self.draft.put_on(patch_id)]
+            left = [patch_id for patch_id in waiting if not self.draft.apply(patch_id)]
             if len(left) == len(waiting):
                 break
             waiting = left
@@ -350,14 +427,12 @@ class _Planner:
             elif in_the_way:
                 self.problems.append(drifted(self.survey, patch_id, "apply"))
             elif not (
-                self.intent.force
-                and status.state is State.DRIFTED
-                and self.draft.put_on(patch_id, force=True)
+                self.intent.force and status.state is State.DRIFTED and self.draft.apply(patch_id, force=True)
             ):
                 self.problems.append(self.draft.obstacles(patch_id))
 
-    def _goes_after(self, patch_id: str, others: Collection[str]) -> list[str]:
-        needs = [each for each in self.survey.subjects.needs_of(patch_id) if each in others]
+    def _dependencies_among(self, patch_id: str, others: Collection[str]) -> list[str]:
+        needs = [need for need in self.survey.subjects.needs_of(patch_id) if need in others]
         return [*needs, *written_on(self.survey, patch_id, others)]
 
     def _is_admitted(self, patch_id: str) -> bool:
@@ -374,8 +449,8 @@ class _Planner:
                     Problem(patch_id, "is inapplicable", (verdict.reason or "",), verdict.hint)
                 )
             return bool(verdict.findings)
-        wiped = self.intent.put_back and status.lost is not None and status.lost.fits
-        is_half_on = verdict.incomplete and not all(self._leaving_with_others(patch_id))
+        wiped = status.lost is not None and status.lost.fits
+        is_half_on = verdict.incomplete and not all(self._reverted_with_others(patch_id))
         if verdict.final or (is_half_on and not (self.intent.force or wiped or status.outdated)):
             self.problems.append(drifted(self.survey, patch_id, "apply"))
             return False

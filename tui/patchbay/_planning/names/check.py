@@ -1,185 +1,423 @@
-"""The name problems that a change brings. Those that the files had before are not counted."""
+"""The undefined names, failing imports and repeats that a change brings. Earlier ones are not counted."""
 
 from __future__ import annotations
 
 import ast
-import os
+import operator
 import re
-import sys
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
+from functools import lru_cache, partial
+from typing import NamedTuple
 
 from patchbay._diffs.differ import edited_regions
-from patchbay._edits.edit import PackageLayout
-from patchbay._edits.python.source_edit import Function
+from patchbay._edits.edit import Files
+from patchbay._edits.kinds.add_file import AddDownload
 from patchbay._planning.names.modules import (
-    FUNCTIONS,
+    NAME_TABLES,
+    BuildFiles,
     Import,
     Modules,
-    blocks_of,
+    aliases_of,
+    bound_name,
     imports_of,
     module_name,
     names_of,
     parse,
 )
-from patchbay._planning.names.unaffected import (
-    keep_only,
-    may_declare_global,
-    without_unaffected_functions,
-)
-from patchbay._planning.names.within_file import NameProblem, problems_in
-from patchbay._target.core.hunks import lines_of
-from patchbay._target.core.line_diff import Region
+from patchbay._planning.names.undefined import bad_reads, evaluated_at_import
+from patchbay._planning.state.part import id_of
+from patchbay._planning.state.survey import Survey
+from patchbay._target.core.requests import Change
 
 _EXCUSED = re.compile(rb"#\s*noqa:.*\bF821\b")  # the linters' code for an undefined name
 
+_MAX_BITS = 128
+_OPERATORS: dict[type[ast.operator], Callable[[int, int], int]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Pow: operator.pow,
+    ast.LShift: operator.lshift,
+    ast.BitOr: operator.or_,
+}
 
-def new_name_problems(
-    changes: Iterable[tuple[str, bytes | None, bytes | None]],
-    layout: PackageLayout,
-    mentioning: Callable[[list[str]], list[str]] | None = None,
-    on_parsed: Callable[[str, ast.Module | None], None] = lambda path, tree: None,
-) -> list[NameProblem]:
-    """Returns the undefined names, failing imports and repeats that these changes introduce.
+# Whether a change touches a range of lines, counted from 1.
+IsEdited = Callable[[int, int], bool]
 
-    `changes` holds each path with its bytes before and after, and `layout` gives all other files.
-    `mentioning` lists the files that hold any of some words. With it, a name that the change removes is also
-    looked for in the imports of the files that stay as they are. `on_parsed` gets each changed file's tree,
-    less the code that the change cannot affect, or None if the file does not parse.
-    """
-    files = {
-        path: (before, after) for path, before, after in changes if path.endswith(".py") and before != after
-    }
-    edits = [_EditedFile(path, *versions, on_parsed) for path, versions in files.items()]
-    problems = [problem for edit in edits for problem in edit.problems]
-    lost = {name for edit in edits for name in edit.lost}
-    if lost and mentioning and (others := [path for path in mentioning(sorted(lost)) if path not in files]):
-        edits += [_EditedFile(path, source, source) for path, source in layout.contents(others).items()]
-    imports = {edit: edit.imports_at_risk(lost) for edit in edits}
-    after = Modules(layout, {path: versions[1] for path, versions in files.items()})
-    before = Modules(layout, {path: versions[0] for path, versions in files.items()})
-    failing = after.lacking(each for its in imports.values() for each in its)
-    for edit, its in imports.items():
-        if broken := {each[:3] for each in its if each in failing}:
-            known = {
-                each[:3] for each in before.lacking(each for each in edit.old_imports() if each[:3] in broken)
-            }
-            problems += [
-                _problem(edit.path, each, failing[each]) for each in its if each[:3] in broken - known
-            ]
-    # Once for each file, at its first line.
-    firsts = {(each.path, each.text): each for each in sorted(problems, reverse=True)}
+
+class NameProblem(NamedTuple):
+    path: str
+    line: int
+    kind: str  # "undefined", "import", "repeated", "attribute", "unknown" or "call"
+    name: str
+    text: str
+    for_typing: bool = False  # it cannot fail at run time
+    at_import: bool = False  # importing the file is sure to fail
+    module: str = ""  # that an import is from
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line}: {self.text}"
+
+
+def without(problems: Iterable[NameProblem], known: Iterable[NameProblem]) -> list[NameProblem]:
+    """The problems left when each known one cancels one like it, on any line. The last are cancelled."""
+    problems = list(problems)
+    surplus = Counter((problem.path, problem.text) for problem in problems)
+    surplus.subtract((problem.path, problem.text) for problem in known)
+    left = []
+    for problem in problems:
+        if surplus[problem.path, problem.text] > 0:
+            surplus[problem.path, problem.text] -= 1
+            left.append(problem)
+    return left
+
+
+def distinct(problems: Iterable[NameProblem]) -> list[NameProblem]:
+    """The first of each problem that a file has several times, sorted by file and line."""
+    firsts: dict[tuple[str, str], NameProblem] = {}
+    for problem in sorted(problems, key=lambda problem: not problem.at_import):
+        firsts.setdefault((problem.path, problem.text), problem)
     return sorted(firsts.values())
 
 
-def _problem(path: str, failing: Import, reason: str) -> NameProblem:
-    text = f"{reason} (under TYPE_CHECKING, so harmless to a server)" if failing.for_typing else reason
-    return NameProblem(path, failing.line, "import", failing.name or failing.module, text, failing.for_typing)
+@lru_cache(maxsize=128)
+def edited_lines(before: bytes | None, after: bytes | None) -> IsEdited:
+    regions = edited_regions(before or b"", after or b"") if before != after else []
+    starts, ends = [region[2] for region in regions], [region[3] for region in regions]
+    return lambda first, last: bisect_left(ends, first) < bisect_left(starts, last)
 
 
-class _EditedFile:
-    def __init__(
-        self,
-        path: str,
-        before: bytes | None,
-        after: bytes | None,
-        on_parsed: Callable[[str, ast.Module | None], None] = lambda path, tree: None,
-    ) -> None:
-        self.path = path
-        self._before, self._after = before, after
-        self._regions = edited_regions(before or b"", after or b"") if before != after else []
-        # Not kept: the garbage collector would scan every tree again and again.
-        tree = self._tree()
-        inside = self._enclosing_functions(tree) if tree else {}
-        self.lost = self._lost_names(tree, inside)  # names that it defined, or its own name if it is deleted
-        self._reach = [(1, sys.maxsize)]  # the lines on which the change may bring a problem
-        if tree and inside and len(inside) == len(self._regions):
-            self._reach = [_lines_of(each) for each in inside.values()]
-            lines = (after or b"").splitlines()
-            text = b" ".join(line for first, last in self._reach for line in lines[first - 1 : last])
-            keep_only(inside.values(), set(re.findall(r"\w+", text.decode(errors="replace"))), tree)
-        self._imports = list(imports_of(path, tree)) if tree else []
-        self.problems = self._own_problems(tree) if tree and self._regions else []
-        on_parsed(path, tree)
+def added_by_change(
+    check: Callable[[bytes, ast.Module, IsEdited], list[NameProblem]],
+    before: bytes | None,
+    after: bytes | None,
+) -> list[NameProblem]:
+    """What `check` finds in a file after a change and not before it, blaming the edited lines first."""
+    is_edited = edited_lines(before, after)
+    found = check(after, tree, is_edited) if after and (tree := parse(after)) else []
+    if not found:
+        return []
+    found.sort(key=lambda problem: (not is_edited(problem.line, problem.line), problem.line))
+    known = check(before, old, edited_lines(after, before)) if before and (old := parse(before)) else []
+    return without(found, known)
 
-    def _tree(self, lost: Sequence[bytes] = ()) -> ast.Module | None:
-        after = self._after
-        return parse(after and without_unaffected_functions(after, self._is_edited, lost)) or parse(after)
 
-    def _own_problems(self, tree: ast.Module) -> list[NameProblem]:
-        # Any function may use a name that is lost.
-        if not self.lost and not any(
-            first <= each.line <= last for each in problems_in(self.path, tree) for first, last in self._reach
-        ):
-            return []
-        old, new = (
-            problems_in(self.path, whole) if (whole := parse(source)) else []
-            for source in (self._before, self._after)
+@lru_cache(maxsize=128)  # A review, its write and `--verify` all ask.
+def new_file_problems(path: str, before: bytes | None, after: bytes | None) -> list[NameProblem]:
+    """The undefined names and repeats that a change adds to one file. Do not change the list."""
+    lines = (after or b"").splitlines()
+    return [
+        problem
+        for problem in added_by_change(partial(_problems_in, path), before, after)
+        if not (problem.kind == "undefined" and _EXCUSED.search(lines[problem.line - 1]))
+    ]
+
+
+def _problems_in(path: str, source: bytes, tree: ast.Module, is_edited: IsEdited) -> list[NameProblem]:
+    enums: set[str] = set()
+    for statement in tree.body:
+        if isinstance(statement, ast.ClassDef) and is_enum(statement, enums):
+            enums.add(statement.name)
+    undefined = [
+        NameProblem(
+            path, read.line, "undefined", read.name, f"{read.name} {read.how}", at_import=read.at_import
         )
-        more = Counter(each.text for each in new) - Counter(each.text for each in old)
-        lines = (self._after or b"").splitlines()
-        added = [
-            each
-            for each in new
-            if each.text in more and not (each.kind == "undefined" and _EXCUSED.search(lines[each.line - 1]))
+        for read in bad_reads(source, tree, is_edited)
+    ]
+    repeats = [
+        NameProblem(path, line, "repeated", name, f"the {what} {name} is given twice{where}")
+        for node in edited_nodes(tree, is_edited)
+        for what, where, given in _lists_in(node, enums)
+        for line, name in _repeats(given)
+    ]
+    return sorted([*repeats, *undefined])
+
+
+def edited_nodes(tree: ast.Module, is_edited: IsEdited) -> Iterator[ast.AST]:
+    """Yields the nodes of the statements that a change touches."""
+    waiting: list[ast.AST] = [tree]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, ast.stmt):
+            first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+            if not is_edited(first, node.end_lineno or first):
+                continue
+        yield node
+        waiting += ast.iter_child_nodes(node)
+
+
+def _lists_in(node: ast.AST, enums: Container[str]) -> Iterator[tuple[str, str, list[tuple[int, str]]]]:
+    """Yields each list in the node that should hold no repeat, such as keywords or dictionary keys.
+
+    Each comes as what the items are, where they are, and each item's line and text.
+    """
+    if isinstance(node, ast.Call):
+        yield "keyword", "", [(keyword.lineno, keyword.arg) for keyword in node.keywords if keyword.arg]
+    elif isinstance(node, ast.arguments):
+        yield (
+            "parameter",
+            "",
+            [
+                (parameter.lineno, parameter.arg)
+                for parameter in node.posonlyargs + node.args + node.kwonlyargs
+            ],
+        )
+    elif isinstance(node, ast.Dict):
+        keys = [key for key in node.keys if isinstance(key, (ast.Name, ast.Attribute)) or _is_literal(key)]
+        yield "dictionary key", "", [(key.lineno, ast.unparse(key)) for key in keys if key]
+    elif isinstance(node, ast.ClassDef) and is_enum(node, enums):
+        members = list(members_of(node))
+        where = f" in {node.name}"
+        yield "enum member", where, [(line, name) for line, name, _ in members]
+        yield (
+            "enum value",
+            where,
+            [(line, ast.unparse(value)) for line, _, value in members if _is_literal(value)],
+        )
+
+
+def _is_literal(node: ast.expr | None) -> bool:
+    if isinstance(node, ast.Tuple):
+        return all(map(_is_literal, node.elts))
+    if isinstance(node, ast.BinOp):
+        return _is_literal(node.left) and _is_literal(node.right)
+    return _is_literal(node.operand) if isinstance(node, ast.UnaryOp) else isinstance(node, ast.Constant)
+
+
+def _repeats(given: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    seen = set()
+    for line, name in given:
+        if name in seen:
+            yield line, name
+        seen.add(name)
+
+
+def is_enum(node: ast.ClassDef, own_enums: Container[str] = ()) -> bool:
+    return any(name.endswith(("Enum", "Flag")) or name in own_enums for name in map(ast.unparse, node.bases))
+
+
+def members_of(node: ast.ClassDef) -> Iterator[tuple[int, str, ast.expr]]:
+    """Yields each enum member's line, name and value. Arithmetic and `auto()` are worked out."""
+    bases = {name.rpartition(".")[2] for name in map(ast.unparse, node.bases)}
+    counts_up = bases <= {"Enum", "IntEnum", "int"}  # Other classes have their own `auto()`.
+    highest: int | None = 0
+    for statement in node.body:
+        if isinstance(statement, ast.FunctionDef) and statement.name == "_generate_next_value_":
+            counts_up = False
+        if not isinstance(statement, (ast.Assign, ast.AnnAssign)) or statement.value is None:
+            continue
+        target = statement.targets[0] if isinstance(statement, ast.Assign) else statement.target
+        if not isinstance(target, ast.Name) or target.id.startswith("_"):
+            continue
+        number = _number(statement.value)
+        if counts_up and highest is not None and ast.unparse(statement.value).endswith("auto()"):
+            number = highest + 1
+        highest = None if number is None or highest is None else max(highest, number)
+        yield statement.lineno, target.id, statement.value if number is None else ast.Constant(number)
+
+
+def _number(node: ast.expr) -> int | None:
+    if isinstance(node, ast.Constant):
+        return node.value if type(node.value) is int and node.value.bit_length() <= _MAX_BITS else None
+    if not isinstance(node, ast.BinOp) or type(node.op) not in _OPERATORS:
+        return None
+    left, right = _number(node.left), _number(node.right)
+    if left is None or right is None:
+        return None
+    if isinstance(node.op, (ast.Pow, ast.LShift)) and not 0 <= right <= _MAX_BITS:
+        return None
+    return _number(ast.Constant(_OPERATORS[type(node.op)](left, right)))
+
+
+def new_name_problems(
+    changes: Iterable[tuple[str, bytes | None, bytes | None]], build: BuildFiles, pending: Files
+) -> list[NameProblem]:
+    """The undefined names, failing imports and repeats that these changes introduce.
+
+    `changes` holds each path with its bytes before and after. Other files are in `pending`, or in `build`.
+    A name that the changes remove is also looked for in the files that stay as they are.
+    """
+    edited = python_changes(changes)
+    before = Modules(build, {**pending, **{change.path: change.before for change in edited}})
+    files = {**pending, **{change.path: change.after for change in edited}}
+    after = Modules(build, files)
+    problems: list[NameProblem] = []
+    lost: set[str] = set()
+    at_risk: dict[Change, list[Import]] = {}  # Checking all imports would read most of vLLM.
+    for change in edited:  # One pass, so that each file is parsed once.
+        problems += new_file_problems(*change)
+        lost |= _lost_names(change)
+        at_risk[change] = [
+            *_module_reads(*change, after),
+            *_imports(change.path, change.after, edited_lines(change.before, change.after)),
         ]
-        on_new_lines = {each.text for each in added if self._is_edited(each.line, each.line)}
-        return [
-            each for each in added if each.text not in on_new_lines or self._is_edited(each.line, each.line)
-        ]
-
-    def imports_at_risk(self, lost: set[str]) -> list[Import]:
-        imports = self._imports
-        mentioned = [name for name in map(os.fsencode, lost) if name in (self._after or b"")]
-        if mentioned and (tree := self._tree(mentioned)):
-            imports = list(imports_of(self.path, tree))
-        return [
-            each
-            for each in imports
-            if self._is_edited(each.first_line, each.line) or lost & {each.name, *each.module.split(".")}
-        ]
-
-    def old_imports(self) -> list[Import]:
-        tree = parse(self._before)
-        return list(imports_of(self.path, tree)) if tree else []
-
-    def _is_edited(self, first: int, last: int) -> bool:
-        return any(start < last and end >= first for _, _, start, end in self._regions)
-
-    def _enclosing_functions(self, tree: ast.Module) -> dict[Region, Function]:
-        """Maps each edited region to the function around it, if its change cannot reach beyond that."""
-        found: dict[Region, Function] = {}
-        functions, old_lines = list(_functions(tree)), lines_of(self._before or b"")
-        for region in self._regions:
-            old_start, old_end, start, end = region
-            removed = [line for line in old_lines[old_start:old_end] if line.strip()]
-            for each in functions:
-                if each.lineno <= start and end <= (each.end_lineno or 0):
-                    is_deeper = all(line[: each.col_offset + 1].isspace() for line in removed)
-                    if is_deeper and not may_declare_global(b"".join(removed)):
-                        found[region] = each
-        return found
-
-    def _lost_names(self, tree: ast.Module | None, inside: Container[Region]) -> set[str]:
-        if self._after is None:
-            return {module_name(self.path).rpartition(".")[2]}
-        if tree is None or self._before is None:
-            return set()
-        # Most changes stay inside functions, and parsing is the main cost here.
-        if all(region in inside for region in self._regions if region[0] < region[1]):
-            return set()
-        old = parse(self._before)
-        return names_of(old) - names_of(tree) - {"*"} if old else set()
+    if lost:
+        by_path = {change.path: change for change in edited}
+        for path, source in {**build.contents(build.mentioning(sorted(lost))), **files}.items():
+            known = at_risk.setdefault(by_path.get(path, Change(path, source, source)), [])
+            known += [entry for entry in _imports_of_names(path, source, lost) if entry not in known]
+    return sorted([*problems, *_import_problems(at_risk, before, after)])
 
 
-def _lines_of(function: Function) -> tuple[int, int]:
-    return min(each.lineno for each in (function, *function.decorator_list)), function.end_lineno or 0
+def python_changes(changes: Iterable[tuple[str, bytes | None, bytes | None]]) -> list[Change]:
+    return [
+        Change(path, before, after)
+        for path, before, after in changes
+        if path.endswith(".py") and before != after
+    ]
 
 
-def _functions(node: ast.AST) -> Iterator[Function]:
-    """Yields the functions and methods that are not nested in another function."""
-    for each in blocks_of(node):
-        if isinstance(each, FUNCTIONS):
-            yield each
-        else:
-            yield from _functions(each)
+def _import_problems(
+    at_risk: dict[Change, list[Import]], before: Modules, after: Modules
+) -> list[NameProblem]:
+    """The imports that fail after the changes, and did not before."""
+    failing = after.lacking(entry for imports in at_risk.values() for entry in imports)
+    pairs = ((change.path, entry) for change, imports in at_risk.items() for entry in imports)
+    problems = [_import_problem(*found) for found in after.circular(pairs)]
+    for change, imports in at_risk.items():
+        if broken := {entry.target for entry in imports if entry in failing}:
+            earlier = [
+                *_imports(change.path, change.before),
+                *_module_reads(change.path, change.after, change.before, before),
+            ]
+            earlier = [entry for entry in earlier if entry.target in broken]
+            broken -= {entry.target for entry in before.lacking(earlier)}
+            problems += [
+                _import_problem(change.path, entry, failing[entry])
+                for entry in imports
+                if entry in failing and entry.target in broken
+            ]
+    return sorted(problems)
+
+
+def _lost_names(change: Change) -> set[str]:
+    """The names that a module no longer defines, or its own name if it is deleted."""
+    if change.after is None:
+        return {module_name(change.path).rpartition(".")[2]}
+    old, new = parse(change.before), parse(change.after)
+    return names_of(old) - names_of(new) - {"*"} if old and new else set()
+
+
+def _imports_of_names(path: str, source: bytes | None, names: set[str]) -> list[Import]:
+    if not path.endswith(".py") or not any(name.encode() in (source or b"") for name in names):
+        return []
+    own = (entry for entry in _imports(path, source) if not entry.is_standard)
+    return [entry for entry in own if names & {entry.name, *entry.module.split(".")}]
+
+
+def _module_reads(path: str, before: bytes | None, after: bytes | None, modules: Modules) -> list[Import]:
+    """Reads of `module.name` on edited lines, as the imports that they amount to.
+
+    They are those that every import makes, and all like `envs.NAME`, which a type checker passes.
+    """
+    if before == after or not after or not (tree := parse(after)):
+        return []
+    is_edited, aliases = edited_lines(before, after), aliases_of(path, tree)
+    reads = [
+        (first, module, node)
+        for node in edited_nodes(tree, is_edited)
+        if isinstance(node, ast.Attribute) and is_edited(node.lineno, node.lineno)
+        for first, dot, rest in [ast.unparse(node.value).partition(".")]
+        if (module := aliases.get(first, "") + dot + rest).partition(".")[0] == "vllm"
+    ]
+    sure = set(evaluated_at_import(tree)) if reads else set()
+
+    def is_judged(first: str, module: str, node: ast.Attribute) -> bool:
+        may_provide = re.compile(rf"(?:has|set)attr\(.*{node.attr}|\.{node.attr} *=[^=]".encode())
+        if module in NAME_TABLES and node.attr.isupper():
+            return not may_provide.search(after)
+        return (
+            node in sure
+            and isinstance(node.ctx, ast.Load)
+            and not any(map(may_provide.search, after.splitlines()[: node.lineno - 1]))
+            and modules.is_module(module)
+            and all(
+                bound_name(other) != first for other in ast.walk(tree) if not isinstance(other, ast.alias)
+            )
+        )
+
+    return [
+        Import(module, node.attr, False, node.lineno, node.lineno, node in sure, is_read=True)
+        for first, module, node in reads
+        if is_judged(first, module, node)
+    ]
+
+
+def _imports(path: str, source: bytes | None, is_edited: IsEdited | None = None) -> list[Import]:
+    """The file's imports, or only those on edited lines."""
+    found = imports_of(path, tree) if (tree := parse(source)) else ()
+    return [entry for entry in found if not is_edited or is_edited(entry.first_line, entry.line)]
+
+
+def _import_problem(path: str, failing: Import, reason: str) -> NameProblem:
+    text = f"{reason} (under TYPE_CHECKING, so harmless to a server)" if failing.for_typing else reason
+    name = failing.name or failing.module
+    return NameProblem(
+        path, failing.line, "import", name, text, failing.for_typing, failing.at_import, failing.module
+    )
+
+
+# The name problems of the patches that are on, each laid at the door of the patch that brings it.
+
+_ANY_NAME = b"def __getattr__(name): ...\n"
+
+
+def name_faults(survey: Survey, ids: Collection[str], build: BuildFiles) -> dict[str, list[NameProblem]]:
+    """The problems that these applied patches bring, by patch. `survey` has files in place of `build`'s."""
+    problems = new_name_problems(patched_files(survey, ids), build, files_of(survey))
+    return by_patch(survey, ids, problems)
+
+
+def files_of(survey: Survey) -> Files:
+    """A survey's files. One that has not been downloaded yet may hold any name."""
+    edits = (edit for subject in survey.subjects.by_key.values() for edit in subject.edits)
+    placeholders = {edit.placeholder for edit in edits if isinstance(edit, AddDownload)}
+    files = survey.snapshot.files
+    return {path: _ANY_NAME if content in placeholders else content for path, content in files.items()}
+
+
+def patched_files(survey: Survey, ids: Iterable[str]) -> list[Change]:
+    """The Python files of these patches: with no patch on, and as they are."""
+    paths = dict.fromkeys(path for patch_id in ids for path in survey.on_disk(patch_id).paths)
+    stacks = {path: stack for path in paths if (stack := survey.stacks.at(path))}
+    files = files_of(survey)
+    return python_changes((path, stack.base[path], files[path]) for path, stack in stacks.items())
+
+
+def by_patch(
+    survey: Survey, ids: Collection[str], problems: Iterable[NameProblem]
+) -> dict[str, list[NameProblem]]:
+    """Sorts problems by the patch to blame. Those of a patch outside `ids` are left out."""
+    found: dict[str, list[NameProblem]] = {}
+    for problem in problems:
+        for patch_id in _to_blame(survey, ids, problem):
+            if patch_id in ids:
+                found.setdefault(patch_id, []).append(problem)
+    # Only now, since two patches may bring the same problem to one file.
+    return {patch_id: distinct(its) for patch_id, its in found.items()}
+
+
+def _to_blame(survey: Survey, ids: Collection[str], problem: NameProblem) -> list[str]:
+    """The patch that added the line, else those that changed a line with the name, else those nearby."""
+    if stack := survey.stacks.at(problem.path):
+        lines = stack.layers.weaves[problem.path].view(stack.layers.everything)
+        if problem.line < len(lines) and lines[problem.line][2] in stack.layers.by_key:
+            return [id_of(lines[problem.line][2])]
+    involved = [
+        (path, stack.layers)
+        for path in survey.snapshot.files
+        if path == problem.path or module_name(path) == problem.module or not problem.module
+        if (stack := survey.stacks.at(path))
+    ]
+    naming = {
+        id_of(key)
+        for path, layers in involved
+        for _, text, added_by, removed_by in layers.weaves[path].lines
+        for key in (added_by, removed_by)
+        if key and key in layers.by_key and problem.name.encode() in text
+    }
+    near = {path for path, _ in involved if problem.module or path == problem.path}
+    in_file = [patch_id for patch_id in ids if near.intersection(survey.on_disk(patch_id).paths)]
+    return [patch_id for patch_id in in_file if patch_id in naming] or sorted(naming) or in_file or list(ids)

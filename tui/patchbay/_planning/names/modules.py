@@ -4,20 +4,45 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable, Iterator
-from functools import cache
+import sys
+from collections.abc import Container, Iterable, Iterator
+from functools import cache, lru_cache
+from typing import NamedTuple, Protocol
 
-from patchbay._edits.edit import Files, PackageLayout
+from patchbay._edits.edit import Files
 from patchbay._edits.text import decode
-from patchbay._target.core.named_tuple import NamedTuple
-from patchbay._target.core.python_source import tree_of
+from patchbay._target.core.python_source import imported_at_top, tree_of
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _CATCH_IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
-_COMPILED = (".abi3.so", ".so")
-_LIST_THEIR_NAMES = ("vllm", "vllm.envs")  # as strings, though they give them through `__getattr__`
+# Modules whose `__getattr__` looks names up in a table of strings.
+NAME_TABLES = ("vllm", "vllm.envs")
+_TABLE_LOOKUP = re.compile(rb"(?<!environ)\[name\]")
+_MAKES_NAMES = re.compile(rb"globals\(\)|vars\(\)|sys\.modules\[|(?<![.\w])exec\(")
+# Reading a module makes none, and vllm/envs.py reads its own.
+_MAKES_MODULES = re.compile(rb"sys\.modules(?!\[\w+\]\.\w|\.get\()[\[.]|__path__|meta_path")
 _VLLM_VERSION = re.compile(r"(?<![.\w])__version(_tuple)?__|vllm[._]*version", re.IGNORECASE)
+
+
+class BuildFiles(Protocol):
+    """What the checks ask of a build."""
+
+    def existing(self, paths: list[str]) -> set[str]: ...
+
+    def contents(self, paths: list[str]) -> Files: ...
+
+    def mentioning(self, words: list[str]) -> list[str]:
+        """The Python files that may import one of these names."""
+
+    def compiled_modules(self, folders: list[str]) -> set[str]:
+        """The modules in these folders that have no source, as in `vllm/_C`."""
+
+    def import_graph(self, modules: list[str]) -> dict[str, list[str]]:
+        """What these modules import at their top, and so on for each of those."""
+
+    def lacking_in_library(self, imports: list[str]) -> list[str]:
+        """Those of `imports`, each "module:name" or "module:", that the standard library lacks."""
 
 
 class Import(NamedTuple):
@@ -26,10 +51,19 @@ class Import(NamedTuple):
     for_typing: bool  # under TYPE_CHECKING, so it never runs
     line: int
     first_line: int  # of its statement
+    at_import: bool = False  # importing the file is sure to run it
+    is_read: bool = False  # it is `module.name` in an expression
+    is_standard: bool = False  # from the standard library
+
+    @property
+    def target(self) -> tuple[str, str | None, bool]:
+        """What is imported, on whatever line."""
+        return self.module, self.name, self.for_typing
 
 
+@lru_cache(maxsize=8)  # Each tree that is kept slows the garbage collector.
 def parse(source: bytes | None) -> ast.Module | None:
-    """Returns the syntax tree, or None if there is no file or it does not parse.
+    """The syntax tree, or None if there is no file or it does not parse. It is shared: do not change it.
 
     The compile check reports syntax errors.
     """
@@ -38,7 +72,7 @@ def parse(source: bytes | None) -> ast.Module | None:
 
 def blocks_of(node: ast.AST) -> list[ast.AST]:
     """The statements, handlers and cases that lie directly in this one."""
-    return [each for field in _block_fields(node._fields) for each in getattr(node, field)]
+    return [child for field in _block_fields(node._fields) for child in getattr(node, field)]
 
 
 @cache
@@ -56,9 +90,17 @@ def typing_only(node: ast.AST) -> list[ast.stmt]:
     return block if getattr(test, "id", getattr(test, "attr", None)) == "TYPE_CHECKING" else []
 
 
+def sure_to_run(node: ast.Module | ast.ClassDef) -> Iterator[ast.stmt]:
+    """Yields the statements that every import of a module runs."""
+    for statement in node.body:
+        yield statement
+        if isinstance(statement, ast.ClassDef):
+            yield from sure_to_run(statement)
+
+
 def _globals_in(node: ast.AST) -> Iterator[str]:
-    for each in blocks_of(node):
-        yield from each.names if isinstance(each, ast.Global) else _globals_in(each)
+    for child in blocks_of(node):
+        yield from child.names if isinstance(child, ast.Global) else _globals_in(child)
 
 
 def module_name(path: str) -> str:
@@ -71,30 +113,36 @@ def bound_name(node: ast.AST) -> str | None:
         return node.id if isinstance(node.ctx, ast.Store) else None
     if isinstance(node, ast.alias):
         return node.asname or node.name.partition(".")[0]
-    named = (*FUNCTIONS, ast.ClassDef, ast.ExceptHandler, ast.MatchAs, ast.MatchStar)
-    return node.name if isinstance(node, named) else None
+    # Patterns are told by name, since Python 3.9 has none.
+    if isinstance(node, (*FUNCTIONS, ast.ClassDef, ast.ExceptHandler)) or type(node).__name__.startswith(
+        "Match"
+    ):
+        return getattr(node, "name", None) or getattr(node, "rest", None)
+    return None
 
 
 def bound_by(node: ast.AST) -> set[str | None]:
     """Every name that is set anywhere in it, parameters too."""
-    return {each.arg if isinstance(each, ast.arg) else bound_name(each) for each in ast.walk(node)}
+    return {child.arg if isinstance(child, ast.arg) else bound_name(child) for child in ast.walk(node)}
 
 
 def imported_as(path: str, node: ast.AST) -> Iterator[tuple[str, str]]:
     """Each name that an import statement sets, and the dotted name that it stands for."""
     if isinstance(node, ast.Import):
-        for each in node.names:
-            package = each.name.partition(".")[0]
-            yield (each.asname, each.name) if each.asname else (package, package)
+        for alias in node.names:
+            package = alias.name.partition(".")[0]
+            yield (alias.asname, alias.name) if alias.asname else (package, package)
     elif isinstance(node, ast.ImportFrom):
-        yield from ((each.asname or each.name, f"{_origin(path, node)}.{each.name}") for each in node.names)
+        yield from (
+            (alias.asname or alias.name, f"{_origin(path, node)}.{alias.name}") for alias in node.names
+        )
 
 
 def aliases_of(path: str, node: ast.AST) -> dict[str, str]:
     """Maps each name that the file imports anywhere to its dotted origin, or to "" if it has several."""
     found = dict(imported_as(path, node))
-    for each in blocks_of(node):
-        for name, origin in aliases_of(path, each).items():
+    for child in blocks_of(node):
+        for name, origin in aliases_of(path, child).items():
             found[name] = origin if found.get(name, origin) == origin else ""
     return found
 
@@ -116,52 +164,65 @@ def names_of(tree: ast.Module, for_typing: bool = False) -> set[str]:
         elif isinstance(node, _IMPORTS):
             names.update(filter(None, map(bound_name, node.names)))
         elif not for_typing and (unseen := typing_only(node)):
-            waiting += [each for each in blocks_of(node) if each not in unseen]
+            waiting += [child for child in blocks_of(node) if child not in unseen]
         elif not isinstance(node, ast.AnnAssign) or node.value:
             blocks = blocks_of(node)
             waiting += blocks
             inside = [
-                each for part in ast.iter_child_nodes(node) if part not in blocks for each in ast.walk(part)
+                child for part in ast.iter_child_nodes(node) if part not in blocks for child in ast.walk(part)
             ]
-            names.update(
-                each.id for each in inside if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)
-            )
+            names.update(filter(None, map(bound_name, [node, *inside])))
     return names
 
 
 def imports_of(path: str, tree: ast.Module) -> Iterator[Import]:
-    """Yields the file's imports from vLLM or its own package, less those that it can do without."""
+    """Yields the file's imports from vLLM, its own package or Python's, less those that it can do without."""
     packages = ("vllm", path.partition("/")[0])
-    waiting = [(each, False, frozenset[str]()) for each in blocks_of(tree)]
+    waiting = [(statement, False, False, frozenset[str]()) for statement in blocks_of(tree)]
+    sure = set(sure_to_run(tree))
     while waiting:
-        node, for_typing, looked_for = waiting.pop()
-        found = []
-        if isinstance(node, ast.Import):
-            found = [Import(each.name, None, for_typing, each.lineno, node.lineno) for each in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            module = _origin(path, node)
-            found = [
-                Import(module, None if each.name == "*" else each.name, for_typing, each.lineno, node.lineno)
-                for each in node.names
-            ]
-        for each in found:
-            parts = each.module.split(".")
-            if parts[0] in packages and looked_for.isdisjoint([each.name, *parts[1:]]):
-                yield each
+        node, for_typing, in_if, looked_for = waiting.pop()
+        for entry in _imports_in(path, node) if isinstance(node, _IMPORTS) else ():
+            package, *parts = entry.module.split(".")
+            if package in packages and looked_for.isdisjoint([entry.name, *parts]):
+                yield entry._replace(for_typing=for_typing, at_import=node in sure)
+            elif not in_if and (entry.name or parts) and _may_be_standard(package):
+                # Any `if` may be a test of Python's version or platform.
+                yield entry._replace(at_import=node in sure, is_standard=True)
         if not (blocks := blocks_of(node)):
             continue
         guarded, unseen = _guarded_in(node), typing_only(node)
-        looked_for |= _looked_for(node)
-        waiting += [
-            (each, for_typing or each in unseen, looked_for) for each in blocks if each not in guarded
-        ]
+        if blocks := [child for child in blocks if child not in guarded and _may_import(child)]:
+            looked_for, in_if = looked_for | _looked_for(node), in_if or isinstance(node, ast.If)
+            waiting += [(child, for_typing or child in unseen, in_if, looked_for) for child in blocks]
+
+
+def _may_be_standard(package: str) -> bool:
+    return package in getattr(sys, "stdlib_module_names", [package])  # Python 3.9 has no such list.
+
+
+def _may_import(statement: ast.AST) -> bool:
+    return isinstance(statement, _IMPORTS) or bool(_block_fields(statement._fields))
+
+
+def _imports_in(path: str, node: ast.Import | ast.ImportFrom) -> Iterator[Import]:
+    for alias in node.names:
+        line = getattr(alias, "lineno", node.end_lineno or 0)  # Python 3.9 has only the statement's.
+        if isinstance(node, ast.Import):
+            yield Import(alias.name, None, False, line, node.lineno)
+        else:
+            yield Import(
+                _origin(path, node), None if alias.name == "*" else alias.name, False, line, node.lineno
+            )
 
 
 def _guarded_in(node: ast.AST) -> list[ast.stmt]:
     """The statements whose import errors are caught, or that are meant for one release of vLLM only."""
-    if isinstance(node, (ast.Try, ast.With)) and _catches_import_errors(node):
+    if isinstance(node, (ast.Try, ast.With)) and catches(node, _CATCH_IMPORT_ERRORS):
         return node.body
-    if isinstance(node, ast.If) and any(isinstance(each, _IMPORTS) for each in node.body + node.orelse):
+    if isinstance(node, ast.If) and any(
+        isinstance(statement, _IMPORTS) for statement in node.body + node.orelse
+    ):
         return node.body + node.orelse if _VLLM_VERSION.search(ast.unparse(node.test)) else []
     return []
 
@@ -177,19 +238,18 @@ def _looked_for(node: ast.AST) -> set[str]:
     }
 
 
-def _catches_import_errors(node: ast.Try | ast.With) -> bool:
-    caught = [each.type for each in node.handlers] if isinstance(node, ast.Try) else node.items
+def catches(node: ast.Try | ast.With, errors: Container[str]) -> bool:
+    caught = [handler.type for handler in node.handlers] if isinstance(node, ast.Try) else node.items
     return any(
-        each is None
-        or any(isinstance(part, ast.Name) and part.id in _CATCH_IMPORT_ERRORS for part in ast.walk(each))
-        for each in caught
+        clause is None or any(isinstance(part, ast.Name) and part.id in errors for part in ast.walk(clause))
+        for clause in caught
     )
 
 
 class Modules:
     """An environment's modules, with `changed` in place of those files."""
 
-    def __init__(self, layout: PackageLayout, changed: Files) -> None:
+    def __init__(self, layout: BuildFiles, changed: Files) -> None:
         self._layout = layout
         self._files = dict(changed)
         self._names: dict[tuple[str, bool], set[str] | None] = {}
@@ -197,20 +257,101 @@ class Modules:
     def lacking(self, imports: Iterable[Import]) -> dict[Import, str]:
         """Each import that is sure to fail, with the reason."""
         imports = list(imports)
-        self._read(each.module for each in imports)
+        standard = {entry: f"{entry.module}:{entry.name or ''}" for entry in imports if entry.is_standard}
+        absent = self._layout.lacking_in_library(sorted(set(standard.values()))) if standard else []
+        return self._lacking_in_build([entry for entry in imports if not entry.is_standard]) | {
+            entry: f"this Python has no {dotted.replace(':', '.').rstrip('.')}"
+            for entry, dotted in standard.items()
+            if dotted in absent
+        }
+
+    def _lacking_in_build(self, imports: list[Import]) -> dict[Import, str]:
+        self._read(entry.module for entry in imports)
         doubtful = {
-            each: f"{each.module}.{each.name}" if self.source(each.module) is not None else each.module
-            for each in imports
-            if not self._may_offer(each.module, each.name, each.for_typing)
+            entry: f"{entry.module}.{entry.name}" if self.source(entry.module) is not None else entry.module
+            for entry in imports
+            if not self._may_offer(entry.module, entry.name, entry.for_typing)
         }
         present = self._present(set(doubtful.values()))
         return {
-            each: f"there is no module {each.module}"
-            if module == each.module
-            else f"{each.name} is imported from {each.module}, which does not define it"
-            for each, module in doubtful.items()
+            entry: f"there is no module {entry.module}"
+            if module == entry.module
+            else f"{entry.module} does not define {entry.name}"
+            if entry.is_read or entry.module in NAME_TABLES
+            else f"{entry.name} is imported from {entry.module}, which does not define it"
+            for entry, module in doubtful.items()
             if module not in present
         }
+
+    def circular(self, imports: Iterable[tuple[str, Import]]) -> Iterator[tuple[str, Import, str]]:
+        """Yields each of these imports, with its file, that closes a circle in which no file can load.
+
+        There, each file imports a name that the next one defines only after its own import.
+        """
+        imports = [pair for pair in imports if _runs_a_module(pair[1])]
+        importers = self._importers([entry.module for _, entry in imports])
+        for path, entry in imports:
+            leading_back = _reachable(module_name(path), importers)
+            if entry.module != module_name(path) and (way := self._way_back(path, entry, leading_back)):
+                needs = ", which first needs ".join(f"{step.name} from {step.module}" for step in way)
+                reason = f"{entry.module} first needs {needs.removesuffix(module_name(path))}here"
+                yield path, entry, f"importing {entry.name} is circular: {reason}"
+
+    def _importers(self, modules: list[str]) -> dict[str, list[str]]:
+        """By module, those that import it, among these and all that they import. No file is parsed."""
+        known = {
+            module_name(path): path for path, source in self._files.items() if source and path.endswith(".py")
+        }
+        graph: dict[str, list[str]] = {}
+        on_disk: dict[str, list[str]] = {}
+        waiting = set(modules)
+        while waiting:
+            if unread := waiting - known.keys() - on_disk.keys():
+                on_disk.update(self._layout.import_graph(sorted(unread)))
+            for module in waiting:
+                path = known.get(module)
+                graph[module] = imported_at_top(path, self._files[path] or b"") if path else on_disk[module]
+            waiting = {other for module in waiting for other in graph[module]} - graph.keys()
+        importers: dict[str, list[str]] = {}
+        for module, others in graph.items():
+            for other in others:
+                importers.setdefault(other, []).append(module)
+        return importers
+
+    def _way_back(self, path: str, first: Import, among: Container[str]) -> list[Import]:
+        """The fewest imports that lead from `first` back to its file, each too early for the one before."""
+        ways, seen = [[first]] if first.module in among else [], {first}
+        for way in ways:
+            last = way[-1]
+            if last.module == module_name(path):
+                if self._is_defined_later(last, first.first_line):
+                    return way[1:]
+            elif tree := parse(self.source(last.module)):
+                for step in filter(_runs_a_module, imports_of(self.path_of(last.module), tree)):
+                    if (
+                        step.module in among
+                        and step not in seen
+                        and self._is_defined_later(last, step.first_line)
+                    ):
+                        seen.add(step)
+                        ways.append([*way, step])
+        return []
+
+    def is_module(self, dotted: str) -> bool:
+        """Whether this names a module with source, and nothing that its package may put in that place."""
+        package, _, name = dotted.rpartition(".")
+        return self.source(dotted) is not None and not (package and self._may_offer(package, name, False))
+
+    def _is_defined_later(self, entry: Import, line: int) -> bool:
+        """Whether the imported name is sure to be missing while its module is at this line."""
+        names = self._offered(entry.module, False) if entry.name else None
+        if not names or entry.name not in names or not (tree := parse(self.source(entry.module))):
+            return False
+        above = ast.Module([statement for statement in tree.body if statement.lineno < line], [])
+        return (
+            names_of(above).isdisjoint([entry.name, "*"])
+            and self.source(f"{entry.module}.{entry.name}") is None
+        )
 
     def path_of(self, module: str) -> str:
         package, plain = _paths(module)
@@ -222,11 +363,14 @@ class Modules:
         path = self.path_of(module)
         return self._files[path]
 
+    def lists_its_names(self, module: str) -> bool:
+        return module in NAME_TABLES and bool(_TABLE_LOOKUP.search(self.source(module) or b""))
+
     def _may_offer(self, module: str, name: str | None, for_typing: bool) -> bool:
         source = self.source(module)
         if source is None or name is None:
             return source is not None
-        if module in _LIST_THEIR_NAMES and f'"{name}"'.encode() in source.replace(b"'", b'"'):
+        if self.lists_its_names(module) and f'"{name}"'.encode() in source.replace(b"'", b'"'):
             return True
         names = self._offered(module, for_typing)
         return names is None or name.startswith("__") or name in names
@@ -236,11 +380,11 @@ class Modules:
         if (module, for_typing) not in self._names:
             self._names[module, for_typing] = None  # also the answer where star imports go in a circle
             source = self.source(module) or b""
-            tree = None if b"globals()" in source or b"sys.modules[" in source else parse(source)
+            tree = None if _MAKES_NAMES.search(source) and not self.lists_its_names(module) else parse(source)
             if tree is None:
                 return None
             names = names_of(tree, for_typing)
-            if "__getattr__" in names and module not in _LIST_THEIR_NAMES:
+            if "__getattr__" in names and not self.lists_its_names(module):
                 return None
             for origin in _star_origins(self.path_of(module), tree) if "*" in names else ():
                 is_ours = origin.partition(".")[0] == module.partition(".")[0] and self.source(origin)
@@ -253,15 +397,25 @@ class Modules:
     def _present(self, modules: set[str]) -> set[str]:
         """Those of `modules` that exist, as a source file, a compiled module or a folder."""
         self._read(modules)
-        stems = {module: module.replace(".", "/") for module in modules if self.source(module) is None}
-        forms = [stem + ending for stem in stems.values() for ending in ("", *_COMPILED)]
-        there = self._layout.existing(forms) if forms else set()
-        there |= {path for path, content in self._files.items() if content is not None}
+        stems = {module.replace(".", "/") for module in modules if self.source(module) is None}
+        stems -= self._layout.existing(sorted(stems)) if stems else set()
+        given = [path for path, content in self._files.items() if content is not None]
+        stems = {stem for stem in stems if not any(path.startswith(f"{stem}/") for path in given)}
+        if not stems:
+            return modules
+        above = {stem: [stem[: slash.start()] for slash in re.finditer("/", stem)] for stem in stems}
+        folders = sorted({folder for its in above.values() for folder in its})
+        self._read(map(module_name, folders))
+        compiled = self._layout.compiled_modules(folders) | {
+            path.partition(".")[0] for path in given if path.endswith(".so")
+        }
+        makers = {
+            folder for folder in folders if _MAKES_MODULES.search(self.source(module_name(folder)) or b"")
+        }
         return modules - {
-            module
-            for module, stem in stems.items()
-            if not any(stem + ending in there for ending in ("", *_COMPILED))
-            and not any(path.startswith(f"{stem}/") for path in there)
+            module_name(stem)
+            for stem in stems
+            if compiled.isdisjoint([stem, *above[stem]]) and makers.isdisjoint(above[stem])
         }
 
     def _read(self, modules: Iterable[str]) -> None:
@@ -269,11 +423,23 @@ class Modules:
             self._files.update({**dict.fromkeys(unread), **self._layout.contents(unread)})
 
 
+def _runs_a_module(entry: Import) -> bool:
+    return entry.at_import and entry.name is not None and not entry.is_read and not entry.is_standard
+
+
+def _reachable(start: str, graph: dict[str, list[str]]) -> set[str]:
+    found, newest = set[str](), {start}
+    while newest:
+        found |= newest
+        newest = {other for module in newest for other in graph.get(module, ())} - found
+    return found
+
+
 def _star_origins(path: str, tree: ast.Module) -> list[str]:
     stars = (
-        each for each in ast.walk(tree) if isinstance(each, ast.ImportFrom) and each.names[0].name == "*"
+        node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and node.names[0].name == "*"
     )
-    return [_origin(path, each) for each in stars]
+    return [_origin(path, node) for node in stars]
 
 
 def _paths(module: str) -> tuple[str, str]:

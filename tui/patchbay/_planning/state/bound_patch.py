@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from patchbay._catalog.catalog import Broken, Catalog
-from patchbay._catalog.journal_record import Record, decode
+from patchbay._catalog.journal_record import Record, decode, shareable
 from patchbay._catalog.patch import Patch, rebuild
-from patchbay._diffs.execute_bits import BitChanges
-from patchbay._edits.edit import Edit, PackageLayout
+from patchbay._diffs.commit_order import BitChanges
+from patchbay._edits.edit import Edit, Files, Functions, PackageLayout
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.requests import Remembered
 
 
@@ -35,6 +35,32 @@ class BoundPatch(NamedTuple):
         edits = tuple(edits)
         return self._replace(edits=edits, paths=_paths_of(edits, self.bits))
 
+    def knowing(self, functions: Functions) -> BoundPatch:
+        """This patch, with its hunks held to these functions."""
+        if not functions:
+            return self
+        patch = self.patch.knowing(functions)
+        return self._replace(patch=patch, edits=tuple(edit.within(patch.functions) for edit in self.edits))
+
+    def functions_in(self, files: Files) -> Functions:
+        """The function of each hunk that surely fits these files, which are of a build that it was for."""
+        found: dict[str, str] = {}
+        for edit in self.edits:
+            if edit.by_text and set(edit.paths) <= files.keys() and edit.fits(files, None):
+                found.update({} if edit.twin(files) else edit.functions(files))
+                files = {**files, **edit.apply(files)}
+        return found
+
+    def is_from_another_build(self, version: str | None) -> bool:
+        base = self.patch.base
+        return base is not None and base.partition("+")[0] != (version or "").partition("+")[0]
+
+    def on_version(self, version: str | None) -> BoundPatch:
+        """This patch for a build of that version, where the line numbers of its `base` prove nothing."""
+        if not self.is_from_another_build(version):
+            return self
+        return self._replace(edits=tuple(edit.from_another_build() for edit in self.edits))
+
     @property
     def trees(self) -> list[str]:
         return sorted({edit.tree for edit in self.edits if edit.tree})
@@ -45,8 +71,12 @@ class BoundPatch(NamedTuple):
 
     @property
     def position(self) -> int:
-        """The patch's rank in the order in which patches went on, also within one write. 0 if unknown."""
-        return max((each.order for each in self.record.placements.values()), default=0) if self.record else 0
+        """The patch's rank in the order of applying, also within one write. 0 if unknown."""
+        return (
+            max((placement.order for placement in self.record.placements.values()), default=0)
+            if self.record
+            else 0
+        )
 
 
 class BoundPatches(NamedTuple):
@@ -86,20 +116,25 @@ def bottom_first(ids: Iterable[str], beneath: Callable[[str], Sequence[str]]) ->
         elif patch_id not in seen:
             seen.add(patch_id)
             if lower := beneath(patch_id):
-                todo += [(patch_id, True), *((each, False) for each in reversed(lower))]
+                todo += [(patch_id, True), *((below, False) for below in reversed(lower))]
             else:
                 ordered.append(patch_id)
     return ordered
 
 
-def gather(catalog: Catalog, remembered: Mapping[str, Remembered], layout: PackageLayout) -> BoundPatches:
-    by_key = {patch.id: _bind(patch, layout) for patch in catalog.patches.values()}
+def gather(
+    catalog: Catalog, remembered: Mapping[str, Remembered], layout: PackageLayout, version: str | None
+) -> BoundPatches:
+    by_key = {patch.id: _bind(patch, layout).on_version(version) for patch in catalog.patches.values()}
     broken = dict(catalog.broken)
     for patch_id, memory in remembered.items():
         current = by_key.get(patch_id)
         try:
             record = decode(patch_id, memory.record)
-            same = current is not None and current.patch.definition == record.definition
+            same = current is not None and record.definition in (
+                current.patch.definition,
+                shareable(current.patch.definition),
+            )
             applied = current if current and same else _bind(rebuild(record.definition), layout)
         except PatchbayError as error:
             if current:
@@ -112,7 +147,9 @@ def gather(catalog: Catalog, remembered: Mapping[str, Remembered], layout: Packa
             note = f"{cause} You can still take it off, since the history has a copy."
             applied = applied._replace(notes=(*applied.notes, note))
         key = patch_id if same or not current else earlier_key(patch_id)
-        by_key[key] = applied._replace(key=key, record=record, remembered=memory)
+        if current and not same:
+            by_key[patch_id] = current.knowing(record.functions)
+        by_key[key] = applied._replace(key=key, record=record, remembered=memory).knowing(record.functions)
     subjects = BoundPatches(by_key, broken, catalog.shadowed)
     _break_circles(subjects)
     _drop_reversed_needs(subjects)
@@ -132,7 +169,10 @@ def _bind(patch: Patch, layout: PackageLayout) -> BoundPatch:
     )
     unplaced = None if edits or bits.on else " ".join(["It changes no file that is installed.", *notes])
     gaps = tuple(gap for one in bound for gap in one.gaps)
-    return BoundPatch(patch.id, patch, edits, notes, unplaced, None, None, bits, gaps, _paths_of(edits, bits))
+    paths = _paths_of(edits, bits)
+    return BoundPatch(patch.id, patch, edits, notes, unplaced, None, None, bits, gaps, paths).knowing(
+        patch.functions
+    )
 
 
 def _paths_of(edits: Iterable[Edit], bits: BitChanges) -> list[str]:
@@ -162,5 +202,5 @@ def _drop_reversed_needs(subjects: BoundPatches) -> None:
     for key, subject in subjects.by_key.items():
         patch = subject.patch
         if key != patch.id:
-            needs = [each for each in patch.needs if patch.id not in bottom_first([each], needs_of_any_text)]
+            needs = [need for need in patch.needs if patch.id not in bottom_first([need], needs_of_any_text)]
             subjects.by_key[key] = subject._replace(patch=patch._replace(needs=tuple(needs)))

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import islice
+from typing import NamedTuple
 
 from patchbay._catalog.journal_record import Placement
 from patchbay._edits.edit import Edit, EditState, Files, Finding
-from patchbay._edits.hunk_edit import proper_subsets
-from patchbay._target.core.named_tuple import NamedTuple
+from patchbay._edits.text_edit import proper_subsets
 
 MAX_SPELLINGS = 12
 MAX_GUESSES = 256
-SHIPPED = "@shipped"  # the memo of an edit that the release had already, so that it is never taken off
+SHIPPED = "@shipped"  # the memo of an edit that the release had already, so that it is never reverted
 
 
 def id_of(key: str) -> str:
@@ -26,7 +26,7 @@ class EditStep(NamedTuple):
 
     def fits(self, files: Files) -> bool:
         edit = self.edit
-        return edit.fits(files, self.memo) or (edit.may_ship and edit.is_made(files, self.memo))
+        return edit.fits(files, self.memo) or (edit.may_ship and edit.is_applied(files, self.memo))
 
     def fits_afresh(self, files: Files) -> bool:
         """Whether the edit fits these files both with its memo and without it.
@@ -73,7 +73,7 @@ class Part:
         return Part(self.key, steps, self.journaled, self.needs, placement)
 
     def reversals(self, files: Files) -> list[Files]:
-        """The possible results of taking this part off `files`, the likeliest first.
+        """The possible results of reverting this part in `files`, the likeliest first.
 
         Empty if it is not there, intact.
         """
@@ -82,7 +82,7 @@ class Part:
             unmade = (
                 {**option, **change}
                 for option in options
-                if edit.is_made(option, memo)
+                if edit.is_applied(option, memo)
                 for change in edit.revert(option, memo)
             )
             options = list(islice(unmade, MAX_SPELLINGS))
@@ -112,14 +112,14 @@ class Part:
         return [
             step
             for step in self.own_steps
-            if not step.edit.may_ship and step.edit.is_made(files, step.memo)
+            if not step.edit.may_ship and step.edit.is_applied(files, step.memo)
             if not step.edit.is_chance(files)
         ]
 
     def without_traces(self, files: Files) -> Files:
         """`files` less each of this part's hunks and edits that is there, even if the others are not."""
         for edit, _, memo in reversed(self.own_steps):
-            if edit.match(files, memo) or edit.is_made(files, memo):
+            if edit.match(files, memo) or edit.is_applied(files, memo):
                 files = {**files, **next(edit.revert(files, memo), {})}
         return files
 
@@ -129,7 +129,7 @@ class Part:
     def is_astray(self, files: Files) -> bool:
         """Whether `files` have some of this part's text, but not where its edit would have put it."""
         for edit, _, memo in reversed(self.own_steps):
-            if edit.is_made(files, memo):
+            if edit.is_applied(files, memo):
                 if edit.is_chance(files):
                     return True
                 files = {**files, **next(edit.revert(files, memo), {})}
@@ -176,7 +176,7 @@ class Part:
         return files, self.with_steps(steps)
 
     def cleared(self, files: Files) -> Files | None:
-        """`files` with whatever is in this part's places put back as unpatched, if that is certain."""
+        """`files` with this part's lines reset to their unpatched text, if that text is known for certain."""
         for edit, _, memo in reversed(self.own_steps):
             form = edit.inspect(files, memo).form
             if form is EditState.AFTER:

@@ -7,13 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from typing import NamedTuple
 
-from patchbay._edits.edit import Files
+from patchbay._edits.edit import Files, Finding
 from patchbay._planning.state.layers import UNEXPLAINED, Layer, Layers, cuts_of, sites_between
 from patchbay._planning.state.part import SHIPPED, EditStep, Part
-from patchbay._target.core.hunks import Match, Site, lines_of
+from patchbay._target.core.hunks import Hunk, Match, Site, lines_of
 from patchbay._target.core.look_alikes import is_doubtful
-from patchbay._target.core.named_tuple import NamedTuple
 from patchbay._target.core.weave import GROUND, KeyRange, VisibleLines, joined, overlap, range_of
 
 MAX_GUESSED_BASES = 8
@@ -25,6 +25,7 @@ class PlacedPart(NamedTuple):
     layers: Layers  # with the part on top
     part: Part  # with its new memos
     ranges: Ranges
+    functions: Mapping[str, str] = {}  # of its hunks
 
     @property
     def all_shipped(self) -> bool:
@@ -35,6 +36,7 @@ class Blocked(NamedTuple):
     rivals: frozenset[str] = frozenset()  # the layers that change the same lines
     made_by_rivals: bool = False  # they make this very change, in this very place
     unsure: bool = False  # it fits, but perhaps in a look-alike of its place
+    twin: Finding | None = None  # likewise, and the original file would not settle it
 
 
 class _Spot:
@@ -55,10 +57,10 @@ class _Spot:
     @cached_property
     def sites(self) -> dict[str, list[Site]]:
         changed = self._edit.apply(self.files) if self._made else next(self._edit.revert(self.files, None))
-        return {
-            path: sites_between(self.files[path], after, self.match, self._made)
-            for path, after in changed.items()
-        }
+        own = None
+        if self.match:
+            own = self.match.apply_sites() if self._made else self.match.revert_sites()
+        return {path: sites_between(self.files[path], after, own) for path, after in changed.items()}
 
     @cached_property
     def ranges(self) -> Ranges:
@@ -69,7 +71,7 @@ class _Spot:
     def overlaps(self, other: _Spot) -> bool:
         theirs = other.ranges
         return all(
-            any(overlap(mine, each) for each in theirs.get(path, ()))
+            any(overlap(mine, other_range) for other_range in theirs.get(path, ()))
             for path, ranges in self.ranges.items()
             for mine in ranges
         )
@@ -111,7 +113,7 @@ def place_over(layers: Layers, part: Part, files: Files) -> PlacedPart:
 
 
 def is_undone(layers: Layers, part: Part) -> bool:
-    """Whether a layer has taken out a part that shipped, so that the part can go on again."""
+    """Whether a layer has taken out a part that shipped, so that the part can be applied again."""
     trial = place(layers, part, trial=True) if part.by_text and layers.by_key else None
     return isinstance(trial, PlacedPart) and not trial.all_shipped
 
@@ -133,7 +135,7 @@ def providers(layers: Layers, part: Part, blocked: Blocked) -> set[str] | None:
         return next(({k} for k in layers.by_key if layers.files(layers.everything - {k}) in options), None)
     if options and part.is_astray(layers.top()):  # Some layer has to have its text in the right place.
         texts = (layers.files(layers.down_from([key])) for key in layers.by_key)
-        return set() if any(part.reversals(each) and not part.is_astray(each) for each in texts) else None
+        return set() if any(part.reversals(text) and not part.is_astray(text) for text in texts) else None
     return set() if options else None
 
 
@@ -147,13 +149,13 @@ class _Placer:
         self._rests_on: set[str] = set()
         self._steps: list[EditStep] = []
         self._ranges: dict[str, list[KeyRange]] = {}
+        self._functions: dict[str, str] = {}
 
     def result(self) -> PlacedPart:
         part = self._part.with_steps(self._steps)
         layer = Layer(part, frozenset(self._rests_on - {GROUND, part.key}))
-        return PlacedPart(
-            self.layers._replace(by_key={**self.layers.by_key, part.key: layer}), part, self._ranges
-        )
+        layers = self.layers._replace(by_key={**self.layers.by_key, part.key: layer})
+        return PlacedPart(layers, part, self._ranges, self._functions)
 
     def put(self, step: EditStep, skip: bool, write: bool) -> Blocked | None:
         if step.memo == SHIPPED or self._has_shipped(step):
@@ -170,10 +172,26 @@ class _Placer:
             return spot or Blocked()
         if self.layers.doubtful and spot.match and not self._guess and is_doubtful(spot.match):
             return Blocked(unsure=True)
+        if not self._guess and (twin := self._twin(step, spot)):
+            return Blocked(twin=twin)
         self._steps.append(step._replace(memo=step.edit.remember(spot.files)) if write else step)
         if write:
+            self._functions.update(step.edit.functions(spot.files))
             self._write(step, spot)
         return None
+
+    def _twin(self, step: EditStep, spot: _Spot) -> Finding | None:
+        def added() -> Iterator[Hunk]:
+            for part in self.layers.parts:
+                if part.id != self._part.id and part.key not in spot.names:
+                    yield from (hunk for other in part.steps for hunk in other.edit.hunks)
+
+        if not (twin := step.edit.twin(spot.files, added)):
+            return None
+        # A series' line numbers count the lines of the patches before it.
+        on_top = self._spot(step, self._everything) if spot.names != self._everything else None
+        is_sure = on_top and on_top.overlaps(spot) and not step.edit.twin(on_top.files, added)
+        return None if is_sure else twin
 
     @property
     def _everything(self) -> set[str]:
@@ -185,7 +203,7 @@ class _Placer:
         if not self.layers.shipped or edit.may_ship:
             return False
         shipped = self.layers.files({GROUND, self._part.key})
-        if not edit.is_made(shipped, None) or edit.is_chance(shipped):
+        if not edit.is_applied(shipped, None) or edit.is_chance(shipped):
             return False
         match = edit.match(shipped, None)
         if not any(edit.revert(shipped, None)) or (
@@ -193,7 +211,7 @@ class _Placer:
         ):
             return False
         top = self.layers.files(self._everything)
-        if edit.is_made(top, None) or not edit.fits(top, None):
+        if edit.is_applied(top, None) or not edit.fits(top, None):
             return True
         if not edit.by_text:
             return False
@@ -203,7 +221,7 @@ class _Placer:
 
     def _was_overwritten(self, step: EditStep) -> bool:
         """Whether an unexplained edit has changed the lines of this edit, which shipped with the release."""
-        if step.edit.is_made(self.layers.files({GROUND, UNEXPLAINED, self._part.key}), None):
+        if step.edit.is_applied(self.layers.files({GROUND, UNEXPLAINED, self._part.key}), None):
             return False
         if not step.edit.by_text:
             return True
@@ -228,7 +246,7 @@ class _Placer:
         if again and again.overlaps(spot) and not again.swaps_hunks(spot) and not self._rivals(again):
             return again
         files = self.layers.files(names)
-        made = step.edit.is_made(files, None) and any(step.edit.revert(files, None))
+        made = step.edit.is_applied(files, None) and any(step.edit.revert(files, None))
         return Blocked(frozenset(rivals), made and _Spot(self.layers, names, step, made=False).overlaps(spot))
 
     def _in_a_series(self, step: EditStep, at_home: _Spot) -> _Spot | None:
@@ -246,9 +264,8 @@ class _Placer:
         for path, ranges in spot.ranges.items():
             for own in ranges:
                 authors = {line[2] for line in self.layers.weaves[path].between(own)} & spot.names
-                # What a patch has added whole is more likely a look-alike.
-                is_edited = GROUND in authors and authors - self._home - {UNEXPLAINED}
-                if is_edited and not any(overlap(own, each) for each in at_home.ranges[path]):
+                is_edited = authors - self._home - {UNEXPLAINED}
+                if is_edited and not any(overlap(own, span) for span in at_home.ranges[path]):
                     return spot
         return None
 
@@ -292,20 +309,20 @@ class _Placer:
         files = self.layers.files(names)
         match = step.edit.match(files, None)
         if match and self.layers.shipped:
-            fits = match.is_placed and not match.is_made and self._made_hunks_shipped(step, match, names)
+            fits = match.is_placed and not match.is_applied and self._made_hunks_shipped(step, match, names)
         elif match and self._guess and self.layers.doubtful and not self._part.journaled:
             # Hunks that are there already may have shipped, so they are left out, and a revert keeps them.
-            fits = match.is_placed and not match.is_made
+            fits = match.is_placed and not match.is_applied
         else:
             fits = step.fits_afresh(files)
         return _Spot(self.layers, names, step, made=True) if fits else None
 
     def _made_hunks_shipped(self, step: EditStep, match: Match, names: set[str]) -> bool:
-        if match.is_unmade:
+        if match.is_unapplied:
             return True
         weave = self.layers.weaves[step.edit.paths[0]]
         view = weave.view(names)
-        ranges = [range_of(view, Site(cut.start, cut.end, [cut])) for cut in cuts_of(match.sites(False))]
+        ranges = [range_of(view, Site(cut.start, cut.end, [cut])) for cut in cuts_of(match.revert_sites())]
         return self._proves(match) and weave.authors(ranges).isdisjoint(names)
 
     @staticmethod
@@ -314,10 +331,11 @@ class _Placer:
         return all(
             hunk.new
             and (
-                Match(match.text, [hunk._replace(line=None)]).is_made or match.line_at(fit.start) == hunk.line
+                Match(match.text, [hunk._replace(line=None)]).is_applied
+                or match.line_at(fit.start) == hunk.line
             )
-            for hunk, (fit,) in zip(match.hunks, match.fits, strict=True)
-            if fit.made
+            for hunk, (fit,) in zip(match.hunks, match.fits)
+            if fit.is_applied
         )
 
     def _rivals(self, spot: _Spot) -> set[str]:
@@ -355,5 +373,5 @@ class _Placer:
 
 
 def is_at_stated_lines(match: Match) -> bool:
-    pairs = zip(match.hunks, match.fits, strict=True)
+    pairs = zip(match.hunks, match.fits)
     return all(hunk.line in (None, match.line_at(fits[0].start)) for hunk, fits in pairs)

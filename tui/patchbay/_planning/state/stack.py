@@ -6,10 +6,9 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 
 from patchbay._edits.edit import Files
-from patchbay._planning.state.file_reader import FileReader
+from patchbay._planning.state.file_reader import FileReader, is_shipped, peel
 from patchbay._planning.state.layers import UNEXPLAINED, Layers
 from patchbay._planning.state.part import Part
-from patchbay._planning.state.peeling import is_shipped, peel
 from patchbay._planning.state.placing import Blocked, place, providers
 from patchbay._target.core.weave import GROUND
 
@@ -17,7 +16,7 @@ from patchbay._target.core.weave import GROUND
 class Stack:
     """One file, or the few that renames join, with every patch's part in it.
 
-    `parts` come in the order in which they most likely come off. `stored` is earlier bytes by digest.
+    `parts` come in the likeliest order of reverting. `stored` is earlier bytes by digest.
     """
 
     def __init__(
@@ -32,7 +31,8 @@ class Stack:
         self.parts = {part.key: part for part in parts}
         self._shipped = shipped
         self._stored = stored
-        self.layers, self.unsure = FileReader(top, shipped, parts, stored).read(is_changed)
+        layers, self.unsure = FileReader(top, shipped, parts, stored).read(is_changed)
+        self.layers = layers._replace(parts=parts)
         self.base = self.layers.files({GROUND, UNEXPLAINED}) if self.layers.by_key else top  # no patch on
         self.original = self.layers.files({GROUND}) if self.layers.shipped else None
         self.reaches_shipped = self.base == self.original or is_shipped(self.base, shipped)
@@ -46,10 +46,11 @@ class Stack:
             if content is not None
         }
         reader = FileReader(files, self._shipped, list(parts), {**self._stored, **known, **more})
-        return reader.read(is_changed=not is_shipped(files, self._shipped)).layers
+        layers = reader.read(is_changed=not is_shipped(files, self._shipped)).layers
+        return layers._replace(parts=self.layers.parts)
 
     def trial(self, part: Part) -> Part | Blocked:
-        """The part as it would go on as things stand, or what is in its way."""
+        """The part as it would be applied now, or what blocks it."""
         if part not in self._trials:
             trial = place(self.layers, part, trial=True)
             self._trials[part] = trial if isinstance(trial, Blocked) else trial.part
@@ -74,7 +75,7 @@ class Stack:
         return found
 
     def is_recorded(self, part: Part) -> bool:
-        """Whether the journal shows that we put this part on, and it is intact."""
+        """Whether the journal shows that we applied this part, and it is intact."""
         return part.key in self.layers.by_key and self.layers.by_key[part.key].recorded
 
     def taken_names(self, part: Part) -> list[str]:
@@ -82,7 +83,7 @@ class Stack:
         return [path for path in part.created if self._shipped.get(path)]
 
     def covering(self, part: Part) -> list[Part]:
-        """What has to come off before this present part can, highest first."""
+        """The parts that must be reverted before this applied one, highest first."""
         keys = [
             key for name in self._made_by_others.get(part, [part.key]) for key in self.layers.resting_on(name)
         ]
@@ -90,13 +91,13 @@ class Stack:
         if (
             covers
             and part not in self._made_by_others
-            and not any(each.has_hunks for each in (part, *covers))
+            and not any(involved.has_hunks for involved in (part, *covers))
         ):
             return [] if self._unpicked(part, self.top, covers) else covers
         return covers
 
     def without(self, parts: Collection[Part]) -> tuple[Files, list[Part]]:
-        """Returns the files with these parts taken off, and the parts that would not come off."""
+        """Returns the files with these parts reverted, and the parts that could not be."""
         leaving = {part.key for part in parts}
         for part in parts:
             leaving |= self._twins(part)
@@ -105,14 +106,14 @@ class Stack:
         stuck: list[Part] = []
         for key in reversed(list(self.layers.by_key)):
             if key in leaving and key in staying:
-                covers = [self.parts[each] for each in self.layers.resting_on(key) if each not in leaving]
+                covers = [self.parts[upper] for upper in self.layers.resting_on(key) if upper not in leaving]
                 unpicked = self._unpicked(self.parts[key], files, covers)
                 files, stuck = unpicked or files, stuck if unpicked else [*stuck, self.parts[key]]
         for part in parts:
             if part.key not in self.layers.by_key and self._made_by_others.get(part, set()) <= staying:
                 if options := part.reversals(files):
                     files = options[0]
-                elif not part.fits(files):  # If it fits, an identical patch came off first.
+                elif not part.fits(files):  # If it fits, an identical patch was reverted first.
                     stuck.append(part)
         return files, stuck
 
@@ -153,8 +154,8 @@ class Stack:
     def _unpicked(self, part: Part, files: Files, covers: list[Part]) -> Files | None:
         """The files with `part` reversed, such that each of `covers` can still be reversed.
 
-        None if there is no such way. Two edits can share a line, and yet one may come off and leave the other
-        whole.
+        None if there is no such way. Two edits can share a line, yet reverting one may leave the other
+        intact.
         """
         options = self.layers.by_key[part.key].part.reversals(files)
-        return next((each for each in options if all(cover.reversals(each) for cover in covers)), None)
+        return next((option for option in options if all(cover.reversals(option) for cover in covers)), None)

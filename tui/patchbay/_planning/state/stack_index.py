@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
 from patchbay._edits.edit import Files
 from patchbay._planning.state.bound_patch import BoundPatch, BoundPatches
+from patchbay._planning.state.file_reader import is_shipped
+from patchbay._planning.state.layers import Replay
 from patchbay._planning.state.part import EditStep, Part
-from patchbay._planning.state.peeling import is_shipped
-from patchbay._planning.state.replay import Replay
 from patchbay._planning.state.stack import Stack
 from patchbay._target.core.install import Snapshot
 
@@ -117,7 +117,7 @@ def _places(subjects: list[BoundPatch]) -> dict[str, StackPaths]:
 
 
 def _likely_order(subjects: BoundPatches) -> list[str]:
-    """The patches' keys, in the order in which they most likely come off.
+    """The patches' keys, in the likeliest order of reverting.
 
     Those that Patchbay applied come first, the newest first, and a patch comes before what it needs.
     """
@@ -128,3 +128,36 @@ def _likely_order(subjects: BoundPatches) -> list[str]:
 
     keys = [key for key in subjects.with_needs(subjects.by_key) if key in subjects.by_key]
     return sorted(keys, key=applied_at)[::-1]
+
+
+# Makes all patches use one path for a file that has two, since patches stack by path.
+#
+# A package that a `.pth` adds from a subfolder has a short path, such as `cutlass/a.py`, and the one in
+# RECORD. Where both are in use, all take the one in RECORD.
+
+
+def with_one_path(
+    subjects: BoundPatches, recorded_paths: Callable[[list[str]], dict[str, str]]
+) -> BoundPatches:
+    """Returns the patches with each short path replaced by its path in RECORD, where both are in use.
+
+    `recorded_paths` asks the target, so it is called only if one path ends with another.
+    """
+    paths = {
+        path for subject in subjects.by_key.values() for path in subject.paths if not path.startswith("vllm/")
+    }
+    tails = {path[index + 1 :] for path in paths for index, letter in enumerate(path) if letter == "/"}
+    if not (suspects := sorted(path for path in paths & tails if "/" in path)):
+        return subjects
+    longer = {short: long for short, long in recorded_paths(suspects).items() if long in paths}
+    return subjects._replace(
+        by_key={key: _moved(subject, longer) for key, subject in subjects.by_key.items()}
+    )
+
+
+def _moved(subject: BoundPatch, longer: dict[str, str]) -> BoundPatch:
+    edits = [
+        edit.at(longer[edit.paths[0]]) if len(edit.paths) == 1 and edit.paths[0] in longer else edit
+        for edit in subject.edits
+    ]
+    return subject.with_edits(edits)

@@ -2,24 +2,68 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
-from patchbay._edits.edit import EditState, Finding
+from patchbay._edits.edit import MATCHES_NEITHER, EditState, Finding
 from patchbay._planning.execute_bits import state_with_bits
-from patchbay._planning.state import conditions
+from patchbay._planning.state import status
 from patchbay._planning.state.bound_patch import BoundPatch, BoundPatches, earlier_key
-from patchbay._planning.state.idle_hooks import why_idle
-from patchbay._planning.state.layers import Layers
-from patchbay._planning.state.misfits import findings_of, rivals_of, unsure_finding
-from patchbay._planning.state.part import Part
+from patchbay._planning.state.layers import UNEXPLAINED, Layers
+from patchbay._planning.state.part import Part, id_of
 from patchbay._planning.state.placing import Blocked, PlacedPart, place
 from patchbay._planning.state.stack import Stack
 from patchbay._planning.state.stack_index import StackIndex
-from patchbay._planning.state.status import State, Verdict
-from patchbay._target.core.hints import Hint, option_hint
+from patchbay._planning.state.status import State, Verdict, why_idle
+from patchbay._target.core.errors import Hint, option_hint
+from patchbay._target.core.hunks import lines_of
 from patchbay._target.core.install import Install, Snapshot
-from patchbay._target.core.named_tuple import NamedTuple
+from patchbay._target.core.line_diff import edited_regions
 from patchbay._target.core.text import count
+
+_UNSURE = (
+    "its place is unsure: the file has edits that no patch explains, and they may have moved or hidden it."
+)
+
+
+def unsure_finding(part: Part, is_there: bool) -> Finding:
+    return Finding(EditState.NEITHER, part.paths[0], cause=_UNSURE, partly_made=is_there)
+
+
+def findings_of(layers: Layers, part: Part, blocked: Blocked) -> list[Finding]:
+    """Returns the reasons why a blocked part cannot be applied. Never empty."""
+    if blocked.unsure:
+        return [unsure_finding(part, is_there=False)]
+    if blocked.twin:
+        return [blocked.twin]
+    is_alone = part.by_text and not blocked.rivals - {UNEXPLAINED}
+    names = layers.written_for(part) | {UNEXPLAINED} if is_alone else layers.everything
+    if found := part.misfits(layers.files(names)):
+        return found
+    if UNEXPLAINED in blocked.rivals:
+        cause = "its place holds edits that no patch explains."
+    elif blocked.rivals:
+        cause = "another patch changes the same lines, or adds lines at the same place."
+    else:
+        cause = MATCHES_NEITHER
+    return [Finding(EditState.NEITHER, part.paths[0], cause=cause)]
+
+
+def rivals_of(layers: Layers, part: Part, blocked: Blocked) -> list[str]:
+    """The ids of the patches that must be reverted first. Empty if that would not help."""
+    keys = [key for key in layers.by_key if key in blocked.rivals]
+    home = layers.written_for(part)
+    others = [key for key in layers.by_key if key not in home]
+    if others and blocked == Blocked() and part.fits(layers.files(home | {UNEXPLAINED})):
+        keys = [
+            key
+            for key in others
+            if part.fits(layers.files(layers.everything - {key, *layers.resting_on(key)}))
+        ][-1:] or others
+    above = [name for key in keys for name in (*layers.resting_on(key), key)]
+    return [patch_id for patch_id in dict.fromkeys(map(id_of, above)) if patch_id != part.id]
+
 
 FIND_ORIGINAL = Hint("The original file settles it; find that", "audit", flags=("--fetch",))
 
@@ -29,7 +73,7 @@ def ids_of(parts: Iterable[Part]) -> tuple[str, ...]:
 
 
 class _Obstacle(NamedTuple):
-    """Why one part does not go on."""
+    """Why one part cannot be applied."""
 
     findings: list[Finding]
     rivals: list[str]
@@ -70,8 +114,8 @@ class Judge:
         key = self.on_disk(patch_id).key
         parts = [(part, stack) for part, stack in self.stacks.of(key) if part in stack.present]
         for part, stack in parts:
-            theirs = [each for each in stack.present if each is not part and ids_of([each])[0] in others]
-            theirs = [each for each in theirs if self.verdict(each.key).state is State.PATCHED]
+            theirs = [other for other in stack.present if other is not part and ids_of([other])[0] in others]
+            theirs = [other for other in theirs if self.verdict(other.key).state is State.PATCHED]
             if theirs and stack.reaches_shipped and stack.layers.by_key.keys() <= {p.key for p in theirs}:
                 continue  # The file holds nothing but their changes.
             if not theirs or not part.fits(stack.without(theirs)[0]) or stack.covering(part):
@@ -136,12 +180,12 @@ class Judge:
         for path in subject.paths:
             if cause := self.snapshot.unreadable.get(path):
                 return Verdict(State.DRIFTED, f"{path} cannot be read: {cause}", final=True)
-        if reason := subject.unplaced or conditions.missing_package(subject, self.snapshot):
+        if reason := subject.unplaced or status.missing_package(subject, self.snapshot):
             return Verdict(State.INAPPLICABLE, reason)
         parts = list(self.stacks.of(key))
         # Where it holds of untouched files, there is no need to parse them in search of the edits.
         if all(stack.top == stack.original and not stack.layers.by_key for _, stack in parts) and (
-            reason := conditions.shipped_otherwise(subject, self.snapshot, self.stacks, untouched=True)
+            reason := status.shipped_otherwise(subject, self.snapshot, self.stacks, untouched=True)
         ):
             return Verdict(State.UPSTREAM, reason)
         present = [(part, stack) for part, stack in parts if part in stack.present]
@@ -166,10 +210,10 @@ class Judge:
         findings = tuple(finding for obstacle in obstacles for finding in obstacle.findings)
         traces = bool(present) or any(
             finding.partly_made and not stack.reaches_shipped
-            for (_, stack), obstacle in zip(absent, obstacles, strict=True)
+            for (_, stack), obstacle in zip(absent, obstacles)
             for finding in obstacle.findings
         )
-        if reason := conditions.shipped_otherwise(subject, self.snapshot, self.stacks, untouched=not traces):
+        if reason := status.shipped_otherwise(subject, self.snapshot, self.stacks, untouched=not traces):
             return Verdict(State.UPSTREAM, reason, traces=traces)
         # A damaged file says nothing about whether the patch is for this build.
         damaged = [
@@ -195,7 +239,7 @@ class Judge:
         if present and not findings:
             cause = f"not patched, though {present[0].paths[0]} has the change."
             findings = (Finding(EditState.NEITHER, absent[0][0].paths[0], cause=cause),)
-        taken = None if traces or subject.record else conditions.taken_tree(subject, self.snapshot)
+        taken = None if traces or subject.record else status.taken_tree(subject, self.snapshot)
         if taken:
             findings = (
                 Finding(EditState.NEITHER, taken[0], cause=f"the name is taken; it holds {taken[1]}."),
@@ -205,12 +249,12 @@ class Judge:
             return Verdict(State.PRISTINE)
         rivals = tuple(dict.fromkeys(rival for obstacle in obstacles for rival in obstacle.rivals))
         final = bool(taken) or any(stack.taken_names(part) for part, stack in absent)
-        needs_port = not (traces or taken or rivals) and any(each.in_release for each in obstacles)
-        hint = FIND_ORIGINAL if any(each.unsure for each in obstacles) else None
+        needs_port = not (traces or taken or rivals) and any(obstacle.in_release for obstacle in obstacles)
+        hint = FIND_ORIGINAL if any(obstacle.unsure for obstacle in obstacles) else None
         verdict = Verdict(
             State.DRIFTED, None, findings, (), rivals, traces, bool(present), final, hint, needs_port
         )
-        return _worded(verdict, subject)
+        return _with_reason(verdict, subject)
 
     def _obstacle(self, part: Part, stack: Stack) -> _Obstacle:
         if taken := stack.taken_names(part):
@@ -234,7 +278,7 @@ class Judge:
         )
 
     def _ruled_out(self, subject: BoundPatch, findings: tuple[Finding, ...]) -> Verdict | None:
-        reason = conditions.ruled_out_by_version(subject, self.install) or conditions.unmet_requirement(
+        reason = status.ruled_out_by_version(subject, self.install) or status.unmet_requirement(
             subject, self.snapshot, self.stacks
         )
         if reason := reason or why_idle(subject, self.snapshot, self.install, is_on=False):
@@ -261,7 +305,7 @@ class Judge:
         return None
 
 
-def _worded(drift: Verdict, subject: BoundPatch) -> Verdict:
+def _with_reason(drift: Verdict, subject: BoundPatch) -> Verdict:
     findings, patch_id = drift.findings, subject.patch.id
     reason = findings[0].describe() + (
         f" In all, {len(findings)} places differ." if len(findings) > 1 else ""
@@ -286,3 +330,75 @@ def tally(subject: BoundPatch, misfits: Iterable[Finding]) -> str:
 
 def port_hint(patch_id: str) -> Hint:
     return Hint("Carry it to this build", "port", (patch_id,))
+
+
+# Finds an applied patch whose change is not in the files exactly once: it was erased, or made twice.
+
+
+def erased_files(judge: Judge, patch_id: str) -> dict[str, list[str]]:
+    """The files where later patches put back all that this one changed, each with those patches."""
+    return {
+        part.paths[-1]: [id_of(key) for key in stack.layers.resting_on(part.key)]
+        for part, stack in judge.stacks.of(judge.on_disk(patch_id).key)
+        if stack.layers.resting_on(part.key) and _is_erased(part, stack)
+    }
+
+
+def why_erased(judge: Judge, patch_id: str) -> str | None:
+    """Says which patches erased this one. None while any of its change is left."""
+    erased = erased_files(judge, patch_id)
+    parts = judge.stacks.of(judge.on_disk(patch_id).key)
+    if not erased or any(part.paths[-1] not in erased for part, stack in parts if part in stack.present):
+        return None
+    later = dict.fromkeys(other for others in erased.values() for other in others)
+    return f"{', '.join(later)} went on later, and took back all of its change to {', '.join(erased)}."
+
+
+def _is_erased(part: Part, stack: Stack) -> bool:
+    layers = stack.layers
+    with_it = layers.down_from([part.key])
+    before, after = layers.files(with_it - {part.key}), layers.files(with_it)
+    return before != after and all(
+        _is_undone(before[path], after[path], stack.top[path])
+        for path in before
+        if before[path] != after[path]
+    )
+
+
+def _is_undone(before: bytes | None, after: bytes | None, now: bytes | None) -> bool:
+    """Whether `now` is as `before` wherever `after` differs, and has none of the new lines elsewhere."""
+    if before is None or after is None or now is None:
+        return now == before
+    old = Counter(lines_of(before))
+    if any(line.strip() for line in (Counter(lines_of(after)) - old) & (Counter(lines_of(now)) - old)):
+        return False
+    changed = edited_regions(before, now)
+    return not any(
+        start <= other_end and other_start <= end if start == end else start < other_end and other_start < end
+        for start, end, _, _ in edited_regions(before, after)
+        for other_start, other_end, _, _ in changed
+    )
+
+
+def doubled_files(judge: Judge, patch_id: str) -> list[str]:
+    """The files that hold a second copy of lines which this patch adds, as after running its script twice."""
+    return [
+        part.paths[-1]
+        for part, stack in judge.stacks.of(judge.on_disk(patch_id).key)
+        if part.key in stack.layers.by_key and not stack.reaches_shipped and _is_doubled(part, stack)
+    ]
+
+
+def _is_doubled(part: Part, stack: Stack) -> bool:
+    if stack.original and part.reversals(stack.base) and not part.reversals(stack.original):
+        return True
+    path = part.paths[-1]
+    now, original = b"\n" + (stack.top[path] or b""), b"\n" + ((stack.original or {}).get(path) or b"")
+    runs = [b""]
+    for _, text, added_by, _ in stack.layers.weaves[path].view(stack.layers.everything):
+        if added_by == part.key:
+            runs[-1] += text
+        elif runs[-1]:
+            runs.append(b"")
+    twice = [b"\n" + run * 2 for run in runs if run.strip()]
+    return any(now.count(text) > original.count(text) for text in twice)

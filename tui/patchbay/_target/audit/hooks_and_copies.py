@@ -1,19 +1,65 @@
-"""What changes vLLM without touching its files: start-up hooks, plugins, and other copies of a package."""
+"""Finds what changes vLLM from outside: start-up hooks, plugins, and other copies of a package."""
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from ..core.digests import digest
-from ..core.install import Install
-from ..core.named_tuple import NamedTuple
+from ..caches.hook import is_starter
+from ..core.install import Install, digest
 from ..discovery.interpreters import sites_of
 from ..packages.distributions import Distribution, SiteFolder, record_rows, recorded_digest
 from ..packages.resolver import Packages
-from ..system.safe_reads import bytes_or_empty, file_id, is_package, modified_at, text_or_empty
-from .system_owners import system_owner
+from ..system.files import bytes_or_empty, file_id, is_package, modified_at, names_or_empty, text_or_empty
+
+DPKG = "/var/lib/dpkg"
+_VIRTUALENV_IMPORTS = {b"__future__", b"os", b"sys", b"contextlib", b"functools", b"importlib", b"threading"}
+
+
+def system_owner(path: str) -> str | None:
+    """The tool or system package that installed this file, if the file is unmodified."""
+    content = bytes_or_empty(path)
+    return _virtualenv(path, content) or _debian(path, content) or _conda(path, content)
+
+
+def _virtualenv(path: str, content: bytes) -> str | None:
+    """Names the owner if this is the start-up hook of uv or virtualenv.
+
+    They keep no checksum of it, so it is known by its name and by what it imports.
+    """
+    if os.path.basename(path) != "_virtualenv.pth" or content.strip() != b"import _virtualenv":
+        return None
+    module = bytes_or_empty(path.removesuffix(".pth") + ".py")
+    imports = set(re.findall(rb"(?m)(?:^|[;:])\s*(?:from (?=[\w.]+ import )|import )(\w+)", module))
+    is_plain = imports <= _VIRTUALENV_IMPORTS and not re.search(rb"vllm|__import__|import_module\(", module)
+    return "uv or virtualenv" if b"_DISTUTILS_PATCH" in module and is_plain else None
+
+
+def _debian(path: str, content: bytes) -> str | None:
+    real = os.fsencode(os.path.realpath(path))
+    md5 = hashlib.md5(content, usedforsecurity=False).hexdigest().encode()
+    if real.startswith(b"/etc/"):
+        before, found, _ = bytes_or_empty(f"{DPKG}/status").partition(b"\n %b %b" % (real, md5))
+        package = before.rpartition(b"\n\n")[2].partition(b"\n")[0].removeprefix(b"Package: ")
+        return os.fsdecode(package) if found else None
+    for name in names_or_empty(f"{DPKG}/info") if real.startswith(b"/usr/lib/") else ():
+        is_listing = "python" in name and name.endswith(".md5sums")
+        if is_listing and b"%b  %b\n" % (md5, real[1:]) in bytes_or_empty(f"{DPKG}/info/{name}"):
+            return name.removesuffix(".md5sums").partition(":")[0]
+    return None
+
+
+def _conda(path: str, content: bytes) -> str | None:
+    records = path.rpartition("/lib/python")[0] + "/conda-meta"
+    for name in names_or_empty(records):
+        record = bytes_or_empty(f"{records}/{name}")
+        if digest(content).encode() in record and os.fsencode(os.path.basename(path)) in record:
+            return name.rpartition("-")[0]
+    return None
+
 
 MAX_DETAIL = 200
 MAX_CODE = 64 << 10
@@ -33,21 +79,24 @@ class Influence(NamedTuple):
 
 def influences(install: Install, packages: Packages, names: list[str]) -> list[Influence]:
     order = _import_order(install, packages)
-    found = [each for folder in packages.site_folders for each in _pth_hooks(packages, folder)]
+    found = [hook for folder in packages.site_folders for hook in _pth_hooks(packages, folder)]
     for folder in dict.fromkeys([*order, *_standard_library(install)]):
         found += _customizers(packages, folder)
+    found = [hook for hook in found if not is_starter(hook.name, bytes_or_empty(hook.location))]
     vllm = packages.site(install.site_packages)
     own = {*packages.of("vllm").owners, *vllm.named("vllm")}
     for folder in order:
         for distribution in packages.site(folder).distributions:
             if distribution.name != "vllm" or distribution in own:
                 found += _plugins(distribution, is_vllm=distribution in own)
-    return found + [each for name in names for each in _copies(packages, name, order)]
+    return found + [copy for name in names for copy in _copies(packages, name, order)]
 
 
 def _import_order(install: Install, packages: Packages) -> list[str]:
-    """sys.path, less the standard library, for a Python started with our own variables."""
-    folders = [os.path.realpath(each) for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
+    """Returns sys.path without the standard library, for a Python started with our own variables."""
+    folders = [
+        os.path.realpath(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry
+    ]
     for site in dict.fromkeys(
         [*(sites_of(install.python) if install.python else []), *packages.site_folders]
     ):
@@ -78,7 +127,9 @@ def _customizers(packages: Packages, folder: str) -> Iterator[Influence]:
 
 def _hook(kind: str, packages: Packages, folder: str, name: str, detail: str, code: str) -> Influence:
     top, location = name.partition("/")[0], f"{folder}/{name}"
-    owners = (each.label for each in packages.site(folder).owners(top) if _is_as_installed(each, top, name))
+    owners = (
+        owner.label for owner in packages.site(folder).owners(top) if _is_as_installed(owner, top, name)
+    )
     owner = next(owners, None) or system_owner(location)
     return Influence(
         kind,

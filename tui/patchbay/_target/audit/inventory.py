@@ -1,25 +1,92 @@
-"""One top-level package, file by file, against what shipped."""
+"""Compares the files of one top-level package with their checksums from install time."""
 
 from __future__ import annotations
 
 import errno
+import hashlib
 import os
 import re
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
-from ..core.digests import NOT_SHIPPED, digest
 from ..core.errors import PatchbayError
-from ..core.install import Install
-from ..core.named_tuple import NamedTuple
-from ..core.paths import is_bytecode
-from ..packages.distributions import record_rows, recorded_digest
-from ..packages.git_checkout import LINK_MODE, SUBMODULE_MODE
+from ..core.install import NOT_SHIPPED, Install, digest, is_bytecode, path_problem
+from ..packages.distributions import LINK_MODE, SUBMODULE_MODE, record_rows, recorded_digest
 from ..packages.resolver import Package, Packages
-from ..packages.shipped_digests import lack_of_evidence, shipped_paths
-from ..packages.snapshots import walk
-from ..system.safe_reads import bytes_or_empty, cause_of, modified_at
+from ..packages.snapshots import lack_of_evidence, shipped_paths, walk
+from ..system import tasks
+from ..system.files import bytes_or_empty, cause_of, is_within, modified_at, open_regular
+from ..system.tasks import Task, usable_cores
 from ..transaction.compile_check import compile_errors
-from .file_hashes import Hashed, git_hash
+from .hooks_and_copies import Influence, influences
+
+# Hashes many files at once. Every byte is read: a file's size only decides which thread takes it.
+
+MAX_THREADS = 8
+_CHUNK_BYTES = 256 << 10  # stays in the processor's cache between the read and the hash
+
+
+class Hashed(NamedTuple):
+    digest: str
+    object_id: str  # as git names these bytes, if that was asked for
+
+
+def git_hash(like: str, size: int) -> hashlib._Hash:
+    """Starts the hash of a git blob of `size` bytes, with the algorithm that the object id `like` uses."""
+    return hashlib.new("sha1" if len(like) == 40 else "sha256", b"blob %d\0" % size, usedforsecurity=False)
+
+
+def hash_files(files: Mapping[str, str], task: Task) -> dict[str, Hashed | OSError]:
+    """Hashes the files in several threads, and returns each one's hashes or its read error.
+
+    `files` maps each real path to git's id for it, or to an empty string.
+    """
+    results: dict[str, Hashed | OSError] = {}
+    sized = []
+    for path in files:
+        try:
+            sized.append((os.stat(path).st_size, path))
+        except OSError as error:
+            results[path] = error
+    task.total = sum(size for size, _ in sized)
+    waiting = deque(path for _, path in sorted(sized))
+
+    def work(largest_first: bool) -> None:
+        buffer = memoryview(bytearray(_CHUNK_BYTES))
+        while not task.cancelled:
+            try:
+                path = waiting.pop() if largest_first else waiting.popleft()
+            except IndexError:
+                return
+            try:
+                results[path] = _hash(path, files[path], buffer, task)
+            except OSError as error:
+                results[path] = error
+
+    # Small files are mostly Python's own work, and threads that share them only fight for its lock.
+    threads = max(2, min(usable_cores(), MAX_THREADS))
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(work, [number > 0 for number in range(threads)]))
+    task.check()
+    return results
+
+
+def _hash(path: str, object_id: str, buffer: memoryview, task: Task) -> Hashed:
+    descriptor, size = open_regular(path)
+    try:
+        content = hashlib.sha256()
+        blob = git_hash(object_id, size) if object_id else None
+        while not task.cancelled and (count := os.readv(descriptor, [buffer])):
+            content.update(buffer[:count])
+            if blob:
+                blob.update(buffer[:count])
+            task.done += count
+    finally:
+        os.close(descriptor)
+    return Hashed(content.hexdigest(), blob.hexdigest() if blob else "")
+
 
 _LITTER = re.compile(
     r"(\.(bak|backup|orig|original|old|rej|save|sw[a-p])([-_.]?\d[\w.:-]*|[-_.][\w.-]+)?|~)$"
@@ -49,6 +116,7 @@ class Inventory(NamedTuple):
     modified: dict[str, float]  # this and the next two speak only of `differences`
     compile_errors: dict[str, str]  # "line 12: invalid syntax"
     litter: set[str]  # backups that an editor, `patch` or a script left behind, which Python never loads
+    linked: set[str]  # modified files whose bytes have another name too, as in uv's cache
 
 
 class PackageScan:
@@ -98,7 +166,7 @@ class PackageScan:
                 difference = self._compare(path, result)
                 differences += [difference] if difference else []
                 checked += path not in self._unchecked
-        present = [each.path for each in differences if each.change != "missing"]
+        present = [difference.path for difference in differences if difference.change != "missing"]
         return Inventory(
             name=package.name,
             root=package.root,
@@ -112,7 +180,16 @@ class PackageScan:
             digests=digests,
             modified={path: time for path in present if (time := modified_at(self._real(path))) is not None},
             compile_errors=self._compile_errors(present),
-            litter={each.path for each in differences if each.change == "added" and is_litter(each.path)},
+            litter={
+                difference.path
+                for difference in differences
+                if difference.change == "added" and is_litter(difference.path)
+            },
+            linked={
+                difference.path
+                for difference in differences
+                if difference.change == "modified" and _is_shared(self._real(difference.path))
+            },
         )
 
     def _compile_errors(self, paths: list[str]) -> dict[str, str]:
@@ -155,13 +232,15 @@ class PackageScan:
         )
 
     def _completed(self, differences: list[FileDifference]) -> list[FileDifference]:
-        """Adds HEAD's digests in a checkout, or else the name of any other distribution that wrote a file."""
+        """Adds HEAD's digests in a checkout, or which other distribution wrote a file."""
         package = self._package
         if not differences:
             return differences
         if package.editable:
             heads = package.checkout.contents([difference.path for difference in differences])
-            return [each._replace(shipped=digest(heads.get(each.path))) for each in differences]
+            return [
+                difference._replace(shipped=digest(heads.get(difference.path))) for difference in differences
+            ]
         authors = {
             (path, recorded_digest(field)): other
             for other in package.site.distributions
@@ -169,10 +248,10 @@ class PackageScan:
             for path, field in record_rows(other.record, package.name).items()
         }
         return [
-            each._replace(note=f"installed by {authors[each.path, each.found].label}")
-            if (each.path, each.found) in authors
-            else each
-            for each in differences
+            difference._replace(note=f"installed by {authors[difference.path, difference.found].label}")
+            if (difference.path, difference.found) in authors
+            else difference
+            for difference in differences
         ]
 
 
@@ -180,5 +259,68 @@ def is_litter(path: str) -> bool:
     return bool(_LITTER.search(path.rpartition("/")[2])) and not path.endswith(_LOADED)
 
 
+def _is_shared(real: str) -> bool:
+    try:
+        return os.path.isfile(real) and (os.stat(real).st_nlink > 1 or os.path.islink(real))
+    except OSError:
+        return False
+
+
 def _link_note(real: str) -> str:
     return f"it is a link to {os.readlink(real)}"
+
+
+# The part of an audit that runs on the target.
+
+
+class Audited(NamedTuple):
+    inventories: list[Inventory]
+    influences: list[Influence]
+
+
+def run(token: str, install: Install, places: list[str]) -> Audited:
+    """Audits `places`, which are packages, folders or files. Call it with `long_call`."""
+    with tasks.running(token) as task:
+        packages = Packages(install)
+        names = list(dict.fromkeys(place.partition("/")[0] for place in places))
+        scans = [
+            PackageScan(install, packages, name, [place for place in places if is_within(place, name)])
+            for name in names
+        ]
+        hashes = hash_files({real: id_ for scan in scans for real, id_ in scan.to_hash().items()}, task)
+        return Audited([scan.compare(hashes) for scan in scans], influences(install, packages, names))
+
+
+def top_level_names(install: Install, name: str) -> list[str]:
+    """The top-level files and folders that `name` stands for, as an import name or a distribution's name."""
+    packages = Packages(install)
+    if not path_problem(name) and "/" not in name and not name.startswith((".", "__pycache__")):
+        for top in (name, f"{name}.py"):
+            if os.path.lexists(packages.of(top).root) or packages.of(top).owners:
+                return [top]
+    tops: set[str] = set()
+    for folder in packages.site_folders:
+        for distribution in packages.site(folder).named(name):
+            tops.update(line.partition("/")[0].partition(",")[0] for line in distribution.record.splitlines())
+            declared = distribution.text("top_level.txt").split()
+            tops.update(top for top in declared if "/" not in top and os.path.lexists(packages.of(top).root))
+    return sorted(
+        top for top in tops if not path_problem(top) and not top.startswith((".", '"', "__pycache__"))
+    )
+
+
+def logical_path(install: Install, given: str) -> str:
+    """The logical path for one that an operator gave, which may be absolute, as in a traceback."""
+    path = given.rstrip("/").removeprefix("./")
+    packages = Packages(install)
+    if path.startswith("/") and "\0" not in path:
+        folder, name = os.path.split(path)
+        real = os.path.join(os.path.realpath(folder), name)
+        if is_within(real, install.package_dir):
+            return "vllm" + real[len(install.package_dir) :]
+        for site in packages.site_folders:
+            inside = real[len(site) + 1 :]
+            if is_within(real, site) and is_within(real, packages.of(inside).root):
+                path = inside
+    packages.real_path(path)
+    return path

@@ -1,1 +1,1 @@
-"""Keeps what vLLM has cached in step with the code on disk."""
+"""What vLLM has built from its code, and how that is kept from outliving the code."""

@@ -1,23 +1,88 @@
-"""The errors that an operator sees: what happened, why, and what to do next."""
+"""The errors that an operator sees: what happened, why, and the next step."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
+from shlex import join
+from typing import NamedTuple, Union
 
-from .hints import Hint, Message, command_hint
+from .text import public_text
+
+_SAME_COMMAND = "(again)"
+
+
+class Hint(NamedTuple):
+    """A next step that is one of Patchbay's own commands."""
+
+    lead: str  # what it achieves, with no full stop: "Take it off anyway"
+    verb: str  # the command; empty for the app itself
+    subjects: tuple[str, ...] = ()  # ids or paths
+    flags: tuple[str, ...] = ()  # one word each, values too; any `--` comes last
+    scope: tuple[str, ...] = ()  # --on and --env, where they are not the ones in use
+    prefix: str = ""  # shown before the lead: an indent, or what it is about
+
+    @property
+    def opening(self) -> str:
+        return self.prefix + self.lead
+
+    @property
+    def is_option(self) -> bool:
+        """Made by `option_hint`: it names no command, only an option for the one in hand."""
+        return self.verb == _SAME_COMMAND
+
+    def command(self, options: Iterable[str] = ()) -> str:
+        """Quoted for a shell. `options` choose the environment and the catalogs."""
+        cut = self.flags.index("--") if "--" in self.flags else len(self.flags)
+        verb = [self.verb] if self.verb else []
+        return join(
+            ["patchbay", *verb, *self.subjects, *self.flags[:cut], *self.scope, *options, *self.flags[cut:]]
+        )
+
+    def __str__(self) -> str:
+        if self.is_option and self.subjects:
+            return f"{self.opening} with: {join([*self.flags, *self.subjects])}"
+        if self.is_option:
+            return f"{self.opening} with {' '.join(self.flags)}."
+        return f"{self.opening} with: {self.command()}"
+
+
+# What an operator reads. `str` gives its plain form, whose command names no environment.
+Message = Union[str, Hint]
+
+
+def option_hint(lead: str, option: str, *placeholders: str, value: str | None = None) -> Hint:
+    """Advice to try the same again with an option. The app, which has no options, names a field or a key.
+
+    `value` is the very one to give, and is shown so that it can be pasted.
+    """
+    return Hint(lead, _SAME_COMMAND, (value,) if value else (), (option, *placeholders))
+
+
+def command_hint(message: Message) -> Hint | None:
+    """The message, if it is a hint with a whole command."""
+    return message if isinstance(message, Hint) and not message.is_option else None
+
+
+def prefixed(prefix: str, message: Message) -> Message:
+    return message._replace(prefix=prefix + message.prefix) if isinstance(message, Hint) else prefix + message
+
+
+def sentence(messages: Iterable[Message | None]) -> str | None:
+    """The messages joined into one plain text, or None if there are none."""
+    return " ".join(str(message) for message in messages if message) or None
 
 
 class PatchbayError(Exception):
-    """Refused or failed, with nothing changed."""
+    """Refused or failed, with nothing changed. A URL in its text loses its login and query."""
 
     exit_status = 1
 
     def __init__(
         self, title: str, details: Iterable[Message] = (), next_step: Message | list[Message] | None = None
     ) -> None:
-        super().__init__(title)
-        self.title = title
-        self.details = list(details)
+        self.title = public_text(title)
+        self.details = [public_text(line) if isinstance(line, str) else line for line in details]
+        super().__init__(self.title)
         self.steps = next_step if isinstance(next_step, list) else [next_step] if next_step else []
 
     def __str__(self) -> str:
@@ -39,7 +104,9 @@ class PatchbayError(Exception):
 
     def one_line(self) -> str:
         """The error's text on one line, without its hints, which only a front end can show."""
-        return " ".join(each for each in (self.title, *self.details, *self.steps) if isinstance(each, str))
+        return " ".join(
+            message for message in (self.title, *self.details, *self.steps) if isinstance(message, str)
+        )
 
 
 class UsageError(PatchbayError):
@@ -59,13 +126,15 @@ class StaleError(PatchbayError):
 
 
 class DeniedError(PatchbayError):
-    """This user may not do it, and root could."""
+    """Permission was denied to this user; root would have it."""
 
 
-def kind_for(error: OSError) -> type[PatchbayError]:
+def error_class_for(error: OSError) -> type[PatchbayError]:
     return DeniedError if isinstance(error, PermissionError) else PatchbayError
 
 
 def from_os_error(error: OSError) -> PatchbayError:
     subject = f"{error.filename}: " if error.filename else ""
-    return kind_for(error)(f"{subject}{error.strerror or error}.", next_step="Fix that, then try again.")
+    return error_class_for(error)(
+        f"{subject}{error.strerror or error}.", next_step="Fix that, then try again."
+    )

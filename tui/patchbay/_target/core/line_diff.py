@@ -1,14 +1,15 @@
-"""Which lines differ between two files, and hunks of that difference that fit in one place only."""
+"""Diffs two files by line, into hunks with enough context to match in only one place."""
 
 from __future__ import annotations
 
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
 from functools import lru_cache
+from typing import NamedTuple
 
 from .hunks import Hunk, fits_of, lines_of
-from .named_tuple import NamedTuple
 
 Region = tuple[int, int, int, int]  # old start, old end, new start, new end; lines from 0, ends exclusive
 
@@ -27,29 +28,17 @@ def edited_regions(before: bytes, after: bytes) -> list[Region]:
     return _regions(lines_of(before), lines_of(after))
 
 
-def exact_hunks(before: bytes, after: bytes, also_in: bytes = b"") -> list[Hunk]:
-    """The hunks that turn `before` into `after`.
-
-    Each has enough context to fit in one place only: before, after, and in `also_in`.
-    """
-    old, new = lines_of(before), lines_of(after)
-    return [_hunk(group, old, new) for group in widened(hunk_groups(old, new, 3), old, new, also_in)]
-
-
 def hunk_groups(old: list[bytes], new: list[bytes], context: int) -> list[HunkGroup]:
     return _grouped([HunkGroup([region], context) for region in _regions(old, new)])
 
 
-def widened(
-    groups: list[HunkGroup], old: list[bytes], new: list[bytes], also_in: bytes = b""
-) -> list[HunkGroup]:
+def widened(groups: list[HunkGroup], old: list[bytes], new: list[bytes]) -> list[HunkGroup]:
     before, after = b"".join(old), b"".join(new)
 
     def is_exact(group: HunkGroup) -> bool:
-        hunk = _hunk(group, old, new)
-        forms = [[fit.made for fit in fits_of(text, hunk)] for text in (before, after)]
-        is_unique = forms == [[False], [True]] and len(fits_of(also_in, hunk)) <= 1
-        return is_unique or group.context >= len(old)
+        hunk = hunk_of(group, old, new)
+        forms = [[fit.is_applied for fit in fits_of(text, hunk)] for text in (before, after)]
+        return forms == [[False], [True]] or group.context >= len(old)
 
     while not all(exact := [is_exact(group) for group in groups]):
         groups = _grouped(
@@ -61,7 +50,7 @@ def widened(
     return groups
 
 
-def _hunk(group: HunkGroup, old: list[bytes], new: list[bytes]) -> Hunk:
+def hunk_of(group: HunkGroup, old: list[bytes], new: list[bytes]) -> Hunk:
     i1, i2, j1, j2 = span_of(group, old)
     lead, trail = group.regions[0][0] - i1, i2 - group.regions[-1][1]
     marks = b"".join(mark for mark, _, _ in marked_lines(group, old)).decode()
@@ -125,8 +114,6 @@ def _split(old: Sequence[bytes], new: Sequence[bytes], region: Region, depth: in
                 yield from _split(old, new, (i, pin_i, j, pin_j), depth + 1)
             i, j = pin_i + 1, pin_j + 1
     elif 1 < pairs <= MAX_PAIRS:
-        from difflib import SequenceMatcher
-
         for tag, a1, a2, b1, b2 in SequenceMatcher(None, old[i1:i2], new[j1:j2]).get_opcodes():
             if tag != "equal":
                 yield i1 + a1, i1 + a2, j1 + b1, j1 + b2

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from .hints import Message
-from .named_tuple import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from .codec import stored
+from .errors import Message
 
 
 class Change(NamedTuple):
@@ -18,6 +21,14 @@ class ExecuteBit(NamedTuple):
     path: str
     on: bool
     as_before: str | None = None  # a patch that comes off: the bit from before it went on wins, if known
+
+
+@stored("name patches")
+class ExportedMod(NamedTuple):
+    """An exported mod that made a write, so that its next export knows what it replaces."""
+
+    name: str
+    patches: tuple[str, ...]  # all that it holds, whether or not this write applied them
 
 
 class Request(NamedTuple):
@@ -35,6 +46,9 @@ class Request(NamedTuple):
     bits: tuple[ExecuteBit, ...] = ()  # any other file keeps its mode
     nodes: tuple[tuple[str, str], ...] = ()  # (target, --env) of each node of the write, this one first
     planned_after: int | None = None  # as `after_entry`, for a write that may then be planned again
+    keep_caches: bool = False  # the new code goes on using the cache folder of the old
+    mod: ExportedMod | None = None
+    elsewhere: tuple[str, ...] = ()  # of the changes, those to mounted files: recorded here, made on the host
 
 
 class Prepared(NamedTuple):
@@ -42,6 +56,7 @@ class Prepared(NamedTuple):
     notes: list[Message]
 
 
+@stored("number time who action summary patches files vllm_version group steps mod")
 class HistoryEntry(NamedTuple):
     """One finished transaction."""
 
@@ -55,6 +70,7 @@ class HistoryEntry(NamedTuple):
     vllm_version: str | None
     group: str
     steps: int | None
+    mod: ExportedMod | None = None
 
 
 class Remembered(NamedTuple):
@@ -82,3 +98,20 @@ class Ledger(NamedTuple):
         Message, ...
     ]  # why the store cannot be read, and the next step; states still read from disk
     newest_entry: int = 0
+    is_untried: bool = False  # that entry's restart has reached no verdict
+
+
+# Marks the functions that a hang-up must wait for, because they are in the middle of a write.
+
+Function = TypeVar("Function", bound=Callable[..., object])
+
+_marked: set[Callable[..., object]] = set()
+
+
+def write_step(function: Function) -> Function:
+    _marked.add(function)
+    return function
+
+
+def is_write_step(function: Callable[..., object]) -> bool:
+    return function in _marked

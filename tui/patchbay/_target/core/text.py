@@ -1,7 +1,11 @@
-"""Small helpers for text that an operator reads."""
+"""Text that an operator reads, made safe to show and to store."""
 
 from __future__ import annotations
 
+import functools
+import hashlib
+import os
+import re
 from collections.abc import Sequence
 
 
@@ -25,3 +29,50 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() or char in "\n\t" else ascii(char)[1:-1] for char in text)
+
+
+def public_url(url: str) -> str:
+    """The URL without its login, query and fragment, any of which may hold a secret.
+
+    Use it wherever a URL is shown or stored.
+    """
+    # A password may be typed with a bare /, ? or #. What follows the colon is then not a port.
+    url = re.sub(r"^([^/]*//)[^/?#:\[]*:(?!\d*(?:[/?#]|$))[^@]*@", r"\1", url)
+    return re.sub(r"^([^/]*//)[^/]*@", r"\1", re.split("[?#]", url)[0])
+
+
+# Keeps values that may be secret out of whatever is stored or shown.
+#
+# Nothing here guesses which values are secret. Every login, query, variable and argument is treated as one.
+
+_URL_IN_TEXT = re.compile(r"://\S*[^\s.,:;'\"`)>]")
+_WITHHELD = "#withheld-"
+_ROUNDS = 100_000
+
+
+def public_text(text: str) -> str:
+    """Return the text with the login and query removed from each URL in it."""
+    return _URL_IN_TEXT.sub(lambda url: public_url(url[0]) if _is_private(url[0]) else url[0], text)
+
+
+def withheld_url(url: str) -> str:
+    """Replace a URL's login and query with their fingerprint, so that a change to them is still noticed."""
+    if not _is_private(url):
+        return url
+    public = public_url(url)
+    return f"{public}{_WITHHELD}{fingerprint(url, salt=public)}"
+
+
+def is_withheld(url: str) -> bool:
+    """Whether `withheld_url` removed part of this URL, so that it no longer names the file."""
+    return _WITHHELD in url
+
+
+@functools.cache
+def fingerprint(value: str, salt: str) -> str:
+    """A digest to store in place of a value. It is salted and slow, to make guessing a password costly."""
+    return hashlib.pbkdf2_hmac("sha256", os.fsencode(value), os.fsencode(salt), _ROUNDS, 16).hex()
+
+
+def _is_private(url: str) -> bool:
+    return "?" in url or public_url(url) != url.partition("#")[0]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+from typing import NamedTuple
 
-from .named_tuple import NamedTuple
+from .install import Install
 
 # What a source build calls itself when it was built without its tags.
 _UNVERSIONED = ("0.1.dev", "0.0.0")
@@ -15,6 +16,7 @@ _VERSION = (
     r"(?:[-_.]?dev[-_.]?(\d*))?"
     r"(?:\+([a-z0-9]+(?:[-_.][a-z0-9]+)*))?"
 )
+_CLAUSE = r"(===|[<>=!~]=|[<>])\s*([^,\s]+)"
 _STAGES = {"alpha": 0, "a": 0, "beta": 1, "b": 1}  # every other spelling is a release candidate
 _FINAL = (3, 0)
 _NO_DEV = float("inf")
@@ -37,8 +39,26 @@ def admits(versions: str, version: str) -> bool:
     """
     if version.startswith(_UNVERSIONED) or not _match(version):
         return True
-    clauses = re.findall(r"(===|[<>=!~]=|[<>])\s*([^,\s]+)", versions)
+    clauses = re.findall(_CLAUSE, versions)
     return all(_holds(version, operator, bound) for operator, bound in clauses)
+
+
+def is_range(versions: str) -> bool:
+    """Whether `versions` is a range that pip accepts."""
+    return all(_is_clause(clause.strip()) for clause in versions.split(",") if clause.strip())
+
+
+def _is_clause(clause: str) -> bool:
+    parts = re.fullmatch(_CLAUSE, clause)
+    if parts is None:
+        return False
+    operator, bound = parts.groups()
+    if operator == "===":
+        return True
+    if operator in ("==", "!="):
+        return bool(_match(bound) or re.fullmatch(r"v?(\d+!)?(\d+\.)+\*", bound.lower()))
+    version = _match(bound)
+    return version is not None and "+" not in bound and (operator != "~=" or "." in version[2])
 
 
 def _match(text: str) -> re.Match[str] | None:
@@ -91,3 +111,18 @@ def _holds(version: str, operator: str, bound: str) -> bool:
         is_its_post = want.post < 0 and have._replace(post=-1, dev=_NO_DEV) == want
         return have > want and not is_its_post
     return have >= want if operator == ">=" else have <= want
+
+
+# Tells source builds from releases by their version numbers.
+
+
+def commit_of(version: str | None) -> str | None:
+    """The commit that a source build names, as 0.22.1rc1.dev124+gace95c9cf.d20260603 does."""
+    found = re.search(r"[+.]g([0-9a-f]{7,40})(\.|$)", version or "")
+    return found[1] if found else None
+
+
+def is_source_build(install: Install) -> bool:
+    """Whether it was built from a checkout, so that no package index could give it back."""
+    version = install.vllm_version or ""
+    return install.editable or "dev" in version or commit_of(version) is not None

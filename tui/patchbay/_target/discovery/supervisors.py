@@ -1,16 +1,26 @@
-"""What started a process, which decides how it is restarted. Reads only what /proc shows to every user."""
+"""What started a process, which decides how it is restarted. Reads only /proc."""
 
 from __future__ import annotations
 
 import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from ..core.install import Supervisor
-from ..system.safe_reads import bytes_or_empty, text_or_empty
+from ..system.files import bytes_or_empty, names_or_empty, text_or_empty
 
-PARENT, SESSION, START_TICKS = 4, 6, 22  # fields of /proc/PID/stat, numbered as in proc(5)
+PARENT, SESSION, TERMINAL, START_TICKS = 4, 6, 7, 22  # fields of /proc/PID/stat, numbered as in proc(5)
+# Marks what we start in a container, which would pass for the work of pid 1 once that has adopted it.
+RELAUNCHED = "PATCHBAY_RELAUNCHED"
+IDLE_COMMAND = r"sleep inf\w*|tail -[fF] /dev/null|ray start [^;&|]*--block[^;&|]*"
 _SHELLS = ("sh", "bash", "dash", "zsh", "ash", "fish")
 _LOGIN_SERVICES = ("ssh", "sshd", "cron", "crond", "getty", "serial-getty", "user")
 _ENGINE_MARKS = (("podman", "/run/.containerenv"), ("docker", "/.dockerenv"))
+_MANAGERS = ("supervisord", "runsv", "s6-supervise", "PM2")
+_INITS = ("dumb-init", "tini", "docker-init", "podman-init", "catatonit")
+_WATCHDOG = re.compile(r"\bcat (/[\w./-]+).*\bkill -0 .*\bkill (?:-\w+ )?1\b", re.S)
+_LOOP = re.compile(r"\b(?:while\s+(?:true|:)(?:(?!\bdone\b).)*?|until\s+\S*)\bvllm\b", re.S)
 _MAX_DEPTH = 64
 
 
@@ -28,6 +38,40 @@ def words_in(pid: int, name: str) -> list[str]:
 def user_of(pid: int) -> int | None:
     _, found, rest = text_or_empty(f"/proc/{pid}/status").partition("\nUid:")
     return int(rest.split()[0]) if found else None
+
+
+def opened(pid: int, name: str) -> str:
+    """Where a link such as "cwd" or "fd/1" leads. Empty if that is hidden from us."""
+    try:
+        return os.readlink(f"/proc/{pid}/{name}")
+    except OSError:
+        return ""
+
+
+@contextmanager
+def as_owner(pid: int) -> Iterator[None]:
+    """Lets this thread open files as the process's user, if we are a root that cannot look into it.
+
+    Docker's root has no SYS_PTRACE, and sparkrun runs the server as another user.
+    """
+    if os.geteuid() or opened(pid, "cwd") or not (user := user_of(pid)):
+        yield
+        return
+    import ctypes  # Few targets get here, and a Python can be built without it.
+
+    libc, group = ctypes.CDLL(None), re.search(r"\nGid:\s*(\d+)", text_or_empty(f"/proc/{pid}/status"))
+    our_group, our_user = libc.setfsgid(int(group[1]) if group else -1), libc.setfsuid(user)
+    try:
+        yield
+    finally:
+        libc.setfsuid(our_user)
+        libc.setfsgid(our_group)
+
+
+def shares_namespace(pid: int, kind: str) -> bool:
+    ours = opened(os.getpid(), f"ns/{kind}")
+    with as_owner(pid):
+        return opened(pid, f"ns/{kind}") == ours
 
 
 def ancestry(pid: int) -> list[int]:
@@ -55,22 +99,139 @@ def in_container() -> bool:
 def supervisor_of(pid: int) -> Supervisor:
     line = ancestry(pid)
     session = stat_field(pid, SESSION)
-    own = [pid, *(each for each in line[1:] if stat_field(each, SESSION) == session)]  # It may end meanwhile.
+    own = [
+        pid,
+        *(ancestor for ancestor in line[1:] if stat_field(ancestor, SESSION) == session),
+    ]  # It may end meanwhile.
     if pid != 1 and (service := _service(pid, own[-1])):
         return service
-    if own[-1] != line[-1] or any(map(_is_prompt, own)):
-        return Supervisor()
     name, engine = os.uname().nodename, container_engine()
+    if engine and watchdog_over(line):
+        return Supervisor("exec", name, engine, has_watchdog=True)
+    if own[1:] and own[-1] != 1 and _is_loop(own[1]):
+        return Supervisor("manager", "A shell loop")
+    if any(map(_is_prompt, own)):
+        return Supervisor()
+    # Its own session's processes, and the one that opened that session.
+    programs = map(_program, line[1 : len(own) + 1])
+    if own[-1] != 1 and (managers := [program for program in programs if program.startswith(_MANAGERS)]):
+        return Supervisor("manager", managers[0])
     if own[-1] == 1:
-        return Supervisor("container", name, engine) if pid == 1 or engine else Supervisor()
+        return Supervisor("container", name, engine, True) if pid == 1 or engine else Supervisor()
+    if (own[-1] != line[-1] and not engine) or _was_relaunched(pid) or any(map(_is_prompt, line)):
+        return Supervisor()
+    if line[-1] == 1:  # It was given a session of its own, or pid 1 has only adopted it.
+        kind = "container" if _ends_with(line[len(own) - 1 :]) else ""
+        return Supervisor(kind, name, engine, is_under_command=bool(kind) or not is_idle())
     # A parent outside this pid namespace shows as 0: the engine put it here, as `docker exec` does.
-    return Supervisor("exec", name, engine) if stat_field(own[-1], PARENT) == 0 else Supervisor()
+    if stat_field(line[-1], PARENT) != 0:
+        return Supervisor()
+    with as_owner(line[-1]):  # `exec -d` gives no input.
+        has_input = opened(line[-1], "fd/0") != os.devnull
+    kind, ticks = "exec" if own[-1] == line[-1] else "", stat_field(line[-1], START_TICKS) or 0
+    return Supervisor(kind, name, engine, exec_ticks=ticks, is_awaited=has_input)
+
+
+def _was_relaunched(pid: int) -> bool:
+    with as_owner(pid):
+        return f"{RELAUNCHED}=1" in words_in(pid, "environ")
+
+
+def is_idle(pid: int = 1) -> bool:
+    """Whether a container's command has come to something that goes on, whatever becomes of a server."""
+    words = words_in(pid, "cmdline")
+    program, children = _program(pid), _children(pid)
+    if program.startswith(_INITS):
+        return bool(children) and is_idle(children[0])
+    if program.startswith(_MANAGERS) or _is_prompt(pid):
+        return True
+    if words and os.path.basename(words[0]) in _SHELLS:
+        jobs = [child for child in children if stat_field(child, SESSION) == stat_field(pid, SESSION)]
+        return bool(jobs) and all(map(is_idle, jobs))
+    return bool(re.fullmatch(rf"(?:\S*python\S* )?(?:\S*/)?(?:{IDLE_COMMAND})", " ".join(words)))
+
+
+def starts_no_server() -> bool:
+    """Whether this container's command is through with starting things, or has made it a worker of Ray's."""
+    if runs("raylet") and not runs("gcs_server"):  # Only the head has that.
+        return True
+    return all(is_idle(pid) for pid in _pids() if ancestry(pid)[-1] == 1 and words_in(pid, "cmdline"))
+
+
+def runs(program: str) -> bool:
+    return any(_program(pid) == program for pid in _pids())
+
+
+def has_exec_client(name: str, container_id: str, exec_ticks: int) -> bool:
+    """On a container's host: whether a client still runs that could have begun this exec.
+
+    Its command tells nothing, since any script may start a server. But it is older than its exec.
+    """
+    for pid in _pids():
+        client, *words = words_in(pid, "cmdline") or [""]
+        if os.path.basename(client) not in ("docker", "podman") or "exec" not in words:
+            continue
+        names_it = any(word == name or (word[2:] and container_id.startswith(word)) for word in words)
+        is_ours = any(word.startswith("--env=PATCHBAY_WORKSPACE=") for word in words)
+        is_login = os.path.basename(words[-1]) in _SHELLS and stat_field(pid, TERMINAL)
+        if names_it and not is_ours and not is_login and (stat_field(pid, START_TICKS) or 0) <= exec_ticks:
+            return True
+    return False
+
+
+def _pids() -> list[int]:
+    return [int(name) for name in names_or_empty("/proc") if name.isdigit()]
+
+
+def _program(pid: int) -> str:
+    return text_or_empty(f"/proc/{pid}/comm").strip()
+
+
+def _children(parent: int) -> list[int]:
+    """The oldest first."""
+    children = (pid for pid in _pids() if stat_field(pid, PARENT) == parent and words_in(pid, "cmdline"))
+    return sorted(children, key=lambda pid: stat_field(pid, START_TICKS) or 0)
+
+
+def _ends_with(line: list[int]) -> bool:
+    """Whether pid 1 ends with the first of this ancestry, though that has a session of its own.
+
+    Each ancestor must be waiting for its child. pid 1 also adopts orphans, so only its oldest child counts.
+    """
+    return all(map(_waits_for_a_child, line[1:])) and _children(1)[:1] == [line[-2]]
+
+
+def _waits_for_a_child(pid: int) -> bool:
+    if _program(pid).startswith(_INITS):
+        return True  # They wait for its signal.
+    with as_owner(pid):
+        return text_or_empty(f"/proc/{pid}/wchan") == "do_wait"
+
+
+def watchdog_over(line: list[int]) -> tuple[int, str] | None:
+    """A shell that will send `kill 1` when one of these processes ends, and the file that names that one."""
+    for pid in _pids():
+        if _program(pid) in _SHELLS:
+            script = _WATCHDOG.search(" ".join(words_in(pid, "cmdline")))
+            if script and text_or_empty(script[1]).strip() in map(str, line):
+                return pid, script[1]
+    return None
 
 
 def _is_prompt(pid: int) -> bool:
     """Whether the process is an interactive shell. Starting that again would not start the server."""
     command, *rest = words_in(pid, "cmdline") or [""]
-    return os.path.basename(command).lstrip("-") in _SHELLS and all(word[:1] == "-" for word in rest)
+    is_bare = os.path.basename(command).lstrip("-") in _SHELLS and all(word[:1] == "-" for word in rest)
+    return is_bare and bool(stat_field(pid, TERMINAL))  # With no terminal, its input is a script.
+
+
+def _is_loop(pid: int) -> bool:
+    """Whether the process is a shell whose script starts the server again whenever it ends."""
+    command, *rest = words_in(pid, "cmdline") or [""]
+    if os.path.basename(command) not in _SHELLS or not rest:
+        return False
+    script = rest[-1] if "-c" in rest else text_or_empty(os.path.join(f"/proc/{pid}/cwd", rest[0]))
+    return bool(_LOOP.search(script))
 
 
 def _service(pid: int, leader: int) -> Supervisor | None:

@@ -7,11 +7,19 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
-from ..core.install import Install, Process
-from ..system.safe_reads import bytes_or_empty, file_id, is_package, is_within, mounts_in, text_or_empty
-from .install_finder import first_install, install_in
+from ..core.install import Discovery, Install, Process
+from ..system.files import (
+    bytes_or_empty,
+    file_id,
+    is_package,
+    is_within,
+    mounts_in,
+    names_or_empty,
+    text_or_empty,
+)
+from .install_finder import discover, first_install, install_in
 from .interpreters import SITE_NAMES, is_python_name, python_in, sites_of
-from .supervisors import supervisor_of
+from .supervisors import PARENT, START_TICKS, stat_field, supervisor_of, words_in
 
 RAY_PREFIX = "ray::RayWorker"  # RayWorkerWrapper or RayWorkerProc, then the method that it is in
 WORKER_PREFIXES = ("VLLM::", RAY_PREFIX, "ray::EngineCore", "ray::DPEngineCore", "ray::DPMoEEngineCore")
@@ -261,3 +269,63 @@ def _mounted_from(process: str, folder: str) -> tuple[str, str] | None:
         if is_within(folder, point) and len(point) >= len(longest):
             source, longest = (device, os.path.normpath(f"{root}/{os.path.relpath(folder, point)}")), point
     return source and (source[0], source[1].lstrip("/"))
+
+
+# The process table as /proc gives it, for targets that have nothing installed.
+
+Servers = dict[str, list[Process]]  # by site-packages folder
+
+
+class ProcFiles(ProcessTable):
+    def pids(self) -> list[int]:
+        return [int(name) for name in names_or_empty("/proc") if name.isdigit()]
+
+    def arguments(self, pid: int) -> list[str]:
+        return words_in(pid, "cmdline")
+
+    def executable(self, pid: int) -> str:
+        return _link(pid, "exe")
+
+    def folder(self, pid: int) -> str:
+        return _link(pid, "cwd")
+
+    def variables(self, pid: int) -> dict[str, str]:
+        return {name: value for name, _, value in (word.partition("=") for word in words_in(pid, "environ"))}
+
+    def parent(self, pid: int) -> int | None:
+        return stat_field(pid, PARENT)
+
+    def seconds_after_boot(self, pid: int) -> float | None:
+        ticks = stat_field(pid, START_TICKS)
+        return None if ticks is None else ticks / os.sysconf("SC_CLK_TCK")
+
+
+def _link(pid: int, name: str) -> str:
+    try:
+        return os.readlink(f"/proc/{pid}/{name}").removesuffix(" (deleted)")
+    except OSError:
+        return ""
+
+
+def discover_with(table: ProcessTable) -> tuple[Discovery, Servers]:
+    """Finds the installs in the usual places, and those of running vLLM processes, which come first.
+
+    The same scan of the processes also gives each install's servers.
+    """
+    processes = Attribution(table).running()
+    found = discover([install.site_packages for _, install in processes if install])
+    servers = {install.site_packages: those_serving(processes, install) for install in found.installs}
+    searched = [*found.searched, "the environment of each running vLLM process"]
+    return Discovery(found.installs, searched), servers
+
+
+def discover_all() -> tuple[Discovery, Servers]:
+    return discover_with(ProcFiles())
+
+
+def running() -> list[tuple[Process, Install | None]]:
+    return Attribution(ProcFiles()).running()
+
+
+def serving(install: Install) -> list[Process]:
+    return Attribution(ProcFiles()).serving(install)

@@ -1,1 +1,1 @@
-"""From logical paths to files, and what each package shipped."""
+"""Locates installed packages and their files, and reads their checksums from install time."""

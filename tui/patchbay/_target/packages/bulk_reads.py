@@ -1,20 +1,26 @@
-"""Reads whole packages out of an environment, in pieces that a link can carry. Nothing here writes."""
+"""Reads and searches whole packages, in pieces that a link can carry. Nothing here writes."""
 
 from __future__ import annotations
 
 import hashlib
 import os
+import re
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import BinaryIO
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO, NamedTuple
 
 from ..core.errors import PatchbayError
-from ..core.install import Install
-from ..core.named_tuple import NamedTuple
-from ..system.safe_reads import cause_of, open_regular
+from ..core.install import Install, digest, path_problem
+from ..core.python_source import has_word
+from ..discovery import install_finder
+from ..store import history
+from ..system.files import bytes_or_empty, cause_of, names_or_empty, open_regular, read_regular, text_or_empty
+from .distributions import record_lines, recorded_digest
 from .resolver import Packages
-from .snapshots import walk
+from .snapshots import git_contents, walk
+
+BATCH_BYTES = 8 << 20
 
 
 class ListedFile(NamedTuple):
@@ -30,7 +36,7 @@ class Piece(NamedTuple):
 
 
 def listing(install: Install, places: list[str]) -> list[ListedFile]:
-    """Every file at or under these logical paths, but bytecode. A link counts as what it leads to."""
+    """Lists every file at or under these logical paths, except bytecode. A link counts as its target."""
     packages = Packages(install)
     unreadable: dict[str, str] = {}
     paths = {path for place in places for path in walk(packages.real_path(place), place, unreadable)}
@@ -42,6 +48,21 @@ def listing(install: Install, places: list[str]) -> list[ListedFile]:
             status = os.fstat(file.fileno())
         listed.append(ListedFile(path, status.st_size, bool(status.st_mode & stat.S_IXUSR)))
     return listed
+
+
+def batches(sizes: dict[str, int]) -> Iterator[list[Piece]]:
+    """Cuts files of these sizes into pieces, and groups them for one call each. An empty file is a piece."""
+    batch: list[Piece] = []
+    total = 0
+    for path, size in sizes.items():
+        for offset in range(0, size or 1, BATCH_BYTES):
+            batch.append(Piece(path, offset, min(BATCH_BYTES, size - offset)))
+            total += batch[-1].size
+            if total >= BATCH_BYTES:
+                yield batch
+                batch, total = [], 0
+    if batch:
+        yield batch
 
 
 def read_pieces(install: Install, pieces: list[Piece]) -> list[bytes]:
@@ -60,15 +81,18 @@ def digests(install: Install, paths: list[str]) -> dict[str, str]:
     packages = Packages(install)
     found = {}
     for path in paths:
-        with _opened(packages, path) as file:
-            found[path] = digest_of(file)
+        try:
+            found[path] = digest_of(packages.real_path(path))
+        except OSError as error:
+            raise _unreadable(path, cause_of(error)) from error
     return found
 
 
-def digest_of(file: BinaryIO) -> str:
+def digest_of(real: str) -> str:
     hashed = hashlib.sha256()
-    while chunk := file.read(1 << 20):
-        hashed.update(chunk)
+    with open(open_regular(real)[0], "rb") as file:
+        while chunk := file.read(1 << 20):
+            hashed.update(chunk)
     return hashed.hexdigest()
 
 
@@ -97,3 +121,142 @@ def _opened(packages: Packages, path: str) -> Iterator[BinaryIO]:
 
 def _unreadable(path: str, cause: str) -> PatchbayError:
     return PatchbayError(f"Cannot read {path}: {cause}.", next_step="Put that right, then try again.")
+
+
+# Finds the files of a package that hold some text.
+
+
+def python_files(install: Install, package: str) -> list[str]:
+    paths = walk(Packages(install).real_path(package), package, {})
+    return sorted(path for path in paths if path.endswith((".py", ".pyi")))
+
+
+def python_files_with(install: Install, package: str, text: bytes) -> list[str]:
+    return [path for path, source in _sources(install, package) if text in source]
+
+
+def absent_words(install: Install, package: str, words: list[str]) -> list[str]:
+    """Those of the words that are in none of a package's Python files."""
+    for _, source in _sources(install, package):
+        words = [word for word in words if not has_word(source, word)]
+        if not words:
+            break
+    return words
+
+
+def _sources(install: Install, package: str) -> Iterator[tuple[str, bytes]]:
+    root = Packages(install).real_path(package)
+    paths = (path for path in python_files(install, package) if path.endswith(".py"))
+    return ((path, bytes_or_empty(root + path[len(package) :])) for path in paths)
+
+
+# Finds edited Python files much faster than an audit, by trusting sizes and modification times.
+
+
+def edited_sources(install: Install) -> list[str]:
+    """vLLM's Python files that differ from RECORD.
+
+    One with its recorded size, and no newer than RECORD, is not read.
+    """
+    package = Packages(install).of("vllm")
+    edited = []
+    for owner in package.owners:
+        with suppress(OSError):
+            installed = os.stat(os.path.join(owner.folder, "RECORD")).st_mtime
+            for path, *fields in (line.rsplit(",", 2) for line in record_lines(owner.record, "vllm")):
+                if path.endswith(".py") and path[0] != '"' and fields[1:]:
+                    real, (hashed, size) = package.root + path[len("vllm") :], fields
+                    if _may_differ(real, size, installed) and recorded_digest(hashed) not in (
+                        None,
+                        digest(bytes_or_empty(real)),
+                    ):
+                        edited.append(path)
+    return edited
+
+
+def _may_differ(real: str, size: str, installed: float) -> bool:
+    try:
+        status = os.stat(real)
+    except OSError:
+        return False
+    return str(status.st_size) != size or status.st_mtime > installed
+
+
+# Finds copies of files on this machine, by their digests. Nothing here writes.
+#
+# `wanted` is always a digest for each logical path, and the result has only the paths that were found.
+
+
+def in_install(install: Install, wanted: dict[str, str]) -> dict[str, bytes]:
+    """Looks for the files in the install's history, in place, in backups beside them, and in git's HEAD."""
+    stored = history.stored(install, sorted(set(wanted.values())))
+    found = {path: stored[sha256] for path, sha256 in wanted.items() if sha256 in stored}
+    packages = Packages(install)
+    for path in wanted.keys() - found.keys():
+        with suppress(PatchbayError):  # a path that leads out of its package
+            found.update(_first(path, wanted[path], _with_backups(packages.real_path(path))))
+    committed = git_contents(install, [path for path in wanted if path not in found])
+    found.update(
+        {path: content for path, content in committed.items() if digest(content) == wanted.get(path)}
+    )
+    return found
+
+
+def in_uv_cache(wanted: dict[str, str]) -> dict[str, bytes]:
+    """Looks for the files in the unpacked wheels of uv's cache.
+
+    A file there may be a hard link to the edited one.
+    """
+    wheels = [
+        f"{cache}/{bucket}/{name}"
+        for cache in _uv_caches()
+        for bucket in names_or_empty(cache)
+        if bucket.startswith("archive-v")
+        for name in names_or_empty(f"{cache}/{bucket}")
+    ]
+    tops = {path.partition("/")[0] for path in wanted}
+    holders = {top: [wheel for wheel in wheels if os.path.exists(f"{wheel}/{top}")] for top in tops}
+    found: dict[str, bytes] = {}
+    for path, sha256 in wanted.items():
+        if not path_problem(path):
+            found.update(
+                _first(path, sha256, (f"{wheel}/{path}" for wheel in holders[path.partition("/")[0]]))
+            )
+    return found
+
+
+def in_other_installs(wanted: dict[str, str], besides: str | None) -> dict[str, bytes]:
+    """Looks for the files in every environment in the usual places, except the site folder `besides`."""
+    found: dict[str, bytes] = {}
+    for install in install_finder.discover().installs:
+        rest = {path: sha256 for path, sha256 in wanted.items() if path not in found}
+        if rest and install.site_packages != besides:
+            with suppress(PatchbayError, OSError):
+                found.update(in_install(install, rest))
+    return found
+
+
+def _with_backups(real: str) -> Iterator[str]:
+    """The file, then such neighbours as a.py.orig, a.py.bak-0612, a.py~, .a.py.bak, a.bak and a_orig.py."""
+    yield real
+    folder, name = os.path.split(real)
+    stem = os.path.splitext(name)[0]
+    yield from (f"{folder}/{other}" for other in names_or_empty(folder) if stem in other and other != name)
+
+
+def _first(path: str, sha256: str, candidates: Iterable[str]) -> dict[str, bytes]:
+    for candidate in candidates:
+        with suppress(OSError):
+            content = read_regular(candidate)
+            if digest(content) == sha256:
+                return {path: content}
+    return {}
+
+
+def _uv_caches() -> list[str]:
+    home, variable = os.path.expanduser("~"), os.environ.get
+    user_settings = f"{variable('XDG_CONFIG_HOME') or home + '/.config'}/uv/uv.toml"
+    settings = "\n".join(map(text_or_empty, [user_settings, "/etc/uv/uv.toml"]))
+    configured = re.findall(r"""(?m)^\s*cache-dir\s*=\s*["']([^"']+)""", settings)
+    usual = f"{variable('XDG_CACHE_HOME') or home + '/.cache'}/uv"
+    return list(dict.fromkeys(filter(None, [variable("UV_CACHE_DIR"), *configured, usual])))

@@ -1,21 +1,187 @@
-"""From a logical path to the real one: where each top-level name of an environment lives."""
+"""Resolves logical paths, such as vllm/envs.py, to paths on disk."""
 
 from __future__ import annotations
 
+import ast
 import os
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cached_property
 
-from ..core.digests import digest
 from ..core.errors import PatchbayError
-from ..core.install import Install
-from ..core.paths import WORKSPACE, path_problem
-from ..discovery.editables import Redirects
-from ..system.safe_reads import is_package, is_within
-from .distributions import Distribution, SiteFolder, record_lines, rows_of
-from .workspace import is_held, workspace_of
+from ..core.install import WORKSPACE, Install, digest, path_problem
+from ..discovery.interpreters import Redirects, is_venv
+from ..discovery.supervisors import in_container
+from ..store.store_files import Store
+from ..system.files import is_package, is_within
+from .distributions import Checkout, Distribution, SiteFolder, record_lines, rows_of
 
-if TYPE_CHECKING:
-    from .git_checkout import Checkout
+# The folders that the code in a `.pth` file adds to sys.path. The code is read, and never run.
+
+_ADDERS = ("sys.path.insert", "sys.path.append", "site.addsitedir")
+_IMPORTERS = ("__import__", "import_module", "find_spec")
+_PACKAGE_FOLDERS = (".__path__", ".submodule_search_locations")
+_SITE_KEYS = ("purelib", "platlib")
+_PATH_FUNCTIONS: dict[str, Callable[..., str]] = {
+    "join": os.path.join,
+    "Path": os.path.join,
+    "joinpath": os.path.join,
+    "dirname": os.path.dirname,
+    **dict.fromkeys(("abspath", "realpath", "normpath", "resolve", "str", "fspath"), os.path.normpath),
+}
+
+
+def added_folders(line: str, site: str) -> list[tuple[str, bool]]:
+    """The existing folders that a `.pth` line adds to sys.path, and whether each goes ahead of `site`."""
+    try:
+        statements = ast.parse(line).body
+    except (SyntaxError, ValueError, MemoryError, RecursionError):
+        return []
+    known = {"sitedir": site}  # a variable of site.py that such lines can see
+    found = []
+    for statement in statements:
+        if isinstance(statement, ast.Assign) and (value := _path_or_none(statement.value, site, known)):
+            known.update({target.id: value for target in statement.targets if isinstance(target, ast.Name)})
+        elif isinstance(statement, (ast.Assign, ast.Import)):
+            known.update({name: _module(module, site, known) for name, module in _aliases(statement)})
+        for call in ast.walk(statement):
+            if isinstance(call, ast.Call) and call.args and _dotted(call.func) in _ADDERS:
+                folder = _path_or_none(call.args[-1], site, known)
+                if folder and os.path.isabs(folder) and os.path.isdir(folder):
+                    found.append((os.path.realpath(folder), _dotted(call.func) == "sys.path.insert"))
+    return found
+
+
+def _aliases(statement: ast.Assign | ast.Import) -> list[tuple[str, str]]:
+    """The (name, module) pairs for the names that a statement gives to modules, or to their specs."""
+    if isinstance(statement, ast.Import):
+        return [(alias.asname, alias.name) for alias in statement.names if alias.asname]
+    module = _dotted(statement.value)
+    return [(target.id, module) for target in statement.targets if module and isinstance(target, ast.Name)]
+
+
+def _path_or_none(node: ast.expr, site: str, known: dict[str, str]) -> str | None:
+    try:
+        return _path(node, site, known)
+    except (LookupError, TypeError, RecursionError):
+        return None
+
+
+def _path(node: ast.expr, site: str, known: dict[str, str]) -> str:
+    """The path that an expression evaluates to. Raises LookupError if it would have to be run."""
+    if isinstance(node, ast.Constant) and isinstance(node.value, str):
+        return node.value
+    if isinstance(node, ast.Name):
+        return known[node.id]
+    if isinstance(node, ast.BinOp) and isinstance(node.op, (ast.Add, ast.Div)):
+        left, right = _path(node.left, site, known), _path(node.right, site, known)
+        return left + right if isinstance(node.op, ast.Add) else os.path.join(left, right)
+    if isinstance(node, ast.JoinedStr):
+        return "".join(_path(part, site, known) for part in node.values)
+    if isinstance(node, ast.FormattedValue):
+        return _path(node.value, site, known)
+    if _is_site(node):
+        return site
+    if isinstance(node, ast.Subscript) and _dotted(node.value).endswith(_PACKAGE_FOLDERS):
+        return _module(_dotted(node.value).rpartition(".")[0], site, known)
+    if isinstance(node, ast.Attribute) and node.attr in ("__file__", "origin"):
+        module = _module(_dotted(node.value), site, known)
+        return f"{module}/__init__.py" if os.path.isdir(module) else f"{module}.py"
+    if isinstance(node, ast.Attribute) and node.attr == "parent":
+        return os.path.dirname(_path(node.value, site, known))
+    if isinstance(node, ast.Call):
+        arguments = list(node.args)
+        name = _dotted(node.func).rpartition(".")[2]
+        if isinstance(node.func, ast.Attribute) and name in ("resolve", "joinpath"):
+            arguments.insert(0, node.func.value)
+        return _PATH_FUNCTIONS[name](*(_path(argument, site, known) for argument in arguments))
+    raise LookupError
+
+
+def _is_site(node: ast.expr) -> bool:
+    """Whether the expression is one of the usual ways to ask for the site folder."""
+    if isinstance(node, ast.Subscript):
+        key = getattr(node.slice, "value", None)
+        is_first_site = (
+            isinstance(node.value, ast.Call) and _dotted(node.value.func) == "site.getsitepackages"
+        )
+        return key in ("sitedir", *_SITE_KEYS) or (is_first_site and key == 0)
+    if isinstance(node, ast.Call) and node.args and _dotted(node.func) == "sysconfig.get_path":
+        return getattr(node.args[0], "value", None) in _SITE_KEYS
+    return False
+
+
+def _module(dotted: str, site: str, known: dict[str, str]) -> str:
+    """The path of a module with this dotted name, less any `.py`."""
+    first, *rest = dotted.split(".")
+    return os.path.join(known.get(first) or os.path.join(site, first), *rest)
+
+
+def _dotted(node: ast.expr) -> str:
+    if isinstance(node, ast.Attribute):
+        return f"{_dotted(node.value)}.{node.attr}"
+    if isinstance(node, ast.Call) and _dotted(node.func).rpartition(".")[2] in _IMPORTERS and node.args:
+        return str(getattr(node.args[0], "value", ""))
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+# The workspace: the folder that a launcher starts vLLM from, and where mods put chat templates.
+
+
+_BESIDE = "beside"  # the identity of the default workspace, which moves with its venv
+
+
+def workspace_of(install: Install) -> str:
+    """The workspace's real path, which need not exist. It never depends on the operator's current folder.
+
+    Unless a variable names another, it stays where the applied patches have their files.
+    """
+    # Links to containers set the first, and launchers set the second for their mods.
+    named = os.environ.get("PATCHBAY_WORKSPACE") or os.environ.get("WORKSPACE_DIR")
+    if named and named != ".":
+        return os.path.realpath(named)
+    with suppress(PatchbayError, OSError):  # A damaged history is reported elsewhere.
+        for patch in Store(install.site_packages).state().remembered.values():
+            if folder := workspace_used(install, patch.identities):
+                return folder
+    return os.path.realpath(named or _of_this_container(install) or _beside(install))
+
+
+def workspace_used(install: Install, identities: Mapping[str, str]) -> str | None:
+    """The workspace that a write with these `identities` put files in, if it is known and still there."""
+    used = identities.get(WORKSPACE)
+    folder = used and os.path.realpath(_beside(install) if used == _BESIDE else used)
+    return folder if folder and os.path.isdir(folder) else None
+
+
+def is_held(install: Install, workspace: str, real: str) -> bool:
+    """Whether a patch may write this file as part of the workspace."""
+    if workspace == "/":  # An image with no WORKDIR: its subfolders are the whole system.
+        return os.path.dirname(real) == "/"
+    code = [install.site_packages, install.package_dir, *install.other_sites, *filter(None, [_venv(install)])]
+    inner = [folder for folder in map(os.path.realpath, code) if not is_within(workspace, folder)]
+    is_code = workspace in map(os.path.realpath, code) or any(is_within(real, folder) for folder in inner)
+    return is_within(real, workspace) and not is_code
+
+
+def _of_this_container(install: Install) -> str | None:
+    """The working folder of the container that we run in, if `install` is its image's own vLLM."""
+    if install.site_packages.startswith(("/usr/", "/opt/")) and in_container():
+        try:
+            return os.readlink("/proc/1/cwd")
+        except OSError:
+            return None
+    return None
+
+
+def _beside(install: Install) -> str:
+    venv = _venv(install)
+    return f"{venv}/workspace" if venv else f"{install.site_packages}/.workspace"
+
+
+def _venv(install: Install) -> str | None:
+    prefix = os.path.dirname(os.path.dirname(install.python or ""))
+    return prefix if prefix and is_venv(prefix) else None
 
 
 class Package:
@@ -26,21 +192,15 @@ class Package:
         self.root = root
         self.site = site
         self.editable = editable
-        self._owners: list[Distribution] | None = None
-        self._rows: dict[str, str] | None = None
-        self._checkout: Checkout | None = None
 
     @property
     def exists(self) -> bool:
-        """Whether it is on the disk. The workspace always counts, since the first write to it makes it."""
+        """Whether it is on disk. The workspace always counts, since the first write to it creates it."""
         return self.name == WORKSPACE or os.path.lexists(self.root)
 
-    @property
+    @cached_property
     def owners(self) -> list[Distribution]:
-        if self._owners is None:
-            has_none = self.editable or self.name == WORKSPACE
-            self._owners = [] if has_none else self.site.owners(self.recorded_as)
-        return self._owners
+        return [] if self.editable or self.name == WORKSPACE else self.site.owners(self.recorded_as)
 
     @property
     def recorded_as(self) -> str:
@@ -50,29 +210,23 @@ class Package:
         is_plain = not self.editable and os.path.basename(self.root) == self.name
         return os.path.relpath(self.root, site) if is_deeper and is_plain else self.name
 
-    @property
+    @cached_property
     def rows(self) -> dict[str, str]:
         """RECORD's hash field, by logical path."""
-        if self._rows is None:
-            self._rows = rows_of(self.owners, self.recorded_as)
-            if skipped := len(self.recorded_as) - len(self.name):
-                self._rows = {path[skipped:]: field for path, field in self._rows.items()}
-        return self._rows
+        rows = rows_of(self.owners, self.recorded_as)
+        skipped = len(self.recorded_as) - len(self.name)
+        return {path[skipped:]: field for path, field in rows.items()} if skipped else rows
 
-    @property
+    @cached_property
     def checkout(self) -> Checkout:
-        if self._checkout is None:
-            from .git_checkout import Checkout
-
-            self._checkout = Checkout(self.name, self.root)
-        return self._checkout
+        return Checkout(self.name, self.root)
 
 
 class Packages:
     """Finds an environment's packages, and caches what it finds. Make a new one for each operation."""
 
     def __init__(self, install: Install) -> None:
-        self._install = install
+        self.install = install
         self._sites: dict[str, SiteFolder] = {}
         self._redirects: dict[str, Redirects] = {}
         self._added: dict[str, list[tuple[str, bool]]] = {}
@@ -81,7 +235,7 @@ class Packages:
 
     @property
     def site_folders(self) -> tuple[str, ...]:
-        return (self._install.site_packages, *self._install.other_sites)
+        return (self.install.site_packages, *self.install.other_sites)
 
     def site(self, folder: str) -> SiteFolder:
         if folder not in self._sites:
@@ -100,8 +254,6 @@ class Packages:
             for lines in self.redirects(folder).code.values():
                 for line in lines:
                     if ".path.insert" in line or ".path.append" in line or "addsitedir" in line:
-                        from .pth_code import added_folders
-
                         self._added[folder] += added_folders(line, folder)
         return self._added[folder]
 
@@ -113,7 +265,7 @@ class Packages:
         return self._packages[name]
 
     def _locate(self, name: str) -> tuple[str, str, bool]:
-        install = self._install
+        install = self.install
         if name == "vllm":
             return install.package_dir, install.site_packages, install.editable
         if name == WORKSPACE:
@@ -177,7 +329,7 @@ class Packages:
         real = os.path.join(root, path.partition("/")[2])
         if self._real(os.path.dirname(real)) != os.path.dirname(real):
             problem = "goes through a symbolic link"
-        elif not is_held(self._install, root, real):
+        elif not is_held(self.install, root, real):
             problem = "is in a folder of the system or of Python"
         else:
             return real
@@ -204,6 +356,8 @@ def _is_importable(path: str) -> bool:
 def identity(install: Install, package: str) -> str:
     """A fingerprint of the package's build. Reinstalling the same build leaves it the same."""
     found = Packages(install).of(package)
+    if package == WORKSPACE:
+        return _BESIDE if found.root == os.path.realpath(_beside(install)) else found.root
     if found.editable:
         lines = [f"{path},{tracked.object_id}" for path, tracked in found.checkout.tracked.items()]
     else:
@@ -211,3 +365,8 @@ def identity(install: Install, package: str) -> str:
     owners = found.owners or ([] if lines else found.site.named(package))
     lines += [os.path.basename(owner.folder) for owner in owners]
     return digest(os.fsencode("\n".join(sorted(lines)))) if lines else ""
+
+
+def is_replaced(package: str, was: str, now: str) -> bool:
+    """Whether a package's `identity` has changed. Older histories have none for the workspace."""
+    return was != now and bool(was or package != WORKSPACE)

@@ -14,46 +14,35 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 PACKAGE = "patchbay_target"
-BYTECODE = f"{sys.implementation.cache_tag}-{sys.version_info.releaselevel}"
 
 
 class MemoryImporter:
-    """Imports `_target` from the modules that the link has sent.
+    """Imports `_target` from the sources that the link has sent, keyed by paths such as "core/errors.py"."""
 
-    Each comes as bytecode, for a Python of the sender's version, and as source for any other.
-    """
-
-    def __init__(self, modules: dict[str, bytes]) -> None:
-        self.modules = modules
+    def __init__(self, sources: dict[str, bytes]) -> None:
+        self._sources = {f"{PACKAGE}/{path}": source for path, source in sources.items()}
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        package, _, module = name.partition(".")
-        is_folder = not module or any(each.startswith(f"{module}.") for each in list(self.modules))
-        if package != PACKAGE or not (is_folder or module in self.modules):
-            return None
-        return ModuleSpec(name, self, is_package=is_folder)  # type: ignore[arg-type]
+        stem = name.replace(".", "/")
+        for file, is_package in ((f"{stem}/__init__.py", True), (f"{stem}.py", False)):
+            if file in self._sources:
+                return ModuleSpec(name, self, origin=file, is_package=is_package)  # type: ignore[arg-type]
+        return None
+
+    def get_source(self, name: str) -> str:
+        return self._sources[f"{name.replace('.', '/')}.py"].decode()
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        name = module.__name__.partition(".")[2]
-        if name in self.modules:
-            made_by, bytecode, source = marshal.loads(self.modules[name])
-            if made_by == BYTECODE:
-                code = marshal.loads(zlib.decompress(bytecode))
-            else:
-                code = compile(zlib.decompress(source), f"{PACKAGE}/{name}.py", "exec", dont_inherit=True)
-            exec(code, vars(module))
+        assert module.__spec__ and module.__spec__.origin
+        file = module.__spec__.origin
+        exec(compile(self._sources[file], file, "exec", dont_inherit=True), vars(module))
 
 
-def start(
-    modules: dict[str, bytes], incoming: io.BufferedReader, entry: str, pulse: float, patience: float
-) -> None:
-    """Installs the importer, and calls the function that serves.
-
-    `entry` names that, as `wire.name_of` does.
-    """
-    sys.meta_path.insert(0, MemoryImporter(modules))
+def start(packed: bytes, incoming: io.BufferedReader, entry: str, pulse: float, patience: float) -> None:
+    """Installs the importer, and calls the serving function, which `entry` names as `wire.name_of` does."""
+    sys.meta_path.insert(0, MemoryImporter(marshal.loads(zlib.decompress(packed))))
     module, _, function = entry.rpartition(".")
-    getattr(importlib.import_module(f"{PACKAGE}.{module}"), function)(modules, incoming, pulse, patience)
+    getattr(importlib.import_module(f"{PACKAGE}.{module}"), function)(incoming, pulse, patience)

@@ -10,10 +10,9 @@ import threading
 import time
 from typing import Any
 
-from ..core.errors import PatchbayError, from_os_error
-from ..core.hints import Hint
-from ..core.write_steps import is_write_step
-from ..system import signals
+from ..core.errors import Hint, PatchbayError, from_os_error
+from ..core.requests import is_write_step
+from ..system import tasks
 from . import wire
 
 GRACE_SECONDS = 1.0
@@ -24,15 +23,12 @@ class _HungUp(BaseException):
     """Raised into the main thread by a signal."""
 
 
-def serve(modules: dict[str, bytes], incoming: io.BufferedReader, pulse: float, patience: float) -> None:
-    RpcServer(modules, incoming, pulse, patience).run()
+def serve(incoming: io.BufferedReader, pulse: float, patience: float) -> None:
+    RpcServer(incoming, pulse, patience).run()
 
 
 class RpcServer:
-    def __init__(
-        self, modules: dict[str, bytes], incoming: io.BufferedReader, pulse: float, patience: float
-    ) -> None:
-        self._modules = modules
+    def __init__(self, incoming: io.BufferedReader, pulse: float, patience: float) -> None:
         self._incoming = incoming
         self._pulse = pulse
         self._patience = patience
@@ -49,14 +45,14 @@ class RpcServer:
             os.setpgid(0, 0)
         for number in _HANG_UPS:
             signal.signal(number, self._hang_up)
-        threading.Thread(target=self._beat, daemon=True).start()
+        threading.Thread(target=self._send_pulses, daemon=True).start()
         try:
             with contextlib.suppress(EOFError, _HungUp):
                 while True:
                     self._accept(wire.receive(self._read))
         finally:
             self._listening = False
-            self._settle()
+            self._shut_down()
         os._exit(0)  # threads may still be blocked on the dead link
 
     def _hang_up(self, number: int, frame: object) -> None:
@@ -70,9 +66,6 @@ class RpcServer:
         return self._incoming.read1(size)
 
     def _accept(self, message: Any) -> None:
-        if isinstance(message, dict):
-            self._modules.update(message)
-            return
         number, name, args, kwargs = message
         # Imported here, since threads that import modules in a cycle can see them half made.
         try:
@@ -97,35 +90,35 @@ class RpcServer:
         self._send(frame)
 
     def _send(self, frame: bytes) -> None:
-        # If the link is broken, the reading side finds out and settles.
+        # If the link is broken, the reading side finds out and shuts down.
         with self._sending, contextlib.suppress(OSError):
             self._outgoing.write(frame)
             self._outgoing.flush()
 
-    def _beat(self) -> None:
+    def _send_pulses(self) -> None:
         while True:
             time.sleep(self._pulse)
             self._send(wire.PULSE)
 
-    def _settle(self) -> None:
-        """Let a step of a write end, stop what else was started for the operator, and roll back."""
+    def _shut_down(self) -> None:
+        """Waits for any running step of a write, stops all other calls, and rolls back."""
         while any(writes and thread.is_alive() for thread, writes in self._running.copy().items()):
             time.sleep(0.01)
         if self._running:
             os.killpg(0, signal.SIGTERM)
-            _take_back_unfinished_work()
+            _roll_back_open_work()
             deadline = time.monotonic() + GRACE_SECONDS
             while self._running and time.monotonic() < deadline:
                 time.sleep(0.01)
-        _take_back_unfinished_work()
+        _roll_back_open_work()
 
 
-def _take_back_unfinished_work() -> None:
+def _roll_back_open_work() -> None:
     """Rolls back open writes, and runs whatever else has asked to be run before this process ends."""
-    with signals.uninterrupted():
-        for settle in list(signals.before_dying):
+    with tasks.uninterrupted():
+        for clean_up in list(tasks.before_dying):
             with contextlib.suppress(PatchbayError):  # Nobody is left to tell; `status` will show it.
-                settle()
+                clean_up()
 
 
 def _unexpected(name: str, error: BaseException) -> PatchbayError:

@@ -13,8 +13,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from ..core.errors import PatchbayError
-from ..core.hints import Hint
+from ..core.errors import Hint, PatchbayError
 
 MAX_TEXT_BYTES = 64 << 20
 MAX_BINARY_BYTES = 1 << 30
@@ -55,14 +54,9 @@ def named(name: str) -> Any:
     raise WireError(f"the target's code has no {name[:80]!r}")
 
 
-def encode(value: object, modules: set[str] | None = None) -> bytes:
-    """The value as one frame. Adds to `modules` those that its reader must be able to import."""
+def encode(value: object) -> bytes:
+    """The value as one frame."""
     binary: list[bytes] = []
-
-    def tag_of(kind: type) -> str:
-        if modules is not None:
-            modules.add(module_of(kind))
-        return name_of(kind)
 
     def flatten(item: Any, depth: int) -> object:
         if item is None or isinstance(item, (str, int, float)):
@@ -75,11 +69,11 @@ def encode(value: object, modules: set[str] | None = None) -> bytes:
         if isinstance(item, dict):
             tag, parts = "dict", [part for pair in item.items() for part in pair]
         elif isinstance(item, PatchbayError):
-            tag, parts = tag_of(type(item)), [item.title, item.details, item.steps]
+            tag, parts = name_of(type(item)), [item.title, item.details, item.steps]
         elif type(item) in _COLLECTIONS.values():
             tag, parts = type(item).__name__, item
         elif isinstance(item, tuple):
-            tag, parts = tag_of(type(item)), list(item)
+            tag, parts = name_of(type(item)), list(item)
         else:
             raise WireError(f"a {type(item).__name__} cannot cross a link")
         return [tag, *[flatten(part, depth + 1) for part in parts]]

@@ -1,43 +1,118 @@
-"""What a script did to an environment, sorted into what a patch can hold and what it cannot."""
+"""A script's effects on an environment: the changes that a patch can hold, and everything else."""
 
 from __future__ import annotations
 
 import os
+import re
 import stat
+from collections.abc import Iterable
 from contextlib import suppress
+from typing import NamedTuple
 
-from ..core.install import Install
-from ..core.named_tuple import NamedTuple
-from ..core.paths import STORE_NAME, WORKSPACE, in_workspace, is_bytecode, path_problem
-from ..core.programs import is_program
+from ..caches import hook
+from ..core.codec import stored
+from ..core.install import STORE_NAME, WORKSPACE, Install, in_workspace, is_bytecode, is_program, path_problem
 from ..core.requests import Change
-from ..packages.resolver import Packages
-from ..packages.workspace import is_held
-from ..system import durable_writes
-from ..system.safe_reads import is_within, names_or_empty, read_regular, text_or_empty
-from . import side_effects as kinds
-from .frozen_paths import frozen_paths
-from .mod_run import MODS_FOLDER, USUAL_SITES, ModRun, is_temporary, python_of
-from .side_effects import MAX_CHANGED_BYTES, MAX_CHANGED_FILES, SideEffect
+from ..packages.resolver import Packages, is_held
+from ..packages.snapshots import shipped_paths, walk
+from ..system import files
+from ..system.files import is_within, names_or_empty, read_regular, text_or_empty
+from ..system.subprocesses import KEPT_OUTPUT_BYTES
+from .mod_run import MODS_FOLDER, USUAL_SITES, Mask, ModRun, failed_steps, idle_edits, is_temporary, python_of
+
+
+def frozen_paths(changes: Iterable[Change], folders: Iterable[str], own_files: Iterable[bytes]) -> list[str]:
+    """List each new path under `folders`, with its file. Paths in the mod's `own_files` are deliberate."""
+    starts = b"|".join(re.escape(os.fsencode(folder)) for folder in folders if folder.strip("/"))
+    pattern = re.compile(rb"(?<![\w./~-])(?:%s)(?:/[\w.@+/-]*|(?![\w.-]))" % starts)
+    spelled_out = {path for content in own_files for path in pattern.findall(content)}
+    return [
+        f"{os.fsdecode(found)} in {path}"
+        for path, before, after in changes
+        for found in set(pattern.findall(after or b"")) - set(pattern.findall(before or b"")) - spelled_out
+    ]
+
+
+# What a script can do besides changing files that a patch holds.
+
+# A link carries strings and no enums. They are also stored with adopted mods, so they must not change.
+ADDED_OUTSIDE = "added-outside"
+CHANGED_OUTSIDE = "changed-outside"
+REMOVED_OUTSIDE = "removed-outside"
+TEMPORARY = "temporary"
+REJECTED_HUNKS = "rejected-hunks"
+BACKUPS = "backups"
+EXECUTABLES = "executables"  # only in stored records
+PERMISSIONS = "permissions"
+SPECIAL_FILES = "special-files"
+PROCESS = "process"
+NETWORK = "network"
+FROZEN_PATHS = "frozen-paths"
+NOT_RUN = "not-run"
+PACKAGES = "packages"
+BAD_NAMES = "bad-names"
+TOO_MUCH = "too-much"
+LARGE_FILES = "large-files"
+
+MAX_CHANGED_BYTES = 256 << 20
+MAX_CHANGED_FILES = 10_000
+
+_SENTENCES = {
+    ADDED_OUTSIDE: "It added files outside the packages",
+    CHANGED_OUTSIDE: "It changed files outside the packages",
+    REMOVED_OUTSIDE: "It removed files outside the packages",
+    TEMPORARY: "It left files in a temporary folder",
+    REJECTED_HUNKS: "Part of it failed, as `patch` rejected hunks",
+    BACKUPS: "It left backups",
+    EXECUTABLES: "It added executable files, which the patch adds as plain ones",
+    PERMISSIONS: "It changed permissions",
+    SPECIAL_FILES: "It made links or special files",
+    PROCESS: "It left a process running",
+    NETWORK: "It tried to use the network, which it does not have here; what it would fetch is missing",
+    FROZEN_PATHS: "It wrote paths from this run into files, so the patch only works where they exist",
+    NOT_RUN: "It was left unmanaged, so nothing that it does is known",
+    PACKAGES: "It installs or removes packages, or rewrites their records",
+    BAD_NAMES: "It changes files that no patch can name",
+    TOO_MUCH: f"It changes more than {MAX_CHANGED_FILES:,} files or {MAX_CHANGED_BYTES >> 20} MiB",
+    LARGE_FILES: "It changes large or compiled files",
+}
+
+
+@stored("kind names more")
+class SideEffect(NamedTuple):
+    kind: str
+    names: list[str]  # the first few files
+    more: int = 0  # how many others there are
+
+    def __str__(self) -> str:
+        what = _SENTENCES.get(self.kind, self.kind)
+        more = f" and {self.more:,} more" if self.more else ""
+        return f"{what}: {', '.join(self.names)}{more}." if self.names else f"{what}."
+
 
 MAX_NAMED = 5
 
 
 class Effects(NamedTuple):
     status: int | None  # None: stopped at its time limit
-    output: str
+    output: str  # its end, with the values that the script was given masked
     changes: list[Change]
     left_out: list[SideEffect]  # what a patch does not hold
     obstacles: list[SideEffect]  # without these, the changes would be wrong
     rewritten: list[str]  # files that it wrote again, unchanged
     copied_again: list[str]  # those of them that equal one of its own files
+    unmasked: str = ""  # `output` as it was printed: to judge the run by, never to show
+    programs: tuple[str, ...] = ()  # the added files that are executable
+    unread: tuple[str, ...] = ()  # the mod's own files that it never opened
+    failed_steps: tuple[str, ...] = ()
+    leftovers: dict[str, bytes] | None = None  # `ModRun.leftovers` for the next mod
 
     @property
     def unheld(self) -> list[str]:
         return list(map(str, self.left_out))
 
     def has(self, kind: str) -> bool:
-        return any(each.kind == kind for each in self.left_out)
+        return any(effect.kind == kind for effect in self.left_out)
 
 
 def package_roots(install: Install) -> dict[str, str]:
@@ -55,6 +130,11 @@ def package_roots(install: Install) -> dict[str, str]:
         if os.path.isdir(real) and not any(is_within(real, root) for root in roots):
             roots[real] = name
     return roots
+
+
+def vllm_files(install: Install) -> list[str]:
+    """The path of every file that vLLM shipped. Without checksums, of every file that it has."""
+    return sorted(shipped_paths(Packages(install).of("vllm")) or walk(install.package_dir, "vllm", {}))
 
 
 def failed_connections() -> int:
@@ -76,14 +156,17 @@ class Tally:
         self._workspace = workspace
         self._packages = Packages(install)
         self._base = {self._real(path): after for path, _, after in mod.base} if mod else {}
-        # A file may have two paths, and the mod's patch must use that of the patch that it lies on.
+        # A file may have two paths, and the mod's patch must use that of the patch below it.
         self._base_names = {self._real(path): path for path, _, _ in mod.base} if mod else {}
         self._changes: dict[str, Change] = {}
         self._rewritten: list[str] = []
+        self._programs: list[str] = []
         self._copied_again: list[str] = []
         self._left_out: dict[str, list[str]] = {}
         self._obstacles: dict[str, list[str]] = {}
         self._room = MAX_CHANGED_BYTES
+        self._placed = set(mod.placed) if mod else set()
+        self._elsewhere = set(self._placed)  # and whatever the script writes outside the packages
 
     def logical(self, real: str) -> str | None:
         root = max((root for root in self.roots if is_within(real, root)), key=len, default=None)
@@ -99,7 +182,7 @@ class Tally:
             with suppress(FileNotFoundError):
                 os.unlink(root + real)
             if content is not None:
-                durable_writes.create_file(root + real, content, mode)
+                files.create_file(root + real, content, mode)
 
     def compare_base(self, root: str) -> None:
         """Collects what the script changed in the earlier mods' files.
@@ -122,25 +205,32 @@ class Tally:
         """
         path = self.logical(real)
         is_own = path is None and self._mod is not None and is_within(real, self._mod.folder)
+        is_own = is_own or (path is None and real in self._placed)
+        if path is None and not is_bytecode(real) and (is_own or not self._in_workspace(real)):
+            self._elsewhere.add(real)
         if is_own or real in self._base or is_bytecode(real) or (path or "").partition("/")[0] == STORE_NAME:
             return False
-        if kind == kinds.ADDED_OUTSIDE and path is None and self._in_workspace(real):
+        if (path or "").startswith(f"{hook.NAME}."):  # The script ran an exported mod.
+            return False
+        if kind == ADDED_OUTSIDE and path is None and self._in_workspace(real):
             return self._has_room(real, size)
         if path is None or path.startswith("."):
             self.leave_out(kind, real)
         elif path.endswith(".rej"):
-            self.leave_out(kinds.REJECTED_HUNKS, path)
-        elif path.endswith(".orig") and kind == kinds.ADDED_OUTSIDE:
-            self.leave_out(kinds.BACKUPS, path)
+            self.leave_out(REJECTED_HUNKS, path)
+        elif path.endswith(".orig") and kind == ADDED_OUTSIDE:
+            self.leave_out(BACKUPS, path)
         elif path.partition("/")[0].endswith((".dist-info", ".egg-info")):
-            self.refuse(kinds.PACKAGES, path.partition("/")[0])
+            self.refuse(PACKAGES, path.partition("/")[0])
         elif path_problem(path) or in_workspace(path) or not self._is_at(path, real):
-            self.refuse(kinds.BAD_NAMES, real)
+            self.refuse(BAD_NAMES, real)
         else:
             return self._has_room(real, size)
         return False
 
     def add(self, real: str, before: bytes | None, after: bytes | None) -> None:
+        if hook.is_starter(self.logical(real) or "", after or before or b""):
+            return
         if before == after:
             self._rewritten.append(self._name(real))
         if before and before == after and self._mod and after in self._mod.files.values():
@@ -149,24 +239,27 @@ class Tally:
 
     def note_mode(self, real: str, before: int | None, after: int) -> None:
         added = self._changes.get(self._name(real)) if before is None else None
-        if after & 0o111 and added and is_program(added.after):
-            self.leave_out(kinds.EXECUTABLES, self._name(real))
+        # The modes of a mod's own files are guessed, so a copy of one must also look like a program.
+        is_copy = added and self._mod and added.after in self._mod.files.values()
+        if added and after & 0o100 and (not is_copy or is_program(added.after)):
+            self._programs.append(added.path)
         elif before is not None and before & 0o7777 != after & 0o7777:
-            self.leave_out(kinds.PERMISSIONS, self._name(real))
+            self.leave_out(PERMISSIONS, self._name(real))
 
     def note_special(self, real: str) -> None:
         if path := self.logical(real):
-            self.refuse(kinds.SPECIAL_FILES, path)
+            self.refuse(SPECIAL_FILES, path)
         elif not (self._mod and is_within(real, self._mod.folder)):
-            self.leave_out(kinds.SPECIAL_FILES, real)
+            self.leave_out(SPECIAL_FILES, real)
 
     def is_scratch(self, real: str) -> bool:
         """Whether the path is in a temporary folder, and outside the workspace."""
         return is_temporary(real) and not self._in_workspace(real)
 
     def note_temporary(self, real: str) -> None:
-        if is_temporary(real) and not is_bytecode(real):
-            self.leave_out(kinds.TEMPORARY, real)
+        if is_temporary(real) and not is_bytecode(real) and real not in self._placed:
+            self._elsewhere.add(real)
+            self.leave_out(TEMPORARY, real)
 
     def leave_out(self, kind: str, name: str = "") -> None:
         self._left_out.setdefault(kind, []).append(name)
@@ -174,14 +267,55 @@ class Tally:
     def refuse(self, kind: str, name: str) -> None:
         self._obstacles.setdefault(kind, []).append(name)
 
-    def effects(self, status: int | None, output: str) -> Effects:
+    def mod_effects(self, status: int | None, output: str, mask: Mask, root: str) -> Effects:
+        """As `effects`, for a mod that ran in the throw-away system at `root`."""
+        assert self._mod
+        # On overlayfs, `cp` reads a file without a trace.
+        written = {change.after for change in self._changes.values()}
+        names = set(map(os.path.basename, self._changes))
+        unread = tuple(
+            name
+            for name in self._mod.unread(root)
+            if self._mod.files[name] not in written and os.path.basename(name) not in names
+        )
+        leftovers = None if self._mod.leftovers is None else self._leftovers(root)
+        return self.effects(status, output, mask, root)._replace(unread=unread, leftovers=leftovers)
+
+    def _leftovers(self, root: str) -> dict[str, bytes]:
+        """The regular files that this mod and the earlier ones left outside the packages, as many as fit."""
+        leftovers, room = {}, MAX_CHANGED_BYTES
+        for real in sorted(self._elsewhere):
+            with suppress(OSError):
+                if not path_problem(real[1:]) and os.path.realpath(root + real) == root + real:
+                    leftovers[real] = read_regular(root + real, room)
+                    room -= len(leftovers[real])
+        return leftovers
+
+    def effects(self, status: int | None, output: str, mask: Mask, root: str) -> Effects:
+        """What the script did. `root` holds the log of its steps."""
         changes = [self._changes[path] for path in sorted(self._changes)]
+        steps = list(map(mask.text, failed_steps(root)))
+        for tool, edit in idle_edits(root, changes):
+            steps.append(f"{tool} '{' '.join(mask.text(edit).split())[:80]}' (no match)")
         for found in frozen_paths(
             changes, self._local_folders(), self._mod.files.values() if self._mod else ()
         ):
-            self.leave_out(kinds.FROZEN_PATHS, found)
-        left_out, obstacles = _listed(self._left_out), _listed(self._obstacles)
-        return Effects(status, output, changes, left_out, obstacles, self._rewritten, self._copied_again)
+            self.leave_out(FROZEN_PATHS, found)
+        left_out, obstacles = _listed(self._left_out, mask), _listed(self._obstacles, mask)
+        if len(output.encode()) >= KEPT_OUTPUT_BYTES:  # The cut may have gone through a value.
+            output = re.sub(r"\A[^\r\n]*", "", output)
+        return Effects(
+            status,
+            mask.text(output),
+            changes,
+            left_out,
+            obstacles,
+            self._rewritten,
+            self._copied_again,
+            output,
+            tuple(self._programs),
+            failed_steps=tuple(steps),
+        )
 
     def _keep(self, real: str, before: bytes | None, after: bytes | None) -> None:
         if before != after:
@@ -191,7 +325,7 @@ class Tally:
 
     def _has_room(self, real: str, size: int) -> bool:
         if size > self._room or len(self._changes) >= MAX_CHANGED_FILES:
-            self.refuse(kinds.TOO_MUCH, self._name(real))
+            self.refuse(TOO_MUCH, self._name(real))
             return False
         return True
 
@@ -225,9 +359,9 @@ class Tally:
         return os.path.realpath(os.path.dirname(root + path[len(package.name) :])) == os.path.dirname(real)
 
 
-def _listed(found: dict[str, list[str]]) -> list[SideEffect]:
+def _listed(found: dict[str, list[str]], mask: Mask) -> list[SideEffect]:
     listed = []
     for kind, names in found.items():
-        unique = sorted({os.fsencode(name).decode(errors="replace") for name in names if name})
+        unique = sorted({mask.data(os.fsencode(name)).decode(errors="replace") for name in names if name})
         listed.append(SideEffect(kind, unique[:MAX_NAMED], max(len(unique) - MAX_NAMED, 0)))
     return listed

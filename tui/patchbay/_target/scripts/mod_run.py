@@ -1,17 +1,27 @@
-"""One run of a mod: what it is given, and the variables and folders that it expects."""
+"""The input for one run of a mod, and the variables and folders that mods expect."""
 
 from __future__ import annotations
 
+import fcntl
+import json
 import os
+import re
+import shlex
 import sys
+import termios
+import threading
+import time
+import tty
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
+from urllib.parse import quote, unquote
 
 from ..core.errors import PatchbayError
-from ..core.install import Install
-from ..core.named_tuple import NamedTuple
-from ..core.paths import path_problem
-from ..core.programs import is_program
+from ..core.install import Install, is_program, path_problem
 from ..core.requests import Change
-from ..system import durable_writes
+from ..system.files import bytes_or_empty, create_file, is_within
+from . import python_watch, sed_watch
 
 # Where the images that mods are written for keep vLLM.
 USUAL_SITES = (
@@ -20,6 +30,54 @@ USUAL_SITES = (
     "/opt/env/lib/python3.12/site-packages",
 )
 MODS_FOLDER = "/workspace/mods"  # Both launchers copy a mod into it.
+BESIDE = "../"  # starts the name of a file that a mod uses from outside its folder
+_WATCH_FILE = "/run/patchbay/watch"
+FAILED_STEPS = "/run/patchbay/failed"
+_TOOLS = "/run/patchbay/tools"
+_MORE_TOOLS = f"{_TOOLS}/more"  # only for a second run, whose bytes are not kept
+EXCUSED = ": excused"  # A script's second run has this command wherever it would ignore a failure.
+# Every bash of the run reads this first. It logs the commands at which `set -e` would have stopped.
+_STEP_WATCH = b"""\
+[ -z "${PATCHBAY_BASH_ENV:-}" ] || . "$PATCHBAY_BASH_ENV"
+_patchbay_log() { printf "%s\\0" "${0##*/}:$1 $BASH_SUBSHELL $2" >> "$PATCHBAY_STEPS"; }
+_patchbay_step() {
+    case $BASH_COMMAND in
+        *": excused") _patchbay_log "$1" "$_patchbay_last";;
+        *) _patchbay_last=$BASH_COMMAND;;
+    esac
+}
+set -E
+trap '_patchbay_log "$LINENO" "$BASH_COMMAND" "$_"' ERR
+[ -z "${PATCHBAY_EXCUSES:-}" ] || { set -T; trap '_patchbay_step "$LINENO" "$_"' DEBUG; }
+"""
+_SED = b"""\
+#!/bin/sh
+PATH="${PATH%%"${0%/*}":*}${PATH#*"${0%/*}":}"
+case " $*" in *" -"*i*) python3 -IS "${0%/*}/sed_watch.py" "$@" </dev/null >/dev/null 2>&1;; esac
+exec sed "$@"
+"""
+_PERL = b"""\
+#!/bin/sh
+PATH="${PATH%%"${0%/*}":*}${PATH#*"${0%/*}":}"
+texts() { for word do [ ! -f "$word" ] || cat -- "$word"; done; echo .; }
+before=. edit= last=
+for word do
+    case $last in -*[eE]) edit=$word;; *) case $word in -i*|-[0-9lnpw]*i*) before=$(texts "$@");; esac;; esac
+    last=$word
+done
+perl "$@" || exit
+[ "$before" = "$(texts "$@")" ] && sign=- || sign=+
+[ "$before" = . ] || printf '%s\\0' "$sign$edit" >> "$PATCHBAY_STEPS.perl"
+"""
+# Commands that ask something, tidy up or pass a status on. Their failure leaves no work undone.
+_NO_STEP = re.compile(
+    r"\w+=\"?(?:\$\(|`)|\[|\(\(|.*--(?:dry-run|check|status|version)\b|(?:sudo )?(?:test|let|read|return|exit"
+    r"|diff|[ef]?grep|cmp|which|command|type|ls|rm|rmdir|p?kill|pgrep|head|tail|wc|shift|unset|nvidia-smi"
+    r"|find(?!.* (?:sed|patch) ))\b|(?:echo|printf)\b(?!.*> *[\"$]|.*> */(?!dev/))"
+    r"|.*\bpip3? (?:show|list|uninstall)\b"
+)
+# A subshell is mostly a $(question), so there only these count.
+_EDITS = re.compile(r"(?:sudo )?(?:cp|mv|patch|git\b.* apply|(?:sed|perl)\b.* -\w*i\w*)\b")
 
 
 class ModRun(NamedTuple):
@@ -29,28 +87,126 @@ class ModRun(NamedTuple):
     variables: dict[str, str]
     seconds: float
     base: list[Change]  # written first, as earlier mods would have; not counted as this mod's work
+    at: str | None = None  # a second place for its files, where its script expects them
+    # By full path, what the earlier mods of a sequence left outside the packages. None outside a sequence.
+    leftovers: dict[str, bytes] | None = None
+
+    @property
+    def arguments(self) -> list[str]:
+        """What follows the script's own name in `argv`."""
+        scripts = [index for index, word in enumerate(self.argv) if word.removeprefix("./") in self.files]
+        return self.argv[scripts[0] + 1 :] if scripts else self.argv[1:]
 
     @property
     def folder(self) -> str:
         return f"{MODS_FOLDER}/{self.name}"
 
+    @property
+    def homes(self) -> list[str]:
+        return [self.folder, self.at.rstrip("/")] if self.at else [self.folder]
+
+    @property
+    def placed(self) -> dict[str, bytes]:
+        """Every file that is put outside the packages for this run, by full path."""
+        files = self.files.items()
+        own = {os.path.normpath(f"{home}/{name}"): text for home in self.homes for name, text in files}
+        return {**(self.leftovers or {}), **own}
+
     def require_safe_names(self) -> None:
-        for name in (self.name, *self.files):
+        for name in (
+            self.name,
+            *(name.removeprefix(BESIDE) for name in self.files),
+            *(path[1:] for path in self.placed),
+        ):
             if problem := path_problem(name):
                 raise PatchbayError(f"The mod's file {name!r} {problem}, so the mod was not run.")
 
     def unpack(self, root: str) -> None:
-        """Writes the mod's files into its folder under `root`.
+        """Writes the `placed` files into the throw-away system at `root`.
 
         Zips and Windows lose execute bits, so whatever looks like a program gets one.
         """
-        for name, content in self.files.items():
-            runs = is_program(content) or os.path.splitext(name)[1] in ("", ".sh")
-            durable_writes.create_file(f"{root}{self.folder}/{name}", content, 0o755 if runs else 0o644)
+        for path, content in {**self.placed, **_watch_files()}.items():
+            if not is_within(os.path.realpath(os.path.dirname(root + path)), root or "/"):
+                raise PatchbayError(f"{path} is behind a link that leaves the sandbox, so nothing was run.")
+            with suppress(FileNotFoundError):
+                os.unlink(root + path)
+            runs = is_program(content) or os.path.splitext(path)[1] in ("", ".sh")
+            create_file(root + path, content, 0o755 if runs else 0o644)
+            os.utime(root + path, (0, time.time()))  # so that `unread` can tell
+
+    def unread(self, root: str) -> list[str]:
+        """Those of its files that the run never opened. Empty if the file system does not note reads."""
+
+        def is_unread(path: str) -> bool:
+            return os.path.lexists(path) and os.lstat(path).st_atime == 0
+
+        unread = [
+            name for name in self.files if all(is_unread(f"{root}{home}/{name}") for home in self.homes)
+        ]
+        return unread if len(unread) < len(self.files) else []
+
+
+def _watch_files() -> dict[str, bytes]:
+    files = {_WATCH_FILE: _STEP_WATCH, f"{_TOOLS}/sed": _SED, f"{_MORE_TOOLS}/perl": _PERL}
+    for name, module in ((f"{_TOOLS}/sed_watch", sed_watch), (f"{_MORE_TOOLS}/sitecustomize", python_watch)):
+        loader: Any = module.__loader__  # The source may be in a folder, in a zip or in memory.
+        files[f"{name}.py"] = loader.get_source(module.__name__).encode()
+    return files
+
+
+def watching_steps(inherited: Mapping[str, str], root: str = "") -> dict[str, str]:
+    """The variables that make bash and sed log what fails. `root` holds the log, outside a sandbox."""
+    for path, content in _watch_files().items() if root else ():
+        create_file(root + path, content, 0o755)
+    watching = {
+        "BASH_ENV": root + _WATCH_FILE,
+        "PATCHBAY_BASH_ENV": inherited.get("BASH_ENV", ""),
+        "PATCHBAY_STEPS": root + FAILED_STEPS,
+        "PATH": f"{root}{_TOOLS}:{inherited.get('PATH', os.defpath)}",
+    }
+    for name in ("PATH", "PYTHONPATH") if "PATCHBAY_EXCUSES" in inherited else ():
+        watching[name] = f"{_MORE_TOOLS}:{watching.get(name) or inherited.get(name, '')}".rstrip(":")
+    return watching
+
+
+def _log(path: str) -> list[str]:
+    return list(dict.fromkeys(os.fsdecode(bytes_or_empty(path)).split("\0")[:-1]))
+
+
+def failed_steps(root: str) -> list[str]:
+    """Where a command failed and the script went on regardless, as `run.sh:12`."""
+    steps = filter(None, map(re.compile(r"(?s)(.*?:\d+) (\d+) (.*)").match, _log(root + FAILED_STEPS)))
+    failed = (
+        place
+        for place, depth, command in map(re.Match.groups, steps)
+        if not _NO_STEP.match(command) and (depth == "0" or _EDITS.match(command))
+    )
+    return list(dict.fromkeys(failed))
+
+
+def idle_edits(root: str, changes: Iterable[Change]) -> list[tuple[str, str]]:
+    """The tool and text of each edit that changed none of the files that it was ever given."""
+
+    def idle(tool: str) -> list[str]:
+        log = _log(f"{root}{FAILED_STEPS}.{tool}")
+        return [entry[1:] for entry in log if f"+{entry[1:]}" not in log]
+
+    def only_tidies(edit: str) -> bool:
+        """Whether it converts line ends, or deletes what an earlier run would have added."""
+        deletion = re.fullmatch(r"/\^?(.+?)\$?/(?:,.*)?\s*d", edit)
+        text = os.fsencode(deletion[1].replace("\\", "")) if deletion else b""
+        is_added = any(text in (after or b"") and text not in (before or b"") for _, before, after in changes)
+        return is_added or bool(re.match(r"s.\\r\$?\W\W", edit))
+
+    in_place = [
+        (f"{tool} -i", edit) for tool in ("sed", "perl") for edit in idle(tool) if not only_tidies(edit)
+    ]
+    return [*in_place, *(("replacing", edit) for edit in idle("python"))]
 
 
 def variables(install: Install, site: str) -> dict[str, str]:
-    """What mods read to find vLLM, when its site folder is seen at `site`."""
+    """The variables that mods use to find vLLM, when its site-packages is mounted at `site`."""
     package = install.package_dir if site == install.site_packages else f"{site}/vllm"
     return {
         "VLLM_ROOT": package,
@@ -75,3 +231,150 @@ def python_shim(install: Install) -> bytes:
     """
     quoted = python_of(install).replace("'", "'\\''")
     return os.fsencode(f"#!/bin/sh\nexec '{quoted}' \"$@\"\n")
+
+
+# Hides the values that a script was given, wherever it prints them.
+
+HIDDEN = "***"
+# Shorter values, such as 1 or yes, occur all over ordinary output and are no secret.
+MIN_LENGTH = 4
+# A value shorter than this is hidden only as a whole word, and only if the script was given it on purpose.
+MIN_DISTINCT_LENGTH = 6
+
+_SWITCH = re.compile(r"(?i:true|false)|--[a-z-]+")
+_WHO_AND_WHERE = ("USER", "LOGNAME", "HOSTNAME")  # They occur in paths, and every process can see them.
+_EMBEDDED = re.compile(r"""=["']?([^\s&;#"']+)|://([^\s/:@]+)(?::(\S+))?@""")
+_SHELL_SEPARATORS = re.compile(r"""[\s;&|()<>`"']+""")
+_DRAIN_SECONDS = 2.0
+
+
+class Mask:
+    """Replaces a variable's value with `${NAME}`, and an argument with `***`. Lines stay as they are.
+
+    `inherited` are variables that the script only happens to have. Arguments and inherited values that name
+    an existing file stay readable, as do bare options.
+    """
+
+    def __init__(
+        self,
+        variables: Mapping[str, str],
+        arguments: Sequence[str] = (),
+        inherited: Mapping[str, str] | None = None,
+    ) -> None:
+        labels = {
+            part: f"${{{name}}}"
+            for name, value in (inherited or {}).items()
+            for part in _parts(value)
+            if len(part) >= MIN_DISTINCT_LENGTH and name not in _WHO_AND_WHERE and not os.path.exists(part)
+        }
+        for argument in arguments:
+            labels.update((part, HIDDEN) for part in _parts(argument) if not os.path.exists(part))
+        for name, value in variables.items():
+            labels.update((part, f"${{{name}}}") for part in _parts(value))
+        self._labels = {
+            spelling: os.fsencode(label) for part, label in labels.items() for spelling in _spellings(part)
+        }
+        longest_first = sorted(self._labels, key=len, reverse=True)
+        self._pattern = re.compile(b"|".join(map(_pattern, longest_first)) or b"(?!)")
+
+    def text(self, text: str) -> str:
+        return self.data(text.encode(errors="surrogateescape")).decode(errors="replace")
+
+    def data(self, data: bytes) -> bytes:
+        return self._pattern.sub(lambda found: self._labels[found[0]], data)
+
+    def settled(self, data: bytes) -> int:
+        """How much of a stream's `data` can be masked now. The rest may be the start of a value."""
+        end = len(data)
+        for value in self._labels:
+            start = data.find(value[:1], max(0, len(data) - len(value) + 1), end)
+            while start >= 0 and not value.startswith(data[start:]):
+                start = data.find(value[:1], start + 1, end)
+            end = end if start < 0 else start
+        return min([end, *(found.start() for found in self._pattern.finditer(data) if found.end() > end)])
+
+
+def files_holding(value: str, changes: Sequence[Change], public: Sequence[bytes]) -> list[str]:
+    """The files that these changes write the value into, or a part of it that no `public` text has."""
+    parts = [part for part in _parts(value) if not any(os.fsencode(part) in text for text in public)]
+    spellings = [spelling for part in parts for spelling in _spellings(part)]
+    pattern = re.compile(b"|".join(map(_pattern, spellings)) or b"(?!)")
+    return [
+        path
+        for path, before, after in changes
+        if set(pattern.findall(after or b"")) - set(pattern.findall(before or b""))
+    ]
+
+
+@contextmanager
+def masked_stderr(mask: Mask) -> Iterator[int]:
+    """Yield a descriptor whose output goes to our stderr, masked. It is a terminal if our stderr is one."""
+    reader, writer = os.openpty() if os.isatty(2) else os.pipe()
+    if os.isatty(writer):
+        tty.setraw(writer)
+        fcntl.ioctl(writer, termios.TIOCSWINSZ, fcntl.ioctl(2, termios.TIOCGWINSZ, bytes(8)))
+    relay = threading.Thread(target=_relay, args=(reader, mask), daemon=True)
+    relay.start()
+    try:
+        yield writer
+    finally:
+        os.close(writer)
+        relay.join(_DRAIN_SECONDS)  # A daemon that the command started may keep its copy open.
+
+
+def _relay(reader: int, mask: Mask) -> None:
+    pending = shown = b""
+    while True:
+        try:
+            chunk = os.read(reader, 1 << 16)
+        except OSError:  # how a terminal reports its end
+            chunk = b""
+        pending += chunk
+        end = mask.settled(pending) if chunk else len(pending)
+        # A prompt may end like the start of a value, so that much is shown without waiting.
+        ready, pending = mask.data(pending[:end]), pending[end:]
+        early = pending[: MIN_LENGTH - 1]
+        unshown = (ready + early).removeprefix(shown)
+        shown = early
+        with suppress(OSError), open(2, "wb", closefd=False) as stderr:
+            stderr.write(unshown)
+        if not chunk:
+            os.close(reader)
+            return
+
+
+def _is_maskable(value: str) -> bool:
+    return len(value) >= MIN_LENGTH and not _SWITCH.fullmatch(value)
+
+
+def _parts(value: str) -> set[str]:
+    """The value's lines, and what a script may take out of it: long words, settings and a URL's login."""
+    words = re.split(r"[\s,]+", value) + _SHELL_SEPARATORS.split(value)
+    with suppress(ValueError):
+        words += shlex.split(value)
+    parts = {line.strip() for line in value.splitlines()}
+    parts.update(word for word in words if len(word) >= MIN_DISTINCT_LENGTH)
+    for text in (value, *words):
+        embedded = [part for groups in _EMBEDDED.findall(text) for part in groups]
+        parts.update(embedded, map(unquote, embedded))
+    return {part for part in parts if _is_maskable(part) and part.splitlines() == [part]}
+
+
+def _spellings(value: str) -> set[bytes]:
+    """The value as it is, and as `set -x`, `printf %q`, `export -p`, Python, JSON and a URL write it."""
+    raw = os.fsencode(value)
+    escaped = (
+        value.replace("'", "'\\''"),
+        re.sub(r"([^\w%+./:=@-])", r"\\\1", value),
+        re.sub(r'([\\"$`])', r"\\\1", value),
+        "".join(chr(byte) if byte < 128 else f"\\{byte:o}" for byte in raw),
+        repr(value)[1:-1],
+        json.dumps(value)[1:-1],
+        quote(raw, safe=""),
+    )
+    return {raw, *map(os.fsencode, escaped)}
+
+
+def _pattern(value: bytes) -> bytes:
+    literal = re.escape(value)
+    return literal if len(value) >= MIN_DISTINCT_LENGTH else rb"(?<![^\W_])%b(?![^\W_])" % literal

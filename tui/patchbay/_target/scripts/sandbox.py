@@ -6,22 +6,35 @@ import gc
 import marshal
 import os
 import select
+import shutil
 import signal
+import stat
+import tempfile
 import time
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any, NoReturn
 
-from ..core.errors import PatchbayError
-from ..core.hints import Hint, Message, option_hint
+from ..core.errors import Hint, Message, PatchbayError, option_hint
 from ..core.install import Install
 from ..core.requests import Change
-from ..system import tasks
+from ..packages.resolver import workspace_of
+from ..system import files, subprocesses, tasks
+from ..system.files import names_or_empty, read_regular, text_or_empty
 from ..system.subprocesses import KEPT_OUTPUT_BYTES, TICK_SECONDS, fork
-from . import side_effects as kinds
-from .effects import Effects, Tally, failed_connections
-from .mod_run import USUAL_SITES, ModRun, python_of, variables
-from .side_effects import SideEffect
+from .command_capture import compare, script_variables, take_baseline
+from .effects import (
+    ADDED_OUTSIDE,
+    CHANGED_OUTSIDE,
+    NETWORK,
+    PROCESS,
+    REMOVED_OUTSIDE,
+    Effects,
+    SideEffect,
+    Tally,
+    failed_connections,
+)
+from .mod_run import USUAL_SITES, Mask, ModRun, python_of, variables, watching_steps
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _OTHER_WAYS: list[Message] = [
@@ -64,15 +77,16 @@ def run(token: str, install: Install, mod: ModRun) -> Effects:
     if len(result) == 2:
         steps = [step if isinstance(step, str) else Hint(*step) for step in result[1]]
         raise PatchbayError(result[0], next_step=steps)
-    status, output, changes, left_out, obstacles, rewritten, copied_again = result
+    status, output, changes, left_out, obstacles, rewritten, copied_again, *rest = result
     return Effects(
         status,
         output,
-        [Change(*each) for each in changes],
-        [SideEffect(*each) for each in left_out],
-        [SideEffect(*each) for each in obstacles],
+        [Change(*fields) for fields in changes],
+        [SideEffect(*fields) for fields in left_out],
+        [SideEffect(*fields) for fields in obstacles],
         rewritten,
         copied_again,
+        *rest,
     )
 
 
@@ -112,7 +126,8 @@ def _supervise(answer: int, install: Install, mod: ModRun) -> NoReturn:
             effects.rewritten,
             effects.copied_again,
         )
-        result = (effects.status, effects.output, *map(_plain, lists))
+        rest = (effects.unmasked, effects.programs, effects.unread, effects.failed_steps, effects.leftovers)
+        result = (effects.status, effects.output, *map(_plain, lists), *rest)
     except PatchbayError as error:
         result = (error.title, _plain(error.steps))
     except BaseException as error:
@@ -125,21 +140,22 @@ def _supervise(answer: int, install: Install, mod: ModRun) -> NoReturn:
 
 
 def _as_process_one(install: Install, mod: ModRun) -> Effects:
-    from . import sandbox_syscalls
+    from . import sandbox_root
     from .sandbox_root import SHIMS, WORKSPACE_FOLDER, SandboxRoot
 
-    sandbox_syscalls.isolate()
-    sandbox_syscalls.die_with_parent()
+    sandbox_root.isolate()
+    sandbox_root.die_with_parent()
     if first := fork():
         os.close(3)
         os.waitpid(first, 0)
         os._exit(0)
     # Every other process of the namespace ends with this one. It alone still sees the real files.
-    sandbox_syscalls.die_with_parent()
-    sandbox_syscalls.forbid_tracing()
+    sandbox_root.die_with_parent()
+    sandbox_root.forbid_tracing()
     os.setsid()
     os.umask(0o022)
     tally = Tally(install, mod, WORKSPACE_FOLDER)
+    mask = Mask(mod.variables, mod.arguments)
     view = SandboxRoot(install, tally)
     view.build(mod)
     environment = {
@@ -152,39 +168,40 @@ def _as_process_one(install: Install, mod: ModRun) -> Effects:
         "WORKSPACE_DIR": WORKSPACE_FOLDER,
         **mod.variables,
     }
+    environment.update(watching_steps(environment))
     reader, writer = os.pipe()
-    complaints, complain = os.pipe()
+    error_reader, error_writer = os.pipe()
     script = fork()
     if script == 0:
         try:
-            sandbox_syscalls.enter(view.root)
+            sandbox_root.enter(view.root)
             os.chdir(mod.folder)
             for number, descriptor in enumerate((os.open(os.devnull, os.O_RDONLY), writer, writer)):
                 os.dup2(descriptor, number)
             signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-            sandbox_syscalls.drop_privileges()
+            sandbox_root.drop_privileges()
             os.execvpe(mod.argv[0], mod.argv, environment)
         except BaseException as error:
-            os.write(complain, _cause(error).encode())
+            os.write(error_writer, _cause(error).encode())
         finally:
             os._exit(127)
     os.close(writer)
-    os.close(complain)
-    if complaint := os.read(complaints, 4096):
-        raise _no_sandbox(complaint.decode())
-    status, output = _follow(script, reader, mod.seconds)
-    if _end_the_rest() and status is not None:
-        tally.leave_out(kinds.PROCESS)
+    os.close(error_writer)
+    if failure := os.read(error_reader, 4096):
+        raise _no_sandbox(failure.decode())
+    status, output = _wait_for(script, reader, mod.seconds)
+    if _kill_leftovers() and status is not None:
+        tally.leave_out(PROCESS)
     if failed_connections():
-        tally.leave_out(kinds.NETWORK)
+        tally.leave_out(NETWORK)
     try:
         view.tally_differences()
     except OSError as error:
         raise PatchbayError(f"What the mod changed cannot be read: {_cause(error)}.") from error
-    return tally.effects(status, output)
+    return tally.mod_effects(status, output, mask, view.root)
 
 
-def _follow(script: int, reader: int, seconds: float) -> tuple[int | None, str]:
+def _wait_for(script: int, reader: int, seconds: float) -> tuple[int | None, str]:
     """Waits for the script, and returns its status (None at the time limit) and the end of its output.
 
     It does not wait for the output to close, since a background process may keep that open.
@@ -202,7 +219,7 @@ def _follow(script: int, reader: int, seconds: float) -> tuple[int | None, str]:
     return status, output.decode(errors="replace")
 
 
-def _end_the_rest() -> bool:
+def _kill_leftovers() -> bool:
     """Kills whatever still runs in the namespace, and returns whether there was anything."""
     was_running = False
     with suppress(ChildProcessError):
@@ -214,3 +231,98 @@ def _end_the_rest() -> bool:
         while True:
             os.wait()
     return was_running
+
+
+# Runs a mod with a container as its sandbox. The container must be removed straight afterwards.
+
+_SCRATCH = ("/proc", "/sys", "/dev", "/run")  # Writes here are no lasting effect.
+
+
+def run_in_image(token: str, install: Install, mod: ModRun) -> Effects:
+    """Runs the mod in this container, and returns what it changed. Nothing is put back."""
+    mod.require_safe_names()
+    with tasks.running(token), tempfile.TemporaryDirectory() as shims, tempfile.TemporaryFile() as output:
+        workspace = workspace_of(install)
+        os.makedirs(workspace, exist_ok=True)
+        _add_aliases(install)
+        shutil.rmtree(mod.folder, ignore_errors=True)
+        mod.unpack("")
+        tally = Tally(install, mod, workspace)
+        tally.write_base("")
+        variables = {**os.environ, "WORKSPACE_DIR": workspace, **script_variables(install, shims)}
+        variables.update(mod.variables)
+        mask = Mask(mod.variables, mod.arguments, os.environ)
+        elsewhere = _files_elsewhere(tally)
+        with closing(take_baseline(install, tally)) as baseline:
+            time.sleep(0.02)  # File times lag the clock by up to a tick.
+            failed_before = failed_connections()
+            with _start(mod, {**variables, **watching_steps(variables)}, output.fileno()) as child:
+                status = child.wait(mod.seconds)
+                if status is not None and _any_process_after(child.pid):
+                    tally.leave_out(PROCESS)
+            if failed_connections() > failed_before:
+                tally.leave_out(NETWORK)
+            compare(baseline, baseline.changed(), tally)
+        tally.compare_base("")
+        _compare_elsewhere(tally, elsewhere, _files_elsewhere(tally))
+        return tally.mod_effects(status, subprocesses.tail_of(output), mask, "")
+
+
+def variables_among(names: list[str]) -> dict[str, str]:
+    return {name: os.environ[name] for name in names if name in os.environ}
+
+
+def _add_aliases(install: Install) -> None:
+    for alias in USUAL_SITES:
+        if not os.path.lexists(alias):
+            os.makedirs(os.path.dirname(alias), exist_ok=True)
+            os.symlink(install.site_packages, alias)
+        if not os.path.lexists(f"{alias}/vllm"):
+            os.symlink(install.package_dir, f"{alias}/vllm")
+
+
+def _start(mod: ModRun, variables: dict[str, str], output: int) -> subprocesses.Child:
+    try:
+        return subprocesses.Child(mod.argv, environment=variables, folder=mod.folder, stdout=output)
+    except OSError as error:
+        title = f"{mod.argv[0]} cannot be run in the image: {error.strerror}."
+        raise PatchbayError(title, next_step="Use an image that has it.") from error
+
+
+def _any_process_after(first: int) -> bool:
+    """Whether a live process has a pid above `first`. Only the mod starts processes in this container.
+
+    A mark in `environ` would not do: that is empty during an exec.
+    """
+    pids = [name for name in names_or_empty("/proc") if name.isdigit() and int(name) > first]
+    states = (text_or_empty(f"/proc/{pid}/stat").rpartition(") ")[2][:1] for pid in pids)
+    return any(state not in ("", "Z") for state in states)
+
+
+def _files_elsewhere(tally: Tally) -> dict[str, int]:
+    """Each file outside the packages, with the time at which it last changed."""
+    found = {}
+    for entry in files.walk(
+        "/", lambda entry: entry.path in _SCRATCH or entry.path in tally.roots, files.ignore
+    ):
+        if not files.is_folder(entry):
+            with suppress(OSError):
+                found[entry.path] = entry.stat(follow_symlinks=False).st_ctime_ns
+    return found
+
+
+def _compare_elsewhere(tally: Tally, before: dict[str, int], after: dict[str, int]) -> None:
+    for path in before.keys() - after.keys():
+        if not tally.is_scratch(path):
+            tally.is_wanted(path, REMOVED_OUTSIDE, 0)
+    for path, changed_at in after.items():
+        if before.get(path) == changed_at:
+            continue
+        status = os.lstat(path)
+        if tally.is_scratch(path):
+            tally.note_temporary(path)
+        elif not stat.S_ISREG(status.st_mode):
+            tally.note_special(path)
+        elif tally.is_wanted(path, CHANGED_OUTSIDE if path in before else ADDED_OUTSIDE, status.st_size):
+            tally.add(path, None, read_regular(path))
+            tally.note_mode(path, None, status.st_mode)

@@ -6,18 +6,103 @@ It is built inside new namespaces. Folders are shown through overlayfs, which al
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import errno
 import os
+import signal
 import stat
 from collections.abc import Iterator
 
-from ..core.install import Install
-from ..core.paths import MAX_LINK_HOPS
-from ..system import durable_writes, trees
-from ..system.safe_reads import bytes_or_empty, is_within, mounts_in, names_or_empty, read_regular
-from . import sandbox_syscalls
-from . import side_effects as kinds
+from ..core.install import MAX_LINK_HOPS, Install
+from ..system import files
+from ..system.files import bytes_or_empty, is_within, mounts_in, names_or_empty, read_regular
+from . import effects
 from .effects import Tally
 from .mod_run import USUAL_SITES, ModRun, python_of, python_shim
+
+# The Linux calls that a sandbox needs and Python 3.9 does not wrap. Each raises OSError.
+
+READ_ONLY, NO_SUID, NO_DEVICES, NO_EXEC = 1, 2, 4, 8
+_REMOUNT, _BIND, _RECURSIVE, _PRIVATE = 32, 1 << 12, 1 << 14, 1 << 18
+_DETACH = 2
+_NEW_MOUNTS, _NEW_HOST_NAME, _NEW_IPC = 1 << 17, 1 << 26, 1 << 27
+_NEW_USERS, _NEW_PIDS, _NEW_NETWORK = 1 << 28, 1 << 29, 1 << 30
+_SET_DEATH_SIGNAL, _SET_DUMPABLE, _DROP_CAPABILITY, _SET_NO_NEW_PRIVILEGES = 1, 4, 24, 38
+_CAPABILITY_VERSION_3 = 0x20080522
+_FILE_CAPABILITIES = (0, 1, 3, 4)  # CHOWN, DAC_OVERRIDE, FOWNER, FSETID: what root needs to edit any file
+_PIVOT_ROOT = {"x86_64": 155, "aarch64": 41, "riscv64": 41, "ppc64le": 203, "s390x": 217}
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _call(name: str, *args: object, about: str | None = None) -> None:
+    converted = [ctypes.c_ulong(arg) if isinstance(arg, int) else arg for arg in args]
+    if getattr(_libc, name)(*converted) == -1:
+        number = ctypes.get_errno()
+        raise OSError(number, os.strerror(number), about or name)
+
+
+def isolate() -> None:
+    """Leave the machine's mounts, network and IPC. The next child is process 1 of its own namespace."""
+    spaces = _NEW_MOUNTS | _NEW_HOST_NAME | _NEW_IPC | _NEW_PIDS | _NEW_NETWORK
+    uid, gid = os.geteuid(), os.getegid()
+    try:
+        _call("unshare", spaces)
+    except PermissionError:
+        _call("unshare", spaces | _NEW_USERS, about="a new namespace")
+        for name, text in (("setgroups", "deny"), ("uid_map", f"0 {uid} 1"), ("gid_map", f"0 {gid} 1")):
+            with open(f"/proc/self/{name}", "w") as file:
+                file.write(text)
+    _call("mount", None, b"/", None, _RECURSIVE | _PRIVATE, None, about="mount /")
+
+
+def mount(kind: str, target: str, flags: int = NO_SUID | NO_DEVICES, options: str = "") -> None:
+    name = kind.encode()
+    _call("mount", name, os.fsencode(target), name, flags, options.encode(), about=f"mount {kind}")
+
+
+def bind(source: str, target: str, read_only: bool = False) -> None:
+    path = os.fsencode(target)
+    flags = _BIND if read_only else _BIND | _RECURSIVE
+    _call("mount", os.fsencode(source), path, None, flags, None, about=f"bind {source}")
+    if read_only:
+        kept = os.statvfs(target).f_flag & (NO_DEVICES | NO_EXEC)  # a user namespace may not lift these
+        flags = _REMOUNT | _BIND | READ_ONLY | NO_SUID | kept
+        _call("mount", None, path, None, flags, None, about=f"bind {source}")
+
+
+def enter(root: str) -> None:
+    """Make `root` the whole file system. Unlike chroot, this leaves no way back."""
+    number = _PIVOT_ROOT.get(os.uname().machine)
+    if number is None:
+        raise OSError(errno.ENOSYS, f"not known on {os.uname().machine}", "pivot_root")
+    _call("unshare", _NEW_MOUNTS)
+    os.chdir(root)
+    _call("syscall", number, b".", b".", about="pivot_root")
+    _call("umount2", b".", _DETACH)
+    os.chdir("/")
+
+
+def drop_privileges() -> None:
+    for capability in range(64):
+        try:
+            if capability not in _FILE_CAPABILITIES:
+                _call("prctl", _DROP_CAPABILITY, capability, 0, 0, 0)
+        except OSError as error:
+            if error.errno != errno.EINVAL:  # past the last that this kernel has
+                raise
+    kept = sum(1 << capability for capability in _FILE_CAPABILITIES)
+    _call("capset", (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0), (ctypes.c_uint32 * 6)(kept, kept))
+    _call("prctl", _SET_NO_NEW_PRIVILEGES, 1, 0, 0, 0)
+
+
+def die_with_parent() -> None:
+    _call("prctl", _SET_DEATH_SIGNAL, int(signal.SIGKILL), 0, 0, 0)
+
+
+def forbid_tracing() -> None:
+    _call("prctl", _SET_DUMPABLE, 0, 0, 0, 0)
+
 
 MAX_WRITTEN_BYTES = 2 << 30
 MAX_WRITTEN_FILES = 200_000
@@ -45,11 +130,9 @@ class SandboxRoot:
         self._aliases = [alias for alias in USUAL_SITES if os.path.realpath(alias) != site]
 
     def build(self, mod: ModRun) -> None:
-        sandbox_syscalls.mount(
-            "tmpfs", _STAGE, options=f"size={MAX_WRITTEN_BYTES},nr_inodes={MAX_WRITTEN_FILES}"
-        )
+        mount("tmpfs", _STAGE, options=f"size={MAX_WRITTEN_BYTES},nr_inodes={MAX_WRITTEN_FILES}")
         os.mkdir(self.root)
-        sandbox_syscalls.bind(self.root, self.root)
+        bind(self.root, self.root)
         for folder in (*_SCRATCH, "/root", WORKSPACE_FOLDER, "/dev/shm"):
             os.makedirs(self.root + folder, exist_ok=True)
         self._add_devices()
@@ -68,7 +151,7 @@ class SandboxRoot:
         self._tally.write_base(self.root)
 
     def tally_differences(self) -> None:
-        """Gives the tally every file that the script changed.
+        """Report every file that the script changed to the tally.
 
         Call it only once nothing runs in the sandbox.
         """
@@ -80,7 +163,7 @@ class SandboxRoot:
             real = path[len(self.root) :]
             is_scratch = any(is_within(real, folder) for folder in _SCRATCH)
             if real not in self._own_files and (not is_scratch or self._tally.logical(real)):
-                self._differs(real, path, is_new=not self._tally.logical(real))
+                self._report_written(real, path, is_new=not self._tally.logical(real))
             elif real not in self._own_files:
                 self._tally.note_temporary(real)
         self._tally.compare_base(self.root)
@@ -108,7 +191,7 @@ class SandboxRoot:
         elif stat.S_ISREG(mode):
             if not os.path.lexists(target):
                 self._create(real, b"")
-            sandbox_syscalls.bind(real, target, read_only=True)
+            bind(real, target, read_only=True)
         elif stat.S_ISDIR(mode):
             os.makedirs(target, exist_ok=True)
             below = [point for point in self._mounts if point.startswith(f"{real}/")]
@@ -135,7 +218,7 @@ class SandboxRoot:
         options += ",index=off,metacopy=off,redirect_dir=nofollow"
         for attributes in (",userxattr", ""):
             try:
-                sandbox_syscalls.mount("overlay", self.root + real, options=options + attributes)
+                mount("overlay", self.root + real, options=options + attributes)
             except OSError as error:
                 failure = error
             else:
@@ -163,14 +246,14 @@ class SandboxRoot:
     def _add_devices(self) -> None:
         for name in _DEVICES:
             self._create(f"/dev/{name}", b"")
-            sandbox_syscalls.bind(f"/dev/{name}", f"{self.root}/dev/{name}", read_only=True)
+            bind(f"/dev/{name}", f"{self.root}/dev/{name}", read_only=True)
         for name, target in (("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")):
             os.symlink(f"/proc/self/fd{target}", f"{self.root}/dev/{name}")
         with contextlib.suppress(PermissionError):  # some containers allow none, and few mods need one
-            sandbox_syscalls.mount(
+            mount(
                 "proc",
                 f"{self.root}/proc",
-                sandbox_syscalls.READ_ONLY | sandbox_syscalls.NO_SUID | sandbox_syscalls.NO_DEVICES,
+                READ_ONLY | NO_SUID | NO_DEVICES,
             )
 
     def _add_aliases(self) -> None:
@@ -178,19 +261,19 @@ class SandboxRoot:
         package = self.root + os.path.realpath(self._install.package_dir)
         if not os.path.lexists(f"{site}/vllm"):  # an editable install
             os.mkdir(f"{site}/vllm")
-            sandbox_syscalls.bind(package, f"{site}/vllm")
+            bind(package, f"{site}/vllm")
         for alias in self._aliases:
             if os.path.realpath(alias) != alias:
                 continue  # a link on the way would lead our own writes out of the view
             os.makedirs(self.root + alias, exist_ok=True)
-            sandbox_syscalls.bind(site, self.root + alias)
+            bind(site, self.root + alias)
             programs = alias.partition("/lib/")[0] + "/bin"
             if not os.path.lexists(self.root + programs):
                 for name in ("python", "python3"):
                     self._create(f"{programs}/{name}", python_shim(self._install))
 
     def _create(self, path: str, content: bytes) -> None:
-        durable_writes.create_file(self.root + path, content, 0o755)
+        files.create_file(self.root + path, content, 0o755)
         self._own_files.add(path)
 
     def _compare(self, top: str, top_upper: str) -> None:
@@ -201,7 +284,7 @@ class SandboxRoot:
             for name in set(names_or_empty(real) if was_folder else ()) - set(
                 names_or_empty(self.root + real)
             ):
-                self._removed(f"{real}/{name}")
+                self._report_removed(f"{real}/{name}")
             for name in os.listdir(upper):
                 path, written = f"{real}/{name}", f"{upper}/{name}"
                 if stat.S_ISDIR(os.lstat(written).st_mode):
@@ -209,17 +292,17 @@ class SandboxRoot:
                         self._tally.note_special(path)
                     folders.append((path, written))
                 elif os.path.lexists(self.root + path):  # else it is overlayfs's mark of a removal
-                    self._differs(path, written)
+                    self._report_written(path, written)
 
-    def _removed(self, real: str) -> None:
+    def _report_removed(self, real: str) -> None:
         for path in _entries(real) if os.path.isdir(real) and not os.path.islink(real) else [real]:
             if not os.path.isfile(path):
                 self._tally.note_special(path)
-            elif self._tally.is_wanted(path, kinds.REMOVED_OUTSIDE, os.path.getsize(path)):
+            elif self._tally.is_wanted(path, effects.REMOVED_OUTSIDE, os.path.getsize(path)):
                 self._tally.add(path, read_regular(path), None)
 
-    def _differs(self, real: str, written: str, is_new: bool = False) -> None:
-        """Gives the tally a file that the script wrote, whose new version is at `written`.
+    def _report_written(self, real: str, written: str, is_new: bool = False) -> None:
+        """Report a file that the script wrote to the tally. Its new version is at `written`.
 
         `is_new`: the script could not see what the machine has at that path.
         """
@@ -231,15 +314,15 @@ class SandboxRoot:
             return
         before = os.stat(real) if existed else None
         size = max(after.st_size, before.st_size if before else 0)
-        if self._tally.is_wanted(real, kinds.CHANGED_OUTSIDE if before else kinds.ADDED_OUTSIDE, size):
+        if self._tally.is_wanted(real, effects.CHANGED_OUTSIDE if before else effects.ADDED_OUTSIDE, size):
             self._tally.add(real, read_regular(real) if before else None, read_regular(written))
             self._tally.note_mode(real, before.st_mode if before else None, after.st_mode)
 
 
 def _entries(top: str, skipped: set[str] | None = None) -> Iterator[str]:
-    """All but folders, at any depth. No link is followed."""
-    entries = trees.walk(top, lambda entry: entry.path in (skipped or ()), trees.ignore)
-    return (entry.path for entry in entries if not trees.is_folder(entry))
+    """Yield every path under `top` that is not a folder, without following links."""
+    entries = files.walk(top, lambda entry: entry.path in (skipped or ()), files.ignore)
+    return (entry.path for entry in entries if not files.is_folder(entry))
 
 
 def _linked_files(tally: Tally) -> dict[str, str]:

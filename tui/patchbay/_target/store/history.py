@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
+import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from typing import NamedTuple
 
-from ..core.digests import NOT_SHIPPED, digest
-from ..core.errors import PatchbayError, kind_for
-from ..core.hints import Hint, Message
-from ..core.install import Install
-from ..core.named_tuple import NamedTuple
+from ..core import codec
+from ..core.errors import Hint, Message, PatchbayError, error_class_for
+from ..core.install import NOT_SHIPPED, WORKSPACE, Install, digest
 from ..core.requests import Change, HistoryEntry, Ledger, Remembered, Request
 from ..packages import resolver
-from ..system.safe_reads import path_and_cause
+from ..system import files
+from ..system.files import path_and_cause, read_if_present
 from ..transaction import write_lock
+from ..transaction.compile_check import compile_errors
 from ..transaction.staged_files import file_at
-from .store_files import EMPTY, DamageError, Journal, Store, StoreState
+from .store_files import EMPTY, DamageError, Journal, Store, StoredPatch, StoreState, UndoTops, encode
 
 
-class Share(NamedTuple):
+class NodeWrite(NamedTuple):
+    """One node's part in a write to several nodes."""
+
     entry: HistoryEntry
     is_undone: bool
     nodes: tuple[tuple[str, str], ...]  # as in `Request`
-    put_on: tuple[str, ...]  # those of the entry's patches that did not come off
+    applied: tuple[str, ...]  # those of the entry's patches that it did not revert
 
 
 @contextmanager
@@ -31,7 +36,7 @@ def explaining_read_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise kind_for(error)(
+        raise error_class_for(error)(
             "A file cannot be read, so nothing was written.",
             [path_and_cause(error)],
             "Run this as a user who may read it, or check the disk.",
@@ -65,17 +70,25 @@ def ledger(install: Install) -> Ledger:
         state = store.state()
     identity = cache(lambda package: resolver.identity(install, package))
     remembered = {}
-    for patch, kept in state.remembered.items():
+    for patch, stored_patch in state.remembered.items():
         with noting_damage():
-            same_install = all(identity(package) == was for package, was in kept.identities.items())
-            record = store.required(kept.record)
-            remembered[patch] = Remembered(record, kept.number, kept.vllm_version, same_install)
+            same_install = not any(
+                resolver.is_replaced(name, was, identity(name))
+                for name, was in stored_patch.identities.items()
+            )
+            record = store.required(stored_patch.record)
+            remembered[patch] = Remembered(
+                record, stored_patch.number, stored_patch.vllm_version, same_install
+            )
     with noting_damage():
         next_undo = store.finished(state.stacks.undo).entry if state.stacks.undo else None
     with noting_damage():
         next_redo = next_to_redo(store, state).entry if state.stacks.redo else None
     first_damage = next(iter(damage), ())
-    return Ledger(remembered, interrupted, busy, state.time, next_undo, next_redo, first_damage, state.last)
+    is_untried = mark_of(store, state.last) == Mark(UNTRIED)
+    return Ledger(
+        remembered, interrupted, busy, state.time, next_undo, next_redo, first_damage, state.last, is_untried
+    )
 
 
 def entries(install: Install, limit: int | None) -> list[HistoryEntry]:
@@ -108,7 +121,7 @@ def undo_request(install: Install, force: bool = False) -> Request:
         state = store.state()
         if state.stacks.undo is None:
             raise PatchbayError("There is nothing to undo.", next_step=Hint("See the history", "log"))
-        return _step(install, store, state, store.finished(state.stacks.undo), "undo", force)
+        return _step_request(install, store, state, store.finished(state.stacks.undo), "undo", force)
 
 
 def redo_request(install: Install, force: bool = False) -> Request:
@@ -117,10 +130,10 @@ def redo_request(install: Install, force: bool = False) -> Request:
         state = store.state()
         if state.stacks.redo is None:
             raise PatchbayError("There is nothing to redo.", next_step=Hint("See the history", "log"))
-        return _step(install, store, state, next_to_redo(store, state), "redo", force)
+        return _step_request(install, store, state, next_to_redo(store, state), "redo", force)
 
 
-def share_of(install: Install, group: str) -> Share | None:
+def node_write(install: Install, group: str) -> NodeWrite | None:
     """This node's part in a write, or None if its history has no such write."""
     store = Store(install.site_packages)
     last_step: dict[int, str] = {}
@@ -131,12 +144,14 @@ def share_of(install: Install, group: str) -> Share | None:
                 if journal.entry.steps is not None:
                     last_step.setdefault(journal.entry.steps, journal.entry.action)
                 elif journal.entry.group == group:
-                    put_on = tuple(sorted(patch for patch, kept in journal.records_after.items() if kept))
-                    return Share(journal.entry, last_step.get(number) == "undo", journal.nodes, put_on)
+                    applied = tuple(
+                        sorted(patch for patch, stored_patch in journal.records_after.items() if stored_patch)
+                    )
+                    return NodeWrite(journal.entry, last_step.get(number) == "undo", journal.nodes, applied)
     return None
 
 
-def way_around(entry: HistoryEntry, action: str) -> Hint | None:
+def equivalent_command(entry: HistoryEntry, action: str) -> Hint | None:
     """The command that has the effect of this undo or redo, but works from the files as they are now."""
     if not entry.patches or entry.action not in ("apply", "revert", "capture"):
         return None
@@ -151,17 +166,24 @@ def next_to_redo(store: Store, state: StoreState) -> Journal:
 
 
 def replaced_packages(install: Install, journal: Journal) -> list[str]:
-    return [name for name, was in journal.identities.items() if resolver.identity(install, name) != was]
+    return [
+        name
+        for name, was in journal.identities.items()
+        if resolver.is_replaced(name, was, resolver.identity(install, name))
+    ]
 
 
 def refuse_another_build(install: Install, journal: Journal, action: str) -> None:
     entry = journal.entry
-    details = [
-        f"vLLM was {entry.vllm_version} then, and is {install.vllm_version} now."
-        if name == "vllm" and entry.vllm_version != install.vllm_version
-        else f"{name} has been replaced by another build since."
-        for name in replaced_packages(install, journal)
-    ]
+
+    def change_of(name: str) -> str:
+        if name == "vllm" and entry.vllm_version != install.vllm_version:
+            return f"vLLM was {entry.vllm_version} then, and is {install.vllm_version} now."
+        if name == WORKSPACE and (folder := resolver.workspace_used(install, journal.identities)):
+            return f"The workspace was {folder} then. Name that in the variable PATCHBAY_WORKSPACE."
+        return f"{name} has been replaced by another build since."
+
+    details = list(map(change_of, replaced_packages(install, journal)))
     if details:
         raise PatchbayError(
             f"Cannot {action} '{entry.summary}': it would put one build's files into another.",
@@ -170,16 +192,16 @@ def refuse_another_build(install: Install, journal: Journal, action: str) -> Non
         )
 
 
-def _step(
+def _step_request(
     install: Install, store: Store, state: StoreState, journal: Journal, action: str, force: bool
 ) -> Request:
     entry = journal.entry
     refuse_another_build(install, journal, action)
     changes, edited = [], {}
-    places = resolver.Packages(install)
+    packages = resolver.Packages(install)
     for path, before, after in entry.files:
         expected, wanted = (after, before) if action == "undo" else (before, after)
-        found = file_at(places.real_path(path))
+        found = file_at(packages.real_path(path))
         if digest(found) == wanted:
             changes.append(Change(path, found, found))
             continue
@@ -189,13 +211,16 @@ def _step(
         changes.append(Change(path, found, old))
     if edited and not force:
         raise _would_erase(install, entry, action, edited)
-    kept = journal.records_before if action == "undo" else journal.records_after
+    records = journal.records_before if action == "undo" else journal.records_after
     return Request(
         action,
         f"{action} {entry.summary}",
         entry.patches,
         tuple(changes),
-        {patch: _old_bytes(store, one.record, entry, action) if one else None for patch, one in kept.items()},
+        {
+            patch: _old_bytes(store, saved.record, entry, action) if saved else None
+            for patch, saved in records.items()
+        },
         steps=entry.number,
         after_entry=state.last,
     )
@@ -204,8 +229,6 @@ def _step(
 def _would_erase(
     install: Install, entry: HistoryEntry, action: str, edited: dict[str, bytes | None]
 ) -> PatchbayError:
-    from ..transaction.compile_check import compile_errors
-
     present = {path: content for path, content in edited.items() if content is not None}
     broken = compile_errors(install, present)
     details = [
@@ -215,13 +238,13 @@ def _would_erase(
         for path in edited
     ]
     # Apply and revert need the file, and refuse a result that does not compile.
-    way = None if broken or len(present) < len(edited) else way_around(entry, action)
+    hint = None if broken or len(present) < len(edited) else equivalent_command(entry, action)
     return PatchbayError(
         f"Cannot {action} '{entry.summary}': it would erase a change made since.",
         details,
         [
             "Nothing was written.",
-            *([way._replace(lead=f"{way.lead} and keep that change")] if way else []),
+            *([hint._replace(lead=f"{hint.lead} and keep that change")] if hint else []),
             Hint("Overwrite it (a copy is kept)", action, flags=("--force",)),
         ],
     )
@@ -246,5 +269,206 @@ def _old_bytes(store: Store, name: str, entry: HistoryEntry, action: str) -> byt
         raise PatchbayError(
             "The saved files for this step are lost, so nothing was written.",
             error.details,
-            way_around(entry, action) or Hint("See what differs from the original", "audit"),
+            equivalent_command(entry, action) or Hint("See what differs from the original", "audit"),
         ) from error
+
+
+# Reads history entries by number, and builds the request that rolls back to one of them.
+
+
+def numbered_entries(install: Install, numbers: list[int]) -> list[HistoryEntry]:
+    """The history's entries with these numbers, leaving out any that cannot be read."""
+    store, found = Store(install.site_packages), []
+    for number in numbers:
+        with suppress(PatchbayError, OSError):
+            found.append(store.finished(number).entry)
+    return found
+
+
+def rewind_request(install: Install, number: int) -> Request:
+    """The request that undoes every write after entry `number`.
+
+    It refuses to erase an edit that Patchbay did not make.
+    """
+    store, packages = Store(install.site_packages), resolver.Packages(install)
+    wanted: dict[str, str] = {}  # digests by path, as the walk back in time has reached them
+    now: dict[str, bytes | None] = {}
+    records: dict[str, StoredPatch | None] = {}
+    edited: set[str] = set()
+    with explaining_read_errors():
+        state = store.state()
+        target = store.finished(number).entry.summary if number else "before the first write"
+        for later in range(state.last, number, -1):
+            journal = store.finished(later)
+            refuse_another_build(install, journal, "take back")
+            records.update(journal.records_before)
+            for path, before, after in journal.entry.files:
+                if path not in now:
+                    now[path] = read_if_present(packages.real_path(path))
+                if wanted.get(path, digest(now[path])) not in (before, after):
+                    edited.add(path)
+                wanted[path] = before
+        if edited:
+            raise PatchbayError(
+                f"Cannot go back to #{number}: it would erase edits that Patchbay did not make.",
+                sorted(edited),
+                Hint("See those edits", "audit"),
+            )
+        changes = [
+            Change(path, now[path], None if name == NOT_SHIPPED else store.required(name))
+            for path, name in sorted(wanted.items())
+            if name != digest(now[path])
+        ]
+        moved = {
+            patch: store.required(stored_patch.record) if stored_patch else None
+            for patch, stored_patch in records.items()
+            if _record(stored_patch) != _record(state.remembered.get(patch))
+        }
+    summary = f"go back to #{number} ({target})"
+    return Request("rewind", summary, tuple(sorted(moved)), tuple(changes), moved, after_entry=state.last)
+
+
+def _record(stored_patch: StoredPatch | None) -> str | None:
+    return stored_patch.record if stored_patch else None
+
+
+# Repairs a damaged store from what can still be read. The caller holds the write lock.
+
+
+def repair_index(store: Store) -> list[Message]:
+    """Repair the two files that a write cannot do without, and say what was done."""
+    notes: list[Message] = []
+    journal, journal_is_damaged = None, False
+    try:
+        journal = store.journal()
+    except DamageError:
+        journal_is_damaged = True
+    try:
+        state = store.state()
+    except DamageError:
+        # Whether an open write had committed is lost with the state, so it counts as not committed.
+        numbers = [n for n in store.numbers() if journal is None or n < journal.entry.number]
+        state = _replay(store, numbers)
+        kept = _set_aside(store, store.state_path)
+        _replace(store, store.state_path, encode(state))
+        notes.append(f"Rebuilt Patchbay's damaged state from its history{kept}.")
+    for path in (store.entry_path(state.last + 1), store.next_state_path, store.next_journal_path):
+        if os.path.isdir(path):
+            notes.append(f"Moved a folder out of the way of {path}{_set_aside(store, path)}.")
+    if journal_is_damaged:
+        kept = _set_aside(store, store.journal_path)
+        number = state.last + 1 if os.path.lexists(store.entry_path(state.last + 1)) else state.last
+        try:
+            _replace(store, store.journal_path, encode(store.finished(number)))
+            notes.append(f"Replaced a damaged journal by its copy{kept}.")
+        except DamageError:
+            files.remove(store.journal_path)
+            notes += [f"Gave up a damaged journal{kept}.", Hint("Check the files", "audit")]
+    return notes
+
+
+def forget_what_is_lost(store: Store) -> list[str]:
+    state = store.state()
+    remembered = {
+        patch: kept for patch, kept in state.remembered.items() if store.content(kept.record) is not None
+    }
+    undo = redo = None
+    with suppress(DamageError):
+        undo = state.stacks.undo and store.finished(state.stacks.undo).entry.number
+    with suppress(DamageError):
+        redo = state.stacks.redo if state.stacks.redo and next_to_redo(store, state) else None
+    notes = [
+        f"Forgot the damaged record of {patch}; its state is still read from the files."
+        for patch in state.remembered
+        if patch not in remembered
+    ]
+    if UndoTops(undo, redo) != state.stacks:
+        notes.append("The next step of undo or redo was damaged, so that history ends here.")
+    if notes:
+        _replace(
+            store,
+            store.state_path,
+            encode(state._replace(stacks=UndoTops(undo, redo), remembered=remembered)),
+        )
+    return notes
+
+
+def _replay(store: Store, numbers: list[int]) -> StoreState:
+    state = EMPTY
+    for number in numbers:
+        try:
+            state = state.after(store.finished(number))
+        except DamageError:
+            state = state._replace(last=number, stacks=UndoTops())
+    return state
+
+
+def _set_aside(store: Store, path: str) -> str:
+    """Keeps a damaged file or a folder in `rescued/`, and returns " (kept as PATH)", or "" if there is none.
+
+    A file is copied, not moved, so that a kill leaves it damaged and not missing.
+    """
+    if not os.path.exists(path):
+        return ""
+    store.create(store.rescued)
+    kept = os.path.join(store.rescued, f"{os.urandom(4).hex()}.{os.path.basename(path)}")
+    if os.path.isfile(path):
+        files.write_durably([store.new_file(kept, files.read_if_present(path) or b"")])
+    else:
+        os.rename(path, kept)
+    return f" (kept as {kept})"
+
+
+def _replace(store: Store, path: str, content: bytes) -> None:
+    store.replace(path, content)
+    files.sync_folders([store.folder])
+
+
+# How each state of the history fared on the server: `trials/N.json` is of the state after entry N.
+# State 0 is the one before the first write.
+
+UNTRIED, SERVED, FAILED, CANCELLED = "untried", "served", "failed", "cancelled"
+
+
+@codec.stored("verdict group reason")
+class Mark(NamedTuple):
+    verdict: str
+    group: str = ""  # shared by the nodes that were tried together
+    reason: str = ""
+
+
+def marks(install: Install) -> dict[int, Mark]:
+    """By the number of the history's entry."""
+    store = Store(install.site_packages)
+    stems = (name.removesuffix(".json") for name in files.names_or_empty(_folder(store)))
+    newest = store.state().last
+    numbers = [int(stem) for stem in stems if stem.isdecimal() and int(stem) <= newest]
+    return {number: found for number in numbers if (found := mark_of(store, number))}
+
+
+def mark_of(store: Store, number: int) -> Mark | None:
+    with suppress(ValueError):  # A state with no mark that can be read is not known to have served.
+        return codec.decode(Mark, json.loads(files.bytes_or_empty(f"{_folder(store)}/{number:d}.json")))
+    return None
+
+
+def mark(install: Install, number: int, new: Mark) -> None:
+    store = Store(install.site_packages)
+    store.create(_folder(store))
+    store.replace(f"{_folder(store)}/{number:d}.json", json.dumps(codec.encode(new)).encode())
+
+
+def mark_open_write(install: Install) -> None:
+    """Marks the write that holds the lock as untried, so that it is never final without its mark."""
+    mark(install, Store(install.site_packages).state().last + 1, Mark(UNTRIED))
+
+
+def is_running_state(install: Install, number: int, started: float) -> bool:
+    """Whether a server that started then has the state after entry `number`, which no trial has failed."""
+    store = Store(install.site_packages)
+    has_failed = (earlier := mark_of(store, number)) is not None and earlier.verdict == FAILED
+    return not has_failed and (number == 0 or store.finished(number).entry.time < started)
+
+
+def _folder(store: Store) -> str:
+    return os.path.join(store.folder, "trials")

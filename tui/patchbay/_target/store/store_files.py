@@ -11,17 +11,15 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import NamedTuple, TypeVar
 
-from ..core.digests import digest
-from ..core.errors import PatchbayError
-from ..core.hints import Hint
-from ..core.named_tuple import NamedTuple
-from ..core.paths import STORE_NAME
+from ..core import codec
+from ..core.errors import Hint, PatchbayError
+from ..core.install import STORE_NAME, digest
 from ..core.requests import HistoryEntry
-from ..system import durable_writes, safe_reads
-from ..system.durable_writes import Access
+from ..system import files
+from ..system.files import Access
 
 FORMAT = 1
 Decoded = TypeVar("Decoded")
@@ -38,6 +36,7 @@ class DamageError(PatchbayError):
         )
 
 
+@codec.stored("record number vllm_version identities")
 class StoredPatch(NamedTuple):
     """What is remembered of one applied patch."""
 
@@ -47,6 +46,7 @@ class StoredPatch(NamedTuple):
     identities: dict[str, str]
 
 
+@codec.stored("undo redo")
 class UndoTops(NamedTuple):
     """The numbers of the entries at the top of the undo and redo stacks.
 
@@ -57,6 +57,7 @@ class UndoTops(NamedTuple):
     redo: int | None = None  # an undo's own entry
 
 
+@codec.stored("last time stacks remembered")
 class StoreState(NamedTuple):
     last: int
     time: float | None
@@ -72,6 +73,10 @@ class StoreState(NamedTuple):
 EMPTY = StoreState(0, None, UndoTops(), {})
 
 
+@codec.stored(
+    "entry token identities access new_folders new_objects records_before records_after "
+    "stacks_before stacks_after modes nodes hook_files elsewhere emptied"
+)
 class Journal(NamedTuple):
     """All that it takes to roll a write back, to finish it, or to undo it later."""
 
@@ -85,20 +90,13 @@ class Journal(NamedTuple):
     records_after: dict[str, StoredPatch | None]
     stacks_before: UndoTops
     stacks_after: UndoTops
-    modes: dict[str, int]  # the new mode of each file that stays and gets another
-    nodes: tuple[tuple[str, str], ...]  # as in its Request
-
-
-# The format's key for each field, in order, so that a field can be renamed.
-_KEYS: dict[type, str] = {
-    Access: "mode uid gid",
-    HistoryEntry: "number time who action summary patches files vllm_version group steps",
-    Journal: "entry token identities access new_folders new_objects records_before records_after "
-    "stacks_before stacks_after modes nodes",
-    StoredPatch: "record number vllm_version identities",
-    StoreState: "last time stacks remembered",
-    UndoTops: "undo redo",
-}
+    modes: Mapping[str, int] = {}  # the new mode of each file that stays and gets another
+    nodes: tuple[tuple[str, str], ...] = ()  # as in its Request
+    # The cache hook's files, as in `entry.files`. No undo reverses them: each write works them out anew.
+    # None: the code was changed with no hook, by an older Patchbay or with --keep-caches.
+    hook_files: tuple[tuple[str, str, str], ...] | None = None
+    elsewhere: tuple[str, ...] = ()  # as in its Request
+    emptied: tuple[str, ...] = ()  # the folders that go with their files, and not only after the commit
 
 
 class Store:
@@ -135,19 +133,19 @@ class Store:
                     [f"{folder} is a link or a file, and has to be a folder."],
                     "Move it aside; the next write starts a new history.",
                 )
-        state = _load(self.state_path, _state)
+        state = _load(self.state_path, StoreState)
         if state is None and self.numbers() not in ([], [1] if self.has_open_write() else []):
             # The very first write may have committed since we looked.
-            state = _load(self.state_path, _state)
+            state = _load(self.state_path, StoreState)
             if state is None:
                 raise DamageError(self.state_path, "is missing")
         return state or EMPTY
 
     def journal(self) -> Journal | None:
-        return _load(self.journal_path, _journal)
+        return _load_journal(self.journal_path)
 
     def finished(self, number: int) -> Journal:
-        journal = _load(self.entry_path(number), _journal)
+        journal = _load_journal(self.entry_path(number))
         if journal is None:
             raise DamageError(self.entry_path(number), "is missing")
         if journal.entry.number != number:
@@ -155,13 +153,13 @@ class Store:
         return journal
 
     def numbers(self) -> list[int]:
-        stems = (name.removesuffix(".json") for name in safe_reads.names_if_present(self.history))
+        stems = (name.removesuffix(".json") for name in files.names_if_present(self.history))
         return sorted(int(stem) for stem in stems if stem.isdecimal())
 
     def content(self, name: str) -> bytes | None:
         """The bytes with this digest, or None if they are missing or damaged."""
         path = self.object_path(name)
-        content = safe_reads.read_if_present(path) if os.path.isfile(path) else None
+        content = files.read_if_present(path) if os.path.isfile(path) else None
         return content if digest(content) == name else None
 
     def required(self, name: str) -> bytes:
@@ -176,31 +174,31 @@ class Store:
 
         Whoever may write to site-packages may write to the store, whatever its maker's umask was.
         """
-        access = durable_writes.folder_access_in(self.site_packages)
+        access = files.folder_access_in(self.site_packages)
         for folder in (self.folder, *folders):
             if not os.path.isdir(folder):
-                durable_writes.make_folder(folder, access)
-                durable_writes.sync_folders([os.path.dirname(folder)])
+                files.make_folder(folder, access)
+                files.sync_folders([os.path.dirname(folder)])
             elif not os.path.exists(self.state_path) and os.stat(folder).st_uid == os.geteuid():
-                durable_writes.grant(folder, access)  # Its maker may have been killed just after mkdir.
+                files.grant(folder, access)  # Its maker may have been killed just after mkdir.
 
-    def new_file(self, path: str, content: bytes, like: Access | None = None) -> durable_writes.NewFile:
+    def new_file(self, path: str, content: bytes, like: Access | None = None) -> files.NewFile:
         """Removes any file at `path`, and returns the `NewFile` to write there.
 
         It is readable by all, unless it holds the bytes of a file that was not, whose access is `like`.
         """
-        durable_writes.remove(path)
+        files.remove(path)
         if like is not None and not like.mode & 0o004:
-            return durable_writes.NewFile(path, content, like._replace(mode=like.mode & 0o640))
-        return durable_writes.NewFile(path, content, durable_writes.file_access_in(self.site_packages))
+            return files.NewFile(path, content, like._replace(mode=like.mode & 0o640))
+        return files.NewFile(path, content, files.file_access_in(self.site_packages))
 
     def replace(self, path: str, content: bytes) -> None:
-        access = durable_writes.file_access_in(self.site_packages)
-        durable_writes.replace_durably(durable_writes.NewFile(path, content, access))
+        access = files.file_access_in(self.site_packages)
+        files.replace_durably(files.NewFile(path, content, access))
 
 
 def encode(document: StoreState | Journal) -> bytes:
-    body = _canonical(_plain(document))
+    body = _canonical(codec.encode(document))
     return b'{"format":%d,"sha256":"%s","body":%s}\n' % (FORMAT, digest(body).encode(), body)
 
 
@@ -208,15 +206,10 @@ def _canonical(body: object) -> bytes:
     return json.dumps(body, sort_keys=True, separators=(",", ":")).encode()
 
 
-def _plain(value: Any) -> object:
-    fields = dict(zip(_KEYS[type(value)].split(), value)) if type(value) in _KEYS else value
-    return {key: _plain(item) for key, item in fields.items()} if isinstance(fields, dict) else value
-
-
-def _load(path: str, decode: Callable[[Any], Decoded]) -> Decoded | None:
+def _load(path: str, kind: type[Decoded]) -> Decoded | None:
     if os.path.exists(path) and not os.path.isfile(path):
         raise DamageError(path, "is not a file")
-    content = safe_reads.read_if_present(path)
+    content = files.read_if_present(path)
     if content is None:
         return None
     try:
@@ -229,35 +222,13 @@ def _load(path: str, decode: Callable[[Any], Decoded]) -> Decoded | None:
             )
         if digest(_canonical(document["body"])) != document["sha256"]:
             raise DamageError(path, "does not match its checksum")
-        return decode(document["body"])
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        return codec.decode(kind, document["body"])
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise DamageError(path) from error
 
 
-def _made(kind: type[Decoded], fields: Any) -> Decoded:
-    return kind(*(fields[key] for key in _KEYS[kind].split()))
-
-
-def _state(body: Any) -> StoreState:
-    remembered = {patch: _made(StoredPatch, kept) for patch, kept in body["remembered"].items()}
-    return StoreState(body["last"], body["time"], _made(UndoTops, body["stacks"]), remembered)
-
-
-def _journal(body: Any) -> Journal:
-    entry = _made(HistoryEntry, body["entry"])
-    if not body["token"].isalnum():
-        raise ValueError("The token is part of file names.")
-    return Journal(
-        entry._replace(patches=tuple(entry.patches), files=tuple((p, b, a) for p, b, a in entry.files)),
-        body["token"],
-        body["identities"],
-        {path: _made(Access, access) for path, access in body["access"].items()},
-        body["new_folders"],
-        body["new_objects"],
-        {patch: kept and _made(StoredPatch, kept) for patch, kept in body["records_before"].items()},
-        {patch: kept and _made(StoredPatch, kept) for patch, kept in body["records_after"].items()},
-        _made(UndoTops, body["stacks_before"]),
-        _made(UndoTops, body["stacks_after"]),
-        body.get("modes", {}),
-        tuple((target, env) for target, env in body.get("nodes", ())),
-    )
+def _load_journal(path: str) -> Journal | None:
+    journal = _load(path, Journal)
+    if journal and not journal.token.isalnum():  # The token is part of file names.
+        raise DamageError(path)
+    return journal

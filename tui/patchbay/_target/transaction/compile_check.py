@@ -1,17 +1,19 @@
-"""Whether new sources compile under the Python that will run them."""
+"""Whether new sources compile under the Python that will run them, and find what they import from it."""
 
 from __future__ import annotations
 
+import ast
 import marshal
 import os
 import sys
 import warnings
-from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from ..core.errors import PatchbayError
 from ..core.install import Install
-from ..system.threads import run_together, usable_cores
+from ..system import subprocesses
+from ..system.tasks import usable_cores
 
 MAX_SECONDS = 120
 MAX_WORKERS = 4
@@ -26,6 +28,22 @@ for path, source in marshal.loads(sys.stdin.buffer.read()):
         print(ascii((path, getattr(error, "lineno", 0) or 0, getattr(error, "msg", "") or repr(error))))
 print("compiled")
 """
+
+# It sees only the standard library. Where a whole package is missing, site-packages may have it.
+_IMPORTING_CHILD = """
+import sys
+for dotted in sys.argv[1:]:
+    module, name = dotted.split(":")
+    try:
+        found = __import__(module, fromlist=[name or "__name__"])
+        if name and not hasattr(found, name) and f"{module}.{name}" not in sys.modules:
+            __import__(f"{module}.{name}")
+    except Exception as error:
+        lacking = isinstance(error, ImportError) and error.name or ""
+        if "." in lacking and f"{module}.{name}.".startswith(lacking + "."):
+            print(dotted)
+"""
+_RUN_WHEN_IMPORTED = {"antigravity", "this", "idlelib", "test", "__main__"}
 
 SourceFiles = list[tuple[str, bytes]]
 Failures = list[tuple[str, int, str]]  # path, line or 0, cause
@@ -52,16 +70,35 @@ def compile_errors(install: Install, files: dict[str, bytes]) -> dict[str, str]:
     return {path: f"line {line}: {cause}" if line > 0 else cause for path, line, cause in failures}
 
 
+def lacking_in_library(install: Install, imports: list[str]) -> list[str]:
+    """Those of `imports`, each "module:name" or "module:", that its standard library is sure to lack."""
+    asked = [one for one in imports if _RUN_WHEN_IMPORTED.isdisjoint(one.replace(":", ".").split("."))]
+    python = usable_python(install)
+    if python and os.path.realpath(python) == os.path.realpath(sys.executable):
+        parts = ((one, *one.split(":")) for one in asked)
+        asked = [
+            one for one, module, name in parts if name not in getattr(sys.modules.get(module), "__dict__", ())
+        ]
+    if not asked or not python:
+        return []
+    try:
+        argv = [python, "-I", "-S", "-B", "-W", "ignore", "-c", _IMPORTING_CHILD, *asked]
+        return subprocesses.run(argv, MAX_SECONDS).stdout.decode(errors="replace").split()
+    except OSError:
+        return []  # The compile check reports a broken interpreter.
+
+
 def _compile(python: str, files: dict[str, bytes]) -> Failures:
     sources = [(path, content) for path, content in files.items() if path.endswith(".py")]
     if not sources:
         return []
     shares = _share_out(sources)
-    jobs: list[Callable[[], Failures]] = [partial(_compile_in_child, python, share) for share in shares]
     # compile() holds the GIL, so beside children it would starve the threads that feed them.
     if len(shares) == 1 and os.path.realpath(python) == os.path.realpath(sys.executable):
-        jobs[0] = partial(_compile_here, shares[0])
-    return [each for failures in run_together(jobs, threads=len(jobs)) for each in failures]
+        return _compile_here(sources)
+    with ThreadPoolExecutor(len(shares)) as pool:
+        results = pool.map(partial(_compile_in_child, python), shares)
+        return [failure for failures in results for failure in failures]
 
 
 def usable_python(install: Install) -> str | None:
@@ -90,10 +127,6 @@ def _compile_here(sources: SourceFiles) -> Failures:
 
 
 def _compile_in_child(python: str, sources: SourceFiles) -> Failures:
-    import ast
-
-    from ..system import subprocesses
-
     try:
         argv = [python, "-I", "-S", "-B", "-W", "ignore", "-c", _CHILD]
         child = subprocesses.run(argv, MAX_SECONDS, feed=marshal.dumps(sources, 2))

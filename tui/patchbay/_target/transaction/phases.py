@@ -7,18 +7,25 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from ..core.errors import IncompleteError, PatchbayError
-from ..core.hints import Hint, Message, prefixed
+from ..caches import hook
+from ..caches.hook import HookPlan
+from ..core.errors import Hint, IncompleteError, Message, PatchbayError, prefixed
 from ..core.install import Install
-from ..core.requests import HistoryEntry, Prepared, Request
-from ..core.write_steps import write_step
+from ..core.requests import HistoryEntry, Prepared, Request, write_step
+from ..servers.listening import has_starting_server
+from ..store import history
 from ..store.history import explaining_read_errors, replaced_packages
-from ..store.store_files import Store
-from ..system import safe_reads, signals
+from ..store.store_files import Store, StoreState
+from ..system import files, tasks
 from . import preflight, recovery, write_lock
 from .staging import StagedWrite
 
 _RECOVER = Hint("Remove the cause, then finish or cancel the write", "recover")
+_RETIRED = "A server is still starting, so the cache that it is filling will not be used again."
+_NO_HOOK = (
+    "Python runs no .pth file in this folder, and sitecustomize/ is taken, so vLLM's cache cannot follow "
+    "the code. Start the server with a new VLLM_CACHE_ROOT."
+)
 
 
 class _Open:
@@ -36,7 +43,18 @@ def check(install: Install, request: Request) -> list[str]:
     """Raise what `prepare` would, or return its notes, without locking or writing."""
     store = Store(install.site_packages)
     with explaining_read_errors():
-        return preflight.check_request(install, store, store.state(), request)
+        return _checked(install, store, store.state(), request)[1]
+
+
+def _checked(
+    install: Install, store: Store, state: StoreState, request: Request
+) -> tuple[HookPlan, list[str]]:
+    notes = preflight.check_request(install, store, state, request)
+    plan = hook.plan(install, store, state, request)
+    notes += preflight.check_hook(install, store, plan.changes or ())
+    if plan.changes and hook.cannot_start(install):
+        notes.append(_NO_HOOK)
+    return plan, notes
 
 
 @write_step
@@ -54,12 +72,17 @@ def prepare(install: Install, request: Request) -> Prepared:
         try:
             with explaining_read_errors():
                 state = store.state()
-                notes = preflight.check_request(install, store, state, request)
-                write = StagedWrite(install, store, state, request)
+                plan, notes = _checked(install, store, state, request)
+                if plan.leaves_plain and has_starting_server(install):
+                    # It may have no hook, so only we can see that it will mix two codes in one folder.
+                    with tasks.uninterrupted():
+                        hook.retire_plain(install)
+                    plan, notes = hook.plan(install, store, state, request), [*notes, _RETIRED]
+                write = StagedWrite(install, store, state, request, plan.changes)
         except PatchbayError as error:
             error.details += [prefixed("Before that: ", note) for note in recovered]
             raise
-        with signals.uninterrupted():
+        with tasks.uninterrupted():
             token = write.journal.token
             _open[token] = _Open(write, lock)
             with _rolling_back_on_failure(token):
@@ -76,7 +99,7 @@ def prepare(install: Install, request: Request) -> Prepared:
 @write_step
 def swap(token: str) -> None:
     """Put the new files in place. Until `finish`, they can still be rolled back."""
-    with signals.uninterrupted():
+    with tasks.uninterrupted():
         opened = _find(token)
         if not opened.swapped:
             with _rolling_back_on_failure(token):
@@ -87,7 +110,7 @@ def swap(token: str) -> None:
 
 @write_step
 def finish(token: str) -> HistoryEntry:
-    with signals.uninterrupted():
+    with tasks.uninterrupted():
         swap(token)
         write = _find(token).write
         with _rolling_back_on_failure(token):
@@ -96,7 +119,7 @@ def finish(token: str) -> HistoryEntry:
             recovery.tidy(write.store, write.slots)
         except OSError as error:
             title = f"'{write.request.summary}' is written, but clearing up after it failed."
-            raise IncompleteError(title, [safe_reads.path_and_cause(error)], _RECOVER) from error
+            raise IncompleteError(title, [files.path_and_cause(error)], _RECOVER) from error
         finally:
             os.close(_open.pop(token).lock)
         return write.journal.entry
@@ -133,15 +156,13 @@ def commit(install: Install, request: Request) -> HistoryEntry:
 @write_step
 def recover(install: Install) -> list[Message]:
     """Finish or roll back an interrupted write, and repair a damaged store. Says what it did."""
-    from ..store import store_repair
-
     store = Store(install.site_packages)
     lock = write_lock.acquire(install.site_packages)
     try:
         with _recovering():
-            notes = store_repair.repair_index(store)
+            notes = history.repair_index(store)
             notes += recovery.finish_or_roll_back(install, store)
-            notes += store_repair.forget_what_is_lost(store)
+            notes += history.forget_what_is_lost(store)
     finally:
         os.close(lock)
     return notes
@@ -156,12 +177,12 @@ def _find(token: str) -> _Open:
 @contextmanager
 def _recovering() -> Iterator[None]:
     try:
-        with signals.uninterrupted():
+        with tasks.uninterrupted():
             yield
     except OSError as error:
         raise IncompleteError(
             "An interrupted write could be neither finished nor rolled back.",
-            [safe_reads.path_and_cause(error)],
+            [files.path_and_cause(error)],
             _RECOVER,
         ) from error
 
@@ -171,7 +192,7 @@ def _rolling_back_on_failure(token: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        causes = [safe_reads.path_and_cause(error)]
+        causes = [files.path_and_cause(error)]
         raise PatchbayError(
             "The write failed and was rolled back, so nothing was changed.",
             causes + _roll_back(token, causes),
@@ -183,7 +204,7 @@ def _rolling_back_on_failure(token: str) -> Iterator[None]:
 
 
 def _roll_back(token: str, causes: list[str]) -> list[Message]:
-    with signals.uninterrupted():
+    with tasks.uninterrupted():
         opened = _open.pop(token, None)
         if opened is None:
             return []
@@ -199,15 +220,15 @@ def _roll_back(token: str, causes: list[str]) -> list[Message]:
             return recovery.roll_back(write.store, write.journal, write.slots, replaced)
         except OSError as error:
             title = f"'{write.request.summary}' stopped part of the way, and could not be rolled back."
-            raise IncompleteError(title, [*causes, safe_reads.path_and_cause(error)], _RECOVER) from error
+            raise IncompleteError(title, [*causes, files.path_and_cause(error)], _RECOVER) from error
         finally:
             os.close(opened.lock)
 
 
 def _leave_nothing_open() -> None:
-    with signals.uninterrupted(), suppress(PatchbayError):  # What is left shows as interrupted.
+    with tasks.uninterrupted(), suppress(PatchbayError):  # What is left shows as interrupted.
         abort_all()
 
 
-signals.before_dying.append(_leave_nothing_open)
+tasks.before_dying.append(_leave_nothing_open)
 atexit.register(_leave_nothing_open)

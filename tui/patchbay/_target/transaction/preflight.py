@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import os
+import pwd
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from ..core.digests import digest
-from ..core.errors import DeniedError, PatchbayError, StaleError
-from ..core.hints import Hint, Message
-from ..core.install import Install
+from ..core.errors import DeniedError, Hint, Message, PatchbayError, StaleError
+from ..core.install import Install, digest
 from ..core.requests import Change, Request
 from ..packages import snapshots
-from ..packages.resolver import Packages
+from ..packages.resolver import Packages, workspace_of, workspace_used
 from ..store import history
 from ..store.store_files import Store, StoreState
-from ..system import safe_reads
-from ..system.safe_reads import mounts_in
-from . import bytecode, compile_check
-from .permissions import Permissions
-from .staged_files import file_at, parents
+from ..system import files
+from ..system.files import mounts_in
+from . import compile_check, staged_files
+from .staged_files import Permissions, file_at, parents
 
 _PLAN_AGAIN = "Run it again, to plan from what is there now."
 
@@ -37,8 +35,27 @@ def check_request(install: Install, store: Store, state: StoreState, request: Re
     confirm_files(install, request)
     changes = [change for change in request.changes if change.before != change.after]
     written = [*(change.path for change in changes), *Permissions(places, store, state, request).new_modes]
-    notes = _confirm_writable(store, {path: real[path] for path in written})
-    return notes + ([] if request.steps is not None else _confirm_compiles(install, changes, request.action))
+    notes = _confirm_writable(store, {path: real[path] for path in written if path not in request.elsewhere})
+    notes += _confirm_workspace(install, state, request)
+    if request.action in ("undo", "redo") or install.is_on_host:
+        return notes
+    return notes + _confirm_compiles(install, changes, request.action)
+
+
+def check_hook(install: Install, store: Store, changes: Sequence[Change]) -> list[str]:
+    """As `check_request`, for the changes to the cache hook that go with it."""
+    real = {change.path: os.path.join(install.site_packages, change.path) for change in changes}
+    return _confirm_writable(store, real) if real else []
+
+
+def leaves_it_to_hosts(install: Install, request: Request) -> bool:
+    """Whether a container that cannot be written to can stay out of this write. It still checks the code."""
+    changes = [change for change in request.changes if change.before != change.after]
+    if os.access(install.site_packages, os.W_OK) or any(c.path not in request.elsewhere for c in changes):
+        return False
+    if request.action not in ("undo", "redo"):
+        _confirm_compiles(install, changes, request.action)
+    return True
 
 
 def confirm_idle(install: Install, request: Request) -> None:
@@ -53,7 +70,8 @@ def confirm_files(install: Install, request: Request) -> None:
     def found(path: str) -> bytes | None:
         return file_at(places.real_path(path))
 
-    moved = {change.path for change in request.changes if found(change.path) != change.before}
+    here = [change for change in request.changes if change.path not in request.elsewhere]
+    moved = {change.path for change in here if found(change.path) != change.before}
     moved |= {path for path, planned in request.relies_on if digest(found(path)) != planned}
     if moved:
         raise StaleError(
@@ -62,12 +80,28 @@ def confirm_files(install: Install, request: Request) -> None:
 
 
 def user_name(uid: int) -> str:
-    import pwd
-
     try:
         return pwd.getpwuid(uid).pw_name
     except KeyError:
         return f"uid {uid}"
+
+
+def _confirm_workspace(install: Install, state: StoreState, request: Request) -> list[str]:
+    """Refuses to forget a patch whose files are in another workspace. Applying it anew only says so."""
+    notes = []
+    for patch_id, record in request.records.items():
+        kept = state.remembered.get(patch_id)
+        folder = workspace_used(install, kept.identities) if kept else None
+        if folder is None or folder == workspace_of(install):
+            continue
+        if record is None:
+            raise PatchbayError(
+                f"{patch_id} has its files in another workspace, so nothing was written.",
+                [f"They are in {folder}, and a variable names {workspace_of(install)}."],
+                "Unset PATCHBAY_WORKSPACE and WORKSPACE_DIR, or set them to that folder.",
+            )
+        notes.append(f"The files that {patch_id} put in {folder} stay there, and Patchbay forgets them.")
+    return notes
 
 
 def _confirm_newest(state: StoreState, request: Request) -> None:
@@ -114,7 +148,7 @@ def _refuse_collisions(request: Request, real: dict[str, str]) -> None:
         if is_folder and change.path in emptied and change.after is not None:
             problems += [
                 f"{change.path} is to become a file, and that folder also holds {path}."
-                for path in _staying(change.path, place, leaving, emptied)
+                for path in _files_left_in(change.path, place, leaving, emptied)
             ]
         elif is_folder and change.path in leaving and (change.path in emptied or change.path in filled):
             continue  # It has become a folder already.
@@ -133,20 +167,22 @@ def _refuse_collisions(request: Request, real: dict[str, str]) -> None:
         )
 
 
-def _staying(path: str, folder: str, leaving: set[str], emptied: set[str]) -> Iterator[str]:
+def _files_left_in(path: str, folder: str, leaving: set[str], emptied: set[str]) -> Iterator[str]:
     """What would be left in a folder, bytecode aside, once the write has removed its files."""
-    for name in sorted(safe_reads.names_if_present(folder)):
+    for name in sorted(files.names_if_present(folder)):
         inner, real = f"{path}/{name}", os.path.join(folder, name)
         if inner in emptied and not os.path.islink(real):
-            yield from _staying(inner, real, leaving, emptied)
-        elif inner not in leaving and name != bytecode.CACHE:
+            yield from _files_left_in(inner, real, leaving, emptied)
+        elif inner not in leaving and name != staged_files.CACHE:
             yield inner
 
 
 def _confirm_writable(store: Store, real: dict[str, str]) -> list[str]:
     me = os.geteuid()
     folders = {store.objects, store.history, store.folder}
-    folders |= {os.path.dirname(path) for path in (*real.values(), *bytecode.cached(real.values()))}
+    folders |= {
+        os.path.dirname(path) for path in (*real.values(), *staged_files.cached_bytecode(real.values()))
+    }
     obstacles: dict[Message, list[str]] = {}  # by the way forward
     become = "Run it as root or as the owner."
     for folder in sorted({_nearest_existing(folder) for folder in folders}):
@@ -192,7 +228,7 @@ def _resolve_folder(file: str) -> str:
 def _mount_points() -> dict[str, set[str]]:
     """The folders in which each name is mounted. A bind mount can share its parent's device number."""
     mounts: dict[str, set[str]] = {}
-    for _, _, point in mounts_in(safe_reads.read_if_present("/proc/self/mountinfo") or b""):
+    for _, _, point in mounts_in(files.read_if_present("/proc/self/mountinfo") or b""):
         folder, name = os.path.split(point)
         mounts.setdefault(name, set()).add(folder)
     return mounts
@@ -207,23 +243,23 @@ def _confirm_compiles(install: Install, changes: list[Change], action: str) -> l
     version = install.python_version if is_theirs else "{}.{}".format(*sys.version_info)
     if problems:
         python = f"Python {version}" if version else "its Python"
-        failing = [c for c in changes if any(each.startswith(f"{c.path}:") for each in problems)]
+        failing = [c for c in changes if any(problem.startswith(f"{c.path}:") for problem in problems)]
         raise PatchbayError(
             f"The result does not compile under {python}, so nothing was written.",
             problems,
-            _ways_to_compile(install, failing, action),
+            _compile_hints(install, failing, action),
         )
     if new and not is_theirs:
         return [f"This folder has no interpreter, so the code was compiled with Patchbay's Python {version}."]
     return []
 
 
-def _ways_to_compile(install: Install, failing: list[Change], action: str) -> list[Message]:
+def _compile_hints(install: Install, failing: list[Change], action: str) -> list[Message]:
     """The next steps to suggest when the result does not compile.
 
     The patch is at fault only if it is going on, and the file compiles without it.
     """
-    present = {each.path: each.before for each in failing if each.before is not None}
+    present = {change.path: change.before for change in failing if change.before is not None}
     if broken := compile_check.compile_errors(install, present):
         causes = [f"{path} was broken before this change ({why})." for path, why in broken.items()]
         return [*causes, Hint("Correct that by hand, or put the original back", "restore", tuple(broken))]

@@ -5,16 +5,14 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 
-from ..core.digests import NOT_SHIPPED, digest
-from ..core.errors import PatchbayError
-from ..core.hints import Hint, Message
-from ..core.install import Install
+from ..core.errors import Hint, Message, PatchbayError
+from ..core.install import NOT_SHIPPED, Install, digest
 from ..packages.resolver import Packages
 from ..store import history
 from ..store.store_files import Journal, Store
-from ..system import durable_writes, safe_reads
-from . import bytecode
-from .staged_files import Slot, converted_folders, folders_above, slot_for
+from ..system import files
+from . import staged_files
+from .staged_files import Slot, around_the_hook, converted_folders, folders_above, renew_time, slot_for
 
 
 def finish_or_roll_back(install: Install, store: Store) -> list[Message]:
@@ -37,8 +35,10 @@ def finish_or_roll_back(install: Install, store: Store) -> list[Message]:
 def locate(install: Install, journal: Journal) -> tuple[list[Slot], list[str]]:
     slots, notes = [], []
     places = Packages(install)
-    written = {path for path, _, _ in journal.entry.files}
-    for index, file in enumerate(journal.entry.files):
+    written = {*(path for path, _, _ in journal.entry.files), *journal.emptied}
+    for index, file in enumerate((*journal.entry.files, *(journal.hook_files or ()))):
+        if file[0] in journal.elsewhere:
+            continue
         try:
             slots.append(slot_for(places, journal.token, index, file, written))
         except PatchbayError as error:
@@ -48,9 +48,9 @@ def locate(install: Install, journal: Journal) -> tuple[list[Slot], list[str]]:
 
 def tidy(store: Store, slots: list[Slot]) -> None:
     """After a commit: deletes the spare copies, prunes emptied folders, and closes the journal."""
-    durable_writes.sync_folders([store.folder])
+    files.sync_folders([store.folder])
     for slot in slots:
-        durable_writes.remove(slot.spare)
+        files.remove(slot.spare)
     emptied = folders_above([slot for slot in slots if slot.after == NOT_SHIPPED])
     _prune(store, slots, emptied)
     _close(store)
@@ -66,24 +66,30 @@ def roll_back(store: Store, journal: Journal, slots: list[Slot], replaced: list[
     ]
     ours = [slot for slot in slots if slot.path.partition("/")[0] not in replaced]
     swapped = [slot for slot in ours if not os.path.lexists(slot.staged)]
-    added = [slot for slot in swapped if slot.before == NOT_SHIPPED]
-    others = [slot for slot in swapped if slot.before != NOT_SHIPPED]
-    for slot in added:
+    arrived, code, left = around_the_hook(journal, swapped)
+    added = [slot for slot in code if slot.before == NOT_SHIPPED]
+    others = [slot for slot in code if slot.before != NOT_SHIPPED]
+    for slot in (*reversed(left), *added):
         _put_back(store, journal, slot)
     remade = _convert_back(journal, ours)
     for slot in others:
+        staged_files.pin(slot)
         if not _put_back(store, journal, slot):
             notes.append(
                 Hint(f"The earlier contents of {slot.path} are lost; get them", "restore", (slot.path,))
             )
+    for slot in reversed(arrived):
+        _put_back(store, journal, slot)
+    for slot in slots:
+        staged_files.unpin(slot)
     changed = {folder for slot in swapped for folder in (slot.folder, slot.staging_folder)}
-    durable_writes.sync_folders(bytecode.drop(slot.real for slot in swapped) | changed | remade)
+    files.sync_folders(staged_files.drop_bytecode(slot.real for slot in swapped) | changed | remade)
     for slot in slots:
         # The spare first: without its staged file, it would mean that the two were swapped.
-        durable_writes.remove(slot.spare)
-        durable_writes.remove(slot.staged)
+        files.remove(slot.spare)
+        files.remove(slot.staged)
     _prune(store, slots, {p: real for p, real in folders_above(slots).items() if p in journal.new_folders})
-    rescued = safe_reads.names_if_present(store.rescued)
+    rescued = files.names_if_present(store.rescued)
     for slot in slots:
         notes += [
             f"{slot.path} had been edited since; that version is kept as {os.path.join(store.rescued, name)}."
@@ -91,8 +97,8 @@ def roll_back(store: Store, journal: Journal, slots: list[Slot], replaced: list[
             if name.startswith(_rescue_prefix(slot))
         ]
     for path in (store.entry_path(journal.entry.number), *map(store.object_path, journal.new_objects)):
-        durable_writes.remove(path)
-    durable_writes.sync_folders([store.history, store.objects])
+        files.remove(path)
+    files.sync_folders([store.history, store.objects])
     _close(store)
     return notes
 
@@ -101,19 +107,19 @@ def _convert_back(journal: Journal, slots: list[Slot]) -> set[str]:
     """Removes the folders that replaced a file, and makes again those that a file replaced."""
     added = [slot for slot in slots if slot.before == NOT_SHIPPED]
     for real in reversed(converted_folders(added).values()):
-        bytecode.remove_if_only_bytecode(real)
+        staged_files.remove_if_only_bytecode(real)
     remade = converted_folders(slot for slot in slots if slot.before != NOT_SHIPPED)
     for path, real in remade.items():
         if not os.path.isdir(real):
             os.mkdir(real)
-        durable_writes.grant(real, journal.access[path])
+        files.grant(real, journal.access[path])
     return set(remade.values())
 
 
 def _put_back(store: Store, journal: Journal, slot: Slot) -> bool:
     if os.path.isdir(slot.real):
         return slot.before == NOT_SHIPPED
-    found = safe_reads.read_if_present(slot.real)
+    found = files.read_if_present(slot.real)
     has_spare = os.path.lexists(slot.spare)
     only_its_mode_changed = slot.before == slot.after and has_spare
     if digest(found) == slot.before and not only_its_mode_changed:
@@ -121,7 +127,7 @@ def _put_back(store: Store, journal: Journal, slot: Slot) -> bool:
     is_foreign = digest(found) != slot.after
     if is_foreign and not has_spare and slot.before != NOT_SHIPPED:
         return True  # The write never reached this file, so the edit is all that it holds.
-    spare = safe_reads.read_if_present(slot.spare)
+    spare = files.read_if_present(slot.spare)
     if digest(spare) != slot.before:
         old = store.content(slot.before)
         if old is None or not os.path.isdir(slot.folder):
@@ -129,14 +135,15 @@ def _put_back(store: Store, journal: Journal, slot: Slot) -> bool:
         # Edited through a hard link, unless it is our own copy cut short.
         if spare is not None and not old.startswith(spare):
             _rescue(store, slot, slot.spare, spare)
-        durable_writes.remove(slot.spare)
-        durable_writes.write_durably([durable_writes.NewFile(slot.spare, old, journal.access[slot.path])])
+        files.remove(slot.spare)
+        files.write_durably([files.NewFile(slot.spare, old, journal.access[slot.path])])
     if is_foreign and found is not None:
         _rescue(store, slot, slot.real, found)
     if os.path.lexists(slot.spare):
+        renew_time(slot.spare, slot.path)
         os.rename(slot.spare, slot.real)
     else:
-        durable_writes.remove(slot.real)
+        files.remove(slot.real)
     return True
 
 
@@ -147,19 +154,17 @@ def _rescue_prefix(slot: Slot) -> str:
 def _rescue(store: Store, slot: Slot, source: str, content: bytes) -> None:
     store.create(store.rescued)
     name = f"{_rescue_prefix(slot)}{digest(content)[:8]}.{os.path.basename(slot.path)[-50:]}"
-    durable_writes.write_durably(
-        [store.new_file(os.path.join(store.rescued, name), content, durable_writes.access_of(source))]
-    )
-    durable_writes.sync_folders([store.rescued])
+    files.write_durably([store.new_file(os.path.join(store.rescued, name), content, files.access_of(source))])
+    files.sync_folders([store.rescued])
 
 
 def _prune(store: Store, slots: list[Slot], folders: dict[str, str]) -> None:
     for path, real in reversed(folders.items()):
         # The root of a package that lies elsewhere is how that package is found.
         if "/" in path or os.path.dirname(real) == os.path.realpath(store.site_packages):
-            bytecode.remove_if_only_bytecode(real)
+            staged_files.remove_if_only_bytecode(real)
     gone = [real for real in folders.values() if not os.path.isdir(real)]
-    durable_writes.sync_folders([*(slot.staging_folder for slot in slots), *map(os.path.dirname, gone)])
+    files.sync_folders([*(slot.staging_folder for slot in slots), *map(os.path.dirname, gone)])
 
 
 def _close(store: Store) -> None:
@@ -168,8 +173,8 @@ def _close(store: Store) -> None:
     Needs no fsync: a journal that comes back after a power cut is recovered again, to the same end.
     """
     for path in (store.next_state_path, store.next_journal_path, store.journal_path):
-        durable_writes.remove(path)
+        files.remove(path)
     if not os.path.exists(store.state_path):
         with suppress(OSError):  # An empty store does no harm.
             for folder in (store.objects, store.history, store.folder):
-                durable_writes.remove_if_empty(folder)
+                files.remove_if_empty(folder)

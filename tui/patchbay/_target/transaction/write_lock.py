@@ -7,7 +7,7 @@ import os
 import time
 
 from ..core.errors import PatchbayError
-from ..system import safe_reads
+from ..system import files
 
 MAX_WAIT_SECONDS = 30.0
 _RETRY_SECONDS = 0.01
@@ -25,7 +25,7 @@ def acquire(site_packages: str) -> int:
     except OSError as error:
         raise PatchbayError(
             f"{site_packages} cannot be locked, so nothing was written.",
-            [safe_reads.path_and_cause(error)],
+            [files.path_and_cause(error)],
             "Check that the folder is there, on a file system that has flock.",
         ) from error
     return descriptor
@@ -61,7 +61,7 @@ def _wait(descriptor: int, site_packages: str) -> None:
 
 def _holder(descriptor: int) -> str:
     inode = f":{os.fstat(descriptor).st_ino}"
-    for line in (safe_reads.read_if_present("/proc/locks") or b"").decode().splitlines():
+    for line in (files.read_if_present("/proc/locks") or b"").decode().splitlines():
         fields = line.split()
         if fields[1:2] == ["FLOCK"] and fields[5].endswith(inode) and int(fields[4]) > 0:
             return f"Process {fields[4]}"

@@ -8,15 +8,13 @@ import signal
 import tempfile
 import time
 from contextlib import ExitStack
-from typing import IO
+from typing import IO, NamedTuple
 
 from ..core.errors import PatchbayError
 from ..core.install import Install
-from ..core.named_tuple import NamedTuple
 from ..packages.resolver import Packages
 from ..system import tasks
-from ..system.durable_writes import create_file
-from ..system.safe_reads import read_regular
+from ..system.files import create_file, read_regular
 from ..system.subprocesses import TICK_SECONDS, Child, tail_of
 from ..transaction.compile_check import usable_python
 
@@ -37,7 +35,7 @@ class ScriptResult(NamedTuple):
 def run(
     token: str, install: Install, files: dict[str, bytes], paths: list[str], flags: list[str], seconds: float
 ) -> ScriptResult | None:
-    """Runs `trial.py` in a temporary folder of `files`, beside `places.json`: where `paths` really are.
+    """Runs `trial.py` in a temporary folder with `files` and `places.json`, the real paths of `paths`.
 
     Returns None if the environment has no Python.
     """

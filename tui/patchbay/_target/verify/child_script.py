@@ -13,6 +13,7 @@ import json
 import os
 import sys
 import traceback
+from contextlib import suppress
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import CodeType
 from typing import Any
@@ -23,7 +24,7 @@ PROBE_STEP = "the probe"  # which no module can be called
 PROBE_STARTS = "\n--- probe.py\n"
 
 
-class Earlier:
+class UnpatchedView:
     """Makes this process open and import files as they were before a patch, without changing them on disk."""
 
     def __init__(self, copies: dict[str, str | None], modules: dict[str, str]) -> None:
@@ -78,14 +79,21 @@ def failure(error: BaseException) -> dict[str, object]:
         and frame.f_globals is not globals()
     ]
     lines = traceback.StackSummary.extract(iter(frames[-4:])).format()
-    said = traceback.format_exception_only(type(error), error)
+    message = traceback.format_exception_only(type(error), error)
     importing = [frame.f_globals.get("__name__") for frame, _ in frames if frame.f_code.co_name == "<module>"]
     return {
         "error": f"{type(error).__name__}: {error}"[:2000],
-        "trace": "".join(lines + said).replace(FOLDER + os.sep, "")[-8000:],
+        "trace": "".join(lines + message).replace(FOLDER + os.sep, "")[-8000:],
         "through": [name for name in importing if name not in (None, "__main__")],
         "missing": error.name if isinstance(error, ModuleNotFoundError) else None,
+        "lacks_system": lacks_system(error),
     }
+
+
+def lacks_system(error: BaseException) -> bool:
+    """Whether it asked for one of the kernel's files where there are none, as beside a restart loop."""
+    path = str(error.filename) if isinstance(error, FileNotFoundError) else ""
+    return path.startswith(("/proc/", "/sys/", "/dev/")) and not os.path.exists("/proc/self/status")
 
 
 def try_import(name: str) -> dict[str, object]:
@@ -113,7 +121,45 @@ def try_probe() -> dict[str, object]:
     return {}
 
 
-def stray_package(name: str, place: str) -> str | None:
+def watch_hook(package: str) -> None:
+    """Reports each name that the hook replaces in a module, and who had taken the old value and keeps it."""
+    runtime: Any = importlib.import_module(package)
+    fire = runtime.fire
+
+    def watched(patch_id: str, function: str, hooked: str, module: object = None) -> None:
+        tops = ("vllm", hooked.partition(".")[0])
+        spaces = {
+            name: vars(loaded)
+            for name, loaded in list(sys.modules.items())
+            if name.partition(".")[0] in tops and hasattr(loaded, "__dict__")
+        }
+        before = {name: dict(space) for name, space in spaces.items()}
+        fire(patch_id, function, hooked, module)
+        for home, space in spaces.items():
+            for name, old in before[home].items():
+                if space.get(name, old) is not old:
+                    holders = [
+                        holder
+                        for holder in spaces
+                        if any(
+                            value is old is spaces[holder].get(key) for key, value in before[holder].items()
+                        )
+                    ]
+                    report("", replaced=[hooked, home, name, holders])
+
+    runtime.fire = watched
+
+
+def import_apart(name: str) -> None:
+    """Imports a module in a copy of this process, as a server would that loads no other model."""
+    child = os.fork()
+    if not child:
+        try_import(name)
+        os._exit(0)
+    os.waitpid(child, 0)
+
+
+def wrong_copy_of(name: str, place: str) -> str | None:
     """Why importing `name` would not load the files at `place`, as when PYTHONPATH holds another copy."""
     spec = importlib.util.find_spec(name)
     found = [*(spec.submodule_search_locations or [spec.origin or ""])] if spec else []
@@ -131,24 +177,33 @@ def main() -> None:
     sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != os.path.realpath(FOLDER)]
     job = read_json("job.json")
     places = {path: os.path.realpath(place) for path, place in read_json("places.json").items()}
-    if job["earlier"]:
-        copies = {places[path]: copy and os.path.join(FOLDER, copy) for path, copy in job["earlier"].items()}
-        Earlier(copies, {name: places[path] for name, path in job["earlier_modules"].items()}).install()
-    for top in job["tops"]:
-        if stray := stray_package(top.removesuffix(".py"), places[top]):
-            report("", stray=stray)
+    if job["unpatched"]:
+        copies = {
+            places[path]: copy and os.path.join(FOLDER, copy) for path, copy in job["unpatched"].items()
+        }
+        UnpatchedView(
+            copies, {name: places[path] for name, path in job["unpatched_modules"].items()}
+        ).install()
+    for package in job["packages"]:
+        if wrong_copy := wrong_copy_of(package.removesuffix(".py"), places[package]):
+            report("", wrong_copy=wrong_copy)
             return
-    sound = True
+    for hook in job["hooks"]:
+        with suppress(ImportError):
+            watch_hook(hook)
+    all_imported = True
     for name in job["modules"]:
         facts = try_import(name)
         report(name, **facts)
-        sound = sound and not facts
-    if sound and job["probe"]:
+        all_imported = all_imported and (not facts or name in job["optional"])
+    for name in job["apart"]:
+        import_apart(name)
+    if all_imported and job["probe"]:
         report(PROBE_STEP, **try_probe())
     for hook in job["hooks"]:
         failures = getattr(sys.modules.get(hook), "failures", [])
         fired = f"{hook}.hook" in sys.modules  # The patch's own code is loaded only at that moment.
-        for cause in failures or (["Its hook did not run."] if sound and not fired else []):
+        for cause in failures or (["Its hook did not run."] if all_imported and not fired else []):
             report("", hook_failure=cause)
 
 

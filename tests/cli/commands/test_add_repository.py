@@ -1,0 +1,325 @@
+"""`add` of someone's repository: every file ends up in a patch, or has a reason."""
+
+import shlex
+import shutil
+
+import pytest
+
+from tests.support.command import run_patchbay
+from tests.support.mods import EDIT, make_recipe
+from tests.support.venvs import numbered, unified
+
+A = numbered(40)
+
+
+def changed(text, number, value=-1):
+    return text.replace(f"line_{number} = {number}\n", f"line_{number} = {value}\n")
+
+
+def diff(before, after):
+    return unified("vllm/a.py", before, after)
+
+
+@pytest.fixture
+def repository(tmp_path):
+    def make(files):
+        for name, text in files.items():
+            (tmp_path / "repo" / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / "repo" / name).write_bytes(text.encode())
+        return tmp_path / "repo"
+
+    return make
+
+
+def patches_by_file(ran, root):
+    assert all(bool(file["patch"]) != bool(file["reason"]) for file in ran.json["files"])
+    return {file["path"].removeprefix(f"{root}/"): file["patch"] for file in ran.json["files"]}
+
+
+def run_closing_command(ran):
+    run_patchbay(*shlex.split(ran.out.rpartition("with: patchbay ")[2])).ok()
+
+
+@pytest.mark.real
+def test_every_file_is_accounted_for(patchbay, venv, repository):
+    files = {
+        "README.md": ("words", None),
+        "install.sh": ("docker build .\n", None),
+        "bench/load.py": ("print('site-packages')", None),
+        "notes/hello.sh": ("echo hello\n", None),
+        "fixes/plain.patch": (diff(A, changed(A, 30)), "plain"),
+        "fixes/loose.sh": ('patch -d "$VLLM_ROOT/.." -p1 < "$(dirname "$0")/inner.diff"\n', "loose"),
+        "fixes/inner.diff": (diff(A, changed(A, 15)), "loose"),
+        "helper/install.sh": (
+            "#!/bin/sh\n# install.sh: Add a helper\ncp /etc/x/helper.py $VLLM_ROOT\n",
+            "helper",
+        ),
+        "helper/helper.py": ("H = 1\n", "helper"),
+        "helper/unused.patch": (diff(A, changed(A, 1)), None),
+        "overlay/vllm/new.py": ("N = 1\n", "overlay"),
+    }
+    root = repository({name: text for name, (text, _) in files.items()})
+    added = patchbay("add", root, "--yes", "--json").ok()
+    assert patches_by_file(added, root) == {name: patch for name, (_, patch) in files.items()}
+    assert patchbay("status", "--json").patches["helper"]["title"] == "Add a helper"
+    said = patchbay("add", root, "--yes", "--replace").ok()
+    assert all(name in said.out for name in files)
+    run_closing_command(said)
+    assert venv.read("vllm/a.py") == changed(changed(A, 30), 15)
+    assert (venv.read("vllm/helper.py"), venv.read("vllm/new.py")) == ("H = 1\n", "N = 1\n")
+
+
+@pytest.mark.real
+@pytest.mark.parametrize(
+    ("script", "options"),
+    [
+        ('DIR=/etc/fixes/one\nsh "$DIR/step.sh"', []),
+        ("sh /opt/fixes/step.sh", []),
+        ("cd /etc; cd fixes; sh one/st?p.sh", ["--at", "/etc/fixes"]),
+    ],
+)
+def test_an_installer_finds_its_folder_where_it_expects_it(patchbay, venv, repository, script, options):
+    root = repository({"one/install.sh": f"set -e\n{script}\n", "one/step.sh": EDIT})
+    (source,) = patchbay("add", root, "--yes", "--json", *options).ok().json["sources"]
+    assert (source["outcome"], source["patch"]["unheld"]) == ("adopted", [])
+    (root / "one/step.sh").write_text(EDIT.replace("500", "600"))
+    patchbay("add", "--changed", "--yes").ok()
+    patchbay("apply", "one").ok()
+    assert venv.read("vllm/a.py") == changed(A, 5, 600)
+
+
+@pytest.mark.real
+def test_the_closing_command_has_what_builds_on_another_and_no_rival(patchbay, venv, repository):
+    first = changed(A, 5, 500)
+    on_top = 'set -e; grep -q 500 "$VLLM_ROOT/a.py"; sed -i s/500/501/ "$VLLM_ROOT/a.py"\n'
+    root = repository(
+        {"a-top.sh": on_top, "b-first.patch": diff(A, first), "c-rival.patch": diff(A, changed(A, 5))}
+    )
+    run_closing_command(patchbay("add", root, "--yes").ok())
+    assert venv.read("vllm/a.py") == changed(A, 5, 501)
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_series_decides_which_diffs_their_order_and_their_options(patchbay, venv, repository, newline):
+    first = changed(A, 5, 500)
+    second = first.replace("500", "501")
+    series = "# a comment\nz/first -p1\n\n#retired.patch\nsecond.patch # why\nback.patch -R\n"
+    root = repository(
+        {
+            "patches/series": series.replace("\n", newline),
+            "patches/z/first": diff(A, first),
+            "patches/second.patch": diff(first, second),
+            "patches/retired.patch": diff(A, changed(A, 20)),
+            "patches/back.patch": diff(changed(A, 30), A),
+        }
+    )
+    said = patchbay("add", root).ok()
+    assert "retired.patch" in said.out
+    run_closing_command(said)
+    assert venv.read("vllm/a.py") == changed(second, 30)
+
+
+@pytest.mark.parametrize("line", ["gone.patch", "one.patch --fuzz=3"])
+def test_a_series_stops_at_a_line_that_cannot_be_used(patchbay, repository, line):
+    files = {"one.patch": diff(A, changed(A, 5)), "two.patch": diff(A, changed(A, 30))}
+    ran = patchbay("add", repository({"series": f"{line}\ntwo.patch\n", **files}), "--json")
+    assert ran.status == 1 and [source["outcome"] for source in ran.json["sources"]] == ["refused"] * 2
+
+
+def test_namesakes_get_their_folders_names_and_a_second_copy_is_passed_over(patchbay, repository):
+    one, other = diff(A, changed(A, 5)), diff(A, changed(A, 30))
+    root = repository({"a/fix.patch": one, "b/fix.patch": other, "c/fix.patch": one})
+    added = patchbay("add", root, "--json").ok()
+    found = patches_by_file(added, root)
+    assert "patchbay apply fix b-fix --" in added.json["next_step"]
+    assert found == {"a/fix.patch": "fix", "b/fix.patch": "b-fix", "c/fix.patch": None}
+
+
+@pytest.mark.real
+def test_a_path_that_a_script_copies_to_is_not_taken_for_its_folder(patchbay, repository):
+    root = repository({"install.sh": f"cp my.conf /etc/my.conf\n{EDIT}", "my.conf": "x"})
+    (effect,) = patchbay("add", root, "--yes", "--json").ok().json["patch"]["unheld"]
+    assert "/etc/my.conf" in effect
+
+
+@pytest.mark.real
+@pytest.mark.parametrize(("above", "at"), [("$VLLM_ROOT/..", "/etc/fixes"), ("$PWD/..", "/etc/repo")])
+def test_at_is_the_installers_own_folder_though_it_names_a_parent(patchbay, venv, repository, above, at):
+    root = repository({"install.sh": f'set -e\ncd "{above}"\n. {at}/step.sh\n', "step.sh": EDIT})
+    run_closing_command(patchbay("add", root, "--yes", "--at", at).ok())
+    assert venv.read("vllm/a.py") == changed(A, 5, 500)
+
+
+def test_a_series_may_lie_beside_the_folder_of_diffs(patchbay, venv, repository):
+    root = repository({"series": "back.patch -Rp1\n", "patches/back.patch": diff(changed(A, 30), A)})
+    run_closing_command(patchbay("add", root).ok())
+    assert venv.read("vllm/a.py") == changed(A, 30)
+
+
+@pytest.mark.parametrize("other", ["mods/m/run.sh", "config.json"])
+def test_a_zip_is_not_cut_down_to_one_of_its_sources(patchbay, repository, tmp_path, other):
+    root = repository({"fix.patch": diff(A, changed(A, 30)), other: EDIT})
+    ran = patchbay("add", shutil.make_archive(tmp_path / "all", "zip", root), "--yes")
+    assert ran.status == 1 and "fix.patch" in ran.err and other.removesuffix("run.sh") in ran.err
+
+
+@pytest.mark.real
+def test_a_mod_is_refused_if_it_would_see_a_file_that_an_earlier_one_removed(patchbay, venv, tmp_path):
+    mods = {"a": f"rm /etc/shells\n{EDIT}", "b": 'test -e /etc/shells || echo "B = 1" >> "$VLLM_ROOT/a.py"'}
+    ran = patchbay("add", make_recipe(tmp_path, "r", mods), "--yes", "--json")
+    assert [source["outcome"] for source in ran.json["sources"]] == ["adopted", "refused"]
+
+
+STEP = "python3 step.py"
+IN_PYTHON = f"import os, subprocess\nos.system({EDIT!r})\n"
+
+
+@pytest.mark.real
+def test_a_step_that_fails_in_silence_makes_a_script_partly_adopted(patchbay, repository):
+    missing = {
+        "sh/install.sh": f"#!/bin/sh\n{STEP}\n{EDIT}",
+        "excused/install.sh": f"set -e\n{STEP} || true\n{EDIT}",
+        "logged/install.sh": f"{STEP} 2>&1 | tee /tmp/log\n{EDIT}",
+        "run/install.py": IN_PYTHON + f"subprocess.run({STEP.split()})\n",
+        "system/install.py": IN_PYTHON + f"os.system({STEP!r})\n",
+        "says/install.sh": f"echo 'WARNING: anchor changed, skipping'\n{EDIT}",
+    }
+    whole = {
+        "asks/install.sh": f"#!/bin/sh\nif {STEP}; then exit; fi\nrm gone 2>/dev/null\n{EDIT}",
+        "heeds/install.py": IN_PYTHON
+        + f"if os.system({STEP!r}):\n    subprocess.run(['grep', 'x', os.devnull])\n",
+    }
+    steps = {f"{name.partition('/')[0]}/step.py": "raise SystemExit(3)\n" for name in (*missing, *whole)}
+    root = repository({**missing, **whole, **steps})
+    sources = patchbay("add", *(root / name for name in (*missing, *whole)), "--yes", "--json").json[
+        "sources"
+    ]
+    outcomes = [source["outcome"] for source in sources]
+    assert outcomes == ["partly adopted"] * len(missing) + ["adopted"] * len(whole)
+
+
+def rewrites(*steps):
+    opening = 'import os, pathlib, re\np = pathlib.Path(os.environ["VLLM_ROOT"], "a.py")\ns = p.read_text()'
+    return "\n".join([opening, *steps, 'p.write_text(s.replace("line_9 = 9", "line_9 = 90"))\n'])
+
+
+@pytest.mark.real
+def test_a_replacement_that_matches_nothing_makes_a_script_partly_adopted(patchbay, repository):
+    gone = 's = s.replace("gone = 1", "gone = 2")'
+    missing = {
+        "file/install.py": rewrites(gone),
+        "heredoc/install.sh": f"python3 - <<'END'\n{rewrites('s = open(p).read() + chr(10)', gone)}END\n",
+        "pattern/install.py": rewrites('s = re.sub(r"gone = \\d", "gone = 2", s, flags=re.M)'),
+        "perl/install.sh": f"perl -pi -e 's/gone/here/' \"$VLLM_ROOT/a.py\"\n{EDIT}",
+    }
+    whole = {
+        "compares/install.py": rewrites('if s.replace("gone", "here") == s:\n    s += "x = 1"'),
+        "either/install.py": rewrites('s = s.replace("old_3", "new_3").replace("line_3 ", "new_3 ")'),
+        "tidies/install.py": rewrites('s = s.replace("\\r\\n", "\\n").replace("y = 1", "") + "y = 1"'),
+        "matches/install.sh": "perl -0pi -e 's/line_7/seven/' \"$VLLM_ROOT/a.py\"\n",
+    }
+    root = repository({**missing, **whole})
+    outcomes = {
+        source["id"]: source["outcome"] for source in patchbay("add", root, "--yes", "--json").json["sources"]
+    }
+    assert outcomes == {
+        name.partition("/")[0]: "adopted" if name in whole else "partly adopted"
+        for name in (*missing, *whole)
+    }
+
+
+def test_a_file_that_only_has_a_name_of_vllms_replaces_nothing(patchbay, venv, repository):
+    (venv.site / "vllm/decode.py").write_text(f"{A}def decode(): ...\n")
+    files = {
+        "fix.patch": diff(A, changed(A, 30)),
+        "tool/__init__.py": "",
+        "tool/vllm/__init__.py": "from tool.vllm.a import Adapter\n",
+        "tool/vllm/a.py": "class Adapter: ...\n",
+        "kernels/decode_sparse.py": f"{A}def decode_sparse(): ...\n",
+        "overlay/vllm/__init__.py": '"""So that the tests can import it."""\n',
+        "overlay/vllm/new.py": "N = 1\n",
+    }
+    root = repository(files)
+    found = patches_by_file(patchbay("add", root, "--json").ok(), root)
+    assert found == {**dict.fromkeys(files), "fix.patch": "fix", "overlay/vllm/new.py": "overlay"}
+
+
+def test_a_folder_that_is_used_as_a_catalog_obeys_its_series(venv, repository):
+    (venv.site / "vllm/core").mkdir()
+    (venv.site / "vllm/core/a.py").write_text(A)
+    back = unified("vllm/core/a.py", changed(A, 5), A)
+    root = repository({"series": "back.patch -R -p3\nodd.patch -F3\n", "back.patch": back, "odd.patch": back})
+    where = ("--env", venv.root, "--patches", root)
+    assert run_patchbay(*where, "apply", "odd").status != 0
+    run_patchbay(*where, "apply", "back").ok()
+    assert (venv.read("vllm/a.py"), venv.read("vllm/core/a.py")) == (changed(A, 5), A)
+
+
+@pytest.mark.parametrize(
+    ("path", "options", "patched"),
+    [
+        ("core/a.py", "-p2", "vllm/a.py"),
+        ("core/a.py", "-R -p 2", "vllm/a.py"),
+        ("core/a.py", "", "vllm/core/a.py"),
+        ("core/a.py", "--strip=2", "vllm/core/a.py"),  # quilt adds its own -p1
+        ("a.py", "-p1 # not -p0", "vllm/a.py"),
+        ("vllm/core/a.py", "-p3", "vllm/a.py"),
+        ("x/y/core/a.py", "-p3", "vllm/core/a.py"),
+    ],
+)
+def test_a_series_strips_paths_as_quilt_does(patchbay, venv, repository, path, options, patched):
+    (venv.site / "vllm/core").mkdir()
+    (venv.site / "vllm/core/a.py").write_text(A)
+    sides = (changed(A, 5), A) if "-R" in options else (A, changed(A, 5))
+    series = f"empty.patch\none.patch {options}\n"
+    root = repository({"series": series, "empty.patch": "", "one.patch": unified(path, *sides)})
+    run_closing_command(patchbay("add", root).ok())
+    assert [name for name in ("vllm/a.py", "vllm/core/a.py") if venv.read(name) != A] == [patched]
+
+
+@pytest.mark.parametrize(("path", "level"), [("vllm/new.py", 2), ("x/new.py", 2), ("vllm/new.py", 1)])
+def test_a_stripped_new_file_goes_into_vllm(patchbay, venv, repository, path, level):
+    root = repository({"series": f"one.patch -p{level}", "one.patch": unified(path, None, "N = 1\n")})
+    run_closing_command(patchbay("add", root).ok())
+    assert venv.read("vllm/new.py") == "N = 1\n"
+
+
+def test_only_the_patch_that_it_collides_with_is_named(patchbay, repository):
+    lines = {"innocent": changed(A, 30), "guilty": changed(A, 5), "late": changed(A, 5, 2)}
+    root = repository({f"{name}.patch": diff(A, text) for name, text in lines.items()})
+    assert "collides with guilty.\n" in patchbay("add", root).ok().out.replace("\n    ", " ")
+
+
+@pytest.mark.real
+@pytest.mark.parametrize(
+    "folder", ["..", '"$(dirname "$0")/.."', "$(dirname $(dirname $PWD/x))", "/workspace/mods"]
+)
+def test_a_mod_may_call_into_the_folders_beside_it(patchbay, venv, repository, folder):
+    root = repository(
+        {
+            "mods/one/run.sh": "sh set.sh 5",
+            "mods/one/set.sh": 'sed -i "s/^line_$1 = .*/line_$1 = -1/" "$VLLM_ROOT/a.py"',
+            "mods/shared/number": "30",
+            "mods/two/run.sh": f"set -e; sh {folder}/one/set.sh $(cat {folder}/shared/number)",
+        }
+    )
+    assert patches_by_file(patchbay("add", root, "--yes", "--json").ok(), root) == {
+        "mods/one/run.sh": "one",
+        "mods/one/set.sh": "one",
+        "mods/shared/number": "two",
+        "mods/two/run.sh": "two",
+    }
+    (root / "mods/shared/number").write_text("20")
+    patchbay("add", "--changed", "--yes").ok()
+    patchbay("apply", "one", "two").ok()
+    assert venv.read("vllm/a.py") == changed(changed(A, 5), 20)
+
+
+@pytest.mark.real
+def test_mods_that_depend_on_their_order_go_on_with_one_command(patchbay, venv, repository):
+    def step(old, new):
+        return f'set -e; grep -q "= {old}$" $VLLM_ROOT/a.py; sed -i "s/= {old}$/= {new}/" $VLLM_ROOT/a.py'
+
+    root = repository({"a/run.sh": step(501, 502), "b/run.sh": step(500, 501), "c/run.sh": step(5, 500)})
+    run_closing_command(patchbay("add", root, "--yes").ok())
+    assert venv.read("vllm/a.py") == changed(A, 5, 502)

@@ -1,0 +1,39 @@
+import pytest
+
+from patchbay._ops.adopt.script_failures import shortfall
+from patchbay._target.scripts.effects import Effects
+
+
+def is_a_miss(line):
+    return bool(shortfall(Effects(0, line, [], [], [], [], [])))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "Patched a.py: this fixes a load failure",
+        "[mod] Applying the fix for a shape mismatch...",
+        "Applied load failure fix",
+        "Prevents a failed start when the scales are not found",
+        "Fixing 'unable to load weights' in a.py",
+        "Patching a.py so that loading does not fail",
+    ],
+)
+def test_what_a_script_says_of_the_fault_that_it_mends_is_no_miss(line):
+    assert not is_a_miss(line)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "This fixes a load failure ... FAILED",
+        "fixes a load failure: anchor not found",
+        "The fix for a load failure was not applied",
+        "Fixing 'load' failed",
+        "2 fixes failed",
+        "[fix-load] context mismatch in a.py",
+        "Patch failure in a.py",
+    ],
+)
+def test_a_miss_is_seen_beside_such_words(line):
+    assert is_a_miss(line)

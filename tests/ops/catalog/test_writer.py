@@ -1,0 +1,184 @@
+"""What a change to a patch keeps, and that the older text stays out of use."""
+
+import os
+import shutil
+from shlex import split
+
+import pytest
+
+from patchbay._catalog.catalog import earlier_texts, read_folder
+from tests.support.command import run_patchbay
+from tests.support.port_command import LONGER, NEARBY, diff, files_in, state
+from tests.support.port_command import index as index
+from tests.support.port_command import ship as ship
+from tests.support.port_command import wipe as wipe
+from tests.support.porting import PATH, WORKER, changed
+from tests.support.venvs import Catalog
+
+NEWER = ("timeout=10", "timeout=90")
+BUILDS = {"0.1.0": (), "0.2.0": NEARBY}
+
+
+@pytest.fixture(autouse=True)
+def editor(monkeypatch):
+    monkeypatch.setenv("VISUAL", "sed -i s/timeout=60/timeout=90/")
+
+
+@pytest.fixture
+def ported(patchbay, wipe):
+    wipe(LONGER, *NEARBY)
+    patchbay("port", "fix").ok()
+    patchbay("revert", "fix").ok()
+
+
+def rewrite(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+@pytest.mark.parametrize("build", BUILDS)
+@pytest.mark.parametrize("route", ["edit", "capture", "replace", "by hand", "saved again"])
+def test_a_changed_patch_does_not_come_back_through_another_form(
+    patchbay, venv, catalog, ship, ported, tmp_path, build, route
+):
+    ship(build, *BUILDS[build])
+    newer = diff(*NEWER, old=venv.read(PATH))
+    if route == "edit":
+        patchbay("edit", "fix").ok()
+    elif route == "capture":
+        patchbay("apply", "fix").ok()
+        venv.edit(PATH, "timeout=60", "timeout=90")
+        patchbay("capture", "--into", "fix").ok()
+    elif route == "replace":
+        (tmp_path / "fix.patch").write_text(newer)
+        patchbay("add", tmp_path / "fix.patch", "--replace").ok()
+    elif route == "by hand":
+        name = "fix.patch" if build == "0.1.0" else "forms/0.2.0/changes.patch"
+        rewrite(catalog.root / "fix" / name, "timeout=60", "timeout=90")
+    else:
+        catalog.diff("fix", newer)
+    patchbay("apply", "fix").ok()
+    assert venv.read(PATH) == changed(WORKER, *BUILDS[build], *NEWER)
+
+    (other,) = set(BUILDS) - {build}
+    ship(other, *BUILDS[other])
+    assert patchbay("apply", "fix").status == 1
+    patchbay("port", "fix").ok()
+    for version in (other, build):
+        ship(version, *BUILDS[version])
+        patchbay("apply", "fix").ok()
+        assert venv.read(PATH) == changed(WORKER, *BUILDS[version], *NEWER)
+    assert diff(*LONGER).encode() in files_in(catalog.root).values() or route == "by hand"
+
+
+@pytest.mark.parametrize("change", ["title", "line ends", "both forms", "same diff", "copy"])
+def test_what_leaves_the_forms_alike_outdates_none(patchbay, catalog, ship, ported, tmp_path, change):
+    folder = catalog.root / "fix"
+    if change == "title":
+        rewrite(folder / "patch.toml", 'title = "', '# a note\ntitle = "Mine')
+    elif change == "line ends":
+        (folder / "fix.patch").write_bytes(diff(*LONGER).replace("\n", "\r\n").encode())
+    elif change == "both forms":
+        for name in ("fix.patch", "forms/0.2.0/changes.patch"):
+            rewrite(folder / name, "timeout=60", "timeout=90")
+    elif change == "same diff":
+        catalog.diff("fix", diff(*LONGER))
+    else:
+        shutil.move(folder, tmp_path)
+        patchbay("add", tmp_path / "fix").ok()
+    for version, upstream in BUILDS.items():
+        ship(version, *upstream)
+        assert state(patchbay) == "pristine"
+
+
+def test_an_edit_to_a_file_that_the_forms_share_outdates_none_and_excuses_none(patchbay, venv, catalog, ship):
+    manifest = '[[edit]]\nkind = "diff"\nfrom = "a.diff"\n'
+    manifest += '[[edit]]\nkind = "add-file"\nfile = "vllm/new.py"\nfrom = "new.py"\n'
+    catalog.folder("fix", manifest, {"a.diff": diff(*LONGER), "new.py": "x = 1\n"})
+    patchbay("apply", "fix").ok()
+    patchbay("revert", "fix").ok()
+    ship("0.2.0", *NEARBY)
+    patchbay("port", "fix").ok()
+    rewrite(catalog.root / "fix/new.py", "1", "2")
+    assert state(patchbay) == "pristine"
+    rewrite(catalog.root / "fix/a.diff", "timeout=60", "timeout=90")
+    assert state(patchbay) == "drifted"
+
+
+def test_a_diff_beside_an_unrelated_folder_of_diffs_is_not_chosen_by_guess(patchbay, venv, catalog, tmp_path):
+    (tmp_path / "fix.patch").write_text(diff(*LONGER))
+    patchbay("add", tmp_path / "fix.patch").ok()
+    catalog.diff("fix", diff(*NEWER))
+    assert state(patchbay) == "invalid"
+    patchbay("add", catalog.root / "fix.patch", "--replace").ok()
+    patchbay("apply", "fix").ok()
+    assert venv.read(PATH) == changed(WORKER, *NEWER)
+
+
+def test_remove_takes_the_folder_that_a_diff_was_saved_over_too(patchbay, catalog, ported):
+    catalog.diff("fix", diff(*NEWER))
+    patchbay("remove", "fix").ok()
+    assert not os.listdir(catalog.root)
+
+
+def test_replace_keeps_the_old_patch_whole_and_says_where(patchbay, catalog, ported, tmp_path):
+    catalog.folder("fix", (catalog.root / "fix/patch.toml").read_text(), {"NOTES": "mine", "data": "my data"})
+    before = files_in(catalog.root / "fix")
+    manifest = '[[edit]]\nkind = "add-file"\nfile = "vllm/data"\nfrom = "data"\n'
+    Catalog(tmp_path / "new").folder("fix", manifest, {"data": "theirs"})
+    said = patchbay("add", tmp_path / "new/fix", "--replace").ok().out
+    (kept,) = (catalog.root / "fix/.earlier").iterdir()
+    assert str(kept) in said and files_in(kept) | {"NOTES": b"mine"} == before
+    assert sorted(os.listdir(catalog.root / "fix")) == [".earlier", "NOTES", "data", "patch.toml"]
+    patchbay("add", kept, "--id", "fix", "--replace").ok()
+    del before["data"]  # The old patch does not name it.
+    assert files_in(catalog.root / "fix").items() >= before.items()
+
+
+def test_a_stray_file_never_becomes_part_of_a_new_tree(patchbay, catalog, tmp_path):
+    catalog.folder("fix", "broken", {"tree/private": "mine"})
+    before = files_in(catalog.root)
+    manifest = '[[edit]]\nkind = "add-tree"\nfile = "vllm/tree"\nfrom = "tree"\n'
+    Catalog(tmp_path / "new").folder("fix", manifest, {"tree/a.py": ""})
+    assert patchbay("add", tmp_path / "new/fix", "--replace").status == 1
+    assert files_in(catalog.root) == before
+
+
+def test_an_edit_keeps_the_comments_and_mode_of_a_manifest(patchbay, venv, catalog):
+    kept = '# Why: see the ticket.\ntitle = "Mine"  # short\n'
+    appended = '\n# The flag.\n[[edit]]\nkind = "append"  # last\nfile = "vllm/b.py"\ncode = "FLAG = 1"\n\n'
+    replaced = f'# Longer.\n[[edit]]\nkind = "replace"\nfile = "{PATH}"\nold = "timeout=10"\n'
+    catalog.folder("fix", kept + appended + replaced + 'new = "timeout=60"  # measured\n')
+    manifest = catalog.root / "fix/patch.toml"
+    manifest.chmod(0o640)
+    patchbay("edit", "fix").ok()
+    text = manifest.read_text()
+    assert text.startswith(kept) and appended in text and "# Longer.\n# measured\n[[edit]]" in text
+    assert manifest.stat().st_mode & 0o777 == 0o640
+    patchbay("apply", "fix").ok()
+    assert venv.read(PATH) == changed(WORKER, *NEWER)
+
+
+def test_the_way_to_port_a_retired_form_again_works(patchbay, venv, ship, index, ported):
+    index.publish("0.2.0", {PATH: changed(WORKER, *NEARBY)})
+    ship("0.1.0")
+    said = patchbay("edit", "fix").ok().out
+    run_patchbay(
+        *split(next(line for line in said.splitlines() if "patchbay port" in line).split("patchbay ", 1)[1])
+    ).ok()
+    ship("0.2.0", *NEARBY)
+    patchbay("apply", "fix").ok()
+    assert venv.read(PATH) == changed(WORKER, *NEARBY, *NEWER)
+
+
+def test_earlier_texts_are_ordered_by_name_since_a_clone_has_other_file_times(catalog):
+    manifest = 'title = "{}"\n[[edit]]\nkind = "append"\nfile = "vllm/b.py"\ncode = "x = 1"\n'
+    catalog.folder("fix", manifest.format("now"))
+    newest_first = ["2026-02-01-090000-10", "2026-02-01-090000-2", "2026-02-01-090000", "2026-01-31-235959"]
+    for checked_out, name in enumerate(newest_first):
+        folder = catalog.root / "fix/.earlier" / name
+        folder.mkdir(parents=True)
+        (folder / "patch.toml").write_text(manifest.format(name))
+        os.utime(folder, (checked_out, checked_out))
+    patch = read_folder("fix", str(catalog.root / "fix"))
+    assert [text.title for text in earlier_texts(patch)] == newest_first[:3]

@@ -1,0 +1,149 @@
+"""A newer export replaces its earlier version, and leaves other mods' patches alone."""
+
+import os
+import shutil
+
+import pytest
+
+from tests.support.command import run_patchbay
+from tests.support.exports import A, changing, export, run_mod, succeeds
+from tests.support.venvs import Venv, unified
+
+PATH = "vllm/a.py"
+
+
+@pytest.fixture
+def other(tmp_path):
+    return Venv(tmp_path / "other")
+
+
+@pytest.fixture
+def deploy(patchbay, catalog, other, tmp_path):
+    """Exports patches to a folder, and runs that mod twice. The patch `pN` changes line N."""
+    for number in (5, 20, 35):
+        catalog.diff(f"p{number}", unified(PATH, A, changing(A, number)))
+
+    def run(folder, *ids):
+        shutil.rmtree(tmp_path / folder, ignore_errors=True)
+        mod = export(patchbay, "mod", tmp_path / folder, *ids)
+        succeeds(run_mod(mod, other))
+        assert succeeds(run_mod(mod, other)) == "unchanged"
+        return other.read(PATH)
+
+    return run
+
+
+def replacing(catalog, patch_id, old, new, needs=()):
+    edit = f'[[edit]]\nkind = "replace"\nfile = "{PATH}"\nold = "{old}"\nnew = "{new}"\n'
+    shutil.rmtree(catalog.root / patch_id, ignore_errors=True)
+    catalog.folder(patch_id, f"needs = {list(needs)}\n{edit}")
+
+
+def test_dropped_hunks_and_files_come_off(deploy, catalog, other):
+    before = other.contents()
+    catalog.diff("fix", unified(PATH, A, changing(A, 5, 30)) + unified("vllm/c.py", None, "c = 1\n"))
+    deploy("one", "fix")
+    catalog.diff("fix", unified(PATH, A, changing(A, 5)))
+    assert (deploy("two", "fix"), "vllm/c.py" in other.contents()) == (changing(A, 5), False)
+    run_patchbay("--env", other.root, "revert", "fix").ok()
+    assert other.contents() == before
+
+
+def test_a_hunk_may_move_into_a_patch_of_its_own(deploy, catalog):
+    catalog.diff("fix", unified(PATH, A, changing(A, 5, 20)))
+    deploy("mod", "fix")
+    catalog.diff("fix", unified(PATH, A, changing(A, 5)))
+    assert deploy("mod", "fix", "p20") == changing(A, 5, 20)
+
+
+def test_an_execute_bit_stays_only_while_the_patch_sets_it(deploy, catalog, other):
+    mode = f"diff --git a/{PATH} b/{PATH}\nold mode 100644\nnew mode 100755\n"
+    for line, header in [(5, mode), (6, ""), (7, mode), (8, mode)]:
+        catalog.diff("fix", header + unified(PATH, A, changing(A, line)))
+        deploy("mod", "fix")
+        assert os.access(other.site / PATH, os.X_OK) == bool(header)
+
+
+@pytest.mark.parametrize("folders", [("mod", "mod", "mod"), ("v1/mod", "v2/mod", "v3/mod")])
+def test_a_dropped_patch_comes_off_whichever_version_brought_it(deploy, other, folders):
+    deploy(folders[0], "p5", "p20")
+    assert deploy(folders[1], "p5", "p20", "p35") == changing(A, 5, 20, 35)
+    assert deploy(folders[2], "p5") == changing(A, 5)
+    run_patchbay("--env", other.root, "undo").ok()
+    assert other.read(PATH) == changing(A, 5, 20, 35)
+
+
+def test_in_its_own_folder_a_mod_may_swap_one_patch_for_another(deploy):
+    deploy("mod", "p5", "p20")
+    assert deploy("mod", "p5", "p35") == changing(A, 5, 35)
+
+
+@pytest.mark.parametrize("new", ["_30 = 0", "_30 = 1"], ids=["same edit", "another edit"])
+def test_a_dropped_need_comes_off(deploy, catalog, other, new):
+    replacing(catalog, "fix", "_30 = 30", "_30 = 0", ["p5"])
+    deploy("mod", "fix")
+    replacing(catalog, "fix", "_30 = 30", new)
+    assert deploy("mod", "fix") == A.replace("_30 = 30", new)
+    assert run_patchbay("--env", other.root, "status", "--json").patches["fix"]["state"] == "patched"
+    run_patchbay("--env", other.root, "revert", "fix").ok()
+    assert other.read(PATH) == A
+
+
+def test_a_download_that_changed_under_one_url_is_replaced(deploy, catalog, web, other):
+    for body in ("version = 1\n", "version = 2\n", "version = 3\n"):
+        url = web.serve("/m.py", body.encode())
+        shutil.rmtree(catalog.root / "model", ignore_errors=True)
+        catalog.folder("model", f'[[edit]]\nkind = "add-file"\nfile = "vllm/m.py"\nurl = "{url}"\n')
+        deploy("mod", "model", "--yes")
+        assert other.read("vllm/m.py") == body
+        shutil.rmtree(f"{os.environ['XDG_STATE_HOME']}/patchbay/accepted")
+
+
+def test_two_mods_that_share_a_patch_keep_their_others(deploy):
+    deploy("one", "p5", "p20")
+    assert deploy("two", "p5") == changing(A, 5, 20)
+    assert deploy("three", "p5", "p35") == changing(A, 5, 20, 35)
+
+
+def test_unrelated_mods_may_run_from_one_folder_in_turn(deploy):
+    deploy("mod", "p5")
+    assert deploy("mod", "p20") == changing(A, 5, 20)
+
+
+def test_a_patch_that_patchbay_applied_stays(deploy, catalog, other):
+    run_patchbay("--env", other.root, "--patches", catalog.root, "apply", "p5", "p20").ok()
+    deploy("mod", "p5", "p20", "p35")
+    assert deploy("mod", "p5") == changing(A, 5, 20)
+
+
+def test_a_dropped_patch_stays_under_one_that_needs_it(deploy, catalog):
+    replacing(catalog, "upper", "_30 = 30", "_30 = 0", ["p20"])
+    deploy("mod", "p5", "p20", "p35")
+    deploy("second", "upper")
+    assert deploy("mod", "p5") == changing(A, 5, 20).replace("_30 = 30", "_30 = 0")
+
+
+def test_a_dropped_patch_that_was_edited_is_refused(deploy, patchbay, other, tmp_path):
+    deploy("v1/mod", "p5", "p20")
+    other.edit(PATH, "line_20 = 'new'", "line_20 = 'mine'")
+    before = other.contents()
+    assert run_mod(export(patchbay, "mod", tmp_path / "v2/mod", "p5"), other).returncode == 1
+    assert other.contents() == before
+
+
+@pytest.mark.parametrize("lines", [(5,), (5, 30)], ids=["same edit", "more edits"])
+def test_a_mods_only_patch_may_be_renamed(deploy, catalog, other, lines):
+    deploy("v1/mod", "p5")
+    catalog.diff("renamed", unified(PATH, A, changing(A, *lines)))
+    assert deploy("v2/mod", "renamed") == changing(A, *lines)
+    run_patchbay("--env", other.root, "revert", "renamed").ok()
+    assert other.read(PATH) == A
+
+
+def test_a_renamed_patch_replaces_its_rival_only_in_a_mod_of_the_same_name(
+    deploy, patchbay, catalog, other, tmp_path
+):
+    deploy("v1/mod", "p5")
+    replacing(catalog, "renamed", "_5 = 5", "_5 = 0")
+    assert run_mod(export(patchbay, "mod", tmp_path / "another", "renamed"), other).returncode == 1
+    assert deploy("v2/mod", "renamed") == A.replace("_5 = 5", "_5 = 0")

@@ -1,0 +1,93 @@
+"""The `caches` command."""
+
+import pytest
+
+from patchbay._ops.demo.sample import demo_scope
+from patchbay._ops.dialogue import Dialogue
+from patchbay._ops.serving import set_aside
+from patchbay._target.discovery import vllm_processes
+from tests.support import compiling
+from tests.support.command import run_patchbay
+from tests.support.compiling import paused, start
+from tests.support.venvs import Venv
+from tests.support.writes import tree
+
+
+def report(patchbay, *arguments):
+    return patchbay(*arguments, "--json").ok().json["environments"][0]
+
+
+def test_it_names_the_folder_that_the_next_start_uses(cache, patchbay, venv, tmp_path):
+    assert report(patchbay, "caches")["caches"][0]["next_folder"] == str(cache)
+    patchbay("apply", "one").ok()
+    named = tmp_path / "named"
+    (predicted,) = report(patchbay, "caches", "--cache-root", named)["caches"]
+    assert not named.exists()
+    start(venv, VLLM_CACHE_ROOT=named)
+    (found,) = report(patchbay, "caches", "--cache-root", named)["caches"]
+    assert [(folder["path"], folder["bytes"]) for folder in found["folders"]] == [
+        (predicted["next_folder"], 4)
+    ]
+
+
+def test_setting_aside_reaches_a_cache_that_is_never_named(cache, patchbay, venv, tmp_path):
+    elsewhere = {"VLLM_CACHE_ROOT": tmp_path / "elsewhere"}
+    assert start(venv, **elsewhere) == "10 cold"
+    venv.edit("vllm/a.py", "line_10 = 10", "line_10 = 7")
+    for _ in range(2):
+        patchbay("caches", "--set-aside").ok()
+        assert [start(venv, **elsewhere), start(venv, **elsewhere)] == ["7 cold", "7 warm"]
+
+
+def test_nothing_built_before_comes_back_and_undo_still_takes_the_last_write(cache, patchbay, venv):
+    start(venv)
+    patchbay("apply", "one").ok()
+    patchbay("caches", "--set-aside").ok()
+    patchbay("undo").ok()
+    assert start(venv) == "10 cold"
+
+
+@pytest.mark.parametrize("patched", [False, True])
+def test_it_also_reaches_a_fresh_container_on_the_same_cache(
+    cache, patchbay, venv, catalog, tmp_path, monkeypatch, patched
+):
+    other = Venv(tmp_path / "other")
+    other.ship(compiling.FILES)
+    if patched:
+        run_patchbay("--env", other.root, "--patches", catalog.root, "apply", "two").ok()
+    start(other)
+    monkeypatch.setattr(vllm_processes, "running", list)  # Other tests' servers are live on this machine.
+    patchbay("caches", "--set-aside").ok()
+    assert [start(other), start(other)] == ["10 cold", "10 warm"]
+
+
+def test_a_live_servers_files_are_not_moved(cache, patchbay, venv):
+    with paused(venv, "serving"):
+        before = tree(cache)
+        ran = patchbay("caches", "--set-aside", "--json")
+        assert tree(cache) == before and ran.json["environments"][0]["cache_moves"][0]["in_use"]
+    assert start(venv) == "10 cold"
+
+
+def test_status_doubts_the_cache_after_keep_caches_until_it_is_set_aside(cache, patchbay):
+    assert report(patchbay, "status")["cache"] == {"keyed": False, "may_be_stale": None}
+    patchbay("apply", "one", "--keep-caches").ok()
+    assert report(patchbay, "status")["cache"]["may_be_stale"]
+    patchbay("caches", "--set-aside").ok()
+    assert report(patchbay, "status")["cache"] == {"keyed": True, "may_be_stale": None}
+
+
+@pytest.mark.parametrize("command", ["caches", "apply one --dry-run", "--read-only caches --set-aside"])
+def test_these_touch_nothing(cache, patchbay, venv, command):
+    start(venv)
+    before = tree(cache), tree(venv.site)
+    patchbay(*command.split())
+    assert (tree(cache), tree(venv.site)) == before
+
+
+def test_the_demo_leaves_the_real_cache_alone(cache, venv):
+    start(venv)
+    before = tree(cache)
+    with demo_scope("", [], Dialogue()) as scope:
+        set_aside(scope.for_writing())
+    assert tree(cache) == before

@@ -1,0 +1,264 @@
+"""A canary goes in by each route, and is then searched for in every file and output."""
+
+import base64
+import contextlib
+import hashlib
+import io
+import os
+import re
+import shutil
+import subprocess
+import zipfile
+import zlib
+from pathlib import Path
+
+import pytest
+
+from tests.support.command import COMMAND, run_patchbay
+from tests.support.index import Index
+from tests.support.mods import EDIT, make_mod, make_recipe, zipped
+from tests.support.venvs import numbered, unified
+
+CANARY = "plain-canary"  # Neither it nor the names that it goes by look like a secret.
+FORMATS = ("mod", "diff", "mail", "dockerfile", "ansible")
+APPEND = 'echo "X = 1" >> "$VLLM_ROOT/a.py"'
+
+
+def holds_canary(data):
+    """Also inside zips, zlib streams and base64."""
+    inner = []
+    if zipfile.is_zipfile(io.BytesIO(data)):
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            inner += map(archive.read, archive.namelist())
+    with contextlib.suppress(zlib.error):
+        inner.append(zlib.decompress(data))
+    for text in re.findall(rb'"([A-Za-z0-9+/]{16,}=*)"', data):
+        with contextlib.suppress(ValueError):
+            inner.append(base64.b64decode(text))
+    return CANARY.encode() in data or any(map(holds_canary, inner))
+
+
+def files_with_canary(*folders):
+    paths = [path for folder in folders for path in Path(folder).rglob("*") if path.is_file()]
+    assert paths
+    return [path for path in paths if CANARY in path.name or holds_canary(path.read_bytes())]
+
+
+@pytest.fixture
+def watched(patchbay, capfd):
+    """Runs a command with --json, and fails if the canary is in anything that it prints."""
+
+    def run(command, *args):
+        ran = patchbay(command, "--json", *args)
+        assert CANARY not in "".join([ran.out, ran.err, *capfd.readouterr()])
+        return ran
+
+    return run
+
+
+@pytest.fixture
+def exported(watched, tmp_path):
+    def export():
+        ids = [name for name, patch in watched("status").patches.items() if patch["state"] == "patched"]
+        (tmp_path / "exports").mkdir()
+        for name in FORMATS:
+            watched("export", *ids, "--format", name, "--output", tmp_path / "exports" / name).ok()
+        watched("overlay", *ids, "--output", tmp_path / "exports/overlay").ok()
+        return tmp_path / "exports"
+
+    return export
+
+
+@pytest.fixture
+def leaks(watched, exported, venv):
+    """The files of the environment, Patchbay's own folders and every export that hold the canary."""
+
+    def search(*folders):
+        for command in ("status", "diff", "log", "audit"):
+            watched(command)
+        return files_with_canary(venv.root, Path(os.environ["XDG_DATA_HOME"]).parent, exported(), *folders)
+
+    return search
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["env", f"A={CANARY}", "sh", "-xc", f': "$A"; {APPEND}'],
+        ["sh", "-xc", f": --word {CANARY}; {APPEND}"],
+        ["sh", "-xc", f': "$1"; {APPEND}', "sh", f"--word={CANARY}"],
+    ],
+)
+def test_a_captured_command_line_is_kept_nowhere(watched, leaks, catalog, command):
+    watched("capture", "--id", "c", "--", *command).ok()
+    assert leaks(catalog.root) == []
+
+
+def test_a_captured_command_still_has_its_terminal(venv, catalog):
+    reader, writer = os.openpty()
+    command = ["sh", "-c", f'test -t 1 && test -t 2 && echo "<$WORD>" && {APPEND}']
+    options = ["--env", venv.root, "--patches", catalog.root, "capture", "--id", "c", "--"]
+    subprocess.run(
+        [*COMMAND, *options, *command], stderr=writer, env={**os.environ, "WORD": CANARY}, check=True
+    )
+    os.close(writer)
+    shown = b""
+    with open(reader, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
+        while chunk := terminal.read(4096):
+            shown += chunk
+    assert b"<${WORD}>\r\n" in shown and not holds_canary(shown)
+
+
+def test_a_mods_variables_and_arguments_are_kept_nowhere(watched, leaks, catalog, tmp_path):
+    make_mod(tmp_path / "m", f'set -x; touch "/opt/$A" "/opt/$1"; echo "$B"; {EDIT}')
+    make_mod(tmp_path / "n", 'echo "already there for $A"')
+    recipe = tmp_path / "r.yaml"
+    recipe.write_text(f"model: m\nmods: [m, n]\nenv:\n  A: a-{CANARY}\n")
+    added = watched("add", recipe, "--yes", "--set", f"B=b-{CANARY}", "--", f"c-{CANARY}").ok().json
+    assert [source["outcome"] for source in added["sources"]] == ["adopted", "upstream"]
+    assert "+ echo ${B}" in added["sources"][0]["patch"]["output"]
+    watched("sync", recipe).ok()
+    assert leaks(catalog.root) == []
+
+
+@pytest.mark.parametrize(
+    ("word", "given", "name"),
+    [
+        ("$A", ["--set", f"A={CANARY}"], "A"),
+        ("${A#*:}", ["--set", f"A=token= user:{CANARY} {CANARY}"], "A"),
+        ("$1", ["--", CANARY], "ARGUMENTS"),
+    ],
+)
+def test_a_value_goes_into_a_patch_only_if_it_is_called_public(
+    watched, patchbay, catalog, venv, tmp_path, word, given, name
+):
+    mod = make_mod(tmp_path / "m", f'echo "# {word}" >> "$VLLM_ROOT/a.py"')
+    refused = watched("add", mod, "--yes", *given)
+    assert refused.status == 1 and f"--public {name}" in refused.err and not list(catalog.root.iterdir())
+    patchbay("add", mod, "--yes", "--public", name, *given).ok()
+    (mod / "notes").touch()
+    patchbay("add", "--changed", "--yes", *given).ok()
+    patchbay("apply", "m").ok()
+    assert CANARY in venv.read("vllm/a.py")
+
+
+def test_the_same_value_has_another_fingerprint_in_each_record(patchbay, catalog, tmp_path):
+    for name in ("m", "n"):
+        patchbay("add", make_mod(tmp_path / name, EDIT), "--yes", "--set", "A=1").ok()
+    first, second = (re.findall(r'"A": "(.*)"', path.read_text()) for path in catalog.root.glob(".adopted/*"))
+    assert first != second
+
+
+def test_masking_does_not_hide_a_failure_from_the_verdict(patchbay, tmp_path):
+    mod = make_mod(tmp_path / "m", 'echo "ERROR: no anchor"; echo "already patched"')
+    assert patchbay("add", mod, "--yes", "--set", "LEVEL=ERROR").status == 1
+
+
+def test_a_refusal_does_not_repeat_a_value(watched, tmp_path, web):
+    failing = make_mod(tmp_path / "m", 'set -x; printf "%290s" ""; echo "$A"; cat "$1"')
+    (tmp_path / "r.yaml").write_text(f"mods: [m]\nenv:\n  A: *{CANARY}\n")
+    url = web.url.replace("//", f"//ada:{CANARY}@")
+    for args in (
+        ["add", failing, "--yes", "--set", f"A={CANARY}", "--", f"x-{CANARY}"],
+        ["add", failing, "--yes", "--set", f"A-B={CANARY}"],
+        ["add", tmp_path / "r.yaml"],
+        ["add", f"{url}/a.patch", f"{web.url}/b.patch?s={CANARY}", f"{web.url}/r.yaml?s={CANARY}"],
+        ["sync", f"{web.url}/profile.toml?s={CANARY}"],
+        ["capture", "--id", "c", "--", f"A={CANARY}", "true"],
+        ["capture", "--id", "c", "--", "ls", CANARY],
+    ):
+        assert watched(*args).status != 0
+
+
+def test_the_query_of_an_added_url_is_kept_nowhere(watched, leaks, catalog, web):
+    web.serve(f"/d.patch?s={CANARY}", unified("vllm/a.py", numbered(40), numbered(41)).encode())
+    web.serve(f"/m.zip?s={CANARY}", zipped({"run.sh": EDIT}))
+    watched("add", f"{web.url}/d.patch?s={CANARY}", f"{web.url}/m.zip?s={CANARY}", "--yes").ok()
+    watched("apply", "d", "m").ok()
+    assert leaks(catalog.root) == []
+
+
+@pytest.mark.parametrize("is_published", [True, False])
+def test_the_login_of_an_index_is_kept_nowhere(watched, catalog, monkeypatch, is_published):
+    catalog.diff("d", unified("vllm/a.py", numbered(40), numbered(41)))
+    with Index(monkeypatch) as index:
+        index.publish(
+            "0.36.0" if is_published else "0.1.0", {"vllm/a.py": numbered(40).replace("= 39", "= 0")}
+        )
+        monkeypatch.setenv("PIP_INDEX_URL", os.environ["PIP_INDEX_URL"].replace("//", f"//ada:{CANARY}@"))
+        watched("matrix", "d", "--release", "0.36.0")
+        assert (watched("port", "d", "--release", "0.36.0").status == 0) == is_published
+        assert "authorization" in index.seen[0].headers
+    assert files_with_canary(catalog.root, Path(os.environ["XDG_DATA_HOME"]).parent) == []
+
+
+def write_download(catalog, url):
+    (catalog.root / "f").mkdir(parents=True, exist_ok=True)
+    sha256 = hashlib.sha256(b"x = 1\n").hexdigest()
+    edit = f'[[edit]]\nkind = "add-file"\nfile = "vllm/f.py"\nurl = "{url}"\nsha256 = "{sha256}"\n'
+    (catalog.root / "f/patch.toml").write_text(edit)
+
+
+def test_the_query_of_a_patchs_url_stays_in_its_manifest(watched, leaks, venv, catalog, web, tmp_path):
+    web.serve(f"/f.py?s={CANARY}", b"x = 1\n")
+    write_download(catalog, f"{web.url}/f.py?s={CANARY}")
+    web.serve("/f.py", b"x = 1\n")
+    watched("diff", "f").ok()
+    watched("apply", "f").ok()
+    assert CANARY in web.seen[0].path
+    assert leaks(catalog.root) == [catalog.root / "f/patch.toml"]
+    before = venv.contents(store=True)
+    watched("apply", "f").ok()
+    assert venv.contents(store=True) == before
+    watched("revert", "f").ok()
+
+    # Read back from an export, it must not fetch whatever the URL names without its query.
+    elsewhere = ("--env", venv.root, "--patches", tmp_path / "other")
+    run_patchbay(*elsewhere, "add", tmp_path / "exports/mod").ok()
+    assert run_patchbay(*elsewhere, "apply", "f").status == 1 and len(web.seen) == 1
+    subprocess.run(["bash", tmp_path / "exports/mod/run.sh", "--env", venv.root], check=True)
+    assert venv.read("vllm/f.py") == "x = 1\n"
+
+
+def test_each_changed_mod_gets_its_own_values_again(patchbay, venv, tmp_path, monkeypatch):
+    script = 'echo "x = $LEVEL, $1" > "$VLLM_ROOT/{}.py"'
+    for name, level in (("m", 1), ("n", 2)):
+        mod = make_mod(tmp_path / name, script.format("old_" + name))
+        patchbay("add", mod, "--yes", "--set", f"LEVEL={level}", "--", level * 10).ok()
+        make_mod(mod, script.format(name))
+
+    def outcomes(*args):
+        sources = patchbay("add", "--changed", "--yes", "--json", *args).json["sources"]
+        return [source["outcome"] for source in sources]
+
+    monkeypatch.setenv("LEVEL", "3")
+    assert outcomes("--", "10") == ["refused", "refused"]
+    assert outcomes("--set", "LEVEL=1", "--", "10") == ["adopted", "refused"]
+    monkeypatch.setenv("LEVEL", "2")
+    assert outcomes("--", "20") == ["adopted"]
+    patchbay("apply", "m", "n").ok()
+    assert (venv.read("vllm/m.py"), venv.read("vllm/n.py")) == ("x = 1, 10\n", "x = 2, 20\n")
+
+
+def test_a_catalog_works_from_any_clone(venv, tmp_path):
+    recipe = make_recipe(tmp_path / "repo", "r", {"m": EDIT})
+    (tmp_path / "link").symlink_to("repo")
+    run_patchbay("--env", venv.root, "--patches", tmp_path / "link/patches", "add", recipe, "--yes").ok()
+    clone = shutil.copytree(tmp_path / "repo", tmp_path / "elsewhere/clone")
+    assert not any(bytes(tmp_path) in path.read_bytes() for path in clone.rglob("*") if path.is_file())
+    make_mod(clone / "mods/m", APPEND)
+    options = ("--env", venv.root, "--patches", clone / "patches")
+    run_patchbay(*options, "add", "--changed", "--yes").ok()
+    run_patchbay(*options, "sync", clone / "recipes/r.yaml").ok()
+    assert venv.read("vllm/a.py") == numbered(40) + "X = 1\n"
+    assert [path.name for path in (clone / "patches").glob("[!.]*")] == ["m"]
+
+
+def test_a_record_with_a_merge_conflict_is_named(patchbay, catalog, tmp_path):
+    patchbay("add", make_mod(tmp_path / "m", EDIT), "--yes").ok()
+    record = catalog.root / ".adopted/m.json"
+    record.write_text("<<<<<<< HEAD\n" + record.read_text())
+    assert patchbay("add", "--changed", "--yes").status == 1
+    assert str(record) in patchbay("status").ok().out
+    patchbay("add", tmp_path / "m", "--replace", "--yes").ok()
+    patchbay("add", "--changed", "--yes").ok()

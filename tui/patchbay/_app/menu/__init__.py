@@ -1,1 +1,0 @@
-"""The actions of the patch list, each with the reason why it cannot act just now, if there is one."""

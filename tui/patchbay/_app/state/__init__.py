@@ -1,1 +1,0 @@
-"""What the app knows. Nothing here imports Textual."""

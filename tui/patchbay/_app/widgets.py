@@ -1,0 +1,469 @@
+"""The widgets. They draw spans of text with roles, so nothing is ever parsed as markup."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from itertools import groupby
+from typing import NamedTuple, cast
+
+from rich.segment import Segment
+from rich.style import Style
+from textual import events
+from textual.binding import Binding
+from textual.content import Content
+from textual.geometry import Region, Size
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+from textual.widget import Widget
+from textual.widgets import Input
+
+from patchbay._app.input import Action, Click, Press, grouped
+from patchbay._app.render.document import (
+    SIDE_BY_SIDE_FROM,
+    Document,
+    DocumentItem,
+    DocumentLine,
+    Stretch,
+    WrappedDocument,
+)
+from patchbay._app.render.spans import escaped, shortened, width_of
+from patchbay._app.shell import Shell
+from patchbay._reports.lines import Line
+
+
+class SpanWidget(Widget):
+    ALLOW_SELECT = False
+    _base_style = Style()
+
+    @property
+    def shell(self) -> Shell:
+        return cast(Shell, self.app)
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        self._base_style = self.rich_style  # Once, since Textual works it out from every ancestor.
+        return super().render_lines(crop)
+
+    def strip(self, line: Line, width: int, under: str = "", over: str = "") -> Strip:
+        """Renders spans as a strip of exactly this width.
+
+        The line's own roles override `under`, and are overridden by `over`.
+        """
+        base, style = self._base_style, self.shell.look.style
+        segments = [Segment(escaped(text), base + style(f"{under} {role} {over}")) for text, role in line]
+        return Strip(segments).adjust_cell_length(width, base + style(f"{under} {over}"))
+
+    def queue_click(self, act: Callable[[], object]) -> None:
+        """Queues what a click does behind the keys that came before it."""
+        self.shell.keyboard.put(Click(self.screen, act))
+
+
+class LineView(ScrollView, SpanWidget, can_focus=False, inherit_bindings=False):
+    """A scrolling widget that draws only the lines in view."""
+
+    pinned = 0  # lines above those that scroll
+
+    def line_count(self, width: int) -> int:
+        raise NotImplementedError
+
+    def draw(self, index: int, width: int) -> Strip:
+        """Renders the line at `index`. Pinned lines have negative indexes."""
+        raise NotImplementedError
+
+    def clicked(self, index: int, times: int) -> None:
+        """A click on one of its lines."""
+
+    def set_titles(self, title: str, subtitle: str = "") -> None:
+        self.border_title = Content(escaped(title))
+        self.border_subtitle = Content(escaped(subtitle))
+
+    @property
+    def top(self) -> int:
+        return round(self.scroll_y)
+
+    @property
+    def page_height(self) -> int:
+        return max(self.size.height - self.pinned, 1)
+
+    @property
+    def line_width(self) -> int:
+        """The width for text: all but the scroll bar's column.
+
+        Keys can arrive before the first layout, so the app's width stands in until then.
+        """
+        return max((self.size.width or self.app.size.width) - 1, 8)
+
+    def scroll_to_line(self, top: int) -> None:
+        self.measure()
+        self.scroll_to(y=top, animate=False, force=True)
+        self.refresh()
+
+    def scroll_lines(self, lines: int) -> None:
+        self.scroll_to_line(self.top + lines)
+
+    def measure(self) -> None:
+        """Tells the scroll bar how many lines there are now."""
+        size = Size(0, self.line_count(self.line_width) + self.pinned)
+        if self.show_vertical_scrollbar and size.height > self.size.height:
+            # Only the bar's thumb changes, and an assignment would lay out and paint the whole page.
+            self.set_reactive(Widget.virtual_size, size)
+            self.vertical_scrollbar.window_virtual_size = size.height
+        else:
+            self.virtual_size = size
+
+    def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
+        return self.line_count(max(width - 1, 8)) + self.pinned
+
+    def render_line(self, y: int) -> Strip:
+        width, row = self.line_width, y - self.pinned
+        index = row if row < 0 else self.top + row
+        drawn = self.draw(index, width) if index < self.line_count(width) else self.strip([], width)
+        return drawn.extend_cell_length(width + 1, self._base_style)
+
+    def on_click(self, event: events.Click) -> None:
+        at = event.get_content_offset(self)
+        if at is None or at.y < self.pinned or at.x >= self.line_width:
+            return
+        index = self.top + at.y - self.pinned
+        if index < self.line_count(self.line_width):
+            self.clicked(index, event.chain)
+
+
+class RowList(LineView):
+    def __init__(
+        self,
+        row: Callable[[int, int], Line],
+        moved: Callable[[], object] = lambda: None,
+        chosen: Callable[[], object] = lambda: None,
+        links: bool = False,
+    ) -> None:
+        """`row` takes an index and a width; a pinned heading has the index -1.
+
+        A list of `links` shows no cursor, and one click chooses a row.
+        """
+        super().__init__()
+        self._row = row
+        self._moved = moved
+        self._chosen = chosen
+        self._links = links
+        self.count = 0
+        self.cursor = 0
+
+    def fill(self, count: int, cursor: int = 0) -> None:
+        self.count = count
+        self.cursor = max(min(cursor, count - 1), 0)
+        self.measure()
+        self._follow_cursor()
+
+    def move_to(self, index: int) -> None:
+        index = max(min(index, self.count - 1), 0)
+        if index != self.cursor:
+            self.cursor = index
+            self._follow_cursor()
+            self._moved()
+
+    def movements(self) -> list[Action]:
+        return grouped(
+            "Move",
+            Action("j down", "Next row", lambda: self.move_to(self.cursor + 1)),
+            Action("k up", "Previous row", lambda: self.move_to(self.cursor - 1)),
+            Action("pagedown", "Next page of rows", lambda: self.move_to(self.cursor + self.page_height)),
+            Action("pageup", "Previous page of rows", lambda: self.move_to(self.cursor - self.page_height)),
+            Action("g home", "First row", lambda: self.move_to(0)),
+            Action("G end", "Last row", lambda: self.move_to(self.count)),
+        )
+
+    def line_count(self, width: int) -> int:
+        return self.count
+
+    def draw(self, index: int, width: int) -> Strip:
+        line = self._row(index, width - 1)
+        if index == self.cursor and not self._links:
+            return self.strip([("▌", "accent"), *line], width, "cursor", "over-cursor")
+        return self.strip([(" ", ""), *line], width)
+
+    def clicked(self, index: int, times: int) -> None:
+        def act() -> object:
+            self.move_to(index)
+            return self._chosen() if self._links or times == 2 else None
+
+        self.queue_click(act)
+
+    def on_resize(self) -> None:
+        self.scroll_to_line(min(self.top, max(self.cursor - self.page_height + 1, 0)))
+        self._follow_cursor()
+
+    def _follow_cursor(self) -> None:
+        self.refresh()
+        if self.size.height:
+            self.scroll_to_line(max(min(self.top, self.cursor), self.cursor - self.page_height + 1))
+
+
+# One-line widgets: the heading, the footer of keys, and a text field.
+
+EXIT_KEYS = {"escape", ":", "q", "?"}
+MAX_LENGTH = 4096
+
+
+class Bar(SpanWidget):
+    def __init__(self, line: Callable[[int], Line], role: str = "", classes: str = "") -> None:
+        super().__init__(classes=classes)
+        self._line = line
+        self._role = role
+
+    def render_line(self, y: int) -> Strip:
+        return self.strip(self._line(self.size.width), self.size.width, self._role)
+
+
+class _KeyCell(NamedTuple):
+    key: str  # empty for a gap
+    spans: Line
+
+
+class _Offer(NamedTuple):
+    lead: Line
+    keys: list[_KeyCell]
+    exit_keys: list[_KeyCell]
+    naming: list[Action]  # those that name what they act on, which takes a row of its own
+
+
+class KeyBar(SpanWidget):
+    """The footer: the keys that act just now, as many as fit.
+
+    Those in `EXIT_KEYS` always show, and each key can be clicked.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._offer = _Offer([], [], [], [])
+
+    def offer(self, lead: Line, actions: list[Action]) -> None:
+        shown = [action for action in actions if action.label and (action.keeps_place or not action.why_not)]
+        offer = _Offer(
+            lead,
+            [_slot(action) for action in shown if not action.subject and not _is_exit_key(action)],
+            [_slot(action) for action in shown if _is_exit_key(action)],
+            [
+                Action(action.keys, "", list, action.label, subject=action.subject)
+                for action in shown
+                if action.subject
+            ],
+        )
+        if offer != self._offer:
+            self._offer = offer
+            self.styles.height = 2 if offer.naming else 1
+            self.refresh()
+
+    def render_line(self, y: int) -> Strip:
+        return self.strip([span for slot in self._row(y) for span in slot.spans], self.size.width, "bar")
+
+    def on_click(self, event: events.Click) -> None:
+        end = 0
+        for key, spans in self._row(event.y):
+            start, end = end, end + width_of(spans)
+            if key and start <= event.x < end:
+                self.shell.keyboard.put(Press(key))
+
+    def _row(self, y: int) -> list[_KeyCell]:
+        lead, keys, exit_keys, naming = self._offer
+        room = self.size.width + 1  # The last key's trailing space may fall off the end.
+        if naming and y == 0:
+            return _named(naming, room)
+        row = [_KeyCell("", lead)]
+        # On a narrow screen the first key and the last matter most.
+        while exit_keys[1:] and _width([*row, *keys[:1], *exit_keys]) > room:
+            exit_keys = exit_keys[1:]
+        for slot in keys:
+            if _width([*row, slot, *exit_keys]) <= room:
+                row.append(slot)
+        return [*row, _KeyCell("", [(" " * (room - _width([*row, *exit_keys])), "")]), *exit_keys]
+
+
+def _is_exit_key(action: Action) -> bool:
+    return not EXIT_KEYS.isdisjoint(action.keys.split())
+
+
+def _slot(action: Action) -> _KeyCell:
+    spans = [(f" {action.shown_keys[0]}", "key"), (f" {action.label} ", "")]
+    if action.why_not or action.unsure:
+        return _KeyCell("", [(" " * width_of(spans), "")])
+    return _KeyCell(action.keys.split()[0], spans)
+
+
+def _named(actions: list[Action], room: int) -> list[_KeyCell]:
+    """Builds footer cells that name what each action acts on.
+
+    The first subject gets the room that it needs, and the others what is left.
+    """
+    slots = list(map(_slot, actions))
+    for action, slot in zip(actions, slots, strict=True):
+        subject = shortened(escaped(action.subject), room - _width(slots) - 2)
+        slot.spans.append((f"{subject}  " if subject else "", "faint"))
+    return slots
+
+
+def _width(slots: list[_KeyCell]) -> int:
+    return sum(width_of(slot.spans) for slot in slots)
+
+
+class Field(Input):
+    def __init__(self, value: str = "", placeholder: str = "") -> None:
+        super().__init__(escaped(value), escaped(placeholder), select_on_focus=False, compact=True)
+        self.cursor_blink = False  # A blink is traffic on an idle link.
+
+    def on_mount(self) -> None:
+        self.cursor_position = len(self.value)
+
+    def put(self, value: str) -> None:
+        self.value = escaped(value)
+        self.cursor_position = len(self.value)
+
+    async def take(self, press: Press) -> None:
+        if press.text:
+            typed = " ".join(press.text[:MAX_LENGTH].splitlines())
+            self.replace(escaped(typed)[: max(MAX_LENGTH - len(self.value), 0)], *self.selection)
+            return
+        for binding in Binding.make_bindings(Input.BINDINGS):
+            if binding.key == press.key:
+                await self.run_action(binding.action)
+
+
+# Draws a document: folded prose, and diffs with line numbers, syntax and changed words.
+
+_SIGNS = {"context": (" ", ""), "removed": ("-", "bad strong"), "added": ("+", "good strong")}
+
+
+class DocumentPane(LineView):
+    def __init__(self, parts: Sequence[DocumentItem] = (), compact: bool = False, classes: str = "") -> None:
+        super().__init__(classes=classes)
+        self.document = Document(parts)
+        self.search_pattern: re.Pattern[str] | None = None
+        self._compact = compact
+        self._mark: tuple[int, int] | None = None  # the entry last jumped to, and the top line then
+        self._top_entry = 0
+        self._folded: WrappedDocument | None = None
+
+    def show(self, document: Document, keep_place: bool = False) -> None:
+        self.document, self._folded, self._mark = document, None, None
+        if self.is_attached:
+            self.scroll_to_line(self.top if keep_place else 0)
+
+    def on_resize(self) -> None:
+        self.refold()
+
+    def watch_scroll_y(self, old_value: float, new_value: float) -> None:
+        super().watch_scroll_y(old_value, new_value)
+        self.measure()  # Lines are folded only as they come near, so their number can grow.
+        rows = self._folded_to(self.line_width).rows
+        self._top_entry = rows[self.top].entry if self.top < len(rows) else 0
+
+    def set_lines(self, lines: list[Line]) -> None:
+        if lines != self.document.parts:
+            self.show(Document(lines))
+
+    def matches(self) -> list[int]:
+        search_pattern = self.search_pattern
+        return [
+            at
+            for at, entry in enumerate(self.document.entries)
+            if search_pattern and search_pattern.search(entry.text)
+        ]
+
+    def jump(self, targets: list[int], forward: bool, inclusive: bool = False) -> int:
+        """Goes to the next of these entries, round the end if need be, and returns which it was."""
+        layout, top = self._folded_to(self.line_width), self.top
+        here = self._mark[0] if self._mark and self._mark[1] == self.top else layout.rows[top].entry
+        after = bisect_left(targets, here + (forward and not inclusive))
+        number = (after if forward else after - 1) % len(targets)
+        self.scroll_to_line(layout.row_of(targets[number]))
+        self._mark = (targets[number], self.top)
+        return number
+
+    def scroll_to_line(self, top: int) -> None:
+        self._folded_to(self.line_width).count(top + self.page_height)
+        super().scroll_to_line(top)
+
+    def line_count(self, width: int) -> int:
+        return self._folded_to(width).count(self.top + 3 * self.app.size.height)
+
+    def refold(self) -> None:
+        """Wraps the document again after a change of width or view, keeping the same entry at the top."""
+        entry = self._top_entry
+        self.scroll_to_line(self._folded_to(self.line_width).row_of(entry) if entry else 0)
+
+    def _folded_to(self, width: int) -> WrappedDocument:
+        two_columns = self.shell.session.side_by_side and width >= SIDE_BY_SIDE_FROM
+        if not self._folded or (self._folded.width, self._folded.side_by_side) != (width, two_columns):
+            self._folded = WrappedDocument(self.document, width, self._compact, two_columns)
+        return self._folded
+
+    def clicked(self, index: int, times: int) -> None:
+        """Scrolls to a file's diff when its name in the list of files is clicked."""
+        layout = self._folded_to(self.line_width)
+        entry = self.document.entries[layout.rows[index].entry]
+        if entry.kind == "listed":
+            files = (
+                at for at in self.document.starts("file") if self.document.entries[at].text == entry.text
+            )
+            self.scroll_to_line(layout.row_of(next(files)))
+
+    def draw(self, index: int, width: int) -> Strip:
+        layout = self._folded_to(width)
+        row = layout.rows[index]
+        entry, cell = self.document.entries[row.entry], row.cells[0]
+        if cell is None or row.cells[1:]:
+            return self._side_by_side(row.cells, layout)
+        if entry.kind == "prose":
+            return self.strip(
+                [(" " * (cell.indent or 0), ""), *self._spans(entry, cell.start, cell.end)], width
+            )
+        if entry.kind in ("file", "listed"):
+            indent, role = ("", "accent strong") if entry.kind == "file" else ("  ", "accent")
+            name = shortened(entry.text, width - len(indent) - width_of(list(entry.spans)), keep_end=True)
+            found = "match" if self.search_pattern and self.search_pattern.search(entry.text) else ""
+            line = [(indent, ""), (name, f"{role} {found}"), *entry.spans]
+            return self.strip(line, width, "bar" if entry.kind == "file" else "")
+        if entry.kind == "hunk":
+            return self.strip(_hunk_heading(entry, width), width)
+        numbers = (entry.old, entry.new) if layout.both_numbers else (entry.new or entry.old,)
+        return self._code(cell, numbers, width)
+
+    def _side_by_side(self, cells: Sequence[Stretch | None], layout: WrappedDocument) -> Strip:
+        halves = []
+        for cell, is_new in zip(cells, (False, True), strict=True):
+            entry = cell and self.document.entries[cell.entry]
+            numbers = (entry.new if is_new else entry.old,) if entry else ()
+            halves.append(self._code(cell, numbers, layout.half) if cell else self.strip([], layout.half))
+        return Strip.join([halves[0], self.strip([("│", "rule")], 1), halves[1]])
+
+    def _code(self, cell: Stretch, numbers: Sequence[int | None], width: int) -> Strip:
+        entry, goes_on = self.document.entries[cell.entry], cell.indent is not None
+        gutter = "".join(f"{'' if goes_on else number or '':>{self.document.digits}} " for number in numbers)
+        line = [(gutter, "faint"), _SIGNS[entry.kind], ("›" if goes_on else " ", "faint")]
+        line += [(" " * (cell.indent or 0), ""), *self._spans(entry, cell.start, cell.end)]
+        if self._compact and entry.kind == "context" and width_of(line) > width:
+            return Strip.join([self.strip(line, width - 1), self.strip([("…", "faint")], 1)])
+        return self.strip(line, width, entry.kind)
+
+    def _spans(self, entry: DocumentLine, start: int, end: int) -> Line:
+        roles = entry.roles()
+        for found in self.search_pattern.finditer(entry.text) if self.search_pattern else ():
+            roles[found.start() : found.end()] = ["match"] * len(found.group())
+        spans = []
+        for role, run in groupby(roles[start:end]):
+            length = len(list(run))
+            spans.append((entry.text[start : start + length], role))
+            start += length
+        return spans
+
+
+def _hunk_heading(entry: DocumentLine, width: int) -> Line:
+    """Builds the line above a hunk: its line numbers and its function.
+
+    In a narrow pane the function's name wins over the line numbers, which the gutter has too.
+    """
+    name = "".join(text for text, _ in entry.spans)
+    numbers = entry.text if not name or len(entry.text) + len(name) < width else "@@"
+    name = shortened(name, width - len(numbers) - 1, keep_end=True)
+    return [(f"{numbers} ", "faint"), (name and f"{name} ", "function"), ("─" * width, "rule")]

@@ -1,1 +1,0 @@
-"""Widgets that draw spans line by line, so that no text is ever read as markup."""

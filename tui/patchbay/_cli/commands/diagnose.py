@@ -1,0 +1,281 @@
+"""The commands that find what is wrong with an install, and `restore`, which mends it."""
+
+from __future__ import annotations
+
+import signal
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedReader
+
+from patchbay._cli.invocation import Invocation
+from patchbay._cli.write_command import wants_restart, write
+from patchbay._ops.audit import (
+    Audit,
+    Changes,
+    FileGroup,
+    LineCounts,
+    audit,
+    compare_nodes,
+    group_of,
+    line_counts,
+    unexplained_changes,
+)
+from patchbay._ops.bisect import BisectRun, Check, HealthCheck, bisect
+from patchbay._ops.blame.blame import Blame, blame_installed, blame_own, ranked
+from patchbay._ops.blame.server_log import WAYS_TO_GIVE_A_LOG, ServerLog, evidence_from, load_evidence
+from patchbay._ops.dialogue import Dialogue
+from patchbay._ops.environments import Environment, attempt_each
+from patchbay._ops.fetch.originals import OriginalSources, require_wheels
+from patchbay._ops.profiles import should_be_on
+from patchbay._ops.restore import propose_restore
+from patchbay._ops.status import read, require_known
+from patchbay._ops.verdict import judge, on_node
+from patchbay._ops.verify import verify
+from patchbay._pipeline.verdict import Case, Depth, Finding, fails_gate
+from patchbay._reports.audit import audit_json, audit_report, nodes_json, nodes_report
+from patchbay._reports.blame import blame_report, suspect_json
+from patchbay._reports.json_schema import messages_json
+from patchbay._reports.lines import Paragraph
+from patchbay._reports.verdict import findings_report
+from patchbay._reports.verify import (
+    run_json,
+    run_sentence,
+    verdict_report,
+    verifications_json,
+    verifications_report,
+)
+from patchbay._target.core.errors import Hint, PatchbayError, UsageError
+from patchbay._target.system import tasks
+
+_PATCH_SETS = (".yaml", ".yml", ".toml")
+MAX_FILES_SHOWN_UNASKED = 5
+MAX_NODE_DIFFS = 500
+
+
+def log_from(given: str | None) -> ServerLog | None:
+    """None if no log is named and nothing is piped in."""
+    if given not in (None, "-"):
+        return load_evidence(given or "")
+    if sys.stdin is None or (given is None and sys.stdin.isatty()):
+        return None
+    stream = sys.stdin.buffer
+    if given is None and isinstance(stream, BufferedReader) and not stream.peek(1):
+        return None
+    return evidence_from(stream)
+
+
+def _no_log() -> UsageError:
+    stderr = "vLLM also logs to stderr, so add 2>&1 to a command that shows the log."
+    return UsageError("No log was given, and none of a server was found.", [], [WAYS_TO_GIVE_A_LOG, stderr])
+
+
+def run_blame(call: Invocation) -> int:
+    from patchbay._ops.restart.trial import can_bring_back, with_restart
+
+    given, recipe = call.args.log, call.args.recipe
+    if given and given.lower().endswith(_PATCH_SETS):  # They may come in either order.
+        given, recipe = recipe, given
+    log, catalog = log_from(given), call.scope.catalog()
+
+    def look(environment: Environment) -> Blame:
+        if log is None:
+            return blame_own(environment, catalog, call.terminal)
+        if recipe:
+            from patchbay._ops.blame.blame import blame_as_launched
+
+            return blame_as_launched(environment, catalog, recipe, log, call.terminal)
+        return blame_installed(environment, catalog, log, given or "-", call.terminal)
+
+    if log is None and recipe:
+        raise UsageError("A recipe needs the log of its server.", next_step=WAYS_TO_GIVE_A_LOG)
+    results = call.read_all(look)
+    if log is None and not any(found.source for _, found in results):
+        raise _no_log()
+    if any(found.suspects for _, found in results) and can_bring_back([node for node, _ in results]):
+        results = [(node, with_restart(found)) for node, found in results]
+    for number, (environment, found) in enumerate(results):
+        call.report(
+            environment,
+            blame=[suspect_json(suspect) for suspect in found.suspects],
+            error=found.error,
+            log=found.source,
+            notes=messages_json(found.notes),
+        )
+        if number:
+            call.terminal.say()
+        call.heading(environment)
+        call.terminal.show(blame_report(found))
+    suspects = [suspect for _, suspect in ranked([found for _, found in results])]
+    distinct = {suspect[:3]: suspect for suspect in suspects}  # Several nodes may name the same line.
+    call.envelope["blame"] = list(map(suspect_json, distinct.values()))
+    return 0 if suspects else 1
+
+
+def sources_of(args: Namespace) -> OriginalSources:
+    return OriginalSources(tuple(args.wheel), args.fetch)
+
+
+def run_audit(call: Invocation) -> int:
+    args, catalog = call.args, call.scope.catalog()
+    require_wheels(sources_of(args))
+    in_full = bool(args.diff or args.wheel or args.fetch)
+    audited = call.read_all(lambda environment: audit(environment, catalog, call.terminal, args.packages))
+    audits = [found for _, found in audited]
+    sources = sources_of(args)._replace(peers=tuple(environment for environment, _ in audited))
+    details = attempt_each(lambda found: _details(call, found, sources, in_full), audits, call.scope.close)
+    as_nodes = len(call.scope.on) > 1 and len(audits) > 1
+    findings = judge([_audit_case(found, args.check) for found in audits], as_nodes)
+    for number, (found, detail) in enumerate(zip(audits, details, strict=True), 1):
+        environment = found.reading.environment
+        if isinstance(detail, PatchbayError):  # The audit itself is done, and is still shown.
+            call.report_failure(environment.label, detail)
+            detail = Changes([], {}), {}
+        changes, counts = detail
+        if args.json:
+            keys = audit_json(found, changes)
+            keys["accounted_for"] &= not fails_gate(on_node(findings, environment.label))
+            call.report(environment, found.reading.ledger, **keys)
+            continue
+        if number > 1:
+            call.terminal.say()
+        call.heading(environment, node=number if as_nodes else None)
+        call.terminal.show(audit_report(found, changes, counts, args.packages, in_full))
+    faults = [fault for found in audits for fault in found.faults]
+    if as_nodes:
+        between = compare_nodes(audits, MAX_NODE_DIFFS if in_full else MAX_FILES_SHOWN_UNASKED)
+        for label, error in between.failures.items():
+            call.report_failure(label, error)
+        call.envelope.update(nodes_json(between))
+        see_all = Hint("See how the files differ", "audit", tuple(args.packages), ("--diff",))
+        call.terminal.show(nodes_report(between, len(audits), None if in_full else see_all))
+        if not between.alike:
+            faults.append("the nodes differ")
+    call.terminal.show(findings_report(findings, len(audits)))
+    if args.check:
+        return call.check(findings, faults)
+    call.record(findings)
+    return 0
+
+
+def _audit_case(found: Audit, is_gate: bool) -> Case:
+    """An audit answers for the patches that are in the files or should be, and not for the whole catalog."""
+    case = found.reading.case(depth=Depth.FULL if is_gate else Depth.QUICK)
+    return case._replace(ids=list(dict.fromkeys([*should_be_on(case.survey), *found.half_applied])))
+
+
+def _details(
+    call: Invocation, found: Audit, sources: OriginalSources, in_full: bool
+) -> tuple[Changes, dict[str, LineCounts]]:
+    """The diffs and line counts that the report may show."""
+    # A backup's diff would be the whole file.
+    files = [file for file in found.unexplained if call.args.json or group_of(file) is not FileGroup.LITTER]
+    if not in_full:
+        edited = [file for file in files if file.change == "modified"]
+        files = edited if len(edited) <= MAX_FILES_SHOWN_UNASKED else []
+    changes = unexplained_changes(found, files, sources, call.terminal) if files else Changes([], {})
+    if call.args.json or not found.files:
+        return changes, {}
+    # Whatever could be downloaded is in the cache by now.
+    return changes, line_counts(found, sources._replace(fetch=False), call.terminal)
+
+
+def run_restore(call: Invocation) -> int:
+    catalog, args = call.scope.catalog(), call.args
+    return write(
+        call,
+        lambda nodes: propose_restore(
+            nodes, catalog, args.paths, sources_of(args), call.terminal, args.force
+        ),
+    )
+
+
+def run_verify(call: Invocation) -> int:
+    args, catalog = call.args, call.scope.catalog()
+    readings = dict(call.read_all(lambda environment: read(environment, catalog)))
+    require_known(args.ids, list(readings.values()))
+    results = attempt_each(
+        lambda reading: verify(reading, args.ids, call.terminal, args.timeout), list(readings.values())
+    )
+    findings: list[Finding] = []
+    first_on: dict[tuple[str, str], str] = {}
+    for environment, verifications in zip(readings, results, strict=True):
+        if isinstance(verifications, PatchbayError):
+            call.report_failure(environment.label, verifications)
+            continue
+        call.report(environment, readings[environment].ledger, verification=verifications_json(verifications))
+        call.heading(environment)
+        for verification in verifications:
+            first = first_on.setdefault((verification.id, verification.detail), environment.label)
+            is_repeat = verification.detail and first != environment.label
+            call.terminal.show(
+                verifications_report(
+                    [verification._replace(detail=f"As on {first}.") if is_repeat else verification]
+                )
+            )
+        if not verifications:
+            call.terminal.say("No patch is applied here, so there is nothing to verify.")
+        for verification in verifications:
+            findings += verification.finding(environment.label, args.strict)
+    cases = [
+        reading.case()._replace(ids=args.ids or should_be_on(reading.survey)) for reading in readings.values()
+    ]
+    told = {(finding.patch, finding.node) for finding in findings}
+    further = [
+        found for found in judge(cases, len(call.scope.on) > 1) if (found.patch, found.node) not in told
+    ]
+    call.terminal.show(findings_report(further, len(cases)))
+    return call.check([*findings, *further])
+
+
+def run_bisect(call: Invocation) -> int:
+    restarts = wants_restart(call)
+    if call.args.stray or bool(call.trailing) == restarts:
+        raise UsageError(
+            "Give the command after --, or else --restart.",
+            next_step=Hint("For example, test a script", "bisect", flags=("--", "./smoke-test.sh")),
+        )
+    terminal = call.terminal
+    evidence = None if call.args.log is None else log_from(call.args.log)
+    runs: list[dict[str, object]] = []
+    result = call.envelope["bisect"] = {"culprit": None, "suspects": [], "runs": runs}
+
+    def report_run(run: BisectRun) -> None:
+        runs.append(run_json(run))
+        terminal.warn(run_sentence(run))
+
+    environments, catalog = call.for_writing(), call.scope.catalog()
+    if restarts:
+        from patchbay._cli.restarting import server_check
+
+    try:
+        with server_check(call, environments) if restarts else _command_check(call) as (check, dialogue):
+            found = bisect(
+                environments, catalog, check, dialogue, report_run, evidence, call.args.keep_caches
+            )
+    except KeyboardInterrupt:
+        terminal.warn("Interrupted. The files are as they were at the start.")
+        return 128 + signal.SIGINT
+    result.update(culprit=found.culprit, suspects=found.suspects, passes_with=found.passes_with)
+    for environment in environments:
+        call.report(environment)
+    way = Hint("Take it off", "revert", found.revert, ("--restart",) if restarts else ())
+    terminal.show([*verdict_report(found, "the server" if restarts else "the command"), Paragraph(way)])
+    return 0 if found.culprit else 1
+
+
+@contextmanager
+def _command_check(call: Invocation) -> Iterator[tuple[Check, Dialogue]]:
+    """The operator's command, with SIGHUP and SIGTERM treated as Ctrl-C.
+
+    The command is then stopped, and every node has rolled back, before we exit.
+    """
+    numbers = [
+        number for number in (signal.SIGHUP, signal.SIGTERM) if signal.getsignal(number) != signal.SIG_IGN
+    ]
+    with tasks.handling(dict.fromkeys(numbers, signal.default_int_handler)):
+        check = HealthCheck(
+            call.trailing or [], call.args.timeout, lambda line: call.terminal.warn((f"  {line}", "faint"))
+        )
+        yield check, call.terminal

@@ -1,0 +1,231 @@
+"""The entry point of an exported mod: finds vLLM, and applies the patches in place of an earlier export's."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shutil
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from patchbay._catalog.catalog import Catalog
+from patchbay._mod.bundle import Bundle, BundledPatch, Hunks, decode, downloads_of, with_checksums
+from patchbay._pipeline.proposing import Proposal, downloads_in, plan_write
+from patchbay._pipeline.reading import Surveyor
+from patchbay._pipeline.verdict import Past, admit, judge_build
+from patchbay._planning.change.plan import Intent, RefusedError
+from patchbay._planning.state.bound_patch import BoundPatches, bottom_first
+from patchbay._planning.state.survey import Survey
+from patchbay._target.caches import folders
+from patchbay._target.core.errors import (
+    IncompleteError,
+    Message,
+    PatchbayError,
+    StaleError,
+    from_os_error,
+    sentence,
+)
+from patchbay._target.core.install import Install, digest
+from patchbay._target.core.requests import ExportedMod, Remembered, Request
+from patchbay._target.core.text import printable
+from patchbay._target.discovery import install_finder
+from patchbay._target.store import history
+from patchbay._target.transaction import phases
+
+Result = TypeVar("Result")
+
+MAX_ATTEMPTS = 20
+WHO = "an exported mod"  # as every format of mod signs its entries in the history
+
+_VLLM_VARIABLES = ("PATCHBAY_ENV", "VLLM_ROOT", "VLLM_SITE_PACKAGES")
+_SITE_VARIABLES = ("PYTHON_ROOT", "SITE_PACKAGES")  # These may name a folder that has no vLLM.
+
+
+def main(read_patches: Callable[[], bytes], program: str, argv: list[str]) -> int:
+    """Run the mod at the path `program`, and return its exit status.
+
+    On success, the last line of output starts with `changed:`, `unchanged:` or `would change:`.
+    """
+    parser = argparse.ArgumentParser("run.sh", description="Apply this mod's patches to the installed vLLM.")
+    parser.add_argument("--env", metavar="PATH", help="a venv, interpreter, site-packages or vllm folder")
+    parser.add_argument("--dry-run", action="store_true", help="check that they fit; write nothing")
+    parser.add_argument("--force", action="store_true", help="apply a patch even if it cannot run")
+    parser.add_argument("--keep-caches", action="store_true", help="leave vLLM's compile cache as it is")
+    parser.add_argument("--this-python", action="store_true", help=argparse.SUPPRESS)
+    args = parser.parse_args(argv)
+    try:
+        install = _find_install(args.env)
+        if not args.this_python:
+            _switch_python(install, program, argv)
+        _say([f"vLLM {install.vllm_version or 'of unknown version'} in {install.site_packages}"])
+        for attempts_left in reversed(range(MAX_ATTEMPTS)):
+            try:
+                _apply(read_patches, install, args)
+                break
+            except StaleError:
+                if not attempts_left:
+                    raise
+    except (PatchbayError, OSError) as error:
+        failure = from_os_error(error) if isinstance(error, OSError) else error
+        print(printable(str(failure)), file=sys.stderr)
+        return failure.exit_status
+    except KeyboardInterrupt:
+        print("Interrupted. The patches are all there or not at all; run it again.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _say(messages: Iterable[Message]) -> None:
+    for message in messages:
+        print(printable(str(message)), flush=True)
+
+
+def _find_install(env: str | None) -> Install:
+    for named in filter(None, [env, *map(os.environ.get, _VLLM_VARIABLES)]):
+        return install_finder.at_path(named)
+    # The `vllm` on PATH is the one that a launcher starts.
+    for hint in filter(None, [*map(os.environ.get, _SITE_VARIABLES), shutil.which("vllm")]):
+        with suppress(PatchbayError):
+            return install_finder.at_path(hint)
+    installs, searched = install_finder.discover()
+    if len(installs) == 1:
+        return installs[0]
+    way = "Name the environment in the variable PATCHBAY_ENV, or with --env."
+    if not installs:
+        raise PatchbayError("No vLLM was found, so nothing was written. Looked in:", searched, way)
+    title = f"There are {len(installs)} vLLM environments, so nothing was written."
+    raise PatchbayError(title, [install.site_packages for install in installs], way)
+
+
+def _switch_python(install: Install, program: str, argv: list[str]) -> None:
+    """Start again under vLLM's own Python if that is newer, since ours may not parse its source."""
+    version = tuple(int(number) for number in (install.python_version or "").split(".") if number.isdecimal())
+    if install.python and version > sys.version_info[:2]:
+        with suppress(OSError):
+            os.execv(install.python, [install.python, "-I", "-S", "-B", program, "--this-python", *argv])
+
+
+def _apply(read_patches: Callable[[], bytes], install: Install, args: argparse.Namespace) -> None:
+    recovered = None if args.dry_run else sentence(phases.recover(install))
+    if recovered:
+        _say([recovered])
+    patches = read_patches()
+    bundle = decode(patches)
+    run = ExportedMod(bundle.name, tuple(bundled.patch.id for bundled in bundle.patches))
+    proposal = _plan(bundle, run, install)
+    if read_patches() != patches:  # A write from outside, to a container in a restart loop, got in between.
+        raise StaleError("The mod changed while it ran, so nothing was written.", next_step="Run it again.")
+    case = proposal.case._replace(
+        past=Past(proposal.case.past.survey, bundle.versions, bundle.faults, bundle.shipped)
+    )
+    findings = admit(judge_build(case), case.wanted, args.force)
+    request, notes = (
+        proposal.request,
+        [*proposal.notes, *(line for found in findings for line in found.messages)],
+    )
+    if not args.dry_run and not args.keep_caches:
+        notes += folders.cover_edits(install, proposal.plan.already_patched(case.wanted))
+    if not request.changes and not request.records:
+        _say([*notes, "changed: settled an interrupted write." if recovered else "unchanged: nothing to do."])
+        return
+    request = request._replace(who=WHO, mod=run, keep_caches=args.keep_caches)
+    write_notes = phases.check(install, request) if args.dry_run else _commit(install, request)
+    paths = [change.path for change in request.changes]
+    _say([*notes, *write_notes, *(f"  {path}" for path in paths)])
+    _say([f"{'would change' if args.dry_run else 'changed'}: {request.summary}."])
+
+
+def _commit(install: Install, request: Request) -> list[Message]:
+    token, notes = phases.prepare(install, request)
+    phases.finish(token)
+    return notes
+
+
+class _ThisProcess:
+    def call(self, function: Callable[..., Result], *args: Any, **kwargs: Any) -> Result:
+        return function(*args, **kwargs)
+
+
+class _ModSurveyor(Surveyor):
+    def __init__(self, install: Install, bundle: Bundle) -> None:
+        super().__init__((_ThisProcess(), install))
+        known = {guard: new for bundled in bundle.patches for guard, new in bundled.hunks.items()}
+        self._hunks = Hunks(known)
+
+    def bind(self, catalog: Catalog, remembered: Mapping[str, Remembered]) -> BoundPatches:
+        patches = super().bind(catalog, remembered)
+        by_key = {key: self._hunks.attach(patch) for key, patch in patches.by_key.items()}
+        return patches._replace(by_key=by_key)
+
+
+def _plan(bundle: Bundle, run: ExportedMod, install: Install) -> Proposal:
+    surveyor = _ModSurveyor(install, bundle)
+    if surveyor.ledger.interrupted:
+        raise IncompleteError("A write was interrupted here.", next_step="Run the mod without --dry-run.")
+    survey = surveyor.survey(bundle.catalog())
+    if any(_has_newer_download(bundled, survey) for bundled in bundle.patches):
+        # With a checksum, the patch differs from the applied version, and so replaces it.
+        patches = [with_checksums(old) if _has_newer_download(old, survey) else old for old in bundle.patches]
+        bundle = bundle._replace(patches=patches)
+        survey = surveyor.survey(bundle.catalog())
+    dropped, left = _dropped_patches(run, survey, surveyor.ledger.remembered)
+    payloads = {download: data for bundled in bundle.patches for download, data in bundled.payloads.items()}
+    export_again = "export it again from this build (or with --release VERSION)"
+    try:
+        unwanted = [patch_id for patch_id in bundle.off if survey.status(patch_id).is_on]
+        intent = Intent(on=run.patches, off=tuple(dict.fromkeys([*dropped, *unwanted])))
+        proposal = plan_write((surveyor.link, install), surveyor.ledger, survey, intent, payloads)
+    except RefusedError as refusal:
+        made_for = f", made for vLLM {', '.join(bundle.versions)}," if bundle.versions else ""
+        refusal.steps.append(f"If this mod{made_for} is on another build, {export_again}, or drop it.")
+        raise
+    if lacking := [download.path for download in downloads_in(proposal.plan) if download not in payloads]:
+        title = "This build needs downloads that the mod does not hold, so nothing was written."
+        raise PatchbayError(title, lacking, f"To embed them, {export_again}.")
+    notes = [f"{patch_id} was in an earlier export of this mod, but not in this." for patch_id in dropped]
+    notes += [f"{patch_id} is not in this mod, and stays applied." for patch_id in left]
+    return proposal._replace(notes=(*notes, *proposal.notes))
+
+
+def _has_newer_download(bundled: BundledPatch, survey: Survey) -> bool:
+    """Whether the patch was applied with other bytes from one of its URLs than the mod now holds."""
+    record = survey.texts(bundled.patch.id)[0].record
+    downloads = downloads_of(survey.subjects.by_key[bundled.patch.id].patch)
+    embedded = {digest(bundled.payloads[download]) for download in downloads if download in bundled.payloads}
+    return record is not None and not embedded.issubset(record.memos.values())
+
+
+def _dropped_patches(
+    run: ExportedMod, survey: Survey, remembered: Mapping[str, Remembered]
+) -> tuple[list[str], list[str]]:
+    """Find the patches that this mod lacks, and that came with a mod which shares a patch with it.
+
+    Return those to revert, which a mod of the same name applied and nothing else rests on, and those that
+    stay. Two mods often share a patch, so only the name tells an earlier export from a second mod.
+    """
+    ours = set(run.patches)
+    others = {patch_id: kept.number for patch_id, kept in remembered.items() if patch_id not in ours}
+    numbers = set(others.values())
+    runs = {
+        entry.number: entry.mod or ExportedMod("", entry.patches)  # Formats 1 and 2 had no name.
+        for entry in (history.entries(survey.install, None) if others else ())
+        if entry.who == WHO and entry.number in numbers
+    }
+    related = {number for number, other in runs.items() if not ours.isdisjoint(other.patches)}
+    # A renamed patch collides with its earlier self, or is on before it was ever applied.
+    renamed = {
+        others[old]
+        for new in map(survey.status, ours - remembered.keys())
+        for old in others.keys() & survey.ids
+        if old in new.collides_with or (new.is_on and set(new.files) == set(survey.status(old).files))
+    }
+    earlier = {number for number in related | (renamed & runs.keys()) if runs[number].name == run.name}
+    applied = [patch_id for patch_id in survey.ids if patch_id not in ours and survey.status(patch_id).is_on]
+    staying = [patch_id for patch_id in applied if others.get(patch_id) not in earlier]
+    in_use = set(bottom_first(staying, lambda upper: () if upper in ours else survey.rests_on(upper)))
+    return (
+        [patch_id for patch_id, number in others.items() if number in earlier and patch_id not in in_use],
+        [patch_id for patch_id in applied if others.get(patch_id) in related and patch_id in in_use],
+    )

@@ -1,0 +1,227 @@
+"""Tells a module from a script, and finds the installed file that an edited copy stands for."""
+
+from __future__ import annotations
+
+import ast
+import os
+import re
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import takewhile
+from pathlib import Path
+
+from patchbay._ops.adopt.script_failures import decoded
+from patchbay._ops.adopt.sources import WRITES_FILES, Diff, Mod, WholeFiles, code_of
+from patchbay._ops.dialogue import Dialogue
+from patchbay._ops.environments import Environment
+from patchbay._ops.fetch.cuts import MIN_LIKENESS, is_installed, likeness
+from patchbay._ops.fetch.releases import Release
+from patchbay._ops.trial import Build
+from patchbay._target.core.errors import Hint, PatchbayError, UsageError, option_hint
+from patchbay._target.core.install import path_problem
+from patchbay._target.core.python_source import tree_of
+from patchbay._target.scripts.effects import vllm_files
+
+MAX_CHOICES = 10
+
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_ENGINE_PACKAGES = ("vllm", "torch", "triton")
+
+
+def is_module(content: bytes) -> bool:
+    """Whether Python source is there to be imported, and not to be run."""
+    tree = tree_of(decoded(content)[0])
+    if tree is None:
+        return False  # Running it shows the error.
+    statements = [node for node in tree.body if not isinstance(node, _DEFINITIONS)]
+    nodes = [node for top in statements for node in ast.walk(top)]
+    actions = [node for node in nodes if isinstance(node, ast.Call | ast.Raise)]
+    if not actions:
+        return True
+    imported = [alias.name for node in statements if isinstance(node, ast.Import) for alias in node.names]
+    for node in statements:
+        if isinstance(node, ast.ImportFrom):
+            if node.level:
+                return True
+            imported.append(node.module or "")
+    uses_engine = any(name.partition(".")[0] in _ENGINE_PACKAGES for name in imported)
+    assigned = {
+        node for top in nodes if isinstance(top, ast.Assign | ast.AnnAssign) for node in ast.walk(top)
+    }
+    only_defines = assigned.issuperset(actions)
+    # What its functions could do counts only if running the file leads into them.
+    entries = {"__name__", *(node.name for node in tree.body if isinstance(node, _DEFINITIONS))}
+    entries.update(
+        alias.asname or alias.name
+        for node in nodes
+        if isinstance(node, ast.Import | ast.ImportFrom)
+        for alias in node.names
+        if WRITES_FILES.search(f"{getattr(node, 'module', '')}.{alias.name}".encode())
+    )
+    arguments = {node for call in actions for node in ast.iter_child_nodes(call)}
+    leads_in = any(
+        isinstance(node, ast.Name)
+        and node.id in entries
+        and not (node.id == "__name__" and node in arguments)
+        for node in nodes
+    )
+    reached = content if leads_in else "\n".join(map(ast.unparse, actions)).encode(errors="replace")
+    return (uses_engine or only_defines) and not WRITES_FILES.search(reached)
+
+
+def is_subpackage(folder: str) -> bool:
+    """Whether a folder is part of a larger Python package. Names there are its own, even `vllm`."""
+    place = Path(os.path.abspath(folder))
+    # The folders in between need no __init__.py, only a name that can be imported.
+    above = [place.parent, *takewhile(lambda parent: parent.name.isidentifier(), place.parents)]
+    return os.path.isfile(place / "__init__.py") and any(os.path.isfile(up / "__init__.py") for up in above)
+
+
+def only_marks_a_package(path: str, content: bytes) -> bool:
+    """Whether it is an `__init__.py` without code, which as a copy would empty vLLM's own."""
+    return os.path.basename(path) == "__init__.py" and not code_of(content).strip()
+
+
+def as_saved_on_linux(content: bytes) -> bytes:
+    """A copy without what an editor or a terminal adds, which would make every line seem the author's."""
+    text = decoded(content)[0]
+    if b"\0" in text:
+        return content
+    text = text.replace(b"\r\n", b"\n") if b"\n" in text else text.replace(b"\r", b"\n")
+    is_padded = text.count(b"\n") > 1 and not re.search(rb"\S\n", text)
+    return re.sub(rb"(?m)(?<! ) +$", b"", text) if is_padded else text
+
+
+def package_path(at: str | None) -> str | None:
+    """What --at names among the packages, such as vllm/envs.py. None if it names a folder elsewhere."""
+    if at is None:
+        return None
+    path = re.split(r"/(?:site|dist)-packages/", at)[-1].rstrip("/")
+    if path_problem(path.removeprefix("/")):
+        way = "Give a full path such as /etc/fixes, or a package's such as vllm/envs.py."
+        raise UsageError(f"--at {at} names no folder or file.", next_step=way)
+    return None if path.startswith("/") else path
+
+
+class Counterparts:
+    """The files that a copy may replace: those of an environment, or of the release that --from names."""
+
+    def __init__(
+        self, environments: Callable[[], Sequence[Environment]], dialogue: Dialogue, start: str | None
+    ) -> None:
+        """`environments` is called only once a file may be a copy. The first of them counts."""
+        self._environments, self._dialogue, self._start = environments, dialogue, start
+
+    @cached_property
+    def _environment(self) -> Environment | None:
+        return next(iter(self._environments()), None)
+
+    @cached_property
+    def _build(self) -> Build | None:
+        return Build(self._environment) if self._environment else None
+
+    @cached_property
+    def _release(self) -> Release | None:
+        if not self._start or (self._build and is_installed(self._start, self._build.version)):
+            return None
+        return Release(self._start, self._dialogue)
+
+    @cached_property
+    def paths(self) -> set[str]:
+        if self._release:
+            return {path for path in self._release.paths() if path.startswith("vllm/")}
+        if not self._environment:
+            return set()
+        return set(self._environment.call(vllm_files))
+
+    @cached_property
+    def folders(self) -> set[str]:
+        return {path[: found.start()] for path in self.paths for found in re.finditer("/", path)}
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[str]]:
+        by_name: dict[str, list[str]] = {}
+        for path in sorted(self.paths):
+            by_name.setdefault(os.path.basename(path), []).append(path)
+        return by_name
+
+    def is_like(self, path: str, copy: bytes) -> bool:
+        return path in self.paths and self._likeness([path], copy)[path] >= MIN_LIKENESS
+
+    def candidates(self, source: str, copy: bytes) -> list[str]:
+        """The files that the copy at `source` may replace, the likeliest first. Several, if it is unclear."""
+        if only_marks_a_package(source, copy):
+            return []
+        parts = os.path.abspath(source).split("/")
+        tails = ["/".join(parts[start:]) for start in range(1, len(parts) - 1)]
+        whole = next((tail for tail in tails if tail in self.paths), None)
+        if whole and not is_subpackage("/".join(parts[: -whole.count("/")])):
+            return [whole]
+        # It may have been renamed, as in scheduler_fixed.py, or lie in another package's tree.
+        stem, suffix = os.path.splitext(parts[-1])
+        starts = [0, *(found.end() for found in re.finditer(r"[-_.]", stem))]
+        ends = [len(stem), *(found.start() for found in re.finditer(r"[-_.]", stem))]
+        names = {stem[start:end] + suffix for start in starts for end in ends}
+        named = [path for name in sorted(names) for path in self._by_name.get(name, ())]
+        if suffix == ".py" and self._build and not self._release:
+            named += sorted(self._build.existing([tail for tail in tails if not path_problem(tail)]))
+        scores = self._likeness(named, copy)
+        best = max(scores.values(), default=0)
+        close = [path for path in scores if scores[path] >= max(MIN_LIKENESS, best * 0.75)]
+
+        def folders_shared(path: str) -> int:
+            return sum(f"/{path}".endswith(f"/{tail}") for tail in (*tails, parts[-1]))
+
+        most = max(map(folders_shared, close), default=0)
+        return sorted(
+            (path for path in close if folders_shared(path) == most), key=lambda path: -scores[path]
+        )
+
+    def choose(self, source: str, candidates: list[str]) -> str:
+        """The one candidate, or the one that the operator picks."""
+        if len(candidates) == 1:
+            return candidates[0]
+        choices = candidates[:MAX_CHOICES]
+        if chosen := self._dialogue.choose(f"Which file does {source} replace?", choices):
+            return chosen
+        raise PatchbayError(
+            f"{source} may be a copy of any of {len(candidates)} files.",
+            choices,
+            Hint("Name the one that it replaces", "add", (source,), ("--at", "PATH")),
+        )
+
+    def as_whole_file(self, found: Diff | Mod, at: str | None) -> WholeFiles | None:
+        """A source of one file as a copy to put at `at`, or where it belongs. None for a script or a diff."""
+        source = found.origin
+        content = found.text if isinstance(found, Diff) else found.files[found.entry]
+        name = os.path.basename(source if isinstance(found, Diff) else found.entry)
+        if at:
+            place = f"{at}/{name}" if at in self.folders else at
+        elif not name.endswith(".py"):
+            return None
+        elif candidates := self.candidates(source, content):
+            place = self.choose(source, candidates)
+        elif is_module(content):
+            raise PatchbayError(
+                f"{source} is a module, so it was not run, and it is like no file of this vLLM.",
+                self._by_name.get(name, [])[:MAX_CHOICES],
+                option_hint("Say where it goes", "--at", "vllm/PATH.py"),
+            )
+        else:
+            return None
+        if "/" in place and self._build and not self._build.existing([place.partition("/")[0]]):
+            way = "Start with the package, as in vllm/envs.py, or give a script's folder as a full path."
+            raise UsageError(f"--at {place} is in no installed package.", next_step=way)
+        return WholeFiles(source, {place: as_saved_on_linux(content)})
+
+    def _likeness(self, paths: list[str], copy: bytes) -> dict[str, float]:
+        contents = (
+            self._release.files(paths) if self._release else self._build and self._build.contents(paths)
+        )
+        return {path: _likeness_as_copy(content or b"", copy) for path, content in (contents or {}).items()}
+
+
+def _likeness_as_copy(original: bytes, copy: bytes) -> float:
+    """A variant that defines none of the original's names is a new module, however many lines it shares."""
+    old, new = (set(re.findall(rb"(?m)^(?:def|class) (\w+)", decoded(text)[0])) for text in (original, copy))
+    return 0 if old and new and old.isdisjoint(new) else likeness(original, copy)

@@ -1,0 +1,355 @@
+"""Sorts the files of a folder into sources for `add`, and says why any file belongs to none."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import NamedTuple
+
+from patchbay._catalog.catalog import DIFF_SUFFIXES
+from patchbay._catalog.forms import MANIFEST
+from patchbay._catalog.patch import MAX_ID_LENGTH, MAX_PATCH_BYTES, MAX_PATCH_FILES, MAX_TREE_DEPTH
+from patchbay._catalog.series import SERIES, listed_in
+from patchbay._ops.adopt.counterparts import (
+    Counterparts,
+    as_saved_on_linux,
+    is_module,
+    is_subpackage,
+    only_marks_a_package,
+)
+from patchbay._ops.adopt.script_failures import decoded
+from patchbay._ops.adopt.sources import (
+    DOCUMENT,
+    ENTRY,
+    WRITES_FILES,
+    WholeFiles,
+    code_of,
+    default_id,
+    installer_among,
+)
+from patchbay._target.audit.inventory import is_litter
+from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.install import digest, is_bytecode, is_clutter, path_problem
+from patchbay._target.core.text import few_in_a_line
+from patchbay._target.system.files import bytes_or_empty, cause_of, read_regular
+
+_HIDDEN = "hidden files, caches and backups"
+_DOCUMENTATION = "documentation"
+_NO_PATCH = "no diff, script or copy of a file of vLLM's"
+_IS_CHECK = "tests, benchmarks and undo scripts (add one alone to run it)"
+_IS_LAUNCHER = "scripts that build or launch (add one alone to run it)"
+_IS_UNRELATED = "scripts with no sign of editing vLLM (add one alone to run it)"
+_IS_UNPLACED = "modules like none of this vLLM (add one alone to place it)"
+_IS_RECIPE = "recipes (add one alone for its order and variables)"
+
+_CHECK = re.compile(
+    r"(?i)[_\d-]*(tests?|conftest|bench\w*|verify|validate|check|smoke|status|repro(duce)?|uninstall|unpatch"
+    r"|undo|rollback)([-_.].*)?|(revert|restore)([-_](all|patch(es)?))?\.\w+"
+)
+_CHECK_FOLDER = re.compile(r"(?i)tests?|bench(marks?)?")
+_COMMAND = rb"(?m)(?:^|[;&|(]|\bthen|\bexec|\bsudo)\s*"
+_LAUNCHES = re.compile(_COMMAND + rb"(?:(?:docker|podman)[ -](?:build|buildx|run|compose)|vllm serve)\b")
+_BUILDS = re.compile(_COMMAND + rb"(?:git clone|apt(?:-get)? |(?:\S+ -m |uv )?\S*pip3? install)")
+_FINDS_PACKAGES = re.compile(
+    rb"(?i)(?:site|dist)[-_]?packages|\bVLLM_(?:ROOT|DIR|PATH)|PYTHON_ROOT|WORKSPACE_DIR|vllm/\S+\.py"
+    rb"|\w\.__(?:file|path)__|find_spec|sysconfig|inspect\.get\w*file|pip3? show|\bpatch +[-<]|git\b.* apply"
+)
+_DIFF_START = re.compile(rb"(?m)^(?:--- .*\n\+\+\+ .*\n@@|diff --git )")
+
+
+class Part(NamedTuple):
+    """One source in a folder."""
+
+    source: str
+    id: str
+    files: list[str]  # those that it accounts for
+    content: WholeFiles | PatchbayError | None = None  # None: `read_source` reads it
+    series: str | None = None  # the file that lists it
+    reverse: bool = False
+    strip: int | None = None
+
+
+class Repository:
+    """What a folder holds. Each file is in one of `parts`, or in `passed_over` with the reason."""
+
+    def __init__(
+        self, top: str, counterparts: Counterparts, tree_at: str | None = None, only_series: bool = False
+    ) -> None:
+        """`tree_at` is the path in a package that the whole folder stands for."""
+        self.parts: list[Part] = []
+        self.passed_over: dict[str, str] = {}
+        self._top, self._counterparts = top, counterparts
+        self._taken: set[str] = set()
+        if only_series:
+            self._add_series(os.path.join(top, SERIES))
+        elif tree_at:
+            self._add_tree(top, tree_at, top, self._files_in(top))
+        else:
+            self._sort(top, 0)
+        self._name_apart()
+
+    def nothing_to_add(self) -> PatchbayError:
+        reasons: dict[str, list[str]] = {}
+        for path, why in self.passed_over.items():
+            reasons.setdefault(why, []).append(os.path.relpath(path, self._top))
+        details = [f"{why}: {few_in_a_line(names, 5)}" for why, names in reasons.items()]
+        return PatchbayError(
+            f"{self._top} has no diff, mod, script or edited file to add.", details, "Is it the right folder?"
+        )
+
+    def _sort(self, folder: str, depth: int) -> None:
+        files, folders = self._entries(folder, depth)
+        names = {os.path.basename(path): path for path in files}
+        if self._is_one_source(folder, names, bool(folders)):
+            self._add(Part(folder, default_id(folder), [*files, *self._files_in(*folders)]))
+            return
+        if SERIES in names:
+            self._add_series(names[SERIES])
+        self._add_trees(folder, files, folders)
+        first = len(self.parts)
+        modules = [path for path in files if path not in self._taken and not self._add_file(path)]
+        self._add_copies(folder, modules, is_alone=len(self.parts) == first)
+        for path in folders:
+            if _CHECK_FOLDER.fullmatch(os.path.basename(path)) and not _is_marked(path):
+                self._pass_over(self._files_in(path), _IS_CHECK)
+            else:
+                self._sort(path, depth + 1)
+
+    def _entries(self, folder: str, depth: int = 0) -> tuple[list[str], list[str]]:
+        """The files and folders to look at. It passes over the others."""
+        files, folders = [], []
+        try:
+            names = sorted(os.listdir(folder))
+        except OSError as error:
+            if folder == self._top:
+                raise PatchbayError(f"Cannot read {folder}: {cause_of(error)}.") from None
+            self.passed_over[f"{folder}/"], names = f"cannot be read: {cause_of(error)}", []
+        for name in names:
+            path = os.path.join(folder, name)
+            shown = f"{path}/" if os.path.isdir(path) else path
+            if name.startswith((".", "__MACOSX")) or is_bytecode(name) or is_clutter(name) or is_litter(name):
+                self.passed_over[shown] = _HIDDEN
+            elif os.path.isfile(path):
+                files.append(path)
+            elif not os.path.isdir(path) or (os.path.islink(path) and not _is_marked(path)):
+                self.passed_over[shown] = "links and special files"
+            elif depth >= MAX_TREE_DEPTH or os.path.isfile(os.path.join(path, "pyvenv.cfg")):
+                self.passed_over[shown] = "Python environments, and folders nested too deep"
+            else:
+                folders.append(path)
+        return files, folders
+
+    def _files_in(self, *folders: str, depth: int = 0) -> list[str]:
+        found = []
+        for folder in folders:
+            files, inner = self._entries(folder, depth)
+            found += [*files, *self._files_in(*inner, depth=depth + 1)]
+            if len(found) > MAX_PATCH_FILES:
+                title = f"{folder} has more than {MAX_PATCH_FILES:,} files."
+                raise PatchbayError(title, next_step="Is it the right folder?")
+        return [path for path in found if path not in self._taken]
+
+    def _add(self, part: Part) -> None:
+        self.parts.append(part)
+        self._taken.update(part.files)
+
+    def _pass_over(self, paths: list[str], why: str) -> None:
+        self.passed_over.update(dict.fromkeys(paths, why))
+        self._taken.update(paths)
+
+    def _is_one_source(self, folder: str, names: dict[str, str], has_folders: bool) -> bool:
+        """Whether the folder is a patch's, a mod's or an installer's, and so is not to be taken apart."""
+        if MANIFEST in names:
+            return True
+        entry = installer_among(os.path.abspath(folder), names)
+        if not entry and any(name.lower().startswith(ENTRY) for name in names):
+            return (
+                True  # A misnamed run.sh: the mod is refused with that cause, and not cut down to its diffs.
+            )
+        content = bytes_or_empty(names[entry]) if entry else b""
+        if entry and entry.endswith(".py") and is_module(content):
+            return False
+        code = code_of(content)
+        if entry == ENTRY:  # At the top of a repository, that name often belongs to the server's launcher.
+            return not (_LAUNCHES.search(code) and not _FINDS_PACKAGES.search(code))
+        return bool(entry) and not (_LAUNCHES.search(code) or (has_folders and _BUILDS.search(code)))
+
+    def _add_series(self, series: str) -> None:
+        """Adds the diffs that a series file of quilt or StGit lists, and passes over the others."""
+        folder = os.path.dirname(series)
+        for path, reverse, strip, problem in listed_in(series, os.fsdecode(decoded(_read(series))[0])):
+            error = problem
+            if not error and path in self._taken:
+                error = PatchbayError(
+                    f"{series} lists {path}, which another source has.", next_step="Add one."
+                )
+            if not error and not os.path.getsize(path):
+                self._pass_over([path], "empty diffs, which quilt skips too")
+                continue
+            self._add(Part(path, default_id(path), [] if error else [path], error, series, reverse, strip))
+            if error and os.path.isfile(path) and path not in self._taken:
+                self._pass_over([path], f"its line in {SERIES} cannot be used")
+        self._pass_over([series], "it gave the diffs, their order and their options")
+        unlisted = [path for path in self._files_in(folder) if path.lower().endswith(DIFF_SUFFIXES)]
+        self._pass_over(unlisted, f"diffs that {SERIES} does not list")
+
+    def _add_trees(self, folder: str, files: list[str], folders: list[str]) -> None:
+        """Adds the files here that are laid out as vLLM's are: under vllm/, or under its own subfolders."""
+        is_package = os.path.basename(os.path.abspath(folder)) == "vllm" and not is_subpackage(folder)
+        inside = [path for path in self._files_in(*folders) if "." in os.path.basename(path)]
+        beside = [path for path in files if path not in self._taken]
+        if not any(path.endswith(".py") for path in (*inside, *beside)):
+            return
+        known = self._counterparts
+        target = {path: f"vllm/{os.path.relpath(path, folder)}" for path in (*beside, *inside)}
+        if is_package and self._is_package_tree(target):
+            parent = os.path.dirname(folder) if folder != self._top else folder
+            self._add_tree(folder, "vllm", parent, list(target))
+            return
+        inside = [path for path in inside if "/".join(target[path].split("/")[:2]) in known.folders]
+        if any(known.is_like(target[path], _read(path)) for path in inside if path.endswith(".py")):
+            copies = [path for path in beside if known.is_like(target[path], _read(path))]
+            laid_out = [path for path in inside if target[path] in known.paths or path.endswith(".py")]
+            self._add_tree(folder, "vllm", folder, [*copies, *laid_out])
+
+    def _is_package_tree(self, targets: dict[str, str]) -> bool:
+        """Whether a folder called vllm mirrors the package. Patches for it may be in one of that name."""
+        known = self._counterparts
+        new = [path for path, target in targets.items() if target not in known.paths]
+        if any(path.endswith((".sh", *DIFF_SUFFIXES)) for path in new):
+            return False
+        if any(target in known.paths and target.endswith(".py") for target in targets.values()):
+            return True
+        folders = {*known.folders, *(target.removesuffix("/__init__.py") for target in targets.values())}
+        return all(
+            os.path.dirname(targets[path]) in folders
+            and is_module(_read(path))
+            and not known.candidates(path, _read(path))
+            for path in new
+            if path.endswith(".py")
+        )
+
+    def _add_tree(self, folder: str, at: str, source: str, paths: list[str]) -> None:
+        targets = {path: f"{at}/{os.path.relpath(path, folder)}" for path in paths}
+        for path, target in targets.items():
+            if path_problem(target):
+                self._pass_over([path], "no patch can have that name")
+            elif target in self._counterparts.paths and only_marks_a_package(path, _read(path)):
+                self._pass_over([path], "package markers with no code, which would empty vLLM's own")
+            elif DOCUMENT.fullmatch(os.path.basename(path)) and target not in self._counterparts.paths:
+                self._pass_over([path], _DOCUMENTATION)
+        self._add_whole(source, {path: targets[path] for path in paths if path not in self._taken})
+
+    def _add_whole(self, source: str, targets: dict[str, str]) -> None:
+        if targets:
+            copies = {target: as_saved_on_linux(_read(path)) for path, target in targets.items()}
+            self._add(Part(source, default_id(source), list(targets), WholeFiles(source, copies)))
+
+    def _add_file(self, path: str) -> bool:
+        """Adds a diff or a script, or passes the file over. False for what may be a copy of a module."""
+        name = os.path.basename(path)
+        if name.lower().endswith((".zip", ".mbox", *DIFF_SUFFIXES)):
+            self._add(Part(path, default_id(path), [path]))
+            return True
+        content = decoded(bytes_or_empty(path) if os.path.getsize(path) <= MAX_PATCH_BYTES else b"")[0]
+        is_python = name.endswith(".py")
+        if is_python and (is_module(content) or self._counterparts.candidates(path, content)):
+            return False
+        if is_python or name.endswith(".sh") or content.startswith(b"#!"):
+            why = _why_not_run(name, code_of(content))
+        elif DOCUMENT.fullmatch(name):
+            why = _DOCUMENTATION
+        elif re.search(r"(?i)(docker|container)file", name):
+            why = "image builds, whose own edits (RUN sed) are in no patch"
+        elif name.endswith((".yaml", ".yml")) and re.search(rb"(?m)^mods:", content):
+            why = _IS_RECIPE
+        else:
+            why = None if "." not in name and _DIFF_START.search(content) else _NO_PATCH
+        if why:
+            self._pass_over([path], why)
+        else:
+            self._add(Part(path, default_id(path), [path]))
+        return True
+
+    def _add_copies(self, folder: str, paths: list[str], is_alone: bool) -> None:
+        """Adds the modules of one folder: as one patch if they are all that it has, else each by itself."""
+        targets: dict[str, str] = {}
+        contents = {path: _read(path) for path in paths}
+        for path, content in contents.items():
+            if candidates := self._counterparts.candidates(path, content):
+                try:
+                    targets[path] = self._counterparts.choose(path, candidates)
+                except PatchbayError as error:
+                    self._add(Part(path, default_id(path), [path], error))
+        new = [path for path in paths if path not in targets and path not in self._taken]
+        is_one = is_alone and len(set(targets.values())) == len(targets)
+        for group in [targets] if is_one else [{path: target} for path, target in targets.items()]:
+            waiting = list(group)
+            for importer in waiting:  # A new module goes where a copy imports it from.
+                for path in new:
+                    place = _imported_as(path, contents[importer], group[importer])
+                    if place and path not in group and place not in self._counterparts.paths:
+                        group[path] = place
+                        waiting.append(path)
+            is_named_by_folder = is_one and (len(group) > 1 or folder != self._top)
+            self._add_whole(folder if is_named_by_folder else next(iter(group), folder), group)
+        for path in new:
+            if path not in self._taken:
+                self._pass_over(
+                    [path], _IS_CHECK if _CHECK.fullmatch(os.path.basename(path)) else _IS_UNPLACED
+                )
+
+    def _name_apart(self) -> None:
+        """Passes over a second copy of a source, and gives namesakes the names of their folders too."""
+        parts: dict[str, Part] = {}
+        for part in self.parts:
+            folders = os.path.relpath(part.source, self._top).split("/")[:-1]
+            earlier = parts.get(part.id)
+            if earlier and part.files and not part.series and _digests(earlier) == _digests(part):
+                self._pass_over(part.files, f"a second copy of {part.id}")
+                continue
+            name, number = part.id, 1
+            while name in parts:
+                number += not folders
+                name = f"{default_id(folders.pop())}-{name}" if folders else f"{part.id}-{number}"
+                name = name[-MAX_ID_LENGTH:].lstrip(".+-")
+            parts[name] = part._replace(id=name)
+        self.parts = list(parts.values())
+
+
+def _why_not_run(name: str, code: bytes) -> str | None:
+    """Why a script that was merely found in a folder is not taken for a patch."""
+    if _CHECK.fullmatch(name):
+        return _IS_CHECK
+    if name.endswith(".py"):
+        return None if _FINDS_PACKAGES.search(code) and WRITES_FILES.search(code) else _IS_UNRELATED
+    if _LAUNCHES.search(code) or _BUILDS.search(code):
+        return _IS_LAUNCHER
+    return None if _FINDS_PACKAGES.search(code) else _IS_UNRELATED
+
+
+def _is_marked(folder: str) -> bool:
+    return any(os.path.isfile(os.path.join(folder, mark)) for mark in (ENTRY, MANIFEST))
+
+
+def _imported_as(path: str, importer: bytes, importer_path: str) -> str | None:
+    """The path in vLLM from which `importer` imports a module with the name of this file."""
+    name = os.path.basename(path).removesuffix(".py")
+    word = re.escape(os.fsencode(name))
+    if found := re.search(rb"(?:from|import) (vllm(?:\.\w+)*)(?:\.| import )%b\b" % word, importer):
+        return f"{found[1].decode().replace('.', '/')}/{name}.py"
+    is_sibling = re.search(rb"from \.(?: import )?%b\b" % word, importer)
+    return f"{os.path.dirname(importer_path)}/{name}.py" if is_sibling else None
+
+
+def _digests(part: Part) -> list[str]:
+    return [digest(bytes_or_empty(path)) for path in part.files]
+
+
+def _read(path: str) -> bytes:
+    try:
+        return read_regular(path, MAX_PATCH_BYTES)
+    except OSError as error:
+        raise PatchbayError(
+            f"Cannot read {path}: {cause_of(error)}.", next_step="Fix that, then try again."
+        ) from None

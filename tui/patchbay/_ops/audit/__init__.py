@@ -1,1 +1,0 @@
-"""Comparing every installed file with its original."""

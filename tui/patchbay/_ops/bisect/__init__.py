@@ -1,1 +1,0 @@
-"""Finding the patch that makes a command fail."""

@@ -1,0 +1,218 @@
+"""Finds the release that an edited copy of a file was cut from, by the least difference."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from patchbay._diffs.differ import is_binary
+from patchbay._edits.edit import Files
+from patchbay._ops.dialogue import CancelledError, Dialogue
+from patchbay._ops.environments import attempt_each
+from patchbay._ops.fetch import releases
+from patchbay._planning.form_choice import release_numbers
+from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.line_diff import edited_regions
+from patchbay._target.core.text import count
+
+MAX_RELEASES = 40  # the nearest to the installed build
+MIN_LIKENESS = 0.3
+MIN_COPIED_LINES = 10  # Any script may quote fewer.
+
+
+class Cut(NamedTuple):
+    """Where one copy came from."""
+
+    path: str
+    version: str | None
+    base: bytes | None  # the file that its author started from
+    own_lines: int  # that its author added or removed
+    other_lines: int  # in which it differs from the installed build, besides those
+    is_installed: bool  # the installed build has the same base
+    is_newer: bool  # than the installed build
+    near: str | None  # a neighbouring release, of which it has some lines too
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether the copy would take back changes that the installed build has."""
+        return not (self.is_installed or self.is_newer)
+
+    @property
+    def origin(self) -> str:
+        if self.near:
+            return f"cut from a build near {self.version} (it has lines of {self.near} too)"
+        return f"cut from {self.version}"
+
+    @property
+    def undoes(self) -> str:
+        return f"{self.path}: {self.origin}; takes back {count(self.other_lines, 'line')} that changed since."
+
+
+class Cuts(NamedTuple):
+    by_path: dict[str, Cut]
+    doubts: list[str]  # why a nearer release may have been missed
+
+    @property
+    def stale(self) -> list[Cut]:
+        return [cut for cut in self.by_path.values() if cut.is_stale]
+
+
+def likeness(first: bytes, second: bytes) -> float:
+    """The share of their distinct lines that two files have in common, from 0 to 1."""
+    ours, theirs = _distinct_lines(first), _distinct_lines(second)
+    return 2 * len(ours & theirs) / max(len(ours) + len(theirs), 1)
+
+
+def holds_copy(container: bytes, content: bytes) -> bool:
+    """Whether `container` has nearly all the lines of a file, as an edited copy or a here-document does."""
+    lines = _distinct_lines(content)
+    return len(lines) >= MIN_COPIED_LINES and len(lines & _distinct_lines(container)) >= 0.8 * len(lines)
+
+
+def find_cuts(
+    copies: Mapping[str, bytes],
+    installed: Files,
+    version: str | None,
+    dialogue: Dialogue,
+    start: str | None = None,
+) -> Cuts:
+    """Traces each copy to a release, or to the installed build. Only these files of a release are read.
+
+    `installed` has their originals in the build `version`: None for a file that it never had, and no entry
+    for one whose original is unknown. `start` names the release outright.
+    """
+    paths = [path for path, copy in copies.items() if path.startswith("vllm/") and not is_binary(copy)]
+    builds: dict[str | None, Files] = {version: installed}
+    doubts: list[str] = []
+    if paths and start and not is_installed(start, version):
+        release = releases.Release(start, dialogue)
+        builds = {release.version: release.files(paths)}
+    elif paths and not start:
+        published, doubts = _in_releases(paths, version, dialogue)
+        builds = {**published, version: {**published.get(version, {}), **installed}}
+    in_order = sorted(builds, key=lambda name: (release_numbers(name), name == version))
+    distances = {
+        name: {path: _distance(files[path], copies[path]) for path in paths if path in files}
+        for name, files in builds.items()
+    }
+    here = release_numbers(version)
+
+    def total(name: str | None) -> int:
+        return sum(distances[name].get(path, copies[path].count(b"\n")) for path in paths)
+
+    latest_first = in_order[::-1]
+    # Among equals: the installed build, else the latest before it.
+    ranked = sorted(
+        latest_first, key=lambda name: (total(name), name != version, release_numbers(name) > here)
+    )
+
+    def is_candidate(name: str | None, path: str) -> bool:
+        if name == version or start:
+            return path in distances[name]
+        # A file that is newer than its companions, or than a build without it, is a backport.
+        is_new = installed.get(path, b"") is None
+        newest = here if is_new else max(here, release_numbers(ranked[0]))
+        base = builds[name].get(path)
+        return bool(base and release_numbers(name) <= newest and likeness(base, copies[path]) >= MIN_LIKENESS)
+
+    cuts = {}
+    for path, copy in copies.items():
+        candidates = [name for name in ranked if path in paths and is_candidate(name, path)]
+        if not candidates and path not in installed:
+            continue
+        best = min(candidates, key=lambda name: distances[name][path], default=version)
+        base = builds[best][path] if candidates else installed[path]
+        own = _changed_lines(base, copy)
+        is_same = path in installed and base == installed[path]
+        cuts[path] = Cut(
+            path,
+            best,
+            base,
+            own,
+            0 if is_same else max(_changed_lines(installed.get(path, base), copy) - own, 0),
+            is_same,
+            not is_same and release_numbers(best) > here,
+            _neighbour_in(copy, base, [(name, builds[name].get(path)) for name in in_order], best),
+        )
+    return Cuts(cuts, doubts)
+
+
+def fetch_ahead(paths: Iterable[str], version: str | None, dialogue: Dialogue) -> None:
+    """Caches these files for several calls of `find_cuts`, since opening a wheel is most of the cost."""
+    _in_releases([path for path in paths if path.startswith("vllm/")], version, dialogue)
+
+
+def is_installed(start: str, version: str | None) -> bool:
+    """Whether --from names the installed build."""
+    return start.removeprefix("v") in (version, (version or "").partition("+")[0])
+
+
+class _OneLabel(Dialogue):
+    """Shows the reading of many releases as one stage."""
+
+    def __init__(self, dialogue: Dialogue) -> None:
+        self._dialogue = dialogue
+
+    def progress(self, label: str, done: int = 0, total: int | None = None) -> None:
+        self._dialogue.progress("Looking for the release that a file was cut from")
+
+
+def _in_releases(
+    paths: list[str], version: str | None, dialogue: Dialogue
+) -> tuple[dict[str | None, Files], list[str]]:
+    dialogue = _OneLabel(dialogue)
+    names, failures = set(releases.cached()), []
+    try:
+        names.update(releases.published(dialogue))
+    except CancelledError:
+        raise
+    except PatchbayError as error:
+        failures.append(error)
+    ordered = sorted(names, key=release_numbers)
+    place = sum(release_numbers(name) <= release_numbers(version) for name in ordered)
+    nearest = sorted(ordered, key=lambda name: abs(ordered.index(name) - place))[:MAX_RELEASES]
+    results = attempt_each(lambda name: releases.Release(name, dialogue, False).files(paths), nearest)
+    found: dict[str | None, Files] = {}
+    for name, result in zip(nearest, results, strict=True):
+        if isinstance(result, CancelledError):
+            raise result
+        if isinstance(result, PatchbayError):
+            failures.append(result)
+        else:
+            found[name] = result
+    doubt = "Not every release could be read, so it may be cut from another, and undo what changed since."
+    return found, [f"{doubt} {failure.title}" for failure in failures[:1]]
+
+
+def _neighbour_in(
+    copy: bytes, base: bytes | None, history: list[tuple[str | None, bytes | None]], best: str | None
+) -> str | None:
+    """The release just before or after the base that has some of the lines which seem to be the author's.
+
+    A copy of a nightly lies between two releases, and so shares changes with both.
+    """
+    if base is None or best not in dict(history):
+        return None
+    added = _distinct_lines(copy) - _distinct_lines(base)
+    place = [name for name, _ in history].index(best)
+    for side in (history[place + 1 :], history[:place][::-1]):
+        name, content = next((pair for pair in side if pair[1] != base), (None, None))
+        if content and added & _distinct_lines(content):
+            return name
+    return None
+
+
+def _distinct_lines(content: bytes) -> set[bytes]:
+    """Without lines such as `)` and `else:`, which any two files share."""
+    return {line for line in map(bytes.strip, content.splitlines()) if len(line) > len("else:")}
+
+
+def _distance(base: bytes | None, copy: bytes) -> int:
+    """How many lines only one of them has. It is far quicker than a diff, and ranks releases as well."""
+    ours, theirs = Counter((base or b"").splitlines()), Counter(copy.splitlines())
+    return (ours - theirs).total() + (theirs - ours).total()
+
+
+def _changed_lines(before: bytes | None, after: bytes) -> int:
+    return sum(i2 - i1 + j2 - j1 for i1, i2, j1, j2 in edited_regions(before or b"", after))

@@ -1,1 +1,0 @@
-"""Launcher recipes, and what is remembered of each adopted mod."""

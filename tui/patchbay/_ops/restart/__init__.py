@@ -1,0 +1,1 @@
+"""Restarts a server, and tries a write on it."""

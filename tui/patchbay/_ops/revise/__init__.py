@@ -1,1 +1,0 @@
-"""Giving a patch a new text: `edit` and `capture --into`."""

@@ -1,1 +1,0 @@
-"""Importing what patches touch, and running their probes."""

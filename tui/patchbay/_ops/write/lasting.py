@@ -1,0 +1,230 @@
+"""Takes each write in a container to the origin of what it changes, and judges how long it will last."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from patchbay._ops.environments import on_all
+from patchbay._ops.origins import Inquiry, OriginKind, other_users, replaced_mounts, with_histories
+from patchbay._ops.write import mounted_mods
+from patchbay._ops.write.mounts import STEPS, reach_mounts, with_shared_hosts
+from patchbay._ops.write.proposal import Write
+from patchbay._pipeline.proposing import interrupted_error
+from patchbay._pipeline.verdict import MAX_NAMED, Finding, Kind, Weight
+from patchbay._target.audit.traces import MOD_PATCHES, Script
+from patchbay._target.caches import folders
+from patchbay._target.core.errors import Hint, Message, PatchbayError, option_hint
+from patchbay._target.core.install import digest
+from patchbay._target.core.requests import Change
+from patchbay._target.core.text import few_in_a_line
+from patchbay._target.packages import snapshots
+from patchbay._target.store import history
+from patchbay._target.system.files import is_within
+from patchbay._target.transaction import preflight
+
+MOD_FOLDER = "/opt/patches"
+
+
+def reach_origins(writes: Sequence[Write], is_trial: bool = False) -> list[Write]:
+    """Adds to each write its parts on the host, and the findings on how long it lasts.
+
+    Raises PatchbayError if the next start would undo it. A trial is over before any start.
+    """
+    by_environment = {write.environment: write for write in writes}
+    return with_shared_hosts(
+        on_all(lambda node: _reach(by_environment[node], is_trial), list(by_environment))
+    )
+
+
+def _reach(write: Write, is_trial: bool) -> Write:
+    engine = write.environment.link.engine
+    if engine is None:
+        return write
+    inquiry = Inquiry(write.environment, engine, [change.path for change in write.request.changes])
+    if any(host.call(history.ledger).interrupted for host in with_histories(inquiry)):
+        raise interrupted_error()
+    mods = {} if is_trial else mounted_mods.read_mods(inquiry)
+    if write.is_step_on_hosts:
+        kept = {change.path for change in write.request.changes}
+    else:
+        write, kept = reach_mounts(write._replace(hosts=()), inquiry), set()
+        if mods:
+            write, kept = mounted_mods.follow(write, inquiry, list(mods.values()))
+    link, install = write.environment
+    stays_out = bool(write.hosts) and link.call(preflight.leaves_it_to_hosts, install, write.request)
+    write = write._replace(is_only_on_hosts=stays_out)
+    if is_trial:
+        return write
+    mounts = {
+        change: inquiry.mount_of(inquiry.files[change.path].real)
+        for change in write.request.changes
+        if change.before != change.after and change.path in inquiry.files
+    }
+    own = [change for change, mount in mounts.items() if not mount]
+    if (
+        any(mount and not is_within(install.site_packages, mount.destination) for mount in mounts.values())
+        or stays_out
+    ):
+        write = write._replace(
+            cache_mounts=tuple(mount.destination for mount in inquiry.mounts if mount.is_writable)
+        )
+    writable = [change for change, mount in mounts.items() if not mount or mount.is_writable]
+    at_start = list(_undone_at_start(write, inquiry, writable, [f"{folder}/run.sh" for folder in mods]))
+    is_undone = any(finding.kind is Kind.UNDONE_AT_START for finding in at_start)
+    unkept = [] if is_undone else [change for change in own if change.path not in kept]
+    findings = [*at_start, *_lost_with_container(write, inquiry, unkept)]
+    findings += _hidden_by_the_host(write, not mounts, bool(writable))
+    findings = [finding._replace(node=write.environment.label) for finding in findings]
+    # A write that was reviewed has been here before.
+    notes = tuple(dict.fromkeys([*write.notes, *_on_the_host(write, inquiry)]))
+    return write._replace(findings=list(dict.fromkeys([*write.findings, *findings])), notes=notes)
+
+
+def _hidden_by_the_host(write: Write, is_idle: bool, is_in_reach_of_start: bool) -> list[Finding]:
+    """Behind a replaced mount, "nothing to change" may be untrue, and an unseen start may undo anything."""
+    replaced = replaced_mounts(write.environment)
+    if write.force or not (is_idle or (replaced.start and is_in_reach_of_start)):
+        return [finding._replace(weight=Weight.SAID) for finding in replaced.findings(write.environment)]
+    then = "see what is on" if write.request.action in STEPS else "run this again"
+    found = replaced.findings(write.environment, then)
+    return [finding._replace(weight=Weight.FAILS_WRITE) for finding in found]
+
+
+def with_caches_set_aside(write: Write) -> Write:
+    """Keeps the compiled form of a mounted file's old code from the next container, which has no hook."""
+    if write.cache_mounts is None:
+        return write
+    notes: list[Message] = []
+    for root, paths, problem, is_in_use in write.environment.call(
+        folders.set_plain_aside, write.cache_mounts, not write.is_only_on_hosts
+    ):
+        if problem or is_in_use:
+            reason = (
+                f"A new container may run old code from {root}: {problem or 'a server is starting on it'}."
+            )
+            way = Hint(
+                "With the server stopped, clear it", "caches", flags=("--set-aside", "--cache-root", root)
+            )
+            stale = Finding(Kind.NOT_LASTING, None, reason, way, Weight.FAILS_WRITE, write.environment.label)
+            write = write._replace(findings=[*write.findings, stale])
+        elif paths:
+            notes.append(f"The compile cache in {root} was set aside, so the next start is slower.")
+    return write._replace(notes=(*write.notes, *notes))
+
+
+def _on_the_host(write: Write, inquiry: Inquiry) -> Iterator[str]:
+    paths = []
+    for host in write.hosts:
+        folder = host.environment.install.outer_path
+        files = [f"{folder}/{change.path}" for change in host.request.changes]
+        paths += files
+        if [change.path for change in host.request.changes] == [MOD_PATCHES]:
+            yield f"The mod in {folder} follows this write, so it lasts when the container is recreated."
+        else:
+            yield f"This outlasts the container: on the host, it writes {few_in_a_line(files, MAX_NAMED)}."
+    through = [
+        source
+        for change in write.request.changes
+        if change.before != change.after
+        and change.path in inquiry.files.keys() - set(write.request.elsewhere)
+        if (source := inquiry.on_host(inquiry.files[change.path].real))
+    ]
+    if through:
+        yield f"This outlasts the container: on the host, it writes {few_in_a_line(through, MAX_NAMED)}."
+        if not inquiry.mount_of(write.environment.install.site_packages):
+            yield "Its history does not, so it can be undone only until the container is recreated."
+    if others := other_users(inquiry, [*paths, *through]) if paths or through else ():
+        yield f"That is also mounted by {', '.join(others)}."
+
+
+def _lost_with_container(write: Write, inquiry: Inquiry, changes: Sequence[Change]) -> Iterator[Finding]:
+    ours = [change.path for change in changes if inquiry.files[change.path].is_only_ours]
+    shipped = write.environment.call(snapshots.snapshot, ours).shipped if ours else {}
+    # A file that only Patchbay changed, and that is the original again, is also that in a new container.
+    paths = [change.path for change in changes if shipped.get(change.path) != digest(change.after)]
+    if not paths:
+        return
+    what = "This" if len(paths) == len(write.request.changes) else f"The change to {few_in_a_line(paths, 3)}"
+    end = "it stops, as it was run with --rm" if inquiry.container.auto_remove else "it is recreated"
+    reason = f"{what} lasts only as long as the container: until {end}."
+    applied = write.plan.applied if write.plan else ()
+    if applied:
+        way = Hint("Keep it", "export", tuple(applied), ("--format", "mod", "--output", "DIR"))
+    else:
+        way = Hint("Keep it", "export", flags=("--format", "image", "--output", "TAG"))
+    yield Finding(Kind.NOT_LASTING, None, reason, way, Weight.SAID)
+
+
+def _undone_at_start(
+    write: Write, inquiry: Inquiry, changes: Sequence[Change], following: Sequence[str]
+) -> Iterator[Finding]:
+    """Finds what someone else's script would undo at the next start. Raises if sure and not forced."""
+    if write.request.action == "undo":  # It puts back what the start left.
+        return
+    by_script: dict[tuple[Script, bool], list[str]] = {}
+    named: dict[Script, list[str]] = {}
+    for change in changes:
+        trace = inquiry.files[change.path]
+        script, unsure = inquiry.script_behind(change.path)
+        if script and script.path not in following and inquiry.origin(change.path).kind is OriginKind.START:
+            by_script.setdefault((script, unsure), []).append(change.path)
+        elif copying := [script for script in trace.copied_by if script.is_run]:
+            by_script.setdefault((copying[-1], True), []).append(change.path)
+        elif script and script.is_run and script in trace.named_by and not script.is_mod:
+            # It left no trace, if the image had its change already, or none that tells, in a mount.
+            named.setdefault(script, []).append(change.path)
+    is_on_top = bool(by_script or named) and _leaves_their_edits(write, bool(following))
+    for script, paths in () if is_on_top else named.items():
+        by_script.setdefault((script, True), []).extend(paths)
+    for (script, unsure), paths in by_script.items():
+        name, files = inquiry.name_of(script), few_in_a_line(paths, MAX_NAMED)
+        if is_on_top and not any(inquiry.files[path].copied_by for path in paths):
+            reason = f"Each start also changes {files}, by: {name}"
+            yield Finding(Kind.NOT_LASTING, None, reason, None, Weight.SAID)
+        elif write.force:
+            reason = f"The next start will undo this in {files}, by: {name}"
+            yield Finding(Kind.UNDONE_AT_START, None, reason, None, Weight.SAID)
+        elif unsure:
+            reason = f"The next start may undo this. It is unsure whether {files} is changed by: {name}"
+            way = Hint("After a restart, check", "audit")
+            yield Finding(Kind.UNDONE_AT_START, None, reason, way, Weight.FAILS_WRITE)
+        else:
+            raise _refusal(write, inquiry, script, paths)
+
+
+def _leaves_their_edits(write: Write, mods_follow: bool) -> bool:
+    """Whether the write only puts patches on, and takes off none but those that Patchbay put on."""
+    if write.plan is None:
+        return write.request.action == "redo" and any(write.request.records.values())
+    remembered = write.environment.call(history.ledger).remembered
+    if not set(write.plan.reverted) <= remembered.keys():
+        return False
+    numbers = sorted({remembered[patch_id].number for patch_id in write.plan.reverted})
+    entries = write.environment.call(history.numbered_entries, numbers)
+    return all(
+        entry.action != "capture" and entry.files and (mods_follow or not entry.mod) for entry in entries
+    )
+
+
+def _refusal(write: Write, inquiry: Inquiry, script: Script, paths: list[str]) -> PatchbayError:
+    name, request = inquiry.name_of(script), write.request
+    mod = Hint("", "export", flags=("--all", "--format", "mod", "--output", "mod"))
+    steps: list[Message] = [
+        "To move it under Patchbay:",
+        Hint("1. Make patches of the changes", "capture", flags=("--all", "--fetch")),
+        mod._replace(lead="2. On the container's host, make a mod of them"),
+        f"3. Mount it at {MOD_FOLDER}, and run `sh {MOD_FOLDER}/run.sh` in place of those edits.",
+        "4. Recreate the container, and run this again.",
+        "Or take that edit out of the start, and recreate the container.",
+    ]
+    lead = "Or write it until the next start"
+    if request.action in ("restore", "revert"):
+        subjects = request.patches if write.plan else tuple(change.path for change in request.changes)
+        steps.append(Hint(lead, request.action, subjects, ("--force",)))
+    elif request.action in ("apply", "sync", "redo"):
+        steps.append(option_hint(lead, "--force"))
+    return PatchbayError(
+        "The container's next start would undo that, so nothing was written.",
+        [f"{few_in_a_line(paths, MAX_NAMED)} is changed at each start by:", f"  {name}"],
+        steps,
+    )

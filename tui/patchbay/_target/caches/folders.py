@@ -1,0 +1,264 @@
+"""The target's half of `caches`: which folder the next start uses, and setting them all aside."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from ..core.errors import Hint, PatchbayError, error_class_for
+from ..core.install import WORKSPACE, Install
+from ..core.requests import write_step
+from ..core.text import count
+from ..discovery import interpreters, vllm_processes
+from ..packages.resolver import Packages
+from ..servers.listening import UNSEEN_SERVER, has_starting_server
+from ..store.store_files import Store
+from ..system import files, tasks
+from ..system.files import bytes_or_empty, cause_of, is_package, names_or_empty, path_and_cause
+from ..transaction import write_lock
+from . import hook, hook_runtime
+
+# What vLLM builds from its code. The rest of the plain folder, such as downloads, cannot be stale.
+_BUILT = ("torch_compile_cache", "torch_aot_compile", "modelinfos", "startup_plan")
+_CANNOT_START = "Python runs no .pth file here, and sitecustomize/ is taken"
+
+
+class CacheState(NamedTuple):
+    is_keyed: bool = False  # the hook is installed
+    doubt: str | None = None  # why the next start may run stale code
+
+
+class KeyedFolder(NamedTuple):
+    path: str
+    size: int
+    last_used: float
+
+
+class CacheRoot(NamedTuple):
+    root: str
+    next_folder: str  # the one that a start with this root would use
+    folders: list[KeyedFolder]
+    problem: str | None  # why it cannot be read
+
+
+class SetAside(NamedTuple):
+    root: str
+    paths: list[str]  # inside the root
+    problem: str | None = None  # why other environments that share the root may still use what it holds
+    is_in_use: bool = False  # its plain folder was left as it is, for a live server
+
+
+def cache_state(install: Install) -> CacheState:
+    """Reads no package, so it is quick enough for `status`."""
+    with suppress(PatchbayError, OSError):  # `status` reports a store that it cannot read.
+        if hook.is_installed(install):
+            if hook.cannot_start(install):
+                return CacheState(doubt=_CANNOT_START)
+            return CacheState(is_keyed=True)
+        store = Store(install.site_packages)
+        if hook.has_cache(install) and hook.was_written_without_hook(store, store.state()):
+            return CacheState(doubt="the last write used --keep-caches, or an older Patchbay")
+    return CacheState()
+
+
+def list_roots(install: Install, named_roots: Sequence[str]) -> list[CacheRoot]:
+    found = []
+    for root in _roots(named_roots):
+        next_folder = hook.next_folder(install, root)
+        try:
+            paths = hook_runtime.keyed_folders(root) if os.path.lexists(root) else []
+            folders = [KeyedFolder(path, _size_of(path), os.lstat(path).st_mtime) for path in paths]
+            found.append(CacheRoot(root, next_folder, folders, None))
+        except OSError as error:
+            found.append(CacheRoot(root, next_folder, [], cause_of(error)))
+    return found
+
+
+@write_step
+def cover_edits(install: Install, paths: Sequence[str]) -> list[str]:
+    """Makes the next start run the patches that were found applied in these files. Returns notes."""
+    paths = [path for path in paths if path.partition("/")[0] != WORKSPACE]
+    if not paths or install.is_on_host or hook.is_installed(install) or not hook.has_cache(install):
+        return []
+    lock = write_lock.acquire(install.site_packages)
+    try:
+        with tasks.uninterrupted():
+            if hook.is_installed(install) or Store(install.site_packages).has_open_write():
+                return []  # Another writer got in between.
+            hook.install_for_edits(install, paths)
+            if not hook.cannot_start(install):
+                return ["The cache hook was missing, and is added: the next start runs the patched code."]
+            cause = _CANNOT_START
+    except OSError as error:
+        cause = path_and_cause(error)
+    finally:
+        os.close(lock)
+    return [f"vLLM's cache may be older than the patch ({cause}). Start with a new VLLM_CACHE_ROOT."]
+
+
+@write_step
+def set_aside(install: Install, named_roots: Sequence[str]) -> list[SetAside]:
+    """Gives this environment new keys, wherever its cache is.
+
+    Our own cache and those named are also set aside in place, for the fresh containers that mount them.
+    """
+    lock = write_lock.acquire(install.site_packages)
+    try:
+        with tasks.uninterrupted():
+            _change_keys(install)
+            is_in_use = bool(vllm_processes.running())
+            return [_set_root_aside(root, is_in_use) for root in _roots(named_roots) if os.path.isdir(root)]
+    finally:
+        os.close(lock)
+
+
+def set_plain_aside(install: Install, mounts: Sequence[str], has_hook: bool) -> list[SetAside]:
+    """For code that outlives a container, whose successor has no hook and so reads the plain folder.
+
+    Only a cache in one of these mounts lives that long. Without a hook, the container's own is as stale.
+    """
+    if not hook.has_cache(install):
+        return []
+    # A start script may choose the root, so it is also looked for where a mount usually has it.
+    usual = [f"{mount}{inside}" for mount in mounts for inside in ("", "/vllm", "/.cache/vllm")]
+    roots = [
+        root
+        for root in dict.fromkeys(map(os.path.realpath, [*_roots(()), *usual]))
+        if not has_hook or any(files.is_within(root, mount) for mount in mounts)
+    ]
+    # A server that is up has read what it needs. One in a crash loop, which is unseen, will start again.
+    is_in_use = UNSEEN_SERVER not in os.environ and has_starting_server(install)
+    with tasks.uninterrupted():
+        return [_set_root_aside(root, is_in_use, keyed=False) for root in roots]
+
+
+def _change_keys(install: Install) -> None:
+    if Store(install.site_packages).has_open_write():
+        way = Hint("Finish or cancel it first", "recover")
+        raise PatchbayError("A write was interrupted here, so nothing was set aside.", next_step=way)
+    try:
+        if hook.cannot_start(install):
+            raise PatchbayError(
+                f"The cache hook cannot start from {install.site_packages}, so nothing was set aside.",
+                ["Python runs no .pth file there, and sitecustomize/ is taken."],
+                "Start the server with a new VLLM_CACHE_ROOT.",
+            )
+        if hook.has_cache(install):
+            hook.retire_plain(install, salt=os.urandom(8).hex())
+    except OSError as error:
+        raise error_class_for(error)(
+            "The cache hook cannot be written, so nothing was set aside.",
+            [path_and_cause(error)],
+            "Run it as root or as the owner, or start the server with a new VLLM_CACHE_ROOT.",
+        ) from error
+
+
+def _set_root_aside(root: str, is_in_use: bool, keyed: bool = True) -> SetAside:
+    done: list[str] = []
+    try:
+        for folder in hook_runtime.keyed_folders(root) if keyed else ():
+            if not os.path.islink(folder):
+                marker = hook_runtime.mark(folder, os.urandom(8).hex())
+                os.utime(marker, (0, 0), follow_symlinks=False)
+                done.append(os.path.basename(folder))
+        built = [name for name in _BUILT if os.path.lexists(f"{root}/{name}")]
+        if built and is_in_use:
+            return SetAside(root, done, is_in_use=True)
+        if built:
+            spent = hook_runtime.open_folder(os.path.join(root, hook_runtime.spent_name()))
+            try:
+                for name in built:
+                    os.rename(f"{root}/{name}", name, dst_dir_fd=spent)
+                    done.append(name)
+            finally:
+                os.close(spent)
+            hook_runtime.delete_oldest(root)
+    except OSError as error:
+        return SetAside(root, done, cause_of(error))
+    return SetAside(root, done)
+
+
+def _roots(named_roots: Sequence[str]) -> list[str]:
+    """The named cache folders, or else the one that vLLM would use if we started it."""
+    default = os.path.join(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "vllm")
+    roots = named_roots or [os.environ.get("VLLM_CACHE_ROOT", default)]
+    return list(dict.fromkeys(os.path.abspath(os.path.expanduser(root)) for root in roots))
+
+
+def _size_of(folder: str) -> int:
+    entries = files.walk(folder, on_error=files.ignore)
+    return sum(entry.stat(follow_symlinks=False).st_size for entry in entries if not files.is_folder(entry))
+
+
+# Changes that cannot take effect, because something already built is loaded in place of the source.
+
+_FLASHINFER_SOURCES = "flashinfer/data/"
+_PREBUILT = "flashinfer_jit_cache"
+_CUSTOMIZERS = (hook.CUSTOMIZER, "sitecustomize.py")  # in the order in which Python tries them
+
+
+def prebuilt_warnings(install: Install, paths: Sequence[str]) -> list[str]:
+    places = Packages(install)
+    found = []
+    for path in paths:
+        with suppress(PatchbayError):
+            if path in _CUSTOMIZERS:
+                if winner := _customizer_instead(install, places.real_path(path)):
+                    found.append(
+                        f"The change to {path} cannot take effect: Python runs only one sitecustomize, and "
+                        f"that is {winner}. Start the code from a .pth file or a `runtime-hook` instead."
+                    )
+            elif path.endswith(".py") and (winner := _imported_instead(places.real_path(path))):
+                found.append(
+                    f"The change to {path} cannot take effect: Python imports {winner}, beside it, instead."
+                )
+    sources = [path for path in paths if is_kernel_source(path)]
+    if sources and os.path.isdir(places.of(_PREBUILT).root):
+        what = sources[0] if len(sources) == 1 else count(len(sources), "FlashInfer source")
+        found.append(
+            f"The change to {what} cannot take effect in any kernel that {_PREBUILT} has prebuilt, "
+            f"since FlashInfer loads those without reading its sources. "
+            f"To have them compiled from source (slow, and needs nvcc): {_uninstall(install, places)}"
+        )
+    return found
+
+
+def is_kernel_source(path: str) -> bool:
+    return path.startswith(_FLASHINFER_SOURCES) and not path.endswith(".py")
+
+
+def _customizer_instead(install: Install, real: str) -> str | None:
+    """The sitecustomize that Python finds before the one at `real`. The cache hook's runs the next."""
+    folders = [install.site_packages]
+    if install.python and install.reads_pth:
+        folders = [*interpreters.search_path(install.python), *folders]
+    for folder in folders:
+        for name in _CUSTOMIZERS:
+            found = os.path.join(folder, name)
+            if os.path.realpath(found) == os.path.realpath(real):
+                return None
+            if os.path.isfile(found) and not hook.is_starter(name, bytes_or_empty(found)):
+                return found
+    return None
+
+
+def _imported_instead(real: str) -> str | None:
+    """The name of a package or compiled module that Python imports in place of this source file, if any."""
+    folder, stem = os.path.split(real.removesuffix(".py"))
+    if is_package(f"{folder}/{stem}"):
+        return f"{stem}/"
+    built = (name for name in names_or_empty(folder) if name.startswith(f"{stem}.") and name.endswith(".so"))
+    return next(built, None)
+
+
+def _uninstall(install: Install, places: Packages) -> str:
+    names = {
+        distribution.name
+        for folder in places.site_folders
+        for distribution in places.site(folder).distributions
+        if distribution.name.startswith(_PREBUILT)
+    }
+    return shlex.join([install.python or "python3", "-m", "pip", "uninstall", *sorted(names or [_PREBUILT])])

@@ -1,1 +1,0 @@
-"""What an exported mod runs."""

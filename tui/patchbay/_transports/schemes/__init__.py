@@ -1,1 +1,0 @@
-"""One file for each kind of `--on`, with its `Route`. `targets.py` lists them."""
