@@ -121,3 +121,13 @@ async def test_the_keys_that_each_refusal_names_get_a_broken_patch_off(app, venv
         assert "x on alpha" in operator.words
         await operator.press("escape", "x", "enter")
         assert venv.contents() == original, operator.screen
+
+
+async def test_a_staged_patch_that_was_applied_by_hand_meanwhile_gets_the_cache_hook(app, venv, unwatched):
+    venv.write("vllm/envs.py", "# VLLM_CACHE_ROOT\n")
+    async with app() as operator:
+        await operator.press("space")
+        venv.edit("vllm/a.py", "line_5 = 5\n", "line_5 = 'five'\n")
+        await operator.press("w")
+        await operator.sees("Nothing to change.")
+    assert (venv.site / "_patchbay_cache.pth").exists()

@@ -210,12 +210,12 @@ async def review(
 
     while True:
         writes, document = await shell.work("Planning and checking", prepare)
-        if all(write.is_empty for write in writes):
-            notes = dict.fromkeys(note for write in writes for note in write.notes)
-            shell.page.say(message_lines(["Nothing to change.", *notes]))
-            return False
         verifiable = any(write.plan and write.plan.applied for write in writes)
-        approval = await shell.ask(ReviewPage(title, document, verifiable, command))
+        # With nothing to review it is still committed, for its findings and the cache hook.
+        is_idle = all(write.is_empty for write in writes)
+        approval = (
+            Approval(False) if is_idle else await shell.ask(ReviewPage(title, document, verifiable, command))
+        )
         if approval is None:
             return False
         if approval.on_server:
@@ -228,7 +228,7 @@ async def review(
             shown = [STALE, *warnings]
         else:
             report(shell, done, command(approval.verify) if command else None, last=afterwards)
-            return True
+            return not is_idle
 
 
 def _planned(shell: Shell, plan: PlanTask, dialogue: Dialogue) -> list[Write]:
