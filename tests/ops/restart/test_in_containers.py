@@ -192,6 +192,16 @@ def test_the_key_of_a_container_that_is_down_is_not_printed(node, monkeypatch):
     assert node.patchbay("blame", "--json").json["environments"][0]["error"] == "KeyError: ***"
 
 
+def test_nor_is_one_that_its_start_script_sets(node, tmp_path, monkeypatch):
+    (tmp_path / "start.sh").write_text(
+        "export VLLM_API_KEY=open-sesame\necho KeyError: $VLLM_API_KEY\nexit 3\n"
+    )
+    node.run(f"--volume={tmp_path}/start.sh:/start.sh:ro", command=("sh", "/start.sh"))
+    node.engine.run("wait", "node")
+    monkeypatch.setattr("sys.stdin", None)
+    assert node.patchbay("blame", "--json").json["environments"][0]["error"] == "KeyError: ***"
+
+
 def test_a_detached_exec_keeps_its_key_and_the_containers_log(node):
     node.run("--rm", command=("sleep", "infinity"))
     serve = "vllm serve small >> /proc/1/fd/1 2>&1"

@@ -3,7 +3,7 @@
 import pytest
 
 from patchbay._target.audit import traces as module
-from patchbay._target.audit.traces import traces
+from patchbay._target.audit.traces import StartCommand, traces
 
 EDIT = "sed -i s/1/2/ /site/vllm/a.py"
 SERVE = "exec vllm serve tiny"
@@ -14,7 +14,9 @@ def naming(venv, tmp_path):
     venv.ship({"vllm/a.py": "x = 1\n"})
 
     def scripts(command, **variables):
-        found = traces(venv.install, ["vllm/a.py"], command, "/", {"PATH": f"{tmp_path}/bin", **variables})
+        found = traces(
+            venv.install, ["vllm/a.py"], StartCommand(command, "/", {"PATH": f"{tmp_path}/bin", **variables})
+        )
         assert found.starts_server
         return [script.path for script in found.files["vllm/a.py"].named_by if script.is_run]
 

@@ -7,29 +7,25 @@ import re
 from contextlib import suppress
 
 from patchbay._ops.environments import Environment
+from patchbay._ops.origins import start_of
+from patchbay._target.audit.traces import StartCommand
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.scripts.mod_run import Mask
-from patchbay._target.servers import asking, listening
+from patchbay._target.servers import asking, listening, settings
 
-_NAMED = re.compile(r"""(?i)(--api[-_]key[ =]|api_key['"]?(?:=|: ))(\[[^\]\n]*\]|[^\s,]+)""")
-_SET = re.compile(r"""(?:--api[-_]key[ =]|\bVLLM_API_KEY=)["']?([^\s"']+)""")
-_SEVERAL = re.compile(r"--api[-_]key((?: +[^\s<>|&;-][^\s<>|&;]*)+)")  # up to the next option
+_NAMED = re.compile(r"""(?i)(--api[-_]key[ =]|api_key['"]?(?:=|: ))(\[[^\]\n]*\]|["']?[^\s,"'\]]+)""")
 
 
 class ApiKeys:
-    """Those that these environments' containers, our own variables and a shell `command` set."""
+    """Those that these environments' containers start with, and that we or a shell `command` would set."""
 
     def __init__(self, *environments: Environment, command: str = "") -> None:
-        self._keys: set[str] = set()
+        self._keys = set(settings.keys_in([command], StartCommand([], os.curdir, dict(os.environ))))
         self._asked: set[tuple[Environment, tuple[int, int]]] = set()
-        settings = [command, f"VLLM_API_KEY={os.environ.get('VLLM_API_KEY', '')}"]
-        for link, _ in environments:
-            if link.engine:  # A server that is down, or that crashes at once, has no process to ask.
-                container = link.engine.inspect()
-                settings += [" ".join(container.command), *(container.inspected["Config"].get("Env") or ())]
-        for setting in settings:
-            self._keys.update(_SET.findall(setting))
-            self._keys.update(key.strip("'\"") for keys in _SEVERAL.findall(setting) for key in keys.split())
+        for environment in environments:
+            # A server that is down, or that crashes at once, has no process to ask.
+            if engine := environment.link.engine:
+                self._keys.update(environment.call(settings.api_keys, start_of(engine.inspect())))
 
     def learn(self, environment: Environment, servers: list[listening.ServerProcess]) -> None:
         for server in servers:

@@ -20,6 +20,7 @@ from patchbay._planning.state.status import State
 from patchbay._target.audit.traces import (
     SERVER,
     Script,
+    StartCommand,
     Trace,
     code_digests,
     inodes,
@@ -109,6 +110,11 @@ def patch_origins(reading: Reading, ids: Sequence[str], name_steps: bool) -> dic
         patch_id: list(dict.fromkeys(found[path] for path in paths if path in found))
         for patch_id, paths in files.items()
     }
+
+
+def start_of(container: Container) -> StartCommand:
+    config = container.inspected["Config"]
+    return StartCommand(list(container.command), config.get("WorkingDir") or "/", variables_of(config))
 
 
 def mounts_of(container: Container) -> list[Mount]:
@@ -208,10 +214,10 @@ class Inquiry:
         self.environment, self.engine = environment, engine
         self.container = container = engine.inspect()
         self.mounts = mounts_of(container)
-        config = container.inspected["Config"]
-        self._variables = variables = variables_of(config)
+        self.start = start_of(container)
+        self._variables = self.start.variables
         self.scripts, self.starts_server, self.files, self.sought = environment.call(
-            traces, list(paths), list(container.command), config.get("WorkingDir") or "/", variables
+            traces, list(paths), self.start
         )
 
     def mount_of(self, real: str) -> Mount | None:

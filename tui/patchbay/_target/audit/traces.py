@@ -39,6 +39,14 @@ _CODE = (".sh", ".bash", ".py", ".patch", ".diff", ".sed")
 _SYSTEM = ("/bin", "/etc", "/lib", "/sbin", "/usr/bin", "/usr/lib", "/usr/sbin")
 
 
+class StartCommand(NamedTuple):
+    """What a container runs. It may hold secrets."""
+
+    words: list[str]
+    folder: str
+    variables: dict[str, str]
+
+
 class Script(NamedTuple):
     path: str  # in the container; $NAME for a variable's text; empty for the container's command
     is_run: bool  # False if it only lies in a folder that is named
@@ -64,11 +72,14 @@ class Traces(NamedTuple):
     sought: list[str]  # every script or diff that the start may read, whether or not it is there
 
 
-def traces(
-    install: Install, paths: list[str], command: list[str], folder: str, variables: dict[str, str]
-) -> Traces:
-    """The traces of these files, in a container that runs `command` in `folder`."""
-    start = _Start(install, command, folder, variables)
+def start_texts(install: Install, command: StartCommand) -> list[str]:
+    """The command and the files that it leads to, with the server's options. They may hold its key."""
+    return _Start(install, *command).whole_texts
+
+
+def traces(install: Install, paths: list[str], command: StartCommand) -> Traces:
+    """The traces of these files, in a container that runs `command`."""
+    start = _Start(install, *command)
     packages, found = Packages(install), {}
     shipped: dict[str, str] = {}
     for package in dict.fromkeys(map(packages.of, paths)):
@@ -116,6 +127,7 @@ class _Start:
         self._left_out = (*_KERNEL, install.site_packages, install.package_dir, *install.other_sites)
         self._seen: dict[str, bool] = {}  # whether it is known to be used
         self.texts: dict[Script, str] = {}
+        self.whole_texts: list[str] = []
         self._files: dict[Script, list[str]] = {}
         self.starts_server = False
         self.sought: set[str] = set()
@@ -149,7 +161,9 @@ class _Start:
         return [script for script, files in self._files.items() if any(map(stands_for_it, files))]
 
     def _read(self, script: Script, text: str) -> None:
-        self.starts_server |= script.is_run and bool(SERVER.search(_COMMENT.sub("", text)))
+        if script.is_run:
+            self.whole_texts.append(_COMMENT.sub("", text))
+            self.starts_server |= bool(SERVER.search(self.whole_texts[-1]))
         text = _without_the_server(text)
         self.texts[script], self._files[script] = text, []
         self.sought.update([script.path] * os.path.isabs(script.path))
@@ -173,6 +187,8 @@ class _Start:
                 self._read(Script(file, is_run, False), inner)
             elif is_named or file.endswith((".patch", ".diff", ".sed")):
                 self.texts[script] += f"\n{inner}"
+                if is_run:
+                    self.whole_texts.append(inner)
 
     def _named_in(self, text: str, beside: str) -> Iterator[tuple[str, bool]]:
         """Each file that the text names, and then each that is only in a folder that it names."""

@@ -6,6 +6,7 @@ import os
 import shlex
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from ..core.errors import Hint, PatchbayError, error_class_for
@@ -23,6 +24,7 @@ from . import hook, hook_runtime
 
 # What vLLM builds from its code. The rest of the plain folder, such as downloads, cannot be stale.
 _BUILT = ("torch_compile_cache", "torch_aot_compile", "modelinfos", "startup_plan")
+_BUILT_IN_CACHE_DIR = "rank_*/*/vllm_compile_cache.py"
 _CANNOT_START = "Python runs no .pth file here, and sitecustomize/ is taken"
 
 
@@ -115,18 +117,20 @@ def set_aside(install: Install, named_roots: Sequence[str]) -> list[SetAside]:
         os.close(lock)
 
 
-def set_plain_aside(install: Install, mounts: Sequence[str], has_hook: bool) -> list[SetAside]:
+def set_plain_aside(
+    install: Install, named_roots: Sequence[str], mounts: Sequence[str], has_hook: bool
+) -> list[SetAside]:
     """For code that outlives a container, whose successor has no hook and so reads the plain folder.
 
     Only a cache in one of these mounts lives that long. Without a hook, the container's own is as stale.
     """
     if not hook.has_cache(install):
         return []
-    # A start script may choose the root, so it is also looked for where a mount usually has it.
+    # The server may be another user's, so the root is also looked for where a mount usually has it.
     usual = [f"{mount}{inside}" for mount in mounts for inside in ("", "/vllm", "/.cache/vllm")]
     roots = [
         root
-        for root in dict.fromkeys(map(os.path.realpath, [*_roots(()), *usual]))
+        for root in dict.fromkeys(map(os.path.realpath, [*_roots(()), *named_roots, *usual]))
         if not has_hook or any(files.is_within(root, mount) for mount in mounts)
     ]
     # A server that is up has read what it needs. One in a crash loop, which is unseen, will start again.
@@ -165,6 +169,7 @@ def _set_root_aside(root: str, is_in_use: bool, keyed: bool = True) -> SetAside:
                 os.utime(marker, (0, 0), follow_symlinks=False)
                 done.append(os.path.basename(folder))
         built = [name for name in _BUILT if os.path.lexists(f"{root}/{name}")]
+        built += sorted({index.parents[1].name for index in Path(root).glob(_BUILT_IN_CACHE_DIR)})
         if built and is_in_use:
             return SetAside(root, done, is_in_use=True)
         if built:
