@@ -37,7 +37,15 @@ _INSPECT_AND_EXEC = (
 )
 
 
-class ContainerRoute(Route):
+class EngineRoute(Route):
+    """A route into a container, whose runtime is runc or crun."""
+
+    def lacks(self, program: str, complaint: str) -> bool:
+        name = re.escape(program)
+        return bool(re.search(rf'exec: \\*"{name}\\*": |executable file `{name}` not found', complaint))
+
+
+class ContainerRoute(EngineRoute):
     def __init__(self, engine: str, spec: str, rest: str, via: Route) -> None:
         parts = re.fullmatch(rf"(?:(\w[\w.:-]*)@)?({_NAME})", rest, re.ASCII)
         if not parts:
@@ -95,9 +103,6 @@ class ContainerRoute(Route):
             or self._via.explain(complaint)
         )
 
-    def lacks(self, program: str, complaint: str) -> bool:
-        return lacks_program(program, complaint)
-
     def advise(self, error: PatchbayError, user_id: int) -> None:
         if user_id and isinstance(error, DeniedError):
             error.details.append(f"The container runs commands as user {user_id}, not as root.")
@@ -119,12 +124,6 @@ def workspace_flag(folder: str) -> str:
     Launchers run mods with the container's working folder, ".", as theirs.
     """
     return f"--env=PATCHBAY_WORKSPACE={folder}"
-
-
-def lacks_program(program: str, complaint: str) -> bool:
-    """Whether the error says, in the words of runc or of crun, that the container has no such program."""
-    name = re.escape(program)
-    return bool(re.search(rf'exec: \\*"{name}\\*": |executable file `{name}` not found', complaint))
 
 
 class Listed(NamedTuple):
@@ -195,7 +194,7 @@ CONFINEMENT = (
 )
 
 
-class ImageRoute(Route):
+class ImageRoute(EngineRoute):
     is_image = True
     makes_its_target = True
 
@@ -222,9 +221,6 @@ class ImageRoute(Route):
 
     def explain(self, complaint: str) -> tuple[str, str] | None:
         return explain_engine(self._engine, complaint) or self._via.explain(complaint)
-
-    def lacks(self, program: str, complaint: str) -> bool:
-        return lacks_program(program, complaint)
 
     def is_ephemeral(self, facts: Facts) -> bool:
         return True

@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 from patchbay._target.audit.traces import InLayers, in_layers
 from patchbay._target.core.errors import PatchbayError
-from patchbay._transports.containers import CONFINEMENT, lacks_program
+from patchbay._transports.containers import CONFINEMENT, EngineRoute
 from patchbay._transports.engine import Container, Engine, seconds_of
-from patchbay._transports.route import Route
 from patchbay._transports.targets import RemoteLink
 
 _CHANGES_NO_FILE = re.compile(
@@ -103,7 +102,7 @@ def _read_layers(engine: Engine, container: Container, paths: list[str], python:
         link.close()
 
 
-class _LayersRoute(Route):
+class _LayersRoute(EngineRoute):
     """A throw-away container of the image, which sees each of its layers read-only."""
 
     makes_its_target = True
@@ -129,6 +128,3 @@ class _LayersRoute(Route):
         ]
         image = self._container.image_id
         return self._engine.via.command([self._engine.client, "run", *flags, image, *argv[1:]])
-
-    def lacks(self, program: str, complaint: str) -> bool:
-        return lacks_program(program, complaint)

@@ -21,7 +21,7 @@ from shlex import join, quote
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.servers.listening import UNSEEN_SERVER
 from patchbay._transports.connection import GREET_AND_BOOT, NO_PYTHON
-from patchbay._transports.containers import CONFINEMENT, SIDECAR_LABEL, lacks_program, workspace_flag
+from patchbay._transports.containers import CONFINEMENT, SIDECAR_LABEL, EngineRoute, workspace_flag
 from patchbay._transports.engine import Container, DownError, Engine, explain_engine
 from patchbay._transports.route import Route
 
@@ -93,7 +93,7 @@ def enter(user, groups, folder, has_home, volumes):
 """
 
 
-class SidecarRoute(Route):
+class SidecarRoute(EngineRoute):
     makes_its_target = True
 
     def __init__(self, inside: Route, engine: Engine, container: Container, user: str | None) -> None:
@@ -180,9 +180,6 @@ class SidecarRoute(Route):
                 f"Check that its image and its mounts are still there, with: {engine.typed('inspect')}",
             )
         )
-
-    def lacks(self, program: str, complaint: str) -> bool:
-        return lacks_program(program, complaint)
 
     def advise(self, error: PatchbayError, user_id: int) -> None:
         self._inside.advise(error, user_id)
