@@ -71,6 +71,18 @@ class Impatient(Dialogue):
 _TICK_SECONDS = 0.05
 
 
+def in_background(work: Callable[[], Result], outcome: Future[Result]) -> None:
+    """Starts `work` on a daemon thread, so that a call that hangs never delays our exit."""
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+
+
 def long_call(
     link: Link,
     dialogue: Dialogue,
@@ -86,17 +98,10 @@ def long_call(
     """
     token = os.urandom(8).hex()
     outcome: Future[Result] = Future()
-
-    def call() -> None:
-        try:
-            outcome.set_result(link.call(function, token, *args, **kwargs))
-        except BaseException as error:
-            outcome.set_exception(error)
-
     tasks.guard()  # The other thread cannot.
     dialogue.progress(label)
     try:
-        threading.Thread(target=call, daemon=True).start()
+        in_background(lambda: link.call(function, token, *args, **kwargs), outcome)
         now = tasks.TaskProgress(0, None, "")
         while not wait([outcome], _TICK_SECONDS).done:
             with contextlib.suppress(PatchbayError):  # If the link is lost, the call itself says so.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
@@ -13,7 +12,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 from patchbay._ops.api_keys import ApiKeys
 from patchbay._ops.bisect import HealthCheck
-from patchbay._ops.dialogue import CancelledError, Dialogue
+from patchbay._ops.dialogue import CancelledError, Dialogue, in_background
 from patchbay._ops.environments import Environment, attempt_each, on_all, require_writable
 from patchbay._ops.option_values import START_SECONDS
 from patchbay._ops.restart.ways import RESTART_WITH, RestartCommand, StartError, Way, way_of
@@ -56,6 +55,11 @@ class Attempt(NamedTuple):
     answer: str | None  # to the fixed prompt
     seconds: float
     failure: Failure | None = None
+
+    @property
+    def is_up(self) -> bool:
+        """Whether the server answered, even if it then failed --test."""
+        return self.failure is None or self.failure.step == "test"
 
 
 class _FailedError(Exception):
@@ -308,17 +312,8 @@ class Cluster:
     ) -> Result:
         """Runs `work` in a thread, and shows the time pass. `meanwhile` is called about once a second."""
         future: Future[Result] = Future()
-
-        def run() -> None:
-            try:
-                future.set_result(work())
-            except BaseException as error:
-                future.set_exception(error)
-
         self._tick(can_cancel)
-        threading.Thread(
-            target=run, daemon=True
-        ).start()  # A request to a hung server must not delay our exit.
+        in_background(work, future)
         ticks = 0
         while not wait([future], _TICK_SECONDS).done:
             self._tick(can_cancel)

@@ -54,7 +54,7 @@ class Trial(NamedTuple):
     def is_up(self) -> bool:
         """Whether the server answered at the end."""
         last = self.second if self.outcome in ("taken-back", "stuck") else self.attempt
-        return last is not None and (last.failure is None or last.failure.step == "test")
+        return last is not None and last.is_up
 
 
 def try_on_server(
@@ -119,17 +119,11 @@ def _judge(
     with suppress(CancelledError):
         trial = trial._replace(attempt=cluster.restart())
     if moved := _moved_on(written):
-        failure = Failure("start", "The server does not run this write.", moved[0])
         note = f"{moved[0].label} has had another write meanwhile, or its container was replaced."
-        second, attempt = trial.attempt, Attempt(None, 0, failure)
-        return trial._replace(outcome="stuck", attempt=attempt, second=second, notes=[note])
-    if trial.attempt and not trial.attempt.failure and (undone := _undone_by_the_start(written)):
-        failure = Failure("start", "The server does not run this write.", next(iter(undone)))
-        notes = [note for found in undone.values() for note in found]
-        return trial._replace(
-            outcome="stuck", attempt=Attempt(None, 0, failure), second=trial.attempt, notes=notes
-        )
+        return _not_run(trial, {moved[0]: [note]})
     if trial.attempt and not trial.attempt.failure:
+        if undone := _undone_by_the_start(written):
+            return _not_run(trial, undone)
         mark_all(environments, trial.attempt)
         return trial
     is_kept = trial.attempt is not None and was_down and all(_is_rollback(done.write) for done in written)
@@ -140,6 +134,14 @@ def _judge(
             mark_all(environments, trial.attempt, trial.blame)
         return trial
     return _take_back(trial, cluster, environments, find_blame)
+
+
+def _not_run(trial: Trial, causes: dict[Environment, list[str]]) -> Trial:
+    failure = Failure("start", "The server does not run this write.", next(iter(causes)))
+    notes = [note for found in causes.values() for note in found]
+    return trial._replace(
+        outcome="stuck", attempt=Attempt(None, 0, failure), second=trial.attempt, notes=notes
+    )
 
 
 def _take_back(
@@ -210,7 +212,7 @@ def _undone_by_the_start(written: Sequence[Done]) -> dict[Environment, list[str]
 
     def undone(done: Done) -> list[str]:
         node, changes = done.write.environment, done.write.request.changes
-        now = node.link.call(snapshots.snapshot, node.install, [change.path for change in changes]).files
+        now = node.call(snapshots.snapshot, [change.path for change in changes]).files
         paths = [path for path, _, after in changes if path not in now or now[path] != after]
         said = {path: f" {origin.sentence}" for path, origin in origins_of(node, paths).items()}
         return [f"{path} is no longer as it was written.{said.get(path, '')}" for path in paths]
@@ -251,7 +253,7 @@ def _mark_for(attempt: Attempt | None, found: Blame | None) -> Mark:
 def _mark(node: Environment, mark: Mark, number: int | None = None) -> None:
     with suppress(PatchbayError):  # Someone who may restart the server may not own its files.
         number = read_ledgers([node])[0].newest_entry if number is None else number
-        node.link.call(history.mark, node.install, number, mark)
+        node.call(history.mark, number, mark)
 
 
 # `bisect --restart`: each run is a start of the server itself.
@@ -283,7 +285,7 @@ class ServerCheck:
             finally:
                 if self._attempt:
                     mark_all(self._environments, self._attempt)
-                    if self._attempt.failure is None or self._attempt.failure.step == "test":
+                    if self._attempt.is_up:
                         self._came_up.append(writes)
                 if writes:
                     self._stop()

@@ -41,7 +41,7 @@ class Way:
 
     def __init__(self, environment: Environment, found: list[ServerProcess]) -> None:
         self.environment = environment
-        self.link, self.install = environment
+        self.link = environment.link
         self.found = found  # before anything was stopped
         self.is_head = any(server.has_api for server in found)
         # Whether it is seen to be crashing, and else whether a server with an API may yet come up by itself.
@@ -81,9 +81,7 @@ class Way:
         return b""
 
     def look(self) -> Look:
-        if self.link.engine and not self.link.engine.inspect().is_running:
-            return Look([], [], 0)
-        return self.link.call(listening.look, self.install)
+        return _look(self.environment, self.link.engine.inspect() if self.link.engine else None)
 
     def settle(self) -> list[Message]:
         """Ends the node's part, and returns what the operator should know."""
@@ -207,7 +205,7 @@ class _Processes(Way):
             if not self.link.call(relaunch.is_alive, pid, ticks):
                 status = self.link.call(relaunch.exit_status, pid)
                 raise StartError(f"The server ended{'' if status is None else f' with status {status}'}.")
-        servers = self.link.call(listening.look, self.install).servers
+        servers = self.environment.call(listening.look).servers
         ours = [server for server in servers if server.identity in self._running]
         return ours if len(ours) == len(self._running) else []
 
@@ -281,7 +279,7 @@ class _ByCommand(Way):
 
     def watch(self) -> list[ServerProcess]:
         has_ended = self._command.has_ended()
-        everyone = self.link.call(listening.look, self.install).servers if self._is_up(has_ended) else []
+        everyone = self.environment.call(listening.look).servers if self._is_up(has_ended) else []
         servers = [server for server in everyone if server.identity not in self._stale]
         identities = {server.identity for server in servers}
         if self._seen - identities and (has_ended or time.monotonic() - self._seen_at > PATIENCE_SECONDS):
@@ -322,9 +320,9 @@ class _ByCommand(Way):
 
 def way_of(environment: Environment, command: RestartCommand | None) -> Way:
     """How this node's server is restarted. Raises if that cannot be told, or would lose a container."""
-    link, install = environment
+    link = environment.link
     container = link.engine.inspect() if link.engine else None
-    look = Look([], [], 0) if container and not container.is_running else link.call(listening.look, install)
+    look = _look(environment, container)
     runners = {_supervisor(server.process.supervisor, container) for server in look.servers}
     if container and not runners and _runs_a_server(container):
         runners = {_COMMAND}
@@ -346,6 +344,10 @@ def way_of(environment: Environment, command: RestartCommand | None) -> Way:
             [error.title, *error.details],
             [*error.steps, *([] if command else [RESTART_WITH])],
         ) from error
+
+
+def _look(environment: Environment, container: Container | None) -> Look:
+    return Look([], [], 0) if container and not container.is_running else environment.call(listening.look)
 
 
 def _own_way(
