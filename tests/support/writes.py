@@ -27,11 +27,11 @@ def commit(venv, files, records=None, **fields):
 
 
 def undo(venv):
-    return phases.commit(venv.install, history.undo_request(venv.install))
+    return phases.commit(venv.install, history.step_request(venv.install, "undo"))
 
 
 def redo(venv):
-    return phases.commit(venv.install, history.redo_request(venv.install))
+    return phases.commit(venv.install, history.step_request(venv.install, "redo"))
 
 
 def tree(folder, times=False):

@@ -173,7 +173,7 @@ def test_a_failed_undo_is_taken_back_too(cluster):
 
 def test_a_node_that_cannot_take_the_write_back_is_named(cluster):
     cluster.instead_of("b", phases.finish, killed(cluster, for_good=False))
-    cluster.instead_of("c", history.undo_request, killed(cluster, for_good=True))
+    cluster.instead_of("c", history.inverse_request, killed(cluster, for_good=True))
     ran = cluster.patchbay("apply", "one")
     assert ran.status == 3 and stands(ran)["c"].startswith("STILL HAS THE CHANGE")
     assert stands(ran)["a"] == stands(ran)["b"] == AS_BEFORE

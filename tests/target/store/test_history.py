@@ -75,7 +75,7 @@ def test_undo_accepts_a_file_that_was_already_put_back(venv):
 
 def test_undo_refuses_after_an_upgrade_that_ships_the_same_patched_bytes(venv):
     commit(venv, {"vllm/a.py": "a = 1\n"}, {"one": b"1"})
-    planned = history.undo_request(venv.install)
+    planned = history.step_request(venv.install, "undo")
     assert history.ledger(venv.install).remembered["one"].same_install
     venv.ship({"vllm/a.py": "a = 1\n"}, version="0.36.0")
     assert not history.ledger(venv.install).remembered["one"].same_install
@@ -97,7 +97,7 @@ def test_an_upgrade_concerns_only_the_patches_of_that_package(venv):
 @pytest.mark.parametrize("rival", [undo, lambda venv: commit(venv, {"vllm/b.py": "b = 1\n"})])
 def test_an_undo_that_another_writer_overtook_is_refused(venv, rival):
     commit(venv, {}, {"one": b"1"})
-    planned = history.undo_request(venv.install)
+    planned = history.step_request(venv.install, "undo")
     rival(venv)
     for stale in (planned, planned._replace(after_entry=None)):
         with pytest.raises(PatchbayError, match="Another write finished"):

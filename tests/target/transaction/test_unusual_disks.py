@@ -85,7 +85,7 @@ def test_the_owner_can_undo_what_root_wrote_and_anyone_can_read_it(venv):
     commit(venv, {"vllm/a.py": "a = 2\n", "vllm/new/c.py": ""}, {"demo": b"record"})
     assert as_user(BOB, venv, {}, "history.ledger(install)") == f"{history.ledger(venv.install)}\n"
     assert "undo apply demo" in as_user(
-        ADA, venv, {}, "phases.commit(install, history.undo_request(install))"
+        ADA, venv, {}, "phases.commit(install, history.step_request(install, 'undo'))"
     )
     assert without_store(tree(venv.site)) == before
 

@@ -70,10 +70,8 @@ def propose_redo(environments: Sequence[Environment], force: bool = False) -> li
 
 
 def _propose(environments: Sequence[Environment], action: Action, force: bool) -> list[Write]:
-    request_for = history.undo_request if action == "undo" else history.redo_request
-
     def plan(node: Environment) -> Write:
-        request = node.call(request_for, force)
+        request = node.call(history.step_request, action, force)
         return Write(
             node,
             request,

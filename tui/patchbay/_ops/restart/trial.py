@@ -184,8 +184,7 @@ def undo(written: Sequence[Done]) -> list[Done]:
         return commit(step(list(entries), force=False), Dialogue())
 
     def plan(node: Environment) -> Write:
-        inverse = history.redo_request if entries[node].action == "undo" else history.undo_request
-        return Write(node, node.link.call(inverse, node.install)._replace(after_entry=entries[node].number))
+        return Write(node, node.call(history.inverse_request, entries[node]))
 
     return commit(on_all(plan, list(entries)), Dialogue())
 

@@ -73,8 +73,7 @@ def _in_container(inquiry: Inquiry, host: Environment, entry: HistoryEntry) -> d
 
 def _step(inquiry: Inquiry, hosts: Sequence[Environment], action: str, force: bool) -> Write:
     environment = link, install = inquiry.environment
-    step = history.undo_request if action == "undo" else history.redo_request
-    parts = [Write(host, host.call(step, force)) for host in hosts]
+    parts = [Write(host, host.call(history.step_request, action, force)) for host in hosts]
     write = Write(environment, Request(action, "", parts[0].request.patches, (), {}))
     mounted: dict[str, Change] = {}
     for host, request in (part[:2] for part in parts):

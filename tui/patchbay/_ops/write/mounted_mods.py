@@ -133,9 +133,8 @@ def _stepped(write: Write, mod: MountedMod) -> bytes | None:
     """For an undo or a redo that the mod followed: its patches.json from the history, to the byte."""
     if not same_step(write, mod.host):
         return None
-    step = history.undo_request if write.request.action == "undo" else history.redo_request
     try:
-        return mod.host.call(step).changes[0].after
+        return mod.host.call(history.step_request, write.request.action).changes[0].after
     except PatchbayError:  # It has been exported again since.
         return None
 

@@ -180,10 +180,8 @@ class Nodes:
         raise self._incomplete(cause, unsettled, kept, [])
 
     def _undo(self, node: Environment, entry: HistoryEntry) -> None:
-        inverse = history.redo_request if entry.action == "undo" else history.undo_request
-        request = self._with_author(node.call(inverse))
-        request = request._replace(after_entry=entry.number, elsewhere=self._writes[node].request.elsewhere)
-        node.call(phases.commit, request)
+        request = self._with_author(node.call(history.inverse_request, entry))
+        node.call(phases.commit, request._replace(elsewhere=self._writes[node].request.elsewhere))
 
     def _incomplete(
         self,

@@ -115,22 +115,22 @@ def stored(install: Install, digests: list[str]) -> dict[str, bytes]:
     return found
 
 
-def undo_request(install: Install, force: bool = False) -> Request:
+def step_request(install: Install, action: str, force: bool = False) -> Request:
+    """The request for the next "undo" or "redo"."""
     store = Store(install.site_packages)
     with explaining_read_errors():
         state = store.state()
-        if state.stacks.undo is None:
-            raise PatchbayError("There is nothing to undo.", next_step=Hint("See the history", "log"))
-        return _step_request(install, store, state, store.finished(state.stacks.undo), "undo", force)
+        number = state.stacks.undo if action == "undo" else state.stacks.redo
+        if number is None:
+            raise PatchbayError(f"There is nothing to {action}.", next_step=Hint("See the history", "log"))
+        journal = store.finished(number) if action == "undo" else next_to_redo(store, state)
+        return _step_request(install, store, state, journal, action, force)
 
 
-def redo_request(install: Install, force: bool = False) -> Request:
-    store = Store(install.site_packages)
-    with explaining_read_errors():
-        state = store.state()
-        if state.stacks.redo is None:
-            raise PatchbayError("There is nothing to redo.", next_step=Hint("See the history", "log"))
-        return _step_request(install, store, state, next_to_redo(store, state), "redo", force)
+def inverse_request(install: Install, entry: HistoryEntry) -> Request:
+    """The request that takes back `entry`. It is stale unless that is still the newest."""
+    request = step_request(install, "redo" if entry.action == "undo" else "undo")
+    return request._replace(after_entry=entry.number)
 
 
 def node_write(install: Install, group: str) -> NodeWrite | None:
