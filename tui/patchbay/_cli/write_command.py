@@ -27,11 +27,11 @@ from patchbay._target.core.errors import Hint, PatchbayError, UsageError, option
 PlanForNodes = Callable[[list[Environment]], list[Write]]
 
 
-def run_write(call: Invocation, intent: Intent, gate: Gate | None = None, action: str = "") -> int:
+def run_write(call: Invocation, intent: Intent, gate: Gate | None = None) -> int:
     catalog = call.scope.catalog()
     local_files = getattr(call.args, "file", [])
     payloads = None if call.args.dry_run and not local_files else Payloads(call.terminal, local_files)
-    return write(call, lambda environments: propose(environments, catalog, intent, payloads, action), gate)
+    return write(call, lambda environments: propose(environments, catalog, intent, payloads), gate)
 
 
 def write(call: Invocation, plan: PlanForNodes, gate: Gate | None = None) -> int:

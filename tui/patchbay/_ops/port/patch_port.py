@@ -53,7 +53,7 @@ class PatchPort:
             [*paths_of(edits_in(tables)), *paths, *(change.path for change in undone)]
         )
         self._saved = SavedAnswers(self.id, hunks, self.files)
-        self._resolution = Resolution(hunks, self.files, find_faults, {})
+        self._resolution = Resolution(hunks, self.files, find_faults)
 
     @property
     def hunks(self) -> list[HunkView]:

@@ -60,7 +60,7 @@ def reach_mounts(write: Write, inquiry: Inquiry) -> Write:
         host = host._replace(request=host.request._replace(bits=bits))
         own_sources = found.keys() & {mounts[path].source for path in names}
         try:
-            _confirm(host, inquiry, all(found[source].exists for source in own_sources))
+            _confirm(host, all(found[source].exists for source in own_sources))
         except PatchbayError:
             # The container's root may write what the host's user may not, to the same effect.
             if all(mounts[path].is_writable and not _is_a_mount(host, name) for path, name in names.items()):
@@ -83,7 +83,7 @@ def _is_a_mount(host: Write, name: str) -> bool:
     return "/" not in name and not host.environment.install.volume
 
 
-def _confirm(host: Write, inquiry: Inquiry, is_there: bool) -> None:
+def _confirm(host: Write, is_there: bool) -> None:
     link, install = host.environment
     changes, folder = host.request.changes, install.site_packages
     if not is_there:

@@ -103,16 +103,10 @@ class Resolution:
     `files` are the new build's, for every path that a hunk may change.
     """
 
-    def __init__(
-        self,
-        hunks: Sequence[PortedHunk],
-        files: Files,
-        find_faults: ResultCheck,
-        answers: Mapping[int, Answer],
-    ) -> None:
+    def __init__(self, hunks: Sequence[PortedHunk], files: Files, find_faults: ResultCheck) -> None:
         self.hunks = list(hunks)
         self.files = files
-        self.answers = dict(answers)
+        self.answers: dict[int, Answer] = {}
         self._find_faults = find_faults
         self._faults: dict[int, list[MergeFault]] = {}
         self._checked: dict[int, list[Replacement]] | None = None
