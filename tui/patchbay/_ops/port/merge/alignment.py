@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from difflib import SequenceMatcher
+from functools import cached_property
 from typing import NamedTuple
 
 from patchbay._diffs.differ import Region, edited_regions
@@ -65,7 +66,6 @@ class Alignment:
         self.old, self.new = old, new
         self.within = i1, i2, j1, j2 = within or (0, len(old.lines), 0, len(new.lines))
         self.regions = _offset_regions(changed_regions(old.lines[i1:i2], new.lines[j1:j2]), i1, j1)
-        self._loose: list[Region] | None = None
         self._edited: dict[Region, dict[int, int]] = {}
 
     def touching(self, start: int, end: int) -> list[Region]:
@@ -79,14 +79,14 @@ class Alignment:
         """Where an old line is now, if at most its indentation changed."""
         if not self.within[0] <= index < self.within[1]:
             return None
-        regions = self._ignoring_indentation()
+        regions = self._ignoring_indentation
         if any(region[0] <= index < region[1] for region in regions):
             return None
         return index + self._offset([region for region in regions if region[1] <= index])
 
     def line(self, index: int) -> int | None:
         """Where an old line is now, even if it was edited."""
-        for region in self._ignoring_indentation():
+        for region in self._ignoring_indentation:
             if region[0] <= index < region[1]:
                 if region not in self._edited:
                     self._edited[region] = self._pairs(region)
@@ -95,7 +95,7 @@ class Alignment:
 
     def loose_stretch(self, start: int, end: int) -> Region:
         """Like `stretch`, where a line that was only re-indented counts as unchanged."""
-        return self._stretch(self._ignoring_indentation(), start, end)
+        return self._stretch(self._ignoring_indentation, start, end)
 
     def _stretch(self, regions: list[Region], start: int, end: int) -> Region:
         touching = [region for region in regions if region[0] <= end and start <= region[1]]
@@ -109,13 +109,12 @@ class Alignment:
     def _offset(self, above: list[Region]) -> int:
         return above[-1][3] - above[-1][1] if above else self.within[2] - self.within[0]
 
+    @cached_property
     def _ignoring_indentation(self) -> list[Region]:
-        if self._loose is None:
-            i1, i2, j1, j2 = self.within
-            old = [line.strip() + b"\n" for line in self.old.lines[i1:i2]]
-            new = [line.strip() + b"\n" for line in self.new.lines[j1:j2]]
-            self._loose = _offset_regions(changed_regions(old, new), i1, j1)
-        return self._loose
+        i1, i2, j1, j2 = self.within
+        old = [line.strip() + b"\n" for line in self.old.lines[i1:i2]]
+        new = [line.strip() + b"\n" for line in self.new.lines[j1:j2]]
+        return _offset_regions(changed_regions(old, new), i1, j1)
 
     def _pairs(self, region: Region) -> dict[int, int]:
         """Pairs each old line with the new line that is most like it, keeping their order."""

@@ -50,6 +50,10 @@ class Outline:
             if isinstance(node, _DEFINITIONS)
         ]
 
+    @cached_property
+    def names(self) -> set[tuple[str, ...]]:
+        return {span.names for span in self.definitions}
+
     def around(self, start: int, end: int) -> list[DefinitionSpan]:
         """The definitions that hold these lines, the innermost first."""
         return [span for span in reversed(self.definitions) if span.start <= start and end <= span.end]

@@ -142,7 +142,8 @@ def _on_edited_lines(change: LineChange, alignment: Alignment) -> PlacedChange |
             continue
         shift = depth_of(now[first:last]) - depth_of(old[low:high])
         was = reindented(old[low:high], shift, now[first])
-        patched = reindented([*old[low:start], *new, *old[end:high]], shift, now[first])
+        whole = LineChange(low, high, [*old[low:start], *new, *old[end:high]])
+        patched = reindented(whole.new, shift, now[first])
         if was is None or patched is None:
             continue
         base, ours, theirs = (b"".join(side) for side in (was, patched, now[first:last]))
@@ -158,7 +159,6 @@ def _on_edited_lines(change: LineChange, alignment: Alignment) -> PlacedChange |
             merged, why = ours, "Only the comments or layout of these lines changed; the patch's are used."
         if merged is not None:
             lines = merged.splitlines(keepends=True)
-            whole = LineChange(low, high, [*old[low:start], *new, *old[end:high]])
             if found := proposal(whole, alignment, first, last, lines, why, trim=True):
                 return found
     return None
@@ -181,10 +181,8 @@ def place_insertion(change: LineChange, alignment: Alignment) -> PlacedChange | 
     added = [line for line in now if line.strip() not in known]
     variants = _variants(change, alignment.old.lines)
     if _is_own_version(variants[0].new, added):
-        marked = Replacement(alignment.new.path, first, last, with_markers(now, was, change.new))
-        if low < high:
-            patched = [*was[: change.start - low], *change.new, *was[change.start - low :]]
-            marked = marked._replace(text=with_markers(now, was, patched))
+        patched = [*was[: change.start - low], *change.new, *was[change.start - low :]]
+        marked = Replacement(alignment.new.path, first, last, with_markers(now, was, patched))
         return PlacedChange(
             PortOutcome.CONFLICT, marked, "The new build adds its own version of these lines."
         )
@@ -382,9 +380,7 @@ def _same_function(before: _TrialFile, after: _TrialFile, alignment: Alignment) 
     was, now = before.scope(), after.scope()
     if was == now or alignment.within != (0, len(before.lines), 0, len(after.lines)):
         return True  # A stretch is aligned only with the definition that it moved to.
-    old_names, new_names = (
-        {definition.names for definition in side.definitions} for side in (alignment.old, alignment.new)
-    )
+    old_names, new_names = alignment.old.names, alignment.new.names
     return len(was) == len(now) and was not in new_names and now not in old_names  # renamed
 
 

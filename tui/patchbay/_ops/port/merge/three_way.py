@@ -6,7 +6,7 @@ It follows a function or class that moved within its file, or to another.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Protocol
 
 from patchbay._diffs.differ import is_binary
@@ -36,6 +36,7 @@ MAX_NAMESAKES = 100
 CONTEXT = 3
 
 LineSpan = tuple[int, int]
+_Located = tuple[Outline, DefinitionSpan]
 
 
 class NewBuild(Protocol):
@@ -85,7 +86,7 @@ def enclosing_definitions(change: LineChange, old: Outline) -> list[DefinitionSp
 
     Lines that are added at the end of a definition belong to it if they are indented under it.
     """
-    end = change.start if change.start == change.end else change.end
+    end = change.end
     while end > 0 and not old.lines[end - 1].strip():
         end -= 1
     around = old.around(min(change.start, end), end)
@@ -106,21 +107,19 @@ def _inside(change: LineChange, definition: DefinitionSpan, old: Outline) -> Lin
     return LineChange(definition.end, definition.end, lines)
 
 
-def _find_definition(
-    definition: DefinitionSpan, old: Outline, build: NewBuild
-) -> Iterator[tuple[Outline, DefinitionSpan]]:
-    """Yields the file and span where an old function or class is in the new build.
+def _find_definition(definition: DefinitionSpan, old: Outline, build: NewBuild) -> list[_Located]:
+    """The file and span where an old function or class is in the new build.
 
-    It yields at most one: where two are as likely, a choice between them would be a guess.
+    There is at most one: where two are as likely, a choice between them would be a guess.
     """
     body, names = old.lines[definition.start : definition.end], definition.names
 
-    def share(option: tuple[Outline, DefinitionSpan]) -> float:
+    def share(option: _Located) -> float:
         return share_in_common(body, option[0].lines[option[1].start : option[1].end])
 
-    def only_best(options: list[tuple[Outline, DefinitionSpan]], least: float) -> list[int]:
+    def only_best(options: list[_Located], least: float) -> list[_Located]:
         shares = [share(option) for option in options]
-        best = [n for n, score in enumerate(shares) if score >= least and score > max(shares) - 0.1]
+        best = [options[n] for n, score in enumerate(shares) if score >= least and score > max(shares) - 0.1]
         return best if len(best) == 1 else []
 
     same_file = build.outline(old.path)
@@ -133,31 +132,26 @@ def _find_definition(
                 if share(option) >= MIN_SHARE_RENAMED
             ]
             options = moved if len(moved) == 1 and len(names) == 1 else options
-        yield from (options[n] for n in only_best(options, 0))
-        return
+        return only_best(options, 0)
     # A definition that the old build had too is a look-alike, and not this one.
-    earlier = {span.names for span in old.definitions}
     fresh = [
         option
         for option in here
-        if option[1].names not in earlier and option[1].is_class == definition.is_class
+        if option[1].names not in old.names and option[1].is_class == definition.is_class
     ]
     for options, least in (
         ([option for option in fresh if option[1].names[-1] == names[-1]], MIN_SHARE),
         (fresh if len(body) > 4 else [], MIN_SHARE_RENAMED),
     ):
         if best := only_best(options, least):
-            yield options[best[0]]
-            return
+            return best
     options = _in_other_files(definition, old, build)
     # The one definition of its full name is it, however much that has changed.
     least = 0 if [span.names for _, span in options] == [names] else MIN_SHARE
-    yield from (options[n] for n in only_best(options, least))
+    return only_best(options, least)
 
 
-def _in_other_files(
-    definition: DefinitionSpan, old: Outline, build: NewBuild
-) -> list[tuple[Outline, DefinitionSpan]]:
+def _in_other_files(definition: DefinitionSpan, old: Outline, build: NewBuild) -> list[_Located]:
     """Finds a definition in the package's other files, by its full name.
 
     Failing that, a function is found by its own name, if only one file defines that.
@@ -165,7 +159,7 @@ def _in_other_files(
     names = definition.names
     top = next(span for span in old.definitions if span.names == names[:1])
 
-    def defining(text: str, most: int) -> list[tuple[Outline, DefinitionSpan]]:
+    def defining(text: str, most: int) -> list[_Located]:
         paths = build.files_with(text.encode(), old.path.partition("/")[0])
         others = [build.outline(path) for path in paths if path != old.path] if len(paths) <= most else []
         return [(new, span) for new in others if new for span in new.definitions]
@@ -339,9 +333,7 @@ def _check_function(
     was, now = scopes(change, alignment, placed.replacement.start)
     if was == now:
         return placed
-    old_names, new_names = (
-        {definition.names for definition in side.definitions} for side in (alignment.old, alignment.new)
-    )
+    old_names, new_names = alignment.old.names, alignment.new.names
     if now not in old_names and (was not in new_names or _calls(alignment.new, was, now)):
         return placed  # The function was renamed, or its body became a helper that it calls.
     earlier, later = (".".join(scope) or "the module" for scope in (was, now))
