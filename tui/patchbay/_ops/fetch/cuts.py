@@ -162,13 +162,7 @@ def _in_releases(
     paths: list[str], version: str | None, dialogue: Dialogue
 ) -> tuple[dict[str | None, Files], list[str]]:
     dialogue = _OneLabel(dialogue)
-    names, failures = set(releases.cached()), []
-    try:
-        names.update(releases.published(dialogue))
-    except CancelledError:
-        raise
-    except PatchbayError as error:
-        failures.append(error)
+    names, failures = releases.known(dialogue)
     ordered = sorted(names, key=release_numbers)
     place = sum(release_numbers(name) <= release_numbers(version) for name in ordered)
     nearest = sorted(ordered, key=lambda name: abs(ordered.index(name) - place))[:MAX_RELEASES]

@@ -16,7 +16,7 @@ from typing import IO, TYPE_CHECKING, Any, cast
 
 from packaging.version import InvalidVersion, Version
 
-from patchbay._ops.dialogue import Dialogue, Impatient
+from patchbay._ops.dialogue import CancelledError, Dialogue, Impatient
 from patchbay._ops.environments import Environment
 from patchbay._ops.fetch.wheels import Wheel, local_wheel, rows_of
 from patchbay._ops.user_folders import release_site, releases_dir
@@ -75,6 +75,16 @@ def cached() -> list[str]:
             if ReleaseCache(name).rows:
                 versions.append(Version(name))
     return list(map(str, sorted(versions)))
+
+
+def known(dialogue: Dialogue) -> tuple[set[str], list[PatchbayError]]:
+    """The versions that are cached or published, and the index's failure if it gave none."""
+    try:
+        return {*cached(), *published(dialogue)}, []
+    except CancelledError:
+        raise
+    except PatchbayError as error:
+        return set(cached()), [error]
 
 
 def cached_files(wanted: dict[str, str]) -> dict[str, bytes]:

@@ -237,12 +237,8 @@ class BaseSearch:
             [version for version in dict.fromkeys(named) if version != self._target.version]
         ):
             return found
-        try:
-            versions = {*releases.cached(), *releases.published(Impatient(self._dialogue))}
-        except CancelledError:
-            raise
-        except PatchbayError as error:
-            versions = set(releases.cached())
+        versions, failures = releases.known(Impatient(self._dialogue))
+        for error in failures:
             self.notes.append(f"The package index could not be searched for its old build. {error.title}")
         here = release_numbers(self._target.version)
         others = sorted((version for version in versions if version not in named), key=release_numbers)
