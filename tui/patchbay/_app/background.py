@@ -49,12 +49,11 @@ async def watch(shell: Shell) -> None:
 
 def audit_in_background(shell: Shell) -> None:
     session, view = shell.session, shell.session.view
-    readings = {reading.environment: reading for reading in view.readings}
 
     def run(dialogue: Dialogue) -> list[Audit] | PatchbayError:
         try:
             session.notices = changed_notes(view.catalog) if view.catalog else []
-            return on_all(lambda environment: audit_reading(readings[environment], dialogue), list(readings))
+            return on_all(lambda reading: audit_reading(reading, dialogue), view.readings)
         except PatchbayError as error:
             return error
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from shlex import join, quote
-from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
+from typing import Concatenate, NamedTuple, ParamSpec, Protocol, TypeVar
 
 from patchbay._catalog.catalog import Catalog, builtin_folder
 from patchbay._ops.catalog.transaction import load_whole
@@ -281,21 +281,30 @@ def combined(failures: dict[str, PatchbayError]) -> PatchbayError:
     return error
 
 
+class _OfOneNode(Protocol):
+    @property
+    def environment(self) -> Environment: ...
+
+
+_Node = TypeVar("_Node", bound=Environment | _OfOneNode)
+
+
 def on_all(
-    work: Callable[[Environment], Result],
-    environments: Sequence[Environment],
-    stop: Callable[[], None] | None = None,
+    work: Callable[[_Node], Result], nodes: Sequence[_Node], stop: Callable[[], None] | None = None
 ) -> list[Result]:
-    """Every environment's result, worked out in parallel; or one error that names each that failed."""
-    results = attempt_each(work, environments, stop)
+    """Every node's result, worked out in parallel; or one error that names each that failed.
+
+    A node is an environment, or something of one, such as its reading or its write.
+    """
+    results = attempt_each(work, nodes, stop)
     failures = {
-        environment.label: result
-        for environment, result in zip(environments, results, strict=True)
+        (node if isinstance(node, Environment) else node.environment).label: result
+        for node, result in zip(nodes, results, strict=True)
         if isinstance(result, PatchbayError)
     }
     if failures:
         error = combined(failures)
-        if len(failures) == 1 and len(environments) > 1:
+        if len(failures) == 1 and len(nodes) > 1:
             error.title = f"{next(iter(failures))}: {error.title}"
         raise error
     return [result for result in results if not isinstance(result, PatchbayError)]

@@ -120,13 +120,8 @@ async def verify(shell: Shell, ids: list[str]) -> None:
         from patchbay._ops.verify import verify
 
         catalog = session.scope.catalog()
-        readings = {
-            environment: status.read(environment, catalog) for environment in session.view.environments
-        }
-        return on_all(
-            lambda environment: (readings[environment], verify(readings[environment], ids, dialogue)),
-            list(readings),
-        )
+        readings = [status.read(environment, catalog) for environment in session.view.environments]
+        return on_all(lambda reading: (reading, verify(reading, ids, dialogue)), readings)
 
     results = await shell.work("Verifying", prove)
     session.last_command = session.command("verify", ids=ids)

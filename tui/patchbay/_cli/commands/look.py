@@ -71,8 +71,7 @@ def show_status(call: Invocation, ids: Sequence[str] = (), check: bool = False) 
     require_known(ids, readings)
     as_nodes = len(call.scope.on) > 1 and len(readings) > 1
     in_full = bool(ids or call.args.json)
-    by_node = {reading.environment: reading for reading in readings}
-    origins = on_all(lambda node: patch_origins(by_node[node], ids, in_full), list(by_node))
+    origins = on_all(lambda reading: patch_origins(reading, ids, in_full), readings)
     for number, (reading, serving) in enumerate(results, 1):
         environment, ledger, statuses = reading.environment, reading.ledger, reading.statuses(ids)
         patches = [

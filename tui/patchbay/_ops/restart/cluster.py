@@ -125,8 +125,7 @@ class Cluster:
     def stop(self) -> None:
         """Stops every node that it can, and then raises for any that it could not."""
         self._begin("Stopping the server")
-        by_node = {way.environment: way for way in self._ways}
-        self._patiently(lambda: on_all(lambda node: by_node[node].stop(), list(by_node)))
+        self._patiently(lambda: on_all(lambda way: way.stop(), self._ways))
         deadline = time.monotonic() + (0 if self._command else _RAY_SECONDS)
         while time.monotonic() < deadline and any(map(_has_ray_workers, self._ways)):
             self._tick()

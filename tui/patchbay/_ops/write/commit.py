@@ -41,16 +41,14 @@ class Done(NamedTuple):
 def dry_run_writes(writes: Sequence[Write]) -> list[Write]:
     """Runs every check of a commit, compiling included, and writes nothing. Adds the checks' notes."""
     is_trial = any(write.request.action == "bisect" for write in writes)
-    by_environment = {write.environment: write for write in reach_origins(judged(writes), is_trial)}
 
-    def check(environment: Environment) -> Write:
-        write = by_environment[environment]
+    def check(write: Write) -> Write:
         if not write.is_made_here:
             return write
-        notes = environment.call(phases.check, write.request)
+        notes = write.environment.call(phases.check, write.request)
         return write._replace(notes=(*write.notes, *notes, *_no_effect_warnings(write)))
 
-    return on_all(check, list(by_environment))
+    return on_all(check, reach_origins(judged(writes), is_trial))
 
 
 def commit(
@@ -122,9 +120,9 @@ def _covering_edits(write: Write) -> Write:
 
 def _confirm_idle_nodes(writes: Sequence[Write]) -> None:
     """Raises StaleError if a node that had nothing to change may have now. It gets no other check."""
-    idle = {write.environment: write.request for write in writes if write.is_empty and write.plan}
+    idle = [write for write in writes if write.is_empty and write.plan]
     if 0 < len(idle) < len(writes):
-        on_all(lambda node: node.call(preflight.confirm_idle, idle[node]), list(idle))
+        on_all(lambda write: write.environment.call(preflight.confirm_idle, write.request), idle)
 
 
 @contextmanager

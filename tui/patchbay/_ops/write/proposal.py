@@ -56,17 +56,14 @@ class Write(NamedTuple):
 def judged(writes: Sequence[Write]) -> list[Write]:
     """Adds the verdict's findings to each write. Raises RefusedError if one of them refuses it."""
     findings = judge([write.case for write in writes if write.case])
-    by_environment = {write.environment: write for write in writes}
 
-    def admitted(environment: Environment) -> Write:
-        write = by_environment[environment]
+    def admitted(write: Write) -> Write:
         if write.case is None:
             return write
-        return write._replace(
-            findings=admit(on_node(findings, environment.label), write.case.wanted, write.force)
-        )
+        own = on_node(findings, write.environment.label)
+        return write._replace(findings=admit(own, write.case.wanted, write.force))
 
-    return on_all(admitted, list(by_environment))
+    return on_all(admitted, writes)
 
 
 class DownloadError(PatchbayError):
