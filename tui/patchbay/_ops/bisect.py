@@ -361,7 +361,7 @@ def _depends_on(readings: Sequence[Reading]) -> dict[str, set[str]]:
         for status in reading.statuses():
             if status.is_on:
                 applied = reading.survey.on_disk(status.id)
-                age.setdefault(status.id, applied.remembered.number if applied.remembered else 0)
+                age.setdefault(status.id, applied.written_at)
                 depends_on.setdefault(status.id, set()).update(status.needs, applied.patch.needs)
                 for cover in status.covered_by:
                     depends_on.setdefault(cover, set()).add(status.id)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from patchbay._edits.edit import Files
 from patchbay._planning.change.plan import Intent, RefusedError
 from patchbay._planning.change.planner import make_plan
-from patchbay._planning.state.placing import PlacedPart, place
+from patchbay._planning.state.placing import PlacedPart, place, with_part
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.requests import Change
@@ -50,11 +50,7 @@ def of_patch(survey: Survey, patch_id: str) -> list[Comparison]:
     ]
     for part, stack in survey.stacks.of(key):
         if part in stack.upstream:
-            if (
-                status.state is State.UPSTREAM
-                and stack.original
-                and not any(step.edit.download for step in part.steps)
-            ):
+            if status.state is State.UPSTREAM and stack.original and not part.downloads:
                 shown += _differences(
                     next(iter(part.reversals(stack.original)), stack.original), stack.original
                 )
@@ -67,11 +63,7 @@ def of_patch(survey: Survey, patch_id: str) -> list[Comparison]:
             before = survey.beneath(key, stack)
             for lower in survey.in_order([patch_id])[:-1]:  # Its dependencies from before it was wiped.
                 if lower in stack.parts and lower not in before.by_key and status.state is State.PRISTINE:
-                    before = (
-                        placed.layers
-                        if isinstance(placed := place(before, stack.parts[lower]), PlacedPart)
-                        else before
-                    )
+                    before = with_part(before, stack.parts[lower])
             if isinstance(placed := place(before, part, guess=True), PlacedPart):
                 shown += _differences(before.top(), placed.layers.top())
     return shown

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from patchbay._planning.state.layers import UNEXPLAINED, Layers, cuts_between, hit_by
 from patchbay._planning.state.part import Part, id_of
-from patchbay._planning.state.placing import Blocked, PlacedPart, place
+from patchbay._planning.state.placing import Blocked, with_part
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.install import NOT_SHIPPED, digest
@@ -133,10 +133,8 @@ def _replayed(survey: Survey, layers: Layers, parts: list[Part]) -> Layers:
     order = survey.in_order(part.id for part in parts)
     replayed = layers.only({GROUND})
     for part in sorted(parts, key=lambda part: order.index(part.id)):
-        if part.key not in replayed.by_key and isinstance(
-            placed := place(replayed, part, guess=True), PlacedPart
-        ):
-            replayed = placed.layers
+        if part.key not in replayed.by_key:
+            replayed = with_part(replayed, part, guess=True)
     return replayed
 
 
@@ -184,8 +182,7 @@ def _was_edited(survey: Survey, part: Part) -> bool:
         for piece, stack in survey.stacks.of(part.key)
         if piece not in stack.present | stack.upstream
     ]
-    downloads = any(step.edit.download for piece, _ in absent for step in piece.steps)
-    return not downloads and all(isinstance(stack.trial(piece), Blocked) for piece, stack in absent)
+    return all(not piece.downloads and isinstance(stack.trial(piece), Blocked) for piece, stack in absent)
 
 
 def _apart(layers: Layers, path: str, wanted: bytes | None, under: Sequence[str] = ()) -> OwnChange:

@@ -88,7 +88,7 @@ class Draft:
             self.files.update(files)
             for part in stuck:
                 covers = tuple(cover for cover in ids_of(stack.covering(part)) if cover not in ids)
-                self.problems.append(covered(ids_of([part])[0], covers, part.paths[0]))
+                self.problems.append(covered(part.id, covers, part.paths[0]))
             for part in parts:
                 self._finish_revert(part, stack)
         self.records.update({patch_id: None for patch_id in ids if self._survey.texts(patch_id)[0].record})
@@ -297,7 +297,7 @@ class Draft:
                     patch_id, "may have shipped this way", (cause,), way, forceable=True, last_resort=anyway
                 )
             )
-        elif any(step.edit.costly for step in part.steps):
+        elif part.costly:
             self.notes.append(f"{path} gets equivalent code, whose layout may differ from the original.")
 
     def _scrubbed(self, subject: BoundPatch, part: Part, files: Files) -> Files | None:
@@ -350,7 +350,7 @@ def _memos(part: Part) -> dict[str, str]:
 
 def survey_after(survey: Survey, draft: Draft, changes: list[Change], executable: tuple[str, ...]) -> Survey:
     by_key = dict(survey.subjects.by_key)
-    newest = max((text.remembered.number for text in by_key.values() if text.remembered), default=0)
+    newest = max((text.written_at for text in by_key.values()), default=0)
     for number, (patch_id, record) in enumerate(draft.records.items(), newest + 1):
         by_key.pop(earlier_key(patch_id), None)
         memory = Remembered(b"", number, survey.install.vllm_version, True) if record else None
@@ -446,5 +446,4 @@ def _own_lines(part: Part) -> set[bytes]:
     """The lines that a part adds or removes."""
     if part.placement:
         return {text for _, text in (*part.placement.added, *part.placement.removed)}
-    hunks = (hunk for step in part.steps for hunk in step.edit.hunks)
-    return {line for hunk in hunks for line in set(lines_of(hunk.old)) ^ set(lines_of(hunk.new))}
+    return {line for hunk in part.hunks for line in set(lines_of(hunk.old)) ^ set(lines_of(hunk.new))}

@@ -134,7 +134,7 @@ def as_applied(survey: Survey, ids: Collection[str]) -> list[str]:
 
     def applied_at(patch_id: str) -> tuple[int, int, str]:
         text = survey.texts(patch_id)[0]
-        return text.remembered.number if text.remembered else 0, text.position, patch_id
+        return text.written_at, text.position, patch_id
 
     ordered = bottom_first(
         sorted(ids, key=applied_at), lambda key: [*survey.rests_on(key), *below.get(key, ())]

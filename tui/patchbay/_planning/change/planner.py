@@ -47,13 +47,13 @@ def _feeds(lower: Part, upper: Part) -> bool:
     """Whether `lower` adds a line that a hunk of `upper` looks for, at about the same place."""
     return any(
         (set(lines_of(below.new)) - set(lines_of(below.old))).intersection(lines_of(above.old))
-        for below in (hunk for step in lower.steps for hunk in step.edit.hunks)
-        for above in (hunk for step in upper.steps for hunk in step.edit.hunks)
+        for below in lower.hunks
+        for above in upper.hunks
         if below.line and above.line and abs(below.line - above.line) <= NEAR
     )
 
 
-def make_plan(survey: Survey, intent: Intent, stored: Mapping[str, bytes] | None = None) -> Plan:
+def make_plan(survey: Survey, intent: Intent, stored: Mapping[str, bytes] = {}) -> Plan:
     """Returns the plan that carries out `intent`.
 
     `stored` holds earlier bytes by digest, for --force. Raises RefusedError.
@@ -63,9 +63,9 @@ def make_plan(survey: Survey, intent: Intent, stored: Mapping[str, bytes] | None
     while True:
         try:
             extended = intent._replace(off=(*intent.off, *erased))
-            plan = _in_a_working_order(survey, extended, stored or {})
+            plan = _in_a_working_order(survey, extended, stored)
         except RefusedError as refusal:
-            if is_whole and not erased and (from_scratch := _plan_from_scratch(survey, intent, stored or {})):
+            if is_whole and not erased and (from_scratch := _plan_from_scratch(survey, intent, stored)):
                 return from_scratch
             more = [other for other in refusal.blockers if other not in (*intent.on, *intent.off, *erased)]
             if not intent.force or not more:
@@ -73,9 +73,9 @@ def make_plan(survey: Survey, intent: Intent, stored: Mapping[str, bytes] | None
             erased += more
         else:
             if is_whole and _leaves_unwanted(survey, plan.after, intent):
-                plan = _plan_from_scratch(survey, intent, stored or {}) or plan
+                plan = _plan_from_scratch(survey, intent, stored) or plan
             elif is_whole:
-                plan = _reordered(survey, extended, stored or {}, plan)
+                plan = _reordered(survey, extended, stored, plan)
             notes = tuple(f"Forcing erases {other}, which was in the way." for other in erased)
             return plan._replace(notes=(*notes, *plan.notes), erasures=notes)
 

@@ -70,6 +70,11 @@ class BoundPatch(NamedTuple):
         return self.remembered is not None and self.remembered.same_install
 
     @property
+    def written_at(self) -> int:
+        """The number of the write that applied it. 0 if there was none."""
+        return self.remembered.number if self.remembered else 0
+
+    @property
     def position(self) -> int:
         """The patch's rank in the order of applying, also within one write. 0 if unknown."""
         return (

@@ -17,7 +17,7 @@ from patchbay._planning.state.layers import (
     sites_between,
 )
 from patchbay._planning.state.part import Part
-from patchbay._planning.state.placing import PlacedPart, place
+from patchbay._planning.state.placing import PlacedPart, place, with_part
 from patchbay._target.core.install import NOT_SHIPPED, digest
 from patchbay._target.core.look_alikes import is_doubtful
 from patchbay._target.core.weave import GROUND, KeyRange, Weave, range_of
@@ -218,13 +218,13 @@ class FileReader:
         Patches that were made in each other's context can be beyond the search, which goes backwards.
         None unless that gives exactly this file.
         """
-        parts = [part for part in reversed(self._parts) if not any(step.edit.costly for step in part.steps)]
+        parts = [part for part in reversed(self._parts) if not part.costly]
         if self._original is None or all(part.key in found.by_key for part in parts if part.journaled):
             return None
         layers = Layers.of(self._original, shipped=True)
         for part in parts:
-            if part.journaled and isinstance(placed := place(layers, part), PlacedPart):
-                layers = placed.layers
+            if part.journaled:
+                layers = with_part(layers, part)
         trials = (place(layers, part) for part in parts if not part.journaled)
         options = chain([layers], (trial.layers for trial in trials if isinstance(trial, PlacedPart)))
         return next((FileReading(option) for option in options if option.top() == self._top), None)
@@ -374,7 +374,7 @@ class FileReader:
             if not part.by_text:
                 if layers.shipped and part.is_astray(layers.files(layers.down_from([part.key]))):
                     wrong.add(part)
-            elif layers.shipped and not any(step.edit.costly for step in part.steps):
+            elif layers.shipped and not part.costly:
                 home = layers.written_for(part)
                 placed = place(layers.only(home), part)
                 if not isinstance(placed, PlacedPart):

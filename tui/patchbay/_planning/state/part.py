@@ -9,6 +9,7 @@ from typing import NamedTuple
 from patchbay._catalog.journal_record import Placement
 from patchbay._edits.edit import Edit, EditState, Files, Finding
 from patchbay._edits.text_edit import proper_subsets
+from patchbay._target.core.hunks import Hunk
 
 MAX_SPELLINGS = 12
 MAX_GUESSES = 256
@@ -68,6 +69,18 @@ class Part:
             first_edits.update(dict.fromkeys(edit.paths, edit))
         self.paths = sorted(first_edits)
         self.created = [path for path, edit in first_edits.items() if edit.creates and path == edit.paths[-1]]
+
+    @property
+    def hunks(self) -> list[Hunk]:
+        return [hunk for step in self.steps for hunk in step.edit.hunks]
+
+    @property
+    def costly(self) -> bool:
+        return any(step.edit.costly for step in self.steps)
+
+    @property
+    def downloads(self) -> bool:
+        return any(step.edit.download for step in self.steps)
 
     def with_steps(self, steps: list[EditStep], placement: Placement | None = None) -> Part:
         return Part(self.key, steps, self.journaled, self.needs, placement)

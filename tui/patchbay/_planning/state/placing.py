@@ -99,6 +99,12 @@ def place(layers: Layers, part: Part, trial: bool = False, guess: bool = False) 
     return placer.result()
 
 
+def with_part(layers: Layers, part: Part, guess: bool = False) -> Layers:
+    """The layers with the part on top, or as they are if it does not fit."""
+    placed = place(layers, part, guess=guess)
+    return placed.layers if isinstance(placed, PlacedPart) else layers
+
+
 def place_over(layers: Layers, part: Part, files: Files) -> PlacedPart:
     """Adds a layer for the part, made of all that differs between the top of the layers and `files`."""
     weaves, ranges, rests_on = dict(layers.weaves), {}, set()
@@ -184,7 +190,7 @@ class _Placer:
         def added() -> Iterator[Hunk]:
             for part in self.layers.parts:
                 if part.id != self._part.id and part.key not in spot.names:
-                    yield from (hunk for other in part.steps for hunk in other.edit.hunks)
+                    yield from part.hunks
 
         if not (twin := step.edit.twin(spot.files, added)):
             return None

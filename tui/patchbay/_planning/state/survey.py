@@ -61,18 +61,14 @@ def undeclared_stacks(judge: Judge) -> dict[str, tuple[str, ...]]:
     def has_its_lines(part: Part, stack: Stack) -> bool:
         """Whether each line that the part expects is in the file, or added by a patch. A quick filter."""
         if stack not in known:
-            hunks = (
-                hunk for other in stack.parts.values() for step in other.steps for hunk in step.edit.hunks
-            )
+            hunks = (hunk for other in stack.parts.values() for hunk in other.hunks)
             known[stack] = {
                 line for hunk in hunks for line in set(hunk.new.splitlines()) - set(hunk.old.splitlines())
             }
             known[stack].update(
                 line for content in stack.top.values() for line in (content or b"").splitlines()
             )
-        return all(
-            known[stack].issuperset(hunk.old.splitlines()) for step in part.steps for hunk in step.edit.hunks
-        )
+        return all(known[stack].issuperset(hunk.old.splitlines()) for hunk in part.hunks)
 
     ids = [
         key
@@ -264,17 +260,13 @@ class Survey(Judge):
 
         None if all are, or a later patch changed it.
         """
-
-        def written_at(text: BoundPatch) -> int:
-            return text.remembered.number if text.remembered else 0
-
         for path, reason in wrong_bits(applied.bits, self.snapshot).items():
             later = (
                 other
                 for other in self.subjects.by_key.values()
                 if other.patch.id != applied.patch.id
                 and other.bits.on.get(path) not in (None, applied.bits.on[path])
-                and written_at(other) >= written_at(applied)
+                and other.written_at >= applied.written_at
             )
             if not any(self.verdict(other.key).state is State.PATCHED for other in later):
                 return reason
@@ -329,18 +321,16 @@ class Survey(Judge):
     @cached_property
     def _reappliable(self) -> dict[str, tuple[str, ...]]:
         """The wiped patches that fit, alone or on one another, with the dependencies of each."""
-
         wiped = [
             text
             for text in self.subjects.by_key.values()
             if text.remembered and self._is_wiped(text.patch.id)
         ]
-        wiped.sort(key=lambda text: (text.remembered.number if text.remembered else 0, text.position))
+        wiped.sort(key=lambda text: (text.written_at, text.position))
         return try_together(self, [text.patch.id for text in wiped])
 
     @cached_property
     def _undeclared(self) -> dict[str, tuple[str, ...]]:
-
         return undeclared_stacks(self)
 
     def _lost(self, patch_id: str) -> Wiped:

@@ -12,7 +12,7 @@ from patchbay._planning.state import status
 from patchbay._planning.state.bound_patch import BoundPatch, BoundPatches, earlier_key
 from patchbay._planning.state.layers import UNEXPLAINED, Layers
 from patchbay._planning.state.part import Part, id_of
-from patchbay._planning.state.placing import Blocked, PlacedPart, place
+from patchbay._planning.state.placing import Blocked, place, with_part
 from patchbay._planning.state.stack import Stack
 from patchbay._planning.state.stack_index import StackIndex
 from patchbay._planning.state.status import State, Verdict, why_idle
@@ -114,7 +114,7 @@ class Judge:
         key = self.on_disk(patch_id).key
         parts = [(part, stack) for part, stack in self.stacks.of(key) if part in stack.present]
         for part, stack in parts:
-            theirs = [other for other in stack.present if other is not part and ids_of([other])[0] in others]
+            theirs = [other for other in stack.present if other is not part and other.id in others]
             theirs = [other for other in theirs if self.verdict(other.key).state is State.PATCHED]
             if theirs and stack.reaches_shipped and stack.layers.by_key.keys() <= {p.key for p in theirs}:
                 continue  # The file holds nothing but their changes.
@@ -157,10 +157,7 @@ class Judge:
             done -= 1
         layers = self._beneath[stack, needs[:done]] if done else stack.layers
         for size, need in enumerate(needs[done:], done + 1):
-            placed = place(layers, stack.parts[need])
-            layers = self._beneath[stack, needs[:size]] = (
-                placed.layers if isinstance(placed, PlacedPart) else layers
-            )
+            layers = self._beneath[stack, needs[:size]] = with_part(layers, stack.parts[need])
         return layers
 
     def _with_bits(self, key: str, verdict: Verdict) -> Verdict:
