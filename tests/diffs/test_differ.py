@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from patchbay._diffs.differ import Row, edited_regions, rows, unified
+from patchbay._diffs.differ import Row, rows, unified
 from patchbay._target.core.hunks import Match, fits_of, lines_of
+from patchbay._target.core.line_diff import edited_regions
 from tests.support.diffs import Tree, exact_hunks
 from tests.support.venvs import numbered
 

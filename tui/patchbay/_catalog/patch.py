@@ -5,17 +5,15 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from patchbay._edits.edit import Edit, Functions, Table
-from patchbay._edits.registry import build_edits
+from patchbay._edits.registry import build_edits, build_import_boundary
 from patchbay._target.core.errors import UsageError
 from patchbay._target.core.install import is_bytecode, is_clutter
+from patchbay._target.core.python_source import ImportBoundary
 from patchbay._target.core.versions import is_range
 from patchbay._target.system.files import read_regular, walk
-
-if TYPE_CHECKING:
-    from patchbay._target.core.python_source import ImportBoundary
 
 # Limits on a catalog, far above real use. Past one, a patch is refused before it can cost much.
 
@@ -233,11 +231,9 @@ def _condition(table: Table) -> Condition:
 
 
 def _check(table: Table) -> ImportBoundary:
-    from patchbay._edits import registry
-
     if table.text("kind") != "import-boundary":
         raise table.error("kind", 'must be "import-boundary"')
-    check = registry.build_import_boundary(table)
+    check = build_import_boundary(table)
     table.refuse_unknown_keys()
     return check
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from patchbay._target.core.hunks import function_at, lines_of
-from patchbay._target.core.line_diff import Region as Region
+from patchbay._target.core.line_diff import Region, hunk_groups, hunk_of, marked_lines, span_of, widened
 from patchbay._target.core.line_diff import edited_regions as edited_regions
-from patchbay._target.core.line_diff import hunk_groups, hunk_of, marked_lines, span_of, widened
 from patchbay._target.core.text import printable
 
 

@@ -195,10 +195,7 @@ def mentioned(line: bytes, following: bytes) -> str | None:
 
 
 def in_summary(line: bytes) -> str | None:
-    """The path, possibly abbreviated, in a row of git's diffstat: ` vllm/envs.py
-
-    2 +-`.
-    """
+    """The path, possibly abbreviated, in a row of git's diffstat: ` vllm/envs.py | 2 +-`."""
     match = re.fullmatch(_SUMMARY_ROW, text_of(line[:2000]))
     if not match:
         return None

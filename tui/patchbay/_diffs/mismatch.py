@@ -8,8 +8,9 @@ from functools import lru_cache
 from itertools import zip_longest
 from typing import NamedTuple
 
-from patchbay._diffs.differ import edited_regions, printable_line
+from patchbay._diffs.differ import printable_line
 from patchbay._target.core.hunks import Hunk, Match, context_of, fits_of, function_at, lines_of, marks_of
+from patchbay._target.core.line_diff import edited_regions
 from patchbay._target.core.text import count
 
 MAX_REPEATS = 50  # a line that is in the file more often than this says nothing about where a hunk belongs

@@ -7,8 +7,7 @@ from contextlib import suppress
 
 from patchbay._diffs import file_diff
 from patchbay._diffs.commit_order import Section, is_newest_first, net_changes, one_after_another
-from patchbay._diffs.file_diff import FileDiff as FileDiff
-from patchbay._diffs.file_diff import Labels, Side, git_names, side_of, text_of, unquoted
+from patchbay._diffs.file_diff import FileDiff, Labels, Side, git_names, side_of, text_of, unquoted
 from patchbay._diffs.hunk_parser import MalformedError, read_context, read_unified, starts_file
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hunks import BOM
@@ -123,8 +122,6 @@ def _files_in(text: bytes) -> list[str]:
     ]
     return list(dict.fromkeys(name for name in names if name))
 
-
-# Reads a saved diff into a list of changes to files. It knows no environment, so paths are not resolved.
 
 MAX_DIFF_BYTES = 64 * 1024 * 1024
 MAX_LINES = 2_000_000

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from patchbay._diffs.commit_order import BitChanges, bit_changes
@@ -375,8 +376,6 @@ def _compiled_sources(origin: str, paths: list[str], has_more: bool) -> Patchbay
 
 
 def _is_excluded(path: str, patterns: Sequence[str]) -> bool:
-    from fnmatch import fnmatchcase
-
     return any(
         fnmatchcase(path, pattern) or path.startswith(pattern.rstrip("/") + "/") for pattern in patterns
     )

@@ -9,6 +9,7 @@ from copy import copy
 from itertools import combinations
 from typing import Any
 
+from patchbay._diffs.mismatch import cleared, explain, loosened
 from patchbay._edits.edit import AFTER, BEFORE, Edit, EditState, Files, Finding, Functions, place_key
 from patchbay._edits.text import Offsets, Text, decode
 from patchbay._target.core.hunks import ChosenFit, Hunk, Match, function_at
@@ -213,8 +214,6 @@ class HunkEdit(Edit):
             yield json.dumps([_SHIPPED if index in shipped else None for index in range(len(self.hunks))])
 
     def loosened(self, files: Files) -> Edit | None:
-        from patchbay._diffs.mismatch import loosened
-
         match = self._match(files, None)
         hunks = [loosened(hunk, match.text) for hunk in match.hunks]
         return HunkEdit(self._path, tuple(filter(None, hunks))) if all(hunks) else None
@@ -226,8 +225,6 @@ class HunkEdit(Edit):
         yield {self._path: content}
 
     def clear(self, files: Files, memo: str | None) -> Files | None:
-        from patchbay._diffs.mismatch import cleared
-
         content = cleared(self._match(files, memo), keep=_shipped(memo))
         if content is None:
             return None
@@ -264,8 +261,6 @@ def _misfits(path: str, match: Match) -> list[Finding]:
     """Returns a finding for each hunk that matches nowhere, or in several places."""
     if match.is_placed:
         return []
-    from patchbay._diffs.mismatch import explain
-
     any_made = any(len(fits) == 1 and fits[0].is_applied for fits in match.fits)
     return [
         Finding(

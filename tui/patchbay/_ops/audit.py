@@ -8,7 +8,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog
-from patchbay._diffs.differ import edited_regions, is_binary
+from patchbay._diffs.differ import is_binary
 from patchbay._ops.dialogue import Dialogue, long_call
 from patchbay._ops.environments import Environment, attempt_each
 from patchbay._ops.fetch.cuts import Cut, find_cuts
@@ -24,6 +24,7 @@ from patchbay._target.audit.hooks_and_copies import Influence
 from patchbay._target.audit.inventory import FileDifference, Inventory
 from patchbay._target.core.errors import Hint, Message, PatchbayError
 from patchbay._target.core.install import WORKSPACE, digest
+from patchbay._target.core.line_diff import edited_regions
 from patchbay._target.core.text import count, few_in_a_line
 from patchbay._target.packages import snapshots
 

@@ -17,6 +17,7 @@ from patchbay._target.core.look_alikes import is_blob
 from patchbay._target.core.requests import Ledger, Remembered
 from patchbay._target.packages import bulk_reads, snapshots
 from patchbay._target.store import history
+from patchbay._target.transaction.compile_check import lacking_in_library
 
 if TYPE_CHECKING:
     from typing import ParamSpec
@@ -66,8 +67,6 @@ class EnvironmentLayout:
         return self._link.call(snapshots.import_graph, self._install, modules)
 
     def lacking_in_library(self, imports: list[str]) -> list[str]:
-        from patchbay._target.transaction.compile_check import lacking_in_library
-
         return self._link.call(lacking_in_library, self._install, imports) if self._install.python else []
 
 

@@ -14,7 +14,6 @@ from patchbay._app.pages.review import change
 from patchbay._app.render.document import DocumentItem, highlighted
 from patchbay._app.render.spans import id_column, message_lines, report_lines, shortened, width_of
 from patchbay._app.shell import NO_PATCH, Shell
-from patchbay._diffs.differ import edited_regions
 from patchbay._ops import status
 from patchbay._ops.adopt.edit import edited
 from patchbay._ops.dialogue import Dialogue
@@ -29,6 +28,7 @@ from patchbay._reports.lines import Line
 from patchbay._reports.port import ROLES, result_report
 from patchbay._reports.upgrade import OUTCOME_WIDTH, counts_line, outcome_span
 from patchbay._target.core.hunks import lines_of
+from patchbay._target.core.line_diff import edited_regions
 
 if TYPE_CHECKING:
     from patchbay._ops.port.patch_port import PatchPort

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from patchbay._diffs.parser import FileDiff, parse
+from patchbay._diffs.file_diff import FileDiff
+from patchbay._diffs.mismatch import cleared
+from patchbay._diffs.parser import parse
 from patchbay._diffs.path_resolver import ResolvedDiff, at_their_word, candidate_paths, place
 from patchbay._edits.edit import AFTER, BEFORE, Bound, Edit, EditState, Files, Finding, PackageLayout, Table
 from patchbay._edits.text_edit import HunkEdit, first_misfit, no_file, shown
@@ -183,8 +185,6 @@ class _Move(Edit):
         yield restored if self._how == "uncopy" else {**restored, self._target: None}
 
     def clear(self, files: Files, memo: str | None) -> Files | None:
-        from patchbay._diffs.mismatch import cleared
-
         kept = files[self._target] if files[self._source] is None else files[self._source]
         content = None if kept is None or self._how == "uncopy" else cleared(Match(kept, self.hunks))
         result = {self._source: content, self._target: None}

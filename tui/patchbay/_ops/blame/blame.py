@@ -24,6 +24,7 @@ from patchbay._target.caches import hook
 from patchbay._target.core.errors import Hint, Message
 from patchbay._target.core.install import NOT_SHIPPED, digest, path_problem
 from patchbay._target.core.text import count
+from patchbay._target.packages.bulk_reads import edited_sources
 from patchbay._target.packages.distributions import OWN_PREFIX
 
 MAX_EDITED_FILES = 200
@@ -143,8 +144,6 @@ class _Analysis:
         """
         if all(name.is_local for error in self._errors for name in names_in(error)):
             return []
-        from patchbay._target.packages.bulk_reads import edited_sources
-
         link, install = reading.environment
         return link.call(edited_sources, install)[:MAX_EDITED_FILES]
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from patchbay._catalog.journal_record import Placement, Record
-from patchbay._diffs.differ import edited_regions
 from patchbay._edits.edit import Files
 from patchbay._planning.change.plan import Problem, covered, drifted, unforceable
 from patchbay._planning.state.bound_patch import BoundPatch, earlier_key
@@ -20,6 +19,7 @@ from patchbay._planning.state.verdicts import findings_of, ids_of, rivals_of
 from patchbay._target.core.errors import Hint
 from patchbay._target.core.hunks import lines_of
 from patchbay._target.core.install import NOT_SHIPPED, digest
+from patchbay._target.core.line_diff import edited_regions
 from patchbay._target.core.requests import Change, Remembered
 from patchbay._target.core.weave import GROUND
 

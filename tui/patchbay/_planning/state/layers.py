@@ -15,6 +15,7 @@ from patchbay._edits.edit import Files
 from patchbay._planning.state.part import Part, id_of
 from patchbay._target.core.hunks import Cut, Site
 from patchbay._target.core.install import digest
+from patchbay._target.core.line_diff import edited_regions
 from patchbay._target.core.weave import (
     GONE,
     GROUND,
@@ -96,8 +97,6 @@ class Layers(NamedTuple):
 
 
 def cuts_between(before: bytes | None, after: bytes | None) -> list[Cut]:
-    from patchbay._diffs.differ import edited_regions
-
     lines = numbered_lines(after)
     if before == after:
         return []

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from enum import Enum
 from shlex import join
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from patchbay._edits.edit import Finding
 from patchbay._planning.state.bound_patch import BoundPatch
 from patchbay._planning.state.stack_index import StackIndex
 from patchbay._target.core.errors import Hint, Message
 from patchbay._target.core.install import Install, Snapshot, digest
 from patchbay._target.core.python_source import has_strings
-
-if TYPE_CHECKING:
-    from patchbay._edits.edit import Finding
+from patchbay._target.core.versions import admits, is_source_build
 
 
 class State(Enum):
@@ -141,8 +140,6 @@ def ruled_out_by_version(subject: BoundPatch, install: Install) -> str | None:
     wanted, version = subject.patch.versions, install.vllm_version
     if not wanted or not version:
         return None
-    from patchbay._target.core.versions import admits, is_source_build
-
     if admits(wanted, version):
         return None
     reason = f"It is for vLLM {wanted}, and this is {version}."

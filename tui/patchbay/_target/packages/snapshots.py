@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from ..core.errors import PatchbayError
 from ..core.install import NOT_SHIPPED, STORE_NAME, WORKSPACE, Install, Snapshot, digest, path_problem
+from ..core.python_source import imported_at_top
 from ..system.files import bytes_or_empty, cause_of, is_folder, names_or_empty, read_regular
 from ..system.files import walk as walk_tree
 from .distributions import OWN_PREFIX, SiteFolder, hash_fields, recorded_digest
@@ -232,8 +233,6 @@ def mentioning(install: Install, words: list[str]) -> list[str]:
 
 def import_graph(install: Install, modules: list[str]) -> dict[str, list[str]]:
     """What these modules of vLLM import at their top, and so on for each of those."""
-    from ..core.python_source import imported_at_top
-
     graph: dict[str, list[str]] = {}
     waiting = list(modules)
     while waiting:

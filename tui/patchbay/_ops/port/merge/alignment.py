@@ -7,9 +7,9 @@ from difflib import SequenceMatcher
 from functools import cached_property
 from typing import NamedTuple
 
-from patchbay._diffs.differ import Region, edited_regions
 from patchbay._ops.port.merge.outcomes import Lines
 from patchbay._ops.port.merge.outline import Outline, is_distinctive
+from patchbay._target.core.line_diff import Region, edited_regions
 from patchbay._target.core.scopes import is_code
 
 MAX_COMPARED_PAIRS = 2_500  # of lines, when looking for one that was edited

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
 from typing import NamedTuple
 
-from patchbay._diffs.differ import edited_regions
 from patchbay._edits.edit import Files
 from patchbay._ops.port.merge.outcomes import (
     MergeFault,
@@ -19,6 +18,7 @@ from patchbay._ops.port.merge.outcomes import (
     syntax_error,
 )
 from patchbay._target.core.hunks import lines_of
+from patchbay._target.core.line_diff import edited_regions
 
 # Takes the merged files, and returns their faults.
 ResultCheck = Callable[[Files], list[MergeFault]]
