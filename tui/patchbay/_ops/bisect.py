@@ -20,7 +20,7 @@ from patchbay._ops.blame.blame import blame
 from patchbay._ops.blame.server_log import ServerLog
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Environment, on_all, require_writable
-from patchbay._ops.status import Reading, read
+from patchbay._ops.status import Reading, read_all
 from patchbay._ops.write.commit import dry_run_writes, recover_writes, trial
 from patchbay._ops.write.proposal import Write, propose_from
 from patchbay._planning.change.plan import Intent, RefusedError
@@ -213,10 +213,10 @@ def bisect(
     `evidence`, the second run is without the patch that `blame` suspects most.
     """
     require_writable(environments)
-    readings = on_all(lambda node: read(node, catalog), environments)
+    readings = read_all(environments, catalog)
     if interrupted := [reading.environment for reading in readings if reading.ledger.interrupted]:
         recover_writes(interrupted)
-        readings = on_all(lambda node: read(node, catalog), environments)
+        readings = read_all(environments, catalog)
     suspects = (
         [suspect for reading in readings for suspect in blame(reading, evidence).suspects] if evidence else []
     )

@@ -11,8 +11,8 @@ from patchbay._catalog.catalog import Catalog, read_toml, toml_text
 from patchbay._catalog.patch import ID_RULE, MAX_PATCHES, is_id
 from patchbay._ops.adopt.recipe_file import is_recipe
 from patchbay._ops.catalog.writer import updated_toml
-from patchbay._ops.environments import Environment, on_all
-from patchbay._ops.status import Reading, read
+from patchbay._ops.environments import Environment
+from patchbay._ops.status import Reading, read_all
 from patchbay._ops.user_folders import user_catalog
 from patchbay._ops.write.proposal import Payloads, Write, propose_from
 from patchbay._pipeline.verdict import Case, Kind, judge_states, unwanted
@@ -230,7 +230,7 @@ def propose_sync(
     payloads: Payloads | None,
     force: bool = False,
 ) -> list[Write]:
-    readings = on_all(lambda environment: read(environment, catalog), environments)
+    readings = read_all(environments, catalog)
     return propose_from(readings, intent_for(readings, ids, force), payloads, "sync")
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from patchbay._catalog.catalog import Catalog, builtin_folder, earlier_texts
 from patchbay._catalog.patch import Patch
 from patchbay._ops.dialogue import Dialogue
-from patchbay._ops.environments import Environment
+from patchbay._ops.environments import Environment, on_all
 from patchbay._ops.user_folders import kept_copies
 from patchbay._pipeline.reading import Surveyor
 from patchbay._pipeline.verdict import Case, Depth, in_question
@@ -113,6 +113,10 @@ def read(environment: Environment, catalog: Catalog) -> Reading:
     surveyor = _CachingSurveyor(environment)
     survey = surveyor.survey(catalog, _earlier_texts(catalog, surveyor.ledger))
     return Reading(environment, surveyor.ledger, survey, catalog)
+
+
+def read_all(environments: Sequence[Environment], catalog: Catalog) -> list[Reading]:
+    return on_all(lambda environment: read(environment, catalog), environments)
 
 
 def _earlier_texts(catalog: Catalog, ledger: Ledger) -> dict[str, list[Patch]]:

@@ -7,7 +7,7 @@ from patchbay._cli.invocation import Invocation
 from patchbay._cli.write_command import run_write, wants_restart, write
 from patchbay._ops import profiles
 from patchbay._ops.adopt.patch_set import PatchSet, load_set
-from patchbay._ops.environments import Environment, on_all
+from patchbay._ops.environments import Environment
 from patchbay._ops.history import (
     marks,
     propose_last_good,
@@ -17,7 +17,7 @@ from patchbay._ops.history import (
 )
 from patchbay._ops.option_values import VERIFY_SECONDS
 from patchbay._ops.serving import read_caches, set_aside
-from patchbay._ops.status import read, require_known
+from patchbay._ops.status import read, read_all, require_known
 from patchbay._ops.verdict import judge, on_node
 from patchbay._ops.verify import VerifyingGate, VerifyOutcome
 from patchbay._ops.write.commit import recover_writes
@@ -174,7 +174,7 @@ def _report_unmanaged(call: Invocation, sets: list[PatchSet]) -> None:
 
 def _save_profile(call: Invocation) -> int:
     catalog, environments = call.scope.catalog(), call.scope.for_writing()
-    readings = on_all(lambda environment: read(environment, catalog), environments)
+    readings = read_all(environments, catalog)
     ids, notes = profiles.save_applied(call.args.profile, readings)
     call.envelope["notes"] = messages_json(notes)
     for environment in environments:

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from patchbay._ops.environments import Environment, Scope, on_all
-from patchbay._ops.status import Reading, read
+from patchbay._ops.environments import Environment, Scope
+from patchbay._ops.status import Reading, read_all
 from patchbay._ops.write.commit import dry_run_writes
 from patchbay._ops.write.proposal import Write, propose_from
 from patchbay._planning.change.plan import Intent, RefusedError
@@ -136,7 +136,7 @@ def _revise(error: PatchbayError, scope: Scope, environments: Sequence[Environme
         return
     with suppress(PatchbayError):  # Untried advice is better than none.
         catalog = scope.catalog()
-        readings = on_all(lambda environment: read(environment, catalog), environments)
+        readings = read_all(environments, catalog)
         error.details = _tried(error.details, readings)
         error.steps = _tried(error.steps, readings) or error.steps
 

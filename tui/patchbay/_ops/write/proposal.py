@@ -10,7 +10,7 @@ from patchbay._edits.edit import Download
 from patchbay._ops.dialogue import CancelledError, Dialogue, Impatient
 from patchbay._ops.environments import Environment, on_all
 from patchbay._ops.port.base_search import with_bases_read
-from patchbay._ops.status import Reading, read, require_known
+from patchbay._ops.status import Reading, read_all, require_known
 from patchbay._ops.verdict import judge, on_node
 from patchbay._pipeline.proposing import downloads_in, plan_write
 from patchbay._pipeline.verdict import Case, Finding, Kind, Weight, admit
@@ -116,7 +116,7 @@ def propose(
 
     With no `payloads`, downloads are left as placeholders: such a write may be shown, but never committed.
     """
-    readings = on_all(lambda environment: read(environment, catalog), environments)
+    readings = read_all(environments, catalog)
     return propose_from(readings, intent, payloads, action)
 
 
