@@ -14,7 +14,7 @@ from patchbay._catalog.patch import Patch
 from patchbay._edits.edit import Files, Functions
 from patchbay._ops.dialogue import CancelledError, Dialogue, Impatient
 from patchbay._ops.environments import attempt_each
-from patchbay._ops.port.fitting import EditTable, edits_in, paths_of, tables_of, with_edits
+from patchbay._ops.port.fitting import BY_TEXT, EditTable, edits_in, paths_of, tables_of, with_edits
 from patchbay._ops.status import Reading, read
 from patchbay._ops.trial import Build, minimal_needs, try_apply
 from patchbay._ops.user_folders import base_files, bases_dir, record_functions
@@ -74,7 +74,7 @@ def knowing_bases(
 
     by_base: dict[str, list[str]] = {}
     for patch in (catalog.patches[patch_id] for patch_id in ids if patch_id in catalog.patches):
-        by_text = any(edit["kind"] in ("diff", "replace") for edit in patch.definition.manifest["edit"])
+        by_text = any(edit["kind"] in BY_TEXT for edit in patch.definition.manifest["edit"])
         if patch.base and patch.base not in at_hand and by_text and not patch.functions:
             by_base.setdefault(patch.base.partition("+")[0], []).append(patch.id)
     known = {}
@@ -194,7 +194,7 @@ class BaseSearch:
         from patchbay._ops.fetch.releases import Release
 
         build = Build(Release(version, self._dialogue, whole_wheel=not unasked).environment())
-        return next(filter(None, (self.on(build, form) for form in self.forms)), None)
+        return self._any_form_on(build)
 
     def whole_release(self, base: FittedForm) -> Build | None:
         """All the files of the release that `base` comes from.
@@ -222,7 +222,7 @@ class BaseSearch:
             if base and (found := self.on(self._target.partial(*base), form, partly_shipped=True)):
                 return found
         for build in self._from_history(journal) if journal else ():
-            if found := next(filter(None, (self.on(build, form) for form in self.forms)), None):
+            if found := self._any_form_on(build):
                 return found
         return None
 
@@ -284,6 +284,9 @@ class BaseSearch:
         stacks = (related[:size] for size in range(1, len(related) + 1))
         enough = next(filter(on_top_of, stacks), None)
         return on_top_of(minimal_needs(enough, on_top_of)) if enough else None
+
+    def _any_form_on(self, build: Build) -> FittedForm | None:
+        return next(filter(None, (self.on(build, form) for form in self.forms)), None)
 
     def _neighbours_in(self, build: Build, paths: list[str]) -> list[Patch]:
         """The neighbours that fit this build and touch these files, after those that they rest on."""

@@ -16,6 +16,9 @@ from patchbay._planning.state.bound_patch import BoundPatch
 from patchbay._planning.state.status import PatchStatus, State
 from patchbay._planning.state.survey import Survey
 
+# Other kinds find their place by the syntax tree, so they need no merge wherever they fit.
+BY_TEXT = ("diff", "replace")
+
 
 class EditTable(NamedTuple):
     """One `[[edit]]`, with its paths found in a build."""

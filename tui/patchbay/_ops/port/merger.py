@@ -10,7 +10,7 @@ from patchbay._edits.edit import Edit
 from patchbay._edits.text import unify
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.port.base_search import BaseSearch, FittedForm
-from patchbay._ops.port.fitting import EditTable, edits_in, fits, paths_of, tables_of, with_edits
+from patchbay._ops.port.fitting import BY_TEXT, EditTable, edits_in, fits, paths_of, tables_of, with_edits
 from patchbay._ops.port.merge.outcomes import PortedHunk, PortOutcome, replaced
 from patchbay._ops.port.merge.outline import Outline
 from patchbay._ops.port.merge.three_way import LineSpan, merge_file
@@ -29,9 +29,6 @@ _EDITED_SINCE = (
     "The file has this change, but was edited after it was installed. The proposal drops the hunk."
 )
 _LOOK_ALIKE = "It fits as it is, but the code that it was written for has changed. Check where it lands"
-
-# Other kinds find their place by the syntax tree, so they need no merge wherever they fit.
-_BY_TEXT = ("diff", "replace")
 
 
 class Merger:
@@ -248,7 +245,7 @@ def from_base(base: FittedForm, build: Build) -> list[PortedHunk]:
     hunks = []
     for path, before in base.before.items():
         own = [table for table in base.tables if path in paths_of(table.edits)]
-        by_text = any(table.keys["kind"] in _BY_TEXT for table in own)
+        by_text = any(table.keys["kind"] in BY_TEXT for table in own)
         fitting = None if by_text else _where_it_fits(path, own, diffs, target)
         hunks += fitting or merge_file(path, before, base.after[path], target, _spans(path, before, diffs))
     return hunks

@@ -10,11 +10,9 @@ from collections.abc import Iterator
 
 from patchbay._planning.names.check import IsEdited, NameProblem, added_by_change
 from patchbay._planning.names.modules import FUNCTIONS, blocks_of, bound_name, imported_as, names_of, parse
-from patchbay._planning.names.undefined import reads_of
+from patchbay._planning.names.undefined import COMPREHENSIONS, reads_of
 
 _EXTENDING = ("overload", ".setter", ".getter", ".deleter", ".register")
-
-_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 # The names that are sure to be set. None stands for code that is never reached.
 _Known = frozenset[str] | None
@@ -221,7 +219,7 @@ def _names_in(*nodes: ast.AST) -> tuple[list[ast.Name], list[str], list[str]]:
             reads.append(node)
         elif isinstance(node, ast.Attribute):  # With names, most of the nodes.
             waiting.append(node.value)
-        elif isinstance(node, _COMPREHENSIONS):
+        elif isinstance(node, COMPREHENSIONS):
             inner, own, assigned = _names_in(*ast.iter_child_nodes(node))
             reads += [read for read in inner if read.id not in own]
             early += assigned

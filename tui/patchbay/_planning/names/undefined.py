@@ -30,9 +30,9 @@ _MAKES_NAMES = re.compile(
     rb"(?:globals|vars|locals)\(\)(?:\.update|\.setdefault|\[.*\] *=[^=])|(?<![.\w])exec\("
 )
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
-_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_SCOPES = (*FUNCTIONS, ast.Lambda, ast.ClassDef, *_COMPREHENSIONS)
-_CONDITIONAL = (ast.IfExp, ast.BoolOp, ast.Lambda, *_COMPREHENSIONS)
+COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_SCOPES = (*FUNCTIONS, ast.Lambda, ast.ClassDef, *COMPREHENSIONS)
+_CONDITIONAL = (ast.IfExp, ast.BoolOp, ast.Lambda, *COMPREHENSIONS)
 
 
 class BadRead(NamedTuple):
