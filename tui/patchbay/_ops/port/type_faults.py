@@ -33,13 +33,13 @@ from patchbay._planning.names.check import (
     NameProblem,
     by_patch,
     edited_lines,
+    facts_of,
     files_of,
     new_name_problems,
     patched_files,
     python_changes,
     without,
 )
-from patchbay._planning.names.modules import parse
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.python_source import has_word
 from patchbay._target.core.requests import Change
@@ -159,6 +159,7 @@ _RULES = {
 }
 # With torch out of view, `1 - tensor` passes for a number.
 _GUESSED_TYPE = re.compile(r"Object of type `(int|float|bool|None|Literal\[.*\]|int \| float)`")
+_SOURCE = ".source"  # No import can name it.
 _PYTHON = "3.12"  # of vLLM's images
 _SETTINGS = f"""\
 [environment]
@@ -175,7 +176,7 @@ def new_type_problems(changes: Sequence[Change], build: Build) -> list[NameProbl
     after = {change.path: change.after for change in changes}
     found = [
         problem
-        for problem in _check(build, after, [path for path in after if parse(after[path])])
+        for problem in _check(build, after, [change.path for change in changes if facts_of(change).parses])
         if problem.kind != "attribute" or not is_made_at_run_time(problem.name, after)
     ]
     if not found:
@@ -225,8 +226,10 @@ def _lay_out(folder: Path, source: Path, prefix: str, files: Files) -> None:
     """Makes `folder` look like `source` with these files in it. All that they leave alone is a link."""
     folder.mkdir(parents=True)
     changed = {path[len(prefix) :].partition("/")[0] for path in files if path.startswith(prefix)}
+    # Through one link, so that the others are short enough to take no disk block, which is slow to free.
+    (folder / _SOURCE).symlink_to(source)
     for name in set(os.listdir(source) if source.is_dir() else ()) - changed:
-        (folder / name).symlink_to(source / name)
+        os.symlink(f"{_SOURCE}/{name}", f"{folder}/{name}")
     for name in changed:
         if (content := files.get(prefix + name)) is not None:
             (folder / name).write_bytes(content)

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from patchbay._edits.edit import Files
-from patchbay._planning.names.check import NameProblem, edited_lines, edited_nodes
+from patchbay._planning.names.check import NameProblem, facts_of
 from patchbay._planning.names.modules import BuildFiles, Modules, aliases_of, module_name, parse
 from patchbay._target.core.hunks import lines_of
 from patchbay._target.core.python_source import has_word
@@ -28,11 +28,9 @@ def new_attribute_reads(changes: list[Change]) -> list[NameProblem]:
     """A problem for each attribute that only the changes read, to be reported if the build has it nowhere."""
     after = {change.path: change.after for change in changes}
     reads = {
-        (path, node.attr): node.lineno
-        for path, before, content in changes
-        if (tree := parse(content))
-        for node in edited_nodes(tree, edited_lines(before, content))
-        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load)
+        (change.path, name): line
+        for change in changes
+        for name, line in facts_of(change).attribute_reads.items()
     }
     return [
         NameProblem(path, line, "unknown", name, f"this build has no attribute {name} anywhere")
@@ -65,9 +63,7 @@ def new_lost_members(
     before = _Attributes(Modules(layout, {change.path: change.before for change in changes}))
 
     def added_to(path: str, old: bytes | None, new: bytes | None) -> list[NameProblem]:
-        if not new or not parse(new):
-            return []
-        accesses = _accesses_at_risk(old, new)
+        accesses = _accesses_at_risk(old, new or b"")
         earlier = b"\n".join([old or b"", on_base.get(path) or b""])
 
         def is_elsewhere(name: str) -> bool:
@@ -84,7 +80,7 @@ def new_lost_members(
         known = {problem.text for problem in check(before)} if found else set()
         return [problem for problem in found if problem.text not in known]
 
-    return [problem for change in changes for problem in added_to(*change)]
+    return [problem for change in changes if facts_of(change).parses for problem in added_to(*change)]
 
 
 def _accesses_at_risk(before: bytes | None, merged: bytes) -> set[DottedName]:

@@ -104,9 +104,35 @@ def added_by_change(
     return without(found, known)
 
 
-@lru_cache(maxsize=128)  # A review, its write and `--verify` all ask.
+class FileFacts(NamedTuple):
+    """What a change shows by its own file alone, so on any build. It is shared: do not change it."""
+
+    parses: bool
+    problems: list[NameProblem]
+    lost_names: set[str]
+    imports: list[Import]  # on edited lines
+    module_reads: list[Import]
+    attribute_reads: dict[str, int]  # a line for each name that the edited statements read
+
+
+@lru_cache(maxsize=128)  # A review, its write and the check on types all ask, and parsing is their main cost.
+def facts_of(change: Change) -> FileFacts:
+    path, before, after = change
+    tree, is_edited = parse(after), edited_lines(before, after)
+    nodes = edited_nodes(tree, is_edited) if tree else ()
+    reads = (node for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load))
+    return FileFacts(
+        tree is not None,
+        new_file_problems(*change),
+        _lost_names(change),
+        _imports(path, after, is_edited),
+        _module_reads(*change),
+        {node.attr: node.lineno for node in reads},
+    )
+
+
 def new_file_problems(path: str, before: bytes | None, after: bytes | None) -> list[NameProblem]:
-    """The undefined names and repeats that a change adds to one file. Do not change the list."""
+    """The undefined names and repeats that a change adds to one file."""
     lines = (after or b"").splitlines()
     return [
         problem
@@ -246,13 +272,11 @@ def new_name_problems(
     problems: list[NameProblem] = []
     lost: set[str] = set()
     at_risk: dict[Change, list[Import]] = {}  # Checking all imports would read most of vLLM.
-    for change in edited:  # One pass, so that each file is parsed once.
-        problems += new_file_problems(*change)
-        lost |= _lost_names(change)
-        at_risk[change] = [
-            *_module_reads(*change, after),
-            *_imports(change.path, change.after, edited_lines(change.before, change.after)),
-        ]
+    for change in edited:
+        facts = facts_of(change)
+        problems += facts.problems
+        lost |= facts.lost_names
+        at_risk[change] = [*_from_modules(facts.module_reads, after), *facts.imports]
     if lost:
         by_path = {change.path: change for change in edited}
         for path, source in {**build.contents(build.mentioning(sorted(lost))), **files}.items():
@@ -280,7 +304,7 @@ def _import_problems(
         if broken := {entry.target for entry in imports if entry in failing}:
             earlier = [
                 *_imports(change.path, change.before),
-                *_module_reads(change.path, change.after, change.before, before),
+                *_from_modules(_module_reads(change.path, change.after, change.before), before),
             ]
             earlier = [entry for entry in earlier if entry.target in broken]
             broken -= {entry.target for entry in before.lacking(earlier)}
@@ -307,7 +331,7 @@ def _imports_of_names(path: str, source: bytes | None, names: set[str]) -> list[
     return [entry for entry in own if names & {entry.name, *entry.module.split(".")}]
 
 
-def _module_reads(path: str, before: bytes | None, after: bytes | None, modules: Modules) -> list[Import]:
+def _module_reads(path: str, before: bytes | None, after: bytes | None) -> list[Import]:
     """Reads of `module.name` on edited lines, as the imports that they amount to.
 
     They are those that every import makes, and all like `envs.NAME`, which a type checker passes.
@@ -326,13 +350,12 @@ def _module_reads(path: str, before: bytes | None, after: bytes | None, modules:
 
     def is_judged(first: str, module: str, node: ast.Attribute) -> bool:
         may_provide = re.compile(rf"(?:has|set)attr\(.*{node.attr}|\.{node.attr} *=[^=]".encode())
-        if module in NAME_TABLES and node.attr.isupper():
+        if _is_in_table(module, node.attr):
             return not may_provide.search(after)
         return (
             node in sure
             and isinstance(node.ctx, ast.Load)
             and not any(map(may_provide.search, after.splitlines()[: node.lineno - 1]))
-            and modules.is_module(module)
             and all(
                 bound_name(other) != first for other in ast.walk(tree) if not isinstance(other, ast.alias)
             )
@@ -342,6 +365,17 @@ def _module_reads(path: str, before: bytes | None, after: bytes | None, modules:
         Import(module, node.attr, False, node.lineno, node.lineno, node in sure, is_read=True)
         for first, module, node in reads
         if is_judged(first, module, node)
+    ]
+
+
+def _is_in_table(module: str, name: str) -> bool:
+    return module in NAME_TABLES and name.isupper()
+
+
+def _from_modules(reads: list[Import], modules: Modules) -> list[Import]:
+    """Those of the reads that are from a module of this build, and not from some other object."""
+    return [
+        read for read in reads if _is_in_table(read.module, read.name or "") or modules.is_module(read.module)
     ]
 
 
