@@ -184,8 +184,8 @@ def ignore(folder: str, error: OSError) -> None:
 # Creating and removing files, with their owner and mode, in ways that last through a power cut.
 
 MAX_OPEN_FILES = 128
-MAX_SYNC_THREADS = 16
-_SYNCS_WORTH_A_THREAD = 6
+MAX_DISK_THREADS = 16
+_STEPS_WORTH_A_THREAD = 6
 _NOT_ALLOWED = (errno.EPERM, errno.EACCES, errno.EINVAL, errno.ENOTSUP, errno.ENOSYS)
 
 
@@ -225,6 +225,10 @@ def remove(path: str) -> None:
     if os.path.lexists(path):
         with suppress(FileNotFoundError):
             os.unlink(path)
+
+
+def remove_all(paths: Iterable[str]) -> None:
+    _side_by_side([partial(remove, path) for path in paths])
 
 
 def remove_if_empty(folder: str) -> None:
@@ -311,26 +315,26 @@ def write_durably(files: list[NewFile]) -> None:
                 with _naming(file.path):
                     _fill(descriptor, file)
                 opened[file.path] = descriptor
-            _sync_all([partial(_sync_file, path, descriptor) for path, descriptor in opened.items()])
+            _side_by_side([partial(_sync_file, path, descriptor) for path, descriptor in opened.items()])
 
 
 def sync_folders(folders: Iterable[str]) -> None:
-    _sync_all([partial(_sync_folder, folder) for folder in sorted(set(folders)) if os.path.isdir(folder)])
+    _side_by_side([partial(_sync_folder, folder) for folder in sorted(set(folders)) if os.path.isdir(folder)])
 
 
-def _sync_all(syncs: list[Callable[[], None]]) -> None:
-    """Runs the fsyncs, in parallel if there are many: those that wait together share one device flush."""
-    threads = min(MAX_SYNC_THREADS, len(syncs) // _SYNCS_WORTH_A_THREAD)
+def _side_by_side(steps: list[Callable[[], None]]) -> None:
+    """Runs steps that each wait for the disk, in parallel if there are many, so that they share the wait."""
+    threads = min(MAX_DISK_THREADS, len(steps) // _STEPS_WORTH_A_THREAD)
     futures = []
     if threads > 1:
         # A pool refuses work at a container's thread limit, and at exit, when a write may have to roll back.
         with ThreadPoolExecutor(threads) as pool, suppress(RuntimeError):
-            for sync in syncs:
-                futures.append(pool.submit(sync))
+            for step in steps:
+                futures.append(pool.submit(step))
     for future in futures:
         future.result()
-    for sync in syncs[len(futures) :]:
-        sync()
+    for step in steps[len(futures) :]:
+        step()
 
 
 @contextmanager

@@ -49,8 +49,7 @@ def locate(install: Install, journal: Journal) -> tuple[list[Slot], list[str]]:
 def tidy(store: Store, slots: list[Slot]) -> None:
     """After a commit: deletes the spare copies, prunes emptied folders, and closes the journal."""
     files.sync_folders([store.folder])
-    for slot in slots:
-        files.remove(slot.spare)
+    files.remove_all(slot.spare for slot in slots)
     emptied = folders_above([slot for slot in slots if slot.after == NOT_SHIPPED])
     _prune(store, slots, emptied)
     _close(store)
