@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+from patchbay._target.caches.hook_runtime import content_digest, file_digest
 from tests.support import compiling
 from tests.support.cluster import changing_line
 from tests.support.command import run_patchbay
@@ -385,3 +386,11 @@ def test_a_patch_may_not_change_the_hook(patchbay, venv, catalog):
     catalog.diff("clash", changing_line(10) + unified("_patchbay_cache.py", None, "x = 1\n"))
     before = venv.contents()
     assert patchbay("apply", "clash").status == 1 and venv.contents() == before
+
+
+@pytest.mark.parametrize("size", [0, 100, 5_000_001])
+@pytest.mark.parametrize("name", ["code.py", "kernels.so"])
+def test_a_write_foresees_the_digest_that_the_hook_will_find(tmp_path, name, size):
+    path = tmp_path / name
+    path.write_bytes(random.Random(0).randbytes(size))
+    assert file_digest(str(path)) == content_digest(str(path), path.read_bytes())

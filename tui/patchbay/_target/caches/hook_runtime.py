@@ -28,6 +28,7 @@ MARKER = ".other-code-since-"
 _NOT_CODE = (".pyc", ".pyo", ".bak", ".orig", ".rej", "~", "__pycache__")
 _LIBRARY = re.compile(r"\.(so(\.\d+)*|a|cubin|fatbin)$")
 _SAMPLE_BYTES = 1 << 20
+_PIECE_BYTES = 1 << 16
 
 ModuleStep = Callable[[Any], None]
 
@@ -88,7 +89,10 @@ def file_digest(path: str) -> str:
             if not stat.S_ISREG(status.st_mode):
                 return "unreadable"
             if not _is_sampled(path, status.st_size):
-                return content_digest(path, file.readall())
+                hashed = hashlib.sha256()
+                while piece := file.read(_PIECE_BYTES):
+                    hashed.update(piece)
+                return hashed.hexdigest()
             head = file.read(_SAMPLE_BYTES)
             file.seek(-_SAMPLE_BYTES, os.SEEK_END)
             return _sample_digest(status.st_size, head, file.readall())
