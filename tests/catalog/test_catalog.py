@@ -37,6 +37,10 @@ def test_the_earlier_catalog_wins_and_status_names_the_other(patchbay, catalog):
         ('versions = "0.20"\n' + EDIT, "versions must be a range"),
         (EDIT.replace("[[edit]]", "[edit]"), "edit must be written as [[edit]]"),
         (EDIT.replace("replace", "swap"), 'edit[1].kind is "swap"'),
+        *(
+            (EDIT.replace("replace", kind), f'kind is "{kind}", which is none of add-definition, ')
+            for kind in ("", "add_file", "--init--", "diff.os", "../edit")
+        ),
         (EDIT + EDIT.replace("file =", "fiel ="), "edit[2].file is missing; `fiel` may be it"),
         (EDIT + 'needs = ["x"]', "edit[1].needs is not a known key"),
         (EDIT.replace("vllm/a.py", "../a.py"), "edit[1].file leaves its folder"),
