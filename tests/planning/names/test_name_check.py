@@ -1,9 +1,11 @@
+import ast
 import subprocess
 
 import pytest
 
 from patchbay._ops.environments import Environment
 from patchbay._pipeline.reading import EnvironmentLayout
+from patchbay._planning.names.attributes import new_attribute_reads
 from patchbay._planning.names.check import distinct, new_file_problems, new_name_problems
 from patchbay._target.core.requests import Change
 from patchbay._transports.link import LocalLink
@@ -249,3 +251,12 @@ def test_a_circle_of_any_size_is_found_if_no_file_in_it_can_load(venv, size, is_
     (venv.site / "vllm/m0.py").write_text(after)
     fails = subprocess.run([venv.install.python, "-c", "import vllm.m0"], capture_output=True).returncode
     assert [problem.at_import for problem in found] == [True] * fails == [True] * (not is_late)
+
+
+def test_each_file_is_parsed_once_however_many_checks_ask(notes, monkeypatch):
+    after = {f"vllm/once_{number}.py": f"x = unset.field_{number}\n" for number in range(30)}
+    parsed, parse = [], ast.parse
+    monkeypatch.setattr(ast, "parse", lambda code, **options: parsed.append(code) or parse(code, **options))
+    assert len(notes(after)) == len(notes(after)) == 30
+    assert len(new_attribute_reads([Change(path, None, text.encode()) for path, text in after.items()])) == 30
+    assert [code for code in parsed if "unset" in code] == list(after.values())

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from patchbay._target.system.files import replace_file, sync_folders
+from patchbay._target.system.files import remove_all, replace_file, sync_folders
 
 SYNC_AT_EXIT = """
 import atexit, os, sys
@@ -56,3 +56,13 @@ def test_many_folders_are_synced_while_python_exits(folders):
     """An open write rolls back then, when a thread pool takes no work."""
     ran = subprocess.run([sys.executable, "-c", SYNC_AT_EXIT, *folders], capture_output=True, text=True)
     assert (ran.stdout.split(), ran.stderr) == (folders, "")
+
+
+def test_one_failed_removal_among_many_is_raised_with_its_path(folders):
+    paths = [f"{folder}/spare" for folder in folders]
+    for path in paths[1:]:
+        replace_file(path, b"old")
+    os.mkdir(paths[0])
+    with pytest.raises(OSError) as raised:
+        remove_all(paths)
+    assert [raised.value.filename] == list(filter(os.path.exists, paths)) == paths[:1]
