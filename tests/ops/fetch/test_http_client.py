@@ -55,6 +55,20 @@ def test_the_body_arrives_with_progress_up_to_its_size(web):
     assert watcher.steps[-1] == ("Downloading a.py", len(body), len(body))
 
 
+def test_the_requests_of_one_access_share_a_connection(web):
+    clients = []
+
+    def answer(request):
+        clients.append(request.client_address)
+        request.close_connection = False
+        request.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\nx")
+
+    url, access = web.route("/a", answer), http_client.Access()
+    assert [http_client.get(url, access, lambda *_: None).body for _ in range(3)] == [b"x"] * 3
+    access.connections.close()
+    assert len(set(clients)) == 1
+
+
 def test_a_name_with_spaces_and_accents_is_quoted_once(web):
     web.serve("/caf%C3%A9%20a%2Bb.py", "x")
     assert http_client.fetch(f"{web.url}/café a%2Bb.py#top", Dialogue()) == b"x"

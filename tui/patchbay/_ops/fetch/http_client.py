@@ -23,6 +23,7 @@ from urllib3.exceptions import DecodeError, InsecureRequestWarning, InvalidHeade
 
 from patchbay._edits.kinds.add_file import is_page
 from patchbay._ops.dialogue import Dialogue
+from patchbay._ops.environments import MAX_THREADS
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.text import public_url
 from patchbay._target.system.files import text_or_empty
@@ -69,6 +70,11 @@ class Access:
     def cookies(self) -> RequestsCookieJar:
         """Kept from one request to the next, as by pip: an index's page may set one that its files need."""
         return RequestsCookieJar()
+
+    @functools.cached_property
+    def connections(self) -> HTTPAdapter:
+        """Kept open too: a wheel is read in many small ranges, each of which costs less than a handshake."""
+        return _PerHostAdapter(self)
 
     def authorization(self, url: str) -> str | None:
         """The Authorization header to send to `url`."""
@@ -242,7 +248,7 @@ class _PerHostAdapter(HTTPAdapter):
     """Gives each request of a chain of redirects the login, certificates and proxy of its own host."""
 
     def __init__(self, access: Access) -> None:
-        super().__init__()
+        super().__init__(pool_maxsize=MAX_THREADS)
         self._access = access
 
     def send(self, request: requests.PreparedRequest, *_: Any, **options: Any) -> requests.Response:
@@ -355,19 +361,18 @@ class _Transfer(threading.Thread):
         self.received = 0
         self._sink.seek(0)
         self._sink.truncate()
-        with requests.Session() as session:
-            session.trust_env = False  # `Access` decides on .netrc, proxies and certificates.
-            session.cookies = self._access.cookies
-            adapter = _PerHostAdapter(self._access)
-            session.mount("http://", adapter)
-            session.mount("https://", adapter)
-            with session.get(self._url, headers=self._headers, timeout=self._silence, stream=True) as reply:
-                reply.raise_for_status()
-                self._read_headers(reply)
-                while not self._abandoned.is_set() and (chunk := reply.raw.read1(1 << 16, True)):
-                    self._require_within_limit(self.received + len(chunk))
-                    self._sink.write(chunk)
-                    self.received += len(chunk)
+        session = requests.Session()  # It is not closed, since its connections belong to `Access`.
+        session.trust_env = False  # `Access` decides on .netrc, proxies and certificates.
+        session.cookies = self._access.cookies
+        session.mount("http://", self._access.connections)
+        session.mount("https://", self._access.connections)
+        with session.get(self._url, headers=self._headers, timeout=self._silence, stream=True) as reply:
+            reply.raise_for_status()
+            self._read_headers(reply)
+            while not self._abandoned.is_set() and (chunk := reply.raw.read1(1 << 16, True)):
+                self._require_within_limit(self.received + len(chunk))
+                self._sink.write(chunk)
+                self.received += len(chunk)
         if self._span and self.received < len(self._span):
             raise ProtocolError("The range is incomplete.")
 
