@@ -20,6 +20,8 @@ MAX_RELEASES = 40  # the nearest to the installed build
 MIN_LIKENESS = 0.3
 MIN_COPIED_LINES = 10  # Any script may quote fewer.
 
+_LABEL = "Looking for the release that a file was cut from"
+
 
 class Cut(NamedTuple):
     """Where one copy came from."""
@@ -149,24 +151,33 @@ def is_installed(start: str, version: str | None) -> bool:
 
 
 class _OneLabel(Dialogue):
-    """Shows the reading of many releases as one stage."""
+    """Shows the reading of many releases as one stage, which advances with each that has been read."""
 
     def __init__(self, dialogue: Dialogue) -> None:
         self._dialogue = dialogue
+        self.wanted: list[str] = []
+        self._read: list[str] = []
 
     def progress(self, label: str, done: int = 0, total: int | None = None) -> None:
-        self._dialogue.progress("Looking for the release that a file was cut from")
+        self._dialogue.progress(_LABEL, len(self._read), len(self.wanted) or None)
+
+    def files_of(self, version: str, paths: list[str]) -> Files:
+        try:
+            return releases.Release(version, self, whole_wheel=False).files(paths)
+        finally:
+            self._read.append(version)
 
 
 def _in_releases(
     paths: list[str], version: str | None, dialogue: Dialogue
 ) -> tuple[dict[str | None, Files], list[str]]:
-    dialogue = _OneLabel(dialogue)
-    names, failures = releases.known(dialogue)
+    stage = _OneLabel(dialogue)
+    names, failures = releases.known(stage)
     ordered = sorted(names, key=release_numbers)
     place = sum(release_numbers(name) <= release_numbers(version) for name in ordered)
     nearest = sorted(ordered, key=lambda name: abs(ordered.index(name) - place))[:MAX_RELEASES]
-    results = attempt_each(lambda name: releases.Release(name, dialogue, False).files(paths), nearest)
+    stage.wanted = nearest
+    results = attempt_each(lambda name: stage.files_of(name, paths), nearest)
     found: dict[str | None, Files] = {}
     for name, result in zip(nearest, results, strict=True):
         if isinstance(result, CancelledError):
