@@ -30,6 +30,7 @@ from patchbay._catalog.patch import (
 )
 from patchbay._catalog.series import SERIES, Listed, listed_in
 from patchbay._target.core.errors import Hint, PatchbayError, UsageError
+from patchbay._target.core.text import decoded
 from patchbay._target.system.files import names_if_present, names_or_empty, read_regular
 
 RECORDS = ".adopted"  # in a catalog folder: what is remembered of each adopted mod
@@ -113,8 +114,10 @@ class _Series:
 
     @cached_property
     def _lines(self) -> dict[str, Listed]:
-        lines = listed_in(self._path, toml_text(self._path)) if os.path.isfile(self._path) else ()
-        return {line.path: line for line in lines}
+        content = (
+            _read_file(self._path, MAX_MANIFEST_BYTES, self._path) if os.path.isfile(self._path) else b""
+        )
+        return {line.path: line for line in listed_in(self._path, content)}
 
     def options_of(self, diff: str) -> dict[str, Any]:
         """The keys that it gives this diff's edit."""
@@ -148,9 +151,9 @@ def toml_text(path: str, shown_as: str | None = None) -> str:
 
 def toml_decoded(data: bytes, shown: str) -> str:
     """A TOML file's text. Also takes what Windows editors save: a BOM, or UTF-16."""
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    data = decoded(data)[0]
     try:
-        return data.decode("utf-16" if wide else "utf-8").removeprefix("\ufeff")
+        return data.decode()
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise PatchbayError(f"{shown}:{line}: this is not UTF-8.", next_step="Save it as UTF-8.") from None

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.text import decoded
 
 SERIES = "series"
 
@@ -21,9 +22,9 @@ class Listed(NamedTuple):
     error: PatchbayError | None  # why its line cannot be used
 
 
-def listed_in(series: str, text: str) -> Iterator[Listed]:
+def listed_in(series: str, content: bytes) -> Iterator[Listed]:
     folder, seen = os.path.dirname(series), set()
-    for number, line in enumerate(text.splitlines(), 1):
+    for number, line in enumerate(os.fsdecode(decoded(content)[0]).splitlines(), 1):
         entry = re.sub(r"(^|\s)#.*", "", line).strip()
         if not entry:
             continue

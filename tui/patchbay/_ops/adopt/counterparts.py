@@ -10,7 +10,6 @@ from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 
-from patchbay._ops.adopt.script_failures import decoded
 from patchbay._ops.adopt.sources import WRITES_FILES, Diff, Mod, WholeFiles, code_of
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment
@@ -20,6 +19,7 @@ from patchbay._ops.trial import Build
 from patchbay._target.core.errors import Hint, PatchbayError, UsageError, option_hint
 from patchbay._target.core.install import path_problem
 from patchbay._target.core.python_source import tree_of
+from patchbay._target.core.text import decoded
 from patchbay._target.scripts.effects import vllm_files
 
 MAX_CHOICES = 10

@@ -17,7 +17,6 @@ from patchbay._ops.adopt.counterparts import (
     is_subpackage,
     only_marks_a_package,
 )
-from patchbay._ops.adopt.script_failures import decoded
 from patchbay._ops.adopt.sources import (
     DOCUMENT,
     ENTRY,
@@ -30,7 +29,7 @@ from patchbay._ops.adopt.sources import (
 from patchbay._target.audit.inventory import is_litter
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.install import digest, is_bytecode, is_clutter, path_problem
-from patchbay._target.core.text import few_in_a_line
+from patchbay._target.core.text import decoded, few_in_a_line
 from patchbay._target.system.files import bytes_or_empty, cause_of, read_regular
 
 _HIDDEN = "hidden files, caches and backups"
@@ -177,7 +176,7 @@ class Repository:
     def _add_series(self, series: str) -> None:
         """Adds the diffs that a series file of quilt or StGit lists, and passes over the others."""
         folder = os.path.dirname(series)
-        for path, reverse, strip, problem in listed_in(series, os.fsdecode(decoded(_read(series))[0])):
+        for path, reverse, strip, problem in listed_in(series, _read(series)):
             error = problem
             if not error and path in self._taken:
                 error = PatchbayError(

@@ -10,7 +10,7 @@ import unicodedata
 
 from patchbay._target.core.errors import Hint, Message, PatchbayError, option_hint
 from patchbay._target.core.python_source import tree_of
-from patchbay._target.core.text import few_in_a_line
+from patchbay._target.core.text import decoded, few_in_a_line
 from patchbay._target.scripts.effects import BAD_NAMES, NETWORK, REJECTED_HUNKS, Effects
 from patchbay._target.scripts.mod_run import EXCUSED, FAILED_STEPS
 
@@ -31,24 +31,6 @@ def require_plain(name: str, content: bytes) -> None:
         raise PatchbayError(
             f"{name} is packed, and is not a zip.", next_step="Unpack it, and add what it holds."
         )
-
-
-def decoded(content: bytes) -> tuple[bytes, str | None]:
-    """The content with UTF-16 converted to UTF-8 and no byte-order mark, and the name of what was undone."""
-    if content.startswith(codecs.BOM_UTF8):
-        return content[3:], "a byte-order mark"
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif len(content) > 3 and not any(content[1:16:2]) and all(content[0:16:2]):
-        encoding = "utf-16-le"
-    elif len(content) > 3 and not any(content[0:16:2]) and all(content[1:16:2]):
-        encoding = "utf-16-be"
-    else:
-        return content, None
-    try:
-        return content.decode(encoding).encode(), "UTF-16"
-    except UnicodeError:
-        return content, None
 
 
 def repaired(files: dict[str, bytes], entry: str) -> tuple[dict[str, bytes], tuple[str, ...]]:

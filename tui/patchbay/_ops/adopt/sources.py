@@ -14,12 +14,12 @@ from typing import NamedTuple
 from patchbay._catalog.catalog import DIFF_SUFFIXES, read_folder
 from patchbay._catalog.forms import MANIFEST
 from patchbay._catalog.patch import MAX_ID_LENGTH, MAX_PATCH_BYTES, FolderAttachments, Patch
-from patchbay._ops.adopt.script_failures import decoded, repaired, require_plain
+from patchbay._ops.adopt.script_failures import repaired, require_plain
 from patchbay._ops.catalog.writer import was_removed
 from patchbay._ops.dialogue import Dialogue
 from patchbay._target.core.errors import PatchbayError, UsageError
 from patchbay._target.core.install import digest, is_bytecode, is_clutter, path_problem
-from patchbay._target.core.text import first_few, public_url
+from patchbay._target.core.text import decoded, first_few, public_url
 from patchbay._target.scripts.mod_run import BESIDE, MODS_FOLDER
 from patchbay._target.system.files import create_file, names_or_empty, read_regular
 

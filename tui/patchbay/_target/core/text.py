@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import functools
 import hashlib
 import os
@@ -22,6 +23,24 @@ def few_in_a_line(names: Sequence[str], limit: int) -> str:
     """As `first_few`, in one phrase: "a, b and 3 more"."""
     shown = first_few(names, limit)
     return " ".join([", ".join(shown[:limit]), *shown[limit:]])
+
+
+def decoded(content: bytes) -> tuple[bytes, str | None]:
+    """The content with UTF-16 converted to UTF-8 and no byte-order mark, and the name of what was undone."""
+    if content.startswith(codecs.BOM_UTF8):
+        return content[3:], "a byte-order mark"
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    elif len(content) > 3 and not any(content[1:16:2]) and all(content[0:16:2]):
+        encoding = "utf-16-le"
+    elif len(content) > 3 and not any(content[0:16:2]) and all(content[1:16:2]):
+        encoding = "utf-16-be"
+    else:
+        return content, None
+    try:
+        return content.decode(encoding).encode(), "UTF-16"
+    except UnicodeError:
+        return content, None
 
 
 def printable(text: str) -> str:
