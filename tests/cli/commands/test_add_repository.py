@@ -198,6 +198,9 @@ def test_a_step_that_fails_in_silence_makes_a_script_partly_adopted(patchbay, re
     assert outcomes == ["partly adopted"] * len(missing) + ["adopted"] * len(whole)
 
 
+GUARDED = 'old, new = "gone", "here"\nif old in s and new not in s:\n    s = s.replace(old, new, 1)'
+
+
 def rewrites(*steps):
     opening = 'import os, pathlib, re\np = pathlib.Path(os.environ["VLLM_ROOT"], "a.py")\ns = p.read_text()'
     return "\n".join([opening, *steps, 'p.write_text(s.replace("line_9 = 9", "line_9 = 90"))\n'])
@@ -210,12 +213,35 @@ def test_a_replacement_that_matches_nothing_makes_a_script_partly_adopted(patchb
         "file/install.py": rewrites(gone),
         "heredoc/install.sh": f"python3 - <<'END'\n{rewrites('s = open(p).read() + chr(10)', gone)}END\n",
         "pattern/install.py": rewrites('s = re.sub(r"gone = \\d", "gone = 2", s, flags=re.M)'),
+        "guarded/install.py": rewrites(f'if "gone = 1" in s:\n    {gone}'),
+        "guarded-heredoc/install.sh": f"python3 - <<END\n{rewrites(GUARDED)}END\n",
+        "loop/install.py": rewrites(
+            'for old, new in ("gone", "here"), ("line_3 ", "new_3 "):',
+            "    if old not in s:\n        continue\n    s = s.replace(old, new)",
+        ),
+        "compiled/install.py": rewrites('s = re.compile("gone = .").sub("gone = 2", s)'),
+        "bytes/install.py": rewrites('s = p.read_bytes().replace(b"gone = 1", b"gone = 2").decode()'),
+        "decoded/install.py": rewrites('s = open(p, "rb").read().decode()', gone),
         "perl/install.sh": f"perl -pi -e 's/gone/here/' \"$VLLM_ROOT/a.py\"\n{EDIT}",
     }
     whole = {
         "compares/install.py": rewrites('if s.replace("gone", "here") == s:\n    s += "x = 1"'),
         "either/install.py": rewrites('s = s.replace("old_3", "new_3").replace("line_3 ", "new_3 ")'),
         "tidies/install.py": rewrites('s = s.replace("\\r\\n", "\\n").replace("y = 1", "") + "y = 1"'),
+        "done/install.py": rewrites('if "new_3" not in s:\n    s = s.replace("line_3 ", "new_3 ")'),
+        "upstream/install.py": rewrites('if "old_9" in s:\n    s = s.replace("old_9", "line_8 = 8")'),
+        "fallback/install.py": rewrites(f'{GUARDED}\nelse:\n    s += "x = 1"'),
+        "first-fit/install.py": rewrites(
+            'for old, new in ("gone", "here"), ("line_3 ", "new_3 "):',
+            "    if old in s:\n        s = s.replace(old, new)\n        break",
+        ),
+        "removes/install.py": rewrites('if "stale" in s:\n    s = s.replace("stale", "")'),
+        "counts/install.py": rewrites('s, found = re.compile("gone").subn("here", s)'),
+        "uses-pattern/install.py": rewrites(
+            'three = re.compile(rb"line_3 ")',
+            "assert re.search(three, p.read_bytes()) and isinstance(three, re.Pattern)",
+            's = three.sub(b"new_3 ", p.read_bytes()).decode()',
+        ),
         "matches/install.sh": "perl -0pi -e 's/line_7/seven/' \"$VLLM_ROOT/a.py\"\n",
     }
     root = repository({**missing, **whole})
@@ -226,6 +252,35 @@ def test_a_replacement_that_matches_nothing_makes_a_script_partly_adopted(patchb
         name.partition("/")[0]: "adopted" if name in whole else "partly adopted"
         for name in (*missing, *whole)
     }
+
+
+def test_the_closing_lines_name_what_the_command_leaves_out(patchbay, repository):
+    stale = diff(changed(A, 20), changed(A, 20, 7))
+    said = patchbay("add", repository({"fits.patch": diff(A, changed(A, 5)), "stale.patch": stale})).ok()
+    assert "The command leaves out stale." in said.out and "Put 1 of the 2 on with:" in said.out
+    run_closing_command(said)
+    assert "`status --check` fails on stale" in said.out and patchbay("status", "--check").status == 1
+    patchbay("remove", "stale", "--yes").ok()
+    patchbay("status", "--check").ok()
+
+
+@pytest.mark.real
+def test_a_partly_adopted_patch_fails_the_gates_while_it_is_on(patchbay, catalog, repository, tmp_path):
+    root = repository({"half/run.sh": f"echo 'FAILED: anchor not found'\n{EDIT}", "r.yaml": "mods: [half]\n"})
+    patchbay("add", root / "r.yaml", "--yes").ok()
+    patchbay("status", "--check").ok()
+    patchbay("sync", root / "r.yaml").ok()
+    # A recipe's gate asks for the launcher's bytes, and these are the same.
+    assert "holds only part" in patchbay("sync", root / "r.yaml", "--check").ok().out
+    patchbay("sync", tmp_path / "prod.toml", "--save").ok()
+    gates = [("status", "half"), ("status",), ("audit",), ("sync", tmp_path / "prod.toml")]
+    for gate in gates:
+        ran = patchbay(*gate, "--check")
+        assert ran.status == 1 and "half holds only part of its mod" in ran.err
+    manifest = catalog.root / "half/patch.toml"
+    manifest.write_text(manifest.read_text().replace("partly =", "# partly ="))
+    for gate in (*gates, ("sync", root / "r.yaml")):
+        patchbay(*gate, "--check").ok()
 
 
 def test_a_file_that_only_has_a_name_of_vllms_replaces_nothing(patchbay, venv, repository):
@@ -242,6 +297,17 @@ def test_a_file_that_only_has_a_name_of_vllms_replaces_nothing(patchbay, venv, r
     root = repository(files)
     found = patches_by_file(patchbay("add", root, "--json").ok(), root)
     assert found == {**dict.fromkeys(files), "fix.patch": "fix", "overlay/vllm/new.py": "overlay"}
+
+
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-8-sig", "utf-16", "utf-16-le"])
+def test_a_catalog_and_add_read_a_series_alike(patchbay, venv, repository, encoding):
+    root = repository({"back.patch": diff(changed(A, 5), A)})
+    (root / "series").write_text("back.patch -R  # from Andr\xe9\n", encoding)
+    run_closing_command(patchbay("add", root).ok())
+    assert venv.read("vllm/a.py") == changed(A, 5)
+    patchbay("revert", "back").ok()
+    run_patchbay("--env", venv.root, "--patches", root, "apply", "back").ok()
+    assert venv.read("vllm/a.py") == changed(A, 5)
 
 
 def test_a_folder_that_is_used_as_a_catalog_obeys_its_series(venv, repository):

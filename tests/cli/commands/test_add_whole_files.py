@@ -6,9 +6,11 @@ import os
 
 import pytest
 
+from patchbay._ops.fetch import cuts
 from tests.support.index import Index
 from tests.support.mods import make_mod, make_recipe
 from tests.support.venvs import numbered
+from tests.support.watching import Watcher
 
 PATH = "vllm/core/planner.py"
 
@@ -183,3 +185,10 @@ def test_a_script_that_takes_upstreams_lines_back_on_purpose_is_no_copy(patchbay
     patchbay("add", make_mod(tmp_path / "m", script), "--yes").ok()
     patchbay("apply", "m").ok()
     assert venv.read(PATH) == MIDDLE + "X = 1\n"
+
+
+def test_the_search_advances_with_each_release(monkeypatch):
+    monkeypatch.setattr("patchbay._ops.environments.MAX_THREADS", 1)
+    watcher = Watcher()
+    cuts.find_cuts({PATH: COPY.encode()}, {PATH: NEW.encode()}, "0.36.0", watcher)
+    assert {step[1:] for step in watcher.steps} >= {(0, 3), (1, 3), (2, 3)}

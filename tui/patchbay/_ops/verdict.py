@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
+from patchbay._ops.adopt.recipe_file import is_recipe
 from patchbay._ops.adopt.records import changed_records, damaged_records
 from patchbay._ops.environments import Environment, attempt_each, combined
 from patchbay._ops.origins import hosts_of, replaced_mounts
@@ -64,6 +65,18 @@ def _changed_sources(case: Case) -> Iterator[Finding]:
             yield Finding(Kind.SOURCE_CHANGED, patch_id, error.one_line())
 
 
+def _partly_adopted(case: Case) -> Iterator[Finding]:
+    """Find the patches that are on, and whose script did only part of its work."""
+    if case.catalog is None or case.depth is Depth.QUICK:
+        return
+    # A recipe's gate asks for the launcher's bytes, and the launcher leaves the same part undone.
+    weight = Weight.SAID if case.profile and is_recipe(case.profile) else Weight.FAILS_GATE
+    for patch_id in case.applied:
+        if (patch := case.catalog.patches.get(patch_id)) and patch.partly:
+            reason = f"When that ran, {patch.partly}. To accept that, delete `partly` from its patch.toml."
+            yield Finding(Kind.PARTLY_ADOPTED, patch_id, reason, weight=weight)
+
+
 def _wrong_types(case: Case) -> Iterator[Finding]:
     """Find the attributes and call arguments that the patches use, and that this build does not have."""
     if case.depth is Depth.TYPED and case.applied:
@@ -90,7 +103,13 @@ def _replaced_on_host(case: Case) -> list[Finding]:
     return replaced_mounts(case.target).findings(case.target)
 
 
-JUDGEMENTS: tuple[Judgement, ...] = (_unsettled_on_host, _replaced_on_host, _changed_sources, _wrong_types)
+JUDGEMENTS: tuple[Judgement, ...] = (
+    _unsettled_on_host,
+    _replaced_on_host,
+    _changed_sources,
+    _partly_adopted,
+    _wrong_types,
+)
 
 
 # Judgements between nodes.

@@ -15,8 +15,8 @@ from patchbay._ops.remove import Removed
 from patchbay._planning.state.status import PatchStatus, State
 from patchbay._reports.json_schema import Json, error_json, messages_json, origin_json, reason_json
 from patchbay._reports.lines import Line, Paragraph, Report, error_report, prose, state_span
-from patchbay._target.core.errors import Hint, Message
-from patchbay._target.core.text import count
+from patchbay._target.core.errors import Hint, Message, PatchbayError
+from patchbay._target.core.text import count, few_in_a_line
 
 MAX_LISTED_FILES = 10
 _OUTCOME_WIDTH = 16
@@ -111,7 +111,41 @@ def attempts_report(attempts: Sequence[Attempt], scope: Scope, files: Sequence[F
     where = f". Your patches are in {scope.own_catalog}" if any_added else "."
     if passed_over := sum(file.id is None for file in files):
         where = f"; {count(passed_over, 'file')} passed over{where}"
-    return [*report, [(tally(attempts), "strong"), (where, "")], *prose([apply_hint(attempts, scope)])]
+    report.append([(tally(attempts), "strong"), (where, "")])
+    hint = apply_hint(attempts, scope)
+    if hint and hint.verb == "apply" and (left_out := _left_out(attempts, hint.subjects)):
+        report.append(Paragraph(_left_out_sentence(left_out), "warning"))
+    return [*report, *prose([hint])]
+
+
+def _left_out(attempts: Sequence[Attempt], applied: Sequence[str]) -> list[Attempt]:
+    """The sources whose work is still missing once these patches are applied."""
+    kept = patch_ids(attempts)
+
+    def is_missing(result: Adopted | PatchbayError) -> bool:
+        if isinstance(result, PatchbayError):
+            return True
+        is_there = (status.is_on or status.state is State.UPSTREAM for _, status in result.states)
+        return result.id in kept and result.id not in applied and not all(is_there)
+
+    return [attempt for attempt in attempts if is_missing(attempt.result)]
+
+
+def _left_out_sentence(left_out: Sequence[Attempt]) -> str:
+    names = [attempt.id or attempt.source for attempt in left_out]
+    sentence = f"The command leaves out {few_in_a_line(names, MAX_LISTED_FILES)}."
+    drifted = [
+        attempt.id
+        for attempt in left_out
+        if isinstance(attempt.result, Adopted)
+        if any(status.state is State.DRIFTED for _, status in attempt.result.states)
+    ]
+    if drifted:
+        sentence += (
+            f" A bare `status --check` fails on {few_in_a_line(drifted, MAX_LISTED_FILES)}:"
+            " port or remove what is drifted, or name the patches to check."
+        )
+    return sentence
 
 
 def tally(attempts: Sequence[Attempt]) -> str:
@@ -156,6 +190,8 @@ def apply_hint(results: Adopted | Sequence[Attempt], scope: Scope) -> Hint | Non
     ids = [patch_id for patch_id, places in fitting.items() if len(places) >= max(len(scope.on), 1)]
     if not ids:
         return None
+    if not (recipe or isinstance(results, Adopted)) and (left_out := _left_out(results, ids)):
+        put = f"Put {len(ids)} of the {len(ids) + len(left_out)}"
     places = fitting[ids[0]]
     where, options = "on", []
     if any(environment.link.is_image for environment in places):
