@@ -6,7 +6,7 @@ import os
 
 import pytest
 
-from patchbay._ops.fetch import cuts
+from patchbay._ops.fetch import cuts, releases
 from tests.support.index import Index
 from tests.support.mods import make_mod, make_recipe
 from tests.support.venvs import numbered
@@ -191,4 +191,14 @@ def test_the_search_advances_with_each_release(monkeypatch):
     monkeypatch.setattr("patchbay._ops.environments.MAX_THREADS", 1)
     watcher = Watcher()
     cuts.find_cuts({PATH: COPY.encode()}, {PATH: NEW.encode()}, "0.36.0", watcher)
-    assert {step[1:] for step in watcher.steps} >= {(0, 3), (1, 3), (2, 3)}
+    assert {step[1:] for step in watcher.steps} >= {(done, 6) for done in range(3)}
+
+
+def test_an_unedited_copy_is_traced_without_a_download(index):
+    other = "vllm/other.py"
+    index.publish("0.33.0", {PATH: setting(OLD, 1, 3), other: OLD})
+    index.publish("0.32.0", {PATH: setting(OLD, 1, 3, 5), other: MIDDLE})
+    copies, installed = {PATH: COPY.encode(), other: OLD.encode()}, dict.fromkeys((PATH, other), NEW.encode())
+    found = cuts.find_cuts(copies, installed, "0.36.0", Watcher()).by_path
+    assert [(cut.version, cut.own_lines) for cut in found.values()] == [("0.34.0", 2), ("0.33.0", 0)]
+    assert not any(releases.ReleaseCache(version).read(other) for version in ("0.32.0", "0.33.0"))

@@ -5,6 +5,7 @@ No environment is written to.
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import cached_property
@@ -86,7 +87,7 @@ def add(
             _require_consent(list({mod.origin: mod for mod in mods}.values()), adder.mods.runner, dialogue)
         copies = [item.content.files for item in items if isinstance(item.content, WholeFiles)]
         if len(copies) > 1 and not options.start:
-            fetch_ahead(set().union(*copies), environments[0].install.vllm_version, dialogue)
+            fetch_ahead(ChainMap(*copies), environments[0].install.vllm_version, dialogue)
         tried = [pair for batch in batches for pair in adder.run(batch)]
     attempts = [attempt for _, attempt in tried]
     if options.changed and all(attempt.outcome is not Outcome.REFUSED for attempt in attempts):

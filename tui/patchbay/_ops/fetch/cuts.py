@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, TypeVar
 
 from patchbay._diffs.differ import is_binary
 from patchbay._edits.edit import Files
@@ -13,6 +13,7 @@ from patchbay._ops.environments import attempt_each
 from patchbay._ops.fetch import releases
 from patchbay._planning.form_choice import release_numbers
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.install import digest
 from patchbay._target.core.line_diff import edited_regions
 from patchbay._target.core.text import count
 
@@ -21,6 +22,8 @@ MIN_LIKENESS = 0.3
 MIN_COPIED_LINES = 10  # Any script may quote fewer.
 
 _LABEL = "Looking for the release that a file was cut from"
+
+Result = TypeVar("Result")
 
 
 class Cut(NamedTuple):
@@ -84,14 +87,14 @@ def find_cuts(
     `installed` has their originals in the build `version`: None for a file that it never had, and no entry
     for one whose original is unknown. `start` names the release outright.
     """
-    paths = [path for path, copy in copies.items() if path.startswith("vllm/") and not is_binary(copy)]
+    paths = {path for path, copy in copies.items() if path.startswith("vllm/") and not is_binary(copy)}
     builds: dict[str | None, Files] = {version: installed}
     doubts: list[str] = []
     if paths and start and not is_installed(start, version):
         release = releases.Release(start, dialogue)
         builds = {release.version: release.files(paths)}
     elif paths and not start:
-        published, doubts = _in_releases(paths, version, dialogue)
+        published, doubts = _in_releases({path: copies[path] for path in paths}, installed, version, dialogue)
         builds = {**published, version: {**published.get(version, {}), **installed}}
     in_order = sorted(builds, key=lambda name: (release_numbers(name), name == version))
     distances = {
@@ -116,7 +119,9 @@ def find_cuts(
         is_new = installed.get(path, b"") is None
         newest = here if is_new else max(here, release_numbers(ranked[0]))
         base = builds[name].get(path)
-        return bool(base and release_numbers(name) <= newest and likeness(base, copies[path]) >= MIN_LIKENESS)
+        if not base or release_numbers(name) > newest:
+            return False
+        return base == copies[path] or likeness(base, copies[path]) >= MIN_LIKENESS
 
     cuts = {}
     for path, copy in copies.items():
@@ -140,9 +145,9 @@ def find_cuts(
     return Cuts(cuts, doubts)
 
 
-def fetch_ahead(paths: Iterable[str], version: str | None, dialogue: Dialogue) -> None:
+def fetch_ahead(copies: Mapping[str, bytes], version: str | None, dialogue: Dialogue) -> None:
     """Caches these files for several calls of `find_cuts`, since opening a wheel is most of the cost."""
-    _in_releases([path for path in paths if path.startswith("vllm/")], version, dialogue)
+    _in_releases({path: copies[path] for path in copies if path.startswith("vllm/")}, {}, version, dialogue)
 
 
 def is_installed(start: str, version: str | None) -> bool:
@@ -150,44 +155,64 @@ def is_installed(start: str, version: str | None) -> bool:
     return start.removeprefix("v") in (version, (version or "").partition("+")[0])
 
 
-class _OneLabel(Dialogue):
-    """Shows the reading of many releases as one stage, which advances with each that has been read."""
+class _Search(Dialogue):
+    """Reads the nearest releases, and shows that as one stage which advances with each of them."""
 
-    def __init__(self, dialogue: Dialogue) -> None:
+    def __init__(self, version: str | None, dialogue: Dialogue) -> None:
         self._dialogue = dialogue
-        self.wanted: list[str] = []
-        self._read: list[str] = []
+        self._steps: list[str] = []
+        self._total: int | None = None
+        names, self.failures = releases.known(self)
+        ordered = sorted(names, key=release_numbers)
+        place = sum(release_numbers(name) <= release_numbers(version) for name in ordered)
+        nearest = sorted(ordered, key=lambda name: abs(ordered.index(name) - place))[:MAX_RELEASES]
+        self._releases = {name: releases.Release(name, self, whole_wheel=False) for name in nearest}
+        self._total = 2 * len(nearest)  # their checksums, then their files
 
     def progress(self, label: str, done: int = 0, total: int | None = None) -> None:
-        self._dialogue.progress(_LABEL, len(self._read), len(self.wanted) or None)
+        self._dialogue.progress(_LABEL, len(self._steps), self._total)
 
-    def files_of(self, version: str, paths: list[str]) -> Files:
-        try:
-            return releases.Release(version, self, whole_wheel=False).files(paths)
-        finally:
-            self._read.append(version)
+    def in_each(self, read: Callable[[releases.Release], Result]) -> dict[str, Result]:
+        """What `read` gives, by version. A release that fails is not asked again."""
+
+        def step(name: str) -> Result:
+            try:
+                return read(self._releases[name])
+            finally:
+                self._steps.append(name)
+
+        names, found = list(self._releases), {}
+        for name, result in zip(names, attempt_each(step, names), strict=True):
+            if isinstance(result, CancelledError):
+                raise result
+            if isinstance(result, PatchbayError):
+                self.failures.append(result)
+                del self._releases[name]
+            else:
+                found[name] = result
+        return found
 
 
 def _in_releases(
-    paths: list[str], version: str | None, dialogue: Dialogue
+    copies: Mapping[str, bytes], installed: Files, version: str | None, dialogue: Dialogue
 ) -> tuple[dict[str | None, Files], list[str]]:
-    stage = _OneLabel(dialogue)
-    names, failures = releases.known(stage)
-    ordered = sorted(names, key=release_numbers)
-    place = sum(release_numbers(name) <= release_numbers(version) for name in ordered)
-    nearest = sorted(ordered, key=lambda name: abs(ordered.index(name) - place))[:MAX_RELEASES]
-    stage.wanted = nearest
-    results = attempt_each(lambda name: stage.files_of(name, paths), nearest)
-    found: dict[str | None, Files] = {}
-    for name, result in zip(nearest, results, strict=True):
-        if isinstance(result, CancelledError):
-            raise result
-        if isinstance(result, PatchbayError):
-            failures.append(result)
-        else:
-            found[name] = result
+    """Each release's files at these paths, and doubts. An unedited copy is only in those that have its bytes.
+
+    Checksums find such copies, which are most of a large tree, so that they need no download.
+    """
+    search = _Search(version, dialogue)
+    digests = {path: digest(copy) for path, copy in copies.items()}
+    alike = search.in_each(lambda release: release.paths_with_digests(digests))
+    unedited = {path for path in copies if installed.get(path) == copies[path]}.union(*alike.values())
+    edited, unknown = copies.keys() - unedited, copies.keys() - installed.keys()
+    fetched = search.in_each(
+        lambda release: release.files(edited | unknown if release.version == version else edited)
+    )
+    found: dict[str | None, Files] = {
+        name: {**files, **{path: copies[path] for path in alike[name]}} for name, files in fetched.items()
+    }
     doubt = "Not every release could be read, so it may be cut from another, and undo what changed since."
-    return found, [f"{doubt} {failure.title}" for failure in failures[:1]]
+    return found, [f"{doubt} {failure.title}" for failure in search.failures[:1]]
 
 
 def _neighbour_in(
@@ -215,6 +240,8 @@ def _distinct_lines(content: bytes) -> set[bytes]:
 
 def _distance(base: bytes | None, copy: bytes) -> int:
     """How many lines only one of them has. It is far quicker than a diff, and ranks releases as well."""
+    if base == copy:
+        return 0
     ours, theirs = Counter((base or b"").splitlines()), Counter(copy.splitlines())
     return (ours - theirs).total() + (theirs - ours).total()
 

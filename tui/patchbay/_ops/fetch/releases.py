@@ -218,6 +218,12 @@ class Release:
         self.require(paths)
         return {path: self._cache.read(path) for path in paths}
 
+    def paths_with_digests(self, wanted: dict[str, str]) -> list[str]:
+        """Those of these files to which its RECORD gives these digests. None of them is fetched."""
+        self.require([])
+        rows = self._cache.rows
+        return [path for path in wanted if path in rows and recorded_digest(rows[path][1]) == wanted[path]]
+
     def compiled_modules(self) -> set[str]:
         """Its modules that have no source, which the cache's RECORD leaves out."""
         kept = os.path.join(self._cache.folder, "compiled")
