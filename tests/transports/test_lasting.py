@@ -283,24 +283,15 @@ def test_a_new_container_finds_nothing_that_a_mounted_files_old_code_compiled(de
 
 
 @on_docker
-def test_nor_does_it_in_the_cache_dir_that_its_start_names(deployment):
+def test_nor_does_it_in_a_cache_that_nothing_names(deployment):
     deployment.build(f"RUN echo '# VLLM_CACHE_ROOT' > {SITE}/vllm/envs.py")
     deployment.put("overlay/a.py", with_line(5, 55))
-    ours, others, weights = (
-        deployment.put(f"cache/{path}", "")
-        for path in (
-            "graphs/small/rank_0_0/backbone/vllm_compile_cache.py",
-            "graphs/large/rank_0_0/backbone/vllm_compile_cache.py",
-            "rank_0_0/shard/weights.bin",
-        )
-    )
+    graph = deployment.put("cache/graphs/small/rank_0_0/backbone/vllm_compile_cache.py", "")
     deployment.mount("overlay/a.py", A)
-    deployment.options += [f"--volume={deployment.folder}/cache:/data", "--env=MODEL=small"]
-    deployment.start = 'set -- -cc.cache_dir="/data/graphs/$MODEL"'
+    deployment.options.append(f"--volume={deployment.folder}/cache:/data")
     deployment.recreate()
-    deployment.engine.run("stop", "-t", "0", deployment.name)
     assert "/data/graphs/small was set aside" in deployment.patchbay("revert", "five").ok().out
-    assert not ours.exists() and others.exists() and weights.exists()
+    assert not graph.exists()
 
 
 @on_docker

@@ -5,6 +5,7 @@ import pytest
 from patchbay._ops.demo.sample import demo_scope
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.serving import set_aside
+from patchbay._target.caches import folders
 from patchbay._target.discovery import vllm_processes
 from tests.support import compiling
 from tests.support.command import run_patchbay
@@ -91,3 +92,31 @@ def test_the_demo_leaves_the_real_cache_alone(cache, venv):
     with demo_scope("", [], Dialogue()) as scope:
         set_aside(scope.for_writing())
     assert tree(cache) == before
+
+
+def test_in_a_mount_only_what_vllm_built_in_a_plain_folder_is_set_aside(cache, venv, tmp_path):
+    stale = [
+        "home/me/.cache/vllm/torch_compile_cache/1/rank_0_0/backbone/vllm_compile_cache.py",
+        "eager/modelinfos/vllm-model_executor-models-llama-Llama.json",
+        "my graphs/rank_1_0/backbone/vllm_compile_cache.py",
+    ]
+    kept = [
+        "home/me/.cache/vllm/assets/image.jpg",
+        "eager/patchbay-0123456789abcdef/torch_compile_cache/graph",
+        "checkpoint/rank_0_0/shard/weights.bin",
+        "notes/modelinfos/mine.json",
+        "notes/startup_plan/mine.txt",
+    ]
+    mount = tmp_path / "mount"
+    for path in (*stale, *kept):
+        (mount / path).parent.mkdir(parents=True, exist_ok=True)
+        (mount / path).touch()
+    done = folders.set_plain_aside(venv.install, [str(mount)], has_hook=True)
+    assert [path for path in (*stale, *kept) if (mount / path).exists()] == kept
+    assert len(done) == len(stale) and not any(root.problem for root in done)
+
+
+def test_a_mount_that_was_not_searched_to_the_end_is_a_problem(cache, venv, tmp_path, monkeypatch):
+    monkeypatch.setattr(folders, "SEARCH_SECONDS", 0)
+    (done,) = folders.set_plain_aside(venv.install, [str(tmp_path)], has_hook=True)
+    assert done.root == str(tmp_path) and done.problem

@@ -8,10 +8,9 @@ from contextlib import suppress
 
 from patchbay._ops.environments import Environment
 from patchbay._ops.origins import start_of
-from patchbay._target.audit.traces import StartCommand
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.scripts.mod_run import Mask
-from patchbay._target.servers import asking, listening, settings
+from patchbay._target.servers import asking, listening, start_secrets
 
 _NAMED = re.compile(r"""(?i)(--api[-_]key[ =]|api_key['"]?(?:=|: ))(\[[^\]\n]*\]|["']?[^\s,"'\]]+)""")
 
@@ -20,12 +19,12 @@ class ApiKeys:
     """Those that these environments' containers start with, and that we or a shell `command` would set."""
 
     def __init__(self, *environments: Environment, command: str = "") -> None:
-        self._keys = set(settings.keys_in([command], StartCommand([], os.curdir, dict(os.environ))))
+        self._keys = start_secrets.in_texts([command], os.environ)
         self._asked: set[tuple[Environment, tuple[int, int]]] = set()
         for environment in environments:
             # A server that is down, or that crashes at once, has no process to ask.
             if engine := environment.link.engine:
-                self._keys.update(environment.call(settings.api_keys, start_of(engine.inspect())))
+                self._keys.update(environment.call(start_secrets.at_start, start_of(engine.inspect())))
 
     def learn(self, environment: Environment, servers: list[listening.ServerProcess]) -> None:
         for server in servers:

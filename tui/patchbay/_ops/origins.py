@@ -214,10 +214,10 @@ class Inquiry:
         self.environment, self.engine = environment, engine
         self.container = container = engine.inspect()
         self.mounts = mounts_of(container)
-        self.start = start_of(container)
-        self._variables = self.start.variables
+        start = start_of(container)
+        self._variables = start.variables
         self.scripts, self.starts_server, self.files, self.sought = environment.call(
-            traces, list(paths), self.start
+            traces, list(paths), start
         )
 
     def mount_of(self, real: str) -> Mount | None:

@@ -106,7 +106,7 @@ _KILLED_STATUS = 137
 # The parts of `_target` whose calls, write steps aside, only read, and so can be made twice.
 _READERS = (
     *("audit", "caches", "core", "discovery", "packages", "store", "transaction", "verify"),
-    *("servers.listening", "servers.settings", "servers.asking.api_keys"),
+    *("servers.listening", "servers.start_secrets", "servers.asking.api_keys"),
 )
 _REPEATS = 2  # The engine may learn of the container's end only after our process there was killed by it.
 

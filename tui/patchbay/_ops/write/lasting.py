@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from patchbay._ops.environments import on_all
-from patchbay._ops.origins import Inquiry, OriginKind, other_users, replaced_mounts, start_of, with_histories
+from patchbay._ops.origins import Inquiry, OriginKind, other_users, replaced_mounts, with_histories
 from patchbay._ops.write import mounted_mods
 from patchbay._ops.write.mounts import STEPS, reach_mounts, with_shared_hosts
 from patchbay._ops.write.proposal import Write
@@ -18,7 +18,6 @@ from patchbay._target.core.install import digest
 from patchbay._target.core.requests import Change
 from patchbay._target.core.text import few_in_a_line
 from patchbay._target.packages import snapshots
-from patchbay._target.servers import settings
 from patchbay._target.store import history
 from patchbay._target.system.files import is_within
 from patchbay._target.transaction import preflight
@@ -93,13 +92,11 @@ def _hidden_by_the_host(write: Write, is_idle: bool, is_in_reach_of_start: bool)
 
 def with_caches_set_aside(write: Write) -> Write:
     """Keeps the compiled form of a mounted file's old code from the next container, which has no hook."""
-    engine = write.environment.link.engine
-    if engine is None or write.cache_mounts is None:
+    if write.cache_mounts is None:
         return write
-    named = write.environment.call(settings.cache_folders, start_of(engine.inspect()), write.cache_mounts)
     notes: list[Message] = []
     for root, paths, problem, is_in_use in write.environment.call(
-        folders.set_plain_aside, named, write.cache_mounts, not write.is_only_on_hosts
+        folders.set_plain_aside, write.cache_mounts, not write.is_only_on_hosts
     ):
         if problem or is_in_use:
             reason = (

@@ -21,7 +21,7 @@ from ..core.requests import HistoryEntry
 from ..packages import snapshots
 from ..packages.resolver import Packages
 from ..store import history
-from ..system.files import bytes_or_empty, ignore, is_folder, is_within, read_regular, walk
+from ..system.files import KERNEL, bytes_or_empty, ignore, is_folder, is_within, read_regular, walk
 
 MAX_FILES = 2000  # that a start may lead to
 MAX_TEXT_BYTES = 2 << 20
@@ -34,7 +34,6 @@ _SERVER_COMMAND = re.compile(rf"{SERVER.pattern}(?:\\\n|[^\n;&|])*")
 _WORD = re.compile(r"(?:\$\{?\w+\}?|[\w./@+*-])+")
 _VARIABLE = re.compile(r"\$\{?(\w+)\}?")
 _COMMENT = re.compile(r"(?m)^\s*#.*")
-_KERNEL = ("/dev", "/proc", "/sys")
 _CODE = (".sh", ".bash", ".py", ".patch", ".diff", ".sed")
 _SYSTEM = ("/bin", "/etc", "/lib", "/sbin", "/usr/bin", "/usr/lib", "/usr/sbin")
 
@@ -72,9 +71,10 @@ class Traces(NamedTuple):
     sought: list[str]  # every script or diff that the start may read, whether or not it is there
 
 
-def start_texts(install: Install, command: StartCommand) -> list[str]:
-    """The command and the files that it leads to, with the server's options. They may hold its key."""
-    return _Start(install, *command).whole_texts
+def start_scripts(install: Install, command: StartCommand) -> list[str]:
+    """The path of each script that the start runs, but for an exported mod's."""
+    scripts = _Start(install, *command).texts
+    return [one.path for one in scripts if one.is_run and not one.is_mod and os.path.isabs(one.path)]
 
 
 def traces(install: Install, paths: list[str], command: StartCommand) -> Traces:
@@ -124,10 +124,9 @@ class _Start:
 
     def __init__(self, install: Install, command: list[str], folder: str, variables: dict[str, str]) -> None:
         self._folder, self._variables = folder, variables
-        self._left_out = (*_KERNEL, install.site_packages, install.package_dir, *install.other_sites)
+        self._left_out = (*KERNEL, install.site_packages, install.package_dir, *install.other_sites)
         self._seen: dict[str, bool] = {}  # whether it is known to be used
         self.texts: dict[Script, str] = {}
-        self.whole_texts: list[str] = []
         self._files: dict[Script, list[str]] = {}
         self.starts_server = False
         self.sought: set[str] = set()
@@ -161,9 +160,7 @@ class _Start:
         return [script for script, files in self._files.items() if any(map(stands_for_it, files))]
 
     def _read(self, script: Script, text: str) -> None:
-        if script.is_run:
-            self.whole_texts.append(_COMMENT.sub("", text))
-            self.starts_server |= bool(SERVER.search(self.whole_texts[-1]))
+        self.starts_server |= script.is_run and bool(SERVER.search(_COMMENT.sub("", text)))
         text = _without_the_server(text)
         self.texts[script], self._files[script] = text, []
         self.sought.update([script.path] * os.path.isabs(script.path))
@@ -187,8 +184,6 @@ class _Start:
                 self._read(Script(file, is_run, False), inner)
             elif is_named or file.endswith((".patch", ".diff", ".sed")):
                 self.texts[script] += f"\n{inner}"
-                if is_run:
-                    self.whole_texts.append(inner)
 
     def _named_in(self, text: str, beside: str) -> Iterator[tuple[str, bool]]:
         """Each file that the text names, and then each that is only in a folder that it names."""

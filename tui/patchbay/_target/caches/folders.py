@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
+import time
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -24,7 +27,9 @@ from . import hook, hook_runtime
 
 # What vLLM builds from its code. The rest of the plain folder, such as downloads, cannot be stale.
 _BUILT = ("torch_compile_cache", "torch_aot_compile", "modelinfos", "startup_plan")
-_BUILT_IN_CACHE_DIR = "rank_*/*/vllm_compile_cache.py"
+_RANK, _INDEX = re.compile(r"rank_\d+_\d+"), "*/vllm_compile_cache.py"  # the same in a user's `cache_dir`
+_HOLDS_NO_CACHE = re.compile(rf"{hook_runtime.FOLDER_NAME.pattern}|(site|dist)-packages|node_modules|\.git")
+SEARCH_SECONDS = 20.0
 _CANNOT_START = "Python runs no .pth file here, and sitecustomize/ is taken"
 
 
@@ -117,26 +122,47 @@ def set_aside(install: Install, named_roots: Sequence[str]) -> list[SetAside]:
         os.close(lock)
 
 
-def set_plain_aside(
-    install: Install, named_roots: Sequence[str], mounts: Sequence[str], has_hook: bool
-) -> list[SetAside]:
+def set_plain_aside(install: Install, mounts: Sequence[str], has_hook: bool) -> list[SetAside]:
     """For code that outlives a container, whose successor has no hook and so reads the plain folder.
 
     Only a cache in one of these mounts lives that long. Without a hook, the container's own is as stale.
+    Nothing tells for sure which cache the next start will name, so each that is found there goes.
     """
     if not hook.has_cache(install):
         return []
-    # The server may be another user's, so the root is also looked for where a mount usually has it.
-    usual = [f"{mount}{inside}" for mount in mounts for inside in ("", "/vllm", "/.cache/vllm")]
-    roots = [
-        root
-        for root in dict.fromkeys(map(os.path.realpath, [*_roots(()), *named_roots, *usual]))
-        if not has_hook or any(files.is_within(root, mount) for mount in mounts)
-    ]
+    roots, unfinished = _plain_roots_in(mounts if has_hook else ["/"])
     # A server that is up has read what it needs. One in a crash loop, which is unseen, will start again.
     is_in_use = UNSEEN_SERVER not in os.environ and has_starting_server(install)
     with tasks.uninterrupted():
-        return [_set_root_aside(root, is_in_use, keyed=False) for root in roots]
+        done = [_set_root_aside(root, is_in_use, keyed=False) for root in roots]
+    return done + [SetAside(folder, [], "it is too large to search for caches") for folder in unfinished]
+
+
+def _plain_roots_in(tops: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The folders that hold what vLLM built, and those of `tops` whose search ran out of time."""
+    roots, waiting, seen = [], deque((top, top) for top in tops), set(files.KERNEL)
+    deadline = time.monotonic() + SEARCH_SECONDS
+    while waiting and time.monotonic() < deadline:  # The shallow ones come first.
+        top, folder = waiting.popleft()
+        if folder in seen:
+            continue
+        seen.add(folder)
+        with suppress(OSError):
+            names = [entry.name for entry in files.entries_in(folder) if files.is_folder(entry)]
+            built = _built_in(folder, names)
+            roots += [folder] if built else []
+            inside = (name for name in names if name not in built and not _HOLDS_NO_CACHE.fullmatch(name))
+            waiting += ((top, os.path.join(folder, name)) for name in inside)
+    return roots, sorted({top for top, _ in waiting})
+
+
+def _built_in(root: str, names: Sequence[str]) -> list[str]:
+    """Those of a folder's names that vLLM built. A plain name alone could be anyone's."""
+    ranks = [name for name in names if _RANK.fullmatch(name) and any(Path(root, name).glob(_INDEX))]
+    is_a_root = any(name.startswith("torch_") and name in _BUILT for name in names) or (
+        "modelinfos" in names and any(Path(root, "modelinfos").glob("vllm-*"))
+    )
+    return [name for name in _BUILT if is_a_root and name in names] + ranks
 
 
 def _change_keys(install: Install) -> None:
@@ -168,8 +194,7 @@ def _set_root_aside(root: str, is_in_use: bool, keyed: bool = True) -> SetAside:
                 marker = hook_runtime.mark(folder, os.urandom(8).hex())
                 os.utime(marker, (0, 0), follow_symlinks=False)
                 done.append(os.path.basename(folder))
-        built = [name for name in _BUILT if os.path.lexists(f"{root}/{name}")]
-        built += sorted({index.parents[1].name for index in Path(root).glob(_BUILT_IN_CACHE_DIR)})
+        built = _built_in(root, os.listdir(root))
         if built and is_in_use:
             return SetAside(root, done, is_in_use=True)
         if built:

@@ -18,6 +18,7 @@ from ..core.codec import stored
 # The one way to read a file. It never hangs on a pipe, and never loads a huge file.
 
 MAX_FILE_BYTES = 512 << 20
+KERNEL = ("/dev", "/proc", "/sys")  # folders that hold nobody's files
 MAX_METADATA_BYTES = 64 << 20
 _PIECE_BYTES = 8192
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from patchbay._target.audit.traces import StartCommand
-from patchbay._target.servers import settings
+from patchbay._target.servers import start_secrets
 
 VLLM = f"""#!{sys.executable}
 import json, os, sys
@@ -21,7 +21,7 @@ print(json.dumps([sys.argv, dict(os.environ), config]))
 def start(tmp_path):
     def write(script, files, **variables):
         for name, text in {"start.sh": script, "bin/vllm": VLLM, **files}.items():
-            (tmp_path / name).parent.mkdir(exist_ok=True)
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text.replace("HERE", str(tmp_path)))
         (tmp_path / "bin/vllm").chmod(0o755)
         variables["PATH"] = f"{tmp_path}/bin:{os.defpath}"
@@ -44,6 +44,18 @@ def start(tmp_path):
         ("export VLLM_API_KEY=$(<key); vllm serve small", {"key": "open-sesame\n"}),
         ("set -a; . ./prod.env; vllm serve small", {"prod.env": 'VLLM_API_KEY="open-sesame"\n'}),
         ("bash inner.sh", {"inner.sh": "ARGS=(--api-key open-sesame)\nvllm serve small ${ARGS[@]}"}),
+        ("vllm serve small $EXTRA", {}),
+        ("read -r VLLM_API_KEY < k; export VLLM_API_KEY; vllm serve small", {"k": "open-sesame\n"}),
+        ("cd app; T=$(cat ./k); cd ..; cd HERE/app; vllm serve --api-key $T", {"app/k": "open-sesame"}),
+        (
+            "bash app/bin/go.sh",
+            {
+                "app/bin/go.sh": 'R=$(dirname "$0")/..; vllm serve --api-key "$(cat "$R/k")"',
+                "app/k": "open-sesame",
+            },
+        ),
+        ('. HERE/etc/env; vllm serve --api-key "$T"', {"etc/env": "T=open-sesame\n"}),
+        ('. ./env; vllm serve --api-key "$(cat $F)"', {"env": "F=HERE/run/k\n", "run/k": "open-sesame"}),
         ("ARGS='--api-key open-sesame'; vllm serve small $ARGS", {}),
         ("vllm serve --config a.yaml", {"a.yaml": "api-key: open-sesame\nmodel: small\n"}),
         ("vllm serve --config a.yaml", {"a.yaml": "api_key:\r\n  - 'open-sesame'\r\nmodel: small\r\n"}),
@@ -54,26 +66,18 @@ def start(tmp_path):
     ],
 )
 def test_a_key_is_found_however_the_start_gives_it(venv, start, script, files):
-    command, given = start(script, files, GIVEN="sesame")
+    extra = "-q --api-key open-sesame" if "EXTRA" in script else ""
+    command, given = start(script, files, GIVEN="sesame", EXTRA=extra)
     assert "open-sesame" in str(given)
-    assert settings.api_keys(venv.install, command) == ["open-sesame"]
+    assert "open-sesame" in start_secrets.at_start(venv.install, command)
 
 
-@pytest.mark.parametrize(
-    ("script", "files"),
-    [
-        ("""vllm serve small --compilation-config '{"cache_dir": "HERE/data/graphs", "mode": 3}'""", {}),
-        ('D=HERE/data; vllm serve small -cc "{\\"cache_dir\\":\\"$D/graphs\\"}"', {}),
-        ("""D=HERE/data; vllm serve small -cc '{"cache_dir":"'"$D"'/graphs"}'""", {}),
-        ("vllm serve small --compilation-config.cache_dir HERE/data/$(echo graphs)", {}),
-        ("vllm serve small -cc.cache_dir=$(realpath data)/graphs", {}),
-        ("export VLLM_CACHE_ROOT=HERE/data/graphs; vllm serve small", {}),
-        ("vllm serve --config a.yaml", {"a.yaml": "compilation-config:\n  cache_dir: HERE/data/graphs\n"}),
-    ],
-)
-def test_so_is_a_cache_folder(venv, start, tmp_path, script, files):
-    (tmp_path / "data/graphs").mkdir(parents=True)
-    command, given = start(script, files)
-    assert f"{tmp_path}/data/graphs" in str(given)
-    found = settings.cache_folders(venv.install, command, [f"{tmp_path}/data"])
-    assert set(found) == {f"{tmp_path}/data/graphs"}
+def test_the_other_words_of_a_start_are_no_secrets(venv, start):
+    script = """
+        . ./settings
+        [ -n "$KEY" ] || echo "error: --api-key is required for the model server"
+        vllm serve "$(cat model)" --max-num-batched-tokens $MAX_TOKENS --api-key "$KEY" $EXTRA
+    """
+    files = {"model": "Qwen/Qwen3-8B\n", "settings": "MAX_TOKENS=8192\n"}
+    command, _ = start(script, files, KEY="open-sesame", EXTRA="--tokenizer Qwen/Qwen3-8B")
+    assert start_secrets.at_start(venv.install, command) == ["open-sesame"]
