@@ -57,6 +57,7 @@ def test_every_file_is_accounted_for(patchbay, venv, repository):
         "helper/helper.py": ("H = 1\n", "helper"),
         "helper/unused.patch": (diff(A, changed(A, 1)), None),
         "overlay/vllm/new.py": ("N = 1\n", "overlay"),
+        "overlay/vllm/a.py": (A, "overlay"),
     }
     root = repository({name: text for name, (text, _) in files.items()})
     added = patchbay("add", root, "--yes", "--json").ok()
@@ -257,7 +258,7 @@ def test_a_replacement_that_matches_nothing_makes_a_script_partly_adopted(patchb
 def test_the_closing_lines_name_what_the_command_leaves_out(patchbay, repository):
     stale = diff(changed(A, 20), changed(A, 20, 7))
     said = patchbay("add", repository({"fits.patch": diff(A, changed(A, 5)), "stale.patch": stale})).ok()
-    assert "The command leaves out stale." in said.out and "Put 1 of the 2 on with:" in said.out
+    assert "The next step leaves out stale." in said.out and "Put 1 of the 2 on with:" in said.out
     run_closing_command(said)
     assert "`status --check` fails on stale" in said.out and patchbay("status", "--check").status == 1
     patchbay("remove", "stale", "--yes").ok()
@@ -293,10 +294,75 @@ def test_a_file_that_only_has_a_name_of_vllms_replaces_nothing(patchbay, venv, r
         "kernels/decode_sparse.py": f"{A}def decode_sparse(): ...\n",
         "overlay/vllm/__init__.py": '"""So that the tests can import it."""\n',
         "overlay/vllm/new.py": "N = 1\n",
+        "overlay/vllm/a.py": changed(A, 5),
     }
     root = repository(files)
     found = patches_by_file(patchbay("add", root, "--json").ok(), root)
-    assert found == {**dict.fromkeys(files), "fix.patch": "fix", "overlay/vllm/new.py": "overlay"}
+    taken = {"fix.patch": "fix", "overlay/vllm/new.py": "overlay", "overlay/vllm/a.py": "overlay"}
+    assert found == {**dict.fromkeys(files), **taken}
+
+
+HEADER = "# SPDX-License-Identifier: Apache-2.0\n# SPDX-FileCopyrightText: the vLLM project\n"
+
+
+@pytest.mark.parametrize("names", [["small.py"], ["new.py"], ["small.py", "__init__.py", "Dockerfile"]])
+def test_a_folder_is_no_tree_of_copies_by_its_name(patchbay, venv, repository, names):
+    venv.ship({"vllm/a.py": A, "vllm/small.py": f"{HEADER}THEIRS = 1\n"})
+    own = {f"deploy/vllm/{name}": f"{HEADER}OURS = 1\n" for name in names}
+    root = repository({"fix.patch": diff(A, changed(A, 30)), **own})
+    added = patchbay("add", root, "--json").ok()
+    assert patches_by_file(added, root) == {"fix.patch": "fix", **dict.fromkeys(own)}
+    assert "--at" in added.out and patchbay("add", root / "deploy/vllm" / names[0]).status == 1
+    patchbay("add", root / "deploy/vllm", "--at", "vllm", "--id", "meant").ok()
+    patchbay("apply", "meant").ok()
+    assert venv.read(f"vllm/{names[0]}") == f"{HEADER}OURS = 1\n"
+
+
+def test_only_what_belongs_to_the_package_rides_along_with_a_copy(patchbay, venv, repository):
+    venv.ship({"vllm/a.py": A, "vllm/b.py": numbered(20, "other")})
+    files = {
+        "vllm/a.py": (changed(A, 5), "repo"),
+        "vllm/new.py": ("TABLE = 'table.yaml'\n", "repo"),
+        "vllm/table.yaml": ("x: 1\n", "repo"),
+        "vllm/configs/tuned.json": ("{}\n", "repo"),
+        "vllm/b.py": ("UNRELATED = 1\n", None),
+        "vllm/Dockerfile.rocm": ("FROM x\n", None),
+        "vllm/config.yaml": ("port: 1\n", None),
+        "vllm/fix.patch": (diff(A, changed(A, 30)), "fix"),
+    }
+    root = repository({name: text for name, (text, _) in files.items()})
+    found = patches_by_file(patchbay("add", root, "--json").ok(), root)
+    assert found == {name: patch for name, (_, patch) in files.items()}
+
+
+@pytest.mark.parametrize(
+    "launch",
+    [
+        "( true; \\\n  nohup vllm serve m & )",
+        'A=1 B="x y" timeout 60 .venv/bin/vllm serve m',
+        "while :; do python3 -m vllm.entrypoints.openai.api_server; done",
+    ],
+)
+def test_a_launcher_called_run_sh_does_not_own_its_repository(patchbay, repository, launch):
+    root = repository({"run.sh": launch, "fix.patch": diff(A, changed(A, 30))})
+    assert patches_by_file(patchbay("add", root, "--json").ok(), root) == {"run.sh": None, "fix.patch": "fix"}
+
+
+@pytest.mark.real
+def test_a_patch_that_an_earlier_one_needs_is_not_said_to_be_left_out(patchbay, repository):
+    on_top = 'set -e; grep -q 500 "$VLLM_ROOT/a.py"; sed -i s/500/501/ "$VLLM_ROOT/a.py"\n'
+    root = repository({"a-top.sh": on_top, "b-first.patch": diff(A, changed(A, 5, 500))})
+    said = patchbay("add", root, "--yes").ok().out
+    assert "leaves" not in said and "apply a-top b-first" in said
+
+
+@pytest.mark.real
+def test_a_lone_partly_adopted_source_has_a_next_step(patchbay, venv, repository):
+    root = repository({"half/run.sh": f"echo 'FAILED: anchor not found'\n{EDIT}"})
+    said = patchbay("add", root, "--yes").ok()
+    assert "Put that part on" in said.out
+    run_closing_command(said)
+    assert venv.read("vllm/a.py") == changed(A, 5, 500)
 
 
 @pytest.mark.parametrize("encoding", ["latin-1", "utf-8-sig", "utf-16", "utf-16-le"])

@@ -202,3 +202,52 @@ def test_an_unedited_copy_is_traced_without_a_download(index):
     found = cuts.find_cuts(copies, installed, "0.36.0", Watcher()).by_path
     assert [(cut.version, cut.own_lines) for cut in found.values()] == [("0.34.0", 2), ("0.33.0", 0)]
     assert not any(releases.ReleaseCache(version).read(other) for version in ("0.32.0", "0.33.0"))
+
+
+def test_a_copy_that_resembles_only_an_older_release_is_still_one(patchbay, venv, saved, tmp_path):
+    venv.ship({PATH: numbered(60, "rewritten")}, "0.36.0")
+    saved(f"tree/{PATH}", COPY)
+    assert "cut from 0.34.0" in patchbay("add", tmp_path / "tree").ok().out
+
+
+def test_a_backport_is_called_by_its_release(patchbay, venv, saved, tmp_path):
+    other = numbered(200, "other")
+    venv.ship({PATH: MIDDLE, "vllm/other.py": other}, "0.35.0")
+    saved(f"tree/{PATH}", NEW), saved("tree/vllm/other.py", other + "MINE = 1\n")
+    assert "as vLLM 0.36.0 has it" in patchbay("add", tmp_path / "tree").ok().out
+    patchbay("apply", "tree").ok()
+    assert venv.read(PATH) == NEW
+
+
+@pytest.mark.parametrize("down", ["/simple/vllm/", "/vllm-0.34.0-cp38-abi3-manylinux_2_28_x86_64.whl"])
+def test_a_copy_is_refused_while_its_release_is_a_guess(patchbay, venv, saved, index, down):
+    index.serve(down, "", status=503)
+    copy = saved("planner.py", COPY)
+    refused = patchbay("add", copy)
+    assert refused.status == 1 and "503" in refused.err and "--from 0.36.0" in refused.err
+    patchbay("add", copy, "--from", "0.36.0").ok()
+    patchbay("apply", "planner").ok()
+    assert venv.read(PATH) == COPY
+
+
+def test_a_copy_that_takes_out_next_to_nothing_needs_no_index(patchbay, venv, saved, index):
+    index.serve("/simple/vllm/", "", status=503)
+    patchbay("add", saved("planner.py", WANTED)).ok()
+    patchbay("apply", "planner").ok()
+    assert venv.read(PATH) == WANTED
+
+
+def test_an_unread_release_beyond_a_worse_one_leaves_no_guess(patchbay, saved, index):
+    index.serve("/vllm-0.34.0-cp38-abi3-manylinux_2_28_x86_64.whl", "", status=503)
+    assert "cut from 0.36.0" in patchbay("add", saved("planner.py", setting(NEW, *range(20, 28)))).ok().out
+
+
+@pytest.mark.real
+def test_with_no_index_a_mod_that_copies_is_refused_but_not_its_recipe(patchbay, venv, tmp_path, index):
+    index.serve("/simple/vllm/", "", status=503)
+    recipe = make_recipe(tmp_path, "r", {"m": None})
+    mod = make_mod(tmp_path / "mods/m", 'cp planner.py "$VLLM_ROOT/core"', {"planner.py": COPY})
+    assert "--from" in patchbay("add", mod, "--yes").err
+    patchbay("add", recipe, "--yes").ok()
+    patchbay("sync", recipe).ok()
+    assert venv.read(PATH) == COPY

@@ -133,7 +133,7 @@ def _left_out(attempts: Sequence[Attempt], applied: Sequence[str]) -> list[Attem
 
 def _left_out_sentence(left_out: Sequence[Attempt]) -> str:
     names = [attempt.id or attempt.source for attempt in left_out]
-    sentence = f"The command leaves out {few_in_a_line(names, MAX_LISTED_FILES)}."
+    sentence = f"The next step leaves out {few_in_a_line(names, MAX_LISTED_FILES)}."
     drifted = [
         attempt.id
         for attempt in left_out
@@ -171,10 +171,13 @@ def apply_hint(results: Adopted | Sequence[Attempt], scope: Scope) -> Hint | Non
         made = [attempt.result for attempt in results if isinstance(attempt.result, Adopted)]
         wanted = patch_ids(results)
         fits_after_sync = {environment for attempt in results for environment in attempt.fits_after_sync}
-        adopted, put = (
-            [patch for patch in made if patch.id in wanted and (recipe or not patch.partly)],
-            "Put the recipe" if recipe else "Put the adopted ones",
-        )
+        adopted = [patch for patch in made if patch.id in wanted]
+        if recipe:
+            put = "Put the recipe"
+        elif len(adopted) == 1 and adopted[0].partly:
+            put = "Put that part"
+        else:
+            adopted, put = [patch for patch in adopted if not patch.partly], "Put the adopted ones"
     fitting = {
         patch.id: [
             environment
@@ -190,7 +193,9 @@ def apply_hint(results: Adopted | Sequence[Attempt], scope: Scope) -> Hint | Non
     ids = [patch_id for patch_id, places in fitting.items() if len(places) >= max(len(scope.on), 1)]
     if not ids:
         return None
-    if not (recipe or isinstance(results, Adopted)) and (left_out := _left_out(results, ids)):
+    if not (recipe or isinstance(results, Adopted) or adopted[0].partly) and (
+        left_out := _left_out(results, ids)
+    ):
         put = f"Put {len(ids)} of the {len(ids) + len(left_out)}"
     places = fitting[ids[0]]
     where, options = "on", []

@@ -38,7 +38,7 @@ from patchbay._ops.adopt.whole_files import adopt_whole_files
 from patchbay._ops.catalog.writer import save_record
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Environment, Scope, on_all
-from patchbay._ops.fetch.cuts import fetch_ahead
+from patchbay._ops.fetch.cuts import in_releases
 from patchbay._ops.profiles import intent_for, with_needs
 from patchbay._ops.status import read
 from patchbay._ops.write.advice import accepted_write
@@ -87,7 +87,8 @@ def add(
             _require_consent(list({mod.origin: mod for mod in mods}.values()), adder.mods.runner, dialogue)
         copies = [item.content.files for item in items if isinstance(item.content, WholeFiles)]
         if len(copies) > 1 and not options.start:
-            fetch_ahead(ChainMap(*copies), environments[0].install.vllm_version, dialogue)
+            # All at once, since opening a wheel is most of the cost.
+            in_releases(ChainMap(*copies), environments[0].install.vllm_version, dialogue)
         tried = [pair for batch in batches for pair in adder.run(batch)]
     attempts = [attempt for _, attempt in tried]
     if options.changed and all(attempt.outcome is not Outcome.REFUSED for attempt in attempts):
@@ -109,7 +110,7 @@ def _if_its_script_failed(item: Item, attempt: Attempt, tried: Sequence[Tried]) 
         return attempt
     for script, result in tried:
         if result.outcome is Outcome.REFUSED and offered_to(script).keys() & map(full_name, item.files):
-            note = f"It may be only a piece of {result.id}, which was refused, so the command leaves it out."
+            note = f"It may be only a piece of {result.id}, which was refused, so it is left out."
             return attempt._replace(
                 result=attempt.result._replace(blocked=True, notes=[*attempt.result.notes, note])
             )
@@ -248,7 +249,7 @@ class _Adder:
                 states = [(reading.environment, reading.survey.status(attempt.id)) for reading in readings]
                 result = result._replace(states=states)
                 if attempt.id in rivals:
-                    note = f"The command below leaves it out. {rivals[attempt.id]}"
+                    note = f"The next step leaves it out. {rivals[attempt.id]}"
                     result = result._replace(blocked=True, notes=[*result.notes, note])
                 attempt = attempt._replace(result=result, fits_after_sync=fitting)
             final.append((item, attempt))

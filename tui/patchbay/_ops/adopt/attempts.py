@@ -162,6 +162,8 @@ def left_out_of_apply(reading: Reading, ids: list[str]) -> dict[str, str]:
         status = reading.survey.status(patch_id)
         if lacking := [need for need in status.needs if need in rivals]:
             rivals[patch_id] = f"It builds on {few_in_a_line(lacking, 3)}, which is left out."
+        elif patch_id in reading.survey.subjects.with_needs(chosen):
+            chosen.append(patch_id)  # It adds nothing only because an earlier one brings it along.
         elif near and not status.is_on and clashes(patch_id, chosen):
             culprits = near
             for other in near:  # Each without which it clashes all the same is innocent.

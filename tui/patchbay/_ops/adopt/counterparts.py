@@ -5,15 +5,13 @@ from __future__ import annotations
 import ast
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from itertools import takewhile
-from pathlib import Path
 
 from patchbay._ops.adopt.sources import WRITES_FILES, Diff, Mod, WholeFiles, code_of
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment
-from patchbay._ops.fetch.cuts import MIN_LIKENESS, is_installed, likeness
+from patchbay._ops.fetch.cuts import MIN_LIKENESS, holds_copy, in_releases, is_installed, likeness
 from patchbay._ops.fetch.releases import Release
 from patchbay._ops.trial import Build
 from patchbay._target.core.errors import Hint, PatchbayError, UsageError, option_hint
@@ -69,14 +67,6 @@ def is_module(content: bytes) -> bool:
     return (uses_engine or only_defines) and not WRITES_FILES.search(reached)
 
 
-def is_subpackage(folder: str) -> bool:
-    """Whether a folder is part of a larger Python package. Names there are its own, even `vllm`."""
-    place = Path(os.path.abspath(folder))
-    # The folders in between need no __init__.py, only a name that can be imported.
-    above = [place.parent, *takewhile(lambda parent: parent.name.isidentifier(), place.parents)]
-    return os.path.isfile(place / "__init__.py") and any(os.path.isfile(up / "__init__.py") for up in above)
-
-
 def only_marks_a_package(path: str, content: bytes) -> bool:
     """Whether it is an `__init__.py` without code, which as a copy would empty vLLM's own."""
     return os.path.basename(path) == "__init__.py" and not code_of(content).strip()
@@ -111,6 +101,7 @@ class Counterparts:
     ) -> None:
         """`environments` is called only once a file may be a copy. The first of them counts."""
         self._environments, self._dialogue, self._start = environments, dialogue, start
+        self._published: dict[str, list[bytes]] = {}
 
     @cached_property
     def _environment(self) -> Environment | None:
@@ -148,6 +139,27 @@ class Counterparts:
     def is_like(self, path: str, copy: bytes) -> bool:
         return path in self.paths and self._likeness([path], copy)[path] >= MIN_LIKENESS
 
+    def copies_among(self, files: Mapping[str, bytes]) -> set[str]:
+        """The paths whose content resembles vLLM's own there, in this build or else in some release."""
+        files = {path: copy for path, copy in files.items() if not only_marks_a_package(path, copy)}
+        found = {path for path, copy in files.items() if self.is_like(path, copy)}
+        unasked = {path: files[path] for path in files.keys() - found - self._published.keys()}
+        if unasked and self._build and not self._start:
+            releases = in_releases(unasked, self._build.version, self._dialogue)
+            for path in unasked:
+                self._published[path] = [text for release in releases if (text := release.get(path))]
+        return found | {
+            path
+            for path in files.keys() - found
+            if any(
+                _likeness_as_copy(text, files[path]) >= MIN_LIKENESS for text in self._published.get(path, ())
+            )
+        }
+
+    def has_code(self, path: str) -> bool:
+        """Whether vLLM has anything at this path that a file put there would overwrite."""
+        return path in self.paths and bool(code_of(self._contents([path])[path] or b"").strip())
+
     def candidates(self, source: str, copy: bytes) -> list[str]:
         """The files that the copy at `source` may replace, the likeliest first. Several, if it is unclear."""
         if only_marks_a_package(source, copy):
@@ -155,7 +167,7 @@ class Counterparts:
         parts = os.path.abspath(source).split("/")
         tails = ["/".join(parts[start:]) for start in range(1, len(parts) - 1)]
         whole = next((tail for tail in tails if tail in self.paths), None)
-        if whole and not is_subpackage("/".join(parts[: -whole.count("/")])):
+        if whole and self.copies_among({whole: copy}):
             return [whole]
         # It may have been renamed, as in scheduler_fixed.py, or lie in another package's tree.
         stem, suffix = os.path.splitext(parts[-1])
@@ -214,14 +226,20 @@ class Counterparts:
             raise UsageError(f"--at {place} is in no installed package.", next_step=way)
         return WholeFiles(source, {place: as_saved_on_linux(content)})
 
+    def _contents(self, paths: list[str]) -> Mapping[str, bytes | None]:
+        if self._release:
+            return self._release.files(paths)
+        return self._build.contents(paths) if self._build else {}
+
     def _likeness(self, paths: list[str], copy: bytes) -> dict[str, float]:
-        contents = (
-            self._release.files(paths) if self._release else self._build and self._build.contents(paths)
-        )
-        return {path: _likeness_as_copy(content or b"", copy) for path, content in (contents or {}).items()}
+        return {path: _likeness_as_copy(text or b"", copy) for path, text in self._contents(paths).items()}
 
 
 def _likeness_as_copy(original: bytes, copy: bytes) -> float:
     """A variant that defines none of the original's names is a new module, however many lines it shares."""
-    old, new = (set(re.findall(rb"(?m)^(?:def|class) (\w+)", decoded(text)[0])) for text in (original, copy))
-    return 0 if old and new and old.isdisjoint(new) else likeness(original, copy)
+    # Without comments, since a licence header is most of a small file.
+    original, copy = (code_of(as_saved_on_linux(text)) for text in (original, copy))
+    old, new = (set(re.findall(rb"(?m)^(?:def|class) (\w+)", text)) for text in (original, copy))
+    if old and new and old.isdisjoint(new):
+        return 0
+    return max(likeness(original, copy), MIN_LIKENESS if holds_copy(copy, original) else 0)

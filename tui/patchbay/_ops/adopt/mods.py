@@ -29,7 +29,7 @@ from patchbay._ops.adopt.script_failures import (
 )
 from patchbay._ops.adopt.sources import default_id
 from patchbay._ops.adopt.upstream_mods import require_not_run_here, why_upstream
-from patchbay._ops.adopt.whole_files import OWN_LINES, store_carried, trace
+from patchbay._ops.adopt.whole_files import OWN_LINES, require_known_bases, store_carried, trace
 from patchbay._ops.catalog.definitions import execute_bits
 from patchbay._ops.catalog.writer import save_record
 from patchbay._ops.dialogue import Dialogue
@@ -242,6 +242,8 @@ class ModAdopter:
         if not copies:
             return self._with_patch(job, catalog, below, result)
         traced = trace(self.runner.environment, catalog, copies, self._dialogue, job.options.start)
+        if not job.stacked:
+            require_known_bases(traced)
         stale = {cut.path: cut for cut in traced.cuts.stale}
         if job.stacked or not any(cut.own_lines for cut in stale.values()):
             adopted = self._with_patch(job, catalog, below, result)

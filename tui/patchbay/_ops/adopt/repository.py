@@ -14,7 +14,6 @@ from patchbay._ops.adopt.counterparts import (
     Counterparts,
     as_saved_on_linux,
     is_module,
-    is_subpackage,
     only_marks_a_package,
 )
 from patchbay._ops.adopt.sources import (
@@ -38,7 +37,8 @@ _NO_PATCH = "no diff, script or copy of a file of vLLM's"
 _IS_CHECK = "tests, benchmarks and undo scripts (add one alone to run it)"
 _IS_LAUNCHER = "scripts that build or launch (add one alone to run it)"
 _IS_UNRELATED = "scripts with no sign of editing vLLM (add one alone to run it)"
-_IS_UNPLACED = "modules like none of this vLLM (add one alone to place it)"
+_IS_UNPLACED = "modules like none of vLLM's (to place one, or its folder, add that with --at vllm/PATH)"
+_IS_NAMESAKE = "files unlike vLLM's of that name (to replace it anyway, add one with --at vllm/PATH)"
 _IS_RECIPE = "recipes (add one alone for its order and variables)"
 
 _CHECK = re.compile(
@@ -46,13 +46,23 @@ _CHECK = re.compile(
     r"|undo|rollback)([-_.].*)?|(revert|restore)([-_](all|patch(es)?))?\.\w+"
 )
 _CHECK_FOLDER = re.compile(r"(?i)tests?|bench(marks?)?")
-_COMMAND = rb"(?m)(?:^|[;&|(]|\bthen|\bexec|\bsudo)\s*"
-_LAUNCHES = re.compile(_COMMAND + rb"(?:(?:docker|podman)[ -](?:build|buildx|run|compose)|vllm serve)\b")
+# What may stand before a command: a variable, or a program that runs it, with its options.
+_WRAPPER = (
+    rb"""(?:\w+=(?:"[^"\n]*"|[^\s"]*)|(?:nohup|setsid|time(?:out)?|env|nice|stdbuf|taskset|numactl|uv run)"""
+    rb"(?: +[-\d$]\S*)*)(?:[ \t]|\\\n)+"
+)
+_COMMAND = rb"(?m)(?:^|[;&|(){]|\b(?:then|else|do|exec|sudo)\b)\s*(?:%b)*" % _WRAPPER
+_LAUNCHES = re.compile(
+    _COMMAND + rb"(?:(?:docker|podman)[ -](?:build|buildx|run|compose)"
+    rb"|(?:\S*/)?vllm serve|\S+ -m vllm\.entrypoints)\b"
+)
 _BUILDS = re.compile(_COMMAND + rb"(?:git clone|apt(?:-get)? |(?:\S+ -m |uv )?\S*pip3? install)")
 _FINDS_PACKAGES = re.compile(
     rb"(?i)(?:site|dist)[-_]?packages|\bVLLM_(?:ROOT|DIR|PATH)|PYTHON_ROOT|WORKSPACE_DIR|vllm/\S+\.py"
     rb"|\w\.__(?:file|path)__|find_spec|sysconfig|inspect\.get\w*file|pip3? show|\bpatch +[-<]|git\b.* apply"
 )
+_IMAGE_BUILD = re.compile(r"(?i)(docker|container)file")
+_DEPLOYMENT = re.compile(r"[^.]*|.*\.(sh|ya?ml|toml|ini|cfg|conf|env|service|lock|log|zip|mbox)")
 _DIFF_START = re.compile(rb"(?m)^(?:--- .*\n\+\+\+ .*\n@@|diff --git )")
 
 
@@ -193,40 +203,53 @@ class Repository:
         self._pass_over(unlisted, f"diffs that {SERIES} does not list")
 
     def _add_trees(self, folder: str, files: list[str], folders: list[str]) -> None:
-        """Adds the files here that are laid out as vLLM's are: under vllm/, or under its own subfolders."""
-        is_package = os.path.basename(os.path.abspath(folder)) == "vllm" and not is_subpackage(folder)
-        inside = [path for path in self._files_in(*folders) if "." in os.path.basename(path)]
-        beside = [path for path in files if path not in self._taken]
-        if not any(path.endswith(".py") for path in (*inside, *beside)):
-            return
-        known = self._counterparts
-        target = {path: f"vllm/{os.path.relpath(path, folder)}" for path in (*beside, *inside)}
-        if is_package and self._is_package_tree(target):
-            parent = os.path.dirname(folder) if folder != self._top else folder
-            self._add_tree(folder, "vllm", parent, list(target))
-            return
-        inside = [path for path in inside if "/".join(target[path].split("/")[:2]) in known.folders]
-        if any(known.is_like(target[path], _read(path)) for path in inside if path.endswith(".py")):
-            copies = [path for path in beside if known.is_like(target[path], _read(path))]
-            laid_out = [path for path in inside if target[path] in known.paths or path.endswith(".py")]
-            self._add_tree(folder, "vllm", folder, [*copies, *laid_out])
+        """Adds the files here that are laid out as vLLM's are: under vllm/, or under its own subfolders.
 
-    def _is_package_tree(self, targets: dict[str, str]) -> bool:
-        """Whether a folder called vllm mirrors the package. Patches for it may be in one of that name."""
+        Names only say where a file would go. It takes a file that resembles vLLM's to make them a tree.
+        """
+        beside = [path for path in files if path not in self._taken]
+        paths = [*beside, *self._files_in(*folders)]
+        if not any(path.endswith(".py") for path in paths):
+            return
         known = self._counterparts
-        new = [path for path, target in targets.items() if target not in known.paths]
-        if any(path.endswith((".sh", *DIFF_SUFFIXES)) for path in new):
+        target = {path: f"vllm/{os.path.relpath(path, folder)}" for path in paths}
+        is_whole = os.path.basename(os.path.abspath(folder)) == "vllm"
+        if not is_whole:
+            paths = [
+                path
+                for path in paths
+                if "/".join(target[path].split("/")[:2]) in known.folders
+                if target[path] in known.paths or path.endswith(".py")
+            ]
+        modules = {target[path]: _read(path) for path in paths if path.endswith(".py")}
+        namesakes = {target[path]: _read(path) for path in paths if target[path] in known.paths}
+        copies = known.copies_among(namesakes)
+        if is_whole and not copies:  # Upstream may have moved or removed them all.
+            copies = known.copies_among({path: text for path, text in modules.items() if is_module(text)})
+        if not copies:
+            return
+        laid_out = [path for path in beside if not is_whole and known.is_like(target[path], _read(path))]
+        for path in paths:
+            if target[path] in copies or only_marks_a_package(path, modules.get(target[path], b"")):
+                laid_out.append(path)
+            elif known.has_code(target[path]):
+                self._pass_over([path], _IS_NAMESAKE)
+            elif self._rides_along(path, path in beside, modules):
+                laid_out.append(path)
+        source = os.path.dirname(folder) if is_whole and folder != self._top else folder
+        self._add_tree(folder, "vllm", source, laid_out)
+
+    def _rides_along(self, path: str, is_at_top: bool, modules: dict[str, bytes]) -> bool:
+        """Whether a new file in a tree of copies is part of the package. Others are sorted by themselves."""
+        name = os.path.basename(path)
+        if name.endswith(".py"):
+            content = _read(path)
+            is_script = not is_module(content) and not _why_not_run(name, code_of(content))
+            return not (is_at_top and (is_script or self._counterparts.candidates(path, content)))
+        if name.lower().endswith(DIFF_SUFFIXES) or _IMAGE_BUILD.search(name):
             return False
-        if any(target in known.paths and target.endswith(".py") for target in targets.values()):
-            return True
-        folders = {*known.folders, *(target.removesuffix("/__init__.py") for target in targets.values())}
-        return all(
-            os.path.dirname(targets[path]) in folders
-            and is_module(_read(path))
-            and not known.candidates(path, _read(path))
-            for path in new
-            if path.endswith(".py")
-        )
+        quoted = re.compile(rb"""["'/]%b["']""" % re.escape(os.fsencode(name)))
+        return not _DEPLOYMENT.fullmatch(name) or any(map(quoted.search, modules.values()))
 
     def _add_tree(self, folder: str, at: str, source: str, paths: list[str]) -> None:
         targets = {path: f"{at}/{os.path.relpath(path, folder)}" for path in paths}
@@ -258,7 +281,7 @@ class Repository:
             why = _why_not_run(name, code_of(content))
         elif DOCUMENT.fullmatch(name):
             why = _DOCUMENTATION
-        elif re.search(r"(?i)(docker|container)file", name):
+        elif _IMAGE_BUILD.search(name):
             why = "image builds, whose own edits (RUN sed) are in no patch"
         elif name.endswith((".yaml", ".yml")) and re.search(rb"(?m)^mods:", content):
             why = _IS_RECIPE

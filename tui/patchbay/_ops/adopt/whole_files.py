@@ -63,6 +63,20 @@ def trace(
     return Traced(reading, build.with_files(installed), cuts)
 
 
+def require_known_bases(traced: Traced) -> None:
+    """Refuses copies whose author's lines cannot be told from upstream's work that they would undo."""
+    guessed = [cut.path for cut in traced.cuts.by_path.values() if cut.is_guess]
+    if not guessed:
+        return
+    steps: list[Message] = [
+        option_hint("Try again once the index answers, or name the release", "--from", "VERSION")
+    ]
+    if version := traced.build.version:
+        steps.append(option_hint("To take the very bytes, with no index, repeat", "--from", value=version))
+    title = f"The release that {few_in_a_line(guessed, 3)} came from is not known, so nothing was added."
+    raise PatchbayError(title, traced.cuts.doubts, steps)
+
+
 def adopt_whole_files(
     new: NewPatch,
     copies: Mapping[str, bytes],
@@ -84,6 +98,7 @@ def adopt_whole_files(
             traced.cuts.doubts,
             option_hint("Name the release that it was cut from", "--from", "VERSION"),
         )
+    require_known_bases(traced)
     changes = [
         Change(path, cuts[path].base, copy) for path, copy in copies.items() if cuts[path].base != copy
     ]
@@ -165,6 +180,9 @@ def _ported(first: Patch, catalog: Catalog, traced: Traced, dialogue: Dialogue) 
 def _note(cut: Cut) -> str:
     if not cut.path.startswith("vllm/"):
         return f"{cut.path}: only vLLM's releases are searched, so the patch gives the very bytes."
+    if cut.backport_of:
+        differs = f"{count(cut.own_lines, 'line')} by which that differs from {cut.version}"
+        return f"{cut.path}: as vLLM {cut.backport_of} has it; the patch holds the {differs}."
     held = f"the patch holds {count(cut.own_lines, 'changed line')}"
     if cut.near:
         held += ", of which some may be upstream's"

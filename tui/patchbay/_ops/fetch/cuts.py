@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from patchbay._diffs.differ import is_binary
@@ -20,6 +20,7 @@ from patchbay._target.core.text import count
 MAX_RELEASES = 40  # the nearest to the installed build
 MIN_LIKENESS = 0.3
 MIN_COPIED_LINES = 10  # Any script may quote fewer.
+MAX_UNCHECKED_LINES = 3  # that a copy may take out of a base which could not be confirmed
 
 _LABEL = "Looking for the release that a file was cut from"
 
@@ -37,6 +38,8 @@ class Cut(NamedTuple):
     is_installed: bool  # the installed build has the same base
     is_newer: bool  # than the installed build
     near: str | None  # a neighbouring release, of which it has some lines too
+    is_guess: bool  # what it takes out may be upstream's work since a release that could not be read
+    backport_of: str | None  # a release after the base, which has the copy's very bytes
 
     @property
     def is_stale(self) -> bool:
@@ -90,12 +93,15 @@ def find_cuts(
     paths = {path for path, copy in copies.items() if path.startswith("vllm/") and not is_binary(copy)}
     builds: dict[str | None, Files] = {version: installed}
     doubts: list[str] = []
+    unread: set[str] | None = set()
     if paths and start and not is_installed(start, version):
         release = releases.Release(start, dialogue)
         builds = {release.version: release.files(paths)}
     elif paths and not start:
-        published, doubts = _in_releases({path: copies[path] for path in paths}, installed, version, dialogue)
+        search = _Search(version, dialogue)
+        published = search.files({path: copies[path] for path in paths}, installed)
         builds = {**published, version: {**published.get(version, {}), **installed}}
+        doubts, unread = search.doubts, search.unread
     in_order = sorted(builds, key=lambda name: (release_numbers(name), name == version))
     distances = {
         name: {path: _distance(files[path], copies[path]) for path in paths if path in files}
@@ -132,6 +138,9 @@ def find_cuts(
         base = builds[best][path] if candidates else installed[path]
         own = _changed_lines(base, copy)
         is_same = path in installed and base == installed[path]
+        by_build = {name: found[path] for name, found in distances.items() if path in found}
+        taken_out = sum(end - begin for begin, end, _, _ in edited_regions(base or b"", copy))
+        twins = [name for name in in_order if own and by_build.get(name) == 0]
         cuts[path] = Cut(
             path,
             best,
@@ -141,13 +150,16 @@ def find_cuts(
             is_same,
             not is_same and release_numbers(best) > here,
             _neighbour_in(copy, base, [(name, builds[name].get(path)) for name in in_order], best),
+            path in paths and taken_out > MAX_UNCHECKED_LINES and not _is_confirmed(best, by_build, unread),
+            next(iter(twins), None),
         )
     return Cuts(cuts, doubts)
 
 
-def fetch_ahead(copies: Mapping[str, bytes], version: str | None, dialogue: Dialogue) -> None:
-    """Caches these files for several calls of `find_cuts`, since opening a wheel is most of the cost."""
-    _in_releases({path: copies[path] for path in copies if path.startswith("vllm/")}, {}, version, dialogue)
+def in_releases(copies: Mapping[str, bytes], version: str | None, dialogue: Dialogue) -> Sequence[Files]:
+    """These files in each release that can be read. They stay cached for `find_cuts`."""
+    ours = {path: copies[path] for path in copies if path.startswith("vllm/")}
+    return list(_Search(version, dialogue).files(ours, {}).values())
 
 
 def is_installed(start: str, version: str | None) -> bool:
@@ -159,10 +171,11 @@ class _Search(Dialogue):
     """Reads the nearest releases, and shows that as one stage which advances with each of them."""
 
     def __init__(self, version: str | None, dialogue: Dialogue) -> None:
-        self._dialogue = dialogue
+        self._version, self._dialogue = version, dialogue
         self._steps: list[str] = []
         self._total: int | None = None
-        names, self.failures = releases.known(self)
+        names, self._failures = releases.known(self)
+        self.unread: set[str] | None = None if self._failures else set()  # None: even their names are unknown
         ordered = sorted(names, key=release_numbers)
         place = sum(release_numbers(name) <= release_numbers(version) for name in ordered)
         nearest = sorted(ordered, key=lambda name: abs(ordered.index(name) - place))[:MAX_RELEASES]
@@ -172,7 +185,7 @@ class _Search(Dialogue):
     def progress(self, label: str, done: int = 0, total: int | None = None) -> None:
         self._dialogue.progress(_LABEL, len(self._steps), self._total)
 
-    def in_each(self, read: Callable[[releases.Release], Result]) -> dict[str, Result]:
+    def _in_each(self, read: Callable[[releases.Release], Result]) -> dict[str, Result]:
         """What `read` gives, by version. A release that fails is not asked again."""
 
         def step(name: str) -> Result:
@@ -186,33 +199,47 @@ class _Search(Dialogue):
             if isinstance(result, CancelledError):
                 raise result
             if isinstance(result, PatchbayError):
-                self.failures.append(result)
+                self._failures.append(result)
+                if self.unread is not None:
+                    self.unread.add(name)
                 del self._releases[name]
             else:
                 found[name] = result
         return found
 
+    def files(self, copies: Mapping[str, bytes], installed: Files) -> dict[str | None, Files]:
+        """Each release's files at these paths. An unedited copy is only in those that have its bytes.
 
-def _in_releases(
-    copies: Mapping[str, bytes], installed: Files, version: str | None, dialogue: Dialogue
-) -> tuple[dict[str | None, Files], list[str]]:
-    """Each release's files at these paths, and doubts. An unedited copy is only in those that have its bytes.
+        Checksums find such copies, which are most of a large tree, so that they need no download.
+        """
+        digests = {path: digest(copy) for path, copy in copies.items()}
+        alike = self._in_each(lambda release: release.paths_with_digests(digests))
+        unedited = {path for path in copies if installed.get(path) == copies[path]}.union(*alike.values())
+        edited, unknown = copies.keys() - unedited, copies.keys() - installed.keys()
+        fetched = self._in_each(
+            lambda release: release.files(edited | unknown if release.version == self._version else edited)
+        )
+        return {
+            name: {**files, **{path: copies[path] for path in alike[name]}} for name, files in fetched.items()
+        }
 
-    Checksums find such copies, which are most of a large tree, so that they need no download.
-    """
-    search = _Search(version, dialogue)
-    digests = {path: digest(copy) for path, copy in copies.items()}
-    alike = search.in_each(lambda release: release.paths_with_digests(digests))
-    unedited = {path for path in copies if installed.get(path) == copies[path]}.union(*alike.values())
-    edited, unknown = copies.keys() - unedited, copies.keys() - installed.keys()
-    fetched = search.in_each(
-        lambda release: release.files(edited | unknown if release.version == version else edited)
-    )
-    found: dict[str | None, Files] = {
-        name: {**files, **{path: copies[path] for path in alike[name]}} for name, files in fetched.items()
-    }
-    doubt = "Not every release could be read, so it may be cut from another, and undo what changed since."
-    return found, [f"{doubt} {failure.title}" for failure in search.failures[:1]]
+    @property
+    def doubts(self) -> list[str]:
+        doubt = "Not every release could be read, so it may be cut from another, and undo what changed since."
+        return [f"{doubt} {failure.title}" for failure in self._failures[:1]]
+
+
+def _is_confirmed(best: str | None, distances: Mapping[str | None, int], unread: set[str] | None) -> bool:
+    """Whether on each side of the best build a worse one comes before any release that was not read."""
+    if unread is None:
+        return False
+    names = sorted({best, *distances, *unread}, key=release_numbers)
+    place, least = names.index(best), distances.get(best, 0)
+    for side in (names[place + 1 :], names[:place][::-1]):
+        nearest = next((name for name in side if name not in distances or distances[name] > least), best)
+        if nearest != best and nearest not in distances:
+            return False
+    return True
 
 
 def _neighbour_in(
