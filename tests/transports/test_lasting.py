@@ -290,7 +290,8 @@ def test_nor_does_it_in_a_cache_that_nothing_names(deployment):
     deployment.mount("overlay/a.py", A)
     deployment.options.append(f"--volume={deployment.folder}/cache:/data")
     deployment.recreate()
-    assert "a server is starting on it" in deployment.patchbay("apply", "twenty").out
+    under_a_start = deployment.patchbay("apply", "twenty", "--json")  # This server never listens.
+    assert under_a_start.status == 1 and "awaits_restart" in kinds(under_a_start) and graph.exists()
     deployment.engine.run("stop", "-t", "0", deployment.name)
     assert "/data/graphs/small was set aside" in deployment.patchbay("revert", "five").ok().out
     assert not graph.exists()

@@ -16,6 +16,7 @@ from patchbay._ops.dialogue import CancelledError, Dialogue, in_background
 from patchbay._ops.environments import Environment, attempt_each, on_all, require_writable
 from patchbay._ops.option_values import START_SECONDS
 from patchbay._ops.restart.ways import RESTART_WITH, RestartCommand, StartError, Way, way_of
+from patchbay._ops.write.mounted_caches import set_aside_before_start
 from patchbay._target.core.errors import Message, PatchbayError, option_hint
 from patchbay._target.discovery.server_logs import MAX_LINES
 from patchbay._target.servers import asking
@@ -39,6 +40,7 @@ class RestartOptions(NamedTuple):
     test: str | None = None  # a shell command
     seconds: float = START_SECONDS  # for a start until its answer, and again for the test
     command: str | None = None  # --restart-with
+    keep_caches: bool = False
 
 
 class Failure(NamedTuple):
@@ -89,6 +91,7 @@ class Cluster:
         self._stage, self._stage_began = "", 0.0
         self._log: Sequence[str] = ()
         self._is_cancelled = False
+        self._notes: list[Message] = []
         for way in self._ways:
             self.keys.learn(way.environment, way.found)
 
@@ -164,13 +167,16 @@ class Cluster:
         }
 
     def settle(self) -> list[Message]:
-        return [note for way in self._ways for note in way.settle()]
+        return [*dict.fromkeys(self._notes), *(note for way in self._ways for note in way.settle())]
 
     def _head(self) -> Way:
         """A container that was down may have been taken for the head, and turn out to need no server."""
         return max(self._ways, key=lambda way: (way.is_head, way.needs_server))
 
     def _start_all(self) -> None:
+        if not self._options.keep_caches:
+            for notes in on_all(lambda way: set_aside_before_start(way.environment), self._ways):
+                self._notes += notes
         failures = []
         for is_head in (False, True):
             ways = [way for way in self._ways if way.is_head == is_head]

@@ -21,6 +21,7 @@ from patchbay._ops.restart.cluster import Attempt, Cluster, Failure, RestartOpti
 from patchbay._ops.status import read
 from patchbay._ops.write.commit import Done, Gate, commit
 from patchbay._ops.write.proposal import Write
+from patchbay._pipeline.verdict import Kind
 from patchbay._target.core.errors import Hint, Message, PatchbayError, option_hint
 from patchbay._target.packages import snapshots
 from patchbay._target.servers import asking
@@ -80,13 +81,18 @@ def try_on_server(
         )
     for done in made:
         _mark(done.write.environment, Mark(history.UNTRIED))
-    written = write(mark_untried) if write else made
+    written = list(map(_as_restarted, write(mark_untried) if write else made))
     trial = Trial("served", written, reply.answer, None)
     try:
         trial = _judge(trial, cluster, environments, catalog, cluster.was_down(reply))
     finally:
         notes = cluster.settle()
     return trial._replace(notes=[*trial.notes, *notes])
+
+
+def _as_restarted(done: Done) -> Done:
+    findings = [finding for finding in done.write.findings if finding.kind is not Kind.AWAITS_RESTART]
+    return done._replace(write=done.write._replace(findings=findings))
 
 
 def can_bring_back(environments: Sequence[Environment]) -> bool:

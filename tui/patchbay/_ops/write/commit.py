@@ -15,7 +15,8 @@ from patchbay._ops.origins import hosts_of
 from patchbay._ops.port.base_search import record_bases
 from patchbay._ops.serving import read_serving
 from patchbay._ops.status import Server
-from patchbay._ops.write.lasting import reach_origins, with_caches_set_aside
+from patchbay._ops.write.lasting import reach_origins
+from patchbay._ops.write.mounted_caches import set_aside_for
 from patchbay._ops.write.nodes import Nodes
 from patchbay._ops.write.proposal import Write, judged
 from patchbay._target.caches import folders
@@ -63,7 +64,7 @@ def commit(
     with _in_place(nodes, dialogue):
         if gate:
             nodes.run_gate(gate)
-        writes = writes if keep_caches else list(map(with_caches_set_aside, writes))
+        writes = writes if keep_caches else list(map(set_aside_for, writes))
     entries = nodes.finish()
     if writes and (plan := writes[0].plan):
         record_bases(plan.after, plan.applied)

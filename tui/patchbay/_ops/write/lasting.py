@@ -66,7 +66,8 @@ def _reach(write: Write, is_trial: bool) -> Write:
         or stays_out
     ):
         write = write._replace(
-            cache_mounts=tuple(mount.destination for mount in inquiry.mounts if mount.is_writable)
+            cache_mounts=tuple(mount.destination for mount in inquiry.mounts if mount.is_writable),
+            was_keyed=link.call(folders.cache_state, install).is_keyed,
         )
     writable = [change for change, mount in mounts.items() if not mount or mount.is_writable]
     at_start = list(_undone_at_start(write, inquiry, writable, [f"{folder}/run.sh" for folder in mods]))
@@ -88,28 +89,6 @@ def _hidden_by_the_host(write: Write, is_idle: bool, is_in_reach_of_start: bool)
     then = "see what is on" if write.request.action in STEPS else "run this again"
     found = replaced.findings(write.environment, then)
     return [finding._replace(weight=Weight.FAILS_WRITE) for finding in found]
-
-
-def with_caches_set_aside(write: Write) -> Write:
-    """Keeps the compiled form of a mounted file's old code from the next container, which has no hook."""
-    if write.cache_mounts is None:
-        return write
-    notes: list[Message] = []
-    for root, paths, problem, is_in_use in write.environment.call(
-        folders.set_plain_aside, write.cache_mounts, not write.is_only_on_hosts
-    ):
-        if problem or is_in_use:
-            reason = (
-                f"A new container may run old code from {root}: {problem or 'a server is starting on it'}."
-            )
-            way = Hint(
-                "With the server stopped, clear it", "caches", flags=("--set-aside", "--cache-root", root)
-            )
-            stale = Finding(Kind.NOT_LASTING, None, reason, way, Weight.FAILS_WRITE, write.environment.label)
-            write = write._replace(findings=[*write.findings, stale])
-        elif paths:
-            notes.append(f"The compile cache in {root} was set aside, so the next start is slower.")
-    return write._replace(notes=(*write.notes, *notes))
 
 
 def _on_the_host(write: Write, inquiry: Inquiry) -> Iterator[str]:
@@ -134,7 +113,7 @@ def _on_the_host(write: Write, inquiry: Inquiry) -> Iterator[str]:
         if not inquiry.mount_of(write.environment.install.site_packages):
             yield "Its history does not, so it can be undone only until the container is recreated."
     if others := other_users(inquiry, [*paths, *through]) if paths or through else ():
-        yield f"That is also mounted by {', '.join(others)}."
+        yield f"That is also mounted by {', '.join(others)}. Restart that with Patchbay, to clear its cache."
 
 
 def _lost_with_container(write: Write, inquiry: Inquiry, changes: Sequence[Change]) -> Iterator[Finding]:

@@ -22,11 +22,11 @@ _QUOTED = r""""(?:\$\([^)\n]*\)|\$(?!\()|[^"$\n])*"|'[^'\n]*'|`[^`\n]*`"""
 _WORD = rf"""(?:{_QUOTED}|\$\{{[^}}\n]*\}}|\$\([^)\n]*\)|[^\s,;&|<>()\[\]{{}}"'`])+"""
 _WORDS = rf"""(?:[ \t,\[]*(?:\r?\n[ \t]*- +)?(?!["']?-|#){_WORD})+"""  # up to the next option
 _PROSE = r" *[A-Za-z]+ +[A-Za-z]+ +[A-Za-z]"  # as in a script's help
-_API_KEYS = rf"""(?m)(?:--api[-_]key["']?[=, \t]|^api[-_]key:)(?!{_PROSE})({_WORDS})"""
-_SECRET_VARIABLE = re.compile(r"\b(?:\w+_)?(?:API_?KEYS|(?:API)?KEY|TOKEN|SECRET|PASSWORD)\b")
+_API_KEYS = rf"""(?m)(?:--api[-_]key["']?[=, \t]|^ *api[-_]key:|"api[-_]keys?": *)(?!{_PROSE})({_WORDS})"""
+_SECRET_VARIABLE = re.compile(r"\b(?:\w+_)?(?:API_?KEYS|(?:API)?KEY|TOKEN|SECRET|PASSWORD|AUTH)\b")
 _SECRET_FILE = re.compile(r"(?i)(?<![a-z])(?:api)?(?:key|token|secret|password)s?(?![a-z])")
-_MIN_LENGTH = 8  # of what is only guessed to be a secret
-_LONE_WORD = re.compile(rf"\s*(?![A-Z_]+=[^=])[^\s/]{{{_MIN_LENGTH},512}}\s*")
+_MIN_LENGTH = 10  # of what is only guessed to be a secret
+_LONE_WORD = re.compile(rf"\s*(?![A-Z_]+=[^=])(?:[^\s/]{{{_MIN_LENGTH},512}}|[A-Za-z0-9+/]{{20,512}}=*)\s*")
 
 
 def at_start(install: Install, start: StartCommand) -> list[str]:
@@ -55,7 +55,8 @@ def in_texts(texts: Sequence[str], variables: Mapping[str, str]) -> set[str]:
     values = [*settings.matching(_API_KEYS), *settings.variable("VLLM_API_KEY")]
     values += [value for name in names for value in settings.variable(name) if len(value) >= _MIN_LENGTH]
     # A variable that follows the key may hold further options.
-    return {part for value in values if not value.startswith("--") for part in value.split(_UNKNOWN) if part}
+    parts = {part for value in values for part in value.split(_UNKNOWN)}
+    return {part for part in parts if part and not re.search(r"(^|\s)--\w", part)}
 
 
 def _named_in(text: str, folders: Sequence[str]) -> set[str]:

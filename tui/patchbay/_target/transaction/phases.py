@@ -21,7 +21,7 @@ from . import preflight, recovery, write_lock
 from .staging import StagedWrite
 
 _RECOVER = Hint("Remove the cause, then finish or cancel the write", "recover")
-_RETIRED = "A server is still starting, so the cache that it is filling will not be used again."
+_RETIRED = "A server is still starting, so this environment will not reuse the cache that it is filling."
 _NO_HOOK = (
     "Python runs no .pth file in this folder, and sitecustomize/ is taken, so vLLM's cache cannot follow "
     "the code. Start the server with a new VLLM_CACHE_ROOT."
