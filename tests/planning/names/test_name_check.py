@@ -80,7 +80,7 @@ def notes(venv):
         ("os.sep", "already_undefined", "19: already_undefined is not defined"),
         ("size=1", "size=1, size=2", "15: the keyword size is given twice"),
         ("first(x)", "first(x, x)", "14: the parameter x is given twice"),
-        ('"b": 2', "\"b\": 2, 'a': 1", "8: the dictionary key 'a' is given twice"),
+        ('"b": 2', "\"b\": 2, 'a': 3", "8: the dictionary key 'a' is given twice"),
         ("B = 2", "B = 2\n    C = 2", "13: the enum value 2 is given twice in Kind"),
         ("B = 2", "B = 2\n    A = 3", "13: the enum member A is given twice in Kind"),
         ("    helper,", "    helper, gone,", "4: gone is imported from vllm.tools, which does not define it"),
@@ -260,3 +260,9 @@ def test_each_file_is_parsed_once_however_many_checks_ask(notes, monkeypatch):
     assert len(notes(after)) == len(notes(after)) == 30
     assert len(new_attribute_reads([Change(path, None, text.encode()) for path, text in after.items()])) == 30
     assert [code for code in parsed if "unset" in code] == list(after.values())
+
+
+def test_a_dictionary_entry_that_is_repeated_whole_does_no_harm():
+    before = b'MODELS = {\n    "a": ("a", "A"),\n}\n'
+    assert not new_file_problems("vllm/a.py", before, before.replace(b"}", b'    "a": ("a", "A"),\n}'))
+    assert new_file_problems("vllm/a.py", before, before.replace(b"}", b'    "a": ("a", "B"),\n}'))

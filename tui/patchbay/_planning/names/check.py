@@ -191,8 +191,12 @@ def _lists_in(node: ast.AST, enums: Container[str]) -> Iterator[tuple[str, str, 
             ],
         )
     elif isinstance(node, ast.Dict):
-        keys = [key for key in node.keys if isinstance(key, (ast.Name, ast.Attribute)) or _is_literal(key)]
-        yield "dictionary key", "", [(key.lineno, ast.unparse(key)) for key in keys if key]
+        entries = {  # The same entry twice does no harm.
+            (ast.unparse(key), ast.dump(value)): key.lineno
+            for key, value in zip(node.keys, node.values)
+            if key and (isinstance(key, (ast.Name, ast.Attribute)) or _is_literal(key))
+        }
+        yield "dictionary key", "", sorted((line, key) for (key, _), line in entries.items())
     elif isinstance(node, ast.ClassDef) and is_enum(node, enums):
         members = list(members_of(node))
         where = f" in {node.name}"
