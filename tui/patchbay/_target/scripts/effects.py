@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -20,17 +20,26 @@ from ..system.files import is_within, names_or_empty, read_regular, text_or_empt
 from ..system.subprocesses import KEPT_OUTPUT_BYTES
 from .mod_run import MODS_FOLDER, USUAL_SITES, Mask, ModRun, failed_steps, idle_edits, is_temporary, python_of
 
+_QUOTED_PATH = re.compile(rb"""(?<=["'])(/+(\w[\w.-]*)[\w.@+/-]*)(?=["'])""")
 
-def frozen_paths(changes: Iterable[Change], folders: Iterable[str], own_files: Iterable[bytes]) -> list[str]:
-    """List each new path under `folders`, with its file. Paths in the mod's `own_files` are deliberate."""
+
+def frozen_paths(changes: Sequence[Change], folders: Iterable[str], given: Iterable[bytes]) -> list[str]:
+    """List each path that the run worked out and wrote, with its file.
+
+    That is a new path under `folders`, or under a top folder that nobody named, as when a script climbs from
+    its own place to the root. Paths in the `given` texts are deliberate.
+    """
     starts = b"|".join(re.escape(os.fsencode(folder)) for folder in folders if folder.strip("/"))
-    pattern = re.compile(rb"(?<![\w./~-])(?:%s)(?:/[\w.@+/-]*|(?![\w.-]))" % starts)
-    spelled_out = {path for content in own_files for path in pattern.findall(content)}
-    return [
-        f"{os.fsdecode(found)} in {path}"
-        for path, before, after in changes
-        for found in set(pattern.findall(after or b"")) - set(pattern.findall(before or b"")) - spelled_out
-    ]
+    local = re.compile(rb"(?<![\w./~-])(?:%s)(?:/[\w.@+/-]*|(?![\w.-]))" % starts)
+    known = b"\n".join([*given, *(before or b"" for _, before, _ in changes)])
+    spelled_out = set(local.findall(known))
+    tops = set(re.findall(rb"(?<![\w./})])/([\w.-]+)", known.replace(b"\\/", b"/")))
+    frozen = []
+    for path, _, after in changes:
+        climbed = {found for found, top in _QUOTED_PATH.findall(after or b"") if top not in tops}
+        written = {*local.findall(after or b""), *climbed} - spelled_out
+        frozen += [f"{os.fsdecode(found)} in {path}" for found in written]
+    return frozen
 
 
 # What a script can do besides changing files that a patch holds.
@@ -297,9 +306,11 @@ class Tally:
         steps = list(map(mask.text, failed_steps(root)))
         for tool, edit in idle_edits(root, changes):
             steps.append(f"{tool} '{' '.join(mask.text(edit).split())[:80]}' (no match)")
-        for found in frozen_paths(
-            changes, self._local_folders(), self._mod.files.values() if self._mod else ()
-        ):
+        # A backup, such as envs.py.bak, has the paths of its original.
+        stems = {os.path.splitext(path)[0] for path, before, _ in changes if before is None}
+        originals = [self._real(stem) for stem in stems - set(self._changes) if stem.endswith(".py")]
+        given = [*map(files.bytes_or_empty, originals), *(self._mod.files.values() if self._mod else ())]
+        for found in frozen_paths(changes, self._local_folders(), given):
             self.leave_out(FROZEN_PATHS, found)
         left_out, obstacles = _listed(self._left_out, mask), _listed(self._obstacles, mask)
         if len(output.encode()) >= KEPT_OUTPUT_BYTES:  # The cut may have gone through a value.
