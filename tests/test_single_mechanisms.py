@@ -18,6 +18,7 @@ OUTLIVES_PATCHBAY = "_target/servers/relaunch.py"  # A restarted server must.
 ALLOWED = {
     ("_target/scripts/sed_watch.py", "subprocess"),  # It runs inside a script, without the rest of Patchbay.
     ("_target/scripts/sed_watch.py", "subprocess.run"),
+    ("_target/scripts/python_watch.py", "os.fork"),  # So does this.
     ("_target/scripts/sandbox.py", "os.execvpe"),  # Everything in its namespace ends with its first process.
     ("_target/verify/child_script.py", "os.fork"),  # It is itself a child, and its copies end with it.
     ("_mod/main.py", "os.execv"),  # It replaces the mod's own process, and starts no child.

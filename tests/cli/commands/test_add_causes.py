@@ -60,6 +60,7 @@ def test_a_file_that_a_sound_mod_copies_keeps_its_line_ends(patchbay, venv, tmp_
         ("echo 'No template. Set CHAT_SOURCE first.'; exit 1", "--set CHAT_SOURCE=VALUE"),
         ("bash /workspace/mods/other/run.sh", "--in-order"),
         ("set -u; echo $1", "needs arguments"),
+        ('SITE="${1:?give the folder}"', "needs arguments"),
         ("python3 -c 'import not_there'", "It imports not_there"),
         ("cp /models/x .", "It needs /models/x"),
         ("echo 'CUDA is unavailable' >&2; exit 1", "needs a GPU"),
@@ -87,8 +88,24 @@ def test_a_path_of_this_run_that_is_written_into_the_patch_is_named(patchbay, tm
     assert "paths from this run" in named and " in vllm/a.py" in named
 
 
-def test_a_path_that_the_author_spelled_out_is_not(patchbay, tmp_path):
-    mod = make_mod(tmp_path / "m", 'echo "P = \'/tmp/log\'" >> "$VLLM_ROOT/a.py"')
+def test_so_is_one_that_climbs_out_of_the_mods_folder(patchbay, tmp_path):
+    mod = make_mod(tmp_path / "m", 'echo "P = \'$(realpath -m ../../../load/x.py)\'" >> "$VLLM_ROOT/a.py"')
+    (named,) = patchbay("add", mod, "--yes", "--json").ok().json["patch"]["unheld"]
+    assert "/load/x.py in vllm/a.py" in named
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "echo \"P = '/tmp/log'\" >> a.py",
+        "API=/v1; echo \"P = '$API/models'\" >> a.py",
+        "cp paths.py paths.py.bak; echo 'x = 1' >> paths.py",
+        "cp paths.py paths.py.bak; echo 'x = 1' >> a.py",
+    ],
+)
+def test_a_path_that_somebody_spelled_out_is_not(patchbay, venv, tmp_path, script):
+    (venv.site / "vllm/paths.py").write_text("P = '/tmp/model', '/dev/shm'\n")
+    mod = make_mod(tmp_path / "m", f'cd "$VLLM_ROOT"; {script}')
     assert not patchbay("add", mod, "--yes", "--json").ok().json["patch"]["unheld"]
 
 

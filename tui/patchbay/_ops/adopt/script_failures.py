@@ -140,7 +140,10 @@ _CAUSES: tuple[tuple[str, Message], ...] = (
     (r"env: .([^\s:]+).: No such file", _NO_PROGRAM),
     (r"(/\S+): bad interpreter", _NO_PROGRAM),
     (r"\b(git|patch|curl|wget|uv|pip|nvcc|gcc) is (?:required|not installed)", _NO_PROGRAM),
-    (r"\$?\d: (?:unbound variable|parameter)|^[Uu]sage:", "It needs arguments. Put them after --."),
+    (
+        r"\$?\d: (?:unbound variable|parameter)|^[Uu]sage:|\.sh: (?:line )?\d+: [1-9]: ",  # or ${1:?why}
+        "It needs arguments. Put them after --.",
+    ),
     (
         r"([A-Za-z_]\w*): (?:unbound variable|parameter (?:null or )?not set)",
         _NO_VARIABLE,
@@ -201,7 +204,14 @@ _MISS = re.compile(
     r"|(?:anchor|pattern|marker|target)s? (?:\w+ )?missing|missing (?:anchor|pattern|target)s?)(?![\w/-])"
 )
 _NONE_MISSED = re.compile(
-    r"(?i)\b(?:0|no) (?:fail|error|mismatch|not found)\w*|\b(?:fail|error)\w* *[:=] *0\b"
+    r"(?i)\b(?:0|no) (?:fail|error|mismatch|not found)\w*\b(?!:? [1-9]\d*(?! *\w))"
+    r"|\b(?:fail\w*|error\w*|missed|mismatch\w*|not found)(?: *[:=] *0\b| 0(?! *\w|\.\d))"
+    r"|(?<!\d )\bfail\w* 0 "
+)
+# Advice on what may happen later: "If you still see 'CUDA error: ...', lower it".
+_CONDITION = re.compile(
+    r"(?i)(?:^|(?<=[.:;!(\]]))\W*(?:if|should|in case|when) (?:you|your|it|this|that|the|vllm)\b"
+    r"""(?:"[^"]*"|(?<!\w)'[^']*'|[^,;])*"""
 )
 _GOES_ON = re.compile(  # in a clause of its own, unlike "failed applying x"
     r"(?i)\b(?:trying|retrying|falling back)\b|(?:[,;.(\u2013\u2014\u2026>-]|\bso)\s*"
@@ -222,7 +232,7 @@ _NAMES_A_FAULT = re.compile(r"(?<=\w )(?:failure|mismatch|traceback|fatal|fail)\
 
 def _reports_a_miss(line: str) -> bool:
     # "git not found, using patch" is no miss, but "applying x: FAILED" is.
-    line = _NONE_MISSED.sub("", line)
+    line = _CONDITION.sub("", _NONE_MISSED.sub("", line))
     if _IS_ABOUT_A_FIX.search(re.sub(r"^\W*\[[^\]]*\]", "", line)):
         line = _NAMES_A_FAULT.sub("", line)
     line = _PURPOSE.sub("", line)
@@ -242,8 +252,7 @@ _ONLY_PRAISES = re.compile(
 # What follows `||` where a script does nothing about a failure.
 _SHRUG = rb"(?:true|:|continue|(?:exit|return) 0|echo|printf|warn|log)(?=[\s;)]|$)"
 _EXCUSE = re.compile(rb"\|\|(?= *(?:%b|\\?$|\{ *%b[^;]*;(?: *%b;)? *\}))" % (_SHRUG, _SHRUG, _SHRUG))
-_REPLACES = re.compile(rb"\.replace\(|\.sub\(|\bperl ")  # A second run watches these.
-_HERE_DOCUMENT = re.compile(rb"""(?ms)(<<-? *["']?(\w+)[^\n]*\n)(.*?)(?=^\t*\2$)""")
+_REPLACES = re.compile(rb"\.replace\(|\.subn?\(|\bperl ")  # A second run watches these.
 _STARTS_A_PROGRAM = re.compile(r"(?:subprocess\.(?:run|call)|os\.system)")
 
 
@@ -252,7 +261,7 @@ def logging_steps(files: dict[str, bytes]) -> dict[str, bytes]:
     logging = {}
     for name, content in files.items():
         if name.endswith(".py"):
-            logging[name] = _python_logging_steps(name, _trying_guarded_edits(content))
+            logging[name] = _python_logging_steps(name, content)
         elif name.endswith(".sh") or _SHELL.match(content):
             logging[name] = _shell_logging_steps(content)
     shows_more = any(text != files[name] or _REPLACES.search(text) for name, text in logging.items())
@@ -260,7 +269,6 @@ def logging_steps(files: dict[str, bytes]) -> dict[str, bytes]:
 
 
 def _shell_logging_steps(script: bytes) -> bytes:
-    script = _HERE_DOCUMENT.sub(lambda found: found[1] + _trying_guarded_edits(found[3]), script)
     script = _HIDES_STATUS.sub(b"", _CALLS_SH.sub(rb"\1bash", script))
     lines = _ONLY_PRAISES.sub(rb"\g<0> || true", script).split(b"\n")
     for index, line in enumerate(lines):
@@ -279,55 +287,6 @@ def _may_fail(line: bytes, later: list[bytes]) -> bool:
         return False
     diffs = re.findall(rb"[\w.-]+\.(?:patch|diff)\b|\$\{?\w*(?i:patch|diff)\w*", line)
     return any(diff in step for diff in diffs for step in later if re.search(rb"\b(?:patch|apply) ", step))
-
-
-def _trying_guarded_edits(script: bytes) -> bytes:
-    """Python in which `if old in text` also tries the replacement that it skips, so that the watcher sees it.
-
-    The result is dropped, so the script takes the same course. Its lines keep their numbers.
-    """
-    tree = tree_of(script) if b".replace(" in script else None
-    blocks = (
-        [getattr(node, name, None) for node in ast.walk(tree) for name in ("body", "orelse")] if tree else []
-    )
-    insertions = []
-    for block in (block for block in blocks if isinstance(block, list)):
-        for index, statement in enumerate(block):
-            if isinstance(statement, ast.If) and (found := _guarded_edit(statement, block[index + 1 :])):
-                guard, call = found
-                tried = ast.unparse(call).encode(errors="backslashreplace")
-                rest = b" or %b is None)" if isinstance(guard.ops[0], ast.In) else b" and %b is not None)"
-                insertions.append((guard.lineno, guard.col_offset, b"("))
-                insertions.append((guard.end_lineno or 0, guard.end_col_offset or 0, rest % tried))
-    lines = script.splitlines(keepends=True)
-    for number, column, text in sorted(insertions, reverse=True):
-        lines[number - 1] = lines[number - 1][:column] + text + lines[number - 1][column:]
-    return b"".join(lines)
-
-
-def _guarded_edit(branch: ast.If, following: list[ast.stmt]) -> tuple[ast.Compare, ast.Call] | None:
-    """The test for an anchor and its replacement, if the script has no other plan for a missing anchor."""
-    only_skips = len(branch.body) == 1 and isinstance(branch.body[0], ast.Continue)
-    steps = following if only_skips else branch.body
-    nodes = [node for step in steps for node in ast.walk(step)]
-    # With `else`, or a way out after the first that fits, it is one of several spellings.
-    if branch.orelse or any(isinstance(node, ast.Break | ast.Continue | ast.Return) for node in nodes):
-        return None
-    for call in ast.walk(steps[0]) if steps and isinstance(steps[0], ast.Assign | ast.Expr) else ():
-        if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute)):
-            continue
-        if call.func.attr != "replace" or len(call.args) < 2 or not isinstance(call.func.value, ast.Name):
-            continue
-        text, old, new = map(ast.unparse, (call.func.value, *call.args[:2]))
-        is_joined = isinstance(branch.test, ast.BoolOp) and isinstance(branch.test.op, ast.And)
-        tests = branch.test.values if isinstance(branch.test, ast.BoolOp) and is_joined else [branch.test]
-        # The watcher makes this test itself. Any other after the guard may rule the edit out.
-        guard = next((test for test in tests[::-1] if ast.unparse(test) != f"{new} not in {text}"), None)
-        wanted = f"{old} {'not in' if only_skips else 'in'} {text}"
-        # A guarded deletion that finds nothing has its result.
-        if isinstance(guard, ast.Compare) and ast.unparse(guard) == wanted and new not in ("''", "b''"):
-            return guard, call
-    return None
 
 
 def _python_logging_steps(name: str, script: bytes) -> bytes:
