@@ -220,6 +220,21 @@ def test_a_replacement_that_matches_nothing_makes_a_script_partly_adopted(patchb
             'for old, new in ("gone", "here"), ("line_3 ", "new_3 "):',
             "    if old not in s:\n        continue\n    s = s.replace(old, new)",
         ),
+        "else/install.py": rewrites(f'{GUARDED}\nelse:\n    print("edit 1: skipped")'),
+        "helper/install.py": rewrites(
+            "def edit(s, old, new):\n    if s.count(old) != 1:\n        return s",
+            '    print("patching")\n    return s.replace(old, new)',
+            's = edit(s, "gone", "here")',
+        ),
+        "unchanged/install.py": rewrites('if (t := s.replace("gone", "here")) != s:\n    p.write_text(t)'),
+        "searches/install.py": rewrites('if re.search("gone", s):\n    s = re.sub("gone", "here", s)'),
+        "counted/install.py": rewrites('s, found = re.subn("gone", "here", s)'),
+        "half-checked/install.py": rewrites(
+            GUARDED, 's = s.replace("line_3 ", "new_3 ")', 'assert "new_3 " in s'
+        ),
+        "open/install.py": rewrites(
+            'file = open(p, "r+")\ns = file.read()', GUARDED, 'file.write("x = 1")\nfile.close()'
+        ),
         "compiled/install.py": rewrites('s = re.compile("gone = .").sub("gone = 2", s)'),
         "bytes/install.py": rewrites('s = p.read_bytes().replace(b"gone = 1", b"gone = 2").decode()'),
         "decoded/install.py": rewrites('s = open(p, "rb").read().decode()', gone),
@@ -237,7 +252,18 @@ def test_a_replacement_that_matches_nothing_makes_a_script_partly_adopted(patchb
             "    if old in s:\n        s = s.replace(old, new)\n        break",
         ),
         "removes/install.py": rewrites('if "stale" in s:\n    s = s.replace("stale", "")'),
-        "counts/install.py": rewrites('s, found = re.compile("gone").subn("here", s)'),
+        "counts/install.py": rewrites('if not re.compile("gone").subn("here", s)[1]:\n    s += "x = 1"'),
+        "slices/install.py": rewrites(f'{GUARDED}\nelse:\n    s = s[:0] + "x = 1" + chr(10) + s[:]'),
+        "needless/install.py": rewrites(f'{GUARDED}\nelse:\n    print("not needed on this release")'),
+        "probes/install.py": rewrites(f'if "def feature" in s:\n    {gone}'),
+        "marker/install.py": rewrites('if "# mine" in s:\n    p.unlink()\n    raise SystemExit'),
+        "one-of-two/install.py": rewrites(
+            GUARDED, 's = s.replace("line_3 ", "new_3 ")', 'assert "new_3 " in s or "here" in s'
+        ),
+        "alike/install.py": rewrites(
+            'for old in "line_3 = 3\\nline_4 = (4)", "line_3 = 3\\nline_4 = 4":',
+            '    if old in s:\n        s = s.replace(old, old + " + 1")',
+        ),
         "uses-pattern/install.py": rewrites(
             'three = re.compile(rb"line_3 ")',
             "assert re.search(three, p.read_bytes()) and isinstance(three, re.Pattern)",
