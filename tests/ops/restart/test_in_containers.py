@@ -202,23 +202,26 @@ def test_nor_is_one_that_its_start_script_sets(node, tmp_path, monkeypatch):
     assert node.patchbay("blame", "--json").json["environments"][0]["error"] == "KeyError: ***"
 
 
-def test_what_the_old_code_compiles_after_a_write_to_a_mount_is_set_aside_by_a_restart(node, tmp_path):
-    (tmp_path / "model.py").write_text(GOOD)
+@pytest.mark.parametrize("remedy", [("restart",), ("caches", "--set-aside")])
+def test_what_a_start_compiles_across_a_write_to_a_mount_is_set_aside_later(node, tmp_path, remedy):
+    waits = 'while not __import__("os").path.exists("/data/loaded"): __import__("time").sleep(0.1)\n'
+    (tmp_path / "model.py").write_text(GOOD.replace("line_2 = 2\n", waits))
     (tmp_path / "envs.py").write_text("# VLLM_CACHE_ROOT\n")
-    graph = tmp_path / "cache/torch_compile_cache/graph"
-    (tmp_path / "cache").mkdir()
+    (cache := tmp_path / "cache").mkdir()
     places = {"model.py": f"{SITE}/{MODEL}:ro", "envs.py": f"{SITE}/vllm/envs.py:ro", "cache": "/data"}
-    node.run(*(f"--volume={tmp_path / name}:{place}" for name, place in places.items()))
+    mounts = [f"--volume={tmp_path / name}:{place}" for name, place in places.items()]
+    node.run(*mounts)
+    assert node.patchbay("apply", "lyon").status == 1
+    (graphs := cache / "torch_compile_cache").mkdir()
+    (cache / "loaded").touch()
+    node.engine.remove_containers()
+    node.run(*mounts)
     wait_until(node.answer)
-    graph.parent.mkdir()
-    graph.touch()
+    node.patchbay(*remedy).ok()
+    assert not graphs.exists() and not list(cache.glob(".*"))
+    graphs.mkdir()
     node.patchbay("restart").ok()
-    assert graph.exists()
-    node.patchbay("apply", "lyon").ok()
-    graph.parent.mkdir()
-    graph.touch()
-    assert "/data was set aside" in node.patchbay("restart").ok().out
-    assert not graph.exists() and node.answer() == "Lyon"
+    assert graphs.exists()
 
 
 def test_a_detached_exec_keeps_its_key_and_the_containers_log(node):

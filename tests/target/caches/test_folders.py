@@ -5,7 +5,7 @@ import pytest
 from patchbay._ops.demo.sample import demo_scope
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.serving import set_aside
-from patchbay._target.caches import folders
+from patchbay._target.caches import in_mounts
 from patchbay._target.discovery import vllm_processes
 from tests.support import compiling
 from tests.support.command import run_patchbay
@@ -111,12 +111,12 @@ def test_in_a_mount_only_what_vllm_built_in_a_plain_folder_is_set_aside(cache, v
     for path in (*stale, *kept):
         (mount / path).parent.mkdir(parents=True, exist_ok=True)
         (mount / path).touch()
-    done = folders.set_plain_aside(venv.install, [str(mount)], has_hook=True, was_keyed=False).roots
+    done = in_mounts.set_aside(venv.install, [str(mount)], has_hook=True).roots
     assert [path for path in (*stale, *kept) if (mount / path).exists()] == kept
     assert len(done) == len(stale) and not any(root.problem for root in done)
 
 
 def test_a_mount_that_was_not_searched_to_the_end_is_a_problem(cache, venv, tmp_path, monkeypatch):
-    monkeypatch.setattr(folders, "SEARCH_SECONDS", 0)
-    (done,) = folders.set_plain_aside(venv.install, [str(tmp_path)], has_hook=True, was_keyed=False).roots
+    monkeypatch.setattr(in_mounts, "SEARCH_SECONDS", 0)
+    (done,) = in_mounts.set_aside(venv.install, [str(tmp_path)], has_hook=True).roots
     assert done.root == str(tmp_path) and done.problem

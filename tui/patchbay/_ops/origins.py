@@ -127,6 +127,20 @@ def mounts_of(container: Container) -> list[Mount]:
     return sorted(mounts, key=lambda mount: -len(mount.destination))
 
 
+def cache_mounts(node: Environment) -> list[str] | None:
+    """The writable mounts of a container that also mounts code. None for any other environment."""
+    site, package = node.install.site_packages, node.install.package_dir
+
+    def brings_code(mount: str) -> bool:
+        has_code = is_within(mount, site) or is_within(mount, package) or is_within(package, mount)
+        return has_code and not is_within(site, mount)  # Otherwise it brings the cache hook too.
+
+    mounts = mounts_of(node.link.engine.inspect()) if node.link.engine else []
+    if not any(brings_code(mount.destination) for mount in mounts):
+        return None
+    return [mount.destination for mount in mounts if mount.is_writable]
+
+
 class Replaced(NamedTuple):
     """The host's paths of what the next start will read in place of what a running container has."""
 

@@ -11,9 +11,9 @@ from typing import Literal, NamedTuple
 
 from patchbay._catalog.catalog import Catalog
 from patchbay._ops.environments import Environment, on_all, require_writable
-from patchbay._ops.origins import first_server_line
+from patchbay._ops.origins import cache_mounts, first_server_line
 from patchbay._ops.status import Reading, Server, read
-from patchbay._target.caches import folders
+from patchbay._target.caches import folders, in_mounts
 from patchbay._target.caches.as_started import files_are_as_at, only_mods_wrote_since
 from patchbay._target.caches.folders import CacheRoot, CacheState, SetAside, cache_state
 from patchbay._target.core.errors import PatchbayError
@@ -170,7 +170,17 @@ def read_caches(environment: Environment, roots: Sequence[str] = ()) -> Caches:
 def set_aside(environments: Sequence[Environment], roots: Sequence[str] = ()) -> list[list[SetAside]]:
     """Makes the next start of each environment compile anew."""
     require_writable(environments)
-    return on_all(lambda node: node.call(folders.set_aside, list(roots)), environments)
+
+    def on_node(node: Environment) -> list[SetAside]:
+        done = {root.root: root for root in node.call(folders.set_aside, list(roots))}
+        if not roots and (mounts := cache_mounts(node)) is not None:
+            cleared = node.call(in_mounts.set_aside, mounts, True)
+            done |= {root.root: root for root in cleared.roots}
+            if cleared.is_starting:
+                done |= {mount: SetAside(mount, [], "a server is starting") for mount in mounts}
+        return list(done.values())
+
+    return on_all(on_node, environments)
 
 
 # A target's own server log, wherever it goes: to the container's engine, a file or a journal.

@@ -81,7 +81,9 @@ def try_on_server(
         )
     for done in made:
         _mark(done.write.environment, Mark(history.UNTRIED))
-    written = list(map(_as_restarted, write(mark_untried) if write else made))
+    written = write(mark_untried) if write else made
+    if not options.command:  # That may leave the old server time to compile.
+        written = list(map(_as_restarted, written))
     trial = Trial("served", written, reply.answer, None)
     try:
         trial = _judge(trial, cluster, environments, catalog, cluster.was_down(reply))

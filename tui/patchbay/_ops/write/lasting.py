@@ -12,7 +12,6 @@ from patchbay._ops.write.proposal import Write
 from patchbay._pipeline.proposing import interrupted_error
 from patchbay._pipeline.verdict import MAX_NAMED, Finding, Kind, Weight
 from patchbay._target.audit.traces import MOD_PATCHES, Script
-from patchbay._target.caches import folders
 from patchbay._target.core.errors import Hint, Message, PatchbayError, option_hint
 from patchbay._target.core.install import digest
 from patchbay._target.core.requests import Change
@@ -66,8 +65,7 @@ def _reach(write: Write, is_trial: bool) -> Write:
         or stays_out
     ):
         write = write._replace(
-            cache_mounts=tuple(mount.destination for mount in inquiry.mounts if mount.is_writable),
-            was_keyed=link.call(folders.cache_state, install).is_keyed,
+            cache_mounts=tuple(mount.destination for mount in inquiry.mounts if mount.is_writable)
         )
     writable = [change for change, mount in mounts.items() if not mount or mount.is_writable]
     at_start = list(_undone_at_start(write, inquiry, writable, [f"{folder}/run.sh" for folder in mods]))
@@ -91,7 +89,7 @@ def _hidden_by_the_host(write: Write, is_idle: bool, is_in_reach_of_start: bool)
     return [finding._replace(weight=Weight.FAILS_WRITE) for finding in found]
 
 
-def _on_the_host(write: Write, inquiry: Inquiry) -> Iterator[str]:
+def _on_the_host(write: Write, inquiry: Inquiry) -> Iterator[Message]:
     paths = []
     for host in write.hosts:
         folder = host.environment.install.outer_path
@@ -113,7 +111,11 @@ def _on_the_host(write: Write, inquiry: Inquiry) -> Iterator[str]:
         if not inquiry.mount_of(write.environment.install.site_packages):
             yield "Its history does not, so it can be undone only until the container is recreated."
     if others := other_users(inquiry, [*paths, *through]) if paths or through else ():
-        yield f"That is also mounted by {', '.join(others)}. Restart that with Patchbay, to clear its cache."
+        yield f"That is also mounted by {', '.join(others)}."
+        if write.cache_mounts is not None:
+            scope = ("--on", f"{inquiry.environment.link.name.rpartition(':')[0]}:{others[0]}")
+            lead = "If one has a compile cache of its own, set that aside too"
+            yield Hint(lead, "caches", flags=("--set-aside",), scope=scope)
 
 
 def _lost_with_container(write: Write, inquiry: Inquiry, changes: Sequence[Change]) -> Iterator[Finding]:

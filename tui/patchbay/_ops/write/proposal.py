@@ -36,7 +36,6 @@ class Write(NamedTuple):
     hosts: tuple[Write, ...] = ()  # of a container: its parts in the folders that it mounts files from
     is_only_on_hosts: bool = False  # the container cannot keep a history, and needs no file of its own
     cache_mounts: tuple[str, ...] | None = None  # its writable mounts, if the code outlives its cache hook
-    was_keyed: bool = False  # and whether it had that hook before
 
     @property
     def is_empty(self) -> bool:

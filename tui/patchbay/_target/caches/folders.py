@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import math
 import os
 import re
 import shlex
-import time
-from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -19,7 +16,6 @@ from ..core.requests import write_step
 from ..core.text import count
 from ..discovery import interpreters, vllm_processes
 from ..packages.resolver import Packages
-from ..servers.listening import MAX_START_SECONDS, UNSEEN_SERVER, has_starting_server
 from ..store.store_files import Store
 from ..system import files, tasks
 from ..system.files import bytes_or_empty, cause_of, is_package, names_or_empty, path_and_cause
@@ -29,8 +25,6 @@ from . import hook, hook_runtime
 # What vLLM builds from its code. The rest of the plain folder, such as downloads, cannot be stale.
 _BUILT = ("torch_compile_cache", "torch_aot_compile", "modelinfos", "startup_plan")
 _RANK, _INDEX = re.compile(r"rank_\d+_\d+"), "*/vllm_compile_cache.py"  # the same in a user's `cache_dir`
-_HOLDS_NO_CACHE = re.compile(rf"{hook_runtime.FOLDER_NAME.pattern}|(site|dist)-packages|node_modules|\.git")
-SEARCH_SECONDS = 20.0
 _CANNOT_START = "Python runs no .pth file here, and sitecustomize/ is taken"
 
 
@@ -57,13 +51,6 @@ class SetAside(NamedTuple):
     paths: list[str]  # inside the root
     problem: str | None = None  # why other environments that share the root may still use what it holds
     is_in_use: bool = False  # its plain folder was left as it is, for a live server
-
-
-class Cleared(NamedTuple):
-    roots: list[SetAside]
-    # A server that started on the old code without the hook may yet fill a plain folder.
-    is_starting: bool = False
-    may_be_starting: bool = False
 
 
 def cache_state(install: Install) -> CacheState:
@@ -125,88 +112,12 @@ def set_aside(install: Install, named_roots: Sequence[str]) -> list[SetAside]:
         with tasks.uninterrupted():
             _change_keys(install)
             is_in_use = bool(vllm_processes.running())
-            return [_set_root_aside(root, is_in_use) for root in _roots(named_roots) if os.path.isdir(root)]
+            return [set_root_aside(root, is_in_use) for root in _roots(named_roots) if os.path.isdir(root)]
     finally:
         os.close(lock)
 
 
-def set_plain_aside(install: Install, mounts: Sequence[str], has_hook: bool, was_keyed: bool) -> Cleared:
-    """For code that outlives a container, whose successor has no hook and so reads the plain folder.
-
-    Only a cache in one of these mounts lives that long. Without a hook, the container's own is as stale.
-    Nothing tells for sure which cache the next start will name, so each that is found there goes.
-    """
-    tops = _places_of_caches(install, mounts, has_hook)
-    # A server that is up has read what it needs, and one that started with the hook has a folder of its own.
-    is_exposed = bool(tops) and not was_keyed and has_starting_server(install)
-    if is_exposed and UNSEEN_SERVER not in os.environ:  # One in a crash loop, which is unseen, starts again.
-        return Cleared([], is_starting=True)
-    return Cleared(_set_aside_in(tops, math.inf), may_be_starting=is_exposed)
-
-
-def mounted_code(install: Install, mounts: Sequence[str]) -> list[str]:
-    """The code that these mounts bring, without the hook that belongs beside it."""
-    site, package = install.site_packages, install.package_dir
-    apart = [mount for mount in mounts if not files.is_within(site, mount)]
-    inside = [mount for mount in apart if files.is_within(mount, site) or files.is_within(mount, package)]
-    return [package] if any(files.is_within(package, mount) for mount in apart) else inside
-
-
-def set_outdated_aside(
-    install: Install, code: Sequence[str], mounts: Sequence[str], created: float
-) -> list[SetAside]:
-    """As `set_plain_aside`, if this code has changed since the container was created. Its server is down."""
-    paths = (path for root in code for path in hook_runtime.code_files(root))
-    changed = max(map(_modified, paths), default=0.0)
-    if changed <= created:
-        return []
-    tops = _places_of_caches(install, mounts, os.access(install.site_packages, os.W_OK))
-    return _set_aside_in(tops, changed + MAX_START_SECONDS)
-
-
-def _modified(path: str) -> float:
-    with suppress(OSError):
-        return os.stat(path).st_mtime
-    return 0.0
-
-
-def _places_of_caches(install: Install, mounts: Sequence[str], has_hook: bool) -> list[str]:
-    return list(filter(os.path.isdir, mounts if has_hook else ["/"])) if hook.has_cache(install) else []
-
-
-def _set_aside_in(tops: Sequence[str], before: float) -> list[SetAside]:
-    """Sets aside each plain cache below these folders that holds something from before that time."""
-
-    def is_old(root: str) -> bool:
-        built = (f"{root}/{name}" for name in _built_in(root, names_or_empty(root)))
-        return any(_modified(path) < before for top in built for path in hook_runtime.code_files(top))
-
-    roots, unfinished = _plain_roots_in(tops)
-    with tasks.uninterrupted():
-        done = [_set_root_aside(root, False, keyed=False) for root in filter(is_old, roots)]
-    return done + [SetAside(folder, [], "it is too large to search for caches") for folder in unfinished]
-
-
-def _plain_roots_in(tops: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The folders that hold what vLLM built, and those of `tops` whose search ran out of time."""
-    roots, waiting, seen = [], deque((top, top) for top in tops), set(files.KERNEL)
-    deadline = time.monotonic() + SEARCH_SECONDS
-    while waiting and time.monotonic() < deadline:  # The shallow ones come first.
-        top, folder = waiting.popleft()
-        if folder in seen:
-            continue
-        seen.add(folder)
-        with suppress(OSError):
-            names = [entry.name for entry in files.entries_in(folder) if files.is_folder(entry)]
-            # vLLM cannot use a cache that it may not write to, though it can a mount inside one.
-            built = _built_in(folder, names) if os.access(folder, os.W_OK) else []
-            roots += [folder] if built else []
-            inside = (name for name in names if name not in built and not _HOLDS_NO_CACHE.fullmatch(name))
-            waiting += ((top, os.path.join(folder, name)) for name in inside)
-    return roots, sorted({top for top, _ in waiting})
-
-
-def _built_in(root: str, names: Sequence[str]) -> list[str]:
+def built_in(root: str, names: Sequence[str]) -> list[str]:
     """Those of a folder's names that vLLM built. A plain name alone could be anyone's."""
     ranks = [name for name in names if _RANK.fullmatch(name) and any(Path(root, name).glob(_INDEX))]
     is_a_root = any(name.startswith("torch_") and name in _BUILT for name in names) or (
@@ -237,7 +148,7 @@ def _change_keys(install: Install) -> None:
         ) from error
 
 
-def _set_root_aside(root: str, is_in_use: bool, keyed: bool = True) -> SetAside:
+def set_root_aside(root: str, is_in_use: bool, keyed: bool = True) -> SetAside:
     done: list[str] = []
     try:
         for folder in hook_runtime.keyed_folders(root) if keyed else ():
@@ -245,7 +156,7 @@ def _set_root_aside(root: str, is_in_use: bool, keyed: bool = True) -> SetAside:
                 marker = hook_runtime.mark(folder, os.urandom(8).hex())
                 os.utime(marker, (0, 0), follow_symlinks=False)
                 done.append(os.path.basename(folder))
-        built = _built_in(root, os.listdir(root))
+        built = built_in(root, os.listdir(root))
         if built and is_in_use:
             return SetAside(root, done, is_in_use=True)
         if built:

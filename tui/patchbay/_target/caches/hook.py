@@ -9,6 +9,7 @@ sitecustomize/__init__.py   the same finder, only in a folder where Python runs 
 from __future__ import annotations
 
 import json
+import math
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -97,6 +98,13 @@ def is_starter(path: str, content: bytes) -> bool:
 
 def is_installed(install: Install) -> bool:
     return {RUNTIME, STARTER} <= _on_disk(install).keys()
+
+
+def installed_at(install: Install) -> float:
+    """Since when a start loads the hook: never, if it is not installed."""
+    with suppress(OSError):
+        return os.stat(f"{install.site_packages}/{STARTER}").st_mtime
+    return math.inf
 
 
 def has_cache(install: Install, changes: Sequence[Change] = ()) -> bool:

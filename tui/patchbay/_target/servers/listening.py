@@ -60,7 +60,11 @@ def look(install: Install) -> Look:
 
 def has_starting_server(install: Install) -> bool:
     """Whether a server may yet compile a mix of the old code and the new."""
-    return UNSEEN_SERVER in os.environ or any(map(_is_starting, _leaders(install)))
+    return UNSEEN_SERVER in os.environ or bool(starting_servers(install))
+
+
+def starting_servers(install: Install) -> list[Process]:
+    return list(filter(_is_starting, _leaders(install)))
 
 
 def is_server(process: Process) -> bool:
