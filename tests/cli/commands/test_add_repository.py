@@ -238,6 +238,8 @@ def test_a_replacement_that_matches_nothing_makes_a_script_partly_adopted(patchb
         "compiled/install.py": rewrites('s = re.compile("gone = .").sub("gone = 2", s)'),
         "bytes/install.py": rewrites('s = p.read_bytes().replace(b"gone = 1", b"gone = 2").decode()'),
         "decoded/install.py": rewrites('s = open(p, "rb").read().decode()', gone),
+        "sliced/install.py": rewrites('s = s[:0] + "x = 1" + chr(10) + s[0:]', gone),
+        "hedges/install.py": rewrites(f'{GUARDED}\nelse:\n    print("already patched, or another version")'),
         "perl/install.sh": f"perl -pi -e 's/gone/here/' \"$VLLM_ROOT/a.py\"\n{EDIT}",
     }
     whole = {

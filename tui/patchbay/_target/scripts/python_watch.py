@@ -26,7 +26,10 @@ from typing import Any, NamedTuple, NoReturn
 
 _open, _compile, _print, _search, _subn = io.open, re.compile, print, re.search, re.subn
 _PACKAGES = _compile("-packages/|vllm/")
-_NOT_NEEDED = _compile(r"(?i)already|upstream|optional|not (?:needed|required|applicable)|no need|unaffected")
+# "Already patched, or another version" is a guess, and no plan.
+_NOT_NEEDED = _compile(
+    r"(?is)(?!.*\bor\b).*(?:already|upstream|optional|not (?:needed|required|applicable)|no need|unaffected)"
+)
 _CANNOT_BE_UNDONE = _compile(
     r"os\.(?:rmdir|link|symlink|system|exec|fork|posix_spawn|kill)|subprocess\.|shutil\.rmtree|socket\."
 )
@@ -219,6 +222,10 @@ class _Watched:
         content = self.plain.replace(self, old, new, *count, **named)
         return self._then(content, old, new, self.plain.find(self, old) < 0)
 
+    def __getitem__(self, index: Any) -> Any:
+        part = self.plain.__getitem__(self, index)
+        return _watched(part, self.path) if isinstance(index, slice) else part
+
     def __add__(self, other: Any) -> Any:
         return self._then(self.plain.__add__(self, other))
 
@@ -279,7 +286,7 @@ def _watched_open(*arguments: Any, **named: Any) -> Any:
 
 
 def _watched_print(*values: Any, **named: Any) -> None:
-    if any(isinstance(value, str) and _NOT_NEEDED.search(value) for value in values):
+    if any(isinstance(value, str) and _NOT_NEEDED.match(value) for value in values):
         _course.deeds.add(f"needless at line {sys._getframe(1).f_lineno}")
     _print(*values, **named)
 
