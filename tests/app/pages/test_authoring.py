@@ -166,3 +166,12 @@ async def test_deleting_a_patch_that_is_on_is_refused_without_a_question(app, pa
     async with app() as operator:
         shown = await operator.press("D")
         assert "alpha is on" in shown and "Delete alpha?" not in shown
+
+
+async def test_a_long_result_opens_on_its_closing_lines(app, tmp_path):
+    (tmp_path / "many").mkdir()
+    for number in range(1, 30):
+        (tmp_path / f"many/p{number}.diff").write_text(changing_line(number))
+    async with app() as operator:
+        await operator.press("A")
+        assert "29 adopted" in await operator.fill_in(tmp_path / "many")

@@ -143,7 +143,7 @@ async def _show_added(
             shell.say("No mod has changed since it was added.")
             return
         shell.home.select(next((attempt.id for attempt in added if attempt.id in session.view.ids), None))
-        await show_report(shell, "Added", attempts_report(added, session.scope, files), command)
+        await show_report(shell, "Added", attempts_report(added, session.scope, files), command, at_end=True)
         return
     shell.home.select(added.id)
     lines: Report = []
@@ -158,7 +158,7 @@ async def _show_added(
             Paragraph("Its output ended with:", "strong"),
             Paragraph(added.output.rstrip(), "faint", 2),
         ]
-    await show_report(shell, "Added", lines, command)
+    await show_report(shell, "Added", lines, command, at_end=len(files) > 1 and not added.output.strip())
 
 
 async def capture(shell: Shell, paths: Sequence[str] = (), known: OriginalSources | None = None) -> bool:

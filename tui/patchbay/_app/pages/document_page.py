@@ -176,10 +176,15 @@ def continued(command: str, width: int) -> str:
 
 
 class ReportPage(DocumentPage[None]):
-    def __init__(self, title: str, report: Report, command: str, usage: str) -> None:
+    def __init__(self, title: str, report: Report, command: str, usage: str, at_end: bool) -> None:
         super().__init__(title, Document(report_lines(report)))
         self._command = command
         self._usage = usage
+        self._at_end = at_end
+
+    async def begin(self) -> None:
+        if self._at_end:
+            self.call_after_refresh(self.pane.scroll_to_line, sys.maxsize)
 
     def own_actions(self) -> list[Action]:
         shell = self.shell
@@ -197,6 +202,8 @@ class ReportPage(DocumentPage[None]):
         return [*(action._replace(group="Report") for action in actions), *super().own_actions()]
 
 
-async def show_report(shell: Shell, title: str, report: Report, command: str, usage: str = "") -> None:
+async def show_report(
+    shell: Shell, title: str, report: Report, command: str, usage: str = "", at_end: bool = False
+) -> None:
     shell.session.last_command = command
-    await shell.ask(ReportPage(title, report, command, usage))
+    await shell.ask(ReportPage(title, report, command, usage, at_end))
