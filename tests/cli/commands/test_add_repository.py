@@ -483,3 +483,86 @@ def test_mods_that_depend_on_their_order_go_on_with_one_command(patchbay, venv, 
     root = repository({"a/run.sh": step(501, 502), "b/run.sh": step(500, 501), "c/run.sh": step(5, 500)})
     run_closing_command(patchbay("add", root, "--yes").ok())
     assert venv.read("vllm/a.py") == changed(A, 5, 502)
+
+
+@pytest.mark.parametrize(
+    "plugin",
+    [
+        {"acme/__init__.py": "", "acme/core/b.py": changed(A, 5)},
+        {"acme/__init__.py": "", "acme/own/__init__.py": "", "acme/own/b.py": changed(A, 5)},
+        {"acme/ops.py": "FAST = 1\n", "acme/own/b.py": f"from acme.ops import FAST\n{A}"},
+    ],
+    ids=["vllms-layout", "own-layout", "namespace"],
+)
+def test_a_plugins_file_that_began_as_a_copy_replaces_nothing(patchbay, venv, repository, plugin):
+    venv.ship({"vllm/a.py": numbered(9, "other"), "vllm/core/b.py": A})
+    root = repository({**plugin, "fix.patch": unified("vllm/core/b.py", A, changed(A, 30))})
+    added = patchbay("add", root, "--json").ok()
+    assert patches_by_file(added, root) == {"fix.patch": "fix", **dict.fromkeys(plugin)}
+    copy = root / list(plugin)[-1]
+    assert "--at vllm/core/b.py" in patchbay("add", copy).err
+    patchbay("add", copy, "--at", "vllm/core/b.py").ok()
+
+
+def test_an_overlay_inside_a_package_is_still_one(patchbay, venv, repository):
+    copy = f"from acme.ops import FAST\n{A}"
+    root = repository({"acme/__init__.py": "", "acme/ops.py": "FAST = 1\n", "acme/vllm/a.py": copy})
+    run_closing_command(patchbay("add", root).ok())
+    assert venv.read("vllm/a.py") == copy
+
+
+MODELS = "vllm/model_executor/models"
+REGISTRY = f'{A}_MODELS = {{\n    "Old": ("old", "Old"),\n}}\n'
+REGISTERED = REGISTRY.replace("{\n", '{\n    "New": (\n        "old_v2",\n        "Old",\n    ),\n')
+REGISTRY_DIFF = unified(f"{MODELS}/registry.py", REGISTRY, REGISTERED)
+OLD_MODEL = f"{numbered(30, 'layer')}class Old: ...\n"
+
+
+@pytest.mark.parametrize("model", ["class Old: ...\n", OLD_MODEL], ids=["new", "derived"])
+@pytest.mark.parametrize(
+    ("edit", "folder"),
+    [
+        ("registry.py", "."),
+        ("models/registry.py", "models"),
+        ("patches/registry.py", "model"),
+        ("registry.patch", "model"),
+        ("registry.patch", MODELS),
+    ],
+)
+def test_a_registered_model_goes_in_with_its_entry(patchbay, venv, repository, edit, folder, model):
+    venv.ship({f"{MODELS}/registry.py": REGISTRY, f"{MODELS}/old.py": OLD_MODEL})
+    files = {
+        edit: REGISTERED if edit.endswith(".py") else REGISTRY_DIFF,
+        f"{folder}/old_v2.py": f"from .parts import PART\n{model}",
+        f"{folder}/parts.py": "PART = 1\n",
+    }
+    run_closing_command(patchbay("add", repository(files)).ok())
+    found = [venv.read(f"{MODELS}/{name}.py") for name in ("registry", "old_v2", "parts", "old")]
+    assert found == [REGISTERED, f"from .parts import PART\n{model}", "PART = 1\n", OLD_MODEL]
+    patchbay("status", "--check").ok()
+
+
+def test_an_entry_without_its_model_fails_the_check(patchbay, venv, repository):
+    venv.ship({f"{MODELS}/registry.py": REGISTRY})
+    run_closing_command(patchbay("add", repository({"registry.patch": REGISTRY_DIFF})).ok())
+    ran = patchbay("status", "--check")
+    assert ran.status == 1 and "no module vllm.model_executor.models.old_v2" in ran.out + ran.err
+
+
+def test_only_a_deep_path_or_a_real_import_places_a_new_module(patchbay, venv, repository):
+    venv.ship({"vllm/a.py": A, "vllm/v1/core/b.py": "B = 1\n"})
+    files = {
+        "fix.patch": (diff(A, f"from vllm.v1.core import b\n{A}"), "fix"),
+        "vllm/v1/core/new.py": ("N = 1\n", "new"),
+        "vllm/v1/shallow.py": ("N = 1\n", None),
+        "tool/core.py": ("N = 1\n", None),
+    }
+    root = repository({name: text for name, (text, _) in files.items()})
+    found = patches_by_file(patchbay("add", root, "--json").ok(), root)
+    assert found == {name: patch for name, (_, patch) in files.items()}
+
+
+def test_an_original_beside_its_edited_copy_is_passed_over(patchbay, repository):
+    root = repository({"original/a.py": A, "patched/a.py": changed(A, 5)})
+    found = patches_by_file(patchbay("add", root, "--json").ok(), root)
+    assert found == {"original/a.py": None, "patched/a.py": "patched"}

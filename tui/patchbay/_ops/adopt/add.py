@@ -34,7 +34,7 @@ from patchbay._ops.adopt.new_patch import Adopted, NewPatch
 from patchbay._ops.adopt.recipe_file import is_recipe
 from patchbay._ops.adopt.records import Outcome, changed_records
 from patchbay._ops.adopt.sources import ENTRY, Content, Diff, Mod, WholeFiles, full_name
-from patchbay._ops.adopt.whole_files import adopt_whole_files
+from patchbay._ops.adopt.whole_files import UneditedError, adopt_whole_files
 from patchbay._ops.catalog.writer import save_record
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Environment, Scope, on_all
@@ -90,18 +90,31 @@ def add(
             # All at once, since opening a wheel is most of the cost.
             in_releases(ChainMap(*copies), environments[0].install.vllm_version, dialogue)
         tried = [pair for batch in batches for pair in adder.run(batch)]
+    passed_over = {path: why for batch in batches for path, why in batch.passed_over.items()}
+    for original in _originals_among(tried):
+        tried.remove(original)
+        passed_over.update(dict.fromkeys(original[0].files, "unedited originals of the edited copies"))
     attempts = [attempt for _, attempt in tried]
     if options.changed and all(attempt.outcome is not Outcome.REFUSED for attempt in attempts):
         for record in changed_records(scope.catalog(missing_ok=True)):
             save_record(scope.own_catalog, record.id, None)  # No recipe uses this version any more.
-    files = fates_of(
-        tried, {path: why for batch in batches for path, why in batch.passed_over.items()}, sources
-    )
+    files = fates_of(tried, passed_over, sources)
     if len(attempts) == 1 and attempts[0].source in map(_public, sources):
         if isinstance(attempts[0].result, PatchbayError):
             raise attempts[0].result
         return Added(attempts[0].result, files)
     return Added(attempts, files)
+
+
+def _originals_among(tried: Sequence[Tried]) -> list[Tried]:
+    """The unedited copies kept beside edited ones. Any other may be a backport, so it stays refused."""
+    edited = set[str]().union(*files_of([attempt for _, attempt in tried]).values())
+    return [
+        (item, attempt)
+        for item, attempt in tried
+        if item.files and isinstance(attempt.result, UneditedError)
+        if isinstance(item.content, WholeFiles) and edited.issuperset(item.content.files)
+    ]
 
 
 def _if_its_script_failed(item: Item, attempt: Attempt, tried: Sequence[Tried]) -> Attempt:

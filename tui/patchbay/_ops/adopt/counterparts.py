@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 
 from patchbay._ops.adopt.sources import WRITES_FILES, Diff, Mod, WholeFiles, code_of
 from patchbay._ops.dialogue import Dialogue
@@ -19,6 +20,7 @@ from patchbay._target.core.install import path_problem
 from patchbay._target.core.python_source import tree_of
 from patchbay._target.core.text import decoded
 from patchbay._target.scripts.effects import vllm_files
+from patchbay._target.system.files import bytes_or_empty
 
 MAX_CHOICES = 10
 
@@ -136,6 +138,36 @@ class Counterparts:
             by_name.setdefault(os.path.basename(path), []).append(path)
         return by_name
 
+    @cached_property
+    def _folder_names(self) -> set[str]:
+        return set(map(os.path.basename, self.folders))
+
+    def other_package(self, source: str, content: bytes) -> str | None:
+        """The package that a file is part of, unless that is vLLM. A plugin's files often begin as copies."""
+        is_in_chain = True
+        for folder in Path(os.path.abspath(source)).parents:
+            if folder.name == "vllm":
+                break
+            imported = re.findall(
+                rb"(?:from|import) %b\.(\w+)" % re.escape(os.fsencode(folder.name)), content
+            )
+            if any(
+                os.path.exists(folder / (name.decode() + end)) for name in imported for end in ("", ".py")
+            ):
+                return folder.name
+            if is_in_chain and folder.name not in self._folder_names:
+                marker = str(folder / "__init__.py")
+                is_package = folder.name.isidentifier() and os.path.isfile(marker)
+                if is_package and not self.candidates(marker, bytes_or_empty(marker)):
+                    return folder.name
+                is_in_chain = False
+        return None
+
+    def is_new(self, path: str) -> bool:
+        """Whether a module at this path would neither replace nor clash with one of vLLM's."""
+        stem = path.removesuffix(".py")
+        return stem not in self.folders and self.paths.isdisjoint([path, f"{os.path.dirname(stem)}.py"])
+
     def is_like(self, path: str, copy: bytes) -> bool:
         return path in self.paths and self._likeness([path], copy)[path] >= MIN_LIKENESS
 
@@ -212,6 +244,11 @@ class Counterparts:
         elif not name.endswith(".py"):
             return None
         elif candidates := self.candidates(source, content):
+            if candidates[0].startswith("vllm/") and (package := self.other_package(source, content)):
+                raise PatchbayError(
+                    f"{source} resembles {candidates[0]}, but is part of the package {package}.",
+                    next_step=option_hint("To replace vLLM's anyway, repeat", "--at", value=candidates[0]),
+                )
             place = self.choose(source, candidates)
         elif is_module(content):
             raise PatchbayError(

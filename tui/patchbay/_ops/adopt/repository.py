@@ -25,6 +25,7 @@ from patchbay._ops.adopt.sources import (
     default_id,
     installer_among,
 )
+from patchbay._planning.names.modules import MODEL_REGISTRY
 from patchbay._target.audit.inventory import is_litter
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.install import digest, is_bytecode, is_clutter, path_problem
@@ -39,6 +40,7 @@ _IS_LAUNCHER = "scripts that build or launch (add one alone to run it)"
 _IS_UNRELATED = "scripts with no sign of editing vLLM (add one alone to run it)"
 _IS_UNPLACED = "modules like none of vLLM's (to place one, or its folder, add that with --at vllm/PATH)"
 _IS_NAMESAKE = "files unlike vLLM's of that name (to replace it anyway, add one with --at vllm/PATH)"
+_IS_FOREIGN = "modules of another package (to replace vLLM's anyway, add one with --at vllm/PATH)"
 _IS_RECIPE = "recipes (add one alone for its order and variables)"
 
 _CHECK = re.compile(
@@ -78,6 +80,9 @@ class Part(NamedTuple):
     strip: int | None = None
 
 
+_User = tuple[str, str, bytes]  # a file that may name a module: its source, its path in vLLM, its code
+
+
 class Repository:
     """What a folder holds. Each file is in one of `parts`, or in `passed_over` with the reason."""
 
@@ -89,12 +94,14 @@ class Repository:
         self.passed_over: dict[str, str] = {}
         self._top, self._counterparts = top, counterparts
         self._taken: set[str] = set()
+        self._maybe_new: list[str] = []  # modules that are no copy, or one under another name
         if only_series:
             self._add_series(os.path.join(top, SERIES))
         elif tree_at:
             self._add_tree(top, tree_at, top, self._files_in(top))
         else:
             self._sort(top, 0)
+            self._place_new_modules()
         self._name_apart()
 
     def nothing_to_add(self) -> PatchbayError:
@@ -223,6 +230,10 @@ class Repository:
             ]
         modules = {target[path]: _read(path) for path in paths if path.endswith(".py")}
         namesakes = {target[path]: _read(path) for path in paths if target[path] in known.paths}
+        if not is_whole and any(
+            known.other_package(path, namesakes[target[path]]) for path in paths if target[path] in namesakes
+        ):
+            return
         copies = known.copies_among(namesakes)
         if is_whole and not copies:  # Upstream may have moved or removed them all.
             copies = known.copies_among({path: text for path, text in modules.items() if is_module(text)})
@@ -264,8 +275,7 @@ class Repository:
 
     def _add_whole(self, source: str, targets: dict[str, str]) -> None:
         if targets:
-            copies = {target: as_saved_on_linux(_read(path)) for path, target in targets.items()}
-            self._add(Part(source, default_id(source), list(targets), WholeFiles(source, copies)))
+            self._add(_whole_part(source, targets))
 
     def _add_file(self, path: str) -> bool:
         """Adds a diff or a script, or passes the file over. False for what may be a copy of a module."""
@@ -296,30 +306,83 @@ class Repository:
     def _add_copies(self, folder: str, paths: list[str], is_alone: bool) -> None:
         """Adds the modules of one folder: as one patch if they are all that it has, else each by itself."""
         targets: dict[str, str] = {}
-        contents = {path: _read(path) for path in paths}
-        for path, content in contents.items():
-            if candidates := self._counterparts.candidates(path, content):
+        for path in paths:
+            content, name = _read(path), os.path.basename(path)
+            candidates = self._counterparts.candidates(path, content)
+            if not candidates:
+                self._pass_over([path], _IS_CHECK if _CHECK.fullmatch(name) else _IS_UNPLACED)
+            elif candidates[0].startswith("vllm/") and self._counterparts.other_package(path, content):
+                self._pass_over([path], _IS_FOREIGN)
+            else:
                 try:
                     targets[path] = self._counterparts.choose(path, candidates)
                 except PatchbayError as error:
                     self._add(Part(path, default_id(path), [path], error))
-        new = [path for path in paths if path not in targets and path not in self._taken]
+                    continue
+            if name not in map(os.path.basename, candidates):
+                self._maybe_new.append(path)
         is_one = is_alone and len(set(targets.values())) == len(targets)
         for group in [targets] if is_one else [{path: target} for path, target in targets.items()]:
-            waiting = list(group)
-            for importer in waiting:  # A new module goes where a copy imports it from.
-                for path in new:
-                    place = _imported_as(path, contents[importer], group[importer])
-                    if place and path not in group and place not in self._counterparts.paths:
-                        group[path] = place
-                        waiting.append(path)
             is_named_by_folder = is_one and (len(group) > 1 or folder != self._top)
             self._add_whole(folder if is_named_by_folder else next(iter(group), folder), group)
-        for path in new:
-            if path not in self._taken:
-                self._pass_over(
-                    [path], _IS_CHECK if _CHECK.fullmatch(os.path.basename(path)) else _IS_UNPLACED
-                )
+
+    def _place_new_modules(self) -> None:
+        """Puts each new module into the patch of copies that names it.
+
+        Those that a diff names, or that only their path places, become one more patch.
+        """
+        if not self._maybe_new:
+            return
+        groups = {
+            index: dict(zip(part.files, part.content.files, strict=True))
+            for index, part in enumerate(self.parts)
+            if isinstance(part.content, WholeFiles)
+        }
+        diffs = [part.source for part in self.parts if part.source.lower().endswith(DIFF_SUFFIXES)]
+        edits = [(diff, *edit) for diff in diffs for edit in _results_of(bytes_or_empty(diff))]
+        supplied = {target for _, target, _ in edits}.union(*(group.values() for group in groups.values()))
+        named = {index: self._named_by(_users(group), supplied) for index, group in groups.items()}
+        placed = {path: place for found in named.values() for path, place in found.items()}
+        supplied.update(placed.values())
+        in_vllm = [edit for edit in edits if os.path.dirname(edit[1]) in self._counterparts.folders]
+        rest = self._named_by(in_vllm, supplied)
+        for path in self._maybe_new:
+            place = self._full_path(path)
+            if place and path in self.passed_over and place not in {*supplied, *rest.values()}:
+                rest[path] = place
+        rest |= self._named_by(_users(rest), {*supplied, *rest.values()})
+        placed |= rest
+        for index, group in groups.items():
+            copies = {path: target for path, target in group.items() if path not in placed}
+            self.parts[index] = _whole_part(self.parts[index].source, copies | named[index])
+        self.parts = [part for part in self.parts if part.files or not isinstance(part.content, WholeFiles)]
+        self._add_whole(next(iter(rest), self._top), rest)
+        self.passed_over = {path: why for path, why in self.passed_over.items() if path not in placed}
+
+    def _named_by(self, users: list[_User], supplied: set[str]) -> dict[str, str]:
+        """The place of each new module that these name, themselves or through another."""
+        found: dict[str, str] = {}
+        waiting = list(users)
+        for source, target, code in waiting:
+            words = set(re.findall(r"\w+", code.decode(errors="replace")))
+            mentioned = [path for path in self._maybe_new if os.path.basename(path)[:-3] in words]
+            for path in sorted(mentioned, key=lambda path: os.path.relpath(path, source).count("/")):
+                place = _imported_as(path, code, target)
+                if not place or path in found or place in supplied or place in found.values():
+                    continue
+                if self._counterparts.is_new(place) and not self._counterparts.other_package(
+                    path, _read(path)
+                ):
+                    found[path] = place
+                    waiting += _users({path: place})
+        return found
+
+    def _full_path(self, path: str) -> str | None:
+        """Where a new module's own path puts it. Higher up in vllm/, the names are anyone's."""
+        inner = os.path.relpath(path, os.path.dirname(os.path.abspath(self._top)))
+        found = re.fullmatch(r"(?:.*/)?((vllm/\w+/\w+)(?:/\w+)+\.py)", inner)
+        known = self._counterparts
+        return found[1] if found and found[2] in known.folders and known.is_new(found[1]) else None
 
     def _name_apart(self) -> None:
         """Passes over a second copy of a source, and gives namesakes the names of their folders too."""
@@ -354,6 +417,24 @@ def _is_marked(folder: str) -> bool:
     return any(os.path.isfile(os.path.join(folder, mark)) for mark in (ENTRY, MANIFEST))
 
 
+def _whole_part(source: str, targets: dict[str, str]) -> Part:
+    copies = {target: as_saved_on_linux(_read(path)) for path, target in targets.items()}
+    return Part(source, default_id(source), list(targets), WholeFiles(source, copies))
+
+
+def _users(targets: dict[str, str]) -> list[_User]:
+    return [(path, target, _read(path)) for path, target in targets.items() if path.endswith(".py")]
+
+
+def _results_of(diff: bytes) -> list[tuple[str, bytes]]:
+    """Each file of a diff, taken for vLLM's, with the lines that its hunks leave."""
+    _, *pieces = re.split(rb"(?m)^\+\+\+ (?:\S*\bvllm/|b/)?(\S+)", decoded(diff)[0])
+    return [
+        (f"vllm/{os.fsdecode(path)}", b"".join(re.findall(rb"(?m)^[+ ](.*\n?)", hunks)))
+        for path, hunks in zip(pieces[::2], pieces[1::2], strict=True)
+    ]
+
+
 def _imported_as(path: str, importer: bytes, importer_path: str) -> str | None:
     """The path in vLLM from which `importer` imports a module with the name of this file."""
     name = os.path.basename(path).removesuffix(".py")
@@ -361,6 +442,12 @@ def _imported_as(path: str, importer: bytes, importer_path: str) -> str | None:
     if found := re.search(rb"(?:from|import) (vllm(?:\.\w+)*)(?:\.| import )%b\b" % word, importer):
         return f"{found[1].decode().replace('.', '/')}/{name}.py"
     is_sibling = re.search(rb"from \.(?: import )?%b\b" % word, importer)
+    if importer_path == MODEL_REGISTRY and (
+        found := re.search(rb""":\s*\(\s*["'](vllm\.[\w.]*?)?\b%b["'],""" % word, importer)
+    ):
+        if found[1]:
+            return f"{found[1].decode().replace('.', '/')}{name}.py"
+        is_sibling = found
     return f"{os.path.dirname(importer_path)}/{name}.py" if is_sibling else None
 
 

@@ -30,6 +30,10 @@ MAX_NOTED_FILES = 10
 OWN_LINES = "-own"  # ends the id of the small patch, where another has the very bytes
 
 
+class UneditedError(PatchbayError):
+    """Each copy is as some release has it."""
+
+
 class Traced(NamedTuple):
     """Copies of files, each with the build that it was cut from."""
 
@@ -105,7 +109,7 @@ def adopt_whole_files(
     if not changes:
         version = environments[0].install.vllm_version
         others = [cut for cut in cuts.values() if not cut.is_installed]
-        raise PatchbayError(
+        raise UneditedError(
             "Nothing was edited, so there is no patch to make.",
             first_few(
                 [f"{cut.path} is as vLLM {cut.version} has it." for cut in cuts.values()], MAX_NOTED_FILES

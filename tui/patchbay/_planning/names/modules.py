@@ -18,6 +18,7 @@ _IMPORTS = (ast.Import, ast.ImportFrom)
 _CATCH_IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
 # Modules whose `__getattr__` looks names up in a table of strings.
 NAME_TABLES = ("vllm", "vllm.envs")
+MODEL_REGISTRY = "vllm/model_executor/models/registry.py"
 _TABLE_LOOKUP = re.compile(rb"(?<!environ)\[name\]")
 _MAKES_NAMES = re.compile(rb"globals\(\)|vars\(\)|sys\.modules\[|(?<![.\w])exec\(")
 # Reading a module makes none, and vllm/envs.py reads its own.
@@ -180,6 +181,8 @@ def imports_of(path: str, tree: ast.Module) -> Iterator[Import]:
     packages = ("vllm", path.partition("/")[0])
     waiting = [(statement, False, False, frozenset[str]()) for statement in blocks_of(tree)]
     sure = set(sure_to_run(tree))
+    if path == MODEL_REGISTRY:
+        yield from _registered_modules(tree)
     while waiting:
         node, for_typing, in_if, looked_for = waiting.pop()
         for entry in _imports_in(path, node) if isinstance(node, _IMPORTS) else ():
@@ -195,6 +198,18 @@ def imports_of(path: str, tree: ast.Module) -> Iterator[Import]:
         if blocks := [child for child in blocks if child not in guarded and _may_import(child)]:
             looked_for, in_if = looked_for | _looked_for(node), in_if or isinstance(node, ast.If)
             waiting += [(child, for_typing or child in unseen, in_if, looked_for) for child in blocks]
+
+
+def _registered_modules(registry: ast.Module) -> Iterator[Import]:
+    """Yields the module of each `"Architecture": ("module", "Class")`, imported when that model is served."""
+    tables = (getattr(statement, "value", None) for statement in registry.body)
+    for entry in (entry for table in tables if isinstance(table, ast.Dict) for entry in table.values):
+        first = entry.elts[0] if isinstance(entry, ast.Tuple) and len(entry.elts) == 2 else None
+        if isinstance(first, ast.Constant) and isinstance(name := first.value, str):
+            if name.isidentifier():
+                name = module_name(MODEL_REGISTRY).removesuffix("registry") + name
+            if name.startswith("vllm."):
+                yield Import(name, None, False, first.lineno, first.lineno)
 
 
 def _may_be_standard(package: str) -> bool:
