@@ -202,14 +202,16 @@ def test_nor_is_one_that_its_start_script_sets(node, tmp_path, monkeypatch):
     assert node.patchbay("blame", "--json").json["environments"][0]["error"] == "KeyError: ***"
 
 
-@pytest.mark.parametrize("remedy", [("restart",), ("caches", "--set-aside")])
-def test_what_a_start_compiles_across_a_write_to_a_mount_is_set_aside_later(node, tmp_path, remedy):
+@pytest.mark.parametrize(
+    ("remedy", "flags"), [(("restart",), ()), (("caches", "--set-aside"), ("--read-only", "--tmpfs=/tmp"))]
+)
+def test_what_a_start_compiles_across_a_write_to_a_mount_is_set_aside_later(node, tmp_path, remedy, flags):
     waits = 'while not __import__("os").path.exists("/data/loaded"): __import__("time").sleep(0.1)\n'
     (tmp_path / "model.py").write_text(GOOD.replace("line_2 = 2\n", waits))
     (tmp_path / "envs.py").write_text("# VLLM_CACHE_ROOT\n")
     (cache := tmp_path / "cache").mkdir()
     places = {"model.py": f"{SITE}/{MODEL}:ro", "envs.py": f"{SITE}/vllm/envs.py:ro", "cache": "/data"}
-    mounts = [f"--volume={tmp_path / name}:{place}" for name, place in places.items()]
+    mounts = [*flags, *(f"--volume={tmp_path / name}:{place}" for name, place in places.items())]
     node.run(*mounts)
     assert node.patchbay("apply", "lyon").status == 1
     (graphs := cache / "torch_compile_cache").mkdir()

@@ -172,12 +172,14 @@ def set_aside(environments: Sequence[Environment], roots: Sequence[str] = ()) ->
     require_writable(environments)
 
     def on_node(node: Environment) -> list[SetAside]:
-        done = {root.root: root for root in node.call(folders.set_aside, list(roots))}
-        if not roots and (mounts := cache_mounts(node)) is not None:
-            cleared = node.call(in_mounts.set_aside, mounts, True)
+        mounts = None if roots else cache_mounts(node)
+        needs_keys = mounts is None or node.install.writable  # Otherwise the search covers all its caches.
+        done = {root.root: root for root in node.call(folders.set_aside, list(roots))} if needs_keys else {}
+        if mounts is not None:
+            cleared = node.call(in_mounts.set_aside, mounts)
             done |= {root.root: root for root in cleared.roots}
             if cleared.is_starting:
-                done |= {mount: SetAside(mount, [], "a server is starting") for mount in mounts}
+                done |= {mount: SetAside(mount, [], "a server is starting") for mount in mounts or ["/"]}
         return list(done.values())
 
     return on_all(on_node, environments)

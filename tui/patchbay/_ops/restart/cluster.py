@@ -173,9 +173,7 @@ class Cluster:
         return max(self._ways, key=lambda way: (way.is_head, way.needs_server))
 
     def _start_all(self) -> None:
-        for notes in on_all(
-            lambda way: set_aside_before_start(way.environment, not self._command), self._ways
-        ):
+        for notes in on_all(lambda way: set_aside_before_start(way.environment), self._ways):
             self._notes += notes
         failures = []
         for is_head in (False, True):

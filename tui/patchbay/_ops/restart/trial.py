@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Literal, NamedTuple
@@ -20,6 +20,7 @@ from patchbay._ops.origins import origins_of
 from patchbay._ops.restart.cluster import Attempt, Cluster, Failure, RestartOptions
 from patchbay._ops.status import read
 from patchbay._ops.write.commit import Done, Gate, commit
+from patchbay._ops.write.mounted_caches import may_run_old_code
 from patchbay._ops.write.proposal import Write
 from patchbay._pipeline.verdict import Kind
 from patchbay._target.core.errors import Hint, Message, PatchbayError, option_hint
@@ -81,9 +82,7 @@ def try_on_server(
         )
     for done in made:
         _mark(done.write.environment, Mark(history.UNTRIED))
-    written = write(mark_untried) if write else made
-    if not options.command:  # That may leave the old server time to compile.
-        written = list(map(_as_restarted, written))
+    written = list(map(_as_restarted, write(mark_untried) if write else made))
     trial = Trial("served", written, reply.answer, None)
     try:
         trial = _judge(trial, cluster, environments, catalog, cluster.was_down(reply))
@@ -132,6 +131,8 @@ def _judge(
     if trial.attempt and not trial.attempt.failure:
         if undone := _undone_by_the_start(written):
             return _not_run(trial, undone)
+        if outdated := _with_outdated_caches(environments):
+            return _not_run(trial, outdated, "The server may run old code from its cache.")
         mark_all(environments, trial.attempt)
         return trial
     is_kept = trial.attempt is not None and was_down and all(_is_rollback(done.write) for done in written)
@@ -144,11 +145,16 @@ def _judge(
     return _take_back(trial, cluster, environments, find_blame)
 
 
-def _not_run(trial: Trial, causes: dict[Environment, list[str]]) -> Trial:
-    failure = Failure("start", "The server does not run this write.", next(iter(causes)))
+def _not_run(
+    trial: Trial,
+    causes: Mapping[Environment, Sequence[Message]],
+    reason: str = "The server does not run this write.",
+) -> Trial:
+    failure = Failure("start", reason, next(iter(causes)))
+    outcome: Outcome = "stuck" if any(done.entry for done in trial.written) else "failed"
     notes = [note for found in causes.values() for note in found]
     return trial._replace(
-        outcome="stuck", attempt=Attempt(None, 0, failure), second=trial.attempt, notes=notes
+        outcome=outcome, attempt=Attempt(None, 0, failure), second=trial.attempt, notes=notes
     )
 
 
@@ -177,6 +183,9 @@ def _take_back(
             assert trial.second
             if trial.outcome == "taken-back":
                 mark_all(environments, trial.second)
+            if trial.second.is_up:
+                doubts = [note for notes in _with_outdated_caches(environments).values() for note in notes]
+                trial = trial._replace(notes=[*trial.notes, *doubts])
         else:
             reply = cluster.ask_as_found()
             failure = None if reply.is_up else Failure("request", f"The request failed: {reply.text}.")
@@ -228,6 +237,16 @@ def _undone_by_the_start(written: Sequence[Done]) -> dict[Environment, list[str]
     return {
         done.write.environment: [found.one_line()] if isinstance(found, PatchbayError) else found
         for done, found in results
+        if found
+    }
+
+
+def _with_outdated_caches(environments: Sequence[Environment]) -> dict[Environment, list[Message]]:
+    clear = Hint("Clear the cache and start again", "restart")
+    results = zip(environments, attempt_each(may_run_old_code, environments), strict=True)
+    return {
+        node: [found.one_line() if isinstance(found, PatchbayError) else clear]
+        for node, found in results
         if found
     }
 

@@ -112,9 +112,9 @@ def _on_the_host(write: Write, inquiry: Inquiry) -> Iterator[Message]:
             yield "Its history does not, so it can be undone only until the container is recreated."
     if others := other_users(inquiry, [*paths, *through]) if paths or through else ():
         yield f"That is also mounted by {', '.join(others)}."
-        if write.cache_mounts is not None:
-            scope = ("--on", f"{inquiry.environment.link.name.rpartition(':')[0]}:{others[0]}")
-            lead = "If one has a compile cache of its own, set that aside too"
+        engine = inquiry.environment.link.name.rpartition(":")[0]
+        for name in others if write.cache_mounts is not None else ():
+            lead, scope = f"{name} may cache the old code. Clear that", ("--on", f"{engine}:{name}")
             yield Hint(lead, "caches", flags=("--set-aside",), scope=scope)
 
 

@@ -18,7 +18,7 @@ def set_aside_for(write: Write) -> Write:
     node = write.environment
     if write.cache_mounts is None or node.link.engine is None:
         return write
-    cleared = node.call(in_mounts.set_aside, write.cache_mounts, not write.is_only_on_hosts)
+    cleared = node.call(in_mounts.set_aside, write.cache_mounts)
     notes, findings = _said(node, cleared.roots)
     if cleared.is_starting or cleared.may_be_starting:
         weight = Weight.FAILS_WRITE if cleared.is_starting else Weight.SAID
@@ -29,15 +29,21 @@ def set_aside_for(write: Write) -> Write:
     return write._replace(notes=(*write.notes, *notes), findings=[*write.findings, *findings])
 
 
-def set_aside_before_start(node: Environment, is_stopped: bool) -> list[Message]:
-    """A server that was starting during a write has gone on compiling."""
+def set_aside_before_start(node: Environment) -> list[Message]:
+    """Clears what a server went on to compile after a write."""
     try:
         mounts = cache_mounts(node)
-        roots = [] if mounts is None else node.call(in_mounts.set_marked_aside, mounts, is_stopped)
-    except PatchbayError as error:  # The start must follow, whatever happens here.
-        return [f"The compile caches that {node.label} mounts were not checked: {error.one_line()}"]
+        roots = [] if mounts is None else node.call(in_mounts.set_marked_aside, mounts)
+    except PatchbayError:  # The start must follow. `may_run_old_code` then judges it.
+        return []
     notes, findings = _said(node, roots)
     return [*notes, *(message for finding in findings for message in finding.messages)]
+
+
+def may_run_old_code(node: Environment) -> bool:
+    """After a start. With --restart-with, the old server may have compiled until that command stopped it."""
+    mounts = cache_mounts(node)
+    return mounts is not None and node.call(in_mounts.still_outdated, mounts)
 
 
 def _said(node: Environment, roots: list[SetAside]) -> tuple[list[Message], list[Finding]]:

@@ -5,6 +5,7 @@ Nothing tells for sure which cache its start will name, so each that is found in
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import time
@@ -15,9 +16,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..core.install import Install
+from ..discovery import vllm_processes
 from ..servers.listening import MAX_START_SECONDS, UNSEEN_SERVER, starting_servers
 from ..system import tasks
-from ..system.files import KERNEL, entries_in, is_folder
+from ..system.files import KERNEL, entries_in, is_folder, names_or_empty
 from . import hook, hook_runtime
 from .folders import SetAside, built_in, set_root_aside
 
@@ -34,54 +36,80 @@ class Cleared(NamedTuple):
     may_be_starting: bool = False
 
 
-def set_aside(install: Install, mounts: Sequence[str], has_hook: bool) -> Cleared:
-    """After a write. Without a hook, the container's own caches are as stale as those in its mounts."""
-    folders = list(filter(os.path.isdir, mounts if has_hook else [*mounts, os.path.expanduser("~")]))
-    if not hook.has_cache(install) or (has_hook and not folders):
+def set_aside(install: Install, mounts: Sequence[str]) -> Cleared:
+    """After a write."""
+    found = _search(install, mounts)
+    if not found.writable and not found.unfinished:
         return Cleared([])
     # A server that is up has read what it needs, and one that started with the hook has a folder of its own.
     hooked = hook.installed_at(install)
     is_starting = any(process.started < hooked for process in starting_servers(install))
     may_be_starting = UNSEEN_SERVER in os.environ and time.time() - MAX_START_SECONDS < hooked
-    roots = [] if is_starting else _set_aside_below(folders if has_hook else ["/"])
-    _mark(folders, is_starting or may_be_starting or any(root.problem for root in roots))
+    roots = [] if is_starting else _clear(found)
+    _mark(found, is_starting or may_be_starting or any(root.problem for root in roots))
     return Cleared(roots, is_starting, may_be_starting)
 
 
-def set_marked_aside(install: Install, mounts: Sequence[str], is_stopped: bool) -> list[SetAside]:
-    """Before a start. A server that has not been stopped may fill them again."""
-    marked = [folder for folder in (*mounts, os.path.expanduser("~")) if os.path.exists(f"{folder}/{MARKER}")]
-    roots = _set_aside_below(marked)
-    is_starting = not is_stopped and (UNSEEN_SERVER in os.environ or bool(starting_servers(install)))
-    _mark(marked, is_starting or any(root.problem for root in roots))
-    return roots
+def set_marked_aside(install: Install, mounts: Sequence[str]) -> list[SetAside]:
+    """Before a start."""
+    found = _search(install, mounts)
+    return _clear(found) if found.marked else []
 
 
-def _mark(folders: Sequence[str], is_outdated: bool) -> None:
-    for folder in folders:
-        with suppress(OSError):  # Then vLLM can hardly make a cache there either.
-            if is_outdated:
-                Path(folder, MARKER).touch()
-            else:
-                Path(folder, MARKER).unlink()
+def still_outdated(install: Install, mounts: Sequence[str]) -> bool:
+    """Once that start is up: whether a marked cache holds anything older than it. If not, the marks go."""
+    found = _search(install, mounts)
+    if not found.marked:
+        return False
+    started = min((process.started for process in vllm_processes.serving(install)), default=math.inf)
+    built = (f"{root}/{name}" for root in found.roots for name in built_in(root, names_or_empty(root)))
+    is_outdated = any(hook_runtime.holds_files_older_than(folder, started * 1e9) for folder in built)
+    _mark(found, is_outdated)
+    return is_outdated
 
 
-def _set_aside_below(tops: Sequence[str]) -> list[SetAside]:
-    roots, waiting, seen = [], deque((top, top) for top in tops), set(KERNEL)
+class _Found(NamedTuple):
+    roots: list[str]
+    writable: list[str]  # the topmost folders in which a cache could be made
+    marked: list[str]
+    unfinished: list[str]  # those whose search ran out of time
+
+
+def _search(install: Install, mounts: Sequence[str]) -> _Found:
+    # Where no hook can be written, the container's own caches are as stale as those in its mounts.
+    tops = [*mounts, *([] if install.writable else ["/"])] if hook.has_cache(install) else []
+    found, seen = _Found([], [], [], []), set(KERNEL)
+    waiting = deque((top, top, False) for top in tops)
     deadline = time.monotonic() + SEARCH_SECONDS
     while waiting and time.monotonic() < deadline:  # The shallow ones come first.
-        top, folder = waiting.popleft()
+        top, folder, is_covered = waiting.popleft()
         if folder in seen:
             continue
         seen.add(folder)
         with suppress(OSError):
-            names = [entry.name for entry in entries_in(folder) if is_folder(entry)]
-            # vLLM cannot use a cache that it may not write to, though it can a mount inside one.
-            built = built_in(folder, names) if os.access(folder, os.W_OK) else []
-            roots += [folder] if built else []
+            entries = entries_in(folder)
+            names, built = [entry.name for entry in entries if is_folder(entry)], []
+            # vLLM cannot use a cache that it may not write to, though it can one further down.
+            if is_writable := os.access(folder, os.W_OK):
+                built = built_in(folder, names)
+                found.roots.extend([folder] if built else [])
+                found.writable.extend([] if is_covered else [folder])
+                found.marked.extend(folder for entry in entries if entry.name == MARKER)
             inside = (name for name in names if name not in built and not _HOLDS_NO_CACHE.fullmatch(name))
-            waiting += ((top, os.path.join(folder, name)) for name in inside)
+            waiting += ((top, os.path.join(folder, name), is_covered or is_writable) for name in inside)
+    return found._replace(unfinished=sorted({top for top, _, _ in waiting}))
+
+
+def _clear(found: _Found) -> list[SetAside]:
     with tasks.uninterrupted():
-        done = [set_root_aside(root, is_in_use=False, keyed=False) for root in roots]
-    unfinished = sorted({top for top, _ in waiting})
-    return done + [SetAside(top, [], "it is too large to search for caches") for top in unfinished]
+        done = [set_root_aside(root, is_in_use=False, keyed=False) for root in found.roots]
+    return done + [SetAside(top, [], "it is too large to search for caches") for top in found.unfinished]
+
+
+def _mark(found: _Found, is_outdated: bool) -> None:
+    for folder in found.writable if is_outdated else found.marked:
+        with suppress(OSError):  # Then vLLM can hardly write a cache there either.
+            if is_outdated:
+                Path(folder, MARKER).touch()
+            else:
+                Path(folder, MARKER).unlink()
