@@ -283,6 +283,21 @@ def test_a_new_container_finds_nothing_that_a_mounted_files_old_code_compiled(de
 
 
 @on_docker
+def test_nor_what_a_bisect_compiled(deployment):
+    deployment.build(f"RUN echo '# VLLM_CACHE_ROOT' > {SITE}/vllm/envs.py")
+    deployment.put("overlay/a.py", with_line(5, 55))
+    graphs = deployment.put("cache/weights", "").with_name("torch_compile_cache")
+    deployment.mount("overlay/a.py", A)
+    deployment.options.append(f"--volume={deployment.folder}/cache:/data")
+    deployment.recreate()
+    deployment.engine.run("stop", "-t", "0", deployment.name)
+    # It also fails if it finds what an earlier run compiled.
+    check = f"mkdir {graphs} && ! grep -q 'line_5 = 55' {deployment.folder}/overlay/a.py"
+    assert "five" in deployment.patchbay("bisect", "--", "sh", "-c", check).ok().out
+    assert not graphs.exists()
+
+
+@on_docker
 def test_nor_does_it_in_a_cache_that_nothing_names(deployment):
     deployment.build(f"RUN echo '# VLLM_CACHE_ROOT' > {SITE}/vllm/envs.py")
     deployment.put("overlay/a.py", with_line(5, 55))

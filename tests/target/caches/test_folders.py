@@ -94,6 +94,10 @@ def test_the_demo_leaves_the_real_cache_alone(cache, venv):
     assert tree(cache) == before
 
 
+def mounting(folder, running=()):
+    return in_mounts.CacheMounts([str(folder)], "ours", list(running))
+
+
 def test_in_a_mount_only_what_vllm_built_in_a_plain_folder_is_set_aside(cache, venv, tmp_path):
     stale = [
         "home/me/.cache/vllm/torch_compile_cache/1/rank_0_0/backbone/vllm_compile_cache.py",
@@ -111,28 +115,36 @@ def test_in_a_mount_only_what_vllm_built_in_a_plain_folder_is_set_aside(cache, v
     for path in (*stale, *kept):
         (mount / path).parent.mkdir(parents=True, exist_ok=True)
         (mount / path).touch()
-    done = in_mounts.set_aside(venv.install, [str(mount)]).roots
+    done = in_mounts.set_aside(venv.install, mounting(mount)).roots
     assert [path for path in (*stale, *kept) if (mount / path).exists()] == kept
     assert len(done) == len(stale) and not any(root.problem for root in done)
 
 
 def test_a_mount_that_was_not_searched_to_the_end_is_a_problem(cache, venv, tmp_path, monkeypatch):
     monkeypatch.setattr(in_mounts, "SEARCH_SECONDS", 0)
-    (done,) = in_mounts.set_aside(venv.install, [str(tmp_path)]).roots
+    (done,) = in_mounts.set_aside(venv.install, mounting(tmp_path)).roots
     assert done.root == str(tmp_path) and done.problem
 
 
 def test_a_mark_stands_until_a_start_has_found_nothing_old(cache, venv, tmp_path):
-    mounts, graph = [str(tmp_path / "mount")], tmp_path / "mount/vllm/torch_compile_cache/graph"
+    mounts, graph = mounting(tmp_path / "mount"), tmp_path / "mount/vllm/torch_compile_cache/graph"
 
     def compile_graph():
         graph.parent.mkdir(parents=True)
         graph.touch()
 
     compile_graph()
-    (graph.parents[1] / in_mounts.MARKER).touch()
+    (graph.parents[1] / f"{in_mounts.MARKER}ours").touch()
     assert in_mounts.still_outdated(venv.install, mounts)
     assert in_mounts.set_marked_aside(venv.install, mounts) and not graph.exists()
     assert not in_mounts.still_outdated(venv.install, mounts)
     compile_graph()
     assert not in_mounts.set_marked_aside(venv.install, mounts) and graph.exists()
+
+
+def test_the_mark_of_another_container_stays_while_that_runs(cache, venv, tmp_path):
+    (mark := tmp_path / f"{in_mounts.MARKER}theirs").touch()
+    in_mounts.set_aside(venv.install, mounting(tmp_path, ["theirs"]))
+    assert mark.exists()
+    in_mounts.set_aside(venv.install, mounting(tmp_path))
+    assert not mark.exists()

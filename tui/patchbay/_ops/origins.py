@@ -28,6 +28,7 @@ from patchbay._target.audit.traces import (
     start_digests,
     traces,
 )
+from patchbay._target.caches.in_mounts import CacheMounts
 from patchbay._target.core.errors import PatchbayError, UsageError, option_hint
 from patchbay._target.core.install import Install, digest
 from patchbay._target.core.text import few_in_a_line, printable, public_text
@@ -127,18 +128,25 @@ def mounts_of(container: Container) -> list[Mount]:
     return sorted(mounts, key=lambda mount: -len(mount.destination))
 
 
-def cache_mounts(node: Environment) -> list[str] | None:
-    """The writable mounts of a container that also mounts code. None for any other environment."""
+def cache_mounts(node: Environment) -> CacheMounts | None:
+    """None for anything but a container that mounts code."""
+    if (engine := node.link.engine) is None:
+        return None
     site, package = node.install.site_packages, node.install.package_dir
 
     def brings_code(mount: str) -> bool:
         has_code = is_within(mount, site) or is_within(mount, package) or is_within(package, mount)
         return has_code and not is_within(site, mount)  # Otherwise it brings the cache hook too.
 
-    mounts = mounts_of(node.link.engine.inspect()) if node.link.engine else []
-    if not any(brings_code(mount.destination) for mount in mounts):
-        return None
-    return [mount.destination for mount in mounts if mount.is_writable]
+    container = engine.inspect()
+    has_code = any(brings_code(mount.destination) for mount in mounts_of(container))
+    return writable_mounts(engine, container) if has_code else None
+
+
+def writable_mounts(engine: Engine, container: Container) -> CacheMounts:
+    writable = [mount.destination for mount in mounts_of(container) if mount.is_writable]
+    running = set(engine.run("ps", "--quiet", "--no-trunc").split()) - {container.id}
+    return CacheMounts(writable, container.id, sorted(running))
 
 
 class Replaced(NamedTuple):

@@ -179,7 +179,9 @@ def set_aside(environments: Sequence[Environment], roots: Sequence[str] = ()) ->
             cleared = node.call(in_mounts.set_aside, mounts)
             done |= {root.root: root for root in cleared.roots}
             if cleared.is_starting:
-                done |= {mount: SetAside(mount, [], "a server is starting") for mount in mounts or ["/"]}
+                done |= {
+                    mount: SetAside(mount, [], "a server is starting") for mount in mounts.writable or ["/"]
+                }
         return list(done.values())
 
     return on_all(on_node, environments)

@@ -129,10 +129,17 @@ def _confirm_idle_nodes(writes: Sequence[Write]) -> None:
 @contextmanager
 def trial(writes: Sequence[Write], keep_caches: bool = False) -> Iterator[None]:
     """Puts the writes in place for the block, under the lock, then rolls them back with no history entry."""
-    nodes = Nodes(reach_origins(writes, is_trial=True), keep_caches)
-    with _in_place(nodes, Dialogue()):
-        yield
-    nodes.roll_back(None)
+    writes = reach_origins(writes, is_trial=True)
+    nodes, cached = Nodes(writes, keep_caches), [] if keep_caches else writes
+    try:
+        with _in_place(nodes, Dialogue()):
+            on_all(set_aside_for, cached)
+            yield
+        nodes.roll_back(None)
+    except BaseException:
+        attempt_each(set_aside_for, cached)
+        raise
+    on_all(set_aside_for, cached)
 
 
 @contextmanager

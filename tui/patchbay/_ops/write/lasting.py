@@ -5,7 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from patchbay._ops.environments import on_all
-from patchbay._ops.origins import Inquiry, OriginKind, other_users, replaced_mounts, with_histories
+from patchbay._ops.origins import (
+    Inquiry,
+    OriginKind,
+    other_users,
+    replaced_mounts,
+    with_histories,
+    writable_mounts,
+)
 from patchbay._ops.write import mounted_mods
 from patchbay._ops.write.mounts import STEPS, reach_mounts, with_shared_hosts
 from patchbay._ops.write.proposal import Write
@@ -52,8 +59,6 @@ def _reach(write: Write, is_trial: bool) -> Write:
     link, install = write.environment
     stays_out = bool(write.hosts) and link.call(preflight.leaves_it_to_hosts, install, write.request)
     write = write._replace(is_only_on_hosts=stays_out)
-    if is_trial:
-        return write
     mounts = {
         change: inquiry.mount_of(inquiry.files[change.path].real)
         for change in write.request.changes
@@ -64,9 +69,9 @@ def _reach(write: Write, is_trial: bool) -> Write:
         any(mount and not is_within(install.site_packages, mount.destination) for mount in mounts.values())
         or stays_out
     ):
-        write = write._replace(
-            cache_mounts=tuple(mount.destination for mount in inquiry.mounts if mount.is_writable)
-        )
+        write = write._replace(cache_mounts=writable_mounts(engine, inquiry.container))
+    if is_trial:
+        return write
     writable = [change for change, mount in mounts.items() if not mount or mount.is_writable]
     at_start = list(_undone_at_start(write, inquiry, writable, [f"{folder}/run.sh" for folder in mods]))
     is_undone = any(finding.kind is Kind.UNDONE_AT_START for finding in at_start)

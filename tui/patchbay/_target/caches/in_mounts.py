@@ -10,7 +10,6 @@ import os
 import re
 import time
 from collections import deque
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -25,8 +24,16 @@ from .folders import SetAside, built_in, set_root_aside
 
 SEARCH_SECONDS = 20.0
 # In a mount whose caches a start on old code may yet fill. It is there, since the container may not last.
-MARKER = ".patchbay-outdated-caches"
+MARKER = ".patchbay-outdated-caches-"  # and the id of that container
 _HOLDS_NO_CACHE = re.compile(rf"{hook_runtime.FOLDER_NAME.pattern}|(site|dist)-packages|node_modules|\.git")
+
+
+class CacheMounts(NamedTuple):
+    """Of a container that mounts code."""
+
+    writable: list[str]
+    container: str  # its id
+    running: list[str]  # the ids of the engine's other containers that run, and may share these mounts
 
 
 class Cleared(NamedTuple):
@@ -36,7 +43,7 @@ class Cleared(NamedTuple):
     may_be_starting: bool = False
 
 
-def set_aside(install: Install, mounts: Sequence[str]) -> Cleared:
+def set_aside(install: Install, mounts: CacheMounts) -> Cleared:
     """After a write."""
     found = _search(install, mounts)
     if not found.writable and not found.unfinished:
@@ -46,38 +53,38 @@ def set_aside(install: Install, mounts: Sequence[str]) -> Cleared:
     is_starting = any(process.started < hooked for process in starting_servers(install))
     may_be_starting = UNSEEN_SERVER in os.environ and time.time() - MAX_START_SECONDS < hooked
     roots = [] if is_starting else _clear(found)
-    _mark(found, is_starting or may_be_starting or any(root.problem for root in roots))
+    _mark(found, mounts, is_starting or may_be_starting or any(root.problem for root in roots))
     return Cleared(roots, is_starting, may_be_starting)
 
 
-def set_marked_aside(install: Install, mounts: Sequence[str]) -> list[SetAside]:
+def set_marked_aside(install: Install, mounts: CacheMounts) -> list[SetAside]:
     """Before a start."""
     found = _search(install, mounts)
-    return _clear(found) if found.marked else []
+    return _clear(found) if found.marks else []
 
 
-def still_outdated(install: Install, mounts: Sequence[str]) -> bool:
+def still_outdated(install: Install, mounts: CacheMounts) -> bool:
     """Once that start is up: whether a marked cache holds anything older than it. If not, the marks go."""
     found = _search(install, mounts)
-    if not found.marked:
+    if not found.marks:
         return False
     started = min((process.started for process in vllm_processes.serving(install)), default=math.inf)
     built = (f"{root}/{name}" for root in found.roots for name in built_in(root, names_or_empty(root)))
     is_outdated = any(hook_runtime.holds_files_older_than(folder, started * 1e9) for folder in built)
-    _mark(found, is_outdated)
+    _mark(found, mounts, is_outdated)
     return is_outdated
 
 
 class _Found(NamedTuple):
     roots: list[str]
     writable: list[str]  # the topmost folders in which a cache could be made
-    marked: list[str]
+    marks: list[str]
     unfinished: list[str]  # those whose search ran out of time
 
 
-def _search(install: Install, mounts: Sequence[str]) -> _Found:
+def _search(install: Install, mounts: CacheMounts) -> _Found:
     # Where no hook can be written, the container's own caches are as stale as those in its mounts.
-    tops = [*mounts, *([] if install.writable else ["/"])] if hook.has_cache(install) else []
+    tops = [*mounts.writable, *([] if install.writable else ["/"])] if hook.has_cache(install) else []
     found, seen = _Found([], [], [], []), set(KERNEL)
     waiting = deque((top, top, False) for top in tops)
     deadline = time.monotonic() + SEARCH_SECONDS
@@ -94,7 +101,7 @@ def _search(install: Install, mounts: Sequence[str]) -> _Found:
                 built = built_in(folder, names)
                 found.roots.extend([folder] if built else [])
                 found.writable.extend([] if is_covered else [folder])
-                found.marked.extend(folder for entry in entries if entry.name == MARKER)
+                found.marks.extend(entry.path for entry in entries if entry.name.startswith(MARKER))
             inside = (name for name in names if name not in built and not _HOLDS_NO_CACHE.fullmatch(name))
             waiting += ((top, os.path.join(folder, name), is_covered or is_writable) for name in inside)
     return found._replace(unfinished=sorted({top for top, _, _ in waiting}))
@@ -106,10 +113,13 @@ def _clear(found: _Found) -> list[SetAside]:
     return done + [SetAside(top, [], "it is too large to search for caches") for top in found.unfinished]
 
 
-def _mark(found: _Found, is_outdated: bool) -> None:
-    for folder in found.writable if is_outdated else found.marked:
+def _mark(found: _Found, mounts: CacheMounts, is_outdated: bool) -> None:
+    for folder in found.writable if is_outdated else ():
         with suppress(OSError):  # Then vLLM can hardly write a cache there either.
-            if is_outdated:
-                Path(folder, MARKER).touch()
-            else:
-                Path(folder, MARKER).unlink()
+            Path(folder, MARKER + mounts.container).touch()
+    for mark in () if is_outdated else found.marks:
+        with suppress(OSError):
+            # Another container's server, which cannot be seen from here, may still be starting.
+            is_recent = time.time() - os.stat(mark).st_mtime < MAX_START_SECONDS
+            if not (is_recent and mark.endswith(tuple(mounts.running))):
+                os.unlink(mark)
