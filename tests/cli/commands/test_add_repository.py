@@ -491,8 +491,14 @@ def test_mods_that_depend_on_their_order_go_on_with_one_command(patchbay, venv, 
         {"acme/__init__.py": "", "acme/core/b.py": changed(A, 5)},
         {"acme/__init__.py": "", "acme/own/__init__.py": "", "acme/own/b.py": changed(A, 5)},
         {"acme/ops.py": "FAST = 1\n", "acme/own/b.py": f"from acme.ops import FAST\n{A}"},
+        {"acme/__init__.py": "", "acme/own/b.py": changed(A, 5)},
+        {"acme/ops.py": "FAST = 1\n", "acme/vllm/core/b.py": f"from acme.ops import FAST\n{A}"},
+        {"acme/__init__.py": "", "models/b.py": f"import acme\n{A}"},
+        {"plugin.py": 'MODEL = "b_acme:Model"\n', "b_acme.py": changed(A, 5)},
+        {"plugin.py": "from b_acme import Model\n", "b_acme.py": changed(A, 5)},
+        {"serve.sh": "vllm serve m --tool-parser-plugin own/b_acme.py\n", "own/b_acme.py": changed(A, 5)},
     ],
-    ids=["vllms-layout", "own-layout", "namespace"],
+    ids=["vllms-layout", "own-layout", "namespace", "gap", "vllm", "importer", "string", "import", "flag"],
 )
 def test_a_plugins_file_that_began_as_a_copy_replaces_nothing(patchbay, venv, repository, plugin):
     venv.ship({"vllm/a.py": numbered(9, "other"), "vllm/core/b.py": A})
@@ -500,15 +506,69 @@ def test_a_plugins_file_that_began_as_a_copy_replaces_nothing(patchbay, venv, re
     added = patchbay("add", root, "--json").ok()
     assert patches_by_file(added, root) == {"fix.patch": "fix", **dict.fromkeys(plugin)}
     copy = root / list(plugin)[-1]
-    assert "--at vllm/core/b.py" in patchbay("add", copy).err
+    (reason,) = [file["reason"] for file in added.json["files"] if file["path"] == str(copy)]
+    assert "own modules" in reason and "--at" in reason
+    if copy.is_relative_to(root / "acme"):
+        assert "--at vllm/core/b.py" in patchbay("add", copy).err
     patchbay("add", copy, "--at", "vllm/core/b.py").ok()
 
 
 def test_an_overlay_inside_a_package_is_still_one(patchbay, venv, repository):
-    copy = f"from acme.ops import FAST\n{A}"
+    copy = changed(A, 5)
     root = repository({"acme/__init__.py": "", "acme/ops.py": "FAST = 1\n", "acme/vllm/a.py": copy})
     run_closing_command(patchbay("add", root).ok())
     assert venv.read("vllm/a.py") == copy
+
+
+def test_a_copy_that_a_file_puts_in_place_is_taken_though_it_is_imported(patchbay, venv, repository):
+    files = {
+        "a_fixed.py": changed(A, 5),
+        "demo.py": "import a_fixed\n",
+        "Dockerfile": "COPY a_fixed.py \\\n  /opt/site-packages/vllm/a.py\n",
+        "setup.py": "import setuptools, sysconfig\nopen('version', 'w').write('1')\n",
+    }
+    run_closing_command(patchbay("add", repository(files)).ok())
+    assert venv.read("vllm/a.py") == changed(A, 5)
+
+
+@pytest.mark.parametrize("edit", ["a.py", "fix.patch"])
+@pytest.mark.parametrize(
+    ("use", "module"),
+    [
+        ('BACKEND = "vllm.core.extra.Backend"', "new/extra.py"),
+        ("from vllm.core import b, extra", "new/extra.py"),
+        ('PARSERS = ["extra"]', "vllm/core/extra.py"),
+    ],
+)
+def test_a_module_goes_in_with_the_edit_that_names_it(patchbay, venv, repository, edit, use, module):
+    venv.ship({"vllm/a.py": A, "vllm/core/b.py": "B = 1\n"})
+    text = f"{use}\n{A}"
+    root = repository({edit: text if edit == "a.py" else diff(A, text), module: "N = 1\n"})
+    run_closing_command(patchbay("add", root).ok())
+    assert (venv.read("vllm/a.py"), venv.read("vllm/core/extra.py")) == (text, "N = 1\n")
+
+
+@pytest.mark.parametrize("edit", ["fix/a.py", "fix.patch", pytest.param("fix.sh", marks=pytest.mark.real)])
+@pytest.mark.parametrize(("use", "at"), [("import extra", "extra.py"), ('P = ["extra"]', "vllm/PATH.py")])
+def test_an_edit_is_left_out_while_its_module_has_no_place(patchbay, repository, edit, use, at):
+    forms = {
+        "fix/a.py": f"{A}{use}\n",
+        "fix.patch": diff(A, f"{A}{use}\n"),
+        "fix.sh": f"echo '{use}' >> $VLLM_ROOT/a.py\n",
+    }
+    other = diff(A, A.replace("line_5 = 5", "import os.path"))
+    files = {edit: forms[edit], "other.patch": other, "new/extra.py": "N = 1\n", "new/path.py": "N = 1\n"}
+    said = " ".join(patchbay("add", repository(files), "--yes").ok().out.split())
+    assert "It needs new/extra.py" in said and f"extra.py --at {at}" in said
+    assert "The next step leaves out fix." in said and "apply other" in said
+
+
+@pytest.mark.real
+def test_a_module_goes_in_with_the_script_that_names_it(patchbay, venv, repository):
+    script = """echo 'B = "vllm.extra.Backend"' >> $VLLM_ROOT/a.py\n"""
+    root = repository({"fix.sh": script, "new/extra.py": "N = 1\n"})
+    run_closing_command(patchbay("add", root, "--yes").ok())
+    assert "vllm.extra" in venv.read("vllm/a.py") and venv.read("vllm/extra.py") == "N = 1\n"
 
 
 MODELS = "vllm/model_executor/models"

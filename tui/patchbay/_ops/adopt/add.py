@@ -14,6 +14,7 @@ from patchbay._catalog.catalog import Catalog
 from patchbay._ops.adopt.attempts import (
     Added,
     Attempt,
+    FileFate,
     PatchFiles,
     Tried,
     fates_of,
@@ -26,14 +27,15 @@ from patchbay._ops.adopt.attempts import (
 )
 from patchbay._ops.adopt.batches import Batch, Item, batches_for
 from patchbay._ops.adopt.convert import AddOptions, adopt_diff, adopt_packaged, states_of
-from patchbay._ops.adopt.counterparts import Counterparts
+from patchbay._ops.adopt.counterparts import Counterparts, as_saved_on_linux
 from patchbay._ops.adopt.mod_jobs import ModJob, ModSequence
 from patchbay._ops.adopt.mod_runner import ModRunner, diff_depends_on, mod_depends_on
 from patchbay._ops.adopt.mods import ModAdopter
+from patchbay._ops.adopt.needed_modules import needed_modules
 from patchbay._ops.adopt.new_patch import Adopted, NewPatch
 from patchbay._ops.adopt.recipe_file import is_recipe
 from patchbay._ops.adopt.records import Outcome, changed_records
-from patchbay._ops.adopt.sources import ENTRY, Content, Diff, Mod, WholeFiles, full_name
+from patchbay._ops.adopt.sources import ENTRY, Content, Diff, Mod, WholeFiles, default_id, full_name
 from patchbay._ops.adopt.whole_files import UneditedError, adopt_whole_files
 from patchbay._ops.catalog.writer import save_record
 from patchbay._ops.dialogue import CancelledError, Dialogue
@@ -42,9 +44,13 @@ from patchbay._ops.fetch.cuts import in_releases
 from patchbay._ops.profiles import intent_for, with_needs
 from patchbay._ops.status import read
 from patchbay._ops.write.advice import accepted_write
+from patchbay._planning.change.plan import Intent
 from patchbay._planning.state.status import State
 from patchbay._target.core.errors import Hint, Message, PatchbayError, UsageError, from_os_error, option_hint
 from patchbay._target.core.text import count, public_url
+from patchbay._target.system.files import bytes_or_empty
+
+_Needs = dict[str, dict[FileFate, str | None]]  # by patch id: the modules that it lacks, and their places
 
 
 def add(
@@ -59,9 +65,8 @@ def add(
     def to_look_at() -> Sequence[Environment]:
         return environments or (scope.for_reading() if scope.env or scope.on else scope.find()).environments
 
-    batches = batches_for(
-        scope, sources, options, dialogue, Counterparts(to_look_at, dialogue, options.start)
-    )
+    counterparts = Counterparts(to_look_at, dialogue, options.start)
+    batches = batches_for(scope, sources, options, dialogue, counterparts)
     items = [item for batch in batches for item in batch.items]
     in_order = {item.id for batch in batches if batch.in_order for item in batch.items}
     if unknown := [name for name in options.unmanaged if name not in in_order]:
@@ -94,7 +99,11 @@ def add(
     for original in _originals_among(tried):
         tried.remove(original)
         passed_over.update(dict.fromkeys(original[0].files, "unedited originals of the edited copies"))
-    attempts = [attempt for _, attempt in tried]
+    needs = adder.missing_modules(tried, fates_of(tried, passed_over, sources), counterparts)
+    if placed := _with_known_places(needs, counterparts, options.replace):
+        tried += adder.run(Batch([], False, placed))
+        needs = adder.missing_modules(tried, fates_of(tried, passed_over, sources), counterparts)
+    attempts = [_if_it_lacks_modules(attempt, needs) for _, attempt in tried]
     if options.changed and all(attempt.outcome is not Outcome.REFUSED for attempt in attempts):
         for record in changed_records(scope.catalog(missing_ok=True)):
             save_record(scope.own_catalog, record.id, None)  # No recipe uses this version any more.
@@ -128,6 +137,31 @@ def _if_its_script_failed(item: Item, attempt: Attempt, tried: Sequence[Tried]) 
                 result=attempt.result._replace(blocked=True, notes=[*attempt.result.notes, note])
             )
     return attempt
+
+
+def _with_known_places(needs: _Needs, known: Counterparts, replace: bool) -> list[Item]:
+    """A source for each needed module whose place in vLLM showed only in a patch, such as a script's."""
+    claims = sorted({(place, file.path) for own in needs.values() for file, place in own.items() if place})
+    items = []
+    for place, path in claims:
+        content = as_saved_on_linux(bytes_or_empty(path))
+        is_clear = sum(place == other or path == file for other, file in claims) == 1
+        if is_clear and place.startswith("vllm/") and not known.other_package(path, content):
+            module = WholeFiles(path, {place: content})
+            items.append(Item(path, default_id(path), module, AddOptions(replace=replace), files=[path]))
+    return items
+
+
+def _if_it_lacks_modules(attempt: Attempt, needs: _Needs) -> Attempt:
+    """Keeps a patch out of the closing command if it uses a module that is in no patch."""
+    result = attempt.result
+    if isinstance(result, Adopted):
+        for file, place in needs.get(attempt.id, {}).items():
+            note = f"It needs {file.name}, which is in no patch, so it is left out."
+            at = ("--at", place or "vllm/PATH.py")
+            hint = Hint("To apply the two together, first place that", "add", (file.path,), at)
+            result = result._replace(blocked=True, notes=[*result.notes, note, hint])
+    return attempt._replace(result=result)
 
 
 def _helpers_last(batch: Batch) -> list[Item]:
@@ -181,6 +215,22 @@ class _Adder:
                 self._stack_where_needed(tried)
                 return self._with_final_states(tried)
         return tried
+
+    def missing_modules(self, tried: list[Tried], files: Sequence[FileFate], known: Counterparts) -> _Needs:
+        """The modules among `files` that are in no patch, though a patch uses them."""
+        modules = {file.path: file for file in files if file.why and file.path.endswith(".py")}
+        supplied = set[str]().union(*files_of([attempt for _, attempt in tried]).values())
+        if not modules or not supplied or self._cancelled:
+            return {}
+        reading = read(self._environments[0], self._scope.catalog(missing_ok=True))
+        needs: _Needs = {}
+        for patch_id in patch_ids([attempt for _, attempt in tried if not attempt.recipe]):
+            write = accepted_write(reading, Intent(on=(patch_id,)))
+            own = needs[patch_id] = {}
+            for change in write.request.changes if write else ():
+                for path, place in needed_modules(change, modules, supplied, known):
+                    own[modules[path]] = own.get(modules[path]) or place
+        return needs
 
     def _attempt(
         self,

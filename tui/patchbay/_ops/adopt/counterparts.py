@@ -69,6 +69,19 @@ def is_module(content: bytes) -> bool:
     return (uses_engine or only_defines) and not WRITES_FILES.search(reached)
 
 
+def imports_of(code: bytes, folder: str = "") -> set[str]:
+    """The dotted names that a module in `folder` imports. `from a import b` gives a.b."""
+    tree = tree_of(decoded(code)[0])
+    names: set[str] = set()
+    for node in ast.walk(tree) if tree else ():
+        if isinstance(node, ast.Import):
+            names.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = os.path.normpath(folder + "/.." * (node.level - 1)).split("/") if node.level else []
+            names.update(".".join(filter(None, [*base, node.module, alias.name])) for alias in node.names)
+    return names
+
+
 def only_marks_a_package(path: str, content: bytes) -> bool:
     """Whether it is an `__init__.py` without code, which as a copy would empty vLLM's own."""
     return os.path.basename(path) == "__init__.py" and not code_of(content).strip()
@@ -144,24 +157,36 @@ class Counterparts:
 
     def other_package(self, source: str, content: bytes) -> str | None:
         """The package that a file is part of, unless that is vLLM. A plugin's files often begin as copies."""
-        is_in_chain = True
+        is_in_vllm = False
         for folder in Path(os.path.abspath(source)).parents:
             if folder.name == "vllm":
-                break
+                is_in_vllm = True
+                continue
             imported = re.findall(
-                rb"(?:from|import) %b\.(\w+)" % re.escape(os.fsencode(folder.name)), content
+                rb"(?:from|import) %b(?:\.| import )(\w+)" % re.escape(os.fsencode(folder.name)), content
             )
             if any(
                 os.path.exists(folder / (name.decode() + end)) for name in imported for end in ("", ".py")
             ):
                 return folder.name
-            if is_in_chain and folder.name not in self._folder_names:
-                marker = str(folder / "__init__.py")
-                is_package = folder.name.isidentifier() and os.path.isfile(marker)
-                if is_package and not self.candidates(marker, bytes_or_empty(marker)):
-                    return folder.name
-                is_in_chain = False
+            if not is_in_vllm and self.is_other_package(str(folder)):
+                return folder.name
         return None
+
+    def is_other_package(self, folder: str) -> bool:
+        """Whether the folder is a package, and stands for none of vLLM's."""
+        name, marker = os.path.basename(folder), os.path.join(folder, "__init__.py")
+        if not name.isidentifier() or not os.path.isfile(marker) or name in self._folder_names:
+            return False
+        return not self.candidates(marker, bytes_or_empty(marker))
+
+    def imported_by(self, path: str) -> set[str]:
+        """The top-level names that vLLM's own file imports."""
+        return {name.partition(".")[0] for name in imports_of(self._contents([path])[path] or b"")}
+
+    def has_any(self, paths: list[str]) -> bool:
+        """Whether one of these files or folders is installed."""
+        return bool(self._build and self._build.existing([path for path in paths if not path_problem(path)]))
 
     def is_new(self, path: str) -> bool:
         """Whether a module at this path would neither replace nor clash with one of vLLM's."""

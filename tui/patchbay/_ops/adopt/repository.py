@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from functools import cached_property
 from typing import NamedTuple
 
 from patchbay._catalog.catalog import DIFF_SUFFIXES
@@ -13,6 +14,7 @@ from patchbay._catalog.series import SERIES, listed_in
 from patchbay._ops.adopt.counterparts import (
     Counterparts,
     as_saved_on_linux,
+    imports_of,
     is_module,
     only_marks_a_package,
 )
@@ -40,7 +42,7 @@ _IS_LAUNCHER = "scripts that build or launch (add one alone to run it)"
 _IS_UNRELATED = "scripts with no sign of editing vLLM (add one alone to run it)"
 _IS_UNPLACED = "modules like none of vLLM's (to place one, or its folder, add that with --at vllm/PATH)"
 _IS_NAMESAKE = "files unlike vLLM's of that name (to replace it anyway, add one with --at vllm/PATH)"
-_IS_FOREIGN = "modules of another package (to replace vLLM's anyway, add one with --at vllm/PATH)"
+_IS_FOREIGN = "the repository's own modules (to replace vLLM's anyway, add one with --at vllm/PATH)"
 _IS_RECIPE = "recipes (add one alone for its order and variables)"
 
 _CHECK = re.compile(
@@ -230,9 +232,9 @@ class Repository:
             ]
         modules = {target[path]: _read(path) for path in paths if path.endswith(".py")}
         namesakes = {target[path]: _read(path) for path in paths if target[path] in known.paths}
-        if not is_whole and any(
-            known.other_package(path, namesakes[target[path]]) for path in paths if target[path] in namesakes
-        ):
+        if any(self._is_own(path, target[path]) for path in paths if target[path] in namesakes):
+            if is_whole:  # Half of a tree is no patch.
+                self._pass_over([path for path in paths if path.endswith(".py")], _IS_FOREIGN)
             return
         copies = known.copies_among(namesakes)
         if is_whole and not copies:  # Upstream may have moved or removed them all.
@@ -249,6 +251,44 @@ class Repository:
                 laid_out.append(path)
         source = os.path.dirname(folder) if is_whole and folder != self._top else folder
         self._add_tree(folder, "vllm", source, laid_out)
+
+    @cached_property
+    def _all_files(self) -> list[str]:
+        """Those that may say how the repository is used, which tests do not."""
+        found = []
+        for folder, inner, names in os.walk(self._top):
+            inner[:] = [name for name in inner if name[0] != "." and not _CHECK_FOLDER.fullmatch(name)]
+            if "pyvenv.cfg" in names:
+                inner.clear()
+            found += [os.path.join(folder, name) for name in names if not _CHECK.fullmatch(name)]
+        return [path for path in found if os.path.isfile(path) and os.path.getsize(path) <= MAX_PATCH_BYTES]
+
+    def _is_own(self, path: str, target: str) -> bool:
+        """Whether a file that looks like vLLM's `target` is the repository's own, and so replaces nothing."""
+        known, content = self._counterparts, _read(path)
+        if known.other_package(path, content):
+            return True
+        inner = os.path.relpath(path, os.path.dirname(os.path.abspath(self._top)))
+        if "vllm" in inner.split("/") or not path.endswith(".py"):
+            return False
+        name, theirs = os.path.basename(path), known.imported_by(target)
+        imported = {module.partition(".")[0] for module in imports_of(content)} - theirs
+        is_used = any(
+            os.path.basename(folder) in imported and known.is_other_package(folder)
+            for folder in {os.path.dirname(file) for file in self._all_files}
+        )
+        word = re.escape(os.fsencode(name))
+        place = re.escape(os.fsencode(os.path.dirname(target).partition("/")[2] or os.path.basename(target)))
+        for file in self._all_files:
+            text = b"" if file == path else bytes_or_empty(file)
+            if os.fsencode(name[:-3]) not in text:
+                continue
+            # As in a mount, a COPY or a cp.
+            if re.search(rb"""%b.*[\s:="'][/$]\S*/%b""" % (word, place), text.replace(b"\\\n", b" ")):
+                return False
+            if not is_used and name[:-3] not in theirs and _loads(file, text, inner):
+                is_used = not known.candidates(file, text)
+        return is_used
 
     def _rides_along(self, path: str, is_at_top: bool, modules: dict[str, bytes]) -> bool:
         """Whether a new file in a tree of copies is part of the package. Others are sorted by themselves."""
@@ -311,7 +351,7 @@ class Repository:
             candidates = self._counterparts.candidates(path, content)
             if not candidates:
                 self._pass_over([path], _IS_CHECK if _CHECK.fullmatch(name) else _IS_UNPLACED)
-            elif candidates[0].startswith("vllm/") and self._counterparts.other_package(path, content):
+            elif candidates[0].startswith("vllm/") and self._is_own(path, candidates[0]):
                 self._pass_over([path], _IS_FOREIGN)
             else:
                 try:
@@ -341,14 +381,17 @@ class Repository:
         diffs = [part.source for part in self.parts if part.source.lower().endswith(DIFF_SUFFIXES)]
         edits = [(diff, *edit) for diff in diffs for edit in _results_of(bytes_or_empty(diff))]
         supplied = {target for _, target, _ in edits}.union(*(group.values() for group in groups.values()))
-        named = {index: self._named_by(_users(group), supplied) for index, group in groups.items()}
+        named = {}
+        for index, group in groups.items():
+            named[index] = self._named_by(_users(group), supplied)
+            supplied.update(named[index].values())
         placed = {path: place for found in named.values() for path, place in found.items()}
-        supplied.update(placed.values())
         in_vllm = [edit for edit in edits if os.path.dirname(edit[1]) in self._counterparts.folders]
         rest = self._named_by(in_vllm, supplied)
         for path in self._maybe_new:
-            place = self._full_path(path)
-            if place and path in self.passed_over and place not in {*supplied, *rest.values()}:
+            place = self._own_path(path)
+            is_deep = place and place.count("/") > 2  # Higher up in vllm/, the names are anyone's.
+            if place and is_deep and path in self.passed_over and place not in {*supplied, *rest.values()}:
                 rest[path] = place
         rest |= self._named_by(_users(rest), {*supplied, *rest.values()})
         placed |= rest
@@ -368,6 +411,8 @@ class Repository:
             mentioned = [path for path in self._maybe_new if os.path.basename(path)[:-3] in words]
             for path in sorted(mentioned, key=lambda path: os.path.relpath(path, source).count("/")):
                 place = _imported_as(path, code, target)
+                if not place and re.search(rb"""["']%b["']""" % _word(path), code):
+                    place = self._own_path(path)
                 if not place or path in found or place in supplied or place in found.values():
                     continue
                 if self._counterparts.is_new(place) and not self._counterparts.other_package(
@@ -377,10 +422,10 @@ class Repository:
                     waiting += _users({path: place})
         return found
 
-    def _full_path(self, path: str) -> str | None:
-        """Where a new module's own path puts it. Higher up in vllm/, the names are anyone's."""
+    def _own_path(self, path: str) -> str | None:
+        """Where a new module's own path puts it."""
         inner = os.path.relpath(path, os.path.dirname(os.path.abspath(self._top)))
-        found = re.fullmatch(r"(?:.*/)?((vllm/\w+/\w+)(?:/\w+)+\.py)", inner)
+        found = re.fullmatch(r"(?:.*/)?((vllm(?:/\w+){0,2})(?:/\w+)+\.py)", inner)
         known = self._counterparts
         return found[1] if found and found[2] in known.folders and known.is_new(found[1]) else None
 
@@ -406,6 +451,8 @@ def _why_not_run(name: str, code: bytes) -> str | None:
     """Why a script that was merely found in a folder is not taken for a patch."""
     if _CHECK.fullmatch(name):
         return _IS_CHECK
+    if name == "setup.py" and re.search(rb"\b(?:setuptools|distutils)\b", code):
+        return _IS_LAUNCHER
     if name.endswith(".py"):
         return None if _FINDS_PACKAGES.search(code) and WRITES_FILES.search(code) else _IS_UNRELATED
     if _LAUNCHES.search(code) or _BUILDS.search(code):
@@ -435,19 +482,34 @@ def _results_of(diff: bytes) -> list[tuple[str, bytes]]:
     ]
 
 
+def _word(path: str) -> bytes:
+    """A pattern for a module's name."""
+    return re.escape(os.fsencode(os.path.basename(path).removesuffix(".py")))
+
+
+def _loads(file: str, text: bytes, module: str) -> bool:
+    """Whether a file uses the module at this path: as a plugin, as "module:Class" or by an import."""
+    if re.search(rb"""-plugin["',=\s\\-]+(?:\S*/)?%b\.py""" % _word(module), text):
+        return True
+    names = {found.decode() for found in re.findall(rb"""["'=\s]([\w.]+):[A-Za-z_]\w*["'\s]""", text)}
+    if file.endswith(".py"):
+        imports = imports_of(text)
+        names |= imports | {name.rpartition(".")[0] for name in imports}
+    return any(f"/{module}".endswith(f"/{name.replace('.', '/')}.py") for name in names)
+
+
 def _imported_as(path: str, importer: bytes, importer_path: str) -> str | None:
     """The path in vLLM from which `importer` imports a module with the name of this file."""
     name = os.path.basename(path).removesuffix(".py")
-    word = re.escape(os.fsencode(name))
-    if found := re.search(rb"(?:from|import) (vllm(?:\.\w+)*)(?:\.| import )%b\b" % word, importer):
-        return f"{found[1].decode().replace('.', '/')}/{name}.py"
-    is_sibling = re.search(rb"from \.(?: import )?%b\b" % word, importer)
-    if importer_path == MODEL_REGISTRY and (
-        found := re.search(rb""":\s*\(\s*["'](vllm\.[\w.]*?)?\b%b["'],""" % word, importer)
+    word = _word(path)
+    listed = rb" import (?:\([^)]*?|[\w, ]*?)\b"
+    if found := re.search(
+        rb"""(?:from |import |["'])(vllm(?:\.\w+)*)(?:\.|%b)%b\b""" % (listed, word), importer
     ):
-        if found[1]:
-            return f"{found[1].decode().replace('.', '/')}{name}.py"
-        is_sibling = found
+        return f"{found[1].decode().replace('.', '/')}/{name}.py"
+    is_sibling = re.search(rb"from \.(?:%b)?%b\b" % (listed, word), importer)
+    if importer_path == MODEL_REGISTRY:
+        is_sibling = is_sibling or re.search(rb""":\s*\(\s*["']%b["'],""" % word, importer)
     return f"{os.path.dirname(importer_path)}/{name}.py" if is_sibling else None
 
 
