@@ -290,6 +290,9 @@ def test_nor_what_a_bisect_compiled(deployment):
     deployment.mount("overlay/a.py", A)
     deployment.options.append(f"--volume={deployment.folder}/cache:/data")
     deployment.recreate()
+    under_a_start = deployment.patchbay("bisect", "--", "false")  # This server never listens.
+    assert under_a_start.status == 1 and "cannot be cleared" in under_a_start.err
+    assert "line_5 = 55" in (deployment.folder / "overlay/a.py").read_text()
     deployment.engine.run("stop", "-t", "0", deployment.name)
     # It also fails if it finds what an earlier run compiled.
     check = f"mkdir {graphs} && ! grep -q 'line_5 = 55' {deployment.folder}/overlay/a.py"

@@ -16,7 +16,7 @@ from patchbay._ops.port.base_search import record_bases
 from patchbay._ops.serving import read_serving
 from patchbay._ops.status import Server
 from patchbay._ops.write.lasting import reach_origins
-from patchbay._ops.write.mounted_caches import set_aside_for
+from patchbay._ops.write.mounted_caches import set_aside_for, set_aside_for_trial
 from patchbay._ops.write.nodes import Nodes
 from patchbay._ops.write.proposal import Write, judged
 from patchbay._target.caches import folders
@@ -133,13 +133,13 @@ def trial(writes: Sequence[Write], keep_caches: bool = False) -> Iterator[None]:
     nodes, cached = Nodes(writes, keep_caches), [] if keep_caches else writes
     try:
         with _in_place(nodes, Dialogue()):
-            on_all(set_aside_for, cached)
+            on_all(set_aside_for_trial, cached)
             yield
         nodes.roll_back(None)
     except BaseException:
         attempt_each(set_aside_for, cached)
         raise
-    on_all(set_aside_for, cached)
+    on_all(set_aside_for_trial, cached)
 
 
 @contextmanager

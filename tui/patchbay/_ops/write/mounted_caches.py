@@ -29,6 +29,20 @@ def set_aside_for(write: Write) -> Write:
     return write._replace(notes=(*write.notes, *notes), findings=[*write.findings, *findings])
 
 
+def set_aside_for_trial(write: Write) -> None:
+    """Before and after a bisect's run. Raises if other code's compiled form may still be used."""
+    findings = set_aside_for(write._replace(findings=())).findings
+    if causes := [finding.reason for finding in findings if finding.weight >= Weight.FAILS_WRITE]:
+        raise PatchbayError(
+            f"The bisect stopped, as the compile cache of {write.environment.label} cannot be cleared.",
+            causes,
+            [
+                "Stop the server or wait until it is up, and run this again.",
+                Hint("Or have Patchbay stop and start it", "bisect", flags=("--restart",)),
+            ],
+        )
+
+
 def set_aside_before_start(node: Environment) -> list[Message]:
     """Clears what a server went on to compile after a write."""
     try:
