@@ -32,7 +32,7 @@ from patchbay._target.audit.inventory import is_litter
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.install import digest, is_bytecode, is_clutter, path_problem
 from patchbay._target.core.text import decoded, few_in_a_line
-from patchbay._target.system.files import bytes_or_empty, cause_of, read_regular
+from patchbay._target.system.files import bytes_or_empty, cause_of, ignore, is_folder, read_regular, walk
 
 _HIDDEN = "hidden files, caches and backups"
 _DOCUMENTATION = "documentation"
@@ -255,12 +255,14 @@ class Repository:
     @cached_property
     def _all_files(self) -> list[str]:
         """Those that may say how the repository is used, which tests do not."""
-        found = []
-        for folder, inner, names in os.walk(self._top):
-            inner[:] = [name for name in inner if name[0] != "." and not _CHECK_FOLDER.fullmatch(name)]
-            if "pyvenv.cfg" in names:
-                inner.clear()
-            found += [os.path.join(folder, name) for name in names if not _CHECK.fullmatch(name)]
+
+        def is_left_out(entry: os.DirEntry[str]) -> bool:
+            if not is_folder(entry):
+                return bool(_CHECK.fullmatch(entry.name))
+            is_venv = os.path.exists(f"{entry.path}/pyvenv.cfg")
+            return entry.name[0] == "." or bool(_CHECK_FOLDER.fullmatch(entry.name)) or is_venv
+
+        found = [entry.path for entry in walk(self._top, is_left_out, ignore)]
         return [path for path in found if os.path.isfile(path) and os.path.getsize(path) <= MAX_PATCH_BYTES]
 
     def _is_own(self, path: str, target: str) -> bool:
