@@ -57,3 +57,16 @@ def test_mode_and_a_hard_linked_twin_are_kept(patchbay, venv, tmp_path):
     patchbay("apply", "one").ok()
     assert (venv.site / "vllm/a.py").stat().st_mode & 0o777 == 0o640
     assert (tmp_path / "twin.py").read_text() == A
+
+
+def test_transcript(transcript, snapshot):
+    transcript("apply", "one", "--dry-run")
+    transcript("apply", "one")
+    transcript("apply", "one")
+    transcript("apply", "on")
+    transcript("revert", "one")
+    transcript("undo")
+    transcript("redo")
+    transcript("redo")
+    transcript("log")
+    assert transcript.text == snapshot
