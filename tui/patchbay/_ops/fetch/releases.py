@@ -11,7 +11,7 @@ import shutil
 import time
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import IO, TYPE_CHECKING, Any, cast
 
 from packaging.version import InvalidVersion, Version
@@ -276,6 +276,10 @@ class Release:
         self._checked.update(paths)
         return cache.site
 
+    @cached_property
+    def python_paths(self) -> list[str]:
+        return [path for path in self.paths() if path.endswith((".py", ".pyi"))]
+
     def _lacks(self, paths: list[str]) -> bool:
         rows = self._cache.rows
         essential = _essential(rows)
@@ -376,7 +380,7 @@ class ReleaseLink(LocalLink):
             under = [path for path in release.paths() if path.startswith(above)]
             release.require([*given["paths"], *given.get("trees", ()), *under])
         elif called in self._READ_ONLY_PYTHON:
-            release.require([path for path in release.paths() if path.endswith((".py", ".pyi"))])
+            release.require(release.python_paths)
         elif called not in self._READ_ONLY_RECORD:
             release.require(release.paths())
         return super().call(function, *args, **kwargs)
