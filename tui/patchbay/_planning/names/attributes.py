@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from patchbay._edits.edit import Files
+from patchbay._edits.kinds import runtime_hook
 from patchbay._planning.names.check import NameProblem, facts_of
 from patchbay._planning.names.modules import BuildFiles, Modules, aliases_of, module_name, parse
 from patchbay._target.core.hunks import lines_of
@@ -30,6 +31,7 @@ def new_attribute_reads(changes: list[Change]) -> list[NameProblem]:
     reads = {
         (change.path, name): line
         for change in changes
+        if not _is_hook_runtime(change.path)
         for name, line in facts_of(change).attribute_reads.items()
     }
     return [
@@ -39,6 +41,11 @@ def new_attribute_reads(changes: list[Change]) -> list[NameProblem]:
         if not any(defines(content or b"", name) for content in after.values())
         if not is_made_at_run_time(name, after)
     ]
+
+
+def _is_hook_runtime(path: str) -> bool:
+    """Whether this is Patchbay's own half of a runtime hook, which reads nothing of vLLM's."""
+    return path.startswith(runtime_hook.PREFIX) and path.endswith("/__init__.py")
 
 
 def is_made_at_run_time(name: str, files: Files) -> bool:

@@ -15,6 +15,8 @@ from patchbay._diffs.differ import edited_regions
 from patchbay._edits.edit import Files
 from patchbay._edits.kinds.add_file import AddDownload
 from patchbay._planning.names.modules import (
+    IMPORTS,
+    MODEL_REGISTRY,
     NAME_TABLES,
     BuildFiles,
     Import,
@@ -29,9 +31,13 @@ from patchbay._planning.names.modules import (
 from patchbay._planning.names.undefined import bad_reads, evaluated_at_import
 from patchbay._planning.state.part import id_of
 from patchbay._planning.state.survey import Survey
+from patchbay._target.core.hunks import lines_of
 from patchbay._target.core.requests import Change
 
 _EXCUSED = re.compile(rb"#\s*noqa:.*\bF821\b")  # the linters' code for an undefined name
+# A blank line or a comment. Inside a string it is mere text, since it can end none and fills in nothing.
+_NO_CODE = re.compile(rb"[ \t]*(?:#(?!.*(?:'{3}|\"{3}))[^{}\\\r]*)?\r?\n")
+_ENCODING_LINES = 2  # A comment in these can say how to read the rest.
 
 _MAX_BITS = 128
 _OPERATORS: dict[type[ast.operator], Callable[[int, int], int]] = {
@@ -107,9 +113,9 @@ def added_by_change(
 class FileFacts(NamedTuple):
     """What a change shows by its own file alone, so on any build. It is shared: do not change it."""
 
-    parses: bool
+    parses: bool  # as well as it did before
     problems: list[NameProblem]
-    lost_names: set[str]
+    lost_names: frozenset[str]  # those that the module no longer defines, or its own if it is deleted
     imports: list[Import]  # on edited lines
     module_reads: list[Import]
     attribute_reads: dict[str, int]  # a line for each name that the edited statements read
@@ -118,16 +124,35 @@ class FileFacts(NamedTuple):
 @lru_cache(maxsize=128)  # A review, its write and the check on types all ask, and parsing is their main cost.
 def facts_of(change: Change) -> FileFacts:
     path, before, after = change
-    tree, is_edited = parse(after), edited_lines(before, after)
-    nodes = edited_nodes(tree, is_edited) if tree else ()
+    if before and after and _changes_only_comments(before, after):
+        return FileFacts(True, [], frozenset(), [], [], {})
+    if after is None:
+        return FileFacts(False, [], frozenset([module_name(path).rpartition(".")[2]]), [], [], {})
+    if (tree := parse(after)) is None:
+        return FileFacts(False, [], frozenset(), [], [], {})
+    is_edited, old = edited_lines(before, after), parse(before)
+    nodes = list(edited_nodes(tree, is_edited))
     reads = (node for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load))
+    may_import = path == MODEL_REGISTRY or any(isinstance(node, IMPORTS) for node in nodes)
+    imports = imports_of(path, tree) if may_import else ()
     return FileFacts(
-        tree is not None,
-        new_file_problems(*change),
-        _lost_names(change),
-        _imports(path, after, is_edited),
-        _module_reads(*change),
-        {node.attr: node.lineno for node in reads},
+        parses=True,
+        problems=new_file_problems(*change),
+        lost_names=names_of(old) - names_of(tree) - {"*"} if old else frozenset(),
+        imports=[entry for entry in imports if is_edited(entry.first_line, entry.line)],
+        module_reads=_module_reads(*change),
+        attribute_reads={node.attr: node.lineno for node in reads},
+    )
+
+
+def _changes_only_comments(before: bytes, after: bytes) -> bool:
+    """Whether no name can depend on a change, as is told without parsing. In doubt, one can."""
+    old, new = lines_of(before), lines_of(after)
+    return all(
+        min(old_start, new_start) >= _ENCODING_LINES
+        and not old[old_start - 1].rstrip().endswith(b"\\")
+        and all(map(_NO_CODE.fullmatch, old[old_start:old_end] + new[new_start:new_end]))
+        for old_start, old_end, new_start, new_end in edited_regions(before, after)
     )
 
 
@@ -167,7 +192,8 @@ def edited_nodes(tree: ast.Module, is_edited: IsEdited) -> Iterator[ast.AST]:
     while waiting:
         node = waiting.pop()
         if isinstance(node, ast.stmt):
-            first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+            decorators = getattr(node, "decorator_list", None)
+            first = decorators[0].lineno if decorators else node.lineno
             if not is_edited(first, node.end_lineno or first):
                 continue
         yield node
@@ -182,14 +208,8 @@ def _lists_in(node: ast.AST, enums: Container[str]) -> Iterator[tuple[str, str, 
     if isinstance(node, ast.Call):
         yield "keyword", "", [(keyword.lineno, keyword.arg) for keyword in node.keywords if keyword.arg]
     elif isinstance(node, ast.arguments):
-        yield (
-            "parameter",
-            "",
-            [
-                (parameter.lineno, parameter.arg)
-                for parameter in node.posonlyargs + node.args + node.kwonlyargs
-            ],
-        )
+        parameters = node.posonlyargs + node.args + node.kwonlyargs
+        yield "parameter", "", [(parameter.lineno, parameter.arg) for parameter in parameters]
     elif isinstance(node, ast.Dict):
         entries = {  # The same entry twice does no harm.
             (ast.unparse(key), ast.dump(value)): key.lineno
@@ -201,11 +221,8 @@ def _lists_in(node: ast.AST, enums: Container[str]) -> Iterator[tuple[str, str, 
         members = list(members_of(node))
         where = f" in {node.name}"
         yield "enum member", where, [(line, name) for line, name, _ in members]
-        yield (
-            "enum value",
-            where,
-            [(line, ast.unparse(value)) for line, _, value in members if _is_literal(value)],
-        )
+        values = [(line, ast.unparse(value)) for line, _, value in members if _is_literal(value)]
+        yield "enum value", where, values
 
 
 def _is_literal(node: ast.expr | None) -> bool:
@@ -320,14 +337,6 @@ def _import_problems(
     return sorted(problems)
 
 
-def _lost_names(change: Change) -> set[str]:
-    """The names that a module no longer defines, or its own name if it is deleted."""
-    if change.after is None:
-        return {module_name(change.path).rpartition(".")[2]}
-    old, new = parse(change.before), parse(change.after)
-    return names_of(old) - names_of(new) - {"*"} if old and new else set()
-
-
 def _imports_of_names(path: str, source: bytes | None, names: set[str]) -> list[Import]:
     if not path.endswith(".py") or not any(name.encode() in (source or b"") for name in names):
         return []
@@ -340,36 +349,46 @@ def _module_reads(path: str, before: bytes | None, after: bytes | None) -> list[
 
     They are those that every import makes, and all like `envs.NAME`, which a type checker passes.
     """
-    if before == after or not after or not (tree := parse(after)):
+    if not after or not (tree := parse(after)):
         return []
-    is_edited, aliases = edited_lines(before, after), aliases_of(path, tree)
-    reads = [
-        (first, module, node)
+    is_edited = edited_lines(before, after)
+    nodes = [
+        node
         for node in edited_nodes(tree, is_edited)
         if isinstance(node, ast.Attribute) and is_edited(node.lineno, node.lineno)
-        for first, dot, rest in [ast.unparse(node.value).partition(".")]
-        if (module := aliases.get(first, "") + dot + rest).partition(".")[0] == "vllm"
     ]
-    sure = set(evaluated_at_import(tree)) if reads else set()
-
-    def is_judged(first: str, module: str, node: ast.Attribute) -> bool:
-        may_provide = re.compile(rf"(?:has|set)attr\(.*{node.attr}|\.{node.attr} *=[^=]".encode())
+    if not nodes:
+        return []
+    aliases, sure = aliases_of(path, tree), set(evaluated_at_import(tree))
+    reads = []
+    for node in nodes:
+        first, dot, rest = ast.unparse(node.value).partition(".")
+        module = aliases.get(first, "") + dot + rest
+        if module.partition(".")[0] != "vllm":
+            continue
         if _is_in_table(module, node.attr):
-            return not may_provide.search(after)
-        return (
-            node in sure
-            and isinstance(node.ctx, ast.Load)
-            and not any(map(may_provide.search, after.splitlines()[: node.lineno - 1]))
-            and all(
-                bound_name(other) != first for other in ast.walk(tree) if not isinstance(other, ast.alias)
+            is_judged = not _may_provide(after, node.attr)
+        else:
+            is_judged = (
+                node in sure
+                and isinstance(node.ctx, ast.Load)
+                and not _may_provide(b"\n".join(after.splitlines()[: node.lineno - 1]), node.attr)
+                and not _is_rebound(tree, first)
             )
-        )
+        if is_judged:
+            reads.append(
+                Import(module, node.attr, False, node.lineno, node.lineno, node in sure, is_read=True)
+            )
+    return reads
 
-    return [
-        Import(module, node.attr, False, node.lineno, node.lineno, node in sure, is_read=True)
-        for first, module, node in reads
-        if is_judged(first, module, node)
-    ]
+
+def _may_provide(source: bytes, attribute: str) -> bool:
+    return bool(re.search(rf"(?:has|set)attr\(.*{attribute}|\.{attribute} *=[^=]".encode(), source))
+
+
+def _is_rebound(tree: ast.Module, name: str) -> bool:
+    """Whether anything but an import sets this name."""
+    return any(bound_name(node) == name for node in ast.walk(tree) if not isinstance(node, ast.alias))
 
 
 def _is_in_table(module: str, name: str) -> bool:
@@ -383,10 +402,8 @@ def _from_modules(reads: list[Import], modules: Modules) -> list[Import]:
     ]
 
 
-def _imports(path: str, source: bytes | None, is_edited: IsEdited | None = None) -> list[Import]:
-    """The file's imports, or only those on edited lines."""
-    found = imports_of(path, tree) if (tree := parse(source)) else ()
-    return [entry for entry in found if not is_edited or is_edited(entry.first_line, entry.line)]
+def _imports(path: str, source: bytes | None) -> Iterable[Import]:
+    return imports_of(path, tree) if (tree := parse(source)) else ()
 
 
 def _import_problem(path: str, failing: Import, reason: str) -> NameProblem:
@@ -397,7 +414,7 @@ def _import_problem(path: str, failing: Import, reason: str) -> NameProblem:
     )
 
 
-# The name problems of the patches that are on, each laid at the door of the patch that brings it.
+# The name problems of the patches that are on, each blamed on the patch that brings it.
 
 _ANY_NAME = b"def __getattr__(name): ...\n"
 

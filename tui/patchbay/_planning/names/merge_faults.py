@@ -9,7 +9,15 @@ import ast
 from collections.abc import Iterator
 
 from patchbay._planning.names.check import IsEdited, NameProblem, added_by_change
-from patchbay._planning.names.modules import FUNCTIONS, blocks_of, bound_name, imported_as, names_of, parse
+from patchbay._planning.names.modules import (
+    FUNCTIONS,
+    blocks_of,
+    bound_name,
+    imported_as,
+    names_of,
+    parse,
+    statements_in,
+)
 from patchbay._planning.names.undefined import COMPREHENSIONS, reads_of
 
 _EXTENDING = ("overload", ".setter", ".getter", ".deleter", ".register")
@@ -29,9 +37,13 @@ def suspect_code(path: str, before: bytes | None, after: bytes | None, flow: boo
 
 def _suspects_in(path: str, tree: ast.Module, flow: bool) -> Iterator[NameProblem]:
     yield from clashes_in(path, tree)
-    for function in _functions(tree) if flow else ():
-        for name, line in {read.id: read.lineno for read in reversed(unset_reads(function))}.items():
-            yield NameProblem(path, line, "undefined", name, f"{name} may be used before it is set")
+    if not flow:
+        return
+    for function in statements_in(tree):
+        if isinstance(function, FUNCTIONS):
+            first_lines = {read.id: read.lineno for read in reversed(unset_reads(function))}
+            for name, line in first_lines.items():
+                yield NameProblem(path, line, "undefined", name, f"{name} may be used before it is set")
 
 
 def hidden_by_star_import(path: str, merged: bytes | None, patched: bytes | None) -> list[NameProblem]:
@@ -53,13 +65,6 @@ def hidden_by_star_import(path: str, merged: bytes | None, patched: bytes | None
 
 def _has_star(tree: ast.Module) -> bool:
     return any(isinstance(node, ast.ImportFrom) and node.names[0].name == "*" for node in tree.body)
-
-
-def _functions(node: ast.AST) -> Iterator[ast.FunctionDef | ast.AsyncFunctionDef]:
-    for child in blocks_of(node):
-        if isinstance(child, FUNCTIONS):
-            yield child
-        yield from _functions(child)
 
 
 def clashes_in(path: str, node: ast.AST, prefix: str = "") -> Iterator[NameProblem]:
@@ -84,11 +89,8 @@ def _definitions(path: str, node: ast.AST) -> list[tuple[str, str | None]]:
             decorator.func if isinstance(decorator, ast.Call) else decorator
             for decorator in node.decorator_list
         )
-        return (
-            []
-            if any(ast.unparse(decorator).endswith(_EXTENDING) for decorator in called)
-            else [(node.name, None)]
-        )
+        extends = any(ast.unparse(decorator).endswith(_EXTENDING) for decorator in called)
+        return [] if extends else [(node.name, None)]
     if isinstance(node, (ast.Assign, ast.AnnAssign)):
         targets = node.targets if isinstance(node, ast.Assign) else [node.target]
         names = [target.id for target in targets if isinstance(target, ast.Name)]

@@ -14,7 +14,8 @@ from patchbay._edits.text import decode
 from patchbay._target.core.python_source import imported_at_top, tree_of
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-_IMPORTS = (ast.Import, ast.ImportFrom)
+IMPORTS = (ast.Import, ast.ImportFrom)
+_NAMED = (*FUNCTIONS, ast.ClassDef, ast.ExceptHandler)
 _CATCH_IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
 # Modules whose `__getattr__` looks names up in a table of strings.
 NAME_TABLES = ("vllm", "vllm.envs")
@@ -62,7 +63,7 @@ class Import(NamedTuple):
         return self.module, self.name, self.for_typing
 
 
-@lru_cache(maxsize=8)  # Each tree that is kept slows the garbage collector.
+@lru_cache(maxsize=2)  # A file before and after. Each tree that is kept slows the garbage collector.
 def parse(source: bytes | None) -> ast.Module | None:
     """The syntax tree, or None if there is no file or it does not parse. It is shared: do not change it.
 
@@ -99,9 +100,13 @@ def sure_to_run(node: ast.Module | ast.ClassDef) -> Iterator[ast.stmt]:
             yield from sure_to_run(statement)
 
 
-def _globals_in(node: ast.AST) -> Iterator[str]:
-    for child in blocks_of(node):
-        yield from child.names if isinstance(child, ast.Global) else _globals_in(child)
+def statements_in(node: ast.AST) -> list[ast.AST]:
+    """The statements, handlers and cases in this one, at any depth."""
+    found = blocks_of(node)
+    for child in found:
+        if _block_fields(child._fields):
+            found += blocks_of(child)
+    return found
 
 
 def module_name(path: str) -> str:
@@ -115,9 +120,7 @@ def bound_name(node: ast.AST) -> str | None:
     if isinstance(node, ast.alias):
         return node.asname or node.name.partition(".")[0]
     # Patterns are told by name, since Python 3.9 has none.
-    if isinstance(node, (*FUNCTIONS, ast.ClassDef, ast.ExceptHandler)) or type(node).__name__.startswith(
-        "Match"
-    ):
+    if isinstance(node, _NAMED) or type(node).__name__.startswith("Match"):
         return getattr(node, "name", None) or getattr(node, "rest", None)
     return None
 
@@ -139,12 +142,13 @@ def imported_as(path: str, node: ast.AST) -> Iterator[tuple[str, str]]:
         )
 
 
-def aliases_of(path: str, node: ast.AST) -> dict[str, str]:
+def aliases_of(path: str, tree: ast.Module) -> dict[str, str]:
     """Maps each name that the file imports anywhere to its dotted origin, or to "" if it has several."""
-    found = dict(imported_as(path, node))
-    for child in blocks_of(node):
-        for name, origin in aliases_of(path, child).items():
-            found[name] = origin if found.get(name, origin) == origin else ""
+    found: dict[str, str] = {}
+    for statement in statements_in(tree):
+        if isinstance(statement, IMPORTS):
+            for name, origin in imported_as(path, statement):
+                found[name] = origin if found.get(name, origin) == origin else ""
     return found
 
 
@@ -153,7 +157,8 @@ def _origin(path: str, node: ast.ImportFrom) -> str:
     return ".".join([*above, *filter(None, [node.module])])
 
 
-def names_of(tree: ast.Module, for_typing: bool = False) -> set[str]:
+@lru_cache(maxsize=2)
+def names_of(tree: ast.Module, for_typing: bool = False) -> frozenset[str]:
     """The names that running the module may define; "*" stands for those of a star import."""
     names: set[str] = set()
     waiting = blocks_of(tree)
@@ -161,8 +166,9 @@ def names_of(tree: ast.Module, for_typing: bool = False) -> set[str]:
         node = waiting.pop()
         if isinstance(node, (*FUNCTIONS, ast.ClassDef)):
             names.add(node.name)
-            names.update(_globals_in(node))
-        elif isinstance(node, _IMPORTS):
+            declared = (child for child in statements_in(node) if isinstance(child, ast.Global))
+            names.update(name for statement in declared for name in statement.names)
+        elif isinstance(node, IMPORTS):
             names.update(filter(None, map(bound_name, node.names)))
         elif not for_typing and (unseen := typing_only(node)):
             waiting += [child for child in blocks_of(node) if child not in unseen]
@@ -173,7 +179,7 @@ def names_of(tree: ast.Module, for_typing: bool = False) -> set[str]:
                 child for part in ast.iter_child_nodes(node) if part not in blocks for child in ast.walk(part)
             ]
             names.update(filter(None, map(bound_name, [node, *inside])))
-    return names
+    return frozenset(names)
 
 
 def imports_of(path: str, tree: ast.Module) -> Iterator[Import]:
@@ -185,7 +191,7 @@ def imports_of(path: str, tree: ast.Module) -> Iterator[Import]:
         yield from _registered_modules(tree)
     while waiting:
         node, for_typing, in_if, looked_for = waiting.pop()
-        for entry in _imports_in(path, node) if isinstance(node, _IMPORTS) else ():
+        for entry in _imports_in(path, node) if isinstance(node, IMPORTS) else ():
             package, *parts = entry.module.split(".")
             if package in packages and looked_for.isdisjoint([entry.name, *parts]):
                 yield entry._replace(for_typing=for_typing, at_import=node in sure)
@@ -217,7 +223,7 @@ def _may_be_standard(package: str) -> bool:
 
 
 def _may_import(statement: ast.AST) -> bool:
-    return isinstance(statement, _IMPORTS) or bool(_block_fields(statement._fields))
+    return isinstance(statement, IMPORTS) or bool(_block_fields(statement._fields))
 
 
 def _imports_in(path: str, node: ast.Import | ast.ImportFrom) -> Iterator[Import]:
@@ -236,7 +242,7 @@ def _guarded_in(node: ast.AST) -> list[ast.stmt]:
     if isinstance(node, (ast.Try, ast.With)) and catches(node, _CATCH_IMPORT_ERRORS):
         return node.body
     if isinstance(node, ast.If) and any(
-        isinstance(statement, _IMPORTS) for statement in node.body + node.orelse
+        isinstance(statement, IMPORTS) for statement in node.body + node.orelse
     ):
         return node.body + node.orelse if _VLLM_VERSION.search(ast.unparse(node.test)) else []
     return []
@@ -267,7 +273,7 @@ class Modules:
     def __init__(self, layout: BuildFiles, changed: Files) -> None:
         self._layout = layout
         self._files = dict(changed)
-        self._names: dict[tuple[str, bool], set[str] | None] = {}
+        self._names: dict[tuple[str, bool], frozenset[str] | None] = {}
 
     def lacking(self, imports: Iterable[Import]) -> dict[Import, str]:
         """Each import that is sure to fail, with the reason."""
@@ -289,13 +295,7 @@ class Modules:
         }
         present = self._present(set(doubtful.values()))
         return {
-            entry: f"there is no module {entry.module}"
-            if module == entry.module
-            else f"{entry.module} does not define {entry.name}"
-            if entry.is_read or entry.module in NAME_TABLES
-            else f"{entry.name} is imported from {entry.module}, which does not define it"
-            for entry, module in doubtful.items()
-            if module not in present
+            entry: _why_lacking(entry, module) for entry, module in doubtful.items() if module not in present
         }
 
     def circular(self, imports: Iterable[tuple[str, Import]]) -> Iterator[tuple[str, Import, str]]:
@@ -390,7 +390,7 @@ class Modules:
         names = self._offered(module, for_typing)
         return names is None or name.startswith("__") or name in names
 
-    def _offered(self, module: str, for_typing: bool) -> set[str] | None:
+    def _offered(self, module: str, for_typing: bool) -> frozenset[str] | None:
         """The names that can be imported from a module. None if it may have any name."""
         if (module, for_typing) not in self._names:
             self._names[module, for_typing] = None  # also the answer where star imports go in a circle
@@ -438,6 +438,14 @@ class Modules:
             self._files.update({**dict.fromkeys(unread), **self._layout.contents(unread)})
 
 
+def _why_lacking(entry: Import, absent_module: str) -> str:
+    if absent_module == entry.module:
+        return f"there is no module {entry.module}"
+    if entry.is_read or entry.module in NAME_TABLES:
+        return f"{entry.module} does not define {entry.name}"
+    return f"{entry.name} is imported from {entry.module}, which does not define it"
+
+
 def _runs_a_module(entry: Import) -> bool:
     return entry.at_import and entry.name is not None and not entry.is_read and not entry.is_standard
 
@@ -451,10 +459,8 @@ def _reachable(start: str, graph: dict[str, list[str]]) -> set[str]:
 
 
 def _star_origins(path: str, tree: ast.Module) -> list[str]:
-    stars = (
-        node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and node.names[0].name == "*"
-    )
-    return [_origin(path, node) for node in stars]
+    imports = (node for node in statements_in(tree) if isinstance(node, ast.ImportFrom))
+    return [_origin(path, node) for node in imports if node.names[0].name == "*"]
 
 
 def _paths(module: str) -> tuple[str, str]:

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from patchbay._planning.names.modules import (
     FUNCTIONS,
+    IMPORTS,
+    blocks_of,
     bound_by,
     bound_name,
     catches,
@@ -49,14 +51,14 @@ def bad_reads(source: bytes, tree: ast.Module, is_edited: Callable[[int, int], b
     defined = names_of(tree)
     found = []
     if "*" not in defined:
-        undefined = global_reads(source) - defined - _ALWAYS_THERE
-        for_typing = names_of(tree, for_typing=True) if undefined else set()
+        undefined = global_reads(source, besides=defined | _ALWAYS_THERE)
+        for_typing = names_of(tree, for_typing=True) if undefined else ()
         for read in reads_of(tree, undefined):
             how = "is defined only under TYPE_CHECKING" if read.id in for_typing else "is not defined"
             found.append((read, how))
-    scopes = _edited_functions(tree, is_edited)
+    scopes, is_lazy = _edited_functions(tree, is_edited), _is_lazy(tree)
     for scope in (*scopes, tree) if "*" not in defined else scopes:
-        found += [(read, "is used before it is set") for read in _early_reads(scope, _is_lazy(tree))]
+        found += [(read, "is used before it is set") for read in _early_reads(scope, is_lazy)]
     sure = set(evaluated_at_import(tree)) if found else set()
     return [BadRead(read.lineno, read.id, how, read in sure) for read, how in found]
 
@@ -91,6 +93,8 @@ def _is_lazy(tree: ast.Module) -> bool:
 
 def _running_children(node: ast.AST, is_lazy: bool, in_function: bool) -> list[ast.AST]:
     """A node's children, less those that never run and those whose NameError is caught."""
+    if isinstance(node, ast.expr):
+        return list(ast.iter_child_nodes(node))
     if type(node).__name__ == "TypeAlias":  # Its value is evaluated only on demand.
         return [node.name]  # type: ignore[attr-defined]
     skipped: list[object] = [*typing_only(node)]
@@ -115,9 +119,10 @@ def _names_of_scope(scope: ast.AST) -> Container[str | None]:
 
 def _edited_functions(node: ast.AST, is_edited: Callable[[int, int], bool]) -> list[ast.AST]:
     found: list[ast.AST] = []
-    for child in ast.iter_child_nodes(node):
+    for child in blocks_of(node):
         if isinstance(child, ast.stmt) and is_edited(child.lineno, child.end_lineno or child.lineno):
-            found += [child] if isinstance(child, FUNCTIONS) else []
+            if isinstance(child, FUNCTIONS):
+                found.append(child)
             found += _edited_functions(child, is_edited)
     return found
 
@@ -127,21 +132,20 @@ def _early_reads(scope: ast.AST, is_lazy: bool) -> list[ast.Name]:
     is_module = isinstance(scope, ast.Module)
     first_set: dict[str, int] = {}
     reads: list[tuple[ast.Name, int]] = []  # each with the last line that can run before it
-    shared: set[str] = set()  # set from elsewhere
     waiting: list[tuple[ast.AST, int]] = [(statement, 0) for statement in getattr(scope, "body", ())]
     while waiting:
         node, loop_end = waiting.pop()
-        if isinstance(node, (ast.Global, ast.Nonlocal)):
-            shared.update(node.names)
-        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+        while isinstance(node, ast.Attribute):
+            node = node.value
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
             reads.append((node, max(node.lineno, loop_end)))
-        if isinstance(node, (ast.Import, ast.ImportFrom)):  # An alias has no line before Python 3.10.
-            names = [bound_name(alias) for alias in node.names]
-        else:
-            names = [] if isinstance(node, ast.alias) else [bound_name(node)]
-        for name in filter(None, names):
+            continue
+        # An alias has no line before Python 3.10, so its statement stands for it.
+        for name in filter(None, map(bound_name, node.names if isinstance(node, IMPORTS) else [node])):
             line = node.lineno  # type: ignore[attr-defined]
             first_set[name] = min(line, first_set.get(name, line))
+        if isinstance(node, (ast.Name, ast.Constant, *IMPORTS)):
+            continue
         if isinstance(node, _SCOPES):
             waiting += [(child, loop_end) for child in _evaluated_outside(node)]
             continue
@@ -149,16 +153,20 @@ def _early_reads(scope: ast.AST, is_lazy: bool) -> list[ast.Name]:
         if isinstance(node, (*_LOOPS, ast.IfExp)) or hasattr(node, "handlers"):
             loop_end = max(loop_end, getattr(node, "end_lineno", 0))
         waiting += [(child, loop_end) for child in _running_children(node, is_lazy, not is_module)]
-    early = [read for read, reach in reads if first_set.get(read.id, 0) > reach and read.id not in shared]
-    if not early:
-        return []
+    given = _ALWAYS_THERE if is_module else bound_by(scope.args)  # type: ignore[attr-defined]
+    early = [read for read, reach in reads if first_set.get(read.id, 0) > reach and read.id not in given]
+    shared = _set_from_elsewhere(scope) if early else ()
+    return [read for read in early if read.id not in shared]
+
+
+def _set_from_elsewhere(scope: ast.AST) -> set[str]:
+    names: set[str] = set()
     for node in ast.walk(scope):
         if isinstance(node, (ast.Global, ast.Nonlocal)):
-            shared.update(node.names)
+            names.update(node.names)
         elif isinstance(node, ast.NamedExpr):
-            shared.add(node.target.id)
-    given = _ALWAYS_THERE if is_module else bound_by(scope.args)  # type: ignore[attr-defined]
-    return [read for read in early if read.id not in shared and read.id not in given]
+            names.add(node.target.id)
+    return names
 
 
 def evaluated_at_import(tree: ast.Module) -> Iterator[ast.AST]:
@@ -167,7 +175,8 @@ def evaluated_at_import(tree: ast.Module) -> Iterator[ast.AST]:
     while waiting:
         node = waiting.pop()
         yield node
-        waiting += [] if isinstance(node, _CONDITIONAL) else ast.iter_child_nodes(node)
+        if not isinstance(node, _CONDITIONAL):
+            waiting += ast.iter_child_nodes(node)
 
 
 def _own_parts(statement: ast.stmt) -> list[ast.AST]:

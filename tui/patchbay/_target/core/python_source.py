@@ -7,7 +7,7 @@ import ast
 import re
 import symtable
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Union
 
 # `catch_warnings`, and `ast.parse` in some 3.11 releases, are not safe across threads.
@@ -36,8 +36,8 @@ def tree_of(code: str | bytes) -> ast.Module | None:
     return None if isinstance(tree, SyntaxError) else tree
 
 
-def global_reads(code: bytes) -> set[str]:
-    """The names that any part of the code looks up in its module. Empty if it does not compile."""
+def global_reads(code: bytes, besides: Container[str]) -> set[str]:
+    """The other names that any part of the code looks up in its module. Empty if it does not compile."""
     with _PARSING, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
@@ -46,7 +46,9 @@ def global_reads(code: bytes) -> set[str]:
             return set()
     for table in tables:
         tables += table.get_children()
-    symbols = (symbol for table in tables for symbol in table.get_symbols())
+    symbols = (
+        table.lookup(name) for table in tables for name in table.get_identifiers() if name not in besides
+    )
     return {symbol.get_name() for symbol in symbols if symbol.is_referenced() and symbol.is_global()}
 
 
