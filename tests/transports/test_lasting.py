@@ -309,10 +309,14 @@ def test_nor_does_it_in_a_cache_that_nothing_names(deployment):
     deployment.options.append(f"--volume={deployment.folder}/cache:/data")
     deployment.recreate()
     under_a_start = deployment.patchbay("apply", "twenty", "--json")  # This server never listens.
-    assert under_a_start.status == 1 and "awaits_restart" in kinds(under_a_start) and graph.exists()
+    assert under_a_start.status == 1 and "stale_cache" in kinds(under_a_start) and graph.exists()
+    for words in (("apply", "twenty"), ("status", "--check")):
+        later = deployment.patchbay(*words, "--json")
+        assert (later.status, kinds(later)) == (1, ["stale_cache"])
     deployment.engine.run("stop", "-t", "0", deployment.name)
     assert "/data/graphs/small was set aside" in deployment.patchbay("revert", "five").ok().out
     assert not graph.exists()
+    deployment.patchbay("status", "--check").ok()
 
 
 @on_docker

@@ -215,11 +215,14 @@ def test_what_a_start_compiles_across_a_write_to_a_mount_is_set_aside_later(node
     node.run(*mounts)
     assert node.patchbay("apply", "lyon").status == 1
     (graphs := cache / "torch_compile_cache").mkdir()
+    (graphs / "old").touch()
     (cache / "loaded").touch()
     node.engine.remove_containers()
     node.run(*mounts)
     wait_until(node.answer)
+    assert node.patchbay("status", "lyon", "--check").status == 1
     node.patchbay(*remedy).ok()
+    node.patchbay("status", "lyon", "--check").ok()
     assert not graphs.exists() and not list(cache.glob(".*"))
     graphs.mkdir()
     node.patchbay("restart").ok()

@@ -120,30 +120,35 @@ def test_in_a_mount_only_what_vllm_built_in_a_plain_folder_is_set_aside(cache, v
     assert len(done) == len(stale) and not any(root.problem for root in done)
 
 
-def test_a_mount_that_was_not_searched_to_the_end_is_a_problem(cache, venv, tmp_path, monkeypatch):
+def test_a_mount_too_large_to_search_stays_marked_until_its_cache_is_named(
+    cache, venv, tmp_path, monkeypatch
+):
+    mounts = mounting(tmp_path)
     monkeypatch.setattr(in_mounts, "SEARCH_SECONDS", 0)
-    (done,) = in_mounts.set_aside(venv.install, mounting(tmp_path)).roots
-    assert done.root == str(tmp_path) and done.problem
+    assert in_mounts.set_aside(venv.install, mounts).unsearched == [str(tmp_path)]
+    assert not in_mounts.settle_after_start(venv.install, mounts)
+    assert in_mounts.may_be_stale(venv.install, mounts)
+    assert not in_mounts.set_aside(venv.install, mounts, [str(cache)]).unsearched
+    assert not in_mounts.is_marked(venv.install, mounts.writable)
 
 
 def test_a_mark_stands_until_a_start_has_found_nothing_old(cache, venv, tmp_path):
     mounts, graph = mounting(tmp_path / "mount"), tmp_path / "mount/vllm/torch_compile_cache/graph"
-
-    def compile_graph():
-        graph.parent.mkdir(parents=True)
-        graph.touch()
-
-    compile_graph()
-    (graph.parents[1] / f"{in_mounts.MARKER}ours").touch()
-    assert in_mounts.still_outdated(venv.install, mounts)
-    assert in_mounts.set_marked_aside(venv.install, mounts) and not graph.exists()
-    assert not in_mounts.still_outdated(venv.install, mounts)
-    compile_graph()
-    assert not in_mounts.set_marked_aside(venv.install, mounts) and graph.exists()
+    graph.parent.mkdir(parents=True)
+    graph.touch()
+    assert not in_mounts.may_be_stale(venv.install, mounts)
+    (tmp_path / f"mount/{in_mounts.MARK}ours").touch()
+    assert in_mounts.may_be_stale(venv.install, mounts)
+    assert not in_mounts.settle_after_start(venv.install, mounts)
+    assert in_mounts.set_aside_before_start(venv.install, mounts) and not graph.exists()
+    assert in_mounts.is_marked(venv.install, mounts.writable)
+    assert not in_mounts.may_be_stale(venv.install, mounts)
+    assert in_mounts.settle_after_start(venv.install, mounts)
+    assert not in_mounts.is_marked(venv.install, mounts.writable)
 
 
 def test_the_mark_of_another_container_stays_while_that_runs(cache, venv, tmp_path):
-    (mark := tmp_path / f"{in_mounts.MARKER}theirs").touch()
+    (mark := tmp_path / f"{in_mounts.MARK}theirs").touch()
     in_mounts.set_aside(venv.install, mounting(tmp_path, ["theirs"]))
     assert mark.exists()
     in_mounts.set_aside(venv.install, mounting(tmp_path))

@@ -28,7 +28,6 @@ from patchbay._target.audit.traces import (
     start_digests,
     traces,
 )
-from patchbay._target.caches.in_mounts import CacheMounts
 from patchbay._target.core.errors import PatchbayError, UsageError, option_hint
 from patchbay._target.core.install import Install, digest
 from patchbay._target.core.text import few_in_a_line, printable, public_text
@@ -80,6 +79,14 @@ class Mount(NamedTuple):
     def in_container(self, path: str) -> str:
         return self.destination + path[len(self.source) :]
 
+    def has_code(self, install: Install) -> bool:
+        roots, place = (install.site_packages, install.package_dir), self.destination
+        return any(is_within(place, root) or is_within(root, place) for root in roots)
+
+    def has_site_packages(self, install: Install) -> bool:
+        """Then it also keeps the history and the cache hook for the next container."""
+        return is_within(install.site_packages, self.destination)
+
 
 def origins_of(environment: Environment, paths: Iterable[str], name_steps: bool = True) -> dict[str, Origin]:
     """The origin of each of these changed files, by path. Empty for an environment that is in no container.
@@ -126,27 +133,6 @@ def mounts_of(container: Container) -> list[Mount]:
         if mount["Type"] in ("bind", "volume")
     ]
     return sorted(mounts, key=lambda mount: -len(mount.destination))
-
-
-def cache_mounts(node: Environment) -> CacheMounts | None:
-    """None for anything but a container that mounts code."""
-    if (engine := node.link.engine) is None:
-        return None
-    site, package = node.install.site_packages, node.install.package_dir
-
-    def brings_code(mount: str) -> bool:
-        has_code = is_within(mount, site) or is_within(mount, package) or is_within(package, mount)
-        return has_code and not is_within(site, mount)  # Otherwise it brings the cache hook too.
-
-    container = engine.inspect()
-    has_code = any(brings_code(mount.destination) for mount in mounts_of(container))
-    return writable_mounts(engine, container) if has_code else None
-
-
-def writable_mounts(engine: Engine, container: Container) -> CacheMounts:
-    writable = [mount.destination for mount in mounts_of(container) if mount.is_writable]
-    running = set(engine.run("ps", "--quiet", "--no-trunc").split()) - {container.id}
-    return CacheMounts(writable, container.id, sorted(running))
 
 
 class Replaced(NamedTuple):
@@ -196,12 +182,7 @@ def replaced_mounts(environment: Environment) -> Replaced:
         found = zip(places.values(), link.call(digests, [*places]), host.call(digests, on_host), strict=True)
         return sorted({mount.source for mount, ours, theirs in found if ours is None or ours != theirs})
 
-    code = {
-        mount.destination: mount
-        for mount in mounts
-        for root in (install.site_packages, install.package_dir)
-        if is_within(mount.destination, root) or is_within(root, mount.destination)
-    }
+    code = {mount.destination: mount for mount in mounts if mount.has_code(install)}
     inquiry = Inquiry(environment, engine, [])
     start = {path: mount for path in inquiry.sought if (mount := inquiry.mount_of(path)) in mounts if mount}
     return Replaced(differing(code, code_digests), differing(start, start_digests))
@@ -444,7 +425,7 @@ def with_histories(inquiry: Inquiry) -> list[Environment]:
     volumes = {
         mount.destination: mount.source
         for mount in inquiry.mounts
-        if not mount.is_bind and not is_within(install.site_packages, mount.destination)
+        if not mount.is_bind and not mount.has_site_packages(install)
     }
     found = link.call(on_host, list(volumes)) if volumes else {}
     folders = [volumes[path] for path, place in found.items() if place.has_history_inside]

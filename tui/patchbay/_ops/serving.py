@@ -11,9 +11,10 @@ from typing import Literal, NamedTuple
 
 from patchbay._catalog.catalog import Catalog
 from patchbay._ops.environments import Environment, on_all, require_writable
-from patchbay._ops.origins import cache_mounts, first_server_line
+from patchbay._ops.mounted_caches import set_aside_on_request
+from patchbay._ops.origins import first_server_line
 from patchbay._ops.status import Reading, Server, read
-from patchbay._target.caches import folders, in_mounts
+from patchbay._target.caches import folders
 from patchbay._target.caches.as_started import files_are_as_at, only_mods_wrote_since
 from patchbay._target.caches.folders import CacheRoot, CacheState, SetAside, cache_state
 from patchbay._target.core.errors import PatchbayError
@@ -172,17 +173,11 @@ def set_aside(environments: Sequence[Environment], roots: Sequence[str] = ()) ->
     require_writable(environments)
 
     def on_node(node: Environment) -> list[SetAside]:
-        mounts = None if roots else cache_mounts(node)
-        needs_keys = mounts is None or node.install.writable  # Otherwise the search covers all its caches.
-        done = {root.root: root for root in node.call(folders.set_aside, list(roots))} if needs_keys else {}
-        if mounts is not None:
-            cleared = node.call(in_mounts.set_aside, mounts)
-            done |= {root.root: root for root in cleared.roots}
-            if cleared.is_starting:
-                done |= {
-                    mount: SetAside(mount, [], "a server is starting") for mount in mounts.writable or ["/"]
-                }
-        return list(done.values())
+        # Where no hook can be written, the search of a container's mounts covers all its caches.
+        if not node.install.writable and (searched := set_aside_on_request(node, roots)) is not None:
+            return searched
+        done = [*node.call(folders.set_aside, list(roots)), *(set_aside_on_request(node, roots) or ())]
+        return list({root.root: root for root in done}.values())
 
     return on_all(on_node, environments)
 

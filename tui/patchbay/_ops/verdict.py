@@ -8,6 +8,7 @@ from typing import TypeVar
 from patchbay._ops.adopt.recipe_file import is_recipe
 from patchbay._ops.adopt.records import changed_records, damaged_records
 from patchbay._ops.environments import Environment, attempt_each, combined
+from patchbay._ops.mounted_caches import stale_caches
 from patchbay._ops.origins import hosts_of, replaced_mounts
 from patchbay._pipeline.verdict import (
     MAX_NAMED,
@@ -96,16 +97,16 @@ def _unsettled_on_host(case: Case) -> Iterator[Finding]:
             yield Finding(Kind.UNSETTLED, None, reason, Hint("Finish or cancel it", "recover"))
 
 
-def _replaced_on_host(case: Case) -> list[Finding]:
-    """Find the mounts for which the next start gets other code than was judged."""
+def _next_start_differs(case: Case) -> list[Finding]:
+    """Find the mounts from which a container's next start gets other code than was judged."""
     if case.ledger is None or not isinstance(case.target, Environment):
         return []
-    return replaced_mounts(case.target).findings(case.target)
+    return [*replaced_mounts(case.target).findings(case.target), *stale_caches(case.target)]
 
 
 JUDGEMENTS: tuple[Judgement, ...] = (
     _unsettled_on_host,
-    _replaced_on_host,
+    _next_start_differs,
     _changed_sources,
     _partly_adopted,
     _wrong_types,

@@ -88,6 +88,7 @@ class Kind(Enum):
     START_FAILS = "start_fails", "fails"
     NOT_LASTING = "not_lasting", "has a change that does not last"
     UNDONE_AT_START = "undone_at_start", "has a change that its next start undoes"
+    STALE_CACHE = "stale_cache", "may start with old code from its cache"
     NOT_JUDGED = "not_judged", "could not be judged"
     STRAY_EDITS = "stray_edits", "has edits that the recipe does not make"
     SOURCE_CHANGED = "source_changed", "is not as it was adopted"

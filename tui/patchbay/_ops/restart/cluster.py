@@ -14,9 +14,9 @@ from patchbay._ops.api_keys import ApiKeys
 from patchbay._ops.bisect import HealthCheck
 from patchbay._ops.dialogue import CancelledError, Dialogue, in_background
 from patchbay._ops.environments import Environment, attempt_each, on_all, require_writable
+from patchbay._ops.mounted_caches import set_aside_before_start
 from patchbay._ops.option_values import START_SECONDS
 from patchbay._ops.restart.ways import RESTART_WITH, RestartCommand, StartError, Way, way_of
-from patchbay._ops.write.mounted_caches import set_aside_before_start
 from patchbay._target.core.errors import Message, PatchbayError, option_hint
 from patchbay._target.discovery.server_logs import MAX_LINES
 from patchbay._target.servers import asking

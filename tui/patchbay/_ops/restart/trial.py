@@ -16,11 +16,11 @@ from patchbay._ops.blame.server_log import ServerLog
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Environment, attempt_each, on_all
 from patchbay._ops.history import propose_redo, propose_undo, read_ledgers
+from patchbay._ops.mounted_caches import doubts_after_start
 from patchbay._ops.origins import origins_of
 from patchbay._ops.restart.cluster import Attempt, Cluster, Failure, RestartOptions
 from patchbay._ops.status import read
 from patchbay._ops.write.commit import Done, Gate, commit
-from patchbay._ops.write.mounted_caches import may_run_old_code
 from patchbay._ops.write.proposal import Write
 from patchbay._pipeline.verdict import Kind
 from patchbay._target.core.errors import Hint, Message, PatchbayError, option_hint
@@ -92,7 +92,8 @@ def try_on_server(
 
 
 def _as_restarted(done: Done) -> Done:
-    findings = [finding for finding in done.write.findings if finding.kind is not Kind.AWAITS_RESTART]
+    """The restart judges the caches anew."""
+    findings = [finding for finding in done.write.findings if finding.kind is not Kind.STALE_CACHE]
     return done._replace(write=done.write._replace(findings=findings))
 
 
@@ -242,10 +243,9 @@ def _undone_by_the_start(written: Sequence[Done]) -> dict[Environment, list[str]
 
 
 def _with_outdated_caches(environments: Sequence[Environment]) -> dict[Environment, list[Message]]:
-    clear = Hint("Clear the cache and start again", "restart")
-    results = zip(environments, attempt_each(may_run_old_code, environments), strict=True)
+    results = zip(environments, attempt_each(doubts_after_start, environments), strict=True)
     return {
-        node: [found.one_line() if isinstance(found, PatchbayError) else clear]
+        node: [found.one_line()] if isinstance(found, PatchbayError) else found
         for node, found in results
         if found
     }

@@ -11,16 +11,17 @@ from typing import NamedTuple
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment, attempt_each, on_all, require_writable
 from patchbay._ops.history import read_ledgers
+from patchbay._ops.mounted_caches import set_aside_after_write
 from patchbay._ops.origins import hosts_of
 from patchbay._ops.port.base_search import record_bases
 from patchbay._ops.serving import read_serving
 from patchbay._ops.status import Server
 from patchbay._ops.write.lasting import reach_origins
-from patchbay._ops.write.mounted_caches import set_aside_for, set_aside_for_trial
 from patchbay._ops.write.nodes import Nodes
 from patchbay._ops.write.proposal import Write, judged
+from patchbay._pipeline.verdict import Weight
 from patchbay._target.caches import folders
-from patchbay._target.core.errors import Message, PatchbayError, StaleError
+from patchbay._target.core.errors import Hint, Message, PatchbayError, StaleError
 from patchbay._target.core.requests import HistoryEntry, Ledger
 from patchbay._target.discovery import server_logs
 from patchbay._target.servers import listening
@@ -64,7 +65,7 @@ def commit(
     with _in_place(nodes, dialogue):
         if gate:
             nodes.run_gate(gate)
-        writes = writes if keep_caches else list(map(set_aside_for, writes))
+        writes = writes if keep_caches else list(map(_clearing_mounts, writes))
     entries = nodes.finish()
     if writes and (plan := writes[0].plan):
         record_bases(plan.after, plan.applied)
@@ -119,6 +120,27 @@ def _covering_edits(write: Write) -> Write:
     return write._replace(notes=(*write.notes, *link.call(folders.cover_edits, install, paths)))
 
 
+def _clearing_mounts(write: Write) -> Write:
+    if not write.outlives_hook:
+        return write
+    notes, findings = set_aside_after_write(write.environment)
+    return write._replace(notes=(*write.notes, *notes), findings=[*write.findings, *findings])
+
+
+def _clear_mounts_for_trial(write: Write) -> None:
+    """Before and after a bisect's run. Raises if other code's compiled form may still be used."""
+    findings = _clearing_mounts(write._replace(findings=())).findings
+    if causes := [finding.reason for finding in findings if finding.weight >= Weight.FAILS_WRITE]:
+        raise PatchbayError(
+            f"The bisect stopped, as the compile cache of {write.environment.label} cannot be cleared.",
+            causes,
+            [
+                "Stop the server or wait until it is up, and run this again.",
+                Hint("Or have Patchbay stop and start it", "bisect", flags=("--restart",)),
+            ],
+        )
+
+
 def _confirm_idle_nodes(writes: Sequence[Write]) -> None:
     """Raises StaleError if a node that had nothing to change may have now. It gets no other check."""
     idle = [write for write in writes if write.is_empty and write.plan]
@@ -133,13 +155,13 @@ def trial(writes: Sequence[Write], keep_caches: bool = False) -> Iterator[None]:
     nodes, cached = Nodes(writes, keep_caches), [] if keep_caches else writes
     try:
         with _in_place(nodes, Dialogue()):
-            on_all(set_aside_for_trial, cached)
+            on_all(_clear_mounts_for_trial, cached)
             yield
         nodes.roll_back(None)
     except BaseException:
-        attempt_each(set_aside_for, cached)
+        attempt_each(_clearing_mounts, cached)
         raise
-    on_all(set_aside_for_trial, cached)
+    on_all(_clear_mounts_for_trial, cached)
 
 
 @contextmanager

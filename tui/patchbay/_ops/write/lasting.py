@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from patchbay._ops.environments import on_all
+from patchbay._ops.mounted_caches import stale_caches
 from patchbay._ops.origins import (
     Inquiry,
     OriginKind,
     other_users,
     replaced_mounts,
     with_histories,
-    writable_mounts,
 )
 from patchbay._ops.write import mounted_mods
 from patchbay._ops.write.mounts import STEPS, reach_mounts, with_shared_hosts
@@ -25,7 +25,6 @@ from patchbay._target.core.requests import Change
 from patchbay._target.core.text import few_in_a_line
 from patchbay._target.packages import snapshots
 from patchbay._target.store import history
-from patchbay._target.system.files import is_within
 from patchbay._target.transaction import preflight
 
 MOD_FOLDER = "/opt/patches"
@@ -37,12 +36,12 @@ def reach_origins(writes: Sequence[Write], is_trial: bool = False) -> list[Write
     Raises PatchbayError if the next start would undo it. A trial is over before any start.
     """
     by_environment = {write.environment: write for write in writes}
-    return with_shared_hosts(
-        on_all(lambda node: _reach(by_environment[node], is_trial), list(by_environment))
-    )
+    targets = [node.link.name for node in by_environment]
+    reached = on_all(lambda node: _reach(by_environment[node], is_trial, targets), list(by_environment))
+    return with_shared_hosts(reached)
 
 
-def _reach(write: Write, is_trial: bool) -> Write:
+def _reach(write: Write, is_trial: bool, targets: Sequence[str]) -> Write:
     engine = write.environment.link.engine
     if engine is None:
         return write
@@ -65,11 +64,8 @@ def _reach(write: Write, is_trial: bool) -> Write:
         if change.before != change.after and change.path in inquiry.files
     }
     own = [change for change, mount in mounts.items() if not mount]
-    if (
-        any(mount and not is_within(install.site_packages, mount.destination) for mount in mounts.values())
-        or stays_out
-    ):
-        write = write._replace(cache_mounts=writable_mounts(engine, inquiry.container))
+    is_in_mount = any(mount and not mount.has_site_packages(install) for mount in mounts.values())
+    write = write._replace(outlives_hook=is_in_mount or stays_out)
     if is_trial:
         return write
     writable = [change for change, mount in mounts.items() if not mount or mount.is_writable]
@@ -78,9 +74,12 @@ def _reach(write: Write, is_trial: bool) -> Write:
     unkept = [] if is_undone else [change for change in own if change.path not in kept]
     findings = [*at_start, *_lost_with_container(write, inquiry, unkept)]
     findings += _hidden_by_the_host(write, not mounts, bool(writable))
+    if not write.outlives_hook:  # Otherwise the commit clears the caches, or says why it cannot.
+        weight = Weight.SAID if mounts else Weight.FAILS_WRITE  # "Nothing to change" would be half true.
+        findings += [finding._replace(weight=weight) for finding in stale_caches(write.environment)]
     findings = [finding._replace(node=write.environment.label) for finding in findings]
     # A write that was reviewed has been here before.
-    notes = tuple(dict.fromkeys([*write.notes, *_on_the_host(write, inquiry)]))
+    notes = tuple(dict.fromkeys([*write.notes, *_on_the_host(write, inquiry, targets)]))
     return write._replace(findings=list(dict.fromkeys([*write.findings, *findings])), notes=notes)
 
 
@@ -94,7 +93,7 @@ def _hidden_by_the_host(write: Write, is_idle: bool, is_in_reach_of_start: bool)
     return [finding._replace(weight=Weight.FAILS_WRITE) for finding in found]
 
 
-def _on_the_host(write: Write, inquiry: Inquiry) -> Iterator[Message]:
+def _on_the_host(write: Write, inquiry: Inquiry, targets: Sequence[str]) -> Iterator[Message]:
     paths = []
     for host in write.hosts:
         folder = host.environment.install.outer_path
@@ -115,12 +114,14 @@ def _on_the_host(write: Write, inquiry: Inquiry) -> Iterator[Message]:
         yield f"This outlasts the container: on the host, it writes {few_in_a_line(through, MAX_NAMED)}."
         if not inquiry.mount_of(write.environment.install.site_packages):
             yield "Its history does not, so it can be undone only until the container is recreated."
-    if others := other_users(inquiry, [*paths, *through]) if paths or through else ():
+    others = other_users(inquiry, [*paths, *through]) if paths or through else []
+    if others:
         yield f"That is also mounted by {', '.join(others)}."
-        engine = inquiry.environment.link.name.rpartition(":")[0]
-        for name in others if write.cache_mounts is not None else ():
-            lead, scope = f"{name} may cache the old code. Clear that", ("--on", f"{engine}:{name}")
-            yield Hint(lead, "caches", flags=("--set-aside",), scope=scope)
+    engine = inquiry.environment.link.name.rpartition(":")[0]
+    for name in others:
+        if write.outlives_hook and (target := f"{engine}:{name}") not in targets:
+            lead = f"{name} may cache the old code. Clear that"
+            yield Hint(lead, "caches", flags=("--set-aside",), scope=("--on", target))
 
 
 def _lost_with_container(write: Write, inquiry: Inquiry, changes: Sequence[Change]) -> Iterator[Finding]:

@@ -16,7 +16,6 @@ from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.requests import Change, Request
 from patchbay._target.packages import snapshots
 from patchbay._target.store import history
-from patchbay._target.system.files import is_within
 from patchbay._target.transaction import phases
 
 STEPS = ("undo", "redo")
@@ -74,8 +73,7 @@ def reach_mounts(write: Write, inquiry: Inquiry) -> Write:
 
 def _holds_the_history(inquiry: Inquiry, mount: Mount) -> bool:
     """Whether a write in the container outlives it as it is, or else is for the container to refuse."""
-    has_store = is_within(inquiry.environment.install.site_packages, mount.destination)
-    return has_store if mount.is_writable else not mount.is_bind
+    return mount.has_site_packages(inquiry.environment.install) if mount.is_writable else not mount.is_bind
 
 
 def _is_a_mount(host: Write, name: str) -> bool:

@@ -15,7 +15,6 @@ from patchbay._ops.verdict import judge, on_node
 from patchbay._pipeline.proposing import downloads_in, plan_write
 from patchbay._pipeline.verdict import Case, Finding, Kind, Weight, admit
 from patchbay._planning.change.plan import Intent, Plan
-from patchbay._target.caches.in_mounts import CacheMounts
 from patchbay._target.core.errors import Message, PatchbayError, UsageError, option_hint
 from patchbay._target.core.requests import Request
 from patchbay._target.core.text import is_withheld, public_url
@@ -36,7 +35,7 @@ class Write(NamedTuple):
     intent: Intent | None = None
     hosts: tuple[Write, ...] = ()  # of a container: its parts in the folders that it mounts files from
     is_only_on_hosts: bool = False  # the container cannot keep a history, and needs no file of its own
-    cache_mounts: CacheMounts | None = None  # if the code outlives its cache hook
+    outlives_hook: bool = False  # a new container gets its code from a mount, but not the cache hook
 
     @property
     def is_empty(self) -> bool:

@@ -1,6 +1,7 @@
 """The plain caches that a container's successor will read, since mounted code outlives the cache hook.
 
 Nothing tells for sure which cache its start will name, so each that is found in a writable mount counts.
+Where they cannot be cleared yet, the mounts get a mark. It is kept there, since the container may not last.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ import os
 import re
 import time
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -23,14 +25,12 @@ from . import hook, hook_runtime
 from .folders import SetAside, built_in, set_root_aside
 
 SEARCH_SECONDS = 20.0
-# In a mount whose caches a start on old code may yet fill. It is there, since the container may not last.
-MARKER = ".patchbay-outdated-caches-"  # and the id of that container
+_MARK_SECONDS = 2.0  # Every `status` looks for marks, and a tree that cannot be written may be huge.
+MARK = ".patchbay-outdated-caches-"  # and the id of the container that was written to
 _HOLDS_NO_CACHE = re.compile(rf"{hook_runtime.FOLDER_NAME.pattern}|(site|dist)-packages|node_modules|\.git")
 
 
 class CacheMounts(NamedTuple):
-    """Of a container that mounts code."""
-
     writable: list[str]
     container: str  # its id
     running: list[str]  # the ids of the engine's other containers that run, and may share these mounts
@@ -38,58 +38,77 @@ class CacheMounts(NamedTuple):
 
 class Cleared(NamedTuple):
     roots: list[SetAside]
+    unsearched: Sequence[str] = ()  # the mounts that are too large to search
     # A server that started on the old code, without the hook, may yet fill a plain folder.
     is_starting: bool = False
     may_be_starting: bool = False
 
 
-def set_aside(install: Install, mounts: CacheMounts) -> Cleared:
-    """After a write."""
-    found = _search(install, mounts)
+def is_marked(install: Install, writable: list[str]) -> bool:
+    """Quick, since a mark lies in the topmost folder that can be written."""
+    return bool(_search(install, writable, marks_only=True).marks)
+
+
+def set_aside(install: Install, mounts: CacheMounts, named_roots: Sequence[str] = ()) -> Cleared:
+    """Clears the caches, or else leaves a mark. With `named_roots`, the search need not reach its end."""
+    found = _search(install, [*named_roots, *mounts.writable])
     if not found.writable and not found.unfinished:
         return Cleared([])
+    if named_roots:
+        found = found._replace(unfinished=[])
     # A server that is up has read what it needs, and one that started with the hook has a folder of its own.
     hooked = hook.installed_at(install)
     is_starting = any(process.started < hooked for process in starting_servers(install))
     may_be_starting = UNSEEN_SERVER in os.environ and time.time() - MAX_START_SECONDS < hooked
     roots = [] if is_starting else _clear(found)
-    _mark(found, mounts, is_starting or may_be_starting or any(root.problem for root in roots))
-    return Cleared(roots, is_starting, may_be_starting)
+    if is_starting or may_be_starting or found.unfinished or any(root.problem for root in roots):
+        _mark(install, mounts)
+    else:
+        _unmark(install, mounts)
+    return Cleared(roots, found.unfinished, is_starting, may_be_starting)
 
 
-def set_marked_aside(install: Install, mounts: CacheMounts) -> list[SetAside]:
-    """Before a start."""
-    found = _search(install, mounts)
-    return _clear(found) if found.marks else []
+def set_aside_before_start(install: Install, mounts: CacheMounts) -> list[SetAside]:
+    """Leaves the marks for `settle_after_start`."""
+    return _clear(_search(install, mounts.writable))
 
 
-def still_outdated(install: Install, mounts: CacheMounts) -> bool:
-    """Once that start is up: whether a marked cache holds anything older than it. If not, the marks go."""
-    found = _search(install, mounts)
-    if not found.marks:
+def settle_after_start(install: Install, mounts: CacheMounts) -> bool:
+    """Removes the marks if no cache holds anything older than the new server. Returns whether it did."""
+    if _holds_anything_older(install, mounts, _first_start(install)):
         return False
-    started = min((process.started for process in vllm_processes.serving(install)), default=math.inf)
-    built = (f"{root}/{name}" for root in found.roots for name in built_in(root, names_or_empty(root)))
-    is_outdated = any(hook_runtime.holds_files_older_than(folder, started * 1e9) for folder in built)
-    _mark(found, mounts, is_outdated)
-    return is_outdated
+    _unmark(install, mounts)
+    return True
+
+
+def may_be_stale(install: Install, mounts: CacheMounts) -> bool:
+    """Whether a start with no hook could load what old code compiled, by the marks. Only reads."""
+    marks = _own_marks(install, mounts)
+    if not marks:
+        return False
+    started = _first_start(install)
+    if started > max(marks.values()):
+        return _holds_anything_older(install, mounts, started)
+    return bool(starting_servers(install)) or _holds_anything_older(install, mounts, math.inf)
 
 
 class _Found(NamedTuple):
     roots: list[str]
     writable: list[str]  # the topmost folders in which a cache could be made
     marks: list[str]
-    unfinished: list[str]  # those whose search ran out of time
+    unfinished: list[str]  # the mounts whose search ran out of time
 
 
-def _search(install: Install, mounts: CacheMounts) -> _Found:
-    # Where no hook can be written, the container's own caches are as stale as those in its mounts.
-    tops = [*mounts.writable, *([] if install.writable else ["/"])] if hook.has_cache(install) else []
+def _search(install: Install, mounts: Sequence[str], marks_only: bool = False) -> _Found:
     found, seen = _Found([], [], [], []), set(KERNEL)
-    waiting = deque((top, top, False) for top in tops)
-    deadline = time.monotonic() + SEARCH_SECONDS
+    if not hook.has_cache(install):
+        return found
+    # Where no hook can be written, the container's own caches are as stale as those in its mounts.
+    tops = mounts if install.writable else [*mounts, "/"]
+    waiting = deque((top, top, True) for top in tops)
+    deadline = time.monotonic() + (_MARK_SECONDS if marks_only else SEARCH_SECONDS)
     while waiting and time.monotonic() < deadline:  # The shallow ones come first.
-        top, folder, is_covered = waiting.popleft()
+        top, folder, is_topmost = waiting.popleft()
         if folder in seen:
             continue
         seen.add(folder)
@@ -98,28 +117,52 @@ def _search(install: Install, mounts: CacheMounts) -> _Found:
             names, built = [entry.name for entry in entries if is_folder(entry)], []
             # vLLM cannot use a cache that it may not write to, though it can one further down.
             if is_writable := os.access(folder, os.W_OK):
-                built = built_in(folder, names)
-                found.roots.extend([folder] if built else [])
-                found.writable.extend([] if is_covered else [folder])
-                found.marks.extend(entry.path for entry in entries if entry.name.startswith(MARKER))
+                if is_topmost:
+                    found.writable.append(folder)
+                    found.marks.extend(entry.path for entry in entries if entry.name.startswith(MARK))
+                if marks_only:
+                    continue
+                if built := built_in(folder, names):
+                    found.roots.append(folder)
             inside = (name for name in names if name not in built and not _HOLDS_NO_CACHE.fullmatch(name))
-            waiting += ((top, os.path.join(folder, name), is_covered or is_writable) for name in inside)
+            waiting += ((top, os.path.join(folder, name), is_topmost and not is_writable) for name in inside)
     return found._replace(unfinished=sorted({top for top, _, _ in waiting}))
 
 
 def _clear(found: _Found) -> list[SetAside]:
     with tasks.uninterrupted():
-        done = [set_root_aside(root, is_in_use=False, keyed=False) for root in found.roots]
-    return done + [SetAside(top, [], "it is too large to search for caches") for top in found.unfinished]
+        return [set_root_aside(root, is_in_use=False, keyed=False) for root in found.roots]
 
 
-def _mark(found: _Found, mounts: CacheMounts, is_outdated: bool) -> None:
-    for folder in found.writable if is_outdated else ():
+def _first_start(install: Install) -> float:
+    return min((process.started for process in vllm_processes.serving(install)), default=math.inf)
+
+
+def _holds_anything_older(install: Install, mounts: CacheMounts, moment: float) -> bool:
+    found = _search(install, mounts.writable)
+    built = (f"{root}/{name}" for root in found.roots for name in built_in(root, names_or_empty(root)))
+    is_older = any(hook_runtime.holds_files_older_than(folder, moment * 1e9) for folder in built)
+    return is_older or bool(found.unfinished)
+
+
+def _mark(install: Install, mounts: CacheMounts) -> None:
+    for folder in _search(install, mounts.writable, marks_only=True).writable:
         with suppress(OSError):  # Then vLLM can hardly write a cache there either.
-            Path(folder, MARKER + mounts.container).touch()
-    for mark in () if is_outdated else found.marks:
+            Path(folder, MARK + mounts.container).touch()
+
+
+def _own_marks(install: Install, mounts: CacheMounts) -> dict[str, float]:
+    """With their times. Not those of another container whose server, unseen from here, may be starting."""
+    marks = {}
+    for mark in _search(install, mounts.writable, marks_only=True).marks:
         with suppress(OSError):
-            # Another container's server, which cannot be seen from here, may still be starting.
-            is_recent = time.time() - os.stat(mark).st_mtime < MAX_START_SECONDS
-            if not (is_recent and mark.endswith(tuple(mounts.running))):
-                os.unlink(mark)
+            made = os.stat(mark).st_mtime
+            if not (time.time() - made < MAX_START_SECONDS and mark.endswith(tuple(mounts.running))):
+                marks[mark] = made
+    return marks
+
+
+def _unmark(install: Install, mounts: CacheMounts) -> None:
+    for mark in _own_marks(install, mounts):
+        with suppress(OSError):
+            os.unlink(mark)
