@@ -114,7 +114,9 @@ def test_a_trial_outlasts_the_app_and_only_ctrl_c_takes_it_back(tmux, venv, cata
         if leaving == "hang-up":
             tmux.run("kill-server")
         else:
-            tmux.send("q", "y")
+            tmux.send("q")
+            tmux.sees("close the app and wait")
+            tmux.send("y")
             tmux.sees("Waiting for the restart")
         if leaving == "quit and interrupt":
             tmux.send("C-c")
@@ -155,9 +157,21 @@ def test_a_pasted_log_is_blamed_and_none_of_it_acts_as_keys(tmux, start, venv, p
     assert actions(venv.root) == ["apply", "apply", "revert"] and "five" not in venv.read("vllm/a.py")
 
 
+def test_a_short_paste_that_is_not_marked_makes_at_most_one_write(tmux, start, venv, patchbay):
+    patchbay("apply", "alpha").ok()
+    patchbay("apply", "beta").ok()
+    start()
+    tmux.run("set-buffer", "xkx")
+    tmux.run("paste-buffer")
+    tmux.sees("came all at once")
+    assert actions(venv.root) == ["apply", "apply", "revert"]
+
+
 def test_an_editor_gets_the_terminal_and_gives_it_back(tmux, start):
     start(VISUAL="""printf 'New word? '; read word; sed -i "s/five/$word/" """)
-    tmux.send("i", "Enter")
+    tmux.send("i")
+    tmux.sees("Edit a patch")
+    tmux.send("Enter")
     tmux.sees("New word?")
     tmux.send("six", "Enter")
     tmux.sees("line_5 = 'six'")

@@ -6,8 +6,10 @@ import os
 import time
 
 from textual import events
+from textual._xterm_parser import XTermParser
 
 from patchbay._app.app import PatchbayApp
+from patchbay._app.driver import messages_of
 from patchbay._app.session import Session, Start, read_first
 from patchbay._ops.environments import Found, Scope
 
@@ -79,6 +81,12 @@ class Operator:
 
     async def paste(self, text):
         self.app.post_message(events.Paste(text))
+        return await self.press()
+
+    async def paste_unmarked(self, text):
+        """As from a terminal that does not mark its pastes."""
+        for message in messages_of(text, XTermParser()):
+            self.app.post_message(message)
         return await self.press()
 
     async def click(self, text, times=1):

@@ -20,7 +20,8 @@ from textual.worker import Worker
 from patchbay._app.background import audit_in_background, watch
 from patchbay._app.cluster import Cluster, next_view
 from patchbay._app.dialogs import consent, may_drop_staged, may_leave_trial, show_error
-from patchbay._app.input import HELP_KEYS, Action, Click, Driver, Keyboard, Press, perform, presses_of
+from patchbay._app.driver import Burst, Driver
+from patchbay._app.input import HELP_KEYS, Action, Click, Keyboard, Press, perform, presses_of
 from patchbay._app.jobs import Job, TrialJob, in_thread
 from patchbay._app.pages import environments, help, restart
 from patchbay._app.pages.blame import show_file
@@ -153,6 +154,7 @@ class PatchbayApp(App[None], inherit_bindings=False):
         self.theme = name
 
     def next_theme(self) -> None:
+        self.keyboard.refuse_burst()
         name = NAMES[(NAMES.index(self.look.name) + 1) % len(NAMES)]
         self._use_theme(name)
         try:
@@ -172,6 +174,10 @@ class PatchbayApp(App[None], inherit_bindings=False):
         if isinstance(event, events.Key):
             for press in presses_of(event):
                 self._take(press)
+        elif isinstance(event, Burst):
+            for key in event.keys:
+                for press in presses_of(key, in_burst=True):
+                    self._take(press)
         elif isinstance(event, events.Paste):
             self.keyboard.put(Press("paste", event.text.replace("\r\n", "\n").replace("\r", "\n")))
         elif not isinstance(event, events.AppBlur):  # It would take the cursor out of a field.
@@ -221,7 +227,13 @@ class PatchbayApp(App[None], inherit_bindings=False):
         except PatchbayError as error:
             await show_error(self, error)
 
-    async def work(self, label: str, task: Callable[[Dialogue], Result], writes: bool = False) -> Result:
+    async def work(
+        self, label: str, task: Callable[[Dialogue], Result], writes: bool = False, step: str = ""
+    ) -> Result:
+        if step:
+            self.keyboard.admit_step(step)
+        elif writes:
+            self.keyboard.refuse_burst()
         job = self.job = Job(label, writes)
         self._track(job)
         if writes:
@@ -270,6 +282,7 @@ class PatchbayApp(App[None], inherit_bindings=False):
         self._start_worker("background", run)
 
     def try_restart(self, task: Callable[[Dialogue], Result], then: Callable[[Result], None]) -> None:
+        self.keyboard.refuse_burst()
         session, trial = self.session, TrialJob()
         session.trial, session.verdict, session.crash = trial, [], None
         outcome = in_thread(lambda: task(trial), trial.threads)

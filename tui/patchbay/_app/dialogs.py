@@ -222,6 +222,7 @@ class FormDialog(Dialog[Answer]):
         self._go_to(self._at)
 
     async def _accept(self, pasted: dict[str, str] | None = None) -> None:
+        self.shell.keyboard.refuse_burst()
         values = self._chosen | {name: field.value.strip() for name, field in self._inputs.items()}
         values |= pasted or {}
         for index, spec in enumerate(self.fields):
@@ -307,7 +308,7 @@ class QuestionDialog(Dialog[Choice]):
     def own_actions(self) -> list[Action]:
         return [
             *(
-                Action(choice.keys, "", partial(self.finish, choice), choice.label)
+                Action(choice.keys, "", partial(self._choose, choice), choice.label)
                 for choice in self._choices
             ),
             Action(f"{self._way_out.keys} ctrl+c", "", self.finish, self._way_out.label),
@@ -315,6 +316,10 @@ class QuestionDialog(Dialog[Choice]):
             Action("k up", "", partial(self._pane.scroll_lines, -1)),
             Action("q", "", self.shell.leave),
         ]
+
+    def _choose(self, choice: Choice) -> None:
+        self.shell.keyboard.refuse_burst()
+        self.finish(choice)
 
 
 async def show_error(shell: Shell, error: PatchbayError, choices: Sequence[Choice] = ()) -> Choice | None:

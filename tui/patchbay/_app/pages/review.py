@@ -170,7 +170,7 @@ def _checks(writes: Sequence[Write]) -> list[Line]:
     return [[("✓ ", "good"), (check, "")] for check in passed if check]
 
 
-async def change(shell: Shell, label: str, task: Callable[[Dialogue], Result]) -> Result:
+async def change(shell: Shell, label: str, task: Callable[[Dialogue], Result], step: str = "") -> Result:
     """Runs work that writes, and shows the disk as it then is, whether the work succeeded or not."""
     scope, earlier = shell.session.scope, shell.session.view
     after: list[Cluster] = []
@@ -184,7 +184,7 @@ async def change(shell: Shell, label: str, task: Callable[[Dialogue], Result]) -
                 after.append(next_view(scope, earlier))
 
     try:
-        return await shell.work(label, run, writes=True)
+        return await shell.work(label, run, writes=True, step=step)
     finally:
         if after:
             shell.set_view(after[0])
@@ -222,7 +222,7 @@ async def review(
             restart.start(shell, writes)
             return False  # The trial says whether it stays.
         try:
-            done = await change(shell, "Writing", partial(_commit, writes, approval.verify))
+            done = await change(shell, "Writing", partial(_commit, writes, approval.verify), "write")
         except StaleError:
             shell.keyboard.forget_typed_ahead()
             shown = [STALE, *warnings]
@@ -245,12 +245,13 @@ def _commit(writes: list[Write], verify: bool, dialogue: Dialogue) -> list[Done]
     return commit(writes, dialogue, gate)
 
 
-async def write_now(shell: Shell, label: str, plan: PlanTask, command: str) -> None:
+async def write_now(shell: Shell, label: str, plan: PlanTask, command: str, step: str = "write") -> None:
     environments = shell.session.view.environments
     done = await change(
         shell,
         label,
         lambda dialogue: carry_out(environments, partial(_planned, shell, plan, dialogue), dialogue),
+        step,
     )
     report(shell, done, command)
 
@@ -283,7 +284,7 @@ async def take_step(shell: Shell, step: Step) -> None:
         return writes
 
     try:
-        await write_now(shell, f"{step.verb.capitalize()}ing", plan, session.command(step.verb))
+        await write_now(shell, f"{step.verb.capitalize()}ing", plan, session.command(step.verb), step.verb)
     except _StepOnHostError:
         await review(
             shell, "Review", lambda _: step.propose(environments), lambda _: session.command(step.verb)
