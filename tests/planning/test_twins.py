@@ -13,7 +13,9 @@ import pytest
 from patchbay._diffs.differ import unified as saved_diff
 from patchbay._diffs.parser import parse
 from patchbay._edits.text_edit import HunkEdit
+from patchbay._planning.change.plan import RefusedError
 from tests.support.index import Index
+from tests.support.memory_install import MemoryInstall, diff_patch
 from tests.support.releases import release_wheel
 from tests.support.venvs import unified
 
@@ -283,3 +285,88 @@ def test_port_follows_a_file_whose_class_was_renamed_unless_it_has_a_twin(
     venv.ship({**moved, "vllm/other.py": methods(one=1).replace("class A", "class C")}, "0.2.0")
     assert [patchbay(*words).status for words in (("port", "x", "--yes"), ("apply", "x"))] == [status] * 2
     assert (venv.read("vllm/fp8/k.py") == after.replace("class A", "class B")) == (status == 0)
+
+
+def blocks(*limits, above=0):
+    """One function that repeats a block of eight lines."""
+    block = "    step({})\n    a = 1\n    b = 2\n    c = 3\n    limit = {}\n    d = 4\n    e = 5\n    f = 6\n"
+    steps = "".join(block.format(*pair) for pair in enumerate(limits))
+    return "import re\n" * above + f"def f():\n{steps}" + "".join(f"    v{n} = {n}\n" for n in range(12))
+
+
+def inserted(text):
+    return text.replace("    v2 =", "    new = 1\n    v2 =")
+
+
+def with_index(before, after, context=3):
+    return from_git(before, after).partition("---")[0] + unified(PATH, before, after, context)
+
+
+ONE = blocks(0)
+BELOW, ABOVE = ("v9 = 9", "v9 = 0"), ("limit = 0", "limit = 7")
+GUESSES = {
+    "two fits, by the index": (with_index(blocks(0, 0), blocks(0, 7)), blocks(0, 0, above=8)),
+    "two fits, off its line": (unified(PATH, blocks(0, 0), blocks(0, 7)), blocks(0, 0, above=7)),
+    "its result in a twin": (with_index(blocks(7, 0), blocks(7, 7)), blocks(7, 0, above=8)),
+    "a bare deletion of a changed line": (with_index(ONE, ONE.replace("    limit = 0\n", ""), 0), blocks(3)),
+    "a bare insertion above a moved hunk": (
+        unified(PATH, ONE, inserted(ONE).replace(*BELOW), 0),
+        blocks(0, above=2),
+    ),
+    "a bare insertion below a moved hunk": (
+        unified(PATH, ONE, inserted(ONE).replace(*ABOVE), 0),
+        blocks(0, above=2),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", GUESSES)
+def test_a_place_that_only_a_stale_line_number_gives_needs_a_port(case):
+    diff, shipped = GUESSES[case]
+    install = MemoryInstall({PATH: shipped.encode()}, [diff_patch("x", diff)])
+    status = install.survey().status("x")
+    assert (status.state.value, status.hint.verb) == ("drifted", "port")
+    with pytest.raises(RefusedError):
+        install.write(on=("x",))
+    install.write(on=("x",), force=True)
+    assert install.survey().status("x").state.value in ("patched", "upstream")
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "context"),
+    [
+        (blocks(0, 0), blocks(0, 7).replace(*BELOW), 3),
+        (ONE, inserted(ONE).replace(*ABOVE).replace(*BELOW), 0),
+    ],
+    ids=["two fits", "a bare insertion"],
+)
+def test_a_later_hunk_that_moved_as_far_confirms_the_place(before, after, context):
+    diff = unified(PATH, before, after, context)
+    install = MemoryInstall({PATH: f"import re\n{before}".encode()}, [diff_patch("x", diff)])
+    install.write(on=("x",))
+    assert install.files[PATH].decode() == f"import re\n{after}"
+
+
+@pytest.mark.parametrize("source", ["journal", "recorded base"])
+@pytest.mark.parametrize(
+    ("before", "after", "context"),
+    [(blocks(0, 0), blocks(0, 7), 3), (ONE, inserted(ONE), 0)],
+    ids=["two fits", "a bare insertion"],
+)
+def test_the_build_that_it_went_on_stands_in_for_an_index_line(
+    patchbay, catalog, venv, tmp_path, monkeypatch, source, before, after, context
+):
+    catalog.diff("x", unified(PATH, before, after, context))
+    for version in ("0.1.0", "0.1.1"):  # The file is the same in both.
+        venv.ship({PATH: before}, version)
+        patchbay("apply", "x").ok()
+    if source == "journal":
+        monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another operator"))
+    else:
+        patchbay("revert", "x").ok()
+    above = "import re\n" * 8
+    venv.ship({PATH: above + before}, "0.2.0")
+    assert (patchbay("apply", "x").status, venv.read(PATH)) == (1, above + before)
+    patchbay("port", "x", "--yes").ok()
+    patchbay("apply", "x").ok()
+    assert venv.read(PATH) == above + after

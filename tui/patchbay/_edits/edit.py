@@ -17,8 +17,8 @@ from patchbay._target.core.install import digest, path_problem
 
 Files = Mapping[str, Optional[bytes]]
 
-# The function that each hunk or `replace` was seen to belong in. The keys come from `place_key`, so
-# tables from different builds, forms and versions of a patch can be merged.
+# The function that each hunk or `replace` was seen to belong in, and git's id of the file that a diff went
+# on. The keys come from `place_key`, so tables from different builds, forms and versions can be merged.
 Functions = Mapping[str, str]
 
 
@@ -149,7 +149,7 @@ class Edit(ABC):
         return self
 
     def twin(self, files: Files, added: Callable[[], Iterable[Hunk]] = tuple) -> Finding | None:
-        """Says why its place in `files`, which it fits, may be a look-alike of the one that is meant.
+        """Says why its place in `files`, which it fits or is applied in, may not be the one that is meant.
 
         `added` gives the hunks that other patches have for the same file.
         """

@@ -13,7 +13,7 @@ from patchbay._diffs.mismatch import cleared, explain, loosened
 from patchbay._edits.edit import AFTER, BEFORE, Edit, EditState, Files, Finding, Functions, place_key
 from patchbay._edits.text import Offsets, Text, decode
 from patchbay._target.core.hunks import ChosenFit, Hunk, Match, function_at
-from patchbay._target.core.look_alikes import first_twin, is_blob
+from patchbay._target.core.look_alikes import blob_id, first_guess, is_blob
 from patchbay._target.core.text import count
 
 
@@ -119,6 +119,8 @@ class HunkEdit(Edit):
         self.paths = (path,)
         self.hunks = hunks
         self._path = path
+        self._is_python = path.endswith(".py")
+        self._blobs = hunks[0].blobs if hunks else ()
         # As for patch, a lone `@@ -0,0` may fill a file that is not there yet.
         self._may_create = len(hunks) == 1 and not hunks[0].old and hunks[0].line == 1
         self._last: tuple[bytes, str | None, Match] | None = None
@@ -127,20 +129,30 @@ class HunkEdit(Edit):
         return HunkEdit(path, self.hunks)
 
     def functions(self, files: Files) -> Functions:
-        if not self._path.endswith(".py") or not (match := self.match(files, None)):
+        if not (match := self.match(files, None)):
             return {}
-        return {
+        found = {
             self._key(hunk): function_at(match.lines, hunk, match.line_at(fits[0].start))
             for hunk, fits in zip(self.hunks, match.fits)
-            if hunk.function is None and len(fits) == 1 and not fits[0].is_applied
+            if self._is_python and hunk.function is None and len(fits) == 1 and not fits[0].is_applied
         }
+        if self._blobs is None:  # The file that it goes on stands in for git's `index` line.
+            found[self._file_key] = blob_id(files[self._path] or b"")
+        return found
 
     def within(self, functions: Functions) -> Edit:
+        blobs = self._blobs
+        if not blobs and self._file_key in functions:
+            blobs = (functions[self._file_key],)
         hunks = (
             hunk._replace(function=functions.get(self._key(hunk))) if hunk.function is None else hunk
             for hunk in self.hunks
         )
-        return HunkEdit(self._path, tuple(hunks))
+        return HunkEdit(self._path, tuple(hunk._replace(blobs=blobs) for hunk in hunks))
+
+    @property
+    def _file_key(self) -> str:
+        return place_key(self._path, *map(self._key, self.hunks))
 
     def _key(self, hunk: Hunk) -> str:
         return place_key(self._path, hunk.old, hunk.new, hunk.line)
@@ -149,22 +161,13 @@ class HunkEdit(Edit):
         return HunkEdit(self._path, tuple(hunk._replace(blobs=hunk.blobs or ()) for hunk in self.hunks))
 
     def twin(self, files: Files, added: Callable[[], Iterable[Hunk]] = tuple) -> Finding | None:
-        blind = [index for index, hunk in enumerate(self.hunks) if not hunk.old and hunk.line != 1]
-        may_stray = self._path.endswith(".py") and any(hunk.function is None for hunk in self.hunks)
-        if not (blind or may_stray) or not (match := self.match(files, None)) or not match.is_placed:
+        if not (match := self.match(files, None)) or not match.is_placed:
             return None
-        blobs = self.hunks[0].blobs
-        is_other_file = blobs is not None and not is_blob(files[self._path] or b"", blobs)
-        if is_other_file and (blind := [index for index in blind if not match.fits[index][0].is_applied]):
-            number, line = blind[0], self.hunks[blind[0]].line
-            cause = "it has no context, and its line number is that of another version of this file"
-        elif may_stray and (twin := first_twin(match, is_other_file, added)):
-            number, line = twin[:2]
-            cause = f"it fits in {twin.function}, but may be meant for {twin.other}, which has similar code"
-        else:
+        is_other_file = self._blobs is not None and not is_blob(files[self._path] or b"", self._blobs)
+        if not (guess := first_guess(match, is_other_file, added, self._is_python)):
             return None
-        hunk = shown(match.hunks[number].old)
-        return Finding(EditState.NEITHER, self._path, line, _hunk_name(number, match), cause, hunk)
+        name, hunk = _hunk_name(guess.number, match), shown(match.hunks[guess.number].old)
+        return Finding(EditState.NEITHER, self._path, guess.line, name, guess.cause, hunk)
 
     def match(self, files: Files, memo: str | None) -> Match | None:
         return None if files[self._path] is None else self._match(files, memo)

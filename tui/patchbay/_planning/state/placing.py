@@ -164,9 +164,14 @@ class _Placer:
         return PlacedPart(layers, part, self._ranges, self._functions)
 
     def put(self, step: EditStep, skip: bool, write: bool) -> Blocked | None:
-        if step.memo == SHIPPED or self._has_shipped(step):
-            if step.memo != SHIPPED and self._was_overwritten(step):
+        if step.memo == SHIPPED:
+            self._steps.append(step)
+            return None
+        if self._has_shipped(step):
+            if self._was_overwritten(step):
                 return Blocked(frozenset([UNEXPLAINED]))
+            if not self._guess and (twin := step.edit.twin(self.layers.files({GROUND, self._part.key}))):
+                return Blocked(twin=twin)
             self._steps.append(step._replace(memo=SHIPPED))
             return None
         if skip and step.fits_afresh(self.layers.files(self._everything)):

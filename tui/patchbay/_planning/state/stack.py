@@ -147,9 +147,14 @@ class Stack:
         )
 
     def _is_hidden(self, part: Part) -> bool:
-        """Whether the part is blocked by something other than an unexplained edit in its place."""
+        """Whether the part is blocked by something other than an unexplained edit in its place.
+
+        One whose new text shipped, but perhaps only in a look-alike, does not count.
+        """
         trial = self.trial(part)
-        return isinstance(trial, Blocked) and UNEXPLAINED not in trial.rivals
+        if not isinstance(trial, Blocked) or UNEXPLAINED in trial.rivals:
+            return False
+        return not (trial.twin and self.original and part.reversals(self.original))
 
     def _unpicked(self, part: Part, files: Files, covers: list[Part]) -> Files | None:
         """The files with `part` reversed, such that each of `covers` can still be reversed.

@@ -1,4 +1,4 @@
-"""Detects a hunk that may have matched similar code: in a twin function, or in a file of unknown original."""
+"""Detects a hunk that may be misplaced: in another version of its file, or in one with unknown edits."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from .hunks import Hunk, Match, fits_of, function_at, lines_of, marks_of, scope_of
+from .hunks import Fit, Hunk, Match, fits_of, function_at, lines_of, marks_of, scope_of
 from .scopes import defined_name
 
 _LIKENESS = 0.6  # the share of a hunk's lines that makes another place look like its own
@@ -42,57 +42,109 @@ def is_doubtful(match: Match) -> bool:
     return False
 
 
-class Twin(NamedTuple):
-    """Code in another function that a hunk may have been written for."""
+class Guess(NamedTuple):
+    """A hunk whose place would be a guess."""
 
     number: int  # of the hunk, from 0
     line: int  # where the hunk fits
-    function: str  # that it fits in
-    other: str
+    cause: str
+    function: str = ""  # that it fits in, if its other possible place is in another
 
 
-def first_twin(match: Match, is_other_file: bool, added: Callable[[], Iterable[Hunk]] = tuple) -> Twin | None:
-    """Finds a hunk that may be meant for another function than the one that it fits in.
+def first_guess(
+    match: Match, is_other_file: bool, added: Callable[[], Iterable[Hunk]] = tuple, is_python: bool = True
+) -> Guess | None:
+    """Finds a hunk that only its line number places, though this is not the file that it was cut from.
 
-    Its function is not known, its line proves nothing since this is not the file that it was cut from, and
-    there is a look-alike: in the file, or in what the hunks of other patches have `added`.
+    It has no context, or fits twice, or has no known function and a look-alike in another: in the file, or
+    in what the hunks of other patches have `added`.
     """
     lines = [match.line_at(fit.start) for (fit,) in match.fits]
-    shifts = [line - hunk.line if hunk.line else None for hunk, line in zip(match.hunks, lines)]
+    shifts = _shifts(match, lines)
     if not is_other_file and set(shifts) == {0}:
         return None
-    twins = {}
+    guesses = {}
     for number, (hunk, line, (fit,)) in enumerate(zip(match.hunks, lines, match.fits)):
-        if hunk.function is None and not fit.is_applied and (own := function_at(match.lines, hunk, line)):
-            others = (name for name in _functions_like(match, hunk, line, added()) if name != own)
-            if other := next(others, None):
-                twins[number] = Twin(number, line, own, other)
+        if fit.start == fit.end and (hunk.old or hunk.line != 1):
+            cause = "it has no context, and its line number is that of another version of this file"
+            guesses[number] = Guess(number, line, cause)
+            if is_other_file:
+                return guesses[number]
+        elif is_python and (twin := _twin(match, number, line, added)):
+            guesses[number] = twin
+        elif other := _second_fit(match, hunk, fit):
+            own, theirs = (function_at(match.lines, hunk, start) for start in (line, other))
+            cause = f"it fits at lines {line} and {other}, and its line number is for another version"
+            guesses[number] = Guess(number, line, cause, "" if own == theirs else own)
 
-    def is_borne_out(twin: Twin) -> bool:
-        """Whether a hunk with no twin has moved just as far.
+    def is_borne_out(guess: Guess) -> bool:
+        """Whether a hunk that is no guess has moved just as far.
 
-        One in an earlier function proves nothing: a twin that was put in between would not have moved it.
+        One further up proves only the function: lines that were put in between would not have moved it.
         """
-        return shifts[twin.number] is not None and any(
-            line > twin.line or function_at(match.lines, hunk, line) == twin.function
+        return shifts[guess.number] is not None and any(
+            line > guess.line or (guess.function and function_at(match.lines, hunk, line) == guess.function)
             for number, (hunk, line) in enumerate(zip(match.hunks, lines))
-            if number not in twins and shifts[number] == shifts[twin.number]
+            if number not in guesses and shifts[number] == shifts[guess.number]
         )
 
-    return next((twin for twin in twins.values() if not is_borne_out(twin)), None)
+    return next((guess for guess in guesses.values() if not is_borne_out(guess)), None)
+
+
+def blob_id(content: bytes, algorithm: str = "sha1") -> str:
+    """Git's id for this content."""
+    return hashlib.new(algorithm, b"blob %d\0%s" % (len(content), content), usedforsecurity=False).hexdigest()
 
 
 def is_blob(content: bytes, blobs: Iterable[str]) -> bool:
     """Whether one of these ids, which git may have shortened, names this content."""
-    blob = b"blob %d\0%s" % (len(content), content)
-    hashes = (hashlib.new(name, blob, usedforsecurity=False) for name in ("sha1", "sha256"))
-    return any(hashed.hexdigest().startswith(tuple(blobs)) for hashed in hashes)
+    return any(blob_id(content, algorithm).startswith(tuple(blobs)) for algorithm in ("sha1", "sha256"))
+
+
+def _shifts(match: Match, lines: list[int]) -> list[int | None]:
+    """How far each hunk is from its stated line, less what the applied hunks above it account for."""
+    shifts, growth = [], 0
+    for hunk, line, (fit,) in zip(match.hunks, lines, match.fits):
+        shifts.append(line - growth - hunk.line if hunk.line else None)
+        if fit.is_applied:
+            growth += len(lines_of(hunk.new)) - len(lines_of(hunk.old))
+    return shifts
+
+
+def _reach(match: Match, hunk: Hunk, line: int) -> int:
+    """How far from its stated line the true place of a hunk that fits at `line` could be."""
+    return 2 * abs(line - hunk.line) + _TWIN_SLACK if hunk.line else len(match.lines)
+
+
+def _second_fit(match: Match, hunk: Hunk, chosen: Fit) -> int | None:
+    """The line of another place that would do as well, and that no other hunk of the diff has taken."""
+    line = match.line_at(chosen.start)
+    reach, taken = _reach(match, hunk, line), {fit.start for (fit,) in match.fits}
+    for fit in fits_of(match.text, hunk):
+        if fit.start in taken or (fit.is_applied and chosen.is_applied):
+            continue
+        other = match.line_at(fit.start)
+        if abs(other - (hunk.line or line)) <= reach and match.may_start_at(hunk, other, fit.is_applied):
+            return other
+    return None
+
+
+def _twin(match: Match, number: int, line: int, added: Callable[[], Iterable[Hunk]]) -> Guess | None:
+    """Finds similar code in another function, for an unapplied hunk whose own function is not known."""
+    hunk, (fit,) = match.hunks[number], match.fits[number]
+    if hunk.function is not None or fit.is_applied or not (own := function_at(match.lines, hunk, line)):
+        return None
+    for other in _functions_like(match, hunk, line, added()):
+        if other and other != own:
+            cause = f"it fits in {own}, but may be meant for {other}, which has similar code"
+            return Guess(number, line, cause, own)
+    return None
 
 
 def _functions_like(match: Match, hunk: Hunk, line: int, added: Iterable[Hunk]) -> Iterator[str]:
     """The functions that hold code like the hunk's, about as near its stated line as `line` is."""
     stated, old, shown = hunk.line or line, lines_of(hunk.old), scope_of(lines_of(hunk.old), hunk, 1)
-    reach = 2 * abs(line - stated) + _TWIN_SLACK if hunk.line else len(match.lines)
+    reach = _reach(match, hunk, line)
     taken = [(match.line_at(fit.start), match.line_at(fit.end)) for (fit,) in match.fits]
     for start in _starts_like(match.lines, old, stated - 1 - reach, stated + reach):
         if any(first <= start + 1 + len(old) // 2 < end for first, end in taken):
@@ -106,12 +158,9 @@ def _functions_like(match: Match, hunk: Hunk, line: int, added: Iterable[Hunk]) 
             for start in _starts_like(new, old, 0, len(new)):
                 names = scope_of(new, hunk, start + 1)
                 is_new = names and names[-1] not in map(defined_name, lines_of(other.old))
-                if (
-                    is_new
-                    and not shown
-                    and not function_at(match.lines, hunk, line).endswith(".".join(names))
-                ):
-                    yield ".".join(names)
+                name = ".".join(names)
+                if is_new and not shown and not function_at(match.lines, hunk, line).endswith(name):
+                    yield name
 
 
 def _starts_like(lines: list[bytes], form: list[bytes], low: int, high: int) -> Iterator[int]:

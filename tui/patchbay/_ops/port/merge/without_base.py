@@ -24,7 +24,7 @@ from patchbay._ops.port.merge.outcomes import (
 from patchbay._ops.port.merge.outline import Outline, is_distinctive
 from patchbay._ops.port.merge.three_way import MAX_FILES_WITH_NAME, NewBuild, merge_file
 from patchbay._target.core.hunks import Hunk, Match, function_at, lines_of
-from patchbay._target.core.look_alikes import first_twin, is_blob
+from patchbay._target.core.look_alikes import first_guess, is_blob
 from patchbay._target.core.scopes import defined_name, is_code
 
 MAX_PLACES_TRIED = 8
@@ -48,9 +48,9 @@ def merge_hunk(path: str, hunk: Hunk, build: NewBuild) -> list[PortedHunk]:
     old, patched, new = lines_of(hunk.old), lines_of(hunk.new), build.outline(path)
     match = Match(b"".join(new.lines) if new else b"", [hunk])
     if new and match.is_placed and old:
-        if twin := first_twin(match, not is_blob(match.text, hunk.blobs or ())):
-            why = f"It could belong in {twin.function} or in {twin.other}."
-            return [unplaced_hunk(path, old, patched, new, twin.line - 1, why)]
+        if guess := first_guess(match, not is_blob(match.text, hunk.blobs or ())):
+            why = f"Its place is unsure: {guess.cause}."
+            return [unplaced_hunk(path, old, patched, new, guess.line - 1, why)]
         start = match.line_at(match.fits[0][0].start) - 1
         return _merged(old, patched, new, start, start + len(patched if match.is_applied else old), build)
     windows = _windows(old, new.lines) if new else []
