@@ -307,6 +307,11 @@ BELOW, ABOVE = ("v9 = 9", "v9 = 0"), ("limit = 0", "limit = 7")
 GUESSES = {
     "two fits, by the index": (with_index(blocks(0, 0), blocks(0, 7)), blocks(0, 0, above=8)),
     "two fits, off its line": (unified(PATH, blocks(0, 0), blocks(0, 7)), blocks(0, 0, above=7)),
+    "two fits, in a file that it renames": (
+        f"diff --git a/{PATH} b/vllm/b.py\nrename from {PATH}\nrename to vllm/b.py\n"
+        + unified(PATH, blocks(0, 0), blocks(0, 7)).replace(f"+++ b/{PATH}", "+++ b/vllm/b.py"),
+        blocks(0, 0, above=7),
+    ),
     "its result in a twin": (with_index(blocks(7, 0), blocks(7, 7)), blocks(7, 0, above=8)),
     "a bare deletion of a changed line": (with_index(ONE, ONE.replace("    limit = 0\n", ""), 0), blocks(3)),
     "a bare insertion above a moved hunk": (

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from patchbay._diffs.file_diff import FileDiff
 from patchbay._diffs.mismatch import cleared
@@ -153,6 +153,11 @@ class _Move(Edit):
             return source is None and self._reverted(target) is not None
         # Reverting deletes the copy, so it must hold nothing but what the patch put there.
         return target is not None and (digest(target) == memo or target == self._applied(source))
+
+    def twin(self, files: Files, added: Callable[[], Iterable[Hunk]] = tuple) -> Finding | None:
+        if not self.hunks or files[self._target] is not None:
+            return None
+        return HunkEdit(self._source, self.hunks).twin(files, added)
 
     def remember(self, files: Files) -> str | None:
         return digest(self._applied(files[self._source])) if self._how == "copy" else None
