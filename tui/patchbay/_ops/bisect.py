@@ -217,9 +217,9 @@ def bisect(
     if interrupted := [reading.environment for reading in readings if reading.ledger.interrupted]:
         recover_writes(interrupted)
         readings = read_all(environments, catalog)
-    suspects = (
-        [suspect for reading in readings for suspect in blame(reading, evidence).suspects] if evidence else []
-    )
+    suspects = []
+    if evidence:
+        suspects = [suspect for reading in readings for suspect in blame(reading, evidence).suspects]
     named = [suspect.id for suspect in sorted(suspects, key=lambda suspect: suspect.closeness) if suspect.id]
     return _PatchSearch(readings, check, dialogue, on_run, keep_caches).result(named)
 

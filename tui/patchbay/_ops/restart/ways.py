@@ -263,7 +263,9 @@ class _ByCommand(Way):
     def stop(self) -> None:
         """A command for a server that was dead may only know how to start one."""
         super().stop()
-        for server in [] if self.found else self.look().servers:
+        if self.found:
+            return
+        for server in self.look().servers:
             supervisor = server.process.supervisor
             is_plain = supervisor.kind in ("", "exec") and not supervisor.has_watchdog
             if server.identity in self._seen and is_plain and not container_loss(self.link, supervisor):

@@ -106,9 +106,10 @@ def _mark_what_was_serving(results: Sequence[Done]) -> None:
         if not starts or not node.call(history.is_running_state, numbers[node], min(starts)):
             return
         ready += [server.is_ready for server in servers if server.has_api]
-    mark = history.Mark(history.SERVED, os.urandom(8).hex())
-    for node, number in numbers.items() if ready and all(ready) else ():
-        node.call(history.mark, number, mark)
+    if ready and all(ready):
+        mark = history.Mark(history.SERVED, os.urandom(8).hex())
+        for node, number in numbers.items():
+            node.call(history.mark, number, mark)
 
 
 def _covering_edits(write: Write) -> Write:
@@ -218,18 +219,10 @@ def carry_out(
     while True:
         ledgers = _wait_for_other_writes(environments, dialogue)
         interrupted = [node for node, ledger in zip(environments, ledgers, strict=True) if ledger.interrupted]
-        recovered.update(
-            {
-                node: notes
-                for node, notes in zip(interrupted, recover_writes(interrupted), strict=True)
-                if notes
-            }
-        )
+        recovered.update(zip(interrupted, recover_writes(interrupted), strict=True))
         try:
             writes = [
-                write._replace(notes=(*recovered[write.environment], *write.notes))
-                if write.environment in recovered
-                else write
+                write._replace(notes=(*recovered.get(write.environment, ()), *write.notes))
                 for write in plan()
             ]
             done = commit(writes, dialogue, gate, keep_caches)

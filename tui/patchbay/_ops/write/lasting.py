@@ -28,6 +28,7 @@ from patchbay._target.store import history
 from patchbay._target.transaction import preflight
 
 MOD_FOLDER = "/opt/patches"
+_OUTLASTS = "This outlasts the container: on the host, it writes {}."
 
 
 def reach_origins(writes: Sequence[Write], is_trial: bool = False) -> list[Write]:
@@ -102,7 +103,7 @@ def _on_the_host(write: Write, inquiry: Inquiry, targets: Sequence[str]) -> Iter
         if [change.path for change in host.request.changes] == [MOD_PATCHES]:
             yield f"The mod in {folder} follows this write, so it lasts when the container is recreated."
         else:
-            yield f"This outlasts the container: on the host, it writes {few_in_a_line(files, MAX_NAMED)}."
+            yield _OUTLASTS.format(few_in_a_line(files, MAX_NAMED))
     through = [
         source
         for change in write.request.changes
@@ -111,7 +112,7 @@ def _on_the_host(write: Write, inquiry: Inquiry, targets: Sequence[str]) -> Iter
         if (source := inquiry.on_host(inquiry.files[change.path].real))
     ]
     if through:
-        yield f"This outlasts the container: on the host, it writes {few_in_a_line(through, MAX_NAMED)}."
+        yield _OUTLASTS.format(few_in_a_line(through, MAX_NAMED))
         if not inquiry.mount_of(write.environment.install.site_packages):
             yield "Its history does not, so it can be undone only until the container is recreated."
     others = other_users(inquiry, [*paths, *through]) if paths or through else []
@@ -161,8 +162,9 @@ def _undone_at_start(
             # It left no trace, if the image had its change already, or none that tells, in a mount.
             named.setdefault(script, []).append(change.path)
     is_on_top = bool(by_script or named) and _leaves_their_edits(write, bool(following))
-    for script, paths in () if is_on_top else named.items():
-        by_script.setdefault((script, True), []).extend(paths)
+    if not is_on_top:
+        for script, paths in named.items():
+            by_script.setdefault((script, True), []).extend(paths)
     for (script, unsure), paths in by_script.items():
         name, files = inquiry.name_of(script), few_in_a_line(paths, MAX_NAMED)
         if is_on_top and not any(inquiry.files[path].copied_by for path in paths):

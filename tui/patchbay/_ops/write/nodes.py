@@ -15,6 +15,7 @@ from patchbay._ops.write.proposal import Write
 from patchbay._target.core.errors import Hint, IncompleteError, Message, PatchbayError
 from patchbay._target.core.requests import HistoryEntry, Request
 from patchbay._target.store import history
+from patchbay._target.system import tasks
 from patchbay._target.transaction import phases
 from patchbay._transports.route import LinkError
 
@@ -236,17 +237,10 @@ def _with_signals_postponed(work: Callable[[], Result]) -> Result:
     if threading.current_thread() is not threading.main_thread():
         return work()
     postponed: list[int] = []
-    handlers = {
-        number: signal.signal(number, lambda number, _: postponed.append(number))
-        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
-    }
-    try:
-        # Not on this thread, where `phases` would replace our signal handlers.
-        with ThreadPoolExecutor(1) as pool:
-            result = pool.submit(work).result()
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
+    numbers = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
+    postponing = tasks.handling(dict.fromkeys(numbers, lambda number, _: postponed.append(number)))
+    with postponing, ThreadPoolExecutor(1) as pool:  # On this thread, `phases` would replace our handlers.
+        result = pool.submit(work).result()
     for received in postponed:
         signal.raise_signal(received)
     return result

@@ -171,9 +171,8 @@ def install_for_edits(install: Install, paths: Sequence[str]) -> None:
 
     The plain folder stays in use unless it holds something older than the edits.
     """
-    store, code = Store(install.site_packages), _Code(install)
-    state = store.state()
-    settings = _settings(code, _on_disk(install), state, not was_written_without_hook(store, state))
+    code = _Code(install)
+    settings = _current_settings(install, code)
     settings.edited_at = max(map(code.changed_at, paths))
     _write_files(install, _files_for(install, settings))
 
@@ -183,9 +182,7 @@ def retire_plain(install: Install, salt: str | None = None) -> None:
 
     The caller holds the lock. This is no part of a transaction, since no roll-back or undo may take it back.
     """
-    store, present = Store(install.site_packages), _on_disk(install)
-    state = store.state()
-    settings = _settings(_Code(install), present, state, not was_written_without_hook(store, state))
+    settings = _current_settings(install, _Code(install))
     settings.trusts_plain, settings.kept = False, {}
     settings.salt = settings.salt if salt is None else salt
     _write_files(install, _files_for(install, settings))
@@ -287,6 +284,12 @@ class _Code:
             return os.stat(self._packages.real_path(path)).st_ctime_ns
         except OSError:
             return time.time_ns()
+
+
+def _current_settings(install: Install, code: _Code) -> Settings:
+    store = Store(install.site_packages)
+    state = store.state()
+    return _settings(code, _on_disk(install), state, not was_written_without_hook(store, state))
 
 
 def _settings(code: _Code, present: dict[str, bytes], state: StoreState, is_trusted: bool) -> Settings:

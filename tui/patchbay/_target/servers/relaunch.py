@@ -109,9 +109,10 @@ def _account_of(pid: int) -> Account:
 def _last_writer(pid: int, descriptor: int) -> tuple[int, str]:
     """The process and link that lead to where an output ends up, past the relay of an earlier restart."""
     output = opened(pid, f"fd/{descriptor}")
-    for reader in ProcFiles().pids() if output.startswith("pipe:") else ():
-        if opened(reader, "fd/0") == output and _RELAY in words_in(reader, "cmdline"):
-            return reader, "fd/1"
+    if output.startswith("pipe:"):
+        for reader in ProcFiles().pids():
+            if opened(reader, "fd/0") == output and _RELAY in words_in(reader, "cmdline"):
+                return reader, "fd/1"
     return pid, f"fd/{descriptor}"
 
 
