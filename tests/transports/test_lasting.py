@@ -202,6 +202,8 @@ def test_a_mount_that_the_host_has_replaced_is_no_success(deployment):
     for words in (("audit", "--check"), ("status", "--check"), ("verify",), ("revert", "five")):
         ran = deployment.patchbay(*words, "--json")
         assert (ran.status, kinds(ran)) == (1, ["undone_at_start"]), words
+    ran = deployment.patchbay("audit", "--check")
+    assert (ran.out + ran.err).count(str(file)) == 1 and "Clean" not in ran.out
     file.unlink()
     assert kinds(deployment.patchbay("status", "--json").ok()) == ["undone_at_start"]
 

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from patchbay._target.audit import hooks_and_copies
 from patchbay._target.core.install import digest
 from tests.support.checkouts import commit, editable
 from tests.support.cluster import Cluster
@@ -43,18 +44,17 @@ def files(report):
 @pytest.fixture
 def outside(report):
     return lambda: {
-        each["name"]: (each["kind"], each["owner"], each["explained"])
-        for each in report()["outside"]
-        if "/venv/" in each["location"] or each["kind"] == "copy"
+        entry["name"]: (entry["kind"], entry["owner"], entry["explained"])
+        for entry in report()["outside"]
+        if "/venv/" in entry["location"] or entry["kind"] == "copy"
     }
 
 
 def test_an_untouched_install_is_clean_whatever_its_bytecode(venv, patchbay):
     venv.write("vllm/__pycache__/a.cpython-312.pyc", "bytecode")
     before = sorted(venv.root.rglob("*"))
-    said = patchbay("audit", "--check").ok().out
-    assert "3 files checked against the checksums from install time (vllm 0.35.0)" in said
-    assert "Clean" in said
+    [found] = patchbay("audit", "--check", "--json").ok().json["environments"]
+    assert (found["files"], found["accounted_for"]) == ([], True)
     assert sorted(venv.root.rglob("*")) == before
 
 
@@ -70,45 +70,21 @@ def test_modified_added_and_missing_files_fail_the_check(venv, patchbay, files):
     assert patchbay("audit", "--check").status == 1
 
 
-def test_differences_are_grouped_by_folder(venv, catalog, patchbay):
+def test_transcript(venv, catalog, patchbay, transcript, snapshot, monkeypatch):
+    """What matters most comes first, files are grouped by folder, and backups are folded."""
+    monkeypatch.setattr(hooks_and_copies, "_standard_library", lambda install: [])  # Debian's has a hook.
+    transcript("audit", "--check")
     line_patch(catalog, "fix", 5)
     patchbay("apply", "fix").ok()
-    for path in ("vllm/x/y/one.py", "vllm/x/y/two.py", "vllm/z/alone.py"):
+    transcript("audit", "--check")
+    for path in ("vllm/x/y/one.py", "vllm/x/y/two.py", "vllm/z/alone.py", "vllm/a.py.orig"):
         venv.write(path, "")
-    assert [
-        re.sub(r"\d\d:\d\d", "HH:MM", line) for line in patchbay("audit").ok().out.splitlines()[3:11]
-    ] == [
-        "Unexplained edits: 3",
-        "                       vllm/x/y/",
-        "  added  +0 -0  HH:MM    one.py  unexplained",
-        "  added  +0 -0  HH:MM    two.py  unexplained",
-        "  added  +0 -0  HH:MM  vllm/z/alone.py  unexplained",
-        "",
-        "Explained by patches: 1",
-        "  modified  +1 -1  HH:MM  vllm/a.py  fix",
-    ]
-
-
-def test_what_matters_most_comes_first_and_backups_are_folded(venv, catalog, patchbay):
-    line_patch(catalog, "fix", 5)
-    patchbay("apply", "fix").ok()
-    venv.write("vllm/added.py", "")
-    venv.write("vllm/a.py.orig", "")
     venv.write("vllm/z.py", "def broken(:\n")
     venv.write("tuning.pth", "import triton; triton.fast = True\n")
-    said = patchbay("audit").ok().out
-    landmarks = [
-        "vllm/z.py",
-        "compile: line 1",
-        "vllm/added.py",
-        "tuning.pth",
-        "triton.fast",
-        "vllm/a.py ",
-        "backups",
-    ]
-    places = [said.index(each) for each in landmarks]
-    assert places == sorted(places)
-    assert "a.py.orig" not in said and "a.py.orig" in patchbay("audit", "--diff").out
+    transcript("audit")
+    transcript("audit", "--diff", "--check")
+    transcript("audit", "absent")
+    assert re.sub(r"\d\d:\d\d", "HH:MM", transcript.text) == snapshot
 
 
 def test_the_command_shown_under_an_unknown_hook_removes_it_and_undo_returns_it(venv, patchbay):
@@ -132,7 +108,7 @@ def test_nodes_that_differ_show_the_diff_and_the_versions(tmp_path, catalog, mon
     assert "From node [1] to node [2]:" in said and said.count("+line_41 = 41") == 1
     document = cluster.patchbay("audit", "--json").json
     assert document["package_differences"] == [{"name": "transformers", "versions": ["5.0", "5.0", "5.1"]}]
-    assert [(each["path"], each["from"], each["to"]) for each in document["node_diffs"]] == [
+    assert [(entry["path"], entry["from"], entry["to"]) for entry in document["node_diffs"]] == [
         ("vllm/a.py", 1, 2)
     ]
 
@@ -152,7 +128,7 @@ def test_patches_explain_a_file_whoever_applied_them(venv, catalog, patchbay, fi
     patchbay("apply", "ours").ok()
     venv.edit("vllm/a.py", "line_30 = 30", "line_30 = 'theirs'")
     assert files() == {"vllm/a.py": ("modified", ["ours", "theirs"], True)}
-    assert "Patches account for every difference" in patchbay("audit", "--check").ok().out
+    patchbay("audit", "--check").ok()
 
 
 def test_a_further_edit_is_unexplained_and_its_diff_leaves_out_the_patch(venv, catalog, patchbay, files):
@@ -189,7 +165,7 @@ def test_what_patches_bring_at_the_top_level_is_attributed(venv, catalog, patchb
     found = files()
     assert found.pop("drafter/__init__.py") == ("added", ["tree"], True)
     assert list(found.values()) == [("added", ["hook"], True)] * 3
-    assert [each["patches"] for each in report()["outside"] if each["kind"] == "pth"] == [["hook"]]
+    assert [entry["patches"] for entry in report()["outside"] if entry["kind"] == "pth"] == [["hook"]]
     patchbay("audit", "--check").ok()
     venv.write("drafter/stray.py", "")
     assert files()["drafter/stray.py"] == ("added", [], False)

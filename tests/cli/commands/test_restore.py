@@ -26,6 +26,16 @@ def apply(catalog, patchbay):
     return apply
 
 
+def test_transcript(venv, apply, transcript, snapshot):
+    transcript("restore", "vllm/a.py")
+    transcript("restore", "vllm/typo.py")
+    apply("vllm/a.py", "vllm/b.py")
+    transcript("restore", "vllm/a.py")
+    transcript("restore", "vllm/a.py", "vllm/b.py", "--dry-run")
+    transcript("restore", "vllm/a.py", "--force")
+    assert transcript.text == snapshot
+
+
 def test_each_kind_of_difference_goes_back_and_undo_returns_it(venv, patchbay, wheel):
     shipped = venv.contents()
     venv.write("vllm/a.py", "not even (python")
@@ -40,7 +50,7 @@ def test_each_kind_of_difference_goes_back_and_undo_returns_it(venv, patchbay, w
 
 def test_a_file_that_is_as_it_shipped_changes_nothing(venv, patchbay):
     before = venv.contents(store=True)
-    assert "Nothing to change" in patchbay("restore", "vllm/a.py").ok().out
+    patchbay("restore", "vllm/a.py").ok()
     assert venv.contents(store=True) == before
 
 
@@ -79,9 +89,8 @@ def test_the_store_gives_the_bytes_and_the_patch_that_goes_is_named(venv, patchb
 def test_leaving_a_patch_half_applied_takes_force(venv, patchbay, apply):
     apply("vllm/a.py", "vllm/b.py")
     patched = venv.contents()
-    ran = patchbay("restore", "vllm/a.py")
-    assert (ran.status, "would leave fix half applied" in ran.err, venv.contents()) == (1, True, patched)
-    assert "fix is left half applied" in patchbay("restore", "vllm/a.py", "--force").ok().out
+    assert (patchbay("restore", "vllm/a.py").status, venv.contents()) == (1, patched)
+    patchbay("restore", "vllm/a.py", "--force").ok()
     assert venv.read("vllm/a.py") == numbered(40)
 
 

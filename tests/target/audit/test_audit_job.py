@@ -16,7 +16,9 @@ def audited(venv):
 
 
 def hooks(venv):
-    return {each.name: each for each in audited(venv).influences if each.location.startswith(str(venv.root))}
+    return {
+        entry.name: entry for entry in audited(venv).influences if entry.location.startswith(str(venv.root))
+    }
 
 
 def test_changed_files_have_their_time_and_their_compile_error(venv):
@@ -60,7 +62,7 @@ def test_a_hook_that_no_package_owns_shows_its_code_and_can_be_removed(venv, pat
 def test_a_hook_that_restore_cannot_reach_has_no_path(venv, tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text("import triton\n")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    (hook,) = [each for each in audited(venv).influences if each.location.startswith(str(tmp_path))]
+    (hook,) = [entry for entry in audited(venv).influences if entry.location.startswith(str(tmp_path))]
     assert (hook.alarming, hook.path) == (True, None)
 
 
@@ -92,7 +94,7 @@ def test_the_hook_that_uv_puts_in_a_venv_is_owned_until_it_is_edited(venv, tmp_p
 
     def alarming():
         found = inventory.run("token", at_path(str(site)), ["vllm"]).influences
-        return [each.alarming for each in found if each.name == "_virtualenv.pth"]
+        return [entry.alarming for entry in found if entry.name == "_virtualenv.pth"]
 
     assert alarming() == [False]
     with open(site / "_virtualenv.py", "a") as module:

@@ -57,6 +57,7 @@ def start(tmp_path):
         ('. HERE/etc/env; vllm serve --api-key "$T"', {"etc/env": "T=open-sesame\n"}),
         ('. ./env; vllm serve --api-key "$(cat $F)"', {"env": "F=HERE/run/k\n", "run/k": "open-sesame"}),
         ("""vllm serve --api-key $(cut -d '"' -f 4 c.json)""", {"c.json": '{"api_key": "open-sesame"}'}),
+        ('vllm serve --api-key "$(cat "${FILE:-HERE/run/k}")"', {"run/k": "open-sesame"}),
         ("ARGS='--api-key open-sesame'; vllm serve small $ARGS", {}),
         ("vllm serve --config a.yaml", {"a.yaml": "api-key: open-sesame\nmodel: small\n"}),
         ("vllm serve --config a.yaml", {"a.yaml": "api_key:\r\n  - 'open-sesame'\r\nmodel: small\r\n"}),

@@ -65,7 +65,7 @@ class Audit(NamedTuple):
     packages: list[Inventory]  # vLLM first
     files: list[AuditedFile]  # those that differ, by path
     outside: list[ExternalChange]
-    replaced: Sequence[str] = ()  # mounts for which the next start gets other code than was audited
+    is_replaced: bool = False  # the next start gets other code than was audited; a finding names the mount
 
     @property
     def unexplained(self) -> list[AuditedFile]:
@@ -94,28 +94,27 @@ class Audit(NamedTuple):
     @property
     def faults(self) -> list[str]:
         """The reasons why `audit --check` fails, in a few words each."""
+        strangers = [change for change in self.outside if not change.explained]
         counted = [
             (len(self.broken), "file that does not compile", "files that do not compile"),
             (len(self.unexplained), "unexplained file", "unexplained files"),
-            (
-                sum(not change.explained for change in self.outside),
-                "unexplained hook or copy",
-                "unexplained hooks or copies",
-            ),
+            (len(strangers), "unexplained hook or copy", "unexplained hooks or copies"),
         ]
         return [*(count(number, one, many) for number, one, many in counted if number), *self.caveats]
 
     @property
     def caveats(self) -> list[str]:
         """The faults other than changed files and hooks, such as unchecked files and half-applied patches."""
-        unchecked = sum(len(package.unchecked) for package in self.packages)
-        return [
-            *([f"{count(unchecked, 'file')} that could not be checked"] if unchecked else []),
-            *(f"no checksums for {package.name}" for package in self.packages if package.no_evidence),
-            *(f"{patch_id} half applied" for patch_id in self.half_applied),
-            *(f"{path} replaced on the host since the start" for path in self.replaced),
-            *(["an interrupted write"] if self.reading.ledger.interrupted else []),
-        ]
+        found = []
+        if unchecked := sum(len(package.unchecked) for package in self.packages):
+            found.append(f"{count(unchecked, 'file')} that could not be checked")
+        found += [f"no checksums for {package.name}" for package in self.packages if package.no_evidence]
+        found += [f"{patch_id} half applied" for patch_id in self.half_applied]
+        if self.is_replaced:
+            found.append("a mount that the host has replaced")
+        if self.reading.ledger.interrupted:
+            found.append("an interrupted write")
+        return found
 
     @property
     def summary(self) -> str:
@@ -148,8 +147,7 @@ def audit_reading(reading: Reading, dialogue: Dialogue, packages: Sequence[str] 
     found = audit_places(reading, places, dialogue)
     origins = origins_of(environment, (file.path for file in found.files))
     files = [file._replace(origin=origins.get(file.path)) for file in found.files]
-    code, start = replaced_mounts(environment)
-    return found._replace(files=files, replaced=[*code, *start])
+    return found._replace(files=files, is_replaced=any(replaced_mounts(environment)))
 
 
 def audit_places(reading: Reading, places: list[str], dialogue: Dialogue) -> Audit:
@@ -244,19 +242,10 @@ def _marked_if_unowned(package: Inventory, survey: Survey) -> Inventory:
     """Marks a package with no checksums as unchecked, unless it is a start-up hook or patches add it."""
     if package.evidence or package.no_evidence or _is_hook(package.name):
         return package
-    for subject in survey.subjects.by_key.values():
-        edits = [edit for edit in subject.edits if edit.paths[-1].partition("/")[0] == package.name]
-        roots = (package.name, f"{package.name}/__init__.py")
-        if any(edit.creates and (edit.tree == package.name or edit.paths[-1] in roots) for edit in edits):
-            return package
-    owned = {
-        path
-        for subject in survey.subjects.by_key.values()
-        for edit in subject.edits
-        if edit.creates
-        for path in edit.paths
-    }
-    if package.digests.keys() <= owned:
+    edits = [edit for subject in survey.subjects.by_key.values() for edit in subject.edits if edit.creates]
+    roots = (package.name, f"{package.name}/__init__.py")
+    is_added = any(edit.tree == package.name or edit.paths[-1] in roots for edit in edits)
+    if is_added or package.digests.keys() <= {path for edit in edits for path in edit.paths}:
         return package
     return package._replace(no_evidence="no installed distribution claims it", differences=[], checked=0)
 
@@ -337,7 +326,9 @@ def originals(
     """Finds the original contents of these files, and says why any is missing."""
     stacks = audit.reading.survey.stacks
     added = [file.path for file in files if file.change == "added"]
-    wanted = {f.path: f.shipped_sha256 for f in files if f.change != "added" and f.shipped_sha256}
+    wanted = {
+        file.path: file.shipped_sha256 for file in files if file.change != "added" and file.shipped_sha256
+    }
     search = OriginalSearch(audit.reading.environment, wanted, dialogue)
     for path in wanted:
         # No search is needed for an empty file, or for one that reverting its patches gives back.
@@ -494,13 +485,15 @@ def compare_nodes(audits: Sequence[Audit], max_diffs: int) -> NodeDifferences:
 
     def look(node: int) -> tuple[dict[str, str], dict[str, bytes | None]]:
         first_with = [path for path in shown if files[path].index(files[path][node]) == node]
-        return _read(environments[node], first_with)
+        contents = environments[node].call(snapshots.snapshot, first_with).files if first_with else {}
+        return environments[node].call(snapshots.installed_versions), contents
 
     results = attempt_each(look, range(len(audits)))
     seen = [result for result in results if not isinstance(result, PatchbayError)]
     if len(seen) < len(results):
         pairs = zip(environments, results, strict=True)
-        return NodeDifferences(files, {}, [], {e.label: r for e, r in pairs if isinstance(r, PatchbayError)})
+        failures = {node.label: error for node, error in pairs if isinstance(error, PatchbayError)}
+        return NodeDifferences(files, {}, [], failures)
     names = sorted({name for installed, _ in seen for name in installed})
     everywhere = {name: [installed.get(name) for installed, _ in seen] for name in names}
     diffs = []
@@ -513,11 +506,5 @@ def compare_nodes(audits: Sequence[Audit], max_diffs: int) -> NodeDifferences:
         }
         if 0 in held:
             diffs += [NodeDiff(1, node + 1, Comparison(path, held[0], held[node])) for node in held if node]
-    return NodeDifferences(
-        files, {name: row for name, row in everywhere.items() if len(set(row)) > 1}, diffs, {}
-    )
-
-
-def _read(environment: Environment, paths: list[str]) -> tuple[dict[str, str], dict[str, bytes | None]]:
-    contents = environment.call(snapshots.snapshot, paths).files if paths else {}
-    return environment.call(snapshots.installed_versions), contents
+    versions = {name: row for name, row in everywhere.items() if len(set(row)) > 1}
+    return NodeDifferences(files, versions, diffs, {})

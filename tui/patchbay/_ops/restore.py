@@ -56,20 +56,11 @@ def propose_restore(
 
 def _require_known_paths(looked: list[tuple[Audit, list[str]]]) -> None:
     """Refuses a path that no node has or ever had. A stray file may well be on one node only."""
-    known = {
-        place
-        for audit, places in looked
-        for place in places
-        for package in audit.packages
-        if any(
-            is_within(path, place)
-            for path in (
-                *package.digests,
-                *package.unchecked,
-                *(difference.path for difference in package.differences),
-            )
-        )
-    }
+    known: set[str] = set()
+    for audit, places in looked:
+        for package in audit.packages:
+            paths = [*package.digests, *package.unchecked, *(file.path for file in package.differences)]
+            known.update(place for place in places if any(is_within(path, place) for path in paths))
     unknown = sorted({place for _, places in looked for place in places} - known)
     if unknown:
         raise PatchbayError(

@@ -138,35 +138,35 @@ class PackageScan:
         except PatchbayError as error:
             self._unchecked[name], present = error.title, set()
         present.update(path for path in self._known if f"{path}/" not in submodules and not is_bytecode(path))
-        self._in_submodules = (
-            {path for path in present if path.startswith(submodules)} if submodules else set()
-        )
+        self._in_submodules = {path for path in present if path.startswith(submodules)}
         folders = tuple(f"{place}/" for place in under)
-        self._paths = sorted(path for path in present if f"{path}/".startswith(folders))
-
-    def _real(self, path: str) -> str:
-        return self._package.root + path[len(self._package.name) :]
+        root = self._package.root
+        self._real = {
+            path: root + path[len(name) :] for path in sorted(present) if f"{path}/".startswith(folders)
+        }
 
     def to_hash(self) -> dict[str, str]:
         tracked = self._tracked
-        return {self._real(path): tracked[path].object_id if path in tracked else "" for path in self._paths}
+        return {real: tracked[path].object_id if path in tracked else "" for path, real in self._real.items()}
 
     def compare(self, results: dict[str, Hashed | OSError]) -> Inventory:
         package, lack = self._package, lack_of_evidence(self._package)
         built = set(self._in_submodules)
         if self._tracked:
-            strangers = [path for path in self._paths if path not in self._known and path not in built]
+            strangers = [path for path in self._real if path not in self._known and path not in built]
             built |= package.checkout.ignored(strangers)
         digests, differences, checked = {}, [], 0
-        for path in self._paths:
-            result = results[self._real(path)]
+        for path, real in self._real.items():
+            result = results[real]
             if isinstance(result, Hashed):
                 digests[path] = result.digest
             if not lack and path not in built:
-                difference = self._compare(path, result)
-                differences += [difference] if difference else []
+                if difference := self._compare(path, result):
+                    differences.append(difference)
                 checked += path not in self._unchecked
-        present = [difference.path for difference in differences if difference.change != "missing"]
+        added = [difference.path for difference in differences if difference.change == "added"]
+        modified = [difference.path for difference in differences if difference.change == "modified"]
+        present = sorted(added + modified)
         return Inventory(
             name=package.name,
             root=package.root,
@@ -178,35 +178,26 @@ class PackageScan:
             unchecked=self._unchecked,
             differences=self._completed(differences),
             digests=digests,
-            modified={path: time for path in present if (time := modified_at(self._real(path))) is not None},
+            modified={path: time for path in present if (time := modified_at(self._real[path])) is not None},
             compile_errors=self._compile_errors(present),
-            litter={
-                difference.path
-                for difference in differences
-                if difference.change == "added" and is_litter(difference.path)
-            },
-            linked={
-                difference.path
-                for difference in differences
-                if difference.change == "modified" and _is_shared(self._real(difference.path))
-            },
+            litter=set(filter(is_litter, added)),
+            linked={path for path in modified if _is_shared(self._real[path])},
         )
 
     def _compile_errors(self, paths: list[str]) -> dict[str, str]:
-        sources = {path: bytes_or_empty(self._real(path)) for path in paths if path.endswith(".py")}
+        sources = {path: bytes_or_empty(self._real[path]) for path in paths if path.endswith(".py")}
         return compile_errors(self._install, sources)
 
     def _compare(self, path: str, result: Hashed | OSError) -> FileDifference | None:
-        real, tracked = self._real(path), self._tracked.get(path)
+        real, tracked = self._real[path], self._tracked.get(path)
         shipped = recorded_digest(self._package.rows.get(path, "")) or NOT_SHIPPED
         if tracked and tracked.mode == LINK_MODE and os.path.islink(real):
             target = os.fsencode(os.readlink(real))
             blob = git_hash(tracked.object_id, len(target))
             blob.update(target)
-            same = blob.hexdigest() == tracked.object_id
-            return (
-                None if same else FileDifference(path, "modified", NOT_SHIPPED, NOT_SHIPPED, _link_note(real))
-            )
+            if blob.hexdigest() == tracked.object_id:
+                return None
+            return FileDifference(path, "modified", NOT_SHIPPED, NOT_SHIPPED, _link_note(real))
         if isinstance(result, OSError):
             return self._without_bytes(path, result, shipped)
         if path not in self._known:
@@ -218,7 +209,7 @@ class PackageScan:
         return None if same else FileDifference(path, "modified", result.digest, shipped, None)
 
     def _without_bytes(self, path: str, error: OSError, shipped: str) -> FileDifference | None:
-        real, known = self._real(path), path in self._known
+        real, known = self._real[path], path in self._known
         note = _link_note(real) if os.path.islink(real) else None
         if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
             if not known and not note:

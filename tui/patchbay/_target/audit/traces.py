@@ -10,7 +10,7 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
@@ -163,7 +163,8 @@ class _Start:
         self.starts_server |= script.is_run and bool(SERVER.search(_COMMENT.sub("", text)))
         text = _without_the_server(text)
         self.texts[script], self._files[script] = text, []
-        self.sought.update([script.path] * os.path.isabs(script.path))
+        if os.path.isabs(script.path):
+            self.sought.add(script.path)
         for name in dict.fromkeys(re.findall(r"\w+", text)):
             inner, held = self._variables.get(name, "").strip(), Script(f"${name}", script.is_run, False)
             if re.match(r"[^-\s]\S*\s", inner) and _is_named(name, text) and held not in self.texts:
@@ -180,7 +181,11 @@ class _Start:
                 continue
             self._files[script].append(file)
             inner = _text_of(file)
-            if inner.startswith("#!") or file.endswith((".sh", ".bash") + (".py",) * is_named):
+            if (
+                inner.startswith("#!")
+                or file.endswith((".sh", ".bash"))
+                or (is_named and file.endswith(".py"))
+            ):
                 self._read(Script(file, is_run, False), inner)
             elif is_named or file.endswith((".patch", ".diff", ".sed")):
                 self.texts[script] += f"\n{inner}"
@@ -188,33 +193,55 @@ class _Start:
     def _named_in(self, text: str, beside: str) -> Iterator[tuple[str, bool]]:
         """Each file that the text names, and then each that is only in a folder that it names."""
         bases, folders = [beside, self._folder], []
-        for word in dict.fromkeys(_WORD.findall(text)):
-            word = _VARIABLE.sub(lambda found: self._variables.get(found[1], ""), word)
-            if not re.search(r"[A-Za-z]", word):
-                continue
-            # What stood before a leading slash, such as $(dirname "$0"), may have been a folder.
-            places = [os.path.join(base, word.lstrip("/")) for base in bases if base != "/" or "/" in word]
-            places += [word] if word.startswith("/") else [os.path.join(self._folder, word)]
-            if word != "vllm" and (program := shutil.which(word, path=self._variables.get("PATH"))):
-                places += [program] * _is_about_vllm(program)
+        for word in words_in(text, self._variables):
+            places = places_of(word, bases)
+            program = shutil.which(word, path=self._variables.get("PATH"))
+            if program and word != "vllm" and _is_about_vllm(program):
+                places.append(program)
             self.sought.update(os.path.normpath(place) for place in places if place.endswith(_CODE))
-            for place in dict.fromkeys(places):
-                for found in _expanded(place):
-                    real = os.path.realpath(found) if os.path.exists(found) else ""
-                    if not real or any(is_within(real, folder) for folder in self._left_out):
-                        continue
-                    if any(is_within(real, folder) for folder in _SYSTEM):
-                        if os.path.isfile(real) and (found == self._program or _is_about_vllm(real)):
-                            yield real, True
-                    elif os.path.isfile(real):
+            for found, real in existing(places).items():
+                if any(is_within(real, folder) for folder in self._left_out):
+                    continue
+                if any(is_within(real, folder) for folder in _SYSTEM):
+                    if os.path.isfile(real) and (found == self._program or _is_about_vllm(real)):
                         yield real, True
-                    elif "/" in word and not any(is_within(f, real) for f in (*_SYSTEM, *self._left_out)):
-                        bases.append(real)
-                        folders.append(real)
+                elif os.path.isfile(real):
+                    yield real, True
+                elif "/" in word and not any(is_within(kept, real) for kept in (*_SYSTEM, *self._left_out)):
+                    bases.append(real)
+                    folders.append(real)
         for folder in folders:
             for entry in islice(walk(folder, _is_no_source, ignore), MAX_FILES):
                 if entry.is_file():
                     yield entry.path, False
+
+
+# From a script's text to the files that it may name. The search for a start's secrets uses these too.
+
+
+def words_in(text: str, variables: Mapping[str, str]) -> list[str]:
+    """The words that could be paths, with their variables filled in. An unknown variable is empty."""
+    found = _WORD.findall(text.replace(":-", " "))  # ${NAME:-default} may be either.
+    words = (_VARIABLE.sub(lambda variable: variables.get(variable[1], ""), word) for word in found)
+    return [word for word in dict.fromkeys(words) if re.search(r"[A-Za-z]", word)]
+
+
+def places_of(word: str, folders: Iterable[str]) -> list[str]:
+    """The paths that a word may mean, in a script that works in these folders."""
+    # What stood before a leading slash, such as $(dirname "$0"), may have been a folder.
+    places = [os.path.join(folder, word.lstrip("/")) for folder in folders]
+    return [*places, word] if word.startswith("/") else places
+
+
+def existing(places: Iterable[str]) -> dict[str, str]:
+    """The real path of each thing that is at these places, which may be patterns."""
+    paths = (path for place in places for path in _expanded(place))
+    return {path: os.path.realpath(path) for path in paths if os.path.exists(path)}
+
+
+def code_in(path: str) -> str:
+    """A file's text, less the lines that are comments."""
+    return _COMMENT.sub("", _text_of(path))
 
 
 def _expanded(pattern: str) -> list[str]:

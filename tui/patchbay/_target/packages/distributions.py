@@ -161,13 +161,6 @@ class SiteFolder:
         return builds[agreement.index(max(agreement))]
 
 
-def rows_of(owners: Iterable[Distribution], top: str) -> dict[str, str]:
-    rows: dict[str, str] = {}
-    for owner in owners:
-        rows.update(record_rows(owner.record, top))
-    return rows
-
-
 # What git's HEAD holds of a package that is installed from a checkout.
 #
 # Only plumbing that reads objects is used: it never opens the index, so no filter, hook or file monitor in
@@ -225,9 +218,10 @@ class Checkout:
             return {}
         ids = "".join(f"{self.tracked[path].object_id}\n" for path in wanted)
         output = self._git("cat-file", "--batch", feed=ids.encode())
+        if not output:
+            return {}
         contents, start = {}, 0
-        for path in wanted if output else ():
-            assert output is not None
+        for path in wanted:
             end = output.index(b"\n", start)
             header, start = output[start:end].split(), end + 1
             if len(header) == 3:  # Else "<id> missing".
@@ -245,7 +239,6 @@ class Checkout:
         return {inside[path] for path in os.fsdecode(output or b"").split("\0") if path in inside}
 
     def _git(self, *arguments: str, feed: bytes = b"") -> bytes | None:
-
         place = [f"--git-dir={self._work_tree}/.git", f"--work-tree={self._work_tree}"]
         # A relative entry of PATH would find a `git` that the checkout brings.
         search = os.pathsep.join(filter(os.path.isabs, os.get_exec_path()))

@@ -14,7 +14,7 @@ from ..discovery.interpreters import Redirects, is_venv
 from ..discovery.supervisors import in_container
 from ..store.store_files import Store
 from ..system.files import is_package, is_within
-from .distributions import Checkout, Distribution, SiteFolder, record_lines, rows_of
+from .distributions import Checkout, Distribution, SiteFolder, record_lines, record_rows
 
 # The folders that the code in a `.pth` file adds to sys.path. The code is read, and never run.
 
@@ -213,8 +213,10 @@ class Package:
     @cached_property
     def rows(self) -> dict[str, str]:
         """RECORD's hash field, by logical path."""
-        rows = rows_of(self.owners, self.recorded_as)
-        skipped = len(self.recorded_as) - len(self.name)
+        top, rows = self.recorded_as, {}
+        for owner in self.owners:
+            rows.update(record_rows(owner.record, top))
+        skipped = len(top) - len(self.name)
         return {path[skipped:]: field for path, field in rows.items()} if skipped else rows
 
     @cached_property

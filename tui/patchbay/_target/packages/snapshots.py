@@ -16,19 +16,6 @@ from ..system.files import walk as walk_tree
 from .distributions import OWN_PREFIX, SiteFolder, hash_fields, recorded_digest
 from .resolver import Package, Packages
 
-
-def shipped_ending_with(install: Install, tail: str) -> set[str]:
-    """The paths in any RECORD that end with the components of `tail`, even if a patch removed the file."""
-    ending = f"/{tail}"
-    found = set()
-    for folder in (install.site_packages, *install.other_sites):
-        for distribution in SiteFolder(folder).distributions:
-            if ending in distribution.record:
-                paths = (line.rsplit(",", 2)[0].strip('"') for line in distribution.record.splitlines())
-                found |= {path for path in paths if path.endswith(ending) and not path_problem(path)}
-    return found
-
-
 # The checksums of the original files: from RECORD, or in an editable install from git's HEAD.
 
 
@@ -211,9 +198,14 @@ def recorded_paths(install: Install, paths: list[str]) -> dict[str, str]:
 
 def ending_with(install: Install, tail: str) -> list[str]:
     """The files whose path ends with the components of `tail`: vLLM's current ones, and any in a RECORD."""
-
-    present = (path for path in walk(install.package_dir, "vllm", {}) if f"/{path}".endswith(f"/{tail}"))
-    return sorted({*present, *shipped_ending_with(install, tail)})
+    ending = f"/{tail}"
+    found = {path for path in walk(install.package_dir, "vllm", {}) if f"/{path}".endswith(ending)}
+    for folder in (install.site_packages, *install.other_sites):
+        for distribution in SiteFolder(folder).distributions:
+            if ending in distribution.record:
+                paths = (line.rsplit(",", 2)[0].strip('"') for line in distribution.record.splitlines())
+                found |= {path for path in paths if path.endswith(ending) and not path_problem(path)}
+    return sorted(found)
 
 
 def mentioning(install: Install, words: list[str]) -> list[str]:
@@ -223,10 +215,9 @@ def mentioning(install: Install, words: list[str]) -> list[str]:
     statements = re.compile(rb"(?:from|import) [\w. ,]*(?:\([^)]*\))?")
     found = []
     for path in walk(install.package_dir, "vllm", {}):
-        source = bytes_or_empty(install.package_dir + path[len("vllm") :]) if path.endswith(".py") else b""
-        if any(word.encode() in source for word in words) and any(
-            map(naming.search, statements.findall(source))
-        ):
+        source = _source_in_vllm(install, path)
+        has_any = any(word.encode() in source for word in words)
+        if has_any and any(map(naming.search, statements.findall(source))):
             found.append(path)
     return found
 
@@ -238,12 +229,16 @@ def import_graph(install: Install, modules: list[str]) -> dict[str, list[str]]:
     while waiting:
         if (module := waiting.pop()) not in graph:
             stem, graph[module] = module.replace(".", "/"), []
-            for path in (f"{stem}/__init__.py", f"{stem}.py") if f"{stem}/".startswith("vllm/") else ():
-                graph[module] += imported_at_top(
-                    path, bytes_or_empty(install.package_dir + path[len("vllm") :])
-                )
+            for path in (f"{stem}/__init__.py", f"{stem}.py"):
+                graph[module] += imported_at_top(path, _source_in_vllm(install, path))
             waiting += graph[module]
     return graph
+
+
+def _source_in_vllm(install: Install, path: str) -> bytes:
+    """Empty for anything but one of vLLM's Python files."""
+    is_source = path.startswith("vllm/") and path.endswith(".py")
+    return bytes_or_empty(install.package_dir + path[len("vllm") :]) if is_source else b""
 
 
 def compiled_modules(install: Install, folders: list[str]) -> set[str]:

@@ -64,11 +64,11 @@ def other_packages(install: Install, touched: Touched, names: list[str]) -> Othe
                 continue
             if not (is_named or is_touched) or lack_of_evidence(package := packages.of(top)):
                 continue
-            if package.owners:
-                found.packages.extend([top] if is_touched else [])
-            else:
+            if not package.owners:
                 paths = [path for path in paths_under([f"{site}/{top}"]) if os.path.isfile(path)]
                 found.added.extend(path[len(site) + 1 :] for path in paths)
+            elif is_touched:
+                found.packages.append(top)
     return found._replace(added=[path for path in found.added if not is_cache_hook(install, path)])
 
 

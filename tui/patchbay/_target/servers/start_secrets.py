@@ -8,12 +8,11 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import islice
 
-from ..audit.traces import StartCommand, start_scripts
+from ..audit.traces import StartCommand, code_in, existing, places_of, start_scripts, words_in
 from ..core.install import Install
-from ..system.files import names_or_empty, text_or_empty
 
 _UNKNOWN = "\0"  # stands for what only running the script would tell
 _MAX_DEPTH, _MAX_VALUES, _MAX_BYTES = 4, 50, 1 << 16
@@ -31,13 +30,15 @@ _LONE_WORD = re.compile(rf"\s*(?![A-Z_]+=[^=])(?:[^\s/]{{{_MIN_LENGTH},512}}|[A-
 
 def at_start(install: Install, start: StartCommand) -> list[str]:
     """Those in the container's command and variables, and in the files that these lead to."""
-    texts = {path: _text_of(path) for path in start_scripts(install, start)}
+    texts = {path: code_in(path) for path in start_scripts(install, start)}
     # A variable before a name, or a `cd`, usually means a script's own folder or the one above.
     beside = [os.path.dirname(path) for path in texts]
-    folders = ["/", start.folder, os.path.expanduser("~"), *beside, *map(os.path.dirname, beside)]
+    folders = {"/", start.folder, os.path.expanduser("~"), *beside, *map(os.path.dirname, beside)}
     for _ in range(2):  # A file of settings may name another.
-        named = _named_in("\n".join([*start.words, *start.variables.values(), *texts.values()]), folders)
-        texts |= {path: _text_of(path) for path in named - texts.keys()}
+        # No variable is filled in, since a script may set it anew. Its value is among the words.
+        words = words_in("\n".join([*start.words, *start.variables.values(), *texts.values()]), {})
+        folders.update(filter(os.path.isdir, _named(words, ["/"])))
+        texts |= {path: code_in(path) for path in filter(_is_small_file, _named(words, folders))}
     # A script has too many ways to read a file, so any that looks like a key's counts.
     in_files = [
         word
@@ -59,20 +60,13 @@ def in_texts(texts: Sequence[str], variables: Mapping[str, str]) -> set[str]:
     return {part for part in parts if part and not re.search(r"(^|\s)--\w", part)}
 
 
-def _named_in(text: str, folders: Sequence[str]) -> set[str]:
-    """The small files that a word of the text names, in one of these folders or in one that it names."""
-    words = {word.lstrip("/") for word in re.findall(r"[\w./@+-]+", re.sub(r"\$\{?\w+\}?", " ", text))}
-    paths = set()
-    for folder in {*folders, *filter(os.path.isdir, (f"/{word}" for word in words))}:
-        names = {*names_or_empty(folder), ".", ".."}
-        paths |= {os.path.realpath(f"{folder}/{word}") for word in words if word.split("/")[0] in names}
-    files = (path for path in paths if os.path.isfile(path) and not path.startswith(("/proc/", "/sys/")))
-    return {path for path in files if os.path.getsize(path) < _MAX_BYTES}
+def _named(words: Sequence[str], folders: Collection[str]) -> set[str]:
+    return set(existing(place for word in words for place in places_of(word, folders)).values())
 
 
-def _text_of(path: str) -> str:
-    text = text_or_empty(path)
-    return "" if "\0" in text else re.sub(r"(?m)^\s*#.*", "", text)
+def _is_small_file(path: str) -> bool:
+    is_kernels = path.startswith(("/proc/", "/sys/"))
+    return not is_kernels and os.path.isfile(path) and os.path.getsize(path) < _MAX_BYTES
 
 
 class _Settings:
