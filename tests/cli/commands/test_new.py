@@ -14,3 +14,9 @@ def test_new_keeps_a_patch_that_is_there_and_refuses_a_path(patchbay, catalog):
     assert [path.name for path in catalog.root.parent.rglob("*") if path.stem in ("mine", "escape")] == [
         "mine.patch"
     ]
+
+
+def test_transcript(transcript, snapshot):
+    transcript("new", "mine")
+    transcript("new", "mine")
+    assert transcript.text == snapshot

@@ -57,10 +57,9 @@ def read_folder(patch_id: str, folder: str, shown_as: str | None = None) -> Patc
 def _recorded_digests(folder: str, shown: str) -> dict[str, str]:
     if not os.path.lexists(os.path.join(folder, DIGESTS)):
         return {}
+    text = _read_file(os.path.join(folder, DIGESTS), MAX_MANIFEST_BYTES, f"{shown}/{DIGESTS}")
     try:
-        return dict(
-            json.loads(_read_file(os.path.join(folder, DIGESTS), MAX_MANIFEST_BYTES, f"{shown}/{DIGESTS}"))
-        )
+        return dict(json.loads(text))
     except (ValueError, TypeError, RecursionError):
         way = "Restore it, or delete it if all the forms make the same change."
         raise PatchbayError(f"{shown}/{DIGESTS} is damaged.", next_step=way) from None
@@ -73,10 +72,9 @@ def earlier_texts(patch: Patch) -> list[Patch]:
     # By the time in the name, since a clone or a copy has file times of its own.
     kept.sort(key=lambda name: [int(number) for number in re.findall(r"\d+", name)], reverse=True)
     texts = []
-    with suppress(OSError):
-        for version in kept[:MAX_EARLIER_READ]:
-            with suppress(PatchbayError):  # It may hold only a ported form.
-                texts.append(read_folder(patch.id, os.path.join(folder, version)))
+    for version in kept[:MAX_EARLIER_READ]:
+        with suppress(OSError, PatchbayError):  # It may hold only a ported form.
+            texts.append(read_folder(patch.id, os.path.join(folder, version)))
     return texts
 
 
@@ -114,9 +112,9 @@ class _Series:
 
     @cached_property
     def _lines(self) -> dict[str, Listed]:
-        content = (
-            _read_file(self._path, MAX_MANIFEST_BYTES, self._path) if os.path.isfile(self._path) else b""
-        )
+        if not os.path.isfile(self._path):
+            return {}
+        content = _read_file(self._path, MAX_MANIFEST_BYTES, self._path)
         return {line.path: line for line in listed_in(self._path, content)}
 
     def options_of(self, diff: str) -> dict[str, Any]:
@@ -313,10 +311,8 @@ def _read(patch_id: str, source: str, series: _Series) -> Patch:
     return read_folder(patch_id, source)
 
 
-# Where the built-in patches are: inside a wheel, or beside a checkout.
-
-
 def builtin_folder() -> str:
+    """Where the built-in patches are: inside a wheel, or beside a checkout."""
     package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
     in_wheel = os.path.join(package, "_builtin")
     return in_wheel if os.path.isdir(in_wheel) else os.path.normpath(os.path.join(package, "../../patches"))

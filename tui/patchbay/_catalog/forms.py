@@ -44,11 +44,9 @@ def whole_folder(patch: Patch) -> dict[str, bytes]:
     files = {name: content for form in forms for name, content in form.definition.files.items()}
     for name, content in made.items():
         path = f"{patch.source}/{name}"
+        # A copy loses the files' times, so its digests must say which forms are outdated.
+        is_on_disk = patch.source and os.path.exists(path) and not (name == DIGESTS and patch.outdated_forms)
         try:
-            # A copy loses the files' times, so its digests must say which forms are outdated.
-            is_on_disk = (
-                patch.source and os.path.exists(path) and not (name == DIGESTS and patch.outdated_forms)
-            )
             files[name] = read_regular(path, MAX_MANIFEST_BYTES) if is_on_disk else content
         except OSError as error:
             raise PatchbayError(f"Cannot read {path}: {error.strerror}.") from None

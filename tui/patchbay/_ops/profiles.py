@@ -84,9 +84,7 @@ class Saved(NamedTuple):
 def save_applied(path: str, readings: Sequence[Reading]) -> Saved:
     """Saves what should be on, in an order that gives the same bytes, and names all that is left out."""
     ids = list(applied(readings))
-    earlier = (
-        _earlier_ids(path) if os.path.isfile(path) and os.path.getsize(path) and not is_recipe(path) else ()
-    )
+    earlier = _earlier_ids(path)
     surveys = [reading.survey for reading in readings]
     as_before = list(dict.fromkeys([*(patch_id for patch_id in earlier if patch_id in ids), *ids]))
     for order in (as_before, ids):
@@ -111,31 +109,26 @@ def not_intact(reading: Reading, taken: Sequence[str]) -> list[Message]:
     """Names each patch that should be on or is partly on, and says whether it is among those `taken`."""
     survey = reading.survey
     ids = {*filter(survey.is_dropped, survey.ids), *unwanted(survey, applied_once(survey))}
-    return [
-        message
-        for finding in judge_states(reading.case()._replace(ids=sorted(ids)))
-        for message in (
-            f"{finding.summary}. It is {'included all the same' if finding.patch in taken else 'left out'}.",
-            finding.next_step,
-        )
-        if message
-    ]
+    notes: list[Message] = []
+    for finding in judge_states(reading.case()._replace(ids=sorted(ids))):
+        fate = "included all the same" if finding.patch in taken else "left out"
+        notes += filter(None, [f"{finding.summary}. It is {fate}.", finding.next_step])
+    return notes
 
 
 def save(path: str, ids: Iterable[str]) -> None:
     """Writes a profile with these ids. An earlier profile keeps its comments; any other file is refused."""
-    if is_recipe(path):
-        raise UsageError("A profile is not a recipe.", next_step="Give a name that ends in .toml.")
+    _earlier_ids(path)
     real = os.path.realpath(path)
     ids = list(dict.fromkeys(ids))
     text = "patches = [\n" + "".join(f'  "{patch_id}",\n' for patch_id in ids) + "]\n"
     try:
-        replacing = os.path.exists(real)
-        if replacing and (os.path.getsize(real) or not os.path.isfile(real)):
-            _earlier_ids(path)
+        mode = None
+        if os.path.exists(real):
+            mode = os.stat(real).st_mode & 0o777
             if "#" in (earlier := toml_text(path)):
                 text = updated_toml(earlier, {"patches": ids})
-        replace_file(real, text.encode(), os.stat(real).st_mode & 0o777 if replacing else None, sync=True)
+        replace_file(real, text.encode(), mode, sync=True)
     except OSError as error:
         raise PatchbayError(
             f"Cannot save {path}.", [path_and_cause(error)], "Choose another place."
@@ -183,15 +176,13 @@ def with_needs(ids: Sequence[str], catalog: Catalog) -> list[str]:
 def differences(reading: Reading, ids: Sequence[str]) -> list[ProfileDifference]:
     """The patches whose state does not match this profile. A patch that is upstream counts as on."""
     statuses = {status.id: status for status in reading.statuses()}
-    return [
-        ProfileDifference(
-            statuses.get(patch_id) or PatchStatus(patch_id, State.INVALID, reason), kind is not Kind.UNWANTED
-        )
-        for kind, patch_id, reason, *_ in sorted(
-            judge_states(case_for(reading, ids)), key=attrgetter("patch")
-        )
-        if patch_id
-    ]
+    found = []
+    for finding in sorted(judge_states(case_for(reading, ids)), key=attrgetter("patch")):
+        kind, patch_id, reason, *_ = finding
+        if patch_id:
+            status = statuses.get(patch_id) or PatchStatus(patch_id, State.INVALID, reason)
+            found.append(ProfileDifference(status, kind is not Kind.UNWANTED))
+    return found
 
 
 def case_for(reading: Reading, ids: Sequence[str], path: str = "") -> Case:
@@ -217,7 +208,8 @@ def intent_for(readings: Sequence[Reading], ids: Sequence[str], force: bool = Fa
         for difference in differences(reading, ids)
         if not difference.wanted
     ]
-    wiped = {s.id for reading in readings for s in reading.statuses() if s.lost and s.lost.fits}
+    statuses = [status for reading in readings for status in reading.statuses()]
+    wiped = {status.id for status in statuses if status.lost and status.lost.fits}
     wanted = {patch_id for reading in readings for patch_id in reading.survey.subjects.with_needs(ids)}
     off = tuple(dict.fromkeys(extra))
     return Intent(tuple(ids), off, force, others_off=True, put_back=bool(wiped) and wiped <= wanted)
@@ -235,6 +227,11 @@ def propose_sync(
 
 
 def _earlier_ids(path: str) -> tuple[str, ...]:
+    """The ids in the profile that a save would replace. Refuses a file that is no profile."""
+    if is_recipe(path):
+        raise UsageError("A profile is not a recipe.", next_step="Give a name that ends in .toml.")
+    if not os.path.exists(path) or (os.path.isfile(path) and not os.path.getsize(path)):
+        return ()
     try:
         return load(path)
     except PatchbayError as error:

@@ -59,10 +59,9 @@ def removable(scope: Scope, catalog: Catalog, ids: Sequence[str]) -> dict[str, s
             _require_off(environment, catalog, ids)
 
     on_all(require_off, found.environments)
-    if unknown := [
-        patch_id for patch_id in ids if patch_id not in catalog.patches and patch_id not in catalog.broken
-    ]:
-        raise unknown_patches(unknown, {*catalog.patches, *catalog.broken})
+    known = {*catalog.patches, *catalog.broken}
+    if unknown := [patch_id for patch_id in ids if patch_id not in known]:
+        raise unknown_patches(unknown, known)
     return {patch_id: _own_source(catalog, patch_id, ids) for patch_id in ids}
 
 

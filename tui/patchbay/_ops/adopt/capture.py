@@ -4,31 +4,28 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from patchbay._catalog.journal_record import Record, encode
-from patchbay._catalog.patch import Definition, Patch
+from patchbay._catalog.patch import Definition
 from patchbay._edits.edit import Files
 from patchbay._ops.adopt.convert import require_same_bytes
+from patchbay._ops.adopt.folding import fold_into, require_foldable
+from patchbay._ops.adopt.missed_steps import shortfall, shortfall_notes
 from patchbay._ops.adopt.new_patch import Adopted, NewPatch
-from patchbay._ops.adopt.script_failures import require_usable, shortfall, shortfall_notes
+from patchbay._ops.adopt.script_failures import require_usable
 from patchbay._ops.adopt.whole_files import OWN_LINES, adopt_whole_files, trace
 from patchbay._ops.audit import Audit, AuditedFile, audit, originals
-from patchbay._ops.catalog.definitions import new_file_bits, revise
 from patchbay._ops.dialogue import Dialogue, long_call
 from patchbay._ops.environments import Environment, Scope
 from patchbay._ops.fetch.originals import OriginalSources, require_wheels
 from patchbay._ops.port.base_search import record_bases
-from patchbay._ops.port.fitting import suppliers
-from patchbay._ops.status import Reading, read, require_known
-from patchbay._ops.trial import Build, try_apply
+from patchbay._ops.status import Reading, read
 from patchbay._ops.write.advice import tried_advice
 from patchbay._ops.write.commit import carry_out, commit, recover_writes
 from patchbay._ops.write.proposal import Write, propose
 from patchbay._planning.change.plan import Intent
-from patchbay._planning.own_changes import OwnChange, change_on_top, hand_edits, without_bystanders
-from patchbay._planning.state.bound_patch import earlier_key
-from patchbay._planning.state.status import PatchStatus, State
+from patchbay._planning.own_changes import OwnChange, change_on_top, hand_edits
+from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import Hint, IncompleteError, Message, PatchbayError
 from patchbay._target.core.install import path_problem
@@ -37,147 +34,6 @@ from patchbay._target.core.requests import Change, Request
 from patchbay._target.core.text import first_few
 from patchbay._target.scripts import command_capture
 from patchbay._target.system.files import is_within
-
-
-class Folded(NamedTuple):
-    definition: Definition
-    folder: str
-    status: PatchStatus
-    notes: list[Message]
-
-
-def require_foldable(reading: Reading, patch_id: str, paths: Sequence[str] = ()) -> None:
-    """Refuses unless the patch's current version was applied here.
-
-    Call it before looking for the originals, which may take a download.
-    """
-    require_known([patch_id], [reading])
-    survey, status = reading.survey, reading.survey.status(patch_id)
-    if status.state is State.INVALID:
-        raise PatchbayError(f"{patch_id} cannot be read.", [status.reason or ""], status.hint)
-    if status.outdated:
-        way = Hint("First apply its current version", "apply", (patch_id,))
-        raise PatchbayError(
-            f"An earlier version of {patch_id} is on, so nothing was captured.", next_step=way
-        )
-    was_applied = survey.texts(patch_id)[0].journaled or survey.verdict(patch_id).traces
-    if status.lost or not was_applied:
-        ways: list[Message] = [
-            Hint("Put it on first", "apply", (patch_id,)),
-            Hint("Or make a patch of the edits alone", "capture", tuple(paths), ("--id", "ID")),
-        ]
-        raise PatchbayError(f"{patch_id} is not on, so edits cannot be folded into it.", next_step=ways)
-
-
-def fold_into(scope: Scope, reading: Reading, patch_id: str, originals: Files) -> Folded:
-    """Rewrites an applied patch so that it includes the edits to some files.
-
-    `originals` are those files as they shipped. The environment is not written to.
-    """
-    require_foldable(reading, patch_id)
-    reading = reading.including(originals)
-    survey = reading.survey
-    subject = survey.subjects.by_key[patch_id]
-    for part, stack in survey.stacks.of(patch_id):
-        left_out = [path for path in stack.top if path not in originals]
-        if left_out and part not in stack.present and not stack.reaches_shipped:
-            raise PatchbayError(
-                f"The lines of {patch_id} were edited in {left_out[0]} too, so nothing was captured.",
-                next_step="Name that file as well, or name no files.",
-            )
-    unpatched = Build(reading.environment, survey)
-    paths = list(dict.fromkeys([*subject.paths, *originals]))
-    under = _lower_patches(survey, patch_id, unpatched)
-    staying = {patch_id, *(patch.id for patch in under)}
-    apart = {path: without_bystanders(survey, path, staying) for path in paths}
-    _require_no_other_edited(
-        survey, patch_id, under, originals, unpatched, {path: ids for path, (_, ids) in apart.items()}
-    )
-    shipped = unpatched.partial(unpatched.version, {**unpatched.contents(paths), **originals})
-    before = shipped.with_files(try_apply(shipped, under).files).contents(paths)
-    bits = new_file_bits(before, survey.snapshot.executable)
-    revision = revise(subject.patch, shipped, before, {path: apart[path][0] for path in paths}, bits)
-    after = read(reading.environment, revision.catalog(scope.catalog())).survey
-    # The journal's text may still be whole inside the new one. It is about to be replaced, so leave it out.
-    texts = {key: text for key, text in after.subjects.by_key.items() if key != earlier_key(patch_id)}
-    after = Survey(after.subjects._replace(by_key=texts), after.snapshot, after.install)
-    status = after.status(patch_id)
-    # The lines of a patch that no longer reads as on would have been swallowed by this one.
-    neighbours = [
-        other
-        for other in survey.ids
-        if (survey.status(other).state is State.PATCHED or survey.was_edited(other))
-        if not set(paths).isdisjoint(survey.status(other).files)
-    ]
-    judged = (status, *map(after.status, neighbours))
-    if wrong := next((result for result in judged if result.state is not State.PATCHED), None):
-        raise PatchbayError(
-            f"With those edits {wrong.id} would read as {wrong.state.value}, so nothing was captured.",
-            [wrong.reason or ""],
-            Hint(
-                "If they are in another patch's lines, make a patch of them", "capture", flags=("--id", "ID")
-            ),
-        )
-    saved = revision.save(scope.own_catalog)
-    record_bases(after, [patch_id])
-    return Folded(revision.form.definition, saved.folder, status, saved.notes)
-
-
-def _lower_patches(survey: Survey, patch_id: str, build: Build) -> list[Patch]:
-    """The patches under this one, bottom first, including edited ones that added lines which it expects."""
-    hidden = [other for other in suppliers(survey, patch_id, build) if survey.was_edited(other)]
-    lower = (other for other in survey.in_order([*hidden, patch_id]) if other != patch_id)
-    return [survey.subjects.by_key[other].patch for other in lower if other in survey.subjects.by_key]
-
-
-def _require_no_other_edited(
-    survey: Survey,
-    patch_id: str,
-    under: list[Patch],
-    originals: Files,
-    build: Build,
-    bystanders: dict[str, set[str]],
-) -> None:
-    """Refuses if another patch's lines were edited in the same files, unless it lies under this one.
-
-    Edited lines cannot be taken out of a file, so they would become part of this patch.
-    `bystanders` has, by path, the patches of which only the context was edited.
-    """
-    staying = {patch_id, *(patch.id for patch in under)}
-    others = [other for other in survey.ids if other not in staying and survey.was_edited(other)]
-    edited = {
-        other: [path for path in _edited_paths(survey, other) if other not in bystanders.get(path, ())]
-        for other in reversed(survey.in_order(others))
-        if other in others
-    }
-    theirs = {path for its_paths in edited.values() for path in its_paths}
-    own = survey.subjects.by_key[patch_id].paths
-    for other, its_paths in edited.items():
-        shared = next((path for path in its_paths if path in own or path in originals), None)
-        if shared is None:
-            continue
-        into_other = ("--into", other)
-        ways: list[Message]
-        if any(patch.id == patch_id for patch in _lower_patches(survey, other, build)):
-            ways = [Hint("It lies on top, so keep the edits in it", "capture", flags=into_other)]
-        elif theirs.isdisjoint(own) and (ours := tuple(path for path in own if path in originals)):
-            ways = [Hint(f"Take only the files of {patch_id}", "capture", ours, ("--into", patch_id))]
-        elif set(survey.status(other).files).isdisjoint(_edited_paths(survey, patch_id)):
-            ways = [Hint(f"First keep those edits in {other}", "capture", tuple(its_paths), into_other)]
-        else:
-            ways = [
-                Hint("Keep the edits to both in a new patch", "capture", flags=("--id", "ID")),
-                Hint(f"Or overwrite those to {other} (you can undo that)", "apply", (other,), ("--force",)),
-            ]
-        raise PatchbayError(
-            f"The lines of {other} were edited in {shared} too, so nothing was captured.", next_step=ways
-        )
-
-
-def _edited_paths(survey: Survey, patch_id: str) -> list[str]:
-    parts = survey.stacks.of(survey.texts(patch_id)[0].key)
-    return [path for part, stack in parts if part not in stack.present for path in part.paths]
-
 
 MAX_NAMED = 10
 MIN_PLACES_OF_A_COPY = 3
@@ -193,7 +49,7 @@ def capture_edits(
     title: str | None = None,
     paths: Sequence[str] = (),
     packages: Sequence[str] = (),
-    sources: OriginalSources | None = None,
+    sources: OriginalSources,
     start: str | None = None,
 ) -> Adopted:
     """Makes a patch of the unexplained edits in every file, or in those at or under `paths`.
@@ -203,15 +59,9 @@ def capture_edits(
     new_patch = NewPatch(scope, patch_id)
     report = _audited(scope, environment, dialogue, paths, packages, sources)
     files, unheld = _files_to_capture(report, paths)
-    shipped = require_originals(
-        report,
-        files,
-        sources or OriginalSources(),
-        dialogue,
-        Hint("", "capture", tuple(paths), ("--id", patch_id)),
-    )
-    fetch = bool(sources and sources.fetch)
-    adopted = capture_files(scope, new_patch, report.reading, shipped, dialogue, title, start, fetch)
+    command = Hint("", "capture", tuple(paths), ("--id", patch_id))
+    shipped = require_originals(report, files, sources, dialogue, command)
+    adopted = capture_files(scope, new_patch, report.reading, shipped, dialogue, title, start, sources.fetch)
     return adopted._replace(unheld=unheld)
 
 
@@ -229,11 +79,12 @@ def capture_files(
     """Saves the unexplained edits in some files as a patch. `shipped` has their originals."""
     patch_id, environment = new_patch.id, reading.environment
     survey = reading.including(shipped, shipped.values()).survey
-    if unreadable := [
-        f"{path}: {why}" for path, why in survey.snapshot.unreadable.items() if path in shipped
-    ]:
+    unreadable = [f"{path}: {why}" for path, why in survey.snapshot.unreadable.items() if path in shipped]
+    if unreadable:
         title = "Some edited files cannot be read, so nothing was captured."
-        raise PatchbayError(title, _named(unreadable), "Name the paths to capture, and leave these out.")
+        raise PatchbayError(
+            title, first_few(unreadable, MAX_NAMED), "Name the paths to capture, and leave these out."
+        )
     version = environment.install.vllm_version
     about = f"Edits that were found in vLLM {version}. {source}".rstrip()
     neighbours = [other for other in survey.ids if not shipped.keys().isdisjoint(survey.status(other).files)]
@@ -285,8 +136,8 @@ def _stale_copies(
     patch_id: str,
     changes: Sequence[Change],
     dialogue: Dialogue,
-    start: str | None = None,
-    fetch: bool = False,
+    start: str | None,
+    fetch: bool,
 ) -> list[Message]:
     """Says which captured files are copies from an older release, and saves their author's lines apart.
 
@@ -330,21 +181,16 @@ def capture_into(
     *,
     paths: Sequence[str] = (),
     packages: Sequence[str] = (),
-    sources: OriginalSources | None = None,
+    sources: OriginalSources,
 ) -> Adopted:
     """As `capture_edits`, but the edits become part of an applied patch."""
     report = _audited(scope, environment, dialogue, paths, packages, sources)
     with tried_advice(scope, [environment]):
         require_foldable(report.reading, patch_id, paths)
     files, unheld = _files_to_capture(report, paths)
-    shipped = require_originals(
-        report,
-        files,
-        sources or OriginalSources(),
-        dialogue,
-        Hint("", "capture", tuple(paths), ("--into", patch_id)),
-    )
-    folded = fold_into(scope, report.reading.including(shipped, shipped.values()), patch_id, shipped)
+    command = Hint("", "capture", tuple(paths), ("--into", patch_id))
+    shipped = require_originals(report, files, sources, dialogue, command)
+    folded = fold_into(scope, report.reading, patch_id, shipped)
     after = read(environment, scope.catalog()).survey
     notes = [*folded.notes, *_record_in_history(environment, folded.definition, after, dialogue)]
     return Adopted(patch_id, folded.folder, [(environment, folded.status)], notes, unheld, is_extended=True)
@@ -356,9 +202,9 @@ def _audited(
     dialogue: Dialogue,
     paths: Sequence[str],
     packages: Sequence[str],
-    sources: OriginalSources | None,
+    sources: OriginalSources,
 ) -> Audit:
-    require_wheels(sources or OriginalSources())
+    require_wheels(sources)
     named = [*packages, *(path.partition("/")[0] for path in paths)]
     return audit(environment, scope.catalog(missing_ok=True), dialogue, named)
 
@@ -395,11 +241,9 @@ def _combine(found: list[OwnChange]) -> tuple[list[Change], list[str]]:
 
 
 def _needs_note(needs: list[str]) -> list[Message]:
-    return (
-        [f"It changes lines in or next to those of {', '.join(needs)}, so it has that in `needs`."]
-        if needs
-        else []
-    )
+    if not needs:
+        return []
+    return [f"It changes lines in or next to those of {', '.join(needs)}, so it has that in `needs`."]
 
 
 def _record_in_history(
@@ -415,14 +259,14 @@ def _record_in_history(
         changes=tuple(Change(path, files[path], files[path]) for path in paths),
         records={patch_id: encode(Record(definition, {}, {}, {}))},
     )
-    try:
-        if not environment.link.read_only:
+    if not environment.link.read_only:
+        try:
             commit([Write(environment, request)], dialogue)
             return []
-    except IncompleteError:
-        raise
-    except PatchbayError:
-        pass
+        except IncompleteError:
+            raise
+        except PatchbayError:
+            pass
     return ["The environment's history was not written to, so it will not tell if an upgrade wipes this."]
 
 
@@ -506,19 +350,16 @@ def require_originals(
         if dialogue.confirm("Download the original?", [why]):
             found = originals(report, files, sources._replace(fetch=True), dialogue)
     if found.lacking:
+        lacking = [f"{path}: {why}" for path, why in found.lacking.items()]
         raise PatchbayError(
             "The originals of some edited files are missing, so nothing was captured.",
-            [*_named([f"{path}: {why}" for path, why in found.lacking.items()]), *found.failures],
+            [*first_few(lacking, MAX_NAMED), *found.failures],
             [
                 *found.advice(command.verb, command.subjects, command.flags),
                 "Or name the paths to capture, and leave these out.",
             ],
         )
     return found.contents
-
-
-def _named(lines: list[str]) -> list[str]:
-    return first_few(lines, MAX_NAMED)
 
 
 def _summary(changes: list[Change]) -> str:

@@ -63,9 +63,8 @@ class ModJob(NamedTuple):
     options: AddOptions
     recipe: Recipe | None
     stacked: ModSequence | None  # None if it is adopted by itself
-    builds_on: dict[str, set[str]] | None = (
-        None  # patches to run it on besides those applied, with their files
-    )
+    # Patches to run it on besides those applied, with their files.
+    builds_on: dict[str, set[str]] | None = None
 
     @property
     def recipe_variables(self) -> dict[str, str]:
@@ -74,14 +73,15 @@ class ModJob(NamedTuple):
 
 def own_records(job: ModJob, catalog: Catalog) -> dict[str, ModRecord]:
     """This mod's records by patch id, except those that an earlier step of the same recipe uses."""
+
+    def has_its_id(record: ModRecord) -> bool:
+        if job.stacked:
+            return record.is_version_of(job.id) and record.id not in job.stacked.used
+        return record.id == job.id
+
     return {
-        patch_id: record
-        for patch_id, record in load_records(catalog).items()
-        if (
-            record.is_version_of(job.id) and patch_id not in job.stacked.used
-            if job.stacked
-            else patch_id == job.id
-        )
+        record.id: record
+        for record in filter(has_its_id, load_records(catalog).values())
         if record.is_from(job.mod.source) or job.mod.digest == record.digest
     }
 
@@ -133,7 +133,7 @@ def record_of(
         outcome=adopted.outcome,
         patch_digest=patch_digest(patch) if patch else "",
         edits_packages=not all(map(in_workspace, paths)),
-        left_out=effects.left_out,
+        left_out=list(effects.left_out),
         in_image=runner.in_image(catalog) if stacked else [],
         wrote={change.path: digest(change.after) for change in effects.changes},
         replaces=list(adopted.replaces),
@@ -182,8 +182,10 @@ def _hands_on(effects: Effects) -> bool:
 
 def changed_settings(job: ModJob, catalog: Catalog) -> list[str]:
     """Notes on settings that `add --changed` gives a mod, and that differ from those it had."""
+    if not job.options.changed:
+        return []
     notes = []
-    for record in own_records(job, catalog).values() if job.options.changed else ():
+    for record in own_records(job, catalog).values():
         for name, value in job.options.variables:
             if record.variables.get(name) is not None and not record.had_variable(name, value):
                 notes.append(f"It ran with another value of {name} than before.")
@@ -195,17 +197,12 @@ def changed_settings(job: ModJob, catalog: Catalog) -> list[str]:
 def require_no_secret_written(job: ModJob, variables: dict[str, str], effects: Effects) -> None:
     """Refuses a patch that would hold a value which the script was given, unless that is called public."""
     given = [*variables.items(), *((ARGUMENTS, word) for word in job.options.arguments)]
-    given += [
-        (name, part)
-        for part in (job.recipe.expanded.values() if job.recipe else ())
-        for name, value in variables.items()
-        if part in value
-    ]
-    public = [
-        *job.mod.files.values(),
-        *map(os.fsencode, job.recipe.plain_settings() if job.recipe else ()),
-        *(os.fsencode(value) for name, value in given if name in job.options.public),
-    ]
+    public = list(job.mod.files.values())
+    if job.recipe:
+        expanded = job.recipe.expanded.values()
+        given += [(name, part) for part in expanded for name, value in variables.items() if part in value]
+        public += map(os.fsencode, job.recipe.plain_settings())
+    public += [os.fsencode(value) for name, value in given if name in job.options.public]
     holders = {
         name: paths[0] for name, value in given if (paths := files_holding(value, effects.changes, public))
     }

@@ -12,7 +12,7 @@ from patchbay._catalog.catalog import Catalog
 from patchbay._catalog.patch import Patch
 from patchbay._edits.edit import Files
 from patchbay._ops.adopt.convert import AddOptions
-from patchbay._ops.adopt.script_failures import logging_steps, shortfall
+from patchbay._ops.adopt.missed_steps import logging_steps, shortfall
 from patchbay._ops.adopt.sources import Mod
 from patchbay._ops.audit import audit, originals
 from patchbay._ops.dialogue import Dialogue, long_call
@@ -20,7 +20,7 @@ from patchbay._ops.environments import Environment
 from patchbay._ops.fetch.originals import OriginalSources
 from patchbay._ops.profiles import applied_once
 from patchbay._ops.status import Reading, read
-from patchbay._ops.trial import fresh_build, try_apply, undeclared_needs, with_their_needs
+from patchbay._ops.trial import Build, fresh_build, try_apply, undeclared_needs, with_their_needs
 from patchbay._planning.change.plan import RefusedError
 from patchbay._planning.state.status import State
 from patchbay._planning.state.verdicts import erased_files
@@ -30,13 +30,14 @@ from patchbay._target.core.requests import Change
 from patchbay._target.packages import resolver, snapshots
 from patchbay._target.packages.resolver import workspace_of
 from patchbay._target.scripts import sandbox
-from patchbay._target.scripts.effects import Effects
+from patchbay._target.scripts.effects import FROZEN_PATHS, SANDBOX_PATHS, Effects, side_effect
 from patchbay._target.scripts.mod_run import ModRun
 from patchbay._transports import targets
 
 _VARIABLE = re.compile(rb"\b[A-Z][A-Z\d_]+\b")
 # These differ between any two containers, or are the sandbox's to set.
 _NOT_INHERITED = {"HOME", "HOSTNAME", "OLDPWD", "PATH", "PWD", "SHLVL", "TERM", "USER", "WORKSPACE_DIR"}
+_DEEPER = "far/from/its/usual/place"
 
 
 class ModResult(NamedTuple):
@@ -136,18 +137,40 @@ class ModRunner:
         variables = {**self.container_variables(mod), **dict(options.variables)}
         request = ModRun(mod.name, argv, mod.files, variables, options.seconds, base, options.at, leftovers)
         effects = self._in_sandbox(request)
-        if _went_well(effects) and (watched := logging_steps(mod.files)):
-            watching = {**variables, "PATCHBAY_EXCUSES": "1"}
-            second = self._in_sandbox(request._replace(files=watched, variables=watching))
-            if [change.path for change in second.changes] == [change.path for change in effects.changes]:
-                effects = effects._replace(failed_steps=second.failed_steps)
+        if _went_well(effects):
+            effects = self._with_hidden_failures(request, effects)
         # Only once it has failed, since a full path in a script may as well be where it copies a file to.
         if not _went_well(effects) and not options.at and leftovers is None and (folder := mod.expected_at):
             again = self.run(mod, options._replace(at=folder), catalog, below)
             if again.effects.changes and (again.effects.changes != effects.changes or effects.status != 0):
                 return again
+        if effects.status == 0 and effects.worked_out and not effects.obstacles:
+            effects = self._with_paths_tested(request, effects)
         written = {change.path: change.after for change in effects.changes}
         return ModResult(effects, {**patched, **written}, request)
+
+    def _with_hidden_failures(self, request: ModRun, effects: Effects) -> Effects:
+        """Adds the failed steps that show only in a second run, of scripts that log them."""
+        if not (watched := logging_steps(request.files)):
+            return effects
+        watching = {**request.variables, "PATCHBAY_EXCUSES": "1"}
+        second = self._in_sandbox(request._replace(files=watched, variables=watching))
+        if [change.path for change in second.changes] != [change.path for change in effects.changes]:
+            return effects
+        return effects._replace(failed_steps=second.failed_steps)
+
+    def _with_paths_tested(self, request: ModRun, effects: Effects) -> Effects:
+        """Refuses the paths that a second run, from a deeper folder, does not write.
+
+        Those came from where the sandbox put the mod, or from chance, as a temporary file's name does.
+        """
+        moved = request._replace(name=f"{_DEEPER}/{request.name}", at=request.at or request.folder)
+        second = self._in_sandbox(moved)
+        again = {found for found, _ in second.worked_out}
+        unsteady = [f"{found} in {path}" for found, path in effects.worked_out if found not in again]
+        if second.status != 0 or not unsteady:
+            return effects
+        return effects.without(FROZEN_PATHS)._replace(obstacles=[side_effect(SANDBOX_PATHS, unsteady)])
 
     def overwritten(self, result: ModResult, changes: Sequence[Change]) -> dict[str, bytes]:
         """Those of its changed files that the mod writes whole: a line that is added beforehand is lost."""
@@ -163,18 +186,19 @@ class ModRunner:
 
     def _in_sandbox(self, request: ModRun) -> Effects:
         link, install = self.environment
+        label = f"Running {os.path.basename(request.name)}"
         try:
             run = sandbox.run_in_image if self.is_image else sandbox.run
-            effects = long_call(link, self._dialogue, f"Running {request.name}", run, install, request)
+            effects = long_call(link, self._dialogue, label, run, install, request)
         finally:
             if self.is_image:
                 link.close()  # Whatever comes next gets a container that this mod has not touched.
-        self._dialogue.progress(f"Running {request.name}")  # A cancel that came at the very end still counts.
+        self._dialogue.progress(label)  # A cancel that came at the very end still counts.
         return effects
 
     def unpatched(self, catalog: Catalog, paths: Collection[str]) -> dict[str, bytes | None]:
         """The contents that these files would have with every patch reverted."""
-        return dict(fresh_build(self._read(catalog)).with_files(self.originals).contents(list(paths)))
+        return dict(self._unpatched(self._read(catalog)).contents(list(paths)))
 
     def edited_before(self, changes: Sequence[Change]) -> list[str]:
         """The files that already differed from the originals. In an image, none counts as edited."""
@@ -202,8 +226,7 @@ class ModRunner:
     def erases(self, catalog: Catalog, below: Sequence[str], patch_id: str) -> bool:
         """Whether a patch puts one of the files of those below it back as it was, as a copy over it does."""
         reading = self._read(catalog)
-        build = fresh_build(reading).with_files(self.originals)
-        trial = try_apply(build, with_their_needs(reading.survey, [*below, patch_id]))
+        trial = try_apply(self._unpatched(reading), with_their_needs(reading.survey, [*below, patch_id]))
         return any(
             patch_id in later
             for lower in trial.applied
@@ -214,9 +237,12 @@ class ModRunner:
         reading = read(self.environment, catalog)
         return reading.including(self.originals, self.originals.values()) if self.originals else reading
 
+    def _unpatched(self, reading: Reading) -> Build:
+        return fresh_build(reading).with_files(self.originals)
+
     def _files_with(self, reading: Reading, ids: Sequence[str]) -> Files:
         """The files to put over those on disk so that only these patches are applied. Raises RefusedError."""
-        survey, build = reading.survey, fresh_build(reading).with_files(self.originals)
+        survey, build = reading.survey, self._unpatched(reading)
         trial = try_apply(build, with_their_needs(survey, ids)).require_fit()
         # A trial downloads nothing, so a file that was downloaded before stands in for its placeholder.
         downloaded = {
@@ -240,9 +266,8 @@ def _image_of(environment: Environment) -> Environment | None:
             image = targets.connect(target, link.call(workspace_of, install))
             unless_used.callback(image.close)
             (image_install,), _ = image.discover(install.python or install.site_packages)
-            if image.call(resolver.identity, image_install, "vllm") == link.call(
-                resolver.identity, install, "vllm"
-            ):
+            ours = link.call(resolver.identity, install, "vllm")
+            if image.call(resolver.identity, image_install, "vllm") == ours:
                 unless_used.pop_all()
                 return Environment(image, image_install)
     return None

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from patchbay._catalog.catalog import DIFF_SUFFIXES, Catalog
 from patchbay._catalog.patch import Definition, Patch
 from patchbay._ops.adopt.convert import other_bytes, require_compiles, states_of, store
+from patchbay._ops.adopt.missed_steps import shortfall, shortfall_notes
 from patchbay._ops.adopt.mod_jobs import (
     ModJob,
     add_to_sequence,
@@ -20,14 +21,8 @@ from patchbay._ops.adopt.mod_jobs import (
 from patchbay._ops.adopt.mod_runner import ModResult, ModRunner
 from patchbay._ops.adopt.new_patch import Adopted, NewPatch
 from patchbay._ops.adopt.records import Outcome, mod_source, same_sources, stored_source
-from patchbay._ops.adopt.script_failures import (
-    require_finished,
-    require_usable,
-    shortfall,
-    shortfall_notes,
-    was_offline,
-)
-from patchbay._ops.adopt.sources import default_id
+from patchbay._ops.adopt.script_failures import require_usable, was_offline
+from patchbay._ops.adopt.sources import Mod, default_id
 from patchbay._ops.adopt.upstream_mods import require_not_run_here, why_upstream
 from patchbay._ops.adopt.whole_files import OWN_LINES, require_known_bases, store_carried, trace
 from patchbay._ops.catalog.definitions import execute_bits
@@ -97,7 +92,7 @@ class ModAdopter:
     def adopt(self, job: ModJob) -> Adopted:
         mod, catalog = job.mod, self._scope.catalog(missing_ok=True)
         if job.id in job.options.unmanaged:
-            effects = Effects(0, "", [], [SideEffect(NOT_RUN, [])], [], [], [])
+            effects = Effects(0, "", left_out=[SideEffect(NOT_RUN, [])])
             adopted = self._without_patch(job, catalog, effects, None)
             self._finish(job, adopted, effects, catalog)
             return adopted._replace(unheld=effects.unheld)
@@ -117,8 +112,7 @@ class ModAdopter:
             title = f"{mod.origin} was not run, as the files could not be prepared for it."
             raise PatchbayError(title, [refusal.title, *refusal.details], refusal.steps) from None
         if not job.stacked:  # Temporary files matter only under a launcher, where later mods see them.
-            lasting = [effect for effect in result.effects.left_out if effect.kind != TEMPORARY]
-            result = result._replace(effects=result.effects._replace(left_out=lasting))
+            result = result._replace(effects=result.effects.without(TEMPORARY))
         effects = result.effects
         evidence = why_upstream(mod, effects, self.runner.environment)
         did_nothing = job.stacked and effects.status == 0 and not effects.changes
@@ -126,11 +120,9 @@ class ModAdopter:
             require_not_run_here(mod, self.runner.environment, catalog, self._dialogue, bool(evidence))
         if evidence:
             # `patch` leaves .orig and .rej files when its diff is already applied.
-            left_out = [effect for effect in effects.left_out if effect.kind not in (BACKUPS, REJECTED_HUNKS)]
-            effects = effects._replace(left_out=left_out)
-        else:
-            require = require_finished if did_nothing and not was_offline(effects) else require_usable
-            require(effects, mod.origin, "nothing was added", job.options.seconds, mod.files)
+            effects = effects.without(BACKUPS, REJECTED_HUNKS)
+        elif not did_nothing or effects.obstacles or was_offline(effects):
+            require_usable(effects, mod.origin, "nothing was added", job.options.seconds, mod.files)
         if effects.changes:
             require_no_secret_written(job, result.request.variables, effects)
             adopted = self._with_copies_traced(job, catalog, below, result)
@@ -220,35 +212,18 @@ class ModAdopter:
         """
         mod, effects = job.mod, result.effects
         require_compiles(self.runner.environment, effects.changes)
-        used = [name for name in mod.files if name not in effects.unread and not name.endswith(DIFF_SUFFIXES)]
-        own_names = {os.path.basename(name) for name in used if name != mod.entry}
-        copies = {
-            path: after
-            for path, before, after in effects.changes
-            if before and after and path.startswith("vllm/")
-            if after in mod.files.values()
-            or os.path.basename(path) in own_names
-            or any(holds_copy(mod.files[name], after) for name in used)
-        }
-        # A copy may also come packed or encoded, if the mod is large enough to hold it.
-        room = MAX_PACKING * sum(len(mod.files[name]) for name in used)
-        suspects = [
-            Change(path, before, after)
-            for path, before, after in effects.changes
-            if before and after and path.startswith("vllm/") and path not in copies
-            if len(after) <= room and len(edited_regions(before, after)) > 1
-        ]
-        copies.update(self.runner.overwritten(result, suspects))
+        copies = self._copied_in(mod, result)
         if not copies:
             return self._with_patch(job, catalog, below, result)
         traced = trace(self.runner.environment, catalog, copies, self._dialogue, job.options.start)
         if not job.stacked:
             require_known_bases(traced)
         stale = {cut.path: cut for cut in traced.cuts.stale}
-        if job.stacked or not any(cut.own_lines for cut in stale.values()):
+        has_own_lines = any(cut.own_lines for cut in stale.values())
+        if job.stacked or not has_own_lines:
             adopted = self._with_patch(job, catalog, below, result)
             notes: list[Message] = [*(cut.undoes for cut in stale.values()), *traced.cuts.doubts]
-            if any(cut.own_lines for cut in stale.values()):
+            if has_own_lines:
                 flags = ("--id", f"{job.id}{OWN_LINES}")
                 notes.append(Hint("Make a patch of its author's lines alone", "add", (mod.origin,), flags))
             return adopted._replace(notes=[*adopted.notes, *notes])
@@ -260,9 +235,7 @@ class ModAdopter:
         edited = {change.path for change in changes} - stale.keys()
         needs = [other for other, files in below.items() if files & edited]
         new = NewPatch(self._scope, job.id, mod.origin, job.options.replace)
-        definition = self._definition(
-            job, new, needs, result._replace(effects=effects._replace(changes=changes))
-        )
+        definition = self._definition(job, new, needs, effects._replace(changes=changes))
         catalog = new.catalog_with(definition)
         adopted = Adopted(
             job.id, new.folder, [], [], [], partly=shortfall(effects), is_new=True, is_carried=True
@@ -270,6 +243,24 @@ class ModAdopter:
         record = record_of(job, adopted, effects, self.runner, catalog, self._scope.own_catalog)
         traced = traced._replace(cuts=traced.cuts._replace(by_path=stale))
         return store_carried(new, definition, changes, traced, self._environments, self._dialogue, record)
+
+    def _copied_in(self, mod: Mod, result: ModResult) -> dict[str, bytes]:
+        """The files of vLLM that the mod replaces whole, with their new contents."""
+        unread = result.effects.unread
+        used = [name for name in mod.files if name not in unread and not name.endswith(DIFF_SUFFIXES)]
+        own_names = {os.path.basename(name) for name in used if name != mod.entry}
+        # A copy may also come packed or encoded, if the mod is large enough to hold it.
+        room = MAX_PACKING * sum(len(mod.files[name]) for name in used)
+        copies, suspects = {}, []
+        for path, before, after in result.effects.changes:
+            if not (before and after and path.startswith("vllm/")):
+                continue
+            is_own = after in mod.files.values() or os.path.basename(path) in own_names
+            if is_own or any(holds_copy(mod.files[name], after) for name in used):
+                copies[path] = after
+            elif len(after) <= room and len(edited_regions(before, after)) > 1:
+                suspects.append(Change(path, before, after))
+        return {**copies, **self.runner.overwritten(result, suspects)}
 
     def _with_patch(
         self, job: ModJob, catalog: Catalog, below: dict[str, set[str]], result: ModResult
@@ -315,18 +306,14 @@ class ModAdopter:
         new = NewPatch(self._scope, patch_id, job.mod.origin, job.options.replace or job.stacked is not None)
         if merged:
             needs = [other for other, files in below.items() if not all(map(in_workspace, files))]
-            definition = self._definition(
-                job, new, needs, result, [catalog.patches[other] for other in merged]
-            )
+            patches = [catalog.patches[other] for other in merged]
+            definition = self._definition(job, new, needs, result.effects, patches)
         else:
             definition = self._with_fewest_needs(job, new, catalog, below, result)
         catalog = new.catalog_with(definition)
         self._require_same_bytes(catalog, patch_id, below, result)
-        if (
-            job.stacked
-            and sharing_files(below, result)
-            and self.runner.erases(catalog, list(below), patch_id)
-        ):
+        may_erase = job.stacked and sharing_files(below, result)
+        if may_erase and self.runner.erases(catalog, list(below), patch_id):
             raise _NoPatchOnTopError("It takes back an earlier mod's change, so it was not kept.")
         partly = catalog.patches[patch_id].partly
         adopted = Adopted(patch_id, new.folder, [], [], [], partly=partly, is_new=True, replaces=merged)
@@ -375,17 +362,17 @@ class ModAdopter:
         ]
         # By needs: the patch that a run on those alone gives, or None if it leads to other bytes.
         runs: dict[tuple[str, ...], Definition | None] = {
-            tuple(needs): self._definition(job, new, needs, result)
+            tuple(needs): self._definition(job, new, needs, result.effects)
         }
 
         def run_on(fewer: list[str]) -> Definition | None:
             try:
-                other = self._run(job, catalog, fewer)
+                effects = self._run(job, catalog, fewer).effects
             except RefusedError:
                 return None
-            if other.effects.status != 0 or not other.effects.changes or other.effects.obstacles:
+            if effects.status != 0 or not effects.changes or effects.obstacles:
                 return None
-            definition = self._definition(job, new, fewer, other)
+            definition = self._definition(job, new, fewer, effects)
             is_same = self.runner.reproduces(new.catalog_with(definition), [*below, new.id], result)
             return definition if is_same else None
 
@@ -402,12 +389,14 @@ class ModAdopter:
         return definition
 
     def _definition(
-        self, job: ModJob, new: NewPatch, needs: list[str], result: ModResult, merged: Sequence[Patch] = ()
+        self, job: ModJob, new: NewPatch, needs: list[str], effects: Effects, merged: Sequence[Patch] = ()
     ) -> Definition:
-        effects, version = result.effects, self.runner.environment.install.vllm_version
+        version = self.runner.environment.install.vllm_version
         names = ", ".join([*(patch.id for patch in merged), job.mod.name])
         partly = next(filter(None, [shortfall(effects), *(patch.partly for patch in merged)]), None)
-        made_by = f"What {names} changed in vLLM {version}."
+        about = f"What {names} changed in vLLM {version}."
+        if effects.unheld:
+            about += f" Not in the patch: {' '.join(effects.unheld)}"
         purpose = f", for {default_id(job.stacked.sources[0])}" if job.stacked and new.id != job.id else ""
         header = None if merged else job.mod.title
         layout = EnvironmentLayout(self.runner.environment)
@@ -415,7 +404,7 @@ class ModAdopter:
         return new.for_changes(
             effects.changes,
             job.options.title or f"{header or f'Adopted from {names}'}{purpose}",
-            " ".join([made_by, *(["Not in the patch:", *effects.unheld] if effects.unheld else [])]),
+            about,
             partly=partly,
             mod=stored_source(job.mod.source, self._scope.own_catalog),
             base=version,
@@ -431,12 +420,8 @@ class ModAdopter:
     ) -> str | None:
         if not job.stacked and not job.options.changed:
             return None
-        own = list(own_records(job, catalog))
-        if (
-            job.id not in below
-            and job.id in catalog.patches
-            and same_sources([mod_source(catalog.patches[job.id]) or ""], [job.mod.source])
-        ):
+        own, namesake = list(own_records(job, catalog)), catalog.patches.get(job.id)
+        if namesake and job.id not in below and same_sources([mod_source(namesake) or ""], [job.mod.source]):
             own.append(job.id)
         for patch_id in dict.fromkeys(own):
             patch = catalog.patches.get(patch_id)

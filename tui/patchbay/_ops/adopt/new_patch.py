@@ -13,7 +13,6 @@ from patchbay._catalog.patch import Definition, Patch, rebuild, require_id
 from patchbay._ops.adopt.records import Outcome
 from patchbay._ops.catalog import writer
 from patchbay._ops.catalog.definitions import DIFF_NAME, definition_from_changes, new_file_bits
-from patchbay._ops.catalog.writer import require_free, save
 from patchbay._ops.environments import Environment, Scope
 from patchbay._ops.write.commit import Done
 from patchbay._planning.state.status import PatchStatus
@@ -207,7 +206,7 @@ assert getattr(vllm, "SCAFFOLDED_PATCH", None) == "{id}", "the patch is not in e
 
 def scaffold(catalog_folder: str, patch_id: str) -> str:
     """Writes a small working patch with a probe into the catalog, and returns its folder."""
-    require_free(catalog_folder, patch_id)
+    writer.require_free(catalog_folder, patch_id)
     templates = {"patch.toml": _MANIFEST, "probe.py": _PROBE}
     files = {name: text.format(id=patch_id).encode() for name, text in templates.items()}
-    return save(catalog_folder, patch_id, files).folder
+    return writer.save(catalog_folder, patch_id, files).folder

@@ -114,14 +114,14 @@ def transaction(catalog: str, ids: Sequence[str]) -> Iterator[Transaction]:
     """Locks the catalog folder for a change to these patches. Ctrl-C waits for the end of the block."""
     try:
         os.makedirs(catalog, exist_ok=True)
-        with _locked(catalog), tasks.uninterrupted():
+        with ExitStack() as stack:
+            stack.callback(os.close, write_lock.acquire(catalog))
+            stack.enter_context(tasks.uninterrupted())
             _finish(catalog)
             change = Transaction(catalog, ids)
-            try:
-                os.mkdir(os.path.join(catalog, WORK))
-                yield change
-            finally:
-                change.clean_up()
+            stack.callback(change.clean_up)
+            os.mkdir(os.path.join(catalog, WORK))
+            yield change
     except OSError as error:
         raise PatchbayError(
             f"Cannot write {os.path.join(catalog, ids[0])}: {error.strerror}. Nothing was changed.",
@@ -160,15 +160,6 @@ def _between_writes(catalog: str) -> Iterator[None]:
                 with tasks.uninterrupted():
                     _finish(catalog)
         yield
-
-
-@contextmanager
-def _locked(catalog: str) -> Iterator[None]:
-    descriptor = write_lock.acquire(catalog)
-    try:
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def _finish(catalog: str) -> None:

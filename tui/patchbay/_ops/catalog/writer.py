@@ -123,18 +123,16 @@ def save_forms(forms: Sequence[Patch], earlier: Patch | None, own_catalog: str) 
         files[name] = _manifest(own_keys(form, forms[0]), os.path.join(source, name) if source else None)
     if others:
         files[DIGESTS] = digests_text(forms)
-    if earlier and source and not is_built_in(earlier):
-        catalog = os.path.dirname(source)
-        if _is_writable(source) or os.path.realpath(catalog) == os.path.realpath(own_catalog):
-            return save(catalog, patch_id, files, earlier)
-    require_free(own_catalog, patch_id)
-    saved = save(own_catalog, patch_id, files)
+    notes: list[Message] = []
     if earlier and source:
+        catalog = os.path.dirname(source)
+        is_own = os.path.realpath(catalog) == os.path.realpath(own_catalog)
+        if not is_built_in(earlier) and (is_own or _is_writable(source)):
+            return save(catalog, patch_id, files, earlier)
         kind = "built-in" if is_built_in(earlier) else "read-only"
-        saved.notes.append(
-            f"The {kind} patch was copied into your catalog, and the copy is used from now on."
-        )
-    return saved
+        notes.append(f"The {kind} patch was copied into your catalog, and the copy is used from now on.")
+    require_free(own_catalog, patch_id)
+    return save(own_catalog, patch_id, files)._replace(notes=notes)
 
 
 def files_of(definition: Definition, folder: str) -> dict[str, bytes]:
@@ -259,14 +257,15 @@ def _stage(change: Transaction, catalog: str, patch_id: str, files: dict[str, by
     displaced = _displaced(folder, old, files, changed)
 
     copies = {}
-    if old and set(displaced) - {DIGESTS}:  # The unchanged files too, so that `add` can take it back.
+    is_replaced = bool(set(displaced) - {DIGESTS})
+    if old and is_replaced:  # The unchanged files too, so that `add` can take it back.
         copies = {name: content for name, content in whole_folder(old).items() if not _under(name, displaced)}
     for path in diffs:
         name, content = os.path.basename(path), read_regular(path)
         if files.get(name) != content:
             copies[f"bare/{name}" if name in copies or name in displaced else name] = content
     kept = None
-    if copies or set(displaced) - {DIGESTS}:
+    if copies or is_replaced:
         kept = first_free(f"{patch_id}/{EARLIER}/{_now()}", lambda name: os.path.lexists(f"{catalog}/{name}"))
 
     for name, content in changed.items():

@@ -8,14 +8,14 @@ import signal
 import stat
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, suppress
-from typing import IO, NamedTuple
+from contextlib import ExitStack, closing, suppress
+from typing import NamedTuple
 
 from ..caches import hook
 from ..core.errors import Hint, PatchbayError
 from ..core.install import STORE_NAME, Install
 from ..system import files, subprocesses, tasks
-from ..system.files import open_regular, path_and_cause, read_regular
+from ..system.files import is_within, open_regular, path_and_cause, read_regular
 from ..system.subprocesses import fork
 from ..transaction import staged_files, write_lock
 from ..transaction.staged_files import renew_time
@@ -50,10 +50,12 @@ class Baseline:
         self._held: dict[str, int] = {}
         self._spool = tempfile.TemporaryFile()  # noqa: SIM115 - until `close`
         sizes = {path: was.content_status.st_size for path, was in self._was.items() if was.content_status}
+
+        def rank(path: str) -> tuple[bool, bool]:
+            return not is_within(path, first), not path.endswith(".py")
+
         try:
-            for path in sorted(
-                sizes, key=lambda path: (not path.startswith(f"{first}/"), path[-3:] != ".py")
-            ):
+            for path in sorted(sizes, key=rank):
                 with suppress(PermissionError, FileNotFoundError):
                     self._keep(path, sizes[path])
             self._spool.flush()
@@ -86,7 +88,8 @@ class Baseline:
             return os.pread(self._spool.fileno(), length, offset)
         if not self._is_held_intact(path):
             return None
-        with self._reopened(path) as file:
+        os.lseek(self._held[path], 0, os.SEEK_SET)
+        with open(self._held[path], "rb", closefd=False) as file:
             return file.read()
 
     def put_back(self, changed: list[str]) -> list[str]:
@@ -131,10 +134,6 @@ class Baseline:
     def _is_held_intact(self, path: str) -> bool:
         was = self._was[path].content_status if path in self._held else None
         return was is not None and _stamp(os.fstat(self._held[path])) == _stamp(was)
-
-    def _reopened(self, path: str) -> IO[bytes]:
-        os.lseek(self._held[path], 0, os.SEEK_SET)
-        return open(self._held[path], "rb", closefd=False)
 
     def _remove(self, path: str) -> None:
         """Removes a new entry, or one that changed between file and folder."""
@@ -246,11 +245,10 @@ def run(token: str, install: Install, argv: list[str], attached: bool) -> Effect
         stack.callback(os.close, write_lock.acquire(install.site_packages))
         put_hook_back = stack.enter_context(hook.unshared_cache(install))  # The command may start vLLM.
         tally = Tally(install)
-        baseline = take_baseline(install, tally)
-        stack.callback(baseline.close)
+        baseline = stack.enter_context(closing(take_baseline(install, tally)))
         scratch = stack.enter_context(tempfile.TemporaryDirectory())
-        environment = script_variables(install, scratch)
-        environment.update(watching_steps({**os.environ, **environment}, scratch))
+        environment = {**os.environ, **script_variables(install, scratch)}
+        environment.update(watching_steps(environment, scratch))
         output = stack.enter_context(tempfile.TemporaryFile())
         mark = subprocesses.new_mark()
 
@@ -268,7 +266,7 @@ def run(token: str, install: Install, argv: list[str], attached: bool) -> Effect
         try:
             child = subprocesses.Child(
                 argv,
-                environment={**os.environ, **environment},
+                environment=environment,
                 mark=mark,
                 attached=attached,
                 stdin=None if attached else subprocesses.DEVNULL,
@@ -336,9 +334,9 @@ def compare(baseline: Baseline, changed: list[str], tally: Tally) -> None:
             tally.note_special(path)
         elif types == {stat.S_IFREG}:
             kind = effects.CHANGED_OUTSIDE if after else effects.REMOVED_OUTSIDE
-            if not tally.is_wanted(
-                path, effects.ADDED_OUTSIDE if before is None else kind, after.st_size if after else 0
-            ):
+            if before is None:
+                kind = effects.ADDED_OUTSIDE
+            if not tally.is_wanted(path, kind, after.st_size if after else 0):
                 continue
             content = baseline.content(path)
             if before is not None and content is None:

@@ -13,18 +13,30 @@ from ..caches import hook
 from ..core.codec import stored
 from ..core.install import STORE_NAME, WORKSPACE, Install, in_workspace, is_bytecode, is_program, path_problem
 from ..core.requests import Change
-from ..packages.resolver import Packages, is_held
+from ..packages.resolver import Packages, is_held, workspace_of
 from ..packages.snapshots import shipped_paths, walk
 from ..system import files
 from ..system.files import is_within, names_or_empty, read_regular, text_or_empty
 from ..system.subprocesses import KEPT_OUTPUT_BYTES
-from .mod_run import MODS_FOLDER, USUAL_SITES, Mask, ModRun, failed_steps, idle_edits, is_temporary, python_of
+from .mod_run import (
+    MODS_FOLDER,
+    OUR_FOLDER,
+    USUAL_SITES,
+    Mask,
+    ModRun,
+    failed_steps,
+    idle_edits,
+    is_temporary,
+    python_of,
+)
 
 _QUOTED_PATH = re.compile(rb"""(?<=["'])(/+(\w[\w.-]*)[\w.@+/-]*)(?=["'])""")
 
 
-def frozen_paths(changes: Sequence[Change], folders: Iterable[str], given: Iterable[bytes]) -> list[str]:
-    """List each path that the run worked out and wrote, with its file.
+def worked_out_paths(
+    changes: Sequence[Change], folders: Iterable[str], given: Iterable[bytes]
+) -> list[tuple[str, str]]:
+    """Each path that the run worked out and wrote, with the file that holds it.
 
     That is a new path under `folders`, or under a top folder that nobody named, as when a script climbs from
     its own place to the root. Paths in the `given` texts are deliberate.
@@ -34,12 +46,12 @@ def frozen_paths(changes: Sequence[Change], folders: Iterable[str], given: Itera
     known = b"\n".join([*given, *(before or b"" for _, before, _ in changes)])
     spelled_out = set(local.findall(known))
     tops = set(re.findall(rb"(?<![\w./})])/([\w.-]+)", known.replace(b"\\/", b"/")))
-    frozen = []
+    paths = []
     for path, _, after in changes:
         climbed = {found for found, top in _QUOTED_PATH.findall(after or b"") if top not in tops}
         written = {*local.findall(after or b""), *climbed} - spelled_out
-        frozen += [f"{os.fsdecode(found)} in {path}" for found in written]
-    return frozen
+        paths += [(os.fsdecode(found), path) for found in sorted(written)]
+    return paths
 
 
 # What a script can do besides changing files that a patch holds.
@@ -57,6 +69,7 @@ SPECIAL_FILES = "special-files"
 PROCESS = "process"
 NETWORK = "network"
 FROZEN_PATHS = "frozen-paths"
+SANDBOX_PATHS = "sandbox-paths"
 NOT_RUN = "not-run"
 PACKAGES = "packages"
 BAD_NAMES = "bad-names"
@@ -65,6 +78,7 @@ LARGE_FILES = "large-files"
 
 MAX_CHANGED_BYTES = 256 << 20
 MAX_CHANGED_FILES = 10_000
+MAX_NAMED = 5
 
 _SENTENCES = {
     ADDED_OUTSIDE: "It added files outside the packages",
@@ -79,6 +93,7 @@ _SENTENCES = {
     PROCESS: "It left a process running",
     NETWORK: "It tried to use the network, which it does not have here; what it would fetch is missing",
     FROZEN_PATHS: "It wrote paths from this run into files, so the patch only works where they exist",
+    SANDBOX_PATHS: "It writes paths that lead nowhere outside the sandbox",
     NOT_RUN: "It was left unmanaged, so nothing that it does is known",
     PACKAGES: "It installs or removes packages, or rewrites their records",
     BAD_NAMES: "It changes files that no patch can name",
@@ -99,21 +114,24 @@ class SideEffect(NamedTuple):
         return f"{what}: {', '.join(self.names)}{more}." if self.names else f"{what}."
 
 
-MAX_NAMED = 5
+def side_effect(kind: str, names: Iterable[str]) -> SideEffect:
+    unique = sorted(set(filter(None, names)))
+    return SideEffect(kind, unique[:MAX_NAMED], len(unique[MAX_NAMED:]))
 
 
 class Effects(NamedTuple):
     status: int | None  # None: stopped at its time limit
     output: str  # its end, with the values that the script was given masked
-    changes: list[Change]
-    left_out: list[SideEffect]  # what a patch does not hold
-    obstacles: list[SideEffect]  # without these, the changes would be wrong
-    rewritten: list[str]  # files that it wrote again, unchanged
-    copied_again: list[str]  # those of them that equal one of its own files
+    changes: Sequence[Change] = ()
+    left_out: Sequence[SideEffect] = ()  # what a patch does not hold
+    obstacles: Sequence[SideEffect] = ()  # without these, the changes would be wrong
+    rewritten: Sequence[str] = ()  # files that it wrote again, unchanged
+    copied_again: Sequence[str] = ()  # those of them that equal one of its own files
     unmasked: str = ""  # `output` as it was printed: to judge the run by, never to show
-    programs: tuple[str, ...] = ()  # the added files that are executable
-    unread: tuple[str, ...] = ()  # the mod's own files that it never opened
-    failed_steps: tuple[str, ...] = ()
+    programs: Sequence[str] = ()  # the added files that are executable
+    unread: Sequence[str] = ()  # the mod's own files that it never opened
+    failed_steps: Sequence[str] = ()
+    worked_out: Sequence[tuple[str, str]] = ()  # its `worked_out_paths`, masked
     leftovers: dict[str, bytes] | None = None  # `ModRun.leftovers` for the next mod
 
     @property
@@ -122,6 +140,9 @@ class Effects(NamedTuple):
 
     def has(self, kind: str) -> bool:
         return any(effect.kind == kind for effect in self.left_out)
+
+    def without(self, *kinds: str) -> Effects:
+        return self._replace(left_out=[effect for effect in self.left_out if effect.kind not in kinds])
 
 
 def package_roots(install: Install) -> dict[str, str]:
@@ -213,17 +234,14 @@ class Tally:
         packages.
         """
         path = self.logical(real)
-        is_own = path is None and self._mod is not None and is_within(real, self._mod.folder)
-        is_own = is_own or (path is None and real in self._placed)
-        if path is None and not is_bytecode(real) and (is_own or not self._in_workspace(real)):
-            self._elsewhere.add(real)
-        if is_own or real in self._base or is_bytecode(real) or (path or "").partition("/")[0] == STORE_NAME:
+        if is_bytecode(real):
             return False
-        if (path or "").startswith(f"{hook.NAME}."):  # The script ran an exported mod.
+        if path is None:
+            return self._is_wanted_outside(real, kind, size)
+        # The store and the cache hook come from an exported mod that the script ran.
+        if real in self._base or is_within(path, STORE_NAME) or path.startswith(f"{hook.NAME}."):
             return False
-        if kind == ADDED_OUTSIDE and path is None and self._in_workspace(real):
-            return self._has_room(real, size)
-        if path is None or path.startswith("."):
+        if path.startswith("."):
             self.leave_out(kind, real)
         elif path.endswith(".rej"):
             self.leave_out(REJECTED_HUNKS, path)
@@ -236,6 +254,21 @@ class Tally:
         else:
             return self._has_room(real, size)
         return False
+
+    def _is_wanted_outside(self, real: str, kind: str, size: int) -> bool:
+        """Outside the packages, a patch holds only the files that are added to the workspace."""
+        is_own = real in self._placed or self._is_in_mod(real)
+        if is_own or not self._in_workspace(real):
+            self._elsewhere.add(real)
+        if is_own or real in self._base:
+            return False
+        if kind == ADDED_OUTSIDE and self._in_workspace(real):
+            return self._has_room(real, size)
+        self.leave_out(kind, real)
+        return False
+
+    def _is_in_mod(self, real: str) -> bool:
+        return self._mod is not None and is_within(real, self._mod.folder)
 
     def add(self, real: str, before: bytes | None, after: bytes | None) -> None:
         if hook.is_starter(self.logical(real) or "", after or before or b""):
@@ -258,7 +291,7 @@ class Tally:
     def note_special(self, real: str) -> None:
         if path := self.logical(real):
             self.refuse(SPECIAL_FILES, path)
-        elif not (self._mod and is_within(real, self._mod.folder)):
+        elif not self._is_in_mod(real):
             self.leave_out(SPECIAL_FILES, real)
 
     def is_scratch(self, real: str) -> bool:
@@ -282,11 +315,11 @@ class Tally:
         # On overlayfs, `cp` reads a file without a trace.
         written = {change.after for change in self._changes.values()}
         names = set(map(os.path.basename, self._changes))
-        unread = tuple(
+        unread = [
             name
             for name in self._mod.unread(root)
             if self._mod.files[name] not in written and os.path.basename(name) not in names
-        )
+        ]
         leftovers = None if self._mod.leftovers is None else self._leftovers(root)
         return self.effects(status, output, mask, root)._replace(unread=unread, leftovers=leftovers)
 
@@ -306,27 +339,38 @@ class Tally:
         steps = list(map(mask.text, failed_steps(root)))
         for tool, edit in idle_edits(root, changes):
             steps.append(f"{tool} '{' '.join(mask.text(edit).split())[:80]}' (no match)")
-        # A backup, such as envs.py.bak, has the paths of its original.
-        stems = {os.path.splitext(path)[0] for path, before, _ in changes if before is None}
-        originals = [self._real(stem) for stem in stems - set(self._changes) if stem.endswith(".py")]
-        given = [*map(files.bytes_or_empty, originals), *(self._mod.files.values() if self._mod else ())]
-        for found in frozen_paths(changes, self._local_folders(), given):
-            self.leave_out(FROZEN_PATHS, found)
-        left_out, obstacles = _listed(self._left_out, mask), _listed(self._obstacles, mask)
+        worked_out = self._judge_paths(changes)
         if len(output.encode()) >= KEPT_OUTPUT_BYTES:  # The cut may have gone through a value.
             output = re.sub(r"\A[^\r\n]*", "", output)
         return Effects(
             status,
             mask.text(output),
             changes,
-            left_out,
-            obstacles,
+            _listed(self._left_out, mask),
+            _listed(self._obstacles, mask),
             self._rewritten,
             self._copied_again,
-            output,
-            tuple(self._programs),
-            failed_steps=tuple(steps),
+            unmasked=output,
+            programs=self._programs,
+            failed_steps=steps,
+            worked_out=[(mask.text(found), mask.text(path)) for found, path in worked_out],
         )
+
+    def _judge_paths(self, changes: Sequence[Change]) -> list[tuple[str, str]]:
+        """Notes each path that the run worked out and wrote, and refuses one that only the sandbox has."""
+        # A backup, such as envs.py.bak, has the paths of its original.
+        stems = {os.path.splitext(path)[0] for path, before, _ in changes if before is None}
+        originals = [self._real(stem) for stem in stems - set(self._changes) if stem.endswith(".py")]
+        given = [*map(files.bytes_or_empty, originals), *(self._mod.files.values() if self._mod else ())]
+        is_real = self._folders_of_run()
+        worked_out = worked_out_paths(changes, is_real, given)
+        for found, path in worked_out:
+            nearest = max((folder for folder in is_real if is_within(found, folder)), key=len, default="")
+            if is_real.get(nearest, True):
+                self.leave_out(FROZEN_PATHS, f"{found} in {path}")
+            else:
+                self.refuse(SANDBOX_PATHS, f"{found} in {path}")
+        return worked_out
 
     def _keep(self, real: str, before: bytes | None, after: bytes | None) -> None:
         if before != after:
@@ -340,14 +384,18 @@ class Tally:
             return False
         return True
 
-    def _local_folders(self) -> set[str]:
-        """The folders of this run that may be elsewhere, or gone, wherever the patch is applied next."""
+    def _folders_of_run(self) -> dict[str, bool]:
+        """The folders that a script can find, each with whether the environment has it outside a sandbox."""
         pythons = (python_of(self._install), os.path.realpath(python_of(self._install)))
         prefixes = {os.path.dirname(os.path.dirname(python)) for python in pythons} - {"/usr", "/usr/local"}
-        folders = {*self.roots, *pythons, *prefixes, *USUAL_SITES, self._install.site_packages}
-        return folders | (
-            {MODS_FOLDER, self._workspace, "/run/patchbay", "/tmp"} if self._workspace else set()
-        )
+        real = [*self.roots, *pythons, *prefixes, self._install.site_packages]
+        if not self._workspace:  # A captured command runs for real.
+            return dict.fromkeys([*real, *USUAL_SITES], True)
+        return {
+            **dict.fromkeys([*USUAL_SITES, MODS_FOLDER, OUR_FOLDER], False),
+            self._workspace: self._workspace == workspace_of(self._install),
+            **dict.fromkeys([*real, "/tmp"], True),
+        }
 
     def _in_workspace(self, real: str) -> str | None:
         if not self._workspace or not is_held(self._install, self._workspace, real):
@@ -371,8 +419,4 @@ class Tally:
 
 
 def _listed(found: dict[str, list[str]], mask: Mask) -> list[SideEffect]:
-    listed = []
-    for kind, names in found.items():
-        unique = sorted({mask.data(os.fsencode(name)).decode(errors="replace") for name in names if name})
-        listed.append(SideEffect(kind, unique[:MAX_NAMED], max(len(unique) - MAX_NAMED, 0)))
-    return listed
+    return [side_effect(kind, map(mask.text, names)) for kind, names in found.items()]

@@ -31,9 +31,10 @@ USUAL_SITES = (
 )
 MODS_FOLDER = "/workspace/mods"  # Both launchers copy a mod into it.
 BESIDE = "../"  # starts the name of a file that a mod uses from outside its folder
-_WATCH_FILE = "/run/patchbay/watch"
-FAILED_STEPS = "/run/patchbay/failed"
-_TOOLS = "/run/patchbay/tools"
+OUR_FOLDER = "/run/patchbay"  # holds our tools and logs in a throw-away system
+_WATCH_FILE = f"{OUR_FOLDER}/watch"
+FAILED_STEPS = f"{OUR_FOLDER}/failed"
+_TOOLS = f"{OUR_FOLDER}/tools"
 _MORE_TOOLS = f"{_TOOLS}/more"  # only for a second run, whose bytes are not kept
 EXCUSED = ": excused"  # A script's second run has this command wherever it would ignore a failure.
 # Every bash of the run reads this first. It logs the commands at which `set -e` would have stopped.
@@ -113,11 +114,8 @@ class ModRun(NamedTuple):
         return {**(self.leftovers or {}), **own}
 
     def require_safe_names(self) -> None:
-        for name in (
-            self.name,
-            *(name.removeprefix(BESIDE) for name in self.files),
-            *(path[1:] for path in self.placed),
-        ):
+        own = [name.removeprefix(BESIDE) for name in self.files]
+        for name in (self.name, *own, *(path[1:] for path in self.placed)):
             if problem := path_problem(name):
                 raise PatchbayError(f"The mod's file {name!r} {problem}, so the mod was not run.")
 
@@ -157,16 +155,18 @@ def _watch_files() -> dict[str, bytes]:
 
 def watching_steps(inherited: Mapping[str, str], root: str = "") -> dict[str, str]:
     """The variables that make bash and sed log what fails. `root` holds the log, outside a sandbox."""
-    for path, content in _watch_files().items() if root else ():
-        create_file(root + path, content, 0o755)
+    if root:
+        for path, content in _watch_files().items():
+            create_file(root + path, content, 0o755)
     watching = {
         "BASH_ENV": root + _WATCH_FILE,
         "PATCHBAY_BASH_ENV": inherited.get("BASH_ENV", ""),
         "PATCHBAY_STEPS": root + FAILED_STEPS,
         "PATH": f"{root}{_TOOLS}:{inherited.get('PATH', os.defpath)}",
     }
-    for name in ("PATH", "PYTHONPATH") if "PATCHBAY_EXCUSES" in inherited else ():
-        watching[name] = f"{_MORE_TOOLS}:{watching.get(name) or inherited.get(name, '')}".rstrip(":")
+    if "PATCHBAY_EXCUSES" in inherited:
+        watching["PATH"] = f"{_MORE_TOOLS}:{watching['PATH']}"
+        watching["PYTHONPATH"] = f"{_MORE_TOOLS}:{inherited.get('PYTHONPATH', '')}".rstrip(":")
     return watching
 
 
@@ -176,12 +176,12 @@ def _log(path: str) -> list[str]:
 
 def failed_steps(root: str) -> list[str]:
     """Where a command failed and the script went on regardless, as `run.sh:12`."""
-    steps = filter(None, map(re.compile(r"(?s)(.*?:\d+) (\d+) (.*)").match, _log(root + FAILED_STEPS)))
-    failed = (
-        place
-        for place, depth, command in map(re.Match.groups, steps)
-        if not _NO_STEP.match(command) and (depth == "0" or _EDITS.match(command))
-    )
+    failed = []
+    for entry in _log(root + FAILED_STEPS):
+        if found := re.match(r"(?s)(.*?:\d+) (\d+) (.*)", entry):
+            place, depth, command = found.groups()
+            if not _NO_STEP.match(command) and (depth == "0" or _EDITS.match(command)):
+                failed.append(place)
     return list(dict.fromkeys(failed))
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import marshal
 import os
 import select
 import shutil
@@ -11,14 +10,13 @@ import signal
 import stat
 import tempfile
 import time
-from collections.abc import Iterable
 from contextlib import closing, suppress
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from ..core.errors import Hint, Message, PatchbayError, option_hint
 from ..core.install import Install
-from ..core.requests import Change
 from ..packages.resolver import workspace_of
+from ..rpc import wire
 from ..system import files, subprocesses, tasks
 from ..system.files import names_or_empty, read_regular, text_or_empty
 from ..system.subprocesses import KEPT_OUTPUT_BYTES, TICK_SECONDS, fork
@@ -30,7 +28,6 @@ from .effects import (
     PROCESS,
     REMOVED_OUTSIDE,
     Effects,
-    SideEffect,
     Tally,
     failed_connections,
 )
@@ -67,27 +64,16 @@ def run(token: str, install: Install, mod: ModRun) -> Effects:
                 waiting.register(pipe, select.POLLIN)
                 while not waiting.poll(TICK_SECONDS * 1000):
                     task.check()
-                answer = pipe.read()
+                result: Effects | PatchbayError = wire.receive(pipe.read)
+        except EOFError:
+            title = "The sandbox was killed, so nothing was adopted."
+            raise PatchbayError(title, next_step="Is memory short?") from None
         finally:
             os.kill(child, signal.SIGKILL)
             os.waitpid(child, 0)
-    if not answer:
-        raise PatchbayError("The sandbox was killed, so nothing was adopted.", next_step="Is memory short?")
-    result = marshal.loads(answer)
-    if len(result) == 2:
-        steps = [step if isinstance(step, str) else Hint(*step) for step in result[1]]
-        raise PatchbayError(result[0], next_step=steps)
-    status, output, changes, left_out, obstacles, rewritten, copied_again, *rest = result
-    return Effects(
-        status,
-        output,
-        [Change(*fields) for fields in changes],
-        [SideEffect(*fields) for fields in left_out],
-        [SideEffect(*fields) for fields in obstacles],
-        rewritten,
-        copied_again,
-        *rest,
-    )
+    if isinstance(result, PatchbayError):
+        raise result
+    return result
 
 
 def _no_sandbox(cause: str) -> PatchbayError:
@@ -100,17 +86,12 @@ def _cause(error: BaseException) -> str:
     return str(error) or type(error).__name__
 
 
-def _plain(values: Iterable[object]) -> list[object]:
-    """The values with named tuples turned into plain ones, which marshal can take."""
-    return [tuple(value) if isinstance(value, tuple) else value for value in values]
-
-
 def _supervise(answer: int, install: Install, mod: ModRun) -> NoReturn:
     """In the forked child: runs the sandbox, writes the result or the error to `answer`, and exits.
 
     It must never return into its parent's code, whatever is raised.
     """
-    result: tuple[Any, ...] = ()
+    frame = b""
     try:
         gc.disable()  # the parent's objects would close descriptors that are ours by now
         os.dup2(answer, 3, inheritable=False)
@@ -118,28 +99,19 @@ def _supervise(answer: int, install: Install, mod: ModRun) -> NoReturn:
         signal.set_wakeup_fd(-1)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGCHLD):
             signal.signal(number, signal.SIG_DFL)
-        effects = _as_process_one(install, mod)
-        lists: tuple[Iterable[object], ...] = (
-            effects.changes,
-            effects.left_out,
-            effects.obstacles,
-            effects.rewritten,
-            effects.copied_again,
-        )
-        rest = (effects.unmasked, effects.programs, effects.unread, effects.failed_steps, effects.leftovers)
-        result = (effects.status, effects.output, *map(_plain, lists), *rest)
+        frame = wire.encode(_as_process_one(install, mod))
     except PatchbayError as error:
-        result = (error.title, _plain(error.steps))
+        frame = wire.encode(error)
     except BaseException as error:
-        refusal = _no_sandbox(_cause(error))
-        result = (refusal.title, _plain(refusal.steps))
+        frame = wire.encode(_no_sandbox(_cause(error)))
     finally:
         with suppress(BaseException), open(3, "wb") as pipe:
-            pipe.write(marshal.dumps(result))
+            pipe.write(frame)
         os._exit(0)
 
 
 def _as_process_one(install: Install, mod: ModRun) -> Effects:
+    # It needs ctypes, which not every Python has. `run_in_image` must work without.
     from . import sandbox_root
     from .sandbox_root import SHIMS, WORKSPACE_FOLDER, SandboxRoot
 
@@ -158,10 +130,9 @@ def _as_process_one(install: Install, mod: ModRun) -> Effects:
     mask = Mask(mod.variables, mod.arguments)
     view = SandboxRoot(install, tally)
     view.build(mod)
+    site = USUAL_SITES[0] if os.path.isdir(view.root + USUAL_SITES[0]) else install.site_packages
     environment = {
-        **variables(
-            install, USUAL_SITES[0] if os.path.isdir(view.root + USUAL_SITES[0]) else install.site_packages
-        ),
+        **variables(install, site),
         "PATH": f"{SHIMS}:{os.path.dirname(python_of(install))}:{_SYSTEM_PATH}",
         "HOME": "/root",
         "LANG": "C.UTF-8",

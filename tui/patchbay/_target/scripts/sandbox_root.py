@@ -11,14 +11,14 @@ import errno
 import os
 import signal
 import stat
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from ..core.install import MAX_LINK_HOPS, Install
 from ..system import files
 from ..system.files import bytes_or_empty, is_within, mounts_in, names_or_empty, read_regular
 from . import effects
 from .effects import Tally
-from .mod_run import USUAL_SITES, ModRun, python_of, python_shim
+from .mod_run import OUR_FOLDER, USUAL_SITES, ModRun, python_of, python_shim
 
 # The Linux calls that a sandbox needs and Python 3.9 does not wrap. Each raises OSError.
 
@@ -107,7 +107,7 @@ def forbid_tracing() -> None:
 MAX_WRITTEN_BYTES = 2 << 30
 MAX_WRITTEN_FILES = 200_000
 
-SHIMS = "/run/patchbay/bin"
+SHIMS = f"{OUR_FOLDER}/bin"
 WORKSPACE_FOLDER = "/workspace"
 
 _STAGE = "/sys"  # always there, and never shown: our own mounts go over it, so nothing is made on any disk
@@ -157,14 +157,15 @@ class SandboxRoot:
         """
         for folder, upper in self._uppers.items():
             self._compare(folder, upper)
-        for path in _entries(
-            self.root, skipped={self.root + path for path in (*self._uppers, *self._aliases, "/proc")}
-        ):
+        mounted = {self.root + path for path in (*self._uppers, *self._aliases, "/proc")}
+        for path in _entries(self.root, mounted):
             real = path[len(self.root) :]
-            is_scratch = any(is_within(real, folder) for folder in _SCRATCH)
-            if real not in self._own_files and (not is_scratch or self._tally.logical(real)):
-                self._report_written(real, path, is_new=not self._tally.logical(real))
-            elif real not in self._own_files:
+            if real in self._own_files:
+                continue
+            is_in_packages = bool(self._tally.logical(real))
+            if is_in_packages or not any(is_within(real, folder) for folder in _SCRATCH):
+                self._report_written(real, path, is_new=not is_in_packages)
+            else:
                 self._tally.note_temporary(real)
         self._tally.compare_base(self.root)
 
@@ -250,11 +251,7 @@ class SandboxRoot:
         for name, target in (("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")):
             os.symlink(f"/proc/self/fd{target}", f"{self.root}/dev/{name}")
         with contextlib.suppress(PermissionError):  # some containers allow none, and few mods need one
-            mount(
-                "proc",
-                f"{self.root}/proc",
-                READ_ONLY | NO_SUID | NO_DEVICES,
-            )
+            mount("proc", f"{self.root}/proc", READ_ONLY | NO_SUID | NO_DEVICES)
 
     def _add_aliases(self) -> None:
         site = self.root + os.path.realpath(self._install.site_packages)
@@ -281,9 +278,8 @@ class SandboxRoot:
         while folders:
             real, upper = folders.pop()
             was_folder = os.path.isdir(real) and os.path.realpath(real) == real
-            for name in set(names_or_empty(real) if was_folder else ()) - set(
-                names_or_empty(self.root + real)
-            ):
+            had = set(names_or_empty(real) if was_folder else ())
+            for name in had.difference(names_or_empty(self.root + real)):
                 self._report_removed(f"{real}/{name}")
             for name in os.listdir(upper):
                 path, written = f"{real}/{name}", f"{upper}/{name}"
@@ -319,9 +315,9 @@ class SandboxRoot:
             self._tally.note_mode(real, before.st_mode if before else None, after.st_mode)
 
 
-def _entries(top: str, skipped: set[str] | None = None) -> Iterator[str]:
+def _entries(top: str, skipped: Container[str] = ()) -> Iterator[str]:
     """Yield every path under `top` that is not a folder, without following links."""
-    entries = files.walk(top, lambda entry: entry.path in (skipped or ()), files.ignore)
+    entries = files.walk(top, lambda entry: entry.path in skipped, files.ignore)
     return (entry.path for entry in entries if not files.is_folder(entry))
 
 

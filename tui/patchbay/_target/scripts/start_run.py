@@ -14,10 +14,9 @@ from ..discovery.interpreters import sites_of
 from ..packages import trees
 from ..system import files, subprocesses, tasks
 from ..system.files import bytes_or_empty, is_within
-from .mod_run import ModRun, failed_steps, watching_steps
+from .mod_run import OUR_FOLDER, ModRun, failed_steps, watching_steps
 
-_FOLDER = "/run/patchbay"
-_REACHED = f"{_FOLDER}/server"
+_REACHED = f"{OUR_FOLDER}/server"
 _STOPPER = "000_patchbay_no_server.pth"
 # Each Python runs this first. One that is the server, or opens a port, says so and waits for its end.
 _STOP_THE_SERVER = f"""\
@@ -58,7 +57,7 @@ def prepare(install: Install, folder: str, mounts: list[str]) -> None:
         if any(is_within(place, mount) for mount in mounts) and not os.statvfs(place).f_flag & os.ST_RDONLY:
             raise PatchbayError(f"The engine left {place} writable.")
     ModRun("start", [], {}, {}, 0, []).unpack("")
-    os.chmod(_FOLDER, 0o1777)
+    os.chmod(OUR_FOLDER, 0o1777)
     os.makedirs(folder, exist_ok=True)
     sites = {install.site_packages, *(sites_of(install.python) if install.python else ())}
     for site in set(map(os.path.realpath, filter(os.path.isdir, sites))):
@@ -74,7 +73,7 @@ def run(
     before, environment = _stamps(list(roots)), {**os.environ, **variables}
     environment.update(watching_steps(environment))
     deadline = time.monotonic() + seconds
-    with tasks.running(token), open(f"{_FOLDER}/output", "w+b") as output:
+    with tasks.running(token), open(f"{OUR_FOLDER}/output", "w+b") as output:
         try:
             child = subprocesses.Child(argv, environment=environment, folder=folder, stdout=output.fileno())
         except OSError as error:

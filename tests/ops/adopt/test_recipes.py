@@ -59,12 +59,12 @@ def files_in(*folders):
 
 
 def outcomes(ran):
-    return {each["id"]: each["outcome"] for each in ran.json["sources"]}
+    return {source["id"]: source["outcome"] for source in ran.json["sources"]}
 
 
 def needs(patchbay):
     return {
-        name: each["needs"] for name, each in patchbay("status", "--json").patches.items() if each["needs"]
+        name: patch["needs"] for name, patch in patchbay("status", "--json").patches.items() if patch["needs"]
     }
 
 
@@ -451,11 +451,11 @@ def test_where_the_launcher_ran_the_mods_the_image_is_the_sandbox(venv, catalog,
             return run_patchbay("--on", f"podman:{container}", "--patches", catalog.root, *words).ok()
 
         added = on(launched, "add", path, "--yes", "--json")
-        assert {each["state"] for each in added.patches.values()} == {"patched"}
+        assert {patch["state"] for patch in added.patches.values()} == {"patched"}
         assert outcomes(added)["loop"] == "unmanaged"
-        assert [each["id"] for each in on(launched, "sync", path, "--check", "--json").json["unmanaged"]] == [
-            "loop"
-        ]
+        assert [
+            effect["id"] for effect in on(launched, "sync", path, "--check", "--json").json["unmanaged"]
+        ] == ["loop"]
         on(fresh, "sync", path)
         assert engine.read(fresh, "vllm/a.py") == engine.read(launched, "vllm/a.py")
         assert engine.podman("exec", fresh, "cat", "chat.jinja") == "{{ x }}\n"

@@ -1,4 +1,4 @@
-"""Mods as other systems save them, mods that fail, and mods that are cancelled."""
+"""Mods as other systems save them, and mods that are cancelled."""
 
 import codecs
 import zipfile
@@ -52,63 +52,6 @@ def test_a_file_that_a_sound_mod_copies_keeps_its_line_ends(patchbay, venv, tmp_
     assert venv.contents()["vllm/t.py"] == b"\xef\xbb\xbfx = 1\r\n"
 
 
-@pytest.mark.parametrize(
-    ("script", "cause"),
-    [
-        ("frobnicate x", "The program frobnicate was not found"),
-        ("set -u; echo $MODEL_DIR", "--set MODEL_DIR=VALUE"),
-        ("echo 'No template. Set CHAT_SOURCE first.'; exit 1", "--set CHAT_SOURCE=VALUE"),
-        ("bash /workspace/mods/other/run.sh", "--in-order"),
-        ("set -u; echo $1", "needs arguments"),
-        ('SITE="${1:?give the folder}"', "needs arguments"),
-        ("python3 -c 'import not_there'", "It imports not_there"),
-        ("cp /models/x .", "It needs /models/x"),
-        ("echo 'CUDA is unavailable' >&2; exit 1", "needs a GPU"),
-        ("if true; then", "syntax error at line"),
-        ('patch -p1 -d "$PYTHON_ROOT" < x.diff', "does not fit these files"),
-        ("echo error: externally-managed-environment; exit 1", "It installs packages"),
-        ("./crlf.py", "CRLF"),
-        ("exit 4", "It printed nothing"),
-    ],
-)
-def test_a_failure_is_put_down_to_its_true_cause(patchbay, tmp_path, script, cause):
-    files = {"x.diff": "--- a/vllm/a.py\n+++ b/vllm/a.py\n@@ -1 +1 @@\n-no\n+yes\n"}
-    if "crlf" in script:
-        files["crlf.py"] = "#!/usr/bin/env python3\r\npass\r\n"
-    refused = patchbay("add", make_mod(tmp_path / "m", script, files), "--yes")
-    assert refused.status == 1 and cause in refused.err
-
-
-@pytest.mark.parametrize(
-    "value", ["$VLLM_ROOT", "$PWD/data", "$WORKSPACE_DIR/t.jinja", "$(mktemp)", "$(which python3)"]
-)
-def test_a_path_of_this_run_that_is_written_into_the_patch_is_named(patchbay, tmp_path, value):
-    mod = make_mod(tmp_path / "m", f'echo "P = \'{value}\'" >> "$VLLM_ROOT/a.py"')
-    (named,) = patchbay("add", mod, "--yes", "--json").ok().json["patch"]["unheld"]
-    assert "paths from this run" in named and " in vllm/a.py" in named
-
-
-def test_so_is_one_that_climbs_out_of_the_mods_folder(patchbay, tmp_path):
-    mod = make_mod(tmp_path / "m", 'echo "P = \'$(realpath -m ../../../load/x.py)\'" >> "$VLLM_ROOT/a.py"')
-    (named,) = patchbay("add", mod, "--yes", "--json").ok().json["patch"]["unheld"]
-    assert "/load/x.py in vllm/a.py" in named
-
-
-@pytest.mark.parametrize(
-    "script",
-    [
-        "echo \"P = '/tmp/log'\" >> a.py",
-        "API=/v1; echo \"P = '$API/models'\" >> a.py",
-        "cp paths.py paths.py.bak; echo 'x = 1' >> paths.py",
-        "cp paths.py paths.py.bak; echo 'x = 1' >> a.py",
-    ],
-)
-def test_a_path_that_somebody_spelled_out_is_not(patchbay, venv, tmp_path, script):
-    (venv.site / "vllm/paths.py").write_text("P = '/tmp/model', '/dev/shm'\n")
-    mod = make_mod(tmp_path / "m", f'cd "$VLLM_ROOT"; {script}')
-    assert not patchbay("add", mod, "--yes", "--json").ok().json["patch"]["unheld"]
-
-
 class Impatient(Dialogue):
     """Presses esc as soon as the process with this name runs."""
 
@@ -117,7 +60,7 @@ class Impatient(Dialogue):
 
     def is_running(self):
         return any(
-            (each.info["cmdline"] or [""])[0] == self.name for each in psutil.process_iter(["cmdline"])
+            (process.info["cmdline"] or [""])[0] == self.name for process in psutil.process_iter(["cmdline"])
         )
 
     def confirm(self, question, details):

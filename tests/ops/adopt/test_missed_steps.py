@@ -1,11 +1,11 @@
 import pytest
 
-from patchbay._ops.adopt.script_failures import shortfall
+from patchbay._ops.adopt.missed_steps import shortfall
 from patchbay._target.scripts.effects import Effects
 
 
 def is_a_miss(line):
-    return bool(shortfall(Effects(0, line, [], [], [], [], [])))
+    return bool(shortfall(Effects(0, line)))
 
 
 @pytest.mark.parametrize(
