@@ -105,7 +105,7 @@ async def test_the_form_for_changed_mods_has_only_fields_that_it_takes(app):
     async with app() as operator:
         form = await operator.command("add changed mods")
         assert "Variables" in form and "Title" not in form and "in order" not in form
-        assert "No mod has changed" in await operator.press("enter")
+        assert "no new or changed mod" in await operator.press("enter")
 
 
 @pytest.mark.parametrize("word", ["FOO", "=x", "1A=2"])

@@ -24,6 +24,16 @@ async def test_verify_selects_the_failed_patch_and_x_rolls_it_back(app, venv, ca
     assert venv.read("vllm/c.py") == "c = 1\n" and "five" in venv.read("vllm/a.py")
 
 
+async def test_a_wiped_patch_fails_the_check_as_on_the_command_line(app, venv, patchbay):
+    patchbay("apply", "alpha", "beta").ok()
+    venv.write("vllm/b.py", B)
+    refused = patchbay("verify")
+    assert refused.status == 1
+    async with app() as operator:
+        await operator.press("V")
+        assert f"✗ {refused.err.strip()}" in operator.words and "✓ passed alpha" in operator.screen
+
+
 async def test_bisect_names_the_culprit_and_stages_it_off(app, venv, patchbay):
     patchbay("apply", "alpha", "beta").ok()
     before = venv.contents()

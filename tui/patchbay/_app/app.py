@@ -127,6 +127,12 @@ class PatchbayApp(App[None], inherit_bindings=False):
             self.page.offer_keys()
         self.call_later(self._audit_if_due)
 
+    async def reread(self, label: str = "Reading", reconnect: bool = False) -> Cluster:
+        scope, earlier = self.session.scope, self.session.view
+        view = await self.work(label, lambda _: next_view(scope, earlier, reconnect))
+        self.set_view(view)
+        return view
+
     def _audit_if_due(self) -> None:
         if self._first_diff_is_drawn and self.session.audit_is_due and not (self.job and self.job.writes):
             audit_in_background(self)
@@ -165,10 +171,8 @@ class PatchbayApp(App[None], inherit_bindings=False):
             )
             return
         kept = choose_theme(self.console.color_system, saved=name) == name
-        self.say(
-            f"Colours: {name}"
-            + (", from now on." if kept else ". At the next start, your terminal's settings decide.")
-        )
+        ending = ", from now on." if kept else ". At the next start, your terminal's settings decide."
+        self.say(f"Colours: {name}{ending}")
 
     async def on_event(self, event: events.Event) -> None:
         if isinstance(event, events.Key):
@@ -237,7 +241,8 @@ class PatchbayApp(App[None], inherit_bindings=False):
         job = self.job = Job(label, writes)
         self._track(job)
         if writes:
-            self._stop_background_work()
+            for reading in self._background.values():
+                reading.cancel()
         page, started = self.page, time.monotonic()
         outcome = in_thread(lambda: task(job), job.threads)
         try:
@@ -319,10 +324,6 @@ class PatchbayApp(App[None], inherit_bindings=False):
 
     def _track(self, job: Job) -> None:
         self.jobs = [*(other for other in self.jobs if other.running or other is self.job), job]
-
-    def _stop_background_work(self) -> None:
-        for job in self._background.values():
-            job.cancel()
 
     async def leave(self) -> None:
         """Quits, after asking about anything staged. Keys are queued, so earlier writes have ended."""

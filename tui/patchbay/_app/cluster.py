@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog
 from patchbay._ops import history, status
@@ -13,34 +13,16 @@ from patchbay._ops.environments import Environment, Scope, attempt_each
 from patchbay._ops.serving import Serving, has_failed, read_serving, server_state
 from patchbay._ops.status import Reading
 from patchbay._ops.verdict import judge
-from patchbay._ops.write.proposal import Write
+from patchbay._ops.write.advice import ForceOptions
 from patchbay._pipeline.verdict import Finding
 from patchbay._planning.state.status import PatchStatus, State
 from patchbay._reports.verdict import beyond_states
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.requests import HistoryEntry, Ledger
 
-if TYPE_CHECKING:
-    from patchbay._ops.write.advice import ForceOptions
-
 RECENT_ENTRIES = 15
 TRACED_ENTRIES = 200  # in which a container's host is searched for the write that applied a patch
 NO_SERVER = "no server"  # and no sign that there was one
-
-
-class Step(NamedTuple):
-    """Undo or redo."""
-
-    verb: str
-    key: str
-    propose: Callable[..., list[Write]]
-    next_entry: Callable[[Ledger], HistoryEntry | None]
-
-
-UNDO = Step("undo", "z", history.propose_undo, lambda ledger: ledger.next_undo)
-
-
-REDO = Step("redo", "Z", history.propose_redo, lambda ledger: ledger.next_redo)
 
 
 class Node(NamedTuple):
@@ -70,22 +52,23 @@ class Cluster:
         self.ledgers: dict[str, Ledger] = {
             reading.environment.label: reading.ledger for reading in self.readings
         }
-        by_node = [{one.id: one for one in node.reading.statuses()} if node.reading else {} for node in nodes]
+        by_node = [_statuses(node) for node in nodes]
         self.statuses: dict[str, list[PatchStatus | None]] = {
             patch_id: [known.get(patch_id) for known in by_node] for known in by_node for patch_id in known
         }
         # Toggling never moves a row: only what cannot be toggled sinks.
         self.ids = sorted(self.statuses, key=lambda patch_id: (self.is_out_of_play(patch_id), patch_id))
-        every = [one for known in by_node for one in known.values()]
+        every = [patch for known in by_node for patch in known.values()]
         self.differing = status.disagreements(self.readings) if len(nodes) > 1 else set()
-        self.applied = sorted({one.id for one in every if one.is_on})
-        self.drifted = sorted({one.id for one in every if one.state is State.DRIFTED})
-        self.needing_port = any(one.needs_port for one in every)
-        self.wiped = sorted({one.id for one in every if one.lost})
-        self.wiped_that_fit = sorted({one.id for one in every if one.lost and one.lost.fits})
-        self.next_undo, self.next_redo = _next_entry(self.readings, UNDO), _next_entry(self.readings, REDO)
+        self.applied = sorted({patch.id for patch in every if patch.is_on})
+        self.drifted = sorted({patch.id for patch in every if patch.state is State.DRIFTED})
+        self.needing_port = any(patch.needs_port for patch in every)
+        self.wiped = sorted({patch.id for patch in every if patch.lost})
+        self.wiped_that_fit = sorted({patch.id for patch in every if patch.lost and patch.lost.fits})
+        self.next_undo = history.next_on_nodes(self.readings, "undo")
+        self.next_redo = history.next_on_nodes(self.readings, "redo")
         self.interrupted = any(reading.ledger.interrupted for reading in self.readings)
-        self.state_width = 2 + max((len(one.state.value) for one in every), default=0)
+        self.state_width = 2 + max((len(patch.state.value) for patch in every), default=0)
         self.flagged = {found.patch for node in nodes for found in node.findings or () if found.weight}
         self.id_width = max(map(len, self.ids), default=0)
 
@@ -121,6 +104,10 @@ class Cluster:
 
     def would_change(self, patch_id: str, on: bool) -> bool:
         return any(status.would_change(on) for status in self.known(patch_id))
+
+
+def _statuses(node: Node) -> dict[str, PatchStatus]:
+    return {status.id: status for status in node.reading.statuses()} if node.reading else {}
 
 
 def node_names(environments: Sequence[Environment]) -> list[str]:
@@ -168,11 +155,8 @@ def next_view(scope: Scope, earlier: Cluster, reconnect: bool = True) -> Cluster
         )
 
     nodes = _or_failures(earlier.nodes, attempt_each(look, earlier.nodes))
-    return (
-        earlier
-        if list(map(_fingerprint, nodes)) == list(map(_fingerprint, earlier.nodes))
-        else Cluster(nodes, catalog)
-    )
+    is_same = list(map(_fingerprint, nodes)) == list(map(_fingerprint, earlier.nodes))
+    return earlier if is_same else Cluster(nodes, catalog)
 
 
 def _had_a_server(node: Node) -> bool:
@@ -196,18 +180,6 @@ def _read(node: Node, catalog: Catalog, same_catalog: bool = False) -> Node:
         forcing={},
         findings=None,
     )
-
-
-def _next_entry(readings: Sequence[Reading], step: Step) -> HistoryEntry | None:
-    """The write that undo or redo would act on. Where the nodes' histories differ, only planning can tell."""
-    tops = {reading.environment: step.next_entry(reading.ledger) for reading in readings}
-    entries = [entry for entry in tops.values() if entry]
-    if len({entry.group for entry in entries}) <= 1:
-        return entries[0] if entries else None
-    try:
-        return tops[step.propose(list(tops))[0].environment]
-    except PatchbayError:
-        return None
 
 
 def _or_failures(nodes: Sequence[Node], results: Sequence[Node | PatchbayError]) -> list[Node]:

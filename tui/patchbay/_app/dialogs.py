@@ -13,7 +13,7 @@ from textual import events
 from textual.widget import Widget
 
 from patchbay._app.input import Action, Press
-from patchbay._app.pages.document_page import DocumentPage
+from patchbay._app.pages.document_page import DocumentPage, ReportPage
 from patchbay._app.pages.page import Dialog
 from patchbay._app.render.document import Document
 from patchbay._app.render.spans import error_lines, paragraphs
@@ -147,23 +147,17 @@ class FormDialog(Dialog[Answer]):
 
     def own_actions(self) -> list[Action]:
         spec = self.fields[self._at]
-        choosing = [
-            Action("right space", "", partial(self._choose, 1), "choose"),
-            Action("left", "", partial(self._choose, -1)),
-        ]
-        return [
-            Action("enter", "", self._accept, "go"),
-            *([Action("tab", "", self._complete, "complete")] if spec.paths else []),
-            Action(
-                "down tab" if spec.paths else "tab down",
-                "",
-                partial(self._go_to, self._at + 1),
-                "next" if self.fields[1:] else "",
-            ),
-            Action("shift+tab up", "", partial(self._go_to, self._at - 1)),
-            *(choosing if spec.options else []),
-            Action("escape ctrl+c", "", self.finish, "cancel"),
-        ]
+        next_keys, next_label = "tab down", "next" if len(self.fields) > 1 else ""
+        actions = [Action("enter", "", self._accept, "go")]
+        if spec.paths:
+            actions.append(Action("tab", "", self._complete, "complete"))
+            next_keys = "down"
+        actions.append(Action(next_keys, "", partial(self._go_to, self._at + 1), next_label))
+        actions.append(Action("shift+tab up", "", partial(self._go_to, self._at - 1)))
+        if spec.options:
+            actions.append(Action("right space", "", partial(self._choose, 1), "choose"))
+            actions.append(Action("left", "", partial(self._choose, -1)))
+        return [*actions, Action("escape ctrl+c", "", self.finish, "cancel")]
 
     async def type(self, press: Press) -> None:
         spec = self.fields[self._at]
@@ -238,6 +232,27 @@ class FormDialog(Dialog[Answer]):
             self.remove_class("working")
             if self.is_attached and not self.finished:
                 self._go_to(self._at)
+
+
+async def ask_values(shell: Shell, title: str, about: str, fields: Sequence[FormField]) -> Values | None:
+    async def accept(values: Values) -> Values:
+        return values
+
+    return await shell.ask(FormDialog(title, about, fields, accept))
+
+
+async def ask_and_report(
+    shell: Shell,
+    title: str,
+    about: str,
+    fields: Sequence[FormField],
+    run: Callable[[Values], Awaitable[ReportPage]],
+) -> bool:
+    """Shows a form, runs its values, and then shows the report. Returns whether it was run."""
+    page = await shell.ask(FormDialog(title, about, fields, run))
+    if page is not None:
+        await shell.ask(page)
+    return page is not None
 
 
 class Completion(NamedTuple):
@@ -331,6 +346,10 @@ async def show_error(shell: Shell, error: PatchbayError, choices: Sequence[Choic
     return await shell.ask(QuestionDialog(title, lines, choices, is_error=True))
 
 
+async def confirm(shell: Shell, title: str, lines: Sequence[Line], yes: Choice, no: str) -> bool:
+    return bool(await shell.ask(QuestionDialog(title, lines, [yes], Choice("n escape", no))))
+
+
 async def consent(shell: Shell, question: str, details: list[str], exhibits: dict[str, bytes]) -> bool:
     """Asks a yes-or-no question, and returns whether the answer is yes. Keys typed before it do not count."""
     lines = [*paragraphs([question], "strong"), *paragraphs(details)]
@@ -363,10 +382,9 @@ async def may_drop_staged(shell: Shell, verb: str) -> bool:
         *([(f"  {patch_id} ", ""), ("→ on" if on else "→ off", "staged")] for patch_id, on in staged.items()),
     ]
     leave = Choice("y q" if verb == "Quit" else "y", f"{verb.lower()} without writing")
-    return bool(await shell.ask(QuestionDialog(f"{verb}?", lines, [leave], Choice("n escape", "stay"))))
+    return await confirm(shell, f"{verb}?", lines, leave, "stay")
 
 
 async def may_leave_trial(shell: Shell) -> bool:
     lines = paragraphs(["A restart is being tried. Patchbay ends only when that has its verdict."])
-    leave = Choice("y q", "close the app and wait")
-    return bool(await shell.ask(QuestionDialog("Quit?", lines, [leave], Choice("n escape", "stay"))))
+    return await confirm(shell, "Quit?", lines, Choice("y q", "close the app and wait"), "stay")

@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING, NamedTuple
 from patchbay._app.cluster import Cluster, first_view
 from patchbay._app.jobs import TrialJob
 from patchbay._commands.declarations import COMMANDS
+from patchbay._ops.adopt.patch_set import PatchSet
+from patchbay._ops.audit import Audit
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment, Found, Scope
 from patchbay._ops.profiles import toggles
+from patchbay._ops.write.commit import Done
 from patchbay._planning.change.plan import Intent
 from patchbay._reports.lines import Line, with_catalogs
 from patchbay._target.core.errors import Hint, Message, PatchbayError
 from patchbay._target.core.requests import Ledger
 
 if TYPE_CHECKING:
-    from patchbay._ops.adopt.patch_set import PatchSet
-    from patchbay._ops.audit import Audit
     from patchbay._ops.blame.blame import Blame, Suspect
-    from patchbay._ops.write.commit import Done
 
 
 class Session:
@@ -80,6 +80,13 @@ class Session:
                 patch_id: on for patch_id, on in self.staged.items() if view.would_change(patch_id, on)
             }
 
+    def suspect(self, found: Blame) -> None:
+        self.suspects = {suspect.id: suspect for suspect in found.suspects if suspect.id}
+
+    def accept_history(self) -> None:
+        """Takes the history as it now stands for the one that z and Z keep to."""
+        self.known_ledgers |= self.view.ledgers
+
     def stage(self, changes: dict[str, bool]) -> None:
         self.staged, self.staged_set = changes, None
 
@@ -104,9 +111,8 @@ class Session:
 
     @property
     def staged_intent(self) -> Intent:
-        on, off = (
-            tuple(patch_id for patch_id, on in self.staged.items() if on is side) for side in (True, False)
-        )
+        on = tuple(patch_id for patch_id, is_on in self.staged.items() if is_on)
+        off = tuple(patch_id for patch_id in self.staged if patch_id not in on)
         return Intent(on=on, off=off)
 
     @property
@@ -130,9 +136,8 @@ class Session:
 
     @property
     def why_not_review(self) -> str | None:
-        return self.why_not_write or (
-            "A write was interrupted. Press r first." if self.view.interrupted else None
-        )
+        interrupted = "A write was interrupted. Press r first."
+        return self.why_not_write or (interrupted if self.view.interrupted else None)
 
     def command(self, name: str, /, **values: object) -> str:
         """The command line that does this, with these values of its options, to the open environments."""

@@ -87,6 +87,9 @@ class Shell(Protocol):
     def set_view(self, view: Cluster) -> None:
         """Shows a new reading of the environments, on every open page."""
 
+    async def reread(self, label: str = "Reading", reconnect: bool = False) -> Cluster:
+        """Reads the environments again, shows them, and returns the new view."""
+
     async def ask(self, page: Answerable[Result]) -> Result | None:
         """Shows a page and gives it the keys until it is finished. None if it was left with esc."""
 

@@ -363,12 +363,10 @@ class DocumentPane(LineView):
             self.show(Document(lines))
 
     def matches(self) -> list[int]:
-        search_pattern = self.search_pattern
-        return [
-            at
-            for at, entry in enumerate(self.document.entries)
-            if search_pattern and search_pattern.search(entry.text)
-        ]
+        return [at for at, entry in enumerate(self.document.entries) if self._found_in(entry)]
+
+    def _found_in(self, entry: DocumentLine) -> list[re.Match[str]]:
+        return list(self.search_pattern.finditer(entry.text)) if self.search_pattern else []
 
     def jump(self, targets: list[int], forward: bool, inclusive: bool = False) -> int:
         """Goes to the next of these entries, round the end if need be, and returns which it was."""
@@ -421,7 +419,7 @@ class DocumentPane(LineView):
         if entry.kind in ("file", "listed"):
             indent, role = ("", "accent strong") if entry.kind == "file" else ("  ", "accent")
             name = shortened(entry.text, width - len(indent) - width_of(list(entry.spans)), keep_end=True)
-            found = "match" if self.search_pattern and self.search_pattern.search(entry.text) else ""
+            found = "match" if self._found_in(entry) else ""
             line = [(indent, ""), (name, f"{role} {found}"), *entry.spans]
             return self.strip(line, width, "bar" if entry.kind == "file" else "")
         if entry.kind == "hunk":
@@ -448,7 +446,7 @@ class DocumentPane(LineView):
 
     def _spans(self, entry: DocumentLine, start: int, end: int) -> Line:
         roles = entry.roles()
-        for found in self.search_pattern.finditer(entry.text) if self.search_pattern else ():
+        for found in self._found_in(entry):
             roles[found.start() : found.end()] = ["match"] * len(found.group())
         spans = []
         for role, run in groupby(roles[start:end]):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import os
-from argparse import Action
 from difflib import get_close_matches
 from functools import partial
 from itertools import pairwise
@@ -82,8 +81,9 @@ class _Once(argparse.Action):
 
 
 def parse(argv: list[str]) -> Parsed:
-    trailing = argv[argv.index("--") + 1 :] if "--" in argv else None
-    words = argv[: argv.index("--")] if "--" in argv else argv
+    words, trailing = argv, None
+    if "--" in argv:
+        words, trailing = argv[: argv.index("--")], argv[argv.index("--") + 1 :]
     position = command_position(words)
     if position is not None and words[position] == "help":
         return parse([*words[position + 1 : position + 2], "--help"])
@@ -240,7 +240,7 @@ def _choices(typed: list[str], word: str) -> list[str]:
     if typed[-1:] == ["--on"]:
         return [f"@{name}" for name in set_names()]
     position = command_position(typed)
-    actions: list[Action] = (main_parser() if position is None else command_parser(typed[position]))._actions
+    actions = (main_parser() if position is None else command_parser(typed[position]))._actions
     for action in actions:
         if typed and typed[-1] in action.option_strings and action.nargs != 0:
             return list(action.choices or ())

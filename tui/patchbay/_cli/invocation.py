@@ -10,9 +10,10 @@ from typing import Any, TypeVar
 
 from patchbay._cli.terminal import Terminal, emit
 from patchbay._ops.environments import Environment, Scope, attempt_each, require_writable
+from patchbay._ops.status import Reading, read, require_known
 from patchbay._pipeline.verdict import Finding, fails_gate
 from patchbay._reports.json_schema import SCHEMA, environment_json, error_json
-from patchbay._reports.lines import Paragraph, error_report
+from patchbay._reports.lines import Paragraph, Report, error_report
 from patchbay._reports.status import describe_install
 from patchbay._reports.verdict import failure_sentence, findings_json
 from patchbay._target.core.errors import PatchbayError
@@ -33,7 +34,12 @@ class Invocation:
         self.writes = False
         self.failure_status = 0  # of targets that could not be read while others could
 
-    def read_all(self, work: Callable[[Environment], Result]) -> list[tuple[Environment, Result]]:
+    @property
+    def names_nodes(self) -> bool:
+        """Whether several targets were named, which then have to be alike."""
+        return len(self.scope.on) > 1
+
+    def read_all(self, work: Callable[[Environment], Result]) -> dict[Environment, Result]:
         """Runs `work` on every environment, and returns the results of those that succeed.
 
         Failures are reported without stopping, but with only one environment its error is raised.
@@ -41,17 +47,29 @@ class Invocation:
         found = self.scope.for_reading()
         for target, error in found.failures.items():
             self.report_failure(target, error)
-        results = []
-        for environment, result in zip(
-            found.environments, attempt_each(work, found.environments, self.scope.close), strict=True
-        ):
-            if not isinstance(result, PatchbayError):
-                results.append((environment, result))
-            elif len(found.environments) == 1:
-                raise result
-            else:
+        if len(found.environments) == 1:
+            return {environment: work(environment) for environment in found.environments}
+        return self.succeeded(found.environments, attempt_each(work, found.environments, self.scope.close))
+
+    def read_patches(self, named: Iterable[str]) -> list[Reading]:
+        """Reads every environment's states. Refuses a `named` patch that none of them knows."""
+        catalog = self.scope.catalog()
+        readings = list(self.read_all(lambda environment: read(environment, catalog)).values())
+        if readings:
+            require_known(named, readings)
+        return readings
+
+    def succeeded(
+        self, environments: Sequence[Environment], results: Sequence[Result | PatchbayError]
+    ) -> dict[Environment, Result]:
+        """Reports each result that is an error, and returns the others."""
+        good = {}
+        for environment, result in zip(environments, results, strict=True):
+            if isinstance(result, PatchbayError):
                 self.report_failure(environment.label, result)
-        return results
+            else:
+                good[environment] = result
+        return good
 
     def for_writing(self) -> list[Environment]:
         tasks.guard()
@@ -77,17 +95,25 @@ class Invocation:
         ledger = ledger or environment.call(history.ledger)
         self.envelope["environments"].append({**environment_json(environment, ledger), **keys})
 
+    def show(
+        self, environment: Environment, report: Report, ledger: Ledger | None = None, **keys: Any
+    ) -> None:
+        """Gives one environment's result: as a report under its heading, or as these keys of the JSON."""
+        self.report(environment, ledger, **keys)
+        self.heading(environment)
+        self.terminal.show(report)
+
     def record(self, findings: Iterable[Finding]) -> None:
         """Adds a verdict's findings to the envelope."""
         self.envelope.setdefault("findings", []).extend(findings_json(dict.fromkeys(findings)))
 
-    def check(self, findings: Sequence[Finding], faults: Sequence[str] = ()) -> int:
-        """Ends a gate: names what fails it, and returns its exit status.
+    def check(self, findings: Sequence[Finding], faults: Sequence[str] = (), is_gate: bool = True) -> int:
+        """Records the findings, and returns the exit status. A gate also names what fails it.
 
         `faults` are an audit's, which are about files and not patches.
         """
         self.record(findings)
-        if not faults and not fails_gate(findings):
+        if not is_gate or not (faults or fails_gate(findings)):
             return 0
         self.terminal.warn(failure_sentence(findings, faults))
         return 1

@@ -46,10 +46,11 @@ def _call(parsed: Parsed) -> int:
     call = Invocation(parsed.args, parsed.trailing)
     try:
         if parsed.command is None:
-            status = open_app(call)
+            status = _open_app(call)
         else:
             module = import_module(f"patchbay._cli.commands.{parsed.command.group}")
-            status = max(getattr(module, f"run_{parsed.command.name}")(call), call.failure_status)
+            status = getattr(module, f"run_{parsed.command.name}")(call)
+        status = max(status, call.failure_status)
     except (PatchbayError, OSError) as raised:
         error = raised if isinstance(raised, PatchbayError) else from_os_error(raised)
         call.terminal.complain(error_report(error))
@@ -69,7 +70,7 @@ def _call(parsed: Parsed) -> int:
     return status
 
 
-def open_app(call: Invocation) -> int:
+def _open_app(call: Invocation) -> int:
     demo = call.args.demo
     if demo is not None and (call.scope.env or call.scope.on):
         raise UsageError("--demo makes its own environment.", next_step="Leave out --env and --on.")
@@ -84,7 +85,7 @@ def _print_status(call: Invocation, demo: str | None) -> int:
     from patchbay._cli.commands.look import show_status
 
     if demo is None:
-        return max(show_status(call), call.failure_status)
+        return show_status(call)
     from patchbay._ops.demo.sample import demo_scope
 
     with demo_scope(demo, call.scope.patches, call.terminal) as call.scope:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from patchbay._cli.invocation import Invocation
+from patchbay._cli.restarting import check_restart, run_trial
 from patchbay._ops.environments import Environment
 from patchbay._ops.status import read
 from patchbay._ops.write.advice import tried_advice
@@ -28,10 +29,14 @@ PlanForNodes = Callable[[list[Environment]], list[Write]]
 
 
 def run_write(call: Invocation, intent: Intent, gate: Gate | None = None) -> int:
-    catalog = call.scope.catalog()
-    local_files = getattr(call.args, "file", [])
-    payloads = None if call.args.dry_run and not local_files else Payloads(call.terminal, local_files)
+    catalog, payloads = call.scope.catalog(), payloads_for(call)
     return write(call, lambda environments: propose(environments, catalog, intent, payloads), gate)
+
+
+def payloads_for(call: Invocation) -> Payloads | None:
+    """None for a dry run, which downloads nothing, unless it was given local files."""
+    local_files = getattr(call.args, "file", [])
+    return None if call.args.dry_run and not local_files else Payloads(call.terminal, local_files)
 
 
 def write(call: Invocation, plan: PlanForNodes, gate: Gate | None = None) -> int:
@@ -42,30 +47,23 @@ def write(call: Invocation, plan: PlanForNodes, gate: Gate | None = None) -> int
         with tried_advice(call.scope, environments):
             writes = plan(environments)
         if not call.args.dry_run:  # Said before the write, which may wait for a check or a restart.
-            call.terminal.show(
-                prose(dict.fromkeys(note for proposed in writes for note in _erasures(proposed)))
-            )
+            erasures = dict.fromkeys(note for proposed in writes for note in _erasures(proposed))
+            call.terminal.show(prose(erasures))
         return writes
 
     if call.args.dry_run:
         writes = dry_run_writes(planned())
         if restarts:
-            from patchbay._cli.restarting import check_restart
-
             check_restart(call, environments)
         for proposed in writes:
             comparisons = of_changes(proposed.request.changes)
-            call.report(proposed.environment, **dry_run_json(proposed, comparisons))
-            call.heading(proposed.environment)
-            call.terminal.show(dry_run_report(proposed, comparisons))
+            report = dry_run_report(proposed, comparisons)
+            call.show(proposed.environment, report, **dry_run_json(proposed, comparisons))
     elif restarts:
-        from patchbay._cli.restarting import run_trial
-
         trial, status = run_trial(call, environments, planned, gate, report_done)
         writes = [done.write for done in trial.written]
     else:
-        keep_caches = getattr(call.args, "keep_caches", False)
-        results = carry_out(environments, planned, call.terminal, gate, keep_caches)
+        results = carry_out(environments, planned, call.terminal, gate, call.args.keep_caches)
         writes = [done.write for done in results]
         for done in results:
             report_done(call, done)

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from shlex import join, quote
+from shlex import join
 from typing import Concatenate, NamedTuple, ParamSpec, Protocol, TypeVar
 
 from patchbay._catalog.catalog import Catalog, builtin_folder
@@ -212,9 +212,8 @@ class Scope:
     def _find_on(self, specs: Sequence[str]) -> Found:
         links = [self.link(spec) for spec in specs]
         found = Found([], [], {})
-        for link, result in zip(
-            links, attempt_each(lambda link: link.discover(self.env), links, self.close), strict=True
-        ):
+        results = attempt_each(lambda link: link.discover(self.env), links, self.close)
+        for link, result in zip(links, results, strict=True):
             if isinstance(result, PatchbayError):
                 found.failures[link.name] = result
                 continue
@@ -235,12 +234,8 @@ def require_writable(environments: Sequence[Environment]) -> None:
                 "--read-only is set, so nothing was written.", next_step="Start Patchbay without it to write."
             )
         if link.is_image:
-            way = Hint(
-                "Bake patches into a new image",
-                "export",
-                ("ID",),
-                flags=("--format", "dockerfile", "--output", "DIR"),
-            )
+            flags = ("--format", "dockerfile", "--output", "DIR")
+            way = Hint("Bake patches into a new image", "export", ("ID",), flags)
             raise PatchbayError(f"{link.name} can only be read.", next_step=way)
 
 
@@ -308,26 +303,3 @@ def on_all(
             error.title = f"{next(iter(failures))}: {error.title}"
         raise error
     return [result for result in results if not isinstance(result, PatchbayError)]
-
-
-# Commands for the operator to paste, which reach a target from the operator's own shell.
-
-
-def on_host(link: Link, command: str) -> str:
-    """The shell line that runs `command` on the target's machine, outside any container."""
-    is_plain = not set(command) & set("'\"*&")
-    return link.login + (command if is_plain or not link.login else quote(command))
-
-
-def on_target(link: Link, command: str) -> str:
-    if link.container:
-        engine, name = link.container
-        command = f"{engine} exec {name} {command}"
-    return on_host(link, command)
-
-
-def as_root(link: Link, command: str) -> str:
-    if link.container:
-        engine, name = link.container
-        return on_host(link, f"{engine} exec -u 0 {name} {command}")
-    return on_host(link, f"sudo {command}")

@@ -17,7 +17,6 @@ from patchbay._target.core.errors import Hint, Message, PatchbayError
 from patchbay._target.core.install import digest
 from patchbay._target.core.requests import HistoryEntry, Ledger
 from patchbay._target.store import history
-from patchbay._target.store.history import numbered_entries, rewind_request
 
 Action = Literal["undo", "redo"]
 
@@ -62,31 +61,39 @@ def comparisons(environment: Environment, entry: HistoryEntry) -> list[Compariso
 
 def propose_undo(environments: Sequence[Environment], force: bool = False) -> list[Write]:
     """Plans undoing the latest write, on each node that took part in it."""
-    return _propose(environments, "undo", force)
+    return propose_step(environments, "undo", force)
 
 
 def propose_redo(environments: Sequence[Environment], force: bool = False) -> list[Write]:
-    return _propose(environments, "redo", force)
+    return propose_step(environments, "redo", force)
 
 
-def _propose(environments: Sequence[Environment], action: Action, force: bool) -> list[Write]:
+def next_entry(ledger: Ledger, action: Action) -> HistoryEntry | None:
+    return ledger.next_undo if action == "undo" else ledger.next_redo
+
+
+def next_on_nodes(readings: Sequence[Reading], action: Action) -> HistoryEntry | None:
+    """The write that undo or redo would act on. Where the nodes' histories differ, only planning can tell."""
+    tops = {reading.environment: next_entry(reading.ledger, action) for reading in readings}
+    found = [entry for entry in tops.values() if entry]
+    if len({entry.group for entry in found}) <= 1:
+        return found[0] if found else None
+    try:
+        return tops[propose_step(list(tops), action)[0].environment]
+    except PatchbayError:
+        return None
+
+
+def propose_step(environments: Sequence[Environment], action: Action, force: bool = False) -> list[Write]:
     def plan(node: Environment) -> Write:
         request = node.call(history.step_request, action, force)
-        return Write(
-            node,
-            request,
-            tuple(node.call(history.overwritten_edits, request) if force else ()),
-            force=force,
-        )
+        overwritten = node.call(history.overwritten_edits, request) if force else ()
+        return Write(node, request, tuple(overwritten), force=force)
 
     ledgers = dict(zip(environments, read_ledgers(environments), strict=True))
     if on_hosts := steps_on_hosts(environments, list(ledgers.values()), action, force):
         return on_hosts
-    next_entries = {
-        environment: entry
-        for environment, ledger in ledgers.items()
-        if (entry := ledger.next_undo if action == "undo" else ledger.next_redo)
-    }
+    next_entries = {node: entry for node, ledger in ledgers.items() if (entry := next_entry(ledger, action))}
     if not next_entries:  # Planning raises each node's own reason.
         return on_all(plan, environments)
     chosen = _choose_next_entry(next_entries, action)
@@ -143,13 +150,11 @@ def _require_all_nodes(
         elif part and node not in ready and part.is_undone != (action == "undo"):
             stuck.append(f"{node.label} has had another write since, so it cannot {action} this one.")
     if stuck:
-        hint = history.equivalent_command(entry, action)
+        way = Hint("See how the nodes differ", "status")
+        if hint := history.equivalent_command(entry, action):
+            way = hint._replace(lead=f"{hint.lead} everywhere")
         raise PatchbayError(
-            f"Cannot {action} '{entry.summary}' on every node, so nothing was written.",
-            stuck,
-            hint._replace(lead=f"{hint.lead} everywhere")
-            if hint
-            else Hint("See how the nodes differ", "status"),
+            f"Cannot {action} '{entry.summary}' on every node, so nothing was written.", stuck, way
         )
     return [
         Hint(
@@ -166,13 +171,10 @@ def _choose_next_entry(next_entries: dict[Environment, HistoryEntry], action: Ac
     candidates = list(next_entries.values())
     if len({entry.group for entry in candidates}) > 1:
         # Nodes' clocks differ, so order comes first: skip a write that is not next on some other node.
+        pasts = on_all(lambda node: entries(node, RECENT_ENTRIES), list(next_entries))
         waiting = {
             entry.group
-            for top, past in zip(
-                candidates,
-                on_all(lambda node: entries(node, RECENT_ENTRIES), list(next_entries)),
-                strict=True,
-            )
+            for top, past in zip(candidates, pasts, strict=True)
             for entry in past
             if (entry.number < top.number if action == "undo" else entry.number > top.number)
         }
@@ -194,7 +196,9 @@ def applying_writes(reading: Reading, on_hosts: Sequence[HistoryEntry] = ()) -> 
         if (remembered := reading.ledger.remembered.get(status.id))
         if not status.lost and status.state is not State.PRISTINE
     }
-    found = reading.environment.call(numbered_entries, sorted(set(numbers.values()))) if numbers else []
+    found = (
+        reading.environment.call(history.numbered_entries, sorted(set(numbers.values()))) if numbers else []
+    )
     by_number = {entry.number: entry for entry in found}
     writes = {patch_id: by_number[number] for patch_id, number in numbers.items() if number in by_number}
     for status in reading.statuses():
@@ -234,19 +238,21 @@ def applied_last(reading: Reading, writes: Mapping[str, HistoryEntry]) -> str | 
 def propose_rewind(environments: Sequence[Environment], entry: HistoryEntry) -> list[Write]:
     """Plans taking every node back to `entry`. Refuses if a node took no part in that write."""
 
-    def plan(environment: Environment) -> Write:
-        number = entry.number
-        if len(environments) > 1:
-            shares = [other for other in entries(environment) if other == entry or _same_write(other, entry)]
-            if not shares:
-                raise PatchbayError(
-                    f"This node took no part in '{entry.summary}', so it has no such point to go back to.",
-                    next_step="Choose a write that reached every node, or open one node alone.",
-                )
-            number = shares[-1].number
-        return Write(environment, environment.call(rewind_request, number))
+    def plan(node: Environment) -> Write:
+        return _rewind(node, _number_on(node, entry) if len(environments) > 1 else entry.number)
 
     return on_all(plan, environments)
+
+
+def _number_on(node: Environment, entry: HistoryEntry) -> int:
+    """The number that this node's history has for another node's write."""
+    for other in reversed(entries(node)):
+        if other == entry or (entry.group and other.group == entry.group):
+            return other.number
+    raise PatchbayError(
+        f"This node took no part in '{entry.summary}', so it has no such point to go back to.",
+        next_step="Choose a write that reached every node, or open one node alone.",
+    )
 
 
 def propose_last_good(environments: Sequence[Environment]) -> list[Write]:
@@ -276,8 +282,8 @@ def propose_last_good(environments: Sequence[Environment]) -> list[Write]:
 
 
 def _rewinds(numbers: Mapping[Environment, int]) -> list[Write]:
-    return on_all(lambda node: Write(node, node.call(rewind_request, numbers[node])), list(numbers))
+    return on_all(lambda node: _rewind(node, numbers[node]), list(numbers))
 
 
-def _same_write(one: HistoryEntry, other: HistoryEntry) -> bool:
-    return bool(one.group) and one.group == other.group
+def _rewind(node: Environment, number: int) -> Write:
+    return Write(node, node.call(history.rewind_request, number))

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from patchbay._ops.user_folders import config_dir
-from patchbay._target.core.errors import Hint, Message, PatchbayError, UsageError
+from patchbay._target.core.errors import Hint, PatchbayError, UsageError
 from patchbay._target.system.files import bytes_or_empty, cause_of, names_or_empty, read_regular, replace_file
 from patchbay._transports import targets
 
@@ -17,6 +17,17 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 
 def set_names() -> list[str]:
     return [name for name in names_or_empty(_folder()) if _NAME.fullmatch(name)]
+
+
+def all_sets() -> tuple[dict[str, tuple[str, ...]], dict[str, PatchbayError]]:
+    """The targets of each saved set, and the error for each that cannot be used, both by name."""
+    usable, broken = {}, {}
+    for name in set_names():
+        try:
+            usable[name] = members(name)
+        except PatchbayError as error:
+            broken[name] = error
+    return usable, broken
 
 
 def expanded(specs: Iterable[str]) -> tuple[str, ...]:
@@ -103,9 +114,8 @@ def _check(specs: Iterable[str]) -> None:
 
 
 def _unknown(name: str) -> UsageError:
-    known: list[Message] = (
-        [f"There {'are' if len(names) > 1 else 'is'} @{', @'.join(names)}."] if (names := set_names()) else []
-    )
+    names = set_names()
+    known = [f"There {'are' if len(names) > 1 else 'is'} @{', @'.join(names)}."] if names else []
     return UsageError(
         f"There is no set of targets called @{name}.", known, Hint("Make it", "targets", (name, "TARGET..."))
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import Enum
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from patchbay._edits.edit import Files
 from patchbay._ops.dialogue import Dialogue, long_call
 from patchbay._ops.environments import Environment
 from patchbay._ops.option_values import VERIFY_SECONDS
+from patchbay._ops.profiles import should_be_on
 from patchbay._ops.status import Reading, read
 from patchbay._ops.verdict import judge
 from patchbay._ops.write.proposal import Write
@@ -332,6 +333,25 @@ def verify(
     applied = [patch_id for patch_id in chosen if survey.status(patch_id).is_on]
     runner = Runner(reading.environment, dialogue, seconds, server_start(reading.environment))
     return _Verifier(survey, runner, _without(survey, applied)).verify_all(chosen)
+
+
+def verdict_on(
+    readings: Sequence[Reading],
+    results: Mapping[Environment, Sequence[Verification]],
+    ids: Sequence[str],
+    strict: bool = False,
+    as_nodes: bool = True,
+) -> tuple[list[Finding], list[Finding]]:
+    """The findings of these verifications, and those that no run can show, such as a wiped patch."""
+    own = [
+        finding
+        for environment, verifications in results.items()
+        for verification in verifications
+        for finding in verification.finding(environment.label, strict)
+    ]
+    told = {(finding.patch, finding.node) for finding in own}
+    cases = [reading.case()._replace(ids=ids or should_be_on(reading.survey)) for reading in readings]
+    return own, [found for found in judge(cases, as_nodes) if (found.patch, found.node) not in told]
 
 
 class VerifyingGate:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from patchbay._ops.blame.blame import Blame, Suspect
 from patchbay._ops.blame.suspects import Closeness
-from patchbay._reports.json_schema import origin_json
+from patchbay._reports.json_schema import Json, messages_json, origin_json
 from patchbay._reports.lines import Paragraph, Report, prose
 from patchbay._target.core.errors import Hint
 
@@ -26,9 +26,8 @@ def blame_report(found: Blame) -> Report:
     if not found.suspects:
         return [*report, *_nobody(found)]
     for number, suspect in enumerate(found.suspects[:MAX_SHOWN], 1):
-        place = f"{suspect.path}:{suspect.line}" if suspect.line else suspect.path
         name = (suspect.id or "an unexplained edit", "warning strong" if number == 1 else "strong")
-        report += [[], [(f"{number}. ", "faint"), name], [("   ", ""), (place, "accent")]]
+        report += [[], [(f"{number}. ", "faint"), name], [("   ", ""), (suspect.place, "accent")]]
         report += [[("     ", ""), (suspect.text[:MAX_TEXT], "")]] if suspect.text else []
         report += prose([suspect.why, suspect.origin and suspect.origin.sentence, suspect.hint], indent=3)
     if rest := found.suspects[MAX_SHOWN:]:
@@ -58,7 +57,16 @@ def _nobody(found: Blame) -> Report:
     ]
 
 
-def suspect_json(suspect: Suspect) -> dict[str, object]:
+def blame_json(found: Blame) -> Json:
+    return {
+        "blame": list(map(suspect_json, found.suspects)),
+        "error": found.error,
+        "log": found.source,
+        "notes": messages_json(found.notes),
+    }
+
+
+def suspect_json(suspect: Suspect) -> Json:
     return {
         "id": suspect.id,
         "path": suspect.path,

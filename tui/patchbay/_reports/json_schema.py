@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from patchbay._ops.environments import Environment, Scope
+from patchbay._ops.origins import Origin
+from patchbay._planning.state.status import PatchStatus
 from patchbay._reports.lines import spelled
 from patchbay._target.core.errors import Message, PatchbayError
-
-if TYPE_CHECKING:
-    from patchbay._ops.environments import Environment, Scope
-    from patchbay._ops.origins import Origin
-    from patchbay._ops.status import Server
-    from patchbay._planning.state.status import PatchStatus
-    from patchbay._target.core.requests import Ledger
+from patchbay._target.core.requests import Ledger
 
 SCHEMA = 1
 
@@ -92,15 +89,3 @@ def status_json(status: PatchStatus) -> Json:
         "shadows": status.shadows,
         "notes": messages_json(status.notes),
     }
-
-
-def servers_json(servers: Iterable[Server]) -> list[Json]:
-    return [
-        {
-            "pid": server.process.pid,
-            "title": server.process.title,
-            "started": server.process.started,
-            "restart_needed": server.restart_needed,
-        }
-        for server in servers
-    ]

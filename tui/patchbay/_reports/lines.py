@@ -81,9 +81,9 @@ def short_time(moment: float) -> str:
         then, now = time.localtime(moment), time.localtime()
     except (OverflowError, OSError, ValueError):  # A file's time can be anything.
         return ""
-    return time.strftime(
-        "%H:%M" if then[:3] == now[:3] else "%b %d" if then[0] == now[0] else "%Y-%m-%d", then
-    )
+    if then[:3] == now[:3]:
+        return time.strftime("%H:%M", then)
+    return time.strftime("%b %d" if then.tm_year == now.tm_year else "%Y-%m-%d", then)
 
 
 def clock(seconds: float) -> str:

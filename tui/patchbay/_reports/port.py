@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from patchbay._diffs.differ import printable_line, rows
 from patchbay._ops.port.merge.outcomes import Excerpt, PortOutcome
 from patchbay._ops.port.merge.resolution import Decision, HunkView
 from patchbay._planning.state.status import State
+from patchbay._reports.json_schema import Json
 from patchbay._reports.lines import Line, Paragraph, Report, prose
 from patchbay._target.core.hunks import lines_of
 from patchbay._target.core.text import count
@@ -15,6 +16,7 @@ from patchbay._target.core.text import count
 if TYPE_CHECKING:
     from patchbay._ops.port.patch_port import PatchPort
     from patchbay._ops.port.porter import PortResult
+
 MAX_LINES = 40  # of one side of a hunk. A proposal is always shown whole.
 
 ROLES = {PortOutcome.REVIEW: "warning", PortOutcome.CONFLICT: "bad", PortOutcome.UPSTREAM: "upstream"}
@@ -63,33 +65,46 @@ def hunk_report(port: PatchPort, view: HunkView) -> Report:
     """Old vLLM, new vLLM, the patch, and any proposal."""
     hunk = view.hunk
     report: Report = [hunk_line(view), Paragraph(view.why, "", 2)]
-    report += [_title(f"Old vLLM ({port.base or 'as the patch has it'})"), *_code(hunk.old)]
-    report += [_title(f"New vLLM ({port.version})"), *_code(hunk.new)]
+    old_title, new_title = side_titles(port)
+    report += [_title(old_title), *_code(hunk.old), _title(new_title), *_code(hunk.new)]
     report += [_title("The patch"), *_shortened(_diff(hunk.old.text, hunk.patched, hunk.old.line)[1:])]
     return [*report, *proposal_report(port, view)]
 
 
+def side_titles(port: PatchPort) -> tuple[str, str]:
+    return f"Old vLLM ({port.base or 'as the patch has it'})", f"New vLLM ({port.version})"
+
+
+def proposal_title(view: HunkView) -> str | None:
+    """None if the hunk has neither a proposal nor a merged form."""
+    if view.outcome is PortOutcome.REVIEW:
+        return "Proposal" if view.replacements else "Proposal: leave this hunk out"
+    return "Merged" if view.replacements else None
+
+
 def proposal_report(port: PatchPort, view: HunkView) -> Report:
+    title = proposal_title(view)
     if not view.replacements:
-        return [_title("Proposal: leave this hunk out")] if view.outcome is PortOutcome.REVIEW else []
+        return [_title(title)] if title else []
     report: Report = []
     for comparison in port.proposal(view.number):
-        name = "Proposal" if view.outcome is PortOutcome.REVIEW else "Merged"
-        report += [_title(f"{name}, in {comparison.path}"), *_diff(comparison.before, comparison.after)]
+        report += [_title(f"{title}, in {comparison.path}"), *_diff(comparison.before, comparison.after)]
     return report
 
 
 def result_report(port: PatchPort, result: PortResult) -> Report:
+    is_upstream, notes = result.state is State.UPSTREAM, list(result.notes)
     if result.folder is None:
-        said = "this build has its change already" if result.state is State.UPSTREAM else "it fits as it is"
-        line: Line = [("  Nothing to port: ", "good"), (f"{said}.", "")]
+        said = "this build has its change already" if is_upstream else "it fits as it is"
+        line = [("  Nothing to port: ", "good"), (f"{said}.", "")]
     else:
         line = [("  Saved ", "good"), (f"a form for vLLM {port.version} in {result.folder}", "")]
-    upstream = "This build has all of its change, so it reads upstream." if result.folder else None
-    return [line, *prose([upstream if result.state is State.UPSTREAM else None, *result.notes], indent=2)]
+        if is_upstream:
+            notes.insert(0, "This build has all of its change, so it reads upstream.")
+    return [line, *prose(notes, indent=2)]
 
 
-def port_json(patch_id: str, port: PatchPort | None, result: PortResult | None) -> dict[str, Any]:
+def port_json(patch_id: str, port: PatchPort | None, result: PortResult | None) -> Json:
     return {
         "id": patch_id,
         "base": port.base if port else None,

@@ -42,10 +42,12 @@ def _failure_report(failure: Failure, found: Blame | None, names_node: bool = Fa
     if failure.step == "test" or not error:
         report += [[("  ", ""), (line, "faint")] for line in failure.output[-_SHOWN_LINES:]]
     report += prose([error and error[:MAX_TEXT]], "bad", 2)
-    for suspect in found.suspects[:1] if found else ():
-        place = f"{suspect.path}:{suspect.line}" if suspect.line else suspect.path
+    if found and found.suspects:
+        suspect = found.suspects[0]
         name = suspect.id or "an unexplained edit"
-        report.append([("  Suspect: ", ""), (name, "warning strong"), (", at ", ""), (place, "accent")])
+        report.append(
+            [("  Suspect: ", ""), (name, "warning strong"), (", at ", ""), (suspect.place, "accent")]
+        )
         report += [[("    ", ""), (suspect.text[:MAX_TEXT], "")]] if suspect.text else []
     return report
 

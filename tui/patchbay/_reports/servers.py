@@ -5,12 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from shlex import quote
-from typing import Any
 
-from patchbay._ops.environments import Environment, as_root, on_target
+from patchbay._ops.environments import Environment
 from patchbay._ops.serving import START_ANEW, Caches, Serving, are_restartable, container_loss
-from patchbay._ops.status import Server
-from patchbay._reports.json_schema import servers_json
+from patchbay._reports.json_schema import Json
 from patchbay._reports.lines import Paragraph, Report, prose, short_time
 from patchbay._target.caches.folders import CacheRoot, CacheState, SetAside
 from patchbay._target.core.errors import Hint, Message
@@ -20,10 +18,11 @@ from patchbay._transports.link import Link
 _MAX_PIDS = 6
 
 
-def describe_servers(servers: Sequence[Server], files_as_started: bool = False) -> str:
+def describe_servers(serving: Serving) -> str:
+    servers = serving.servers
     if not servers:
         return "not serving"
-    state = ", files as at its start" if files_as_started else ", restart needed"
+    state = ", files as at its start" if serving.files_as_started else ", restart needed"
     is_older = any(server.restart_needed for server in servers)
     return f"serving ({_pids([server.process for server in servers])}{state if is_older else ''})"
 
@@ -50,8 +49,12 @@ def restart_report(environment: Environment, serving: Serving, indent: int = 0) 
     return report
 
 
-def serving_json(serving: Serving) -> dict[str, Any]:
-    return {"processes": servers_json(serving.servers), "files_as_started": serving.files_as_started}
+def serving_json(serving: Serving) -> Json:
+    processes = [
+        {"pid": process.pid, "title": process.title, "started": process.started, "restart_needed": is_older}
+        for process, is_older in serving.servers
+    ]
+    return {"processes": processes, "files_as_started": serving.files_as_started}
 
 
 def _pids(processes: Sequence[Process]) -> str:
@@ -79,11 +82,12 @@ def _way_to_restart(link: Link, processes: list[Process]) -> tuple[str, str]:
     supervisor = processes[0].supervisor
     kind, name = supervisor.kind, supervisor.name
     kill = f"kill {' '.join(str(process.pid) for process in processes)}"
-    kill = on_target(link, f"sh -c '{kill}'" if link.container else kill)  # A slim image has no /bin/kill.
+    kill = _typed(link, f"sh -c '{kill}'" if link.container else kill)  # A slim image has no /bin/kill.
     if kind == "service":
-        return "It is a systemd service. Restart it with:", as_root(link, f"systemctl restart {quote(name)}")
+        restart = _typed(link, f"systemctl restart {quote(name)}", as_root=True)
+        return "It is a systemd service. Restart it with:", restart
     if kind == "user-service":
-        restart = on_target(link, f"systemctl --user restart {quote(name)}")
+        restart = _typed(link, f"systemctl --user restart {quote(name)}")
         return "It is a user's systemd service. As that user, restart it with:", restart
     if kind == "container":
         return _way_to_restart_container(link, supervisor)
@@ -104,6 +108,17 @@ def _way_to_restart(link: Link, processes: list[Process]) -> tuple[str, str]:
             kill,
         )
     return "Stop it with this, and start it as before:", kill
+
+
+def _typed(link: Link, command: str, as_root: bool = False) -> str:
+    """The line that runs `command` on the target from the operator's own shell."""
+    if link.container:
+        engine, name = link.container
+        command = f"{engine} exec {'-u 0 ' if as_root else ''}{name} {command}"
+    elif as_root:
+        command = f"sudo {command}"
+    is_plain = not set(command) & set("'\"*&")
+    return link.login + (command if is_plain or not link.login else quote(command))
 
 
 def _way_to_restart_container(link: Link, supervisor: Supervisor) -> tuple[str, str]:
@@ -176,11 +191,11 @@ def set_aside_report(results: Sequence[SetAside]) -> Report:
     return report
 
 
-def cache_state_json(state: CacheState) -> dict[str, Any]:
+def cache_state_json(state: CacheState) -> Json:
     return {"keyed": state.is_keyed, "may_be_stale": state.doubt}
 
 
-def caches_json(roots: Sequence[CacheRoot]) -> list[dict[str, Any]]:
+def caches_json(roots: Sequence[CacheRoot]) -> list[Json]:
     return [
         {
             "root": root.root,
@@ -195,7 +210,7 @@ def caches_json(roots: Sequence[CacheRoot]) -> list[dict[str, Any]]:
     ]
 
 
-def set_aside_json(results: Sequence[SetAside]) -> list[dict[str, Any]]:
+def set_aside_json(results: Sequence[SetAside]) -> list[Json]:
     return [
         {"root": root, "set_aside": paths, "problem": problem, "in_use": is_in_use}
         for root, paths, problem, is_in_use in results

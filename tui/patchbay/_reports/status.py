@@ -26,13 +26,16 @@ STATE_WIDTH = len("- inapplicable ")
 
 def describe_install(environment: Environment) -> list[str]:
     install, state = environment.install, environment.link.container_state
-    return [
-        *([state] if state and state != "running" else []),
-        f"vLLM {install.vllm_version or 'of unknown version'}",
-        f"py{install.python_version}" if install.python and install.python_version else "no interpreter",
-        *(["editable"] if install.editable else []),
-        *([] if environment.is_writable else ["read-only"]),
-    ]
+    facts = [state] if state and state != "running" else []
+    facts.append(f"vLLM {install.vllm_version or 'of unknown version'}")
+    facts.append(
+        f"py{install.python_version}" if install.python and install.python_version else "no interpreter"
+    )
+    if install.editable:
+        facts.append("editable")
+    if not environment.is_writable:
+        facts.append("read-only")
+    return facts
 
 
 def remarks(status: PatchStatus) -> list[Message]:
@@ -133,8 +136,10 @@ def nodes_table(
         rows.append([(patch_id, ""), *states, ("nodes disagree" if patch_id in differing else "", "warning")])
         said: dict[Message, list[str]] = {}
         for number, node in enumerate(nodes, 1):
+            if patch_id not in node:
+                continue
             sources = [origin.sentence for origin in origins[number - 1].get(patch_id, ())]
-            for remark in [*remarks(node[patch_id]), *sources] if patch_id in node else ():
+            for remark in [*remarks(node[patch_id]), *sources]:
                 said.setdefault(remark, []).append(f"[{number}]")
         for remark, numbers in said.items():
             notes.append(Paragraph(prefixed(f"{patch_id} on {' '.join(numbers)}: ", remark), "faint"))

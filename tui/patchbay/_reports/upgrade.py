@@ -98,15 +98,15 @@ def matrix_report(columns: Sequence[Column], width: int | None) -> Report:
     A table wider than `width` comes in several blocks.
     """
     judged = [column for column in columns if not column.error]
+    if not judged:
+        return []
     further = [
         finding
         for column in judged
         for finding in beyond_states(column.findings)
         if finding.kind is not Kind.PARTLY_ADOPTED
     ]
-    return (
-        [*_table(judged, width), *_reasons(judged), *findings_report(further, len(judged))] if judged else []
-    )
+    return [*_table(judged, width), *_reasons(judged), *findings_report(further, len(judged))]
 
 
 def _table(judged: list[Column], width: int | None) -> list[Line]:
@@ -147,16 +147,12 @@ def _reasons(judged: list[Column]) -> Report:
         for column in judged:
             cell = column.cells[name]
             if cell.reason and (cell.partly or cell.state not in (State.PRISTINE, State.UPSTREAM)):
-                groups.setdefault((name, cell.reason, cell.hint.verb if cell.hint else None), []).append(
-                    column
-                )
+                verb = cell.hint.verb if cell.hint else None
+                groups.setdefault((name, cell.reason, verb), []).append(column)
     report: Report = [[]] if groups else []
     for (name, reason, _), group in groups.items():
-        where = (
-            "every release"
-            if len(group) == len(judged) > 1
-            else ", ".join(column.release for column in group)
-        )
+        is_everywhere = len(group) == len(judged) > 1
+        where = "every release" if is_everywhere else ", ".join(column.release for column in group)
         report += [Paragraph(f"{name} on {where}:"), *prose([reason, group[-1].cells[name].hint], "faint", 2)]
     drifted = [
         column for column in judged if any(cell.state is State.DRIFTED for cell in column.cells.values())

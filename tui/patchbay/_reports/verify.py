@@ -13,6 +13,8 @@ from patchbay._target.core.text import count
 if TYPE_CHECKING:
     from patchbay._ops.bisect import Bisection, BisectRun
 
+NOTHING_TO_VERIFY = "No patch is applied here, so there is nothing to verify."
+
 # In the order of gravity.
 ROLES = {VerifyOutcome.FAILED: "bad", VerifyOutcome.NOT_VERIFIABLE: "warning", VerifyOutcome.PASSED: "good"}
 

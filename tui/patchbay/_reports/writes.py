@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from patchbay._ops.adopt.patch_set import PatchSet
-from patchbay._ops.profiles import ProfileDifference
+from patchbay._ops.profiles import ProfileDifference, Saved
 from patchbay._ops.serving import Serving
 from patchbay._ops.status import Reading
 from patchbay._ops.write.commit import Done
@@ -67,7 +67,11 @@ def write_report(
 def changed_files(request: Request) -> Report:
     report: Report = []
     for path, before, after in request.changes:
-        change = "added" if before is None else "removed" if after is None else "modified"
+        change = "modified"
+        if before is None:
+            change = "added"
+        elif after is None:
+            change = "removed"
         report.append([(f"  {change:<9}{path}", "")])
     return report
 
@@ -116,6 +120,10 @@ def dry_run_report(write: Write, comparisons: Sequence[Comparison]) -> Report:
         *findings_report(write.findings, indent=2),
         [(verdict, "")],
     ]
+
+
+def recovery_report(notes: Iterable[Message]) -> Report:
+    return prose(dict.fromkeys(notes), "good") or [Paragraph("No write was interrupted; nothing to do.")]
 
 
 def history_report(entries: Sequence[HistoryEntry], marks: Mapping[int, Mark]) -> Report:
@@ -182,6 +190,12 @@ def entry_json(entry: HistoryEntry, mark: Mark | None) -> Json:
 
 
 # What `sync` says of a profile or a recipe.
+
+
+def saved_profile_report(path: str, saved: Saved) -> Report:
+    ids, notes = saved
+    outcome = f"Saved {count(len(ids), 'patch', 'patches')} to {path}."
+    return [[(outcome, "good")], *prose(notes, "warning")]
 
 
 def unmanaged_lines(wanted: PatchSet) -> Report:

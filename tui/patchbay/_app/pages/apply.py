@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from patchbay._app.dialogs import Choice, FormDialog, Values, fields_of, show_error
+from patchbay._app.dialogs import Choice, ask_values, fields_of, show_error
 from patchbay._app.input import Action, grouped, unless
 from patchbay._app.pages.document_page import copy_shell_line
 from patchbay._app.pages.review import FORCE, advises_force, review, write_now
@@ -140,15 +140,12 @@ def _warn_if_refused(shell: Shell, intent: Intent) -> None:
     """
     session, view = shell.session, shell.session.view
 
-    def plan(_: object) -> PatchbayError | None:
-        return obstacle(view.readings, intent)
-
     def warn(error: PatchbayError | None) -> None:
         still_so = intent == session.staged_intent and not session.view.differs_from(view.readings)
         if error and still_so and shell.page is shell.home and not shell.job:
             shell.home.say(_warning(error))
 
-    shell.in_background("staged", plan, warn)
+    shell.in_background("staged", lambda _: obstacle(view.readings, intent), warn)
 
 
 def _warning(error: PatchbayError) -> list[Line]:
@@ -199,18 +196,13 @@ async def _review(shell: Shell, order: _PendingWrite, why: str = "") -> None:
     temporary = (intent.on or intent.put_back) and any(node.ephemeral for node in session.view.nodes)
     warnings = list(filter(None, [why, FORCING if intent.force else "", TEMPORARY if temporary else ""]))
     command = partial(session.command_for, intent, files=order.files, patch_set=order.patch_set)
+    unmanaged = report_lines(unmanaged_lines(order.patch_set)) if order.patch_set else []
     try:
-        await review(shell, "Review", partial(_plan, shell, order), command, warnings, _unmanaged(order))
+        await review(shell, "Review", partial(_plan, shell, order), command, warnings, unmanaged)
     except CancelledError:
         raise
     except PatchbayError as error:
         await _offer_remedies(shell, order, error)
-
-
-def _unmanaged(order: _PendingWrite) -> list[Line]:
-    if not order.patch_set:
-        return []
-    return report_lines(unmanaged_lines(order.patch_set))
 
 
 async def _offer_remedies(shell: Shell, order: _PendingWrite, error: PatchbayError) -> None:
@@ -225,35 +217,19 @@ async def _offer_remedies(shell: Shell, order: _PendingWrite, error: PatchbayErr
     if is_forceable and not intent.force:
         ways[FORCE] = order._replace(intent=intent._replace(force=True))
     local = Choice("l", "use a local file")
-    answer = await show_error(shell, error, [*ways, *([local] if isinstance(error, DownloadError) else [])])
+    answer = await show_error(shell, error, [*ways, local] if isinstance(error, DownloadError) else [*ways])
     if answer == local:
         await _with_file(shell, order)
     elif answer:
         await _review(shell, ways[answer])
 
 
-def _downloads(shell: Shell, intent: Intent) -> bool:
-    subjects = [reading.survey.subjects for reading in shell.session.view.readings]
-    edits = (
-        edit
-        for known in subjects
-        for key in intent.on
-        if key in known.by_key
-        for edit in known.by_key[key].edits
-    )
-    return any(edit.download for edit in edits)
-
-
 async def roll_back(shell: Shell, patch_id: str) -> None:
     """Reverts a patch at once, or after a review if that overwrites drift or takes another patch off."""
     intent = Intent(off=(patch_id,))
+    plan = partial(_plan, shell, _PendingWrite(intent))
     try:
-        await write_now(
-            shell,
-            "Rolling back",
-            partial(_plan, shell, _PendingWrite(intent)),
-            shell.session.command_for(intent),
-        )
+        await write_now(shell, "Rolling back", plan, shell.session.command_for(intent))
     except RefusedError as refusal:
         if not refusal.forceable:
             raise
@@ -268,21 +244,18 @@ async def roll_back(shell: Shell, patch_id: str) -> None:
 
 
 async def with_local_file(shell: Shell, patch_id: str) -> None:
-    intent = Intent(on=(patch_id,))
-    if _downloads(shell, intent):
-        await _with_file(shell, _PendingWrite(intent))
+    subjects = [reading.survey.subjects.by_key.get(patch_id) for reading in shell.session.view.readings]
+    if any(edit.download for subject in subjects if subject for edit in subject.edits):
+        await _with_file(shell, _PendingWrite(Intent(on=(patch_id,))))
     else:
         shell.say(f"{patch_id} downloads nothing.", "warning")
 
 
 async def _with_file(shell: Shell, order: _PendingWrite) -> None:
-    async def chosen(values: Values) -> list[str]:
-        return list(values["file"])
-
     about = "A copy, on this machine, of the file that the patch would download."
     fields = fields_of("apply", "file", required="file")
-    if files := await shell.ask(FormDialog("Use a local file", about, fields, chosen)):
-        await _review(shell, order._replace(files=files))
+    if values := await ask_values(shell, "Use a local file", about, fields):
+        await _review(shell, order._replace(files=values["file"]))
 
 
 async def copy_command(shell: Shell) -> None:

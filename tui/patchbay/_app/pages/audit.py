@@ -118,9 +118,8 @@ class AuditPage(ListPage[None]):
         self.show_detail()
 
     def follow_disk(self) -> None:
-        if self._audits and self.shell.session.view.differs_from(
-            [audited.reading for audited in self._audits]
-        ):
+        readings = [audited.reading for audited in self._audits]
+        if readings and self.shell.session.view.differs_from(readings):
             self._outdated = True
             self._update_summary()
 
@@ -136,12 +135,8 @@ class AuditPage(ListPage[None]):
             said += "."
         lines = [[("▲ " if found.faults else "✓ ", role), (said, role)]]
         if between := self._between_nodes:
-            tallies = [
-                count(len(its), what)
-                for its, what in ((between.files, "file"), (between.versions, "package"))
-                if its
-            ]
-            if tallies:
+            differing = {"file": between.files, "package": between.versions}
+            if tallies := [count(len(found), noun) for noun, found in differing.items() if found]:
                 lines.append([(f"▲ The nodes differ in {' and '.join(tallies)}, marked ≠.", "warning")])
             lines += [
                 [(f"▲ The nodes could not be compared. {error.title}", "warning")]

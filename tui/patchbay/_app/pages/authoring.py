@@ -1,6 +1,6 @@
 """Changing the catalog: add, capture, new, edit and remove.
 
-Their operations are slow to import, so each is imported when it is asked for, and not before the first frame.
+An operation that is slow to import is imported when it is asked for, and not before the first frame.
 """
 
 from __future__ import annotations
@@ -17,27 +17,30 @@ from patchbay._app.dialogs import (
     Choice,
     FormDialog,
     FormField,
-    QuestionDialog,
     Values,
+    ask_and_report,
+    confirm,
     fields_of,
     shell_command_field,
 )
 from patchbay._app.input import Action, grouped, unless
-from patchbay._app.pages.document_page import show_report
+from patchbay._app.pages.document_page import ReportPage
 from patchbay._app.pages.review import change, report
 from patchbay._app.render.spans import paragraphs, report_lines
 from patchbay._app.shell import NO_PATCH, Shell
 from patchbay._commands.declarations import COMMANDS
-from patchbay._ops.adopt.edit import run_editor
+from patchbay._ops.adopt.convert import AddOptions
+from patchbay._ops.adopt.edit import PatchEdit, run_editor
+from patchbay._ops.adopt.new_patch import Adopted, scaffold
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Scope
 from patchbay._ops.fetch.originals import OriginalSources
+from patchbay._ops.remove import removable, remove_patches
 from patchbay._reports.lines import Paragraph, Report
 from patchbay._target.core.errors import UsageError
 
 if TYPE_CHECKING:
     from patchbay._ops.adopt.attempts import Added, Attempt, FileFate
-    from patchbay._ops.adopt.new_patch import Adopted
 
 _IMAGE = FormField("image", "Image", hint="to run scripts in, such as vllm-node", optional=True)
 
@@ -82,26 +85,22 @@ async def add(shell: Shell) -> None:
         _IMAGE,
         *fields_of("add", "replace reverse exclude trailing set public at from in_order"),
     ]
-    if answer := await shell.ask(FormDialog("Add a patch", about, fields, partial(_add, shell))):
-        await _show_added(shell, *answer)
+    await ask_and_report(shell, "Add a patch", about, fields, partial(_add, shell))
 
 
 async def add_changed(shell: Shell) -> None:
     about = "Runs each mod whose files have changed since it was added, in a sandbox, and renews its patch."
     fields = [_IMAGE, *fields_of("add", "trailing set public")]
-    form = FormDialog(
-        "Add changed mods again", about, fields, lambda values: _add(shell, {**values, "changed": True})
-    )
-    if answer := await shell.ask(form):
-        await _show_added(shell, *answer)
+    run = partial(_add, shell, changed=True)
+    await ask_and_report(shell, "Add changed mods again", about, fields, run)
 
 
-async def _add(shell: Shell, values: Values) -> tuple[Adopted | list[Attempt], str, list[FileFate]]:
+async def _add(shell: Shell, values: Values, changed: bool = False) -> ReportPage:
     from patchbay._ops.adopt.add import add
-    from patchbay._ops.adopt.convert import AddOptions
 
     session, image = shell.session, values.pop("image")
     target = image if not image or "image:" in image else f"image:{image}"
+    values["changed"] = changed
     given = COMMANDS["add"].defaults | values
     if "-" in given["sources"]:
         raise UsageError("The app cannot read a diff from its input.", next_step="Save it to a file.")
@@ -127,24 +126,20 @@ async def _add(shell: Shell, values: Values) -> tuple[Adopted | list[Attempt], s
             return add(session.scope, given["sources"], options, dialogue, [*images, *here])
 
     added, files = await change(shell, "Adding", run)
-    if target:
-        return added, session.command_at(("--on", target), "add", **values), files
-    return added, session.command_here("add", **values), files
+    place = ("--on", target) if target else session.environment.options
+    return _added_page(shell, added, session.command_at(place, "add", **values), files)
 
 
-async def _show_added(
+def _added_page(
     shell: Shell, added: Adopted | list[Attempt], command: str, files: Sequence[FileFate] = ()
-) -> None:
+) -> ReportPage:
+    """Puts the patch list's cursor on what was added, and returns the report."""
     from patchbay._reports.authoring import adopted_report, attempts_report, state_report
 
     session = shell.session
     if isinstance(added, list):
-        if not added:
-            shell.say("No mod has changed since it was added.")
-            return
         shell.home.select(next((attempt.id for attempt in added if attempt.id in session.view.ids), None))
-        await show_report(shell, "Added", attempts_report(added, session.scope, files), command, at_end=True)
-        return
+        return ReportPage("Added", attempts_report(added, session.scope, files), command, at_end=True)
     shell.home.select(added.id)
     lines: Report = []
     for environment, status in added.states:
@@ -152,13 +147,9 @@ async def _show_added(
             lines.append([(environment.label, "faint")])
         lines += state_report(status)
     lines += adopted_report(added, session.scope, files)
-    if added.output.strip():
-        lines += [
-            [],
-            Paragraph("Its output ended with:", "strong"),
-            Paragraph(added.output.rstrip(), "faint", 2),
-        ]
-    await show_report(shell, "Added", lines, command, at_end=len(files) > 1 and not added.output.strip())
+    if output := added.output.rstrip():
+        lines += [[], Paragraph("Its output ended with:", "strong"), Paragraph(output, "faint", 2)]
+    return ReportPage("Added", lines, command, at_end=len(files) > 1 and not output)
 
 
 async def capture(shell: Shell, paths: Sequence[str] = (), known: OriginalSources | None = None) -> bool:
@@ -168,7 +159,7 @@ async def capture(shell: Shell, paths: Sequence[str] = (), known: OriginalSource
     session = shell.session
     offered = known or OriginalSources(session.wheels, peers=session.peers)
 
-    async def adopt(values: Values) -> tuple[Adopted, str]:
+    async def adopt(values: Values) -> ReportPage:
         patch_id, sources = values["id"], offered._replace(fetch=values["fetch"])
         if values.pop("patch") == "existing":
             values.update(into=patch_id, id=None, title=None)
@@ -176,7 +167,7 @@ async def capture(shell: Shell, paths: Sequence[str] = (), known: OriginalSource
         else:
             run = partial(capture_edits, session.scope, session.environment, patch_id, title=values["title"])
         adopted = await change(shell, "Capturing", partial(run, paths=values["paths"], sources=sources))
-        return adopted, session.command_here("capture", wheel=sources.wheels, **values)
+        return _added_page(shell, adopted, session.command_here("capture", wheel=sources.wheels, **values))
 
     about = (
         "Turns edits that no patch explains into a patch, which can then come off and go on like any other."
@@ -187,9 +178,7 @@ async def capture(shell: Shell, paths: Sequence[str] = (), known: OriginalSource
         ),
         FormField("patch", "Patch to put it in", options=("new", "existing")),
     ]
-    if answer := await shell.ask(FormDialog("Capture edits", about, fields, adopt)):
-        await _show_added(shell, *answer)
-    return answer is not None
+    return await ask_and_report(shell, "Capture edits", about, fields, adopt)
 
 
 async def capture_all(shell: Shell) -> None:
@@ -198,18 +187,17 @@ async def capture_all(shell: Shell) -> None:
 
     session = shell.session
 
-    async def adopt(values: Values) -> tuple[Report, str]:
+    async def adopt(values: Values) -> ReportPage:
         sources = OriginalSources(session.wheels, values["fetch"], peers=session.peers)
         run = partial(by_origin.capture_all, session.scope, session.environment, sources=sources)
         captured = await change(shell, "Capturing", run)
         command = session.command_here("capture", all=True, wheel=sources.wheels, **values)
-        return captured_report(captured, session.scope), command
+        return ReportPage("Added", captured_report(captured, session.scope), command)
 
     about = (
         "Makes a patch of the unexplained edits from each build step, mount and start script, and by hand."
     )
-    if answer := await shell.ask(FormDialog("Capture all", about, fields_of("capture", "fetch"), adopt)):
-        await show_report(shell, "Added", *answer)
+    await ask_and_report(shell, "Capture all", about, fields_of("capture", "fetch"), adopt)
 
 
 async def capture_command(shell: Shell) -> None:
@@ -217,23 +205,21 @@ async def capture_command(shell: Shell) -> None:
 
     session = shell.session
 
-    async def adopt(values: Values) -> tuple[Adopted, str]:
+    async def adopt(values: Values) -> ReportPage:
         run = partial(capture_command, session.scope, session.environment, values["id"], values["trailing"])
         adopted = await change(shell, "Running the command", partial(run, title=values["title"]))
-        session.known_ledgers |= session.view.ledgers
-        return adopted, session.command_here("capture", **values)
+        session.accept_history()
+        return _added_page(shell, adopted, session.command_here("capture", **values))
 
     about = (
         f"Runs a command for real, with no sandbox, where {session.environment.label} is. What it changes in "
         "the environment becomes a patch and one undoable write, or is rolled back if the command fails."
     )
     fields = [shell_command_field("capture"), *fields_of("capture", "id title", required="id")]
-    if answer := await shell.ask(FormDialog("Capture a command", about, fields, adopt)):
-        await _show_added(shell, *answer)
+    await ask_and_report(shell, "Capture a command", about, fields, adopt)
 
 
 async def new(shell: Shell) -> None:
-    from patchbay._ops.adopt.new_patch import scaffold
 
     async def start(values: Values) -> str:
         return await change(
@@ -247,7 +233,6 @@ async def new(shell: Shell) -> None:
 
 
 async def edit(shell: Shell, selected: str) -> None:
-    from patchbay._ops.adopt.edit import PatchEdit
     from patchbay._reports.authoring import edited_report
 
     session = shell.session
@@ -275,7 +260,6 @@ async def edit(shell: Shell, selected: str) -> None:
 
 
 async def remove(shell: Shell, patch_id: str) -> None:
-    from patchbay._ops.remove import removable, remove_patches
     from patchbay._reports.authoring import removed_report
 
     scope = shell.session.scope
@@ -283,9 +267,7 @@ async def remove(shell: Shell, patch_id: str) -> None:
     lines = paragraphs(
         [f"This deletes {patch_id} from your folder of patches. A copy is kept, and you are told where."]
     )
-    if await shell.ask(
-        QuestionDialog(f"Delete {patch_id}?", lines, [Choice("y", "delete")], Choice("n escape", "keep"))
-    ):
+    if await confirm(shell, f"Delete {patch_id}?", lines, Choice("y", "delete"), "keep"):
         removed = await change(shell, "Deleting", lambda _: remove_patches(scope, [patch_id]))
         shell.session.last_command = shell.session.command("remove", ids=[patch_id])
         shell.page.say(report_lines([line for patch in removed for line in removed_report(patch)]))

@@ -15,7 +15,7 @@ from patchbay._ops.environments import on_all
 from patchbay._reports.lines import Line
 
 if TYPE_CHECKING:
-    from patchbay._ops.blame.blame import Blame, Suspect
+    from patchbay._ops.blame.blame import Blame
 
 
 def actions(shell: Shell) -> list[Action]:
@@ -68,7 +68,7 @@ async def _show_suspects(shell: Shell, by_node: list[Blame]) -> None:
     session = shell.session
     session.node = next((node for node, _ in ranked(by_node)), session.node)
     found = by_node[session.node]
-    session.suspects = {suspect.id: suspect for suspect in found.suspects if suspect.id}
+    session.suspect(found)
     shell.set_view(session.view)
     if not found.suspects:
         shell.page.say(report_lines(blame_report(found)))
@@ -88,17 +88,13 @@ async def show_file(shell: Shell, found: Blame | None) -> None:
 def _verdict(shell: Shell, found: Blame, remedy: str) -> list[Line]:
     from patchbay._reports.blame import MAX_TEXT
 
-    first, others = found.suspects[0], ", ".join(map(_name, found.suspects[1:]))
+    first, others = found.suspects[0], ", ".join(suspect.name for suspect in found.suspects[1:])
     key = [] if shell.session.why_not_write else [(" x", "key"), (f" {remedy}.", "")]
     return [
         *message_lines([found.error[:MAX_TEXT]] if found.error else [], "bad"),
-        [("Likeliest cause: ", ""), (f"{_name(first)}.", "warning strong"), *key],
+        [("Likeliest cause: ", ""), (f"{first.name}.", "warning strong"), *key],
         *message_lines([] if first.id else [first.why]),
         *message_lines([first.origin.sentence] if first.origin else []),
         *message_lines([f"Also possible: {others}."] if others else [], "faint"),
         *message_lines(found.notes, "warning"),
     ]
-
-
-def _name(suspect: Suspect) -> str:
-    return suspect.id or f"an unexplained edit in {suspect.path}"

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import asyncio
 import re
 import sys
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from textual.app import ComposeResult
 from textual.widget import Widget
 
-from patchbay._app.input import Action, grouped
+from patchbay._app.input import Action, grouped, perform
 from patchbay._app.pages.page import Page
 from patchbay._app.render.document import SIDE_BY_SIDE_FROM, Document
 from patchbay._app.render.spans import paragraphs, report_lines, wrap_points
@@ -24,20 +26,21 @@ Answer = TypeVar("Answer")
 CONTEXTS = (0, 1, 3, 6, 12, 25, 50, 100, 1_000_000)
 
 
-def diff_actions(page: Page[Any], pane: DocumentPane, ready: Callable[[], Awaitable[None]]) -> list[Action]:
+def diff_actions(page: Page[Any], pane: DocumentPane, loaded: asyncio.Event | None = None) -> list[Action]:
     """The actions for moving through a diff, changing how it is shown, and copying it.
 
-    `ready` waits for a diff that is still being worked out.
+    They wait for `loaded`, if the diff may still be worked out.
     """
     shell = page.shell
 
     def on_diff(act: Callable[..., object], *args: object) -> Callable[[], Awaitable[None]]:
         async def run() -> None:
-            await ready()
+            if loaded:
+                await loaded.wait()
             if not pane.document.comparisons:
                 shell.say("There is no diff here.", "warning")
-            elif isinstance(outcome := act(*args), Awaitable):
-                await outcome
+            else:
+                await perform(lambda: act(*args))
 
         return run
 
@@ -97,7 +100,7 @@ class DocumentPage(Page[Answer]):
             "+ =": "context",
             "y": "copy",
         }
-        diffs = diff_actions(self, pane, self._already_loaded) if pane.document.comparisons else []
+        diffs = diff_actions(self, pane) if pane.document.comparisons else []
         return [
             *grouped(
                 "Move",
@@ -116,9 +119,6 @@ class DocumentPage(Page[Answer]):
 
     def back_action(self) -> Action:
         return super().back_action()._replace(keys="escape left")
-
-    async def _already_loaded(self) -> None:
-        """Does nothing: it is the `ready` of `diff_actions` for a document that is already loaded."""
 
     async def _search(self) -> None:
         await self.prompt("Search", "", self._set_search)
@@ -160,6 +160,12 @@ async def copy_shell_line(shell: Shell, what: str, command: str) -> None:
     await shell.ask(CopiedPage(what, continued(command, shell.page.columns - 5)))
 
 
+def copying(shell: Shell, command: str, label: str = "") -> Action:
+    copy = partial(copy_shell_line, shell, "The command", command)
+    why_not = None if command else "Only the app can do this."
+    return Action("Y", "Copy the command that does the same", copy, label, why_not)
+
+
 def continued(command: str, width: int) -> str:
     """Wraps a command with backslashes, so that a shell still reads it as one.
 
@@ -176,34 +182,23 @@ def continued(command: str, width: int) -> str:
 
 
 class ReportPage(DocumentPage[None]):
-    def __init__(self, title: str, report: Report, command: str, usage: str, at_end: bool) -> None:
+    def __init__(
+        self, title: str, report: Report, command: str, usage: str = "", at_end: bool = False
+    ) -> None:
         super().__init__(title, Document(report_lines(report)))
         self._command = command
         self._usage = usage
         self._at_end = at_end
 
     async def begin(self) -> None:
+        self.shell.session.last_command = self._command
         if self._at_end:
             self.call_after_refresh(self.pane.scroll_to_line, sys.maxsize)
 
     def own_actions(self) -> list[Action]:
-        shell = self.shell
-        usage = Action("y", "Copy how to use it", lambda: copy(shell, "The usage", self._usage), "copy usage")
-        actions = [
-            Action("enter", "Close", self.finish),
-            *([usage] if self._usage else []),
-            Action(
-                "Y",
-                "Copy the command that does the same",
-                lambda: copy_shell_line(shell, "The command", self._command),
-                "copy command",
-            ),
-        ]
-        return [*(action._replace(group="Report") for action in actions), *super().own_actions()]
-
-
-async def show_report(
-    shell: Shell, title: str, report: Report, command: str, usage: str = "", at_end: bool = False
-) -> None:
-    shell.session.last_command = command
-    await shell.ask(ReportPage(title, report, command, usage, at_end))
+        actions = [Action("enter", "Close", self.finish)]
+        if self._usage:
+            copy_usage = partial(copy, self.shell, "The usage", self._usage)
+            actions.append(Action("y", "Copy how to use it", copy_usage, "copy usage"))
+        actions.append(copying(self.shell, self._command, "copy command"))
+        return [*grouped("Report", *actions), *super().own_actions()]

@@ -77,10 +77,11 @@ class EnvironmentsPage(ListPage[bool]):
         session = self.shell.session
         open_now = session.view.environments
         self._marked = [environment.label for environment in open_now] if len(open_now) > 1 else []
-        self._sets, broken_sets = await self.shell.work("Reading", lambda _: _saved_sets())
+        sets, broken_sets = await self.shell.work("Reading", lambda _: target_sets.all_sets())
+        self._sets = {f"@{name}": members for name, members in sets.items()}
         self._add(Found([*open_now, *session.connected], [], {}))
         self._add(self._first or await self.shell.work("Looking for vLLM", lambda _: session.named.find()))
-        self._add(Found([], [], broken_sets))
+        self._add(Found([], [], {f"@{name}": error for name, error in broken_sets.items()}))
         look = partial(self._read_each, list(self._environments.values()))
         self.in_background("containers", look)
         self.in_background("containers", self._look_in_containers)
@@ -107,7 +108,7 @@ class EnvironmentsPage(ListPage[bool]):
         for environment in found.environments:
             self._environments.setdefault(environment.label, environment)
         opened = {environment.link.name for environment in self._environments.values()}
-        self._unopened |= {one.target: one for one in found.unopened if one.target not in opened}
+        self._unopened |= {listed.target: listed for listed in found.unopened if listed.target not in opened}
         self._failures.update(found.failures)
         self._searched += [place for place in found.searched if place not in self._searched]
         # What is there keeps its place, so that no container comes under a hand that is about to open it.
@@ -176,12 +177,10 @@ class EnvironmentsPage(ListPage[bool]):
             about = [(f"This container is {container.summary}. ", ""), ("enter", "key"), (" opens it.", "")]
             return Detail(self._label, [about])
         if self._labels:
-            label = self._labels[self.rows.cursor]
-            return Detail(label, [*error_lines(self._failures[label]), [], *_connection_help()])
+            return Detail(self._label, [*error_lines(self._failures[self._label]), [], *_connection_help()])
         looked = [[], [("Looked in:", "strong")], *paragraphs(self._searched, "faint", "  ")]
-        verdict = "No vLLM was found on this machine" + (
-            "; looking in containers…" if self._searching else "."
-        )
+        ending = "; looking in containers…" if self._searching else "."
+        verdict = f"No vLLM was found on this machine{ending}"
         return Detail("No vLLM", [[(verdict, "warning strong")], [], *_connection_help(), *looked])
 
     def _about(self, environment: Environment) -> list[Line]:
@@ -196,14 +195,9 @@ class EnvironmentsPage(ListPage[bool]):
         view = self._views.get(environment.label)
         facts |= _state_of(view) if view else {"Patches": "reading…"}
         servers = view.nodes[0].serving.servers if view else ()
-        return [
-            *([(f"{name:<{LABEL_WIDTH}}", "faint"), (fact, "")] for name, fact in facts.items()),
-            *paragraphs(
-                (f"pid {server.process.pid}  {server.process.title}" for server in servers),
-                "",
-                " " * LABEL_WIDTH,
-            ),
-        ]
+        lines = [[(f"{name:<{LABEL_WIDTH}}", "faint"), (fact, "")] for name, fact in facts.items()]
+        processes = [f"pid {process.pid}  {process.title}" for process, _ in servers]
+        return [*lines, *paragraphs(processes, indent=" " * LABEL_WIDTH)]
 
     def own_actions(self) -> list[Action]:
         none = unless(
@@ -243,7 +237,7 @@ class EnvironmentsPage(ListPage[bool]):
         return super().back_action()._replace(why_not=nowhere)
 
     def _mark(self) -> None:
-        label = self._labels[self.rows.cursor]
+        label = self._label
         self._marked = [other for other in self._labels if (other in self._marked) != (other == label)]
         self.rows.refresh()
 
@@ -251,7 +245,7 @@ class EnvironmentsPage(ListPage[bool]):
         if self._label in self._sets:
             await self._try(_open_set, self._label)
             return
-        labels = self._marked or [self._labels[self.rows.cursor]]
+        labels = self._marked or [self._label]
         known = [self._environments[label] for label in labels if label in self._environments]
         if targets := [label for label in labels if label in self._unopened]:
             found = await _find(self.shell, targets, None)
@@ -270,17 +264,6 @@ class EnvironmentsPage(ListPage[bool]):
         await self.begin()
 
 
-def _saved_sets() -> tuple[dict[str, tuple[str, ...]], dict[str, PatchbayError]]:
-    """Returns the saved sets of targets by @NAME, and the error for each that cannot be read."""
-    sets, broken = {}, {}
-    for name in target_sets.set_names():
-        try:
-            sets[f"@{name}"] = target_sets.members(name)
-        except PatchbayError as error:
-            broken[f"@{name}"] = error
-    return sets, broken
-
-
 def _state_of(view: Cluster) -> dict[str, str]:
     node = view.nodes[0]
     if node.reading is None:
@@ -292,13 +275,14 @@ def _state_of(view: Cluster) -> dict[str, str]:
         last_change = (
             f"{when(node.recent[0].time)}, {describe_entry(node.recent[0])}, by {node.recent[0].who}"
         )
-    return {
-        **({"Interrupted": "a write is unfinished; open this, then press r"} if view.interrupted else {}),
+    facts = {
+        "Interrupted": "a write is unfinished; open this, then press r" if view.interrupted else "",
         "Applied": ", ".join(view.applied) or "none",
-        **({"Drifted": ", ".join(view.drifted)} if view.drifted else {}),
+        "Drifted": ", ".join(view.drifted),
         "Last change": last_change,
-        "Server": describe_servers(node.serving.servers, node.serving.files_as_started),
+        "Server": describe_servers(node.serving),
     }
+    return {name: fact for name, fact in facts.items() if fact}
 
 
 def _connection_help() -> list[Line]:
@@ -354,12 +338,8 @@ async def open_demo(shell: Shell, version: str = "") -> bool:
         enter_demo(session, version, shell.resources, dialogue)
         return first_view(session.scope, session.scope.for_writing())
 
-    _show(
-        shell,
-        await shell.work(
-            f"Fetching vLLM {version}" if version else "Building the sample", build, writes=True
-        ),
-    )
+    label = f"Fetching vLLM {version}" if version else "Building the sample"
+    _show(shell, await shell.work(label, build, writes=True))
     return True
 
 

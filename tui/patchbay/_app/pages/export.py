@@ -5,18 +5,17 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from patchbay._app.dialogs import Choice, FormDialog, FormField, Values, fields_of
+from patchbay._app.dialogs import Choice, FormField, Values, ask_and_report, fields_of
 from patchbay._app.input import Action, grouped, unless
-from patchbay._app.pages.document_page import show_report
+from patchbay._app.pages.document_page import ReportPage
 from patchbay._app.pages.review import wants_force
 from patchbay._app.shell import Shell
 from patchbay._ops.dialogue import CancelledError
 from patchbay._ops.environments import Scope
+from patchbay._ops.overlay import build, check
 from patchbay._ops.write.proposal import Payloads
-from patchbay._reports.lines import Report, prose
+from patchbay._reports.lines import prose
 from patchbay._target.core.errors import PatchbayError
-
-_Output = tuple[Report, str, str]  # the report, the command, and how to use what was made
 
 
 def actions(shell: Shell) -> list[Action]:
@@ -41,7 +40,9 @@ def _likely_ids(shell: Shell) -> str:
     return " ".join(patch_id for patch_id, on in wanted.items() if on) or shell.home.selected or ""
 
 
-async def _or_forced(shell: Shell, write: Callable[[Values], Awaitable[_Output]], values: Values) -> _Output:
+async def _or_forced(
+    shell: Shell, write: Callable[[Values], Awaitable[ReportPage]], values: Values
+) -> ReportPage:
     try:
         return await write({**values, "force": False})
     except PatchbayError as error:
@@ -56,7 +57,7 @@ async def export(shell: Shell) -> None:
 
     session, environment = shell.session, shell.session.environment
 
-    async def write(values: Values) -> _Output:
+    async def write(values: Values) -> ReportPage:
         options = exporting.ExportOptions(
             values["ids"],
             values["format"],
@@ -72,7 +73,7 @@ async def export(shell: Shell) -> None:
             ),
             writes=True,
         )
-        return export_report(done), session.command_here("export", **values), done.use
+        return ReportPage("Export", export_report(done), session.command_here("export", **values), done.use)
 
     about = (
         "Writes patches to this machine, for use without Patchbay. A mod (a folder with a run.sh, for your "
@@ -82,8 +83,7 @@ async def export(shell: Shell) -> None:
         "export", "output format ids base file release", required="ids", ids=_likely_ids(shell)
     )
     fields[1] = fields[1]._replace(options=tuple(exporting.FORMATS))  # An image has a form of its own.
-    if made := await shell.ask(FormDialog("Export", about, fields, partial(_or_forced, shell, write))):
-        await show_report(shell, "Export", *made)
+    await ask_and_report(shell, "Export", about, fields, partial(_or_forced, shell, write))
 
 
 async def image(shell: Shell) -> None:
@@ -92,28 +92,27 @@ async def image(shell: Shell) -> None:
 
     session = shell.session
 
-    async def build(values: Values) -> _Output:
+    async def make(values: Values) -> ReportPage:
         options = ExportOptions((), "image", values["output"])
         run = partial(export_image, session.environment, session.scope.catalog(), options)
         done = await shell.work("Making the image", run, writes=True)
-        return export_report(done), session.command_here("export", format="image", **values), options.output
+        command = session.command_here("export", format="image", **values)
+        return ReportPage("Image", export_report(done), command, options.output)
 
     about = (
         "Makes an image with this container's packages as they are now, with mounted files and the history. "
         "It takes nothing else from the container."
     )
     fields = [FormField("output", "Tag", hint="e.g. my-vllm:fixed")]
-    if made := await shell.ask(FormDialog("Make an image", about, fields, build)):
-        await show_report(shell, "Image", *made)
+    await ask_and_report(shell, "Make an image", about, fields, make)
 
 
 async def overlay(shell: Shell) -> None:
-    from patchbay._ops.overlay import build
     from patchbay._reports.outputs import overlay_report
 
     session, environment = shell.session, shell.session.environment
 
-    async def write(values: Values) -> _Output:
+    async def write(values: Values) -> ReportPage:
         ids, output, full, files = values["ids"], values["output"], values["full"], values["file"]
         built = await shell.work(
             "Building the overlay",
@@ -122,31 +121,29 @@ async def overlay(shell: Shell) -> None:
             ),
             writes=True,
         )
-        return overlay_report(built, full), session.command_here("overlay", **values), built.use
+        command = session.command_here("overlay", **values)
+        return ReportPage("Overlay", overlay_report(built, full), command, built.use)
 
     about = (
         "Writes the patched files to a new folder, for you to mount over vLLM. The install is not changed."
     )
     fields = fields_of("overlay", "output ids full file", required="output ids", ids=_likely_ids(shell))
-    if made := await shell.ask(FormDialog("Overlay", about, fields, partial(_or_forced, shell, write))):
-        await show_report(shell, "Overlay", *made)
+    await ask_and_report(shell, "Overlay", about, fields, partial(_or_forced, shell, write))
 
 
 async def check_overlay(shell: Shell) -> None:
-    from patchbay._ops.overlay import check
     from patchbay._reports.outputs import overlay_check_failure, overlay_check_report
 
     session, environment = shell.session, shell.session.environment
 
-    async def run(values: Values) -> _Output:
+    async def run(values: Values) -> ReportPage:
         folder, scope = values["check"], Scope(environment.root, [environment.link.name])
         shell.resources.callback(scope.close)
         checked = await shell.work("Checking the overlay", partial(check, folder, scope))
         failure = None if checked.holds else overlay_check_failure(checked)
         report = [*overlay_check_report(folder, checked), *prose([failure], "bad strong")]
-        return report, session.command_here("overlay", **values), ""
+        return ReportPage("Overlay check", report, session.command_here("overlay", **values))
 
     about = "Checks that an overlay (a folder of patched files) is unchanged, and still fits this vLLM."
     fields = fields_of("overlay", "check", required="check")
-    if made := await shell.ask(FormDialog("Check an overlay", about, fields, run)):
-        await show_report(shell, "Overlay check", *made)
+    await ask_and_report(shell, "Check an overlay", about, fields, run)

@@ -136,10 +136,13 @@ class HistoryPage(ListPage[None]):
 
     def own_actions(self) -> list[Action]:
         entry, locked = self._selected, self.shell.session.why_not_write
-        newest = "This is the newest entry, so there is nothing after it to take back."
-        no_way_back = "No entry is selected." if entry is None else newest if entry == self._all[0] else None
-        if entry in self._hosts:
+        no_way_back = None
+        if entry is None:
+            no_way_back = "No entry is selected."
+        elif entry in self._hosts:
             no_way_back = "The host keeps this entry. Go back one write at a time, with z."
+        elif entry == self._all[0]:
+            no_way_back = "This is the newest entry, so there is nothing after it to take back."
         return [
             *grouped(
                 "History",

@@ -155,15 +155,12 @@ class ListPage(Page[Answer]):
                 Action("J ctrl+d", "Scroll the diff down", lambda: pane.scroll_lines(half)),
                 Action("K ctrl+u", "Scroll the diff up", lambda: pane.scroll_lines(-half)),
             ),
-            *diff_actions(self, pane, self._ready),
+            *diff_actions(self, pane, self.loaded),
         ]
 
     def while_prompting(self) -> list[Action]:
         return [action._replace(keys=action.keys.split()[-1]) for action in self.rows.movements()[:4]]
 
-    async def _ready(self) -> None:
-        await self.loaded.wait()
-
     async def zoom(self, searching: bool = False) -> None:
-        await self._ready()
+        await self.loaded.wait()
         await self.shell.ask(DocumentPage(self._shown.title, self.pane.document, searching))

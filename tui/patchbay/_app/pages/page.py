@@ -12,7 +12,6 @@ from textual.screen import Screen
 from textual.widget import Widget
 from textual.worker import Worker
 
-from patchbay._app.cluster import next_view
 from patchbay._app.input import Action, Press, grouped, perform
 from patchbay._app.jobs import Job
 from patchbay._app.render.header import heading, trial_lines
@@ -154,21 +153,11 @@ class Page(Screen[None], Answerable[Answer], inherit_bindings=False):
     async def take(self, action: Action) -> None:
         if not action.why_not:
             await perform(action.run)
-        elif action.rereads and await self._finds_changes():
-            self.say(
-                message_lines(
-                    ["The list was out of date. Nothing was done; look, then try again."], "warning"
-                )
-            )
-        else:
-            self.say(message_lines([action.why_not], "warning"))
-
-    async def _finds_changes(self) -> bool:
-        """Reads the disk, and says whether it differs from what was shown."""
-        scope, shown = self.shell.session.scope, self.shell.session.view
-        view = await self.shell.work("Reading", lambda _: next_view(scope, shown, reconnect=False))
-        self.shell.set_view(view)
-        return view.differs_from(shown.readings)
+            return
+        reason, shown = action.why_not, self.shell.session.view.readings
+        if action.rereads and (await self.shell.reread()).differs_from(shown):
+            reason = "The list was out of date. Nothing was done; look, then try again."
+        self.say(message_lines([reason], "warning"))
 
     async def prompt(self, label: str, value: str, changed: Callable[[str], object]) -> None:
         """Takes the keys for a line of text, until enter keeps it or esc clears it."""

@@ -83,13 +83,8 @@ class PatchDiffPage(DocumentPage[bool]):
         session = self.shell.session
         nothing = unless(session.staged, "This is only the patch's diff. To stage it, press esc, then space.")
         why_not = session.why_not_review or nothing
-        write = Action(
-            "w enter",
-            "Review what is staged, then write it",
-            partial(self.finish, True),
-            "review and write",
-            why_not,
-        )
+        description = "Review what is staged, then write it"
+        write = Action("w enter", description, partial(self.finish, True), "review and write", why_not)
         return [*grouped("Change", write), *super().own_actions()]
 
 
@@ -162,10 +157,10 @@ class PatchesPage(ListPage[None]):
         session, view = self.shell.session, self.shell.session.view
 
         def searchable(patch_id: str) -> str:
-            facts = (
-                fact for one in view.known(patch_id) for fact in (one.title, one.state.value, *one.files)
-            )
-            return " ".join([patch_id, *facts])
+            facts = [patch_id]
+            for status in view.known(patch_id):
+                facts += [status.title, status.state.value, *status.files]
+            return " ".join(facts)
 
         self.ids, cursor = view.ids, self.rows.cursor
         tally = f"{len(view.applied)} of {len(view.ids)} on"
@@ -202,14 +197,14 @@ class PatchesPage(ListPage[None]):
         return entry_line(self._entries[index], width)
 
     def detail(self) -> Detail:
-        session, patch_id, names = self.shell.session, self.selected, self._table.names
+        session, patch_id = self.shell.session, self.selected
         view = session.view
         if not view.nodes:
             if self.opening:
                 return Detail("", [[("Opening…", "faint")]])
             return Detail("", [[("No environment is open. ", ""), ("e", "key"), (" chooses one.", "")]])
         node = view.nodes[session.node]
-        name = names[session.node] if len(view.nodes) > 1 else ""
+        name = view.names[session.node] if len(view.nodes) > 1 else ""
         if node.failure:
             others = [(" e", "key"), (" chooses the nodes to go on with.", "")] if name else []
             ways = [("R", "key"), (" tries again.", ""), *others]
@@ -221,7 +216,7 @@ class PatchesPage(ListPage[None]):
         above, below = purpose(view.known(patch_id)[0], whole)
         head = [
             *suspect_lines(session.suspects.get(patch_id)),
-            *about_patch(view, patch_id, session.node, names),
+            *about_patch(view, patch_id, session.node),
             *above,
         ]
         load = partial(self._diff, node, patch_id, below) if patch_id in survey.ids else None
@@ -235,7 +230,7 @@ class PatchesPage(ListPage[None]):
         assert node.reading and node.forcing is not None
         survey = node.reading.survey
         diff: list[DocumentItem] = [*of_patch(survey, patch_id)]
-        parts = [*diff, *([[]] if diff and below else []), *below]
+        parts = [*diff, [], *below] if diff and below else [*diff, *below]
         if self.shell.session.why_not_write or not survey.status(patch_id).needs_force:
             return parts
         options = node.forcing[patch_id] = force_options(node.reading, patch_id)
@@ -245,7 +240,7 @@ class PatchesPage(ListPage[None]):
         return _staged_count(self.shell)
 
     async def zoom(self, searching: bool = False) -> None:
-        await self._ready()
+        await self.loaded.wait()
         if await self.shell.ask(PatchDiffPage(self._shown.title, self.pane.document, searching)):
             await apply.review_staged(self.shell)
 

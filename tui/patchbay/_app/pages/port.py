@@ -13,11 +13,12 @@ from patchbay._app.pages.list_page import Detail, ListPage
 from patchbay._app.pages.review import change
 from patchbay._app.render.document import DocumentItem, highlighted
 from patchbay._app.render.spans import id_column, message_lines, report_lines, shortened, width_of
+from patchbay._app.session import Session
 from patchbay._app.shell import NO_PATCH, Shell
 from patchbay._ops import status
 from patchbay._ops.adopt.edit import edited
 from patchbay._ops.dialogue import Dialogue
-from patchbay._ops.port.merge.outcomes import Excerpt, PortOutcome
+from patchbay._ops.port.merge.outcomes import Excerpt
 from patchbay._ops.port.merge.resolution import HunkView
 from patchbay._ops.upgrade import Attempt, Outcome, UpgradeTable, attempt_port, table_of
 from patchbay._pipeline.verdict import in_question
@@ -33,6 +34,7 @@ from patchbay._target.core.line_diff import edited_regions
 if TYPE_CHECKING:
     from patchbay._ops.port.patch_port import PatchPort
     from patchbay._ops.port.porter import Porter
+
 MAX_LINES = 200  # of old or new vLLM. The proposal and the patch are always whole.
 
 
@@ -59,6 +61,11 @@ def actions(shell: Shell) -> list[Action]:
     )
 
 
+def _next_of(waiting: list[int], here: int) -> int:
+    """The first waiting row from the cursor on, round the end if need be."""
+    return min(waiting, key=lambda at: (at < here, at), default=here)
+
+
 class PortPage(ListPage[bool]):
     def __init__(self, port: PatchPort) -> None:
         super().__init__()
@@ -71,9 +78,9 @@ class PortPage(ListPage[bool]):
 
     def _show(self) -> None:
         """Redraws the hunks and the summary, and moves the cursor to the next hunk that needs an answer."""
-        self._hunks, here = self._port.hunks, self.rows.cursor
+        self._hunks = self._port.hunks
         waiting = [at for at, hunk in enumerate(self._hunks) if hunk.is_open]
-        self.rows.fill(len(self._hunks), min(waiting, key=lambda at: (at < here, at), default=here))
+        self.rows.fill(len(self._hunks), _next_of(waiting, self.rows.cursor))
         tally = [(reports.tally(self._port), "warning" if waiting else "good")]
         ready = [] if waiting else [(" w", "key"), (" saves it.", "")]
         self.summary.set_lines([*report_lines(reports.heading(self._port)), [*tally, *ready]])
@@ -81,7 +88,8 @@ class PortPage(ListPage[bool]):
 
     def row(self, index: int, width: int) -> Line:
         hunk = self._hunks[index]
-        state = "open" if hunk.is_open else hunk.choice.value if hunk.choice else ""
+        answer = hunk.choice.value if hunk.choice else ""
+        state = "open" if hunk.is_open else answer
         outcome, (place, role), function = reports.hunk_line(hunk)
         lead = [(f"{state:<7}", "warning" if hunk.is_open else "good"), outcome]
         return [*lead, (shortened(place, width - width_of(lead), keep_end=True), role), function]
@@ -96,11 +104,8 @@ class PortPage(ListPage[bool]):
         hunk, port = self._hunks[self.rows.cursor], self._port
         no_proposal = None if hunk.can_take else "This hunk has no proposal to take."
         unanswered = None if hunk.choice else "This hunk has no answer to forget."
-        waiting = (
-            "Some hunks are still open. t takes, e edits and d drops one."
-            if any(other.is_open for other in self._hunks)
-            else None
-        )
+        is_answered = not any(other.is_open for other in self._hunks)
+        waiting = unless(is_answered, "Some hunks are still open. t takes, e edits and d drops one.")
         return [
             *grouped(
                 "Port",
@@ -136,25 +141,25 @@ class PortPage(ListPage[bool]):
             await self._answer(lambda number: self._port.edit(number, content))
 
 
-async def port(shell: Shell, patch_id: str) -> None:
-    """Ports a patch to this build, with a review of its hunks. Patches that it needs are ported first."""
+def _porter(session: Session, dialogue: Dialogue) -> Porter:
     from patchbay._ops.port.porter import Porter
 
+    catalog = session.scope.catalog()
+    return Porter(status.read(session.environment, catalog), catalog, dialogue)
+
+
+async def port(shell: Shell, patch_id: str) -> None:
+    """Ports a patch to this build, with a review of its hunks. Patches that it needs are ported first."""
     session = shell.session
 
-    def start(dialogue: Dialogue) -> list[str]:
-        catalog = session.scope.catalog()
-        return Porter(status.read(session.environment, catalog), catalog, dialogue).queue([patch_id])
-
     def prepare(patch_id: str, dialogue: Dialogue) -> tuple[Porter, PatchPort]:
-        catalog = session.scope.catalog()
-        porter = Porter(status.read(session.environment, catalog), catalog, dialogue)
+        porter = _porter(session, dialogue)
         prepared = porter.prepare(patch_id)
         prepared.resume()
         return porter, prepared
 
     session.last_command = session.command_here("port", ids=[patch_id])
-    for queued in await shell.work("Reading", start):
+    for queued in await shell.work("Reading", lambda dialogue: _porter(session, dialogue).queue([patch_id])):
         porter, prepared = await shell.work(f"Porting {queued}", partial(prepare, queued))
         if not await _review_and_save(shell, porter, prepared):
             shell.say(f"{queued} is not ported yet. Your answers are kept; p resumes it.", "warning")
@@ -174,9 +179,9 @@ class UpgradePage(ListPage[None]):
         self._show()
 
     def _show(self) -> None:
-        rows, here = self._table.rows, self.rows.cursor
+        rows = self._table.rows
         waiting = [at for at, row in enumerate(rows) if not row.is_settled]
-        self.rows.fill(len(rows), min(waiting, key=lambda at: (at < here, at), default=here))
+        self.rows.fill(len(rows), _next_of(waiting, self.rows.cursor))
         self.summary.set_lines([counts_line(self._table)])
         self.show_detail()
 
@@ -252,13 +257,10 @@ async def _port_unasked(
     shell: Shell, ids: list[str], done: list[Attempt]
 ) -> tuple[UpgradeTable, list[Attempt]]:
     """Saves each port that needs no further answer. Those that are `done` are not merged again."""
-    from patchbay._ops.port.porter import Porter
-
     session = shell.session
 
     def run(dialogue: Dialogue) -> tuple[UpgradeTable, list[Attempt]]:
-        catalog, own_catalog = session.scope.catalog(), session.scope.own_catalog
-        porter = Porter(status.read(session.environment, catalog), catalog, dialogue)
+        porter, own_catalog = _porter(session, dialogue), session.scope.own_catalog
         queue, known = porter.queue(ids), {attempt.id: attempt for attempt in done}
         for number, patch_id in enumerate(queue):
             dialogue.progress("Porting", number, len(queue))
@@ -288,24 +290,14 @@ def hunk_parts(port: PatchPort, view: HunkView) -> list[DocumentItem]:
     """
     old, new = view.hunk.old, view.hunk.new
     removed, added = _changed_upstream(old.text, new.text) if new else (set(), set())
-    blocks: list[list[DocumentItem]] = [
-        _proposal(port, view),
-        [_title("The patch"), Comparison(old.path, old.text, view.hunk.patched, first_line=old.line)],
-        [_title(f"New vLLM ({port.version})"), *_numbered(new, added, "+", "added")],
-        [
-            _title(f"Old vLLM ({port.base or 'as the patch has it'})"),
-            *_numbered(old, removed, "-", "removed"),
-        ],
-    ]
-    why = message_lines([view.why] if view.why else [], ROLES.get(view.outcome, ""))
-    return [*why, *(part for block in blocks if block for part in (*block, []))][:-1]
-
-
-def _proposal(port: PatchPort, view: HunkView) -> list[DocumentItem]:
-    proposed = view.outcome is PortOutcome.REVIEW
-    if not view.replacements:
-        return [_title("Proposal: leave this hunk out")] if proposed else []
-    return [_title("Proposal" if proposed else "Merged"), *port.proposal(view.number)]
+    old_title, new_title = reports.side_titles(port)
+    parts: list[DocumentItem] = [*message_lines([view.why] if view.why else [], ROLES.get(view.outcome, ""))]
+    if title := reports.proposal_title(view):
+        proposal = port.proposal(view.number) if view.replacements else []
+        parts += [_title(title), *proposal, []]
+    parts += [_title("The patch"), Comparison(old.path, old.text, view.hunk.patched, first_line=old.line), []]
+    parts += [_title(new_title), *_numbered(new, added, "+", "added"), []]
+    return [*parts, _title(old_title), *_numbered(old, removed, "-", "removed")]
 
 
 def _changed_upstream(old: bytes, new: bytes) -> tuple[set[int], set[int]]:

@@ -17,10 +17,8 @@ from patchbay._ops.verdict import judge
 from patchbay._pipeline.verdict import fails_gate
 from patchbay._reports.lines import prose
 from patchbay._reports.verdict import findings_report
-from patchbay._reports.writes import match_sentence, unmanaged_lines
+from patchbay._reports.writes import match_sentence, saved_profile_report, unmanaged_lines
 from patchbay._target.core.text import count
-
-_HINT = "a name, or a path to a .toml file"
 
 
 def actions(shell: Shell) -> list[Action]:
@@ -66,15 +64,11 @@ async def save(shell: Shell) -> None:
     about = f"Saves what is applied when you press enter. Just now: {', '.join(ids) or 'nothing'}."
     if names := await _saved_names(shell):
         about += f"\nA name in use is replaced: {', '.join(names)}."
-    if saved := await shell.ask(
-        FormDialog(
-            "Save a profile", about, [FormField("profile", "Profile", hint=_HINT, paths=ONE_PATH)], write
-        )
-    ):
-        path, (kept, notes) = saved
+    field = FormField("profile", "Profile", hint="a name, or a path to a .toml file", paths=ONE_PATH)
+    if answer := await shell.ask(FormDialog("Save a profile", about, [field], write)):
+        path, saved = answer
         shell.session.last_command = shell.session.command("sync", profile=path)
-        outcome = f"✓ Saved {count(len(kept), 'patch', 'patches')} to {path}"
-        shell.page.say(report_lines([*prose([outcome], "good"), *prose(notes, "warning")]))
+        shell.page.say(report_lines(saved_profile_report(path, saved)))
 
 
 async def load(shell: Shell) -> None:

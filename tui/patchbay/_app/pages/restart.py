@@ -7,8 +7,8 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from patchbay._app.cluster import Node, next_view
-from patchbay._app.dialogs import Choice, FormDialog, QuestionDialog, Values, fields_of
+from patchbay._app.cluster import Node
+from patchbay._app.dialogs import Choice, ask_values, confirm, fields_of
 from patchbay._app.input import Action, Click
 from patchbay._app.render.spans import paragraphs, report_lines
 from patchbay._app.session import Session
@@ -74,16 +74,13 @@ def _untried(session: Session) -> Sequence[Done]:
 async def _ask_how(shell: Shell) -> None:
     session = shell.session
     about = "Stops the server, starts it again, and waits for a real answer."
-    for done in _untried(session)[:1]:
-        about += f" If that fails, '{done.write.request.summary}' is taken back."
-
-    async def accept(values: Values) -> Values:
-        return values
+    if untried := _untried(session):
+        about += f" If that fails, '{untried[0].write.request.summary}' is taken back."
 
     fields = fields_of(
         "restart", "test restart_with", test=session.test_command, restart_with=session.restart_command
     )
-    if values := await shell.ask(FormDialog("Restart", about, fields, accept)):
+    if values := await ask_values(shell, "Restart", about, fields):
         session.test_command = values["test"] or ""
         session.restart_commands[session.view.is_down] = values["restart_with"] or ""
         start(shell)
@@ -91,8 +88,10 @@ async def _ask_how(shell: Shell) -> None:
 
 async def _ask_to_stop(shell: Shell) -> None:
     lines = paragraphs(["The write that is being tried is taken back, and the old code started."])
-    stop, go_on = Choice("y", "stop it"), Choice("n escape", "go on")
-    if await shell.ask(QuestionDialog("Stop the trial?", lines, [stop], go_on)) and shell.session.trial:
+    if (
+        await confirm(shell, "Stop the trial?", lines, Choice("y", "stop it"), "go on")
+        and shell.session.trial
+    ):
         shell.session.trial.cancel()
 
 
@@ -122,10 +121,10 @@ def _show_verdict(shell: Shell, trial: Trial) -> None:
 
     session = shell.session
     session.last_write = ()
-    session.known_ledgers |= session.view.ledgers
+    session.accept_history()
     session.verdict = report_lines(trial_report(trial))
     if trial.blame and trial.outcome != "taken-back":
-        session.suspects = {suspect.id: suspect for suspect in trial.blame.suspects if suspect.id}
+        session.suspect(trial.blame)
 
 
 # Why the server is down.
@@ -133,9 +132,8 @@ def _show_verdict(shell: Shell, trial: Trial) -> None:
 
 async def look_first(shell: Shell) -> None:
     """Runs before the first key, so that one that was typed ahead finds the cursor on the suspect."""
-    scope, view = shell.session.scope, shell.session.view
-    if any(not node.server for node in view.nodes):
-        shell.set_view(await shell.work("Looking for the server", lambda _: next_view(scope, view, False)))
+    if any(not node.server for node in shell.session.view.nodes):
+        await shell.reread("Looking for the server")
     if any(map(_may_have_crashed, shell.session.view.nodes)):
         found = await shell.work("Reading the server's log", partial(_blame_own_logs, shell.session))
         _show_crash(shell, found, move_cursor=True)
@@ -185,7 +183,7 @@ def _show_crash(shell: Shell, by_node: list[Blame], move_cursor: bool) -> None:
     if node is None:
         return
     found = session.crash = by_node[node]
-    session.suspects = {suspect.id: suspect for suspect in found.suspects if suspect.id}
+    session.suspect(found)
     if move_cursor:
         session.node = node
     shell.set_view(session.view)

@@ -7,23 +7,25 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from patchbay._app.cluster import REDO, UNDO, Cluster, Step, next_view, node_names
+from patchbay._app.cluster import Cluster, next_view, node_names
 from patchbay._app.dialogs import Choice, show_error
 from patchbay._app.input import Action, grouped, unless
 from patchbay._app.pages import restart
-from patchbay._app.pages.document_page import DocumentPage, copy_shell_line
+from patchbay._app.pages.document_page import DocumentPage, copying
 from patchbay._app.render.document import Document, DocumentItem
 from patchbay._app.render.spans import message_lines, report_lines
 from patchbay._app.shell import Shell, View
+from patchbay._ops import history
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment
+from patchbay._ops.verify import VerifyingGate
 from patchbay._ops.write.advice import tried_advice
 from patchbay._ops.write.commit import Done, carry_out, commit, dry_run_writes, recover_writes
 from patchbay._ops.write.proposal import Write
 from patchbay._planning.comparison import of_changes
 from patchbay._reports.lines import Line, Report, short_time, under_names
 from patchbay._reports.verdict import findings_report
-from patchbay._reports.writes import write_report
+from patchbay._reports.writes import recovery_report, write_report
 from patchbay._target.core.errors import Hint, PatchbayError, StaleError
 from patchbay._target.core.requests import Change, HistoryEntry
 from patchbay._target.core.text import count
@@ -32,6 +34,7 @@ Result = TypeVar("Result")
 PlanTask = Callable[[Dialogue], list[Write]]
 
 STALE = "The files changed during the review, so nothing was written. This is the plan as it stands now."
+STEP_KEYS = {"undo": "z", "redo": "Z"}
 FORCE = Choice("f F", "force, after a review")
 
 
@@ -48,7 +51,7 @@ def actions(shell: Shell) -> list[Action]:
         Action(
             "z",
             "Undo the last write",
-            partial(take_step, shell, UNDO),
+            partial(take_step, shell, "undo"),
             "undo",
             locked or unless(can_undo, "There is nothing to undo."),
             subject=_quoted(view.next_undo),
@@ -57,7 +60,7 @@ def actions(shell: Shell) -> list[Action]:
         Action(
             "Z",
             "Redo",
-            partial(take_step, shell, REDO),
+            partial(take_step, shell, "redo"),
             "redo",
             locked or unless(can_redo, "There is nothing to redo."),
             subject=_quoted(view.next_redo),
@@ -94,8 +97,6 @@ class ReviewPage(DocumentPage[Approval]):
 
     def own_actions(self) -> list[Action]:
         unverifiable = None if self._verifiable else "This puts no patch on, so there is none to verify."
-        command = self._command(False) if self._command else ""
-        copy = partial(copy_shell_line, self.shell, "The command", command)
         return [
             *grouped(
                 "Review",
@@ -114,12 +115,7 @@ class ReviewPage(DocumentPage[Approval]):
                     "write and verify",
                     unverifiable,
                 ),
-                Action(
-                    "Y",
-                    "Copy the command that does the same",
-                    copy,
-                    why_not=None if command else "Only the app can do this.",
-                ),
+                copying(self.shell, self._command(False) if self._command else ""),
             ),
             *super().own_actions(),
         ]
@@ -149,7 +145,8 @@ def review_document(writes: Sequence[Write], warnings: Sequence[str]) -> Documen
             findings_report((found for number in numbers for found in writes[number].findings), indent=2)
         )
         if changes:
-            diffs += [[], *([title] if len(alike) > 1 else []), *of_changes(changes)]
+            diffs += [[], title] if len(alike) > 1 else [[]]
+            diffs += of_changes(changes)
     return Document([*head, *_checks(writes), *diffs]).prehighlighted()
 
 
@@ -237,12 +234,7 @@ def _planned(shell: Shell, plan: PlanTask, dialogue: Dialogue) -> list[Write]:
 
 
 def _commit(writes: list[Write], verify: bool, dialogue: Dialogue) -> list[Done]:
-    gate = None
-    if verify:
-        from patchbay._ops.verify import VerifyingGate
-
-        gate = VerifyingGate(dialogue)
-    return commit(writes, dialogue, gate)
+    return commit(writes, dialogue, VerifyingGate(dialogue) if verify else None)
 
 
 async def write_now(shell: Shell, label: str, plan: PlanTask, command: str, step: str = "write") -> None:
@@ -268,49 +260,51 @@ class _StepOnHostError(PatchbayError):
     """Raised when the next step is in the history of a container's host, which the operator has not seen."""
 
 
-async def take_step(shell: Shell, step: Step) -> None:
+async def take_step(shell: Shell, verb: history.Action) -> None:
     session = shell.session
     environments, known = session.view.environments, dict(session.known_ledgers)
 
+    async def review_step(force: bool) -> None:
+        command = session.command(verb, force=force)
+        await review(
+            shell, "Review", lambda _: history.propose_step(environments, verb, force), lambda _: command
+        )
+
     def plan(_: Dialogue) -> list[Write]:
-        writes = step.propose(environments)
+        writes = history.propose_step(environments, verb)
         for write in writes:
             if write.is_step_on_hosts:
                 raise _StepOnHostError("Only the host has that write.")
             ledger = known.get(write.environment.label)
-            expected = step.next_entry(ledger) if ledger else None
+            expected = history.next_entry(ledger, verb) if ledger else None
             if not expected or expected.number != write.request.steps:
                 raise _UnseenStepError(write.environment.label)
         return writes
 
     try:
-        await write_now(shell, f"{step.verb.capitalize()}ing", plan, session.command(step.verb), step.verb)
+        await write_now(shell, f"{verb.capitalize()}ing", plan, session.command(verb), verb)
     except _StepOnHostError:
-        await review(
-            shell, "Review", lambda _: step.propose(environments), lambda _: session.command(step.verb)
-        )
+        await review_step(force=False)
     except _UnseenStepError as error:
         shell.keyboard.forget_typed_ahead(but="q")
-        session.known_ledgers |= session.view.ledgers
-        lines = [[(f"▲ Nothing was {step.verb}ne: another write has changed the history.", "warning")]]
+        session.accept_history()
+        lines = [[(f"▲ Nothing was {verb}ne: another write has changed the history.", "warning")]]
         ledger = session.view.ledgers.get(error.node)
-        if ledger and (entry := step.next_entry(ledger)):
-            does = f" now {step.verb}es #{entry.number} {entry.summary}"
-            lines.append([(step.key, "key"), (does, ""), (f", by {entry.who}.", "faint")])
+        if ledger and (entry := history.next_entry(ledger, verb)):
+            does = f" now {verb}es #{entry.number} {entry.summary}"
+            lines.append([(STEP_KEYS[verb], "key"), (does, ""), (f", by {entry.who}.", "faint")])
         shell.page.say(lines)
     except PatchbayError as error:
-        if await wants_force(shell, error, step.verb):
-            command = session.command(step.verb, force=True)
-            await review(shell, "Review", lambda _: step.propose(environments, force=True), lambda _: command)
+        if await wants_force(shell, error, verb):
+            await review_step(force=True)
 
 
 async def recover(shell: Shell) -> None:
     environments = shell.session.view.environments
     outcomes = await change(shell, "Recovering", lambda _: recover_writes(environments))
     shell.session.last_command = shell.session.command("recover")
-    shell.session.known_ledgers |= shell.session.view.ledgers
-    notes = dict.fromkeys(note for notes in outcomes for note in notes)
-    shell.page.say(message_lines(notes or ["No write was interrupted."], "good"))
+    shell.session.accept_history()
+    shell.page.say(report_lines(recovery_report(note for notes in outcomes for note in notes)))
 
 
 def report(
@@ -330,12 +324,13 @@ def report(
     outcome, way_back, rest = write_report(results, session.view.readings, _names(shell))
     lines = list(lead)
     if way_back:
-        key, does = ("Z", " redoes it.") if way_back.verb == "redo" else ("z", " takes it back.")
-        lines.append([(f"✓ {outcome} ", "good"), (key, "key"), (does, "")])
+        does = " redoes it." if way_back.verb == "redo" else " takes it back."
+        lines.append([(f"✓ {outcome} ", "good"), (STEP_KEYS[way_back.verb], "key"), (does, "")])
     elif not lead:
         lines.append([("Nothing to change.", "")])
     offer = restart.offer(shell, results)
-    lines += [restart.OFFER] if offer else []
+    if offer:
+        lines.append(restart.OFFER)
     (page or shell.page).say([*lines, *report_lines(rest), *last], offer)
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from functools import partial
 
-from patchbay._app.cluster import Cluster, next_view
-from patchbay._app.input import Action, grouped
+from patchbay._app.cluster import Cluster
+from patchbay._app.input import Action
 from patchbay._app.pages.document_page import DocumentPage
 from patchbay._app.pages.review import by_node, change
 from patchbay._app.render.document import Document
@@ -30,41 +30,30 @@ class ServersPage(DocumentPage[None]):
 
     def own_actions(self) -> list[Action]:
         description = "Set the cache aside, so that the next start compiles anew"
-        set_aside = Action(
-            "c",
-            description,
-            partial(_set_aside, self.shell),
-            "set cache aside",
-            self.shell.session.why_not_write,
-        )
-        return [*grouped("Server", set_aside), *super().own_actions()]
+        run, locked = partial(_set_aside, self.shell), self.shell.session.why_not_write
+        return [Action("c", description, run, "set cache aside", locked, "Server"), *super().own_actions()]
 
 
 def _lines(view: Cluster) -> list[Line]:
     lines: list[Line] = []
     for number, node in enumerate(view.nodes):
         where = view.where(number)
-        servers, files_as_started, cache = node.serving
         if node.failure:
             lines += [*error_lines(node.failure), []]
             continue
         lines += [
-            [(f"vLLM{where}: ", "strong"), (describe_servers(servers, files_as_started), "")],
+            [(f"vLLM{where}: ", "strong"), (describe_servers(node.serving), "")],
             *report_lines(restart_report(node.environment, node.serving, indent=2)),
             [],
             [(f"Its cache of compiled code{where}", "strong")],
-            *report_lines(cache_state_report(cache)),
+            *report_lines(cache_state_report(node.serving.cache)),
             [],
         ]
     return lines[:-1]
 
 
 async def show(shell: Shell) -> None:
-    scope, earlier = shell.session.scope, shell.session.view
-    shell.set_view(
-        await shell.work("Looking for servers", lambda _: next_view(scope, earlier, reconnect=False))
-    )
-    await shell.ask(ServersPage(shell.session.view))
+    await shell.ask(ServersPage(await shell.reread("Looking for servers")))
 
 
 async def _set_aside(shell: Shell) -> None:

@@ -3,24 +3,33 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 from patchbay._app.cluster import Cluster
-from patchbay._app.dialogs import FormDialog, Values, fields_of, shell_command_field
+from patchbay._app.dialogs import Values, ask_and_report, fields_of, shell_command_field
 from patchbay._app.input import Action, grouped, unless
-from patchbay._app.pages.document_page import show_report
+from patchbay._app.pages.document_page import ReportPage
 from patchbay._app.pages.list_page import Detail, ListPage
 from patchbay._app.pages.review import change
 from patchbay._app.render.spans import report_lines
 from patchbay._app.shell import NO_PATCH, NONE_APPLIED, Shell
-from patchbay._ops import status
 from patchbay._ops.dialogue import Dialogue
-from patchbay._ops.environments import on_all
-from patchbay._ops.status import Reading
-from patchbay._ops.verify import Verification, VerifyOutcome
-from patchbay._reports.lines import Line, Paragraph, Report, error_report
-from patchbay._reports.verify import ROLES, runs_report, verdict_report, verification_details
+from patchbay._ops.environments import Environment, on_all
+from patchbay._ops.matrix import Column, applied_in, columns
+from patchbay._ops.status import Reading, read_all
+from patchbay._ops.verify import Verification, VerifyOutcome, verdict_on, verify
+from patchbay._pipeline.verdict import Finding, fails_gate
+from patchbay._reports.lines import Line, Paragraph, Report, error_report, prose
+from patchbay._reports.upgrade import matrix_report, next_image_report
+from patchbay._reports.verdict import failure_sentence, findings_report
+from patchbay._reports.verify import (
+    NOTHING_TO_VERIFY,
+    ROLES,
+    runs_report,
+    verdict_report,
+    verification_details,
+)
 from patchbay._target.core.text import count
 
 _GLYPHS = {"bad": "✗", "warning": "▲", "good": "✓"}
@@ -36,12 +45,12 @@ def actions(shell: Shell) -> list[Action]:
         Action(
             "v",
             "Verify the patch: import its files, and run its own test",
-            partial(verify, shell, [patch_id]),
+            partial(show, shell, [patch_id]),
             "verify",
             closed or unless(patch_id in applied, not_on if patch_id else NO_PATCH),
             keeps_place=not none_on,
         ),
-        Action("V", "Verify every applied patch", partial(verify, shell, []), "verify all", none_on),
+        Action("V", "Verify every applied patch", partial(show, shell, []), "verify all", none_on),
         Action(
             "B",
             "Bisect: find the patch that breaks a command",
@@ -58,15 +67,21 @@ def actions(shell: Shell) -> list[Action]:
     )
 
 
+class _Verified(NamedTuple):
+    readings: list[Reading]
+    by_node: dict[Environment, list[Verification]]
+    further: list[Finding]  # what no run can show
+
+
 class VerificationPage(ListPage[bool]):
     """Lists the results of verifying. Its answer is whether to verify again."""
 
-    def __init__(self, view: Cluster, results: Sequence[tuple[Reading, list[Verification]]]) -> None:
+    def __init__(self, view: Cluster, verified: _Verified) -> None:
         super().__init__()
-        self._readings = [reading for reading, _ in results]
+        self._readings, by_node, self._further = verified
         verifications = [
             (verification, view.where(node))
-            for node, (_, of_node) in enumerate(results)
+            for node, of_node in enumerate(by_node.values())
             for verification in of_node
         ]
         self._proofs = sorted(verifications, key=lambda result: list(ROLES).index(result[0].outcome))
@@ -74,10 +89,13 @@ class VerificationPage(ListPage[bool]):
     async def begin(self) -> None:
         tally = Counter(verification.outcome for verification, _ in self._proofs)
         role = ROLES[self._proofs[0][0].outcome]
-        said = ", ".join(f"{number} {outcome.value}" for outcome, number in tally.items())
-        advice = [(" x", "key"), (" rolls back the selected patch.", "")]
-        can_act = VerifyOutcome.FAILED in tally and not self.shell.session.why_not_write
-        self.summary.set_lines([[(f"{_GLYPHS[role]} {said}.", role), *(advice if can_act else [])]])
+        said = ", ".join(f"{number} {outcome.value}" for outcome, number in tally.items()) + "."
+        if fails_gate(self._further):
+            role, said = "bad", f"{failure_sentence(self._further)} Of those that ran, {said}"
+        line = [(f"{_GLYPHS[role]} {said}", role)]
+        if VerifyOutcome.FAILED in tally and not self.shell.session.why_not_write:
+            line += [(" x", "key"), (" rolls back the selected patch.", "")]
+        self.summary.set_lines([line, *report_lines(findings_report(self._further, len(self._readings)))])
         self.rows.set_titles("Verify")
         self.rows.fill(len(self._proofs))
         self.show_detail()
@@ -112,40 +130,44 @@ class VerificationPage(ListPage[bool]):
         return [*self.shared_actions(("x", "z", "Z", "Y")), again, *self.browsing("full width")]
 
 
-async def verify(shell: Shell, ids: list[str]) -> None:
+async def show(shell: Shell, ids: list[str]) -> None:
     """Verifies these patches, or with no ids every applied patch, and shows the results."""
-    session = shell.session
+    session, environments = shell.session, shell.session.view.environments
 
-    def prove(dialogue: Dialogue) -> list[tuple[status.Reading, list[Verification]]]:
-        from patchbay._ops.verify import verify
+    def prove(dialogue: Dialogue) -> _Verified:
+        readings = read_all(environments, session.scope.catalog())
+        results = on_all(lambda reading: verify(reading, ids, dialogue), readings)
+        by_node = dict(zip(environments, results, strict=True))
+        _, further = verdict_on(readings, by_node, ids)
+        return _Verified(readings, by_node, further)
 
-        catalog = session.scope.catalog()
-        readings = [status.read(environment, catalog) for environment in session.view.environments]
-        return on_all(lambda reading: (reading, verify(reading, ids, dialogue)), readings)
-
-    results = await shell.work("Verifying", prove)
+    verified = await shell.work("Verifying", prove)
     session.last_command = session.command("verify", ids=ids)
-    if not any(verifications for _, verifications in results):
-        shell.say("No patch is applied, so there is nothing to verify.", "warning")
-    elif await shell.ask(VerificationPage(session.view, results)):
-        await verify(shell, [])
+    if not any(verified.by_node.values()):
+        further = findings_report(verified.further, len(environments))
+        shell.page.say(report_lines([*prose([NOTHING_TO_VERIFY], "warning"), *further]))
+    elif await shell.ask(VerificationPage(session.view, verified)):
+        await show(shell, [])
 
 
 async def bisect(shell: Shell) -> None:
-    from patchbay._ops import bisect
-    from patchbay._ops.bisect import HealthCheck
+    from patchbay._ops.bisect import HealthCheck, bisect
 
     session = shell.session
 
-    async def run(values: Values) -> tuple[bisect.Bisection, str]:
+    async def run(values: Values) -> ReportPage:
         check = HealthCheck(values["trailing"], values["timeout"], lambda line: None)
         environments = session.view.environments
         found = await change(
             shell,
             "Bisecting",
-            lambda dialogue: bisect.bisect(environments, session.scope.catalog(), check, dialogue),
+            lambda dialogue: bisect(environments, session.scope.catalog(), check, dialogue),
         )
-        return found, session.command("bisect", **values)
+        session.stage(dict.fromkeys(found.revert, False) | session.staged)
+        shell.home.select(found.culprit)
+        staged = Paragraph(f"{', '.join(found.revert)} is staged to come off: esc, then w.")
+        report = [*verdict_report(found), staged, [], *runs_report(found)]
+        return ReportPage("Bisect", report, session.command("bisect", **values))
 
     about = (
         "Runs a command on this machine with fewer and fewer of the applied patches, to find the one that "
@@ -154,61 +176,49 @@ async def bisect(shell: Shell) -> None:
     if not all(environment.link.is_local for environment in session.view.environments):
         about += " To reach vLLM where it is, the command needs its own docker exec or ssh."
     fields = [shell_command_field("bisect"), *fields_of("bisect", "timeout")]
-    if answer := await shell.ask(FormDialog("Bisect", about, fields, run)):
-        found, command = answer
-        session.stage(dict.fromkeys(found.revert, False) | session.staged)
-        shell.home.select(found.culprit)
-        staged = Paragraph(f"{', '.join(found.revert)} is staged to come off: esc, then w.")
-        await show_report(shell, "Bisect", [*verdict_report(found), staged, [], *runs_report(found)], command)
+    await ask_and_report(shell, "Bisect", about, fields, run)
 
 
 async def matrix(shell: Shell) -> None:
-    from patchbay._ops.matrix import Column, applied_in, columns
-    from patchbay._reports.upgrade import matrix_report
-
     session = shell.session
 
-    async def judge(values: Values) -> tuple[list[Column], str]:
+    async def judge(values: Values) -> ReportPage:
         def run(dialogue: Dialogue) -> list[Column]:
             catalog, ids = session.scope.catalog(), list[str]()
             if values.get("applied"):
                 catalog, ids = applied_in(session.view.environments, catalog)
             return list(columns(catalog, ids, values["release"], dialogue))
 
-        return await shell.work("Fetching releases", run), session.command("matrix", **values)
+        judged = await shell.work("Fetching releases", run)
+        report: Report = []
+        for column in judged:
+            if column.error:
+                report += [*error_report(column.error), []]
+        report += matrix_report(judged, shell.page.columns - 3)
+        return ReportPage("Matrix", report, session.command("matrix", **values))
 
     about = (
         "Shows which patches fit the vLLM releases that you name, before you upgrade. It downloads the files "
         "that they touch from your package index, or the whole wheel if the index cannot send parts."
     )
     fields = fields_of("matrix", "release applied" if session.view.applied else "release", "release")
-    if answer := await shell.ask(FormDialog("Matrix", about, fields, judge)):
-        judged, command = answer
-        report: Report = []
-        for column in judged:
-            if column.error:
-                report += [*error_report(column.error), []]
-        await show_report(shell, "Matrix", [*report, *matrix_report(judged, shell.page.columns - 3)], command)
+    await ask_and_report(shell, "Matrix", about, fields, judge)
 
 
 async def next_image(shell: Shell) -> None:
     from patchbay._ops.next_image import judge_image
-    from patchbay._reports.upgrade import next_image_report
 
     session = shell.session
 
-    async def judge(values: Values) -> tuple[str, Report, str]:
+    async def judge(values: Values) -> ReportPage:
         run = partial(judge_image, session.environment, session.scope.catalog(), values["image"])
         judged = await shell.work("Judging the image", run)
         # The report ends with its verdict, which may be below the screen.
         title = f"Next image: {count(len(judged.findings), 'finding')}"
-        return title, next_image_report(judged), session.command_here("matrix", **values)
+        return ReportPage(title, next_image_report(judged), session.command_here("matrix", **values))
 
     about = (
         "Shows what becomes of this container's mounts, start script and other changes on another image. "
         "The server is not touched, and no image is pulled."
     )
-    if answer := await shell.ask(
-        FormDialog("Next image", about, fields_of("matrix", "image", "image"), judge)
-    ):
-        await show_report(shell, *answer)
+    await ask_and_report(shell, "Next image", about, fields_of("matrix", "image", "image"), judge)

@@ -87,7 +87,7 @@ def visible(
 
     With `words`, only what matches them, unfolded; a heading then stands for its matching rows alone.
     """
-    for row in filter(None, (_matching(candidate, words) for candidate in rows)) if words else rows:
+    for row in _matching(rows, words):
         folded = bool(row.children) and (row.starts_folded and not words) != (row.key in toggled)
         marker = FOLDED if folded else UNFOLDED
         yield row._replace(depth=depth, kind=(marker, "faint")) if row.children else row._replace(depth=depth)
@@ -137,12 +137,13 @@ def _leaves(row: AuditRow) -> Iterator[AuditRow]:
         yield from _leaves(child) if child.children else [child]
 
 
-def _matching(row: AuditRow, words: Sequence[str]) -> AuditRow | None:
-    if row.children:
-        children = list(filter(None, (_matching(child, words) for child in row.children)))
-        return _with_children(row, children) if children else None
-    text = f"{row.key} {row.kind[0]} {row.verdict[0]}".lower()
-    return row if all(word in text for word in words) else None
+def _matching(rows: Sequence[AuditRow], words: Sequence[str]) -> Iterator[AuditRow]:
+    for row in rows:
+        if words and row.children:
+            if children := list(_matching(row.children, words)):
+                yield _with_children(row, children)
+        elif all(word in f"{row.key} {row.kind[0]} {row.verdict[0]}".lower() for word in words):
+            yield row
 
 
 def _with_children(heading: AuditRow, children: Sequence[AuditRow]) -> AuditRow:
@@ -185,11 +186,11 @@ def _by_folder(files: Sequence[AuditedFile]) -> Iterator[AuditRow]:
 def _file(file: AuditedFile, name: str) -> AuditRow:
     said, error = describe_file(file), file.compile_error
     verdict = (f"● {said}", "good") if file.explained else (f"▲ {said}", "warning")
-    about = [
-        *([[(f"✗ It does not compile: {error}", "bad")]] if error else []),
-        *([[verdict]] if file.patches or file.note else []),
-        *paragraphs([file.origin.sentence] if file.origin else [], "accent"),
-    ]
+    about = [[(f"✗ It does not compile: {error}", "bad")]] if error else []
+    if file.patches or file.note:
+        about.append([verdict])
+    if file.origin:
+        about += paragraphs([file.origin.sentence], "accent")
     return AuditRow(
         file.path,
         (name, ""),
@@ -218,12 +219,8 @@ def _outside(change: ExternalChange) -> AuditRow:
     code = highlighted("hook.py", found.code.rstrip().encode(errors="replace"))
     about = [*(code or paragraphs([found.detail], "accent")), place]
     if found.path:
-        ways = [
-            ("x", "key"),
-            (" removes it, after a review; ", ""),
-            ("c", "key"),
-            (" makes it a patch. It runs:", ""),
-        ]
+        ways = [("x", "key"), (" removes it, after a review; ", "")]
+        ways += [("c", "key"), (" makes it a patch. It runs:", "")]
         return row._replace(about=[ways, *about], unexplained=[found.path])
     way = remedy_by_hand(change)
     return row._replace(about=[[(way, "")], *about], manual_remedy=way)
@@ -260,11 +257,8 @@ def _differing(differences: NodeDifferences, nodes: Sequence[str]) -> Iterator[A
         about: list[DocumentItem] = [*table([digest and f"sha256 {digest[:12]}" for digest in digests])]
         for diff in differences.diffs:
             if diff.comparison.path == path:
-                about += [
-                    [],
-                    [(f"- {nodes[diff.old - 1]}", "bad"), (f"   + {nodes[diff.new - 1]}", "good")],
-                    diff.comparison,
-                ]
+                sides = [(f"- {nodes[diff.old - 1]}", "bad"), (f"   + {nodes[diff.new - 1]}", "good")]
+                about += [[], sides, diff.comparison]
         yield AuditRow(f"≠ {path}", (path, ""), about, kind=kind)
     for package, versions in differences.versions.items():
         verdict = (", ".join(version or "absent" for version in versions), "warning")

@@ -48,8 +48,9 @@ class DocumentLine(NamedTuple):
         if self.kind == "context":
             roles = [role and f"{role} context-{role}" for role in roles]
         roles += [""] * (len(self.text) - len(roles))
-        for start, end in changed_words(self.text, self.counterpart) if self.counterpart is not None else ():
-            roles[start:end] = [f"{role} {self.kind}-word" for role in roles[start:end]]
+        if self.counterpart is not None:
+            for start, end in changed_words(self.text, self.counterpart):
+                roles[start:end] = [f"{role} {self.kind}-word" for role in roles[start:end]]
         return roles
 
 
@@ -105,7 +106,9 @@ def _compared(comparison: Comparison, context: int) -> list[DocumentLine]:
     old, new = HighlightedFile(path, before, first_line), HighlightedFile(path, after, first_line)
     counterparts = _counterparts(shown)
     added, removed = (sum(row.kind == kind for row in shown) for kind in ("added", "removed"))
-    fate = " new" if before is None else " deleted" if after is None else ""
+    fate = ""
+    if before is None or after is None:
+        fate = " new" if before is None else " deleted"
     tally = [
         (fate, "faint"),
         (f" +{added}" if added else "", "good"),
@@ -117,8 +120,9 @@ def _compared(comparison: Comparison, context: int) -> list[DocumentLine]:
     margin, two_sided = 0, before is not None and after is not None
     for index, (kind, old_number, new_number, text) in enumerate(shown):
         if kind == "hunk":
-            margin = _margin(shown, index)
-            function = _function_of(shown, index, old, new) if two_sided else ""
+            hunk = _hunk_after(shown, index)
+            margin = _margin(hunk)
+            function = _function_of(hunk, old, new) if two_sided else ""
             entries.append(DocumentLine(kind, escaped(text), [(escaped(function), "")]))
         else:
             source, counterpart = old if kind == "removed" else new, counterparts.get(index)
@@ -130,21 +134,21 @@ def _compared(comparison: Comparison, context: int) -> list[DocumentLine]:
     return entries
 
 
-def _function_of(shown: list[Row], heading: int, old: HighlightedFile, new: HighlightedFile) -> str:
+def _hunk_after(shown: list[Row], heading: int) -> list[Row]:
+    following = (shown[index] for index in range(heading + 1, len(shown)))
+    return list(takewhile(lambda row: row.kind != "hunk", following))
+
+
+def _function_of(hunk: list[Row], old: HighlightedFile, new: HighlightedFile) -> str:
     """Names the function of the hunk's first changed line, since its context may begin in another."""
-    following = takewhile(
-        lambda row: row.kind != "hunk", (shown[at] for at in range(heading + 1, len(shown)))
-    )
-    changed = next((row for row in following if row.kind != "context" and row.text.strip()), None)
+    changed = next((row for row in hunk if row.kind != "context" and row.text.strip()), None)
     if changed is None:
         return ""
     return old.function_at(changed.old) if changed.old else new.function_at(changed.new or 0)
 
 
-def _margin(shown: list[Row], heading: int) -> int:
-    following = (shown[index] for index in range(heading + 1, len(shown)))
-    lines = takewhile(lambda row: row.kind != "hunk", following)
-    return min((len(row.text) - len(row.text.lstrip(" ")) for row in lines if row.text.strip()), default=0)
+def _margin(hunk: list[Row]) -> int:
+    return min((len(row.text) - len(row.text.lstrip(" ")) for row in hunk if row.text.strip()), default=0)
 
 
 def _counterparts(shown: list[Row]) -> dict[int, str]:
@@ -225,7 +229,7 @@ class WrappedDocument:
             stretches = self._stretches(index, self.width, 2 if self.both_numbers else 1)
             self.rows += [ScreenRow(index, (stretch,)) for stretch in stretches]
             return
-        for pair in [(index, index)] if entry.kind == "context" else self._paired_rows(index):
+        for pair in self._paired_rows(index):
             present = [side for side in pair if side is not None]
             self._first_rows.update(dict.fromkeys(present, len(self.rows)))
             sides = [[] if side is None else self._stretches(side, self.half, 1) for side in pair]
@@ -234,6 +238,8 @@ class WrappedDocument:
     def _paired_rows(self, start: int) -> list[tuple[int | None, int | None]]:
         """A run of removed lines and the added ones after it, with each line opposite its replacement."""
         entries, end = self.document.entries, start
+        if entries[start].kind == "context":
+            return [(start, start)]
         runs: list[list[int]] = [[], []]
         for run, kind in zip(runs, ("removed", "added"), strict=True):
             while end < len(entries) and entries[end].kind == kind:

@@ -32,10 +32,11 @@ _SERVER_STATES = {
 
 def heading(session: Session, width: int) -> Line:
     line: Line = [(" patchbay ", "brand")]
-    badges = [
-        *([] if session.demo is None else ["DEMO" if session.demo else "SAMPLE"]),
-        *(["READ-ONLY"] if session.read_only else []),
-    ]
+    badges = []
+    if session.demo is not None:
+        badges.append("DEMO" if session.demo else "SAMPLE")
+    if session.read_only:
+        badges.append("READ-ONLY")
     for badge in badges:
         line += [(" ", ""), (f" {badge} ", "badge")]
     nodes = session.view.nodes
@@ -76,7 +77,8 @@ def trial_lines(session: Session, width: int) -> list[Line]:
     """The restart that is being tried, with the end of the server's log; or else the last one's verdict."""
     if not (trial := session.trial):
         return session.verdict
-    log = [*trial.log, *[""] * (TRIAL_LOG_LINES - len(trial.log))][-TRIAL_LOG_LINES:]
+    log = list(trial.log[-TRIAL_LOG_LINES:])
+    log += [""] * (TRIAL_LOG_LINES - len(log))  # The pane keeps its height.
     return [
         [(f"{clock(time.monotonic() - trial.began)}  ", "accent"), (trial.stage[0], "strong")],
         *([("│ ", "rule"), (shortened(escaped(line), width - 5), "faint")] for line in log),
@@ -88,9 +90,11 @@ def _crash_lines(crash: Blame) -> list[Line]:
     if not crash.suspects:
         return [error, [("  The server's log points to no patch.", "")]]
     first = crash.suspects[0]
-    name = first.id or f"an unexplained edit in {first.path}"
     key, does = (" x ", "on its row rolls it back") if first.id else (" a ", "goes to it")
-    lines = [error, [("  Likeliest cause: ", ""), (f"{name}.", "warning strong"), (key, "key"), (does, "")]]
+    lines = [
+        error,
+        [("  Likeliest cause: ", ""), (f"{first.name}.", "warning strong"), (key, "key"), (does, "")],
+    ]
     if first.origin and not first.id:  # A patch's is beside its row.
         lines.append([(f"  {shortened(escaped(first.origin.sentence), MAX_ERROR_LENGTH)}", "")])
     return lines
@@ -128,12 +132,8 @@ def banners(session: Session) -> list[Line]:
     elif any(audited.faults for audited in session.audits):
         text, role = headline(session.audits)
         faulty = {audited.reading.environment for audited in session.audits if audited.faults}
-        banner(
-            f"{text}{where([environment in faulty for environment in view.environments])}.",
-            "a",
-            "lists them",
-            role,
-        )
+        on_nodes = where([environment in faulty for environment in view.environments])
+        banner(f"{text}{on_nodes}.", "a", "lists them", role)
     if view.wiped:
         wiped = ", ".join(view.wiped) if len(view.wiped) <= 2 else count(len(view.wiped), "patch", "patches")
         if view.wiped_that_fit:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from patchbay._app.cluster import Cluster
@@ -68,7 +67,8 @@ class PatchRows:
         if state_width + 1 + self._timed_width > width:
             # The one long state is listed last. In a tight list it takes no room from the other rows.
             state_width = max(STATE_WIDTH, len(state_span(status.state)[0]))
-        room, (mark, mark_role) = width - state_width - 1, self._mark(patch_id)
+        room = width - state_width - 1
+        mark, mark_role = self._mark(patch_id)
         if not staged and patch_id not in self._view.flagged and len(patch_id) + len(mark) > room:
             mark = ""  # The id matters more than the time, which the other pane has too.
         id_width = min(max(self._id_width, 8), room - len(mark))
@@ -88,11 +88,9 @@ class PatchRows:
         return [*line, (" " + column(status.title, room) if room >= MIN_TITLE_WIDTH else "", "faint")]
 
     def _of_nodes(self, patch_id: str, width: int) -> Line:
-        view, (id_width, cell), (mark, mark_role) = (
-            self._view,
-            self._table_widths(width),
-            self._mark(patch_id),
-        )
+        view = self._view
+        id_width, cell = self._table_widths(width)
+        mark, mark_role = self._mark(patch_id)
         states = [
             state_span(status.state) if status else ("? unknown", "faint")
             for status in view.statuses[patch_id]
@@ -122,7 +120,7 @@ class PatchRows:
         return f" {short_time(entry.time)}" if entry else ""
 
 
-def about_patch(view: Cluster, patch_id: str, node: int, names: Sequence[str]) -> list[Line]:
+def about_patch(view: Cluster, patch_id: str, node: int) -> list[Line]:
     statuses = view.statuses[patch_id]
     status = statuses[node] or view.known(patch_id)[0]
     lines = paragraphs([status.title], "strong") if status.title else []
@@ -133,10 +131,10 @@ def about_patch(view: Cluster, patch_id: str, node: int, names: Sequence[str]) -
         lines.append([(f"Applied {when(entry.time)} by {entry.who}", "faint")])
     elif status.is_on:
         lines.append([("Not applied by Patchbay", "faint")])
-    if patch_id in view.differing and len(names) > MAX_PLAIN_NODES:
+    if patch_id in view.differing and len(view.names) > MAX_PLAIN_NODES:
         lines += [
             [("  ", ""), state_span(status.state, view.state_width + 2), (name, "")]
-            for name, status in zip(names, statuses, strict=True)
+            for name, status in zip(view.names, statuses, strict=True)
             if status
         ]
     lines += message_lines(remarks_beside_diff(status), _ROLES.get(status.state, "accent"))
@@ -149,10 +147,9 @@ def about_patch(view: Cluster, patch_id: str, node: int, names: Sequence[str]) -
 def suspect_lines(suspect: Suspect | None) -> list[Line]:
     if suspect is None:
         return []
-    place = f"{suspect.path}:{suspect.line}" if suspect.line else suspect.path
     code = paragraphs([suspect.text.strip()] if suspect.text else [], "strong", "  ")
     origin = paragraphs([suspect.origin.sentence] if suspect.origin else [], "", "  ")
-    return [[(f"▲ {suspect.why}", "warning")], [(f"  {place}", "accent")], *code, *origin, []]
+    return [[(f"▲ {suspect.why}", "warning")], [(f"  {suspect.place}", "accent")], *code, *origin, []]
 
 
 def purpose(status: PatchStatus, whole: bool) -> tuple[list[Line], list[Line]]:
@@ -165,11 +162,10 @@ def purpose(status: PatchStatus, whole: bool) -> tuple[list[Line], list[Line]]:
 def force_keys_line(off: bool, on: bool) -> Line:
     if not off and not on:
         return [("It cannot be forced on or off. ", ""), ("a", "key"), (" shows what else changed.", "")]
-    return [
-        *([("x", "key"), (" forces it off, ", "")] if off else []),
-        *([("F", "key"), (" on, " if off else " forces it on, ", "")] if on else []),
-        ("after a review.", ""),
-    ]
+    line = [("x", "key"), (" forces it off, ", "")] if off else []
+    if on:
+        line += [("F", "key"), (" on, " if off else " forces it on, ", "")]
+    return [*line, ("after a review.", "")]
 
 
 def when(moment: float, form: str = "%b %d %H:%M") -> str:

@@ -134,11 +134,10 @@ def message_lines(messages: Iterable[Message], role: str = "", indent: str = "")
 def report_lines(report: Report) -> list[Line]:
     lines: list[Line] = []
     for item in report:
-        lines += (
-            message_lines([item.message], item.role, " " * item.indent)
-            if isinstance(item, Paragraph)
-            else [item]
-        )
+        if isinstance(item, Paragraph):
+            lines += message_lines([item.message], item.role, " " * item.indent)
+        else:
+            lines.append(item)
     return lines
 
 
@@ -149,12 +148,9 @@ def error_lines(error: PatchbayError) -> list[Line]:
 def with_key(hint: Hint) -> str:
     """Words a hint with the key or field that does it in the app, or with its command if there is none."""
     if hint.is_option:
-        way = _way_for_option(hint)
-        return (
-            f"{hint.opening}: {way}."
-            if way
-            else f"{hint.opening} on the command line, with {' '.join(hint.flags)}."
-        )
+        if way := _way_for_option(hint):
+            return f"{hint.opening}: {way}."
+        return f"{hint.opening} on the command line, with {' '.join(hint.flags)}."
     if hint.scope or "--demo" in hint.flags:
         return str(hint)
     keys = _keys_for(hint)
@@ -192,8 +188,10 @@ def _keys_for(hint: Hint) -> str | None:
             return f"{staging}, then v"
         case "audit" if "--fetch" in hint.flags:
             return "a, then f"
+        case "apply" if "--wiped" in hint.flags:
+            return "P"
         case "apply":
-            return "P" if "--wiped" in hint.flags else f"F on {named}" if forced else staging
+            return f"F on {named}" if forced else staging
         case "revert":
             return staging if hint.subjects[1:] and not forced else f"x on {named}"
         case "restore":

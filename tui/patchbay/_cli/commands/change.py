@@ -4,24 +4,19 @@ from __future__ import annotations
 
 from patchbay._catalog.catalog import Catalog
 from patchbay._cli.invocation import Invocation
-from patchbay._cli.write_command import run_write, wants_restart, write
+from patchbay._cli.restarting import run_trial
+from patchbay._cli.write_command import payloads_for, run_write, wants_restart, write
 from patchbay._ops import profiles
 from patchbay._ops.adopt.patch_set import PatchSet, load_set
 from patchbay._ops.environments import Environment
-from patchbay._ops.history import (
-    marks,
-    propose_last_good,
-    propose_redo,
-    propose_undo,
-    timeline,
-)
+from patchbay._ops.history import marks, propose_last_good, propose_redo, propose_undo, timeline
 from patchbay._ops.option_values import VERIFY_SECONDS
 from patchbay._ops.serving import read_caches, set_aside
-from patchbay._ops.status import read, read_all, require_known
+from patchbay._ops.status import read_all
 from patchbay._ops.verdict import judge, on_node
 from patchbay._ops.verify import VerifyingGate, VerifyOutcome
 from patchbay._ops.write.commit import recover_writes
-from patchbay._ops.write.proposal import Payloads, Write
+from patchbay._ops.write.proposal import Write
 from patchbay._planning.change.plan import Intent
 from patchbay._reports.json_schema import messages_json, text_json
 from patchbay._reports.lines import prose
@@ -38,12 +33,13 @@ from patchbay._reports.writes import (
     check_report,
     entry_json,
     history_report,
+    recovery_report,
+    saved_profile_report,
     unmanaged_json,
     unmanaged_lines,
 )
 from patchbay._target.core.errors import Hint, UsageError
 from patchbay._target.core.requests import HistoryEntry
-from patchbay._target.core.text import count
 
 
 def run_apply(call: Invocation) -> int:
@@ -74,17 +70,8 @@ def _apply_and_verify(call: Invocation, intent: Intent) -> int:
         for verification in verifications:
             if verification.outcome is VerifyOutcome.FAILED:
                 status = 1
-                call.terminal.complain(
-                    prose(
-                        [
-                            Hint(
-                                f"{verification.id} was applied before. Take it off",
-                                "revert",
-                                (verification.id,),
-                            )
-                        ]
-                    )
-                )
+                way = Hint(f"{verification.id} was applied before. Take it off", "revert", (verification.id,))
+                call.terminal.complain(prose([way]))
     return status
 
 
@@ -98,10 +85,11 @@ def run_revert(call: Invocation) -> int:
 
 
 def run_log(call: Invocation) -> int:
-    if call.args.limit is not None and call.args.limit < 1:
-        raise UsageError("--limit must be 1 or more.")
     limit = call.args.limit
-    for environment, (kept_by, tried) in call.read_all(lambda node: (timeline(node, limit), marks(node))):
+    if limit is not None and limit < 1:
+        raise UsageError("--limit must be 1 or more.")
+    results = call.read_all(lambda node: (timeline(node, limit), marks(node)))
+    for environment, (kept_by, tried) in results.items():
         history: list[HistoryEntry] = []
         on_hosts: dict[str, list[HistoryEntry]] = {}
         for entry, where in kept_by.items():
@@ -138,7 +126,8 @@ def run_redo(call: Invocation) -> int:
 
 def run_sync(call: Invocation) -> int:
     args = call.args
-    if args.check + args.save + (args.force or args.dry_run or wants_restart(call)) > 1:
+    writes = args.force or args.dry_run or wants_restart(call)
+    if [args.check, args.save, writes].count(True) > 1:
         raise UsageError(
             "--check and --save each stand alone.",
             next_step=Hint("See the options", "sync", flags=("--help",)),
@@ -149,7 +138,7 @@ def run_sync(call: Invocation) -> int:
     wanted = load_set(args.profile, catalog)  # A bad file is reported before any target is reached.
     if args.check:
         return _check_sync(call, catalog, wanted)
-    payloads = None if args.dry_run and not args.file else Payloads(call.terminal, args.file)
+    payloads = payloads_for(call)
 
     def plan(nodes: list[Environment]) -> list[Write]:
         nonlocal wanted
@@ -175,34 +164,28 @@ def _report_unmanaged(call: Invocation, sets: list[PatchSet]) -> None:
 def _save_profile(call: Invocation) -> int:
     catalog, environments = call.scope.catalog(), call.scope.for_writing()
     readings = read_all(environments, catalog)
-    ids, notes = profiles.save_applied(call.args.profile, readings)
+    ids, notes = saved = profiles.save_applied(call.args.profile, readings)
     call.envelope["notes"] = messages_json(notes)
     for environment in environments:
         call.report(environment, profile=ids)
-    call.terminal.say(f"Saved {count(len(ids), 'patch', 'patches')} to {call.args.profile}.")
-    call.terminal.show(prose(notes, "warning"))
+    call.terminal.show(saved_profile_report(call.args.profile, saved))
     return 0
 
 
 def _check_sync(call: Invocation, catalog: Catalog, wanted: PatchSet) -> int:
     name = call.args.profile
-    readings = [reading for _, reading in call.read_all(lambda environment: read(environment, catalog))]
-    if readings:
-        require_known(wanted.ids, readings)
+    readings = call.read_patches(wanted.ids)
     nodes = [(reading, load_set(name, catalog, [reading.environment.install])) for reading in readings]
-    findings = judge([patch_set.case(reading) for reading, patch_set in nodes], len(call.scope.on) > 1)
+    findings = judge([patch_set.case(reading) for reading, patch_set in nodes], call.names_nodes)
     for reading, patch_set in nodes:
         differences, found = patch_set.differences(reading), on_node(findings, reading.environment.label)
-        call.report(reading.environment, reading.ledger, **check_json(differences, found))
-        call.heading(reading.environment)
-        call.terminal.show(check_report(patch_set, differences, found, name))
+        report = check_report(patch_set, differences, found, name)
+        call.show(reading.environment, report, reading.ledger, **check_json(differences, found))
     _report_unmanaged(call, [patch_set for _, patch_set in nodes] or [wanted])
     return call.check(findings)
 
 
 def run_restart(call: Invocation) -> int:
-    from patchbay._cli.restarting import run_trial
-
     call.args.restart = True
     wants_restart(call)
     environments = call.for_writing()
@@ -217,25 +200,19 @@ def run_restart(call: Invocation) -> int:
 def run_recover(call: Invocation) -> int:
     environments = call.for_writing()
     for environment, outcome in zip(environments, recover_writes(environments), strict=True):
-        call.report(environment, recovered=text_json(outcome))
-        call.heading(environment)
-        call.terminal.show(prose(outcome or ["No write was interrupted; nothing to do."]))
+        call.show(environment, recovery_report(outcome), recovered=text_json(outcome))
     return 0
 
 
 def run_caches(call: Invocation) -> int:
     roots = call.args.cache_root
-
     if not call.args.set_aside:
-        for environment, caches in call.read_all(lambda node: read_caches(node, roots)):
-            call.report(environment, cache=cache_state_json(caches.state), caches=caches_json(caches.roots))
-            call.heading(environment)
-            call.terminal.show(caches_report(caches))
+        for environment, caches in call.read_all(lambda node: read_caches(node, roots)).items():
+            state, folders = cache_state_json(caches.state), caches_json(caches.roots)
+            call.show(environment, caches_report(caches), cache=state, caches=folders)
         return 0
     environments = call.for_writing()
     results = set_aside(environments, roots)
     for environment, moves in zip(environments, results, strict=True):
-        call.report(environment, cache_moves=set_aside_json(moves))
-        call.heading(environment)
-        call.terminal.show(set_aside_report(moves))
+        call.show(environment, set_aside_report(moves), cache_moves=set_aside_json(moves))
     return 1 if any(root.problem for moves in results for root in moves) else 0

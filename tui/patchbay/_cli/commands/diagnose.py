@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from io import BufferedReader
 
 from patchbay._cli.invocation import Invocation
+from patchbay._cli.restarting import server_check
 from patchbay._cli.write_command import wants_restart, write
 from patchbay._ops.audit import (
     Audit,
@@ -23,23 +24,23 @@ from patchbay._ops.audit import (
     unexplained_changes,
 )
 from patchbay._ops.bisect import BisectRun, Check, HealthCheck, bisect
-from patchbay._ops.blame.blame import Blame, blame_installed, blame_own, ranked
+from patchbay._ops.blame.blame import Blame, blame_as_launched, blame_installed, blame_own, ranked
 from patchbay._ops.blame.server_log import WAYS_TO_GIVE_A_LOG, ServerLog, evidence_from, load_evidence
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment, attempt_each
 from patchbay._ops.fetch.originals import OriginalSources, require_wheels
 from patchbay._ops.profiles import should_be_on
+from patchbay._ops.restart.trial import can_bring_back, with_restart
 from patchbay._ops.restore import propose_restore
-from patchbay._ops.status import read, require_known
 from patchbay._ops.verdict import judge, on_node
-from patchbay._ops.verify import verify
-from patchbay._pipeline.verdict import Case, Depth, Finding, fails_gate
+from patchbay._ops.verify import verdict_on, verify
+from patchbay._pipeline.verdict import Case, Depth, fails_gate
 from patchbay._reports.audit import audit_json, audit_report, nodes_json, nodes_report
-from patchbay._reports.blame import blame_report, suspect_json
-from patchbay._reports.json_schema import messages_json
-from patchbay._reports.lines import Paragraph
+from patchbay._reports.blame import blame_json, blame_report, suspect_json
+from patchbay._reports.lines import Paragraph, prose
 from patchbay._reports.verdict import findings_report
 from patchbay._reports.verify import (
+    NOTHING_TO_VERIFY,
     run_json,
     run_sentence,
     verdict_report,
@@ -54,7 +55,7 @@ MAX_FILES_SHOWN_UNASKED = 5
 MAX_NODE_DIFFS = 500
 
 
-def log_from(given: str | None) -> ServerLog | None:
+def _log_from(given: str | None) -> ServerLog | None:
     """None if no log is named and nothing is piped in."""
     if given not in (None, "-"):
         return load_evidence(given or "")
@@ -66,66 +67,52 @@ def log_from(given: str | None) -> ServerLog | None:
     return evidence_from(stream)
 
 
-def _no_log() -> UsageError:
-    stderr = "vLLM also logs to stderr, so add 2>&1 to a command that shows the log."
-    return UsageError("No log was given, and none of a server was found.", [], [WAYS_TO_GIVE_A_LOG, stderr])
-
-
 def run_blame(call: Invocation) -> int:
-    from patchbay._ops.restart.trial import can_bring_back, with_restart
-
     given, recipe = call.args.log, call.args.recipe
     if given and given.lower().endswith(_PATCH_SETS):  # They may come in either order.
         given, recipe = recipe, given
-    log, catalog = log_from(given), call.scope.catalog()
+    log, catalog = _log_from(given), call.scope.catalog()
 
     def look(environment: Environment) -> Blame:
         if log is None:
             return blame_own(environment, catalog, call.terminal)
         if recipe:
-            from patchbay._ops.blame.blame import blame_as_launched
-
             return blame_as_launched(environment, catalog, recipe, log, call.terminal)
         return blame_installed(environment, catalog, log, given or "-", call.terminal)
 
     if log is None and recipe:
         raise UsageError("A recipe needs the log of its server.", next_step=WAYS_TO_GIVE_A_LOG)
     results = call.read_all(look)
-    if log is None and not any(found.source for _, found in results):
-        raise _no_log()
-    if any(found.suspects for _, found in results) and can_bring_back([node for node, _ in results]):
-        results = [(node, with_restart(found)) for node, found in results]
-    for number, (environment, found) in enumerate(results):
-        call.report(
-            environment,
-            blame=[suspect_json(suspect) for suspect in found.suspects],
-            error=found.error,
-            log=found.source,
-            notes=messages_json(found.notes),
+    if log is None and not any(found.source for found in results.values()):
+        stderr = "vLLM also logs to stderr, so add 2>&1 to a command that shows the log."
+        raise UsageError(
+            "No log was given, and none of a server was found.", [], [WAYS_TO_GIVE_A_LOG, stderr]
         )
+    if any(found.suspects for found in results.values()) and can_bring_back(list(results)):
+        results = {environment: with_restart(found) for environment, found in results.items()}
+    for number, (environment, found) in enumerate(results.items()):
         if number:
             call.terminal.say()
-        call.heading(environment)
-        call.terminal.show(blame_report(found))
-    suspects = [suspect for _, suspect in ranked([found for _, found in results])]
+        call.show(environment, blame_report(found), **blame_json(found))
+    suspects = [suspect for _, suspect in ranked(list(results.values()))]
     distinct = {suspect[:3]: suspect for suspect in suspects}  # Several nodes may name the same line.
     call.envelope["blame"] = list(map(suspect_json, distinct.values()))
     return 0 if suspects else 1
 
 
-def sources_of(args: Namespace) -> OriginalSources:
+def _sources_of(args: Namespace) -> OriginalSources:
     return OriginalSources(tuple(args.wheel), args.fetch)
 
 
 def run_audit(call: Invocation) -> int:
     args, catalog = call.args, call.scope.catalog()
-    require_wheels(sources_of(args))
+    require_wheels(_sources_of(args))
     in_full = bool(args.diff or args.wheel or args.fetch)
     audited = call.read_all(lambda environment: audit(environment, catalog, call.terminal, args.packages))
-    audits = [found for _, found in audited]
-    sources = sources_of(args)._replace(peers=tuple(environment for environment, _ in audited))
+    audits = list(audited.values())
+    sources = _sources_of(args)._replace(peers=tuple(audited))
     details = attempt_each(lambda found: _details(call, found, sources, in_full), audits, call.scope.close)
-    as_nodes = len(call.scope.on) > 1 and len(audits) > 1
+    as_nodes = call.names_nodes and len(audits) > 1
     findings = judge([_audit_case(found, args.check) for found in audits], as_nodes)
     for number, (found, detail) in enumerate(zip(audits, details, strict=True), 1):
         environment = found.reading.environment
@@ -153,10 +140,7 @@ def run_audit(call: Invocation) -> int:
         if not between.alike:
             faults.append("the nodes differ")
     call.terminal.show(findings_report(findings, len(audits)))
-    if args.check:
-        return call.check(findings, faults)
-    call.record(findings)
-    return 0
+    return call.check(findings, faults, is_gate=args.check)
 
 
 def _audit_case(found: Audit, is_gate: bool) -> Case:
@@ -186,47 +170,28 @@ def run_restore(call: Invocation) -> int:
     return write(
         call,
         lambda nodes: propose_restore(
-            nodes, catalog, args.paths, sources_of(args), call.terminal, args.force
+            nodes, catalog, args.paths, _sources_of(args), call.terminal, args.force
         ),
     )
 
 
 def run_verify(call: Invocation) -> int:
-    args, catalog = call.args, call.scope.catalog()
-    readings = dict(call.read_all(lambda environment: read(environment, catalog)))
-    require_known(args.ids, list(readings.values()))
-    results = attempt_each(
-        lambda reading: verify(reading, args.ids, call.terminal, args.timeout), list(readings.values())
-    )
-    findings: list[Finding] = []
-    first_on: dict[tuple[str, str], str] = {}
-    for environment, verifications in zip(readings, results, strict=True):
-        if isinstance(verifications, PatchbayError):
-            call.report_failure(environment.label, verifications)
-            continue
-        call.report(environment, readings[environment].ledger, verification=verifications_json(verifications))
-        call.heading(environment)
+    args, terminal = call.args, call.terminal
+    readings = call.read_patches(args.ids)
+    attempts = attempt_each(lambda reading: verify(reading, args.ids, terminal, args.timeout), readings)
+    results = call.succeeded([reading.environment for reading in readings], attempts)
+    first_on: dict[tuple[str, str], str] = {}  # Nodes often fail alike, and a traceback is shown once.
+    for environment, verifications in results.items():
+        shown = []
         for verification in verifications:
             first = first_on.setdefault((verification.id, verification.detail), environment.label)
             is_repeat = verification.detail and first != environment.label
-            call.terminal.show(
-                verifications_report(
-                    [verification._replace(detail=f"As on {first}.") if is_repeat else verification]
-                )
-            )
-        if not verifications:
-            call.terminal.say("No patch is applied here, so there is nothing to verify.")
-        for verification in verifications:
-            findings += verification.finding(environment.label, args.strict)
-    cases = [
-        reading.case()._replace(ids=args.ids or should_be_on(reading.survey)) for reading in readings.values()
-    ]
-    told = {(finding.patch, finding.node) for finding in findings}
-    further = [
-        found for found in judge(cases, len(call.scope.on) > 1) if (found.patch, found.node) not in told
-    ]
-    call.terminal.show(findings_report(further, len(cases)))
-    return call.check([*findings, *further])
+            shown.append(verification._replace(detail=f"As on {first}.") if is_repeat else verification)
+        report = verifications_report(shown) or prose([NOTHING_TO_VERIFY])
+        call.show(environment, report, verification=verifications_json(verifications))
+    own, further = verdict_on(readings, results, args.ids, args.strict, call.names_nodes)
+    terminal.show(findings_report(further, len(readings)))
+    return call.check([*own, *further])
 
 
 def run_bisect(call: Invocation) -> int:
@@ -237,7 +202,7 @@ def run_bisect(call: Invocation) -> int:
             next_step=Hint("For example, test a script", "bisect", flags=("--", "./smoke-test.sh")),
         )
     terminal = call.terminal
-    evidence = None if call.args.log is None else log_from(call.args.log)
+    evidence = None if call.args.log is None else _log_from(call.args.log)
     runs: list[dict[str, object]] = []
     result = call.envelope["bisect"] = {"culprit": None, "suspects": [], "runs": runs}
 
@@ -246,9 +211,6 @@ def run_bisect(call: Invocation) -> int:
         terminal.warn(run_sentence(run))
 
     environments, catalog = call.for_writing(), call.scope.catalog()
-    if restarts:
-        from patchbay._cli.restarting import server_check
-
     try:
         with server_check(call, environments) if restarts else _command_check(call) as (check, dialogue):
             found = bisect(

@@ -14,20 +14,16 @@ from patchbay._ops import target_sets
 from patchbay._ops.environments import attempt_each, combined, nothing_found, on_all
 from patchbay._ops.origins import patch_origins
 from patchbay._ops.serving import read_with_serving
-from patchbay._ops.status import disagreements, read, require_known
+from patchbay._ops.status import disagreements, require_known
 from patchbay._ops.verdict import judge
 from patchbay._pipeline.verdict import Depth, Kind, messages_of
 from patchbay._planning.comparison import of_patch
 from patchbay._reports.json_schema import messages_json, origin_json, status_json
 from patchbay._reports.lines import error_report, prose
-from patchbay._reports.servers import (
-    cache_state_json,
-    describe_servers,
-    serving_json,
-)
+from patchbay._reports.servers import cache_state_json, describe_servers, serving_json
 from patchbay._reports.status import diffs_json, environment_warnings, nodes_table, patch_list, patch_report
 from patchbay._reports.verdict import beyond_states, findings_report
-from patchbay._target.core.errors import Hint, PatchbayError, UsageError, option_hint
+from patchbay._target.core.errors import Hint, UsageError, option_hint
 from patchbay._transports.containers import Listed
 from patchbay._transports.engine import DownError
 
@@ -62,32 +58,26 @@ def run_status(call: Invocation) -> int:
 
 def show_status(call: Invocation, ids: Sequence[str] = (), check: bool = False) -> int:
     catalog, terminal = call.scope.catalog(), call.terminal
-    results = [
-        result for _, result in call.read_all(lambda environment: read_with_serving(environment, catalog))
-    ]
+    results = call.read_all(lambda environment: read_with_serving(environment, catalog)).values()
     readings = [reading for reading, _ in results]
     if not readings:
         return 1
     require_known(ids, readings)
-    as_nodes = len(call.scope.on) > 1 and len(readings) > 1
+    as_nodes = call.names_nodes and len(readings) > 1
     in_full = bool(ids or call.args.json)
     origins = on_all(lambda reading: patch_origins(reading, ids, in_full), readings)
     for number, (reading, serving) in enumerate(results, 1):
         environment, ledger, statuses = reading.environment, reading.ledger, reading.statuses(ids)
+        own_origins = origins[number - 1]
         patches = [
-            {**status_json(status), "origins": list(map(origin_json, origins[number - 1].get(status.id, ())))}
+            {**status_json(status), "origins": list(map(origin_json, own_origins.get(status.id, ())))}
             for status in statuses
         ]
-        call.report(
-            environment,
-            ledger,
-            patches=patches,
-            cache=cache_state_json(serving.cache),
-            **serving_json(serving),
-        )
+        cache = cache_state_json(serving.cache)
+        call.report(environment, ledger, patches=patches, cache=cache, **serving_json(serving))
         if number > 1 and not as_nodes:
             terminal.say()
-        facts = [describe_servers(serving.servers, serving.files_as_started)] if serving.servers else []
+        facts = [describe_servers(serving)] if serving.servers else []
         if ledger.interrupted:
             facts.append("interrupted")
         call.heading(environment, *facts, node=number if as_nodes else None)
@@ -95,7 +85,7 @@ def show_status(call: Invocation, ids: Sequence[str] = (), check: bool = False) 
         if environment.link.container_state in ("exited", "restarting"):
             terminal.show(prose([Hint("If its server crashed, find the cause", "blame")], indent=2))
         if not as_nodes:
-            terminal.show(patch_list(statuses, bool(ids), width_of(sys.stdout), origins[number - 1]))
+            terminal.show(patch_list(statuses, bool(ids), width_of(sys.stdout), own_origins))
     if as_nodes:
         call.envelope["disagreements"] = sorted(
             patch_id for patch_id in disagreements(readings) if not ids or patch_id in ids
@@ -107,26 +97,20 @@ def show_status(call: Invocation, ids: Sequence[str] = (), check: bool = False) 
     further = [finding for finding in beyond_states(findings) if finding.kind is not Kind.UNSETTLED]
     call.envelope["notes"] = messages_json(messages_of(further))
     terminal.show(findings_report(further, len(readings)))
-    if check:
-        return call.check(findings)
-    call.record(findings)
-    return 0
+    return call.check(findings, is_gate=check)
 
 
 def run_diff(call: Invocation) -> int:
-    catalog, terminal, context = call.scope.catalog(), call.terminal, call.args.context
+    context = call.args.context
     if context < 0:
         raise UsageError("--context cannot be negative.")
-    readings = [reading for _, reading in call.read_all(lambda environment: read(environment, catalog))]
-    require_known(call.args.ids, readings)
-    for reading in readings:
-        call.heading(reading.environment)
-        patches = []
+    for reading in call.read_patches(call.args.ids):
+        patches, report = [], []
         for status in reading.statuses(call.args.ids):
             comparisons = of_patch(reading.survey, status.id)
             patches.append({**status_json(status), "diffs": diffs_json(comparisons, context)})
-            terminal.show(patch_report(reading.survey, status, comparisons, context))
-        call.report(reading.environment, reading.ledger, patches=patches)
+            report += patch_report(reading.survey, status, comparisons, context)
+        call.show(reading.environment, report, reading.ledger, patches=patches)
     return 0
 
 
@@ -150,15 +134,10 @@ def run_envs(call: Invocation) -> int:
 
     _show_unopened(call, [container for container in unopened if container.has_crashed])
     results = attempt_each(lambda environment: read_with_serving(environment, catalog), environments)
-    for environment, result in zip(environments, results, strict=True):
-        if isinstance(result, PatchbayError):
-            call.report_failure(environment.label, result)
-            continue
-        reading, serving = result
+    for environment, (reading, serving) in call.succeeded(environments, results).items():
         call.report(environment, reading.ledger, **serving_json(serving))
-        writable = environment.is_writable
-        servers = describe_servers(serving.servers, serving.files_as_started)
-        call.heading(environment, *(["writable"] if writable else []), servers)
+        facts = ["writable"] if environment.is_writable else []
+        call.heading(environment, *facts, describe_servers(serving))
         terminal.say("  ", (environment.install.package_dir, "faint"))
         for process, is_older in serving.servers:
             remark = "  restart needed" if is_older and not serving.files_as_started else ""
@@ -187,12 +166,11 @@ def run_targets(call: Invocation) -> int:
         terminal.say(f"Removed @{target_sets.plain_name(args.name)}.")
         return 0
     if args.name is None:
-        for name in target_sets.set_names():
-            try:
-                shown[name] = target_sets.members(name)
-            except PatchbayError as error:
-                call.report_failure(f"@{name}", error)
-        if not target_sets.set_names():
+        usable, broken = target_sets.all_sets()
+        shown.update(usable)
+        for name, error in broken.items():
+            call.report_failure(f"@{name}", error)
+        if not usable and not broken:
             terminal.paragraph(Hint("There is no set yet. Make one", "targets", ("NAME", "TARGET...")))
     else:
         name = target_sets.plain_name(args.name)

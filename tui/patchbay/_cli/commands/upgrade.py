@@ -8,6 +8,7 @@ from functools import partial
 
 from patchbay._cli.invocation import Invocation
 from patchbay._cli.terminal import Terminal, emit, width_of
+from patchbay._ops.adopt.edit import edited
 from patchbay._ops.adopt.patch_set import named_patches
 from patchbay._ops.matrix import applied_in, columns
 from patchbay._ops.next_image import judge_image
@@ -16,7 +17,6 @@ from patchbay._ops.port.merge.resolution import HunkView
 from patchbay._ops.port.patch_port import PatchPort
 from patchbay._ops.port.porter import Porter, start_ports
 from patchbay._ops.upgrade import Attempt, Outcome, attempt_port, table_of
-from patchbay._pipeline.verdict import Finding
 from patchbay._reports import port as reports
 from patchbay._reports.json_schema import error_json
 from patchbay._reports.lines import Paragraph, error_report
@@ -55,8 +55,8 @@ def _port_one(call: Invocation, porter: Porter, patch_id: str) -> None:
     def answer(port: PatchPort) -> None:
         terminal.show(reports.heading(port))
         _take_given_answers(call, port)
-        if port.open_hunks and is_possible(terminal):
-            ask_about_hunks(terminal, port)
+        if port.open_hunks and _can_ask(terminal):
+            _ask_about_hunks(terminal, port)
         for view in port.open_hunks:
             terminal.show(reports.hunk_report(port, view))
         if not port.open_hunks:
@@ -82,12 +82,12 @@ def _port_many(call: Invocation, porter: Porter, queue: list[str]) -> None:
     """Ports what needs no answers, and shows the table. A terminal is then offered the open hunks."""
     args, terminal, own_catalog = call.args, call.terminal, call.scope.own_catalog
     start = getattr(args, "from")
-    flags = (*(("--release", args.release) if args.release else ()), *(("--from", start) if start else ()))
+    flags = _flag("--release", args.release) + _flag("--from", start)
 
     def ask(port: PatchPort) -> None:
         terminal.show(reports.heading(port))
         _take_given_answers(call, port)
-        ask_about_hunks(terminal, port)
+        _ask_about_hunks(terminal, port)
 
     attempts = {}
     for number, patch_id in enumerate(queue):
@@ -98,7 +98,7 @@ def _port_many(call: Invocation, porter: Porter, queue: list[str]) -> None:
     table = table_of(porter, list(attempts.values()), flags)
     terminal.show(upgrade_report(table))
     has_questions = any(attempt.port and attempt.port.open_hunks for attempt in attempts.values())
-    if has_questions and is_possible(terminal) and terminal.confirm("Go through the open hunks now?", []):
+    if has_questions and _can_ask(terminal) and terminal.confirm("Go through the open hunks now?", []):
         for patch_id in [patch_id for patch_id in queue if not attempts[patch_id].result]:
             attempts[patch_id] = attempt_port(porter, patch_id, own_catalog, ask, start)
             if isinstance(attempts[patch_id].error, QuitError):
@@ -110,6 +110,10 @@ def _port_many(call: Invocation, porter: Porter, queue: list[str]) -> None:
     call.envelope["upgrade"] = upgrade_json(table)
     if left := table.unsettled:
         raise PatchbayError(f"{len(left)} of {len(queue)} patches could not be ported: {', '.join(left)}.")
+
+
+def _flag(name: str, value: str | None) -> tuple[str, ...]:
+    return (name, value) if value else ()
 
 
 def _take_given_answers(call: Invocation, port: PatchPort) -> None:
@@ -148,8 +152,7 @@ def _for_release(step: Message, release: str | None) -> Message:
 
 
 def _unanswered(call: Invocation, port: PatchPort) -> PatchbayError:
-    start = getattr(call.args, "from")
-    flags = ("--from", start) if start else ()
+    flags = _flag("--from", getattr(call.args, "from"))
     ways: list[Message] = [Hint("Answer hunk by hunk on a terminal", "port", (port.id,), flags)]
     if all(view.outcome is PortOutcome.REVIEW for view in port.open_hunks):
         ways.append(Hint("Or take the proposals", "port", (port.id,), (*flags, "--yes")))
@@ -182,7 +185,7 @@ def run_matrix(call: Invocation) -> int:
             patches = [{"id": name, **cell_json(cell)} for name, cell in column.cells.items()]
             call.report(column.environment, release=column.release, patches=patches)
     call.terminal.show(matrix_report(judged, width_of(sys.stdout)))
-    return _end_matrix(call, [finding for column in judged for finding in column.findings])
+    return call.check([finding for column in judged for finding in column.findings], is_gate=args.check)
 
 
 def _judge_image(call: Invocation) -> int:
@@ -192,20 +195,10 @@ def _judge_image(call: Invocation) -> int:
     tasks.guard()
     for environment in call.scope.for_writing():
         judged = judge_image(environment, call.scope.catalog(), args.image, call.terminal, args.package)
-        call.report(
-            environment, image=args.image, release=judged.table.version, upgrade=upgrade_json(judged.table)
-        )
-        call.heading(environment)
-        call.terminal.show(next_image_report(judged))
+        keys = {"image": args.image, "release": judged.table.version, "upgrade": upgrade_json(judged.table)}
+        call.show(environment, next_image_report(judged), None, **keys)
         findings += judged.findings
-    return _end_matrix(call, findings)
-
-
-def _end_matrix(call: Invocation, findings: list[Finding]) -> int:
-    if call.args.check:
-        return call.check(findings)
-    call.record(findings)
-    return 0
+    return call.check(findings, is_gate=args.check)
 
 
 class QuitError(PatchbayError):
@@ -214,11 +207,11 @@ class QuitError(PatchbayError):
         super().__init__(f"{port.id} is not ported yet.", [reports.tally(port)], way)
 
 
-def is_possible(terminal: Terminal) -> bool:
+def _can_ask(terminal: Terminal) -> bool:
     return not terminal.quiet and bool(sys.stdin) and sys.stdin.isatty() and sys.stdout.isatty()
 
 
-def ask_about_hunks(terminal: Terminal, port: PatchPort) -> None:
+def _ask_about_hunks(terminal: Terminal, port: PatchPort) -> None:
     """Asks about each open hunk until none is left.
 
     An answer can open another hunk, as when a dropped one defined a name.
@@ -283,8 +276,6 @@ def _ask(view: HunkView, waiting: int) -> str:
 
 
 def _edit(terminal: Terminal, port: PatchPort, view: HunkView) -> None:
-    from patchbay._ops.adopt.edit import edited
-
     text = port.editor_text(view.number)
     content = edited(text)
     if content == text.content:

@@ -40,6 +40,14 @@ class Suspect(NamedTuple):
     hint: Message  # how to revert it
     origin: Origin | None = None  # of its file, in a container
 
+    @property
+    def name(self) -> str:
+        return self.id or f"an unexplained edit in {self.path}"
+
+    @property
+    def place(self) -> str:
+        return f"{self.path}:{self.line}" if self.line else self.path
+
 
 class Blame(NamedTuple):
     suspects: list[Suspect]
