@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from patchbay._target.scripts.mod_run import Mask, masked_stderr
+from patchbay._target.scripts.masking import Mask, masked_stderr
 
 PRINTS_IT = f"""
 set -x

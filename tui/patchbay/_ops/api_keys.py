@@ -9,7 +9,7 @@ from contextlib import suppress
 from patchbay._ops.environments import Environment
 from patchbay._ops.origins import start_of
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.scripts.mod_run import Mask
+from patchbay._target.scripts.masking import Mask
 from patchbay._target.servers import asking, listening, start_secrets
 
 _NAMED = re.compile(r"""(?i)(--api[-_]key[ =]|api_key['"]?(?:=|: ))(\[[^\]\n]*\]|["']?[^\s,"'\]]+)""")

@@ -27,7 +27,7 @@ from patchbay._planning.change.plan import Intent, RefusedError
 from patchbay._target.core.errors import Hint, PatchbayError, UsageError, option_hint
 from patchbay._target.core.text import count
 from patchbay._target.packages import resolver, snapshots
-from patchbay._target.scripts.mod_run import Mask
+from patchbay._target.scripts.masking import Mask
 from patchbay._target.system.subprocesses import PIPE, TICK_SECONDS, Child
 
 KEPT_LINES = 20

@@ -32,7 +32,7 @@ from patchbay._target.core.errors import PatchbayError, UsageError, option_hint
 from patchbay._target.core.install import Install, digest
 from patchbay._target.core.text import few_in_a_line, printable, public_text
 from patchbay._target.packages.trees import Touched
-from patchbay._target.scripts.mod_run import HIDDEN, Mask
+from patchbay._target.scripts.masking import HIDDEN, Mask
 from patchbay._target.system.files import is_within
 from patchbay._transports.containers import SIDECAR_LABEL
 from patchbay._transports.engine import LONGEST_START_SECONDS, Container, Engine, seconds_of

@@ -55,18 +55,13 @@ def inherited(
     container = engine.inspect() if engine else None
     touched = touched_in(engine, container) if engine and container else trees.Touched(set(), [])
     named = [*packages, *(path.partition("/")[0] for path in paths)]
-    report = audit(
-        environment,
-        catalog,
-        dialogue,
-        [*named, *link.call(trees.other_packages, install, touched, []).packages],
-    )
+    changed = link.call(trees.other_packages, install, touched, []).packages
+    report = audit(environment, catalog, dialogue, [*named, *changed])
     hooks = [change.influence for change in report.outside if not change.explained and change.influence.path]
     words = [word for hook in hooks for word in (hook.name.partition("/")[0], *re.findall(r"\w+", hook.code))]
     seen = {file.path for file in report.files}
-    unseen = [
-        path for path in link.call(trees.other_packages, install, touched, words).added if path not in seen
-    ]
+    elsewhere = link.call(trees.other_packages, install, touched, words).added
+    unseen = [path for path in elsewhere if path not in seen]
     origins = origins_of(environment, unseen)
     added = [
         AuditedFile(path, "added", (), False, None, "", NOT_SHIPPED, origin=origins.get(path))
@@ -91,6 +86,10 @@ def inherited(
 def _is_path(origin: Origin) -> bool:
     """Whether its `where` is a path, and so no command line, of which any word may be a secret."""
     return origin.kind is OriginKind.MOUNT or bool(re.fullmatch(r"/\S+", origin.where or ""))
+
+
+def _public_sentence(origin: Origin) -> str:
+    return origin.sentence if _is_path(origin) else origin._replace(where=None).sentence
 
 
 def _name(origin: Origin | None, files: Sequence[AuditedFile]) -> str:
@@ -125,14 +124,12 @@ def capture_all(
     require_wheels(sources)
     report, groups, unheld = inherited(environment, scope.catalog(missing_ok=True), dialogue, paths, packages)
     files = [file for group in groups for file in group.files]
-    shipped = require_originals(
-        report, files, sources, dialogue, Hint("", "capture", tuple(paths), ("--all",))
-    )
+    command = Hint("", "capture", tuple(paths), ("--all",))
+    shipped = require_originals(report, files, sources, dialogue, command)
     results: list[tuple[Group, Adopted | PatchbayError]] = []
     for group in groups:
-        origin = group.origin
         # Not as its title, which would be untrue once the patch has taken the origin's place.
-        said = (origin if _is_path(origin) else origin._replace(where=None)).sentence if origin else ""
+        said = _public_sentence(group.origin) if group.origin else ""
         originals = {path: shipped[path] for path in group.paths}
         try:
             new = NewPatch(scope, group.id)

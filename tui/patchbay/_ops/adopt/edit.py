@@ -68,11 +68,7 @@ class PatchEdit:
         self._scope = scope
         self._catalog = scope.catalog(missing_ok=True)
         readings = on_all(lambda environment: read(environment, self._catalog), environments)
-        on = [
-            reading
-            for reading in readings
-            if patch_id in reading.survey.ids and reading.survey.status(patch_id).is_on
-        ]
+        on = [reading for reading in readings if _is_on(reading, patch_id)]
         self._applied = [reading.environment for reading in on]
         require_writable(self._applied)
         self._reading = reading = (on or readings)[0]
@@ -178,11 +174,8 @@ class PatchEdit:
         return changed
 
     def _checked(self, wanted: Files, bits: ExecuteBits) -> tuple[Revision, list[Message]]:
-        faults = [
-            fault for path in wanted if (fault := new_syntax_error(path, self._start[path], wanted[path]))
-        ]
-        if faults:
-            details = [f"{fault.path}:{fault.line}: {fault.text}" for fault in faults]
+        faults = filter(None, (new_syntax_error(path, self._start[path], wanted[path]) for path in wanted))
+        if details := [f"{fault.path}:{fault.line}: {fault.text}" for fault in faults]:
             raise PatchbayError(f"{self.id} would not compile, so it was not changed.", details)
         if self._form is None:
             revision = new_revision(self.id, self._build, self._before, wanted, bits)
@@ -197,7 +190,8 @@ class PatchEdit:
     def _patched_files(self, named: list[str]) -> tuple[Files, Files, list[str]]:
         """The files before and after the patch, and the paths of those that an editor can open."""
         if self._form is None:
-            return self._build.contents(named), self._build.contents(named), []
+            shipped = self._build.contents(named)
+            return shipped, shipped, []
         edits = edits_in(tables_of(self._form, self._build))
         below = try_apply(self._build, patches_under(self._reading.survey, self.id))
         before = self._build.with_files(below.files).contents([*paths_of(edits), *named])
@@ -215,10 +209,8 @@ class PatchEdit:
     def _require_text(self) -> None:
         example = Hint("Name the files to edit", "edit", (self.id, "vllm/envs.py"))
         if not self._paths:
-            title = (
-                "has no file that an editor can show" if self._form else "is a new patch, with no files yet"
-            )
-            raise UsageError(f"{self.id} {title}.", next_step=example)
+            why = "has no file that an editor can show" if self._form else "is a new patch, with no files yet"
+            raise UsageError(f"{self.id} {why}.", next_step=example)
         if len(self._paths) > MAX_FILES:
             raise UsageError(f"That would open more than {MAX_FILES} files.", next_step=example)
         for path in self._paths:
@@ -254,6 +246,10 @@ class PatchEdit:
         """The edited copy's content, or None for no file: the copy was deleted, or is new and left empty."""
         content = read_if_present(self._copy(path))
         return None if not content and self._start[path] is None else content
+
+
+def _is_on(reading: Reading, patch_id: str) -> bool:
+    return patch_id in reading.survey.ids and reading.survey.status(patch_id).is_on
 
 
 def _editable(reading: Reading, patch_id: str) -> Patch:

@@ -30,7 +30,7 @@ from patchbay._target.scripts.effects import (
     TEMPORARY,
     Effects,
 )
-from patchbay._target.scripts.mod_run import files_holding
+from patchbay._target.scripts.masking import files_holding
 
 ARGUMENTS = "ARGUMENTS"  # what --public calls them
 

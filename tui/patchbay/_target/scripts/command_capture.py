@@ -21,7 +21,8 @@ from ..transaction import staged_files, write_lock
 from ..transaction.staged_files import renew_time
 from . import effects
 from .effects import Effects, Tally
-from .mod_run import Mask, masked_stderr, python_shim, variables, watching_steps
+from .masking import Mask, masked_stderr
+from .mod_run import python_shim, variables, watching_steps
 
 MAX_COPIED_FILE_BYTES = 16 << 20
 MAX_COPIED_BYTES = 1 << 30  # vLLM's own files come first, then other Python sources

@@ -18,11 +18,11 @@ from ..packages.snapshots import shipped_paths, walk
 from ..system import files
 from ..system.files import is_within, names_or_empty, read_regular, text_or_empty
 from ..system.subprocesses import KEPT_OUTPUT_BYTES
+from .masking import Mask
 from .mod_run import (
     MODS_FOLDER,
     OUR_FOLDER,
     USUAL_SITES,
-    Mask,
     ModRun,
     failed_steps,
     idle_edits,

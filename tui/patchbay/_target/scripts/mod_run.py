@@ -2,20 +2,13 @@
 
 from __future__ import annotations
 
-import fcntl
-import json
 import os
 import re
-import shlex
 import sys
-import termios
-import threading
 import time
-import tty
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
-from urllib.parse import quote, unquote
 
 from ..core.errors import PatchbayError
 from ..core.install import Install, is_program, path_problem
@@ -231,150 +224,3 @@ def python_shim(install: Install) -> bytes:
     """
     quoted = python_of(install).replace("'", "'\\''")
     return os.fsencode(f"#!/bin/sh\nexec '{quoted}' \"$@\"\n")
-
-
-# Hides the values that a script was given, wherever it prints them.
-
-HIDDEN = "***"
-# Shorter values, such as 1 or yes, occur all over ordinary output and are no secret.
-MIN_LENGTH = 4
-# A value shorter than this is hidden only as a whole word, and only if the script was given it on purpose.
-MIN_DISTINCT_LENGTH = 6
-
-_SWITCH = re.compile(r"(?i:true|false)|--[a-z-]+")
-_WHO_AND_WHERE = ("USER", "LOGNAME", "HOSTNAME")  # They occur in paths, and every process can see them.
-_EMBEDDED = re.compile(r"""=["']?([^\s&;#"']+)|://([^\s/:@]+)(?::(\S+))?@""")
-_SHELL_SEPARATORS = re.compile(r"""[\s;&|()<>`"']+""")
-_DRAIN_SECONDS = 2.0
-
-
-class Mask:
-    """Replaces a variable's value with `${NAME}`, and an argument with `***`. Lines stay as they are.
-
-    `inherited` are variables that the script only happens to have. Arguments and inherited values that name
-    an existing file stay readable, as do bare options.
-    """
-
-    def __init__(
-        self,
-        variables: Mapping[str, str],
-        arguments: Sequence[str] = (),
-        inherited: Mapping[str, str] | None = None,
-    ) -> None:
-        labels = {
-            part: f"${{{name}}}"
-            for name, value in (inherited or {}).items()
-            for part in _parts(value)
-            if len(part) >= MIN_DISTINCT_LENGTH and name not in _WHO_AND_WHERE and not os.path.exists(part)
-        }
-        for argument in arguments:
-            labels.update((part, HIDDEN) for part in _parts(argument) if not os.path.exists(part))
-        for name, value in variables.items():
-            labels.update((part, f"${{{name}}}") for part in _parts(value))
-        self._labels = {
-            spelling: os.fsencode(label) for part, label in labels.items() for spelling in _spellings(part)
-        }
-        longest_first = sorted(self._labels, key=len, reverse=True)
-        self._pattern = re.compile(b"|".join(map(_pattern, longest_first)) or b"(?!)")
-
-    def text(self, text: str) -> str:
-        return self.data(text.encode(errors="surrogateescape")).decode(errors="replace")
-
-    def data(self, data: bytes) -> bytes:
-        return self._pattern.sub(lambda found: self._labels[found[0]], data)
-
-    def settled(self, data: bytes) -> int:
-        """How much of a stream's `data` can be masked now. The rest may be the start of a value."""
-        end = len(data)
-        for value in self._labels:
-            start = data.find(value[:1], max(0, len(data) - len(value) + 1), end)
-            while start >= 0 and not value.startswith(data[start:]):
-                start = data.find(value[:1], start + 1, end)
-            end = end if start < 0 else start
-        return min([end, *(found.start() for found in self._pattern.finditer(data) if found.end() > end)])
-
-
-def files_holding(value: str, changes: Sequence[Change], public: Sequence[bytes]) -> list[str]:
-    """The files that these changes write the value into, or a part of it that no `public` text has."""
-    parts = [part for part in _parts(value) if not any(os.fsencode(part) in text for text in public)]
-    spellings = [spelling for part in parts for spelling in _spellings(part)]
-    pattern = re.compile(b"|".join(map(_pattern, spellings)) or b"(?!)")
-    return [
-        path
-        for path, before, after in changes
-        if set(pattern.findall(after or b"")) - set(pattern.findall(before or b""))
-    ]
-
-
-@contextmanager
-def masked_stderr(mask: Mask) -> Iterator[int]:
-    """Yield a descriptor whose output goes to our stderr, masked. It is a terminal if our stderr is one."""
-    reader, writer = os.openpty() if os.isatty(2) else os.pipe()
-    if os.isatty(writer):
-        tty.setraw(writer)
-        fcntl.ioctl(writer, termios.TIOCSWINSZ, fcntl.ioctl(2, termios.TIOCGWINSZ, bytes(8)))
-    relay = threading.Thread(target=_relay, args=(reader, mask), daemon=True)
-    relay.start()
-    try:
-        yield writer
-    finally:
-        os.close(writer)
-        relay.join(_DRAIN_SECONDS)  # A daemon that the command started may keep its copy open.
-
-
-def _relay(reader: int, mask: Mask) -> None:
-    pending = shown = b""
-    while True:
-        try:
-            chunk = os.read(reader, 1 << 16)
-        except OSError:  # how a terminal reports its end
-            chunk = b""
-        pending += chunk
-        end = mask.settled(pending) if chunk else len(pending)
-        # A prompt may end like the start of a value, so that much is shown without waiting.
-        ready, pending = mask.data(pending[:end]), pending[end:]
-        early = pending[: MIN_LENGTH - 1]
-        unshown = (ready + early).removeprefix(shown)
-        shown = early
-        with suppress(OSError), open(2, "wb", closefd=False) as stderr:
-            stderr.write(unshown)
-        if not chunk:
-            os.close(reader)
-            return
-
-
-def _is_maskable(value: str) -> bool:
-    return len(value) >= MIN_LENGTH and not _SWITCH.fullmatch(value)
-
-
-def _parts(value: str) -> set[str]:
-    """The value's lines, and what a script may take out of it: long words, settings and a URL's login."""
-    words = re.split(r"[\s,]+", value) + _SHELL_SEPARATORS.split(value)
-    with suppress(ValueError):
-        words += shlex.split(value)
-    parts = {line.strip() for line in value.splitlines()}
-    parts.update(word for word in words if len(word) >= MIN_DISTINCT_LENGTH)
-    for text in (value, *words):
-        embedded = [part for groups in _EMBEDDED.findall(text) for part in groups]
-        parts.update(embedded, map(unquote, embedded))
-    return {part for part in parts if _is_maskable(part) and part.splitlines() == [part]}
-
-
-def _spellings(value: str) -> set[bytes]:
-    """The value as it is, and as `set -x`, `printf %q`, `export -p`, Python, JSON and a URL write it."""
-    raw = os.fsencode(value)
-    escaped = (
-        value.replace("'", "'\\''"),
-        re.sub(r"([^\w%+./:=@-])", r"\\\1", value),
-        re.sub(r'([\\"$`])', r"\\\1", value),
-        "".join(chr(byte) if byte < 128 else f"\\{byte:o}" for byte in raw),
-        repr(value)[1:-1],
-        json.dumps(value)[1:-1],
-        quote(raw, safe=""),
-    )
-    return {raw, *map(os.fsencode, escaped)}
-
-
-def _pattern(value: bytes) -> bytes:
-    literal = re.escape(value)
-    return literal if len(value) >= MIN_DISTINCT_LENGTH else rb"(?<![^\W_])%b(?![^\W_])" % literal

@@ -31,7 +31,8 @@ from .effects import (
     Tally,
     failed_connections,
 )
-from .mod_run import USUAL_SITES, Mask, ModRun, python_of, variables, watching_steps
+from .masking import Mask
+from .mod_run import USUAL_SITES, ModRun, python_of, variables, watching_steps
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _OTHER_WAYS: list[Message] = [
