@@ -3,6 +3,8 @@ import re
 import shlex
 from pathlib import Path
 
+import pytest
+
 import patchbay
 from patchbay._cli.terminal import Terminal
 from patchbay._commands.declarations import COMMANDS
@@ -15,10 +17,15 @@ from tests.support.venvs import Catalog, unified
 SCOPE = Scope("/my venv", ["ssh:a"], ["it's"])
 
 
+@pytest.fixture(scope="module")
 def source_nodes():
-    for path in Path(patchbay.__file__).parent.rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            yield path, node
+    """The source's statements of one expression, calls and constants, each with its file."""
+    return [
+        (path, node)
+        for path in Path(patchbay.__file__).parent.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Expr | ast.Call | ast.Constant)
+    ]
 
 
 def test_a_hint_is_quoted_and_aimed_before_its_trailing_command():
@@ -56,7 +63,7 @@ def test_a_command_in_json_acts_on_the_same_environment(venv, catalog):
     options = ["--env", str(venv.root), "--patches", str(catalog.root)]
     reason = run_patchbay("status", "p", "--json", *options).patches["p"]["reason"]
     steps = run_patchbay("apply", "p", "--json", *options).json["error"]["next_step"].splitlines()
-    assert [shlex.split(each.rpartition("with: ")[2]) for each in (reason, *steps)] == [
+    assert [shlex.split(step.rpartition("with: ")[2]) for step in (reason, *steps)] == [
         ["patchbay", "diff", "p", *options],
         ["patchbay", "diff", "p", *options],
         ["patchbay", "restore", "vllm/a.py", *options],
@@ -74,26 +81,25 @@ def test_a_title_that_looks_like_advice_is_left_alone(patchbay, catalog):
     assert "Help: patchbay status\n" in patchbay("status", "p").ok().out
 
 
-def test_no_message_spells_out_a_command():
+def test_no_message_spells_out_a_command(source_nodes):
     spelled = re.compile(rf": +patchbay (?:{'|'.join(COMMANDS)})\b")
     found = [
         f"{path.name}:{node.lineno}"
-        for path, node in source_nodes()
+        for path, node in source_nodes
         if isinstance(node, ast.Constant) and isinstance(node.value, str) and spelled.search(node.value)
     ]
     assert found == []
 
 
-def test_no_message_below_the_front_ends_advises_an_option_in_plain_text():
+def test_no_message_below_the_front_ends_advises_an_option_in_plain_text(source_nodes):
     """The app would show it as it is. A text that starts with the option is about one that was typed."""
     advised = re.compile(r"\w:? --(env|on|patches|yes|json|fetch|wheel|force|set|id|file|replace|release)\b")
     root = Path(patchbay.__file__).parent
     with_own_options = [root / name for name in ("_cli", "_app", "_commands", "_mod")]
-    nodes = list(source_nodes())
-    docstrings = {node.value for _, node in nodes if isinstance(node, ast.Expr)}
+    docstrings = {node.value for _, node in source_nodes if isinstance(node, ast.Expr)}
     found = [
         f"{path.name}:{node.lineno}"
-        for path, node in nodes
+        for path, node in source_nodes
         if isinstance(node, ast.Constant) and isinstance(node.value, str) and node not in docstrings
         if advised.search(node.value) and "\n" not in node.value  # Several lines are a file to export.
         if not any(map(path.is_relative_to, with_own_options))
@@ -101,10 +107,10 @@ def test_no_message_below_the_front_ends_advises_an_option_in_plain_text():
     assert found == []
 
 
-def test_every_hint_names_a_command():
+def test_every_hint_names_a_command(source_nodes):
     verbs = {
         node.args[1].value
-        for _, node in source_nodes()
+        for _, node in source_nodes
         if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "Hint" and node.args[1:]
         if isinstance(node.args[1], ast.Constant)
     }

@@ -84,12 +84,12 @@ def test_every_option_that_an_operation_suggests_has_a_field_or_a_key():
     options = {
         node.args[1].value
         for path in source.rglob("*.py")
-        if not path.is_relative_to(source / "_cli")
+        if not path.is_relative_to(source / "_cli") and "option_hint" in path.read_text()
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.Call) and ast.unparse(node.func) == "option_hint"
     }
-    shown = {each: with_key(option_hint("Try", each, "X")) for each in options}
-    assert {each for each in options if "on the command line" in shown[each]} == {
+    shown = {option: with_key(option_hint("Try", option, "X")) for option in options}
+    assert {option for option in options if "on the command line" in shown[option]} == {
         "--json",
         "--timeout",
     }

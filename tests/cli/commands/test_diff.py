@@ -19,3 +19,11 @@ def test_drift_fails_the_check_and_shows_expected_against_found(patchbay, venv):
     shown = patchbay("diff", "one").ok().out
     assert "--- expected vllm/a.py" in shown
     assert "+line_10 = 777" in shown
+
+
+def test_transcript(transcript, venv, snapshot):
+    transcript("diff", "one", "--context", "1")
+    transcript("diff", "one", "--context=-1")
+    venv.edit("vllm/a.py", "= 10\n", "= 777\n")
+    transcript("diff", "one")
+    assert transcript.text == snapshot

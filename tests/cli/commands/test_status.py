@@ -24,3 +24,12 @@ def test_patches_for_other_builds_share_one_line_until_they_are_named(patchbay):
     assert "old-a, old-b" in line and "<0.20" not in said
     assert "<0.20" in patchbay("status", "old-a").ok().out
     assert patchbay("status", "--json").patches["old-b"]["state"] == "inapplicable"
+
+
+def test_transcript(transcript, patchbay, venv, snapshot):
+    patchbay("apply", "one").ok()
+    transcript("status", "one", "told", "old-a")
+    venv.edit("vllm/a.py", "1000 + 10", "7")
+    transcript("status", "one", "--check")
+    transcript("status", "onr")
+    assert transcript.text == snapshot

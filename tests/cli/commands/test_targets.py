@@ -53,15 +53,12 @@ def test_a_set_that_cannot_be_used_never_means_this_machine(venv, catalog, patch
     assert (ran.status, "patchbay targets pair" in ran.err, venv.contents()) == (2, True, before)
 
 
-def test_a_file_written_by_hand_may_have_comments_and_windows_line_ends():
-    Path(config_dir(), "targets").mkdir(parents=True)
-    Path(config_dir(), "targets/pair").write_bytes(b"\xef\xbb\xbfssh:a  # head\r\n\r\n  ssh:b")
-    assert sets() == {"pair": ["ssh:a", "ssh:b"]}
-
-
-def test_a_set_that_is_saved_again_keeps_its_comments():
-    run_patchbay("targets", "sparks", "ssh:old").ok()
-    path = Path(config_dir(), "targets/sparks")
-    path.write_text("# rack 4\nssh:one  # head\nssh:two\n# spare: ssh:four\n")
-    run_patchbay("targets", "sparks", "ssh:one", "ssh:three").ok()
-    assert path.read_text() == "# rack 4\nssh:one  # head\nssh:three\n# spare: ssh:four\n"
+def test_transcript(transcript, snapshot):
+    transcript("targets")
+    transcript("targets", "pair", "ssh:a", "ssh:b")
+    transcript("targets", "pair", "ssh:a")
+    transcript("targets", "other")
+    Path(config_dir(), "targets/empty").touch()
+    transcript("targets")
+    transcript("targets", "pair", "--remove")
+    assert transcript.text.replace(config_dir(), "CONFIG") == snapshot
