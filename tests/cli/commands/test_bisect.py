@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import subprocess
 
@@ -23,7 +24,8 @@ def search(patchbay, script, *options):
 def test_transcript(nine, transcript, venv, snapshot):
     transcript("bisect", "--", "sh", "-c", f"! {has(venv, 20)}")
     transcript("bisect", "--", "true")
-    assert transcript.text == snapshot
+    # A run that ends at once shows no progress.
+    assert re.sub(r"Run \d of about .*\n", "", transcript.text) == snapshot
 
 
 def test_states_that_cannot_be_told_apart_leave_several_suspects(nine, patchbay, venv):
