@@ -71,6 +71,23 @@ def test_stopping_a_child_ends_all_that_it_started_and_nothing_else(options):
     assert set(psutil.Process().children()) <= ours
 
 
+def test_a_process_that_starts_just_before_the_signal_gets_it_too(monkeypatch):
+    script = "read -r _; sleep 600 & echo $!; wait"
+    with Child(["sh", "-c", script], stdin=PIPE, stdout=PIPE, grace=20) as child:
+        kill, late = os.kill, []
+
+        def after_a_fork(pid, number):
+            if not late:
+                child.stdin.write(b"\n")
+                late.append(int(child.stdout.readline()))
+            kill(pid, number)
+
+        monkeypatch.setattr(os, "kill", after_a_fork)
+        began = time.monotonic()
+        child.stop()
+    assert time.monotonic() - began < 10 and late and not alive(late)
+
+
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_a_child_outlives_the_thread_that_started_it_but_not_patchbay(tmp_path, number):
     scratch = tmp_path / "scratch"

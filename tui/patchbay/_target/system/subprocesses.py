@@ -74,7 +74,8 @@ def end_family(pid: int, mark: str, grace: float, pause: Callable[[float], objec
         for parent in found:
             found += [number for number, row in rows.items() if int(row[1]) == parent and number not in found]
         known.update((number, rows[number][19]) for number in found)
-        return found
+        # A signal to the group also reaches a child that was forked since the scan.
+        return list({-pid if pid and int(rows[number][2]) == pid else number for number in found})
 
     def send(number: int) -> bool:
         reached = False
