@@ -10,8 +10,15 @@ from typing import NamedTuple
 
 from patchbay._target.core.errors import DeniedError, PatchbayError, option_hint
 from patchbay._target.core.text import count
-from patchbay._transports.connection import FACT, run_briefly
-from patchbay._transports.engine import ENGINES, Container, Engine, NoContainerError, explain_engine
+from patchbay._transports.client import FACT, run_briefly
+from patchbay._transports.engine import (
+    ENGINES,
+    NO_SUCH_CONTAINER,
+    Container,
+    Engine,
+    NoContainerError,
+    explain_engine,
+)
 from patchbay._transports.route import (
     Facts,
     LinkError,
@@ -64,25 +71,15 @@ class ContainerRoute(EngineRoute):
 
     def command(self, argv: list[str]) -> list[str]:
         user = ["--user", self.user] if self.user else []
-        # With no keys to detach on, no byte of a file can end the session.
-        keys = ["--detach-keys="] if self._engine == "podman" else []
-        execute = [
-            self._engine,
-            "exec",
-            "--interactive",
-            workspace_flag("."),
-            *keys,
-            *user,
-            self._container,
-            *argv,
-        ]
+        flags = ["--interactive", workspace_flag("."), *_no_detach_keys(self._engine == "podman"), *user]
+        execute = [self._engine, "exec", *flags, self._container, *argv]
         return self._via.command(["sh", "-c", _INSPECT_AND_EXEC, "sh", self._container, *execute])
 
     def explain(self, complaint: str) -> tuple[str, str] | None:
         engine, container = self._via.login + self._engine, self._container
         causes = [
             (
-                "no such container|no container with name",
+                NO_SUCH_CONTAINER,
                 "there is no such container",
                 f"List them with: {engine} ps --all",
             ),
@@ -124,6 +121,32 @@ def workspace_flag(folder: str) -> str:
     Launchers run mods with the container's working folder, ".", as theirs.
     """
     return f"--env=PATCHBAY_WORKSPACE={folder}"
+
+
+def throw_away_name() -> str:
+    return f"patchbay-{os.urandom(6).hex()}"
+
+
+def _no_detach_keys(is_podman: bool) -> list[str]:
+    """With no keys to detach on, no byte of a file can end the session."""
+    return ["--detach-keys="] if is_podman else []
+
+
+def confinement(is_podman: bool) -> list[str]:
+    """The flags of `run` for a throw-away container.
+
+    It ends when its input does, and --rm then removes it: that holds even if Patchbay is killed.
+    """
+    return [
+        *("--rm", "--interactive", "--pull=never", "--network=none", "--no-healthcheck", "--log-driver=none"),
+        "--security-opt=no-new-privileges",
+        *_no_detach_keys(is_podman),
+    ]
+
+
+def removal(is_podman: bool, names: list[str]) -> list[str]:
+    """The client's arguments that remove throw-away containers at once."""
+    return ["rm", "--force", "--volumes", *(["--time=0"] if is_podman else []), *names]
 
 
 class Listed(NamedTuple):
@@ -187,11 +210,6 @@ def _looks_like_vllm(container: Container) -> bool:
 # `image:NAME`: a throw-away container with no network, from an image that is already there.
 
 _REFERENCE = re.compile(r"[A-Za-z0-9][\w.:/@+-]*", re.ASCII)
-# It ends when its input does, and --rm then removes it: that holds even if Patchbay is killed.
-CONFINEMENT = (
-    *("--rm", "--interactive", "--pull=never", "--network=none", "--no-healthcheck", "--log-driver=none"),
-    "--security-opt=no-new-privileges",
-)
 
 
 class ImageRoute(EngineRoute):
@@ -212,10 +230,9 @@ class ImageRoute(EngineRoute):
 
     def command(self, argv: list[str]) -> list[str]:
         self._engine = self._engine or self._engine_with_image()
-        container = f"patchbay-{os.urandom(6).hex()}"
+        container = throw_away_name()
         self._containers.append(container)
-        keys = ["--detach-keys="] if self._engine == "podman" else []
-        flags = [*CONFINEMENT, "--user=0", self._workspace, *keys]
+        flags = [*confinement(self._engine == "podman"), "--user=0", self._workspace]
         flags += [f"--name={container}", f"--entrypoint={argv[0]}"]
         return self._via.command([self._engine, "run", *flags, self._image, *argv[1:]])
 
@@ -231,8 +248,7 @@ class ImageRoute(EngineRoute):
     def clean_up(self) -> None:
         containers, self._containers = self._containers, []
         if containers:
-            at_once = ["--time=0"] if self._engine == "podman" else []
-            self._run([self._engine, "rm", "--force", "--volumes", *at_once, *containers])
+            self._run([self._engine, *removal(self._engine == "podman", containers)])
 
     def _run(self, argv: list[str]) -> tuple[bool, str]:
         return run_briefly(self._via.command(argv), timeout_seconds())

@@ -10,7 +10,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from patchbay._target.core.errors import PatchbayError
-from patchbay._transports.connection import run_briefly
+from patchbay._transports.client import run_briefly
 from patchbay._transports.route import LinkError, Route, first_match, quoted, timeout_seconds
 
 ENGINES = ("docker", "podman")
@@ -19,7 +19,7 @@ LONGEST_START_SECONDS = 30 * 60
 _RESTART_GAP_SECONDS = 2.0
 _STOP_TRIES = 5  # One that crashes at once may never be caught running.
 _STOPPED_STATUSES = (0, 137, 143)  # as `docker stop` leaves
-_NO_SUCH_CONTAINER = "no such container|no container with name"
+NO_SUCH_CONTAINER = "no such container|no container with name"
 _WITH_THE_TIME = 'date +%s.%N && exec "$@"'
 
 
@@ -161,7 +161,7 @@ class Engine:
 
     def _failure(self, verb: str, complaint: str) -> PatchbayError:
         title = f"`{self.via.login}{self.client} {verb}` failed for {self.name}"
-        if re.search(_NO_SUCH_CONTAINER, complaint, re.I):
+        if re.search(NO_SUCH_CONTAINER, complaint, re.I):
             listing = f"List them with: {self.via.login}{self.client} ps --all"
             return NoContainerError(f"{title}: there is no such container.", next_step=listing)
         if explained := explain_engine(self.client, complaint) or self.via.explain(complaint):

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from patchbay._target.audit.traces import InLayers, in_layers
 from patchbay._target.core.errors import PatchbayError
-from patchbay._transports.containers import CONFINEMENT, EngineRoute
+from patchbay._transports.containers import EngineRoute, confinement, throw_away_name
 from patchbay._transports.engine import Container, Engine, seconds_of
 from patchbay._transports.targets import RemoteLink
 
@@ -114,12 +113,11 @@ class _LayersRoute(EngineRoute):
 
     def command(self, argv: list[str]) -> list[str]:
         flags = [
-            *CONFINEMENT,
-            *(["--detach-keys="] if self._container.speaks_podman else []),
+            *confinement(self._container.speaks_podman),
             "--user=0",
             "--security-opt=label=disable",
             "--env=NVIDIA_VISIBLE_DEVICES=void",
-            f"--name=patchbay-{os.urandom(6).hex()}",
+            f"--name={throw_away_name()}",
             f"--entrypoint={argv[0]}",
             *(
                 f"--mount=type=bind,src={folder},dst={place},readonly"

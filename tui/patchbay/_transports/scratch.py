@@ -8,15 +8,14 @@ from __future__ import annotations
 import csv
 import io
 import json
-import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from patchbay._target.core.errors import PatchbayError
-from patchbay._transports.connection import ClientProcess, SilenceError
-from patchbay._transports.containers import CONFINEMENT, ContainerRoute
+from patchbay._transports.client import ClientProcess, SilenceError
+from patchbay._transports.containers import ContainerRoute, confinement, removal, throw_away_name
 from patchbay._transports.engine import LONGEST_START_SECONDS, Container, Engine
 from patchbay._transports.link import Link
 from patchbay._transports.route import LinkError, quoted, timeout_seconds
@@ -65,7 +64,7 @@ class Scratch:
     def __init__(
         self, engine: Engine, beside: Container, image: Image, mounts: Mapping[str, str] | None = None
     ) -> None:
-        self.engine = Engine(engine.client, f"patchbay-{os.urandom(6).hex()}", engine.via)
+        self.engine = Engine(engine.client, throw_away_name(), engine.via)
         self._beside, self._image, self._mounts = beside, image, mounts or {}
         self._links: list[Link] = []
 
@@ -93,17 +92,17 @@ class Scratch:
         for link in self._links:
             link.close()
         with suppress(PatchbayError):
-            at_once = ["--time=0"] if self._beside.speaks_podman else []
-            self.engine.run("rm", "--force", "--volumes", *at_once, self.engine.name)
+            self.engine.run(*removal(self._beside.speaks_podman, [self.engine.name]))
         self._client.close_input()
         self._client.end(wait=True)
 
     def _flags(self) -> list[str]:
-        # An image that is made of it would keep --no-healthcheck.
-        flags = [flag for flag in CONFINEMENT if flag != "--no-healthcheck" or self._mounts]
+        flags = confinement(self._beside.speaks_podman)
+        if not self._mounts:
+            flags.remove("--no-healthcheck")  # An image that is made of it would keep that.
         flags += [f"--name={self.engine.name}", "--security-opt=label=disable"]
         if self._beside.speaks_podman:
-            flags += ["--detach-keys=", "--http-proxy=false"]
+            flags.append("--http-proxy=false")
             flags += [f"--unsetenv={name}" for name in _PODMANS_OWN if name not in self._image.variables]
         if _GPUS in self._image.variables:
             flags.append(f"--env={_GPUS}=void")

@@ -14,15 +14,21 @@ All of it hangs on one pipe: when the link ends, however that happens, the sidec
 from __future__ import annotations
 
 import contextlib
-import os
 import posixpath
 from shlex import join, quote
 
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.servers.listening import UNSEEN_SERVER
-from patchbay._transports.connection import GREET_AND_BOOT, NO_PYTHON
-from patchbay._transports.containers import CONFINEMENT, SIDECAR_LABEL, EngineRoute, workspace_flag
+from patchbay._transports.containers import (
+    SIDECAR_LABEL,
+    EngineRoute,
+    confinement,
+    removal,
+    throw_away_name,
+    workspace_flag,
+)
 from patchbay._transports.engine import Container, DownError, Engine, explain_engine
+from patchbay._transports.opening import GREET_AND_BOOT, NO_PYTHON
 from patchbay._transports.route import Route
 
 # What `_target` needs to find Python, packages and caches. Any other variable may be a secret.
@@ -114,7 +120,7 @@ class SidecarRoute(EngineRoute):
                 f"Cannot reach {self.name}: it is down, and {inspected['Driver']} storage hides its files.",
                 next_step=f"Put a good file in with `docker cp`, then run: {self._engine.typed('start')}",
             )
-        sidecar = f"patchbay-{os.urandom(6).hex()}"
+        sidecar = throw_away_name()
         self._sidecars += [sidecar, f"{sidecar}-list"]
         run = join([self._engine.client, "run", *self._confinement()])
         mode = ",readonly" if inspected["HostConfig"].get("ReadonlyRootfs") else ""
@@ -156,9 +162,9 @@ class SidecarRoute(EngineRoute):
 
     def _confinement(self) -> list[str]:
         users = self._container.inspected["HostConfig"].get("UsernsMode")
-        podmans = ["--detach-keys=", "--read-only-tmpfs=false"] if self._container.speaks_podman else []
+        podmans = ["--read-only-tmpfs=false"] if self._container.speaks_podman else []
         return [
-            *CONFINEMENT,
+            *confinement(self._container.speaks_podman),
             *podmans,
             # Whatever is not bound is the sidecar's own, so a write there must fail and not be lost.
             "--read-only",
@@ -239,6 +245,4 @@ def remove_unstarted(engine: Engine, container: Container) -> None:
 def _remove(engine: Engine, container: Container, sidecars: list[str]) -> None:
     if sidecars:
         with contextlib.suppress(PatchbayError):  # --rm usually came first.
-            engine.run(
-                "rm", "--force", "--volumes", *(["--time=0"] if container.speaks_podman else []), *sidecars
-            )
+            engine.run(*removal(container.speaks_podman, sidecars))

@@ -18,7 +18,7 @@ from patchbay._ops.export.contents import ChangedFile, Commit, Contents
 from patchbay._target.core.errors import PatchbayError, UsageError
 from patchbay._target.core.install import digest, in_workspace
 from patchbay._target.system import subprocesses
-from patchbay._transports.connection import package_sources
+from patchbay._transports.opening import package_sources
 from patchbay._version import __version__
 
 # A folder with `run.sh`, as the Spark launchers take. No name from a patch goes into the script.

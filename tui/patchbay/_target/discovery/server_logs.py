@@ -12,7 +12,7 @@ from ..core.install import Install, Process, Supervisor
 from ..store.store_files import Store
 from ..system import files, subprocesses
 from . import vllm_processes
-from .supervisors import in_container
+from .supervisors import all_pids, in_container, opened
 
 MAX_BYTES = 8 << 20
 MAX_LINES = 20_000
@@ -63,18 +63,11 @@ def _record(install: Install) -> str:
 
 def _output_files(process: Process) -> list[str]:
     """The files that get a process's errors and output, also through a pipe to `tee`."""
-    outputs = [_opened(process.pid, number) for number in ("2", "1")]
+    outputs = [opened(process.pid, name) for name in ("fd/2", "fd/1")]
     if any(output.startswith("pipe:") for output in outputs):
-        readers = [pid for pid in files.names_or_empty("/proc") if _opened(pid, "0") in set(outputs) - {""}]
-        outputs += [_opened(pid, name) for pid in readers for name in files.names_or_empty(f"/proc/{pid}/fd")]
+        for reader in [pid for pid in all_pids() if opened(pid, "fd/0") in set(outputs) - {""}]:
+            outputs += [opened(reader, f"fd/{name}") for name in files.names_or_empty(f"/proc/{reader}/fd")]
     return [output for output in outputs if output.startswith("/") and os.path.isfile(output)]
-
-
-def _opened(pid: int | str, descriptor: str) -> str:
-    try:
-        return os.readlink(f"/proc/{pid}/fd/{descriptor}")
-    except OSError:
-        return ""
 
 
 def _end_of(path: str) -> OwnLog | None:

@@ -99,10 +99,8 @@ def in_container() -> bool:
 def supervisor_of(pid: int) -> Supervisor:
     line = ancestry(pid)
     session = stat_field(pid, SESSION)
-    own = [
-        pid,
-        *(ancestor for ancestor in line[1:] if stat_field(ancestor, SESSION) == session),
-    ]  # It may end meanwhile.
+    # `pid` is not asked again, since it may end meanwhile.
+    own = [pid, *(ancestor for ancestor in line[1:] if stat_field(ancestor, SESSION) == session)]
     if pid != 1 and (service := _service(pid, own[-1])):
         return service
     name, engine = os.uname().nodename, container_engine()
@@ -128,7 +126,8 @@ def supervisor_of(pid: int) -> Supervisor:
         return Supervisor()
     with as_owner(line[-1]):  # `exec -d` gives no input.
         has_input = opened(line[-1], "fd/0") != os.devnull
-    kind, ticks = "exec" if own[-1] == line[-1] else "", stat_field(line[-1], START_TICKS) or 0
+    kind = "exec" if own[-1] == line[-1] else ""
+    ticks = stat_field(line[-1], START_TICKS) or 0
     return Supervisor(kind, name, engine, exec_ticks=ticks, is_awaited=has_input)
 
 
@@ -155,11 +154,11 @@ def starts_no_server() -> bool:
     """Whether this container's command is through with starting things, or has made it a worker of Ray's."""
     if runs("raylet") and not runs("gcs_server"):  # Only the head has that.
         return True
-    return all(is_idle(pid) for pid in _pids() if ancestry(pid)[-1] == 1 and words_in(pid, "cmdline"))
+    return all(is_idle(pid) for pid in all_pids() if ancestry(pid)[-1] == 1 and words_in(pid, "cmdline"))
 
 
 def runs(program: str) -> bool:
-    return any(_program(pid) == program for pid in _pids())
+    return any(_program(pid) == program for pid in all_pids())
 
 
 def has_exec_client(name: str, container_id: str, exec_ticks: int) -> bool:
@@ -167,7 +166,7 @@ def has_exec_client(name: str, container_id: str, exec_ticks: int) -> bool:
 
     Its command tells nothing, since any script may start a server. But it is older than its exec.
     """
-    for pid in _pids():
+    for pid in all_pids():
         client, *words = words_in(pid, "cmdline") or [""]
         if os.path.basename(client) not in ("docker", "podman") or "exec" not in words:
             continue
@@ -179,7 +178,7 @@ def has_exec_client(name: str, container_id: str, exec_ticks: int) -> bool:
     return False
 
 
-def _pids() -> list[int]:
+def all_pids() -> list[int]:
     return [int(name) for name in names_or_empty("/proc") if name.isdigit()]
 
 
@@ -189,7 +188,7 @@ def _program(pid: int) -> str:
 
 def _children(parent: int) -> list[int]:
     """The oldest first."""
-    children = (pid for pid in _pids() if stat_field(pid, PARENT) == parent and words_in(pid, "cmdline"))
+    children = (pid for pid in all_pids() if stat_field(pid, PARENT) == parent and words_in(pid, "cmdline"))
     return sorted(children, key=lambda pid: stat_field(pid, START_TICKS) or 0)
 
 
@@ -210,7 +209,7 @@ def _waits_for_a_child(pid: int) -> bool:
 
 def watchdog_over(line: list[int]) -> tuple[int, str] | None:
     """A shell that will send `kill 1` when one of these processes ends, and the file that names that one."""
-    for pid in _pids():
+    for pid in all_pids():
         if _program(pid) in _SHELLS:
             script = _WATCHDOG.search(" ".join(words_in(pid, "cmdline")))
             if script and text_or_empty(script[1]).strip() in map(str, line):

@@ -8,18 +8,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
 from ..core.install import Discovery, Install, Process
-from ..system.files import (
-    bytes_or_empty,
-    file_id,
-    is_package,
-    is_within,
-    mounts_in,
-    names_or_empty,
-    text_or_empty,
-)
+from ..system.files import bytes_or_empty, file_id, is_package, is_within, mounts_in, text_or_empty
 from .install_finder import discover, first_install, install_in
 from .interpreters import SITE_NAMES, is_python_name, python_in, sites_of
-from .supervisors import PARENT, START_TICKS, stat_field, supervisor_of, words_in
+from .supervisors import PARENT, START_TICKS, all_pids, opened, stat_field, supervisor_of, words_in
 
 RAY_PREFIX = "ray::RayWorker"  # RayWorkerWrapper or RayWorkerProc, then the method that it is in
 WORKER_PREFIXES = ("VLLM::", RAY_PREFIX, "ray::EngineCore", "ray::DPEngineCore", "ray::DPMoEEngineCore")
@@ -278,16 +270,16 @@ Servers = dict[str, list[Process]]  # by site-packages folder
 
 class ProcFiles(ProcessTable):
     def pids(self) -> list[int]:
-        return [int(name) for name in names_or_empty("/proc") if name.isdigit()]
+        return all_pids()
 
     def arguments(self, pid: int) -> list[str]:
         return words_in(pid, "cmdline")
 
     def executable(self, pid: int) -> str:
-        return _link(pid, "exe")
+        return opened(pid, "exe").removesuffix(" (deleted)")
 
     def folder(self, pid: int) -> str:
-        return _link(pid, "cwd")
+        return opened(pid, "cwd").removesuffix(" (deleted)")
 
     def variables(self, pid: int) -> dict[str, str]:
         return {name: value for name, _, value in (word.partition("=") for word in words_in(pid, "environ"))}
@@ -298,13 +290,6 @@ class ProcFiles(ProcessTable):
     def seconds_after_boot(self, pid: int) -> float | None:
         ticks = stat_field(pid, START_TICKS)
         return None if ticks is None else ticks / os.sysconf("SC_CLK_TCK")
-
-
-def _link(pid: int, name: str) -> str:
-    try:
-        return os.readlink(f"/proc/{pid}/{name}").removesuffix(" (deleted)")
-    except OSError:
-        return ""
 
 
 def discover_with(table: ProcessTable) -> tuple[Discovery, Servers]:

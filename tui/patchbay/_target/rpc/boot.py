@@ -41,8 +41,7 @@ class MemoryImporter:
         exec(compile(self._sources[file], file, "exec", dont_inherit=True), vars(module))
 
 
-def start(packed: bytes, incoming: io.BufferedReader, entry: str, pulse: float, patience: float) -> None:
-    """Installs the importer, and calls the serving function, which `entry` names as `wire.name_of` does."""
+def start(packed: bytes, incoming: io.BufferedReader, pulse: float, patience: float) -> None:
+    """Installs the importer, and serves until the link ends."""
     sys.meta_path.insert(0, MemoryImporter(marshal.loads(zlib.decompress(packed))))
-    module, _, function = entry.rpartition(".")
-    getattr(importlib.import_module(f"{PACKAGE}.{module}"), function)(incoming, pulse, patience)
+    importlib.import_module(f"{PACKAGE}.rpc.server").RpcServer(incoming, pulse, patience).run()

@@ -23,10 +23,6 @@ class _HungUp(BaseException):
     """Raised into the main thread by a signal."""
 
 
-def serve(incoming: io.BufferedReader, pulse: float, patience: float) -> None:
-    RpcServer(incoming, pulse, patience).run()
-
-
 class RpcServer:
     def __init__(self, incoming: io.BufferedReader, pulse: float, patience: float) -> None:
         self._incoming = incoming

@@ -31,14 +31,10 @@ class WireError(Exception):
 
 def name_of(thing: Any) -> str:
     """`folder.module.name` of a function or class in `_target`."""
-    return f"{module_of(thing)}.{thing.__qualname__}"
-
-
-def module_of(thing: Any) -> str:
     module: str = thing.__module__
     if not module.startswith(f"{_PACKAGE}."):
         raise WireError(f"{thing.__qualname__} is not part of the target's code")
-    return module[len(_PACKAGE) + 1 :]
+    return f"{module[len(_PACKAGE) + 1 :]}.{thing.__qualname__}"
 
 
 def named(name: str) -> Any:

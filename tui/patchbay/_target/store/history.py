@@ -19,7 +19,7 @@ from ..system.files import path_and_cause, read_if_present
 from ..transaction import write_lock
 from ..transaction.compile_check import compile_errors
 from ..transaction.staged_files import file_at
-from .store_files import EMPTY, DamageError, Journal, Store, StoredPatch, StoreState, UndoTops, encode
+from .store_files import EMPTY, DamageError, Journal, Store, StoredPatch, StoreState
 
 
 class NodeWrite(NamedTuple):
@@ -144,9 +144,7 @@ def node_write(install: Install, group: str) -> NodeWrite | None:
                 if journal.entry.steps is not None:
                     last_step.setdefault(journal.entry.steps, journal.entry.action)
                 elif journal.entry.group == group:
-                    applied = tuple(
-                        sorted(patch for patch, stored_patch in journal.records_after.items() if stored_patch)
-                    )
+                    applied = tuple(sorted(patch for patch, kept in journal.records_after.items() if kept))
                     return NodeWrite(journal.entry, last_step.get(number) == "undo", journal.nodes, applied)
     return None
 
@@ -330,98 +328,6 @@ def rewind_request(install: Install, number: int) -> Request:
 
 def _record(stored_patch: StoredPatch | None) -> str | None:
     return stored_patch.record if stored_patch else None
-
-
-# Repairs a damaged store from what can still be read. The caller holds the write lock.
-
-
-def repair_index(store: Store) -> list[Message]:
-    """Repair the two files that a write cannot do without, and say what was done."""
-    notes: list[Message] = []
-    journal, journal_is_damaged = None, False
-    try:
-        journal = store.journal()
-    except DamageError:
-        journal_is_damaged = True
-    try:
-        state = store.state()
-    except DamageError:
-        # Whether an open write had committed is lost with the state, so it counts as not committed.
-        numbers = [n for n in store.numbers() if journal is None or n < journal.entry.number]
-        state = _replay(store, numbers)
-        kept = _set_aside(store, store.state_path)
-        _replace(store, store.state_path, encode(state))
-        notes.append(f"Rebuilt Patchbay's damaged state from its history{kept}.")
-    for path in (store.entry_path(state.last + 1), store.next_state_path, store.next_journal_path):
-        if os.path.isdir(path):
-            notes.append(f"Moved a folder out of the way of {path}{_set_aside(store, path)}.")
-    if journal_is_damaged:
-        kept = _set_aside(store, store.journal_path)
-        number = state.last + 1 if os.path.lexists(store.entry_path(state.last + 1)) else state.last
-        try:
-            _replace(store, store.journal_path, encode(store.finished(number)))
-            notes.append(f"Replaced a damaged journal by its copy{kept}.")
-        except DamageError:
-            files.remove(store.journal_path)
-            notes += [f"Gave up a damaged journal{kept}.", Hint("Check the files", "audit")]
-    return notes
-
-
-def forget_what_is_lost(store: Store) -> list[str]:
-    state = store.state()
-    remembered = {
-        patch: kept for patch, kept in state.remembered.items() if store.content(kept.record) is not None
-    }
-    undo = redo = None
-    with suppress(DamageError):
-        undo = state.stacks.undo and store.finished(state.stacks.undo).entry.number
-    with suppress(DamageError):
-        redo = state.stacks.redo if state.stacks.redo and next_to_redo(store, state) else None
-    notes = [
-        f"Forgot the damaged record of {patch}; its state is still read from the files."
-        for patch in state.remembered
-        if patch not in remembered
-    ]
-    if UndoTops(undo, redo) != state.stacks:
-        notes.append("The next step of undo or redo was damaged, so that history ends here.")
-    if notes:
-        _replace(
-            store,
-            store.state_path,
-            encode(state._replace(stacks=UndoTops(undo, redo), remembered=remembered)),
-        )
-    return notes
-
-
-def _replay(store: Store, numbers: list[int]) -> StoreState:
-    state = EMPTY
-    for number in numbers:
-        try:
-            state = state.after(store.finished(number))
-        except DamageError:
-            state = state._replace(last=number, stacks=UndoTops())
-    return state
-
-
-def _set_aside(store: Store, path: str) -> str:
-    """Keeps a damaged file or a folder in `rescued/`, and returns " (kept as PATH)", or "" if there is none.
-
-    A file is copied, not moved, so that a kill leaves it damaged and not missing.
-    """
-    if not os.path.exists(path):
-        return ""
-    store.create(store.rescued)
-    kept = os.path.join(store.rescued, f"{os.urandom(4).hex()}.{os.path.basename(path)}")
-    if os.path.isfile(path):
-        files.write_durably([store.new_file(kept, files.read_if_present(path) or b"")])
-    else:
-        os.rename(path, kept)
-    return f" (kept as {kept})"
-
-
-def _replace(store: Store, path: str, content: bytes) -> None:
-    store.replace(path, content)
-    files.sync_folders([store.folder])
 
 
 # How each state of the history fared on the server: `trials/N.json` is of the state after entry N.

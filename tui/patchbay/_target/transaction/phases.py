@@ -13,7 +13,7 @@ from ..core.errors import Hint, IncompleteError, Message, PatchbayError, prefixe
 from ..core.install import Install
 from ..core.requests import HistoryEntry, Prepared, Request, write_step
 from ..servers.listening import has_starting_server
-from ..store import history
+from ..store import repair
 from ..store.history import explaining_read_errors, replaced_packages
 from ..store.store_files import Store, StoreState
 from ..system import files, tasks
@@ -160,9 +160,9 @@ def recover(install: Install) -> list[Message]:
     lock = write_lock.acquire(install.site_packages)
     try:
         with _recovering():
-            notes = history.repair_index(store)
+            notes = repair.repair_index(store)
             notes += recovery.finish_or_roll_back(install, store)
-            notes += history.forget_what_is_lost(store)
+            notes += repair.forget_what_is_lost(store)
     finally:
         os.close(lock)
     return notes

@@ -169,7 +169,7 @@ def _refuse_collisions(request: Request, real: dict[str, str]) -> None:
 
 def _files_left_in(path: str, folder: str, leaving: set[str], emptied: set[str]) -> Iterator[str]:
     """What would be left in a folder, bytecode aside, once the write has removed its files."""
-    for name in sorted(files.names_if_present(folder)):
+    for name in files.names_if_present(folder):
         inner, real = f"{path}/{name}", os.path.join(folder, name)
         if inner in emptied and not os.path.islink(real):
             yield from _files_left_in(inner, real, leaving, emptied)
@@ -198,7 +198,8 @@ def _confirm_writable(store: Store, real: dict[str, str]) -> list[str]:
         if not os.path.lexists(file):
             continue
         status = os.lstat(file)
-        if os.path.basename(file) in mounts and _resolve_folder(file) in mounts[os.path.basename(file)]:
+        folder, name = os.path.split(file)
+        if name in mounts and os.path.realpath(folder) in mounts[name]:
             way = "Change the file that is mounted there, or start the container without that mount."
             obstacles.setdefault(way, []).append(f"{path} is bind-mounted, so it cannot be replaced.")
         elif me not in (0, status.st_uid) and not obstacles:
@@ -219,10 +220,6 @@ def _nearest_existing(folder: str) -> str:
     while not os.path.isdir(folder):
         folder = os.path.dirname(folder)
     return folder
-
-
-def _resolve_folder(file: str) -> str:
-    return os.path.realpath(os.path.dirname(file))
 
 
 def _mount_points() -> dict[str, set[str]]:
