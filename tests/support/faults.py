@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import subprocess
+import traceback
 from collections import Counter
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ CHANGING = (
     "?mkdir,mkdirat,?rmdir,?chmod,fchmod,fchmodat,?chown,?lchown,fchown,fchownat,utimensat,"
     "setxattr,lsetxattr,fsetxattr"
 )
+CRASHED = 99  # the status of a fork whose function raised
 _PR_SET_PTRACER, _ANY = 0x59616D61, ctypes.c_ulong(-1)
 _LINE = re.compile(r"(\d+) +(\w+)\((.*)")
 
@@ -67,7 +69,7 @@ def traced_fork(function, folder, log, inject=None):
     reading, writing = os.pipe()
     pid = os.fork()
     if pid == 0:
-        status = 99
+        status = CRASHED
         try:
             os.close(writing)
             ctypes.CDLL(None).prctl(_PR_SET_PTRACER, _ANY)  # Under Yama, only a parent may trace otherwise.
@@ -76,6 +78,8 @@ def traced_fork(function, folder, log, inject=None):
             status = function()
         except KeyboardInterrupt:
             status = 128 + signal.SIGINT
+        except BaseException:
+            traceback.print_exc()
         finally:
             os._exit(status)
     os.close(reading)

@@ -11,11 +11,13 @@ import pytest
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.install import Install
 from patchbay._target.core.requests import Change, Request
+from patchbay._target.discovery.vllm_processes import ProcFiles
 from patchbay._target.store import history
 from patchbay._target.transaction import phases
+from patchbay._transports.link import PsutilTable
 from tests.support.command import COMMAND
 from tests.support.compiling import ENVS
-from tests.support.faults import traced, traced_fork
+from tests.support.faults import CRASHED, traced, traced_fork
 from tests.support.venvs import numbered, unified
 from tests.support.writes import tree, without_store
 
@@ -51,7 +53,7 @@ class Rig:
 
     def __init__(self, venv, catalog, patchbay, folder, scenario, reshaping=False, hooked=False):
         self.venv, self.patchbay, self.log = venv, patchbay, folder / "trace"
-        self.prefix = [sys.executable, "-c", MAIN, "--env", venv.root, "--patches", catalog.root]
+        self.options = ["--env", venv.root, "--patches", catalog.root]
         self.start = folder / "start"
         edited = numbered(40).replace("line_5 = 5", "line_5 = 'five'")
         adding_and_removing = unified("vllm/new/c.py", None, "c = 1\n") + unified(
@@ -83,8 +85,9 @@ class Rig:
             patchbay(*first).ok()
         self.save()
         self.before = None if killed_at else self.status()[0]
-        ran, self.calls = self.run()
-        assert ran.returncode == 0, ran.stderr
+        patchbay(*self.arguments).ok()  # Here, so that no fork has anything left to import.
+        status, self.calls = self.run()
+        assert status == 0
         self.after = self.status()[0]
         assert self.after != self.before
 
@@ -92,10 +95,22 @@ class Rig:
         shutil.rmtree(self.start, ignore_errors=True)
         subprocess.run(["cp", "-a", self.venv.site, self.start], check=True)
 
-    def run(self, inject=None, arguments=None):
+    def reset(self):
         shutil.rmtree(self.venv.site)
         subprocess.run(["cp", "-a", self.start, self.venv.site], check=True)
-        return traced([*self.prefix, *(arguments or self.arguments)], self.venv.site, self.log, inject)
+
+    def run(self, inject=None, arguments=None):
+        def command():
+            return self.patchbay(*(arguments or self.arguments)).status
+
+        self.reset()
+        return traced_fork(command, self.venv.site, self.log, inject)
+
+    def run_as_program(self, inject=None):
+        """For a signal, which depends on the handlers that a process starts with."""
+        self.reset()
+        command = [sys.executable, "-c", MAIN, *self.options, *self.arguments]
+        return traced(command, self.venv.site, self.log, inject)
 
     def files(self):
         found = without_store(tree(self.venv.site))
@@ -105,9 +120,9 @@ class Rig:
         ran = self.patchbay("status", "several", "--json")
         return ran.patches["several"]["state"], ran.json["environments"][0]["interrupted"]
 
-    def check(self, ran):
+    def check(self, status):
         """What must hold however the command ended."""
-        assert "Traceback" not in ran.stderr or ran.returncode == -signal.SIGINT
+        assert status != CRASHED
         found = self.files()
         for path in ("vllm/a.py", "vllm/new/c.py", "vllm/old/b.py", "vllm/data/deep/x", "vllm/s.sh"):
             assert found.get(path) in [files.get(path) for files in self.outcomes.values()], "a torn file"
@@ -116,13 +131,13 @@ class Rig:
             assert all(path in found for path in hook), "patched code without the cache hook"
         state, interrupted = self.status()
         if interrupted:
-            assert ran.returncode in (3, -signal.SIGKILL), ran.stderr
+            assert status in (3, -signal.SIGKILL)
             assert self.patchbay("status", "--check").status == 1
         else:
             assert found == self.outcomes[state]
-            assert ran.returncode != 3, ran.stderr
-        if ran.returncode in (0, 1):
-            assert state == (self.before if ran.returncode else self.after), ran.stderr
+            assert status != 3
+        if status in (0, 1):
+            assert state == (self.before if status else self.after)
         self.patchbay("recover").ok()
         settled, still_interrupted = self.status()
         assert not still_interrupted
@@ -143,11 +158,12 @@ class Rig:
         for call in self.calls:
             for fault in faults_at(call):
                 try:
-                    ran, calls = self.run(f"{call.name}:{fault}")
+                    status, calls = self.run(f"{call.name}:{fault}")
                     (hit,) = [one for one in calls if one[:2] == call[:2]]
+                    assert self.calls.index(call) == calls.index(hit), "the fault hit another call"
                     assert "INJECTED" in hit.text or "signal" in fault, "the fault missed its call"
-                    assert "KILL" not in fault or (ran.returncode, calls[-1]) == (-signal.SIGKILL, hit)
-                    self.check(ran)
+                    assert "KILL" not in fault or (status, calls[-1]) == (-signal.SIGKILL, hit)
+                    self.check(status)
                 except (AssertionError, ValueError) as error:
                     raise AssertionError(f"{fault} at {call}") from error
                 count += 1
@@ -155,7 +171,9 @@ class Rig:
 
 
 @pytest.fixture
-def rig(venv, catalog, patchbay, tmp_path):
+def rig(venv, catalog, patchbay, tmp_path, monkeypatch):
+    for table in (ProcFiles, PsutilTable):  # as in MAIN
+        monkeypatch.setattr(table, "pids", lambda self: [])
     return lambda *args, **options: Rig(venv, catalog, patchbay, tmp_path, *args, **options)
 
 
@@ -200,11 +218,13 @@ def test_a_disk_that_stays_broken_is_recovered_from_later(rig, report):
 @pytest.mark.parametrize("name", ["HUP", "INT", "TERM"])
 def test_a_signal_in_mid_write_needs_no_recovery(rig, report, name):
     apply = rig("apply")
-    points = [call for call in apply.calls if call.kind in ("rename", "link", "unlink")]
+    _, calls = apply.run_as_program()
+    points = [call for call in calls if call.kind in ("rename", "link", "unlink")]
     for call in points:
-        ran, _ = apply.run(f"{call.name}:signal={name}:when={call.ordinal}")
+        ran, _ = apply.run_as_program(f"{call.name}:signal={name}:when={call.ordinal}")
         assert ran.returncode in (-signal.Signals[f"SIG{name}"], 128 + signal.Signals[f"SIG{name}"]), call
-        assert not apply.check(ran), call
+        assert "Traceback" not in ran.stderr or ran.returncode == -signal.SIGINT
+        assert not apply.check(ran.returncode), call
     report(f"apply, SIG{name}", len(points))
 
 
