@@ -76,15 +76,16 @@ class LiveServer:
 
 
 @contextlib.contextmanager
-def serve(release, home, log):
+def serve(release, home, log, temporary=None):
     """Starts the server with `home` as its home, so that its caches are under there."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     command = [release.root / "bin/vllm", "serve", model_folder(), "--host=127.0.0.1", f"--port={port}"]
     command += ["--max-model-len=256", "--dtype=float32"]
-    (home / "tmp").mkdir(exist_ok=True)  # Kept between starts, as /tmp is: torch precompiles headers there.
-    own = {"PATH": os.environ["PATH"], "HOME": str(home), "TMPDIR": str(home / "tmp")}
+    temporary = temporary or home / "tmp"
+    temporary.mkdir(exist_ok=True)  # Kept between starts, as /tmp is: torch precompiles headers there.
+    own = {"PATH": os.environ["PATH"], "HOME": str(home), "TMPDIR": str(temporary)}
     # A socket's path must be short.
     with tempfile.TemporaryDirectory(prefix="vllm-", dir="/tmp") as sockets, open(log, "wb") as output:
         process = subprocess.Popen(
