@@ -20,11 +20,11 @@ def pytest_configure():
 
 @pytest.fixture(autouse=True)
 def isolated(request, tmp_path_factory, monkeypatch):
-    """No test sees the operator's own catalog or cache, nor any container engine or hub but its own."""
+    """No test sees the operator's catalog or cache, nor any container engine, index or hub but its own."""
     home = tmp_path_factory.mktemp("xdg")
     if not request.node.get_closest_marker("real"):  # Real installers read their settings from it.
         monkeypatch.setenv("HOME", os.fspath(home))
-        monkeypatch.setenv("PIP_INDEX_URL", (home / "no-index").as_uri())
+    monkeypatch.setenv("PIP_INDEX_URL", (home / "no-index").as_uri())
     for kind in ("CONFIG", "DATA", "STATE", "CACHE"):
         monkeypatch.setenv(f"XDG_{kind}_HOME", os.fspath(home / kind.lower()))
     monkeypatch.setenv("PATCHBAY_CONTAINERS", "off")

@@ -1,6 +1,7 @@
 """Several nodes without an sshd: a stand-in `ssh` runs each host's command in a folder of its own."""
 
 import os
+import sys
 
 from patchbay._target.system import subprocesses
 from patchbay._transports.link import LocalLink
@@ -28,6 +29,7 @@ class Cluster:
         self._folder, self._catalog, self._monkeypatch = folder, catalog, monkeypatch
         (folder / "ssh").write_text(SSH)
         (folder / "ssh").chmod(0o755)
+        (folder / "python3").symlink_to(os.path.realpath(sys.executable))  # pyenv's shim is slow to start.
         monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
 
     def options(self, on=None):

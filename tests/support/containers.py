@@ -16,6 +16,7 @@ import tempfile
 from pathlib import Path
 
 import psutil
+import pytest
 
 from tests.support.programs import require, wait_until
 from tests.support.venvs import PYTHON_VERSION
@@ -201,6 +202,12 @@ class DockerEngine(Engine):
 
 
 ENGINES = {engine.name: engine for engine in (Engine, DockerEngine)}
+both_clients = pytest.mark.parametrize(
+    ("running_engine", "client"),
+    [("podman", "docker"), ("podman", "podman"), ("docker", "docker")],
+    indirect=["running_engine"],
+    scope="session",
+)
 
 
 def _add_system(tar, tools):

@@ -1,12 +1,16 @@
 """Exporting patches from one small environment, to run in another."""
 
+import importlib.util
 import os
+import py_compile
 import subprocess
 import sys
+from pathlib import Path
 
 from .venvs import numbered, unified
 
 A = numbered(40)
+_BYTECODE = {}  # by source
 
 
 def changing(text, *numbers):
@@ -28,6 +32,18 @@ def several(catalog):
 def export(patchbay, form, output, *arguments):
     patchbay("export", *arguments, "--format", form, "--output", output).ok()
     return output
+
+
+def with_bytecode(mod):
+    """For a test that runs many mods: compiling its program is most of a mod's run."""
+    for path in list(mod.rglob("*.py")):
+        source, cached = path.read_bytes(), Path(importlib.util.cache_from_source(path))
+        if source not in _BYTECODE:
+            py_compile.compile(path, cached, invalidation_mode=py_compile.PycInvalidationMode.CHECKED_HASH)
+            _BYTECODE[source] = cached.read_bytes()
+        cached.parent.mkdir(exist_ok=True)
+        cached.write_bytes(_BYTECODE[source])
+    return mod
 
 
 def succeeds(ran):

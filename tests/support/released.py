@@ -1,5 +1,6 @@
 """Patchbay as it was released, taken from git history and run as a program."""
 
+import compileall
 import io
 import os
 import subprocess
@@ -27,6 +28,7 @@ class Released:
                 (folder / member.name).parent.mkdir(parents=True, exist_ok=True)
                 (folder / member.name).write_bytes(archive.extractfile(member).read())
         self.sources = folder / "tui"
+        compileall.compile_dir(self.sources, quiet=2)  # Under PYTHONDONTWRITEBYTECODE, each run would.
         assert self.python("import patchbay; print(patchbay.__file__)").out.startswith(str(self.sources))
 
     def python(self, code, *args):

@@ -13,16 +13,10 @@ from patchbay._target.system import subprocesses
 from patchbay._target.transaction import phases
 from patchbay._transports.route import LinkError
 from tests.support.command import run_patchbay
-from tests.support.containers import SITE, VENV
+from tests.support.containers import SITE, VENV, both_clients
 from tests.support.programs import wait_until
 
 pytestmark = pytest.mark.real
-both_clients = pytest.mark.parametrize(
-    ("running_engine", "client"),
-    [("podman", "docker"), ("podman", "podman"), ("docker", "docker")],
-    indirect=["running_engine"],
-    scope="session",
-)
 
 
 def found(link):

@@ -27,17 +27,11 @@ from patchbay._transports import sidecar, targets
 from patchbay._transports.route import Route
 from tests.support.app import opened
 from tests.support.command import COMMAND, run_patchbay
-from tests.support.containers import SITE
+from tests.support.containers import SITE, both_clients
 from tests.support.programs import wait_until
 from tests.support.venvs import Catalog, numbered, unified
 
 pytestmark = pytest.mark.real
-both_clients = pytest.mark.parametrize(
-    ("running_engine", "client"),
-    [("podman", "docker"), ("podman", "podman"), ("docker", "docker")],
-    indirect=["running_engine"],
-    scope="session",
-)
 on_docker = pytest.mark.parametrize("running_engine", ["docker"], indirect=True, scope="session")
 SERVE = ("python", "-B", "-c", "import vllm.a, signal; signal.pause()")
 BAD = numbered(40).replace("line_20 = 20", "line_20 = {}['head_sise']")

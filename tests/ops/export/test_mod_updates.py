@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from tests.support.command import run_patchbay
-from tests.support.exports import A, changing, export, run_mod, succeeds
+from tests.support.exports import A, changing, export, run_mod, succeeds, with_bytecode
 from tests.support.venvs import Venv, unified
 
 PATH = "vllm/a.py"
@@ -25,7 +25,7 @@ def deploy(patchbay, catalog, other, tmp_path):
 
     def run(folder, *ids):
         shutil.rmtree(tmp_path / folder, ignore_errors=True)
-        mod = export(patchbay, "mod", tmp_path / folder, *ids)
+        mod = with_bytecode(export(patchbay, "mod", tmp_path / folder, *ids))
         succeeds(run_mod(mod, other))
         assert succeeds(run_mod(mod, other)) == "unchanged"
         return other.read(PATH)

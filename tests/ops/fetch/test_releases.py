@@ -227,7 +227,10 @@ def test_a_cached_release_takes_on_another_build_whole(index):
 
 @pytest.mark.real
 def test_a_real_release_comes_through_the_machines_own_index(monkeypatch):
-    monkeypatch.setenv("XDG_CONFIG_HOME", OPERATOR_ENVIRONMENT.get("XDG_CONFIG_HOME", ""))
+    for name in ("XDG_CONFIG_HOME", "PIP_INDEX_URL"):
+        monkeypatch.delenv(name)
+        if name in OPERATOR_ENVIRONMENT:
+            monkeypatch.setenv(name, OPERATOR_ENVIRONMENT[name])
     watcher, whole = Watcher(), release_wheel("0.35.0")
     site = Path(releases.unpacked("0.35.0", watcher))
     with zipfile.ZipFile(whole) as wheel:
