@@ -7,10 +7,11 @@ from collections.abc import Sequence
 
 from patchbay._ops.adopt.attempts import Attempt, FileFate, patch_ids
 from patchbay._ops.adopt.by_origin import Captured
+from patchbay._ops.adopt.closing import closing_command
 from patchbay._ops.adopt.edit import Edited
 from patchbay._ops.adopt.new_patch import Adopted
 from patchbay._ops.adopt.records import Outcome
-from patchbay._ops.environments import Environment, Scope
+from patchbay._ops.environments import Scope
 from patchbay._ops.remove import Removed
 from patchbay._planning.state.status import PatchStatus, State
 from patchbay._reports.json_schema import Json, error_json, messages_json, origin_json, reason_json
@@ -43,19 +44,16 @@ def _listed(files: Sequence[FileFate], among: Sequence[FileFate]) -> Paragraph:
     ours, every = (Counter(folder for file in group for folder in folders(file)) for group in (files, among))
     others = [file for file in files if not file.name.endswith(_CODE_SUFFIXES)]
     beside_code = Counter(folder for file in others for folder in folders(file)[:1])
-    names = []
-    for file in files:
+
+    def shown(file: FileFate) -> str:
         whole = [folder for folder in folders(file) if MAX_LISTED_FILES < ours[folder] == every[folder]]
         top = next(iter(folders(file)), "")
-        if (
-            beside_code[top] > MAX_LISTED_FILES
-            and whole[:1] != [top]
-            and not file.name.endswith(_CODE_SUFFIXES)
-        ):
-            names.append(f"{top} ({beside_code[top]:,} of its files)")
-        else:
-            names.append(f"{whole[0]} ({count(ours[whole[0]], 'file')})" if whole else file.name)
-    return Paragraph(", ".join(dict.fromkeys(names)), "faint", 4)
+        is_among_many = beside_code[top] > MAX_LISTED_FILES and not file.name.endswith(_CODE_SUFFIXES)
+        if is_among_many and top not in whole:
+            return f"{top} ({beside_code[top]:,} of its files)"
+        return f"{whole[0]} ({count(ours[whole[0]], 'file')})" if whole else file.name
+
+    return Paragraph(", ".join(dict.fromkeys(map(shown, files))), "faint", 4)
 
 
 def _passed_over_report(files: Sequence[FileFate]) -> Report:
@@ -75,13 +73,11 @@ def adopted_report(adopted: Adopted, scope: Scope, files: Sequence[FileFate] = (
         ]
     report += [*_passed_over_report(files), *prose(adopted.notes)]
     if adopted.no_patch:
-        found = "the mod found its change already there, so there is nothing to apply."
-        found = found if adopted.no_patch is Outcome.UPSTREAM else "it gave no patch."
-        return [
-            *report,
-            *prose(adopted.unheld, "warning"),
-            Paragraph(f"{adopted.id} is {adopted.no_patch.value}: {found}"),
-        ]
+        found = "it gave no patch."
+        if adopted.no_patch is Outcome.UPSTREAM:
+            found = "the mod found its change already there, so there is nothing to apply."
+        report += prose(adopted.unheld, "warning")
+        return [*report, Paragraph(f"{adopted.id} is {adopted.no_patch.value}: {found}")]
     if adopted.unheld:
         report.append(Paragraph("The patch does not hold all that was done:", "warning"))
         report += prose(adopted.unheld, "warning", 2)
@@ -111,7 +107,7 @@ def attempts_report(attempts: Sequence[Attempt], scope: Scope, files: Sequence[F
     where = f". Your patches are in {scope.own_catalog}" if any_added else "."
     if passed_over := sum(file.id is None for file in files):
         where = f"; {count(passed_over, 'file')} passed over{where}"
-    report.append([(tally(attempts), "strong"), (where, "")])
+    report.append([(_tally(attempts), "strong"), (where, "")])
     hint = apply_hint(attempts, scope)
     if hint and hint.verb == "apply" and (left_out := _left_out(attempts, hint.subjects)):
         report.append(Paragraph(_left_out_sentence(left_out), "warning"))
@@ -148,7 +144,7 @@ def _left_out_sentence(left_out: Sequence[Attempt]) -> str:
     return sentence
 
 
-def tally(attempts: Sequence[Attempt]) -> str:
+def _tally(attempts: Sequence[Attempt]) -> str:
     outcomes = [attempt.outcome for attempt in attempts]
     return ", ".join(
         f"{outcomes.count(outcome)} {outcome.value}" for outcome in Outcome if outcome in outcomes
@@ -157,47 +153,22 @@ def tally(attempts: Sequence[Attempt]) -> str:
 
 def apply_hint(results: Adopted | Sequence[Attempt], scope: Scope) -> Hint | None:
     """How to put on those of the new patches that can go on."""
-    recipes = set() if isinstance(results, Adopted) else {attempt.recipe for attempt in results}
-    recipe = recipes.pop() if len(recipes) == 1 else None
-    is_refused = not isinstance(results, Adopted) and any(
-        attempt.outcome is Outcome.REFUSED for attempt in results
-    )
-    if any(recipes) or (recipe and is_refused):
+    attempts = [Attempt("", results.id, results)] if isinstance(results, Adopted) else results
+    command = closing_command(attempts, scope)
+    if command is None:
         return None
-    if isinstance(results, Adopted):
-        fits_after_sync: set[Environment] = set()
-        adopted, put = [results], "Put that part" if results.partly else "Put it"
+    ids, places, recipe = command
+    patches = [attempt.result for attempt in attempts if isinstance(attempt.result, Adopted)]
+    if recipe:
+        what = "the recipe"
+    elif any(patch.partly for patch in patches if patch.id in ids):
+        what = "that part"
+    elif isinstance(results, Adopted):
+        what = "it"
+    elif left_out := _left_out(attempts, ids):
+        what = f"{len(ids)} of the {len(ids) + len(left_out)}"
     else:
-        made = [attempt.result for attempt in results if isinstance(attempt.result, Adopted)]
-        wanted = patch_ids(results)
-        fits_after_sync = {environment for attempt in results for environment in attempt.fits_after_sync}
-        adopted = [patch for patch in made if patch.id in wanted]
-        if recipe:
-            put = "Put the recipe"
-        elif len(adopted) == 1 and adopted[0].partly:
-            put = "Put that part"
-        else:
-            adopted, put = [patch for patch in adopted if not patch.partly], "Put the adopted ones"
-    fitting = {
-        patch.id: [
-            environment
-            for environment, status in patch.states
-            if status.state is State.PRISTINE
-            or status.outdated
-            or (environment in fits_after_sync and not status.is_on)
-        ]
-        for patch in adopted
-        if recipe or not patch.blocked
-    }
-    # Named targets are written to together, so a patch has to fit them all.
-    ids = [patch_id for patch_id, places in fitting.items() if len(places) >= max(len(scope.on), 1)]
-    if not ids:
-        return None
-    if not (recipe or isinstance(results, Adopted) or adopted[0].partly) and (
-        left_out := _left_out(results, ids)
-    ):
-        put = f"Put {len(ids)} of the {len(ids) + len(left_out)}"
-    places = fitting[ids[0]]
+        what = "the adopted ones"
     where, options = "on", []
     if any(environment.link.is_image for environment in places):
         targets = [environment.link.name for environment in places if not environment.link.is_image]
@@ -206,10 +177,10 @@ def apply_hint(results: Adopted | Sequence[Attempt], scope: Scope) -> Hint | Non
             targets = [f"{places[0].link.host}docker:CONTAINER"]
         options = [word for target in targets for word in ("--on", target)]
         options += ["--env", scope.env] if scope.env else []
-    elif max(len(patch.states) for patch in adopted) > max(len(scope.on), 1):
+    elif max(len(patch.states) for patch in patches) > max(len(scope.on), 1):
         options = list(places[0].options)
     verb, subjects = ("sync", [recipe]) if recipe else ("apply", ids)
-    return Hint(f"{put} {where}", verb, tuple(subjects), scope=tuple(options))
+    return Hint(f"Put {what} {where}", verb, tuple(subjects), scope=tuple(options))
 
 
 def captured_report(captured: Captured, scope: Scope) -> Report:
@@ -217,9 +188,8 @@ def captured_report(captured: Captured, scope: Scope) -> Report:
     for group, result in captured.groups:
         if isinstance(result, Adopted):
             report += [line for _, status in result.states for line in state_report(status)]
-            report += prose([group.origin and group.origin.sentence], "faint", 4) + prose(
-                result.notes, indent=4
-            )
+            report += prose([group.origin and group.origin.sentence], "faint", 4)
+            report += prose(result.notes, indent=4)
         else:
             report += [_outcome_row(Outcome.REFUSED, group.id), *error_report(result, indent=4)]
     made = sum(isinstance(result, Adopted) for _, result in captured.groups)
@@ -239,11 +209,7 @@ def captured_json(captured: Captured) -> list[Json]:
     return [
         {
             "id": group.id,
-            **(
-                {"patch": adopted_json(result)}
-                if isinstance(result, Adopted)
-                else {"error": error_json(result)}
-            ),
+            **_result_json(result),
             "origin": group.origin and origin_json(group.origin),
             "files": group.paths,
         }
@@ -253,10 +219,9 @@ def captured_json(captured: Captured) -> list[Json]:
 
 def edited_report(patch_id: str, edited: Edited) -> Report:
     if edited.folder is None:
+        outcome = "was not made" if edited.is_new else "is as it was"
         return [
-            Paragraph(
-                f"No file was changed, so {patch_id} {'was not made' if edited.is_new else 'is as it was'}."
-            ),
+            Paragraph(f"No file was changed, so {patch_id} {outcome}."),
             *prose(edited.notes, "warning", 2),
         ]
     return [
@@ -294,6 +259,10 @@ def adopted_json(adopted: Adopted) -> Json:
     }
 
 
+def _result_json(result: Adopted | PatchbayError) -> Json:
+    return {"patch": adopted_json(result)} if isinstance(result, Adopted) else {"error": error_json(result)}
+
+
 def files_json(files: Sequence[FileFate]) -> list[Json]:
     return [{"path": file.path, "patch": None if file.why else file.id, "reason": file.why} for file in files]
 
@@ -308,13 +277,11 @@ def state_json(status: PatchStatus) -> Json:
 
 
 def attempt_json(attempt: Attempt) -> Json:
-    result = attempt.result
-    found = {"patch": adopted_json(result)} if isinstance(result, Adopted) else {"error": error_json(result)}
     return {
         "source": attempt.source,
         "id": attempt.id,
         "outcome": attempt.outcome.value,
         "recipe": attempt.recipe,
         "builds_on": list(attempt.builds_on),
-        **found,
+        **_result_json(attempt.result),
     }

@@ -85,10 +85,11 @@ def _report_adopted(call: Invocation, adopted: Adopted, files: Sequence[FileFate
         terminal.warn((f"| {line}", "faint"))
     if adopted.done:
         report_done(call, adopted.done)
-    for environment, status in [] if adopted.done else adopted.states:
-        call.report(environment, patches=[state_json(status)])
-        call.heading(environment)
-        terminal.show(state_report(status))
+    else:
+        for environment, status in adopted.states:
+            call.report(environment, patches=[state_json(status)])
+            call.heading(environment)
+            terminal.show(state_report(status))
     terminal.show(adopted_report(adopted, call.scope, files))
 
 
@@ -256,33 +257,20 @@ def run_overlay(call: Invocation) -> int:
     if args.check is None:
         return _build_overlay(call)
     if args.ids or args.output is not None or args.full or args.file:
-        raise UsageError(
-            "--check takes only the overlay's folder.",
-            [],
-            Hint("Check one", "overlay", flags=("--check", "DIR")),
-        )
+        way = Hint("Check one", "overlay", flags=("--check", "DIR"))
+        raise UsageError("--check takes only the overlay's folder.", next_step=way)
     return _check_overlay(call)
 
 
 def _build_overlay(call: Invocation) -> int:
     args, terminal = call.args, call.terminal
     if not args.ids or args.output is None:
-        raise UsageError(
-            "Name the patches and a new folder.",
-            [],
-            Hint("Build one", "overlay", ("ID",), flags=("--output", "DIR")),
-        )
+        way = Hint("Build one", "overlay", ("ID",), flags=("--output", "DIR"))
+        raise UsageError("Name the patches and a new folder.", next_step=way)
     if len(call.scope.on) > 1:
-        raise UsageError(
-            "An overlay is built on one environment.",
-            next_step=Hint(
-                "Give --on once. Then check each of the others",
-                "overlay",
-                (),
-                ("--check", "DIR"),
-                ("--on", "TARGET"),
-            ),
-        )
+        lead = "Give --on once. Then check each of the others"
+        way = Hint(lead, "overlay", flags=("--check", "DIR"), scope=("--on", "TARGET"))
+        raise UsageError("An overlay is built on one environment.", next_step=way)
     (environment,) = call.scope.for_writing()
     tasks.guard()
     overlay = build(

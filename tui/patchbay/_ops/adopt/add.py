@@ -20,18 +20,18 @@ from patchbay._ops.adopt.attempts import (
     fates_of,
     files_of,
     is_ready,
-    left_out_of_apply,
     offered_to,
     patch_ids,
     read_by,
 )
 from patchbay._ops.adopt.batches import Batch, Item, batches_for
+from patchbay._ops.adopt.closing import with_closing_judged
 from patchbay._ops.adopt.convert import AddOptions, adopt_diff, adopt_packaged, states_of
 from patchbay._ops.adopt.counterparts import Counterparts, as_saved_on_linux
 from patchbay._ops.adopt.mod_jobs import ModJob, ModSequence
 from patchbay._ops.adopt.mod_runner import ModRunner, diff_depends_on, mod_depends_on
 from patchbay._ops.adopt.mods import ModAdopter
-from patchbay._ops.adopt.needed_modules import needed_modules
+from patchbay._ops.adopt.module_users import needed_modules
 from patchbay._ops.adopt.new_patch import Adopted, NewPatch
 from patchbay._ops.adopt.recipe_file import is_recipe
 from patchbay._ops.adopt.records import Outcome, changed_records
@@ -39,9 +39,9 @@ from patchbay._ops.adopt.sources import ENTRY, Content, Diff, Mod, WholeFiles, d
 from patchbay._ops.adopt.whole_files import UneditedError, adopt_whole_files
 from patchbay._ops.catalog.writer import save_record
 from patchbay._ops.dialogue import CancelledError, Dialogue
-from patchbay._ops.environments import Environment, Scope, on_all
+from patchbay._ops.environments import Environment, Scope
 from patchbay._ops.fetch.cuts import in_releases
-from patchbay._ops.profiles import intent_for, with_needs
+from patchbay._ops.profiles import with_needs
 from patchbay._ops.status import read
 from patchbay._ops.write.advice import accepted_write
 from patchbay._planning.change.plan import Intent
@@ -68,14 +68,7 @@ def add(
     counterparts = Counterparts(to_look_at, dialogue, options.start)
     batches = batches_for(scope, sources, options, dialogue, counterparts)
     items = [item for batch in batches for item in batch.items]
-    in_order = {item.id for batch in batches if batch.in_order for item in batch.items}
-    if unknown := [name for name in options.unmanaged if name not in in_order]:
-        way: Message = (
-            f"Its mods are: {', '.join(sorted(in_order))}"
-            if in_order
-            else option_hint("Give a recipe, or run the mods in order", "--in-order")
-        )
-        raise UsageError(f"--unmanaged {unknown[0]} names no mod of a recipe.", next_step=way)
+    _require_known_mods(options.unmanaged, batches)
     mods = [
         item.content
         for item in items
@@ -104,6 +97,7 @@ def add(
         tried += adder.run(Batch([], False, placed))
         needs = adder.missing_modules(tried, fates_of(tried, passed_over, sources), counterparts)
     attempts = [_if_it_lacks_modules(attempt, needs) for _, attempt in tried]
+    attempts = with_closing_judged(attempts, scope, environments)
     if options.changed and all(attempt.outcome is not Outcome.REFUSED for attempt in attempts):
         for record in changed_records(scope.catalog(missing_ok=True)):
             save_record(scope.own_catalog, record.id, None)  # No recipe uses this version any more.
@@ -115,9 +109,22 @@ def add(
     return Added(attempts, files)
 
 
+def _require_known_mods(unmanaged: Sequence[str], batches: Sequence[Batch]) -> None:
+    known = {item.id for batch in batches if batch.in_order for item in batch.items}
+    if unknown := [name for name in unmanaged if name not in known]:
+        way: Message = option_hint("Give a recipe, or run the mods in order", "--in-order")
+        if known:
+            way = f"Its mods are: {', '.join(sorted(known))}"
+        raise UsageError(f"--unmanaged {unknown[0]} names no mod of a recipe.", next_step=way)
+
+
+def _files_edited(tried: Sequence[Tried]) -> set[str]:
+    return set().union(*files_of([attempt for _, attempt in tried]).values())
+
+
 def _originals_among(tried: Sequence[Tried]) -> list[Tried]:
     """The unedited copies kept beside edited ones. Any other may be a backport, so it stays refused."""
-    edited = set[str]().union(*files_of([attempt for _, attempt in tried]).values())
+    edited = _files_edited(tried)
     return [
         (item, attempt)
         for item, attempt in tried
@@ -128,13 +135,12 @@ def _originals_among(tried: Sequence[Tried]) -> list[Tried]:
 
 def _if_its_script_failed(item: Item, attempt: Attempt, tried: Sequence[Tried]) -> Attempt:
     """Keeps a piece of a refused script's work out of the closing command, since it may not stand alone."""
-    if isinstance(item.content, Mod) or item.series or not isinstance(attempt.result, Adopted):
+    if isinstance(item.content, Mod) or item.series:
         return attempt
     for script, result in tried:
         if result.outcome is Outcome.REFUSED and offered_to(script).keys() & map(full_name, item.files):
-            note = f"It may be only a piece of {result.id}, which was refused, so it is left out."
-            return attempt._replace(
-                result=attempt.result._replace(blocked=True, notes=[*attempt.result.notes, note])
+            return attempt.left_out(
+                f"It may be only a piece of {result.id}, which was refused, so it is left out."
             )
     return attempt
 
@@ -154,14 +160,13 @@ def _with_known_places(needs: _Needs, known: Counterparts, replace: bool) -> lis
 
 def _if_it_lacks_modules(attempt: Attempt, needs: _Needs) -> Attempt:
     """Keeps a patch out of the closing command if it uses a module that is in no patch."""
-    result = attempt.result
-    if isinstance(result, Adopted):
-        for file, place in needs.get(attempt.id, {}).items():
-            note = f"It needs {file.name}, which is in no patch, so it is left out."
-            at = ("--at", place or "vllm/PATH.py")
-            hint = Hint("To apply the two together, first place that", "add", (file.path,), at)
-            result = result._replace(blocked=True, notes=[*result.notes, note, hint])
-    return attempt._replace(result=result)
+    for file, place in needs.get(attempt.id, {}).items():
+        at = ("--at", place or "vllm/PATH.py")
+        attempt = attempt.left_out(
+            f"It needs {file.name}, which is in no patch, so it is left out.",
+            Hint("To apply the two together, first place that", "add", (file.path,), at),
+        )
+    return attempt
 
 
 def _helpers_last(batch: Batch) -> list[Item]:
@@ -187,39 +192,37 @@ class _Adder:
         return ModAdopter(self._scope, self._environments, self._dialogue)
 
     def run(self, batch: Batch) -> list[Tried]:
-        # The sources that go on top of each other: all of them, or those of each series file.
-        keys = [None if batch.in_order else item.series for item in batch.items]
-        sequences = {key: ModSequence(batch.job) for key in keys if batch.in_order or key}
         recipe = batch.sources[0] if len(batch.sources) == 1 and is_recipe(batch.sources[0]) else None
+        sequences: dict[str, ModSequence] = {}
+        first_refused: dict[str, str] = {}  # of each sequence
         tried: list[Tried] = []
         used: set[str] = set()
         for item in _helpers_last(batch):
             if item.files and used.issuperset(map(full_name, item.files)):
                 continue  # It is part of a script's patch.
-            stacked = sequences.get(None if batch.in_order else item.series)
-            failed = [
-                attempt.id
-                for earlier, attempt in tried
-                if stacked and attempt.outcome is Outcome.REFUSED
-                if batch.in_order or earlier.series == item.series
-            ]
-            tried.append(
-                (item, _if_its_script_failed(item, self._attempt(item, recipe, stacked, failed), tried))
-            )
-            used.update(read_by(*tried[-1]))
+            # The sources that go on top of each other: all of them, or those of each series file.
+            key = "" if batch.in_order else item.series
+            if key is None:
+                attempt = self._attempt(item)
+            else:
+                stacked = sequences.setdefault(key, ModSequence(batch.job))
+                attempt = self._attempt(item, recipe, stacked, first_refused.get(key))
+                if attempt.outcome is Outcome.REFUSED:
+                    first_refused.setdefault(key, attempt.id)
+            tried.append((item, _if_its_script_failed(item, attempt, tried)))
+            used.update(read_by(item, attempt))
         if batch.in_order:
-            return self._with_final_states(tried)
+            return tried
         tried.sort(key=lambda pair: batch.items.index(pair[0]))
         if len(tried) > 1 and self._environments and not self._cancelled:
             with suppress(PatchbayError):  # What was added must be reported, even if this is cut short.
                 self._stack_where_needed(tried)
-                return self._with_final_states(tried)
         return tried
 
     def missing_modules(self, tried: list[Tried], files: Sequence[FileFate], known: Counterparts) -> _Needs:
         """The modules among `files` that are in no patch, though a patch uses them."""
         modules = {file.path: file for file in files if file.why and file.path.endswith(".py")}
-        supplied = set[str]().union(*files_of([attempt for _, attempt in tried]).values())
+        supplied = _files_edited(tried)
         if not modules or not supplied or self._cancelled:
             return {}
         reading = read(self._environments[0], self._scope.catalog(missing_ok=True))
@@ -237,7 +240,7 @@ class _Adder:
         item: Item,
         recipe: str | None = None,
         stacked: ModSequence | None = None,
-        failed: Sequence[str] = (),
+        failed: str | None = None,
         below: PatchFiles | None = None,
     ) -> Attempt:
         result: Adopted | PatchbayError
@@ -246,8 +249,8 @@ class _Adder:
                 raise CancelledError
             if isinstance(item.content, PatchbayError):
                 raise item.content
-            if failed:
-                raise PatchbayError(f"It was not tried, as it comes after {failed[0]}.")
+            if failed is not None:
+                raise PatchbayError(f"It was not tried, as it comes after {failed}.")
             result = self._adopt(item, item.content, stacked, below)
         except PatchbayError as error:
             result = error
@@ -268,55 +271,25 @@ class _Adder:
     ) -> Adopted:
         if isinstance(content, Mod):
             return self.mods.adopt(ModJob(content, item.id, item.options, item.recipe, stacked, below))
+        options, environments = item.options, self._environments
         if item.is_kept:
             catalog = self._scope.catalog(missing_ok=True)
-            states = states_of(item.id, catalog, self._environments)
+            states = states_of(item.id, catalog, environments)
             adopted = Adopted(item.id, catalog.patches[item.id].source or "", states, [], [])
-        elif isinstance(content, Diff):
-            new = NewPatch(self._scope, item.id, item.source, item.options.replace)
-            adopted = adopt_diff(
-                new,
-                content,
-                self._environments,
-                item.options,
-                list(stacked.files if stacked else below or ()),
-            )
-        elif isinstance(content, WholeFiles):
-            new = NewPatch(self._scope, item.id, item.source, item.options.replace)
-            title, start = item.options.title, item.options.start
-            adopted = adopt_whole_files(new, content.files, self._environments, self._dialogue, title, start)
         else:
-            new = NewPatch(self._scope, item.id, item.source, item.options.replace)
-            adopted = adopt_packaged(new, content, self._environments, item.options.title)
+            new = NewPatch(self._scope, item.id, item.source, options.replace)
+            if isinstance(content, Diff):
+                beneath = list(stacked.files if stacked else below or ())
+                adopted = adopt_diff(new, content, environments, options, beneath)
+            elif isinstance(content, WholeFiles):
+                adopted = adopt_whole_files(
+                    new, content.files, environments, self._dialogue, options.title, options.start
+                )
+            else:
+                adopted = adopt_packaged(new, content, environments, options.title)
         if stacked and adopted.states and adopted.states[0][1].state in (State.PRISTINE, State.PATCHED):
             stacked.add(adopted.id, adopted.id, set(adopted.states[0][1].files))
         return adopted
-
-    def _with_final_states(self, tried: list[Tried]) -> list[Tried]:
-        """Reads each new patch's state again, since the patches added after it can change that state."""
-        catalog = self._scope.catalog(missing_ok=True)
-        readings = on_all(lambda node: read(node, catalog), self._environments)
-        ids = patch_ids([attempt for _, attempt in tried])
-        is_recipe_batch = any(attempt.recipe for _, attempt in tried)
-        fitting = [
-            reading.environment
-            for reading in readings
-            if is_recipe_batch and accepted_write(reading, intent_for([reading], ids))
-        ]
-        ready = [attempt.id for _, attempt in tried if is_ready(attempt) and attempt.id in ids]
-        rivals = left_out_of_apply(readings[0], ready) if readings and not is_recipe_batch else {}
-        final = []
-        for item, attempt in tried:
-            result = attempt.result
-            if isinstance(result, Adopted) and attempt.outcome.has_patch:
-                states = [(reading.environment, reading.survey.status(attempt.id)) for reading in readings]
-                result = result._replace(states=states)
-                if attempt.id in rivals:
-                    note = f"The next step leaves it out. {rivals[attempt.id]}"
-                    result = result._replace(blocked=True, notes=[*result.notes, note])
-                attempt = attempt._replace(result=result, fits_after_sync=fitting)
-            final.append((item, attempt))
-        return final
 
     def _stack_where_needed(self, tried: list[Tried]) -> None:
         """Adopts diffs and scripts again, on top of those of the others that they build on."""

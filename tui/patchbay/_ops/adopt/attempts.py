@@ -1,4 +1,4 @@
-"""What became of each source of an `add`, and of each file, and which of the patches go on together."""
+"""What became of each source of an `add`, and of each file."""
 
 from __future__ import annotations
 
@@ -11,13 +11,8 @@ from patchbay._ops.adopt.new_patch import Adopted
 from patchbay._ops.adopt.records import Outcome
 from patchbay._ops.adopt.sources import ENTRY, Mod, full_name
 from patchbay._ops.environments import Environment
-from patchbay._ops.status import Reading
-from patchbay._ops.write.advice import accepted_write
-from patchbay._ops.write.proposal import judged, propose_from
-from patchbay._planning.change.plan import Intent, RefusedError
 from patchbay._planning.state.status import State
 from patchbay._target.core.errors import Message, PatchbayError
-from patchbay._target.core.text import few_in_a_line
 
 
 class Attempt(NamedTuple):
@@ -29,6 +24,13 @@ class Attempt(NamedTuple):
     recipe: str | None = None  # the one that named it
     builds_on: Sequence[str] = ()  # sources added beside it, on top of which it was adopted
     fits_after_sync: Sequence[Environment] = ()  # where it applies once `sync` has reverted other patches
+    is_left_out: bool = False  # of the closing command
+
+    def left_out(self, *why: Message) -> Attempt:
+        if not isinstance(self.result, Adopted):
+            return self
+        result = self.result._replace(blocked=True, notes=[*self.result.notes, *why])
+        return self._replace(result=result, is_left_out=True)
 
     @property
     def outcome(self) -> Outcome:
@@ -40,16 +42,11 @@ class Attempt(NamedTuple):
         result = self.result
         if isinstance(result, PatchbayError):
             return [result.title, *result.details[-2:], *result.steps]
-        obstacles = [
-            message
-            for environment, status in result.states
-            if status.reason and environment not in self.fits_after_sync
-            for message in (
-                f"It is {status.state.value} on {environment.label}. {status.reason}",
-                status.hint,
-            )
-            if message
-        ]
+        obstacles: list[Message] = []
+        for environment, status in result.states:
+            if status.reason and environment not in self.fits_after_sync:
+                obstacles.append(f"It is {status.state.value} on {environment.label}. {status.reason}")
+                obstacles += filter(None, [status.hint])
         return [*result.unheld, *obstacles, *result.notes]
 
 
@@ -83,19 +80,18 @@ PatchFiles = dict[str, set[str]]  # by patch id
 
 
 def fates_of(tried: Sequence[Tried], passed_over: dict[str, str], sources: Sequence[str]) -> list[FileFate]:
-    fates: dict[str, tuple[str | None, str | None]] = {
-        full_name(path) + "/" * path.endswith("/"): (None, why) for path, why in passed_over.items()
-    }
+    fates: dict[str, tuple[str | None, str | None]] = {}  # the id and the reason, by full path
+    for path, why in passed_over.items():
+        fates[f"{full_name(path)}/" if path.endswith("/") else full_name(path)] = (None, why)
     for item, attempt in tried:
+        paths = list(map(full_name, item.files or [item.source]))
         outcome, offered = attempt.outcome, offered_to(item)
-        if outcome.has_patch and offered and item.files:
-            unread = (None, "not read by the script that owns their folder")
-            fates.update(dict.fromkeys(map(full_name, item.files), unread))
-        else:
-            why = None if outcome.has_patch else f"its source gave no patch: {outcome.value}"
-            fates.update(dict.fromkeys(map(full_name, item.files or [item.source]), (attempt.id, why)))
-            if outcome.has_patch and offered and os.path.isdir(item.source):
-                del fates[full_name(item.source)]
+        if not outcome.has_patch:
+            fates.update(dict.fromkeys(paths, (attempt.id, f"its source gave no patch: {outcome.value}")))
+        elif offered and item.files:
+            fates.update(dict.fromkeys(paths, (None, "not read by the script that owns their folder")))
+        elif not (offered and os.path.isdir(item.source)):
+            fates.update(dict.fromkeys(paths, (attempt.id, None)))
     for item, attempt in tried:
         fates.update(dict.fromkeys(read_by(item, attempt), (attempt.id, None)))
     tops = [full_name(source) for source in sources]
@@ -141,49 +137,3 @@ def files_of(attempts: Sequence[Attempt]) -> PatchFiles:
         for attempt in attempts
         if isinstance(attempt.result, Adopted) and attempt.result.states
     }
-
-
-def left_out_of_apply(reading: Reading, ids: list[str]) -> dict[str, str]:
-    """The patches to leave out so that the rest go on together, each with the reason."""
-
-    def writes(group: list[str]) -> dict[str, bytes | None] | None:
-        write = accepted_write(reading, Intent(on=tuple(group)))
-        return {change.path: change.after for change in write.request.changes} if write else None
-
-    def clashes(patch_id: str, group: list[str]) -> bool:
-        """Whether it is refused beside the group, or adds nothing to it."""
-        return writes([*group, patch_id]) in (None, writes(group))
-
-    files = {patch_id: set(reading.survey.status(patch_id).files) for patch_id in ids}
-    chosen: list[str] = []
-    rivals: dict[str, str] = {}
-    for patch_id in ids:
-        near = [other for other in chosen if files[other] & files[patch_id]]
-        status = reading.survey.status(patch_id)
-        if lacking := [need for need in status.needs if need in rivals]:
-            rivals[patch_id] = f"It builds on {few_in_a_line(lacking, 3)}, which is left out."
-        elif patch_id in reading.survey.subjects.with_needs(chosen):
-            chosen.append(patch_id)  # It adds nothing only because an earlier one brings it along.
-        elif near and not status.is_on and clashes(patch_id, chosen):
-            culprits = near
-            for other in near:  # Each without which it clashes all the same is innocent.
-                if clashes(patch_id, fewer := [kept for kept in culprits if kept != other]):
-                    culprits = fewer
-            rivals[patch_id] = f"It repeats or collides with {few_in_a_line(culprits or near, 3)}."
-        else:
-            chosen.append(patch_id)
-    while len(ids) > 1 and chosen:
-        try:
-            judged(propose_from([reading], Intent(on=tuple(chosen)), None))
-            break
-        except RefusedError as refusal:
-            refused = {problem.patch: problem for problem in refusal.problems if problem.patch in chosen}
-        if not refused:
-            break
-        for patch_id in list(chosen):
-            if causes := [
-                refused[key] for key in reading.survey.subjects.with_needs([patch_id]) if key in refused
-            ]:
-                rivals[patch_id] = f"`apply` would refuse it: {' '.join(map(str, causes[0].details[:2]))}"
-                chosen.remove(patch_id)
-    return rivals

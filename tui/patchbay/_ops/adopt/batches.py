@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog
@@ -12,13 +11,13 @@ from patchbay._catalog.series import SERIES
 from patchbay._ops.adopt.convert import AddOptions, exported_mails, require_suited
 from patchbay._ops.adopt.counterparts import Counterparts, package_path
 from patchbay._ops.adopt.new_patch import NewPatch
+from patchbay._ops.adopt.patch_set import is_in_catalog
 from patchbay._ops.adopt.recipe_file import Recipe, is_recipe, read_recipe, refuse_address
 from patchbay._ops.adopt.records import (
     ModRecord,
     changed_records,
     damaged_records,
     load_records,
-    patch_digest,
     same_sources,
 )
 from patchbay._ops.adopt.repository import Part, Repository
@@ -67,132 +66,134 @@ class Batch(NamedTuple):
 def batches_for(
     scope: Scope, sources: Sequence[str], options: AddOptions, dialogue: Dialogue, counterparts: Counterparts
 ) -> list[Batch]:
-    catalog = scope.catalog(missing_ok=True)
-    read_batch = partial(_read_batch, scope, catalog, options, dialogue, counterparts)
+    reader = _Reader(scope, options, dialogue, counterparts)
     if options.changed:
         if sources or options.id or options.title or options.in_order:
             raise UsageError(
                 "--changed takes no source, id or title.",
                 next_step=Hint("Adopt every changed mod again", "add", flags=("--changed",)),
             )
-        return _batches_for_changed(catalog, options, read_batch)
+        return _batches_for_changed(reader.catalog, options, reader.batch)
     if not sources:
         raise UsageError(
             "Name what to add.", next_step=Hint("See the kinds of source", "add", flags=("--help",))
         )
     if options.in_order:
-        return [read_batch(list(sources), True)]
-    recipes = [source for source in dict.fromkeys(sources) if is_recipe(source)]
-    others = [source for source in sources if source not in recipes]
-    groups = [*(([recipe], True) for recipe in recipes), *([(others, False)] if others else [])]
-    return [read_batch(group, in_order) for group, in_order in groups]
+        return [reader.batch(list(sources), True)]
+    batches = [reader.batch([source], True) for source in dict.fromkeys(sources) if is_recipe(source)]
+    if others := [source for source in sources if not is_recipe(source)]:
+        batches.append(reader.batch(others, False))
+    return batches
 
 
-def _read_batch(
-    scope: Scope,
-    catalog: Catalog,
-    options: AddOptions,
-    dialogue: Dialogue,
-    counterparts: Counterparts,
-    sources: list[str],
-    in_order: bool,
-) -> Batch:
-    """Reads the sources into one batch, with an error in place of each that cannot be used.
+class _Reader:
+    def __init__(self, scope: Scope, options: AddOptions, dialogue: Dialogue, known: Counterparts) -> None:
+        self._scope, self._options, self._dialogue, self._known = scope, options, dialogue, known
+        self.catalog = scope.catalog(missing_ok=True)
+        self._records = load_records(self.catalog)
 
-    Sources that are unusable are rejected here, so that the operator is asked only about the rest.
-    """
-    entries: list[tuple[Part, str, Recipe | None]] = []  # with the source that led to it
-    passed_over: dict[str, str] = {}
-    for source in dict.fromkeys(sources):
-        if is_recipe(source):
-            listing = read_recipe(source)
-            entries += [(Part(mod, default_id(mod), []), source, listing) for mod in listing.mods]
-        else:
-            parts, others = _parts_of(source, options, counterparts)
-            seen = {part.source for part, _, _ in entries}
-            entries += [(part, source, None) for part in parts if part.source not in seen]
-            passed_over.update(others)
-    if len(entries) > MAX_SOURCES:
-        raise UsageError(f"That is more than {MAX_SOURCES} sources.", next_step="Is it the right folder?")
-    if len(entries) > 1 or any(recipe for _, _, recipe in entries):
-        _require_no_name(options)
-    batch, records = Batch(sources, in_order, [], passed_over), load_records(catalog)
-    for part, given, recipe in entries:
-        unread = Item(part.source, options.id or part.id, PatchbayError(""), options, recipe)
-        unread = unread._replace(files=part.files, series=part.series)
-        try:
-            contents = _contents(part, unread, counterparts, dialogue)
-        except CancelledError:
-            raise
-        except PatchbayError as error:
-            batch.items.append(unread._replace(content=error))
-            continue
-        if len(contents) > 1:
+    def batch(self, sources: list[str], in_order: bool) -> Batch:
+        """Reads the sources into one batch, with an error in place of each that cannot be used.
+
+        Sources that are unusable are rejected here, so that the operator is asked only about the rest.
+        """
+        options = self._options
+        entries: list[tuple[Part, str, Recipe | None]] = []  # with the source that led to it
+        passed_over: dict[str, str] = {}
+        for source in dict.fromkeys(sources):
+            if is_recipe(source):
+                listing = read_recipe(source)
+                entries += [(Part(mod, default_id(mod), []), source, listing) for mod in listing.mods]
+            else:
+                parts, others = self._parts_of(source)
+                seen = {part.source for part, _, _ in entries}
+                entries += [(part, source, None) for part in parts if part.source not in seen]
+                passed_over.update(others)
+        if len(entries) > MAX_SOURCES:
+            raise UsageError(f"That is more than {MAX_SOURCES} sources.", next_step="Is it the right folder?")
+        if len(entries) > 1 or any(recipe for _, _, recipe in entries):
             _require_no_name(options)
-            if isinstance(contents[0], Diff) and len(entries) == 1:
-                batch = batch._replace(in_order=True)  # Each mail was made on top of those before it.
-        for content in contents:
-            own_id = options.id or _embedded_id(content) or part.id
-            item = unread._replace(id=own_id, content=content)
-            is_installer = isinstance(content, Mod) and bool(part.files)  # It may run from the folder above.
-            if not recipe and (part.source != given or is_installer):
-                item = item._replace(options=_settings_in_folder(content, part, given, options))
+        batch = Batch(sources, in_order, [], passed_over)
+        for part, given, recipe in entries:
+            contents: Sequence[Content | PatchbayError]
             try:
-                if isinstance(content, Mod) and (recipe or options.changed):
-                    item = item._replace(
-                        options=_settings_for_job(content, batch.job, records, options, catalog)
-                    )
-                elif own_id in catalog.patches and (
-                    options.changed or (recipe and _is_in_catalog(content, catalog))
-                ):
-                    item = item._replace(is_kept=True)
-                else:
-                    _require_free(scope, item, batch.items)
-                require_suited(content, item.options)
+                contents = self._contents(part, recipe)
+            except CancelledError:
+                raise
             except PatchbayError as error:
-                item = item._replace(content=error)
-            batch.items.append(item)
-    return batch
+                contents = [error]
+            if len(contents) > 1:
+                _require_no_name(options)
+                if isinstance(contents[0], Diff) and len(entries) == 1:
+                    batch = batch._replace(in_order=True)  # Each mail was made on top of those before it.
+            for content in contents:
+                own_id = options.id or _embedded_id(content) or part.id
+                is_installer = isinstance(content, Mod) and part.files  # It may run from the folder above.
+                is_in_folder = not recipe and (part.source != given or is_installer)
+                settings = _settings_in_folder(content, part, given, options) if is_in_folder else options
+                item = Item(
+                    part.source, own_id, content, settings, recipe, files=part.files, series=part.series
+                )
+                batch.items.append(self._checked(item, batch))
+        return batch
+
+    def _parts_of(self, source: str) -> tuple[list[Part], dict[str, str]]:
+        """The sources that one argument stands for, and why any other file of a folder is passed over."""
+        path = os.path.expanduser(source)
+        if os.path.basename(path) == SERIES and os.path.isfile(path):
+            repository = Repository(os.path.dirname(path) or ".", self._known, only_series=True)
+        elif os.path.isdir(path):
+            repository = Repository(path, self._known, package_path(self._options.at))
+        else:
+            return [Part(source, default_id(source), [])], {}
+        if not repository.parts:
+            return [Part(source, default_id(source), [], repository.nothing_to_add())], {}
+        parts = [part._replace(source=source) if part.source == path else part for part in repository.parts]
+        return parts, repository.passed_over
+
+    def _contents(self, part: Part, recipe: Recipe | None) -> Sequence[Content]:
+        options = self._options
+        if not (options.id or part.id):
+            way = option_hint("Give it one", "--id", "ID")
+            raise UsageError("This source has no name to take an id from.", next_step=way)
+        if isinstance(part.content, PatchbayError):
+            raise part.content
+        refuse_address(part.source)
+        found = part.content or read_source(part.source, self._dialogue)
+        if isinstance(found, list):
+            return found
+        if recipe or isinstance(found, WholeFiles):
+            return [found]
+        if not part.files or part.source.lower().endswith(".zip"):  # Else it is known to be no copy.
+            found = self._known.as_whole_file(found, package_path(options.at)) or found
+        if isinstance(found, Diff) and not (options.id or options.title or options.reverse or part.reverse):
+            mails = [Diff(found.origin, text, mail_id) for mail_id, text in exported_mails(found.text)]
+            return mails or [found]
+        return [found]
+
+    def _checked(self, item: Item, batch: Batch) -> Item:
+        """The item with the settings that it last ran with, or with the error that stops it."""
+        content, options, catalog = item.content, self._options, self.catalog
+        if isinstance(content, PatchbayError):
+            return item
+        is_known = item.recipe and isinstance(content, Packaged) and is_in_catalog(content, catalog)
+        try:
+            if isinstance(content, Mod) and (item.recipe or options.changed):
+                settings = _settings_for_job(content, batch.job, self._records, options, catalog)
+                item = item._replace(options=settings)
+            elif is_known or (options.changed and item.id in catalog.patches):
+                item = item._replace(is_kept=True)
+            else:
+                _require_free(self._scope, item, batch.items)
+            require_suited(content, item.options)
+        except PatchbayError as error:
+            return item._replace(content=error)
+        return item
 
 
-def _parts_of(
-    source: str, options: AddOptions, counterparts: Counterparts
-) -> tuple[list[Part], dict[str, str]]:
-    """The sources that one argument stands for, and why any other file of a folder is passed over."""
-    path = os.path.expanduser(source)
-    if os.path.basename(path) == SERIES and os.path.isfile(path):
-        repository = Repository(os.path.dirname(path) or ".", counterparts, only_series=True)
-    elif os.path.isdir(path):
-        repository = Repository(path, counterparts, package_path(options.at))
-    else:
-        return [Part(source, default_id(source), [])], {}
-    whole = [part._replace(source=source) if part.source == path else part for part in repository.parts]
-    return whole or [Part(source, default_id(source), [], repository.nothing_to_add())], (
-        repository.passed_over if whole else {}
-    )
-
-
-def _contents(part: Part, item: Item, counterparts: Counterparts, dialogue: Dialogue) -> Sequence[Content]:
-    options = item.options
-    if not item.id:
-        way = option_hint("Give it one", "--id", "ID")
-        raise UsageError("This source has no name to take an id from.", next_step=way)
-    if isinstance(part.content, PatchbayError):
-        raise part.content
-    refuse_address(part.source)
-    found = part.content or read_source(part.source, dialogue)
-    if isinstance(found, list):
-        return found
-    is_sorted = part.files and not part.source.lower().endswith(".zip")
-    if not (is_sorted or item.recipe or isinstance(found, WholeFiles)):
-        found = counterparts.as_whole_file(found, package_path(options.at)) or found
-    if isinstance(found, Diff) and not (options.id or options.title or options.reverse or part.reverse):
-        mails = [] if item.recipe else exported_mails(found.text)
-        return [Diff(found.origin, text, mail_id) for mail_id, text in mails] or [found]
-    return [found]
-
-
-def _settings_in_folder(content: Content, part: Part, folder: str, given: AddOptions) -> AddOptions:
+def _settings_in_folder(
+    content: Content | PatchbayError, part: Part, folder: str, given: AddOptions
+) -> AddOptions:
     """Those of the options for a whole folder that concern one source in it."""
     if isinstance(content, Mod):
         inner = os.path.relpath(content.root or part.source, os.path.expanduser(folder))
@@ -208,7 +209,7 @@ def _settings_in_folder(content: Content, part: Part, folder: str, given: AddOpt
     )
 
 
-def _embedded_id(content: Content) -> str | None:
+def _embedded_id(content: Content | PatchbayError) -> str | None:
     if isinstance(content, Packaged):
         return content.patch.id
     return content.id if isinstance(content, Diff) else None
@@ -224,12 +225,6 @@ def _settings_for_job(
                 return given._replace(unmanaged=[default_id(mod.origin)])
             return _earlier_settings(mod, record, given, catalog)
     return given
-
-
-def _is_in_catalog(content: Content, catalog: Catalog) -> bool:
-    if not isinstance(content, Packaged):
-        return False
-    return patch_digest(content.patch) == patch_digest(catalog.patches[content.patch.id])
 
 
 def _require_no_name(options: AddOptions) -> None:
@@ -267,13 +262,12 @@ def _batches_for_changed(
         ]
         jobs += [job for job in own if job not in jobs]
         if not own or any(run.job == [record.source] for run in record.runs):
-            item = Item(record.source, record.id, PatchbayError(""), options)
             try:
                 mod = read_mod(record.source)
                 settings = _earlier_settings(mod, record, options, catalog)._replace(replace=True)
-                item = item._replace(content=mod, options=settings)
+                item = Item(record.source, record.id, mod, settings)
             except PatchbayError as error:
-                item = item._replace(content=error)
+                item = Item(record.source, record.id, error, options)
             batches.append(Batch([record.source], False, [item]))
     for job in jobs:
         try:
@@ -302,13 +296,13 @@ def _earlier_settings(mod: Mod, record: ModRecord, given: AddOptions, catalog: C
     if arguments is None:
         missing += ["--", "ARGUMENTS"]
     if missing:
-        lead = "Give them again"
-        raise PatchbayError(
-            f"{record.id} was adopted with values of its own. They may be secret, so they were not stored.",
-            next_step=Hint(lead, "add", flags=("--changed", *missing))
-            if given.changed
-            else Hint(lead, "add", tuple(record.runs[-1].job), tuple(missing)),
+        way = Hint("Give them again", "add", flags=("--changed", *missing))
+        if not given.changed:
+            way = way._replace(subjects=tuple(record.runs[-1].job), flags=tuple(missing))
+        title = (
+            f"{record.id} was adopted with values of its own. They may be secret, so they were not stored."
         )
+        raise PatchbayError(title, next_step=way)
     patch = catalog.patches.get(record.id)
     return given._replace(
         title=patch.title if patch and patch.mod else None,

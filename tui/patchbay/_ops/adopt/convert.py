@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Sequence
+from email import message_from_bytes
 from typing import Any, NamedTuple
 
 from patchbay._catalog.catalog import Catalog, subject_of, toml_decoded
@@ -18,7 +19,7 @@ from patchbay._ops.catalog.writer import updated_toml, was_removed
 from patchbay._ops.environments import Environment, Scope, on_all
 from patchbay._ops.option_values import MOD_SECONDS
 from patchbay._ops.port.base_search import record_bases
-from patchbay._ops.status import Reading, read
+from patchbay._ops.status import Reading, read, read_all
 from patchbay._ops.trial import undeclared_needs
 from patchbay._ops.write.advice import compile_problems, forecast
 from patchbay._ops.write.proposal import propose_from
@@ -43,8 +44,6 @@ def as_message(about: str) -> str:
 
 def about_in(mail: bytes) -> str:
     """The patch's `about` text from one exported mail, with the escaping of `as_message` undone."""
-    from email import message_from_bytes
-
     body = message_from_bytes(mail).get_payload(decode=True)
     message = re.split(rb"(?m)^---\r?$", body if isinstance(body, bytes) else b"", maxsplit=1)[0]
     return re.sub(f"(?mi)^ {_MISREAD}", "", message.decode(errors="replace").replace("\r\n", "\n")).strip()
@@ -154,14 +153,16 @@ def adopt_diff(
     below: Sequence[str] = (),
 ) -> Adopted:
     """Save a diff as a patch. Its `needs` are the patches in `below` that it requires."""
-    keys: dict[str, Any] = {"reverse": options.reverse, "exclude": list(map(printable, options.exclude))}
-    keys = {key: value for key, value in keys.items() if value}
+    keys: dict[str, Any] = {}
+    if options.reverse:
+        keys["reverse"] = True
+    if options.exclude:
+        keys["exclude"] = list(map(printable, options.exclude))
     if options.strip is not None:
         keys["strip"] = options.strip
     edit = UnresolvedDiff(diff.text, diff.origin, **keys)
-    bound = on_all(lambda node: edit.bind(EnvironmentLayout(node)), environments) or [
-        edit.bind(_NoEnvironment())
-    ]
+    bound = on_all(lambda node: edit.bind(EnvironmentLayout(node)), environments)
+    notes = [note for binding in bound or [edit.bind(_NoEnvironment())] for note in binding.notes]
     name = diff.origin if "://" in diff.origin else os.path.basename(diff.origin)
     subject = subject_of(diff.text).strip() or name
     title = options.title or (f"Undo: {subject}" if options.reverse else subject)
@@ -180,7 +181,6 @@ def adopt_diff(
         for node, status in states
         if status.state in (State.PRISTINE, State.PATCHED)
     ]
-    notes = [note for binding in bound for note in binding.notes]
     return store(new, defined(needs, fitted[0] if fitted else None), environments, notes)
 
 
@@ -201,7 +201,7 @@ def adopt_packaged(
 def states_of(
     patch_id: str, catalog: Catalog, environments: Sequence[Environment]
 ) -> list[tuple[Environment, PatchStatus]]:
-    return on_all(lambda node: (node, read(node, catalog).survey.status(patch_id)), environments)
+    return [(one.environment, one.survey.status(patch_id)) for one in read_all(environments, catalog)]
 
 
 def store(
@@ -226,7 +226,7 @@ def store_patch(
     save: Callable[[], None],
 ) -> Adopted:
     catalog = new.catalog_holding(patch)
-    readings = dict(zip(environments, on_all(lambda node: read(node, catalog), environments), strict=True))
+    readings = {reading.environment: reading for reading in read_all(environments, catalog)}
     forecasts = on_all(lambda node: forecast(readings[node], new.id), environments)
     states = [(node, reading.survey.status(new.id)) for node, reading in readings.items()]
     save()

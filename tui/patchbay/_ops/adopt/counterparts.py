@@ -1,15 +1,15 @@
-"""Tells a module from a script, and finds the installed file that an edited copy stands for."""
+"""Finds the installed file that an edited copy stands for."""
 
 from __future__ import annotations
 
-import ast
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from patchbay._ops.adopt.sources import WRITES_FILES, Diff, Mod, WholeFiles, code_of
+from patchbay._ops.adopt.script_kinds import imports_of, is_module
+from patchbay._ops.adopt.sources import Diff, Mod, WholeFiles, code_of
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment
 from patchbay._ops.fetch.cuts import MIN_LIKENESS, holds_copy, in_releases, is_installed, likeness
@@ -17,69 +17,11 @@ from patchbay._ops.fetch.releases import Release
 from patchbay._ops.trial import Build
 from patchbay._target.core.errors import Hint, PatchbayError, UsageError, option_hint
 from patchbay._target.core.install import path_problem
-from patchbay._target.core.python_source import tree_of
 from patchbay._target.core.text import decoded
 from patchbay._target.scripts.effects import vllm_files
 from patchbay._target.system.files import bytes_or_empty
 
 MAX_CHOICES = 10
-
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-_ENGINE_PACKAGES = ("vllm", "torch", "triton")
-
-
-def is_module(content: bytes) -> bool:
-    """Whether Python source is there to be imported, and not to be run."""
-    tree = tree_of(decoded(content)[0])
-    if tree is None:
-        return False  # Running it shows the error.
-    statements = [node for node in tree.body if not isinstance(node, _DEFINITIONS)]
-    nodes = [node for top in statements for node in ast.walk(top)]
-    actions = [node for node in nodes if isinstance(node, ast.Call | ast.Raise)]
-    if not actions:
-        return True
-    imported = [alias.name for node in statements if isinstance(node, ast.Import) for alias in node.names]
-    for node in statements:
-        if isinstance(node, ast.ImportFrom):
-            if node.level:
-                return True
-            imported.append(node.module or "")
-    uses_engine = any(name.partition(".")[0] in _ENGINE_PACKAGES for name in imported)
-    assigned = {
-        node for top in nodes if isinstance(top, ast.Assign | ast.AnnAssign) for node in ast.walk(top)
-    }
-    only_defines = assigned.issuperset(actions)
-    # What its functions could do counts only if running the file leads into them.
-    entries = {"__name__", *(node.name for node in tree.body if isinstance(node, _DEFINITIONS))}
-    entries.update(
-        alias.asname or alias.name
-        for node in nodes
-        if isinstance(node, ast.Import | ast.ImportFrom)
-        for alias in node.names
-        if WRITES_FILES.search(f"{getattr(node, 'module', '')}.{alias.name}".encode())
-    )
-    arguments = {node for call in actions for node in ast.iter_child_nodes(call)}
-    leads_in = any(
-        isinstance(node, ast.Name)
-        and node.id in entries
-        and not (node.id == "__name__" and node in arguments)
-        for node in nodes
-    )
-    reached = content if leads_in else "\n".join(map(ast.unparse, actions)).encode(errors="replace")
-    return (uses_engine or only_defines) and not WRITES_FILES.search(reached)
-
-
-def imports_of(code: bytes, folder: str = "") -> set[str]:
-    """The dotted names that a module in `folder` imports. `from a import b` gives a.b."""
-    tree = tree_of(decoded(code)[0])
-    names: set[str] = set()
-    for node in ast.walk(tree) if tree else ():
-        if isinstance(node, ast.Import):
-            names.update(alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            base = os.path.normpath(folder + "/.." * (node.level - 1)).split("/") if node.level else []
-            names.update(".".join(filter(None, [*base, node.module, alias.name])) for alias in node.names)
-    return names
 
 
 def only_marks_a_package(path: str, content: bytes) -> bool:

@@ -19,7 +19,7 @@ from patchbay._ops.adopt.records import (
     patch_digest,
     same_sources,
 )
-from patchbay._ops.adopt.sources import Mod, default_id, read_source
+from patchbay._ops.adopt.sources import Mod, Packaged, default_id, read_source
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment
 from patchbay._ops.status import Reading
@@ -124,18 +124,11 @@ def _recipe_set(recipe: Recipe, catalog: Catalog, versions: set[str]) -> PatchSe
     for source in recipe.mods:
         mod, name = read_source(source, Dialogue()), default_id(source)
         if not isinstance(mod, Mod):  # a mod that `export` made, which `add` unpacks
-            inner = (
-                {packaged.patch.id: patch_digest(packaged.patch) for packaged in mod}
-                if isinstance(mod, list)
-                else {name: ""}
-            )
-            have = {
-                patch_id: patch_digest(catalog.patches[patch_id])
-                for patch_id in inner
-                if patch_id in catalog.patches
-            }
-            if other := [patch_id for patch_id in inner if have.get(patch_id) != inner[patch_id]]:
-                found.problems.extend([f"The catalog lacks {other[0]} as {name} has it.", adopt])
+            inner = {packaged.patch.id: packaged for packaged in mod} if isinstance(mod, list) else {}
+            lacking = [patch_id for patch_id in inner if not is_in_catalog(inner[patch_id], catalog)]
+            if lacking or not inner:
+                missing = lacking[0] if lacking else name
+                found.problems.extend([f"The catalog lacks {missing} as {name} has it.", adopt])
                 break
             ids += inner
             earlier += inner
@@ -198,6 +191,11 @@ def _recipe_set(recipe: Recipe, catalog: Catalog, versions: set[str]) -> PatchSe
     problems = sorted(dict.fromkeys(found.problems), key=lambda problem: isinstance(problem, Hint))
     wrote = found.wrote if is_one_build else {}
     return found._replace(ids=tuple(dict.fromkeys(ids)), problems=problems, wrote=wrote)
+
+
+def is_in_catalog(packaged: Packaged, catalog: Catalog) -> bool:
+    ours = catalog.patches.get(packaged.patch.id)
+    return ours is not None and patch_digest(ours) == patch_digest(packaged.patch)
 
 
 def _best_run(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from functools import cached_property
 from typing import NamedTuple
 
 from patchbay._catalog.catalog import DIFF_SUFFIXES
@@ -14,57 +13,38 @@ from patchbay._catalog.series import SERIES, listed_in
 from patchbay._ops.adopt.counterparts import (
     Counterparts,
     as_saved_on_linux,
-    imports_of,
-    is_module,
     only_marks_a_package,
+)
+from patchbay._ops.adopt.module_users import ModuleUsers, Places, User, copies_as_users, hunks_as_users
+from patchbay._ops.adopt.script_kinds import (
+    CHECK,
+    CHECK_FOLDER,
+    IS_CHECK,
+    is_a_scripts_folder,
+    is_module,
+    why_not_run,
 )
 from patchbay._ops.adopt.sources import (
     DOCUMENT,
     ENTRY,
-    WRITES_FILES,
     WholeFiles,
     code_of,
     default_id,
-    installer_among,
 )
-from patchbay._planning.names.modules import MODEL_REGISTRY
 from patchbay._target.audit.inventory import is_litter
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.install import digest, is_bytecode, is_clutter, path_problem
 from patchbay._target.core.text import decoded, few_in_a_line
-from patchbay._target.system.files import bytes_or_empty, cause_of, ignore, is_folder, read_regular, walk
+from patchbay._target.system.files import bytes_or_empty, cause_of, read_regular
 
 _HIDDEN = "hidden files, caches and backups"
 _DOCUMENTATION = "documentation"
 _NO_PATCH = "no diff, script or copy of a file of vLLM's"
-_IS_CHECK = "tests, benchmarks and undo scripts (add one alone to run it)"
-_IS_LAUNCHER = "scripts that build or launch (add one alone to run it)"
-_IS_UNRELATED = "scripts with no sign of editing vLLM (add one alone to run it)"
 _IS_UNPLACED = "modules like none of vLLM's (to place one, or its folder, add that with --at vllm/PATH)"
 _IS_NAMESAKE = "files unlike vLLM's of that name (to replace it anyway, add one with --at vllm/PATH)"
 _IS_FOREIGN = "the repository's own modules (to replace vLLM's anyway, add one with --at vllm/PATH)"
 _IS_RECIPE = "recipes (add one alone for its order and variables)"
 
-_CHECK = re.compile(
-    r"(?i)[_\d-]*(tests?|conftest|bench\w*|verify|validate|check|smoke|status|repro(duce)?|uninstall|unpatch"
-    r"|undo|rollback)([-_.].*)?|(revert|restore)([-_](all|patch(es)?))?\.\w+"
-)
-_CHECK_FOLDER = re.compile(r"(?i)tests?|bench(marks?)?")
-# What may stand before a command: a variable, or a program that runs it, with its options.
-_WRAPPER = (
-    rb"""(?:\w+=(?:"[^"\n]*"|[^\s"]*)|(?:nohup|setsid|time(?:out)?|env|nice|stdbuf|taskset|numactl|uv run)"""
-    rb"(?: +[-\d$]\S*)*)(?:[ \t]|\\\n)+"
-)
-_COMMAND = rb"(?m)(?:^|[;&|(){]|\b(?:then|else|do|exec|sudo)\b)\s*(?:%b)*" % _WRAPPER
-_LAUNCHES = re.compile(
-    _COMMAND + rb"(?:(?:docker|podman)[ -](?:build|buildx|run|compose)"
-    rb"|(?:\S*/)?vllm serve|\S+ -m vllm\.entrypoints)\b"
-)
-_BUILDS = re.compile(_COMMAND + rb"(?:git clone|apt(?:-get)? |(?:\S+ -m |uv )?\S*pip3? install)")
-_FINDS_PACKAGES = re.compile(
-    rb"(?i)(?:site|dist)[-_]?packages|\bVLLM_(?:ROOT|DIR|PATH)|PYTHON_ROOT|WORKSPACE_DIR|vllm/\S+\.py"
-    rb"|\w\.__(?:file|path)__|find_spec|sysconfig|inspect\.get\w*file|pip3? show|\bpatch +[-<]|git\b.* apply"
-)
 _IMAGE_BUILD = re.compile(r"(?i)(docker|container)file")
 _DEPLOYMENT = re.compile(r"[^.]*|.*\.(sh|ya?ml|toml|ini|cfg|conf|env|service|lock|log|zip|mbox)")
 _DIFF_START = re.compile(rb"(?m)^(?:--- .*\n\+\+\+ .*\n@@|diff --git )")
@@ -82,9 +62,6 @@ class Part(NamedTuple):
     strip: int | None = None
 
 
-_User = tuple[str, str, bytes]  # a file that may name a module: its source, its path in vLLM, its code
-
-
 class Repository:
     """What a folder holds. Each file is in one of `parts`, or in `passed_over` with the reason."""
 
@@ -95,6 +72,7 @@ class Repository:
         self.parts: list[Part] = []
         self.passed_over: dict[str, str] = {}
         self._top, self._counterparts = top, counterparts
+        self._users = ModuleUsers(top, counterparts)
         self._taken: set[str] = set()
         self._maybe_new: list[str] = []  # modules that are no copy, or one under another name
         if only_series:
@@ -118,7 +96,7 @@ class Repository:
     def _sort(self, folder: str, depth: int) -> None:
         files, folders = self._entries(folder, depth)
         names = {os.path.basename(path): path for path in files}
-        if self._is_one_source(folder, names, bool(folders)):
+        if MANIFEST in names or is_a_scripts_folder(folder, names, bool(folders)):
             self._add(Part(folder, default_id(folder), [*files, *self._files_in(*folders)]))
             return
         if SERIES in names:
@@ -128,8 +106,8 @@ class Repository:
         modules = [path for path in files if path not in self._taken and not self._add_file(path)]
         self._add_copies(folder, modules, is_alone=len(self.parts) == first)
         for path in folders:
-            if _CHECK_FOLDER.fullmatch(os.path.basename(path)) and not _is_marked(path):
-                self._pass_over(self._files_in(path), _IS_CHECK)
+            if CHECK_FOLDER.fullmatch(os.path.basename(path)) and not _is_marked(path):
+                self._pass_over(self._files_in(path), IS_CHECK)
             else:
                 self._sort(path, depth + 1)
 
@@ -141,7 +119,8 @@ class Repository:
         except OSError as error:
             if folder == self._top:
                 raise PatchbayError(f"Cannot read {folder}: {cause_of(error)}.") from None
-            self.passed_over[f"{folder}/"], names = f"cannot be read: {cause_of(error)}", []
+            self.passed_over[f"{folder}/"] = f"cannot be read: {cause_of(error)}"
+            return [], []
         for name in names:
             path = os.path.join(folder, name)
             shown = f"{path}/" if os.path.isdir(path) else path
@@ -175,28 +154,10 @@ class Repository:
         self.passed_over.update(dict.fromkeys(paths, why))
         self._taken.update(paths)
 
-    def _is_one_source(self, folder: str, names: dict[str, str], has_folders: bool) -> bool:
-        """Whether the folder is a patch's, a mod's or an installer's, and so is not to be taken apart."""
-        if MANIFEST in names:
-            return True
-        entry = installer_among(os.path.abspath(folder), names)
-        if not entry and any(name.lower().startswith(ENTRY) for name in names):
-            return (
-                True  # A misnamed run.sh: the mod is refused with that cause, and not cut down to its diffs.
-            )
-        content = bytes_or_empty(names[entry]) if entry else b""
-        if entry and entry.endswith(".py") and is_module(content):
-            return False
-        code = code_of(content)
-        if entry == ENTRY:  # At the top of a repository, that name often belongs to the server's launcher.
-            return not (_LAUNCHES.search(code) and not _FINDS_PACKAGES.search(code))
-        return bool(entry) and not (_LAUNCHES.search(code) or (has_folders and _BUILDS.search(code)))
-
     def _add_series(self, series: str) -> None:
         """Adds the diffs that a series file of quilt or StGit lists, and passes over the others."""
         folder = os.path.dirname(series)
-        for path, reverse, strip, problem in listed_in(series, _read(series)):
-            error = problem
+        for path, reverse, strip, error in listed_in(series, _read(series)):
             if not error and path in self._taken:
                 error = PatchbayError(
                     f"{series} lists {path}, which another source has.", next_step="Add one."
@@ -232,7 +193,7 @@ class Repository:
             ]
         modules = {target[path]: _read(path) for path in paths if path.endswith(".py")}
         namesakes = {target[path]: _read(path) for path in paths if target[path] in known.paths}
-        if any(self._is_own(path, target[path]) for path in paths if target[path] in namesakes):
+        if any(self._users.is_own(path, target[path]) for path in paths if target[path] in namesakes):
             if is_whole:  # Half of a tree is no patch.
                 self._pass_over([path for path in paths if path.endswith(".py")], _IS_FOREIGN)
             return
@@ -252,52 +213,12 @@ class Repository:
         source = os.path.dirname(folder) if is_whole and folder != self._top else folder
         self._add_tree(folder, "vllm", source, laid_out)
 
-    @cached_property
-    def _all_files(self) -> list[str]:
-        """Those that may say how the repository is used, which tests do not."""
-
-        def is_left_out(entry: os.DirEntry[str]) -> bool:
-            if not is_folder(entry):
-                return bool(_CHECK.fullmatch(entry.name))
-            is_venv = os.path.exists(f"{entry.path}/pyvenv.cfg")
-            return entry.name[0] == "." or bool(_CHECK_FOLDER.fullmatch(entry.name)) or is_venv
-
-        found = [entry.path for entry in walk(self._top, is_left_out, ignore)]
-        return [path for path in found if os.path.isfile(path) and os.path.getsize(path) <= MAX_PATCH_BYTES]
-
-    def _is_own(self, path: str, target: str) -> bool:
-        """Whether a file that looks like vLLM's `target` is the repository's own, and so replaces nothing."""
-        known, content = self._counterparts, _read(path)
-        if known.other_package(path, content):
-            return True
-        inner = os.path.relpath(path, os.path.dirname(os.path.abspath(self._top)))
-        if "vllm" in inner.split("/") or not path.endswith(".py"):
-            return False
-        name, theirs = os.path.basename(path), known.imported_by(target)
-        imported = {module.partition(".")[0] for module in imports_of(content)} - theirs
-        is_used = any(
-            os.path.basename(folder) in imported and known.is_other_package(folder)
-            for folder in {os.path.dirname(file) for file in self._all_files}
-        )
-        word = re.escape(os.fsencode(name))
-        place = re.escape(os.fsencode(os.path.dirname(target).partition("/")[2] or os.path.basename(target)))
-        for file in self._all_files:
-            text = b"" if file == path else bytes_or_empty(file)
-            if os.fsencode(name[:-3]) not in text:
-                continue
-            # As in a mount, a COPY or a cp.
-            if re.search(rb"""%b.*[\s:="'][/$]\S*/%b""" % (word, place), text.replace(b"\\\n", b" ")):
-                return False
-            if not is_used and name[:-3] not in theirs and _loads(file, text, inner):
-                is_used = not known.candidates(file, text)
-        return is_used
-
     def _rides_along(self, path: str, is_at_top: bool, modules: dict[str, bytes]) -> bool:
         """Whether a new file in a tree of copies is part of the package. Others are sorted by themselves."""
         name = os.path.basename(path)
         if name.endswith(".py"):
             content = _read(path)
-            is_script = not is_module(content) and not _why_not_run(name, code_of(content))
+            is_script = not is_module(content) and not why_not_run(name, code_of(content))
             return not (is_at_top and (is_script or self._counterparts.candidates(path, content)))
         if name.lower().endswith(DIFF_SUFFIXES) or _IMAGE_BUILD.search(name):
             return False
@@ -315,7 +236,7 @@ class Repository:
                 self._pass_over([path], _DOCUMENTATION)
         self._add_whole(source, {path: targets[path] for path in paths if path not in self._taken})
 
-    def _add_whole(self, source: str, targets: dict[str, str]) -> None:
+    def _add_whole(self, source: str, targets: Places) -> None:
         if targets:
             self._add(_whole_part(source, targets))
 
@@ -330,7 +251,7 @@ class Repository:
         if is_python and (is_module(content) or self._counterparts.candidates(path, content)):
             return False
         if is_python or name.endswith(".sh") or content.startswith(b"#!"):
-            why = _why_not_run(name, code_of(content))
+            why = why_not_run(name, code_of(content))
         elif DOCUMENT.fullmatch(name):
             why = _DOCUMENTATION
         elif _IMAGE_BUILD.search(name):
@@ -347,13 +268,13 @@ class Repository:
 
     def _add_copies(self, folder: str, paths: list[str], is_alone: bool) -> None:
         """Adds the modules of one folder: as one patch if they are all that it has, else each by itself."""
-        targets: dict[str, str] = {}
+        targets: Places = {}
         for path in paths:
             content, name = _read(path), os.path.basename(path)
             candidates = self._counterparts.candidates(path, content)
             if not candidates:
-                self._pass_over([path], _IS_CHECK if _CHECK.fullmatch(name) else _IS_UNPLACED)
-            elif candidates[0].startswith("vllm/") and self._is_own(path, candidates[0]):
+                self._pass_over([path], IS_CHECK if CHECK.fullmatch(name) else _IS_UNPLACED)
+            elif candidates[0].startswith("vllm/") and self._users.is_own(path, candidates[0]):
                 self._pass_over([path], _IS_FOREIGN)
             else:
                 try:
@@ -363,10 +284,13 @@ class Repository:
                     continue
             if name not in map(os.path.basename, candidates):
                 self._maybe_new.append(path)
-        is_one = is_alone and len(set(targets.values())) == len(targets)
-        for group in [targets] if is_one else [{path: target} for path, target in targets.items()]:
-            is_named_by_folder = is_one and (len(group) > 1 or folder != self._top)
-            self._add_whole(folder if is_named_by_folder else next(iter(group), folder), group)
+        if not is_alone or len(set(targets.values())) < len(targets):
+            for path, target in targets.items():
+                self._add_whole(path, {path: target})
+        elif len(targets) == 1 and folder == self._top:
+            self._add_whole(next(iter(targets)), targets)
+        else:
+            self._add_whole(folder, targets)
 
     def _place_new_modules(self) -> None:
         """Puts each new module into the patch of copies that names it.
@@ -380,56 +304,35 @@ class Repository:
             for index, part in enumerate(self.parts)
             if isinstance(part.content, WholeFiles)
         }
-        diffs = [part.source for part in self.parts if part.source.lower().endswith(DIFF_SUFFIXES)]
-        edits = [(diff, *edit) for diff in diffs for edit in _results_of(bytes_or_empty(diff))]
-        supplied = {target for _, target, _ in edits}.union(*(group.values() for group in groups.values()))
-        named = {}
-        for index, group in groups.items():
-            named[index] = self._named_by(_users(group), supplied)
-            supplied.update(named[index].values())
-        placed = {path: place for found in named.values() for path, place in found.items()}
-        in_vllm = [edit for edit in edits if os.path.dirname(edit[1]) in self._counterparts.folders]
-        rest = self._named_by(in_vllm, supplied)
+        diffs = [part for part in self.parts if part.source.lower().endswith(DIFF_SUFFIXES)]
+        hunks = [hunk for part in diffs for hunk in hunks_as_users(part.source, part.reverse)]
+        supplied = {hunk.path for _, hunk in hunks}.union(*(group.values() for group in groups.values()))
+
+        # No package: a copy's import of one may be of upstream's own, since removed.
+        modules = [path for path in self._maybe_new if not path.endswith("/__init__.py")]
+
+        def named_by(users: list[User]) -> Places:
+            places = self._users.places_named(modules, users, supplied)
+            supplied.update(places.values())
+            return places
+
+        named = {index: named_by(copies_as_users(group)) for index, group in groups.items()}
+        folders = self._counterparts.folders
+        rest = named_by([(diff, hunk) for diff, hunk in hunks if os.path.dirname(hunk.path) in folders])
         for path in self._maybe_new:
-            place = self._own_path(path)
+            place = self._users.place_by_path(path)
             is_deep = place and place.count("/") > 2  # Higher up in vllm/, the names are anyone's.
-            if place and is_deep and path in self.passed_over and place not in {*supplied, *rest.values()}:
+            if place and is_deep and path in self.passed_over and place not in supplied:
                 rest[path] = place
-        rest |= self._named_by(_users(rest), {*supplied, *rest.values()})
-        placed |= rest
+                supplied.add(place)
+        rest |= named_by(copies_as_users(rest))
+        placed = set(rest).union(*named.values())
         for index, group in groups.items():
             copies = {path: target for path, target in group.items() if path not in placed}
             self.parts[index] = _whole_part(self.parts[index].source, copies | named[index])
         self.parts = [part for part in self.parts if part.files or not isinstance(part.content, WholeFiles)]
         self._add_whole(next(iter(rest), self._top), rest)
         self.passed_over = {path: why for path, why in self.passed_over.items() if path not in placed}
-
-    def _named_by(self, users: list[_User], supplied: set[str]) -> dict[str, str]:
-        """The place of each new module that these name, themselves or through another."""
-        found: dict[str, str] = {}
-        waiting = list(users)
-        for source, target, code in waiting:
-            words = set(re.findall(r"\w+", code.decode(errors="replace")))
-            mentioned = [path for path in self._maybe_new if os.path.basename(path)[:-3] in words]
-            for path in sorted(mentioned, key=lambda path: os.path.relpath(path, source).count("/")):
-                place = _imported_as(path, code, target)
-                if not place and re.search(rb"""["']%b["']""" % _word(path), code):
-                    place = self._own_path(path)
-                if not place or path in found or place in supplied or place in found.values():
-                    continue
-                if self._counterparts.is_new(place) and not self._counterparts.other_package(
-                    path, _read(path)
-                ):
-                    found[path] = place
-                    waiting += _users({path: place})
-        return found
-
-    def _own_path(self, path: str) -> str | None:
-        """Where a new module's own path puts it."""
-        inner = os.path.relpath(path, os.path.dirname(os.path.abspath(self._top)))
-        found = re.fullmatch(r"(?:.*/)?((vllm(?:/\w+){0,2})(?:/\w+)+\.py)", inner)
-        known = self._counterparts
-        return found[1] if found and found[2] in known.folders and known.is_new(found[1]) else None
 
     def _name_apart(self) -> None:
         """Passes over a second copy of a source, and gives namesakes the names of their folders too."""
@@ -442,77 +345,23 @@ class Repository:
                 continue
             name, number = part.id, 1
             while name in parts:
-                number += not folders
-                name = f"{default_id(folders.pop())}-{name}" if folders else f"{part.id}-{number}"
+                if folders:
+                    name = f"{default_id(folders.pop())}-{name}"
+                else:
+                    number += 1
+                    name = f"{part.id}-{number}"
                 name = name[-MAX_ID_LENGTH:].lstrip(".+-")
             parts[name] = part._replace(id=name)
         self.parts = list(parts.values())
-
-
-def _why_not_run(name: str, code: bytes) -> str | None:
-    """Why a script that was merely found in a folder is not taken for a patch."""
-    if _CHECK.fullmatch(name):
-        return _IS_CHECK
-    if name == "setup.py" and re.search(rb"\b(?:setuptools|distutils)\b", code):
-        return _IS_LAUNCHER
-    if name.endswith(".py"):
-        return None if _FINDS_PACKAGES.search(code) and WRITES_FILES.search(code) else _IS_UNRELATED
-    if _LAUNCHES.search(code) or _BUILDS.search(code):
-        return _IS_LAUNCHER
-    return None if _FINDS_PACKAGES.search(code) else _IS_UNRELATED
 
 
 def _is_marked(folder: str) -> bool:
     return any(os.path.isfile(os.path.join(folder, mark)) for mark in (ENTRY, MANIFEST))
 
 
-def _whole_part(source: str, targets: dict[str, str]) -> Part:
+def _whole_part(source: str, targets: Places) -> Part:
     copies = {target: as_saved_on_linux(_read(path)) for path, target in targets.items()}
     return Part(source, default_id(source), list(targets), WholeFiles(source, copies))
-
-
-def _users(targets: dict[str, str]) -> list[_User]:
-    return [(path, target, _read(path)) for path, target in targets.items() if path.endswith(".py")]
-
-
-def _results_of(diff: bytes) -> list[tuple[str, bytes]]:
-    """Each file of a diff, taken for vLLM's, with the lines that its hunks leave."""
-    _, *pieces = re.split(rb"(?m)^\+\+\+ (?:\S*\bvllm/|b/)?(\S+)", decoded(diff)[0])
-    return [
-        (f"vllm/{os.fsdecode(path)}", b"".join(re.findall(rb"(?m)^[+ ](.*\n?)", hunks)))
-        for path, hunks in zip(pieces[::2], pieces[1::2], strict=True)
-    ]
-
-
-def _word(path: str) -> bytes:
-    """A pattern for a module's name."""
-    return re.escape(os.fsencode(os.path.basename(path).removesuffix(".py")))
-
-
-def _loads(file: str, text: bytes, module: str) -> bool:
-    """Whether a file uses the module at this path: as a plugin, as "module:Class" or by an import."""
-    if re.search(rb"""-plugin["',=\s\\-]+(?:\S*/)?%b\.py""" % _word(module), text):
-        return True
-    names = {found.decode() for found in re.findall(rb"""["'=\s]([\w.]+):[A-Za-z_]\w*["'\s]""", text)}
-    if file.endswith(".py"):
-        imports = imports_of(text)
-        names |= imports | {name.rpartition(".")[0] for name in imports}
-    return any(f"/{module}".endswith(f"/{name.replace('.', '/')}.py") for name in names)
-
-
-def _imported_as(path: str, importer: bytes, importer_path: str) -> str | None:
-    """The path in vLLM from which `importer` imports a module with the name of this file."""
-    name = os.path.basename(path).removesuffix(".py")
-    word = _word(path)
-    listed = rb" import (?:\([^)]*?|[\w, ]*?)\b"
-    if found := re.search(
-        rb"""(?:from |import |["'])(vllm(?:\.\w+)*)(?:\.|%b)%b\b""" % (listed, word), importer
-    ):
-        return f"{found[1].decode().replace('.', '/')}/{name}.py"
-    is_sibling = re.search(rb"from \.(?:%b)?%b\b" % (listed, word), importer)
-    if importer_path == MODEL_REGISTRY:
-        is_sibling = is_sibling or re.search(rb""":\s*\(\s*["']%b["'],""" % word, importer)
-    return f"{os.path.dirname(importer_path)}/{name}.py" if is_sibling else None
 
 
 def _digests(part: Part) -> list[str]:

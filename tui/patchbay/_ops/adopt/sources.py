@@ -6,17 +6,19 @@ import json
 import os
 import re
 import sys
+import tempfile
 from collections import Counter
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
 from patchbay._catalog.catalog import DIFF_SUFFIXES, read_folder
-from patchbay._catalog.forms import MANIFEST
+from patchbay._catalog.forms import MANIFEST, whole_folder
 from patchbay._catalog.patch import MAX_ID_LENGTH, MAX_PATCH_BYTES, FolderAttachments, Patch
 from patchbay._ops.adopt.script_failures import repaired, require_plain
 from patchbay._ops.catalog.writer import was_removed
 from patchbay._ops.dialogue import Dialogue
+from patchbay._ops.export.read_back import exported_patches
 from patchbay._target.core.errors import PatchbayError, UsageError
 from patchbay._target.core.install import digest, is_bytecode, is_clutter, path_problem
 from patchbay._target.core.text import decoded, first_few, public_url
@@ -36,10 +38,6 @@ _READS_ANY_VARIABLE = re.compile(
     rb"""|\b(?:environ\[|environ\.get\(|getenv\()\s*(?:f["']|["']\w*["'] *[+%])"""
     rb"|\$\{!\w+[*@}:]|\b(?:env|printenv|export -p) *\||\$\((?:env|printenv)\)|\bcompgen -[ev]"
 )
-WRITES_FILES = re.compile(
-    rb"\.write(?:_text|_bytes|lines)?\(|\b(?:shutil|subprocess|fileinput)\b|\bos\.(?:system|replace|rename)\b"
-    rb"""|\bopen\(.*["'](?:[wa][bt]?\+?|rb?\+)["']"""
-)
 _INSTALLER = re.compile(
     r"(?:install|apply)(?:[-_](?:all|patch|patches|vllm))*\.(?:sh|py)|(?:patch|setup)\.sh"
 )
@@ -49,6 +47,7 @@ _ABOVE_VLLM = re.compile(rb"""(?i)(?:\$\{?\w*vllm\w*\}?"?|-packages/vllm)/\.\.""
 _FULL_PATH = re.compile(rb"(?<![\w}).$/])/[\w.+-]+(?:/[\w.+-]+)*")
 _FOLDER_VARIABLE = re.compile(rb"""(?m)^\s*(\w+) *= *(?:Path\()?["']?(?:\$\{\w+:-)?(/[\w./+-]+)""")
 _IN_A_FOLDER = re.compile(rb"""\b(\w+)(?=\}?["']?(?:/| / ["']|, ["'])([\w./+-]+))""")
+_NO_OWN_FOLDER = re.compile(rb"-packages\b|/vllm(/|$)|^(/(tmp|workspace)?/?)?$|^/workspace/mods/")
 _NOT_A_TITLE = re.compile(
     r"(?i)!|-\*-|spdx|copyright|licen[cs]e|shellcheck|usage|author|(en)?coding[:=]|vim?:"
 )
@@ -93,13 +92,7 @@ class Mod(NamedTuple):
         used = Counter(variable for variable, name in _IN_A_FOLDER.findall(code) if b"/" + name in tails)
         for variable, folder in _FOLDER_VARIABLE.findall(code):
             folders += [folder] * used[variable]
-        elsewhere = [
-            folder.decode().rstrip("/")
-            for folder in folders
-            if not re.search(
-                rb"-packages\b|/vllm(/|$)|^/(tmp|workspace)?/?$|^/workspace/mods/", folder or b"/"
-            )
-        ]
+        elsewhere = [path.decode().rstrip("/") for path in folders if not _NO_OWN_FOLDER.search(path)]
         return max(elsewhere, key=elsewhere.count, default=None)
 
     @property
@@ -204,9 +197,8 @@ def default_id(source: str) -> str:
     else:
         name = os.path.basename(_named_by(full_name(source)))
     stem, suffix = os.path.splitext(name)
-    name = (
-        stem if suffix.lower() in (*DIFF_SUFFIXES, ".mbox", ".zip", ".py", ".sh", ".yaml", ".yml") else name
-    )
+    if suffix.lower() in (*_USABLE, ".mbox", ".zip", ".yaml", ".yml"):
+        name = stem
     return re.sub(r"[^\w.+-]+", "-", name).lstrip(".+-").rstrip("-")[:MAX_ID_LENGTH]
 
 
@@ -320,30 +312,36 @@ def _files_used(code: bytes, folder: str, root: str, owns_folder: bool) -> dict[
     reader, files = FolderAttachments(root), dict[str, bytes]()
 
     def is_used(path: str) -> bool:
-        stem, suffix = map(re.escape, map(os.fsencode, os.path.splitext(os.path.basename(path))))
-        named = rb"(?<![\w.-])%b%b(?![\w.-])" % (stem, suffix)
-        if os.path.isdir(path):
-            named = rb"""(?<![\w.-])%b%b/|[/"']%b%b(?:["';)]|\s|$)""" % (stem, suffix, stem, suffix)
-        elif suffix:
-            named += rb"|\*%b\b" % suffix + (
-                rb"|(?:import|from) %b\b" % stem if path.endswith(".py") else b""
-            )
-        return bool((owns_folder and os.path.dirname(path) == folder) or re.search(named, code))
+        return (owns_folder and os.path.dirname(path) == folder) or _names(code, path)
 
     while used := list(filter(is_used, around)):
         for path in sorted(used, key=os.path.isdir):
             del around[path]
             inner = os.path.relpath(path, root)
             with suppress(OSError):  # It is too large, or leads outside. If the script needs it, it will say.
-                tree = FolderAttachments(root).tree(inner) if os.path.isdir(path) else {}
-                names = [f"{inner}/{below}" for below in tree] if os.path.isdir(path) else [inner]
+                names = [inner]
+                if os.path.isdir(path):
+                    names = [f"{inner}/{below}" for below in FolderAttachments(root).tree(inner)]
                 usable = [name for name in names if "/." not in name and not path_problem(name)]
                 files.update({name: reader.file(name) for name in usable})
                 for script in (inner, f"{inner}/{ENTRY}"):
-                    code += b"\n" + code_of(
-                        files.get(script, b"") if script.endswith((".sh", ".py")) else b""
-                    )
+                    if script in files and script.endswith((".sh", ".py")):
+                        code += b"\n" + code_of(files[script])
     return files
+
+
+def _names(code: bytes, path: str) -> bool:
+    """Whether the code names a folder, or a file: outright, by a pattern such as *.patch, or by an import."""
+    stem, suffix = (re.escape(os.fsencode(part)) for part in os.path.splitext(os.path.basename(path)))
+    name = stem + suffix
+    if os.path.isdir(path):
+        return bool(re.search(rb"""(?<![\w.-])%b/|[/"']%b(?:["';)]|\s|$)""" % (name, name), code))
+    ways = [rb"(?<![\w.-])%b(?![\w.-])" % name]
+    if suffix:
+        ways.append(rb"\*%b\b" % suffix)
+    if path.endswith(".py"):
+        ways.append(rb"(?:import|from) %b\b" % stem)
+    return bool(re.search(b"|".join(ways), code))
 
 
 def _mod(origin: str, files: dict[str, bytes], entry: str = ENTRY) -> Mod:
@@ -418,8 +416,6 @@ def _inside(files: dict[str, bytes], folder: str) -> dict[str, bytes]:
 
 
 def _unpacked(origin: str, files: dict[str, bytes], folder: str) -> Packaged:
-    import tempfile
-
     with tempfile.TemporaryDirectory() as scratch:
         try:
             for name, content in _inside(files, folder).items():
@@ -432,16 +428,12 @@ def _unpacked(origin: str, files: dict[str, bytes], folder: str) -> Packaged:
 
 
 def _packaged(origin: str, patch_id: str, folder: str, shown_as: str | None = None) -> Packaged:
-    from patchbay._catalog.forms import whole_folder
-
     patch = read_folder(patch_id, folder, shown_as)
     return Packaged(origin, patch, whole_folder(patch))
 
 
 def _exported(origin: str, files: dict[str, bytes]) -> list[Packaged]:
     """The patches in a mod that `export` made. It is read, and never run."""
-    from patchbay._ops.export.read_back import exported_patches
-
     return [Packaged(origin, patch, folder) for patch, folder in exported_patches(files)]
 
 

@@ -61,11 +61,34 @@ def saved(tmp_path):
     ],
     ids=["bare", "renamed", "windows", "old-mac", "padded", "tree", "inner-tree", "folder"],
 )
-def test_a_copy_becomes_its_authors_line_on_this_release(patchbay, venv, tmp_path, saved, name, text):
+def test_a_copy_becomes_its_authors_line_on_this_release(adding, venv, tmp_path, saved, name, text):
     saved(name, text)
-    patchbay("add", tmp_path / name.partition("/")[0], "--id", "p").ok()
-    patchbay("apply", "p").ok()
+    adding(tmp_path / name.partition("/")[0], id="p").run_next_step()
     assert venv.read(PATH) == WANTED
+
+
+@pytest.mark.parametrize(
+    ("trees", "picked"),
+    [
+        ({"v0.34.0": setting(OLD, 20, value="1"), "v0.36.0": WANTED}, "v0.36.0"),
+        ({"earlier": setting(OLD, 20, value="1"), "later": WANTED}, "later"),
+        ({"a": setting(OLD, 20, value="1"), "b": setting(MIDDLE, 20)}, "b"),
+        ({"vllm_0_34": setting(OLD, 48), "vllm_0_36": WANTED}, "vllm_0_36"),
+        ({"0.35": setting(NEW, 20, value="1"), "0.36": WANTED, "0.37": setting(NEW, 48)}, "0.36"),
+    ],
+    ids=["named", "unnamed", "nearest", "no-collision", "same-original"],
+)
+def test_of_one_tree_for_each_release_this_ones_is_applied(adding, venv, repository, trees, picked):
+    added = adding(repository({f"{name}/{PATH}": copy for name, copy in trees.items()})).ok()
+    assert added.to_apply == [picked]
+    added.run_next_step()
+    assert venv.read(PATH) == WANTED
+
+
+def test_trees_that_name_no_release_go_on_together(adding, venv, repository):
+    files = {f"qwen3.5/{PATH}": COPY, f"qwen3.6/{PATH}": setting(NEW, 48)}
+    adding(repository(files)).ok().run_next_step()
+    assert venv.read(PATH) == setting(WANTED, 48)
 
 
 def test_a_module_is_never_run_even_if_it_has_a_main(patchbay, venv, saved, tmp_path):

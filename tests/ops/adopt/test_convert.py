@@ -1,14 +1,17 @@
-"""`add` of finished patches, and of a folder of diffs."""
+"""Finished patches, folders of diffs and exported mailboxes, into the catalog."""
 
 import shutil
 
 import pytest
 
+from patchbay._catalog.catalog import subject_of
 from tests.support.cluster import changing_line
 from tests.support.command import run_patchbay
 from tests.support.venvs import Catalog, numbered, unified
 
 MANIFEST = '# Why: speed.\ntitle = "Faster"\n[[edit]]\nkind = "diff"\nfrom = "d/fix.patch"\n'
+
+
 FIRST = numbered(40).replace("_5 = ", "_5 = 1000 + ")
 
 
@@ -21,11 +24,11 @@ def theirs(tmp_path):
 
 def titles(patchbay, catalog):
     found = patchbay("status", "--json").patches
-    return {name: each["title"] for name, each in found.items() if (catalog.root / name).exists()}
+    return {name: entry["title"] for name, entry in found.items() if (catalog.root / name).exists()}
 
 
 @pytest.mark.parametrize("form", ["folder", "manifest", "zip of the folder", "zip of the files"])
-def test_a_patch_arrives_whole(patchbay, catalog, venv, theirs, tmp_path, form):
+def test_a_patch_arrives_whole(patchbay, venv, catalog, tmp_path, theirs, form):
     source = {
         "folder": theirs.root / "fast",
         "manifest": theirs.root / "fast/patch.toml",
@@ -33,7 +36,7 @@ def test_a_patch_arrives_whole(patchbay, catalog, venv, theirs, tmp_path, form):
         "zip of the files": shutil.make_archive(tmp_path / "fast", "zip", theirs.root / "fast"),
     }[form]
     patchbay("add", source).ok()
-    assert [each.name for each in catalog.root.iterdir()] == ["fast"]
+    assert [entry.name for entry in catalog.root.iterdir()] == ["fast"]
     assert (catalog.root / "fast/patch.toml").read_text() == MANIFEST
     patchbay("apply", "fast").ok()
     assert venv.read("vllm/a.py") == FIRST
@@ -78,7 +81,7 @@ def test_a_first_add_of_a_folder_speaks_of_no_earlier_patch(patchbay, tmp_path):
 
 @pytest.mark.parametrize("zipped", [False, True])
 def test_an_exported_mod_gives_back_its_patches_without_being_run(
-    patchbay, catalog, venv, theirs, tmp_path, zipped
+    patchbay, venv, catalog, tmp_path, theirs, zipped
 ):
     theirs.diff("two", "Second\n" + changing_line(30))
     mod = tmp_path / "exported"
@@ -89,3 +92,79 @@ def test_an_exported_mod_gives_back_its_patches_without_being_run(
     assert titles(patchbay, catalog) == {"fast": "Faster", "two": "Second"}
     patchbay("apply", "fast", "two").ok()
     assert venv.read("vllm/a.py") == FIRST.replace("_30 = ", "_30 = 1000 + ")
+
+
+SHIPPED = numbered(40)
+
+
+LOWER = SHIPPED.replace("= 10", "= 100")
+
+
+UPPER = LOWER.replace("= 100", "= 200")
+
+
+TITLES = {"zed": "Naïve fix, with a title so long that its header is folded in two", "alpha": "[Bugfix] Next"}
+
+
+ABOUT = "Why, in déjà vu.\n\n---\nFrom: here on, it is needless."
+
+
+DIFFS = {"zed": unified("vllm/a.py", SHIPPED, LOWER), "alpha": unified("vllm/a.py", LOWER, UPPER)}
+
+
+@pytest.fixture
+def stack(catalog):
+    for patch_id, title in TITLES.items():
+        manifest = (
+            f'title = "{title}"\nabout = """{ABOUT}"""\n[[edit]]\nkind = "diff"\nfrom = "changes.patch"\n'
+        )
+        catalog.folder(patch_id, manifest, {"changes.patch": DIFFS[patch_id]})
+    return catalog
+
+
+@pytest.fixture
+def elsewhere(venv, tmp_path):
+    other = Catalog(tmp_path / "elsewhere")
+    return lambda *words: run_patchbay(*words, "--env", venv.root, "--patches", other.root).ok()
+
+
+@pytest.fixture
+def mailbox(stack, venv, tmp_path):
+    path = tmp_path / "mine.mbox"
+    for words in (["apply", *TITLES], ["export", "--all", "--format", "mail", "-o", path], ["undo"]):
+        run_patchbay(*words, "--env", venv.root, "--patches", stack.root).ok()
+    return path
+
+
+def test_an_exported_mailbox_comes_back_as_its_patches(venv, mailbox, elsewhere):
+    elsewhere("add", mailbox)
+    patches = elsewhere("status", "--json").patches
+    assert {patch_id: patches[patch_id]["title"] for patch_id in TITLES} == TITLES
+    assert [patches[patch_id]["about"] for patch_id in TITLES] == [ABOUT, ABOUT]
+    assert patches["alpha"]["needs"] == ["zed"]
+    elsewhere("apply", "alpha")
+    assert venv.read("vllm/a.py") == UPPER
+
+
+def test_with_an_id_a_mailbox_is_one_patch(venv, mailbox, elsewhere):
+    elsewhere("add", mailbox, "--id", "both")
+    elsewhere("apply", "both")
+    assert venv.read("vllm/a.py") == UPPER
+
+
+def test_a_patch_that_is_added_before_the_one_under_it_needs_no_port(stack, elsewhere):
+    said = elsewhere("add", stack.root).out
+    assert "only on top of zed" in said
+    assert "Needs a port" not in said
+
+
+@pytest.mark.parametrize(
+    ("header", "title"),
+    [
+        (b"[PATCH 1/2] A long\n title", "A long title"),
+        (b"[PATCH] =?UTF-8?q?Caf=C3=A9=20au?=\n =?UTF-8?q?=20lait?=", "Café au lait"),
+        (b"=?UTF-8?q?[PATCH]=20Caf=C3=A9?=", "Café"),
+    ],
+)
+def test_a_subject_is_unfolded_and_decoded(header, title):
+    assert subject_of(b"Subject: " + header + b"\n\n indented prose\n").strip() == title

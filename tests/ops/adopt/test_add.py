@@ -4,7 +4,6 @@ import os
 
 import pytest
 
-from patchbay._ops.adopt.sources import default_id
 from tests.support.cluster import Cluster, changing_line
 from tests.support.command import run_patchbay
 from tests.support.containers import Engine
@@ -35,31 +34,11 @@ def files_of(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def outcomes(ran):
-    return [(each["id"], each["outcome"]) for each in ran.json["sources"]]
-
-
-@pytest.mark.parametrize(
-    ("source", "patch_id"),
-    [
-        ("mods/fix-qwen3.5/", "fix-qwen3.5"),
-        ("mods/gpu-mem/run.sh", "gpu-mem"),
-        ("My fix (2).PATCH", "My-fix-2"),
-        ("https://example.org/o/r/pull/12/files#r1", "pr-12"),
-        ("https://example.org/o/r/commit/abcdef123456", "commit-abcdef1"),
-        ("https://example.org/mod.zip?token=secret", "mod"),
-        ("-", ""),
-    ],
-)
-def test_the_id_defaults_to_the_sources_name(source, patch_id):
-    assert default_id(source) == patch_id
-
-
-def test_a_refused_source_stops_no_other(patchbay, diff):
+def test_a_refused_source_stops_no_other(adding, diff):
     one, junk = diff("one.diff", changing_line(5)), diff("junk.diff", "hello")
-    ran = patchbay("add", junk, one, diff("more/one.diff", changing_line(30)), "--json")
-    assert (ran.status, outcomes(ran)) == (1, [("junk", "refused"), ("one", "adopted"), ("one", "refused")])
-    assert ran.patches["one"]["state"] == "pristine"
+    added = adding(junk, one, diff("more/one.diff", changing_line(30)))
+    assert added.outcomes == [("junk", "refused"), ("one", "adopted"), ("one", "refused")]
+    assert added.to_apply == ["one"]
 
 
 def test_one_id_cannot_name_several_sources(patchbay, mods):
@@ -72,20 +51,20 @@ def test_without_consent_nothing_of_a_folder_is_added(patchbay, catalog, mods, d
     assert ran.status == 1 and "3 scripts were not run" in ran.err and not files_of(catalog.root)
 
 
-def test_a_twin_in_the_catalog_is_named_and_a_neighbour_is_not(patchbay, catalog, diff):
+def test_a_twin_in_the_catalog_is_named_and_a_neighbour_is_not(adding, catalog, diff):
     catalog.diff("twin", changing_line(5))
     catalog.diff("neighbour", changing_line(30))
-    said = patchbay("add", diff("new.diff", changing_line(5))).ok().out
+    said = adding(diff("new.diff", changing_line(5))).notes("new")
     assert "same change as twin" in said and "neighbour" not in said
 
 
-def test_a_diff_that_would_not_compile_is_not_recommended(patchbay, diff):
+def test_a_diff_that_would_not_compile_is_not_recommended(adding, diff):
     broken = unified("vllm/a.py", numbered(40), numbered(40).replace("line_5 = 5", "line_5 = ("))
-    said = patchbay("add", diff("broken.diff", broken)).ok().out
-    assert "would not compile" in said and "vllm/a.py" in said and "Put it on" not in said
+    added = adding(diff("broken.diff", broken))
+    assert "would not compile" in added.notes("broken") and added.next_step is None
 
 
-def test_replace_swaps_a_bare_diff_and_then_a_folder_and_leaves_nothing_stale(patchbay, catalog, venv, diff):
+def test_replace_swaps_a_bare_diff_and_then_a_folder_and_leaves_nothing_stale(patchbay, venv, catalog, diff):
     catalog.diff("fix", changing_line(5))
     for line in (10, 20, 30):
         patchbay("add", diff("fix.diff", changing_line(line)), "--replace").ok()
@@ -94,7 +73,7 @@ def test_replace_swaps_a_bare_diff_and_then_a_folder_and_leaves_nothing_stale(pa
     assert venv.read("vllm/a.py") == numbered(40).replace("_30 = ", "_30 = 1000 + ")
 
 
-def test_a_replacement_that_fails_leaves_the_earlier_patch(patchbay, catalog, venv, diff, monkeypatch):
+def test_a_replacement_that_fails_leaves_the_earlier_patch(patchbay, catalog, diff, monkeypatch):
     patchbay("add", diff("fix.diff", changing_line(5))).ok()
     before = files_of(catalog.root)
     assert patchbay("add", diff("fix.diff", "hello"), "--replace").status == 1
@@ -109,7 +88,7 @@ def test_a_replacement_that_fails_leaves_the_earlier_patch(patchbay, catalog, ve
     assert files_of(catalog.root) == before
 
 
-def test_a_diff_is_judged_on_every_node_and_the_hint_names_them_all(tmp_path, catalog, monkeypatch, diff):
+def test_a_diff_is_judged_on_every_node_and_the_hint_names_them_all(catalog, tmp_path, monkeypatch, diff):
     cluster = Cluster(tmp_path, catalog, monkeypatch, "ab")
     said = cluster.patchbay("add", diff("fix.diff", changing_line(5))).ok().out
     run_patchbay(*said.rpartition("with: patchbay ")[2].split()).ok()
@@ -126,7 +105,7 @@ def test_a_folder_of_mods_ends_in_a_table_with_causes(patchbay, mods):
 
 
 @pytest.mark.real
-def test_replace_keeps_the_files_of_a_mod_that_is_its_own_catalog_entry(patchbay, catalog, venv):
+def test_replace_keeps_the_files_of_a_mod_that_is_its_own_catalog_entry(patchbay, venv, catalog):
     mod = make_mod(catalog.root / "mod", EDIT, {"changes.patch": "the mod's own"})
     patchbay("add", mod, "--yes").ok()
     make_mod(mod, EDIT.replace("500", "600"))
