@@ -65,7 +65,7 @@ def test_the_requests_of_one_access_share_a_connection(web):
 
     url, access = web.route("/a", answer), http_client.Access()
     assert [http_client.get(url, access, lambda *_: None).body for _ in range(3)] == [b"x"] * 3
-    access.connections.close()
+    access.session.close()
     assert len(set(clients)) == 1
 
 

@@ -20,12 +20,12 @@ from patchbay._ops.catalog.definitions import definition_from_changes
 from patchbay._ops.catalog.writer import first_free
 from patchbay._ops.dialogue import CancelledError, Dialogue, long_call
 from patchbay._ops.environments import Environment
-from patchbay._ops.fetch.cuts import find_cuts
+from patchbay._ops.fetch.cuts import distance, find_cuts
 from patchbay._ops.fetch.originals import OriginalSources
 from patchbay._ops.matrix import applied_in
 from patchbay._ops.origins import Inquiry, OriginKind, engine_of, mounts_of, public_command
 from patchbay._ops.profiles import should_be_on
-from patchbay._ops.rehearsal import START_SECONDS, Deployment, Rehearsal, distance, does_the_same, has_change
+from patchbay._ops.rehearsal import START_SECONDS, Deployment, Rehearsal, does_the_same, has_change
 from patchbay._ops.status import Reading, read
 from patchbay._ops.trial import Build, case_of
 from patchbay._ops.upgrade import Outcome, Row, UpgradeTable
@@ -33,6 +33,7 @@ from patchbay._ops.verdict import judge
 from patchbay._pipeline.verdict import Finding, Kind
 from patchbay._planning.own_changes import hand_edits
 from patchbay._planning.state.status import State
+from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import Hint, PatchbayError, option_hint
 from patchbay._target.core.install import digest
 from patchbay._target.core.requests import Change
@@ -40,10 +41,15 @@ from patchbay._target.core.text import few_in_a_line
 from patchbay._target.packages import snapshots, trees
 from patchbay._target.scripts.start_run import StartRun, plain_places
 from patchbay._target.system.files import is_within
+from patchbay._transports.link import Link
 from patchbay._transports.scratch import find_image, image_of
 
 MAX_NAMED = 3
+_FAILS_ON_BOTH = (
+    "It fails here on the present image too, as for want of a network, a GPU or a writable mount."
+)
 _CAPTURE = Hint("To port it, first make a patch of each origin", "capture", flags=("--all", "--fetch"))
+_KEEP = _CAPTURE._replace(lead="Keep it")
 _EXPORT_AGAIN = Hint(
     "Port its patches, and export it again", "export", flags=("--all", "--format", "mod", "--output", "DIR")
 )
@@ -117,7 +123,8 @@ class _Upgrade:
         for mount in reversed(mounts):
             place = mount.destination
             places = [root for root in roots if is_within(root, place)]
-            places = places or [place] * any(is_within(place, root) for root in roots)
+            if not places and any(is_within(place, root) for root in roots):
+                places = [place]
             if not places:
                 continue
             self._carried(mount.source, "It hides no change of the new image.")
@@ -133,24 +140,22 @@ class _Upgrade:
 
     def _differing(self, places: list[str], mount: str, inner: list[str]) -> list[str]:
         """The files under a mount that are not as the new image has them."""
-        listings = [
-            long_call(
-                link, self._dialogue, "Comparing mounts", trees.listing, places, trees.Touched(set(), [mount])
-            )
-            for link in (self._live.link, self._new.plain.link)
-        ]
-        mounted, new = (
-            {(real, entry.content) for real, entry in listing.items() if entry.kind == trees.FILE}
-            for listing in listings
-        )
-        return sorted(
-            {real for real, _ in mounted ^ new if not any(is_within(real, place) for place in inner)}
-        )
+
+        def files_in(link: Link) -> set[tuple[str, str]]:
+            touched = trees.Touched(set(), [mount])
+            listing = long_call(link, self._dialogue, "Comparing mounts", trees.listing, places, touched)
+            return {(real, entry.content) for real, entry in listing.items() if entry.kind == trees.FILE}
+
+        differing = {real for real, _ in files_in(self._live.link) ^ files_in(self._new.plain.link)}
+        return sorted(real for real in differing if not any(is_within(real, place) for place in inner))
+
+    def _in_both_images(self, paths: list[str]) -> tuple[Files, Files]:
+        return Build(self._old.plain).contents(paths), Build(self._new.plain).contents(paths)
 
     def _judge_mounted(self, source: str, on_host: dict[str, str]) -> None:
         paths = list(on_host)
         mounted = self._live.call(snapshots.snapshot, paths)
-        old, new = (Build(one.plain).contents(paths) for one in (self._old, self._new))
+        old, new = self._in_both_images(paths)
         hiding, own = {}, []
         stale, doubts = self._stale({path: mounted.files.get(path) for path in paths}, old, new)
         for path in paths:
@@ -171,11 +176,8 @@ class _Upgrade:
 
     def _stale(self, copies: Files, old: Files, new: Files) -> tuple[dict[str, str], list[str]]:
         """Why each whole file that was cut from before the present image hides changes. Also any doubts."""
-        edited = {
-            path: copy
-            for path, copy in copies.items()
-            if copy and old[path] and copy not in (old[path], new[path])
-        }
+        present = {path: copy for path, copy in copies.items() if copy and old[path]}
+        edited = {path: copy for path, copy in present.items() if copy not in (old[path], new[path])}
         cuts = find_cuts(edited, old, self._old.plain.install.vllm_version, self._dialogue)
         shipped = self._live.call(snapshots.snapshot, list(edited)).shipped
         return {
@@ -204,15 +206,14 @@ class _Upgrade:
             self._fail(names, Kind.NOT_JUDGED, "It was not run.", option_hint("Allow that", "--yes"))
             return
         try:
-            (old_run, self._started), (new_run, made) = (
-                one.start(self._dialogue) for one in (self._old, self._new)
-            )
+            old_run, started = self._old.start(self._dialogue)
+            new_run, made = self._new.start(self._dialogue)
         except CancelledError:
             raise
         except PatchbayError as error:
             self._fail(names, Kind.NOT_JUDGED, f"It could not be run here. {error.one_line()}")
             return
-        self._is_rehearsed = True
+        self._started, self._is_rehearsed = started, True
         for name in names:
             self._carried(name, "It runs, and makes its changes." if self._started else "It runs.")
         inquiry = Inquiry(self._live, inquiry.engine, [*self._started, *made])
@@ -225,18 +226,12 @@ class _Upgrade:
         mods = {inquiry.name_of(script) for script in others if script.is_mod}
         way = _EXPORT_AGAIN if mods.issuperset(culprits) else _CAPTURE
         if not _is_sound(old_run, inquiry.starts_server):
-            reason = (
-                "It fails here on the present image too, as for want of a network, a GPU or a writable mount."
-            )
-            self._fail(names, Kind.NOT_JUDGED, f"{reason} {self._ending(old_run)}")
+            self._fail(names, Kind.NOT_JUDGED, f"{_FAILS_ON_BOTH} {self._ending(old_run)}")
         elif not _is_sound(new_run, old_run.is_through):
             self._fail(culprits, Kind.START_FAILS, self._ending(new_run), way)
         elif failed:
-            self._fail(
-                culprits,
-                Kind.START_FAILS,
-                f"It goes on after a failure at {few_in_a_line(failed, MAX_NAMED)}.",
-            )
+            reason = f"It goes on after a failure at {few_in_a_line(failed, MAX_NAMED)}."
+            self._fail(culprits, Kind.START_FAILS, reason)
         self.findings += missed
 
     def _fail(self, names: Iterable[str], kind: Kind, reason: str, way: Hint | None = _CAPTURE) -> None:
@@ -256,9 +251,7 @@ class _Upgrade:
         shipped = Build(self._new.plain).contents(list(self._started))
         traces = inquiry.files
         copies = {path: now.after for path, now in made.items() if path in traces and traces[path].copied_by}
-        stale, _ = self._stale(
-            copies, *(Build(one.plain).contents(list(copies)) for one in (self._old, self._new))
-        )
+        stale, _ = self._stale(copies, *self._in_both_images(list(copies)))
         for path in dict.fromkeys([*self._started, *made]):
             script = inquiry.script_behind(path)[0] if path in inquiry.files else None
             name = inquiry.name_of(script) if script else otherwise
@@ -267,23 +260,18 @@ class _Upgrade:
             was, now = self._started.get(path), made.get(path)
             if script and script.is_mod:  # Its patches are judged as patches.
                 continue
-            self._coming_back.setdefault(name, []).extend([now] if now else [])
+            if now:
+                self._coming_back.setdefault(name, []).append(now)
             if was is None:
                 continue
-            upstream = Change(path, was.before, shipped[path])
-            if (
-                now
-                and now.after == was.after
-                and was.before != now.before
-                and not has_change(now.after, upstream)
-            ):
+            result = now.after if now else shipped[path]
+            is_same_copy = now and now.after == was.after and now.before != was.before
+            if is_same_copy and not has_change(result, Change(path, was.before, shipped[path])):
                 reason = f"The new image has changed {path}, and the script's copy would undo that."
                 yield Finding(Kind.HIDES_UPSTREAM, name, reason, _CAPTURE)
             elif path in stale:
                 yield Finding(Kind.HIDES_UPSTREAM, name, stale[path], _CAPTURE)
-            elif not (now and does_the_same(was, now)) and not has_change(
-                now.after if now else shipped[path], was
-            ):
+            elif not (now and does_the_same(was, now)) and not has_change(result, was):
                 reason = f"It no longer makes {'all of ' if now else ''}its change to {path}."
                 yield Finding(Kind.NO_EFFECT, name, reason, _CAPTURE)
             elif not now:
@@ -294,9 +282,7 @@ class _Upgrade:
     def judge_what_comes_back(self) -> None:
         """Finds whether the code that the mounts and the start leave can run on the new image."""
         names = {f"change-{number}": name for number, name in enumerate(self._coming_back)}
-        patches = [
-            _patch(key, self._coming_back[name]) for key, name in names.items() if self._coming_back[name]
-        ]
+        patches = [_patch(key, changes) for key in names if (changes := self._coming_back[names[key]])]
         if patches:
             reading = read(self._new.plain, Catalog((), {patch.id: patch for patch in patches}, {}, {}))
             self.findings += [
@@ -307,51 +293,41 @@ class _Upgrade:
 
     def judge_the_rest(self) -> None:
         """The patches, and the changes from the old image or by hand, on top of the mounts and the start."""
-        loose = dict(self._loose_patches())
-        held = self._catalog._replace(
-            patches={**self._catalog.patches, **{key: one[0] for key, one in loose.items()}}
-        )
-        ids = [*should_be_on(self._audit.reading.survey), *loose]
+        loose = list(self._loose_patches())
+        patches = {patch.id: patch for patch, _ in loose}
+        origins = {patch.id: origin for patch, origin in loose}
+        ids = [*should_be_on(self._audit.reading.survey), *patches]
         if not ids:
             return
-        reading = read(self._new.deployed, applied_in([self._live], held)[0])
+        catalog = self._catalog._replace(patches={**self._catalog.patches, **patches})
+        reading = read(self._new.deployed, applied_in([self._live], catalog)[0])
         for key in ids:
-            status, about = reading.survey.status(key), loose[key][1] if key in loose else ""
+            status, about = reading.survey.status(key), origins.get(key, "")
             if status.state is State.UPSTREAM:
                 self.rows[key] = Row(key, Outcome.SHIPPED, f"{about}The new image has it.", is_settled=True)
             elif status.is_on:
                 self._carried(key, f"{about}It is on there already.")
             else:
-                way = (
-                    _CAPTURE._replace(lead="Keep it")
-                    if about
-                    else Hint("Once it is upgraded, do that", "apply", (key,))
-                )
+                way = _KEEP if key in patches else Hint("Once it is upgraded, do that", "apply", (key,))
                 self._carried(key, f"{about}It fits, and has to be put on again.", way)
-        on_image = ("--on", self._new.plain.link.name)
         for finding in _verdict(reading, ids):
-            if finding.patch in loose:
-                finding = finding._replace(
-                    reason=loose[finding.patch][1] + finding.reason, next_step=_CAPTURE
-                )
+            if finding.patch in origins:
+                finding = finding._replace(reason=origins[finding.patch] + finding.reason, next_step=_CAPTURE)
             elif finding.patch and finding.kind is Kind.DRIFTED:
-                finding = finding._replace(
-                    next_step=Hint("Carry it", "port", (finding.patch,), scope=on_image)
-                )
+                way = Hint("Carry it", "port", (finding.patch,), scope=("--on", self._new.plain.link.name))
+                finding = finding._replace(next_step=way)
             self.findings.append(finding)
 
     def list_installed_by_hand(self) -> None:
         """Such a package matches its own checksums, so no audit finds it."""
-        live, old, new = (
-            link.call(snapshots.installed_versions, install)
-            for link, install in (self._live, self._old.plain, self._new.deployed)
-        )
+        places = (self._live, self._old.plain, self._new.deployed)
+        live, old, new = (environment.call(snapshots.installed_versions) for environment in places)
         for name, version in live.items():
             if name != "vllm" and version not in (old.get(name), new.get(name)):
                 reason = f"It was installed in the container, and the new image has {new.get(name, 'none')}."
                 self._carried(f"{name}=={version}", f"{reason} Install it again if it is still needed.")
 
-    def _loose_patches(self) -> Iterator[tuple[str, tuple[Patch, str]]]:
+    def _loose_patches(self) -> Iterator[tuple[Patch, str]]:
         """A patch, and a few words on it, for each unexplained change that a new container would not have."""
         groups = [group for group in self._groups if not self._comes_back(group)]
         shipped = self._originals(groups)
@@ -359,9 +335,8 @@ class _Upgrade:
         taken = {*survey.ids, *(group.id for group in self._groups)}
         for group in groups:
             assert group.origin
-            if lacking := [
-                path for path in group.paths if path not in shipped or path in survey.snapshot.unreadable
-            ]:
+            unreadable = survey.snapshot.unreadable
+            if lacking := [path for path in group.paths if path not in shipped or path in unreadable]:
                 reason = (
                     f"{group.origin.sentence} No original of {few_in_a_line(lacking, MAX_NAMED)} was found."
                 )
@@ -371,29 +346,16 @@ class _Upgrade:
             edits = [hand_edits(survey, path) for path in group.paths if path not in self._started]
             needs = list(dict.fromkeys(need for edit in edits for need in edit.needs))
             parts = [(group.id, group.origin.sentence, [edit.change for edit in edits], needs)]
-            for path in (path for path in group.paths if path in self._started):
-                # The file has the script's change, and maybe others under it or on top of it.
-                _, baked, started = self._started[path]
-                live, stack = survey.snapshot.files[path], survey.stacks.at(path)
-                live = min(
-                    [live, stack.base[path] if stack else live], key=lambda text: distance(text, started)
-                )
-                by_hand = set((live or b"").splitlines()) != set((started or b"").splitlines())
-                for name, about, change in (
-                    ("image", "From the image.", Change(path, shipped[path], baked)),
-                    (
-                        "by-hand",
-                        "From the container itself.",
-                        Change(path, started, live if by_hand else started),
-                    ),
-                ):
-                    if change.before != change.after:
-                        parts.append((first_free(name, taken.__contains__), about, [change], []))
-                        taken.add(parts[-1][0])
+            for path in group.paths:
+                if path in self._started:
+                    for name, about, change in _around_start(self._started[path], shipped[path], survey):
+                        key = first_free(name, taken.__contains__)
+                        taken.add(key)
+                        parts.append((key, about, [change], []))
             for key, about, changes, its_needs in parts:
                 if changes := [change for change in changes if change.before != change.after]:
                     paths = few_in_a_line([change.path for change in changes], MAX_NAMED)
-                    yield key, (_patch(key, changes, its_needs), f"{about.rstrip('.')}, in {paths}. ")
+                    yield _patch(key, changes, its_needs), f"{about.rstrip('.')}, in {paths}. "
 
     def _comes_back(self, group: Group) -> bool:
         """Whether it has been judged as a mount, or will be once the start may be run."""
@@ -409,6 +371,18 @@ class _Upgrade:
         }
         rest = [file for file in files if file.path not in found]
         return {**found, **originals(self._audit, rest, OriginalSources(fetch=True), self._dialogue).contents}
+
+
+def _around_start(start: Change, shipped: bytes | None, survey: Survey) -> Iterator[tuple[str, str, Change]]:
+    """The changes under and on top of the one that the start makes to a file, with a name and an origin."""
+    path, baked, started = start
+    if shipped != baked:
+        yield "image", "From the image.", Change(path, shipped, baked)
+    live = survey.snapshot.files[path]
+    if stack := survey.stacks.at(path):  # It may take the start's change for a patch.
+        live = min(live, stack.base[path], key=lambda text: distance(text, started))
+    if set((live or b"").splitlines()) != set((started or b"").splitlines()):
+        yield "by-hand", "From the container itself.", Change(path, started, live)
 
 
 def _is_sound(ran: StartRun, has_server: bool) -> bool:

@@ -107,17 +107,8 @@ class Rehearsal:
         link = self._with_mounts.link(deployment.setting_on(self.image, "User") or "0")
         link.open(install.python)
         command, label = deployment.command_on(self.image), f"Running its start on {self.image.name}"
-        ran = long_call(
-            link,
-            dialogue,
-            label,
-            start_run.run,
-            install,
-            command,
-            deployment.variables,
-            folder,
-            START_SECONDS,
-        )
+        arguments = (install, command, deployment.variables, folder, START_SECONDS)
+        ran = long_call(link, dialogue, label, start_run.run, *arguments)
         before, after = (Build(where).contents(ran.changed) for where in (self.plain, self.deployed))
         changes = [Change(path, before[path], after[path]) for path in ran.changed]
         return ran, {change.path: change for change in changes if change.before != change.after}
@@ -152,8 +143,3 @@ def has_change(content: bytes | None, change: Change) -> bool:
         and all(now[line] >= after[line] for line in added)
         and all(now[line] <= after[line] for line in removed)
     )
-
-
-def distance(first: bytes | None, second: bytes | None) -> int:
-    ours, theirs = _lines(first), _lines(second)
-    return ((ours - theirs) + (theirs - ours)).total()

@@ -104,7 +104,7 @@ def find_cuts(
         doubts, unread = search.doubts, search.unread
     in_order = sorted(builds, key=lambda name: (release_numbers(name), name == version))
     distances = {
-        name: {path: _distance(files[path], copies[path]) for path in paths if path in files}
+        name: {path: distance(files[path], copies[path]) for path in paths if path in files}
         for name, files in builds.items()
     }
     here = release_numbers(version)
@@ -140,18 +140,18 @@ def find_cuts(
         is_same = path in installed and base == installed[path]
         by_build = {name: found[path] for name, found in distances.items() if path in found}
         taken_out = sum(end - begin for begin, end, _, _ in edited_regions(base or b"", copy))
-        twins = [name for name in in_order if own and by_build.get(name) == 0]
+        is_doubtful = path in paths and taken_out > MAX_UNCHECKED_LINES
         cuts[path] = Cut(
             path,
-            best,
-            base,
-            own,
-            0 if is_same else max(_changed_lines(installed.get(path, base), copy) - own, 0),
-            is_same,
-            not is_same and release_numbers(best) > here,
-            _neighbour_in(copy, base, [(name, builds[name].get(path)) for name in in_order], best),
-            path in paths and taken_out > MAX_UNCHECKED_LINES and not _is_confirmed(best, by_build, unread),
-            next(iter(twins), None),
+            version=best,
+            base=base,
+            own_lines=own,
+            other_lines=0 if is_same else max(_changed_lines(installed.get(path, base), copy) - own, 0),
+            is_installed=is_same,
+            is_newer=not is_same and release_numbers(best) > here,
+            near=_neighbour_in(copy, base, {name: builds[name].get(path) for name in in_order}, best),
+            is_guess=is_doubtful and not _is_confirmed(best, by_build, unread),
+            backport_of=next((name for name in in_order if own and by_build.get(name) == 0), None),
         )
     return Cuts(cuts, doubts)
 
@@ -234,8 +234,8 @@ def _is_confirmed(best: str | None, distances: Mapping[str | None, int], unread:
     if unread is None:
         return False
     names = sorted({best, *distances, *unread}, key=release_numbers)
-    place, least = names.index(best), distances.get(best, 0)
-    for side in (names[place + 1 :], names[:place][::-1]):
+    least = distances.get(best, 0)
+    for side in _outward_from(best, names):
         nearest = next((name for name in side if name not in distances or distances[name] > least), best)
         if nearest != best and nearest not in distances:
             return False
@@ -243,21 +243,26 @@ def _is_confirmed(best: str | None, distances: Mapping[str | None, int], unread:
 
 
 def _neighbour_in(
-    copy: bytes, base: bytes | None, history: list[tuple[str | None, bytes | None]], best: str | None
+    copy: bytes, base: bytes | None, history: dict[str | None, bytes | None], best: str | None
 ) -> str | None:
     """The release just before or after the base that has some of the lines which seem to be the author's.
 
     A copy of a nightly lies between two releases, and so shares changes with both.
     """
-    if base is None or best not in dict(history):
+    if base is None or best not in history:
         return None
     added = _distinct_lines(copy) - _distinct_lines(base)
-    place = [name for name, _ in history].index(best)
-    for side in (history[place + 1 :], history[:place][::-1]):
-        name, content = next((pair for pair in side if pair[1] != base), (None, None))
-        if content and added & _distinct_lines(content):
-            return name
+    for side in _outward_from(best, list(history)):
+        nearest = next((name for name in side if history[name] != base), best)
+        if added & _distinct_lines(history[nearest] or b""):
+            return nearest
     return None
+
+
+def _outward_from(name: str | None, names: list[str | None]) -> list[list[str | None]]:
+    """The releases after this one, and those before it, each the nearest first."""
+    place = names.index(name)
+    return [names[place + 1 :], names[:place][::-1]]
 
 
 def _distinct_lines(content: bytes) -> set[bytes]:
@@ -265,11 +270,11 @@ def _distinct_lines(content: bytes) -> set[bytes]:
     return {line for line in map(bytes.strip, content.splitlines()) if len(line) > len("else:")}
 
 
-def _distance(base: bytes | None, copy: bytes) -> int:
+def distance(base: bytes | None, copy: bytes | None) -> int:
     """How many lines only one of them has. It is far quicker than a diff, and ranks releases as well."""
     if base == copy:
         return 0
-    ours, theirs = Counter((base or b"").splitlines()), Counter(copy.splitlines())
+    ours, theirs = Counter((base or b"").splitlines()), Counter((copy or b"").splitlines())
     return (ours - theirs).total() + (theirs - ours).total()
 
 

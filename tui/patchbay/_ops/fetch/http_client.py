@@ -11,18 +11,19 @@ import ssl
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
 from typing import IO, Any, NamedTuple
 from urllib.parse import urljoin, urlsplit
 
 import requests
 import urllib3
 from requests.adapters import HTTPAdapter
-from requests.cookies import RequestsCookieJar
 from requests.sessions import SessionRedirectMixin
 from urllib3.exceptions import DecodeError, InsecureRequestWarning, InvalidHeader, ProtocolError
 
 from patchbay._edits.kinds.add_file import is_page
-from patchbay._ops.dialogue import Dialogue
+from patchbay._ops.dialogue import CancelledError, Dialogue, in_background
 from patchbay._ops.environments import MAX_THREADS
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.text import public_url
@@ -40,19 +41,28 @@ TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504, 520, 527)  # those that pip 
 _HUB_HOSTS = ("huggingface.co", "www.huggingface.co", "hf.co")
 _PAGE_ADVICE = "Check that the address names the raw file, and that no login or proxy page is in the way."
 _NETWORK_ADVICE = "Check the network and the proxy variables (https_proxy, no_proxy), then try again."
+_TIMEOUT_ADVICE = f"Check the network, or allow more seconds with {TIMEOUT_VARIABLE}."
 
 Progress = Callable[[int, int | None], None]  # the bytes so far, and the total if it is known
 
 
 class HttpError(PatchbayError):
-    status: int | None = None  # what the server answered, if it got that far
+    def __init__(
+        self, url: str, cause: str, next_step: str = "Check the address.", status: int | None = None
+    ) -> None:
+        super().__init__(f"Could not download {public_url(url)}: {cause}.", [], next_step)
+        self.status = status  # what the server answered, if it got that far
+
+
+class NoRangesError(HttpError):
+    """The server does not send parts of a file, but may send all of it."""
 
 
 class HttpReply(NamedTuple):
-    body: bytes
     url: str  # after redirects
     content_type: str
-    file_size: int  # of the whole file, where the body is a range of it
+    file_size: int  # of the whole file, where a range of it was asked for
+    body: bytes = b""
 
 
 class Access:
@@ -67,14 +77,14 @@ class Access:
     certificate_advice = "If you trust its issuer, name that certificate's file in REQUESTS_CA_BUNDLE."
 
     @functools.cached_property
-    def cookies(self) -> RequestsCookieJar:
-        """Kept from one request to the next, as by pip: an index's page may set one that its files need."""
-        return RequestsCookieJar()
-
-    @functools.cached_property
-    def connections(self) -> HTTPAdapter:
-        """Kept open too: a wheel is read in many small ranges, each of which costs less than a handshake."""
-        return _PerHostAdapter(self)
+    def session(self) -> requests.Session:
+        """Shared, since an index may set a cookie for its files, and a wheel is read in many ranges."""
+        session, adapter = requests.Session(), _PerHostAdapter(self)
+        session.trust_env = False  # This class decides on .netrc, proxies and certificates.
+        session.headers.update({"User-Agent": "patchbay", "Accept-Encoding": "identity"})
+        session.mount("http://", adapter)
+        session.mount("https://", adapter)
+        return session
 
     def authorization(self, url: str) -> str | None:
         """The Authorization header to send to `url`."""
@@ -116,9 +126,9 @@ def fetch(
     access = _HubAccess() if is_hub(url) else Access()
     reply = get(address, access, functools.partial(dialogue.progress, label), limit=limit)
     if not reply.body and not allow_empty:
-        raise _refusal(address, "the server sent nothing", "Check the address.")
+        raise HttpError(address, "the server sent nothing")
     if not allow_page and (reply.content_type == "text/html" or is_page(reply.body)):
-        raise _refusal(address, "the server sent a web page and not the file", _PAGE_ADVICE)
+        raise HttpError(address, "the server sent a web page and not the file", _PAGE_ADVICE)
     dialogue.progress(label, len(reply.body), len(reply.body))
     return reply.body
 
@@ -134,11 +144,8 @@ def get(
 ) -> HttpReply:
     """Downloads into memory. With `span`, it asks for those bytes only, and fails if it gets others."""
     body = io.BytesIO()
-    transfer = _Transfer(url, access, body, len(span) if span else limit, span, accept)
-    transfer.complete(progress)
-    return HttpReply(
-        body.getvalue(), transfer.final_url, transfer.content_type, transfer.file_size or transfer.received
-    )
+    reply = _Transfer(url, access, body, len(span) if span else limit, span, accept).complete(progress)
+    return reply._replace(body=body.getvalue())
 
 
 def save(url: str, access: Access, progress: Progress, file: IO[bytes], limit: int) -> None:
@@ -238,12 +245,6 @@ def _hub_token() -> str | None:
     return token or None
 
 
-def _refusal(url: str, cause: str, next_step: str, status: int | None = None) -> HttpError:
-    error = HttpError(f"Could not download {public_url(url)}: {cause}.", [], next_step)
-    error.status = status
-    return error
-
-
 class _PerHostAdapter(HTTPAdapter):
     """Gives each request of a chain of redirects the login, certificates and proxy of its own host."""
 
@@ -265,8 +266,7 @@ class _PerHostAdapter(HTTPAdapter):
             response.close()  # requests would read this body to its end, however long it is.
             target = urljoin(url, response.headers["Location"])
             if urlsplit(target).scheme not in ("https", urlsplit(url).scheme):
-                cause = f"it redirects to {public_url(target)}, which is less secure"
-                raise _refusal(url, cause, "Check the address.")
+                raise HttpError(url, f"it redirects to {public_url(target)}, which is less secure")
         return response
 
     def build_connection_pool_key_attributes(
@@ -293,147 +293,127 @@ class _PerHostAdapter(HTTPAdapter):
         return super().send(request, **options)
 
 
-class _Transfer(threading.Thread):
-    """One download, with its retries.
+@dataclass
+class _Transfer:
+    """One download into `sink`, with its retries."""
 
-    It has its own thread, so that a cancel need not wait for a silent server or a name lookup.
-    """
+    url: str
+    access: Access
+    sink: IO[bytes]
+    limit: int
+    span: range | None = None
+    accept: str = "*/*"
 
-    def __init__(
-        self,
-        url: str,
-        access: Access,
-        sink: IO[bytes],
-        limit: int,
-        span: range | None = None,
-        accept: str = "*/*",
-    ) -> None:
-        super().__init__(daemon=True)
-        self._url, self._access, self._sink, self._limit, self._span = url, access, sink, limit, span
-        self._headers = {"User-Agent": "patchbay", "Accept": accept, "Accept-Encoding": "identity"}
-        if span:
-            self._headers["Range"] = f"bytes={span.start}-{span.stop - 1}"
+    def __post_init__(self) -> None:
         silence = os.environ.get(TIMEOUT_VARIABLE)
-        self._silence = seconds_in(TIMEOUT_VARIABLE, silence) if silence else access.timeout
+        self._silence = seconds_in(TIMEOUT_VARIABLE, silence) if silence else self.access.timeout
         self._abandoned = threading.Event()
-        self._failure: Exception | None = None
+        self._received = 0
         self._total: int | None = None
-        self.received = 0
-        self.final_url = url
-        self.file_size = 0
-        self.content_type = ""
 
-    def complete(self, progress: Progress) -> None:
-        """Runs the transfer to its end. `progress` may raise to cancel it."""
+    def complete(self, progress: Progress) -> HttpReply:
+        """Runs it on another thread, so that `progress` can cancel it during a silence or a name lookup."""
         started = time.monotonic()
+        outcome: Future[HttpReply] = Future()
         progress(0, None)
-        self.start()
+        in_background(self._with_retries, outcome)
         try:
-            while self.is_alive():
-                allowed = self._silence * PATIENCE * (1 + self.received // PATIENCE_BYTES)
+            while not outcome.done():
+                allowed = self._silence * PATIENCE * (1 + self._received // PATIENCE_BYTES)
                 if time.monotonic() > started + allowed:
-                    raise self._timed_out(f"it was not done after {allowed:g} seconds")
-                self.join(0.05)
-                progress(self.received, self._total)
+                    raise HttpError(self.url, f"it was not done after {allowed:g} seconds", _TIMEOUT_ADVICE)
+                wait([outcome], 0.05)
+                progress(self._received, self._total)
         finally:
             self._abandoned.set()
-        if self._failure:
-            raise self._failure
+        return outcome.result()
 
-    def run(self) -> None:
+    def _with_retries(self) -> HttpReply:
         # Not mounted on the adapter, where it would neither cover a body that breaks off nor heed a cancel.
-        retry = urllib3.Retry(total=self._access.retries, backoff_factor=0.25)
+        retry = urllib3.Retry(total=self.access.retries, backoff_factor=0.25)
         while True:
             try:
-                self._attempt()
-                return
-            except Exception as error:
-                failure = self._explained(error)
+                return self._attempt()
+            except (requests.RequestException, urllib3.exceptions.HTTPError, ValueError) as error:
                 least_pause = _pause_before_retry(error, retry)
-            if least_pause is None or not retry.total:
-                break
+                if least_pause is None or not retry.total:
+                    raise self._explained(error) from None
             retry = retry.increment()
             if self._abandoned.wait(max(least_pause, retry.get_backoff_time())):
-                break
-        self._failure = failure
+                raise CancelledError
 
-    def _attempt(self) -> None:
-        self.received = 0
-        self._sink.seek(0)
-        self._sink.truncate()
-        session = requests.Session()  # It is not closed, since its connections belong to `Access`.
-        session.trust_env = False  # `Access` decides on .netrc, proxies and certificates.
-        session.cookies = self._access.cookies
-        session.mount("http://", self._access.connections)
-        session.mount("https://", self._access.connections)
-        with session.get(self._url, headers=self._headers, timeout=self._silence, stream=True) as reply:
+    def _attempt(self) -> HttpReply:
+        self._received = 0
+        self.sink.seek(0)
+        self.sink.truncate()
+        headers = {"Accept": self.accept}
+        if self.span:
+            headers["Range"] = f"bytes={self.span.start}-{self.span.stop - 1}"
+        with self.access.session.get(self.url, headers=headers, timeout=self._silence, stream=True) as reply:
             reply.raise_for_status()
-            self._read_headers(reply)
+            file_size = self._check_headers(reply)
             while not self._abandoned.is_set() and (chunk := reply.raw.read1(1 << 16, True)):
-                self._require_within_limit(self.received + len(chunk))
-                self._sink.write(chunk)
-                self.received += len(chunk)
-        if self._span and self.received < len(self._span):
+                self._require_within_limit(self._received + len(chunk))
+                self._received += self.sink.write(chunk)
+        if self.span and self._received < len(self.span):
             raise ProtocolError("The range is incomplete.")
+        content_type = reply.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+        return HttpReply(reply.url, content_type, file_size)
 
-    def _read_headers(self, reply: requests.Response) -> None:
-        status, headers = reply.status_code, reply.headers
-        encoding = headers.get("Content-Encoding", "identity").lower()
-        if self._span:
-            expected = f"bytes {self._span.start}-{self._span.stop - 1}/([0-9]{{1,15}})"
-            part = re.fullmatch(expected, headers.get("Content-Range", "").strip())
+    def _check_headers(self, reply: requests.Response) -> int:
+        """Refuses what was not asked for. For a range, it returns the size of the whole file."""
+        status, file_size = reply.status_code, 0
+        encoding = reply.headers.get("Content-Encoding", "identity").lower()
+        if self.span:
+            expected = f"bytes {self.span.start}-{self.span.stop - 1}/([0-9]{{1,15}})"
+            part = re.fullmatch(expected, reply.headers.get("Content-Range", "").strip())
             if status != 206 or not part or encoding != "identity":
-                raise self._refusal("the server does not send parts of a file", status=status)
-            self.file_size = int(part[1])
+                raise NoRangesError(self.url, "the server does not send parts of a file", _NETWORK_ADVICE)
+            file_size = int(part[1])
         elif status != 200:
-            raise self._refusal(f"the server answered {status} and not the whole file", "Check the address.")
+            raise HttpError(self.url, f"the server answered {status} and not the whole file")
         if encoding != "identity" and encoding not in reply.raw.CONTENT_DECODERS:
-            raise self._refusal(f"the server encoded it as {encoding!r} unasked", _PAGE_ADVICE)
-        self.final_url = reply.url
-        self.content_type = headers.get("Content-Type", "").partition(";")[0].strip().lower()
+            raise HttpError(self.url, f"the server encoded it as {encoding!r} unasked", _PAGE_ADVICE)
         self._total = reply.raw.length_remaining if encoding == "identity" else None
         self._require_within_limit(self._total or 0)
+        return file_size
 
     def _require_within_limit(self, size: int) -> None:
-        if size > self._limit:
-            raise self._refusal(f"it is larger than the limit of {self._limit:,} bytes", "Check the address.")
+        if size > self.limit:
+            raise HttpError(self.url, f"it is larger than the limit of {self.limit:,} bytes")
 
-    def _refusal(self, cause: str, next_step: str = _NETWORK_ADVICE, status: int | None = None) -> HttpError:
-        return _refusal(self._url, cause, next_step, status)
-
-    def _timed_out(self, cause: str) -> HttpError:
-        return self._refusal(cause, f"Check the network, or allow more seconds with {TIMEOUT_VARIABLE}.")
-
-    def _explained(self, error: Exception) -> Exception:
+    def _explained(self, error: Exception) -> HttpError:
         """The error in the operator's terms. The libraries' own text may quote a password or a query."""
         if isinstance(error, requests.HTTPError) and error.response is not None:
             return self._refused_by_server(error.response.status_code)
-        if not isinstance(error, requests.RequestException | urllib3.exceptions.HTTPError | ValueError):
-            return error
-        cause = _root_cause(error)
+        cause, refusal = _root_cause(error), functools.partial(HttpError, self.url)
         if isinstance(cause, TimeoutError):
-            return self._timed_out(f"the server was silent for {self._silence:g} seconds")
+            return refusal(f"the server was silent for {self._silence:g} seconds", _TIMEOUT_ADVICE)
         if isinstance(error, ProtocolError):
             of_total = f" of {self._total}" if self._total else ""
-            return self._refusal(f"it broke off after {self.received}{of_total} bytes")
+            return refusal(f"it broke off after {self._received}{of_total} bytes", _NETWORK_ADVICE)
         if isinstance(error, DecodeError):
-            return self._refusal("the server encoded it wrongly", _PAGE_ADVICE)
+            return refusal("the server encoded it wrongly", _PAGE_ADVICE)
         if isinstance(error, requests.TooManyRedirects):
-            return self._refusal("it redirects in a circle", "Check the address.")
+            return refusal("it redirects in a circle")
         if isinstance(error, requests.exceptions.InvalidSchema):
-            return self._refusal("a SOCKS proxy needs the package PySocks", "Install it beside Patchbay.")
+            return refusal("a SOCKS proxy needs the package PySocks", "Install it beside Patchbay.")
         if isinstance(cause, ssl.SSLCertVerificationError):
-            return self._refusal(str(cause.strerror), self._access.certificate_advice)
+            return refusal(str(cause.strerror), self.access.certificate_advice)
         if isinstance(cause, OSError) and not isinstance(cause, requests.RequestException):
-            return self._refusal(cause.strerror or str(cause))
-        return self._refusal(f"the answer, the address or the proxy is malformed ({type(cause).__name__})")
+            return refusal(cause.strerror or str(cause), _NETWORK_ADVICE)
+        kind = type(cause).__name__
+        return refusal(f"the answer, the address or the proxy is malformed ({kind})", _NETWORK_ADVICE)
 
     def _refused_by_server(self, status: int) -> HttpError:
         answer = f"the server answered {status} {http.client.responses.get(status, '')}".strip()
+        advice = "Check the address."
         if status in (401, 403):
-            return self._refusal(answer, self._access.login_advice, status)
-        is_transient = status in TRANSIENT_STATUSES or status >= 500
-        return self._refusal(answer, "Try again later." if is_transient else "Check the address.", status)
+            advice = self.access.login_advice
+        elif status in TRANSIENT_STATUSES or status >= 500:
+            advice = "Try again later."
+        may_be_the_range = self.span and status not in (401, 404, *TRANSIENT_STATUSES)
+        return (NoRangesError if may_be_the_range else HttpError)(self.url, answer, advice, status)
 
 
 def _pause_before_retry(error: Exception, retry: urllib3.Retry) -> float | None:

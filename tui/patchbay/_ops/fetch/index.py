@@ -24,6 +24,7 @@ from packaging.version import Version
 from patchbay._ops.dialogue import CancelledError, Dialogue, Impatient
 from patchbay._ops.fetch import http_client
 from patchbay._ops.fetch.http_client import Access, HttpError
+from patchbay._ops.fetch.http_client import NoRangesError as NoRangesError
 from patchbay._ops.fetch.index_settings import Index, IndexSettings, Strategy
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.text import public_url
@@ -44,10 +45,6 @@ _CHECK_SETTINGS = "Check the index that pip or uv is set to use (PIP_INDEX_URL, 
 
 class NoSuchReleaseError(PatchbayError):
     """Every index answered, and none has the release."""
-
-
-class NoRangesError(HttpError):
-    """The server does not send parts of a file, but may send all of it."""
 
 
 class Link(NamedTuple):
@@ -302,11 +299,10 @@ class _HtmlPage(HTMLParser):
         attributes = dict(attrs)
         if not (href := attributes.get("href")):
             return
+        is_yanked = "data-yanked" in attributes
         if tag == "base":
             self._base = urljoin(self._url, href)
-        elif tag == "a" and (
-            link := _link(self._url, urljoin(self._base, href), "data-yanked" in attributes)
-        ):
+        elif tag == "a" and (link := _link(self._url, urljoin(self._base, href), is_yanked)):
             self.links.append(link)
 
 
@@ -342,7 +338,7 @@ class RemoteFile(io.RawIOBase):
                 raise ValueError(f"it has a part of more than {MAX_SPAN_BYTES >> 20} MiB.")
             reply = self._get(span, total)
             if reply.file_size != self.size:
-                raise HttpError(f"{public_url(self._url)} changed while it was read.", [], "Try again.")
+                raise HttpError(self._url, "it changed while it was read", "Try again.")
             self._pieces[span.start] = reply.body
             self._received += len(span)
 
@@ -360,9 +356,6 @@ class RemoteFile(io.RawIOBase):
         self._position = position
         return position
 
-    def readable(self) -> bool:
-        return True
-
     def seekable(self) -> bool:
         return True
 
@@ -376,9 +369,4 @@ class RemoteFile(io.RawIOBase):
         def progress(done: int, _: int | None) -> None:
             self._dialogue.progress(self._label, self._received + done, total)
 
-        try:
-            return http_client.get(self._url, self._access, progress, span=span)
-        except HttpError as error:
-            if error.status in (None, 401, 404, *http_client.TRANSIENT_STATUSES):
-                raise
-            raise NoRangesError(error.title, error.details, error.steps) from error
+        return http_client.get(self._url, self._access, progress, span=span)

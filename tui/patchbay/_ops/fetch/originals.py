@@ -74,6 +74,7 @@ class OriginalSearch:
         self._release: Version | None = None  # 0.35.0 for 0.35.0+cu130, which has the same Python files
         with contextlib.suppress(InvalidVersion):
             self._release = Version(Version(version or "").public)
+        self.offer(dict.fromkeys(wanted, b""))  # An empty file needs no search.
 
     def offer(self, contents: Found) -> None:
         """Takes those of `contents` that are missing originals."""
@@ -142,15 +143,12 @@ class OriginalSearch:
             if peer != environment:
                 yield _Place(peer.label, partial(_in_install, peer))
         for machine in machines:
-            look = partial(_in_other_installs, machine, install.site_packages if machine is link else None)
-            yield _Place(
-                f"the other environments on {machine.name}", partial(_once, link, machine.name, look)
-            )
+            ours = install.site_packages if machine is link else None
+            look = partial(_in_other_installs, machine, ours)
+            yield _asked_once(link, f"the other environments on {machine.name}", look)
         if link.container:
             self._dialogue.progress("Looking for the original files in the container's image")
-            yield _Place(
-                "the container's image", partial(_once, link, "image", partial(_in_image, environment))
-            )
+            yield _asked_once(link, "the container's image", partial(_in_image, environment))
 
     def _published_places(self) -> Iterator[_Place]:
         """The index is asked for the neighbours only once the release itself has failed."""
@@ -256,10 +254,14 @@ def _in_image(environment: Environment, wanted: Wanted) -> Found:
 _answers: WeakKeyDictionary[Link, dict[tuple[str, str], bytes | None]] = WeakKeyDictionary()
 
 
-def _once(link: Link, place: str, look: Callable[[Wanted], Found], wanted: Wanted) -> Found:
-    """Calls `look` only for the digests that this slow place was not asked about yet, and caches them."""
+def _asked_once(link: Link, name: str, look: Callable[[Wanted], Found]) -> _Place:
+    """A slow place, which is asked about each digest only once."""
     known = _answers.setdefault(link, {})
-    if new := {path: sha256 for path, sha256 in wanted.items() if (place, sha256) not in known}:
-        found = look(new)
-        known.update({(place, sha256): found.get(path) for path, sha256 in new.items()})
-    return {path: content for path in wanted if (content := known[place, wanted[path]]) is not None}
+
+    def look_for_new(wanted: Wanted) -> Found:
+        if new := {path: sha256 for path, sha256 in wanted.items() if (name, sha256) not in known}:
+            found = look(new)
+            known.update({(name, sha256): found.get(path) for path, sha256 in new.items()})
+        return {path: content for path in wanted if (content := known[name, wanted[path]]) is not None}
+
+    return _Place(name, look_for_new)
