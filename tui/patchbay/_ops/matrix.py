@@ -13,6 +13,7 @@ from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Environment, on_all
 from patchbay._ops.fetch import releases
 from patchbay._ops.port.base_search import knowing_bases, known_functions
+from patchbay._ops.port.porter import porting_by_itself
 from patchbay._ops.profiles import should_be_on
 from patchbay._ops.status import Reading, read, unknown_patches
 from patchbay._ops.trial import Build, case_of, try_apply, with_their_needs
@@ -141,18 +142,13 @@ def _fitting_together(cells: dict[str, Cell], reading: Reading) -> dict[str, Cel
 def _with_ports(
     drifted: dict[str, Cell], reading: Reading, catalog: Catalog, dialogue: Dialogue
 ) -> Iterator[tuple[str, Cell]]:
-    from patchbay._ops.port.porter import porting_by_itself
-
     flags = ("--release", reading.environment.install.vllm_version or "VERSION")
     for patch_id, cell in drifted.items():
         if ids := porting_by_itself(reading, catalog, patch_id, list(drifted), dialogue):
-            yield (
-                patch_id,
-                cell._replace(ports=True, hint=Hint("It ports by itself; do that", "port", ids, flags)),
-            )
+            way = Hint("It ports by itself; do that", "port", ids, flags)
         else:
             way = cell.hint or Hint("Go through the hunks that differ", "port", (patch_id,), flags)
-            yield patch_id, cell._replace(hint=way)
+        yield patch_id, cell._replace(ports=bool(ids), hint=way)
 
 
 def _cell(survey: Survey, patch_id: str) -> Cell:

@@ -125,7 +125,9 @@ def build(
     local_files: Sequence[str] = (),
     force: bool = False,
 ) -> Overlay:
-    output = _checked_output(output, environment, full)
+    output = confirm_free(output, environment)
+    if full and os.pathsep in output:
+        raise UsageError(f"PYTHONPATH cannot name {output}.", [], "Choose a path without a colon.")
     current, intent = read(environment, catalog), Intent(on=tuple(ids))
     # Once without downloads, so that what an overlay cannot hold is refused before any question is asked.
     for payloads in (None, Payloads(dialogue, local_files)):
@@ -151,13 +153,6 @@ def build(
     return Overlay(output, receipt, [change.path for change in changes], notes)
 
 
-def _checked_output(output: str, environment: Environment, full: bool) -> str:
-    output = confirm_free(output, environment)
-    if full and os.pathsep in output:
-        raise UsageError(f"PYTHONPATH cannot name {output}.", [], "Choose a path without a colon.")
-    return output
-
-
 def _changes(plan: Plan, patches: list[str]) -> list[Change]:
     """The files for the overlay: the plan's changes, and the files of patches that are applied already."""
     files = plan.after.snapshot.files
@@ -168,8 +163,8 @@ def _changes(plan: Plan, patches: list[str]) -> list[Change]:
 
 
 def _refuse_unsupported(after: Survey, patches: list[str], changes: list[Change], full: bool) -> None:
-    for patch_id in patches if full else ():
-        if any("/" not in path and path.endswith(".pth") for path in after.on_disk(patch_id).paths):
+    for patch_id in patches:
+        if full and any("/" not in path and path.endswith(".pth") for path in after.on_disk(patch_id).paths):
             raise PatchbayError(
                 f"{patch_id} is a runtime patch, which a whole package cannot carry, so nothing was written.",
                 ["It starts from a .pth file, and Python reads none from a folder on PYTHONPATH."],
@@ -268,10 +263,7 @@ def _other_changes_included(after: Survey, patches: list[str], changes: list[Cha
         stack = after.stacks.at(change.path)
         if stack is None or change.before is None:
             continue
-        others = [
-            other for other in ids_of(stack.present) if other not in patches and after.status(other).is_on
-        ]
-        if others:
+        if others := [key for key in ids_of(stack.present) if key not in patches and after.status(key).is_on]:
             yield f"{change.path} also carries {', '.join(others)}, as the install does."
         if change.path in after.snapshot.shipped and not stack.reaches_shipped:
             yield Hint(f"{change.path} also carries edits that no patch explains; see them", "audit")
@@ -281,10 +273,8 @@ def _mount(source: str, target: str) -> list[str]:
     if ":" not in source + target:
         return ["-v", f"{source}:{target}:ro"]
     fields = io.StringIO()
-    csv.writer(fields, lineterminator="").writerow(
-        ["type=bind", f"src={source}", f"dst={target}", "readonly"]
-    )
-    return ["--mount", fields.getvalue()]
+    csv.writer(fields).writerow(["type=bind", f"src={source}", f"dst={target}", "readonly"])
+    return ["--mount", fields.getvalue().rstrip()]
 
 
 def _package(path: str) -> str:
@@ -371,5 +361,7 @@ def _changes_beneath(environment: Environment, receipt: Receipt, dialogue: Dialo
 
 def _differences(expected: dict[str, str], found: dict[str, str]) -> Iterator[tuple[str, str]]:
     for path in sorted(expected.keys() | found.keys()):
-        if expected.get(path) != found.get(path):
-            yield path, "is missing" if path not in found else "has changed" if path in expected else "is new"
+        if path not in found:
+            yield path, "is missing"
+        elif expected.get(path) != found[path]:
+            yield path, "has changed" if path in expected else "is new"

@@ -141,7 +141,7 @@ def _row(attempt: Attempt, porter: Porter, flags: tuple[str, ...]) -> Row:
         way = Hint(f"Answer {hint.subjects[0]} first", "port", hint.subjects, flags)
         return Row(patch_id, Outcome.NEEDS_ANSWER, reason, way)
     if not hint or hint.verb == "port":
-        hint = Hint("See why", "port", (patch_id,), tuple(flags[:2] if "--release" in flags else ()))
+        hint = Hint("See why", "port", (patch_id,), flags[:2] if "--release" in flags else ())
     return Row(patch_id, Outcome.BROKEN, reason, hint)
 
 

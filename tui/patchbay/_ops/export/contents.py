@@ -290,7 +290,9 @@ class _Exporter:
         """Take an applied patch's downloads from the disk: no network, and the very bytes that were tried."""
         survey = self._reading.survey
         for patch in self._catalog.patches.values():
-            for download in downloads_of(patch) if survey.status(patch.id).state is State.PATCHED else ():
+            if survey.status(patch.id).state is not State.PATCHED:
+                continue
+            for download in downloads_of(patch):
                 content = survey.snapshot.files[download.path]
                 editors = [patch_id for patch_id in applied if download.path in survey.status(patch_id).files]
                 is_intact = editors == [patch.id] and download.sha256 in (None, digest(content))
@@ -334,10 +336,9 @@ def _commits(build: _Applied) -> list[Commit]:
 
 
 def _check_compiles(reading: Reading, build: _Applied) -> None:
-    link, install = reading.environment
     files = {path: after for path, _, after in build.plan.changes if after is not None}
-    if problems := link.call(compile_check.compile_problems, install, files):
+    if problems := reading.environment.call(compile_check.compile_problems, files):
         version = build.base.install.vllm_version
-        where = "" if version == install.vllm_version else f" on vLLM {version}"
+        where = "" if version == reading.environment.install.vllm_version else f" on vLLM {version}"
         way = "Correct the patch; the line numbers are those of the patched files."
         raise PatchbayError(f"The result does not compile{where}, so nothing was exported.", problems, way)

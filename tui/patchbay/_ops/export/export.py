@@ -76,20 +76,6 @@ class Exported(NamedTuple):
     versions: list[str]  # of vLLM, that it was made for
 
 
-def export_image(
-    environment: Environment, catalog: Catalog, options: ExportOptions, dialogue: Dialogue
-) -> Exported:
-    if options.ids or options.base_image or options.releases:
-        raise UsageError(
-            "An image has the container's packages exactly as they are.",
-            next_step="Name no patch, base or release. For chosen patches, use the dockerfile format.",
-        )
-    patches, files, notes = build_image(environment, catalog, options.output, dialogue)
-    use = f"Name it as the container's image, with your own command and variables: {options.output}"
-    versions = list(filter(None, [environment.install.vllm_version]))
-    return Exported(options.output, patches, files, notes, use, versions)
-
-
 def export(
     environment: Environment, catalog: Catalog, options: ExportOptions, payloads: Payloads
 ) -> Exported:
@@ -134,9 +120,8 @@ def render(
     contents = gather_contents(
         name, reading, ids, payloads, options.releases, not chosen.is_text, options.force, is_ordered
     )
-    contents = contents._replace(notes=(*left_out, *contents.notes))
-    if chosen.is_text:
-        contents = contents._replace(notes=(*contents.notes, _NO_CACHE_HOOK))
+    caveats = [_NO_CACHE_HOOK] if chosen.is_text else []
+    contents = contents._replace(notes=(*left_out, *contents.notes, *caveats))
     base_image = environment.link.image if options.base_image is None else options.base_image
     return contents, chosen.render(contents, base_image)
 
@@ -148,13 +133,15 @@ MAX_NAMED = 5
 _TAG = re.compile(r"([\w.-]+(:\d+)?/)?[a-z0-9]+((?:[._/]|__|-+)[a-z0-9]+)*(:\w[\w.-]{0,127})?", re.ASCII)
 
 
-class Built(NamedTuple):
-    patches: list[str]  # that are on in it
-    files: list[str]  # that differ from the container's image
-    notes: tuple[Message, ...]
-
-
-def build_image(environment: Environment, catalog: Catalog, tag: str, dialogue: Dialogue) -> Built:
+def export_image(
+    environment: Environment, catalog: Catalog, options: ExportOptions, dialogue: Dialogue
+) -> Exported:
+    if options.ids or options.base_image or options.releases:
+        raise UsageError(
+            "An image has the container's packages exactly as they are.",
+            next_step="Name no patch, base or release. For chosen patches, use the dockerfile format.",
+        )
+    tag = options.output
     engine = engine_of(environment, "An image is made of a container")
     if not _TAG.fullmatch(tag):
         raise UsageError(f"{tag!r} cannot name an image.", next_step="Use lower case, as in my-vllm:fixed.")
@@ -181,11 +168,10 @@ def build_image(environment: Environment, catalog: Catalog, tag: str, dialogue: 
             engine.run("rmi", "--no-prune", made.id)
         raise
     site = environment.install.site_packages
-    return Built(
-        applied,
-        [path.removeprefix(f"{site}/") for path in changed if not is_within(path, f"{site}/{STORE_NAME}")],
-        (*messages_of(findings), *_notes(reading, container, base, copy.roots)),
-    )
+    files = [path.removeprefix(f"{site}/") for path in changed if not is_within(path, f"{site}/{STORE_NAME}")]
+    notes = (*messages_of(findings), *_notes(reading, container, base, copy.roots))
+    use = f"Name it as the container's image, with your own command and variables: {tag}"
+    return Exported(tag, applied, files, notes, use, list(filter(None, [environment.install.vllm_version])))
 
 
 class _Copy:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -13,12 +13,13 @@ from patchbay._catalog.forms import form_digest
 from patchbay._catalog.patch import Patch
 from patchbay._edits.edit import Files, Functions
 from patchbay._ops.dialogue import CancelledError, Dialogue, Impatient
-from patchbay._ops.environments import attempt_each
+from patchbay._ops.environments import Environment, attempt_each
 from patchbay._ops.port.fitting import BY_TEXT, EditTable, edits_in, paths_of, tables_of, with_edits
 from patchbay._ops.status import Reading, read
 from patchbay._ops.trial import Build, minimal_needs, try_apply
 from patchbay._ops.user_folders import base_files, bases_dir, record_functions
 from patchbay._planning.form_choice import nearest_first, release_numbers
+from patchbay._planning.state.bound_patch import BoundPatch
 from patchbay._planning.state.placing import PlacedPart, place
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
@@ -27,10 +28,13 @@ from patchbay._target.core.install import NOT_SHIPPED, digest
 from patchbay._target.store import history
 from patchbay._target.system.files import bytes_or_empty, read_regular, replace_file
 
-# They are kept on the operator's machine: a nightly build is on no index, and its container may be gone.
+MAX_RELEASES_TRIED = 40
+RELEASES_AT_ONCE = 8
 
 
 class Base(NamedTuple):
+    """It is kept on this machine, since a nightly build is on no index, and its container may be gone."""
+
     version: str | None
     files: Files  # with every patch off
 
@@ -70,8 +74,6 @@ def knowing_bases(
 
     That is recorded, so it is fetched only once. Versions `at_hand` are not fetched.
     """
-    from patchbay._ops.fetch.releases import Release
-
     by_base: dict[str, list[str]] = {}
     for patch in (catalog.patches[patch_id] for patch_id in ids if patch_id in catalog.patches):
         by_text = any(edit["kind"] in BY_TEXT for edit in patch.definition.manifest["edit"])
@@ -80,7 +82,7 @@ def knowing_bases(
     known = {}
     for version, group in by_base.items():
         try:
-            survey = read(Release(version, dialogue, whole_wheel=False).environment(), catalog).survey
+            survey = read(_release(version, dialogue), catalog).survey
         except CancelledError:
             raise
         except PatchbayError:
@@ -91,6 +93,12 @@ def knowing_bases(
     return catalog._replace(patches={**catalog.patches, **known})
 
 
+def _release(version: str, dialogue: Dialogue, whole_wheel: bool = False) -> Environment:
+    from patchbay._ops.fetch.releases import Release
+
+    return Release(version, dialogue, whole_wheel).environment()
+
+
 def with_bases_read(reading: Reading, ids: Sequence[str], dialogue: Dialogue) -> tuple[Reading, list[str]]:
     """The reading for a write, after `knowing_bases` for the patches that would enter a function on trust.
 
@@ -98,13 +106,17 @@ def with_bases_read(reading: Reading, ids: Sequence[str], dialogue: Dialogue) ->
     """
     survey = reading.survey
     by_key, files = survey.subjects.by_key, survey.snapshot.files
-    on_trust = [
-        subject.patch.id
-        for subject in map(by_key.get, survey.subjects.with_needs(ids))
-        if subject and subject.is_from_another_build(survey.install.vllm_version) and not subject.record
-        if ".dev" not in (subject.patch.base or "")  # A nightly is on no index.
-        if any(any(edit.functions(files).values()) for edit in subject.edits if {*edit.paths} <= files.keys())
-    ]
+
+    def is_on_trust(subject: BoundPatch) -> bool:
+        is_nightly = ".dev" in (subject.patch.base or "")  # which is on no index
+        if subject.record or is_nightly or not subject.is_from_another_build(survey.install.vllm_version):
+            return False
+        return any(
+            any(edit.functions(files).values()) for edit in subject.edits if {*edit.paths} <= files.keys()
+        )
+
+    needed = [by_key[key] for key in survey.subjects.with_needs(ids) if key in by_key]
+    on_trust = [subject.patch.id for subject in needed if is_on_trust(subject)]
     if not on_trust:
         return reading, []
     catalog = Catalog((), {key: one.patch for key, one in by_key.items() if key == one.patch.id}, {}, {})
@@ -153,10 +165,6 @@ def _index_path(form: Patch) -> str:
     return os.path.join(bases_dir(), form_digest(form) + ".json")
 
 
-MAX_RELEASES_TRIED = 40
-RELEASES_AT_ONCE = 8
-
-
 class FittedForm(NamedTuple):
     """A form of the patch on a build that it fits."""
 
@@ -191,23 +199,17 @@ class BaseSearch:
         self._has_its_files = False
 
     def on_release(self, version: str, unasked: bool = False) -> FittedForm | None:
-        from patchbay._ops.fetch.releases import Release
-
-        build = Build(Release(version, self._dialogue, whole_wheel=not unasked).environment())
-        return self._any_form_on(build)
+        return self._any_form_on(Build(_release(version, self._dialogue, whole_wheel=not unasked)))
 
     def whole_release(self, base: FittedForm) -> Build | None:
         """All the files of the release that `base` comes from.
 
         None unless that is a published release other than the target.
         """
-        from patchbay._ops.fetch.releases import Release
-
         if not base.version or base.version == self._target.version:
             return None
         try:
-            release = Release(base.version.partition("+")[0], self._dialogue, whole_wheel=False)
-            build = Build(release.environment())
+            build = Build(_release(base.version.partition("+")[0], self._dialogue))
             found = self.on(build, base.form, partly_shipped=True)
         except CancelledError:
             raise
@@ -221,21 +223,16 @@ class BaseSearch:
             base = recorded_base(form)
             if base and (found := self.on(self._target.partial(*base), form, partly_shipped=True)):
                 return found
-        for build in self._from_history(journal) if journal else ():
-            if found := self._any_form_on(build):
-                return found
-        return None
+        build = self._from_history(journal) if journal else None
+        return self._any_form_on(build) if build else None
 
     def among_releases(self, hinted: Sequence[str | None]) -> FittedForm | None:
         """Finds a base among releases: first those that the patch or the history names, then the nearest."""
         from patchbay._ops.fetch import releases
 
-        named = [
-            version.partition("+")[0] for version in (*(form.base for form in self.forms), *hinted) if version
-        ]
-        if found := self._first_fit(
-            [version for version in dict.fromkeys(named) if version != self._target.version]
-        ):
+        hinted = [*(form.base for form in self.forms), *hinted]
+        named = dict.fromkeys(version.partition("+")[0] for version in hinted if version)
+        if found := self._first_fit([version for version in named if version != self._target.version]):
             return found
         versions, failures = releases.known(Impatient(self._dialogue))
         for error in failures:
@@ -293,9 +290,7 @@ class BaseSearch:
         if not self._neighbours:
             return []
         trial = try_apply(build, [*self._needs, *self._neighbours])
-        touching = [
-            patch_id for patch_id in trial.applied if set(paths) & set(trial.after.status(patch_id).files)
-        ]
+        touching = [key for key in trial.applied if set(paths) & set(trial.after.status(key).files)]
         by_id = {patch.id: patch for patch in self._neighbours}
         return [by_id[patch_id] for patch_id in trial.after.in_order(touching) if patch_id in by_id]
 
@@ -307,28 +302,27 @@ class BaseSearch:
             raise cancelled[0]
         return next((result for result in results if isinstance(result, FittedForm)), None)
 
-    def _from_history(self, journal: Reading) -> Iterator[Build]:
-        """Yields the build that the patch was applied to, as far as the history has its files.
+    def _from_history(self, journal: Reading) -> Build | None:
+        """The build that the patch was applied to, as far as the history has its files.
 
         A write keeps the files as they were before it, and those outlast an upgrade.
         """
-        survey, (link, install) = journal.survey, journal.environment
-        if self.forms[0].id not in survey.subjects.by_key:
-            return
-        own = survey.texts(self.forms[0].id)[0]
-        if not own.record or not own.remembered:
-            return
-        records = [
-            (subject.remembered.number, subject.record)
+        survey, patch_id = journal.survey, self.forms[0].id
+        own = survey.texts(patch_id)[0] if patch_id in survey.subjects.by_key else None
+        if not own or not own.record or not own.remembered:
+            return None
+        version = own.remembered.vllm_version
+        writes = [
+            (subject.remembered.number, subject.record.before)
             for subject in survey.subjects.by_key.values()
-            if subject.record
-            and subject.remembered
-            and subject.remembered.vllm_version == own.remembered.vllm_version
+            if subject.record and subject.remembered and subject.remembered.vllm_version == version
         ]
-        oldest_first = [record for _, record in sorted(records, key=lambda pair: pair[0])]
+        oldest_first = [before for _, before in sorted(writes, key=lambda write: write[0])]
         wanted = [
-            pair for record in oldest_first for pair in record.before.items() if pair[0] in own.record.before
+            (path, before[path]) for before in oldest_first for path in before if path in own.record.before
         ]
-        stored = link.call(history.stored, install, sorted({name for _, name in wanted} - {NOT_SHIPPED}))
+        stored = journal.environment.call(
+            history.stored, sorted({name for _, name in wanted} - {NOT_SHIPPED})
+        )
         files = {path: stored.get(name) for path, name in reversed(wanted) if name in (*stored, NOT_SHIPPED)}
-        yield self._target.partial(own.remembered.vllm_version, files)
+        return self._target.partial(version, files)

@@ -99,9 +99,7 @@ def is_partly_on(survey: Survey, patch_id: str) -> bool:
 def patches_under(survey: Survey, patch_id: str) -> list[Patch]:
     """The patches that this one needs or was applied on top of, bottom first."""
     by_key = survey.subjects.by_key
-    return [
-        by_key[other].patch for other in survey.in_order([patch_id]) if other != patch_id and other in by_key
-    ]
+    return [by_key[key].patch for key in survey.in_order([patch_id]) if key != patch_id and key in by_key]
 
 
 def suppliers(survey: Survey, patch_id: str, build: PackageLayout) -> list[str]:

@@ -19,12 +19,7 @@ from patchbay._ops.trial import Build, case_of
 from patchbay._ops.verdict import judge
 from patchbay._pipeline.verdict import Depth
 from patchbay._planning.names.attributes import defines
-from patchbay._planning.names.check import (
-    NameProblem,
-    distinct,
-    new_file_problems,
-    without,
-)
+from patchbay._planning.names.check import NameProblem, distinct, new_file_problems, without
 from patchbay._planning.names.merge_faults import hidden_by_star_import, suspect_code
 from patchbay._planning.names.modules import NAME_TABLES
 from patchbay._target.core.errors import PatchbayError

@@ -16,7 +16,7 @@ from patchbay._ops.port.merge.outline import Outline
 from patchbay._ops.port.merge.three_way import LineSpan, merge_file
 from patchbay._ops.port.merge.without_base import merge_hunk, merge_text, unplaced_hunk
 from patchbay._ops.port.merge_check import MergeCheck
-from patchbay._ops.port.patch_port import PatchPort
+from patchbay._ops.port.patch_port import Merged, PatchPort
 from patchbay._ops.status import Reading
 from patchbay._ops.trial import Build, try_apply, with_their_needs
 from patchbay._ops.user_folders import record_functions
@@ -53,9 +53,8 @@ class Merger:
         # A series often names no `needs`, so it may depend on any earlier patch.
         below = self._patches(order[: order.index(patch_id)])
         self._neighbours = [patch for patch in below if patch not in self._needs]
-        self._companions = self._patches(
-            [other for other in dict.fromkeys([*order, *self._survey.ids]) if other != patch_id]
-        )
+        others = dict.fromkeys([*order, *self._survey.ids])
+        self._companions = self._patches([other for other in others if other != patch_id])
         self._search = BaseSearch(self._subject.patch, build, self._needs, self._neighbours, dialogue)
 
     def merge(self, start: str | None) -> PatchPort:
@@ -64,15 +63,13 @@ class Merger:
         lacking = status.missing_package(self._subject, self._survey.snapshot)
         if lacking and (base is None or set(self._subject.paths) <= set(base.before)):
             raise PatchbayError(f"{self._status.id} cannot be ported to this build.", [lacking])
-        as_it_is = fits(self._status) and self._search.on(
-            self._build, self._subject.patch, partly_shipped=True
-        )
+        as_it_is = None
+        if fits(self._status):
+            as_it_is = self._search.on(self._build, self._subject.patch, partly_shipped=True)
         if as_it_is:
-            if base:  # Until this port is answered, no write may take a look-alike.
-                record_functions(self._status.id, self._subject.functions_in(base.before))
             port = self._port_in_place(as_it_is, base)
         else:
-            port = self._from_base(base, base) if base else self._from_context()
+            port = self._port(self._from_base(base), base) if base else self._from_context()
         port.notes += self._search.notes
         return port
 
@@ -87,11 +84,9 @@ class Merger:
             found = search.on(installed, form, partly_shipped=True) if fits(was_on.status(patch_id)) else None
         found = found or search.recorded(self._journal)
         if start and not found and not fits(self._status):
+            way = Hint("Name the release that it was written for, or search for that", "port", (patch_id,))
             raise PatchbayError(
-                f"{patch_id} does not fit vLLM {start}, so it cannot be ported from there.",
-                next_step=Hint(
-                    "Name the release that it was written for, or search for that", "port", (patch_id,)
-                ),
+                f"{patch_id} does not fit vLLM {start}, so it cannot be ported from there.", [], way
             )
         if start:
             search.notes.append(f"It does not fit vLLM {start}, so it was not ported from there.")
@@ -105,32 +100,29 @@ class Merger:
 
         Fitting is not always enough: it may match similar lines elsewhere, or a name may be gone.
         """
+        if base:  # Until this port is answered, no write may take a look-alike.
+            record_functions(self._status.id, self._subject.functions_in(base.before))
         if base is None or base.form.form_folder != as_it_is.form.form_folder:
-            return self._from_base(as_it_is, base or as_it_is)
-        target = self._target(base.under)
-        hunks = self._hunks(from_base(base, target))
-        outcomes = {hunk.outcome for hunk in hunks}
-        changes = [change for hunk in hunks for change in hunk.replacements]
-        merged = replaced(target.contents([change.path for change in changes]), changes)
-        lands_elsewhere = {**as_it_is.before, **merged} != as_it_is.after
-        repeats = any(placed.is_repeat for hunk in hunks for placed in hunk.placements)
-        if (
-            repeats
-            or all(outcome.is_clean for outcome in outcomes)
-            or (lands_elsewhere and PortOutcome.CONFLICT not in outcomes)
-        ):
-            return self._port(base.form, base.tables, base.under, hunks, target, base, base)
-        target = self._target(as_it_is.under)
-        now = _flag_misplaced_hunks(self._hunks(from_base(as_it_is, target)), hunks)
-        port = self._port(as_it_is.form, as_it_is.tables, as_it_is.under, now, target, as_it_is, base)
-        if PortOutcome.CONFLICT in outcomes and not port.open_hunks:
+            return self._port(self._from_base(as_it_is), base or as_it_is)
+        meant = self._from_base(base)
+        has_conflict = any(hunk.outcome is PortOutcome.CONFLICT for hunk in meant.hunks)
+        changes = [change for hunk in meant.hunks for change in hunk.replacements]
+        files = replaced(meant.target.contents([change.path for change in changes]), changes)
+        lands_elsewhere = {**as_it_is.before, **files} != as_it_is.after
+        repeats = any(placed.is_repeat for hunk in meant.hunks for placed in hunk.placements)
+        is_clean = all(hunk.outcome.is_clean for hunk in meant.hunks)
+        if repeats or is_clean or (lands_elsewhere and not has_conflict):
+            return self._port(meant, base)
+        now = self._from_base(as_it_is)
+        port = self._port(now._replace(hunks=_flag_misplaced_hunks(now.hunks, meant.hunks)), base)
+        if has_conflict and not port.open_hunks:
             port.notes.append(Hint(_LOOK_ALIKE, "diff", (port.id,)))
         return port
 
-    def _from_base(self, base: FittedForm, intended: FittedForm) -> PatchPort:
+    def _from_base(self, base: FittedForm) -> Merged:
         target = self._target(base.under)
-        hunks = self._hunks(from_base(base, target))
-        return self._port(base.form, base.tables, base.under, hunks, target, base, intended)
+        hunks = self._hunks(_hunks_from_base(base, _Target(target)))
+        return Merged(base.form, base.tables, base.under, target, hunks, base.version)
 
     def _from_context(self) -> PatchPort:
         """Makes the port from the patch's own context lines, when no base was found.
@@ -142,9 +134,8 @@ class Merger:
         def attempt(under: list[Patch]) -> PatchPort:
             target = self._target(under)
             tables = tables_of(form, target)
-            return self._port(
-                form, tables, under, self._hunks(from_context(tables, target)), target, None, None
-            )
+            hunks = self._hunks(_hunks_from_context(tables, _Target(target)))
+            return self._port(Merged(form, tables, under, target, hunks), None)
 
         def badness(port: PatchPort) -> int:
             outcomes = [view.outcome for view in port.hunks if view.outcome is not PortOutcome.FITS]
@@ -159,18 +150,10 @@ class Merger:
                 under, best = more, port
         return best
 
-    def _port(
-        self,
-        form: Patch,
-        tables: list[EditTable],
-        under: list[Patch],
-        hunks: list[PortedHunk],
-        target: Build,
-        base: FittedForm | None,
-        intended: FittedForm | None,
-    ) -> PatchPort:
-        checks = MergeCheck(target, intended, self._companions, self._search, fits(self._status))
-        port = PatchPort(form, tables, under, hunks, target, base.version if base else None, checks)
+    def _port(self, merged: Merged, intended: FittedForm | None) -> PatchPort:
+        """The port of a merge, whose faults are compared with those of the patch as it was `intended`."""
+        checks = MergeCheck(merged.target, intended, self._companions, self._search, fits(self._status))
+        port, form = PatchPort(merged, checks), merged.form
         if fits(self._status) and not port.open_hunks:
             port.notes += checks.notes
         if status.ruled_out_by_version(self._subject._replace(patch=form), self._survey.install):
@@ -239,8 +222,7 @@ class _Target:
         return self._outlines[path]
 
 
-def from_base(base: FittedForm, build: Build) -> list[PortedHunk]:
-    target = _Target(build)
+def _hunks_from_base(base: FittedForm, target: _Target) -> list[PortedHunk]:
     diffs = [diff for table in base.tables for diff in table.diffs]
     hunks = []
     for path, before in base.before.items():
@@ -251,8 +233,7 @@ def from_base(base: FittedForm, build: Build) -> list[PortedHunk]:
     return hunks
 
 
-def from_context(tables: list[EditTable], build: Build) -> list[PortedHunk]:
-    target = _Target(build)
+def _hunks_from_context(tables: list[EditTable], target: _Target) -> list[PortedHunk]:
     diffs = [diff for table in tables for diff in table.diffs]
     hunks: list[PortedHunk] = []
     for path in paths_of(edits_in(tables)):
@@ -261,9 +242,11 @@ def from_context(tables: list[EditTable], build: Build) -> list[PortedHunk]:
             continue
         for table in tables:
             for diff in table.diffs:
-                hunks += _of_diff(diff, target) if (diff.new or diff.old) == path else []
-            for edit in [] if table.is_diff else table.edits:
-                hunks += _of_edit(table.keys, edit, target) if edit.paths[-1] == path else []
+                if (diff.new or diff.old) == path:
+                    hunks += _of_diff(diff, target)
+            for edit in table.edits:
+                if not table.is_diff and edit.paths[-1] == path:
+                    hunks += _of_edit(table.keys, edit, target)
     return hunks
 
 
@@ -272,12 +255,9 @@ def _where_it_fits(
 ) -> list[PortedHunk] | None:
     edits = [edit for edit in edits_in(tables) if path in edit.paths]
     before = target.contents(paths_of(edits))
-    after = with_edits(before, edits)
-    return (
-        None
-        if after is None
-        else merge_file(path, before[path], after[path], target, _spans(path, before[path], diffs))
-    )
+    if (after := with_edits(before, edits)) is None:
+        return None
+    return merge_file(path, before[path], after[path], target, _spans(path, before[path], diffs))
 
 
 def _of_diff(diff: FileDiff, target: _Target) -> list[PortedHunk]:

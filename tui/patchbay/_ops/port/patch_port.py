@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog
 from patchbay._catalog.patch import Patch, rebuild
@@ -13,7 +14,7 @@ from patchbay._edits.edit import Files
 from patchbay._ops.catalog.definitions import definition_from_changes
 from patchbay._ops.catalog.writer import new_form_folder
 from patchbay._ops.port.fitting import EditTable, edits_in, paths_of, with_edits
-from patchbay._ops.port.merge.outcomes import PortedHunk, PortOutcome, replaced
+from patchbay._ops.port.merge.outcomes import PortedHunk, PortOutcome, Replacement, replaced
 from patchbay._ops.port.merge.resolution import Answer, Decision, EditorText, HunkView, Resolution
 from patchbay._ops.port.merge_check import MergeCheck
 from patchbay._ops.trial import Build
@@ -25,33 +26,31 @@ from patchbay._target.core.install import digest
 from patchbay._target.system.files import read_regular, replace_file
 
 
+class Merged(NamedTuple):
+    """A form of a patch, merged into a build."""
+
+    form: Patch
+    tables: list[EditTable]
+    under: list[Patch]  # the patches that it goes on top of, bottom first
+    target: Build  # with those applied
+    hunks: list[PortedHunk]
+    base: str | None = None  # the version that it was merged from; None: from its own context
+
+
 class PatchPort:
     """A port in progress: its hunks, numbered from 0, and the answers to them.
 
     Every answer is kept at once; nothing else is written until it is saved.
     """
 
-    def __init__(
-        self,
-        form: Patch,
-        tables: list[EditTable],
-        under: list[Patch],
-        hunks: list[PortedHunk],
-        target: Build,
-        base: str | None,
-        find_faults: MergeCheck,
-    ) -> None:
-        self.id = form.id
-        self.base = base  # None: merged from the patch's own context
-        self.version = target.version
+    def __init__(self, merged: Merged, find_faults: MergeCheck) -> None:
+        self._form, self._tables, self._under, target, hunks, self.base = merged
+        self.id, self.version = self._form.id, target.version
         self.notes: list[Message] = []
         self.is_for_other_versions = False  # its `versions` rule the target out
-        self._form, self._tables, self._under, self._target = form, tables, under, target
-        undone = [placed.undo for hunk in hunks for placed in hunk.placements if placed.undo]
-        paths = [place.path for hunk in hunks for place in (*hunk.replacements, hunk.new) if place]
-        self.files = target.contents(
-            [*paths_of(edits_in(tables)), *paths, *(change.path for change in undone)]
-        )
+        places = [place for hunk in hunks for place in (*hunk.replacements, hunk.new) if place]
+        paths = [place.path for place in (*places, *_undoing(hunks))]
+        self.files = target.contents([*paths_of(edits_in(self._tables)), *paths])
         self._saved = SavedAnswers(self.id, hunks, self.files)
         self._resolution = Resolution(hunks, self.files, find_faults)
 
@@ -154,10 +153,12 @@ class PatchPort:
         A form made from them reads `upstream` there.
         """
         shipped = [view.hunk for view in self.hunks if view.outcome is PortOutcome.UPSTREAM]
-        without = replaced(
-            self.files, [placed.undo for hunk in shipped for placed in hunk.placements if placed.undo]
-        )
+        without = replaced(self.files, _undoing(shipped))
         return {**self.files, **without}, {path: self.files[path] for path in without}
+
+
+def _undoing(hunks: list[PortedHunk]) -> list[Replacement]:
+    return [placed.undo for hunk in hunks for placed in hunk.placements if placed.undo]
 
 
 class SavedAnswers:
@@ -168,7 +169,7 @@ class SavedAnswers:
 
     def __init__(self, patch_id: str, hunks: Sequence[PortedHunk], files: Files) -> None:
         situation = [
-            [hunk[:1] + hunk[4:6] + (hunk.replacements,) for hunk in hunks],
+            [(hunk.path, hunk.old, hunk.patched, hunk.replacements) for hunk in hunks],
             sorted((path, digest(content)) for path, content in files.items()),
         ]
         name = f"{patch_id}-{digest(repr(situation).encode())[:16]}.json"

@@ -9,7 +9,7 @@ from patchbay._catalog.catalog import Catalog
 from patchbay._ops.adopt.patch_set import named_patches
 from patchbay._ops.catalog.writer import save_forms
 from patchbay._ops.dialogue import CancelledError, Dialogue
-from patchbay._ops.environments import Environment, Scope
+from patchbay._ops.environments import Scope
 from patchbay._ops.port.base_search import knowing_bases, record_bases
 from patchbay._ops.port.fitting import fits, is_partly_on, suppliers
 from patchbay._ops.port.merger import Merger
@@ -61,11 +61,8 @@ class Porter:
     def companions(self) -> list[str]:
         """The patches that should be on, and that fit the target. They may bring names that others use."""
         survey = self.reading.survey
-        return [
-            key
-            for key in should_be_on(self._journal.survey)
-            if key in survey.ids and fits(survey.status(key))
-        ]
+        wanted = should_be_on(self._journal.survey)
+        return [key for key in wanted if key in survey.ids and fits(survey.status(key))]
 
     def queue(self, ids: Sequence[str]) -> list[str]:
         """The ids to port, bottom first: these, and the patches under them that do not fit either."""
@@ -79,9 +76,8 @@ class Porter:
         order = self._in_order([*self._journal.ledger.remembered, *self._order, patch_id])
         merger = Merger(patch_id, order, self.reading, self._build, self._journal, self._dialogue)
         port = merger.merge(start)
-        if port.open_hunks and (
-            unnamed := [other for other in self._suppliers(patch_id) if other not in order]
-        ):
+        unnamed = [other for other in self._suppliers(patch_id) if other not in order]
+        if unnamed and port.open_hunks:
             port.notes.append(f"It expects lines from {', '.join(unnamed)}. Port a series in one command.")
         return port
 
@@ -144,9 +140,7 @@ class Porter:
 
         def under(patch_id: str) -> tuple[str, ...]:
             # Text is weak evidence, so it never starts the port of a patch that was not asked for.
-            likely = [
-                other for other in self._suppliers(patch_id) if other in ids or _fits_somewhere(survey, other)
-            ]
+            likely = [key for key in self._suppliers(patch_id) if key in ids or _fits_somewhere(survey, key)]
             return (*survey.subjects.needs_of(patch_id), *likely)
 
         return bottom_first([*stacked, *ids], under)
@@ -193,24 +187,23 @@ def start_ports(
     ids = named_patches(ids, catalog)
     needs_one = applied or wiped or not release or scope.env or scope.on
     environments = (scope.for_reading() if needs_one else scope.find()).environments
-    if len(environments) > 1 and needs_one and (len(scope.on) < 2 or _differ(environments)):
+    installed = [environment.install.vllm_version for environment in environments]
+    are_nodes_of_one_build = len(scope.on) > 1 and len(set(installed)) == 1
+    if len(environments) > 1 and needs_one and not are_nodes_of_one_build:
         choices = [environment.as_choice for environment in environments]
         raise UsageError("A patch is ported to one build at a time.", choices, "Name one of them.")
-    installed = [environment.install.vllm_version for environment in environments[:1]]
-    catalog = knowing_bases(catalog, ids, dialogue, installed)
+    catalog = knowing_bases(catalog, ids, dialogue, installed[:1])
     if environments:
         journal = read(environments[0], catalog)
-        ids = list(dict.fromkeys([*ids, *(_once_applied(journal, applied) if applied or wiped else ())]))
+        if applied or wiped:
+            ids = list(dict.fromkeys([*ids, *_once_applied(journal, applied)]))
     if release:
         from patchbay._ops.fetch.releases import Release
 
         # A patch whose file is gone is still in the journal, which the release does not have.
         kept = journal.survey.subjects.by_key if journal else {}
-        known = {
-            i: catalog.patches.get(i, kept[i].patch).knowing(kept[i].patch.functions)
-            for i in ids
-            if i in kept
-        }
+        patches = [kept[patch_id].patch for patch_id in ids if patch_id in kept]
+        known = {patch.id: catalog.patches.get(patch.id, patch).knowing(patch.functions) for patch in patches}
         catalog = catalog._replace(patches={**catalog.patches, **known})
         target = read(Release(release, dialogue).environment(), catalog)
     else:
@@ -219,10 +212,6 @@ def start_ports(
     require_known(ids, [target])
     porter = Porter(target, catalog, dialogue, journal)
     return porter, porter.queue(ids)
-
-
-def _differ(environments: Sequence[Environment]) -> bool:
-    return len({environment.install.vllm_version for environment in environments}) > 1
 
 
 def _once_applied(reading: Reading, applied: bool) -> list[str]:
