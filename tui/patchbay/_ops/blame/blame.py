@@ -2,20 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import posixpath
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog
 from patchbay._ops.adopt.patch_set import load_set
 from patchbay._ops.api_keys import ApiKeys, keys_of
-from patchbay._ops.blame.server_log import Frame, ServerLog, is_secondary, locate
-from patchbay._ops.blame.suspects import BlamedFile, Closeness, Lead, module_files_in, names_in
+from patchbay._ops.blame.server_log import Frame, ServerLog, is_secondary
+from patchbay._ops.blame.suspects import (
+    BlamedFile,
+    Closeness,
+    Lead,
+    files_of_module,
+    module_files_in,
+    names_in,
+)
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment
 from patchbay._ops.origins import Origin, origins_of
 from patchbay._ops.serving import own_log
 from patchbay._ops.status import Reading, read
 from patchbay._ops.write.proposal import propose_from
+from patchbay._pipeline.reading import EnvironmentLayout
 from patchbay._pipeline.verdict import INTERRUPTED
 from patchbay._planning.change.plan import Intent
 from patchbay._planning.own_changes import owners_of
@@ -28,6 +38,8 @@ from patchbay._target.packages.bulk_reads import edited_sources
 from patchbay._target.packages.distributions import OWN_PREFIX
 
 MAX_EDITED_FILES = 200
+
+_Leads = Iterator[tuple[Lead, str | None]]  # each with the error that it would explain
 
 
 class Suspect(NamedTuple):
@@ -101,9 +113,8 @@ def ranked(by_node: Sequence[Blame]) -> list[tuple[int, Suspect]]:
 
 def with_dependents(survey: Survey, patch_id: str) -> tuple[str, ...]:
     """A patch, followed by the applied patches that depend on it and must be reverted with it."""
-    applied = survey.in_order(other for other in survey.ids if survey.status(other).is_on)
     found = [patch_id]
-    for other in applied:
+    for other in survey.in_order(other for other in survey.ids if survey.status(other).is_on):
         if other != patch_id and survey.status(other).is_on and set(survey.rests_on(other)) & set(found):
             found.append(other)
     return tuple(found)
@@ -113,35 +124,32 @@ class _Analysis:
     def __init__(self, reading: Reading, log: ServerLog, dialogue: Dialogue) -> None:
         self._log = log
         self._errors = sorted(log.errors, key=is_secondary)
-        modules = [
-            path for error in self._errors for path in module_files_in(error) if not path_problem(path)
-        ]
+        modules = [path for error in self._errors for path in module_files_in(error)]
         elsewhere = self._changed_elsewhere(reading)
-        self._reading, self._paths = locate(
-            reading, (frame.path for frame in log.frames), [*modules, *elsewhere]
-        )
+        logged = [frame.path for frame in log.frames]
+        self._reading, self._paths = _locate(reading, logged, [*modules, *elsewhere])
         self._survey = self._reading.survey
         self._frames = [frame for frame in log.frames if frame.path in self._paths]
         self._named = [path for path in dict.fromkeys(modules) if path in self._survey.snapshot.files]
+        self._in_log = {*self._paths.values(), *self._named}
         candidates = dict.fromkeys([*self._paths.values(), *self._named, *elsewhere])
         # Every compilation passes through the cache hook, which proves nothing.
         self._edited = [path for path in candidates if path != hook.RUNTIME and self._is_edited(path)]
         self._originals, self._fetchable = self._find_originals(dialogue)
         self._files: dict[str, BlamedFile] = {}
         self._from_other_code: list[Frame] = []
-        self._causes: dict[tuple[int, ...], str] = {}
 
     def result(self) -> Blame:
         leads = [*self._from_frames(), *self._from_errors(), *self._from_hooks()]
+        leads.sort(key=lambda pair: (pair[0].closeness, pair[0].order))
         best: dict[str, Lead] = {}
-        for lead in sorted(leads, key=lambda lead: (lead.closeness, lead.order)):
+        for lead, _ in leads:
             best.setdefault(lead.patch or f"/{lead.path}", lead)
         suspects = [
             Suspect(lead.patch, lead.path, lead.line, lead.why, lead.text, lead.closeness, self._hint(lead))
             for lead in best.values()
         ]
-        first = next(iter(best.values()), None)
-        cause = self._causes.get(first.order[:3]) if first and first.closeness <= Closeness.NAME else None
+        cause = next((error for lead, error in leads[:1] if lead.closeness <= Closeness.NAME), None)
         error = cause if cause and not is_secondary(cause) else next(iter(self._errors), cause)
         return Blame(suspects, error, self._notes(), len(self._log.frames), len(self._frames))
 
@@ -155,45 +163,39 @@ class _Analysis:
         link, install = reading.environment
         return link.call(edited_sources, install)[:MAX_EDITED_FILES]
 
-    def _unpatched(self, path: str) -> bytes | None:
-        stack = self._survey.stacks.at(path)
-        return stack.base[path] if stack else self._survey.snapshot.files[path]
-
     def _is_edited(self, path: str) -> bool:
-        """Whether something other than a known patch changed the file.
-
-        False if it has no checksum from install time.
-        """
-        return self._survey.snapshot.shipped.get(path) not in (None, digest(self._unpatched(path)))
+        """Whether something other than a known patch changed the file, as far as its checksum tells."""
+        stack, snapshot = self._survey.stacks.at(path), self._survey.snapshot
+        unpatched = stack.base[path] if stack else snapshot.files[path]
+        return snapshot.shipped.get(path) not in (None, digest(unpatched))
 
     def _is_patched(self, path: str) -> bool:
         stack = self._survey.stacks.at(path)
         return bool(stack and stack.present)
 
-    def _find_originals(self, dialogue: Dialogue) -> tuple[dict[str, bytes | None], tuple[str, ...]]:
+    def _find_originals(self, dialogue: Dialogue) -> tuple[dict[str, bytes], set[str]]:
+        """The edited files' originals that are to be had with no network, and those that --fetch may find."""
         shipped = self._survey.snapshot.shipped
-        wanted = [path for path in self._edited if shipped[path] != NOT_SHIPPED]
+        wanted = {path: shipped[path] for path in self._edited if shipped[path] != NOT_SHIPPED}
         if not wanted:
-            return {}, ()
-        from patchbay._ops.audit import Audit, AuditedFile, originals
-        from patchbay._ops.fetch.originals import OriginalSources
+            return {}, set()
+        from patchbay._ops.fetch.originals import OriginalSearch, OriginalSources
 
-        files = [AuditedFile(path, "modified", (), False, None, "", shipped[path]) for path in wanted]
-        found = originals(Audit(self._reading, [], files, []), files, OriginalSources(), dialogue)
-        return found.contents, found.fetchable
+        search = OriginalSearch(self._reading.environment, wanted, dialogue)
+        search.look_everywhere(OriginalSources())
+        for path in search.found.keys() & self._survey.stacks.lacking_originals():
+            search.keep(path)
+        return search.found, set(filter(search.is_worth_fetching, search.missing))
 
     def _file(self, path: str) -> BlamedFile:
         if path not in self._files:
-            owners = owners_of(self._survey, path, self._originals.get(path))
-            self._files[path] = BlamedFile(path, self._survey.snapshot.files[path], owners)
+            snapshot, original = self._survey.snapshot, self._originals.get(path)
+            lacks_original = path in self._edited and original is None and bool(snapshot.shipped[path])
+            owners = owners_of(self._survey, path, original)
+            self._files[path] = BlamedFile(path, snapshot.files[path], owners, lacks_original)
         return self._files[path]
 
-    def _lacks_original(self, path: str) -> bool:
-        return (
-            path in self._edited and bool(self._survey.snapshot.shipped[path]) and path not in self._originals
-        )
-
-    def _from_frames(self) -> Iterator[Lead]:
+    def _from_frames(self) -> _Leads:
         for frame in self._frames:
             path = self._paths[frame.path]
             is_changed = path in self._edited or self._is_patched(path)
@@ -204,28 +206,20 @@ class _Analysis:
             line = file.line_of(frame, around.source)
             if line != frame.line:
                 self._from_other_code.append(frame)
-            if around.error:
-                self._causes[around.is_low_priority, around.depth, -frame.position] = around.error
-            yield from file.leads_from_frame(frame, around, line)
-            if self._lacks_original(path):
-                yield file.lead_from_unknown_edit(frame, around, line)
+            yield from ((lead, around.error) for lead in file.leads_from_frame(frame, around, line))
 
-    def _from_errors(self) -> Iterator[Lead]:
-        in_log = {*self._paths.values(), *self._named}
+    def _from_errors(self) -> _Leads:
         for number, error in enumerate(self._errors):
-            self._causes[0, number, 1] = error
+            order = (0, number, 1)  # just after the frames that are as far from their own error
+            leads: list[Lead] = []
             for path in module_files_in(error):
                 if path in self._edited or (path in self._named and self._is_patched(path)):
-                    yield from self._file(path).leads_from_module((0, number, 1))
-                    if self._lacks_original(path):
-                        yield self._file(path).lead_from_unknown_module((0, number, 1))
+                    leads += self._file(path).leads_from_module(order)
             for name in names_in(error):
                 for path in self._changed_files_with(name.word.encode()):
-                    if path in in_log or not name.is_local:
-                        order = (0, number, 1, path not in in_log)
-                        yield from self._file(path).leads_from_name(name, order)
-                        if self._lacks_original(path):
-                            yield from self._file(path).leads_from_unknown_definition(name, order)
+                    if path in self._in_log or not name.is_local:
+                        leads += self._file(path).leads_from_name(name, (*order, path not in self._in_log))
+            yield from ((lead, error) for lead in leads)
 
     def _changed_files_with(self, word: bytes) -> Iterator[str]:
         yield from self._edited
@@ -236,37 +230,29 @@ class _Analysis:
                 if len(stack.present) > 1 or any(word in version for version in versions):
                     yield path
 
-    def _from_hooks(self) -> Iterator[Lead]:
+    def _from_hooks(self) -> _Leads:
         """Leads for applied patches that hook a module in the log. A hook changes no line of its module."""
-        in_log = {*self._paths.values(), *self._named}
-        for subject in self._survey.subjects.by_key.values():
+        survey, why = self._survey, "Its hook changes this module as it is imported."
+        for subject in survey.subjects.by_key.values():
             for module in {edit.hooked_module for edit in subject.edits if edit.hooked_module}:
-                stem = module.replace(".", "/")
-                for path in in_log & {f"{stem}.py", f"{stem}/__init__.py"}:
-                    if (
-                        self._survey.snapshot.files[path] is not None
-                        and self._survey.status(subject.patch.id).is_on
-                    ):
-                        why = "Its hook changes this module as it is imported."
-                        yield Lead(Closeness.FILE, (1,), subject.patch.id, path, None, why, "")
+                for path in self._in_log.intersection(files_of_module(module)):
+                    if survey.snapshot.files[path] is not None and survey.status(subject.patch.id).is_on:
+                        yield Lead(Closeness.FILE, (1,), subject.patch.id, path, None, why, ""), None
 
     def _hint(self, lead: Lead) -> Hint:
         if lead.patch is None:
-            what = (
-                "Put the original back" if self._survey.snapshot.shipped.get(lead.path) else "Remove the file"
+            was_shipped = self._survey.snapshot.shipped.get(lead.path)
+            flags = ("--fetch",) if lead.path in self._fetchable else ()
+            return Hint(
+                "Put the original back" if was_shipped else "Remove the file", "restore", (lead.path,), flags
             )
-            return Hint(what, "restore", (lead.path,), ("--fetch",) if lead.path in self._fetchable else ())
         ids = with_dependents(self._survey, lead.patch)
-        what = (
-            f"Take it off (and {count(len(ids) - 1, 'patch', 'patches')} on top of it)"
-            if ids[1:]
-            else "Take it off"
-        )
-        return Hint(what, "revert", ids)
+        above = f" (and {count(len(ids) - 1, 'patch', 'patches')} on top of it)" if ids[1:] else ""
+        return Hint(f"Take it off{above}", "revert", ids)
 
     def _notes(self) -> list[Message]:
         notes: list[Message] = [INTERRUPTED] if self._reading.ledger.interrupted else []
-        for frame in self._from_other_code[:1] or self._first_mismatch():
+        if frame := self._first_mismatch():
             notes.append(
                 f"Line {frame.line} of {self._paths[frame.path]} is different here, or missing: the server "
                 "ran other code than is installed here now."
@@ -277,18 +263,50 @@ class _Analysis:
             notes.append(f"There are no checksums for {names}, so manual edits there cannot be seen.")
         return notes
 
-    def _first_mismatch(self) -> list[Frame]:
-        """The first frame whose logged code is not at that line today, as a list.
+    def _first_mismatch(self) -> Frame | None:
+        """The first frame whose logged code is not at that line today.
 
-        Empty if any file has been examined already. That happens when the patch has been reverted since.
+        Where no changed file is in the log, the patch may have been reverted since, so all frames are tried.
         """
         if self._files:
-            return []
+            return next(iter(self._from_other_code), None)
         for frame in self._frames[:200]:
-            path = self._paths[frame.path]
-            if self._file(path).line_of(frame, self._log.source_of(frame)) != frame.line:
-                return [frame]
-        return []
+            if self._file(self._paths[frame.path]).line_of(frame, self._log.source_of(frame)) != frame.line:
+                return frame
+        return None
+
+
+def _locate(reading: Reading, logged: Iterable[str], also: Iterable[str]) -> tuple[Reading, dict[str, str]]:
+    """Finds the logged paths among the environment's files.
+
+    Returns a reading that includes those files and `also`, and the logical path of each one that was found.
+    """
+    packages = {"vllm", *(path.partition("/")[0] for path in reading.survey.snapshot.files)}
+    guesses = {path: _guesses(path, packages) for path in logged}
+    reading = reading.including([*also, *(guess for candidates in guesses.values() for guess in candidates)])
+    files = reading.survey.snapshot.files
+    found = {
+        path: next((guess for guess in candidates if files.get(guess) is not None), "")
+        for path, candidates in guesses.items()
+    }
+    if len(found) == 1 and not any(found.values()) and not path_problem(tail := next(iter(found))):
+        # A lone PATH:LINE may give only the end of the path, as vLLM's own log lines do.
+        matches = EnvironmentLayout(reading.environment).ending_with(tail)
+        if len(matches) == 1:
+            return reading.including(matches), {tail: matches[0]}
+    return reading, {path: logical for path, logical in found.items() if logical}
+
+
+def _guesses(logged: str, packages: set[str]) -> list[str]:
+    """The logical paths that a logged path may stand for, the likeliest first."""
+    path = posixpath.normpath(logged)
+    *outside, inside = re.split(r"(?:site|dist)-packages/", path)
+    parts = inside.split("/")
+    guesses = [inside] if outside else []
+    guesses += ["/".join(parts[start:]) for start, part in enumerate(parts) if part in packages]
+    if not outside and not path.startswith(("/", "<")):
+        guesses += [path, f"vllm/{path}"]
+    return [guess for guess in dict.fromkeys(guesses) if not path_problem(guess) and guess[0] != "."]
 
 
 # `blame` for a container that is gone: its image, with a recipe or a profile applied in memory.

@@ -9,17 +9,13 @@ from __future__ import annotations
 import gzip
 import io
 import os
-import posixpath
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cache
 from typing import BinaryIO, NamedTuple, cast
 
-from patchbay._ops.status import Reading
-from patchbay._pipeline.reading import EnvironmentLayout
 from patchbay._target.core.errors import PatchbayError, UsageError
-from patchbay._target.core.install import path_problem
 from patchbay._target.system.files import cause_of
 
 MAX_FRAMES = 2000
@@ -62,12 +58,18 @@ class ServerLog:
         self.errors = self._errors()  # the latest first
         self.frames = self._frames()  # each once, the latest first
 
-    def _errors(self) -> list[str]:
-        places = {match[0]: match.start() for match in _ROUGH_ERROR.finditer(self._content)}
+    def _distinct(self, pattern: re.Pattern[bytes], most: int) -> list[int]:
+        """Where each distinct match last occurs, the latest first.
+
+        It keeps `most` from both ends of the log, since the first error is often the cause of the others.
+        """
+        places = {match[0]: match.start() for match in pattern.finditer(self._content)}
         ordered = sorted(places.values(), reverse=True)
+        return list(dict.fromkeys(ordered[:most] + ordered[-most:]))
+
+    def _errors(self) -> list[str]:
         errors = []
-        # Both ends: the first error is often the cause of all the others.
-        for position in dict.fromkeys(ordered[:MAX_ERRORS] + ordered[-MAX_ERRORS:]):
+        for position in self._distinct(_ROUGH_ERROR, MAX_ERRORS):
             kind = re.split(r"[^\w.]", self._prefix(position))[-1]
             rest = _decode(self._content[position : position + 1000]).partition("\n")[0].strip()
             if rest.startswith("Error: ") and kind:
@@ -75,10 +77,8 @@ class ServerLog:
         return list(dict.fromkeys(errors))
 
     def _frames(self) -> list[Frame]:
-        places = {match[0]: match.start() for match in _ROUGH_FRAME.finditer(self._content)}
-        ordered = sorted(places.values(), reverse=True)
         frames = []
-        for position in dict.fromkeys(ordered[:MAX_FRAMES] + ordered[-MAX_FRAMES:]):
+        for position in self._distinct(_ROUGH_FRAME, MAX_FRAMES):
             if match := _FRAME.match(_decode(self._content[position : self._line_end(position)][:1500])):
                 frames.append(Frame(match[1], int(match[2]), match[3], position))
         # FlashInfer compiles kernels as it starts.
@@ -103,10 +103,8 @@ class ServerLog:
                 break
         if error is None and self._is_newest_first(frame):
             depth = -depth
-        is_low_priority = any(word in prefix for word in ("WARNING", "INFO", "DEBUG")) or is_secondary(
-            error or ""
-        )
-        return FrameContext(self.source_of(frame), depth, error, is_low_priority)
+        is_warning = any(word in prefix for word in ("WARNING", "INFO", "DEBUG"))
+        return FrameContext(self.source_of(frame), depth, error, is_warning or is_secondary(error or ""))
 
     def source_of(self, frame: Frame) -> str | None:
         if not self._content.startswith(b"File ", frame.position):
@@ -296,39 +294,3 @@ def _decompress(content: bytes) -> bytes:
         raise PatchbayError(
             f"The log is a damaged gzip file: {error}.", next_step="Give what zcat can still read of it."
         ) from None
-
-
-# Maps the paths in a log, which may be another machine's, to the files of an environment.
-
-
-def locate(reading: Reading, logged: Iterable[str], also: Iterable[str]) -> tuple[Reading, dict[str, str]]:
-    """Finds the logged paths among the environment's files.
-
-    Returns a reading that includes those files and `also`, and the logical path of each one that was found.
-    """
-    packages = {"vllm", *(path.partition("/")[0] for path in reading.survey.snapshot.files)}
-    guesses = {path: _guesses(path, packages) for path in logged}
-    reading = reading.including([*also, *(guess for candidates in guesses.values() for guess in candidates)])
-    files = reading.survey.snapshot.files
-    found = {
-        path: next((guess for guess in candidates if files.get(guess) is not None), "")
-        for path, candidates in guesses.items()
-    }
-    if len(found) == 1 and not any(found.values()) and not path_problem(tail := next(iter(found))):
-        # A lone PATH:LINE may give only the end of the path, as vLLM's own log lines do.
-        matches = EnvironmentLayout(reading.environment).ending_with(tail)
-        if len(matches) == 1:
-            return reading.including(matches), {tail: matches[0]}
-    return reading, {path: logical for path, logical in found.items() if logical}
-
-
-def _guesses(logged: str, packages: set[str]) -> list[str]:
-    """The logical paths that a logged path may stand for, the likeliest first."""
-    path = posixpath.normpath(logged)
-    *outside, inside = re.split(r"(?:site|dist)-packages/", path)
-    parts = inside.split("/")
-    guesses = [inside] if outside else []
-    guesses += ["/".join(parts[start:]) for start, part in enumerate(parts) if part in packages]
-    if not outside and not path.startswith(("/", "<")):
-        guesses += [path, f"vllm/{path}"]
-    return [guess for guess in dict.fromkeys(guesses) if not path_problem(guess) and guess[0] != "."]

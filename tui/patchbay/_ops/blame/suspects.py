@@ -10,9 +10,14 @@ from typing import NamedTuple
 from patchbay._ops.blame.server_log import Frame, FrameContext
 from patchbay._planning.own_changes import FileOwners, LineOwner, Origin
 from patchbay._target.core.hunks import lines_of
+from patchbay._target.core.install import path_problem
 from patchbay._target.core.scopes import block_end, defined_name, depth_of, parents
 
 _ABOUT_NAMES = ("NameError", "UnboundLocalError", "AttributeError", "ImportError", "KeyError", "TypeError")
+_DEFINITION = (  # of the word W
+    rb"^\s*(?:async def|def|class|from|import|for|with)\b.*\bW\b|\bW\s*(?::|=(?!=))|^\s*W,?\s*$"
+    rb"|^[\w\s,.]*\bW,[\w\s,.]*=(?!=)|[\"']W[\"']"
+)
 
 
 class ErrorName(NamedTuple):
@@ -21,17 +26,10 @@ class ErrorName(NamedTuple):
     callee: bytes | None = None  # for a call that does not fit: text that the file of the function holds
     owner: bytes | None = None  # for a missing attribute: text that the file of its class holds
 
-    def definitions_in(self, lines: list[bytes]) -> list[int]:
-        """Return the indexes of the lines that define this name, as a function, variable, import or key."""
+    def is_defined_by(self, line: bytes) -> bool:
+        """Whether a line defines this name, as a function, variable, import or key."""
         word = self.word.encode()
-        found = [number for number, line in enumerate(lines) if word in line]
-        if not found:
-            return []
-        defining = re.compile(
-            rb"^\s*(?:async def|def|class|from|import|for|with)\b.*\bW\b|\bW\s*(?::|=(?!=))|^\s*W,?\s*$"
-            rb"|^[\w\s,.]*\bW,[\w\s,.]*=(?!=)|[\"']W[\"']".replace(b"W", re.escape(word))
-        )
-        return [number for number in found if defining.search(lines[number])]
+        return word in line and bool(re.search(_DEFINITION.replace(b"W", re.escape(word)), line))
 
 
 def names_in(error: str) -> list[ErrorName]:
@@ -61,8 +59,12 @@ def module_files_in(error: str) -> list[str]:
     """The possible file paths of the modules that an error names."""
     modules = re.findall(r"(?:module|from|named) '([\w.]+)'", error)
     modules += [f"{module}.{name}" for name, module in re.findall(r"name '(\w+)' from '([\w.]+)'", error)]
-    stems = [module.replace(".", "/") for module in modules]
-    return [path for stem in stems for path in (f"{stem}.py", f"{stem}/__init__.py")]
+    return [path for module in modules for path in files_of_module(module) if not path_problem(path)]
+
+
+def files_of_module(module: str) -> tuple[str, str]:
+    stem = module.replace(".", "/")
+    return f"{stem}.py", f"{stem}/__init__.py"
 
 
 class Block(NamedTuple):
@@ -109,12 +111,16 @@ class Lead(NamedTuple):
     text: str
 
 
+_UNEXPLAINED = LineOwner(Origin.UNEXPLAINED)
+
+
 class BlamedFile:
-    def __init__(self, path: str, content: bytes | None, owners: FileOwners) -> None:
-        self.path = path
-        self.content = content
+    """One file, and who changed which lines. If it `lacks_original`, it has edits at unknown lines too."""
+
+    def __init__(self, path: str, content: bytes | None, owners: FileOwners, lacks_original: bool) -> None:
+        self._path, self._content, self._lacks_original = path, content, lacks_original
         self._lines = lines_of(content or b"")
-        self._owners = owners
+        self._removals = owners.removed
         self._written: dict[LineOwner, list[int]] = {}
         for number, owner in enumerate(owners.lines, 1):
             if owner.origin in (Origin.PATCH, Origin.UNEXPLAINED):
@@ -132,33 +138,20 @@ class BlamedFile:
             return frame.line
         same = [number for number, line in enumerate(self._lines, 1) if line.strip() == logged]
         if len(same) > 1 and frame.function:
-            same = [
-                number
-                for number in same
-                if block_around(self._lines, number, frame.function).name == frame.function
-            ]
+            same = [n for n in same if block_around(self._lines, n, frame.function).name == frame.function]
         return same[0] if len(same) == 1 else None
 
     def leads_from_frame(self, frame: Frame, around: FrameContext, line: int | None) -> Iterator[Lead]:
         order = (around.is_low_priority, around.depth, -frame.position)
         block = block_around(self._lines, line, frame.function) if line and self._authors else None
-        inside = f", in {block.name}" if block and block.name else ""
         for author in self._authors:
             written = self._written.get(author, [])
-            removals = [removal for removal in self._owners.removed if removal.by == author]
             if line in written:
-                what = (
-                    "raised the error"
-                    if around.error and not around.depth
-                    else "the traceback passes through"
-                )
-                why = (
-                    f"It wrote the line that {what}{inside}."
-                    if around.error
-                    else f"It wrote this line{inside}."
-                )
+                inside = f", in {block.name}" if block and block.name else ""
+                why = f"It wrote {_role_of_line(around)}{inside}."
                 yield self._lead(Closeness.LINE, order, author, line, why)
                 continue
+            removals = [removal for removal in self._removals if removal.by == author]
             near = [number for number in written if block and number in block.lines]
             # Lines that were removed from the end of a function are recorded at the line after it.
             near += [
@@ -167,59 +160,34 @@ class BlamedFile:
                 if block and block.lines.start < removal.line <= block.lines.stop
                 if removal.line < block.lines.stop or removal.text[0].startswith((b" ", b"\t"))
             ]
-            nearest = min(
-                near or written or [removal.line for removal in removals],
-                key=lambda number: abs(number - frame.line),
-            )
-            verb = "changed" if nearest in written else "removed code from"
+            changed = near or written or [removal.line for removal in removals]
+            nearest = min(changed, key=lambda number: abs(number - frame.line))
+            verb, removed = "changed", b""
+            if nearest not in written:
+                verb = "removed code from"
+                removed = next(removal.text[0] for removal in removals if removal.line == nearest)
+            closeness, what = Closeness.FILE, "this file"
             if near and block:
                 closeness = Closeness.FUNCTION
-                why = f"It {verb} {block.name or 'the statement'}, which was running line {line}."
-            else:
-                closeness, why = Closeness.FILE, f"It {verb} this file, but not the code that was running."
-                why = why if line else f"It {verb} this file."
-            removed = (
-                b""
-                if nearest in written
-                else next(removal.text[0] for removal in removals if removal.line == nearest)
-            )
-            yield self._lead(closeness, (*order, abs(nearest - frame.line)), author, nearest, why, removed)
-
-    def lead_from_unknown_edit(self, frame: Frame, around: FrameContext, line: int | None) -> Lead:
-        why = "This file was edited. The original isn't available, so it is not known which lines."
-        order = (around.is_low_priority, around.depth, -frame.position)
-        return self._lead(Closeness.UNSURE, order, LineOwner(Origin.UNEXPLAINED), line, why)
-
-    def lead_from_unknown_module(self, order: tuple[int, ...]) -> Lead:
-        why = f"The module that the error names was {'removed' if self.content is None else 'edited'}."
-        return self._lead(Closeness.UNSURE, order, LineOwner(Origin.UNEXPLAINED), None, why)
-
-    def leads_from_unknown_definition(self, name: ErrorName, order: tuple[int, ...]) -> Iterator[Lead]:
-        """A lead if this edited file, which has no original, defines the function or class in the error."""
-        if not (start := name.callee or name.owner):
-            return
-        defining = re.compile(rb"\s*(?:async )?%b\b" % re.escape(start.removesuffix(b"(")))
-        for number, line in enumerate(self._lines, 1):
-            if defining.match(line):
-                why = (
-                    "This file was edited, and it defines what the error names. The original isn't available."
-                )
-                yield self._lead(Closeness.UNSURE, order, LineOwner(Origin.UNEXPLAINED), number, why)
-                return
+                what = f"{block.name or 'the statement'}, which was running line {line}"
+            elif line:
+                what += ", but not the code that was running"
+            by_distance = (*order, abs(nearest - frame.line))
+            yield self._lead(closeness, by_distance, author, nearest, f"It {verb} {what}.", removed)
+        if self._lacks_original:
+            why = "This file was edited. The original isn't available, so it is not known which lines."
+            yield self._lead(Closeness.UNSURE, order, _UNEXPLAINED, line, why)
 
     def leads_from_name(self, name: ErrorName, order: tuple[int, ...]) -> Iterator[Lead]:
-        if name.callee and name.callee not in (self.content or b""):
+        if name.callee and name.callee not in (self._content or b""):
             return
         for author in self._authors:
-            written = self._written.get(author, [])
-            added = [
-                written[at] for at in name.definitions_in([self._lines[number - 1] for number in written])
-            ]
+            added = [n for n in self._written.get(author, []) if name.is_defined_by(self._lines[n - 1])]
             removed = [
-                (removal.line, removal.text[at])
-                for removal in self._owners.removed
+                (removal.line, text)
+                for removal in self._removals
                 if removal.by == author
-                for at in name.definitions_in(list(removal.text))
+                for text in filter(name.is_defined_by, removal.text)
             ]
             if len(removed) > len(added):
                 why = f"It removed or renamed {name.word}, which the error names."
@@ -227,19 +195,22 @@ class BlamedFile:
             elif name.callee and added:
                 why = "It changed the parameters of the function that the error names."
                 yield self._lead(Closeness.NAME, (*order, 1), author, added[0], why)
+        if self._lacks_original and (start := name.callee or name.owner):
+            defining = re.compile(rb"\s*(?:async )?%b\b" % re.escape(start.removesuffix(b"(")))
+            why = "This file was edited, and it defines what the error names. The original isn't available."
+            if line := next((n for n, text in enumerate(self._lines, 1) if defining.match(text)), None):
+                yield self._lead(Closeness.UNSURE, order, _UNEXPLAINED, line, why)
 
     def leads_from_module(self, order: tuple[int, ...]) -> Iterator[Lead]:
         """A lead for each patch or edit that changed or removed this module, which the error names."""
+        is_gone = self._content is None
         for author in self._authors:
-            if self.content is None:
-                yield self._lead(
-                    Closeness.NAME, order, author, None, "It removed the module that the error names."
-                )
-            else:
-                line = next(iter(self._written.get(author, [])), None)
-                yield self._lead(
-                    Closeness.FILE, order, author, line, "It changed the module that the error names."
-                )
+            why = f"It {'removed' if is_gone else 'changed'} the module that the error names."
+            line = next(iter(self._written.get(author, [])), None)
+            yield self._lead(Closeness.NAME if is_gone else Closeness.FILE, order, author, line, why)
+        if self._lacks_original:
+            why = f"The module that the error names was {'removed' if is_gone else 'edited'}."
+            yield self._lead(Closeness.UNSURE, order, _UNEXPLAINED, None, why)
 
     def _lead(
         self,
@@ -250,8 +221,12 @@ class BlamedFile:
         why: str,
         removed: bytes = b"",
     ) -> Lead:
-        line = (line and min(line, len(self._lines))) or None
-        text = removed or (self._lines[line - 1] if line else b"")
-        return Lead(
-            closeness, order, author.patch, self.path, line, why, text.decode(errors="replace").strip()
-        )
+        line = min(line or 0, len(self._lines)) or None
+        text = (removed or (self._lines[line - 1] if line else b"")).decode(errors="replace").strip()
+        return Lead(closeness, order, author.patch, self._path, line, why, text)
+
+
+def _role_of_line(around: FrameContext) -> str:
+    if not around.error:
+        return "this line"
+    return "the line that the traceback passes through" if around.depth else "the line that raised the error"
