@@ -12,79 +12,49 @@ from patchbay._ops.status import read
 from patchbay._ops.verify import verify
 from tests.support.command import COMMAND, run_patchbay
 from tests.support.interpreters import real_python
+from tests.support.probes import BROKEN
+from tests.support.probes import patch as patch
+from tests.support.probes import shipped as shipped
 from tests.support.releases import Release
 from tests.support.sshd import Sshd
 from tests.support.venvs import unified
 
-BROKEN = "exec('from os import no_such_name')"  # Only an import shows this.
 
+@pytest.fixture
+def verified(venv, catalog):
+    def run(*ids, dialogue=None):
+        scope = Scope(str(venv.root), patches=[str(catalog.root)])
+        found = verify(read(scope.for_writing()[0], scope.catalog()), ids, dialogue or Dialogue())
+        return {verification.id: verification for verification in found}
 
-@pytest.fixture(autouse=True)
-def shipped(venv):
-    venv.ship(
-        {
-            "vllm/a.py": "value = 1\n",
-            "vllm/b.py": "import vllm.a\n",
-            "vllm/gpu/__init__.py": "import no_such_driver\n",
-            "vllm/gpu/kernel.py": "",
-            "vllm/sizes.json": "[1]\n",
-            "vllm/sizes.py": "import json, pathlib\n"
-            "json.loads(pathlib.Path(__file__).with_suffix('.json').read_text())\n",
-        }
-    )
+    return run
 
 
 @pytest.fixture
-def patch(catalog):
-    def write(code="value = 2", file="vllm/a.py", probe=None, patch_id="p", edit=None, more=""):
-        head = 'probe = "probe.py"\n' if probe else ""
-        edit = edit or f'kind = "append"\nfile = "{file}"'
-        manifest = f'{head}[[edit]]\n{edit}\nfrom = "code.py"\n{more}'
-        catalog.folder(patch_id, manifest, {"code.py": code, "probe.py": probe or ""})
+def once_applied(patchbay, verified):
+    def run():
+        patchbay("apply", "p", "--force").ok()
+        return verified()["p"]
 
-    return write
+    return run
 
 
-def verifications(ran):
-    return {each["id"]: each for each in ran.json["environments"][0]["verification"]}
+def outcomes(found):
+    return {patch_id: verification.outcome.value for patch_id, verification in found.items()}
 
 
-def applied_then_verified(patchbay, *options):
-    patchbay("apply", "p", "--force").ok()
-    ran = patchbay("verify", "--json", *options)
-    verification = verifications(ran)["p"]
-    assert ran.status == (verification["outcome"] == "failed")
-    return verification
-
-
-def test_a_probe_passes_when_applied_and_fails_when_not(patchbay, patch):
-    patch(probe="import vllm.a\nassert vllm.a.value == 2, 'still one'\nprint('two')")
-    unapplied = patchbay("verify", "p")
-    assert unapplied.status == 1
-    assert "not applied. Its probe failed: AssertionError: still one" in unapplied.out
-    assert "Apply and check it with: patchbay apply " in unapplied.out
-    verification = applied_then_verified(patchbay)
-    assert (verification["outcome"], verification["detail"], verification["modules"]) == (
-        "passed",
-        "two",
-        ["vllm.a"],
-    )
-
-
-def test_an_unapplied_patch_never_passes(patchbay, patch):
+def test_an_unapplied_patch_never_passes(verified, patch):
     patch(probe="pass")
     patch(patch_id="bare")
-    found = verifications(patchbay("verify", "p", "bare", "--json"))
-    assert (found["p"]["outcome"], found["bare"]["outcome"]) == ("not verifiable", "failed")
+    assert outcomes(verified("p", "bare")) == {"p": "not verifiable", "bare": "failed"}
 
 
-def test_finding_the_fault_writes_nothing_there(patchbay, patch, venv):
+def test_finding_the_fault_writes_nothing_there(patchbay, verified, patch, venv):
     patch(BROKEN)
     patchbay("apply", "p").ok()
     before = {path: path.lstat().st_mtime_ns for path in venv.root.rglob("*")}
-    ran = patchbay("verify")
-    assert ran.status == 1
-    assert "vllm.a fails to import: ImportError: cannot import name 'no_such_name'" in ran.out
+    found = verified()["p"]
+    assert found.has_failed and "ImportError: cannot import name 'no_such_name'" in found.summary
     assert {path: path.lstat().st_mtime_ns for path in venv.root.rglob("*")} == before
 
 
@@ -110,19 +80,6 @@ def test_apply_rolls_back_a_patch_that_breaks_the_import(patchbay, patch, venv, 
     assert patchbay("log", "--json").json["environments"][0]["history"] == []
 
 
-def test_apply_keeps_a_patch_that_passes(patchbay, patch, venv):
-    patch()
-    assert verifications(patchbay("apply", "p", "--verify", "--json").ok())["p"]["outcome"] == "passed"
-    assert "value = 2" in venv.read("vllm/a.py")
-
-
-def test_apply_proves_a_patch_that_was_on_already(patchbay, patch):
-    patch(BROKEN)
-    patchbay("apply", "p").ok()
-    ran = patchbay("apply", "p", "--verify")
-    assert (ran.status, "patchbay revert p" in ran.err) == (1, True)
-
-
 @pytest.mark.parametrize(
     "keys",
     [
@@ -138,11 +95,12 @@ def test_apply_proves_a_patch_that_was_on_already(patchbay, patch):
         {"file": "vllm/sizes.json"},
     ],
 )
-def test_what_cannot_run_here_is_neither_a_pass_nor_the_patchs_fault(patchbay, patch, keys):
+def test_what_cannot_run_here_is_neither_a_pass_nor_the_patchs_fault(patchbay, verified, patch, keys):
     patch(**keys)
-    assert "p: not verifiable" in patchbay("apply", "p", "--verify").ok().out
-    assert applied_then_verified(patchbay)["outcome"] == "not verifiable"
-    assert patchbay("verify", "--strict").status == 1
+    (in_write,) = patchbay("apply", "p", "--verify", "--json").ok().json["environments"][0]["verification"]
+    found = verified()["p"]
+    assert in_write["outcome"] == found.outcome.value == "not verifiable"
+    assert found.finding("node", strict=True) and not found.finding("node")
 
 
 @pytest.mark.parametrize(
@@ -164,9 +122,9 @@ def test_what_cannot_run_here_is_neither_a_pass_nor_the_patchs_fault(patchbay, p
         {"probe": "import no_such_driver"},
     ],
 )
-def test_a_fault_that_the_patch_brought_fails(patchbay, patch, keys):
+def test_a_fault_that_the_patch_brought_fails(once_applied, patch, keys):
     patch(**keys)
-    assert applied_then_verified(patchbay)["outcome"] == "failed"
+    assert once_applied().outcome.value == "failed"
 
 
 @pytest.mark.parametrize(
@@ -184,70 +142,58 @@ def test_a_fault_that_the_patch_brought_fails(patchbay, patch, keys):
     ],
 )
 def test_a_missing_torch_excuses_only_the_errors_that_are_there_anyway(
-    patchbay, catalog, venv, init, after, outcome
+    once_applied, catalog, venv, init, after, outcome
 ):
     venv.ship({"vllm/__init__.py": init, "vllm/a.py": "import torch\n", "vllm/b.py": "import triton\n"})
     catalog.diff("p", unified("vllm/a.py", "import torch\n", after))
-    assert applied_then_verified(patchbay)["outcome"] == outcome
+    assert once_applied().outcome.value == outcome
 
 
 @pytest.mark.parametrize("init", ["", "import torch\n"])
-def test_a_patch_fails_if_it_takes_a_name_from_a_module_that_it_does_not_touch(patchbay, catalog, venv, init):
+def test_a_patch_fails_if_it_takes_a_name_from_a_module_that_it_does_not_touch(
+    once_applied, patchbay, catalog, venv, init
+):
     venv.ship({"vllm/__init__.py": init, "vllm/a.py": "old = 1\n", "vllm/b.py": "from vllm.a import old\n"})
     catalog.diff("p", unified("vllm/a.py", "old = 1\n", "new = 1\n"))
     assert "vllm/b.py:1: old is imported" in patchbay("apply", "p", "--verify").err
-    assert applied_then_verified(patchbay)["outcome"] == "failed"
+    assert once_applied().outcome.value == "failed"
 
 
-def test_a_hook_passes_only_if_it_was_seen_to_fire(patchbay, patch, venv):
+def test_a_hook_passes_only_if_it_was_seen_to_fire(once_applied, verified, patch, venv):
     patch("def f(m): ...", edit='kind = "runtime-hook"\nmodule = "vllm.a"\nfunction = "f"')
-    assert "saw 1 hook fire" in applied_then_verified(patchbay)["summary"]
+    assert "saw 1 hook fire" in once_applied().summary
     # Looking for the module loads the hook's runtime; the module itself then comes from elsewhere.
     stand_in = (
         "import importlib.util as u, sys\nsys.modules['vllm.a'] = u.module_from_spec(u.find_spec('vllm.a'))\n"
     )
     venv.write("vllm/__init__.py", stand_in)
-    assert verifications(patchbay("verify", "--json"))["p"]["summary"] == "Its hook did not run."
+    assert verified()["p"].summary == "Its hook did not run."
 
 
-def test_the_blame_falls_on_the_patch_that_broke_the_module(patchbay, patch):
+def test_the_blame_falls_on_the_patch_that_broke_the_module(patchbay, verified, patch):
     patch(BROKEN)
     patch(file="vllm/b.py", patch_id="innocent")
     patchbay("apply", "p", "innocent").ok()
-    found = verifications(patchbay("verify", "--json"))
-    assert (found["p"]["outcome"], found["innocent"]["outcome"]) == ("failed", "not verifiable")
+    assert outcomes(verified()) == {"p": "failed", "innocent": "not verifiable"}
 
 
-def test_two_broken_patches_do_not_excuse_each_other(patchbay, patch):
+def test_two_broken_patches_do_not_excuse_each_other(patchbay, verified, patch):
     patch(BROKEN)
     patch("1 / 0", patch_id="q")
     assert patchbay("apply", "p", "q", "--verify").status == 1
     patchbay("apply", "p", "q").ok()
-    assert {each["outcome"] for each in verifications(patchbay("verify", "--json")).values()} == {"failed"}
+    assert outcomes(verified()) == {"p": "failed", "q": "failed"}
 
 
-def test_another_copy_on_the_python_path_is_not_taken_for_this_one(patchbay, patch, tmp_path, monkeypatch):
+def test_another_copy_on_the_python_path_is_not_taken_for_this_one(
+    once_applied, patch, tmp_path, monkeypatch
+):
     (tmp_path / "other/vllm").mkdir(parents=True)
     (tmp_path / "other/vllm/__init__.py").touch()
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "other"))
     patch()
-    verification = applied_then_verified(patchbay)
-    assert (verification["outcome"], "other/vllm" in verification["summary"]) == ("not verifiable", True)
-
-
-def test_a_folder_with_no_python_is_not_verifiable(patch, venv, catalog, tmp_path):
-    patch()
-    bare = venv.site.rename(tmp_path / "bare")
-    ran = run_patchbay("--env", bare, "--patches", catalog.root, "apply", "p", "--verify", "--json").ok()
-    assert verifications(ran)["p"]["outcome"] == "not verifiable"
-
-
-@pytest.mark.parametrize(
-    "words", [["verify", "--timeout", "0"], ["verify", "nope"], ["apply", "p", "--verify", "-n"]]
-)
-def test_wrong_usage_is_refused(patchbay, patch, words):
-    patch()
-    assert patchbay(*words).status == 2
+    verification = once_applied()
+    assert (verification.outcome.value, "other/vllm" in verification.summary) == ("not verifiable", True)
 
 
 class Hanging:
@@ -287,19 +233,20 @@ def hanging(patch, tmp_path):
 
 
 def test_a_probe_that_hangs_is_stopped_with_its_children(patchbay, hanging):
-    assert "timed out after 2 s" in applied_then_verified(patchbay, "--timeout", "2")["summary"]
+    patchbay("apply", "p").ok()
+    ran = patchbay("verify", "--timeout", "2")
+    assert ran.status == 1 and "timed out after 2 s" in ran.out
     eventually(hanging.has_ended)
 
 
-def test_cancelling_stops_the_child(hanging, venv, catalog):
+def test_cancelling_stops_the_child(hanging, verified):
     class Impatient(Dialogue):
         def progress(self, *_):
             if hanging.has_started():
                 raise CancelledError
 
-    scope = Scope(str(venv.root), patches=[str(catalog.root)])
     with pytest.raises(CancelledError):
-        verify(read(scope.for_writing()[0], scope.catalog()), ["p"], Impatient())
+        verified("p", dialogue=Impatient())
     eventually(hanging.has_ended)
 
 

@@ -1,7 +1,14 @@
 """A small vLLM that is upgraded under a patch, for the tests of `port`."""
 
+from typing import NamedTuple
+
 import pytest
 
+from patchbay._ops.dialogue import Dialogue
+from patchbay._ops.environments import Scope
+from patchbay._ops.port.patch_port import PatchPort
+from patchbay._ops.port.porter import start_ports
+from patchbay._ops.upgrade import Attempt, UpgradeTable, attempt_port, table_of
 from tests.support.index import Index
 from tests.support.porting import HELPER, PATH, WORKER, changed
 from tests.support.venvs import unified
@@ -54,3 +61,48 @@ def wipe(patchbay, catalog, ship):
         ship("0.2.0", *upstream, **others)
 
     return wipe
+
+
+class Ported(NamedTuple):
+    attempts: list[Attempt]
+    table: UpgradeTable
+
+    def ok(self):
+        assert not self.table.unsettled, self.table.rows
+        return self
+
+    @property
+    def only(self):
+        (attempt,) = self.attempts
+        return attempt
+
+    @property
+    def outcomes(self):
+        return [view.outcome.value for view in self.only.port.hunks]
+
+    @property
+    def reasons(self):
+        """Why the open hunks are open."""
+        return " ".join(view.why for view in self.only.port.open_hunks)
+
+    @property
+    def saved(self):
+        return [attempt.id for attempt in self.attempts if attempt.result and attempt.result.folder]
+
+    @property
+    def rows(self):
+        return {row.id: (row.outcome.name, row.next_step and row.next_step.verb) for row in self.table.rows}
+
+
+@pytest.fixture
+def port(venv, catalog):
+    """Ports patches in turn. With `yes`, it takes the proposals."""
+
+    def port(*ids, yes=False, start=None, **options):
+        scope = Scope(str(venv.root), patches=[str(catalog.root)])
+        porter, queue = start_ports(scope, list(map(str, ids)), Dialogue(), **options)
+        answer = PatchPort.take_proposals if yes else lambda _: None
+        attempts = [attempt_port(porter, patch_id, scope.own_catalog, answer, start) for patch_id in queue]
+        return Ported(attempts, table_of(porter, attempts))
+
+    return port

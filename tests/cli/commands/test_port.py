@@ -1,6 +1,4 @@
-"""What `port` says of each hunk, and what it saves."""
-
-import json
+"""`port` as a command. Its rules are tested in tests/ops/port."""
 
 import pytest
 
@@ -14,7 +12,6 @@ from tests.support.port_command import (
     diff,
     files_in,
     outcomes,
-    state,
 )
 from tests.support.port_command import index as index
 from tests.support.port_command import ship as ship
@@ -22,13 +19,53 @@ from tests.support.port_command import wipe as wipe
 from tests.support.porting import PATH, WORKER, changed
 
 
+def test_transcript(transcript, patchbay, catalog, wipe, snapshot):
+    catalog.diff("commas", diff(*COMMAS))
+    transcript("port", "commas")
+    catalog.diff("broken", diff("engine.close()", "nowhere()"))
+    patchbay("apply", "commas", "broken").ok()
+    wipe(LONGER, *ADJACENT, "__name__", "__qualname__")
+    transcript("port", "broken")
+    transcript("apply", "--wiped")
+    transcript("port", "--wiped")
+    transcript("port", "fix")
+    transcript("port", "fix", "--yes")
+    catalog.diff("held", diff("engine.drain()", "elsewhere()"))
+    transcript("port", "held")
+    catalog.diff("clash", diff("config.retries", "config.tries"))
+    transcript("port", "clash")
+    transcript("port")
+    assert transcript.text == snapshot
+
+
+def test_the_json_has_the_base_and_each_hunk(patchbay, wipe):
+    wipe((*LONGER, *COMMAS), *NEARBY)
+    (entry,) = patchbay("port", "fix", "--json").ok().json["port"]
+    assert (entry["id"], entry["base"], entry["saved"], entry["state"]) == ("fix", "0.1.0", True, "pristine")
+    assert [(hunk["path"], hunk["outcome"]) for hunk in entry["hunks"]] == [(PATH, "merged"), (PATH, "fits")]
+
+
+def test_what_was_wiped_goes_back_on_once_it_is_ported(patchbay, wipe):
+    wipe(LONGER, *NEARBY)
+    assert patchbay("apply", "--wiped").status == 1
+    patchbay("port", "--wiped").ok()
+    patchbay("apply", "--wiped").ok()
+
+
+def test_from_names_the_base(patchbay, catalog, ship, index):
+    ship("0.3.0", *NEARBY)
+    for version in ("0.1.0", "0.2.0"):
+        index.publish(version, {PATH: WORKER})
+    catalog.diff("fix", diff(*LONGER))
+    assert patchbay("port", "fix", "--from", "0.1.0", "--json").ok().json["port"][0]["base"] == "0.1.0"
+
+
 def test_a_proposal_needs_yes(patchbay, venv, catalog, wipe):
     wipe(LONGER, *ADJACENT)
     before = files_in(catalog.root)
     ran = patchbay("port", "fix")
     assert (ran.status, files_in(catalog.root)) == (1, before)
-    assert "--yes" in ran.err and "config.attempts" in ran.out and "config.retries" in ran.out
-    assert "timeout=60" in patchbay("port", "fix", "--yes").ok().out
+    patchbay("port", "fix", "--yes").ok()
     patchbay("apply", "--wiped").ok()
     assert venv.read(PATH) == changed(WORKER, *ADJACENT, *LONGER)
 
@@ -41,60 +78,13 @@ def test_with_a_conflict_nothing_is_saved_and_the_hunks_are_counted(patchbay, ca
     assert "1 of 2 hunks carry over" in ran.err
     ran = patchbay("port", "fix", "--json")
     assert (ran.status, outcomes(ran), ran.json["port"][0]["saved"]) == (1, ["conflict", "fits"], False)
-
-
-def test_hunks_that_shipped_are_dropped(patchbay, venv, wipe):
-    wipe((*LONGER, *COMMAS), *NEARBY, *COMMAS)
-    assert outcomes(patchbay("port", "fix", "--json").ok()) == ["merged", "upstream"]
-    patchbay("apply", "fix").ok()
-    patchbay("revert", "fix").ok()
-    assert venv.read(PATH) == changed(WORKER, *NEARBY, *COMMAS)
-
-
-def test_a_patch_that_shipped_whole_then_reads_upstream(patchbay, wipe):
-    wipe(LONGER, *NEARBY, *LONGER)
-    assert outcomes(patchbay("port", "fix", "--json").ok()) == ["upstream"]
-    assert state(patchbay) == "upstream"
+    assert ran.json["port"][0]["error"] and "changed too" in ran.json["port"][0]["hunks"][0]["reason"]
 
 
 def test_a_patch_that_fits_is_left_alone(patchbay, catalog):
     catalog.diff("fix", diff(*LONGER))
-    assert "Nothing to port" in patchbay("port", "fix").ok().out
+    assert not patchbay("port", "fix", "--json").ok().json["port"][0]["saved"]
     assert list(files_in(catalog.root)) == ["fix.patch"]
-
-
-def test_a_hunk_that_fits_only_in_a_new_copy_of_its_function_is_not_left_there(patchbay, venv, wipe):
-    start = WORKER[WORKER.index("    def start") : WORKER.index("    def stop")]
-    copy = start.replace("def start", "def rehearse")
-    upstream = (*NEARBY, "    def stop", copy + "    def stop")
-    wipe(LONGER, *upstream)
-    patchbay("port", "fix", "--yes").ok()
-    patchbay("apply", "--wiped").ok()
-    assert venv.read(PATH) == changed(WORKER, *LONGER, *upstream)
-
-
-def test_a_hunk_that_fits_only_in_another_function_is_shown_once(patchbay, wipe):
-    stub = "    def start(self, config):\n        return None\n\n    def rehearse(self, config):"
-    wipe(LONGER, "    def start(self, config):", stub)
-    ran = patchbay("port", "fix", "--json")
-    assert (ran.status, outcomes(ran)) == (1, ["review"])
-    assert "Worker.rehearse" in ran.json["port"][0]["hunks"][0]["reason"]
-    patchbay("port", "fix", "--yes").ok()
-    assert outcomes(patchbay("port", "fix", "--json").ok()) == ["fits"]
-
-
-def test_apply_names_what_was_wiped_and_needs_a_port(patchbay, wipe):
-    wipe(LONGER, *NEARBY)
-    refused = patchbay("apply", "--wiped")
-    assert refused.status == 1 and "patchbay port --wiped" in refused.out
-    patchbay("port", "--wiped").ok()
-    patchbay("apply", "--wiped").ok()
-
-
-def test_a_patch_that_fits_with_a_hunk_shipped_says_which(patchbay, wipe):
-    wipe((*LONGER, *COMMAS), *COMMAS)
-    ran = patchbay("port", "fix", "--json").ok()
-    assert (outcomes(ran), ran.json["port"][0]["saved"]) == (["fits", "upstream"], False)
 
 
 def test_a_requirement_that_is_not_met_is_named_before_any_question(patchbay, catalog, ship):
@@ -103,40 +93,6 @@ def test_a_requirement_that_is_not_met_is_named_before_any_question(patchbay, ca
     ship("0.2.0", *ADJACENT)
     ran = patchbay("port", "fix")
     assert (ran.status, ran.out) == (1, "") and "vllm/gone.py" in ran.err
-
-
-def test_a_patch_that_was_edited_after_it_went_on_is_not_ported(patchbay, venv, catalog):
-    catalog.diff("fix", diff(*LONGER, *COMMAS))
-    patchbay("apply", "fix").ok()
-    venv.edit(PATH, "timeout=60", "timeout=61")
-    ran = patchbay("port", "fix", "--yes")
-    assert ran.status == 1 and "capture --into fix" in ran.err
-
-
-@pytest.mark.parametrize("has_base", [True, False])
-def test_a_stack_is_ported_from_the_bottom(patchbay, venv, catalog, ship, has_base):
-    again = ("timeout=60", "timeout=90")
-    catalog.diff("z-first", diff(*LONGER))
-    upper = diff(*again, old=changed(WORKER, *LONGER))
-    if has_base:
-        catalog.diff("a-second", upper)
-        patchbay("apply", "z-first", "a-second").ok()
-    else:
-        catalog.folder("a-second", 'needs = ["z-first"]\n[[edit]]\nkind = "diff"\nfrom = "d"\n', {"d": upper})
-    ship("0.2.0", *NEARBY)
-    entries = patchbay("port", "--wiped" if has_base else "a-second", "--json").ok().json["port"]
-    assert [(entry["id"], entry["saved"]) for entry in entries] == [("z-first", True), ("a-second", True)]
-    patchbay("apply", "--wiped" if has_base else "a-second").ok()
-    assert venv.read(PATH) == changed(WORKER, *NEARBY, *LONGER, *again)
-
-
-def test_one_conflict_does_not_stop_the_rest_of_a_set(patchbay, catalog, ship):
-    catalog.diff("a-stuck", diff(*LONGER))
-    catalog.diff("b-fine", diff(*COMMAS))
-    patchbay("apply", "a-stuck", "b-fine").ok()
-    ship("0.2.0", *CLASHING, "__name__", "__qualname__")
-    ran = patchbay("port", "--wiped", "--json")
-    assert (ran.status, [entry["saved"] for entry in ran.json["port"]]) == (1, [False, True])
 
 
 def test_a_function_is_followed_to_another_file_on_another_host(catalog, tmp_path, monkeypatch):
@@ -157,7 +113,5 @@ def test_a_function_is_followed_to_another_file_on_another_host(catalog, tmp_pat
 def test_a_request_with_nothing_to_do_says_so(patchbay, catalog, words, status):
     catalog.diff("fix", diff(*LONGER))
     ran = patchbay("port", *words, "--json")
-    assert (ran.status, [entry for entry in json.loads(ran.out).get("port", []) if entry["saved"]]) == (
-        status,
-        [],
-    )
+    assert ran.status == status
+    assert not any(entry["saved"] for entry in ran.json.get("port", []))

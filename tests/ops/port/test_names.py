@@ -5,6 +5,7 @@ import re
 import pytest
 
 from tests.support.port_command import index as index
+from tests.support.port_command import port as port
 from tests.support.porting import PATH
 from tests.support.venvs import unified
 
@@ -23,8 +24,8 @@ def version(template, side):
 
 
 @pytest.fixture
-def port(patchbay, venv, catalog):
-    def port(main, other="", *flags):
+def ported(port, patchbay, venv, catalog):
+    def ported(main, other=""):
         def files(side):
             return {PATH: version(main, side), "vllm/b.py": version(other, side), "vllm/c.py": "spare = 1\n"}
 
@@ -32,9 +33,9 @@ def port(patchbay, venv, catalog):
         catalog.diff("fix", unified(PATH, files(OLD)[PATH], files(PATCHED)[PATH]))
         patchbay("apply", "fix").ok()
         venv.ship(files(NEW), "0.2.0")
-        return patchbay("port", "fix", "--yes", *flags)
+        return port("fix", yes=True)
 
-    return port
+    return ported
 
 
 def using(line, above=""):
@@ -129,44 +130,47 @@ RIGHT = [
 
 
 @pytest.mark.parametrize(("main", "other", "reason"), WRONG, ids=[case[2] for case in WRONG])
-def test_a_wrong_result_is_held(port, main, other, reason):
-    ran = port(main, other)
-    assert ran.status == 1 and reason in " ".join(ran.out.split())
+def test_a_wrong_result_is_held(ported, main, other, reason):
+    ran = ported(main, other)
+    assert ran.table.unsettled == ["fix"] and reason in ran.reasons
 
 
 @pytest.mark.parametrize(("main", "other"), RIGHT, ids=range(len(RIGHT)))
-def test_a_right_result_that_looks_alike_is_not(port, main, other):
-    port(main, other).ok()
+def test_a_right_result_that_looks_alike_is_not(ported, main, other):
+    ported(main, other).ok()
 
 
-@pytest.mark.parametrize(("line", "status"), [("print(Mode.FAST)", 1), ("class Mode:\n    FAST = 1", 0)])
-def test_another_patch_excuses_an_attribute_only_by_defining_it(port, catalog, line, status):
+@pytest.mark.parametrize(
+    ("line", "is_held"), [("print(Mode.FAST)", True), ("class Mode:\n    FAST = 1", False)]
+)
+def test_another_patch_excuses_an_attribute_only_by_defining_it(ported, catalog, line, is_held):
     catalog.diff("other", unified("vllm/c.py", "spare = 1\n", f"spare = 1\n{line}\n"))
-    (entry,) = port(using("Mode.FAST", "from vllm.b import Mode"), MODE, "--json").json["port"]
-    assert ("error" in entry) == bool(status)
+    attempt = ported(using("Mode.FAST", "from vllm.b import Mode"), MODE).only
+    assert (attempt.result is None) == is_held
 
 
-def test_a_patch_is_broken_unless_the_one_that_it_leans_on_is_named_or_was_on(patchbay, catalog, venv):
+def test_a_patch_is_broken_unless_the_one_that_it_leans_on_is_named_or_was_on(port, patchbay, catalog, venv):
     venv.ship({PATH: "a = 1\n", "vllm/b.py": "b = 1\n"}, "0.1.0")
     catalog.diff("fix", unified(PATH, "a = 1\n", "from vllm.b import c\na = 1\n"))
     catalog.diff("other", unified("vllm/b.py", "b = 1\n", "b = 1\nc = 1\n"))
-    assert [patchbay("port", *ids).status for ids in (["fix"], ["fix", "other"])] == [1, 0]
+    assert port("fix").rows["fix"][0] == "BROKEN"
+    port("fix", "other").ok()
     patchbay("apply", "fix", "other").ok()
     venv.ship({PATH: "a = 1\n", "vllm/b.py": "b = 1\n"}, "0.2.0")
-    patchbay("port", "fix").ok()
+    port("fix").ok()
 
 
-def test_a_proposal_that_does_not_compile_is_not_offered_beside_a_conflict(port):
-    ran = port("from os import <sep|name, sep|(\n    name,\n    sep,\n    path,\n)>\n~\n~\nx = <1|2|3>\n")
-    assert ran.status == 1 and "import name, (" not in ran.out
+def test_a_proposal_that_does_not_compile_is_not_offered_beside_a_conflict(ported):
+    ran = ported("from os import <sep|name, sep|(\n    name,\n    sep,\n    path,\n)>\n~\n~\nx = <1|2|3>\n")
+    assert (ran.outcomes, ran.only.port.proposal(0)) == (["conflict", "conflict"], [])
 
 
-def test_a_name_that_the_old_build_lacked_too_holds_no_hunk_but_fails_as_in_the_table(port, patchbay):
-    assert "nowhere is not defined. That was so on the old build too" in port(using("nowhere()")).out
-    ran = patchbay("port", "fix", "--json")
-    assert (ran.status, [row["outcome"] for row in ran.json["upgrade"]]) == (1, ["broken"])
+def test_a_name_that_the_old_build_lacked_too_holds_no_hunk_but_fails_as_in_the_table(ported):
+    ran = ported(using("nowhere()"))
+    assert "nowhere is not defined. That was so on the old build too" in " ".join(ran.only.port.notes)
+    assert (ran.only.port.open_hunks, ran.rows["fix"][0]) == ([], "BROKEN")
 
 
-def test_but_no_form_is_saved_with_it_unasked(port):
-    ran = port("def run():\n    <a|=|b> = 1\n    c = 1\n<|    nowhere()\n|=>    return\n")
-    assert ran.status == 1 and "nowhere is not defined" in ran.out
+def test_but_no_form_is_saved_with_it_unasked(ported):
+    ran = ported("def run():\n    <a|=|b> = 1\n    c = 1\n<|    nowhere()\n|=>    return\n")
+    assert ran.saved == [] and "nowhere is not defined" in ran.reasons

@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.support.port_command import NEARBY, diff, outcomes
+from tests.support.port_command import NEARBY, diff
 from tests.support.port_command import index as index
+from tests.support.port_command import port as port
 from tests.support.port_command import ship as ship
 from tests.support.port_command import wipe as wipe
 from tests.support.porting import HELPER, PATH, WORKER, changed
@@ -24,50 +25,50 @@ from tests.support.venvs import unified
         ),
     ],
 )
-def test_a_merge_that_is_wrong_is_held_even_with_yes(patchbay, wipe, patch, upstream, helper, reason):
+def test_a_merge_that_is_wrong_is_held_even_with_yes(port, wipe, patch, upstream, helper, reason):
     wipe(patch, *upstream, **{"vllm/b.py": helper})
-    ran = patchbay("port", "fix", "--yes", "--json")
-    assert (ran.status, outcomes(ran)) == (1, ["conflict"])
-    assert reason in ran.json["port"][0]["hunks"][0]["reason"]
+    ran = port("fix", yes=True)
+    assert (ran.table.unsettled, ran.outcomes) == (["fix"], ["conflict"])
+    assert reason in ran.reasons
 
 
-def test_a_method_that_upstream_added_elsewhere_in_the_class_is_held(patchbay, wipe):
+def test_a_method_that_upstream_added_elsewhere_in_the_class_is_held(port, wipe):
     method = "    def pause(self):\n        return {}\n\n"
     wipe(
         ("    def stop", method.format(1) + "    def stop"),
         "    def start",
         method.format(2) + "    def start",
     )
-    (hunk,) = patchbay("port", "fix", "--yes", "--json").json["port"][0]["hunks"]
-    assert hunk["outcome"] == "conflict" and "Worker.pause is defined twice" in hunk["reason"]
+    ran = port("fix", yes=True)
+    assert ran.outcomes == ["conflict"] and "Worker.pause is defined twice" in ran.reasons
 
 
 IMPORTING = ("engine.drain()", "from vllm.extra import drain")
 
 
-def test_an_import_of_what_another_patch_adds_is_not_held(patchbay, catalog, wipe):
+def test_an_import_of_what_another_patch_adds_is_not_held(port, patchbay, catalog, wipe):
     catalog.diff("other", unified("vllm/extra.py", None, "drain = 1\n"))
     patchbay("apply", "other").ok()
     wipe(IMPORTING, "return True", "return None")
-    assert outcomes(patchbay("port", "fix", "--json").ok()) == ["merged"]
+    assert port("fix").ok().outcomes == ["merged"]
 
 
 @pytest.mark.parametrize(
     ("others", "outcome"), [({}, "merged"), ({"vllm/extra.py": "drain = 1\n"}, "conflict")]
 )
-def test_an_import_is_held_only_if_the_old_release_had_it(patchbay, wipe, index, others, outcome):
+def test_an_import_is_held_only_if_the_old_release_had_it(port, wipe, index, others, outcome):
     index.publish("0.1.0", {PATH: WORKER, **others})
     wipe(IMPORTING, "return True", "return None")
-    assert outcomes(patchbay("port", "fix", "--json")) == [outcome]
+    assert port("fix").outcomes == [outcome]
 
 
-def test_an_enum_value_that_upstream_took_is_held(patchbay, venv, catalog):
+def test_an_enum_value_that_upstream_took_is_held(port, patchbay, venv, catalog):
     old = "from enum import Enum\n\n\nclass Mode(Enum):\n    A = 1\n    B = 2\n    C = 3\n"
     venv.ship({PATH: old})
     catalog.diff("fix", diff("C = 3\n", "C = 3\n    MINE = 4\n", old=old))
     patchbay("apply", "fix").ok()
     venv.ship({PATH: changed(old, "    B = 2\n", "    ITS = 4\n    B = 2\n")}, "0.36.0")
-    assert outcomes(patchbay("port", "fix", "--yes", "--json")) == ["conflict"]
+    assert port("fix", yes=True).outcomes == ["conflict"]
 
 
 ENVS = "def __getattr__(name):\n    return TABLE[name]\n\n\nTABLE = {'%s': 1}\n"
@@ -83,19 +84,19 @@ ENVS = "def __getattr__(name):\n    return TABLE[name]\n\n\nTABLE = {'%s': 1}\n"
         ("self.stop", "conflict"),
     ],
 )
-def test_an_attribute_that_is_gone_is_held(patchbay, catalog, ship, code, outcome):
+def test_an_attribute_that_is_gone_is_held(port, patchbay, catalog, ship, code, outcome):
     imports = ("import os", "import os\nimport vllm.envs as envs")
     ship("0.1.0", *imports, **{"vllm/envs.py": ENVS % "OLD"})
     catalog.diff("fix", diff("timeout=10", f"timeout={code}", old=changed(WORKER, *imports)))
     patchbay("apply", "fix").ok()
     ship("0.2.0", *imports, *NEARBY, "def stop", "def halt", **{"vllm/envs.py": ENVS % "NEW"})
-    assert outcomes(patchbay("port", "fix", "--yes", "--json")) == [outcome]
+    assert port("fix", yes=True).outcomes == [outcome]
 
 
-def test_a_setting_that_another_patch_adds_is_not_held_before_that_is_ported(patchbay, catalog, ship):
+def test_a_setting_that_another_patch_adds_is_not_held_before_that_is_ported(port, catalog, ship):
     imports = ("import os", "import os\nimport vllm.envs as envs")
     ship("0.2.0", *imports, *NEARBY, **{"vllm/envs.py": ENVS % "NEW"})
     catalog.diff("knob", unified("vllm/envs.py", ENVS % "OLD", ENVS % "OLD" + "TABLE['MINE'] = 2\n"))
     catalog.diff("fix", diff("timeout=10", "timeout=envs.MINE", old=changed(WORKER, *imports)))
-    ran = patchbay("port", "fix", "--json")  # By itself it cannot run, but its form is saved.
-    assert (ran.status, outcomes(ran), ran.json["port"][0]["saved"]) == (1, ["merged"], True)
+    ran = port("fix")  # By itself it cannot run, but its form is saved.
+    assert (ran.table.unsettled, ran.outcomes, ran.saved) == (["fix"], ["merged"], ["fix"])

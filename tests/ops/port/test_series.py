@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.index import Index
+from tests.support.port_command import port as port
 from tests.support.porting import HELPER, PATH, WORKER, changed
 from tests.support.venvs import unified
 
@@ -22,26 +23,27 @@ def index(monkeypatch, venv, catalog):
 
 
 def saved(ran):
-    return [(entry["id"], entry["saved"], entry["state"]) for entry in ran.json["port"]]
+    return [(attempt.id, attempt.id in ran.saved, attempt.result.state.value) for attempt in ran.attempts]
 
 
-def test_it_is_ported_from_the_bottom_in_whatever_order_it_is_named(patchbay, venv):
+def test_it_is_ported_from_the_bottom_in_whatever_order_it_is_named(port, patchbay, venv):
     venv.ship(NEW, "0.2.0")
-    ran = patchbay("port", "a-upper", "z-lower", "--json").ok()
+    ran = port("a-upper", "z-lower").ok()
     assert saved(ran) == [("z-lower", True, "pristine"), ("a-upper", True, "pristine")]
     patchbay("apply", "a-upper").ok()
     assert venv.read(PATH) == changed(WORKER, *NEARBY, *LOWER, *UPPER)
 
 
-def test_a_lower_patch_that_needs_a_port_is_named_and_left_alone(patchbay, venv, catalog):
+def test_a_lower_patch_that_needs_a_port_is_named_and_left_alone(port, venv, catalog):
     venv.ship(NEW, "0.2.0")
-    ran = patchbay("port", "a-upper")
-    assert ran.status == 1 and "It expects lines from z-lower." in ran.out
+    ran = port("a-upper")
+    assert ran.table.unsettled == ["a-upper"]
+    assert "It expects lines from z-lower." in " ".join(ran.only.port.notes)
     assert sorted(path.name for path in catalog.root.iterdir()) == ["a-upper.patch", "z-lower.patch"]
 
 
-def test_text_that_fits_on_the_lower_patch_gets_a_form_that_names_it(patchbay, venv):
-    assert saved(patchbay("port", "a-upper", "--json").ok()) == [("a-upper", True, "pristine")]
+def test_text_that_fits_on_the_lower_patch_gets_a_form_that_names_it(port, patchbay, venv):
+    assert saved(port("a-upper").ok()) == [("a-upper", True, "pristine")]
     patchbay("apply", "a-upper").ok()
     assert venv.read(PATH) == changed(WORKER, *LOWER, *UPPER)
 

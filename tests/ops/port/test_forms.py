@@ -5,20 +5,20 @@ import os
 from patchbay._ops import environments
 from patchbay._ops.catalog import writer
 from tests.support.command import run_patchbay
-from tests.support.port_command import COMMAS, LONGER, NEARBY, diff, files_in, outcomes, state
+from tests.support.port_command import COMMAS, LONGER, NEARBY, diff, files_in, state
 from tests.support.port_command import index as index
+from tests.support.port_command import port as port
 from tests.support.port_command import ship as ship
 from tests.support.port_command import wipe as wipe
 from tests.support.porting import PATH, WORKER, changed
 from tests.support.venvs import Venv, unified
 
 
-def test_a_ported_diff_keeps_its_id_and_fits_both_builds(patchbay, venv, catalog, ship, wipe):
+def test_a_ported_diff_keeps_its_id_and_fits_both_builds(port, patchbay, venv, catalog, ship, wipe):
     wipe((*LONGER, *COMMAS), *NEARBY)
     before = venv.contents(store=True)
-    (entry,) = patchbay("port", "fix", "--json").ok().json["port"]
-    assert (entry["id"], entry["base"], entry["saved"]) == ("fix", "0.1.0", True)
-    assert [(hunk["path"], hunk["outcome"]) for hunk in entry["hunks"]] == [(PATH, "merged"), (PATH, "fits")]
+    ran = port("fix").ok()
+    assert (ran.saved, ran.only.port.base, ran.outcomes) == (["fix"], "0.1.0", ["merged", "fits"])
     assert venv.contents(store=True) == before
     assert diff(*LONGER, *COMMAS).encode() in files_in(catalog.root).values()
     for version, upstream in (("0.2.0", NEARBY), ("0.1.0", ())):
@@ -30,32 +30,28 @@ def test_a_ported_diff_keeps_its_id_and_fits_both_builds(patchbay, venv, catalog
         assert venv.read(PATH) == changed(WORKER, *upstream)
 
 
-def test_a_form_that_someone_else_applied_reads_patched(patchbay, venv, ship, wipe, tmp_path, catalog):
+def test_a_form_that_someone_else_applied_reads_patched(port, venv, ship, wipe, tmp_path, catalog):
     wipe(LONGER, *NEARBY)
-    patchbay("port", "fix").ok()
+    port("fix").ok()
     other = Venv(tmp_path / "other")
     other.ship({PATH: WORKER}, "0.3.0")
     other.edit(PATH, *LONGER)
-    assert (
-        run_patchbay("status", "--json", "--env", other.root, "--patches", catalog.root).patches["fix"][
-            "state"
-        ]
-        == "patched"
-    )
+    ran = run_patchbay("status", "--json", "--env", other.root, "--patches", catalog.root)
+    assert ran.patches["fix"]["state"] == "patched"
 
 
-def test_a_diff_keeps_the_files_that_it_adds_and_deletes_and_their_modes(patchbay, venv, catalog, ship):
+def test_a_diff_keeps_the_files_that_it_adds_and_deletes_and_their_modes(port, patchbay, venv, catalog, ship):
     program = "diff --git a/vllm/t.sh b/vllm/t.sh\nnew file mode 100755\n" + unified(
         "vllm/t.sh", None, "true\n"
     )
     catalog.diff("fix", diff(*LONGER) + unified("vllm/old.py", "x = 1\n", None) + program)
     ship("0.2.0", *NEARBY, **{"vllm/old.py": "x = 1\n"})
-    assert outcomes(patchbay("port", "fix", "--json").ok()) == ["merged", "fits", "fits"]
+    assert port("fix").ok().outcomes == ["merged", "fits", "fits"]
     patchbay("apply", "fix").ok()
     assert os.access(venv.site / "vllm/t.sh", os.X_OK) and not (venv.site / "vllm/old.py").exists()
 
 
-def test_edits_that_still_fit_stay_as_they_were_written(patchbay, venv, catalog, ship):
+def test_edits_that_still_fit_stay_as_they_were_written(port, patchbay, venv, catalog, ship):
     manifest = f"""# my comment
 title = "Mine"
 versions = "<0.2"
@@ -76,7 +72,7 @@ from = "new.py"
     catalog.folder("fix", manifest, {"new.py": "x = 1\n"})
     patchbay("apply", "fix").ok()
     ship("0.2.0", "= helper(size", "= helper(size * 2")
-    patchbay("port", "fix", "--yes").ok()
+    port("fix", yes=True).ok()
     assert (catalog.root / "fix/patch.toml").read_text() == manifest
     assert 'kind = "append"' in (catalog.root / "fix/forms/0.2.0/form.toml").read_text()
     patchbay("apply", "--wiped").ok()
@@ -84,21 +80,21 @@ from = "new.py"
     assert patchbay("status", "--json").patches["fix"]["title"] == "Mine"
 
 
-def test_a_built_in_patch_is_copied_and_keeps_its_id(patchbay, catalog, ship, monkeypatch, tmp_path):
+def test_a_built_in_patch_is_copied_and_keeps_its_id(port, patchbay, catalog, ship, monkeypatch, tmp_path):
     (built_in := tmp_path / "built-in").mkdir()
     (built_in / "fix.patch").write_text(diff(*LONGER))
     for module in (environments, writer):
         monkeypatch.setattr(module, "builtin_folder", lambda: str(built_in))
     ship("0.2.0", *NEARBY)
-    patchbay("port", "fix").ok()
+    port("fix").ok()
     assert (list(files_in(built_in)), state(patchbay)) == (["fix.patch"], "pristine")
     assert (catalog.root / "fix/fix.patch").read_text() == diff(*LONGER)
 
 
-def test_a_diff_from_inside_the_package_follows_its_file(patchbay, venv, catalog):
+def test_a_diff_from_inside_the_package_follows_its_file(port, patchbay, venv, catalog):
     catalog.diff("fix", unified("a.py", WORKER, changed(WORKER, *LONGER)))
     patchbay("apply", "fix").ok()
     venv.ship({"vllm/workers/main.py": WORKER}, "0.2.0")
-    patchbay("port", "--wiped", "--yes").ok()
+    port(wiped=True, yes=True).ok()
     patchbay("apply", "--wiped").ok()
     assert venv.read("vllm/workers/main.py") == changed(WORKER, *LONGER)

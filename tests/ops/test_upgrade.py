@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.port_command import index  # noqa: F401
+from tests.support.port_command import index as index
+from tests.support.port_command import port as port
 from tests.support.venvs import unified
 
 
@@ -49,40 +50,38 @@ def test_the_details_come_on_request(upgraded, patchbay):
     assert "third = 4" in patchbay("port", "clashes").out
 
 
-def test_a_profile_stands_for_its_patches(upgraded, patchbay, tmp_path):
+def test_a_profile_stands_for_its_patches(port, upgraded, patchbay, tmp_path):
     (profile := tmp_path / "prod.toml").write_text('patches = ["merges", "ships"]\n')
-    assert {entry["id"] for entry in patchbay("port", profile, "--json").ok().json["port"]} == {
-        "merges",
-        "ships",
-    }
+    assert set(port(profile).ok().rows) == {"merges", "ships"}
     patchbay("export", profile, "--format", "diff", "--output", tmp_path / "out.diff").ok()
     assert "+    third = 30" in (tmp_path / "out.diff").read_text()
     profile.write_text("patches = []\n")
     assert patchbay("export", profile, "--format", "diff", "--output", tmp_path / "none.diff").status == 1
 
 
-def test_a_function_is_followed_to_another_file_past_the_wrapper_that_is_left(patchbay, catalog, venv):
+def test_a_function_is_followed_to_another_file_past_the_wrapper_that_is_left(port, patchbay, catalog, venv):
     venv.ship({"vllm/a.py": STOCK})
     catalog.diff("fix", unified("vllm/a.py", STOCK, FIXED))
     patchbay("apply", "fix").ok()
     venv.ship({"vllm/a.py": source("from vllm import b", "return b.run()"), "vllm/b.py": STOCK}, "0.2.0")
-    patchbay("port", "fix", "--yes").ok()
+    port("fix", yes=True).ok()
     patchbay("apply", "--wiped").ok()
     assert (venv.site / "vllm/b.py").read_text() == FIXED
 
 
-def test_a_patch_of_which_most_hunks_shipped_is_probably_shipped(patchbay, catalog, venv):
+def test_a_patch_of_which_most_hunks_shipped_is_probably_shipped(port, patchbay, catalog, venv):
     paths = [f"vllm/{name}.py" for name in "abcd"]
     venv.ship(dict.fromkeys(paths, STOCK))
     catalog.diff("backport", "".join(unified(path, STOCK, FIXED) for path in paths[:3]))
     catalog.diff("other", unified(paths[3], STOCK, FIXED))
     patchbay("apply", "backport", "other").ok()
     venv.ship(dict(zip(paths, [FIXED, FIXED, FIXED.replace("30", "31"), STOCK], strict=True)), "0.2.0")
-    ran = patchbay("port", "--wiped", "--json")
-    assert (ran.status, [row["outcome"] for row in ran.json["upgrade"]]) == (1, ["shipped", "carried"])
+    ran = port(wiped=True)
+    assert ran.rows == {"backport": ("SHIPPED", "port"), "other": ("CARRIED", None)}
+    assert ran.table.unsettled == ["backport"]
 
 
-def test_a_shipped_patch_that_another_needs_is_not_to_be_dropped(patchbay, catalog, venv, tmp_path):
+def test_a_shipped_patch_that_another_needs_is_not_to_be_dropped(port, patchbay, catalog, venv, tmp_path):
     venv.ship({"vllm/a.py": STOCK})
     mine = FIXED.replace("third = 30", "third = 300")
     (tmp_path / "1-backport.patch").write_text(unified("vllm/a.py", STOCK, FIXED))
@@ -90,11 +89,7 @@ def test_a_shipped_patch_that_another_needs_is_not_to_be_dropped(patchbay, catal
     patchbay("add", "--in-order", *sorted(tmp_path.glob("*.patch"))).ok()
     patchbay("apply", "2-mine").ok()
     venv.ship({"vllm/a.py": FIXED}, "0.2.0")
-    rows = patchbay("port", "--wiped", "--json").ok().json["upgrade"]
-    assert [(row["outcome"], bool(row["next_step"])) for row in rows] == [
-        ("shipped", False),
-        ("carried", False),
-    ]
+    assert port(wiped=True).ok().rows == {"1-backport": ("SHIPPED", None), "2-mine": ("CARRIED", None)}
     patchbay("apply", "--wiped").ok()
     assert venv.read("vllm/a.py") == mine
 
@@ -116,9 +111,9 @@ def test_a_wiped_patch_goes_on_by_name_over_the_file_that_pip_left(patchbay, cat
         assert venv.read("vllm/a.py") == STOCK and not (venv.site / "vllm/helper.py").exists()
 
 
-def test_a_carried_row_says_that_its_patch_is_only_part_of_a_mod(upgraded, patchbay, catalog):
+def test_a_carried_row_says_that_its_patch_is_only_part_of_a_mod(port, upgraded, catalog):
     (folder := catalog.root / "half").mkdir()
     edit = '[[edit]]\nkind = "append"\nfile = "vllm/lib.py"\ncode = "HALF = 1"\n'
     (folder / "patch.toml").write_text(f'title = "Half"\npartly = "a step failed"\n{edit}')
-    rows = patchbay("port", "merges", "half", "--json").ok().json["upgrade"]
-    assert [row["id"] for row in rows if "a step failed" in row["reason"]] == ["half"]
+    rows = port("merges", "half").ok().table.rows
+    assert [row.id for row in rows if "a step failed" in row.reason] == ["half"]

@@ -1,0 +1,130 @@
+"""`matrix` as a command. Its rules are tested in tests/ops/test_matrix.py."""
+
+import pytest
+
+from patchbay._cli.commands import upgrade as command
+from patchbay._ops import matrix
+from tests.support.cluster import Cluster, changing_line
+from tests.support.command import run_patchbay
+from tests.support.releases import release_wheel
+from tests.support.small_releases import NEW, OLD, SHIPPED
+from tests.support.small_releases import cache as cache
+from tests.support.small_releases import index as index
+from tests.support.venvs import unified
+
+
+def states(ran):
+    return {
+        column["release"]: {patch["id"]: patch["state"] for patch in column["patches"]}
+        for column in ran.json["environments"]
+    }
+
+
+def test_each_release_has_its_own_state_with_no_vllm_installed_and_no_download(catalog, index, cache):
+    before = sorted(cache.rglob("*"))
+    ran = run_patchbay("matrix", "five", "--patches", catalog.root, "--json", "--release", *SHIPPED).ok()
+    expected = ["inapplicable", "pristine", "drifted", "upstream"]
+    assert states(ran) == {version: {"five": state} for version, state in zip(SHIPPED, expected, strict=True)}
+    assert [request.path for request in index.seen] == ["/simple/vllm/"]  # for the drifted one's base
+    assert sorted(cache.rglob("*")) == before
+
+
+def test_transcript(transcript, catalog, snapshot):
+    older = OLD.replace("line_2 = 2", "line_2 = 'older'")
+    catalog.diff("near", unified("vllm/a.py", older, older.replace("line_5 = 5", "line_5 = 0")))
+    keys = 'mod = "/mods/other"\npartly = "a download failed"\n[[edit]]\nkind = "diff"\nfrom = "d"\n'
+    catalog.folder("mod", keys, {"d": unified("vllm/a.py", OLD, NEW)})
+    catalog.diff("kernel", unified("flashinfer/a.py", OLD, NEW))
+    transcript("matrix", "five", "--release", "2.0", "v2.0", "--release", "3.0")
+    transcript("matrix", "near", "--release", "2.0")
+    transcript("matrix", "mod", "--release", "2.0", "3.0", "--check")
+    transcript("matrix", "kernel", "--release", "2.0", "--check")
+    transcript("matrix", "--applied", "--release", "4.0")
+    assert transcript.text == snapshot
+
+
+def test_with_no_id_it_has_the_built_in_patches_too_and_gives_a_shared_reason_once(patchbay):
+    said = patchbay("matrix", "--release", "2.0", "3.0").ok().out
+    assert ["five", "pristine", "drifted"] in [line.split()[::2] for line in said.splitlines()]
+    assert "hybrid-loader on every release:" in said and "patchbay diff" not in said
+
+
+def test_the_json_says_what_ports_by_itself_and_what_is_unknown(patchbay, catalog):
+    older = OLD.replace("line_2 = 2", "line_2 = 'older'")
+    catalog.diff("near", unified("vllm/a.py", older, older.replace("line_5 = 5", "line_5 = 0")))
+    ran = patchbay("matrix", "near", "--release", "2.0", "3.0", "--json").ok()
+    assert [column["patches"][0]["ports_by_itself"] for column in ran.json["environments"]] == [True, False]
+    catalog.diff("kernel", unified("flashinfer/a.py", OLD, NEW))
+    assert states(patchbay("matrix", "kernel", "--release", "2.0", "--json")) == {
+        "2.0": {"kernel": "unknown"}
+    }
+
+
+def test_a_wide_table_is_cut_into_blocks_that_fit(patchbay, monkeypatch):
+    monkeypatch.setattr(command, "width_of", lambda stream: 40)
+    said = patchbay("matrix", "five", "--release", *SHIPPED).ok().out
+    assert [line.split() for line in said.splitlines() if line.strip()[:1].isdigit()] == [
+        ["1.0", "2.0"],
+        ["3.0", "4.0"],
+    ]
+
+
+@pytest.mark.parametrize(("version", "status"), [("1.0", 1), ("2.0", 0), ("3.0", 1), ("4.0", 0)])
+def test_check_passes_only_where_the_change_can_be_had(patchbay, version, status):
+    assert patchbay("matrix", "five", "--check", "--release", version).status == status
+
+
+def test_applied_judges_what_is_on_even_if_it_left_the_catalog(patchbay, catalog):
+    patchbay("apply", "five").ok()
+    (catalog.root / "five.patch").unlink()
+    ran = patchbay("matrix", "--applied", "--release", "4.0", "--json").ok()
+    assert states(ran) == {"4.0": {"five": "upstream"}}
+
+
+def test_a_release_that_cannot_be_fetched_fails_without_hiding_the_others(patchbay):
+    ran = patchbay("matrix", "five", "--release", "9.9", "2.0", "--json")
+    assert (ran.status, states(ran)) == (1, {"2.0": {"five": "pristine"}})
+    assert [failure["target"] for failure in ran.json["failures"]] == ["9.9"]
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        [],
+        ["fiev", "--release", "9.9"],
+        ["--release", "9.9", "latest"],
+        ["five", "--applied", "--release", "9.9"],
+        ["--release", *map(str, range(matrix.MAX_RELEASES + 1))],
+    ],
+)
+def test_wrong_usage_is_refused_before_anything_is_fetched(patchbay, index, args):
+    assert patchbay("matrix", *args).status == 2
+    assert index.seen == []
+
+
+@pytest.mark.real
+def test_the_built_in_patches_on_real_releases(monkeypatch, tmp_path):
+    wheels = [release_wheel(version) for version in ("0.15.0", "0.35.0")]
+    monkeypatch.setenv("PIP_FIND_LINKS", str(wheels[0].parent))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    ran = run_patchbay("matrix", "hybrid-loader", "sarvam-models", "--json", "--release", "0.15.0", "0.35.0")
+    assert states(ran.ok()) == {
+        "0.15.0": {"hybrid-loader": "inapplicable", "sarvam-models": "pristine"},
+        "0.35.0": {"hybrid-loader": "pristine", "sarvam-models": "upstream"},
+    }
+
+
+def test_applied_covers_what_is_on_any_node(tmp_path, catalog, monkeypatch):
+    catalog.diff("other", changing_line(30))
+    cluster = Cluster(tmp_path, catalog, monkeypatch, "ab")
+    cluster.patchbay("apply", "five", on="a").ok()
+    cluster.patchbay("apply", "other", on="b").ok()
+    ran = cluster.patchbay("matrix", "--applied", "--release", "4.0", "--json").ok()
+    assert states(ran) == {"4.0": {"five": "upstream", "other": "pristine"}}
+
+
+def test_applied_leaves_out_a_twin_that_only_reads_as_on(patchbay, catalog):
+    catalog.diff("twin", unified("vllm/a.py", OLD, NEW))
+    patchbay("apply", "five").ok()
+    ran = patchbay("matrix", "--applied", "--release", "2.0", "--json").ok()
+    assert states(ran) == {"2.0": {"five": "pristine"}}
