@@ -28,6 +28,7 @@ def actions(patchbay):
     ("text", "written", "way_back"),
     [
         ("xkx", ["revert"], "z"),
+        ("x\x1b[Ik\x1b[Ix", ["revert"], "z"),  # with other events between the keys
         ("zz", ["undo"], "Z"),
         ("zkx", ["undo"], "Z"),
         (" w\rkx", ["revert"], "z"),

@@ -1,6 +1,6 @@
 import pytest
 
-from patchbay._app.dialogs import complete
+from patchbay._app.forms import complete
 from tests.support.app_samples import B
 from tests.support.venvs import unified
 

@@ -1,4 +1,4 @@
-from patchbay._app.dialogs import FormDialog
+from patchbay._app.forms import FormDialog
 from patchbay._app.pages.review import ReviewPage
 from patchbay._app.session import Session
 from tests.support.app_samples import B

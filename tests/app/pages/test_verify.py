@@ -32,6 +32,7 @@ async def test_a_wiped_patch_fails_the_check_as_on_the_command_line(app, venv, p
     async with app() as operator:
         await operator.press("V")
         assert f"✗ {refused.err.strip()}" in operator.words and "✓ passed alpha" in operator.screen
+        assert "✓ 2 passed" in await operator.press("P", "enter", "V")
 
 
 async def test_bisect_names_the_culprit_and_stages_it_off(app, venv, patchbay):

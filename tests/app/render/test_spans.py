@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 import patchbay
-from patchbay._app.render.spans import with_key, wrap_points
+from patchbay._app.render.hints import with_key
+from patchbay._app.render.spans import wrap_points
 from patchbay._target.core.errors import Hint, option_hint
 
 HOSTILE = "[bold red]x[/] [@click=app.quit]y[/] [/] \x1b[2J\x1b]0;title\x07\x9b"

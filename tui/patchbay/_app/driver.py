@@ -53,10 +53,11 @@ def messages_of(typed: str, parser: XTermParser) -> Iterator[Message]:
         if piece:
             messages += parser.feed(piece)
     messages += parser.tick()
+    is_burst = sum(isinstance(message, events.Key) for message in messages) > 1
     for _, group in groupby(messages, type):
         run = list(group)
         keys = [message for message in run if isinstance(message, events.Key)]
-        yield from [Burst(keys)] if len(keys) > 1 else run
+        yield from [Burst(keys)] if is_burst and keys else run
 
 
 class Driver(LinuxDriver):

@@ -86,7 +86,7 @@ def presses_of(event: events.Key, in_burst: bool = False) -> list[Press]:
 class BurstError(CancelledError):
     def __init__(self) -> None:
         super().__init__()
-        self.title = "Stopped: these keys came all at once, as a paste does. To go on, press one at a time."
+        self.title = "Stopped: the keys came all at once, like a paste. Press one at a time."
 
 
 class Keyboard:

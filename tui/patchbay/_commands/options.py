@@ -1,6 +1,6 @@
 """How a command and its options are declared, and how their values are spelled as a command line.
 
-`_cli/arguments.py` builds a parser from a declaration, and `_app/dialogs.py` a form.
+`_cli/arguments.py` builds a parser from a declaration, and `_app/forms.py` a form.
 """
 
 from __future__ import annotations

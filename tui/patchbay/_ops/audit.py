@@ -14,7 +14,9 @@ from patchbay._ops.environments import Environment, attempt_each
 from patchbay._ops.fetch.cuts import Cut, find_cuts
 from patchbay._ops.fetch.originals import OriginalSearch, OriginalSources
 from patchbay._ops.origins import Origin, origins_of, replaced_mounts
+from patchbay._ops.profiles import should_be_on
 from patchbay._ops.status import Reading, read
+from patchbay._pipeline.verdict import Case, Depth
 from patchbay._planning.comparison import Comparison
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
@@ -90,6 +92,11 @@ class Audit(NamedTuple):
         survey = self.reading.survey
         named = {patch_id for file in self.files for patch_id in file.patches}
         return [patch_id for patch_id in sorted(named) if not survey.status(patch_id).is_on]
+
+    def case(self, is_gate: bool) -> Case:
+        """The question for `judge`, about the patches that are in the files or should be."""
+        case = self.reading.case(depth=Depth.FULL if is_gate else Depth.QUICK)
+        return case._replace(ids=list(dict.fromkeys([*should_be_on(case.survey), *self.half_applied])))
 
     @property
     def faults(self) -> list[str]:

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from patchbay._app.dialogs import Choice, ask_values, fields_of, show_error
+from patchbay._app.dialogs import Choice, show_error
+from patchbay._app.forms import ask_values, fields_of
 from patchbay._app.input import Action, grouped, unless
 from patchbay._app.pages.document_page import copy_shell_line
 from patchbay._app.pages.review import FORCE, advises_force, review, write_now

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
 
-from patchbay._app.dialogs import Choice, FormDialog, Values, fields_of, show_error
+from patchbay._app.dialogs import Choice, show_error
+from patchbay._app.forms import FormDialog, Values, fields_of
 from patchbay._app.input import Action, grouped
 from patchbay._app.pages.authoring import capture
 from patchbay._app.pages.list_page import BESIDE_FROM, NO_MATCH, Detail, ListPage

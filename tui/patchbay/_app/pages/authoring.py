@@ -12,14 +12,13 @@ from functools import partial
 from shlex import join
 from typing import TYPE_CHECKING
 
-from patchbay._app.dialogs import (
+from patchbay._app.dialogs import Choice, confirm
+from patchbay._app.forms import (
     NO_OR_YES,
-    Choice,
     FormDialog,
     FormField,
     Values,
     ask_and_report,
-    confirm,
     fields_of,
     shell_command_field,
 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING
 
-from patchbay._app.dialogs import ONE_PATH, FormDialog, FormField
+from patchbay._app.forms import ONE_PATH, FormDialog, FormField
 from patchbay._app.input import Action
 from patchbay._app.pages import audit
 from patchbay._app.render.spans import message_lines, report_lines

@@ -12,12 +12,12 @@ from typing import Any, TypeVar
 from textual.app import ComposeResult
 from textual.widget import Widget
 
+from patchbay._app.document_pane import DocumentPane
 from patchbay._app.input import Action, grouped, perform
 from patchbay._app.pages.page import Page
 from patchbay._app.render.document import SIDE_BY_SIDE_FROM, Document
 from patchbay._app.render.spans import paragraphs, report_lines, wrap_points
 from patchbay._app.shell import Shell
-from patchbay._app.widgets import DocumentPane
 from patchbay._reports.lines import Line, Report
 from patchbay._target.core.text import count
 

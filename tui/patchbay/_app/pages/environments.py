@@ -7,7 +7,8 @@ from contextlib import suppress
 from functools import partial
 
 from patchbay._app.cluster import Cluster, first_view, next_view
-from patchbay._app.dialogs import FormDialog, FormField, may_drop_staged
+from patchbay._app.dialogs import may_drop_staged
+from patchbay._app.forms import FormDialog, FormField
 from patchbay._app.input import Action, grouped, unless
 from patchbay._app.jobs import in_thread
 from patchbay._app.pages.list_page import Detail, ListPage

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from patchbay._app.dialogs import Choice, FormField, Values, ask_and_report, fields_of
+from patchbay._app.dialogs import Choice
+from patchbay._app.forms import FormField, Values, ask_and_report, fields_of
 from patchbay._app.input import Action, grouped, unless
 from patchbay._app.pages.document_page import ReportPage
 from patchbay._app.pages.review import wants_force

@@ -6,13 +6,14 @@ from itertools import zip_longest
 
 from textual.widget import Widget
 
+from patchbay._app.document_pane import DocumentPane
 from patchbay._app.input import HELP_KEYS, Action, Press
 from patchbay._app.pages.document_page import DocumentPage
 from patchbay._app.pages.page import Dialog
 from patchbay._app.render.document import Document
 from patchbay._app.render.spans import column, width_of
 from patchbay._app.shell import Shell
-from patchbay._app.widgets import DocumentPane, Field, RowList
+from patchbay._app.widgets import Field, RowList
 from patchbay._planning.state.status import State
 from patchbay._reports.lines import Line, state_span
 

@@ -11,13 +11,14 @@ from typing import NamedTuple, TypeVar
 from textual.app import ComposeResult
 from textual.widget import Widget
 
+from patchbay._app.document_pane import DocumentPane
 from patchbay._app.input import Action, Press, grouped
 from patchbay._app.jobs import in_thread
 from patchbay._app.pages.document_page import DocumentPage, diff_actions
 from patchbay._app.pages.page import Page
 from patchbay._app.render.document import DEFAULT_CONTEXT, Document, DocumentItem
 from patchbay._app.render.spans import error_lines
-from patchbay._app.widgets import DocumentPane, RowList
+from patchbay._app.widgets import RowList
 from patchbay._reports.lines import Line
 from patchbay._target.core.errors import PatchbayError
 

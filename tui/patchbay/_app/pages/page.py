@@ -12,12 +12,13 @@ from textual.screen import Screen
 from textual.widget import Widget
 from textual.worker import Worker
 
+from patchbay._app.document_pane import DocumentPane
 from patchbay._app.input import Action, Press, grouped, perform
 from patchbay._app.jobs import Job
 from patchbay._app.render.header import heading, trial_lines
 from patchbay._app.render.spans import escaped, message_lines, shortened
 from patchbay._app.shell import Answerable, Shell
-from patchbay._app.widgets import Bar, DocumentPane, Field, KeyBar
+from patchbay._app.widgets import Bar, Field, KeyBar
 from patchbay._reports.lines import Line
 from patchbay._target.core.text import count
 

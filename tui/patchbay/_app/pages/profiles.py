@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from patchbay._app.cluster import Cluster, next_view
-from patchbay._app.dialogs import ONE_PATH, FormDialog, FormField, Values, as_path
+from patchbay._app.forms import ONE_PATH, FormDialog, FormField, Values, as_path
 from patchbay._app.input import Action
 from patchbay._app.render.spans import report_lines
 from patchbay._app.shell import Shell

@@ -8,7 +8,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from patchbay._app.cluster import Node
-from patchbay._app.dialogs import Choice, ask_values, confirm, fields_of
+from patchbay._app.dialogs import Choice, confirm
+from patchbay._app.forms import ask_values, fields_of
 from patchbay._app.input import Action, Click
 from patchbay._app.render.spans import paragraphs, report_lines
 from patchbay._app.session import Session

@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from patchbay._app.cluster import Cluster
-from patchbay._app.dialogs import Values, ask_and_report, fields_of, shell_command_field
+from patchbay._app.forms import Values, ask_and_report, fields_of, shell_command_field
 from patchbay._app.input import Action, grouped, unless
 from patchbay._app.pages.document_page import ReportPage
 from patchbay._app.pages.list_page import Detail, ListPage
@@ -127,7 +127,7 @@ class VerificationPage(ListPage[bool]):
 
     def own_actions(self) -> list[Action]:
         again = Action("V", "Verify every applied patch again", lambda: self.finish(True), group="Look")
-        return [*self.shared_actions(("x", "z", "Z", "Y")), again, *self.browsing("full width")]
+        return [*self.shared_actions(("x", "P", "z", "Z", "Y")), again, *self.browsing("full width")]
 
 
 async def show(shell: Shell, ids: list[str]) -> None:

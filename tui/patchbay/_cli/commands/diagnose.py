@@ -29,12 +29,11 @@ from patchbay._ops.blame.server_log import WAYS_TO_GIVE_A_LOG, ServerLog, eviden
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment, attempt_each
 from patchbay._ops.fetch.originals import OriginalSources, require_wheels
-from patchbay._ops.profiles import should_be_on
 from patchbay._ops.restart.trial import can_bring_back, with_restart
 from patchbay._ops.restore import propose_restore
 from patchbay._ops.verdict import judge, on_node
 from patchbay._ops.verify import verdict_on, verify
-from patchbay._pipeline.verdict import Case, Depth, fails_gate
+from patchbay._pipeline.verdict import fails_gate
 from patchbay._reports.audit import audit_json, audit_report, nodes_json, nodes_report
 from patchbay._reports.blame import blame_json, blame_report, suspect_json
 from patchbay._reports.lines import Paragraph, prose
@@ -113,7 +112,7 @@ def run_audit(call: Invocation) -> int:
     sources = _sources_of(args)._replace(peers=tuple(audited))
     details = attempt_each(lambda found: _details(call, found, sources, in_full), audits, call.scope.close)
     as_nodes = call.names_nodes and len(audits) > 1
-    findings = judge([_audit_case(found, args.check) for found in audits], as_nodes)
+    findings = judge([found.case(args.check) for found in audits], as_nodes)
     for number, (found, detail) in enumerate(zip(audits, details, strict=True), 1):
         environment = found.reading.environment
         if isinstance(detail, PatchbayError):  # The audit itself is done, and is still shown.
@@ -141,12 +140,6 @@ def run_audit(call: Invocation) -> int:
             faults.append("the nodes differ")
     call.terminal.show(findings_report(findings, len(audits)))
     return call.check(findings, faults, is_gate=args.check)
-
-
-def _audit_case(found: Audit, is_gate: bool) -> Case:
-    """An audit answers for the patches that are in the files or should be, and not for the whole catalog."""
-    case = found.reading.case(depth=Depth.FULL if is_gate else Depth.QUICK)
-    return case._replace(ids=list(dict.fromkeys([*should_be_on(case.survey), *found.half_applied])))
 
 
 def _details(
