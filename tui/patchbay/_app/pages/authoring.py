@@ -103,20 +103,7 @@ async def _add(shell: Shell, values: Values, changed: bool = False) -> ReportPag
     given = COMMANDS["add"].defaults | values
     if "-" in given["sources"]:
         raise UsageError("The app cannot read a diff from its input.", next_step="Save it to a file.")
-    options = AddOptions(
-        id=given["id"],
-        title=given["title"],
-        replace=given["replace"],
-        reverse=given["reverse"],
-        in_order=given["in_order"],
-        changed=given["changed"],
-        exclude=given["exclude"],
-        arguments=given["trailing"],
-        variables=given["set"],
-        public=given["public"],
-        at=given["at"],
-        start=given["from"],
-    )
+    options = AddOptions.given(given)
     here = list(dict.fromkeys([session.environment, *session.view.environments]))
 
     def run(dialogue: Dialogue) -> Added:

@@ -53,22 +53,7 @@ from patchbay._target.system import tasks
 
 def run_add(call: Invocation) -> int:
     args = call.args
-    options = AddOptions(
-        id=args.id,
-        title=args.title,
-        replace=args.replace,
-        reverse=args.reverse,
-        exclude=args.exclude,
-        arguments=call.trailing or (),
-        variables=args.set,
-        public=args.public,
-        seconds=args.timeout,
-        in_order=args.in_order,
-        unmanaged=args.unmanaged,
-        changed=args.changed,
-        at=args.at,
-        start=getattr(args, "from"),
-    )
+    options = AddOptions.given({**vars(args), "trailing": call.trailing or ()})
     added, files = add(call.scope, args.sources, options, call.terminal)
     call.envelope.update(files=files_json(files), next_step=text_json([apply_hint(added, call.scope)]))
     if isinstance(added, Adopted):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from email import message_from_bytes
 from typing import Any, NamedTuple
 
@@ -77,6 +77,13 @@ class AddOptions(NamedTuple):
     in_order: bool = False  # each source on top of those before it
     unmanaged: Sequence[str] = ()  # mods of a recipe that are not to be run
     changed: bool = False  # adopt again every mod whose source has changed
+
+    @classmethod
+    def given(cls, values: Mapping[str, Any]) -> AddOptions:
+        """From the values of `add`'s options, by their names on the command line."""
+        fields = {"trailing": "arguments", "set": "variables", "timeout": "seconds", "from": "start"}
+        renamed = {fields.get(key, key): value for key, value in values.items()}
+        return cls(**{field: renamed[field] for field in cls._fields if field in renamed})
 
 
 def require_suited(found: Content, options: AddOptions) -> None:
