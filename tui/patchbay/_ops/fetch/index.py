@@ -1,11 +1,9 @@
-"""Lists vLLM's wheels on the operator's package indexes, picks one as pip or uv would, and fetches it."""
+"""Lists vLLM's wheels on the operator's package indexes, and ranks them as pip or uv would."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import hashlib
-import io
 import json
 import os
 import platform
@@ -23,18 +21,14 @@ from packaging.version import Version
 
 from patchbay._ops.dialogue import CancelledError, Dialogue, Impatient
 from patchbay._ops.fetch import http_client
-from patchbay._ops.fetch.http_client import Access, HttpError
-from patchbay._ops.fetch.http_client import NoRangesError as NoRangesError
-from patchbay._ops.fetch.index_settings import Index, IndexSettings, Strategy
+from patchbay._ops.fetch.http_client import HttpError
+from patchbay._ops.fetch.index_settings import IndexSettings
+from patchbay._ops.fetch.installer_config import Index, Strategy
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.text import public_url
 from patchbay._target.system.files import names_or_empty, text_or_empty
 
 FRESH_SECONDS = 30  # Long enough for one matrix to ask once.
-MAX_WHEEL_BYTES = 8 << 30
-MAX_SPAN_BYTES = 600 << 20
-TAIL_BYTES = 1 << 16  # A zip ends with the place of its table of contents.
-JOINED_GAP_BYTES = 128 << 10  # Fetching this much more is quicker than another request.
 
 _GLIBC_MINORS = range(60, 4, -1)
 _LABEL = "Asking the package index about vLLM"
@@ -208,25 +202,6 @@ def is_remote(location: str) -> bool:
     return location.lower().startswith(("http://", "https://"))
 
 
-def download(link: Link, path: str, access: Access, progress: http_client.Progress) -> None:
-    """Downloads a whole wheel to `path`, and checks it against the index's checksum."""
-    algorithm, _, expected = link.checksum.lower().partition("=")
-    with open(path, "w+b") as file:
-        http_client.save(link.location, access, progress, file, MAX_WHEEL_BYTES)
-        if algorithm not in ("md5", "sha1", "sha224", "sha256", "sha384", "sha512"):
-            return
-        file.seek(0)
-        found = hashlib.new(algorithm)
-        while chunk := file.read(1 << 20):
-            found.update(chunk)
-    if found.hexdigest() != expected:
-        raise PatchbayError(
-            f"{link.file_name} does not have the checksum that the package index gives for it.",
-            [f"expected {algorithm} {expected}", f"found    {algorithm} {found.hexdigest()}"],
-            "Try again; if it stays so, tell whoever runs the index.",
-        )
-
-
 def _vllm_wheels(links: Iterable[Link], earlier_indexes: int) -> Iterator[OfferedWheel]:
     native, foreign = _native_tags(), _foreign_platforms(platform.machine())
     for link in links:
@@ -304,69 +279,3 @@ class _HtmlPage(HTMLParser):
             self._base = urljoin(self._url, href)
         elif tag == "a" and (link := _link(self._url, urljoin(self._base, href), is_yanked)):
             self.links.append(link)
-
-
-class RemoteFile(io.RawIOBase):
-    """A seekable file that is read by HTTP ranges, and keeps what it has fetched.
-
-    Raises NoRangesError where the server sends no ranges.
-    """
-
-    def __init__(self, url: str, access: Access, dialogue: Dialogue, label: str) -> None:
-        self._url, self._access, self._dialogue, self._label = url, access, dialogue, label
-        self._pieces: dict[int, bytes] = {}  # by offset
-        self._position = 0
-        self._received = 0
-        # Not by a negative range, which some large indexes refuse.
-        self.size = self._get(range(1), None).file_size
-        self._received = 1
-        self.prefetch([range(max(0, self.size - TAIL_BYTES), self.size)])
-
-    def prefetch(self, spans: Iterable[range]) -> None:
-        """Fetches these ranges before they are read, in few requests."""
-        joined: list[range] = []
-        for span in sorted(spans, key=lambda span: span.start):
-            span = range(span.start, min(span.stop, self.size))
-            if not span or self._held(span) is not None:
-                continue
-            if joined and span.start - joined[-1].stop <= JOINED_GAP_BYTES:
-                span = range(joined[-1].start, max(joined.pop().stop, span.stop))
-            joined.append(span)
-        total = self._received + sum(map(len, joined))
-        for span in joined:
-            if len(span) > MAX_SPAN_BYTES:
-                raise ValueError(f"it has a part of more than {MAX_SPAN_BYTES >> 20} MiB.")
-            reply = self._get(span, total)
-            if reply.file_size != self.size:
-                raise HttpError(self._url, "it changed while it was read", "Try again.")
-            self._pieces[span.start] = reply.body
-            self._received += len(span)
-
-    def read(self, size: int | None = -1) -> bytes:
-        end = self.size if size is None or size < 0 else min(self.size, self._position + size)
-        span = range(self._position, end)
-        self.prefetch([span])
-        self._position += len(span)
-        return self._held(span) or b""
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        position = offset + {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self.size}[whence]
-        if position < 0:
-            raise OSError("a place before the start of the file")
-        self._position = position
-        return position
-
-    def seekable(self) -> bool:
-        return True
-
-    def _held(self, span: range) -> bytes | None:
-        for start, piece in self._pieces.items():
-            if start <= span.start and span.stop <= start + len(piece):
-                return piece[span.start - start : span.stop - start]
-        return None
-
-    def _get(self, span: range, total: int | None) -> http_client.HttpReply:
-        def progress(done: int, _: int | None) -> None:
-            self._dialogue.progress(self._label, self._received + done, total)
-
-        return http_client.get(self._url, self._access, progress, span=span)

@@ -118,12 +118,17 @@ class OriginalSearch:
     def _search(self, places: Iterator[_Place]) -> None:
         while self.missing and (place := next(places, None)):
             asked = {path: sha256 for path, sha256 in self.missing.items() if place.may_have(path)}
-            try:
+            with self._noting_failure(place.name):
                 self.offer(place.look(asked) if asked else {})
-            except CancelledError:
-                raise
-            except PatchbayError as error:
-                self.failures.append(f"Could not look in {place.name}. {error.one_line()}")
+
+    @contextlib.contextmanager
+    def _noting_failure(self, place: str) -> Iterator[None]:
+        try:
+            yield
+        except CancelledError:
+            raise
+        except PatchbayError as error:
+            self.failures.append(f"Could not look in {place}. {error.one_line()}")
 
     def _places_at_hand(self) -> Iterator[_Place]:
         yield _Place("Patchbay's cache", cached_originals().find)
@@ -154,14 +159,13 @@ class OriginalSearch:
         """The index is asked for the neighbours only once the release itself has failed."""
         if self._is_a_release:
             yield _Place(f"vLLM {self._release}", self._in_own_release, self.may_be_published)
-        if self._release:
-            neighbours: list[Version] = []
-            yield _Place(
-                "the package index", partial(self._list_around, self._release, neighbours), _is_source
-            )
-            for number, version in enumerate(neighbours):
-                release = releases.Release(str(version), self._dialogue, number < MAX_WHOLE_NEIGHBOURS)
-                yield _Place(f"vLLM {version}", release.files_with_digests, _is_source)
+        neighbours = []
+        if self._release and any(map(_is_source, self.missing)):
+            with self._noting_failure("the package index"):
+                neighbours = self._neighbours(self._release)
+        for number, version in enumerate(neighbours):
+            release = releases.Release(str(version), self._dialogue, number < MAX_WHOLE_NEIGHBOURS)
+            yield _Place(f"vLLM {version}", release.files_with_digests, _is_source)
         if self._commit:
             yield _Place(f"commit {self._commit}", self._in_commit, _is_source)
 
@@ -182,19 +186,18 @@ class OriginalSearch:
             self.offer(release.files_with_digests(wanted))
             # The target may have another processor or CUDA version than the wheel that suits this machine.
             if rest := {path: sha256 for path, sha256 in wanted.items() if path in self.missing}:
-                found = release.files_in_other_builds(rest)
+                found = release.remote.files_in_other_builds(rest)
         return found
 
-    def _list_around(self, ours: Version, neighbours: list[Version], wanted: Wanted) -> Found:
-        """Fills `neighbours` with the nearest releases, older and newer by turns. It finds no file itself."""
+    def _neighbours(self, ours: Version) -> list[Version]:
+        """The nearest releases, older and newer by turns."""
         versions = list(map(Version, releases.published(self._dialogue)))
         older = [version for version in reversed(versions) if version < ours]
         newer = [version for version in versions if version > ours]
-        if ours in versions and not self._is_a_release:
-            neighbours.append(ours)
+        neighbours = [ours] if ours in versions and not self._is_a_release else []
         for distance in range(NEIGHBOURS_EACH_WAY):
             neighbours += [side[distance] for side in (older, newer) if distance < len(side)]
-        return {}
+        return neighbours
 
     def _in_commit(self, wanted: Wanted) -> Found:
         from patchbay._ops.fetch.http_client import HttpError, fetch

@@ -11,12 +11,12 @@ import shutil
 import time
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property, partial
-from typing import IO, TYPE_CHECKING, Any, cast
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, cast
 
 from packaging.version import InvalidVersion, Version
 
-from patchbay._ops.dialogue import CancelledError, Dialogue, Impatient
+from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Environment
 from patchbay._ops.fetch.wheels import Wheel, local_wheel, rows_of
 from patchbay._ops.user_folders import release_site, releases_dir
@@ -40,9 +40,8 @@ from patchbay._target.system.files import (
 from patchbay._target.transaction.write_lock import try_to_take
 from patchbay._transports.link import LocalLink, Params, Result
 
-if TYPE_CHECKING:  # `index` is imported on use, since it loads requests, and `status` reads the cache.
-    from patchbay._ops.fetch.http_client import Access
-    from patchbay._ops.fetch.index import Link
+if TYPE_CHECKING:  # It is imported on use, since it loads requests, and `status` reads the cache.
+    from patchbay._ops.fetch.remote_wheels import RemoteWheels
 
 MAX_VERSION_LENGTH = 100
 
@@ -144,15 +143,13 @@ class ReleaseCache:
         Call it only inside `locked`. Each file appears whole, and RECORD last.
         """
         sources = set(wheel.sources) - {wheel.record_path}
-        wanted = sorted(sources.intersection(paths))
+        wanted = [path for path in sorted(sources.intersection(paths)) if not self._holds(wheel, path)]
         for number, (path, content) in enumerate(wheel.read(wanted)):
             if len(wanted) > 100:
                 dialogue.progress(f"Unpacking vLLM {self.version}", number, len(wanted))
             self._put(path, content)
         for record_path in self._records():
-            if record_path != os.path.join(
-                self.site, wheel.record_path
-            ):  # The index now offers another build.
+            if not record_path.endswith(f"/{wheel.record_path}"):  # The index now offers another build.
                 shutil.rmtree(os.path.dirname(record_path))
                 self._rows = {}
         record = wheel.record_of_sources()
@@ -181,6 +178,10 @@ class ReleaseCache:
                 next_step="Free some space, or point XDG_CACHE_HOME at a writable folder.",
             ) from error
 
+    def _holds(self, wheel: Wheel, path: str) -> bool:
+        content = self.read(path)
+        return content is not None and wheel.digest(path) in (None, digest(content))
+
     def _records(self) -> list[str]:
         return glob.glob(f"{glob.escape(self.site)}/*.dist-info/RECORD")
 
@@ -202,10 +203,14 @@ class Release:
         self._whole_wheel = whole_wheel
         self.version = normal_version(version)
         self._dialogue = dialogue
-        self._online = dialogue if whole_wheel else Impatient(dialogue)
         self._cache = ReleaseCache(self.version)
         self._checked: set[str] = set()  # found whole in the cache, or not in the release
-        self._opened: dict[Link, Wheel] = {}  # Opening a remote wheel is most of the cost of reading it.
+
+    @cached_property
+    def remote(self) -> RemoteWheels:
+        from patchbay._ops.fetch.remote_wheels import RemoteWheels
+
+        return RemoteWheels(self.version, self._dialogue, self._whole_wheel)
 
     def paths(self) -> list[str]:
         """All of its files but the compiled ones."""
@@ -245,18 +250,6 @@ class Release:
                 shutil.move(download, os.path.join(self._cache.folder, os.path.basename(download)))
             return wheel.files_with_digests(wanted)
 
-    def files_in_other_builds(self, wanted: dict[str, str]) -> dict[str, bytes]:
-        """As `files_with_digests`, in its wheels for other processors or CUDA versions, by ranges only."""
-        from patchbay._ops.fetch import index
-
-        links, access = self._offered()
-        found: dict[str, bytes] = {}
-        for link in links[1:]:
-            if rest := {path: sha256 for path, sha256 in wanted.items() if path not in found}:
-                with contextlib.suppress(index.NoRangesError), self._read_in_place(link, access) as wheel:
-                    found.update(wheel.files_with_digests(rest))
-        return found
-
     def require(self, paths: list[str]) -> str:
         """Fetches any of these files that are not cached, and returns the release's site folder.
 
@@ -266,19 +259,21 @@ class Release:
         paths = [path for path in paths if path not in self._checked]
         if (paths or not self._checked) and self._lacks(paths):
             with cache.locked(self._dialogue):
-                if self._lacks(paths):
-                    with self._wheel() as (wheel, download):
-                        # A whole download is several times the size of its sources, so only those are kept.
-                        wanted = wheel.sources if download else _essential(wheel.sources) + paths
-                        cache.add(
-                            wheel, [p for p in wanted if not _is_cached(cache, wheel, p)], self._dialogue
-                        )
+                if self._lacks(paths):  # Another Patchbay may have fetched them meanwhile.
+                    self._fetch(paths)
         self._checked.update(paths)
         return cache.site
 
     @cached_property
     def python_paths(self) -> list[str]:
         return [path for path in self.paths() if path.endswith((".py", ".pyi"))]
+
+    def _fetch(self, paths: list[str]) -> None:
+        with self._wheel() as (wheel, download):
+            # A whole download is several times the size of its sources, so only those are kept.
+            self._cache.add(
+                wheel, wheel.sources if download else _essential(wheel.sources) + paths, self._dialogue
+            )
 
     def _lacks(self, paths: list[str]) -> bool:
         rows = self._cache.rows
@@ -287,61 +282,18 @@ class Release:
 
     @contextlib.contextmanager
     def _wheel(self) -> Iterator[tuple[Wheel, str | None]]:
-        """Opens the release's wheel: a kept one, one that is read in place, or else a whole download.
-
-        With a download comes its path, in the cache's scratch folder.
-        """
-        from patchbay._ops.fetch import index
-
+        """Opens the wheel that was kept, or else the index's. With a whole download comes its path."""
         if kept := self._cache.whole_wheel():
             with local_wheel(kept) as wheel:
                 yield wheel, None
-            return
-        (link, *_), access = self._offered()
-        download = None
-        with contextlib.ExitStack() as stack:
-            try:
-                wheel = stack.enter_context(self._read_in_place(link, access))
-            except index.NoRangesError:
-                if not self._whole_wheel:
-                    raise
-                download = os.path.join(self._cache.scratch, link.file_name)
-                index.download(link, download, access, partial(self._dialogue.progress, self._label))
-                wheel = stack.enter_context(local_wheel(download))
-            yield wheel, download
-
-    def _read_in_place(self, link: Link, access: Access) -> contextlib.AbstractContextManager[Wheel]:
-        from patchbay._ops.fetch import index
-
-        if not index.is_remote(link.location):
-            return local_wheel(link.location)
-        if link not in self._opened:
-            remote = index.RemoteFile(link.location, access, self._online, self._label)
-            self._opened[link] = Wheel(cast("IO[bytes]", remote), link.file_name, remote.prefetch)
-        return contextlib.nullcontext(self._opened[link])
-
-    def _offered(self) -> tuple[list[Link], Access]:
-        """The links to the release's wheels, of which there is at least one, the best first."""
-        from patchbay._ops.fetch import index
-
-        listing = index.listing(self._online)
-        if not (wheels := listing.wheels_of(self.version)):
-            raise listing.error_for_missing(self.version)
-        return [wheel.link for wheel in wheels], listing.settings
-
-    @property
-    def _label(self) -> str:
-        return f"Downloading vLLM {self.version}"
+        else:
+            with self.remote.best(self._cache.scratch) as opened:
+                yield opened
 
 
 def _essential(paths: Iterable[str]) -> list[str]:
     """The paths among these that a folder needs to be found as an install of vLLM with a version."""
     return [path for path in paths if path == "vllm/__init__.py" or path.endswith(".dist-info/METADATA")]
-
-
-def _is_cached(cache: ReleaseCache, wheel: Wheel, path: str) -> bool:
-    content = cache.read(path)
-    return content is not None and wheel.digest(path) in (None, digest(content))
 
 
 class ReleaseLink(LocalLink):
