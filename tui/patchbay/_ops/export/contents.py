@@ -49,6 +49,7 @@ class Contents(NamedTuple):
     commits: list[Commit]  # on the exporting build, as are `files`
     files: list[ChangedFile]
     notes: tuple[Message, ...]
+    base_image: str | None = None  # for a Dockerfile's FROM
 
 
 class _Applied(NamedTuple):

@@ -36,7 +36,7 @@ from patchbay._transports.scratch import Image, Scratch, find_image, image_of, v
 
 
 class ExportFormat(NamedTuple):
-    render: Callable[[Contents, str | None], bytes | dict[str, bytes]]  # one file, or the files of a folder
+    render: Callable[[Contents], bytes | dict[str, bytes]]  # one file, or the files of a folder
     use: str  # the next step
     is_text: bool = False  # one file, for the exporting build alone
 
@@ -121,9 +121,9 @@ def render(
         name, reading, ids, payloads, options.releases, not chosen.is_text, options.force, is_ordered
     )
     caveats = [_NO_CACHE_HOOK] if chosen.is_text else []
-    contents = contents._replace(notes=(*left_out, *contents.notes, *caveats))
     base_image = environment.link.image if options.base_image is None else options.base_image
-    return contents, chosen.render(contents, base_image)
+    contents = contents._replace(notes=(*left_out, *contents.notes, *caveats), base_image=base_image)
+    return contents, chosen.render(contents)
 
 
 # Makes an image of a container's packages as they are now. The container is only read.

@@ -72,7 +72,7 @@ The patches are in `mod/patches.json`.
 """
 
 
-def render_mod(contents: Contents, base_image: str | None) -> dict[str, bytes]:
+def render_mod(contents: Contents) -> dict[str, bytes]:
     return {
         "README.md": _MOD_README.format(about=describe(contents)).encode(),
         "run.sh": _RUN.encode(),
@@ -116,12 +116,13 @@ RUN ["/bin/sh", "{folder}/run.sh"]
 """
 
 
-def render_dockerfile(contents: Contents, image: str | None) -> dict[str, bytes]:
+def render_dockerfile(contents: Contents) -> dict[str, bytes]:
+    image = contents.base_image
     if image is not None and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._:/@-]*", image):
         raise UsageError(
             f"{image!r} is not the name of an image.", next_step="Give one such as vllm-node:latest."
         )
-    files = render_mod(contents, image)
+    files = render_mod(contents)
     dockerfile = _DOCKERFILE.format(
         about=describe(contents),
         default=f"={image}" if image else "",
@@ -177,7 +178,7 @@ The variables are in `defaults/main.yml`. `files/patches.pyz` is a zip; its `pat
 """
 
 
-def render_ansible(contents: Contents, base_image: str | None) -> dict[str, bytes]:
+def render_ansible(contents: Contents) -> dict[str, bytes]:
     about = describe(contents)
     return {
         "README.md": _ROLE_README.format(about=about).encode(),
@@ -190,7 +191,7 @@ def render_ansible(contents: Contents, base_image: str | None) -> dict[str, byte
 # One diff that `git apply` and `patch -p1` accept in site-packages.
 
 
-def render_diff(contents: Contents, base_image: str | None) -> bytes:
+def render_diff(contents: Contents) -> bytes:
     if outside := [file.change.path for file in contents.files if in_workspace(file.change.path)]:
         title = "A diff cannot hold files in the server's working folder, so nothing was exported."
         raise PatchbayError(title, outside, "Use the mod format.")
@@ -212,7 +213,7 @@ _START = f"From {'0' * 40} Mon Sep 17 00:00:00 2001"  # git's fixed date, by whi
 _GIT_SECONDS = 5
 
 
-def render_mail(contents: Contents, base_image: str | None) -> bytes:
+def render_mail(contents: Contents) -> bytes:
     paths = [file.change.path for commit in contents.commits for file in commit.files]
     if outside := sorted({path for path in paths if not path.startswith("vllm/")}):
         title = "These files are no part of a vLLM checkout, so nothing was exported."
