@@ -125,6 +125,12 @@ def test_what_else_a_file_carries_is_told(patchbay, venv, catalog, output):
     assert "edits that no patch explains" in said
 
 
+def test_a_patch_that_only_repeats_its_change_is_not_said_to_be_in_the_install(venv, catalog, output):
+    catalog.folder("twin", replace("line_5 = 5", "line_5 = 'five'"))
+    scope = Scope(str(venv.root), patches=[str(catalog.root)])
+    assert build(scope.for_writing()[0], scope.catalog(), ["five"], str(output), Watcher()).notes == []
+
+
 def test_an_upstream_patch_gives_an_overlay_with_nothing_to_mount(patchbay, venv, output):
     venv.ship({"vllm/a.py": "line_5 = 'five'\n"})
     said = patchbay("overlay", "five", "--output", output).ok().out

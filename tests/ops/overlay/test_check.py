@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from patchbay._ops.dialogue import Dialogue
+from patchbay._ops.environments import Scope
+from patchbay._ops.overlay import check
 from tests.support.command import run_patchbay
 from tests.support.venvs import Venv, numbered, unified
 
@@ -54,12 +57,12 @@ def test_it_holds_when_moved_or_imported_and_needs_no_catalog(overlay, venv, cat
         (add_file, "vllm/extra/x.py is new"),
     ],
 )
-@pytest.mark.parametrize("side", ["overlay was altered", "install beneath the overlay has changed"])
+@pytest.mark.parametrize("side", ["overlay", "install"])
 def test_a_change_on_either_side_fails_by_name(overlay, venv, side, alter, finding):
-    alter(overlay if side.startswith("overlay") else venv.site)
-    said = failure(overlay)
-    assert finding in said
-    assert side in said
+    alter(overlay if side == "overlay" else venv.site)
+    checked = check(str(overlay), Scope(), Dialogue())
+    found = {"overlay": checked.altered, "install": checked.beneath[0][1]}
+    assert not checked.holds and found == {"overlay": [], "install": [], side: [f"{finding}."]}
 
 
 def test_a_pipe_in_the_overlay_is_not_waited_on(overlay):

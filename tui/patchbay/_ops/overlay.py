@@ -145,7 +145,8 @@ def build(
     bits = {bit.path: bit.on for bit in write.request.bits}
     with staged(output) as root:
         receipt = _fill(OutputFolder(root), environment, patches, changes, bits, full, dialogue)
-    notes = [*write.notes, *messages_of(write.findings), *_other_changes_included(after, patches, changes)]
+    notes = [*write.notes, *messages_of(write.findings)]
+    notes += _other_changes_included(current.survey, patches, changes)
     if full:
         notes.append("It is a copy of this install, with whatever else is applied there.")
     if environment.link.host:
@@ -258,14 +259,17 @@ def _copy(
             done += piece.size
 
 
-def _other_changes_included(after: Survey, patches: list[str], changes: list[Change]) -> Iterator[Message]:
+def _other_changes_included(
+    installed: Survey, patches: list[str], changes: list[Change]
+) -> Iterator[Message]:
     for change in changes:
-        stack = after.stacks.at(change.path)
+        stack = installed.stacks.at(change.path)
         if stack is None or change.before is None:
             continue
-        if others := [key for key in ids_of(stack.present) if key not in patches and after.status(key).is_on]:
+        applied = [key for key in ids_of(stack.present) if installed.status(key).is_on]
+        if others := [key for key in applied if key not in patches]:
             yield f"{change.path} also carries {', '.join(others)}, as the install does."
-        if change.path in after.snapshot.shipped and not stack.reaches_shipped:
+        if change.path in installed.snapshot.shipped and not stack.reaches_shipped:
             yield Hint(f"{change.path} also carries edits that no patch explains; see them", "audit")
 
 
