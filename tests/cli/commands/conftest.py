@@ -3,6 +3,7 @@ import shlex
 
 import pytest
 
+from patchbay._cli.terminal import Terminal
 from tests.support.venvs import PYTHON_VERSION
 
 VARYING = {
@@ -33,5 +34,12 @@ class Transcript:
 
 
 @pytest.fixture
-def transcript(patchbay, tmp_path):
+def transcript(patchbay, tmp_path, monkeypatch):
+    show = Terminal.progress
+
+    def progress(terminal, label, done=0, total=None):
+        if total:  # Any other stage is logged only if the machine is slow.
+            show(terminal, label, done, total)
+
+    monkeypatch.setattr(Terminal, "progress", progress)
     return Transcript(patchbay, tmp_path)
