@@ -3,9 +3,10 @@ import threading
 
 import pytest
 
-from patchbay._ops.audit import audit, differences_between
+from patchbay._ops.audit import audit
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Scope
+from patchbay._ops.node_differences import differences_between
 from tests.support.programs import wait_until
 from tests.support.venvs import Venv
 from tests.support.watching import Watcher

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from patchbay._app.pages import audit
-from patchbay._ops.audit import NodeDifferences
+from patchbay._ops.node_differences import NodeDifferences
 from patchbay._target.core.errors import PatchbayError
 from tests.support.app import opened
 from tests.support.app_samples import A, B

@@ -48,7 +48,7 @@ def _call(parsed: Parsed) -> int:
         if parsed.command is None:
             status = _open_app(call)
         else:
-            module = import_module(f"patchbay._cli.commands.{parsed.command.group}")
+            module = import_module(f"patchbay._cli.commands.{parsed.command.module or parsed.command.group}")
             status = getattr(module, f"run_{parsed.command.name}")(call)
         status = max(status, call.failure_status)
     except (PatchbayError, OSError) as raised:

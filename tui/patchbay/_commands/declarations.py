@@ -350,6 +350,7 @@ patchbay blame server.log recipes/qwen.yaml --on image:vllm-node""",
         "audit",
         "diagnose",
         "compare every installed file with its original",
+        module="audit",
         description="""\
 Check every file of vLLM, and of each package that a patch touches, against
 the checksums from install time. Say which patch explains each change, and list

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from patchbay._catalog.catalog import Catalog
 from patchbay._diffs.differ import is_binary
 from patchbay._ops.dialogue import Dialogue, long_call
-from patchbay._ops.environments import Environment, attempt_each
+from patchbay._ops.environments import Environment
 from patchbay._ops.fetch.cuts import Cut, find_cuts
 from patchbay._ops.fetch.originals import OriginalSearch, OriginalSources
 from patchbay._ops.origins import Origin, origins_of, replaced_mounts
@@ -200,22 +200,6 @@ def describe_file(file: AuditedFile) -> str:
         return patches
     causes = [patches and f"{patches}, and a further edit", file.note]
     return "unexplained" + (f" ({'; '.join(filter(None, causes))})" if any(causes) else "")
-
-
-def differences_between(audits: Sequence[Audit]) -> dict[str, list[str | None]]:
-    """Each file that is not the same on all nodes, with its digest on each, or None where it is absent."""
-    nodes = [
-        {path: found for package in node_audit.packages for path, found in package.digests.items()}
-        for node_audit in audits
-    ]
-    unread = {
-        path
-        for node_audit, node in zip(audits, nodes, strict=True)
-        for package in node_audit.packages
-        for path in package.unchecked.keys() - node.keys()
-    }
-    everywhere = {path: [node.get(path) for node in nodes] for path in sorted(set().union(*nodes) - unread)}
-    return {path: digests for path, digests in everywhere.items() if len(set(digests)) > 1}
 
 
 def _top_level_names(environment: Environment, name: str) -> list[str]:
@@ -459,59 +443,3 @@ def line_counts(audit: Audit, sources: OriginalSources, dialogue: Dialogue) -> d
                 sum(end - start for start, end, _, _ in regions),
             )
     return counts
-
-
-# How the nodes of a cluster differ from each other: in their files, and in their packages' versions.
-
-
-class NodeDiff(NamedTuple):
-    old: int  # nodes are numbered from 1
-    new: int
-    comparison: Comparison
-
-
-class NodeDifferences(NamedTuple):
-    files: dict[str, list[str | None]]  # a digest for each node; None where the file is absent
-    versions: dict[str, list[str | None]]  # likewise, by package
-    diffs: list[NodeDiff]
-    failures: dict[str, PatchbayError]  # By node. With any, the nodes cannot be said to be alike.
-
-    @property
-    def alike(self) -> bool:
-        return not (self.files or self.versions or self.failures)
-
-
-def compare_nodes(audits: Sequence[Audit], max_diffs: int) -> NodeDifferences:
-    """Finds the files and package versions that differ between the nodes.
-
-    If at most `max_diffs` files differ, it also diffs the first node's copy against each other version.
-    """
-    environments = [audit.reading.environment for audit in audits]
-    files = differences_between(audits)
-    shown = [path for path in files if not COMPILED.search(path)] if len(files) <= max_diffs else []
-
-    def look(node: int) -> tuple[dict[str, str], dict[str, bytes | None]]:
-        first_with = [path for path in shown if files[path].index(files[path][node]) == node]
-        contents = environments[node].call(snapshots.snapshot, first_with).files if first_with else {}
-        return environments[node].call(snapshots.installed_versions), contents
-
-    results = attempt_each(look, range(len(audits)))
-    seen = [result for result in results if not isinstance(result, PatchbayError)]
-    if len(seen) < len(results):
-        pairs = zip(environments, results, strict=True)
-        failures = {node.label: error for node, error in pairs if isinstance(error, PatchbayError)}
-        return NodeDifferences(files, {}, [], failures)
-    names = sorted({name for installed, _ in seen for name in installed})
-    everywhere = {name: [installed.get(name) for installed, _ in seen] for name in names}
-    diffs = []
-    for path in shown:
-        # A file that has changed since it was hashed is left out.
-        held = {
-            node: contents[path]
-            for node, (_, contents) in enumerate(seen)
-            if path in contents and (digest(contents[path]) or None) == files[path][node]
-        }
-        if 0 in held:
-            diffs += [NodeDiff(1, node + 1, Comparison(path, held[0], held[node])) for node in held if node]
-    versions = {name: row for name, row in everywhere.items() if len(set(row)) > 1}
-    return NodeDifferences(files, versions, diffs, {})

@@ -16,12 +16,12 @@ from patchbay._ops.audit import (
     ExternalChange,
     FileGroup,
     LineCounts,
-    NodeDifferences,
     describe_file,
     describe_package,
     group_of,
     grouped_files,
 )
+from patchbay._ops.node_differences import NodeDifferences
 from patchbay._ops.origins import OriginKind
 from patchbay._reports.json_schema import Json, origin_json
 from patchbay._reports.lines import Line, Paragraph, Report, Span, prose, short_time, table

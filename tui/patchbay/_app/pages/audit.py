@@ -18,19 +18,11 @@ from patchbay._app.render.audit_rows import AuditRow
 from patchbay._app.render.document import DocumentItem
 from patchbay._app.render.spans import message_lines, paragraphs
 from patchbay._app.shell import Shell
-from patchbay._ops.audit import (
-    Audit,
-    LineCounts,
-    NodeDifferences,
-    audit,
-    compare_nodes,
-    line_counts,
-    originals,
-    unexplained_changes,
-)
+from patchbay._ops.audit import Audit, LineCounts, audit, line_counts, originals, unexplained_changes
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import on_all
 from patchbay._ops.fetch.originals import OriginalSources, require_wheels
+from patchbay._ops.node_differences import NodeDifferences, compare_nodes
 from patchbay._ops.restore import propose_restore
 from patchbay._planning.comparison import of_patch
 from patchbay._reports.audit import headline

@@ -12,10 +12,10 @@ from patchbay._ops.audit import (
     AuditedFile,
     ExternalChange,
     LineCounts,
-    NodeDifferences,
     describe_file,
     describe_package,
 )
+from patchbay._ops.node_differences import NodeDifferences
 from patchbay._reports.audit import by_folder, by_origin, outside_label, remedy_by_hand, sections
 from patchbay._reports.lines import Line, Span, short_time
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import signal
 import sys
-from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BufferedReader
@@ -12,29 +11,15 @@ from io import BufferedReader
 from patchbay._cli.invocation import Invocation
 from patchbay._cli.restarting import server_check
 from patchbay._cli.write_command import wants_restart, write
-from patchbay._ops.audit import (
-    Audit,
-    Changes,
-    FileGroup,
-    LineCounts,
-    audit,
-    compare_nodes,
-    group_of,
-    line_counts,
-    unexplained_changes,
-)
 from patchbay._ops.bisect import BisectRun, Check, HealthCheck, bisect
 from patchbay._ops.blame.blame import Blame, blame_as_launched, blame_installed, blame_own, ranked
 from patchbay._ops.blame.server_log import WAYS_TO_GIVE_A_LOG, ServerLog, evidence_from, load_evidence
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment, attempt_each
-from patchbay._ops.fetch.originals import OriginalSources, require_wheels
+from patchbay._ops.fetch.originals import OriginalSources
 from patchbay._ops.restart.trial import can_bring_back, with_restart
 from patchbay._ops.restore import propose_restore
-from patchbay._ops.verdict import judge, on_node
 from patchbay._ops.verify import verdict_on, verify
-from patchbay._pipeline.verdict import fails_gate
-from patchbay._reports.audit import audit_json, audit_report, nodes_json, nodes_report
 from patchbay._reports.blame import blame_json, blame_report, suspect_json
 from patchbay._reports.lines import Paragraph, prose
 from patchbay._reports.verdict import findings_report
@@ -46,12 +31,10 @@ from patchbay._reports.verify import (
     verifications_json,
     verifications_report,
 )
-from patchbay._target.core.errors import Hint, PatchbayError, UsageError
+from patchbay._target.core.errors import Hint, UsageError
 from patchbay._target.system import tasks
 
 _PATCH_SETS = (".yaml", ".yml", ".toml")
-MAX_FILES_SHOWN_UNASKED = 5
-MAX_NODE_DIFFS = 500
 
 
 def _log_from(given: str | None) -> ServerLog | None:
@@ -99,72 +82,11 @@ def run_blame(call: Invocation) -> int:
     return 0 if suspects else 1
 
 
-def _sources_of(args: Namespace) -> OriginalSources:
-    return OriginalSources(tuple(args.wheel), args.fetch)
-
-
-def run_audit(call: Invocation) -> int:
-    args, catalog = call.args, call.scope.catalog()
-    require_wheels(_sources_of(args))
-    in_full = bool(args.diff or args.wheel or args.fetch)
-    audited = call.read_all(lambda environment: audit(environment, catalog, call.terminal, args.packages))
-    audits = list(audited.values())
-    sources = _sources_of(args)._replace(peers=tuple(audited))
-    details = attempt_each(lambda found: _details(call, found, sources, in_full), audits, call.scope.close)
-    as_nodes = call.names_nodes and len(audits) > 1
-    findings = judge([found.case(args.check) for found in audits], as_nodes)
-    for number, (found, detail) in enumerate(zip(audits, details, strict=True), 1):
-        environment = found.reading.environment
-        if isinstance(detail, PatchbayError):  # The audit itself is done, and is still shown.
-            call.report_failure(environment.label, detail)
-            detail = Changes([], {}), {}
-        changes, counts = detail
-        if args.json:
-            keys = audit_json(found, changes)
-            keys["accounted_for"] &= not fails_gate(on_node(findings, environment.label))
-            call.report(environment, found.reading.ledger, **keys)
-            continue
-        if number > 1:
-            call.terminal.say()
-        call.heading(environment, node=number if as_nodes else None)
-        call.terminal.show(audit_report(found, changes, counts, args.packages, in_full))
-    faults = [fault for found in audits for fault in found.faults]
-    if as_nodes:
-        between = compare_nodes(audits, MAX_NODE_DIFFS if in_full else MAX_FILES_SHOWN_UNASKED)
-        for label, error in between.failures.items():
-            call.report_failure(label, error)
-        call.envelope.update(nodes_json(between))
-        see_all = Hint("See how the files differ", "audit", tuple(args.packages), ("--diff",))
-        call.terminal.show(nodes_report(between, len(audits), None if in_full else see_all))
-        if not between.alike:
-            faults.append("the nodes differ")
-    call.terminal.show(findings_report(findings, len(audits)))
-    return call.check(findings, faults, is_gate=args.check)
-
-
-def _details(
-    call: Invocation, found: Audit, sources: OriginalSources, in_full: bool
-) -> tuple[Changes, dict[str, LineCounts]]:
-    """The diffs and line counts that the report may show."""
-    # A backup's diff would be the whole file.
-    files = [file for file in found.unexplained if call.args.json or group_of(file) is not FileGroup.LITTER]
-    if not in_full:
-        edited = [file for file in files if file.change == "modified"]
-        files = edited if len(edited) <= MAX_FILES_SHOWN_UNASKED else []
-    changes = unexplained_changes(found, files, sources, call.terminal) if files else Changes([], {})
-    if call.args.json or not found.files:
-        return changes, {}
-    # Whatever could be downloaded is in the cache by now.
-    return changes, line_counts(found, sources._replace(fetch=False), call.terminal)
-
-
 def run_restore(call: Invocation) -> int:
     catalog, args = call.scope.catalog(), call.args
+    sources = OriginalSources(tuple(args.wheel), args.fetch)
     return write(
-        call,
-        lambda nodes: propose_restore(
-            nodes, catalog, args.paths, _sources_of(args), call.terminal, args.force
-        ),
+        call, lambda nodes: propose_restore(nodes, catalog, args.paths, sources, call.terminal, args.force)
     )
 
 
