@@ -88,7 +88,8 @@ async def export(shell: Shell) -> None:
 
 
 async def image(shell: Shell) -> None:
-    from patchbay._ops.export.export import ExportOptions, export_image
+    from patchbay._ops.export.export import ExportOptions
+    from patchbay._ops.export.image import export_image
     from patchbay._reports.outputs import export_report
 
     session = shell.session

@@ -17,7 +17,8 @@ from patchbay._ops.adopt.new_patch import Adopted, scaffold
 from patchbay._ops.adopt.records import Outcome
 from patchbay._ops.adopt.script_failures import last_lines
 from patchbay._ops.environments import Environment
-from patchbay._ops.export.export import FORMATS, ExportOptions, export, export_image, render
+from patchbay._ops.export.export import FORMATS, ExportOptions, export, render
+from patchbay._ops.export.image import export_image
 from patchbay._ops.fetch.originals import OriginalSources
 from patchbay._ops.overlay import build, check
 from patchbay._ops.remove import remove_patches
