@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+import time
 
 import pytest
 
@@ -319,6 +320,44 @@ def test_nor_does_it_in_a_cache_that_nothing_names(deployment):
     assert "/data/graphs/small was set aside" in deployment.patchbay("revert", "five").ok().out
     assert not graph.exists()
     deployment.patchbay("status", "--check").ok()
+
+
+def with_a_cache(deployment, name):
+    """Mounts overlay/a.py and a cache of that name, and returns a graph in it."""
+    deployment.mount("overlay/a.py", A)
+    deployment.options.append(f"--volume={deployment.folder}/{name}:/data")
+    deployment.recreate()
+    deployment.engine.run("stop", "-t", "0", deployment.name)
+    return deployment.put(f"{name}/vllm/torch_compile_cache/1", "")
+
+
+@on_docker
+def test_nor_in_another_container_that_mounts_the_file(deployment):
+    deployment.build(f"RUN echo '# VLLM_CACHE_ROOT' > {SITE}/vllm/envs.py")
+    deployment.put("overlay/a.py", SHIPPED)
+    other = Deployment(deployment.engine, deployment.image, deployment.folder, "other")
+    graphs = [with_a_cache(deployment, "ours"), with_a_cache(other, "theirs")]
+    deployment.patchbay("apply", "five").ok()
+    assert not any(graph.exists() for graph in graphs)
+    other.recreate()  # Its server never listens.
+    under_a_start = deployment.patchbay("undo", "--json")
+    (finding,) = under_a_start.json["findings"]
+    assert under_a_start.status == 1 and "--on docker:other" in finding["next_step"]
+    assert kinds(other.patchbay("status", "--check", "--json")) == ["stale_cache"]
+
+
+@on_docker
+def test_nor_what_was_compiled_before_an_edit_by_hand_that_apply_finds(deployment):
+    deployment.build(f"RUN echo '# VLLM_CACHE_ROOT' > {SITE}/vllm/envs.py")
+    deployment.put("overlay/a.py", SHIPPED)
+    graph = with_a_cache(deployment, "cache")
+    os.utime(graph, (time.time() - 5,) * 2)
+    deployment.put("overlay/a.py", with_line(5, 55))
+    deployment.patchbay("apply", "five").ok()
+    assert not graph.exists()
+    deployment.put("cache/vllm/torch_compile_cache/1", "")
+    deployment.patchbay("apply", "five").ok()
+    assert graph.exists()
 
 
 @on_docker

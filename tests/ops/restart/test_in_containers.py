@@ -1,5 +1,6 @@
 """--restart on Docker and podman: a container's main process, and both launchers' execs."""
 
+import shlex
 import subprocess
 
 import pytest
@@ -227,6 +228,18 @@ def test_what_a_start_compiles_across_a_write_to_a_mount_is_set_aside_later(node
     graphs.mkdir()
     node.patchbay("restart").ok()
     assert graphs.exists()
+
+
+def test_a_server_that_a_bisect_leaves_on_a_trials_code_needs_a_restart(node, tmp_path):
+    node.run()
+    node.patchbay("apply", "lyon", "--restart").ok()
+    client = node.engine.name
+    ask = shlex.join([client, "exec", "node", PYTHON, "-c", answering.ASK, "8000", ""])
+    check = f'{client} restart -t 0 node; until a=$({ask}) && [ "$a" ]; do sleep 0.1; done; [ "$a" = Paris ]'
+    node.patchbay("bisect", "--", "sh", "-c", check).ok()
+    assert node.answer() == "Paris"
+    (server,) = node.patchbay("status", "--json").json["environments"][0]["processes"]
+    assert server["restart_needed"]
 
 
 def test_a_detached_exec_keeps_its_key_and_the_containers_log(node):

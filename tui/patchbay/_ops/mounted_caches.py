@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from typing import NamedTuple
 
-from patchbay._ops.environments import Environment
-from patchbay._ops.origins import mounts_of
+from patchbay._ops.environments import Environment, Scope, attempt_each
+from patchbay._ops.origins import mounts_of, other_users
 from patchbay._pipeline.verdict import Finding, Kind, Weight
 from patchbay._target.caches import in_mounts
 from patchbay._target.caches.folders import SetAside
-from patchbay._target.caches.in_mounts import CacheMounts
+from patchbay._target.caches.in_mounts import CacheMounts, Cleared
 from patchbay._target.core.errors import Hint, Message, PatchbayError
+from patchbay._target.system.files import is_within
 from patchbay._transports.engine import Container, Engine
 
 _STILL_STARTING = "A start with no cache hook, as in a new container, may run old code that compiles now."
@@ -18,22 +21,38 @@ _TOO_LARGE = "it is too large to search for caches"
 _MAY_BE_STALE = "A start with no cache hook, as in a new container, may run old code from the compile cache."
 
 
-def set_aside_after_write(node: Environment) -> tuple[list[Message], list[Finding]]:
-    """For a write to mounted code, while its files are in place. Returns notes and findings."""
+class Said(NamedTuple):
+    notes: list[Message]
+    findings: list[Finding]
+
+
+def set_aside_after_write(node: Environment, sharers: Mapping[str, str | None]) -> Said:
+    """For a write to mounted code, while its files are in place.
+
+    `sharers` are the other containers that mount that code. It changes for them too, so their caches go too.
+    """
+    cleared = _set_aside(node)
+    notes, findings = _said(node, cleared)
+    unnamed = {name: target for name, target in sharers.items() if target}
+    results = attempt_each(lambda name: _set_aside_for_sharer(name, unnamed[name]), list(unnamed))
+    for (name, target), result in zip(unnamed.items(), results, strict=True):
+        if isinstance(result, PatchbayError):
+            lead = f"{name} cannot be opened, and may cache the old code. Clear that"
+            notes.append(Hint(lead, "caches", flags=("--set-aside",), scope=("--on", target)))
+        else:
+            notes += result.notes
+            findings += result.findings
+    return Said([*notes, *_shared_with_other_code(node, cleared.roots, list(sharers))], findings)
+
+
+def predates_code(node: Environment, paths: Sequence[str]) -> bool:
+    """Whether any of these files is mounted, and has changed since a cache in the mounts was built."""
     engine = node.link.engine
-    assert engine
-    cleared = node.call(in_mounts.set_aside, _cache_mounts(engine, engine.inspect()))
-    causes = [(root.root, root.problem, root.root) for root in cleared.roots if root.problem]
-    causes += [(mount, _TOO_LARGE, "DIR") for mount in cleared.unsearched]
-    findings = []
-    for place, problem, named in causes:
-        reason = f"A new container may run old code from {place}: {problem}."
-        way = _name_the_cache("With the server stopped", named)
-        findings.append(Finding(Kind.NOT_LASTING, None, reason, way, Weight.FAILS_WRITE, node.label))
-    if cleared.is_starting or cleared.may_be_starting:
-        weight = Weight.FAILS_WRITE if cleared.is_starting else Weight.SAID
-        findings.append(Finding(Kind.STALE_CACHE, None, _STILL_STARTING, _remedy(engine), weight, node.label))
-    return _notes(cleared.roots), findings
+    if not engine or not paths or node.link.read_only:
+        return False
+    container = engine.inspect()
+    code = _code_mounts(node, container)
+    return bool(code) and node.call(in_mounts.predates, _writable(container), code, list(paths))
 
 
 def set_aside_on_request(node: Environment, roots: Sequence[str]) -> list[SetAside] | None:
@@ -42,9 +61,8 @@ def set_aside_on_request(node: Environment, roots: Sequence[str]) -> list[SetAsi
         return None
     mounts = _marked(node)
     if mounts is None:
-        container, install = engine.inspect(), node.install
-        code = [mount for mount in mounts_of(container) if mount.has_code(install)]
-        if roots or all(mount.has_site_packages(install) for mount in code):
+        container = engine.inspect()
+        if roots or not _code_mounts(node, container):
             return None
         mounts = _cache_mounts(engine, container)
     cleared = node.call(in_mounts.set_aside, mounts, list(roots))
@@ -74,10 +92,71 @@ def doubts_after_start(node: Environment) -> list[Message]:
 
 def stale_caches(node: Environment) -> list[Finding]:
     """What an earlier write could not clear. Only reads."""
-    engine, mounts = node.link.engine, _marked(node)
-    if not engine or not mounts or not node.call(in_mounts.may_be_stale, mounts):
+    mounts = _marked(node)
+    if not mounts or not node.call(in_mounts.may_be_stale, mounts):
         return []
-    return [Finding(Kind.STALE_CACHE, None, _MAY_BE_STALE, _remedy(engine), node=node.label)]
+    return [Finding(Kind.STALE_CACHE, None, _MAY_BE_STALE, _remedy(node), node=node.label)]
+
+
+def _set_aside(node: Environment) -> Cleared:
+    engine = node.link.engine
+    assert engine
+    return node.call(in_mounts.set_aside, _cache_mounts(engine, engine.inspect()))
+
+
+def _said(node: Environment, cleared: Cleared) -> Said:
+    causes = [(root.root, root.problem, root.root) for root in cleared.roots if root.problem]
+    causes += [(mount, _TOO_LARGE, "DIR") for mount in cleared.unsearched]
+    findings = []
+    for place, problem, named in causes:
+        reason = f"A new container may run old code from {place}: {problem}."
+        way = _name_the_cache("With the server stopped", named)
+        findings.append(Finding(Kind.NOT_LASTING, None, reason, way, Weight.FAILS_WRITE, node.label))
+    if cleared.is_starting or cleared.may_be_starting:
+        weight = Weight.FAILS_WRITE if cleared.is_starting else Weight.SAID
+        findings.append(Finding(Kind.STALE_CACHE, None, _STILL_STARTING, _remedy(node), weight, node.label))
+    return Said(_notes(cleared.roots), findings)
+
+
+def _set_aside_for_sharer(name: str, target: str) -> Said:
+    with closing(Scope(on=[target])) as scope:
+        sharer = scope.for_reading().environments[0]
+        notes, findings = _said(sharer, _set_aside(sharer))
+    findings = [
+        finding._replace(
+            reason=f"In {name}: {finding.reason}",
+            next_step=finding.next_step and finding.next_step._replace(scope=("--on", target)),
+        )
+        for finding in findings
+    ]
+    return Said([f"In {name}: {note}" for note in notes], findings)
+
+
+def _shared_with_other_code(
+    node: Environment, roots: list[SetAside], sharers: Sequence[str]
+) -> list[Message]:
+    """With no hook, nothing keeps two codes apart in one plain folder."""
+    assert node.link.engine
+    mounts = mounts_of(node.link.engine.inspect()) if roots else []
+    paths = [
+        mount.on_host(root.root)
+        for root in roots
+        for mount in mounts
+        if is_within(root.root, mount.destination)
+    ]
+    others = [name for name in other_users(node, paths) if name not in sharers]
+    if not others:
+        return []
+    return [
+        f"Its cache is also mounted by {', '.join(others)}, without that code. A new container has no cache "
+        "hook to keep the two apart, so give it a VLLM_CACHE_ROOT of its own."
+    ]
+
+
+def _code_mounts(node: Environment, container: Container) -> list[str]:
+    """Those that bring code, and not the cache hook with it."""
+    mounts = [mount for mount in mounts_of(container) if mount.has_code(node.install)]
+    return [mount.destination for mount in mounts if not mount.has_site_packages(node.install)]
 
 
 def _marked(node: Environment) -> CacheMounts | None:
@@ -96,8 +175,8 @@ def _cache_mounts(engine: Engine, container: Container) -> CacheMounts:
     return CacheMounts(_writable(container), container.id, sorted(running))
 
 
-def _remedy(engine: Engine) -> Hint:
-    if engine.inspect().auto_remove:
+def _remedy(node: Environment) -> Hint:
+    if node.link.is_ephemeral():
         return Hint("Once the server is up, clear the cache", "caches", flags=("--set-aside",))
     return Hint("Stop it, clear the cache and start it again", "restart")
 

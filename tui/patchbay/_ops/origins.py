@@ -444,20 +444,25 @@ def hosts_of(environment: Environment) -> list[Environment]:
     return with_histories(Inquiry(environment, engine, [])) if engine else []
 
 
-def other_users(inquiry: Inquiry, paths: Sequence[str]) -> list[str]:
-    """The names of the engine's other containers that mount any of these paths of the host."""
-    engine, link, names = inquiry.engine, inquiry.environment.link.engine_host, []
+def other_users(environment: Environment, paths: Sequence[str]) -> dict[str, list[Mount]]:
+    """The engine's other containers that mount any of these paths of the host, by name, with those mounts."""
+    engine, host, users = environment.link.engine, environment.link.engine_host, {}
+    if not engine or not host or not paths:
+        return {}
     with suppress(PatchbayError):
-        others = [
-            container
-            for container in engine.inspect_all(engine.run("ps", "--all", "--quiet").split())
-            if container.id != inquiry.container.id
+        ours, *everyone = engine.inspect_all([engine.name, *engine.run("ps", "--all", "--quiet").split()])
+        others = {
+            container.inspected["Name"].lstrip("/"): mounts_of(container)
+            for container in everyone
+            if container.id != ours.id
             if SIDECAR_LABEL not in (container.inspected["Config"].get("Labels") or ())
-        ]
-        sources = sorted({mount.source for container in others for mount in mounts_of(container)})
-        found = link.call(on_host, sources) if link and sources else {}
-        for container in others:
-            reals = [found[mount.source].real for mount in mounts_of(container)]
-            if any(is_within(path, real) for path in paths for real in reals):
-                names.append(container.inspected["Name"].lstrip("/"))
-    return sorted(names)
+        }
+        sources = sorted({mount.source for mounts in others.values() for mount in mounts})
+        found = host.call(on_host, [*paths, *sources]) if sources else {}
+        for name, mounts in sorted(others.items()):
+            users[name] = [
+                mount
+                for mount in mounts
+                if any(is_within(found[path].real, found[mount.source].real) for path in paths)
+            ]
+    return {name: mounts for name, mounts in users.items() if mounts}

@@ -92,8 +92,9 @@ def try_on_server(
 
 
 def _as_restarted(done: Done) -> Done:
-    """The restart judges the caches anew."""
-    findings = [finding for finding in done.write.findings if finding.kind is not Kind.STALE_CACHE]
+    """The restart judges this node's caches anew."""
+    outdated = Kind.STALE_CACHE, done.write.environment.label
+    findings = [finding for finding in done.write.findings if (finding.kind, finding.node) != outdated]
     return done._replace(write=done.write._replace(findings=findings))
 
 

@@ -124,7 +124,7 @@ def _covering_edits(write: Write) -> Write:
 def _clearing_mounts(write: Write) -> Write:
     if not write.outlives_hook:
         return write
-    notes, findings = set_aside_after_write(write.environment)
+    notes, findings = set_aside_after_write(write.environment, write.sharers)
     return write._replace(notes=(*write.notes, *notes), findings=[*write.findings, *findings])
 
 
@@ -154,6 +154,7 @@ def trial(writes: Sequence[Write], keep_caches: bool = False) -> Iterator[None]:
     """Puts the writes in place for the block, under the lock, then rolls them back with no history entry."""
     writes = reach_origins(writes, is_trial=True)
     nodes, cached = Nodes(writes, keep_caches), [] if keep_caches else writes
+    servers = {node: _servers_of(node) for node in nodes.environments}
     try:
         with _in_place(nodes, Dialogue()):
             on_all(_clear_mounts_for_trial, cached)
@@ -162,7 +163,19 @@ def trial(writes: Sequence[Write], keep_caches: bool = False) -> Iterator[None]:
     except BaseException:
         attempt_each(_clearing_mounts, cached)
         raise
+    finally:
+        attempt_each(lambda node: _outdate_new_servers(node, servers[node]), list(servers))
     on_all(_clear_mounts_for_trial, cached)
+
+
+def _servers_of(node: Environment) -> set[tuple[int, int]]:
+    return {server.identity for server in node.call(listening.look).servers}
+
+
+def _outdate_new_servers(node: Environment, earlier: set[tuple[int, int]]) -> None:
+    """A server that a container or unit started in the trial outlives it, and needs a restart."""
+    if _servers_of(node) - earlier:
+        node.call(history.note_roll_back)
 
 
 @contextmanager

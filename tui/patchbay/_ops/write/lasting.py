@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from patchbay._ops.environments import on_all
-from patchbay._ops.mounted_caches import stale_caches
+from patchbay._ops.mounted_caches import predates_code, stale_caches
 from patchbay._ops.origins import (
     Inquiry,
+    Mount,
     OriginKind,
     other_users,
     replaced_mounts,
@@ -37,12 +38,12 @@ def reach_origins(writes: Sequence[Write], is_trial: bool = False) -> list[Write
     Raises PatchbayError if the next start would undo it. A trial is over before any start.
     """
     by_environment = {write.environment: write for write in writes}
-    targets = [node.link.name for node in by_environment]
-    reached = on_all(lambda node: _reach(by_environment[node], is_trial, targets), list(by_environment))
+    named = {node.link.name for node in by_environment}
+    reached = on_all(lambda node: _reach(by_environment[node], is_trial, named), list(by_environment))
     return with_shared_hosts(reached)
 
 
-def _reach(write: Write, is_trial: bool, targets: Sequence[str]) -> Write:
+def _reach(write: Write, is_trial: bool, named: set[str]) -> Write:
     engine = write.environment.link.engine
     if engine is None:
         return write
@@ -66,7 +67,13 @@ def _reach(write: Write, is_trial: bool, targets: Sequence[str]) -> Write:
     }
     own = [change for change, mount in mounts.items() if not mount]
     is_in_mount = any(mount and not mount.has_site_packages(install) for mount in mounts.values())
-    write = write._replace(outlives_hook=is_in_mount or stays_out)
+    is_in_mount = is_in_mount or (not is_trial and predates_code(write.environment, _found_as_wanted(write)))
+    written, through = _host_paths(write, inquiry)
+    others = other_users(write.environment, [*written, *through])
+    users = [name for name, mounts in others.items() if _run_as_code(mounts, inquiry)]
+    targets = {name: f"{link.name.rpartition(':')[0]}:{name}" for name in users}
+    sharers = {name: None if target in named else target for name, target in targets.items()}
+    write = write._replace(outlives_hook=is_in_mount or stays_out, sharers=sharers)
     if is_trial:
         return write
     writable = [change for change, mount in mounts.items() if not mount or mount.is_writable]
@@ -80,7 +87,7 @@ def _reach(write: Write, is_trial: bool, targets: Sequence[str]) -> Write:
         findings += [finding._replace(weight=weight) for finding in stale_caches(write.environment)]
     findings = [finding._replace(node=write.environment.label) for finding in findings]
     # A write that was reviewed has been here before.
-    notes = tuple(dict.fromkeys([*write.notes, *_on_the_host(write, inquiry, targets)]))
+    notes = tuple(dict.fromkeys([*write.notes, *_on_the_host(write, inquiry, through, list(others))]))
     return write._replace(findings=list(dict.fromkeys([*write.findings, *findings])), notes=notes)
 
 
@@ -94,16 +101,15 @@ def _hidden_by_the_host(write: Write, is_idle: bool, is_in_reach_of_start: bool)
     return [finding._replace(weight=Weight.FAILS_WRITE) for finding in found]
 
 
-def _on_the_host(write: Write, inquiry: Inquiry, targets: Sequence[str]) -> Iterator[Message]:
-    paths = []
-    for host in write.hosts:
-        folder = host.environment.install.outer_path
-        files = [f"{folder}/{change.path}" for change in host.request.changes]
-        paths += files
-        if [change.path for change in host.request.changes] == [MOD_PATCHES]:
-            yield f"The mod in {folder} follows this write, so it lasts when the container is recreated."
-        else:
-            yield _OUTLASTS.format(few_in_a_line(files, MAX_NAMED))
+def _found_as_wanted(write: Write) -> list[str]:
+    """The files of the patches that it was asked about and leaves alone, as after an edit by hand."""
+    statuses = write.case.statuses if write.case else []
+    return [path for status in statuses if status.id not in write.request.patches for path in status.files]
+
+
+def _host_paths(write: Write, inquiry: Inquiry) -> tuple[list[str], list[str]]:
+    """The host's files that it changes: those written there, and those written through the container."""
+    written = [path for host in write.hosts for path in _paths_of(host)]
     through = [
         source
         for change in write.request.changes
@@ -111,18 +117,32 @@ def _on_the_host(write: Write, inquiry: Inquiry, targets: Sequence[str]) -> Iter
         and change.path in inquiry.files.keys() - set(write.request.elsewhere)
         if (source := inquiry.on_host(inquiry.files[change.path].real))
     ]
+    return written, through
+
+
+def _paths_of(host: Write) -> list[str]:
+    return [f"{host.environment.install.outer_path}/{change.path}" for change in host.request.changes]
+
+
+def _run_as_code(mounts: Sequence[Mount], inquiry: Inquiry) -> bool:
+    """Whether another container's mounts are vLLM's code there too, and not, say, a backup's."""
+    ours = {mount.destination for mount in inquiry.mounts if mount.has_code(inquiry.environment.install)}
+    return any(mount.destination in ours or "-packages/" in mount.destination for mount in mounts)
+
+
+def _on_the_host(write: Write, inquiry: Inquiry, through: list[str], others: list[str]) -> Iterator[Message]:
+    for host in write.hosts:
+        if [change.path for change in host.request.changes] == [MOD_PATCHES]:
+            folder = host.environment.install.outer_path
+            yield f"The mod in {folder} follows this write, so it lasts when the container is recreated."
+        else:
+            yield _OUTLASTS.format(few_in_a_line(_paths_of(host), MAX_NAMED))
     if through:
         yield _OUTLASTS.format(few_in_a_line(through, MAX_NAMED))
         if not inquiry.mount_of(write.environment.install.site_packages):
             yield "Its history does not, so it can be undone only until the container is recreated."
-    others = other_users(inquiry, [*paths, *through]) if paths or through else []
     if others:
         yield f"That is also mounted by {', '.join(others)}."
-    engine = inquiry.environment.link.name.rpartition(":")[0]
-    for name in others:
-        if write.outlives_hook and (target := f"{engine}:{name}") not in targets:
-            lead = f"{name} may cache the old code. Clear that"
-            yield Hint(lead, "caches", flags=("--set-aside",), scope=("--on", target))
 
 
 def _lost_with_container(write: Write, inquiry: Inquiry, changes: Sequence[Change]) -> Iterator[Finding]:

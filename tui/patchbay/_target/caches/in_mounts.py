@@ -16,11 +16,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from ..core.errors import PatchbayError
 from ..core.install import Install
 from ..discovery import vllm_processes
+from ..packages.resolver import Packages
 from ..servers.listening import MAX_START_SECONDS, UNSEEN_SERVER, starting_servers
 from ..system import tasks
-from ..system.files import KERNEL, entries_in, is_folder, names_or_empty
+from ..system.files import KERNEL, entries_in, is_folder, is_within, names_or_empty
 from . import hook, hook_runtime
 from .folders import SetAside, built_in, set_root_aside
 
@@ -83,13 +85,24 @@ def settle_after_start(install: Install, mounts: CacheMounts) -> bool:
 
 def may_be_stale(install: Install, mounts: CacheMounts) -> bool:
     """Whether a start with no hook could load what old code compiled, by the marks. Only reads."""
-    marks = _own_marks(install, mounts)
+    marks = _marks(install, mounts)
     if not marks:
         return False
     started = _first_start(install)
     if started > max(marks.values()):
         return _holds_anything_older(install, mounts, started)
     return bool(starting_servers(install)) or _holds_anything_older(install, mounts, math.inf)
+
+
+def predates(install: Install, writable: list[str], code_mounts: list[str], paths: list[str]) -> bool:
+    """Whether a cache holds anything older than one of these files that lies in `code_mounts`. Only reads."""
+    packages, changed = Packages(install), []
+    for path in paths:
+        with suppress(OSError, PatchbayError):
+            real = os.path.realpath(packages.real_path(path))
+            if any(is_within(real, mount) for mount in code_mounts):
+                changed.append(os.stat(real).st_ctime)  # `cp -p` cannot set that back.
+    return bool(changed) and _any_built_before(_search(install, writable).roots, max(changed))
 
 
 class _Found(NamedTuple):
@@ -140,9 +153,12 @@ def _first_start(install: Install) -> float:
 
 def _holds_anything_older(install: Install, mounts: CacheMounts, moment: float) -> bool:
     found = _search(install, mounts.writable)
-    built = (f"{root}/{name}" for root in found.roots for name in built_in(root, names_or_empty(root)))
-    is_older = any(hook_runtime.holds_files_older_than(folder, moment * 1e9) for folder in built)
-    return is_older or bool(found.unfinished)
+    return bool(found.unfinished) or _any_built_before(found.roots, moment)
+
+
+def _any_built_before(roots: list[str], moment: float) -> bool:
+    built = (f"{root}/{name}" for root in roots for name in built_in(root, names_or_empty(root)))
+    return any(hook_runtime.holds_files_older_than(folder, moment * 1e9) for folder in built)
 
 
 def _mark(install: Install, mounts: CacheMounts) -> None:
@@ -151,18 +167,17 @@ def _mark(install: Install, mounts: CacheMounts) -> None:
             Path(folder, MARK + mounts.container).touch()
 
 
-def _own_marks(install: Install, mounts: CacheMounts) -> dict[str, float]:
-    """With their times. Not those of another container whose server, unseen from here, may be starting."""
+def _marks(install: Install, mounts: CacheMounts) -> dict[str, float]:
     marks = {}
     for mark in _search(install, mounts.writable, marks_only=True).marks:
         with suppress(OSError):
-            made = os.stat(mark).st_mtime
-            if not (time.time() - made < MAX_START_SECONDS and mark.endswith(tuple(mounts.running))):
-                marks[mark] = made
+            marks[mark] = os.stat(mark).st_mtime
     return marks
 
 
 def _unmark(install: Install, mounts: CacheMounts) -> None:
-    for mark in _own_marks(install, mounts):
-        with suppress(OSError):
-            os.unlink(mark)
+    for mark, made in _marks(install, mounts).items():
+        # Another container's server, which cannot be seen from here, may still be starting.
+        if not (mark.endswith(tuple(mounts.running)) and time.time() - made < MAX_START_SECONDS):
+            with suppress(OSError):
+                os.unlink(mark)

@@ -86,8 +86,11 @@ def ledger(install: Install) -> Ledger:
         next_redo = next_to_redo(store, state).entry if state.stacks.redo else None
     first_damage = next(iter(damage), ())
     is_untried = mark_of(store, state.last) == Mark(UNTRIED)
+    last_change = state.time
+    with suppress(OSError):
+        last_change = max(last_change or 0, os.stat(f"{_folder(store)}/{_ROLLED_BACK}").st_mtime)
     return Ledger(
-        remembered, interrupted, busy, state.time, next_undo, next_redo, first_damage, state.last, is_untried
+        remembered, interrupted, busy, last_change, next_undo, next_redo, first_damage, state.last, is_untried
     )
 
 
@@ -333,6 +336,7 @@ def _record(stored_patch: StoredPatch | None) -> str | None:
 # How each state of the history fared on the server: `trials/N.json` is of the state after entry N.
 # State 0 is the one before the first write.
 
+_ROLLED_BACK = "rolled-back"
 UNTRIED, SERVED, FAILED, CANCELLED = "untried", "served", "failed", "cancelled"
 
 
@@ -367,6 +371,13 @@ def mark(install: Install, number: int, new: Mark) -> None:
 def mark_open_write(install: Install) -> None:
     """Marks the write that holds the lock as untried, so that it is never final without its mark."""
     mark(install, Store(install.site_packages).state().last + 1, Mark(UNTRIED))
+
+
+def note_roll_back(install: Install) -> None:
+    """Dates the code to now, for a server that began in a trial. The files have their old times back."""
+    store = Store(install.site_packages)
+    store.create(_folder(store))
+    store.replace(f"{_folder(store)}/{_ROLLED_BACK}", b"")
 
 
 def is_running_state(install: Install, number: int, started: float) -> bool:
