@@ -6,7 +6,7 @@ import pytest
 from patchbay._ops.environments import Environment
 from patchbay._pipeline.reading import EnvironmentLayout
 from patchbay._planning.names.attributes import new_attribute_reads
-from patchbay._planning.names.check import distinct, facts_of, new_file_problems, new_name_problems
+from patchbay._planning.names.check import distinct, new_file_problems, new_name_problems
 from patchbay._target.core.requests import Change
 from patchbay._transports.link import LocalLink
 from tests.support.venvs import unified
@@ -260,29 +260,6 @@ def test_each_file_is_parsed_once_however_many_checks_ask(notes, monkeypatch):
     assert len(notes(after)) == len(notes(after)) == 30
     assert len(new_attribute_reads([Change(path, None, text.encode()) for path, text in after.items()])) == 30
     assert [code for code in parsed if "unset" in code] == list(after.values())
-
-
-@pytest.mark.parametrize("comment", ["# don't\n", "\n", '    # a "word"\r\n'])
-def test_a_change_to_comments_alone_is_not_parsed(notes, monkeypatch, comment):
-    monkeypatch.delattr(ast, "parse")
-    found = notes({"vllm/user.py": USER.replace("class Kind", f"{comment}class Kind")})
-    monkeypatch.undo()
-    assert found == []
-
-
-@pytest.mark.parametrize(
-    ("above", "line", "below"),
-    [
-        ('x = f"""\n', "# {gone}\n", '"""\n'),
-        ('x = """\n', '# """ + gone + """\n', '"""\n'),
-        ("x = '''\n", "# ''' + gone + '''\n", "'''\n"),
-        ("x = ('\\\n", "# ', gone,\n", "'')\n"),
-        ("x = 1\n", "# a line may end thus\rgone\n", ""),
-    ],
-)
-def test_code_that_looks_like_a_comment_is_checked(above, line, below):
-    before, after = (f"import os\nimport sys\n{above}{added}{below}".encode() for added in ("", line))
-    assert [problem.name for problem in facts_of(Change("vllm/a.py", before, after)).problems] == ["gone"]
 
 
 def test_only_the_authors_half_of_a_runtime_hook_is_searched_for_attributes():

@@ -142,7 +142,7 @@ class Replaced(NamedTuple):
     start: list[str]  # a script or a mod, of which nothing can then be said
 
     def findings(self, environment: Environment, then: str = "check it again") -> list[Finding]:
-        if not (paths := [*self.code, *self.start]) or not (engine := environment.link.engine):
+        if not (paths := sorted({*self.code, *self.start})) or not (engine := environment.link.engine):
             return []
         reason = (
             f"The next start runs other code: the host has replaced or removed {few_in_a_line(paths, 3)}. "

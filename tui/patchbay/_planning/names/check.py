@@ -31,13 +31,9 @@ from patchbay._planning.names.modules import (
 from patchbay._planning.names.undefined import bad_reads, evaluated_at_import
 from patchbay._planning.state.part import id_of
 from patchbay._planning.state.survey import Survey
-from patchbay._target.core.hunks import lines_of
 from patchbay._target.core.requests import Change
 
 _EXCUSED = re.compile(rb"#\s*noqa:.*\bF821\b")  # the linters' code for an undefined name
-# A blank line or a comment. Inside a string it is mere text, since it can end none and fills in nothing.
-_NO_CODE = re.compile(rb"[ \t]*(?:#(?!.*(?:'{3}|\"{3}))[^{}\\\r]*)?\r?\n")
-_ENCODING_LINES = 2  # A comment in these can say how to read the rest.
 
 _MAX_BITS = 128
 _OPERATORS: dict[type[ast.operator], Callable[[int, int], int]] = {
@@ -113,7 +109,7 @@ def added_by_change(
 class FileFacts(NamedTuple):
     """What a change shows by its own file alone, so on any build. It is shared: do not change it."""
 
-    parses: bool  # as well as it did before
+    parses: bool
     problems: list[NameProblem]
     lost_names: frozenset[str]  # those that the module no longer defines, or its own if it is deleted
     imports: list[Import]  # on edited lines
@@ -124,8 +120,6 @@ class FileFacts(NamedTuple):
 @lru_cache(maxsize=128)  # A review, its write and the check on types all ask, and parsing is their main cost.
 def facts_of(change: Change) -> FileFacts:
     path, before, after = change
-    if before and after and _changes_only_comments(before, after):
-        return FileFacts(True, [], frozenset(), [], [], {})
     if after is None:
         return FileFacts(False, [], frozenset([module_name(path).rpartition(".")[2]]), [], [], {})
     if (tree := parse(after)) is None:
@@ -142,17 +136,6 @@ def facts_of(change: Change) -> FileFacts:
         imports=[entry for entry in imports if is_edited(entry.first_line, entry.line)],
         module_reads=_module_reads(*change),
         attribute_reads={node.attr: node.lineno for node in reads},
-    )
-
-
-def _changes_only_comments(before: bytes, after: bytes) -> bool:
-    """Whether no name can depend on a change, as is told without parsing. In doubt, one can."""
-    old, new = lines_of(before), lines_of(after)
-    return all(
-        min(old_start, new_start) >= _ENCODING_LINES
-        and not old[old_start - 1].rstrip().endswith(b"\\")
-        and all(map(_NO_CODE.fullmatch, old[old_start:old_end] + new[new_start:new_end]))
-        for old_start, old_end, new_start, new_end in edited_regions(before, after)
     )
 
 
