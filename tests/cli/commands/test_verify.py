@@ -1,4 +1,4 @@
-"""`verify` as a command. Its rules are tested in tests/ops/test_verify.py."""
+"""`verify` as a command. Its rules are tested in tests/ops/verify."""
 
 import pytest
 

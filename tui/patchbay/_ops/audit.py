@@ -322,9 +322,8 @@ def originals(
     }
     search = OriginalSearch(audit.reading.environment, wanted, dialogue)
     for path in wanted:
-        # No search is needed for an empty file, or for one that reverting its patches gives back.
+        # No search is needed for a file that reverting its patches gives back.
         stack = stacks.at(path)
-        search.offer({path: b""})
         if stack and (unpatched := stack.base[path]) is not None:
             search.offer({path: unpatched})
     search.look_everywhere(sources)

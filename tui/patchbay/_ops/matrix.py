@@ -12,7 +12,7 @@ from patchbay._ops.adopt.sources import default_id
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Environment, on_all
 from patchbay._ops.fetch import releases
-from patchbay._ops.port.base_search import knowing_bases, known_functions
+from patchbay._ops.port.bases import knowing_bases, known_functions
 from patchbay._ops.port.porter import porting_by_itself
 from patchbay._ops.profiles import should_be_on
 from patchbay._ops.status import Reading, read, unknown_patches

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from patchbay._ops.verify import Verification, VerifyOutcome
+from patchbay._ops.verify.verify import Verification, VerifyOutcome
 from patchbay._reports.json_schema import Json
 from patchbay._reports.lines import Paragraph, Report, prose
 from patchbay._target.core.text import count

@@ -18,7 +18,7 @@ from patchbay._app.shell import Shell, View
 from patchbay._ops import history
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment
-from patchbay._ops.verify import VerifyingGate
+from patchbay._ops.verify.verify import VerifyingGate
 from patchbay._ops.write.advice import tried_advice
 from patchbay._ops.write.commit import Done, carry_out, commit, dry_run_writes, recover_writes
 from patchbay._ops.write.proposal import Write

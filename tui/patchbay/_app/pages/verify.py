@@ -18,7 +18,7 @@ from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment, on_all
 from patchbay._ops.matrix import Column, applied_in, columns
 from patchbay._ops.status import Reading, read_all
-from patchbay._ops.verify import Verification, VerifyOutcome, verdict_on, verify
+from patchbay._ops.verify.verify import Verification, VerifyOutcome, verdict_on, verify
 from patchbay._pipeline.verdict import Finding, fails_gate
 from patchbay._reports.lines import Line, Paragraph, Report, error_report, prose
 from patchbay._reports.upgrade import matrix_report, next_image_report

@@ -14,7 +14,7 @@ from patchbay._ops.option_values import VERIFY_SECONDS
 from patchbay._ops.serving import read_caches, set_aside
 from patchbay._ops.status import read_all
 from patchbay._ops.verdict import judge, on_node
-from patchbay._ops.verify import VerifyingGate, VerifyOutcome
+from patchbay._ops.verify.verify import VerifyingGate, VerifyOutcome
 from patchbay._ops.write.commit import recover_writes
 from patchbay._ops.write.proposal import Write
 from patchbay._planning.change.plan import Intent

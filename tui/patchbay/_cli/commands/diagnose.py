@@ -19,7 +19,7 @@ from patchbay._ops.environments import Environment, attempt_each
 from patchbay._ops.fetch.originals import OriginalSources
 from patchbay._ops.restart.trial import can_bring_back, with_restart
 from patchbay._ops.restore import propose_restore
-from patchbay._ops.verify import verdict_on, verify
+from patchbay._ops.verify.verify import verdict_on, verify
 from patchbay._reports.blame import blame_json, blame_report, suspect_json
 from patchbay._reports.lines import Paragraph, prose
 from patchbay._reports.verdict import findings_report

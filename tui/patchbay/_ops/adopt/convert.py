@@ -18,7 +18,7 @@ from patchbay._ops.adopt.sources import Content, Diff, Mod, Packaged, WholeFiles
 from patchbay._ops.catalog.writer import updated_toml, was_removed
 from patchbay._ops.environments import Environment, Scope, on_all
 from patchbay._ops.option_values import MOD_SECONDS
-from patchbay._ops.port.base_search import record_bases
+from patchbay._ops.port.bases import record_bases
 from patchbay._ops.status import Reading, read, read_all
 from patchbay._ops.trial import undeclared_needs
 from patchbay._ops.write.advice import compile_problems, forecast

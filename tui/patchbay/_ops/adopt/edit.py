@@ -18,7 +18,7 @@ from patchbay._ops.catalog.definitions import ExecuteBits, Revision, execute_bit
 from patchbay._ops.catalog.writer import require_free
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment, Scope, on_all, require_writable
-from patchbay._ops.port.base_search import record_bases
+from patchbay._ops.port.bases import record_bases
 from patchbay._ops.port.fitting import (
     edits_in,
     fits,

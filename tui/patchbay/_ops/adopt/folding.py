@@ -9,7 +9,7 @@ from patchbay._catalog.patch import Definition, Patch
 from patchbay._edits.edit import Files
 from patchbay._ops.catalog.definitions import new_file_bits, revise
 from patchbay._ops.environments import Scope
-from patchbay._ops.port.base_search import record_bases
+from patchbay._ops.port.bases import record_bases
 from patchbay._ops.port.fitting import suppliers
 from patchbay._ops.status import Reading, read, require_known
 from patchbay._ops.trial import Build, try_apply

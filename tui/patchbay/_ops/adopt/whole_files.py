@@ -16,7 +16,7 @@ from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Environment
 from patchbay._ops.fetch.cuts import Cut, Cuts, find_cuts
 from patchbay._ops.fetch.originals import OriginalSearch, OriginalSources
-from patchbay._ops.port.base_search import Base, record_base
+from patchbay._ops.port.bases import Base, record_base
 from patchbay._ops.port.merger import Merger
 from patchbay._ops.profiles import with_needs
 from patchbay._ops.status import Reading, read

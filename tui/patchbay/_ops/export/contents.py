@@ -15,7 +15,7 @@ from patchbay._edits.python.source_edit import StructuralEdit
 from patchbay._edits.text import Text, decode
 from patchbay._mod.bundle import Bundle, BundledPatch, Guard, Hunks, downloads_of
 from patchbay._ops.dialogue import CancelledError
-from patchbay._ops.port.base_search import known_functions, record_bases, recorded_base
+from patchbay._ops.port.bases import known_functions, record_bases, recorded_base
 from patchbay._ops.status import Reading, read, require_known
 from patchbay._ops.write.proposal import Payloads, Write, judged, propose_from
 from patchbay._pipeline.reading import EnvironmentLayout

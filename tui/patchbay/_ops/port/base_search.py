@@ -2,167 +2,24 @@
 
 from __future__ import annotations
 
-import json
-import os
-from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from patchbay._catalog.catalog import Catalog
-from patchbay._catalog.forms import form_digest
 from patchbay._catalog.patch import Patch
-from patchbay._edits.edit import Files, Functions
+from patchbay._edits.edit import Files
 from patchbay._ops.dialogue import CancelledError, Dialogue, Impatient
-from patchbay._ops.environments import Environment, attempt_each
-from patchbay._ops.port.fitting import BY_TEXT, EditTable, edits_in, paths_of, tables_of, with_edits
-from patchbay._ops.status import Reading, read
+from patchbay._ops.environments import attempt_each
+from patchbay._ops.port.bases import recorded_base, release_environment
+from patchbay._ops.port.fitting import EditTable, edits_in, paths_of, tables_of, with_edits
+from patchbay._ops.status import Reading
 from patchbay._ops.trial import Build, minimal_needs, try_apply
-from patchbay._ops.user_folders import base_files, bases_dir, record_functions
 from patchbay._planning.form_choice import nearest_first, release_numbers
-from patchbay._planning.state.bound_patch import BoundPatch
-from patchbay._planning.state.placing import PlacedPart, place
-from patchbay._planning.state.status import State
-from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.install import NOT_SHIPPED, digest
+from patchbay._target.core.install import NOT_SHIPPED
 from patchbay._target.store import history
-from patchbay._target.system.files import bytes_or_empty, read_regular, replace_file
 
 MAX_RELEASES_TRIED = 40
 RELEASES_AT_ONCE = 8
-
-
-class Base(NamedTuple):
-    """It is kept on this machine, since a nightly build is on no index, and its container may be gone."""
-
-    version: str | None
-    files: Files  # with every patch off
-
-
-def record_bases(survey: Survey, ids: Iterable[str]) -> None:
-    """Saves the unpatched files of each of these patches that fits or is on.
-
-    It never fails: `port` has other ways to find a base.
-    """
-    for patch_id in ids:
-        subject = survey.subjects.by_key.get(patch_id)
-        if subject and survey.verdict(patch_id).state in (State.PRISTINE, State.PATCHED):
-            files = {path: stack.base[path] for path in subject.paths if (stack := survey.stacks.at(path))}
-            record_base(subject.patch, Base(survey.install.vllm_version, files))
-            record_functions(patch_id, known_functions(survey, patch_id))
-
-
-def known_functions(survey: Survey, patch_id: str) -> Functions:
-    """The function of each of a patch's hunks: as known already, or as this build shows if it fits."""
-    subject, found = survey.subjects.by_key[patch_id], dict[str, str]()
-    if subject.journaled and subject.record and subject.record.functions:
-        found.update(subject.record.functions)
-    elif survey.verdict(patch_id).state in (State.PRISTINE, State.PATCHED):
-        for part, stack in survey.stacks.of(patch_id):
-            below = survey.beneath(patch_id, stack)
-            if part.key in below.by_key:
-                below = below.only(below.down_from([part.key]) - {part.key})
-            if part.by_text and isinstance(placed := place(below, part), PlacedPart):
-                found.update(placed.functions)
-    return {**found, **subject.patch.functions}
-
-
-def knowing_bases(
-    catalog: Catalog, ids: Sequence[str], dialogue: Dialogue, at_hand: Collection[str | None] = ()
-) -> Catalog:
-    """Learns where hunks belong from the release that a patch names as its `base`, if nothing else tells.
-
-    That is recorded, so it is fetched only once. Versions `at_hand` are not fetched.
-    """
-    by_base: dict[str, list[str]] = {}
-    for patch in (catalog.patches[patch_id] for patch_id in ids if patch_id in catalog.patches):
-        by_text = any(edit["kind"] in BY_TEXT for edit in patch.definition.manifest["edit"])
-        if patch.base and patch.base not in at_hand and by_text and not patch.functions:
-            by_base.setdefault(patch.base.partition("+")[0], []).append(patch.id)
-    known = {}
-    for version, group in by_base.items():
-        try:
-            survey = read(_release(version, dialogue), catalog).survey
-        except CancelledError:
-            raise
-        except PatchbayError:
-            continue  # A nightly is on no index.
-        for patch_id in group:
-            known[patch_id] = catalog.patches[patch_id].knowing(known_functions(survey, patch_id))
-            record_functions(patch_id, known[patch_id].functions)
-    return catalog._replace(patches={**catalog.patches, **known})
-
-
-def _release(version: str, dialogue: Dialogue, whole_wheel: bool = False) -> Environment:
-    from patchbay._ops.fetch.releases import Release
-
-    return Release(version, dialogue, whole_wheel).environment()
-
-
-def with_bases_read(reading: Reading, ids: Sequence[str], dialogue: Dialogue) -> tuple[Reading, list[str]]:
-    """The reading for a write, after `knowing_bases` for the patches that would enter a function on trust.
-
-    With it comes a note for each base that could not be read.
-    """
-    survey = reading.survey
-    by_key, files = survey.subjects.by_key, survey.snapshot.files
-
-    def is_on_trust(subject: BoundPatch) -> bool:
-        is_nightly = ".dev" in (subject.patch.base or "")  # which is on no index
-        if subject.record or is_nightly or not subject.is_from_another_build(survey.install.vllm_version):
-            return False
-        return any(
-            any(edit.functions(files).values()) for edit in subject.edits if {*edit.paths} <= files.keys()
-        )
-
-    needed = [by_key[key] for key in survey.subjects.with_needs(ids) if key in by_key]
-    on_trust = [subject.patch.id for subject in needed if is_on_trust(subject)]
-    if not on_trust:
-        return reading, []
-    catalog = Catalog((), {key: one.patch for key, one in by_key.items() if key == one.patch.id}, {}, {})
-    patches = knowing_bases(catalog, on_trust, dialogue).patches
-    known = {key: by_key[key].knowing(patches[key].functions) for key in on_trust}
-    subjects = survey.subjects._replace(by_key={**by_key, **known})
-    notes = [
-        f"{key} is placed by its context alone, since its base, vLLM {patch.base}, could not be read."
-        for key in on_trust
-        if (patch := patches[key]).base and not patch.functions
-    ]
-    return reading._replace(survey=Survey(subjects, survey.snapshot, survey.install)), notes
-
-
-def record_base(form: Patch, base: Base) -> None:
-    digests = {path: digest(content) for path, content in base.files.items()}
-    with suppress(OSError):
-        for content in base.files.values():
-            if content is not None:
-                base_files().put(content)
-        index, place = json.dumps({"version": base.version, "files": digests}).encode(), _index_path(form)
-        if bytes_or_empty(place) != index:
-            replace_file(place, index)
-
-
-def recorded_base(form: Patch) -> Base | None:
-    """The base that was saved for this form. None if there is none, or it is damaged."""
-    try:
-        index = json.loads(read_regular(_index_path(form)))
-        files = {str(path): _content(name) for path, name in index["files"].items()}
-        return Base(index["version"] and str(index["version"]), files)
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        return None
-
-
-def _content(name: str) -> bytes | None:
-    if name == NOT_SHIPPED:
-        return None
-    content = base_files().get(name)
-    if content is None:
-        raise ValueError(name)
-    return content
-
-
-def _index_path(form: Patch) -> str:
-    return os.path.join(bases_dir(), form_digest(form) + ".json")
 
 
 class FittedForm(NamedTuple):
@@ -199,7 +56,7 @@ class BaseSearch:
         self._has_its_files = False
 
     def on_release(self, version: str, unasked: bool = False) -> FittedForm | None:
-        return self._any_form_on(Build(_release(version, self._dialogue, whole_wheel=not unasked)))
+        return self._any_form_on(Build(release_environment(version, self._dialogue, whole_wheel=not unasked)))
 
     def whole_release(self, base: FittedForm) -> Build | None:
         """All the files of the release that `base` comes from.
@@ -209,7 +66,7 @@ class BaseSearch:
         if not base.version or base.version == self._target.version:
             return None
         try:
-            build = Build(_release(base.version.partition("+")[0], self._dialogue))
+            build = Build(release_environment(base.version.partition("+")[0], self._dialogue))
             found = self.on(build, base.form, partly_shipped=True)
         except CancelledError:
             raise

@@ -10,7 +10,7 @@ from patchbay._ops.adopt.patch_set import named_patches
 from patchbay._ops.catalog.writer import save_forms
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Scope
-from patchbay._ops.port.base_search import knowing_bases, record_bases
+from patchbay._ops.port.bases import knowing_bases, record_bases
 from patchbay._ops.port.fitting import fits, is_partly_on, suppliers
 from patchbay._ops.port.merger import Merger
 from patchbay._ops.port.patch_port import PatchPort

@@ -13,7 +13,7 @@ from patchbay._ops.environments import Environment, attempt_each, on_all, requir
 from patchbay._ops.history import read_ledgers
 from patchbay._ops.mounted_caches import set_aside_after_write
 from patchbay._ops.origins import hosts_of
-from patchbay._ops.port.base_search import record_bases
+from patchbay._ops.port.bases import record_bases
 from patchbay._ops.serving import read_serving
 from patchbay._ops.status import Server
 from patchbay._ops.write.lasting import reach_origins

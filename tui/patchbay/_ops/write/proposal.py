@@ -9,7 +9,7 @@ from patchbay._catalog.catalog import Catalog
 from patchbay._edits.edit import Download
 from patchbay._ops.dialogue import CancelledError, Dialogue, Impatient
 from patchbay._ops.environments import Environment, on_all
-from patchbay._ops.port.base_search import with_bases_read
+from patchbay._ops.port.bases import with_bases_read
 from patchbay._ops.status import Reading, read_all, require_known
 from patchbay._ops.verdict import judge, on_node
 from patchbay._pipeline.proposing import downloads_in, plan_write

@@ -15,8 +15,8 @@ from patchbay._ops.option_values import VERIFY_SECONDS
 from patchbay._ops.profiles import should_be_on
 from patchbay._ops.status import Reading, read
 from patchbay._ops.verdict import judge
-from patchbay._ops.verify_faults import FaultComparison, missed_by_hook
-from patchbay._ops.verify_runner import Fault, Runner, Trial, module_name, server_start
+from patchbay._ops.verify.faults import FaultComparison, missed_by_hook
+from patchbay._ops.verify.runner import Fault, Runner, Trial, module_name, server_start
 from patchbay._ops.write.proposal import Write
 from patchbay._pipeline.proposing import interrupted_error
 from patchbay._pipeline.verdict import Case, Finding, Kind, fails_gate

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 
 from patchbay._edits.edit import Files
-from patchbay._ops.verify_runner import Fault, Replaced, Runner, Trial, module_name
+from patchbay._ops.verify.runner import Fault, Replaced, Runner, Trial, module_name
 from patchbay._pipeline.reading import EnvironmentLayout
 from patchbay._planning.names.modules import imports_of, parse
 from patchbay._target.packages import snapshots

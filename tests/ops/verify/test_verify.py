@@ -9,7 +9,7 @@ import pytest
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Scope
 from patchbay._ops.status import read
-from patchbay._ops.verify import verify
+from patchbay._ops.verify.verify import verify
 from tests.support.command import COMMAND, run_patchbay
 from tests.support.interpreters import real_python
 from tests.support.probes import BROKEN

@@ -1,0 +1,1 @@
+"""Checking patches by running them."""
