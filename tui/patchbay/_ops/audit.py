@@ -12,7 +12,7 @@ from patchbay._diffs.differ import is_binary
 from patchbay._ops.dialogue import Dialogue, long_call
 from patchbay._ops.environments import Environment
 from patchbay._ops.fetch.cuts import Cut, find_cuts
-from patchbay._ops.fetch.originals import OriginalSearch, OriginalSources
+from patchbay._ops.fetch.originals import OriginalSearch, OriginalSources, find_originals
 from patchbay._ops.origins import Origin, origins_of, replaced_mounts
 from patchbay._ops.profiles import should_be_on
 from patchbay._ops.status import Reading, read
@@ -315,21 +315,11 @@ def originals(
     audit: Audit, files: Sequence[AuditedFile], sources: OriginalSources, dialogue: Dialogue
 ) -> Originals:
     """Finds the original contents of these files, and says why any is missing."""
-    stacks = audit.reading.survey.stacks
     added = [file.path for file in files if file.change == "added"]
     wanted = {
         file.path: file.shipped_sha256 for file in files if file.change != "added" and file.shipped_sha256
     }
-    search = OriginalSearch(audit.reading.environment, wanted, dialogue)
-    for path in wanted:
-        # No search is needed for a file that reverting its patches gives back.
-        stack = stacks.at(path)
-        if stack and (unpatched := stack.base[path]) is not None:
-            search.offer({path: unpatched})
-    search.look_everywhere(sources)
-    # With these, every later reading of the states is exact too.
-    for path in search.found.keys() & stacks.lacking_originals():
-        search.keep(path)
+    search = find_originals(audit.reading.environment, audit.reading.survey, wanted, sources, dialogue)
     contents: dict[str, bytes | None] = {**dict.fromkeys(added), **search.found}
     lacking = {file.path: _why_lacking(file, sources, search) for file in files if file.path not in contents}
     fetchable = () if sources.fetch else tuple(filter(search.is_worth_fetching, search.missing))

@@ -179,12 +179,9 @@ class _Analysis:
         wanted = {path: shipped[path] for path in self._edited if shipped[path] != NOT_SHIPPED}
         if not wanted:
             return {}, set()
-        from patchbay._ops.fetch.originals import OriginalSearch, OriginalSources
+        from patchbay._ops.fetch.originals import OriginalSources, find_originals
 
-        search = OriginalSearch(self._reading.environment, wanted, dialogue)
-        search.look_everywhere(OriginalSources())
-        for path in search.found.keys() & self._survey.stacks.lacking_originals():
-            search.keep(path)
+        search = find_originals(self._reading.environment, self._survey, wanted, OriginalSources(), dialogue)
         return search.found, set(filter(search.is_worth_fetching, search.missing))
 
     def _file(self, path: str) -> BlamedFile:

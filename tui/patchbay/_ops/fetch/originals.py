@@ -21,6 +21,7 @@ from patchbay._ops.environments import Environment
 from patchbay._ops.fetch import releases
 from patchbay._ops.fetch.wheels import UnusableWheelError, local_wheel
 from patchbay._ops.user_folders import base_files, cached_originals
+from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import PatchbayError, option_hint
 from patchbay._target.core.install import digest
 from patchbay._target.core.versions import commit_of
@@ -214,6 +215,21 @@ class OriginalSearch:
                 if error.status != 404:
                     raise
         return found
+
+
+def find_originals(
+    environment: Environment, survey: Survey, wanted: Wanted, sources: OriginalSources, dialogue: Dialogue
+) -> OriginalSearch:
+    """A finished search, for files of which `survey` may have read some."""
+    search = OriginalSearch(environment, wanted, dialogue)
+    for path in wanted:  # Reverting its patches may give a file back.
+        if (stack := survey.stacks.at(path)) and (unpatched := stack.base[path]) is not None:
+            search.offer({path: unpatched})
+    search.look_everywhere(sources)
+    # With these, every later reading of the states is exact too.
+    for path in search.found.keys() & survey.stacks.lacking_originals():
+        search.keep(path)
+    return search
 
 
 def _is_source(path: str) -> bool:
