@@ -94,8 +94,9 @@ def test_a_step_that_fails_in_silence_makes_a_script_partly_adopted(adding, repo
     }
     steps = {f"{name.partition('/')[0]}/step.py": "raise SystemExit(3)\n" for name in (*missing, *whole)}
     root = repository({**missing, **whole, **steps})
-    added = adding(*(root / name for name in (*missing, *whole)), yes=True)
-    outcomes = [outcome for _, outcome in added.outcomes]
+    outcomes = [
+        outcome for name in (*missing, *whole) for _, outcome in adding(root / name, yes=True).outcomes
+    ]
     assert outcomes == ["partly adopted"] * len(missing) + ["adopted"] * len(whole)
 
 
