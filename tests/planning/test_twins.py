@@ -12,7 +12,7 @@ import pytest
 
 from patchbay._diffs.differ import unified as saved_diff
 from patchbay._diffs.parser import parse
-from patchbay._edits.text_edit import HunkEdit
+from patchbay._edits.hunk_edit import HunkEdit
 from patchbay._planning.change.plan import RefusedError
 from tests.support.index import Index
 from tests.support.memory_install import MemoryInstall, diff_patch

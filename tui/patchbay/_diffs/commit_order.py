@@ -48,9 +48,8 @@ def is_newest_first(sections: list[Section], dates: list[float]) -> bool | None:
     if len(set(dates)) > 1 and dates in (sorted(dates), sorted(dates, reverse=True)):
         return dates[0] > dates[-1]
     for own in _by_path(net_changes(sections)).values():
-        if len({section.commit for section in own}) > 1 and not all(
-            _is_plain_edit(section.file) for section in own
-        ):
+        commits = {section.commit for section in own}
+        if len(commits) > 1 and not all(_is_plain_edit(section.file) for section in own):
             return None
     return False
 
@@ -60,9 +59,8 @@ def _is_possible(sections: list[Section]) -> bool:
     exists: dict[str, bool] = {}
     for _, commit in groupby(sections, key=lambda section: section.commit):
         files = [section.file for section in commit if section.file.how != "mentioned"]
-        read, gone, made = (
-            set(filter(None, map(side, files))) for side in (lambda file: _path(file.old), _consumed, _made)
-        )
+        read = {path for file in files if (path := _path(file.old))}
+        gone, made = set(filter(None, map(_consumed, files))), set(filter(None, map(_made, files)))
         if any(not exists.get(path, True) for path in read) or any(map(exists.get, made - gone)):
             return False
         exists |= dict.fromkeys(read, True) | dict.fromkeys(gone, False) | dict.fromkeys(made, True)
@@ -79,7 +77,8 @@ def _blobs_chain(sections: list[Section]) -> bool:
             if blobs and known and not _is_same_blob(known, blobs[0]):
                 return False
             if name := _made(file):
-                made[name] = blobs[1] if blobs else b"" if file.hunks else known or b""
+                unchanged = known if known and not file.hunks else b""
+                made[name] = blobs[1] if blobs else unchanged
         content.update(made)
     return True
 

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from patchbay._target.core.hunks import function_at, lines_of
 from patchbay._target.core.line_diff import Region, hunk_groups, hunk_of, marked_lines, span_of, widened
-from patchbay._target.core.line_diff import edited_regions as edited_regions
 from patchbay._target.core.text import printable
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from patchbay._target.core.hunks import Hunk
+from patchbay._target.core.hunks import Hunk, context_lines
 
 _HEADER = re.compile(rb"@@+ *-(\d{1,9})(?:,(\d{1,9}))? +\+(\d{1,9})(?:,(\d{1,9}))? *@@")
 _CONTEXT_RANGE = rb"(?:\*\*\*|---) (\d{1,9})(?:,\d{1,9})? (?:\*\*\*\*|----)"
@@ -50,7 +50,8 @@ def read_unified(lines: list[bytes], at: int, reverse: bool) -> Body:
     body = lines[at + 1 : counted_end] if trusted else _trimmed(lines[at + 1 : end])
     if not trusted and _is_word_diff(lines, at):
         raise MalformedError(at, "this hunk marks words and not lines; save the diff without --word-diff")
-    hunk, lead, trail = _build_hunk(body, at)
+    hunk = _build_hunk(body, at)
+    lead, trail = context_lines(hunk.marks)
     if header and counts:
         start, count = (int(header[3]), counts[1]) if reverse else (int(header[1]), counts[0])
         chopped = 0 if trusted else _lost_context(lines, at, end, body, counts, lead > 0 and trail == 0)
@@ -194,8 +195,7 @@ def _is_stray(lines: list[bytes], index: int) -> bool:
     return lines[index + 1][:1] in (b" ", b"+", b"-") and not starts_file(lines, index + 1)
 
 
-def _build_hunk(body: list[bytes], at: int) -> tuple[Hunk, int, int]:
-    """Builds a hunk from its lines. Also returns how many lines of context come first and last."""
+def _build_hunk(body: list[bytes], at: int) -> Hunk:
     old: list[bytes] = []
     new: list[bytes] = []
     marks = ""
@@ -209,7 +209,8 @@ def _build_hunk(body: list[bytes], at: int) -> tuple[Hunk, int, int]:
             old.append(line[1:])
             marks += "-"
         elif mark == b"\\":
-            old_end, new_end = old_end if marks[-1:] == "+" else b"", new_end if marks[-1:] == "-" else b""
+            old_end = old_end if marks.endswith("+") else b""
+            new_end = new_end if marks.endswith("-") else b""
         else:
             text = line[1:] if mark == b" " else line
             old.append(text)
@@ -218,4 +219,4 @@ def _build_hunk(body: list[bytes], at: int) -> tuple[Hunk, int, int]:
     if not marks:
         raise MalformedError(at, "this hunk is empty")
     forms = b"\n".join(old) + old_end if old else b"", b"\n".join(new) + new_end if new else b""
-    return Hunk(*forms, marks=marks), len(marks) - len(marks.lstrip()), len(marks) - len(marks.rstrip())
+    return Hunk(*forms, marks=marks)

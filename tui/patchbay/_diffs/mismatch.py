@@ -9,7 +9,16 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from patchbay._diffs.differ import printable_line
-from patchbay._target.core.hunks import Hunk, Match, context_of, fits_of, function_at, lines_of, marks_of
+from patchbay._target.core.hunks import (
+    Hunk,
+    Match,
+    context_lines,
+    context_of,
+    fits_of,
+    function_at,
+    lines_of,
+    marks_of,
+)
 from patchbay._target.core.line_diff import edited_regions
 from patchbay._target.core.text import count
 
@@ -178,11 +187,7 @@ def _spacing(found: bytes, wanted: bytes) -> str:
     """Describes the whitespace difference between two lines that look alike."""
     bodies = [line.rstrip(b"\r\n") for line in (found, wanted)]
     if bodies[0] == bodies[1]:
-        ends = (
-            "CRLF" if line.endswith(b"\r\n") else "LF" if line.endswith(b"\n") else "none"
-            for line in (found, wanted)
-        )
-        return "its line end is {}, and the diff's is {}".format(*ends)
+        return f"its line end is {_line_end(found)}, and the diff's is {_line_end(wanted)}"
     if (NO_BREAK_SPACE in found) != (NO_BREAK_SPACE in wanted):
         return f"{'it' if NO_BREAK_SPACE in found else 'the diff'} has a no-break space (U+00A0)"
     indents = [body[: len(body) - len(body.lstrip())] for body in bodies]
@@ -192,6 +197,12 @@ def _spacing(found: bytes, wanted: bytes) -> str:
         trailing = (body[len(body.rstrip()) :] for body in bodies)
         return "it has {} at its end, and the diff has {}".format(*map(_blanks, trailing))
     return "the spacing inside {} is not the diff's {}".format(*_contrasted(found, wanted))
+
+
+def _line_end(line: bytes) -> str:
+    if line.endswith(b"\r\n"):
+        return "CRLF"
+    return "LF" if line.endswith(b"\n") else "none"
 
 
 def _blanks(run: bytes) -> str:
@@ -221,7 +232,7 @@ def _quote(lines: list[bytes]) -> str:
 def loosened(hunk: Hunk, text: bytes) -> Hunk | None:
     """Returns the hunk with as little context dropped as it takes to find it applied in `text`, or None."""
     marks, old, new = marks_of(hunk), lines_of(hunk.old), lines_of(hunk.new)
-    lead, trail = len(marks) - len(marks.lstrip(" ")), len(marks) - len(marks.rstrip(" "))
+    lead, trail = context_lines(marks)
     if b"".join(new[lead : len(new) - trail]) not in text:
         return None
     for top, bottom in sorted(((a, b) for a in range(lead + 1) for b in range(trail + 1)), key=sum):

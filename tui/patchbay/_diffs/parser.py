@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
+from email import message_from_bytes
 
 from patchbay._diffs import file_diff
 from patchbay._diffs.commit_order import Section, is_newest_first, net_changes, one_after_another
@@ -32,7 +33,7 @@ def unwrapped(saved: bytes) -> tuple[list[bytes], list[str]]:
         text = text.replace(b"\r", b"\n")
     if b"\x1b[" in text and re.search(rb"(?m)^[^\n]{0,40}\x1b\[[0-9;]*m(?:@@|diff --git )", text):
         text = re.sub(_COLOUR, b"", text)
-    if b"ncoding:" in text and _is_encoded_mail(text):
+    if _is_encoded_mail(text):
         text = _mail_bodies(text)
     quoted: list[str] = []
     is_plain = b"\n@@" in text or b"\ndiff --git " in text or text.startswith(b"diff --git ")
@@ -65,8 +66,6 @@ def _is_encoded_mail(text: bytes) -> bool:
 
 
 def _mail_bodies(mailbox: bytes) -> bytes:
-    from email import message_from_bytes
-
     bodies = []
     for mail in re.split(rb"(?m)^" + _MAIL_START + rb"[^\n]*\n", mailbox):
         try:
@@ -136,6 +135,7 @@ _GIT_FIELDS = (
     *(b"rename from ", b"rename to ", b"rename old ", b"rename new ", b"copy from ", b"copy to "),
     *(b"similarity ", b"dissimilarity ", b"Binary files ", b"GIT binary patch"),
 )
+_LINK_MODES = ("120000", "160000")  # a symbolic link, a submodule
 _EMPTY_BLOBS = (b"e69de29bb2d1d6434b8b29ae775ad8c2e48c5391", b"473a0f4c3be8a93681a267e3b1e9a7dcda1185436fe1")
 
 
@@ -224,7 +224,7 @@ class _Reader:
             self.commit += 1
             self.is_log = self.is_log or line.startswith(b"commit ")
         elif self.is_log and line.startswith(b"Date: "):
-            from email.utils import parsedate_to_datetime
+            from email.utils import parsedate_to_datetime  # It would cost every `status` 4 ms.
 
             with suppress(ValueError, OverflowError):
                 self.dates.append(parsedate_to_datetime(text_of(line[6:])).timestamp())
@@ -334,10 +334,8 @@ class _Reader:
         was, now = first_of(b"old mode", b"deleted file mode"), first_of(b"new mode", b"new file mode")
         if b"Binary files" in fields or b"GIT binary patch" in fields:
             how = "binary"
-        if any(
-            mode.endswith(("120000", "160000"))
-            for mode in (was, now, first_of(b"index")[-7:].partition(" ")[2])
-        ):
+        unchanged = first_of(b"index")[-7:].partition(" ")[2]
+        if any(mode.endswith(_LINK_MODES) for mode in (was, now, unchanged)):
             how = "link"
         return FileDiff(
             None if b"new file mode" in fields else old,

@@ -126,11 +126,8 @@ class FileFinder:
 
     def _search(self, spellings: list[list[str]], file: FileDiff) -> str | None:
         parts = spellings[0]
-        if (
-            parts[0] == PACKAGE
-            and REPOSITORY_FOLDERS.intersection(parts[1:2])
-            and "/".join(parts) in self.existing
-        ):
+        is_rarely_shipped = parts[0] == PACKAGE and REPOSITORY_FOLDERS.intersection(parts[1:2])
+        if is_rarely_shipped and "/".join(parts) in self.existing:
             return "/".join(parts)  # This build does ship it.
         if len(spellings) == 1:
             if self.package and (path := self._in_package(parts)):
@@ -147,10 +144,10 @@ class FileFinder:
         parts = spellings[0]
         if is_repository_only(parts) or (parts[0] == PACKAGE and is_repository_only(parts[1:])):
             return None
-        is_new = file.old is None or bool(file.how)
-        for spelling in spellings:
-            if found := self._installed(spelling, is_new):
-                return self._only(found, file)
+        if file.old is not None and not file.how:  # A new file must resolve alike once it is added.
+            for spelling in spellings:
+                if found := self._installed(spelling):
+                    return self._only(found, file)
         if PACKAGE in parts[:-1]:
             inner = parts[max(index for index, part in enumerate(parts[:-1]) if part == PACKAGE) :]
             return None if is_repository_only(inner[1:]) else "/".join(inner)
@@ -177,10 +174,8 @@ class FileFinder:
         in_vllm = [] if self.from_above else [f"{PACKAGE}/{path}"]
         return as_written + in_vllm
 
-    def _installed(self, parts: list[str], is_new: bool) -> list[str]:
+    def _installed(self, parts: list[str]) -> list[str]:
         found = [path for path in self._readings(parts) if path in self.existing]
-        if is_new:  # it must resolve alike before and after it is added
-            return []
         tail = "/".join(parts)
         may_be_deeper = not (self.from_above or path_problem(tail))
         if may_be_deeper and (len(parts) == 1 or not (found or parts[0] in self.existing)):

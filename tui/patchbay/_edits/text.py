@@ -180,9 +180,7 @@ _WORD = re.compile(r"\w+|[^\w\s]")
 
 def closest(text: Text, wanted: str, start: int = 0) -> tuple[float, Offsets] | None:
     """Returns the lines from `start` on that share the most words with `wanted`, and a score up to 1."""
-    unmatched = Counter(
-        _WORD.findall(wanted)
-    )  # below zero where the window has more of a word than is wanted
+    unmatched = Counter(_WORD.findall(wanted))  # below zero where the window has too many of a word
     height = len(wanted.strip("\n").split("\n"))
     lines = re.findall(r"[^\r\n]*(?:\r\n|\r|\n)", text.body[start:])
     words = list(map(_WORD.findall, lines))

@@ -117,14 +117,11 @@ def _apply(read_patches: Callable[[], bytes], install: Install, args: argparse.N
     proposal = _plan(bundle, run, install)
     if read_patches() != patches:  # A write from outside, to a container in a restart loop, got in between.
         raise StaleError("The mod changed while it ran, so nothing was written.", next_step="Run it again.")
-    case = proposal.case._replace(
-        past=Past(proposal.case.past.survey, bundle.versions, bundle.faults, bundle.shipped)
-    )
+    past = Past(proposal.case.past.survey, bundle.versions, bundle.faults, bundle.shipped)
+    case = proposal.case._replace(past=past)
     findings = admit(judge_build(case), case.wanted, args.force)
-    request, notes = (
-        proposal.request,
-        [*proposal.notes, *(line for found in findings for line in found.messages)],
-    )
+    request = proposal.request
+    notes = [*proposal.notes, *(line for found in findings for line in found.messages)]
     if not args.dry_run and not args.keep_caches:
         notes += folders.cover_edits(install, proposal.plan.already_patched(case.wanted))
     if not request.changes and not request.records:

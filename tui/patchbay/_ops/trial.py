@@ -191,10 +191,7 @@ def try_apply(build: Build, patches: Iterable[Patch]) -> Trial:
 def case_of(build: Build, survey: Survey, ids: Sequence[str], node: str | None) -> Case:
     """The question for `judge` of whether these patches of a survey would be sound together on a build."""
     trial = try_apply(build, with_their_needs(survey, ids))
-    after, before = (
-        trial.after,
-        build.environment.link.call(snapshots.snapshot, build.install, list(trial.files)),
-    )
+    before = build.environment.link.call(snapshots.snapshot, build.install, list(trial.files))
     changes = [
         Change(path, before.files[path], content)
         for path, content in trial.files.items()
@@ -211,7 +208,7 @@ def case_of(build: Build, survey: Survey, ids: Sequence[str], node: str | None) 
         if patch_id in ids
     ]
     return Case(
-        build.environment, after, ids, ids, changes=changes, node=node, depth=Depth.TYPED, known=known
+        build.environment, trial.after, ids, ids, changes=changes, node=node, depth=Depth.TYPED, known=known
     )
 
 

@@ -236,7 +236,9 @@ def judge_states(case: Case) -> Iterator[Finding]:
                 yield Finding(Kind.INVALID, patch_id, "There is no patch of that name.")
         elif patch_id not in excused and (finding := _wrong_state(case.survey, patch_id, patch_id in wanted)):
             yield finding
-    for patch_id in unwanted(case.survey, wanted) if case.profile is not None else ():
+    if case.profile is None:
+        return
+    for patch_id in unwanted(case.survey, wanted):
         reason = "It is on." if case.survey.status(patch_id).is_on else "Part of it is there."
         yield Finding(Kind.UNWANTED, patch_id, reason, Hint("Take it off", "revert", (patch_id,)))
 
@@ -329,8 +331,9 @@ def _loaded_instead(case: Case) -> Iterator[Finding]:
             paths = set(filter(folders.is_kernel_source, paths))
         return link.call(folders.prebuilt_warnings, install, sorted(paths)) if paths else []
 
-    # Asked of them all first, since each question is a round trip.
-    for patch_id in case.applied if warnings(case.applied) else ():
+    if not warnings(case.applied):  # Asked of them all first, since each question is a round trip.
+        return
+    for patch_id in case.applied:
         yield from (Finding(Kind.NO_EFFECT, patch_id, warning) for warning in warnings([patch_id]))
 
 

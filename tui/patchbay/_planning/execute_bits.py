@@ -59,14 +59,15 @@ def plan_bits(
     """
     programs = set(snapshot.executable)
     planned: dict[str, ExecuteBit] = {}
-    for patch_id, table in [
-        *((patch_id, bits.off) for patch_id, bits in off),
-        *((None, bits.on) for bits in on),
-    ]:
+    tables = [*((patch_id, bits.off) for patch_id, bits in off), *((None, bits.on) for bits in on)]
+    for patch_id, table in tables:
         values = {path: bit if isinstance(bit, bool) else bit in programs for path, bit in table.items()}
         for path, value in values.items():
             planned[path] = ExecuteBit(path, value, patch_id)
-            (programs.add if value else programs.discard)(path)
+            if value:
+                programs.add(path)
+            else:
+                programs.discard(path)
     changed = {change.path: change for change in changes}
     kept = []
     for path, bit in planned.items():

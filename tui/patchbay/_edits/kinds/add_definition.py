@@ -63,15 +63,9 @@ class AddDefinition(StructuralEdit):
                 if len(found) > 1
                 else f"its code is not the patch's (its fingerprint is {fingerprint(found[0])})."
             )
-            span = (
-                min(
-                    [
-                        source.span(found[-1])[0],
-                        *(comment.start for comment in self._comment_removals(text, found[-1])),
-                    ]
-                ),
-                source.span(found[-1])[1],
-            )
+            start, end = source.span(found[-1])
+            heading = self._comment_removals(text, found[-1])
+            span = heading[-1].start if heading else start, end
             expected = indented(self._code, source.indent(found[-1]))
             return self.drift(text, span, cause, expected, partly_made=bool(memo or markers))
         if markers:

@@ -71,14 +71,8 @@ class AddEntries(StructuralEdit):
         entries = [
             text.localized(indented(entry.code, indent).lstrip(), start) for entry in self._entries.values()
         ]
-        return text.spliced(
-            Splice(
-                start,
-                end,
-                with_entries(text.body[start:end], entries, indent, text.line_end(start)),
-                verbatim=True,
-            )
-        )
+        code = with_entries(text.body[start:end], entries, indent, text.line_end(start))
+        return text.spliced(Splice(start, end, code, verbatim=True))
 
     def remember_text(self, text: Text) -> str | None:
         return "added"

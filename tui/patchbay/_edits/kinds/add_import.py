@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 
 from patchbay._edits.edit import AFTER, BEFORE, Edit, Finding, Table
-from patchbay._edits.python.source_edit import ParsedModule, SourceEdit, code_of, fingerprint, statements
+from patchbay._edits.python.source_edit import (
+    ParsedModule,
+    SourceEdit,
+    code_of,
+    fingerprint,
+    share_a_line,
+    statements,
+)
 from patchbay._edits.text import Splice, Text
-from patchbay._target.core.python_source import OWNER, opening_comments_end, preamble_end, usable_imports
+
+_OWNER = "  # patchbay: "
+_OPENING_COMMENTS = r"\s*?(?:[ \t]*#[^\r\n]*(?:\r\n|\r|\n))+"  # the shebang, encoding and licence
 
 
 class AddImport(SourceEdit):
@@ -24,7 +34,7 @@ class AddImport(SourceEdit):
         super().__init__(path, "the imports", code)
         self._code = code
         self._wanted = [fingerprint(node) for node in imports]
-        self._signature = OWNER + patch_id
+        self._signature = _OWNER + patch_id
         lines = code.split("\n")
         for end in {node.end_lineno or node.lineno for node in imports}:
             lines[end - 1] += self._signature
@@ -57,19 +67,34 @@ class AddImport(SourceEdit):
         """For each import, our signed copy, or else an unsigned one."""
         signed: dict[str, ast.stmt] = {}
         plain: dict[str, ast.stmt] = {}
-
-        def lines_of(node: ast.stmt) -> str:
-            return source.text.body[slice(*source.line_span(node))]
-
-        for node, is_signed in usable_imports(source.tree, lines_of, self._code, self._signature):
-            (signed if is_signed else plain).setdefault(fingerprint(node), node)
+        body = source.tree.body
+        for index, node in enumerate(body):
+            if not isinstance(node, (ast.Import, ast.ImportFrom)):
+                continue
+            line = source.text.body[slice(*source.line_span(node))].rstrip()
+            is_alone = not share_a_line(body[max(0, index - 1) : index + 2]) or line == self._code.rstrip()
+            if line.endswith(self._signature):
+                signed.setdefault(fingerprint(node), node)
+            elif is_alone and _OWNER not in line:  # Another patch's copy leaves with that patch.
+                plain.setdefault(fingerprint(node), node)
         found = signed if memo else plain | signed
         return [found.get(wanted) for wanted in self._wanted]
 
 
 def _landing(source: ParsedModule) -> int:
-    last = preamble_end(source.tree)
-    return source.line_span(last)[1] if last else opening_comments_end(source.text.body)
+    """The offset below all that must stay above any other import."""
+    has_docstring = ast.get_docstring(source.tree, clean=False) is not None
+    last = None
+    for node in source.tree.body:
+        is_future = isinstance(node, ast.ImportFrom) and node.module == "__future__"
+        is_attached = last.end_lineno == node.lineno if last else has_docstring
+        if not (is_future or is_attached):
+            break
+        last = node
+    if last:
+        return source.line_span(last)[1]
+    opening = re.match(_OPENING_COMMENTS, source.text.body)
+    return opening.end() if opening else 0
 
 
 def build(table: Table) -> list[Edit]:

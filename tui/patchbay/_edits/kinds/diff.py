@@ -9,7 +9,7 @@ from patchbay._diffs.mismatch import cleared
 from patchbay._diffs.parser import parse
 from patchbay._diffs.path_resolver import ResolvedDiff, at_their_word, candidate_paths, place
 from patchbay._edits.edit import AFTER, BEFORE, Bound, Edit, EditState, Files, Finding, PackageLayout, Table
-from patchbay._edits.text_edit import HunkEdit, first_misfit, no_file, shown
+from patchbay._edits.hunk_edit import HunkEdit, first_misfit, no_file, shown
 from patchbay._target.core.hunks import Hunk, Match
 from patchbay._target.core.install import digest
 

@@ -36,10 +36,13 @@ class Occurrence(NamedTuple):
     twins: int  # how often the new text occurred elsewhere
     offset: int  # decides between places whose contexts are alike
 
-    def likeness(self, text: Text, span: Offsets) -> int:
+    def _beside(self, text: Text, span: Offsets) -> tuple[str, str]:
+        """As much of the text on each side of a span as was kept of the context."""
         start, end = span
-        above = text.body[max(0, start - len(self.above)) : start]
-        below = text.body[end : end + len(self.below)]
+        return text.body[max(0, start - len(self.above)) : start], text.body[end : end + len(self.below)]
+
+    def likeness(self, text: Text, span: Offsets) -> int:
+        above, below = self._beside(text, span)
         return _shared_start(above[::-1], self.above[::-1]) + _shared_start(below, self.below)
 
     def surrounds(self, text: Text, span: Offsets) -> bool:
@@ -53,9 +56,8 @@ class Occurrence(NamedTuple):
             (body[start - 1 : start], self.above[-1:], body[start]),
             (body[end : end + 1], self.below[:1], body[end - 1]),
         )
-        is_here = self.above.endswith(body[max(0, start - len(self.above)) : start]) or self.below.startswith(
-            body[end : end + len(self.below)]
-        )
+        above, below = self._beside(text, span)
+        is_here = self.above.endswith(above) or self.below.startswith(below)
         return is_here and any(
             _is_word(now) and _is_word(own) and not _is_word(was) for now, was, own in ends
         )
@@ -162,7 +164,7 @@ class Replace(TextEdit):
     def _form(self, text: Text, site: Occurrence | None) -> EditState:
         olds, news = self._matches(text)[0], self._matches(text, whole=site is None)[1]
         if not self._new:
-            return EditState.AFTER if not olds else EditState.BEFORE if len(olds) == 1 else EditState.NEITHER
+            return {0: EditState.AFTER, 1: EditState.BEFORE}.get(len(olds), EditState.NEITHER)
         if site:
             news = [span for span in news if not site.is_extended(text, span)]
         if site and (len(news) > site.twins or any(site.surrounds(text, span) for span in news)):
@@ -188,9 +190,7 @@ class Replace(TextEdit):
         return [span for span in olds if self._is_home(text, span)], news
 
     def _is_near_enough(self, text: Text, span: Offsets) -> bool:
-        """Whether a match counts: it may not split a name or number at an end that the edit changes, or next
-        to an underscore.
-        """
+        """Whether a match splits no name or number at an end that the edit changes, or at an underscore."""
         start, end = span
         first = self._changes_first or text.body[start - 1 : start] == "_"
         last = self._changes_last or text.body[end : end + 1] == "_"

@@ -18,6 +18,7 @@ from patchbay._edits.python.source_edit import (
     dotted_name,
     fingerprint,
     indented,
+    share_a_line,
     spellings,
     statements,
 )
@@ -53,16 +54,15 @@ class RewriteStatements(StructuralEdit):
     def compare(self, text: Text, memo: str | None) -> Finding:
         source = self.source(text)
         olds, news = self._matches(text)
-        if len(olds) + len(news) == 1:
-            run = news[0] if news else olds[0][1]
-            if source.stands_alone(run[0], run[-1]) and all(
-                a.end_lineno != b.lineno for a, b in zip(run, run[1:])
-            ):
+        runs = [*news, *(run for _, run in olds)]
+        if len(runs) == 1:
+            run = runs[0]
+            if source.stands_alone(run[0], run[-1]) and not share_a_line(run):
                 return AFTER if news else BEFORE
             cause = "the statements share a line with other code."
-        elif olds or news:
-            run = news[0] if news else olds[0][1]
-            cause = f"the statements are there {len(olds) + len(news)} times, and must be there once."
+        elif runs:
+            run = runs[0]
+            cause = f"the statements are there {len(runs)} times, and must be there once."
         else:
             run = self._similar_run(text) or self.definition(text, self.place).body
             cause = "its statements match neither the original nor the patched version."
@@ -72,27 +72,25 @@ class RewriteStatements(StructuralEdit):
         return self.drift(text, source.line_span(run[0], run[-1]), cause, expected, partly_made)
 
     def site(self, text: Text) -> Site:
-        source, run = self.source(text), self._matches(text)[0][0][1]
+        source, (_, run) = self.source(text), self._original(text)
         return Site(*source.line_span(run[0], run[-1]), source.indent(run[0]))
 
     def apply_text(self, text: Text) -> bytes:
         from patchbay._edits.python.libcst_rewrites import with_statements
 
         start, end, indent = self.site(text)
-        kept = _kept(self._matches(text)[0][0][0], self._new)
+        kept = _kept(self._original(text)[0], self._new)
         code = with_statements(unify(text.body[start:end]), indent, self._new.code, kept)
         return text.spliced(Splice(start, end, code))
 
     def remember_text(self, text: Text) -> str | None:
-        source = self.source(text)
-        run = self._matches(text)[0][0][1]
-        return json.dumps([source.indent(run[0]), text.body[slice(*source.line_span(run[0], run[-1]))]])
+        start, end, indent = self.site(text)
+        return json.dumps([indent, text.body[start:end]])
 
     def revert_text(self, text: Text, memo: str | None) -> Iterator[bytes]:
         run = self._matches(text)[1][0]
-        start, end = self._with_own_comments(
-            text, run, self._new.code + (was := self._remembered_code(text, run, memo))
-        )
+        was = self._remembered_code(text, run, memo)
+        start, end = self._with_own_comments(text, run, self._new.code + was)
         # Comments that someone has added or removed since would be undone by the remembered text.
         ours = Counter(comments(self._new.code))
         if was and Counter(comments(text.body[start:end])) - ours == Counter(comments(was)) - ours:
@@ -160,6 +158,10 @@ class RewriteStatements(StructuralEdit):
             start = line[0]
         return start, end
 
+    def _original(self, text: Text) -> tuple[Wording, Statements]:
+        """The old statements in a text that reads BEFORE, and which wording they have."""
+        return self._matches(text)[0][0]
+
     def _matches(self, text: Text) -> tuple[list[tuple[Wording, Statements]], list[Statements]]:
         source = self.source(text)
         found: dict[bool, dict[tuple[int, int], tuple[Wording, Statements]]] = {False: {}, True: {}}
@@ -213,7 +215,7 @@ def _prints_of(code: str) -> list[str]:
 
 def _wording(table: Table, key: str, code: str) -> Wording:
     nodes = statements(table, key, code)
-    if any(one.end_lineno == other.lineno for one, other in zip(nodes, nodes[1:])):
+    if share_a_line(nodes):
         raise table.error(key, "must give each statement a line of its own")
     lines = code.split("\n")[: nodes[-1].end_lineno]
     return Wording("\n".join(lines) + "\n", nodes, [fingerprint(node) for node in nodes])

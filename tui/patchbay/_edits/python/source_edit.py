@@ -122,6 +122,11 @@ def definitions(body: list[ast.stmt], name: str) -> list[DefinitionNode]:
     ]
 
 
+def share_a_line(nodes: list[ast.stmt]) -> bool:
+    """Whether any of these consecutive statements starts on the line where the one before ends."""
+    return any(first.end_lineno == second.lineno for first, second in zip(nodes, nodes[1:]))
+
+
 def dotted_name(table: Table, key: str) -> str:
     name = table.text(key)
     if not all(part.isidentifier() for part in name.split(".")):

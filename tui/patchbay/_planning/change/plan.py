@@ -108,10 +108,8 @@ def drifted(survey: Survey, patch_id: str, verb: str, details: tuple[str, ...] =
     if verdict.needs_port and not status.needs_port and status.reason and status.hint:
         details, way = (status.reason,), status.hint  # It waits for another patch.
     elif verdict.needs_port and verdict.findings:
-        details, way = (
-            (tally(survey.subjects.by_key[patch_id], verdict.findings), *details),
-            port_hint(patch_id),
-        )
+        details = (tally(survey.subjects.by_key[patch_id], verdict.findings), *details)
+        way = port_hint(patch_id)
     return Problem(patch_id, "is drifted", details, way, forceable=not verdict.final, last_resort=overwrite)
 
 
@@ -148,14 +146,12 @@ def out_of_order(survey: Survey, ids: Sequence[str]) -> list[str]:
     orders = _orders_in_files(survey, rank)
     moved = {key for order in orders if order != sorted(order, key=rank.__getitem__) for key in order}
     # To move a patch in one file moves it in its other files too.
-    while (
-        more := {
-            *(key for order in orders if not moved.isdisjoint(order) for key in order),
-            *(key for key in ids if moved and not moved.isdisjoint(survey.rests_on(key))),
-        }
-        - moved
-    ):
-        moved |= more
+    while moved:
+        beside = {key for order in orders if not moved.isdisjoint(order) for key in order}
+        above = {key for key in ids if not moved.isdisjoint(survey.rests_on(key))}
+        if beside | above <= moved:
+            break
+        moved |= beside | above
     return [patch_id for patch_id in ids if patch_id in moved]
 
 

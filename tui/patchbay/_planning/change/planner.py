@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 
-from patchbay._planning.change.draft import Draft, ReadBack, survey_after
+from patchbay._planning.change.draft import Draft
 from patchbay._planning.change.plan import (
     Intent,
     Plan,
@@ -15,13 +15,14 @@ from patchbay._planning.change.plan import (
     drifted,
     out_of_order,
 )
+from patchbay._planning.change.read_back import ReadBack, survey_after
 from patchbay._planning.execute_bits import plan_bits
 from patchbay._planning.state.bound_patch import bottom_first
 from patchbay._planning.state.part import Part
 from patchbay._planning.state.placing import PlacedPart, is_at_stated_lines, place
-from patchbay._planning.state.status import State
+from patchbay._planning.state.status import PatchStatus, State, Verdict
 from patchbay._planning.state.survey import Survey
-from patchbay._target.core.errors import Hint, Message
+from patchbay._target.core.errors import Hint
 from patchbay._target.core.hunks import lines_of
 from patchbay._target.core.requests import Change
 
@@ -124,10 +125,9 @@ def _in_a_working_order(
     except RefusedError as refusal:
         if all(problem.may_go_first for problem in refusal.problems):
             first = [problem.patch for problem in reversed(refusal.problems)]
+            reordered = with_dependencies(survey, intent._replace(on=(*first, *intent.on)))
             with suppress(RefusedError):
-                return _Planner(
-                    survey, with_dependencies(survey, intent._replace(on=(*first, *intent.on))), stored
-                ).plan(moved)
+                return _Planner(survey, reordered, stored).plan(moved)
         if lifted := _dependents_of_outdated(survey, intent):
             with suppress(RefusedError):
                 return _Planner(survey, intent, stored).plan(list(dict.fromkeys([*moved, *lifted])))
@@ -182,17 +182,17 @@ def _dependents_of_outdated(survey: Survey, intent: Intent) -> list[str]:
     Empty unless all of them can be reverted and reapplied unchanged.
     """
     swapped = [patch_id for patch_id in intent.on if survey.status(patch_id).outdated]
+    if not swapped:
+        return []
     lifted = [
         patch_id
-        for patch_id in (survey.ids if swapped else ())
+        for patch_id in survey.ids
         if patch_id not in (*swapped, *intent.off) and survey.status(patch_id).is_on
         if not set(swapped).isdisjoint(survey.in_order([patch_id]))
     ]
-    return (
-        [patch_id for patch_id in survey.in_order(lifted) if patch_id in lifted]
-        if _can_reapply(survey, lifted)
-        else []
-    )
+    if not _can_reapply(survey, lifted):
+        return []
+    return [patch_id for patch_id in survey.in_order(lifted) if patch_id in lifted]
 
 
 def with_dependencies(survey: Survey, intent: Intent) -> Intent:
@@ -236,6 +236,13 @@ def _is_upstream(patch_id: str) -> str:
     return f"{patch_id} is upstream: this release already has it."
 
 
+def _conflict(patch_id: str, other: str, is_asked_for: bool) -> Problem:
+    headline = f"conflicts with {other}"
+    if is_asked_for:
+        return Problem(patch_id, headline, (), "Apply only one of them.")
+    return Problem(patch_id, headline, (), Hint("Take that off first", "revert", (other,)), (other,))
+
+
 class _Planner:
     def __init__(self, survey: Survey, intent: Intent, stored: Mapping[str, bytes]) -> None:
         self.survey = survey
@@ -243,9 +250,7 @@ class _Planner:
         self.draft = Draft(survey, intent.force, stored)
         self.problems = self.draft.problems
         self.notes = self.draft.notes
-        self._swapped = [
-            key for key in intent.on if survey.status(key).outdated
-        ]  # An earlier text comes off.
+        self._swapped = [key for key in intent.on if survey.status(key).outdated]  # The old text comes off.
 
     def plan(self, lifted: Sequence[str] = ()) -> Plan:
         """Builds the plan and checks it, or raises RefusedError.
@@ -299,10 +304,13 @@ class _Planner:
             planned.bits,
         )
 
+    def _refuse(self, patch_id: str, headline: str, why: PatchStatus | Verdict) -> None:
+        self.problems.append(Problem(patch_id, headline, (why.reason or "",), why.hint))
+
     def _must_revert(self, patch_id: str) -> bool:
         status = self.survey.status(patch_id)
         if status.state is State.INVALID:
-            self.problems.append(Problem(patch_id, "cannot be read", (status.reason or "",), status.hint))
+            self._refuse(patch_id, "cannot be read", status)
             return False
         if status.lost and not status.lost.left_behind:
             self.notes.append(f"{patch_id} was wiped already, so it is only forgotten.")
@@ -313,13 +321,12 @@ class _Planner:
             if not self.intent.force:
                 self.problems.append(drifted(self.survey, patch_id, "revert"))
             return self.intent.force
-        if not ours:
-            how = (
-                "ships with this release, so it stays" if status.state is State.UPSTREAM else "is not applied"
-            )
-            self.notes.append(f"{patch_id} {how}.")
-        else:
+        if ours:
             self.notes.append(f"{patch_id} is not on the disk, so it is only forgotten.")
+        elif status.state is State.UPSTREAM:
+            self.notes.append(f"{patch_id} ships with this release, so it stays.")
+        else:
+            self.notes.append(f"{patch_id} is not applied.")
         return ours
 
     def _differs_from_shipped(self, patch_id: str) -> bool:
@@ -340,9 +347,7 @@ class _Planner:
             cause = f"is needed by {', '.join(needing)}" if needing else "is asked to go both on and off"
             self.problems.append(Problem(patch_id, cause, next_step="Leave it out of one of the two."))
         elif status.idle:
-            self.problems.append(
-                Problem(patch_id, "is applied, but has no effect", (status.reason or "",), status.hint)
-            )
+            self._refuse(patch_id, "is applied, but has no effect", status)
         elif status.wrong_mode:
             return self._is_reverted_with_another(patch_id)  # Else its bits are all that it lacks.
         elif status.state is State.PATCHED and self._is_reverted_with_another(patch_id):
@@ -352,7 +357,7 @@ class _Planner:
         elif status.state is State.UPSTREAM:
             self.notes.append(_is_upstream(patch_id))
         elif status.state is State.INVALID:
-            self.problems.append(Problem(patch_id, "cannot be read", (status.reason or "",), status.hint))
+            self._refuse(patch_id, "cannot be read", status)
         else:
             return True
         return False
@@ -386,21 +391,17 @@ class _Planner:
 
         needed_by: dict[str, list[str]] = {}
         for subject in subjects.values():
-            patch = subject.patch
-            is_superseded = subject.key != patch.id and patch.id in self.intent.on
-            for need in () if is_superseded else patch.needs:
-                if need in off and survey.status(need).is_on and stays(patch.id):
-                    needed_by.setdefault(need, []).append(patch.id)
-            for rival in patch.conflicts if subject.key == patch.id else ():
+            patch, is_current = subject.patch, subject.key == subject.patch.id
+            if is_current or patch.id not in self.intent.on:  # An earlier text's needs go with it.
+                for need in patch.needs:
+                    if need in off and survey.status(need).is_on and stays(patch.id):
+                        needed_by.setdefault(need, []).append(patch.id)
+            if not is_current:
+                continue
+            for rival in patch.conflicts:
                 for new, other in ((patch.id, rival), (rival, patch.id)):
                     if new in on and (stays(other) or other in on[: on.index(new)]):
-                        way: Message = (
-                            "Apply only one of them."
-                            if other in on
-                            else Hint("Take that off first", "revert", (other,))
-                        )
-                        blockers = () if other in on else (other,)
-                        self.problems.append(Problem(new, f"conflicts with {other}", (), way, blockers))
+                        self.problems.append(_conflict(new, other, is_asked_for=other in on))
         for need, others in needed_by.items():
             way = Hint("Take them off together", "revert", (*others, need))
             self.problems.append(Problem(need, f"is needed by {', '.join(others)}", (), way, tuple(others)))
@@ -421,9 +422,7 @@ class _Planner:
             status = self.survey.status(patch_id)
             in_the_way = set(status.collides_with) - set(self.intent.off)
             if status.state is State.INAPPLICABLE:
-                self.problems.append(
-                    Problem(patch_id, "is inapplicable", (status.reason or "",), status.hint)
-                )
+                self._refuse(patch_id, "is inapplicable", status)
             elif in_the_way:
                 self.problems.append(drifted(self.survey, patch_id, "apply"))
             elif not (
@@ -445,9 +444,7 @@ class _Planner:
             return True
         if verdict.state is State.INAPPLICABLE:
             if not verdict.findings:
-                self.problems.append(
-                    Problem(patch_id, "is inapplicable", (verdict.reason or "",), verdict.hint)
-                )
+                self._refuse(patch_id, "is inapplicable", verdict)
             return bool(verdict.findings)
         wiped = status.lost is not None and status.lost.fits
         is_half_on = verdict.incomplete and not all(self._reverted_with_others(patch_id))

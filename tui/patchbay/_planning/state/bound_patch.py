@@ -33,7 +33,8 @@ class BoundPatch(NamedTuple):
 
     def with_edits(self, edits: Iterable[Edit]) -> BoundPatch:
         edits = tuple(edits)
-        return self._replace(edits=edits, paths=_paths_of(edits, self.bits))
+        paths = dict.fromkeys([*(path for edit in edits for path in edit.paths), *self.bits.on])
+        return self._replace(edits=edits, paths=list(paths))
 
     def knowing(self, functions: Functions) -> BoundPatch:
         """This patch, with its hunks held to these functions."""
@@ -77,11 +78,8 @@ class BoundPatch(NamedTuple):
     @property
     def position(self) -> int:
         """The patch's rank in the order of applying, also within one write. 0 if unknown."""
-        return (
-            max((placement.order for placement in self.record.placements.values()), default=0)
-            if self.record
-            else 0
-        )
+        placements = self.record.placements if self.record else {}
+        return max((placement.order for placement in placements.values()), default=0)
 
 
 class BoundPatches(NamedTuple):
@@ -120,10 +118,7 @@ def bottom_first(ids: Iterable[str], beneath: Callable[[str], Sequence[str]]) ->
             ordered.append(patch_id)
         elif patch_id not in seen:
             seen.add(patch_id)
-            if lower := beneath(patch_id):
-                todo += [(patch_id, True), *((below, False) for below in reversed(lower))]
-            else:
-                ordered.append(patch_id)
+            todo += [(patch_id, True), *((below, False) for below in reversed(beneath(patch_id)))]
     return ordered
 
 
@@ -174,14 +169,8 @@ def _bind(patch: Patch, layout: PackageLayout) -> BoundPatch:
     )
     unplaced = None if edits or bits.on else " ".join(["It changes no file that is installed.", *notes])
     gaps = tuple(gap for one in bound for gap in one.gaps)
-    paths = _paths_of(edits, bits)
-    return BoundPatch(patch.id, patch, edits, notes, unplaced, None, None, bits, gaps, paths).knowing(
-        patch.functions
-    )
-
-
-def _paths_of(edits: Iterable[Edit], bits: BitChanges) -> list[str]:
-    return list(dict.fromkeys([*(path for edit in edits for path in edit.paths), *bits.on]))
+    subject = BoundPatch(patch.id, patch, (), notes, unplaced, None, None, bits, gaps)
+    return subject.with_edits(edits).knowing(patch.functions)
 
 
 def _break_circles(subjects: BoundPatches) -> None:

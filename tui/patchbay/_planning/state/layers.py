@@ -226,11 +226,8 @@ def placement_of(
     `below` must have been through `ready_to_record`.
     """
     if recorded := _recorded(below, path):
-        ground, size, since = (
-            recorded[0].ground,
-            recorded[0].size,
-            min(placement.order for placement in recorded),
-        )
+        ground, size = recorded[0].ground, recorded[0].size
+        since = min(placement.order for placement in recorded)
     else:
         view = below.weaves[path].view(below.everything)
         ground, size, since = digest(joined(view)), len(view), order

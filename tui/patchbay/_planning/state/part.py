@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from patchbay._catalog.journal_record import Placement
 from patchbay._edits.edit import Edit, EditState, Files, Finding
-from patchbay._edits.text_edit import proper_subsets
+from patchbay._edits.hunk_edit import proper_subsets
 from patchbay._target.core.hunks import Hunk
 
 MAX_SPELLINGS = 12
@@ -59,14 +59,11 @@ class Part:
         self.needs = needs  # ids, with all that those need in turn
         self.placement = placement
         self.own_steps = [step for step in steps if step.memo != SHIPPED]
-        self.incidental = True  # being there proves nothing
-        self.has_hunks = self.by_text = False
-        first_edits: dict[str, Edit] = {}
-        for edit, _, _ in reversed(steps):
-            self.incidental &= edit.may_ship
-            self.has_hunks |= bool(edit.hunks)
-            self.by_text |= edit.by_text
-            first_edits.update(dict.fromkeys(edit.paths, edit))
+        edits = [step.edit for step in steps]
+        self.incidental = all(edit.may_ship for edit in edits)  # being there proves nothing
+        self.has_hunks = any(edit.hunks for edit in edits)
+        self.by_text = any(edit.by_text for edit in edits)
+        first_edits = {path: edit for edit in reversed(edits) for path in edit.paths}
         self.paths = sorted(first_edits)
         self.created = [path for path, edit in first_edits.items() if edit.creates and path == edit.paths[-1]]
 

@@ -216,10 +216,9 @@ class _Placer:
         shipped = self.layers.files({GROUND, self._part.key})
         if not edit.is_applied(shipped, None) or edit.is_chance(shipped):
             return False
-        match = edit.match(shipped, None)
-        if not any(edit.revert(shipped, None)) or (
-            match and len(self._part.steps) > 1 and not self._proves(match)
-        ):
+        if not any(edit.revert(shipped, None)):
+            return False
+        if len(self._part.steps) > 1 and (match := edit.match(shipped, None)) and not self._proves(match):
             return False
         top = self.layers.files(self._everything)
         if edit.is_applied(top, None) or not edit.fits(top, None):
@@ -308,9 +307,8 @@ class _Placer:
         lines, writers = self.layers.weaves[step.edit.paths[0]].lines, self._writers(step)
         removers = {removed for _, _, _, removed in lines if removed not in self._home}
         known = [*reversed(list(self.layers.by_key)), UNEXPLAINED]
-        likely = [key for key in known if key in writers] + [
-            key for key in known if key in removers - writers
-        ]
+        likely = [key for key in known if key in writers]
+        likely += [key for key in known if key in removers - writers]
         for names in [writers.intersection(known), *({key} for key in likely[:MAX_GUESSED_BASES])]:
             if names:
                 yield self._home | self.layers.down_from(names)
@@ -369,7 +367,8 @@ class _Placer:
         for path, ranges in spot.ranges.items():
             view, cuts = spot.views[path], cuts_of(spot.sites[path])
             self._ranges.setdefault(path, []).extend(ranges)
-            self._rests_on |= weaves[path].authors(ranges) & spot.names if spot.match else set()
+            if spot.match:
+                self._rests_on |= weaves[path].authors(ranges) & spot.names
             self._rests_on |= weaves[path].built_on(view, cuts)
             weaves[path] = weaves[path].written(view, cuts, key, below)
         if not spot.match and layers.by_key and not step.fits(layers.files(self._home)):

@@ -6,10 +6,11 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 
 from patchbay._edits.edit import Files
-from patchbay._planning.state.file_reader import FileReader, is_shipped, peel
+from patchbay._planning.state.file_reader import FileReader
 from patchbay._planning.state.layers import UNEXPLAINED, Layers
 from patchbay._planning.state.part import Part
 from patchbay._planning.state.placing import Blocked, place, providers
+from patchbay._planning.state.search import is_shipped, peel
 from patchbay._target.core.weave import GROUND
 
 
@@ -88,13 +89,9 @@ class Stack:
             key for name in self._made_by_others.get(part, [part.key]) for key in self.layers.resting_on(name)
         ]
         covers = [self.parts[key] for key in dict.fromkeys(keys)]
-        if (
-            covers
-            and part not in self._made_by_others
-            and not any(involved.has_hunks for involved in (part, *covers))
-        ):
-            return [] if self._unpicked(part, self.top, covers) else covers
-        return covers
+        if not covers or part in self._made_by_others or any(one.has_hunks for one in (part, *covers)):
+            return covers
+        return [] if self._unpicked(part, self.top, covers) else covers
 
     def without(self, parts: Collection[Part]) -> tuple[Files, list[Part]]:
         """Returns the files with these parts reverted, and the parts that could not be."""
@@ -107,8 +104,10 @@ class Stack:
         for key in reversed(list(self.layers.by_key)):
             if key in leaving and key in staying:
                 covers = [self.parts[upper] for upper in self.layers.resting_on(key) if upper not in leaving]
-                unpicked = self._unpicked(self.parts[key], files, covers)
-                files, stuck = unpicked or files, stuck if unpicked else [*stuck, self.parts[key]]
+                if unpicked := self._unpicked(self.parts[key], files, covers):
+                    files = unpicked
+                else:
+                    stuck.append(self.parts[key])
         for part in parts:
             if part.key not in self.layers.by_key and self._made_by_others.get(part, set()) <= staying:
                 if options := part.reversals(files):
@@ -120,8 +119,10 @@ class Stack:
     @cached_property
     def _made_by_others(self) -> dict[Part, set[str]]:
         """The parts that are no layer of their own, each with the layers that make its change."""
+        if not self.layers.by_key:
+            return {}
         found = {}
-        for part in self.parts.values() if self.layers.by_key else ():
+        for part in self.parts.values():
             if part.key in self.layers.by_key or part in self.unsure or self.taken_names(part):
                 continue
             trial = self.trial(part) if part.by_text else Blocked()

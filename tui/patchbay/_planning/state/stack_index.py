@@ -7,9 +7,9 @@ from functools import cached_property
 
 from patchbay._edits.edit import Files
 from patchbay._planning.state.bound_patch import BoundPatch, BoundPatches
-from patchbay._planning.state.file_reader import is_shipped
 from patchbay._planning.state.layers import Replay
 from patchbay._planning.state.part import EditStep, Part
+from patchbay._planning.state.search import is_shipped
 from patchbay._planning.state.stack import Stack
 from patchbay._target.core.install import Snapshot
 
@@ -87,7 +87,8 @@ class StackIndex:
         return self._stacks[place]
 
     def _split(self, subject: BoundPatch) -> dict[StackPaths, Part]:
-        memos = subject.record.memos if subject.record and subject.journaled else {}
+        record = subject.record if subject.journaled else None
+        memos, placements = (record.memos, record.placements) if record else ({}, {})
         steps: dict[StackPaths, list[EditStep]] = {}
         counts: dict[str, int] = {}
         for edit in subject.edits:
@@ -95,7 +96,6 @@ class StackIndex:
             counts[path] = counts.get(path, 0) + 1
             slot = f"{path}#{counts[path]}"
             steps.setdefault(self._place_of[path], []).append(EditStep(edit, slot, memos.get(slot)))
-        placements = subject.record.placements if subject.record and subject.journaled else {}
         parts = {}
         for place, found in steps.items():
             placement = placements.get(found[0].edit.paths[0])

@@ -7,6 +7,7 @@ from shlex import join
 from typing import NamedTuple
 
 from patchbay._edits.edit import Finding
+from patchbay._edits.kinds.runtime_hook import Starter
 from patchbay._planning.state.bound_patch import BoundPatch
 from patchbay._planning.state.stack_index import StackIndex
 from patchbay._target.core.errors import Hint, Message
@@ -138,9 +139,7 @@ def shipped_otherwise(
 
 def ruled_out_by_version(subject: BoundPatch, install: Install) -> str | None:
     wanted, version = subject.patch.versions, install.vllm_version
-    if not wanted or not version:
-        return None
-    if admits(wanted, version):
+    if not wanted or not version or admits(wanted, version):
         return None
     reason = f"It is for vLLM {wanted}, and this is {version}."
     if is_source_build(install):  # pip would replace the build, and no index could give it back.
@@ -169,11 +168,7 @@ def _beneath_patches(path: str, snapshot: Snapshot, stacks: StackIndex) -> bytes
 def why_idle(subject: BoundPatch, snapshot: Snapshot, install: Install, is_on: bool) -> str | None:
     """Why one of the patch's hooks cannot fire in this environment."""
     for edit in subject.edits:
-        if not edit.hooked_module:
-            continue
-        from patchbay._edits.kinds.runtime_hook import Starter
-
-        if not isinstance(edit, Starter):
+        if not isinstance(edit, Starter) or not edit.hooked_module:
             continue
         if edit.function_problem:
             return f"Its hook cannot fire: {edit.function_problem}"
@@ -183,14 +178,11 @@ def why_idle(subject: BoundPatch, snapshot: Snapshot, install: Install, is_on: b
                 f"{install.site_packages}. Start vLLM from an environment that it is installed in, "
                 "and patch that one."
             )
-        stem = edit.hooked_module.replace(".", "/")
-        files = (*snapshot.files, *subject.paths) if edit.module_is_absent else ()
-        added = any(
-            (path == f"{stem}.py" or path.startswith(f"{stem}/"))
-            and (snapshot.files.get(path) is not None or path in subject.paths)
-            for path in files
-        )
         # A patch that it needs may add the module.
-        if edit.module_is_absent and not added and (is_on or not subject.patch.needs):
+        if not edit.module_is_absent or (subject.patch.needs and not is_on):
+            continue
+        stem = edit.hooked_module.replace(".", "/")
+        paths = [*subject.paths, *(path for path, content in snapshot.files.items() if content is not None)]
+        if not any(path == f"{stem}.py" or path.startswith(f"{stem}/") for path in paths):
             return f"Its hook cannot fire: this build has no module {edit.hooked_module}."
     return None

@@ -39,7 +39,7 @@ def try_together(judge: Judge, ids: Sequence[str], rounds: int | None = None) ->
     waiting = [key for key in ids if key in candidates]
     for _ in range(rounds or len(waiting)):
         for patch_id in waiting:
-            if (lower := _apply(judge, patch_id, layers, fitting)) is not None:
+            if (lower := _place_all(judge, patch_id, layers, fitting)) is not None:
                 fitting[patch_id] = lower
         left = [key for key in waiting if key not in fitting and key not in shipped]
         if len(left) == len(waiting):
@@ -85,15 +85,13 @@ def _may_fit_on_others(judge: Judge, patch_id: str) -> bool:
     return bool(is_open) and not verdict.final
 
 
-def _apply(
+def _place_all(
     judge: Judge, patch_id: str, layers: dict[Stack, Layers], fitting: dict[str, tuple[str, ...]]
 ) -> tuple[str, ...] | None:
+    """Puts a patch on `layers`. Returns those of `fitting` that it rests on, or None if it does not fit."""
+    sound = (State.PRISTINE, State.PATCHED, State.UPSTREAM)
     for need in judge.subjects.needs_of(patch_id):
-        if need not in fitting and judge.verdict(need).state not in (
-            State.PRISTINE,
-            State.PATCHED,
-            State.UPSTREAM,
-        ):
+        if need not in fitting and judge.verdict(need).state not in sound:
             return None
     changed, lower = {}, []
     for part, stack in judge.stacks.of(patch_id):
@@ -176,26 +174,21 @@ class Survey(Judge):
         subject, applied = self.subjects.by_key[patch_id], self.on_disk(patch_id)
         verdict = self.verdict(applied.key)
         outdated = applied is not subject and self._effect(applied.key) != self._effect(patch_id)
+        is_patched = verdict.state is State.PATCHED and not outdated
+        idle = why_idle(applied, self.snapshot, self.install, is_on=True) if is_patched else None
+        wrong_mode = self._wrong_mode(applied) if is_patched and not idle else None
+
+        def drifted(reason: str, lead: str, verb: str) -> Verdict:
+            return verdict._replace(state=State.DRIFTED, reason=reason, hint=Hint(lead, verb, (patch_id,)))
+
         if outdated:
-            reason, hint = (
-                "An earlier version of it is applied.",
-                Hint("Replace it by the current one", "apply", (patch_id,)),
+            verdict = drifted(
+                "An earlier version of it is applied.", "Replace it by the current one", "apply"
             )
-            verdict = verdict._replace(state=State.DRIFTED, reason=reason, hint=hint)
-        idle = (
-            why_idle(applied, self.snapshot, self.install, is_on=True)
-            if verdict.state is State.PATCHED
-            else None
-        )
-        if idle:
-            verdict = verdict._replace(
-                state=State.DRIFTED, reason=idle, hint=Hint("Take it off", "revert", (patch_id,))
-            )
-        wrong_mode = self._wrong_mode(applied) if verdict.state is State.PATCHED else None
-        if wrong_mode:
-            verdict = verdict._replace(
-                state=State.DRIFTED, reason=wrong_mode, hint=Hint("Set it again", "apply", (patch_id,))
-            )
+        elif idle:
+            verdict = drifted(idle, "Take it off", "revert")
+        elif wrong_mode:
+            verdict = drifted(wrong_mode, "Set it again", "apply")
         lost = self._lost(patch_id) if self._is_wiped(patch_id) else None
         needs = subject.patch.needs
         notes: list[Message] = list(subject.notes)

@@ -19,7 +19,7 @@ from patchbay._planning.state.status import State, Verdict, why_idle
 from patchbay._target.core.errors import Hint, option_hint
 from patchbay._target.core.hunks import lines_of
 from patchbay._target.core.install import Install, Snapshot
-from patchbay._target.core.line_diff import edited_regions
+from patchbay._target.core.line_diff import Region, edited_regions
 from patchbay._target.core.text import count
 
 _UNSURE = (
@@ -56,11 +56,9 @@ def rivals_of(layers: Layers, part: Part, blocked: Blocked) -> list[str]:
     home = layers.written_for(part)
     others = [key for key in layers.by_key if key not in home]
     if others and blocked == Blocked() and part.fits(layers.files(home | {UNEXPLAINED})):
-        keys = [
-            key
-            for key in others
-            if part.fits(layers.files(layers.everything - {key, *layers.resting_on(key)}))
-        ][-1:] or others
+        without = {key: layers.everything - {key, *layers.resting_on(key)} for key in others}
+        enough = [key for key in others if part.fits(layers.files(without[key]))]
+        keys = enough[-1:] or others
     above = [name for key in keys for name in (*layers.resting_on(key), key)]
     return [patch_id for patch_id in dict.fromkeys(map(id_of, above)) if patch_id != part.id]
 
@@ -370,11 +368,15 @@ def _is_undone(before: bytes | None, after: bytes | None, now: bytes | None) -> 
     if any(line.strip() for line in (Counter(lines_of(after)) - old) & (Counter(lines_of(now)) - old)):
         return False
     changed = edited_regions(before, now)
-    return not any(
-        start <= other_end and other_start <= end if start == end else start < other_end and other_start < end
-        for start, end, _, _ in edited_regions(before, after)
-        for other_start, other_end, _, _ in changed
-    )
+    return not any(_meets(own, other) for own in edited_regions(before, after) for other in changed)
+
+
+def _meets(own: Region, other: Region) -> bool:
+    """Whether two changes of one file share a line. An insertion also meets a change that it borders on."""
+    start, end = own[:2]
+    if start == end:
+        return other[0] <= start <= other[1]
+    return start < other[1] and other[0] < end
 
 
 def doubled_files(judge: Judge, patch_id: str) -> list[str]:

@@ -54,6 +54,7 @@ class _Layout(NamedTuple):
 
 _LAYOUTS: dict[type, _Layout] = {}
 _ARRAY = _Layout()
+_COLLECTIONS = (list, tuple, set, frozenset)
 
 
 def stored(keys: str = "", binary: BytesFormat = BASE64) -> Callable[[type[Value]], type[Value]]:
@@ -162,9 +163,7 @@ def _decode_generic(origin: Any, arguments: tuple[Any, ...], data: Any, binary: 
     if origin is tuple and arguments[-1] is not Ellipsis:
         if isinstance(data, (list, tuple)) and len(data) == len(arguments):
             return tuple([_decode(kind, item, binary) for kind, item in zip(arguments, data)])
-    elif origin in (list, tuple, set, frozenset, Sequence) and isinstance(
-        data, (list, tuple, set, frozenset)
-    ):
+    elif origin in (*_COLLECTIONS, Sequence) and isinstance(data, _COLLECTIONS):
         items = [_decode(arguments[0], item, binary) for item in data]
         return items if origin is Sequence else origin(items)
     raise DecodeError

@@ -83,7 +83,8 @@ class PatchbayError(Exception):
         self.title = public_text(title)
         self.details = [public_text(line) if isinstance(line, str) else line for line in details]
         super().__init__(self.title)
-        self.steps = next_step if isinstance(next_step, list) else [next_step] if next_step else []
+        steps = next_step if isinstance(next_step, list) else [next_step]
+        self.steps: list[Message] = [step for step in steps if step]
 
     def __str__(self) -> str:
         details = [f"  {line}" for detail in self.details for line in str(detail).splitlines()]

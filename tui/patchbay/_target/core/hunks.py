@@ -121,11 +121,8 @@ class Match:
             fits = fits_of(self.text, hunk)
             if len(chosen) == 1 and chosen[0] in fits and hunk.old and hunk.new:
                 least = min(len(fits), len(fits_of(before.text, hunk)))
-                chosen_fits.append(
-                    ChosenFit(
-                        fits.index(chosen[0]), len(fits), sum(fit.is_applied for fit in fits) - 1, least
-                    )
-                )
+                elsewhere = sum(fit.is_applied for fit in fits) - 1
+                chosen_fits.append(ChosenFit(fits.index(chosen[0]), len(fits), elsewhere, least))
             else:
                 chosen_fits.append(None)
         return chosen_fits
@@ -304,10 +301,15 @@ def marks_of(hunk: Hunk) -> str:
     return " " * lead + "-" * (len(old) - lead - trail) + "+" * (len(new) - lead - trail) + " " * trail
 
 
+def context_lines(marks: str) -> tuple[int, int]:
+    """How many lines of context come before the first change, and after the last."""
+    return len(marks) - len(marks.lstrip()), len(marks) - len(marks.rstrip())
+
+
 def _first_change(hunk: Hunk) -> tuple[int, list[bytes]]:
     """How many lines of context come before the hunk's first change, and the code of that change."""
     marks = marks_of(hunk)
-    lead = len(marks) - len(marks.lstrip())
+    lead, _ = context_lines(marks)
     run = marks[lead:].partition(" ")[0]
     old, new = lines_of(hunk.old)[lead:], lines_of(hunk.new)[lead:]
     changed = [line for line in old[: run.count("-")] + new[: run.count("+")] if line.strip()]
@@ -361,8 +363,8 @@ def _unanchored(hunk: Hunk, text: bytes) -> Hunk:
     free = hunk._replace(at_start=False, at_end=False)
     if at_edge := fits_of(text, hunk):
         # With some context below it, git goes by the hunk's line and GNU patch by the end of the file.
-        is_uneven = 0 < len(marks) - len(marks.rstrip()) < len(marks) - len(marks.lstrip())
-        others = [fit for fit in fits_of(text, free) if fit not in at_edge] if is_uneven else []
+        lead, trail = context_lines(marks)
+        others = [fit for fit in fits_of(text, free) if fit not in at_edge] if 0 < trail < lead else []
         is_contested = any(text.count(b"\n", 0, fit.start) + 1 == hunk.line for fit in others)
         return free._replace(line=None) if is_contested else hunk
     edge = re.match("[-+]*", marks if hunk.at_start else marks[::-1])
@@ -376,7 +378,9 @@ def _narrowed_to(fits: list[Fit], choice: ChosenFit) -> list[Fit]:
     is_on = len(applied) > choice.applied_elsewhere
     if len(fits) == choice.total and fits[choice.position].is_applied == is_on:
         return [fits[choice.position]]
-    return applied if is_on else [] if len(fits) < choice.least else fits
+    if is_on:
+        return applied
+    return [] if len(fits) < choice.least else fits
 
 
 def _forms_found(found: list[list[Fit]]) -> set[bool | None]:

@@ -6,12 +6,11 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from .hunks import Fit, Hunk, Match, fits_of, function_at, lines_of, marks_of, scope_of
+from .hunks import Fit, Hunk, Match, context_lines, fits_of, function_at, lines_of, marks_of, scope_of
 from .scopes import defined_name
 
 _LIKENESS = 0.6  # the share of a hunk's lines that makes another place look like its own
-_TWIN_LIKENESS = 0.6
-_TWIN_SLACK = 200
+_TWIN_SLACK = 200  # how many lines another release is taken to have moved a twin by
 _SLACK = 40  # how many lines an unknown edit is taken to have moved a look-alike by
 
 
@@ -173,14 +172,13 @@ def _starts_like(lines: list[bytes], form: list[bytes], low: int, high: int) -> 
     }
     for start in sorted(starts):
         there = {line.strip() for line in lines[max(0, start - 3) : start + len(form) + 3]}
-        if low <= start < high and len(there & wanted.keys()) >= _TWIN_LIKENESS * len(wanted):
+        if low <= start < high and len(there & wanted.keys()) >= _LIKENESS * len(wanted):
             yield start
 
 
 def _has_little_context(hunk: Hunk) -> bool:
     """Whether a hunk is short and has little context, so that edits could have hidden its true place."""
-    marks = marks_of(hunk)
-    return not marks.startswith("  ") and not marks.endswith("  ") and hunk.old.count(b"\n") < 8
+    return max(context_lines(marks_of(hunk))) < 2 and hunk.old.count(b"\n") < 8
 
 
 def _changes_unique_lines(hunk: Hunk, is_applied: bool, lines: list[bytes]) -> bool:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import _thread
 import ast
 import re
 import symtable
+import threading
 import warnings
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Union
 
 # `catch_warnings`, and `ast.parse` in some 3.11 releases, are not safe across threads.
-_PARSING = _thread.allocate_lock()
+_PARSING = threading.Lock()
 
 
 def parse_code(code: str | bytes) -> ast.Module | SyntaxError:
@@ -96,57 +96,12 @@ def _literals(source: bytes, wanted: set[bytes]) -> Iterator[bytes]:
                 yield from _literals(text, wanted)
 
 
-# Where an added import goes, and which imports are its own. Shared by `add-import` and exported mods.
-
-OWNER = "  # patchbay: "
-
 # Part of each hook's `find_spec`. A finder put in front of ours, as editable installs do, would bypass it.
 STAY_FIRST = """\
         ahead = sys.meta_path[: sys.meta_path.index(self)] if self in sys.meta_path else []
         if any(type(finder).__name__ != 'Finder' or not hasattr(finder, 'package') for finder in ahead):
             sys.meta_path[: len(ahead) + 1] = [self, *ahead]
 """
-
-
-def usable_imports(
-    tree: ast.Module, lines_of: Callable[[ast.stmt], str], code: str, signature: str
-) -> Iterator[tuple[ast.stmt, bool]]:
-    """The imports that a patch which adds `code` can count as its own, and whether each has its signature.
-
-    Another patch's signed import is left out, and so is one that shares its line with other code.
-    """
-    body = tree.body
-    for index, node in enumerate(body):
-        if not isinstance(node, (ast.Import, ast.ImportFrom)):
-            continue
-        line = lines_of(node).rstrip()
-        shares_line = (index > 0 and body[index - 1].end_lineno == node.lineno) or any(
-            following.lineno == node.end_lineno for following in body[index + 1 : index + 2]
-        )
-        if line.endswith(signature):
-            yield node, True
-        elif OWNER not in line and (not shares_line or line == code.rstrip()):
-            yield node, False
-
-
-def preamble_end(tree: ast.Module) -> ast.stmt | None:
-    """The last statement that must stay above any other import."""
-    last = None
-    for index, node in enumerate(tree.body):
-        is_future = isinstance(node, ast.ImportFrom) and node.module == "__future__"
-        shares_line = last is not None and last.end_lineno == node.lineno
-        if not (
-            is_future or shares_line or (index == 0 and ast.get_docstring(tree, clean=False) is not None)
-        ):
-            break
-        last = node
-    return last
-
-
-def opening_comments_end(text: str) -> int:
-    """The offset just past a file's opening comments, which hold the shebang, encoding and licence."""
-    opening = re.match(r"(?:\s*?(?:[ \t]*#[^\r\n]*(?:\r\n|\r|\n))+)?", text)
-    return opening.end() if opening else 0
 
 
 def imported_at_top(path: str, source: bytes) -> list[str]:
@@ -232,7 +187,7 @@ def _at_run_time(test: ast.expr) -> bool | None:
     if isinstance(test, ast.BoolOp):
         deciding = isinstance(test.op, ast.Or)
         return deciding if deciding in map(_at_run_time, test.values) else None
-    name = test.id if isinstance(test, ast.Name) else test.attr if isinstance(test, ast.Attribute) else ""
+    name = getattr(test, "id", None) or getattr(test, "attr", None)
     return False if name == "TYPE_CHECKING" else None
 
 

@@ -75,11 +75,14 @@ def _parsed(text: str) -> tuple[_Version, list[int], list[str]]:
     while short and not short[-1]:
         short.pop()
     post = bare_post or post
-    is_only_dev = dev is not None and post is None
+    if stage:
+        pre_release = (_STAGES.get(stage, 2), int(pre or 0))
+    else:  # A bare development build comes before the alphas.
+        pre_release = (-1, 0) if dev is not None and post is None else _FINAL
     version = _Version(
         int(epoch or 0),
         tuple(short),
-        (_STAGES.get(stage, 2), int(pre or 0)) if stage else (-1, 0) if is_only_dev else _FINAL,
+        pre_release,
         -1 if post is None else int(post or 0),
         _NO_DEV if dev is None else int(dev or 0),
     )
