@@ -375,3 +375,11 @@ def test_the_build_that_it_went_on_stands_in_for_an_index_line(
     patchbay("port", "x", "--yes").ok()
     patchbay("apply", "x").ok()
     assert venv.read(PATH) == above + after
+
+
+def test_a_release_with_the_very_file_that_the_patch_made_has_it_upstream(bench, patchbay, catalog, venv):
+    catalog.diff("x", unified(PATH, blocks(0, 0), blocks(0, 7)))
+    venv.ship({PATH: blocks(0, 0)})
+    patchbay("apply", "x").ok()
+    venv.ship({PATH: blocks(0, 7)}, "0.2.0")
+    assert bench.states("x") == ["upstream"]

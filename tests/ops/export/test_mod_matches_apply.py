@@ -8,6 +8,7 @@ import shutil
 import pytest
 
 from patchbay._mod.main import main
+from patchbay._ops.user_folders import record_functions, recorded_functions
 from patchbay._target.store import history
 from tests.support.command import run_patchbay
 from tests.support.exports import A, changing, export
@@ -302,7 +303,10 @@ def test_generated_builds_with_repeated_blocks(compare, catalog, venv, patchbay,
                 patchbay("apply", "other")
             # A mod has no catalog to recognise it by, and none of the originals that Patchbay keeps.
             (catalog.root / "other.patch").unlink()
+            learnt = dict(recorded_functions(["p", "q"]))  # That much it does carry.
             shutil.rmtree(os.environ["XDG_STATE_HOME"], ignore_errors=True)
+            for patch_id, functions in learnt.items():
+                record_functions(patch_id, functions)
             if how == "edited by hand":
                 shutil.rmtree(venv.site / ".patchbay", ignore_errors=True)
 

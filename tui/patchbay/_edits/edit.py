@@ -17,8 +17,8 @@ from patchbay._target.core.install import digest, path_problem
 
 Files = Mapping[str, Optional[bytes]]
 
-# The function that each hunk or `replace` was seen to belong in, and git's id of the file that a diff went
-# on. The keys come from `place_key`, so tables from different builds, forms and versions can be merged.
+# The function that each hunk or `replace` was seen to belong in, and an `index` line for the file that a diff
+# went on. The keys come from `place_key`, so tables from different builds, forms and versions can be merged.
 Functions = Mapping[str, str]
 
 

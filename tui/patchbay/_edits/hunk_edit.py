@@ -64,13 +64,13 @@ class HunkEdit(Edit):
             if self._is_python and hunk.function is None and len(fits) == 1 and not fits[0].is_applied
         }
         if self._blobs is None:  # The file that it goes on stands in for git's `index` line.
-            found[self._file_key] = blob_id(files[self._path] or b"")
+            found[self._file_key] = f"{blob_id(files[self._path] or b'')}..{blob_id(match.applied())}"
         return found
 
     def within(self, functions: Functions) -> Edit:
         blobs = self._blobs
         if not blobs and self._file_key in functions:
-            blobs = (functions[self._file_key],)
+            blobs = tuple(functions[self._file_key].split(".."))
         hunks = (
             hunk._replace(function=functions.get(self._key(hunk))) if hunk.function is None else hunk
             for hunk in self.hunks
