@@ -1,6 +1,6 @@
 import pytest
 
-from patchbay._edits.registry import build_import_boundary
+from patchbay._edits.python.import_boundary import build_import_boundary
 from patchbay._target.core.errors import PatchbayError
 from tests.support.edits import table
 

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from patchbay._edits.edit import Edit, Functions, Table
-from patchbay._edits.registry import build_edits, build_import_boundary
+from patchbay._edits.python.import_boundary import ImportBoundary, build_import_boundary
+from patchbay._edits.registry import build_edits
 from patchbay._target.core.errors import UsageError
 from patchbay._target.core.install import is_bytecode, is_clutter
-from patchbay._target.core.python_source import ImportBoundary
 from patchbay._target.core.versions import is_range
 from patchbay._target.system.files import read_regular, walk
 

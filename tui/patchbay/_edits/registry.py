@@ -1,4 +1,4 @@
-"""Builds a manifest's edits and checks. Only the edit kinds in use are imported."""
+"""Builds a manifest's edits. Only the edit kinds in use are imported."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from importlib.util import find_spec
 
 from patchbay._edits import kinds
 from patchbay._edits.edit import Edit, Table
-from patchbay._target.core.python_source import ImportBoundary
 
 
 def kind_names() -> list[str]:
@@ -23,14 +22,3 @@ def build_edits(table: Table) -> list[Edit]:
     edits: list[Edit] = import_module(module).build(table)
     table.refuse_unknown_keys()
     return edits
-
-
-def build_import_boundary(table: Table) -> ImportBoundary:
-    package = table.path("package")
-    lists = {key: table.texts(key) for key in ("roots", "forbid")}
-    for key, names in lists.items():
-        if not names or not all(
-            part.isidentifier() for name in names for part in name.replace("/", ".").split(".")
-        ):
-            raise table.error(key, "must list at least one module, by name")
-    return ImportBoundary(package, lists["roots"], lists["forbid"])
