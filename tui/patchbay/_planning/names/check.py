@@ -11,7 +11,6 @@ from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from functools import lru_cache, partial
 from typing import NamedTuple
 
-from patchbay._diffs.differ import edited_regions
 from patchbay._edits.edit import Files
 from patchbay._edits.kinds.add_file import AddDownload
 from patchbay._planning.names.modules import (
@@ -31,6 +30,7 @@ from patchbay._planning.names.modules import (
 from patchbay._planning.names.undefined import bad_reads, evaluated_at_import
 from patchbay._planning.state.part import id_of
 from patchbay._planning.state.survey import Survey
+from patchbay._target.core.line_diff import edited_regions
 from patchbay._target.core.requests import Change
 
 _EXCUSED = re.compile(rb"#\s*noqa:.*\bF821\b")  # the linters' code for an undefined name
