@@ -312,3 +312,10 @@ def test_a_branch_that_is_not_taken_is_no_miss_and_no_part_of_the_patch(add, ste
     added = add(f"{step}\n{EDIT}")
     assert added.outcome is Outcome.ADOPTED
     assert [list(status.files) for _, status in added.states] == [["vllm/a.py"]]
+
+
+def test_a_hidden_backup_in_the_package_does_not_fail_the_gates(add, patchbay, venv):
+    venv.ship({"vllm/a.py": "from .b import other_1\n" + numbered(40), "vllm/b.py": numbered(40, "other")})
+    add(f'mkdir "$VLLM_ROOT/.bak"; cp "$VLLM_ROOT/a.py" "$VLLM_ROOT/.bak"\n{EDIT}')
+    patchbay("apply", "mod").ok()
+    patchbay("status", "mod", "--check").ok()

@@ -273,3 +273,23 @@ def test_a_dictionary_entry_that_is_repeated_whole_does_no_harm():
     before = b'MODELS = {\n    "a": ("a", "A"),\n}\n'
     assert not new_file_problems("vllm/a.py", before, before.replace(b"}", b'    "a": ("a", "A"),\n}'))
     assert new_file_problems("vllm/a.py", before, before.replace(b"}", b'    "a": ("a", "B"),\n}'))
+
+
+@pytest.mark.parametrize(
+    ("path", "is_judged"),
+    [
+        ("vllm/.bak/x.py", False),
+        ("vllm/backup-2026/x.py", False),
+        ("vllm/x.orig.py", False),
+        ("vllm/backup/x.py", True),
+        ("vllm/loaded-by-path.py", True),
+        ("@workspace/parser.py", True),
+    ],
+)
+def test_a_file_that_python_cannot_import_is_not_judged(path, is_judged, notes):
+    assert bool(notes({path: "from vllm.tools import gone\nx = undefined\n"})) == is_judged
+
+
+def test_a_backup_may_import_a_name_that_the_change_removes(notes):
+    without_spare = TOOLS.replace("def spare(): ...\n", "")
+    assert not notes({"vllm/tools.py": without_spare, "vllm/.bak/x.py": "from vllm.tools import spare\n"})

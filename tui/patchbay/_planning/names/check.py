@@ -30,6 +30,7 @@ from patchbay._planning.names.modules import (
 from patchbay._planning.names.undefined import bad_reads, evaluated_at_import
 from patchbay._planning.state.part import id_of
 from patchbay._planning.state.survey import Survey
+from patchbay._target.core.install import in_workspace
 from patchbay._target.core.line_diff import edited_regions
 from patchbay._target.core.requests import Change
 
@@ -293,8 +294,17 @@ def python_changes(changes: Iterable[tuple[str, bytes | None, bytes | None]]) ->
     return [
         Change(path, before, after)
         for path, before, after in changes
-        if path.endswith(".py") and before != after
+        if _can_be_imported(path) and before != after
     ]
+
+
+def _can_be_imported(path: str) -> bool:
+    """False for a backup such as vllm/.bak/x.py, whose faults can never reach a server."""
+    stem = path.removesuffix(".py")
+    if in_workspace(path):  # A plugin there is loaded by its path.
+        return stem != path
+    # The top folder may have any name, if a .pth file leads to it.
+    return stem != path and "." not in stem and all(map(str.isidentifier, stem.split("/")[1:-1]))
 
 
 def _import_problems(
@@ -321,7 +331,7 @@ def _import_problems(
 
 
 def _imports_of_names(path: str, source: bytes | None, names: set[str]) -> list[Import]:
-    if not path.endswith(".py") or not any(name.encode() in (source or b"") for name in names):
+    if not _can_be_imported(path) or not any(name.encode() in (source or b"") for name in names):
         return []
     own = (entry for entry in _imports(path, source) if not entry.is_standard)
     return [entry for entry in own if names & {entry.name, *entry.module.split(".")}]
