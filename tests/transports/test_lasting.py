@@ -347,16 +347,37 @@ def test_nor_in_another_container_that_mounts_the_file(deployment):
 
 
 @on_docker
-def test_nor_what_was_compiled_before_an_edit_by_hand_that_apply_finds(deployment):
+def test_nor_in_the_own_layer_of_another(deployment):
     deployment.build(f"RUN echo '# VLLM_CACHE_ROOT' > {SITE}/vllm/envs.py")
     deployment.put("overlay/a.py", SHIPPED)
+    other = Deployment(deployment.engine, deployment.image, deployment.folder, "other")
+    with_a_cache(deployment, "ours")
+    other.mount("overlay/a.py", A)
+    other.recreate()
+    other.shell("mkdir -p /cache/torch_compile_cache && echo > /cache/torch_compile_cache/1")
+    other.engine.run("stop", "-t", "0", other.name)
+    deployment.patchbay("apply", "five").ok()
+    assert "A /cache/torch_compile_cache" not in other.engine.run("diff", other.name)
+
+
+@on_docker
+@pytest.mark.parametrize(
+    ("edited", "command"), [(with_line(5, 55), "apply"), (SHIPPED, "revert")], ids=["on", "off"]
+)
+def test_nor_what_was_compiled_before_an_edit_by_hand(deployment, edited, command):
+    deployment.build(f"RUN echo '# VLLM_CACHE_ROOT' > {SITE}/vllm/envs.py")
+    deployment.put("overlay/a.py", with_line(5, 0))
     graph = with_a_cache(deployment, "cache")
     os.utime(graph, (time.time() - 5,) * 2)
-    deployment.put("overlay/a.py", with_line(5, 55))
-    deployment.patchbay("apply", "five").ok()
+    deployment.put("overlay/a.py", edited)
+    assert kinds(deployment.patchbay("status", "--check", "--json")) == ["stale_cache"]
+    deployment.patchbay("--read-only", command, "five")
+    assert graph.exists()
+    deployment.patchbay(command, "five").ok()
     assert not graph.exists()
     deployment.put("cache/vllm/torch_compile_cache/1", "")
-    deployment.patchbay("apply", "five").ok()
+    deployment.patchbay(command, "five").ok()
+    deployment.patchbay("status", "--check").ok()
     assert graph.exists()
 
 

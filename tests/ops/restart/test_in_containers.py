@@ -230,6 +230,20 @@ def test_what_a_start_compiles_across_a_write_to_a_mount_is_set_aside_later(node
     assert graphs.exists()
 
 
+@pytest.mark.parametrize("keeps", [False, True])
+def test_a_restart_clears_what_is_older_than_mounted_code_unless_told_not_to(node, tmp_path, keeps):
+    (tmp_path / "model.py").write_text(GOOD)
+    (tmp_path / "envs.py").write_text("# VLLM_CACHE_ROOT\n")
+    (graphs := tmp_path / "cache/torch_compile_cache").mkdir(parents=True)
+    (graphs / "old").touch()
+    places = {"model.py": f"{SITE}/{MODEL}:ro", "envs.py": f"{SITE}/vllm/envs.py:ro", "cache": "/data"}
+    node.run(*(f"--volume={tmp_path / name}:{place}" for name, place in places.items()))
+    wait_until(node.answer)
+    (tmp_path / "model.py").write_text(f"{GOOD}# by hand\n")
+    node.patchbay(*(("apply", "lyon", "--keep-caches", "--restart") if keeps else ("restart",))).ok()
+    assert graphs.exists() == keeps and not list(graphs.parent.glob(".*"))
+
+
 def test_a_server_that_a_bisect_leaves_on_a_trials_code_needs_a_restart(node, tmp_path):
     node.run()
     node.patchbay("apply", "lyon", "--restart").ok()

@@ -95,7 +95,7 @@ def test_the_demo_leaves_the_real_cache_alone(cache, venv):
 
 
 def mounting(folder, running=()):
-    return in_mounts.CacheMounts([str(folder)], "ours", list(running))
+    return in_mounts.CacheMounts([str(folder)], [], [], "ours", list(running))
 
 
 def test_in_a_mount_only_what_vllm_built_in_a_plain_folder_is_set_aside(cache, venv, tmp_path):
@@ -129,7 +129,7 @@ def test_a_mount_too_large_to_search_stays_marked_until_its_cache_is_named(
     assert not in_mounts.settle_after_start(venv.install, mounts)
     assert in_mounts.may_be_stale(venv.install, mounts)
     assert not in_mounts.set_aside(venv.install, mounts, [str(cache)]).unsearched
-    assert not in_mounts.is_marked(venv.install, mounts.writable)
+    assert not in_mounts.is_marked(venv.install, mounts)
 
 
 def test_a_mark_stands_until_a_start_has_found_nothing_old(cache, venv, tmp_path):
@@ -141,10 +141,10 @@ def test_a_mark_stands_until_a_start_has_found_nothing_old(cache, venv, tmp_path
     assert in_mounts.may_be_stale(venv.install, mounts)
     assert not in_mounts.settle_after_start(venv.install, mounts)
     assert in_mounts.set_aside_before_start(venv.install, mounts) and not graph.exists()
-    assert in_mounts.is_marked(venv.install, mounts.writable)
+    assert in_mounts.is_marked(venv.install, mounts)
     assert not in_mounts.may_be_stale(venv.install, mounts)
     assert in_mounts.settle_after_start(venv.install, mounts)
-    assert not in_mounts.is_marked(venv.install, mounts.writable)
+    assert not in_mounts.is_marked(venv.install, mounts)
 
 
 def test_the_mark_of_another_container_stays_while_that_runs(cache, venv, tmp_path):

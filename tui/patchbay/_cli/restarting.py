@@ -29,7 +29,8 @@ _LOGGED_EVERY_SECONDS = 15
 
 
 def options_of(call: Invocation) -> RestartOptions:
-    return RestartOptions(call.args.test, call.args.timeout or START_SECONDS, call.args.restart_with)
+    args, keep_caches = call.args, getattr(call.args, "keep_caches", False)
+    return RestartOptions(args.test, args.timeout or START_SECONDS, args.restart_with, keep_caches)
 
 
 def check_restart(call: Invocation, environments: list[Environment]) -> None:

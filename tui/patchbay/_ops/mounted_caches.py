@@ -1,12 +1,12 @@
-"""Keeps what a mounted file's old code compiled from the next container, which has no cache hook."""
+"""Keeps what a mounted file's old code compiled from any start that has no cache hook."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from typing import NamedTuple
 
-from patchbay._ops.environments import Environment, Scope, attempt_each
+from patchbay._ops.environments import Environment, Scope
 from patchbay._ops.origins import mounts_of, other_users
 from patchbay._pipeline.verdict import Finding, Kind, Weight
 from patchbay._target.caches import in_mounts
@@ -14,7 +14,7 @@ from patchbay._target.caches.folders import SetAside
 from patchbay._target.caches.in_mounts import CacheMounts, Cleared
 from patchbay._target.core.errors import Hint, Message, PatchbayError
 from patchbay._target.system.files import is_within
-from patchbay._transports.engine import Container, Engine
+from patchbay._transports.engine import DownError
 
 _STILL_STARTING = "A start with no cache hook, as in a new container, may run old code that compiles now."
 _TOO_LARGE = "it is too large to search for caches"
@@ -26,82 +26,104 @@ class Said(NamedTuple):
     findings: list[Finding]
 
 
-def set_aside_after_write(node: Environment, sharers: Mapping[str, str | None]) -> Said:
-    """For a write to mounted code, while its files are in place.
-
-    `sharers` are the other containers that mount that code. It changes for them too, so their caches go too.
-    """
+def set_aside_after_write(node: Environment, sharers: Sequence[str]) -> Said:
+    """For a write to mounted code, while its files are in place. `sharers` mount that code too."""
     cleared = _set_aside(node)
     notes, findings = _said(node, cleared)
-    unnamed = {name: target for name, target in sharers.items() if target}
-    results = attempt_each(lambda name: _set_aside_for_sharer(name, unnamed[name]), list(unnamed))
-    for (name, target), result in zip(unnamed.items(), results, strict=True):
-        if isinstance(result, PatchbayError):
-            lead = f"{name} cannot be opened, and may cache the old code. Clear that"
-            notes.append(Hint(lead, "caches", flags=("--set-aside",), scope=("--on", target)))
-        else:
-            notes += result.notes
-            findings += result.findings
-    return Said([*notes, *_shared_with_other_code(node, cleared.roots, list(sharers))], findings)
+    return Said([*notes, *_shared_with_other_code(node, cleared.roots, sharers)], findings)
 
 
-def predates_code(node: Environment, paths: Sequence[str]) -> bool:
-    """Whether any of these files is mounted, and has changed since a cache in the mounts was built."""
-    engine = node.link.engine
-    if not engine or not paths or node.link.read_only:
-        return False
-    container = engine.inspect()
-    code = _code_mounts(node, container)
-    return bool(code) and node.call(in_mounts.predates, _writable(container), code, list(paths))
+def set_aside_for_sharer(name: str, target: str) -> Said:
+    """For a container that the write does not name, and whose code it changes all the same."""
+    scope, on = Scope(on=[target]), ("--on", target)
+    with closing(scope):
+        try:
+            sharers = [node for node in scope.for_reading().environments if _mounts(node).code]
+            notes, findings = _said(sharers[0], _set_aside(sharers[0])) if sharers else Said([], [])
+        except DownError:
+            lead = f"{name} cannot be opened, and may cache the old code. Once it can, clear that"
+            return Said([Hint(lead, "caches", flags=("--set-aside",), scope=on)], [])
+        except PatchbayError:  # It has no vLLM, or no Python.
+            return Said([], [])
+    findings = [
+        finding._replace(
+            reason=f"In {name}: {finding.reason}",
+            next_step=finding.next_step and finding.next_step._replace(scope=on),
+        )
+        for finding in findings
+    ]
+    return Said([f"In {name}: {note}" for note in notes], findings)
+
+
+def may_be_stale(node: Environment, is_thorough: bool = True) -> bool:
+    """Only reads. Unless `is_thorough`, it searches only where a write has left a mark."""
+    mounts = _at_risk(node, by_code=is_thorough)
+    return mounts is not None and node.call(in_mounts.may_be_stale, mounts)
+
+
+def stale_caches(node: Environment, is_thorough: bool) -> list[Finding]:
+    if not may_be_stale(node, is_thorough):
+        return []
+    return [Finding(Kind.STALE_CACHE, None, _MAY_BE_STALE, _remedy(node), node=node.label)]
 
 
 def set_aside_on_request(node: Environment, roots: Sequence[str]) -> list[SetAside] | None:
     """Its part of `caches --set-aside`. None if it has no mark, and mounts no code or `roots` are named."""
-    if (engine := node.link.engine) is None:
+    if (mounts := _at_risk(node, by_code=not roots)) is None:
         return None
-    mounts = _marked(node)
-    if mounts is None:
-        container = engine.inspect()
-        if roots or not _code_mounts(node, container):
-            return None
-        mounts = _cache_mounts(engine, container)
-    cleared = node.call(in_mounts.set_aside, mounts, list(roots))
+    cleared = node.call(in_mounts.set_aside, _with_running(node, mounts), list(roots))
     if cleared.is_starting:
         return [SetAside(mount, [], "a server is starting") for mount in mounts.writable or ["/"]]
     return [*cleared.roots, *(SetAside(mount, [], _TOO_LARGE) for mount in cleared.unsearched)]
 
 
 def set_aside_before_start(node: Environment) -> list[Message]:
-    """Clears what a server went on to compile after a write."""
     try:
-        mounts = _marked(node)
-        roots = node.call(in_mounts.set_aside_before_start, mounts) if mounts else []
+        mounts = _at_risk(node, by_code=True)
+        return _notes(node.call(in_mounts.set_aside_before_start, mounts)) if mounts else []
     except PatchbayError:  # The start must follow. `doubts_after_start` then judges it.
         return []
-    return _notes(roots)
 
 
 def doubts_after_start(node: Environment) -> list[Message]:
     """With --restart-with, the old server may have compiled until that command stopped it."""
-    mounts = _marked(node)
-    if mounts is None or node.call(in_mounts.settle_after_start, mounts):
+    mounts = _at_risk(node, by_code=False)
+    if mounts is None or node.call(in_mounts.settle_after_start, _with_running(node, mounts)):
         return []
     again = Hint("Clear the cache and start again", "restart")
     return [again, _name_the_cache("If that is not enough", "DIR")]
 
 
-def stale_caches(node: Environment) -> list[Finding]:
-    """What an earlier write could not clear. Only reads."""
-    mounts = _marked(node)
-    if not mounts or not node.call(in_mounts.may_be_stale, mounts):
-        return []
-    return [Finding(Kind.STALE_CACHE, None, _MAY_BE_STALE, _remedy(node), node=node.label)]
+def _mounts(node: Environment) -> CacheMounts:
+    assert node.link.engine
+    container = node.link.engine.inspect()
+    mounts = mounts_of(container)
+    return CacheMounts(
+        writable=[mount.destination for mount in mounts if mount.is_writable],
+        read_only=[mount.destination for mount in mounts if not mount.is_writable],
+        code=[mount.destination for mount in mounts if mount.outlives_hook(node.install)],
+        container=container.id,
+    )
+
+
+def _at_risk(node: Environment, by_code: bool) -> CacheMounts | None:
+    """The mounts of a container that has a mark, or, with `by_code`, that mounts code."""
+    if node.link.engine is None:
+        return None
+    mounts = _mounts(node)
+    if by_code and mounts.code:
+        return mounts
+    return mounts if node.call(in_mounts.is_marked, mounts) else None
+
+
+def _with_running(node: Environment, mounts: CacheMounts) -> CacheMounts:
+    assert node.link.engine
+    running = set(node.link.engine.run("ps", "--quiet", "--no-trunc").split())
+    return mounts._replace(running=sorted(running - {mounts.container}))
 
 
 def _set_aside(node: Environment) -> Cleared:
-    engine = node.link.engine
-    assert engine
-    return node.call(in_mounts.set_aside, _cache_mounts(engine, engine.inspect()))
+    return node.call(in_mounts.set_aside, _with_running(node, _mounts(node)))
 
 
 def _said(node: Environment, cleared: Cleared) -> Said:
@@ -116,20 +138,6 @@ def _said(node: Environment, cleared: Cleared) -> Said:
         weight = Weight.FAILS_WRITE if cleared.is_starting else Weight.SAID
         findings.append(Finding(Kind.STALE_CACHE, None, _STILL_STARTING, _remedy(node), weight, node.label))
     return Said(_notes(cleared.roots), findings)
-
-
-def _set_aside_for_sharer(name: str, target: str) -> Said:
-    with closing(Scope(on=[target])) as scope:
-        sharer = scope.for_reading().environments[0]
-        notes, findings = _said(sharer, _set_aside(sharer))
-    findings = [
-        finding._replace(
-            reason=f"In {name}: {finding.reason}",
-            next_step=finding.next_step and finding.next_step._replace(scope=("--on", target)),
-        )
-        for finding in findings
-    ]
-    return Said([f"In {name}: {note}" for note in notes], findings)
 
 
 def _shared_with_other_code(
@@ -151,28 +159,6 @@ def _shared_with_other_code(
         f"Its cache is also mounted by {', '.join(others)}, without that code. A new container has no cache "
         "hook to keep the two apart, so give it a VLLM_CACHE_ROOT of its own."
     ]
-
-
-def _code_mounts(node: Environment, container: Container) -> list[str]:
-    """Those that bring code, and not the cache hook with it."""
-    mounts = [mount for mount in mounts_of(container) if mount.has_code(node.install)]
-    return [mount.destination for mount in mounts if not mount.has_site_packages(node.install)]
-
-
-def _marked(node: Environment) -> CacheMounts | None:
-    if (engine := node.link.engine) is None:
-        return None
-    container = engine.inspect()
-    return _cache_mounts(engine, container) if node.call(in_mounts.is_marked, _writable(container)) else None
-
-
-def _writable(container: Container) -> list[str]:
-    return [mount.destination for mount in mounts_of(container) if mount.is_writable]
-
-
-def _cache_mounts(engine: Engine, container: Container) -> CacheMounts:
-    running = set(engine.run("ps", "--quiet", "--no-trunc").split()) - {container.id}
-    return CacheMounts(_writable(container), container.id, sorted(running))
 
 
 def _remedy(node: Environment) -> Hint:

@@ -87,6 +87,9 @@ class Mount(NamedTuple):
         """Then it also keeps the history and the cache hook for the next container."""
         return is_within(install.site_packages, self.destination)
 
+    def outlives_hook(self, install: Install) -> bool:
+        return self.has_code(install) and not self.has_site_packages(install)
+
 
 def origins_of(environment: Environment, paths: Iterable[str], name_steps: bool = True) -> dict[str, Origin]:
     """The origin of each of these changed files, by path. Empty for an environment that is in no container.
@@ -444,8 +447,8 @@ def hosts_of(environment: Environment) -> list[Environment]:
     return with_histories(Inquiry(environment, engine, [])) if engine else []
 
 
-def other_users(environment: Environment, paths: Sequence[str]) -> dict[str, list[Mount]]:
-    """The engine's other containers that mount any of these paths of the host, by name, with those mounts."""
+def other_users(environment: Environment, paths: Sequence[str]) -> dict[str, list[str]]:
+    """The engine's other containers that mount any of these paths of the host, by name, and where."""
     engine, host, users = environment.link.engine, environment.link.engine_host, {}
     if not engine or not host or not paths:
         return {}
@@ -461,8 +464,9 @@ def other_users(environment: Environment, paths: Sequence[str]) -> dict[str, lis
         found = host.call(on_host, [*paths, *sources]) if sources else {}
         for name, mounts in sorted(others.items()):
             users[name] = [
-                mount
+                mount._replace(source=source).in_container(found[path].real)
                 for mount in mounts
-                if any(is_within(found[path].real, found[mount.source].real) for path in paths)
+                for path in paths
+                if is_within(found[path].real, source := found[mount.source].real)
             ]
-    return {name: mounts for name, mounts in users.items() if mounts}
+    return {name: places for name, places in users.items() if places}

@@ -101,7 +101,8 @@ def _next_start_differs(case: Case) -> list[Finding]:
     """Find the mounts from which a container's next start gets other code than was judged."""
     if case.ledger is None or not isinstance(case.target, Environment):
         return []
-    return [*replaced_mounts(case.target).findings(case.target), *stale_caches(case.target)]
+    replaced = replaced_mounts(case.target).findings(case.target)
+    return [*replaced, *stale_caches(case.target, is_thorough=case.depth is not Depth.QUICK)]
 
 
 JUDGEMENTS: tuple[Judgement, ...] = (

@@ -40,6 +40,7 @@ class RestartOptions(NamedTuple):
     test: str | None = None  # a shell command
     seconds: float = START_SECONDS  # for a start until its answer, and again for the test
     command: str | None = None  # --restart-with
+    keep_caches: bool = False
 
 
 class Failure(NamedTuple):
@@ -173,8 +174,9 @@ class Cluster:
         return max(self._ways, key=lambda way: (way.is_head, way.needs_server))
 
     def _start_all(self) -> None:
-        for notes in on_all(lambda way: set_aside_before_start(way.environment), self._ways):
-            self._notes += notes
+        if not self._options.keep_caches:
+            for notes in on_all(lambda way: set_aside_before_start(way.environment), self._ways):
+                self._notes += notes
         failures = []
         for is_head in (False, True):
             ways = [way for way in self._ways if way.is_head == is_head]

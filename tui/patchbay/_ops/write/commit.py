@@ -11,7 +11,7 @@ from typing import NamedTuple
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment, attempt_each, on_all, require_writable
 from patchbay._ops.history import read_ledgers
-from patchbay._ops.mounted_caches import set_aside_after_write
+from patchbay._ops.mounted_caches import set_aside_after_write, set_aside_for_sharer
 from patchbay._ops.origins import hosts_of
 from patchbay._ops.port.bases import record_bases
 from patchbay._ops.serving import read_serving
@@ -122,10 +122,12 @@ def _covering_edits(write: Write) -> Write:
 
 
 def _clearing_mounts(write: Write) -> Write:
-    if not write.outlives_hook:
-        return write
-    notes, findings = set_aside_after_write(write.environment, write.sharers)
-    return write._replace(notes=(*write.notes, *notes), findings=[*write.findings, *findings])
+    said = [set_aside_after_write(write.environment, list(write.sharers))] if write.outlives_hook else []
+    unnamed = [(name, target) for name, target in write.sharers.items() if target]
+    results = attempt_each(lambda sharer: set_aside_for_sharer(*sharer), unnamed)
+    for notes, findings in (*said, *(result for result in results if not isinstance(result, PatchbayError))):
+        write = write._replace(notes=(*write.notes, *notes), findings=[*write.findings, *findings])
+    return write
 
 
 def _clear_mounts_for_trial(write: Write) -> None:

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from patchbay._ops.environments import on_all
-from patchbay._ops.mounted_caches import predates_code, stale_caches
+from patchbay._ops.mounted_caches import may_be_stale
 from patchbay._ops.origins import (
     Inquiry,
-    Mount,
     OriginKind,
     other_users,
     replaced_mounts,
@@ -66,14 +65,15 @@ def _reach(write: Write, is_trial: bool, named: set[str]) -> Write:
         if change.before != change.after and change.path in inquiry.files
     }
     own = [change for change, mount in mounts.items() if not mount]
-    is_in_mount = any(mount and not mount.has_site_packages(install) for mount in mounts.values())
-    is_in_mount = is_in_mount or (not is_trial and predates_code(write.environment, _found_as_wanted(write)))
+    changes_mount = any(mount and not mount.has_site_packages(install) for mount in mounts.values())
+    is_outdated = not is_trial and not link.read_only and may_be_stale(write.environment)
     written, through = _host_paths(write, inquiry)
-    others = other_users(write.environment, [*written, *through])
-    users = [name for name, mounts in others.items() if _run_as_code(mounts, inquiry)]
-    targets = {name: f"{link.name.rpartition(':')[0]}:{name}" for name in users}
-    sharers = {name: None if target in named else target for name, target in targets.items()}
-    write = write._replace(outlives_hook=is_in_mount or stays_out, sharers=sharers)
+    # What outdated its caches, such as an edit by hand, has outdated those of the others too.
+    edited = [mount.source for mount in inquiry.mounts if is_outdated and mount.outlives_hook(install)]
+    others = other_users(write.environment, [*written, *through, *edited])
+    write = write._replace(
+        outlives_hook=changes_mount or stays_out or is_outdated, sharers=_sharers(link.name, others, named)
+    )
     if is_trial:
         return write
     writable = [change for change, mount in mounts.items() if not mount or mount.is_writable]
@@ -82,9 +82,6 @@ def _reach(write: Write, is_trial: bool, named: set[str]) -> Write:
     unkept = [] if is_undone else [change for change in own if change.path not in kept]
     findings = [*at_start, *_lost_with_container(write, inquiry, unkept)]
     findings += _hidden_by_the_host(write, not mounts, bool(writable))
-    if not write.outlives_hook:  # Otherwise the commit clears the caches, or says why it cannot.
-        weight = Weight.SAID if mounts else Weight.FAILS_WRITE  # "Nothing to change" would be half true.
-        findings += [finding._replace(weight=weight) for finding in stale_caches(write.environment)]
     findings = [finding._replace(node=write.environment.label) for finding in findings]
     # A write that was reviewed has been here before.
     notes = tuple(dict.fromkeys([*write.notes, *_on_the_host(write, inquiry, through, list(others))]))
@@ -99,12 +96,6 @@ def _hidden_by_the_host(write: Write, is_idle: bool, is_in_reach_of_start: bool)
     then = "see what is on" if write.request.action in STEPS else "run this again"
     found = replaced.findings(write.environment, then)
     return [finding._replace(weight=Weight.FAILS_WRITE) for finding in found]
-
-
-def _found_as_wanted(write: Write) -> list[str]:
-    """The files of the patches that it was asked about and leaves alone, as after an edit by hand."""
-    statuses = write.case.statuses if write.case else []
-    return [path for status in statuses if status.id not in write.request.patches for path in status.files]
 
 
 def _host_paths(write: Write, inquiry: Inquiry) -> tuple[list[str], list[str]]:
@@ -124,10 +115,14 @@ def _paths_of(host: Write) -> list[str]:
     return [f"{host.environment.install.outer_path}/{change.path}" for change in host.request.changes]
 
 
-def _run_as_code(mounts: Sequence[Mount], inquiry: Inquiry) -> bool:
-    """Whether another container's mounts are vLLM's code there too, and not, say, a backup's."""
-    ours = {mount.destination for mount in inquiry.mounts if mount.has_code(inquiry.environment.install)}
-    return any(mount.destination in ours or "-packages/" in mount.destination for mount in mounts)
+def _sharers(target: str, others: dict[str, list[str]], named: set[str]) -> dict[str, str | None]:
+    """Those of the other containers that have the files where Python may import them, unlike a backup's."""
+    engine = target.rpartition(":")[0]
+    return {
+        name: None if f"{engine}:{name}" in named else f"{engine}:{name}"
+        for name, places in others.items()
+        if any("/vllm/" in f"{place}/" or "-packages/" in place for place in places)
+    }
 
 
 def _on_the_host(write: Write, inquiry: Inquiry, through: list[str], others: list[str]) -> Iterator[Message]:

@@ -1,7 +1,8 @@
-"""The plain caches that a container's successor will read, since mounted code outlives the cache hook.
+"""The plain caches of a container that mounts code, which outlives the cache hook and changes without it.
 
-Nothing tells for sure which cache its start will name, so each that is found in a writable mount counts.
-Where they cannot be cleared yet, the mounts get a mark. It is kept there, since the container may not last.
+What was built before that code last changed may be stale. Nothing tells for sure which cache a start will
+name, so each that it could write to counts. If a server is starting, it may yet build more from the old
+code, so the mounts get a mark. It is kept there, since the container may not last.
 """
 
 from __future__ import annotations
@@ -16,26 +17,28 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ..core.errors import PatchbayError
 from ..core.install import Install
 from ..discovery import vllm_processes
-from ..packages.resolver import Packages
 from ..servers.listening import MAX_START_SECONDS, UNSEEN_SERVER, starting_servers
+from ..store.store_files import Store
 from ..system import tasks
-from ..system.files import KERNEL, entries_in, is_folder, is_within, names_or_empty
+from ..system.files import KERNEL, entries_in, is_folder, names_or_empty
 from . import hook, hook_runtime
 from .folders import SetAside, built_in, set_root_aside
 
 SEARCH_SECONDS = 20.0
-_MARK_SECONDS = 2.0  # Every `status` looks for marks, and a tree that cannot be written may be huge.
 MARK = ".patchbay-outdated-caches-"  # and the id of the container that was written to
+_MARK_SECONDS = 2.0  # Every `status` looks for marks, and a tree that cannot be written may be huge.
+_IMPORT_SECONDS = 1.0  # A process's start is known only to about this, and it has read little by then.
 _HOLDS_NO_CACHE = re.compile(rf"{hook_runtime.FOLDER_NAME.pattern}|(site|dist)-packages|node_modules|\.git")
 
 
 class CacheMounts(NamedTuple):
     writable: list[str]
+    read_only: list[str]
+    code: list[str]  # the mounts that bring code, and not the hook with it
     container: str  # its id
-    running: list[str]  # the ids of the engine's other containers that run, and may share these mounts
+    running: Sequence[str] = ()  # the ids of the engine's other containers that run; their marks are kept
 
 
 class Cleared(NamedTuple):
@@ -46,63 +49,96 @@ class Cleared(NamedTuple):
     may_be_starting: bool = False
 
 
-def is_marked(install: Install, writable: list[str]) -> bool:
+def is_marked(install: Install, mounts: CacheMounts) -> bool:
     """Quick, since a mark lies in the topmost folder that can be written."""
-    return bool(_search(install, writable, marks_only=True).marks)
+    return bool(_marks(install, mounts))
+
+
+def may_be_stale(install: Install, mounts: CacheMounts) -> bool:
+    """Whether a start with no hook could load what old code compiled. Only reads."""
+    changed, marks = _last_change(mounts), _marks(install, mounts).values()
+    if not hook.has_cache(install) or not (changed or marks):
+        return False
+    found, started = _search(install, mounts), _first_start(install)
+    if found.writable and _start_without_hook(install) < max([changed - _IMPORT_SECONDS, *marks]):
+        return True
+    if not marks:
+        return _any_built_before(found.roots, changed)
+    # Only what a server has built that began after the mark is known to be new.
+    clean_since = max(started, changed) if started > max(marks) else math.inf
+    return bool(found.unfinished) or _any_built_before(found.roots, clean_since)
 
 
 def set_aside(install: Install, mounts: CacheMounts, named_roots: Sequence[str] = ()) -> Cleared:
     """Clears the caches, or else leaves a mark. With `named_roots`, the search need not reach its end."""
-    found = _search(install, [*named_roots, *mounts.writable])
+    found = _search(install, mounts._replace(writable=[*named_roots, *mounts.writable]))
     if not found.writable and not found.unfinished:
         return Cleared([])
-    if named_roots:
-        found = found._replace(unfinished=[])
-    # A server that is up has read what it needs, and one that started with the hook has a folder of its own.
-    hooked = hook.installed_at(install)
-    is_starting = any(process.started < hooked for process in starting_servers(install))
-    may_be_starting = UNSEEN_SERVER in os.environ and time.time() - MAX_START_SECONDS < hooked
+    unsearched = [] if named_roots else found.unfinished
+    is_starting = _start_without_hook(install) < math.inf
+    is_newly_hooked = time.time() - MAX_START_SECONDS < hook.installed_at(install)
+    may_be_starting = UNSEEN_SERVER in os.environ and is_newly_hooked
     roots = [] if is_starting else _clear(found)
-    if is_starting or may_be_starting or found.unfinished or any(root.problem for root in roots):
+    if is_starting or may_be_starting or unsearched or any(root.problem for root in roots):
         _mark(install, mounts)
     else:
         _unmark(install, mounts)
-    return Cleared(roots, found.unfinished, is_starting, may_be_starting)
+    return Cleared(roots, unsearched, is_starting, may_be_starting)
 
 
 def set_aside_before_start(install: Install, mounts: CacheMounts) -> list[SetAside]:
-    """Leaves the marks for `settle_after_start`."""
-    return _clear(_search(install, mounts.writable))
+    """Leaves a mark for `settle_after_start`, since an old server that a command stops may still run."""
+    if not may_be_stale(install, mounts):
+        return []
+    _mark(install, mounts)
+    return _clear(_search(install, mounts))
 
 
 def settle_after_start(install: Install, mounts: CacheMounts) -> bool:
     """Removes the marks if no cache holds anything older than the new server. Returns whether it did."""
-    if _holds_anything_older(install, mounts, _first_start(install)):
+    found = _search(install, mounts)
+    if found.unfinished or _any_built_before(found.roots, _first_start(install)):
         return False
     _unmark(install, mounts)
     return True
 
 
-def may_be_stale(install: Install, mounts: CacheMounts) -> bool:
-    """Whether a start with no hook could load what old code compiled, by the marks. Only reads."""
-    marks = _marks(install, mounts)
-    if not marks:
+def _last_change(mounts: CacheMounts) -> float:
+    """When mounted code last changed, by a time that `cp -p` cannot set back. 0 if there is none."""
+    times = [0.0]
+    for mount in mounts.code:
+        for path in hook_runtime.code_files(mount):
+            with suppress(OSError):
+                times.append(os.stat(path).st_ctime)
+    return max(times)
+
+
+def _first_start(install: Install) -> float:
+    return min((process.started for process in vllm_processes.serving(install)), default=math.inf)
+
+
+def _start_without_hook(install: Install) -> float:
+    """When the first server began that may yet fill a plain folder. One that is up has built it all."""
+    hooked = hook.installed_at(install)
+    starts = [process.started for process in starting_servers(install) if process.started < hooked]
+    return min(starts, default=math.inf)
+
+
+def _any_built_before(roots: list[str], moment: float) -> bool:
+    built = (f"{root}/{name}" for root in roots for name in built_in(root, names_or_empty(root)))
+    return any(hook_runtime.holds_files_older_than(folder, moment * 1e9) for folder in built)
+
+
+def _own_layer_is_keyed(install: Install, mounts: CacheMounts) -> bool:
+    """Whether the hook covers the container's own caches, or did so until a write of ours took it away."""
+    if not install.writable:
         return False
-    started = _first_start(install)
-    if started > max(marks.values()):
-        return _holds_anything_older(install, mounts, started)
-    return bool(starting_servers(install)) or _holds_anything_older(install, mounts, math.inf)
-
-
-def predates(install: Install, writable: list[str], code_mounts: list[str], paths: list[str]) -> bool:
-    """Whether a cache holds anything older than one of these files that lies in `code_mounts`. Only reads."""
-    packages, changed = Packages(install), []
-    for path in paths:
-        with suppress(OSError, PatchbayError):
-            real = os.path.realpath(packages.real_path(path))
-            if any(is_within(real, mount) for mount in code_mounts):
-                changed.append(os.stat(real).st_ctime)  # `cp -p` cannot set that back.
-    return bool(changed) and _any_built_before(_search(install, writable).roots, max(changed))
+    store = Store(install.site_packages)
+    if not mounts.code or hook.is_installed(install) or store.has_open_write():
+        return True
+    with suppress(OSError):
+        return os.stat(store.state_path).st_mtime >= _last_change(mounts)
+    return False
 
 
 class _Found(NamedTuple):
@@ -112,12 +148,11 @@ class _Found(NamedTuple):
     unfinished: list[str]  # the mounts whose search ran out of time
 
 
-def _search(install: Install, mounts: Sequence[str], marks_only: bool = False) -> _Found:
-    found, seen = _Found([], [], [], []), set(KERNEL)
+def _search(install: Install, mounts: CacheMounts, marks_only: bool = False) -> _Found:
+    found, seen = _Found([], [], [], []), {*KERNEL, *mounts.read_only}
     if not hook.has_cache(install):
         return found
-    # Where no hook can be written, the container's own caches are as stale as those in its mounts.
-    tops = mounts if install.writable else [*mounts, "/"]
+    tops = mounts.writable if _own_layer_is_keyed(install, mounts) else [*mounts.writable, "/"]
     waiting = deque((top, top, True) for top in tops)
     deadline = time.monotonic() + (_MARK_SECONDS if marks_only else SEARCH_SECONDS)
     while waiting and time.monotonic() < deadline:  # The shallow ones come first.
@@ -147,29 +182,15 @@ def _clear(found: _Found) -> list[SetAside]:
         return [set_root_aside(root, is_in_use=False, keyed=False) for root in found.roots]
 
 
-def _first_start(install: Install) -> float:
-    return min((process.started for process in vllm_processes.serving(install)), default=math.inf)
-
-
-def _holds_anything_older(install: Install, mounts: CacheMounts, moment: float) -> bool:
-    found = _search(install, mounts.writable)
-    return bool(found.unfinished) or _any_built_before(found.roots, moment)
-
-
-def _any_built_before(roots: list[str], moment: float) -> bool:
-    built = (f"{root}/{name}" for root in roots for name in built_in(root, names_or_empty(root)))
-    return any(hook_runtime.holds_files_older_than(folder, moment * 1e9) for folder in built)
-
-
 def _mark(install: Install, mounts: CacheMounts) -> None:
-    for folder in _search(install, mounts.writable, marks_only=True).writable:
+    for folder in _search(install, mounts, marks_only=True).writable:
         with suppress(OSError):  # Then vLLM can hardly write a cache there either.
             Path(folder, MARK + mounts.container).touch()
 
 
 def _marks(install: Install, mounts: CacheMounts) -> dict[str, float]:
     marks = {}
-    for mark in _search(install, mounts.writable, marks_only=True).marks:
+    for mark in _search(install, mounts, marks_only=True).marks:
         with suppress(OSError):
             marks[mark] = os.stat(mark).st_mtime
     return marks
