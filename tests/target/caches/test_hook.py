@@ -9,7 +9,6 @@ import sys
 
 import pytest
 
-from patchbay._target.caches.hook_runtime import content_digest, file_digest
 from tests.support import compiling
 from tests.support.cluster import changing_line
 from tests.support.command import run_patchbay
@@ -388,9 +387,23 @@ def test_a_patch_may_not_change_the_hook(patchbay, venv, catalog):
     assert patchbay("apply", "clash").status == 1 and venv.contents() == before
 
 
-@pytest.mark.parametrize("size", [0, 100, 5_000_001])
-@pytest.mark.parametrize("name", ["code.py", "kernels.so"])
-def test_a_write_foresees_the_digest_that_the_hook_will_find(tmp_path, name, size):
-    path = tmp_path / name
-    path.write_bytes(random.Random(0).randbytes(size))
-    assert file_digest(str(path)) == content_digest(str(path), path.read_bytes())
+def test_each_byte_of_a_large_library_counts(cache, patchbay, venv):
+    patchbay("apply", "one").ok()
+    library = bytearray(6 << 20)
+    for middle in (1, 2):
+        library[3 << 20] = middle
+        venv.write("vllm/kernels.so", bytes(library))
+        assert start(venv).endswith("cold")
+
+
+def test_unchecked_bytecode_under_a_prefix_that_only_the_server_has_is_not_run(
+    cache, patchbay, venv, tmp_path
+):
+    prefix = {"PYTHONPYCACHEPREFIX": str(tmp_path / "pyc")}
+    unchecked = ["-m", "compileall", "-q", "--invalidation-mode=unchecked-hash", venv.site / "vllm"]
+    subprocess.run([venv.python, *unchecked], env=prefix, check=True)
+    original = start(venv, **prefix)
+    patchbay("apply", "one").ok()
+    assert start(venv, **prefix).split()[0] == start(venv).split()[0] != original.split()[0]
+    patchbay("undo").ok()
+    assert start(venv, **prefix) == "10 warm"

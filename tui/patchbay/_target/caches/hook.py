@@ -17,7 +17,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from ..core.errors import PatchbayError
-from ..core.install import WORKSPACE, Install
+from ..core.install import WORKSPACE, Install, digest
 from ..core.python_source import STAY_FIRST
 from ..core.requests import Change, Request
 from ..packages.resolver import Packages
@@ -269,7 +269,7 @@ class _Code:
             if _package(path) == name and all(map(hook_runtime.is_code, path.split("/")[1:])):
                 files.pop(path[len(name) :], None)
                 if after is not None:
-                    files[path[len(name) :]] = hook_runtime.content_digest(path, after)
+                    files[path[len(name) :]] = digest(after)
         return combined(files)
 
     def kernels(self) -> str:

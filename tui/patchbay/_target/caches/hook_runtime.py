@@ -18,6 +18,7 @@ import stat
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from importlib.util import cache_from_source
 from pathlib import Path
 from typing import Any
 
@@ -26,9 +27,8 @@ MAX_FOLDERS = 8
 FOLDER_NAME = re.compile(r"patchbay-(spent-)?[0-9a-f]{16}(-\d+)?")
 MARKER = ".other-code-since-"
 _NOT_CODE = (".pyc", ".pyo", ".bak", ".orig", ".rej", "~", "__pycache__")
-_LIBRARY = re.compile(r"\.(so(\.\d+)*|a|cubin|fatbin)$")
-_SAMPLE_BYTES = 1 << 20
 _PIECE_BYTES = 1 << 16
+_UNCHECKED_HASH = b"\1\0\0\0"  # the flags of a .pyc, by PEP 552
 
 ModuleStep = Callable[[Any], None]
 
@@ -82,37 +82,16 @@ def code_files(root: str) -> Iterator[str]:
 
 
 def file_digest(path: str) -> str:
-    """A digest of the file's bytes. A large library is known by its size and its two ends."""
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
-            status = os.fstat(file.fileno())
-            if not stat.S_ISREG(status.st_mode):
+            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
                 return "unreadable"
-            if not _is_sampled(path, status.st_size):
-                hashed = hashlib.sha256()
-                while piece := file.read(_PIECE_BYTES):
-                    hashed.update(piece)
-                return hashed.hexdigest()
-            head = file.read(_SAMPLE_BYTES)
-            file.seek(-_SAMPLE_BYTES, os.SEEK_END)
-            return _sample_digest(status.st_size, head, file.readall())
+            hashed = hashlib.sha256()
+            while piece := file.read(_PIECE_BYTES):
+                hashed.update(piece)
+            return hashed.hexdigest()
     except OSError:
         return "unreadable"
-
-
-def content_digest(path: str, content: bytes) -> str:
-    """What `file_digest` will give, once the file holds `content`."""
-    if _is_sampled(path, len(content)):
-        return _sample_digest(len(content), content[:_SAMPLE_BYTES], content[-_SAMPLE_BYTES:])
-    return hashlib.sha256(content).hexdigest()
-
-
-def _is_sampled(path: str, size: int) -> bool:
-    return size > 4 * _SAMPLE_BYTES and bool(_LIBRARY.search(path))
-
-
-def _sample_digest(size: int, head: bytes, tail: bytes) -> str:
-    return f"{size} {hashlib.sha256(head + tail).hexdigest()}"
 
 
 def file_digests(root: str) -> dict[str, str]:
@@ -222,6 +201,14 @@ def _stamp(path: str) -> tuple[int, int, int] | None:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
+def _pass_over_unchecked_bytecode(package: str) -> None:
+    """Python never compares such bytecode with its source, and a write cannot know each server's prefix."""
+    if sys.pycache_prefix:
+        with suppress(FileNotFoundError), open(cache_from_source(f"{package}/__init__.py"), "rb") as file:
+            if file.read(8)[4:] == _UNCHECKED_HASH:
+                sys.pycache_prefix = os.path.join(sys.pycache_prefix, "patchbay")
+
+
 @contextmanager
 def _logging_failure(consequence: str) -> Iterator[None]:
     try:
@@ -245,6 +232,8 @@ class CacheHook:
         self._folders: dict[str, str] = {}  # by cache root
         self._spent_name = spent_name()
         self._opened: set[str] = set()
+        with _logging_failure("bytecode under PYTHONPYCACHEPREFIX may be stale"):
+            _pass_over_unchecked_bytecode(self._roots["vllm"])
         self._wraps = {"vllm.envs": self._wrap_envs, "vllm.compilation.backends": self._wrap_backend}
         if "flashinfer" in self._roots:
             self._wraps["flashinfer.jit.env"] = self._wrap_flashinfer
