@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import NamedTuple, TypeVar
 
-from patchbay._ops.dialogue import CancelledError, Dialogue
+from patchbay._ops.dialogue import CancelledError, Dialogue, in_background
 from patchbay._target.core.errors import from_os_error
 
 Result = TypeVar("Result")
@@ -22,23 +22,17 @@ CLEAN_UP_SECONDS = 3
 def in_thread(
     work: Callable[[], Result], threads: list[threading.Thread] | None = None
 ) -> asyncio.Future[Result]:
-    """Runs `work` on a thread, and returns a future for its result.
-
-    It is a daemon thread, so that a read from a dead link never holds up the end of the program.
-    """
+    """Runs `work` in the background, and returns a future for its result."""
     outcome: Future[Result] = Future()
     outcome.set_running_or_notify_cancel()
 
-    def run() -> None:
+    def explained() -> Result:
         try:
-            outcome.set_result(work())
+            return work()
         except OSError as error:
-            outcome.set_exception(from_os_error(error))
-        except Exception as error:
-            outcome.set_exception(error)
+            raise from_os_error(error) from error
 
-    thread = threading.Thread(target=run, daemon=True)
-    thread.start()
+    thread = in_background(explained, outcome)
     if threads is not None:
         threads.append(thread)
     return asyncio.wrap_future(outcome)

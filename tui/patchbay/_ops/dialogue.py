@@ -71,7 +71,7 @@ class Impatient(Dialogue):
 _TICK_SECONDS = 0.05
 
 
-def in_background(work: Callable[[], Result], outcome: Future[Result]) -> None:
+def in_background(work: Callable[[], Result], outcome: Future[Result]) -> threading.Thread:
     """Starts `work` on a daemon thread, so that a call that hangs never delays our exit."""
 
     def run() -> None:
@@ -80,7 +80,9 @@ def in_background(work: Callable[[], Result], outcome: Future[Result]) -> None:
         except BaseException as error:
             outcome.set_exception(error)
 
-    threading.Thread(target=run, daemon=True).start()
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    return thread
 
 
 def long_call(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from patchbay._catalog.forms import first_form
@@ -13,6 +14,7 @@ from patchbay._ops.adopt.records import Outcome
 from patchbay._ops.environments import Environment, Scope
 from patchbay._ops.profiles import intent_for
 from patchbay._ops.status import Reading, read_all
+from patchbay._ops.trial import minimal_needs
 from patchbay._ops.write.advice import accepted_write
 from patchbay._ops.write.proposal import judged, propose_from
 from patchbay._planning.change.plan import Intent, RefusedError
@@ -169,10 +171,7 @@ def _rivals(reading: Reading, sources: Mapping[str, str]) -> _Reasons:
         elif twins and not status.needs:
             rivals[patch_id] = f"It is {twins[0]} for another release."
         elif near and not status.is_on and clashes(patch_id, chosen):
-            culprits = near
-            for other in near:  # Each without which it clashes all the same is innocent.
-                if clashes(patch_id, fewer := [kept for kept in culprits if kept != other]):
-                    culprits = fewer
+            culprits = minimal_needs(near, partial(clashes, patch_id))
             rivals[patch_id] = f"It repeats or collides with {few_in_a_line(culprits or near, 3)}."
         else:
             chosen.append(patch_id)

@@ -11,14 +11,13 @@ from contextlib import contextmanager, suppress
 from typing import BinaryIO, NamedTuple
 
 from ..core.errors import PatchbayError
-from ..core.install import Install, digest, path_problem
+from ..core.install import NOT_SHIPPED, Install, digest, path_problem
 from ..core.python_source import has_word
 from ..discovery import install_finder
 from ..store import history
 from ..system.files import bytes_or_empty, cause_of, names_or_empty, open_regular, read_regular, text_or_empty
-from .distributions import record_lines, recorded_digest
 from .resolver import Packages
-from .snapshots import git_contents, walk
+from .snapshots import git_contents, shipped_digests, walk
 
 BATCH_BYTES = 8 << 20
 
@@ -150,36 +149,11 @@ def _sources(install: Install, package: str) -> Iterator[tuple[str, bytes]]:
     return ((path, bytes_or_empty(root + path[len(package) :])) for path in paths)
 
 
-# Finds edited Python files much faster than an audit, by trusting sizes and modification times.
-
-
 def edited_sources(install: Install) -> list[str]:
-    """vLLM's Python files that differ from RECORD.
-
-    One with its recorded size, and no newer than RECORD, is not read.
-    """
-    package = Packages(install).of("vllm")
-    edited = []
-    for owner in package.owners:
-        with suppress(OSError):
-            installed = os.stat(os.path.join(owner.folder, "RECORD")).st_mtime
-            for path, *fields in (line.rsplit(",", 2) for line in record_lines(owner.record, "vllm")):
-                if path.endswith(".py") and path[0] != '"' and fields[1:]:
-                    real, (hashed, size) = package.root + path[len("vllm") :], fields
-                    if _may_differ(real, size, installed) and recorded_digest(hashed) not in (
-                        None,
-                        digest(bytes_or_empty(real)),
-                    ):
-                        edited.append(path)
-    return edited
-
-
-def _may_differ(real: str, size: str, installed: float) -> bool:
-    try:
-        status = os.stat(real)
-    except OSError:
-        return False
-    return str(status.st_size) != size or status.st_mtime > installed
+    """vLLM's Python files that differ from what was shipped, as far as that is known."""
+    found = {path: digest(source) for path, source in _sources(install, "vllm")}
+    shipped = shipped_digests(Packages(install).of("vllm"), list(found))
+    return [path for path, now in found.items() if shipped.get(path) not in (None, NOT_SHIPPED, now)]
 
 
 # Finds copies of files on this machine, by their digests. Nothing here writes.

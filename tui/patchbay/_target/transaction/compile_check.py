@@ -6,9 +6,9 @@ import ast
 import marshal
 import os
 import sys
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import NamedTuple
 
 from ..core.errors import PatchbayError
 from ..core.install import Install
@@ -46,39 +46,40 @@ for dotted in sys.argv[1:]:
 _RUN_WHEN_IMPORTED = {"antigravity", "this", "idlelib", "test", "__main__"}
 
 SourceFiles = list[tuple[str, bytes]]
-Failures = list[tuple[str, int, str]]  # path, line or 0, cause
+
+
+class Failure(NamedTuple):
+    path: str
+    line: int  # 0: not known
+    cause: str
+
+    @property
+    def sentence(self) -> str:
+        return f"{self.path}:{self.line}: {self.cause}" if self.line > 0 else f"{self.path}: {self.cause}"
+
+
+def failures(install: Install, files: dict[str, bytes]) -> list[Failure]:
+    """The Python sources among `files` that do not compile."""
+    return sorted(_compile(usable_python(install) or sys.executable, files))
 
 
 def compile_problems(install: Install, files: dict[str, bytes]) -> list[str]:
-    """One `file:line: cause` for each Python source among `files` that does not compile."""
-    failures = _compile(usable_python(install) or sys.executable, files)
-    return sorted(
-        f"{path}:{line}: {cause}" if line > 0 else f"{path}: {cause}" for path, line, cause in failures
-    )
+    return [failure.sentence for failure in failures(install, files)]
 
 
 def compile_errors(install: Install, files: dict[str, bytes]) -> dict[str, str]:
-    """The error of each Python source among `files` that does not compile, by path, for a report.
-
-    Our own Python is used if it has the same version as the install's, or if that one fails to run.
-    """
-    alike = install.python_version == "{}.{}".format(*sys.version_info)
+    """Each failure's error by its path, for a report, which a broken interpreter must not stop."""
     try:
-        failures = _compile(sys.executable if alike else usable_python(install) or sys.executable, files)
+        found = failures(install, files)
     except PatchbayError:
-        failures = _compile_here([item for item in files.items() if item[0].endswith(".py")])
-    return {path: f"line {line}: {cause}" if line > 0 else cause for path, line, cause in failures}
+        found = _compile(sys.executable, files)
+    return {path: f"line {line}: {cause}" if line > 0 else cause for path, line, cause in found}
 
 
 def lacking_in_library(install: Install, imports: list[str]) -> list[str]:
     """Those of `imports`, each "module:name" or "module:", that its standard library is sure to lack."""
     asked = [one for one in imports if _RUN_WHEN_IMPORTED.isdisjoint(one.replace(":", ".").split("."))]
     python = usable_python(install)
-    if python and os.path.realpath(python) == os.path.realpath(sys.executable):
-        parts = ((one, *one.split(":")) for one in asked)
-        asked = [
-            one for one, module, name in parts if name not in getattr(sys.modules.get(module), "__dict__", ())
-        ]
     if not asked or not python:
         return []
     try:
@@ -88,17 +89,14 @@ def lacking_in_library(install: Install, imports: list[str]) -> list[str]:
         return []  # The compile check reports a broken interpreter.
 
 
-def _compile(python: str, files: dict[str, bytes]) -> Failures:
+def _compile(python: str, files: dict[str, bytes]) -> list[Failure]:
     sources = [(path, content) for path, content in files.items() if path.endswith(".py")]
     if not sources:
         return []
     shares = _share_out(sources)
-    # compile() holds the GIL, so beside children it would starve the threads that feed them.
-    if len(shares) == 1 and os.path.realpath(python) == os.path.realpath(sys.executable):
-        return _compile_here(sources)
     with ThreadPoolExecutor(len(shares)) as pool:
         results = pool.map(partial(_compile_in_child, python), shares)
-        return [failure for failures in results for failure in failures]
+        return [failure for found in results for failure in found]
 
 
 def usable_python(install: Install) -> str | None:
@@ -112,27 +110,13 @@ def _share_out(sources: SourceFiles) -> list[SourceFiles]:
     return [by_size[start::count] for start in range(count)]
 
 
-def _compile_here(sources: SourceFiles) -> Failures:
-    problems = []
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        for path, source in sources:
-            try:
-                compile(source, path, "exec", dont_inherit=True, optimize=0)
-            except SyntaxError as error:
-                problems.append((path, error.lineno or 0, error.msg))
-            except (ValueError, RecursionError, MemoryError, OverflowError) as error:
-                problems.append((path, 0, repr(error)))
-    return problems
-
-
-def _compile_in_child(python: str, sources: SourceFiles) -> Failures:
+def _compile_in_child(python: str, sources: SourceFiles) -> list[Failure]:
     try:
         argv = [python, "-I", "-S", "-B", "-W", "ignore", "-c", _CHILD]
         child = subprocesses.run(argv, MAX_SECONDS, feed=marshal.dumps(sources, 2))
         lines = child.stdout.decode(errors="replace").splitlines()
         if child.status == 0 and lines[-1:] == ["compiled"]:
-            return [ast.literal_eval(line) for line in lines if line.startswith(("('", '("'))]
+            return [Failure(*ast.literal_eval(line)) for line in lines if line.startswith(("('", '("'))]
         cause = child.stderr.decode(errors="replace").strip()[-500:] or f"exit status {child.status}"
         cause = f"no answer in {MAX_SECONDS} s" if child.status is None else cause
     except OSError as error:

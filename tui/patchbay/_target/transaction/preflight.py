@@ -235,15 +235,15 @@ def _confirm_compiles(install: Install, changes: list[Change], action: str) -> l
     sources = {c.path: c.after for c in changes if c.after is not None and c.path.endswith(".py")}
     shipped = snapshots.snapshot(install, list(sources)).shipped if sources else {}
     new = {path: source for path, source in sources.items() if digest(source) != shipped.get(path)}
-    problems = compile_check.compile_problems(install, new)
+    failures = compile_check.failures(install, new)
     is_theirs = compile_check.usable_python(install) is not None
     version = install.python_version if is_theirs else "{}.{}".format(*sys.version_info)
-    if problems:
+    if failures:
         python = f"Python {version}" if version else "its Python"
-        failing = [c for c in changes if any(problem.startswith(f"{c.path}:") for problem in problems)]
+        failing = [change for change in changes if change.path in {failure.path for failure in failures}]
         raise PatchbayError(
             f"The result does not compile under {python}, so nothing was written.",
-            problems,
+            [failure.sentence for failure in failures],
             _compile_hints(install, failing, action),
         )
     if new and not is_theirs:
