@@ -54,7 +54,7 @@ def writer_script(venv, wanted, body):
     head = (
         "import os, signal, sys\n"
         "from patchbay._target.store import history\n"
-        "from patchbay._target.system import tasks\n"
+        "from patchbay._target.system import signals\n"
         "from patchbay._target.transaction import phases\n"
         "from patchbay._target.core.errors import PatchbayError\n"
         "from patchbay._target.core.install import Install\n"

@@ -227,7 +227,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def write():
     phases.swap(phases.prepare(install, request).token)
 if {thread}:
-    tasks.guard()
+    signals.guard()
     worker = threading.Thread(target=write)
     worker.start()
     worker.join()

@@ -16,7 +16,7 @@ from patchbay._app.jobs import TrialJob
 from patchbay._app.session import Session, read_first
 from patchbay._ops.environments import Scope
 from patchbay._target.core.errors import Hint
-from patchbay._target.system import tasks
+from patchbay._target.system import signals
 
 GRACE_SECONDS = 3
 SWITCH_SECONDS = 0.001
@@ -69,7 +69,7 @@ def _end_on_signals(app: PatchbayApp) -> None:
         # Even under nohup, the app cannot go on without its terminal.
         if number == signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, end)
-    tasks.guard()
+    signals.guard()
 
 
 def _force_exit(app: PatchbayApp, status: int) -> None:

@@ -19,7 +19,7 @@ from patchbay._reports.verdict import failure_sentence, findings_json
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.requests import Ledger
 from patchbay._target.store import history
-from patchbay._target.system import tasks
+from patchbay._target.system import signals
 
 Result = TypeVar("Result")
 
@@ -72,7 +72,7 @@ class Invocation:
         return good
 
     def for_writing(self) -> list[Environment]:
-        tasks.guard()
+        signals.guard()
         self.writes = True
         environments = self.scope.for_writing()
         if self.scope.read_only and not getattr(self.args, "dry_run", False):

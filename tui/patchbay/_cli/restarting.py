@@ -23,7 +23,7 @@ from patchbay._reports.json_schema import messages_json
 from patchbay._reports.lines import clock, prose
 from patchbay._reports.restarts import trial_json, trial_report
 from patchbay._target.core.errors import Message, PatchbayError
-from patchbay._target.system import tasks
+from patchbay._target.system import signals
 
 _LOGGED_EVERY_SECONDS = 15
 
@@ -74,7 +74,7 @@ def to_its_verdict(call: Invocation) -> Iterator[Progress]:
     progress = Progress(call.terminal)
     cancelling = dict.fromkeys((signal.SIGINT, signal.SIGTERM), progress.interrupt)
     try:
-        with tasks.handling({**cancelling, signal.SIGHUP: lambda *_: None}):
+        with signals.handling({**cancelling, signal.SIGHUP: lambda *_: None}):
             yield progress
     except CancelledError:
         raise KeyboardInterrupt from None

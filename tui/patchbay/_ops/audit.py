@@ -13,7 +13,8 @@ from patchbay._ops.dialogue import Dialogue, long_call
 from patchbay._ops.environments import Environment
 from patchbay._ops.fetch.cuts import Cut, find_cuts
 from patchbay._ops.fetch.originals import OriginalSearch, OriginalSources, find_originals
-from patchbay._ops.origins import Origin, origins_of, replaced_mounts
+from patchbay._ops.host_folders import replaced_mounts
+from patchbay._ops.origins import Origin, origins_of
 from patchbay._ops.profiles import should_be_on
 from patchbay._ops.status import Reading, read
 from patchbay._pipeline.verdict import Case, Depth

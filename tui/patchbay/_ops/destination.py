@@ -17,7 +17,7 @@ from functools import partial
 
 from patchbay._ops.environments import Environment
 from patchbay._target.core.errors import PatchbayError, UsageError
-from patchbay._target.system import tasks
+from patchbay._target.system import signals
 from patchbay._target.system.files import create_file, is_folder, is_within, walk
 
 
@@ -88,7 +88,7 @@ def staged(output: str, empty_folder_is_free: bool = False) -> Iterator[str]:
     try:
         scratch = tempfile.mkdtemp(prefix=".patchbay-", dir=nearest)
         remove = partial(shutil.rmtree, scratch, ignore_errors=True)
-        tasks.before_dying.append(remove)
+        signals.before_dying.append(remove)
         try:
             path = os.path.join(scratch, "output")
             yield path
@@ -99,7 +99,7 @@ def staged(output: str, empty_folder_is_free: bool = False) -> Iterator[str]:
             os.rename(path, output)
         finally:
             remove()
-            tasks.before_dying.remove(remove)
+            signals.before_dying.remove(remove)
     except OSError as error:
         raise PatchbayError(
             f"Cannot write {output}: {error.strerror}.", next_step="Choose another place."

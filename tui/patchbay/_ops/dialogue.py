@@ -11,7 +11,7 @@ from concurrent.futures import Future, wait
 from typing import Concatenate
 
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.system import tasks
+from patchbay._target.system import signals, tasks
 from patchbay._transports.link import Link, Params, Result
 
 
@@ -100,7 +100,7 @@ def long_call(
     """
     token = os.urandom(8).hex()
     outcome: Future[Result] = Future()
-    tasks.guard()  # The other thread cannot.
+    signals.guard()  # The other thread cannot.
     dialogue.progress(label)
     try:
         in_background(lambda: link.call(function, token, *args, **kwargs), outcome)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from patchbay._ops.environments import Environment, on_all
-from patchbay._ops.origins import hosts_of
+from patchbay._ops.host_folders import hosts_of
 from patchbay._ops.status import Reading
 from patchbay._ops.write.host_steps import steps_on_hosts
 from patchbay._ops.write.nodes import RECENT_ENTRIES

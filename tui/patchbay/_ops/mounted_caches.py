@@ -7,7 +7,8 @@ from contextlib import closing
 from typing import NamedTuple
 
 from patchbay._ops.environments import Environment, Scope
-from patchbay._ops.origins import mounts_of, other_users
+from patchbay._ops.host_folders import other_users
+from patchbay._ops.origins import mounts_of
 from patchbay._pipeline.verdict import Finding, Kind, Weight
 from patchbay._target.caches import in_mounts
 from patchbay._target.caches.folders import SetAside

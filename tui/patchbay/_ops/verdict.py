@@ -8,8 +8,8 @@ from typing import TypeVar
 from patchbay._ops.adopt.recipe_file import is_recipe
 from patchbay._ops.adopt.records import changed_records, damaged_records
 from patchbay._ops.environments import Environment, attempt_each, combined
+from patchbay._ops.host_folders import hosts_of, replaced_mounts
 from patchbay._ops.mounted_caches import stale_caches
-from patchbay._ops.origins import hosts_of, replaced_mounts
 from patchbay._pipeline.verdict import (
     MAX_NAMED,
     Case,

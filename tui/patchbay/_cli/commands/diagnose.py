@@ -32,7 +32,7 @@ from patchbay._reports.verify import (
     verifications_report,
 )
 from patchbay._target.core.errors import Hint, UsageError
-from patchbay._target.system import tasks
+from patchbay._target.system import signals
 
 _PATCH_SETS = (".yaml", ".yml", ".toml")
 
@@ -151,7 +151,7 @@ def _command_check(call: Invocation) -> Iterator[tuple[Check, Dialogue]]:
     numbers = [
         number for number in (signal.SIGHUP, signal.SIGTERM) if signal.getsignal(number) != signal.SIG_IGN
     ]
-    with tasks.handling(dict.fromkeys(numbers, signal.default_int_handler)):
+    with signals.handling(dict.fromkeys(numbers, signal.default_int_handler)):
         check = HealthCheck(
             call.trailing or [], call.args.timeout, lambda line: call.terminal.warn((f"  {line}", "faint"))
         )

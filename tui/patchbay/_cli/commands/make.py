@@ -49,7 +49,7 @@ from patchbay._reports.outputs import (
     overlay_report,
 )
 from patchbay._target.core.errors import Hint, UsageError
-from patchbay._target.system import tasks
+from patchbay._target.system import signals
 
 
 def run_add(call: Invocation) -> int:
@@ -180,7 +180,7 @@ def run_edit(call: Invocation) -> int:
     args = call.args
     edit = PatchEdit(call.scope, call.scope.for_writing(), args.id, args.paths)
     run_editor(edit.copies(args.start_over))
-    tasks.guard()
+    signals.guard()
     call.writes = True
     edited = edit.finish(call.terminal, args.keep_caches)
     call.envelope["patch"] = {"id": args.id, "source": edited.folder, "saved": edited.folder is not None}
@@ -221,7 +221,7 @@ def run_export(call: Invocation) -> int:
         _print_diff(call, content)
         return 0
     if is_image:
-        tasks.guard()
+        signals.guard()
         done = export_image(environment, call.scope.catalog(), order, terminal)
     else:
         done = export(environment, call.scope.catalog(), order, payloads)
@@ -258,7 +258,7 @@ def _build_overlay(call: Invocation) -> int:
         way = Hint(lead, "overlay", flags=("--check", "DIR"), scope=("--on", "TARGET"))
         raise UsageError("An overlay is built on one environment.", next_step=way)
     (environment,) = call.scope.for_writing()
-    tasks.guard()
+    signals.guard()
     overlay = build(
         environment, call.scope.catalog(), args.ids, args.output, terminal, args.full, args.file, args.force
     )

@@ -28,7 +28,7 @@ from patchbay._reports.upgrade import (
     upgrade_report,
 )
 from patchbay._target.core.errors import Hint, Message, PatchbayError, UsageError, option_hint
-from patchbay._target.system import tasks
+from patchbay._target.system import signals
 
 
 def run_port(call: Invocation) -> int:
@@ -192,7 +192,7 @@ def _judge_image(call: Invocation) -> int:
     args, findings = call.args, []
     if args.ids:
         raise UsageError("--image judges all that the container runs.", next_step="Name no ID.")
-    tasks.guard()
+    signals.guard()
     for environment in call.scope.for_writing():
         judged = judge_image(environment, call.scope.catalog(), args.image, call.terminal, args.package)
         keys = {"image": args.image, "release": judged.table.version, "upgrade": upgrade_json(judged.table)}

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from patchbay._catalog.catalog import EARLIER, Broken, Catalog, load
 from patchbay._target.core.codec import decode, encode, stored
 from patchbay._target.core.errors import IncompleteError, PatchbayError, option_hint
-from patchbay._target.system import tasks
+from patchbay._target.system import signals
 from patchbay._target.system.files import (
     create_file,
     is_within,
@@ -116,7 +116,7 @@ def transaction(catalog: str, ids: Sequence[str]) -> Iterator[Transaction]:
         os.makedirs(catalog, exist_ok=True)
         with ExitStack() as stack:
             stack.callback(os.close, write_lock.acquire(catalog))
-            stack.enter_context(tasks.uninterrupted())
+            stack.enter_context(signals.uninterrupted())
             _finish(catalog)
             change = Transaction(catalog, ids)
             stack.callback(change.clean_up)
@@ -157,7 +157,7 @@ def _between_writes(catalog: str) -> Iterator[None]:
             fcntl.flock(descriptor, fcntl.LOCK_SH)
             if os.path.lexists(os.path.join(catalog, _JOURNAL)):
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
-                with tasks.uninterrupted():
+                with signals.uninterrupted():
                     _finish(catalog)
         yield
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment, attempt_each, on_all, require_writable
 from patchbay._ops.history import read_ledgers
+from patchbay._ops.host_folders import hosts_of
 from patchbay._ops.mounted_caches import set_aside_after_write, set_aside_for_sharer
-from patchbay._ops.origins import hosts_of
 from patchbay._ops.port.bases import record_bases
 from patchbay._ops.serving import read_serving
 from patchbay._ops.status import Server

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from patchbay._mod.bundle import decode, ids_in
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment, on_all
-from patchbay._ops.origins import Inquiry, with_histories
+from patchbay._ops.host_folders import with_histories
+from patchbay._ops.origins import Inquiry
 from patchbay._ops.write.proposal import Payloads, Write, propose
 from patchbay._planning.change.plan import Intent
 from patchbay._target.audit import inventory

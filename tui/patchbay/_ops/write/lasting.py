@@ -5,14 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from patchbay._ops.environments import on_all
+from patchbay._ops.host_folders import other_users, replaced_mounts, with_histories
 from patchbay._ops.mounted_caches import may_be_stale
-from patchbay._ops.origins import (
-    Inquiry,
-    OriginKind,
-    other_users,
-    replaced_mounts,
-    with_histories,
-)
+from patchbay._ops.origins import Inquiry, OriginKind
 from patchbay._ops.write import mounted_mods
 from patchbay._ops.write.mounts import STEPS, reach_mounts, with_shared_hosts
 from patchbay._ops.write.proposal import Write

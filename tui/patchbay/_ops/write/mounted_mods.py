@@ -12,7 +12,8 @@ from patchbay._mod.bundle import Bundle, BundledPatch, decode, downloads_of, enc
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment
 from patchbay._ops.export.contents import gather_contents
-from patchbay._ops.origins import Inquiry, host_folder, mounted_mods
+from patchbay._ops.host_folders import host_folder, mounted_mods
+from patchbay._ops.origins import Inquiry
 from patchbay._ops.status import Reading, read
 from patchbay._ops.write.mounts import host_write, same_step
 from patchbay._ops.write.proposal import Payloads, Write

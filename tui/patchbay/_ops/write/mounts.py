@@ -9,7 +9,8 @@ import posixpath
 from collections.abc import Sequence
 
 from patchbay._ops.environments import Environment
-from patchbay._ops.origins import Inquiry, Mount, detached, host_folder
+from patchbay._ops.host_folders import detached, host_folder
+from patchbay._ops.origins import Inquiry, Mount
 from patchbay._ops.write.proposal import Write
 from patchbay._target.audit.traces import on_host
 from patchbay._target.core.errors import PatchbayError

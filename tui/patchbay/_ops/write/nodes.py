@@ -15,7 +15,7 @@ from patchbay._ops.write.proposal import Write
 from patchbay._target.core.errors import Hint, IncompleteError, Message, PatchbayError
 from patchbay._target.core.requests import HistoryEntry, Request
 from patchbay._target.store import history
-from patchbay._target.system import tasks
+from patchbay._target.system import signals
 from patchbay._target.transaction import phases
 from patchbay._transports.route import LinkError
 
@@ -238,7 +238,7 @@ def _with_signals_postponed(work: Callable[[], Result]) -> Result:
         return work()
     postponed: list[int] = []
     numbers = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
-    postponing = tasks.handling(dict.fromkeys(numbers, lambda number, _: postponed.append(number)))
+    postponing = signals.handling(dict.fromkeys(numbers, lambda number, _: postponed.append(number)))
     with postponing, ThreadPoolExecutor(1) as pool:  # On this thread, `phases` would replace our handlers.
         result = pool.submit(work).result()
     for received in postponed:

@@ -17,7 +17,7 @@ from ..core.text import count
 from ..discovery import interpreters, vllm_processes
 from ..packages.resolver import Packages
 from ..store.store_files import Store
-from ..system import files, tasks
+from ..system import files, signals
 from ..system.files import bytes_or_empty, cause_of, is_package, names_or_empty, path_and_cause
 from ..transaction import write_lock
 from . import hook, hook_runtime
@@ -87,7 +87,7 @@ def cover_edits(install: Install, paths: Sequence[str]) -> list[str]:
         return []
     lock = write_lock.acquire(install.site_packages)
     try:
-        with tasks.uninterrupted():
+        with signals.uninterrupted():
             if hook.is_installed(install) or Store(install.site_packages).has_open_write():
                 return []  # Another writer got in between.
             hook.install_for_edits(install, paths)
@@ -109,7 +109,7 @@ def set_aside(install: Install, named_roots: Sequence[str]) -> list[SetAside]:
     """
     lock = write_lock.acquire(install.site_packages)
     try:
-        with tasks.uninterrupted():
+        with signals.uninterrupted():
             _change_keys(install)
             is_in_use = bool(vllm_processes.running())
             return [set_root_aside(root, is_in_use) for root in _roots(named_roots) if os.path.isdir(root)]

@@ -21,7 +21,7 @@ from ..core.install import Install
 from ..discovery import vllm_processes
 from ..servers.listening import MAX_START_SECONDS, UNSEEN_SERVER, starting_servers
 from ..store.store_files import Store
-from ..system import tasks
+from ..system import signals
 from ..system.files import KERNEL, entries_in, is_folder, names_or_empty
 from . import hook, hook_runtime
 from .folders import SetAside, built_in, set_root_aside
@@ -178,7 +178,7 @@ def _search(install: Install, mounts: CacheMounts, marks_only: bool = False) -> 
 
 
 def _clear(found: _Found) -> list[SetAside]:
-    with tasks.uninterrupted():
+    with signals.uninterrupted():
         return [set_root_aside(root, is_in_use=False, keyed=False) for root in found.roots]
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..core.errors import Hint, PatchbayError, from_os_error
 from ..core.requests import is_write_step
-from ..system import tasks
+from ..system import signals
 from . import wire
 
 GRACE_SECONDS = 1.0
@@ -111,8 +111,8 @@ class RpcServer:
 
 def _roll_back_open_work() -> None:
     """Rolls back open writes, and runs whatever else has asked to be run before this process ends."""
-    with tasks.uninterrupted():
-        for clean_up in list(tasks.before_dying):
+    with signals.uninterrupted():
+        for clean_up in list(signals.before_dying):
             with contextlib.suppress(PatchbayError):  # Nobody is left to tell; `status` will show it.
                 clean_up()
 

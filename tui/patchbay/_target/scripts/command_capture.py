@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ..caches import hook
 from ..core.errors import Hint, PatchbayError
 from ..core.install import STORE_NAME, Install
-from ..system import files, subprocesses, tasks
+from ..system import files, signals, subprocesses, tasks
 from ..system.files import is_within, open_regular, path_and_cause, read_regular
 from ..system.subprocesses import fork
 from ..transaction import staged_files, write_lock
@@ -291,8 +291,8 @@ def run(token: str, install: Install, argv: list[str], attached: bool) -> Effect
                     [Hint("See them", "audit"), "Then reinstall those packages."],
                 )
 
-        tasks.guard()
-        tasks.before_dying.append(put_back)
+        signals.guard()
+        signals.before_dying.append(put_back)
         try:
             status = child.wait()
             watchdog.tell(0)  # Another process may get its pid from now on.
@@ -300,8 +300,8 @@ def run(token: str, install: Install, argv: list[str], attached: bool) -> Effect
             changed = baseline.changed()
             compare(baseline, changed, tally)
         finally:
-            with tasks.uninterrupted():
-                tasks.before_dying.remove(put_back)
+            with signals.uninterrupted():
+                signals.before_dying.remove(put_back)
                 put_back()
         return tally.effects(status, subprocesses.tail_of(output), mask, scratch)
 

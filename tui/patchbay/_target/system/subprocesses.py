@@ -14,7 +14,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import IO, NamedTuple
 
-from . import tasks
+from . import signals, tasks
 
 GRACE_AFTER_A_KILL_SECONDS = 0.5
 
@@ -191,7 +191,7 @@ class Child:
         self.stdin, self.stdout, self.stderr = self._process.stdin, self._process.stdout, self._process.stderr
         self._guard.watch(self.pid)
         # First in the list, so that it is dead before anything is rolled back.
-        tasks.before_dying.insert(0, self._kill)
+        signals.before_dying.insert(0, self._kill)
 
     def __enter__(self) -> Child:
         return self
@@ -229,7 +229,7 @@ class Child:
                 self._process.wait(_REAP_SECONDS)
             self._guard.dismiss()
             with contextlib.suppress(ValueError):
-                tasks.before_dying.remove(self._kill)
+                signals.before_dying.remove(self._kill)
 
     def _kill(self) -> None:
         end_family(self._pid_if_ours(), self._mark, 0, None)

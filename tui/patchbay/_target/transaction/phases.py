@@ -16,7 +16,7 @@ from ..servers.listening import has_starting_server
 from ..store import repair
 from ..store.history import explaining_read_errors, replaced_packages
 from ..store.store_files import Store, StoreState
-from ..system import files, tasks
+from ..system import files, signals
 from . import preflight, recovery, write_lock
 from .staging import StagedWrite
 
@@ -75,14 +75,14 @@ def prepare(install: Install, request: Request) -> Prepared:
                 plan, notes = _checked(install, store, state, request)
                 if plan.leaves_plain and has_starting_server(install):
                     # It may have no hook, so only we can see that it will mix two codes in one folder.
-                    with tasks.uninterrupted():
+                    with signals.uninterrupted():
                         hook.retire_plain(install)
                     plan, notes = hook.plan(install, store, state, request), [*notes, _RETIRED]
                 write = StagedWrite(install, store, state, request, plan.changes)
         except PatchbayError as error:
             error.details += [prefixed("Before that: ", note) for note in recovered]
             raise
-        with tasks.uninterrupted():
+        with signals.uninterrupted():
             token = write.journal.token
             _open[token] = _Open(write, lock)
             with _rolling_back_on_failure(token):
@@ -99,7 +99,7 @@ def prepare(install: Install, request: Request) -> Prepared:
 @write_step
 def swap(token: str) -> None:
     """Put the new files in place. Until `finish`, they can still be rolled back."""
-    with tasks.uninterrupted():
+    with signals.uninterrupted():
         opened = _find(token)
         if not opened.swapped:
             with _rolling_back_on_failure(token):
@@ -110,7 +110,7 @@ def swap(token: str) -> None:
 
 @write_step
 def finish(token: str) -> HistoryEntry:
-    with tasks.uninterrupted():
+    with signals.uninterrupted():
         swap(token)
         write = _find(token).write
         with _rolling_back_on_failure(token):
@@ -177,7 +177,7 @@ def _find(token: str) -> _Open:
 @contextmanager
 def _recovering() -> Iterator[None]:
     try:
-        with tasks.uninterrupted():
+        with signals.uninterrupted():
             yield
     except OSError as error:
         raise IncompleteError(
@@ -204,7 +204,7 @@ def _rolling_back_on_failure(token: str) -> Iterator[None]:
 
 
 def _roll_back(token: str, causes: list[str]) -> list[Message]:
-    with tasks.uninterrupted():
+    with signals.uninterrupted():
         opened = _open.pop(token, None)
         if opened is None:
             return []
@@ -226,9 +226,9 @@ def _roll_back(token: str, causes: list[str]) -> list[Message]:
 
 
 def _leave_nothing_open() -> None:
-    with tasks.uninterrupted(), suppress(PatchbayError):  # What is left shows as interrupted.
+    with signals.uninterrupted(), suppress(PatchbayError):  # What is left shows as interrupted.
         abort_all()
 
 
-tasks.before_dying.append(_leave_nothing_open)
+signals.before_dying.append(_leave_nothing_open)
 atexit.register(_leave_nothing_open)

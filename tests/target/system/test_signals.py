@@ -2,13 +2,16 @@ import signal
 
 import pytest
 
-from patchbay._target.system import tasks
+from patchbay._target.system import signals
 
 
 def test_ctrl_c_is_not_lost_after_a_write_under_other_handlers():
     received = []
-    tasks.guard()
-    with tasks.handling({signal.SIGINT: lambda number, _: received.append(number)}), tasks.uninterrupted():
+    signals.guard()
+    with (
+        signals.handling({signal.SIGINT: lambda number, _: received.append(number)}),
+        signals.uninterrupted(),
+    ):
         signal.raise_signal(signal.SIGINT)
     with pytest.raises(KeyboardInterrupt):
         signal.raise_signal(signal.SIGINT)
