@@ -382,6 +382,21 @@ def test_nor_what_was_compiled_before_an_edit_by_hand(deployment, edited, comman
 
 
 @on_docker
+def test_nor_what_other_code_compiled_after_the_mounted_code_was_saved(deployment):
+    deployment.build(f"RUN echo '# VLLM_CACHE_ROOT' > {SITE}/vllm/envs.py")
+    file = deployment.put("overlay/a.py", with_line(5, 55))
+    graph = with_a_cache(deployment, "cache")
+    deployment.patchbay("apply", "five").ok()
+    assert not graph.exists()
+    file.write_text(SHIPPED)
+    deployment.put("cache/vllm/torch_compile_cache/1", "")
+    assert kinds(deployment.patchbay("status", "--check", "--json")) == ["stale_cache"]
+    file.write_text(with_line(5, 55))  # The same bytes again outdate nothing.
+    deployment.patchbay("apply", "five").ok()
+    assert graph.exists()
+
+
+@on_docker
 async def test_the_apps_history_has_the_hosts_entries_with_their_diffs(deployment):
     deployment.put("overlay/a.py", with_line(5, 55))
     deployment.mount("overlay/a.py", A)

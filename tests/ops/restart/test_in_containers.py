@@ -224,7 +224,7 @@ def test_what_a_start_compiles_across_a_write_to_a_mount_is_set_aside_later(node
     assert node.patchbay("status", "lyon", "--check").status == 1
     node.patchbay(*remedy).ok()
     node.patchbay("status", "lyon", "--check").ok()
-    assert not graphs.exists() and not list(cache.glob(".*"))
+    assert not graphs.exists() and not list(cache.glob(".*-outdated-*"))
     graphs.mkdir()
     node.patchbay("restart").ok()
     assert graphs.exists()
@@ -241,7 +241,8 @@ def test_a_restart_clears_what_is_older_than_mounted_code_unless_told_not_to(nod
     wait_until(node.answer)
     (tmp_path / "model.py").write_text(f"{GOOD}# by hand\n")
     node.patchbay(*(("apply", "lyon", "--keep-caches", "--restart") if keeps else ("restart",))).ok()
-    assert graphs.exists() == keeps and not list(graphs.parent.glob(".*"))
+    assert graphs.exists() == keeps and not list(graphs.parent.glob(".*-outdated-*"))
+    assert "-outdated-" not in node.engine.run("diff", "node")
 
 
 def test_a_server_that_a_bisect_leaves_on_a_trials_code_needs_a_restart(node, tmp_path):

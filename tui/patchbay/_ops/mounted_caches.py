@@ -56,14 +56,16 @@ def set_aside_for_sharer(name: str, target: str) -> Said:
     return Said([f"In {name}: {note}" for note in notes], findings)
 
 
-def may_be_stale(node: Environment, is_thorough: bool = True) -> bool:
-    """Only reads. Unless `is_thorough`, it searches only where a write has left a mark."""
-    mounts = _at_risk(node, by_code=is_thorough)
-    return mounts is not None and node.call(in_mounts.may_be_stale, mounts)
+def may_be_stale(node: Environment, is_idle: bool) -> bool:
+    """For a write. One with nothing to change says that the code is in place, so it wants proof."""
+    mounts = _at_risk(node, by_code=True)
+    return mounts is not None and node.call(in_mounts.may_be_stale, mounts, is_idle)
 
 
 def stale_caches(node: Environment, is_thorough: bool) -> list[Finding]:
-    if not may_be_stale(node, is_thorough):
+    """Only reads. Unless `is_thorough`, it searches only where a write has left a mark."""
+    mounts = _at_risk(node, by_code=is_thorough)
+    if mounts is None or not node.call(in_mounts.may_be_stale, mounts):
         return []
     return [Finding(Kind.STALE_CACHE, None, _MAY_BE_STALE, _remedy(node), node=node.label)]
 
@@ -86,10 +88,16 @@ def set_aside_before_start(node: Environment) -> list[Message]:
         return []
 
 
-def doubts_after_start(node: Environment) -> list[Message]:
-    """With --restart-with, the old server may have compiled until that command stopped it."""
-    mounts = _at_risk(node, by_code=False)
-    if mounts is None or node.call(in_mounts.settle_after_start, _with_running(node, mounts)):
+def doubts_after_start(node: Environment, by_command: bool) -> list[Message]:
+    """A --restart-with command may have changed the code, or let the old server compile for a while."""
+    mounts = _at_risk(node, by_code=by_command)
+    if mounts is None:
+        return []
+    if node.call(in_mounts.is_marked, mounts):
+        is_stale = not node.call(in_mounts.settle_after_start, _with_running(node, mounts))
+    else:
+        is_stale = node.call(in_mounts.may_be_stale, mounts)
+    if not is_stale:
         return []
     again = Hint("Clear the cache and start again", "restart")
     return [again, _name_the_cache("If that is not enough", "DIR")]
@@ -98,11 +106,12 @@ def doubts_after_start(node: Environment) -> list[Message]:
 def _mounts(node: Environment) -> CacheMounts:
     assert node.link.engine
     container = node.link.engine.inspect()
-    mounts = mounts_of(container)
+    mounts, package = mounts_of(container), node.install.package_dir
+    code = [mount.destination for mount in mounts if mount.outlives_hook(node.install)]
     return CacheMounts(
         writable=[mount.destination for mount in mounts if mount.is_writable],
         read_only=[mount.destination for mount in mounts if not mount.is_writable],
-        code=[mount.destination for mount in mounts if mount.outlives_hook(node.install)],
+        code=[package if is_within(package, place) else place for place in code],  # not a whole checkout
         container=container.id,
     )
 

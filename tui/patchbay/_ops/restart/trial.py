@@ -16,7 +16,6 @@ from patchbay._ops.blame.server_log import ServerLog
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Environment, attempt_each, on_all
 from patchbay._ops.history import propose_redo, propose_undo, read_ledgers
-from patchbay._ops.mounted_caches import doubts_after_start
 from patchbay._ops.origins import origins_of
 from patchbay._ops.restart.cluster import Attempt, Cluster, Failure, RestartOptions
 from patchbay._ops.status import read
@@ -133,7 +132,7 @@ def _judge(
     if trial.attempt and not trial.attempt.failure:
         if undone := _undone_by_the_start(written):
             return _not_run(trial, undone)
-        if outdated := _with_outdated_caches(environments):
+        if outdated := cluster.doubts_of_caches():
             return _not_run(trial, outdated, "The server may run old code from its cache.")
         mark_all(environments, trial.attempt)
         return trial
@@ -186,7 +185,7 @@ def _take_back(
             if trial.outcome == "taken-back":
                 mark_all(environments, trial.second)
             if trial.second.is_up:
-                doubts = [note for notes in _with_outdated_caches(environments).values() for note in notes]
+                doubts = [note for notes in cluster.doubts_of_caches().values() for note in notes]
                 trial = trial._replace(notes=[*trial.notes, *doubts])
         else:
             reply = cluster.ask_as_found()
@@ -239,15 +238,6 @@ def _undone_by_the_start(written: Sequence[Done]) -> dict[Environment, list[str]
     return {
         done.write.environment: [found.one_line()] if isinstance(found, PatchbayError) else found
         for done, found in results
-        if found
-    }
-
-
-def _with_outdated_caches(environments: Sequence[Environment]) -> dict[Environment, list[Message]]:
-    results = zip(environments, attempt_each(doubts_after_start, environments), strict=True)
-    return {
-        node: [found.one_line()] if isinstance(found, PatchbayError) else found
-        for node, found in results
         if found
     }
 

@@ -61,7 +61,7 @@ def _reach(write: Write, is_trial: bool, named: set[str]) -> Write:
     }
     own = [change for change, mount in mounts.items() if not mount]
     changes_mount = any(mount and not mount.has_site_packages(install) for mount in mounts.values())
-    is_outdated = not is_trial and not link.read_only and may_be_stale(write.environment)
+    is_outdated = not is_trial and not link.read_only and may_be_stale(write.environment, is_idle=not mounts)
     written, through = _host_paths(write, inquiry)
     # What outdated its caches, such as an edit by hand, has outdated those of the others too.
     edited = [mount.source for mount in inquiry.mounts if is_outdated and mount.outlives_hook(install)]

@@ -1,8 +1,8 @@
 """The plain caches of a container that mounts code, which outlives the cache hook and changes without it.
 
-What was built before that code last changed may be stale. Nothing tells for sure which cache a start will
-name, so each that it could write to counts. If a server is starting, it may yet build more from the old
-code, so the mounts get a mark. It is kept there, since the container may not last.
+Nothing tells for sure which cache a start will name, so each that it could write to counts. A cache that we
+empty gets a stamp, the digest of the mounted code. If a server is starting, it may yet build more from the
+old code, so the mounts get a mark. Both are kept there, since the container may not last.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,11 +23,12 @@ from ..discovery import vllm_processes
 from ..servers.listening import MAX_START_SECONDS, UNSEEN_SERVER, starting_servers
 from ..store.store_files import Store
 from ..system import signals
-from ..system.files import KERNEL, entries_in, is_folder, names_or_empty
+from ..system.files import KERNEL, entries_in, is_folder, is_within, names_or_empty, text_or_empty
 from . import hook, hook_runtime
 from .folders import SetAside, built_in, set_root_aside
 
 SEARCH_SECONDS = 20.0
+STAMP = ".patchbay-emptied-for"
 MARK = ".patchbay-outdated-caches-"  # and the id of the container that was written to
 _MARK_SECONDS = 2.0  # Every `status` looks for marks, and a tree that cannot be written may be huge.
 _IMPORT_SECONDS = 1.0  # A process's start is known only to about this, and it has read little by then.
@@ -36,7 +38,7 @@ _HOLDS_NO_CACHE = re.compile(rf"{hook_runtime.FOLDER_NAME.pattern}|(site|dist)-p
 class CacheMounts(NamedTuple):
     writable: list[str]
     read_only: list[str]
-    code: list[str]  # the mounts that bring code, and not the hook with it
+    code: list[str]  # the files and folders of code that mounts bring, without the hook
     container: str  # its id
     running: Sequence[str] = ()  # the ids of the engine's other containers that run; their marks are kept
 
@@ -54,19 +56,31 @@ def is_marked(install: Install, mounts: CacheMounts) -> bool:
     return bool(_marks(install, mounts))
 
 
-def may_be_stale(install: Install, mounts: CacheMounts) -> bool:
-    """Whether a start with no hook could load what old code compiled. Only reads."""
+def may_be_stale(install: Install, mounts: CacheMounts, wants_proof: bool = False) -> bool:
+    """Whether a start with no hook could load what other code compiled. Only reads.
+
+    A cache with no stamp is judged by its age. That proves nothing of a mount that other containers filled.
+    """
     changed, marks = _last_change(mounts), _marks(install, mounts).values()
-    if not hook.has_cache(install) or not (changed or marks):
+    if not hook.has_cache(install) or not (mounts.code or marks):
         return False
     found, started = _search(install, mounts), _first_start(install)
-    if found.writable and _start_without_hook(install) < max([changed - _IMPORT_SECONDS, *marks]):
-        return True
-    if not marks:
-        return _any_built_before(found.roots, changed)
-    # Only what a server has built that began after the mark is known to be new.
-    clean_since = max(started, changed) if started > max(marks) else math.inf
-    return bool(found.unfinished) or _any_built_before(found.roots, clean_since)
+    if marks:
+        # Only what a server has built that began after the mark is known to be new.
+        clean_since = started if started > max(marks) else math.inf
+        if found.unfinished or _start_without_hook(install) < max(marks) or _built(found.roots, clean_since):
+            return True
+    code = cache(partial(_digest, mounts))
+    for root in found.roots:
+        if mounts.code and (stamp := text_or_empty(f"{root}/{STAMP}")):
+            suspect_before = 0 if stamp == code() else math.inf
+        elif wants_proof and mounts.code and any(is_within(root, mount) for mount in mounts.writable):
+            suspect_before = math.inf
+        else:
+            suspect_before = changed
+        if _built([root], suspect_before):
+            return True
+    return wants_proof and bool(found.writable) and _start_without_hook(install) < changed - _IMPORT_SECONDS
 
 
 def set_aside(install: Install, mounts: CacheMounts, named_roots: Sequence[str] = ()) -> Cleared:
@@ -78,7 +92,7 @@ def set_aside(install: Install, mounts: CacheMounts, named_roots: Sequence[str] 
     is_starting = _start_without_hook(install) < math.inf
     is_newly_hooked = time.time() - MAX_START_SECONDS < hook.installed_at(install)
     may_be_starting = UNSEEN_SERVER in os.environ and is_newly_hooked
-    roots = [] if is_starting else _clear(found)
+    roots = [] if is_starting else _clear(found, mounts)
     if is_starting or may_be_starting or unsearched or any(root.problem for root in roots):
         _mark(install, mounts)
     else:
@@ -91,13 +105,13 @@ def set_aside_before_start(install: Install, mounts: CacheMounts) -> list[SetAsi
     if not may_be_stale(install, mounts):
         return []
     _mark(install, mounts)
-    return _clear(_search(install, mounts))
+    return _clear(_search(install, mounts), mounts)
 
 
 def settle_after_start(install: Install, mounts: CacheMounts) -> bool:
     """Removes the marks if no cache holds anything older than the new server. Returns whether it did."""
     found = _search(install, mounts)
-    if found.unfinished or _any_built_before(found.roots, _first_start(install)):
+    if found.unfinished or _built(found.roots, _first_start(install)):
         return False
     _unmark(install, mounts)
     return True
@@ -113,6 +127,11 @@ def _last_change(mounts: CacheMounts) -> float:
     return max(times)
 
 
+def _digest(mounts: CacheMounts) -> str:
+    files = (path for place in mounts.code for path in hook_runtime.code_files(place))
+    return hook_runtime.combined({path: hook_runtime.file_digest(path) for path in files})
+
+
 def _first_start(install: Install) -> float:
     return min((process.started for process in vllm_processes.serving(install)), default=math.inf)
 
@@ -124,14 +143,14 @@ def _start_without_hook(install: Install) -> float:
     return min(starts, default=math.inf)
 
 
-def _any_built_before(roots: list[str], moment: float) -> bool:
+def _built(roots: list[str], before: float) -> bool:
     built = (f"{root}/{name}" for root in roots for name in built_in(root, names_or_empty(root)))
-    return any(hook_runtime.holds_files_older_than(folder, moment * 1e9) for folder in built)
+    return any(hook_runtime.holds_files_older_than(folder, before * 1e9) for folder in built)
 
 
 def _own_layer_is_keyed(install: Install, mounts: CacheMounts) -> bool:
     """Whether the hook covers the container's own caches, or did so until a write of ours took it away."""
-    if not install.writable:
+    if not install.writable or _marks_in(install.site_packages):
         return False
     store = Store(install.site_packages)
     if not mounts.code or hook.is_installed(install) or store.has_open_write():
@@ -144,15 +163,16 @@ def _own_layer_is_keyed(install: Install, mounts: CacheMounts) -> bool:
 class _Found(NamedTuple):
     roots: list[str]
     writable: list[str]  # the topmost folders in which a cache could be made
-    marks: list[str]
     unfinished: list[str]  # the mounts whose search ran out of time
 
 
 def _search(install: Install, mounts: CacheMounts, marks_only: bool = False) -> _Found:
-    found, seen = _Found([], [], [], []), {*KERNEL, *mounts.read_only}
+    found, seen = _Found([], [], []), {*KERNEL, *mounts.read_only}
     if not hook.has_cache(install):
         return found
-    tops = mounts.writable if _own_layer_is_keyed(install, mounts) else [*mounts.writable, "/"]
+    # The own layer's mark is in site-packages, if that can be written.
+    skips_own_layer = install.writable if marks_only else _own_layer_is_keyed(install, mounts)
+    tops = mounts.writable if skips_own_layer else [*mounts.writable, "/"]
     waiting = deque((top, top, True) for top in tops)
     deadline = time.monotonic() + (_MARK_SECONDS if marks_only else SEARCH_SECONDS)
     while waiting and time.monotonic() < deadline:  # The shallow ones come first.
@@ -167,33 +187,49 @@ def _search(install: Install, mounts: CacheMounts, marks_only: bool = False) -> 
             if is_writable := os.access(folder, os.W_OK):
                 if is_topmost:
                     found.writable.append(folder)
-                    found.marks.extend(entry.path for entry in entries if entry.name.startswith(MARK))
                 if marks_only:
                     continue
-                if built := built_in(folder, names):
+                built = built_in(folder, names)
+                if built or any(entry.name == STAMP for entry in entries):
                     found.roots.append(folder)
             inside = (name for name in names if name not in built and not _HOLDS_NO_CACHE.fullmatch(name))
             waiting += ((top, os.path.join(folder, name), is_topmost and not is_writable) for name in inside)
     return found._replace(unfinished=sorted({top for top, _, _ in waiting}))
 
 
-def _clear(found: _Found) -> list[SetAside]:
+def _clear(found: _Found, mounts: CacheMounts) -> list[SetAside]:
+    code = _digest(mounts) if found.roots else ""
     with signals.uninterrupted():
-        return [set_root_aside(root, is_in_use=False, keyed=False) for root in found.roots]
+        done = [set_root_aside(root, is_in_use=False, keyed=False) for root in found.roots]
+        for root in done:
+            with suppress(OSError):  # With no stamp, it is only emptied once more.
+                Path(root.root, STAMP).unlink(missing_ok=True)
+                if code and not root.problem:
+                    Path(root.root, STAMP).write_text(code)
+    return done
 
 
 def _mark(install: Install, mounts: CacheMounts) -> None:
-    for folder in _search(install, mounts, marks_only=True).writable:
+    folders = _search(install, mounts, marks_only=True).writable
+    if install.writable and not _own_layer_is_keyed(install, mounts):
+        folders.append(install.site_packages)
+    for folder in folders:
         with suppress(OSError):  # Then vLLM can hardly write a cache there either.
             Path(folder, MARK + mounts.container).touch()
 
 
 def _marks(install: Install, mounts: CacheMounts) -> dict[str, float]:
+    """With the time of each."""
     marks = {}
-    for mark in _search(install, mounts, marks_only=True).marks:
-        with suppress(OSError):
-            marks[mark] = os.stat(mark).st_mtime
+    for folder in (*_search(install, mounts, marks_only=True).writable, install.site_packages):
+        for mark in _marks_in(folder):
+            with suppress(OSError):
+                marks[mark] = os.stat(mark).st_mtime
     return marks
+
+
+def _marks_in(folder: str) -> list[str]:
+    return [f"{folder}/{name}" for name in names_or_empty(folder) if name.startswith(MARK)]
 
 
 def _unmark(install: Install, mounts: CacheMounts) -> None:
