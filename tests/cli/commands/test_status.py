@@ -33,3 +33,10 @@ def test_transcript(transcript, patchbay, venv, snapshot):
     transcript("status", "one", "--check")
     transcript("status", "onr")
     assert transcript.text == snapshot
+
+
+def test_transcript_with_nothing_running_or_unfinished(transcript, snapshot):
+    transcript("envs")
+    transcript("recover")
+    transcript("restart")
+    assert transcript.text == snapshot
