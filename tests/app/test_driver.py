@@ -2,21 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from patchbay._app.driver import looks_pasted
 from patchbay._ops.user_folders import config_dir, state_dir
-
-
-@pytest.mark.parametrize(
-    ("burst", "pasted"),
-    [
-        (b" w\rzZxq", False),
-        (b"A/home/someone/a/long/path/to/a/fix.patch\tmy-fix\tA title of several more words\r", False),
-        (b'  File "/opt/venv/vllm/x.py", line 3, in f', True),
-        (b"INFO 12-25 09:14:01 [core.py:95] Initializing an engine\r" * 3, True),
-    ],
-)
-def test_a_log_is_told_from_keys_typed_ahead(burst, pasted):
-    assert looks_pasted(burst) is pasted
 
 
 def actions(patchbay):
@@ -25,33 +11,45 @@ def actions(patchbay):
 
 
 @pytest.mark.parametrize(
-    ("text", "written", "way_back"),
+    ("bursts", "written", "left_on"),
     [
-        ("xkx", ["revert"], "z"),
-        ("x\x1b[Ik\x1b[Ix", ["revert"], "z"),  # with other events between the keys
-        ("zz", ["undo"], "Z"),
-        ("zkx", ["undo"], "Z"),
-        (" w\rkx", ["revert"], "z"),
-        ("xzZkx", ["revert", "undo", "redo"], "z"),
+        ([" w\rz"], ["revert", "undo"], ["alpha", "beta"]),
+        (["kkjx"], ["revert"], ["alpha"]),
+        (["\x1b[Ax"], ["revert"], ["beta"]),
+        (["/alpha\rx"], ["revert"], ["beta"]),
+        (["/al", "pj\x7fha\rx"], ["revert"], ["beta"]),
+        ([" w", "\x1b\r"], [], ["alpha", "beta"]),
+        (["hj", "\x1bz"], ["undo"], ["alpha"]),
+        (["z", "ZzZ"], ["undo"], ["alpha"]),
+        ([" w", "# lazy load\r"], [], ["alpha", "beta"]),
+        (["/", "a\rlazy\r"], [], ["alpha", "beta"]),
+        ([":", "undo\r"], [], ["alpha", "beta"]),
     ],
 )
-async def test_one_key_takes_back_all_that_an_unmarked_paste_wrote(
-    app, venv, patchbay, text, written, way_back
-):
+async def test_keys_typed_ahead_act_and_text_does_not(app, patchbay, bursts, written, left_on):
     patchbay("apply", "alpha").ok()
     patchbay("apply", "beta").ok()
-    before = venv.contents()
     async with app() as operator:
-        assert operator.app.home.selected == "beta"
-        assert "came all at once" in await operator.paste_unmarked(text)
-        assert actions(patchbay)[2:] == written
-        await operator.paste_unmarked(way_back)
-    assert venv.contents() == before
+        for burst in bursts:
+            await operator.paste_unmarked(burst)
+        assert sorted(operator.app.session.view.applied) == left_on
+    assert actions(patchbay)[2:] == written
+
+
+@pytest.mark.parametrize("before", ["", "b"])
+async def test_a_short_log_that_is_not_marked_is_blamed(app, patchbay, before):
+    patchbay("apply", "alpha").ok()
+    log = 'Traceback (most recent call last):\r  File "/x/vllm/a.py", line 5, in f\rValueError: rope\r'
+    async with app() as operator:
+        await operator.press(*before)
+        assert "Likeliest cause: alpha" in await operator.paste_unmarked(log)
 
 
 @pytest.mark.parametrize(
     "text",
     [
+        *("# lazy load\r", "x = 1", "x\r", "xxx", "zz", "xz", "gz", "/opt/x\rx", " w\rkx"),
+        "x\x1b[Ik\x1b[Ix",  # with other events between the keys
         "Btouch ran\r",  # bisect runs a command
         "t\ttouch ran\r",  # so does a restart
         "Error: no rope\r",  # an export
@@ -63,9 +61,7 @@ async def test_one_key_takes_back_all_that_an_unmarked_paste_wrote(
         ":new patch\rmine\r",
     ],
 )
-async def test_an_unmarked_paste_does_nothing_that_z_would_not_take_back(
-    app, patchbay, tmp_path, monkeypatch, text
-):
+async def test_an_unmarked_paste_does_nothing(app, patchbay, tmp_path, monkeypatch, text):
     def files():
         folders = (tmp_path, Path(config_dir()), Path(state_dir()))
         return {path: path.read_bytes() for folder in folders for path in folder.rglob("*") if path.is_file()}
@@ -77,12 +73,14 @@ async def test_an_unmarked_paste_does_nothing_that_z_would_not_take_back(
         before = files()
         assert "came all at once" in await operator.paste_unmarked(text)
         assert operator.app.session.trial is None and files() == before
+        assert operator.app.page is operator.app.home and not operator.app.session.staged
 
 
 async def test_a_key_of_its_own_sends_the_form_that_a_paste_filled_in(app, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     async with app() as operator:
-        await operator.paste_unmarked("S./mine.toml\r")
+        await operator.press("S")
+        await operator.paste_unmarked("./mine.toml\r")
         assert not (tmp_path / "mine.toml").exists()
         await operator.paste_unmarked("\r")
     assert (tmp_path / "mine.toml").exists()

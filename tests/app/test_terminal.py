@@ -51,7 +51,11 @@ def test_the_whole_job_on_a_real_release(tmux, tmp_path):
     assert "resolved_load_config" in release.read(LOADER)
     tmux.send("a")
     tmux.sees("Patches account for every difference")
-    tmux.send("Escape", "x", "z", "Z", "q")
+    tmux.send("Escape", "x")
+    tmux.sees("○ pristine     hybrid-loader")
+    tmux.send("z")
+    tmux.sees("● patched      hybrid-loader")
+    tmux.send("Z", "q")
     assert tmux.ended() == 0
     assert release.read(LOADER) == shipped
     assert actions(release.root) == ["apply", "revert", "undo", "redo"]
@@ -157,14 +161,14 @@ def test_a_pasted_log_is_blamed_and_none_of_it_acts_as_keys(tmux, start, venv, p
     assert actions(venv.root) == ["apply", "apply", "revert"] and "five" not in venv.read("vllm/a.py")
 
 
-def test_a_short_paste_that_is_not_marked_makes_at_most_one_write(tmux, start, venv, patchbay):
+def test_a_short_paste_that_is_not_marked_writes_nothing(tmux, start, venv, patchbay):
     patchbay("apply", "alpha").ok()
     patchbay("apply", "beta").ok()
     start()
-    tmux.run("set-buffer", "xkx")
+    tmux.run("set-buffer", "# lazy load\n")
     tmux.run("paste-buffer")
     tmux.sees("came all at once")
-    assert actions(venv.root) == ["apply", "apply", "revert"]
+    assert actions(venv.root) == ["apply", "apply"]
 
 
 def test_an_editor_gets_the_terminal_and_gives_it_back(tmux, start):

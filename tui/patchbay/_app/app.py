@@ -21,7 +21,16 @@ from patchbay._app.background import audit_in_background, watch
 from patchbay._app.cluster import Cluster, next_view
 from patchbay._app.dialogs import consent, may_drop_staged, may_leave_trial, show_error
 from patchbay._app.driver import Burst, Driver
-from patchbay._app.input import HELP_KEYS, Action, Click, Keyboard, Press, perform, presses_of
+from patchbay._app.input import (
+    HELP_KEYS,
+    Action,
+    Click,
+    Keyboard,
+    Press,
+    perform,
+    presses_of,
+    presses_of_burst,
+)
 from patchbay._app.jobs import Job, TrialJob, in_thread
 from patchbay._app.pages import environments, help, restart
 from patchbay._app.pages.blame import show_file
@@ -31,6 +40,7 @@ from patchbay._app.render.spans import error_lines
 from patchbay._app.render.themes import NAMES, AsciiOnly, ColourScheme, choose_theme, save_theme, saved_theme
 from patchbay._app.session import Session, Start
 from patchbay._app.shell import Answerable
+from patchbay._app.widgets import Field
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._target.core.errors import PatchbayError
 
@@ -160,7 +170,6 @@ class PatchbayApp(App[None], inherit_bindings=False):
         self.theme = name
 
     def next_theme(self) -> None:
-        self.keyboard.refuse_burst()
         name = NAMES[(NAMES.index(self.look.name) + 1) % len(NAMES)]
         self._use_theme(name)
         try:
@@ -179,9 +188,10 @@ class PatchbayApp(App[None], inherit_bindings=False):
             for press in presses_of(event):
                 self._take(press)
         elif isinstance(event, Burst):
-            for key in event.keys:
-                for press in presses_of(key, in_burst=True):
-                    self._take(press)
+            # A key that still waits may close the field.
+            in_field = isinstance(self.focused, Field) and self.keyboard.idle.is_set()
+            for press in presses_of_burst(event.keys, in_field):
+                self._take(press)
         elif isinstance(event, events.Paste):
             self.keyboard.put(Press("paste", event.text.replace("\r\n", "\n").replace("\r", "\n")))
         elif not isinstance(event, events.AppBlur):  # It would take the cursor out of a field.
@@ -231,13 +241,7 @@ class PatchbayApp(App[None], inherit_bindings=False):
         except PatchbayError as error:
             await show_error(self, error)
 
-    async def work(
-        self, label: str, task: Callable[[Dialogue], Result], writes: bool = False, step: str = ""
-    ) -> Result:
-        if step:
-            self.keyboard.admit_step(step)
-        elif writes:
-            self.keyboard.refuse_burst()
+    async def work(self, label: str, task: Callable[[Dialogue], Result], writes: bool = False) -> Result:
         job = self.job = Job(label, writes)
         self._track(job)
         if writes:

@@ -11,8 +11,7 @@ import re
 import select
 import signal
 from codecs import getincrementaldecoder
-from collections.abc import Iterator
-from itertools import groupby
+from collections.abc import Iterator, Sequence
 
 from textual import events
 from textual._xterm_parser import XTermParser
@@ -23,17 +22,12 @@ POLL_SECONDS = 0.1
 REST_OF_SEQUENCE_SECONDS = 0.05
 REST_OF_UNMARKED_PASTE_SECONDS = 0.3
 REST_OF_MARKED_PASTE_SECONDS = 5
+MAX_TYPED_BYTES = 200  # More than this at once is a paste, whose rest may still be on its way.
 PASTE_START, PASTE_END = b"\x1b[200~", b"\x1b[201~"
 
 _LONE_ESCAPE = re.compile(r"\x1b(?![\[O])")
 _UNFINISHED_SEQUENCE = re.compile(rb"\x1b(\[\d*)?\Z")
-_FRAME = re.compile(rb'File "[^"]+", line \d|Traceback \(most recent')
-
-
-def looks_pasted(burst: bytes) -> bool:
-    """Whether bytes that came all at once are a log, from a terminal that does not mark its pastes."""
-    sentences = [line for line in burst.splitlines() if len(line) >= 30 and len(line.split()) >= 4]
-    return len(sentences) >= 3 or bool(_FRAME.search(burst))
+_SEQUENCE = re.compile(rb"\x1b\[[0-?]*[@-~]")
 
 
 class Burst(events.Event):
@@ -53,11 +47,20 @@ def messages_of(typed: str, parser: XTermParser) -> Iterator[Message]:
         if piece:
             messages += parser.feed(piece)
     messages += parser.tick()
-    is_burst = sum(isinstance(message, events.Key) for message in messages) > 1
-    for _, group in groupby(messages, type):
-        run = list(group)
-        keys = [message for message in run if isinstance(message, events.Key)]
-        yield from [Burst(keys)] if is_burst and keys else run
+    keys: list[events.Key] = []
+    for message in messages:
+        if isinstance(message, events.Key):
+            keys.append(message)
+            continue
+        if isinstance(message, events.MouseDown):  # It moves the cursor, so the keys before it go first.
+            yield from _together(keys)
+            keys = []
+        yield message
+    yield from _together(keys)
+
+
+def _together(keys: list[events.Key]) -> Sequence[Message]:
+    return [Burst(keys)] if len(keys) > 1 else keys
 
 
 class Driver(LinuxDriver):
@@ -80,7 +83,7 @@ class Driver(LinuxDriver):
     def _split_off_paste(self, burst: bytes) -> tuple[bytes, bytes, bytes]:
         """The keys before a paste, the whole of the paste, and the keys after it."""
         before, marked, start = burst.partition(PASTE_START)
-        if not marked and not looks_pasted(burst):
+        if not marked and len(_SEQUENCE.sub(b"", burst)) <= MAX_TYPED_BYTES:
             return burst, b"", b""
         text = bytearray(start if marked else burst)
         patience = REST_OF_MARKED_PASTE_SECONDS if marked else REST_OF_UNMARKED_PASTE_SECONDS

@@ -215,7 +215,8 @@ class FormDialog(Dialog[Answer]):
         self._go_to(self._at)
 
     async def _accept(self, pasted: dict[str, str] | None = None) -> None:
-        self.shell.keyboard.refuse_burst()
+        if not pasted:
+            self.shell.keyboard.refuse_burst()
         values = self._chosen | {name: field.value.strip() for name, field in self._inputs.items()}
         values |= pasted or {}
         for index, spec in enumerate(self.fields):

@@ -6,6 +6,7 @@ Keys, the footer, the palette and help are all drawn from a page's one list of a
 from __future__ import annotations
 
 import asyncio
+import re
 import time
 from collections import deque
 from collections.abc import Callable, Coroutine
@@ -83,10 +84,43 @@ def presses_of(event: events.Key, in_burst: bool = False) -> list[Press]:
     return [*before, Press(typed if typed.strip() else key, typed, in_burst)]
 
 
+# A burst is spelled with one character for each key. \0 stands for the arrows and the like.
+_SPELLING = {"enter": "\n", "tab": "\t", "escape": "\x1b", "ctrl+c": "\x1b"}
+_NAME = re.compile(r"(?<=[/:])[\w.-]+")
+_INTO_FIELD = re.compile(r"[^\n\x1b]*\n?")
+_MOVE = r"[jkgGq\0\x1b]"
+_PREPARE = rf"(?: {_MOVE} | [ uw] | /[\w.-]*\n )"
+_TYPE_AHEAD = re.compile(
+    rf"""
+      {_PREPARE}* (?: [/:][\w.-]* )?            # no write
+    | {_PREPARE}* (?: x | \nz? | wv ) [jkuq\0\x1b]*  # one write, which z may take back
+    | \x1b* [zZ] q?
+    | {_MOVE}* [aehs?] {_MOVE}*                 # a look at another page
+    """,
+    re.VERBOSE,
+)
+
+
+def presses_of_burst(keys: list[events.Key], in_field: bool) -> list[Press]:
+    """Judges keys that came together, before any acts: all but the usual type-ahead is one paste.
+
+    Letters are keys here, so most text would otherwise do something.
+    """
+    presses = [press for key in keys for press in presses_of(key, in_burst=True)]
+    spelled = "".join(press.text or _SPELLING.get(press.key, "\0") for press in presses)
+    at = typed.end() if in_field and (typed := _INTO_FIELD.match(spelled)) else 0
+    if not _TYPE_AHEAD.fullmatch(spelled, at):
+        return [Press("paste", re.sub(r"[\0\x1b]", "", spelled), in_burst=True)]
+    # A name is text too, so that it cannot act on a page that has no filter.
+    for name in reversed(list(_NAME.finditer(spelled, at))):
+        presses[name.start() : name.end()] = [Press("paste", name[0], in_burst=True)]
+    return presses
+
+
 class BurstError(CancelledError):
     def __init__(self) -> None:
         super().__init__()
-        self.title = "Stopped: the keys came all at once, like a paste. Press one at a time."
+        self.title = "Ignored: the keys came all at once, like a paste. Press one at a time."
 
 
 class Keyboard:
@@ -96,7 +130,6 @@ class Keyboard:
         self.idle = asyncio.Event()  # every input so far has been dealt with
         self.last_used = 0.0
         self._in_burst = False  # of the key that is being acted on
-        self._way_back = ""  # "undo" or "redo", once a burst has written
 
     def put(self, item: Press | Click) -> None:
         self._waiting.append(item)
@@ -115,22 +148,13 @@ class Keyboard:
             await self._arrived.wait()
         item = self._waiting.popleft()
         self._in_burst = isinstance(item, Press) and item.in_burst
-        if not self._in_burst:
-            self._way_back = ""
         return item
 
     def refuse_burst(self) -> None:
-        """Raises if the key came in a burst. Call it before anything that z does not take back."""
+        """Raises if the key came in a burst. Call it before a confirmation, which needs a key of its own."""
         if self._in_burst:
             self.forget_typed_ahead()
             raise BurstError
-
-    def admit_step(self, step: str) -> None:
-        """Lets bursts move the history by one "write", "undo" or "redo", and after that only back again."""
-        if self._way_back not in ("", step):
-            self.refuse_burst()
-        if self._in_burst:
-            self._way_back = "redo" if step == "undo" else "undo"
 
     def forget_typed_ahead(self, but: str = "") -> None:
         """Drops all queued input except presses of the key `but`.

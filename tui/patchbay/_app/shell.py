@@ -93,13 +93,8 @@ class Shell(Protocol):
     async def ask(self, page: Answerable[Result]) -> Result | None:
         """Shows a page and gives it the keys until it is finished. None if it was left with esc."""
 
-    async def work(
-        self, label: str, task: Callable[[Dialogue], Result], writes: bool = False, step: str = ""
-    ) -> Result:
-        """Runs a task on a thread. Keys wait meanwhile; if it lasts, it shows progress and can be stopped.
-
-        `step` is for a write that is one step of the history. No other may come from a burst of keys.
-        """
+    async def work(self, label: str, task: Callable[[Dialogue], Result], writes: bool = False) -> Result:
+        """Runs a task on a thread. Keys wait meanwhile; if it lasts, it shows progress and can be stopped."""
 
     def in_background(
         self, name: str, task: Callable[[Dialogue], Result], then: Callable[[Result], None]

@@ -13,6 +13,7 @@ from patchbay._app.shell import Shell
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import on_all
 from patchbay._reports.lines import Line
+from patchbay._target.core.errors import PatchbayError
 
 if TYPE_CHECKING:
     from patchbay._ops.blame.blame import Blame
@@ -37,8 +38,16 @@ async def ask_for_log(shell: Shell) -> None:
 async def pasted(shell: Shell, text: str) -> None:
     if reason := shell.session.why_not_read:
         shell.say(reason, "warning")
-    else:
-        await _show_suspects(shell, await _read(shell, text))
+        return
+    # Unmarked text that is no log may have been meant as keys, so it is refused as keys.
+    try:
+        found = await _read(shell, text)
+    except PatchbayError:
+        shell.keyboard.refuse_burst()
+        raise
+    if not any(node.frame_count or node.error or node.suspects for node in found):
+        shell.keyboard.refuse_burst()
+    await _show_suspects(shell, found)
 
 
 async def _read(shell: Shell, given: str) -> list[Blame]:

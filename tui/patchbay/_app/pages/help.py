@@ -147,6 +147,7 @@ class PaletteDialog(Dialog[Action]):
         return [(description, "faint" if action.why_not else ""), (f"{key:>{KEY_WIDTH}}", "key")]
 
     def _run(self) -> None:
+        self.shell.keyboard.refuse_burst()
         self.finish(self._matching[self._rows.cursor])
 
 

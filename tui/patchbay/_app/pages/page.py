@@ -145,6 +145,7 @@ class Page(Screen[None], Answerable[Answer], inherit_bindings=False):
     async def type(self, press: Press) -> None:
         """Handles a key or a paste that no action takes. By default it says where that would work."""
         if press.key == "paste":
+            self.shell.keyboard.refuse_burst()
             self.say([[("To find the patch behind a crash, paste its log on the patch list.", "warning")]])
         for action in self.shell.home.menu():
             if press.key in action.keys.split():

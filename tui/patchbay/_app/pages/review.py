@@ -167,7 +167,7 @@ def _checks(writes: Sequence[Write]) -> list[Line]:
     return [[("✓ ", "good"), (check, "")] for check in passed if check]
 
 
-async def change(shell: Shell, label: str, task: Callable[[Dialogue], Result], step: str = "") -> Result:
+async def change(shell: Shell, label: str, task: Callable[[Dialogue], Result]) -> Result:
     """Runs work that writes, and shows the disk as it then is, whether the work succeeded or not."""
     scope, earlier = shell.session.scope, shell.session.view
     after: list[Cluster] = []
@@ -181,7 +181,7 @@ async def change(shell: Shell, label: str, task: Callable[[Dialogue], Result], s
                 after.append(next_view(scope, earlier))
 
     try:
-        return await shell.work(label, run, writes=True, step=step)
+        return await shell.work(label, run, writes=True)
     finally:
         if after:
             shell.set_view(after[0])
@@ -219,7 +219,7 @@ async def review(
             restart.start(shell, writes)
             return False  # The trial says whether it stays.
         try:
-            done = await change(shell, "Writing", partial(_commit, writes, approval.verify), "write")
+            done = await change(shell, "Writing", partial(_commit, writes, approval.verify))
         except StaleError:
             shell.keyboard.forget_typed_ahead()
             shown = [STALE, *warnings]
@@ -237,13 +237,12 @@ def _commit(writes: list[Write], verify: bool, dialogue: Dialogue) -> list[Done]
     return commit(writes, dialogue, VerifyingGate(dialogue) if verify else None)
 
 
-async def write_now(shell: Shell, label: str, plan: PlanTask, command: str, step: str = "write") -> None:
+async def write_now(shell: Shell, label: str, plan: PlanTask, command: str) -> None:
     environments = shell.session.view.environments
     done = await change(
         shell,
         label,
         lambda dialogue: carry_out(environments, partial(_planned, shell, plan, dialogue), dialogue),
-        step,
     )
     report(shell, done, command)
 
@@ -282,7 +281,7 @@ async def take_step(shell: Shell, verb: history.Action) -> None:
         return writes
 
     try:
-        await write_now(shell, f"{verb.capitalize()}ing", plan, session.command(verb), verb)
+        await write_now(shell, f"{verb.capitalize()}ing", plan, session.command(verb))
     except _StepOnHostError:
         await review_step(force=False)
     except _UnseenStepError as error:
