@@ -1,5 +1,7 @@
 import subprocess
 
+import pytest
+
 from tests.support.command import COMMAND
 
 
@@ -13,3 +15,15 @@ def test_status_loads_neither_libcst_nor_textual_nor_vllm(venv):
     ).stdout
     assert "pristine     hybrid-loader" in shown
     assert shown.endswith("[]\n")
+
+
+@pytest.mark.parametrize("module", ["patchbay._cli.main", "patchbay._ops.environments", "argparse"])
+def test_ctrl_c_during_the_imports_exits_quietly(module):
+    script = f"""
+import signal, sys, patchbay
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.addaudithook(lambda event, args: (event, *args[:1]) == ("import", {module!r}) and signal.raise_signal(2))
+sys.exit(patchbay.main(["--version"]))
+"""
+    ran = subprocess.run([COMMAND[0], "-c", script], capture_output=True, text=True, check=False)
+    assert (ran.returncode, ran.stdout, ran.stderr) == (130, "", "")

@@ -9,6 +9,9 @@ __all__ = ["__version__", "main"]
 
 def main(argv: list[str] | None = None) -> int:
     """Run the `patchbay` command and return its exit status."""
-    from patchbay._cli.main import run
+    try:
+        from patchbay._cli.main import run
 
-    return run(argv)
+        return run(argv)
+    except KeyboardInterrupt:  # Before or after the command, which reports its own.
+        return 130
