@@ -49,10 +49,26 @@ def test_any_new_values_read_back_and_the_comments_stay(text, wanted):
     assert tomli.loads(updated) == wanted
     comments = {line.partition("#")[2] for line in text.splitlines()}
     if "needs" not in wanted:
-        comments -= {" needs", " above a", " below b"}
-    if [name for name in wanted.get("needs", ()) if name in "ab"] not in (["b"], ["a", "b"]):
-        comments -= {" beside b"}
-    assert comments - {""} <= {line.partition("#")[2] for line in updated.splitlines()}
+        comments -= {" needs", " above a", " beside b", " below b"}
+    assert comments - {""} <= {line.rpartition("#")[2] for line in updated.splitlines()}
+
+
+PROFILE = 'patches = [\n    # for rope\n    "a",\n\n    # for speed\n    "b",  # until 0.36\n    "c",\n]\n'
+
+
+@pytest.mark.parametrize(
+    ("ids", "lines"),
+    [
+        ("bc", ["# for rope", '# "a",', "", "# for speed", '"b",  # until 0.36', '"c",']),
+        ("ad", ["# for rope", '"a",', "", "# for speed", '# "b",  # until 0.36', '"d",']),
+        ("cba", ['"c",', "", "# for speed", '"b",  # until 0.36', "# for rope", '"a",']),
+        ("", ["# for rope", '# "a",', "", "# for speed", '# "b",  # until 0.36']),
+    ],
+)
+def test_a_comment_stays_with_its_id_as_that_goes_moves_and_comes_back(ids, lines):
+    updated = updated_toml(PROFILE, {"patches": list(ids)})
+    assert [line.strip() for line in updated.splitlines()[1:-1]] == lines
+    assert updated_toml(updated, {"patches": list("abc")}) == PROFILE
 
 
 def test_a_saved_profile_keeps_its_comments_and_takes_the_order_of_applying(patchbay, catalog, tmp_path):

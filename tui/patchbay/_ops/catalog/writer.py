@@ -371,7 +371,7 @@ def _now() -> str:
 def updated_toml(text: str, wanted: dict[str, Any]) -> str:
     """The text with the keys of `wanted` and no others.
 
-    The comments of a key or table that goes stay where it was. One on the line of a list item goes with it.
+    The comments of a key or table that goes stay where it was. Those of a list item move with it.
     """
     import tomlkit
     from tomlkit.exceptions import TOMLKitError
@@ -417,18 +417,65 @@ def _updated_key(key: str, item: Item, value: object) -> str:
 def _updated_list(array: Array, values: list[Any]) -> str:
     if array == values:
         return array.as_string()
-    # After a last item that has a comment, tomlkit adds no comma unless it lays out the list itself.
-    if not re.search(r'",\s*(#.*\s*)*]\Z', array.as_string()):
-        array.multiline("\n" in array.as_string())
-    for number in reversed(range(len(array))):
-        if array[number] not in values:
-            del array[number]
-    for number, value in enumerate(values):
-        if array[number : number + 1] != [value]:
-            array.insert(number, value)
-    for number in reversed(range(len(values), len(array))):
-        del array[number]
-    return array.as_string()
+    text = array.as_string()
+    if "\n" not in text:
+        return toml_value(values)
+    opening, entries, closing = _entries(array)
+    indent = found[1] if (found := re.search(r"\n([ \t]+)[^\s\]]", text)) else "  "
+    kept = [
+        next((old for old in entries if old.value == value), _Entry(value, toml_value(value), []))
+        for value in values
+    ]
+    # An item that goes is commented out, or its comments would seem to be about the next one.
+    placed = list(kept)
+    for number, entry in enumerate(entries):
+        if entry not in placed and (any(entry.above) or entry.beside):
+            after = [placed.index(earlier) + 1 for earlier in entries[:number] if earlier in placed]
+            placed.insert(after[-1] if after else 0, entry)
+    lines = []
+    for entry in placed:
+        written = entry.written if entry in kept else "# " + entry.written.replace("\n", "\n# ")
+        lines += [*entry.above, f"{written},{entry.beside}"]
+    body = "".join(f"{indent}{line}\n" if line else "\n" for line in [*lines, *closing])
+    return f"[{opening}\n{body}]"
+
+
+_BETWEEN_ITEMS = re.compile(r"(?:[\s,]|#.*)*")
+_COMMENTED_OUT = re.compile(r'# "([\w.-]+)",(\s*#.*|)')
+
+
+class _Entry(NamedTuple):
+    value: object
+    written: str
+    above: list[str]  # comments and blank lines
+    beside: str = ""
+
+
+def _entries(array: Array) -> tuple[str, list[_Entry], list[str]]:
+    """The comment beside a list's `[`, its items, and the lines after them. A commented-out id is an item."""
+    import tomlkit
+
+    rest, opening = array.as_string()[1:], ""
+    entries: list[_Entry] = []
+    for item in [*map(tomlkit.item, array), None]:
+        following = _BETWEEN_ITEMS.sub("", rest, count=1)
+        first, *lines = (line.lstrip(" \t,") for line in rest.removesuffix(following).split("\n"))
+        beside = f"  {first}" if first else ""
+        if entries:
+            entries[-1] = entries[-1]._replace(beside=beside)
+        else:
+            opening = beside
+        above: list[str] = []
+        for line in lines[:-1]:
+            if (off := _COMMENTED_OUT.fullmatch(line)) and off[1] not in array and (any(above) or off[2]):
+                entries.append(_Entry(off[1], f'"{off[1]}"', above, off[2]))
+                above = []
+            else:
+                above.append(line)
+        if item is not None:
+            entries.append(_Entry(item.unwrap(), item.as_string(), above))
+            rest = following.removeprefix(item.as_string())
+    return opening, entries, above
 
 
 def _updated_tables(key: str, old: AoT, wanted: list[dict[str, Any]]) -> str:
