@@ -25,8 +25,21 @@ def test_each_release_has_its_own_state_with_no_vllm_installed_and_no_download(c
     ran = run_patchbay("matrix", "five", "--patches", catalog.root, "--json", "--release", *SHIPPED).ok()
     expected = ["inapplicable", "pristine", "drifted", "upstream"]
     assert states(ran) == {version: {"five": state} for version, state in zip(SHIPPED, expected, strict=True)}
-    assert [request.path for request in index.seen] == ["/simple/vllm/"]  # for the drifted one's base
+    assert [request.path for request in index.seen] == ["/simple/vllm/"]  # for yanks and a base
     assert sorted(cache.rglob("*")) == before
+
+
+@pytest.mark.parametrize(
+    ("mark", "said"), [('data-yanked="bad build"', ' ("bad build").'), ("data-yanked", ".")]
+)
+def test_a_release_that_was_yanked_after_it_was_cached_is_judged_with_a_warning(patchbay, index, mark, said):
+    index.offer("vllm-2.0-py3-none-any.whl", b"", mark)
+    index.offer("vllm-4.0-py3-none-any.whl", b"")
+    asked = ("matrix", "five", "--release", "2.0", "4.0")
+    for args in (asked, ("port", "five", "--release", "2.0")):
+        out = patchbay(*args).ok().out
+        assert f"vLLM 2.0 is yanked on your package index{said}" in out and out.count("yanked") == 1
+    assert [column["yanked"] for column in patchbay(*asked, "--json").json["environments"]] == [True, False]
 
 
 def test_transcript(transcript, catalog, snapshot):

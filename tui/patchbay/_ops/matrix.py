@@ -41,6 +41,7 @@ class Column(NamedTuple):
     environment: Environment | None = None  # the cached copy, only to be read
     error: PatchbayError | None = None
     findings: Sequence[Finding] = ()
+    yank_warning: str | None = None
 
 
 def columns(
@@ -97,11 +98,12 @@ def _column(catalog: Catalog, ids: Sequence[str], version: str, dialogue: Dialog
         findings = _judge(reading, cells, together)
         if drifted := {patch_id: cell for patch_id, cell in cells.items() if cell.state is State.DRIFTED}:
             cells.update(_with_ports(drifted, reading, catalog, dialogue))
+        yank_warning = releases.yank_warning(version, dialogue)
     except CancelledError:
         raise
     except PatchbayError as error:
         return Column(version, {}, error=error)
-    return Column(version, cells, reading.environment, findings=findings)
+    return Column(version, cells, reading.environment, findings=findings, yank_warning=yank_warning)
 
 
 def _judge(reading: Reading, cells: dict[str, Cell], together: bool) -> list[Finding]:

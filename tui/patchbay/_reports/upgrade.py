@@ -106,7 +106,8 @@ def matrix_report(columns: Sequence[Column], width: int | None) -> Report:
         for finding in beyond_states(column.findings)
         if finding.kind is not Kind.PARTLY_ADOPTED
     ]
-    return [*_table(judged, width), *_reasons(judged), *findings_report(further, len(judged))]
+    yanks = [Paragraph(column.yank_warning, "warning") for column in judged if column.yank_warning]
+    return [*_table(judged, width), *yanks, *_reasons(judged), *findings_report(further, len(judged))]
 
 
 def _table(judged: list[Column], width: int | None) -> list[Line]:

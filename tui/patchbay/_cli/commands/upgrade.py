@@ -10,6 +10,7 @@ from patchbay._cli.invocation import Invocation
 from patchbay._cli.terminal import Terminal, emit, width_of
 from patchbay._ops.adopt.edit import edited
 from patchbay._ops.adopt.patch_set import named_patches
+from patchbay._ops.fetch.releases import yank_warning
 from patchbay._ops.matrix import applied_in, columns
 from patchbay._ops.next_image import judge_image
 from patchbay._ops.port.merge.outcomes import PortOutcome
@@ -39,6 +40,8 @@ def run_port(call: Invocation) -> int:
     )
     if not args.release:
         call.report(porter.reading.environment, porter.reading.ledger)
+    elif yanked := yank_warning(args.release, terminal):
+        terminal.paragraph(yanked, "warning")
     if not queue:
         terminal.say(f"No patch {'is on' if args.applied else 'was wiped'}, so there is nothing to port.")
     elif len(queue) == 1:
@@ -183,7 +186,8 @@ def run_matrix(call: Invocation) -> int:
         elif column.environment:
             judged.append(column)
             patches = [{"id": name, **cell_json(cell)} for name, cell in column.cells.items()]
-            call.report(column.environment, release=column.release, patches=patches)
+            is_yanked = bool(column.yank_warning)
+            call.report(column.environment, release=column.release, yanked=is_yanked, patches=patches)
     call.terminal.show(matrix_report(judged, width_of(sys.stdout)))
     return call.check([finding for column in judged for finding in column.findings], is_gate=args.check)
 

@@ -44,7 +44,7 @@ class NoSuchReleaseError(PatchbayError):
 class Link(NamedTuple):
     location: str  # an address, or a path on this machine
     checksum: str = ""  # as in sha256=HEX
-    is_yanked: bool = False
+    yanked: str | None = None  # the reason, which may be empty
 
     @property
     def file_name(self) -> str:
@@ -85,7 +85,7 @@ class IndexListing:
     @property
     def versions(self) -> list[Version]:
         """Oldest first. A yanked one is left out, though it is fetched if it is asked for by name."""
-        return sorted({wheel.version for wheel in self._wheels if not wheel.link.is_yanked})
+        return sorted({wheel.version for wheel in self._wheels if wheel.link.yanked is None})
 
     def wheels_of(self, version: str) -> list[OfferedWheel]:
         """The wheels for `vllm==VERSION`, first the one that pip or uv takes. 1.0 also names 1.0+cu130."""
@@ -113,7 +113,7 @@ class IndexListing:
     def _preference(self, wheel: OfferedWheel) -> tuple[object, ...]:
         strategy, priority = self.settings.strategy, -wheel.earlier_indexes
         if strategy is Strategy.PIP:
-            return not wheel.link.is_yanked, wheel.version, wheel.fit, wheel.build
+            return wheel.link.yanked is None, wheel.version, wheel.fit, wheel.build
         if strategy is Strategy.BEST_MATCH:
             return wheel.version, priority, wheel.fit, wheel.build
         return priority, wheel.version, wheel.fit, wheel.build
@@ -251,16 +251,17 @@ def _json_links(url: str, page: bytes) -> list[Link]:
     links = []
     for file in json.loads(page)["files"]:
         sha256 = file.get("hashes", {}).get("sha256")
-        if link := _link(url, file["url"], bool(file.get("yanked"))):
+        yanked = file.get("yanked") or None
+        if link := _link(url, file["url"], yanked and (yanked if isinstance(yanked, str) else "")):
             links.append(link._replace(checksum=f"sha256={sha256}") if sha256 else link)
     return links
 
 
-def _link(page_url: str, target: str, is_yanked: bool) -> Link | None:
+def _link(page_url: str, target: str, yanked: str | None) -> Link | None:
     """None for a link from a server to a file on this machine."""
     location, fragment = urldefrag(urljoin(page_url, target))
     is_usable = is_remote(location) or (location.startswith("file:") and not is_remote(page_url))
-    return Link(location, fragment.partition("&")[0], is_yanked) if is_usable else None
+    return Link(location, fragment.partition("&")[0], yanked) if is_usable else None
 
 
 class _HtmlPage(HTMLParser):
@@ -274,8 +275,8 @@ class _HtmlPage(HTMLParser):
         attributes = dict(attrs)
         if not (href := attributes.get("href")):
             return
-        is_yanked = "data-yanked" in attributes
+        yanked = (attributes["data-yanked"] or "") if "data-yanked" in attributes else None
         if tag == "base":
             self._base = urljoin(self._url, href)
-        elif tag == "a" and (link := _link(self._url, urljoin(self._base, href), is_yanked)):
+        elif tag == "a" and (link := _link(self._url, urljoin(self._base, href), yanked)):
             self.links.append(link)

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from packaging.version import InvalidVersion, Version
 
-from patchbay._ops.dialogue import CancelledError, Dialogue
+from patchbay._ops.dialogue import CancelledError, Dialogue, Impatient
 from patchbay._ops.environments import Environment
 from patchbay._ops.fetch.wheels import Wheel, local_wheel, rows_of
 from patchbay._ops.user_folders import release_site, releases_dir
@@ -44,6 +44,7 @@ if TYPE_CHECKING:  # It is imported on use, since it loads requests, and `status
     from patchbay._ops.fetch.remote_wheels import RemoteWheels
 
 MAX_VERSION_LENGTH = 100
+YANK_PATIENCE_SECONDS = 3
 
 
 def normal_version(version: str) -> str:
@@ -64,6 +65,25 @@ def published(dialogue: Dialogue) -> list[str]:
     if listing.failures and not listing.versions:
         raise listing.failures[0]
     return list(dict.fromkeys(version.public for version in listing.versions))
+
+
+def yank_warning(version: str, dialogue: Dialogue) -> str | None:
+    """A warning if the wheel that pip or uv would take is yanked. A silent index gives none.
+
+    The index is asked even for a cached release, since a yank comes later.
+    """
+    from patchbay._ops.fetch import index
+
+    try:
+        wheels = index.listing(Impatient(dialogue, YANK_PATIENCE_SECONDS)).wheels_of(version)
+    except CancelledError:
+        raise
+    except PatchbayError:
+        return None
+    if not wheels or (reason := wheels[0].link.yanked) is None:
+        return None
+    said = f' ("{" ".join(reason.split())[:200]}")' if reason.strip() else ""
+    return f"vLLM {version} is yanked on your package index{said}. pip and uv take it only when pinned."
 
 
 def cached() -> list[str]:
