@@ -36,6 +36,12 @@ async def test_keys_typed_ahead_act_and_text_does_not(app, patchbay, bursts, wri
     assert actions(patchbay)[2:] == written
 
 
+async def test_any_one_key_acts_among_moves(app):
+    async with app() as operator:
+        assert "Export" in await operator.paste_unmarked("jkE")
+        assert operator.app.page is not operator.app.home
+
+
 @pytest.mark.parametrize("before", ["", "b"])
 async def test_a_short_log_that_is_not_marked_is_blamed(app, patchbay, before):
     patchbay("apply", "alpha").ok()

@@ -88,14 +88,14 @@ def presses_of(event: events.Key, in_burst: bool = False) -> list[Press]:
 _SPELLING = {"enter": "\n", "tab": "\t", "escape": "\x1b", "ctrl+c": "\x1b"}
 _NAME = re.compile(r"(?<=[/:])[\w.-]+")
 _INTO_FIELD = re.compile(r"[^\n\x1b]*\n?")
-_MOVE = r"[jkgGq\0\x1b]"
+_MOVE = r"[jkgGq\t\0\x1b]"
 _PREPARE = rf"(?: {_MOVE} | [ uw] | /[\w.-]*\n )"
 _TYPE_AHEAD = re.compile(
     rf"""
       {_PREPARE}* (?: [/:][\w.-]* )?            # no write
     | {_PREPARE}* (?: x | \nz? | wv ) [jkuq\0\x1b]*  # one write, which z may take back
     | \x1b* [zZ] q?
-    | {_MOVE}* [aehs?] {_MOVE}*                 # a look at another page
+    | {_MOVE}* [^xzZ\n] {_MOVE}*                # any one other key, among moves
     """,
     re.VERBOSE,
 )
