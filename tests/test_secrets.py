@@ -94,6 +94,56 @@ def test_a_captured_command_line_is_kept_nowhere(watched, leaks, catalog, comman
     assert leaks(catalog.root) == []
 
 
+WRITES = 'echo "T = \\"{}\\"" >> "$VLLM_ROOT/a.py"'.format
+OPAQUE = "q7Zk2mP9xW4vB8nR1t"
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        (["env", f"HF_TOKEN={CANARY}", "sh", "-c", WRITES("$HF_TOKEN")], "HF_TOKEN"),
+        (["sh", "-c", f"export API_KEY='{CANARY}';{WRITES('$API_KEY')}"], "API_KEY"),
+        (["sh", "-c", f"# it's short\ntoken={CANARY}; {WRITES('token=$token')}"], "token"),
+        (["sh", "-c", WRITES("$2"), "sh", "--api-key", CANARY], "ARGUMENTS"),
+        (["sh", "-c", WRITES("$1"), "sh", f"--password={CANARY}"], "ARGUMENTS"),
+        (["sh", "-c", WRITES("$1"), "sh", f"{CANARY}-{OPAQUE}"], "ARGUMENTS"),
+        (["sh", "-c", WRITES(f"hf_{CANARY}{OPAQUE}")], "ARGUMENTS"),
+        (["env", f"INDEX=https://me:{CANARY}@host/", "sh", "-c", WRITES("$INDEX")], "INDEX"),
+        (["sh", "-c", WRITES("$MY_SECRET")], "MY_SECRET"),
+        (["sh", "-c", WRITES(f"my-{CANARY}")], "MY_SECRET"),  # as the operator's shell expands it
+    ],
+)
+def test_a_captured_command_that_writes_a_secret_is_refused(
+    watched, patchbay, venv, catalog, monkeypatch, command, name
+):
+    monkeypatch.setenv("MY_SECRET", f"my-{CANARY}")
+    before = venv.read("vllm/a.py")
+    refused = watched("capture", "--id", "c", "--", *command)
+    assert refused.status == 1 and f"--public {name}" in refused.err
+    assert venv.read("vllm/a.py") == before and not (catalog.root / "c").exists()
+    assert files_with_canary(venv.root, catalog.root, Path(os.environ["XDG_DATA_HOME"]).parent) == []
+    patchbay("capture", "--id", "c", "--public", name, "--", *command).ok()
+    assert CANARY in venv.read("vllm/a.py")
+
+
+@pytest.mark.parametrize(
+    ("command", "written"),
+    [
+        (["env", "LIMIT=4096", "sh", "-c", WRITES("$LIMIT")], "4096"),
+        (["env", "MAX_TOKENS=131072", "sh", "-c", WRITES("$MAX_TOKENS")], "131072"),
+        (["sh", "-c", WRITES("$1"), "sh", "Qwen3ForCausalLM"], "Qwen3ForCausalLM"),
+        (["sh", "-c", WRITES("hf_config_override_function")], "hf_config_override_function"),
+        (["sh", "-c", 'echo "pad_token=None" >> "$VLLM_ROOT/a.py"'], "pad_token=None"),
+        (["sh", "-c", 'sed -i "1s/^/eos_token=False; /" "$VLLM_ROOT/a.py"'], "eos_token=False"),
+        (["sh", "-c", WRITES("$GIT_AUTHOR_NAME")], "Somebody"),
+    ],
+)
+def test_a_captured_command_may_write_its_own_words(patchbay, venv, monkeypatch, command, written):
+    monkeypatch.setenv("GIT_AUTHOR_NAME", "Somebody")
+    patchbay("capture", "--id", "c", "--", *command).ok()
+    assert written in venv.read("vllm/a.py")
+
+
 def test_a_captured_command_still_has_its_terminal(venv, catalog):
     reader, writer = os.openpty()
     command = ["sh", "-c", f'test -t 1 && test -t 2 && echo "<$WORD>" && {APPEND}']

@@ -135,7 +135,7 @@ def test_closing_the_link_stops_a_captured_command_and_takes_its_changes_back(li
     script = f"echo 'x = 1' >>{venv.site}/vllm/a.py; touch {tmp_path}/edited; exec sleep 600"
     with ThreadPoolExecutor() as pool:
         recorded = pool.submit(
-            link.call, command_capture.run, "token", venv.install, ["sh", "-c", script], False
+            link.call, command_capture.run, "token", venv.install, ["sh", "-c", script], False, []
         )
         wait_until((tmp_path / "edited").exists)
         link.close()

@@ -55,7 +55,7 @@ def test_the_parts_of_a_url_and_of_an_inline_script_are_hidden():
 @pytest.mark.parametrize("size", [1, 2, 5, 100])
 def test_a_stream_is_masked_wherever_it_is_split(capfdbinary, size):
     text = b"hun a hunter2-hunter2, hunter"
-    with masked_stderr(Mask({"V": "hunter2"})) as descriptor:
+    with open(os.devnull, "wb") as copy, masked_stderr(Mask({"V": "hunter2"}), copy) as descriptor:
         for start in range(0, len(text), size):
             os.write(descriptor, text[start : start + size])
             time.sleep(0.005)

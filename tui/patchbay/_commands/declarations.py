@@ -67,6 +67,14 @@ _FORCE = Option("--force", "overwrite other edits, or apply what cannot run; und
 _FORCE_UNSOUND = Option("--force", "even if a patch cannot run")
 _FORCE_STEP = Option("--force", "overwrite edits made since, keeping a copy")
 _VERIFY_TIMEOUT = _timeout("for one patch's imports and probe", VERIFY_SECONDS)
+_PUBLIC = Option(
+    "--public",
+    "let the patch hold this variable's value, or the ARGUMENTS; repeatable",
+    MANY,
+    "NAME",
+    label="Not secret",
+    hint="variables that the patch may hold",
+)
 _CUT_FROM = Option(
     "--from",
     "the release that whole files were cut from; by default the one that differs least",
@@ -513,14 +521,7 @@ patchbay add --changed --on image:vllm-node""",
                 label="Variables",
                 hint="for a script: NAME=VALUE",
             ),
-            Option(
-                "--public",
-                "let the patch hold this variable's value, or the ARGUMENTS; repeatable",
-                MANY,
-                "NAME",
-                label="Not secret",
-                hint="variables that the patch may hold",
-            ),
+            _PUBLIC,
             Option(
                 "--at",
                 "where a script expects its folder, as /etc/fixes; or what a copy replaces, as vllm/envs.py",
@@ -579,6 +580,7 @@ patchbay capture --id hotfix -- bash run.sh""",
             Option("--package", "another package to look at; repeatable", MANY, "NAME"),
             *_ORIGINALS,
             _CUT_FROM,
+            _PUBLIC,
             Option(TRAILING, "the command to run", MANY, label="Command", hint="e.g. bash run.sh"),
         ),
         one_of=("id", "into", "all"),

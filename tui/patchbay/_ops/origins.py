@@ -27,7 +27,7 @@ from patchbay._target.core.errors import PatchbayError, UsageError, option_hint
 from patchbay._target.core.install import Install, digest
 from patchbay._target.core.text import printable, public_text
 from patchbay._target.packages.trees import Touched
-from patchbay._target.scripts.masking import HIDDEN, Mask
+from patchbay._target.scripts.masking import HIDDEN, TOKEN, Mask
 from patchbay._target.system.files import is_within
 from patchbay._transports.engine import LONGEST_START_SECONDS, Container, Engine, seconds_of
 from patchbay._transports.image_layers import build_steps, steps_behind
@@ -292,7 +292,7 @@ _GIVEN_VALUES = (
     rf"""((?:^|[\s;&(])[A-Za-z_]\w*=)(?!["']?\$)(?:{_VALUE})+""",
     rf"(?i)((?<![\w/]){_SECRET}[=:]\s*(?:(?:bearer|basic|token)\s+)?){_VALUE}",
     rf"(?i)((?:\s--?{_SECRET}|\s--user|\s-u|\bbearer|\bbasic)\s+){_VALUE}",
-    r"()\b(?:hf|gh[pousr]|github_pat|glpat|sk|pypi|xox[a-z])[_-][\w-]{16,}",
+    f"(){TOKEN}",
 )
 
 

@@ -193,7 +193,8 @@ async def capture_command(shell: Shell) -> None:
 
     async def adopt(values: Values) -> ReportPage:
         run = partial(capture_command, session.scope, session.environment, values["id"], values["trailing"])
-        adopted = await change(shell, "Running the command", partial(run, title=values["title"]))
+        run = partial(run, title=values["title"], public=values["public"])
+        adopted = await change(shell, "Running the command", run)
         session.accept_history()
         return _added_page(shell, adopted, session.command_here("capture", **values))
 
@@ -201,7 +202,7 @@ async def capture_command(shell: Shell) -> None:
         f"Runs a command for real, with no sandbox, where {session.environment.label} is. What it changes in "
         "the environment becomes a patch and one undoable write, or is rolled back if the command fails."
     )
-    fields = [shell_command_field("capture"), *fields_of("capture", "id title", required="id")]
+    fields = [shell_command_field("capture"), *fields_of("capture", "id title public", required="id")]
     await ask_and_report(shell, "Capture a command", about, fields, adopt)
 
 

@@ -64,10 +64,12 @@ def run_add(call: Invocation) -> int:
     return 1 if any(attempt.outcome is Outcome.REFUSED for attempt in added) else 0
 
 
-def _report_adopted(call: Invocation, adopted: Adopted, files: Sequence[FileFate] = ()) -> None:
+def _report_adopted(
+    call: Invocation, adopted: Adopted, files: Sequence[FileFate] = (), has_shown_output: bool = False
+) -> None:
     terminal = call.terminal
     call.envelope["patch"] = adopted_json(adopted)
-    for line in last_lines(adopted.output):
+    for line in () if has_shown_output else last_lines(adopted.output):
         terminal.warn((f"| {line}", "faint"))
     if adopted.done:
         report_done(call, adopted.done)
@@ -104,6 +106,8 @@ def run_capture(call: Invocation) -> int:
     args, scope = call.args, call.scope
     sources = OriginalSources(tuple(args.wheel), args.fetch)
     start = getattr(args, "from")
+    if args.public and call.trailing is None:
+        raise UsageError("--public is for a command after --.", next_step="Leave it out.")
     if args.all:
         return _capture_all(call, sources, start)
     if args.into is not None:
@@ -142,16 +146,20 @@ def run_capture(call: Invocation) -> int:
     else:
         call.for_writing()
         call.terminal.warn(("Saving the packages' files first, to be able to roll back.", "faint"))
+        environment = only_environment(scope)
         adopted = capture_command(
             scope,
-            only_environment(scope),
+            environment,
             args.id,
             call.trailing,
             call.terminal,
             title=args.title,
             attached=True,
+            public=args.public,
             start=start,
         )
+        _report_adopted(call, adopted, has_shown_output=environment.link.is_local)
+        return 0
     _report_adopted(call, adopted)
     return 0
 

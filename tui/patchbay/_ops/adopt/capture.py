@@ -11,6 +11,7 @@ from patchbay._edits.edit import Files
 from patchbay._ops.adopt.convert import require_same_bytes
 from patchbay._ops.adopt.folding import fold_into, require_foldable
 from patchbay._ops.adopt.missed_steps import shortfall, shortfall_notes
+from patchbay._ops.adopt.mod_jobs import refuse_secrets
 from patchbay._ops.adopt.new_patch import Adopted, NewPatch
 from patchbay._ops.adopt.script_failures import require_usable
 from patchbay._ops.adopt.whole_files import OWN_LINES, adopt_whole_files, trace
@@ -279,6 +280,7 @@ def capture_command(
     *,
     title: str | None = None,
     attached: bool = False,
+    public: Sequence[str] = (),
     start: str | None = None,
 ) -> Adopted:
     """Runs a command in the environment, and makes an applied patch of what it changed.
@@ -295,8 +297,12 @@ def capture_command(
     (notes,) = recover_writes([environment])
     attached = attached and link.is_local
     progress = Dialogue() if attached else dialogue  # No progress line may cover the command's own output.
-    effects = long_call(link, progress, "Running the command", command_capture.run, install, argv, attached)
+    effects = long_call(
+        link, progress, "Running the command", command_capture.run, install, argv, attached, list(public)
+    )
     require_usable(effects, "The command", "the environment is as it was")
+    advice = "That option goes before the command. The environment is as it was."
+    refuse_secrets("The command", effects.secrets or {}, public, advice)
     about = f"What a command changed in vLLM {install.vllm_version}."  # Any of its words may be a secret.
     partly = shortfall(effects)
     survey = read(environment, scope.catalog(missing_ok=True)).survey

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from itertools import chain, count
 from typing import NamedTuple
 
@@ -30,9 +31,7 @@ from patchbay._target.scripts.effects import (
     TEMPORARY,
     Effects,
 )
-from patchbay._target.scripts.masking import files_holding
-
-ARGUMENTS = "ARGUMENTS"  # what --public calls them
+from patchbay._target.scripts.masking import ARGUMENTS, secrets_written
 
 
 class ModSequence:
@@ -202,14 +201,17 @@ def require_no_secret_written(job: ModJob, variables: dict[str, str], effects: E
         expanded = job.recipe.expanded.values()
         given += [(name, part) for part in expanded for name, value in variables.items() if part in value]
         public += map(os.fsencode, job.recipe.plain_settings())
-    public += [os.fsencode(value) for name, value in given if name in job.options.public]
-    holders = {
-        name: paths[0] for name, value in given if (paths := files_holding(value, effects.changes, public))
-    }
+    holders = secrets_written(given, effects.changes, job.options.public, public)
+    refuse_secrets(job.mod.origin, holders, job.options.public)
+
+
+def refuse_secrets(script: str, holders: dict[str, str], public: Sequence[str], advice: str = "") -> None:
+    """Raises if there are `holders`, which `secrets_written` gives."""
     if holders:
-        flags = [word for name in (*job.options.public, *holders) for word in ("--public", name)]
+        flags = [word for name in (*public, *holders) for word in ("--public", name)]
+        way = option_hint("If your catalog and exports may hold it, repeat", "--public", *flags[1:])
         raise PatchbayError(
-            f"{job.mod.origin} writes a value that may be secret into a file, so it was not kept.",
+            f"{script} writes a value that may be secret into a file, so it was not kept.",
             [f"{path} would hold {name}." for name, path in holders.items()],
-            option_hint("If your catalog and exports may hold it, repeat", "--public", *flags[1:]),
+            [way, advice] if advice else way,
         )

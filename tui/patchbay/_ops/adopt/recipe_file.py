@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.scripts.masking import NAMES_A_SECRET
 from patchbay._target.system.files import cause_of, read_regular
 
 MAX_RECIPE_BYTES = 1 << 20
@@ -22,9 +23,6 @@ _UNINDENT = "Write `mods:` once, at the start of its line."
 _VARIABLE = re.compile(r"\$\{?(\w+)")
 _IN_A_MOD = re.compile(r"(?<![\w/-])(?:/workspace/|\.\.?/)?mods/[\w./+-]+")
 _PATCHES = re.compile(r"\bmods/\S+\.sh\b|\bsed +-i|\bpatch +[-<]|\bgit apply\b")
-_NAMES_A_SECRET = re.compile(
-    r"(?i)(?:TOKEN|KEYS?|PWD?|PIN|\bPAT|_PAT|SALT)(?![A-Z])|SECRET|PASS|AUTH|CRED|HOOK"
-)
 # One word of a setting, such as fp8_e4m3 or a path. A token has longer runs, and a URL a colon.
 _PLAIN_WORD = re.compile(r"[A-Z]?[a-z]{1,16}|[A-Z]{1,16}|[^\W_]{0,10}")
 _PROSE_KEYS = ("name", "description", "model", "container", "runtime")
@@ -42,12 +40,12 @@ class Recipe(NamedTuple):
     def plain_settings(self) -> list[str]:
         """The values that are no secret, by their name and their form. Of the operator's own, only paths."""
         own = [
-            value for name, value in self.expanded.items() if _NAMES_A_SECRET.search(name) or value[:1] != "/"
+            value for name, value in self.expanded.items() if NAMES_A_SECRET.search(name) or value[:1] != "/"
         ]
         return [
             value
             for name, value in self.variables.items()
-            if not _NAMES_A_SECRET.search(name) and not any(part and part in value for part in own)
+            if not NAMES_A_SECRET.search(name) and not any(part and part in value for part in own)
             if all(map(_PLAIN_WORD.fullmatch, re.split(r"[/_.,+ -]", value)))
         ]
 

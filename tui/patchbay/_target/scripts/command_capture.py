@@ -21,7 +21,8 @@ from ..transaction import staged_files, write_lock
 from ..transaction.staged_files import renew_time
 from . import effects
 from .effects import Effects, Tally
-from .masking import Mask, masked_stderr
+from .given_secrets import given_secrets
+from .masking import Mask, masked_stderr, secrets_written
 from .mod_run import python_shim, variables, watching_steps
 
 MAX_COPIED_FILE_BYTES = 16 << 20
@@ -236,10 +237,11 @@ class Watchdog:
         os.close(self._writer)
 
 
-def run(token: str, install: Install, argv: list[str], attached: bool) -> Effects:
+def run(token: str, install: Install, argv: list[str], attached: bool, public: list[str]) -> Effects:
     """Runs the command, returns what it changed, and puts the packages back as they were.
 
     With `attached`, the command reads our stdin and writes to our stderr. Its output is masked either way.
+    `public` names the values that it may write.
     """
     with ExitStack() as stack:
         stack.enter_context(tasks.running(token))
@@ -263,7 +265,8 @@ def run(token: str, install: Install, argv: list[str], attached: bool) -> Effect
         stack.callback(watchdog.dismiss)
         # A first word such as TOKEN=value is a mistake, which the error must not repeat.
         mask = Mask({}, argv if "=" in argv[0] else argv[1:], os.environ)
-        descriptor = stack.enter_context(masked_stderr(mask)) if attached else output.fileno()
+        relay = stack.enter_context(ExitStack())
+        descriptor = relay.enter_context(masked_stderr(mask, output)) if attached else output.fileno()
         try:
             child = subprocesses.Child(
                 argv,
@@ -303,7 +306,10 @@ def run(token: str, install: Install, argv: list[str], attached: bool) -> Effect
             with signals.uninterrupted():
                 signals.before_dying.remove(put_back)
                 put_back()
-        return tally.effects(status, subprocesses.tail_of(output), mask, scratch)
+        relay.close()  # Its last words may still be on their way.
+        done = tally.effects(status, subprocesses.tail_of(output), mask, scratch)
+        given = given_secrets(argv, os.environ, done.changes)
+        return done._replace(secrets=secrets_written(given, done.changes, public))
 
 
 def take_baseline(install: Install, tally: Tally) -> Baseline:

@@ -133,6 +133,7 @@ class Effects(NamedTuple):
     failed_steps: Sequence[str] = ()
     worked_out: Sequence[tuple[str, str]] = ()  # its `worked_out_paths`, masked
     leftovers: dict[str, bytes] | None = None  # `ModRun.leftovers` for the next mod
+    secrets: dict[str, str] | None = None  # a captured command's `secrets_written`
 
     @property
     def unheld(self) -> list[str]:

@@ -10,17 +10,24 @@ import shlex
 import termios
 import threading
 import tty
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from typing import IO
 from urllib.parse import quote, unquote
 
 from ..core.requests import Change
 
 HIDDEN = "***"
+ARGUMENTS = "ARGUMENTS"  # what --public calls them
 # Shorter values, such as 1 or yes, occur all over ordinary output and are no secret.
 MIN_LENGTH = 4
 # A value shorter than this is hidden only as a whole word, and only if the script was given it on purpose.
 MIN_DISTINCT_LENGTH = 6
+
+NAMES_A_SECRET = re.compile(
+    r"(?i)(?:TOKEN|KEYS?|PWD?|PIN|\bPAT|_PAT|SALT)(?![A-Z])|SECRET|PASS|AUTH(?!OR(?![A-Z]))|CRED|HOOK"
+)
+TOKEN = r"\b(?:hf|gh[pousr]|github_pat|glpat|sk|pypi|xox[a-z])[_-][\w-]{16,}"
 
 _SWITCH = re.compile(r"(?i:true|false)|--[a-z-]+")
 _WHO_AND_WHERE = ("USER", "LOGNAME", "HOSTNAME")  # They occur in paths, and every process can see them.
@@ -75,6 +82,17 @@ class Mask:
         return min([end, *(found.start() for found in self._pattern.finditer(data) if found.end() > end)])
 
 
+def secrets_written(
+    given: Sequence[tuple[str, str]],
+    changes: Sequence[Change],
+    public_names: Collection[str],
+    public_texts: Sequence[bytes] = (),
+) -> dict[str, str]:
+    """By the name of each `given` value that is not public, the first file that would hold it."""
+    public = [*public_texts, *(os.fsencode(value) for name, value in given if name in public_names)]
+    return {name: paths[0] for name, value in given if (paths := files_holding(value, changes, public))}
+
+
 def files_holding(value: str, changes: Sequence[Change], public: Sequence[bytes]) -> list[str]:
     """The files that these changes write the value into, or a part of it that no `public` text has."""
     parts = [part for part in _parts(value) if not any(os.fsencode(part) in text for text in public)]
@@ -88,13 +106,16 @@ def files_holding(value: str, changes: Sequence[Change], public: Sequence[bytes]
 
 
 @contextmanager
-def masked_stderr(mask: Mask) -> Iterator[int]:
-    """Yield a descriptor whose output goes to our stderr, masked. It is a terminal if our stderr is one."""
+def masked_stderr(mask: Mask, copy: IO[bytes]) -> Iterator[int]:
+    """Yield a descriptor whose output goes to our stderr, masked, and as it is to `copy`.
+
+    It is a terminal if our stderr is one.
+    """
     reader, writer = os.openpty() if os.isatty(2) else os.pipe()
     if os.isatty(writer):
         tty.setraw(writer)
         fcntl.ioctl(writer, termios.TIOCSWINSZ, fcntl.ioctl(2, termios.TIOCGWINSZ, bytes(8)))
-    relay = threading.Thread(target=_relay, args=(reader, mask), daemon=True)
+    relay = threading.Thread(target=_relay, args=(reader, mask, copy), daemon=True)
     relay.start()
     try:
         yield writer
@@ -103,13 +124,15 @@ def masked_stderr(mask: Mask) -> Iterator[int]:
         relay.join(_DRAIN_SECONDS)  # A daemon that the command started may keep its copy open.
 
 
-def _relay(reader: int, mask: Mask) -> None:
+def _relay(reader: int, mask: Mask, copy: IO[bytes]) -> None:
     pending = shown = b""
     while True:
         try:
             chunk = os.read(reader, 1 << 16)
         except OSError:  # how a terminal reports its end
             chunk = b""
+        with suppress(OSError, ValueError):  # The disk is full, or a daemon writes after the end.
+            os.write(copy.fileno(), chunk)
         pending += chunk
         end = mask.settled(pending) if chunk else len(pending)
         # A prompt may end like the start of a value, so that much is shown without waiting.
