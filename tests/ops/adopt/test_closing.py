@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.adding import A, changed, diff
 from tests.support.cluster import Cluster
-from tests.support.mods import EDIT, make_recipe
+from tests.support.mods import EDIT, make_mod, make_recipe
 from tests.support.venvs import unified
 
 BROKEN = f"from vllm.b import missing\n{A}"
@@ -36,6 +36,35 @@ def test_a_patch_that_apply_would_refuse_is_left_out(adding, patchbay, repositor
     assert patchbay("apply", bad).status == 1
     if to_apply:
         added.run_next_step()
+
+
+@pytest.mark.real
+def test_mods_that_each_write_one_new_file_are_rivals(adding, venv, catalog, tmp_path):
+    make_mod(tmp_path / "mods/one", f'{EDIT}echo one > "$WORKSPACE_DIR/chat.jinja"')
+    make_mod(tmp_path / "mods/two", 'echo two > "$WORKSPACE_DIR/chat.jinja"')
+    added = adding(tmp_path / "mods", yes=True).ok()
+    assert added.to_apply == ["one"] and "collides with one" in added.notes("two")
+    assert not any("needs" in (catalog.root / name / "patch.toml").read_text() for name in ("one", "two"))
+    added.run_next_step()
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("is_on", [False, True])
+def test_unchanged_mods_are_kept(adding, patchbay, catalog, tmp_path, is_on):
+    make_mod(tmp_path / "mods/one", 'echo "X = 1" > "$VLLM_ROOT/new.py"')
+    make_mod(tmp_path / "mods/two", 'echo "Y = 1" >> "$VLLM_ROOT/new.py"')
+    first = adding(tmp_path / "mods", yes=True).ok()
+    manifest = catalog.root / "two/patch.toml"
+    assert 'needs = ["one"]' in manifest.read_text()
+    manifest.write_text(f"# mine\n{manifest.read_text()}")
+    if is_on:
+        first.run_next_step()
+    again = adding(tmp_path / "mods", yes=True).ok()
+    assert all("was kept" in again.notes(name) for name in ("one", "two"))
+    assert manifest.read_text().startswith("# mine")
+    assert "there already" in patchbay("add", tmp_path / "mods/two", "--yes", "--set", "A=1").err
+    (tmp_path / "mods/two/run.sh").write_text(EDIT)
+    assert "there already" in patchbay("add", tmp_path / "mods/two", "--yes").err
 
 
 def test_patches_are_judged_together(adding, venv, repository):

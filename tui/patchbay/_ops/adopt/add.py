@@ -270,6 +270,10 @@ class _Adder:
         self, item: Item, content: Content, stacked: ModSequence | None, below: PatchFiles | None
     ) -> Adopted:
         if isinstance(content, Mod):
+            if item.is_kept and not stacked:  # It runs on what its patch needs, to show that this is right.
+                catalog = self._scope.catalog()
+                survey, needs = read(self._environments[0], catalog).survey, with_needs([item.id], catalog)
+                below = {need: set(survey.status(need).files) for need in reversed(needs[1:])}
             return self.mods.adopt(ModJob(content, item.id, item.options, item.recipe, stacked, below))
         options, environments = item.options, self._environments
         if item.is_kept:
@@ -293,7 +297,7 @@ class _Adder:
 
     def _stack_where_needed(self, tried: list[Tried]) -> None:
         """Adopts diffs and scripts again, on top of those of the others that they build on."""
-        unordered = [index for index, (item, _) in enumerate(tried) if not item.series]
+        unordered = [index for index, (item, _) in enumerate(tried) if not (item.series or item.is_kept)]
         # One that works by itself follows the earlier ones, as in a loop over the folder.
         for index in unordered:
             self._stack(tried, index, tried[:index] if is_ready(tried[index][1]) else tried)

@@ -181,7 +181,7 @@ class _Reader:
             if isinstance(content, Mod) and (item.recipe or options.changed):
                 settings = _settings_for_job(content, batch.job, self._records, options, catalog)
                 item = item._replace(options=settings)
-            elif is_known or (options.changed and item.id in catalog.patches):
+            elif is_known or (options.changed and item.id in catalog.patches) or self._is_unchanged(item):
                 item = item._replace(is_kept=True)
             else:
                 _require_free(self._scope, item, batch.items)
@@ -189,6 +189,20 @@ class _Reader:
         except PatchbayError as error:
             return item._replace(content=error)
         return item
+
+    def _is_unchanged(self, item: Item) -> bool:
+        """Whether it is a mod that has its patch already, from these very files and settings."""
+        mod, options, record = item.content, item.options, self._records.get(item.id)
+        if not (isinstance(mod, Mod) and record and item.id in self.catalog.patches):
+            return False
+        variables = {name: record.fingerprint(value) for name, value in options.variables}
+        return (
+            not (options.replace or options.title)
+            and record.is_from(mod.source)
+            and record.had_arguments(options.arguments)
+            and (record.digest, record.variables) == (mod.digest, variables)
+            and (record.at, record.start) == (options.at, options.start)
+        )
 
 
 def _settings_in_folder(

@@ -223,6 +223,16 @@ class ModRunner:
         except RefusedError:
             return False
 
+    def added_alike(self, catalog: Catalog, patch_id: str, result: ModResult) -> set[str]:
+        """The files that the patch adds by itself, and that the mod left with those very bytes."""
+        reading = self._read(catalog)
+        try:
+            alone = self._files_with(reading, [patch_id])
+        except RefusedError:
+            return set()
+        alike = [path for path, _, after in result.effects.changes if after and alone.get(path) == after]
+        return {path for path, before in self._unpatched(reading).contents(alike).items() if before is None}
+
     def erases(self, catalog: Catalog, below: Sequence[str], patch_id: str) -> bool:
         """Whether a patch puts one of the files of those below it back as it was, as a copy over it does."""
         reading = self._read(catalog)
@@ -299,6 +309,11 @@ def mod_depends_on(
         except RefusedError:
             continue
         made_changes = result.effects.status == 0 and bool(result.effects.changes)
+        if patch_id and (lost := runner.added_alike(catalog, patch_id, result)):
+            # It overwrites a file that these add too, so they are its rivals.
+            rest = {other: files for other, files in others.items() if other == patch_id or not files & lost}
+            if len(rest) < len(others):
+                return mod_depends_on(mod, patch_id, rest, options, catalog, runner)
         if made_changes and (patch_id is None or not runner.reproduces(catalog, [*below, patch_id], result)):
             return below
         if patch_id and not made_changes:

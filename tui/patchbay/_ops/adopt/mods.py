@@ -418,7 +418,7 @@ class ModAdopter:
     def _adopted_already(
         self, job: ModJob, catalog: Catalog, below: list[str], result: ModResult
     ) -> str | None:
-        if not job.stacked and not job.options.changed:
+        if job.options.replace and not (job.stacked or job.options.changed):
             return None
         own, namesake = list(own_records(job, catalog)), catalog.patches.get(job.id)
         if namesake and job.id not in below and same_sources([mod_source(namesake) or ""], [job.mod.source]):
