@@ -69,3 +69,25 @@ def test_wrong_usage_exits_2_with_a_way_forward(patchbay, words, hint):
     assert refused.status == 2
     assert hint in refused.err
     assert refused.json["error"]["title"]
+
+
+@pytest.mark.parametrize(
+    ("words", "step", "names_log", "names_catalog"),
+    [
+        (["add", "fix.patch", "--replace"], "commands.make.add", False, True),
+        (["port", "one"], "commands.upgrade.start_ports", False, True),
+        (["apply", "one"], "write_command.carry_out", True, False),
+        (["capture", "--id", "c", "--", "true"], "commands.make.capture_command", True, True),
+        (["status"], "commands.look.show_status", False, False),
+    ],
+)
+def test_an_interrupt_speaks_of_what_the_command_changes(
+    patchbay, monkeypatch, words, step, names_log, names_catalog
+):
+    def interrupt(*args, **options):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(f"patchbay._cli.{step}", interrupt)
+    ran = patchbay(*words)
+    assert ran.status == 130 and "Interrupted." in ran.err
+    assert ("patchbay log" in ran.err, "your catalog" in ran.err) == (names_log, names_catalog)

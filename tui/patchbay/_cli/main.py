@@ -12,7 +12,7 @@ from patchbay._cli.terminal import Terminal, emit, lost_output
 from patchbay._ops.environments import Scope
 from patchbay._reports.json_schema import SCHEMA, error_json
 from patchbay._reports.lines import error_report, prose
-from patchbay._target.core.errors import Hint, PatchbayError, UsageError, from_os_error
+from patchbay._target.core.errors import Hint, Message, PatchbayError, UsageError, from_os_error
 
 INTERRUPTED_STATUS = 130
 
@@ -57,9 +57,7 @@ def _call(parsed: Parsed) -> int:
         call.envelope["error"] = error_json(error)
         status = error.exit_status
     except KeyboardInterrupt:
-        call.terminal.complain(
-            prose([Hint("Interrupted. A write is all there or not at all; see which", "log")])
-        )
+        call.terminal.complain(prose(_after_an_interrupt(parsed, call)))
         status = INTERRUPTED_STATUS
     finally:
         call.scope.close()
@@ -68,6 +66,16 @@ def _call(parsed: Parsed) -> int:
         call.terminal.warn(f"The output could not be written: {lost_output.pop().strerror}.")
         return status if call.writes else max(status, 1)  # 1 would say that nothing changed.
     return status
+
+
+def _after_an_interrupt(parsed: Parsed, call: Invocation) -> list[Message]:
+    """Speaks only of what this command may have changed."""
+    said: list[Message] = ["Interrupted."]
+    if call.writes:
+        said = [Hint("Interrupted. A write is all there or not at all; see which", "log")]
+    if parsed.command and parsed.command.changes_catalog:
+        said.append("Each patch in your catalog changed whole or not at all. To be sure, repeat the command.")
+    return said
 
 
 def _open_app(call: Invocation) -> int:

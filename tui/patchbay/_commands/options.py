@@ -79,6 +79,7 @@ class Command(NamedTuple):
     one_of: tuple[str, ...] = ()  # keys of options of which exactly one must be given
     usage: str | None = None  # where argparse's own would mislead
     module: str | None = None  # where its group's would import much that it never uses
+    changes_catalog: bool = False
 
     def option(self, key: str) -> Option:
         return {option.key: option for option in self.options}[key]
