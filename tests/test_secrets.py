@@ -109,6 +109,11 @@ OPAQUE = "q7Zk2mP9xW4vB8nR1t"
         (["sh", "-c", WRITES("$1"), "sh", f"{CANARY}-{OPAQUE}"], "ARGUMENTS"),
         (["sh", "-c", WRITES(f"hf_{CANARY}{OPAQUE}")], "ARGUMENTS"),
         (["env", f"INDEX=https://me:{CANARY}@host/", "sh", "-c", WRITES("$INDEX")], "INDEX"),
+        (["env", f"URL=https://host/f?a=1&token={CANARY}", "sh", "-c", WRITES("$URL")], "URL"),
+        (["sh", "-c", WRITES("$1"), "sh", f"https://host/f?sig={CANARY}"], "ARGUMENTS"),
+        (["sh", "-c", WRITES("$1"), "sh", f"https://{CANARY}@host/r.git"], "ARGUMENTS"),
+        (["sh", "-c", WRITES("$2"), "sh", "-H", f"X-API-Key: {CANARY}7"], "ARGUMENTS"),
+        (["sh", "-c", f"""sed -i 's/line_3 = 3/api_key = "{CANARY}"/' "$VLLM_ROOT/a.py" """], "ARGUMENTS"),
         (["sh", "-c", WRITES("$MY_SECRET")], "MY_SECRET"),
         (["sh", "-c", WRITES(f"my-{CANARY}")], "MY_SECRET"),  # as the operator's shell expands it
     ],
@@ -136,6 +141,8 @@ def test_a_captured_command_that_writes_a_secret_is_refused(
         (["sh", "-c", 'echo "pad_token=None" >> "$VLLM_ROOT/a.py"'], "pad_token=None"),
         (["sh", "-c", 'sed -i "1s/^/eos_token=False; /" "$VLLM_ROOT/a.py"'], "eos_token=False"),
         (["sh", "-c", WRITES("$GIT_AUTHOR_NAME")], "Somebody"),
+        (["sh", "-c", WRITES("$1"), "sh", "1a2b3c4d5e" * 4], "1a2b3c4d5e" * 4),
+        (["sh", "-c", WRITES("api_key: Optional")], "api_key: Optional"),
     ],
 )
 def test_a_captured_command_may_write_its_own_words(patchbay, venv, monkeypatch, command, written):

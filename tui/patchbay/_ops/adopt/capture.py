@@ -301,7 +301,7 @@ def capture_command(
         link, progress, "Running the command", command_capture.run, install, argv, attached, list(public)
     )
     require_usable(effects, "The command", "the environment is as it was")
-    advice = "That option goes before the command. The environment is as it was."
+    advice = "Patchbay's own options go before `--`. The environment is as it was."
     refuse_secrets("The command", effects.secrets or {}, public, advice)
     about = f"What a command changed in vLLM {install.vllm_version}."  # Any of its words may be a secret.
     partly = shortfall(effects)

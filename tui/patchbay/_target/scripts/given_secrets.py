@@ -15,10 +15,20 @@ from .masking import ARGUMENTS, MIN_DISTINCT_LENGTH, NAMES_A_SECRET, TOKEN
 
 _SETTING = re.compile(r"(?s)([\w-]+)=(.*)")
 _SHELL_OPTION = re.compile(r"-[a-z]*c")
-_IN_A_TEXT = re.compile(rf"://[^\s/:@]*:([^\s/@]+)@|(?i:\bbearer) +([\w.+/=-]{{8,}})|({TOKEN})")
+_IN_A_TEXT = re.compile(
+    rf"""
+      ://[^\s/:@]*:([^\s/@]+)@ | ://([^\s/:@]{{8,}})@  # a URL's password, or a token as its user
+    | [?&][\w.-]+=([^\s&#"'\\]{{8,}})                  # a value in its query
+    | (?i:\bbearer)\ +([\w.+/=-]{{8,}})
+    | (?i:api[-_]?key|password|secret|(?:hf|auth|access)[-_]token)  # a header, or a literal in code
+      (?::\ *(?=\S*\d) | ["']?\ *[:=]\ *["']) ([\w.+/=-]{{8,}})
+    | ({TOKEN})
+    """,
+    re.VERBOSE,
+)
 _NAME_IN_CODE = re.compile(r"(?:hf|sk|pypi)(?:_[a-z][a-z\d]{0,15})+|\$.*")  # as hf_config_override_fn
-# A whole word that is no name: a long run of letters, with digits strewn among them.
-_RANDOM = re.compile(r"(?=.*[^\W_]{16})(?=(?:.*?\d[A-Za-z]){3})[\w+=-]{16,512}")
+# A whole word that is no name: a long run of letters, with digits strewn among them. A git commit is not.
+_RANDOM = re.compile(r"(?![\da-f]{40}\Z)(?=.*[^\W_]{16})(?=(?:.*?\d[A-Za-z]){3})[\w+=-]{16,512}")
 
 
 def given_secrets(
