@@ -6,6 +6,7 @@ import ast
 import marshal
 import os
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
@@ -94,6 +95,9 @@ def _compile(python: str, files: dict[str, bytes]) -> list[Failure]:
     if not sources:
         return []
     shares = _share_out(sources)
+    # compile() holds the GIL, so beside children it would starve the threads that feed them.
+    if len(shares) == 1 and os.path.realpath(python) == os.path.realpath(sys.executable):
+        return _compile_here(sources)
     with ThreadPoolExecutor(len(shares)) as pool:
         results = pool.map(partial(_compile_in_child, python), shares)
         return [failure for found in results for failure in found]
@@ -108,6 +112,20 @@ def _share_out(sources: SourceFiles) -> list[SourceFiles]:
     count = max(1, min(usable_cores(), MAX_WORKERS, worthwhile, len(sources)))
     by_size = sorted(sources, key=lambda item: -len(item[1]))
     return [by_size[start::count] for start in range(count)]
+
+
+def _compile_here(sources: SourceFiles) -> list[Failure]:
+    found = []
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for path, source in sources:
+            try:
+                compile(source, path, "exec", dont_inherit=True, optimize=0)
+            except SyntaxError as error:
+                found.append(Failure(path, error.lineno or 0, error.msg))
+            except (ValueError, RecursionError, MemoryError, OverflowError) as error:
+                found.append(Failure(path, 0, repr(error)))
+    return found
 
 
 def _compile_in_child(python: str, sources: SourceFiles) -> list[Failure]:
