@@ -146,6 +146,15 @@ def test_a_mod_also_keeps_off_what_the_image_has_and_without_one_a_write_says_ho
 
 
 @on_docker
+def test_reverting_what_a_mod_applied_at_the_start_needs_a_restart(deployment):
+    with_mod(deployment, "five")
+    deployment.start = f"sleep 1 && {deployment.start}"
+    assert deployment.recreate() == (55, 20)
+    (node,) = deployment.patchbay("revert", "five", "--json").ok().json["environments"]
+    assert node["processes"][0]["restart_needed"] and not node["files_as_started"]
+
+
+@on_docker
 def test_a_mod_that_runs_after_a_script_does_not_hide_the_scripts_edit(deployment):
     with_mod(deployment, "twenty")
     deployment.start = f"sed -i 's/^line_5 = 5$/line_5 = 56/' {SITE}/{A} && {deployment.start}"
@@ -391,9 +400,10 @@ def test_nor_what_other_code_compiled_after_the_mounted_code_was_saved(deploymen
     file.write_text(SHIPPED)
     deployment.put("cache/vllm/torch_compile_cache/1", "")
     assert kinds(deployment.patchbay("status", "--check", "--json")) == ["stale_cache"]
-    file.write_text(with_line(5, 55))  # The same bytes again outdate nothing.
+    file.write_text(with_line(5, 55))  # It is as stamped again, but the cache is not.
+    assert kinds(deployment.patchbay("status", "--check", "--json")) == ["stale_cache"]
     deployment.patchbay("apply", "five").ok()
-    assert graph.exists()
+    assert not graph.exists()
 
 
 @on_docker

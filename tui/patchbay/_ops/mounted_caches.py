@@ -96,7 +96,7 @@ def doubts_after_start(node: Environment, by_command: bool) -> list[Message]:
     if node.call(in_mounts.is_marked, mounts):
         is_stale = not node.call(in_mounts.settle_after_start, _with_running(node, mounts))
     else:
-        is_stale = node.call(in_mounts.may_be_stale, mounts)
+        is_stale = node.call(in_mounts.may_be_stale, mounts, trusts_stamp=True)
     if not is_stale:
         return []
     again = Hint("Clear the cache and start again", "restart")

@@ -70,6 +70,9 @@ def _before_later_writes(store: Store, time: float) -> tuple[dict[str, str], int
 def _is_as_at(install: Install, time: float) -> bool:
     store = Store(install.site_packages)
     then, number = _before_later_writes(store, time)
+    # After `run.sh && exec vllm serve`, the process is older than the mod's write, and yet runs it.
+    if any(store.finished(later).entry.mod for later in range(number + 1, store.state().last + 1)):
+        return False
     now = snapshots.snapshot(install, list(then))
     if not then or now.unreadable or any(digest(now.files[path]) != was for path, was in then.items()):
         return False

@@ -56,10 +56,13 @@ def is_marked(install: Install, mounts: CacheMounts) -> bool:
     return bool(_marks(install, mounts))
 
 
-def may_be_stale(install: Install, mounts: CacheMounts, wants_proof: bool = False) -> bool:
+def may_be_stale(
+    install: Install, mounts: CacheMounts, wants_proof: bool = False, trusts_stamp: bool = False
+) -> bool:
     """Whether a start with no hook could load what other code compiled. Only reads.
 
-    A cache with no stamp is judged by its age. That proves nothing of a mount that other containers filled.
+    With `wants_proof`, a cache that other containers may have filled needs a stamp. The same code may have
+    been away and come back since its stamp, so times count too, unless the caller has just looked at them.
     """
     changed, marks = _last_change(mounts), _marks(install, mounts).values()
     if not hook.has_cache(install) or not (mounts.code or marks):
@@ -73,7 +76,9 @@ def may_be_stale(install: Install, mounts: CacheMounts, wants_proof: bool = Fals
     code = cache(partial(_digest, mounts))
     for root in found.roots:
         if mounts.code and (stamp := text_or_empty(f"{root}/{STAMP}")):
-            suspect_before = 0 if stamp == code() else math.inf
+            suspect_before = 0 if trusts_stamp else changed
+            if stamp != code():
+                suspect_before = math.inf
         elif wants_proof and mounts.code and any(is_within(root, mount) for mount in mounts.writable):
             suspect_before = math.inf
         else:
