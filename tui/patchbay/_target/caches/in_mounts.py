@@ -64,22 +64,24 @@ def may_be_stale(
     With `wants_proof`, a cache that other containers may have filled needs a stamp. The same code may have
     been away and come back since its stamp, so times count too, unless the caller has just looked at them.
     """
-    changed, marks = _last_change(mounts), _marks(install, mounts).values()
-    if not hook.has_cache(install) or not (mounts.code or marks):
+    if not hook.has_cache(install):
         return False
-    found, started = _search(install, mounts), _first_start(install)
-    if marks:
-        # Only what a server has built that began after the mark is known to be new.
-        clean_since = started if started > max(marks) else math.inf
-        if found.unfinished or _start_without_hook(install) < max(marks) or _built(found.roots, clean_since):
-            return True
+    marks = _marks(install, mounts)
+    if not mounts.code and not marks:
+        return False
+    found = _search(install, mounts)
+    if marks and _is_unsettled(install, found, max(marks.values())):
+        return True
+    if not mounts.code:
+        return False
+    changed = _last_change(mounts)
     code = cache(partial(_digest, mounts))
     for root in found.roots:
-        if mounts.code and (stamp := text_or_empty(f"{root}/{STAMP}")):
+        if stamp := text_or_empty(f"{root}/{STAMP}"):
             suspect_before = 0 if trusts_stamp else changed
             if stamp != code():
                 suspect_before = math.inf
-        elif wants_proof and mounts.code and any(is_within(root, mount) for mount in mounts.writable):
+        elif wants_proof and any(is_within(root, mount) for mount in mounts.writable):
             suspect_before = math.inf
         else:
             suspect_before = changed
@@ -120,6 +122,14 @@ def settle_after_start(install: Install, mounts: CacheMounts) -> bool:
         return False
     _unmark(install, mounts)
     return True
+
+
+def _is_unsettled(install: Install, found: _Found, marked: float) -> bool:
+    """Only what a server has built that began after the mark is known to be new."""
+    if found.unfinished or _start_without_hook(install) < marked:
+        return True
+    started = _first_start(install)
+    return _built(found.roots, started if started > marked else math.inf)
 
 
 def _last_change(mounts: CacheMounts) -> float:
