@@ -6,6 +6,8 @@ import pytest
 
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.fetch import http_client
+from patchbay._ops.fetch.access import Access
+from patchbay._ops.fetch.addresses import fetch
 from patchbay._target.core.errors import PatchbayError
 from tests.support.watching import Watcher
 from tests.support.web import Web, self_signed
@@ -23,7 +25,7 @@ def no_proxies(monkeypatch):
 @pytest.fixture(autouse=True)
 def one_retry(monkeypatch):
     """The first retry has no pause before it."""
-    monkeypatch.setattr(http_client.Access, "retries", 1)
+    monkeypatch.setattr(Access, "retries", 1)
 
 
 @pytest.fixture
@@ -36,7 +38,7 @@ def hub(monkeypatch):
 
 def refusal(url, **options):
     with pytest.raises(PatchbayError) as caught:
-        http_client.fetch(url, Dialogue(), **options)
+        fetch(url, Dialogue(), **options)
     assert caught.value.next_step
     return str(caught.value)
 
@@ -51,7 +53,7 @@ def half_then_silence(web):
 
 def test_the_body_arrives_with_progress_up_to_its_size(web):
     watcher, body = Watcher(), os.urandom(300_000)
-    assert http_client.fetch(web.serve("/a.py", body), watcher) == body
+    assert fetch(web.serve("/a.py", body), watcher) == body
     assert watcher.steps[-1] == ("Downloading a.py", len(body), len(body))
 
 
@@ -63,7 +65,7 @@ def test_the_requests_of_one_access_share_a_connection(web):
         request.close_connection = False
         request.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\nx")
 
-    url, access = web.route("/a", answer), http_client.Access()
+    url, access = web.route("/a", answer), Access()
     assert [http_client.get(url, access, lambda *_: None).body for _ in range(3)] == [b"x"] * 3
     access.session.close()
     assert len(set(clients)) == 1
@@ -71,17 +73,17 @@ def test_the_requests_of_one_access_share_a_connection(web):
 
 def test_a_name_with_spaces_and_accents_is_quoted_once(web):
     web.serve("/caf%C3%A9%20a%2Bb.py", "x")
-    assert http_client.fetch(f"{web.url}/café a%2Bb.py#top", Dialogue()) == b"x"
+    assert fetch(f"{web.url}/café a%2Bb.py#top", Dialogue()) == b"x"
 
 
 def test_a_hub_address_goes_to_the_endpoint_with_the_token(hub):
     hub.serve(f"{HUB_PATH}?download=true", "x")
-    assert http_client.fetch(f"{HUB_URL}?download=true", Dialogue()) == b"x"
+    assert fetch(f"{HUB_URL}?download=true", Dialogue()) == b"x"
     assert hub.seen[0].headers["authorization"] == "Bearer hf_secret"
 
 
 def test_another_host_never_sees_the_token(hub, web):
-    http_client.fetch(web.serve("/huggingface.co/a.py", "x"), Dialogue())
+    fetch(web.serve("/huggingface.co/a.py", "x"), Dialogue())
     assert "authorization" not in web.seen[0].headers
     assert hub.seen == []
 
@@ -89,13 +91,13 @@ def test_another_host_never_sees_the_token(hub, web):
 @pytest.mark.parametrize("status", [301, 302, 303, 307, 308])
 def test_a_redirect_is_followed_without_the_token(hub, web, status):
     hub.serve(HUB_PATH, "", status, {"Location": web.serve("/blob", "x")})
-    assert http_client.fetch(HUB_URL, Dialogue()) == b"x"
+    assert fetch(HUB_URL, Dialogue()) == b"x"
     assert "authorization" not in web.seen[0].headers
 
 
 def test_a_redirect_within_the_hub_keeps_the_token(hub):
     hub.serve(HUB_PATH, "", 307, {"Location": hub.serve("/renamed", "x")})
-    assert http_client.fetch(HUB_URL, Dialogue()) == b"x"
+    assert fetch(HUB_URL, Dialogue()) == b"x"
     first, second = (request.headers["authorization"] for request in hub.seen)
     assert first == second
 
@@ -115,9 +117,9 @@ def test_a_proxy_is_used_unless_no_proxy_names_the_host(web, monkeypatch):
     with Web() as proxy:
         proxy.serve(url, "proxied")
         monkeypatch.setenv("http_proxy", proxy.url)
-        assert http_client.fetch(url, Dialogue()) == b"proxied"
+        assert fetch(url, Dialogue()) == b"proxied"
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        assert http_client.fetch(url, Dialogue()) == b"direct"
+        assert fetch(url, Dialogue()) == b"direct"
 
 
 def test_an_https_proxy_is_asked_for_a_tunnel_and_not_given_the_token(hub, web, monkeypatch):
@@ -162,7 +164,7 @@ def test_a_retry_waits_as_long_as_the_server_asks(web):
         return (429, {"Retry-After": "1"}) if len(asked) == 1 else None
 
     web.intercept("/a.py", busy_once)
-    assert http_client.fetch(url, Dialogue()) == b"x"
+    assert fetch(url, Dialogue()) == b"x"
     assert asked[1] - asked[0] >= 1
 
 
@@ -178,13 +180,13 @@ def test_a_body_that_breaks_off_is_fetched_again_from_its_start(web):
     def answer(request):
         request.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: 6\r\n\r\n" + b"abc" * len(web.seen))
 
-    assert http_client.fetch(web.route("/a.py", answer), Dialogue()) == b"abcabc"
+    assert fetch(web.route("/a.py", answer), Dialogue()) == b"abcabc"
 
 
 def test_netrc_is_not_used_for_an_address_that_was_pasted(web, monkeypatch, tmp_path):
     (tmp_path / "netrc").write_text("default login ada password secret\n")
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
-    http_client.fetch(web.redirect("/a.py", web.serve("/b.py", "x")), Dialogue())
+    fetch(web.redirect("/a.py", web.serve("/b.py", "x")), Dialogue())
     assert [seen.headers.get("authorization") for seen in web.seen] == [None, None]
 
 
@@ -242,7 +244,7 @@ def test_a_timeout_that_is_no_duration_is_named(web, monkeypatch, value):
 def test_a_download_can_be_cancelled_while_the_server_is_silent(web):
     watcher = Watcher(cancel_when=lambda label, done: done == 5)
     with pytest.raises(CancelledError):
-        http_client.fetch(half_then_silence(web), watcher)
+        fetch(half_then_silence(web), watcher)
     assert watcher.steps[-1][1:] == (5, 10)
 
 
@@ -255,5 +257,5 @@ def test_the_token_that_a_login_saved_is_sent_unless_that_is_turned_off(hub, mon
     hub.serve(HUB_PATH, "x")
     for turned_off in ("", "1"):
         monkeypatch.setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", turned_off)
-        http_client.fetch(HUB_URL, Dialogue())
+        fetch(HUB_URL, Dialogue())
     assert [seen.headers.get("authorization") for seen in hub.seen] == ["Bearer hf_saved", None]

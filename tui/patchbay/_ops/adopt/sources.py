@@ -238,7 +238,7 @@ def read_mod(path: str) -> Mod:
 
 
 def _download(url: str, dialogue: Dialogue) -> Source:
-    from patchbay._ops.fetch.http_client import fetch
+    from patchbay._ops.fetch.addresses import fetch
     from patchbay._ops.fetch.web_pages import folder_files, raw_url
 
     files = folder_files(url, dialogue)

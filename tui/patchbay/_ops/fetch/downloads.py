@@ -9,7 +9,7 @@ import shlex
 from patchbay._edits.edit import Download
 from patchbay._edits.kinds.add_file import is_page, not_the_file
 from patchbay._ops.dialogue import Dialogue
-from patchbay._ops.fetch import http_client
+from patchbay._ops.fetch import addresses, http_client
 from patchbay._ops.fetch.web_pages import raw_url
 from patchbay._ops.user_folders import state_dir
 from patchbay._target.core.errors import PatchbayError, option_hint
@@ -26,9 +26,9 @@ def obtain(download: Download, dialogue: Dialogue, local_file: str | None = None
     """
     allow_page = download.path.endswith((".html", ".htm"))
     if local_file is None:
-        source = public_url(http_client.resolved(download.url))
+        source = public_url(addresses.resolved(download.url))
         label = f"Downloading {os.path.basename(download.path)}"
-        content = http_client.fetch(raw_url(download.url), dialogue, label=label, allow_page=allow_page)
+        content = addresses.fetch(raw_url(download.url), dialogue, label=label, allow_page=allow_page)
     else:
         source, content = local_file, _read_local(local_file, allow_page)
     if not download.sha256 and (kind := not_the_file(download.path, content)):
@@ -68,7 +68,7 @@ def _read_local(path: str, allow_page: bool) -> bytes:
 def _require_accepted(download: Download, content: bytes, dialogue: Dialogue) -> None:
     """Asks once about a download with no checksum. After that only the same bytes pass, even with --yes."""
     note = os.path.join(state_dir(), "accepted", digest(download.url.encode())[:16])
-    source, found = public_url(http_client.resolved(download.url)), digest(content)
+    source, found = public_url(addresses.resolved(download.url)), digest(content)
     accepted = _accepted(note)
     if accepted is None:
         details = [source, f"sha256 {found}", f"{len(content):,} bytes, to become {download.path}"]

@@ -18,19 +18,14 @@ from urllib.parse import urljoin, urlsplit
 
 import requests
 import urllib3
-from requests.adapters import HTTPAdapter
-from requests.sessions import SessionRedirectMixin
-from urllib3.exceptions import DecodeError, InsecureRequestWarning, InvalidHeader, ProtocolError
+from urllib3.exceptions import DecodeError, InvalidHeader, ProtocolError
 
-from patchbay._edits.kinds.add_file import is_page
-from patchbay._ops.dialogue import CancelledError, Dialogue, in_background
-from patchbay._ops.environments import MAX_THREADS
+from patchbay._ops.dialogue import CancelledError, in_background
+from patchbay._ops.fetch.access import Access, seconds_in
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.text import public_url
-from patchbay._target.system.files import text_or_empty
 
 MAX_DOWNLOAD_BYTES = 64 << 20
-SILENCE_SECONDS = 30.0
 # A request may take this many times the longest silence, and as long again for each PATIENCE_BYTES it gets.
 PATIENCE = 20
 PATIENCE_BYTES = 8 << 20
@@ -38,8 +33,7 @@ MAX_RETRY_AFTER_SECONDS = 60
 TIMEOUT_VARIABLE = "PATCHBAY_DOWNLOAD_TIMEOUT"
 TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504, 520, 527)  # those that pip or uv retries
 
-_HUB_HOSTS = ("huggingface.co", "www.huggingface.co", "hf.co")
-_PAGE_ADVICE = "Check that the address names the raw file, and that no login or proxy page is in the way."
+PAGE_ADVICE = "Check that the address names the raw file, and that no login or proxy page is in the way."
 _NETWORK_ADVICE = "Check the network and the proxy variables (https_proxy, no_proxy), then try again."
 _TIMEOUT_ADVICE = f"Check the network, or allow more seconds with {TIMEOUT_VARIABLE}."
 
@@ -65,74 +59,6 @@ class HttpReply(NamedTuple):
     body: bytes = b""
 
 
-class Access:
-    """How to reach servers. It is asked again at every redirect, so no host inherits another's trust.
-
-    This base class sends no login. It uses the proxy variables and the usual certificates.
-    """
-
-    retries = 2
-    timeout = SILENCE_SECONDS
-    login_advice = "Check the address. A gated file on the hub needs `hf auth login`, or HF_TOKEN."
-    certificate_advice = "If you trust its issuer, name that certificate's file in REQUESTS_CA_BUNDLE."
-
-    @functools.cached_property
-    def session(self) -> requests.Session:
-        """Shared, since an index may set a cookie for its files, and a wheel is read in many ranges."""
-        session, adapter = requests.Session(), _PerHostAdapter(self)
-        session.trust_env = False  # This class decides on .netrc, proxies and certificates.
-        session.headers.update({"User-Agent": "patchbay", "Accept-Encoding": "identity"})
-        session.mount("http://", adapter)
-        session.mount("https://", adapter)
-        return session
-
-    def authorization(self, url: str) -> str | None:
-        """The Authorization header to send to `url`."""
-        return None
-
-    def authorization_after(self, status: int, url: str) -> str | None:
-        """Another Authorization header to try, now that `url` has answered with this error."""
-        return None
-
-    def tls(self, url: str) -> ssl.SSLContext:
-        return tls_context(bundles_in_environment())
-
-    def proxies(self, url: str) -> dict[str, str]:
-        return dict(requests.utils.get_environ_proxies(url))
-
-
-class _HubAccess(Access):
-    """Sends the operator's Hugging Face token to the hub, and nowhere else."""
-
-    def __init__(self) -> None:
-        self._token = _hub_token()
-
-    def authorization(self, url: str) -> str | None:
-        return f"Bearer {self._token}" if self._token and shares_login(hub_endpoint(), url) else None
-
-
-def fetch(
-    url: str,
-    dialogue: Dialogue,
-    *,
-    label: str | None = None,
-    limit: int = MAX_DOWNLOAD_BYTES,
-    allow_page: bool = False,
-    allow_empty: bool = False,
-) -> bytes:
-    """Downloads the file at `url`, or at HF_ENDPOINT for an address on the hub."""
-    address = resolved(url)
-    label = label or f"Downloading {urlsplit(url).path.rpartition('/')[2] or public_url(address)}"
-    access = _HubAccess() if is_hub(url) else Access()
-    reply = get(address, access, functools.partial(dialogue.progress, label), limit=limit)
-    if not reply.body and not allow_empty:
-        raise HttpError(address, "the server sent nothing")
-    if not allow_page and (reply.content_type == "text/html" or is_page(reply.body)):
-        raise HttpError(address, "the server sent a web page and not the file", _PAGE_ADVICE)
-    dialogue.progress(label, len(reply.body), len(reply.body))
-    return reply.body
-
-
 def get(
     url: str,
     access: Access,
@@ -151,146 +77,6 @@ def get(
 def save(url: str, access: Access, progress: Progress, file: IO[bytes], limit: int) -> None:
     """Downloads into an open, empty file."""
     _Transfer(url, access, file, limit).complete(progress)
-
-
-def shares_login(known: str, url: str) -> bool:
-    """Whether a login for `known` may go to `url`: the same host and port, and no less secure."""
-    return not SessionRedirectMixin().should_strip_auth(known, url)  # type: ignore[no-untyped-call]
-
-
-def bundles_in_environment() -> tuple[str, ...]:
-    bundle = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
-    return (bundle,) if bundle else ()
-
-
-@functools.cache  # Loading the certificates costs more than a request does.
-def tls_context(bundles: tuple[str, ...], client: str | None = None, verify: bool = True) -> ssl.SSLContext:
-    """Trusts these files or folders of certificates. With none, it trusts the system's and certifi's."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    if not verify:
-        context.check_hostname = False
-        context.verify_mode = ssl.CERT_NONE
-    elif not bundles:
-        context.load_default_certs()
-        bundles = (requests.utils.DEFAULT_CA_BUNDLE_PATH,)
-    try:
-        for bundle in map(os.path.expanduser, bundles):
-            if os.path.isdir(bundle):
-                context.load_verify_locations(capath=bundle)
-            else:
-                context.load_verify_locations(cafile=bundle)
-        if client:
-            context.load_cert_chain(os.path.expanduser(client), password="")  # never a prompt
-    except OSError as error:
-        raise PatchbayError(
-            f"Cannot load the certificates that you have set up: {error.strerror or error}.",
-            filter(None, [*bundles, client]),
-            "Correct the file, or the variable or pip setting that names it.",
-        ) from error
-    return context
-
-
-def seconds_in(setting: str, text: str) -> float:
-    if not re.fullmatch(r"[0-9]{1,6}(\.[0-9]+)?", text) or not float(text):
-        raise PatchbayError(f"{setting} is {text!r}.", [], "Set it to a number of seconds above 0.")
-    return float(text)
-
-
-def is_hub(url: str) -> bool:
-    return urlsplit(url).hostname in _HUB_HOSTS
-
-
-def hub_endpoint() -> str:
-    return os.environ.get("HF_ENDPOINT", "").strip().rstrip("/") or f"https://{_HUB_HOSTS[0]}"
-
-
-def resolved(url: str) -> str:
-    """Checks an address that a user or a patch gave, and returns where it is really fetched from."""
-    _require_plain_address(url, public_url(url))
-    if not is_hub(url):
-        return url
-    endpoint = hub_endpoint()
-    _require_plain_address(endpoint, f"HF_ENDPOINT ({public_url(endpoint)})")
-    return endpoint + urlsplit(url)._replace(scheme="", netloc="").geturl()
-
-
-def _require_plain_address(url: str, name: str) -> None:
-    try:
-        parts = urlsplit(url)
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        usable = False
-    if not usable or not url.isprintable():
-        raise PatchbayError(f"{name} is not an http or https address.", [], "Correct it and try again.")
-    if "@" in parts.netloc:
-        raise PatchbayError(
-            f"{name} holds a user name or password, which Patchbay does not send.",
-            next_step="Download the file yourself, and give Patchbay the copy.",
-        )
-
-
-def _hub_token() -> str | None:
-    """HF_TOKEN, else the token that `hf auth login` saved."""
-    origin, token = "HF_TOKEN", os.environ.get("HF_TOKEN", "").strip()
-    opted_out = os.environ.get("HF_HUB_DISABLE_IMPLICIT_TOKEN", "").upper() in ("1", "ON", "YES", "TRUE")
-    if not token and not opted_out:
-        cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-        home = os.environ.get("HF_HOME") or os.path.join(cache, "huggingface")
-        origin = os.path.expandvars(os.path.expanduser(os.environ.get("HF_TOKEN_PATH") or f"{home}/token"))
-        token = text_or_empty(origin).strip()
-    if not (token.isascii() and token.isprintable()):
-        raise PatchbayError(
-            f"{origin} holds a character that no token has.", [], "Set it again, or run: hf auth login"
-        )
-    return token or None
-
-
-class _PerHostAdapter(HTTPAdapter):
-    """Gives each request of a chain of redirects the login, certificates and proxy of its own host."""
-
-    def __init__(self, access: Access) -> None:
-        super().__init__(pool_maxsize=MAX_THREADS)
-        self._access = access
-
-    def send(self, request: requests.PreparedRequest, *_: Any, **options: Any) -> requests.Response:
-        url = str(request.url)
-        options["proxies"] = self._access.proxies(url)
-        sent = self._access.authorization(url)
-        response = self._send_as(sent, request, options)
-        if not response.ok:
-            other = self._access.authorization_after(response.status_code, url)
-            if other and other != sent:
-                response.close()
-                response = self._send_as(other, request, options)
-        if response.is_redirect:
-            response.close()  # requests would read this body to its end, however long it is.
-            target = urljoin(url, response.headers["Location"])
-            if urlsplit(target).scheme not in ("https", urlsplit(url).scheme):
-                raise HttpError(url, f"it redirects to {public_url(target)}, which is less secure")
-        return response
-
-    def build_connection_pool_key_attributes(
-        self, request: requests.PreparedRequest, verify: Any, cert: Any = None
-    ) -> Any:
-        host, pool = super().build_connection_pool_key_attributes(request, verify, cert)
-        if host["scheme"] != "https":
-            return host, pool
-        context = self._access.tls(str(request.url))
-        if context.verify_mode == ssl.CERT_NONE:
-            urllib3.disable_warnings(InsecureRequestWarning)  # The operator has named this host as trusted.
-        return host, {"ssl_context": context, "cert_reqs": context.verify_mode}
-
-    def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
-        """Does nothing, since the TLS context decides. requests would add its own certificates to it."""
-
-    def _send_as(
-        self, authorization: str | None, request: requests.PreparedRequest, options: dict[str, Any]
-    ) -> requests.Response:
-        request = request.copy()  # The next redirect starts from the original, which has no login.
-        request.headers.pop("Authorization", None)
-        if authorization:
-            request.headers["Authorization"] = authorization
-        return super().send(request, **options)
 
 
 @dataclass
@@ -349,7 +135,9 @@ class _Transfer:
         headers = {"Accept": self.accept}
         if self.span:
             headers["Range"] = f"bytes={self.span.start}-{self.span.stop - 1}"
-        with self.access.session.get(self.url, headers=headers, timeout=self._silence, stream=True) as reply:
+        with self.access.session.get(
+            self.url, headers=headers, timeout=self._silence, stream=True, hooks={"response": _check_redirect}
+        ) as reply:
             reply.raise_for_status()
             file_size = self._check_headers(reply)
             while not self._abandoned.is_set() and (chunk := reply.raw.read1(1 << 16, True)):
@@ -373,7 +161,7 @@ class _Transfer:
         elif status != 200:
             raise HttpError(self.url, f"the server answered {status} and not the whole file")
         if encoding != "identity" and encoding not in reply.raw.CONTENT_DECODERS:
-            raise HttpError(self.url, f"the server encoded it as {encoding!r} unasked", _PAGE_ADVICE)
+            raise HttpError(self.url, f"the server encoded it as {encoding!r} unasked", PAGE_ADVICE)
         self._total = reply.raw.length_remaining if encoding == "identity" else None
         self._require_within_limit(self._total or 0)
         return file_size
@@ -393,7 +181,7 @@ class _Transfer:
             of_total = f" of {self._total}" if self._total else ""
             return refusal(f"it broke off after {self._received}{of_total} bytes", _NETWORK_ADVICE)
         if isinstance(error, DecodeError):
-            return refusal("the server encoded it wrongly", _PAGE_ADVICE)
+            return refusal("the server encoded it wrongly", PAGE_ADVICE)
         if isinstance(error, requests.TooManyRedirects):
             return refusal("it redirects in a circle")
         if isinstance(error, requests.exceptions.InvalidSchema):
@@ -414,6 +202,14 @@ class _Transfer:
             advice = "Try again later."
         may_be_the_range = self.span and status not in (401, 404, *TRANSIENT_STATUSES)
         return (NoRangesError if may_be_the_range else HttpError)(self.url, answer, advice, status)
+
+
+def _check_redirect(reply: requests.Response, **_: Any) -> None:
+    if reply.is_redirect:
+        reply.close()  # requests would read this body to its end, however long it is.
+        target = urljoin(reply.url, reply.headers["Location"])
+        if urlsplit(target).scheme not in ("https", urlsplit(reply.url).scheme):
+            raise HttpError(reply.url, f"it redirects to {public_url(target)}, which is less secure")
 
 
 def _pause_before_retry(error: Exception, retry: urllib3.Retry) -> float | None:

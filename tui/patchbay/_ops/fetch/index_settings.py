@@ -20,7 +20,7 @@ from urllib.parse import unquote, urlsplit
 
 import requests
 
-from patchbay._ops.fetch import http_client
+from patchbay._ops.fetch.access import Access, bundles_in_environment, seconds_in, shares_login, tls_context
 from patchbay._ops.fetch.installer_config import (
     Index,
     Login,
@@ -39,7 +39,7 @@ PIP_RETRIES, UV_RETRIES = 5, 3  # their defaults
 KEYRING_SECONDS = 60
 
 
-class IndexSettings(http_client.Access):
+class IndexSettings(Access):
     """Where pip or uv would look for vLLM, and how it would connect. A tie goes to the earlier index."""
 
     login_advice = "Check the login that pip or uv is set to use for that index."
@@ -54,7 +54,7 @@ class IndexSettings(http_client.Access):
         extras = [Index(url) for url in pip.get("extra-index-url", "").split()]
         links = [Index(url, is_find_links=True) for url in pip.get("find-links", "").split()]
         self._trusted_hosts = pip.get("trusted-host", "").lower().split()
-        self._bundles = (*pip.get("cert", "").splitlines(), *http_client.bundles_in_environment())
+        self._bundles = (*pip.get("cert", "").splitlines(), *bundles_in_environment())
         self._client_certificate = pip.get("client-cert")
         self._keyring = pip.get("keyring-provider", "auto")
         if self._keyring == "auto" and (uv or is_true(pip.get("no-input"))):
@@ -62,7 +62,7 @@ class IndexSettings(http_client.Access):
         self.strategy, self.is_offline = Strategy.PIP, False
         self.retries = _count_in("pip's retries", pip.get("retries", str(UV_RETRIES if uv else PIP_RETRIES)))
         if "timeout" in pip:
-            self.timeout = http_client.seconds_in("pip's timeout", pip["timeout"])
+            self.timeout = seconds_in("pip's timeout", pip["timeout"])
         if uv:
             self._take_from(uv)
             self.indexes = [*uv.find_links, *uv.indexes_before(default), *extras, *links]
@@ -84,7 +84,7 @@ class IndexSettings(http_client.Access):
         if retries := os.environ.get("UV_HTTP_RETRIES"):
             self.retries = _count_in("UV_HTTP_RETRIES", retries)
         if timeout := os.environ.get("UV_HTTP_TIMEOUT"):
-            self.timeout = http_client.seconds_in("UV_HTTP_TIMEOUT", timeout)
+            self.timeout = seconds_in("UV_HTTP_TIMEOUT", timeout)
 
     def allows(self, url: str) -> bool:
         """Whether the address may be used. pip takes plain http only from this machine or a trusted host."""
@@ -92,7 +92,7 @@ class IndexSettings(http_client.Access):
         return bool(self._uv) or parts.scheme == "https" or _is_loopback(parts.hostname) or self._trusts(url)
 
     def tls(self, url: str) -> ssl.SSLContext:
-        return http_client.tls_context(self._bundles, self._client_certificate, not self._trusts(url))
+        return tls_context(self._bundles, self._client_certificate, not self._trusts(url))
 
     def proxies(self, url: str) -> dict[str, str]:
         scheme = urlsplit(url).scheme
@@ -143,7 +143,7 @@ class IndexSettings(http_client.Access):
         on_server = []
         for index in self.indexes:
             with contextlib.suppress(ValueError):  # A malformed one is reported when it is listed.
-                if http_client.shares_login(index.url, url):
+                if shares_login(index.url, url):
                     on_server.append(index)
         return sorted(on_server, key=lambda index: -_shared_path(index.url, url))
 

@@ -201,7 +201,8 @@ class OriginalSearch:
         return neighbours
 
     def _in_commit(self, wanted: Wanted) -> Found:
-        from patchbay._ops.fetch.http_client import HttpError, fetch
+        from patchbay._ops.fetch.addresses import fetch
+        from patchbay._ops.fetch.http_client import HttpError
 
         if len(wanted) > MAX_FILES_FROM_COMMIT:
             raise PatchbayError(f"{len(wanted):,} files are too many to download one by one.")

@@ -12,7 +12,8 @@ from typing import IO, cast
 
 from patchbay._ops.dialogue import Dialogue, Impatient
 from patchbay._ops.fetch import http_client, index
-from patchbay._ops.fetch.http_client import Access, HttpError, NoRangesError
+from patchbay._ops.fetch.access import Access
+from patchbay._ops.fetch.http_client import HttpError, NoRangesError
 from patchbay._ops.fetch.index import Link
 from patchbay._ops.fetch.wheels import Wheel, local_wheel
 from patchbay._target.core.errors import PatchbayError

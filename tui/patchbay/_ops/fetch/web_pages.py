@@ -12,7 +12,7 @@ from urllib.parse import SplitResult, parse_qs, quote, unquote, urlsplit
 
 from patchbay._catalog.patch import MAX_PATCH_BYTES
 from patchbay._ops.dialogue import Dialogue
-from patchbay._ops.fetch import http_client
+from patchbay._ops.fetch import addresses
 from patchbay._ops.fetch.http_client import HttpError
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.install import path_problem
@@ -61,7 +61,7 @@ def raw_url(url: str) -> str:
             return bare._replace(path=f"{request[1]}/commit/{commit}.diff").geturl()
         if "diff_id" in query:  # An older version of it, for which the newest must not stand in.
             return url
-    is_hub_page = http_client.is_hub(url) or url.startswith(f"{http_client.hub_endpoint()}/")
+    is_hub_page = addresses.is_hub(url) or url.startswith(f"{addresses.hub_endpoint()}/")
     own = _GITHUB_PAGES if _is_github(parts) else _HUB_PAGES if is_hub_page else []
     for page, raw in (*own, *_PAGES):
         if found := re.fullmatch(page, path):
@@ -93,7 +93,7 @@ def folder_files(url: str, dialogue: Dialogue) -> dict[str, bytes] | None:
     def ask(address: str) -> Any:
         if next(asked) > MAX_FILES:
             raise PatchbayError(f"{public_url(url)} holds too many folders.", [], _CLONE)
-        return json.loads(http_client.fetch(address, dialogue, label="Listing the folder"))
+        return json.loads(addresses.fetch(address, dialogue, label="Listing the folder"))
 
     try:
         listed = _listing(parts, ask)
@@ -109,7 +109,7 @@ def folder_files(url: str, dialogue: Dialogue) -> dict[str, bytes] | None:
     for path, address in listed.items():
         if problem := path_problem(path):
             raise PatchbayError(f"{path!r} in {public_url(url)} {problem}.", [], _CLONE)
-        files[path] = http_client.fetch(
+        files[path] = addresses.fetch(
             address,
             dialogue,
             limit=room,
@@ -127,13 +127,13 @@ def _listing(parts: SplitResult, ask: Ask) -> dict[str, str] | None:
         return _gist(ask(f"{_github_api(parts)}/gists/{gist[1]}"), parts.fragment)
     if _is_github(parts):
         page, lister = r"/([^/]+/[^/]+)/tree/(.+)", _on_github
-    elif http_client.is_hub(parts.geturl()):
+    elif addresses.is_hub(parts.geturl()):
         page, lister = r"/((?:[^/]+/){0,2}?[^/]+)/tree/(.+)", _on_hub
     else:
         page, lister = r"/(.+?)/-/tree/(.+)", _on_gitlab
     if not (found := re.fullmatch(page, path)):
         return None
-    http_client.resolved(parts.geturl())  # refuses a login in the address, and other schemes
+    addresses.resolved(parts.geturl())  # refuses a login in the address, and other schemes
     # Nothing in the address says where a branch such as fix/rope ends and the folder begins.
     steps = [unquote(step) for step in found[2].split("/")]
     cuts = range(1, min(len(steps), MAX_SLASHES_IN_BRANCH + 1) + 1)
