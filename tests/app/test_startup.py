@@ -3,7 +3,7 @@ import pytest
 from patchbay._ops.user_folders import user_catalog
 from tests.support.app import opened
 from tests.support.app_samples import A, B
-from tests.support.index import Index
+from tests.support.index import Index, wheel_bytes
 from tests.support.venvs import Catalog, unified
 
 
@@ -27,6 +27,12 @@ async def test_the_demo_on_a_release_opens_a_copy_of_it(index, two_patches):
     async with opened(demo="0.36.0", patches=[two_patches.root]) as operator:
         assert "DEMO" in operator.lines[0] and "vLLM 0.36.0" in operator.lines[0]
         assert "● patched      alpha" in await operator.press("space", "w", "enter")
+
+
+async def test_the_demo_says_that_its_release_is_yanked(index):
+    index.offer("vllm-0.36.0-py3-none-any.whl", wheel_bytes("0.36.0", {"vllm/a.py": A}), "data-yanked")
+    async with opened(demo="0.36.0") as operator:
+        assert "vLLM 0.36.0 is yanked" in operator.screen
 
 
 async def test_the_sample_goes_without_the_operators_own_catalog(own_catalog):

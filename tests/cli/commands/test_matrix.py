@@ -32,13 +32,18 @@ def test_each_release_has_its_own_state_with_no_vllm_installed_and_no_download(c
 @pytest.mark.parametrize(
     ("mark", "said"), [('data-yanked="bad build"', ' ("bad build").'), ("data-yanked", ".")]
 )
-def test_a_release_that_was_yanked_after_it_was_cached_is_judged_with_a_warning(patchbay, index, mark, said):
+def test_every_command_warns_of_a_release_yanked_after_it_was_cached(patchbay, index, tmp_path, mark, said):
     index.offer("vllm-2.0-py3-none-any.whl", b"", mark)
     index.offer("vllm-4.0-py3-none-any.whl", b"")
     asked = ("matrix", "five", "--release", "2.0", "4.0")
-    for args in (asked, ("port", "five", "--release", "2.0")):
-        out = patchbay(*args).ok().out
-        assert f"vLLM 2.0 is yanked on your package index{said}" in out and out.count("yanked") == 1
+    for ran in (
+        patchbay(*asked),
+        patchbay("port", "five", "--release", "v2.0"),
+        patchbay("export", "five", "--release", "2.0", "4.0", "--format=mod", "--output", tmp_path / "mod"),
+        run_patchbay("--demo", "2.0"),
+    ):
+        out = ran.ok().out + ran.err
+        assert f"vLLM 2.0 is yanked on your package index{said}" in out and out.count("is yanked") == 1
     assert [column["yanked"] for column in patchbay(*asked, "--json").json["environments"]] == [True, False]
 
 

@@ -96,5 +96,8 @@ def _print_status(call: Invocation, demo: str | None) -> int:
         return show_status(call)
     from patchbay._ops.demo.sample import demo_scope
 
-    with demo_scope(demo, call.scope.patches, call.terminal) as call.scope:
+    with demo_scope(demo, call.scope.patches, call.terminal) as scope:
+        call.scope = scope
+        if scope.yank_warning:
+            call.terminal.warn((scope.yank_warning, "warning"))
         return show_status(call)

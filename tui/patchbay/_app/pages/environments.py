@@ -335,12 +335,15 @@ async def open_demo(shell: Shell, version: str = "") -> bool:
     if session.staged and not await may_drop_staged(shell, "Switch"):
         return False
 
-    def build(dialogue: Dialogue) -> Cluster:
-        enter_demo(session, version, shell.resources, dialogue)
-        return first_view(session.scope, session.scope.for_writing())
+    def build(dialogue: Dialogue) -> tuple[Cluster, str | None]:
+        warning = enter_demo(session, version, shell.resources, dialogue)
+        return first_view(session.scope, session.scope.for_writing()), warning
 
     label = f"Fetching vLLM {version}" if version else "Building the sample"
-    _show(shell, await shell.work(label, build, writes=True))
+    view, warning = await shell.work(label, build, writes=True)
+    _show(shell, view)
+    if warning:
+        shell.say(warning, "warning")
     return True
 
 

@@ -158,6 +158,7 @@ class DemoScope(Scope):
     def __init__(self, env: str, patches: Sequence[str], other_catalogs: Sequence[str]) -> None:
         super().__init__(env, patches=patches)
         self.start_command = ""  # of the sample's server
+        self.yank_warning: str | None = None
         self._other_catalogs = other_catalogs
 
     @property
@@ -192,10 +193,11 @@ def demo_scope(
         ExitStack() as stack,
     ):
         if version:
-            from patchbay._ops.fetch.releases import throwaway
+            from patchbay._ops.fetch.releases import throwaway, yank_warning
 
             site = throwaway(version, folder, dialogue)
             scope = DemoScope(site, patches, [user_catalog(), add_drift(site, folder)])
+            scope.yank_warning = yank_warning(version, dialogue)
         else:
             sample = build_sample(folder)
             scope = DemoScope(sample.env, (sample.catalog, *patches), [])

@@ -68,12 +68,13 @@ def published(dialogue: Dialogue) -> list[str]:
 
 
 def yank_warning(version: str, dialogue: Dialogue) -> str | None:
-    """A warning if the wheel that pip or uv would take is yanked. A silent index gives none.
+    """For a release that the operator names: a warning if the wheel that pip or uv would take is yanked.
 
-    The index is asked even for a cached release, since a yank comes later.
+    The index is asked even for a cached release, since a yank comes later. A silent one gives none.
     """
     from patchbay._ops.fetch import index
 
+    version = normal_version(version)
     try:
         wheels = index.listing(Impatient(dialogue, YANK_PATIENCE_SECONDS)).wheels_of(version)
     except CancelledError:
