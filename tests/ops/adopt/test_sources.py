@@ -5,8 +5,9 @@ import gzip
 
 import pytest
 
-from patchbay._ops.adopt.script_failures import likely_causes, repaired
-from patchbay._ops.adopt.sources import Mod, default_id, read_source
+from patchbay._ops.adopt.packaged import read_source
+from patchbay._ops.adopt.script_failures import likely_causes
+from patchbay._ops.adopt.sources import Mod, default_id, repaired
 from patchbay._ops.fetch.web_pages import raw_url
 from tests.support.mods import EDIT, make_mod, zipped
 from tests.support.venvs import numbered, unified

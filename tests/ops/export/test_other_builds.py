@@ -4,6 +4,9 @@ import shutil
 
 import pytest
 
+from patchbay._ops.adopt.packaged import read_source
+from patchbay._ops.adopt.sources import bundle_name
+from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.export.read_back import exported_patches
 from patchbay._target.core.errors import PatchbayError
 from tests.support.command import run_patchbay
@@ -12,6 +15,8 @@ from tests.support.index import Index
 from tests.support.released import FIRST, Released
 from tests.support.releases import install_release
 from tests.support.venvs import Venv, unified
+
+BUNDLE = "mod/patches.json"
 
 PATH = "vllm/a.py"
 NEXT = changing(A, 8)  # the context of line 5 has changed
@@ -103,7 +108,7 @@ def files_of(folder):
 @pytest.mark.parametrize("form", ["mod", "dockerfile", "ansible"])
 def test_an_export_is_read_back_whole(patchbay, catalog, index, tmp_path, form):
     two_forms(catalog)
-    ((patch, folder),) = exported_patches(files_of(export(patchbay, form, tmp_path / "out", "p")))
+    ((_, patch, folder),) = read_source(str(export(patchbay, form, tmp_path / "out", "p")), Dialogue())
     del folder["forms/digests.json"]  # which a patch that was written by hand lacks
     assert (patch.id, patch.title, folder) == ("p", "Five", files_of(catalog.root / "p"))
 
@@ -111,10 +116,10 @@ def test_an_export_is_read_back_whole(patchbay, catalog, index, tmp_path, form):
 def test_what_is_no_export_or_a_damaged_one(patchbay, catalog, tmp_path):
     catalog.diff("p", unified(PATH, A, changing(A, 5)))
     files = files_of(export(patchbay, "mod", tmp_path / "out", "p"))
-    assert exported_patches({"run.sh": b"", "mod/patches.json": b"[]"}) == []
+    assert bundle_name(["run.sh", BUNDLE]) is None
     for damaged in (b"[]", files["mod/patches.json"].replace(b'"patch.toml"', b'"../patch.toml"')):
         with pytest.raises(PatchbayError, match="damaged"):
-            exported_patches({**files, "mod/patches.json": damaged})
+            exported_patches(BUNDLE, damaged)
 
 
 def test_a_mod_of_the_first_release_is_read_back(venv, catalog, tmp_path):
@@ -124,7 +129,7 @@ def test_a_mod_of_the_first_release_is_read_back(venv, catalog, tmp_path):
         lambda *args: old("--env", venv.root, "--patches", catalog.root, *args), "mod", tmp_path / "m", "p"
     )
     shutil.rmtree(catalog.root / "p")
-    ((patch, folder),) = exported_patches(files_of(mod))
+    ((patch, folder),) = exported_patches(BUNDLE, files_of(mod)[BUNDLE])
     assert (patch.id, patch.title, list(folder)) == ("p", "Five", ["patch.toml"])
 
 

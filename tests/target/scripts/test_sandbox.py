@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from patchbay._target.scripts import sandbox
-from patchbay._target.scripts.effects import NETWORK, PROCESS, REMOVED_OUTSIDE, SideEffect
 from patchbay._target.scripts.mod_run import ModRun
+from patchbay._target.scripts.side_effects import NETWORK, PROCESS, REMOVED_OUTSIDE, SideEffect
 from tests.support.command import COMMAND
 from tests.support.mods import EDIT, make_mod
 from tests.support.sshd import wait_until

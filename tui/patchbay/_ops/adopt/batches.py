@@ -11,6 +11,7 @@ from patchbay._catalog.series import SERIES
 from patchbay._ops.adopt.convert import AddOptions, exported_mails, require_suited
 from patchbay._ops.adopt.counterparts import Counterparts, package_path
 from patchbay._ops.adopt.new_patch import NewPatch
+from patchbay._ops.adopt.packaged import read_source
 from patchbay._ops.adopt.patch_set import is_in_catalog
 from patchbay._ops.adopt.recipe_file import Recipe, is_recipe, read_recipe, refuse_address
 from patchbay._ops.adopt.records import (
@@ -30,13 +31,12 @@ from patchbay._ops.adopt.sources import (
     default_id,
     full_name,
     read_mod,
-    read_source,
 )
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Scope
 from patchbay._ops.option_values import MOD_SECONDS
 from patchbay._target.core.errors import Hint, PatchbayError, UsageError, option_hint
-from patchbay._target.scripts.effects import NOT_RUN
+from patchbay._target.scripts.side_effects import NOT_RUN
 
 MAX_SOURCES = 500
 

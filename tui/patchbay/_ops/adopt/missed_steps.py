@@ -6,11 +6,12 @@ import ast
 import os
 import re
 
-from patchbay._ops.adopt.script_failures import MAX_NAMED, SHELL
+from patchbay._ops.adopt.sources import MAX_NAMED, SHELL
 from patchbay._target.core.python_source import tree_of
 from patchbay._target.core.text import few_in_a_line
-from patchbay._target.scripts.effects import NETWORK, REJECTED_HUNKS, Effects
+from patchbay._target.scripts.effects import Effects
 from patchbay._target.scripts.mod_run import EXCUSED, FAILED_STEPS
+from patchbay._target.scripts.side_effects import NETWORK, REJECTED_HUNKS
 
 # How scripts say that an edit did not go in. A word inside a name, as in fix-failed-load, does not count.
 _MISS = re.compile(

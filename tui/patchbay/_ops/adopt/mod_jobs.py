@@ -23,15 +23,15 @@ from patchbay._ops.adopt.records import (
 from patchbay._ops.adopt.sources import Mod
 from patchbay._target.core.errors import PatchbayError, option_hint
 from patchbay._target.core.install import digest, in_workspace
-from patchbay._target.scripts.effects import (
+from patchbay._target.scripts.effects import Effects
+from patchbay._target.scripts.masking import ARGUMENTS, secrets_written
+from patchbay._target.scripts.side_effects import (
     ADDED_OUTSIDE,
     CHANGED_OUTSIDE,
     REMOVED_OUTSIDE,
     SPECIAL_FILES,
     TEMPORARY,
-    Effects,
 )
-from patchbay._target.scripts.masking import ARGUMENTS, secrets_written
 
 
 class ModSequence:

@@ -30,8 +30,9 @@ from patchbay._target.core.requests import Change
 from patchbay._target.packages import resolver, snapshots
 from patchbay._target.packages.resolver import workspace_of
 from patchbay._target.scripts import sandbox
-from patchbay._target.scripts.effects import FROZEN_PATHS, SANDBOX_PATHS, Effects, side_effect
+from patchbay._target.scripts.effects import Effects
 from patchbay._target.scripts.mod_run import ModRun
+from patchbay._target.scripts.side_effects import FROZEN_PATHS, SANDBOX_PATHS, side_effect
 from patchbay._transports import targets
 
 _VARIABLE = re.compile(rb"\b[A-Z][A-Z\d_]+\b")

@@ -39,7 +39,8 @@ from patchbay._target.core.errors import Hint, Message, PatchbayError, option_hi
 from patchbay._target.core.install import in_workspace
 from patchbay._target.core.line_diff import edited_regions
 from patchbay._target.core.requests import Change
-from patchbay._target.scripts.effects import BACKUPS, NOT_RUN, REJECTED_HUNKS, TEMPORARY, Effects, SideEffect
+from patchbay._target.scripts.effects import Effects
+from patchbay._target.scripts.side_effects import BACKUPS, NOT_RUN, REJECTED_HUNKS, TEMPORARY, SideEffect
 
 
 def sharing_files(below: dict[str, set[str]], result: ModResult) -> list[str]:

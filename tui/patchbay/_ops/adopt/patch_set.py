@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog
 from patchbay._ops import profiles
+from patchbay._ops.adopt.packaged import read_source
 from patchbay._ops.adopt.recipe_file import Recipe, is_recipe, read_recipe, refuse_address
 from patchbay._ops.adopt.records import (
     ModRecord,
@@ -19,7 +20,7 @@ from patchbay._ops.adopt.records import (
     patch_digest,
     same_sources,
 )
-from patchbay._ops.adopt.sources import Mod, Packaged, default_id, read_source
+from patchbay._ops.adopt.sources import Mod, Packaged, default_id
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment
 from patchbay._ops.status import Reading
@@ -28,7 +29,7 @@ from patchbay._pipeline.verdict import Case, Finding, Kind
 from patchbay._target.core.errors import Hint, Message, PatchbayError, command_hint
 from patchbay._target.core.install import Install
 from patchbay._target.core.text import count
-from patchbay._target.scripts.effects import BACKUPS, NETWORK
+from patchbay._target.scripts.side_effects import BACKUPS, NETWORK
 
 
 class UnmanagedEffect(NamedTuple):

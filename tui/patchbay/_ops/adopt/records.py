@@ -20,7 +20,7 @@ from patchbay._ops.adopt.sources import read_mod
 from patchbay._target.core.codec import decode, encode, stored
 from patchbay._target.core.errors import Hint, Message, PatchbayError
 from patchbay._target.core.text import fingerprint
-from patchbay._target.scripts.effects import SideEffect
+from patchbay._target.scripts.side_effects import SideEffect
 from patchbay._target.system.files import bytes_or_empty, names_or_empty
 
 

@@ -1,4 +1,4 @@
-"""Reads what `add` is given: a diff, a mod or finished patches, from a path, stdin or an address."""
+"""Recognises what `add` is given: a diff, a mod or finished patches, from a path, stdin or an address."""
 
 from __future__ import annotations
 
@@ -6,29 +6,27 @@ import json
 import os
 import re
 import sys
-import tempfile
 from collections import Counter
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from patchbay._catalog.catalog import DIFF_SUFFIXES, read_folder
-from patchbay._catalog.forms import MANIFEST, whole_folder
+from patchbay._catalog.catalog import DIFF_SUFFIXES
+from patchbay._catalog.forms import MANIFEST
 from patchbay._catalog.patch import MAX_ID_LENGTH, MAX_PATCH_BYTES, FolderAttachments, Patch
-from patchbay._ops.adopt.script_failures import repaired, require_plain
-from patchbay._ops.catalog.writer import was_removed
+from patchbay._ops.catalog.transaction import was_removed
 from patchbay._ops.dialogue import Dialogue
-from patchbay._ops.export.read_back import exported_patches
 from patchbay._target.core.errors import PatchbayError, UsageError
-from patchbay._target.core.install import digest, is_bytecode, is_clutter, path_problem
-from patchbay._target.core.text import decoded, first_few, public_url
-from patchbay._target.scripts.mod_run import BESIDE, MODS_FOLDER
-from patchbay._target.system.files import create_file, names_or_empty, read_regular
+from patchbay._target.core.install import BESIDE, MODS_FOLDER, digest, is_bytecode, is_clutter, path_problem
+from patchbay._target.core.text import decoded, few_in_a_line, first_few, public_url
+from patchbay._target.system.files import names_or_empty, read_regular
 
 ENTRY = "run.sh"
 DOCUMENT = re.compile(r"(?i).*\.(md|rst|txt|pdf|png|jpe?g|gif|svg)|(readme|licen[cs]e|notice|copying)\b.*")
 
 _USABLE = (*DIFF_SUFFIXES, ".py", ".sh")
+# Of an Ansible role, a mod, and a Dockerfile's context.
+_BUNDLES = ("files/patches.pyz", "mod/patches.json", "patches/mod/patches.json")
 _ADDRESS = r"[A-Za-z][\w+.-]*://"
 # What git, or `add` itself, keeps in a mod's folder.
 _NOT_PART_OF_A_MOD = re.compile(r"patch\.toml|(\.git|\.earlier|forms|adopted(-\d+)?)/.*")
@@ -51,6 +49,11 @@ _NO_OWN_FOLDER = re.compile(rb"-packages\b|/vllm(/|$)|^(/(tmp|workspace)?/?)?$|^
 _NOT_A_TITLE = re.compile(
     r"(?i)!|-\*-|spdx|copyright|licen[cs]e|shellcheck|usage|author|(en)?coding[:=]|vim?:"
 )
+SHELL = re.compile(rb"#![^\r\n]*\b(ba|da|z)?sh\b")
+_CODE_SUFFIXES = (".sh", ".py", ".patch", ".diff")
+_SOURCED_SUFFIXES = (".sh", ".bash", ".env")
+_ARCHIVE = re.compile(rb"\x1f\x8b|7z\xbc\xaf|Rar!\x1a|\xfd7zXZ|BZh\d1AY|(?s:.{257})ustar[\0 ]")
+MAX_NAMED = 3
 
 
 class Diff(NamedTuple):
@@ -146,12 +149,20 @@ class Packaged(NamedTuple):
     files: dict[str, bytes]  # of its folder
 
 
+class Finished(NamedTuple):
+    """A source that holds complete patches. `packaged.py` reads them."""
+
+    origin: str
+    files: dict[str, bytes] | None = None  # None: `origin` is one patch's folder
+    folders: tuple[str, ...] = ()  # of the patches among `files`; none for an export
+
+
 class WholeFiles(NamedTuple):
     origin: str
     files: dict[str, bytes]  # by the path that each replaces or adds
 
 
-Source = Diff | Mod | list[Packaged]
+Recognised = Diff | Mod | Finished
 Content = Diff | Mod | Packaged | WholeFiles  # what one patch is made of
 
 
@@ -171,6 +182,13 @@ def installer_among(folder: str, names: Collection[str]) -> str | None:
         key=lambda name: (not name.startswith("install"), name.endswith(".py"), name),
         default=None,
     )
+
+
+def bundle_name(names: Collection[str]) -> str | None:
+    """Which of these files holds the patches, if they are an export."""
+    # Someone else's mod may have a patches.json, but not our program beside it.
+    ours = [name for name in _BUNDLES if name.replace("patches.json", "__main__.py") in names]
+    return next((name for name in ours if name in names), None)
 
 
 def _named_by(path: str) -> str:
@@ -202,7 +220,7 @@ def default_id(source: str) -> str:
     return re.sub(r"[^\w.+-]+", "-", name).lstrip(".+-").rstrip("-")[:MAX_ID_LENGTH]
 
 
-def read_source(source: str, dialogue: Dialogue) -> Source:
+def recognise(source: str, dialogue: Dialogue) -> Recognised:
     if source == "-":
         if sys.stdin is None or sys.stdin.isatty():
             raise UsageError(
@@ -220,24 +238,28 @@ def read_source(source: str, dialogue: Dialogue) -> Source:
         with open(source, "rb") as file:  # a pipe too, for <(git diff)
             content = _limited(file.read(MAX_PATCH_BYTES + 1), source)
     except (OSError, ValueError) as error:
-        raise PatchbayError(
-            f"Cannot read {source}: {getattr(error, 'strerror', None) or error}.",
-            next_step="Give a diff, an address, a recipe, a script, or a mod's or patch's folder or zip.",
-        ) from None
+        raise unreadable(source, error) from None
     found = _by_content(source, os.path.basename(source), content)
     if isinstance(found, Mod) and found.entry == os.path.basename(source) and os.path.isfile(source):
         return _with_neighbours(source, source, content)
     return found
 
 
+def unreadable(source: str, error: Exception) -> PatchbayError:
+    return PatchbayError(
+        f"Cannot read {source}: {getattr(error, 'strerror', None) or error}.",
+        next_step="Give a diff, an address, a recipe, a script, or a mod's or patch's folder or zip.",
+    )
+
+
 def read_mod(path: str) -> Mod:
-    found = read_source(path, Dialogue())
+    found = recognise(path, Dialogue())
     if not isinstance(found, Mod):
         raise PatchbayError(f"{path} is not a mod.", next_step=f"A mod is a folder or a zip with a {ENTRY}.")
     return found
 
 
-def _download(url: str, dialogue: Dialogue) -> Source:
+def _download(url: str, dialogue: Dialogue) -> Recognised:
     from patchbay._ops.fetch.addresses import fetch
     from patchbay._ops.fetch.web_pages import folder_files, raw_url
 
@@ -257,7 +279,7 @@ def _limited(content: bytes, origin: str) -> bytes:
     return content
 
 
-def _by_content(origin: str, name: str, content: bytes) -> Source:
+def _by_content(origin: str, name: str, content: bytes) -> Recognised:
     if content.startswith(b"PK") and (name.lower().endswith(".zip") or content[2:4] == b"\3\4"):
         from patchbay._ops.fetch.wheels import mod_files
 
@@ -350,10 +372,10 @@ def _mod(origin: str, files: dict[str, bytes], entry: str = ENTRY) -> Mod:
     return Mod(origin, files, entry, notes)
 
 
-def _folder(folder: str, as_patch: bool = False) -> Source:
+def _folder(folder: str, as_patch: bool = False) -> Recognised:
     names = os.listdir(folder)
     if MANIFEST in names and (as_patch or ENTRY not in names or was_removed(folder)):
-        return [_packaged(folder, default_id(folder), folder)]
+        return Finished(folder)
     if (installer := installer_among(os.path.abspath(folder), names)) and installer != ENTRY:
         script = os.path.join(folder, installer)
         return _with_neighbours(folder, script, read_regular(script, MAX_PATCH_BYTES))
@@ -363,27 +385,27 @@ def _folder(folder: str, as_patch: bool = False) -> Source:
         if ENTRY in names:
             raise
         files = {}
-    if exported := _exported(folder, files):
-        return exported
+    if bundle_name(files):
+        return Finished(folder, files)
     if ENTRY not in files:
         raise _no_entry(folder, names)
     return _with_siblings(_mod(folder, files)._replace(root=os.path.abspath(folder)))
 
 
-def _archive(origin: str, files: dict[str, bytes]) -> Source:
+def _archive(origin: str, files: dict[str, bytes]) -> Recognised:
     """Reads the files of a zip or a web folder as a mod, a diff or finished patches.
 
     They may be at the top level, or inside a folder.
     """
-    if exported := _exported(origin, files):
-        return exported
+    if bundle_name(files):
+        return Finished(origin, files)
     marks = [name for name in files if os.path.basename(name) in (ENTRY, MANIFEST)]
     depth = min((name.count("/") for name in marks), default=0)
     marks = [name for name in marks if name.count("/") == depth]
     entries = [name for name in marks if name.endswith(ENTRY)]
     if not marks:
         top = os.path.commonpath([os.path.dirname(name) for name in files] or [""])
-        inner = _inside(files, f"{top}/" if top else "")
+        inner = inside(files, f"{top}/" if top else "")
         if installer := installer_among(top, inner):
             return _mod(origin, inner, installer)
         usable = [name for name in files if name.endswith(_USABLE)]
@@ -396,9 +418,9 @@ def _archive(origin: str, files: dict[str, bytes]) -> Source:
     folders = tuple(name.removesuffix(os.path.basename(name)) for name in entries or marks)
     _require_nothing_else(origin, [name for name in files if not name.startswith(folders)], folders[0])
     if entries:
-        inner = _inside(files, entries[0].removesuffix(ENTRY))
-        return _exported(origin, inner) or _mod(origin, inner)
-    return [_unpacked(origin, files, name.removesuffix(MANIFEST)) for name in marks]
+        inner = inside(files, entries[0].removesuffix(ENTRY))
+        return Finished(origin, inner) if bundle_name(inner) else _mod(origin, inner)
+    return Finished(origin, files, folders)
 
 
 def _require_nothing_else(origin: str, others: Collection[str], taken: str) -> None:
@@ -411,30 +433,8 @@ def _require_nothing_else(origin: str, others: Collection[str], taken: str) -> N
         raise PatchbayError(f"{origin} holds more than {taken}.", first_few(dropped, 10), way)
 
 
-def _inside(files: dict[str, bytes], folder: str) -> dict[str, bytes]:
+def inside(files: dict[str, bytes], folder: str) -> dict[str, bytes]:
     return {name[len(folder) :]: content for name, content in files.items() if name.startswith(folder)}
-
-
-def _unpacked(origin: str, files: dict[str, bytes], folder: str) -> Packaged:
-    with tempfile.TemporaryDirectory() as scratch:
-        try:
-            for name, content in _inside(files, folder).items():
-                create_file(os.path.join(scratch, name), content)
-            return _packaged(origin, default_id(folder or origin), scratch, f"{origin}/{folder}".rstrip("/"))
-        except OSError as error:
-            raise PatchbayError(
-                f"Cannot unpack {origin}: {error.strerror}.", next_step="Give its folder."
-            ) from None
-
-
-def _packaged(origin: str, patch_id: str, folder: str, shown_as: str | None = None) -> Packaged:
-    patch = read_folder(patch_id, folder, shown_as)
-    return Packaged(origin, patch, whole_folder(patch))
-
-
-def _exported(origin: str, files: dict[str, bytes]) -> list[Packaged]:
-    """The patches in a mod that `export` made. It is read, and never run."""
-    return [Packaged(origin, patch, folder) for patch, folder in exported_patches(files)]
 
 
 def _no_entry(origin: str, names: list[str]) -> PatchbayError:
@@ -447,3 +447,63 @@ def _no_entry(origin: str, names: list[str]) -> PatchbayError:
     else:
         way = "It has no diff or script either."
     return PatchbayError(f"{origin} has no {ENTRY}, so it is not a mod.", next_step=way)
+
+
+def require_plain(name: str, content: bytes) -> None:
+    if content.startswith(b"{\\rtf"):
+        raise PatchbayError(
+            f"{name} was saved as rich text (RTF).",
+            next_step="Save it as plain text; in TextEdit, choose Format, then Make Plain Text.",
+        )
+    if _ARCHIVE.match(content):
+        raise PatchbayError(
+            f"{name} is packed, and is not a zip.", next_step="Unpack it, and add what it holds."
+        )
+
+
+def repaired(files: dict[str, bytes], entry: str) -> tuple[dict[str, bytes], tuple[str, ...]]:
+    """The files as Linux can run them, and a note for each kind of repair.
+
+    A file that the mod may copy into place keeps its bytes, unless the mod could not have run as it is.
+    """
+    # If even run.sh has CRLF, git or an editor converted the whole folder.
+    all_converted = entry.endswith(".sh") and _has_crlf(decoded(files[entry])[0])
+    result, repairs = dict(files), dict[str, list[str]]()
+    mixed = []
+    for name, content in files.items():
+        text, encoding = decoded(content)
+        is_script = name == entry or name.endswith(_SOURCED_SUFFIXES) or bool(SHELL.match(text))
+        is_program = text.startswith(b"#!") and not name.endswith(".py")
+        if encoding and (is_script or is_program or (encoding == "UTF-16" and name.endswith(_CODE_SUFFIXES))):
+            result[name] = text
+            repairs.setdefault(encoding, []).append(name)
+        text = result[name]
+        if b"\0" in text or (name == entry and name.endswith(".py")):
+            continue  # Python reads any line ends.
+        if (is_script or is_program or all_converted) and b"\n" in text and _has_crlf(text):
+            result[name] = re.sub(rb"\r+\n", b"\n", text)
+            repairs.setdefault("Windows line ends (CRLF)", []).append(name)
+        elif is_script and b"\r" in text and b"\n" not in text:
+            result[name] = text.replace(b"\r", b"\n")
+            repairs.setdefault("old Mac line ends (CR)", []).append(name)
+        elif is_script and b"\r\n" in text:
+            mixed.append(name)
+    notes = [
+        f"{few_files(names)}: saved with {what}. "
+        "Patchbay ran a converted copy; a launcher will not convert it."
+        for what, names in repairs.items()
+    ]
+    if mixed:
+        notes.append(f"{few_files(mixed)}: a few lines have Windows line ends (CRLF), and ran with them.")
+    return result, tuple(notes)
+
+
+def _has_crlf(text: bytes) -> bool:
+    """Whether most lines, or the #! line, end in CRLF. A few may be intended, as in a here-document."""
+    return text.count(b"\r\n") * 2 > text.count(b"\n") or (
+        text[:2] == b"#!" and b"\r" in text.partition(b"\n")[0][-1:]
+    )
+
+
+def few_files(names: list[str]) -> str:
+    return few_in_a_line(sorted(names, key=lambda name: name != ENTRY), MAX_NAMED)

@@ -15,6 +15,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
 from patchbay._catalog.catalog import EARLIER, Broken, Catalog, load
+from patchbay._ops.user_folders import state_dir
 from patchbay._target.core.codec import decode, encode, stored
 from patchbay._target.core.errors import IncompleteError, PatchbayError, option_hint
 from patchbay._target.system import signals
@@ -29,6 +30,7 @@ from patchbay._target.system.files import (
 from patchbay._target.transaction import write_lock
 
 WORK = ".saving"  # A catalog skips dot names.
+REMOVING = ".removed-"  # starts the name of a folder of patches that are on their way out
 _JOURNAL = f"{WORK}/moves.json"
 
 
@@ -217,3 +219,14 @@ def _unfinished(catalog: str, cause: str) -> IncompleteError:
         [cause],
         "Fix that. The next command that can write there finishes the change.",
     )
+
+
+def was_removed(folder: str) -> bool:
+    """Whether this is a patch's folder in the place where `remove` left it."""
+    above, batch = os.path.split(os.path.dirname(os.path.realpath(folder)))
+    is_kept = batch.startswith(REMOVING) or above == os.path.realpath(removed_folder())
+    return is_kept and os.path.isdir(folder)
+
+
+def removed_folder() -> str:
+    return os.path.join(state_dir(), "removed")

@@ -45,8 +45,7 @@ from patchbay._catalog.patch import (
     require_id,
     toml_value,
 )
-from patchbay._ops.catalog.transaction import WORK, Transaction, transaction
-from patchbay._ops.user_folders import state_dir
+from patchbay._ops.catalog.transaction import REMOVING, WORK, Transaction, removed_folder, transaction
 from patchbay._target.core.errors import Message, PatchbayError
 from patchbay._target.system.files import is_within, read_regular
 
@@ -59,7 +58,6 @@ else:
     import tomli as tomllib
 
 _ATTACHMENTS = "adopted"  # holds a patch's files when its folder is a mod's too
-_REMOVING = ".removed-"
 _WRITTEN_HERE = re.compile(rf"({FORMS}|({_ATTACHMENTS}|edited)(-\d+)?)/.*")
 
 
@@ -153,21 +151,14 @@ def remove(catalog: str, ids: Sequence[str]) -> dict[str, str]:
     A second entry with the same id goes too, or it would take the patch's place.
     """
     name = f"{_now()}-{os.urandom(2).hex()}"
-    hidden = _REMOVING + name  # The state folder may be on another file system, out of a rename's reach.
+    hidden = REMOVING + name  # The state folder may be on another file system, out of a rename's reach.
     with transaction(catalog, ids) as change:
         sources = [source for patch_id in ids for source in entries_of(catalog, patch_id)]
         for entry in map(os.path.basename, sources):
             change.move(entry, f"{hidden}/{entry}")
         change.commit()
-        kept = _moved(os.path.join(catalog, hidden), os.path.join(_removed_folder(), name))
+        kept = _moved(os.path.join(catalog, hidden), os.path.join(removed_folder(), name))
     return {source: os.path.join(kept, os.path.basename(source)) for source in sources}
-
-
-def was_removed(folder: str) -> bool:
-    """Whether this is a patch's folder in the place where `remove` left it."""
-    above, batch = os.path.split(os.path.dirname(os.path.realpath(folder)))
-    is_kept = batch.startswith(_REMOVING) or above == os.path.realpath(_removed_folder())
-    return is_kept and os.path.isdir(folder)
 
 
 def restore(catalog: str, patch_id: str, removed: str) -> None:
@@ -213,10 +204,6 @@ def first_free(wanted: str, is_taken: Callable[[str], bool]) -> str:
     """The first of NAME, NAME-2, NAME-3 and so on that is not taken."""
     names = chain([wanted], (f"{wanted}-{number}" for number in count(2)))
     return next(name for name in names if not is_taken(name))
-
-
-def _removed_folder() -> str:
-    return os.path.join(state_dir(), "removed")
 
 
 def _moved(folder: str, target: str) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import json
 import zipfile
-from collections.abc import Mapping
 from typing import Any
 
 from patchbay._catalog import journal_record
@@ -16,37 +15,25 @@ from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.install import digest, path_problem
 
 MAX_BYTES = 1 << 30
-_IN_A_FOLDER = ("mod/patches.json", "patches/mod/patches.json")  # a mod, and a Dockerfile's context
-_IN_A_ROLE = "files/patches.pyz"
 
 
-def exported_patches(files: Mapping[str, bytes]) -> list[tuple[Patch, dict[str, bytes]]]:
-    """Return each patch and its folder, in the order to apply them. Empty if this is not an export.
-
-    `files` are those of a mod, a Dockerfile's context or an Ansible role, by their names in it.
-    """
+def exported_patches(name: str, content: bytes) -> list[tuple[Patch, dict[str, bytes]]]:
+    """Return each patch and its folder, in the order to apply them, from an export's bundle."""
     try:
-        data = _bundle_in(files)
-        if data is None:
-            return []
-        patches = _read(data)
+        patches = _read(_unzipped(content) if name.endswith(".pyz") else content)
         for patch, folder in patches:
-            if outside := [name for name in folder if path_problem(f"{patch.id}/{name}")]:
+            if outside := [path for path in folder if path_problem(f"{patch.id}/{path}")]:
                 raise ValueError(f"the file name {outside[0][:80]!r} leads out of its patch's folder")
         return patches
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError, zipfile.BadZipFile) as error:
         raise bundle.damaged(error) from error
 
 
-def _bundle_in(files: Mapping[str, bytes]) -> bytes | None:
-    if _IN_A_ROLE in files:
-        with zipfile.ZipFile(io.BytesIO(files[_IN_A_ROLE])) as archive:
-            if archive.getinfo("patches.json").file_size > MAX_BYTES:
-                raise ValueError(f"it is larger than {MAX_BYTES >> 30} GiB")
-            return archive.read("patches.json")
-    # Someone else's mod may have a file of that name, but not our program beside it.
-    ours = [name for name in _IN_A_FOLDER if name.replace("patches.json", "__main__.py") in files]
-    return next((files[name] for name in ours if name in files), None)
+def _unzipped(program: bytes) -> bytes:
+    with zipfile.ZipFile(io.BytesIO(program)) as archive:
+        if archive.getinfo("patches.json").file_size > MAX_BYTES:
+            raise ValueError(f"it is larger than {MAX_BYTES >> 30} GiB")
+        return archive.read("patches.json")
 
 
 def _read(data: bytes) -> list[tuple[Patch, dict[str, bytes]]]:

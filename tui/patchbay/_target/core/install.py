@@ -67,6 +67,8 @@ class Snapshot(NamedTuple):
 
 STORE_NAME = ".patchbay"
 WORKSPACE = "@workspace"  # starts the path of a file in the folder that the server is started from
+MODS_FOLDER = "/workspace/mods"  # Both launchers copy a mod into it.
+BESIDE = "../"  # starts the name of a file that a mod uses from outside its folder
 MAX_PATH_BYTES = 1024
 MAX_LINK_HOPS = 40  # as in Linux
 _CLUTTER = ("__MACOSX", ".DS_Store", "Thumbs.db", "desktop.ini", "Icon\r")

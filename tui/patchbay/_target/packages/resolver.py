@@ -13,7 +13,7 @@ from ..core.install import WORKSPACE, Install, digest, path_problem
 from ..discovery.interpreters import Redirects, is_venv
 from ..discovery.supervisors import in_container
 from ..store.store_files import Store
-from ..system.files import is_package, is_within
+from ..system.files import is_package, is_within, names_or_empty
 from .distributions import Checkout, Distribution, SiteFolder, record_lines, record_rows
 
 # The folders that the code in a `.pth` file adds to sys.path. The code is read, and never run.
@@ -372,3 +372,20 @@ def identity(install: Install, package: str) -> str:
 def is_replaced(package: str, was: str, now: str) -> bool:
     """Whether a package's `identity` has changed. Older histories have none for the workspace."""
     return was != now and bool(was or package != WORKSPACE)
+
+
+def package_roots(install: Install) -> dict[str, str]:
+    """Real folders, each with the logical path of what is in it; "" for a site folder."""
+    packages = Packages(install)
+    roots = {os.path.realpath(folder): "" for folder in packages.site_folders}
+    names: set[str] = set()
+    for folder in packages.site_folders:
+        redirects = packages.redirects(folder)
+        added = [*redirects.folders, *(other for other, _ in packages.added_by_code(folder))]
+        names.update(redirects.mapping, *map(names_or_empty, added))
+        names.update(name for name in names_or_empty(folder) if os.path.islink(f"{folder}/{name}"))
+    for name in ("vllm", *sorted(filter(str.isidentifier, names))):
+        real = os.path.realpath(packages.of(name).root)
+        if os.path.isdir(real) and not any(is_within(real, root) for root in roots):
+            roots[real] = name
+    return roots

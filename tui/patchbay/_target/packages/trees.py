@@ -12,12 +12,11 @@ from typing import NamedTuple
 
 from ..caches import hook
 from ..core.install import Install, path_problem
-from ..scripts.effects import package_roots
 from ..system import files, tasks
 from ..system.files import Access, is_package, is_within, open_regular, text_or_empty
 from ..transaction.staged_files import CACHE, drop_bytecode
 from .bulk_reads import Piece, digest_of
-from .resolver import Packages
+from .resolver import Packages, package_roots
 from .snapshots import lack_of_evidence
 
 FILE, FOLDER, LINK = "file", "folder", "link"

@@ -19,11 +19,11 @@ from ..system.files import is_within, open_regular, path_and_cause, read_regular
 from ..system.subprocesses import fork
 from ..transaction import staged_files, write_lock
 from ..transaction.staged_files import renew_time
-from . import effects
 from .effects import Effects, Tally
 from .given_secrets import given_secrets
 from .masking import Mask, masked_stderr, secrets_written
 from .mod_run import python_shim, variables, watching_steps
+from .side_effects import ADDED_OUTSIDE, CHANGED_OUTSIDE, LARGE_FILES, REMOVED_OUTSIDE
 
 MAX_COPIED_FILE_BYTES = 16 << 20
 MAX_COPIED_BYTES = 1 << 30  # vLLM's own files come first, then other Python sources
@@ -340,14 +340,14 @@ def compare(baseline: Baseline, changed: list[str], tally: Tally) -> None:
         if is_new_link or types not in ({stat.S_IFREG}, {stat.S_IFDIR}):
             tally.note_special(path)
         elif types == {stat.S_IFREG}:
-            kind = effects.CHANGED_OUTSIDE if after else effects.REMOVED_OUTSIDE
+            kind = CHANGED_OUTSIDE if after else REMOVED_OUTSIDE
             if before is None:
-                kind = effects.ADDED_OUTSIDE
+                kind = ADDED_OUTSIDE
             if not tally.is_wanted(path, kind, after.st_size if after else 0):
                 continue
             content = baseline.content(path)
             if before is not None and content is None:
-                tally.refuse(effects.LARGE_FILES, path)
+                tally.refuse(LARGE_FILES, path)
                 continue
             tally.add(path, content, read_regular(path) if after else None)
             if after:

@@ -10,24 +10,40 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ..caches import hook
-from ..core.codec import stored
-from ..core.install import STORE_NAME, WORKSPACE, Install, in_workspace, is_bytecode, is_program, path_problem
+from ..core.install import (
+    MODS_FOLDER,
+    STORE_NAME,
+    WORKSPACE,
+    Install,
+    in_workspace,
+    is_bytecode,
+    is_program,
+    path_problem,
+)
 from ..core.requests import Change
-from ..packages.resolver import Packages, is_held, workspace_of
+from ..packages.resolver import Packages, is_held, package_roots, workspace_of
 from ..packages.snapshots import shipped_paths, walk
 from ..system import files
-from ..system.files import is_within, names_or_empty, read_regular, text_or_empty
+from ..system.files import is_within, read_regular, text_or_empty
 from ..system.subprocesses import KEPT_OUTPUT_BYTES
 from .masking import Mask
-from .mod_run import (
-    MODS_FOLDER,
-    OUR_FOLDER,
-    USUAL_SITES,
-    ModRun,
-    failed_steps,
-    idle_edits,
-    is_temporary,
-    python_of,
+from .mod_run import OUR_FOLDER, USUAL_SITES, ModRun, failed_steps, idle_edits, is_temporary, python_of
+from .side_effects import (
+    ADDED_OUTSIDE,
+    BACKUPS,
+    BAD_NAMES,
+    FROZEN_PATHS,
+    MAX_CHANGED_BYTES,
+    MAX_CHANGED_FILES,
+    PACKAGES,
+    PERMISSIONS,
+    REJECTED_HUNKS,
+    SANDBOX_PATHS,
+    SPECIAL_FILES,
+    TEMPORARY,
+    TOO_MUCH,
+    SideEffect,
+    side_effect,
 )
 
 _QUOTED_PATH = re.compile(rb"""(?<=["'])(/+(\w[\w.-]*)[\w.@+/-]*)(?=["'])""")
@@ -52,71 +68,6 @@ def worked_out_paths(
         written = {*local.findall(after or b""), *climbed} - spelled_out
         paths += [(os.fsdecode(found), path) for found in sorted(written)]
     return paths
-
-
-# What a script can do besides changing files that a patch holds.
-
-# A link carries strings and no enums. They are also stored with adopted mods, so they must not change.
-ADDED_OUTSIDE = "added-outside"
-CHANGED_OUTSIDE = "changed-outside"
-REMOVED_OUTSIDE = "removed-outside"
-TEMPORARY = "temporary"
-REJECTED_HUNKS = "rejected-hunks"
-BACKUPS = "backups"
-EXECUTABLES = "executables"  # only in stored records
-PERMISSIONS = "permissions"
-SPECIAL_FILES = "special-files"
-PROCESS = "process"
-NETWORK = "network"
-FROZEN_PATHS = "frozen-paths"
-SANDBOX_PATHS = "sandbox-paths"
-NOT_RUN = "not-run"
-PACKAGES = "packages"
-BAD_NAMES = "bad-names"
-TOO_MUCH = "too-much"
-LARGE_FILES = "large-files"
-
-MAX_CHANGED_BYTES = 256 << 20
-MAX_CHANGED_FILES = 10_000
-MAX_NAMED = 5
-
-_SENTENCES = {
-    ADDED_OUTSIDE: "It added files outside the packages",
-    CHANGED_OUTSIDE: "It changed files outside the packages",
-    REMOVED_OUTSIDE: "It removed files outside the packages",
-    TEMPORARY: "It left files in a temporary folder",
-    REJECTED_HUNKS: "Part of it failed, as `patch` rejected hunks",
-    BACKUPS: "It left backups",
-    EXECUTABLES: "It added executable files, which the patch adds as plain ones",
-    PERMISSIONS: "It changed permissions",
-    SPECIAL_FILES: "It made links or special files",
-    PROCESS: "It left a process running",
-    NETWORK: "It tried to use the network, which it does not have here; what it would fetch is missing",
-    FROZEN_PATHS: "It wrote paths from this run into files, so the patch only works where they exist",
-    SANDBOX_PATHS: "It writes paths that lead nowhere outside the sandbox",
-    NOT_RUN: "It was left unmanaged, so nothing that it does is known",
-    PACKAGES: "It installs or removes packages, or rewrites their records",
-    BAD_NAMES: "It changes files that no patch can name",
-    TOO_MUCH: f"It changes more than {MAX_CHANGED_FILES:,} files or {MAX_CHANGED_BYTES >> 20} MiB",
-    LARGE_FILES: "It changes large or compiled files",
-}
-
-
-@stored("kind names more")
-class SideEffect(NamedTuple):
-    kind: str
-    names: list[str]  # the first few files
-    more: int = 0  # how many others there are
-
-    def __str__(self) -> str:
-        what = _SENTENCES.get(self.kind, self.kind)
-        more = f" and {self.more:,} more" if self.more else ""
-        return f"{what}: {', '.join(self.names)}{more}." if self.names else f"{what}."
-
-
-def side_effect(kind: str, names: Iterable[str]) -> SideEffect:
-    unique = sorted(set(filter(None, names)))
-    return SideEffect(kind, unique[:MAX_NAMED], len(unique[MAX_NAMED:]))
 
 
 class Effects(NamedTuple):
@@ -144,23 +95,6 @@ class Effects(NamedTuple):
 
     def without(self, *kinds: str) -> Effects:
         return self._replace(left_out=[effect for effect in self.left_out if effect.kind not in kinds])
-
-
-def package_roots(install: Install) -> dict[str, str]:
-    """Real folders, each with the logical path of what is in it; "" for a site folder."""
-    packages = Packages(install)
-    roots = {os.path.realpath(folder): "" for folder in packages.site_folders}
-    names: set[str] = set()
-    for folder in packages.site_folders:
-        redirects = packages.redirects(folder)
-        added = [*redirects.folders, *(other for other, _ in packages.added_by_code(folder))]
-        names.update(redirects.mapping, *map(names_or_empty, added))
-        names.update(name for name in names_or_empty(folder) if os.path.islink(f"{folder}/{name}"))
-    for name in ("vllm", *sorted(filter(str.isidentifier, names))):
-        real = os.path.realpath(packages.of(name).root)
-        if os.path.isdir(real) and not any(is_within(real, root) for root in roots):
-            roots[real] = name
-    return roots
 
 
 def vllm_files(install: Install) -> list[str]:

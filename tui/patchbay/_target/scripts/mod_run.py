@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ..core.errors import PatchbayError
-from ..core.install import Install, is_program, path_problem
+from ..core.install import BESIDE, MODS_FOLDER, Install, is_program, path_problem
 from ..core.requests import Change
 from ..system.files import bytes_or_empty, create_file, is_within
 from . import python_watch, sed_watch
@@ -22,8 +22,6 @@ USUAL_SITES = (
     "/opt/venv/lib/python3.12/site-packages",
     "/opt/env/lib/python3.12/site-packages",
 )
-MODS_FOLDER = "/workspace/mods"  # Both launchers copy a mod into it.
-BESIDE = "../"  # starts the name of a file that a mod uses from outside its folder
 OUR_FOLDER = "/run/patchbay"  # holds our tools and logs in a throw-away system
 _WATCH_FILE = f"{OUR_FOLDER}/watch"
 FAILED_STEPS = f"{OUR_FOLDER}/failed"

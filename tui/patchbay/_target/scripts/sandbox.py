@@ -21,18 +21,10 @@ from ..system import files, subprocesses, tasks
 from ..system.files import names_or_empty, read_regular, text_or_empty
 from ..system.subprocesses import KEPT_OUTPUT_BYTES, TICK_SECONDS, fork
 from .command_capture import compare, script_variables, take_baseline
-from .effects import (
-    ADDED_OUTSIDE,
-    CHANGED_OUTSIDE,
-    NETWORK,
-    PROCESS,
-    REMOVED_OUTSIDE,
-    Effects,
-    Tally,
-    failed_connections,
-)
+from .effects import Effects, Tally, failed_connections
 from .masking import Mask
 from .mod_run import USUAL_SITES, ModRun, python_of, variables, watching_steps
+from .side_effects import ADDED_OUTSIDE, CHANGED_OUTSIDE, NETWORK, PROCESS, REMOVED_OUTSIDE
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _OTHER_WAYS: list[Message] = [

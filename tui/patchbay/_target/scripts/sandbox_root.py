@@ -16,9 +16,9 @@ from collections.abc import Container, Iterator
 from ..core.install import MAX_LINK_HOPS, Install
 from ..system import files
 from ..system.files import bytes_or_empty, is_within, mounts_in, names_or_empty, read_regular
-from . import effects
 from .effects import Tally
 from .mod_run import OUR_FOLDER, USUAL_SITES, ModRun, python_of, python_shim
+from .side_effects import ADDED_OUTSIDE, CHANGED_OUTSIDE, REMOVED_OUTSIDE
 
 # The Linux calls that a sandbox needs and Python 3.9 does not wrap. Each raises OSError.
 
@@ -294,7 +294,7 @@ class SandboxRoot:
         for path in _entries(real) if os.path.isdir(real) and not os.path.islink(real) else [real]:
             if not os.path.isfile(path):
                 self._tally.note_special(path)
-            elif self._tally.is_wanted(path, effects.REMOVED_OUTSIDE, os.path.getsize(path)):
+            elif self._tally.is_wanted(path, REMOVED_OUTSIDE, os.path.getsize(path)):
                 self._tally.add(path, read_regular(path), None)
 
     def _report_written(self, real: str, written: str, is_new: bool = False) -> None:
@@ -310,7 +310,7 @@ class SandboxRoot:
             return
         before = os.stat(real) if existed else None
         size = max(after.st_size, before.st_size if before else 0)
-        if self._tally.is_wanted(real, effects.CHANGED_OUTSIDE if before else effects.ADDED_OUTSIDE, size):
+        if self._tally.is_wanted(real, CHANGED_OUTSIDE if before else ADDED_OUTSIDE, size):
             self._tally.add(real, read_regular(real) if before else None, read_regular(written))
             self._tally.note_mode(real, before.st_mode if before else None, after.st_mode)
 
