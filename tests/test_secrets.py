@@ -96,6 +96,7 @@ def test_a_captured_command_line_is_kept_nowhere(watched, leaks, catalog, comman
 
 WRITES = 'echo "T = \\"{}\\"" >> "$VLLM_ROOT/a.py"'.format
 OPAQUE = "q7Zk2mP9xW4vB8nR1t"
+SETS = "sed -i 's|line_3 = 3|{}|' \"$VLLM_ROOT/a.py\"".format
 
 
 @pytest.mark.parametrize(
@@ -114,6 +115,14 @@ OPAQUE = "q7Zk2mP9xW4vB8nR1t"
         (["sh", "-c", WRITES("$1"), "sh", f"https://{CANARY}@host/r.git"], "ARGUMENTS"),
         (["sh", "-c", WRITES("$2"), "sh", "-H", f"X-API-Key: {CANARY}7"], "ARGUMENTS"),
         (["sh", "-c", f"""sed -i 's/line_3 = 3/api_key = "{CANARY}"/' "$VLLM_ROOT/a.py" """], "ARGUMENTS"),
+        (["sh", "-c", SETS(f'token = "{CANARY}-{OPAQUE}"')], "ARGUMENTS"),
+        (["sh", "-c", SETS(f'SECRET_KEY = "{CANARY}"')], "ARGUMENTS"),
+        (["sh", "-c", SETS(f'password = "p@{CANARY}!"')], "ARGUMENTS"),
+        (["sh", "-c", SETS(f'h = dict(Authorization="Basic {CANARY}")')], "ARGUMENTS"),
+        (["sh", "-c", SETS(rf'u = "https:\/\/me:{CANARY}@host"')], "ARGUMENTS"),
+        (["env", f"H=api-key={CANARY}", "sh", "-c", WRITES("$H")], "H"),
+        (["env", f"NGC={CANARY}-{OPAQUE}", "sh", "-c", WRITES("$NGC")], "NGC"),
+        (["sh", "-c", WRITES(f"$(printf %s%s%s h f_{CANARY} 0123456789)")], "CREDENTIALS"),
         (["sh", "-c", WRITES("$MY_SECRET")], "MY_SECRET"),
         (["sh", "-c", WRITES(f"my-{CANARY}")], "MY_SECRET"),  # as the operator's shell expands it
     ],
@@ -143,12 +152,29 @@ def test_a_captured_command_that_writes_a_secret_is_refused(
         (["sh", "-c", WRITES("$GIT_AUTHOR_NAME")], "Somebody"),
         (["sh", "-c", WRITES("$1"), "sh", "1a2b3c4d5e" * 4], "1a2b3c4d5e" * 4),
         (["sh", "-c", WRITES("api_key: Optional")], "api_key: Optional"),
+        (["env", "EOS_TOKEN_ID=151645", "sh", "-c", WRITES("$EOS_TOKEN_ID")], "151645"),
+        (["env", "PASS_CONFIG=fuse_norm_quant", "sh", "-c", WRITES("$PASS_CONFIG")], "fuse_norm_quant"),
+        (["sh", "-c", WRITES("$2"), "sh", "--key", "rope_scaling"], "rope_scaling"),
+        (["sh", "-c", WRITES("$1"), "sh", "CompressedTensorsW4A8Fp8MoEMethod"], "W4A8Fp8"),
+        (["sh", "-c", 'echo "VLLM_API_KEY=None" >> "$VLLM_ROOT/a.py"'], "VLLM_API_KEY=None"),
+        (
+            ["sh", "-c", 'cat >> "$VLLM_ROOT/a.py" <<E\ndict(eos_token="<|im_end|>", key="w_scale")\nE'],
+            "im_end",
+        ),
+        (["sh", "-c", SETS('u = "http://host/v1?api-version=2024-02-01"')], "2024-02-01"),
+        (["sh", "-c", SETS("# Bearer authentication is off")], "authentication"),
     ],
 )
 def test_a_captured_command_may_write_its_own_words(patchbay, venv, monkeypatch, command, written):
     monkeypatch.setenv("GIT_AUTHOR_NAME", "Somebody")
     patchbay("capture", "--id", "c", "--", *command).ok()
     assert written in venv.read("vllm/a.py")
+
+
+def test_a_captured_command_that_cannot_run_gets_advice_that_can_be_followed(patchbay):
+    refused = patchbay("capture", "--id", "c", "--", "sh", "-c", SETS("line_3 = missing"))
+    assert refused.status == 1 and "missing is not defined" in refused.err
+    assert "Correct the command" in refused.err and "--force" not in refused.err
 
 
 def test_a_captured_command_still_has_its_terminal(venv, catalog):

@@ -24,7 +24,7 @@ from patchbay._ops.status import Reading, read
 from patchbay._ops.write.advice import tried_advice
 from patchbay._ops.write.commit import carry_out, commit, recover_writes
 from patchbay._ops.write.proposal import Write, propose
-from patchbay._planning.change.plan import Intent
+from patchbay._planning.change.plan import Intent, RefusedError
 from patchbay._planning.own_changes import OwnChange, change_on_top, hand_edits
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
@@ -327,8 +327,10 @@ def capture_command(
         )
     except IncompleteError:
         raise  # `recover` may yet finish it
-    except PatchbayError:
+    except PatchbayError as error:
         new_patch.remove()
+        if isinstance(error, RefusedError):  # Its advice is about a patch that is gone now.
+            error.steps = ["Correct the command, or change the files by hand and capture without one."]
         raise
     after = read(environment, catalog).survey
     record_bases(after, [patch_id])

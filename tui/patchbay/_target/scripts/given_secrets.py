@@ -1,4 +1,4 @@
-"""Tells which of the values that a captured command is given are secret.
+"""Tells which of the values that a captured command is given, or writes, are secret.
 
 A mod has its own text apart from its values, so each value counts. A command line is both at once.
 """
@@ -13,22 +13,33 @@ from collections.abc import Iterator, Mapping, Sequence
 from ..core.requests import Change
 from .masking import ARGUMENTS, MIN_DISTINCT_LENGTH, NAMES_A_SECRET, TOKEN
 
+CREDENTIALS = "CREDENTIALS"  # what --public calls those that the command got elsewhere, as from a file
+
 _SETTING = re.compile(r"(?s)([\w-]+)=(.*)")
 _SHELL_OPTION = re.compile(r"-[a-z]*c")
-_IN_A_TEXT = re.compile(
+# In vLLM, a token or a key is seldom secret. These names are, whatever their value.
+_CREDENTIAL = r"api[-_]?key|password|passwd|secret(?:_access)?(?:_key)?|(?:hf|auth|access)[-_]token"
+_NAMES_A_CREDENTIAL = re.compile(
+    rf"(?i:{_CREDENTIAL}|credential)|(?:(?<![BE]OS_|PAD_|UNK_|PER_)TOKEN|PASS|PWD?)$"
+)
+_READS_AS_CODE = re.compile(r"(?s)[A-Za-z]+|[\d-]+|[\w/]*[_.][\w./]*|.*[\s<(\[].*")
+_NO_VALUE = re.compile(r"None|EMPTY|<.*>")
+_PLACEHOLDER = re.compile(r"pass(?:word)?|[${<].*|[A-Z]+(?:_[A-Z]+)+")  # in a file, for a credential
+_NAME_IN_CODE = re.compile(r"(?:hf|sk|pypi)(?:[_-](?:[a-z]+|[A-Za-z\d]{1,15}))+")  # as hf_config_override_fn
+_SURELY_SECRET = re.compile(
     rf"""
       ://[^\s/:@]*:([^\s/@]+)@ | ://([^\s/:@]{{8,}})@  # a URL's password, or a token as its user
-    | [?&][\w.-]+=([^\s&#"'\\]{{8,}})                  # a value in its query
-    | (?i:\bbearer)\ +([\w.+/=-]{{8,}})
-    | (?i:api[-_]?key|password|secret|(?:hf|auth|access)[-_]token)  # a header, or a literal in code
-      (?::\ *(?=\S*\d) | ["']?\ *[:=]\ *["']) ([\w.+/=-]{{8,}})
+    | (?i:{_CREDENTIAL})                               # a header or a setting, or a literal in code
+      (?:[:=]\ *(?=[\w+/=]*[\d-]) (?![\w.]*[(\[]) | ["']?\ *[:=]\ *["']) ([^\s"'\\,;&]{{8,}})
     | ({TOKEN})
     """,
     re.VERBOSE,
 )
-_NAME_IN_CODE = re.compile(r"(?:hf|sk|pypi)(?:_[a-z][a-z\d]{0,15})+|\$.*")  # as hf_config_override_fn
-# A whole word that is no name: a long run of letters, with digits strewn among them. A git commit is not.
-_RANDOM = re.compile(r"(?![\da-f]{40}\Z)(?=.*[^\W_]{16})(?=(?:.*?\d[A-Za-z]){3})[\w+=-]{16,512}")
+_MAYBE_SECRET = re.compile(r"""(?:\?[\w.-]+=|&[\w.-]+=|\b(?:[Bb]earer|Basic)\ +)([\w.+/=%-]{8,})""")
+_HEX_KEY = re.compile(r"""(?i)(?:token|key)["']?[ :=]+["']?([\da-f]{32,})""")
+_RUN = re.compile(r"(?i)[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}|[a-z\d]{16,}")
+_CHECKSUM = re.compile(r"[\da-f]{40}|[\da-f]{64}|0x\w+")  # a git commit, a SHA-256 or a number
+_WORD_OR_SIZE = re.compile(r"(?:[A-Z]|^)[a-z]{3,}|Int|[mnkxf](?:8|16|32|64|128|256)")
 
 
 def given_secrets(
@@ -47,19 +58,42 @@ def given_secrets(
         if setting and not _is_code(setting[1], word, argv, changes):
             name, value = setting.groups()
         else:
-            is_option_value = re.fullmatch(r"--[\w-]+", previous) and not word.startswith("-")
+            is_option_value = re.fullmatch(r"--?\w[\w-]+", previous) and not word.startswith("-")
             name, value = previous if is_option_value else "", word
         if not value.startswith("$"):  # That only names another variable.
-            secrets = [value] if _RANDOM.fullmatch(value[:513]) else _secrets_in(name, value)
-            found += [(name if name.isidentifier() else ARGUMENTS, secret) for secret in secrets]
+            label = name if name.isidentifier() else ARGUMENTS
+            found += [(label, secret) for secret in _secrets_in(name, value)]
+    # The files show a credential however it was quoted, and wherever it came from.
+    text = os.fsdecode(b"\n".join(after for _, _, after in changes if after and b"\0" not in after))
+    for secret in dict.fromkeys(_credentials_in(text)):
+        if not any(secret in known and known in text for _, known in found):
+            found.append((ARGUMENTS if any(secret in word for word in argv) else CREDENTIALS, secret))
     return [(name, secret) for name, secret in found if not os.path.exists(secret)]
 
 
 def _secrets_in(name: str, value: str) -> list[str]:
-    if NAMES_A_SECRET.search(name):
+    bare = value.rstrip(",")
+    is_named = _NAMES_A_CREDENTIAL.search(name) or (
+        NAMES_A_SECRET.search(name) and not _READS_AS_CODE.fullmatch(bare)
+    )
+    if is_named and not _NO_VALUE.fullmatch(bare):
         return [value]
-    found = map("".join, _IN_A_TEXT.findall(value))
-    return [text for text in found if not _NAME_IN_CODE.fullmatch(text)]
+    return [
+        *_credentials_in(value),
+        *(text for text in _MAYBE_SECRET.findall(value) if not _READS_AS_CODE.fullmatch(text)),
+        *filter(_is_random, _RUN.findall(value)),
+    ]
+
+
+def _credentials_in(text: str) -> list[str]:
+    found = [*map("".join, _SURELY_SECRET.findall(text)), *_HEX_KEY.findall(text)]
+    return [one for one in found if not _NAME_IN_CODE.fullmatch(one) and not _PLACEHOLDER.fullmatch(one)]
+
+
+def _is_random(run: str) -> bool:
+    """Whether letters and digits make no name, as CompressedTensorsW8A8Fp8 and m64n128k16 do."""
+    is_mixed = len(re.findall(r"\d[A-Za-z]", run)) >= 2
+    return is_mixed and not _CHECKSUM.fullmatch(run) and len(_WORD_OR_SIZE.sub("", run)) > len(run) * 0.6
 
 
 def _is_code(name: str, setting: str, argv: Sequence[str], changes: Sequence[Change]) -> bool:
