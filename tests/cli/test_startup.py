@@ -27,3 +27,11 @@ sys.exit(patchbay.main(["--version"]))
 """
     ran = subprocess.run([COMMAND[0], "-c", script], capture_output=True, text=True, check=False)
     assert (ran.returncode, ran.stdout, ran.stderr) == (130, "", "")
+
+
+def test_status_loads_nothing_that_writes_or_runs_a_script():
+    script = "import sys, patchbay._cli.main, patchbay._cli.commands.look; print(*sys.modules)"
+    loaded = subprocess.check_output([COMMAND[0], "-c", script], text=True).split()
+    writers = ("_ops.write", "_ops.export", "_ops.catalog.writer", "_mod", "_target.transaction.phases")
+    others = ("_ops.restart", "_ops.port", "_ops.fetch", "_target.scripts.mod_run")
+    assert [name for name in loaded if name.removeprefix("patchbay.").startswith((*writers, *others))] == []

@@ -309,6 +309,26 @@ def test_the_commits_of_a_log_apply_oldest_first(order):
     ]
 
 
+@pytest.mark.parametrize(
+    "date",
+    [
+        "Fri Jan 1 06:00:0{} 2027 +0100",
+        "Fri Jan 1 06:00:0{} 2027",
+        "Fri, 1 Jan 2027 06:00:0{} -0800",
+        "2027-01-01 06:00:0{} +0100",
+        "2027-01-01T06:00:0{}+01:00",
+    ],
+)
+@pytest.mark.parametrize("order", [(1, 2), (2, 1)])
+def test_dates_order_a_log_that_has_no_blob_ids(date, order):
+    log = "".join(
+        f"commit {str(n) * 40}\nDate:   {date.format(n)}\n\n"
+        + unified("vllm/b.py", f"x = {n}\n", f"x = {n + 1}\n")
+        for n in order
+    )
+    assert [file.hunks[0].new for file in parser.parse(log.encode(), "p")] == [b"x = 2\n", b"x = 3\n"]
+
+
 def commit(path, old, new):
     ids = [f"abc{len(text)}" if text else "0000" for text in (old, new)]
     return f"{MAIL}\ndiff --git a/{path} b/{path}\nindex {ids[0]}..{ids[1]}\n" + unified(path, old, new)

@@ -164,6 +164,8 @@ def test_a_patch_that_is_added_before_the_one_under_it_needs_no_port(stack, else
         (b"[PATCH 1/2] A long\n title", "A long title"),
         (b"[PATCH] =?UTF-8?q?Caf=C3=A9=20au?=\n =?UTF-8?q?=20lait?=", "Café au lait"),
         (b"=?UTF-8?q?[PATCH]=20Caf=C3=A9?=", "Café"),
+        (b"[PATCH] =?ISO-8859-1?B?Q2Fm6Q?= au =?utf-8?Q?bon=0A_lait?=", "Café au bon lait"),
+        (b"[PATCH] =?no-such?q?x?= y", "=?no-such?q?x?= y"),
     ],
 )
 def test_a_subject_is_unfolded_and_decoded(header, title):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import binascii
 import codecs
 import json
 import os
@@ -36,6 +37,7 @@ from patchbay._target.system.files import names_if_present, names_or_empty, read
 RECORDS = ".adopted"  # in a catalog folder: what is remembered of each adopted mod
 EARLIER = ".earlier"  # in a patch's folder: the texts that were replaced
 DIFF_SUFFIXES = (".patch", ".diff")
+_ENCODED_WORD = r"=\?([\w-]+)\?([qQbB])\?([^?\s]*)\?=(?:\s+(?==\?))?"  # RFC 2047
 MAX_EARLIER_READ = 3  # Looking for one on the disk costs a reading of the environment.
 
 
@@ -182,11 +184,16 @@ def subject_of(diff: bytes) -> str:
 
 def _decoded(header: str) -> str:
     """A mail header as plain text, with its `=?...?=` words decoded."""
-    if "=?" in header:
-        from email.policy import default
+    return re.sub(_ENCODED_WORD, _decoded_word, header).strip()
 
-        header = " ".join(str(default.header_factory("Subject", header)).split())
-    return header.strip()
+
+def _decoded_word(word: re.Match[str]) -> str:
+    charset, encoding, text = word.groups()
+    try:
+        raw = binascii.a2b_qp(text, header=True) if encoding in "qQ" else binascii.a2b_base64(text + "==")
+        return re.sub(r"\s+", " ", raw.decode(charset, "replace"))
+    except (ValueError, LookupError):
+        return word[0]
 
 
 class Broken(NamedTuple):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
+from datetime import datetime
 from email import message_from_bytes
 
 from patchbay._diffs import file_diff
@@ -12,6 +13,15 @@ from patchbay._diffs.file_diff import FileDiff, Labels, Side, git_names, side_of
 from patchbay._diffs.hunk_parser import MalformedError, read_context, read_unified, starts_file
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.hunks import BOM
+
+# Of `git log --date=` default, local, rfc, iso and iso-strict.
+_DATE_LAYOUTS = (
+    "%a %b %d %H:%M:%S %Y %z",
+    "%a %b %d %H:%M:%S %Y",
+    "%a, %d %b %Y %H:%M:%S %z",
+    "%Y-%m-%d %H:%M:%S %z",
+    "%Y-%m-%dT%H:%M:%S%z",
+)
 
 _MAIL_START = rb"From \S+ +\w{3} \w{3} [ \d]\d "
 # What git, Mercurial and quilt put above each commit.
@@ -224,10 +234,9 @@ class _Reader:
             self.commit += 1
             self.is_log = self.is_log or line.startswith(b"commit ")
         elif self.is_log and line.startswith(b"Date: "):
-            from email.utils import parsedate_to_datetime  # It would cost every `status` 4 ms.
-
-            with suppress(ValueError, OverflowError):
-                self.dates.append(parsedate_to_datetime(text_of(line[6:])).timestamp())
+            for layout in _DATE_LAYOUTS:
+                with suppress(ValueError, OverflowError):
+                    self.dates.append(datetime.strptime(text_of(line[6:]).strip(), layout).timestamp())
         elif line.startswith(file_diff.OPENINGS) and (name := file_diff.mentioned(line, self._line())):
             self._add(FileDiff(name, name, (), "mentioned"))
         elif line.startswith(b" ") and b" | " in line and (name := file_diff.in_summary(line)):

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ..core.install import Supervisor
+from ..system import libc
 from ..system.files import bytes_or_empty, names_or_empty, text_or_empty
 
 PARENT, SESSION, TERMINAL, START_TICKS = 4, 6, 7, 22  # fields of /proc/PID/stat, numbered as in proc(5)
@@ -54,18 +55,16 @@ def as_owner(pid: int) -> Iterator[None]:
 
     Docker's root has no SYS_PTRACE, and sparkrun runs the server as another user.
     """
-    if os.geteuid() or opened(pid, "cwd") or not (user := user_of(pid)):
+    if os.geteuid() or not libc.IS_AVAILABLE or opened(pid, "cwd") or not (user := user_of(pid)):
         yield
         return
-    import ctypes  # Few targets get here, and a Python can be built without it.
-
-    libc, group = ctypes.CDLL(None), re.search(r"\nGid:\s*(\d+)", text_or_empty(f"/proc/{pid}/status"))
-    our_group, our_user = libc.setfsgid(int(group[1]) if group else -1), libc.setfsuid(user)
+    group = re.search(r"\nGid:\s*(\d+)", text_or_empty(f"/proc/{pid}/status"))
+    our_group, our_user = libc.call("setfsgid", int(group[1]) if group else -1), libc.call("setfsuid", user)
     try:
         yield
     finally:
-        libc.setfsuid(our_user)
-        libc.setfsgid(our_group)
+        libc.call("setfsuid", our_user)
+        libc.call("setfsgid", our_group)
 
 
 def shares_namespace(pid: int, kind: str) -> bool:

@@ -20,10 +20,12 @@ from ..rpc import wire
 from ..system import files, subprocesses, tasks
 from ..system.files import names_or_empty, read_regular, text_or_empty
 from ..system.subprocesses import KEPT_OUTPUT_BYTES, TICK_SECONDS, fork
+from . import sandbox_root
 from .command_capture import compare, script_variables, take_baseline
 from .effects import Effects, Tally, failed_connections
 from .masking import Mask
 from .mod_run import USUAL_SITES, ModRun, python_of, variables, watching_steps
+from .sandbox_root import SHIMS, WORKSPACE_FOLDER, SandboxRoot
 from .side_effects import ADDED_OUTSIDE, CHANGED_OUTSIDE, NETWORK, PROCESS, REMOVED_OUTSIDE
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -104,10 +106,6 @@ def _supervise(answer: int, install: Install, mod: ModRun) -> NoReturn:
 
 
 def _as_process_one(install: Install, mod: ModRun) -> Effects:
-    # It needs ctypes, which not every Python has. `run_in_image` must work without.
-    from . import sandbox_root
-    from .sandbox_root import SHIMS, WORKSPACE_FOLDER, SandboxRoot
-
     sandbox_root.isolate()
     sandbox_root.die_with_parent()
     if first := fork():
