@@ -127,7 +127,7 @@ def test_a_mount_too_large_to_search_stays_marked_until_its_cache_is_named(
     monkeypatch.setattr(in_mounts, "SEARCH_SECONDS", 0)
     assert in_mounts.set_aside(venv.install, mounts).unsearched == [str(tmp_path)]
     assert not in_mounts.settle_after_start(venv.install, mounts)
-    assert in_mounts.may_be_stale(venv.install, mounts)
+    assert in_mounts.look(venv.install, mounts).is_unsettled
     assert not in_mounts.set_aside(venv.install, mounts, [str(cache)]).unsearched
     assert not in_mounts.is_marked(venv.install, mounts)
 
@@ -136,13 +136,13 @@ def test_a_mark_stands_until_a_start_has_found_nothing_old(cache, venv, tmp_path
     mounts, graph = mounting(tmp_path / "mount"), tmp_path / "mount/vllm/torch_compile_cache/graph"
     graph.parent.mkdir(parents=True)
     graph.touch()
-    assert not in_mounts.may_be_stale(venv.install, mounts)
+    assert not in_mounts.look(venv.install, mounts).is_unsettled
     (tmp_path / f"mount/{in_mounts.MARK}ours").touch()
-    assert in_mounts.may_be_stale(venv.install, mounts)
+    assert in_mounts.look(venv.install, mounts).is_unsettled
     assert not in_mounts.settle_after_start(venv.install, mounts)
     assert in_mounts.set_aside_before_start(venv.install, mounts) and not graph.exists()
     assert in_mounts.is_marked(venv.install, mounts)
-    assert not in_mounts.may_be_stale(venv.install, mounts)
+    assert not in_mounts.look(venv.install, mounts).is_unsettled
     assert in_mounts.settle_after_start(venv.install, mounts)
     assert not in_mounts.is_marked(venv.install, mounts)
 

@@ -24,6 +24,7 @@ from patchbay._target.core.install import Install
 from patchbay._target.core.text import few_in_a_line
 from patchbay._target.system.files import is_within
 from patchbay._transports.containers import SIDECAR_LABEL
+from patchbay._transports.engine import Container
 
 
 def host_folder(inquiry: Inquiry, folder: str) -> Environment:
@@ -73,29 +74,35 @@ def hosts_of(environment: Environment) -> list[Environment]:
     return with_histories(Inquiry(environment, engine, [])) if engine else []
 
 
-def other_users(environment: Environment, paths: Sequence[str]) -> dict[str, list[str]]:
-    """The engine's other containers that mount any of these paths of the host, by name, and where."""
+class User(NamedTuple):
+    container: Container
+    places: dict[str, Mount]  # where it has each of the paths that it mounts, and by which mount
+
+
+def other_users(environment: Environment, paths: Sequence[str]) -> dict[str, User]:
+    """The engine's other containers that mount any of these paths of the host, by name."""
     engine, host, users = environment.link.engine, environment.link.engine_host, {}
     if not engine or not host or not paths:
         return {}
     with suppress(PatchbayError):
         ours, *everyone = engine.inspect_all([engine.name, *engine.run("ps", "--all", "--quiet").split()])
-        others = {
-            container.inspected["Name"].lstrip("/"): mounts_of(container)
+        others = [
+            container
             for container in everyone
             if container.id != ours.id
             if SIDECAR_LABEL not in (container.inspected["Config"].get("Labels") or ())
-        }
-        sources = sorted({mount.source for mounts in others.values() for mount in mounts})
+        ]
+        sources = sorted({mount.source for container in others for mount in mounts_of(container)})
         found = host.call(on_host, [*paths, *sources]) if sources else {}
-        for name, mounts in sorted(others.items()):
-            users[name] = [
-                mount._replace(source=source).in_container(found[path].real)
-                for mount in mounts
+        for container in others:
+            places = {
+                mount._replace(source=source).in_container(found[path].real): mount
+                for mount in mounts_of(container)
                 for path in paths
                 if is_within(found[path].real, source := found[mount.source].real)
-            ]
-    return {name: places for name, places in users.items() if places}
+            }
+            users[container.inspected["Name"].lstrip("/")] = User(container, places)
+    return {name: users[name] for name in sorted(users) if users[name].places}
 
 
 class Replaced(NamedTuple):

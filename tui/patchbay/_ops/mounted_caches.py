@@ -1,25 +1,32 @@
-"""Keeps what a mounted file's old code compiled from any start that has no cache hook."""
+"""Keeps what other code compiled from a container that mounts code, and so may start with no cache hook.
+
+Its plain caches are cleared whenever that code changes. Where the image or another container fills them, that
+is not enough: the container gets the hook for good, and a new one fails gates until it has it too.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
+from functools import cached_property
 from typing import NamedTuple
 
 from patchbay._ops.environments import Environment, Scope
 from patchbay._ops.host_folders import other_users
-from patchbay._ops.origins import mounts_of
+from patchbay._ops.origins import Mount, mount_of, mounts_of
 from patchbay._pipeline.verdict import Finding, Kind, Weight
-from patchbay._target.caches import in_mounts
+from patchbay._target.caches import folders, hook, in_mounts
 from patchbay._target.caches.folders import SetAside
-from patchbay._target.caches.in_mounts import CacheMounts, Cleared
+from patchbay._target.caches.in_mounts import CacheMounts, Caches, Cleared, PlainCache
 from patchbay._target.core.errors import Hint, Message, PatchbayError
 from patchbay._target.system.files import is_within
-from patchbay._transports.engine import DownError
+from patchbay._transports.engine import LONGEST_START_SECONDS, Container, DownError
 
 _STILL_STARTING = "A start with no cache hook, as in a new container, may run old code that compiles now."
 _TOO_LARGE = "it is too large to search for caches"
 _MAY_BE_STALE = "A start with no cache hook, as in a new container, may run old code from the compile cache."
+_OWN_CACHE = "Give it a VLLM_CACHE_ROOT of its own, in a writable mount."
 
 
 class Said(NamedTuple):
@@ -27,11 +34,175 @@ class Said(NamedTuple):
     findings: list[Finding]
 
 
-def set_aside_after_write(node: Environment, sharers: Sequence[str]) -> Said:
-    """For a write to mounted code, while its files are in place. `sharers` mount that code too."""
-    cleared = _set_aside(node)
-    notes, findings = _said(node, cleared)
-    return Said([*notes, *_shared_with_other_code(node, cleared.roots, sharers)], findings)
+class _Unclearable(NamedTuple):
+    root: str
+    cause: str
+    is_suspect: bool  # it may hold what other code compiled, by now
+    is_shared: bool = False
+
+
+class MountedCaches:
+    """One look at the plain caches. It searches where a write has left a mark, or else only `by_code`."""
+
+    def __init__(self, node: Environment, by_code: bool = True) -> None:
+        self._node, self._engine = node, node.link.engine
+        self.is_marked = self.is_at_risk = False
+        if self._engine:
+            self._container = self._engine.inspect()
+            self.is_marked = node.call(in_mounts.is_marked, self.mounts)
+            self.is_at_risk = self.is_marked or (by_code and bool(self.mounts.code))
+
+    @property
+    def may_be_stale(self) -> bool:
+        """Whether a cache that can be cleared may hold what the mounted code compiled before a change."""
+        return self._caches.is_unsettled or self._has_changed()
+
+    @property
+    def is_unproven(self) -> bool:
+        """Whether a cache that earlier containers may have filled lacks a stamp."""
+        unstamped = (cache for cache in self._clearable if not cache.stamped and self._mount_of(cache))
+        return self._caches.is_filling or any(cache.oldest < math.inf for cache in unstamped)
+
+    @property
+    def needs_hook(self) -> bool:
+        """Whether code or cache may change without Patchbay, which only the hook can follow.
+
+        A stamp cannot tell what a container that is gone has compiled since.
+        """
+        inherited = (cache for cache in self._clearable if cache.oldest < self._container.created)
+        is_changed = self._has_changed() and not self.is_marked
+        return is_changed or bool(self._suspects) or any(cache.stamped for cache in inherited)
+
+    def unclearable(self) -> list[Finding]:
+        """For a write to the mounted code."""
+        is_hooked = self._node.install.writable
+        who, weight = ("A new", Weight.SAID) if is_hooked else ("This", Weight.FAILS_WRITE)
+        return [
+            Finding(Kind.NOT_LASTING, None, _may_run(f"{who} container", cache), None, weight)
+            for cache in self._unclearable
+        ]
+
+    def findings(self) -> list[Finding]:
+        reasons = [_MAY_BE_STALE] if self.may_be_stale else self._suspects_in_use()
+        node = self._node
+        return [Finding(Kind.STALE_CACHE, None, reason, _remedy(node), node=node.label) for reason in reasons]
+
+    def set_aside(self, roots: Sequence[str] = ()) -> Cleared:
+        return self._node.call(in_mounts.set_aside, self._with_running(), list(roots))
+
+    def before_start(self) -> list[Message]:
+        is_stale = self.may_be_stale or any(cache.is_shared for cache in self._suspects)
+        if self.needs_hook:
+            with suppress(PatchbayError):  # `doubts_after_start` judges what comes of it.
+                give_hook(self._node)
+        return _notes(self._node.call(in_mounts.set_aside_before_start, self.mounts)) if is_stale else []
+
+    def doubts_after_start(self, by_command: bool) -> list[Message]:
+        """A --restart-with command may have changed the code, or let the old server compile for a while."""
+        if self.is_marked:
+            is_stale = not self._node.call(in_mounts.settle_after_start, self._with_running())
+        else:
+            is_stale = by_command and self._has_changed(trusts_stamp=True)
+        again = Hint("Clear the cache and start again", "restart")
+        if is_stale:
+            return [again, _name_the_cache("If that is not enough", "DIR")]
+        suspects = self._suspects_in_use()
+        return [*suspects, again] if suspects else []
+
+    @cached_property
+    def mounts(self) -> CacheMounts:
+        mounts, package = mounts_of(self._container), self._node.install.package_dir
+        code = [mount.destination for mount in self._code_of(self._container)]
+        return CacheMounts(
+            writable=[mount.destination for mount in mounts if mount.is_writable],
+            read_only=[mount.destination for mount in mounts if not mount.is_writable],
+            code=[package if is_within(package, place) else place for place in code],  # not a whole checkout
+            container=self._container.id,
+        )
+
+    @cached_property
+    def _caches(self) -> Caches:
+        return self._node.call(in_mounts.look, self.mounts) if self.is_at_risk else Caches()
+
+    @property
+    def _clearable(self) -> list[PlainCache]:
+        return [cache for cache in self._caches.plain if cache.needs_clearing and not self._is_baked(cache)]
+
+    def _has_changed(self, trusts_stamp: bool = False) -> bool:
+        """The same code may have been away and come back since its stamp, so times count too."""
+        return any(
+            cache.oldest < math.inf
+            if cache.stamped and not cache.fits_stamp
+            else cache.is_outdated and not (trusts_stamp and cache.fits_stamp)
+            for cache in self._clearable
+        )
+
+    @cached_property
+    def _unclearable(self) -> list[_Unclearable]:
+        found = []
+        for cache in self._caches.plain:
+            if self._is_baked(cache):
+                found.append(_Unclearable(cache.root, "comes with the image", True))
+            elif not cache.is_writable and cache.oldest < math.inf:
+                found.append(_Unclearable(cache.root, "is read-only", cache.is_outdated))
+            elif others := self._with_other_code(cache):
+                cause = f"is also mounted by {', '.join(others)}, with other code"
+                is_suspect = any(self._may_have_filled(other, cache) for other in others.values())
+                found.append(_Unclearable(cache.root, cause, is_suspect, is_shared=True))
+        return found
+
+    @property
+    def _suspects(self) -> list[_Unclearable]:
+        return [cache for cache in self._unclearable if cache.is_suspect]
+
+    def _suspects_in_use(self) -> list[str]:
+        used = (one for one in self._suspects if self._node.call(hook.next_folder, one.root) == one.root)
+        return [_may_run("It", cache) for cache in used]
+
+    def _is_baked(self, cache: PlainCache) -> bool:
+        return not self._mount_of(cache) and cache.oldest < self._container.created
+
+    def _with_other_code(self, cache: PlainCache) -> dict[str, Container]:
+        """The other containers that may run vLLM, and write to this cache, but mount other code or none."""
+        mount, ours = self._mount_of(cache), self._container
+        users = other_users(self._node, [mount.on_host(cache.root)]) if mount else {}
+        return {
+            name: other
+            for name, (other, places) in users.items()
+            if other.starts_a_server or other.image_id == ours.image_id
+            if any(mount.is_writable for mount in places.values())
+            if other.image_id != ours.image_id or self._code_of(other) != self._code_of(ours)
+        }
+
+    def _may_have_filled(self, other: Container, cache: PlainCache) -> bool:
+        """It has started since the cache was emptied, or was still starting when something was built."""
+        if cache.oldest > (other.now if other.is_running else other.finished):
+            return False
+        compiled_until = min(other.started + LONGEST_START_SECONDS, self._container.started)
+        return other.started > cache.stamped or cache.oldest < compiled_until
+
+    def _mount_of(self, cache: PlainCache) -> Mount | None:
+        return mount_of(mounts_of(self._container), cache.root)
+
+    def _code_of(self, container: Container) -> list[Mount]:
+        code = (mount for mount in mounts_of(container) if mount.outlives_hook(self._node.install))
+        return sorted(mount._replace(is_writable=False) for mount in code)
+
+    def _with_running(self) -> CacheMounts:
+        assert self._engine
+        running = set(self._engine.run("ps", "--quiet", "--no-trunc").split())
+        return self.mounts._replace(running=sorted(running - {self._container.id}))
+
+
+def give_hook(node: Environment) -> None:
+    """Keeps a container out of every plain cache, for as long as it exists, if it can be written to."""
+    if node.install.writable and not node.call(hook.avoids_plain):
+        node.call(folders.change_keys)
+
+
+def set_aside_after_write(node: Environment) -> Said:
+    """For a write to mounted code, while its files are in place."""
+    return _said(node, MountedCaches(node).set_aside())
 
 
 def set_aside_for_sharer(name: str, target: str) -> Said:
@@ -39,101 +210,42 @@ def set_aside_for_sharer(name: str, target: str) -> Said:
     scope, on = Scope(on=[target]), ("--on", target)
     with closing(scope):
         try:
-            sharers = [node for node in scope.for_reading().environments if _mounts(node).code]
-            notes, findings = _said(sharers[0], _set_aside(sharers[0])) if sharers else Said([], [])
+            node = next(node for node in scope.for_reading().environments if MountedCaches(node).mounts.code)
+            caches = MountedCaches(node)
+            if unclearable := caches.unclearable():
+                give_hook(node)
+            notes, findings = _said(node, caches.set_aside())
         except DownError:
-            lead = f"{name} cannot be opened, and may cache the old code. Once it can, clear that"
-            return Said([Hint(lead, "caches", flags=("--set-aside",), scope=on)], [])
-        except PatchbayError:  # It has no vLLM, or no Python.
+            way = Hint("Once it can, clear that", "caches", flags=("--set-aside",), scope=on)
+            reason = f"{name} cannot be opened, and may cache the old code."
+            return Said([], [Finding(Kind.NOT_LASTING, None, reason, way, Weight.FAILS_WRITE)])
+        except (PatchbayError, StopIteration):  # It has no vLLM that runs this code, or no Python.
             return Said([], [])
     findings = [
         finding._replace(
             reason=f"In {name}: {finding.reason}",
             next_step=finding.next_step and finding.next_step._replace(scope=on),
         )
-        for finding in findings
+        for finding in (*findings, *unclearable)
     ]
     return Said([f"In {name}: {note}" for note in notes], findings)
 
 
-def may_be_stale(node: Environment, is_idle: bool) -> bool:
-    """For a write. One with nothing to change says that the code is in place, so it wants proof."""
-    mounts = _at_risk(node, by_code=True)
-    return mounts is not None and node.call(in_mounts.may_be_stale, mounts, is_idle)
-
-
-def stale_caches(node: Environment, is_thorough: bool) -> list[Finding]:
-    """Only reads. Unless `is_thorough`, it searches only where a write has left a mark."""
-    mounts = _at_risk(node, by_code=is_thorough)
-    if mounts is None or not node.call(in_mounts.may_be_stale, mounts):
-        return []
-    return [Finding(Kind.STALE_CACHE, None, _MAY_BE_STALE, _remedy(node), node=node.label)]
-
-
 def set_aside_on_request(node: Environment, roots: Sequence[str]) -> list[SetAside] | None:
     """Its part of `caches --set-aside`. None if it has no mark, and mounts no code or `roots` are named."""
-    if (mounts := _at_risk(node, by_code=not roots)) is None:
+    caches = MountedCaches(node, by_code=not roots)
+    if not caches.is_at_risk:
         return None
-    cleared = node.call(in_mounts.set_aside, _with_running(node, mounts), list(roots))
+    cleared = caches.set_aside(roots)
     if cleared.is_starting:
-        return [SetAside(mount, [], "a server is starting") for mount in mounts.writable or ["/"]]
+        return [SetAside(place, [], "a server is starting") for place in caches.mounts.writable or ["/"]]
     return [*cleared.roots, *(SetAside(mount, [], _TOO_LARGE) for mount in cleared.unsearched)]
 
 
 def set_aside_before_start(node: Environment) -> list[Message]:
-    try:
-        mounts = _at_risk(node, by_code=True)
-        return _notes(node.call(in_mounts.set_aside_before_start, mounts)) if mounts else []
-    except PatchbayError:  # The start must follow. `doubts_after_start` then judges it.
-        return []
-
-
-def doubts_after_start(node: Environment, by_command: bool) -> list[Message]:
-    """A --restart-with command may have changed the code, or let the old server compile for a while."""
-    mounts = _at_risk(node, by_code=by_command)
-    if mounts is None:
-        return []
-    if node.call(in_mounts.is_marked, mounts):
-        is_stale = not node.call(in_mounts.settle_after_start, _with_running(node, mounts))
-    else:
-        is_stale = node.call(in_mounts.may_be_stale, mounts, trusts_stamp=True)
-    if not is_stale:
-        return []
-    again = Hint("Clear the cache and start again", "restart")
-    return [again, _name_the_cache("If that is not enough", "DIR")]
-
-
-def _mounts(node: Environment) -> CacheMounts:
-    assert node.link.engine
-    container = node.link.engine.inspect()
-    mounts, package = mounts_of(container), node.install.package_dir
-    code = [mount.destination for mount in mounts if mount.outlives_hook(node.install)]
-    return CacheMounts(
-        writable=[mount.destination for mount in mounts if mount.is_writable],
-        read_only=[mount.destination for mount in mounts if not mount.is_writable],
-        code=[package if is_within(package, place) else place for place in code],  # not a whole checkout
-        container=container.id,
-    )
-
-
-def _at_risk(node: Environment, by_code: bool) -> CacheMounts | None:
-    """The mounts of a container that has a mark, or, with `by_code`, that mounts code."""
-    if node.link.engine is None:
-        return None
-    mounts = _mounts(node)
-    if by_code and mounts.code:
-        return mounts
-    return mounts if node.call(in_mounts.is_marked, mounts) else None
-
-
-def _with_running(node: Environment, mounts: CacheMounts) -> CacheMounts:
-    assert node.link.engine
-    running = set(node.link.engine.run("ps", "--quiet", "--no-trunc").split())
-    return mounts._replace(running=sorted(running - {mounts.container}))
-
-
-def _set_aside(node: Environment) -> Cleared:
-    return node.call(in_mounts.set_aside, _with_running(node, _mounts(node)))
+    with suppress(PatchbayError):  # The start must follow. `doubts_after_start` then judges it.
+        return MountedCaches(node).before_start()
+    return []
 
 
 def _said(node: Environment, cleared: Cleared) -> Said:
@@ -150,25 +262,8 @@ def _said(node: Environment, cleared: Cleared) -> Said:
     return Said(_notes(cleared.roots), findings)
 
 
-def _shared_with_other_code(
-    node: Environment, roots: list[SetAside], sharers: Sequence[str]
-) -> list[Message]:
-    """With no hook, nothing keeps two codes apart in one plain folder."""
-    assert node.link.engine
-    mounts = mounts_of(node.link.engine.inspect()) if roots else []
-    paths = [
-        mount.on_host(root.root)
-        for root in roots
-        for mount in mounts
-        if is_within(root.root, mount.destination)
-    ]
-    others = [name for name in other_users(node, paths) if name not in sharers]
-    if not others:
-        return []
-    return [
-        f"Its cache is also mounted by {', '.join(others)}, without that code. A new container has no cache "
-        "hook to keep the two apart, so give it a VLLM_CACHE_ROOT of its own."
-    ]
+def _may_run(who: str, cache: _Unclearable) -> str:
+    return f"{who} may run other code from {cache.root}, which {cache.cause}. {_OWN_CACHE}"
 
 
 def _remedy(node: Environment) -> Hint:

@@ -132,6 +132,10 @@ def mounts_of(container: Container) -> list[Mount]:
     return sorted(mounts, key=lambda mount: -len(mount.destination))
 
 
+def mount_of(mounts: Iterable[Mount], real: str) -> Mount | None:
+    return next((mount for mount in mounts if is_within(real, mount.destination)), None)
+
+
 def engine_of(environment: Environment, purpose: str) -> Engine:
     if environment.link.engine is None:
         way = option_hint("Name one", "--on", "docker:NAME")
@@ -168,7 +172,7 @@ class Inquiry:
         )
 
     def mount_of(self, real: str) -> Mount | None:
-        return next((mount for mount in self.mounts if is_within(real, mount.destination)), None)
+        return mount_of(self.mounts, real)
 
     def on_host(self, real: str) -> str | None:
         mount = self.mount_of(real)

@@ -83,7 +83,6 @@ def _started_before(environment: Environment, process: Process, changed_at: floa
 # The server's state, and what a restart would do to its container.
 
 
-_SERVER_COMMAND = r"\bvllm serve\b|vllm\.entrypoints"
 START_ANEW = "Start a new one, with the change exported as a mod or built into its image."
 
 
@@ -107,14 +106,9 @@ def server_state(environment: Environment) -> ServerState:
     # A node with no API gives no sign of being ready. The head speaks for it.
     if processes and all(server.is_ready for server in look.servers if server.has_api):
         return ServerState("serving", seconds)
-    if container and (is_looping or (not processes and starts_a_server(container))):
+    if container and (is_looping or (not processes and container.starts_a_server)):
         return ServerState("looping" if is_looping else "starting", container.now - container.started)
     return ServerState("starting" if processes else "down", seconds)
-
-
-def starts_a_server(container: Container) -> bool:
-    """Whether the container's own command is seen to start vLLM."""
-    return bool(re.search(_SERVER_COMMAND, " ".join(container.command)))
 
 
 def container_loss(link: Link, supervisor: Supervisor) -> str | None:

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 from patchbay._target.core.errors import DeniedError, PatchbayError, option_hint
@@ -156,6 +157,7 @@ class Listed(NamedTuple):
     state: str
     restarts: int
     has_crashed: bool  # or may be in a restart loop
+    bound: tuple[str, ...] = ()  # the files and folders of its host that it mounts
 
     @property
     def is_steady(self) -> bool:
@@ -166,36 +168,38 @@ class Listed(NamedTuple):
         return f"{self.state}, after {count(self.restarts, 'restart')}" if self.restarts else self.state
 
 
-def listed() -> list[Listed]:
-    """Each container here that runs, or is down and looks like vLLM's. Crashed ones first."""
-    engines = [engine for engine in ENGINES if shutil.which(engine)]
+def listed(via: Route) -> list[Listed]:
+    """Each container there that runs, or is down and looks like vLLM's. Crashed ones first."""
+    engines = [engine for engine in ENGINES if via.host or shutil.which(engine)]
     found: dict[str, Listed] = {}  # by id, since `docker` may be a front for podman
     with ThreadPoolExecutor() as pool:
-        for listing in pool.map(_listed_by, engines):
+        for listing in pool.map(partial(_listed_by, via), engines):
             found = listing | found
     return sorted(found.values(), key=lambda one: (not one.has_crashed, not one.is_steady, one.target))
 
 
-def _listed_by(engine: str) -> dict[str, Listed]:
-    answered, output = run_briefly([engine, "ps", "--all", "--format", "{{.ID}} {{.Names}}"], LISTING_SECONDS)
+def _listed_by(via: Route, engine: str) -> dict[str, Listed]:
+    ask = via.command([engine, "ps", "--all", "--format", "{{.ID}} {{.Names}}"])
+    answered, output = run_briefly(ask, timeout_seconds() if via.host else LISTING_SECONDS)
     names = dict(re.findall(_LISTED, output, re.M) if answered else ())
     names = {short_id: name for short_id, name in names.items() if not _THROW_AWAY.fullmatch(name)}
     found = {}
-    for container in _inspected(engine, list(names)):
+    for container in _inspected(via, engine, list(names)):
         short_id = container.id[:12]
         if container.is_running or _looks_like_vllm(container):
-            target, has_crashed = f"{engine}:{names[short_id]}", container.has_crashed
+            target, has_crashed = f"{via.host}{engine}:{names[short_id]}", container.has_crashed
             # One that loops is up for most of the time.
             has_crashed |= container.may_be_looping
-            found[short_id] = Listed(target, container.state, container.restarts, has_crashed)
+            bound = (one["Source"] for one in container.inspected["Mounts"] or () if one["Type"] == "bind")
+            found[short_id] = Listed(target, container.state, container.restarts, has_crashed, tuple(bound))
     return found
 
 
-def _inspected(engine: str, ids: list[str]) -> list[Container]:
+def _inspected(via: Route, engine: str, ids: list[str]) -> list[Container]:
     try:
-        return Engine(engine, ids[0], Route()).inspect_all(ids) if ids else []
+        return Engine(engine, ids[0], via).inspect_all(ids) if ids else []
     except NoContainerError:  # One has gone since it was listed.
-        return [container for one in ids if len(ids) > 1 for container in _inspected(engine, [one])]
+        return [container for one in ids if len(ids) > 1 for container in _inspected(via, engine, [one])]
     except PatchbayError:
         return []
 

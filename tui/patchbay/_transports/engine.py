@@ -20,6 +20,7 @@ _RESTART_GAP_SECONDS = 2.0
 _STOP_TRIES = 5  # One that crashes at once may never be caught running.
 _STOPPED_STATUSES = (0, 137, 143)  # as `docker stop` leaves
 NO_SUCH_CONTAINER = "no such container|no container with name"
+_SERVER_COMMAND = r"\bvllm serve\b|vllm\.entrypoints"
 _WITH_THE_TIME = 'date +%s.%N && exec "$@"'
 
 
@@ -53,6 +54,15 @@ class Container(NamedTuple):
     @property
     def is_running(self) -> bool:
         return self.status == "running"
+
+    @property
+    def created(self) -> float:
+        return seconds_of(self.inspected["Created"])
+
+    @property
+    def starts_a_server(self) -> bool:
+        """Whether its own command is seen to start vLLM."""
+        return bool(re.search(_SERVER_COMMAND, " ".join(self.command)))
 
     @property
     def may_be_looping(self) -> bool:

@@ -32,7 +32,7 @@ class RemoteLink(Link):
         self.login = route.login
         self.container = route.container
         self.is_image = route.is_image
-        self._route = route
+        self.route = route
         self._env: str | None = None
         self._lock = threading.Lock()
         self._connection: Connection | None = None
@@ -59,15 +59,15 @@ class RemoteLink(Link):
         return self.call(vllm_processes.serving, install)
 
     def is_ephemeral(self) -> bool:
-        return self._route.is_ephemeral(self._fact)
+        return self.route.is_ephemeral(self._fact)
 
     @property
     def image(self) -> str | None:
-        return self._route.image(self._fact)
+        return self.route.image(self._fact)
 
     @property
     def image_target(self) -> str | None:
-        image = self._route.image_id(self._fact)
+        image = self.route.image_id(self._fact)
         return image and f"{self.host}image:{image}"
 
     def _fact(self, key: str) -> str | None:
@@ -80,7 +80,7 @@ class RemoteLink(Link):
         if connection:
             atexit.unregister(self.close)
             connection.close()
-            self._route.clean_up()
+            self.route.clean_up()
 
     def end(self) -> None:
         self._has_ended = True
@@ -96,7 +96,7 @@ class RemoteLink(Link):
             if self._connection is None:
                 atexit.register(self.close)
             if self._connection is None or self._connection.failure:
-                self._connection = Connection(self._route, self._env)
+                self._connection = Connection(self.route, self._env)
             return self._connection
 
 
@@ -230,7 +230,7 @@ class ContainerLink(RemoteLink):
             if self._sidecar is None:
                 container = self._seen or self.engine.inspect()
                 self._sidecar = RemoteLink(
-                    sidecar.SidecarRoute(self._route, self.engine, container, self._user)
+                    sidecar.SidecarRoute(self.route, self.engine, container, self._user)
                 )
                 self._sidecar_of = container.id
             link = self._sidecar
@@ -291,8 +291,8 @@ def route_to(spec: str, part: str, via: Route, workspace: str = ".") -> Route:
     raise bad_target(spec, f"{part!r} starts with no known kind of target")
 
 
-def listed_containers() -> list[containers.Listed]:
-    """Each container on this machine that may hold vLLM. An absent or slow engine has none."""
-    if os.environ.get("PATCHBAY_CONTAINERS") == "off":
+def listed_containers(link: Link | None = None) -> list[containers.Listed]:
+    """Each container on that machine, or this one, that may hold vLLM. An absent or slow engine has none."""
+    if os.environ.get("PATCHBAY_CONTAINERS") == "off" or (link and (link.container or link.is_image)):
         return []
-    return containers.listed()
+    return containers.listed(link.route if isinstance(link, RemoteLink) else Route())

@@ -14,7 +14,7 @@ from patchbay._ops.api_keys import ApiKeys
 from patchbay._ops.bisect import HealthCheck
 from patchbay._ops.dialogue import CancelledError, Dialogue, in_background
 from patchbay._ops.environments import Environment, attempt_each, on_all, require_writable
-from patchbay._ops.mounted_caches import doubts_after_start, set_aside_before_start
+from patchbay._ops.mounted_caches import MountedCaches, set_aside_before_start
 from patchbay._ops.option_values import START_SECONDS
 from patchbay._ops.restart.ways import RESTART_WITH, RestartCommand, StartError, Way, way_of
 from patchbay._target.core.errors import Message, PatchbayError, option_hint
@@ -162,8 +162,11 @@ class Cluster:
     def doubts_of_caches(self) -> dict[Environment, list[Message]]:
         """The nodes whose new server may run old code from a cache, with what to do."""
         nodes = [way.environment for way in self._ways]
-        by_command = bool(self._command) and not self._options.keep_caches
-        results = attempt_each(lambda node: doubts_after_start(node, by_command), nodes)
+        by_code = not self._options.keep_caches
+        by_command = by_code and bool(self._command)
+        results = attempt_each(
+            lambda node: MountedCaches(node, by_code).doubts_after_start(by_command), nodes
+        )
         return {
             node: [found.one_line()] if isinstance(found, PatchbayError) else found
             for node, found in zip(nodes, results, strict=True)

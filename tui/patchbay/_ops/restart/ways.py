@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 
 from patchbay._ops.environments import Environment
-from patchbay._ops.serving import container_loss, own_log, starts_a_server
+from patchbay._ops.serving import container_loss, own_log
 from patchbay._target.core.errors import Hint, Message, PatchbayError, option_hint
 from patchbay._target.core.install import Supervisor
 from patchbay._target.discovery import server_logs, supervisors
@@ -379,12 +379,12 @@ def _own_way(
 
 def _supervisor(shown: Supervisor, container: Container | None) -> Supervisor:
     """An init or a wrapper gives the main process a session of its own, as if a shell had."""
-    return _COMMAND if container and not shown.kind and starts_a_server(container) else shown
+    return _COMMAND if container and not shown.kind and container.starts_a_server else shown
 
 
 def _runs_a_server(container: Container) -> bool:
     """Whether a container with no server in sight would start one, or a node for one, by itself."""
-    if starts_a_server(container):
+    if container.starts_a_server:
         return True
     is_down = not container.is_running or container.may_be_looping
     return is_down and (_is_ray_worker(container) or not _IDLE.search(" ".join(container.command)))
@@ -396,7 +396,7 @@ def _may_yet_start_one(environment: Environment, look: Look, container: Containe
 
 
 def _is_ray_worker(container: Container) -> bool:
-    return bool(_RAY_WORKER.search(" ".join(container.command))) and not starts_a_server(container)
+    return bool(_RAY_WORKER.search(" ".join(container.command))) and not container.starts_a_server
 
 
 def _would_lose(loss: str, supervisor: Supervisor) -> PatchbayError:

@@ -12,7 +12,7 @@ from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment, attempt_each, on_all, require_writable
 from patchbay._ops.history import read_ledgers
 from patchbay._ops.host_folders import hosts_of
-from patchbay._ops.mounted_caches import set_aside_after_write, set_aside_for_sharer
+from patchbay._ops.mounted_caches import give_hook, set_aside_after_write, set_aside_for_sharer
 from patchbay._ops.port.bases import record_bases
 from patchbay._ops.serving import read_serving
 from patchbay._ops.status import Server
@@ -60,6 +60,7 @@ def commit(
     writes = reach_origins(judged(writes))
     _confirm_idle_nodes(writes)
     if not keep_caches:
+        _give_hooks(writes)
         writes = list(map(_covering_edits, writes))
     nodes = Nodes(writes, keep_caches)
     with _in_place(nodes, dialogue):
@@ -121,8 +122,15 @@ def _covering_edits(write: Write) -> Write:
     return write._replace(notes=(*write.notes, *link.call(folders.cover_edits, install, paths)))
 
 
+def _give_hooks(writes: Sequence[Write]) -> None:
+    """Before the transaction, since no roll-back or undo may take this back."""
+    nodes = [write.environment for write in writes if write.needs_hook]
+    require_writable(nodes)
+    on_all(give_hook, nodes)
+
+
 def _clearing_mounts(write: Write) -> Write:
-    said = [set_aside_after_write(write.environment, list(write.sharers))] if write.outlives_hook else []
+    said = [set_aside_after_write(write.environment)] if write.outlives_hook else []
     unnamed = [(name, target) for name, target in write.sharers.items() if target]
     results = attempt_each(lambda sharer: set_aside_for_sharer(*sharer), unnamed)
     for notes, findings in (*said, *(result for result in results if not isinstance(result, PatchbayError))):
@@ -156,6 +164,7 @@ def trial(writes: Sequence[Write], keep_caches: bool = False) -> Iterator[None]:
     """Puts the writes in place for the block, under the lock, then rolls them back with no history entry."""
     writes = reach_origins(writes, is_trial=True)
     nodes, cached = Nodes(writes, keep_caches), [] if keep_caches else writes
+    _give_hooks(cached)
     servers = {node: _servers_of(node) for node in nodes.environments}
     try:
         with _in_place(nodes, Dialogue()):

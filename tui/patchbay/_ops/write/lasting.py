@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from patchbay._ops.environments import on_all
-from patchbay._ops.host_folders import other_users, replaced_mounts, with_histories
-from patchbay._ops.mounted_caches import may_be_stale
+from patchbay._ops.host_folders import User, other_users, replaced_mounts, with_histories
+from patchbay._ops.mounted_caches import MountedCaches
 from patchbay._ops.origins import Inquiry, OriginKind
 from patchbay._ops.write import mounted_mods
 from patchbay._ops.write.mounts import STEPS, reach_mounts, with_shared_hosts
@@ -14,6 +14,7 @@ from patchbay._ops.write.proposal import Write
 from patchbay._pipeline.proposing import interrupted_error
 from patchbay._pipeline.verdict import MAX_NAMED, Finding, Kind, Weight
 from patchbay._target.audit.traces import MOD_PATCHES, Script
+from patchbay._target.caches import in_mounts
 from patchbay._target.core.errors import Hint, Message, PatchbayError, option_hint
 from patchbay._target.core.install import digest
 from patchbay._target.core.requests import Change
@@ -21,8 +22,10 @@ from patchbay._target.core.text import few_in_a_line
 from patchbay._target.packages import snapshots
 from patchbay._target.store import history
 from patchbay._target.transaction import preflight
+from patchbay._transports.targets import listed_containers
 
 MOD_FOLDER = "/opt/patches"
+_ALSO_MOUNTED = "That is also mounted by {}."
 _OUTLASTS = "This outlasts the container: on the host, it writes {}."
 
 
@@ -40,7 +43,7 @@ def reach_origins(writes: Sequence[Write], is_trial: bool = False) -> list[Write
 def _reach(write: Write, is_trial: bool, named: set[str]) -> Write:
     engine = write.environment.link.engine
     if engine is None:
-        return write
+        return _with_containers(write, named)
     inquiry = Inquiry(write.environment, engine, [change.path for change in write.request.changes])
     if any(host.call(history.ledger).interrupted for host in with_histories(inquiry)):
         raise interrupted_error()
@@ -61,13 +64,20 @@ def _reach(write: Write, is_trial: bool, named: set[str]) -> Write:
     }
     own = [change for change, mount in mounts.items() if not mount]
     changes_mount = any(mount and not mount.has_site_packages(install) for mount in mounts.values())
-    is_outdated = not is_trial and not link.read_only and may_be_stale(write.environment, is_idle=not mounts)
+    caches = MountedCaches(write.environment, by_code=not link.read_only)
+    # A write with nothing to change says that the code is in place, so it wants proof.
+    is_doubted = bool(caches.findings()) or (not mounts and caches.is_unproven)
+    is_outdated = is_doubted and not is_trial and not link.read_only
     written, through = _host_paths(write, inquiry)
     # What outdated its caches, such as an edit by hand, has outdated those of the others too.
     edited = [mount.source for mount in inquiry.mounts if is_outdated and mount.outlives_hook(install)]
     others = other_users(write.environment, [*written, *through, *edited])
+    outlives_hook = changes_mount or stays_out or is_outdated
+    unclearable = caches.unclearable() if outlives_hook else []
     write = write._replace(
-        outlives_hook=changes_mount or stays_out or is_outdated, sharers=_sharers(link.name, others, named)
+        outlives_hook=outlives_hook,
+        needs_hook=not link.read_only and (caches.needs_hook or bool(unclearable)),
+        sharers=_sharers(link.name, others, named),
     )
     if is_trial:
         return write
@@ -75,12 +85,24 @@ def _reach(write: Write, is_trial: bool, named: set[str]) -> Write:
     at_start = list(_undone_at_start(write, inquiry, writable, [f"{folder}/run.sh" for folder in mods]))
     is_undone = any(finding.kind is Kind.UNDONE_AT_START for finding in at_start)
     unkept = [] if is_undone else [change for change in own if change.path not in kept]
-    findings = [*at_start, *_lost_with_container(write, inquiry, unkept)]
+    findings = [*at_start, *_lost_with_container(write, inquiry, unkept), *unclearable]
     findings += _hidden_by_the_host(write, not mounts, bool(writable))
     findings = [finding._replace(node=write.environment.label) for finding in findings]
     # A write that was reviewed has been here before.
     notes = tuple(dict.fromkeys([*write.notes, *_on_the_host(write, inquiry, through, list(others))]))
     return write._replace(findings=list(dict.fromkeys([*write.findings, *findings])), notes=notes)
+
+
+def _with_containers(write: Write, named: set[str]) -> Write:
+    """For an environment that is in no container: those of its machine that run the files that it changes."""
+    paths = [change.path for change in write.request.changes if change.before != change.after]
+    listed = listed_containers(write.environment.link) if paths else []
+    sources = sorted({source for container in listed for source in container.bound})
+    held = write.environment.call(in_mounts.holding_only_code, paths, sources) if sources else []
+    targets = [container.target for container in listed if set(container.bound) & set(held)]
+    sharers = {target.rpartition(":")[2]: None if target in named else target for target in targets}
+    notes = (*write.notes, _ALSO_MOUNTED.format(", ".join(sharers))) if sharers else write.notes
+    return write._replace(sharers=sharers, notes=tuple(dict.fromkeys(notes)))
 
 
 def _hidden_by_the_host(write: Write, is_idle: bool, is_in_reach_of_start: bool) -> list[Finding]:
@@ -110,12 +132,12 @@ def _paths_of(host: Write) -> list[str]:
     return [f"{host.environment.install.outer_path}/{change.path}" for change in host.request.changes]
 
 
-def _sharers(target: str, others: dict[str, list[str]], named: set[str]) -> dict[str, str | None]:
+def _sharers(target: str, others: dict[str, User], named: set[str]) -> dict[str, str | None]:
     """Those of the other containers that have the files where Python may import them, unlike a backup's."""
     engine = target.rpartition(":")[0]
     return {
         name: None if f"{engine}:{name}" in named else f"{engine}:{name}"
-        for name, places in others.items()
+        for name, (_, places) in others.items()
         if any("/vllm/" in f"{place}/" or "-packages/" in place for place in places)
     }
 
@@ -132,7 +154,7 @@ def _on_the_host(write: Write, inquiry: Inquiry, through: list[str], others: lis
         if not inquiry.mount_of(write.environment.install.site_packages):
             yield "Its history does not, so it can be undone only until the container is recreated."
     if others:
-        yield f"That is also mounted by {', '.join(others)}."
+        yield _ALSO_MOUNTED.format(", ".join(others))
 
 
 def _lost_with_container(write: Write, inquiry: Inquiry, changes: Sequence[Change]) -> Iterator[Finding]:

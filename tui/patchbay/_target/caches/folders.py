@@ -68,7 +68,7 @@ def cache_state(install: Install) -> CacheState:
 
 def list_roots(install: Install, named_roots: Sequence[str]) -> list[CacheRoot]:
     found = []
-    for root in _roots(named_roots):
+    for root in named_or_default(named_roots):
         next_folder = hook.next_folder(install, root)
         try:
             paths = hook_runtime.keyed_folders(root) if os.path.lexists(root) else []
@@ -107,14 +107,12 @@ def set_aside(install: Install, named_roots: Sequence[str]) -> list[SetAside]:
 
     Our own cache and those named are also set aside in place, for the fresh containers that mount them.
     """
-    lock = write_lock.acquire(install.site_packages)
-    try:
-        with signals.uninterrupted():
-            _change_keys(install)
-            is_in_use = bool(vllm_processes.running())
-            return [set_root_aside(root, is_in_use) for root in _roots(named_roots) if os.path.isdir(root)]
-    finally:
-        os.close(lock)
+    change_keys(install, salt=os.urandom(8).hex())
+    is_in_use = bool(vllm_processes.running())
+    with signals.uninterrupted():
+        return [
+            set_root_aside(root, is_in_use) for root in named_or_default(named_roots) if os.path.isdir(root)
+        ]
 
 
 def built_in(root: str, names: Sequence[str]) -> list[str]:
@@ -127,11 +125,14 @@ def built_in(root: str, names: Sequence[str]) -> list[str]:
     return [name for name in built if not os.path.ismount(f"{root}/{name}")]  # That cannot be moved.
 
 
-def _change_keys(install: Install) -> None:
-    if Store(install.site_packages).has_open_write():
-        way = Hint("Finish or cancel it first", "recover")
-        raise PatchbayError("A write was interrupted here, so nothing was set aside.", next_step=way)
+@write_step
+def change_keys(install: Install, salt: str | None = None) -> None:
+    """Keeps every later start out of the plain folder, and with a new `salt` out of all that there are."""
+    lock = write_lock.acquire(install.site_packages)
     try:
+        if Store(install.site_packages).has_open_write():
+            way = Hint("Finish or cancel it first", "recover")
+            raise PatchbayError("A write was interrupted here, so nothing was set aside.", next_step=way)
         if hook.cannot_start(install):
             raise PatchbayError(
                 f"The cache hook cannot start from {install.site_packages}, so nothing was set aside.",
@@ -139,13 +140,16 @@ def _change_keys(install: Install) -> None:
                 "Start the server with a new VLLM_CACHE_ROOT.",
             )
         if hook.has_cache(install):
-            hook.retire_plain(install, salt=os.urandom(8).hex())
+            with signals.uninterrupted():
+                hook.retire_plain(install, salt)
     except OSError as error:
         raise error_class_for(error)(
             "The cache hook cannot be written, so nothing was set aside.",
             [path_and_cause(error)],
             "Run it as root or as the owner, or start the server with a new VLLM_CACHE_ROOT.",
         ) from error
+    finally:
+        os.close(lock)
 
 
 def set_root_aside(root: str, is_in_use: bool, keyed: bool = True) -> SetAside:
@@ -173,7 +177,7 @@ def set_root_aside(root: str, is_in_use: bool, keyed: bool = True) -> SetAside:
     return SetAside(root, done)
 
 
-def _roots(named_roots: Sequence[str]) -> list[str]:
+def named_or_default(named_roots: Sequence[str]) -> list[str]:
     """The named cache folders, or else the one that vLLM would use if we started it."""
     default = os.path.join(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "vllm")
     roots = named_roots or [os.environ.get("VLLM_CACHE_ROOT", default)]

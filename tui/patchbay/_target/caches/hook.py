@@ -107,6 +107,12 @@ def installed_at(install: Install) -> float:
     return math.inf
 
 
+def avoids_plain(install: Install) -> bool:
+    """Whether no start uses the plain folder, whatever its code."""
+    settings = _stored_settings(_on_disk(install))
+    return is_installed(install) and settings is not None and not settings.trusts_plain and not settings.kept
+
+
 def has_cache(install: Install, changes: Sequence[Change] = ()) -> bool:
     """Whether this vLLM has a cache folder for the hook to move, before or after these changes."""
     texts = [change.after or b"" for change in changes if change.path == "vllm/envs.py"]

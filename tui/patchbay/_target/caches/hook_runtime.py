@@ -145,11 +145,8 @@ def _holds_older_files(root: str, time_ns: int) -> bool:
     """Whether the plain folder was written to before this time."""
     names = os.listdir(root) if time_ns and os.access(root, os.R_OK) else []
     plain = [f"{root}/{name}" for name in names if not FOLDER_NAME.fullmatch(name)]
-    return any(holds_files_older_than(path, time_ns) for path in plain)
-
-
-def holds_files_older_than(folder: str, time_ns: float) -> bool:
-    return any(stamp and stamp[-1] < time_ns for stamp in map(_stamp, code_files(folder)))
+    stamps = (_stamp(path) for folder in plain for path in code_files(folder))
+    return any(stamp and stamp[-1] < time_ns for stamp in stamps)
 
 
 def keyed_folders(root: str) -> list[str]:

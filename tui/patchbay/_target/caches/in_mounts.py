@@ -20,12 +20,13 @@ from typing import NamedTuple
 
 from ..core.install import Install
 from ..discovery import vllm_processes
+from ..packages.resolver import Packages
 from ..servers.listening import MAX_START_SECONDS, UNSEEN_SERVER, starting_servers
 from ..store.store_files import Store
 from ..system import signals
 from ..system.files import KERNEL, entries_in, is_folder, is_within, names_or_empty, text_or_empty
 from . import hook, hook_runtime
-from .folders import SetAside, built_in, set_root_aside
+from .folders import SetAside, built_in, named_or_default, set_root_aside
 
 SEARCH_SECONDS = 20.0
 STAMP = ".patchbay-emptied-for"
@@ -51,43 +52,65 @@ class Cleared(NamedTuple):
     may_be_starting: bool = False
 
 
+class PlainCache(NamedTuple):
+    root: str
+    oldest: float  # of the files that vLLM built there; infinite if there is none
+    stamped: float  # when we last emptied it, or 0
+    fits_stamp: bool  # the mounted code is as it was then
+    is_outdated: bool  # it holds something that may have been built before the mounted code last changed
+    is_writable: bool
+    needs_clearing: bool  # not so in the container's own layer, while the hook covers that
+
+
+class Caches(NamedTuple):
+    plain: Sequence[PlainCache] = ()
+    is_unsettled: bool = False  # a write could not clear them, and nothing has since
+    is_filling: bool = False  # a server without the hook is starting on the code as it was before a change
+
+
+def holding_only_code(install: Install, paths: list[str], sources: list[str]) -> list[str]:
+    """On a host: those of its containers' mounts that have any of these files, but not the hook."""
+    packages, site = Packages(install), os.path.realpath(install.site_packages)
+    files = [os.path.realpath(packages.real_path(path)) for path in paths]
+    real = {source: os.path.realpath(source) for source in sources}
+    return [
+        source
+        for source, place in real.items()
+        if any(is_within(file, place) for file in files) and not is_within(site, place)
+    ]
+
+
 def is_marked(install: Install, mounts: CacheMounts) -> bool:
     """Quick, since a mark lies in the topmost folder that can be written."""
     return bool(_marks(install, mounts))
 
 
-def may_be_stale(
-    install: Install, mounts: CacheMounts, wants_proof: bool = False, trusts_stamp: bool = False
-) -> bool:
-    """Whether a start with no hook could load what other code compiled. Only reads.
-
-    With `wants_proof`, a cache that other containers may have filled needs a stamp. The same code may have
-    been away and come back since its stamp, so times count too, unless the caller has just looked at them.
-    """
-    if not hook.has_cache(install):
-        return False
+def look(install: Install, mounts: CacheMounts) -> Caches:
+    """What a start with no hook would find. Only reads."""
     marks = _marks(install, mounts)
-    if not mounts.code and not marks:
-        return False
+    if not hook.has_cache(install) or not (mounts.code or marks):
+        return Caches()
     found = _search(install, mounts)
-    if marks and _is_unsettled(install, found, max(marks.values())):
-        return True
+    is_unsettled = bool(marks) and _is_unsettled(install, found, max(marks.values()))
     if not mounts.code:
-        return False
-    changed = _last_change(mounts)
-    code = cache(partial(_digest, mounts))
-    for root in found.roots:
-        if stamp := text_or_empty(f"{root}/{STAMP}"):
-            suspect_before = 0 if trusts_stamp else changed
-            if stamp != code():
-                suspect_before = math.inf
-        elif wants_proof and any(is_within(root, mount) for mount in mounts.writable):
-            suspect_before = math.inf
-        else:
-            suspect_before = changed
-        if _built([root], suspect_before):
-            return True
-    return wants_proof and bool(found.writable) and _start_without_hook(install) < changed - _IMPORT_SECONDS
+        return Caches([], is_unsettled)
+    changed, code = _last_change(mounts), cache(partial(_digest, mounts))
+    is_older_server = _first_start(install) < changed - _IMPORT_SECONDS
+
+    def plain(root: str) -> PlainCache:
+        oldest, stamp, stamped = _oldest(root), text_or_empty(f"{root}/{STAMP}"), 0.0
+        with suppress(OSError):
+            stamped = os.stat(f"{root}/{STAMP}").st_mtime
+        # A server that began before the change may have compiled the old code after it.
+        is_outdated = oldest < (math.inf if is_older_server and stamped < changed else changed)
+        is_writable = os.access(root, os.W_OK) or not os.path.exists(root)
+        fits_stamp = bool(stamp) and stamp == code()
+        return PlainCache(root, oldest, stamped, fits_stamp, is_outdated, is_writable, root in found.roots)
+
+    # The search passes over what cannot be cleared, or is not there yet.
+    roots = dict.fromkeys([*found.roots, *named_or_default([])])
+    is_filling = bool(found.writable) and _start_without_hook(install) < changed - _IMPORT_SECONDS
+    return Caches(list(map(plain, roots)), is_unsettled, is_filling)
 
 
 def set_aside(install: Install, mounts: CacheMounts, named_roots: Sequence[str] = ()) -> Cleared:
@@ -109,8 +132,6 @@ def set_aside(install: Install, mounts: CacheMounts, named_roots: Sequence[str] 
 
 def set_aside_before_start(install: Install, mounts: CacheMounts) -> list[SetAside]:
     """Leaves a mark for `settle_after_start`, since an old server that a command stops may still run."""
-    if not may_be_stale(install, mounts):
-        return []
     _mark(install, mounts)
     return _clear(_search(install, mounts), mounts)
 
@@ -159,8 +180,16 @@ def _start_without_hook(install: Install) -> float:
 
 
 def _built(roots: list[str], before: float) -> bool:
-    built = (f"{root}/{name}" for root in roots for name in built_in(root, names_or_empty(root)))
-    return any(hook_runtime.holds_files_older_than(folder, before * 1e9) for folder in built)
+    return any(_oldest(root) < before for root in roots)
+
+
+def _oldest(root: str) -> float:
+    times = [math.inf]
+    for name in built_in(root, names_or_empty(root)):
+        for path in hook_runtime.code_files(f"{root}/{name}"):
+            with suppress(OSError):
+                times.append(os.stat(path).st_mtime)
+    return min(times)
 
 
 def _own_layer_is_keyed(install: Install, mounts: CacheMounts) -> bool:

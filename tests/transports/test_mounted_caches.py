@@ -1,0 +1,266 @@
+"""A container that mounts code runs nothing that other code compiled, or else fails its gates."""
+
+import os
+import time
+
+import pytest
+
+from tests.support import compiling
+from tests.support.command import run_patchbay
+from tests.support.containers import SITE
+from tests.support.deployments import SHIPPED, Deployment, with_line
+from tests.support.venvs import Venv, unified
+
+pytestmark = [
+    pytest.mark.real,
+    pytest.mark.parametrize("running_engine", ["docker"], indirect=True, scope="session"),
+]
+A = "vllm/a.py"
+
+
+def kinds(ran):
+    return [finding["kind"] for finding in ran.json["findings"]]
+
+
+def test_a_new_container_finds_nothing_that_a_mounted_files_old_code_compiled(deployment):
+    deployment.build(f"RUN echo '# VLLM_CACHE_ROOT' > {SITE}/vllm/envs.py")
+    deployment.put("overlay/a.py", with_line(5, 55))
+    graph, download = (
+        deployment.put(f"cache/vllm/{name}/1", "") for name in ("torch_compile_cache", "assets")
+    )
+    deployment.mount("overlay/a.py", A)
+    deployment.options.append(f"--volume={deployment.folder}/cache:/data")
+    deployment.recreate()
+    deployment.engine.run("stop", "-t", "0", deployment.name)
+    deployment.patchbay("revert", "five", "--keep-caches").ok()
+    assert graph.exists()
+    deployment.patchbay("undo").ok()
+    assert not graph.exists() and download.exists()
+
+
+def test_nor_what_a_bisect_compiled(deployment):
+    deployment.build(f"RUN echo '# VLLM_CACHE_ROOT' > {SITE}/vllm/envs.py")
+    deployment.put("overlay/a.py", with_line(5, 55))
+    graphs = deployment.put("cache/weights", "").with_name("torch_compile_cache")
+    deployment.mount("overlay/a.py", A)
+    deployment.options.append(f"--volume={deployment.folder}/cache:/data")
+    deployment.recreate()
+    under_a_start = deployment.patchbay("bisect", "--", "false")  # This server never listens.
+    assert under_a_start.status == 1 and "cannot be cleared" in under_a_start.err
+    assert "line_5 = 55" in (deployment.folder / "overlay/a.py").read_text()
+    deployment.engine.run("stop", "-t", "0", deployment.name)
+    # It also fails if it finds what an earlier run compiled.
+    check = f"mkdir {graphs} && ! grep -q 'line_5 = 55' {deployment.folder}/overlay/a.py"
+    assert "five" in deployment.patchbay("bisect", "--", "sh", "-c", check).ok().out
+    assert not graphs.exists()
+
+
+def test_nor_does_it_in_a_cache_that_nothing_names(deployment):
+    deployment.build(f"RUN echo '# VLLM_CACHE_ROOT' > {SITE}/vllm/envs.py")
+    deployment.put("overlay/a.py", with_line(5, 55))
+    graph = deployment.put("cache/graphs/small/rank_0_0/backbone/vllm_compile_cache.py", "")
+    deployment.mount("overlay/a.py", A)
+    deployment.options.append(f"--volume={deployment.folder}/cache:/data")
+    deployment.recreate()
+    under_a_start = deployment.patchbay("apply", "twenty", "--json")  # This server never listens.
+    assert under_a_start.status == 1 and "stale_cache" in kinds(under_a_start) and graph.exists()
+    for words in (("apply", "twenty"), ("status", "--check")):
+        later = deployment.patchbay(*words, "--json")
+        assert (later.status, kinds(later)) == (1, ["stale_cache"])
+    deployment.engine.run("stop", "-t", "0", deployment.name)
+    assert "/data/graphs/small was set aside" in deployment.patchbay("revert", "five").ok().out
+    assert not graph.exists()
+    deployment.patchbay("status", "--check").ok()
+
+
+def with_a_cache(deployment, name):
+    """Mounts overlay/a.py and a cache of that name, and returns a graph in it."""
+    deployment.mount("overlay/a.py", A)
+    deployment.options.append(f"--volume={deployment.folder}/{name}:/data")
+    deployment.recreate()
+    deployment.engine.run("stop", "-t", "0", deployment.name)
+    return deployment.put(f"{name}/vllm/torch_compile_cache/1", "")
+
+
+def test_nor_in_another_container_that_mounts_the_file(deployment):
+    deployment.build(f"RUN echo '# VLLM_CACHE_ROOT' > {SITE}/vllm/envs.py")
+    deployment.put("overlay/a.py", SHIPPED)
+    other = Deployment(deployment.engine, deployment.image, deployment.folder, "other")
+    graphs = [with_a_cache(deployment, "ours"), with_a_cache(other, "theirs")]
+    deployment.patchbay("apply", "five").ok()
+    assert not any(graph.exists() for graph in graphs)
+    other.recreate()  # Its server never listens.
+    under_a_start = deployment.patchbay("undo", "--json")
+    (finding,) = under_a_start.json["findings"]
+    assert under_a_start.status == 1 and "--on docker:other" in finding["next_step"]
+    assert kinds(other.patchbay("status", "--check", "--json")) == ["stale_cache"]
+
+
+def test_nor_in_the_own_layer_of_another(deployment):
+    deployment.build(f"RUN echo '# VLLM_CACHE_ROOT' > {SITE}/vllm/envs.py")
+    deployment.put("overlay/a.py", SHIPPED)
+    other = Deployment(deployment.engine, deployment.image, deployment.folder, "other")
+    with_a_cache(deployment, "ours")
+    other.mount("overlay/a.py", A)
+    other.recreate()
+    other.shell("mkdir -p /cache/torch_compile_cache && echo > /cache/torch_compile_cache/1")
+    other.engine.run("stop", "-t", "0", other.name)
+    deployment.patchbay("apply", "five").ok()
+    assert "A /cache/torch_compile_cache" not in other.engine.run("diff", other.name)
+
+
+@pytest.mark.parametrize(
+    ("edited", "command"), [(with_line(5, 55), "apply"), (SHIPPED, "revert")], ids=["on", "off"]
+)
+def test_nor_what_was_compiled_before_an_edit_by_hand(deployment, edited, command):
+    deployment.build(f"RUN echo '# VLLM_CACHE_ROOT' > {SITE}/vllm/envs.py")
+    deployment.put("overlay/a.py", with_line(5, 0))
+    graph = with_a_cache(deployment, "cache")
+    os.utime(graph, (time.time() - 5,) * 2)
+    deployment.put("overlay/a.py", edited)
+    assert kinds(deployment.patchbay("status", "--check", "--json")) == ["stale_cache"]
+    deployment.patchbay("--read-only", command, "five")
+    assert graph.exists()
+    deployment.patchbay(command, "five").ok()
+    assert not graph.exists()
+    deployment.put("cache/vllm/torch_compile_cache/1", "")
+    deployment.patchbay(command, "five").ok()
+    deployment.patchbay("status", "--check").ok()
+    assert graph.exists()
+
+
+def test_nor_what_other_code_compiled_after_the_mounted_code_was_saved(deployment):
+    deployment.build(f"RUN echo '# VLLM_CACHE_ROOT' > {SITE}/vllm/envs.py")
+    file = deployment.put("overlay/a.py", with_line(5, 55))
+    graph = with_a_cache(deployment, "cache")
+    deployment.patchbay("apply", "five").ok()
+    assert not graph.exists()
+    file.write_text(SHIPPED)
+    deployment.put("cache/vllm/torch_compile_cache/1", "")
+    assert kinds(deployment.patchbay("status", "--check", "--json")) == ["stale_cache"]
+    file.write_text(with_line(5, 55))  # It is as stamped again, but the cache is not.
+    assert kinds(deployment.patchbay("status", "--check", "--json")) == ["stale_cache"]
+    deployment.patchbay("apply", "five").ok()
+    assert not graph.exists()
+
+
+# With a stand-in that really compiles, whose answer is the oracle.
+
+
+@pytest.fixture
+def venv(tmp_path):
+    venv = Venv(tmp_path / "venv")
+    venv.ship(compiling.FILES)
+    return venv
+
+
+class Idle(Deployment):
+    """A container in which each start of the server is an exec."""
+
+    def recreate(self):
+        self.engine.run("rm", "--force", self.name, check=False)
+        self.engine.start(self.image, *self.options, name=self.name)
+
+    def answer(self):
+        return self.engine.run("exec", self.name, "python", *compiling.ARGUMENTS)
+
+    def check(self):
+        return kinds(self.patchbay("status", "--check", "--json"))
+
+
+@pytest.fixture
+def stock(engine, venv, tmp_path):
+    stock = Idle(engine, engine.image(venv), tmp_path, "stock")
+    stock.options = [f"--volume={tmp_path}/cache:/data", "--env=VLLM_CACHE_ROOT=/data/vllm"]
+    return stock
+
+
+@pytest.fixture
+def ours(stock):
+    """It has the cache of `stock`, and mounts vllm/a.py."""
+    ours = Idle(stock.engine, stock.image, stock.folder)
+    ours.options = list(stock.options)
+    ours.catalog.diff("ten", unified(A, SHIPPED, with_line(10, 110)))
+    ours.put("overlay/a.py", SHIPPED)
+    ours.mount("overlay/a.py", A)
+    return ours
+
+
+def in_the_image(ours, stock):
+    stock.options, ours.options = [], ours.options[2:]
+    stock.recreate()
+    stock.answer()
+    ours.image = f"{stock.image}-warm"
+    stock.engine.run("commit", stock.name, ours.image)
+
+
+def read_only(ours, stock):
+    stock.recreate()
+    stock.answer()
+    ours.options[0] += ":ro"
+
+
+def shared(ours, stock):
+    stock.recreate()
+
+
+@pytest.mark.parametrize("cache", [in_the_image, read_only, shared])
+def test_a_cache_that_clearing_cannot_keep_right_is_left_for_good(ours, stock, cache):
+    cache(ours, stock)
+    ours.recreate()
+    assert kinds(ours.patchbay("apply", "ten", "--json").ok()) == ["not_lasting"]
+    assert stock.answer().startswith("10 ")
+    assert ours.check() == []
+    ours.recreate()
+    assert (ours.answer(), ours.check()) == ("10 warm", ["stale_cache"])
+    ours.patchbay("apply", "ten").ok()
+    assert ours.check() == []
+    if cache is not read_only:  # There it can compile nothing.
+        assert ours.answer() == "110 cold"
+
+
+def test_a_container_with_the_same_code_may_share_the_cache(ours, stock):
+    stock.options = list(ours.options)
+    ours.recreate()
+    stock.recreate()
+    assert kinds(ours.patchbay("apply", "ten", "--json").ok()) == []
+    stock.recreate()
+    assert stock.answer() == "110 cold"
+    ours.recreate()
+    assert (ours.answer(), ours.check()) == ("110 warm", [])
+
+
+def test_a_write_trusts_nothing_that_a_container_which_is_gone_compiled(ours, stock):
+    ours.recreate()
+    ours.answer()
+    ours.patchbay("apply", "ten").ok()
+    stock.recreate()
+    assert stock.answer() == "10 cold"
+    stock.engine.run("rm", "--force", stock.name)
+    ours.recreate()
+    ours.patchbay("apply", "ten").ok()
+    assert ours.answer() == "110 cold"
+
+
+def test_a_paused_container_that_mounts_the_file_fails_the_write(ours, stock):
+    stock.options = list(ours.options)
+    ours.recreate()
+    stock.recreate()
+    stock.engine.run("pause", stock.name)
+    ran = ours.patchbay("apply", "ten", "--json")
+    stock.engine.run("unpause", stock.name)
+    assert (ran.status, kinds(ran)) == (1, ["not_lasting"])
+
+
+@pytest.mark.parametrize("over_ssh", [False, True])
+def test_a_write_on_the_host_reaches_a_container_that_mounts_its_package(
+    ours, stock, venv, over_ssh, sshd, monkeypatch
+):
+    monkeypatch.delenv("PATCHBAY_CONTAINERS")
+    sshd.add_host("spark", environment=stock.engine.environment)
+    stock.options.append(f"--volume={venv.install.package_dir}:{SITE}/vllm:ro")
+    stock.recreate()
+    assert stock.answer() == "10 cold"
+    on = ("--on", "ssh:spark") if over_ssh else ()
+    run_patchbay(*on, "--env", venv.root, "--patches", ours.catalog.root, "apply", "ten").ok()
+    assert stock.answer() == "110 cold"
