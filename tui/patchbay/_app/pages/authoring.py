@@ -28,18 +28,16 @@ from patchbay._app.pages.review import change, report
 from patchbay._app.render.spans import paragraphs, report_lines
 from patchbay._app.shell import NO_PATCH, Shell
 from patchbay._commands.declarations import COMMANDS
-from patchbay._ops.adopt.convert import AddOptions
-from patchbay._ops.adopt.edit import PatchEdit, run_editor
-from patchbay._ops.adopt.new_patch import Adopted, scaffold
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Scope
 from patchbay._ops.fetch.originals import OriginalSources
-from patchbay._ops.remove import removable, remove_patches
 from patchbay._reports.lines import Paragraph, Report
 from patchbay._target.core.errors import UsageError
 
 if TYPE_CHECKING:
     from patchbay._ops.adopt.attempts import Added, Attempt, FileFate
+    from patchbay._ops.adopt.edit import PatchEdit
+    from patchbay._ops.adopt.new_patch import Adopted
 
 _IMAGE = FormField("image", "Image", hint="to run scripts in, such as vllm-node", optional=True)
 
@@ -96,6 +94,7 @@ async def add_changed(shell: Shell) -> None:
 
 async def _add(shell: Shell, values: Values, changed: bool = False) -> ReportPage:
     from patchbay._ops.adopt.add import add
+    from patchbay._ops.adopt.convert import AddOptions
 
     session, image = shell.session, values.pop("image")
     target = image if not image or "image:" in image else f"image:{image}"
@@ -208,6 +207,8 @@ async def capture_command(shell: Shell) -> None:
 
 async def new(shell: Shell) -> None:
 
+    from patchbay._ops.adopt.new_patch import scaffold
+
     async def start(values: Values) -> str:
         return await change(
             shell, "Writing", lambda _: scaffold(shell.session.scope.own_catalog, values["id"])
@@ -220,6 +221,7 @@ async def new(shell: Shell) -> None:
 
 
 async def edit(shell: Shell, selected: str) -> None:
+    from patchbay._ops.adopt.edit import PatchEdit, run_editor
     from patchbay._reports.authoring import edited_report
 
     session = shell.session
@@ -247,6 +249,7 @@ async def edit(shell: Shell, selected: str) -> None:
 
 
 async def remove(shell: Shell, patch_id: str) -> None:
+    from patchbay._ops.remove import removable, remove_patches
     from patchbay._reports.authoring import removed_report
 
     scope = shell.session.scope

@@ -13,7 +13,6 @@ from patchbay._app.pages.review import wants_force
 from patchbay._app.shell import Shell
 from patchbay._ops.dialogue import CancelledError
 from patchbay._ops.environments import Scope
-from patchbay._ops.overlay import build, check
 from patchbay._ops.write.proposal import Payloads
 from patchbay._reports.lines import prose
 from patchbay._target.core.errors import PatchbayError
@@ -110,6 +109,7 @@ async def image(shell: Shell) -> None:
 
 
 async def overlay(shell: Shell) -> None:
+    from patchbay._ops.overlay import build
     from patchbay._reports.outputs import overlay_report
 
     session, environment = shell.session, shell.session.environment
@@ -134,6 +134,7 @@ async def overlay(shell: Shell) -> None:
 
 
 async def check_overlay(shell: Shell) -> None:
+    from patchbay._ops.overlay import check
     from patchbay._reports.outputs import overlay_check_failure, overlay_check_report
 
     session, environment = shell.session, shell.session.environment

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from patchbay._app.cluster import Cluster
 from patchbay._app.forms import Values, ask_and_report, fields_of, shell_command_field
@@ -16,12 +16,10 @@ from patchbay._app.render.spans import report_lines
 from patchbay._app.shell import NO_PATCH, NONE_APPLIED, Shell
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment, on_all
-from patchbay._ops.matrix import Column, applied_in, columns
 from patchbay._ops.status import Reading, read_all
 from patchbay._ops.verify.verify import Verification, VerifyOutcome, verdict_on, verify
 from patchbay._pipeline.verdict import Finding, fails_gate
 from patchbay._reports.lines import Line, Paragraph, Report, error_report, prose
-from patchbay._reports.upgrade import matrix_report, next_image_report
 from patchbay._reports.verdict import failure_sentence, findings_report
 from patchbay._reports.verify import (
     NOTHING_TO_VERIFY,
@@ -31,6 +29,9 @@ from patchbay._reports.verify import (
     verification_details,
 )
 from patchbay._target.core.text import count
+
+if TYPE_CHECKING:
+    from patchbay._ops.matrix import Column
 
 _GLYPHS = {"bad": "✗", "warning": "▲", "good": "✓"}
 
@@ -180,6 +181,9 @@ async def bisect(shell: Shell) -> None:
 
 
 async def matrix(shell: Shell) -> None:
+    from patchbay._ops.matrix import applied_in, columns
+    from patchbay._reports.upgrade import matrix_report
+
     session = shell.session
 
     async def judge(values: Values) -> ReportPage:
@@ -207,6 +211,7 @@ async def matrix(shell: Shell) -> None:
 
 async def next_image(shell: Shell) -> None:
     from patchbay._ops.next_image import judge_image
+    from patchbay._reports.upgrade import next_image_report
 
     session = shell.session
 
