@@ -33,6 +33,8 @@ from ..system.files import (
     replace_durably,
     sync_folders,
 )
+from ..system.hashing import Hashed, hash_files
+from ..system.tasks import Task
 from ..transaction import staged_files
 from . import hook_runtime
 from .hook_runtime import PLAIN, Settings, combined
@@ -260,6 +262,15 @@ def cannot_start(install: Install) -> bool:
     return not install.reads_pth and content is not None and not is_starter(CUSTOMIZER, content)
 
 
+def file_digests(root: str) -> dict[str, str]:
+    """As `hook_runtime.file_digests`, on several cores. That one starts no thread inside a server."""
+    hashes = hash_files(dict.fromkeys(hook_runtime.code_files(root), ""), Task())
+    return {
+        path[len(root) :]: found.digest if isinstance(found, Hashed) else "unreadable"
+        for path, found in hashes.items()
+    }
+
+
 class _Code:
     """The digests of an install's packages, as the hook will find them. Each file is read once."""
 
@@ -269,7 +280,7 @@ class _Code:
 
     def digest(self, name: str, changes: Iterable[Change] = ()) -> str:
         if name not in self._files:
-            self._files[name] = hook_runtime.file_digests(self._packages.of(name).root)
+            self._files[name] = file_digests(self._packages.of(name).root)
         files = dict(self._files[name])
         for path, _, after in changes:
             if _package(path) == name and all(map(hook_runtime.is_code, path.split("/")[1:])):
