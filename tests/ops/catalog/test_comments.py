@@ -3,7 +3,7 @@ import tomli
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from patchbay._ops.catalog.writer import updated_toml
+from patchbay._ops.catalog.comments import updated_toml
 
 MANIFEST = """\
 # top

@@ -59,15 +59,6 @@ def comparisons(environment: Environment, entry: HistoryEntry) -> list[Compariso
     ]
 
 
-def propose_undo(environments: Sequence[Environment], force: bool = False) -> list[Write]:
-    """Plans undoing the latest write, on each node that took part in it."""
-    return propose_step(environments, "undo", force)
-
-
-def propose_redo(environments: Sequence[Environment], force: bool = False) -> list[Write]:
-    return propose_step(environments, "redo", force)
-
-
 def next_entry(ledger: Ledger, action: Action) -> HistoryEntry | None:
     return ledger.next_undo if action == "undo" else ledger.next_redo
 
@@ -85,6 +76,8 @@ def next_on_nodes(readings: Sequence[Reading], action: Action) -> HistoryEntry |
 
 
 def propose_step(environments: Sequence[Environment], action: Action, force: bool = False) -> list[Write]:
+    """Plans undoing the latest write, or redoing it, on each node that took part in it."""
+
     def plan(node: Environment) -> Write:
         request = node.call(history.step_request, action, force)
         overwritten = node.call(history.overwritten_edits, request) if force else ()

@@ -15,7 +15,8 @@ from patchbay._planning.state.survey import Survey
 from patchbay._target.core.install import Install, digest
 from patchbay._target.core.look_alikes import is_blob
 from patchbay._target.core.requests import Ledger, Remembered
-from patchbay._target.packages import bulk_reads, snapshots
+from patchbay._target.packages import snapshots
+from patchbay._target.packages.copies import in_install
 from patchbay._target.store import history
 from patchbay._target.transaction.compile_check import lacking_in_library
 
@@ -162,7 +163,7 @@ class Surveyor:
 
     def originals(self, wanted: dict[str, str]) -> dict[str, bytes]:
         """Return those originals that are quick to find. `wanted` has their digests; both go by path."""
-        return self.link.call(bulk_reads.in_install, self.install, wanted)
+        return self.link.call(in_install, self.install, wanted)
 
     def _survey(self, catalog: Catalog, remembered: Mapping[str, Remembered]) -> Survey:
         link, install = self.link, self.install

@@ -9,7 +9,7 @@ from patchbay._cli.write_command import payloads_for, run_write, wants_restart, 
 from patchbay._ops import profiles
 from patchbay._ops.adopt.patch_set import PatchSet, load_set
 from patchbay._ops.environments import Environment
-from patchbay._ops.history import marks, propose_last_good, propose_redo, propose_undo, timeline
+from patchbay._ops.history import marks, propose_last_good, propose_step, timeline
 from patchbay._ops.option_values import VERIFY_SECONDS
 from patchbay._ops.serving import read_caches, set_aside
 from patchbay._ops.status import read_all
@@ -117,11 +117,11 @@ def run_undo(call: Invocation) -> int:
         raise UsageError("--last-good never overwrites an edit.", next_step="Leave out --force.")
     if call.args.last_good:
         return write(call, propose_last_good)
-    return write(call, lambda environments: propose_undo(environments, call.args.force))
+    return write(call, lambda environments: propose_step(environments, "undo", call.args.force))
 
 
 def run_redo(call: Invocation) -> int:
-    return write(call, lambda environments: propose_redo(environments, call.args.force))
+    return write(call, lambda environments: propose_step(environments, "redo", call.args.force))
 
 
 def run_sync(call: Invocation) -> int:

@@ -15,8 +15,8 @@ from patchbay._edits.edit import Files
 from patchbay._edits.kinds.diff import UnresolvedDiff
 from patchbay._ops.adopt.new_patch import Adopted, NewPatch
 from patchbay._ops.adopt.sources import Content, Diff, Mod, Packaged, WholeFiles
+from patchbay._ops.catalog.comments import updated_toml
 from patchbay._ops.catalog.transaction import was_removed
-from patchbay._ops.catalog.writer import updated_toml
 from patchbay._ops.environments import Environment, Scope, on_all
 from patchbay._ops.option_values import MOD_SECONDS
 from patchbay._ops.port.bases import record_bases

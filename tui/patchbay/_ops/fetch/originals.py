@@ -25,7 +25,7 @@ from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import PatchbayError, option_hint
 from patchbay._target.core.install import digest
 from patchbay._target.core.versions import commit_of
-from patchbay._target.packages import bulk_reads
+from patchbay._target.packages import copies
 from patchbay._target.system.files import replace_file
 from patchbay._transports import targets
 from patchbay._transports.link import Link
@@ -238,15 +238,15 @@ def _is_source(path: str) -> bool:
 
 
 def _in_install(environment: Environment, wanted: Wanted) -> Found:
-    return environment.call(bulk_reads.in_install, wanted)
+    return environment.call(copies.in_install, wanted)
 
 
 def _in_uv_cache(machine: Link, wanted: Wanted) -> Found:
-    return machine.call(bulk_reads.in_uv_cache, wanted)
+    return machine.call(copies.in_uv_cache, wanted)
 
 
 def _in_other_installs(machine: Link, besides: str | None, wanted: Wanted) -> Found:
-    return machine.call(bulk_reads.in_other_installs, wanted, besides)
+    return machine.call(copies.in_other_installs, wanted, besides)
 
 
 def _in_wheel(path: str, wanted: Wanted) -> Found:
@@ -267,7 +267,7 @@ def _in_image(environment: Environment, wanted: Wanted) -> Found:
         return {}
     with contextlib.closing(targets.connect(link.image_target)) as image:
         image.open(install.python or install.site_packages)
-        return image.call(bulk_reads.in_install, install, wanted)
+        return image.call(copies.in_install, install, wanted)
 
 
 # By link, then by place and digest. The app asks again whenever its cursor moves.

@@ -15,7 +15,7 @@ from patchbay._ops.blame.blame import Blame, blame, ranked
 from patchbay._ops.blame.server_log import ServerLog
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Environment, attempt_each, on_all
-from patchbay._ops.history import propose_redo, propose_undo, read_ledgers
+from patchbay._ops.history import propose_step, read_ledgers
 from patchbay._ops.origins import origins_of
 from patchbay._ops.restart.cluster import Attempt, Cluster, Failure, RestartOptions
 from patchbay._ops.status import read
@@ -198,8 +198,8 @@ def undo(written: Sequence[Done]) -> list[Done]:
     """Takes back a write that has just been made, on all its nodes. It cannot be cancelled."""
     entries = {done.write.environment: done.entry for done in written if done.entry}
     if any(done.write.hosts for done in written):  # Their history is there even if the container is new.
-        step = propose_redo if written[0].write.request.action == "undo" else propose_undo
-        return commit(step(list(entries), force=False), Dialogue())
+        was_undo = written[0].write.request.action == "undo"
+        return commit(propose_step(list(entries), "redo" if was_undo else "undo"), Dialogue())
 
     def plan(node: Environment) -> Write:
         return Write(node, node.call(history.inverse_request, entries[node]))
