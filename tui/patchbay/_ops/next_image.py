@@ -34,6 +34,7 @@ from patchbay._pipeline.verdict import Finding, Kind
 from patchbay._planning.own_changes import hand_edits
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
+from patchbay._target.audit.traces import Touched
 from patchbay._target.core.errors import Hint, PatchbayError, option_hint
 from patchbay._target.core.install import digest
 from patchbay._target.core.requests import Change
@@ -142,7 +143,7 @@ class _Upgrade:
         """The files under a mount that are not as the new image has them."""
 
         def files_in(link: Link) -> set[tuple[str, str]]:
-            touched = trees.Touched(set(), [mount])
+            touched = Touched(set(), [mount])
             listing = long_call(link, self._dialogue, "Comparing mounts", trees.listing, places, touched)
             return {(real, entry.content) for real, entry in listing.items() if entry.kind == trees.FILE}
 

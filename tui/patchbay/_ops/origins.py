@@ -20,13 +20,13 @@ from patchbay._target.audit.traces import (
     SERVER,
     Script,
     StartCommand,
+    Touched,
     Trace,
     traces,
 )
 from patchbay._target.core.errors import PatchbayError, UsageError, option_hint
 from patchbay._target.core.install import Install, digest
 from patchbay._target.core.text import printable, public_text
-from patchbay._target.packages.trees import Touched
 from patchbay._target.scripts.masking import HIDDEN, TOKEN, Mask
 from patchbay._target.system.files import is_within
 from patchbay._transports.engine import LONGEST_START_SECONDS, Container, Engine, seconds_of

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog, read_toml, toml_text
 from patchbay._catalog.patch import ID_RULE, MAX_PATCHES, is_id
-from patchbay._ops.adopt.recipe_file import is_recipe
+from patchbay._ops.adopt.sources import is_recipe
 from patchbay._ops.catalog.comments import updated_toml
 from patchbay._ops.environments import Environment
 from patchbay._ops.status import Reading, read_all

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from patchbay._ops.adopt.recipe_file import is_recipe
 from patchbay._ops.adopt.records import changed_records, damaged_records
+from patchbay._ops.adopt.sources import is_recipe
 from patchbay._ops.environments import Environment, attempt_each, combined
 from patchbay._ops.host_folders import hosts_of, replaced_mounts
 from patchbay._ops.mounted_caches import MountedCaches

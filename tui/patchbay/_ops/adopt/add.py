@@ -33,9 +33,17 @@ from patchbay._ops.adopt.mod_runner import ModRunner, diff_depends_on, mod_depen
 from patchbay._ops.adopt.mods import ModAdopter
 from patchbay._ops.adopt.module_users import needed_modules
 from patchbay._ops.adopt.new_patch import Adopted, NewPatch
-from patchbay._ops.adopt.recipe_file import is_recipe
 from patchbay._ops.adopt.records import Outcome, changed_records
-from patchbay._ops.adopt.sources import ENTRY, Content, Diff, Mod, WholeFiles, default_id, full_name
+from patchbay._ops.adopt.sources import (
+    ENTRY,
+    Content,
+    Diff,
+    Mod,
+    WholeFiles,
+    default_id,
+    full_name,
+    is_recipe,
+)
 from patchbay._ops.adopt.whole_files import UneditedError, adopt_whole_files
 from patchbay._ops.catalog.writer import save_record
 from patchbay._ops.dialogue import CancelledError, Dialogue

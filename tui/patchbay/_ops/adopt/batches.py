@@ -13,7 +13,7 @@ from patchbay._ops.adopt.counterparts import Counterparts, package_path
 from patchbay._ops.adopt.new_patch import NewPatch
 from patchbay._ops.adopt.packaged import read_source
 from patchbay._ops.adopt.patch_set import is_in_catalog
-from patchbay._ops.adopt.recipe_file import Recipe, is_recipe, read_recipe, refuse_address
+from patchbay._ops.adopt.recipe_file import Recipe, read_recipe, refuse_address
 from patchbay._ops.adopt.records import (
     ModRecord,
     changed_records,
@@ -30,6 +30,7 @@ from patchbay._ops.adopt.sources import (
     WholeFiles,
     default_id,
     full_name,
+    is_recipe,
     read_mod,
 )
 from patchbay._ops.dialogue import CancelledError, Dialogue

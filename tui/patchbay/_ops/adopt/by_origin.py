@@ -17,6 +17,7 @@ from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Environment, Scope
 from patchbay._ops.fetch.originals import OriginalSources, require_wheels
 from patchbay._ops.origins import Origin, OriginKind, mounts_of, origins_of, touched_in
+from patchbay._target.audit.traces import Touched
 from patchbay._target.core.errors import Hint, IncompleteError, PatchbayError
 from patchbay._target.core.install import NOT_SHIPPED
 from patchbay._target.packages import trees
@@ -53,7 +54,7 @@ def inherited(
     """Looks at vLLM, at start-up hooks with their modules, and at what a container changed in any package."""
     (link, install), engine = environment, environment.link.engine
     container = engine.inspect() if engine else None
-    touched = touched_in(engine, container) if engine and container else trees.Touched(set(), [])
+    touched = touched_in(engine, container) if engine and container else Touched(set(), [])
     named = [*packages, *(path.partition("/")[0] for path in paths)]
     changed = link.call(trees.other_packages, install, touched, []).packages
     report = audit(environment, catalog, dialogue, [*named, *changed])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from patchbay._catalog.catalog import Catalog
 from patchbay._ops import profiles
 from patchbay._ops.adopt.packaged import read_source
-from patchbay._ops.adopt.recipe_file import Recipe, is_recipe, read_recipe, refuse_address
+from patchbay._ops.adopt.recipe_file import Recipe, read_recipe, refuse_address
 from patchbay._ops.adopt.records import (
     ModRecord,
     Outcome,
@@ -20,7 +20,7 @@ from patchbay._ops.adopt.records import (
     patch_digest,
     same_sources,
 )
-from patchbay._ops.adopt.sources import Mod, Packaged, default_id
+from patchbay._ops.adopt.sources import Mod, Packaged, default_id, is_recipe
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment
 from patchbay._ops.status import Reading

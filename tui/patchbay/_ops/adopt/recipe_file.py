@@ -50,10 +50,6 @@ class Recipe(NamedTuple):
         ]
 
 
-def is_recipe(source: str) -> bool:
-    return source.lower().endswith((".yaml", ".yml")) and "://" not in source and not os.path.isdir(source)
-
-
 def refuse_address(source: str) -> None:
     if "://" in source and source.partition("?")[0].partition("#")[0].lower().endswith((".yaml", ".yml")):
         raise PatchbayError(

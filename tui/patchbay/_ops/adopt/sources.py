@@ -204,6 +204,10 @@ def full_name(origin: str) -> str:
     return "stdin" if origin in ("stdin", "-") else os.path.abspath(os.path.expanduser(origin))
 
 
+def is_recipe(source: str) -> bool:
+    return source.lower().endswith((".yaml", ".yml")) and "://" not in source and not os.path.isdir(source)
+
+
 def default_id(source: str) -> str:
     """The source's name, without its suffix or characters that an id cannot have. Empty if it has none."""
     if re.match(_ADDRESS, source):

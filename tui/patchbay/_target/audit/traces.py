@@ -46,6 +46,16 @@ class StartCommand(NamedTuple):
     variables: dict[str, str]
 
 
+class Touched(NamedTuple):
+    """The places of a container that may differ from its image."""
+
+    own_layer: set[str]
+    mounts: list[str]
+
+    def has(self, path: str) -> bool:
+        return path in self.own_layer or any(is_within(path, mount) for mount in self.mounts)
+
+
 class Script(NamedTuple):
     path: str  # in the container; $NAME for a variable's text; empty for the container's command
     is_run: bool  # False if it only lies in a folder that is named

@@ -10,6 +10,7 @@ import stat
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ..audit.traces import Touched
 from ..caches import hook
 from ..core.install import Install, path_problem
 from ..system import files, tasks
@@ -20,16 +21,6 @@ from .resolver import Packages, package_roots
 from .snapshots import lack_of_evidence
 
 FILE, FOLDER, LINK = "file", "folder", "link"
-
-
-class Touched(NamedTuple):
-    """The places of a container that may differ from its image."""
-
-    own_layer: set[str]
-    mounts: list[str]
-
-    def has(self, path: str) -> bool:
-        return path in self.own_layer or any(is_within(path, mount) for mount in self.mounts)
 
 
 class Entry(NamedTuple):
