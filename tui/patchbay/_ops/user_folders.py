@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from patchbay._target.core.codec import decode
+from patchbay._target.core.codec import decode, stored
 from patchbay._target.core.install import digest
 from patchbay._target.system.files import bytes_or_empty, names_or_empty, read_regular, replace_file
 
@@ -25,8 +25,8 @@ class DigestStore(NamedTuple):
 
     def get(self, sha256: str) -> bytes | None:
         try:
-            stored = read_regular(os.path.join(self.folder, os.path.basename(sha256)))
-            content = zlib.decompress(stored) if self.is_compressed else stored
+            data = read_regular(os.path.join(self.folder, os.path.basename(sha256)))
+            content = zlib.decompress(data) if self.is_compressed else data
         except (OSError, ValueError, zlib.error):
             return None
         return content if digest(content) == sha256 else None
@@ -39,8 +39,16 @@ class DigestStore(NamedTuple):
         """Raises OSError if it cannot be stored."""
         sha256 = digest(content)
         if self.get(sha256) is None:
-            stored = zlib.compress(content, 1) if self.is_compressed else content
-            replace_file(os.path.join(self.folder, sha256), stored)
+            data = zlib.compress(content, 1) if self.is_compressed else content
+            replace_file(os.path.join(self.folder, sha256), data)
+
+
+@stored("version files")
+class BaseIndex(NamedTuple):
+    """The build that a form of a patch last fitted."""
+
+    version: str | None
+    digests: dict[str, str]  # by path, of its files in `base_files`
 
 
 def config_dir() -> str:
@@ -76,6 +84,14 @@ def bases_dir() -> str:
     return os.path.join(state_dir(), "bases")
 
 
+def base_index(name: str) -> BaseIndex | None:
+    """Reads a file of `bases_dir`. A damaged one counts as absent."""
+    try:
+        return decode(BaseIndex, json.loads(read_regular(os.path.join(bases_dir(), name))))
+    except (OSError, ValueError, RecursionError):
+        return None
+
+
 def releases_dir() -> str:
     return os.path.join(cache_dir(), "releases")
 
@@ -89,12 +105,9 @@ def kept_copies(paths: Collection[str]) -> Iterator[tuple[str, bytes]]:
     """Yields these files as each cached release and each recorded base has them. They may be damaged."""
     for site in map(release_site, names_or_empty(releases_dir())):
         yield from ((path, content) for path in paths if (content := bytes_or_empty(f"{site}/{path}")))
-    kept = set()
-    for index in names_or_empty(bases_dir()):
-        with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
-            files = decode(dict[str, str], json.loads(read_regular(f"{bases_dir()}/{index}"))["files"])
-            kept |= {(path, files[path]) for path in paths if path in files}
-    yield from ((path, stored) for path, name in kept if (stored := base_files().get(name)))
+    indexes = filter(None, map(base_index, names_or_empty(bases_dir())))
+    kept = {(path, index.digests[path]) for index in indexes for path in paths if path in index.digests}
+    yield from ((path, content) for path, name in kept if (content := base_files().get(name)))
 
 
 def recorded_functions(ids: Iterable[str]) -> Iterator[tuple[str, Mapping[str, str]]]:
@@ -106,8 +119,8 @@ def recorded_functions(ids: Iterable[str]) -> Iterator[tuple[str, Mapping[str, s
     for patch_id in ids:
         if f"{patch_id}.json" in names:
             with suppress(OSError, ValueError, RecursionError):
-                stored = read_regular(os.path.join(_functions_dir(), f"{patch_id}.json"))
-                yield patch_id, decode(dict[str, str], json.loads(stored))
+                text = read_regular(os.path.join(_functions_dir(), f"{patch_id}.json"))
+                yield patch_id, decode(dict[str, str], json.loads(text))
 
 
 def record_functions(patch_id: str, functions: Mapping[str, str]) -> None:

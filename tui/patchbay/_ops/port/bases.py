@@ -16,14 +16,15 @@ from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Environment
 from patchbay._ops.port.fitting import BY_TEXT
 from patchbay._ops.status import Reading, read
-from patchbay._ops.user_folders import base_files, bases_dir, record_functions
+from patchbay._ops.user_folders import BaseIndex, base_files, base_index, bases_dir, record_functions
 from patchbay._planning.state.bound_patch import BoundPatch
 from patchbay._planning.state.placing import PlacedPart, place
 from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
+from patchbay._target.core.codec import encode
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.install import NOT_SHIPPED, digest
-from patchbay._target.system.files import bytes_or_empty, read_regular, replace_file
+from patchbay._target.core.install import digest
+from patchbay._target.system.files import replace_file
 
 
 class Base(NamedTuple):
@@ -126,34 +127,23 @@ def with_bases_read(reading: Reading, ids: Sequence[str], dialogue: Dialogue) ->
 
 
 def record_base(form: Patch, base: Base) -> None:
-    digests = {path: digest(content) for path, content in base.files.items()}
+    index = BaseIndex(base.version, {path: digest(content) for path, content in base.files.items()})
     with suppress(OSError):
         for content in base.files.values():
             if content is not None:
                 base_files().put(content)
-        index, place = json.dumps({"version": base.version, "files": digests}).encode(), _index_path(form)
-        if bytes_or_empty(place) != index:
-            replace_file(place, index)
+        if base_index(name := _index_name(form)) != index:
+            replace_file(os.path.join(bases_dir(), name), json.dumps(encode(index)).encode())
 
 
 def recorded_base(form: Patch) -> Base | None:
     """The base that was saved for this form. None if there is none, or it is damaged."""
-    try:
-        index = json.loads(read_regular(_index_path(form)))
-        files = {str(path): _content(name) for path, name in index["files"].items()}
-        return Base(index["version"] and str(index["version"]), files)
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
+    if (index := base_index(_index_name(form))) is None:
         return None
+    files = {path: base_files().get(name) for path, name in index.digests.items()}
+    is_whole = all(digest(files[path]) == name for path, name in index.digests.items())
+    return Base(index.version, files) if is_whole else None
 
 
-def _content(name: str) -> bytes | None:
-    if name == NOT_SHIPPED:
-        return None
-    content = base_files().get(name)
-    if content is None:
-        raise ValueError(name)
-    return content
-
-
-def _index_path(form: Patch) -> str:
-    return os.path.join(bases_dir(), form_digest(form) + ".json")
+def _index_name(form: Patch) -> str:
+    return form_digest(form) + ".json"
