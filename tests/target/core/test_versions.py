@@ -4,7 +4,7 @@ import pytest
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
-from patchbay._target.core.versions import admits, is_range
+from patchbay._target.core.versions import admits, is_range, release_numbers
 
 ENDINGS = ["", "rc1", "rc1.dev5", ".dev3", "a2", ".post1", ".post1.dev2", "rc1.post1", "+cu130", "rc1+g1.d2"]
 VERSIONS = [release + ending for release in ("0.20", "0.20.0", "0.20.1", "0.21.0") for ending in ENDINGS]
@@ -38,6 +38,19 @@ def test_a_range_is_valid_where_pip_accepts_it(operator):
         except InvalidSpecifier:
             is_valid = False
         assert is_range(operator + bound) == is_valid, bound
+
+
+def test_release_numbers_are_those_that_pip_reads():
+    assert [release_numbers(version) for version in VERSIONS] == [Version(one).release for one in VERSIONS]
+
+
+@pytest.mark.parametrize(("version", "numbers"), [("0.22.1-ours", (0, 22, 1)), ("nightly", ()), (None, ())])
+def test_release_numbers_need_no_valid_version(version, numbers):
+    assert release_numbers(version) == numbers
+
+
+def test_a_number_too_long_for_int_still_sorts_last():
+    assert release_numbers("9" * 5000) > (1, 0)
 
 
 def test_every_clause_must_hold():

@@ -30,6 +30,7 @@ from patchbay._target.core.errors import (
 from patchbay._target.core.install import Install, digest
 from patchbay._target.core.requests import ExportedMod, Remembered, Request
 from patchbay._target.core.text import printable
+from patchbay._target.core.versions import release_numbers
 from patchbay._target.discovery import install_finder
 from patchbay._target.store import history
 from patchbay._target.transaction import phases
@@ -101,8 +102,7 @@ def _find_install(env: str | None) -> Install:
 
 def _switch_python(install: Install, program: str, argv: list[str]) -> None:
     """Start again under vLLM's own Python if that is newer, since ours may not parse its source."""
-    version = tuple(int(number) for number in (install.python_version or "").split(".") if number.isdecimal())
-    if install.python and version > sys.version_info[:2]:
+    if install.python and release_numbers(install.python_version) > sys.version_info[:2]:
         with suppress(OSError):
             os.execv(install.python, [install.python, "-I", "-S", "-B", program, "--this-python", *argv])
 

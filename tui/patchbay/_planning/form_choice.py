@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
@@ -13,6 +12,7 @@ from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.requests import Remembered
+from patchbay._target.core.versions import release_numbers as release_numbers
 
 _WORTH = {State.PATCHED: 5, State.PRISTINE: 3, State.UPSTREAM: 3, State.DRIFTED: 1}
 _TAMPERED = 4  # Part of this form is on the disk, so no other form may be applied over it.
@@ -74,12 +74,6 @@ def nearest_first(patch: Patch, version: str | None) -> list[Patch]:
         *sorted(earlier, key=lambda form: release_numbers(form.base), reverse=True),
         *sorted(later, key=lambda form: release_numbers(form.base)),
     ]
-
-
-def release_numbers(version: str | None) -> tuple[int, ...]:
-    """(0, 22, 1) for `0.22.1rc1.dev124`. Enough to order builds, without the cost of importing packaging."""
-    found = re.match(r"\d{1,9}(\.\d{1,9})*", version or "")
-    return tuple(map(int, found[0].split("."))) if found else ()
 
 
 def _candidates(patch: Patch, memory: Remembered | None, version: str | None) -> list[Patch]:

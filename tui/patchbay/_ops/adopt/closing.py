@@ -18,10 +18,10 @@ from patchbay._ops.trial import minimal_needs
 from patchbay._ops.write.advice import accepted_write
 from patchbay._ops.write.proposal import judged, propose_from
 from patchbay._planning.change.plan import Intent, RefusedError
-from patchbay._planning.form_choice import release_numbers
 from patchbay._planning.state.status import State
 from patchbay._target.core.errors import Hint, Message, PatchbayError
 from patchbay._target.core.text import few_in_a_line
+from patchbay._target.core.versions import release_numbers
 
 _RELEASE_IN_A_NAME = re.compile(r"(?<![\d.])0[._]\d{1,3}(?:[._]\d{1,3})?(?![^\W_])")
 _MENDS = ("edit", "port")

@@ -13,9 +13,10 @@ from patchbay._ops.port.bases import recorded_base, release_environment
 from patchbay._ops.port.fitting import EditTable, edits_in, paths_of, tables_of, with_edits
 from patchbay._ops.status import Reading
 from patchbay._ops.trial import Build, minimal_needs, try_apply
-from patchbay._planning.form_choice import nearest_first, release_numbers
+from patchbay._planning.form_choice import nearest_first
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.install import NOT_SHIPPED
+from patchbay._target.core.versions import release_numbers
 from patchbay._target.store import history
 
 MAX_RELEASES_TRIED = 40

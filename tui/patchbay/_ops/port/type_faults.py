@@ -15,7 +15,6 @@ from patchbay._ops.port.fitting import patches_under
 from patchbay._ops.port.type_checker import new_type_problems
 from patchbay._ops.trial import Build, try_apply
 from patchbay._pipeline.verdict import Case
-from patchbay._planning.form_choice import release_numbers
 from patchbay._planning.names.attributes import (
     defines,
     new_attribute_reads,
@@ -33,6 +32,7 @@ from patchbay._planning.names.check import (
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.python_source import has_word
 from patchbay._target.core.requests import Change
+from patchbay._target.core.versions import release_numbers
 from patchbay._target.packages import bulk_reads
 
 

@@ -1,4 +1,4 @@
-"""Whether a version is in a range, as PEP 440 and pip say. An exported mod has no `packaging` to ask."""
+"""Reads versions and their ranges, as PEP 440 and pip do. An exported mod has no `packaging` to ask."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ _CLAUSE = r"(===|[<>=!~]=|[<>])\s*([^,\s]+)"
 _STAGES = {"alpha": 0, "a": 0, "beta": 1, "b": 1}  # every other spelling is a release candidate
 _FINAL = (3, 0)
 _NO_DEV = float("inf")
+_MAX_LENGTH = 100  # `int` refuses a number of thousands of digits
 
 
 class _Version(NamedTuple):
@@ -41,6 +42,12 @@ def admits(versions: str, version: str) -> bool:
         return True
     clauses = re.findall(_CLAUSE, versions)
     return all(_holds(version, operator, bound) for operator, bound in clauses)
+
+
+def release_numbers(version: str | None) -> tuple[int, ...]:
+    """(0, 22, 1) for `0.22.1rc1.dev124`, whatever follows the numbers. Empty if there are none."""
+    found = re.match(_VERSION, (version or "")[:_MAX_LENGTH])
+    return tuple(map(int, found[2].split("."))) if found else ()
 
 
 def is_range(versions: str) -> bool:
