@@ -53,6 +53,21 @@ def test_an_import_of_what_another_patch_adds_is_not_held(port, patchbay, catalo
     assert port("fix").ok().outcomes == ["merged"]
 
 
+def test_nor_is_it_while_that_patch_has_a_conflict_in_another_file(port, catalog, wipe):
+    conflict = unified("vllm/b.py", "gone = 1\n", "gone = 2\n")
+    catalog.diff("other", unified("vllm/extra.py", None, "drain = 1\n") + conflict)
+    wipe(IMPORTING, "return True", "return None")
+    assert port("fix").outcomes == ["merged"]
+
+
+@pytest.mark.parametrize(("versions", "outcome"), [("<0.3", "merged"), ("<0.2", "conflict")])
+def test_a_patch_for_other_versions_supplies_no_import(port, catalog, wipe, versions, outcome):
+    edit = '[[edit]]\nkind = "append"\nfile = "vllm/b.py"\ncode = "drain = 1"\n'
+    catalog.folder("other", f'title = "Other"\nversions = "{versions}"\n{edit}')
+    wipe(("engine.drain()", "from vllm.b import drain"), "return True", "return None")
+    assert port("fix").outcomes == [outcome]
+
+
 @pytest.mark.parametrize(
     ("others", "outcome"), [({}, "merged"), ({"vllm/extra.py": "drain = 1\n"}, "conflict")]
 )

@@ -11,7 +11,6 @@ from enum import Enum, IntEnum
 from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog, builtin_folder
-from patchbay._edits.edit import Files
 from patchbay._pipeline.reading import EnvironmentLayout, Target
 from patchbay._planning.change.plan import Problem, RefusedError
 from patchbay._planning.change.planner import misordered
@@ -154,7 +153,6 @@ class Case(NamedTuple):
     expected: Mapping[str, str] = {}  # the digests that a recipe's mods leave, by path
     known: Sequence[Finding] = ()  # found on the way here, such as the planner's refusals
     past: Past = Past()
-    on_base: Files | None = None  # the files that a merge came from; `port` itself excuses what they had
 
     @property
     def is_whole(self) -> bool:

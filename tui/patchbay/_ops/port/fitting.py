@@ -119,13 +119,13 @@ def _supplies(lower: BoundPatch, upper: BoundPatch, path: str, build: PackageLay
     content = build.contents([path])[path]
     if content is None:
         return any(edit.creates and edit.paths[-1] == path for edit in lower.edits)
-    (old, new), (expected, _) = _sides(lower, path), _sides(upper, path)
+    (old, new), (expected, _) = sides(lower, path), sides(upper, path)
     # Either may be a `replace` of less than a line, so the lines of each are looked for in the other.
     texts = {line.strip() for side in (new, expected) for line in side.splitlines() if is_distinctive(line)}
     return any(text in expected and text in new and text not in old and text not in content for text in texts)
 
 
-def _sides(subject: BoundPatch, path: str) -> tuple[bytes, bytes]:
+def sides(subject: BoundPatch, path: str) -> tuple[bytes, bytes]:
     """All the text that it expects in a file, and all that it leaves there."""
     pairs = [(hunk.old, hunk.new) for edit in subject.edits if path in edit.paths for hunk in edit.hunks]
     pairs += [

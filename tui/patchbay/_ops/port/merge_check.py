@@ -1,4 +1,4 @@
-"""Puts the result of a merge to `judge`, and keeps the faults that the merge brought about."""
+"""The faults of a merge's result that neither the new build nor the patch on its base had."""
 
 from __future__ import annotations
 
@@ -7,25 +7,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 
-from patchbay._catalog.catalog import Catalog
-from patchbay._catalog.patch import Definition, Patch, rebuild
 from patchbay._edits.edit import Files
-from patchbay._ops.catalog.definitions import definition_from_changes
 from patchbay._ops.port.base_search import BaseSearch, FittedForm
-from patchbay._ops.port.fitting import edits_in, tables_of, with_edits
+from patchbay._ops.port.fitting import sides
 from patchbay._ops.port.merge.outcomes import MergeFault, new_syntax_error
-from patchbay._ops.port.type_faults import BaseCheck, changes_between
-from patchbay._ops.trial import Build, case_of
-from patchbay._ops.verdict import judge
-from patchbay._pipeline.verdict import Depth
+from patchbay._ops.port.type_faults import IN_ONE_FILE, BaseCheck, changes_between, name_problems
+from patchbay._ops.trial import Build, try_apply
 from patchbay._planning.names.attributes import defines
-from patchbay._planning.names.check import NameProblem, distinct, new_file_problems, without
-from patchbay._planning.names.merge_faults import hidden_by_star_import, suspect_code
+from patchbay._planning.names.check import NameProblem, distinct, facts_of
 from patchbay._planning.names.modules import NAME_TABLES
+from patchbay._planning.state.bound_patch import BoundPatch
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.requests import Change
-
-_IN_ONE_FILE = ("undefined", "repeated")
 
 
 class MergeCheck:
@@ -38,90 +31,67 @@ class MergeCheck:
         self,
         target: Build,
         base: FittedForm | None,
-        companions: Sequence[Patch],
+        companions: Sequence[BoundPatch],
         search: BaseSearch,
         fits: bool,
     ) -> None:
         self.notes: list[str] = []
         self._target = target
-        self._base = base
         self._companions = companions
         self._base_check = BaseCheck(target, search, base)
-        self._fits = fits
-        self._base_changes = changes_between(base.before, base.after) if base else []
+        # A base may be a guess, so it never excuses an error in a new form. Nor can the target be its own.
+        self._excuses_errors = fits and base is not None and base.version != target.version
 
     def __call__(self, merged: Files) -> list[MergeFault]:
         changes = changes_between(self._target.contents(list(merged)), merged)
-        found = self._judged(changes, self._target, Depth.TYPED)
-        errors = [problem for problem in found if problem.kind in _IN_ONE_FILE]
-        local = [*errors, *self._suspects(changes, errors)]
-        local = without(local, self._local_on_base) if local else []
-        self.notes = [f"{old}. That was so on the old build too." for old in errors if old not in local]
-        lacking = [problem for problem in found if problem not in errors]
-        problems = distinct([*local, *(self._unsupplied_and_new(changes, lacking) if lacking else ())])
+        found = self._base_check.faults(changes, self._target)
+        new = self._base_check.new_among(self._unsupplied(changes, found))
+        errors = {problem for change in changes for problem in facts_of(change).problems}
+        old = distinct(problem for problem in found if problem in errors and problem not in new)
+        if self._excuses_errors:
+            self.notes = [f"{problem}. That was so on the old build too." for problem in old]
+        else:
+            new += old
         return [
             *filter(None, (new_syntax_error(*change) for change in changes)),
-            *(MergeFault(found.path, found.line, found.text, found.name, found.kind) for found in problems),
+            *(
+                MergeFault(fault.path, fault.line, fault.text, fault.name, fault.kind)
+                for fault in distinct(new)
+            ),
         ]
 
-    def _judged(self, changes: list[Change], build: Build, depth: Depth) -> list[NameProblem]:
-        """The problems that the verdict finds in these changes, as a patch on that build."""
-        if not changes:
-            return []
-        before = {change.path: change.before for change in changes}
-        after = {change.path: change.after for change in changes}
-        patch = rebuild(definition_from_changes(Definition("merged", {}, {}), before, after, {}))
-        build = build.with_files(before)
-        case = case_of(build, build.survey(Catalog((), {patch.id: patch}, {}, {})), [patch.id], None)
-        case = case._replace(depth=depth, on_base=self._base.before if self._base else {})
-        return [problem for finding in judge([case]) for problem in finding.problems]
-
-    def _suspects(self, changes: list[Change], reported: Sequence[NameProblem] = ()) -> list[NameProblem]:
-        """What code may do on purpose. Without a base to compare with, only repeated definitions count."""
-        patched = self._base.after if self._base else {}
-        found = []
-        for path, before, after in changes:
-            found += suspect_code(path, before, after, flow=path in patched)
-            found += hidden_by_star_import(path, after, patched.get(path))
-        names = {(problem.path, problem.name) for problem in reported}
-        return [problem for problem in found if (problem.path, problem.name) not in names]
-
-    def _unsupplied_and_new(self, changes: list[Change], problems: list[NameProblem]) -> list[NameProblem]:
-        """A patch may use what another adds, without naming it in `needs`. Its base may cost a download."""
+    def _unsupplied(self, changes: list[Change], problems: list[NameProblem]) -> list[NameProblem]:
+        """A patch may use what another adds, without naming it in `needs`."""
+        if all(problem.kind in IN_ONE_FILE for problem in problems):
+            return problems
         build, added = self._with_companions
-        still = self._judged(changes, build, Depth.FULL)
+        still = name_problems(changes, build)
 
         def is_supplied(problem: NameProblem) -> bool:
-            if problem.kind == "import" and problem not in still:
-                return True
-            return (problem.kind != "import" or problem.module in NAME_TABLES) and _supplies(added, problem)
+            if problem.kind == "import":
+                return problem not in still or (problem.module in NAME_TABLES and _supplies(added, problem))
+            return problem.kind not in IN_ONE_FILE and _supplies(added, problem)
 
-        return self._base_check.new_among([problem for problem in problems if not is_supplied(problem)])
-
-    @cached_property
-    def _local_on_base(self) -> list[NameProblem]:
-        # A base may be a guess, so it never excuses an error in a new form. Nor can the target be its own.
-        excuses_errors = self._fits and self._base and self._base.version != self._target.version
-        errors = (problem for change in self._base_changes for problem in new_file_problems(*change))
-        return [*self._suspects(self._base_changes), *(errors if excuses_errors else ())]
+        return [problem for problem in problems if not is_supplied(problem)]
 
     @cached_property
     def _with_companions(self) -> tuple[Build, bytes]:
-        """The target with those of the companions' edits that fit, and the lines that all their edits add.
+        """The target with the companions on, and the lines that they add, whether or not those fit.
 
-        It goes edit by edit, since a companion may not have been ported yet.
+        Each file is tried by itself, since a companion that awaits its port may fit only in some.
         """
-        build, added = self._target, [b""]
-        for patch in self._companions:
-            with suppress(PatchbayError):
-                for edit in edits_in(tables_of(patch, self._target)):
-                    before = build.contents(list(edit.paths))
-                    after = with_edits(before, [edit]) or {}
-                    build = build.with_files(after)
-                    texts = [(before[path] or b"", content or b"") for path, content in after.items()]
-                    for old, new in [hunk[:2] for hunk in edit.hunks] or texts:
-                        added += set(new.splitlines()) - set(old.splitlines())
-        return build, b"\n".join(added)
+        target, files, texts = self._target, dict[str, bytes | None](), []
+        for path in dict.fromkeys(path for subject in self._companions for path in subject.paths):
+            editing = [subject for subject in self._companions if path in subject.paths]
+            texts += [sides(subject, path) for subject in editing]
+            with suppress(PatchbayError):  # The file cannot be read.
+                before = target.contents([path])
+                patches = [subject.patch._replace(needs=(), other_forms=()) for subject in editing]
+                after = try_apply(target.partial(target.version, before), patches).files
+                files[path] = after.get(path, before[path])
+                texts.append((before[path] or b"", files[path] or b""))
+        added = (line for old, new in texts for line in set(new.splitlines()) - set(old.splitlines()))
+        return target.with_files(files), b"\n".join([b"", *added, b""])
 
 
 def _supplies(lines: bytes, problem: NameProblem) -> bool:

@@ -53,8 +53,8 @@ class Merger:
         # A series often names no `needs`, so it may depend on any earlier patch.
         below = self._patches(order[: order.index(patch_id)])
         self._neighbours = [patch for patch in below if patch not in self._needs]
-        others = dict.fromkeys([*order, *self._survey.ids])
-        self._companions = self._patches([other for other in others if other != patch_id])
+        by_key, others = self._survey.subjects.by_key, dict.fromkeys([*order, *self._survey.ids])
+        self._companions = [by_key[other] for other in others if other != patch_id and other in by_key]
         self._search = BaseSearch(self._subject.patch, build, self._needs, self._neighbours, dialogue)
 
     def merge(self, start: str | None) -> PatchPort:

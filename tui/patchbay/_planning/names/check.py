@@ -64,15 +64,19 @@ class NameProblem(NamedTuple):
         return f"{self.path}:{self.line}: {self.text}"
 
 
-def without(problems: Iterable[NameProblem], known: Iterable[NameProblem]) -> list[NameProblem]:
+def without(
+    problems: Iterable[NameProblem],
+    known: Iterable[NameProblem],
+    key: Callable[[NameProblem], tuple[str, str]] = lambda problem: (problem.path, problem.text),
+) -> list[NameProblem]:
     """The problems left when each known one cancels one like it, on any line. The last are cancelled."""
     problems = list(problems)
-    surplus = Counter((problem.path, problem.text) for problem in problems)
-    surplus.subtract((problem.path, problem.text) for problem in known)
+    surplus = Counter(map(key, problems))
+    surplus.subtract(map(key, known))
     left = []
     for problem in problems:
-        if surplus[problem.path, problem.text] > 0:
-            surplus[problem.path, problem.text] -= 1
+        if surplus[key(problem)] > 0:
+            surplus[key(problem)] -= 1
             left.append(problem)
     return left
 
