@@ -20,7 +20,7 @@ from patchbay._ops.fetch.releases import Release
 from patchbay._ops.port.base_search import BaseSearch
 from patchbay._ops.port.porter import Porter
 from patchbay._ops.status import read
-from patchbay._ops.trial import Build, try_apply
+from patchbay._ops.trial import Build, try_apply, with_their_needs
 from patchbay._planning.state.status import State
 from patchbay._reports.port import hunk_report
 from patchbay._target.core.errors import PatchbayError
@@ -87,7 +87,7 @@ def patched_with_fuzz(old, patched, new):
 def compare(catalog, patch_id, earlier, later, options):
     """The columns in which this diff counts."""
     base, target = Build(earlier.environment), Build(later.environment)
-    patched = try_apply(base, [catalog.patches[patch_id]]).require_fit().files
+    patched = try_apply(base, with_their_needs(earlier.survey, [patch_id])).require_fit().files
     old, new = base.contents(list(patched)), target.contents(list(patched))
     by_git = merged_by(["git", "merge-file", "-p", "patched", "old", "new"], old, patched, new)
     counts = {
