@@ -7,8 +7,8 @@ import pytest
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Scope
 from patchbay._ops.port.patch_port import PatchPort
-from patchbay._ops.port.porter import start_ports
-from patchbay._ops.upgrade import Attempt, UpgradeTable, attempt_port, table_of
+from patchbay._ops.port.porter import Attempt, start_ports
+from patchbay._ops.upgrade import UpgradeTable, table_of
 from tests.support.index import Index
 from tests.support.porting import HELPER, PATH, WORKER, changed
 from tests.support.venvs import unified
@@ -102,7 +102,7 @@ def port(venv, catalog):
         scope = Scope(str(venv.root), patches=[str(catalog.root)])
         porter, queue = start_ports(scope, list(map(str, ids)), Dialogue(), **options)
         answer = PatchPort.take_proposals if yes else lambda _: None
-        attempts = [attempt_port(porter, patch_id, scope.own_catalog, answer, start) for patch_id in queue]
+        attempts = porter.attempt_all(queue, scope.own_catalog, answer, start)
         return Ported(attempts, table_of(porter, attempts))
 
     return port

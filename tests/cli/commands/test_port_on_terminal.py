@@ -20,14 +20,14 @@ from tests.support.venvs import unified
 
 @pytest.fixture
 def on_terminal(venv, catalog, tmp_path):
-    def run(typed, editing="text", **variables):
+    def run(typed, editing="text", ids=("fix",), **variables):
         script = tmp_path / "editor.py"
         script.write_text(
             f"import re, sys\ntext = open(sys.argv[1]).read()\nopen(sys.argv[1], 'w').write({editing})\n"
         )
         outer, inner = pty.openpty()
         os.write(outer, typed.encode())
-        argv = [*COMMAND, "port", "fix", "--env", venv.root, "--patches", catalog.root]
+        argv = [*COMMAND, "port", *ids, "--env", venv.root, "--patches", catalog.root]
         environment = {**os.environ, "VISUAL": f"{sys.executable} {script}", **variables}
         child = subprocess.Popen(argv, stdin=inner, stdout=inner, stderr=inner, env=environment)
         os.close(inner)
@@ -55,6 +55,23 @@ def test_answers_on_a_terminal_survive_quitting(patchbay, venv, wipe, on_termina
         WORKER, "timeout=10", "timeout=99", "id(worker)", "hash(worker)", *COMMAS
     )
     assert not os.listdir(os.path.join(state_dir(), "ports"))
+
+
+def test_quitting_among_several_patches_keeps_the_ported_and_asks_no_more(
+    patchbay, catalog, ship, on_terminal
+):
+    ids = ("first", "second", "third")
+    lines = ("x = dict(a=1, b=1)\n", "x = dict(a=2, b=1)\n", "x = dict(a=1, b=3)\n")
+    before, patched, after = ({f"vllm/{name}.py": line for name in ids} for line in lines)
+    ship("0.1.0", **before)
+    for name, path in zip(ids, before, strict=True):
+        catalog.diff(name, unified(path, before[path], patched[path]))
+    patchbay("apply", *ids).ok()
+    ship("0.2.0", **after)
+    status, shown = on_terminal("y\nt\nq\n", ids=ids)
+    assert (status, shown.count("[q]uit?")) == (1, 2)
+    assert "2 of 3 patches could not be ported: second, third." in shown
+    assert [state(patchbay, name) for name in ids] == ["pristine", "drifted", "drifted"]
 
 
 def test_an_added_file_is_fixed_though_the_upgrade_left_its_old_text(

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from enum import Enum
 from typing import TYPE_CHECKING, NamedTuple
 
-from patchbay._ops.dialogue import CancelledError
 from patchbay._ops.port.merge.outcomes import PortOutcome
 from patchbay._ops.trial import Build, case_of
 from patchbay._ops.verdict import judge
 from patchbay._pipeline.verdict import Finding, Weight
 from patchbay._planning.state.status import State
-from patchbay._target.core.errors import Hint, PatchbayError
+from patchbay._target.core.errors import Hint
 from patchbay._target.core.text import count
 
 if TYPE_CHECKING:
     from patchbay._ops.port.patch_port import PatchPort
-    from patchbay._ops.port.porter import Porter, PortResult
+    from patchbay._ops.port.porter import Attempt, Porter
 
 MIN_TELLING_LENGTH = 20  # a shorter line may be in the new build by chance
 MIN_TELLING_LINES = 3
@@ -61,34 +60,6 @@ class UpgradeTable(NamedTuple):
                 row = Row(row.id, Outcome.BROKEN, f"It {found.kind.headline}. {found.reason}", way)
             rows.append(row)
         return self._replace(rows=rows)
-
-
-class Attempt(NamedTuple):
-    """How far the port of one patch got."""
-
-    id: str
-    port: PatchPort | None = None
-    result: PortResult | None = None
-    error: PatchbayError | None = None
-
-
-def attempt_port(
-    porter: Porter,
-    patch_id: str,
-    own_catalog: str,
-    answer: Callable[[PatchPort], object],
-    start: str | None = None,
-) -> Attempt:
-    """Ports a patch, and saves it unless `answer` leaves a hunk open."""
-    port = None
-    try:
-        port = porter.prepare(patch_id, start)
-        answer(port)
-        return Attempt(patch_id, port, None if port.open_hunks else porter.finish(port, own_catalog))
-    except CancelledError:
-        raise
-    except PatchbayError as error:
-        return Attempt(patch_id, port, error=error)
 
 
 def table_of(porter: Porter, attempts: Sequence[Attempt], flags: tuple[str, ...] = ()) -> UpgradeTable:

@@ -107,7 +107,7 @@ def kept_copies(paths: Collection[str]) -> Iterator[tuple[str, bytes]]:
         yield from ((path, content) for path in paths if (content := bytes_or_empty(f"{site}/{path}")))
     indexes = filter(None, map(base_index, names_or_empty(bases_dir())))
     kept = {(path, index.digests[path]) for index in indexes for path in paths if path in index.digests}
-    yield from ((path, content) for path, name in kept if (content := base_files().get(name)))
+    yield from ((path, text) for path, name in kept if (text := base_files().get(name)))
 
 
 def recorded_functions(ids: Iterable[str]) -> Iterator[tuple[str, Mapping[str, str]]]:

@@ -20,7 +20,7 @@ from patchbay._ops.adopt.edit import edited
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.port.merge.outcomes import Excerpt
 from patchbay._ops.port.merge.resolution import HunkView
-from patchbay._ops.upgrade import Attempt, Outcome, UpgradeTable, attempt_port, table_of
+from patchbay._ops.upgrade import Outcome, UpgradeTable, table_of
 from patchbay._pipeline.verdict import in_question
 from patchbay._planning.change.plan import Intent
 from patchbay._planning.comparison import Comparison
@@ -33,7 +33,7 @@ from patchbay._target.core.line_diff import edited_regions
 
 if TYPE_CHECKING:
     from patchbay._ops.port.patch_port import PatchPort
-    from patchbay._ops.port.porter import Porter
+    from patchbay._ops.port.porter import Attempt, Porter
 
 MAX_LINES = 200  # of old or new vLLM. The proposal and the patch are always whole.
 
@@ -231,8 +231,8 @@ class UpgradePage(ListPage[None]):
         if not ids:
             self.finish(None)
             return
-        done = [attempt for attempt in self._attempts if attempt.result and attempt.id != again]
-        self._table, self._attempts = await _port_unasked(self.shell, ids, done)
+        earlier = [attempt for attempt in self._attempts if attempt.id != again]
+        self._table, self._attempts = await _port_unasked(self.shell, ids, earlier)
         self._show()
 
     async def _put_on(self) -> None:
@@ -254,19 +254,16 @@ async def upgrade_day(shell: Shell) -> None:
 
 
 async def _port_unasked(
-    shell: Shell, ids: list[str], done: list[Attempt]
+    shell: Shell, ids: list[str], earlier: list[Attempt]
 ) -> tuple[UpgradeTable, list[Attempt]]:
-    """Saves each port that needs no further answer. Those that are `done` are not merged again."""
+    """Saves each port that needs no further answer."""
     session = shell.session
 
     def run(dialogue: Dialogue) -> tuple[UpgradeTable, list[Attempt]]:
         porter, own_catalog = _porter(session, dialogue), session.scope.own_catalog
-        queue, known = porter.queue(ids), {attempt.id: attempt for attempt in done}
-        for number, patch_id in enumerate(queue):
-            dialogue.progress("Porting", number, len(queue))
-            if patch_id not in known:
-                known[patch_id] = attempt_port(porter, patch_id, own_catalog, lambda port: port.resume())
-        attempts = [known[patch_id] for patch_id in queue]
+        attempts = porter.attempt_all(
+            porter.queue(ids), own_catalog, lambda port: port.resume(), earlier=earlier
+        )
         return table_of(porter, attempts), attempts
 
     return await change(shell, "Porting", run)

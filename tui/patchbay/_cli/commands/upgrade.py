@@ -16,8 +16,8 @@ from patchbay._ops.next_image import judge_image
 from patchbay._ops.port.merge.outcomes import PortOutcome
 from patchbay._ops.port.merge.resolution import HunkView
 from patchbay._ops.port.patch_port import PatchPort
-from patchbay._ops.port.porter import Porter, start_ports
-from patchbay._ops.upgrade import Attempt, Outcome, attempt_port, table_of
+from patchbay._ops.port.porter import Attempt, Porter, QuitError, start_ports
+from patchbay._ops.upgrade import Outcome, table_of
 from patchbay._reports import port as reports
 from patchbay._reports.json_schema import error_json
 from patchbay._reports.lines import Paragraph, error_report
@@ -65,7 +65,7 @@ def _port_one(call: Invocation, porter: Porter, patch_id: str) -> None:
         if not port.open_hunks:
             terminal.paragraph(reports.tally(port), indent=2)
 
-    attempt = attempt_port(porter, patch_id, call.scope.own_catalog, answer, getattr(call.args, "from"))
+    attempt = porter.attempt(patch_id, call.scope.own_catalog, answer, getattr(call.args, "from"))
     if error := _record(call, attempt):
         raise error
     assert attempt.port and attempt.result
@@ -92,23 +92,15 @@ def _port_many(call: Invocation, porter: Porter, queue: list[str]) -> None:
         _take_given_answers(call, port)
         _ask_about_hunks(terminal, port)
 
-    attempts = {}
-    for number, patch_id in enumerate(queue):
-        terminal.progress("Porting", number, len(queue) if sys.stderr.isatty() else None)
-        attempts[patch_id] = attempt_port(
-            porter, patch_id, own_catalog, partial(_take_given_answers, call), start
-        )
-    table = table_of(porter, list(attempts.values()), flags)
+    attempts = porter.attempt_all(queue, own_catalog, partial(_take_given_answers, call), start)
+    table = table_of(porter, attempts, flags)
     terminal.show(upgrade_report(table))
-    has_questions = any(attempt.port and attempt.port.open_hunks for attempt in attempts.values())
+    has_questions = any(attempt.port and attempt.port.open_hunks for attempt in attempts)
     if has_questions and _can_ask(terminal) and terminal.confirm("Go through the open hunks now?", []):
-        for patch_id in [patch_id for patch_id in queue if not attempts[patch_id].result]:
-            attempts[patch_id] = attempt_port(porter, patch_id, own_catalog, ask, start)
-            if isinstance(attempts[patch_id].error, QuitError):
-                break
-        table = table_of(porter, list(attempts.values()), flags)
+        attempts = porter.attempt_all(queue, own_catalog, ask, start, attempts)
+        table = table_of(porter, attempts, flags)
         terminal.show([[], *upgrade_report(table)])
-    for attempt in attempts.values():
+    for attempt in attempts:
         _record(call, attempt)
     call.envelope["upgrade"] = upgrade_json(table)
     if left := table.unsettled:
@@ -205,12 +197,6 @@ def _judge_image(call: Invocation) -> int:
     return call.check(findings, is_gate=args.check)
 
 
-class QuitError(PatchbayError):
-    def __init__(self, port: PatchPort) -> None:
-        way = "Your answers are kept. Repeat the command to go on."
-        super().__init__(f"{port.id} is not ported yet.", [reports.tally(port)], way)
-
-
 def _can_ask(terminal: Terminal) -> bool:
     return not terminal.quiet and bool(sys.stdin) and sys.stdin.isatty() and sys.stdout.isatty()
 
@@ -228,7 +214,8 @@ def _ask_about_hunks(terminal: Terminal, port: PatchPort) -> None:
             _show(terminal, port, shown := view)
         key = _ask(view, len(waiting))
         if key == "q":
-            raise QuitError(port)
+            way = "Your answers are kept. Repeat the command to go on."
+            raise QuitError(f"{port.id} is not ported yet.", [reports.tally(port)], way)
         try:
             if key == "s":
                 view = view._replace(number=view.number + 1)

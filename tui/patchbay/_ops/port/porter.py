@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog
@@ -39,6 +39,23 @@ class PortResult(NamedTuple):
         return self.state not in (State.UPSTREAM, State.PATCHED)
 
 
+class Attempt(NamedTuple):
+    """How far the port of one patch got."""
+
+    id: str
+    port: PatchPort | None = None
+    result: PortResult | None = None
+    error: PatchbayError | None = None
+
+
+# Gives a port whatever answers there are.
+Answerer = Callable[[PatchPort], object]
+
+
+class QuitError(PatchbayError):
+    """Raised by an `Answerer` to leave this patch and the rest for later."""
+
+
 class Porter:
     """Ports patches to the build of `target`, one at a time.
 
@@ -69,6 +86,37 @@ class Porter:
         survey = self.reading.survey
         self._order = [patch_id for patch_id in self._in_order(ids) if patch_id in survey.ids]
         return [patch_id for patch_id in self._order if patch_id in ids or not fits(survey.status(patch_id))]
+
+    def attempt_all(
+        self,
+        queue: Sequence[str],
+        own_catalog: str,
+        answer: Answerer,
+        start: str | None = None,
+        earlier: Sequence[Attempt] = (),
+    ) -> list[Attempt]:
+        """Ports each patch in turn, going on after a failure. One that was ported `earlier` is left alone."""
+        attempts = {attempt.id: attempt for attempt in earlier}
+        for number, patch_id in enumerate(queue, 1):
+            if patch_id in attempts and attempts[patch_id].result:
+                continue
+            self._dialogue.progress(f"Porting {patch_id}, {number} of {len(queue)}")
+            attempts[patch_id] = self.attempt(patch_id, own_catalog, answer, start)
+            if isinstance(attempts[patch_id].error, QuitError):
+                break
+        return [attempts[patch_id] for patch_id in queue if patch_id in attempts]
+
+    def attempt(self, patch_id: str, own_catalog: str, answer: Answerer, start: str | None = None) -> Attempt:
+        """Ports a patch, and saves it unless `answer` leaves a hunk open."""
+        port = None
+        try:
+            port = self.prepare(patch_id, start)
+            answer(port)
+            return Attempt(patch_id, port, None if port.open_hunks else self.finish(port, own_catalog))
+        except CancelledError:
+            raise
+        except PatchbayError as error:
+            return Attempt(patch_id, port, error=error)
 
     def prepare(self, patch_id: str, start: str | None = None) -> PatchPort:
         """Merges one patch into the target, and writes nothing. `start` is the release that --from names."""
