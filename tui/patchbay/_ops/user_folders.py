@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from patchbay._target.core.codec import decode, stored
+from patchbay._target.core.codec import Value, decode, stored
 from patchbay._target.core.install import digest
 from patchbay._target.system.files import bytes_or_empty, names_or_empty, read_regular, replace_file
 
@@ -84,10 +84,10 @@ def bases_dir() -> str:
     return os.path.join(state_dir(), "bases")
 
 
-def base_index(name: str) -> BaseIndex | None:
-    """Reads a file of `bases_dir`. A damaged one counts as absent."""
+def read_record(kind: type[Value], path: str) -> Value | None:
+    """Reads a JSON file of these folders. A damaged one counts as absent."""
     try:
-        return decode(BaseIndex, json.loads(read_regular(os.path.join(bases_dir(), name))))
+        return decode(kind, json.loads(read_regular(path)))
     except (OSError, ValueError, RecursionError):
         return None
 
@@ -105,7 +105,8 @@ def kept_copies(paths: Collection[str]) -> Iterator[tuple[str, bytes]]:
     """Yields these files as each cached release and each recorded base has them. They may be damaged."""
     for site in map(release_site, names_or_empty(releases_dir())):
         yield from ((path, content) for path in paths if (content := bytes_or_empty(f"{site}/{path}")))
-    indexes = filter(None, map(base_index, names_or_empty(bases_dir())))
+    names = names_or_empty(bases_dir())
+    indexes = filter(None, (read_record(BaseIndex, f"{bases_dir()}/{name}") for name in names))
     kept = {(path, index.digests[path]) for index in indexes for path in paths if path in index.digests}
     yield from ((path, text) for path, name in kept if (text := base_files().get(name)))
 
@@ -118,9 +119,7 @@ def recorded_functions(ids: Iterable[str]) -> Iterator[tuple[str, Mapping[str, s
     names = set(names_or_empty(_functions_dir()))
     for patch_id in ids:
         if f"{patch_id}.json" in names:
-            with suppress(OSError, ValueError, RecursionError):
-                text = read_regular(os.path.join(_functions_dir(), f"{patch_id}.json"))
-                yield patch_id, decode(dict[str, str], json.loads(text))
+            yield patch_id, read_record(dict[str, str], f"{_functions_dir()}/{patch_id}.json") or {}
 
 
 def record_functions(patch_id: str, functions: Mapping[str, str]) -> None:

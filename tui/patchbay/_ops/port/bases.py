@@ -16,7 +16,7 @@ from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Environment
 from patchbay._ops.port.fitting import BY_TEXT
 from patchbay._ops.status import Reading, read
-from patchbay._ops.user_folders import BaseIndex, base_files, base_index, bases_dir, record_functions
+from patchbay._ops.user_folders import BaseIndex, base_files, bases_dir, read_record, record_functions
 from patchbay._planning.state.bound_patch import BoundPatch
 from patchbay._planning.state.placing import PlacedPart, place
 from patchbay._planning.state.status import State
@@ -132,18 +132,18 @@ def record_base(form: Patch, base: Base) -> None:
         for content in base.files.values():
             if content is not None:
                 base_files().put(content)
-        if base_index(name := _index_name(form)) != index:
-            replace_file(os.path.join(bases_dir(), name), json.dumps(encode(index)).encode())
+        if read_record(BaseIndex, place := _index_path(form)) != index:
+            replace_file(place, json.dumps(encode(index)).encode())
 
 
 def recorded_base(form: Patch) -> Base | None:
     """The base that was saved for this form. None if there is none, or it is damaged."""
-    if (index := base_index(_index_name(form))) is None:
+    if (index := read_record(BaseIndex, _index_path(form))) is None:
         return None
     files = {path: base_files().get(name) for path, name in index.digests.items()}
     is_whole = all(digest(files[path]) == name for path, name in index.digests.items())
     return Base(index.version, files) if is_whole else None
 
 
-def _index_name(form: Patch) -> str:
-    return form_digest(form) + ".json"
+def _index_path(form: Patch) -> str:
+    return os.path.join(bases_dir(), form_digest(form) + ".json")

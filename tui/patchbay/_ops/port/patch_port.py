@@ -18,12 +18,12 @@ from patchbay._ops.port.merge.outcomes import PortedHunk, PortOutcome, Replaceme
 from patchbay._ops.port.merge.resolution import Answer, Decision, EditorText, HunkView, Resolution
 from patchbay._ops.port.merge_check import MergeCheck
 from patchbay._ops.trial import Build
-from patchbay._ops.user_folders import state_dir
+from patchbay._ops.user_folders import read_record, state_dir
 from patchbay._planning.comparison import Comparison
-from patchbay._target.core.codec import decode, encode
+from patchbay._target.core.codec import encode
 from patchbay._target.core.errors import Hint, Message, PatchbayError
 from patchbay._target.core.install import digest
-from patchbay._target.system.files import read_regular, replace_file
+from patchbay._target.system.files import replace_file
 
 
 class Merged(NamedTuple):
@@ -178,10 +178,7 @@ class SavedAnswers:
 
     def load(self) -> dict[int, Answer]:
         """The saved answers, by hunk number. A damaged file counts as no answers."""
-        try:
-            answers = decode(dict[int, Answer], json.loads(read_regular(self._path)))
-        except (OSError, ValueError, RecursionError):
-            return {}
+        answers = read_record(dict[int, Answer], self._path) or {}
         paths = {change.path for answer in answers.values() for change in answer.replacements}
         return answers if paths <= set(self._files) and set(answers) <= set(range(self._count)) else {}
 

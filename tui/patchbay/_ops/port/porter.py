@@ -106,7 +106,9 @@ class Porter:
                 break
         return [attempts[patch_id] for patch_id in queue if patch_id in attempts]
 
-    def attempt(self, patch_id: str, own_catalog: str, answer: Answerer, start: str | None = None) -> Attempt:
+    def attempt(
+        self, patch_id: str, own_catalog: str | None, answer: Answerer, start: str | None = None
+    ) -> Attempt:
         """Ports a patch, and saves it unless `answer` leaves a hunk open."""
         port = None
         try:
@@ -303,13 +305,9 @@ def _port(porter: Porter, patch_id: str) -> bool:
     """Ports one patch in memory if that needs no answers. Returns whether it now fits."""
     if porter.reading.survey.status(patch_id).state not in (State.DRIFTED, State.INAPPLICABLE):
         return True  # It only waited for a patch under it.
-    try:
-        port = porter.prepare(patch_id)
-        if port.open_hunks or port.is_for_other_versions:
-            return False
-        porter.finish(port, None)
-    except CancelledError:
-        raise
-    except PatchbayError:
-        return False  # It stays as it was, and its state says why.
-    return True
+    return porter.attempt(patch_id, None, _keep_to_its_versions).result is not None
+
+
+def _keep_to_its_versions(port: PatchPort) -> None:
+    if port.is_for_other_versions:
+        raise PatchbayError(f"{port.id} is marked as being for other versions.")
