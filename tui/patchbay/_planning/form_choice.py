@@ -12,7 +12,7 @@ from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.requests import Remembered
-from patchbay._target.core.versions import release_numbers as release_numbers
+from patchbay._target.core.versions import release_numbers
 
 _WORTH = {State.PATCHED: 5, State.PRISTINE: 3, State.UPSTREAM: 3, State.DRIFTED: 1}
 _TAMPERED = 4  # Part of this form is on the disk, so no other form may be applied over it.

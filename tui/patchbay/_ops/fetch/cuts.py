@@ -11,11 +11,11 @@ from patchbay._edits.edit import Files
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import attempt_each
 from patchbay._ops.fetch import releases
-from patchbay._planning.form_choice import release_numbers
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.install import digest
 from patchbay._target.core.line_diff import edited_regions
 from patchbay._target.core.text import count
+from patchbay._target.core.versions import release_numbers
 
 MAX_RELEASES = 40  # the nearest to the installed build
 MIN_LIKENESS = 0.3
