@@ -182,3 +182,32 @@ def test_earlier_texts_are_ordered_by_name_since_a_clone_has_other_file_times(ca
         os.utime(folder, (checked_out, checked_out))
     patch = read_folder("fix", str(catalog.root / "fix"))
     assert [text.title for text in earlier_texts(patch)] == newest_first[:3]
+
+
+@pytest.mark.parametrize("change", ["a typo", "a second diff"])
+def test_an_applied_text_does_not_pass_for_a_change_that_cannot_be_read(
+    patchbay, venv, catalog, ship, tmp_path, change
+):
+    ship("0.1.0")
+    shipped, profile = venv.read(PATH), tmp_path / "profile.toml"
+    (tmp_path / "mine.patch").write_text(diff(*LONGER))
+    patchbay("add", tmp_path / "mine.patch").ok()
+    patchbay("apply", "mine").ok()
+    profile.write_text('patches = ["mine"]')
+    if change == "a typo":
+        rewrite(catalog.root / "mine/patch.toml", "kind", "kinf")
+    else:
+        catalog.diff("mine", diff(*NEWER))
+    for command in (
+        ["status", "--check"],
+        ["sync", profile, "--check"],
+        ["sync", profile],
+        ["apply", "mine"],
+        ["export", "mine", "--format", "mod", "--output", tmp_path / "mod"],
+        ["export", "--all", "--format", "diff", "--output", "-"],
+        ["overlay", "mine", "--output", tmp_path / "overlay"],
+    ):
+        ran = patchbay(*command)
+        assert ran.status == 1 and "mine cannot be read" in ran.err, command
+    patchbay("revert", "mine").ok()
+    assert venv.read(PATH) == shipped

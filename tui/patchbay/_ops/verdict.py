@@ -66,6 +66,13 @@ def _changed_sources(case: Case) -> Iterator[Finding]:
             yield Finding(Kind.SOURCE_CHANGED, patch_id, error.one_line())
 
 
+def _unreadable_texts(case: Case) -> Iterator[Finding]:
+    """Find the patches that were changed after they went on, into something that cannot be read."""
+    for patch_id in case.ids:
+        if (subject := case.survey.subjects.by_key.get(patch_id)) and (broken := subject.unreadable):
+            yield Finding(Kind.INVALID, patch_id, broken.error, broken.hint, Weight.REFUSES_WRITE)
+
+
 def _partly_adopted(case: Case) -> Iterator[Finding]:
     """Find the patches that are on, and whose script did only part of its work."""
     if case.catalog is None or case.depth is Depth.QUICK:
@@ -109,6 +116,7 @@ JUDGEMENTS: tuple[Judgement, ...] = (
     _unsettled_on_host,
     _next_start_differs,
     _changed_sources,
+    _unreadable_texts,
     _partly_adopted,
     _wrong_types,
 )

@@ -30,6 +30,7 @@ class BoundPatch(NamedTuple):
     bits: BitChanges = BitChanges()
     gaps: tuple[str, ...] = ()  # changes that its diffs mention and do not hold
     paths: Sequence[str] = ()  # the files that `edits` and `bits` change
+    unreadable: Broken | None = None  # the catalog's text, for which the history's copy stands in
 
     def with_edits(self, edits: Iterable[Edit]) -> BoundPatch:
         edits = tuple(edits)
@@ -143,9 +144,10 @@ def gather(
                 broken.setdefault(patch_id, Broken("", error.one_line(), error.hint))
             continue
         if not current:
-            cause = broken.pop(patch_id).error if patch_id in broken else "Its patch file is gone."
+            unreadable = broken.pop(patch_id, None)
+            cause = unreadable.error if unreadable else "Its patch file is gone."
             note = f"{cause} You can still take it off, since the history has a copy."
-            applied = applied._replace(notes=(*applied.notes, note))
+            applied = applied._replace(notes=(*applied.notes, note), unreadable=unreadable)
         key = patch_id if same or not current else earlier_key(patch_id)
         if current and not same:
             by_key[patch_id] = current.knowing(record.functions)
