@@ -221,7 +221,8 @@ async def new(shell: Shell) -> None:
 
 
 async def edit(shell: Shell, selected: str) -> None:
-    from patchbay._ops.adopt.edit import PatchEdit, run_editor
+    from patchbay._ops.adopt.edit import PatchEdit
+    from patchbay._ops.editor import run_editor
     from patchbay._reports.authoring import edited_report
 
     session = shell.session

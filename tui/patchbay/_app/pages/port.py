@@ -16,8 +16,8 @@ from patchbay._app.render.spans import id_column, message_lines, report_lines, s
 from patchbay._app.session import Session
 from patchbay._app.shell import NO_PATCH, Shell
 from patchbay._ops import status
-from patchbay._ops.adopt.edit import edited
 from patchbay._ops.dialogue import Dialogue
+from patchbay._ops.editor import edited
 from patchbay._ops.port.merge.outcomes import Excerpt
 from patchbay._ops.port.merge.resolution import HunkView
 from patchbay._ops.upgrade import Outcome, UpgradeTable, table_of

@@ -12,10 +12,11 @@ from patchbay._ops.adopt.attempts import Attempt, FileFate
 from patchbay._ops.adopt.by_origin import capture_all
 from patchbay._ops.adopt.capture import capture_command, capture_edits, capture_into
 from patchbay._ops.adopt.convert import AddOptions, only_environment
-from patchbay._ops.adopt.edit import PatchEdit, run_editor
+from patchbay._ops.adopt.edit import PatchEdit
 from patchbay._ops.adopt.new_patch import Adopted, scaffold
 from patchbay._ops.adopt.records import Outcome
 from patchbay._ops.adopt.script_failures import last_lines
+from patchbay._ops.editor import run_editor
 from patchbay._ops.environments import Environment
 from patchbay._ops.export.export import FORMATS, ExportOptions, export, render
 from patchbay._ops.export.image import export_image

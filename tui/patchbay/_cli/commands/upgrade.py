@@ -8,8 +8,8 @@ from functools import partial
 
 from patchbay._cli.invocation import Invocation
 from patchbay._cli.terminal import Terminal, emit, width_of
-from patchbay._ops.adopt.edit import edited
 from patchbay._ops.adopt.patch_set import named_patches
+from patchbay._ops.editor import edited
 from patchbay._ops.fetch.releases import yank_warning
 from patchbay._ops.matrix import applied_in, columns
 from patchbay._ops.next_image import judge_image

@@ -6,7 +6,6 @@ import glob
 import os
 import shutil
 import stat
-import tempfile
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -29,7 +28,6 @@ from patchbay._ops.port.fitting import (
     with_edits,
 )
 from patchbay._ops.port.merge.outcomes import new_syntax_error
-from patchbay._ops.port.merge.resolution import EditorText
 from patchbay._ops.status import Reading, read
 from patchbay._ops.trial import Build, try_apply
 from patchbay._ops.user_folders import state_dir
@@ -41,8 +39,7 @@ from patchbay._planning.names.check import distinct, new_name_problems
 from patchbay._planning.state.status import State
 from patchbay._target.core.errors import Hint, Message, PatchbayError, UsageError
 from patchbay._target.core.install import digest, path_problem
-from patchbay._target.system.files import create_file, is_within, read_if_present, read_regular
-from patchbay._target.system.subprocesses import Child
+from patchbay._target.system.files import create_file, is_within, read_if_present
 
 MAX_FILES = 50
 
@@ -265,44 +262,3 @@ def _editable(reading: Reading, patch_id: str) -> Patch:
         way = Hint("First carry it to this build", "port", (patch_id,))
     title = f"{patch_id} is {status.state.value} here, so its files cannot be shown with it on."
     raise PatchbayError(title, [status.reason or ""], way)
-
-
-# Runs the operator's editor.
-
-_USUAL = ("nano", "vim", "vi")
-_TAKE_A_LINE = ("vi", "vim", "nvim", "nano", "emacs", "micro", "joe", "kak")
-
-
-def run_editor(paths: Sequence[str], line: int | None = None) -> None:
-    """Opens the files in the operator's editor, and waits for it.
-
-    The app must give up the terminal first. VISUAL or EDITOR is read by a shell, as git reads it.
-    """
-    named = os.environ.get("VISUAL", "").strip() or os.environ.get("EDITOR", "").strip()
-    editor = named or (next(filter(shutil.which, _USUAL), None) if os.isatty(0) else None)
-    if not editor:
-        raise PatchbayError("No editor is set.", next_step="Name one, as in: export EDITOR=nano")
-    jump = [f"+{line}"] if line and os.path.basename(editor.split()[0]) in _TAKE_A_LINE else []
-    argv = ["/bin/sh", "-c", f'{editor} "$@"', editor, *jump, *paths]
-    with Child(argv, attached=True, group_only=True, stdin=None, stdout=None, stderr=None) as child:
-        child.wait(None)
-    if child.status in (126, 127):
-        way = "Set VISUAL or EDITOR to one that is installed."
-        raise PatchbayError(f"The editor `{editor}` could not be started.", next_step=way)
-    if child.status:
-        raise PatchbayError(f"The editor ended with status {child.status}, so its changes were not used.")
-
-
-def edited(text: EditorText) -> bytes:
-    """Opens a temporary copy of the text in the editor, and returns what was saved.
-
-    The copy has the file's real name, so that the editor knows its language.
-    """
-    with tempfile.TemporaryDirectory(prefix="patchbay-") as folder:
-        path = os.path.join(folder, text.path)
-        create_file(path, text.content)
-        run_editor([path], text.line)
-        try:
-            return read_regular(path)
-        except OSError as error:
-            raise PatchbayError(f"The edited file cannot be read: {error.strerror}.") from None
