@@ -105,6 +105,12 @@ def test_two_mods_that_share_a_patch_keep_their_others(deploy):
     assert deploy("three", "p5", "p35") == changing(A, 5, 20, 35)
 
 
+def test_a_dropped_patch_stays_if_another_mod_has_it_too(deploy):
+    deploy("one", "p5", "p20")
+    deploy("two", "p20", "p35")
+    assert deploy("one", "p5") == changing(A, 5, 20, 35)
+
+
 def test_unrelated_mods_may_run_from_one_folder_in_turn(deploy):
     deploy("mod", "p5")
     assert deploy("mod", "p20") == changing(A, 5, 20)

@@ -199,15 +199,18 @@ def _dropped_patches(
 ) -> tuple[list[str], list[str]]:
     """Find the patches that this mod lacks, and that came with a mod which shares a patch with it.
 
-    Return those to revert, which a mod of the same name applied and nothing else rests on, and those that
+    Return those to revert, which a mod of the same name applied and nothing else uses, and those that
     stay. Two mods often share a patch, so only the name tells an earlier export from a second mod.
     """
     ours = set(run.patches)
     others = {patch_id: kept.number for patch_id, kept in remembered.items() if patch_id not in ours}
     numbers = set(others.values())
+    entries = sorted(history.entries(survey.install, None) if others else (), key=lambda entry: entry.number)
+    newest = {entry.mod.name: entry.mod.patches for entry in entries if entry.mod}
+    shared = {patch_id for name, ids in newest.items() if name != run.name for patch_id in ids}
     runs = {
         entry.number: entry.mod or ExportedMod("", entry.patches)  # Formats 1 and 2 had no name.
-        for entry in (history.entries(survey.install, None) if others else ())
+        for entry in entries
         if entry.who == WHO and entry.number in numbers
     }
     related = {number for number, other in runs.items() if not ours.isdisjoint(other.patches)}
@@ -220,7 +223,7 @@ def _dropped_patches(
     }
     earlier = {number for number in related | (renamed & runs.keys()) if runs[number].name == run.name}
     applied = [patch_id for patch_id in survey.ids if patch_id not in ours and survey.status(patch_id).is_on]
-    staying = [patch_id for patch_id in applied if others.get(patch_id) not in earlier]
+    staying = [patch_id for patch_id in applied if patch_id in shared or others.get(patch_id) not in earlier]
     in_use = set(bottom_first(staying, lambda upper: () if upper in ours else survey.rests_on(upper)))
     return (
         [patch_id for patch_id, number in others.items() if number in earlier and patch_id not in in_use],
