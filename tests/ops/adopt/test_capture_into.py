@@ -155,3 +155,26 @@ def test_patches_that_an_edit_hides_from_each_other_are_not_swallowed(patchbay, 
     patchbay("capture", "--into", "far").ok()
     patchbay("revert", "far").ok()
     assert venv.read(PATH) == shipped.replace("line_7 = 7", "seven = 7").replace("line_6 = 6\n", "")
+
+
+def test_an_interrupted_capture_is_finished_by_repeating_it(patchbay, venv, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    patchbay("apply", "fix").ok()
+    venv.edit(PATH, "engine.drain()", "engine.flush()")
+    with monkeypatch.context() as patched:
+        patched.setattr("patchbay._ops.adopt.capture.commit", interrupt)
+        assert patchbay("capture", "--into", "fix").status == 130
+    assert patchbay("status", "--json").patches["fix"]["outdated"]
+    patchbay("capture", "--into", "fix").ok()
+    patchbay("revert", "fix").ok()
+    assert venv.read(PATH) == WORKER
+
+
+def test_lines_that_the_new_text_dropped_are_not_captured_back(patchbay, venv, catalog):
+    catalog.diff("fix", unified(PATH, WORKER, changed(changed(WORKER, *LONGER), *COMMAS)))
+    (catalog.root / "other.patch").unlink()
+    patchbay("apply", "fix").ok()
+    catalog.diff("fix", unified(PATH, WORKER, changed(WORKER, *LONGER)))
+    assert "An earlier version of fix is on" in patchbay("capture", "--into", "fix").err

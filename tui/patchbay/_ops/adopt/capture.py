@@ -9,7 +9,7 @@ from patchbay._catalog.journal_record import Record, encode
 from patchbay._catalog.patch import Definition
 from patchbay._edits.edit import Files
 from patchbay._ops.adopt.convert import require_same_bytes
-from patchbay._ops.adopt.folding import fold_into, require_foldable
+from patchbay._ops.adopt.folding import fold_into, holds_edits_already, require_foldable
 from patchbay._ops.adopt.missed_steps import shortfall, shortfall_notes
 from patchbay._ops.adopt.mod_jobs import refuse_secrets
 from patchbay._ops.adopt.new_patch import Adopted, NewPatch
@@ -186,6 +186,14 @@ def capture_into(
 ) -> Adopted:
     """As `capture_edits`, but the edits become part of an applied patch."""
     report = _audited(scope, environment, dialogue, paths, packages, sources)
+    survey = report.reading.survey
+    if patch_id in survey.ids and holds_edits_already(survey, patch_id):
+        patch = survey.subjects.by_key[patch_id].patch
+        unrecorded = _record_in_history(environment, patch.definition, survey, dialogue)
+        report = _audited(scope, environment, dialogue, paths, packages, sources)
+        if not uncaptured(report, paths)[0]:
+            states = [(environment, report.reading.survey.status(patch_id))]
+            return Adopted(patch_id, patch.source or "", states, unrecorded, [], is_extended=True)
     with tried_advice(scope, [environment]):
         require_foldable(report.reading, patch_id, paths)
     files, unheld = _files_to_capture(report, paths)

@@ -78,9 +78,7 @@ def fold_into(scope: Scope, reading: Reading, patch_id: str, originals: Files) -
     bits = new_file_bits(before, survey.snapshot.executable)
     revision = revise(subject.patch, shipped, before, {path: apart[path][0] for path in paths}, bits)
     after = read(reading.environment, revision.catalog(scope.catalog())).survey
-    # The journal's text may still be whole inside the new one. It is about to be replaced, so leave it out.
-    texts = {key: text for key, text in after.subjects.by_key.items() if key != earlier_key(patch_id)}
-    after = Survey(after.subjects._replace(by_key=texts), after.snapshot, after.install)
+    after = _without_earlier_text(after, patch_id)
     status = after.status(patch_id)
     # The lines of a patch that no longer reads as on would have been swallowed by this one.
     neighbours = [
@@ -101,6 +99,22 @@ def fold_into(scope: Scope, reading: Reading, patch_id: str, originals: Files) -
     saved = revision.save(scope.own_catalog)
     record_bases(after, [patch_id])
     return Folded(revision.form.definition, saved.folder, status, saved.notes)
+
+
+def holds_edits_already(survey: Survey, patch_id: str) -> bool:
+    """Whether its new text is all in the files and only the history lags, as after an interrupted fold."""
+    if not survey.status(patch_id).outdated:
+        return False
+    current = _without_earlier_text(survey, patch_id)
+    status = current.status(patch_id)
+    is_whole = all(stack.reaches_shipped for _, stack in current.stacks.of(patch_id))
+    return status.state is State.PATCHED and is_whole and {*survey.on_disk(patch_id).paths} <= {*status.files}
+
+
+def _without_earlier_text(survey: Survey, patch_id: str) -> Survey:
+    """The journal's text may still be whole inside the new one, which is about to replace it."""
+    texts = {key: text for key, text in survey.subjects.by_key.items() if key != earlier_key(patch_id)}
+    return Survey(survey.subjects._replace(by_key=texts), survey.snapshot, survey.install)
 
 
 def _lower_patches(survey: Survey, patch_id: str, build: Build) -> list[Patch]:
