@@ -120,6 +120,7 @@ SETS = "sed -i 's|line_3 = 3|{}|' \"$VLLM_ROOT/a.py\"".format
         (["sh", "-c", SETS(f'password = "p@{CANARY}!"')], "ARGUMENTS"),
         (["sh", "-c", SETS(f'h = dict(Authorization="Basic {CANARY}")')], "ARGUMENTS"),
         (["sh", "-c", SETS(rf'u = "https:\/\/me:{CANARY}@host"')], "ARGUMENTS"),
+        (["sh", "-c", WRITES("$2"), "sh", "-u", f"me:{CANARY}"], "ARGUMENTS"),
         (["env", f"H=api-key={CANARY}", "sh", "-c", WRITES("$H")], "H"),
         (["env", f"NGC={CANARY}-{OPAQUE}", "sh", "-c", WRITES("$NGC")], "NGC"),
         (["sh", "-c", WRITES(f"$(printf %s%s%s h f_{CANARY} 0123456789)")], "CREDENTIALS"),

@@ -16,6 +16,7 @@ from .masking import ARGUMENTS, MIN_DISTINCT_LENGTH, NAMES_A_SECRET, TOKEN
 CREDENTIALS = "CREDENTIALS"  # what --public calls those that the command got elsewhere, as from a file
 
 _SETTING = re.compile(r"(?s)([\w-]+)=(.*)")
+_LOGIN_OPTIONS = ("-u", "--user", "-U", "--proxy-user")  # curl's, which take USER:PASSWORD
 _SHELL_OPTION = re.compile(r"-[a-z]*c")
 # In vLLM, a token or a key is seldom secret. These names are, whatever their value.
 _CREDENTIAL = r"api[-_]?key|password|passwd|secret(?:_access)?(?:_key)?|(?:hf|auth|access)[-_]token"
@@ -55,7 +56,9 @@ def given_secrets(
     words = list(_words(argv))
     for previous, word in zip(["", *words], words):
         setting = _SETTING.fullmatch(word)
-        if setting and not _is_code(setting[1], word, argv, changes):
+        if previous in _LOGIN_OPTIONS and ":" in word:
+            name, value = "--password", word.partition(":")[2]
+        elif setting and not _is_code(setting[1], word, argv, changes):
             name, value = setting.groups()
         else:
             is_option_value = re.fullmatch(r"--?\w[\w-]+", previous) and not word.startswith("-")
