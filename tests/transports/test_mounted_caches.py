@@ -164,8 +164,15 @@ class Idle(Deployment):
     def answer(self):
         return self.engine.run("exec", self.name, "python", *compiling.ARGUMENTS)
 
+    def serve(self):
+        """Leaves a server that waits before it imports anything."""
+        script = f"sleep 999 | PAUSE=importing python {' '.join(compiling.ARGUMENTS)}"
+        self.engine.run("exec", "--detach", self.name, "sh", "-c", script)
+
     def check(self):
-        return kinds(self.patchbay("status", "--check", "--json"))
+        """What fails the gate."""
+        ran = self.patchbay("status", "--check", "--json")
+        return kinds(ran) if ran.status else []
 
 
 @pytest.fixture
@@ -202,6 +209,7 @@ def read_only(ours, stock):
 
 def shared(ours, stock):
     stock.recreate()
+    stock.serve()
 
 
 @pytest.mark.parametrize("cache", [in_the_image, read_only, shared])
@@ -215,8 +223,30 @@ def test_a_cache_that_clearing_cannot_keep_right_is_left_for_good(ours, stock, c
     assert (ours.answer(), ours.check()) == ("10 warm", ["stale_cache"])
     ours.patchbay("apply", "ten").ok()
     assert ours.check() == []
-    if cache is not read_only:  # There it can compile nothing.
-        assert ours.answer() == "110 cold"
+    assert (ours.answer(), ours.answer()) == ("110 cold", "110 warm")
+
+
+@pytest.mark.parametrize("serves_elsewhere", [False, True])
+def test_a_container_that_does_not_serve_from_the_cache_may_mount_it(ours, stock, serves_elsewhere):
+    stock.options += ["--env=VLLM_CACHE_ROOT=/data/theirs"] if serves_elsewhere else []
+    ours.recreate()
+    ours.answer()
+    stock.recreate()
+    if serves_elsewhere:
+        stock.serve()
+    assert kinds(ours.patchbay("apply", "ten", "--json").ok()) == []
+    ours.recreate()
+    assert (ours.answer(), ours.check()) == ("110 cold", [])
+
+
+def test_a_container_with_a_copy_of_the_code_may_share_the_cache(ours, stock):
+    ours.put("copy/a.py", with_line(10, 110))
+    stock.mount("copy/a.py", A)
+    ours.put("overlay/a.py", with_line(10, 110))
+    ours.recreate()
+    stock.recreate()
+    stock.serve()
+    assert (stock.answer(), ours.answer(), ours.check()) == ("110 cold", "110 warm", [])
 
 
 def test_a_container_with_the_same_code_may_share_the_cache(ours, stock):
@@ -238,8 +268,18 @@ def test_a_write_trusts_nothing_that_a_container_which_is_gone_compiled(ours, st
     assert stock.answer() == "10 cold"
     stock.engine.run("rm", "--force", stock.name)
     ours.recreate()
+    assert kinds(ours.patchbay("status", "--check", "--json")) == ["stale_cache"]
     ours.patchbay("apply", "ten").ok()
-    assert ours.answer() == "110 cold"
+    assert (ours.answer(), kinds(ours.patchbay("status", "--check", "--json"))) == ("110 cold", [])
+
+
+def test_a_cache_that_cannot_be_left_is_not_called_set_aside(ours, stock):
+    in_the_image(ours, stock)
+    ours.options += ["--read-only", "--tmpfs=/tmp"]
+    ours.recreate()
+    assert ours.patchbay("apply", "ten").status == 1
+    ran = ours.patchbay("caches", "--set-aside")
+    assert ran.status == 1 and "Set aside" not in ran.out
 
 
 def test_a_paused_container_that_mounts_the_file_fails_the_write(ours, stock):

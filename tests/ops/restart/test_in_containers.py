@@ -1,5 +1,6 @@
 """--restart on Docker and podman: a container's main process, and both launchers' execs."""
 
+import os
 import shlex
 import subprocess
 
@@ -232,17 +233,50 @@ def test_what_a_start_compiles_across_a_write_to_a_mount_is_set_aside_later(node
 
 @pytest.mark.parametrize("keeps", [False, True])
 def test_a_restart_clears_what_is_older_than_mounted_code_unless_told_not_to(node, tmp_path, keeps):
-    (tmp_path / "model.py").write_text(GOOD)
-    (tmp_path / "envs.py").write_text("# VLLM_CACHE_ROOT\n")
-    (graphs := tmp_path / "cache/torch_compile_cache").mkdir(parents=True)
-    (graphs / "old").touch()
-    places = {"model.py": f"{SITE}/{MODEL}:ro", "envs.py": f"{SITE}/vllm/envs.py:ro", "cache": "/data"}
-    node.run(*(f"--volume={tmp_path / name}:{place}" for name, place in places.items()))
+    graphs, options = with_mounted_code(tmp_path, GOOD)
+    node.run(*options)
     wait_until(node.answer)
     (tmp_path / "model.py").write_text(f"{GOOD}# by hand\n")
     node.patchbay(*(("apply", "lyon", "--keep-caches", "--restart") if keeps else ("restart",))).ok()
     assert graphs.exists() == keeps and not list(graphs.parent.glob(".*-outdated-*"))
     assert "-outdated-" not in node.engine.run("diff", "node")
+
+
+def with_mounted_code(tmp_path, text):
+    (tmp_path / "model.py").write_text(text)
+    (tmp_path / "envs.py").write_text("# VLLM_CACHE_ROOT\n")
+    (graphs := tmp_path / "cache/torch_compile_cache").mkdir(parents=True)
+    (graphs / "old").touch()
+    places = {"model.py": f"{SITE}/{MODEL}:ro", "envs.py": f"{SITE}/vllm/envs.py:ro", "cache": "/data"}
+    mounts = [f"--volume={tmp_path / name}:{place}" for name, place in places.items()]
+    return graphs, [*mounts, "--env=VLLM_CACHE_ROOT=/data"]
+
+
+@pytest.mark.parametrize("flags", [(), ("--read-only", "--tmpfs=/tmp")])
+def test_a_server_needs_a_restart_once_its_stale_cache_is_cleared(node, tmp_path, flags):
+    graphs, options = with_mounted_code(tmp_path, GOOD)
+    os.utime(graphs / "old", (1, 1))
+    (tmp_path / "model.py").write_text(GOOD.replace("Paris", "Lyon"))
+    os.utime(tmp_path / "model.py", (1, 1))
+    node.run(*flags, *options)
+    wait_until(node.answer)
+    assert "Restart needed" in node.patchbay("apply", "lyon").ok().out and not graphs.exists()
+    (server,) = node.patchbay("status", "--json").json["environments"][0]["processes"]
+    assert server["restart_needed"]
+    node.patchbay("restart").ok()
+    (server,) = node.patchbay("status", "--json").json["environments"][0]["processes"]
+    assert not server["restart_needed"]
+
+
+def test_a_command_that_may_recreate_the_container_finds_no_cache_of_unknown_code(node, tmp_path):
+    graphs, options = with_mounted_code(tmp_path, GOOD)
+    node.run(*options)
+    wait_until(node.answer)
+    node.patchbay("apply", "lyon").ok()
+    graphs.mkdir()
+    (graphs / "of a container that is gone").touch()
+    node.patchbay("restart", "--restart-with", f"{node.engine.name} restart -t 0 node").ok()
+    assert not graphs.exists()
 
 
 def test_a_server_that_a_bisect_leaves_on_a_trials_code_needs_a_restart(node, tmp_path):

@@ -7,6 +7,7 @@ is not enough: the container gets the hook for good, and a new one fails gates u
 from __future__ import annotations
 
 import math
+import posixpath
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from functools import cached_property
@@ -21,12 +22,13 @@ from patchbay._target.caches.folders import SetAside
 from patchbay._target.caches.in_mounts import CacheMounts, Caches, Cleared, PlainCache
 from patchbay._target.core.errors import Hint, Message, PatchbayError
 from patchbay._target.system.files import is_within
-from patchbay._transports.engine import LONGEST_START_SECONDS, Container, DownError
+from patchbay._transports.engine import LONGEST_START_SECONDS, Container, DownError, Engine, is_server_command
 
 _STILL_STARTING = "A start with no cache hook, as in a new container, may run old code that compiles now."
 _TOO_LARGE = "it is too large to search for caches"
 _MAY_BE_STALE = "A start with no cache hook, as in a new container, may run old code from the compile cache."
-_OWN_CACHE = "Give it a VLLM_CACHE_ROOT of its own, in a writable mount."
+_INHERITED = "Another container compiled what {} holds. If that had other code, this one runs it too."
+_OWN_CACHE = "Give it a writable VLLM_CACHE_ROOT of its own."
 
 
 class Said(NamedTuple):
@@ -41,16 +43,23 @@ class _Unclearable(NamedTuple):
     is_shared: bool = False
 
 
-class MountedCaches:
-    """One look at the plain caches. It searches where a write has left a mark, or else only `by_code`."""
+def caches_at_risk(node: Environment, by_code: bool = True) -> MountedCaches | None:
+    """Those of a container in which a write has left a mark, or, with `by_code`, that mounts code."""
+    if node.link.engine is None:
+        return None
+    caches = MountedCaches(node, node.link.engine)
+    return caches if (by_code and caches.mounts.code) or caches.is_marked else None
 
-    def __init__(self, node: Environment, by_code: bool = True) -> None:
-        self._node, self._engine = node, node.link.engine
-        self.is_marked = self.is_at_risk = False
-        if self._engine:
-            self._container = self._engine.inspect()
-            self.is_marked = node.call(in_mounts.is_marked, self.mounts)
-            self.is_at_risk = self.is_marked or (by_code and bool(self.mounts.code))
+
+class MountedCaches:
+    """One look at a container's plain caches."""
+
+    def __init__(self, node: Environment, engine: Engine) -> None:
+        self._node, self._engine, self._container = node, engine, engine.inspect()
+
+    @cached_property
+    def is_marked(self) -> bool:
+        return self._node.call(in_mounts.is_marked, self.mounts)
 
     @property
     def may_be_stale(self) -> bool:
@@ -64,14 +73,17 @@ class MountedCaches:
         return self._caches.is_filling or any(cache.oldest < math.inf for cache in unstamped)
 
     @property
+    def is_doubted(self) -> bool:
+        return self.may_be_stale or bool(self._suspects_in_use())
+
+    @property
     def needs_hook(self) -> bool:
         """Whether code or cache may change without Patchbay, which only the hook can follow.
 
         A stamp cannot tell what a container that is gone has compiled since.
         """
-        inherited = (cache for cache in self._clearable if cache.oldest < self._container.created)
         is_changed = self._has_changed() and not self.is_marked
-        return is_changed or bool(self._suspects) or any(cache.stamped for cache in inherited)
+        return is_changed or bool(self._suspects) or bool(self._stamped(self._container.created))
 
     def unclearable(self) -> list[Finding]:
         """For a write to the mounted code."""
@@ -82,27 +94,41 @@ class MountedCaches:
             for cache in self._unclearable
         ]
 
+    def stuck(self) -> list[SetAside]:
+        return [SetAside(one.root, [], f"it {one.cause}") for one in self._unclearable if not one.is_shared]
+
     def findings(self) -> list[Finding]:
-        reasons = [_MAY_BE_STALE] if self.may_be_stale else self._suspects_in_use()
+        reasons, weight = [_MAY_BE_STALE] if self.may_be_stale else self._suspects_in_use(), Weight.FAILS_GATE
+        if not reasons:
+            reasons, weight = list(map(_INHERITED.format, self._inherited_in_use())), Weight.SAID
         node = self._node
-        return [Finding(Kind.STALE_CACHE, None, reason, _remedy(node), node=node.label) for reason in reasons]
+        return [
+            Finding(Kind.STALE_CACHE, None, reason, _remedy(node), weight, node.label) for reason in reasons
+        ]
 
     def set_aside(self, roots: Sequence[str] = ()) -> Cleared:
         return self._node.call(in_mounts.set_aside, self._with_running(), list(roots))
 
-    def before_start(self) -> list[Message]:
-        is_stale = self.may_be_stale or any(cache.is_shared for cache in self._suspects)
+    def before_start(self, by_command: bool) -> list[Message]:
+        """A command may make a new container, with no hook, and nothing proves what a plain cache holds."""
         if self.needs_hook:
             with suppress(PatchbayError):  # `doubts_after_start` judges what comes of it.
                 give_hook(self._node)
-        return _notes(self._node.call(in_mounts.set_aside_before_start, self.mounts)) if is_stale else []
+        if self.may_be_stale:
+            return _notes(self._node.call(in_mounts.set_aside_before_start, self.mounts))
+        if by_command or not self._node.install.writable:
+            shared = [cache.root for cache in self._suspects if cache.is_shared]
+            stamped = [cache.root for cache in self._stamped(math.inf)] if by_command else []
+            roots = list(dict.fromkeys([*shared, *stamped]))
+            return _notes(self._node.link.call(in_mounts.clear, roots, self.mounts))
+        return []
 
     def doubts_after_start(self, by_command: bool) -> list[Message]:
         """A --restart-with command may have changed the code, or let the old server compile for a while."""
         if self.is_marked:
             is_stale = not self._node.call(in_mounts.settle_after_start, self._with_running())
         else:
-            is_stale = by_command and self._has_changed(trusts_stamp=True)
+            is_stale = by_command and (self._has_changed(trusts_stamp=True) or bool(self._inherited_in_use()))
         again = Hint("Clear the cache and start again", "restart")
         if is_stale:
             return [again, _name_the_cache("If that is not enough", "DIR")]
@@ -122,11 +148,22 @@ class MountedCaches:
 
     @cached_property
     def _caches(self) -> Caches:
-        return self._node.call(in_mounts.look, self.mounts) if self.is_at_risk else Caches()
+        return self._node.call(in_mounts.look, self.mounts)
 
     @property
     def _clearable(self) -> list[PlainCache]:
         return [cache for cache in self._caches.plain if cache.needs_clearing and not self._is_baked(cache)]
+
+    @property
+    def _own(self) -> Sequence[PlainCache]:
+        """The one that its variables name, if that is in use. Else its start may name any."""
+        named = self._caches.plain[:1]
+        is_in_use = any(cache.stamped or cache.oldest < math.inf for cache in named)
+        return named if is_in_use else self._caches.plain
+
+    def _stamped(self, built_before: float) -> list[PlainCache]:
+        stamped = (cache for cache in self._own if cache.stamped and cache in self._clearable)
+        return [cache for cache in stamped if cache.oldest < built_before]
 
     def _has_changed(self, trusts_stamp: bool = False) -> bool:
         """The same code may have been away and come back since its stamp, so times count too."""
@@ -140,13 +177,13 @@ class MountedCaches:
     @cached_property
     def _unclearable(self) -> list[_Unclearable]:
         found = []
-        for cache in self._caches.plain:
+        for cache in self._own:
             if self._is_baked(cache):
                 found.append(_Unclearable(cache.root, "comes with the image", True))
             elif not cache.is_writable and cache.oldest < math.inf:
                 found.append(_Unclearable(cache.root, "is read-only", cache.is_outdated))
             elif others := self._with_other_code(cache):
-                cause = f"is also mounted by {', '.join(others)}, with other code"
+                cause = f"it shares with {', '.join(others)}: either may run the other's code"
                 is_suspect = any(self._may_have_filled(other, cache) for other in others.values())
                 found.append(_Unclearable(cache.root, cause, is_suspect, is_shared=True))
         return found
@@ -156,23 +193,41 @@ class MountedCaches:
         return [cache for cache in self._unclearable if cache.is_suspect]
 
     def _suspects_in_use(self) -> list[str]:
-        used = (one for one in self._suspects if self._node.call(hook.next_folder, one.root) == one.root)
-        return [_may_run("It", cache) for cache in used]
+        return [_may_run("It", cache) for cache in self._suspects if self._is_in_use(cache.root)]
+
+    def _inherited_in_use(self) -> list[str]:
+        return [cache.root for cache in self._stamped(self._container.created) if self._is_in_use(cache.root)]
+
+    def _is_in_use(self, root: str) -> bool:
+        return self._node.call(hook.next_folder, root) == root
 
     def _is_baked(self, cache: PlainCache) -> bool:
         return not self._mount_of(cache) and cache.oldest < self._container.created
 
     def _with_other_code(self, cache: PlainCache) -> dict[str, Container]:
-        """The other containers that may run vLLM, and write to this cache, but mount other code or none."""
-        mount, ours = self._mount_of(cache), self._container
+        """The other containers that may serve from this cache, with other code."""
+        mount = self._mount_of(cache)
         users = other_users(self._node, [mount.on_host(cache.root)]) if mount else {}
         return {
             name: other
             for name, (other, places) in users.items()
-            if other.starts_a_server or other.image_id == ours.image_id
-            if any(mount.is_writable for mount in places.values())
-            if other.image_id != ours.image_id or self._code_of(other) != self._code_of(ours)
+            if any(mount.is_writable and _may_cache_in(other, place) for place, mount in places.items())
+            if other.starts_a_server or (other.is_running and self._serves(other))
+            if not self._has_our_code(other)
         }
+
+    def _serves(self, other: Container) -> bool:
+        with suppress(PatchbayError):
+            return is_server_command(self._engine.run("top", other.id))
+        return False
+
+    def _has_our_code(self, other: Container) -> bool:
+        host, both = self._node.link.engine_host, (self._code_of(self._container), self._code_of(other))
+        ours, theirs = ([mount.destination for mount in mounts] for mounts in both)
+        if other.image_id != self._container.image_id or ours != theirs or not host:
+            return False
+        pairs = [(one.source, two.source) for one, two in zip(*both, strict=True) if one.source != two.source]
+        return all(host.call(in_mounts.hold_same_code, *pair) for pair in pairs)
 
     def _may_have_filled(self, other: Container, cache: PlainCache) -> bool:
         """It has started since the cache was emptied, or was still starting when something was built."""
@@ -186,10 +241,9 @@ class MountedCaches:
 
     def _code_of(self, container: Container) -> list[Mount]:
         code = (mount for mount in mounts_of(container) if mount.outlives_hook(self._node.install))
-        return sorted(mount._replace(is_writable=False) for mount in code)
+        return sorted(code, key=lambda mount: mount.destination)
 
     def _with_running(self) -> CacheMounts:
-        assert self._engine
         running = set(self._engine.run("ps", "--quiet", "--no-trunc").split())
         return self.mounts._replace(running=sorted(running - {self._container.id}))
 
@@ -202,7 +256,8 @@ def give_hook(node: Environment) -> None:
 
 def set_aside_after_write(node: Environment) -> Said:
     """For a write to mounted code, while its files are in place."""
-    return _said(node, MountedCaches(node).set_aside())
+    assert node.link.engine
+    return _said(node, MountedCaches(node, node.link.engine).set_aside())
 
 
 def set_aside_for_sharer(name: str, target: str) -> Said:
@@ -210,8 +265,8 @@ def set_aside_for_sharer(name: str, target: str) -> Said:
     scope, on = Scope(on=[target]), ("--on", target)
     with closing(scope):
         try:
-            node = next(node for node in scope.for_reading().environments if MountedCaches(node).mounts.code)
-            caches = MountedCaches(node)
+            found = ((node, caches_at_risk(node)) for node in scope.for_reading().environments)
+            node, caches = next((node, caches) for node, caches in found if caches and caches.mounts.code)
             if unclearable := caches.unclearable():
                 give_hook(node)
             notes, findings = _said(node, caches.set_aside())
@@ -233,18 +288,20 @@ def set_aside_for_sharer(name: str, target: str) -> Said:
 
 def set_aside_on_request(node: Environment, roots: Sequence[str]) -> list[SetAside] | None:
     """Its part of `caches --set-aside`. None if it has no mark, and mounts no code or `roots` are named."""
-    caches = MountedCaches(node, by_code=not roots)
-    if not caches.is_at_risk:
+    caches = caches_at_risk(node, by_code=not roots)
+    if caches is None:
         return None
     cleared = caches.set_aside(roots)
     if cleared.is_starting:
         return [SetAside(place, [], "a server is starting") for place in caches.mounts.writable or ["/"]]
-    return [*cleared.roots, *(SetAside(mount, [], _TOO_LARGE) for mount in cleared.unsearched)]
+    unsearched = [SetAside(mount, [], _TOO_LARGE) for mount in cleared.unsearched]
+    return [*cleared.roots, *unsearched, *([] if node.install.writable else caches.stuck())]
 
 
-def set_aside_before_start(node: Environment) -> list[Message]:
+def set_aside_before_start(node: Environment, by_command: bool) -> list[Message]:
     with suppress(PatchbayError):  # The start must follow. `doubts_after_start` then judges it.
-        return MountedCaches(node).before_start()
+        if caches := caches_at_risk(node):
+            return caches.before_start(by_command)
     return []
 
 
@@ -260,6 +317,12 @@ def _said(node: Environment, cleared: Cleared) -> Said:
         weight = Weight.FAILS_WRITE if cleared.is_starting else Weight.SAID
         findings.append(Finding(Kind.STALE_CACHE, None, _STILL_STARTING, _remedy(node), weight, node.label))
     return Said(_notes(cleared.roots), findings)
+
+
+def _may_cache_in(container: Container, place: str) -> bool:
+    variables = dict(one.partition("=")[::2] for one in container.inspected["Config"].get("Env") or ())
+    named = variables.get("VLLM_CACHE_ROOT")
+    return posixpath.normpath(named) == place if named else place.endswith("/vllm")
 
 
 def _may_run(who: str, cache: _Unclearable) -> str:

@@ -61,6 +61,8 @@ def _judge(
     environment: Environment, changed_at: float | None, processes: list[Process], cache: CacheState
 ) -> Serving:
     """Works out whether each server started before the code last changed."""
+    if cache.is_keyed or environment.link.engine:  # On a host, a stamp is some container's.
+        changed_at = max(changed_at or 0, cache.left_at) or None
     servers = [Server(process, _started_before(environment, process, changed_at)) for process in processes]
     starts = [server.process.started for server in servers if server.restart_needed]
     as_started = bool(starts) and environment.call(files_are_as_at, sorted({min(starts), max(starts)}))

@@ -9,7 +9,7 @@ from patchbay._ops.adopt.records import changed_records, damaged_records
 from patchbay._ops.adopt.sources import is_recipe
 from patchbay._ops.environments import Environment, attempt_each, combined
 from patchbay._ops.host_folders import hosts_of, replaced_mounts
-from patchbay._ops.mounted_caches import MountedCaches
+from patchbay._ops.mounted_caches import caches_at_risk
 from patchbay._pipeline.verdict import (
     MAX_NAMED,
     Case,
@@ -109,7 +109,8 @@ def _next_start_differs(case: Case) -> list[Finding]:
     if case.ledger is None or not isinstance(case.target, Environment):
         return []
     replaced = replaced_mounts(case.target).findings(case.target)
-    return [*replaced, *MountedCaches(case.target, by_code=case.depth is not Depth.QUICK).findings()]
+    caches = caches_at_risk(case.target, by_code=case.depth is not Depth.QUICK)
+    return [*replaced, *(caches.findings() if caches else ())]
 
 
 JUDGEMENTS: tuple[Judgement, ...] = (

@@ -177,8 +177,15 @@ def _folder_rows(root: CacheRoot) -> Report:
     return rows
 
 
-def set_aside_report(results: Sequence[SetAside]) -> Report:
-    report = prose(["Set aside: the next start of this environment compiles anew, wherever its cache is."])
+def set_aside_report(environment: Environment, results: Sequence[SetAside]) -> Report:
+    if environment.install.writable or not any(result.problem for result in results):
+        report = prose(
+            ["Set aside: the next start of this environment compiles anew, wherever its cache is."]
+        )
+    else:
+        report = prose(
+            ["The cache hook cannot be written here, so the next start may run old code."], "warning"
+        )
     for result in results:
         if cause := result.problem or (result.is_in_use and "a live server may be using it"):
             warning = (

@@ -44,6 +44,7 @@ def write_report(
     written = [done for done in results if done.entry]
     rest = prose(dict.fromkeys(note for done in results for note in done.notes))
     rest += findings_report((found for done in results for found in done.write.findings), len(results))
+    rest += [line for done in results if not done.entry for line in after_write_report(done)]
     if not written:
         return WriteReport("", None, rest)
     by_label = {reading.environment.label: reading for reading in readings}

@@ -62,7 +62,7 @@ class Container(NamedTuple):
     @property
     def starts_a_server(self) -> bool:
         """Whether its own command is seen to start vLLM."""
-        return bool(re.search(_SERVER_COMMAND, " ".join(self.command)))
+        return is_server_command(" ".join(self.command))
 
     @property
     def may_be_looping(self) -> bool:
@@ -195,6 +195,10 @@ def _container(inspected: dict[str, Any], now: float) -> Container:
         (inspected["Path"], *(inspected["Args"] or ())),
         inspected,
     )
+
+
+def is_server_command(text: str) -> bool:
+    return bool(re.search(_SERVER_COMMAND, text))
 
 
 def seconds_of(stamp: str) -> float:

@@ -60,5 +60,5 @@ async def _set_aside(shell: Shell) -> None:
     environments = shell.session.view.environments
     results = await change(shell, "Setting the cache aside", lambda _: set_aside(environments))
     shell.session.last_command = shell.session.command("caches", set_aside=True)
-    reports = dict(zip(environments, map(set_aside_report, results), strict=True))
+    reports = {node: set_aside_report(node, done) for node, done in zip(environments, results, strict=True)}
     shell.page.say(by_node(shell, reports))

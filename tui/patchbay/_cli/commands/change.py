@@ -214,5 +214,5 @@ def run_caches(call: Invocation) -> int:
     environments = call.for_writing()
     results = set_aside(environments, roots)
     for environment, moves in zip(environments, results, strict=True):
-        call.show(environment, set_aside_report(moves), cache_moves=set_aside_json(moves))
+        call.show(environment, set_aside_report(environment, moves), cache_moves=set_aside_json(moves))
     return 1 if any(root.problem for moves in results for root in moves) else 0

@@ -14,7 +14,7 @@ from patchbay._ops.api_keys import ApiKeys
 from patchbay._ops.bisect import HealthCheck
 from patchbay._ops.dialogue import CancelledError, Dialogue, in_background
 from patchbay._ops.environments import Environment, attempt_each, on_all, require_writable
-from patchbay._ops.mounted_caches import MountedCaches, set_aside_before_start
+from patchbay._ops.mounted_caches import caches_at_risk, set_aside_before_start
 from patchbay._ops.option_values import START_SECONDS
 from patchbay._ops.restart.ways import RESTART_WITH, RestartCommand, StartError, Way, way_of
 from patchbay._target.core.errors import Message, PatchbayError, option_hint
@@ -163,10 +163,12 @@ class Cluster:
         """The nodes whose new server may run old code from a cache, with what to do."""
         nodes = [way.environment for way in self._ways]
         by_code = not self._options.keep_caches
-        by_command = by_code and bool(self._command)
-        results = attempt_each(
-            lambda node: MountedCaches(node, by_code).doubts_after_start(by_command), nodes
-        )
+
+        def doubts(node: Environment) -> list[Message]:
+            caches = caches_at_risk(node, by_code)
+            return caches.doubts_after_start(by_command=by_code and bool(self._command)) if caches else []
+
+        results = attempt_each(doubts, nodes)
         return {
             node: [found.one_line()] if isinstance(found, PatchbayError) else found
             for node, found in zip(nodes, results, strict=True)
@@ -189,7 +191,8 @@ class Cluster:
 
     def _start_all(self) -> None:
         if not self._options.keep_caches:
-            for notes in on_all(lambda way: set_aside_before_start(way.environment), self._ways):
+            nodes = [way.environment for way in self._ways]
+            for notes in on_all(partial(set_aside_before_start, by_command=bool(self._command)), nodes):
                 self._notes += notes
         failures = []
         for is_head in (False, True):

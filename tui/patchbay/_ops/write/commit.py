@@ -76,10 +76,11 @@ def commit(
         notes = (*write.notes, *nodes.notes.get(node, ()))
         parts = [node, *(host.environment for host in write.hosts)]
         done = Done(write, next(filter(None, map(entries.get, parts)), None), tuple(dict.fromkeys(notes)))
-        if (entry := done.entry) and entry.files:
+        entry = done.entry if done.entry and done.entry.files else None
+        if entry or write.outlives_hook or write.needs_hook:
             with suppress(PatchbayError):  # The write stands, so a link that drops now costs only this.
                 done = done._replace(notes=tuple(dict.fromkeys((*notes, *_no_effect_warnings(write)))))
-                servers, files_as_started, _ = read_serving(node, entry.time)
+                servers, files_as_started, _ = read_serving(node, entry.time if entry else None)
                 done = done._replace(servers=servers, files_as_started=files_as_started)
                 if servers:
                     node.call(server_logs.remember, [server.process for server in servers])

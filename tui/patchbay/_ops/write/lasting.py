@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from patchbay._ops.environments import on_all
 from patchbay._ops.host_folders import User, other_users, replaced_mounts, with_histories
-from patchbay._ops.mounted_caches import MountedCaches
+from patchbay._ops.mounted_caches import caches_at_risk
 from patchbay._ops.origins import Inquiry, OriginKind
 from patchbay._ops.write import mounted_mods
 from patchbay._ops.write.mounts import STEPS, reach_mounts, with_shared_hosts
@@ -64,19 +64,18 @@ def _reach(write: Write, is_trial: bool, named: set[str]) -> Write:
     }
     own = [change for change, mount in mounts.items() if not mount]
     changes_mount = any(mount and not mount.has_site_packages(install) for mount in mounts.values())
-    caches = MountedCaches(write.environment, by_code=not link.read_only)
+    caches = None if link.read_only else caches_at_risk(write.environment)
     # A write with nothing to change says that the code is in place, so it wants proof.
-    is_doubted = bool(caches.findings()) or (not mounts and caches.is_unproven)
-    is_outdated = is_doubted and not is_trial and not link.read_only
+    is_outdated = bool(caches and not is_trial and (caches.is_doubted or (not mounts and caches.is_unproven)))
     written, through = _host_paths(write, inquiry)
     # What outdated its caches, such as an edit by hand, has outdated those of the others too.
     edited = [mount.source for mount in inquiry.mounts if is_outdated and mount.outlives_hook(install)]
     others = other_users(write.environment, [*written, *through, *edited])
     outlives_hook = changes_mount or stays_out or is_outdated
-    unclearable = caches.unclearable() if outlives_hook else []
+    unclearable = caches.unclearable() if caches and outlives_hook else []
     write = write._replace(
         outlives_hook=outlives_hook,
-        needs_hook=not link.read_only and (caches.needs_hook or bool(unclearable)),
+        needs_hook=bool(unclearable or (caches and caches.needs_hook)),
         sharers=_sharers(link.name, others, named),
     )
     if is_trial:

@@ -25,12 +25,14 @@ from . import hook, hook_runtime
 # What vLLM builds from its code. The rest of the plain folder, such as downloads, cannot be stale.
 _BUILT = ("torch_compile_cache", "torch_aot_compile", "modelinfos", "startup_plan")
 _RANK, _INDEX = re.compile(r"rank_\d+_\d+"), "*/vllm_compile_cache.py"  # the same in a user's `cache_dir`
+STAMP = ".patchbay-emptied-for"  # in a plain folder: see `in_mounts`
 _CANNOT_START = "Python runs no .pth file here, and sitecustomize/ is taken"
 
 
 class CacheState(NamedTuple):
     is_keyed: bool = False  # the hook is installed
     doubt: str | None = None  # why the next start may run stale code
+    left_at: float = 0  # a server that started before this may have loaded a cache that no start uses now
 
 
 class KeyedFolder(NamedTuple):
@@ -59,16 +61,18 @@ def cache_state(install: Install) -> CacheState:
         if hook.is_installed(install):
             if hook.cannot_start(install):
                 return CacheState(doubt=_CANNOT_START)
-            return CacheState(is_keyed=True)
+            return CacheState(is_keyed=True, left_at=hook.installed_at(install))
         store = Store(install.site_packages)
         if hook.has_cache(install) and hook.was_written_without_hook(store, store.state()):
             return CacheState(doubt="the last write used --keep-caches, or an older Patchbay")
+        if not install.writable:
+            return CacheState(left_at=os.stat(f"{default_root()}/{STAMP}").st_mtime)
     return CacheState()
 
 
 def list_roots(install: Install, named_roots: Sequence[str]) -> list[CacheRoot]:
     found = []
-    for root in named_or_default(named_roots):
+    for root in _roots(named_roots):
         next_folder = hook.next_folder(install, root)
         try:
             paths = hook_runtime.keyed_folders(root) if os.path.lexists(root) else []
@@ -110,9 +114,7 @@ def set_aside(install: Install, named_roots: Sequence[str]) -> list[SetAside]:
     change_keys(install, salt=os.urandom(8).hex())
     is_in_use = bool(vllm_processes.running())
     with signals.uninterrupted():
-        return [
-            set_root_aside(root, is_in_use) for root in named_or_default(named_roots) if os.path.isdir(root)
-        ]
+        return [set_root_aside(root, is_in_use) for root in _roots(named_roots) if os.path.isdir(root)]
 
 
 def built_in(root: str, names: Sequence[str]) -> list[str]:
@@ -177,11 +179,15 @@ def set_root_aside(root: str, is_in_use: bool, keyed: bool = True) -> SetAside:
     return SetAside(root, done)
 
 
-def named_or_default(named_roots: Sequence[str]) -> list[str]:
-    """The named cache folders, or else the one that vLLM would use if we started it."""
+def default_root() -> str:
+    """The cache folder that vLLM would use if we started it."""
     default = os.path.join(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "vllm")
-    roots = named_roots or [os.environ.get("VLLM_CACHE_ROOT", default)]
-    return list(dict.fromkeys(os.path.abspath(os.path.expanduser(root)) for root in roots))
+    return os.path.abspath(os.path.expanduser(os.environ.get("VLLM_CACHE_ROOT", default)))
+
+
+def _roots(named_roots: Sequence[str]) -> list[str]:
+    named = (os.path.abspath(os.path.expanduser(root)) for root in named_roots)
+    return list(dict.fromkeys(named)) or [default_root()]
 
 
 def _size_of(folder: str) -> int:

@@ -16,6 +16,7 @@ import re
 import shutil
 import stat
 import sys
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib.util import cache_from_source
@@ -190,6 +191,14 @@ def open_folder(folder: str) -> int:
     return descriptor
 
 
+def _private_root() -> str:
+    """In place of a cache that cannot be written. vLLM runs what it finds there, so it must be ours alone."""
+    root = os.path.join(tempfile.gettempdir(), f"patchbay-cache-{os.getuid()}")
+    os.makedirs(root, 0o700, exist_ok=True)
+    found = os.lstat(root)
+    return root if (found.st_uid, found.st_mode & 0o077) == (os.getuid(), 0) else tempfile.mkdtemp()
+
+
 def _stamp(path: str) -> tuple[int, int, int] | None:
     try:
         status = os.stat(path)
@@ -258,7 +267,8 @@ class CacheHook:
             token = self._settings.kept["token"] if key != own_key else ""
             folder = self._folders[root] = folder_for(root, key, token)
             if key != PLAIN:
-                self._opening(folder)
+                if not os.access(self._opening(folder), os.W_OK):  # The original code may start warm there.
+                    folder = self._folders[root] = self._opening(folder_for(_private_root(), key, token))
                 if token:
                     with suppress(OSError):  # Then nothing else can be written there either.
                         mark(folder, token)

@@ -26,10 +26,9 @@ from ..store.store_files import Store
 from ..system import signals
 from ..system.files import KERNEL, entries_in, is_folder, is_within, names_or_empty, text_or_empty
 from . import hook, hook_runtime
-from .folders import SetAside, built_in, named_or_default, set_root_aside
+from .folders import STAMP, SetAside, built_in, default_root, set_root_aside
 
 SEARCH_SECONDS = 20.0
-STAMP = ".patchbay-emptied-for"
 MARK = ".patchbay-outdated-caches-"  # and the id of the container that was written to
 _MARK_SECONDS = 2.0  # Every `status` looks for marks, and a tree that cannot be written may be huge.
 _IMPORT_SECONDS = 1.0  # A process's start is known only to about this, and it has read little by then.
@@ -63,7 +62,7 @@ class PlainCache(NamedTuple):
 
 
 class Caches(NamedTuple):
-    plain: Sequence[PlainCache] = ()
+    plain: Sequence[PlainCache] = ()  # the first is the one that the container's variables name
     is_unsettled: bool = False  # a write could not clear them, and nothing has since
     is_filling: bool = False  # a server without the hook is starting on the code as it was before a change
 
@@ -78,6 +77,11 @@ def holding_only_code(install: Install, paths: list[str], sources: list[str]) ->
         for source, place in real.items()
         if any(is_within(file, place) for file in files) and not is_within(site, place)
     ]
+
+
+def hold_same_code(one: str, other: str) -> bool:
+    """On a host, of two files or folders."""
+    return hook_runtime.file_digests(one) == hook_runtime.file_digests(other) != {}
 
 
 def is_marked(install: Install, mounts: CacheMounts) -> bool:
@@ -108,7 +112,7 @@ def look(install: Install, mounts: CacheMounts) -> Caches:
         return PlainCache(root, oldest, stamped, fits_stamp, is_outdated, is_writable, root in found.roots)
 
     # The search passes over what cannot be cleared, or is not there yet.
-    roots = dict.fromkeys([*found.roots, *named_or_default([])])
+    roots = dict.fromkeys([default_root(), *found.roots])
     is_filling = bool(found.writable) and _start_without_hook(install) < changed - _IMPORT_SECONDS
     return Caches(list(map(plain, roots)), is_unsettled, is_filling)
 
@@ -122,7 +126,7 @@ def set_aside(install: Install, mounts: CacheMounts, named_roots: Sequence[str] 
     is_starting = _start_without_hook(install) < math.inf
     is_newly_hooked = time.time() - MAX_START_SECONDS < hook.installed_at(install)
     may_be_starting = UNSEEN_SERVER in os.environ and is_newly_hooked
-    roots = [] if is_starting else _clear(found, mounts)
+    roots = [] if is_starting else clear(found.roots, mounts)
     if is_starting or may_be_starting or unsearched or any(root.problem for root in roots):
         _mark(install, mounts)
     else:
@@ -133,7 +137,19 @@ def set_aside(install: Install, mounts: CacheMounts, named_roots: Sequence[str] 
 def set_aside_before_start(install: Install, mounts: CacheMounts) -> list[SetAside]:
     """Leaves a mark for `settle_after_start`, since an old server that a command stops may still run."""
     _mark(install, mounts)
-    return _clear(_search(install, mounts), mounts)
+    return clear(_search(install, mounts).roots, mounts)
+
+
+def clear(roots: list[str], mounts: CacheMounts) -> list[SetAside]:
+    code = _digest(mounts) if roots else ""
+    with signals.uninterrupted():
+        done = [set_root_aside(root, is_in_use=False, keyed=False) for root in roots]
+        for root in done:
+            with suppress(OSError):  # With no stamp, it is only emptied once more.
+                Path(root.root, STAMP).unlink(missing_ok=True)
+                if code and not root.problem:
+                    Path(root.root, STAMP).write_text(code)
+    return done
 
 
 def settle_after_start(install: Install, mounts: CacheMounts) -> bool:
@@ -239,18 +255,6 @@ def _search(install: Install, mounts: CacheMounts, marks_only: bool = False) -> 
             inside = (name for name in names if name not in built and not _HOLDS_NO_CACHE.fullmatch(name))
             waiting += ((top, os.path.join(folder, name), is_topmost and not is_writable) for name in inside)
     return found._replace(unfinished=sorted({top for top, _, _ in waiting}))
-
-
-def _clear(found: _Found, mounts: CacheMounts) -> list[SetAside]:
-    code = _digest(mounts) if found.roots else ""
-    with signals.uninterrupted():
-        done = [set_root_aside(root, is_in_use=False, keyed=False) for root in found.roots]
-        for root in done:
-            with suppress(OSError):  # With no stamp, it is only emptied once more.
-                Path(root.root, STAMP).unlink(missing_ok=True)
-                if code and not root.problem:
-                    Path(root.root, STAMP).write_text(code)
-    return done
 
 
 def _mark(install: Install, mounts: CacheMounts) -> None:
