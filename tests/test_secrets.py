@@ -117,6 +117,10 @@ SETS = "sed -i 's|line_3 = 3|{}|' \"$VLLM_ROOT/a.py\"".format
         (["sh", "-c", f"""sed -i 's/line_3 = 3/api_key = "{CANARY}"/' "$VLLM_ROOT/a.py" """], "ARGUMENTS"),
         (["sh", "-c", SETS(f'token = "{CANARY}-{OPAQUE}"')], "ARGUMENTS"),
         (["sh", "-c", SETS(f'SECRET_KEY = "{CANARY}"')], "ARGUMENTS"),
+        (["sh", "-c", SETS(f'VLLM_API_KEY: list[str] = "{CANARY}"')], "ARGUMENTS"),
+        (["sh", "-c", SETS(f'import os; os.environ["VLLM_API_KEY"] = "{CANARY}"')], "ARGUMENTS"),
+        (["sh", "-c", SETS(f'import os; k = os.getenv("VLLM_API_KEY", "{CANARY}")')], "ARGUMENTS"),
+        (["sh", "-c", SETS(f'import os; k = os.getenv("VLLM_API_KEY") or "{CANARY}"')], "ARGUMENTS"),
         (["sh", "-c", SETS(f'password = "p@{CANARY}!"')], "ARGUMENTS"),
         (["sh", "-c", SETS(f'h = dict(Authorization="Basic {CANARY}")')], "ARGUMENTS"),
         (["sh", "-c", SETS(rf'u = "https:\/\/me:{CANARY}@host"')], "ARGUMENTS"),
@@ -164,6 +168,8 @@ def test_a_captured_command_that_writes_a_secret_is_refused(
         ),
         (["sh", "-c", SETS('u = "http://host/v1?api-version=2024-02-01"')], "2024-02-01"),
         (["sh", "-c", SETS("# Bearer authentication is off")], "authentication"),
+        (["sh", "-c", SETS('hidden = ("api_key", "ssl_keyfile")')], "ssl_keyfile"),
+        (["sh", "-c", SETS('flags = ("--api-key", "--ssl-keyfile")')], "--ssl-keyfile"),
     ],
 )
 def test_a_captured_command_may_write_its_own_words(patchbay, venv, monkeypatch, command, written):

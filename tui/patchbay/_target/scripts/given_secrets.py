@@ -25,13 +25,21 @@ _NAMES_A_CREDENTIAL = re.compile(
 )
 _READS_AS_CODE = re.compile(r"(?s)[A-Za-z]+|[\d-]+|[\w/]*[_.][\w./]*|.*[\s<(\[].*")
 _NO_VALUE = re.compile(r"None|EMPTY|<.*>")
-_PLACEHOLDER = re.compile(r"pass(?:word)?|[${<].*|[A-Z]+(?:_[A-Z]+)+")  # in a file, for a credential
+_PLACEHOLDER = re.compile(r"pass(?:word)?|[${<].*|[A-Z]+\d?(?:_[A-Z]+)+")  # in a file, for a credential
 _NAME_IN_CODE = re.compile(r"(?:hf|sk|pypi)(?:[_-](?:[a-z]+|[A-Za-z\d]{1,15}))+")  # as hf_config_override_fn
+# What stands between a name and its literal in code.
+_ASSIGNED = r"""
+    (?: ["']?\]?\ *[:=]                   # name = "…", "name": "…" or table["name"] = "…"
+      | :[\w\ |.\[\]]+=                   # name: str | None = "…"
+      | ["']\)\ *or                       # getenv("name") or "…"
+      | ["'],\s*(?=["']\w[^\s"']*[\d-])   # getenv("name", "…"), unless that reads as one more name
+    )\ *["']
+"""
 _SURELY_SECRET = re.compile(
     rf"""
       ://[^\s/:@]*:([^\s/@]+)@ | ://([^\s/:@]{{8,}})@  # a URL's password, or a token as its user
     | (?i:{_CREDENTIAL})                               # a header or a setting, or a literal in code
-      (?:[:=]\ *(?=[\w+/=]*[\d-]) (?![\w.]*[(\[]) | ["']?\ *[:=]\ *["']) ([^\s"'\\,;&]{{8,}})
+      (?:[:=]\ *(?=[\w+/=]*[\d-]) (?![\w.]*[(\[]) | {_ASSIGNED}) ([^\s"'\\,;&]{{8,}})
     | ({TOKEN})
     """,
     re.VERBOSE,
