@@ -9,6 +9,7 @@ from tests.support import compiling
 from tests.support.command import run_patchbay
 from tests.support.containers import SITE
 from tests.support.deployments import SHIPPED, Deployment, with_line
+from tests.support.programs import wait_until
 from tests.support.venvs import Venv, unified
 
 pytestmark = [
@@ -271,6 +272,49 @@ def test_a_write_trusts_nothing_that_a_container_which_is_gone_compiled(ours, st
     assert kinds(ours.patchbay("status", "--check", "--json")) == ["stale_cache"]
     ours.patchbay("apply", "ten").ok()
     assert (ours.answer(), kinds(ours.patchbay("status", "--check", "--json"))) == ("110 cold", [])
+
+
+def test_a_mod_that_replaces_a_mount_never_goes_back_to_what_that_compiled(ours, stock):
+    ours.put("overlay/a.py", with_line(10, 110))
+    ours.recreate()
+    assert ours.answer() == "110 cold"
+    ours.patchbay("export", "--all", "--format", "mod", "--output", ours.folder / "mod").ok()
+    ours.options = list(stock.options)
+    ours.mount("mod", "/opt/patches")
+
+    def recreate():
+        ours.engine.run("rm", "--force", ours.name)
+        start = ("sh", "-c", "sh /opt/patches/run.sh && echo ready && exec sleep 999")
+        ours.engine.run("run", "--detach", "--network=none", "--name=srv", *ours.options, ours.image, *start)
+        wait_until(lambda: "ready" in ours.engine.run("logs", ours.name))
+
+    recreate()
+    assert ours.answer() == "110 cold"
+    ours.patchbay("revert", "ten").ok()
+    assert ours.answer() == "10 cold"
+    recreate()
+    assert ours.answer() == "10 warm"
+
+
+def test_a_dropped_mount_leaves_a_cache_that_fails_the_gate(ours, stock):
+    ours.recreate()
+    ours.answer()
+    ours.patchbay("apply", "ten").ok()
+    ours.recreate()
+    assert ours.answer() == "110 cold"
+    stock.recreate()
+    assert (stock.answer(), stock.check()) == ("110 warm", ["stale_cache"])
+    stock.patchbay("revert", "--all").ok()
+    assert (stock.answer(), stock.check()) == ("10 cold", [])
+
+
+def test_a_warm_folder_is_used_where_it_cannot_be_written(ours, stock):
+    stock.catalog = ours.catalog
+    for state in ("cold", "warm"):
+        stock.recreate()
+        stock.patchbay("apply", "ten").ok()
+        assert stock.answer() == f"110 {state}"
+        stock.options[0] += ":ro"
 
 
 def test_a_cache_that_cannot_be_left_is_not_called_set_aside(ours, stock):

@@ -279,6 +279,15 @@ def test_a_command_that_may_recreate_the_container_finds_no_cache_of_unknown_cod
     assert not graphs.exists()
 
 
+def test_a_restart_clears_an_inherited_cache_where_it_can_write_no_hook(node, tmp_path):
+    graphs, options = with_mounted_code(tmp_path, GOOD)
+    (graphs / "old").touch()  # Newer than the code.
+    node.run("--read-only", "--tmpfs=/tmp", *options)
+    wait_until(node.answer)
+    node.patchbay("restart").ok()
+    assert not graphs.exists()
+
+
 def test_a_server_that_a_bisect_leaves_on_a_trials_code_needs_a_restart(node, tmp_path):
     node.run()
     node.patchbay("apply", "lyon", "--restart").ok()

@@ -44,11 +44,12 @@ class _Unclearable(NamedTuple):
 
 
 def caches_at_risk(node: Environment, by_code: bool = True) -> MountedCaches | None:
-    """Those of a container in which a write has left a mark, or, with `by_code`, that mounts code."""
+    """Those of a container that has a mark, or, with `by_code`, that mounts code or shares such a cache."""
     if node.link.engine is None:
         return None
     caches = MountedCaches(node, node.link.engine)
-    return caches if (by_code and caches.mounts.code) or caches.is_marked else None
+    meets_mounted_code = by_code and (caches.mounts.code or node.link.call(in_mounts.is_stamped))
+    return caches if meets_mounted_code or caches.is_marked else None
 
 
 class MountedCaches:
@@ -74,16 +75,17 @@ class MountedCaches:
 
     @property
     def is_doubted(self) -> bool:
-        return self.may_be_stale or bool(self._suspects_in_use())
+        can_hook = self._node.install.writable
+        return self.may_be_stale or bool(self._suspects_in_use() or (not can_hook and self._inherited))
 
     @property
     def needs_hook(self) -> bool:
         """Whether code or cache may change without Patchbay, which only the hook can follow.
 
-        A stamp cannot tell what a container that is gone has compiled since.
+        Nothing tells what code a container that is gone had.
         """
         is_changed = self._has_changed() and not self.is_marked
-        return is_changed or bool(self._suspects) or bool(self._stamped(self._container.created))
+        return is_changed or bool(self._suspects) or bool(self._inherited)
 
     def unclearable(self) -> list[Finding]:
         """For a write to the mounted code."""
@@ -113,13 +115,14 @@ class MountedCaches:
         """A command may make a new container, with no hook, and nothing proves what a plain cache holds."""
         if self.needs_hook:
             with suppress(PatchbayError):  # `doubts_after_start` judges what comes of it.
-                give_hook(self._node)
+                self._node.call(folders.leave_plain)
         if self.may_be_stale:
             return _notes(self._node.call(in_mounts.set_aside_before_start, self.mounts))
-        if by_command or not self._node.install.writable:
+        if by_command or not self._node.install.writable or not self.mounts.code:
             shared = [cache.root for cache in self._suspects if cache.is_shared]
-            stamped = [cache.root for cache in self._stamped(math.inf)] if by_command else []
-            roots = list(dict.fromkeys([*shared, *stamped]))
+            roots = list(
+                dict.fromkeys([*shared, *(self._built(before=math.inf) if by_command else self._inherited)])
+            )
             return _notes(self._node.link.call(in_mounts.clear, roots, self.mounts))
         return []
 
@@ -128,7 +131,7 @@ class MountedCaches:
         if self.is_marked:
             is_stale = not self._node.call(in_mounts.settle_after_start, self._with_running())
         else:
-            is_stale = by_command and (self._has_changed(trusts_stamp=True) or bool(self._inherited_in_use()))
+            is_stale = (by_command and self._has_changed(trusts_stamp=True)) or bool(self._inherited_in_use())
         again = Hint("Clear the cache and start again", "restart")
         if is_stale:
             return [again, _name_the_cache("If that is not enough", "DIR")]
@@ -152,18 +155,22 @@ class MountedCaches:
 
     @property
     def _clearable(self) -> list[PlainCache]:
-        return [cache for cache in self._caches.plain if cache.needs_clearing and not self._is_baked(cache)]
+        plain = self._caches.plain if self.mounts.code else ()
+        return [cache for cache in plain if cache.needs_clearing and not self._is_baked(cache)]
 
     @property
     def _own(self) -> Sequence[PlainCache]:
-        """The one that its variables name, if that is in use. Else its start may name any."""
-        named = self._caches.plain[:1]
-        is_in_use = any(cache.stamped or cache.oldest < math.inf for cache in named)
-        return named if is_in_use else self._caches.plain
+        """The root that its variables name, if that is in use, else any. And any `cache_dir`."""
+        plain = self._caches.plain
+        is_in_use = any(cache.stamped or cache.oldest < math.inf for cache in plain[:1])
+        return [cache for cache in plain if cache is plain[0] or cache.is_cache_dir or not is_in_use]
 
-    def _stamped(self, built_before: float) -> list[PlainCache]:
-        stamped = (cache for cache in self._own if cache.stamped and cache in self._clearable)
-        return [cache for cache in stamped if cache.oldest < built_before]
+    @property
+    def _inherited(self) -> list[str]:
+        return self._built(before=self._container.created)
+
+    def _built(self, before: float) -> list[str]:
+        return [cache.root for cache in self._own if cache in self._clearable and cache.oldest < before]
 
     def _has_changed(self, trusts_stamp: bool = False) -> bool:
         """The same code may have been away and come back since its stamp, so times count too."""
@@ -178,7 +185,10 @@ class MountedCaches:
     def _unclearable(self) -> list[_Unclearable]:
         found = []
         for cache in self._own:
-            if self._is_baked(cache):
+            if not self.mounts.code:
+                if cache.stamped and cache.oldest < self._container.started:
+                    found.append(_Unclearable(cache.root, "served a container that mounts code", True, True))
+            elif self._is_baked(cache):
                 found.append(_Unclearable(cache.root, "comes with the image", True))
             elif not cache.is_writable and cache.oldest < math.inf:
                 found.append(_Unclearable(cache.root, "is read-only", cache.is_outdated))
@@ -196,7 +206,7 @@ class MountedCaches:
         return [_may_run("It", cache) for cache in self._suspects if self._is_in_use(cache.root)]
 
     def _inherited_in_use(self) -> list[str]:
-        return [cache.root for cache in self._stamped(self._container.created) if self._is_in_use(cache.root)]
+        return list(filter(self._is_in_use, self._inherited))
 
     def _is_in_use(self, root: str) -> bool:
         return self._node.call(hook.next_folder, root) == root
@@ -248,12 +258,6 @@ class MountedCaches:
         return self.mounts._replace(running=sorted(running - {self._container.id}))
 
 
-def give_hook(node: Environment) -> None:
-    """Keeps a container out of every plain cache, for as long as it exists, if it can be written to."""
-    if node.install.writable and not node.call(hook.avoids_plain):
-        node.call(folders.change_keys)
-
-
 def set_aside_after_write(node: Environment) -> Said:
     """For a write to mounted code, while its files are in place."""
     assert node.link.engine
@@ -268,7 +272,7 @@ def set_aside_for_sharer(name: str, target: str) -> Said:
             found = ((node, caches_at_risk(node)) for node in scope.for_reading().environments)
             node, caches = next((node, caches) for node, caches in found if caches and caches.mounts.code)
             if unclearable := caches.unclearable():
-                give_hook(node)
+                node.call(folders.leave_plain)
             notes, findings = _said(node, caches.set_aside())
         except DownError:
             way = Hint("Once it can, clear that", "caches", flags=("--set-aside",), scope=on)

@@ -12,7 +12,7 @@ from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment, attempt_each, on_all, require_writable
 from patchbay._ops.history import read_ledgers
 from patchbay._ops.host_folders import hosts_of
-from patchbay._ops.mounted_caches import give_hook, set_aside_after_write, set_aside_for_sharer
+from patchbay._ops.mounted_caches import set_aside_after_write, set_aside_for_sharer
 from patchbay._ops.port.bases import record_bases
 from patchbay._ops.serving import read_serving
 from patchbay._ops.status import Server
@@ -127,7 +127,7 @@ def _give_hooks(writes: Sequence[Write]) -> None:
     """Before the transaction, since no roll-back or undo may take this back."""
     nodes = [write.environment for write in writes if write.needs_hook]
     require_writable(nodes)
-    on_all(give_hook, nodes)
+    on_all(lambda node: node.call(folders.leave_plain), nodes)
 
 
 def _clearing_mounts(write: Write) -> Write:

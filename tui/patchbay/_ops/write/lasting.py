@@ -75,7 +75,7 @@ def _reach(write: Write, is_trial: bool, named: set[str]) -> Write:
     unclearable = caches.unclearable() if caches and outlives_hook else []
     write = write._replace(
         outlives_hook=outlives_hook,
-        needs_hook=bool(unclearable or (caches and caches.needs_hook)),
+        needs_hook=bool(unclearable or (caches and caches.needs_hook) or _never_ran_unpatched(write)),
         sharers=_sharers(link.name, others, named),
     )
     if is_trial:
@@ -90,6 +90,14 @@ def _reach(write: Write, is_trial: bool, named: set[str]) -> Write:
     # A write that was reviewed has been here before.
     notes = tuple(dict.fromkeys([*write.notes, *_on_the_host(write, inquiry, through, list(others))]))
     return write._replace(findings=list(dict.fromkeys([*write.findings, *findings])), notes=notes)
+
+
+def _never_ran_unpatched(write: Write) -> bool:
+    """Whether a mod made its first write. Then nothing shows what code filled the plain folder."""
+    link, install = write.environment
+    if link.read_only or not write.is_made_here or not write.request.changes:
+        return False
+    return any(entry.mod for entry in link.call(history.numbered_entries, install, [1]))
 
 
 def _with_containers(write: Write, named: set[str]) -> Write:

@@ -111,10 +111,18 @@ def set_aside(install: Install, named_roots: Sequence[str]) -> list[SetAside]:
 
     Our own cache and those named are also set aside in place, for the fresh containers that mount them.
     """
-    change_keys(install, salt=os.urandom(8).hex())
+    _change_keys(install, salt=os.urandom(8).hex())
     is_in_use = bool(vllm_processes.running())
     with signals.uninterrupted():
         return [set_root_aside(root, is_in_use) for root in _roots(named_roots) if os.path.isdir(root)]
+
+
+@write_step
+def leave_plain(install: Install) -> None:
+    """Keeps every later start out of the plain folder, where the hook can be written and can run."""
+    can_hook = install.writable and hook.has_cache(install) and not hook.cannot_start(install)
+    if can_hook and not hook.avoids_plain(install):
+        _change_keys(install)
 
 
 def built_in(root: str, names: Sequence[str]) -> list[str]:
@@ -127,9 +135,8 @@ def built_in(root: str, names: Sequence[str]) -> list[str]:
     return [name for name in built if not os.path.ismount(f"{root}/{name}")]  # That cannot be moved.
 
 
-@write_step
-def change_keys(install: Install, salt: str | None = None) -> None:
-    """Keeps every later start out of the plain folder, and with a new `salt` out of all that there are."""
+def _change_keys(install: Install, salt: str | None = None) -> None:
+    """With a new `salt`, no later start uses any folder that there is."""
     lock = write_lock.acquire(install.site_packages)
     try:
         if Store(install.site_packages).has_open_write():

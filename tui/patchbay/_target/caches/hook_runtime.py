@@ -260,15 +260,14 @@ class CacheHook:
         self._package_digests = self._package_digests or self._read_packages()
         if self._current_stamps() != self._stamps:
             # The code has changed under this process, so what it builds fits neither version.
-            return self._opening(os.path.join(root, self._spent_name))
+            return self._usable(os.path.join(root, self._spent_name))
         if root not in self._folders:
             own_key = self._settings.key_for(self._package_digests, root)
             key = self._settings.folder_key(own_key)
             token = self._settings.kept["token"] if key != own_key else ""
             folder = self._folders[root] = folder_for(root, key, token)
             if key != PLAIN:
-                if not os.access(self._opening(folder), os.W_OK):  # The original code may start warm there.
-                    folder = self._folders[root] = self._opening(folder_for(_private_root(), key, token))
+                folder = self._folders[root] = self._usable(folder, token)
                 if token:
                     with suppress(OSError):  # Then nothing else can be written there either.
                         mark(folder, token)
@@ -282,6 +281,15 @@ class CacheHook:
             self._digests.update({root + inside: found for inside, found in files.items()})
             digests[name] = combined(files)
         return digests
+
+    def _usable(self, folder: str, token: str = "") -> str:
+        """The folder, or a private one for it if it is cold and cannot be written."""
+        if os.access(self._opening(folder), os.W_OK) or any(code_files(folder)):
+            return folder
+        with suppress(OSError):
+            key = os.path.basename(folder).removeprefix("patchbay-")
+            return self._opening(folder_for(_private_root(), key, token))
+        return folder
 
     def _opening(self, folder: str) -> str:
         """Makes the folder, and locks it against deletion for as long as this process lives."""
@@ -373,7 +381,7 @@ class CacheHook:
     def _folder_or_spent(self, root: str) -> str:
         with _logging_failure("this start compiles anew, since the cache hook failed"):
             return self.folder(root)
-        return self._opening(os.path.join(root, self._spent_name))
+        return self._usable(os.path.join(root, self._spent_name))
 
 
 def _followed_by(execute: ModuleStep, name: str, wrap: ModuleStep) -> ModuleStep:

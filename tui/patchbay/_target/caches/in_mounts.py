@@ -58,6 +58,7 @@ class PlainCache(NamedTuple):
     fits_stamp: bool  # the mounted code is as it was then
     is_outdated: bool  # it holds something that may have been built before the mounted code last changed
     is_writable: bool
+    is_cache_dir: bool  # a `cache_dir`, and no VLLM_CACHE_ROOT
     needs_clearing: bool  # not so in the container's own layer, while the hook covers that
 
 
@@ -89,15 +90,18 @@ def is_marked(install: Install, mounts: CacheMounts) -> bool:
     return bool(_marks(install, mounts))
 
 
+def is_stamped() -> bool:
+    """Whether the cache that the container's variables name was last emptied for some mounted code."""
+    return os.path.exists(f"{default_root()}/{STAMP}")
+
+
 def look(install: Install, mounts: CacheMounts) -> Caches:
     """What a start with no hook would find. Only reads."""
     marks = _marks(install, mounts)
-    if not hook.has_cache(install) or not (mounts.code or marks):
+    if not hook.has_cache(install):
         return Caches()
     found = _search(install, mounts)
     is_unsettled = bool(marks) and _is_unsettled(install, found, max(marks.values()))
-    if not mounts.code:
-        return Caches([], is_unsettled)
     changed, code = _last_change(mounts), cache(partial(_digest, mounts))
     is_older_server = _first_start(install) < changed - _IMPORT_SECONDS
 
@@ -109,10 +113,13 @@ def look(install: Install, mounts: CacheMounts) -> Caches:
         is_outdated = oldest < (math.inf if is_older_server and stamped < changed else changed)
         is_writable = os.access(root, os.W_OK) or not os.path.exists(root)
         fits_stamp = bool(stamp) and stamp == code()
-        return PlainCache(root, oldest, stamped, fits_stamp, is_outdated, is_writable, root in found.roots)
+        is_cache_dir = any(name.startswith("rank_") for name in built_in(root, names_or_empty(root)))
+        return PlainCache(
+            root, oldest, stamped, fits_stamp, is_outdated, is_writable, is_cache_dir, root in found.roots
+        )
 
     # The search passes over what cannot be cleared, or is not there yet.
-    roots = dict.fromkeys([default_root(), *found.roots])
+    roots = dict.fromkeys([default_root(), *(found.roots if mounts.code else ())])
     is_filling = bool(found.writable) and _start_without_hook(install) < changed - _IMPORT_SECONDS
     return Caches(list(map(plain, roots)), is_unsettled, is_filling)
 
