@@ -111,6 +111,19 @@ def test_a_dropped_patch_stays_if_another_mod_has_it_too(deploy):
     assert deploy("one", "p5") == changing(A, 5, 20, 35)
 
 
+def test_so_it_does_if_that_mod_had_nothing_to_change(deploy):
+    deploy("one", "p5", "p20")
+    deploy("two", "p20")
+    assert deploy("one", "p5") == changing(A, 5, 20)
+
+
+def test_a_shared_patch_goes_with_the_last_mod_that_drops_it(deploy):
+    deploy("one", "p5", "p20")
+    deploy("two", "p20", "p35")
+    deploy("one", "p5")
+    assert deploy("two", "p35") == changing(A, 5, 35)
+
+
 def test_unrelated_mods_may_run_from_one_folder_in_turn(deploy):
     deploy("mod", "p5")
     assert deploy("mod", "p20") == changing(A, 5, 20)

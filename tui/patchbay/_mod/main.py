@@ -127,18 +127,21 @@ def _apply(read_patches: Callable[[], bytes], install: Install, args: argparse.N
         if not run.patches:  # The scripts or mounts that it replaced may have filled the plain folder.
             folders.leave_plain(install)
     if not request.changes and not request.records:
+        if not args.dry_run and history.last_runs(install):  # Else no mod has applied anything here.
+            history.note_run(install, run)
         _say([*notes, "changed: settled an interrupted write." if recovered else "unchanged: nothing to do."])
         return
     request = request._replace(who=WHO, mod=run, keep_caches=args.keep_caches)
-    write_notes = phases.check(install, request) if args.dry_run else _commit(install, request)
+    write_notes = phases.check(install, request) if args.dry_run else _commit(install, request, run)
     paths = [change.path for change in request.changes]
     _say([*notes, *write_notes, *(f"  {path}" for path in paths)])
     _say([f"{'would change' if args.dry_run else 'changed'}: {request.summary}."])
 
 
-def _commit(install: Install, request: Request) -> list[Message]:
+def _commit(install: Install, request: Request, run: ExportedMod) -> list[Message]:
     token, notes = phases.prepare(install, request)
     phases.finish(token)
+    history.note_run(install, run)
     return notes
 
 
@@ -201,18 +204,17 @@ def _dropped_patches(
 ) -> tuple[list[str], list[str]]:
     """Find the patches that this mod lacks, and that came with a mod which shares a patch with it.
 
-    Return those to revert, which a mod of the same name applied and nothing else uses, and those that
+    Return those to revert, which a mod of the same name had and nothing else uses, and those that
     stay. Two mods often share a patch, so only the name tells an earlier export from a second mod.
     """
     ours = set(run.patches)
     others = {patch_id: kept.number for patch_id, kept in remembered.items() if patch_id not in ours}
     numbers = set(others.values())
-    entries = sorted(history.entries(survey.install, None) if others else (), key=lambda entry: entry.number)
-    newest = {entry.mod.name: entry.mod.patches for entry in entries if entry.mod}
-    shared = {patch_id for name, ids in newest.items() if name != run.name for patch_id in ids}
+    last_runs = history.last_runs(survey.install)
+    shared = {patch_id for name, ids in last_runs.items() if name != run.name for patch_id in ids}
     runs = {
         entry.number: entry.mod or ExportedMod("", entry.patches)  # Formats 1 and 2 had no name.
-        for entry in entries
+        for entry in (history.entries(survey.install, None) if others else ())
         if entry.who == WHO and entry.number in numbers
     }
     related = {number for number, other in runs.items() if not ours.isdisjoint(other.patches)}
@@ -224,10 +226,13 @@ def _dropped_patches(
         if old in new.collides_with or (new.is_on and set(new.files) == set(survey.status(old).files))
     }
     earlier = {number for number in related | (renamed & runs.keys()) if runs[number].name == run.name}
+    # One that it shared may have been applied by the other mod.
+    had = () if ours.isdisjoint(last_runs.get(run.name, ())) else last_runs[run.name]
+    dropped = [old for old, number in others.items() if number in earlier or (old in had and number in runs)]
     applied = [patch_id for patch_id in survey.ids if patch_id not in ours and survey.status(patch_id).is_on]
-    staying = [patch_id for patch_id in applied if patch_id in shared or others.get(patch_id) not in earlier]
+    staying = [patch_id for patch_id in applied if patch_id in shared or patch_id not in dropped]
     in_use = set(bottom_first(staying, lambda upper: () if upper in ours else survey.rests_on(upper)))
     return (
-        [patch_id for patch_id, number in others.items() if number in earlier and patch_id not in in_use],
+        [patch_id for patch_id in dropped if patch_id not in in_use],
         [patch_id for patch_id in applied if others.get(patch_id) in related and patch_id in in_use],
     )

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ..core import codec
 from ..core.errors import Hint, Message, PatchbayError, error_class_for
 from ..core.install import NOT_SHIPPED, WORKSPACE, Install, digest
-from ..core.requests import Change, HistoryEntry, Ledger, Remembered, Request
+from ..core.requests import Change, ExportedMod, HistoryEntry, Ledger, Remembered, Request
 from ..packages import resolver
 from ..system import files
 from ..system.files import path_and_cause, read_if_present
@@ -331,6 +331,25 @@ def rewind_request(install: Install, number: int) -> Request:
 
 def _record(stored_patch: StoredPatch | None) -> str | None:
     return stored_patch.record if stored_patch else None
+
+
+# The patches of each exported mod at its last run. One that changed nothing has no entry in the history.
+
+
+def last_runs(install: Install) -> dict[str, tuple[str, ...]]:
+    """By the mod's name."""
+    with suppress(ValueError):  # Then each mod knows only what it applied itself.
+        content = files.bytes_or_empty(Store(install.site_packages).mods_path)
+        return dict(codec.decode(list[ExportedMod], json.loads(content)))
+    return {}
+
+
+def note_run(install: Install, run: ExportedMod) -> None:
+    store, runs = Store(install.site_packages), last_runs(install)
+    if runs.get(run.name) != run.patches:
+        mods = [codec.encode(ExportedMod(*mod)) for mod in {**runs, run.name: run.patches}.items()]
+        with suppress(OSError):  # Its patches are in place all the same.
+            store.replace(store.mods_path, json.dumps(mods).encode())
 
 
 # How each state of the history fared on the server: `trials/N.json` is of the state after entry N.

@@ -113,6 +113,7 @@ class Store:
         self.rescued = os.path.join(self.folder, "rescued")
         self.state_path = os.path.join(self.folder, "state.json")
         self.journal_path = os.path.join(self.folder, "journal.json")
+        self.mods_path = os.path.join(self.folder, "mods.json")
         self.next_state_path = self.state_path + ".new"
         self.next_journal_path = self.journal_path + ".new"
 
