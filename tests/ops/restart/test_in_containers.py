@@ -258,7 +258,9 @@ def test_a_server_needs_a_restart_once_its_stale_cache_is_cleared(node, tmp_path
     os.utime(graphs / "old", (1, 1))
     (tmp_path / "model.py").write_text(GOOD.replace("Paris", "Lyon"))
     os.utime(tmp_path / "model.py", (1, 1))
-    node.run(*flags, *options)
+    node.run(
+        *flags, *options[:-1], command=("sh", "-c", "export VLLM_CACHE_ROOT=/data; exec vllm serve small")
+    )
     wait_until(node.answer)
     assert "Restart needed" in node.patchbay("apply", "lyon").ok().out and not graphs.exists()
     (server,) = node.patchbay("status", "--json").json["environments"][0]["processes"]

@@ -48,7 +48,7 @@ def caches_at_risk(node: Environment, by_code: bool = True) -> MountedCaches | N
     if node.link.engine is None:
         return None
     caches = MountedCaches(node, node.link.engine)
-    meets_mounted_code = by_code and (caches.mounts.code or node.link.call(in_mounts.is_stamped))
+    meets_mounted_code = by_code and (caches.mounts.code or node.link.call(in_mounts.emptied_at, []))
     return caches if meets_mounted_code or caches.is_marked else None
 
 

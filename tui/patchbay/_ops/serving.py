@@ -14,7 +14,7 @@ from patchbay._ops.environments import Environment, on_all, require_writable
 from patchbay._ops.mounted_caches import set_aside_on_request
 from patchbay._ops.origins import first_server_line
 from patchbay._ops.status import Reading, Server, read
-from patchbay._target.caches import folders
+from patchbay._target.caches import folders, in_mounts
 from patchbay._target.caches.as_started import files_are_as_at, only_mods_wrote_since
 from patchbay._target.caches.folders import CacheRoot, CacheState, SetAside, cache_state
 from patchbay._target.core.errors import PatchbayError
@@ -61,8 +61,13 @@ def _judge(
     environment: Environment, changed_at: float | None, processes: list[Process], cache: CacheState
 ) -> Serving:
     """Works out whether each server started before the code last changed."""
-    if cache.is_keyed or environment.link.engine:  # On a host, a stamp is some container's.
-        changed_at = max(changed_at or 0, cache.left_at) or None
+    link, install = environment
+    times = [changed_at or 0, cache.keyed_at]
+    if (
+        link.engine and processes and not install.writable
+    ):  # There a stale cache is emptied, for want of a hook.
+        times.append(link.call(in_mounts.emptied_at, [process.pid for process in processes]))
+    changed_at = max(times) or None
     servers = [Server(process, _started_before(environment, process, changed_at)) for process in processes]
     starts = [server.process.started for server in servers if server.restart_needed]
     as_started = bool(starts) and environment.call(files_are_as_at, sorted({min(starts), max(starts)}))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -25,14 +25,13 @@ from . import hook, hook_runtime
 # What vLLM builds from its code. The rest of the plain folder, such as downloads, cannot be stale.
 _BUILT = ("torch_compile_cache", "torch_aot_compile", "modelinfos", "startup_plan")
 _RANK, _INDEX = re.compile(r"rank_\d+_\d+"), "*/vllm_compile_cache.py"  # the same in a user's `cache_dir`
-STAMP = ".patchbay-emptied-for"  # in a plain folder: see `in_mounts`
 _CANNOT_START = "Python runs no .pth file here, and sitecustomize/ is taken"
 
 
 class CacheState(NamedTuple):
     is_keyed: bool = False  # the hook is installed
     doubt: str | None = None  # why the next start may run stale code
-    left_at: float = 0  # a server that started before this may have loaded a cache that no start uses now
+    keyed_at: float = 0  # a server that started before this may have loaded a cache that no start uses now
 
 
 class KeyedFolder(NamedTuple):
@@ -61,12 +60,10 @@ def cache_state(install: Install) -> CacheState:
         if hook.is_installed(install):
             if hook.cannot_start(install):
                 return CacheState(doubt=_CANNOT_START)
-            return CacheState(is_keyed=True, left_at=hook.installed_at(install))
+            return CacheState(is_keyed=True, keyed_at=hook.installed_at(install))
         store = Store(install.site_packages)
         if hook.has_cache(install) and hook.was_written_without_hook(store, store.state()):
             return CacheState(doubt="the last write used --keep-caches, or an older Patchbay")
-        if not install.writable:
-            return CacheState(left_at=os.stat(f"{default_root()}/{STAMP}").st_mtime)
     return CacheState()
 
 
@@ -186,10 +183,10 @@ def set_root_aside(root: str, is_in_use: bool, keyed: bool = True) -> SetAside:
     return SetAside(root, done)
 
 
-def default_root() -> str:
-    """The cache folder that vLLM would use if we started it."""
-    default = os.path.join(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "vllm")
-    return os.path.abspath(os.path.expanduser(os.environ.get("VLLM_CACHE_ROOT", default)))
+def default_root(variables: Mapping[str, str] = os.environ) -> str:
+    """The cache folder of a vLLM with these variables, or of one that we would start."""
+    default = os.path.join(variables.get("XDG_CACHE_HOME", "~/.cache"), "vllm")
+    return os.path.abspath(os.path.expanduser(variables.get("VLLM_CACHE_ROOT", default)))
 
 
 def _roots(named_roots: Sequence[str]) -> list[str]:

@@ -26,9 +26,10 @@ from ..store.store_files import Store
 from ..system import signals
 from ..system.files import KERNEL, entries_in, is_folder, is_within, names_or_empty, text_or_empty
 from . import hook, hook_runtime
-from .folders import STAMP, SetAside, built_in, default_root, set_root_aside
+from .folders import SetAside, built_in, default_root, set_root_aside
 
 SEARCH_SECONDS = 20.0
+STAMP = ".patchbay-emptied-for"
 MARK = ".patchbay-outdated-caches-"  # and the id of the container that was written to
 _MARK_SECONDS = 2.0  # Every `status` looks for marks, and a tree that cannot be written may be huge.
 _IMPORT_SECONDS = 1.0  # A process's start is known only to about this, and it has read little by then.
@@ -90,9 +91,10 @@ def is_marked(install: Install, mounts: CacheMounts) -> bool:
     return bool(_marks(install, mounts))
 
 
-def is_stamped() -> bool:
-    """Whether the cache that the container's variables name was last emptied for some mounted code."""
-    return os.path.exists(f"{default_root()}/{STAMP}")
+def emptied_at(pids: list[int]) -> float:
+    """When the cache of these servers, or else the one that the container names, got its stamp. Else 0."""
+    variables = [vllm_processes.ProcFiles().variables(pid) or os.environ for pid in pids] or [os.environ]
+    return max(_stamped_at(default_root(its)) for its in variables)
 
 
 def look(install: Install, mounts: CacheMounts) -> Caches:
@@ -106,9 +108,7 @@ def look(install: Install, mounts: CacheMounts) -> Caches:
     is_older_server = _first_start(install) < changed - _IMPORT_SECONDS
 
     def plain(root: str) -> PlainCache:
-        oldest, stamp, stamped = _oldest(root), text_or_empty(f"{root}/{STAMP}"), 0.0
-        with suppress(OSError):
-            stamped = os.stat(f"{root}/{STAMP}").st_mtime
+        oldest, stamp, stamped = _oldest(root), text_or_empty(f"{root}/{STAMP}"), _stamped_at(root)
         # A server that began before the change may have compiled the old code after it.
         is_outdated = oldest < (math.inf if is_older_server and stamped < changed else changed)
         is_writable = os.access(root, os.W_OK) or not os.path.exists(root)
@@ -184,6 +184,12 @@ def _last_change(mounts: CacheMounts) -> float:
             with suppress(OSError):
                 times.append(os.stat(path).st_ctime)
     return max(times)
+
+
+def _stamped_at(root: str) -> float:
+    with suppress(OSError):
+        return os.stat(f"{root}/{STAMP}").st_mtime
+    return 0.0
 
 
 def _digest(mounts: CacheMounts) -> str:
