@@ -70,7 +70,8 @@ def _unreadable_texts(case: Case) -> Iterator[Finding]:
     """Find the patches that were changed after they went on, into something that cannot be read."""
     for patch_id in case.ids:
         if (subject := case.survey.subjects.by_key.get(patch_id)) and (broken := subject.unreadable):
-            yield Finding(Kind.INVALID, patch_id, broken.error, broken.hint, Weight.REFUSES_WRITE)
+            way = broken.hint or Hint("Correct it, or take the patch off", "revert", (patch_id,))
+            yield Finding(Kind.INVALID, patch_id, broken.error, way, Weight.REFUSES_WRITE)
 
 
 def _partly_adopted(case: Case) -> Iterator[Finding]:
