@@ -45,24 +45,6 @@ def test_each_patch_gets_one_row_with_a_next_step(upgraded, patchbay):
     }
 
 
-def test_a_wiped_patch_that_reads_a_lost_attribute_is_left_off(index, patchbay, catalog, venv):
-    config = "class Config:\n    {} = 1\n".format
-    user = "from vllm.lib import Config\n\n\ndef run(config: Config):\n    return 1\n"
-    files = {"vllm/a.py": STOCK, "vllm/b.py": user}
-    venv.ship({**files, "vllm/lib.py": config("width")})
-    catalog.diff("reads", unified("vllm/b.py", user, user.replace("return 1", "return config.width")))
-    catalog.diff("sound", unified("vllm/a.py", STOCK, FIXED))
-    patchbay("apply", "reads", "sound").ok()
-    venv.ship({**files, "vllm/lib.py": config("depth")}, "0.2.0")
-    for _ in range(2):
-        ran = patchbay("apply", "--wiped", "--json")
-        found = [(finding["kind"], finding["patch"]) for finding in ran.json["findings"]]
-        assert (ran.status, found) == (1, [("cannot_run", "reads")])
-        assert (venv.read("vllm/a.py"), venv.read("vllm/b.py")) == (FIXED, user)
-    patchbay("apply", "--wiped", "--force").ok()
-    assert "config.width" in venv.read("vllm/b.py")
-
-
 def test_the_details_come_on_request(upgraded, patchbay):
     assert "third = 4" not in patchbay("port", "--wiped").out
     assert "third = 4" in patchbay("port", "clashes").out

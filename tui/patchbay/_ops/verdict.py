@@ -91,10 +91,8 @@ def _wrong_types(case: Case) -> Iterator[Finding]:
     if case.depth is Depth.TYPED and case.applied:
         from patchbay._ops.port.type_faults import faults_as_applied
 
-        before = case.past.survey
         for patch_id, problems in faults_as_applied(case).items():
-            goes_on = before is not None and not before.status(patch_id).is_on
-            yield cannot_run(patch_id, problems, Weight.REFUSES_WRITE if goes_on else Weight.FAILS_GATE)
+            yield cannot_run(patch_id, problems)
 
 
 def _unsettled_on_host(case: Case) -> Iterator[Finding]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from patchbay._catalog.journal_record import encode
 from patchbay._edits.edit import Download
 from patchbay._pipeline.reading import Target
-from patchbay._pipeline.verdict import Case, Depth, Past
+from patchbay._pipeline.verdict import Case, Past
 from patchbay._planning.change.plan import Intent, Plan, Problem, RefusedError
 from patchbay._planning.change.planner import make_plan, with_dependencies
 from patchbay._planning.state.survey import Survey
@@ -58,17 +58,8 @@ def plan_write(
     # To put back what was wiped is to answer for all that should be on.
     dropped = [patch_id for patch_id in survey.ids if intent.put_back and plan.after.is_dropped(patch_id)]
     ids = tuple(dict.fromkeys([*intent.on, *dropped]))
-    depth = Depth.TYPED if _follows_upgrade(survey, intent) else Depth.FULL
-    case = Case(target, plan.after, ids, intent.on, changes=plan.changes, depth=depth, past=Past(survey))
+    case = Case(target, plan.after, ids, intent.on, changes=plan.changes, past=Past(survey))
     return Proposal(request, (*plan.notes, *_caveats(survey, plan)), plan, case, intent.force)
-
-
-def _follows_upgrade(survey: Survey, intent: Intent) -> bool:
-    """Whether `apply --wiped` puts on, unforced, a patch that was applied to another release."""
-    if not intent.put_back or intent.force or intent.others_off:
-        return False
-    losses = (survey.status(patch_id).lost for patch_id in intent.on)
-    return any(lost and lost.applied_on != survey.install.vllm_version for lost in losses)
 
 
 def downloads_in(plan: Plan) -> list[Download]:

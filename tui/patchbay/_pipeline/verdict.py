@@ -134,7 +134,7 @@ class Depth(IntEnum):
 
     QUICK = 0  # a plain `status`, and the app's first paint
     FULL = 1  # writes, gates and `verify`
-    TYPED = 2  # `port`, `matrix` and `apply --wiped` after an upgrade, which may run a type checker
+    TYPED = 2  # `port` and `matrix`, which may run a type checker
 
 
 class Case(NamedTuple):
