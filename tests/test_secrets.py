@@ -178,6 +178,15 @@ def test_a_captured_command_may_write_its_own_words(patchbay, venv, monkeypatch,
     assert written in venv.read("vllm/a.py")
 
 
+@pytest.mark.parametrize(
+    "line", ['H = {"Authorization": "Bearer %s"}', 'KEYS = ["%s"]', 'K = (\n    b"%s"\n)']
+)
+def test_a_script_that_writes_a_random_literal_is_refused(patchbay, venv, tmp_path, line):
+    (tmp_path / "fix.sh").write_text(f'cat >> "$VLLM_ROOT/a.py" <<E\n{line % OPAQUE}\nE\n')
+    refused = patchbay("capture", "--id", "c", "--", "sh", tmp_path / "fix.sh")
+    assert refused.status == 1 and "CREDENTIALS" in refused.err and OPAQUE not in venv.read("vllm/a.py")
+
+
 def test_a_captured_command_that_cannot_run_gets_advice_that_can_be_followed(patchbay):
     refused = patchbay("capture", "--id", "c", "--", "sh", "-c", SETS("line_3 = missing"))
     assert refused.status == 1 and "missing is not defined" in refused.err

@@ -47,6 +47,7 @@ _SURELY_SECRET = re.compile(
 _MAYBE_SECRET = re.compile(r"""(?:\?[\w.-]+=|&[\w.-]+=|\b(?:[Bb]earer|Basic)\ +)([\w.+/=%-]{8,})""")
 _HEX_KEY = re.compile(r"""(?i)(?:token|key)["']?[ :=]+["']?([\da-f]{32,})""")
 _RUN = re.compile(r"(?i)[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}|[a-z\d]{16,}")
+_QUOTED_RUN = re.compile(r"""(?i)(?:["']|Bearer )((?![\da-f]+["'])[a-z\d]{16,})["']""")  # hex is seldom a key
 _CHECKSUM = re.compile(r"[\da-f]{40}|[\da-f]{64}|0x\w+")  # a git commit, a SHA-256 or a number
 _WORD_OR_SIZE = re.compile(r"(?:[A-Z]|^)[a-z]{3,}|Int|[mnkxf](?:8|16|32|64|128|256)")
 
@@ -76,7 +77,8 @@ def given_secrets(
             found += [(label, secret) for secret in _secrets_in(name, value)]
     # The files show a credential however it was quoted, and wherever it came from.
     text = os.fsdecode(b"\n".join(after for _, _, after in changes if after and b"\0" not in after))
-    for secret in dict.fromkeys(_credentials_in(text)):
+    random = (run for run in _QUOTED_RUN.findall(text) if _is_random(run))
+    for secret in dict.fromkeys([*_credentials_in(text), *random]):
         if not any(secret in known and known in text for _, known in found):
             found.append((ARGUMENTS if any(secret in word for word in argv) else CREDENTIALS, secret))
     return [(name, secret) for name, secret in found if not os.path.exists(secret)]
