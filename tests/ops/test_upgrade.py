@@ -117,3 +117,15 @@ def test_a_carried_row_says_that_its_patch_is_only_part_of_a_mod(port, upgraded,
     (folder / "patch.toml").write_text(f'title = "Half"\npartly = "a step failed"\n{edit}')
     rows = port("merges", "half").ok().table.rows
     assert [row.id for row in rows if "a step failed" in row.reason] == ["half"]
+
+
+def test_putting_back_after_an_upgrade_points_to_the_check_of_attributes(index, patchbay, catalog, venv):
+    config = "class Config:\n    {} = 1\n".format
+    user = "from vllm.lib import Config\n\n\ndef run(config: Config):\n    return 1\n"
+    venv.ship({"vllm/b.py": user, "vllm/lib.py": config("width")})
+    catalog.diff("reads", unified("vllm/b.py", user, user.replace("return 1", "return config.width")))
+    patchbay("apply", "reads").ok()
+    venv.ship({"vllm/b.py": user, "vllm/lib.py": config("depth")}, "0.2.0")
+    assert "port --applied" in patchbay("apply", "--wiped").ok().out
+    checked = patchbay("port", "--applied")
+    assert checked.status == 1 and "width" in checked.out + checked.err

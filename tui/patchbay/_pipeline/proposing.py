@@ -59,7 +59,18 @@ def plan_write(
     dropped = [patch_id for patch_id in survey.ids if intent.put_back and plan.after.is_dropped(patch_id)]
     ids = tuple(dict.fromkeys([*intent.on, *dropped]))
     case = Case(target, plan.after, ids, intent.on, changes=plan.changes, past=Past(survey))
-    return Proposal(request, (*plan.notes, *_caveats(survey, plan)), plan, case, intent.force)
+    notes = (*plan.notes, *_caveats(survey, plan), *_after_upgrade(survey, plan, intent))
+    return Proposal(request, notes, plan, case, intent.force)
+
+
+def _after_upgrade(survey: Survey, plan: Plan, intent: Intent) -> list[Hint]:
+    """A write runs no type checker, since that may need a download while the server is down."""
+    losses = (survey.status(patch_id).lost for patch_id in plan.applied if intent.put_back)
+    if intent.others_off or not any(
+        lost and lost.applied_on != survey.install.vllm_version for lost in losses
+    ):
+        return []
+    return [Hint("This release may lack attributes that they use. Check that", "port", flags=("--applied",))]
 
 
 def downloads_in(plan: Plan) -> list[Download]:
