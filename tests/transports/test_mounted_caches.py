@@ -317,6 +317,34 @@ def test_a_warm_folder_is_used_where_it_cannot_be_written(ours, stock):
         stock.options[0] += ":ro"
 
 
+def test_an_image_of_mounted_code_gets_the_hook(ours, stock):
+    ours.put("overlay/a.py", with_line(10, 110))
+    ours.recreate()
+    ours.patchbay("export", "--format=image", "--output=hooked:1").ok()
+    stock.recreate()
+    assert stock.answer() == "10 cold"
+    stock.image = "hooked:1"
+    stock.recreate()
+    assert stock.answer() == "110 cold"
+
+
+def test_a_patch_that_is_found_applied_trusts_no_cache_of_a_container(ours, stock):
+    ours.options = list(stock.options)
+    ours.recreate()
+    ours.shell("sed -i 's/^line_10 = 10/line_10 = 110/' a.py")
+    stock.recreate()
+    stock.answer()
+    ours.patchbay("apply", "ten").ok()
+    assert ours.answer() == "110 cold"
+
+
+def test_a_cache_that_only_the_start_names_is_set_aside_for_the_next_container(stock):
+    graph = stock.put("cache/of-the-script/torch_compile_cache/1", "")
+    stock.recreate()
+    stock.patchbay("caches", "--set-aside").ok()
+    assert not graph.exists()
+
+
 def test_a_cache_that_cannot_be_left_is_not_called_set_aside(ours, stock):
     in_the_image(ours, stock)
     ours.options += ["--read-only", "--tmpfs=/tmp"]

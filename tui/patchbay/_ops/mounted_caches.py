@@ -85,7 +85,7 @@ class MountedCaches:
         Nothing tells what code a container that is gone had.
         """
         is_changed = self._has_changed() and not self.is_marked
-        return is_changed or bool(self._suspects) or bool(self._inherited)
+        return is_changed or bool(self._to_leave or self._inherited)
 
     def unclearable(self) -> list[Finding]:
         """For a write to the mounted code."""
@@ -119,7 +119,7 @@ class MountedCaches:
         if self.may_be_stale:
             return _notes(self._node.call(in_mounts.set_aside_before_start, self.mounts))
         if by_command or not self._node.install.writable or not self.mounts.code:
-            shared = [cache.root for cache in self._suspects if cache.is_shared]
+            shared = [cache.root for cache in self._to_leave if cache.is_shared]
             roots = list(
                 dict.fromkeys([*shared, *(self._built(before=math.inf) if by_command else self._inherited)])
             )
@@ -142,6 +142,8 @@ class MountedCaches:
     def mounts(self) -> CacheMounts:
         mounts, package = mounts_of(self._container), self._node.install.package_dir
         code = [mount.destination for mount in self._code_of(self._container)]
+        if f"{self._node.install.site_packages}/{hook.STARTER}" in code:  # An overlay brings the hook.
+            code = []
         return CacheMounts(
             writable=[mount.destination for mount in mounts if mount.is_writable],
             read_only=[mount.destination for mount in mounts if not mount.is_writable],
@@ -186,8 +188,11 @@ class MountedCaches:
         found = []
         for cache in self._own:
             if not self.mounts.code:
-                if cache.stamped and cache.oldest < self._container.started:
-                    found.append(_Unclearable(cache.root, "served a container that mounts code", True, True))
+                if cache.stamped and cache.oldest < math.inf:
+                    is_suspect = cache.oldest < self._container.started
+                    found.append(
+                        _Unclearable(cache.root, "served a container that mounts code", is_suspect, True)
+                    )
             elif self._is_baked(cache):
                 found.append(_Unclearable(cache.root, "comes with the image", True))
             elif not cache.is_writable and cache.oldest < math.inf:
@@ -201,6 +206,11 @@ class MountedCaches:
     @property
     def _suspects(self) -> list[_Unclearable]:
         return [cache for cache in self._unclearable if cache.is_suspect]
+
+    @property
+    def _to_leave(self) -> list[_Unclearable]:
+        """At the next start. What a container with no mounted code has built by then is suspect too."""
+        return self._suspects if self.mounts.code else self._unclearable
 
     def _suspects_in_use(self) -> list[str]:
         return [_may_run("It", cache) for cache in self._suspects if self._is_in_use(cache.root)]
@@ -300,6 +310,12 @@ def set_aside_on_request(node: Environment, roots: Sequence[str]) -> list[SetAsi
         return [SetAside(place, [], "a server is starting") for place in caches.mounts.writable or ["/"]]
     unsearched = [SetAside(mount, [], _TOO_LARGE) for mount in cleared.unsearched]
     return [*cleared.roots, *unsearched, *([] if node.install.writable else caches.stuck())]
+
+
+def set_aside_for_successor(node: Environment) -> list[SetAside]:
+    """`caches --set-aside` in any other container, whose start may name a cache that its variables do not."""
+    engine = node.link.engine
+    return node.call(in_mounts.clear_unless_starting, MountedCaches(node, engine).mounts) if engine else []
 
 
 def set_aside_before_start(node: Environment, by_command: bool) -> list[Message]:

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from patchbay._catalog.catalog import Catalog
 from patchbay._ops.environments import Environment, on_all, require_writable
-from patchbay._ops.mounted_caches import set_aside_on_request
+from patchbay._ops.mounted_caches import set_aside_for_successor, set_aside_on_request
 from patchbay._ops.origins import first_server_line
 from patchbay._ops.status import Reading, Server, read
 from patchbay._target.caches import folders, in_mounts
@@ -177,7 +177,11 @@ def set_aside(environments: Sequence[Environment], roots: Sequence[str] = ()) ->
         # Where no hook can be written, the search of a container's mounts covers all its caches.
         if not node.install.writable and (searched := set_aside_on_request(node, roots)) is not None:
             return searched
-        done = [*node.call(folders.set_aside, list(roots)), *(set_aside_on_request(node, roots) or ())]
+        done = node.call(folders.set_aside, list(roots))
+        if (searched := set_aside_on_request(node, roots)) is not None:
+            done += searched
+        elif not roots:
+            done += set_aside_for_successor(node)
         return list({root.root: root for root in done}.values())
 
     return on_all(on_node, environments)

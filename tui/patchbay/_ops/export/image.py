@@ -5,6 +5,7 @@ The files go into a fresh container of its image, and that one is committed. So 
 
 from __future__ import annotations
 
+import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,6 +18,7 @@ from patchbay._ops.origins import engine_of, mounts_of, touched_in
 from patchbay._ops.status import Reading, read
 from patchbay._ops.verdict import judge
 from patchbay._pipeline.verdict import Kind, messages_of
+from patchbay._target.caches import folders, hook
 from patchbay._target.core.errors import Message, PatchbayError, UsageError, option_hint
 from patchbay._target.core.install import STORE_NAME, in_workspace
 from patchbay._target.core.text import few_in_a_line, first_few
@@ -56,6 +58,8 @@ def export_image(
     copy = _Copy(environment, engine, container, dialogue)
     with Scratch(engine, container, base) as scratch:
         changed = copy.into(scratch.link())
+        if changed:
+            copy.add_missing_hook(scratch.link())
         dialogue.progress("Making the image")
         made = base._replace(name=tag, id=scratch.commit())
     try:
@@ -84,6 +88,7 @@ class _Copy:
         self._touched = touched = touched_in(engine, container)
         self.roots = link.call(trees.with_programs, list(link.call(trees.code_roots, install)), touched)
         self._wanted = self._listing(link)
+        self._added: set[str] = set()
         # A link that became a file is then hashed on both sides.
         touched.own_layer.update(path for path, entry in self._wanted.items() if entry.content)
 
@@ -108,11 +113,19 @@ class _Copy:
             done += sum(piece.size for piece in batch)
         return sorted(path for path, entry in changes.items() if not entry or entry.kind != trees.FOLDER)
 
+    def add_missing_hook(self, link: Link) -> None:
+        """Changes that came from a mount or by hand have none, and other images share the cache."""
+        install = self._environment.install._replace(writable=True)
+        if not link.call(hook.is_installed, install):
+            link.call(folders.leave_plain, install)
+            paths = (*hook.PATHS, posixpath.dirname(hook.CUSTOMIZER))
+            self._added = {f"{install.site_packages}/{path}" for path in paths}
+
     def require_alike(self, link: Link) -> None:
         if paths := sorted(self._differences(self._environment.link)):
             title = "The container's packages changed meanwhile, so no image was made."
             raise PatchbayError(title, first_few(paths, MAX_NAMED), "Try again, or stop it first.")
-        if paths := sorted(self._differences(link)):
+        if paths := sorted(self._differences(link).keys() - self._added):
             raise PatchbayError(
                 "The engine did not keep these files as they are, so no image was made.",
                 first_few(paths, MAX_NAMED),

@@ -120,7 +120,8 @@ def _covering_edits(write: Write) -> Write:
     paths = write.plan.already_patched(write.case.wanted) if write.plan and write.case else []
     if not paths or link.read_only or link.is_image:
         return write
-    return write._replace(notes=(*write.notes, *link.call(folders.cover_edits, install, paths)))
+    notes = link.call(folders.cover_edits, install, paths, is_shared=link.engine is not None)
+    return write._replace(notes=(*write.notes, *notes))
 
 
 def _give_hooks(writes: Sequence[Write]) -> None:

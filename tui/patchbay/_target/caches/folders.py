@@ -81,8 +81,11 @@ def list_roots(install: Install, named_roots: Sequence[str]) -> list[CacheRoot]:
 
 
 @write_step
-def cover_edits(install: Install, paths: Sequence[str]) -> list[str]:
-    """Makes the next start run the patches that were found applied in these files. Returns notes."""
+def cover_edits(install: Install, paths: Sequence[str], is_shared: bool = False) -> list[str]:
+    """Makes the next start run the patches that were found applied in these files. Returns notes.
+
+    If the cache `is_shared`, as between containers, its times say nothing of what compiled it.
+    """
     paths = [path for path in paths if path.partition("/")[0] != WORKSPACE]
     if not paths or install.is_on_host or hook.is_installed(install) or not hook.has_cache(install):
         return []
@@ -91,7 +94,10 @@ def cover_edits(install: Install, paths: Sequence[str]) -> list[str]:
         with signals.uninterrupted():
             if hook.is_installed(install) or Store(install.site_packages).has_open_write():
                 return []  # Another writer got in between.
-            hook.install_for_edits(install, paths)
+            if is_shared:
+                hook.retire_plain(install)
+            else:
+                hook.install_for_edits(install, paths)
             if not hook.cannot_start(install):
                 return ["The cache hook was missing, and is added: the next start runs the patched code."]
             cause = _CANNOT_START

@@ -141,6 +141,12 @@ def set_aside(install: Install, mounts: CacheMounts, named_roots: Sequence[str] 
     return Cleared(roots, unsearched, is_starting, may_be_starting)
 
 
+def clear_unless_starting(install: Install, mounts: CacheMounts) -> list[SetAside]:
+    """For a container that mounts no code. The next may have other code, and no hook."""
+    is_starting = _start_without_hook(install) < math.inf
+    return [] if is_starting else clear(_search(install, mounts).roots, mounts)
+
+
 def set_aside_before_start(install: Install, mounts: CacheMounts) -> list[SetAside]:
     """Leaves a mark for `settle_after_start`, since an old server that a command stops may still run."""
     _mark(install, mounts)
