@@ -317,14 +317,20 @@ def test_a_warm_folder_is_used_where_it_cannot_be_written(ours, stock):
         stock.options[0] += ":ro"
 
 
-def test_an_image_of_mounted_code_gets_the_hook(ours, stock):
+@pytest.mark.parametrize("has_hook", [False, True])
+def test_an_image_of_mounted_code_uses_no_plain_folder(ours, stock, has_hook):
     ours.put("overlay/a.py", with_line(10, 110))
+    ours.catalog.diff("other", unified("vllm/__main__.py", compiling.MAIN, compiling.MAIN + "x = 1\n"))
     ours.recreate()
-    ours.patchbay("export", "--format=image", "--output=hooked:1").ok()
+    if has_hook:
+        ours.patchbay("apply", "other").ok()
+    ours.patchbay("export", "--format=image", f"--output=hooked:{has_hook}").ok()
     stock.recreate()
     assert stock.answer() == "10 cold"
-    stock.image = "hooked:1"
+    stock.image = f"hooked:{has_hook}"
     stock.recreate()
+    if has_hook:
+        stock.patchbay("undo").ok()
     assert stock.answer() == "110 cold"
 
 
@@ -340,6 +346,10 @@ def test_a_patch_that_is_found_applied_trusts_no_cache_of_a_container(ours, stoc
 
 def test_a_cache_that_only_the_start_names_is_set_aside_for_the_next_container(stock):
     graph = stock.put("cache/of-the-script/torch_compile_cache/1", "")
+    stock.recreate()
+    stock.serve()
+    wait_until(lambda: "vllm serve" in stock.engine.run("top", stock.name))
+    assert "/data itself was left" in stock.patchbay("caches", "--set-aside").out and graph.exists()
     stock.recreate()
     stock.patchbay("caches", "--set-aside").ok()
     assert not graph.exists()

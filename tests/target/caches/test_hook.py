@@ -114,6 +114,28 @@ def test_a_patch_that_was_applied_by_hand_is_served_after_apply(patchbay, venv, 
     assert start(venv).split()[0] == "10"
 
 
+def test_a_captured_edit_is_served_also_after_another_patch_comes_off(patchbay, venv, catalog):
+    catalog.diff("other", unified("vllm/b.py", numbered(40, "other"), numbered(40, "other") + "x = 1\n"))
+    patchbay("apply", "one").ok()  # So that the history has the original.
+    patchbay("undo").ok()
+    assert start(venv) == "10 cold"
+    venv.edit("vllm/a.py", "line_10 = 10", "line_10 = 7")
+    patchbay("capture", "--id", "mine").ok()
+    assert start(venv) == "7 cold"
+    patchbay("apply", "other").ok()
+    patchbay("revert", "other").ok()
+    assert start(venv) == "7 warm"
+
+
+def test_a_mod_that_finds_its_patch_trusts_no_newer_cache(patchbay, venv, catalog, tmp_path):
+    catalog.diff("by-hand", setting_line_10(1010))
+    mod = export(patchbay, "mod", tmp_path / "mod", "by-hand")
+    venv.edit("vllm/a.py", "line_10 = 10", "line_10 = 1010")
+    assert start(fresh(tmp_path / "stock")) == "10 cold"
+    succeeds(run_mod(mod, venv))
+    assert start(venv) == "1010 cold"
+
+
 def test_a_cache_that_is_newer_than_a_hand_edit_stays_warm_after_apply(patchbay, venv, catalog):
     catalog.diff("by-hand", setting_line_10(1010))
     venv.edit("vllm/a.py", "line_10 = 10", "line_10 = 1010")

@@ -59,7 +59,7 @@ def export_image(
     with Scratch(engine, container, base) as scratch:
         changed = copy.into(scratch.link())
         if changed:
-            copy.add_missing_hook(scratch.link())
+            copy.add_hook(scratch.link())
         dialogue.progress("Making the image")
         made = base._replace(name=tag, id=scratch.commit())
     try:
@@ -88,7 +88,6 @@ class _Copy:
         self._touched = touched = touched_in(engine, container)
         self.roots = link.call(trees.with_programs, list(link.call(trees.code_roots, install)), touched)
         self._wanted = self._listing(link)
-        self._added: set[str] = set()
         # A link that became a file is then hashed on both sides.
         touched.own_layer.update(path for path, entry in self._wanted.items() if entry.content)
 
@@ -113,19 +112,17 @@ class _Copy:
             done += sum(piece.size for piece in batch)
         return sorted(path for path, entry in changes.items() if not entry or entry.kind != trees.FOLDER)
 
-    def add_missing_hook(self, link: Link) -> None:
-        """Changes that came from a mount or by hand have none, and other images share the cache."""
-        install = self._environment.install._replace(writable=True)
-        if not link.call(hook.is_installed, install):
-            link.call(folders.leave_plain, install)
-            paths = (*hook.PATHS, posixpath.dirname(hook.CUSTOMIZER))
-            self._added = {f"{install.site_packages}/{path}" for path in paths}
+    def add_hook(self, link: Link) -> None:
+        """The image will meet caches that other code has filled, so it must use no plain folder."""
+        link.call(folders.leave_plain, self._environment.install._replace(writable=True))
 
     def require_alike(self, link: Link) -> None:
         if paths := sorted(self._differences(self._environment.link)):
             title = "The container's packages changed meanwhile, so no image was made."
             raise PatchbayError(title, first_few(paths, MAX_NAMED), "Try again, or stop it first.")
-        if paths := sorted(self._differences(link).keys() - self._added):
+        site = self._environment.install.site_packages
+        hooks = {f"{site}/{path}" for path in (*hook.PATHS, posixpath.dirname(hook.CUSTOMIZER))}
+        if paths := sorted(self._differences(link).keys() - hooks):
             raise PatchbayError(
                 "The engine did not keep these files as they are, so no image was made.",
                 first_few(paths, MAX_NAMED),

@@ -143,8 +143,9 @@ def set_aside(install: Install, mounts: CacheMounts, named_roots: Sequence[str] 
 
 def clear_unless_starting(install: Install, mounts: CacheMounts) -> list[SetAside]:
     """For a container that mounts no code. The next may have other code, and no hook."""
-    is_starting = _start_without_hook(install) < math.inf
-    return [] if is_starting else clear(_search(install, mounts).roots, mounts)
+    if starting_servers(install):
+        return [SetAside(mount, [], is_in_use=True) for mount in mounts.writable]
+    return clear(_search(install, mounts).roots, mounts)
 
 
 def set_aside_before_start(install: Install, mounts: CacheMounts) -> list[SetAside]:
