@@ -127,6 +127,42 @@ def test_a_captured_edit_is_served_also_after_another_patch_comes_off(patchbay, 
     assert start(venv) == "7 warm"
 
 
+@pytest.mark.parametrize("way", [("capture", "--id", "mine"), ("apply", "by-hand")])
+def test_an_edit_that_is_found_while_the_hook_is_on_is_served_when_that_would_go(
+    patchbay, venv, catalog, way
+):
+    catalog.diff("other", unified("vllm/b.py", numbered(40, "other"), numbered(40, "other") + "x = 1\n"))
+    patchbay("apply", "one").ok()
+    patchbay("undo").ok()
+    assert start(venv) == "10 cold"
+    venv.edit("vllm/a.py", "line_10 = 10", "line_10 = 7")
+    patchbay("apply", "other").ok()
+    if "apply" in way:
+        catalog.diff("by-hand", setting_line_10(7))
+    patchbay(*way).ok()
+    patchbay("revert", "other").ok()
+    assert start(venv) == "7 cold"
+
+
+def test_applying_a_patch_again_leaves_its_undo_warm(patchbay, venv):
+    assert start(venv) == "10 cold"
+    patchbay("apply", "one").ok()
+    patchbay("apply", "one").ok()
+    patchbay("undo").ok()
+    assert start(venv) == "10 warm"
+
+
+def test_a_patch_that_is_found_in_another_package_counts(patchbay, venv, catalog):
+    (venv.site / "rope").mkdir()
+    (venv.site / "rope/__init__.py").write_text(numbered(40))
+    catalog.diff("by-hand", setting_line_10(7, "rope/__init__.py"))
+    patchbay("apply", "one").ok()
+    assert start(venv, PASS="rope") == "10 cold"
+    venv.edit("rope/__init__.py", "line_10 = 10", "line_10 = 7")
+    patchbay("apply", "by-hand").ok()
+    assert start(venv, PASS="rope") == "7 cold"
+
+
 def test_a_mod_that_finds_its_patch_trusts_no_newer_cache(patchbay, venv, catalog, tmp_path):
     catalog.diff("by-hand", setting_line_10(1010))
     mod = export(patchbay, "mod", tmp_path / "mod", "by-hand")

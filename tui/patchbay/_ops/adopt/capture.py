@@ -22,7 +22,7 @@ from patchbay._ops.fetch.originals import OriginalSources, require_wheels
 from patchbay._ops.port.bases import record_bases
 from patchbay._ops.status import Reading, read
 from patchbay._ops.write.advice import tried_advice
-from patchbay._ops.write.commit import carry_out, commit, recover_writes
+from patchbay._ops.write.commit import carry_out, commit, cover_edits, recover_writes
 from patchbay._ops.write.proposal import Write, propose
 from patchbay._planning.change.plan import Intent, RefusedError
 from patchbay._planning.own_changes import OwnChange, change_on_top, hand_edits
@@ -258,7 +258,7 @@ def _needs_note(needs: list[str]) -> list[Message]:
 def _record_in_history(
     environment: Environment, definition: Definition, survey: Survey, dialogue: Dialogue
 ) -> list[Message]:
-    """Record an already applied patch in the history. Returns a note if the history cannot be written."""
+    """Record an already applied patch in the history. Returns notes, as where that cannot be written."""
     patch_id, files = definition.id, survey.snapshot.files
     paths = [path for path in survey.subjects.by_key[patch_id].paths if files.get(path) is not None]
     request = Request(
@@ -268,15 +268,20 @@ def _record_in_history(
         changes=tuple(Change(path, files[path], files[path]) for path in paths),
         records={patch_id: encode(Record(definition, {}, {}, {}))},
     )
+    notes: list[Message] = []
     if not environment.link.read_only:
         try:
+            notes += cover_edits(environment, dict.fromkeys(paths, True))
             commit([Write(environment, request)], dialogue)
-            return []
+            return notes
         except IncompleteError:
             raise
         except PatchbayError:
             pass
-    return ["The environment's history was not written to, so it will not tell if an upgrade wipes this."]
+    return [
+        *notes,
+        "The environment's history was not written to, so it will not tell if an upgrade wipes this.",
+    ]
 
 
 def capture_command(

@@ -49,7 +49,8 @@ def export_image(
     if find_image(engine, tag):
         raise PatchbayError(f"The image {tag} is there already.", [], option_hint("Name another", "--output"))
     reading = read(environment, catalog)
-    applied = [status.id for status in reading.statuses() if status.is_on]
+    statuses = [status for status in reading.statuses() if status.is_on]
+    applied = [status.id for status in statuses]
     findings = judge([reading.case()._replace(ids=applied)])
     if unsettled := [finding for finding in findings if finding.kind is Kind.UNSETTLED]:
         raise PatchbayError("No image was made.", messages_of(unsettled))
@@ -59,7 +60,7 @@ def export_image(
     with Scratch(engine, container, base) as scratch:
         changed = copy.into(scratch.link())
         if changed:
-            copy.add_hook(scratch.link())
+            copy.add_hook(scratch.link(), [path for one in statuses for path in one.files])
         dialogue.progress("Making the image")
         made = base._replace(name=tag, id=scratch.commit())
     try:
@@ -88,6 +89,7 @@ class _Copy:
         self._touched = touched = touched_in(engine, container)
         self.roots = link.call(trees.with_programs, list(link.call(trees.code_roots, install)), touched)
         self._wanted = self._listing(link)
+        self._mounted = [mount.destination for mount in mounts_of(container)]
         # A link that became a file is then hashed on both sides.
         touched.own_layer.update(path for path, entry in self._wanted.items() if entry.content)
 
@@ -112,9 +114,13 @@ class _Copy:
             done += sum(piece.size for piece in batch)
         return sorted(path for path, entry in changes.items() if not entry or entry.kind != trees.FOLDER)
 
-    def add_hook(self, link: Link) -> None:
-        """The image will meet caches that other code has filled, so it must use no plain folder."""
-        link.call(folders.leave_plain, self._environment.install._replace(writable=True))
+    def add_hook(self, link: Link, patched: list[str]) -> None:
+        """The image will meet caches that other code has filled, so all that was changed must key its own."""
+        install = self._environment.install._replace(writable=True)
+        site = f"{install.site_packages}/"
+        mounted = (place.removeprefix(site) for place in self._mounted if place.startswith(site))
+        paths = [path for path in ("vllm", *patched, *mounted) if path not in hook.PATHS]
+        link.call(folders.cover_edits, install, dict.fromkeys(paths, True), is_shared=True)
 
     def require_alike(self, link: Link) -> None:
         if paths := sorted(self._differences(self._environment.link)):

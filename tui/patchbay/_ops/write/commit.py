@@ -116,15 +116,15 @@ def _mark_what_was_serving(results: Sequence[Done]) -> None:
 
 def _covering_edits(write: Write) -> Write:
     """Brings the cache hook for the patches that are applied already, as by hand. No change would."""
-    link, install = write.environment
-    paths = write.plan.already_patched(write.case.wanted) if write.plan and write.case else []
-    is_shared = link.engine is not None
-    if write.request.action == "capture":  # It leaves the server as it runs, so a newer cache stays warm.
-        paths, is_shared = [path for path, before, after in write.request.changes if before == after], False
-    if not paths or link.read_only or link.is_image:
-        return write
-    notes = link.call(folders.cover_edits, install, paths, is_shared)
-    return write._replace(notes=(*write.notes, *notes))
+    files = write.plan.already_patched(write.case.wanted) if write.plan and write.case else {}
+    return write._replace(notes=(*write.notes, *cover_edits(write.environment, files)))
+
+
+def cover_edits(node: Environment, files: dict[str, bool]) -> list[str]:
+    link, install = node
+    if not files or link.read_only or link.is_image:
+        return []
+    return link.call(folders.cover_edits, install, files, is_shared=link.engine is not None)
 
 
 def _give_hooks(writes: Sequence[Write]) -> None:

@@ -81,25 +81,25 @@ def list_roots(install: Install, named_roots: Sequence[str]) -> list[CacheRoot]:
 
 
 @write_step
-def cover_edits(install: Install, paths: Sequence[str], is_shared: bool = False) -> list[str]:
+def cover_edits(install: Install, files: dict[str, bool], is_shared: bool) -> list[str]:
     """Makes the next start run the patches that were found applied in these files. Returns notes.
 
+    A hook that is there already covers all but the files that map to True, which no write changed.
     If the cache `is_shared`, as between containers, its times say nothing of what compiled it.
     """
+    was_installed = hook.is_installed(install)
+    paths = [path for path, is_foreign in files.items() if is_foreign or not was_installed]
     paths = [path for path in paths if path.partition("/")[0] != WORKSPACE]
-    if not paths or install.is_on_host or hook.is_installed(install) or not hook.has_cache(install):
+    if not paths or install.is_on_host or not hook.has_cache(install):
         return []
     lock = write_lock.acquire(install.site_packages)
     try:
         with signals.uninterrupted():
-            if hook.is_installed(install) or Store(install.site_packages).has_open_write():
-                return []  # Another writer got in between.
-            if is_shared:
-                hook.retire_plain(install)
-            else:
-                hook.install_for_edits(install, paths)
+            if Store(install.site_packages).has_open_write() or not hook.cover(install, paths, is_shared):
+                return []
             if not hook.cannot_start(install):
-                return ["The cache hook was missing, and is added: the next start runs the patched code."]
+                added = "The cache hook was missing, and is added: the next start runs the patched code."
+                return [] if was_installed else [added]
             cause = _CANNOT_START
     except OSError as error:
         cause = path_and_cause(error)

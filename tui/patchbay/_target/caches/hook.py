@@ -174,15 +174,23 @@ def plan(install: Install, store: Store, state: StoreState, request: Request) ->
     return HookPlan(_changes(present, wanted), leaves_plain)
 
 
-def install_for_edits(install: Install, paths: Sequence[str]) -> None:
-    """Installs the hook for files that were edited without it. The caller holds the lock.
+def cover(install: Install, paths: Sequence[str], is_shared: bool) -> bool:
+    """Makes the hook cover files that no write changed, and returns whether it had not. Needs the lock.
 
-    The plain folder stays in use unless it holds something older than the edits.
+    Unless the cache `is_shared`, the plain folder stays in use if it holds nothing older than the edits.
     """
-    code = _Code(install)
+    code, stored = _Code(install), _stored_settings(_on_disk(install))
     settings = _current_settings(install, code)
-    settings.edited_at = max(map(code.changed_at, paths))
+    # Their originals are unknown, so they always count towards the key.
+    settings.originals.update(dict.fromkeys({*map(_package, paths)} - {"vllm"}, ""))
+    if is_shared:
+        settings.trusts_plain = False
+    elif settings.trusts_plain:
+        settings.edited_at = max(settings.edited_at, *map(code.changed_at, paths))
+    if is_installed(install) and stored and vars(stored) == vars(settings):
+        return False
     _write_files(install, _files_for(install, settings))
+    return True
 
 
 def retire_plain(install: Install, salt: str | None = None) -> None:
