@@ -144,6 +144,20 @@ def test_an_edit_that_is_found_while_the_hook_is_on_is_served_when_that_would_go
     assert start(venv) == "7 cold"
 
 
+@pytest.mark.parametrize("path", ["vllm/a.py", "rope/__init__.py"])
+def test_an_edit_that_is_taken_off_while_the_hook_is_on_is_served_once_applied(patchbay, venv, catalog, path):
+    (venv.site / "rope").mkdir()
+    (venv.site / "rope/__init__.py").write_text(numbered(40))
+    catalog.diff("other", unified("vllm/b.py", numbered(40, "other"), numbered(40, "other") + "x = 1\n"))
+    catalog.diff("by-hand", setting_line_10(7, path))
+    module = {"PASS": "rope" if "rope" in path else "vllm.a"}
+    assert start(venv, **module) == "10 cold"
+    venv.edit(path, "line_10 = 10", "line_10 = 7")
+    for words in (("apply", "other"), ("revert", "by-hand"), ("revert", "other"), ("apply", "by-hand")):
+        patchbay(*words).ok()
+    assert start(venv, **module) == "7 cold"
+
+
 def test_applying_a_patch_again_leaves_its_undo_warm(patchbay, venv):
     assert start(venv) == "10 cold"
     patchbay("apply", "one").ok()

@@ -33,8 +33,6 @@ from ..system.files import (
     replace_durably,
     sync_folders,
 )
-from ..system.hashing import Hashed, hash_files
-from ..system.tasks import Task
 from ..transaction import staged_files
 from . import hook_runtime
 from .hook_runtime import PLAIN, Settings, combined
@@ -150,9 +148,14 @@ def plan(install: Install, store: Store, state: StoreState, request: Request) ->
         if name == "flashinfer":
             settings.kernels = code.kernels()
     takes_off = request.action == "restore" or not all(map(request.records.get, request.patches))
-    if takes_off and not present:
-        # These edits were made without the hook, so the plain folder may hold what was built before them.
-        settings.edited_at = max((code.changed_at(change.path) for change in edits), default=0)
+    is_foreign = request.action == "restore" or any(
+        patch_id not in state.remembered and not request.records.get(patch_id) for patch_id in request.patches
+    )
+    if takes_off and ((is_foreign and request.steps is None) or not present):
+        # No write made these edits, so a cache may hold what was built before them.
+        times = (code.changed_at(change.path) for change in edits)
+        settings.edited_at = max(settings.edited_at, *times, 0)
+        settings.originals.update(dict.fromkeys({_package(change.path) for change in edits} - {"vllm"}, ""))
     needs_keys = settings.trusts_plain or request.keep_caches
     before = settings.folder_key(code.key(settings)) if needs_keys else None
     after = code.key(settings, edits) if needs_keys else None
@@ -270,15 +273,6 @@ def cannot_start(install: Install) -> bool:
     return not install.reads_pth and content is not None and not is_starter(CUSTOMIZER, content)
 
 
-def file_digests(root: str) -> dict[str, str]:
-    """As `hook_runtime.file_digests`, on several cores. That one starts no thread inside a server."""
-    hashes = hash_files(dict.fromkeys(hook_runtime.code_files(root), ""), Task())
-    return {
-        path[len(root) :]: found.digest if isinstance(found, Hashed) else "unreadable"
-        for path, found in hashes.items()
-    }
-
-
 class _Code:
     """The digests of an install's packages, as the hook will find them. Each file is read once."""
 
@@ -288,7 +282,7 @@ class _Code:
 
     def digest(self, name: str, changes: Iterable[Change] = ()) -> str:
         if name not in self._files:
-            self._files[name] = file_digests(self._packages.of(name).root)
+            self._files[name] = hook_runtime.file_digests(self._packages.of(name).root)
         files = dict(self._files[name])
         for path, _, after in changes:
             if _package(path) == name and all(map(hook_runtime.is_code, path.split("/")[1:])):

@@ -265,7 +265,12 @@ def replace_durably(file: NewFile) -> None:
     staged = f"{file.path}.new"
     remove(staged)
     write_durably([file._replace(path=staged)])
-    os.rename(staged, file.path)
+    try:
+        os.rename(staged, file.path)
+    except OSError:  # As over a mounted file.
+        with suppress(OSError):
+            os.unlink(staged)
+        raise
 
 
 def overwrite_with(path: str, source: str) -> None:

@@ -7,7 +7,6 @@ import os
 from collections import deque
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from typing import NamedTuple
 
 from .files import open_regular
@@ -59,9 +58,8 @@ def hash_files(files: Mapping[str, str], task: Task) -> dict[str, Hashed | OSErr
     helpers = []
     with ThreadPoolExecutor(threads - 1) as pool:
         try:
-            with suppress(RuntimeError):  # A pool refuses work at exit, when a write may have to roll back.
-                for _ in range(threads - 1):
-                    helpers.append(pool.submit(work, largest_first=True))
+            for _ in range(threads - 1):
+                helpers.append(pool.submit(work, largest_first=True))
             work(largest_first=False)
         finally:
             waiting.clear()  # or Ctrl-C would wait for all the rest
