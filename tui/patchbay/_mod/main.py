@@ -124,9 +124,8 @@ def _apply(read_patches: Callable[[], bytes], install: Install, args: argparse.N
     notes = [*proposal.notes, *(line for found in findings for line in found.messages)]
     if not args.dry_run and not args.keep_caches:
         notes += folders.cover_edits(install, proposal.plan.already_patched(case.wanted), is_shared=True)
-        if (
-            bundle.off or not run.patches
-        ):  # The scripts or mounts that it replaced may have filled the plain folder.
+        # The scripts or mounts that it replaced may have filled the plain folder.
+        if bundle.off or not run.patches:
             folders.leave_plain(install)
     if not request.changes and not request.records:
         if not args.dry_run and history.last_runs(install):  # Else no mod has applied anything here.

@@ -63,9 +63,8 @@ def _judge(
     """Works out whether each server started before the code last changed."""
     link, install = environment
     times = [changed_at or 0, cache.keyed_at]
-    if (
-        link.engine and processes and not install.writable
-    ):  # There a stale cache is emptied, for want of a hook.
+    # Where no hook can be written, a stale cache is emptied.
+    if link.engine and processes and not install.writable:
         times.append(link.call(in_mounts.emptied_at, [process.pid for process in processes]))
     changed_at = max(times) or None
     servers = [Server(process, _started_before(environment, process, changed_at)) for process in processes]
