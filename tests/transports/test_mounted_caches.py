@@ -334,6 +334,18 @@ def test_an_image_of_mounted_code_uses_no_plain_folder(ours, stock, has_hook):
     assert stock.answer() == "110 cold"
 
 
+def test_an_image_shares_no_folder_with_one_that_lacks_its_edit_of_another_package(ours, stock):
+    stock.options.append("--env=PASS=rope")
+    for value in (1, 2):
+        stock.recreate()
+        stock.shell(f"echo 'line_10 = {value}' > {SITE}/rope.py")
+        stock.patchbay("export", "--format=image", f"--output=rope:{value}").ok()
+    for value, state in ((1, "cold"), (2, "cold"), (1, "warm")):
+        stock.image = f"rope:{value}"
+        stock.recreate()
+        assert stock.answer() == f"{value} {state}"
+
+
 def test_a_patch_that_is_found_applied_trusts_no_cache_of_a_container(ours, stock):
     ours.options = list(stock.options)
     ours.recreate()
@@ -386,3 +398,30 @@ def test_a_write_on_the_host_reaches_a_container_that_mounts_its_package(
     on = ("--on", "ssh:spark") if over_ssh else ()
     run_patchbay(*on, "--env", venv.root, "--patches", ours.catalog.root, "apply", "ten").ok()
     assert stock.answer() == "110 cold"
+
+
+@pytest.fixture
+def on_host(ours, venv, monkeypatch):
+    monkeypatch.delenv("PATCHBAY_CONTAINERS")
+    return lambda *words: run_patchbay("--env", venv.root, "--patches", ours.catalog.root, *words).ok()
+
+
+def test_so_does_one_that_finds_its_patch_applied_by_hand(on_host, stock, venv):
+    stock.options.append(f"--volume={venv.install.package_dir}:{SITE}/vllm:ro")
+    stock.recreate()
+    assert stock.answer() == "10 cold"
+    venv.edit(A, "line_10 = 10", "line_10 = 110")
+    for state in ("cold", "warm"):
+        on_host("apply", "ten")
+        assert stock.answer() == f"110 {state}"
+
+
+def test_and_one_that_has_the_hosts_packages_on_its_pythonpath(on_host, stock, venv):
+    before = venv.contents()
+    stock.options += [f"--volume={venv.site}:/host:ro", "--env=PYTHONPATH=/host"]
+    stock.recreate()
+    assert stock.answer() == "10 cold"
+    on_host("apply", "ten")
+    assert stock.answer() == "110 cold"
+    on_host("undo")
+    assert stock.answer() == "10 warm" and venv.contents() == before

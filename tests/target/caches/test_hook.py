@@ -177,21 +177,33 @@ def test_a_patch_that_is_found_in_another_package_counts(patchbay, venv, catalog
     assert start(venv, PASS="rope") == "7 cold"
 
 
-def test_a_mod_that_finds_its_patch_trusts_no_newer_cache(patchbay, venv, catalog, tmp_path):
-    catalog.diff("by-hand", setting_line_10(1010))
-    mod = export(patchbay, "mod", tmp_path / "mod", "by-hand")
-    venv.edit("vllm/a.py", "line_10 = 10", "line_10 = 1010")
+@pytest.mark.parametrize(
+    "commands",
+    [
+        ["mod"],
+        ["apply by-hand"],
+        ["capture --id mine"],
+        ["revert by-hand", "apply by-hand"],
+        ["revert by-hand", "apply other", "apply by-hand", "revert other"],
+    ],
+    ids=", ".join,
+)
+def test_a_foreign_edit_is_served_though_other_code_filled_the_cache_after_it(
+    patchbay, venv, catalog, tmp_path, commands
+):
+    patchbay("apply", "one").ok()  # So that the history has the original.
+    patchbay("undo").ok()
+    catalog.diff("other", unified("vllm/b.py", numbered(40, "other"), numbered(40, "other") + "x = 1\n"))
+    if "capture" not in commands[0]:
+        catalog.diff("by-hand", setting_line_10(7))
+    venv.edit("vllm/a.py", "line_10 = 10", "line_10 = 7")
     assert start(fresh(tmp_path / "stock")) == "10 cold"
-    succeeds(run_mod(mod, venv))
-    assert start(venv) == "1010 cold"
-
-
-def test_a_cache_that_is_newer_than_a_hand_edit_stays_warm_after_apply(patchbay, venv, catalog):
-    catalog.diff("by-hand", setting_line_10(1010))
-    venv.edit("vllm/a.py", "line_10 = 10", "line_10 = 1010")
-    assert start(venv) == "1010 cold"
-    patchbay("apply", "by-hand").ok()
-    assert start(venv) == "1010 warm"
+    for command in commands:
+        if command == "mod":
+            succeeds(run_mod(export(patchbay, "mod", tmp_path / "mod", "by-hand"), venv))
+        else:
+            patchbay(*command.split()).ok()
+    assert (start(venv), start(venv)) == ("7 cold", "7 warm")
 
 
 @pytest.mark.parametrize("status", [0, 1])

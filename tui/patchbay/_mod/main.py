@@ -123,7 +123,7 @@ def _apply(read_patches: Callable[[], bytes], install: Install, args: argparse.N
     request = proposal.request
     notes = [*proposal.notes, *(line for found in findings for line in found.messages)]
     if not args.dry_run and not args.keep_caches:
-        notes += folders.cover_edits(install, proposal.plan.already_patched(case.wanted), is_shared=True)
+        notes += folders.cover_edits(install, *proposal.plan.already_patched(case.wanted))
         # The scripts or mounts that it replaced may have filled the plain folder.
         if bundle.off or not run.patches:
             folders.leave_plain(install)

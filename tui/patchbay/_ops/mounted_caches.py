@@ -274,13 +274,15 @@ def set_aside_after_write(node: Environment) -> Said:
     return _said(node, MountedCaches(node, node.link.engine).set_aside())
 
 
-def set_aside_for_sharer(name: str, target: str) -> Said:
-    """For a container that the write does not name, and whose code it changes all the same."""
+def set_aside_for_sharer(name: str, target: str, is_idle: bool) -> Said:
+    """For a container that the write does not name, and whose code it changes, or finds changed already."""
     scope, on = Scope(on=[target]), ("--on", target)
     with closing(scope):
         try:
             found = ((node, caches_at_risk(node)) for node in scope.for_reading().environments)
             node, caches = next((node, caches) for node, caches in found if caches and caches.mounts.code)
+            if is_idle and not caches.is_doubted and not caches.is_unproven:
+                return Said([], [])
             if unclearable := caches.unclearable():
                 node.call(folders.leave_plain)
             notes, findings = _said(node, caches.set_aside())

@@ -271,7 +271,7 @@ def _record_in_history(
     notes: list[Message] = []
     if not environment.link.read_only:
         try:
-            notes += cover_edits(environment, dict.fromkeys(paths, True))
+            notes += cover_edits(environment, paths)
             commit([Write(environment, request)], dialogue)
             return notes
         except IncompleteError:

@@ -19,6 +19,7 @@ from patchbay._ops.status import Reading, read
 from patchbay._ops.verdict import judge
 from patchbay._pipeline.verdict import Kind, messages_of
 from patchbay._target.caches import folders, hook
+from patchbay._target.caches.hook_runtime import combined
 from patchbay._target.core.errors import Message, PatchbayError, UsageError, option_hint
 from patchbay._target.core.install import STORE_NAME, in_workspace
 from patchbay._target.core.text import few_in_a_line, first_few
@@ -60,7 +61,7 @@ def export_image(
     with Scratch(engine, container, base) as scratch:
         changed = copy.into(scratch.link())
         if changed:
-            copy.add_hook(scratch.link(), [path for one in statuses for path in one.files])
+            copy.add_hook(scratch.link(), changed, [path for one in statuses for path in one.files])
         dialogue.progress("Making the image")
         made = base._replace(name=tag, id=scratch.commit())
     try:
@@ -89,7 +90,6 @@ class _Copy:
         self._touched = touched = touched_in(engine, container)
         self.roots = link.call(trees.with_programs, list(link.call(trees.code_roots, install)), touched)
         self._wanted = self._listing(link)
-        self._mounted = [mount.destination for mount in mounts_of(container)]
         # A link that became a file is then hashed on both sides.
         touched.own_layer.update(path for path, entry in self._wanted.items() if entry.content)
 
@@ -114,13 +114,18 @@ class _Copy:
             done += sum(piece.size for piece in batch)
         return sorted(path for path, entry in changes.items() if not entry or entry.kind != trees.FOLDER)
 
-    def add_hook(self, link: Link, patched: list[str]) -> None:
-        """The image will meet caches that other code has filled, so all that was changed must key its own."""
+    def add_hook(self, link: Link, changed: list[str], patched: list[str]) -> None:
+        """The image will meet caches that other code has filled, so all that was changed must key its own.
+
+        Other packages count once, as a salt: an installed torch is too large to hash at each start.
+        """
         install = self._environment.install._replace(writable=True)
-        site = f"{install.site_packages}/"
-        mounted = (place.removeprefix(site) for place in self._mounted if place.startswith(site))
-        paths = [path for path in ("vllm", *patched, *mounted) if path not in hook.PATHS]
-        link.call(folders.cover_edits, install, dict.fromkeys(paths, True), is_shared=True)
+        site, paths = install.site_packages, ["vllm", *patched]
+        names = {*(path.partition("/")[0] for path in (*paths, *hook.PATHS)), STORE_NAME}
+        keyed = [install.package_dir, *(f"{site}/{name}" for name in names)]
+        others = (path for path in changed if not any(is_within(path, root) for root in keyed))
+        salt = combined({path: entry.content if (entry := self._wanted.get(path)) else "" for path in others})
+        link.call(folders.cover_edits, install, paths, salt=salt)
 
     def require_alike(self, link: Link) -> None:
         if paths := sorted(self._differences(self._environment.link)):

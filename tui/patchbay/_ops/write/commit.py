@@ -116,15 +116,13 @@ def _mark_what_was_serving(results: Sequence[Done]) -> None:
 
 def _covering_edits(write: Write) -> Write:
     """Brings the cache hook for the patches that are applied already, as by hand. No change would."""
-    files = write.plan.already_patched(write.case.wanted) if write.plan and write.case else {}
-    return write._replace(notes=(*write.notes, *cover_edits(write.environment, files)))
+    return write._replace(notes=(*write.notes, *cover_edits(write.environment, *write.already_patched)))
 
 
-def cover_edits(node: Environment, files: dict[str, bool]) -> list[str]:
-    link, install = node
-    if not files or link.read_only or link.is_image:
+def cover_edits(node: Environment, foreign: Sequence[str], ours: Sequence[str] = ()) -> list[str]:
+    if not (foreign or ours) or node.link.read_only or node.link.is_image:
         return []
-    return link.call(folders.cover_edits, install, files, is_shared=link.engine is not None)
+    return node.call(folders.cover_edits, foreign, ours)
 
 
 def _give_hooks(writes: Sequence[Write]) -> None:
@@ -137,7 +135,8 @@ def _give_hooks(writes: Sequence[Write]) -> None:
 def _clearing_mounts(write: Write) -> Write:
     said = [set_aside_after_write(write.environment)] if write.outlives_hook else []
     unnamed = [(name, target) for name, target in write.sharers.items() if target]
-    results = attempt_each(lambda sharer: set_aside_for_sharer(*sharer), unnamed)
+    is_idle = not write.outlives_hook and all(one.before == one.after for one in write.request.changes)
+    results = attempt_each(lambda sharer: set_aside_for_sharer(*sharer, is_idle), unnamed)
     for notes, findings in (*said, *(result for result in results if not isinstance(result, PatchbayError))):
         write = write._replace(notes=(*write.notes, *notes), findings=[*write.findings, *findings])
     return write

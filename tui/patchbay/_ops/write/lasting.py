@@ -102,14 +102,17 @@ def _never_ran_unpatched(write: Write) -> bool:
 
 def _with_containers(write: Write, named: set[str]) -> Write:
     """For an environment that is in no container: those of its machine that run the files that it changes."""
-    paths = [change.path for change in write.request.changes if change.before != change.after]
+    changed = [change.path for change in write.request.changes if change.before != change.after]
+    paths = [*changed, *write.already_patched[0]]
     listed = listed_containers(write.environment.link) if paths else []
     sources = sorted({source for container in listed for source in container.bound})
-    held = write.environment.call(in_mounts.holding_only_code, paths, sources) if sources else []
-    targets = [container.target for container in listed if set(container.bound) & set(held)]
+    has_hook = write.environment.call(in_mounts.holding_code, paths, sources) if sources else {}
+    hookless = {source for source in has_hook if not has_hook[source]}
+    targets = [container.target for container in listed if hookless.intersection(container.bound)]
     sharers = {target.rpartition(":")[2]: None if target in named else target for target in targets}
-    notes = (*write.notes, _ALSO_MOUNTED.format(", ".join(sharers))) if sharers else write.notes
-    return write._replace(sharers=sharers, notes=tuple(dict.fromkeys(notes)))
+    notes = (*write.notes, _ALSO_MOUNTED.format(", ".join(sharers))) if sharers and changed else write.notes
+    request = write.request._replace(is_mounted=any(has_hook.values()))
+    return write._replace(request=request, sharers=sharers, notes=tuple(dict.fromkeys(notes)))
 
 
 def _hidden_by_the_host(write: Write, is_idle: bool, is_in_reach_of_start: bool) -> list[Finding]:

@@ -45,6 +45,10 @@ class Write(NamedTuple):
         return not self.hosts and not self.is_made_here
 
     @property
+    def already_patched(self) -> tuple[list[str], list[str]]:
+        return self.plan.already_patched(self.case.wanted) if self.plan and self.case else ([], [])
+
+    @property
     def is_step_on_hosts(self) -> bool:
         """Whether it undoes or redoes a write that only the history on a container's host has."""
         return self.request.action in ("undo", "redo") and self.request.steps is None

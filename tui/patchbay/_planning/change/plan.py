@@ -25,14 +25,14 @@ class Plan(NamedTuple):
     bits: tuple[ExecuteBit, ...]
     erasures: tuple[str, ...] = ()  # those of `notes` that name the other patches which --force takes off
 
-    def already_patched(self, wanted: Iterable[str]) -> dict[str, bool]:
-        """The files of the `wanted` patches that were on already, and whether no write put one on."""
-        files: dict[str, bool] = {}
+    def already_patched(self, wanted: Iterable[str]) -> tuple[list[str], list[str]]:
+        """The files of the `wanted` patches that were on already: by someone else, and by a write of ours."""
+        foreign: list[str] = []
+        ours: list[str] = []
         for patch_id in wanted:
             if patch_id not in self.applied and (status := self.after.status(patch_id)).is_on:
-                is_foreign = not self.after.on_disk(patch_id).journaled
-                files.update({path: is_foreign or files.get(path, False) for path in status.files})
-        return files
+                (ours if self.after.on_disk(patch_id).journaled else foreign).extend(status.files)
+        return foreign, ours
 
 
 # What an operator wants of an environment, and what may stand in the way.

@@ -25,7 +25,8 @@ from . import hook, hook_runtime
 # What vLLM builds from its code. The rest of the plain folder, such as downloads, cannot be stale.
 _BUILT = ("torch_compile_cache", "torch_aot_compile", "modelinfos", "startup_plan")
 _RANK, _INDEX = re.compile(r"rank_\d+_\d+"), "*/vllm_compile_cache.py"  # the same in a user's `cache_dir`
-_CANNOT_START = "Python runs no .pth file here, and sitecustomize/ is taken"
+_NO_PTH = "Python runs no .pth file here"
+_CANNOT_START = f"{_NO_PTH}, and sitecustomize/ is taken"
 
 
 class CacheState(NamedTuple):
@@ -57,9 +58,9 @@ class SetAside(NamedTuple):
 def cache_state(install: Install) -> CacheState:
     """Reads no package, so it is quick enough for `status`."""
     with suppress(PatchbayError, OSError):  # `status` reports a store that it cannot read.
+        if hook.cannot_be_reached(install):
+            return CacheState(doubt=_CANNOT_START if hook.cannot_start(install) else _NO_PTH)
         if hook.is_installed(install):
-            if hook.cannot_start(install):
-                return CacheState(doubt=_CANNOT_START)
             return CacheState(is_keyed=True, keyed_at=hook.installed_at(install))
         store = Store(install.site_packages)
         if hook.has_cache(install) and hook.was_written_without_hook(store, store.state()):
@@ -81,21 +82,22 @@ def list_roots(install: Install, named_roots: Sequence[str]) -> list[CacheRoot]:
 
 
 @write_step
-def cover_edits(install: Install, files: dict[str, bool], is_shared: bool) -> list[str]:
+def cover_edits(
+    install: Install, foreign: Sequence[str], ours: Sequence[str] = (), salt: str = ""
+) -> list[str]:
     """Makes the next start run the patches that were found applied in these files. Returns notes.
 
-    A hook that is there already covers all but the files that map to True, which no write changed.
-    If the cache `is_shared`, as between containers, its times say nothing of what compiled it.
+    Those that a write of `ours` changed count only if the hook is missing.
     """
     was_installed = hook.is_installed(install)
-    paths = [path for path, is_foreign in files.items() if is_foreign or not was_installed]
+    paths = [*foreign, *(() if was_installed else ours)]
     paths = [path for path in paths if path.partition("/")[0] != WORKSPACE]
     if not paths or install.is_on_host or not hook.has_cache(install):
         return []
     lock = write_lock.acquire(install.site_packages)
     try:
         with signals.uninterrupted():
-            if Store(install.site_packages).has_open_write() or not hook.cover(install, paths, is_shared):
+            if Store(install.site_packages).has_open_write() or not hook.cover(install, paths, salt):
                 return []
             if not hook.cannot_start(install):
                 added = "The cache hook was missing, and is added: the next start runs the patched code."

@@ -97,7 +97,12 @@ def is_starter(path: str, content: bytes) -> bool:
 
 
 def is_installed(install: Install) -> bool:
-    return {RUNTIME, STARTER} <= _on_disk(install).keys()
+    return {RUNTIME, STARTER if install.reads_pth else CUSTOMIZER} <= _on_disk(install).keys()
+
+
+def cannot_be_reached(install: Install) -> bool:
+    """Whether its files are there, but none that this Python would run."""
+    return RUNTIME in _on_disk(install) and not install.reads_pth and not is_installed(install)
 
 
 def installed_at(install: Install) -> float:
@@ -147,6 +152,10 @@ def plan(install: Install, store: Store, state: StoreState, request: Request) ->
         settings.originals[name] = code.digest(name)
         if name == "flashinfer":
             settings.kernels = code.kernels()
+    puts_on = any(request.records.values()) and request.steps is None and request.action != "bisect"
+    if settings.edited_at and puts_on:
+        # It may put back an edit that the plain folder was never built with. Only an undo promises no more.
+        settings.trusts_plain = False
     takes_off = request.action == "restore" or not all(map(request.records.get, request.patches))
     is_foreign = request.action == "restore" or any(
         patch_id not in state.remembered and not request.records.get(patch_id) for patch_id in request.patches
@@ -166,7 +175,7 @@ def plan(install: Install, store: Store, state: StoreState, request: Request) ->
             settings.kept = {"key": code.key(settings, edits), "borrows": before, "token": token}
     # A server that a trial starts may outlive the trial, and needs the hook to notice the roll-back.
     goes = after == PLAIN and request.action != "bisect" and not settings.edited_at
-    wanted = {} if goes else _files_for(install, settings)
+    wanted = {} if goes else _files_for(install, settings, request.is_mounted)
     leaves_plain = settings.trusts_plain and before == PLAIN and after != PLAIN
     if taken := [change.path for change in edits if change.path in {*present, *wanted}]:
         raise PatchbayError(
@@ -177,19 +186,15 @@ def plan(install: Install, store: Store, state: StoreState, request: Request) ->
     return HookPlan(_changes(present, wanted), leaves_plain)
 
 
-def cover(install: Install, paths: Sequence[str], is_shared: bool) -> bool:
+def cover(install: Install, paths: Sequence[str], salt: str = "") -> bool:
     """Makes the hook cover files that no write changed, and returns whether it had not. Needs the lock.
 
-    Unless the cache `is_shared`, the plain folder stays in use if it holds nothing older than the edits.
+    Nothing shows that the plain folder was built with their edits: other code may share it.
     """
-    code, stored = _Code(install), _stored_settings(_on_disk(install))
-    settings = _current_settings(install, code)
+    stored, settings = _stored_settings(_on_disk(install)), _current_settings(install, _Code(install))
     # Their originals are unknown, so they always count towards the key.
     settings.originals.update(dict.fromkeys({*map(_package, paths)} - {"vllm"}, ""))
-    if is_shared:
-        settings.trusts_plain = False
-    elif settings.trusts_plain:
-        settings.edited_at = max(settings.edited_at, *map(code.changed_at, paths))
+    settings.trusts_plain, settings.salt = False, settings.salt + salt
     if is_installed(install) and stored and vars(stored) == vars(settings):
         return False
     _write_files(install, _files_for(install, settings))
@@ -269,8 +274,7 @@ def overlay_files(install: Install, paths: list[str], on_pythonpath: bool) -> di
 
 def cannot_start(install: Install) -> bool:
     """Whether both ways to start the hook are closed: no .pth runs, and `sitecustomize/` is not ours."""
-    content = read_if_present(f"{install.site_packages}/{CUSTOMIZER}")
-    return not install.reads_pth and content is not None and not is_starter(CUSTOMIZER, content)
+    return not install.reads_pth and _customizer_is_taken(install)
 
 
 class _Code:
@@ -346,8 +350,15 @@ def _on_disk(install: Install) -> dict[str, bytes]:
     return {path: content for path, content in found.items() if content is not None}
 
 
-def _files_for(install: Install, settings: Settings) -> dict[str, bytes]:
-    return _render(settings, needs_customizer=not install.reads_pth and not cannot_start(install))
+def _files_for(install: Install, settings: Settings, is_mounted: bool = False) -> dict[str, bytes]:
+    """A container that mounts the folder may have it only on its PYTHONPATH."""
+    is_needed = is_mounted or not install.reads_pth or CUSTOMIZER in _on_disk(install)
+    return _render(settings, needs_customizer=is_needed and not _customizer_is_taken(install))
+
+
+def _customizer_is_taken(install: Install) -> bool:
+    content = read_if_present(f"{install.site_packages}/{CUSTOMIZER}")
+    return content is not None and not is_starter(CUSTOMIZER, content)
 
 
 def _render(settings: Settings, needs_customizer: bool) -> dict[str, bytes]:

@@ -69,16 +69,16 @@ class Caches(NamedTuple):
     is_filling: bool = False  # a server without the hook is starting on the code as it was before a change
 
 
-def holding_only_code(install: Install, paths: list[str], sources: list[str]) -> list[str]:
-    """On a host: those of its containers' mounts that have any of these files, but not the hook."""
+def holding_code(install: Install, paths: list[str], sources: list[str]) -> dict[str, bool]:
+    """On a host: those of its containers' mounts that have any of these files, and whether the hook too."""
     packages, site = Packages(install), os.path.realpath(install.site_packages)
     files = [os.path.realpath(packages.real_path(path)) for path in paths]
     real = {source: os.path.realpath(source) for source in sources}
-    return [
-        source
+    return {
+        source: is_within(site, place)
         for source, place in real.items()
-        if any(is_within(file, place) for file in files) and not is_within(site, place)
-    ]
+        if any(is_within(file, place) for file in files)
+    }
 
 
 def hold_same_code(one: str, other: str) -> bool:

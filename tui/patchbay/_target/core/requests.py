@@ -47,6 +47,7 @@ class Request(NamedTuple):
     nodes: tuple[tuple[str, str], ...] = ()  # (target, --env) of each node of the write, this one first
     planned_after: int | None = None  # as `after_entry`, for a write that may then be planned again
     keep_caches: bool = False  # the new code goes on using the cache folder of the old
+    is_mounted: bool = False  # a container mounts this site-packages, and so the cache hook
     mod: ExportedMod | None = None
     elsewhere: tuple[str, ...] = ()  # of the changes, those to mounted files: recorded here, made on the host
 
