@@ -236,6 +236,31 @@ def test_last_good_goes_on_past_a_state_that_only_listened(patchbay, server, ven
     assert venv.read(MODEL) == GOOD and server.answer() == "Paris"
 
 
+@pytest.mark.parametrize(
+    ("has_served", "writes", "advice"),
+    [
+        (True, ["apply crash"], "undo --last-good --restart"),
+        (False, ["apply crash"], "undo --restart"),
+        (False, ["apply crash", "apply lyon", "revert lyon"], "audit"),
+    ],
+)
+def test_a_failed_restart_advises_only_a_way_back_that_is_open(
+    patchbay, server, venv, has_served, writes, advice
+):
+    if has_served:
+        server.start()
+    for write in writes:
+        patchbay(*write.split()).ok()
+    if has_served:
+        server.process().kill()
+    command = ("--restart-with", f"cd {server.folder} && exec {server.command}")
+    ran = patchbay("restart", *command)
+    assert ran.status == 1 and f"patchbay {advice} " in ran.out.splitlines()[-1]
+    if advice != "audit":
+        patchbay(*advice.split(), *command).ok()
+        assert server.answer() == "Paris"
+
+
 @pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGINT, signal.SIGKILL])
 def test_a_signal_in_mid_trial(patchbay, server, venv, catalog, number):
     server.start()

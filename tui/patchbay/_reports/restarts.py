@@ -8,11 +8,9 @@ from patchbay._ops.restart.trial import Trial, with_restart
 from patchbay._reports.blame import MAX_TEXT, suspect_json
 from patchbay._reports.json_schema import Json, messages_json
 from patchbay._reports.lines import Paragraph, Report, clock, prose
-from patchbay._target.core.errors import Hint
 from patchbay._target.servers.asking import PROMPT
 
 _SHOWN_LINES = 6
-_LAST_GOOD = Hint("Go back to the newest state that served", "undo", flags=("--last-good", "--restart"))
 
 
 def trial_report(trial: Trial) -> Report:
@@ -59,7 +57,7 @@ def _ending(trial: Trial) -> Report:
         if trial.attempt is None:
             return prose(["The server may still be starting."])
         suspects = with_restart(trial.blame).suspects[:1] if trial.blame else []
-        return prose([kept, *(suspect.hint for suspect in suspects), _LAST_GOOD])
+        return prose([kept, *(suspect.hint for suspect in suspects), trial.way_back])
     if trial.outcome == "stuck":
         state = "answers" if trial.is_up else "does not answer"
         return prose([f"'{summary}' was not taken back, and the server {state}."], "bad")
@@ -69,7 +67,7 @@ def _ending(trial: Trial) -> Report:
         return [*report, Paragraph("The server is starting with the old code.", "warning")]
     if second.failure:
         down = Paragraph("The old code does not come up either, so the server is down.", "bad strong")
-        return [*report, down, *_failure_report(second.failure, None), Paragraph(_LAST_GOOD)]
+        return [*report, down, *_failure_report(second.failure, None), *prose([trial.way_back])]
     if not trial.was_restarted:
         return [*report, Paragraph("The server was never stopped, and still answers.", "good")]
     again = Paragraph(f"The server answers with the old code, after {clock(second.seconds)}.", "good")

@@ -15,7 +15,7 @@ from patchbay._ops.blame.blame import Blame, blame, ranked
 from patchbay._ops.blame.server_log import ServerLog
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Environment, attempt_each, on_all
-from patchbay._ops.history import propose_step, read_ledgers
+from patchbay._ops.history import propose_last_good, propose_step, read_ledgers
 from patchbay._ops.origins import origins_of
 from patchbay._ops.restart.cluster import Attempt, Cluster, Failure, RestartOptions
 from patchbay._ops.status import read
@@ -50,6 +50,7 @@ class Trial(NamedTuple):
     second: Attempt | None = None  # None: the operator did not wait for it
     was_restarted: bool = True  # False: the old server never stopped
     notes: Sequence[Message] = ()
+    way_back: Hint | None = None  # for a server that is left down
 
     @property
     def is_up(self) -> bool:
@@ -87,7 +88,21 @@ def try_on_server(
         trial = _judge(trial, cluster, environments, catalog, cluster.was_down(reply))
     finally:
         notes = cluster.settle()
-    return trial._replace(notes=[*trial.notes, *notes])
+    way_back = None if trial.is_up else _way_back(environments)
+    return trial._replace(notes=[*trial.notes, *notes], way_back=way_back)
+
+
+def _way_back(environments: Sequence[Environment]) -> Hint:
+    """The first that would change something. A recreated container knows of no state that served."""
+    with suppress(PatchbayError):
+        if any(write.request.changes for write in propose_last_good(environments)):
+            return Hint("Go back to the newest state that served", "undo", flags=("--last-good", "--restart"))
+    with suppress(PatchbayError):
+        request = propose_step(environments, "undo")[0].request
+        if not any(request.records.values()):  # It would put no patch back on.
+            lead = f"No other state is known to have served. To {request.summary}"
+            return Hint(lead, "undo", flags=("--restart",))
+    return Hint("No other state is known to have served. See what was changed", "audit")
 
 
 def _as_restarted(done: Done) -> Done:
