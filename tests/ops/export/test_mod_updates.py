@@ -124,15 +124,49 @@ def test_a_shared_patch_goes_with_the_last_mod_that_drops_it(deploy):
     assert deploy("two", "p35") == changing(A, 5, 35)
 
 
-def test_unrelated_mods_may_run_from_one_folder_in_turn(deploy):
+def test_unrelated_mods_may_run_from_one_folder_in_turn(deploy, other, tmp_path):
     deploy("mod", "p5")
     assert deploy("mod", "p20") == changing(A, 5, 20)
+    assert "p5 is not in this mod, and stays applied" in run_mod(tmp_path / "mod", other).stdout
 
 
-def test_a_patch_that_patchbay_applied_stays(deploy, catalog, other):
-    run_patchbay("--env", other.root, "--patches", catalog.root, "apply", "p5", "p20").ok()
-    deploy("mod", "p5", "p20", "p35")
+@pytest.fixture
+def there(catalog, other):
+    return lambda *args: run_patchbay("--env", other.root, "--patches", catalog.root, *args).ok()
+
+
+def test_a_dropped_patch_comes_off_though_patchbay_applied_it_first(deploy, there):
+    there("apply", "p5", "p20", "p35")
+    deploy("mod", "p5", "p20")
+    assert deploy("mod", "p5") == changing(A, 5, 35)
+
+
+def test_a_dropped_patch_comes_off_though_patchbay_updated_it(deploy, catalog, there):
+    deploy("mod", "p5", "p20")
+    catalog.diff("p20", unified(PATH, A, changing(A, 21)))
+    there("apply", "p20")
+    assert deploy("mod", "p5") == changing(A, 5)
+
+
+def test_an_unrelated_mod_of_its_name_does_not_hide_a_mods_earlier_export(deploy, there):
+    there("apply", "p20")
+    deploy("one/mod", "p5", "p20")
+    deploy("two/mod", "p35")
+    assert deploy("one/mod", "p5") == changing(A, 5, 35)
+
+
+def test_a_patch_that_is_applied_after_the_mod_dropped_it_stays(deploy, there):
+    deploy("mod", "p5", "p20")
+    deploy("mod", "p5")
+    there("apply", "p20")
     assert deploy("mod", "p5") == changing(A, 5, 20)
+
+
+def test_a_dropped_patch_comes_off_again_after_an_undo(deploy, there):
+    deploy("mod", "p5", "p20")
+    deploy("mod", "p5")
+    there("undo")
+    assert deploy("mod", "p5") == changing(A, 5)
 
 
 def test_a_dropped_patch_stays_under_one_that_needs_it(deploy, catalog):
@@ -157,6 +191,17 @@ def test_a_mods_only_patch_may_be_renamed(deploy, catalog, other, lines):
     assert deploy("v2/mod", "renamed") == changing(A, *lines)
     run_patchbay("--env", other.root, "revert", "renamed").ok()
     assert other.read(PATH) == A
+
+
+@pytest.mark.parametrize("lines", [(5,), (5, 20), (5, 20, 35)])
+@pytest.mark.parametrize("added", [{}, {"vllm/d.py": "d = 1\n"}], ids=["no other file", "another file"])
+def test_a_renamed_patch_may_drop_a_file(deploy, catalog, other, lines, added):
+    catalog.diff("fix", unified(PATH, A, changing(A, 5, 20)) + unified("vllm/c.py", None, "c = 1\n"))
+    deploy("mod", "fix")
+    more = "".join(unified(path, None, text) for path, text in added.items())
+    catalog.diff("renamed", unified(PATH, A, changing(A, *lines)) + more)
+    assert deploy("mod", "renamed") == changing(A, *lines)
+    assert other.contents().keys() & {"vllm/c.py", "vllm/d.py"} == added.keys()
 
 
 def test_a_renamed_patch_replaces_its_rival_only_in_a_mod_of_the_same_name(

@@ -8,7 +8,7 @@ import shutil
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from patchbay._catalog.catalog import Catalog
 from patchbay._mod.bundle import Bundle, BundledPatch, Hunks, decode, downloads_of, with_checksums
@@ -114,7 +114,7 @@ def _apply(read_patches: Callable[[], bytes], install: Install, args: argparse.N
     patches = read_patches()
     bundle = decode(patches)
     run = ExportedMod(bundle.name, tuple(bundled.patch.id for bundled in bundle.patches))
-    proposal = _plan(bundle, run, install)
+    proposal, earlier = _plan(bundle, run, install)
     if read_patches() != patches:  # A write from outside, to a container in a restart loop, got in between.
         raise StaleError("The mod changed while it ran, so nothing was written.", next_step="Run it again.")
     past = Past(proposal.case.past.survey, bundle.versions, bundle.faults, bundle.shipped)
@@ -128,21 +128,23 @@ def _apply(read_patches: Callable[[], bytes], install: Install, args: argparse.N
         if bundle.off or not run.patches:
             folders.leave_plain(install)
     if not request.changes and not request.records:
-        if not args.dry_run and history.last_runs(install):  # Else no mod has applied anything here.
-            history.note_run(install, run)
+        if not args.dry_run:
+            history.note_run(install, run, earlier)
         _say([*notes, "changed: settled an interrupted write." if recovered else "unchanged: nothing to do."])
         return
     request = request._replace(who=WHO, mod=run, keep_caches=args.keep_caches)
-    write_notes = phases.check(install, request) if args.dry_run else _commit(install, request, run)
+    write_notes = phases.check(install, request) if args.dry_run else _commit(install, request, run, earlier)
     paths = [change.path for change in request.changes]
     _say([*notes, *write_notes, *(f"  {path}" for path in paths)])
     _say([f"{'would change' if args.dry_run else 'changed'}: {request.summary}."])
 
 
-def _commit(install: Install, request: Request, run: ExportedMod) -> list[Message]:
+def _commit(
+    install: Install, request: Request, run: ExportedMod, earlier: list[ExportedMod]
+) -> list[Message]:
     token, notes = phases.prepare(install, request)
     phases.finish(token)
-    history.note_run(install, run)
+    history.note_run(install, run, earlier)
     return notes
 
 
@@ -163,7 +165,8 @@ class _ModSurveyor(Surveyor):
         return patches._replace(by_key=by_key)
 
 
-def _plan(bundle: Bundle, run: ExportedMod, install: Install) -> Proposal:
+def _plan(bundle: Bundle, run: ExportedMod, install: Install) -> tuple[Proposal, list[ExportedMod]]:
+    """Return the write, and the earlier exports that this one replaces."""
     surveyor = _ModSurveyor(install, bundle)
     if surveyor.ledger.interrupted:
         raise IncompleteError("A write was interrupted here.", next_step="Run the mod without --dry-run.")
@@ -173,7 +176,7 @@ def _plan(bundle: Bundle, run: ExportedMod, install: Install) -> Proposal:
         patches = [with_checksums(old) if _has_newer_download(old, survey) else old for old in bundle.patches]
         bundle = bundle._replace(patches=patches)
         survey = surveyor.survey(bundle.catalog())
-    dropped, left = _dropped_patches(run, survey, surveyor.ledger.remembered)
+    earlier, dropped, left = _succession(run, survey, surveyor.ledger.remembered)
     payloads = {download: data for bundled in bundle.patches for download, data in bundled.payloads.items()}
     export_again = "export it again from this build (or with --release VERSION)"
     try:
@@ -189,7 +192,7 @@ def _plan(bundle: Bundle, run: ExportedMod, install: Install) -> Proposal:
         raise PatchbayError(title, lacking, f"To embed them, {export_again}.")
     notes = [f"{patch_id} was in an earlier export of this mod, but not in this." for patch_id in dropped]
     notes += [f"{patch_id} is not in this mod, and stays applied." for patch_id in left]
-    return proposal._replace(notes=(*notes, *proposal.notes))
+    return proposal._replace(notes=(*notes, *proposal.notes)), earlier
 
 
 def _has_newer_download(bundled: BundledPatch, survey: Survey) -> bool:
@@ -200,40 +203,48 @@ def _has_newer_download(bundled: BundledPatch, survey: Survey) -> bool:
     return record is not None and not embedded.issubset(record.memos.values())
 
 
-def _dropped_patches(
-    run: ExportedMod, survey: Survey, remembered: Mapping[str, Remembered]
-) -> tuple[list[str], list[str]]:
-    """Find the patches that this mod lacks, and that came with a mod which shares a patch with it.
+class _Succession(NamedTuple):
+    earlier: list[ExportedMod]  # the exports that this one replaces
+    dropped: list[str]  # their patches to revert: this one lacks them, and nothing else uses them
+    left: list[str]  # patches that stay, though they came with a mod that has its name or one of its patches
 
-    Return those to revert, which a mod of the same name had and nothing else uses, and those that
-    stay. Two mods often share a patch, so only the name tells an earlier export from a second mod.
+
+def _succession(run: ExportedMod, survey: Survey, remembered: Mapping[str, Remembered]) -> _Succession:
+    """Find the earlier exports: the mods of this name that share a patch with it, even a renamed one.
+
+    Neither sign is enough alone, since two mods often share a patch, or a folder's name such as `mod`.
     """
     ours = set(run.patches)
-    others = {patch_id: kept.number for patch_id, kept in remembered.items() if patch_id not in ours}
-    numbers = set(others.values())
+    others = [
+        key for key in survey.ids if key not in ours and (key in remembered or survey.status(key).is_on)
+    ]
     last_runs = history.last_runs(survey.install)
-    shared = {patch_id for name, ids in last_runs.items() if name != run.name for patch_id in ids}
-    runs = {
-        entry.number: entry.mod or ExportedMod("", entry.patches)  # Formats 1 and 2 had no name.
+    held = [(patch_id, mod) for mod in last_runs for patch_id in mod.patches if patch_id in others]
+    # Only the history knows of a run that was killed as it ended, or that `undo` brought back.
+    held += [
+        (patch_id, entry.mod or ExportedMod("", entry.patches))  # Formats 1 and 2 had no name.
         for entry in (history.entries(survey.install, None) if others else ())
-        if entry.who == WHO and entry.number in numbers
-    }
-    related = {number for number, other in runs.items() if not ours.isdisjoint(other.patches)}
-    # A renamed patch collides with its earlier self, or is on before it was ever applied.
-    renamed = {
-        others[old]
-        for new in map(survey.status, ours - remembered.keys())
-        for old in others.keys() & survey.ids
-        if old in new.collides_with or (new.is_on and set(new.files) == set(survey.status(old).files))
-    }
-    earlier = {number for number in related | (renamed & runs.keys()) if runs[number].name == run.name}
-    # One that it shared may have been applied by the other mod.
-    had = () if ours.isdisjoint(last_runs.get(run.name, ())) else last_runs[run.name]
-    dropped = [old for old, number in others.items() if number in earlier or (old in had and number in runs)]
-    applied = [patch_id for patch_id in survey.ids if patch_id not in ours and survey.status(patch_id).is_on]
-    staying = [patch_id for patch_id in applied if patch_id in shared or patch_id not in dropped]
-    in_use = set(bottom_first(staying, lambda upper: () if upper in ours else survey.rests_on(upper)))
-    return (
-        [patch_id for patch_id in dropped if patch_id not in in_use],
-        [patch_id for patch_id in applied if others.get(patch_id) in related and patch_id in in_use],
+        if entry.who == WHO
+        for patch_id in others
+        if patch_id in remembered and remembered[patch_id].number == entry.number
+    ]
+
+    def shares_a_patch(mod: ExportedMod) -> bool:
+        # A renamed patch collides with its earlier self, or has lines on before it was ever applied.
+        return not ours.isdisjoint(mod.patches) or any(
+            survey.echoes(new, mod.patches) or set(survey.status(new).collides_with) & set(mod.patches)
+            for new in ours - remembered.keys()
+        )
+
+    mods = {*last_runs, *(mod for _, mod in held)}
+    earlier = [mod for mod in mods if mod.name == run.name and shares_a_patch(mod)]
+    unwanted = {patch_id for patch_id, mod in held if mod in earlier}
+    unwanted -= {patch_id for mod in last_runs if mod not in earlier for patch_id in mod.patches}
+    staying = [patch_id for patch_id in others if patch_id not in unwanted and survey.status(patch_id).is_on]
+    in_use = bottom_first(staying, lambda upper: () if upper in ours else survey.rests_on(upper))
+    related = {patch_id for patch_id, mod in held if mod.name == run.name or ours & set(mod.patches)}
+    return _Succession(
+        earlier,
+        [patch_id for patch_id in others if patch_id in unwanted and patch_id not in in_use],
+        [patch_id for patch_id in in_use if patch_id in related and survey.status(patch_id).is_on],
     )

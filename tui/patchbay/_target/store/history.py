@@ -336,20 +336,20 @@ def _record(stored_patch: StoredPatch | None) -> str | None:
 # The patches of each exported mod at its last run. One that changed nothing has no entry in the history.
 
 
-def last_runs(install: Install) -> dict[str, tuple[str, ...]]:
-    """By the mod's name."""
+def last_runs(install: Install) -> list[ExportedMod]:
+    """Unrelated mods may have one name."""
     with suppress(ValueError):  # Then each mod knows only what it applied itself.
         content = files.bytes_or_empty(Store(install.site_packages).mods_path)
-        return dict(codec.decode(list[ExportedMod], json.loads(content)))
-    return {}
+        return codec.decode(list[ExportedMod], json.loads(content))
+    return []
 
 
-def note_run(install: Install, run: ExportedMod) -> None:
+def note_run(install: Install, run: ExportedMod, replaced: list[ExportedMod]) -> None:
     store, runs = Store(install.site_packages), last_runs(install)
-    if runs.get(run.name) != run.patches:
-        mods = [codec.encode(ExportedMod(*mod)) for mod in {**runs, run.name: run.patches}.items()]
-        with suppress(OSError):  # Its patches are in place all the same.
-            store.replace(store.mods_path, json.dumps(mods).encode())
+    noted = [*(other for other in runs if other not in (run, *replaced)), run]
+    with suppress(OSError, PatchbayError):  # Its patches are in place all the same.
+        if set(noted) != set(runs) and store.state().last:
+            store.replace(store.mods_path, json.dumps(list(map(codec.encode, noted))).encode())
 
 
 # How each state of the history fared on the server: `trials/N.json` is of the state after entry N.
