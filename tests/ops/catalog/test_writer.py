@@ -1,5 +1,6 @@
 """What a change to a patch keeps, and that the older text stays out of use."""
 
+import json
 import os
 import shutil
 from shlex import split
@@ -7,6 +8,7 @@ from shlex import split
 import pytest
 
 from patchbay._catalog.catalog import earlier_texts, read_folder
+from patchbay._catalog.forms import digests_text
 from tests.support.command import run_patchbay
 from tests.support.port_command import LONGER, NEARBY, diff, files_in, state
 from tests.support.port_command import index as index
@@ -89,6 +91,79 @@ def test_what_leaves_the_forms_alike_outdates_none(patchbay, catalog, ship, port
     for version, upstream in BUILDS.items():
         ship(version, *upstream)
         assert state(patchbay) == "pristine"
+
+
+FORM_FILES = {"0.1.0": "fix/fix.patch", "0.2.0": "fix/forms/0.2.0/changes.patch"}
+
+
+@pytest.mark.parametrize("build", BUILDS)
+@pytest.mark.parametrize("digests", ["with line sums", "without"])
+def test_of_forms_that_were_all_edited_by_hand_the_one_edited_again_is_used(
+    patchbay, venv, catalog, ship, ported, tmp_path, build, digests
+):
+    if digests == "without":
+        path = catalog.root / "fix/forms/digests.json"
+        recorded = json.loads(path.read_text())
+        path.write_text(json.dumps({key: value for key, value in recorded.items() if "#" not in key}))
+    for name in FORM_FILES.values():
+        rewrite(catalog.root / name, "timeout=60", "timeout=70")
+        os.utime(catalog.root / name, (1e9, 1e9))
+    rewrite(catalog.root / FORM_FILES[build], "timeout=70", "timeout=90")
+    (other,) = set(BUILDS) - {build}
+    ship(build, *BUILDS[build])
+    patchbay("apply", "fix").ok()
+    assert venv.read(PATH) == changed(WORKER, *BUILDS[build], *NEWER)
+    ship(other, *BUILDS[other])
+    assert patchbay("apply", "fix").status == 1
+    patchbay("port", "fix").ok()
+    patchbay("apply", "fix").ok()
+    assert venv.read(PATH) == changed(WORKER, *BUILDS[other], *NEWER)
+
+
+@pytest.mark.parametrize(("last", "in_use"), [("-gone = 1\n", 2), ("-gone = 1\n-more = 1\n", 1)])
+def test_forms_that_differ_stay_in_use_while_they_get_the_same_edits(catalog, last, in_use):
+    def text(own, removed):
+        return (
+            f"--- a/vllm/a.py\n+++ b/vllm/a.py\n@@ -1,{removed.count('-') + 1} +1 @@\n-a\n+{own}\n{removed}"
+        )
+
+    manifest = '[[edit]]\nkind = "diff"\nfrom = "{}"\n'
+    files = {"old": text("old", ""), "new": text("new", ""), "forms/1/form.toml": manifest.format("new")}
+    catalog.folder("fix", manifest.format("old"), files)
+    folder = catalog.root / "fix"
+    (folder / "forms/digests.json").write_bytes(digests_text(read_folder("fix", str(folder)).all_forms))
+    (folder / "old").write_text(text("old", "-gone = 1\n"))
+    os.utime(folder / "old", (1e9, 1e9))
+    (folder / "new").write_text(text("new", last))
+    assert len(read_folder("fix", str(folder)).forms) == in_use
+
+
+@pytest.mark.parametrize("command", ["port", "edit", "replace"])
+def test_a_linked_diff_is_not_swapped_for_a_copy(patchbay, catalog, wipe, ship, tmp_path, command):
+    wipe(LONGER, *NEARBY)
+    if command != "port":
+        ship("0.1.0")
+    link, real = catalog.root / "fix.patch", tmp_path / "fix.patch"
+    link.rename(real)
+    link.symlink_to(real)
+    args = ("add", real, "--replace") if command == "replace" else (command, "fix")
+    refused = patchbay(*args)
+    assert refused.status == 1 and f"{link} is a link" in refused.out + refused.err
+    assert link.is_symlink() and os.listdir(catalog.root) == ["fix.patch"]
+    real.replace(link)
+    shutil.copy(link, real)
+    patchbay(*args).ok()
+
+
+@pytest.mark.parametrize("name", ["patch.toml", "fix.patch"])
+def test_a_link_in_a_patchs_folder_is_not_swapped_for_a_copy(patchbay, catalog, ship, ported, name):
+    ship("0.1.0")
+    link = catalog.root / "fix" / name
+    link.rename(link.with_name("mine"))
+    link.symlink_to("mine")
+    before = files_in(catalog.root)
+    assert f"{link} is a link" in patchbay("edit", "fix").err
+    assert link.is_symlink() and files_in(catalog.root) == before
 
 
 def test_an_edit_to_a_file_that_the_forms_share_outdates_none_and_excuses_none(patchbay, venv, catalog, ship):

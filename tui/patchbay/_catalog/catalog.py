@@ -56,7 +56,7 @@ def read_folder(patch_id: str, folder: str, shown_as: str | None = None) -> Patc
     return joined([patch, *forms], _recorded_digests(folder, shown)) if forms else patch
 
 
-def _recorded_digests(folder: str, shown: str) -> dict[str, str]:
+def _recorded_digests(folder: str, shown: str) -> dict[str, Any]:
     if not os.path.lexists(os.path.join(folder, DIGESTS)):
         return {}
     text = _read_file(os.path.join(folder, DIGESTS), MAX_MANIFEST_BYTES, f"{shown}/{DIGESTS}")

@@ -1,8 +1,9 @@
 """A patch's forms: the files that hold them, and which of them still make the same change.
 
 `forms/digests.json` records each form's edits as they were when the forms were saved together. Once one form
-is edited by hand, those that were left alone hold the older change, and are outdated. A form that was written
-by hand or by an earlier release has no digests, so only its lines and its files' times can show that.
+is edited by hand, those that were left alone hold the older change, and are outdated. Digests cannot order
+forms that were all edited, nor judge one that was written by hand or by an earlier release. Of two such forms
+that no longer make the same change, the one that was saved first is outdated.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ import codecs
 import json
 import os
 import re
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,6 +25,7 @@ MANIFEST = "patch.toml"
 FORMS = "forms"
 FORM_MANIFEST = "form.toml"
 DIGESTS = f"{FORMS}/digests.json"
+_LINES = "#lines"  # ends the key of a form's `_line_sum` in that file
 _ONE_COPY_SECONDS = 0.1  # A clone or a copy writes the files of one patch within this time.
 
 
@@ -73,12 +76,13 @@ def own_keys(form: Patch, first: Patch) -> dict[str, Any]:
 
 def digests_text(forms: Sequence[Patch], edited: Sequence[Patch] = ()) -> bytes:
     """The content of `digests.json`. The `edited` forms will read as edited, and outdate the rest."""
-    digests = {name: value for form in forms for name, value in _digests(form).items()}
+    digests: dict[str, object] = {name: value for form in forms for name, value in _digests(form).items()}
+    digests.update((manifest_name(form) + _LINES, _line_sum(form)) for form in forms)
     digests.update((manifest_name(form), "") for form in edited)
     return json.dumps(digests, indent=2, sort_keys=True).encode() + b"\n"
 
 
-def joined(forms: Sequence[Patch], recorded: dict[str, str]) -> Patch:
+def joined(forms: Sequence[Patch], recorded: dict[str, Any]) -> Patch:
     """One patch of these forms, the first being that of `patch.toml`, with the outdated ones set apart."""
     digests = {form.form_folder: _digests(form) for form in forms if manifest_name(form) in recorded}
     edited = {
@@ -92,38 +96,57 @@ def joined(forms: Sequence[Patch], recorded: dict[str, str]) -> Patch:
         shared = {name for other, own in digests.items() if other != folder for name in own}
         return folder not in edited or edited[folder] == all_edited or bool(edited[folder] - shared)
 
-    behind = {
-        form.form_folder
-        for form in forms[1:]
-        if form.form_folder not in digests and _is_behind(form, forms[0])
-    }
-    current = [form for form in forms if is_current(form.form_folder) and form.form_folder not in behind]
-    current = current or [form for form in forms if edited.get(form.form_folder)]
+    def may_outdate(newer: Patch, form: Patch) -> bool:
+        own_edits = edited.get(newer.form_folder, set()).difference(digests.get(form.form_folder, ()))
+        return bool(own_edits) or (newer is forms[0] and form.form_folder not in digests)
+
+    newest = [
+        form
+        for form in forms
+        if not any(may_outdate(other, form) and _is_behind(form, other, recorded) for other in forms)
+    ]
+    current = [form for form in newest if is_current(form.form_folder)]
+    current = current or [form for form in newest if edited.get(form.form_folder)]
     folders = {form.form_folder for form in current}
     outdated = tuple(form for form in forms if form.form_folder not in folders)
     first, *others = (form._replace(outdated_forms=outdated) for form in current)
     return first._replace(other_forms=tuple(others))
 
 
-def _is_behind(form: Patch, first: Patch) -> bool:
-    """Whether the first form's edits were saved after this form, and now add other lines than it does."""
-    edits, probe = first.definition.manifest["edit"], first.definition.manifest.get("probe")
-    theirs = [name for name in first.definition.files if name != probe and name not in form.definition.files]
-    if any("from" not in edit for edit in edits):
-        theirs.append(MANIFEST)
-    ours = [
-        manifest_name(form),
-        *(name for name in form.definition.files if name not in first.definition.files),
-    ]
-    is_older = _last_saved(first, theirs) > _last_saved(form, ours) + _ONE_COPY_SECONDS
-    return is_older and _added_lines(form) != _added_lines(first)
+def _is_behind(form: Patch, newer: Patch, recorded: dict[str, Any]) -> bool:
+    """Whether `newer` was saved after this form, and no longer makes the same change."""
+    if _last_saved(newer, form, recorded) <= _last_saved(form, newer, recorded) + _ONE_COPY_SECONDS:
+        return False
+    ours, theirs = (recorded.get(manifest_name(one) + _LINES) for one in (form, newer))
+    if isinstance(ours, int) and isinstance(theirs, int):
+        return _line_sum(form) - ours != _line_sum(newer) - theirs
+    return _added_lines(form) != _added_lines(newer)
 
 
-def _last_saved(form: Patch, names: Sequence[str]) -> float:
+def _last_saved(form: Patch, other: Patch, recorded: dict[str, Any]) -> float:
+    """When the form's edits were last saved, leaving out the files that it shares with `other`."""
+    manifest = form.definition.manifest
+    names = form.definition.files.keys() - other.definition.files.keys() - {manifest.get("probe")}
+    is_unlisted = form.form_folder and manifest_name(form) not in recorded
+    if is_unlisted or any("from" not in edit for edit in manifest["edit"]):
+        names.add(manifest_name(form))
     try:
         return max((os.path.getmtime(f"{form.source}/{name}") for name in names), default=0)
     except OSError as error:
         raise PatchbayError(f"Cannot read {error.filename}: {error.strerror}.") from None
+
+
+def _line_sum(form: Patch) -> int:
+    """A sum over the lines of the form's edits, so one change moves it equally in forms that differ."""
+    manifest = form.definition.manifest
+    diffs = {os.path.normpath(edit.get("from", "")) for edit in manifest["edit"] if edit["kind"] == "diff"}
+    lines = manifest_text({"edit": manifest["edit"]}).splitlines()
+    for name, content in form.definition.files.items():
+        if name in diffs:
+            lines += re.findall(rb"(?m)^(?!\+\+\+ |--- )[-+][^\r\n]*", content)
+        elif name != manifest.get("probe"):
+            lines += content.splitlines()
+    return sum(map(zlib.crc32, lines))
 
 
 def _added_lines(form: Patch) -> set[bytes]:

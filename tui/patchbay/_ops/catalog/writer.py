@@ -238,6 +238,7 @@ def _stage(change: Transaction, catalog: str, patch_id: str, files: dict[str, by
     old = _patch_in(folder)
     changed = {name: content for name, content in files.items() if _content(f"{folder}/{name}") != content}
     displaced = _displaced(folder, old, files, changed)
+    _require_no_link([*diffs, *(f"{folder}/{name}" for name in displaced)])
 
     copies = {}
     is_replaced = bool(set(displaced) - {DIGESTS})
@@ -274,6 +275,16 @@ def _displaced(folder: str, old: Patch | None, files: Collection[str], changed: 
     unused = {DIGESTS, *_old_files(folder, old)}.difference(files)
     present = {name for name in (*changed, *unused) if os.path.lexists(os.path.join(folder, name))}
     return sorted(name for name in present if not _under(os.path.dirname(name), present))
+
+
+def _require_no_link(leaving: Sequence[str]) -> None:
+    """A copy in a link's place would miss each later save of the linked file."""
+    for path in filter(os.path.islink, leaving):
+        raise PatchbayError(
+            f"{path} is a link that this change would cut, so nothing was saved.",
+            [f"Later changes to {os.path.realpath(path)} would be ignored."],
+            "Put a copy in the link's place, then try again. To share a patch, link its whole folder.",
+        )
 
 
 def _old_files(folder: str, old: Patch | None) -> Iterator[str]:
