@@ -5,7 +5,6 @@ from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Scope
 from patchbay._pipeline.verdict import Kind, fails_gate
 from tests.support.small_releases import NEW, OLD
-from tests.support.small_releases import cache as cache
 from tests.support.small_releases import index as index
 from tests.support.venvs import unified
 from tests.support.watching import Watcher

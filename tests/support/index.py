@@ -60,6 +60,11 @@ class Index(Web):
         self.serve("/simple/vllm/", page, headers={"Content-Type": "text/html"})
         return f"/{name}"
 
+    def withdraw_all(self):
+        self._links.clear()
+        self.serve("/simple/vllm/", "", status=404)
+        self.seen.clear()
+
     @property
     def downloads(self):
         """A path for each time that a wheel was opened, whole or by ranges."""

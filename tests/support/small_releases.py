@@ -17,21 +17,13 @@ SHIPPED = {
 }
 
 
-@pytest.fixture(scope="module")
-def cache(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("cache")
-    with pytest.MonkeyPatch.context() as patch, Index(patch) as index:
-        patch.setenv("XDG_CACHE_HOME", str(folder))
-        for version, files in SHIPPED.items():
-            index.publish(version, files)
-            releases.unpacked(version, Dialogue())
-    return folder
-
-
 @pytest.fixture(autouse=True)
-def index(cache, catalog, monkeypatch):
-    """It has nothing, so whatever is judged comes from the cache."""
-    monkeypatch.setenv("XDG_CACHE_HOME", str(cache))
+def index(catalog, monkeypatch):
+    """It has withdrawn them, so whatever is judged comes from the cache."""
     catalog.diff("five", unified("vllm/a.py", OLD, NEW))
     with Index(monkeypatch) as server:
+        for version, files in SHIPPED.items():
+            server.publish(version, files)
+            releases.unpacked(version, Dialogue())
+        server.withdraw_all()
         yield server

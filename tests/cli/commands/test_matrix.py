@@ -1,14 +1,16 @@
 """`matrix` as a command. Its rules are tested in tests/ops/test_matrix.py."""
 
+from pathlib import Path
+
 import pytest
 
 from patchbay._cli.commands import upgrade as command
 from patchbay._ops import matrix
+from patchbay._ops.user_folders import cache_dir
 from tests.support.cluster import Cluster, changing_line
 from tests.support.command import run_patchbay
 from tests.support.releases import release_wheel
 from tests.support.small_releases import NEW, OLD, SHIPPED
-from tests.support.small_releases import cache as cache
 from tests.support.small_releases import index as index
 from tests.support.venvs import unified
 
@@ -20,7 +22,8 @@ def states(ran):
     }
 
 
-def test_each_release_has_its_own_state_with_no_vllm_installed_and_no_download(catalog, index, cache):
+def test_each_release_has_its_own_state_with_no_vllm_installed_and_no_download(catalog, index):
+    cache = Path(cache_dir())
     before = sorted(cache.rglob("*"))
     ran = run_patchbay("matrix", "five", "--patches", catalog.root, "--json", "--release", *SHIPPED).ok()
     expected = ["inapplicable", "pristine", "drifted", "upstream"]

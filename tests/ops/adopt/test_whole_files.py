@@ -224,7 +224,9 @@ def test_an_unedited_copy_is_traced_without_a_download(index):
     copies, installed = {PATH: COPY.encode(), other: OLD.encode()}, dict.fromkeys((PATH, other), NEW.encode())
     found = cuts.find_cuts(copies, installed, "0.36.0", Watcher()).by_path
     assert [(cut.version, cut.own_lines) for cut in found.values()] == [("0.34.0", 2), ("0.33.0", 0)]
-    assert not any(releases.ReleaseCache(version).read(other) for version in ("0.32.0", "0.33.0"))
+    assert not any(
+        releases.ReleaseCache(releases._cache_name(version)).read(other) for version in ("0.32.0", "0.33.0")
+    )
 
 
 def test_a_copy_that_resembles_only_an_older_release_is_still_one(patchbay, venv, saved, tmp_path):

@@ -225,6 +225,31 @@ def test_a_cached_release_takes_on_another_build_whole(index):
     assert [Path(site, "vllm", name).read_text() for name in ("a.py", "b.py")] == ["cuda", "cuda"]
 
 
+@pytest.mark.parametrize("version", ["1.0", "1.0+cu130"])
+def test_each_index_has_its_own_cache_which_serves_offline_with_any_login(index, monkeypatch, version):
+    def read():
+        return Release("1.0", Dialogue()).files(["vllm/a.py"])["vllm/a.py"]
+
+    index.publish("1.0", {"vllm/a.py": "first"})
+    assert read() == b"first"
+    with Index(monkeypatch) as other:
+        other.publish(version, {"vllm/a.py": "second"})
+        assert releases.cached() == [] and read() == b"second"
+    index.seen.clear()
+    monkeypatch.setenv("PIP_INDEX_URL", index.address.replace("//", "//ada:new@") + "/")
+    assert (read(), releases.cached(), index.seen) == (b"first", ["1.0"], [])
+
+
+def test_a_relative_folder_of_wheels_is_another_index_from_elsewhere(index, monkeypatch, tmp_path):
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", ".")
+    for name in ("one", "two"):
+        (tmp_path / name).mkdir()
+        monkeypatch.chdir(tmp_path / name)
+        Path("vllm-1.0-py3-none-any.whl").write_bytes(wheel_bytes("1.0", {"vllm/a.py": name}))
+        assert Release("1.0", Dialogue()).files(["vllm/a.py"]) == {"vllm/a.py": name.encode()}
+
+
 @pytest.mark.real
 def test_a_real_release_comes_through_the_machines_own_index(monkeypatch):
     for name in ("XDG_CONFIG_HOME", "PIP_INDEX_URL"):

@@ -11,6 +11,7 @@ import importlib.util
 import ipaddress
 import json
 import os
+import platform
 import re
 import shutil
 import ssl
@@ -31,7 +32,8 @@ from patchbay._ops.fetch.installer_config import (
     uv_stored_login,
 )
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.text import public_url
+from patchbay._target.core.install import digest
+from patchbay._target.core.text import fingerprint, public_url
 from patchbay._target.system import subprocesses
 
 DEFAULT_INDEX = "https://pypi.org/simple"
@@ -85,6 +87,11 @@ class IndexSettings(Access):
             self.retries = _count_in("UV_HTTP_RETRIES", retries)
         if timeout := os.environ.get("UV_HTTP_TIMEOUT"):
             self.timeout = seconds_in("UV_HTTP_TIMEOUT", timeout)
+
+    def identity(self) -> str:
+        """A digest of what decides which wheel a version means. A new login or proxy leaves it the same."""
+        pages = [(_without_login(index.vllm_page), index.is_find_links) for index in self.indexes]
+        return digest(json.dumps([pages, self.strategy.value, platform.machine()]).encode())[:16]
 
     def allows(self, url: str) -> bool:
         """Whether the address may be used. pip takes plain http only from this machine or a trusted host."""
@@ -206,6 +213,14 @@ def _basic(login: Login | None) -> str | None:
 def _service(url: str, index: Index | None) -> str:
     """The name under which pip first looks in the keyring."""
     return public_url(index.url).rstrip("/") + "/" if index else _host(url)
+
+
+def _without_login(location: str) -> str:
+    """A query may choose the wheels or be a token, so it is kept as a fingerprint."""
+    if "://" not in location:
+        return os.path.abspath(os.path.expanduser(location))
+    public, query = public_url(location), location.partition("?")[2]
+    return public + (query and fingerprint(query, salt=public))
 
 
 def _host(url: str) -> str:

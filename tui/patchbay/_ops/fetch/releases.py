@@ -88,13 +88,21 @@ def yank_warning(version: str, dialogue: Dialogue) -> str | None:
 
 
 def cached() -> list[str]:
-    """The versions of which some files have been fetched before, oldest first. Asks no server."""
+    """The versions of which some files came from the operator's indexes, oldest first. Asks no server."""
     versions = []
     for name in names_or_empty(releases_dir()):
-        with contextlib.suppress(InvalidVersion):
-            if ReleaseCache(name).rows:
-                versions.append(Version(name))
+        version = name.partition("@")[0]
+        with contextlib.suppress(InvalidVersion, PatchbayError):  # `published` reports faulty settings.
+            if name == _cache_name(version) and ReleaseCache(name).rows:
+                versions.append(Version(version))
     return list(map(str, sorted(versions)))
+
+
+def _cache_name(version: str) -> str:
+    """Other indexes may have another wheel under the same version, so each set of them has its own cache."""
+    from patchbay._ops.fetch.index_settings import IndexSettings
+
+    return f"{version}@{IndexSettings().identity()}"
 
 
 def known(dialogue: Dialogue) -> tuple[set[str], list[PatchbayError]]:
@@ -122,11 +130,11 @@ class ReleaseCache:
     Its RECORD lists every source file of the release, and a cached file counts only while it matches that.
     """
 
-    def __init__(self, version: str) -> None:
-        self.version = version
-        self.folder = os.path.join(releases_dir(), version)
+    def __init__(self, name: str) -> None:
+        self.version = name.partition("@")[0]
+        self.folder = os.path.join(releases_dir(), name)
         self.scratch = os.path.join(self.folder, "partial")
-        self.site = release_site(version)
+        self.site = release_site(name)
         self._rows: dict[str, list[str]] = {}
 
     @property
@@ -224,8 +232,11 @@ class Release:
         self._whole_wheel = whole_wheel
         self.version = normal_version(version)
         self._dialogue = dialogue
-        self._cache = ReleaseCache(self.version)
         self._checked: set[str] = set()  # found whole in the cache, or not in the release
+
+    @cached_property
+    def _cache(self) -> ReleaseCache:
+        return ReleaseCache(_cache_name(self.version))
 
     @cached_property
     def remote(self) -> RemoteWheels:
