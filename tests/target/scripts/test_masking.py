@@ -6,7 +6,8 @@ import time
 
 import pytest
 
-from patchbay._target.scripts.masking import Mask, masked_stderr
+from patchbay._target.core.requests import Change
+from patchbay._target.scripts.masking import Mask, files_holding, masked_stderr
 
 PRINTS_IT = f"""
 set -x
@@ -50,6 +51,44 @@ def test_the_parts_of_a_url_and_of_an_inline_script_are_hidden():
         {"URL": "https://ada:p%40ssw@host/x?sig=abcd"}, ["fix --token 'hunter2'"], {"KEY": "inherited"}
     )
     assert mask.text("ada p@ssw abcd hunter2 inherited") == "ada ${URL} ${URL} *** ${KEY}"
+
+
+def is_held(value, piece):
+    return bool(files_holding(value, [Change("a.py", b"", f"x = '{piece}'".encode())], []))
+
+
+@pytest.mark.parametrize(
+    ("value", "piece"),
+    [
+        *((f"bob{mark}Zq9madeup7x{mark}0", "Zq9madeup7x") for mark in ":/@.-_+!#?*^~[\\"),
+        ("https://hooks.example/T0/ab-Zq9madeup7x-cd", "ab-Zq9madeup7x-cd"),
+        ("a%2FZq9madeup7x", "Zq9madeup7x"),
+        ("redis://:swordfish@host:6379/0", "swordfish"),
+        ("bob:hunter2", "hunter2"),
+        ("bob:p@ss!w0rd", "p@ss!w0rd"),
+        ("bob:123456@tcp(db)/x", "123456"),
+    ],
+)
+def test_a_piece_of_a_value_is_hidden_and_found(value, piece):
+    assert Mask({"V": value}).text(f"<{piece}>") == "<${V}>" and is_held(value, piece)
+
+
+@pytest.mark.parametrize(
+    ("value", "piece"),
+    [
+        ("Qwen/Qwen3-Coder-30B-A3B-Instruct-FP8", "Qwen3-Coder-30B-A3B-Instruct-FP8"),
+        ("deepseek-ai/DeepSeek-V3.2", "DeepSeek"),
+        ("unsloth/Mixtral-8x22B-GGUF:Q4_K_M", "Q4_K_M"),
+        ("vllm/vllm-openai:nightly", "nightly"),
+        ("vllm:v0.11.0", "v0.11.0"),
+        ("0.11.1rc2.dev45+cu130", "0.11.1rc2.dev45"),
+        ("/tmp/tmpk3j2h1x/lib:/opt/cuda13x0", "tmpk3j2h1x"),
+        ("http://localhost:8000/v1", "localhost:8000"),
+        ("expandable_segments:True", "expandable_segments"),
+    ],
+)
+def test_a_piece_of_a_name_a_path_or_a_version_is_no_secret(value, piece):
+    assert Mask({"V": value}).text(piece) == piece and not is_held(value, piece)
 
 
 @pytest.mark.parametrize("size", [1, 2, 5, 100])

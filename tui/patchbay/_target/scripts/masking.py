@@ -31,8 +31,16 @@ TOKEN = r"\b(?:hf|gh[pousr]|github_pat|glpat|sk|pypi|xox[a-z])[_-][\w-]{16,}"
 
 _SWITCH = re.compile(r"(?i:true|false)|--[a-z-]+")
 _WHO_AND_WHERE = ("USER", "LOGNAME", "HOSTNAME")  # They occur in paths, and every process can see them.
-_EMBEDDED = re.compile(r"""=["']?([^\s&;#"']+)|://([^\s/:@]+)(?::(\S+))?@""")
-_SHELL_SEPARATORS = re.compile(r"""[\s;&|()<>`"']+""")
+_WORDS = (re.compile(r"[^\s,]+"), re.compile(r"""[^\s;&|()<>`"']+"""))
+# Where a password stands: in a setting, a URL's login, or USER:PASSWORD, which is not ORG/IMAGE:TAG.
+_PASSWORD_PLACES = (
+    re.compile(r"""=["']?([^\s&;#"']+)|://([^\s/:@]*)(?::(\S+))?@"""),
+    re.compile(r"(?<![\w./-])[\w.-]+:(?!/|v?\d+\.)(?=([^\s:]+)@)?([^\s:]{6,})"),
+)
+_FIELD = re.compile(r"[\w./+~-]+")
+_RUN = re.compile(r"[^\W_]+")
+# A word or a number, as in A3B, NVFP4, bfloat16 and Qwen3ForCausalLM.
+_ORDINARY = re.compile(r".{,5}|(?:[A-Z]{,16}|[a-z]{,16})\d{,8}[a-z]?|(?:[A-Z][a-z]{2,12}\d?)+[A-Z]{,3}")
 _DRAIN_SECONDS = 2.0
 
 
@@ -152,16 +160,27 @@ def _is_maskable(value: str) -> bool:
 
 
 def _parts(value: str) -> set[str]:
-    """The value's lines, and what a script may take out of it: long words, settings and a URL's login."""
-    words = re.split(r"[\s,]+", value) + _SHELL_SEPARATORS.split(value)
+    """What a script may take out of a value.
+
+    Its lines, long words and passwords count however they look, and any other piece if it is unusual.
+    """
+    words = [word for pattern in _WORDS for word in pattern.findall(value)]
     with suppress(ValueError):
         words += shlex.split(value)
     parts = {line.strip() for line in value.splitlines()}
     parts.update(word for word in words if len(word) >= MIN_DISTINCT_LENGTH)
-    for text in (value, *words):
-        embedded = [part for groups in _EMBEDDED.findall(text) for part in groups]
-        parts.update(embedded, map(unquote, embedded))
+    for text in {value, *words}:
+        placed = [part for place in _PASSWORD_PLACES for groups in place.findall(text) for part in groups]
+        parts.update(placed, map(unquote, placed), _unusual_pieces(text), _unusual_pieces(unquote(text)))
     return {part for part in parts if _is_maskable(part) and part.splitlines() == [part]}
+
+
+def _unusual_pieces(text: str) -> Iterator[str]:
+    """The pieces between any punctuation that are more than words and numbers. A path has none."""
+    for field in _FIELD.findall(text):
+        if not re.match(r"~?/[^/]", field) and not os.path.exists(field):
+            pieces = (field, *field.split("/"), *_RUN.findall(field))
+            yield from (piece for piece in pieces if not all(map(_ORDINARY.fullmatch, _RUN.findall(piece))))
 
 
 def _spellings(value: str) -> set[bytes]:
