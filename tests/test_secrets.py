@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import io
 import os
+import quopri
 import re
 import shutil
 import subprocess
@@ -14,6 +15,9 @@ from pathlib import Path
 
 import pytest
 
+from patchbay._catalog import journal_record
+from patchbay._catalog.patch import Definition
+from patchbay._diffs.parser import parse
 from tests.support.command import COMMAND, run_patchbay
 from tests.support.index import Index
 from tests.support.mods import EDIT, make_mod, make_recipe, zipped
@@ -167,6 +171,7 @@ def test_a_captured_command_that_writes_a_secret_is_refused(
             "im_end",
         ),
         (["sh", "-c", SETS('u = "http://host/v1?api-version=2024-02-01"')], "2024-02-01"),
+        (["sh", "-c", SETS('u = f"http://host/v1?model={__name__}"')], "?model="),
         (["sh", "-c", SETS("# Bearer authentication is off")], "authentication"),
         (["sh", "-c", SETS('hidden = ("api_key", "ssl_keyfile")')], "ssl_keyfile"),
         (["sh", "-c", SETS('flags = ("--api-key", "--ssl-keyfile")')], "--ssl-keyfile"),
@@ -185,6 +190,17 @@ def test_a_script_that_writes_a_random_literal_is_refused(patchbay, venv, tmp_pa
     (tmp_path / "fix.sh").write_text(f'cat >> "$VLLM_ROOT/a.py" <<E\n{line % OPAQUE}\nE\n')
     refused = patchbay("capture", "--id", "c", "--", "sh", tmp_path / "fix.sh")
     assert refused.status == 1 and "CREDENTIALS" in refused.err and OPAQUE not in venv.read("vllm/a.py")
+
+
+@pytest.mark.parametrize("token", ["glsa_Ab3dEf9Gh_1a2b", "eyJhbG.eyJzdW.Ab3_f9", "swordfish", "20481024"])
+@pytest.mark.parametrize("is_inline", [True, False])
+def test_a_value_in_a_query_is_refused_however_it_looks(patchbay, venv, tmp_path, token, is_inline):
+    script = WRITES(f"https://host/f?a=1&t={token}")
+    (tmp_path / "fix.sh").write_text(script)
+    refused = patchbay(
+        "capture", "--id", "c", "--", "sh", *(["-c", script] if is_inline else [tmp_path / "fix.sh"])
+    )
+    assert refused.status == 1 and "--public" in refused.err and token not in venv.read("vllm/a.py")
 
 
 def test_a_captured_command_that_cannot_run_gets_advice_that_can_be_followed(patchbay):
@@ -225,6 +241,8 @@ def test_a_mods_variables_and_arguments_are_kept_nowhere(watched, leaks, catalog
     [
         ("$A", ["--set", f"A={CANARY}"], "A"),
         ("${A#*:}", ["--set", f"A=token= user:{CANARY} {CANARY}"], "A"),
+        ("${A#*:}", ["--set", f"A=bob:{CANARY}"], "A"),
+        ("$(echo $A | tr @ : | cut -d: -f3)", ["--set", f"A=redis://:{CANARY}@host:6379/0"], "A"),
         ("$1", ["--", CANARY], "ARGUMENTS"),
     ],
 )
@@ -275,6 +293,60 @@ def test_the_query_of_an_added_url_is_kept_nowhere(watched, leaks, catalog, web)
     watched("add", f"{web.url}/d.patch?s={CANARY}", f"{web.url}/m.zip?s={CANARY}", "--yes").ok()
     watched("apply", "d", "m").ok()
     assert leaks(catalog.root) == []
+
+
+SOURCE = f"https://bob:{CANARY}@host/x.patch?t={CANARY}"
+LINKING = unified("vllm/a.py", numbered(40), numbered(40) + 'U = "https://host/v1?page=2"\n')
+
+
+@pytest.mark.parametrize("prose", [f"From {SOURCE}", f"Fix it\n\nSource: <{SOURCE}>."])
+def test_a_url_in_a_diffs_prose_stays_in_the_catalog(watched, leaks, venv, catalog, prose):
+    catalog.diff("d", f"{prose}\n\n{LINKING}\nSee {SOURCE}\n")
+    watched("apply", "d").ok()
+    assert leaks() == [] and "?page=2" in venv.read("vllm/a.py")
+
+
+MAIL = "From 0 Mon Sep 17 00:00:00 2001\nSubject: Fix\nContent-Transfer-Encoding: {}\n\n".format
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        str.encode,
+        lambda text: text.replace("\n", "\r\n").encode(),
+        lambda text: text.encode("utf-16"),
+        lambda text: MAIL("base64").encode() + base64.encodebytes(text.encode()),
+        lambda text: MAIL("quoted-printable").encode() + quopri.encodestring(text.encode()),
+    ],
+)
+def test_only_the_prose_of_a_diff_loses_its_urls_however_it_was_saved(wrap):
+    files = {"d": wrap(f"Taken from the page at {SOURCE}\n---\n{LINKING}"), "added": SOURCE.encode()}
+    edits = [{"kind": "diff", "from": "./d"}, {"kind": "add-file", "from": "added"}]
+    shared = journal_record.shareable(Definition("p", {"edit": edits}, files))
+    assert b"https://host/x.patch" in shared.files["d"] and b"canary" not in shared.files["d"]
+    assert parse(shared.files["d"], "") == parse(files["d"], "") and shared.files["added"] == files["added"]
+    assert journal_record.shareable(shared) == shared
+
+
+def test_a_diff_that_was_stored_with_its_url_reads_as_unchanged(
+    patchbay, venv, catalog, monkeypatch, exported
+):
+    catalog.diff("d", f"From {SOURCE}\n\n{LINKING}")
+    with monkeypatch.context() as earlier:
+        earlier.setattr(journal_record, "_public_diff", bytes)
+        patchbay("apply", "d").ok()
+        status = patchbay("status", "--json").patches
+    assert files_with_canary(venv.root) and patchbay("status", "--json").patches == status
+    assert files_with_canary(exported()) == []
+    patchbay("revert", "d").ok()
+
+
+def test_a_url_in_a_manifests_comment_is_not_exported(watched, leaks, catalog):
+    (catalog.root / "p").mkdir()
+    (catalog.root / "p/d").write_text(LINKING)
+    (catalog.root / "p/patch.toml").write_text(f'# {SOURCE}\n[[edit]]\nkind = "diff"\nfrom = "d"\n')
+    watched("apply", "p").ok()
+    assert leaks() == []
 
 
 @pytest.mark.parametrize("is_published", [True, False])

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import base64
+import functools
 import json
+import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from patchbay._catalog.patch import Definition, Patch
+from patchbay._diffs.parser import parse, unwrapped
 from patchbay._target.core import codec
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.text import public_text, withheld_url
@@ -19,15 +23,16 @@ _EXPORTED_MAIL = re.compile(
     rb"(?P<headers>\r?\nX-Patchbay-Id: .*?\n\r?\n)(?P<body>.*?)(?=^From 0{40} |\Z)"
 )
 _ENCODED_TITLE = re.compile(r"^=\?utf-8\?(q\?Captured_from_|b\?Q2FwdHVyZWQgZnJv)")  # one that is not ASCII
+_URL = re.compile(rb"://\S+")
 _PROSE = ("title", "about", "mod", "partly")
 
 
 def shareable_patch(patch: Patch) -> Patch:
     """Return the patch with `shareable` applied to each form. Its edits still download from the full URL."""
-    cleaned = [shareable(form.definition) for form in patch.forms]
-    if cleaned == [form.definition for form in patch.forms]:
+    cleaned = [shareable(form.definition) for form in patch.all_forms]
+    if cleaned == [form.definition for form in patch.all_forms]:
         return patch
-    first, *others = (
+    forms = [
         form._replace(
             definition=definition,
             title=" ".join(definition.manifest.get("title", "").split()),
@@ -35,8 +40,10 @@ def shareable_patch(patch: Patch) -> Patch:
             source=None,  # so that its manifest is written afresh, and not copied from the folder
             other_forms=(),
         )
-        for form, definition in zip(patch.forms, cleaned)
-    )
+        for form, definition in zip(patch.all_forms, cleaned)
+    ]
+    current = 1 + len(patch.other_forms)
+    first, *others = (form._replace(outdated_forms=tuple(forms[current:])) for form in forms[:current])
     return first._replace(other_forms=tuple(others))
 
 
@@ -53,7 +60,37 @@ def shareable(definition: Definition) -> Definition:
             {**edit, "url": withheld_url(edit["url"])} if "url" in edit else edit for edit in cleaned["edit"]
         ]
     files = {name: shareable_mail(content) for name, content in definition.files.items()}
+    edits = cleaned.get("edit", ())
+    diffs = {
+        os.path.normpath(edit["from"]) for edit in edits if edit.get("kind") == "diff" and "from" in edit
+    }
+    files.update((name, _public_diff(files[name])) for name in diffs & files.keys())
     return definition._replace(manifest=cleaned, files=files)
+
+
+@functools.lru_cache(maxsize=256)
+def _public_diff(saved: bytes) -> bytes:
+    """Return the diff with `public_text` applied to its prose, which is whatever the parser passes over."""
+
+    def public(text: bytes, kept: bytes = b"") -> bytes:
+        urls = {url: os.fsencode(public_text(os.fsdecode(url))) for url in _URL.findall(text)}
+        return _URL.sub(lambda url: url[0] if url[0] in kept else urls[url[0]], text)
+
+    def plain(text: bytes) -> bytes:
+        return b"\n".join([*unwrapped(text)[0], b""])
+
+    if all(public(text) == text for text in (saved, plain(saved))):
+        return saved
+    with suppress(PatchbayError):  # Building the patch reports a damaged diff.
+        files = parse(saved, "")
+        hunks = [hunk for file in files for hunk in file.hunks]
+        code = b"\n".join(text for hunk in hunks for text in (hunk.old, hunk.new, os.fsencode(hunk.heading)))
+        # Where base64, UTF-16 or colours hide a URL, the diff is kept as the parser unwraps it.
+        for cleaned in (public(saved, code), public(plain(saved), code)):
+            with suppress(PatchbayError):
+                if public(plain(cleaned), code) == plain(cleaned) and parse(cleaned, "") == files:
+                    return cleaned
+    return saved
 
 
 def without_command_line(manifest: dict[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog
-from patchbay._catalog.forms import form_digest, whole_folder
+from patchbay._catalog.forms import form_digest, manifest_name, whole_folder
 from patchbay._catalog.journal_record import shareable_patch
 from patchbay._catalog.patch import Patch
 from patchbay._edits.edit import Files
@@ -27,6 +27,7 @@ from patchbay._planning.state.survey import Survey
 from patchbay._target.core.errors import Hint, Message, PatchbayError, option_hint
 from patchbay._target.core.install import digest
 from patchbay._target.core.requests import Change
+from patchbay._target.core.text import decoded, public_text
 from patchbay._target.transaction import compile_check
 
 
@@ -231,8 +232,8 @@ class _Exporter:
         return complete
 
     def bundled(self, patch_id: str) -> BundledPatch:
-        patch = shareable_patch(self._catalog.patches[patch_id])
-        return BundledPatch(patch, whole_folder(patch), self._payloads.fetched, self._hunks[patch_id].known)
+        patch, folder = _shared(self._catalog.patches[patch_id])
+        return BundledPatch(patch, folder, self._payloads.fetched, self._hunks[patch_id].known)
 
     def rivals(self) -> list[BundledPatch]:
         """Bundle the patches that conflict with these, so that a mod detects them with no history."""
@@ -244,8 +245,7 @@ class _Exporter:
             if key == bound.patch.id and (key in named or not ids.isdisjoint(bound.patch.conflicts))
         ]
         keys = [key for key in known.with_needs(rivals) if key in known.by_key and key not in ids]
-        patches = [shareable_patch(known.by_key[key].patch) for key in keys]
-        return [BundledPatch(patch, whole_folder(patch), {}, {}) for patch in patches]
+        return [BundledPatch(*_shared(known.by_key[key].patch), {}, {}) for key in keys]
 
     def _apply(self, reading: Reading, ids: Sequence[str], reverted: Sequence[str] = ()) -> _Applied:
         """Plan applying `ids` with the edits that a mod has, after reverting some patches in memory."""
@@ -345,3 +345,12 @@ def _check_compiles(reading: Reading, build: _Applied) -> None:
         where = "" if version == reading.environment.install.vllm_version else f" on vLLM {version}"
         way = "Correct the patch; the line numbers are those of the patched files."
         raise PatchbayError(f"The result does not compile{where}, so nothing was exported.", problems, way)
+
+
+def _shared(patch: Patch) -> tuple[Patch, dict[str, bytes]]:
+    """The patch and its folder for an export. A comment may hold a URL's login, and then none is kept."""
+    patch = shareable_patch(patch)
+    folder = whole_folder(patch)
+    manifests = (decoded(folder[manifest_name(form)])[0].decode(errors="replace") for form in patch.all_forms)
+    is_public = all(public_text(text) == text for text in manifests)
+    return patch, folder if is_public else whole_folder(patch._replace(source=None))

@@ -132,10 +132,9 @@ def gather(
         current = by_key.get(patch_id)
         try:
             record = decode(patch_id, memory.record)
-            same = current is not None and record.definition in (
-                current.patch.definition,
-                shareable(current.patch.definition),
-            )
+            texts = (current.patch.definition, shareable(current.patch.definition)) if current else ()
+            # An earlier release may have stored more than is stored now.
+            same = record.definition in texts or shareable(rebuild(record.definition).definition) in texts
             applied = current if current and same else _bind(rebuild(record.definition), layout)
         except PatchbayError as error:
             if current:

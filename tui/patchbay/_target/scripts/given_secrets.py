@@ -44,7 +44,9 @@ _SURELY_SECRET = re.compile(
     """,
     re.VERBOSE,
 )
-_MAYBE_SECRET = re.compile(r"""(?:\?[\w.-]+=|&[\w.-]+=|\b(?:[Bb]earer|Basic)\ +)([\w.+/=%-]{8,})""")
+# It ends where code would fill in the rest, as in ?token={token}.
+_QUERY_VALUE = re.compile(r"""(?<!&)[?&][\w.-]+(?<![Vv]ersion)=(?!=)([^\s&#"'`\\|$<>(){}]{6,})""")
+_AFTER_SCHEME = re.compile(r"\b(?:[Bb]earer|Basic) +([\w.+/=%-]{8,})")
 _HEX_KEY = re.compile(r"""(?i)(?:token|key)["']?[ :=]+["']?([\da-f]{32,})""")
 _RUN = re.compile(r"(?i)[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}|[a-z\d]{16,}")
 _QUOTED_RUN = re.compile(r"""(?i)(?:["']|Bearer )((?![\da-f]+["'])[a-z\d]{16,})["']""")  # hex is seldom a key
@@ -93,14 +95,15 @@ def _secrets_in(name: str, value: str) -> list[str]:
         return [value]
     return [
         *_credentials_in(value),
-        *(text for text in _MAYBE_SECRET.findall(value) if not _READS_AS_CODE.fullmatch(text)),
+        *(text for text in _AFTER_SCHEME.findall(value) if not _READS_AS_CODE.fullmatch(text)),
         *filter(_is_random, _RUN.findall(value)),
     ]
 
 
 def _credentials_in(text: str) -> list[str]:
     found = [*map("".join, _SURELY_SECRET.findall(text)), *_HEX_KEY.findall(text)]
-    return [one for one in found if not _NAME_IN_CODE.fullmatch(one) and not _PLACEHOLDER.fullmatch(one)]
+    found = [one for one in found if not _NAME_IN_CODE.fullmatch(one) and not _PLACEHOLDER.fullmatch(one)]
+    return found + _QUERY_VALUE.findall(text)
 
 
 def _is_random(run: str) -> bool:
