@@ -232,7 +232,7 @@ class _Exporter:
         return complete
 
     def bundled(self, patch_id: str) -> BundledPatch:
-        patch, folder = _shared(self._catalog.patches[patch_id])
+        patch, folder = shared(self._catalog.patches[patch_id])
         return BundledPatch(patch, folder, self._payloads.fetched, self._hunks[patch_id].known)
 
     def rivals(self) -> list[BundledPatch]:
@@ -245,7 +245,7 @@ class _Exporter:
             if key == bound.patch.id and (key in named or not ids.isdisjoint(bound.patch.conflicts))
         ]
         keys = [key for key in known.with_needs(rivals) if key in known.by_key and key not in ids]
-        return [BundledPatch(*_shared(known.by_key[key].patch), {}, {}) for key in keys]
+        return [BundledPatch(*shared(known.by_key[key].patch), {}, {}) for key in keys]
 
     def _apply(self, reading: Reading, ids: Sequence[str], reverted: Sequence[str] = ()) -> _Applied:
         """Plan applying `ids` with the edits that a mod has, after reverting some patches in memory."""
@@ -347,7 +347,7 @@ def _check_compiles(reading: Reading, build: _Applied) -> None:
         raise PatchbayError(f"The result does not compile{where}, so nothing was exported.", problems, way)
 
 
-def _shared(patch: Patch) -> tuple[Patch, dict[str, bytes]]:
+def shared(patch: Patch) -> tuple[Patch, dict[str, bytes]]:
     """The patch and its folder for an export. A comment may hold a URL's login, and then none is kept."""
     patch = shareable_patch(patch)
     folder = whole_folder(patch)

@@ -6,12 +6,11 @@ from collections.abc import Sequence
 
 from patchbay._catalog import journal_record
 from patchbay._catalog.catalog import Catalog
-from patchbay._catalog.forms import whole_folder
 from patchbay._catalog.patch import rebuild
 from patchbay._mod.bundle import Bundle, BundledPatch, decode, downloads_of, encode, ids_in
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment
-from patchbay._ops.export.contents import gather_contents
+from patchbay._ops.export.contents import gather_contents, shared
 from patchbay._ops.host_folders import host_folder, mounted_mods
 from patchbay._ops.origins import Inquiry
 from patchbay._ops.status import Reading, read
@@ -146,8 +145,7 @@ def _without(bundle: Bundle, leaving: Sequence[str], off: Sequence[str], reading
     subjects = reading.survey.subjects
     for patch_id in subjects.with_needs(off):
         if patch_id not in known and patch_id in subjects.by_key:
-            patch = journal_record.shareable_patch(subjects.by_key[patch_id].patch)
-            known[patch_id] = BundledPatch(patch, whole_folder(patch), {}, {})
+            known[patch_id] = BundledPatch(*shared(subjects.by_key[patch_id].patch), {}, {})
     rivals = [bundled for key, bundled in known.items() if key not in ids_in(patches)]
     return bundle._replace(patches=patches, rivals=rivals, off=list(dict.fromkeys([*bundle.off, *off])))
 
