@@ -48,5 +48,13 @@ def serving(venv):
     return started(console_script(venv), "serve", "some/model")
 
 
+@contextlib.contextmanager
+def idle_ray_worker(venv):
+    """Yields its pid. Its parent is a raylet by name, and reaps it."""
+    script = "(exec -a ray::IDLE cat) <&0 & sleep 0.1; echo $!; wait"
+    with started(venv.site / "ray/raylet", "-c", script, executable="bash") as pid:
+        yield pid
+
+
 def add_setproctitle(venv):
     shutil.copytree(os.path.dirname(setproctitle.__file__), venv.site / "setproctitle")

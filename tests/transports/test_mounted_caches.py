@@ -1,5 +1,6 @@
 """A container that mounts code runs nothing that other code compiled, or else fails its gates."""
 
+import json
 import os
 import time
 
@@ -425,3 +426,56 @@ def test_and_one_that_has_the_hosts_packages_on_its_pythonpath(on_host, stock, v
     assert stock.answer() == "110 cold"
     on_host("undo")
     assert stock.answer() == "10 warm" and venv.contents() == before
+
+
+@pytest.fixture
+def helped(engine, venv, tmp_path):
+    """Its graph is built from helper/p.py, and it has FlashInfer."""
+    venv.ship({"helper/__init__.py": "", "helper/p.py": SHIPPED}, "1.0", "helper")
+    venv.ship({"flashinfer/data/k.cuh": SHIPPED}, "0.6.0", "flashinfer")
+    helped = Idle(engine, engine.image(venv), tmp_path)
+    helped.options = [
+        f"--volume={tmp_path}/cache:/data",
+        "--env=VLLM_CACHE_ROOT=/data",
+        "--env=PASS=helper.p",
+    ]
+    helped.catalog.diff("helper", unified("helper/p.py", SHIPPED, with_line(10, 33)))
+    helped.catalog.diff("kernel", unified("flashinfer/data/k.cuh", SHIPPED, with_line(10, 44)))
+    return helped
+
+
+def test_a_hook_that_each_new_container_gets_covers_the_mounts_of_other_packages(helped):
+    helped.mount(helped.put("p.py", SHIPPED).name, "helper/p.py")
+    for value, state in ((10, "cold"), (33, "cold"), (10, "warm")):
+        helped.put("p.py", with_line(10, value))
+        helped.recreate()
+        helped.patchbay("apply", "five").ok()
+        assert helped.answer() == f"{value} {state}"
+
+
+def test_a_mounted_overlay_leaves_room_for_other_writes(helped):
+    helped.recreate()
+    helped.patchbay("overlay", "five", "--output", helped.folder / "overlay").ok()
+    for path in json.loads((helped.folder / "overlay/receipt.json").read_text())["covers"]:
+        helped.mount(f"overlay/{path}", path)
+    helped.recreate()
+    assert helped.answer() == "10 cold"
+    for words, answer in (
+        ("apply helper", "33 cold"),
+        ("undo", "10 warm"),
+        ("caches --set-aside", "10 cold"),
+    ):
+        helped.patchbay(*words.split()).ok()
+        assert helped.answer() == answer
+
+
+def test_no_kernel_is_patched_under_a_server_that_would_build_it_into_a_mount(helped):
+    helped.recreate()
+    helped.patchbay("apply", "kernel").ok()
+    helped.serve()
+    wait_until(lambda: "serve" in helped.engine.run("top", helped.name))
+    helped.patchbay("undo").ok()
+    for words in (("apply", "kernel"), ("redo",)):
+        ran = helped.patchbay(*words)
+        assert ran.status == 1 and "--restart" in ran.err
+    assert helped.read("flashinfer/data/k.cuh").strip() == SHIPPED.strip()

@@ -18,6 +18,7 @@ from tests.support.answering import GOOD, MODEL, PATCHES, PlainServer
 from tests.support.cluster import Cluster
 from tests.support.command import COMMAND
 from tests.support.programs import require, wait_until
+from tests.support.servers import idle_ray_worker
 
 KEY = "sk-0123456789abcdef"
 
@@ -53,6 +54,16 @@ def test_a_good_patch_is_served_by_a_process_started_as_the_old_one_was(patchbay
     assert os.readlink(f"/proc/{new.pid}/fd/2") == f"{server.folder}/errors"
     assert server.log.read_text().count("listening") == 2 and worker not in server.processes()
     assert verdicts(patchbay) == ["served"]
+
+
+def test_rays_idle_workers_from_before_the_hook_are_ended(patchbay, server, venv):
+    venv.write("vllm/envs.py", "# VLLM_CACHE_ROOT\n")
+    server.start()
+    with idle_ray_worker(venv) as older:
+        assert "kill" not in patchbay("apply", "lyon", "--restart").ok().out
+        with idle_ray_worker(venv) as newer:
+            patchbay("restart").ok()
+            assert [os.path.exists(f"/proc/{pid}") for pid in (older, newer)] == [False, True]
 
 
 @pytest.mark.parametrize(("patch", "step"), [("crash", "start"), ("fails-requests", "request")])

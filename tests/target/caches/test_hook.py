@@ -6,14 +6,17 @@ import random
 import shutil
 import subprocess
 import sys
+import time
 
 import pytest
 
 from tests.support import compiling
+from tests.support.checkouts import editable, link_to
 from tests.support.cluster import changing_line
 from tests.support.command import run_patchbay
 from tests.support.compiling import paused, start
 from tests.support.exports import export, run_mod, succeeds
+from tests.support.servers import idle_ray_worker
 from tests.support.venvs import Venv, numbered, unified
 from tests.support.writes import tree, without_store
 
@@ -269,9 +272,9 @@ def test_a_runtime_patch_counts_only_while_hooks_are_on(patchbay, venv, catalog,
     assert [start(venv), start(venv, PATCHBAY_HOOKS="off")] == ["5 cold", "10 warm"]
 
 
-def test_a_dropped_mod_leaves_no_patched_kernel_in_a_shared_flashinfer_cache(
-    patchbay, venv, catalog, tmp_path
-):
+@pytest.fixture
+def builds_in(venv, catalog, tmp_path):
+    """Tells where a FlashInfer would build, whose plain folder is `tmp_path`."""
     env = "import pathlib\nFLASHINFER_JIT_DIR = pathlib.Path('{0}/ops')\n"
     env += "FLASHINFER_GEN_SRC_DIR = pathlib.Path('{0}/generated')\n"
     files = {"flashinfer/jit/env.py": env.format(tmp_path), "flashinfer/data/k.cuh": numbered(40)}
@@ -283,6 +286,23 @@ def test_a_dropped_mod_leaves_no_patched_kernel_in_a_shared_flashinfer_cache(
         code = "from flashinfer.jit import env; print(env.FLASHINFER_JIT_DIR.parent)"
         return subprocess.check_output([venv.python, "-c", code], stderr=subprocess.STDOUT, text=True).strip()
 
+    return builds_in
+
+
+def test_a_kernel_that_is_first_built_after_its_undo_is_not_used_again(patchbay, venv, builds_in):
+    code = "from flashinfer.jit import env; print(flush=True); input()\n"
+    code += "folder = env.FLASHINFER_JIT_DIR; folder.mkdir(); (folder / 'k.so').touch()"
+    patchbay("apply", "kernel").ok()
+    first = builds_in()
+    with subprocess.Popen([venv.python, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+        server.stdout.readline()
+        patchbay("undo").ok()
+        server.communicate(b"\n")
+    patchbay("redo").ok()
+    assert os.path.exists(f"{first}/ops/k.so") and builds_in() == f"{first}-2"
+
+
+def test_a_dropped_mod_leaves_no_patched_kernel_in_a_shared_flashinfer_cache(patchbay, builds_in, tmp_path):
     patchbay("apply", "python").ok()
     assert builds_in() == str(tmp_path)
     patchbay("apply", "kernel").ok()
@@ -325,6 +345,74 @@ def test_an_overlay_shares_a_cache_with_its_install(patchbay, venv, tmp_path, fu
         assert start(mounted) == "1010 cold"
     assert start(venv) == "10 warm"
     patchbay("overlay", "--check", overlay).ok()
+
+
+def test_an_overlay_hides_no_later_write_to_its_install(patchbay, venv, catalog, tmp_path):
+    venv.ship({"helper/p.py": numbered(40)}, "1.0", "helper")
+    catalog.diff("helper", setting_line_10(33, "helper/p.py"))
+    patchbay("overlay", "two", "--full", "--output", tmp_path / "overlay").ok()
+    place = {"PYTHONPATH": tmp_path / "overlay", "PASS": "helper.p", "CACHE_DIR": tmp_path / "unnamed"}
+    assert start(venv, **place) == "10 cold"
+    patchbay("apply", "helper").ok()
+    assert (start(venv, **place), start(venv, **place)) == ("33 cold", "33 warm")
+    patchbay("caches", "--set-aside").ok()
+    assert start(venv, **place) == "33 cold"
+    patchbay("undo").ok()
+    assert start(venv, **place) == "10 cold"
+
+
+@pytest.fixture
+def other(venv, tmp_path):
+    """A second environment that runs the checkout of the first."""
+    other = fresh(tmp_path / "other")
+    editable(venv, tmp_path / "checkout", "pth")
+    link_to(other, tmp_path / "checkout", "pth")
+    return other
+
+
+def test_a_gate_fails_where_a_patched_checkout_has_no_hook(patchbay, venv, other, catalog):
+    def in_other(*words):
+        return run_patchbay("--env", other.root, "--patches", catalog.root, *words)
+
+    assert start(other) == "10 cold"
+    patchbay("apply", "one").ok()
+    gate = in_other("status", "--check", "--json")
+    assert (gate.status, [found["kind"] for found in gate.json["findings"]]) == (1, ["stale_cache"])
+    in_other("caches", "--set-aside").ok()
+    assert not in_other("status", "--check", "--json").ok().json["findings"] and start(other) == "1010 cold"
+
+
+def test_what_another_environment_compiled_from_a_patched_checkout_is_not_used(patchbay, venv, other):
+    patchbay("apply", "one").ok()
+    patchbay("undo").ok()
+    assert not list(venv.site.glob("_patchbay_cache*"))
+    patchbay("redo").ok()
+    time.sleep(0.02)  # File times go in ticks.
+    assert start(other) == "1010 cold"
+    patchbay("undo").ok()
+    assert start(venv) == "10 cold"
+
+
+def test_rays_idle_workers_from_before_the_hook_are_named_and_fail_gates(patchbay, venv, tmp_path):
+    assert start(venv) == "10 cold"
+    with idle_ray_worker(venv) as pid, idle_ray_worker(fresh(tmp_path / "unrelated")):
+        assert patchbay("apply", "one").ok().out.count(f"kill {pid}\n") == 1
+        assert patchbay("status", "--check").status == 1
+    with idle_ray_worker(venv):
+        patchbay("status", "--check").ok()
+    patchbay("undo").ok()
+    assert start(venv) == "10 cold"  # The first may have filled the plain folder.
+
+
+def test_status_tells_of_a_borrowed_folder_until_the_next_write(patchbay):
+    def doubt():
+        return patchbay("status", "--json").json["environments"][0]["cache"]["may_be_stale"]
+
+    patchbay("apply", "two").ok()
+    patchbay("apply", "one", "--keep-caches").ok()
+    assert "--keep-caches" in doubt()
+    patchbay("undo").ok()
+    assert doubt() is None
 
 
 def test_the_hook_is_no_finding_of_an_audit_and_no_part_of_a_capture(patchbay, venv):

@@ -108,7 +108,7 @@ def run_trial(
                 return [*(gate(write) if gate else ()), *mark(write)]
 
             assert plan
-            return carry_out(environments, plan, progress, both_gates, call.args.keep_caches)
+            return carry_out(environments, plan, progress, both_gates, call.args.keep_caches, restarts=True)
 
         catalog = call.scope.catalog()
         trial = try_on_server(environments, write if plan else None, options_of(call), progress, catalog)

@@ -21,6 +21,7 @@ from patchbay._planning.change.plan import Intent, Plan
 from patchbay._planning.state.survey import Survey
 from patchbay._planning.state.verdicts import ids_of
 from patchbay._target.caches import hook
+from patchbay._target.caches.hook_runtime import OVERLAY_SETTINGS
 from patchbay._target.core import codec
 from patchbay._target.core.errors import Hint, Message, PatchbayError, UsageError, option_hint
 from patchbay._target.core.install import digest, in_workspace, path_problem
@@ -353,7 +354,8 @@ def _changes_beneath(environment: Environment, receipt: Receipt, dialogue: Dialo
             yield f"{name} was replaced by another build."
     paths = [file.path for file in link.call(bulk_reads.listing, install, list(receipt.covers))]
     # The cache hook comes and goes with the install's own writes.
-    paths = [path for path in paths if path not in hook.PATHS or path in receipt.input_sha256]
+    hooks = {*hook.PATHS, OVERLAY_SETTINGS} - receipt.input_sha256.keys()
+    paths = [path for path in paths if path not in hooks]
     found: dict[str, str] = {}
     for start in range(0, len(paths), BATCH_FILES):
         dialogue.progress("Checking the install", start, len(paths) if receipt.full else None)

@@ -21,9 +21,10 @@ from patchbay._pipeline.verdict import (
     cannot_run,
     judge_build,
 )
-from patchbay._target.caches import as_started
+from patchbay._target.caches import as_started, folders
 from patchbay._target.core.errors import Hint, PatchbayError
 from patchbay._target.core.text import few_in_a_line
+from patchbay._target.servers import relaunch
 from patchbay._target.store import history
 
 Result = TypeVar("Result")
@@ -114,9 +115,33 @@ def _next_start_differs(case: Case) -> list[Finding]:
     return [*replaced, *(caches.findings() if caches else ())]
 
 
+def _starts_without_hooks(case: Case) -> Iterator[Finding]:
+    """Find the ways in which the next start can get the patched files, and not the hooks."""
+    if case.ledger is None or case.depth is Depth.QUICK or not isinstance(case.target, Environment):
+        return
+    paths = [path for status in case.statuses if status.is_on for path in status.files]
+    is_older = case.target.call(folders.is_older_than_checkout, paths) if paths else None
+    if is_older is not None:
+        reason = "The checkout is patched, and this environment has no cache hook, so it may run old code."
+        way = Hint("Add the hook (the next start is slower)", "caches", flags=("--set-aside",))
+        yield Finding(Kind.STALE_CACHE, None, reason, way, Weight.FAILS_GATE if is_older else Weight.SAID)
+    yield from idle_worker_findings(case.target)
+
+
+def idle_worker_findings(node: Environment) -> list[Finding]:
+    pids = [] if node.link.is_image else node.call(relaunch.workers_without_hooks)
+    reason = (
+        "Ray may run the next server in an idle worker that began before Patchbay's hooks, and so with old "
+        f"code. Before a start by hand, end them there: kill {' '.join(map(str, pids))}"
+    )
+    way = Hint("Or end them and restart the server", "restart")
+    return [Finding(Kind.STALE_CACHE, None, reason, way, node=node.label)] if pids else []
+
+
 JUDGEMENTS: tuple[Judgement, ...] = (
     _unsettled_on_host,
     _next_start_differs,
+    _starts_without_hooks,
     _changed_sources,
     _unreadable_texts,
     _partly_adopted,

@@ -108,7 +108,7 @@ def start(shell: Shell, writes: Sequence[Write] = ()) -> None:
 
     def run(dialogue: Dialogue) -> Trial:
         def write(gate: Gate) -> list[Done]:
-            return commit(writes, dialogue, gate)
+            return commit(writes, dialogue, gate, restarts=True)
 
         return try_on_server(
             environments, write if writes else None, options, dialogue, scope.catalog(), made

@@ -32,6 +32,7 @@ _OPTIONS = {
     "--file": "give one local file",
     "--force": "press f",
     "--on": "fill in Image",
+    "--restart": "press t in its review",
     "--yes": "answer y when asked",
 }
 

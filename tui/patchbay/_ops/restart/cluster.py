@@ -133,6 +133,7 @@ class Cluster:
         while time.monotonic() < deadline and any(map(_has_ray_workers, self._ways)):
             self._tick()
             time.sleep(5 * _TICK_SECONDS)
+        self._patiently(lambda: on_all(lambda way: way.end_idle_workers(), self._ways))
 
     def restart(self, with_test: bool = True, stage: str = "Starting the server") -> Attempt:
         try:

@@ -214,12 +214,12 @@ def undo(written: Sequence[Done]) -> list[Done]:
     entries = {done.write.environment: done.entry for done in written if done.entry}
     if any(done.write.hosts for done in written):  # Their history is there even if the container is new.
         was_undo = written[0].write.request.action == "undo"
-        return commit(propose_step(list(entries), "redo" if was_undo else "undo"), Dialogue())
+        return commit(propose_step(list(entries), "redo" if was_undo else "undo"), Dialogue(), restarts=True)
 
     def plan(node: Environment) -> Write:
         return Write(node, node.call(history.inverse_request, entries[node]))
 
-    return commit(on_all(plan, list(entries)), Dialogue())
+    return commit(on_all(plan, list(entries)), Dialogue(), restarts=True)
 
 
 def _is_rollback(write: Write) -> bool:
@@ -365,7 +365,7 @@ class ServerCheck:
 
     @contextmanager
     def _written(self, writes: Sequence[Write]) -> Iterator[None]:
-        written = commit(writes, Dialogue(), mark_untried, self._keep_caches) if writes else []
+        written = commit(writes, Dialogue(), mark_untried, self._keep_caches, restarts=True) if writes else []
         try:
             yield
         finally:

@@ -15,7 +15,7 @@ from patchbay._target.discovery import server_logs, supervisors
 from patchbay._target.discovery.server_logs import MAX_LINES
 from patchbay._target.servers import listening, relaunch, units
 from patchbay._target.servers.listening import Look, ServerProcess
-from patchbay._transports.engine import LONGEST_START_SECONDS, Container, Engine, NoContainerError
+from patchbay._transports.engine import LONGEST_START_SECONDS, Container, DownError, Engine, NoContainerError
 from patchbay._transports.route import LinkError
 
 PATIENCE_SECONDS = 10.0  # for a server to appear, once the command that restarts it has ended
@@ -63,6 +63,12 @@ class Way:
         if self._watchdog and not self._is_disarmed:
             self.link.call(relaunch.disarm, self._watchdog)
             self._is_disarmed = True
+
+    def end_idle_workers(self) -> None:
+        """Or Ray may run the new server in one that has none of the hooks."""
+        with suppress(DownError, NoContainerError):
+            if self.link.engine is None or self.link.engine.inspect().is_running:
+                self.environment.call(relaunch.end_workers_without_hooks)
 
     def start(self) -> None:
         self._seen = set()

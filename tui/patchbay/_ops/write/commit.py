@@ -16,7 +16,8 @@ from patchbay._ops.mounted_caches import set_aside_after_write, set_aside_for_sh
 from patchbay._ops.port.bases import record_bases
 from patchbay._ops.serving import read_serving
 from patchbay._ops.status import Server
-from patchbay._ops.write.lasting import reach_origins
+from patchbay._ops.verdict import idle_worker_findings
+from patchbay._ops.write.lasting import reach_origins, require_no_live_kernel_builds
 from patchbay._ops.write.nodes import Nodes
 from patchbay._ops.write.proposal import Write, judged
 from patchbay._pipeline.verdict import Weight
@@ -54,10 +55,17 @@ def dry_run_writes(writes: Sequence[Write]) -> list[Write]:
 
 
 def commit(
-    writes: Sequence[Write], dialogue: Dialogue, gate: Gate | None = None, keep_caches: bool = False
+    writes: Sequence[Write],
+    dialogue: Dialogue,
+    gate: Gate | None = None,
+    keep_caches: bool = False,
+    restarts: bool = False,
 ) -> list[Done]:
+    """With `restarts`, the caller goes on to restart the server."""
     dialogue.progress("Checking")
     writes = reach_origins(judged(writes))
+    if not restarts:
+        require_no_live_kernel_builds(writes)
     _confirm_idle_nodes(writes)
     if not keep_caches:
         _give_hooks(writes)
@@ -77,6 +85,10 @@ def commit(
         parts = [node, *(host.environment for host in write.hosts)]
         done = Done(write, next(filter(None, map(entries.get, parts)), None), tuple(dict.fromkeys(notes)))
         entry = done.entry if done.entry and done.entry.files else None
+        if not restarts:
+            with suppress(PatchbayError):
+                findings = [*write.findings, *idle_worker_findings(node)]
+                done = done._replace(write=write._replace(findings=findings))
         if entry or write.outlives_hook or write.needs_hook:
             with suppress(PatchbayError):  # The write stands, so a link that drops now costs only this.
                 done = done._replace(notes=tuple(dict.fromkeys((*notes, *_no_effect_warnings(write)))))
@@ -237,6 +249,7 @@ def carry_out(
     dialogue: Dialogue,
     gate: Gate | None = None,
     keep_caches: bool = False,
+    restarts: bool = False,
 ) -> list[Done]:
     """Plans and commits a write, and plans again if another writer gets in between.
 
@@ -253,7 +266,7 @@ def carry_out(
                 write._replace(notes=(*recovered.get(write.environment, ()), *write.notes))
                 for write in plan()
             ]
-            done = commit(writes, dialogue, gate, keep_caches)
+            done = commit(writes, dialogue, gate, keep_caches, restarts)
             # "Nothing to change" is found without the lock, so it may rest on a write that then failed.
             if any(outcome.entry for outcome in done) or not _history_changed(environments, ledgers):
                 return done

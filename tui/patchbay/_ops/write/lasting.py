@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from patchbay._ops.environments import on_all
 from patchbay._ops.host_folders import User, other_users, replaced_mounts, with_histories
 from patchbay._ops.mounted_caches import caches_at_risk
-from patchbay._ops.origins import Inquiry, OriginKind
+from patchbay._ops.origins import Inquiry, OriginKind, mounts_of
 from patchbay._ops.write import mounted_mods
 from patchbay._ops.write.mounts import STEPS, reach_mounts, with_shared_hosts
 from patchbay._ops.write.proposal import Write
@@ -15,6 +15,7 @@ from patchbay._pipeline.proposing import interrupted_error
 from patchbay._pipeline.verdict import MAX_NAMED, Finding, Kind, Weight
 from patchbay._target.audit.traces import MOD_PATCHES, Script
 from patchbay._target.caches import in_mounts
+from patchbay._target.caches.folders import is_kernel_source
 from patchbay._target.core.errors import Hint, Message, PatchbayError, option_hint
 from patchbay._target.core.install import digest
 from patchbay._target.core.requests import Change
@@ -38,6 +39,25 @@ def reach_origins(writes: Sequence[Write], is_trial: bool = False) -> list[Write
     named = {node.link.name for node in by_environment}
     reached = on_all(lambda node: _reach(by_environment[node], is_trial, named), list(by_environment))
     return with_shared_hosts(reached)
+
+
+def require_no_live_kernel_builds(writes: Sequence[Write]) -> None:
+    """A server builds a kernel at its first use, into the folder that it began with.
+
+    In a mount that outlives the patch, and FlashInfer rebuilds only for a newer source. An image's is older.
+    """
+    for write in writes:
+        link, install = write.environment
+        paths = [change.path for change in write.request.changes if change.before != change.after]
+        puts_on = any(write.request.records.values()) and any(map(is_kernel_source, paths))
+        if not link.engine or not puts_on or write.force:
+            continue
+        if any(mount.is_writable for mount in mounts_of(link.engine.inspect())) and link.serving(install):
+            raise PatchbayError(
+                f"The server in {link.name} could build the patched kernel, so nothing was written.",
+                ["A container without the patch would then load it from FlashInfer's mounted cache."],
+                option_hint("Stop the server first, or have it restarted", "--restart"),
+            )
 
 
 def _reach(write: Write, is_trial: bool, named: set[str]) -> Write:

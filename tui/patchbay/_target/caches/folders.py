@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -61,7 +62,8 @@ def cache_state(install: Install) -> CacheState:
         if hook.cannot_be_reached(install):
             return CacheState(doubt=_CANNOT_START if hook.cannot_start(install) else _NO_PTH)
         if hook.is_installed(install):
-            return CacheState(is_keyed=True, keyed_at=hook.installed_at(install))
+            doubt = "the last write used --keep-caches" if hook.borrows_a_folder(install) else None
+            return CacheState(True, doubt, hook.installed_at(install))
         store = Store(install.site_packages)
         if hook.has_cache(install) and hook.was_written_without_hook(store, store.state()):
             return CacheState(doubt="the last write used --keep-caches, or an older Patchbay")
@@ -138,6 +140,43 @@ def built_in(root: str, names: Sequence[str]) -> list[str]:
     )
     built = [name for name in _BUILT if is_a_root and name in names] + ranks
     return [name for name in built if not os.path.ismount(f"{root}/{name}")]  # That cannot be moved.
+
+
+def build_times(root: str) -> list[float]:
+    """When each file was written that vLLM built in a plain folder."""
+    times = []
+    for name in built_in(root, names_or_empty(root)):
+        for path in hook_runtime.code_files(f"{root}/{name}"):
+            with suppress(OSError):
+                times.append(os.stat(path).st_mtime)
+    return times
+
+
+def roots_of(pids: Iterable[int]) -> list[str]:
+    return [default_root(vllm_processes.ProcFiles().variables(pid) or os.environ) for pid in pids]
+
+
+# A checkout outlives its environment's hook, and another environment may run it with none.
+
+
+def was_built_beside_hook(install: Install) -> bool:
+    """Whether something has written to a plain folder since the hook came."""
+    return max(_known_build_times(install), default=0) > hook.installed_at(install)
+
+
+def is_older_than_checkout(install: Install, paths: Sequence[str]) -> bool | None:
+    """Whether a plain folder holds what was built before these files changed. None if a hook sees to it."""
+    packages = Packages(install)
+    real = [packages.real_path(path) for path in paths if packages.of(path).editable]
+    if not real or hook.is_installed(install) or not hook.has_cache(install):
+        return None
+    changed = max((os.stat(path).st_ctime for path in real if os.path.exists(path)), default=math.inf)
+    return min(_known_build_times(install), default=math.inf) < changed
+
+
+def _known_build_times(install: Install) -> list[float]:
+    roots = {default_root(), *roots_of(process.pid for process in vllm_processes.serving(install))}
+    return [time for root in roots for time in build_times(root)]
 
 
 def _change_keys(install: Install, salt: str | None = None) -> None:

@@ -1,7 +1,7 @@
 """The cache hook's files, and how each write changes them. `hook_runtime` is what they run.
 
 _patchbay_cache.py          a copy of `hook_runtime`
-_patchbay_cache.json        its settings
+_patchbay_cache.json        its settings; an overlay has its own beside them, so that it hides none
 _patchbay_cache.pth         a finder that loads it when vLLM or FlashInfer is imported
 sitecustomize/__init__.py   the same finder, only in a folder where Python runs no .pth file
 """
@@ -35,10 +35,10 @@ from ..system.files import (
 )
 from ..transaction import staged_files
 from . import hook_runtime
-from .hook_runtime import PLAIN, Settings, combined
+from .hook_runtime import OVERLAY_SETTINGS, PLAIN, SETTINGS, Settings, combined
 
 NAME = "_patchbay_cache"
-RUNTIME, SETTINGS, STARTER = f"{NAME}.py", f"{NAME}.json", f"{NAME}.pth"
+RUNTIME, STARTER = f"{NAME}.py", f"{NAME}.pth"
 # A package, since Python prefers that to a sitecustomize.py, which may be the operator's or a patch's.
 CUSTOMIZER = "sitecustomize/__init__.py"
 PATHS = (RUNTIME, SETTINGS, STARTER, CUSTOMIZER)  # in the order in which they can safely arrive
@@ -87,6 +87,7 @@ class HookPlan(NamedTuple):
     # In the order in which to make them. None: the write changes code that will use the plain folder.
     changes: tuple[Change, ...] | None = ()
     leaves_plain: bool = False  # the code that it replaces uses the plain folder
+    returns_to_plain: bool = False
 
 
 def is_starter(path: str, content: bytes) -> bool:
@@ -116,6 +117,12 @@ def avoids_plain(install: Install) -> bool:
     """Whether no start uses the plain folder, whatever its code."""
     settings = _stored_settings(_on_disk(install))
     return is_installed(install) and settings is not None and not settings.trusts_plain and not settings.kept
+
+
+def borrows_a_folder(install: Install) -> bool:
+    """Whether the last write kept the old code's folder by `--keep-caches`."""
+    settings = _stored_settings(_on_disk(install))
+    return settings is not None and bool(settings.kept)
 
 
 def has_cache(install: Install, changes: Sequence[Change] = ()) -> bool:
@@ -183,7 +190,7 @@ def plan(install: Install, store: Store, state: StoreState, request: Request) ->
             taken,
             "Leave them out. The hook goes by itself once the code is as Patchbay first found it.",
         )
-    return HookPlan(_changes(present, wanted), leaves_plain)
+    return HookPlan(_changes(present, wanted), leaves_plain, after == PLAIN != before)
 
 
 def cover(install: Install, paths: Sequence[str], salt: str = "") -> bool:
@@ -269,6 +276,7 @@ def overlay_files(install: Install, paths: list[str], on_pythonpath: bool) -> di
         beneath.kernels if is_patched or "flashinfer" not in names else _Code(install).kernels()
     )
     files = _render(settings, needs_customizer=on_pythonpath or not install.reads_pth)
+    files[OVERLAY_SETTINGS] = files.pop(SETTINGS)
     return {path: content for path, content in files.items() if path not in paths}
 
 
@@ -299,7 +307,9 @@ class _Code:
         return hook_runtime.kernels_digest(self._packages.of("flashinfer").root)
 
     def key(self, settings: Settings, changes: Sequence[Change] = (), root: str | None = None) -> str:
-        return settings.key_for({name: self.digest(name, changes) for name in settings.originals}, root)
+        with suppress(OSError, ValueError):  # The hook, too, goes on without damaged settings.
+            settings = settings.for_start(self._packages.install.site_packages, self._packages.site_folders)
+        return settings.key_for({name: self.digest(name, changes) for name in settings.packages}, root)
 
     def changed_at(self, path: str) -> int:
         """When the file last changed, by a time that `cp -p` cannot set back. The present, if it is gone."""

@@ -6,6 +6,7 @@ the standard library, and sets no variable. Patchbay removes it once the code is
 
 from __future__ import annotations
 
+import copy
 import fcntl
 import functools
 import hashlib
@@ -17,17 +18,20 @@ import shutil
 import stat
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from importlib.util import cache_from_source
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
+SETTINGS, OVERLAY_SETTINGS = "_patchbay_cache.json", "_patchbay_cache.overlay.json"
 PLAIN = ""  # the key of the code that uses the cache folder itself
 MAX_FOLDERS = 8
 FOLDER_NAME = re.compile(r"patchbay-(spent-)?[0-9a-f]{16}(-\d+)?")
 MARKER = ".other-code-since-"
 _NOT_CODE = (".pyc", ".pyo", ".bak", ".orig", ".rej", "~", "__pycache__")
+_MOUNTS = Path("/proc/self/mountinfo")
 _PIECE_BYTES = 1 << 16
 _UNCHECKED_HASH = b"\1\0\0\0"  # the flags of a .pyc, by PEP 552
 
@@ -36,6 +40,8 @@ ModuleStep = Callable[[Any], None]
 
 class Settings:
     """The contents of _patchbay_cache.json."""
+
+    mounted: Sequence[str] = ()  # the packages that a mount changes; each start finds them anew
 
     def __init__(self) -> None:
         # Each package that counts towards the key, with its digest before Patchbay first wrote to it.
@@ -58,15 +64,45 @@ class Settings:
         vars(settings).update(fields)
         return settings
 
+    def for_start(self, site: str, search_path: Iterable[str]) -> Settings:
+        """These settings of `site`, and what they cannot know of: an overlay, another hook, and mounts."""
+        whole, site = copy.copy(self), os.path.realpath(site)
+        folders = dict.fromkeys([site, *map(os.path.realpath, search_path)])
+        for path in (Path(folder, name) for folder in folders for name in (SETTINGS, OVERLAY_SETTINGS)):
+            # An image made from a container has an empty file for each that was mounted.
+            if path != Path(site, SETTINGS) and os.path.isfile(path) and (content := path.read_bytes()):
+                other = self.parse(content)
+                in_both = dict.fromkeys(whole.originals.keys() & other.originals.keys(), "")
+                whole.originals = {**whole.originals, **other.originals, **in_both}
+                whole.trusts_plain, whole.salt = False, whole.salt + other.salt
+                whole.kernels = whole.kernels or other.kernels
+        whole.mounted = _mounted_packages(site)
+        return whole
+
+    @property
+    def packages(self) -> list[str]:
+        return list(dict.fromkeys([*self.originals, *self.mounted]))
+
     def key_for(self, digests: Mapping[str, str], root: str | None = None) -> str:
         """The key of the code whose packages have these digests, in the cache `root` if that is known."""
-        changed = {name: found for name, found in digests.items() if found != self.originals.get(name)}
+        changed = [name for name, original in self.originals.items() if digests[name] != original]
         if self.trusts_plain and not changed and not (root and _holds_older_files(root, self.edited_at)):
             return PLAIN
-        return combined({**changed, "vllm": digests["vllm"], "": self.salt})[:16]
+        # A mount outlives the container, so what a new one first finds there is no original.
+        counted = {name: digests[name] for name in ("vllm", *changed, *self.mounted)}
+        return combined({**counted, "": self.salt})[:16]
 
     def folder_key(self, key: str) -> str:
         return self.kept["borrows"] if self.kept.get("key") == key else key
+
+
+def _mounted_packages(site: str) -> list[str]:
+    inside = re.escape(site.replace(" ", r"\040"))
+    with suppress(OSError):
+        names = re.findall(rf"(?m)^(?:\S+ ){{4}}{inside}/([\w.]+)", os.fsdecode(_MOUNTS.read_bytes()))
+        code = (name for name in names if name.endswith(".py") or Path(site, name, "__init__.py").exists())
+        return sorted(set(code) - {"_patchbay_cache.py", "sitecustomize"})
+    return []
 
 
 def is_code(name: str) -> bool:
@@ -228,10 +264,13 @@ class CacheHook:
 
     def __init__(self, site: str) -> None:
         self._settings = Settings()
-        with _logging_failure("_patchbay_cache.json is damaged, so only vLLM's own files key its cache"):
-            self._settings = Settings.parse(Path(site, "_patchbay_cache.json").read_bytes())
+        with _logging_failure(f"{SETTINGS} is damaged, so only vLLM's own files key its cache"):
+            if Path(site, SETTINGS).exists() or not Path(site, OVERLAY_SETTINGS).exists():
+                self._settings = Settings.parse(Path(site, SETTINGS).read_bytes())
+        with _logging_failure("an overlay's settings are damaged, so its packages may not key the cache"):
+            self._settings = self._settings.for_start(site, sys.path)
         self._searching: set[str] = set()
-        self._roots = {name: self._locate(site, name) for name in self._settings.originals}
+        self._roots = {name: self._locate(site, name) for name in self._settings.packages}
         self._stamps = self._current_stamps()
         self._digests: dict[str, str] = {}  # by real path
         self._package_digests: dict[str, str] = {}
@@ -372,11 +411,28 @@ class CacheHook:
 
     def _wrap_flashinfer(self, env: Any) -> None:
         """Builds patched kernels apart: a container without the patch has older sources, so keeps them."""
-        kernels = kernels_digest(self._roots["flashinfer"])
-        if kernels not in ("", self._settings.kernels):
-            folder = self._opening(folder_for(str(env.FLASHINFER_JIT_DIR.parent), kernels[:16]))
-            env.FLASHINFER_JIT_DIR = Path(folder, env.FLASHINFER_JIT_DIR.name)
-            env.FLASHINFER_GEN_SRC_DIR = Path(folder, env.FLASHINFER_GEN_SRC_DIR.name)
+        root, token = self._roots["flashinfer"], self._spent_name
+        kernels = kernels_digest(root)
+        if kernels in ("", self._settings.kernels):
+            return
+        folder = self._opening(folder_for(str(env.FLASHINFER_JIT_DIR.parent), kernels[:16]))
+        env.FLASHINFER_JIT_DIR = Path(folder, env.FLASHINFER_JIT_DIR.name)
+        env.FLASHINFER_GEN_SRC_DIR = Path(folder, env.FLASHINFER_GEN_SRC_DIR.name)
+        # A write renames a file into place, which its folder's time shows. There are far fewer folders.
+        stamps = {place: _stamp(place) for place, _, _ in os.walk(f"{root}/data")}
+
+        class Watched(ModuleType):
+            """A kernel is built at its first use, which may come after a write."""
+
+            def __getattribute__(self, name: str) -> Any:
+                if name == "FLASHINFER_JIT_DIR" and any(_stamp(at) != was for at, was in stamps.items()):
+                    stamps.update({place: _stamp(place) for place in stamps})
+                    if kernels_digest(root) != kernels:
+                        with suppress(OSError):  # Then no kernel can be written there either.
+                            mark(folder, token)
+                return super().__getattribute__(name)
+
+        env.__class__ = Watched
 
     def _folder_or_spent(self, root: str) -> str:
         with _logging_failure("this start compiles anew, since the cache hook failed"):

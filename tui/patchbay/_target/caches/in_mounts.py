@@ -26,7 +26,7 @@ from ..store.store_files import Store
 from ..system import signals
 from ..system.files import KERNEL, entries_in, is_folder, is_within, names_or_empty, text_or_empty
 from . import hook, hook_runtime
-from .folders import SetAside, built_in, default_root, set_root_aside
+from .folders import SetAside, build_times, built_in, default_root, roots_of, set_root_aside
 
 SEARCH_SECONDS = 20.0
 STAMP = ".patchbay-emptied-for"
@@ -93,8 +93,7 @@ def is_marked(install: Install, mounts: CacheMounts) -> bool:
 
 def emptied_at(pids: list[int]) -> float:
     """When the cache of these servers, or else the one that the container names, got its stamp. Else 0."""
-    variables = [vllm_processes.ProcFiles().variables(pid) or os.environ for pid in pids] or [os.environ]
-    return max(_stamped_at(default_root(its)) for its in variables)
+    return max(map(_stamped_at, roots_of(pids) or [default_root()]))
 
 
 def look(install: Install, mounts: CacheMounts) -> Caches:
@@ -220,12 +219,7 @@ def _built(roots: list[str], before: float) -> bool:
 
 
 def _oldest(root: str) -> float:
-    times = [math.inf]
-    for name in built_in(root, names_or_empty(root)):
-        for path in hook_runtime.code_files(f"{root}/{name}"):
-            with suppress(OSError):
-                times.append(os.stat(path).st_mtime)
-    return min(times)
+    return min(build_times(root), default=math.inf)
 
 
 def _own_layer_is_keyed(install: Install, mounts: CacheMounts) -> bool:

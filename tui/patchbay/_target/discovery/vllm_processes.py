@@ -15,6 +15,7 @@ from .supervisors import PARENT, START_TICKS, all_pids, opened, stat_field, supe
 
 RAY_PREFIX = "ray::RayWorker"  # RayWorkerWrapper or RayWorkerProc, then the method that it is in
 WORKER_PREFIXES = ("VLLM::", RAY_PREFIX, "ray::EngineCore", "ray::DPEngineCore", "ray::DPMoEEngineCore")
+RAY_IDLE = "ray::IDLE"
 MAX_TITLE = 120
 _SITE_MARKS = tuple(f"/{name}/" for name in SITE_NAMES)
 
@@ -306,6 +307,18 @@ def discover_with(table: ProcessTable) -> tuple[Discovery, Servers]:
 
 def discover_all() -> tuple[Discovery, Servers]:
     return discover_with(ProcFiles())
+
+
+def idle_ray_workers(install: Install) -> list[Process]:
+    """Ray starts them ahead of need, so they have read their .pth files before a server gets one."""
+    table, booted, found = ProcFiles(), boot_time(), []
+    sites = [os.path.realpath(site) for site in (install.site_packages, *install.other_sites)]
+    for pid in table.pids():
+        if table.arguments(pid)[:1] == [RAY_IDLE] and (started := table.seconds_after_boot(pid)):
+            raylet = os.path.realpath("".join(table.arguments(table.parent(pid) or 0)[:1]) or "/")
+            if any(is_within(raylet, site) for site in sites) and _sees_our_folder(pid, install.package_dir):
+                found.append(Process(pid, RAY_IDLE, booted + started, supervisor_of(pid)))
+    return found
 
 
 def running() -> list[tuple[Process, Install | None]]:

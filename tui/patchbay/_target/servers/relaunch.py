@@ -14,11 +14,12 @@ from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from ..core.errors import DeniedError, PatchbayError
+from ..core.install import Install
 from ..discovery import supervisors
 from ..discovery.supervisors import SESSION, START_TICKS, as_owner, opened, stat_field, words_in
-from ..discovery.vllm_processes import ProcFiles
+from ..discovery.vllm_processes import ProcFiles, idle_ray_workers
 from ..system import subprocesses
-from ..system.files import text_or_empty
+from ..system.files import names_or_empty, text_or_empty
 from .listening import in_its_folder, options_of
 
 GRACE_SECONDS = 30.0  # for a server to free its GPU
@@ -147,6 +148,22 @@ def stop(pid: int, ticks: int) -> None:
     subprocesses.end_family(pid, subprocesses.new_mark(), GRACE_SECONDS, None)
     if is_alive(pid, ticks):
         raise PatchbayError(f"pid {pid} does not end, even on SIGKILL.")
+
+
+def workers_without_hooks(install: Install) -> list[int]:
+    """Ray's idle workers that began before one of Patchbay's .pth files came. Ray replaces any that end."""
+    site, newest = install.site_packages, 0.0
+    for name in names_or_empty(site):
+        if name.startswith("_patchbay_") and name.endswith(".pth"):
+            with suppress(OSError):
+                newest = max(newest, os.stat(f"{site}/{name}").st_ctime)
+    return [worker.pid for worker in idle_ray_workers(install) if worker.started < newest] if newest else []
+
+
+def end_workers_without_hooks(install: Install) -> None:
+    for pid in workers_without_hooks(install):
+        if (ticks := stat_field(pid, START_TICKS)) is not None:
+            stop(pid, ticks)
 
 
 def remove_socket_file(pid: int) -> None:

@@ -7,11 +7,12 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from ..caches import hook
+from ..caches import folders, hook
 from ..caches.hook import HookPlan
 from ..core.errors import Hint, IncompleteError, Message, PatchbayError, prefixed
 from ..core.install import Install
 from ..core.requests import HistoryEntry, Prepared, Request, write_step
+from ..discovery.vllm_processes import idle_ray_workers
 from ..servers.listening import has_starting_server
 from ..store import repair
 from ..store.history import explaining_read_errors, replaced_packages
@@ -22,6 +23,10 @@ from .staging import StagedWrite
 
 _RECOVER = Hint("Remove the cause, then finish or cancel the write", "recover")
 _RETIRED = "A server is still starting, so this environment will not reuse the cache that it is filling."
+_RETIRED_FOR_RAY = "Ray's idle workers have no cache hook, so this environment will not reuse their cache."
+_RETIRED_FOR_CHECKOUT = (
+    "Another environment may have compiled this checkout while it was patched, so the next start is slower."
+)
 _NO_HOOK = (
     "Python runs no .pth file in this folder, and sitecustomize/ is taken, so vLLM's cache cannot follow "
     "the code. Start the server with a new VLLM_CACHE_ROOT."
@@ -57,6 +62,17 @@ def _checked(
     return plan, notes
 
 
+def _why_plain_is_mixed(install: Install, plan: HookPlan) -> str | None:
+    """A process with no hook cannot see that it mixes two codes in one folder."""
+    if plan.leaves_plain and has_starting_server(install):
+        return _RETIRED
+    if plan.leaves_plain and idle_ray_workers(install):
+        return _RETIRED_FOR_RAY
+    if plan.returns_to_plain and install.editable and folders.was_built_beside_hook(install):
+        return _RETIRED_FOR_CHECKOUT
+    return None
+
+
 @write_step
 def prepare(install: Install, request: Request) -> Prepared:
     """Takes the lock, checks the request, and stages the new files without putting them in place.
@@ -73,11 +89,10 @@ def prepare(install: Install, request: Request) -> Prepared:
             with explaining_read_errors():
                 state = store.state()
                 plan, notes = _checked(install, store, state, request)
-                if plan.leaves_plain and has_starting_server(install):
-                    # It may have no hook, so only we can see that it will mix two codes in one folder.
+                if why := _why_plain_is_mixed(install, plan):
                     with signals.uninterrupted():
                         hook.retire_plain(install)
-                    plan, notes = hook.plan(install, store, state, request), [*notes, _RETIRED]
+                    plan, notes = hook.plan(install, store, state, request), [*notes, why]
                 write = StagedWrite(install, store, state, request, plan.changes)
         except PatchbayError as error:
             error.details += [prefixed("Before that: ", note) for note in recovered]
