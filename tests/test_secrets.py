@@ -306,6 +306,16 @@ def test_a_url_in_a_diffs_prose_stays_in_the_catalog(watched, leaks, venv, catal
     assert leaks() == [] and "?page=2" in venv.read("vllm/a.py")
 
 
+@pytest.mark.parametrize("path", ["requirements/cuda.txt", "vllm/mine.py"])
+def test_so_does_one_in_a_file_that_is_left_out_or_in_a_reason(watched, leaks, venv, catalog, path):
+    manifest = '[[edit]]\nkind = "diff"\nfrom = "d"\nexclude = ["vllm/mine.py"]\n'
+    manifest += f'[[require]]\nfile = "vllm/a.py"\nwhy = "See {SOURCE}"\n'
+    catalog.folder("p", manifest, {"d": LINKING + unified(path, "torch\n", f"-i {SOURCE}\ntorch\n")})
+    watched("apply", "p").ok()
+    assert leaks() == [] and "?page=2" in venv.read("vllm/a.py")
+    watched("status", "--check").ok()
+
+
 MAIL = "From 0 Mon Sep 17 00:00:00 2001\nSubject: Fix\nContent-Transfer-Encoding: {}\n\n".format
 
 
@@ -333,7 +343,7 @@ def test_a_diff_that_was_stored_with_its_url_reads_as_unchanged(
 ):
     catalog.diff("d", f"From {SOURCE}\n\n{LINKING}")
     with monkeypatch.context() as earlier:
-        earlier.setattr(journal_record, "_public_diff", bytes)
+        earlier.setattr(journal_record, "_public_diff", lambda saved, uses: saved)
         patchbay("apply", "d").ok()
         status = patchbay("status", "--json").patches
     assert files_with_canary(venv.root) and patchbay("status", "--json").patches == status

@@ -12,7 +12,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from patchbay._catalog.patch import Definition, Patch
+from patchbay._diffs.file_diff import FileDiff
 from patchbay._diffs.parser import parse, unwrapped
+from patchbay._diffs.path_resolver import is_never_applied
 from patchbay._target.core import codec
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.text import public_text, withheld_url
@@ -24,6 +26,7 @@ _EXPORTED_MAIL = re.compile(
 )
 _ENCODED_TITLE = re.compile(r"^=\?utf-8\?(q\?Captured_from_|b\?Q2FwdHVyZWQgZnJv)")  # one that is not ASCII
 _URL = re.compile(rb"://\S+")
+_Use = tuple[tuple[str, ...], bool, Any]  # an edit's `exclude`, `exact_paths` and `strip`
 _PROSE = ("title", "about", "mod", "partly")
 
 
@@ -55,22 +58,36 @@ def shareable(definition: Definition) -> Definition:
     for key in _PROSE:
         if isinstance(cleaned.get(key), str):
             cleaned[key] = public_text(cleaned[key])
+    if "require" in cleaned:
+        cleaned["require"] = [
+            {**need, "why": public_text(need["why"])} if "why" in need else need
+            for need in cleaned["require"]
+        ]
     if "edit" in cleaned:
         cleaned["edit"] = [
             {**edit, "url": withheld_url(edit["url"])} if "url" in edit else edit for edit in cleaned["edit"]
         ]
     files = {name: shareable_mail(content) for name, content in definition.files.items()}
-    edits = cleaned.get("edit", ())
-    diffs = {
-        os.path.normpath(edit["from"]) for edit in edits if edit.get("kind") == "diff" and "from" in edit
-    }
-    files.update((name, _public_diff(files[name])) for name in diffs & files.keys())
+    diffs: dict[str, tuple[_Use, ...]] = {}
+    for edit in cleaned.get("edit", ()):
+        if edit.get("kind") == "diff" and (name := os.path.normpath(edit.get("from", ""))) in files:
+            use = (tuple(edit.get("exclude", ())), bool(edit.get("exact_paths")), edit.get("strip"))
+            diffs[name] = (*diffs.get(name, ()), use)
+    files.update((name, _public_diff(files[name], uses)) for name, uses in diffs.items())
     return definition._replace(manifest=cleaned, files=files)
 
 
 @functools.lru_cache(maxsize=256)
-def _public_diff(saved: bytes) -> bytes:
-    """Return the diff with `public_text` applied to its prose, which is whatever the parser passes over."""
+def _public_diff(saved: bytes, uses: tuple[_Use, ...]) -> bytes:
+    """Return the diff with `public_text` applied to all but the hunks that these edits apply."""
+
+    def applied(text: bytes) -> list[FileDiff]:
+        sections = (
+            (file, exclude, is_exact)
+            for exclude, is_exact, strip in uses
+            for file in parse(text, "", False, strip)
+        )
+        return [file for file, exclude, is_exact in sections if not is_never_applied(file, exclude, is_exact)]
 
     def public(text: bytes, kept: bytes = b"") -> bytes:
         urls = {url: os.fsencode(public_text(os.fsdecode(url))) for url in _URL.findall(text)}
@@ -82,13 +99,13 @@ def _public_diff(saved: bytes) -> bytes:
     if all(public(text) == text for text in (saved, plain(saved))):
         return saved
     with suppress(PatchbayError):  # Building the patch reports a damaged diff.
-        files = parse(saved, "")
+        files = applied(saved)
         hunks = [hunk for file in files for hunk in file.hunks]
         code = b"\n".join(text for hunk in hunks for text in (hunk.old, hunk.new, os.fsencode(hunk.heading)))
         # Where base64, UTF-16 or colours hide a URL, the diff is kept as the parser unwraps it.
         for cleaned in (public(saved, code), public(plain(saved), code)):
             with suppress(PatchbayError):
-                if public(plain(cleaned), code) == plain(cleaned) and parse(cleaned, "") == files:
+                if public(plain(cleaned), code) == plain(cleaned) and applied(cleaned) == files:
                     return cleaned
     return saved
 

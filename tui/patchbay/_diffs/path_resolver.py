@@ -370,6 +370,13 @@ def _compiled_sources(origin: str, paths: list[str], has_more: bool) -> Patchbay
     )
 
 
+def is_never_applied(file: FileDiff, exclude: Sequence[str], is_exact: bool) -> bool:
+    """Whether `place` leaves this section out on any build."""
+    parts = spellings_of(file)[0]
+    is_elsewhere = not is_exact and not explicit_path(parts) and {PACKAGE, FLASHINFER}.isdisjoint(parts)
+    return _is_excluded(as_written(file), exclude) or (is_elsewhere and is_repository_only(parts))
+
+
 def _is_excluded(path: str, patterns: Sequence[str]) -> bool:
     return any(
         fnmatchcase(path, pattern) or path.startswith(pattern.rstrip("/") + "/") for pattern in patterns
