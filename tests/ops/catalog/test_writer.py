@@ -9,6 +9,7 @@ import pytest
 
 from patchbay._catalog.catalog import earlier_texts, read_folder
 from patchbay._catalog.forms import digests_text
+from patchbay._target.core.errors import PatchbayError
 from tests.support.command import run_patchbay
 from tests.support.port_command import LONGER, NEARBY, diff, files_in, state
 from tests.support.port_command import index as index
@@ -136,6 +137,12 @@ def test_forms_that_differ_stay_in_use_while_they_get_the_same_edits(catalog, la
     os.utime(folder / "old", (1e9, 1e9))
     (folder / "new").write_text(text("new", last))
     assert len(read_folder("fix", str(folder)).forms) == in_use
+    os.utime(folder / "new", (1e9, 1e9))  # as in a clone
+    if in_use == 1:
+        with pytest.raises(PatchbayError, match="edited differently"):
+            read_folder("fix", str(folder))
+        (folder / "forms/digests.json").unlink()
+    assert len(read_folder("fix", str(folder)).forms) == 2
 
 
 @pytest.mark.parametrize("command", ["port", "edit", "replace"])

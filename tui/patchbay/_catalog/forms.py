@@ -3,7 +3,8 @@
 `forms/digests.json` records each form's edits as they were when the forms were saved together. Once one form
 is edited by hand, those that were left alone hold the older change, and are outdated. Digests cannot order
 forms that were all edited, nor judge one that was written by hand or by an earlier release. Of two such forms
-that no longer make the same change, the one that was saved first is outdated.
+that no longer make the same change, the one that was saved first is outdated. A clone loses that order, and
+then the patch is refused.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ import os
 import re
 import zlib
 from collections.abc import Sequence
+from itertools import combinations
 from typing import Any
 
 from patchbay._catalog.patch import MAX_MANIFEST_BYTES, Patch, manifest_text
@@ -100,6 +102,14 @@ def joined(forms: Sequence[Patch], recorded: dict[str, Any]) -> Patch:
         own_edits = edited.get(newer.form_folder, set()).difference(digests.get(form.form_folder, ()))
         return bool(own_edits) or (newer is forms[0] and form.form_folder not in digests)
 
+    for one, other in combinations(forms, 2):
+        differ = may_outdate(one, other) and may_outdate(other, one) and _differ_by_sums(one, other, recorded)
+        if differ and not _is_behind(one, other, recorded) and not _is_behind(other, one, recorded):
+            raise PatchbayError(
+                f"{manifest_name(one)} and {manifest_name(other)} of {one.id} were edited differently, "
+                "and their times do not tell which is newer.",
+                next_step=f"Save the right one's edit again. If both are right, delete {DIGESTS}.",
+            )
     newest = [
         form
         for form in forms
@@ -117,10 +127,16 @@ def _is_behind(form: Patch, newer: Patch, recorded: dict[str, Any]) -> bool:
     """Whether `newer` was saved after this form, and no longer makes the same change."""
     if _last_saved(newer, form, recorded) <= _last_saved(form, newer, recorded) + _ONE_COPY_SECONDS:
         return False
-    ours, theirs = (recorded.get(manifest_name(one) + _LINES) for one in (form, newer))
+    differ = _differ_by_sums(form, newer, recorded)
+    return _added_lines(form) != _added_lines(newer) if differ is None else differ
+
+
+def _differ_by_sums(form: Patch, other: Patch, recorded: dict[str, Any]) -> bool | None:
+    """Whether they got different edits since they were saved together. None if that was not recorded."""
+    ours, theirs = (recorded.get(manifest_name(one) + _LINES) for one in (form, other))
     if isinstance(ours, int) and isinstance(theirs, int):
-        return _line_sum(form) - ours != _line_sum(newer) - theirs
-    return _added_lines(form) != _added_lines(newer)
+        return _line_sum(form) - ours != _line_sum(other) - theirs
+    return None
 
 
 def _last_saved(form: Patch, other: Patch, recorded: dict[str, Any]) -> float:
