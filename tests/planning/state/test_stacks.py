@@ -129,6 +129,15 @@ def test_the_same_change_under_two_ids_reads_patched_under_both(bench, patchbay,
     assert venv.read("vllm/a.py") == A
 
 
+def test_such_a_twin_does_not_block_a_new_text_of_the_applied_one(bench, patchbay, venv):
+    for name in "xy":
+        bench.diff(name, A, "= 20\n", "= 0\n")
+    patchbay("apply", "x").ok()
+    bench.diff("x", A, "= 20\n", "= 1\n")
+    assert "y makes the same change" in patchbay("apply", "x").ok().out
+    assert venv.read("vllm/a.py") == A.replace("= 20\n", "= 1\n")
+
+
 def test_every_problem_is_reported_at_once(bench, catalog):
     catalog.diff("gone", unified("vllm/gone.py", "a = 1\n", "a = 2\n"))
     bench.diff("moved", A.replace("= 21\n", "= 0\n"), "= 20\n", "= 1\n")

@@ -95,11 +95,15 @@ class ReadBack:
         def touching(ids: list[str]) -> list[str]:
             return [patch_id for patch_id in ids if set(paths) & set(self.survey.on_disk(patch_id).paths)]
 
-        if culprits := touching(on):
+        is_ours = self.survey.on_disk(other).journaled
+        swapped = [patch_id for patch_id in on if self.survey.status(patch_id).outdated]
+        if not is_ours and swapped and self.survey.echoes(other, swapped):
+            self.notes.append(f"{other} makes the same change as the earlier text, so it comes off too.")
+        elif culprits := touching(on):
             way = Hint("Take that off first", "revert", (other,))
             cause = f"{paths[0]}: it would leave {other} {state.value}."
             self.problems.append(Problem(culprits[0], f"collides with {other}", (cause,), way, (other,)))
-        elif state is State.PRISTINE and not self.survey.on_disk(other).journaled:
+        elif state is State.PRISTINE and not is_ours:
             self.notes.append(f"{other} makes the same change, so it comes off too.")
         else:
             self.problems.append(covered((touching(off) or off)[0], (other,), paths[0]))
