@@ -354,6 +354,21 @@ def test_a_changed_mod_is_noticed_and_those_after_it_run_again(patchbay, recipe,
     assert "Nothing to add" in patchbay("add", "--changed").ok().out
 
 
+def test_a_new_value_for_an_unchanged_mod_is_not_passed_over(patchbay, venv, tmp_path):
+    mod = make_mod(tmp_path / "mod", 'echo "x = $N" >> "$VLLM_ROOT/a.py"')
+    patchbay("add", mod, "--yes", "--set", "N=1").ok()
+    patchbay("apply", "mod").ok()
+    patchbay("add", "--changed", "--set", "N=1").ok()
+    ran = patchbay("add", "--changed", "--set", "N=2")
+    assert (
+        ran.status == 1 and "patchbay revert mod" in ran.err and f"{mod} --replace --set N=VALUE" in ran.err
+    )
+    patchbay("revert", "mod").ok()
+    patchbay("add", mod, "--yes", "--replace", "--set", "N=2").ok()
+    patchbay("apply", "mod").ok()
+    assert venv.read("vllm/a.py").endswith("x = 2\n")
+
+
 def test_a_changed_mod_gets_its_earlier_settings_and_no_secret_is_stored(patchbay, venv, catalog, tmp_path):
     script = ': "${HF_TOKEN:?}"; echo "x = \'$MODE $1 one\'" >> "$VLLM_ROOT/a.py"'
     mod = make_mod(tmp_path / "mod", script)

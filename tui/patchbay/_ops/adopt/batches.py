@@ -284,6 +284,8 @@ def _batches_for_changed(
             except PatchbayError as error:
                 item = Item(record.source, record.id, error, options)
             batches.append(Batch([record.source], False, [item]))
+    if not batches and not jobs:
+        _require_no_new_value(catalog, options)
     for job in jobs:
         try:
             batches.append(read_batch(job, True))
@@ -292,6 +294,17 @@ def _batches_for_changed(
         except PatchbayError as error:
             batches.append(Batch(job, True, [Item(job[0], default_id(job[0]), error, options)]))
     return batches
+
+
+def _require_no_new_value(catalog: Catalog, options: AddOptions) -> None:
+    for name, value in options.variables:
+        users = [record for record in load_records(catalog).values() if name in record.variables]
+        if users and not any(record.had_variable(name, value) for record in users):
+            again = Hint("Then", "add", (users[0].source,), ("--replace", "--set", f"{name}=VALUE"))
+            raise PatchbayError(
+                f"No mod has changed, so the new value of {name} was not used.",
+                next_step=[Hint("To use it, take the patch off", "revert", (users[0].id,)), again],
+            )
 
 
 def _earlier_settings(mod: Mod, record: ModRecord, given: AddOptions, catalog: Catalog) -> AddOptions:
