@@ -1,6 +1,7 @@
 """An environment that a release patched has no cache hook, and its plain cache may hold any code."""
 
 import os
+import time
 from pathlib import Path
 
 import pytest
@@ -26,6 +27,18 @@ def test_patched_code_in_the_plain_cache_does_not_outlive_an_undo(released, patc
     assert start(venv) == "10 cold"
     patchbay("redo").ok()
     assert start(venv).startswith("1010 ")
+
+
+def test_gates_fail_while_the_cache_is_older_than_the_releases_patches(released, patchbay, venv, tmp_path):
+    assert start(venv) == "10 cold"
+    time.sleep(0.02)  # File times go in ticks.
+    released("apply", "one")
+    assert start(venv) == "10 warm"
+    (tmp_path / "profile.toml").write_text('patches = ["one"]')
+    gates = (["status", "--check"], ["sync", tmp_path / "profile.toml", "--check"])
+    assert [patchbay(*gate).status for gate in gates] == [1, 1]
+    patchbay("caches", "--set-aside").ok()
+    assert [patchbay(*gate).status for gate in gates] == [0, 0] and start(venv) == "1010 cold"
 
 
 @pytest.mark.parametrize(

@@ -478,4 +478,13 @@ def test_no_kernel_is_patched_under_a_server_that_would_build_it_into_a_mount(he
     for words in (("apply", "kernel"), ("redo",)):
         ran = helped.patchbay(*words)
         assert ran.status == 1 and "--restart" in ran.err
+    helped.patchbay("export", "kernel", "--format", "mod", "--output", helped.folder / "cache/mod").ok()
+    assert "live server" in helped.shell("sh /data/mod/run.sh 2>&1; true")
     assert helped.read("flashinfer/data/k.cuh").strip() == SHIPPED.strip()
+
+
+def test_a_write_to_a_mounted_kernel_says_that_its_build_outlives_the_mount(helped):
+    helped.mount(helped.put("k.cuh", SHIPPED).name, "flashinfer/data/k.cuh")
+    helped.recreate()
+    assert kinds(helped.patchbay("apply", "kernel", "--json").ok()) == ["stale_cache"]
+    assert kinds(helped.patchbay("undo", "--json").ok()) == []

@@ -404,6 +404,12 @@ def test_rays_idle_workers_from_before_the_hook_are_named_and_fail_gates(patchba
     assert start(venv) == "10 cold"  # The first may have filled the plain folder.
 
 
+def test_a_cache_that_was_kept_on_purpose_fails_no_gate(patchbay, venv):
+    assert start(venv) == "10 cold"
+    patchbay("apply", "two", "--keep-caches").ok()
+    patchbay("status", "--check").ok()
+
+
 def test_status_tells_of_a_borrowed_folder_until_the_next_write(patchbay):
     def doubt():
         return patchbay("status", "--json").json["environments"][0]["cache"]["may_be_stale"]

@@ -120,9 +120,9 @@ def _starts_without_hooks(case: Case) -> Iterator[Finding]:
     if case.ledger is None or case.depth is Depth.QUICK or not isinstance(case.target, Environment):
         return
     paths = [path for status in case.statuses if status.is_on for path in status.files]
-    is_older = case.target.call(folders.is_older_than_checkout, paths) if paths else None
+    is_older = case.target.call(folders.is_older_than_patches, paths) if paths else None
     if is_older is not None:
-        reason = "The checkout is patched, and this environment has no cache hook, so it may run old code."
+        reason = "The code is patched, and this environment has no cache hook, so it may run old code."
         way = Hint("Add the hook (the next start is slower)", "caches", flags=("--set-aside",))
         yield Finding(Kind.STALE_CACHE, None, reason, way, Weight.FAILS_GATE if is_older else Weight.SAID)
     yield from idle_worker_findings(case.target)

@@ -170,10 +170,11 @@ def _folder_rows(root: CacheRoot) -> Report:
         facts[folder.path] = f"{folder.size / (1 << 20):,.1f} MiB, used {short_time(folder.last_used)}"
     facts.setdefault(root.next_folder, "not made yet")
     rows: Report = []
+    names = {path: os.path.relpath(path, root.root) for path in facts}
+    width = max(27, *map(len, names.values()))
     for path, fact in facts.items():
-        name = os.path.relpath(path, root.root)
         use = "  next start" if path == root.next_folder else ""
-        rows.append([(f"    {name:<27}  ", ""), (fact, "faint"), (use, "good")])
+        rows.append([(f"    {names[path]:<{width}}  ", ""), (fact, "faint"), (use, "good")])
     return rows
 
 

@@ -14,8 +14,7 @@ from patchbay._ops.write.proposal import Write
 from patchbay._pipeline.proposing import interrupted_error
 from patchbay._pipeline.verdict import MAX_NAMED, Finding, Kind, Weight
 from patchbay._target.audit.traces import MOD_PATCHES, Script
-from patchbay._target.caches import in_mounts
-from patchbay._target.caches.folders import is_kernel_source
+from patchbay._target.caches import folders, in_mounts
 from patchbay._target.core.errors import Hint, Message, PatchbayError, option_hint
 from patchbay._target.core.install import digest
 from patchbay._target.core.requests import Change
@@ -27,6 +26,10 @@ from patchbay._transports.targets import listed_containers
 
 MOD_FOLDER = "/opt/patches"
 _ALSO_MOUNTED = "That is also mounted by {}."
+_MOUNTED_KERNEL = (
+    "A new container has no cache hook, and builds this kernel into FlashInfer's plain cache. "
+    "Delete that cache if you drop the mount."
+)
 _OUTLASTS = "This outlasts the container: on the host, it writes {}."
 
 
@@ -42,22 +45,13 @@ def reach_origins(writes: Sequence[Write], is_trial: bool = False) -> list[Write
 
 
 def require_no_live_kernel_builds(writes: Sequence[Write]) -> None:
-    """A server builds a kernel at its first use, into the folder that it began with.
-
-    In a mount that outlives the patch, and FlashInfer rebuilds only for a newer source. An image's is older.
-    """
     for write in writes:
         link, install = write.environment
-        paths = [change.path for change in write.request.changes if change.before != change.after]
-        puts_on = any(write.request.records.values()) and any(map(is_kernel_source, paths))
-        if not link.engine or not puts_on or write.force:
+        if not link.engine or write.force or not folders.patches_a_kernel(write.request):
             continue
         if any(mount.is_writable for mount in mounts_of(link.engine.inspect())) and link.serving(install):
-            raise PatchbayError(
-                f"The server in {link.name} could build the patched kernel, so nothing was written.",
-                ["A container without the patch would then load it from FlashInfer's mounted cache."],
-                option_hint("Stop the server first, or have it restarted", "--restart"),
-            )
+            way = option_hint("Stop the server first, or have it restarted", "--restart")
+            raise folders.live_kernel_error(f"The server in {link.name}", way)
 
 
 def _reach(write: Write, is_trial: bool, named: set[str]) -> Write:
@@ -83,7 +77,7 @@ def _reach(write: Write, is_trial: bool, named: set[str]) -> Write:
         if change.before != change.after and change.path in inquiry.files
     }
     own = [change for change, mount in mounts.items() if not mount]
-    changes_mount = any(mount and not mount.has_site_packages(install) for mount in mounts.values())
+    hookless = [change for change, mount in mounts.items() if mount and not mount.has_site_packages(install)]
     caches = None if link.read_only else caches_at_risk(write.environment)
     # A write with nothing to change says that the code is in place, so it wants proof.
     is_outdated = bool(caches and not is_trial and (caches.is_doubted or (not mounts and caches.is_unproven)))
@@ -91,7 +85,7 @@ def _reach(write: Write, is_trial: bool, named: set[str]) -> Write:
     # What outdated its caches, such as an edit by hand, has outdated those of the others too.
     edited = [mount.source for mount in inquiry.mounts if is_outdated and mount.outlives_hook(install)]
     others = other_users(write.environment, [*written, *through, *edited])
-    outlives_hook = changes_mount or stays_out or is_outdated
+    outlives_hook = bool(hookless) or stays_out or is_outdated
     unclearable = caches.unclearable() if caches and outlives_hook else []
     write = write._replace(
         outlives_hook=outlives_hook,
@@ -105,6 +99,9 @@ def _reach(write: Write, is_trial: bool, named: set[str]) -> Write:
     is_undone = any(finding.kind is Kind.UNDONE_AT_START for finding in at_start)
     unkept = [] if is_undone else [change for change in own if change.path not in kept]
     findings = [*at_start, *_lost_with_container(write, inquiry, unkept), *unclearable]
+    if folders.patches_a_kernel(write.request._replace(changes=tuple(hookless))):
+        way = Hint("An overlay brings the hook", "overlay", write.request.patches, ("--output", "DIR"))
+        findings.append(Finding(Kind.STALE_CACHE, None, _MOUNTED_KERNEL, way, Weight.SAID))
     findings += _hidden_by_the_host(write, not mounts, bool(writable))
     findings = [finding._replace(node=write.environment.label) for finding in findings]
     # A write that was reviewed has been here before.

@@ -11,9 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ..core.errors import Hint, PatchbayError, error_class_for
+from ..core.errors import Hint, Message, PatchbayError, error_class_for
 from ..core.install import WORKSPACE, Install
-from ..core.requests import write_step
+from ..core.requests import Request, write_step
 from ..core.text import count
 from ..discovery import interpreters, vllm_processes
 from ..packages.resolver import Packages
@@ -156,7 +156,8 @@ def roots_of(pids: Iterable[int]) -> list[str]:
     return [default_root(vllm_processes.ProcFiles().variables(pid) or os.environ) for pid in pids]
 
 
-# A checkout outlives its environment's hook, and another environment may run it with none.
+# A checkout outlives its environment's hook, and another environment may run it with none. An older Patchbay
+# wrote with none.
 
 
 def was_built_beside_hook(install: Install) -> bool:
@@ -164,11 +165,19 @@ def was_built_beside_hook(install: Install) -> bool:
     return max(_known_build_times(install), default=0) > hook.installed_at(install)
 
 
-def is_older_than_checkout(install: Install, paths: Sequence[str]) -> bool | None:
-    """Whether a plain folder holds what was built before these files changed. None if a hook sees to it."""
-    packages = Packages(install)
-    real = [packages.real_path(path) for path in paths if packages.of(path).editable]
-    if not real or hook.is_installed(install) or not hook.has_cache(install):
+def is_older_than_patches(install: Install, paths: Sequence[str]) -> bool | None:
+    """Whether a plain folder holds what was built before these files changed. None if no hook is missing."""
+    if hook.is_installed(install) or not hook.has_cache(install):
+        return None
+    packages, is_older_write = Packages(install), False
+    with suppress(PatchbayError, OSError):
+        store = Store(install.site_packages)
+        if last := store.state().last:
+            if (journal := store.finished(last)).keep_caches:
+                return None
+            is_older_write = journal.hook_files is None
+    real = [packages.real_path(path) for path in paths if is_older_write or packages.of(path).editable]
+    if not real:
         return None
     changed = max((os.stat(path).st_ctime for path in real if os.path.exists(path)), default=math.inf)
     return min(_known_build_times(install), default=math.inf) < changed
@@ -281,6 +290,20 @@ def prebuilt_warnings(install: Install, paths: Sequence[str]) -> list[str]:
 
 def is_kernel_source(path: str) -> bool:
     return path.startswith(_FLASHINFER_SOURCES) and not path.endswith(".py")
+
+
+def patches_a_kernel(request: Request) -> bool:
+    paths = (change.path for change in request.changes if change.before != change.after)
+    return any(request.records.values()) and any(map(is_kernel_source, paths))
+
+
+def live_kernel_error(server: str, way: Message) -> PatchbayError:
+    """A server builds a kernel at its first use, into the folder that it began with.
+
+    In a mount that outlives the patch, and FlashInfer rebuilds only for a newer source. An image's is older.
+    """
+    cause = "A container without the patch would then load it from a mounted FlashInfer cache."
+    return PatchbayError(f"{server} could build the patched kernel, so nothing was written.", [cause], way)
 
 
 def _customizer_instead(install: Install, real: str) -> str | None:

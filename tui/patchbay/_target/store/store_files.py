@@ -75,7 +75,7 @@ EMPTY = StoreState(0, None, UndoTops(), {})
 
 @codec.stored(
     "entry token identities access new_folders new_objects records_before records_after "
-    "stacks_before stacks_after modes nodes hook_files elsewhere emptied"
+    "stacks_before stacks_after modes nodes hook_files elsewhere emptied keep_caches"
 )
 class Journal(NamedTuple):
     """All that it takes to roll a write back, to finish it, or to undo it later."""
@@ -97,6 +97,7 @@ class Journal(NamedTuple):
     hook_files: tuple[tuple[str, str, str], ...] | None = None
     elsewhere: tuple[str, ...] = ()  # as in its Request
     emptied: tuple[str, ...] = ()  # the folders that go with their files, and not only after the commit
+    keep_caches: bool = False  # as in its Request
 
 
 class Store:

@@ -97,6 +97,7 @@ class StagedWrite:
             None if hook_changes is None else hook_files,
             request.elsewhere,
             emptied,
+            request.keep_caches,
         )
 
     def stage(self) -> None:
