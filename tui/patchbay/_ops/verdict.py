@@ -131,11 +131,10 @@ def _starts_without_hooks(case: Case) -> Iterator[Finding]:
 def idle_worker_findings(node: Environment) -> list[Finding]:
     pids = [] if node.link.is_image else node.call(relaunch.workers_without_hooks)
     reason = (
-        "Ray may run the next server in an idle worker that began before Patchbay's hooks, and so with old "
-        f"code. Before a start by hand, end them there: kill {' '.join(map(str, pids))}"
+        "Ray may run the next server in an idle worker that is older than Patchbay's hooks, and so with old "
+        f"code. Patchbay's restart ends those. Before any other start, run: {node.link.typed_kill(pids)}"
     )
-    way = Hint("Or end them and restart the server", "restart")
-    return [Finding(Kind.STALE_CACHE, None, reason, way, node=node.label)] if pids else []
+    return [Finding(Kind.STALE_CACHE, None, reason, node=node.label)] if pids else []
 
 
 JUDGEMENTS: tuple[Judgement, ...] = (

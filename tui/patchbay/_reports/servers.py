@@ -81,13 +81,12 @@ def ways_to_restart(link: Link, processes: list[Process]) -> list[tuple[str, str
 def _way_to_restart(link: Link, processes: list[Process]) -> tuple[str, str]:
     supervisor = processes[0].supervisor
     kind, name = supervisor.kind, supervisor.name
-    kill = f"kill {' '.join(str(process.pid) for process in processes)}"
-    kill = _typed(link, f"sh -c '{kill}'" if link.container else kill)  # A slim image has no /bin/kill.
+    kill = link.typed_kill([process.pid for process in processes])
     if kind == "service":
-        restart = _typed(link, f"systemctl restart {quote(name)}", as_root=True)
+        restart = link.typed(f"systemctl restart {quote(name)}", as_root=True)
         return "It is a systemd service. Restart it with:", restart
     if kind == "user-service":
-        restart = _typed(link, f"systemctl --user restart {quote(name)}")
+        restart = link.typed(f"systemctl --user restart {quote(name)}")
         return "It is a user's systemd service. As that user, restart it with:", restart
     if kind == "container":
         return _way_to_restart_container(link, supervisor)
@@ -108,17 +107,6 @@ def _way_to_restart(link: Link, processes: list[Process]) -> tuple[str, str]:
             kill,
         )
     return "Stop it with this, and start it as before:", kill
-
-
-def _typed(link: Link, command: str, as_root: bool = False) -> str:
-    """The line that runs `command` on the target from the operator's own shell."""
-    if link.container:
-        engine, name = link.container
-        command = f"{engine} exec {'-u 0 ' if as_root else ''}{name} {command}"
-    elif as_root:
-        command = f"sudo {command}"
-    is_plain = not set(command) & set("'\"*&")
-    return link.login + (command if is_plain or not link.login else quote(command))
 
 
 def _way_to_restart_container(link: Link, supervisor: Supervisor) -> tuple[str, str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import ParamSpec, TypeVar
@@ -75,6 +76,20 @@ class Link(ABC):
 
     def open(self, env: str | None) -> None:  # noqa: B027 - a local link needs no other Python
         """Names an environment whose Python can run our code there, for a caller that skips `discover`."""
+
+    def typed(self, command: str, as_root: bool = False) -> str:
+        """The line that runs `command` on the target from the operator's own shell."""
+        if self.container:
+            engine, name = self.container
+            command = f"{engine} exec {'-u 0 ' if as_root else ''}{name} {command}"
+        elif as_root:
+            command = f"sudo {command}"
+        is_plain = not set(command) & set("'\"*&")
+        return self.login + (command if is_plain or not self.login else shlex.quote(command))
+
+    def typed_kill(self, pids: list[int]) -> str:
+        kill = f"kill {' '.join(map(str, pids))}"
+        return self.typed(f"sh -c '{kill}'" if self.container else kill)  # A slim image has no /bin/kill.
 
     def is_ephemeral(self) -> bool:
         """Whether the target is a container that is removed when it stops."""
