@@ -99,7 +99,7 @@ FORM_FILES = {"0.1.0": "fix/fix.patch", "0.2.0": "fix/forms/0.2.0/changes.patch"
 
 @pytest.mark.parametrize("build", BUILDS)
 @pytest.mark.parametrize("digests", ["with line sums", "without"])
-def test_of_forms_that_were_all_edited_by_hand_the_one_edited_again_is_used(
+def test_forms_that_were_edited_differently_are_refused_until_one_is_put_back(
     patchbay, venv, catalog, ship, ported, tmp_path, build, digests
 ):
     if digests == "without":
@@ -108,10 +108,12 @@ def test_of_forms_that_were_all_edited_by_hand_the_one_edited_again_is_used(
         path.write_text(json.dumps({key: value for key, value in recorded.items() if "#" not in key}))
     for name in FORM_FILES.values():
         rewrite(catalog.root / name, "timeout=60", "timeout=70")
-        os.utime(catalog.root / name, (1e9, 1e9))
     rewrite(catalog.root / FORM_FILES[build], "timeout=70", "timeout=90")
     (other,) = set(BUILDS) - {build}
     ship(build, *BUILDS[build])
+    refused = patchbay("apply", "fix")
+    assert refused.status == 1 and "edited differently" in refused.err
+    rewrite(catalog.root / FORM_FILES[other], "timeout=70", "timeout=60")
     patchbay("apply", "fix").ok()
     assert venv.read(PATH) == changed(WORKER, *BUILDS[build], *NEWER)
     ship(other, *BUILDS[other])
@@ -121,28 +123,41 @@ def test_of_forms_that_were_all_edited_by_hand_the_one_edited_again_is_used(
     assert venv.read(PATH) == changed(WORKER, *BUILDS[other], *NEWER)
 
 
-@pytest.mark.parametrize(("last", "in_use"), [("-gone = 1\n", 2), ("-gone = 1\n-more = 1\n", 1)])
-def test_forms_that_differ_stay_in_use_while_they_get_the_same_edits(catalog, last, in_use):
-    def text(own, removed):
-        return (
-            f"--- a/vllm/a.py\n+++ b/vllm/a.py\n@@ -1,{removed.count('-') + 1} +1 @@\n-a\n+{own}\n{removed}"
-        )
-
+def with_two_forms(catalog):
+    """Returns a function that writes one of them, which takes out a line of its own and adds these."""
     manifest = '[[edit]]\nkind = "diff"\nfrom = "{}"\n'
-    files = {"old": text("old", ""), "new": text("new", ""), "forms/1/form.toml": manifest.format("new")}
-    catalog.folder("fix", manifest.format("old"), files)
-    folder = catalog.root / "fix"
-    (folder / "forms/digests.json").write_bytes(digests_text(read_folder("fix", str(folder)).all_forms))
-    (folder / "old").write_text(text("old", "-gone = 1\n"))
-    os.utime(folder / "old", (1e9, 1e9))
-    (folder / "new").write_text(text("new", last))
-    assert len(read_folder("fix", str(folder)).forms) == in_use
-    os.utime(folder / "new", (1e9, 1e9))  # as in a clone
-    if in_use == 1:
+    catalog.folder("fix", manifest.format("old"), {"forms/1/form.toml": manifest.format("new")})
+
+    def write(name, added, prose=""):
+        hunk = f"@@ -1 +1,{len(added)} @@\n-{name}\n" + "".join(f"+{line}\n" for line in added)
+        (catalog.root / "fix" / name).write_text(f"{prose}--- a/vllm/a.py\n+++ b/vllm/a.py\n{hunk}")
+
+    write("old", "ab")
+    write("new", "ab")
+    return write, lambda: read_folder("fix", str(catalog.root / "fix"))
+
+
+@pytest.mark.parametrize(("added", "prose"), [("abc", ""), ("ab", "A note\n"), ("acb", ""), ("abd", "")])
+def test_forms_stay_in_use_only_while_they_get_the_same_edits(catalog, added, prose):
+    write, read = with_two_forms(catalog)
+    (catalog.root / "fix/forms/digests.json").write_bytes(digests_text(read().all_forms))
+    write("old", "abc")
+    write("new", added, prose)
+    if added != "abc":
         with pytest.raises(PatchbayError, match="edited differently"):
-            read_folder("fix", str(folder))
-        (folder / "forms/digests.json").unlink()
-    assert len(read_folder("fix", str(folder)).forms) == 2
+            read()
+        (catalog.root / "fix/forms/digests.json").unlink()
+    assert len(read().forms) == 2
+
+
+def test_a_clone_doubts_an_unlisted_form_that_adds_other_lines(catalog):
+    write, read = with_two_forms(catalog)
+    write("old", "abc")
+    for path in (catalog.root / "fix").rglob("*"):
+        os.utime(path, (1e9, 1e9))
+    assert [bool(form.caveats) for form in read().forms] == [False, True]
+    write("new", "ab")
+    assert [form.caveats for form in read().forms] == [(), ()]
 
 
 @pytest.mark.parametrize("command", ["port", "edit", "replace"])

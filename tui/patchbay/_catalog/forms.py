@@ -1,10 +1,9 @@
 """A patch's forms: the files that hold them, and which of them still make the same change.
 
 `forms/digests.json` records each form's edits as they were when the forms were saved together. Once one form
-is edited by hand, those that were left alone hold the older change, and are outdated. Digests cannot order
-forms that were all edited, nor judge one that was written by hand or by an earlier release. Of two such forms
-that no longer make the same change, the one that was saved first is outdated. A clone loses that order, and
-then the patch is refused.
+is edited by hand, those that were left alone hold the older change, and are outdated. Forms that were edited
+differently are refused, since no clone keeps their order. A form that was written by hand or by an earlier
+release has no digests, so only its lines and its files' times can show that it is outdated.
 """
 
 from __future__ import annotations
@@ -98,53 +97,45 @@ def joined(forms: Sequence[Patch], recorded: dict[str, Any]) -> Patch:
         shared = {name for other, own in digests.items() if other != folder for name in own}
         return folder not in edited or edited[folder] == all_edited or bool(edited[folder] - shared)
 
-    def may_outdate(newer: Patch, form: Patch) -> bool:
-        own_edits = edited.get(newer.form_folder, set()).difference(digests.get(form.form_folder, ()))
-        return bool(own_edits) or (newer is forms[0] and form.form_folder not in digests)
+    def has_own_edit(form: Patch, other: Patch) -> bool:
+        return bool(edited.get(form.form_folder, set()).difference(digests.get(other.form_folder, ())))
 
     for one, other in combinations(forms, 2):
-        differ = may_outdate(one, other) and may_outdate(other, one) and _differ_by_sums(one, other, recorded)
-        if differ and not _is_behind(one, other, recorded) and not _is_behind(other, one, recorded):
+        if has_own_edit(one, other) and has_own_edit(other, one) and _edits_differ(one, other, recorded):
             raise PatchbayError(
-                f"{manifest_name(one)} and {manifest_name(other)} of {one.id} were edited differently, "
-                "and their times do not tell which is newer.",
-                next_step=f"Save the right one's edit again. If both are right, delete {DIGESTS}.",
+                f"{manifest_name(one)} and {manifest_name(other)} of {one.id} were edited differently.",
+                next_step=f"Edit both alike, or put one back. If both are right, delete {DIGESTS}.",
             )
-    newest = [
-        form
-        for form in forms
-        if not any(may_outdate(other, form) and _is_behind(form, other, recorded) for other in forms)
-    ]
-    current = [form for form in newest if is_current(form.form_folder)]
-    current = current or [form for form in newest if edited.get(form.form_folder)]
+    leads = {
+        form.form_folder: _last_saved(form, forms[0]) - _last_saved(forms[0], form)
+        for form in forms[1:]
+        if form.form_folder not in digests and _added_lines(form) != _added_lines(forms[0])
+    }
+    behind = {folder for folder, lead in leads.items() if lead < -_ONE_COPY_SECONDS}
+    unproven = tuple(folder for folder, lead in leads.items() if abs(lead) <= _ONE_COPY_SECONDS)
+    current = [form for form in forms if is_current(form.form_folder) and form.form_folder not in behind]
+    current = current or [form for form in forms if edited.get(form.form_folder)]
     folders = {form.form_folder for form in current}
     outdated = tuple(form for form in forms if form.form_folder not in folders)
-    first, *others = (form._replace(outdated_forms=outdated) for form in current)
+    first, *others = (
+        form._replace(outdated_forms=outdated, is_unproven=form.form_folder in unproven) for form in current
+    )
     return first._replace(other_forms=tuple(others))
 
 
-def _is_behind(form: Patch, newer: Patch, recorded: dict[str, Any]) -> bool:
-    """Whether `newer` was saved after this form, and no longer makes the same change."""
-    if _last_saved(newer, form, recorded) <= _last_saved(form, newer, recorded) + _ONE_COPY_SECONDS:
-        return False
-    differ = _differ_by_sums(form, newer, recorded)
-    return _added_lines(form) != _added_lines(newer) if differ is None else differ
-
-
-def _differ_by_sums(form: Patch, other: Patch, recorded: dict[str, Any]) -> bool | None:
-    """Whether they got different edits since they were saved together. None if that was not recorded."""
+def _edits_differ(form: Patch, other: Patch, recorded: dict[str, Any]) -> bool:
+    """Whether they got different edits since they were saved together."""
     ours, theirs = (recorded.get(manifest_name(one) + _LINES) for one in (form, other))
     if isinstance(ours, int) and isinstance(theirs, int):
         return _line_sum(form) - ours != _line_sum(other) - theirs
-    return None
+    return _added_lines(form) != _added_lines(other)
 
 
-def _last_saved(form: Patch, other: Patch, recorded: dict[str, Any]) -> float:
+def _last_saved(form: Patch, other: Patch) -> float:
     """When the form's edits were last saved, leaving out the files that it shares with `other`."""
     manifest = form.definition.manifest
     names = form.definition.files.keys() - other.definition.files.keys() - {manifest.get("probe")}
-    is_unlisted = form.form_folder and manifest_name(form) not in recorded
-    if is_unlisted or any("from" not in edit for edit in manifest["edit"]):
+    if form.form_folder or any("from" not in edit for edit in manifest["edit"]):
         names.add(manifest_name(form))
     try:
         return max((os.path.getmtime(f"{form.source}/{name}") for name in names), default=0)
@@ -157,11 +148,14 @@ def _line_sum(form: Patch) -> int:
     manifest = form.definition.manifest
     diffs = {os.path.normpath(edit.get("from", "")) for edit in manifest["edit"] if edit["kind"] == "diff"}
     lines = manifest_text({"edit": manifest["edit"]}).splitlines()
-    for name, content in form.definition.files.items():
+    added: list[bytes] = []
+    for name, content in sorted(form.definition.files.items()):
         if name in diffs:
-            lines += re.findall(rb"(?m)^(?!\+\+\+ |--- )[-+][^\r\n]*", content)
+            lines += re.findall(rb"(?m)^(?!--- )-[^\r\n]*", content)
+            added += re.findall(rb"(?m)^(?!\+\+\+ )\+[^\r\n]*", content)
         elif name != manifest.get("probe"):
-            lines += content.splitlines()
+            added += content.splitlines()
+    lines += map(b"\n".join, zip([b"", *added], added))  # in pairs, so that their order counts
     return sum(map(zlib.crc32, lines))
 
 
