@@ -99,3 +99,7 @@ def test_a_stream_is_masked_wherever_it_is_split(capfdbinary, size):
             os.write(descriptor, text[start : start + size])
             time.sleep(0.005)
     assert re.fullmatch(rb"hun a (h|hu|hun)?\${V}-(h|hu|hun)?\${V}, hunter", capfdbinary.readouterr().err)
+
+
+def test_a_login_or_query_in_a_scripts_own_text_is_not_reported():
+    assert Mask({}).text("+ curl https://ada:open5esame@host/x?t=1 -o x") == "+ curl https://host/x -o x"

@@ -26,6 +26,7 @@ _EXPORTED_MAIL = re.compile(
 )
 _ENCODED_TITLE = re.compile(r"^=\?utf-8\?(q\?Captured_from_|b\?Q2FwdHVyZWQgZnJv)")  # one that is not ASCII
 _URL = re.compile(rb"://\S+")
+_COMMENT = re.compile(rb"(?m)(?:^|[ \t])# .*")
 _Use = tuple[tuple[str, ...], bool, Any]  # an edit's `exclude`, `exact_paths` and `strip`
 _PROSE = ("title", "about", "mod", "partly")
 
@@ -58,16 +59,17 @@ def shareable(definition: Definition) -> Definition:
     for key in _PROSE:
         if isinstance(cleaned.get(key), str):
             cleaned[key] = public_text(cleaned[key])
-    if "require" in cleaned:
-        cleaned["require"] = [
-            {**need, "why": public_text(need["why"])} if "why" in need else need
-            for need in cleaned["require"]
+    for key in cleaned.keys() & {"require", "upstream"}:
+        cleaned[key] = [
+            {**need, "why": public_text(need["why"])} if "why" in need else need for need in cleaned[key]
         ]
     if "edit" in cleaned:
         cleaned["edit"] = [
             {**edit, "url": withheld_url(edit["url"])} if "url" in edit else edit for edit in cleaned["edit"]
         ]
     files = {name: shareable_mail(content) for name, content in definition.files.items()}
+    if (probe := os.path.normpath(cleaned.get("probe", ""))) in files:
+        files[probe] = _COMMENT.sub(lambda line: os.fsencode(public_text(os.fsdecode(line[0]))), files[probe])
     diffs: dict[str, tuple[_Use, ...]] = {}
     for edit in cleaned.get("edit", ()):
         if edit.get("kind") == "diff" and (name := os.path.normpath(edit.get("from", ""))) in files:

@@ -16,6 +16,7 @@ from typing import IO
 from urllib.parse import quote, unquote
 
 from ..core.requests import Change
+from ..core.text import public_text
 
 HIDDEN = "***"
 ARGUMENTS = "ARGUMENTS"  # what --public calls them
@@ -74,7 +75,7 @@ class Mask:
         self._pattern = re.compile(b"|".join(map(_pattern, longest_first)) or b"(?!)")
 
     def text(self, text: str) -> str:
-        return self.data(text.encode(errors="surrogateescape")).decode(errors="replace")
+        return public_text(self.data(text.encode(errors="surrogateescape")).decode(errors="replace"))
 
     def data(self, data: bytes) -> bytes:
         return self._pattern.sub(lambda found: self._labels[found[0]], data)
