@@ -359,6 +359,8 @@ def test_a_new_value_for_an_unchanged_mod_is_not_passed_over(patchbay, venv, tmp
     patchbay("add", mod, "--yes", "--set", "N=1").ok()
     patchbay("apply", "mod").ok()
     patchbay("add", "--changed", "--set", "N=1").ok()
+    patchbay("add", make_mod(tmp_path / "other", EDIT), "--yes").ok()
+    make_mod(tmp_path / "other", EDIT.replace("500", "600"))
     ran = patchbay("add", "--changed", "--set", "N=2")
     assert (
         ran.status == 1 and "patchbay revert mod" in ran.err and f"{mod} --replace --set N=VALUE" in ran.err

@@ -270,8 +270,9 @@ def _batches_for_changed(
         Batch([], False, [Item(patch_id, patch_id, error, options)])
         for patch_id, error in damaged_records(catalog).items()
     ]
-    jobs = []
-    for record in changed_records(catalog):
+    jobs, changed = [], changed_records(catalog)
+    _require_no_unused_value(catalog, options, changed)
+    for record in changed:
         own = [
             run.job for run in record.runs if run.job != [record.source] and all(map(os.path.exists, run.job))
         ]
@@ -284,8 +285,6 @@ def _batches_for_changed(
             except PatchbayError as error:
                 item = Item(record.source, record.id, error, options)
             batches.append(Batch([record.source], False, [item]))
-    if not batches and not jobs:
-        _require_no_new_value(catalog, options)
     for job in jobs:
         try:
             batches.append(read_batch(job, True))
@@ -296,13 +295,13 @@ def _batches_for_changed(
     return batches
 
 
-def _require_no_new_value(catalog: Catalog, options: AddOptions) -> None:
+def _require_no_unused_value(catalog: Catalog, options: AddOptions, changed: list[ModRecord]) -> None:
     for name, value in options.variables:
         users = [record for record in load_records(catalog).values() if name in record.variables]
-        if users and not any(record.had_variable(name, value) for record in users):
+        if users and not any(record in changed or record.had_variable(name, value) for record in users):
             again = Hint("Then", "add", (users[0].source,), ("--replace", "--set", f"{name}=VALUE"))
             raise PatchbayError(
-                f"No mod has changed, so the new value of {name} was not used.",
+                f"{users[0].id} has not changed, and would not get the new {name}, so nothing was added.",
                 next_step=[Hint("To use it, take the patch off", "revert", (users[0].id,)), again],
             )
 
