@@ -475,12 +475,21 @@ def test_no_kernel_is_patched_under_a_server_that_would_build_it_into_a_mount(he
     helped.serve()
     wait_until(lambda: "serve" in helped.engine.run("top", helped.name))
     helped.patchbay("undo").ok()
-    for words in (("apply", "kernel"), ("redo",)):
+    for words in (("apply", "kernel"), ("apply", "kernel", "--dry-run"), ("redo",)):
         ran = helped.patchbay(*words)
         assert ran.status == 1 and "--restart" in ran.err
     helped.patchbay("export", "kernel", "--format", "mod", "--output", helped.folder / "cache/mod").ok()
     assert "live server" in helped.shell("sh /data/mod/run.sh 2>&1; true")
     assert helped.read("flashinfer/data/k.cuh").strip() == SHIPPED.strip()
+
+
+def test_nor_is_an_images_kernel_patch_taken_off(helped):
+    helped.build(f"RUN sed -i 's/line_10 = 10/line_10 = 44/' {SITE}/flashinfer/data/k.cuh")
+    helped.recreate()
+    helped.serve()
+    wait_until(lambda: "serve" in helped.engine.run("top", helped.name))
+    assert "--restart" in helped.patchbay("revert", "kernel").err
+    assert "line_10 = 44" in helped.read("flashinfer/data/k.cuh")
 
 
 def test_a_write_to_a_mounted_kernel_says_that_its_build_outlives_the_mount(helped):

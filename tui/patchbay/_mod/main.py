@@ -31,7 +31,7 @@ from patchbay._target.core.install import Install, digest
 from patchbay._target.core.requests import ExportedMod, Remembered, Request
 from patchbay._target.core.text import printable
 from patchbay._target.core.versions import release_numbers
-from patchbay._target.discovery import install_finder, supervisors, vllm_processes
+from patchbay._target.discovery import install_finder
 from patchbay._target.store import history
 from patchbay._target.transaction import phases
 
@@ -121,9 +121,9 @@ def _apply(read_patches: Callable[[], bytes], install: Install, args: argparse.N
     case = proposal.case._replace(past=past)
     findings = admit(judge_build(case), case.wanted, args.force)
     request = proposal.request
-    may_outlive = not args.force and folders.patches_a_kernel(request) and supervisors.in_container()
-    if may_outlive and vllm_processes.serving(install):
-        raise folders.live_kernel_error("The live server", "Run the mod before the server, or with --force.")
+    if not args.force and folders.changes_a_kernel(request):
+        way = "Run the mod before the server, or with --force."
+        folders.require_no_live_kernel_build(install, any(request.records.values()), way)
     notes = [*proposal.notes, *(line for found in findings for line in found.messages)]
     if not args.dry_run and not args.keep_caches:
         notes += folders.cover_edits(install, *proposal.plan.already_patched(case.wanted))

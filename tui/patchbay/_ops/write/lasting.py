@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from patchbay._ops.environments import on_all
 from patchbay._ops.host_folders import User, other_users, replaced_mounts, with_histories
 from patchbay._ops.mounted_caches import caches_at_risk
-from patchbay._ops.origins import Inquiry, OriginKind, mounts_of
+from patchbay._ops.origins import Inquiry, OriginKind
 from patchbay._ops.write import mounted_mods
 from patchbay._ops.write.mounts import STEPS, reach_mounts, with_shared_hosts
 from patchbay._ops.write.proposal import Write
@@ -45,13 +45,14 @@ def reach_origins(writes: Sequence[Write], is_trial: bool = False) -> list[Write
 
 
 def require_no_live_kernel_builds(writes: Sequence[Write]) -> None:
+    """For writes that no restart follows."""
     for write in writes:
-        link, install = write.environment
-        if not link.engine or write.force or not folders.patches_a_kernel(write.request):
-            continue
-        if any(mount.is_writable for mount in mounts_of(link.engine.inspect())) and link.serving(install):
-            way = option_hint("Stop the server first, or have it restarted", "--restart")
-            raise folders.live_kernel_error(f"The server in {link.name}", way)
+        request, node = write.request, write.environment
+        if node.link.engine and not write.force and folders.changes_a_kernel(request):
+            way: Message = option_hint("Stop the server first, or have it restarted", "--restart")
+            if request.action == "capture":
+                way = "Stop the server first."
+            node.call(folders.require_no_live_kernel_build, any(request.records.values()), way)
 
 
 def _reach(write: Write, is_trial: bool, named: set[str]) -> Write:
@@ -99,7 +100,7 @@ def _reach(write: Write, is_trial: bool, named: set[str]) -> Write:
     is_undone = any(finding.kind is Kind.UNDONE_AT_START for finding in at_start)
     unkept = [] if is_undone else [change for change in own if change.path not in kept]
     findings = [*at_start, *_lost_with_container(write, inquiry, unkept), *unclearable]
-    if folders.patches_a_kernel(write.request._replace(changes=tuple(hookless))):
+    if any(write.request.records.values()) and any(folders.is_kernel_source(one.path) for one in hookless):
         way = Hint("An overlay brings the hook", "overlay", write.request.patches, ("--output", "DIR"))
         findings.append(Finding(Kind.STALE_CACHE, None, _MOUNTED_KERNEL, way, Weight.SAID))
     findings += _hidden_by_the_host(write, not mounts, bool(writable))

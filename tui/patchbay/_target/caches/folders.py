@@ -15,7 +15,7 @@ from ..core.errors import Hint, Message, PatchbayError, error_class_for
 from ..core.install import WORKSPACE, Install
 from ..core.requests import Request, write_step
 from ..core.text import count
-from ..discovery import interpreters, vllm_processes
+from ..discovery import interpreters, supervisors, vllm_processes
 from ..packages.resolver import Packages
 from ..store.store_files import Store
 from ..system import files, signals
@@ -292,18 +292,26 @@ def is_kernel_source(path: str) -> bool:
     return path.startswith(_FLASHINFER_SOURCES) and not path.endswith(".py")
 
 
-def patches_a_kernel(request: Request) -> bool:
-    paths = (change.path for change in request.changes if change.before != change.after)
-    return any(request.records.values()) and any(map(is_kernel_source, paths))
+def changes_a_kernel(request: Request) -> bool:
+    return any(is_kernel_source(path) for path, before, after in request.changes if before != after)
 
 
-def live_kernel_error(server: str, way: Message) -> PatchbayError:
-    """A server builds a kernel at its first use, into the folder that it began with.
+def require_no_live_kernel_build(install: Install, puts_on: bool, way: Message) -> None:
+    """For a write to a kernel. A server builds one at its first use, into the folder that it began with.
 
-    In a mount that outlives the patch, and FlashInfer rebuilds only for a newer source. An image's is older.
+    In a container's mount that outlives the write, and FlashInfer rebuilds only for a newer source.
     """
-    cause = "A container without the patch would then load it from a mounted FlashInfer cache."
-    return PatchbayError(f"{server} could build the patched kernel, so nothing was written.", [cause], way)
+    points = (point for _, _, point in files.mounts_in(bytes_or_empty("/proc/self/mountinfo")))
+    mounts = (point for point in points if point != "/" and not point.startswith((*files.KERNEL, "/run")))
+    if supervisors.in_container() and any(os.path.isdir(at) and os.access(at, os.W_OK) for at in mounts):
+        # One that began with the hook and a patched kernel has a folder of its own.
+        hooked = math.inf if puts_on else hook.installed_at(install)
+        if any(server.started < hooked for server in vllm_processes.serving(install)):
+            raise PatchbayError(
+                "The live server could build the changed kernel, so nothing was written.",
+                ["A container without that change would then load it from a mounted FlashInfer cache."],
+                way,
+            )
 
 
 def _customizer_instead(install: Install, real: str) -> str | None:
