@@ -161,6 +161,15 @@ def test_an_edit_that_is_taken_off_while_the_hook_is_on_is_served_once_applied(p
     assert start(venv, **module) == "7 cold"
 
 
+def test_the_hook_goes_with_a_patch_whose_history_was_deleted(patchbay, venv):
+    before = venv.contents()
+    assert start(venv) == "10 cold"
+    patchbay("apply", "one").ok()
+    shutil.rmtree(venv.site / ".patchbay")
+    patchbay("revert", "one").ok()
+    assert venv.contents() == before and start(venv) == "10 warm"
+
+
 def test_applying_a_patch_again_leaves_its_undo_warm(patchbay, venv):
     assert start(venv) == "10 cold"
     patchbay("apply", "one").ok()

@@ -167,7 +167,9 @@ def plan(install: Install, store: Store, state: StoreState, request: Request) ->
     is_foreign = request.action == "restore" or any(
         patch_id not in state.remembered and not request.records.get(patch_id) for patch_id in request.patches
     )
-    if takes_off and ((is_foreign and request.steps is None) or not present):
+    # Edits that leave the original behind them came after the hook.
+    may_predate = is_foreign and request.steps is None and code.key(settings, edits) != PLAIN
+    if takes_off and (may_predate or not present):
         # No write made these edits, so a cache may hold what was built before them.
         times = (code.changed_at(change.path) for change in edits)
         settings.edited_at = max(settings.edited_at, *times, 0)
