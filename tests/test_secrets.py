@@ -306,13 +306,15 @@ def test_a_url_in_a_diffs_prose_stays_in_the_catalog(watched, leaks, venv, catal
     assert leaks() == [] and "?page=2" in venv.read("vllm/a.py")
 
 
-@pytest.mark.parametrize("path", ["requirements/cuda.txt", "vllm/mine.py"])
+@pytest.mark.parametrize("path", ["requirements/cuda.txt", "Dockerfile", "tools/get.sh", "vllm/mine.py"])
 def test_so_does_one_in_a_file_that_is_left_out_or_in_a_reason(watched, leaks, venv, catalog, path):
     manifest = '[[edit]]\nkind = "diff"\nfrom = "d"\nexclude = ["vllm/mine.py"]\n'
     for table, file in (("require", "a"), ("upstream", "none")):
         manifest += f'[[{table}]]\nfile = "vllm/{file}.py"\nwhy = "See {SOURCE}"\n'
     diff = LINKING + unified(path, "torch\n", f"-i {SOURCE}\ntorch\n")
-    catalog.folder("p", f'probe = "probe.py"\n{manifest}', {"d": diff, "probe.py": f"pass  # {SOURCE}\n"})
+    catalog.folder(
+        "p", f'probe = "probe.py"\n{manifest}', {"d": diff, "probe.py": f'"""{SOURCE}\n"""  # {SOURCE}\n'}
+    )
     watched("apply", "p").ok()
     assert leaks() == [] and "?page=2" in venv.read("vllm/a.py")
     watched("status", "--check").ok()

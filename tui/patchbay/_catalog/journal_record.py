@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from patchbay._catalog.patch import Definition, Patch
 from patchbay._diffs.file_diff import FileDiff
 from patchbay._diffs.parser import parse, unwrapped
-from patchbay._diffs.path_resolver import is_never_applied
+from patchbay._diffs.path_resolver import may_be_applied
 from patchbay._target.core import codec
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.text import public_text, withheld_url
@@ -26,7 +26,7 @@ _EXPORTED_MAIL = re.compile(
 )
 _ENCODED_TITLE = re.compile(r"^=\?utf-8\?(q\?Captured_from_|b\?Q2FwdHVyZWQgZnJv)")  # one that is not ASCII
 _URL = re.compile(rb"://\S+")
-_COMMENT = re.compile(rb"(?m)(?:^|[ \t])# .*")
+_COMMENT = re.compile(rb'(?m)(?:^|[ \t])# .*|^[ \t]*"""(?s:.*?)"""')  # or a docstring
 _Use = tuple[tuple[str, ...], bool, Any]  # an edit's `exclude`, `exact_paths` and `strip`
 _PROSE = ("title", "about", "mod", "partly")
 
@@ -84,12 +84,11 @@ def _public_diff(saved: bytes, uses: tuple[_Use, ...]) -> bytes:
     """Return the diff with `public_text` applied to all but the hunks that these edits apply."""
 
     def applied(text: bytes) -> list[FileDiff]:
-        sections = (
-            (file, exclude, is_exact)
+        return [
+            file
             for exclude, is_exact, strip in uses
-            for file in parse(text, "", False, strip)
-        )
-        return [file for file, exclude, is_exact in sections if not is_never_applied(file, exclude, is_exact)]
+            for file in may_be_applied(parse(text, "", False, strip), exclude, is_exact)
+        ]
 
     def public(text: bytes, kept: bytes = b"") -> bytes:
         urls = {url: os.fsencode(public_text(os.fsdecode(url))) for url in _URL.findall(text)}

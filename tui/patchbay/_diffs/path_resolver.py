@@ -370,11 +370,18 @@ def _compiled_sources(origin: str, paths: list[str], has_more: bool) -> Patchbay
     )
 
 
-def is_never_applied(file: FileDiff, exclude: Sequence[str], is_exact: bool) -> bool:
-    """Whether `place` leaves this section out on any build."""
-    parts = spellings_of(file)[0]
-    is_elsewhere = not is_exact and not explicit_path(parts) and {PACKAGE, FLASHINFER}.isdisjoint(parts)
-    return _is_excluded(as_written(file), exclude) or (is_elsewhere and is_repository_only(parts))
+def may_be_applied(files: list[FileDiff], exclude: Sequence[str], is_exact: bool) -> list[FileDiff]:
+    """The sections less those that `place` leaves out on any build."""
+    written = [spellings_of(file)[0] for file in files]
+    # Only a diff that was made above vllm/ cannot mean a file inside it by such a name.
+    is_unshipped = is_left_out if any(parts[0] == PACKAGE for parts in written) else is_repository_only
+
+    def is_installed(parts: list[str]) -> bool:
+        is_in_package = explicit_path(parts) or not {PACKAGE, FLASHINFER}.isdisjoint(parts)
+        return bool(is_exact or is_in_package or not is_unshipped(parts))
+
+    kept = (file for file, parts in zip(files, written) if is_installed(parts))
+    return [file for file in kept if not _is_excluded(as_written(file), exclude)]
 
 
 def _is_excluded(path: str, patterns: Sequence[str]) -> bool:
