@@ -150,11 +150,52 @@ def test_forms_stay_in_use_only_while_they_get_the_same_edits(catalog, added, pr
     assert len(read().forms) == 2
 
 
+def test_the_same_edit_beside_a_line_that_differs_keeps_both_forms(catalog):
+    write, read = with_two_forms(catalog)
+    write("new", "xb")
+    (catalog.root / "fix/forms/digests.json").write_bytes(
+        digests_text([form._replace(is_unproven=False) for form in read().all_forms])
+    )
+    write("old", "ac")
+    write("new", "xc")
+    assert len(read().forms) == 2
+
+
+def test_a_change_that_moves_in_one_form_only_is_another_edit(catalog):
+    write, read = with_two_forms(catalog)
+    (catalog.root / "fix/forms/digests.json").write_bytes(digests_text(read().all_forms))
+    write("old", "ac")
+    write("new", "ac")
+    rewrite(catalog.root / "fix/old", "@@ -1 +1,2 @@\n", "@@ -1,2 +1,3 @@\n elsewhere\n")
+    with pytest.raises(PatchbayError, match="edited differently"):
+        read()
+
+
+def test_an_export_tells_of_a_doubted_form(patchbay, venv, catalog, tmp_path):
+    write, _ = with_two_forms(catalog)
+    venv.ship({"vllm/a.py": "old\n"})
+    write("old", "123")
+    for path in (catalog.root / "fix").rglob("*"):
+        os.utime(path, (1e9, 1e9))
+    assert "forms/1 " in patchbay("export", "fix", "--format", "mod", "--output", tmp_path / "mod").ok().out
+
+
+def test_an_unlisted_form_is_outdated_by_a_dropped_removal(catalog):
+    _, read = with_two_forms(catalog)
+    form = catalog.root / "fix/new"
+    form.write_text(form.read_text().replace("@@ -1 +", "@@ -1,2 +").replace("-new\n", "-new\n-gone\n"))
+    for path in (form, catalog.root / "fix/forms/1/form.toml"):
+        os.utime(path, (1e9, 1e9))
+    assert len(read().forms) == 1
+
+
 def test_a_clone_doubts_an_unlisted_form_that_adds_other_lines(catalog):
     write, read = with_two_forms(catalog)
     write("old", "abc")
     for path in (catalog.root / "fix").rglob("*"):
         os.utime(path, (1e9, 1e9))
+    assert [bool(form.caveats) for form in read().forms] == [False, True]
+    (catalog.root / "fix/forms/digests.json").write_bytes(digests_text(read().all_forms))
     assert [bool(form.caveats) for form in read().forms] == [False, True]
     write("new", "ab")
     assert [form.caveats for form in read().forms] == [(), ()]

@@ -77,6 +77,7 @@ def own_keys(form: Patch, first: Patch) -> dict[str, Any]:
 
 def digests_text(forms: Sequence[Patch], edited: Sequence[Patch] = ()) -> bytes:
     """The content of `digests.json`. The `edited` forms will read as edited, and outdate the rest."""
+    forms = [form for form in forms if not form.is_unproven]  # A digest would vouch for it.
     digests: dict[str, object] = {name: value for form in forms for name, value in _digests(form).items()}
     digests.update((manifest_name(form) + _LINES, _line_sum(form)) for form in forms)
     digests.update((manifest_name(form), "") for form in edited)
@@ -109,7 +110,7 @@ def joined(forms: Sequence[Patch], recorded: dict[str, Any]) -> Patch:
     leads = {
         form.form_folder: _last_saved(form, forms[0]) - _last_saved(forms[0], form)
         for form in forms[1:]
-        if form.form_folder not in digests and _added_lines(form) != _added_lines(forms[0])
+        if form.form_folder not in digests and _gist(form) != _gist(forms[0])
     }
     behind = {folder for folder, lead in leads.items() if lead < -_ONE_COPY_SECONDS}
     unproven = tuple(folder for folder, lead in leads.items() if abs(lead) <= _ONE_COPY_SECONDS)
@@ -128,7 +129,7 @@ def _edits_differ(form: Patch, other: Patch, recorded: dict[str, Any]) -> bool:
     ours, theirs = (recorded.get(manifest_name(one) + _LINES) for one in (form, other))
     if isinstance(ours, int) and isinstance(theirs, int):
         return _line_sum(form) - ours != _line_sum(other) - theirs
-    return _added_lines(form) != _added_lines(other)
+    return _gist(form) != _gist(other)
 
 
 def _last_saved(form: Patch, other: Patch) -> float:
@@ -148,30 +149,33 @@ def _line_sum(form: Patch) -> int:
     manifest = form.definition.manifest
     diffs = {os.path.normpath(edit.get("from", "")) for edit in manifest["edit"] if edit["kind"] == "diff"}
     lines = manifest_text({"edit": manifest["edit"]}).splitlines()
-    added: list[bytes] = []
+    runs: list[bytes] = []
     for name, content in sorted(form.definition.files.items()):
         if name in diffs:
             lines += re.findall(rb"(?m)^(?!--- )-[^\r\n]*", content)
-            added += re.findall(rb"(?m)^(?!\+\+\+ )\+[^\r\n]*", content)
+            lines += re.findall(rb"(?m)^ [^\r\n]*(?=\r?\n[-+])", content)  # the place of each change
+            runs += re.findall(rb"(?m)(?:^(?!\+\+\+ )\+.*\n?)+", content)
         elif name != manifest.get("probe"):
-            added += content.splitlines()
-    lines += map(b"\n".join, zip([b"", *added], added))  # in pairs, so that their order counts
+            runs.append(content)
+    # Numbered, so that their order counts.
+    lines += (b"%d %b" % numbered for run in runs for numbered in enumerate(run.splitlines()))
     return sum(map(zlib.crc32, lines))
 
 
-def _added_lines(form: Patch) -> set[bytes]:
-    """What the form's diffs add and its other edits spell out, whatever the indent."""
-    lines = []
+def _gist(form: Patch) -> tuple[set[bytes], int]:
+    """What its diffs add and its other edits spell out, whatever the indent; and how many lines go."""
+    lines, removed = [], 0
     for edit in form.definition.manifest["edit"]:
         content = form.definition.files.get(os.path.normpath(edit.get("from", "")), b"")
         if edit["kind"] == "diff":
             lines += re.findall(rb"(?m)^\+(?!\+\+ )(.*)", content)
+            removed += len(re.findall(rb"(?m)^-(?!-- |- $|--$)", content))
         else:
             written = (
                 str(value) for key, value in edit.items() if key not in ("kind", "file", "from", "old")
             )
             lines += [*content.splitlines(), *"\n".join(written).encode().splitlines()]
-    return {line.strip() for line in lines} - {b""}
+    return {line.strip() for line in lines} - {b""}, removed
 
 
 def _digests(form: Patch) -> dict[str, str]:

@@ -107,7 +107,8 @@ def gather_contents(
     shipped = [patch_id for patch_id in order if patch_id not in plan.applied]
     patches = list(map(exporter.bundled, order))
     bundle = Bundle(name, patches, exporter.rivals(), made_for, lacking, shipped=shipped)
-    notes += [f"{one.patch.id}: {caveat}" for one in patches for caveat in one.patch.caveats]
+    forms = (form for one in patches for form in one.patch.forms)
+    notes += dict.fromkeys(f"{form.id}: {caveat}" for form in forms for caveat in form.caveats)
     before, after = set(base.snapshot.executable), set(plan.after.snapshot.executable)
     files = [ChangedFile(change, (change.path in before, change.path in after)) for change in plan.changes]
     return Contents(bundle, changing, made_for, commits[0], files, tuple(notes))
