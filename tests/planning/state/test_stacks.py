@@ -138,6 +138,18 @@ def test_such_a_twin_does_not_block_a_new_text_of_the_applied_one(bench, patchba
     assert venv.read("vllm/a.py") == A.replace("= 20\n", "= 1\n")
 
 
+def test_unless_an_applied_patch_needs_that_twin(bench, patchbay, catalog):
+    for name in "xy":
+        bench.diff(name, A, "= 20\n", "= 0\n")
+    catalog.folder(
+        "top", 'needs = ["y"]\n[[edit]]\nkind = "append"\nfile = "vllm/a.py"\ncode = "top = 1"\n', {}
+    )
+    patchbay("apply", "x").ok()
+    patchbay("apply", "top").ok()
+    bench.diff("x", A, "= 20\n", "= 1\n")
+    assert patchbay("apply", "x").status == 1 and bench.states("y") == ["patched"]
+
+
 def test_every_problem_is_reported_at_once(bench, catalog):
     catalog.diff("gone", unified("vllm/gone.py", "a = 1\n", "a = 2\n"))
     bench.diff("moved", A.replace("= 21\n", "= 0\n"), "= 20\n", "= 1\n")

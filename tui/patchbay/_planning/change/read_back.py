@@ -97,7 +97,9 @@ class ReadBack:
 
         is_ours = self.survey.on_disk(other).journaled
         swapped = [patch_id for patch_id in on if self.survey.status(patch_id).outdated]
-        if not is_ours and swapped and self.survey.echoes(other, swapped):
+        others = [key for key in self.survey.ids if key != other and self.survey.status(key).is_on]
+        is_needed = other in self.survey.subjects.with_needs(others)
+        if not is_ours and not is_needed and swapped and self.survey.echoes(other, swapped):
             self.notes.append(f"{other} makes the same change as the earlier text, so it comes off too.")
         elif culprits := touching(on):
             way = Hint("Take that off first", "revert", (other,))
