@@ -483,9 +483,12 @@ def test_no_kernel_is_patched_under_a_server_that_would_build_it_into_a_mount(he
     assert helped.read("flashinfer/data/k.cuh").strip() == SHIPPED.strip()
 
 
-def test_nor_is_an_images_kernel_patch_taken_off(helped):
+@pytest.mark.parametrize("has_hook", [False, True])
+def test_nor_is_an_images_kernel_patch_taken_off(helped, has_hook):
     helped.build(f"RUN sed -i 's/line_10 = 10/line_10 = 44/' {SITE}/flashinfer/data/k.cuh")
     helped.recreate()
+    if has_hook:
+        helped.patchbay("apply", "five").ok()
     helped.serve()
     wait_until(lambda: "serve" in helped.engine.run("top", helped.name))
     assert "--restart" in helped.patchbay("revert", "kernel").err

@@ -123,7 +123,7 @@ def _apply(read_patches: Callable[[], bytes], install: Install, args: argparse.N
     request = proposal.request
     if not args.force and folders.changes_a_kernel(request):
         way = "Run the mod before the server, or with --force."
-        folders.require_no_live_kernel_build(install, any(request.records.values()), way)
+        folders.require_no_live_kernel_build(install, way)
     notes = [*proposal.notes, *(line for found in findings for line in found.messages)]
     if not args.dry_run and not args.keep_caches:
         notes += folders.cover_edits(install, *proposal.plan.already_patched(case.wanted))

@@ -52,7 +52,7 @@ def require_no_live_kernel_builds(writes: Sequence[Write]) -> None:
             way: Message = option_hint("Stop the server first, or have it restarted", "--restart")
             if request.action == "capture":
                 way = "Stop the server first."
-            node.call(folders.require_no_live_kernel_build, any(request.records.values()), way)
+            node.call(folders.require_no_live_kernel_build, way)
 
 
 def _reach(write: Write, is_trial: bool, named: set[str]) -> Write:

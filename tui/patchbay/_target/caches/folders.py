@@ -296,7 +296,7 @@ def changes_a_kernel(request: Request) -> bool:
     return any(is_kernel_source(path) for path, before, after in request.changes if before != after)
 
 
-def require_no_live_kernel_build(install: Install, puts_on: bool, way: Message) -> None:
+def require_no_live_kernel_build(install: Install, way: Message) -> None:
     """For a write to a kernel. A server builds one at its first use, into the folder that it began with.
 
     In a container's mount that outlives the write, and FlashInfer rebuilds only for a newer source.
@@ -304,9 +304,8 @@ def require_no_live_kernel_build(install: Install, puts_on: bool, way: Message) 
     points = (point for _, _, point in files.mounts_in(bytes_or_empty("/proc/self/mountinfo")))
     mounts = (point for point in points if point != "/" and not point.startswith((*files.KERNEL, "/run")))
     if supervisors.in_container() and any(os.path.isdir(at) and os.access(at, os.W_OK) for at in mounts):
-        # One that began with the hook and a patched kernel has a folder of its own.
-        hooked = math.inf if puts_on else hook.installed_at(install)
-        if any(server.started < hooked for server in vllm_processes.serving(install)):
+        starts = [server.started for server in vllm_processes.serving(install)]
+        if starts and min(starts) < hook.kernels_apart_since(install):
             raise PatchbayError(
                 "The live server could build the changed kernel, so nothing was written.",
                 ["A container without that change would then load it from a mounted FlashInfer cache."],

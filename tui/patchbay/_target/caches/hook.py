@@ -125,6 +125,14 @@ def borrows_a_folder(install: Install) -> bool:
     return settings is not None and bool(settings.kept)
 
 
+def kernels_apart_since(install: Install) -> float:
+    """Since when a start builds FlashInfer's kernels apart: never, if the next will not."""
+    settings = _stored_settings(_on_disk(install))
+    if settings and "flashinfer" in settings.originals and _Code(install).kernels() != settings.kernels:
+        return max(installed_at(install), os.stat(f"{install.site_packages}/{SETTINGS}").st_mtime)
+    return math.inf
+
+
 def has_cache(install: Install, changes: Sequence[Change] = ()) -> bool:
     """Whether this vLLM has a cache folder for the hook to move, before or after these changes."""
     texts = [change.after or b"" for change in changes if change.path == "vllm/envs.py"]
