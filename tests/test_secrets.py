@@ -320,6 +320,31 @@ def test_so_does_one_in_a_file_that_is_left_out_or_in_a_reason(watched, leaks, v
     watched("status", "--check").ok()
 
 
+@pytest.mark.parametrize("prose", ["'''{}'''", 'r"""See {}"""', "#{}"])
+def test_a_probe_loses_the_urls_in_its_prose_and_none_in_its_code(prose):
+    code = 'x = """\n"""\nf("http://localhost/x?a=1").query\ny = """\n"""\n'
+    probe = f"{prose.format(SOURCE)}\n{code}".encode()
+    shared = journal_record.shareable(Definition("p", {"probe": "p.py"}, {"p.py": probe}))
+    assert shared.files["p.py"].decode() == f"{prose.format('https://host/x.patch')}\n{code}"
+
+
+@pytest.mark.parametrize(
+    ("code", "other", "is_kept"),
+    [
+        ("flashinfer/a.py", "scripts/build.sh", False),
+        ("overlay/vllm/a.py", "overlay/Dockerfile", False),
+        ("vllm/a.py", "docker/flashinfer/build.sh", False),
+        ("vllm/a.py", "tools/t.py", True),
+        ("vllm/a.py", "vllm/notes.txt", True),
+    ],
+)
+def test_only_a_file_that_no_build_installs_loses_its_urls(code, other, is_kept):
+    diff = unified(code, "a\n", "b\n") + unified(other, "a\n", f"{SOURCE}\n")
+    manifest = {"edit": [{"kind": "diff", "from": "d"}]}
+    shared = journal_record.shareable(Definition("p", manifest, {"d": diff.encode()}))
+    assert (SOURCE.encode() in shared.files["d"]) == is_kept
+
+
 MAIL = "From 0 Mon Sep 17 00:00:00 2001\nSubject: Fix\nContent-Transfer-Encoding: {}\n\n".format
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import base64
 import functools
 import json
@@ -26,7 +27,6 @@ _EXPORTED_MAIL = re.compile(
 )
 _ENCODED_TITLE = re.compile(r"^=\?utf-8\?(q\?Captured_from_|b\?Q2FwdHVyZWQgZnJv)")  # one that is not ASCII
 _URL = re.compile(rb"://\S+")
-_COMMENT = re.compile(rb'(?m)(?:^|[ \t])# .*|^[ \t]*"""(?s:.*?)"""')  # or a docstring
 _Use = tuple[tuple[str, ...], bool, Any]  # an edit's `exclude`, `exact_paths` and `strip`
 _PROSE = ("title", "about", "mod", "partly")
 
@@ -69,7 +69,7 @@ def shareable(definition: Definition) -> Definition:
         ]
     files = {name: shareable_mail(content) for name, content in definition.files.items()}
     if (probe := os.path.normpath(cleaned.get("probe", ""))) in files:
-        files[probe] = _COMMENT.sub(lambda line: os.fsencode(public_text(os.fsdecode(line[0]))), files[probe])
+        files[probe] = _public_probe(files[probe])
     diffs: dict[str, tuple[_Use, ...]] = {}
     for edit in cleaned.get("edit", ()):
         if edit.get("kind") == "diff" and (name := os.path.normpath(edit.get("from", ""))) in files:
@@ -77,6 +77,24 @@ def shareable(definition: Definition) -> Definition:
             diffs[name] = (*diffs.get(name, ()), use)
     files.update((name, _public_diff(files[name], uses)) for name, uses in diffs.items())
     return definition._replace(manifest=cleaned, files=files)
+
+
+def _public_probe(source: bytes) -> bytes:
+    """Return the probe with `public_text` applied to the URLs in its comments and docstrings."""
+    if b"://" not in source:
+        return source
+    try:
+        nodes = list(ast.walk(ast.parse(source)))
+    except (SyntaxError, ValueError):
+        return source
+    prose, lines = {node.value for node in nodes if isinstance(node, ast.Expr)}, source.splitlines()
+    literals = (node for node in nodes if isinstance(node, ast.Constant) and node not in prose)
+    code = b"".join(line for node in literals for line in lines[node.lineno - 1 : node.end_lineno])
+    return re.sub(
+        rb"""://[^\s'"]+""",
+        lambda url: url[0] if url[0] in code else os.fsencode(public_text(os.fsdecode(url[0]))),
+        source,
+    )
 
 
 @functools.lru_cache(maxsize=256)

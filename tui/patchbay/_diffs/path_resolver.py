@@ -373,12 +373,15 @@ def _compiled_sources(origin: str, paths: list[str], has_more: bool) -> Patchbay
 def may_be_applied(files: list[FileDiff], exclude: Sequence[str], is_exact: bool) -> list[FileDiff]:
     """The sections less those that `place` leaves out on any build."""
     written = [spellings_of(file)[0] for file in files]
-    # Only a diff that was made above vllm/ cannot mean a file inside it by such a name.
-    is_unshipped = is_left_out if any(parts[0] == PACKAGE for parts in written) else is_repository_only
+    # Only a diff that was made above its package cannot mean a file inside it by such a name.
+    is_from_above = any({PACKAGE, FLASHINFER} & set(parts[:-1]) for parts in written)
 
     def is_installed(parts: list[str]) -> bool:
-        is_in_package = explicit_path(parts) or not {PACKAGE, FLASHINFER}.isdisjoint(parts)
-        return bool(is_exact or is_in_package or not is_unshipped(parts))
+        if is_exact or explicit_path(parts):
+            return True
+        if is_from_above and not parts[-1].endswith(".py"):  # A package may be named `tools`.
+            return parts[-1] != "Dockerfile" and (PACKAGE in parts or not is_left_out(parts))
+        return bool({PACKAGE, FLASHINFER} & set(parts)) or not is_repository_only(parts)
 
     kept = (file for file, parts in zip(files, written) if is_installed(parts))
     return [file for file in kept if not _is_excluded(as_written(file), exclude)]
