@@ -189,6 +189,26 @@ def test_an_unlisted_form_is_outdated_by_a_dropped_removal(catalog):
     assert len(read().forms) == 1
 
 
+@pytest.mark.parametrize("added", ["ba", ["a", " b"], "abb"])
+def test_or_by_a_new_order_or_indent(catalog, added):
+    write, read = with_two_forms(catalog)
+    write("old", added)
+    for name in ("new", "forms/1/form.toml"):
+        os.utime(catalog.root / "fix" / name, (1e9, 1e9))
+    assert len(read().forms) == 1
+
+
+def test_a_port_tells_that_it_began_from_a_doubted_form(patchbay, catalog, ship, ported):
+    ship("0.2.0", *BUILDS["0.2.0"])
+    patchbay("apply", "fix").ok()
+    (catalog.root / "fix/forms/digests.json").unlink()
+    rewrite(catalog.root / "fix/fix.patch", "timeout=60", "timeout=90")
+    for path in (catalog.root / "fix").rglob("*"):
+        os.utime(path, (1e9, 1e9))
+    ship("0.3.0", "config.timeout", "config.timeout_ms")
+    assert "ported from forms/0.2.0" in patchbay("port", "fix").ok().out
+
+
 def test_a_clone_doubts_an_unlisted_form_that_adds_other_lines(catalog):
     write, read = with_two_forms(catalog)
     write("old", "abc")

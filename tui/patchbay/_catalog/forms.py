@@ -107,13 +107,14 @@ def joined(forms: Sequence[Patch], recorded: dict[str, Any]) -> Patch:
                 f"{manifest_name(one)} and {manifest_name(other)} of {one.id} were edited differently.",
                 next_step=f"Edit both alike, or put one back. If both are right, delete {DIGESTS}.",
             )
-    leads = {
-        form.form_folder: _last_saved(form, forms[0]) - _last_saved(forms[0], form)
-        for form in forms[1:]
-        if form.form_folder not in digests and _gist(form) != _gist(forms[0])
-    }
-    behind = {folder for folder, lead in leads.items() if lead < -_ONE_COPY_SECONDS}
-    unproven = tuple(folder for folder, lead in leads.items() if abs(lead) <= _ONE_COPY_SECONDS)
+    behind, unproven = set(), set()
+    for form in forms[1:]:
+        if form.form_folder not in digests and _changes(form) != _changes(forms[0]):
+            lead = _last_saved(form, forms[0]) - _last_saved(forms[0], form)
+            if lead < -_ONE_COPY_SECONDS:
+                behind.add(form.form_folder)
+            elif lead <= _ONE_COPY_SECONDS:
+                unproven.add(form.form_folder)
     current = [form for form in forms if is_current(form.form_folder) and form.form_folder not in behind]
     current = current or [form for form in forms if edited.get(form.form_folder)]
     folders = {form.form_folder for form in current}
@@ -129,7 +130,7 @@ def _edits_differ(form: Patch, other: Patch, recorded: dict[str, Any]) -> bool:
     ours, theirs = (recorded.get(manifest_name(one) + _LINES) for one in (form, other))
     if isinstance(ours, int) and isinstance(theirs, int):
         return _line_sum(form) - ours != _line_sum(other) - theirs
-    return _gist(form) != _gist(other)
+    return _changes(form) != _changes(other)
 
 
 def _last_saved(form: Patch, other: Patch) -> float:
@@ -162,8 +163,8 @@ def _line_sum(form: Patch) -> int:
     return sum(map(zlib.crc32, lines))
 
 
-def _gist(form: Patch) -> tuple[set[bytes], int]:
-    """What its diffs add and its other edits spell out, whatever the indent; and how many lines go."""
+def _changes(form: Patch) -> tuple[list[bytes], int]:
+    """The lines that its diffs add and its other edits spell out, and how many lines go."""
     lines, removed = [], 0
     for edit in form.definition.manifest["edit"]:
         content = form.definition.files.get(os.path.normpath(edit.get("from", "")), b"")
@@ -175,7 +176,7 @@ def _gist(form: Patch) -> tuple[set[bytes], int]:
                 str(value) for key, value in edit.items() if key not in ("kind", "file", "from", "old")
             )
             lines += [*content.splitlines(), *"\n".join(written).encode().splitlines()]
-    return {line.strip() for line in lines} - {b""}, removed
+    return [line.rstrip() for line in lines if line.strip()], removed
 
 
 def _digests(form: Patch) -> dict[str, str]:

@@ -46,6 +46,7 @@ class PatchPort:
     def __init__(self, merged: Merged, find_faults: MergeCheck) -> None:
         self._form, self._tables, self._under, target, hunks, self.base = merged
         self.id, self.version = self._form.id, target.version
+        self.unproven_start = self._form.form_folder if self._form.is_unproven else None
         self.notes: list[Message] = []
         self.is_for_other_versions = False  # its `versions` rule the target out
         places = [place for hunk in hunks for place in (*hunk.replacements, hunk.new) if place]

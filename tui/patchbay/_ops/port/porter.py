@@ -149,6 +149,10 @@ class Porter:
             raise PatchbayError(title, [status.reason or ""], None if status.needs_port else status.hint)
         if form and (gained := [need for need in form.needs if need not in earlier.needs]):
             notes.append(f"It goes on top of {', '.join(gained)}, which the form names in `needs`.")
+        if form and port.unproven_start:
+            notes.append(
+                f"It was ported from {port.unproven_start}, which may be older than patch.toml. Check it."
+            )
         folder = None
         if form and own_catalog:
             saved = save_forms(form.forms, self.catalog.patches.get(port.id), own_catalog)
