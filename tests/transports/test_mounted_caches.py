@@ -495,6 +495,15 @@ def test_nor_is_an_images_kernel_patch_taken_off(helped, has_hook):
     assert "line_10 = 44" in helped.read("flashinfer/data/k.cuh")
 
 
+def test_nor_after_an_edit_by_hand_that_the_server_did_not_begin_with(helped):
+    helped.recreate()
+    helped.patchbay("apply", "kernel").ok()
+    helped.serve()
+    wait_until(lambda: "serve" in helped.engine.run("top", helped.name))
+    helped.shell("echo > ../flashinfer/data/other.cuh")
+    assert "--restart" in helped.patchbay("undo").err
+
+
 def test_a_write_to_a_mounted_kernel_says_that_its_build_outlives_the_mount(helped):
     helped.mount(helped.put("k.cuh", SHIPPED).name, "flashinfer/data/k.cuh")
     helped.recreate()

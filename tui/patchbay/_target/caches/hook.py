@@ -129,7 +129,9 @@ def kernels_apart_since(install: Install) -> float:
     """Since when a start builds FlashInfer's kernels apart: never, if the next will not."""
     settings = _stored_settings(_on_disk(install))
     if settings and "flashinfer" in settings.originals and _Code(install).kernels() != settings.kernels:
-        return max(installed_at(install), os.stat(f"{install.site_packages}/{SETTINGS}").st_mtime)
+        sources = hook_runtime.code_files(f"{Packages(install).of('flashinfer').root}/data")
+        with suppress(OSError):
+            return max(os.stat(path).st_ctime for path in (f"{install.site_packages}/{SETTINGS}", *sources))
     return math.inf
 
 
