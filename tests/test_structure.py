@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import re
 import sys
 from pathlib import Path
 
@@ -50,3 +51,13 @@ def test_only_slow_operations_and_other_peoples_packages_are_imported_inside_fun
         if module.partition(".")[0] in ours and not module.startswith(MAY_BE_IMPORTED_LATE)
     ]
     assert late == []
+
+
+def test_python_is_parsed_only_under_the_lock():
+    """Two threads in `ast.parse` end in a SystemError on some 3.11 releases. The hook runs alone."""
+    root = Path(patchbay.__file__).parent
+    parses = re.compile(r"ast\.parse\(|literal_eval\((?!parse_expression)")
+    found = {
+        path.relative_to(root).as_posix() for path in root.rglob("*.py") if parses.search(path.read_text())
+    }
+    assert found == {"_target/core/python_source.py", "_edits/hook_runtime.py"}

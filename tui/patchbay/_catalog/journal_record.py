@@ -18,6 +18,7 @@ from patchbay._diffs.parser import parse, unwrapped
 from patchbay._diffs.path_resolver import may_be_applied
 from patchbay._target.core import codec
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.python_source import tree_of
 from patchbay._target.core.text import public_text, withheld_url
 from patchbay._target.core.weave import Key, KeyRange
 
@@ -81,12 +82,9 @@ def shareable(definition: Definition) -> Definition:
 
 def _public_probe(source: bytes) -> bytes:
     """Return the probe with `public_text` applied to the URLs in its comments and docstrings."""
-    if b"://" not in source:
+    if b"://" not in source or not (tree := tree_of(source)):
         return source
-    try:
-        nodes = list(ast.walk(ast.parse(source)))
-    except (SyntaxError, ValueError):
-        return source
+    nodes = list(ast.walk(tree))
     prose, lines = {node.value for node in nodes if isinstance(node, ast.Expr)}, source.splitlines()
     literals = (node for node in nodes if isinstance(node, ast.Constant) and node not in prose)
     code = b"".join(line for node in literals for line in lines[node.lineno - 1 : node.end_lineno])

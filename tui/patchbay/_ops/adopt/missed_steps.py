@@ -7,7 +7,7 @@ import os
 import re
 
 from patchbay._ops.adopt.sources import MAX_NAMED, SHELL
-from patchbay._target.core.python_source import tree_of
+from patchbay._target.core.python_source import parse_expression, tree_of
 from patchbay._target.core.text import few_in_a_line
 from patchbay._target.scripts.effects import Effects
 from patchbay._target.scripts.mod_run import EXCUSED, FAILED_STEPS
@@ -120,7 +120,7 @@ def _python_logging_steps(name: str, script: bytes) -> bytes:
         command = " ".join(re.findall(r"[\w./=-]+", re.sub(r"^f(?=['\"])", "", ast.unparse(call.args[0]))))
         entry = f"{os.path.basename(name)}:{call.lineno} 0 {command}\0"
         log = f"open({FAILED_STEPS!r}, 'ab', 0).write({os.fsencode(entry)!r})"
-        check = ast.parse(f"lambda done: getattr(done, 'returncode', done) and {log}", mode="eval").body
+        check = parse_expression(f"lambda done: getattr(done, 'returncode', done) and {log}").body
         statement.value = ast.Call(check, [call], [])
     if not (tree and unheeded):
         return script

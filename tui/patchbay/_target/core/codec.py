@@ -22,6 +22,8 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar, Union, get_args, get_origin, overload
 
+from .python_source import parse_expression
+
 Value = TypeVar("Value")
 
 
@@ -116,7 +118,7 @@ def annotations_of(owner: Any) -> dict[str, Any]:
         text = getattr(annotation, "__forward_arg__", annotation)
         if not isinstance(text, str):
             return annotation
-        tree = _SpellOutUnions().visit(ast.parse(text, mode="eval"))
+        tree = _SpellOutUnions().visit(parse_expression(text))
         return eval(compile(ast.fix_missing_locations(tree), "<annotation>", "eval"), names)
 
     return {name: evaluate(annotation) for name, annotation in owner.__annotations__.items()}

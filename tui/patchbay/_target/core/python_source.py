@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import os
 import re
 import symtable
 import threading
@@ -10,7 +11,10 @@ import warnings
 from collections.abc import Container, Iterator, Sequence
 
 # `catch_warnings`, and `ast.parse` in some 3.11 releases, are not safe across threads.
-_PARSING = threading.Lock()
+_PARSING = threading.RLock()
+os.register_at_fork(
+    before=_PARSING.acquire, after_in_parent=_PARSING.release, after_in_child=_PARSING.release
+)
 
 
 def parse_code(code: str | bytes) -> ast.Module | SyntaxError:
@@ -33,6 +37,12 @@ def parse_code(code: str | bytes) -> ast.Module | SyntaxError:
 def tree_of(code: str | bytes) -> ast.Module | None:
     tree = parse_code(code)
     return None if isinstance(tree, SyntaxError) else tree
+
+
+def parse_expression(text: str) -> ast.Expression:
+    """Raises as `ast.parse` does."""
+    with _PARSING:
+        return ast.parse(text, mode="eval")
 
 
 def global_reads(code: bytes, besides: Container[str]) -> set[str]:

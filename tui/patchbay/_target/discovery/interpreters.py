@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterable
 from urllib.parse import unquote, urlsplit
 
+from ..core.python_source import parse_expression
 from ..packages.distributions import Distribution, SiteFolder
 from ..system.files import is_package, names_or_empty, text_or_empty
 
@@ -215,6 +216,6 @@ def _mapping_in(source: str) -> dict[str, str]:
 
 def _literal(text: str) -> object:
     try:
-        return ast.literal_eval(text.strip())
+        return ast.literal_eval(parse_expression(text.strip()))
     except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
         return None

@@ -10,6 +10,7 @@ from functools import cached_property
 
 from ..core.errors import PatchbayError
 from ..core.install import WORKSPACE, Install, digest, path_problem
+from ..core.python_source import tree_of
 from ..discovery.interpreters import Redirects, is_venv
 from ..discovery.supervisors import in_container
 from ..store.store_files import Store
@@ -33,13 +34,10 @@ _PATH_FUNCTIONS: dict[str, Callable[..., str]] = {
 
 def added_folders(line: str, site: str) -> list[tuple[str, bool]]:
     """The existing folders that a `.pth` line adds to sys.path, and whether each goes ahead of `site`."""
-    try:
-        statements = ast.parse(line).body
-    except (SyntaxError, ValueError, MemoryError, RecursionError):
-        return []
+    tree = tree_of(line)
     known = {"sitedir": site}  # a variable of site.py that such lines can see
     found = []
-    for statement in statements:
+    for statement in tree.body if tree else ():
         if isinstance(statement, ast.Assign) and (value := _path_or_none(statement.value, site, known)):
             known.update({target.id: value for target in statement.targets if isinstance(target, ast.Name)})
         elif isinstance(statement, (ast.Assign, ast.Import)):

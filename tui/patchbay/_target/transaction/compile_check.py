@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from ..core.errors import PatchbayError
 from ..core.install import Install
+from ..core.python_source import parse_expression
 from ..system import subprocesses
 from ..system.tasks import usable_cores
 
@@ -134,7 +135,8 @@ def _compile_in_child(python: str, sources: SourceFiles) -> list[Failure]:
         child = subprocesses.run(argv, MAX_SECONDS, feed=marshal.dumps(sources, 2))
         lines = child.stdout.decode(errors="replace").splitlines()
         if child.status == 0 and lines[-1:] == ["compiled"]:
-            return [Failure(*ast.literal_eval(line)) for line in lines if line.startswith(("('", '("'))]
+            reports = (line for line in lines if line.startswith(("('", '("')))
+            return [Failure(*ast.literal_eval(parse_expression(line))) for line in reports]
         cause = child.stderr.decode(errors="replace").strip()[-500:] or f"exit status {child.status}"
         cause = f"no answer in {MAX_SECONDS} s" if child.status is None else cause
     except OSError as error:
