@@ -12,7 +12,7 @@ from collections.abc import Container, Iterator, Sequence
 
 # `catch_warnings`, and `ast.parse` in some 3.11 releases, are not safe across threads.
 _PARSING = threading.RLock()
-os.register_at_fork(
+os.register_at_fork(  # or a child could wait for a thread that it does not have
     before=_PARSING.acquire, after_in_parent=_PARSING.release, after_in_child=_PARSING.release
 )
 
