@@ -1,6 +1,5 @@
 """What a change to a patch keeps, and that the older text stays out of use."""
 
-import json
 import os
 import shutil
 from shlex import split
@@ -11,6 +10,7 @@ from patchbay._catalog.catalog import earlier_texts, read_folder
 from patchbay._catalog.forms import digests_text
 from patchbay._target.core.errors import PatchbayError
 from tests.support.command import run_patchbay
+from tests.support.exports import run_mod
 from tests.support.port_command import LONGER, NEARBY, diff, files_in, state
 from tests.support.port_command import index as index
 from tests.support.port_command import ship as ship
@@ -98,14 +98,9 @@ FORM_FILES = {"0.1.0": "fix/fix.patch", "0.2.0": "fix/forms/0.2.0/changes.patch"
 
 
 @pytest.mark.parametrize("build", BUILDS)
-@pytest.mark.parametrize("digests", ["with line sums", "without"])
 def test_forms_that_were_edited_differently_are_refused_until_one_is_put_back(
-    patchbay, venv, catalog, ship, ported, tmp_path, build, digests
+    patchbay, venv, catalog, ship, ported, tmp_path, build
 ):
-    if digests == "without":
-        path = catalog.root / "fix/forms/digests.json"
-        recorded = json.loads(path.read_text())
-        path.write_text(json.dumps({key: value for key, value in recorded.items() if "#" not in key}))
     for name in FORM_FILES.values():
         rewrite(catalog.root / name, "timeout=60", "timeout=70")
     rewrite(catalog.root / FORM_FILES[build], "timeout=70", "timeout=90")
@@ -171,13 +166,33 @@ def test_a_change_that_moves_in_one_form_only_is_another_edit(catalog):
         read()
 
 
-def test_an_export_tells_of_a_doubted_form(patchbay, venv, catalog, tmp_path):
+def test_an_export_and_its_mod_tell_of_a_doubted_form(patchbay, venv, catalog, tmp_path):
     write, _ = with_two_forms(catalog)
     venv.ship({"vllm/a.py": "old\n"})
     write("old", "123")
+    write("new", "12")
     for path in (catalog.root / "fix").rglob("*"):
         os.utime(path, (1e9, 1e9))
     assert "forms/1 " in patchbay("export", "fix", "--format", "mod", "--output", tmp_path / "mod").ok().out
+    venv.ship({"vllm/a.py": "new\n"})
+    assert "may be older" in run_mod(tmp_path / "mod", venv).stdout
+
+
+def test_a_line_that_moved_in_the_patch_casts_doubt_on_an_older_unlisted_form(catalog):
+    _, read = with_two_forms(catalog)
+    os.utime(catalog.root / "fix/new", (1e9, 1e9))
+    assert [form.caveats for form in read().forms] == [(), ()]
+    rewrite(catalog.root / "fix/old", "@@ -1 +1,2 @@\n", "@@ -1,2 +1,3 @@\n elsewhere\n")
+    assert [bool(form.caveats) for form in read().forms] == [False, True]
+
+
+def test_a_comment_in_its_manifest_does_not_revive_an_unlisted_form(catalog):
+    write, read = with_two_forms(catalog)
+    write("old", "abc")
+    for number, name in enumerate(("new", "old")):
+        os.utime(catalog.root / "fix" / name, (1e9 + number, 1e9 + number))
+    rewrite(catalog.root / "fix/forms/1/form.toml", "[[edit]]", "# for the nightly\n[[edit]]")
+    assert len(read().forms) == 1
 
 
 def test_an_unlisted_form_is_outdated_by_a_dropped_removal(catalog):

@@ -13,12 +13,14 @@ import json
 import os
 import re
 import zlib
-from collections.abc import Sequence
-from itertools import combinations
-from typing import Any
+from collections.abc import Iterator, Sequence
+from itertools import combinations, islice
+from typing import Any, Literal, NamedTuple
 
 from patchbay._catalog.patch import MAX_MANIFEST_BYTES, Patch, manifest_text
+from patchbay._diffs.parser import parse
 from patchbay._target.core.errors import PatchbayError
+from patchbay._target.core.hunks import Hunk, lines_of, marks_of
 from patchbay._target.core.install import digest
 from patchbay._target.system.files import read_regular
 
@@ -107,14 +109,11 @@ def joined(forms: Sequence[Patch], recorded: dict[str, Any]) -> Patch:
                 f"{manifest_name(one)} and {manifest_name(other)} of {one.id} were edited differently.",
                 next_step=f"Edit both alike, or put one back. If both are right, delete {DIGESTS}.",
             )
-    behind, unproven = set(), set()
-    for form in forms[1:]:
-        if form.form_folder not in digests and _changes(form) != _changes(forms[0]):
-            lead = _last_saved(form, forms[0]) - _last_saved(forms[0], form)
-            if lead < -_ONE_COPY_SECONDS:
-                behind.add(form.form_folder)
-            elif lead <= _ONE_COPY_SECONDS:
-                unproven.add(form.form_folder)
+    standings = {
+        form.form_folder: _standing(form, forms[0]) for form in forms[1:] if form.form_folder not in digests
+    }
+    behind = {folder for folder in standings if standings[folder] == "outdated"}
+    unproven = {folder for folder in standings if standings[folder] == "unproven"}
     current = [form for form in forms if is_current(form.form_folder) and form.form_folder not in behind]
     current = current or [form for form in forms if edited.get(form.form_folder)]
     folders = {form.form_folder for form in current}
@@ -125,19 +124,24 @@ def joined(forms: Sequence[Patch], recorded: dict[str, Any]) -> Patch:
     return first._replace(other_forms=tuple(others))
 
 
-def _edits_differ(form: Patch, other: Patch, recorded: dict[str, Any]) -> bool:
-    """Whether they got different edits since they were saved together."""
-    ours, theirs = (recorded.get(manifest_name(one) + _LINES) for one in (form, other))
-    if isinstance(ours, int) and isinstance(theirs, int):
-        return _line_sum(form) - ours != _line_sum(other) - theirs
-    return _changes(form) != _changes(other)
+def _standing(form: Patch, first: Patch) -> Literal["current", "unproven", "outdated"]:
+    """How a form with no digests stands to the first. A port may rightly change its lines or their places."""
+    ours, theirs = _changes(form), _changes(first)
+    lead = _last_saved(form, first) - _last_saved(first, form)
+    if lead > _ONE_COPY_SECONDS:
+        return "current"
+    is_older = lead < -_ONE_COPY_SECONDS
+    if _effect(ours) != _effect(theirs):
+        return "outdated" if is_older else "unproven"
+    is_moved = [change.place for change in ours] != [change.place for change in theirs]
+    return "unproven" if is_older and is_moved else "current"
 
 
 def _last_saved(form: Patch, other: Patch) -> float:
     """When the form's edits were last saved, leaving out the files that it shares with `other`."""
     manifest = form.definition.manifest
     names = form.definition.files.keys() - other.definition.files.keys() - {manifest.get("probe")}
-    if form.form_folder or any("from" not in edit for edit in manifest["edit"]):
+    if (form.form_folder and not names) or any("from" not in edit for edit in manifest["edit"]):
         names.add(manifest_name(form))
     try:
         return max((os.path.getmtime(f"{form.source}/{name}") for name in names), default=0)
@@ -145,38 +149,60 @@ def _last_saved(form: Patch, other: Patch) -> float:
         raise PatchbayError(f"Cannot read {error.filename}: {error.strerror}.") from None
 
 
+def _edits_differ(form: Patch, other: Patch, recorded: dict[str, Any]) -> bool:
+    """Whether they got different edits since they were saved together."""
+    ours, theirs = (recorded.get(manifest_name(one) + _LINES) for one in (form, other))
+    if not isinstance(ours, int) or not isinstance(theirs, int):  # The file is damaged.
+        return True
+    return _line_sum(form) - ours != _line_sum(other) - theirs
+
+
+class _Change(NamedTuple):
+    place: bytes  # the line above it, or what else its edit goes by
+    removed: list[bytes]
+    added: list[bytes]
+
+
+def _changes(form: Patch) -> list[_Change]:
+    """Each run of changed lines in the form's diffs, and each of its other edits."""
+    changes = []
+    for edit in form.definition.manifest["edit"]:
+        source = os.path.normpath(edit.get("from", ""))
+        files = form.definition.files
+        contents = [files[name] for name in sorted(files) if f"{name}/".startswith(f"{source}/")]
+        if edit["kind"] == "diff":
+            sections = parse(contents[0], source, bool(edit.get("reverse")), edit.get("strip"))
+            changes += [run for section in sections for hunk in section.hunks for run in _runs(hunk)]
+        else:
+            written = (str(edit[key]).encode() for key in edit if key not in ("kind", "file", "from", "old"))
+            added = [line for text in (*contents, *written) for line in text.splitlines()]
+            changes.append(_Change(edit.get("old", "").encode(), [], added))
+    return changes
+
+
+def _runs(hunk: Hunk) -> Iterator[_Change]:
+    old, new = (iter(line.rstrip(b"\r\n") for line in lines_of(text)) for text in (hunk.old, hunk.new))
+    for context, run in re.findall("( *)([-+]+)", marks_of(hunk)):
+        place = b""
+        for _ in context:
+            place, _ = next(old), next(new)
+        yield _Change(place, list(islice(old, run.count("-"))), list(islice(new, run.count("+"))))
+
+
+def _effect(changes: Sequence[_Change]) -> tuple[list[bytes], int]:
+    """What a port keeps as a rule: the lines that come, and how many go."""
+    added = [line.rstrip() for change in changes for line in change.added if line.strip()]
+    return added, sum(len(change.removed) for change in changes)
+
+
 def _line_sum(form: Patch) -> int:
     """A sum over the lines of the form's edits, so one change moves it equally in forms that differ."""
-    manifest = form.definition.manifest
-    diffs = {os.path.normpath(edit.get("from", "")) for edit in manifest["edit"] if edit["kind"] == "diff"}
-    lines = manifest_text({"edit": manifest["edit"]}).splitlines()
-    runs: list[bytes] = []
-    for name, content in sorted(form.definition.files.items()):
-        if name in diffs:
-            lines += re.findall(rb"(?m)^(?!--- )-[^\r\n]*", content)
-            lines += re.findall(rb"(?m)^ [^\r\n]*(?=\r?\n[-+])", content)  # the place of each change
-            runs += re.findall(rb"(?m)(?:^(?!\+\+\+ )\+.*\n?)+", content)
-        elif name != manifest.get("probe"):
-            runs.append(content)
-    # Numbered, so that their order counts.
-    lines += (b"%d %b" % numbered for run in runs for numbered in enumerate(run.splitlines()))
+    lines = manifest_text({"edit": form.definition.manifest["edit"]}).splitlines()
+    for place, removed, added in _changes(form):
+        lines += [b" " + line for line in place.splitlines()]
+        lines += [b"-" + line for line in removed]
+        lines += [b"%d %b" % numbered for numbered in enumerate(added)]  # so that their order counts
     return sum(map(zlib.crc32, lines))
-
-
-def _changes(form: Patch) -> tuple[list[bytes], int]:
-    """The lines that its diffs add and its other edits spell out, and how many lines go."""
-    lines, removed = [], 0
-    for edit in form.definition.manifest["edit"]:
-        content = form.definition.files.get(os.path.normpath(edit.get("from", "")), b"")
-        if edit["kind"] == "diff":
-            lines += re.findall(rb"(?m)^\+(?!\+\+ )(.*)", content)
-            removed += len(re.findall(rb"(?m)^-(?!-- |- $|--$)", content))
-        else:
-            written = (
-                str(value) for key, value in edit.items() if key not in ("kind", "file", "from", "old")
-            )
-            lines += [*content.splitlines(), *"\n".join(written).encode().splitlines()]
-    return [line.rstrip() for line in lines if line.strip()], removed
 
 
 def _digests(form: Patch) -> dict[str, str]:

@@ -127,9 +127,7 @@ class Patch(NamedTuple):
     form_folder: str = ""  # "forms/0.32.0"; empty for the form in patch.toml
     other_forms: tuple[Patch, ...] = ()
     outdated_forms: tuple[Patch, ...] = ()  # never used: another form was edited by hand, and these were not
-    is_unproven: bool = (
-        False  # this form changes other lines than the first, and nothing tells which is newer
-    )
+    is_unproven: bool = False  # this form differs from the first, and nothing shows that it is the newer
     functions: Mapping[str, str] = {}  # of its hunks, learnt from builds that it fitted
 
     def knowing(self, functions: Functions) -> Patch:
@@ -165,8 +163,8 @@ class Patch(NamedTuple):
             names = ", ".join(form.form_folder or "patch.toml" for form in self.outdated_forms)
             caveats.append(f"One form was edited by hand, so the older edits in {names} are not used.")
         if self.is_unproven:
-            doubt = f"{self.form_folder} changes other lines than patch.toml, and may be older."
-            caveats.append(f"{doubt} If it is right, save it again.")
+            doubt = f"{self.form_folder} differs from patch.toml, and may be older."
+            caveats.append(f"{doubt} If it is right, save its files again.")
         return tuple(caveats)
 
 

@@ -44,11 +44,12 @@ class Bundle(NamedTuple):
         return Catalog((), patches, {}, {})
 
 
-@stored("folder manifest files")
+@stored("folder manifest files unproven")
 class _StoredForm(NamedTuple):
     folder: str
     manifest: dict[str, Any]
     files: list[str]
+    is_unproven: bool = False
 
 
 @stored("path forms lines")
@@ -134,7 +135,7 @@ def with_checksums(bundled: BundledPatch) -> BundledPatch:
             if download in checksums:
                 table["sha256"] = checksums[download]
         definition = form.definition._replace(manifest={**form.definition.manifest, "edit": tables})
-        forms.append(rebuild(definition)._replace(form_folder=form.form_folder))
+        forms.append(rebuild(definition)._replace(form_folder=form.form_folder, is_unproven=form.is_unproven))
     payloads = {old._replace(sha256=checksums[old]): content for old, content in bundled.payloads.items()}
     patch = forms[0]._replace(other_forms=tuple(forms[1:])).knowing(bundled.patch.functions)
     return bundled._replace(patch=patch, payloads=payloads)
@@ -152,7 +153,8 @@ def _store(bundled: BundledPatch) -> _StoredPatch:
     forms = []
     users: dict[Download, list[str]] = {}
     for form in sorted(bundled.patch.forms, key=lambda form: form.form_folder):
-        forms.append(_StoredForm(form.form_folder, form.definition.manifest, sorted(form.definition.files)))
+        _, manifest, files = form.definition
+        forms.append(_StoredForm(form.form_folder, manifest, sorted(files), form.is_unproven))
         for download in downloads_of(form):
             users.setdefault(download, []).append(form.form_folder)
     return _StoredPatch(
@@ -183,7 +185,7 @@ def _load(patch: _StoredPatch) -> BundledPatch:
     forms, payloads = [], {}
     for form in patch.forms:
         definition = Definition(patch.id, form.manifest, {name: folder[name] for name in form.files})
-        forms.append(rebuild(definition)._replace(form_folder=form.folder))
+        forms.append(rebuild(definition)._replace(form_folder=form.folder, is_unproven=form.is_unproven))
         for download in downloads_of(forms[-1]):
             if (content := embedded.get((form.folder, download.path))) is not None:
                 if download.sha256 not in (None, digest(content)):

@@ -147,7 +147,7 @@ def _reasons(judged: list[Column]) -> Report:
     for name in judged[0].cells:
         for column in judged:
             cell = column.cells[name]
-            if cell.reason and (cell.partly or cell.state not in (State.PRISTINE, State.UPSTREAM)):
+            if cell.reason and (cell.has_caveats or cell.state not in (State.PRISTINE, State.UPSTREAM)):
                 verb = cell.hint.verb if cell.hint else None
                 groups.setdefault((name, cell.reason, verb), []).append(column)
     report: Report = [[]] if groups else []
