@@ -146,8 +146,11 @@ def test_unless_an_applied_patch_needs_that_twin(bench, patchbay, catalog):
     )
     patchbay("apply", "x").ok()
     patchbay("apply", "top").ok()
+    assert "x is needed by top" in bench.refused("revert", "x")
     bench.diff("x", A, "= 20\n", "= 1\n")
     assert patchbay("apply", "x").status == 1 and bench.states("y") == ["patched"]
+    patchbay("revert", "top", "x").ok()
+    assert bench.states("x", "y", "top") == ["pristine"] * 3
 
 
 def test_every_problem_is_reported_at_once(bench, catalog):

@@ -97,14 +97,20 @@ class ReadBack:
 
         is_ours = self.survey.on_disk(other).journaled
         swapped = [patch_id for patch_id in on if self.survey.status(patch_id).outdated]
-        others = [key for key in self.survey.ids if key != other and self.survey.status(key).is_on]
-        is_needed = other in self.survey.subjects.with_needs(others)
-        if not is_ours and not is_needed and swapped and self.survey.echoes(other, swapped):
+        others = (key for key in self.survey.ids if key not in (other, *off))
+        staying = (key for key in others if self.survey.status(key).is_on)
+        needing = [key for key in staying if other in self.survey.subjects.with_needs([key])]
+        if not is_ours and not needing and swapped and self.survey.echoes(other, swapped):
             self.notes.append(f"{other} makes the same change as the earlier text, so it comes off too.")
         elif culprits := touching(on):
             way = Hint("Take that off first", "revert", (other,))
             cause = f"{paths[0]}: it would leave {other} {state.value}."
             self.problems.append(Problem(culprits[0], f"collides with {other}", (cause,), way, (other,)))
+        elif state is State.PRISTINE and not is_ours and needing:
+            cause = f"{other} makes the same change, and would come off too."
+            way = Hint("Take them off together", "revert", (*needing, *off))
+            headline = f"is needed by {', '.join(needing)}"
+            self.problems.append(Problem((touching(off) or off)[0], headline, (cause,), way, tuple(needing)))
         elif state is State.PRISTINE and not is_ours:
             self.notes.append(f"{other} makes the same change, so it comes off too.")
         else:
