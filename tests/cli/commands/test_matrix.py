@@ -1,5 +1,6 @@
 """`matrix` as a command. Its rules are tested in tests/ops/test_matrix.py."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from patchbay._ops import matrix
 from patchbay._ops.user_folders import cache_dir
 from tests.support.cluster import Cluster, changing_line
 from tests.support.command import run_patchbay
+from tests.support.index import wheel_bytes
 from tests.support.releases import release_wheel
 from tests.support.small_releases import NEW, OLD, SHIPPED
 from tests.support.small_releases import index as index
@@ -36,8 +38,8 @@ def test_each_release_has_its_own_state_with_no_vllm_installed_and_no_download(c
     ("mark", "said"), [('data-yanked="bad build"', ' ("bad build").'), ("data-yanked", ".")]
 )
 def test_every_command_warns_of_a_release_yanked_after_it_was_cached(patchbay, index, tmp_path, mark, said):
-    index.offer("vllm-2.0-py3-none-any.whl", b"", mark)
-    index.offer("vllm-4.0-py3-none-any.whl", b"")
+    for version, attributes in (("2.0", mark), ("4.0", "")):
+        index.offer(f"vllm-{version}-py3-none-any.whl", wheel_bytes(version, SHIPPED[version]), attributes)
     asked = ("matrix", "five", "--release", "2.0", "4.0")
     for ran in (
         patchbay(*asked),
@@ -48,6 +50,34 @@ def test_every_command_warns_of_a_release_yanked_after_it_was_cached(patchbay, i
         out = ran.ok().out + ran.err
         assert f"vLLM 2.0 is yanked on your package index{said}" in out and out.count("is yanked") == 1
     assert [column["yanked"] for column in patchbay(*asked, "--json").json["environments"]] == [True, False]
+
+
+@pytest.mark.parametrize("place", ["index", "folder"])
+def test_a_wheel_that_is_replaced_under_its_name_is_read_again(patchbay, index, tmp_path, monkeypatch, place):
+    name, folder = "vllm-9.0-py3-none-any.whl", tmp_path / "wheels"
+    folder.mkdir()
+    monkeypatch.setenv("PIP_FIND_LINKS", str(folder))
+    for files, state in (
+        ({"vllm/a.py": OLD}, "pristine"),
+        ({"vllm/a.py": NEW}, "upstream"),
+        ({}, "inapplicable"),
+    ):
+        index.withdraw_all()
+        if place == "index":
+            index.offer(name, wheel_bytes("9.0", files))
+        else:
+            (folder / name).write_bytes(wheel_bytes("9.0", files))
+        assert states(patchbay("matrix", "five", "--release", "9.0", "--json")) == {"9.0": {"five": state}}
+
+
+def test_a_doubted_form_is_named_where_it_fits(patchbay, catalog, index):
+    manifest = '[[edit]]\nkind = "diff"\nfrom = "{}"\n'
+    other = OLD.replace("line_5 = 5", "line_5 = 'other'")
+    files = {"old": unified("vllm/a.py", other, NEW + "more = 1\n"), "new": unified("vllm/a.py", OLD, NEW)}
+    catalog.folder("fix", manifest.format("old"), {"forms/2.0/form.toml": manifest.format("new"), **files})
+    for path in (catalog.root / "fix").rglob("*"):
+        os.utime(path, (1e9, 1e9))
+    assert "may be older" in patchbay("matrix", "fix", "--release", "2.0").ok().out
 
 
 def test_transcript(transcript, catalog, snapshot):

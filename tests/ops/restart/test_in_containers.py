@@ -11,7 +11,7 @@ from tests.support.answering import GOOD, MODEL
 from tests.support.command import run_patchbay
 from tests.support.containers import ENGINES, SITE, VENV
 from tests.support.programs import wait_until
-from tests.support.venvs import Catalog, Venv
+from tests.support.venvs import Catalog, Venv, unified
 
 pytestmark = pytest.mark.real
 
@@ -23,6 +23,7 @@ signal.signal(signal.SIGCHLD, signal.SIG_IGN)
 signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
 while True: signal.pause()
 """
+KERNEL = "flashinfer/data/k.cuh"
 PID_FILE = "/tmp/sparkrun_serve.pid"
 WATCHDOG = f"server=$(cat {PID_FILE}); while kill -0 $server; do sleep 0.1; done; kill 1"
 
@@ -52,6 +53,10 @@ def shared(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("answering")
     venv, catalog = Venv(folder / "venv"), Catalog(folder / "catalog")
     answering.install(venv, catalog, PYTHON)
+    venv.ship({KERNEL: "old\n"}, "0.5", "flashinfer")
+    for name, probe in {"kernel": "pass", "bad-kernel": "assert False"}.items():
+        manifest = 'probe = "probe.py"\n[[edit]]\nkind = "diff"\nfrom = "k.diff"\n'
+        catalog.folder(name, manifest, {"probe.py": probe, "k.diff": unified(KERNEL, "old\n", "new\n")})
     with ENGINES[request.param]() as engine:
         yield Node(engine, engine.image(venv), catalog)
 
@@ -108,6 +113,24 @@ def test_a_write_that_the_start_undoes_is_no_success(node):
     wait_until(node.answer)
     ran = node.patchbay("revert", "lyon", "--force", "--restart", "--json")
     assert (ran.status, ran.json["restart"]["outcome"], node.answer()) == (1, "stuck", "Lyon")
+
+
+# Until it is stopped, it notes each text that its kernel's source has.
+WATCHING = f"while :; do cat {SITE}/{KERNEL} >> /data/seen-by-$start; sleep 0.01; done"
+
+
+@pytest.mark.parametrize("is_refused", [False, True])
+def test_a_server_is_stopped_before_a_kernel_changes(node, tmp_path, is_refused):
+    script = f"start=1; [ -e /data/seen-by-1 ] && start=2; ({WATCHING}) & exec vllm serve small"
+    node.run(f"--volume={tmp_path}:/data", command=("sh", "-c", script))
+    wait_until(node.answer)
+    ran = node.patchbay("apply", "bad-kernel" if is_refused else "kernel", "--restart", "--verify")
+    assert (ran.status, node.answer(), "up again" in ran.err) == (is_refused, "Paris", is_refused)
+    seen = [set(path.read_text().split()) for path in sorted(tmp_path.glob("seen-by-*"))]
+    assert seen == [{"old"}, {"old" if is_refused else "new"}]
+    if is_refused:
+        by_command = node.patchbay("apply", "kernel", "--restart-with", f"{node.engine.name} restart node")
+        assert by_command.status == 1 and "Stop the server first." in by_command.err
 
 
 def test_bisect_restarts_a_container_that_is_down(node):

@@ -17,7 +17,7 @@ from patchbay._ops.option_values import START_SECONDS
 from patchbay._ops.restart.cluster import Cluster, RestartOptions
 from patchbay._ops.restart.trial import ServerCheck, Trial, try_on_server
 from patchbay._ops.serving import read_serving
-from patchbay._ops.write.commit import Done, Gate, carry_out
+from patchbay._ops.write.commit import Done, Gate, Stopper, carry_out
 from patchbay._ops.write.proposal import Write
 from patchbay._reports.json_schema import messages_json
 from patchbay._reports.lines import clock, prose
@@ -103,12 +103,12 @@ def run_trial(
     """Makes the planned write, if any, and tries it. Reports both, and returns the exit status too."""
     with to_its_verdict(call) as progress:
 
-        def write(mark: Gate) -> list[Done]:
+        def write(mark: Gate, stopper: Stopper) -> list[Done]:
             def both_gates(write: Write) -> list[Message]:
                 return [*(gate(write) if gate else ()), *mark(write)]
 
             assert plan
-            return carry_out(environments, plan, progress, both_gates, call.args.keep_caches, restarts=True)
+            return carry_out(environments, plan, progress, both_gates, call.args.keep_caches, stopper)
 
         catalog = call.scope.catalog()
         trial = try_on_server(environments, write if plan else None, options_of(call), progress, catalog)

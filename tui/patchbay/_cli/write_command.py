@@ -11,7 +11,7 @@ from patchbay._ops.environments import Environment
 from patchbay._ops.status import read
 from patchbay._ops.write.advice import tried_advice
 from patchbay._ops.write.commit import Done, Gate, carry_out, dry_run_writes
-from patchbay._ops.write.lasting import require_no_live_kernel_builds
+from patchbay._ops.write.lasting import require_no_live_kernel_build
 from patchbay._ops.write.proposal import Payloads, Write, propose
 from patchbay._pipeline.verdict import fails_write
 from patchbay._planning.change.plan import Intent
@@ -56,8 +56,8 @@ def write(call: Invocation, plan: PlanForNodes, gate: Gate | None = None) -> int
         writes = dry_run_writes(planned())
         if restarts:
             check_restart(call, environments)
-        else:
-            require_no_live_kernel_builds(writes)
+        if not restarts or call.args.restart_with:
+            require_no_live_kernel_build(writes, can_restart=not restarts)
         for proposed in writes:
             comparisons = of_changes(proposed.request.changes)
             report = dry_run_report(proposed, comparisons)

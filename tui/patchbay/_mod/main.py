@@ -18,7 +18,7 @@ from patchbay._pipeline.verdict import Past, admit, judge_build
 from patchbay._planning.change.plan import Intent, RefusedError
 from patchbay._planning.state.bound_patch import BoundPatches, bottom_first
 from patchbay._planning.state.survey import Survey
-from patchbay._target.caches import folders
+from patchbay._target.caches import folders, hookless
 from patchbay._target.core.errors import (
     IncompleteError,
     Message,
@@ -121,9 +121,8 @@ def _apply(read_patches: Callable[[], bytes], install: Install, args: argparse.N
     case = proposal.case._replace(past=past)
     findings = admit(judge_build(case), case.wanted, args.force)
     request = proposal.request
-    if not args.force and folders.changes_a_kernel(request):
-        way = "Run the mod before the server, or with --force."
-        folders.require_no_live_kernel_build(install, way)
+    if not args.force and hookless.changes_a_kernel(request) and hookless.may_build_kernels_in_mount(install):
+        raise hookless.live_kernel_error("Run the mod before the server, or with --force.")
     notes = [*proposal.notes, *(line for found in findings for line in found.messages)]
     if not args.dry_run and not args.keep_caches:
         notes += folders.cover_edits(install, *proposal.plan.already_patched(case.wanted))

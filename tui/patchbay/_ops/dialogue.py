@@ -44,6 +44,10 @@ class Dialogue:
         return None
 
 
+class NoAnswerError(PatchbayError):
+    """An `Impatient` dialogue has stopped waiting."""
+
+
 class Impatient(Dialogue):
     """For a fetch that nobody asked for: it fails once its progress has stood still for some seconds.
 
@@ -51,7 +55,7 @@ class Impatient(Dialogue):
     """
 
     def __init__(self, outer: Dialogue, seconds: float = 30) -> None:
-        self.outer, self._seconds = outer, seconds
+        self.outer, self.seconds = outer, seconds
         self._stage, self._seen_at, self._waited = ("", 0), 0.0, 0.0
 
     def progress(self, label: str, done: int = 0, total: int | None = None) -> None:
@@ -61,9 +65,9 @@ class Impatient(Dialogue):
         gap = min(now - self._seen_at, 4 * _TICK_SECONDS)
         self._waited = self._waited + gap if (label, done) == self._stage else 0.0
         self._stage, self._seen_at = (label, done), now
-        if self._waited > self._seconds:
+        if self._waited > self.seconds:
             self._waited = 0.0  # The next index has its own chance.
-            raise PatchbayError(f"{label}: no answer in {self._seconds:g} seconds.", [], "Check the network.")
+            raise NoAnswerError(f"{label}: no answer in {self.seconds:g} seconds.", [], "Check the network.")
 
 
 # Calls on a target that take long enough to need a progress bar and a way to cancel.

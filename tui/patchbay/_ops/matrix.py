@@ -33,6 +33,7 @@ class Cell(NamedTuple):
     partly: bool = False  # the patch holds only part of its mod
     hint: Hint | None = None
     ports: bool = False  # it is drifted, and `port` would carry it over with no question
+    has_caveats: bool = False  # so its reason matters even where it fits
 
 
 class Column(NamedTuple):
@@ -91,6 +92,7 @@ def _column(catalog: Catalog, ids: Sequence[str], version: str, dialogue: Dialog
     With `together`, the patches are a set that goes on as one, so each may rest on the others.
     """
     try:
+        yank_warning = releases.check_with_index(version, dialogue)
         reading = read(releases.Release(version, dialogue).environment(), catalog)
         cells = {patch_id: _cell(reading.survey, patch_id) for patch_id in ids}
         if together and any(cell.state is not State.PRISTINE for cell in cells.values()):
@@ -98,7 +100,6 @@ def _column(catalog: Catalog, ids: Sequence[str], version: str, dialogue: Dialog
         findings = _judge(reading, cells, together)
         if drifted := {patch_id: cell for patch_id, cell in cells.items() if cell.state is State.DRIFTED}:
             cells.update(_with_ports(drifted, reading, catalog, dialogue))
-        yank_warning = releases.yank_warning(version, dialogue)
     except CancelledError:
         raise
     except PatchbayError as error:
@@ -170,4 +171,5 @@ def _cell(survey: Survey, patch_id: str) -> Cell:
         named = () if default_id(mod) == patch_id else ("--id", patch_id)
         lead = "Its mod may fit; adopt it anew from that release's image"
         again = Hint(lead, "add", (mod,), (*named, "--replace"), ("--on", "image:NEW_IMAGE"))
-    return Cell(status.state, sentence([status.reason, *patch.caveats]), bool(patch.partly), again)
+    reason = sentence([status.reason, *patch.caveats])
+    return Cell(status.state, reason, bool(patch.partly), again, has_caveats=bool(patch.caveats))

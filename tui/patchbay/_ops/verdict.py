@@ -21,7 +21,7 @@ from patchbay._pipeline.verdict import (
     cannot_run,
     judge_build,
 )
-from patchbay._target.caches import as_started, folders
+from patchbay._target.caches import as_started, hookless
 from patchbay._target.core.errors import Hint, PatchbayError
 from patchbay._target.core.text import few_in_a_line
 from patchbay._target.servers import relaunch
@@ -120,11 +120,11 @@ def _starts_without_hooks(case: Case) -> Iterator[Finding]:
     if case.ledger is None or case.depth is Depth.QUICK or not isinstance(case.target, Environment):
         return
     paths = [path for status in case.statuses if status.is_on for path in status.files]
-    is_older = case.target.call(folders.is_older_than_patches, paths) if paths else None
-    if is_older is not None:
+    if paths and (missing := case.target.call(hookless.missing_hook, paths)) is not None:
         reason = "The code is patched, and this environment has no cache hook, so it may run old code."
         way = Hint("Add the hook (the next start is slower)", "caches", flags=("--set-aside",))
-        yield Finding(Kind.STALE_CACHE, None, reason, way, Weight.FAILS_GATE if is_older else Weight.SAID)
+        weight = Weight.FAILS_GATE if missing.is_stale else Weight.SAID
+        yield Finding(Kind.STALE_CACHE, None, reason, way, weight)
     yield from idle_worker_findings(case.target)
 
 

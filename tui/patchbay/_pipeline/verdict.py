@@ -19,7 +19,7 @@ from patchbay._planning.names.modules import bound_by, parse
 from patchbay._planning.state.status import PatchStatus, State
 from patchbay._planning.state.survey import Survey
 from patchbay._planning.state.verdicts import doubled_files, why_erased
-from patchbay._target.caches import folders
+from patchbay._target.caches import prebuilt
 from patchbay._target.core.errors import Hint, Message, option_hint
 from patchbay._target.core.install import digest
 from patchbay._target.core.requests import Change, Ledger
@@ -326,8 +326,8 @@ def _loaded_instead(case: Case) -> Iterator[Finding]:
     def warnings(ids: Iterable[str]) -> list[str]:
         paths = {path for patch_id in ids for path in case.survey.status(patch_id).files if files.get(path)}
         if case.depth is Depth.QUICK:
-            paths = set(filter(folders.is_kernel_source, paths))
-        return link.call(folders.prebuilt_warnings, install, sorted(paths)) if paths else []
+            paths = set(filter(prebuilt.is_kernel_source, paths))
+        return link.call(prebuilt.warnings, install, sorted(paths)) if paths else []
 
     if not warnings(case.applied):  # Asked of them all first, since each question is a round trip.
         return

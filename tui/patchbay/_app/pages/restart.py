@@ -16,7 +16,7 @@ from patchbay._app.session import Session
 from patchbay._app.shell import Shell
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment, on_all
-from patchbay._ops.write.commit import Done, Gate, commit
+from patchbay._ops.write.commit import Done, Gate, Stopper, commit
 from patchbay._ops.write.proposal import Write
 from patchbay._reports.lines import Line
 from patchbay._target.core.errors import PatchbayError
@@ -107,8 +107,8 @@ def start(shell: Shell, writes: Sequence[Write] = ()) -> None:
     made = () if writes else _untried(session)
 
     def run(dialogue: Dialogue) -> Trial:
-        def write(gate: Gate) -> list[Done]:
-            return commit(writes, dialogue, gate, restarts=True)
+        def write(gate: Gate, stopper: Stopper) -> list[Done]:
+            return commit(writes, dialogue, gate, stopper=stopper)
 
         return try_on_server(
             environments, write if writes else None, options, dialogue, scope.catalog(), made

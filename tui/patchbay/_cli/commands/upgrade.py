@@ -10,7 +10,7 @@ from patchbay._cli.invocation import Invocation
 from patchbay._cli.terminal import Terminal, emit, width_of
 from patchbay._ops.adopt.patch_set import named_patches
 from patchbay._ops.editor import edited
-from patchbay._ops.fetch.releases import yank_warning
+from patchbay._ops.fetch.releases import check_with_index
 from patchbay._ops.matrix import applied_in, columns
 from patchbay._ops.next_image import judge_image
 from patchbay._ops.port.merge.outcomes import PortOutcome
@@ -35,13 +35,13 @@ from patchbay._target.system import signals
 def run_port(call: Invocation) -> int:
     args, terminal = call.args, call.terminal
     call.envelope["port"] = []
+    if args.release and (yanked := check_with_index(args.release, terminal)):
+        terminal.paragraph(yanked, "warning")
     porter, queue = start_ports(
         call.scope, args.ids, terminal, applied=args.applied, wiped=args.wiped, release=args.release
     )
     if not args.release:
         call.report(porter.reading.environment, porter.reading.ledger)
-    elif yanked := yank_warning(args.release, terminal):
-        terminal.paragraph(yanked, "warning")
     if not queue:
         terminal.say(f"No patch {'is on' if args.applied else 'was wiped'}, so there is nothing to port.")
     elif len(queue) == 1:

@@ -193,11 +193,12 @@ def demo_scope(
         ExitStack() as stack,
     ):
         if version:
-            from patchbay._ops.fetch.releases import throwaway, yank_warning
+            from patchbay._ops.fetch.releases import check_with_index, throwaway
 
+            yank_warning = check_with_index(version, dialogue)
             site = throwaway(version, folder, dialogue)
             scope = DemoScope(site, patches, [user_catalog(), add_drift(site, folder)])
-            scope.yank_warning = yank_warning(version, dialogue)
+            scope.yank_warning = yank_warning
         else:
             sample = build_sample(folder)
             scope = DemoScope(sample.env, (sample.catalog, *patches), [])

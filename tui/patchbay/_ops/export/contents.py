@@ -178,14 +178,14 @@ class _Exporter:
 
     def on_release(self, version: str) -> _Applied:
         """Plan the patches on a release, porting in memory those that do not fit and need no answers."""
-        from patchbay._ops.fetch.releases import Release, yank_warning
+        from patchbay._ops.fetch.releases import Release, check_with_index
         from patchbay._ops.port.porter import ported_catalog
 
         catalog, dialogue = self._catalog, self._payloads.dialogue
+        if yanked := check_with_index(version, dialogue):
+            self.notes.append(yanked)
         release = Release(version, dialogue)
         reading, flags = read(release.environment(), catalog), ("--release", release.version)
-        if yanked := yank_warning(version, dialogue):
-            self.notes.append(yanked)
         outside = _outside_vllm(reading.survey, self.ids)
         ids = [patch_id for patch_id in self.ids if patch_id not in outside]
         if outside:

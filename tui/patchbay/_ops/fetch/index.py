@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import json
+import math
 import os
 import platform
 import threading
@@ -19,7 +20,7 @@ from packaging import tags
 from packaging.utils import BuildTag, parse_wheel_filename
 from packaging.version import Version
 
-from patchbay._ops.dialogue import CancelledError, Dialogue, Impatient
+from patchbay._ops.dialogue import CancelledError, Dialogue, Impatient, NoAnswerError
 from patchbay._ops.fetch import http_client
 from patchbay._ops.fetch.http_client import HttpError
 from patchbay._ops.fetch.index_settings import IndexSettings
@@ -51,6 +52,13 @@ class Link(NamedTuple):
         path = unquote(urlsplit(self.location).path) if is_remote(self.location) else self.location
         return os.path.basename(path)
 
+    @property
+    def identity(self) -> str:
+        """It changes when the file is replaced, as far as that shows without reading it."""
+        if not self.checksum and not is_remote(self.location) and os.path.isfile(self.location):
+            return f"{self.file_name} {os.stat(self.location).st_ctime_ns}"
+        return f"{self.file_name} {self.checksum}"
+
 
 class OfferedWheel(NamedTuple):
     link: Link
@@ -64,7 +72,7 @@ class IndexListing:
     """What the indexes offered at one time."""
 
     def __init__(self, settings: IndexSettings, dialogue: Dialogue) -> None:
-        self.settings = settings
+        self.settings, self._dialogue = settings, dialogue
         self.failures: list[PatchbayError] = []
         self._wheels: list[OfferedWheel] = []
         self._having_vllm: list[Index] = []
@@ -86,6 +94,13 @@ class IndexListing:
     def versions(self) -> list[Version]:
         """Oldest first. A yanked one is left out, though it is fetched if it is asked for by name."""
         return sorted({wheel.version for wheel in self._wheels if wheel.link.yanked is None})
+
+    def gave_up_before(self, dialogue: Dialogue) -> bool:
+        """Whether an index was given less time than `dialogue` would give it."""
+        waits = [
+            one.seconds if isinstance(one, Impatient) else math.inf for one in (self._dialogue, dialogue)
+        ]
+        return waits[0] < waits[1] and any(isinstance(error, NoAnswerError) for error in self.failures)
 
     def wheels_of(self, version: str) -> list[OfferedWheel]:
         """The wheels for `vllm==VERSION`, first the one that pip or uv takes. 1.0 also names 1.0+cu130."""
@@ -190,7 +205,7 @@ def listing(dialogue: Dialogue) -> IndexListing:
         operation.progress(_LABEL)
     try:
         is_fresh = _latest and time.monotonic() < _latest[1].made_at + FRESH_SECONDS
-        if not (_latest and is_fresh and _latest[0] is operation):
+        if not (_latest and is_fresh and _latest[0] is operation) or _latest[1].gave_up_before(dialogue):
             dialogue.progress(_LABEL)
             _latest = (operation, IndexListing(IndexSettings(), dialogue))
         return _latest[1]

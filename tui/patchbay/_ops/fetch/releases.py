@@ -20,7 +20,7 @@ from patchbay._ops.dialogue import CancelledError, Dialogue, Impatient
 from patchbay._ops.environments import Environment
 from patchbay._ops.fetch.wheels import Wheel, local_wheel, rows_of
 from patchbay._ops.user_folders import release_site, releases_dir
-from patchbay._target.caches import folders
+from patchbay._target.caches import prebuilt
 from patchbay._target.core.errors import PatchbayError, UsageError
 from patchbay._target.core.install import Install, Process, digest, path_problem
 from patchbay._target.discovery import install_finder
@@ -44,7 +44,7 @@ if TYPE_CHECKING:  # It is imported on use, since it loads requests, and `status
     from patchbay._ops.fetch.remote_wheels import RemoteWheels
 
 MAX_VERSION_LENGTH = 100
-YANK_PATIENCE_SECONDS = 3
+CHECK_PATIENCE_SECONDS = 3
 
 
 def normal_version(version: str) -> str:
@@ -67,21 +67,24 @@ def published(dialogue: Dialogue) -> list[str]:
     return list(dict.fromkeys(version.public for version in listing.versions))
 
 
-def yank_warning(version: str, dialogue: Dialogue) -> str | None:
-    """For a release that the operator names: a warning if the wheel that pip or uv would take is yanked.
+def check_with_index(version: str, dialogue: Dialogue) -> str | None:
+    """Call it before reading a release that the operator names. Returns a warning if that is yanked.
 
-    The index is asked even for a cached release, since a yank comes later. A silent one gives none.
+    Its cache is emptied if pip or uv would now take another wheel. A silent index changes nothing.
     """
     from patchbay._ops.fetch import index
 
     version = normal_version(version)
     try:
-        wheels = index.listing(Impatient(dialogue, YANK_PATIENCE_SECONDS)).wheels_of(version)
+        wheels = index.listing(Impatient(dialogue, CHECK_PATIENCE_SECONDS)).wheels_of(version)
     except CancelledError:
         raise
     except PatchbayError:
         return None
-    if not wheels or (reason := wheels[0].link.yanked) is None:
+    if not wheels:
+        return None
+    ReleaseCache(_cache_name(version)).empty_unless_from(wheels[0].link.identity, dialogue)
+    if (reason := wheels[0].link.yanked) is None:
         return None
     said = f' ("{" ".join(reason.split())[:200]}")' if reason.strip() else ""
     return f"vLLM {version} is yanked on your package index{said}. pip and uv take it only when pinned."
@@ -135,6 +138,7 @@ class ReleaseCache:
         self.folder = os.path.join(releases_dir(), name)
         self.scratch = os.path.join(self.folder, "partial")
         self.site = release_site(name)
+        self._origin = os.path.join(self.folder, "origin")
         self._rows: dict[str, list[str]] = {}
 
     @property
@@ -185,6 +189,23 @@ class ReleaseCache:
         if self.rows != rows_of(record.decode()):
             self._put(wheel.record_path, record, sync=True)
             self._rows = {}
+
+    def note_origin(self, identity: str) -> None:
+        """Notes the first wheel that its files come from. Call it only inside `locked`."""
+        if not os.path.exists(self._origin):
+            replace_file(self._origin, os.fsencode(identity))
+
+    def empty_unless_from(self, identity: str, dialogue: Dialogue) -> None:
+        def is_from_another() -> bool:
+            return bytes_or_empty(self._origin) not in (b"", os.fsencode(identity))
+
+        if is_from_another():
+            with self.locked(dialogue):
+                if is_from_another():  # Another Patchbay may have emptied it meanwhile.
+                    # The note goes last, so that a kill leaves the rest of the job to the next command.
+                    for name in {*os.listdir(self.folder)} - {"lock", "origin", "partial"}:
+                        os.rename(f"{self.folder}/{name}", f"{self.scratch}/{name}")
+                    os.remove(self._origin)
 
     @contextlib.contextmanager
     def locked(self, dialogue: Dialogue) -> Iterator[None]:
@@ -319,8 +340,9 @@ class Release:
             with local_wheel(kept) as wheel:
                 yield wheel, None
         else:
-            with self.remote.best(self._cache.scratch) as opened:
-                yield opened
+            with self.remote.best(self._cache.scratch) as (wheel, download, link):
+                self._cache.note_origin(link.identity)
+                yield wheel, download
 
 
 def _essential(paths: Iterable[str]) -> list[str]:
@@ -343,7 +365,7 @@ class ReleaseLink(LocalLink):
         bulk_reads.python_files,
         bulk_reads.python_files_with,
         bulk_reads.absent_words,
-        folders.prebuilt_warnings,
+        prebuilt.warnings,
         snapshots.mentioning,
         snapshots.import_graph,
     )

@@ -34,7 +34,7 @@ class RemoteWheels:
         self._opened: dict[Link, Wheel] = {}  # Opening a remote wheel is most of the cost of reading it.
 
     @contextlib.contextmanager
-    def best(self, scratch: str) -> Iterator[tuple[Wheel, str | None]]:
+    def best(self, scratch: str) -> Iterator[tuple[Wheel, str | None, Link]]:
         """Opens the one that pip or uv would take. With a whole download comes its path in `scratch`."""
         (link, *_), access = self._offered()
         path = None
@@ -47,7 +47,7 @@ class RemoteWheels:
             _download(link, path, access, partial(self._dialogue.progress, self._label))
             opening = local_wheel(path)
         with opening as wheel:
-            yield wheel, path
+            yield wheel, path, link
 
     def files_in_other_builds(self, wanted: dict[str, str]) -> dict[str, bytes]:
         """Those with these digests in its wheels for other processors or CUDA versions, by ranges only."""

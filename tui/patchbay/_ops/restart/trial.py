@@ -19,7 +19,8 @@ from patchbay._ops.history import propose_last_good, propose_step, read_ledgers
 from patchbay._ops.origins import origins_of
 from patchbay._ops.restart.cluster import Attempt, Cluster, Failure, RestartOptions
 from patchbay._ops.status import read
-from patchbay._ops.write.commit import Done, Gate, commit
+from patchbay._ops.write.commit import Done, Gate, Stopper, commit, dry_run_writes
+from patchbay._ops.write.lasting import has_live_kernel_build, require_no_live_kernel_build
 from patchbay._ops.write.proposal import Write
 from patchbay._pipeline.verdict import Kind
 from patchbay._target.core.errors import Hint, Message, PatchbayError, option_hint
@@ -28,8 +29,8 @@ from patchbay._target.servers import asking
 from patchbay._target.store import history
 from patchbay._target.store.history import Mark
 
-# Makes the write, and passes the gate that it is given on to `commit` or `carry_out`.
-Writer = Callable[[Gate], Sequence[Done]]
+# Makes the write, and passes what it is given on to `commit` or `carry_out`.
+Writer = Callable[[Gate, Stopper], Sequence[Done]]
 
 Outcome = Literal[
     "served",
@@ -82,7 +83,7 @@ def try_on_server(
         )
     for done in made:
         _mark(done.write.environment, Mark(history.UNTRIED))
-    written = list(map(_as_restarted, write(mark_untried) if write else made))
+    written = list(map(_as_restarted, _make(write, cluster, options) if write else made))
     trial = Trial("served", written, reply.answer, None)
     try:
         trial = _judge(trial, cluster, environments, catalog, cluster.was_down(reply))
@@ -90,6 +91,36 @@ def try_on_server(
         notes = cluster.settle()
     way_back = None if trial.is_up else _way_back(environments)
     return trial._replace(notes=[*trial.notes, *notes], way_back=way_back)
+
+
+def _make(write: Writer, cluster: Cluster, options: RestartOptions) -> Sequence[Done]:
+    """Makes the write. If that fails after the server was stopped for it, starts the server again."""
+    is_stopped = False
+
+    def stop_if_needed(writes: Sequence[Write]) -> None:
+        nonlocal is_stopped
+        if options.command:  # Only that command can stop it.
+            require_no_live_kernel_build(writes, can_restart=False)
+        elif has_live_kernel_build(writes):
+            dry_run_writes(writes)  # A refusal should find the server still up.
+            is_stopped = True
+            cluster.stop()
+
+    try:
+        return write(mark_untried, stop_if_needed)
+    except PatchbayError as error:
+        if is_stopped:
+            ending = "is starting again."
+            with suppress(CancelledError):
+                failure = cluster.start(with_test=False, stage="Starting the old code").failure
+                ending = f"is down. {failure.reason}" if failure else "is up again."
+            error.details.append(f"The server was stopped for this write, and {ending}")
+            error.steps += cluster.settle()
+        raise
+
+
+def _stop_nothing(writes: Sequence[Write]) -> None:
+    """For a write that must go ahead, or whose server is stopped already."""
 
 
 def _way_back(environments: Sequence[Environment]) -> Hint:
@@ -214,12 +245,14 @@ def undo(written: Sequence[Done]) -> list[Done]:
     entries = {done.write.environment: done.entry for done in written if done.entry}
     if any(done.write.hosts for done in written):  # Their history is there even if the container is new.
         was_undo = written[0].write.request.action == "undo"
-        return commit(propose_step(list(entries), "redo" if was_undo else "undo"), Dialogue(), restarts=True)
+        return commit(
+            propose_step(list(entries), "redo" if was_undo else "undo"), Dialogue(), stopper=_stop_nothing
+        )
 
     def plan(node: Environment) -> Write:
         return Write(node, node.call(history.inverse_request, entries[node]))
 
-    return commit(on_all(plan, list(entries)), Dialogue(), restarts=True)
+    return commit(on_all(plan, list(entries)), Dialogue(), stopper=_stop_nothing)
 
 
 def _is_rollback(write: Write) -> bool:
@@ -365,7 +398,11 @@ class ServerCheck:
 
     @contextmanager
     def _written(self, writes: Sequence[Write]) -> Iterator[None]:
-        written = commit(writes, Dialogue(), mark_untried, self._keep_caches, restarts=True) if writes else []
+        written = (
+            commit(writes, Dialogue(), mark_untried, self._keep_caches, stopper=_stop_nothing)
+            if writes
+            else []
+        )
         try:
             yield
         finally:

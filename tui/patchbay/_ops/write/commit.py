@@ -17,11 +17,11 @@ from patchbay._ops.port.bases import record_bases
 from patchbay._ops.serving import read_serving
 from patchbay._ops.status import Server
 from patchbay._ops.verdict import idle_worker_findings
-from patchbay._ops.write.lasting import reach_origins, require_no_live_kernel_builds
+from patchbay._ops.write.lasting import reach_origins, require_no_live_kernel_build
 from patchbay._ops.write.nodes import Nodes
 from patchbay._ops.write.proposal import Write, judged
 from patchbay._pipeline.verdict import Weight
-from patchbay._target.caches import folders
+from patchbay._target.caches import folders, prebuilt
 from patchbay._target.core.errors import Hint, Message, PatchbayError, StaleError
 from patchbay._target.core.requests import HistoryEntry, Ledger
 from patchbay._target.discovery import server_logs
@@ -31,6 +31,8 @@ from patchbay._target.transaction import phases, preflight
 
 # Runs while a node's new files are in place but not yet final. Returns notes, or raises to roll all back.
 Gate = Callable[[Write], Sequence[Message]]
+# Runs before a write that a restart will follow, and stops the server if that must not see the new files.
+Stopper = Callable[[Sequence[Write]], None]
 
 
 class Done(NamedTuple):
@@ -59,13 +61,15 @@ def commit(
     dialogue: Dialogue,
     gate: Gate | None = None,
     keep_caches: bool = False,
-    restarts: bool = False,
+    stopper: Stopper | None = None,
 ) -> list[Done]:
-    """With `restarts`, the caller goes on to restart the server."""
+    """With a `stopper`, the caller goes on to restart the server."""
     dialogue.progress("Checking")
+    if stopper:
+        stopper(writes)
     writes = reach_origins(judged(writes))
-    if not restarts:
-        require_no_live_kernel_builds(writes)
+    if not stopper:
+        require_no_live_kernel_build(writes)
     _confirm_idle_nodes(writes)
     if not keep_caches:
         _give_hooks(writes)
@@ -85,7 +89,7 @@ def commit(
         parts = [node, *(host.environment for host in write.hosts)]
         done = Done(write, next(filter(None, map(entries.get, parts)), None), tuple(dict.fromkeys(notes)))
         entry = done.entry if done.entry and done.entry.files else None
-        if not restarts:
+        if not stopper:
             with suppress(PatchbayError):
                 findings = [*write.findings, *idle_worker_findings(node)]
                 done = done._replace(write=write._replace(findings=findings))
@@ -223,7 +227,7 @@ def _no_effect_warnings(write: Write) -> list[str]:
     if write.request.action != "redo":
         return []
     paths = [change.path for change in write.request.changes if change.after is not None]
-    return write.environment.call(folders.prebuilt_warnings, paths)
+    return write.environment.call(prebuilt.warnings, paths)
 
 
 # Plans and commits in one go, for requests that nobody reviews in between.
@@ -249,7 +253,7 @@ def carry_out(
     dialogue: Dialogue,
     gate: Gate | None = None,
     keep_caches: bool = False,
-    restarts: bool = False,
+    stopper: Stopper | None = None,
 ) -> list[Done]:
     """Plans and commits a write, and plans again if another writer gets in between.
 
@@ -266,7 +270,7 @@ def carry_out(
                 write._replace(notes=(*recovered.get(write.environment, ()), *write.notes))
                 for write in plan()
             ]
-            done = commit(writes, dialogue, gate, keep_caches, restarts)
+            done = commit(writes, dialogue, gate, keep_caches, stopper)
             # "Nothing to change" is found without the lock, so it may rest on a write that then failed.
             if any(outcome.entry for outcome in done) or not _history_changed(environments, ledgers):
                 return done

@@ -14,7 +14,9 @@ from patchbay._ops.write.proposal import Write
 from patchbay._pipeline.proposing import interrupted_error
 from patchbay._pipeline.verdict import MAX_NAMED, Finding, Kind, Weight
 from patchbay._target.audit.traces import MOD_PATCHES, Script
-from patchbay._target.caches import folders, in_mounts
+from patchbay._target.caches import in_mounts
+from patchbay._target.caches.hookless import changes_a_kernel, live_kernel_error, may_build_kernels_in_mount
+from patchbay._target.caches.prebuilt import is_kernel_source
 from patchbay._target.core.errors import Hint, Message, PatchbayError, option_hint
 from patchbay._target.core.install import digest
 from patchbay._target.core.requests import Change
@@ -44,15 +46,21 @@ def reach_origins(writes: Sequence[Write], is_trial: bool = False) -> list[Write
     return with_shared_hosts(reached)
 
 
-def require_no_live_kernel_builds(writes: Sequence[Write]) -> None:
-    """For writes that no restart follows."""
-    for write in writes:
-        request, node = write.request, write.environment
-        if node.link.engine and not write.force and folders.changes_a_kernel(request):
-            way: Message = option_hint("Stop the server first, or have it restarted", "--restart")
-            if request.action == "capture":
-                way = "Stop the server first."
-            node.call(folders.require_no_live_kernel_build, way)
+def has_live_kernel_build(writes: Sequence[Write]) -> bool:
+    """Whether a server must be stopped before these writes."""
+    return any(
+        write.environment.call(may_build_kernels_in_mount)
+        for write in writes
+        if write.environment.link.engine and not write.force and changes_a_kernel(write.request)
+    )
+
+
+def require_no_live_kernel_build(writes: Sequence[Write], can_restart: bool = True) -> None:
+    """For writes before which Patchbay stops no server."""
+    if has_live_kernel_build(writes):
+        if can_restart and writes[0].request.action != "capture":
+            raise live_kernel_error(option_hint("Stop the server first, or have it restarted", "--restart"))
+        raise live_kernel_error("Stop the server first.")
 
 
 def _reach(write: Write, is_trial: bool, named: set[str]) -> Write:
@@ -100,7 +108,7 @@ def _reach(write: Write, is_trial: bool, named: set[str]) -> Write:
     is_undone = any(finding.kind is Kind.UNDONE_AT_START for finding in at_start)
     unkept = [] if is_undone else [change for change in own if change.path not in kept]
     findings = [*at_start, *_lost_with_container(write, inquiry, unkept), *unclearable]
-    if any(write.request.records.values()) and any(folders.is_kernel_source(one.path) for one in hookless):
+    if any(write.request.records.values()) and any(is_kernel_source(one.path) for one in hookless):
         way = Hint("An overlay brings the hook", "overlay", write.request.patches, ("--output", "DIR"))
         findings.append(Finding(Kind.STALE_CACHE, None, _MOUNTED_KERNEL, way, Weight.SAID))
     findings += _hidden_by_the_host(write, not mounts, bool(writable))

@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-import math
 import os
 import re
-import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ..core.errors import Hint, Message, PatchbayError, error_class_for
+from ..core.errors import Hint, PatchbayError, error_class_for
 from ..core.install import WORKSPACE, Install
-from ..core.requests import Request, write_step
-from ..core.text import count
-from ..discovery import interpreters, supervisors, vllm_processes
-from ..packages.resolver import Packages
+from ..core.requests import write_step
+from ..discovery import vllm_processes
 from ..store.store_files import Store
 from ..system import files, signals
-from ..system.files import bytes_or_empty, cause_of, is_package, names_or_empty, path_and_cause
+from ..system.files import cause_of, names_or_empty, path_and_cause
 from ..transaction import write_lock
 from . import hook, hook_runtime
 
@@ -156,38 +152,6 @@ def roots_of(pids: Iterable[int]) -> list[str]:
     return [default_root(vllm_processes.ProcFiles().variables(pid) or os.environ) for pid in pids]
 
 
-# A checkout outlives its environment's hook, and another environment may run it with none. An older Patchbay
-# wrote with none.
-
-
-def was_built_beside_hook(install: Install) -> bool:
-    """Whether something has written to a plain folder since the hook came."""
-    return max(_known_build_times(install), default=0) > hook.installed_at(install)
-
-
-def is_older_than_patches(install: Install, paths: Sequence[str]) -> bool | None:
-    """Whether a plain folder holds what was built before these files changed. None if no hook is missing."""
-    if hook.is_installed(install) or not hook.has_cache(install):
-        return None
-    packages, is_older_write = Packages(install), False
-    with suppress(PatchbayError, OSError):
-        store = Store(install.site_packages)
-        if last := store.state().last:
-            if (journal := store.finished(last)).keep_caches:
-                return None
-            is_older_write = journal.hook_files is None
-    real = [packages.real_path(path) for path in paths if is_older_write or packages.of(path).editable]
-    if not real:
-        return None
-    changed = max((os.stat(path).st_ctime for path in real if os.path.exists(path)), default=math.inf)
-    return min(_known_build_times(install), default=math.inf) < changed
-
-
-def _known_build_times(install: Install) -> list[float]:
-    roots = {default_root(), *roots_of(process.pid for process in vllm_processes.serving(install))}
-    return [time for root in roots for time in build_times(root)]
-
-
 def _change_keys(install: Install, salt: str | None = None) -> None:
     """With a new `salt`, no later start uses any folder that there is."""
     lock = write_lock.acquire(install.site_packages)
@@ -253,95 +217,3 @@ def _roots(named_roots: Sequence[str]) -> list[str]:
 def _size_of(folder: str) -> int:
     entries = files.walk(folder, on_error=files.ignore)
     return sum(entry.stat(follow_symlinks=False).st_size for entry in entries if not files.is_folder(entry))
-
-
-# Changes that cannot take effect, because something already built is loaded in place of the source.
-
-_FLASHINFER_SOURCES = "flashinfer/data/"
-_PREBUILT = "flashinfer_jit_cache"
-_CUSTOMIZERS = (hook.CUSTOMIZER, "sitecustomize.py")  # in the order in which Python tries them
-
-
-def prebuilt_warnings(install: Install, paths: Sequence[str]) -> list[str]:
-    places = Packages(install)
-    found = []
-    for path in paths:
-        with suppress(PatchbayError):
-            if path in _CUSTOMIZERS:
-                if winner := _customizer_instead(install, places.real_path(path)):
-                    found.append(
-                        f"The change to {path} cannot take effect: Python runs only one sitecustomize, and "
-                        f"that is {winner}. Start the code from a .pth file or a `runtime-hook` instead."
-                    )
-            elif path.endswith(".py") and (winner := _imported_instead(places.real_path(path))):
-                found.append(
-                    f"The change to {path} cannot take effect: Python imports {winner}, beside it, instead."
-                )
-    sources = [path for path in paths if is_kernel_source(path)]
-    if sources and os.path.isdir(places.of(_PREBUILT).root):
-        what = sources[0] if len(sources) == 1 else count(len(sources), "FlashInfer source")
-        found.append(
-            f"The change to {what} cannot take effect in any kernel that {_PREBUILT} has prebuilt, "
-            f"since FlashInfer loads those without reading its sources. "
-            f"To have them compiled from source (slow, and needs nvcc): {_uninstall(install, places)}"
-        )
-    return found
-
-
-def is_kernel_source(path: str) -> bool:
-    return path.startswith(_FLASHINFER_SOURCES) and not path.endswith(".py")
-
-
-def changes_a_kernel(request: Request) -> bool:
-    return any(is_kernel_source(path) for path, before, after in request.changes if before != after)
-
-
-def require_no_live_kernel_build(install: Install, way: Message) -> None:
-    """For a write to a kernel. A server builds one at its first use, into the folder that it began with.
-
-    In a container's mount that outlives the write, and FlashInfer rebuilds only for a newer source.
-    """
-    points = (point for _, _, point in files.mounts_in(bytes_or_empty("/proc/self/mountinfo")))
-    mounts = (point for point in points if point != "/" and not point.startswith((*files.KERNEL, "/run")))
-    if supervisors.in_container() and any(os.path.isdir(at) and os.access(at, os.W_OK) for at in mounts):
-        starts = [server.started for server in vllm_processes.serving(install)]
-        if starts and min(starts) < hook.kernels_apart_since(install):
-            raise PatchbayError(
-                "The live server could build the changed kernel, so nothing was written.",
-                ["A container without that change would then load it from a mounted FlashInfer cache."],
-                way,
-            )
-
-
-def _customizer_instead(install: Install, real: str) -> str | None:
-    """The sitecustomize that Python finds before the one at `real`. The cache hook's runs the next."""
-    folders = [install.site_packages]
-    if install.python and install.reads_pth:
-        folders = [*interpreters.search_path(install.python), *folders]
-    for folder in folders:
-        for name in _CUSTOMIZERS:
-            found = os.path.join(folder, name)
-            if os.path.realpath(found) == os.path.realpath(real):
-                return None
-            if os.path.isfile(found) and not hook.is_starter(name, bytes_or_empty(found)):
-                return found
-    return None
-
-
-def _imported_instead(real: str) -> str | None:
-    """The name of a package or compiled module that Python imports in place of this source file, if any."""
-    folder, stem = os.path.split(real.removesuffix(".py"))
-    if is_package(f"{folder}/{stem}"):
-        return f"{stem}/"
-    built = (name for name in names_or_empty(folder) if name.startswith(f"{stem}.") and name.endswith(".so"))
-    return next(built, None)
-
-
-def _uninstall(install: Install, places: Packages) -> str:
-    names = {
-        distribution.name
-        for folder in places.site_folders
-        for distribution in places.site(folder).distributions
-        if distribution.name.startswith(_PREBUILT)
-    }
-    return shlex.join([install.python or "python3", "-m", "pip", "uninstall", *sorted(names or [_PREBUILT])])

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from ..caches import folders, hook
+from ..caches import hook, hookless
 from ..caches.hook import HookPlan
 from ..core.errors import Hint, IncompleteError, Message, PatchbayError, prefixed
 from ..core.install import Install
@@ -68,7 +68,7 @@ def _why_plain_is_mixed(install: Install, plan: HookPlan) -> str | None:
         return _RETIRED
     if plan.leaves_plain and idle_ray_workers(install):
         return _RETIRED_FOR_RAY
-    if plan.returns_to_plain and install.editable and folders.was_built_beside_hook(install):
+    if plan.returns_to_plain and install.editable and hookless.was_built_beside_hook(install):
         return _RETIRED_FOR_CHECKOUT
     return None
 

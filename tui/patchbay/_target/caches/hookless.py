@@ -1,0 +1,83 @@
+"""What a process with no cache hook may build in a plain folder, or may have built there.
+
+A checkout outlives its environment's hook, and another environment may run it with none. An older Patchbay
+wrote with none, and a server has none if it started before the first write.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from ..core.errors import Message, PatchbayError
+from ..core.install import Install
+from ..core.requests import Request
+from ..discovery import supervisors, vllm_processes
+from ..packages.resolver import Packages
+from ..store.store_files import Store
+from ..system import files
+from . import folders, hook
+from .prebuilt import is_kernel_source
+
+
+class MissingHook(NamedTuple):
+    is_stale: bool  # a plain folder holds what was built before the patches
+
+
+def was_built_beside_hook(install: Install) -> bool:
+    """Whether something has written to a plain folder since the hook came."""
+    return max(_known_build_times(install), default=0) > hook.installed_at(install)
+
+
+def missing_hook(install: Install, paths: Sequence[str]) -> MissingHook | None:
+    """Finds whether a checkout or an older Patchbay brought these patched files without the hook."""
+    if hook.is_installed(install) or not hook.has_cache(install):
+        return None
+    packages, is_older_write = Packages(install), False
+    with suppress(PatchbayError, OSError):
+        store = Store(install.site_packages)
+        state = store.state()
+        if state.last and store.finished(state.last).keep_caches:
+            return None
+        is_older_write = hook.was_written_without_hook(store, state)
+    real = [packages.real_path(path) for path in paths if is_older_write or packages.of(path).editable]
+    if not real:
+        return None
+    changed = max((os.stat(path).st_ctime for path in real if os.path.exists(path)), default=math.inf)
+    return MissingHook(is_stale=min(_known_build_times(install), default=math.inf) < changed)
+
+
+def _known_build_times(install: Install) -> list[float]:
+    servers = vllm_processes.serving(install)
+    roots = {folders.default_root(), *folders.roots_of(process.pid for process in servers)}
+    return [time for root in roots for time in folders.build_times(root)]
+
+
+def changes_a_kernel(request: Request) -> bool:
+    return any(is_kernel_source(path) for path, before, after in request.changes if before != after)
+
+
+def may_build_kernels_in_mount(install: Install) -> bool:
+    """Whether a live server would build a changed kernel where a container without the change finds it.
+
+    It builds one at its first use, in the folder that it began with. FlashInfer rebuilds only for a newer
+    source.
+    """
+    points = (point for _, _, point in files.mounts_in(files.bytes_or_empty("/proc/self/mountinfo")))
+    mounts = (point for point in points if point != "/" and not point.startswith((*files.KERNEL, "/run")))
+    writable = (point for point in mounts if os.path.isdir(point) and os.access(point, os.W_OK))
+    if not supervisors.in_container() or not any(writable):
+        return False
+    starts = [server.started for server in vllm_processes.serving(install)]
+    return bool(starts) and min(starts) < hook.kernels_apart_since(install)
+
+
+def live_kernel_error(way: Message) -> PatchbayError:
+    return PatchbayError(
+        "The live server could build the changed kernel, so nothing was written.",
+        ["A container without that change would then load it from a mounted FlashInfer cache."],
+        way,
+    )
