@@ -70,6 +70,24 @@ def test_a_wheel_that_is_replaced_under_its_name_is_read_again(patchbay, index, 
         assert states(patchbay("matrix", "five", "--release", "9.0", "--json")) == {"9.0": {"five": state}}
 
 
+def test_so_is_one_that_a_whole_file_was_cut_from(patchbay, catalog, index, tmp_path):
+    index.publish("2.0", {"vllm/a.py": NEW})
+    (tmp_path / "a.py").write_text(NEW.replace("line_30 = 30", "line_30 = 0"))
+    patchbay("add", tmp_path / "a.py", "--id", "mine", "--at", "vllm/a.py", "--from", "2.0").ok()
+    diffs = "".join(path.read_text() for path in (catalog.root / "mine").rglob("*.patch"))
+    assert "+line_30 = 0" in diffs and "five" not in diffs
+
+
+def test_an_index_that_fails_leaves_the_cache_as_it_is_and_is_named(patchbay, index, tmp_path, monkeypatch):
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
+    index.publish("9.0+fork", {"vllm/a.py": OLD})
+    (tmp_path / "vllm-9.0-py3-none-any.whl").write_bytes(wheel_bytes("9.0", {"vllm/a.py": NEW}))
+    assert "may be out of date" not in patchbay("matrix", "five", "--release", "9.0").ok().out
+    index.serve("/simple/vllm/", "", status=401)
+    out = patchbay("matrix", "five", "--release", "9.0").ok().out
+    assert "pristine" in out and "may be out of date" in out and "401" in out
+
+
 def test_a_doubted_form_is_named_where_it_fits(patchbay, catalog, index):
     manifest = '[[edit]]\nkind = "diff"\nfrom = "{}"\n'
     other = OLD.replace("line_5 = 5", "line_5 = 'other'")

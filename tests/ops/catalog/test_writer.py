@@ -6,7 +6,7 @@ from shlex import split
 
 import pytest
 
-from patchbay._catalog.catalog import earlier_texts, read_folder
+from patchbay._catalog.catalog import builtin_folder, earlier_texts, read_folder
 from patchbay._catalog.forms import digests_text
 from patchbay._target.core.errors import PatchbayError
 from tests.support.command import run_patchbay
@@ -108,6 +108,9 @@ def test_forms_that_were_edited_differently_are_refused_until_one_is_put_back(
     ship(build, *BUILDS[build])
     refused = patchbay("apply", "fix")
     assert refused.status == 1 and "edited differently" in refused.err
+    ship("0.3.0", "config.timeout", "config.timeout_ms")
+    assert "patchbay port" not in patchbay("status", "fix").out
+    ship(build, *BUILDS[build])
     rewrite(catalog.root / FORM_FILES[other], "timeout=70", "timeout=60")
     patchbay("apply", "fix").ok()
     assert venv.read(PATH) == changed(WORKER, *BUILDS[build], *NEWER)
@@ -164,6 +167,47 @@ def test_a_change_that_moves_in_one_form_only_is_another_edit(catalog):
     rewrite(catalog.root / "fix/old", "@@ -1 +1,2 @@\n", "@@ -1,2 +1,3 @@\n elsewhere\n")
     with pytest.raises(PatchbayError, match="edited differently"):
         read()
+
+
+TWO_HUNKS = "--- a/vllm/a.py\n+++ b/vllm/a.py\n@@ -{0},0 +{0} @@\n+a = 1\n@@ -{0}0,0 +{0}1 @@\n+b = 2\n"
+EMPTY_FILE = "diff --git a/vllm/x/__init__.py b/vllm/x/__init__.py\nnew file mode 100644\n"
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda text: text.replace("0,0 +", "5,0 +"),
+        lambda text: text.replace("a = 1", "_").replace("b = 3", "a = 1").replace("_", "b = 3"),
+        lambda text: text.replace("a.py", "b.py"),
+        lambda text: text + EMPTY_FILE,
+        lambda text: text + "@@ -90,1 +92,1 @@\n-c\n+d\n",
+    ],
+    ids=["moved", "exchanged", "other file", "empty file", "new hunk"],
+)
+def test_every_kind_of_edit_must_be_made_in_both_forms(catalog, edit):
+    _, read = with_two_forms(catalog)
+    paths = [catalog.root / "fix/old", catalog.root / "fix/new"]
+    for line, path in enumerate(paths, 1):
+        path.write_text(TWO_HUNKS.format(line))
+    (catalog.root / "fix/forms/digests.json").write_bytes(digests_text(read().all_forms))
+    for path in paths:
+        rewrite(path, "b = 2", "b = 3")
+    paths[0].write_text(edit(paths[0].read_text()))
+    with pytest.raises(PatchbayError, match="edited differently"):
+        read()
+    paths[1].write_text(edit(paths[1].read_text()))
+    assert len(read().forms) == 2
+
+
+@pytest.mark.parametrize("name", sorted(os.listdir(builtin_folder())))
+@pytest.mark.parametrize("is_listed", [False, True])
+def test_each_built_in_patch_can_have_a_second_form(catalog, name, is_listed):
+    folder = shutil.copytree(f"{builtin_folder()}/{name}", catalog.root / name)
+    (folder / "forms/1").mkdir(parents=True)
+    shutil.copy(folder / "patch.toml", folder / "forms/1/form.toml")
+    if is_listed:
+        (folder / "forms/digests.json").write_bytes(digests_text(read_folder(name, str(folder)).all_forms))
+    assert [form.caveats for form in read_folder(name, str(folder)).forms] == [(), ()]
 
 
 def test_an_export_and_its_mod_tell_of_a_doubted_form(patchbay, venv, catalog, tmp_path):

@@ -203,7 +203,7 @@ def read_first(session: Session, demo: str | None, resources: ExitStack) -> Star
 
 
 def enter_demo(session: Session, version: str, resources: ExitStack, dialogue: Dialogue) -> str | None:
-    """Moves the session to the demo. Returns a warning if its release is yanked."""
+    """Moves the session to the demo. Returns any warnings about its release."""
     from patchbay._ops.demo.sample import demo_scope, write_sample_wheel
 
     scope = resources.enter_context(demo_scope(version, session.named.patches, dialogue, session.read_only))
@@ -211,4 +211,4 @@ def enter_demo(session: Session, version: str, resources: ExitStack, dialogue: D
     session.test_command, session.restart_commands = "", {True: scope.start_command}
     if not version:
         session.wheels += (write_sample_wheel(os.path.dirname(session.scope.own_catalog)),)
-    return scope.yank_warning
+    return " ".join(scope.warnings) or None

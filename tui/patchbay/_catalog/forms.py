@@ -14,7 +14,7 @@ import os
 import re
 import zlib
 from collections.abc import Iterator, Sequence
-from itertools import combinations, islice
+from itertools import combinations
 from typing import Any, Literal, NamedTuple
 
 from patchbay._catalog.patch import MAX_MANIFEST_BYTES, Patch, manifest_text
@@ -28,7 +28,7 @@ MANIFEST = "patch.toml"
 FORMS = "forms"
 FORM_MANIFEST = "form.toml"
 DIGESTS = f"{FORMS}/digests.json"
-_LINES = "#lines"  # ends the key of a form's `_line_sum` in that file
+_OUTLINE = "#outline"  # ends the key of a form's `_outline` in that file
 _ONE_COPY_SECONDS = 0.1  # A clone or a copy writes the files of one patch within this time.
 
 
@@ -80,8 +80,8 @@ def own_keys(form: Patch, first: Patch) -> dict[str, Any]:
 def digests_text(forms: Sequence[Patch], edited: Sequence[Patch] = ()) -> bytes:
     """The content of `digests.json`. The `edited` forms will read as edited, and outdate the rest."""
     forms = [form for form in forms if not form.is_unproven]  # A digest would vouch for it.
-    digests: dict[str, object] = {name: value for form in forms for name, value in _digests(form).items()}
-    digests.update((manifest_name(form) + _LINES, _line_sum(form)) for form in forms)
+    digests = {name: value for form in forms for name, value in _digests(form).items()}
+    digests.update((manifest_name(form) + _OUTLINE, _outline(form)) for form in forms)
     digests.update((manifest_name(form), "") for form in edited)
     return json.dumps(digests, indent=2, sort_keys=True).encode() + b"\n"
 
@@ -104,7 +104,8 @@ def joined(forms: Sequence[Patch], recorded: dict[str, Any]) -> Patch:
         return bool(edited.get(form.form_folder, set()).difference(digests.get(other.form_folder, ())))
 
     for one, other in combinations(forms, 2):
-        if has_own_edit(one, other) and has_own_edit(other, one) and _edits_differ(one, other, recorded):
+        are_both_edited = has_own_edit(one, other) and has_own_edit(other, one)
+        if are_both_edited and _edit_since(one, recorded) != _edit_since(other, recorded):
             raise PatchbayError(
                 f"{manifest_name(one)} and {manifest_name(other)} of {one.id} were edited differently.",
                 next_step=f"Edit both alike, or put one back. If both are right, delete {DIGESTS}.",
@@ -126,14 +127,14 @@ def joined(forms: Sequence[Patch], recorded: dict[str, Any]) -> Patch:
 
 def _standing(form: Patch, first: Patch) -> Literal["current", "unproven", "outdated"]:
     """How a form with no digests stands to the first. A port may rightly change its lines or their places."""
-    ours, theirs = _changes(form), _changes(first)
+    ours, theirs = list(_changes(form)), list(_changes(first))
     lead = _last_saved(form, first) - _last_saved(first, form)
     if lead > _ONE_COPY_SECONDS:
         return "current"
     is_older = lead < -_ONE_COPY_SECONDS
     if _effect(ours) != _effect(theirs):
         return "outdated" if is_older else "unproven"
-    is_moved = [change.place for change in ours] != [change.place for change in theirs]
+    is_moved = [change.above for change in ours] != [change.above for change in theirs]
     return "unproven" if is_older and is_moved else "current"
 
 
@@ -149,60 +150,71 @@ def _last_saved(form: Patch, other: Patch) -> float:
         raise PatchbayError(f"Cannot read {error.filename}: {error.strerror}.") from None
 
 
-def _edits_differ(form: Patch, other: Patch, recorded: dict[str, Any]) -> bool:
-    """Whether they got different edits since they were saved together."""
-    ours, theirs = (recorded.get(manifest_name(one) + _LINES) for one in (form, other))
-    if not isinstance(ours, int) or not isinstance(theirs, int):  # The file is damaged.
-        return True
-    return _line_sum(form) - ours != _line_sum(other) - theirs
+def _edit_since(form: Patch, recorded: dict[str, Any]) -> object:
+    """A value that is equal for forms that got the same edit since they were saved, though they differ."""
+    try:
+        old_sum, *old_sites = map(int, recorded[manifest_name(form) + _OUTLINE].split())
+    except (KeyError, AttributeError, ValueError):  # The file is damaged, so nothing is equal.
+        return object()
+    new_sum, *new_sites = map(int, _outline(form).split())
+    return new_sum - old_sum, len({*old_sites} - {*new_sites}), len({*new_sites} - {*old_sites})
+
+
+def _outline(form: Patch) -> str:
+    """A sum over the lines that the form changes, and then a checksum of where each change is."""
+    lines, sites = manifest_text({"edit": form.definition.manifest["edit"]}).splitlines(), []
+    for number, change in enumerate(_changes(form)):
+        sites.append(zlib.crc32(f"{change.site} {change.above.rstrip()!a}".encode()))
+        lines += [b"%d-%b" % (number, line) for line in change.removed]
+        lines += [b"%d %d+%b" % (number, *numbered) for numbered in enumerate(change.added)]
+    # Not by CRC, whose sum can stay the same when two lines exchange a character.
+    return " ".join(map(str, (sum(int(str(digest(line))[:8], 16) for line in lines), *sites)))
 
 
 class _Change(NamedTuple):
-    place: bytes  # the line above it, or what else its edit goes by
-    removed: list[bytes]
-    added: list[bytes]
+    site: str  # its file, and its line there
+    above: bytes  # the line before it, or the text that it replaces
+    removed: Sequence[bytes] = ()
+    added: Sequence[bytes] = ()
 
 
-def _changes(form: Patch) -> list[_Change]:
+def _changes(form: Patch) -> Iterator[_Change]:
     """Each run of changed lines in the form's diffs, and each of its other edits."""
-    changes = []
+    files = form.definition.files
     for edit in form.definition.manifest["edit"]:
         source = os.path.normpath(edit.get("from", ""))
-        files = form.definition.files
-        contents = [files[name] for name in sorted(files) if f"{name}/".startswith(f"{source}/")]
+        names = [name for name in sorted(files) if f"{name}/".startswith(f"{source}/")]
         if edit["kind"] == "diff":
-            sections = parse(contents[0], source, bool(edit.get("reverse")), edit.get("strip"))
-            changes += [run for section in sections for hunk in section.hunks for run in _runs(hunk)]
+            for section in parse(files[source], source, bool(edit.get("reverse")), edit.get("strip")):
+                header = ascii(section._replace(hunks=(), miscounted=False))
+                runs = [run for hunk in section.hunks for run in _runs(hunk, header)]
+                yield from runs or [_Change(header, b"")]
         else:
             written = (str(edit[key]).encode() for key in edit if key not in ("kind", "file", "from", "old"))
-            added = [line for text in (*contents, *written) for line in text.splitlines()]
-            changes.append(_Change(edit.get("old", "").encode(), [], added))
-    return changes
+            added = [
+                line for text in (*map(files.__getitem__, names), *written) for line in text.splitlines()
+            ]
+            yield _Change(ascii((edit.get("file"), names)), str(edit.get("old", "")).encode(), (), added)
 
 
-def _runs(hunk: Hunk) -> Iterator[_Change]:
-    old, new = (iter(line.rstrip(b"\r\n") for line in lines_of(text)) for text in (hunk.old, hunk.new))
-    for context, run in re.findall("( *)([-+]+)", marks_of(hunk)):
-        place = b""
-        for _ in context:
-            place, _ = next(old), next(new)
-        yield _Change(place, list(islice(old, run.count("-"))), list(islice(new, run.count("+"))))
+def _runs(hunk: Hunk, header: str) -> Iterator[_Change]:
+    old, new = ([line.rstrip(b"\r\n") for line in lines_of(text)] for text in (hunk.old, hunk.new))
+    marks = marks_of(hunk)
+    for run in re.finditer("[-+]+", marks):
+        in_old, in_new = (run.start() - marks.count(other, 0, run.start()) for other in "+-")
+        yield _Change(
+            f"{header} {hunk.line + in_old if hunk.line else hunk.heading!a}",
+            old[in_old - 1] if in_old else b"",
+            old[in_old : in_old + run[0].count("-")],
+            new[in_new : in_new + run[0].count("+")],
+        )
 
 
-def _effect(changes: Sequence[_Change]) -> tuple[list[bytes], int]:
-    """What a port keeps as a rule: the lines that come, and how many go."""
+def _effect(changes: Sequence[_Change]) -> tuple[list[bytes], int, int]:
+    """What a port keeps as a rule: the lines that come, how many go, and the changes with neither."""
     added = [line.rstrip() for change in changes for line in change.added if line.strip()]
-    return added, sum(len(change.removed) for change in changes)
-
-
-def _line_sum(form: Patch) -> int:
-    """A sum over the lines of the form's edits, so one change moves it equally in forms that differ."""
-    lines = manifest_text({"edit": form.definition.manifest["edit"]}).splitlines()
-    for place, removed, added in _changes(form):
-        lines += [b" " + line for line in place.splitlines()]
-        lines += [b"-" + line for line in removed]
-        lines += [b"%d %b" % numbered for numbered in enumerate(added)]  # so that their order counts
-    return sum(map(zlib.crc32, lines))
+    bare = [change for change in changes if not change.added and not change.removed]
+    return added, sum(len(change.removed) for change in changes), len(bare)
 
 
 def _digests(form: Patch) -> dict[str, str]:

@@ -98,6 +98,6 @@ def _print_status(call: Invocation, demo: str | None) -> int:
 
     with demo_scope(demo, call.scope.patches, call.terminal) as scope:
         call.scope = scope
-        if scope.yank_warning:
-            call.terminal.warn((scope.yank_warning, "warning"))
+        for warning in scope.warnings:
+            call.terminal.warn((warning, "warning"))
         return show_status(call)

@@ -42,7 +42,7 @@ class Column(NamedTuple):
     environment: Environment | None = None  # the cached copy, only to be read
     error: PatchbayError | None = None
     findings: Sequence[Finding] = ()
-    yank_warning: str | None = None
+    index_check: releases.IndexCheck = releases.IndexCheck()
 
 
 def columns(
@@ -92,7 +92,7 @@ def _column(catalog: Catalog, ids: Sequence[str], version: str, dialogue: Dialog
     With `together`, the patches are a set that goes on as one, so each may rest on the others.
     """
     try:
-        yank_warning = releases.check_with_index(version, dialogue)
+        index_check = releases.check_with_index(version, dialogue)
         reading = read(releases.Release(version, dialogue).environment(), catalog)
         cells = {patch_id: _cell(reading.survey, patch_id) for patch_id in ids}
         if together and any(cell.state is not State.PRISTINE for cell in cells.values()):
@@ -104,7 +104,7 @@ def _column(catalog: Catalog, ids: Sequence[str], version: str, dialogue: Dialog
         raise
     except PatchbayError as error:
         return Column(version, {}, error=error)
-    return Column(version, cells, reading.environment, findings=findings, yank_warning=yank_warning)
+    return Column(version, cells, reading.environment, findings=findings, index_check=index_check)
 
 
 def _judge(reading: Reading, cells: dict[str, Cell], together: bool) -> list[Finding]:

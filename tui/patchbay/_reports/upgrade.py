@@ -106,8 +106,8 @@ def matrix_report(columns: Sequence[Column], width: int | None) -> Report:
         for finding in beyond_states(column.findings)
         if finding.kind is not Kind.PARTLY_ADOPTED
     ]
-    yanks = [Paragraph(column.yank_warning, "warning") for column in judged if column.yank_warning]
-    return [*_table(judged, width), *yanks, *_reasons(judged), *findings_report(further, len(judged))]
+    warnings = [Paragraph(text, "warning") for column in judged for text in column.index_check.warnings]
+    return [*_table(judged, width), *warnings, *_reasons(judged), *findings_report(further, len(judged))]
 
 
 def _table(judged: list[Column], width: int | None) -> list[Line]:

@@ -35,8 +35,9 @@ from patchbay._target.system import signals
 def run_port(call: Invocation) -> int:
     args, terminal = call.args, call.terminal
     call.envelope["port"] = []
-    if args.release and (yanked := check_with_index(args.release, terminal)):
-        terminal.paragraph(yanked, "warning")
+    for named in filter(None, (args.release, getattr(args, "from"))):
+        for warning in check_with_index(named, terminal).warnings:
+            terminal.paragraph(warning, "warning")
     porter, queue = start_ports(
         call.scope, args.ids, terminal, applied=args.applied, wiped=args.wiped, release=args.release
     )
@@ -178,7 +179,7 @@ def run_matrix(call: Invocation) -> int:
         elif column.environment:
             judged.append(column)
             patches = [{"id": name, **cell_json(cell)} for name, cell in column.cells.items()]
-            is_yanked = bool(column.yank_warning)
+            is_yanked = column.index_check.is_yanked
             call.report(column.environment, release=column.release, yanked=is_yanked, patches=patches)
     call.terminal.show(matrix_report(judged, width_of(sys.stdout)))
     return call.check([finding for column in judged for finding in column.findings], is_gate=args.check)

@@ -13,7 +13,7 @@ from patchbay._ops.adopt.sources import Diff, Mod, WholeFiles, code_of
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment
 from patchbay._ops.fetch.cuts import MIN_LIKENESS, holds_copy, in_releases, is_installed, likeness
-from patchbay._ops.fetch.releases import Release
+from patchbay._ops.fetch.releases import Release, check_with_index
 from patchbay._ops.trial import Build
 from patchbay._target.core.errors import Hint, PatchbayError, UsageError, option_hint
 from patchbay._target.core.install import path_problem
@@ -72,6 +72,7 @@ class Counterparts:
     def _release(self) -> Release | None:
         if not self._start or (self._build and is_installed(self._start, self._build.version)):
             return None
+        check_with_index(self._start, self._dialogue)  # `cuts` passes on its warnings.
         return Release(self._start, self._dialogue)
 
     @cached_property

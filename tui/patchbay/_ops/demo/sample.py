@@ -158,7 +158,7 @@ class DemoScope(Scope):
     def __init__(self, env: str, patches: Sequence[str], other_catalogs: Sequence[str]) -> None:
         super().__init__(env, patches=patches)
         self.start_command = ""  # of the sample's server
-        self.yank_warning: str | None = None
+        self.warnings: Sequence[str] = ()
         self._other_catalogs = other_catalogs
 
     @property
@@ -195,10 +195,10 @@ def demo_scope(
         if version:
             from patchbay._ops.fetch.releases import check_with_index, throwaway
 
-            yank_warning = check_with_index(version, dialogue)
+            warnings = check_with_index(version, dialogue).warnings
             site = throwaway(version, folder, dialogue)
             scope = DemoScope(site, patches, [user_catalog(), add_drift(site, folder)])
-            scope.yank_warning = yank_warning
+            scope.warnings = warnings
         else:
             sample = build_sample(folder)
             scope = DemoScope(sample.env, (sample.catalog, *patches), [])

@@ -182,8 +182,7 @@ class _Exporter:
         from patchbay._ops.port.porter import ported_catalog
 
         catalog, dialogue = self._catalog, self._payloads.dialogue
-        if yanked := check_with_index(version, dialogue):
-            self.notes.append(yanked)
+        self.notes += check_with_index(version, dialogue).warnings
         release = Release(version, dialogue)
         reading, flags = read(release.environment(), catalog), ("--release", release.version)
         outside = _outside_vllm(reading.survey, self.ids)

@@ -95,6 +95,7 @@ def find_cuts(
     doubts: list[str] = []
     unread: set[str] | None = set()
     if paths and start and not is_installed(start, version):
+        doubts += releases.check_with_index(start, dialogue).warnings
         release = releases.Release(start, dialogue)
         builds = {release.version: release.files(paths)}
     elif paths and not start:

@@ -10,13 +10,13 @@ import os
 import shutil
 import time
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from packaging.version import InvalidVersion, Version
 
-from patchbay._ops.dialogue import CancelledError, Dialogue, Impatient
+from patchbay._ops.dialogue import CancelledError, Dialogue, Impatient, NoAnswerError
 from patchbay._ops.environments import Environment
 from patchbay._ops.fetch.wheels import Wheel, local_wheel, rows_of
 from patchbay._ops.user_folders import release_site, releases_dir
@@ -67,27 +67,40 @@ def published(dialogue: Dialogue) -> list[str]:
     return list(dict.fromkeys(version.public for version in listing.versions))
 
 
-def check_with_index(version: str, dialogue: Dialogue) -> str | None:
-    """Call it before reading a release that the operator names. Returns a warning if that is yanked.
+class IndexCheck(NamedTuple):
+    warnings: Sequence[str] = ()
+    is_yanked: bool = False
 
-    Its cache is emptied if pip or uv would now take another wheel. A silent index changes nothing.
+
+def check_with_index(version: str, dialogue: Dialogue) -> IndexCheck:
+    """Call it before reading a release that the operator names: its wheel may be yanked or replaced by now.
+
+    The cache of a replaced wheel is emptied, unless an index failed, which may still have the cached one.
     """
     from patchbay._ops.fetch import index
 
     version = normal_version(version)
     try:
-        wheels = index.listing(Impatient(dialogue, CHECK_PATIENCE_SECONDS)).wheels_of(version)
+        listing = index.listing(Impatient(dialogue, CHECK_PATIENCE_SECONDS))
+        wheels, failures = listing.wheels_of(version), listing.failures
+        cache = ReleaseCache(_cache_name(version))
     except CancelledError:
         raise
-    except PatchbayError:
-        return None
-    if not wheels:
-        return None
-    ReleaseCache(_cache_name(version)).empty_unless_from(wheels[0].link.identity, dialogue)
-    if (reason := wheels[0].link.yanked) is None:
-        return None
+    except PatchbayError:  # Reading the release reports faulty settings.
+        return IndexCheck()
+    warnings = []
+    if not failures:
+        if wheels:
+            cache.empty_unless_from(wheels[0].link.identity, dialogue)
+    elif cache.rows:
+        warnings.append(f"vLLM {version} is read from the cache, and may be out of date. {failures[0].title}")
+    elif wheels and not isinstance(failures[0], NoAnswerError):  # The fetch waits longer.
+        warnings.append(f"vLLM {version} comes from another index, since one failed. {failures[0].title}")
+    if not wheels or (reason := wheels[0].link.yanked) is None:
+        return IndexCheck(warnings)
     said = f' ("{" ".join(reason.split())[:200]}")' if reason.strip() else ""
-    return f"vLLM {version} is yanked on your package index{said}. pip and uv take it only when pinned."
+    yank = f"vLLM {version} is yanked on your package index{said}. pip and uv take it only when pinned."
+    return IndexCheck([*warnings, yank], is_yanked=True)
 
 
 def cached() -> list[str]:

@@ -218,6 +218,9 @@ class Survey(Judge):
             ids = bottom_first([patch_id], lambda key: self._undeclared.get(key, ()))
             reason = f"It fits only on top of {', '.join(lower)}, which it does not name in `needs`."
             verdict = Verdict(State.DRIFTED, reason, hint=Hint("Apply them together", "apply", tuple(ids)))
+        if subject.unreadable and verdict.needs_port:  # No port could be saved into it.
+            broken = subject.unreadable
+            verdict = verdict._replace(reason=broken.error, hint=broken.hint, needs_port=False)
         shown = shareable_patch(subject.patch)
         return PatchStatus(
             id=patch_id,
