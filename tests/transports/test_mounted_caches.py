@@ -504,6 +504,37 @@ def test_nor_after_an_edit_by_hand_that_the_server_did_not_begin_with(helped):
     assert "--restart" in helped.patchbay("undo").err
 
 
+@pytest.mark.parametrize("place", ["container", "image"])
+@pytest.mark.parametrize("words", ["revert helper", "revert helper kernel", "apply five"])
+def test_what_a_hand_edit_built_goes_when_it_is_reverted(helped, words, place):
+    edit = f"sed -i 's/line_10 = 10/line_10 = 33/' {SITE}/helper/p.py"
+    edit += f" && sed -i 's/line_10 = 10/line_10 = 44/' {SITE}/flashinfer/data/k.cuh"
+    if place == "image":
+        helped.build(f"RUN {edit}")
+    helped.recreate()
+    if place == "container":
+        helped.shell(edit)
+    kernel = helped.put("cache/flashinfer/0.6.0/121a/cached_ops/k/k.so", "")
+    assert helped.answer() == "33 cold"
+    helped.patchbay(*words.split()).ok()
+    helped.recreate()
+    assert kernel.exists() == (place == "image" or "kernel" not in words)
+    if place == "image":
+        assert helped.answer() == "33 warm"
+    elif "revert" in words:
+        assert helped.answer() == "10 cold"
+
+
+def test_kernels_are_set_aside_on_request_only_where_they_were_edited(helped):
+    helped.recreate()
+    kernel = helped.put("cache/flashinfer/0.6.0/121a/cached_ops/k/k.so", "")
+    helped.patchbay("caches", "--set-aside").ok()
+    assert kernel.exists()
+    helped.shell(f"echo edited >> {SITE}/flashinfer/data/k.cuh")
+    helped.patchbay("caches", "--set-aside").ok()
+    assert not kernel.exists()
+
+
 def test_a_write_to_a_mounted_kernel_says_that_its_build_outlives_the_mount(helped):
     helped.mount(helped.put("k.cuh", SHIPPED).name, "flashinfer/data/k.cuh")
     helped.recreate()

@@ -133,6 +133,16 @@ def test_a_server_is_stopped_before_a_kernel_changes(node, tmp_path, is_refused)
         assert by_command.status == 1 and "Stop the server first." in by_command.err
 
 
+def test_what_that_server_ran_counts_as_having_served(node, tmp_path):
+    node.run(f"--volume={tmp_path}:/data")
+    node.patchbay("apply", "lyon").ok()
+    node.engine.run("restart", "-t", "1", "node")
+    wait_until(node.answer)
+    node.patchbay("apply", "kernel", "--restart").ok()
+    entries = node.patchbay("log", "--json").json["environments"][0]["history"]
+    assert [entry["trial"]["verdict"] for entry in entries] == ["served", "served"]
+
+
 def test_bisect_restarts_a_container_that_is_down(node):
     node.run()
     node.patchbay("apply", "harmless", "crash").ok()

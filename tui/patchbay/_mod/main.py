@@ -31,7 +31,7 @@ from patchbay._target.core.install import Install, digest
 from patchbay._target.core.requests import ExportedMod, Remembered, Request
 from patchbay._target.core.text import printable
 from patchbay._target.core.versions import release_numbers
-from patchbay._target.discovery import install_finder
+from patchbay._target.discovery import install_finder, vllm_processes
 from patchbay._target.store import history
 from patchbay._target.transaction import phases
 
@@ -121,8 +121,10 @@ def _apply(read_patches: Callable[[], bytes], install: Install, args: argparse.N
     case = proposal.case._replace(past=past)
     findings = admit(judge_build(case), case.wanted, args.force)
     request = proposal.request
-    if not args.force and hookless.changes_a_kernel(request) and hookless.may_build_kernels_in_mount(install):
-        raise hookless.live_kernel_error("Run the mod before the server, or with --force.")
+    if not args.force and hookless.changes_a_kernel(request):
+        safe_since = hookless.kernels_safe_since(install)
+        if any(server.started < safe_since for server in vllm_processes.serving(install)):
+            raise hookless.live_kernel_error("Run the mod before the server, or with --force.")
     notes = [*proposal.notes, *(line for found in findings for line in found.messages)]
     if not args.dry_run and not args.keep_caches:
         notes += folders.cover_edits(install, *proposal.plan.already_patched(case.wanted))

@@ -17,9 +17,10 @@ from patchbay._ops.environments import Environment, Scope
 from patchbay._ops.host_folders import other_users
 from patchbay._ops.origins import Mount, mount_of, mounts_of
 from patchbay._pipeline.verdict import Finding, Kind, Weight
-from patchbay._target.caches import folders, hook, in_mounts
+from patchbay._target.caches import folders, hook, hookless, in_mounts
 from patchbay._target.caches.folders import SetAside
 from patchbay._target.caches.in_mounts import CacheMounts, Caches, Cleared, PlainCache
+from patchbay._target.caches.prebuilt import is_kernel_source
 from patchbay._target.core.errors import Hint, Message, PatchbayError
 from patchbay._target.system.files import is_within
 from patchbay._transports.engine import LONGEST_START_SECONDS, Container, DownError, Engine, is_server_command
@@ -108,8 +109,9 @@ class MountedCaches:
             Finding(Kind.STALE_CACHE, None, reason, _remedy(node), weight, node.label) for reason in reasons
         ]
 
-    def set_aside(self, roots: Sequence[str] = ()) -> Cleared:
-        return self._node.call(in_mounts.set_aside, self._with_running(), list(roots))
+    def set_aside(self, roots: Sequence[str] = (), with_kernels: bool = False) -> Cleared:
+        mounts = self._with_running()._replace(with_kernels=with_kernels)
+        return self._node.call(in_mounts.set_aside, mounts, list(roots))
 
     def before_start(self, by_command: bool) -> list[Message]:
         """A command may make a new container, with no hook, and nothing proves what a plain cache holds."""
@@ -307,17 +309,29 @@ def set_aside_on_request(node: Environment, roots: Sequence[str]) -> list[SetAsi
     caches = caches_at_risk(node, by_code=not roots)
     if caches is None:
         return None
-    cleared = caches.set_aside(roots)
+    cleared = caches.set_aside(roots, node.call(hookless.has_edited_kernels))
     if cleared.is_starting:
         return [SetAside(place, [], "a server is starting") for place in caches.mounts.writable or ["/"]]
     unsearched = [SetAside(mount, [], _TOO_LARGE) for mount in cleared.unsearched]
     return [*cleared.roots, *unsearched, *([] if node.install.writable else caches.stuck())]
 
 
-def set_aside_for_successor(node: Environment) -> list[SetAside]:
+def set_aside_for_successor(node: Environment, with_kernels: bool) -> list[SetAside]:
     """`caches --set-aside` in any other container, whose start may name a cache that its variables do not."""
-    engine = node.link.engine
-    return node.call(in_mounts.clear_unless_starting, MountedCaches(node, engine).mounts) if engine else []
+    if node.link.engine is None:
+        return []
+    mounts = MountedCaches(node, node.link.engine).mounts._replace(with_kernels=with_kernels)
+    return node.call(in_mounts.clear_unless_starting, mounts)
+
+
+def set_aside_stray_builds(node: Environment, paths: Sequence[str]) -> Said:
+    """For a write that takes someone else's edits out of these files. No hook kept their builds apart."""
+    roots = set_aside_for_successor(node, with_kernels=any(map(is_kernel_source, paths)))
+    if left := [root.root for root in roots if root.problem or root.is_in_use]:
+        reason = f"A new container may run what those edits compiled, from a cache in {', '.join(left)}."
+        way = Hint("Once no server is starting, clear it", "caches", flags=("--set-aside",))
+        return Said(_notes(roots), [Finding(Kind.NOT_LASTING, None, reason, way, Weight.SAID, node.label)])
+    return Said(_notes(roots), [])
 
 
 def set_aside_before_start(node: Environment, by_command: bool) -> list[Message]:

@@ -17,6 +17,7 @@ from patchbay._ops.status import Reading, Server, read
 from patchbay._target.caches import folders, in_mounts
 from patchbay._target.caches.as_started import files_are_as_at, only_mods_wrote_since
 from patchbay._target.caches.folders import CacheRoot, CacheState, SetAside, cache_state
+from patchbay._target.caches.hookless import has_edited_kernels
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.install import Process, Supervisor
 from patchbay._target.discovery import server_logs, supervisors
@@ -67,13 +68,13 @@ def _judge(
     if link.engine and processes and not install.writable:
         times.append(link.call(in_mounts.emptied_at, [process.pid for process in processes]))
     changed_at = max(times) or None
-    servers = [Server(process, _started_before(environment, process, changed_at)) for process in processes]
+    servers = [Server(process, started_before(environment, process, changed_at)) for process in processes]
     starts = [server.process.started for server in servers if server.restart_needed]
     as_started = bool(starts) and environment.call(files_are_as_at, sorted({min(starts), max(starts)}))
     return Serving(servers, as_started, cache)
 
 
-def _started_before(environment: Environment, process: Process, changed_at: float | None) -> bool:
+def started_before(environment: Environment, process: Process, changed_at: float | None) -> bool:
     link, install = environment
     if changed_at is None or changed_at <= process.started:
         return False
@@ -180,7 +181,7 @@ def set_aside(environments: Sequence[Environment], roots: Sequence[str] = ()) ->
         if (searched := set_aside_on_request(node, roots)) is not None:
             done += searched
         elif not roots:
-            done += set_aside_for_successor(node)
+            done += set_aside_for_successor(node, node.call(has_edited_kernels))
         return list({root.root: root for root in done}.values())
 
     return on_all(on_node, environments)

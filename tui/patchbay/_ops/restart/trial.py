@@ -19,7 +19,7 @@ from patchbay._ops.history import propose_last_good, propose_step, read_ledgers
 from patchbay._ops.origins import origins_of
 from patchbay._ops.restart.cluster import Attempt, Cluster, Failure, RestartOptions
 from patchbay._ops.status import read
-from patchbay._ops.write.commit import Done, Gate, Stopper, commit, dry_run_writes
+from patchbay._ops.write.commit import Done, Gate, Stopper, commit, dry_run_writes, mark_what_was_serving
 from patchbay._ops.write.lasting import has_live_kernel_build, require_no_live_kernel_build
 from patchbay._ops.write.proposal import Write
 from patchbay._pipeline.verdict import Kind
@@ -103,6 +103,8 @@ def _make(write: Writer, cluster: Cluster, options: RestartOptions) -> Sequence[
             require_no_live_kernel_build(writes, can_restart=False)
         elif has_live_kernel_build(writes):
             dry_run_writes(writes)  # A refusal should find the server still up.
+            with suppress(PatchbayError):
+                mark_what_was_serving(writes, dict.fromkeys(write.environment for write in writes))
             is_stopped = True
             cluster.stop()
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment, attempt_each, on_all, require_writable
 from patchbay._ops.history import read_ledgers
 from patchbay._ops.host_folders import hosts_of
-from patchbay._ops.mounted_caches import set_aside_after_write, set_aside_for_sharer
+from patchbay._ops.mounted_caches import set_aside_after_write, set_aside_for_sharer, set_aside_stray_builds
 from patchbay._ops.port.bases import record_bases
 from patchbay._ops.serving import read_serving
 from patchbay._ops.status import Server
@@ -103,18 +103,21 @@ def commit(
         return done
 
     results = [done for done in attempt_each(outcome, writes) if isinstance(done, Done)]
-    if any(write.plan and write.plan.applied for write in writes) and any(done.servers for done in results):
+    if any(done.servers for done in results):
         with suppress(PatchbayError):
-            _mark_what_was_serving(results)
+            mark_what_was_serving(writes, {done.write.environment: done.entry for done in results})
     return results
 
 
-def _mark_what_was_serving(results: Sequence[Done]) -> None:
-    """Marks the state before this write as one that served, if a server is up with it on every node.
+def mark_what_was_serving(
+    writes: Sequence[Write], by_node: Mapping[Environment, HistoryEntry | None]
+) -> None:
+    """Marks the state before these writes as one that served, if a server is up with it on every node.
 
-    A write that only takes patches off does not call this, since that server may be why it was made.
+    `by_node` has their entries, once they are made.
     """
-    by_node = {done.write.environment: done.entry for done in results}
+    if not any(write.plan and write.plan.applied for write in writes):
+        return  # That server may be why patches are taken off.
     numbers: dict[Environment, int] = {}
     ready = []
     for node, entry in by_node.items():
@@ -150,6 +153,8 @@ def _give_hooks(writes: Sequence[Write]) -> None:
 
 def _clearing_mounts(write: Write) -> Write:
     said = [set_aside_after_write(write.environment)] if write.outlives_hook else []
+    if write.stray_edits:
+        said.append(set_aside_stray_builds(write.environment, write.stray_edits))
     unnamed = [(name, target) for name, target in write.sharers.items() if target]
     is_idle = not write.outlives_hook and all(one.before == one.after for one in write.request.changes)
     results = attempt_each(lambda sharer: set_aside_for_sharer(*sharer, is_idle), unnamed)

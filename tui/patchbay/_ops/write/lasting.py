@@ -8,6 +8,7 @@ from patchbay._ops.environments import on_all
 from patchbay._ops.host_folders import User, other_users, replaced_mounts, with_histories
 from patchbay._ops.mounted_caches import caches_at_risk
 from patchbay._ops.origins import Inquiry, OriginKind
+from patchbay._ops.serving import started_before
 from patchbay._ops.write import mounted_mods
 from patchbay._ops.write.mounts import STEPS, reach_mounts, with_shared_hosts
 from patchbay._ops.write.proposal import Write
@@ -15,7 +16,7 @@ from patchbay._pipeline.proposing import interrupted_error
 from patchbay._pipeline.verdict import MAX_NAMED, Finding, Kind, Weight
 from patchbay._target.audit.traces import MOD_PATCHES, Script
 from patchbay._target.caches import in_mounts
-from patchbay._target.caches.hookless import changes_a_kernel, live_kernel_error, may_build_kernels_in_mount
+from patchbay._target.caches.hookless import changes_a_kernel, kernels_safe_since, live_kernel_error
 from patchbay._target.caches.prebuilt import is_kernel_source
 from patchbay._target.core.errors import Hint, Message, PatchbayError, option_hint
 from patchbay._target.core.install import digest
@@ -48,11 +49,13 @@ def reach_origins(writes: Sequence[Write], is_trial: bool = False) -> list[Write
 
 def has_live_kernel_build(writes: Sequence[Write]) -> bool:
     """Whether a server must be stopped before these writes."""
-    return any(
-        write.environment.call(may_build_kernels_in_mount)
-        for write in writes
-        if write.environment.link.engine and not write.force and changes_a_kernel(write.request)
-    )
+    for node in (
+        write.environment for write in writes if changes_a_kernel(write.request) and not write.force
+    ):
+        safe_since = node.call(kernels_safe_since)
+        if any(started_before(node, server, safe_since) for server in node.link.serving(node.install)):
+            return True
+    return False
 
 
 def require_no_live_kernel_build(writes: Sequence[Write], can_restart: bool = True) -> None:
@@ -103,6 +106,7 @@ def _reach(write: Write, is_trial: bool, named: set[str]) -> Write:
     )
     if is_trial:
         return write
+    write = write._replace(stray_edits=_stray_edits(write, inquiry, own))
     writable = [change for change, mount in mounts.items() if not mount or mount.is_writable]
     at_start = list(_undone_at_start(write, inquiry, writable, [f"{folder}/run.sh" for folder in mods]))
     is_undone = any(finding.kind is Kind.UNDONE_AT_START for finding in at_start)
@@ -116,6 +120,15 @@ def _reach(write: Write, is_trial: bool, named: set[str]) -> Write:
     # A write that was reviewed has been here before.
     notes = tuple(dict.fromkeys([*write.notes, *_on_the_host(write, inquiry, through, list(others))]))
     return write._replace(findings=list(dict.fromkeys([*write.findings, *findings])), notes=notes)
+
+
+def _stray_edits(write: Write, inquiry: Inquiry, own: Sequence[Change]) -> list[str]:
+    """The files from which it takes an edit that Patchbay did not make, and that the image does not have."""
+    paths = [change.path for change in own if not inquiry.files[change.path].is_only_ours]
+    takes_off = write.plan.reverted or write.force if write.plan else write.request.action == "restore"
+    if not paths or not takes_off or (not write.force and _leaves_their_edits(write, mods_follow=True)):
+        return []
+    return [path for path in paths if inquiry.origin(path).kind is not OriginKind.IMAGE]
 
 
 def _never_ran_unpatched(write: Write) -> bool:

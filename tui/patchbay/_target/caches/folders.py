@@ -22,6 +22,7 @@ from . import hook, hook_runtime
 # What vLLM builds from its code. The rest of the plain folder, such as downloads, cannot be stale.
 _BUILT = ("torch_compile_cache", "torch_aot_compile", "modelinfos", "startup_plan")
 _RANK, _INDEX = re.compile(r"rank_\d+_\d+"), "*/vllm_compile_cache.py"  # the same in a user's `cache_dir`
+_KERNELS = "cached_ops"  # what FlashInfer builds, in a cache of its own
 _NO_PTH = "Python runs no .pth file here"
 _CANNOT_START = f"{_NO_PTH}, and sitecustomize/ is taken"
 
@@ -128,13 +129,15 @@ def leave_plain(install: Install) -> None:
         _change_keys(install)
 
 
-def built_in(root: str, names: Sequence[str]) -> list[str]:
+def built_in(root: str, names: Sequence[str], with_kernels: bool = False) -> list[str]:
     """Those of a folder's names that vLLM built. A plain name alone could be anyone's."""
     ranks = [name for name in names if _RANK.fullmatch(name) and any(Path(root, name).glob(_INDEX))]
     is_a_root = any(name.startswith("torch_") and name in _BUILT for name in names) or (
         "modelinfos" in names and any(Path(root, "modelinfos").glob("vllm-*"))
     )
     built = [name for name in _BUILT if is_a_root and name in names] + ranks
+    if with_kernels and _KERNELS in names:
+        built.append(_KERNELS)
     return [name for name in built if not os.path.ismount(f"{root}/{name}")]  # That cannot be moved.
 
 
@@ -178,7 +181,7 @@ def _change_keys(install: Install, salt: str | None = None) -> None:
         os.close(lock)
 
 
-def set_root_aside(root: str, is_in_use: bool, keyed: bool = True) -> SetAside:
+def set_root_aside(root: str, is_in_use: bool, keyed: bool = True, with_kernels: bool = False) -> SetAside:
     done: list[str] = []
     try:
         for folder in hook_runtime.keyed_folders(root) if keyed else ():
@@ -186,7 +189,7 @@ def set_root_aside(root: str, is_in_use: bool, keyed: bool = True) -> SetAside:
                 marker = hook_runtime.mark(folder, os.urandom(8).hex())
                 os.utime(marker, (0, 0), follow_symlinks=False)
                 done.append(os.path.basename(folder))
-        built = built_in(root, os.listdir(root))
+        built = built_in(root, os.listdir(root), with_kernels)
         if built and is_in_use:
             return SetAside(root, done, is_in_use=True)
         if built:

@@ -16,10 +16,12 @@ from ..core.errors import Message, PatchbayError
 from ..core.install import Install
 from ..core.requests import Request
 from ..discovery import supervisors, vllm_processes
+from ..packages.distributions import recorded_digest
 from ..packages.resolver import Packages
 from ..store.store_files import Store
 from ..system import files
 from . import folders, hook
+from .hook_runtime import file_digest
 from .prebuilt import is_kernel_source
 
 
@@ -60,8 +62,17 @@ def changes_a_kernel(request: Request) -> bool:
     return any(is_kernel_source(path) for path, before, after in request.changes if before != after)
 
 
-def may_build_kernels_in_mount(install: Install) -> bool:
-    """Whether a live server would build a changed kernel where a container without the change finds it.
+def has_edited_kernels(install: Install) -> bool:
+    packages = Packages(install)
+    return any(
+        recorded_digest(field) not in (None, file_digest(packages.real_path(path)))
+        for path, field in packages.of("flashinfer").rows.items()
+        if is_kernel_source(path) and not path.endswith(".pyc")
+    )
+
+
+def kernels_safe_since(install: Install) -> float:
+    """A server from before this time would build a changed kernel where a container without it finds it.
 
     It builds one at its first use, in the folder that it began with. FlashInfer rebuilds only for a newer
     source.
@@ -69,10 +80,7 @@ def may_build_kernels_in_mount(install: Install) -> bool:
     points = (point for _, _, point in files.mounts_in(files.bytes_or_empty("/proc/self/mountinfo")))
     mounts = (point for point in points if point != "/" and not point.startswith((*files.KERNEL, "/run")))
     writable = (point for point in mounts if os.path.isdir(point) and os.access(point, os.W_OK))
-    if not supervisors.in_container() or not any(writable):
-        return False
-    starts = [server.started for server in vllm_processes.serving(install)]
-    return bool(starts) and min(starts) < hook.kernels_apart_since(install)
+    return hook.kernels_apart_since(install) if supervisors.in_container() and any(writable) else 0.0
 
 
 def live_kernel_error(way: Message) -> PatchbayError:

@@ -42,6 +42,7 @@ class CacheMounts(NamedTuple):
     code: list[str]  # the files and folders of code that mounts bring, without the hook
     container: str  # its id
     running: Sequence[str] = ()  # the ids of the engine's other containers that run; their marks are kept
+    with_kernels: bool = False  # FlashInfer's builds count too
 
 
 class Cleared(NamedTuple):
@@ -156,7 +157,10 @@ def set_aside_before_start(install: Install, mounts: CacheMounts) -> list[SetAsi
 def clear(roots: list[str], mounts: CacheMounts) -> list[SetAside]:
     code = _digest(mounts) if roots else ""
     with signals.uninterrupted():
-        done = [set_root_aside(root, is_in_use=False, keyed=False) for root in roots]
+        done = [
+            set_root_aside(root, is_in_use=False, keyed=False, with_kernels=mounts.with_kernels)
+            for root in roots
+        ]
         for root in done:
             with suppress(OSError):  # With no stamp, it is only emptied once more.
                 Path(root.root, STAMP).unlink(missing_ok=True)
@@ -263,7 +267,7 @@ def _search(install: Install, mounts: CacheMounts, marks_only: bool = False) -> 
                     found.writable.append(folder)
                 if marks_only:
                     continue
-                built = built_in(folder, names)
+                built = built_in(folder, names, mounts.with_kernels)
                 if built or any(entry.name == STAMP for entry in entries):
                     found.roots.append(folder)
             inside = (name for name in names if name not in built and not _HOLDS_NO_CACHE.fullmatch(name))
