@@ -79,6 +79,15 @@ async def test_stopping_a_trial_takes_its_write_back():
         assert "cancelled" in await verdict(operator) and is_patched(operator)
 
 
+async def test_a_stop_that_comes_after_the_verdict_says_so():
+    async with opened(demo="") as operator:
+        await operator.press("x", "t", "enter")
+        await operator.sees("Loading weights")
+        await operator.press("t")
+        await verdict(operator)
+        assert "verdict stands" in await operator.press("y") and not is_patched(operator)
+
+
 async def test_with_no_server_nothing_is_offered(app):
     async with app() as operator:
         assert "○ no server" in operator.lines[0]

@@ -331,9 +331,10 @@ class PatchbayApp(App[None], inherit_bindings=False):
 
     async def leave(self) -> None:
         """Quits, after asking about anything staged. Keys are queued, so earlier writes have ended."""
-        if self.session.staged and not await may_drop_staged(self, "Quit"):
-            return
-        if self.session.trial and not await may_leave_trial(self):
+        if self.session.trial:  # What it is about to write is still staged.
+            if not await may_leave_trial(self):
+                return
+        elif self.session.staged and not await may_drop_staged(self, "Quit"):
             return
         self.exit()
         await asyncio.Future()  # Keys typed after it must not act.

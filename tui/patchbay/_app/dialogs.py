@@ -116,4 +116,6 @@ async def may_drop_staged(shell: Shell, verb: str) -> bool:
 
 async def may_leave_trial(shell: Shell) -> bool:
     lines = paragraphs(["A restart is being tried. Patchbay ends only when that has its verdict."])
+    if shell.session.staged:
+        lines += paragraphs(["Staged changes that it does not write are dropped."])
     return await confirm(shell, "Quit?", lines, Choice("y q", "close the app and wait"), "stay")

@@ -89,11 +89,13 @@ async def _ask_how(shell: Shell) -> None:
 
 async def _ask_to_stop(shell: Shell) -> None:
     lines = paragraphs(["The write that is being tried is taken back, and the old code started."])
-    if (
-        await confirm(shell, "Stop the trial?", lines, Choice("y", "stop it"), "go on")
-        and shell.session.trial
-    ):
+    if not await confirm(shell, "Stop the trial?", lines, Choice("y", "stop it"), "go on"):
+        return
+    if shell.session.trial:
         shell.session.trial.cancel()
+    else:
+        late: Line = [("▲ The trial had ended by then, so its verdict stands.", "warning")]
+        shell.page.say([late, *shell.session.verdict])
 
 
 def start(shell: Shell, writes: Sequence[Write] = ()) -> None:

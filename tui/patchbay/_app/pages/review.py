@@ -21,6 +21,7 @@ from patchbay._ops.environments import Environment
 from patchbay._ops.verify.verify import VerifyingGate
 from patchbay._ops.write.advice import tried_advice
 from patchbay._ops.write.commit import Done, carry_out, commit, dry_run_writes, recover_writes
+from patchbay._ops.write.lasting import has_live_kernel_build
 from patchbay._ops.write.proposal import Write
 from patchbay._planning.comparison import of_changes
 from patchbay._reports.lines import Line, Report, short_time, under_names
@@ -34,6 +35,7 @@ Result = TypeVar("Result")
 PlanTask = Callable[[Dialogue], list[Write]]
 
 STALE = "The files changed during the review, so nothing was written. This is the plan as it stands now."
+LIVE_KERNEL = "The live server could build the changed kernel. Write it with t, which stops that first."
 STEP_KEYS = {"undo": "z", "redo": "Z"}
 FORCE = Choice("f F", "force, after a review")
 
@@ -203,7 +205,9 @@ async def review(
 
     def prepare(dialogue: Dialogue) -> tuple[list[Write], Document]:
         writes = dry_run_writes(_planned(shell, plan, dialogue))
-        return writes, review_document(writes, shown)
+        return writes, review_document(
+            writes, [*shown, LIVE_KERNEL] if has_live_kernel_build(writes) else shown
+        )
 
     while True:
         writes, document = await shell.work("Planning and checking", prepare)
