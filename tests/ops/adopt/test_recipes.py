@@ -670,6 +670,26 @@ def test_a_mod_sees_what_the_earlier_ones_left_and_sync_notices_when_one_goes(pa
     assert patchbay("sync", recipe({"between": None, "reads": None}), "--check").status == 1
 
 
+def test_a_changed_mod_is_not_run_without_a_variable_of_yours_that_it_had(
+    patchbay, venv, tmp_path, monkeypatch
+):
+    script = 'if [ "$MODE" = fast ]; then x=1; else x=2; fi; echo "x = $x" >> "$VLLM_ROOT/a.py"'
+    path = tmp_path / "r.yaml"
+    path.write_text("model: m\nmods: [m]\nenv: {MODE: $MINE}\n")
+    make_mod(tmp_path / "m", script)
+    monkeypatch.setenv("MINE", "fast")
+    patchbay("add", path, "--yes").ok()
+    monkeypatch.delenv("MINE")
+    assert "$MINE" in patchbay("sync", path).err
+    make_mod(tmp_path / "m", f"{script}\n# A comment")
+    refused = patchbay("add", "--changed", "--yes")
+    assert refused.status == 1 and "$MINE" in refused.out + refused.err
+    monkeypatch.setenv("MINE", "fast")
+    patchbay("add", "--changed", "--yes").ok()
+    patchbay("sync", path).ok()
+    assert venv.read("vllm/a.py").endswith("x = 1\n")
+
+
 def test_a_variable_of_yours_reaches_a_sparkrun_mod_and_never_a_patch(
     patchbay, venv, catalog, tmp_path, monkeypatch
 ):

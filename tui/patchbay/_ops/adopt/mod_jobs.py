@@ -21,7 +21,7 @@ from patchbay._ops.adopt.records import (
     same_sources,
 )
 from patchbay._ops.adopt.sources import Mod
-from patchbay._target.core.errors import PatchbayError, option_hint
+from patchbay._target.core.errors import Hint, PatchbayError, option_hint
 from patchbay._target.core.install import digest, in_workspace
 from patchbay._target.scripts.effects import Effects
 from patchbay._target.scripts.masking import ARGUMENTS, secrets_written
@@ -191,6 +191,23 @@ def changed_settings(job: ModJob, catalog: Catalog) -> list[str]:
         if record.arguments and not record.had_arguments(job.options.arguments):
             notes.append("It ran with other arguments than before.")
     return list(dict.fromkeys(notes))
+
+
+def require_variables_set(job: ModJob, catalog: Catalog) -> None:
+    """Refuses to run a changed mod without a variable of the operator's that its recipe once gave it."""
+    if not job.options.changed or not job.recipe:
+        return
+    for name, value in job.mod.variables_read(job.recipe.variables).items():
+        if name not in job.recipe.unset or name in dict(job.options.variables):
+            continue
+        for record in own_records(job, catalog).values():
+            had = {entry for run in record.runs for entry in run.context if entry.startswith(f"{name}=")}
+            if had and had.isdisjoint(record.context([], {name: value})):
+                own = job.recipe.unset[name]
+                raise PatchbayError(
+                    f"{job.mod.origin} was not run: its recipe takes {name} from ${own}, which is not set.",
+                    next_step=[f"Export {own}.", Hint("Or run it without that", "add", (job.recipe.path,))],
+                )
 
 
 def require_no_secret_written(job: ModJob, variables: dict[str, str], effects: Effects) -> None:

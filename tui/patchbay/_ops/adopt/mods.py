@@ -17,6 +17,7 @@ from patchbay._ops.adopt.mod_jobs import (
     own_records,
     record_of,
     require_no_secret_written,
+    require_variables_set,
 )
 from patchbay._ops.adopt.mod_runner import ModResult, ModRunner
 from patchbay._ops.adopt.new_patch import Adopted, NewPatch
@@ -103,6 +104,7 @@ class ModAdopter:
                 next_step="The sandbox cannot hand that on. Do it in the image's build.",
             )
         self.runner.originals = self.runner.originals_of_edits(catalog) if job.recipe else {}
+        require_variables_set(job, catalog)
         settings = changed_settings(job, catalog)
         below = job.stacked.files if job.stacked else {**self._applied(job, catalog), **(job.builds_on or {})}
         try:

@@ -153,7 +153,9 @@ def _recipe_set(recipe: Recipe, catalog: Catalog, versions: set[str]) -> PatchSe
                 ]
                 found.problems.extend(notes_for(map(default_id, paths)))
             else:
-                found.problems.extend([_not_adopted(name, same_name), adopt])
+                unset = sorted({recipe.unset[key] for key in variables if key in recipe.unset})
+                causes = [f"The recipe uses ${own}, which is not set here." for own in unset]
+                found.problems.extend([_not_adopted(name, same_name), *causes, adopt])
             break  # What the later ones do depends on this one.
         record, run = _best_run(runs, versions, recipe)
         seen = {tried.version for other, tried in runs if other is record and tried.outcome is run.outcome}
