@@ -52,7 +52,7 @@ def test_every_command_warns_of_a_release_yanked_after_it_was_cached(patchbay, i
     assert [column["yanked"] for column in patchbay(*asked, "--json").json["environments"]] == [True, False]
 
 
-@pytest.mark.parametrize("place", ["index", "folder"])
+@pytest.mark.parametrize("place", ["index", "index without checksums", "folder"])
 def test_a_wheel_that_is_replaced_under_its_name_is_read_again(patchbay, index, tmp_path, monkeypatch, place):
     name, folder = "vllm-9.0-py3-none-any.whl", tmp_path / "wheels"
     folder.mkdir()
@@ -65,6 +65,11 @@ def test_a_wheel_that_is_replaced_under_its_name_is_read_again(patchbay, index, 
         index.withdraw_all()
         if place == "index":
             index.offer(name, wheel_bytes("9.0", files))
+        elif place == "index without checksums":
+            index.serve(
+                "/simple/vllm/", f'<a href="/{name}">{name}</a>', headers={"Content-Type": "text/html"}
+            )
+            index.serve(f"/{name}", wheel_bytes("9.0", files), headers={"Last-Modified": state})
         else:
             (folder / name).write_bytes(wheel_bytes("9.0", files))
         assert states(patchbay("matrix", "five", "--release", "9.0", "--json")) == {"9.0": {"five": state}}

@@ -8,6 +8,7 @@ import io
 import os
 import re
 import ssl
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -56,6 +57,7 @@ class HttpReply(NamedTuple):
     url: str  # after redirects
     content_type: str
     file_size: int  # of the whole file, where a range of it was asked for
+    validators: str  # the headers that change with the file
     body: bytes = b""
 
 
@@ -79,6 +81,11 @@ def save(url: str, access: Access, progress: Progress, file: IO[bytes], limit: i
     _Transfer(url, access, file, limit).complete(progress)
 
 
+def validators(url: str, access: Access, progress: Progress) -> str:
+    """What the server says of a file's version. It asks by GET, since a signed address allows no HEAD."""
+    return _Transfer(url, access, io.BytesIO(), sys.maxsize, reads_body=False).complete(progress).validators
+
+
 @dataclass
 class _Transfer:
     """One download into `sink`, with its retries."""
@@ -89,6 +96,7 @@ class _Transfer:
     limit: int
     span: range | None = None
     accept: str = "*/*"
+    reads_body: bool = True
 
     def __post_init__(self) -> None:
         silence = os.environ.get(TIMEOUT_VARIABLE)
@@ -140,13 +148,16 @@ class _Transfer:
         ) as reply:
             reply.raise_for_status()
             file_size = self._check_headers(reply)
-            while not self._abandoned.is_set() and (chunk := reply.raw.read1(1 << 16, True)):
+            while (
+                self.reads_body and not self._abandoned.is_set() and (chunk := reply.raw.read1(1 << 16, True))
+            ):
                 self._require_within_limit(self._received + len(chunk))
                 self._received += self.sink.write(chunk)
         if self.span and self._received < len(self.span):
             raise ProtocolError("The range is incomplete.")
         content_type = reply.headers.get("Content-Type", "").partition(";")[0].strip().lower()
-        return HttpReply(reply.url, content_type, file_size)
+        said = (reply.headers.get(name, "") for name in ("ETag", "Last-Modified", "Content-Length"))
+        return HttpReply(reply.url, content_type, file_size, " ".join(said))
 
     def _check_headers(self, reply: requests.Response) -> int:
         """Refuses what was not asked for. For a range, it returns the size of the whole file."""

@@ -22,6 +22,7 @@ from packaging.version import Version
 
 from patchbay._ops.dialogue import CancelledError, Dialogue, Impatient, NoAnswerError
 from patchbay._ops.fetch import http_client
+from patchbay._ops.fetch.access import Access
 from patchbay._ops.fetch.http_client import HttpError
 from patchbay._ops.fetch.index_settings import IndexSettings
 from patchbay._ops.fetch.installer_config import Index, Strategy
@@ -52,12 +53,14 @@ class Link(NamedTuple):
         path = unquote(urlsplit(self.location).path) if is_remote(self.location) else self.location
         return os.path.basename(path)
 
-    @property
-    def identity(self) -> str:
-        """It changes when the file is replaced, as far as that shows without reading it."""
-        if not self.checksum and not is_remote(self.location) and os.path.isfile(self.location):
-            return f"{self.file_name} {os.stat(self.location).st_ctime_ns}"
-        return f"{self.file_name} {self.checksum}"
+    def identity(self, access: Access, dialogue: Dialogue) -> str:
+        """A text that changes when the file is replaced. The file itself is not read."""
+        version = self.checksum
+        if not version and is_remote(self.location):
+            version = http_client.validators(self.location, access, lambda *_: dialogue.progress(_LABEL))
+        elif not version and os.path.isfile(self.location):
+            version = str(os.stat(self.location).st_ctime_ns)
+        return f"{self.file_name} {version}"
 
 
 class OfferedWheel(NamedTuple):

@@ -79,22 +79,26 @@ def check_with_index(version: str, dialogue: Dialogue) -> IndexCheck:
     """
     from patchbay._ops.fetch import index
 
-    version = normal_version(version)
+    version, impatient = normal_version(version), Impatient(dialogue, CHECK_PATIENCE_SECONDS)
     try:
-        listing = index.listing(Impatient(dialogue, CHECK_PATIENCE_SECONDS))
+        listing = index.listing(impatient)
         wheels, failures = listing.wheels_of(version), listing.failures
         cache = ReleaseCache(_cache_name(version))
     except CancelledError:
         raise
     except PatchbayError:  # Reading the release reports faulty settings.
         return IndexCheck()
+    try:
+        if wheels and cache.origin and not failures:
+            cache.empty_unless_from(wheels[0].link.identity(listing.settings, impatient), dialogue)
+    except CancelledError:
+        raise
+    except PatchbayError as error:
+        failures = [error]
     warnings = []
-    if not failures:
-        if wheels:
-            cache.empty_unless_from(wheels[0].link.identity, dialogue)
-    elif cache.rows:
+    if failures and cache.rows:
         warnings.append(f"vLLM {version} is read from the cache, and may be out of date. {failures[0].title}")
-    elif wheels and not isinstance(failures[0], NoAnswerError):  # The fetch waits longer.
+    elif failures and wheels and not isinstance(failures[0], NoAnswerError):  # The fetch waits longer.
         warnings.append(f"vLLM {version} comes from another index, since one failed. {failures[0].title}")
     if not wheels or (reason := wheels[0].link.yanked) is None:
         return IndexCheck(warnings)
@@ -203,18 +207,19 @@ class ReleaseCache:
             self._put(wheel.record_path, record, sync=True)
             self._rows = {}
 
+    @property
+    def origin(self) -> str:
+        """The identity of the first wheel that its files came from. Empty before any fetch."""
+        return os.fsdecode(bytes_or_empty(self._origin))
+
     def note_origin(self, identity: str) -> None:
-        """Notes the first wheel that its files come from. Call it only inside `locked`."""
-        if not os.path.exists(self._origin):
-            replace_file(self._origin, os.fsencode(identity))
+        """Call it only inside `locked`."""
+        replace_file(self._origin, os.fsencode(identity))
 
     def empty_unless_from(self, identity: str, dialogue: Dialogue) -> None:
-        def is_from_another() -> bool:
-            return bytes_or_empty(self._origin) not in (b"", os.fsencode(identity))
-
-        if is_from_another():
+        if self.origin != identity:
             with self.locked(dialogue):
-                if is_from_another():  # Another Patchbay may have emptied it meanwhile.
+                if self.origin not in ("", identity):  # Another Patchbay may have emptied it meanwhile.
                     # The note goes last, so that a kill leaves the rest of the job to the next command.
                     for name in {*os.listdir(self.folder)} - {"lock", "origin", "partial"}:
                         os.rename(f"{self.folder}/{name}", f"{self.scratch}/{name}")
@@ -353,9 +358,11 @@ class Release:
             with local_wheel(kept) as wheel:
                 yield wheel, None
         else:
-            with self.remote.best(self._cache.scratch) as (wheel, download, link):
-                self._cache.note_origin(link.identity)
-                yield wheel, download
+            identity = None if self._cache.origin else self.remote.identity_of_best()
+            with self.remote.best(self._cache.scratch) as opened:
+                if identity:
+                    self._cache.note_origin(identity)
+                yield opened
 
 
 def _essential(paths: Iterable[str]) -> list[str]:

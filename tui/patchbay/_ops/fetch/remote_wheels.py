@@ -34,7 +34,7 @@ class RemoteWheels:
         self._opened: dict[Link, Wheel] = {}  # Opening a remote wheel is most of the cost of reading it.
 
     @contextlib.contextmanager
-    def best(self, scratch: str) -> Iterator[tuple[Wheel, str | None, Link]]:
+    def best(self, scratch: str) -> Iterator[tuple[Wheel, str | None]]:
         """Opens the one that pip or uv would take. With a whole download comes its path in `scratch`."""
         (link, *_), access = self._offered()
         path = None
@@ -47,7 +47,11 @@ class RemoteWheels:
             _download(link, path, access, partial(self._dialogue.progress, self._label))
             opening = local_wheel(path)
         with opening as wheel:
-            yield wheel, path, link
+            yield wheel, path
+
+    def identity_of_best(self) -> str:
+        (link, *_), access = self._offered()
+        return link.identity(access, self._dialogue)
 
     def files_in_other_builds(self, wanted: dict[str, str]) -> dict[str, bytes]:
         """Those with these digests in its wheels for other processors or CUDA versions, by ranges only."""
