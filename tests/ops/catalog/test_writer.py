@@ -199,6 +199,18 @@ def test_every_kind_of_edit_must_be_made_in_both_forms(catalog, edit):
     assert len(read().forms) == 2
 
 
+def test_a_hunk_that_both_forms_gain_must_lie_among_the_same_lines(catalog):
+    _, read = with_two_forms(catalog)
+    (catalog.root / "fix/forms/digests.json").write_bytes(digests_text(read().all_forms))
+    for name, line in (("old", 20), ("new", 30)):
+        path = catalog.root / "fix" / name
+        path.write_text(f"{path.read_text()}@@ -{line},2 +{line},3 @@\n def f():\n     pass\n+    more\n")
+    assert len(read().forms) == 2
+    rewrite(catalog.root / "fix/old", "def f", "def g")
+    with pytest.raises(PatchbayError, match="edited differently"):
+        read()
+
+
 @pytest.mark.parametrize("name", sorted(os.listdir(builtin_folder())))
 @pytest.mark.parametrize("is_listed", [False, True])
 def test_each_built_in_patch_can_have_a_second_form(catalog, name, is_listed):

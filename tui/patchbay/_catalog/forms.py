@@ -157,7 +157,9 @@ def _edit_since(form: Patch, recorded: dict[str, Any]) -> object:
     except (KeyError, AttributeError, ValueError):  # The file is damaged, so nothing is equal.
         return object()
     new_sum, *new_sites = map(int, _outline(form).split())
-    return new_sum - old_sum, len({*old_sites} - {*new_sites}), len({*new_sites} - {*old_sites})
+    # Line numbers differ between forms, so only its surroundings can show that a new place is the same.
+    arrived = [change.around for change, site in zip(_changes(form), new_sites) if site not in old_sites]
+    return new_sum - old_sum, len({*old_sites} - {*new_sites}), arrived
 
 
 def _outline(form: Patch) -> str:
@@ -176,6 +178,7 @@ class _Change(NamedTuple):
     above: bytes  # the line before it, or the text that it replaces
     removed: Sequence[bytes] = ()
     added: Sequence[bytes] = ()
+    around: Sequence[bytes] = ()  # the shipped lines of its hunk
 
 
 def _changes(form: Patch) -> Iterator[_Change]:
@@ -207,6 +210,7 @@ def _runs(hunk: Hunk, header: str) -> Iterator[_Change]:
             old[in_old - 1] if in_old else b"",
             old[in_old : in_old + run[0].count("-")],
             new[in_new : in_new + run[0].count("+")],
+            [line.rstrip() for line in old],
         )
 
 
