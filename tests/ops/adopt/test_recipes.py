@@ -680,14 +680,31 @@ def test_a_changed_mod_is_not_run_without_a_variable_of_yours_that_it_had(
     monkeypatch.setenv("MINE", "fast")
     patchbay("add", path, "--yes").ok()
     monkeypatch.delenv("MINE")
-    assert "$MINE" in patchbay("sync", path).err
+    assert "MODE names a variable" in (said := patchbay("sync", path).err) and "MINE" not in said
     make_mod(tmp_path / "m", f"{script}\n# A comment")
     refused = patchbay("add", "--changed", "--yes")
-    assert refused.status == 1 and "$MINE" in refused.out + refused.err
+    assert refused.status == 1 and "MODE names" in refused.out + refused.err
     monkeypatch.setenv("MINE", "fast")
     patchbay("add", "--changed", "--yes").ok()
     patchbay("sync", path).ok()
     assert venv.read("vllm/a.py").endswith("x = 1\n")
+
+
+def test_a_recipe_that_stopped_part_of_the_way_is_finished_by_the_next_add(
+    patchbay, venv, tmp_path, monkeypatch
+):
+    path = tmp_path / "r.yaml"
+    path.write_text("model: m\nmods: [first, second]\nenv: {GO: $MINE}\n")
+    make_mod(
+        tmp_path / "second", '[ $GO = yes ] || exit 1; grep LIMIT "$VLLM_ROOT/a.py" > "$VLLM_ROOT/new.py"'
+    )
+    for limit, go, words in ((1, "yes", [path]), (2, "no", ["--changed"]), (2, "yes", ["--changed"])):
+        make_mod(tmp_path / "first", f'echo "LIMIT = {limit}" >> "$VLLM_ROOT/a.py"')
+        monkeypatch.setenv("MINE", go)
+        assert patchbay("add", *words, "--yes").status == (go == "no")
+    patchbay("apply", "first", "second").ok()
+    assert venv.read("vllm/new.py") == "LIMIT = 2\n"
+    assert "Nothing to add" in patchbay("add", "--changed").ok().out
 
 
 def test_a_variable_of_yours_reaches_a_sparkrun_mod_and_never_a_patch(

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog
@@ -271,7 +273,8 @@ def _batches_for_changed(
         for patch_id, error in damaged_records(catalog).items()
     ]
     jobs, changed = [], changed_records(catalog)
-    _require_no_unused_value(catalog, options, changed)
+    unfinished = _unfinished_jobs(catalog)
+    _require_no_unused_value(catalog, options, [*changed, *(record for record, _ in unfinished)])
     for record in changed:
         own = [
             run.job for run in record.runs if run.job != [record.source] and all(map(os.path.exists, run.job))
@@ -285,6 +288,10 @@ def _batches_for_changed(
             except PatchbayError as error:
                 item = Item(record.source, record.id, error, options)
             batches.append(Batch([record.source], False, [item]))
+    for record, job in unfinished:
+        with suppress(PatchbayError):  # The recipe may be gone by now, or have dropped that mod.
+            if job not in jobs and any(record.is_from(item.source) for item in read_batch(job, True).items):
+                jobs.append(job)
     for job in jobs:
         try:
             batches.append(read_batch(job, True))
@@ -293,6 +300,18 @@ def _batches_for_changed(
         except PatchbayError as error:
             batches.append(Batch(job, True, [Item(job[0], default_id(job[0]), error, options)]))
     return batches
+
+
+def _unfinished_jobs(catalog: Catalog) -> list[tuple[ModRecord, list[str]]]:
+    """Each mod that last ran on an older text of an earlier mod, as after a failure, with that run's job."""
+    records = load_records(catalog).values()
+    digests = {record.digest for record in records}
+    return [
+        (record, run.job)
+        for record in records
+        for run in {tuple(run.job): run for run in record.runs if run.job != [record.source]}.values()
+        if any(re.fullmatch("[0-9a-f]{64}", entry) and entry not in digests for entry in run.context)
+    ]
 
 
 def _require_no_unused_value(catalog: Catalog, options: AddOptions, changed: list[ModRecord]) -> None:

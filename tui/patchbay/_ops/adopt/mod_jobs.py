@@ -195,18 +195,18 @@ def changed_settings(job: ModJob, catalog: Catalog) -> list[str]:
 
 def require_variables_set(job: ModJob, catalog: Catalog) -> None:
     """Refuses to run a changed mod without a variable of the operator's that its recipe once gave it."""
-    if not job.options.changed or not job.recipe:
+    if not job.options.changed or not job.recipe or not job.stacked:
         return
     for name, value in job.mod.variables_read(job.recipe.variables).items():
         if name not in job.recipe.unset or name in dict(job.options.variables):
             continue
         for record in own_records(job, catalog).values():
-            had = {entry for run in record.runs for entry in run.context if entry.startswith(f"{name}=")}
+            runs = (run for run in record.runs if same_sources(run.job, job.stacked.sources))
+            had = {entry for run in runs for entry in run.context if entry.startswith(f"{name}=")}
             if had and had.isdisjoint(record.context([], {name: value})):
-                own = job.recipe.unset[name]
                 raise PatchbayError(
-                    f"{job.mod.origin} was not run: its recipe takes {name} from ${own}, which is not set.",
-                    next_step=[f"Export {own}.", Hint("Or run it without that", "add", (job.recipe.path,))],
+                    f"{job.mod.origin} was not run: the recipe's {name} names a variable that is not set.",
+                    next_step=["Export that one.", Hint("Or run it without", "add", (job.recipe.path,))],
                 )
 
 

@@ -153,8 +153,10 @@ def _recipe_set(recipe: Recipe, catalog: Catalog, versions: set[str]) -> PatchSe
                 ]
                 found.problems.extend(notes_for(map(default_id, paths)))
             else:
-                unset = sorted({recipe.unset[key] for key in variables if key in recipe.unset})
-                causes = [f"The recipe uses ${own}, which is not set here." for own in unset]
+                unset = [key for key in variables if key in recipe.unset and same_name]
+                causes = [
+                    f"Perhaps because its {key} names a variable that is not set here." for key in unset
+                ]
                 found.problems.extend([_not_adopted(name, same_name), *causes, adopt])
             break  # What the later ones do depends on this one.
         record, run = _best_run(runs, versions, recipe)

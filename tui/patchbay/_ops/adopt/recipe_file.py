@@ -36,7 +36,9 @@ class Recipe(NamedTuple):
     commands: int  # how many `pre_exec` steps it runs besides them
     mod_files: list[str]  # what the server is told to read from the launcher's copies of the mods
     expanded: dict[str, str]  # the operator's own variables that went into `variables`; they may be secret
-    unset: dict[str, str]  # for each of `variables` that names one which is not set here: that one
+    unset: list[
+        str
+    ]  # those of `variables` that name one which is not set here; its name may be a secret's tail
 
     def plain_settings(self) -> list[str]:
         """The values that are no secret, by their name and their form. Of the operator's own, only paths."""
@@ -102,7 +104,7 @@ def read_recipe(path: str) -> Recipe:
         len(steps),
         _mod_files(table),
         {name: os.environ[name] for name in sorted(used) if name in os.environ},
-        {key: name for key in written for name in _VARIABLE.findall(written[key]) if name not in os.environ},
+        [key for key in written if any(name not in os.environ for name in _VARIABLE.findall(written[key]))],
     )
 
 
