@@ -2,13 +2,16 @@
 
 import json
 import os
+import platform
 import time
 
+import psutil
 import pytest
 
+import patchbay
 from tests.support import compiling
 from tests.support.command import run_patchbay
-from tests.support.containers import SITE
+from tests.support.containers import SITE, VENV
 from tests.support.deployments import SHIPPED, Deployment, with_line
 from tests.support.programs import wait_until
 from tests.support.venvs import Venv, unified
@@ -525,12 +528,40 @@ def test_what_a_hand_edit_built_goes_when_it_is_reverted(helped, words, place):
         assert helped.answer() == "10 cold"
 
 
-def test_kernels_are_set_aside_on_request_only_where_they_were_edited(helped):
+@pytest.mark.parametrize("route", ["back and forth", "a new text", "inside"])
+def test_so_it_does_by_any_other_route(helped, route):
+    source, libraries = (os.path.dirname(module.__path__[0]) for module in (patchbay, psutil))
+    places = {source: "/source", libraries: "/libraries", helped.catalog.root: "/catalog"}
+    threads = (
+        f"/usr/lib/{platform.machine()}-linux-gnu/libpthread.so.0"  # psutil needs it, and the image has none.
+    )
+    places[threads] = "/more/libpthread.so.0"
+    helped.options += [f"--volume={outside}:{inside}:ro" for outside, inside in places.items()]
+    helped.recreate()
+    helped.shell(f"sed -i 's/line_10 = 10/line_10 = 33/' {SITE}/helper/p.py")
+    assert helped.answer() == "33 cold"
+    if route == "back and forth":
+        for words in ("revert helper", "undo", "redo"):
+            helped.patchbay(*words.split()).ok()
+            helped.answer()
+    elif route == "a new text":
+        (helped.catalog.root / "helper.patch").unlink()
+        helped.patchbay("capture", "helper/p.py", "--id", "mine").ok()
+        (diff,) = (helped.catalog.root / "mine").glob("*.patch")
+        diff.write_text(diff.read_text().replace("= 33", "= 34"))
+        helped.patchbay("apply", "mine").ok()
+    else:
+        settings = "PYTHONPATH=/source:/libraries LD_LIBRARY_PATH=/more PATCHBAY_CONTAINERS=off"
+        helped.shell(
+            f"{settings} {VENV}/bin/python -m patchbay --env {VENV} --patches /catalog revert helper"
+        )
+    helped.recreate()
+    assert helped.answer().startswith("10 ")
+
+
+def test_kernels_are_set_aside_on_request(helped):
     helped.recreate()
     kernel = helped.put("cache/flashinfer/0.6.0/121a/cached_ops/k/k.so", "")
-    helped.patchbay("caches", "--set-aside").ok()
-    assert kernel.exists()
-    helped.shell(f"echo edited >> {SITE}/flashinfer/data/k.cuh")
     helped.patchbay("caches", "--set-aside").ok()
     assert not kernel.exists()
 

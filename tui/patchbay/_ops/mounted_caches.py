@@ -309,7 +309,7 @@ def set_aside_on_request(node: Environment, roots: Sequence[str]) -> list[SetAsi
     caches = caches_at_risk(node, by_code=not roots)
     if caches is None:
         return None
-    cleared = caches.set_aside(roots, node.call(hookless.has_edited_kernels))
+    cleared = caches.set_aside(roots, with_kernels=True)
     if cleared.is_starting:
         return [SetAside(place, [], "a server is starting") for place in caches.mounts.writable or ["/"]]
     unsearched = [SetAside(mount, [], _TOO_LARGE) for mount in cleared.unsearched]
@@ -318,15 +318,21 @@ def set_aside_on_request(node: Environment, roots: Sequence[str]) -> list[SetAsi
 
 def set_aside_for_successor(node: Environment, with_kernels: bool) -> list[SetAside]:
     """`caches --set-aside` in any other container, whose start may name a cache that its variables do not."""
-    if node.link.engine is None:
-        return []
-    mounts = MountedCaches(node, node.link.engine).mounts._replace(with_kernels=with_kernels)
-    return node.call(in_mounts.clear_unless_starting, mounts)
+    if node.link.engine:
+        mounts = MountedCaches(node, node.link.engine).mounts
+    else:  # Patchbay may itself run in the container.
+        mounts = CacheMounts(node.call(hookless.caches_in_mounts), read_only=[], code=[], container="")
+    mounts = mounts._replace(with_kernels=with_kernels)
+    return node.call(in_mounts.clear_unless_starting, mounts) if mounts.writable or node.link.engine else []
 
 
 def set_aside_stray_builds(node: Environment, paths: Sequence[str]) -> Said:
-    """For a write that takes someone else's edits out of these files. No hook kept their builds apart."""
-    roots = set_aside_for_successor(node, with_kernels=any(map(is_kernel_source, paths)))
+    """After a write that took someone else's edits out of these files. No hook kept their builds apart."""
+    try:
+        node.call(folders.leave_plain)  # or those edits would fill it again, if they came back
+        roots = set_aside_for_successor(node, with_kernels=any(map(is_kernel_source, paths)))
+    except PatchbayError as error:  # The write stands.
+        roots = [SetAside("a mount", [], error.one_line())]
     if left := [root.root for root in roots if root.problem or root.is_in_use]:
         reason = f"A new container may run what those edits compiled, from a cache in {', '.join(left)}."
         way = Hint("Once no server is starting, clear it", "caches", flags=("--set-aside",))

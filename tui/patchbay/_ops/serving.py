@@ -17,7 +17,6 @@ from patchbay._ops.status import Reading, Server, read
 from patchbay._target.caches import folders, in_mounts
 from patchbay._target.caches.as_started import files_are_as_at, only_mods_wrote_since
 from patchbay._target.caches.folders import CacheRoot, CacheState, SetAside, cache_state
-from patchbay._target.caches.hookless import has_edited_kernels
 from patchbay._target.core.errors import PatchbayError
 from patchbay._target.core.install import Process, Supervisor
 from patchbay._target.discovery import server_logs, supervisors
@@ -181,7 +180,7 @@ def set_aside(environments: Sequence[Environment], roots: Sequence[str] = ()) ->
         if (searched := set_aside_on_request(node, roots)) is not None:
             done += searched
         elif not roots:
-            done += set_aside_for_successor(node, node.call(has_edited_kernels))
+            done += set_aside_for_successor(node, with_kernels=True)
         return list({root.root: root for root in done}.values())
 
     return on_all(on_node, environments)

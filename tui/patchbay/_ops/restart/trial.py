@@ -19,7 +19,15 @@ from patchbay._ops.history import propose_last_good, propose_step, read_ledgers
 from patchbay._ops.origins import origins_of
 from patchbay._ops.restart.cluster import Attempt, Cluster, Failure, RestartOptions
 from patchbay._ops.status import read
-from patchbay._ops.write.commit import Done, Gate, Stopper, commit, dry_run_writes, mark_what_was_serving
+from patchbay._ops.write.commit import (
+    Done,
+    Gate,
+    Stopper,
+    clear_stray_builds,
+    commit,
+    dry_run_writes,
+    mark_what_was_serving,
+)
 from patchbay._ops.write.lasting import has_live_kernel_build, require_no_live_kernel_build
 from patchbay._ops.write.proposal import Write
 from patchbay._pipeline.verdict import Kind
@@ -84,11 +92,15 @@ def try_on_server(
     for done in made:
         _mark(done.write.environment, Mark(history.UNTRIED))
     written = list(map(_as_restarted, _make(write, cluster, options) if write else made))
+    if options.command:  # It may make a new container, with no hook.
+        written = list(map(clear_stray_builds, written))
     trial = Trial("served", written, reply.answer, None)
     try:
         trial = _judge(trial, cluster, environments, catalog, cluster.was_down(reply))
     finally:
         notes = cluster.settle()
+    if trial.outcome != "taken-back":  # Else the old code needs its cache, for a warm start.
+        trial = trial._replace(written=list(map(clear_stray_builds, trial.written)))
     way_back = None if trial.is_up else _way_back(environments)
     return trial._replace(notes=[*trial.notes, *notes], way_back=way_back)
 

@@ -71,7 +71,9 @@ def commit(
     if not stopper:
         require_no_live_kernel_build(writes)
     _confirm_idle_nodes(writes)
-    if not keep_caches:
+    if keep_caches:
+        writes = [write._replace(stray_edits=()) for write in writes]
+    else:
         _give_hooks(writes)
         writes = list(map(_covering_edits, writes))
     nodes = Nodes(writes, keep_caches)
@@ -100,13 +102,22 @@ def commit(
                 done = done._replace(servers=servers, files_as_started=files_as_started)
                 if servers:
                     node.call(server_logs.remember, [server.process for server in servers])
-        return done
+        return done if stopper else clear_stray_builds(done)
 
     results = [done for done in attempt_each(outcome, writes) if isinstance(done, Done)]
     if any(done.servers for done in results):
         with suppress(PatchbayError):
             mark_what_was_serving(writes, {done.write.environment: done.entry for done in results})
     return results
+
+
+def clear_stray_builds(done: Done) -> Done:
+    """Sets aside what others' edits built, once the write that took them off is known to stay."""
+    if not done.write.stray_edits:
+        return done
+    notes, findings = set_aside_stray_builds(done.write.environment, done.write.stray_edits)
+    write = done.write._replace(stray_edits=(), findings=[*done.write.findings, *findings])
+    return done._replace(write=write, notes=(*done.notes, *notes))
 
 
 def mark_what_was_serving(
@@ -153,8 +164,6 @@ def _give_hooks(writes: Sequence[Write]) -> None:
 
 def _clearing_mounts(write: Write) -> Write:
     said = [set_aside_after_write(write.environment)] if write.outlives_hook else []
-    if write.stray_edits:
-        said.append(set_aside_stray_builds(write.environment, write.stray_edits))
     unnamed = [(name, target) for name, target in write.sharers.items() if target]
     is_idle = not write.outlives_hook and all(one.before == one.after for one in write.request.changes)
     results = attempt_each(lambda sharer: set_aside_for_sharer(*sharer, is_idle), unnamed)

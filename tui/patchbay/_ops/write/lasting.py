@@ -16,7 +16,12 @@ from patchbay._pipeline.proposing import interrupted_error
 from patchbay._pipeline.verdict import MAX_NAMED, Finding, Kind, Weight
 from patchbay._target.audit.traces import MOD_PATCHES, Script
 from patchbay._target.caches import in_mounts
-from patchbay._target.caches.hookless import changes_a_kernel, kernels_safe_since, live_kernel_error
+from patchbay._target.caches.hookless import (
+    caches_in_mounts,
+    changes_a_kernel,
+    kernels_safe_since,
+    live_kernel_error,
+)
 from patchbay._target.caches.prebuilt import is_kernel_source
 from patchbay._target.core.errors import Hint, Message, PatchbayError, option_hint
 from patchbay._target.core.install import digest
@@ -106,7 +111,10 @@ def _reach(write: Write, is_trial: bool, named: set[str]) -> Write:
     )
     if is_trial:
         return write
-    write = write._replace(stray_edits=_stray_edits(write, inquiry, own))
+    strays = [change.path for change in own if not inquiry.files[change.path].is_only_ours]
+    if strays and _may_remove_stray_edits(write):  # What the image has, a new container has too.
+        strays = [path for path in strays if inquiry.origin(path).kind is not OriginKind.IMAGE]
+        write = write._replace(stray_edits=strays)
     writable = [change for change, mount in mounts.items() if not mount or mount.is_writable]
     at_start = list(_undone_at_start(write, inquiry, writable, [f"{folder}/run.sh" for folder in mods]))
     is_undone = any(finding.kind is Kind.UNDONE_AT_START for finding in at_start)
@@ -122,13 +130,13 @@ def _reach(write: Write, is_trial: bool, named: set[str]) -> Write:
     return write._replace(findings=list(dict.fromkeys([*write.findings, *findings])), notes=notes)
 
 
-def _stray_edits(write: Write, inquiry: Inquiry, own: Sequence[Change]) -> list[str]:
-    """The files from which it takes an edit that Patchbay did not make, and that the image does not have."""
-    paths = [change.path for change in own if not inquiry.files[change.path].is_only_ours]
-    takes_off = write.plan.reverted or write.force if write.plan else write.request.action == "restore"
-    if not paths or not takes_off or (not write.force and _leaves_their_edits(write, mods_follow=True)):
-        return []
-    return [path for path in paths if inquiry.origin(path).kind is not OriginKind.IMAGE]
+def _may_remove_stray_edits(write: Write) -> bool:
+    """Whether it takes off, or overwrites, anything that Patchbay did not put on."""
+    if write.plan is None or write.case is None or (before := write.case.past.survey) is None:
+        return write.request.action == "restore"
+    swapped = [patch_id for patch_id in write.plan.applied if before.status(patch_id).outdated]
+    leaving = [*write.plan.reverted, *swapped]
+    return write.force or bool(leaving and not _are_ours(write, leaving, mods_follow=True))
 
 
 def _never_ran_unpatched(write: Write) -> bool:
@@ -151,6 +159,8 @@ def _with_containers(write: Write, named: set[str]) -> Write:
     sharers = {target.rpartition(":")[2]: None if target in named else target for target in targets}
     notes = (*write.notes, _ALSO_MOUNTED.format(", ".join(sharers))) if sharers and changed else write.notes
     request = write.request._replace(is_mounted=any(has_hook.values()))
+    if changed and _may_remove_stray_edits(write) and write.environment.call(caches_in_mounts):
+        write = write._replace(stray_edits=changed)  # Patchbay itself runs in a container.
     return write._replace(request=request, sharers=sharers, notes=tuple(dict.fromkeys(notes)))
 
 
@@ -266,10 +276,15 @@ def _leaves_their_edits(write: Write, mods_follow: bool) -> bool:
     """Whether the write only puts patches on, and takes off none but those that Patchbay put on."""
     if write.plan is None:
         return write.request.action == "redo" and any(write.request.records.values())
+    return _are_ours(write, write.plan.reverted, mods_follow)
+
+
+def _are_ours(write: Write, ids: Sequence[str], mods_follow: bool) -> bool:
+    """Whether Patchbay's own writes put these patches on."""
     remembered = write.environment.call(history.ledger).remembered
-    if not set(write.plan.reverted) <= remembered.keys():
+    if not set(ids) <= remembered.keys():
         return False
-    numbers = sorted({remembered[patch_id].number for patch_id in write.plan.reverted})
+    numbers = sorted({remembered[patch_id].number for patch_id in ids})
     entries = write.environment.call(history.numbered_entries, numbers)
     return all(
         entry.action != "capture" and entry.files and (mods_follow or not entry.mod) for entry in entries

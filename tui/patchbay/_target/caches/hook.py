@@ -116,7 +116,9 @@ def installed_at(install: Install) -> float:
 def avoids_plain(install: Install) -> bool:
     """Whether no start uses the plain folder, whatever its code."""
     settings = _stored_settings(_on_disk(install))
-    return is_installed(install) and settings is not None and not settings.trusts_plain and not settings.kept
+    if settings is None or not is_installed(install):
+        return False
+    return not (settings.trusts_plain or settings.kept or settings.kernels)
 
 
 def borrows_a_folder(install: Install) -> bool:
@@ -226,7 +228,7 @@ def retire_plain(install: Install, salt: str | None = None) -> None:
     The caller holds the lock. This is no part of a transaction, since no roll-back or undo may take it back.
     """
     settings = _current_settings(install, _Code(install))
-    settings.trusts_plain, settings.kept = False, {}
+    settings.trusts_plain, settings.kept, settings.kernels = False, {}, ""
     settings.salt = settings.salt if salt is None else salt
     _write_files(install, _files_for(install, settings))
 

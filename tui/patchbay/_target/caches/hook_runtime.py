@@ -49,7 +49,7 @@ class Settings:
         self.trusts_plain = False  # whether the plain folder holds only what the original code built
         # When the original code got the edits that Patchbay's first write took off, in nanoseconds, or 0.
         self.edited_at = 0
-        self.kernels = ""  # the digest of FlashInfer's original kernel sources, once it is in `originals`
+        self.kernels = ""  # the digest of the kernel sources that may use FlashInfer's plain folder
         self.salt = ""  # changed by `caches --set-aside`
         # After --keep-caches: the code's `key`, the key whose folder it `borrows`, and a `token`.
         self.kept: dict[str, str] = {}

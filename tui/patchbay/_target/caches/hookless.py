@@ -16,12 +16,10 @@ from ..core.errors import Message, PatchbayError
 from ..core.install import Install
 from ..core.requests import Request
 from ..discovery import supervisors, vllm_processes
-from ..packages.distributions import recorded_digest
 from ..packages.resolver import Packages
 from ..store.store_files import Store
 from ..system import files
 from . import folders, hook
-from .hook_runtime import file_digest
 from .prebuilt import is_kernel_source
 
 
@@ -53,22 +51,37 @@ def missing_hook(install: Install, paths: Sequence[str]) -> MissingHook | None:
 
 
 def _known_build_times(install: Install) -> list[float]:
+    return [time for root in _known_roots(install) for time in folders.build_times(root)]
+
+
+def _known_roots(install: Install) -> list[str]:
     servers = vllm_processes.serving(install)
-    roots = {folders.default_root(), *folders.roots_of(process.pid for process in servers)}
-    return [time for root in roots for time in folders.build_times(root)]
+    return sorted({folders.default_root(), *folders.roots_of(process.pid for process in servers)})
 
 
 def changes_a_kernel(request: Request) -> bool:
     return any(is_kernel_source(path) for path, before, after in request.changes if before != after)
 
 
-def has_edited_kernels(install: Install) -> bool:
-    packages = Packages(install)
-    return any(
-        recorded_digest(field) not in (None, file_digest(packages.real_path(path)))
-        for path, field in packages.of("flashinfer").rows.items()
-        if is_kernel_source(path) and not path.endswith(".pyc")
-    )
+def caches_in_mounts(install: Install) -> list[str]:
+    """From inside a container whose code is its own: the usual caches, where they outlive it."""
+    if not supervisors.in_container():
+        return []
+    mounts = _mounts()
+    base = os.environ.get("FLASHINFER_WORKSPACE_BASE") or os.path.expanduser("~")
+    roots = [*_known_roots(install), os.path.join(base, ".cache/flashinfer")]
+
+    def is_mounted(path: str) -> bool:
+        return any(files.is_within(os.path.realpath(path), mount) for mount in mounts)
+
+    return [] if is_mounted(install.package_dir) else list(filter(is_mounted, roots))
+
+
+def _mounts() -> list[str]:
+    """The folders that are mounted here and can be written."""
+    points = (point for _, _, point in files.mounts_in(files.bytes_or_empty("/proc/self/mountinfo")))
+    mounts = (point for point in points if point != "/" and not point.startswith((*files.KERNEL, "/run")))
+    return [point for point in mounts if os.path.isdir(point) and os.access(point, os.W_OK)]
 
 
 def kernels_safe_since(install: Install) -> float:
@@ -77,10 +90,7 @@ def kernels_safe_since(install: Install) -> float:
     It builds one at its first use, in the folder that it began with. FlashInfer rebuilds only for a newer
     source.
     """
-    points = (point for _, _, point in files.mounts_in(files.bytes_or_empty("/proc/self/mountinfo")))
-    mounts = (point for point in points if point != "/" and not point.startswith((*files.KERNEL, "/run")))
-    writable = (point for point in mounts if os.path.isdir(point) and os.access(point, os.W_OK))
-    return hook.kernels_apart_since(install) if supervisors.in_container() and any(writable) else 0.0
+    return hook.kernels_apart_since(install) if supervisors.in_container() and _mounts() else 0.0
 
 
 def live_kernel_error(way: Message) -> PatchbayError:
