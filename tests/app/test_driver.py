@@ -4,6 +4,8 @@ import pytest
 
 from patchbay._ops.user_folders import config_dir, state_dir
 
+pytestmark = pytest.mark.slow
+
 
 def actions(patchbay):
     history = patchbay("log", "--json").json["environments"][0]["history"]

@@ -10,6 +10,8 @@ from tests.support import compiling
 from tests.support.cluster import changing_line
 from tests.support.compiling import start
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def released(second_release, venv, catalog):

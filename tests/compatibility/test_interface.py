@@ -9,6 +9,8 @@ from patchbay._cli.arguments import command_parser, main_parser
 from tests.support.command import run_patchbay
 from tests.support.venvs import Catalog, Venv, numbered, unified
 
+pytestmark = pytest.mark.slow
+
 ARGUMENTS = """
 import json
 from patchbay._cli.arguments import command_parser, main_parser

@@ -4,6 +4,8 @@ import pytest
 
 from patchbay._ops.demo.sample_sources import SHIPPED
 
+pytestmark = pytest.mark.slow
+
 MANIFEST = (
     '[[edit]]\nkind = "runtime-hook"\nmodule = "vllm.a"\nfunction = "f"\ncode = "def f(m): m.hooked = 1"'
 )

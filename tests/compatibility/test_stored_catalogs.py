@@ -11,6 +11,8 @@ from tests.support.index import Index
 from tests.support.mods import EDIT, FAR_AWAY, make_mod, make_recipe
 from tests.support.venvs import Catalog, Venv, numbered, unified
 
+pytestmark = pytest.mark.slow
+
 OLD = numbered(40)
 NEW = OLD.replace("line_3 = 3\n", "line_3 = 33\n")
 

@@ -8,6 +8,8 @@ import pytest
 from tests.support.command import run_patchbay
 from tests.support.venvs import Venv, numbered, unified
 
+pytestmark = pytest.mark.slow
+
 A = numbered(40)
 LOWER = A.replace("line_5 = 5", "line_5 = 50")
 UPPER = LOWER.replace("line_5 = 50", "line_5 = 500")

@@ -1,8 +1,12 @@
 """Mods of formats 1 and 2 give way to a newer export."""
 
+import pytest
+
 from tests.support.command import run_patchbay
 from tests.support.exports import A, changing, export, run_mod, succeeds
 from tests.support.venvs import Venv, unified
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_new_export_replaces_what_an_old_mod_wrote(release, patchbay, venv, catalog, tmp_path):

@@ -10,6 +10,8 @@ from tests.support.mods import make_mod
 from tests.support.venvs import Catalog, Venv, numbered
 from tests.test_secrets import APPEND, CANARY, FORMATS, files_with_canary, write_download
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def old(second_release, venv, catalog):

@@ -7,11 +7,14 @@ import urllib.request
 from pathlib import Path
 
 import psutil
+import pytest
 
 from patchbay._target.discovery import server_logs
 from patchbay._target.store.store_files import Store
 from tests.support.app import opened
 from tests.support.programs import wait_until
+
+pytestmark = pytest.mark.slow
 
 
 def servers_in(root):

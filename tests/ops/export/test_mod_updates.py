@@ -9,6 +9,8 @@ from tests.support.command import run_patchbay
 from tests.support.exports import A, changing, export, run_mod, succeeds, with_bytecode
 from tests.support.venvs import Venv, unified
 
+pytestmark = pytest.mark.slow
+
 PATH = "vllm/a.py"
 
 

@@ -18,6 +18,8 @@ from patchbay._target.core.errors import PatchbayError
 from tests.support.index import Index, wheel_bytes
 from tests.support.web import Web, self_signed
 
+pytestmark = pytest.mark.slow
+
 PAGE = "/simple/vllm/"
 NATIVE = f"py3-none-manylinux2014_{platform.machine()}"
 LOGIN = "Basic " + base64.b64encode(b"ada:secret").decode()

@@ -20,6 +20,8 @@ from tests.support.command import COMMAND
 from tests.support.programs import require, wait_until
 from tests.support.servers import idle_ray_worker
 
+pytestmark = pytest.mark.slow
+
 KEY = "sk-0123456789abcdef"
 
 
