@@ -94,8 +94,7 @@ async def _ask_to_stop(shell: Shell) -> None:
     if shell.session.trial:
         shell.session.trial.cancel()
     else:
-        late: Line = [("▲ The trial had ended by then, so its verdict stands.", "warning")]
-        shell.page.say([late, *shell.session.verdict])
+        shell.page.say([[("▲ The trial had ended by then, so its verdict stands.", "warning")]])
 
 
 def start(shell: Shell, writes: Sequence[Write] = ()) -> None:

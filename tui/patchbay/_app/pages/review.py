@@ -35,7 +35,7 @@ Result = TypeVar("Result")
 PlanTask = Callable[[Dialogue], list[Write]]
 
 STALE = "The files changed during the review, so nothing was written. This is the plan as it stands now."
-LIVE_KERNEL = "The live server could build the changed kernel. Write it with t, which stops that first."
+LIVE_KERNEL = "The live server could build the changed kernel. Write it with t, which stops the server first."
 STEP_KEYS = {"undo": "z", "redo": "Z"}
 FORCE = Choice("f F", "force, after a review")
 
