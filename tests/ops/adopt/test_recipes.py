@@ -705,6 +705,9 @@ def test_a_recipe_that_stopped_part_of_the_way_is_finished_by_the_next_add(
     patchbay("apply", "first", "second").ok()
     assert venv.read("vllm/new.py") == "LIMIT = 2\n"
     assert "Nothing to add" in patchbay("add", "--changed").ok().out
+    patchbay("revert", "--all").ok()
+    patchbay("remove", "first", "--yes").ok()
+    assert "Nothing to add" in patchbay("add", "--changed").ok().out
 
 
 def test_a_variable_of_yours_reaches_a_sparkrun_mod_and_never_a_patch(

@@ -18,6 +18,7 @@ from patchbay._ops.adopt.patch_set import is_in_catalog
 from patchbay._ops.adopt.recipe_file import Recipe, read_recipe, refuse_address
 from patchbay._ops.adopt.records import (
     ModRecord,
+    RunRecord,
     changed_records,
     damaged_records,
     load_records,
@@ -306,11 +307,25 @@ def _unfinished_jobs(catalog: Catalog) -> list[tuple[ModRecord, list[str]]]:
     """Each mod that last ran on an older text of an earlier mod, as after a failure, with that run's job."""
     records = load_records(catalog).values()
     digests = {record.digest for record in records}
-    return [
-        (record, run.job)
+    latest = [
+        (record, run)
         for record in records
         for run in {tuple(run.job): run for run in record.runs if run.job != [record.source]}.values()
-        if any(re.fullmatch("[0-9a-f]{64}", entry) and entry not in digests for entry in run.context)
+    ]
+
+    def earlier(run: RunRecord) -> list[str]:
+        return [entry for entry in run.context if "=" not in entry]
+
+    # Each place in a job that a mod fills. A mod that was removed has left its place empty.
+    places = [(run.job, earlier(run)) for _, run in latest if run.changes_files]
+    return [
+        (record, run.job)
+        for record, run in latest
+        if any(
+            entry not in digests and (run.job, earlier(run)[:number]) in places
+            for number, entry in enumerate(earlier(run))
+            if re.fullmatch("[0-9a-f]{64}", entry)  # not the id of a packaged patch
+        )
     ]
 
 
