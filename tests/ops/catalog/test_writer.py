@@ -110,6 +110,7 @@ def test_forms_that_were_edited_differently_are_refused_until_one_is_put_back(
     assert refused.status == 1 and "edited differently" in refused.err
     ship("0.3.0", "config.timeout", "config.timeout_ms")
     assert "patchbay port" not in patchbay("status", "fix").out
+    assert "edited differently" in patchbay("apply", "fix").err
     ship(build, *BUILDS[build])
     rewrite(catalog.root / FORM_FILES[other], "timeout=70", "timeout=60")
     patchbay("apply", "fix").ok()

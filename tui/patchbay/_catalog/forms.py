@@ -178,7 +178,7 @@ class _Change(NamedTuple):
     above: bytes  # the line before it, or the text that it replaces
     removed: Sequence[bytes] = ()
     added: Sequence[bytes] = ()
-    around: Sequence[bytes] = ()  # the shipped lines of its hunk
+    around: Sequence[bytes] = ()  # the nearest shipped lines
 
 
 def _changes(form: Patch) -> Iterator[_Change]:
@@ -210,13 +210,17 @@ def _runs(hunk: Hunk, header: str) -> Iterator[_Change]:
             old[in_old - 1] if in_old else b"",
             old[in_old : in_old + run[0].count("-")],
             new[in_new : in_new + run[0].count("+")],
-            [line.rstrip() for line in old],
+            [*_with_text(old[:in_old])[-2:], *_with_text(old[in_old + run[0].count("-") :])[:1]],
         )
+
+
+def _with_text(lines: Sequence[bytes]) -> list[bytes]:
+    return [line.rstrip() for line in lines if line.strip()]
 
 
 def _effect(changes: Sequence[_Change]) -> tuple[list[bytes], int, int]:
     """What a port keeps as a rule: the lines that come, how many go, and the changes with neither."""
-    added = [line.rstrip() for change in changes for line in change.added if line.strip()]
+    added = [line for change in changes for line in _with_text(change.added)]
     bare = [change for change in changes if not change.added and not change.removed]
     return added, sum(len(change.removed) for change in changes), len(bare)
 

@@ -421,7 +421,9 @@ class _Planner:
         for patch_id in waiting:
             status = self.survey.status(patch_id)
             in_the_way = set(status.collides_with) - set(self.intent.off)
-            if status.state is State.INAPPLICABLE:
+            if broken := self.survey.subjects.by_key[patch_id].unreadable:  # Only its old text was tried.
+                self.problems.append(Problem(patch_id, "cannot be read", (broken.error,), broken.hint))
+            elif status.state is State.INAPPLICABLE:
                 self._refuse(patch_id, "is inapplicable", status)
             elif in_the_way:
                 self.problems.append(drifted(self.survey, patch_id, "apply"))
