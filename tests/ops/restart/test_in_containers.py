@@ -133,6 +133,23 @@ def test_a_server_is_stopped_before_a_kernel_changes(node, tmp_path, is_refused)
         assert by_command.status == 1 and "Stop the server first." in by_command.err
 
 
+@pytest.mark.parametrize("is_hung", [False, True])
+def test_what_a_hand_edit_built_is_gone_whatever_the_verdict(node, tmp_path, is_hung):
+    graph = tmp_path / "vllm/torch_compile_cache"
+    graph.mkdir(parents=True)
+    node.run(f"--volume={tmp_path}:/data", "--env=GO=/go")
+    wait_until(node.answer)
+    patch, edit = ("slow", "s/^line_1 = 1$/line_1 = 'slow'/") if is_hung else ("lyon", "s/Paris/Lyon/")
+    node.engine.run("exec", "node", "sed", "-i", edit, f"{SITE}/{MODEL}")
+    node.engine.run("exec", "node", "sh", "-c", f"echo '# VLLM_CACHE_ROOT' > {SITE}/vllm/envs.py")
+    node.engine.run("restart", "-t", "1", "node")
+    wait_until(
+        lambda: node.engine.run("logs", "node").count("non-default") == 2 if is_hung else node.answer()
+    )
+    ran = node.patchbay("revert", patch, "--restart", "--test", "true" if is_hung else f"test -e {graph}")
+    assert ran.status == (not is_hung) and not graph.exists()
+
+
 def test_what_that_server_ran_counts_as_having_served(node, tmp_path):
     node.run(f"--volume={tmp_path}:/data")
     node.patchbay("apply", "lyon").ok()

@@ -336,7 +336,7 @@ def set_aside_stray_builds(node: Environment, paths: Sequence[str]) -> Said:
     if left := [root.root for root in roots if root.problem or root.is_in_use]:
         reason = f"A new container may run what those edits compiled, from a cache in {', '.join(left)}."
         way = Hint("Once no server is starting, clear it", "caches", flags=("--set-aside",))
-        return Said(_notes(roots), [Finding(Kind.NOT_LASTING, None, reason, way, Weight.SAID, node.label)])
+        return Said(_notes(roots), [Finding(Kind.STALE_CACHE, None, reason, way, Weight.SAID, node.label)])
     return Said(_notes(roots), [])
 
 

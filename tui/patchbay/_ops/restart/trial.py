@@ -92,15 +92,13 @@ def try_on_server(
     for done in made:
         _mark(done.write.environment, Mark(history.UNTRIED))
     written = list(map(_as_restarted, _make(write, cluster, options) if write else made))
-    if options.command:  # It may make a new container, with no hook.
-        written = list(map(clear_stray_builds, written))
     trial = Trial("served", written, reply.answer, None)
     try:
         trial = _judge(trial, cluster, environments, catalog, cluster.was_down(reply))
     finally:
         notes = cluster.settle()
-    if trial.outcome != "taken-back":  # Else the old code needs its cache, for a warm start.
-        trial = trial._replace(written=list(map(clear_stray_builds, trial.written)))
+    # A server that was starting kept the write itself from doing that.
+    trial = trial._replace(written=list(map(clear_stray_builds, trial.written)))
     way_back = None if trial.is_up else _way_back(environments)
     return trial._replace(notes=[*trial.notes, *notes], way_back=way_back)
 

@@ -102,7 +102,7 @@ def commit(
                 done = done._replace(servers=servers, files_as_started=files_as_started)
                 if servers:
                     node.call(server_logs.remember, [server.process for server in servers])
-        return done if stopper else clear_stray_builds(done)
+        return clear_stray_builds(done)
 
     results = [done for done in attempt_each(outcome, writes) if isinstance(done, Done)]
     if any(done.servers for done in results):
@@ -112,11 +112,12 @@ def commit(
 
 
 def clear_stray_builds(done: Done) -> Done:
-    """Sets aside what others' edits built, once the write that took them off is known to stay."""
+    """Sets aside what the edits that this write took off have built. If it cannot, that stays due."""
     if not done.write.stray_edits:
         return done
     notes, findings = set_aside_stray_builds(done.write.environment, done.write.stray_edits)
-    write = done.write._replace(stray_edits=(), findings=[*done.write.findings, *findings])
+    due = done.write.stray_edits if findings else ()
+    write = done.write._replace(stray_edits=due, findings=[*done.write.findings, *findings])
     return done._replace(write=write, notes=(*done.notes, *notes))
 
 
