@@ -323,3 +323,11 @@ def builtin_folder() -> str:
     package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
     in_wheel = os.path.join(package, "_builtin")
     return in_wheel if os.path.isdir(in_wheel) else os.path.normpath(os.path.join(package, "../../patches"))
+
+
+def is_built_in(source: str | None) -> bool:
+    """Whether a patch's file or folder is one of Patchbay's own."""
+    try:
+        return os.path.samefile(os.path.dirname(source or ""), builtin_folder())
+    except OSError:
+        return False

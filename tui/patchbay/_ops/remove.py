@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from patchbay._catalog.catalog import Catalog
+from patchbay._catalog.catalog import Catalog, is_built_in
 from patchbay._ops.catalog import writer
 from patchbay._ops.environments import Environment, Scope, combined, on_all
 from patchbay._ops.port.fitting import is_partly_on
@@ -68,7 +68,7 @@ def removable(scope: Scope, catalog: Catalog, ids: Sequence[str]) -> dict[str, s
 def _own_source(catalog: Catalog, patch_id: str, leaving: list[str]) -> str:
     entry = catalog.patches.get(patch_id) or catalog.broken[patch_id]
     source = entry.source or ""
-    if writer.is_built_in(entry):
+    if is_built_in(source):
         raise PatchbayError(
             f"{patch_id} is built in, so it cannot be removed.", next_step="Just leave it off."
         )

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Collection, Iterable, Sequence
 from difflib import get_close_matches
 from typing import NamedTuple
 
-from patchbay._catalog.catalog import Catalog, builtin_folder, earlier_texts
+from patchbay._catalog.catalog import Catalog, earlier_texts, is_built_in
 from patchbay._catalog.patch import Patch
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment, on_all
@@ -126,8 +125,7 @@ def _earlier_texts(catalog: Catalog, ledger: Ledger) -> dict[str, list[Patch]]:
     """
     found = {}
     for patch in catalog.patches.values():
-        is_built_in = os.path.dirname(patch.source or "") == builtin_folder()
-        if not (patch.mod or is_built_in) or not patch.source or patch.id in ledger.remembered:
+        if not patch.source or patch.id in ledger.remembered or not (patch.mod or is_built_in(patch.source)):
             continue
         texts = [catalog.replaced] if catalog.replaced and catalog.replaced.id == patch.id else []
         texts += earlier_texts(patch)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from enum import Enum
 from typing import TYPE_CHECKING, NamedTuple
 
+from patchbay._catalog.catalog import is_built_in
 from patchbay._ops.port.merge.outcomes import PortOutcome
 from patchbay._ops.trial import Build, case_of
 from patchbay._ops.verdict import judge
@@ -85,7 +86,8 @@ def _row(attempt: Attempt, porter: Porter, flags: tuple[str, ...]) -> Row:
     stays = f" It stays in the catalog for {', '.join(above)}." if above else ""
     if result and result.state is State.UPSTREAM:
         lead = "Once you have upgraded, drop it" if "--release" in flags else "Drop it"
-        drop = None if above else Hint(lead, "remove", (patch_id,))
+        patch = porter.catalog.patches.get(patch_id)
+        drop = None if above or (patch and is_built_in(patch.source)) else Hint(lead, "remove", (patch_id,))
         reason = f"This build has all of its change.{stays}"
         return Row(patch_id, Outcome.SHIPPED, reason, drop, is_settled=True)
     if result:

@@ -5,12 +5,11 @@ An exported mod carries this part. `_ops/verdict.py` adds what only Patchbay can
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from enum import Enum, IntEnum
 from typing import NamedTuple
 
-from patchbay._catalog.catalog import Catalog, builtin_folder
+from patchbay._catalog.catalog import Catalog, is_built_in
 from patchbay._pipeline.reading import EnvironmentLayout, Target
 from patchbay._planning.change.plan import Problem, RefusedError
 from patchbay._planning.change.planner import misordered
@@ -174,9 +173,8 @@ def in_question(survey: Survey) -> list[str]:
     """The patches to judge when none is named: all but the built-in ones that are for other builds."""
 
     def is_for_other_builds(status: PatchStatus) -> bool:
-        is_built_in = status.source is not None and os.path.dirname(status.source) == builtin_folder()
         is_unfit = status.state is State.INAPPLICABLE or status.needs_port
-        return is_built_in and is_unfit and not survey.is_dropped(status.id)
+        return is_unfit and is_built_in(status.source) and not survey.is_dropped(status.id)
 
     return [patch_id for patch_id in survey.ids if not is_for_other_builds(survey.status(patch_id))]
 

@@ -17,9 +17,9 @@ from patchbay._catalog.catalog import (
     EARLIER,
     RECORDS,
     Broken,
-    builtin_folder,
     entries_of,
     form_folders,
+    is_built_in,
     read_entry,
     read_folder,
     toml_decoded,
@@ -121,9 +121,9 @@ def save_forms(forms: Sequence[Patch], earlier: Patch | None, own_catalog: str) 
     if earlier and source:
         catalog = os.path.dirname(source)
         is_own = os.path.realpath(catalog) == os.path.realpath(own_catalog)
-        if not is_built_in(earlier) and (is_own or _is_writable(source)):
+        if not is_built_in(earlier.source) and (is_own or _is_writable(source)):
             return save(catalog, patch_id, files, earlier)
-        kind = "built-in" if is_built_in(earlier) else "read-only"
+        kind = "built-in" if is_built_in(earlier.source) else "read-only"
         notes.append(f"The {kind} patch was copied into your catalog, and the copy is used from now on.")
     require_free(own_catalog, patch_id)
     return save(own_catalog, patch_id, files)._replace(notes=notes)
@@ -164,11 +164,6 @@ def restore(catalog: str, patch_id: str, removed: str) -> None:
         shutil.copytree(removed, os.path.join(catalog, WORK, "new"), symlinks=True)
         change.move(f"{WORK}/new", patch_id)
         change.commit()
-
-
-def is_built_in(patch: Patch | Broken) -> bool:
-    folder = os.path.dirname(patch.source or "")
-    return bool(folder) and os.path.realpath(folder) == os.path.realpath(builtin_folder())
 
 
 def is_mod(folder: str) -> bool:
