@@ -706,6 +706,12 @@ def test_a_recipe_that_stopped_part_of_the_way_is_finished_by_the_next_add(
     assert venv.read("vllm/new.py") == "LIMIT = 2\n"
     assert "Nothing to add" in patchbay("add", "--changed").ok().out
     patchbay("revert", "--all").ok()
+    make_mod(tmp_path / "first", 'echo "LIMIT = 3" >> "$VLLM_ROOT/a.py"')
+    patchbay("add", tmp_path / "first", "--replace", "--yes").ok()
+    patchbay("add", "--changed", "--yes").ok()
+    patchbay("sync", path).ok()
+    assert venv.read("vllm/new.py") == "LIMIT = 3\n"
+    patchbay("revert", "--all").ok()
     patchbay("remove", "first", "--yes").ok()
     assert "Nothing to add" in patchbay("add", "--changed").ok().out
 

@@ -210,7 +210,7 @@ def _runs(hunk: Hunk, header: str) -> Iterator[_Change]:
             old[in_old - 1] if in_old else b"",
             old[in_old : in_old + run[0].count("-")],
             new[in_new : in_new + run[0].count("+")],
-            [*_with_text(old[:in_old])[-2:], *_with_text(old[in_old + run[0].count("-") :])[:1]],
+            [*_with_text(old[:in_old])[-3:], *_with_text(old[in_old + run[0].count("-") :])[:3]],
         )
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -274,7 +273,7 @@ def _batches_for_changed(
         for patch_id, error in damaged_records(catalog).items()
     ]
     jobs, changed = [], changed_records(catalog)
-    unfinished = _unfinished_jobs(catalog)
+    unfinished = _unfinished_runs(catalog)
     _require_no_unused_value(catalog, options, [*changed, *(record for record, _ in unfinished)])
     for record in changed:
         own = [
@@ -289,10 +288,10 @@ def _batches_for_changed(
             except PatchbayError as error:
                 item = Item(record.source, record.id, error, options)
             batches.append(Batch([record.source], False, [item]))
-    for record, job in unfinished:
-        with suppress(PatchbayError):  # The recipe may be gone by now, or have dropped that mod.
-            if job not in jobs and any(record.is_from(item.source) for item in read_batch(job, True).items):
-                jobs.append(job)
+    for record, run in unfinished:
+        with suppress(PatchbayError):  # The recipe may be gone by now.
+            if run.job not in jobs and _is_still_due(record, run, read_batch(run.job, True), catalog):
+                jobs.append(run.job)
     for job in jobs:
         try:
             batches.append(read_batch(job, True))
@@ -303,30 +302,24 @@ def _batches_for_changed(
     return batches
 
 
-def _unfinished_jobs(catalog: Catalog) -> list[tuple[ModRecord, list[str]]]:
-    """Each mod that last ran on an older text of an earlier mod, as after a failure, with that run's job."""
+def _unfinished_runs(catalog: Catalog) -> list[tuple[ModRecord, RunRecord]]:
+    """Each mod's last run in a job, where that came after a text of another mod which no record has now."""
     records = load_records(catalog).values()
     digests = {record.digest for record in records}
-    latest = [
+    return [
         (record, run)
         for record in records
         for run in {tuple(run.job): run for run in record.runs if run.job != [record.source]}.values()
+        if not digests.issuperset(run.earlier_mods)
     ]
 
-    def earlier(run: RunRecord) -> list[str]:
-        return [entry for entry in run.context if "=" not in entry]
 
-    # Each place in a job that a mod fills. A mod that was removed has left its place empty.
-    places = [(run.job, earlier(run)) for _, run in latest if run.changes_files]
-    return [
-        (record, run.job)
-        for record, run in latest
-        if any(
-            entry not in digests and (run.job, earlier(run)[:number]) in places
-            for number, entry in enumerate(earlier(run))
-            if re.fullmatch("[0-9a-f]{64}", entry)  # not the id of a packaged patch
-        )
-    ]
+def _is_still_due(record: ModRecord, run: RunRecord, batch: Batch, catalog: Catalog) -> bool:
+    """Not so if the job has dropped that mod or one before it, or the operator has removed one."""
+    records = load_records(catalog).values()
+    mods = [item.source for item in batch.items if isinstance(item.content, Mod)]
+    are_adopted = all(any(known.is_from(mod) for known in records) for mod in mods)
+    return are_adopted and any(map(record.is_from, mods[len(run.earlier_mods) :]))
 
 
 def _require_no_unused_value(catalog: Catalog, options: AddOptions, changed: list[ModRecord]) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Callable, Iterable, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
@@ -54,6 +55,11 @@ class RunRecord(NamedTuple):
     replaces: Sequence[str] = ()  # earlier patches of the job, that it reverts or includes
     # Whether it left files outside the packages for later mods. None: it ran without the earlier ones' files.
     hands_on: bool | None = None
+
+    @property
+    def earlier_mods(self) -> list[str]:
+        """The digests in `context`, which also has the ids of packaged patches."""
+        return [entry for entry in self.context if re.fullmatch("[0-9a-f]{64}", entry)]
 
     @property
     def changes_files(self) -> bool:
