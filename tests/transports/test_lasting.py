@@ -14,6 +14,7 @@ from tests.support.command import run_patchbay
 from tests.support.containers import SITE
 from tests.support.deployments import SHIPPED, Deployment, with_line
 from tests.support.programs import wait_until
+from tests.support.released import SECOND, Released
 
 pytestmark = pytest.mark.real
 on_docker = pytest.mark.parametrize("running_engine", ["docker"], indirect=True, scope="session")
@@ -113,6 +114,18 @@ def test_a_start_script_refuses_a_rollback_until_the_steps_move_it_under_patchba
     assert deployment.recreate() == (56, 20)
     deployment.patchbay("restore", A).ok()
     assert deployment.recreate() == (5, 20)
+
+
+def test_what_a_mod_of_an_earlier_release_applies_at_each_start_is_not_reverted(deployment, tmp_path_factory):
+    deployment.recreate()
+    old, where = Released(SECOND, tmp_path_factory.mktemp("old")), ("--on", deployment.target)
+    export = ("export", "five", "--format", "mod", "--output", deployment.folder / "mod")
+    old(*where, "--patches", deployment.catalog.root, *export).ok()
+    deployment.mount("mod", "/opt/patches")
+    deployment.start = "sh /opt/patches/run.sh >&2"
+    assert deployment.recreate() == (55, 20)
+    refused = deployment.patchbay("revert", "five")
+    assert refused.status == 1 and "next start would undo" in refused.err
 
 
 def test_a_mounted_mod_follows_each_write_and_a_crash_loop_is_cured_from_outside(deployment):

@@ -559,6 +559,34 @@ def test_so_it_does_by_any_other_route(helped, route):
     assert helped.answer().startswith("10 ")
 
 
+def test_a_gate_finds_a_cache_that_is_older_than_someone_elses_patch(helped):
+    edit = f"sed -i 's/line_10 = 10/line_10 = 33/' {SITE}/helper/p.py"
+    helped.recreate()
+    assert helped.answer() == "10 cold"
+    for status in (1, 0):  # Nothing tells what code a container that is gone had.
+        helped.shell(edit)
+        ran = helped.patchbay("status", "--check", "--json")
+        assert (ran.status, kinds(ran), helped.answer()) == (status, ["stale_cache"], "10 warm")
+        helped.recreate()
+    helped.shell(edit)
+    helped.patchbay("caches", "--set-aside").ok()
+    assert (kinds(helped.patchbay("status", "--check", "--json")), helped.answer()) == ([], "33 cold")
+
+
+def test_an_exported_image_builds_an_unexplained_kernel_apart(engine, venv, tmp_path):
+    settings = "".join(
+        f"FLASHINFER_{name}_DIR = pathlib.Path('/tmp/{name}')\n" for name in ("JIT", "GEN_SRC")
+    )
+    files = {"flashinfer/jit/env.py": f"import pathlib\n{settings}", "flashinfer/data/k.cuh": SHIPPED}
+    venv.ship({"flashinfer/__init__.py": "", **files}, "0.6.0", "flashinfer")
+    box = Idle(engine, engine.image(venv), tmp_path)
+    box.recreate()
+    box.shell(f"echo edited >> {SITE}/flashinfer/data/k.cuh")
+    box.patchbay("export", "--format", "image", "--output", "edited").ok()
+    code = "from flashinfer.jit import env; print(env.FLASHINFER_JIT_DIR)"
+    assert "/patchbay-" in engine.run("run", "--rm", "--network=none", "edited", "python", "-c", code)
+
+
 def test_kernels_are_set_aside_on_request(helped):
     helped.recreate()
     kernel = helped.put("cache/flashinfer/0.6.0/121a/cached_ops/k/k.so", "")

@@ -133,10 +133,11 @@ def test_a_server_is_stopped_before_a_kernel_changes(node, tmp_path, is_refused)
         assert by_command.status == 1 and "Stop the server first." in by_command.err
 
 
-@pytest.mark.parametrize("is_hung", [False, True])
-def test_what_a_hand_edit_built_is_gone_whatever_the_verdict(node, tmp_path, is_hung):
+@pytest.mark.parametrize(("is_hung", "is_at_once"), [(False, True), (True, True), (True, False)])
+def test_what_a_hand_edit_built_is_gone_whatever_the_verdict(node, tmp_path, is_hung, is_at_once):
     graph = tmp_path / "vllm/torch_compile_cache"
     graph.mkdir(parents=True)
+    (graph / "1").touch()
     node.run(f"--volume={tmp_path}:/data", "--env=GO=/go")
     wait_until(node.answer)
     patch, edit = ("slow", "s/^line_1 = 1$/line_1 = 'slow'/") if is_hung else ("lyon", "s/Paris/Lyon/")
@@ -146,7 +147,12 @@ def test_what_a_hand_edit_built_is_gone_whatever_the_verdict(node, tmp_path, is_
     wait_until(
         lambda: node.engine.run("logs", "node").count("non-default") == 2 if is_hung else node.answer()
     )
-    ran = node.patchbay("revert", patch, "--restart", "--test", "true" if is_hung else f"test -e {graph}")
+    if is_at_once:
+        ran = node.patchbay("revert", patch, "--restart", "--test", "true" if is_hung else "false")
+    else:
+        node.patchbay("revert", patch).ok()
+        assert node.patchbay("status", "--check").status == 1 and graph.exists()
+        ran = node.patchbay("restart")
     assert ran.status == (not is_hung) and not graph.exists()
 
 

@@ -28,7 +28,7 @@ from patchbay._target.core.errors import (
     sentence,
 )
 from patchbay._target.core.install import Install, digest
-from patchbay._target.core.requests import ExportedMod, Remembered, Request
+from patchbay._target.core.requests import MOD_SIGNATURE, ExportedMod, Remembered, Request
 from patchbay._target.core.text import printable
 from patchbay._target.core.versions import release_numbers
 from patchbay._target.discovery import install_finder, vllm_processes
@@ -38,7 +38,6 @@ from patchbay._target.transaction import phases
 Result = TypeVar("Result")
 
 MAX_ATTEMPTS = 20
-WHO = "an exported mod"  # as every format of mod signs its entries in the history
 
 _VLLM_VARIABLES = ("PATCHBAY_ENV", "VLLM_ROOT", "VLLM_SITE_PACKAGES")
 _SITE_VARIABLES = ("PYTHON_ROOT", "SITE_PACKAGES")  # These may name a folder that has no vLLM.
@@ -136,7 +135,7 @@ def _apply(read_patches: Callable[[], bytes], install: Install, args: argparse.N
             history.note_run(install, run, earlier)
         _say([*notes, "changed: settled an interrupted write." if recovered else "unchanged: nothing to do."])
         return
-    request = request._replace(who=WHO, mod=run, keep_caches=args.keep_caches)
+    request = request._replace(who=MOD_SIGNATURE, mod=run, keep_caches=args.keep_caches)
     write_notes = phases.check(install, request) if args.dry_run else _commit(install, request, run, earlier)
     paths = [change.path for change in request.changes]
     _say([*notes, *write_notes, *(f"  {path}" for path in paths)])
@@ -228,7 +227,7 @@ def _succession(run: ExportedMod, survey: Survey, remembered: Mapping[str, Remem
     held += [
         (patch_id, entry.mod or ExportedMod("", entry.patches))  # Formats 1 and 2 had no name.
         for entry in (history.entries(survey.install, None) if others else ())
-        if entry.who == WHO
+        if entry.is_by_mod
         for patch_id in others
         if patch_id in remembered and remembered[patch_id].number == entry.number
     ]

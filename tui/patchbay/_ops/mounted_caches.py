@@ -119,7 +119,9 @@ class MountedCaches:
             with suppress(PatchbayError):  # `doubts_after_start` judges what comes of it.
                 self._node.call(folders.leave_plain)
         if self.may_be_stale:
-            return _notes(self._node.call(in_mounts.set_aside_before_start, self.mounts))
+            # With no mounted code, its mark stands for an edit by hand, which may have been to a kernel.
+            mounts = self.mounts._replace(with_kernels=not self.mounts.code)
+            return _notes(self._node.call(in_mounts.set_aside_before_start, mounts))
         if by_command or not self._node.install.writable or not self.mounts.code:
             shared = [cache.root for cache in self._to_leave if cache.is_shared]
             roots = list(
@@ -328,15 +330,19 @@ def set_aside_for_successor(node: Environment, with_kernels: bool) -> list[SetAs
 
 def set_aside_stray_builds(node: Environment, paths: Sequence[str]) -> Said:
     """After a write that took someone else's edits out of these files. No hook kept their builds apart."""
+    with_kernels = any(map(is_kernel_source, paths))
     try:
         node.call(folders.leave_plain)  # or those edits would fill it again, if they came back
-        roots = set_aside_for_successor(node, with_kernels=any(map(is_kernel_source, paths)))
+        if node.link.engine:  # What must wait gets a mark, which gates and the next restart find.
+            notes, findings = _said(node, MountedCaches(node, node.link.engine).set_aside((), with_kernels))
+            return Said(notes, [finding._replace(weight=Weight.SAID) for finding in findings])
+        roots = set_aside_for_successor(node, with_kernels)
     except PatchbayError as error:  # The write stands.
         roots = [SetAside("a mount", [], error.one_line())]
     if left := [root.root for root in roots if root.problem or root.is_in_use]:
         reason = f"A new container may run what those edits compiled, from a cache in {', '.join(left)}."
         way = Hint("Once no server is starting, clear it", "caches", flags=("--set-aside",))
-        return Said(_notes(roots), [Finding(Kind.STALE_CACHE, None, reason, way, Weight.SAID, node.label)])
+        return Said(_notes(roots), [Finding(Kind.NOT_LASTING, None, reason, way, Weight.SAID, node.label)])
     return Said(_notes(roots), [])
 
 

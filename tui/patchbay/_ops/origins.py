@@ -208,7 +208,7 @@ class Inquiry:
         trace = self.files[path]
         mods = [script for script in trace.named_by if script.is_mod and script.is_run]
         naming = [*trace.copied_by, *(script for script in trace.named_by if not script.is_mod)]
-        if trace.write and mods and (trace.is_only_ours or (trace.write.mod and not naming)):
+        if trace.write and mods and (trace.is_only_ours or (trace.write.is_by_mod and not naming)):
             return mods[-1], False
         if trace.is_only_ours:
             return None, False

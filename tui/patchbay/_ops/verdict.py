@@ -10,6 +10,7 @@ from patchbay._ops.adopt.sources import is_recipe
 from patchbay._ops.environments import Environment, attempt_each, combined
 from patchbay._ops.host_folders import hosts_of, replaced_mounts
 from patchbay._ops.mounted_caches import caches_at_risk
+from patchbay._ops.origins import mounts_of
 from patchbay._pipeline.verdict import (
     MAX_NAMED,
     Case,
@@ -119,13 +120,26 @@ def _starts_without_hooks(case: Case) -> Iterator[Finding]:
     """Find the ways in which the next start can get the patched files, and not the hooks."""
     if case.ledger is None or case.depth is Depth.QUICK or not isinstance(case.target, Environment):
         return
-    paths = [path for status in case.statuses if status.is_on for path in status.files]
-    if paths and (missing := case.target.call(hookless.missing_hook, paths)) is not None:
+    if (missing := _missing_hook(case, case.target)) is not None:
         reason = "The code is patched, and this environment has no cache hook, so it may run old code."
-        way = Hint("Add the hook (the next start is slower)", "caches", flags=("--set-aside",))
+        owner = "" if case.target.install.writable else " as its owner"
+        way = Hint(f"Add the hook{owner} (the next start is slower)", "caches", flags=("--set-aside",))
         weight = Weight.FAILS_GATE if missing.is_stale else Weight.SAID
         yield Finding(Kind.STALE_CACHE, None, reason, way, weight)
     yield from idle_worker_findings(case.target)
+
+
+def _missing_hook(case: Case, node: Environment) -> hookless.MissingHook | None:
+    on = [status for status in case.statuses if status.is_on]
+    paths = [path for status in on for path in status.files]
+    foreign = [path for status in on if not case.survey.on_disk(status.id).journaled for path in status.files]
+    created = 0.0
+    if foreign and node.link.engine:
+        container = node.link.engine.inspect()
+        created = container.created
+        if any(mount.outlives_hook(node.install) for mount in mounts_of(container)):
+            foreign = []  # `_next_start_differs` judges those caches.
+    return node.call(hookless.missing_hook, paths, foreign, created) if paths else None
 
 
 def idle_worker_findings(node: Environment) -> list[Finding]:

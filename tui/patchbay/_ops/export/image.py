@@ -20,6 +20,7 @@ from patchbay._ops.verdict import judge
 from patchbay._pipeline.verdict import Kind, messages_of
 from patchbay._target.caches import folders, hook
 from patchbay._target.caches.hook_runtime import combined
+from patchbay._target.caches.prebuilt import is_kernel_source
 from patchbay._target.core.errors import Message, PatchbayError, UsageError, option_hint
 from patchbay._target.core.install import STORE_NAME, in_workspace
 from patchbay._target.core.text import few_in_a_line, first_few
@@ -120,7 +121,10 @@ class _Copy:
         Other packages count once, as a salt: an installed torch is too large to hash at each start.
         """
         install = self._environment.install._replace(writable=True)
-        site, paths = install.site_packages, ["vllm", *patched]
+        site = install.site_packages
+        # No salt reaches FlashInfer's own cache.
+        kernels = filter(is_kernel_source, (path.removeprefix(f"{site}/") for path in changed))
+        paths = ["vllm", *patched, *kernels]
         names = {*(path.partition("/")[0] for path in (*paths, *hook.PATHS)), STORE_NAME}
         keyed = [install.package_dir, *(f"{site}/{name}" for name in names)]
         others = (path for path in changed if not any(is_within(path, root) for root in keyed))

@@ -23,7 +23,6 @@ from patchbay._ops.write.commit import (
     Done,
     Gate,
     Stopper,
-    clear_stray_builds,
     commit,
     dry_run_writes,
     mark_what_was_serving,
@@ -97,8 +96,6 @@ def try_on_server(
         trial = _judge(trial, cluster, environments, catalog, cluster.was_down(reply))
     finally:
         notes = cluster.settle()
-    # A server that was starting kept the write itself from doing that.
-    trial = trial._replace(written=list(map(clear_stray_builds, trial.written)))
     way_back = None if trial.is_up else _way_back(environments)
     return trial._replace(notes=[*trial.notes, *notes], way_back=way_back)
 

@@ -71,9 +71,7 @@ def commit(
     if not stopper:
         require_no_live_kernel_build(writes)
     _confirm_idle_nodes(writes)
-    if keep_caches:
-        writes = [write._replace(stray_edits=()) for write in writes]
-    else:
+    if not keep_caches:
         _give_hooks(writes)
         writes = list(map(_covering_edits, writes))
     nodes = Nodes(writes, keep_caches)
@@ -82,6 +80,7 @@ def commit(
             nodes.run_gate(gate)
         writes = writes if keep_caches else list(map(_clearing_mounts, writes))
     entries = nodes.finish()
+    writes = writes if keep_caches else list(map(_clearing_stray_builds, writes))
     if writes and (plan := writes[0].plan):
         record_bases(plan.after, plan.applied)
 
@@ -102,23 +101,13 @@ def commit(
                 done = done._replace(servers=servers, files_as_started=files_as_started)
                 if servers:
                     node.call(server_logs.remember, [server.process for server in servers])
-        return clear_stray_builds(done)
+        return done
 
     results = [done for done in attempt_each(outcome, writes) if isinstance(done, Done)]
     if any(done.servers for done in results):
         with suppress(PatchbayError):
             mark_what_was_serving(writes, {done.write.environment: done.entry for done in results})
     return results
-
-
-def clear_stray_builds(done: Done) -> Done:
-    """Sets aside what the edits that this write took off have built. If it cannot, that stays due."""
-    if not done.write.stray_edits:
-        return done
-    notes, findings = set_aside_stray_builds(done.write.environment, done.write.stray_edits)
-    due = done.write.stray_edits if findings else ()
-    write = done.write._replace(stray_edits=due, findings=[*done.write.findings, *findings])
-    return done._replace(write=write, notes=(*done.notes, *notes))
 
 
 def mark_what_was_serving(
@@ -171,6 +160,14 @@ def _clearing_mounts(write: Write) -> Write:
     for notes, findings in (*said, *(result for result in results if not isinstance(result, PatchbayError))):
         write = write._replace(notes=(*write.notes, *notes), findings=[*write.findings, *findings])
     return write
+
+
+def _clearing_stray_builds(write: Write) -> Write:
+    """After the transaction, since it takes the lock."""
+    if not write.stray_edits:
+        return write
+    notes, findings = set_aside_stray_builds(write.environment, write.stray_edits)
+    return write._replace(notes=(*write.notes, *notes), findings=[*write.findings, *findings])
 
 
 def _clear_mounts_for_trial(write: Write) -> None:

@@ -42,7 +42,7 @@ def _next_on_hosts(
         return None, {}
     inquiry, tops = Inquiry(environment, environment.link.engine, []), {}
     # What a mod wrote at the start only repeats the host's history.
-    latest = ledger.next_undo if ledger.next_undo and not ledger.next_undo.mod else None
+    latest = ledger.next_undo if ledger.next_undo and not ledger.next_undo.is_by_mod else None
     for host in with_histories(inquiry):
         theirs = host.call(history.ledger)
         if action == "undo":

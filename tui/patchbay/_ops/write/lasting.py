@@ -144,7 +144,7 @@ def _never_ran_unpatched(write: Write) -> bool:
     link, install = write.environment
     if link.read_only or not write.is_made_here or not write.request.changes:
         return False
-    return any(entry.mod for entry in link.call(history.numbered_entries, install, [1]))
+    return any(entry.is_by_mod for entry in link.call(history.numbered_entries, install, [1]))
 
 
 def _with_containers(write: Write, named: set[str]) -> Write:
@@ -287,7 +287,8 @@ def _are_ours(write: Write, ids: Sequence[str], mods_follow: bool) -> bool:
     numbers = sorted({remembered[patch_id].number for patch_id in ids})
     entries = write.environment.call(history.numbered_entries, numbers)
     return all(
-        entry.action != "capture" and entry.files and (mods_follow or not entry.mod) for entry in entries
+        entry.action != "capture" and entry.files and (mods_follow or not entry.is_by_mod)
+        for entry in entries
     )
 
 

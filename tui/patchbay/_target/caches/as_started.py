@@ -31,7 +31,7 @@ def only_mods_wrote_since(install: Install, time: float) -> bool:
         store = Store(install.site_packages)
         number = store.state().last
         while number and (entry := store.finished(number).entry).time > time:
-            if entry.files and not entry.mod:
+            if entry.files and not entry.is_by_mod:
                 return False
             number -= 1
         return True
@@ -71,7 +71,7 @@ def _is_as_at(install: Install, time: float) -> bool:
     store = Store(install.site_packages)
     then, number = _before_later_writes(store, time)
     # After `run.sh && exec vllm serve`, the process is older than the mod's write, and yet runs it.
-    if any(store.finished(later).entry.mod for later in range(number + 1, store.state().last + 1)):
+    if any(store.finished(later).entry.is_by_mod for later in range(number + 1, store.state().last + 1)):
         return False
     now = snapshots.snapshot(install, list(then))
     if not then or now.unreadable or any(digest(now.files[path]) != was for path, was in then.items()):

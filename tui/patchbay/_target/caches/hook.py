@@ -216,6 +216,8 @@ def cover(install: Install, paths: Sequence[str], salt: str = "") -> bool:
     # Their originals are unknown, so they always count towards the key.
     settings.originals.update(dict.fromkeys({*map(_package, paths)} - {"vllm"}, ""))
     settings.trusts_plain, settings.salt = False, settings.salt + salt
+    if "flashinfer" in map(_package, paths):
+        settings.kernels = ""
     if is_installed(install) and stored and vars(stored) == vars(settings):
         return False
     _write_files(install, _files_for(install, settings))

@@ -1,7 +1,7 @@
 """What a process with no cache hook may build in a plain folder, or may have built there.
 
-A checkout outlives its environment's hook, and another environment may run it with none. An older Patchbay
-wrote with none, and a server has none if it started before the first write.
+A checkout outlives its environment's hook, and another environment may run it with none. Other tools and an
+older Patchbay write with none, and a server has none if it started before the first write.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ..core.errors import Message, PatchbayError
-from ..core.install import Install
+from ..core.install import Install, in_workspace
 from ..core.requests import Request
 from ..discovery import supervisors, vllm_processes
 from ..packages.resolver import Packages
@@ -32,8 +32,14 @@ def was_built_beside_hook(install: Install) -> bool:
     return max(_known_build_times(install), default=0) > hook.installed_at(install)
 
 
-def missing_hook(install: Install, paths: Sequence[str]) -> MissingHook | None:
-    """Finds whether a checkout or an older Patchbay brought these patched files without the hook."""
+def missing_hook(
+    install: Install, paths: Sequence[str], foreign: Sequence[str], created: float
+) -> MissingHook | None:
+    """Finds whether these patched files came without the hook, and a cache may be older than they are.
+
+    Others patched the `foreign` ones. A container that was `created` after a build may patch as its
+    forerunner did.
+    """
     if hook.is_installed(install) or not hook.has_cache(install):
         return None
     packages, is_older_write = Packages(install), False
@@ -43,11 +49,16 @@ def missing_hook(install: Install, paths: Sequence[str]) -> MissingHook | None:
         if state.last and store.finished(state.last).keep_caches:
             return None
         is_older_write = hook.was_written_without_hook(store, state)
-    real = [packages.real_path(path) for path in paths if is_older_write or packages.of(path).editable]
-    if not real:
-        return None
-    changed = max((os.stat(path).st_ctime for path in real if os.path.exists(path)), default=math.inf)
-    return MissingHook(is_stale=min(_known_build_times(install), default=math.inf) < changed)
+
+    def builds_before(changed: Sequence[str]) -> list[float]:
+        real = [packages.real_path(path) for path in changed]
+        last = max((os.stat(path).st_ctime for path in real if os.path.exists(path)), default=math.inf)
+        return [time for time in _known_build_times(install) if time < last] if real else []
+
+    if ours := [path for path in paths if is_older_write or packages.of(path).editable]:
+        return MissingHook(is_stale=bool(builds_before(ours)))
+    older = builds_before([path for path in foreign if not in_workspace(path)])
+    return MissingHook(is_stale=max(older) >= created) if older else None
 
 
 def _known_build_times(install: Install) -> list[float]:

@@ -8,6 +8,8 @@ from typing import NamedTuple, TypeVar
 from .codec import stored
 from .errors import Message
 
+MOD_SIGNATURE = "an exported mod"  # the `who` of each entry that a mod of any format writes
+
 
 class Change(NamedTuple):
     path: str
@@ -71,7 +73,11 @@ class HistoryEntry(NamedTuple):
     vllm_version: str | None
     group: str
     steps: int | None
-    mod: ExportedMod | None = None
+    mod: ExportedMod | None = None  # Mods of formats 1 and 2 left none.
+
+    @property
+    def is_by_mod(self) -> bool:
+        return self.who == MOD_SIGNATURE
 
 
 class Remembered(NamedTuple):
