@@ -75,6 +75,18 @@ def test_a_wheel_that_is_replaced_under_its_name_is_read_again(patchbay, index, 
         assert states(patchbay("matrix", "five", "--release", "9.0", "--json")) == {"9.0": {"five": state}}
 
 
+@pytest.mark.parametrize("ranges", [False, True])
+def test_one_that_is_not_replaced_stays_cached_without_a_checksum(patchbay, index, ranges):
+    name = "vllm-9.0-py3-none-any.whl"
+    index.serve("/simple/vllm/", f'<a href="/{name}">{name}</a>', headers={"Content-Type": "text/html"})
+    (index.serve_in_ranges if ranges else index.serve)(f"/{name}", wheel_bytes("9.0", {"vllm/a.py": OLD}))
+    patchbay("matrix", "five", "--release", "9.0").ok()
+    assert all(request.headers.get("range") for request in index.seen if name in request.path) == ranges
+    index.seen.clear()
+    patchbay("matrix", "five", "--release", "9.0").ok()
+    assert [request.headers.get("range") for request in index.seen if name in request.path] == ["bytes=0-0"]
+
+
 def test_so_is_one_that_a_whole_file_was_cut_from(patchbay, catalog, index, tmp_path):
     index.publish("2.0", {"vllm/a.py": NEW})
     (tmp_path / "a.py").write_text(NEW.replace("line_30 = 30", "line_30 = 0"))

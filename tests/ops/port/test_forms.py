@@ -2,8 +2,8 @@
 
 import os
 
+from patchbay._catalog import catalog as catalogs
 from patchbay._ops import environments
-from patchbay._ops.catalog import writer
 from tests.support.command import run_patchbay
 from tests.support.port_command import COMMAS, LONGER, NEARBY, diff, files_in, state
 from tests.support.port_command import index as index
@@ -83,7 +83,7 @@ from = "new.py"
 def test_a_built_in_patch_is_copied_and_keeps_its_id(port, patchbay, catalog, ship, monkeypatch, tmp_path):
     (built_in := tmp_path / "built-in").mkdir()
     (built_in / "fix.patch").write_text(diff(*LONGER))
-    for module in (environments, writer):
+    for module in (environments, catalogs):
         monkeypatch.setattr(module, "builtin_folder", lambda: str(built_in))
     ship("0.2.0", *NEARBY)
     port("fix").ok()

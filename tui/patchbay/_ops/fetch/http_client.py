@@ -8,7 +8,6 @@ import io
 import os
 import re
 import ssl
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -76,14 +75,15 @@ def get(
     return reply._replace(body=body.getvalue())
 
 
-def save(url: str, access: Access, progress: Progress, file: IO[bytes], limit: int) -> None:
+def save(url: str, access: Access, progress: Progress, file: IO[bytes], limit: int) -> HttpReply:
     """Downloads into an open, empty file."""
-    _Transfer(url, access, file, limit).complete(progress)
+    return _Transfer(url, access, file, limit).complete(progress)
 
 
 def validators(url: str, access: Access, progress: Progress) -> str:
-    """What the server says of a file's version. It asks by GET, since a signed address allows no HEAD."""
-    return _Transfer(url, access, io.BytesIO(), sys.maxsize, reads_body=False).complete(progress).validators
+    """Those of a file, by a request for its first byte, since a signed address allows no HEAD."""
+    transfer = _Transfer(url, access, io.BytesIO(), 1, range(1), headers_only=True)
+    return transfer.complete(progress).validators
 
 
 @dataclass
@@ -96,7 +96,7 @@ class _Transfer:
     limit: int
     span: range | None = None
     accept: str = "*/*"
-    reads_body: bool = True
+    headers_only: bool = False
 
     def __post_init__(self) -> None:
         silence = os.environ.get(TIMEOUT_VARIABLE)
@@ -147,17 +147,19 @@ class _Transfer:
             self.url, headers=headers, timeout=self._silence, stream=True, hooks={"response": _check_redirect}
         ) as reply:
             reply.raise_for_status()
+            size = reply.headers.get("Content-Range", reply.headers.get("Content-Length", ""))
+            said = " ".join([reply.headers.get("ETag", ""), reply.headers.get("Last-Modified", "")])
+            said += f" {size.rpartition('/')[2]}"
+            if self.headers_only:
+                return HttpReply(reply.url, "", 0, said)
             file_size = self._check_headers(reply)
-            while (
-                self.reads_body and not self._abandoned.is_set() and (chunk := reply.raw.read1(1 << 16, True))
-            ):
+            while not self._abandoned.is_set() and (chunk := reply.raw.read1(1 << 16, True)):
                 self._require_within_limit(self._received + len(chunk))
                 self._received += self.sink.write(chunk)
         if self.span and self._received < len(self.span):
             raise ProtocolError("The range is incomplete.")
         content_type = reply.headers.get("Content-Type", "").partition(";")[0].strip().lower()
-        said = (reply.headers.get(name, "") for name in ("ETag", "Last-Modified", "Content-Length"))
-        return HttpReply(reply.url, content_type, file_size, " ".join(said))
+        return HttpReply(reply.url, content_type, file_size, said)
 
     def _check_headers(self, reply: requests.Response) -> int:
         """Refuses what was not asked for. For a range, it returns the size of the whole file."""

@@ -10,7 +10,7 @@ import os
 import platform
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from html.parser import HTMLParser
 from pathlib import Path
 from typing import NamedTuple
@@ -22,7 +22,6 @@ from packaging.version import Version
 
 from patchbay._ops.dialogue import CancelledError, Dialogue, Impatient, NoAnswerError
 from patchbay._ops.fetch import http_client
-from patchbay._ops.fetch.access import Access
 from patchbay._ops.fetch.http_client import HttpError
 from patchbay._ops.fetch.index_settings import IndexSettings
 from patchbay._ops.fetch.installer_config import Index, Strategy
@@ -53,11 +52,11 @@ class Link(NamedTuple):
         path = unquote(urlsplit(self.location).path) if is_remote(self.location) else self.location
         return os.path.basename(path)
 
-    def identity(self, access: Access, dialogue: Dialogue) -> str:
-        """A text that changes when the file is replaced. The file itself is not read."""
+    def identity(self, validators: Callable[[], str]) -> str:
+        """A text that changes when the file is replaced. With no checksum, a server's `validators` tell."""
         version = self.checksum
         if not version and is_remote(self.location):
-            version = http_client.validators(self.location, access, lambda *_: dialogue.progress(_LABEL))
+            version = validators()
         elif not version and os.path.isfile(self.location):
             version = str(os.stat(self.location).st_ctime_ns)
         return f"{self.file_name} {version}"
@@ -110,6 +109,11 @@ class IndexListing:
         wanted = Version(version)
         fitting = [w for w in self._wheels if wanted in (w.version, Version(w.version.public))]
         return sorted(fitting, key=self._preference, reverse=True)
+
+    def identity_of(self, link: Link, dialogue: Dialogue) -> str:
+        return link.identity(
+            lambda: http_client.validators(link.location, self.settings, lambda *_: dialogue.progress(_LABEL))
+        )
 
     def error_for_missing(self, version: str) -> PatchbayError:
         if self.failures:

@@ -90,7 +90,7 @@ def check_with_index(version: str, dialogue: Dialogue) -> IndexCheck:
         return IndexCheck()
     try:
         if wheels and cache.origin and not failures:
-            cache.empty_unless_from(wheels[0].link.identity(listing.settings, impatient), dialogue)
+            cache.empty_unless_from(listing.identity_of(wheels[0].link, impatient), dialogue)
     except CancelledError:
         raise
     except PatchbayError as error:
@@ -358,11 +358,10 @@ class Release:
             with local_wheel(kept) as wheel:
                 yield wheel, None
         else:
-            identity = None if self._cache.origin else self.remote.identity_of_best()
-            with self.remote.best(self._cache.scratch) as opened:
-                if identity:
+            with self.remote.best(self._cache.scratch) as (wheel, identity, download):
+                if not self._cache.origin:
                     self._cache.note_origin(identity)
-                yield opened
+                yield wheel, download
 
 
 def _essential(paths: Iterable[str]) -> list[str]:

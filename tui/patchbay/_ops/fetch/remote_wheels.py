@@ -32,10 +32,11 @@ class RemoteWheels:
         self._dialogue = dialogue if may_download else Impatient(dialogue)
         self._label = f"Downloading vLLM {version}"
         self._opened: dict[Link, Wheel] = {}  # Opening a remote wheel is most of the cost of reading it.
+        self._validators: dict[Link, str] = {}
 
     @contextlib.contextmanager
-    def best(self, scratch: str) -> Iterator[tuple[Wheel, str | None]]:
-        """Opens the one that pip or uv would take. With a whole download comes its path in `scratch`."""
+    def best(self, scratch: str) -> Iterator[tuple[Wheel, str, str | None]]:
+        """Opens the one that pip or uv would take, with its identity, and a whole download's path."""
         (link, *_), access = self._offered()
         path = None
         try:
@@ -44,14 +45,12 @@ class RemoteWheels:
             if not self._may_download:
                 raise
             path = os.path.join(scratch, link.file_name)
-            _download(link, path, access, partial(self._dialogue.progress, self._label))
+            self._validators[link] = _download(
+                link, path, access, partial(self._dialogue.progress, self._label)
+            )
             opening = local_wheel(path)
         with opening as wheel:
-            yield wheel, path
-
-    def identity_of_best(self) -> str:
-        (link, *_), access = self._offered()
-        return link.identity(access, self._dialogue)
+            yield wheel, link.identity(lambda: self._validators[link]), path
 
     def files_in_other_builds(self, wanted: dict[str, str]) -> dict[str, bytes]:
         """Those with these digests in its wheels for other processors or CUDA versions, by ranges only."""
@@ -76,16 +75,17 @@ class RemoteWheels:
         if link not in self._opened:
             remote = _RemoteFile(link.location, access, self._dialogue, self._label)
             self._opened[link] = Wheel(cast("IO[bytes]", remote), link.file_name, remote.prefetch)
+            self._validators[link] = remote.validators
         return contextlib.nullcontext(self._opened[link])
 
 
-def _download(link: Link, path: str, access: Access, progress: http_client.Progress) -> None:
-    """Downloads a whole wheel to `path`, and checks it against the index's checksum."""
+def _download(link: Link, path: str, access: Access, progress: http_client.Progress) -> str:
+    """Downloads a whole wheel to `path`, checks its checksum, and returns its validators."""
     algorithm, _, expected = link.checksum.lower().partition("=")
     with open(path, "w+b") as file:
-        http_client.save(link.location, access, progress, file, MAX_WHEEL_BYTES)
+        reply = http_client.save(link.location, access, progress, file, MAX_WHEEL_BYTES)
         if algorithm not in ("md5", "sha1", "sha224", "sha256", "sha384", "sha512"):
-            return
+            return reply.validators
         file.seek(0)
         found = hashlib.new(algorithm)
         while chunk := file.read(1 << 20):
@@ -96,6 +96,7 @@ def _download(link: Link, path: str, access: Access, progress: http_client.Progr
             [f"expected {algorithm} {expected}", f"found    {algorithm} {found.hexdigest()}"],
             "Try again; if it stays so, tell whoever runs the index.",
         )
+    return reply.validators
 
 
 class _RemoteFile(io.RawIOBase):
@@ -110,7 +111,8 @@ class _RemoteFile(io.RawIOBase):
         self._position = 0
         self._received = 0
         # Not by a negative range, which some large indexes refuse.
-        self.size = self._get(range(1), None).file_size
+        first = self._get(range(1), None)
+        self.size, self.validators = first.file_size, first.validators
         self._received = 1
         self.prefetch([range(max(0, self.size - TAIL_BYTES), self.size)])
 
