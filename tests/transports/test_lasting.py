@@ -124,8 +124,9 @@ def test_what_a_mod_of_an_earlier_release_applies_at_each_start_is_not_reverted(
     deployment.mount("mod", "/opt/patches")
     deployment.start = "sh /opt/patches/run.sh >&2"
     assert deployment.recreate() == (55, 20)
-    refused = deployment.patchbay("revert", "five")
-    assert refused.status == 1 and "next start would undo" in refused.err
+    for words in (("revert", "five"), ("undo",)):
+        refused = deployment.patchbay(*words)
+        assert refused.status == 1 and "export that mod again" in refused.err
 
 
 def test_a_mounted_mod_follows_each_write_and_a_crash_loop_is_cured_from_outside(deployment):

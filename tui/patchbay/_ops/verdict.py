@@ -10,7 +10,7 @@ from patchbay._ops.adopt.sources import is_recipe
 from patchbay._ops.environments import Environment, attempt_each, combined
 from patchbay._ops.host_folders import hosts_of, replaced_mounts
 from patchbay._ops.mounted_caches import caches_at_risk
-from patchbay._ops.origins import mounts_of
+from patchbay._ops.origins import OriginKind, mounts_of, origins_of
 from patchbay._pipeline.verdict import (
     MAX_NAMED,
     Case,
@@ -133,13 +133,18 @@ def _missing_hook(case: Case, node: Environment) -> hookless.MissingHook | None:
     on = [status for status in case.statuses if status.is_on]
     paths = [path for status in on for path in status.files]
     foreign = [path for status in on if not case.survey.on_disk(status.id).journaled for path in status.files]
-    created = 0.0
-    if foreign and node.link.engine:
-        container = node.link.engine.inspect()
-        created = container.created
-        if any(mount.outlives_hook(node.install) for mount in mounts_of(container)):
-            foreign = []  # `_next_start_differs` judges those caches.
-    return node.call(hookless.missing_hook, paths, foreign, created) if paths else None
+    missing = node.call(hookless.missing_hook, paths, foreign, 0.0) if paths else None
+    if missing is None or node.link.engine is None:
+        return missing
+    container = node.link.engine.inspect()
+    kinds = {path: origin.kind for path, origin in origins_of(node, paths, name_steps=False).items()}
+    if any(mount.outlives_hook(node.install) for mount in mounts_of(container)):
+        # `_next_start_differs` judges mounted code.
+        foreign = [path for path in foreign if kinds.get(path) is not OriginKind.MOUNT]
+    missing = node.call(hookless.missing_hook, paths, foreign, container.created)
+    # Each start writes its files anew, so their times prove nothing.
+    is_renewed = {*kinds.values()} - {OriginKind.MOUNT} == {OriginKind.START}
+    return hookless.MissingHook(is_stale=False) if missing is not None and is_renewed else missing
 
 
 def idle_worker_findings(node: Environment) -> list[Finding]:

@@ -238,8 +238,8 @@ def _undone_at_start(
     write: Write, inquiry: Inquiry, changes: Sequence[Change], following: Sequence[str]
 ) -> Iterator[Finding]:
     """Finds what someone else's script would undo at the next start. Raises if sure and not forced."""
-    if write.request.action == "undo":  # It puts back what the start left.
-        return
+    if write.request.action == "undo" and (following or not _undoes_a_mod(write)):
+        return  # It puts back what the start left.
     by_script: dict[tuple[Script, bool], list[str]] = {}
     named: dict[Script, list[str]] = {}
     for change in changes:
@@ -270,6 +270,11 @@ def _undone_at_start(
             yield Finding(Kind.UNDONE_AT_START, None, reason, way, Weight.FAILS_WRITE)
         else:
             raise _refusal(write, inquiry, script, paths)
+
+
+def _undoes_a_mod(write: Write) -> bool:
+    numbers = [] if write.request.steps is None else [write.request.steps]
+    return any(entry.is_by_mod for entry in write.environment.call(history.numbered_entries, numbers))
 
 
 def _leaves_their_edits(write: Write, mods_follow: bool) -> bool:
@@ -303,11 +308,17 @@ def _refusal(write: Write, inquiry: Inquiry, script: Script, paths: list[str]) -
         "4. Recreate the container, and run this again.",
         "Or take that edit out of the start, and recreate the container.",
     ]
+    if script.is_mod:
+        lead = "Name the patches to keep, and export that mod again"
+        steps = [
+            mod._replace(lead=lead, subjects=("ID",), flags=mod.flags[1:]),
+            "Then mount it, and recreate the container. From then on it follows each write.",
+        ]
     lead = "Or write it until the next start"
     if request.action in ("restore", "revert"):
         subjects = request.patches if write.plan else tuple(change.path for change in request.changes)
         steps.append(Hint(lead, request.action, subjects, ("--force",)))
-    elif request.action in ("apply", "sync", "redo"):
+    elif request.action in ("apply", "sync", "undo", "redo"):
         steps.append(option_hint(lead, "--force"))
     return PatchbayError(
         "The container's next start would undo that, so nothing was written.",
