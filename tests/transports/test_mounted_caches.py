@@ -532,9 +532,7 @@ def test_what_a_hand_edit_built_goes_when_it_is_reverted(helped, words, place):
 def test_so_it_does_by_any_other_route(helped, route):
     source, libraries = (os.path.dirname(module.__path__[0]) for module in (patchbay, psutil))
     places = {source: "/source", libraries: "/libraries", helped.catalog.root: "/catalog"}
-    threads = (
-        f"/usr/lib/{platform.machine()}-linux-gnu/libpthread.so.0"  # psutil needs it, and the image has none.
-    )
+    threads = f"/usr/lib/{platform.machine()}-linux-gnu/libpthread.so.0"  # for psutil; the image has none
     places[threads] = "/more/libpthread.so.0"
     helped.options += [f"--volume={outside}:{inside}:ro" for outside, inside in places.items()]
     helped.recreate()

@@ -205,9 +205,8 @@ async def review(
 
     def prepare(dialogue: Dialogue) -> tuple[list[Write], Document]:
         writes = dry_run_writes(_planned(shell, plan, dialogue))
-        return writes, review_document(
-            writes, [*shown, LIVE_KERNEL] if has_live_kernel_build(writes) else shown
-        )
+        kernel_warnings = [LIVE_KERNEL] if has_live_kernel_build(writes) else []
+        return writes, review_document(writes, [*shown, *kernel_warnings])
 
     while True:
         writes, document = await shell.work("Planning and checking", prepare)

@@ -36,9 +36,8 @@ class Recipe(NamedTuple):
     commands: int  # how many `pre_exec` steps it runs besides them
     mod_files: list[str]  # what the server is told to read from the launcher's copies of the mods
     expanded: dict[str, str]  # the operator's own variables that went into `variables`; they may be secret
-    unset: list[
-        str
-    ]  # those of `variables` that name one which is not set here; its name may be a secret's tail
+    # Those of `variables` that name one which is not set here. That name may be a password's tail.
+    unset: list[str]
 
     def plain_settings(self) -> list[str]:
         """The values that are no secret, by their name and their form. Of the operator's own, only paths."""
