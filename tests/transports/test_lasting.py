@@ -116,14 +116,19 @@ def test_a_start_script_refuses_a_rollback_until_the_steps_move_it_under_patchba
     assert deployment.recreate() == (5, 20)
 
 
-def test_what_a_mod_of_an_earlier_release_applies_at_each_start_is_not_reverted(deployment, tmp_path_factory):
+@pytest.mark.parametrize("has_newer_mod", [False, True])
+def test_what_a_mod_of_an_earlier_release_applies_at_each_start_is_not_reverted(
+    deployment, tmp_path_factory, has_newer_mod
+):
     deployment.recreate()
     old, where = Released(SECOND, tmp_path_factory.mktemp("old")), ("--on", deployment.target)
-    export = ("export", "five", "--format", "mod", "--output", deployment.folder / "mod")
+    export = ("export", "five", "--format", "mod", "--output", deployment.folder / "old")
     old(*where, "--patches", deployment.catalog.root, *export).ok()
-    deployment.mount("mod", "/opt/patches")
-    deployment.start = "sh /opt/patches/run.sh >&2"
-    assert deployment.recreate() == (55, 20)
+    if has_newer_mod:
+        with_mod(deployment, "twenty")
+    deployment.mount("old", "/opt/old")
+    deployment.start += " && sh /opt/old/run.sh >&2"
+    assert deployment.recreate() == (55, 22 if has_newer_mod else 20)
     for words in (("revert", "five"), ("undo",)):
         refused = deployment.patchbay(*words)
         assert refused.status == 1 and "export that mod again" in refused.err

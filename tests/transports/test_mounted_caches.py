@@ -557,17 +557,6 @@ def test_so_it_does_by_any_other_route(helped, route):
     assert helped.answer().startswith("10 ")
 
 
-def test_a_gate_only_warns_of_a_patch_that_each_start_writes_anew(deployment):
-    deployment.build(f"RUN echo '# VLLM_CACHE_ROOT' > {SITE}/vllm/envs.py")
-    deployment.options += [f"--volume={deployment.folder}/cache:/data", "--env=VLLM_CACHE_ROOT=/data"]
-    deployment.start = f"sed -i 's/^line_5 = 5$/line_5 = 55/' {SITE}/{A}"
-    deployment.recreate()
-    deployment.put("cache/torch_compile_cache/1", "")
-    deployment.engine.run("restart", "-t", "0", deployment.name)
-    wait_until(lambda: deployment.engine.run("logs", deployment.name).count("serving") == 2)
-    assert kinds(deployment.patchbay("status", "five", "--check", "--json").ok()) == ["stale_cache"]
-
-
 def test_a_mounted_file_hides_no_such_cache(helped):
     helped.mount(helped.put("a.py", SHIPPED).name, A)
     helped.recreate()
@@ -586,7 +575,8 @@ def test_a_gate_finds_a_cache_that_is_older_than_someone_elses_patch(helped):
         assert (ran.status, kinds(ran), helped.answer()) == (status, ["stale_cache"], "10 warm")
         helped.recreate()
     helped.shell(edit)
-    helped.patchbay("caches", "--set-aside").ok()
+    assert "patchbay apply helper" in helped.patchbay("status", "--check").out
+    helped.patchbay("apply", "helper").ok()
     assert (kinds(helped.patchbay("status", "--check", "--json")), helped.answer()) == ([], "33 cold")
 
 

@@ -22,6 +22,7 @@ from patchbay._pipeline.verdict import (
     cannot_run,
     judge_build,
 )
+from patchbay._planning.state.status import PatchStatus, State
 from patchbay._target.caches import as_started, hookless
 from patchbay._target.core.errors import Hint, PatchbayError
 from patchbay._target.core.text import few_in_a_line
@@ -120,31 +121,32 @@ def _starts_without_hooks(case: Case) -> Iterator[Finding]:
     """Find the ways in which the next start can get the patched files, and not the hooks."""
     if case.ledger is None or case.depth is Depth.QUICK or not isinstance(case.target, Environment):
         return
-    if (missing := _missing_hook(case, case.target)) is not None:
+    on = [status for status in case.statuses if status.is_on]
+    foreign = [status for status in on if not case.survey.on_disk(status.id).journaled]
+    if (missing := _missing_hook(case.target, on, foreign)) is not None:
         reason = "The code is patched, and this environment has no cache hook, so it may run old code."
         owner = "" if case.target.install.writable else " as its owner"
-        way = Hint(f"Add the hook{owner} (the next start is slower)", "caches", flags=("--set-aside",))
+        lead = f"Add the hook{owner} (the next start is slower)"
+        # Only `apply` makes the hook cover the other packages that they change.
+        ids = tuple(status.id for status in foreign if status.state is State.PATCHED)
+        way = Hint(lead, "apply", ids) if ids else Hint(lead, "caches", flags=("--set-aside",))
         weight = Weight.FAILS_GATE if missing.is_stale else Weight.SAID
         yield Finding(Kind.STALE_CACHE, None, reason, way, weight)
     yield from idle_worker_findings(case.target)
 
 
-def _missing_hook(case: Case, node: Environment) -> hookless.MissingHook | None:
-    on = [status for status in case.statuses if status.is_on]
-    paths = [path for status in on for path in status.files]
-    foreign = [path for status in on if not case.survey.on_disk(status.id).journaled for path in status.files]
-    missing = node.call(hookless.missing_hook, paths, foreign, 0.0) if paths else None
-    if missing is None or node.link.engine is None:
-        return missing
-    container = node.link.engine.inspect()
-    kinds = {path: origin.kind for path, origin in origins_of(node, paths, name_steps=False).items()}
-    if any(mount.outlives_hook(node.install) for mount in mounts_of(container)):
-        # `_next_start_differs` judges mounted code.
-        foreign = [path for path in foreign if kinds.get(path) is not OriginKind.MOUNT]
-    missing = node.call(hookless.missing_hook, paths, foreign, container.created)
-    # Each start writes its files anew, so their times prove nothing.
-    is_renewed = {*kinds.values()} - {OriginKind.MOUNT} == {OriginKind.START}
-    return hookless.MissingHook(is_stale=False) if missing is not None and is_renewed else missing
+def _missing_hook(
+    node: Environment, on: Sequence[PatchStatus], foreign: Sequence[PatchStatus]
+) -> hookless.MissingHook | None:
+    paths, theirs = ([path for status in some for path in status.files] for some in (on, foreign))
+    created = 0.0
+    if theirs and node.link.engine:
+        container = node.link.engine.inspect()
+        created = container.created
+        if any(mount.outlives_hook(node.install) for mount in mounts_of(container)):
+            origins = origins_of(node, theirs, name_steps=False)  # `_next_start_differs` judges mounted code.
+            theirs = [path for path in origins if origins[path].kind is not OriginKind.MOUNT]
+    return node.call(hookless.missing_hook, paths, theirs, created) if paths else None
 
 
 def idle_worker_findings(node: Environment) -> list[Finding]:

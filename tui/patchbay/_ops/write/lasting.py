@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from patchbay._ops.environments import on_all
 from patchbay._ops.host_folders import User, other_users, replaced_mounts, with_histories
@@ -25,7 +25,7 @@ from patchbay._target.caches.hookless import (
 from patchbay._target.caches.prebuilt import is_kernel_source
 from patchbay._target.core.errors import Hint, Message, PatchbayError, option_hint
 from patchbay._target.core.install import digest
-from patchbay._target.core.requests import Change
+from patchbay._target.core.requests import Change, HistoryEntry
 from patchbay._target.core.text import few_in_a_line
 from patchbay._target.packages import snapshots
 from patchbay._target.store import history
@@ -116,7 +116,7 @@ def _reach(write: Write, is_trial: bool, named: set[str]) -> Write:
         strays = [path for path in strays if inquiry.origin(path).kind is not OriginKind.IMAGE]
         write = write._replace(stray_edits=strays)
     writable = [change for change, mount in mounts.items() if not mount or mount.is_writable]
-    at_start = list(_undone_at_start(write, inquiry, writable, [f"{folder}/run.sh" for folder in mods]))
+    at_start = list(_undone_at_start(write, inquiry, writable, mods))
     is_undone = any(finding.kind is Kind.UNDONE_AT_START for finding in at_start)
     unkept = [] if is_undone else [change for change in own if change.path not in kept]
     findings = [*at_start, *_lost_with_container(write, inquiry, unkept), *unclearable]
@@ -136,7 +136,7 @@ def _may_remove_stray_edits(write: Write) -> bool:
         return write.request.action == "restore"
     swapped = [patch_id for patch_id in write.plan.applied if before.status(patch_id).outdated]
     leaving = [*write.plan.reverted, *swapped]
-    return write.force or bool(leaving and not _are_ours(write, leaving, mods_follow=True))
+    return write.force or bool(leaving and not _are_ours(write, leaving, lambda entry: entry.mod is not None))
 
 
 def _never_ran_unpatched(write: Write) -> bool:
@@ -205,7 +205,10 @@ def _on_the_host(write: Write, inquiry: Inquiry, through: list[str], others: lis
     for host in write.hosts:
         if [change.path for change in host.request.changes] == [MOD_PATCHES]:
             folder = host.environment.install.outer_path
-            yield f"The mod in {folder} follows this write, so it lasts when the container is recreated."
+            if host.request.steps is None:
+                yield f"The mod in {folder} follows this write, so it lasts when the container is recreated."
+            else:  # It may not hold all that was on then.
+                yield f"The mod in {folder} follows this write: it is as it was then."
         else:
             yield _OUTLASTS.format(few_in_a_line(_paths_of(host), MAX_NAMED))
     if through:
@@ -235,10 +238,15 @@ def _lost_with_container(write: Write, inquiry: Inquiry, changes: Sequence[Chang
 
 
 def _undone_at_start(
-    write: Write, inquiry: Inquiry, changes: Sequence[Change], following: Sequence[str]
+    write: Write, inquiry: Inquiry, changes: Sequence[Change], mods: Mapping[str, mounted_mods.MountedMod]
 ) -> Iterator[Finding]:
     """Finds what someone else's script would undo at the next start. Raises if sure and not forced."""
-    if write.request.action == "undo" and (following or not _undoes_a_mod(write)):
+    following, names = [f"{folder}/run.sh" for folder in mods], {mod.bundle.name for mod in mods.values()}
+
+    def follows(entry: HistoryEntry) -> bool:
+        return entry.mod is not None and entry.mod.name in names
+
+    if write.request.action == "undo" and all(follows(entry) for entry in _undone_mods(write)):
         return  # It puts back what the start left.
     by_script: dict[tuple[Script, bool], list[str]] = {}
     named: dict[Script, list[str]] = {}
@@ -252,7 +260,7 @@ def _undone_at_start(
         elif script and script.is_run and script in trace.named_by and not script.is_mod:
             # It left no trace, if the image had its change already, or none that tells, in a mount.
             named.setdefault(script, []).append(change.path)
-    is_on_top = bool(by_script or named) and _leaves_their_edits(write, bool(following))
+    is_on_top = bool(by_script or named) and _leaves_their_edits(write, follows)
     if not is_on_top:
         for script, paths in named.items():
             by_script.setdefault((script, True), []).extend(paths)
@@ -272,27 +280,27 @@ def _undone_at_start(
             raise _refusal(write, inquiry, script, paths)
 
 
-def _undoes_a_mod(write: Write) -> bool:
+def _undone_mods(write: Write) -> list[HistoryEntry]:
     numbers = [] if write.request.steps is None else [write.request.steps]
-    return any(entry.is_by_mod for entry in write.environment.call(history.numbered_entries, numbers))
+    return [entry for entry in write.environment.call(history.numbered_entries, numbers) if entry.is_by_mod]
 
 
-def _leaves_their_edits(write: Write, mods_follow: bool) -> bool:
+def _leaves_their_edits(write: Write, counts: Callable[[HistoryEntry], bool]) -> bool:
     """Whether the write only puts patches on, and takes off none but those that Patchbay put on."""
     if write.plan is None:
         return write.request.action == "redo" and any(write.request.records.values())
-    return _are_ours(write, write.plan.reverted, mods_follow)
+    return _are_ours(write, write.plan.reverted, counts)
 
 
-def _are_ours(write: Write, ids: Sequence[str], mods_follow: bool) -> bool:
-    """Whether Patchbay's own writes put these patches on."""
+def _are_ours(write: Write, ids: Sequence[str], counts: Callable[[HistoryEntry], bool]) -> bool:
+    """Whether Patchbay's own writes put these patches on, or a mod whose entry `counts` as one."""
     remembered = write.environment.call(history.ledger).remembered
     if not set(ids) <= remembered.keys():
         return False
     numbers = sorted({remembered[patch_id].number for patch_id in ids})
     entries = write.environment.call(history.numbered_entries, numbers)
     return all(
-        entry.action != "capture" and entry.files and (mods_follow or not entry.is_by_mod)
+        entry.action != "capture" and entry.files and (not entry.is_by_mod or counts(entry))
         for entry in entries
     )
 

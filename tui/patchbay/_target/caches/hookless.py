@@ -57,7 +57,7 @@ def missing_hook(
 
     if ours := [path for path in paths if is_older_write or packages.of(path).editable]:
         return MissingHook(is_stale=bool(builds_before(ours)))
-    older = builds_before([path for path in foreign if not in_workspace(path) and not is_kernel_source(path)])
+    older = builds_before([path for path in foreign if not in_workspace(path)])
     return MissingHook(is_stale=max(older) >= created) if older else None
 
 
