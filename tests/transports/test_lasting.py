@@ -134,6 +134,18 @@ def test_what_a_mod_of_an_earlier_release_applies_at_each_start_is_not_reverted(
         assert refused.status == 1 and "export that mod again" in refused.err
 
 
+@on_docker
+def test_nor_what_a_namesake_of_the_mounted_mod_applies(deployment):
+    with_mod(deployment, "five")
+    shutil.move(deployment.folder / "mod", deployment.put("context/other", "").with_name("mod"))
+    deployment.build("COPY mod /opt/baked")
+    deployment.options.clear()
+    with_mod(deployment, "twenty")
+    deployment.start += " && sh /opt/baked/run.sh >&2"
+    assert deployment.recreate() == (55, 22)
+    assert "next start would undo" in deployment.patchbay("revert", "five").err
+
+
 def test_a_mounted_mod_follows_each_write_and_a_crash_loop_is_cured_from_outside(deployment):
     with_mod(deployment, "bad", "five")
     exported = (deployment.folder / "mod/mod/patches.json").read_bytes()

@@ -14,6 +14,7 @@ from tests.support.command import run_patchbay
 from tests.support.containers import SITE, VENV
 from tests.support.deployments import SHIPPED, Deployment, with_line
 from tests.support.programs import wait_until
+from tests.support.released import SECOND, Released
 from tests.support.venvs import Venv, unified
 
 pytestmark = [
@@ -555,6 +556,18 @@ def test_so_it_does_by_any_other_route(helped, route):
         )
     helped.recreate()
     assert helped.answer().startswith("10 ")
+
+
+@pytest.mark.parametrize("writes", [["revert helper"], ["undo"], ["apply five", "revert helper"]], ids=str)
+def test_what_an_earlier_release_patched_does_not_outlive_its_revert(helped, tmp_path_factory, writes):
+    helped.recreate()
+    old = Released(SECOND, tmp_path_factory.mktemp("old"))
+    old("--on", helped.target, "--patches", helped.catalog.root, "apply", "helper").ok()
+    assert helped.answer() == "33 cold"
+    for words in writes:
+        helped.patchbay(*words.split()).ok()
+    helped.recreate()
+    assert helped.answer() == "10 cold"
 
 
 def test_a_mounted_file_hides_no_such_cache(helped):

@@ -329,7 +329,7 @@ def set_aside_for_successor(node: Environment, with_kernels: bool) -> list[SetAs
 
 
 def set_aside_stray_builds(node: Environment, paths: Sequence[str]) -> Said:
-    """After a write that took someone else's edits out of these files. No hook kept their builds apart."""
+    """After a write, for files with edits whose builds no hook kept apart."""
     with_kernels = any(map(is_kernel_source, paths))
     try:
         node.call(folders.leave_plain)  # or those edits would fill it again, if they came back

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from patchbay._ops.environments import on_all
 from patchbay._ops.host_folders import User, other_users, replaced_mounts, with_histories
 from patchbay._ops.mounted_caches import caches_at_risk
-from patchbay._ops.origins import Inquiry, OriginKind
+from patchbay._ops.origins import Inquiry, OriginKind, origins_of
 from patchbay._ops.serving import started_before
 from patchbay._ops.write import mounted_mods
 from patchbay._ops.write.mounts import STEPS, reach_mounts, with_shared_hosts
@@ -21,6 +21,7 @@ from patchbay._target.caches.hookless import (
     changes_a_kernel,
     kernels_safe_since,
     live_kernel_error,
+    patched_without_hook,
 )
 from patchbay._target.caches.prebuilt import is_kernel_source
 from patchbay._target.core.errors import Hint, Message, PatchbayError, option_hint
@@ -112,9 +113,12 @@ def _reach(write: Write, is_trial: bool, named: set[str]) -> Write:
     if is_trial:
         return write
     strays = [change.path for change in own if not inquiry.files[change.path].is_only_ours]
-    if strays and _may_remove_stray_edits(write):  # What the image has, a new container has too.
-        strays = [path for path in strays if inquiry.origin(path).kind is not OriginKind.IMAGE]
-        write = write._replace(stray_edits=strays)
+    strays = strays if strays and _may_remove_stray_edits(write) else []
+    origins = origins_of(write.environment, [*strays, *_patched_without_hook(write)], name_steps=False)
+    # What the image has, a new container has too.
+    write = write._replace(
+        stray_edits=[path for path in origins if origins[path].kind is not OriginKind.IMAGE]
+    )
     writable = [change for change, mount in mounts.items() if not mount or mount.is_writable]
     at_start = list(_undone_at_start(write, inquiry, writable, mods))
     is_undone = any(finding.kind is Kind.UNDONE_AT_START for finding in at_start)
@@ -128,6 +132,11 @@ def _reach(write: Write, is_trial: bool, named: set[str]) -> Write:
     # A write that was reviewed has been here before.
     notes = tuple(dict.fromkeys([*write.notes, *_on_the_host(write, inquiry, through, list(others))]))
     return write._replace(findings=list(dict.fromkeys([*write.findings, *findings])), notes=notes)
+
+
+def _patched_without_hook(write: Write) -> list[str]:
+    """What an older Patchbay patched has filled the plain caches. After this write, nothing shows that."""
+    return write.environment.call(patched_without_hook) if write.is_made_here else []
 
 
 def _may_remove_stray_edits(write: Write) -> bool:
@@ -159,8 +168,9 @@ def _with_containers(write: Write, named: set[str]) -> Write:
     sharers = {target.rpartition(":")[2]: None if target in named else target for target in targets}
     notes = (*write.notes, _ALSO_MOUNTED.format(", ".join(sharers))) if sharers and changed else write.notes
     request = write.request._replace(is_mounted=any(has_hook.values()))
-    if changed and _may_remove_stray_edits(write) and write.environment.call(caches_in_mounts):
-        write = write._replace(stray_edits=changed)  # Patchbay itself runs in a container.
+    strays = [*(changed if changed and _may_remove_stray_edits(write) else ()), *_patched_without_hook(write)]
+    if strays and write.environment.call(caches_in_mounts):  # Patchbay itself runs in a container.
+        write = write._replace(stray_edits=strays)
     return write._replace(request=request, sharers=sharers, notes=tuple(dict.fromkeys(notes)))
 
 
@@ -241,10 +251,10 @@ def _undone_at_start(
     write: Write, inquiry: Inquiry, changes: Sequence[Change], mods: Mapping[str, mounted_mods.MountedMod]
 ) -> Iterator[Finding]:
     """Finds what someone else's script would undo at the next start. Raises if sure and not forced."""
-    following, names = [f"{folder}/run.sh" for folder in mods], {mod.bundle.name for mod in mods.values()}
+    following = [f"{folder}/run.sh" for folder in mods]
 
     def follows(entry: HistoryEntry) -> bool:
-        return entry.mod is not None and entry.mod.name in names
+        return any(mod.made(entry) for mod in mods.values())
 
     if write.request.action == "undo" and all(follows(entry) for entry in _undone_mods(write)):
         return  # It puts back what the start left.

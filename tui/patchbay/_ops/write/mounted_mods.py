@@ -21,7 +21,7 @@ from patchbay._planning.state.status import State
 from patchbay._planning.state.survey import Survey
 from patchbay._target.audit.traces import MOD_PATCHES, on_host
 from patchbay._target.core.errors import PatchbayError
-from patchbay._target.core.requests import Change
+from patchbay._target.core.requests import Change, HistoryEntry
 from patchbay._target.packages import snapshots
 from patchbay._target.store import history
 
@@ -34,6 +34,12 @@ class MountedMod:
     @property
     def ids(self) -> list[str]:
         return ids_in(self.bundle.patches)
+
+    def made(self, entry: HistoryEntry) -> bool:
+        """Whether this write was its run. A name such as `mod` is too common to tell alone."""
+        if entry.mod is None or entry.mod.name != self.bundle.name:
+            return False
+        return not entry.mod.patches or not {*self.ids, *self.bundle.off}.isdisjoint(entry.mod.patches)
 
 
 def read_mods(inquiry: Inquiry) -> dict[str, MountedMod]:

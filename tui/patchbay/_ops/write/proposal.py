@@ -37,7 +37,7 @@ class Write(NamedTuple):
     is_only_on_hosts: bool = False  # the container cannot keep a history, and needs no file of its own
     outlives_hook: bool = False  # a new container gets its code from a mount, but not the cache hook
     needs_hook: bool = False  # clearing its caches is not enough, so it must never use a plain one again
-    stray_edits: Sequence[str] = ()  # of a container's own layer: files from which it takes others' edits
+    stray_edits: Sequence[str] = ()  # of a container: files whose edits were compiled with no hook
     # The other containers that run that code, by name. Each has its target, unless the write names it too.
     sharers: Mapping[str, str | None] = {}
 

@@ -61,6 +61,17 @@ def missing_hook(
     return MissingHook(is_stale=max(older) >= created) if older else None
 
 
+def patched_without_hook(install: Install) -> list[str]:
+    """The files of the applied patches, if the last write came with no hook."""
+    with suppress(PatchbayError, OSError):
+        store = Store(install.site_packages)
+        state = store.state()
+        if hook.has_cache(install) and hook.was_written_without_hook(store, state):
+            numbers = {patch.number for patch in state.remembered.values()}
+            return sorted({path for number in numbers for path, _, _ in store.finished(number).entry.files})
+    return []
+
+
 def _known_build_times(install: Install) -> list[float]:
     return [time for root in _known_roots(install) for time in folders.build_times(root)]
 
