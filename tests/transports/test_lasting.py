@@ -136,7 +136,7 @@ def test_what_a_mod_of_an_earlier_release_applies_at_each_start_is_not_reverted(
 
 @on_docker
 def test_nor_what_a_namesake_of_the_mounted_mod_applies(deployment):
-    with_mod(deployment, "five")
+    with_mod(deployment, "five", "twenty")
     shutil.move(deployment.folder / "mod", deployment.put("context/other", "").with_name("mod"))
     deployment.build("COPY mod /opt/baked")
     deployment.options.clear()

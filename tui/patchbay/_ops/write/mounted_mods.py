@@ -39,7 +39,7 @@ class MountedMod:
         """Whether this write was its run. A name such as `mod` is too common to tell alone."""
         if entry.mod is None or entry.mod.name != self.bundle.name:
             return False
-        return not entry.mod.patches or not {*self.ids, *self.bundle.off}.isdisjoint(entry.mod.patches)
+        return {*self.ids, *self.bundle.off}.issuperset(entry.mod.patches)
 
 
 def read_mods(inquiry: Inquiry) -> dict[str, MountedMod]:
