@@ -711,7 +711,14 @@ def test_a_recipe_that_stopped_part_of_the_way_is_finished_by_the_next_add(
     patchbay("add", "--changed", "--yes").ok()
     patchbay("sync", path).ok()
     assert venv.read("vllm/new.py") == "LIMIT = 3\n"
-    patchbay("revert", "--all").ok()
+
+
+def test_a_mod_that_was_removed_leaves_no_recipe_unfinished(patchbay, tmp_path):
+    path = tmp_path / "r.yaml"
+    path.write_text("model: m\nmods: [first, second]\n")
+    for name in ("first", "second"):
+        make_mod(tmp_path / name, f'echo "x = 1" > "$VLLM_ROOT/{name}.py"')
+    patchbay("add", path, "--yes").ok()
     patchbay("remove", "first", "--yes").ok()
     assert "Nothing to add" in patchbay("add", "--changed").ok().out
 
