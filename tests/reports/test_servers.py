@@ -106,7 +106,7 @@ def test_an_edit_since_the_start_still_needs_the_restart(patchbay, venv, path):
 @pytest.mark.parametrize(
     ("engine", "words", "command"),
     [
-        ("docker", "On its host", "docker restart 3f2a"),
+        ("docker", "--rm by a Docker older than 24", "docker restart 3f2a"),
         ("podman", "unless it was run with --rm", "podman restart 3f2a"),
         ("kubernetes", "built into its image", None),
     ],

@@ -1,6 +1,7 @@
 """Restarts and caches in real containers, with a stand-in for the server."""
 
 import re
+import shutil
 import subprocess
 
 import pytest
@@ -63,12 +64,29 @@ def test_the_main_process_is_restarted_with_its_container_unless_that_loses_the_
     wait_until(lambda: processes(patchbay))
     said = patchbay("apply", "one").out
     assert ("would delete the container" in said) == bool(options)
-    if options and engine.name == "podman":
+    major = engine.run("version", "--format={{.Server.Version}}").split(".")[0]
+    if options and (engine.name == "podman" or int(major) < 24):
         assert "restart node" not in said and "export one --format mod" in said
         return
     paste_the_command(said)
     (server,) = wait_until(lambda: processes(patchbay))
     assert not server["restart_needed"] and "1000" in engine.read("node", "vllm/a.py")
+
+
+@pytest.mark.parametrize(("version", "is_safe"), [("20.10.24+dfsg1", False), ("28.2.2", True), ("", False)])
+def test_only_a_docker_that_cannot_lose_a_rm_container_is_told_to_restart_it(
+    engine, image, patchbay, tmp_path, monkeypatch, version, is_safe
+):
+    engine.run("run", "--detach", "--rm", "--network=none", "--name=node", image, *SERVE)
+    wait_until(lambda: processes(patchbay))
+    client = tmp_path / "bin" / engine.name
+    client.parent.mkdir(exist_ok=True)
+    client.write_text(
+        f'#!/bin/sh\n[ "$1" = version ] && echo "{version}" || exec {shutil.which(engine.name)} "$@"\n'
+    )
+    client.chmod(0o755)
+    monkeypatch.setenv("PATH", str(client.parent), prepend=":")
+    assert ("restart node" in patchbay("apply", "one").out) == (is_safe and engine.name == "docker")
 
 
 def test_a_launchers_server_is_stopped_inside_its_container(engine, image, patchbay):

@@ -13,6 +13,7 @@ from patchbay._reports.lines import Paragraph, Report, prose, short_time
 from patchbay._target.caches.folders import CacheRoot, CacheState, SetAside
 from patchbay._target.core.errors import Hint, Message
 from patchbay._target.core.install import Process, Supervisor
+from patchbay._transports.engine import SAFE_RESTART_DOCKER
 from patchbay._transports.link import Link
 
 _MAX_PIDS = 6
@@ -112,17 +113,16 @@ def _way_to_restart(link: Link, processes: list[Process]) -> tuple[str, str]:
 def _way_to_restart_container(link: Link, supervisor: Supervisor) -> tuple[str, str]:
     main, host_name, engine = "It is the container's main process.", supervisor.name, supervisor.engine
     loss = container_loss(link, supervisor)
-    if loss and engine != "docker":  # Only Docker's restart ignores --rm.
+    if loss and not (link.engine and link.engine.restarts_despite_rm()):
         return f"{main} {loss} {START_ANEW}", ""
     if link.engine:
         way = f"{main} {loss} If it comes up, this" if loss else f"{main} This"
         return f"{way} restarts it and keeps the change:", link.engine.typed("restart")
     # We are inside it, where neither its name nor --rm shows. Its host name is its id, by default.
-    caveat = ", unless it was run with --rm" if engine == "podman" else ""
-    way = (
-        f"{main} On its host, this restarts it and keeps the change{caveat} (use its name if this is no id):"
-    )
-    return way, f"{engine or 'docker'} restart {quote(host_name)}"
+    unless = "unless it was run with --rm"
+    unless += "" if engine == "podman" else f" by a Docker older than {SAFE_RESTART_DOCKER}"
+    way = f"On its host, this restarts it and keeps the change, {unless} (use its name if this is no id):"
+    return f"{main} {way}", f"{engine or 'docker'} restart {quote(host_name)}"
 
 
 # Whether vLLM's cache follows the code, which folders it has, and what was set aside.

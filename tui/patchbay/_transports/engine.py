@@ -15,6 +15,7 @@ from patchbay._transports.route import LinkError, Route, first_match, quoted, ti
 
 ENGINES = ("docker", "podman")
 LONGEST_START_SECONDS = 30 * 60
+SAFE_RESTART_DOCKER = 24
 # podman has no state for the moment between a crash and its restart.
 _RESTART_GAP_SECONDS = 2.0
 _STOP_TRIES = 5  # One that crashes at once may never be caught running.
@@ -143,6 +144,14 @@ class Engine:
 
     def start(self) -> None:
         self._change("start", None)
+
+    def restarts_despite_rm(self) -> bool:
+        """podman's restart deletes a --rm container, and an older Docker's now and then does (moby 43751)."""
+        try:
+            major = self.run("version", "--format={{.Server.Version}}").partition(".")[0]
+            return self.client == "docker" and int(major) >= SAFE_RESTART_DOCKER
+        except (PatchbayError, ValueError):
+            return False
 
     def logs(self, since: float | None = None, lines: int | None = None) -> str:
         """The container's output and errors in their order, from `since` on; at most the last `lines`."""
