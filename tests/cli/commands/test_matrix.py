@@ -105,6 +105,15 @@ def test_an_index_that_fails_leaves_the_cache_as_it_is_and_is_named(patchbay, in
     assert "pristine" in out and "may be out of date" in out and "401" in out
 
 
+def test_a_cached_release_that_the_index_has_dropped_is_said_to_be_so(patchbay, index):
+    index.publish("9.0", {"vllm/a.py": OLD})
+    assert "no longer" not in patchbay("matrix", "five", "--release", "9.0").ok().out
+    index.withdraw_all()
+    index.publish("9.1", {"vllm/a.py": NEW})
+    out = patchbay("matrix", "five", "--release", "9.0").ok().out
+    assert "pristine" in out and "no longer offers it" in " ".join(out.split())
+
+
 def test_a_doubted_form_is_named_where_it_fits(patchbay, catalog, index):
     manifest = '[[edit]]\nkind = "diff"\nfrom = "{}"\n'
     other = OLD.replace("line_5 = 5", "line_5 = 'other'")

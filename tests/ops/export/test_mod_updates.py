@@ -213,3 +213,15 @@ def test_a_renamed_patch_replaces_its_rival_only_in_a_mod_of_the_same_name(
     replacing(catalog, "renamed", "_5 = 5", "_5 = 0")
     assert run_mod(export(patchbay, "mod", tmp_path / "another", "renamed"), other).returncode == 1
     assert deploy("v2/mod", "renamed") == A.replace("_5 = 5", "_5 = 0")
+
+
+@pytest.mark.parametrize("is_run_again", [False, True])
+def test_a_dropped_patch_stays_while_another_mod_has_it_under_another_name(deploy, catalog, is_run_again):
+    catalog.diff("twin", unified(PATH, A, changing(A, 20)))
+    catalog.diff("p12", unified(PATH, A, changing(A, 12)))
+    deploy("one", "p5", "p12", "p20")
+    deploy("two", "twin", "p35")
+    assert deploy("one", "p5") == changing(A, 5, 20, 35)
+    if is_run_again:
+        assert deploy("two", "twin", "p35") == changing(A, 5, 20, 35)
+    assert deploy("two", "p35") == changing(A, 5, 35)

@@ -68,6 +68,21 @@ def test_rays_idle_workers_from_before_the_hook_are_ended(patchbay, server, venv
             assert [os.path.exists(f"/proc/{pid}") for pid in (older, newer)] == [False, True]
 
 
+@pytest.mark.parametrize("flags", [(), ("--keep-caches",)])
+def test_a_restart_leaves_a_cache_that_is_older_than_another_tools_patch(
+    patchbay, server, venv, tmp_path, monkeypatch, flags
+):
+    venv.write("vllm/envs.py", "# VLLM_CACHE_ROOT\n")
+    monkeypatch.setenv("VLLM_CACHE_ROOT", str(tmp_path / "cache"))
+    (tmp_path / "cache/torch_compile_cache").mkdir(parents=True)
+    (tmp_path / "cache/torch_compile_cache/graph").touch()
+    server.start()
+    venv.edit(MODEL, "Paris", "Lyon")
+    patchbay(*(("apply", "harmless", "--restart", *flags) if flags else ("restart",))).ok()
+    (cache,) = patchbay("caches", "--json").json["environments"][0]["caches"]
+    assert server.answer() == "Lyon" and (cache["next_folder"] == cache["root"]) == bool(flags)
+
+
 @pytest.mark.parametrize(("patch", "step"), [("crash", "start"), ("fails-requests", "request")])
 def test_a_bad_patch_takes_itself_back_and_is_named(patchbay, server, venv, patch, step):
     server.start()

@@ -11,7 +11,7 @@ from patchbay._ops.environments import Environment
 from patchbay._ops.status import read
 from patchbay._ops.write.advice import tried_advice
 from patchbay._ops.write.commit import Done, Gate, carry_out, dry_run_writes
-from patchbay._ops.write.lasting import require_no_live_kernel_build
+from patchbay._ops.write.hookless_builds import require_no_live_kernel_build
 from patchbay._ops.write.proposal import Payloads, Write, propose
 from patchbay._pipeline.verdict import fails_write
 from patchbay._planning.change.plan import Intent

@@ -8,6 +8,7 @@ import shutil
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from patchbay._catalog.catalog import Catalog
@@ -28,7 +29,7 @@ from patchbay._target.core.errors import (
     sentence,
 )
 from patchbay._target.core.install import Install, digest
-from patchbay._target.core.requests import MOD_SIGNATURE, ExportedMod, Remembered, Request
+from patchbay._target.core.requests import MOD_SIGNATURE, ExportedMod, Remembered
 from patchbay._target.core.text import printable
 from patchbay._target.core.versions import release_numbers
 from patchbay._target.discovery import install_finder, vllm_processes
@@ -113,7 +114,8 @@ def _apply(read_patches: Callable[[], bytes], install: Install, args: argparse.N
     patches = read_patches()
     bundle = decode(patches)
     run = ExportedMod(bundle.name, tuple(bundled.patch.id for bundled in bundle.patches))
-    proposal, earlier = _plan(bundle, run, install)
+    proposal, succession = _plan(bundle, run, install)
+    note_run = partial(history.note_run, install, succession.held, succession.earlier)
     if read_patches() != patches:  # A write from outside, to a container in a restart loop, got in between.
         raise StaleError("The mod changed while it ran, so nothing was written.", next_step="Run it again.")
     past = Past(proposal.case.past.survey, bundle.versions, bundle.faults, bundle.shipped)
@@ -132,23 +134,20 @@ def _apply(read_patches: Callable[[], bytes], install: Install, args: argparse.N
             folders.leave_plain(install)
     if not request.changes and not request.records:
         if not args.dry_run:
-            history.note_run(install, run, earlier)
+            note_run()
         _say([*notes, "changed: settled an interrupted write." if recovered else "unchanged: nothing to do."])
         return
     request = request._replace(who=MOD_SIGNATURE, mod=run, keep_caches=args.keep_caches)
-    write_notes = phases.check(install, request) if args.dry_run else _commit(install, request, run, earlier)
+    if args.dry_run:
+        notes += phases.check(install, request)
+    else:
+        prepared = phases.prepare(install, request)
+        notes += prepared.notes
+        phases.finish(prepared.token)
+        note_run()
     paths = [change.path for change in request.changes]
-    _say([*notes, *write_notes, *(f"  {path}" for path in paths)])
+    _say([*notes, *(f"  {path}" for path in paths)])
     _say([f"{'would change' if args.dry_run else 'changed'}: {request.summary}."])
-
-
-def _commit(
-    install: Install, request: Request, run: ExportedMod, earlier: list[ExportedMod]
-) -> list[Message]:
-    token, notes = phases.prepare(install, request)
-    phases.finish(token)
-    history.note_run(install, run, earlier)
-    return notes
 
 
 class _ThisProcess:
@@ -168,8 +167,7 @@ class _ModSurveyor(Surveyor):
         return patches._replace(by_key=by_key)
 
 
-def _plan(bundle: Bundle, run: ExportedMod, install: Install) -> tuple[Proposal, list[ExportedMod]]:
-    """Return the write, and the earlier exports that this one replaces."""
+def _plan(bundle: Bundle, run: ExportedMod, install: Install) -> tuple[Proposal, _Succession]:
     surveyor = _ModSurveyor(install, bundle)
     if surveyor.ledger.interrupted:
         raise IncompleteError("A write was interrupted here.", next_step="Run the mod without --dry-run.")
@@ -179,7 +177,8 @@ def _plan(bundle: Bundle, run: ExportedMod, install: Install) -> tuple[Proposal,
         patches = [with_checksums(old) if _has_newer_download(old, survey) else old for old in bundle.patches]
         bundle = bundle._replace(patches=patches)
         survey = surveyor.survey(bundle.catalog())
-    earlier, dropped, left = _succession(run, survey, surveyor.ledger.remembered)
+    succession = _succession(run, survey, surveyor.ledger.remembered)
+    dropped, left = succession.dropped, succession.left
     payloads = {download: data for bundled in bundle.patches for download, data in bundled.payloads.items()}
     export_again = "export it again from this build (or with --release VERSION)"
     try:
@@ -195,7 +194,7 @@ def _plan(bundle: Bundle, run: ExportedMod, install: Install) -> tuple[Proposal,
         raise PatchbayError(title, lacking, f"To embed them, {export_again}.")
     notes = [f"{patch_id} was in an earlier export of this mod, but not in this." for patch_id in dropped]
     notes += [f"{patch_id} is not in this mod, and stays applied." for patch_id in left]
-    return proposal._replace(notes=(*notes, *proposal.notes)), earlier
+    return proposal._replace(notes=(*notes, *proposal.notes)), succession
 
 
 def _has_newer_download(bundled: BundledPatch, survey: Survey) -> bool:
@@ -210,6 +209,7 @@ class _Succession(NamedTuple):
     earlier: list[ExportedMod]  # the exports that this one replaces
     dropped: list[str]  # their patches to revert: this one lacks them, and nothing else uses them
     left: list[str]  # patches that stay, though they came with a mod that has its name or one of its patches
+    held: ExportedMod  # this mod, with the patches of other mods that make its changes for it
 
 
 def _succession(run: ExportedMod, survey: Survey, remembered: Mapping[str, Remembered]) -> _Succession:
@@ -241,13 +241,21 @@ def _succession(run: ExportedMod, survey: Survey, remembered: Mapping[str, Remem
 
     mods = {*last_runs, *(mod for _, mod in held)}
     earlier = [mod for mod in mods if mod.name == run.name and shares_a_patch(mod)]
-    unwanted = {patch_id for patch_id, mod in held if mod in earlier}
-    unwanted -= {patch_id for mod in last_runs if mod not in earlier for patch_id in mod.patches}
+    theirs = {key for mod in last_runs if mod not in earlier for key in mod.patches if key in others}
+    unwanted = {patch_id for patch_id, mod in held if mod in earlier} - theirs
     staying = [patch_id for patch_id in others if patch_id not in unwanted and survey.status(patch_id).is_on]
     in_use = bottom_first(staying, lambda upper: () if upper in ours else survey.rests_on(upper))
     related = {patch_id for patch_id, mod in held if mod.name == run.name or ours & set(mod.patches)}
+    twins = [
+        twin
+        for new in sorted(ours - remembered.keys())
+        if survey.echoes(new, theirs)
+        for twin in sorted(theirs)
+        if not survey.echoes(new, theirs - {twin})
+    ]
     return _Succession(
         earlier,
         [patch_id for patch_id in others if patch_id in unwanted and patch_id not in in_use],
         [patch_id for patch_id in in_use if patch_id in related and survey.status(patch_id).is_on],
+        run._replace(patches=tuple(dict.fromkeys([*run.patches, *twins]))),
     )

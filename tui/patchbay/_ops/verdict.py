@@ -8,9 +8,9 @@ from typing import TypeVar
 from patchbay._ops.adopt.records import changed_records, damaged_records
 from patchbay._ops.adopt.sources import is_recipe
 from patchbay._ops.environments import Environment, attempt_each, combined
+from patchbay._ops.hookless_starts import idle_worker_findings, missing_hook_findings
 from patchbay._ops.host_folders import hosts_of, replaced_mounts
 from patchbay._ops.mounted_caches import caches_at_risk
-from patchbay._ops.origins import OriginKind, mounts_of, origins_of
 from patchbay._pipeline.verdict import (
     MAX_NAMED,
     Case,
@@ -22,11 +22,9 @@ from patchbay._pipeline.verdict import (
     cannot_run,
     judge_build,
 )
-from patchbay._planning.state.status import PatchStatus, State
-from patchbay._target.caches import as_started, hookless
+from patchbay._target.caches import as_started
 from patchbay._target.core.errors import Hint, PatchbayError
 from patchbay._target.core.text import few_in_a_line
-from patchbay._target.servers import relaunch
 from patchbay._target.store import history
 
 Result = TypeVar("Result")
@@ -121,41 +119,8 @@ def _starts_without_hooks(case: Case) -> Iterator[Finding]:
     """Find the ways in which the next start can get the patched files, and not the hooks."""
     if case.ledger is None or case.depth is Depth.QUICK or not isinstance(case.target, Environment):
         return
-    on = [status for status in case.statuses if status.is_on]
-    foreign = [status for status in on if not case.survey.on_disk(status.id).journaled]
-    if (missing := _missing_hook(case.target, on, foreign)) is not None:
-        reason = "The code is patched, and this environment has no cache hook, so it may run old code."
-        owner = "" if case.target.install.writable else " as its owner"
-        lead = f"Add the hook{owner} (the next start is slower)"
-        # Only `apply` makes the hook cover the other packages that they change.
-        ids = tuple(status.id for status in foreign if status.state is State.PATCHED)
-        way = Hint(lead, "apply", ids) if ids else Hint(lead, "caches", flags=("--set-aside",))
-        weight = Weight.FAILS_GATE if missing.is_stale else Weight.SAID
-        yield Finding(Kind.STALE_CACHE, None, reason, way, weight)
+    yield from missing_hook_findings(case.target, case)
     yield from idle_worker_findings(case.target)
-
-
-def _missing_hook(
-    node: Environment, on: Sequence[PatchStatus], foreign: Sequence[PatchStatus]
-) -> hookless.MissingHook | None:
-    paths, theirs = ([path for status in some for path in status.files] for some in (on, foreign))
-    created = 0.0
-    if theirs and node.link.engine:
-        container = node.link.engine.inspect()
-        created = container.created
-        if any(mount.outlives_hook(node.install) for mount in mounts_of(container)):
-            origins = origins_of(node, theirs, name_steps=False)  # `_next_start_differs` judges mounted code.
-            theirs = [path for path in origins if origins[path].kind is not OriginKind.MOUNT]
-    return node.call(hookless.missing_hook, paths, theirs, created) if paths else None
-
-
-def idle_worker_findings(node: Environment) -> list[Finding]:
-    pids = [] if node.link.is_image else node.call(relaunch.workers_without_hooks)
-    reason = (
-        "Ray may run the next server in an idle worker that is older than Patchbay's hooks, and so with old "
-        f"code. Patchbay's restart ends those. Before any other start, run: {node.link.typed_kill(pids)}"
-    )
-    return [Finding(Kind.STALE_CACHE, None, reason, node=node.label)] if pids else []
 
 
 JUDGEMENTS: tuple[Judgement, ...] = (

@@ -21,7 +21,7 @@ from patchbay._ops.environments import Environment
 from patchbay._ops.verify.verify import VerifyingGate
 from patchbay._ops.write.advice import tried_advice
 from patchbay._ops.write.commit import Done, carry_out, commit, dry_run_writes, recover_writes
-from patchbay._ops.write.lasting import has_live_kernel_build
+from patchbay._ops.write.hookless_builds import has_live_kernel_build
 from patchbay._ops.write.proposal import Write
 from patchbay._planning.comparison import of_changes
 from patchbay._reports.lines import Line, Report, short_time, under_names

@@ -19,10 +19,11 @@ from patchbay._ops.audit import Audit, AuditedFile, audit, originals
 from patchbay._ops.dialogue import Dialogue, long_call
 from patchbay._ops.environments import Environment, Scope
 from patchbay._ops.fetch.originals import OriginalSources, require_wheels
+from patchbay._ops.hookless_starts import cover_edits
 from patchbay._ops.port.bases import record_bases
 from patchbay._ops.status import Reading, read
 from patchbay._ops.write.advice import tried_advice
-from patchbay._ops.write.commit import carry_out, commit, cover_edits, recover_writes
+from patchbay._ops.write.commit import carry_out, commit, recover_writes
 from patchbay._ops.write.proposal import Write, propose
 from patchbay._planning.change.plan import Intent, RefusedError
 from patchbay._planning.own_changes import OwnChange, change_on_top, hand_edits

@@ -98,6 +98,8 @@ def check_with_index(version: str, dialogue: Dialogue) -> IndexCheck:
     warnings = []
     if failures and cache.rows:
         warnings.append(f"vLLM {version} is read from the cache, and may be out of date. {failures[0].title}")
+    elif not wheels and cache.rows:
+        warnings.append(f"vLLM {version} is read from the cache. Your package index no longer offers it.")
     elif failures and wheels and not isinstance(failures[0], NoAnswerError):  # The fetch waits longer.
         warnings.append(f"vLLM {version} comes from another index, since one failed. {failures[0].title}")
     if not wheels or (reason := wheels[0].link.yanked) is None:

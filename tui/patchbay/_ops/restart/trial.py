@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import chain
 from typing import Literal, NamedTuple
 
 from patchbay._catalog.catalog import Catalog
@@ -16,6 +17,7 @@ from patchbay._ops.blame.server_log import ServerLog
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Environment, attempt_each, on_all
 from patchbay._ops.history import propose_last_good, propose_step, read_ledgers
+from patchbay._ops.hookless_starts import cover_before_start
 from patchbay._ops.origins import origins_of
 from patchbay._ops.restart.cluster import Attempt, Cluster, Failure, RestartOptions
 from patchbay._ops.status import read
@@ -27,7 +29,7 @@ from patchbay._ops.write.commit import (
     dry_run_writes,
     mark_what_was_serving,
 )
-from patchbay._ops.write.lasting import has_live_kernel_build, require_no_live_kernel_build
+from patchbay._ops.write.hookless_builds import has_live_kernel_build, require_no_live_kernel_build
 from patchbay._ops.write.proposal import Write
 from patchbay._pipeline.verdict import Kind
 from patchbay._target.core.errors import Hint, Message, PatchbayError, option_hint
@@ -92,12 +94,14 @@ def try_on_server(
         _mark(done.write.environment, Mark(history.UNTRIED))
     written = list(map(_as_restarted, _make(write, cluster, options) if write else made))
     trial = Trial("served", written, reply.answer, None)
+    cover = partial(cover_before_start, catalog=catalog)
+    covering = [] if options.keep_caches else on_all(cover, environments)
     try:
         trial = _judge(trial, cluster, environments, catalog, cluster.was_down(reply))
     finally:
         notes = cluster.settle()
     way_back = None if trial.is_up else _way_back(environments)
-    return trial._replace(notes=[*trial.notes, *notes], way_back=way_back)
+    return trial._replace(notes=[*trial.notes, *chain(*covering), *notes], way_back=way_back)
 
 
 def _make(write: Writer, cluster: Cluster, options: RestartOptions) -> Sequence[Done]:

@@ -11,13 +11,14 @@ from typing import NamedTuple
 from patchbay._ops.dialogue import Dialogue
 from patchbay._ops.environments import Environment, attempt_each, on_all, require_writable
 from patchbay._ops.history import read_ledgers
+from patchbay._ops.hookless_starts import cover_edits, idle_worker_findings
 from patchbay._ops.host_folders import hosts_of
 from patchbay._ops.mounted_caches import set_aside_after_write, set_aside_for_sharer, set_aside_stray_builds
 from patchbay._ops.port.bases import record_bases
 from patchbay._ops.serving import read_serving
 from patchbay._ops.status import Server
-from patchbay._ops.verdict import idle_worker_findings
-from patchbay._ops.write.lasting import reach_origins, require_no_live_kernel_build
+from patchbay._ops.write.hookless_builds import require_no_live_kernel_build
+from patchbay._ops.write.lasting import reach_origins
 from patchbay._ops.write.nodes import Nodes
 from patchbay._ops.write.proposal import Write, judged
 from patchbay._pipeline.verdict import Weight
@@ -137,12 +138,6 @@ def mark_what_was_serving(
 def _covering_edits(write: Write) -> Write:
     """Brings the cache hook for the patches that are applied already, as by hand. No change would."""
     return write._replace(notes=(*write.notes, *cover_edits(write.environment, *write.already_patched)))
-
-
-def cover_edits(node: Environment, foreign: Sequence[str], ours: Sequence[str] = ()) -> list[str]:
-    if not (foreign or ours) or node.link.read_only or node.link.is_image:
-        return []
-    return node.call(folders.cover_edits, foreign, ours)
 
 
 def _give_hooks(writes: Sequence[Write]) -> None:

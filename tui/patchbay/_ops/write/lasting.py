@@ -7,22 +7,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from patchbay._ops.environments import on_all
 from patchbay._ops.host_folders import User, other_users, replaced_mounts, with_histories
 from patchbay._ops.mounted_caches import caches_at_risk
-from patchbay._ops.origins import Inquiry, OriginKind, origins_of
-from patchbay._ops.serving import started_before
+from patchbay._ops.origins import Inquiry, OriginKind
 from patchbay._ops.write import mounted_mods
+from patchbay._ops.write.hookless_builds import are_ours, never_ran_unpatched, stray_edits
 from patchbay._ops.write.mounts import STEPS, reach_mounts, with_shared_hosts
 from patchbay._ops.write.proposal import Write
 from patchbay._pipeline.proposing import interrupted_error
 from patchbay._pipeline.verdict import MAX_NAMED, Finding, Kind, Weight
 from patchbay._target.audit.traces import MOD_PATCHES, Script
 from patchbay._target.caches import in_mounts
-from patchbay._target.caches.hookless import (
-    caches_in_mounts,
-    changes_a_kernel,
-    kernels_safe_since,
-    live_kernel_error,
-    patched_without_hook,
-)
 from patchbay._target.caches.prebuilt import is_kernel_source
 from patchbay._target.core.errors import Hint, Message, PatchbayError, option_hint
 from patchbay._target.core.install import digest
@@ -51,25 +44,6 @@ def reach_origins(writes: Sequence[Write], is_trial: bool = False) -> list[Write
     named = {node.link.name for node in by_environment}
     reached = on_all(lambda node: _reach(by_environment[node], is_trial, named), list(by_environment))
     return with_shared_hosts(reached)
-
-
-def has_live_kernel_build(writes: Sequence[Write]) -> bool:
-    """Whether a server must be stopped before these writes."""
-    for node in (
-        write.environment for write in writes if changes_a_kernel(write.request) and not write.force
-    ):
-        safe_since = node.call(kernels_safe_since)
-        if any(started_before(node, server, safe_since) for server in node.link.serving(node.install)):
-            return True
-    return False
-
-
-def require_no_live_kernel_build(writes: Sequence[Write], can_restart: bool = True) -> None:
-    """For writes before which Patchbay stops no server."""
-    if has_live_kernel_build(writes):
-        if can_restart and writes[0].request.action != "capture":
-            raise live_kernel_error(option_hint("Stop the server first, or have it restarted", "--restart"))
-        raise live_kernel_error("Stop the server first.")
 
 
 def _reach(write: Write, is_trial: bool, named: set[str]) -> Write:
@@ -107,18 +81,13 @@ def _reach(write: Write, is_trial: bool, named: set[str]) -> Write:
     unclearable = caches.unclearable() if caches and outlives_hook else []
     write = write._replace(
         outlives_hook=outlives_hook,
-        needs_hook=bool(unclearable or (caches and caches.needs_hook) or _never_ran_unpatched(write)),
+        needs_hook=bool(unclearable or (caches and caches.needs_hook) or never_ran_unpatched(write)),
         sharers=_sharers(link.name, others, named),
     )
     if is_trial:
         return write
-    strays = [change.path for change in own if not inquiry.files[change.path].is_only_ours]
-    strays = strays if strays and _may_remove_stray_edits(write) else []
-    origins = origins_of(write.environment, [*strays, *_patched_without_hook(write)], name_steps=False)
-    # What the image has, a new container has too.
-    write = write._replace(
-        stray_edits=[path for path in origins if origins[path].kind is not OriginKind.IMAGE]
-    )
+    edited_by_others = [change.path for change in own if not inquiry.files[change.path].is_only_ours]
+    write = write._replace(stray_edits=stray_edits(write, edited_by_others))
     writable = [change for change, mount in mounts.items() if not mount or mount.is_writable]
     at_start = list(_undone_at_start(write, inquiry, writable, mods))
     is_undone = any(finding.kind is Kind.UNDONE_AT_START for finding in at_start)
@@ -134,28 +103,6 @@ def _reach(write: Write, is_trial: bool, named: set[str]) -> Write:
     return write._replace(findings=list(dict.fromkeys([*write.findings, *findings])), notes=notes)
 
 
-def _patched_without_hook(write: Write) -> list[str]:
-    """What an older Patchbay patched has filled the plain caches. After this write, nothing shows that."""
-    return write.environment.call(patched_without_hook) if write.is_made_here else []
-
-
-def _may_remove_stray_edits(write: Write) -> bool:
-    """Whether it takes off, or overwrites, anything that Patchbay did not put on."""
-    if write.plan is None or write.case is None or (before := write.case.past.survey) is None:
-        return write.request.action == "restore"
-    swapped = [patch_id for patch_id in write.plan.applied if before.status(patch_id).outdated]
-    leaving = [*write.plan.reverted, *swapped]
-    return write.force or bool(leaving and not _are_ours(write, leaving, lambda entry: entry.mod is not None))
-
-
-def _never_ran_unpatched(write: Write) -> bool:
-    """Whether a mod made its first write. Then nothing shows what code filled the plain folder."""
-    link, install = write.environment
-    if link.read_only or not write.is_made_here or not write.request.changes:
-        return False
-    return any(entry.is_by_mod for entry in link.call(history.numbered_entries, install, [1]))
-
-
 def _with_containers(write: Write, named: set[str]) -> Write:
     """For an environment that is in no container: those of its machine that run the files that it changes."""
     changed = [change.path for change in write.request.changes if change.before != change.after]
@@ -168,10 +115,10 @@ def _with_containers(write: Write, named: set[str]) -> Write:
     sharers = {target.rpartition(":")[2]: None if target in named else target for target in targets}
     notes = (*write.notes, _ALSO_MOUNTED.format(", ".join(sharers))) if sharers and changed else write.notes
     request = write.request._replace(is_mounted=any(has_hook.values()))
-    strays = [*(changed if changed and _may_remove_stray_edits(write) else ()), *_patched_without_hook(write)]
-    if strays and write.environment.call(caches_in_mounts):  # Patchbay itself runs in a container.
-        write = write._replace(stray_edits=strays)
-    return write._replace(request=request, sharers=sharers, notes=tuple(dict.fromkeys(notes)))
+    strays = stray_edits(write, changed)
+    return write._replace(
+        request=request, sharers=sharers, notes=tuple(dict.fromkeys(notes)), stray_edits=strays
+    )
 
 
 def _hidden_by_the_host(write: Write, is_idle: bool, is_in_reach_of_start: bool) -> list[Finding]:
@@ -299,20 +246,7 @@ def _leaves_their_edits(write: Write, counts: Callable[[HistoryEntry], bool]) ->
     """Whether the write only puts patches on, and takes off none but those that Patchbay put on."""
     if write.plan is None:
         return write.request.action == "redo" and any(write.request.records.values())
-    return _are_ours(write, write.plan.reverted, counts)
-
-
-def _are_ours(write: Write, ids: Sequence[str], counts: Callable[[HistoryEntry], bool]) -> bool:
-    """Whether Patchbay's own writes put these patches on, or a mod whose entry `counts` as one."""
-    remembered = write.environment.call(history.ledger).remembered
-    if not set(ids) <= remembered.keys():
-        return False
-    numbers = sorted({remembered[patch_id].number for patch_id in ids})
-    entries = write.environment.call(history.numbered_entries, numbers)
-    return all(
-        entry.action != "capture" and entry.files and (not entry.is_by_mod or counts(entry))
-        for entry in entries
-    )
+    return are_ours(write, write.plan.reverted, counts)
 
 
 def _refusal(write: Write, inquiry: Inquiry, script: Script, paths: list[str]) -> PatchbayError:

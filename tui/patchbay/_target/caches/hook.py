@@ -121,6 +121,12 @@ def avoids_plain(install: Install) -> bool:
     return not (settings.trusts_plain or settings.kept or settings.kernels)
 
 
+def uncovered(install: Install, paths: Sequence[str]) -> list[str]:
+    """Those of these files of code whose packages the installed hook leaves out of its key."""
+    settings = _Code(install).at_start(_stored_settings(_on_disk(install)) or Settings())
+    return [path for path in paths if _package(path) not in (*settings.packages, WORKSPACE)]
+
+
 def borrows_a_folder(install: Install) -> bool:
     """Whether the last write kept the old code's folder by `--keep-caches`."""
     settings = _stored_settings(_on_disk(install))
@@ -322,9 +328,13 @@ class _Code:
     def kernels(self) -> str:
         return hook_runtime.kernels_digest(self._packages.of("flashinfer").root)
 
-    def key(self, settings: Settings, changes: Sequence[Change] = (), root: str | None = None) -> str:
+    def at_start(self, settings: Settings) -> Settings:
         with suppress(OSError, ValueError):  # The hook, too, goes on without damaged settings.
-            settings = settings.for_start(self._packages.install.site_packages, self._packages.site_folders)
+            return settings.for_start(self._packages.install.site_packages, self._packages.site_folders)
+        return settings
+
+    def key(self, settings: Settings, changes: Sequence[Change] = (), root: str | None = None) -> str:
+        settings = self.at_start(settings)
         return settings.key_for({name: self.digest(name, changes) for name in settings.packages}, root)
 
     def changed_at(self, path: str) -> int:

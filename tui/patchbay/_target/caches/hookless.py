@@ -24,12 +24,14 @@ from .prebuilt import is_kernel_source
 
 
 class MissingHook(NamedTuple):
-    is_stale: bool  # a plain folder holds what was built before the patches
+    paths: Sequence[str]  # the patched files that it does not cover
+    is_stale: bool  # the next start's folder holds what was built before the patches
 
 
 def was_built_beside_hook(install: Install) -> bool:
     """Whether something has written to a plain folder since the hook came."""
-    return max(_known_build_times(install), default=0) > hook.installed_at(install)
+    times = (time for root in _known_roots(install) for time in folders.build_times(root))
+    return max(times, default=0) > hook.installed_at(install)
 
 
 def missing_hook(
@@ -40,7 +42,9 @@ def missing_hook(
     Others patched the `foreign` ones. A container that was `created` after a build may patch as its
     forerunner did.
     """
-    if hook.is_installed(install) or not hook.has_cache(install):
+    if hook.is_installed(install):
+        paths = foreign = hook.uncovered(install, foreign)
+    if not paths or not hook.has_cache(install):
         return None
     packages, is_older_write = Packages(install), False
     with suppress(PatchbayError, OSError):
@@ -53,12 +57,13 @@ def missing_hook(
     def builds_before(changed: Sequence[str]) -> list[float]:
         real = [packages.real_path(path) for path in changed]
         last = max((os.stat(path).st_ctime for path in real if os.path.exists(path)), default=math.inf)
-        return [time for time in _known_build_times(install) if time < last] if real else []
+        in_use = (hook.next_folder(install, root) for root in (_known_roots(install) if real else ()))
+        return [time for folder in in_use for time in folders.build_times(folder) if time < last]
 
     if ours := [path for path in paths if is_older_write or packages.of(path).editable]:
-        return MissingHook(is_stale=bool(builds_before(ours)))
+        return MissingHook(paths, is_stale=bool(builds_before(ours)))
     older = builds_before([path for path in foreign if not in_workspace(path)])
-    return MissingHook(is_stale=max(older) >= created) if older else None
+    return MissingHook(paths, is_stale=max(older) >= created) if older else None
 
 
 def patched_without_hook(install: Install) -> list[str]:
@@ -70,10 +75,6 @@ def patched_without_hook(install: Install) -> list[str]:
             numbers = {patch.number for patch in state.remembered.values()}
             return sorted({path for number in numbers for path, _, _ in store.finished(number).entry.files})
     return []
-
-
-def _known_build_times(install: Install) -> list[float]:
-    return [time for root in _known_roots(install) for time in folders.build_times(root)]
 
 
 def _known_roots(install: Install) -> list[str]:
