@@ -11,7 +11,7 @@ from tests.support.command import run_patchbay
 from tests.support.containers import SITE, TOOLS, Engine
 from tests.support.index import Index
 from tests.support.mods import EDIT, FAR_AWAY, make_mod, make_recipe
-from tests.support.venvs import numbered
+from tests.support.venvs import numbered, unified
 
 pytestmark = pytest.mark.real
 
@@ -711,6 +711,37 @@ def test_a_recipe_that_stopped_part_of_the_way_is_finished_by_the_next_add(
     patchbay("add", "--changed", "--yes").ok()
     patchbay("sync", path).ok()
     assert venv.read("vllm/new.py") == "LIMIT = 3\n"
+
+
+def test_a_later_mod_that_never_ran_does_not_hide_one_that_is_due(patchbay, venv, tmp_path):
+    path = tmp_path / "r.yaml"
+    path.write_text("model: m\nmods: [first, second]\n")
+    make_mod(tmp_path / "first", 'echo "LIMIT = 1" >> "$VLLM_ROOT/a.py"')
+    make_mod(tmp_path / "second", 'grep LIMIT "$VLLM_ROOT/a.py" > "$VLLM_ROOT/new.py"')
+    patchbay("add", path, "--yes").ok()
+    path.write_text("model: m\nmods: [first, second, third]\n")
+    make_mod(tmp_path / "third", TEMPLATE)
+    make_mod(tmp_path / "first", 'echo "LIMIT = 2" >> "$VLLM_ROOT/a.py"')
+    patchbay("add", tmp_path / "first", "--replace", "--yes").ok()
+    patchbay("add", "--changed", "--yes").ok()
+    patchbay("apply", "first", "second").ok()
+    assert venv.read("vllm/new.py") == "LIMIT = 2\n"
+
+
+def test_a_recipe_whose_mod_was_exported_again_names_a_command_that_works(patchbay, venv, tmp_path):
+    path, source = tmp_path / "r.yaml", tmp_path / "source"
+    path.write_text("model: m\nmods: [m]\n")
+    source.mkdir()
+    for value in (500, 600):
+        wanted = numbered(40).replace("= 5\n", f"= {value}\n")
+        (source / "five.patch").write_text(unified("vllm/a.py", numbered(40), wanted))
+        shutil.rmtree(tmp_path / "m", ignore_errors=True)
+        export = ("export", "five", "--format=mod", "--output", tmp_path / "m")
+        run_patchbay("--env", venv.root, "--patches", source, *export).ok()
+        flags = ["--replace"] if "--replace" in patchbay("sync", path).err else []
+        patchbay("add", path, *flags, "--yes").ok()
+        patchbay("sync", path).ok()
+        assert venv.read("vllm/a.py") == wanted
 
 
 def test_a_mod_that_was_removed_leaves_no_recipe_unfinished(patchbay, tmp_path):

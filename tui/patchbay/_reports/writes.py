@@ -25,6 +25,7 @@ from patchbay._target.core.requests import HistoryEntry, Request
 from patchbay._target.core.text import count
 from patchbay._target.store.history import FAILED, SERVED, Mark
 
+_EARLIER = "on in an earlier version"
 _WORDS = {State.PATCHED: "back on", State.PRISTINE: "off"}
 
 
@@ -99,15 +100,15 @@ def effect_of(request: Request, statuses: Iterable[PatchStatus]) -> str:
     files = [change for change in request.changes if change.before != change.after]
     if not files:
         return "no file had to change"
-    states = {status.id: status.state for status in statuses}
-    by_state: dict[State, list[str]] = {}
+    states = {
+        status.id: _EARLIER if status.outdated else _WORDS.get(status.state, status.state.value)
+        for status in statuses
+    }
+    by_state: dict[str, list[str]] = {}
     for patch_id in request.patches:
         if patch_id in states:
             by_state.setdefault(states[patch_id], []).append(patch_id)
-    said = [
-        f"{', '.join(ids)} {'are' if ids[1:] else 'is'} {_WORDS.get(state, state.value)}"
-        for state, ids in by_state.items()
-    ]
+    said = [f"{', '.join(ids)} {'are' if ids[1:] else 'is'} {state}" for state, ids in by_state.items()]
     return "; ".join(said) or f"{count(len(files), 'file')} changed back"
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from itertools import takewhile
 from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog
@@ -315,11 +316,11 @@ def _unfinished_runs(catalog: Catalog) -> list[tuple[ModRecord, RunRecord]]:
 
 
 def _is_still_due(record: ModRecord, run: RunRecord, batch: Batch, catalog: Catalog) -> bool:
-    """Not so if the job has dropped that mod or one before it, or the operator has removed one."""
+    """Not so if the job has dropped that mod or one before it, or the operator has removed one of those."""
     records = load_records(catalog).values()
     mods = [item.source for item in batch.items if isinstance(item.content, Mod)]
-    are_adopted = all(any(known.is_from(mod) for known in records) for mod in mods)
-    return are_adopted and any(map(record.is_from, mods[len(run.earlier_mods) :]))
+    adopted = list(takewhile(lambda mod: any(known.is_from(mod) for known in records), mods))
+    return any(map(record.is_from, adopted[len(run.earlier_mods) :]))
 
 
 def _require_no_unused_value(catalog: Catalog, options: AddOptions, changed: list[ModRecord]) -> None:

@@ -129,6 +129,8 @@ def _recipe_set(recipe: Recipe, catalog: Catalog, versions: set[str]) -> PatchSe
             lacking = [patch_id for patch_id in inner if not is_in_catalog(inner[patch_id], catalog)]
             if lacking or not inner:
                 missing = lacking[0] if lacking else name
+                if catalog.patches.keys() & lacking:
+                    adopt = adopt._replace(flags=("--replace",))
                 found.problems.extend([f"The catalog lacks {missing} as {name} has it.", adopt])
                 break
             ids += inner
