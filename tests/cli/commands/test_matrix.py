@@ -112,6 +112,8 @@ def test_a_cached_release_that_the_index_has_dropped_is_said_to_be_so(patchbay, 
     index.publish("9.1", {"vllm/a.py": NEW})
     out = patchbay("matrix", "five", "--release", "9.0").ok().out
     assert "pristine" in out and "no longer offers it" in " ".join(out.split())
+    (column,) = patchbay("matrix", "five", "--release", "9.0", "--json").json["environments"]
+    assert "no longer offers it" in column["warnings"][0]
 
 
 def test_a_doubted_form_is_named_where_it_fits(patchbay, catalog, index):

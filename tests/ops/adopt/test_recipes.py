@@ -448,6 +448,14 @@ def test_a_recipes_plain_setting_is_no_secret(patchbay, venv, tmp_path, monkeypa
     assert venv.read("vllm/a.py") == numbered(40) + (f"# {written}\n" if written else "")
 
 
+def test_a_value_in_a_files_name_is_refused_and_not_shown(patchbay, tmp_path):
+    make_mod(tmp_path / "m", 'echo "x = 1" > "$VLLM_ROOT/$KEY.py"')
+    add = ("add", tmp_path / "m", "--set", "KEY=sesame42", "--yes")
+    refused = patchbay(*add)
+    assert refused.status == 1 and "vllm/***.py" in refused.err and "sesame" not in refused.out + refused.err
+    patchbay(*add, "--public", "KEY").ok()
+
+
 def test_where_the_launcher_ran_the_mods_the_image_is_the_sandbox(venv, catalog, recipe, monkeypatch):
     path = recipe({"chat": TEMPLATE, "one": GUARDED, "top": ON_TOP, "loop": f"env -i /bin/{DAEMON}"})
     with Engine() as engine:

@@ -216,12 +216,28 @@ def test_a_renamed_patch_replaces_its_rival_only_in_a_mod_of_the_same_name(
 
 
 @pytest.mark.parametrize("is_run_again", [False, True])
-def test_a_dropped_patch_stays_while_another_mod_has_it_under_another_name(deploy, catalog, is_run_again):
+def test_a_dropped_patch_stays_while_another_mod_has_it_under_another_name(
+    deploy, catalog, other, tmp_path, is_run_again
+):
     catalog.diff("twin", unified(PATH, A, changing(A, 20)))
     catalog.diff("p12", unified(PATH, A, changing(A, 12)))
     deploy("one", "p5", "p12", "p20")
     deploy("two", "twin", "p35")
     assert deploy("one", "p5") == changing(A, 5, 20, 35)
     if is_run_again:
-        assert deploy("two", "twin", "p35") == changing(A, 5, 20, 35)
+        assert succeeds(run_mod(tmp_path / "two", other)) == "unchanged"
     assert deploy("two", "p35") == changing(A, 5, 35)
+
+
+@pytest.mark.parametrize("is_reinstalled", [False, True])
+def test_nor_does_it_matter_who_put_that_change_on_first(deploy, catalog, other, is_reinstalled):
+    catalog.diff("twin", unified(PATH, A, changing(A, 20)))
+    if is_reinstalled:
+        deploy("two", "twin", "p35")
+        other.ship({PATH: A}, "0.35.1")
+        deploy("one", "p5", "p20")
+    else:
+        run_patchbay("--env", other.root, "--patches", catalog.root, "apply", "p20").ok()
+    deploy("two", "twin", "p35")
+    deploy("one", "p5", "p20")
+    assert deploy("one", "p5") == changing(A, 5, 20, 35)

@@ -68,9 +68,11 @@ def test_rays_idle_workers_from_before_the_hook_are_ended(patchbay, server, venv
             assert [os.path.exists(f"/proc/{pid}") for pid in (older, newer)] == [False, True]
 
 
-@pytest.mark.parametrize("flags", [(), ("--keep-caches",)])
+@pytest.mark.parametrize(
+    "command", ["restart", "apply crash --restart", "apply harmless --restart --keep-caches"]
+)
 def test_a_restart_leaves_a_cache_that_is_older_than_another_tools_patch(
-    patchbay, server, venv, tmp_path, monkeypatch, flags
+    patchbay, server, venv, tmp_path, monkeypatch, command
 ):
     venv.write("vllm/envs.py", "# VLLM_CACHE_ROOT\n")
     monkeypatch.setenv("VLLM_CACHE_ROOT", str(tmp_path / "cache"))
@@ -78,9 +80,9 @@ def test_a_restart_leaves_a_cache_that_is_older_than_another_tools_patch(
     (tmp_path / "cache/torch_compile_cache/graph").touch()
     server.start()
     venv.edit(MODEL, "Paris", "Lyon")
-    patchbay(*(("apply", "harmless", "--restart", *flags) if flags else ("restart",))).ok()
+    assert patchbay(*command.split()).status == ("crash" in command)
     (cache,) = patchbay("caches", "--json").json["environments"][0]["caches"]
-    assert server.answer() == "Lyon" and (cache["next_folder"] == cache["root"]) == bool(flags)
+    assert server.answer() == "Lyon" and (cache["next_folder"] == cache["root"]) == ("--keep" in command)
 
 
 @pytest.mark.parametrize(("patch", "step"), [("crash", "start"), ("fails-requests", "request")])

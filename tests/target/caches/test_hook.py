@@ -391,13 +391,27 @@ def test_a_gate_fails_where_a_patched_checkout_has_no_hook(patchbay, venv, other
     assert not in_other("status", "--check", "--json").ok().json["findings"] and start(other) == "1010 cold"
 
 
-def test_a_gate_sees_another_tools_patch_in_a_package_that_the_hook_leaves_out(patchbay, venv, catalog):
-    venv.ship({"kernels/a.py": numbered(40)}, "1.0", "kernels")
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ([], []),
+        (["apply two --keep-caches", "caches --set-aside"], []),
+        ([], ["apply ours", "undo"]),
+    ],
+)
+def test_a_gate_sees_another_tools_patch_in_a_package_that_the_hook_leaves_out(
+    patchbay, venv, catalog, before, after
+):
+    venv.ship({"kernels/a.py": numbered(40), "kernels/b.py": numbered(40)}, "1.0", "kernels")
     catalog.diff("theirs", setting_line_10(7, "kernels/a.py"))
-    patchbay("apply", "one").ok()
+    catalog.diff("ours", setting_line_10(7, "kernels/b.py"))
+    for command in ("apply one", *before):
+        patchbay(*command.split()).ok()
     assert start(venv, PASS="kernels.a") == "10 cold"
     time.sleep(0.02)
     venv.edit("kernels/a.py", "line_10 = 10", "line_10 = 7")
+    for command in after:
+        patchbay(*command.split()).ok()
     gate = patchbay("status", "--check", "--json")
     assert (gate.status, [found["kind"] for found in gate.json["findings"]]) == (1, ["stale_cache"])
     patchbay("apply", "theirs").ok()

@@ -115,7 +115,7 @@ def _apply(read_patches: Callable[[], bytes], install: Install, args: argparse.N
     bundle = decode(patches)
     run = ExportedMod(bundle.name, tuple(bundled.patch.id for bundled in bundle.patches))
     proposal, succession = _plan(bundle, run, install)
-    note_run = partial(history.note_run, install, succession.held, succession.earlier)
+    note_run = partial(history.note_run, install, succession.run, succession.earlier)
     if read_patches() != patches:  # A write from outside, to a container in a restart loop, got in between.
         raise StaleError("The mod changed while it ran, so nothing was written.", next_step="Run it again.")
     past = Past(proposal.case.past.survey, bundle.versions, bundle.faults, bundle.shipped)
@@ -209,7 +209,7 @@ class _Succession(NamedTuple):
     earlier: list[ExportedMod]  # the exports that this one replaces
     dropped: list[str]  # their patches to revert: this one lacks them, and nothing else uses them
     left: list[str]  # patches that stay, though they came with a mod that has its name or one of its patches
-    held: ExportedMod  # this mod, with the patches of other mods that make its changes for it
+    run: ExportedMod  # this one, with its twins
 
 
 def _succession(run: ExportedMod, survey: Survey, remembered: Mapping[str, Remembered]) -> _Succession:
@@ -241,21 +241,31 @@ def _succession(run: ExportedMod, survey: Survey, remembered: Mapping[str, Remem
 
     mods = {*last_runs, *(mod for _, mod in held)}
     earlier = [mod for mod in mods if mod.name == run.name and shares_a_patch(mod)]
-    theirs = {key for mod in last_runs if mod not in earlier for key in mod.patches if key in others}
+    unrelated = (mod for mod in last_runs if mod not in earlier)
+    theirs = {patch_id for mod in unrelated for patch_id in (*mod.patches, *mod.twins)}
     unwanted = {patch_id for patch_id, mod in held if mod in earlier} - theirs
+    twins = _twins(survey, run.patches, remembered.keys() - ours - unwanted)
+    # One that its own mod has dropped stayed only for this mod.
+    orphans = {patch_id for patch_id, mod in held if mod.name} - theirs - set(twins)
+    unwanted |= orphans & {patch_id for mod in earlier for patch_id in mod.twins}
     staying = [patch_id for patch_id in others if patch_id not in unwanted and survey.status(patch_id).is_on]
     in_use = bottom_first(staying, lambda upper: () if upper in ours else survey.rests_on(upper))
     related = {patch_id for patch_id, mod in held if mod.name == run.name or ours & set(mod.patches)}
-    twins = [
-        twin
-        for new in sorted(ours - remembered.keys())
-        if survey.echoes(new, theirs)
-        for twin in sorted(theirs)
-        if not survey.echoes(new, theirs - {twin})
-    ]
     return _Succession(
         earlier,
         [patch_id for patch_id in others if patch_id in unwanted and patch_id not in in_use],
         [patch_id for patch_id in in_use if patch_id in related and survey.status(patch_id).is_on],
-        run._replace(patches=tuple(dict.fromkeys([*run.patches, *twins]))),
+        run._replace(twins=twins),
     )
+
+
+def _twins(survey: Survey, ids: Iterable[str], others: set[str]) -> tuple[str, ...]:
+    """Those of the `others` that make the change of one of these patches, alone or together."""
+    found = {
+        other
+        for patch_id in ids
+        if others and survey.echoes(patch_id, others)
+        for other in others
+        if survey.echoes(patch_id, [other]) or not survey.echoes(patch_id, others - {other})
+    }
+    return tuple(sorted(found))

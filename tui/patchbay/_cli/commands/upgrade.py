@@ -179,8 +179,10 @@ def run_matrix(call: Invocation) -> int:
         elif column.environment:
             judged.append(column)
             patches = [{"id": name, **cell_json(cell)} for name, cell in column.cells.items()]
-            is_yanked = column.index_check.is_yanked
-            call.report(column.environment, release=column.release, yanked=is_yanked, patches=patches)
+            said, yanked = column.index_check
+            call.report(
+                column.environment, release=column.release, yanked=yanked, warnings=[*said], patches=patches
+            )
     call.terminal.show(matrix_report(judged, width_of(sys.stdout)))
     return call.check([finding for column in judged for finding in column.findings], is_gate=args.check)
 

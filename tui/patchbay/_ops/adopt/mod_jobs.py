@@ -213,7 +213,7 @@ def require_variables_set(job: ModJob, catalog: Catalog) -> None:
 def require_no_secret_written(job: ModJob, variables: dict[str, str], effects: Effects) -> None:
     """Refuses a patch that would hold a value which the script was given, unless that is called public."""
     given = [*variables.items(), *((ARGUMENTS, word) for word in job.options.arguments)]
-    public = list(job.mod.files.values())
+    public = [*job.mod.files.values(), *map(os.fsencode, job.mod.files)]
     if job.recipe:
         expanded = job.recipe.expanded.values()
         given += [(name, part) for part in expanded for name, value in variables.items() if part in value]

@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import chain
 from typing import Literal, NamedTuple
 
 from patchbay._catalog.catalog import Catalog
@@ -17,7 +16,6 @@ from patchbay._ops.blame.server_log import ServerLog
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Environment, attempt_each, on_all
 from patchbay._ops.history import propose_last_good, propose_step, read_ledgers
-from patchbay._ops.hookless_starts import cover_before_start
 from patchbay._ops.origins import origins_of
 from patchbay._ops.restart.cluster import Attempt, Cluster, Failure, RestartOptions
 from patchbay._ops.status import read
@@ -94,14 +92,13 @@ def try_on_server(
         _mark(done.write.environment, Mark(history.UNTRIED))
     written = list(map(_as_restarted, _make(write, cluster, options) if write else made))
     trial = Trial("served", written, reply.answer, None)
-    cover = partial(cover_before_start, catalog=catalog)
-    covering = [] if options.keep_caches else on_all(cover, environments)
     try:
+        cluster.cover_edits(catalog)
         trial = _judge(trial, cluster, environments, catalog, cluster.was_down(reply))
     finally:
         notes = cluster.settle()
     way_back = None if trial.is_up else _way_back(environments)
-    return trial._replace(notes=[*trial.notes, *chain(*covering), *notes], way_back=way_back)
+    return trial._replace(notes=[*trial.notes, *notes], way_back=way_back)
 
 
 def _make(write: Writer, cluster: Cluster, options: RestartOptions) -> Sequence[Done]:
@@ -202,7 +199,7 @@ def _judge(
         if trial.attempt:
             mark_all(environments, trial.attempt, trial.blame)
         return trial
-    return _take_back(trial, cluster, environments, find_blame)
+    return _take_back(trial, cluster, environments, catalog, find_blame)
 
 
 def _not_run(
@@ -222,6 +219,7 @@ def _take_back(
     trial: Trial,
     cluster: Cluster,
     environments: Sequence[Environment],
+    catalog: Catalog,
     find_blame: Callable[[], Blame | None],
 ) -> Trial:
     written = [done for done in trial.written if done.entry]
@@ -239,6 +237,7 @@ def _take_back(
         _mark(done.write.environment, _mark_for(trial.attempt, trial.blame), done.entry.number)
     with suppress(CancelledError):
         if trial.was_restarted:
+            cluster.cover_edits(catalog)  # The old code has another folder, which may be older.
             trial = trial._replace(second=cluster.start(with_test=False, stage="Starting the old code"))
             assert trial.second
             if trial.outcome == "taken-back":

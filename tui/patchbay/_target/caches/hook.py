@@ -122,9 +122,17 @@ def avoids_plain(install: Install) -> bool:
 
 
 def uncovered(install: Install, paths: Sequence[str]) -> list[str]:
-    """Those of these files of code whose packages the installed hook leaves out of its key."""
-    settings = _Code(install).at_start(_stored_settings(_on_disk(install)) or Settings())
-    return [path for path in paths if _package(path) not in (*settings.packages, WORKSPACE)]
+    """Those of these files whose packages, as they are now, do not count towards the hook's key."""
+    code = _Code(install)
+    settings = code.at_start(_stored_settings(_on_disk(install)) or Settings())
+    names = {*map(_package, paths)} - {"vllm", WORKSPACE, *settings.mounted}
+    left_out = {
+        name
+        for name in names
+        if name not in settings.originals
+        or (settings.originals[name] and settings.originals[name] == code.digest(name))
+    }
+    return [path for path in paths if _package(path) in left_out]
 
 
 def borrows_a_folder(install: Install) -> bool:

@@ -50,8 +50,8 @@ def missing_hook(
     with suppress(PatchbayError, OSError):
         store = Store(install.site_packages)
         state = store.state()
-        if state.last and store.finished(state.last).keep_caches:
-            return None
+        if state.last and store.finished(state.last).keep_caches and not hook.is_installed(install):
+            return None  # `cache_state` has that doubt.
         is_older_write = hook.was_written_without_hook(store, state)
 
     def builds_before(changed: Sequence[str]) -> list[float]:

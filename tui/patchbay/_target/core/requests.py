@@ -25,12 +25,13 @@ class ExecuteBit(NamedTuple):
     as_before: str | None = None  # a patch that comes off: the bit from before it went on wins, if known
 
 
-@stored("name patches")
+@stored("name patches twins")
 class ExportedMod(NamedTuple):
     """An exported mod that made a write, so that its next export knows what it replaces."""
 
     name: str
     patches: tuple[str, ...]  # all that it holds, whether or not this write applied them
+    twins: tuple[str, ...] = ()  # others' applied patches that make a change of its own, and so must stay
 
 
 class Request(NamedTuple):

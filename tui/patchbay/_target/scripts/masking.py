@@ -103,14 +103,18 @@ def secrets_written(
 
 
 def files_holding(value: str, changes: Sequence[Change], public: Sequence[bytes]) -> list[str]:
-    """The files that these changes write the value into, or a part of it that no `public` text has."""
+    """The files that get the value, or a part of it that no `public` text has. Their names count too."""
     parts = [part for part in _parts(value) if not any(os.fsencode(part) in text for text in public)]
     spellings = [spelling for part in parts for spelling in _spellings(part)]
     pattern = re.compile(b"|".join(map(_pattern, spellings)) or b"(?!)")
+
+    def found_in(path: str, content: bytes | None) -> set[bytes]:
+        return set() if content is None else {*pattern.findall(os.fsencode(path)), *pattern.findall(content)}
+
     return [
-        path
+        os.fsdecode(pattern.sub(HIDDEN.encode(), os.fsencode(path)))
         for path, before, after in changes
-        if set(pattern.findall(after or b"")) - set(pattern.findall(before or b""))
+        if found_in(path, after) - found_in(path, before)
     ]
 
 
