@@ -137,3 +137,6 @@ def test_fresh_containers_of_any_user_and_any_patches_share_a_volume(engine, ima
     assert launch(serve) == "10 cold"
     assert launch(f"/mod/run.sh && {serve}") == "1010 warm"
     assert launch(serve, "--user=1234:1234", *mounts) == "1010 warm"
+    for graph in (tmp_path / "cache").glob("patchbay-*/**/graph"):
+        graph.chmod(0o600)  # as torch leaves a compiled model
+    assert launch(serve, "--user=1234:1234", *mounts) == "1010 cold"

@@ -313,12 +313,12 @@ def test_a_dropped_mount_leaves_a_cache_that_fails_the_gate(ours, stock):
     assert (stock.answer(), stock.check()) == ("10 cold", [])
 
 
-def test_a_warm_folder_is_used_where_it_cannot_be_written(ours, stock):
+def test_a_warm_folder_is_passed_over_where_it_cannot_be_written(ours, stock):
     stock.catalog = ours.catalog
-    for state in ("cold", "warm"):
+    for _ in range(2):
         stock.recreate()
         stock.patchbay("apply", "ten").ok()
-        assert stock.answer() == f"110 {state}"
+        assert stock.answer() == "110 cold"
         stock.options[0] += ":ro"
 
 

@@ -453,7 +453,7 @@ def test_a_value_in_a_files_name_is_refused_and_not_shown(patchbay, tmp_path):
     add = ("add", tmp_path / "m", "--set", "KEY=sesame42", "--yes")
     refused = patchbay(*add)
     assert refused.status == 1 and "vllm/***.py" in refused.err and "sesame" not in refused.out + refused.err
-    patchbay(*add, "--public", "KEY").ok()
+    patchbay(*add, "--set", "BACKEND=vllm", "--public", "KEY").ok()
 
 
 def test_where_the_launcher_ran_the_mods_the_image_is_the_sandbox(venv, catalog, recipe, monkeypatch):
@@ -721,16 +721,18 @@ def test_a_recipe_that_stopped_part_of_the_way_is_finished_by_the_next_add(
     assert venv.read("vllm/new.py") == "LIMIT = 3\n"
 
 
-def test_a_later_mod_that_never_ran_does_not_hide_one_that_is_due(patchbay, venv, tmp_path):
+@pytest.mark.parametrize("mods", ["first, second, third", "first, third, second"])
+def test_a_mod_that_never_ran_does_not_hide_one_that_is_due(patchbay, venv, tmp_path, mods):
     path = tmp_path / "r.yaml"
     path.write_text("model: m\nmods: [first, second]\n")
     make_mod(tmp_path / "first", 'echo "LIMIT = 1" >> "$VLLM_ROOT/a.py"')
     make_mod(tmp_path / "second", 'grep LIMIT "$VLLM_ROOT/a.py" > "$VLLM_ROOT/new.py"')
     patchbay("add", path, "--yes").ok()
-    path.write_text("model: m\nmods: [first, second, third]\n")
-    make_mod(tmp_path / "third", TEMPLATE)
+    path.write_text(f"model: m\nmods: [{mods}]\n")
     make_mod(tmp_path / "first", 'echo "LIMIT = 2" >> "$VLLM_ROOT/a.py"')
     patchbay("add", tmp_path / "first", "--replace", "--yes").ok()
+    assert patchbay("add", "--changed", "--yes").status == 1
+    make_mod(tmp_path / "third", TEMPLATE)
     patchbay("add", "--changed", "--yes").ok()
     patchbay("apply", "first", "second").ok()
     assert venv.read("vllm/new.py") == "LIMIT = 2\n"

@@ -241,3 +241,11 @@ def test_nor_does_it_matter_who_put_that_change_on_first(deploy, catalog, other,
     deploy("two", "twin", "p35")
     deploy("one", "p5", "p20")
     assert deploy("one", "p5") == changing(A, 5, 20, 35)
+
+
+def test_what_only_the_dropped_twin_had_comes_off_when_the_other_mod_runs(deploy, catalog):
+    catalog.diff("big", unified(PATH, A, changing(A, 12, 20)))
+    deploy("one", "p5", "big")
+    deploy("two", "p20", "p35")
+    assert deploy("one", "p5") == changing(A, 5, 12, 20, 35)
+    assert deploy("two", "p20", "p35") == changing(A, 5, 20, 35)

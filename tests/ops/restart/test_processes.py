@@ -19,6 +19,7 @@ from tests.support.cluster import Cluster
 from tests.support.command import COMMAND
 from tests.support.programs import require, wait_until
 from tests.support.servers import idle_ray_worker
+from tests.support.venvs import unified
 
 pytestmark = pytest.mark.slow
 
@@ -72,17 +73,39 @@ def test_rays_idle_workers_from_before_the_hook_are_ended(patchbay, server, venv
     "command", ["restart", "apply crash --restart", "apply harmless --restart --keep-caches"]
 )
 def test_a_restart_leaves_a_cache_that_is_older_than_another_tools_patch(
-    patchbay, server, venv, tmp_path, monkeypatch, command
+    patchbay, server, venv, catalog, tmp_path, monkeypatch, command
 ):
+    catalog.diff("theirs", unified("vllm/b.py", None, "theirs = 1\n"))
     venv.write("vllm/envs.py", "# VLLM_CACHE_ROOT\n")
     monkeypatch.setenv("VLLM_CACHE_ROOT", str(tmp_path / "cache"))
     (tmp_path / "cache/torch_compile_cache").mkdir(parents=True)
     (tmp_path / "cache/torch_compile_cache/graph").touch()
     server.start()
-    venv.edit(MODEL, "Paris", "Lyon")
+    venv.write("vllm/b.py", "theirs = 1\n")
     assert patchbay(*command.split()).status == ("crash" in command)
     (cache,) = patchbay("caches", "--json").json["environments"][0]["caches"]
-    assert server.answer() == "Lyon" and (cache["next_folder"] == cache["root"]) == ("--keep" in command)
+    assert server.answer() and (cache["next_folder"] == cache["root"]) == ("--keep" in command)
+
+
+def test_an_undo_stays_warm_beside_another_tools_older_patch(patchbay, server, venv, tmp_path, monkeypatch):
+    venv.write("vllm/envs.py", "# VLLM_CACHE_ROOT\n")
+    venv.edit(MODEL, "Paris", "Lyon")
+    monkeypatch.setenv("VLLM_CACHE_ROOT", str(tmp_path / "cache"))
+    (tmp_path / "cache/torch_compile_cache").mkdir(parents=True)
+    (tmp_path / "cache/torch_compile_cache/graph").touch()
+    server.start()
+    assert patchbay("apply", "crash", "--restart").status == 1
+    assert server.answer() == "Lyon" and not list(venv.site.glob("_patchbay_cache*"))
+
+
+def test_a_cache_that_only_the_new_server_shows_is_judged_after_the_start(patchbay, server, venv, tmp_path):
+    venv.write("vllm/envs.py", "# VLLM_CACHE_ROOT\n")
+    (tmp_path / "own/torch_compile_cache").mkdir(parents=True)
+    (tmp_path / "own/torch_compile_cache/graph").touch()
+    server.start(VLLM_CACHE_ROOT=str(tmp_path / "own"))
+    edit = f"sed -i s/Paris/Lyon/ {venv.site / MODEL}"
+    said = patchbay("restart", "--test", edit).ok().out
+    assert "may run old code" in said and "apply lyon" in said
 
 
 @pytest.mark.parametrize(("patch", "step"), [("crash", "start"), ("fails-requests", "request")])

@@ -192,7 +192,7 @@ def _plan(bundle: Bundle, run: ExportedMod, install: Install) -> tuple[Proposal,
     if lacking := [download.path for download in downloads_in(proposal.plan) if download not in payloads]:
         title = "This build needs downloads that the mod does not hold, so nothing was written."
         raise PatchbayError(title, lacking, f"To embed them, {export_again}.")
-    notes = [f"{patch_id} was in an earlier export of this mod, but not in this." for patch_id in dropped]
+    notes = [f"{patch_id} was in an earlier export, but is not in this one." for patch_id in dropped]
     notes += [f"{patch_id} is not in this mod, and stays applied." for patch_id in left]
     return proposal._replace(notes=(*notes, *proposal.notes)), succession
 
@@ -244,10 +244,12 @@ def _succession(run: ExportedMod, survey: Survey, remembered: Mapping[str, Remem
     unrelated = (mod for mod in last_runs if mod not in earlier)
     theirs = {patch_id for mod in unrelated for patch_id in (*mod.patches, *mod.twins)}
     unwanted = {patch_id for patch_id, mod in held if mod in earlier} - theirs
+    # A twin that its own mod has dropped stays only while this mod makes all of its change.
+    orphans = {patch_id for patch_id, mod in held if mod.name} - theirs
+    unwanted |= {
+        twin for mod in earlier for twin in mod.twins if twin in orphans and not survey.echoes(twin, ours)
+    }
     twins = _twins(survey, run.patches, remembered.keys() - ours - unwanted)
-    # One that its own mod has dropped stayed only for this mod.
-    orphans = {patch_id for patch_id, mod in held if mod.name} - theirs - set(twins)
-    unwanted |= orphans & {patch_id for mod in earlier for patch_id in mod.twins}
     staying = [patch_id for patch_id in others if patch_id not in unwanted and survey.status(patch_id).is_on]
     in_use = bottom_first(staying, lambda upper: () if upper in ours else survey.rests_on(upper))
     related = {patch_id for patch_id, mod in held if mod.name == run.name or ours & set(mod.patches)}

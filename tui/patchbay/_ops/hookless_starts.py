@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from patchbay._catalog.catalog import Catalog
 from patchbay._ops.environments import Environment
 from patchbay._ops.origins import OriginKind, mounts_of, origins_of
+from patchbay._ops.serving import set_aside
 from patchbay._ops.status import read
-from patchbay._pipeline.verdict import Case, Finding, Kind, Weight
+from patchbay._pipeline.verdict import Case, Finding, Kind, Weight, messages_of
 from patchbay._planning.state.status import PatchStatus, State
 from patchbay._target.caches import folders, hookless
 from patchbay._target.core.errors import Hint, Message, PatchbayError
@@ -17,7 +18,7 @@ from patchbay._target.servers import relaunch
 
 
 def missing_hook_findings(node: Environment, case: Case) -> list[Finding]:
-    missing = _missing_hook(node, case)
+    missing = _missing_hook(node, _files_of(case.statuses), _files_of(_foreign(case)))
     if missing is None:
         return []
     reason = "The code is patched, and no cache hook covers that, so it may run old code."
@@ -39,17 +40,36 @@ def idle_worker_findings(node: Environment) -> list[Finding]:
 
 
 def cover_edits(node: Environment, foreign: Sequence[str], ours: Sequence[str] = ()) -> list[str]:
+    """Makes the next start run the patches that were found applied in these files. Returns notes."""
     if not (foreign or ours) or node.link.read_only or node.link.is_image:
         return []
-    return node.call(folders.cover_edits, foreign, ours)
+    missing = _missing_hook(node, foreign, foreign) if node.link.engine else None
+    notes = node.call(folders.cover_edits, foreign, ours)
+    if missing and missing.is_stale and node.install.writable:
+        set_aside([node])  # A new container may get the same edits, and has no hook.
+    return notes
 
 
 def cover_before_start(node: Environment, catalog: Catalog) -> list[Message]:
-    """Adds the hook where a gate would fail for want of it. Returns notes."""
+    """Covers the patches that were put on by hand since the cache was built. Returns notes.
+
+    A start script or a write of ours may only have written the same bytes again, so those stay warm.
+    """
     with suppress(PatchbayError):  # The server may be down, so the start must follow.
-        case = read(node, catalog).case()
-        if (missing := _missing_hook(node, case)) and missing.is_stale:
-            return [*cover_edits(node, missing.paths)]
+        paths = _files_of(_foreign(read(node, catalog).case()))
+        if (missing := _missing_hook(node, paths, paths)) and missing.is_stale:
+            paths = node.call(hookless.edited_since_written, list(missing.paths))
+            origins = origins_of(node, paths, name_steps=False)
+            paths = [path for path in paths if not origins or origins[path].kind is OriginKind.CONTAINER]
+            if (missing := _missing_hook(node, paths, paths)) and missing.is_stale:
+                return [*cover_edits(node, paths)]
+    return []
+
+
+def doubts_after_start(node: Environment, catalog: Catalog) -> list[Message]:
+    """Only a live server shows which cache it uses, and what its start has patched."""
+    with suppress(PatchbayError):
+        return messages_of(missing_hook_findings(node, read(node, catalog).case()))
     return []
 
 
@@ -58,9 +78,14 @@ def _foreign(case: Case) -> list[PatchStatus]:
     return [one for one in case.statuses if one.is_on and not case.survey.on_disk(one.id).journaled]
 
 
-def _missing_hook(node: Environment, case: Case) -> hookless.MissingHook | None:
-    paths = [path for status in case.statuses if status.is_on for path in status.files]
-    theirs, created = [path for status in _foreign(case) for path in status.files], 0.0
+def _files_of(statuses: Iterable[PatchStatus]) -> list[str]:
+    return [path for status in statuses if status.is_on for path in status.files]
+
+
+def _missing_hook(
+    node: Environment, paths: Sequence[str], theirs: Sequence[str]
+) -> hookless.MissingHook | None:
+    created = 0.0
     if theirs and node.link.engine:
         container = node.link.engine.inspect()
         created = container.created

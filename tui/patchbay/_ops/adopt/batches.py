@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from itertools import takewhile
 from typing import NamedTuple
 
 from patchbay._catalog.catalog import Catalog
@@ -290,9 +289,11 @@ def _batches_for_changed(
                 item = Item(record.source, record.id, error, options)
             batches.append(Batch([record.source], False, [item]))
     for record, run in unfinished:
-        with suppress(PatchbayError):  # The recipe may be gone by now.
-            if run.job not in jobs and _is_still_due(record, run, read_batch(run.job, True), catalog):
-                jobs.append(run.job)
+        if run.job not in jobs and all(map(os.path.exists, run.job)):
+            with suppress(PatchbayError):  # A recipe that cannot be read is reported below.
+                if not _is_still_due(record, run, read_batch(run.job, True), catalog):
+                    continue
+            jobs.append(run.job)
     for job in jobs:
         try:
             batches.append(read_batch(job, True))
@@ -319,7 +320,7 @@ def _is_still_due(record: ModRecord, run: RunRecord, batch: Batch, catalog: Cata
     """Not so if the job has dropped that mod or one before it, or the operator has removed one of those."""
     records = load_records(catalog).values()
     mods = [item.source for item in batch.items if isinstance(item.content, Mod)]
-    adopted = list(takewhile(lambda mod: any(known.is_from(mod) for known in records), mods))
+    adopted = [mod for mod in mods if any(known.is_from(mod) for known in records)]
     return any(map(record.is_from, adopted[len(run.earlier_mods) :]))
 
 

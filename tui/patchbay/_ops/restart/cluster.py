@@ -15,7 +15,6 @@ from patchbay._ops.api_keys import ApiKeys
 from patchbay._ops.bisect import HealthCheck
 from patchbay._ops.dialogue import CancelledError, Dialogue, in_background
 from patchbay._ops.environments import Environment, attempt_each, on_all, require_writable
-from patchbay._ops.hookless_starts import cover_before_start
 from patchbay._ops.mounted_caches import caches_at_risk, set_aside_before_start
 from patchbay._ops.option_values import START_SECONDS
 from patchbay._ops.restart.ways import RESTART_WITH, RestartCommand, StartError, Way, way_of
@@ -162,10 +161,10 @@ class Cluster:
             return Attempt(answer, time.monotonic() - began, self._with_log(failed.failure))
         return Attempt(answer, seconds)
 
-    def cover_edits(self, catalog: Catalog) -> None:
-        """Keeps the next start from a cache that is older than another tool's patch."""
+    def mind_edits(self, step: Callable[[Environment, Catalog], list[Message]], catalog: Catalog) -> None:
+        """Runs a step that concerns other tools' patches and the cache, and keeps its notes."""
         nodes = [] if self._options.keep_caches else [way.environment for way in self._ways]
-        for notes in on_all(partial(cover_before_start, catalog=catalog), nodes):
+        for notes in on_all(lambda node: step(node, catalog), nodes):
             self._notes += notes
 
     def doubts_of_caches(self) -> dict[Environment, list[Message]]:

@@ -16,6 +16,7 @@ from patchbay._ops.blame.server_log import ServerLog
 from patchbay._ops.dialogue import CancelledError, Dialogue
 from patchbay._ops.environments import Environment, attempt_each, on_all
 from patchbay._ops.history import propose_last_good, propose_step, read_ledgers
+from patchbay._ops.hookless_starts import cover_before_start, doubts_after_start
 from patchbay._ops.origins import origins_of
 from patchbay._ops.restart.cluster import Attempt, Cluster, Failure, RestartOptions
 from patchbay._ops.status import read
@@ -93,8 +94,10 @@ def try_on_server(
     written = list(map(_as_restarted, _make(write, cluster, options) if write else made))
     trial = Trial("served", written, reply.answer, None)
     try:
-        cluster.cover_edits(catalog)
+        cluster.mind_edits(cover_before_start, catalog)
         trial = _judge(trial, cluster, environments, catalog, cluster.was_down(reply))
+        if trial.is_up:
+            cluster.mind_edits(doubts_after_start, catalog)
     finally:
         notes = cluster.settle()
     way_back = None if trial.is_up else _way_back(environments)
@@ -237,7 +240,7 @@ def _take_back(
         _mark(done.write.environment, _mark_for(trial.attempt, trial.blame), done.entry.number)
     with suppress(CancelledError):
         if trial.was_restarted:
-            cluster.cover_edits(catalog)  # The old code has another folder, which may be older.
+            cluster.mind_edits(cover_before_start, catalog)  # The old code has another folder.
             trial = trial._replace(second=cluster.start(with_test=False, stage="Starting the old code"))
             assert trial.second
             if trial.outcome == "taken-back":

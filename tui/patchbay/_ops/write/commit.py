@@ -35,6 +35,8 @@ Gate = Callable[[Write], Sequence[Message]]
 # Runs before a write that a restart will follow, and stops the server if that must not see the new files.
 Stopper = Callable[[Sequence[Write]], None]
 
+_KEPT_CACHES = "With --keep-caches, the server may go on running what it compiled from the old code."
+
 
 class Done(NamedTuple):
     write: Write
@@ -87,7 +89,8 @@ def commit(
 
     def outcome(write: Write) -> Done:
         node = write.environment
-        notes = (*write.notes, *nodes.notes.get(node, ()))
+        kept = [_KEPT_CACHES] if keep_caches and write.request.changes else []
+        notes = (*write.notes, *nodes.notes.get(node, ()), *kept)
         parts = [node, *(host.environment for host in write.hosts)]
         done = Done(write, next(filter(None, map(entries.get, parts)), None), tuple(dict.fromkeys(notes)))
         entry = done.entry if done.entry and done.entry.files else None

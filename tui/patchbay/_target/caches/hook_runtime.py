@@ -235,6 +235,10 @@ def _private_root() -> str:
     return root if (found.st_uid, found.st_mode & 0o077) == (os.getuid(), 0) else tempfile.mkdtemp()
 
 
+def _is_unreadable(path: str) -> bool:
+    return not os.access(path, os.R_OK) and os.path.exists(path)
+
+
 def _stamp(path: str) -> tuple[int, int, int] | None:
     try:
         status = os.stat(path)
@@ -322,8 +326,9 @@ class CacheHook:
         return digests
 
     def _usable(self, folder: str, token: str = "") -> str:
-        """The folder, or a private one for it if it is cold and cannot be written."""
-        if os.access(self._opening(folder), os.W_OK) or any(code_files(folder)):
+        """The folder, or else a private one. torch writes as it loads, and keeps some files to one user."""
+        is_writable = os.access(self._opening(folder), os.W_OK)
+        if is_writable and not any(map(_is_unreadable, code_files(folder))):
             return folder
         with suppress(OSError):
             key = os.path.basename(folder).removeprefix("patchbay-")

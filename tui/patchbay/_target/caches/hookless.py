@@ -17,9 +17,11 @@ from ..core.install import Install, in_workspace
 from ..core.requests import Request
 from ..discovery import supervisors, vllm_processes
 from ..packages.resolver import Packages
+from ..store import history
 from ..store.store_files import Store
 from ..system import files
 from . import folders, hook
+from .hook_runtime import file_digest
 from .prebuilt import is_kernel_source
 
 
@@ -64,6 +66,14 @@ def missing_hook(
         return MissingHook(paths, is_stale=bool(builds_before(ours)))
     older = builds_before([path for path in foreign if not in_workspace(path)])
     return MissingHook(paths, is_stale=max(older) >= created) if older else None
+
+
+def edited_since_written(install: Install, paths: Sequence[str]) -> list[str]:
+    """Those of these files that are not as a write last left them."""
+    oldest_first = reversed(history.entries(install, None))
+    written = {path: after for entry in oldest_first for path, _, after in entry.files}
+    packages = Packages(install)
+    return [path for path in paths if written.get(path) != file_digest(packages.real_path(path))]
 
 
 def patched_without_hook(install: Install) -> list[str]:

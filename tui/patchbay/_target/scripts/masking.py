@@ -109,7 +109,8 @@ def files_holding(value: str, changes: Sequence[Change], public: Sequence[bytes]
     pattern = re.compile(b"|".join(map(_pattern, spellings)) or b"(?!)")
 
     def found_in(path: str, content: bytes | None) -> set[bytes]:
-        return set() if content is None else {*pattern.findall(os.fsencode(path)), *pattern.findall(content)}
+        name = os.fsencode(path.partition("/")[2] or path)  # A package's name is no secret.
+        return set() if content is None else {*pattern.findall(name), *pattern.findall(content)}
 
     return [
         os.fsdecode(pattern.sub(HIDDEN.encode(), os.fsencode(path)))
