@@ -39,15 +39,19 @@ def idle_worker_findings(node: Environment) -> list[Finding]:
     return [Finding(Kind.STALE_CACHE, None, reason, node=node.label)] if pids else []
 
 
-def cover_edits(node: Environment, foreign: Sequence[str], ours: Sequence[str] = ()) -> list[str]:
+def cover_edits(node: Environment, foreign: Sequence[str], ours: Sequence[str] = ()) -> list[Message]:
     """Makes the next start run the patches that were found applied in these files. Returns notes."""
     if not (foreign or ours) or node.link.read_only or node.link.is_image:
         return []
     missing = _missing_hook(node, foreign, foreign) if node.link.engine else None
     notes = node.call(folders.cover_edits, foreign, ours)
     if missing and missing.is_stale and node.install.writable:
-        set_aside([node])  # A new container may get the same edits, and has no hook.
-    return notes
+        (roots,) = set_aside([node])  # A new container may get the same edits, and has no hook.
+        if left := [root.root for root in roots if root.problem or root.is_in_use]:
+            way = Hint("Once no server is starting, clear it", "caches", flags=("--set-aside",))
+            return [*notes, f"A new container may run old code from the cache in {', '.join(left)}.", way]
+        return [*notes, "The compile cache was older than a patch, and was set aside."]
+    return [*notes]
 
 
 def cover_before_start(node: Environment, catalog: Catalog) -> list[Message]:
@@ -59,10 +63,11 @@ def cover_before_start(node: Environment, catalog: Catalog) -> list[Message]:
         paths = _files_of(_foreign(read(node, catalog).case()))
         if (missing := _missing_hook(node, paths, paths)) and missing.is_stale:
             paths = node.call(hookless.edited_since_written, list(missing.paths))
-            origins = origins_of(node, paths, name_steps=False)
-            paths = [path for path in paths if not origins or origins[path].kind is OriginKind.CONTAINER]
+            if node.link.engine:
+                origins = origins_of(node, paths, name_steps=False)
+                paths = [path for path in origins if origins[path].kind is OriginKind.CONTAINER]
             if (missing := _missing_hook(node, paths, paths)) and missing.is_stale:
-                return [*cover_edits(node, paths)]
+                return cover_edits(node, paths)
     return []
 
 

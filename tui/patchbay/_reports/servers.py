@@ -113,7 +113,7 @@ def _way_to_restart(link: Link, processes: list[Process]) -> tuple[str, str]:
 def _way_to_restart_container(link: Link, supervisor: Supervisor) -> tuple[str, str]:
     main, host_name, engine = "It is the container's main process.", supervisor.name, supervisor.engine
     loss = container_loss(link, supervisor)
-    if loss and not (link.engine and link.engine.restarts_despite_rm()):
+    if loss and not (link.engine and link.engine.restarts_despite_rm):
         return f"{main} {loss} {START_ANEW}", ""
     if link.engine:
         way = f"{main} {loss} If it comes up, this" if loss else f"{main} This"

@@ -7,6 +7,7 @@ import math
 import re
 import time
 from datetime import datetime
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from patchbay._target.core.errors import PatchbayError
@@ -145,6 +146,7 @@ class Engine:
     def start(self) -> None:
         self._change("start", None)
 
+    @cached_property
     def restarts_despite_rm(self) -> bool:
         """podman's restart deletes a --rm container, and an older Docker's now and then does (moby 43751)."""
         try:
