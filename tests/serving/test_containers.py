@@ -137,6 +137,10 @@ def test_fresh_containers_of_any_user_and_any_patches_share_a_volume(engine, ima
     assert launch(serve) == "10 cold"
     assert launch(f"/mod/run.sh && {serve}") == "1010 warm"
     assert launch(serve, "--user=1234:1234", *mounts) == "1010 warm"
-    for graph in (tmp_path / "cache").glob("patchbay-*/**/graph"):
-        graph.chmod(0o600)  # as torch leaves a compiled model
-    assert launch(serve, "--user=1234:1234", *mounts) == "1010 cold"
+    for pattern, mode in (("graph", 0o600), ("rank_0_0", 0o700)):  # as torch, and a strict umask, leave them
+        for path in (tmp_path / "cache").glob(f"patchbay-*/**/{pattern}"):
+            path.chmod(mode)
+        assert launch(serve, "--user=1234:1234", *mounts) == "1010 cold"
+    # Two models, each with a folder of its own that this user cannot write.
+    both = f"CACHE_DIR=/opt/a {serve} && echo && CACHE_DIR=/opt/b {serve}"
+    assert launch(both, "--user=1234:1234", *mounts) == "1010 cold"

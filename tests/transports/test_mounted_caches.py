@@ -530,14 +530,15 @@ def test_what_a_hand_edit_built_goes_when_it_is_reverted(helped, words, place):
 
 
 @pytest.mark.parametrize("is_older", [False, True])
-def test_a_cache_older_than_a_patch_that_apply_finds_is_gone_for_the_next_container_too(helped, is_older):
+def test_an_apply_that_finds_its_patch_says_how_to_keep_the_next_container_right(helped, is_older):
     edit = f"sed -i 's/line_10 = 10/line_10 = 33/' {SITE}/helper/p.py"
     helped.recreate()
     if is_older:
         helped.answer()
     helped.shell(edit)
     helped.answer()
-    assert ("was set aside" in helped.patchbay("apply", "helper").ok().out) == is_older
+    if "caches --set-aside" in helped.patchbay("apply", "helper").ok().out:
+        helped.patchbay("caches", "--set-aside").ok()
     helped.recreate()
     helped.shell(edit)
     assert helped.answer() == ("33 cold" if is_older else "33 warm")

@@ -8,7 +8,6 @@ from contextlib import suppress
 from patchbay._catalog.catalog import Catalog
 from patchbay._ops.environments import Environment
 from patchbay._ops.origins import OriginKind, mounts_of, origins_of
-from patchbay._ops.serving import set_aside
 from patchbay._ops.status import read
 from patchbay._pipeline.verdict import Case, Finding, Kind, Weight, messages_of
 from patchbay._planning.state.status import PatchStatus, State
@@ -45,12 +44,10 @@ def cover_edits(node: Environment, foreign: Sequence[str], ours: Sequence[str] =
         return []
     missing = _missing_hook(node, foreign, foreign) if node.link.engine else None
     notes = node.call(folders.cover_edits, foreign, ours)
-    if missing and missing.is_stale and node.install.writable:
-        (roots,) = set_aside([node])  # A new container may get the same edits, and has no hook.
-        if left := [root.root for root in roots if root.problem or root.is_in_use]:
-            way = Hint("Once no server is starting, clear it", "caches", flags=("--set-aside",))
-            return [*notes, f"A new container may run old code from the cache in {', '.join(left)}.", way]
-        return [*notes, "The compile cache was older than a patch, and was set aside."]
+    if missing and missing.is_stale:
+        # Moving it unasked could pull it from under another container's start.
+        way = Hint("Clear it while no server is starting", "caches", flags=("--set-aside",))
+        return [*notes, "A new container with these edits may run old code, if it mounts this cache.", way]
     return [*notes]
 
 

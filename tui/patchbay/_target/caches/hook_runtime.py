@@ -235,8 +235,10 @@ def _private_root() -> str:
     return root if (found.st_uid, found.st_mode & 0o077) == (os.getuid(), 0) else tempfile.mkdtemp()
 
 
-def _is_unreadable(path: str) -> bool:
-    return not os.access(path, os.R_OK) and os.path.exists(path)
+def _has_unreadable(folder: str) -> bool:
+    inside = ((place, [*subfolders, *names]) for place, subfolders, names in os.walk(folder))
+    paths = (f"{place}/{name}" for place, names in inside for name in names if is_code(name))
+    return any(not os.access(path, os.R_OK) and os.path.exists(path) for path in paths)
 
 
 def _stamp(path: str) -> tuple[int, int, int] | None:
@@ -327,12 +329,13 @@ class CacheHook:
 
     def _usable(self, folder: str, token: str = "") -> str:
         """The folder, or else a private one. torch writes as it loads, and keeps some files to one user."""
-        is_writable = os.access(self._opening(folder), os.W_OK)
-        if is_writable and not any(map(_is_unreadable, code_files(folder))):
+        if os.access(self._opening(folder), os.W_OK) and not _has_unreadable(folder):
             return folder
         with suppress(OSError):
-            key = os.path.basename(folder).removeprefix("patchbay-")
-            return self._opening(folder_for(_private_root(), key, token))
+            root, name = os.path.split(folder)
+            # Each model's `cache_dir` must stay apart there too.
+            private = os.path.join(_private_root(), combined({os.path.abspath(root): ""})[:16])
+            return self._opening(folder_for(private, name.removeprefix("patchbay-"), token))
         return folder
 
     def _opening(self, folder: str) -> str:
