@@ -419,6 +419,14 @@ def test_a_gate_sees_another_tools_patch_in_a_package_that_the_hook_leaves_out(
     assert not patchbay("status", "--check", "--json").ok().json["findings"]
 
 
+def test_a_refused_write_brings_no_hook_for_a_patch_that_it_found(patchbay, venv, catalog):
+    catalog.diff("broken", unified("vllm/c.py", None, "(\n"))
+    catalog.diff("theirs", setting_line_10(7))
+    venv.edit("vllm/a.py", "line_10 = 10", "line_10 = 7")
+    before = tree(venv.site)
+    assert "does not compile" in patchbay("apply", "theirs", "broken").err and tree(venv.site) == before
+
+
 def test_what_another_environment_compiled_from_a_patched_checkout_is_not_used(patchbay, venv, other):
     patchbay("apply", "one").ok()
     patchbay("undo").ok()

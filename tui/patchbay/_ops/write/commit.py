@@ -75,6 +75,7 @@ def commit(
         require_no_live_kernel_build(writes)
     _confirm_idle_nodes(writes)
     if not keep_caches:
+        _refuse_before_hooks(writes)
         _give_hooks(writes)
         writes = list(map(_covering_edits, writes))
     nodes = Nodes(writes, keep_caches)
@@ -141,6 +142,13 @@ def mark_what_was_serving(
 def _covering_edits(write: Write) -> Write:
     """Brings the cache hook for the patches that are applied already, as by hand. No change would."""
     return write._replace(notes=(*write.notes, *cover_edits(write.environment, *write.already_patched)))
+
+
+def _refuse_before_hooks(writes: Sequence[Write]) -> None:
+    """Runs a write's checks early if a hook may precede it, so that a refusal changes nothing."""
+    if any(write.needs_hook or write.already_patched[0] for write in writes):
+        made = [write for write in writes if write.is_made_here]
+        on_all(lambda write: write.environment.call(phases.check, write.request), made)
 
 
 def _give_hooks(writes: Sequence[Write]) -> None:
