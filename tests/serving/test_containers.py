@@ -137,7 +137,7 @@ def test_fresh_containers_of_any_user_and_any_patches_share_a_volume(engine, ima
     assert launch(serve) == "10 cold"
     assert launch(f"/mod/run.sh && {serve}") == "1010 warm"
     assert launch(serve, "--user=1234:1234", *mounts) == "1010 warm"
-    for pattern, mode in (("graph", 0o600), ("rank_0_0", 0o700)):  # as torch, and a strict umask, leave them
+    for pattern, mode in (("graph", 0o600), ("rank_0_0", 0o744)):  # torch leaves a model to its owner
         for path in (tmp_path / "cache").glob(f"patchbay-*/**/{pattern}"):
             path.chmod(mode)
         assert launch(serve, "--user=1234:1234", *mounts) == "1010 cold"

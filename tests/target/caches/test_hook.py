@@ -496,6 +496,17 @@ def test_a_later_write_under_a_starting_server_misleads_no_other_container(patch
     assert [start(other), start(other)] == ["1010 cold", "1010 warm"]
 
 
+@pytest.mark.parametrize("seed", "1234")
+def test_nor_a_later_start_in_a_private_folder(patchbay, venv, tmp_path, seed):
+    unwritable = {"VLLM_CACHE_ROOT": "/dev/null/cache", "TMPDIR": tmp_path, "PYTHONHASHSEED": seed}
+    patchbay("apply", "one").ok()
+    with paused(venv, "compiling", **unwritable) as finish:
+        patchbay("revert", "one").ok()
+        assert finish() == "10 cold"
+    patchbay("undo").ok()
+    assert [start(venv, **unwritable), start(venv, **unwritable)] == ["1010 cold", "1010 warm"]
+
+
 @pytest.mark.parametrize("first", [[], ["apply", "two"]])
 def test_a_serving_server_retires_nothing(patchbay, venv, catalog, first):
     catalog.diff("late", unified("vllm/b.py", numbered(40, "other"), numbered(41, "other")))

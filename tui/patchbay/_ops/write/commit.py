@@ -146,8 +146,9 @@ def _covering_edits(write: Write) -> Write:
 
 def _refuse_before_hooks(writes: Sequence[Write]) -> None:
     """Runs a write's checks early if a hook may precede it, so that a refusal changes nothing."""
-    if any(write.needs_hook or write.already_patched[0] for write in writes):
+    if any(write.needs_hook or any(write.already_patched) for write in writes):
         made = [write for write in writes if write.is_made_here]
+        require_writable([write.environment for write in made])
         on_all(lambda write: write.environment.call(phases.check, write.request), made)
 
 

@@ -236,9 +236,12 @@ def _private_root() -> str:
 
 
 def _has_unreadable(folder: str) -> bool:
-    inside = ((place, [*subfolders, *names]) for place, subfolders, names in os.walk(folder))
-    paths = (f"{place}/{name}" for place, names in inside for name in names if is_code(name))
-    return any(not os.access(path, os.R_OK) and os.path.exists(path) for path in paths)
+    for place, subfolders, names in os.walk(folder):
+        needs = dict.fromkeys(filter(is_code, names), os.R_OK) | dict.fromkeys(subfolders, os.R_OK | os.X_OK)
+        for name, mode in needs.items():
+            if not os.access(f"{place}/{name}", mode) and os.path.exists(f"{place}/{name}"):
+                return True
+    return False
 
 
 def _stamp(path: str) -> tuple[int, int, int] | None:
@@ -362,7 +365,8 @@ class CacheHook:
                 and file_digest(source) != self._digests.get(source)
             ):
                 for folder in self._opened:
-                    mark(folder, self._spent_name)
+                    with suppress(OSError):  # It was passed over, and we build nothing there.
+                        mark(folder, self._spent_name)
 
     def _current_stamps(self) -> dict[str, tuple[int, int, int] | None]:
         return {path: _stamp(path) for root in self._roots.values() for path in code_files(root)}
