@@ -479,10 +479,25 @@ def test_the_hook_is_no_finding_of_an_audit_and_no_part_of_a_capture(patchbay, v
 @pytest.mark.parametrize("stage", ["importing", "compiling"])
 def test_a_first_write_under_a_starting_server_retires_the_plain_folder(patchbay, venv, stage):
     with paused(venv, stage) as finish:
-        patchbay("apply", "one").ok()
+        assert "caches --set-aside" in patchbay("apply", "one").ok().out
         assert finish() == "1010 cold"
     patchbay("undo").ok()
     assert start(venv) == "10 cold"
+
+
+@pytest.mark.parametrize("stage", ["importing", "compiling"])
+@pytest.mark.parametrize("path", ["kernels/a.py", "vllm/table.txt"])
+def test_so_is_a_key_whatever_the_compilation_reads(patchbay, venv, catalog, stage, path):
+    venv.ship({"kernels/a.py": numbered(40)}, "1.0", "kernels")
+    reader = f"exec(open({str(venv.site / path)!r}).read())\n"
+    venv.ship({**compiling.FILES, "vllm/table.txt": numbered(40), "vllm/reader.py": reader})
+    catalog.diff("late", setting_line_10(7, path))
+    patchbay("apply", "one").ok()
+    with paused(venv, stage, PASS="vllm.reader") as finish:
+        patchbay("apply", "late").ok()
+        assert finish() == "7 cold"
+    patchbay("undo").ok()
+    assert [start(venv, PASS="vllm.reader") for _ in range(2)] == ["10 cold", "10 warm"]
 
 
 @pytest.mark.parametrize("stage", ["importing", "compiling"])

@@ -18,6 +18,7 @@ import shutil
 import stat
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from importlib.util import cache_from_source
@@ -32,6 +33,8 @@ FOLDER_NAME = re.compile(r"patchbay-(spent-)?[0-9a-f]{16}(-\d+)?")
 MARKER = ".other-code-since-"
 _NOT_CODE = (".pyc", ".pyo", ".bak", ".orig", ".rej", "~", "__pycache__")
 _MOUNTS = Path("/proc/self/mountinfo")
+_MAY_BE_MIXED = "vLLM's cache may now hold a mix of old and new code"
+_CLOCK_SLACK = 0.1  # seconds; files are stamped by a coarser clock
 _PIECE_BYTES = 1 << 16
 _UNCHECKED_HASH = b"\1\0\0\0"  # the flags of a .pyc, by PEP 552
 
@@ -280,6 +283,7 @@ class CacheHook:
             self._settings = self._settings.for_start(site, sys.path)
         self._searching: set[str] = set()
         self._roots = {name: self._locate(site, name) for name in self._settings.packages}
+        self._settings_path = f"{site}/{SETTINGS}"
         self._stamps = self._current_stamps()
         self._digests: dict[str, str] = {}  # by real path
         self._package_digests: dict[str, str] = {}
@@ -294,7 +298,7 @@ class CacheHook:
 
     def find_spec(self, name: str, path: Any, target: Any) -> Any:
         if self._folders and name.partition(".")[0] in self._roots:
-            with _logging_failure("vLLM's cache may now hold a mix of old and new code"):
+            with _logging_failure(_MAY_BE_MIXED):
                 self._check_import(name, path)
         wrap = self._wraps.get(name)
         spec = wrap and self._ask_other_finders(name, path, target)
@@ -358,18 +362,28 @@ class CacheHook:
         """Marks our folders if this module has changed since the key was taken."""
         stems = [f"{folder}/{name.rpartition('.')[2]}" for folder in path or ()]
         for source in (stem + ending for stem in stems for ending in (".py", "/__init__.py")):
-            stamp = _stamp(source)
-            if (
-                stamp
-                and stamp != self._stamps.get(source)
-                and file_digest(source) != self._digests.get(source)
+            if _stamp(source) != self._stamps.get(source) and file_digest(source) != self._digests.get(
+                source
             ):
-                for folder in self._opened:
-                    with suppress(OSError):  # It was passed over, and we build nothing there.
-                        mark(folder, self._spent_name)
+                self._mark_folders()
+
+    def _check_all(self, since: float | None = None) -> None:
+        """Marks our folders if anything has changed, since a compilation may read any file."""
+        with _logging_failure(_MAY_BE_MIXED):
+            if self._opened and self._current_stamps() != self._stamps:
+                self._mark_folders(since)
+
+    def _mark_folders(self, since: float | None = None) -> None:
+        for folder in self._opened:
+            with suppress(OSError):  # It was passed over, and we build nothing there.
+                marker = mark(folder, self._spent_name)
+                if since:
+                    os.utime(marker, (since, min(since, os.stat(marker).st_mtime)))
 
     def _current_stamps(self) -> dict[str, tuple[int, int, int] | None]:
-        return {path: _stamp(path) for root in self._roots.values() for path in code_files(root)}
+        """With that of the settings, which a first write to another package changes."""
+        files = (path for root in self._roots.values() for path in code_files(root))
+        return {path: _stamp(path) for path in (self._settings_path, *files)}
 
     def _locate(self, site: str, name: str) -> str:
         """Where Python will import this top-level name from, which may be a checkout or an overlay."""
@@ -405,7 +419,12 @@ class CacheHook:
             with _logging_failure("compiled code may be stale, since the cache hook failed"):
                 self._key_cache_dir(backend.compilation_config)
                 self._key_torch_cache()
-            return compile_graph(backend, *args, **kwargs)
+            began = time.time() - _CLOCK_SLACK
+            self._check_all()
+            try:
+                return compile_graph(backend, *args, **kwargs)
+            finally:
+                self._check_all(began)
 
         backends.VllmBackend.__call__ = keyed
 

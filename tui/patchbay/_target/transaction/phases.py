@@ -23,6 +23,11 @@ from .staging import StagedWrite
 
 _RECOVER = Hint("Remove the cause, then finish or cancel the write", "recover")
 _RETIRED = "A server is still starting, so this environment will not reuse the cache that it is filling."
+_SHARED = Hint(
+    "Another that shares it would run the new code. Once that start has ended, clear it",
+    "caches",
+    flags=("--set-aside",),
+)
 _RETIRED_FOR_RAY = "Ray's idle workers have no cache hook, so this environment will not reuse their cache."
 _RETIRED_FOR_CHECKOUT = (
     "Another environment may have compiled this checkout while it was patched, so the next start is slower."
@@ -62,15 +67,15 @@ def _checked(
     return plan, notes
 
 
-def _why_plain_is_mixed(install: Install, plan: HookPlan) -> str | None:
+def _why_plain_is_mixed(install: Install, plan: HookPlan) -> list[Message]:
     """A process with no hook cannot see that it mixes two codes in one folder."""
     if plan.leaves_plain and has_starting_server(install):
-        return _RETIRED
+        return [_RETIRED, _SHARED]
     if plan.leaves_plain and idle_ray_workers(install):
-        return _RETIRED_FOR_RAY
+        return [_RETIRED_FOR_RAY]
     if plan.returns_to_plain and install.editable and hookless.was_built_beside_hook(install):
-        return _RETIRED_FOR_CHECKOUT
-    return None
+        return [_RETIRED_FOR_CHECKOUT]
+    return []
 
 
 @write_step
@@ -92,7 +97,7 @@ def prepare(install: Install, request: Request) -> Prepared:
                 if why := _why_plain_is_mixed(install, plan):
                     with signals.uninterrupted():
                         hook.retire_plain(install)
-                    plan, notes = hook.plan(install, store, state, request), [*notes, why]
+                    plan = hook.plan(install, store, state, request)
                 write = StagedWrite(install, store, state, request, plan.changes)
         except PatchbayError as error:
             error.details += [prefixed("Before that: ", note) for note in recovered]
@@ -108,7 +113,7 @@ def prepare(install: Install, request: Request) -> Prepared:
         else:
             abort(token)
         raise
-    return Prepared(token, [*recovered, *notes])
+    return Prepared(token, [*recovered, *notes, *why])
 
 
 @write_step
