@@ -32,6 +32,8 @@ class VllmBackend:
         value = importlib.import_module(os.environ.get("PASS", "vllm.a")).line_10
         graph.parent.mkdir(parents=True, exist_ok=True)
         graph.write_text(str(value))
+        if os.environ.get("KILLED"):
+            os._exit(9)
         return f"{value} cold"
 """
 MAIN = """\

@@ -511,6 +511,17 @@ def test_a_later_write_under_a_starting_server_misleads_no_other_container(patch
     assert [start(other), start(other)] == ["1010 cold", "1010 warm"]
 
 
+def test_so_is_that_of_a_start_which_is_killed_before_it_can_tell(patchbay, venv, catalog):
+    venv.ship({"kernels/a.py": numbered(40)}, "1.0", "kernels")
+    catalog.diff("late", setting_line_10(7, "kernels/a.py"))
+    patchbay("apply", "one").ok()
+    with paused(venv, "compiling", PASS="kernels.a", KILLED="1") as finish:
+        patchbay("apply", "late").ok()
+        assert finish() == ""
+    patchbay("undo").ok()
+    assert start(venv, PASS="kernels.a") == "10 cold"
+
+
 @pytest.mark.parametrize("seed", "1234")
 def test_nor_a_later_start_in_a_private_folder(patchbay, venv, tmp_path, seed):
     unwritable = {"VLLM_CACHE_ROOT": "/dev/null/cache", "TMPDIR": tmp_path, "PYTHONHASHSEED": seed}

@@ -249,6 +249,15 @@ def retire_plain(install: Install, salt: str | None = None) -> None:
     _write_files(install, _files_for(install, settings))
 
 
+def retire_folders(paths: Iterable[str]) -> None:
+    """Marks the keyed folders among these, since a start that is killed cannot do so itself."""
+    token = os.urandom(8).hex()
+    for path in paths:
+        if hook_runtime.FOLDER_NAME.fullmatch(os.path.basename(path)):
+            with suppress(OSError):  # The hook marks it, unless its process is killed.
+                hook_runtime.mark(path, token)
+
+
 @contextmanager
 def unshared_cache(install: Install) -> Iterator[Callable[[], None]]:
     """For a time in which the code changes outside a write: no later start uses what is compiled in it.

@@ -67,6 +67,13 @@ def starting_servers(install: Install) -> list[Process]:
     return list(filter(_is_starting, _leaders(install)))
 
 
+def open_while_starting(install: Install) -> set[str]:
+    """What the starting servers and their workers have open, as far as this user may see it."""
+    leaders = {process.pid for process in starting_servers(install)}
+    pids = [process.pid for process in vllm_processes.serving(install)] if leaders else []
+    return {path for pid in pids if leaders & set(supervisors.ancestry(pid)) for path in _open_files(pid)}
+
+
 def is_server(process: Process) -> bool:
     """False for a worker, and for other commands such as `vllm chat` and `vllm bench serve`."""
     program, *words = process.title.split() or [""]

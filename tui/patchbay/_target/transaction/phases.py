@@ -7,13 +7,13 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from ..caches import hook, hookless
+from ..caches import folders, hook, hookless
 from ..caches.hook import HookPlan
 from ..core.errors import Hint, IncompleteError, Message, PatchbayError, prefixed
 from ..core.install import Install
 from ..core.requests import HistoryEntry, Prepared, Request, write_step
 from ..discovery.vllm_processes import idle_ray_workers
-from ..servers.listening import has_starting_server
+from ..servers.listening import has_starting_server, open_while_starting, starting_servers
 from ..store import repair
 from ..store.history import explaining_read_errors, replaced_packages
 from ..store.store_files import Store, StoreState
@@ -23,11 +23,7 @@ from .staging import StagedWrite
 
 _RECOVER = Hint("Remove the cause, then finish or cancel the write", "recover")
 _RETIRED = "A server is still starting, so this environment will not reuse the cache that it is filling."
-_SHARED = Hint(
-    "Another that shares it would run the new code. Once that start has ended, clear it",
-    "caches",
-    flags=("--set-aside",),
-)
+_SHARED = "Another that shares it would run the new code. Once that server has stopped, clear it"
 _RETIRED_FOR_RAY = "Ray's idle workers have no cache hook, so this environment will not reuse their cache."
 _RETIRED_FOR_CHECKOUT = (
     "Another environment may have compiled this checkout while it was patched, so the next start is slower."
@@ -70,7 +66,9 @@ def _checked(
 def _why_plain_is_mixed(install: Install, plan: HookPlan) -> list[Message]:
     """A process with no hook cannot see that it mixes two codes in one folder."""
     if plan.leaves_plain and has_starting_server(install):
-        return [_RETIRED, _SHARED]
+        roots = dict.fromkeys(folders.roots_of(server.pid for server in starting_servers(install)))
+        flags = ("--set-aside", *(word for root in roots for word in ("--cache-root", root)))
+        return [_RETIRED, Hint(_SHARED, "caches", flags=flags)]
     if plan.leaves_plain and idle_ray_workers(install):
         return [_RETIRED_FOR_RAY]
     if plan.returns_to_plain and install.editable and hookless.was_built_beside_hook(install):
@@ -98,6 +96,8 @@ def prepare(install: Install, request: Request) -> Prepared:
                     with signals.uninterrupted():
                         hook.retire_plain(install)
                     plan = hook.plan(install, store, state, request)
+                if hook.is_installed(install) and any(old != new for _, old, new in request.changes):
+                    hook.retire_folders(open_while_starting(install))
                 write = StagedWrite(install, store, state, request, plan.changes)
         except PatchbayError as error:
             error.details += [prefixed("Before that: ", note) for note in recovered]
