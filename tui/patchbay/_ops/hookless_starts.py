@@ -17,13 +17,14 @@ from patchbay._target.servers import relaunch
 
 
 def missing_hook_findings(node: Environment, case: Case) -> list[Finding]:
-    missing = _missing_hook(node, _files_of(case.statuses), _files_of(_foreign(case)))
+    foreign = _foreign(case)
+    missing = _missing_hook(node, _files_of(case.statuses), _files_of(foreign))
     if missing is None:
         return []
     reason = "The code is patched, and no cache hook covers that, so it may run old code."
     lead = f"Add the hook{'' if node.install.writable else ' as its owner'} (the next start is slower)"
     # Only `apply` makes the hook cover the other packages that they change.
-    ids = tuple(status.id for status in _foreign(case) if status.state is State.PATCHED)
+    ids = tuple(status.id for status in foreign if status.state is State.PATCHED)
     way = Hint(lead, "apply", ids) if ids else Hint(lead, "caches", flags=("--set-aside",))
     weight = Weight.FAILS_GATE if missing.is_stale else Weight.SAID
     return [Finding(Kind.STALE_CACHE, None, reason, way, weight)]

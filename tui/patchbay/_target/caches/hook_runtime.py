@@ -362,9 +362,8 @@ class CacheHook:
         """Marks our folders if this module has changed since the key was taken."""
         stems = [f"{folder}/{name.rpartition('.')[2]}" for folder in path or ()]
         for source in (stem + ending for stem in stems for ending in (".py", "/__init__.py")):
-            if _stamp(source) != self._stamps.get(source) and file_digest(source) != self._digests.get(
-                source
-            ):
+            was_touched = _stamp(source) != self._stamps.get(source)
+            if was_touched and file_digest(source) != self._digests.get(source):
                 self._mark_folders()
 
     def _check_all(self, since: float | None = None) -> None:

@@ -44,7 +44,7 @@ def missing_hook(
     Others patched the `foreign` ones. A container that was `created` after a build may patch as its
     forerunner did.
     """
-    if hook.is_installed(install):
+    if has_hook := hook.is_installed(install):
         paths = foreign = hook.uncovered(install, foreign)
     if not paths or not hook.has_cache(install):
         return None
@@ -52,7 +52,7 @@ def missing_hook(
     with suppress(PatchbayError, OSError):
         store = Store(install.site_packages)
         state = store.state()
-        if state.last and store.finished(state.last).keep_caches and not hook.is_installed(install):
+        if state.last and store.finished(state.last).keep_caches and not has_hook:
             return None  # `cache_state` has that doubt.
         is_older_write = hook.was_written_without_hook(store, state)
 
